@@ -1,0 +1,55 @@
+"""Build the checkout for a guest, out of tree and incrementally."""
+
+import shutil
+from pathlib import Path
+
+from .guests import Guest
+from .host import CHECKOUT, locked, run_logged
+
+
+def install(guest: Guest, image: Path, work: Path) -> Path:
+    """Return a fresh tree that holds the installation and /hpcd/tests/workload."""
+    log, objects, tree = work / "build.log", work / "objects", work / "tree"
+    log.unlink(missing_ok=True)
+    with locked(work.parent / "autoreconf.lock"):
+        if not (CHECKOUT / "configure").exists():
+            run_logged(["autoreconf", "-i"], log, cwd=CHECKOUT)
+
+    configure = _configure_command(guest, image)
+    stamp = objects / "configured-with"
+    if not stamp.exists() or stamp.read_text() != repr(configure):
+        _make_empty(objects)
+        run_logged(configure, log, cwd=objects)
+        stamp.write_text(repr(configure))
+
+    run_logged(["make", "-j2", "all", "tests/workload"], log, cwd=objects)
+    _make_empty(tree)
+    run_logged(["make", "install", f"DESTDIR={tree}"], log, cwd=objects)
+    (tree / "hpcd/tests").mkdir(parents=True)
+    shutil.copy(objects / "tests/workload", tree / "hpcd/tests")
+    return tree
+
+
+def _configure_command(guest: Guest, image: Path) -> list[str]:
+    command = [
+        str(CHECKOUT / "configure"),
+        *("--prefix=/usr", "--sysconfdir=/etc", "--localstatedir=/var"),
+    ]
+    if guest.cross:
+        sysroot = image / "sysroot"
+        command += [
+            f"--host={guest.cross}",
+            f"CPPFLAGS=--sysroot={sysroot}",
+            f"LDFLAGS=--sysroot={sysroot}",
+            # In the command itself, because configure does not remember PKG_CONFIG_SYSROOT_DIR.
+            f"PKG_CONFIG=env PKG_CONFIG_SYSROOT_DIR={sysroot} pkg-config",
+            f"PKG_CONFIG_LIBDIR={sysroot}/usr/lib/{guest.cross}/pkgconfig",
+            "PKG_CONFIG_PATH=",
+        ]
+    return command
+
+
+def _make_empty(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir()

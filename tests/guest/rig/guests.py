@@ -1,0 +1,67 @@
+"""The table of guests: what each one is made of, and the machine that it runs on."""
+
+import platform
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Guest:
+    name: str
+    family: str  # names recipe/FAMILY, boot/FAMILY and the folder of default tests
+    suite: str
+    packages: tuple[str, ...]
+    bootstrap: tuple[str, ...]  # mmdebstrap's options
+    cross: str | None  # the GNU triplet, where the host's own binaries will not run
+    qemu: tuple[str, ...]  # the first serial port is the console; "output" is the other one
+    console: str
+    cpus: int
+
+
+TOOLS = ("python3-pytest", "socat", "jq", "procps", "iproute2", "util-linux", "mount")
+
+
+def _x86(name: str, suite: str) -> Guest:
+    return Guest(
+        name=name,
+        family="x86",
+        suite=suite,
+        packages=(
+            *TOOLS,
+            *("libsystemd0", "libpfm4", "libjansson4"),
+            *("linux-image-cloud-amd64", "tiny-initramfs", "systemd", "dbus"),
+            *("munge", "slurmctld", "slurmd", "slurm-client"),
+        ),
+        bootstrap=("--architectures=amd64", "--variant=apt"),
+        cross=None,
+        qemu=("qemu-system-x86_64", "-M", "q35", "-device", "isa-serial,chardev=output,index=1"),
+        console="ttyS0",
+        cpus=2,
+    )
+
+
+def _arm64() -> Guest:
+    return Guest(
+        name="arm64",
+        family="arm64",
+        # The host's release, so that its cross compiler and its Python match the guest's.
+        suite=platform.freedesktop_os_release().get("VERSION_CODENAME", "stable"),
+        packages=(
+            *TOOLS,
+            *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev"),
+            *("linux-image-cloud-arm64", "linux-perf", "?essential", "mawk"),
+        ),
+        # Unpacking runs no arm64 code, so the host needs no binfmt handler.
+        bootstrap=("--architectures=arm64", "--variant=extract"),
+        cross="aarch64-linux-gnu",
+        qemu=(
+            *("qemu-system-aarch64", "-M", "virt,gic-version=3", "-cpu", "neoverse-n1"),
+            # The emulated PMU counts instructions only under a fixed shift.
+            *("-icount", "shift=0,sleep=off"),
+            *("-device", "pci-serial,chardev=output"),
+        ),
+        console="ttyAMA0",
+        cpus=1,
+    )
+
+
+GUESTS = {g.name: g for g in (_x86("debian12", "bookworm"), _x86("debian13", "trixie"), _arm64())}
