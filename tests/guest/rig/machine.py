@@ -55,7 +55,10 @@ def _qemu_command(guest: Guest, image: Path, cpus: int) -> list[str]:
     )
     return [
         *guest.qemu,
-        *("-accel", "tcg", "-smp", str(cpus), "-m", "2048", "-no-reboot"),
+        # With a thread for each CPU, one can run stale code after another has patched the kernel,
+        # as switching a tracepoint or a perf event on does. The guest then panics or hangs.
+        *("-accel", "tcg,thread=single"),
+        *("-smp", str(cpus), "-m", "2048", "-no-reboot"),
         *("-nodefaults", "-nic", "none", "-display", "none"),
         *("-serial", "file:console.log", "-chardev", "stdio,id=output"),
         # Debian's cloud kernels have NVMe built in, so they need no initrd.
