@@ -1,0 +1,215 @@
+#include "client/args.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "util/text.h"
+#include "util/units.h"
+
+#define TAKES_ALWAYS 0
+
+struct flag;
+typedef int flag_reader(const struct flag *flag, const char *text, struct args *args,
+                        struct error *error);
+
+struct flag {
+    const char *name;
+    char letter;
+    const char *operand; /* its name in the help, or NULL if it takes none */
+    unsigned group;
+    flag_reader *read;
+    const char *param;
+    const char *help;
+};
+
+static int set_param(const struct flag *flag, json_t *value, struct args *args, struct error *error)
+{
+    if (json_object_get(args->params, flag->param)) {
+        json_decref(value);
+        return error_usage(error, "--%s is given twice", flag->name);
+    }
+    return json_object_set_new(args->params, flag->param, value) < 0 ? error_memory(error) : 0;
+}
+
+static int read_true(const struct flag *flag, UNUSED const char *text, struct args *args,
+                     struct error *error)
+{
+    return set_param(flag, json_true(), args, error);
+}
+
+static int read_text(const struct flag *flag, const char *text, struct args *args,
+                     struct error *error)
+{
+    json_t *value = json_string(text);
+    return value ? set_param(flag, value, args, error)
+                 : error_usage(error, "the value of --%s is not valid UTF-8", flag->name);
+}
+
+static int read_positive(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t value;
+    if (parse_count(text, &value) < 0 || value == 0)
+        return error_usage(error, "--%s takes a whole number above 0, not '%s'", flag->name, text);
+    return set_param(flag, json_u64(value), args, error);
+}
+
+static int read_interval(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t ns;
+    if (parse_duration(text, &ns) < 0)
+        return error_usage(error, "'%s' is not an interval; give a unit, as in 100ms, 1s or 1m",
+                           text);
+    return set_param(flag, json_u64(ns), args, error);
+}
+
+static int read_events(const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    if (!json_object_get(args->params, flag->param))
+        json_object_set_new(args->params, flag->param, json_array());
+    if (json_array_append_new(json_object_get(args->params, flag->param), json_text(text)) < 0)
+        return error_memory(error);
+    return 0;
+}
+
+/* The daemon has its own working directory, so "." and "../x" are resolved here. */
+static int read_cgroup(const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    AUTO_FREE char *resolved = *text == '.' ? realpath(text, NULL) : NULL;
+    return read_text(flag, resolved ?: text, args, error);
+}
+
+static int read_format(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    args->format = format_find(text);
+    return args->format ? 0 : error_usage(error, "no format '%s'; use table, json or csv", text);
+}
+
+static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       UNUSED struct error *error)
+{
+    args->output = text;
+    return 0;
+}
+
+static int read_socket(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    args->socket = text;
+    return *text ? 0 : error_usage(error, "--socket needs a path");
+}
+
+static int read_timeout(UNUSED const struct flag *flag, const char *text, struct args *args,
+                        struct error *error)
+{
+    if (parse_duration(text, &args->timeout_ns) < 0 || args->timeout_ns < 1000)
+        return error_usage(error, "'%s' is not a time-out; give a unit, as in 500ms or 1m", text);
+    return 0;
+}
+
+static int read_help(UNUSED const struct flag *flag, UNUSED const char *text, struct args *args,
+                     UNUSED struct error *error)
+{
+    args->help = true;
+    return 0;
+}
+
+static const struct flag flags[] = {
+    {"pid", 'p', "N", TAKES_WATCH, read_positive, "pid", "a process, its threads and descendants"},
+    {"cgroup", 0, "PATH", TAKES_WATCH, read_cgroup, "cgroup", "a cgroup and those below it"},
+    {"system", 0, NULL, TAKES_SYSTEM, read_true, "system", "everything on this machine"},
+    {"id", 0, "WATCH", TAKES_WATCH, read_text, "watch", "a watch that is already running"},
+    {"samples", 'n', "N", TAKES_WATCH, read_positive, "samples", "stop after N intervals"},
+    {"detach", 0, NULL, TAKES_WATCH, read_true, "detach", "leave it writing to the daemon's log"},
+    {"events", 'e', "LIST", TAKES_COUNTING, read_events, "events", "what to count; repeatable"},
+    {"interval", 'I', "TIME", TAKES_COUNTING, read_interval, "interval_ns",
+     "as in 10ms, 1s or 1m; 0 reads once, at the end"},
+    {"mode", 0, "MODE", TAKES_COUNTING, read_text, "mode", "user, kernel or all"},
+    {"per-cpu", 0, NULL, TAKES_COUNTING, read_true, "per_cpu", "a row for each CPU"},
+    {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
+    {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
+    {"output", 'o', "FILE", TAKES_OUTPUT, read_output, NULL, "write to this file"},
+    {"socket", 0, "PATH", TAKES_ALWAYS, read_socket, NULL, "the daemon's socket, or $HPCD_SOCKET"},
+    {"timeout", 0, "TIME", TAKES_ALWAYS, read_timeout, NULL, "how long to wait for an answer"},
+    {"help", 'h', NULL, TAKES_ALWAYS, read_help, NULL, "show this"},
+};
+
+static bool is_taken(const struct flag *flag, unsigned takes)
+{
+    return flag->group == TAKES_ALWAYS || flag->group & takes;
+}
+
+static int code_of(const struct flag *flag)
+{
+    return flag->letter ?: UCHAR_MAX + 1 + (int)(flag - flags);
+}
+
+static int bad_option(const char *typed, unsigned takes, struct error *error)
+{
+    if (!skip_prefix(typed, "--") || (optopt > 0 && optopt <= UCHAR_MAX && typed[2] == '\0'))
+        return error_usage(error, "unknown option '-%c'", optopt);
+    struct suggestions nearest = {.typed = typed};
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        char name[32];
+        snprintf(name, sizeof(name), "--%s", flag->name);
+        if (is_taken(flag, takes))
+            suggestions_offer(&nearest, name);
+    }
+    AUTO_BUFFER struct buffer advice = {0};
+    suggestions_format(&nearest, "", &advice);
+    return error_usage(error, "unknown option '%s'%s", typed, buffer_text(&advice));
+}
+
+int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct error *error)
+{
+    struct option options[ARRAY_SIZE(flags) + 1] = {0};
+    AUTO_BUFFER struct buffer letters = {0};
+    buffer_add_text(&letters, takes & TAKES_COMMAND ? "+:" : ":");
+    size_t n = 0;
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        if (!is_taken(flag, takes))
+            continue;
+        options[n++] = (struct option){flag->name, flag->operand != NULL, NULL, code_of(flag)};
+        if (flag->letter)
+            buffer_printf(&letters, "%c%s", flag->letter, flag->operand ? ":" : "");
+    }
+    args->params = args->params ?: json_object();
+
+    optind = 0;
+    for (int code; (code = getopt_long(argc, argv, buffer_text(&letters), options, NULL)) != -1;) {
+        if (code == ':')
+            return error_usage(error, "%s needs a value", argv[optind - 1]);
+        const struct flag *flag = flags;
+        while (flag < flags + ARRAY_SIZE(flags) && code_of(flag) != code)
+            flag++;
+        int r = flag < flags + ARRAY_SIZE(flags) ? flag->read(flag, optarg, args, error)
+                                                 : bad_option(argv[optind - 1], takes, error);
+        if (r < 0)
+            return r;
+    }
+    args->operands = argv + optind;
+    args->n_operands = (size_t)(argc - optind);
+    return 0;
+}
+
+void args_free(struct args *args)
+{
+    json_decref(TAKE(args->params));
+}
+
+void args_help(unsigned takes, struct buffer *out)
+{
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        char letter[8] = "", spelling[48];
+        if (flag->letter)
+            snprintf(letter, sizeof(letter), "-%c,", flag->letter);
+        snprintf(spelling, sizeof(spelling), "--%s %s", flag->name, flag->operand ?: "");
+        if (is_taken(flag, takes))
+            buffer_printf(out, "  %-3s %-18s %s\n", letter, spelling, flag->help);
+    }
+}

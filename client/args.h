@@ -1,0 +1,36 @@
+/* The command line of a verb. Options that the daemon acts on go straight into request parameters.
+ */
+#pragma once
+
+#include "client/render/render.h"
+#include "util/error.h"
+
+/* The groups of options that a verb takes. */
+enum {
+    TAKES_OUTPUT = 1 << 0,
+    TAKES_COUNTING = 1 << 1,
+    TAKES_SYSTEM = 1 << 2,
+    TAKES_WATCH = 1 << 3, /* the other targets, -n and --detach */
+    /* Options end at the first operand, which starts a command with options of its own. */
+    TAKES_COMMAND = 1 << 8,
+};
+
+struct args {
+    const char *socket; /* NULL if none was named */
+    uint64_t timeout_ns;
+    const struct format *format;
+    const char *output; /* or NULL */
+    bool help;
+    json_t *params;
+    char **operands; /* ends with NULL */
+    size_t n_operands;
+};
+
+/* Adds to `args`, so that it can be called for the options before the verb and those after it. */
+int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct error *error);
+void args_free(struct args *args);
+/* Appends a line of help for each option in these groups. */
+void args_help(unsigned takes, struct buffer *out);
+
+/* Wrong usage is this kind of error, and exits with 2. */
+#define error_usage(error, ...) error_set(error, ERROR_PARAMS, __VA_ARGS__)

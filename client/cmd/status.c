@@ -1,0 +1,95 @@
+/* hpcctl status */
+#include "client/cmd/verbs.h"
+#include "client/output.h"
+#include "client/session.h"
+#include "util/units.h"
+
+static void identity(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    buffer_printf(out, "hpcd %s on %s, pid %ju, up for %s", json_get_text(status, "version"),
+                  json_get_text(status, "host"), (uintmax_t)json_get_u64(status, "pid"),
+                  label_duration(json_get_u64(status, "uptime_ns")).text);
+}
+
+static void pmu(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    buffer_add_text(out, json_get_bool(status, "pmu") ? "yes" : "none; software events only");
+}
+
+static void log_state(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *log = json_object_get(status, "log");
+    if (json_get_string(log, "dir"))
+        buffer_printf(out, "%s, %s written", json_get_text(log, "dir"),
+                      label_size(json_get_u64(log, "bytes") - json_get_u64(log, "queued")).text);
+    if (json_get_string(log, "error"))
+        buffer_printf(out, "%s%s", out->size > 0 ? "; failing: " : "", json_get_text(log, "error"));
+}
+
+static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *spent = json_object_get(status, "cost");
+    if (spent)
+        buffer_printf(out, "%s of CPU time, %s resident, %s ticks, %s missed",
+                      label_duration(json_get_u64(spent, "cpu_ns")).text,
+                      label_size(json_get_u64(spent, "resident_bytes")).text,
+                      label_exact(json_get_u64(spent, "ticks")).text,
+                      label_exact(json_get_u64(spent, "missed_ticks")).text);
+}
+
+static void quota(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *limits = json_object_get(status, "quota");
+    if (limits)
+        buffer_printf(out,
+                      "%ju watches, %ju descriptors, %ju connections, intervals from %s, "
+                      "%s of log a day (%s used)",
+                      (uintmax_t)json_get_u64(limits, "watches"),
+                      (uintmax_t)json_get_u64(limits, "descriptors"),
+                      (uintmax_t)json_get_u64(limits, "connections"),
+                      label_interval(json_get_u64(limits, "min_interval_ns")).text,
+                      label_size(json_get_u64(limits, "log_bytes")).text,
+                      label_size(json_get_u64(limits, "log_bytes_used")).text);
+}
+
+static const struct column columns[] = {
+    {NULL, "daemon", identity},
+    {"version", NULL, NULL},
+    {"host", NULL, NULL},
+    {"pid", NULL, NULL},
+    {"uptime_ns", NULL, NULL},
+    {"engine", "engine", NULL},
+    {"cpus", "CPUs", NULL},
+    {"pmu", NULL, NULL},
+    {NULL, "hardware PMU", pmu},
+    {"admin", "you are admin", NULL},
+    {"watches", "watches", NULL},
+    {"sources", "sources", NULL},
+    {"descriptors", "descriptors", NULL},
+    {"connections", "connections", NULL},
+    {NULL, "log", log_state},
+    {NULL, "cost", cost},
+    {NULL, "your quota", quota},
+    {"cpu_ns", NULL, NULL},
+    {"resident_bytes", NULL, NULL},
+    {"ticks", NULL, NULL},
+    {"missed_ticks", NULL, NULL},
+    {0},
+};
+
+static int run(const struct args *args, struct error *error)
+{
+    json_auto_t *status = NULL;
+    int r = session_call(args, FALLBACK_NONE, "status", &status, error);
+    if (r == 0 && args->format == &format_csv)
+        json_object_update(status, json_object_get(status, "cost"));
+    return r ?: output_item(args, columns, status, error);
+}
+
+const struct verb verb_status = {
+    .name = "status",
+    .synopsis = "[OPTION]...",
+    .purpose = "show the daemon's health and cost, or your quotas",
+    .takes = TAKES_OUTPUT,
+    .run = run,
+};

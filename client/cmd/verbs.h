@@ -1,0 +1,22 @@
+/* hpcctl's verbs, one to a file. */
+#pragma once
+
+#include "client/args.h"
+
+struct verb {
+    const char *name;
+    const char *synopsis;
+    const char *purpose;
+    unsigned takes;
+    size_t min_operands;
+    size_t max_operands;
+    /* Returns the exit status, or a negative errno with the error filled in. */
+    int (*run)(const struct args *args, struct error *error);
+};
+
+extern const struct verb verb_watch;
+extern const struct verb verb_run;
+extern const struct verb verb_list;
+extern const struct verb verb_stop;
+extern const struct verb verb_events;
+extern const struct verb verb_status;

@@ -1,0 +1,53 @@
+/* hpcctl watch */
+#include "client/cmd/verbs.h"
+#include "client/follow.h"
+
+static int detach(const struct args *args, struct error *error)
+{
+    json_auto_t *result = NULL;
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, args, STDOUT_FILENO, error)
+                ?: session_call(args, FALLBACK_NONE, "watch.start", &result, error);
+    if (r < 0)
+        return r;
+    /* The id alone, for id=$(hpcctl watch --detach ...). */
+    if (args->format == &format_table)
+        buffer_printf(&output.renderer.out, "%s\n", json_get_text(result, "watch"));
+    else
+        args->format->item(&output.renderer, (struct column[]){{.name = "watch"}, {0}}, result);
+    return output_flush(&output, error);
+}
+
+static int run(const struct args *args, struct error *error)
+{
+    static const char *const targets[] = {"pid", "cgroup", "system", "watch"};
+    size_t n_targets = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(targets); i++)
+        n_targets += json_object_get(args->params, targets[i]) != NULL;
+    if (n_targets != 1)
+        return error_usage(error, "give one of --pid, --cgroup, --system and --id");
+    bool joins = json_object_get(args->params, "watch");
+    if (joins && json_object_size(args->params) > 1)
+        return error_usage(error, "--id joins a watch as it is, and goes only with -f and -o");
+    if (json_get_bool(args->params, "detach"))
+        return detach(args, error);
+
+    AUTO_OUTPUT struct output output;
+    AUTO_SESSION struct session session = {0};
+    int r = output_open(&output, args, STDOUT_FILENO, error)
+                ?: session_open(&session, args, joins ? FALLBACK_NONE : FALLBACK_PRIVATE, error);
+    AUTO_CLOSE int signals = r ?: signals_divert((int[]){SIGINT, SIGTERM, 0}, NULL, error);
+    if (signals < 0)
+        return signals;
+    AUTO_FOLLOW struct follow follow = {
+        .session = &session, .output = &output, .signal_fd = signals};
+    return follow_start(&follow, args->params, error) ?: follow_to_end(&follow, error);
+}
+
+const struct verb verb_watch = {
+    .name = "watch",
+    .synopsis = "(--pid N | --cgroup PATH | --system | --id WATCH) [OPTION]...",
+    .purpose = "count something that is running, until it ends or you interrupt",
+    .takes = TAKES_WATCH | TAKES_SYSTEM | TAKES_COUNTING | TAKES_OUTPUT,
+    .run = run,
+};

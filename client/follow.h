@@ -1,0 +1,35 @@
+/* Shows one watch's records until its summary. If the daemon gives none, one is made here. */
+#pragma once
+
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "client/lib/digest.h"
+#include "client/output.h"
+#include "client/session.h"
+
+/* Set the first five; zero the rest. */
+struct follow {
+    struct session *session;
+    struct output *output;
+    int signal_fd;
+    /* Returns whether the watch should stop. NULL says so of every signal. */
+    bool (*signalled)(const struct signalfd_siginfo *info, void *context);
+    void *context;
+
+    bool guest; /* the watch is somebody else's to stop */
+    struct digest digest;
+    uint64_t stop_deadline_ns; /* 0 until the watch is told to stop */
+    bool ended;
+    bool interrupted; /* it ended before its target, and not because we asked */
+};
+
+void follow_free(struct follow *follow);
+#define AUTO_FOLLOW CLEANUP(follow_free)
+
+/* Starts a watch, or subscribes if the parameters name one, and shows its header. */
+int follow_start(struct follow *follow, const json_t *params, struct error *error);
+int follow_to_end(struct follow *follow, struct error *error);
+
+/* Blocks the signals, a list that ends with 0, and returns a descriptor that reads them. */
+int signals_divert(const int *signals, sigset_t *before, struct error *error);

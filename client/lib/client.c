@@ -1,0 +1,141 @@
+#include "client/lib/client.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "proto/limits.h"
+#include "proto/rpc.h"
+#include "util/units.h"
+
+void client_init(struct client *client, uint64_t timeout_ns)
+{
+    *client = (struct client){.fd = -1, .reader.limit = REPLY_SIZE_MAX, .timeout_ns = timeout_ns};
+}
+
+void client_close(struct client *client)
+{
+    fd_close(&client->fd);
+    frame_reader_free(&client->reader);
+    client_init(client, client->timeout_ns);
+}
+
+static int timed_out(const struct client *client, struct error *error)
+{
+    error_set(error, ERROR_FAILED, "hpcd did not answer within %s; see 'systemctl status hpcd'",
+              label_interval(client->timeout_ns).text);
+    return -ETIMEDOUT;
+}
+
+int client_connect(struct client *client, const char *path, struct error *error)
+{
+    struct sockaddr_un address;
+    if (frame_address(path, &address) < 0)
+        return error_set(error, ERROR_PARAMS,
+                         "a socket's path may be %zu bytes long; use a shorter one",
+                         sizeof(address.sun_path) - 1);
+    /* This also bounds connect(), which waits while a stopped daemon's backlog is full. */
+    struct timeval patience = {(time_t)(client->timeout_ns / NS_PER_S),
+                               (suseconds_t)(client->timeout_ns % NS_PER_S / NS_PER_US)};
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
+        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+        int r = negative_errno();
+        if (r == -EAGAIN)
+            return timed_out(client, error);
+        error_set(error, ERROR_FAILED,
+                  "cannot reach hpcd at %s: %s; start it (systemctl start hpcd), or name its "
+                  "socket with --socket",
+                  path, strerror(-r));
+        return r;
+    }
+    client->fd = fd_take(&fd);
+    return 0;
+}
+
+static int connection_lost(struct error *error)
+{
+    error_set(error, ERROR_FAILED, "hpcd closed the connection; see 'systemctl status hpcd'");
+    return -ECONNRESET;
+}
+
+int client_send(struct client *client, const char *method, const json_t *params,
+                struct error *error)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    rpc_add_request(&line, ++client->last_id, method, params);
+    if (line.failed)
+        return error_memory(error);
+    for (size_t sent = 0; sent < line.size;) {
+        ssize_t n =
+            TEMP_FAILURE_RETRY(send(client->fd, line.data + sent, line.size - sent, MSG_NOSIGNAL));
+        if (n < 0)
+            return errno == EAGAIN ? timed_out(client, error) : connection_lost(error);
+        sent += (size_t)n;
+    }
+    return 0;
+}
+
+int client_fill(struct client *client, struct error *error)
+{
+    int r = frame_receive(&client->reader, client->fd);
+    if (r == -ENOMEM)
+        return error_memory(error);
+    return r > 0 || r == -EINTR ? 0 : connection_lost(error);
+}
+
+int client_next(struct client *client, struct message *message, struct error *error)
+{
+    const char *line;
+    size_t size;
+    for (int r; (r = frame_next(&client->reader, &line, &size)) != 0;) {
+        json_auto_t *whole = r < 0 ? NULL : json_loadb(line, size, 0, NULL);
+        if (!json_is_object(whole))
+            return error_set(error, ERROR_FAILED,
+                             "the answer is not JSON-RPC; check that the socket is hpcd's");
+        if (streq(json_get_text(whole, "method"), "record"))
+            *message = (struct message){MESSAGE_RECORD, json_object_get(whole, "params")};
+        else if (json_object_get(whole, "error"))
+            *message = (struct message){MESSAGE_ERROR, json_object_get(whole, "error")};
+        else
+            *message = (struct message){MESSAGE_RESULT, json_object_get(whole, "result")};
+        /* Anything else is a notification from a later release. */
+        if (json_incref(message->body))
+            return 1;
+    }
+    return 0;
+}
+
+static int wait_and_fill(struct client *client, uint64_t deadline_ns, struct error *error)
+{
+    struct timespec left = timespec_from_ns(deadline_ns - MIN(monotonic_ns(), deadline_ns));
+    int r = ppoll(&(struct pollfd){.fd = client->fd, .events = POLLIN}, 1, &left, NULL);
+    if (r < 0)
+        return errno == EINTR ? 0 : error_errno(error, "cannot wait for hpcd");
+    return r == 0 ? timed_out(client, error) : client_fill(client, error);
+}
+
+int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
+                struct error *error)
+{
+    uint64_t deadline = monotonic_ns() + client->timeout_ns;
+    int r = client_send(client, method, params, error);
+    /* A daemon that turns a connection away says why before it closes it. */
+    if (r == -ECONNRESET)
+        r = 0;
+    while (r >= 0) {
+        struct message message;
+        r = client_next(client, &message, error);
+        if (r <= 0) {
+            r = r ?: wait_and_fill(client, deadline, error);
+            continue;
+        }
+        json_auto_t *body = message.body;
+        if (message.kind == MESSAGE_ERROR)
+            return rpc_error_parse(body, error);
+        if (message.kind == MESSAGE_RESULT) {
+            *result = TAKE(body);
+            return 0;
+        }
+    }
+    return r;
+}

@@ -1,0 +1,40 @@
+/* A connection to hpcd. Nothing here exits, prints or touches a signal. */
+#pragma once
+
+#include "proto/frame.h"
+#include "util/error.h"
+#include "util/json.h"
+
+struct client {
+    int fd;
+    struct frame_reader reader;
+    uint64_t last_id;
+    uint64_t timeout_ns; /* for connecting, and for each reply */
+};
+
+struct message {
+    enum {
+        MESSAGE_RECORD,
+        MESSAGE_RESULT,
+        MESSAGE_ERROR,
+    } kind;
+    json_t *body; /* the record, the result or the error member; the caller's to release */
+};
+
+/* The client is not connected yet. */
+void client_init(struct client *client, uint64_t timeout_ns);
+/* Returns the errno of connect(), for those who care why. */
+int client_connect(struct client *client, const char *path, struct error *error);
+/* Leaves the client ready to connect again. */
+void client_close(struct client *client);
+
+int client_send(struct client *client, const char *method, const json_t *params,
+                struct error *error);
+/* Reads what has arrived; call it when the descriptor is readable. -ECONNRESET at the end. */
+int client_fill(struct client *client, struct error *error);
+/* Returns 1 and a message that client_fill() has read, or 0 if there is none. */
+int client_next(struct client *client, struct message *message, struct error *error);
+
+/* Sends a request and waits for its reply. Not for use while records are arriving. */
+int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
+                struct error *error);

@@ -1,0 +1,86 @@
+#include "client/lib/digest.h"
+
+void digest_free(struct digest *digest)
+{
+    json_decref(digest->header);
+    json_decref(digest->totals);
+    json_decref(digest->estimated);
+    *digest = (struct digest){0};
+}
+
+static void add_counts(struct digest *digest, json_t *counts, const json_t *coverage)
+{
+    const char *name;
+    json_t *count;
+    json_object_foreach(counts, name, count) {
+        if (!json_is_integer(count))
+            continue;
+        uint64_t before = json_get_u64(digest->totals, name), more = json_get_u64(counts, name);
+        json_object_set_new(digest->totals, name, json_u64(before + more));
+
+        const json_t *part = json_object_get(coverage, name);
+        const json_t *measured = json_object_get(digest->estimated, name);
+        if (part || measured)
+            json_object_set_new(digest->estimated, name,
+                                json_real((measured ? json_real_value(measured) : (double)before) +
+                                          (part ? json_number_value(part) : 1) * (double)more));
+    }
+}
+
+static void start(struct digest *digest, const json_t *header)
+{
+    digest_free(digest);
+    digest->header = json_deep_copy(header);
+    digest->totals = json_object();
+    digest->estimated = json_object();
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        json_object_set_new(digest->totals, json_get_text(event, "name"), json_null());
+    add_counts(digest, json_object_get(header, "totals"), json_object_get(header, "coverage"));
+    digest->elapsed_ns = json_get_u64(header, "elapsed_ns");
+}
+
+void digest_add(struct digest *digest, const json_t *record)
+{
+    const char *type = json_get_text(record, "type");
+    uint64_t time_us = json_get_u64(record, "time_us");
+    if (streq(type, "header")) {
+        start(digest, record);
+    } else if (streq(type, "sample") || streq(type, "gap")) {
+        add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"));
+        /* The rows of one tick share its time, and a gap on some CPUs overlaps the samples. */
+        bool same_tick = json_object_get(record, "cpu") && time_us == digest->time_us;
+        if (!same_tick && !json_object_get(record, "cpus"))
+            digest->elapsed_ns += json_get_u64(record, "dt_ns");
+    }
+    digest->seq = json_get_u64(record, "seq");
+    digest->time_us = time_us;
+}
+
+static json_t *coverage_of(const struct digest *digest)
+{
+    json_t *coverage = json_object_size(digest->estimated) > 0 ? json_object() : NULL, *measured;
+    const char *name;
+    json_object_foreach(digest->estimated, name, measured) {
+        double total = (double)json_get_u64(digest->totals, name);
+        double part = total > 0 ? MIN(json_real_value(measured) / total, 0.999999) : 0;
+        json_object_set_new(coverage, name, json_real((double)(uint64_t)(part * 1e6) / 1e6));
+    }
+    return coverage;
+}
+
+json_t *digest_summary(const struct digest *digest, const char *end)
+{
+    const json_t *header = digest->header;
+    return json_pack(
+        "{s:s, s:O, s:o, s:O*, s:O*, s:O*, s:O*, s:o, s:o, s:O, s:o*, s:O*, s:O*, s:s, "
+        "s:b, s:[s]}",
+        "type", "summary", "watch", json_object_get(header, "watch"), "seq",
+        json_u64(digest->seq + 1), "pid", json_object_get(header, "pid"), "cgroup",
+        json_object_get(header, "cgroup"), "job", json_object_get(header, "job"), "system",
+        json_object_get(header, "system"), "time_us", json_u64(digest->time_us), "elapsed_ns",
+        json_u64(digest->elapsed_ns), "totals", digest->totals, "coverage", coverage_of(digest),
+        "host", json_object_get(header, "host"), "start_us", json_object_get(header, "start_us"),
+        "end", end, "complete", false, "incomplete", end);
+}

@@ -1,0 +1,20 @@
+/* A reader's running sum of one stream, so that it can give a summary when the daemon does not. */
+#pragma once
+
+#include "util/json.h"
+
+/* All zeros is empty. */
+struct digest {
+    json_t *header;
+    json_t *totals;
+    json_t *estimated; /* by event: the count that was measured before scaling */
+    uint64_t seq;
+    uint64_t elapsed_ns;
+    uint64_t time_us;
+};
+
+void digest_free(struct digest *digest);
+/* A header starts it afresh. */
+void digest_add(struct digest *digest, const json_t *record);
+/* A summary of what was seen, marked as not complete for the reason `end`. */
+json_t *digest_summary(const struct digest *digest, const char *end);

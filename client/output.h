@@ -1,0 +1,32 @@
+/* Where a verb's results go, and hpcctl's own messages. */
+#pragma once
+
+#include "client/args.h"
+
+struct output {
+    const struct format *format;
+    struct renderer renderer;
+    const char *path; /* NULL for a standard stream */
+    int fd;
+    /* A file keeps what it held until there is something to replace that with. */
+    bool written;
+    bool created;
+};
+
+/* `standard_fd` is used unless the arguments name a file. Close it even on failure. */
+int output_open(struct output *output, const struct args *args, int standard_fd,
+                struct error *error);
+void output_close(struct output *output);
+#define AUTO_OUTPUT CLEANUP(output_close)
+
+void output_record(struct output *output, const json_t *record);
+int output_flush(struct output *output, struct error *error);
+
+/* Each of these is all of a verb's output. */
+int output_list(const struct args *args, const struct column *columns, const json_t *items,
+                struct error *error);
+int output_item(const struct args *args, const struct column *columns, const json_t *item,
+                struct error *error);
+
+/* A line on stderr. */
+void say(const char *format, ...) PRINTF(1, 2);

@@ -1,0 +1,129 @@
+/* -f csv: RFC 4180 with plain newlines. An empty cell is unknown, or does not apply. */
+#include "client/render/render.h"
+#include "util/text.h"
+
+/* A spreadsheet would take text that starts like a formula for one, so that gets an apostrophe. */
+static void add_text(struct buffer *out, const char *raw)
+{
+    AUTO_BUFFER struct buffer clean = {0};
+    if (*raw && strchr("=+-@", *raw))
+        buffer_add_text(&clean, "'");
+    text_add_printable(&clean, raw);
+    const char *text = buffer_text(&clean);
+    const char *quote = strpbrk(text, ",\";") ? "\"" : "";
+    buffer_add_text(out, quote);
+    for (const char *c = text; *c; c++)
+        buffer_add(out, *c == '"' ? "\"\"" : c, *c == '"' ? 2 : 1);
+    buffer_printf(out, "%s,", quote);
+}
+
+static void add_built(struct buffer *out, struct buffer *text)
+{
+    add_text(out, buffer_text(text));
+    buffer_clear(text);
+}
+
+static void add_number(struct buffer *out, const json_t *value)
+{
+    if (json_is_number(value))
+        json_add(out, value);
+    buffer_add_text(out, ",");
+}
+
+static void end_row(struct buffer *out)
+{
+    if (!out->failed)
+        out->data[out->size - 1] = '\n';
+}
+
+/* The events in order, as an object's keys. */
+static json_t *event_names(const struct renderer *renderer, const json_t *record)
+{
+    if (!renderer->header)
+        return json_incref(json_object_get(record, "totals"));
+    json_t *names = json_object();
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(renderer->header, "events"), i, event)
+        json_object_set(names, json_get_text(event, "name"), json_null());
+    return names;
+}
+
+static void add_titles(struct renderer *renderer, json_t *names)
+{
+    const char *name;
+    json_t *value;
+    buffer_add_text(&renderer->out, "type,watch,seq,target,cpu,time_us,dt_ns,");
+    json_object_foreach(names, name, value)
+        add_text(&renderer->out, name);
+    buffer_add_text(&renderer->out, "ipc,coverage,reason,incomplete\n");
+    render_unavailable(renderer->header, &renderer->notes);
+}
+
+static void add_remarks(struct buffer *out, const json_t *record)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(record, "coverage"), name, value)
+        buffer_printf(&text, "%s%s=%g", text.size > 0 ? " " : "", name, json_number_value(value));
+    add_built(out, &text);
+    add_text(out, json_get_string(record, "reason") ?: json_get_text(record, "end"));
+    size_t i;
+    json_array_foreach(json_object_get(record, "incomplete"), i, value)
+        buffer_printf(&text, "%s%s", i > 0 ? " " : "", json_string_value(value) ?: "");
+    add_built(out, &text);
+}
+
+static void record(struct renderer *renderer, const json_t *record)
+{
+    struct buffer *out = &renderer->out;
+    json_auto_t *names = event_names(renderer, record);
+    if (renderer->lines++ == 0)
+        add_titles(renderer, names);
+    const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
+    if (!counts)
+        return;
+
+    AUTO_BUFFER struct buffer target = {0};
+    render_target(record, false, &target);
+    add_text(out, json_get_text(record, "type"));
+    add_text(out, json_get_text(record, "watch"));
+    add_number(out, json_object_get(record, "seq"));
+    add_built(out, &target);
+    add_number(out, json_object_get(record, "cpu"));
+    add_number(out, json_object_get(record, "time_us"));
+    add_number(out, json_object_get(record, "dt_ns") ?: json_object_get(record, "elapsed_ns"));
+    const char *name;
+    json_t *value;
+    json_object_foreach(names, name, value)
+        add_number(out, json_object_get(counts, name));
+    add_number(out, json_object_get(json_object_get(record, "metrics"), "ipc"));
+    add_remarks(out, record);
+    end_row(out);
+}
+
+static void list(struct renderer *renderer, const struct column *columns, const json_t *items)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t row = 0; row <= json_array_size(items); row++) {
+        for (const struct column *column = columns; column->name || column->title; column++) {
+            if (!column->name)
+                continue;
+            if (row == 0)
+                buffer_add_text(&text, column->name);
+            else
+                render_cell(column, json_array_get(items, row - 1), false, &text);
+            add_built(&renderer->out, &text);
+        }
+        end_row(&renderer->out);
+    }
+}
+
+static void item(struct renderer *renderer, const struct column *columns, const json_t *object)
+{
+    json_auto_t *items = json_pack("[O]", object);
+    list(renderer, columns, items);
+}
+
+const struct format format_csv = {"csv", record, list, item};

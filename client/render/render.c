@@ -1,0 +1,79 @@
+#include "client/render/render.h"
+
+#include <strings.h>
+#include <time.h>
+
+#include "util/text.h"
+
+const struct format *format_find(const char *name)
+{
+    static const struct format *const formats[] = {&format_table, &format_json, &format_csv};
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
+        if (strcasecmp(formats[i]->name, name) == 0)
+            return formats[i];
+    return NULL;
+}
+
+void render_cell(const struct column *column, const json_t *item, bool human, struct buffer *out)
+{
+    const json_t *value = column->cell ? NULL : json_object_get(item, column->name);
+    if (column->cell)
+        column->cell(item, human, out);
+    else if (json_is_string(value))
+        buffer_add_text(out, json_string_value(value));
+    else if (json_is_boolean(value) && human)
+        buffer_add_text(out, json_is_true(value) ? "yes" : "no");
+    else if (value && !json_is_null(value))
+        json_add(out, value);
+}
+
+void render_target(const json_t *record, bool human, struct buffer *out)
+{
+    char separator = human ? ' ' : ':';
+    if (json_get_string(record, "job"))
+        buffer_printf(out, "job%c%s", separator, json_get_text(record, "job"));
+    else if (json_get_string(record, "cgroup"))
+        buffer_printf(out, "cgroup%c%s", separator, json_get_text(record, "cgroup"));
+    else if (json_get_u64(record, "pid"))
+        buffer_printf(out, "pid%c%ju", separator, (uintmax_t)json_get_u64(record, "pid"));
+    else
+        buffer_add_text(out, "system");
+}
+
+static const char *reason_at(const json_t *events, size_t index)
+{
+    return json_get_text(json_array_get(events, index), "unavailable");
+}
+
+void render_unavailable(const json_t *header, struct buffer *out)
+{
+    const json_t *events = json_object_get(header, "events");
+    for (size_t first = 0; first < json_array_size(events); first++) {
+        const char *reason = reason_at(events, first);
+        bool told = !*reason;
+        for (size_t i = 0; i < first; i++)
+            told |= streq(reason_at(events, i), reason);
+        if (told)
+            continue;
+        for (size_t i = first; i < json_array_size(events); i++) {
+            if (!streq(reason_at(events, i), reason))
+                continue;
+            buffer_add_text(out, i == first ? "unavailable: " : ", ");
+            text_add_printable(out, json_get_text(json_array_get(events, i), "name"));
+        }
+        buffer_add_text(out, " (");
+        text_add_printable(out, reason);
+        buffer_add_text(out, ")\n");
+    }
+}
+
+void render_time(uint64_t time_us, bool human, struct buffer *out)
+{
+    char text[32];
+    struct tm local;
+    if (human && localtime_r(&(time_t){(time_t)(time_us / 1000000)}, &local) &&
+        strftime(text, sizeof(text), "%F %T", &local) > 0)
+        buffer_add_text(out, text);
+    else
+        buffer_add_u64(out, time_us);
+}

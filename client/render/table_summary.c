@@ -1,0 +1,144 @@
+/* A summary for people: each total with every digit, its rate, and all that qualifies it. */
+#include <stdio.h>
+
+#include "client/render/render.h"
+#include "util/clock.h"
+#include "util/text.h"
+#include "util/units.h"
+
+struct phrase {
+    const char *name;
+    const char *text;
+};
+
+static const struct phrase endings[] = {
+    {"exited", "exited after"},
+    {"removed", "was removed after"},
+    {"shutdown", "was counted until hpcd stopped, for"},
+    {"log-quota", "was counted until your share of the log ran out, for"},
+    {NULL, "was counted for"},
+};
+
+static const struct phrase flaws[] = {
+    {"attach-race", "tasks were starting faster than counters could be attached, so some may be "
+                    "missing; use 'hpcctl run', or watch the cgroup"},
+    {"not-permitted", "some descendants are privileged or another user's, and were left out"},
+    {"privileged-exec", "the process ran a set-uid or privileged program, and the kernel stopped "
+                        "its counters; an admin can watch its cgroup instead"},
+    {"not-scheduled", "at times an event got no hardware counter; count fewer events, or use a "
+                      "longer interval"},
+    {"unreadable", "some counters could not be read"},
+    {"cpu-added", "a CPU came online and ran for a moment before it was counted"},
+    {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
+    {"unsubscribed", "the watch goes on; these are its counts so far"},
+    {NULL, NULL},
+};
+
+static const char *phrase_for(const struct phrase *phrases, const char *name)
+{
+    while (phrases->name && !streq(phrases->name, name))
+        phrases++;
+    return phrases->text ?: name;
+}
+
+static const json_t *find_event(const json_t *header, const char *name)
+{
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        if (streq(json_get_text(event, "name"), name))
+            return event;
+    return NULL;
+}
+
+struct line {
+    struct label total;
+    char remark[96];
+};
+
+/* False for an event that the heading has already called unavailable. */
+static bool describe(const struct renderer *renderer, const json_t *summary, const char *name,
+                     struct line *line)
+{
+    const json_t *totals = json_object_get(summary, "totals");
+    const json_t *event = find_event(renderer->header ?: summary, name);
+    const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), name);
+    *line = (struct line){.total = {"?"}, .remark = "not counted"};
+    if (!json_is_integer(json_object_get(totals, name)))
+        return !json_get_string(event, "unavailable");
+
+    uint64_t total = json_get_u64(totals, name);
+    double per_ns = (double)total / (double)MAX(json_get_u64(summary, "elapsed_ns"), 1);
+    bool is_time = streq(json_get_text(event, "unit"), "ns");
+    line->total = is_time ? label_duration(total) : label_exact(total);
+    int n = is_time ? snprintf(line->remark, sizeof(line->remark), "%7.3f CPUs", per_ns)
+                    : snprintf(line->remark, sizeof(line->remark), "%7.20s /s",
+                               label_rounded(per_ns * (double)NS_PER_S).text);
+    if (coverage && n < 40)
+        snprintf(line->remark + n, sizeof(line->remark) - (size_t)n, "  ~ from %d%% of the time",
+                 (int)(json_number_value(coverage) * 100));
+    return true;
+}
+
+static void add_totals(struct renderer *renderer, const json_t *summary)
+{
+    struct buffer *out = &renderer->out;
+    json_t *totals = json_object_get(summary, "totals"), *value;
+    const char *name;
+    struct line line;
+    size_t total_width = 8, name_width = 4, remark_width = 0;
+    json_object_foreach(totals, name, value) {
+        if (!describe(renderer, summary, name, &line))
+            continue;
+        total_width = MAX(total_width, strlen(line.total.text));
+        name_width = MAX(name_width, table_text_width(name));
+        remark_width = MAX(remark_width, strlen(line.remark));
+    }
+    size_t others = total_width + remark_width + 6;
+    if (renderer->width > 0)
+        name_width = MIN(name_width, MAX(renderer->width, others + 12) - others);
+
+    json_object_foreach(totals, name, value) {
+        if (!describe(renderer, summary, name, &line))
+            continue;
+        buffer_printf(out, "  %*s  ", (int)total_width, line.total.text);
+        table_add_cell(out, name, name_width, false);
+        buffer_printf(out, "  %s\n", line.remark);
+    }
+    const json_t *ipc = json_object_get(json_object_get(summary, "metrics"), "ipc");
+    if (json_is_number(ipc))
+        buffer_printf(out, "  %*.2f  instructions per cycle\n", (int)total_width,
+                      json_number_value(ipc));
+}
+
+static void add_sentence(struct renderer *renderer, struct buffer *raw)
+{
+    AUTO_BUFFER struct buffer printable = {0};
+    text_add_printable(&printable, buffer_text(raw));
+    table_add_wrapped(renderer, buffer_text(&printable));
+    buffer_clear(raw);
+}
+
+void table_summary(struct renderer *renderer, const json_t *summary)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_add_text(&renderer->out, renderer->header ? "\n" : "");
+    render_target(summary, true, &text);
+    buffer_printf(&text, " %s %s", phrase_for(endings, json_get_text(summary, "end")),
+                  label_duration(json_get_u64(summary, "elapsed_ns")).text);
+    add_sentence(renderer, &text);
+    add_totals(renderer, summary);
+
+    size_t i;
+    const json_t *flaw;
+    json_array_foreach(json_object_get(summary, "incomplete"), i, flaw) {
+        buffer_printf(&text, "incomplete: %s", phrase_for(flaws, json_string_value(flaw) ?: ""));
+        add_sentence(renderer, &text);
+    }
+    const json_t *cost = json_object_get(summary, "cost");
+    if (cost) {
+        buffer_printf(&text, "hpcd spent %s of CPU time on this",
+                      label_duration(json_get_u64(cost, "cpu_ns")).text);
+        add_sentence(renderer, &text);
+    }
+}

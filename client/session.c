@@ -1,0 +1,107 @@
+#include "client/session.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "client/output.h"
+#include "proto/limits.h"
+
+#define PRIVATE_FD 3
+
+/* The daemon that was built or installed with this program comes first. */
+static void find_daemon(char path[static PATH_MAX])
+{
+    static const char *const neighbours[] = {"hpcd", "../sbin/hpcd"};
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    const char *directory = self ? dirname(self) : NULL;
+    for (size_t i = 0; directory && i < ARRAY_SIZE(neighbours); i++)
+        if (snprintf(path, PATH_MAX, "%s/%s", directory, neighbours[i]) < PATH_MAX &&
+            access(path, X_OK) == 0)
+            return;
+    snprintf(path, PATH_MAX, "%s", SBINDIR "/hpcd");
+}
+
+static int start_private(struct session *session, struct error *error)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_errno(error, "cannot start a private hpcd");
+    session->client.fd = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, theirs, PRIVATE_FD);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    /* A session of its own keeps the terminal's ^C from it, so that it lives to give a summary. */
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+
+    char path[PATH_MAX], option[32];
+    find_daemon(path);
+    snprintf(option, sizeof(option), "--private=%d", PRIVATE_FD);
+    pid_t pid;
+    int r =
+        posix_spawn(&pid, path, &actions, &attributes, (char *[]){"hpcd", option, NULL}, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    if (r != 0)
+        return error_set(error, ERROR_FAILED,
+                         "no daemon is running, and %s cannot be started: %s; install hpcd", path,
+                         strerror(r));
+    session->private_pid = pid;
+    return 0;
+}
+
+int session_open(struct session *session, const struct args *args, enum fallback fallback,
+                 struct error *error)
+{
+    *session = (struct session){.path = args->socket ?: DEFAULT_SOCKET};
+    client_init(&session->client, args->timeout_ns);
+    int r = client_connect(&session->client, session->path, error);
+    if (fallback == FALLBACK_NONE || args->socket ||
+        (r != -ENOENT && r != -ECONNREFUSED && r != -EACCES))
+        return r;
+    say("no daemon at " DEFAULT_SOCKET "; using a private one with your rights");
+    return start_private(session, error);
+}
+
+void session_close(struct session *session)
+{
+    if (!session->path)
+        return;
+    /* Not only close(): a held command has a copy of the descriptor. */
+    if (session->private_pid > 0)
+        shutdown(session->client.fd, SHUT_RDWR);
+    client_close(&session->client);
+    if (session->private_pid > 0)
+        TEMP_FAILURE_RETRY(waitpid(session->private_pid, NULL, 0));
+}
+
+int session_call(const struct args *args, enum fallback fallback, const char *method,
+                 json_t **result, struct error *error)
+{
+    AUTO_SESSION struct session session;
+    return session_open(&session, args, fallback, error)
+               ?: client_call(&session.client, method, args->params, result, error);
+}
+
+int session_show_summary(const struct args *args, const char *method, struct error *error)
+{
+    /* The output is opened first: a watch that has been stopped cannot be asked again. */
+    json_auto_t *summary = NULL;
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, args, STDOUT_FILENO, error)
+                ?: session_call(args, FALLBACK_NONE, method, &summary, error);
+    if (r < 0)
+        return r;
+    output_record(&output, summary);
+    return output_flush(&output, error);
+}

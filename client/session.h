@@ -1,0 +1,30 @@
+/* hpcctl's way to a daemon: the one at the socket, or else a private one of its own. */
+#pragma once
+
+#include "client/args.h"
+#include "client/lib/client.h"
+
+struct session {
+    struct client client;
+    const char *path;  /* of the socket */
+    pid_t private_pid; /* or 0 */
+};
+
+enum fallback {
+    FALLBACK_NONE,
+    /* If no socket was named and the default one is absent or refuses. */
+    FALLBACK_PRIVATE,
+};
+
+/* Close it even on failure. */
+int session_open(struct session *session, const struct args *args, enum fallback fallback,
+                 struct error *error);
+/* A private daemon exits when its connection closes, and this waits for it. */
+void session_close(struct session *session);
+#define AUTO_SESSION CLEANUP(session_close)
+
+/* One request on a connection of its own. */
+int session_call(const struct args *args, enum fallback fallback, const char *method,
+                 json_t **result, struct error *error);
+/* One request whose result is a summary, which it shows. */
+int session_show_summary(const struct args *args, const char *method, struct error *error);

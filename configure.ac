@@ -1,0 +1,50 @@
+AC_PREREQ([2.69])
+AC_INIT([hpcd], [0.1.0])
+AC_CONFIG_SRCDIR([daemon/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+PKG_PROG_PKG_CONFIG
+
+AC_DEFUN([HPCD_MISSING],
+  [AC_MSG_ERROR([$1 is missing; install $2 (Debian) or $3 (RHEL), or run ./quickstart])])
+PKG_CHECK_MODULES([SYSTEMD], [libsystemd >= 252], [],
+  [HPCD_MISSING([libsystemd 252 or later], [libsystemd-dev], [systemd-devel])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.14], [],
+  [HPCD_MISSING([jansson 2.14 or later], [libjansson-dev], [jansson-devel])])
+AC_CHECK_LIB([pfm], [pfm_get_os_event_encoding], [AC_SUBST([PFM_LIBS], [-lpfm])],
+  [HPCD_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
+
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AS_IF([test "$enable_sanitizers" = yes],
+  [AC_SUBST([SANITIZER_FLAGS],
+    ["-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
+
+dnl For the tests only. "make check" fails, and says why, if either is missing.
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+AC_ARG_VAR([PYTHON], [a Python 3 that has pytest])
+AC_CACHE_CHECK([for a Python with pytest], [ac_cv_path_PYTHON],
+  [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+    [AS_IF(["$ac_path_PYTHON" -c 'import pytest' 2>/dev/null],
+      [ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:])],
+    [ac_cv_path_PYTHON=python3], [/usr/bin$PATH_SEPARATOR$PATH])])
+PYTHON=$ac_cv_path_PYTHON
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_RESULT([
+hpcd $PACKAGE_VERSION
+  prefix         $prefix
+  configuration  $sysconfdir/hpcd/hpcd.conf
+  sanitizers     ${enable_sanitizers:-no}
+  unit tests     $have_cmocka
+])

@@ -1,0 +1,141 @@
+#include "daemon/account.h"
+
+#include "util/clock.h"
+#include "util/units.h"
+
+void accounts_destroy(struct accounts *accounts)
+{
+    struct account *account;
+    LIST_FOREACH_SAFE(account, &accounts->list, link)
+        free(account);
+    LIST_INIT(&accounts->list);
+}
+
+/* Also forgets the accounts that hold nothing and owe nothing. */
+static struct account *find(struct accounts *accounts, uid_t uid)
+{
+    uint64_t now = monotonic_ns();
+    struct account *account;
+    LIST_FOREACH_SAFE(account, &accounts->list, link) {
+        if (account->uid == uid)
+            return account;
+        if (account->connections == 0 && account->watches == 0 &&
+            (account->log_bytes == 0 || now - account->log_since_ns >= NS_PER_DAY)) {
+            LIST_REMOVE(account, link);
+            free(account);
+        }
+    }
+    account = malloc(sizeof(*account));
+    if (account) {
+        *account = (struct account){.accounts = accounts, .uid = uid};
+        LIST_INSERT_HEAD(&accounts->list, account, link);
+    }
+    return account;
+}
+
+static int all_users_full(struct error *error)
+{
+    return error_set(error, ERROR_QUOTA,
+                     "ordinary users together hold all the descriptors that hpcd gives them; try "
+                     "again later, or ask an administrator to raise its limit on open files");
+}
+
+int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
+                            struct error *error)
+{
+    struct account *account = find(accounts, uid);
+    if (!account)
+        return error_memory(error);
+    if (account->connections >= accounts->quotas.connections)
+        return error_set(error, ERROR_QUOTA,
+                         "you may have %ju connections at a time; close one, or ask for a higher "
+                         "user_max_connections",
+                         (uintmax_t)accounts->quotas.connections);
+    if (accounts->shared_used >= accounts->shared_max)
+        return all_users_full(error);
+    account->connections++;
+    accounts->shared_used++;
+    *result = account;
+    return 0;
+}
+
+void account_remove_connection(struct account *account)
+{
+    if (!account)
+        return;
+    account->connections--;
+    account->accounts->shared_used--;
+}
+
+int account_add_watch(struct account *account, uint64_t interval_ns, struct error *error)
+{
+    if (!account)
+        return 0;
+    const struct quotas *quotas = &account->accounts->quotas;
+    if (interval_ns > 0 && interval_ns < quotas->min_interval_ns)
+        return error_set(error, ERROR_QUOTA,
+                         "your shortest interval is %s; use that, or ask for a lower "
+                         "user_min_interval",
+                         label_interval(quotas->min_interval_ns).text);
+    if (account->watches >= quotas->watches)
+        return error_set(error, ERROR_QUOTA,
+                         "you may have %ju watches at a time; stop one ('hpcctl list' shows them), "
+                         "or ask for a higher user_max_watches",
+                         (uintmax_t)quotas->watches);
+    account->watches++;
+    return 0;
+}
+
+void account_remove_watch(struct account *account, size_t descriptors)
+{
+    if (!account)
+        return;
+    account->watches--;
+    account->descriptors -= descriptors;
+    account->accounts->shared_used -= descriptors;
+}
+
+static uint64_t left(uint64_t limit, uint64_t used)
+{
+    return limit - MIN(used, limit);
+}
+
+size_t account_descriptors_left(const struct account *account)
+{
+    if (!account)
+        return SIZE_MAX;
+    const struct accounts *accounts = account->accounts;
+    return MIN(left(accounts->quotas.descriptors, account->descriptors),
+               left(accounts->shared_max, accounts->shared_used));
+}
+
+int account_add_descriptors(struct account *account, size_t n, struct error *error)
+{
+    if (!account)
+        return 0;
+    if (n > account_descriptors_left(account))
+        return account_explain_descriptors(n, account_descriptors_left(account), error);
+    account->descriptors += n;
+    account->accounts->shared_used += n;
+    return 0;
+}
+
+int account_explain_descriptors(size_t needed, size_t available, struct error *error)
+{
+    return error_set(error, ERROR_QUOTA,
+                     "this watch needs %zu descriptors and your quota has %zu left; count fewer "
+                     "events, stop a watch, or ask for a higher user_max_descriptors",
+                     needed, available);
+}
+
+bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns)
+{
+    if (!account)
+        return true;
+    if (account->log_bytes == 0 || now_ns >= account->log_since_ns + NS_PER_DAY) {
+        account->log_since_ns = now_ns;
+        account->log_bytes = 0;
+    }
+    account->log_bytes += bytes;
+    return account->log_bytes < account->accounts->quotas.log_bytes;
+}

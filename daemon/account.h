@@ -1,0 +1,40 @@
+/* What each ordinary user holds, against their quotas. Admins have no account: every function takes
+ * NULL and then allows anything.
+ *
+ * One person can own many uids, so all users together are also kept to half of the daemon's
+ * descriptors. The other half is always there for admins. */
+#pragma once
+
+#include "daemon/config.h"
+
+struct account {
+    struct accounts *accounts;
+    uid_t uid;
+    uint64_t connections;
+    uint64_t watches;
+    uint64_t descriptors;
+    uint64_t log_bytes;
+    uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
+    LIST_ENTRY(account) link;
+};
+
+struct accounts {
+    struct quotas quotas;
+    uint64_t shared_max;
+    uint64_t shared_used;
+    LIST_HEAD(, account) list;
+};
+
+void accounts_destroy(struct accounts *accounts);
+/* The account lasts while it holds a connection or a watch. */
+int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
+                            struct error *error);
+void account_remove_connection(struct account *account);
+
+int account_add_watch(struct account *account, uint64_t interval_ns, struct error *error);
+void account_remove_watch(struct account *account, size_t descriptors);
+size_t account_descriptors_left(const struct account *account);
+int account_add_descriptors(struct account *account, size_t n, struct error *error);
+int account_explain_descriptors(size_t needed, size_t available, struct error *error);
+/* Returns whether the day's quota has room for more. */
+bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);

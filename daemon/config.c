@@ -1,0 +1,221 @@
+#include "daemon/config.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+
+#include "daemon/config_value.h"
+#include "pmu/event.h"
+#include "proto/limits.h"
+#include "util/file.h"
+#include "util/text.h"
+
+#define AT(field) offsetof(struct config, field)
+#define WORDS(...)                 \
+    .words = (const char *const[]) \
+    {                              \
+        __VA_ARGS__, NULL          \
+    }
+#define KIB UINT64_C(1024)
+#define SIZE_LIMIT (KIB << 40)
+#define AGE_LIMIT (36500 * NS_PER_DAY)
+
+_Static_assert(ALLOW_KERNEL_MODE == 1U << EVENT_KINDS, "user_events lists the kinds, then kernel");
+
+static const struct config_key keys[] = {
+    {"socket", read_path, AT(socket), DEFAULT_SOCKET, .max = 107},
+    {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
+    {"log_dir", read_path, AT(log_dir), "/var/log/hpcd", .max = 3800},
+    {"engine", read_choice, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
+
+    {"node_watch", read_bool, AT(node_watch), .preset = "no"},
+    {"node_events", read_events, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},
+    {"node_interval", read_duration, AT(node_interval_ns), "10s", .min = INTERVAL_MIN_NS,
+     .max = INTERVAL_MAX_NS},
+    {"node_per_cpu", read_bool, AT(node_per_cpu), .preset = "no"},
+
+    {"log_rotate_size", read_size, AT(log.rotate_size), "64M", .min = 4 * KIB, .max = SIZE_LIMIT},
+    {"log_rotate_age", read_duration, AT(log.rotate_age_ns), "1d", .min = NS_PER_S,
+     .max = AGE_LIMIT},
+    {"log_keep_size", read_size, AT(log.keep_size), "1G", .min = 4 * KIB, .max = SIZE_LIMIT},
+    {"log_keep_age", read_duration, AT(log.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
+    {"subscriber_queue", read_size, AT(subscriber_queue), "256K", .min = 4 * KIB, .max = KIB << 20},
+
+    {"admin_group", read_group, AT(admin_group), .preset = ""},
+    {"user_targets", read_set, AT(user_targets), "pid, cgroup", WORDS("pid", "cgroup", "system")},
+    {"user_events", read_set, AT(user_events), "software, hardware",
+     WORDS("software", "hardware", "tracepoint", "breakpoint", "kernel")},
+    {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
+    {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},
+    {"user_max_connections", read_count, AT(quotas.connections), "64", .max = 100000},
+    {"user_min_interval", read_duration, AT(quotas.min_interval_ns), "10ms", .min = INTERVAL_MIN_NS,
+     .max = INTERVAL_MAX_NS},
+    {"user_max_log_size", read_size, AT(quotas.log_bytes), "16M", .max = SIZE_LIMIT},
+};
+
+static void *field_of(struct config *config, const struct config_key *key)
+{
+    return (char *)config + key->offset;
+}
+
+static int set(struct config *config, const struct config_key *key, const char *value,
+               struct error *error)
+{
+    int r = key->read(key, value, field_of(config, key), error);
+    if (r < 0)
+        error_prefix(error, "%s", key->name);
+    return r;
+}
+
+/* Letter case does not matter, and a dash is an underscore. */
+static int find_key(const char *typed, struct error *error)
+{
+    char name[64] = {0};
+    for (size_t i = 0; typed[i] && i + 1 < sizeof(name); i++)
+        name[i] = (char)(typed[i] == '-' ? '_' : tolower((unsigned char)typed[i]));
+    struct suggestions nearest = {.typed = name};
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+        if (streq(keys[i].name, name))
+            return (int)i;
+        suggestions_offer(&nearest, keys[i].name);
+    }
+    AUTO_BUFFER struct buffer advice = {0};
+    suggestions_format(&nearest, "; hpcd.conf(5) lists the keys", &advice);
+    return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", typed, buffer_text(&advice));
+}
+
+int config_set(struct config *config, const char *key, const char *value, struct error *error)
+{
+    int index = find_key(key, error);
+    return index < 0 ? index : set(config, &keys[index], value, error);
+}
+
+static bool starts_comment(const char *line, const char *c)
+{
+    return (*c == '#' || *c == ';') && (c == line || isspace((unsigned char)c[-1]));
+}
+
+static char *cut_comment(char *line)
+{
+    char quote = 0;
+    for (char *c = line; *c; c++) {
+        if (quote ? *c == quote : (*c == '"' || *c == '\'') && c > line && strchr(" \t=", c[-1])) {
+            quote = (char)(quote ? 0 : *c);
+        } else if (!quote && starts_comment(line, c)) {
+            *c = '\0';
+            break;
+        }
+    }
+    return text_trim(line);
+}
+
+static int unquote(char **value, struct error *error)
+{
+    char *text = *value;
+    size_t n = strlen(text);
+    if (*text != '"' && *text != '\'')
+        return 0;
+    if (n < 2 || strchr(text + 1, *text) != text + n - 1)
+        return error_set(error, ERROR_PARAMS, "put one pair of quotes round the whole value");
+    text[n - 1] = '\0';
+    *value = text + 1;
+    return 0;
+}
+
+struct parser {
+    struct config *config;
+    char *rest;
+    unsigned line;
+    unsigned set_on[ARRAY_SIZE(keys)];
+};
+
+static char *next_line(struct parser *parser)
+{
+    char *line = parser->rest, *end = line + strcspn(line, "\r\n");
+    parser->rest = *end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
+    *end = '\0';
+    parser->line++;
+    return cut_comment(line);
+}
+
+/* A line that ends in a backslash goes on in the next. The result is joined in place. */
+static char *next_statement(struct parser *parser)
+{
+    char *statement = next_line(parser);
+    for (size_t n; (n = strlen(statement)) > 0 && statement[n - 1] == '\\';) {
+        const char *more = parser->rest ? next_line(parser) : "";
+        memmove(statement + n - 1, more, strlen(more) + 1);
+    }
+    return statement;
+}
+
+static int parse_statement(struct parser *parser, char *statement, unsigned line,
+                           struct error *error)
+{
+    char *value = strchr(statement, '=');
+    if (!value)
+        return error_set(error, ERROR_PARAMS, "expected 'key = value' and found '%.80s'%s",
+                         statement, *statement == '[' ? "; the file has no sections" : "");
+    *value = '\0';
+    value = text_trim(value + 1);
+    int index = find_key(text_trim(statement), error);
+    if (index < 0)
+        return index;
+    if (parser->set_on[index])
+        return error_set(error, ERROR_PARAMS, "%s was already set on line %u; remove one of them",
+                         keys[index].name, parser->set_on[index]);
+    parser->set_on[index] = line;
+    return unquote(&value, error) ?: set(parser->config, &keys[index], value, error);
+}
+
+int config_parse(struct config *config, char *text, size_t size, const char *origin,
+                 struct error *error)
+{
+    bool has_nul = strlen(text) < size;
+    struct parser parser = {config, (char *)(skip_prefix(text, "\xef\xbb\xbf") ?: text), 0, {0}};
+    while (parser.rest) {
+        unsigned line = parser.line + 1;
+        char *statement = next_statement(&parser);
+        int r = 0;
+        if (has_nul && !parser.rest)
+            r = error_set(error, ERROR_PARAMS,
+                          "the line holds a NUL byte, as UTF-16 does; save the file as UTF-8");
+        else if (*statement)
+            r = parse_statement(&parser, statement, line, error);
+        if (r < 0) {
+            error_prefix(error, "%s:%u", origin, line);
+            return r;
+        }
+    }
+    return 0;
+}
+
+int config_load(const char *path, bool required, struct config **result, struct error *error)
+{
+    AUTO_CONFIG struct config *config = calloc(1, sizeof(*config));
+    if (!config)
+        return error_memory(error);
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++)
+        r = set(config, &keys[i], keys[i].preset, error);
+    if (r < 0)
+        return r;
+
+    AUTO_BUFFER struct buffer text = {0};
+    r = path ? file_read(AT_FDCWD, path, CONFIG_SIZE_MAX, &text) : -ENOENT;
+    if (r == -EFBIG)
+        return error_set(error, ERROR_TOO_LARGE, "%s is over 1 MiB; is it the right file?", path);
+    if (r < 0 && (r != -ENOENT || required))
+        return error_system(error, r, "cannot read %s", path);
+    r = r < 0 ? 0 : config_parse(config, (char *)buffer_text(&text), text.size, path, error);
+    if (r == 0)
+        *result = TAKE(config);
+    return r;
+}
+
+void config_free(struct config *config)
+{
+    for (size_t i = 0; config && i < ARRAY_SIZE(keys); i++)
+        if (keys[i].read == read_path || keys[i].read == read_events)
+            free(*(char **)field_of(config, &keys[i]));
+    free(config);
+}

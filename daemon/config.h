@@ -1,0 +1,76 @@
+/* hpcd.conf. A file is checked whole, and either gives a complete configuration or changes nothing.
+ * Loading looks up a group and event names, so it does not belong on the loop. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "util/error.h"
+
+#define CONFIG_SIZE_MAX ((size_t)1 << 20)
+#define NO_GROUP ((gid_t)-1)
+
+/* An idle CPU runs a task too, so for the system task-clock would only repeat the wall clock. */
+#define SYSTEM_SOFTWARE_EVENTS "context-switches,cpu-migrations,page-faults"
+#define SOFTWARE_EVENTS "task-clock," SYSTEM_SOFTWARE_EVENTS
+#define DEFAULT_SYSTEM_EVENTS SYSTEM_SOFTWARE_EVENTS ",cycles,instructions"
+#define DEFAULT_EVENTS SOFTWARE_EVENTS ",cycles,instructions"
+
+/* Bits of user_targets. */
+enum {
+    ALLOW_PID = 1 << 0,
+    ALLOW_CGROUP = 1 << 1,
+    ALLOW_SYSTEM = 1 << 2,
+};
+/* In user_events, after a bit for each event_kind. */
+#define ALLOW_KERNEL_MODE (1U << 4)
+
+enum engine {
+    ENGINE_AUTO,
+    ENGINE_PERF,
+    ENGINE_BPF,
+};
+
+struct quotas {
+    uint64_t watches;
+    uint64_t descriptors;
+    uint64_t connections;
+    uint64_t min_interval_ns;
+    uint64_t log_bytes; /* a day */
+};
+
+struct log_limits {
+    uint64_t rotate_size;
+    uint64_t rotate_age_ns;
+    uint64_t keep_size;
+    uint64_t keep_age_ns;
+};
+
+struct config {
+    char *socket;
+    char *state_dir;
+    char *log_dir;
+    unsigned engine;
+
+    bool node_watch;
+    bool node_per_cpu;
+    char *node_events;
+    uint64_t node_interval_ns;
+
+    struct log_limits log;
+    uint64_t subscriber_queue;
+
+    gid_t admin_group;
+    unsigned user_targets;
+    unsigned user_events;
+    struct quotas quotas;
+};
+
+/* A NULL path gives the defaults, and so does a missing file unless it is `required`. */
+int config_load(const char *path, bool required, struct config **result, struct error *error);
+/* `text` is cut up. `origin` names it in errors. */
+int config_parse(struct config *config, char *text, size_t size, const char *origin,
+                 struct error *error);
+int config_set(struct config *config, const char *key, const char *value, struct error *error);
+void config_free(struct config *config);
+DEFINE_CLEANUP(struct config *, config_free)
+#define AUTO_CONFIG CLEANUP(config_free_indirect)

@@ -1,0 +1,140 @@
+#include "daemon/config_value.h"
+
+#include <grp.h>
+#include <strings.h>
+
+#include "daemon/config.h"
+#include "pmu/event.h"
+#include "util/text.h"
+#include "util/units.h"
+
+static int find_word(const char *const *words, const char *text)
+{
+    for (int i = 0; words[i]; i++)
+        if (strcasecmp(words[i], text) == 0)
+            return i;
+    return -1;
+}
+
+static int bad_word(const char *const *words, const char *text, struct error *error)
+{
+    AUTO_BUFFER struct buffer choices = {0};
+    for (size_t i = 0; words[i]; i++)
+        buffer_printf(&choices, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    return error_set(error, ERROR_PARAMS, "'%.80s' is not %s", text, buffer_text(&choices));
+}
+
+int read_bool(UNUSED const struct config_key *key, const char *text, void *field,
+              struct error *error)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1", NULL};
+    int index = find_word(words, text);
+    if (index < 0)
+        return bad_word((const char *[]){"yes", "no", NULL}, text, error);
+    *(bool *)field = index % 2;
+    return 0;
+}
+
+static int read_number(const struct config_key *key, const char *text, uint64_t *field,
+                       int (*parse)(const char *, uint64_t *), struct label (*show)(uint64_t),
+                       const char *expected, struct error *error)
+{
+    uint64_t value;
+    int r = parse(text, &value);
+    if (r == -EINVAL)
+        return error_set(error, ERROR_PARAMS, "'%.80s' is not %s", text, expected);
+    if (r < 0 || value < key->min || value > key->max)
+        return error_set(error, ERROR_PARAMS, "'%.80s' is not between %s and %s", text,
+                         show(key->min).text, show(key->max).text);
+    *field = value;
+    return 0;
+}
+
+int read_count(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    return read_number(key, text, field, parse_count, label_exact,
+                       "a whole number in plain digits, such as 1000", error);
+}
+
+int read_size(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    return read_number(key, text, field, parse_size, label_size,
+                       "a size, such as 512K, 64M or 1.5G", error);
+}
+
+int read_duration(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    return read_number(key, text, field, parse_duration, label_interval,
+                       "a time with its unit, such as 100ms, 2.5s, 5m, 12h or 30d", error);
+}
+
+int read_choice(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    int index = find_word(key->words, text);
+    if (index < 0)
+        return bad_word(key->words, text, error);
+    *(unsigned *)field = (unsigned)index;
+    return 0;
+}
+
+int read_set(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    AUTO_FREE char *copy = strdup(strcasecmp(text, "none") == 0 ? "" : text);
+    if (!copy)
+        return error_memory(error);
+    unsigned bits = 0;
+    for (char *rest = copy, *word; (word = strsep(&rest, ", \t"));) {
+        int index = find_word(key->words, word);
+        if (index < 0 && *word)
+            return bad_word(key->words, word, error);
+        bits |= index < 0 ? 0 : 1U << index;
+    }
+    *(unsigned *)field = bits;
+    return 0;
+}
+
+int read_group(UNUSED const struct config_key *key, const char *text, void *field,
+               struct error *error)
+{
+    uint64_t number = NO_GROUP;
+    if (!*text || (parse_count(text, &number) == 0 && number < NO_GROUP)) {
+        *(gid_t *)field = (gid_t)number;
+        return 0;
+    }
+    size_t size = (size_t)4 << 20; /* the member list of a site's group can be long */
+    AUTO_FREE char *strings = malloc(size);
+    struct group entry, *found = NULL;
+    int r = strings ? getgrnam_r(text, &entry, strings, size, &found) : ENOMEM;
+    if (r != 0)
+        return error_system(error, -r, "cannot look up group '%.80s'", text);
+    if (!found)
+        return error_set(error, ERROR_PARAMS,
+                         "there is no group '%.80s'; create it, or give a group's number", text);
+    *(gid_t *)field = found->gr_gid;
+    return 0;
+}
+
+static int replace_text(char **field, const char *text, struct error *error)
+{
+    char *copy = strdup(text);
+    if (!copy)
+        return error_memory(error);
+    free(*field);
+    *field = copy;
+    return 0;
+}
+
+int read_path(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    if (!*text || strlen(text) > key->max)
+        return error_set(error, ERROR_PARAMS, "the path must be 1 to %u bytes long",
+                         (unsigned)key->max);
+    return replace_text(field, text, error);
+}
+
+int read_events(UNUSED const struct config_key *key, const char *text, void *field,
+                struct error *error)
+{
+    CLEANUP(event_list_free) struct event_list list = {0};
+    return event_list_parse(text, MODE_ALL, &list, error) ?: replace_text(field, text, error);
+}

@@ -1,0 +1,27 @@
+/* The kinds of value that a configuration key can have. Each reads a text into its field. */
+#pragma once
+
+#include "util/error.h"
+
+struct config_key;
+typedef int config_reader(const struct config_key *key, const char *text, void *field,
+                          struct error *error);
+
+struct config_key {
+    const char *name;
+    config_reader *read;
+    size_t offset;
+    const char *preset;
+    uint64_t min, max;        /* for numbers */
+    const char *const *words; /* for choices and sets; ends with NULL */
+};
+
+config_reader read_bool;     /* bool */
+config_reader read_count;    /* uint64_t */
+config_reader read_size;     /* uint64_t */
+config_reader read_duration; /* uint64_t */
+config_reader read_choice;   /* unsigned: the word's index */
+config_reader read_set;      /* unsigned: a bit for each word */
+config_reader read_group;    /* gid_t */
+config_reader read_path;     /* char *, at most `max` bytes */
+config_reader read_events;   /* char * */

@@ -1,0 +1,35 @@
+/* The one context object: it builds the parts, runs the loop, and takes them down in order. */
+#pragma once
+
+#include "daemon/node.h"
+#include "daemon/server/listener.h"
+#include "daemon/settings.h"
+
+struct daemon {
+    const struct flags *flags;
+    struct config *config;
+    sd_event *loop;
+    uint64_t started_ns;
+    bool stopping;
+
+    struct scheduler scheduler;
+    struct watches watches;
+    struct accounts accounts;
+    struct sink_list unflushed;
+    struct logfile log;
+    struct node node;
+    struct listener listener;
+    struct reload reload;
+};
+
+/* The daemon must start zeroed, and be destroyed even on failure. It takes the configuration. */
+int daemon_init(struct daemon *daemon, const struct flags *flags, struct config *config,
+                struct error *error);
+/* Until a signal, or a private daemon's client, ends it. */
+int daemon_run(struct daemon *daemon, struct error *error);
+void daemon_destroy(struct daemon *daemon);
+
+/* The mode of an admin's events that name none: all, unless the kernel would refuse that. */
+enum event_mode daemon_mode(const struct daemon *daemon);
+/* Swaps the configuration in, and takes it. */
+void daemon_configure(struct daemon *daemon, struct config *config, struct recipe *node_recipe);

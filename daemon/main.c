@@ -1,0 +1,104 @@
+/* hpcd: holds performance counters and streams their samples. */
+#include <getopt.h>
+#include <stdio.h>
+
+#include "daemon/daemon.h"
+#include "daemon/journal.h"
+#include "util/units.h"
+
+#define EXIT_USAGE 2
+#define GO_ON (-1)
+
+static const char usage[] =
+    "Usage: hpcd [OPTION]...\n"
+    "Hold performance counters and stream their samples. Runs in the foreground.\n"
+    "\n"
+    "  --config FILE    read this instead of " SYSCONFDIR "/hpcd/hpcd.conf\n"
+    "  --socket PATH    listen here\n"
+    "  --state-dir DIR  keep saved state here\n"
+    "  --log-dir DIR    write logs here\n"
+    "  --engine NAME    auto, perf or bpf\n"
+    "  --check-config   check the configuration and exit\n"
+    "  --help, --version\n"
+    "\n"
+    "Options override the file. SIGHUP reloads it.\n";
+
+/* Returns an exit status, or GO_ON. */
+static int parse_flags(int argc, char **argv, struct flags *flags)
+{
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'},    {"socket", required_argument, NULL, 's'},
+        {"state-dir", required_argument, NULL, 'd'}, {"log-dir", required_argument, NULL, 'l'},
+        {"engine", required_argument, NULL, 'e'},    {"check-config", no_argument, NULL, 'k'},
+        {"private", required_argument, NULL, 'p'},   {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},         {0},
+    };
+    uint64_t fd;
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            flags->config = optarg;
+            break;
+        case 's':
+            flags->socket = optarg;
+            break;
+        case 'd':
+            flags->state_dir = optarg;
+            break;
+        case 'l':
+            flags->log_dir = optarg;
+            break;
+        case 'e':
+            flags->engine = optarg;
+            if (streq(optarg, "auto") || streq(optarg, "perf") || streq(optarg, "bpf"))
+                break;
+            journal_error("--engine takes auto, perf or bpf");
+            return EXIT_USAGE;
+        case 'k':
+            flags->check_config = true;
+            break;
+        case 'p':
+            if (parse_count(optarg, &fd) < 0 || fd > INT_MAX) {
+                journal_error("--private takes a descriptor's number");
+                return EXIT_USAGE;
+            }
+            flags->private_fd = (int)fd;
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'V':
+            puts("hpcd " PACKAGE_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            journal_error("see 'hpcd --help'");
+            return EXIT_USAGE;
+        }
+    }
+    if (optind == argc)
+        return GO_ON;
+    journal_error("unexpected argument '%s'; see 'hpcd --help'", argv[optind]);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    struct flags flags = {.private_fd = -1};
+    int status = parse_flags(argc, argv, &flags);
+    if (status != GO_ON)
+        return status;
+
+    struct error error;
+    struct config *config;
+    int r = settings_load(&flags, &config, &error);
+    if (r == 0 && flags.check_config) {
+        puts("the configuration is valid");
+        config_free(config);
+    } else if (r == 0) {
+        CLEANUP(daemon_destroy) struct daemon daemon = {0};
+        r = daemon_init(&daemon, &flags, config, &error) ?: daemon_run(&daemon, &error);
+    }
+    if (r < 0)
+        journal_error("%s", error.text);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,67 @@
+#include "daemon/node.h"
+
+#include "daemon/journal.h"
+
+static void give_up(struct node *node, const struct error *error)
+{
+    journal_error("cannot watch the node: %s", error->text);
+    node_cancel(node);
+}
+
+/* Both happen in one turn of the loop, so a source that they share is read once for the two. */
+static void on_bound(struct watch *watch, const struct error *error)
+{
+    struct node *node = watch->owner;
+    struct error own;
+    if (!error && (logfile_follow(node->log, watch, &own) < 0 || watch_begin(watch, &own) < 0))
+        error = &own;
+    if (error) {
+        give_up(node, error);
+        return;
+    }
+    if (node->current)
+        watch_end(node->current, "reconfigured");
+    node->current = TAKE(node->next);
+}
+
+static void on_ended(struct watch *watch)
+{
+    struct node *node = watch->owner;
+    node->current = NULL;
+}
+
+void node_cancel(struct node *node)
+{
+    watch_free(TAKE(node->next));
+}
+
+void node_configure(struct node *node, const struct config *config, struct recipe *recipe)
+{
+    static const struct watch_hooks hooks = {.bound = on_bound, .ended = on_ended};
+    struct watch_options options = {
+        .interval_ns = config->node_interval_ns,
+        .per_cpu = config->node_per_cpu,
+    };
+    struct watch *current = node->current;
+    node_cancel(node);
+    if (!recipe && current)
+        watch_end(current, "reconfigured");
+    if (!recipe || (current && streq(current->recipe->text, recipe->text) &&
+                    current->options.interval_ns == options.interval_ns &&
+                    current->options.per_cpu == options.per_cpu))
+        return;
+
+    struct error error;
+    AUTO_SCOPE struct scope *scope = NULL;
+    int r = scope_system(&node->watches->scheduler->scopes, &scope, &error);
+    json_auto_t *target = r < 0 ? NULL : watch_target(scope);
+    struct user self = {geteuid(), getegid(), true};
+    if (r < 0 ||
+        watch_new(node->watches, target, recipe, &options, &self, &node->next, &error) < 0) {
+        give_up(node, &error);
+        return;
+    }
+    node->next->hooks = &hooks;
+    node->next->owner = node;
+    watch_bind(node->next, scope);
+}

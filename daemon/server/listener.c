@@ -1,0 +1,153 @@
+#include "daemon/server/listener.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include "daemon/daemon.h"
+#include "daemon/server/connection.h"
+#include "util/file.h"
+
+static void refuse(int fd, const struct error *error)
+{
+    AUTO_BUFFER struct buffer reply = {0};
+    rpc_add_error(&reply, NULL, error);
+    if (!reply.failed)
+        send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static int take_spare(void)
+{
+    return eventfd(0, EFD_CLOEXEC);
+}
+
+static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_t events,
+                      void *data)
+{
+    struct listener *listener = data;
+    struct error error;
+    int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
+        error_errno(&error, "hpcd cannot take another connection");
+        fd_close(&listener->spare_fd);
+        fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
+        fd = -1;
+    }
+    if (fd >= 0)
+        refuse(fd, &error);
+    fd_close(&fd);
+    if (listener->spare_fd < 0)
+        listener->spare_fd = take_spare();
+    return 0;
+}
+
+/* A socket that a killed daemon left behind is replaced. Nothing else is. */
+static int clear_path(const struct sockaddr_un *address, struct error *error)
+{
+    const char *path = address->sun_path;
+    struct stat status;
+    if (lstat(path, &status) < 0)
+        return 0;
+    if (!S_ISSOCK(status.st_mode))
+        return error_set(error, ERROR_FAILED,
+                         "%s exists and is not a socket; remove it or give another --socket", path);
+    AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN)
+        return error_set(error, ERROR_FAILED,
+                         "another daemon listens on %s; stop it or give another --socket", path);
+    if (errno == ECONNREFUSED)
+        unlink(path);
+    return 0;
+}
+
+static int bind_path(struct listener *listener, const char *path, struct error *error)
+{
+    struct sockaddr_un address;
+    AUTO_FREE char *copy = strdup(path);
+    AUTO_FREE char *parent = strdup(path);
+    if (!copy || !parent || frame_address(path, &address) < 0)
+        return error_memory(error);
+    int r = clear_path(&address, error);
+    if (r < 0)
+        return r;
+
+    /* Anyone may connect: what they may then do depends on who they are. */
+    mode_t mask = umask(0022);
+    r = directory_make(dirname(parent), 0755);
+    umask(0111);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (r == 0 && (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+                   listen(fd, SOMAXCONN) < 0))
+        r = negative_errno();
+    umask(mask);
+    if (r < 0)
+        return error_set(error, ERROR_FAILED,
+                         "cannot listen on %s: %s; run hpcd as root, or name a path that you may "
+                         "write with --socket",
+                         path, strerror(-r));
+    listener->bound = TAKE(copy);
+    return fd_take(&fd);
+}
+
+static int inherited_socket(void)
+{
+    int end = SD_LISTEN_FDS_START + sd_listen_fds(0);
+    for (int fd = SD_LISTEN_FDS_START; fd < end; fd++)
+        if (sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) > 0 &&
+            fcntl(fd, F_SETFL, O_NONBLOCK) == 0)
+            return fd;
+    return -1;
+}
+
+int listener_open(struct listener *listener, struct daemon *daemon, struct error *error)
+{
+    *listener = (struct listener){.daemon = daemon, .spare_fd = take_spare()};
+    int private_fd = daemon->flags->private_fd;
+    if (private_fd >= 0)
+        return fcntl(private_fd, F_SETFL, O_NONBLOCK) < 0
+                   ? error_errno(error, "cannot use descriptor %d", private_fd)
+                   : connection_new(listener, private_fd, error);
+
+    AUTO_CLOSE int fd = inherited_socket();
+    if (fd < 0)
+        fd = bind_path(listener, daemon->config->socket, error);
+    if (fd < 0)
+        return fd;
+    int r = sd_event_add_io(daemon->loop, &listener->source, fd, EPOLLIN, on_connect, listener);
+    if (r < 0)
+        return error_system(error, r, "cannot listen");
+    sd_event_source_set_io_fd_own(listener->source, true);
+    fd_take(&fd);
+    return 0;
+}
+
+void listener_close(struct listener *listener)
+{
+    if (!listener->daemon)
+        return;
+    if (listener->bound)
+        unlink(listener->bound);
+    free(TAKE(listener->bound));
+    listener->source = sd_event_source_disable_unref(listener->source);
+    fd_close(&listener->spare_fd);
+}
+
+bool listener_has_output(const struct listener *listener)
+{
+    const struct connection *connection;
+    LIST_FOREACH(connection, &listener->connections, link)
+        if (connection->subscriber.output.size > 0)
+            return true;
+    return false;
+}
+
+void listener_drop_connections(struct listener *listener)
+{
+    struct connection *connection;
+    LIST_FOREACH_SAFE(connection, &listener->connections, link)
+        connection_free(connection);
+}

@@ -1,0 +1,24 @@
+/* The socket that clients connect to, and the list of their connections. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "util/error.h"
+
+struct daemon;
+
+struct listener {
+    struct daemon *daemon;
+    sd_event_source *source;
+    char *bound;  /* the path, if this process made it and must remove it */
+    int spare_fd; /* given up for a moment to tell a client that none is left */
+    size_t n_connections;
+    LIST_HEAD(, connection) connections;
+};
+
+/* Takes systemd's socket if there is one. A private daemon gets its one connection instead. */
+int listener_open(struct listener *listener, struct daemon *daemon, struct error *error);
+/* Takes no more connections. */
+void listener_close(struct listener *listener);
+bool listener_has_output(const struct listener *listener);
+void listener_drop_connections(struct listener *listener);

@@ -1,0 +1,99 @@
+/* events.list: the names that the caller may use, and whether each counts on this machine. */
+#include <fnmatch.h>
+
+#include "daemon/server/methods.h"
+#include "pmu/family.h"
+
+#define PATTERN_MAX 255
+
+/* The worker owns all of it but the request. */
+struct listing {
+    struct task task;
+    struct request *request;
+    struct machine machine;
+    enum event_mode mode;
+    unsigned kinds; /* a bit for each that the caller may count */
+    char pattern[PATTERN_MAX + 1];
+    struct buffer result;
+    bool any;
+};
+
+static bool matches(const char *pattern, const struct catalog_entry *entry)
+{
+    if (strpbrk(pattern, "*?["))
+        return fnmatch(pattern, entry->name, FNM_CASEFOLD) == 0;
+    return strcasestr(entry->name, pattern) || strcasestr(entry->alias ?: "", pattern) ||
+           strcasestr(entry->description, pattern) || streq(event_kind_name(entry->kind), pattern);
+}
+
+/* Only the generic names are tried: the others are listed because this machine has them. */
+static const char *why_unavailable(const struct listing *listing, const struct catalog_entry *entry)
+{
+    if (!listing->machine.counts)
+        return "the kernel does not let hpcd count";
+    if (entry->kind == EVENT_HARDWARE && !listing->machine.has_pmu)
+        return NO_PMU;
+    CLEANUP(event_list_free) struct event_list list = {0};
+    struct error error;
+    if (!entry->generic)
+        return NULL;
+    if (event_list_parse(entry->name, listing->mode, &list, &error) < 0 ||
+        probe_event(&listing->machine, &list.events[0], &error) < 0)
+        return "hpcd could not try it just now";
+    return list.events[0].unavailable;
+}
+
+static void add_entry(const struct catalog_entry *entry, void *context)
+{
+    struct listing *listing = context;
+    if (!(listing->kinds & 1U << entry->kind) || !matches(listing->pattern, entry))
+        return;
+    json_auto_t *item =
+        json_pack("{s:o, s:s*, s:s, s:o, s:s*}", "name", json_text(entry->name), "alias",
+                  entry->alias, "kind", event_kind_name(entry->kind), "description",
+                  json_text(entry->description), "unavailable", why_unavailable(listing, entry));
+    buffer_add_text(&listing->result, listing->any ? "," : "");
+    json_add(&listing->result, item);
+    listing->any = true;
+}
+
+static void listing_run(struct task *task)
+{
+    struct listing *listing = CONTAINER_OF(task, struct listing, task);
+    buffer_add_text(&listing->result, "{\"events\":[");
+    catalog_walk(add_entry, listing);
+    buffer_add_text(&listing->result, "]}");
+}
+
+static void listing_done(struct task *task)
+{
+    struct listing *listing = CONTAINER_OF(task, struct listing, task);
+    request_reply_encoded(listing->request, &listing->result);
+    buffer_free(&listing->result);
+    free(listing);
+}
+
+static int call(struct request *request, const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    const char *pattern = json_get_text(params, "pattern");
+    if (strlen(pattern) > PATTERN_MAX)
+        return error_set(error, ERROR_PARAMS, "a pattern may be %d bytes long", PATTERN_MAX);
+    struct listing *listing = malloc(sizeof(*listing));
+    if (!listing)
+        return error_memory(error);
+    *listing = (struct listing){
+        .task = {.run = listing_run, .done = listing_done},
+        .request = request,
+        .machine = daemon->scheduler.recipes.machine,
+        .mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
+        .kinds = request->user.admin ? ~0U : daemon->config->user_events,
+    };
+    memcpy(listing->pattern, pattern, strlen(pattern) + 1);
+    /* Nothing waits for a listing as a job's start waits for the admins' worker. */
+    worker_submit(daemon->scheduler.user_worker, &listing->task);
+    return 0;
+}
+
+const struct method method_events_list = {
+    "events.list", call, (const struct param[]){{"pattern", PARAM_STRING, false}, {0}}, true};

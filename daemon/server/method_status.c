@@ -1,0 +1,68 @@
+/* status: the daemon's health and cost for admins, and their own quotas for anyone else. */
+#include <fcntl.h>
+
+#include "daemon/server/methods.h"
+#include "util/clock.h"
+#include "util/file.h"
+
+static json_t *resident_bytes(void)
+{
+    AUTO_BUFFER struct buffer status = {0};
+    const char *kib = file_read(AT_FDCWD, "/proc/self/status", 1 << 20, &status) < 0
+                          ? NULL
+                          : file_field(buffer_text(&status), "VmRSS:");
+    return kib ? json_u64(strtoull(kib, NULL, 10) * 1024) : json_null();
+}
+
+static json_t *describe_log(const struct daemon *daemon)
+{
+    const struct logfile *log = &daemon->log;
+    if (!log->writer)
+        return json_pack("{s:o}", "error", json_text(log->absence.text));
+    int failure = logwriter_failure(log->writer);
+    return json_pack("{s:o, s:o, s:o, s:o*}", "dir", json_text(daemon->config->log_dir), "bytes",
+                     json_u64(log->total_bytes), "queued", json_u64(logwriter_backlog(log->writer)),
+                     "error", failure ? json_text(strerror(-failure)) : NULL);
+}
+
+static json_t *describe_load(const struct daemon *daemon)
+{
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o}}", "watches",
+                     json_u64(daemon->watches.n), "sources", json_u64(daemon->scheduler.n_sources),
+                     "descriptors", json_u64(daemon->scheduler.n_descriptors), "connections",
+                     json_u64(daemon->listener.n_connections), "log", describe_log(daemon), "cost",
+                     "cpu_ns", json_u64(clock_ns(CLOCK_PROCESS_CPUTIME_ID)), "resident_bytes",
+                     resident_bytes(), "ticks", json_u64(daemon->watches.ticker.ticks),
+                     "missed_ticks", json_u64(daemon->watches.ticker.missed));
+}
+
+static json_t *describe_account(const struct account *account)
+{
+    const struct quotas *quotas = &account->accounts->quotas;
+    return json_pack("{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o}}", "watches",
+                     json_u64(account->watches), "descriptors", json_u64(account->descriptors),
+                     "connections", json_u64(account->connections), "quota", "watches",
+                     json_u64(quotas->watches), "descriptors", json_u64(quotas->descriptors),
+                     "connections", json_u64(quotas->connections), "min_interval_ns",
+                     json_u64(quotas->min_interval_ns), "log_bytes", json_u64(quotas->log_bytes),
+                     "log_bytes_used", json_u64(account->log_bytes));
+}
+
+static int call(struct request *request, UNUSED const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    const struct account *account = request_account(request);
+    json_auto_t *status =
+        json_pack("{s:s, s:o, s:i, s:o, s:s, s:o, s:b, s:o, s:b}", "version", PACKAGE_VERSION,
+                  "host", json_text(daemon->watches.host), "pid", (int)getpid(), "uptime_ns",
+                  json_u64(monotonic_ns() - daemon->started_ns), "engine", "perf", "cpus",
+                  json_cpuset(scheduler_online(&daemon->scheduler)), "pmu",
+                  daemon->scheduler.recipes.machine.has_pmu, "uid", json_u64(request->user.uid),
+                  "admin", request->user.admin);
+    if (json_object_update_new(status, account ? describe_account(account) : describe_load(daemon)))
+        return error_memory(error);
+    request_reply(request, TAKE(status));
+    return 0;
+}
+
+const struct method method_status = {"status", call, (const struct param[]){{0}}, true};

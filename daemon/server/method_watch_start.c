@@ -1,0 +1,187 @@
+/* watch.start. It takes three steps, with a worker between each and the next: check the target,
+ * plan the events, open the counters. A failure at any point leaves nothing behind. */
+#include "daemon/server/methods.h"
+#include "daemon/source/proc.h"
+#include "proto/limits.h"
+
+struct start {
+    struct request *request;
+    struct account *account; /* holds the watch's place, until the watch exists to do so */
+    struct scope *scope;
+    struct counting counting;
+    bool detach;
+};
+
+static void start_free(struct start *start)
+{
+    account_remove_watch(start->account, 0);
+    scope_unref(start->scope);
+    buffer_free(&start->counting.events);
+    free(start);
+}
+DEFINE_CLEANUP(struct start *, start_free)
+#define AUTO_START CLEANUP(start_free_indirect)
+
+static int begin(struct start *start, struct watch *watch, struct error *error)
+{
+    struct request *request = start->request;
+    if (request->daemon->stopping)
+        return error_set(error, ERROR_FAILED, "hpcd is stopping; try again when it is back");
+    /* The process may have changed hands while its counters were being opened. */
+    int r = policy_check_scope(&request->user, start->scope, error);
+    if (r == 0 && start->detach)
+        r = logfile_follow(&request->daemon->log, watch, error);
+    return r ?: watch_begin(watch, error);
+}
+
+static void on_bound(struct watch *watch, const struct error *error)
+{
+    AUTO_START struct start *start = TAKE(watch->owner);
+    struct request *request = start->request;
+    struct error own;
+    if (error || begin(start, watch, &own) < 0) {
+        request_fail(request, error ?: &own);
+        watch_free(watch);
+        return;
+    }
+
+    /* The reply comes before the header. */
+    struct subscriber *subscriber = &request->connection->subscriber;
+    request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
+    if (start->detach)
+        return;
+    struct feed *feed = feed_new(&watch->stream, &subscriber->sink);
+    subscriber->broken |= !feed;
+    if (feed)
+        feed->holds = true;
+    else
+        watch_end(watch, "hangup");
+}
+
+static int create(struct start *start, struct recipe *recipe, struct watch **watch,
+                  struct error *error)
+{
+    const struct request *request = start->request;
+    struct daemon *daemon = request->daemon;
+    if (start->scope->gone)
+        return scope_explain_gone(start->scope, error);
+    json_auto_t *target = watch_target(start->scope);
+    return policy_check_recipe(daemon->config, &request->user, recipe, error)
+               ?: watch_new(&daemon->watches, target, recipe, &start->counting.options,
+                            &request->user, watch, error);
+}
+
+static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+{
+    static const struct watch_hooks hooks = {.bound = on_bound};
+    struct start *start = context;
+    struct watch *watch;
+    struct error own;
+    if (error || create(start, recipe, &watch, &own) < 0) {
+        request_fail(start->request, error ?: &own);
+        start_free(start);
+        return;
+    }
+    watch->account = TAKE(start->account);
+    watch->hooks = &hooks;
+    watch->owner = start;
+    watch_bind(watch, start->scope);
+}
+
+static int find_process(const struct request *request, uint64_t pid, struct scope **scope,
+                        struct error *error)
+{
+    if (pid == 0 || pid > INT_MAX)
+        return error_set(error, ERROR_PARAMS, "a pid is between 1 and %d", INT_MAX);
+    if (!proc_shares_pids(request->connection->peer.pid))
+        return error_set(error, ERROR_DENIED,
+                         "your pids are not hpcd's, as happens in a container; watch from outside "
+                         "it, or watch its cgroup");
+    return scope_process(&request->daemon->scheduler.scopes, (pid_t)pid, scope, error);
+}
+
+static int find_target(const struct request *request, const json_t *params, struct scope **scope,
+                       struct error *error)
+{
+    struct scopes *scopes = &request->daemon->scheduler.scopes;
+    const char *cgroup = json_get_string(params, "cgroup");
+    bool has_pid = json_object_get(params, "pid"), system = json_get_bool(params, "system");
+    if (has_pid + (cgroup != NULL) + system != 1)
+        return error_set(error, ERROR_PARAMS,
+                         "give one target: \"pid\", \"cgroup\" or \"system\":true");
+    enum scope_kind kind = has_pid ? SCOPE_PROCESS : cgroup ? SCOPE_CGROUP : SCOPE_SYSTEM;
+    int r = policy_check_kind(request->daemon->config, &request->user, kind, error);
+    if (r == 0 && has_pid)
+        r = find_process(request, json_get_u64(params, "pid"), scope, error);
+    else if (r == 0)
+        r = cgroup ? scope_cgroup(scopes, cgroup, scope, error)
+                   : scope_system(scopes, scope, error);
+    return r ?: policy_check_scope(&request->user, *scope, error);
+}
+
+/* The defaults hold nothing that the caller would be refused. */
+static const char *default_events(const struct request *request, const struct scope *scope)
+{
+    bool hardware =
+        request->user.admin || request->daemon->config->user_events & 1U << EVENT_HARDWARE;
+    if (scope->kind == SCOPE_SYSTEM)
+        return hardware ? DEFAULT_SYSTEM_EVENTS : SYSTEM_SOFTWARE_EVENTS;
+    return hardware ? DEFAULT_EVENTS : SOFTWARE_EVENTS;
+}
+
+static int read_options(struct start *start, const json_t *params, struct error *error)
+{
+    const struct request *request = start->request;
+    struct daemon *daemon = request->daemon;
+    struct watch_options *options = &start->counting.options;
+    start->counting.mode = request->user.admin ? daemon_mode(daemon) : MODE_USER;
+    options->interval_ns = DEFAULT_INTERVAL_NS;
+    options->samples = json_get_u64(params, "samples");
+    options->from_exec = json_get_bool(params, "from_exec");
+    int r = params_counting(params, default_events(request, start->scope),
+                            scheduler_online(&daemon->scheduler), &start->counting, error);
+    if (r < 0)
+        return r;
+    if (options->from_exec && start->scope->kind != SCOPE_PROCESS)
+        return error_set(error, ERROR_PARAMS, "\"from_exec\" goes with \"pid\" only");
+    if (options->samples > 0 && options->interval_ns == 0)
+        return error_set(error, ERROR_PARAMS,
+                         "a number of samples needs an interval; drop it, or give one above 0");
+
+    start->detach = json_get_bool(params, "detach");
+    if (start->detach && !account_charge_log(request_account(request), 0, monotonic_ns()))
+        return error_set(error, ERROR_QUOTA,
+                         "you have used today's share of the log; write a file of your own with "
+                         "-o, or ask for a higher user_max_log_size");
+    return start->detach ? logfile_check(&daemon->log, error) : 0;
+}
+
+static int call(struct request *request, const json_t *params, struct error *error)
+{
+    struct scheduler *scheduler = &request->daemon->scheduler;
+    AUTO_START struct start *start = calloc(1, sizeof(*start));
+    if (!start)
+        return error_memory(error);
+    start->request = request;
+    struct account *account = request_account(request);
+    int r = find_target(request, params, &start->scope, error) ?: read_options(start, params, error)
+                ?: account_add_watch(account, start->counting.options.interval_ns, error);
+    if (r < 0)
+        return r;
+    start->account = account;
+    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user),
+                        buffer_text(&start->counting.events), start->counting.mode, on_recipe,
+                        start) < 0)
+        return error_memory(error);
+    TAKE(start);
+    return 0;
+}
+
+static const struct param params[] = {
+    {"pid", PARAM_COUNT, false},      {"cgroup", PARAM_STRING, false},
+    {"system", PARAM_BOOL, false},    COUNTING_PARAMS,
+    {"samples", PARAM_COUNT, false},  {"detach", PARAM_BOOL, false},
+    {"from_exec", PARAM_BOOL, false}, {0},
+};
+
+const struct method method_watch_start = {"watch.start", call, params, true};

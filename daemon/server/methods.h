@@ -1,0 +1,26 @@
+/* The method table. docs/protocol.md is the reference for what each one takes and returns. */
+#pragma once
+
+#include "daemon/daemon.h"
+#include "daemon/server/connection.h"
+#include "daemon/server/params.h"
+
+struct method {
+    const char *name;
+    /* Either answers the request, now or later, or returns an error and leaves it alone. */
+    int (*call)(struct request *request, const json_t *params, struct error *error);
+    const struct param *params;
+    /* Otherwise it is for admins. Such a method must itself keep users to what is theirs. */
+    bool for_anyone;
+};
+
+extern const struct method method_status;
+extern const struct method method_events_list;
+extern const struct method method_watch_start;
+extern const struct method method_watch_stop;
+extern const struct method method_watch_list;
+extern const struct method method_watch_subscribe;
+extern const struct method method_watch_unsubscribe;
+
+/* Has the same contract as a method's call(). */
+int methods_call(struct request *request, struct error *error);

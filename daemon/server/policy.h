@@ -1,0 +1,36 @@
+/* Who a client is, and what they may count. The daemon's privileges switch the kernel's own checks
+ * off, so these are all there are. docs/access.md states the rule. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/source/recipe.h"
+#include "daemon/source/scope.h"
+#include "daemon/user.h"
+
+/* As the kernel recorded them at connect(). */
+struct peer {
+    pid_t pid;
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    size_t n_groups;
+};
+
+int peer_read(struct peer *peer, int fd);
+void peer_free(struct peer *peer);
+struct user peer_user(const struct peer *peer, const struct config *config);
+
+/* Comes before the target is looked for. */
+int policy_check_kind(const struct config *config, const struct user *user, enum scope_kind kind,
+                      struct error *error);
+/* A process's threads and descendants are checked again, one by one, as they are attached. */
+int policy_check_scope(const struct user *user, const struct scope *scope, struct error *error);
+int policy_check_event(const struct config *config, const struct user *user,
+                       const struct event *event, struct error *error);
+int policy_check_recipe(const struct config *config, const struct user *user,
+                        const struct recipe *recipe, struct error *error);
+
+static inline bool policy_owns(const struct user *user, uid_t owner)
+{
+    return user->admin || user->uid == owner;
+}

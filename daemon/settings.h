@@ -1,0 +1,30 @@
+/* The configuration in force: the file with the command line on top, at start and at SIGHUP. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/worker.h"
+
+struct daemon;
+
+struct flags {
+    const char *config; /* or NULL for the default file, which need not exist */
+    const char *socket;
+    const char *state_dir;
+    const char *log_dir;
+    const char *engine;
+    bool check_config;
+    int private_fd; /* the one connection of a private daemon, or -1 */
+};
+
+int settings_load(const struct flags *flags, struct config **result, struct error *error);
+
+struct reload {
+    struct task task;
+    bool running;
+    bool again; /* the file may have changed since the running one read it */
+    struct config *config;
+    struct error error;
+};
+
+/* Reads the file off the loop. Any fault in it leaves every old setting in force. */
+void settings_reload(struct daemon *daemon);

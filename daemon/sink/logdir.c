@@ -1,0 +1,152 @@
+#include "daemon/sink/logdir.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "util/clock.h"
+#include "util/file.h"
+
+#define DIRECTORY_MODE 0750
+#define FILE_MODE 0640
+#define ROTATED_PATTERN "hpcd-[0-9]???????T??????.??????Z.jsonl"
+
+int logdir_open(struct logdir *dir, const char *path, struct error *error)
+{
+    *dir = (struct logdir){.path = strdup(path), .lock_fd = -1, .fd = -1};
+    if (!dir->path || asprintf(&dir->current, "%s/" LOG_CURRENT, path) < 0) {
+        dir->current = NULL;
+        return error_memory(error);
+    }
+    int r = directory_make(path, DIRECTORY_MODE);
+    if (r == 0 && ((dir->lock_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+                   faccessat(dir->lock_fd, ".", W_OK, AT_EACCESS) < 0))
+        r = negative_errno();
+    if (r < 0)
+        return error_set(error, ERROR_NO_LOG,
+                         "cannot write logs to %s: %s; name another directory with --log-dir", path,
+                         strerror(-r));
+    if (flock(dir->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return error_set(error, ERROR_NO_LOG,
+                         "another hpcd writes its logs to %s; give each its own --log-dir", path);
+    return 0;
+}
+
+void logdir_close(struct logdir *dir)
+{
+    fd_close(&dir->fd);
+    fd_close(&dir->lock_fd);
+    free(TAKE(dir->current));
+    free(TAKE(dir->path));
+}
+
+static int open_current(struct logdir *dir)
+{
+    int r = directory_make(dir->path, DIRECTORY_MODE);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd =
+        open(dir->current, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, FILE_MODE);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return negative_errno();
+    dir->fd = fd_take(&fd);
+    dir->inode = status.st_ino;
+    dir->size = status.st_size;
+    return 0;
+}
+
+int logdir_write(struct logdir *dir, const char *data, size_t size, size_t *written)
+{
+    *written = 0;
+    int r = (dir->fd < 0 ? open_current(dir) : 0) ?: fd_write(dir->fd, data, size, written);
+    if (r < 0 && *written > 0) {
+        const char *newline = memrchr(data, '\n', *written);
+        size_t torn = *written - (newline ? (size_t)(newline + 1 - data) : 0);
+        off_t end = lseek(dir->fd, 0, SEEK_END);
+        if (end >= (off_t)torn && ftruncate(dir->fd, end - (off_t)torn) == 0)
+            *written -= torn;
+    }
+    dir->size += (off_t)*written;
+    return r;
+}
+
+bool logdir_displaced(struct logdir *dir)
+{
+    if (dir->fd < 0 || dir->inode == 0)
+        return false;
+    struct stat status;
+    if (stat(dir->current, &status) == 0 && status.st_ino == dir->inode &&
+        status.st_size >= dir->size)
+        return false;
+    dir->inode = 0;
+    return true;
+}
+
+/* A daemon that was killed can leave half a line. Returns the size that remains. */
+static off_t trim_torn_line(const char *path)
+{
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? 0 : 1;
+    off_t size = lseek(fd, 0, SEEK_END), end = size;
+    while (end > 0) {
+        char block[4096];
+        off_t start = end - MIN(end, (off_t)sizeof(block));
+        if (pread(fd, block, (size_t)(end - start), start) != end - start)
+            return size;
+        const char *newline = memrchr(block, '\n', (size_t)(end - start));
+        end = newline ? start + (newline + 1 - block) : start;
+        if (newline)
+            break;
+    }
+    return end < size && ftruncate(fd, end) < 0 ? size : end;
+}
+
+int logdir_rotate(struct logdir *dir)
+{
+    fd_close(&dir->fd);
+    if (trim_torn_line(dir->current) <= 0)
+        return 0;
+    char path[PATH_MAX];
+    for (uint64_t us = wall_ns() / NS_PER_US;; us++) {
+        char time[32];
+        struct tm utc;
+        strftime(time, sizeof(time), "%Y%m%dT%H%M%S",
+                 gmtime_r(&(time_t){(time_t)(us / 1000000)}, &utc));
+        snprintf(path, sizeof(path), "%s/hpcd-%s.%06uZ.jsonl", dir->path, time,
+                 (unsigned)(us % 1000000));
+        if (access(path, F_OK) < 0)
+            return rename(dir->current, path) < 0 ? negative_errno() : 0;
+    }
+}
+
+static int is_rotated(const struct dirent *entry)
+{
+    return fnmatch(ROTATED_PATTERN, entry->d_name, 0) == 0;
+}
+
+uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)
+{
+    AUTO_CLOSE int fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FREE struct dirent **entries = NULL;
+    int n = fd < 0 ? 0 : scandirat(fd, ".", &entries, is_rotated, alphasort);
+    uint64_t now = wall_ns(), kept = 0, next = 0;
+    while (n-- > 0) {
+        AUTO_FREE struct dirent *entry = entries[n];
+        struct stat status;
+        if (fstatat(fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        /* The newest is kept whatever its size, or a small limit would keep nothing at all. */
+        bool newest = kept == 0;
+        uint64_t expiry = timespec_ns(status.st_mtim) + limits->keep_age_ns;
+        kept += (uint64_t)status.st_size;
+        if (expiry <= now || (kept > limits->keep_size && !newest))
+            unlinkat(fd, entry->d_name, 0);
+        else if (next == 0 || expiry < next)
+            next = expiry;
+    }
+    return next;
+}

@@ -1,0 +1,35 @@
+/* The files in the log directory. Everything here blocks, and belongs to the writer's thread.
+ *
+ * Records go to hpcd.jsonl. Rotation renames it to hpcd-TIME.jsonl, with the time in UTC, so the
+ * names sort by age and the current file sorts last. Retention touches no other name. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/config.h"
+
+#define LOG_CURRENT "hpcd.jsonl"
+
+struct logdir {
+    char *path;
+    char *current; /* the path of the current file */
+    int lock_fd;
+    int fd; /* -1 until there is something to write */
+    ino_t inode;
+    off_t size;
+};
+
+/* Makes the directory, and locks it against a second daemon. Close it even on failure. */
+int logdir_open(struct logdir *dir, const char *path, struct error *error);
+void logdir_close(struct logdir *dir);
+
+/* Appends whole lines. After a failure the file ends with a whole line too, and `written` says how
+ * much of the data that leaves in it. */
+int logdir_write(struct logdir *dir, const char *data, size_t size, size_t *written);
+/* Whether somebody has renamed, deleted or truncated the current file since the last call. */
+bool logdir_displaced(struct logdir *dir);
+/* Puts the current file aside, even one from an earlier run. */
+int logdir_rotate(struct logdir *dir);
+/* Deletes rotated files that the limits no longer allow. Returns the wall time at which the next
+ * one expires, or 0. */
+uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits);

@@ -1,0 +1,112 @@
+#include "daemon/sink/logfile.h"
+
+#include "util/clock.h"
+
+/* Past the first, samples become gaps. Past the second, which only headers and summaries can
+ * reach, no new watch is taken. */
+#define QUEUE_MAX ((size_t)8 << 20)
+#define QUEUE_HARD_MAX ((size_t)32 << 20)
+
+static size_t queued(const struct logfile *log)
+{
+    return log->batch.size + logwriter_backlog(log->writer);
+}
+
+static void start_file(struct logfile *log)
+{
+    buffer_add(&log->batch, &(char){LOG_CUT}, 1);
+    struct feed *feed;
+    TAILQ_FOREACH(feed, &log->sink.feeds, sink_link) {
+        uint64_t bytes = feed->bytes; /* these are not of the user's making */
+        feed_restate(feed);
+        feed->bytes = bytes;
+    }
+    log->file_bytes = 0;
+    sink_touch(&log->sink);
+}
+
+static bool has_room(struct sink *sink)
+{
+    struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
+    if (logwriter_displaced(log->writer))
+        start_file(log);
+    return queued(log) < QUEUE_MAX;
+}
+
+static void put(struct sink *sink, const char *record, size_t size)
+{
+    struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
+    char *end = buffer_reserve(&log->batch, size + 1);
+    if (!end)
+        return;
+    *(char *)mempcpy(end, record, size) = '\n';
+    log->batch.size += size + 1;
+    if (log->file_bytes == 0)
+        log->file_started_ns = monotonic_ns();
+    log->file_bytes += size + 1;
+    log->total_bytes += size + 1;
+}
+
+static void flush(struct sink *sink)
+{
+    struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
+    if (log->file_bytes >= log->limits.rotate_size ||
+        (log->file_bytes > 0 && monotonic_ns() - log->file_started_ns >= log->limits.rotate_age_ns))
+        start_file(log);
+    sink_untouch(sink);
+    if (log->batch.size > 0)
+        logwriter_submit(log->writer, &log->batch);
+}
+
+void logfile_init(struct logfile *log, struct sink_list *unflushed)
+{
+    static const struct sink_type type = {has_room, put, flush, "slow-disk"};
+    *log = (struct logfile){0};
+    sink_init(&log->sink, &type, unflushed);
+}
+
+int logfile_open(struct logfile *log, const char *path, const struct log_limits *limits,
+                 struct error *error)
+{
+    int r = logwriter_new(path, limits, &log->writer, error);
+    if (r < 0) {
+        log->absence = *error;
+        return r;
+    }
+    log->limits = *limits;
+    start_file(log);
+    return 0;
+}
+
+void logfile_close(struct logfile *log)
+{
+    logwriter_free(TAKE(log->writer));
+    buffer_free(&log->batch);
+}
+
+void logfile_set_limits(struct logfile *log, const struct log_limits *limits)
+{
+    log->limits = *limits;
+    if (log->writer)
+        logwriter_set_limits(log->writer, limits);
+}
+
+int logfile_check(const struct logfile *log, struct error *error)
+{
+    if (!log->writer)
+        return error_set(error, ERROR_NO_LOG, "%s", log->absence.text);
+    if (queued(log) >= QUEUE_HARD_MAX)
+        return error_set(error, ERROR_NO_LOG,
+                         "the log's disk is full or hung; see 'hpcctl status', or watch without "
+                         "detaching");
+    return 0;
+}
+
+int logfile_follow(struct logfile *log, struct watch *watch, struct error *error)
+{
+    int r = logfile_check(log, error);
+    if (r < 0)
+        return r;
+    watch->log = feed_new(&watch->stream, &log->sink);
+    return watch->log ? 0 : error_memory(error);
+}

@@ -1,0 +1,30 @@
+/* The log as a sink: one file for all watches, so that a tick is one write.
+ *
+ * This side decides when a new file starts, because it alone can give that file a header for each
+ * running watch. The writer does the rest. */
+#pragma once
+
+#include "daemon/sink/logwriter.h"
+#include "daemon/watch/watch.h"
+
+struct logfile {
+    struct sink sink;
+    struct logwriter *writer; /* NULL if there is no log */
+    struct error absence;     /* and then, why */
+    struct log_limits limits;
+    struct buffer batch;
+    uint64_t file_bytes; /* beyond the headers that the file began with */
+    uint64_t file_started_ns;
+    uint64_t total_bytes;
+};
+
+void logfile_init(struct logfile *log, struct sink_list *unflushed);
+int logfile_open(struct logfile *log, const char *path, const struct log_limits *limits,
+                 struct error *error);
+void logfile_close(struct logfile *log);
+void logfile_set_limits(struct logfile *log, const struct log_limits *limits);
+
+/* Whether the log can take another watch. */
+int logfile_check(const struct logfile *log, struct error *error);
+/* Writes the watch's records from here on. */
+int logfile_follow(struct logfile *log, struct watch *watch, struct error *error);

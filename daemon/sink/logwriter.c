@@ -1,0 +1,207 @@
+#include "daemon/sink/logwriter.h"
+
+#include <stdatomic.h>
+
+#include "daemon/journal.h"
+#include "daemon/sink/logdir.h"
+#include "daemon/worker.h"
+#include "util/clock.h"
+
+#define RETRY_NS (250 * NS_PER_MS)
+#define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define IDLE_CAPACITY_MAX ((size_t)1 << 20)
+
+struct logwriter {
+    pthread_t thread;
+    atomic_size_t backlog;
+    atomic_int failure;
+    atomic_bool displaced;
+
+    /* The thread's own. */
+    struct logdir dir;
+    struct buffer writing;
+    size_t written;
+    bool rotated; /* since retention was last applied */
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    struct buffer queued;
+    struct log_limits limits;
+    bool new_limits;
+    bool stopping;
+};
+
+static void swap(struct buffer *a, struct buffer *b)
+{
+    struct buffer held = *a;
+    *a = *b;
+    *b = held;
+}
+
+static int write_batch(struct logwriter *writer)
+{
+    struct buffer *batch = &writer->writing;
+    if (batch->size > 0 && logdir_displaced(&writer->dir))
+        writer->displaced = true;
+    while (writer->written < batch->size) {
+        const char *data = batch->data + writer->written;
+        size_t size = strnlen(data, batch->size - writer->written), done = 0;
+        int r =
+            size > 0 ? logdir_write(&writer->dir, data, size, &done) : logdir_rotate(&writer->dir);
+        if (size == 0 && r == 0) {
+            writer->rotated = true;
+            writer->displaced = false;
+            done = 1;
+        }
+        writer->written += done;
+        writer->backlog -= done;
+        if (r < 0)
+            return r;
+    }
+    if (batch->capacity > IDLE_CAPACITY_MAX && batch->size < batch->capacity / 8)
+        buffer_free(batch);
+    buffer_clear(batch);
+    writer->written = 0;
+    return 0;
+}
+
+static void report(struct logwriter *writer, int r)
+{
+    if (r < 0 && r != writer->failure)
+        journal_error("cannot write %s: %s; counting goes on, and the log will catch up",
+                      writer->dir.current, strerror(-r));
+    if (r == 0 && writer->failure)
+        journal_info("%s can be written again", writer->dir.current);
+    writer->failure = r;
+}
+
+static void wait_until(struct logwriter *writer, clockid_t clock, uint64_t deadline_ns)
+{
+    struct timespec deadline = timespec_from_ns(deadline_ns);
+    if (deadline_ns)
+        pthread_cond_clockwait(&writer->changed, &writer->lock, clock, &deadline);
+    else
+        pthread_cond_wait(&writer->changed, &writer->lock);
+}
+
+static void *write_log(void *argument)
+{
+    struct logwriter *writer = argument;
+    uint64_t expiry = 0;
+    pthread_mutex_lock(&writer->lock);
+    for (;;) {
+        if (writer->writing.size == 0)
+            swap(&writer->writing, &writer->queued);
+        struct log_limits limits = writer->limits;
+        bool prune = writer->new_limits, last_try = writer->stopping;
+        writer->new_limits = false;
+        pthread_mutex_unlock(&writer->lock);
+
+        int r = write_batch(writer);
+        report(writer, r);
+        if (prune || writer->rotated || (expiry && wall_ns() >= expiry))
+            expiry = logdir_prune(&writer->dir, &limits);
+        writer->rotated = false;
+
+        pthread_mutex_lock(&writer->lock);
+        bool idle = r == 0 && writer->queued.size == 0;
+        if ((r < 0 && last_try) || (idle && writer->stopping))
+            break;
+        if (r < 0 && !writer->stopping)
+            wait_until(writer, CLOCK_MONOTONIC, monotonic_ns() + RETRY_NS);
+        else if (idle && !writer->new_limits)
+            wait_until(writer, CLOCK_REALTIME, expiry);
+    }
+    pthread_mutex_unlock(&writer->lock);
+    return NULL;
+}
+
+static void destroy(struct logwriter *writer)
+{
+    logdir_close(&writer->dir);
+    buffer_free(&writer->writing);
+    buffer_free(&writer->queued);
+    free(writer);
+}
+
+int logwriter_new(const char *path, const struct log_limits *limits, struct logwriter **result,
+                  struct error *error)
+{
+    struct logwriter *writer = malloc(sizeof(*writer));
+    if (!writer)
+        return error_memory(error);
+    *writer = (struct logwriter){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .limits = *limits,
+        .new_limits = true,
+    };
+    int r = logdir_open(&writer->dir, path, error);
+    if (r == 0 && (r = thread_start(&writer->thread, "hpcd-log", write_log, writer)) < 0)
+        error_system(error, r, "cannot start a thread");
+    if (r < 0) {
+        destroy(writer);
+        return r;
+    }
+    *result = writer;
+    return 0;
+}
+
+void logwriter_free(struct logwriter *writer)
+{
+    if (!writer)
+        return;
+    pthread_mutex_lock(&writer->lock);
+    writer->stopping = true;
+    pthread_cond_signal(&writer->changed);
+    pthread_mutex_unlock(&writer->lock);
+
+    struct timespec deadline = timespec_from_ns(monotonic_ns() + STOP_PATIENCE_NS);
+    bool joined = pthread_clockjoin_np(writer->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0;
+    if (writer->backlog > 0)
+        journal_error("stopping with %zu bytes of log unwritten", (size_t)writer->backlog);
+    if (joined) /* a thread that hangs on the disk still needs all this */
+        destroy(writer);
+}
+
+void logwriter_set_limits(struct logwriter *writer, const struct log_limits *limits)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->limits = *limits;
+    writer->new_limits = true;
+    pthread_mutex_unlock(&writer->lock);
+    pthread_cond_signal(&writer->changed);
+}
+
+void logwriter_submit(struct logwriter *writer, struct buffer *batch)
+{
+    pthread_mutex_lock(&writer->lock);
+    size_t size = batch->size;
+    if (writer->queued.size == 0)
+        swap(&writer->queued, batch);
+    else if (buffer_reserve(&writer->queued, size))
+        buffer_add(&writer->queued, batch->data, size);
+    else
+        size = 0;
+    writer->backlog += size;
+    pthread_mutex_unlock(&writer->lock);
+    if (size > 0)
+        buffer_clear(batch);
+    if (!writer->failure) /* it retries at its own pace */
+        pthread_cond_signal(&writer->changed);
+}
+
+size_t logwriter_backlog(const struct logwriter *writer)
+{
+    return writer->backlog;
+}
+
+int logwriter_failure(const struct logwriter *writer)
+{
+    return writer->failure;
+}
+
+bool logwriter_displaced(struct logwriter *writer)
+{
+    return writer->displaced && atomic_exchange(&writer->displaced, false);
+}

@@ -1,0 +1,29 @@
+/* The thread that writes the log, so that a slow, full or hung disk never stops the loop.
+ *
+ * It drops nothing. What cannot be written is kept and tried again; the backlog then grows, and it
+ * is for the caller to stop adding to it. It never wakes the loop: the loop asks. */
+#pragma once
+
+#include "daemon/config.h"
+#include "util/buffer.h"
+
+/* In the data, this byte says: start a new file here. JSON text never holds it. */
+#define LOG_CUT '\0'
+
+struct logwriter;
+
+int logwriter_new(const char *path, const struct log_limits *limits, struct logwriter **result,
+                  struct error *error);
+/* Waits a few seconds for the backlog to be written. */
+void logwriter_free(struct logwriter *writer);
+void logwriter_set_limits(struct logwriter *writer, const struct log_limits *limits);
+
+/* Takes the batch's contents, whole lines, and leaves it empty; or leaves it be, if memory is
+ * short. */
+void logwriter_submit(struct logwriter *writer, struct buffer *batch);
+/* Bytes submitted and not yet written. */
+size_t logwriter_backlog(const struct logwriter *writer);
+/* The negative errno of the write that is being retried, or 0. */
+int logwriter_failure(const struct logwriter *writer);
+/* Whether the file was renamed, deleted or truncated since the last call. */
+bool logwriter_displaced(struct logwriter *writer);

@@ -1,0 +1,147 @@
+#include "daemon/source/notifier.h"
+
+#include <stdio.h>
+
+#include "daemon/priority.h"
+
+#define BUCKETS 256
+
+struct notified_directory {
+    struct notifier *notifier;
+    int wd;
+    bool telling;        /* it must outlive the callbacks */
+    struct notice *next; /* to be told */
+    LIST_HEAD(, notice) notices;
+    LIST_ENTRY(notified_directory) link;
+};
+
+struct notifier {
+    sd_event *loop;
+    int fd; /* opened on first use: a user may have few, and most private daemons need none */
+    sd_event_source *source;
+    LIST_HEAD(, notified_directory) buckets[BUCKETS];
+};
+
+static struct notified_directory *find(struct notifier *notifier, int wd)
+{
+    struct notified_directory *directory;
+    LIST_FOREACH(directory, &notifier->buckets[(unsigned)wd % BUCKETS], link)
+        if (directory->wd == wd)
+            break;
+    return directory;
+}
+
+static void drop_if_unused(struct notified_directory *directory)
+{
+    if (directory->telling || !LIST_EMPTY(&directory->notices))
+        return;
+    inotify_rm_watch(directory->notifier->fd, directory->wd);
+    LIST_REMOVE(directory, link);
+    free(directory);
+}
+
+/* Returns the directory that follows in the bucket once the callbacks have had their way. */
+static struct notified_directory *tell(struct notified_directory *directory, uint32_t mask,
+                                       const char *name)
+{
+    directory->telling = true;
+    directory->next = LIST_FIRST(&directory->notices);
+    for (struct notice *notice; (notice = directory->next);) {
+        directory->next = LIST_NEXT(notice, link);
+        if (!name || notice->mask & mask)
+            notice->changed(notice, mask, name);
+    }
+    directory->telling = false;
+    struct notified_directory *following = LIST_NEXT(directory, link);
+    drop_if_unused(directory);
+    return following;
+}
+
+static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
+{
+    struct notifier *notifier = data;
+    char bytes[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
+    ssize_t size = read(fd, bytes, sizeof(bytes));
+    for (ssize_t at = 0; at < size;) {
+        const struct inotify_event *event = (const struct inotify_event *)(bytes + at);
+        at += (ssize_t)(sizeof(*event) + event->len);
+        struct notified_directory *directory = event->len ? find(notifier, event->wd) : NULL;
+        if (directory)
+            tell(directory, event->mask, event->name);
+        for (size_t i = 0; event->mask & IN_Q_OVERFLOW && i < BUCKETS; i++)
+            for (directory = LIST_FIRST(&notifier->buckets[i]); directory;)
+                directory = tell(directory, 0, NULL);
+    }
+    return 0;
+}
+
+int notifier_new(sd_event *loop, struct notifier **result)
+{
+    struct notifier *notifier = calloc(1, sizeof(*notifier));
+    if (!notifier)
+        return -ENOMEM;
+    notifier->loop = loop;
+    notifier->fd = -1;
+    *result = notifier;
+    return 0;
+}
+
+void notifier_free(struct notifier *notifier)
+{
+    if (!notifier)
+        return;
+    sd_event_source_disable_unref(notifier->source);
+    fd_close(&notifier->fd);
+    free(notifier);
+}
+
+static int start(struct notifier *notifier)
+{
+    AUTO_CLOSE int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (fd < 0)
+        return negative_errno();
+    int r = sd_event_add_io(notifier->loop, &notifier->source, fd, EPOLLIN, on_readable, notifier);
+    if (r < 0)
+        return r;
+    sd_event_source_set_priority(notifier->source, PRIORITY_KERNEL);
+    notifier->fd = fd_take(&fd);
+    return 0;
+}
+
+int notifier_add(struct notifier *notifier, int dirfd, const char *relative, struct notice *notice)
+{
+    int r = notifier->fd < 0 ? start(notifier) : 0;
+    if (r < 0)
+        return r;
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", dirfd, relative);
+    int wd = inotify_add_watch(notifier->fd, path, notice->mask | IN_MASK_ADD | IN_ONLYDIR);
+    if (wd < 0)
+        return negative_errno();
+
+    struct notified_directory *directory = find(notifier, wd);
+    if (!directory) {
+        directory = calloc(1, sizeof(*directory));
+        if (!directory) {
+            inotify_rm_watch(notifier->fd, wd);
+            return -ENOMEM;
+        }
+        directory->notifier = notifier;
+        directory->wd = wd;
+        LIST_INSERT_HEAD(&notifier->buckets[(unsigned)wd % BUCKETS], directory, link);
+    }
+    notice->directory = directory;
+    LIST_INSERT_HEAD(&directory->notices, notice, link);
+    return 0;
+}
+
+void notifier_remove(struct notice *notice)
+{
+    struct notified_directory *directory = TAKE(notice->directory);
+    if (!directory)
+        return;
+    if (directory->next == notice)
+        directory->next = LIST_NEXT(notice, link);
+    LIST_REMOVE(notice, link);
+    drop_if_unused(directory);
+}

@@ -1,0 +1,31 @@
+/* Changes in directories, through one inotify descriptor.
+ *
+ * sd-event's own inotify support spends a turn of the loop on each listener for each event, which
+ * is quadratic where thousands of cgroups share a parent. */
+#pragma once
+
+#include <sys/inotify.h>
+#include <systemd/sd-event.h>
+
+#include "util/macro.h"
+
+struct notifier;
+struct notified_directory;
+
+/* Set `mask` and `changed`; zero the rest. */
+struct notice {
+    uint32_t mask;
+    /* `name` is NULL when events were lost, so that anything may have happened. The callback may
+     * add and remove any notice. */
+    void (*changed)(struct notice *notice, uint32_t mask, const char *name);
+    struct notified_directory *directory;
+    LIST_ENTRY(notice) link;
+};
+
+int notifier_new(sd_event *loop, struct notifier **result);
+void notifier_free(struct notifier *notifier);
+
+/* Listens to `relative`, such as "." or "..", below the directory `dirfd`. */
+int notifier_add(struct notifier *notifier, int dirfd, const char *relative, struct notice *notice);
+/* Does nothing to a notice that was not added. */
+void notifier_remove(struct notice *notice);

@@ -1,0 +1,34 @@
+/* What /proc says about tasks. Safe on any thread. */
+#pragma once
+
+#include "daemon/user.h"
+#include "util/buffer.h"
+
+#define TASKS_MAX 100000
+
+enum task_access {
+    TASK_ALLOWED,
+    TASK_DENIED,
+    TASK_GONE, /* or exiting */
+};
+
+/* The kernel's own rule for ptrace, which it skips for a daemon with CAP_PERFMON: all three uids
+ * and gids match, and the task is dumpable and holds no capability that the user lacks.
+ * Returns a task_access or a negative errno. */
+int proc_check(pid_t tid, const struct user *user);
+
+struct task_list {
+    pid_t *tids; /* sorted */
+    size_t n;
+    size_t denied; /* left out because the user may not watch them */
+};
+
+/* Every thread of the process and of its descendants that the user may watch. */
+int proc_scan(pid_t pid, const struct user *user, struct task_list *list);
+bool task_list_has(const struct task_list *list, pid_t tid);
+void task_list_free(struct task_list *list);
+
+/* The process that a thread belongs to. */
+int proc_leader(pid_t tid);
+/* Whether pids mean to that process what they mean here. */
+bool proc_shares_pids(pid_t pid);

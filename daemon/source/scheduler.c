@@ -1,0 +1,236 @@
+#include "daemon/source/scheduler.h"
+
+#include "daemon/priority.h"
+
+/* A source on its way through a worker. It holds a reference. */
+struct opening {
+    struct task task;
+    struct source *source;
+    struct source_spec spec;
+    struct cpuset cpus;
+    bool retried;
+    int result;
+    struct error error;
+    LIST_HEAD(, claim) claims;
+};
+
+static void on_hotplug(struct hotplug *hotplug, int offline)
+{
+    struct scheduler *scheduler = CONTAINER_OF(hotplug, struct scheduler, hotplug);
+    cpuset_online(&scheduler->online);
+    struct cpu_observer *observer;
+    LIST_FOREACH_SAFE(observer, &scheduler->cpu_observers, link)
+        observer->changed(observer, offline);
+}
+
+int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error)
+{
+    scheduler->round = 1;
+    scheduler->hotplug.changed = on_hotplug;
+    probe_machine(&scheduler->recipes.machine);
+    int r = cpuset_online(&scheduler->online);
+    if (r < 0)
+        return error_system(error, r, "cannot list the CPUs in /sys/devices/system/cpu");
+    r = scopes_init(&scheduler->scopes, loop);
+    if (r < 0)
+        return error_system(error, r, "cannot list the mounts in /proc");
+    r = worker_new(loop, "hpcd-admin", PRIORITY_ADMIN, &scheduler->admin_worker)
+            ?: worker_new(loop, "hpcd-user", PRIORITY_USER, &scheduler->user_worker)
+            ?: worker_new(loop, "hpcd-close", PRIORITY_ADMIN, &scheduler->closer);
+    return r < 0 ? error_system(error, r, "cannot start a thread") : 0;
+}
+
+void scheduler_destroy(struct scheduler *scheduler)
+{
+    worker_free(scheduler->admin_worker);
+    worker_free(scheduler->user_worker);
+    worker_free(scheduler->closer);
+    scopes_destroy(&scheduler->scopes);
+}
+
+bool scheduler_busy(const struct scheduler *scheduler)
+{
+    return worker_busy(scheduler->admin_worker) || worker_busy(scheduler->user_worker) ||
+           worker_busy(scheduler->closer);
+}
+
+struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *user)
+{
+    return user->admin ? scheduler->admin_worker : scheduler->user_worker;
+}
+
+const struct cpuset *scheduler_online(struct scheduler *scheduler)
+{
+    if (!scheduler->hotplug.source)
+        cpuset_online(&scheduler->online);
+    return &scheduler->online;
+}
+
+/* Listens only while somebody cares, so that an idle daemon sleeps. */
+int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *observer)
+{
+    if (!scheduler->hotplug.source) {
+        int r = hotplug_listen(&scheduler->hotplug, scheduler->scopes.loop);
+        if (r < 0)
+            return r;
+        cpuset_online(&scheduler->online);
+    }
+    LIST_INSERT_HEAD(&scheduler->cpu_observers, observer, link);
+    observer->observing = true;
+    return 0;
+}
+
+void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *observer)
+{
+    if (!observer->observing)
+        return;
+    observer->observing = false;
+    LIST_REMOVE(observer, link);
+    if (LIST_EMPTY(&scheduler->cpu_observers))
+        hotplug_stop(&scheduler->hotplug);
+}
+
+static void closing_run(struct task *task)
+{
+    source_close(CONTAINER_OF(task, struct source, closing));
+}
+
+static void closing_done(struct task *task)
+{
+    struct source *source = CONTAINER_OF(task, struct source, closing);
+    scope_unref(source->scope);
+    recipe_unref(source->recipe);
+    free(source);
+}
+
+void source_unref(struct source *source)
+{
+    if (!source || --source->references > 0)
+        return;
+    LIST_REMOVE(source, link);
+    source->scheduler->n_sources--;
+    source->scheduler->n_descriptors -= source_descriptors(source);
+    source->closing = (struct task){.run = closing_run, .done = closing_done};
+    worker_submit(source->scheduler->closer, &source->closing);
+}
+
+static bool has_cpus(const struct source *source, const struct cpuset *wanted)
+{
+    struct cpuset live = {0};
+    for (size_t i = 0; !source->opening && i < source->n_rows; i++)
+        if (!source->rows[i].ended)
+            cpuset_add(&live, source->rows[i].cpu);
+    CPUSET_FOREACH(cpu, wanted)
+        if (!cpuset_has(source->opening ? &source->opening->cpus : &live, cpu))
+            return false;
+    return true;
+}
+
+static bool same_rights(const struct user *a, const struct user *b)
+{
+    return a->admin ? b->admin : !b->admin && a->uid == b->uid && a->gid == b->gid;
+}
+
+static bool serves(const struct source *source, const struct source_spec *spec)
+{
+    if (source->exclusive || spec->from_exec || source->follows_tasks != !spec->cpus)
+        return false;
+    /* One that is being opened may yet fail on its user's quota, or wait in a slower queue. */
+    if ((source->opening || spec->scope->kind == SCOPE_PROCESS) &&
+        !same_rights(&source->user, &spec->user))
+        return false;
+    if (!source->opening && (source->flaws || sentinel_tripped(&source->sentinel)))
+        return false;
+    return plan_covers(&source->recipe->plan, &spec->recipe->plan) &&
+           (!spec->cpus || has_cpus(source, spec->cpus));
+}
+
+static void opening_run(struct task *task)
+{
+    struct opening *opening = CONTAINER_OF(task, struct opening, task);
+    opening->result = opening->spec.scope->kind == SCOPE_PROCESS
+                          ? source_open_tasks(opening->source, &opening->spec, &opening->error)
+                          : source_open_cpus(opening->source, &opening->spec, &opening->error);
+    if (opening->result < 0)
+        source_close(opening->source);
+}
+
+static void opening_done(struct task *task)
+{
+    struct opening *opening = CONTAINER_OF(task, struct opening, task);
+    struct source *source = opening->source;
+    bool failed = opening->result < 0;
+    /* What was lacking may belong to sources that were waiting to be closed: go in behind them. */
+    if (failed && opening->error.kind == ERROR_RESOURCES && !opening->retried) {
+        opening->retried = true;
+        worker_submit(source->scheduler->closer, task);
+        return;
+    }
+
+    source->opening = NULL;
+    source->exclusive |= failed;
+    source->scheduler->n_descriptors += source_descriptors(source);
+    for (struct claim *claim; (claim = LIST_FIRST(&opening->claims));) {
+        claim_cancel(claim);
+        source->references += !failed;
+        claim->settled(claim, failed ? NULL : source, true, failed ? &opening->error : NULL);
+    }
+    source_unref(source);
+    free(opening);
+}
+
+static struct source *start_opening(struct scheduler *scheduler, const struct source_spec *spec)
+{
+    AUTO_FREE struct source *source = malloc(sizeof(*source));
+    AUTO_FREE struct opening *opening = malloc(sizeof(*opening));
+    if (!source || !opening)
+        return NULL;
+    *source = (struct source){
+        .scope = scope_ref(spec->scope),
+        .recipe = recipe_ref(spec->recipe),
+        .scheduler = scheduler,
+        .opening = opening,
+        .user = spec->user,
+        .follows_tasks = !spec->cpus,
+        .exclusive = spec->from_exec,
+        .references = 1,
+    };
+    *opening = (struct opening){
+        .task = {.run = opening_run, .done = opening_done}, .source = source, .spec = *spec};
+    if (spec->cpus) {
+        opening->cpus = *spec->cpus;
+        opening->spec.cpus = &opening->cpus;
+    }
+    LIST_INSERT_HEAD(&spec->scope->sources, source, link);
+    scheduler->n_sources++;
+    worker_submit(scheduler_worker(scheduler, &spec->user), &TAKE(opening)->task);
+    return TAKE(source);
+}
+
+void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec,
+                     struct claim *claim)
+{
+    struct source *source;
+    LIST_FOREACH(source, &spec->scope->sources, link)
+        if (serves(source, spec))
+            break;
+    source = source ?: start_opening(scheduler, spec);
+    if (!source) {
+        struct error error;
+        error_memory(&error);
+        claim->settled(claim, NULL, false, &error);
+    } else if (source->opening) {
+        LIST_INSERT_HEAD(&source->opening->claims, claim, link);
+        claim->pending = true;
+    } else {
+        source->references++;
+        claim->settled(claim, source, false, NULL);
+    }
+}
+
+void claim_cancel(struct claim *claim)
+{
+    if (claim->pending)
+        LIST_REMOVE(claim, link);
+    claim->pending = false;
+}

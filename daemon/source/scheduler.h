@@ -1,0 +1,58 @@
+/* The scheduler owns every counter. Others only claim events on a scope; it decides whether an
+ * open source serves the claim, opens and closes sources off the loop, and follows the CPUs. */
+#pragma once
+
+#include "daemon/source/hotplug.h"
+#include "daemon/source/source.h"
+
+/* Set `settled`; zero the rest. */
+struct claim {
+    /* Gets a reference to the source, or NULL and the error. `fresh` says that the source was
+     * opened after the claim was made, so that all it has counted is the claimant's. */
+    void (*settled)(struct claim *claim, struct source *source, bool fresh,
+                    const struct error *error);
+    bool pending;
+    LIST_ENTRY(claim) link;
+};
+
+/* Somebody with rows on particular CPUs. */
+struct cpu_observer {
+    /* `offline` is a CPU whose counters have frozen, or -1. Must remove no other observer. */
+    void (*changed)(struct cpu_observer *observer, int offline);
+    bool observing;
+    LIST_ENTRY(cpu_observer) link;
+};
+
+struct scheduler {
+    struct scopes scopes;
+    struct recipes recipes;
+    /* A turn of the loop. A source is read at most once in each. */
+    uint64_t round;
+    size_t n_sources;
+    size_t n_descriptors;
+
+    /* Ordinary users wait behind each other, never in front of an admin. */
+    struct worker *admin_worker;
+    struct worker *user_worker;
+    struct worker *closer;
+
+    struct cpuset online;
+    struct hotplug hotplug;
+    LIST_HEAD(, cpu_observer) cpu_observers;
+};
+
+/* The scheduler must start zeroed, and be destroyed even on failure. */
+int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error);
+void scheduler_destroy(struct scheduler *scheduler);
+bool scheduler_busy(const struct scheduler *scheduler);
+struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *user);
+
+/* The claim may be settled before this returns. */
+void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec,
+                     struct claim *claim);
+void claim_cancel(struct claim *claim);
+void source_unref(struct source *source);
+
+const struct cpuset *scheduler_online(struct scheduler *scheduler);
+int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *observer);
+void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *observer);

@@ -1,0 +1,225 @@
+#include "daemon/source/scope.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <search.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "daemon/priority.h"
+#include "daemon/source/proc.h"
+
+int scopes_init(struct scopes *scopes, sd_event *loop)
+{
+    *scopes = (struct scopes){.loop = loop};
+    return cgroupfs_open(&scopes->fs) ?: notifier_new(loop, &scopes->notifier);
+}
+
+void scopes_destroy(struct scopes *scopes)
+{
+    if (!scopes->loop)
+        return;
+    notifier_free(scopes->notifier);
+    cgroupfs_close(&scopes->fs);
+}
+
+static int compare(const void *left, const void *right)
+{
+    const struct scope *a = left, *b = right;
+    if (a->kind != b->kind)
+        return a->kind < b->kind ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static struct scope *find(struct scopes *scopes, enum scope_kind kind, uint64_t id)
+{
+    struct scope **found = tfind(&(struct scope){.kind = kind, .id = id}, &scopes->tree, compare);
+    return found ? *found : NULL;
+}
+
+/* Takes the descriptor on success. */
+static struct scope *create(struct scopes *scopes, enum scope_kind kind, uint64_t id, int *fd)
+{
+    struct scope *scope = malloc(sizeof(*scope));
+    if (!scope)
+        return NULL;
+    *scope = (struct scope){.kind = kind, .id = id, .scopes = scopes, .references = 1};
+    if (!tsearch(scope, &scopes->tree, compare)) {
+        free(scope);
+        return NULL;
+    }
+    scope->fd = fd_take(fd);
+    return scope;
+}
+
+static void unlist(struct scope *scope)
+{
+    if (!scope->gone)
+        tdelete(scope, &scope->scopes->tree, compare);
+    scope->gone = true;
+    scope->exit = sd_event_source_disable_unref(scope->exit);
+    notifier_remove(&scope->removal);
+}
+
+struct scope *scope_ref(struct scope *scope)
+{
+    scope->references++;
+    return scope;
+}
+
+void scope_unref(struct scope *scope)
+{
+    if (!scope || --scope->references > 0)
+        return;
+    unlist(scope);
+    fd_close(&scope->fd);
+    free(scope->name);
+    free(scope);
+}
+
+static void end(struct scope *scope)
+{
+    scope_ref(scope);
+    unlist(scope);
+    for (struct scope_observer *observer; (observer = LIST_FIRST(&scope->observers));) {
+        scope_unobserve(observer);
+        observer->ended(observer);
+    }
+    scope_unref(scope);
+}
+
+void scope_observe(struct scope *scope, struct scope_observer *observer)
+{
+    LIST_INSERT_HEAD(&scope->observers, observer, link);
+    observer->observing = true;
+}
+
+void scope_unobserve(struct scope_observer *observer)
+{
+    if (observer->observing)
+        LIST_REMOVE(observer, link);
+    observer->observing = false;
+}
+
+bool scope_exists(const struct scope *scope)
+{
+    if (scope->kind == SCOPE_PROCESS)
+        return poll(&(struct pollfd){.fd = scope->fd, .events = POLLIN}, 1, 0) <= 0;
+    if (scope->kind == SCOPE_CGROUP)
+        return faccessat(scope->fd, "cgroup.procs", F_OK, 0) == 0 || errno != ENOENT;
+    return true;
+}
+
+static int no_process(uint64_t pid, struct error *error)
+{
+    return error_set(error, ERROR_NO_PROCESS,
+                     "no process has pid %ju, or it has exited; check the pid with ps",
+                     (uintmax_t)pid);
+}
+
+int scope_explain_gone(const struct scope *scope, struct error *error)
+{
+    if (scope->kind == SCOPE_PROCESS)
+        return no_process(scope->id, error);
+    return error_set(error, ERROR_NO_CGROUP, "cgroup %s was removed before it could be counted",
+                     scope->name);
+}
+
+int scope_system(struct scopes *scopes, struct scope **result, struct error *error)
+{
+    struct scope *scope = find(scopes, SCOPE_SYSTEM, 0);
+    scope = scope ? scope_ref(scope) : create(scopes, SCOPE_SYSTEM, 0, &(int){-1});
+    if (!scope)
+        return error_memory(error);
+    *result = scope;
+    return 0;
+}
+
+static int on_process_exit(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                           void *scope)
+{
+    end(scope);
+    return 0;
+}
+
+static int open_pidfd(pid_t pid, struct error *error)
+{
+    int fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (fd >= 0)
+        return fd;
+    if (errno != ESRCH && errno != EINVAL && errno != ENOENT)
+        return error_errno(error, "cannot open process %d", pid);
+    int leader = proc_leader(pid);
+    if (leader < 0 || leader == pid)
+        return no_process((uint64_t)pid, error);
+    return error_set(error, ERROR_NO_PROCESS, "%d is a thread; watch its process, %d", pid, leader);
+}
+
+int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error)
+{
+    struct scope *known = find(scopes, SCOPE_PROCESS, (uint64_t)pid);
+    if (known && scope_exists(known)) {
+        *result = scope_ref(known);
+        return 0;
+    }
+    if (known)
+        end(known);
+
+    AUTO_CLOSE int fd = open_pidfd(pid, error);
+    if (fd < 0)
+        return fd;
+    AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_PROCESS, (uint64_t)pid, &fd);
+    if (!scope)
+        return error_memory(error);
+    if (!scope_exists(scope))
+        return scope_explain_gone(scope, error);
+    int r = sd_event_add_io(scopes->loop, &scope->exit, scope->fd, EPOLLIN, on_process_exit, scope);
+    if (r < 0)
+        return error_system(error, r, "cannot wait for process %d", pid);
+    sd_event_source_set_priority(scope->exit, PRIORITY_KERNEL);
+    *result = TAKE(scope);
+    return 0;
+}
+
+/* Only its parent hears of a cgroup's removal. */
+static void on_sibling_removed(struct notice *notice, UNUSED uint32_t mask, const char *name)
+{
+    struct scope *scope = CONTAINER_OF(notice, struct scope, removal);
+    if ((!name || streq(name, strrchr(scope->name, '/') + 1)) && !scope_exists(scope))
+        end(scope);
+}
+
+int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
+                 struct error *error)
+{
+    char name[PATH_MAX];
+    int r = cgroupfs_name(&scopes->fs, path, name, error);
+    AUTO_CLOSE int fd = r < 0 ? r : cgroupfs_open_name(&scopes->fs, name, error);
+    if (fd < 0)
+        return fd;
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return error_errno(error, "cannot examine cgroup %s", name);
+    struct scope *known = find(scopes, SCOPE_CGROUP, status.st_ino);
+    if (known) {
+        *result = scope_ref(known);
+        return 0;
+    }
+
+    AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_CGROUP, status.st_ino, &fd);
+    if (scope)
+        scope->name = strdup(name);
+    if (!scope || !scope->name)
+        return error_memory(error);
+    scope->removal = (struct notice){.mask = IN_DELETE, .changed = on_sibling_removed};
+    r = name[1] ? notifier_add(scopes->notifier, scope->fd, "..", &scope->removal) : 0;
+    if (!scope_exists(scope))
+        return scope_explain_gone(scope, error);
+    if (r == -ENOSPC)
+        return error_set(error, ERROR_RESOURCES,
+                         "cannot follow cgroup %s; raise fs.inotify.max_user_watches", name);
+    if (r < 0)
+        return error_system(error, r, "cannot follow cgroup %s", name);
+    *result = TAKE(scope);
+    return 0;
+}

@@ -1,0 +1,66 @@
+/* A scope is a thing that the kernel can count: the system, a process tree or a cgroup.
+ *
+ * There is one scope for each such thing, however many watches want it, and its sources hang from
+ * it. It holds a pidfd or a directory, so a reused pid or a path made again is another scope. */
+#pragma once
+
+#include "daemon/source/cgroupfs.h"
+#include "daemon/source/notifier.h"
+
+enum scope_kind {
+    SCOPE_SYSTEM,
+    SCOPE_PROCESS,
+    SCOPE_CGROUP,
+};
+
+struct scope_observer {
+    /* Called once, after the observer has been removed. */
+    void (*ended)(struct scope_observer *observer);
+    bool observing;
+    LIST_ENTRY(scope_observer) link;
+};
+
+/* Workers may read the first four fields, which never change. */
+struct scope {
+    enum scope_kind kind;
+    uint64_t id; /* the pid, or the cgroup's inode number */
+    int fd;
+    char *name; /* a cgroup's */
+
+    struct scopes *scopes;
+    unsigned references;
+    bool gone;
+    sd_event_source *exit;
+    struct notice removal;
+    LIST_HEAD(, scope_observer) observers;
+    LIST_HEAD(, source) sources;
+};
+
+struct scopes {
+    sd_event *loop;
+    struct cgroupfs fs;
+    struct notifier *notifier;
+    void *tree; /* of the scopes that are not gone */
+};
+
+int scopes_init(struct scopes *scopes, sd_event *loop);
+void scopes_destroy(struct scopes *scopes);
+
+/* Each gives a new reference. */
+int scope_system(struct scopes *scopes, struct scope **result, struct error *error);
+int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
+int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
+                 struct error *error);
+
+struct scope *scope_ref(struct scope *scope);
+void scope_unref(struct scope *scope);
+DEFINE_CLEANUP(struct scope *, scope_unref)
+#define AUTO_SCOPE CLEANUP(scope_unref_indirect)
+
+/* Asks the kernel now, without waiting for the loop to hear of it. Safe on any thread. */
+bool scope_exists(const struct scope *scope);
+/* Fills in the error for a scope that no longer exists. */
+int scope_explain_gone(const struct scope *scope, struct error *error);
+
+void scope_observe(struct scope *scope, struct scope_observer *observer);
+void scope_unobserve(struct scope_observer *observer);

@@ -1,0 +1,144 @@
+#include "daemon/watch/binding.h"
+
+#include "util/clock.h"
+
+static void claim_missing(struct binding *binding);
+
+static int attach(struct binding *binding, struct source *source, const struct cpuset *cpus,
+                  bool fresh, struct tap **tap)
+{
+    int r = ledger_attach(binding->ledger, source, cpus, tap);
+    if (r == 0 && !fresh && ledger_skip(binding->ledger, *tap, binding->scheduler->round) < 0)
+        binding->ledger->flaws |= FLAW_UNREADABLE;
+    return r;
+}
+
+static void on_settled(struct claim *claim, struct source *source, bool fresh,
+                       const struct error *error)
+{
+    struct binding *binding = CONTAINER_OF(claim, struct binding, claim);
+    AUTO_FREE struct cpuset *cpus = TAKE(binding->claimed);
+    struct tap *tap = NULL;
+    struct error own;
+    if (source && attach(binding, source, cpus, fresh, &tap) < 0) {
+        error_memory(&own);
+        error = &own;
+    }
+
+    if (binding->attached) {
+        binding->hooks->missed(binding, cpus, binding->claimed_ns);
+        /* More CPUs may have come meanwhile. One that gave no row is offline again. */
+        if (binding->spec.scope->gone)
+            binding->hooks->ended(binding);
+        else if (!error && source && source->n_rows >= cpuset_count(cpus))
+            claim_missing(binding);
+        return;
+    }
+    if (!error && binding->spec.scope->gone) {
+        scope_explain_gone(binding->spec.scope, &own);
+        error = &own;
+    }
+    binding->attached = !error;
+    binding->hooks->attached(binding, tap, error);
+}
+
+static struct cpuset uncounted(const struct binding *binding)
+{
+    struct cpuset cpus = *scheduler_online(binding->scheduler);
+    if (binding->wanted)
+        cpuset_intersect(&cpus, binding->wanted);
+    ledger_drop_counted(binding->ledger, binding->spec.scope, &cpus);
+    return cpus;
+}
+
+static void claim(struct binding *binding, const struct cpuset *cpus)
+{
+    struct source_spec spec = binding->spec;
+    binding->claimed_ns = monotonic_ns();
+    binding->claimed = cpus ? malloc(sizeof(*cpus)) : NULL;
+    if (cpus && !binding->claimed) {
+        struct error error;
+        error_memory(&error);
+        if (binding->attached)
+            binding->hooks->missed(binding, cpus, binding->claimed_ns);
+        else
+            binding->hooks->attached(binding, NULL, &error);
+        return;
+    }
+    if (cpus)
+        *binding->claimed = *cpus;
+    spec.cpus = cpus;
+    spec.from_exec &= !binding->attached;
+    scheduler_claim(binding->scheduler, &spec, &binding->claim);
+}
+
+static void claim_missing(struct binding *binding)
+{
+    if (binding->claim.pending || !binding->attached || binding->spec.scope->gone)
+        return;
+    struct cpuset cpus = uncounted(binding);
+    if (cpuset_count(&cpus) > 0)
+        claim(binding, &cpus);
+}
+
+static void on_cpus_changed(struct cpu_observer *observer, int offline)
+{
+    struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
+    /* A task's counters live with the task, and survive their CPU's absence. */
+    struct tap *tap;
+    LIST_FOREACH(tap, &binding->ledger->taps, link)
+        if (offline >= 0 && tap->source->scope->kind != SCOPE_PROCESS)
+            source_end_cpu(tap->source, offline);
+    claim_missing(binding);
+}
+
+/* A pending claim may hold counts, so it is waited for. */
+static void on_scope_ended(struct scope_observer *observer)
+{
+    struct binding *binding = CONTAINER_OF(observer, struct binding, scope_observer);
+    if (!binding->claim.pending)
+        binding->hooks->ended(binding);
+}
+
+int binding_new(const struct binding *model, struct binding **result, struct error *error)
+{
+    struct binding *binding = malloc(sizeof(*binding));
+    if (!binding)
+        return error_memory(error);
+    *binding = *model;
+    scope_ref(binding->spec.scope);
+    binding->claim.settled = on_settled;
+    binding->scope_observer.ended = on_scope_ended;
+    binding->cpu_observer.changed = on_cpus_changed;
+
+    binding->wanted = model->wanted ? malloc(sizeof(struct cpuset)) : NULL;
+    int r = model->wanted && !binding->wanted ? -ENOMEM : 0;
+    if (binding->wanted)
+        *binding->wanted = *model->wanted;
+    if (r == 0 && binding->by_cpu)
+        r = scheduler_observe_cpus(binding->scheduler, &binding->cpu_observer);
+    if (r < 0) {
+        binding_free(binding);
+        return error_system(error, r, "cannot follow CPU hotplug");
+    }
+    *result = binding;
+    return 0;
+}
+
+void binding_start(struct binding *binding)
+{
+    scope_observe(binding->spec.scope, &binding->scope_observer);
+    struct cpuset cpus = uncounted(binding);
+    claim(binding, binding->by_cpu ? &cpus : NULL);
+}
+
+void binding_free(struct binding *binding)
+{
+    claim_cancel(&binding->claim);
+    scope_unobserve(&binding->scope_observer);
+    scheduler_unobserve_cpus(binding->scheduler, &binding->cpu_observer);
+    scope_unref(binding->spec.scope);
+    free(binding->claimed);
+    free(binding->wanted);
+    free(binding);
+}

@@ -1,0 +1,42 @@
+/* A binding keeps one scope counted in a ledger: it claims the sources, and claims more when a CPU
+ * comes online. */
+#pragma once
+
+#include "daemon/source/scheduler.h"
+#include "daemon/watch/ledger.h"
+
+struct binding;
+
+/* attached() and ended() may free the binding; the others may not. */
+struct binding_hooks {
+    /* Once: the scope is counted from here on, or there is an error. */
+    void (*attached)(struct binding *binding, struct tap *tap, const struct error *error);
+    /* These CPUs could run the target for a time in which they were not counted. */
+    void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns);
+    /* The scope has gone. It comes after attached(). */
+    void (*ended)(struct binding *binding);
+};
+
+struct binding {
+    const struct binding_hooks *hooks;
+    void *owner;
+    struct scheduler *scheduler;
+    struct ledger *ledger;
+    struct source_spec spec; /* its CPUs are unused */
+    bool by_cpu;
+    struct cpuset *wanted; /* NULL for every CPU */
+
+    bool attached;
+    struct claim claim;
+    struct cpuset *claimed; /* the CPUs of the pending claim */
+    uint64_t claimed_ns;
+    struct scope_observer scope_observer;
+    struct cpu_observer cpu_observer;
+    LIST_ENTRY(binding) link; /* the owner's */
+};
+
+/* Copies `model`, of which the fields down to `wanted` are set, and refers to its scope. */
+int binding_new(const struct binding *model, struct binding **result, struct error *error);
+/* attached() may be called before this returns. */
+void binding_start(struct binding *binding);
+void binding_free(struct binding *binding);

@@ -1,0 +1,235 @@
+#include "daemon/watch/ledger.h"
+
+#include "daemon/source/scheduler.h"
+#include "pmu/scale.h"
+#include "util/clock.h"
+
+int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu)
+{
+    *ledger = (struct ledger){
+        .plan = plan,
+        .by_cpu = by_cpu,
+        .totals = array_new(plan->list.n, sizeof(struct tally)),
+    };
+    return ledger->totals ? 0 : -ENOMEM;
+}
+
+static void tap_free(struct tap *tap)
+{
+    LIST_REMOVE(tap, link);
+    source_unref(tap->source);
+    free(tap);
+}
+
+void ledger_destroy(struct ledger *ledger)
+{
+    struct tap *tap;
+    LIST_FOREACH_SAFE(tap, &ledger->taps, link)
+        tap_free(tap);
+    for (size_t i = 0; i < ledger->n_slots; i++)
+        free(ledger->slots[i].pending);
+    free(ledger->slots);
+    free(ledger->totals);
+}
+
+/* Finds or makes the CPU's slot, and returns its index. */
+static int slot_for(struct ledger *ledger, int cpu)
+{
+    size_t at = ledger->n_slots, n_events = ledger->plan->list.n;
+    cpu = ledger->by_cpu ? cpu : NO_CPU;
+    for (; at > 0 && ledger->slots[at - 1].cpu >= cpu; at--)
+        if (ledger->slots[at - 1].cpu == cpu)
+            return (int)at - 1;
+
+    struct slot *slots = reallocarray(ledger->slots, ledger->n_slots + 1, sizeof(*slots));
+    if (!slots)
+        return -ENOMEM;
+    ledger->slots = slots;
+    struct pending *pending = array_new(n_events, sizeof(struct pending) + sizeof(struct tally));
+    if (!pending)
+        return -ENOMEM;
+    memmove(&slots[at + 1], &slots[at], (ledger->n_slots++ - at) * sizeof(*slots));
+    slots[at] = (struct slot){cpu, false, pending, (struct tally *)(pending + n_events)};
+
+    struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        for (size_t row = 0; at + 1 < ledger->n_slots && row < tap->source->n_rows; row++)
+            tap->slots[row] += tap->slots[row] >= (int)at;
+    return (int)at;
+}
+
+int ledger_attach(struct ledger *ledger, struct source *source, const struct cpuset *cpus,
+                  struct tap **result)
+{
+    /* One block, because a tick's cost beyond its system calls is mostly cache misses. */
+    const struct plan *plan = ledger->plan;
+    size_t n_events = plan->list.n, n_rows = source->n_rows;
+    struct tap *tap = calloc(1, sizeof(*tap) + n_rows * n_events * sizeof(struct reading) +
+                                    (n_events + n_rows) * sizeof(int));
+    if (!tap) {
+        source_unref(source);
+        return -ENOMEM;
+    }
+    tap->source = source;
+    tap->cursors = (struct reading *)(tap + 1);
+    tap->counters = (int *)(tap->cursors + n_rows * n_events);
+    tap->slots = tap->counters + n_events;
+    for (size_t e = 0; e < n_events; e++)
+        tap->counters[e] = plan->counter_of[e] < 0
+                               ? -1
+                               : plan_find(&source->recipe->plan, &plan->list.events[e].code);
+    for (size_t row = 0; row < n_rows; row++)
+        tap->slots[row] = -1;
+    LIST_INSERT_HEAD(&ledger->taps, tap, link);
+
+    for (size_t row = 0; row < n_rows; row++) {
+        if (cpus && !cpuset_has(cpus, source->rows[row].cpu))
+            continue;
+        int slot = slot_for(ledger, source->rows[row].cpu);
+        if (slot < 0) {
+            tap_free(tap);
+            return slot;
+        }
+        tap->slots[row] = slot;
+    }
+    *result = tap;
+    return 0;
+}
+
+int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round)
+{
+    const struct source *source = tap->source;
+    int r = source_refresh(tap->source, round);
+    size_t n_events = ledger->plan->list.n, width = source->recipe->plan.n_counters;
+    for (size_t row = 0; row < source->n_rows; row++)
+        for (size_t e = 0; e < n_events; e++)
+            if (tap->counters[e] >= 0)
+                tap->cursors[row * n_events + e] =
+                    source->readings[row * width + (size_t)tap->counters[e]];
+    return r;
+}
+
+void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
+                         struct cpuset *cpus)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link) {
+        const struct source *source = tap->source;
+        for (size_t row = 0; source->scope == scope && row < source->n_rows; row++)
+            if (tap->slots[row] >= 0 && !source->rows[row].ended && !source->follows_tasks)
+                cpuset_remove(cpus, source->rows[row].cpu);
+    }
+}
+
+size_t ledger_descriptors(const struct ledger *ledger)
+{
+    size_t n = 0;
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        n += source_descriptors(tap->source);
+    return n;
+}
+
+/* Returns whether the tap has rows left that can count. */
+static bool collect_tap(struct ledger *ledger, struct tap *tap)
+{
+    const struct source *source = tap->source;
+    size_t n_events = ledger->plan->list.n, width = source->recipe->plan.n_counters;
+    bool live = false;
+    for (size_t row = 0; row < source->n_rows; row++) {
+        if (tap->slots[row] < 0)
+            continue;
+        struct slot *slot = &ledger->slots[tap->slots[row]];
+        const struct reading *readings = &source->readings[row * width];
+        struct reading *cursors = &tap->cursors[row * n_events];
+        for (size_t e = 0; e < n_events; e++) {
+            if (tap->counters[e] < 0)
+                continue;
+            struct delta delta = scale_advance(&cursors[e], &readings[tap->counters[e]]);
+            struct pending *pending = &slot->pending[e];
+            pending->count += delta.count;
+            pending->enabled += delta.enabled;
+            pending->running += delta.running;
+            pending->starved += delta.state == DELTA_UNKNOWN ? delta.enabled : 0;
+        }
+        slot->collected = true;
+        if (source->rows[row].ended)
+            tap->slots[row] = -1;
+        else
+            live = true;
+    }
+    return live;
+}
+
+int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
+{
+    int result = 0;
+    uint64_t latest = 0;
+    struct tap *tap;
+    LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
+        struct source *source = tap->source;
+        int r = source_refresh(source, round);
+        result = result ?: r;
+        latest = MAX(latest, source->read_ns);
+        ledger->flaws |= source->flaws;
+        if ((!collect_tap(ledger, tap) || source->scope->gone) && r == 0)
+            tap_free(tap);
+    }
+    *read_ns = latest ?: monotonic_ns();
+    return result;
+}
+
+/* Rows whose counter never ran are estimated at the others' rate, as long as the others account
+ * for at least half of the time. Past that the count is unknown. */
+static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, size_t e,
+                         struct tally *row)
+{
+    struct pending sum = {0};
+    for (size_t i = 0; i < n; i++) {
+        sum.count += slots[i].pending[e].count;
+        sum.enabled += slots[i].pending[e].enabled;
+        sum.starved += slots[i].pending[e].starved;
+    }
+    bool known = sum.starved <= sum.enabled / 2;
+    if (!known)
+        ledger->flaws |= FLAW_NOT_SCHEDULED;
+
+    for (struct slot *slot = slots; slot < slots + n; slot++) {
+        struct pending *pending = &slot->pending[e];
+        struct tally share = {.enabled = pending->enabled};
+        if (known)
+            share =
+                (struct tally){pending->count, pending->enabled, pending->running, slot->collected};
+        if (known && pending->starved > 0)
+            share.count += scale_count(sum.count, pending->starved, sum.enabled - sum.starved);
+        tally_add(&slot->totals[e], &share);
+        tally_add(row, &share);
+        *pending = (struct pending){0};
+    }
+    row->known = known;
+    tally_add(&ledger->totals[e], row);
+}
+
+bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row)
+{
+    bool collected = false;
+    for (size_t i = first; i < first + n; i++)
+        collected |= ledger->slots[i].collected;
+    for (size_t e = 0; e < ledger->plan->list.n; e++) {
+        row[e] = (struct tally){0};
+        if (collected && ledger->plan->counter_of[e] >= 0)
+            settle_event(ledger, &ledger->slots[first], n, e, &row[e]);
+    }
+    for (size_t i = first; i < first + n; i++)
+        ledger->slots[i].collected = false;
+    return collected;
+}
+
+void ledger_reset(struct ledger *ledger)
+{
+    size_t size = ledger->plan->list.n * sizeof(struct tally);
+    memset(ledger->totals, 0, size);
+    for (size_t i = 0; i < ledger->n_slots; i++)
+        memset(ledger->slots[i].totals, 0, size);
+    ledger->flaws = 0;
+}

@@ -1,0 +1,188 @@
+#include "daemon/watch/stream.h"
+
+#include <sys/random.h>
+
+#include "pmu/event.h"
+#include "util/clock.h"
+
+void stream_rename(struct stream *stream)
+{
+    /* 80 random bits. The clock only matters where getrandom() is shut off. */
+    static const char alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
+    unsigned char bytes[WATCH_ID_LENGTH];
+    uint64_t fallback = 0;
+    if (getrandom(bytes, sizeof(bytes), GRND_INSECURE) != sizeof(bytes)) {
+        memset(bytes, getpid(), sizeof(bytes));
+        fallback = wall_ns();
+    }
+    for (size_t i = 0; i < WATCH_ID_LENGTH; i++, fallback >>= 5)
+        stream->identity.watch[i] = alphabet[(bytes[i] ^ fallback) % 32];
+    stream->place = (struct record_place){.cpu = NO_CPU};
+    stream->begun = false;
+}
+
+void stream_destroy(struct stream *stream)
+{
+    struct feed *feed;
+    LIST_FOREACH_SAFE(feed, &stream->feeds, stream_link)
+        feed_free(feed);
+    free(stream->identity.target);
+}
+
+static size_t n_events(const struct stream *stream)
+{
+    return stream->identity.schema->n_events;
+}
+
+/* False if the record could not be encoded for lack of memory. */
+static bool deliver(struct feed *feed)
+{
+    const struct buffer *record = feed->stream->scratch;
+    if (record->failed)
+        return false;
+    feed->sink->type->put(feed->sink, record->data, record->size);
+    feed->bytes += record->size + 1;
+    sink_touch(feed->sink);
+    return true;
+}
+
+static struct buffer *fresh_scratch(const struct stream *stream)
+{
+    buffer_clear(stream->scratch);
+    return stream->scratch;
+}
+
+void feed_restate(struct feed *feed)
+{
+    const struct stream *stream = feed->stream;
+    if (!stream->begun)
+        return;
+    const struct record_place *place = feed->behind ? &feed->mark : &stream->place;
+    const struct tally *totals = feed->behind ? feed->marked : stream->totals;
+    json_auto_t *fields = stream->describe(stream);
+    record_add_header(fresh_scratch(stream), &stream->identity, place,
+                      place->seq > 0 ? totals : NULL, fields);
+    deliver(feed);
+}
+
+struct feed *feed_new(struct stream *stream, struct sink *sink)
+{
+    struct feed *feed = calloc(1, sizeof(*feed) + n_events(stream) * sizeof(struct tally));
+    if (!feed)
+        return NULL;
+    feed->stream = stream;
+    feed->sink = sink;
+    LIST_INSERT_HEAD(&stream->feeds, feed, stream_link);
+    TAILQ_INSERT_TAIL(&sink->feeds, feed, sink_link);
+    feed_restate(feed);
+    return feed;
+}
+
+void feed_free(struct feed *feed)
+{
+    LIST_REMOVE(feed, stream_link);
+    TAILQ_REMOVE(&feed->sink->feeds, feed, sink_link);
+    sink_touch(feed->sink); /* it may have been waiting for its last feed to end */
+    free(feed);
+}
+
+struct feed *feed_find(const struct stream *stream, const struct sink *sink)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (feed->sink == sink)
+            break;
+    return feed;
+}
+
+static void fall_behind(struct feed *feed)
+{
+    const struct stream *stream = feed->stream;
+    feed->behind = true;
+    feed->mark = stream->place;
+    memcpy(feed->marked, stream->totals, n_events(stream) * sizeof(struct tally));
+}
+
+/* The gap takes the number of the last record that it stands for. */
+static void catch_up(struct feed *feed)
+{
+    const struct stream *stream = feed->stream;
+    if (stream->place.seq > feed->mark.seq) {
+        struct tally missed[EVENTS_MAX];
+        for (size_t e = 0; e < n_events(stream); e++)
+            missed[e] = tally_since(&stream->totals[e], &feed->marked[e]);
+        struct record_place place = stream->place;
+        place.span_ns -= feed->mark.span_ns;
+        json_auto_t *fields = json_pack("{s:s}", "reason", feed->sink->type->lag_reason);
+        record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, fields);
+        if (!deliver(feed))
+            return;
+    }
+    feed->behind = false;
+}
+
+void stream_begin(struct stream *stream, uint64_t time_us)
+{
+    stream->begun = true;
+    stream->place.time_us = time_us;
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        feed_restate(feed);
+}
+
+void stream_prepare(struct stream *stream)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link) {
+        bool room = feed->sink->type->has_room(feed->sink);
+        if (feed->behind && room)
+            catch_up(feed);
+        else if (!feed->behind && !room)
+            fall_behind(feed);
+    }
+}
+
+void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns)
+{
+    stream->place.time_us = time_us;
+    stream->place.span_ns += dt_ns;
+}
+
+static void broadcast(struct stream *stream)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (!feed->behind)
+            deliver(feed);
+}
+
+static struct record_place next_place(struct stream *stream, uint64_t span_ns, int cpu)
+{
+    return (struct record_place){++stream->place.seq, stream->place.time_us, span_ns, cpu};
+}
+
+void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts)
+{
+    struct record_place place = next_place(stream, dt_ns, cpu);
+    record_add_sample(fresh_scratch(stream), &stream->identity, &place, counts);
+    broadcast(stream);
+}
+
+void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
+                const json_t *fields)
+{
+    struct record_place place = next_place(stream, dt_ns, cpu);
+    record_add_gap(fresh_scratch(stream), &stream->identity, &place, counts, fields);
+    broadcast(stream);
+}
+
+void stream_summary(struct stream *stream, const json_t *fields)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (feed->behind)
+            catch_up(feed);
+    struct record_place place = next_place(stream, stream->place.span_ns, NO_CPU);
+    record_add_summary(fresh_scratch(stream), &stream->identity, &place, stream->totals, fields);
+    broadcast(stream);
+}

@@ -1,0 +1,55 @@
+/* A stream numbers and encodes one watch's records, once each, and hands them to its feeds.
+ *
+ * A feed joins a stream to a sink. When the sink has no room the feed notes how far it got and
+ * takes nothing more; when there is room again it gets one gap, the difference between the totals
+ * then and now. So a slow sink costs no memory and no counts, and holds nobody up. */
+#pragma once
+
+#include "daemon/sink/sink.h"
+#include "proto/record.h"
+
+struct feed {
+    struct stream *stream;
+    struct sink *sink;
+    bool holds; /* the watch ends when this feed's sink goes */
+    bool behind;
+    uint64_t bytes;
+    LIST_ENTRY(feed) stream_link;
+    TAILQ_ENTRY(feed) sink_link;
+    /* While behind: the last record that it got, and the totals up to there. */
+    struct record_place mark;
+    struct tally marked[];
+};
+
+struct stream {
+    struct record_stream identity;
+    struct record_place place; /* of the latest record, with the time elapsed up to it */
+    const struct tally *totals;
+    struct buffer *scratch; /* holds the latest record; shared by all streams */
+    /* The header's own fields. */
+    json_t *(*describe)(const struct stream *stream);
+    bool begun;
+    LIST_HEAD(, feed) feeds;
+};
+
+/* Gives the stream a new id and puts it back before its header. */
+void stream_rename(struct stream *stream);
+void stream_destroy(struct stream *stream);
+
+/* A stream that has begun sends the new feed a header with the totals so far. */
+struct feed *feed_new(struct stream *stream, struct sink *sink);
+void feed_free(struct feed *feed);
+struct feed *feed_find(const struct stream *stream, const struct sink *sink);
+/* Sends a header for where the feed stands, as a new file needs. */
+void feed_restate(struct feed *feed);
+
+void stream_begin(struct stream *stream, uint64_t time_us);
+/* Call before the totals change: sees which feeds can take the records that follow. */
+void stream_prepare(struct stream *stream);
+/* Moves the time on, for the records that follow. */
+void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns);
+void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts);
+void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
+                const json_t *fields);
+/* Brings every feed up to date first, room or not. The record stays in `scratch`. */
+void stream_summary(struct stream *stream, const json_t *fields);

@@ -1,0 +1,124 @@
+#include "daemon/watch/ticker.h"
+
+#include "daemon/priority.h"
+#include "util/clock.h"
+
+/* The tickets that share an interval. */
+struct beat {
+    uint64_t interval_ns;
+    uint64_t deadline_ns;
+    struct ticket *next; /* to be ticked */
+    TAILQ_HEAD(, ticket) tickets;
+    LIST_ENTRY(beat) link;
+};
+
+uint64_t ticker_align(uint64_t after, uint64_t interval_ns, uint64_t wall_minus_monotonic)
+{
+    return after + interval_ns - (after + wall_minus_monotonic) % interval_ns;
+}
+
+static void schedule(struct beat *beat, uint64_t not_before)
+{
+    uint64_t now = monotonic_ns();
+    beat->deadline_ns = ticker_align(MAX(now, not_before), beat->interval_ns, wall_ns() - now);
+}
+
+/* Also drops the beats that have emptied. */
+static void arm(struct ticker *ticker)
+{
+    if (ticker->ticking)
+        return;
+    uint64_t first = UINT64_MAX;
+    struct beat *beat;
+    LIST_FOREACH_SAFE(beat, &ticker->beats, link) {
+        if (!TAILQ_EMPTY(&beat->tickets)) {
+            first = MIN(first, beat->deadline_ns);
+            continue;
+        }
+        LIST_REMOVE(beat, link);
+        free(beat);
+    }
+    if (first != UINT64_MAX)
+        sd_event_source_set_time(ticker->timer, first / NS_PER_US + 1);
+    sd_event_source_set_enabled(ticker->timer, first != UINT64_MAX ? SD_EVENT_ON : SD_EVENT_OFF);
+}
+
+static void run_beat(struct ticker *ticker, struct beat *beat)
+{
+    uint64_t cpu_before = thread_cpu_ns();
+    struct ticket *ticket;
+    size_t weight = 0;
+    for (beat->next = TAILQ_FIRST(&beat->tickets); (ticket = beat->next);) {
+        beat->next = TAILQ_NEXT(ticket, link);
+        weight += ticket->weight;
+        ticket->tick(ticket);
+    }
+    uint64_t unit_cost = (thread_cpu_ns() - cpu_before) / MAX(weight, 1);
+    TAILQ_FOREACH(ticket, &beat->tickets, link)
+        ticket->cost_ns += unit_cost * ticket->weight;
+
+    uint64_t due = beat->deadline_ns, half = beat->interval_ns / 2;
+    schedule(beat, due + half);
+    ticker->ticks++;
+    ticker->missed += (beat->deadline_ns - due - half) / beat->interval_ns;
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due_us, void *data)
+{
+    struct ticker *ticker = data;
+    ticker->ticking = true;
+    struct beat *beat;
+    /* Deadlines that should coincide differ by the jitter of reading two clocks. */
+    uint64_t now = monotonic_ns() + 2 * NS_PER_US;
+    LIST_FOREACH(beat, &ticker->beats, link)
+        if (beat->deadline_ns <= now)
+            run_beat(ticker, beat);
+    ticker->ticking = false;
+    arm(ticker);
+    return 0;
+}
+
+int ticker_init(struct ticker *ticker, sd_event *loop)
+{
+    *ticker = (struct ticker){0};
+    int r =
+        sd_event_add_time(loop, &ticker->timer, CLOCK_MONOTONIC, UINT64_MAX, 1, on_timer, ticker);
+    return r < 0 ? r : sd_event_source_set_priority(ticker->timer, PRIORITY_TICK);
+}
+
+void ticker_destroy(struct ticker *ticker)
+{
+    sd_event_source_disable_unref(ticker->timer);
+}
+
+int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticket)
+{
+    struct beat *beat;
+    LIST_FOREACH(beat, &ticker->beats, link)
+        if (beat->interval_ns == interval_ns)
+            break;
+    if (!beat) {
+        beat = calloc(1, sizeof(*beat));
+        if (!beat)
+            return -ENOMEM;
+        beat->interval_ns = interval_ns;
+        TAILQ_INIT(&beat->tickets);
+        schedule(beat, 0);
+        LIST_INSERT_HEAD(&ticker->beats, beat, link);
+    }
+    ticket->beat = beat;
+    TAILQ_INSERT_TAIL(&beat->tickets, ticket, link);
+    arm(ticker);
+    return 0;
+}
+
+void ticker_remove(struct ticker *ticker, struct ticket *ticket)
+{
+    struct beat *beat = TAKE(ticket->beat);
+    if (!beat)
+        return;
+    if (beat->next == ticket)
+        beat->next = TAILQ_NEXT(ticket, link);
+    TAILQ_REMOVE(&beat->tickets, ticket, link);
+    arm(ticker);
+}

@@ -1,0 +1,28 @@
+/* A thread for work that may block, which the event loop must never do.
+ *
+ * Tasks run one at a time, in order. run() is called on the thread and may touch only what the task
+ * owns; done() is then called from the loop, and frees the task. */
+#pragma once
+
+#include <pthread.h>
+#include <systemd/sd-event.h>
+
+#include "util/macro.h"
+
+struct task {
+    void (*run)(struct task *task);
+    void (*done)(struct task *task);
+    TAILQ_ENTRY(task) link;
+};
+
+struct worker;
+
+int worker_new(sd_event *loop, const char *name, int priority, struct worker **result);
+/* The worker must be idle. */
+void worker_free(struct worker *worker);
+void worker_submit(struct worker *worker, struct task *task);
+/* Whether a task's done() is still to be called. */
+bool worker_busy(const struct worker *worker);
+
+/* Starts a named thread with a small stack. */
+int thread_start(pthread_t *thread, const char *name, void *(*function)(void *), void *argument);

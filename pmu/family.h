@@ -1,0 +1,36 @@
+/* A family is one way of spelling events. Parsing asks each in turn, and the catalogue behind
+ * `hpcctl events` and the spelling suggestions walks them all. */
+#pragma once
+
+#include "pmu/event.h"
+
+struct catalog_entry {
+    const char *name;
+    const char *alias; /* or NULL */
+    const char *description;
+    enum event_kind kind;
+    bool generic; /* the name exists on every machine, whether or not it counts there */
+};
+
+typedef void catalog_visitor(const struct catalog_entry *entry, void *context);
+
+struct event_family {
+    /* Returns 1 and fills the event, 0 if the name is not this family's, or an error. `name` has
+     * lost its :u or :k, and the event's mode is already set. */
+    int (*parse)(const char *name, struct event *event, struct error *error);
+    /* NULL where names are made of numbers. */
+    void (*list)(catalog_visitor *visit, void *context);
+};
+
+extern const struct event_family generic_family;
+extern const struct event_family cache_family;
+extern const struct event_family raw_family;
+extern const struct event_family breakpoint_family;
+extern const struct event_family pfm_family;
+extern const struct event_family tracepoint_family;
+
+/* Visits every event that has a name on this machine. */
+void catalog_walk(catalog_visitor *visit, void *context);
+
+/* Whether a raw core code also counts the other hardware thread of its core. */
+bool raw_counts_sibling(uint64_t config);

@@ -1,0 +1,99 @@
+#include "pmu/group.h"
+
+#include "pmu/kernel.h"
+
+#define CHILD_RETRIES 16
+
+struct group_data {
+    uint64_t n;
+    uint64_t enabled;
+    uint64_t running;
+    uint64_t values[EVENTS_MAX];
+};
+
+static int open_member(const struct event_code *code, const struct group_place *place, int leader)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .type = code->type,
+        .config = code->config,
+        .config1 = code->config1,
+        .config2 = code->config2,
+        .bp_type = code->breakpoint_type,
+        .read_format =
+            PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .disabled = leader < 0,
+        .enable_on_exec = leader < 0 && place->from_exec,
+        .inherit = place->kind == PLACE_TASK,
+        .exclude_user = !(code->mode & MODE_USER),
+        .exclude_kernel = !(code->mode & MODE_KERNEL),
+        .exclude_hv = code->mode != MODE_ALL,
+    };
+    int pid = place->kind == PLACE_CPU ? -1 : place->kind == PLACE_SELF ? 0 : place->id;
+    int cpu = place->kind == PLACE_SELF ? -1 : place->cpu;
+    return kernel_open(&attr, pid, cpu, leader,
+                       place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
+}
+
+int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,
+               size_t *culprit)
+{
+    for (size_t i = 0; i < n; i++) {
+        int fd = open_member(&codes[i], place, i == 0 ? -1 : fds[0]);
+        if (fd < 0) {
+            group_close(fds, i);
+            *culprit = i;
+            return fd;
+        }
+        fds[i] = fd;
+    }
+    return 0;
+}
+
+int group_enable(const int *fds)
+{
+    return kernel_enable(fds[0]);
+}
+
+void group_close(int *fds, size_t n)
+{
+    while (n > 0)
+        fd_close(&fds[--n]);
+}
+
+static int read_data(int fd, size_t n, struct group_data *data)
+{
+    size_t size = offsetof(struct group_data, values) + n * sizeof(uint64_t);
+    ssize_t got = -ECHILD;
+    for (int tries = 0; got == -ECHILD && tries < CHILD_RETRIES; tries++)
+        got = kernel_read(fd, data, size);
+    if (got < 0)
+        return (int)got;
+    return (size_t)got > offsetof(struct group_data, values) ? 0 : -ENODATA;
+}
+
+/* Each former member is now a group of one, and still holds its final count. */
+static int read_broken(const int *fds, size_t n, struct reading *readings)
+{
+    for (size_t i = 0; i < n; i++) {
+        struct group_data data;
+        int r = read_data(fds[i], 1, &data);
+        if (r < 0)
+            return r;
+        readings[i] = (struct reading){data.values[0], data.enabled, data.running};
+    }
+    return GROUP_BROKEN;
+}
+
+int group_read(const int *fds, size_t n, struct reading *readings)
+{
+    struct group_data data;
+    int r = read_data(fds[0], n, &data);
+    if (r < 0)
+        return r;
+    if (data.n != n)
+        return read_broken(fds, n, readings);
+    for (size_t i = 0; i < n; i++)
+        readings[i] = (struct reading){data.values[i], data.enabled, data.running};
+    return 0;
+}

@@ -1,0 +1,36 @@
+/* One perf group: counters that the kernel schedules together and that one read() returns. */
+#pragma once
+
+#include "pmu/event.h"
+
+/* A count means nothing without its two times, so the three travel together. All are cumulative. */
+struct reading {
+    uint64_t value;
+    uint64_t enabled;
+    uint64_t running;
+};
+
+/* What a group counts. */
+struct group_place {
+    enum {
+        PLACE_CPU,    /* everything on `cpu` */
+        PLACE_CGROUP, /* the cgroup whose directory is the descriptor `id`, on `cpu` */
+        PLACE_TASK,   /* thread `id` and all that it starts later, on `cpu` or any (-1) */
+        PLACE_SELF,   /* the calling thread alone */
+    } kind;
+    int id;
+    int cpu;
+    bool from_exec; /* the task's next exec enables it, and group_enable() must not */
+};
+
+/* Opens the group disabled: a member that joins an enabled leader can read 0 for ever. All or
+ * nothing; on failure `culprit` is the index of the code that the kernel refused. */
+int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,
+               size_t *culprit);
+int group_enable(const int *fds);
+void group_close(int *fds, size_t n);
+
+/* Returns 0, or GROUP_BROKEN with the last values there will be: the kernel takes a group apart
+ * when its CPU goes offline. -ECHILD means that a child is exiting, so try again later. */
+#define GROUP_BROKEN 1
+int group_read(const int *fds, size_t n, struct reading *readings);

@@ -1,0 +1,10 @@
+/* The seam to the kernel's perf interface. Nothing else opens, enables or reads a counter, so unit
+ * tests link a scripted PMU in place of kernel.c. Each call returns a negative errno on failure. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags);
+int kernel_enable(int leader);
+ssize_t kernel_read(int fd, void *data, size_t size);

@@ -1,0 +1,100 @@
+#include "pmu/probe.h"
+
+#include <fcntl.h>
+#include <linux/perf_event.h>
+
+#include "pmu/group.h"
+#include "util/file.h"
+
+static const struct group_place self = {.kind = PLACE_SELF};
+
+static int try_open(struct event_code code)
+{
+    AUTO_CLOSE int fd = -1;
+    size_t culprit;
+    return group_open(&code, 1, &self, &fd, &culprit);
+}
+
+static bool opens(uint32_t type, uint64_t config, enum event_mode mode)
+{
+    return try_open((struct event_code){.type = type, .config = config, .mode = mode}) == 0;
+}
+
+void probe_machine(struct machine *machine)
+{
+    /* Held throughout: the kernel waits for a grace period whenever its first counter opens. */
+    AUTO_CLOSE int held = -1;
+    size_t culprit;
+    struct event_code dummy = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .mode = MODE_USER};
+    *machine = (struct machine){.counts = group_open(&dummy, 1, &self, &held, &culprit) == 0};
+    machine->counts_kernel = opens(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, MODE_ALL);
+    machine->has_pmu = opens(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, MODE_USER);
+}
+
+int probe_explain_denial(const char *what, struct error *error)
+{
+    int64_t level;
+    if (file_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", &level) < 0)
+        return error_set(error, ERROR_KERNEL_DENIED,
+                         "this kernel has no perf events; boot one built with CONFIG_PERF_EVENTS");
+    if (geteuid() == 0)
+        return error_set(error, ERROR_KERNEL_DENIED,
+                         "the kernel does not let even root %s here; in a container, grant "
+                         "CAP_PERFMON and CAP_SYS_ADMIN and allow perf_event_open",
+                         what);
+    return error_set(error, ERROR_KERNEL_DENIED,
+                     "the kernel does not let this user %s (kernel.perf_event_paranoid is %d); "
+                     "use sudo, or ask an administrator to run hpcd as a service or to lower "
+                     "that setting",
+                     what, (int)level);
+}
+
+int probe_event(const struct machine *machine, struct event *event, struct error *error)
+{
+    if (!machine->counts)
+        return probe_explain_denial("count any event", error);
+    if (event->unavailable)
+        return 0;
+    if (event->kind == EVENT_HARDWARE && !machine->has_pmu) {
+        event->unavailable = NO_PMU;
+        return 0;
+    }
+    if (event->code.mode & MODE_KERNEL && !machine->counts_kernel) {
+        if (event->mode_rule == MODE_OBEYED)
+            return probe_explain_denial("count in kernel mode", error);
+        if (event->mode_rule == MODE_FORCED) {
+            event->unavailable = "it occurs in the kernel, where perf_event_paranoid does not let "
+                                 "this user count";
+            return 0;
+        }
+        event->code.mode = MODE_USER;
+    }
+    /* Its number proves that a tracepoint exists, and closing one takes tens of milliseconds. */
+    if (event->kind == EVENT_TRACEPOINT)
+        return 0;
+
+    int r = try_open(event->code);
+    if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+        return error_system(error, r, "cannot open '%s'", event->name);
+    if (r == -EACCES || r == -EPERM)
+        event->unavailable = "the kernel keeps this event for more privileged users";
+    else if (r < 0 && event->kind == EVENT_HARDWARE)
+        event->unavailable = "this CPU's PMU has no such event";
+    else if (r < 0 && !(r == -ENOSPC && event->kind == EVENT_BREAKPOINT))
+        event->unavailable = "this kernel or CPU does not support it";
+    return 0;
+}
+
+int probe_group(const struct event_code *codes, size_t n)
+{
+    int fds[EVENTS_MAX];
+    size_t culprit;
+    int r = group_open(codes, n, &self, fds, &culprit);
+    if (r < 0)
+        return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;
+    struct reading readings[EVENTS_MAX];
+    bool ran = group_enable(fds) == 0 && group_read(fds, n, readings) == 0 && readings[0].running;
+    group_close(fds, n);
+    return ran;
+}

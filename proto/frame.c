@@ -1,0 +1,90 @@
+#include "proto/frame.h"
+
+#include <ctype.h>
+#include <sys/socket.h>
+
+#define RECEIVE_STEP 16383
+
+void frame_reader_free(struct frame_reader *reader)
+{
+    buffer_free(&reader->input);
+}
+
+static int keep_fds(struct buffer *fds, struct msghdr *message)
+{
+    for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c))
+        if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_RIGHTS)
+            buffer_add(fds, CMSG_DATA(c), c->cmsg_len - CMSG_LEN(0));
+    return message->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+}
+
+int frame_receive(struct frame_reader *reader, int fd)
+{
+    buffer_consume(&reader->input, reader->start);
+    reader->start = 0;
+
+    union {
+        struct cmsghdr align;
+        char bytes[CMSG_SPACE(FRAME_FDS_MAX * sizeof(int))];
+    } control;
+    struct iovec space = {buffer_reserve(&reader->input, RECEIVE_STEP), RECEIVE_STEP};
+    /* Room for the descriptors comes first: once received, they must not be lost. */
+    if (!space.iov_base || (reader->fds && !buffer_reserve(reader->fds, sizeof(control))))
+        return -ENOMEM;
+    struct msghdr message = {
+        .msg_iov = &space,
+        .msg_iovlen = 1,
+        .msg_control = reader->fds ? &control : NULL,
+        .msg_controllen = reader->fds ? sizeof(control) : 0,
+    };
+    ssize_t n = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    if (n < 0)
+        return negative_errno();
+    reader->input.size += (size_t)n;
+    reader->ended = n == 0;
+    int r = reader->fds ? keep_fds(reader->fds, &message) : 0;
+    return r < 0 ? r : n > 0;
+}
+
+static bool is_blank(const char *line, size_t size)
+{
+    while (size > 0 && isspace((unsigned char)line[size - 1]))
+        size--;
+    return size == 0;
+}
+
+int frame_next(struct frame_reader *reader, const char **line, size_t *size)
+{
+    while (reader->start < reader->input.size) {
+        const char *first = reader->input.data + reader->start;
+        size_t available = reader->input.size - reader->start;
+        const char *newline = memchr(first + reader->scanned, '\n', available - reader->scanned);
+        size_t length = newline ? (size_t)(newline - first) : available;
+        bool reported = reader->skipping, oversized = reported || length > reader->limit;
+        if (!newline && !oversized && !reader->ended) {
+            reader->scanned = available;
+            return 0;
+        }
+
+        reader->start += length + (newline != NULL);
+        reader->scanned = 0;
+        reader->skipping = oversized && !newline;
+        if (oversized && !reported)
+            return -EMSGSIZE;
+        if (!oversized && !is_blank(first, length)) {
+            *line = first;
+            *size = length;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+int frame_address(const char *path, struct sockaddr_un *address)
+{
+    if (strlen(path) >= sizeof(address->sun_path))
+        return -ENAMETOOLONG;
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(address->sun_path, path, strlen(path) + 1);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* Defaults and limits that both ends of the socket know. The manual states each one. */
+#pragma once
+
+#include "util/clock.h"
+
+#define DEFAULT_SOCKET "/run/hpcd/hpcd.sock"
+
+#define REQUEST_SIZE_MAX ((size_t)64 << 10)
+#define REPLY_SIZE_MAX ((size_t)64 << 20)
+
+#define DEFAULT_INTERVAL_NS NS_PER_S
+#define INTERVAL_MIN_NS (100 * NS_PER_US)
+#define INTERVAL_MAX_NS NS_PER_DAY

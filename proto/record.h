@@ -1,0 +1,80 @@
+/* The record model and its encoder. docs/records.md is the format's reference.
+ *
+ * Samples are the hot path: whatever is constant in a stream is encoded ahead of time, and
+ * record_add_sample() only copies text and prints integers. No function here adds a newline. */
+#pragma once
+
+#include "util/json.h"
+
+#define RECORD_FORMAT 1
+#define WATCH_ID_LENGTH 16
+#define NO_CPU (-1)
+
+/* One event's count over some stretch. Tallies of adjoining stretches add and subtract. */
+struct tally {
+    uint64_t count;   /* already scaled, if it is an estimate */
+    uint64_t enabled; /* nanoseconds for which the event should have been counted */
+    uint64_t running; /* nanoseconds for which it was */
+    uint64_t known;   /* readings that gave a number; with none the count is null */
+};
+
+/* The events of a stream, in the order of its tallies. */
+struct record_schema {
+    size_t n_events;
+    struct record_key {
+        char *text; /* `"name":` */
+        size_t size;
+    } * keys;
+    size_t keys_size;
+    /* Indexes of the inputs to IPC, or -1. */
+    int cycles;
+    int instructions;
+};
+
+struct record_stream {
+    const struct record_schema *schema;
+    char watch[WATCH_ID_LENGTH + 1];
+    char *target; /* `,"pid":4242` */
+    size_t target_size;
+};
+
+/* Where a record stands in its stream. */
+struct record_place {
+    uint64_t seq;
+    uint64_t time_us; /* wall time at the end of the stretch */
+    uint64_t span_ns; /* dt_ns, or elapsed_ns in a header or summary */
+    int cpu;          /* or NO_CPU */
+};
+
+static inline void tally_add(struct tally *sum, const struct tally *part)
+{
+    sum->count += part->count;
+    sum->enabled += part->enabled;
+    sum->running += part->running;
+    sum->known += part->known;
+}
+
+static inline struct tally tally_since(const struct tally *now, const struct tally *before)
+{
+    return (struct tally){now->count - before->count, now->enabled - before->enabled,
+                          now->running - before->running, now->known - before->known};
+}
+
+/* Starts with no events and no IPC. */
+int record_schema_init(struct record_schema *schema, size_t capacity);
+int record_schema_add(struct record_schema *schema, const char *name);
+void record_schema_free(struct record_schema *schema);
+
+void record_add_sample(struct buffer *out, const struct record_stream *stream,
+                       const struct record_place *place, const struct tally *counts);
+/* `more` is an object of further fields, or NULL. */
+void record_add_gap(struct buffer *out, const struct record_stream *stream,
+                    const struct record_place *place, const struct tally *counts,
+                    const json_t *more);
+/* `totals` is NULL at the start of a stream. */
+void record_add_header(struct buffer *out, const struct record_stream *stream,
+                       const struct record_place *place, const struct tally *totals,
+                       const json_t *more);
+void record_add_summary(struct buffer *out, const struct record_stream *stream,
+                        const struct record_place *place, const struct tally *totals,
+                        const json_t *more);

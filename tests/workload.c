@@ -1,0 +1,215 @@
+/* Work with known counts, for the tests and benchmarks.
+ *
+ * The arguments are steps, carried out in order; see the table at the end. "hits" are getppid()
+ * calls, each with one write to a variable, so a tracepoint or a breakpoint reads their number. */
+#include <pthread.h>
+#include <sched.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define THREADS 4
+
+static volatile int32_t watched;
+
+static void check(int ok, const char *what)
+{
+    if (ok)
+        return;
+    perror(what);
+    _exit(99);
+}
+
+static void announce(const char *line)
+{
+    check(dprintf(STDOUT_FILENO, "%s\n", line) > 0, "write");
+}
+
+static void hits(long n)
+{
+    for (long i = 0; i < n; i++) {
+        syscall(SYS_getppid);
+        watched = 1;
+    }
+}
+
+static void faults(long n)
+{
+    size_t page = (size_t)getpagesize(), size = (size_t)n * page;
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    check(memory != MAP_FAILED, "mmap");
+    madvise(memory, size, MADV_NOHUGEPAGE);
+    for (size_t at = 0; at < size; at += page)
+        ((volatile char *)memory)[at] = 1;
+    munmap(memory, size);
+}
+
+/* Exactly two instructions a turn. */
+static void loop(long n)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("1: subs %0, %0, #1\n b.ne 1b" : "+r"(n) : : "cc");
+#else
+    __asm__ volatile("1: dec %0\n jnz 1b" : "+r"(n) : : "cc");
+#endif
+}
+
+static void spin(long ms)
+{
+    for (struct timespec used = {0}; used.tv_sec * 1000 + used.tv_nsec / 1000000 < ms;) {
+        loop(100000);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    }
+}
+
+static void nap(long ms)
+{
+    nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
+}
+
+static void pin(long cpu)
+{
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    CPU_SET((size_t)cpu, &set);
+    check(sched_setaffinity(0, sizeof(set), &set) == 0, "sched_setaffinity");
+}
+
+/* Says "ready", and waits for a byte or the end of input. */
+static void gate(long unused)
+{
+    (void)unused;
+    char byte;
+    announce("ready");
+    check(read(STDIN_FILENO, &byte, 1) >= 0, "read");
+}
+
+static void address(long unused)
+{
+    (void)unused;
+    check(dprintf(STDOUT_FILENO, "%p\n", (void *)&watched) > 0, "write");
+}
+
+static void undumpable(long unused)
+{
+    (void)unused;
+    check(prctl(PR_SET_DUMPABLE, 0) == 0, "prctl");
+}
+
+struct share {
+    int go; /* a pipe that ends when the work may start, or -1 */
+    long n;
+};
+
+static void *take_share(void *argument)
+{
+    const struct share *share = argument;
+    char byte;
+    check(share->go < 0 || read(share->go, &byte, 1) == 0, "read");
+    hits(share->n);
+    return NULL;
+}
+
+static void short_lived_child(long n)
+{
+    pid_t pid = fork();
+    check(pid >= 0, "fork");
+    if (pid == 0) {
+        hits(n);
+        _exit(0);
+    }
+    waitpid(pid, NULL, 0);
+}
+
+/* Four threads and a child exist before the gate. After it they, the main thread, and then seven
+ * new threads and seven new children make n hits each: 20 n in all. */
+static void tree(long n)
+{
+    int go[2];
+    check(pipe(go) == 0, "pipe");
+    struct share waiting = {go[0], n}, prompt = {-1, n};
+    pid_t child = fork();
+    check(child >= 0, "fork");
+    if (child == 0) {
+        close(go[1]);
+        take_share(&waiting);
+        _exit(0);
+    }
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        check(pthread_create(&threads[i], NULL, take_share, &waiting) == 0, "pthread_create");
+    gate(0);
+    close(go[1]);
+    hits(n);
+    for (int i = 0; i < 7; i++) {
+        pthread_t thread;
+        check(pthread_create(&thread, NULL, take_share, &prompt) == 0, "pthread_create");
+        short_lived_child(n);
+        pthread_join(thread, NULL);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    waitpid(child, NULL, 0);
+}
+
+/* n children, one after another, with one hit each. */
+static void forks(long n)
+{
+    for (long i = 0; i < n; i++)
+        short_lived_child(1);
+}
+
+/* n hits, a millisecond apart. */
+static void trickle(long n)
+{
+    for (long i = 0; i < n; i++) {
+        hits(1);
+        nap(1);
+    }
+}
+
+/* Wakes every `ms` until it is killed, or its parent dies. */
+static void doze(long ms)
+{
+    prctl(PR_SET_PDEATHSIG, 9);
+    for (;;)
+        nap(ms);
+}
+
+static void leave(long status)
+{
+    _exit((int)status);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(long n);
+} steps[] = {
+    {"hits", hits},   {"faults", faults},   {"loop", loop},       {"spin", spin},
+    {"nap", nap},     {"pin", pin},         {"gate", gate},       {"tree", tree},
+    {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
+    {"doze", doze},   {"exit", leave},
+};
+
+/* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */
+int main(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "exec") == 0)
+            check(execvp(argv[i + 1], &argv[i + 1]) == 0, argv[i + 1]);
+        size_t length = strcspn(argv[i], "="), s = 0, n_steps = sizeof(steps) / sizeof(steps[0]);
+        while (s < n_steps &&
+               (strlen(steps[s].name) != length || strncmp(steps[s].name, argv[i], length) != 0))
+            s++;
+        check(s < n_steps, argv[i]);
+        steps[s].run(argv[i][length] ? strtol(argv[i] + length + 1, NULL, 10) : 0);
+    }
+    return 0;
+}

@@ -1,0 +1,90 @@
+#include "util/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define READ_STEP 4095
+
+int file_read(int dirfd, const char *path, size_t limit, struct buffer *out)
+{
+    AUTO_CLOSE int fd = openat(dirfd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return negative_errno();
+    buffer_clear(out);
+    while (out->size <= limit) {
+        char *end = buffer_reserve(out, READ_STEP);
+        if (!end)
+            return -ENOMEM;
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, end, READ_STEP));
+        if (n <= 0)
+            return n < 0 ? negative_errno() : 0;
+        out->size += (size_t)n;
+    }
+    return -EFBIG;
+}
+
+int file_read_number(int dirfd, const char *path, int64_t *number)
+{
+    AUTO_BUFFER struct buffer contents = {0};
+    int r = file_read(dirfd, path, 64, &contents);
+    if (r < 0)
+        return r;
+    const char *text = buffer_text(&contents);
+    char *end;
+    long long value = strtoll(text, &end, 10);
+    if (end == text)
+        return -EINVAL;
+    *number = value;
+    return 0;
+}
+
+const char *file_field(const char *text, const char *key)
+{
+    for (const char *line = text; *line; line += *line == '\n') {
+        const char *value = skip_prefix(line, key);
+        if (value && (*value == ' ' || *value == '\t'))
+            return value + strspn(value, " \t");
+        line += strcspn(line, "\n");
+    }
+    return NULL;
+}
+
+int fd_write(int fd, const char *data, size_t size, size_t *written)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = TEMP_FAILURE_RETRY(write(fd, data + done, size - done));
+        if (n < 0)
+            return negative_errno();
+        done += (size_t)n;
+        if (written)
+            *written += (size_t)n;
+    }
+    return 0;
+}
+
+DIR *directory_open(int dirfd, const char *path)
+{
+    AUTO_CLOSE int fd = openat(dirfd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (dir)
+        fd_take(&fd);
+    return dir;
+}
+
+int directory_make(const char *path, mode_t mode)
+{
+    AUTO_FREE char *copy = strdup(path);
+    if (!copy)
+        return -ENOMEM;
+    for (char *slash = strchr(copy, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (slash == copy || !slash[strspn(slash, "/")])
+            continue;
+        *slash = '\0';
+        if (access(copy, F_OK) < 0 && mkdir(copy, 0755) < 0 && errno != EEXIST)
+            return negative_errno();
+        *slash = '/';
+    }
+    if (access(path, F_OK) < 0 && mkdir(path, mode) < 0 && errno != EEXIST)
+        return negative_errno();
+    return 0;
+}

@@ -1,0 +1,140 @@
+#include "util/text.h"
+
+#include <ctype.h>
+
+char *text_trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t n = strlen(text);
+    while (n > 0 && isspace((unsigned char)text[n - 1]))
+        text[--n] = '\0';
+    return text;
+}
+
+/* The length of the character at `text`, or 0 if it is not valid UTF-8. */
+static size_t decode(const char *text, uint32_t *code)
+{
+    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *code = bytes[0];
+    if (*code < 0x80)
+        return 1;
+    if (*code < 0xc0 || *code >= 0xf8)
+        return 0;
+    size_t n = *code < 0xe0 ? 2 : *code < 0xf0 ? 3 : 4;
+    *code &= 0x7fU >> n;
+    for (size_t i = 1; i < n; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (bytes[i] & 0x3f);
+    }
+    bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code < smallest[n] || *code > 0x10ffff || surrogate ? 0 : n;
+}
+
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0);
+}
+
+static void add_text(struct buffer *out, const char *text, bool escape)
+{
+    while (*text) {
+        uint32_t code;
+        size_t n = decode(text, &code);
+        if (n == 0)
+            buffer_add_text(out, "\xef\xbf\xbd");
+        else if (escape && is_control(code))
+            buffer_printf(out, "\\x%02x", code);
+        else
+            buffer_add(out, text, n);
+        text += MAX(n, 1);
+    }
+}
+
+void text_add_utf8(struct buffer *out, const char *text)
+{
+    add_text(out, text, false);
+}
+
+void text_add_printable(struct buffer *out, const char *text)
+{
+    add_text(out, text, true);
+}
+
+bool text_is_printable(const char *text)
+{
+    for (size_t n; *text; text += n) {
+        uint32_t code;
+        n = decode(text, &code);
+        if (n == 0 || is_control(code))
+            return false;
+    }
+    return true;
+}
+
+#define NAME_SIZE sizeof(((struct suggestions *)0)->best[0].name)
+
+static int fold(char c)
+{
+    return c == '_' ? '-' : tolower((unsigned char)c);
+}
+
+/* Insertions, deletions, substitutions and swaps of neighbours. */
+static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b)
+{
+    uint8_t cost[NAME_SIZE][NAME_SIZE];
+    for (size_t i = 0; i <= n_a; i++) {
+        for (size_t j = 0; j <= n_b; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = (uint8_t)(i + j);
+                continue;
+            }
+            int best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = MIN(best, cost[i - 1][j - 1] + (fold(a[i - 1]) != fold(b[j - 1])));
+            if (i > 1 && j > 1 && fold(a[i - 1]) == fold(b[j - 2]) &&
+                fold(a[i - 2]) == fold(b[j - 1]))
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = (uint8_t)best;
+        }
+    }
+    return cost[n_a][n_b];
+}
+
+void suggestions_offer(struct suggestions *suggestions, const char *name)
+{
+    size_t n_typed = strlen(suggestions->typed), n_name = strlen(name);
+    if (n_typed >= NAME_SIZE || n_name >= NAME_SIZE)
+        return;
+    size_t limit = MIN(n_typed / 3 + 1, 4);
+    size_t distance = edit_distance(suggestions->typed, n_typed, name, n_name);
+    if (distance > limit && n_typed >= 4 && strcasestr(name, suggestions->typed))
+        distance = limit;
+    if (distance > limit)
+        return;
+
+    size_t at = 0;
+    for (; at < suggestions->n && suggestions->best[at].distance <= distance; at++)
+        if (streq(suggestions->best[at].name, name))
+            return;
+    if (at == ARRAY_SIZE(suggestions->best))
+        return;
+    suggestions->n = MIN(suggestions->n + 1, ARRAY_SIZE(suggestions->best));
+    for (size_t i = suggestions->n - 1; i > at; i--)
+        suggestions->best[i] = suggestions->best[i - 1];
+    suggestions->best[at].distance = distance;
+    memcpy(suggestions->best[at].name, name, n_name + 1);
+}
+
+void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
+                        struct buffer *out)
+{
+    size_t n = 0;
+    for (; n < suggestions->n; n++) {
+        if (suggestions->best[n].distance > suggestions->best[0].distance + 1)
+            break;
+        buffer_printf(out, "%s%s", n == 0 ? "; did you mean " : " or ", suggestions->best[n].name);
+    }
+    buffer_add_text(out, n > 0 ? "?" : otherwise);
+}

@@ -1,0 +1,28 @@
+/* Text that comes from people, or from names that people chose. */
+#pragma once
+
+#include "util/buffer.h"
+
+/* Cuts off blanks at both ends, in place. */
+char *text_trim(char *text);
+
+/* Appends the text as valid UTF-8, with U+FFFD for each byte that is not. */
+void text_add_utf8(struct buffer *out, const char *text);
+/* The same, and control characters become \xNN, so that a terminal shows and does not obey. */
+void text_add_printable(struct buffer *out, const char *text);
+bool text_is_printable(const char *text);
+
+/* Collects the known names nearest to a misspelt one. Set `typed` and zero the rest. */
+struct suggestions {
+    const char *typed;
+    size_t n;
+    struct {
+        size_t distance;
+        char name[96];
+    } best[3];
+};
+
+void suggestions_offer(struct suggestions *suggestions, const char *name);
+/* Appends "; did you mean a or b?", or `otherwise` if nothing was near. */
+void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
+                        struct buffer *out);

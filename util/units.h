@@ -1,0 +1,26 @@
+/* Numbers as people write them. Parsers take the whole text, ignore letter case, allow a blank
+ * before the unit, and return -EINVAL or -ERANGE. Results never exceed INT64_MAX. */
+#pragma once
+
+#include "util/macro.h"
+
+int parse_count(const char *text, uint64_t *count);
+/* "100us", "1.5s", "30d". Only 0 needs no unit. */
+int parse_duration(const char *text, uint64_t *ns);
+/* "4096", "64K", "1.5GiB": powers of 1024. */
+int parse_size(const char *text, uint64_t *bytes);
+
+/* A short text returned by value, for use as a printf argument. */
+struct label {
+    char text[48];
+};
+
+/* The largest unit that holds it exactly, so that it reads back: "100ms". */
+struct label label_interval(uint64_t ns);
+/* Three digits or so, for reading: "1.23 s", "2h 05m". */
+struct label label_duration(uint64_t ns);
+struct label label_size(uint64_t bytes);
+/* "12.3 k", "4.56 G". */
+struct label label_rounded(double value);
+/* Every digit: "1,234,567". */
+struct label label_exact(uint64_t value);
