@@ -72,15 +72,15 @@ static json_t *coverage_of(const struct digest *digest)
 
 json_t *digest_summary(const struct digest *digest, const char *end)
 {
-    const json_t *header = digest->header;
-    return json_pack(
-        "{s:s, s:O, s:o, s:O*, s:O*, s:O*, s:O*, s:o, s:o, s:O, s:o*, s:O*, s:O*, s:s, "
-        "s:b, s:[s]}",
-        "type", "summary", "watch", json_object_get(header, "watch"), "seq",
-        json_u64(digest->seq + 1), "pid", json_object_get(header, "pid"), "cgroup",
-        json_object_get(header, "cgroup"), "job", json_object_get(header, "job"), "system",
-        json_object_get(header, "system"), "time_us", json_u64(digest->time_us), "elapsed_ns",
-        json_u64(digest->elapsed_ns), "totals", digest->totals, "coverage", coverage_of(digest),
-        "host", json_object_get(header, "host"), "start_us", json_object_get(header, "start_us"),
-        "end", end, "complete", false, "incomplete", end);
+    static const char *const inherited[] = {"pid", "cgroup", "job",      "system",
+                                            "run", "host",   "start_us", "events"};
+    json_t *summary =
+        json_pack("{s:s, s:O, s:o, s:o, s:o, s:O, s:o*, s:s, s:b, s:[s]}", "type", "summary",
+                  "watch", json_object_get(digest->header, "watch"), "seq",
+                  json_u64(digest->seq + 1), "time_us", json_u64(digest->time_us), "elapsed_ns",
+                  json_u64(digest->elapsed_ns), "totals", digest->totals, "coverage",
+                  coverage_of(digest), "end", end, "complete", false, "incomplete", end);
+    for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
+        json_object_set(summary, inherited[i], json_object_get(digest->header, inherited[i]));
+    return summary;
 }

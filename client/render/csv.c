@@ -36,28 +36,12 @@ static void end_row(struct buffer *out)
         out->data[out->size - 1] = '\n';
 }
 
-/* The events in order, as an object's keys. */
-static json_t *event_names(const struct renderer *renderer, const json_t *record)
+static void add_titles(struct buffer *out, const json_t *events)
 {
-    if (!renderer->header)
-        return json_incref(json_object_get(record, "totals"));
-    json_t *names = json_object();
-    size_t i;
-    const json_t *event;
-    json_array_foreach(json_object_get(renderer->header, "events"), i, event)
-        json_object_set(names, json_get_text(event, "name"), json_null());
-    return names;
-}
-
-static void add_titles(struct renderer *renderer, json_t *names)
-{
-    const char *name;
-    json_t *value;
-    buffer_add_text(&renderer->out, "type,watch,seq,target,cpu,time_us,dt_ns,");
-    json_object_foreach(names, name, value)
-        add_text(&renderer->out, name);
-    buffer_add_text(&renderer->out, "ipc,coverage,reason,incomplete\n");
-    render_unavailable(renderer->header, &renderer->notes);
+    buffer_add_text(out, "type,watch,seq,target,cpu,time_us,dt_ns,");
+    for (size_t i = 0; i < json_array_size(events); i++)
+        add_text(out, json_get_text(json_array_get(events, i), "name"));
+    buffer_add_text(out, "ipc,coverage,reason,incomplete\n");
 }
 
 static void add_remarks(struct buffer *out, const json_t *record)
@@ -78,9 +62,11 @@ static void add_remarks(struct buffer *out, const json_t *record)
 static void record(struct renderer *renderer, const json_t *record)
 {
     struct buffer *out = &renderer->out;
-    json_auto_t *names = event_names(renderer, record);
-    if (renderer->lines++ == 0)
-        add_titles(renderer, names);
+    const json_t *events = json_object_get(renderer->header ?: record, "events");
+    if (renderer->lines++ == 0) {
+        add_titles(out, events);
+        render_unavailable(record, &renderer->notes);
+    }
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
     if (!counts)
         return;
@@ -94,10 +80,8 @@ static void record(struct renderer *renderer, const json_t *record)
     add_number(out, json_object_get(record, "cpu"));
     add_number(out, json_object_get(record, "time_us"));
     add_number(out, json_object_get(record, "dt_ns") ?: json_object_get(record, "elapsed_ns"));
-    const char *name;
-    json_t *value;
-    json_object_foreach(names, name, value)
-        add_number(out, json_object_get(counts, name));
+    for (size_t i = 0; i < json_array_size(events); i++)
+        add_number(out, json_object_get(counts, json_get_text(json_array_get(events, i), "name")));
     add_number(out, json_object_get(json_object_get(record, "metrics"), "ipc"));
     add_remarks(out, record);
     end_row(out);

@@ -128,6 +128,11 @@ void table_summary(struct renderer *renderer, const json_t *summary)
                   label_duration(json_get_u64(summary, "elapsed_ns")).text);
     add_sentence(renderer, &text);
     add_totals(renderer, summary);
+    if (!renderer->header) {
+        render_unavailable(summary, &text);
+        table_add_wrapped(renderer, buffer_text(&text));
+        buffer_clear(&text);
+    }
 
     size_t i;
     const json_t *flaw;

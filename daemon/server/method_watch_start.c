@@ -124,7 +124,7 @@ static const char *default_events(const struct request *request, const struct sc
 {
     bool hardware =
         request->user.admin || request->daemon->config->user_events & 1U << EVENT_HARDWARE;
-    if (scope->kind == SCOPE_SYSTEM)
+    if (scope->kind == SCOPE_SYSTEM || (scope->kind == SCOPE_CGROUP && streq(scope->name, "/")))
         return hardware ? DEFAULT_SYSTEM_EVENTS : SYSTEM_SOFTWARE_EVENTS;
     return hardware ? DEFAULT_EVENTS : SOFTWARE_EVENTS;
 }

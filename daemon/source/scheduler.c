@@ -1,6 +1,7 @@
 #include "daemon/source/scheduler.h"
 
 #include "daemon/priority.h"
+#include "util/clock.h"
 
 /* A source on its way through a worker. It holds a reference. */
 struct opening {
@@ -148,11 +149,13 @@ static bool serves(const struct source *source, const struct source_spec *spec)
 static void opening_run(struct task *task)
 {
     struct opening *opening = CONTAINER_OF(task, struct opening, task);
+    uint64_t cpu_before = thread_cpu_ns();
     opening->result = opening->spec.scope->kind == SCOPE_PROCESS
                           ? source_open_tasks(opening->source, &opening->spec, &opening->error)
                           : source_open_cpus(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
+    opening->source->opening_cost_ns = thread_cpu_ns() - cpu_before;
 }
 
 static void opening_done(struct task *task)

@@ -43,6 +43,7 @@ struct source {
     uint64_t read_ns;
     struct sentinel sentinel;
     unsigned flaws;
+    uint64_t opening_cost_ns;
 
     /* The scheduler's. */
     struct scheduler *scheduler;

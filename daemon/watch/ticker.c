@@ -7,7 +7,10 @@
 struct beat {
     uint64_t interval_ns;
     uint64_t deadline_ns;
+    /* During a tick. */
     struct ticket *next; /* to be ticked */
+    uint64_t cpu_before;
+    size_t weight; /* of the tickets so far; otherwise 0 */
     TAILQ_HEAD(, ticket) tickets;
     LIST_ENTRY(beat) link;
 };
@@ -43,17 +46,27 @@ static void arm(struct ticker *ticker)
     sd_event_source_set_enabled(ticker->timer, first != UINT64_MAX ? SD_EVENT_ON : SD_EVENT_OFF);
 }
 
+static uint64_t cpu_per_weight(const struct beat *beat)
+{
+    return beat->weight > 0 ? (thread_cpu_ns() - beat->cpu_before) / beat->weight : 0;
+}
+
+uint64_t ticket_cost(const struct ticket *ticket)
+{
+    return ticket->cost_ns + (ticket->beat ? cpu_per_weight(ticket->beat) * ticket->weight : 0);
+}
+
 static void run_beat(struct ticker *ticker, struct beat *beat)
 {
-    uint64_t cpu_before = thread_cpu_ns();
     struct ticket *ticket;
-    size_t weight = 0;
+    beat->cpu_before = thread_cpu_ns();
     for (beat->next = TAILQ_FIRST(&beat->tickets); (ticket = beat->next);) {
         beat->next = TAILQ_NEXT(ticket, link);
-        weight += ticket->weight;
+        beat->weight += ticket->weight;
         ticket->tick(ticket);
     }
-    uint64_t unit_cost = (thread_cpu_ns() - cpu_before) / MAX(weight, 1);
+    uint64_t unit_cost = cpu_per_weight(beat);
+    beat->weight = 0;
     TAILQ_FOREACH(ticket, &beat->tickets, link)
         ticket->cost_ns += unit_cost * ticket->weight;
 

@@ -34,5 +34,8 @@ int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticke
 /* Does nothing to a ticket that was not added. */
 void ticker_remove(struct ticker *ticker, struct ticket *ticket);
 
+/* Includes its share of a tick that is under way. */
+uint64_t ticket_cost(const struct ticket *ticket);
+
 /* The first aligned moment after the monotonic time `after`. */
 uint64_t ticker_align(uint64_t after, uint64_t interval_ns, uint64_t wall_minus_monotonic);

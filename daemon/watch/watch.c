@@ -97,10 +97,11 @@ static void publish(struct watch *watch, uint64_t now, const char *gap_reason)
 static void send_summary(struct watch *watch, const char *reason)
 {
     unsigned flaws = watch->ledger.flaws;
-    json_auto_t *fields = json_pack(
-        "{s:o, s:o, s:s, s:b, s:o*, s:{s:o}}", "host", json_text(watch->watches->host), "start_us",
-        json_u64(watch->start_us), "end", reason, "complete", !flaws, "incomplete",
-        flaws ? flaws_describe(flaws) : NULL, "cost", "cpu_ns", json_u64(watch->ticket.cost_ns));
+    json_auto_t *fields =
+        json_pack("{s:s, s:b, s:o*, s:{s:o}, s:o, s:o, s:o}", "end", reason, "complete", !flaws,
+                  "incomplete", flaws ? flaws_describe(flaws) : NULL, "cost", "cpu_ns",
+                  json_u64(ticket_cost(&watch->ticket)), "host", json_text(watch->watches->host),
+                  "start_us", json_u64(watch->start_us), "events", recipe_describe(watch->recipe));
     stream_summary(&watch->stream, fields);
 }
 
@@ -191,9 +192,13 @@ static void on_tick(struct ticket *ticket)
         renew(watch);
 }
 
-static void on_attached(struct binding *binding, UNUSED struct tap *tap, const struct error *error)
+static void on_attached(struct binding *binding, struct tap *tap, const struct error *error)
 {
     struct watch *watch = binding->owner;
+    if (tap) { /* the first to use a source pays for its opening */
+        watch->ticket.cost_ns += tap->source->opening_cost_ns;
+        tap->source->opening_cost_ns = 0;
+    }
     watch->hooks->bound(watch, error);
 }
 
