@@ -3,3 +3,42 @@ check_PROGRAMS = tests/workload
 tests_workload_SOURCES = tests/workload.c
 tests_workload_CFLAGS = $(WARNINGS) -pthread -fno-pie
 tests_workload_LDFLAGS = -no-pie
+
+# The tests leave nothing in the source tree, which may be read-only or another user's.
+TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
+	HPCCTL="$(abs_builddir)/hpcctl" HPCD_WORKLOAD="$(abs_builddir)/tests/workload"
+
+unit_tests =
+
+.PHONY: check-programs check-unit check-e2e bench
+check-programs: all $(check_PROGRAMS)
+
+check-local:
+	@$(MAKE) $(AM_MAKEFLAGS) check-unit
+	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
+
+check-unit: $(unit_tests)
+	@test -n "$(unit_tests)" || { \
+		echo "The unit tests need cmocka: install libcmocka-dev (Debian) or libcmocka-devel" \
+			"(RHEL) and configure again, or run ./quickstart check" >&2; exit 1; }
+	@failed=; for program in $(unit_tests); do \
+		echo "$$program"; ./$$program || failed="$$failed $$program"; \
+	done; test -z "$$failed" || { echo "Failed:$$failed" >&2; exit 1; }
+
+# To choose tests: make check-e2e PYTEST_ARGS='-k cgroup'
+check-e2e: all tests/workload
+	@$(PYTHON) -c 'import pytest' 2>/dev/null || { \
+		echo "The end-to-end tests need pytest for $(PYTHON): install python3-pytest" \
+			"and configure again, or run ./quickstart check" >&2; exit 1; }
+	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -p no:cacheprovider $(srcdir)/tests/e2e $(PYTEST_ARGS)
+
+bench: all tests/workload
+	$(TEST_ENVIRONMENT) $(PYTHON) $(srcdir)/tests/bench/run.py $(BENCH_ARGS)
+
+EXTRA_DIST += .clang-format
+
+# Naming the folder in EXTRA_DIST would also take what has been built in it.
+dist-hook:
+	tar -C $(srcdir) -cf - --exclude=__pycache__ --exclude='.*_cache' --exclude=.deps \
+		--exclude=.dirstamp --exclude='*.[oa]' $(addprefix --exclude=,$(check_PROGRAMS)) tests | \
+		tar -C $(distdir) -xf - --skip-old-files
