@@ -2,6 +2,7 @@
  *
  * The arguments are steps, carried out in order; see the table at the end. "hits" are getppid()
  * calls, each with one write to a variable, so a tracepoint or a breakpoint reads their number. */
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
@@ -17,7 +18,8 @@
 
 #define THREADS 4
 
-static volatile int32_t watched;
+/* Not zero, because the kernel writes to the start of .bss during an exec. */
+static volatile int32_t watched = 1;
 
 static void check(int ok, const char *what)
 {
@@ -38,6 +40,13 @@ static void hits(long n)
         syscall(SYS_getppid);
         watched = 1;
     }
+}
+
+/* A system call that little else makes, for counting across the whole machine. */
+static void rare(long n)
+{
+    for (long i = 0; i < n; i++)
+        syscall(SYS_sched_rr_get_interval, 0, &(struct timespec){0});
 }
 
 static void faults(long n)
@@ -166,6 +175,51 @@ static void forks(long n)
         short_lived_child(1);
 }
 
+/* Says "ready", and forks without pause until there is input. Then as forks(). The children of the
+ * first stretch make no hits, so the total is n wherever in it the counting began. */
+static void storm(long n)
+{
+    announce("ready");
+    while (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 0)
+        short_lived_child(0);
+    forks(n);
+}
+
+/* Says "ready", and starts a child every 200 us until there is input, or it has started n. They
+ * all stay until then and make one hit each. Last it prints their number. */
+static void brood(long n)
+{
+    int go[2];
+    check(pipe(go) == 0, "pipe");
+    announce("ready");
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    long born = 0;
+    for (; ppoll(&input, 1, born < n ? &(struct timespec){0, 200000} : NULL, NULL) == 0; born++) {
+        pid_t child = fork();
+        check(child >= 0, "fork");
+        if (child == 0) {
+            close(go[1]);
+            take_share(&(struct share){go[0], 1});
+            _exit(0);
+        }
+    }
+    close(go[1]);
+    while (wait(NULL) > 0)
+        continue;
+    check(dprintf(STDOUT_FILENO, "%ld\n", born) > 0, "write");
+}
+
+/* The steps that follow run in a child, which this process waits for. */
+static void descend(long unused)
+{
+    (void)unused;
+    pid_t child = fork();
+    check(child >= 0, "fork");
+    int status;
+    if (child > 0)
+        _exit(waitpid(child, &status, 0) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 99);
+}
+
 /* n hits, a millisecond apart. */
 static void trickle(long n)
 {
@@ -195,7 +249,8 @@ static const struct {
     {"hits", hits},   {"faults", faults},   {"loop", loop},       {"spin", spin},
     {"nap", nap},     {"pin", pin},         {"gate", gate},       {"tree", tree},
     {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
-    {"doze", doze},   {"exit", leave},
+    {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
+    {"brood", brood}, {"descend", descend},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

@@ -1,0 +1,99 @@
+"""Fixtures and skip rules for every test that runs the real binaries, on the host or in a guest.
+
+HPCD, HPCCTL and HPCD_WORKLOAD name the binaries. With HPCD_STRICT_SKIPS=1, a skip is a failure
+unless harness/host.py marks its reason as expected.
+"""
+
+import os
+import shutil
+import signal
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness import TRACEPOINT, Binaries, Cgroup, Daemon, Rig, host
+
+BINARIES = {"HPCD": "hpcd", "HPCCTL": "hpcctl", "HPCD_WORKLOAD": "workload"}
+
+Hook = Generator[None, Any, None]
+hookwrapper: Callable[[Callable[[], Hook]], Callable[[], Hook]] = pytest.hookimpl(hookwrapper=True)
+
+
+def pytest_configure() -> None:
+    # A shell starts background jobs with SIGINT ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for marker in item.iter_markers("needs"):
+        host.require(*marker.args)
+
+
+def _fail_unexpected_skip(report: Any) -> None:
+    if os.environ.get("HPCD_STRICT_SKIPS") != "1" or not report.skipped:
+        return
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else str(report.longrepr)
+    reason = reason.removeprefix("Skipped: ")
+    if reason not in host.EXPECTED_SKIPS:
+        report.outcome = "failed"
+        report.longrepr = f"skipped under HPCD_STRICT_SKIPS=1: {reason}"
+
+
+@hookwrapper
+def pytest_runtest_makereport() -> Hook:
+    _fail_unexpected_skip((yield).get_result())
+
+
+@hookwrapper
+def pytest_make_collect_report() -> Hook:
+    _fail_unexpected_skip((yield).get_result())
+
+
+@pytest.fixture(scope="session")
+def binaries() -> Iterator[Binaries]:
+    """Copies that every user can run, wherever the checkout is."""
+    for variable in BINARIES:
+        if not Path(os.environ.get(variable, "")).is_file():
+            pytest.exit(f"set {variable} to the built binary, or run 'make check'", returncode=2)
+    folder = host.public_folder()
+    for variable, name in BINARIES.items():
+        shutil.copyfile(os.environ[variable], folder / name)
+        (folder / name).chmod(0o755)
+    yield Binaries(*(folder / name for name in BINARIES.values()))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def rig(binaries: Binaries) -> Iterator[Rig]:
+    with closing(Rig(binaries)) as made:
+        yield made
+
+
+@pytest.fixture
+def daemon(rig: Rig) -> Daemon:
+    """A running hpcd with an empty configuration."""
+    return rig.daemon()
+
+
+@pytest.fixture
+def cgroup(rig: Rig) -> Cgroup:
+    """An empty cgroup of the test's own."""
+    return rig.cgroup("job")
+
+
+@pytest.fixture(scope="session")
+def breakpoint_event(binaries: Binaries) -> str:
+    """The breakpoint that fires once for each of the workload's hits."""
+    host.require("breakpoints")
+    with closing(Rig(binaries)) as made:
+        return f"mem:{made.run(binaries.workload, 'address').out.strip()}:w"
+
+
+@pytest.fixture
+def hit(request: pytest.FixtureRequest) -> str:
+    """An event that counts the workload's hits exactly, and that this user may open."""
+    if host.meets("tracepoints"):
+        return TRACEPOINT
+    return str(request.getfixturevalue("breakpoint_event"))

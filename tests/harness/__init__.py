@@ -1,0 +1,41 @@
+"""Helpers for tests that run the real hpcd and hpcctl. Start at Rig; conftest.py has fixtures."""
+
+from . import host
+from .cgroup import Cgroup
+from .daemon import Daemon
+from .process import ALICE, BOB, Process, User, Workload
+from .records import Record, Stream, by_watch, check_stream, parse_lines
+from .rig import Binaries, Rig
+from .rpc import Client, RpcError, Watch
+from .wait import until
+
+MS = 1_000_000
+SECOND = 1000 * MS
+
+TRACEPOINT = "syscalls:sys_enter_getppid"
+"""Fires once for each of the workload's hits."""
+
+__all__ = [
+    "ALICE",
+    "BOB",
+    "MS",
+    "SECOND",
+    "TRACEPOINT",
+    "Binaries",
+    "Cgroup",
+    "Client",
+    "Daemon",
+    "Process",
+    "Record",
+    "Rig",
+    "RpcError",
+    "Stream",
+    "User",
+    "Watch",
+    "Workload",
+    "by_watch",
+    "check_stream",
+    "host",
+    "parse_lines",
+    "until",
+]

@@ -1,0 +1,147 @@
+"""One hpcd with a socket, a configuration, a state directory and a log directory of its own."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .process import Process, User
+from .records import Record, Stream, check_stream, parse_lines
+from .rpc import Client, Watch
+from .wait import until
+
+if TYPE_CHECKING:
+    from .rig import Rig
+
+
+class Daemon:
+    """It can be stopped and started again on the same paths.
+
+    `wrapper` is a command that ends by executing its arguments, such as prlimit.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        folder: Path,
+        wrapper: Sequence[object] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.socket = folder / "hpcd.sock"
+        self.config = folder / "hpcd.conf"
+        self.state_dir = folder / "state"
+        self.log_dir = folder / "log"
+        self.argv = [
+            *wrapper,
+            rig.binaries.hpcd,
+            *("--config", self.config, "--socket", self.socket),
+            *("--state-dir", self.state_dir, "--log-dir", self.log_dir),
+        ]
+        self._rig = rig
+        self._env = env
+        self._process: Process | None = None
+        self._clients: list[Client] = []
+        self._control: Client | None = None
+
+    @property
+    def process(self) -> Process:
+        assert self._process, "hpcd is not started"
+        return self._process
+
+    def start(self) -> None:
+        assert not self._process, "hpcd is started already"
+        self._process = self._rig.start_process(Process, self.argv, env=self._env)
+        self._process.wait_for("listening on", stderr=True)
+
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        """Signal it and wait. Anything but a clean exit, or death by that SIGKILL, fails."""
+        process = self.process
+        self._process = self._control = None
+        try:
+            assert process.status is None, f"hpcd ended by itself:\n{process.err}"
+            process.signal(number)
+            process.signal(signal.SIGCONT)
+            assert process.wait() == (-number if number == signal.SIGKILL else 0), process.err
+        finally:
+            process.kill()
+        process.check_sanitizers()
+
+    def restart(self, number: int = signal.SIGTERM) -> None:
+        self.stop(number)
+        self.start()
+
+    def reload(self, config: str) -> str:
+        """Replace the file, send SIGHUP, and return what hpcd says up to its verdict."""
+        said = len(self.process.err)
+        self.config.write_text(config)
+        self.process.signal(signal.SIGHUP)
+        until(lambda: "reloaded" in self.process.err[said:], "a verdict on the configuration")
+        return self.process.err[said:]
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+        if self._process:
+            self.stop()
+
+    def connect(self, user: User | None = None) -> Client:
+        self._clients.append(Client(self.socket, user))
+        return self._clients[-1]
+
+    @property
+    def control(self) -> Client:
+        """An admin's connection that stays open."""
+        self._control = self._control or self.connect()
+        return self._control
+
+    def watch(self, user: User | None = None, **params: Any) -> Watch:
+        """Start a watch on a connection of its own."""
+        return self.connect(user).watch(**params)
+
+    def status(self) -> Record:
+        return self.control.call("status")
+
+    def watches(self) -> dict[str, Record]:
+        return {item["watch"]: item for item in self.control.call("watch.list")["watches"]}
+
+    def ctl(self, *args: object, **options: Any) -> Process:
+        """Run hpcctl against this daemon; the options are those of Rig.run()."""
+        return self._rig.run(self._rig.binaries.hpcctl, "--socket", self.socket, *args, **options)
+
+    def spawn_ctl(self, *args: object, **options: Any) -> Process:
+        return self._rig.spawn(self._rig.binaries.hpcctl, "--socket", self.socket, *args, **options)
+
+    def descriptors(self) -> set[int]:
+        """Those that are open, by the kernel's account. It includes the control connection."""
+        self.status()
+        return {int(name) for name in os.listdir(f"/proc/{self.process.pid}/fd")}
+
+    def settle(self, descriptors: set[int]) -> None:
+        """Wait until it holds no more than it did. Counters are closed in the background."""
+        until(lambda: len(self.descriptors()) <= len(descriptors), "descriptors to be closed")
+
+    def log_files(self) -> list[Path]:
+        """Oldest first: the rotated files sort before the current one."""
+        return sorted(self.log_dir.glob("hpcd*.jsonl"))
+
+    def log(self, watch: str | None = None) -> list[Record]:
+        """The whole lines in the log so far, of one watch or of all."""
+
+        def snapshot() -> list[str] | None:
+            files = self.log_files()
+            try:
+                texts = [file.read_bytes().rpartition(b"\n")[0].decode() for file in files]
+            except FileNotFoundError:
+                return None
+            return ["", *texts] if files == self.log_files() else None
+
+        records = parse_lines("\n".join(until(snapshot, "a pause in the log's rotation")))
+        return [record for record in records if watch in (None, record["watch"])]
+
+    def logged_stream(self, watch: str) -> Stream:
+        """Wait for a watch's summary to reach the log, and check its stream across the files."""
+        until(lambda: any(r["type"] == "summary" for r in self.log(watch)), "a logged summary")
+        return check_stream(self.log(watch))

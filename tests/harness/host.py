@@ -1,0 +1,169 @@
+"""What this machine and this user can do, found out without the product's help."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import struct
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+DEFAULT_SOCKET = "/run/hpcd/hpcd.sock"
+
+_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
+_HARDWARE, _SOFTWARE, _BREAKPOINT = 0, 1, 5
+_DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HV = 1 << 0, 1 << 5, 1 << 6
+
+
+def _opens(kind: int, *, pid: int = 0, cpu: int = -1) -> bool:
+    """Whether the kernel opens event 0 of a kind, or a write breakpoint, in user mode."""
+    attr = ctypes.create_string_buffer(72)
+    struct.pack_into("II", attr, 0, kind, len(attr))
+    struct.pack_into("Q", attr, 40, _DISABLED | _EXCLUDE_KERNEL | _EXCLUDE_HV)
+    if kind == _BREAKPOINT:
+        struct.pack_into("=IQQ", attr, 52, 2, 0x10000, 4)
+    number = _PERF_EVENT_OPEN[platform.machine()]
+    fd = ctypes.CDLL(None).syscall(number, attr, *map(ctypes.c_long, (pid, cpu, -1, 0)))
+    if fd >= 0:
+        os.close(fd)
+    return bool(fd >= 0)
+
+
+def _succeeds(*command: str) -> bool:
+    if not shutil.which(command[0]):
+        return False
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def paranoid() -> int:
+    return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+
+
+def usable_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def online_cpus() -> list[int]:
+    cpus: list[int] = []
+    for span in Path("/sys/devices/system/cpu/online").read_text().split(","):
+        first, _, last = span.partition("-")
+        cpus += range(int(first), int(last or first) + 1)
+    return cpus
+
+
+@functools.cache
+def cgroup_mount() -> Path | None:
+    """Where cgroup2 is mounted, unless a v1 hierarchy has taken the perf_event controller."""
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    if any(m[2] == "cgroup" and "perf_event" in m[3].split(",") for m in mounts):
+        return None
+    return next((Path(m[1]) for m in mounts if m[2] == "cgroup2"), None)
+
+
+@functools.cache
+def _public_parent() -> str:
+    """Not TMPDIR, which may be closed to other users, or too long for a socket's path."""
+    choices = [path for path in ("/tmp", "/var/tmp") if os.access(path, os.W_OK)]
+    return min(choices, key=lambda path: os.statvfs(path).f_flag & (os.ST_NOEXEC | os.ST_NOSUID))
+
+
+def public_folder() -> Path:
+    """Make a folder that every user can enter. The caller removes it."""
+    folder = Path(tempfile.mkdtemp(prefix="hpcd-test-", dir=_public_parent()))
+    folder.chmod(0o755)
+    return folder
+
+
+def _honours_setuid() -> bool:
+    barred = "NoNewPrivs:\t1" in Path("/proc/self/status").read_text()
+    return not barred and not os.statvfs(_public_parent()).f_flag & os.ST_NOSUID
+
+
+@dataclass(frozen=True)
+class Requirement:
+    probe: Callable[[], object]
+    reason: str
+    after: tuple[str, ...] = ()
+    expected: bool = False
+    """A fully equipped machine may lack it too, so HPCD_STRICT_SKIPS lets the skip pass."""
+
+
+REQUIREMENTS = {
+    "root": Requirement(lambda: os.geteuid() == 0, "not root"),
+    "perf": Requirement(lambda: _opens(_SOFTWARE), "the kernel does not let this user count"),
+    "system": Requirement(
+        lambda: _opens(_SOFTWARE, pid=-1, cpu=usable_cpus()[0]),
+        "the kernel does not let this user count a whole CPU",
+        after=("root",),
+    ),
+    "tracepoints": Requirement(
+        lambda: "tracefs" in Path("/proc/filesystems").read_text(),
+        "the kernel has no tracefs",
+        after=("system", "namespaces"),
+    ),
+    "breakpoints": Requirement(lambda: _opens(_BREAKPOINT), "no breakpoints", after=("perf",)),
+    "cgroup2": Requirement(
+        lambda: (mount := cgroup_mount()) and os.access(mount, os.W_OK),
+        "no writable cgroup2 hierarchy with the perf_event controller",
+        after=("system",),
+    ),
+    "namespaces": Requirement(
+        lambda: _succeeds("unshare", "--mount", "--pid", "--fork", "true"),
+        "unshare cannot make mount and pid namespaces",
+        after=("root",),
+    ),
+    "setuid": Requirement(_honours_setuid, "set-uid programs have no effect", after=("root",)),
+    "two-cpus": Requirement(lambda: len(usable_cpus()) > 1, "only one CPU"),
+    "perf-tool": Requirement(lambda: _succeeds("perf", "--version"), "perf is not installed"),
+    "no-system-daemon": Requirement(
+        lambda: not os.path.exists(DEFAULT_SOCKET),
+        f"a system hpcd has the default socket, {DEFAULT_SOCKET}",
+    ),
+    "pmu": Requirement(lambda: _opens(_HARDWARE), "no hardware PMU", ("perf",), expected=True),
+    "no-pmu": Requirement(
+        lambda: not _opens(_HARDWARE), "this machine has a hardware PMU", ("perf",), expected=True
+    ),
+    "x86": Requirement(lambda: platform.machine() == "x86_64", "not x86-64", expected=True),
+    "arm64-guest": Requirement(
+        lambda: os.environ.get("HPCD_GUEST") == "arm64", "not under 'tests/guest/run arm64'"
+    ),
+    "exact-guest": Requirement(
+        lambda: len(online_cpus()) == 1,
+        "the emulated PMU is exact only with one CPU",
+        after=("arm64-guest",),
+        expected=True,
+    ),
+    "hotplug-guest": Requirement(
+        lambda: len(online_cpus()) > 1,
+        "hotplug needs 'tests/guest/run arm64 --cpus 2'",
+        after=("arm64-guest",),
+        expected=True,
+    ),
+}
+
+EXPECTED_SKIPS = {row.reason for row in REQUIREMENTS.values() if row.expected}
+
+
+@functools.cache
+def _why_not(name: str) -> str | None:
+    row = REQUIREMENTS[name]
+    earlier = next(filter(None, map(_why_not, row.after)), None)
+    return earlier or (None if row.probe() else row.reason)
+
+
+def meets(name: str) -> bool:
+    return _why_not(name) is None
+
+
+def require(*names: str) -> None:
+    """Skip the test unless every requirement is met."""
+    for reason in filter(None, map(_why_not, names)):
+        pytest.skip(reason)
