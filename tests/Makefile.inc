@@ -8,7 +8,50 @@ tests_workload_LDFLAGS = -no-pie
 TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
 	HPCCTL="$(abs_builddir)/hpcctl" HPCD_WORKLOAD="$(abs_builddir)/tests/workload"
 
-unit_tests =
+if HAVE_CMOCKA
+unit_tests = \
+	tests/unit/test_buffer \
+	tests/unit/test_config \
+	tests/unit/test_cpuset \
+	tests/unit/test_digest \
+	tests/unit/test_event \
+	tests/unit/test_frame \
+	tests/unit/test_group \
+	tests/unit/test_ledger \
+	tests/unit/test_plan \
+	tests/unit/test_record \
+	tests/unit/test_scale \
+	tests/unit/test_text \
+	tests/unit/test_ticker \
+	tests/unit/test_units \
+	tests/unit/test_watch
+check_PROGRAMS += $(unit_tests)
+
+check_LIBRARIES = tests/unit/libunit.a
+tests_unit_libunit_a_SOURCES = \
+	tests/unit/fixture.c tests/unit/fixture.h \
+	tests/unit/scripted_pmu.c tests/unit/scripted_pmu.h \
+	tests/unit/unit.c tests/unit/unit.h
+
+# libunit.a comes first, so that its scripted PMU takes the place of pmu/kernel.c.
+unit_libs = tests/unit/libunit.a libdaemon.a libhpcd.a libpmu.a libcommon.a \
+	$(CMOCKA_LIBS) $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANSSON_LIBS)
+tests_unit_test_buffer_LDADD = $(unit_libs)
+tests_unit_test_config_LDADD = $(unit_libs)
+tests_unit_test_cpuset_LDADD = $(unit_libs)
+tests_unit_test_digest_LDADD = $(unit_libs)
+tests_unit_test_event_LDADD = $(unit_libs)
+tests_unit_test_frame_LDADD = $(unit_libs)
+tests_unit_test_group_LDADD = $(unit_libs)
+tests_unit_test_ledger_LDADD = $(unit_libs)
+tests_unit_test_plan_LDADD = $(unit_libs)
+tests_unit_test_record_LDADD = $(unit_libs)
+tests_unit_test_scale_LDADD = $(unit_libs)
+tests_unit_test_text_LDADD = $(unit_libs)
+tests_unit_test_ticker_LDADD = $(unit_libs)
+tests_unit_test_units_LDADD = $(unit_libs)
+tests_unit_test_watch_LDADD = $(unit_libs)
+endif
 
 .PHONY: check-programs check-unit check-e2e bench
 check-programs: all $(check_PROGRAMS)
@@ -35,7 +78,7 @@ check-e2e: all tests/workload
 bench: all tests/workload
 	$(TEST_ENVIRONMENT) $(PYTHON) $(srcdir)/tests/bench/run.py $(BENCH_ARGS)
 
-EXTRA_DIST += .clang-format
+EXTRA_DIST += .clang-format quickstart
 
 # Naming the folder in EXTRA_DIST would also take what has been built in it.
 dist-hook:

@@ -1,0 +1,195 @@
+#include "tests/unit/fixture.h"
+
+#include "daemon/watch/watch.h"
+#include "tests/unit/unit.h"
+
+static const struct user admin = {.admin = true};
+
+static struct fixture {
+    sd_event *loop;
+    struct scheduler scheduler;
+    struct watches watches;
+    struct scope *system;
+    struct recipe *recipe; /* the ledger's */
+    struct ledger ledger;
+    struct sink_list unflushed;
+    struct recorder recorders[4];
+    size_t n_recorders;
+} fixture;
+
+static uint64_t next_round(void)
+{
+    return ++fixture.scheduler.round;
+}
+
+static void wait_for_workers(void)
+{
+    const uint64_t patience_us = 30000000;
+    while (scheduler_busy(&fixture.scheduler)) {
+        next_round();
+        require(sd_event_run(fixture.loop, patience_us) > 0);
+    }
+}
+
+int fixture_setup(void **state)
+{
+    struct error error;
+    script_setup(state);
+    fixture = (struct fixture){0};
+    require(sd_event_new(&fixture.loop) >= 0);
+    require(watches_init(&fixture.watches, &fixture.scheduler, fixture.loop) >= 0);
+    assert_ok(scheduler_init(&fixture.scheduler, fixture.loop, &error));
+    assert_ok(scope_system(&fixture.scheduler.scopes, &fixture.system, &error));
+    return 0;
+}
+
+int fixture_teardown(void **state)
+{
+    for (struct watch *watch; (watch = TAILQ_FIRST(&fixture.watches.list));)
+        fixture_end(watch);
+    ledger_destroy(&fixture.ledger);
+    recipe_unref(fixture.recipe);
+    scope_unref(fixture.system);
+    wait_for_workers();
+    watches_destroy(&fixture.watches);
+    scheduler_destroy(&fixture.scheduler);
+    sd_event_unref(fixture.loop);
+    for (size_t i = 0; i < fixture.n_recorders; i++)
+        json_decref(fixture.recorders[i].records);
+    return script_teardown(state);
+}
+
+static struct recipe *recipe_for(const char *events)
+{
+    struct recipe *recipe;
+    struct error error;
+    assert_ok(recipes_build(&fixture.scheduler.recipes, events, MODE_ALL, &recipe, &error));
+    return recipe;
+}
+
+struct ledger *fixture_ledger(const char *events, bool by_cpu)
+{
+    fixture.recipe = recipe_for(events);
+    assert_ok(ledger_init(&fixture.ledger, &fixture.recipe->plan, by_cpu));
+    return &fixture.ledger;
+}
+
+static void on_settled(UNUSED struct claim *claim, struct source *source, UNUSED bool fresh,
+                       UNUSED const struct error *error)
+{
+    struct tap *tap;
+    require(source);
+    assert_ok(ledger_attach(&fixture.ledger, source, NULL, &tap));
+}
+
+void fixture_attach(const char *cpus)
+{
+    struct cpuset set;
+    assert_ok(cpuset_parse(cpus, &set));
+    struct source_spec spec = {
+        .scope = fixture.system,
+        .recipe = fixture.recipe,
+        .cpus = &set,
+        .user = admin,
+        .max_descriptors = SIZE_MAX,
+    };
+    struct claim claim = {.settled = on_settled};
+    wait_for_workers();
+    scheduler_claim(&fixture.scheduler, &spec, &claim);
+    wait_for_workers();
+}
+
+int fixture_collect(void)
+{
+    uint64_t read_ns;
+    int r = ledger_collect(&fixture.ledger, next_round(), &read_ns);
+    wait_for_workers();
+    return r;
+}
+
+static bool recorder_has_room(struct sink *sink)
+{
+    return !CONTAINER_OF(sink, struct recorder, sink)->full;
+}
+
+static void recorder_put(struct sink *sink, const char *record, size_t size)
+{
+    json_t *records = CONTAINER_OF(sink, struct recorder, sink)->records;
+    assert_ok(
+        json_array_append_new(records, json_loadb(record, size, JSON_REJECT_DUPLICATES, NULL)));
+}
+
+struct recorder *recorder_new(void)
+{
+    static const struct sink_type type = {
+        .has_room = recorder_has_room, .put = recorder_put, .lag_reason = RECORDER_LAG};
+    require(fixture.n_recorders < ARRAY_SIZE(fixture.recorders));
+    struct recorder *recorder = &fixture.recorders[fixture.n_recorders++];
+    sink_init(&recorder->sink, &type, &fixture.unflushed);
+    recorder->records = json_array();
+    return recorder;
+}
+
+size_t recorder_size(const struct recorder *recorder)
+{
+    return json_array_size(recorder->records);
+}
+
+const json_t *recorder_at(const struct recorder *recorder, size_t index)
+{
+    require(index < recorder_size(recorder));
+    return json_array_get(recorder->records, index);
+}
+
+static void on_bound(struct watch *watch, const struct error *error)
+{
+    struct error own;
+    require(!error);
+    assert_ok(watch_begin(watch, &own));
+}
+
+struct watch *fixture_watch(const char *events, struct recorder *first)
+{
+    static const struct watch_hooks hooks = {.bound = on_bound};
+    /* With no interval, the only ticks are the test's. */
+    static const struct watch_options options = {0};
+    json_auto_t *target = watch_target(fixture.system);
+    struct recipe *recipe = recipe_for(events);
+    struct watch *watch;
+    struct error error;
+    assert_ok(watch_new(&fixture.watches, target, recipe, &options, &admin, &watch, &error));
+    recipe_unref(recipe);
+    watch->hooks = &hooks;
+    fixture_subscribe(watch, first);
+    next_round();
+    watch_bind(watch, fixture.system);
+    wait_for_workers();
+    return watch;
+}
+
+int fixture_cpu(void)
+{
+    return cpuset_next(&fixture.scheduler.online, -1);
+}
+
+void fixture_subscribe(struct watch *watch, struct recorder *recorder)
+{
+    require(feed_new(&watch->stream, &recorder->sink));
+}
+
+void fixture_tick(struct watch *watch)
+{
+    next_round();
+    watch->ticket.tick(&watch->ticket);
+}
+
+void fixture_end(struct watch *watch)
+{
+    next_round();
+    watch_end(watch, "stopped");
+}
+
+struct watch *fixture_find(const char *id)
+{
+    return watches_find(&fixture.watches, id);
+}

@@ -1,0 +1,183 @@
+#include "tests/unit/scripted_pmu.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "pmu/group.h"
+#include "tests/unit/unit.h"
+
+#define FDS_MAX 1024
+#define TRIAL_NS 1000
+
+struct counter {
+    ino_t inode; /* tells this counter from whatever gets its descriptor later */
+    struct opened opened;
+    int leader;
+    size_t position; /* in its group */
+    size_t members;  /* of the group that it leads */
+    bool enabled;
+    struct reading reading;
+};
+
+struct script script;
+static struct counter counters[FDS_MAX]; /* by descriptor */
+
+static ino_t inode_of(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+static bool is_open(int fd)
+{
+    return fd >= 0 && fd < FDS_MAX && counters[fd].inode && counters[fd].inode == inode_of(fd);
+}
+
+static bool is_hardware(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
+           attr->type == PERF_TYPE_RAW;
+}
+
+static bool is_event(const struct perf_event_attr *attr, const char *name)
+{
+    CLEANUP(event_list_free) struct event_list list = {0};
+    struct error error;
+    assert_ok(event_list_parse(name, MODE_ALL, &list, &error));
+    return attr->type == list.events->code.type && attr->config == list.events->code.config;
+}
+
+static bool counts_on(int fd, int cpu)
+{
+    return is_open(fd) && counters[fd].opened.cpu == cpu && counters[counters[fd].leader].enabled;
+}
+
+static int refusal(const struct perf_event_attr *attr, int leader)
+{
+    if (script.denies_all || (script.denies_kernel && !attr->exclude_kernel))
+        return -EACCES;
+    if (script.max_open > 0 && script_open_counters() >= script.max_open)
+        return -EMFILE;
+    if ((is_hardware(attr) && script.counters == 0) ||
+        (script.lacks && is_event(attr, script.lacks)))
+        return -ENOENT;
+    if (leader >= 0 && is_hardware(attr) && script.checks_group &&
+        counters[leader].members >= script.counters)
+        return -EINVAL;
+    return 0;
+}
+
+int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags)
+{
+    int r = leader >= 0 && !is_open(leader) ? -EBADF : refusal(attr, leader);
+    if (r < 0)
+        return r;
+    int fd = memfd_create("counter", MFD_CLOEXEC);
+    require(fd >= 0 && fd < FDS_MAX);
+    counters[fd] = (struct counter){
+        .inode = inode_of(fd),
+        .opened = {*attr, pid, cpu, flags},
+        .leader = leader < 0 ? fd : leader,
+        .enabled = !attr->disabled,
+    };
+    counters[fd].position = counters[counters[fd].leader].members++;
+    return fd;
+}
+
+static void elapse(struct counter *counter, uint64_t ns, uint64_t hardware_ns)
+{
+    bool fits = counters[counter->leader].members <= script.counters;
+    counter->reading.enabled += ns;
+    if (!is_hardware(&counter->opened.attr))
+        counter->reading.running += ns;
+    else if (fits)
+        counter->reading.running += hardware_ns;
+}
+
+int kernel_enable(int leader)
+{
+    if (!is_open(leader))
+        return -EBADF;
+    counters[leader].enabled = true;
+    /* The calling thread is on a CPU, so time passes for its own counters unasked. */
+    if (counters[leader].opened.pid == 0)
+        elapse(&counters[leader], TRIAL_NS, TRIAL_NS);
+    return 0;
+}
+
+ssize_t kernel_read(int fd, void *data, size_t size)
+{
+    script.reads++;
+    if (!is_open(fd))
+        return -EBADF;
+    if (script.failed_reads > 0) {
+        script.failed_reads--;
+        return -ECHILD;
+    }
+    const struct counter *leader = &counters[counters[fd].leader];
+    size_t needed = (3 + leader->members) * sizeof(uint64_t);
+    if (size < needed)
+        return -ENOSPC;
+    uint64_t *words = data;
+    words[0] = leader->members;
+    words[1] = leader->reading.enabled;
+    words[2] = leader->reading.running;
+    for (int member = 0; member < FDS_MAX; member++)
+        if (counters[member].leader == counters[fd].leader && is_open(member))
+            words[3 + counters[member].position] = counters[member].reading.value;
+    return (ssize_t)needed;
+}
+
+int script_setup(UNUSED void **state)
+{
+    script = (struct script){.counters = 4};
+    memset(counters, 0, sizeof(counters));
+    return 0;
+}
+
+int script_teardown(UNUSED void **state)
+{
+    assert_int_equal(script_open_counters(), 0);
+    return 0;
+}
+
+size_t script_open_counters(void)
+{
+    size_t n = 0;
+    for (int fd = 0; fd < FDS_MAX; fd++)
+        n += is_open(fd);
+    return n;
+}
+
+const struct opened *script_opened(int fd)
+{
+    require(is_open(fd));
+    return &counters[fd].opened;
+}
+
+void script_elapse(int cpu, uint64_t ns, uint64_t hardware_ns)
+{
+    for (int fd = 0; fd < FDS_MAX; fd++)
+        if (counts_on(fd, cpu))
+            elapse(&counters[fd], ns, hardware_ns);
+}
+
+void script_count(int cpu, const char *event, uint64_t count)
+{
+    for (int fd = 0; fd < FDS_MAX; fd++)
+        if (counts_on(fd, cpu) && is_event(&counters[fd].opened.attr, event))
+            counters[fd].reading.value += count;
+}
+
+void script_unplug(int cpu)
+{
+    for (int fd = 0; fd < FDS_MAX; fd++) {
+        struct counter *counter = &counters[fd];
+        if (!is_open(fd) || counter->opened.cpu != cpu)
+            continue;
+        counter->leader = fd;
+        counter->position = 0;
+        counter->members = 1;
+        counter->enabled = false;
+    }
+}

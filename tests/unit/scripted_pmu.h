@@ -1,0 +1,45 @@
+/* A PMU that counts what a test tells it to. It defines pmu/kernel.h, and comes before libpmu.a
+ * in the link, so kernel.c is left out.
+ *
+ * Its descriptors are real, so the code under test closes them as usual. Change the script only
+ * while no worker is opening counters. */
+#pragma once
+
+#include "pmu/kernel.h"
+#include "util/macro.h"
+
+struct script {
+    size_t counters;       /* the largest hardware group that runs; 0 for no PMU */
+    bool checks_group;     /* a larger one is refused, as on x86, and not left to starve */
+    bool denies_kernel;    /* as with perf_event_paranoid at 2 */
+    bool denies_all;       /* and at 3 */
+    const char *lacks;     /* an event that this CPU does not have, or NULL */
+    size_t max_open;       /* beyond which opening gives EMFILE, or 0 */
+    unsigned failed_reads; /* how many reads are still to give ECHILD */
+    unsigned reads;        /* how many were made */
+};
+
+extern struct script script;
+
+#define SCRIPTED_TEST(name) cmocka_unit_test_setup_teardown(name, script_setup, script_teardown)
+/* A cmocka set-up: four counters that work. */
+int script_setup(void **state);
+/* A cmocka tear-down, which fails if a counter was left open. */
+int script_teardown(void **state);
+
+size_t script_open_counters(void);
+/* What the kernel was asked, for an open descriptor. */
+struct opened {
+    struct perf_event_attr attr;
+    int pid;
+    int cpu;
+    unsigned long flags;
+};
+const struct opened *script_opened(int fd);
+
+/* Time passes for the enabled groups on a CPU. Hardware groups run for only `hardware_ns`. */
+void script_elapse(int cpu, uint64_t ns, uint64_t hardware_ns);
+/* The enabled counters of that event on a CPU go up. */
+void script_count(int cpu, const char *event, uint64_t count);
+/* The CPU goes offline: its counters freeze, and each becomes a group of one. */
+void script_unplug(int cpu);

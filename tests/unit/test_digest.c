@@ -1,0 +1,78 @@
+#include "client/lib/digest.h"
+#include "tests/unit/unit.h"
+
+#define HEADER "{'type':'header','watch':'w','seq':0,'pid':42,'events':[{'name':'a'},{'name':'b'}]}"
+
+/* The records are a JSON array. */
+static void check(const char *records, const char *expected)
+{
+    CLEANUP(digest_free) struct digest digest = {0};
+    json_auto_t *array = json_literal(records);
+    for (size_t i = 0; i < json_array_size(array); i++)
+        digest_add(&digest, json_array_get(array, i));
+    json_auto_t *summary = digest_summary(&digest, "lost");
+    assert_fields(summary, expected);
+}
+
+TEST(a_header_alone_knows_no_count)
+{
+    check("[" HEADER "]", "{'type':'summary','watch':'w','seq':1,'pid':42,'elapsed_ns':0,"
+                          "'totals':{'a':null,'b':null},'end':'lost','complete':false,"
+                          "'incomplete':['lost']}");
+}
+
+TEST(samples_and_gaps_add_up_exactly)
+{
+    check("[" HEADER ","
+          "{'type':'sample','seq':1,'dt_ns':10,'counts':{'a':9007199254740992,'b':null}},"
+          "{'type':'novel','seq':2,'dt_ns':10,'counts':{'a':1000,'b':1000}},"
+          "{'type':'gap','seq':9,'time_us':5,'dt_ns':70,'counts':{'a':1,'b':null}}]",
+          "{'seq':10,'time_us':5,'elapsed_ns':80,'totals':{'a':9007199254740993,'b':null}}");
+}
+
+TEST(a_later_header_starts_from_its_own_totals)
+{
+    check("[" HEADER ",{'type':'sample','seq':1,'dt_ns':10,'counts':{'a':5,'b':5}},"
+          "{'type':'header','watch':'x','seq':7,'elapsed_ns':70,'totals':{'a':100},"
+          "'events':[{'name':'a'}]},"
+          "{'type':'sample','seq':8,'dt_ns':10,'counts':{'a':1}}]",
+          "{'watch':'x','seq':9,'elapsed_ns':80,'totals':{'a':101}}");
+}
+
+TEST(rows_and_partial_gaps_do_not_multiply_the_time)
+{
+    check("[" HEADER ","
+          "{'type':'sample','seq':1,'cpu':0,'time_us':1,'dt_ns':10,'counts':{'a':1,'b':0}},"
+          "{'type':'sample','seq':2,'cpu':1,'time_us':1,'dt_ns':10,'counts':{'a':2,'b':0}},"
+          "{'type':'gap','seq':3,'cpus':'2','time_us':2,'dt_ns':4,'counts':{'a':null}},"
+          "{'type':'sample','seq':4,'cpu':0,'time_us':3,'dt_ns':10,'counts':{'a':4,'b':0}}]",
+          "{'elapsed_ns':20,'totals':{'a':7,'b':0}}");
+}
+
+TEST(coverage_is_the_share_that_was_measured)
+{
+    check("[" HEADER ",{'type':'sample','dt_ns':10,'counts':{'a':100,'b':1}},"
+          "{'type':'sample','dt_ns':20,'counts':{'a':200,'b':1},'coverage':{'a':0.5}},"
+          "{'type':'sample','dt_ns':10,'counts':{'a':100,'b':1}}]",
+          "{'totals':{'a':400,'b':3},'coverage':{'a':0.75}}");
+}
+
+TEST(a_starved_sample_lowers_the_coverage)
+{
+    check("[" HEADER ",{'type':'sample','dt_ns':10,'counts':{'a':100,'b':1}},"
+          "{'type':'sample','dt_ns':10,'counts':{'a':null,'b':1},'coverage':{'a':0.0}}]",
+          "{'totals':{'a':100,'b':2},'coverage':{'a':0.5}}");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_header_alone_knows_no_count),
+        cmocka_unit_test(samples_and_gaps_add_up_exactly),
+        cmocka_unit_test(a_later_header_starts_from_its_own_totals),
+        cmocka_unit_test(rows_and_partial_gaps_do_not_multiply_the_time),
+        cmocka_unit_test(coverage_is_the_share_that_was_measured),
+        cmocka_unit_test(a_starved_sample_lowers_the_coverage),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,175 @@
+#include "tests/unit/fixture.h"
+#include "tests/unit/unit.h"
+
+#define EVENT_LIST "faults,cycles"
+enum {
+    FAULTS,
+    CYCLES,
+    EVENTS
+};
+
+/* 100 ns pass on the CPU, with one fault. */
+static void run(int cpu, uint64_t hardware_ns, uint64_t cycles)
+{
+    script_elapse(cpu, 100, hardware_ns);
+    script_count(cpu, "faults", 1);
+    script_count(cpu, "cycles", cycles);
+}
+
+static void take_sample(struct ledger *ledger, struct tally *row)
+{
+    assert_ok(fixture_collect());
+    require(ledger_settle(ledger, 0, ledger->n_slots, row));
+}
+
+#define assert_tally(tally, count_, enabled_, running_) \
+    do {                                                \
+        assert_true((tally).known);                     \
+        assert_int_equal((tally).count, count_);        \
+        assert_int_equal((tally).enabled, enabled_);    \
+        assert_int_equal((tally).running, running_);    \
+    } while (0)
+
+TEST(each_cpu_is_scaled_before_they_are_added)
+{
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, false);
+    struct tally row[EVENTS];
+    fixture_attach("0,5");
+    run(0, 100, 10);
+    run(5, 25, 1000);
+    take_sample(ledger, row);
+    assert_tally(row[FAULTS], 2, 200, 200);
+    assert_tally(row[CYCLES], 4010, 200, 125);
+    assert_int_equal(ledger->flaws, 0);
+}
+
+TEST(a_target_that_did_not_run_reads_a_true_zero)
+{
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, false);
+    struct tally row[EVENTS];
+    fixture_attach("0");
+    take_sample(ledger, row);
+    assert_tally(row[CYCLES], 0, 0, 0);
+}
+
+TEST(an_unavailable_event_is_unknown_and_no_flaw)
+{
+    script.lacks = "cycles";
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, false);
+    struct tally row[EVENTS];
+    fixture_attach("0");
+    run(0, 100, 10);
+    take_sample(ledger, row);
+    assert_tally(row[FAULTS], 1, 100, 100);
+    assert_false(row[CYCLES].known);
+    assert_int_equal(ledger->flaws, 0);
+}
+
+TEST(starved_rows_are_estimated_up_to_half_and_unknown_beyond)
+{
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, false);
+    struct tally row[EVENTS];
+    fixture_attach("0-2");
+    run(0, 100, 300);
+    run(1, 0, 0);
+    take_sample(ledger, row);
+    assert_tally(row[CYCLES], 600, 200, 100);
+    assert_int_equal(ledger->flaws, 0);
+
+    run(0, 100, 300);
+    run(1, 0, 0);
+    run(2, 0, 0);
+    take_sample(ledger, row);
+    assert_false(row[CYCLES].known);
+    assert_tally(row[FAULTS], 3, 300, 300);
+    assert_tally(ledger->totals[CYCLES], 600, 500, 100);
+    assert_int_equal(ledger->flaws, FLAW_NOT_SCHEDULED);
+}
+
+TEST(rows_stay_with_their_cpu_when_a_lower_one_joins)
+{
+    static const int cpus[] = {1, 4, 6, 70};
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, true);
+    fixture_attach("4,70");
+    fixture_attach("1,6");
+    for (size_t i = 0; i < ARRAY_SIZE(cpus); i++)
+        run(cpus[i], 100, (uint64_t)cpus[i]);
+    assert_ok(fixture_collect());
+    require(ledger->n_slots == ARRAY_SIZE(cpus));
+    for (size_t i = 0; i < ARRAY_SIZE(cpus); i++) {
+        struct tally row[EVENTS];
+        require(ledger_settle(ledger, i, 1, row));
+        assert_int_equal(ledger->slots[i].cpu, cpus[i]);
+        assert_tally(row[CYCLES], cpus[i], 100, 100);
+    }
+    assert_tally(ledger->totals[CYCLES], 81, 400, 400);
+}
+
+TEST(an_unplugged_cpu_keeps_its_counts_and_can_return)
+{
+    struct ledger *ledger = fixture_ledger("faults,cycles,instructions", true);
+    struct tally row[EVENTS + 1];
+    fixture_attach("1");
+    run(1, 100, 10);
+    script_unplug(1);
+    take_sample(ledger, row);
+    assert_tally(row[CYCLES], 10, 100, 100);
+    assert_int_equal(script_open_counters(), 0);
+    assert_ok(fixture_collect());
+    assert_false(ledger_settle(ledger, 0, 1, row));
+
+    fixture_attach("1");
+    run(1, 100, 5);
+    take_sample(ledger, row);
+    assert_int_equal(ledger->n_slots, 1);
+    assert_tally(ledger->totals[CYCLES], 15, 200, 200);
+}
+
+TEST(counts_are_conserved_through_starving_and_failed_reads)
+{
+    enum {
+        CPUS = 4,
+        STEPS = 500
+    };
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, true);
+    struct tally sums[EVENTS] = {0}, by_cpu[EVENTS] = {0}, row[EVENTS];
+    struct rng rng = {11};
+    fixture_attach("0-3");
+    for (int step = 1; step <= STEPS; step++) {
+        for (int cpu = 0; cpu < CPUS; cpu++) {
+            uint64_t share = rng_below(&rng, 4) == 0 ? 0 : 1 + rng_below(&rng, 100);
+            run(cpu, share, share > 0 ? rng_magnitude(&rng, 30) : 0);
+        }
+        script.failed_reads = step < STEPS && rng_below(&rng, 4) == 0 ? 40 : 0;
+        bool fails = script.failed_reads > 0;
+        assert_int_equal(fixture_collect(), fails ? -ECHILD : 0);
+        size_t width = rng_below(&rng, 2) ? 1 : CPUS;
+        for (size_t first = 0; !fails && first < CPUS; first += width) {
+            require(ledger_settle(ledger, first, width, row));
+            tally_add(&sums[FAULTS], &row[FAULTS]);
+            tally_add(&sums[CYCLES], &row[CYCLES]);
+        }
+    }
+    assert_int_equal(sums[FAULTS].count, CPUS * STEPS);
+    assert_int_equal(sums[CYCLES].enabled, CPUS * STEPS * 100);
+    assert_memory_equal(sums, ledger->totals, sizeof(sums));
+    for (size_t e = 0; e < EVENTS; e++) {
+        for (size_t slot = 0; slot < CPUS; slot++)
+            tally_add(&by_cpu[e], &ledger->slots[slot].totals[e]);
+        assert_int_equal(by_cpu[e].count, sums[e].count);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(each_cpu_is_scaled_before_they_are_added),
+        FIXTURE_TEST(a_target_that_did_not_run_reads_a_true_zero),
+        FIXTURE_TEST(an_unavailable_event_is_unknown_and_no_flaw),
+        FIXTURE_TEST(starved_rows_are_estimated_up_to_half_and_unknown_beyond),
+        FIXTURE_TEST(rows_stay_with_their_cpu_when_a_lower_one_joins),
+        FIXTURE_TEST(an_unplugged_cpu_keeps_its_counts_and_can_return),
+        FIXTURE_TEST(counts_are_conserved_through_starving_and_failed_reads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,139 @@
+#include "pmu/plan.h"
+#include "tests/unit/scripted_pmu.h"
+#include "tests/unit/unit.h"
+
+#define AUTO_PLAN CLEANUP(plan_free)
+
+static int build(struct plan *plan, const char *events, enum event_mode mode, struct error *error)
+{
+    struct machine machine;
+    struct event_list list;
+    probe_machine(&machine);
+    assert_ok(event_list_parse(events, mode, &list, error));
+    return plan_build(plan, &list, &machine, error);
+}
+
+static struct plan plan_of(const char *events, enum event_mode mode)
+{
+    struct plan plan;
+    struct error error;
+    assert_ok(build(&plan, events, mode, &error));
+    return plan;
+}
+
+/* Hardware groups are written in braces, and the software group in parentheses. */
+static void check_groups(const struct plan *plan, const char *expected)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    for (const struct plan_group *g = plan->groups; g < plan->groups + plan->n_groups; g++) {
+        buffer_add_text(&text, g->hardware ? "{" : "(");
+        for (size_t i = 0; i < g->n; i++)
+            buffer_printf(&text, "%s%s", i > 0 ? "," : "", plan_counter_name(plan, g->first + i));
+        buffer_add_text(&text, g->hardware ? "}" : ")");
+    }
+    assert_string_equal(buffer_text(&text), expected);
+}
+
+static void check_refused(const char *events, enum error_kind kind, const char *message)
+{
+    AUTO_PLAN struct plan plan = {0};
+    struct error error = {0};
+    assert_true(build(&plan, events, MODE_USER, &error) < 0);
+    assert_int_equal(error.kind, kind);
+    assert_contains(error.text, message);
+}
+
+TEST(software_keeps_apart_from_hardware)
+{
+    script.counters = 2;
+    AUTO_PLAN struct plan plan = plan_of("cycles,cs,instructions,faults,task-clock", MODE_ALL);
+    check_groups(&plan, "(cs,faults,task-clock){cycles,instructions}");
+}
+
+TEST(two_names_for_one_code_share_a_counter)
+{
+    AUTO_PLAN struct plan plan = plan_of("cycles,cpu-cycles,cycles:u", MODE_ALL);
+    check_groups(&plan, "{cycles,cycles:u}");
+    assert_int_equal(plan.counter_of[0], plan.counter_of[1]);
+}
+
+TEST(a_group_that_opens_but_starves_is_split)
+{
+    script.counters = 2;
+    AUTO_PLAN struct plan plan = plan_of("r1,r2,r3,r4,r5", MODE_ALL);
+    check_groups(&plan, "{r1,r2}{r3,r4}{r5}");
+}
+
+TEST(a_group_that_the_kernel_refuses_is_split)
+{
+    script.counters = 3;
+    script.checks_group = true;
+    AUTO_PLAN struct plan plan = plan_of("r1,r2,r3,r4,r5", MODE_ALL);
+    check_groups(&plan, "{r1,r2,r3}{r4,r5}");
+}
+
+TEST(an_unavailable_event_spares_the_rest)
+{
+    script.lacks = "bus-cycles";
+    AUTO_PLAN struct plan plan = plan_of("cycles,bus-cycles,instructions", MODE_ALL);
+    check_groups(&plan, "{cycles,instructions}");
+    assert_int_equal(plan.counter_of[1], -1);
+    assert_string_equal(plan.list.events[1].unavailable, "this CPU's PMU has no such event");
+}
+
+TEST(without_a_pmu_software_still_counts)
+{
+    script.counters = 0;
+    AUTO_PLAN struct plan plan = plan_of("cycles,task-clock", MODE_ALL);
+    check_groups(&plan, "(task-clock)");
+    assert_string_equal(plan.list.events[0].unavailable, NO_PMU);
+    check_refused("cycles,instructions", ERROR_UNAVAILABLE, NO_PMU);
+}
+
+TEST(without_kernel_mode_nothing_reads_a_false_zero)
+{
+    script.denies_kernel = true;
+    AUTO_PLAN struct plan plan = plan_of("task-clock,cs,faults", MODE_USER);
+    check_groups(&plan, "(task-clock,faults)");
+    assert_non_null(plan.list.events[1].unavailable);
+    check_refused("faults:k", ERROR_KERNEL_DENIED, "kernel");
+}
+
+TEST(a_kernel_that_denies_everything_is_an_error)
+{
+    script.denies_all = true;
+    check_refused("task-clock", ERROR_KERNEL_DENIED, "kernel");
+}
+
+TEST(running_out_of_descriptors_is_not_taken_for_a_small_pmu)
+{
+    script.max_open = 2;
+    check_refused("r1,r2,r3", ERROR_RESOURCES, "cannot open 'r3'");
+}
+
+TEST(a_plan_covers_those_with_fewer_counters)
+{
+    AUTO_PLAN struct plan wide = plan_of("cs,cycles,faults", MODE_ALL);
+    AUTO_PLAN struct plan narrow = plan_of("cpu-cycles,context-switches", MODE_ALL);
+    AUTO_PLAN struct plan user = plan_of("cycles", MODE_USER);
+    assert_true(plan_covers(&wide, &narrow));
+    assert_false(plan_covers(&narrow, &wide));
+    assert_false(plan_covers(&wide, &user));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SCRIPTED_TEST(software_keeps_apart_from_hardware),
+        SCRIPTED_TEST(two_names_for_one_code_share_a_counter),
+        SCRIPTED_TEST(a_group_that_opens_but_starves_is_split),
+        SCRIPTED_TEST(a_group_that_the_kernel_refuses_is_split),
+        SCRIPTED_TEST(an_unavailable_event_spares_the_rest),
+        SCRIPTED_TEST(without_a_pmu_software_still_counts),
+        SCRIPTED_TEST(without_kernel_mode_nothing_reads_a_false_zero),
+        SCRIPTED_TEST(a_kernel_that_denies_everything_is_an_error),
+        SCRIPTED_TEST(running_out_of_descriptors_is_not_taken_for_a_small_pmu),
+        SCRIPTED_TEST(a_plan_covers_those_with_fewer_counters),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,71 @@
+#include "pmu/scale.h"
+#include "tests/unit/unit.h"
+
+static void check(struct reading *cursor, struct reading now, unsigned kind, uint64_t count)
+{
+    struct delta delta = scale_advance(cursor, &now);
+    assert_int_equal(delta.state, kind);
+    assert_int_equal(delta.count, count);
+    assert_true(delta.running <= delta.enabled);
+}
+
+TEST(exact_scaled_and_unknown_are_told_apart)
+{
+    struct reading cursor = {0};
+    check(&cursor, (struct reading){10, 100, 100}, DELTA_EXACT, 10);
+    check(&cursor, (struct reading){10, 100, 100}, DELTA_EXACT, 0);
+    check(&cursor, (struct reading){20, 200, 125}, DELTA_SCALED, 40);
+    check(&cursor, (struct reading){20, 300, 125}, DELTA_UNKNOWN, 0);
+    check(&cursor, (struct reading){27, 400, 225}, DELTA_EXACT, 7);
+}
+
+/* Scaled as lifetime totals, these would be 10,000 and then 1,010. */
+TEST(a_quiet_interval_after_an_estimate_is_not_negative)
+{
+    struct reading cursor = {0};
+    check(&cursor, (struct reading){1000, 100, 10}, DELTA_SCALED, 10000);
+    check(&cursor, (struct reading){1001, 10000, 9910}, DELTA_EXACT, 1);
+}
+
+TEST(a_reading_that_steps_back_is_not_counted_twice)
+{
+    struct reading cursor = {0};
+    check(&cursor, (struct reading){105, 105, 105}, DELTA_EXACT, 105);
+    check(&cursor, (struct reading){100, 100, 100}, DELTA_EXACT, 0);
+    check(&cursor, (struct reading){110, 110, 111}, DELTA_EXACT, 5);
+}
+
+TEST(estimates_are_rounded_and_capped)
+{
+    assert_int_equal(scale_count(1, 19, 10), 2);
+    assert_int_equal(scale_count(1, 14, 10), 1);
+    assert_int_equal(scale_count(UINT64_C(1) << 50, UINT64_C(3) << 40, UINT64_C(1) << 40),
+                     UINT64_C(3) << 50);
+    assert_int_equal(scale_count(UINT64_MAX, UINT64_MAX, 1), UINT64_C(1) << 60);
+}
+
+TEST(a_steady_rate_is_recovered_whatever_the_share)
+{
+    struct rng rng = {10};
+    struct reading cursor = {0}, now = {0};
+    for (int step = 0; step < 10000; step++) {
+        uint64_t rate = rng_magnitude(&rng, 10), enabled = 1 + rng_magnitude(&rng, 36);
+        uint64_t running = 1 + rng_below(&rng, enabled);
+        now.value += rate * running;
+        now.enabled += enabled;
+        now.running += running;
+        check(&cursor, now, running == enabled ? DELTA_EXACT : DELTA_SCALED, rate * enabled);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(exact_scaled_and_unknown_are_told_apart),
+        cmocka_unit_test(a_quiet_interval_after_an_estimate_is_not_negative),
+        cmocka_unit_test(a_reading_that_steps_back_is_not_counted_twice),
+        cmocka_unit_test(estimates_are_rounded_and_capped),
+        cmocka_unit_test(a_steady_rate_is_recovered_whatever_the_share),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
