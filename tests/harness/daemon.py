@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +83,16 @@ class Daemon:
         until(lambda: "reloaded" in self.process.err[said:], "a verdict on the configuration")
         return self.process.err[said:]
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Hold it with SIGSTOP, so that it meets all that happened meanwhile at once."""
+        self.process.signal(signal.SIGSTOP)
+        try:
+            until(lambda: self.process.states() == {"T"}, "hpcd to stand still")
+            yield
+        finally:
+            self.process.signal(signal.SIGCONT)
+
     def close(self) -> None:
         for client in self._clients:
             client.close()
@@ -107,6 +119,13 @@ class Daemon:
     def watches(self) -> dict[str, Record]:
         return {item["watch"]: item for item in self.control.call("watch.list")["watches"]}
 
+    def node_watch(self) -> Record:
+        """Wait for the watch on the system that the configuration asks for."""
+        return until(
+            lambda: next((item for item in self.watches().values() if item.get("system")), None),
+            "the node's watch",
+        )
+
     def ctl(self, *args: object, **options: Any) -> Process:
         """Run hpcctl against this daemon; the options are those of Rig.run()."""
         return self._rig.run(self._rig.binaries.hpcctl, "--socket", self.socket, *args, **options)
@@ -114,14 +133,26 @@ class Daemon:
     def spawn_ctl(self, *args: object, **options: Any) -> Process:
         return self._rig.spawn(self._rig.binaries.hpcctl, "--socket", self.socket, *args, **options)
 
-    def descriptors(self) -> set[int]:
-        """Those that are open, by the kernel's account. It includes the control connection."""
+    def descriptors(self) -> dict[int, str]:
+        """What it has open, by the kernel's account. That includes the control connection."""
         self.status()
-        return {int(name) for name in os.listdir(f"/proc/{self.process.pid}/fd")}
+        found = {}
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                found[int(link.name)] = os.readlink(link)
+        return found
 
-    def settle(self, descriptors: set[int]) -> None:
+    def settle(self, before: dict[int, str]) -> None:
         """Wait until it holds no more than it did. Counters are closed in the background."""
-        until(lambda: len(self.descriptors()) <= len(descriptors), "descriptors to be closed")
+
+        def surplus() -> Counter[str]:
+            # Its one inotify descriptor is opened on first use, and then kept.
+            allowed = Counter(before.values()) | Counter(["anon_inode:inotify"])
+            return Counter(self.descriptors().values()) - allowed
+
+        with suppress(AssertionError):
+            until(lambda: not surplus(), "descriptors to be closed")
+        assert not surplus(), f"hpcd has leaked {surplus()}"
 
     def log_files(self) -> list[Path]:
         """Oldest first: the rotated files sort before the current one."""

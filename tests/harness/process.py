@@ -84,6 +84,11 @@ class Process:
         assert self.wait() == 0, self
         return check_stream(parse_lines(self.out))
 
+    def states(self) -> set[str]:
+        """The scheduler's letter for each of its threads."""
+        files = Path(f"/proc/{self.pid}/task").glob("*/stat")
+        return {file.read_text().rpartition(") ")[2][0] for file in files}
+
     def write(self, data: bytes) -> None:
         assert self._child.stdin
         self._child.stdin.write(data)
@@ -133,6 +138,10 @@ class Workload(Process):
         passed = self.out.count("ready\n")
         self.release()
         self.wait_for("ready\n", passed + 1)
+
+    def wait_until_asleep(self) -> None:
+        """Between saying "ready" and waiting it runs a few more instructions."""
+        until(lambda: self.states() == {"S"}, "the workload to sleep at its gate")
 
     def finish(self) -> None:
         """Let it run through every gate to its end."""

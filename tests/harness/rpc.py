@@ -140,6 +140,17 @@ class Watch:
             start = max(start, len(self.records))
             next(messages)
 
+    def wait_for_total(self, event: str, n: int) -> None:
+        """Read until the event's counts add up to n or more."""
+        total = self.header.get("totals", {}).get(event) or 0
+
+        def reached(record: Record) -> bool:
+            nonlocal total
+            total += record.get("counts", {}).get(event) or 0
+            return bool(total >= n)
+
+        self.wait_for(reached, f"{n} of {event}")
+
     def take(self, n: int = 1) -> list[Record]:
         """Read n samples beyond those read already."""
         return [

@@ -1,0 +1,137 @@
+"""hpcd.conf as people save it, and the daemon's own command line."""
+
+import re
+import signal
+
+import pytest
+from harness import ALICE, MS
+
+PLAIN = "node_watch = yes\nnode_interval = 250ms\nnode_events = faults,cs\n"
+
+SAVED_AS = {
+    "crlf": PLAIN.replace("\n", "\r\n"),
+    "cr": PLAIN.replace("\n", "\r"),
+    "bom": "\ufeff" + PLAIN,
+    "no last newline": PLAIN.rstrip(),
+    "comments": "# café\n\n; x = y\n" + PLAIN.replace("\n", "  # why not\n"),
+    "spaces": "\t node_watch=yes \nnode_interval\t=\t250 ms\n  node_events =  faults , cs\t\n",
+    "case": "Node_Watch = YES\nNODE-INTERVAL = 0.25s\nnode_events = faults,cs\n",
+    "quotes": 'node_watch = \'on\'\nnode_interval = "250ms"\nnode_events = "faults, cs" # x\n',
+    "continued": "node_watch = true\nnode_interval = 250ms\nnode_events = faults,\\\r\n   cs\n",
+}
+
+
+def check(rig, contents, status):
+    path = rig.folder / "hpcd.conf"
+    path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return rig.run(rig.binaries.hpcd, "--config", path, "--check-config", status=status)
+
+
+@pytest.mark.needs("system")
+def test_however_it_is_saved_it_reads_the_same(rig):
+    daemon = rig.daemon()
+    for style, text in SAVED_AS.items():
+        assert "not reloaded" not in daemon.reload(text), style
+        node = daemon.node_watch()
+        assert node["interval_ns"] == 250 * MS, style
+        assert [event["name"] for event in node["events"]] == ["faults", "cs"], style
+        daemon.reload("")
+        assert daemon.watches() == {}
+
+
+@pytest.mark.needs("system")
+def test_a_list_of_a_thousand_characters_is_read_whole(rig):
+    names = [f"page-faults:{'u' * n}" for n in range(1, 40)] + ["cs"]
+    assert len(",".join(names)) > 1000
+    daemon = rig.daemon(f"node_watch = yes\nnode_events = {','.join(names)}\n")
+    assert [event["name"] for event in daemon.node_watch()["events"]] == names
+
+
+def test_a_fault_is_named_with_its_line(rig):
+    for line, advice in {
+        "node_intervall = 1s": "node_interval",
+        "node_interval 1s": "key = value",
+        "[node]": "no sections",
+        "node_interval = 10": "unit",
+        "node_interval = 1,5s": "unit",
+        "node_interval = 99us": "100us",
+        "node_interval =": "node_interval",
+        "node_per_cpu = maybe": "yes or no",
+        "node_watch = no": "line 2",
+        "node_events = cs,cycels": "cycles",
+        'node_events = "cs': "quotes",
+        "log_keep_size = -1G": "size",
+        "log_rotate_size = 1K": "between",
+        "log_keep_size = 99999999999999999999G": "log_keep_size",
+        "user_max_watches = 1,000": "plain digits",
+        "user_targets = pid, everything": "pid, cgroup or system",
+        "socket = /" + "x" * 107: "107",
+        "engine = steam": "auto, perf or bpf",
+        "a\0b = c": "NUL",
+    }.items():
+        result = check(rig, f"\ufeff# one\r\nnode_watch = yes\r\n\r\n{line}\r\n# five\r\n", 1)
+        assert f"{rig.folder}/hpcd.conf:4: " in result.err, line
+        assert advice in result.err, line
+        assert result.out == ""
+
+
+def test_files_that_are_no_configuration(rig):
+    assert re.search(r":1: .*UTF-8", check(rig, PLAIN.encode("utf-16"), 1).err)
+    assert "valid" in check(rig, "#" * 2**20, 0).out
+    assert "1 MiB" in check(rig, "#" * (2**20 + 1), 1).err
+    for path in (rig.folder / "absent.conf", rig.folder):
+        result = rig.run(rig.binaries.hpcd, "--config", path, "--check-config", status=1)
+        assert f"cannot read {path}" in result.err
+
+
+def test_a_check_makes_nothing(rig):
+    made = rig.folder / "made"
+    paths = f"socket = {made}/s\nlog_dir = {made}/log\nstate_dir = {made}/state\n"
+    assert "valid" in check(rig, PLAIN + paths, 0).out
+    assert not made.exists()
+
+
+def test_a_bad_file_stops_the_start(rig):
+    daemon = rig.daemon("\nbogus = 1\n", start=False)
+    assert f"{daemon.config}:2: unknown key" in rig.run(*daemon.argv, status=1).err
+    assert not daemon.socket.exists()
+
+
+def test_flags_override_the_file(rig):
+    unused = rig.folder / "unused"
+    daemon = rig.daemon(f"socket = {unused}/s\nlog_dir = {unused}/log\nstate_dir = {unused}/state")
+    assert daemon.status()["log"]["dir"] == str(daemon.log_dir)
+    assert not unused.exists()
+
+
+def test_usage(rig):
+    daemon = rig.daemon(start=False)
+    assert "--check-config" in rig.run(*daemon.argv, "--help").out
+    assert re.fullmatch(r"hpcd \d\S*\n", rig.run(*daemon.argv, "--version").out)
+    for wrong in (["--bogus"], ["stray"], ["--engine", "steam"], ["--socket"]):
+        result = rig.run(*daemon.argv, *wrong, status=2)
+        assert result.err and not result.out
+
+
+def test_a_second_daemon_takes_neither_the_socket_nor_the_log(rig, daemon):
+    second = rig.daemon(start=False)
+    assert "another daemon" in rig.run(*second.argv, "--socket", daemon.socket, status=1).err
+    assert "another hpcd" in rig.run(*second.argv, "--log-dir", daemon.log_dir, status=1).err
+    assert daemon.connect().call("status")["pid"] == daemon.process.pid
+
+
+def test_a_stale_socket_is_replaced_and_a_file_is_not(rig, daemon):
+    daemon.restart(signal.SIGKILL)
+    assert daemon.status()["pid"] == daemon.process.pid
+    daemon.stop()
+    assert not daemon.socket.exists()
+
+    daemon.socket.write_text("precious")
+    assert "not a socket" in rig.run(*daemon.argv, status=1).err
+    assert daemon.socket.read_text() == "precious"
+
+
+def test_a_user_who_cannot_make_the_socket_is_told_what_to_do(rig):
+    daemon = rig.daemon(start=False)
+    daemon.config.chmod(0o644)
+    assert "--socket" in rig.run(*daemon.argv, user=ALICE, status=1).err

@@ -1,0 +1,207 @@
+"""Log files: detached watches, rotation, retention, and what others do to the files."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import MS, by_watch, check_stream, parse_lines, until
+
+DAY = 86_400
+
+
+def check_file(path):
+    """Each watch in a file must make sense without any other file."""
+    streams = by_watch(parse_lines(path.read_text())).values()
+    return [check_stream(records, ended=False) for records in streams]
+
+
+def wait_for_samples(daemon, watch, n=1):
+    until(lambda: sum(r["type"] == "sample" for r in daemon.log(watch)) >= n, "logged samples")
+
+
+def plant(daemon, day, size=100, age_s=0):
+    """Make a file that looks like one that was rotated earlier."""
+    daemon.log_dir.mkdir(exist_ok=True)
+    path = daemon.log_dir / f"hpcd-202001{day:02}T000000.000000Z.jsonl"
+    path.write_text("\n" * size)
+    os.utime(path, (time.time() - age_s,) * 2)
+    return path
+
+
+def test_an_empty_configuration_collects_nothing_unasked(rig, daemon):
+    daemon.watch(pid=rig.workload("gate").pid, interval_ns=MS, samples=3).end()
+    assert daemon.watches() == {}
+    daemon.stop()
+    assert daemon.log() == []
+
+
+def test_a_detached_watch_outlives_its_client_and_logs_what_subscribers_get(rig, daemon, hit):
+    workload, client = rig.workload("gate", "trickle=30"), daemon.connect()
+    watch = client.detach(pid=workload.pid, events=hit, interval_ns=2 * MS)
+    client.close()
+    subscriber = daemon.connect().subscribe(watch)
+    workload.finish()
+    logged, sent = daemon.logged_stream(watch), subscriber.end().records[1:]
+    assert (logged.totals, logged.summary["end"]) == ({hit: 30}, "exited")
+    assert logged.records[-len(sent) :] == sent
+
+
+def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
+    daemon = rig.daemon("log_rotate_size = 4K")
+    workload = rig.workload("gate", "trickle=100", "gate")
+    watches = [
+        daemon.control.detach(pid=workload.pid, events=hit, interval_ns=interval)
+        for interval in (MS, 7 * MS, 0)
+    ]
+    workload.advance()
+    until(lambda: len(daemon.log_files()) > 3, "three rotations")
+    workload.finish()
+    assert [daemon.logged_stream(watch).totals for watch in watches] == [{hit: 100}] * 3
+    daemon.stop()
+    for path in daemon.log_files()[:-1]:
+        assert 4096 <= path.stat().st_size < 8192
+    assert all(check_file(path) for path in daemon.log_files())
+
+
+def test_rotation_by_age(rig):
+    daemon = rig.daemon("log_rotate_age = 1s")
+    began = time.monotonic()
+    watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=50 * MS)
+    until(lambda: len(daemon.log_files()) > 1, "a rotation")
+    assert time.monotonic() - began >= 1
+    daemon.control.call("watch.stop", watch=watch)
+    assert daemon.logged_stream(watch).summary["complete"]
+    daemon.stop()
+    assert all(check_file(path) for path in daemon.log_files())
+
+
+def test_retention_by_size_drops_the_oldest_and_spares_foreign_files(rig):
+    daemon = rig.daemon("log_rotate_size = 4K\nlog_keep_size = 16K", start=False)
+    oldest = plant(daemon, 1)
+    names = ["notes.txt", "other.jsonl", "hpcd-mine.jsonl", "hpcd.jsonl.1", f"{oldest.name}.gz"]
+    foreign = [daemon.log_dir / name for name in names]
+    for path in foreign:
+        path.write_text("\n" * 50_000)
+        os.utime(path, (0, 0))
+    daemon.start()
+    watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=MS)
+    until(lambda: daemon.status()["log"]["bytes"] > 40_000, "ten files of log")
+    summary = daemon.control.call("watch.stop", watch=watch)
+    daemon.stop()
+
+    assert not oldest.exists()
+    assert all(path.stat().st_size == 50_000 for path in foreign)
+    assert 8192 < sum(p.stat().st_size for p in daemon.log_dir.glob("hpcd-2*Z.jsonl")) <= 16_384
+    kept = check_stream(daemon.log(watch))
+    assert kept.header["seq"] > 0
+    assert kept.summary == summary
+
+
+def test_retention_by_age_at_the_start_and_on_an_idle_daemon(rig):
+    daemon = rig.daemon("log_keep_age = 2d", start=False)
+    expired = plant(daemon, 1, age_s=3 * DAY)
+    expiring = plant(daemon, 2, age_s=2 * DAY - 0.5)
+    young = plant(daemon, 3, age_s=DAY)
+    daemon.start()
+    until(lambda: not expired.exists() and not expiring.exists(), "old files to go")
+    assert young.exists()
+    daemon.reload("log_keep_age = 12h")
+    until(lambda: not young.exists(), "the new limit to apply")
+
+
+@pytest.mark.parametrize("mishap", ["renamed", "deleted", "truncated", "folder deleted"])
+def test_the_log_goes_on_when_its_file_is_taken_away(rig, daemon, hit, mishap):
+    workload = rig.workload("gate", "hits=10", "gate", "hits=200")
+    watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=5 * MS)
+    workload.advance()
+    wait_for_samples(daemon, watch, 3)
+    (current,) = daemon.log_files()
+    moved = rig.folder / "moved.jsonl"
+    with daemon.frozen():
+        if mishap == "renamed":
+            current.rename(moved)
+        elif mishap == "truncated":
+            os.truncate(current, 0)
+        else:
+            current.unlink()
+        if mishap == "folder deleted":
+            daemon.log_dir.rmdir()
+    until(lambda: any(r["type"] == "header" for r in daemon.log(watch)), "a new header")
+    workload.finish()
+    until(lambda: daemon.watches() == {}, "the watch to end")
+    daemon.stop()
+
+    assert all(check_file(path) for path in daemon.log_files())
+    assert check_stream(daemon.log(watch)).totals == {hit: 210}
+    if mishap == "renamed":
+        joined = parse_lines(moved.read_text()) + daemon.log(watch)
+        assert check_stream(joined).totals == {hit: 210}
+
+
+def test_a_summary_is_not_lost_with_a_deleted_file(rig, daemon, hit):
+    workload = rig.workload("gate", "hits=10")
+    watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=0)
+    until(daemon.log, "the header")
+    daemon.log_files()[0].unlink()
+    workload.finish()
+    until(lambda: daemon.watches() == {}, "the watch to end")
+    daemon.stop()
+    assert [r["totals"] for r in daemon.log(watch) if r["type"] == "summary"] == [{hit: 10}]
+
+
+@pytest.mark.needs("namespaces")
+def test_a_full_disk_costs_resolution_and_no_counts(rig, hit):
+    daemon = rig.daemon(start=False)
+    daemon.log_dir.mkdir()
+    mount = 'mount -t tmpfs -o size=24m none "$0" && exec "$@"'
+    daemon.argv[:0] = ["unshare", "--mount", "sh", "-c", mount, daemon.log_dir]
+    daemon.start()
+    daemon.log_dir = Path(f"/proc/{daemon.process.pid}/root{daemon.log_dir}")
+    workload = rig.workload("gate", "hits=500", "gate", "hits=30")
+    narrow = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=5 * MS)
+    wait_for_samples(daemon, narrow)
+
+    filler = daemon.log_dir / "filler"
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(24 << 20))
+    long_names = [f"task-clock:{'u' * n}" for n in range(180, 240)]
+    wide = daemon.control.detach(pid=workload.pid, events=long_names, interval_ns=MS // 4)
+    until(lambda: "No space" in daemon.status()["log"].get("error", ""), "status to tell")
+    until(lambda: daemon.status()["log"]["queued"] >= 8 << 20, "the queue to fill")
+    daemon.control.call("watch.stop", watch=wide)
+    workload.advance()
+    live = daemon.connect().subscribe(narrow)
+    live.take(3)
+
+    filler.unlink()
+    daemon.process.wait_for("can be written again", stderr=True)
+    workload.finish()
+    stream = daemon.logged_stream(narrow)
+    assert (stream.totals, stream.summary["complete"]) == ({hit: 530}, True)
+    assert [(gap["reason"], gap["counts"][hit]) for gap in stream.gaps] == [("slow-disk", 500)]
+    assert daemon.logged_stream(wide).summary["complete"]
+    assert live.end().gaps == []
+    assert daemon.process.err.count("No space") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["TERM", "INT"])
+def test_a_stop_gives_summaries(rig, daemon, hit, number):
+    workload = rig.workload("gate", "hits=64", "gate")
+    watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=0)
+    workload.advance()
+    daemon.stop(number)
+    stream = check_stream(daemon.log(watch))
+    assert (stream.totals, stream.summary["end"]) == ({hit: 64}, "shutdown")
+
+
+def test_half_a_line_left_by_a_crash_is_dropped(rig):
+    daemon = rig.daemon(start=False)
+    daemon.log_dir.mkdir()
+    whole = '{"type":"sample","watch":"earlier"}\n'
+    (daemon.log_dir / "hpcd.jsonl").write_text(whole + '{"type":"sam')
+    daemon.start()
+    watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=MS, samples=1)
+    assert daemon.logged_stream(watch).summary["end"] == "samples"
+    assert daemon.log_files()[0].read_text() == whole

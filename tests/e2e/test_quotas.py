@@ -1,0 +1,93 @@
+"""Each per-user quota refuses its user, spares the others, and is given back."""
+
+import pytest
+from harness import ALICE, BOB, MS, until
+
+pytestmark = pytest.mark.needs("system")
+
+
+@pytest.fixture
+def pid(rig):
+    return rig.workload("gate", user=ALICE).pid
+
+
+def over_quota(client, key, **params):
+    error = client.refused("watch.start", **params)
+    return error.name == "quota" and key in error.message
+
+
+def test_watches(rig, pid):
+    daemon = rig.daemon("user_max_watches = 2")
+    first, _ = daemon.watch(ALICE, pid=pid), daemon.watch(ALICE, pid=pid)
+    alice = daemon.connect(ALICE)
+    assert over_quota(alice, "user_max_watches", pid=pid)
+    daemon.watch(BOB, pid=rig.workload("gate", user=BOB).pid)
+    for _ in range(3):
+        daemon.watch(pid=pid)
+    first.stop()
+    alice.watch(pid=pid)
+    status = alice.call("status")
+    assert status["watches"] == status["quota"]["watches"] == 2
+
+
+def test_requests_in_flight_cannot_pass_the_quota_together(rig, pid):
+    daemon = rig.daemon("user_max_watches = 2")
+    clients = [daemon.connect(ALICE) for _ in range(8)]
+    with daemon.frozen():
+        for client in clients:
+            client.send("watch.start", pid=pid)
+    assert sum("result" in client.reply() for client in clients) == 2
+
+
+def test_refused_requests_use_none_of_it(rig, pid):
+    alice = rig.daemon("user_max_watches = 1").connect(ALICE)
+    for events in ("cycels", "faults:k"):
+        assert alice.refused("watch.start", pid=pid, events=events).name != "quota"
+    status = alice.call("status")
+    assert (status["watches"], status["descriptors"]) == (0, 0)
+
+
+def test_descriptors(rig, pid):
+    daemon = rig.daemon("user_max_descriptors = 5")
+    alice = daemon.connect(ALICE)
+    six_tasks = rig.workload("tree=1", user=ALICE).pid
+    before = daemon.descriptors()
+    assert over_quota(alice, "user_max_descriptors", pid=six_tasks, events="cs")
+    daemon.settle(before)
+
+    first = alice.watch(pid=pid, events="cs,faults,migrations")
+    assert over_quota(alice, "user_max_descriptors", pid=pid, events="task-clock,cpu-clock")
+    first.stop()
+    assert alice.call("status")["descriptors"] == 0
+    assert alice.watch(pid=pid, events="task-clock,cpu-clock").stop().summary["complete"]
+
+
+def test_connections(rig):
+    daemon = rig.daemon("user_max_connections = 2")
+    first, second, third = (daemon.connect(ALICE) for _ in range(3))
+    error = third.reply()["error"]
+    assert (error["data"]["name"], third.receive()) == ("quota", None)
+    assert "user_max_connections" in daemon.ctl("status", user=ALICE, status=1).err
+    assert daemon.connect(BOB).call("status")["connections"] == 1
+    first.close()
+    until(lambda: second.call("status")["connections"] == 1, "the connection to be given back")
+    assert daemon.connect(ALICE).call("status")["connections"] == 2
+
+
+def test_interval(rig, pid):
+    daemon = rig.daemon("user_min_interval = 50ms")
+    alice = daemon.connect(ALICE)
+    assert over_quota(alice, "user_min_interval", pid=pid, interval_ns=50 * MS - 1)
+    for client, interval in ((alice, 50 * MS), (alice, 0), (daemon.control, MS)):
+        assert client.watch(pid=pid, interval_ns=interval).header["interval_ns"] == interval
+
+
+def test_log_bytes(rig, pid):
+    daemon = rig.daemon("user_max_log_size = 4K\nuser_min_interval = 1ms")
+    alice = daemon.connect(ALICE)
+    stream = daemon.logged_stream(alice.detach(pid=pid, interval_ns=MS))
+    assert stream.summary["end"] == "log-quota"
+    used = alice.call("status")["quota"]["log_bytes_used"]
+    assert 4096 <= used == sum(path.stat().st_size for path in daemon.log_files()) < 8192
+    assert over_quota(alice, "user_max_log_size", pid=pid, detach=True)
+    assert alice.watch(pid=pid).stop().summary["complete"]
