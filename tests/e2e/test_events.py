@@ -1,7 +1,7 @@
 """Event names, modes, and what is said of events that this machine cannot count."""
 
 import pytest
-from harness import TRACEPOINT, host
+from harness import ALICE, TRACEPOINT, host
 
 NO_PMU = "this machine exposes no hardware PMU"
 SOFTWARE = ["task-clock", "context-switches", "cpu-migrations", "page-faults"]
@@ -105,6 +105,13 @@ def test_libpfm4_names_are_known_without_a_pmu(rig):
     ]:
         error = daemon.control.refused("watch.start", pid=pid, events=typed)
         assert (error.name, advice in error.message) == ("bad-event", True), error
+
+
+@pytest.mark.needs("x86", "no-system-daemon")
+def test_a_misspelt_libpfm4_name_gets_advice_where_tracefs_is_closed(rig):
+    env = {"LIBPFM_FORCE_PMU": "skl", "HPCD_SOCKET": ""}
+    command = [rig.binaries.hpcctl, "run", "-e", "INST_RETIRD:ANY_P", "true"]
+    assert "INST_RETIRED:ANY_P" in rig.run(*command, env=env, user=ALICE, status=1).err
 
 
 def test_bad_names_are_refused_with_advice(rig, daemon):
