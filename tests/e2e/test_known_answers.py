@@ -102,7 +102,8 @@ def test_children_born_while_attaching_are_counted_once_or_flagged(rig, daemon, 
         stream = watch.end()
         born = int(workload.out.split()[-1])
         assert stream.totals[hit] <= born
-        assert stream.totals[hit] == born or "attach-race" in stream.summary["incomplete"]
+        if "attach-race" not in stream.summary.get("incomplete", []):
+            assert stream.totals[hit] == born
 
 
 @pytest.mark.needs("tracepoints", "perf-tool")

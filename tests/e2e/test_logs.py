@@ -177,6 +177,7 @@ def test_a_full_disk_costs_resolution_and_no_counts(rig, hit):
 
     filler.unlink()
     daemon.process.wait_for("can be written again", stderr=True)
+    until(lambda: any(r["type"] == "gap" for r in daemon.log(narrow)), "the log to catch up")
     workload.finish()
     stream = daemon.logged_stream(narrow)
     assert (stream.totals, stream.summary["complete"]) == ({hit: 530}, True)

@@ -65,7 +65,6 @@ class Daemon:
         try:
             assert process.status is None, f"hpcd ended by itself:\n{process.err}"
             process.signal(number)
-            process.signal(signal.SIGCONT)
             assert process.wait() == (-number if number == signal.SIGKILL else 0), process.err
         finally:
             process.kill()
