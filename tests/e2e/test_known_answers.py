@@ -1,6 +1,7 @@
 """Work of a known size reads exactly that, for a command, a process and the system."""
 
 import os
+import time
 
 import pytest
 from harness import MS, TRACEPOINT, check_stream, host, parse_lines
@@ -95,9 +96,12 @@ def test_pid_that_forks_without_pause_is_counted_exactly(rig, daemon, hit):
 
 
 def test_children_born_while_attaching_are_counted_once_or_flagged(rig, daemon, hit):
-    for _ in range(3):
+    # Holding the event open keeps each attempt short. A few in a hundred meet a fork half done.
+    daemon.watch(pid=rig.workload("gate").pid, events=hit, interval_ns=0)
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline:
         workload = rig.workload("brood=100")
-        watch = daemon.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=MS)
+        watch = daemon.control.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=0)
         workload.finish()
         stream = watch.end()
         born = int(workload.out.split()[-1])
