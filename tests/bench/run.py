@@ -1,0 +1,31 @@
+"""Run the benchmarks that are named, or all. They need root, and a machine that is otherwise idle.
+
+HPCD, HPCCTL and HPCD_WORKLOAD name the programs; "make bench" sets them.
+"""
+
+import os
+import resource
+import sys
+
+import idle
+import tick
+
+BENCHMARKS = {"tick": tick.main, "idle": idle.main}
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
+    if os.geteuid() != 0:
+        sys.exit("the benchmarks make cgroups and count on every CPU; run them with sudo")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    print(f"Linux {os.uname().release}, {os.cpu_count()} CPUs")
+    for name in names:
+        BENCHMARKS[name]()
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
