@@ -13,7 +13,8 @@ noinst_LIBRARIES = libcommon.a libpmu.a libdaemon.a libhpcd.a
 
 hpcd_SOURCES = daemon/main.c
 hpcd_LDADD = libdaemon.a libpmu.a libcommon.a $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANSSON_LIBS)
-hpcctl_LDADD = libhpcd.a libcommon.a $(JANSSON_LIBS)
+# Of libpmu.a it takes only the probes, which need no libpfm4.
+hpcctl_LDADD = libhpcd.a libpmu.a libcommon.a $(JANSSON_LIBS)
 
 libcommon_a_SOURCES = \
 	proto/frame.c proto/frame.h \
@@ -21,12 +22,14 @@ libcommon_a_SOURCES = \
 	proto/record.c proto/record.h \
 	proto/rpc.c proto/rpc.h \
 	util/buffer.c util/buffer.h \
+	util/cgroupfs.c util/cgroupfs.h \
 	util/clock.h \
 	util/cpuset.c util/cpuset.h \
 	util/error.c util/error.h \
 	util/file.c util/file.h \
 	util/json.c util/json.h \
 	util/macro.h \
+	util/random.c util/random.h \
 	util/text.c util/text.h \
 	util/units.c util/units.h
 
@@ -48,12 +51,27 @@ libdaemon_a_SOURCES = \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \
+	daemon/jobs/checkpoint.c daemon/jobs/checkpoint.h \
+	daemon/jobs/history.c daemon/jobs/history.h \
+	daemon/jobs/job.c daemon/jobs/job.h \
+	daemon/jobs/job_cgroup.c \
+	daemon/jobs/keeper.c daemon/jobs/keeper.h \
+	daemon/jobs/legacy.c daemon/jobs/legacy.h \
+	daemon/jobs/lookout.c daemon/jobs/lookout.h \
+	daemon/jobs/pattern.c daemon/jobs/pattern.h \
+	daemon/jobs/registry.c daemon/jobs/registry.h \
+	daemon/jobs/replay.c daemon/jobs/replay.h \
+	daemon/jobs/resume.c daemon/jobs/resume.h \
+	daemon/jobs/search.c daemon/jobs/search.h \
+	daemon/jobs/statefile.c daemon/jobs/statefile.h \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \
 	daemon/priority.h \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/method_events.c \
+	daemon/server/method_job.c \
+	daemon/server/method_job_query.c \
 	daemon/server/method_status.c \
 	daemon/server/method_watch.c \
 	daemon/server/method_watch_start.c \
@@ -66,9 +84,9 @@ libdaemon_a_SOURCES = \
 	daemon/sink/logwriter.c daemon/sink/logwriter.h \
 	daemon/sink/sink.h \
 	daemon/sink/subscriber.c daemon/sink/subscriber.h \
-	daemon/source/cgroupfs.c daemon/source/cgroupfs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
+	daemon/source/manifest.c daemon/source/manifest.h \
 	daemon/source/notifier.c daemon/source/notifier.h \
 	daemon/source/proc.c daemon/source/proc.h \
 	daemon/source/recipe.c daemon/source/recipe.h \
@@ -77,10 +95,14 @@ libdaemon_a_SOURCES = \
 	daemon/source/sentinel.c daemon/source/sentinel.h \
 	daemon/source/source.c daemon/source/source.h \
 	daemon/source/tasks.c \
+	daemon/source/usage.c daemon/source/usage.h \
+	daemon/source/vault.c daemon/source/vault.h \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
+	daemon/watch/describe.c \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
 	daemon/watch/stream.c daemon/watch/stream.h \
+	daemon/watch/target.c \
 	daemon/watch/ticker.c daemon/watch/ticker.h \
 	daemon/watch/watch.c daemon/watch/watch.h \
 	daemon/worker.c daemon/worker.h
@@ -91,13 +113,16 @@ libhpcd_a_SOURCES = \
 
 hpcctl_SOURCES = \
 	client/args.c client/args.h \
+	client/cmd/doctor.c \
 	client/cmd/events.c \
+	client/cmd/job.c \
 	client/cmd/list.c \
 	client/cmd/run.c \
 	client/cmd/status.c \
 	client/cmd/stop.c \
 	client/cmd/verbs.h \
 	client/cmd/watch.c \
+	client/doctor/checks.c client/doctor/checks.h \
 	client/follow.c client/follow.h \
 	client/main.c \
 	client/output.c client/output.h \
@@ -109,16 +134,36 @@ hpcctl_SOURCES = \
 	client/render/table_summary.c \
 	client/session.c client/session.h
 
-EXTRA_DIST = LICENSE etc/hpcd.conf
+hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
+	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog
+EXTRA_DIST = LICENSE etc/hpcd.conf $(hooks) systemd/hpcd.service.in
 
-# An existing configuration is the site's, and is left alone.
+unitdir = $(prefix)/lib/systemd/system
+unit_DATA = systemd/hpcd.service
+dist_unit_DATA = systemd/hpcd.socket
+tmpfilesdir = $(prefix)/lib/tmpfiles.d
+dist_tmpfiles_DATA = systemd/tmpfiles/hpcd.conf
+sysusersdir = $(prefix)/lib/sysusers.d
+dist_sysusers_DATA = systemd/sysusers/hpcd.conf
+CLEANFILES = systemd/hpcd.service
+
+systemd/hpcd.service: systemd/hpcd.service.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|[@]sbindir@|$(sbindir)|' $< > $@
+
+# An existing configuration is the site's, and is left alone. Hooks learn where hpcctl is.
 confdir = $(sysconfdir)/hpcd
 install-data-local:
-	$(MKDIR_P) "$(DESTDIR)$(confdir)"
+	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks"
 	test -e "$(DESTDIR)$(confdir)/hpcd.conf" || \
 		$(INSTALL_DATA) $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)"
+	for hook in $(notdir $(hooks)); do \
+		installed="$(DESTDIR)$(confdir)/hooks/$$hook"; \
+		sed 's|^PATH=/usr/local/bin:|PATH=$(bindir):|' $(srcdir)/etc/hooks/$$hook > "$$installed.new" && \
+		chmod 755 "$$installed.new" && mv "$$installed.new" "$$installed" || exit; \
+	done
 
 uninstall-local:
+	rm -f $(foreach hook,$(notdir $(hooks)),"$(DESTDIR)$(confdir)/hooks/$(hook)")
 	if cmp -s $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)/hpcd.conf"; then \
 		rm "$(DESTDIR)$(confdir)/hpcd.conf"; fi
 

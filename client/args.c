@@ -83,6 +83,32 @@ static int read_cgroup(const struct flag *flag, const char *text, struct args *a
     return read_text(flag, resolved ?: text, args, error);
 }
 
+static int read_uid(const struct flag *flag, const char *text, struct args *args,
+                    struct error *error)
+{
+    uint64_t uid;
+    if (parse_count(text, &uid) < 0)
+        return error_usage(error, "--uid takes a number, not '%s'; see 'id -u'", text);
+    return set_param(flag, json_u64(uid), args, error);
+}
+
+static int read_label(const struct flag *flag, const char *text, struct args *args,
+                      struct error *error)
+{
+    AUTO_BUFFER struct buffer clean = {0};
+    text_add_utf8(&clean, text);
+    char *key = (char *)buffer_text(&clean), *value = strchr(key, '=');
+    if (!value || value == key)
+        return error_usage(error, "--label takes KEY=VALUE, not '%s'", text);
+    *value++ = '\0';
+    if (!json_object_get(args->params, flag->param))
+        json_object_set_new(args->params, flag->param, json_object());
+    json_t *labels = json_object_get(args->params, flag->param);
+    if (json_object_get(labels, key))
+        return error_usage(error, "the label '%s' is given twice", key);
+    return json_object_set_new(labels, key, json_string(value)) < 0 ? error_memory(error) : 0;
+}
+
 static int read_format(UNUSED const struct flag *flag, const char *text, struct args *args,
                        struct error *error)
 {
@@ -122,10 +148,19 @@ static int read_help(UNUSED const struct flag *flag, UNUSED const char *text, st
 static const struct flag flags[] = {
     {"pid", 'p', "N", TAKES_WATCH, read_positive, "pid", "a process, its threads and descendants"},
     {"cgroup", 0, "PATH", TAKES_WATCH, read_cgroup, "cgroup", "a cgroup and those below it"},
+    {"job", 'j', "ID", TAKES_WATCH, read_text, "job", "a job that is running"},
     {"system", 0, NULL, TAKES_SYSTEM, read_true, "system", "everything on this machine"},
     {"id", 0, "WATCH", TAKES_WATCH, read_text, "watch", "a watch that is already running"},
     {"samples", 'n', "N", TAKES_WATCH, read_positive, "samples", "stop after N intervals"},
     {"detach", 0, NULL, TAKES_WATCH, read_true, "detach", "leave it writing to the daemon's log"},
+    {"cgroup", 0, "PATTERN", TAKES_JOB, read_cgroup, "cgroup",
+     "its cgroup, which need not exist yet"},
+    {"alias", 0, "NAME", TAKES_JOB, read_text, "alias",
+     "another id that its cgroup may be named by"},
+    {"uid", 0, "N", TAKES_JOB, read_uid, "uid", "its owner, who may then see it"},
+    {"label", 0, "KEY=VALUE", TAKES_JOB, read_label, "labels",
+     "a note for its records; repeatable"},
+    {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
     {"events", 'e', "LIST", TAKES_COUNTING, read_events, "events", "what to count; repeatable"},
     {"interval", 'I', "TIME", TAKES_COUNTING, read_interval, "interval_ns",
      "as in 10ms, 1s or 1m; 0 reads once, at the end"},
@@ -151,7 +186,7 @@ static int code_of(const struct flag *flag)
 
 static int bad_option(const char *typed, unsigned takes, struct error *error)
 {
-    if (!skip_prefix(typed, "--") || (optopt > 0 && optopt <= UCHAR_MAX && typed[2] == '\0'))
+    if (!skip_prefix(typed, "--"))
         return error_usage(error, "unknown option '-%c'", optopt);
     struct suggestions nearest = {.typed = typed};
     for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {

@@ -11,6 +11,8 @@ enum {
     TAKES_COUNTING = 1 << 1,
     TAKES_SYSTEM = 1 << 2,
     TAKES_WATCH = 1 << 3, /* the other targets, -n and --detach */
+    TAKES_JOB = 1 << 4,   /* what a job is started with */
+    TAKES_LIMIT = 1 << 5,
     /* Options end at the first operand, which starts a command with options of its own. */
     TAKES_COMMAND = 1 << 8,
 };

@@ -2,9 +2,12 @@
 
 #include <poll.h>
 
+#include "proto/rpc.h"
 #include "util/clock.h"
 
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define RECONNECT_PATIENCE_NS (20 * NS_PER_S)
+#define RECONNECT_PAUSE_MS 50
 
 int signals_divert(const int *signals, sigset_t *before, struct error *error)
 {
@@ -41,20 +44,84 @@ static void conclude(struct follow *follow, const char *end)
     follow->ended = true;
 }
 
-static int request_stop(struct follow *follow, struct error *error)
+static int send_stop(struct follow *follow, struct error *error)
 {
-    if (follow->guest) {
-        conclude(follow, "unsubscribed");
-        return 0;
-    }
-    if (follow->stop_deadline_ns)
-        return 0;
     follow->stop_deadline_ns = monotonic_ns() + STOP_PATIENCE_NS;
     json_auto_t *params =
         json_pack("{s:s}", "watch", json_get_text(follow->digest.header, "watch"));
     /* If this fails, what the daemon sent before it went is still to be read. */
     int r = client_send(&follow->session->client, "watch.stop", params, error);
     return r == -ECONNRESET ? 0 : r;
+}
+
+static int request_stop(struct follow *follow, struct error *error)
+{
+    if (follow->guest)
+        conclude(follow, "unsubscribed");
+    return follow->guest || follow->stop_deadline_ns ? 0 : send_stop(follow, error);
+}
+
+static bool take_signal(struct follow *follow)
+{
+    struct signalfd_siginfo info;
+    return read(follow->signal_fd, &info, sizeof(info)) == sizeof(info) &&
+           (!follow->signalled || follow->signalled(&info, follow->context));
+}
+
+/* Tells a restarted daemon how far the stream had got. The answer comes in among the records. */
+static int resubscribe(struct follow *follow, struct error *error)
+{
+    const struct digest *digest = &follow->digest;
+    json_auto_t *position =
+        json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(digest->header, "watch"),
+                  "seq", json_u64(digest->seq), "totals", digest->totals, "elapsed_ns",
+                  json_u64(digest->elapsed_ns), "hold", !follow->guest);
+    int r = client_send(&follow->session->client, "watch.subscribe", position, error);
+    return r == 0 && follow->stop_deadline_ns ? send_stop(follow, error) : r;
+}
+
+/* `error` comes with the loss of the connection, and stays as it is if the daemon does not return.
+ */
+static int reconnect(struct follow *follow, struct error *error)
+{
+    struct client *client = &follow->session->client;
+    if (!follow->resume_deadline_ns)
+        follow->resume_deadline_ns =
+            monotonic_ns() + MIN(client->timeout_ns, RECONNECT_PATIENCE_NS);
+    while (monotonic_ns() < follow->resume_deadline_ns) {
+        struct error ignored;
+        client_close(client);
+        struct pollfd signals = {.fd = follow->signal_fd, .events = POLLIN};
+        if (poll(&signals, 1, RECONNECT_PAUSE_MS) > 0 && take_signal(follow)) {
+            /* Whoever interrupts does not want to wait for a daemon that may never come. */
+            follow->resume_deadline_ns = MIN(follow->resume_deadline_ns, monotonic_ns() + NS_PER_S);
+            follow->stop_deadline_ns = follow->guest ? 0 : monotonic_ns() + STOP_PATIENCE_NS;
+            if (follow->guest)
+                break;
+        }
+        if (client_connect(client, follow->session->path, &ignored) == 0 &&
+            resubscribe(follow, &ignored) == 0)
+            return 0;
+    }
+    return error_set(error, ERROR_FAILED,
+                     "hpcd went away and did not come back; see 'systemctl status hpcd'");
+}
+
+/* The only answer that matters is the one to a resumption: a stop ends in a summary either way. */
+static int take_message(struct follow *follow, const struct message *message, struct error *error)
+{
+    json_auto_t *body = message->body;
+    if (message->kind == MESSAGE_RECORD) {
+        show(follow, body);
+        return 0;
+    }
+    bool resuming = follow->resume_deadline_ns;
+    follow->resume_deadline_ns = 0;
+    if (!resuming || message->kind != MESSAGE_ERROR)
+        return 0;
+    int r = rpc_error_parse(body, error);
+    error_prefix(error, "hpcd was restarted and cannot go on");
+    return r;
 }
 
 static int await_input(struct follow *follow, struct error *error)
@@ -64,20 +131,19 @@ static int await_input(struct follow *follow, struct error *error)
         {.fd = client->fd, .events = POLLIN},
         {.fd = follow->digest.header ? follow->signal_fd : -1, .events = POLLIN},
     };
-    uint64_t deadline = follow->stop_deadline_ns;
+    uint64_t deadline = follow->stop_deadline_ns ?: follow->resume_deadline_ns;
     struct timespec left = timespec_from_ns(deadline - MIN(monotonic_ns(), deadline));
     int n = ppoll(fds, ARRAY_SIZE(fds), deadline ? &left : NULL, NULL);
     if (n < 0)
         return errno == EINTR ? 0 : error_errno(error, "cannot wait for hpcd");
     if (n == 0)
-        return error_set(error, ERROR_FAILED,
-                         "hpcd did not stop the watch; see 'systemctl status hpcd'");
+        return error_set(error, ERROR_FAILED, "hpcd does not answer; see 'systemctl status hpcd'");
 
-    struct signalfd_siginfo info;
-    if (fds[1].revents && read(follow->signal_fd, &info, sizeof(info)) == sizeof(info) &&
-        (!follow->signalled || follow->signalled(&info, follow->context)))
+    if (fds[1].revents && take_signal(follow))
         return request_stop(follow, error);
-    return fds[0].revents ? client_fill(client, error) : 0;
+    int r = fds[0].revents ? client_fill(client, error) : 0;
+    bool can_resume = follow->digest.header && follow->session->private_pid == 0;
+    return r == -ECONNRESET && can_resume ? reconnect(follow, error) : r;
 }
 
 static int pump(struct follow *follow, bool header_only, struct error *error)
@@ -86,10 +152,10 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
     while (r >= 0 && !follow->ended && !(header_only && follow->digest.header)) {
         struct message message;
         r = client_next(&follow->session->client, &message, error);
-        if (r > 0 && message.kind == MESSAGE_RECORD)
-            show(follow, message.body);
-        if (r > 0)
-            json_decref(message.body);
+        if (r > 0) {
+            r = take_message(follow, &message, error);
+            continue;
+        }
         if (r == 0 && follow->digest.header && output_flush(follow->output, error) < 0)
             return -EIO;
         if (r == 0)

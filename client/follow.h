@@ -1,4 +1,5 @@
-/* Shows one watch's records until its summary. If the daemon gives none, one is made here. */
+/* Shows one watch's records until its summary, across restarts of the daemon. If the daemon gives
+ * no summary, one is made here. */
 #pragma once
 
 #include <signal.h>
@@ -19,7 +20,8 @@ struct follow {
 
     bool guest; /* the watch is somebody else's to stop */
     struct digest digest;
-    uint64_t stop_deadline_ns; /* 0 until the watch is told to stop */
+    uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */
+    uint64_t resume_deadline_ns; /* 0 unless it is getting back to a restarted daemon */
     bool ended;
     bool interrupted; /* it ended before its target, and not because we asked */
 };

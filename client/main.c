@@ -12,7 +12,9 @@
 #define DEFAULT_TIMEOUT_NS (30 * NS_PER_S)
 
 static const struct verb *const verbs[] = {
-    &verb_watch, &verb_run, &verb_list, &verb_stop, &verb_events, &verb_status,
+    &verb_watch,       &verb_run,      &verb_list,     &verb_stop,
+    &verb_job_start,   &verb_job_stop, &verb_job_show, &verb_job_list,
+    &verb_job_history, &verb_events,   &verb_status,   &verb_doctor,
 };
 
 static int show_help(const struct verb *verb)
@@ -26,12 +28,20 @@ static int show_help(const struct verb *verb)
         buffer_add_text(&text, "Usage: hpcctl [--socket PATH] VERB [OPTION]...\n"
                                "Count what programs do, with hpcd's performance counters.\n\n");
         for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
-            buffer_printf(&text, "  %-10s %s\n", verbs[i]->name, verbs[i]->purpose);
+            buffer_printf(&text, "  %-12s %s\n", verbs[i]->name, verbs[i]->purpose);
         buffer_add_text(&text, "\n'hpcctl VERB --help' shows a verb's options, and "
                                "'hpcctl --version' the version.\n");
     }
     fputs(buffer_text(&text), stdout);
     return EXIT_SUCCESS;
+}
+
+static bool is_family(const char *word)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
+        if (*(skip_prefix(verbs[i]->name, word) ?: "") == ' ')
+            return true;
+    return false;
 }
 
 static int find_verb(const char *name, const struct verb **verb, struct error *error)
@@ -58,7 +68,17 @@ static int parse(int argc, char **argv, struct args *args, const struct verb **v
         return r;
     if (args->n_operands == 0)
         return args->help ? 0 : error_usage(error, "say what to do, as in 'hpcctl run -- make'");
-    r = find_verb(args->operands[0], verb, error)
+    char name[128];
+    snprintf(name, sizeof(name), "%s", args->operands[0]);
+    if (is_family(name)) {
+        r = args_parse((int)args->n_operands, args->operands, TAKES_COMMAND, args, error);
+        if (r < 0 || args->n_operands == 0)
+            return r < 0 || args->help
+                       ? r
+                       : error_usage(error, "say what to do, as in 'hpcctl %s list'", name);
+        snprintf(name + strlen(name), sizeof(name) - strlen(name), " %s", args->operands[0]);
+    }
+    r = find_verb(name, verb, error)
             ?: args_parse((int)args->n_operands, args->operands, (*verb)->takes, args, error);
     if (r < 0 || args->help)
         return r;

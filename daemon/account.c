@@ -67,6 +67,14 @@ void account_remove_connection(struct account *account)
     account->accounts->shared_used--;
 }
 
+struct account *accounts_restore_watch(struct accounts *accounts, uid_t uid)
+{
+    struct account *account = find(accounts, uid);
+    if (account)
+        account->watches++;
+    return account;
+}
+
 int account_add_watch(struct account *account, uint64_t interval_ns, struct error *error)
 {
     if (!account)
@@ -88,11 +96,9 @@ int account_add_watch(struct account *account, uint64_t interval_ns, struct erro
 
 void account_remove_watch(struct account *account, size_t descriptors)
 {
-    if (!account)
-        return;
-    account->watches--;
-    account->descriptors -= descriptors;
-    account->accounts->shared_used -= descriptors;
+    account_change_descriptors(account, descriptors, 0);
+    if (account)
+        account->watches--;
 }
 
 static uint64_t left(uint64_t limit, uint64_t used)
@@ -109,15 +115,12 @@ size_t account_descriptors_left(const struct account *account)
                left(accounts->shared_max, accounts->shared_used));
 }
 
-int account_add_descriptors(struct account *account, size_t n, struct error *error)
+void account_change_descriptors(struct account *account, size_t before, size_t after)
 {
     if (!account)
-        return 0;
-    if (n > account_descriptors_left(account))
-        return account_explain_descriptors(n, account_descriptors_left(account), error);
-    account->descriptors += n;
-    account->accounts->shared_used += n;
-    return 0;
+        return;
+    account->descriptors += after - before;
+    account->accounts->shared_used += after - before;
 }
 
 int account_explain_descriptors(size_t needed, size_t available, struct error *error)

@@ -31,10 +31,12 @@ int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account
                             struct error *error);
 void account_remove_connection(struct account *account);
 
+/* For a watch that comes back after a restart: it is counted, and no quota refuses it. */
+struct account *accounts_restore_watch(struct accounts *accounts, uid_t uid);
 int account_add_watch(struct account *account, uint64_t interval_ns, struct error *error);
 void account_remove_watch(struct account *account, size_t descriptors);
 size_t account_descriptors_left(const struct account *account);
-int account_add_descriptors(struct account *account, size_t n, struct error *error);
+void account_change_descriptors(struct account *account, size_t before, size_t after);
 int account_explain_descriptors(size_t needed, size_t available, struct error *error);
 /* Returns whether the day's quota has room for more. */
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);

@@ -24,7 +24,7 @@ _Static_assert(ALLOW_KERNEL_MODE == 1U << EVENT_KINDS, "user_events lists the ki
 static const struct config_key keys[] = {
     {"socket", read_path, AT(socket), DEFAULT_SOCKET, .max = 107},
     {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
-    {"log_dir", read_path, AT(log_dir), "/var/log/hpcd", .max = 3800},
+    {"log_dir", read_path, AT(log_dir), DEFAULT_LOG_DIR, .max = 3800},
     {"engine", read_choice, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},
@@ -32,6 +32,16 @@ static const struct config_key keys[] = {
     {"node_interval", read_duration, AT(node_interval_ns), "10s", .min = INTERVAL_MIN_NS,
      .max = INTERVAL_MAX_NS},
     {"node_per_cpu", read_bool, AT(node_per_cpu), .preset = "no"},
+
+    {"job_discovery", read_bool, AT(jobs.discovery), .preset = "no"},
+    {"job_cgroups", read_patterns, AT(jobs.cgroups), .preset = SLURM_CGROUPS},
+    {"job_events", read_events, AT(jobs.events), .preset = DEFAULT_EVENTS},
+    {"job_interval", read_duration, AT(jobs.interval_ns), "10s", .min = INTERVAL_MIN_NS,
+     .max = INTERVAL_MAX_NS},
+    {"job_linger", read_duration, AT(jobs.linger_ns), "1m", .max = AGE_LIMIT},
+    {"job_max_idle", read_duration, AT(jobs.max_idle_ns), "1d", .min = NS_PER_S, .max = AGE_LIMIT},
+    {"job_keep_size", read_size, AT(jobs.keep_size), "16M", .min = 4 * KIB, .max = KIB << 20},
+    {"job_keep_age", read_duration, AT(jobs.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
 
     {"log_rotate_size", read_size, AT(log.rotate_size), "64M", .min = 4 * KIB, .max = SIZE_LIMIT},
     {"log_rotate_age", read_duration, AT(log.rotate_age_ns), "1d", .min = NS_PER_S,
@@ -41,7 +51,8 @@ static const struct config_key keys[] = {
     {"subscriber_queue", read_size, AT(subscriber_queue), "256K", .min = 4 * KIB, .max = KIB << 20},
 
     {"admin_group", read_group, AT(admin_group), .preset = ""},
-    {"user_targets", read_set, AT(user_targets), "pid, cgroup", WORDS("pid", "cgroup", "system")},
+    {"user_targets", read_set, AT(user_targets), "pid, cgroup, job",
+     WORDS("pid", "cgroup", "system", "job")},
     {"user_events", read_set, AT(user_events), "software, hardware",
      WORDS("software", "hardware", "tracepoint", "breakpoint", "kernel")},
     {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
@@ -215,7 +226,8 @@ int config_load(const char *path, bool required, struct config **result, struct 
 void config_free(struct config *config)
 {
     for (size_t i = 0; config && i < ARRAY_SIZE(keys); i++)
-        if (keys[i].read == read_path || keys[i].read == read_events)
-            free(*(char **)field_of(config, &keys[i]));
+        if (keys[i].read == read_path || keys[i].read == read_events ||
+            keys[i].read == read_patterns)
+            free(*(void **)field_of(config, &keys[i]));
     free(config);
 }

@@ -20,6 +20,7 @@ enum {
     ALLOW_PID = 1 << 0,
     ALLOW_CGROUP = 1 << 1,
     ALLOW_SYSTEM = 1 << 2,
+    ALLOW_JOB = 1 << 3,
 };
 /* In user_events, after a bit for each event_kind. */
 #define ALLOW_KERNEL_MODE (1U << 4)
@@ -45,6 +46,17 @@ struct log_limits {
     uint64_t keep_age_ns;
 };
 
+struct job_settings {
+    bool discovery;
+    char **cgroups; /* patterns; ends with NULL */
+    char *events;
+    uint64_t interval_ns;
+    uint64_t linger_ns;
+    uint64_t max_idle_ns;
+    uint64_t keep_size;
+    uint64_t keep_age_ns;
+};
+
 struct config {
     char *socket;
     char *state_dir;
@@ -56,6 +68,7 @@ struct config {
     char *node_events;
     uint64_t node_interval_ns;
 
+    struct job_settings jobs;
     struct log_limits log;
     uint64_t subscriber_queue;
 

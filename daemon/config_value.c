@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "daemon/config.h"
+#include "daemon/jobs/pattern.h"
 #include "pmu/event.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -137,4 +138,32 @@ int read_events(UNUSED const struct config_key *key, const char *text, void *fie
 {
     CLEANUP(event_list_free) struct event_list list = {0};
     return event_list_parse(text, MODE_ALL, &list, error) ?: replace_text(field, text, error);
+}
+
+int read_patterns(UNUSED const struct config_key *key, const char *text, void *field,
+                  struct error *error)
+{
+    enum {
+        PATTERNS_MAX = 64
+    };
+    AUTO_FREE char **patterns = calloc(1, (PATTERNS_MAX + 1) * sizeof(char *) + strlen(text) + 1);
+    if (!patterns)
+        return error_memory(error);
+    char *rest = memcpy(patterns + PATTERNS_MAX + 1, text, strlen(text) + 1);
+    size_t n = 0;
+    for (char *pattern; (pattern = strsep(&rest, ", \t"));) {
+        if (!*pattern)
+            continue;
+        if (n == PATTERNS_MAX)
+            return error_set(error, ERROR_PARAMS, "there may be %d patterns", PATTERNS_MAX);
+        for (size_t end = strlen(pattern); end > 1 && pattern[end - 1] == '/';)
+            pattern[--end] = '\0';
+        int r = pattern_check(pattern, error);
+        if (r < 0)
+            return r;
+        patterns[n++] = pattern;
+    }
+    free(*(char ***)field);
+    *(char ***)field = TAKE(patterns);
+    return 0;
 }

@@ -6,26 +6,50 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/jobs/resume.h"
 #include "daemon/journal.h"
 #include "daemon/priority.h"
 #include "util/clock.h"
 
 /* How long a stop waits for subscribers to take their summaries. */
 #define FAREWELL_NS (500 * NS_PER_MS)
+/* How long a watch waits for its client after a restart. */
+#define GRACE_NS (30 * NS_PER_S)
 
 enum event_mode daemon_mode(const struct daemon *daemon)
 {
     return daemon->scheduler.recipes.machine.counts_kernel ? MODE_ALL : MODE_USER;
 }
 
-void daemon_configure(struct daemon *daemon, struct config *config, struct recipe *node_recipe)
+int daemon_check_running(const struct daemon *daemon, struct error *error)
 {
-    if (daemon->config != config)
-        config_free(daemon->config);
+    return daemon->stopping
+               ? error_set(error, ERROR_FAILED, "hpcd is stopping; try again when it is back")
+               : 0;
+}
+
+static void apply_limits(struct daemon *daemon)
+{
+    daemon->accounts.quotas = daemon->config->quotas;
+    logfile_set_limits(&daemon->log, &daemon->config->log);
+    jobs_prepare(&daemon->jobs, daemon->config);
+}
+
+static void start_counting(struct daemon *daemon, const struct standing_recipes *recipes)
+{
+    if (recipes->jobs)
+        recipes_share(&daemon->scheduler.recipes, recipes->jobs);
+    node_configure(&daemon->node, daemon->config, recipes->node);
+    jobs_look(&daemon->jobs, recipes->jobs);
+}
+
+void daemon_configure(struct daemon *daemon, struct config *config,
+                      const struct standing_recipes *recipes)
+{
+    config_free(daemon->config);
     daemon->config = config;
-    daemon->accounts.quotas = config->quotas;
-    logfile_set_limits(&daemon->log, &config->log);
-    node_configure(&daemon->node, config, node_recipe);
+    apply_limits(daemon);
+    start_counting(daemon, recipes);
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
@@ -59,7 +83,7 @@ static int start_loop(struct daemon *daemon)
         r = sd_event_source_set_floating(source, true);
         sd_event_source_unref(source);
     }
-    return r < 0 || daemon->flags->private_fd >= 0 ? r : sd_event_set_watchdog(daemon->loop, true);
+    return r < 0 ? r : sd_event_set_watchdog(daemon->loop, true);
 }
 
 /* Returns the limit. The table is grown now, because once there are threads each doubling waits
@@ -78,17 +102,51 @@ static uint64_t prepare_descriptors(void)
 /* A daemon that logs nothing unasked can do without the default directory. */
 static int open_log(struct daemon *daemon, struct error *error)
 {
-    logfile_init(&daemon->log, &daemon->unflushed);
     if (daemon->flags->private_fd >= 0) {
         error_set(&daemon->log.absence, ERROR_NO_LOG,
                   "a private daemon keeps no log; start hpcd, or write a file with -o");
         return 0;
     }
     int r = logfile_open(&daemon->log, daemon->config->log_dir, &daemon->config->log, error);
-    if (r == 0 || daemon->flags->log_dir || daemon->config->node_watch)
+    if (r == 0 || daemon->flags->log_dir || daemon->config->node_watch ||
+        daemon->config->jobs.discovery)
         return r;
     journal_warning("no watch can be detached: %s", error->text);
     return 0;
+}
+
+/* Likewise. */
+static int open_state(struct daemon *daemon, struct error *error)
+{
+    if (daemon->flags->private_fd >= 0)
+        return 0;
+    int r = keeper_open(&daemon->keeper, daemon->loop, daemon->config->state_dir, error);
+    if (r == 0 || daemon->flags->state_dir || daemon->config->jobs.discovery)
+        return r;
+    journal_warning("nothing will survive a restart: %s", error->text);
+    return 0;
+}
+
+static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct daemon *daemon = data;
+    struct watch *watch;
+    /* Those that are awaited own no other watch, so each end takes only itself off the list. */
+    TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link)
+        if (watch->awaited)
+            watch_give_up(watch, "hangup");
+    return 0;
+}
+
+static int resume(struct daemon *daemon, struct error *error)
+{
+    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, error);
+    const struct watch *watch;
+    TAILQ_FOREACH(watch, &daemon->watches.list, link)
+        if (watch->awaited && !daemon->grace)
+            sd_event_add_time_relative(daemon->loop, &daemon->grace, CLOCK_MONOTONIC,
+                                       GRACE_NS / NS_PER_US, 0, on_grace_over, daemon);
+    return r;
 }
 
 int daemon_init(struct daemon *daemon, const struct flags *flags, struct config *config,
@@ -97,41 +155,81 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     daemon->flags = flags;
     daemon->config = config;
     daemon->started_ns = monotonic_ns();
-    daemon->accounts.shared_max = prepare_descriptors() / 2;
+    daemon->descriptor_limit = prepare_descriptors();
+    daemon->accounts.shared_max = daemon->descriptor_limit / 2;
     daemon->node = (struct node){.watches = &daemon->watches, .log = &daemon->log};
+    logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
     mallopt(M_ARENA_MAX, 1);
+    /* A private daemon is no service, even if its caller is one. */
+    if (flags->private_fd >= 0)
+        unsetenv("NOTIFY_SOCKET");
 
     int r = start_loop(daemon);
     if (r >= 0)
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
+    jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, config);
+    keeper_init(&daemon->keeper, &daemon->jobs);
+
+    CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
     r = listener_open(&daemon->listener, daemon, error) ?: open_log(daemon, error)
-            ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
+            ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error)
+            ?: standing_recipes_make(daemon, config, &recipes, error);
     if (r < 0)
         return r;
-
-    struct recipe *node_recipe = NULL;
-    if (config->node_watch)
-        r = recipes_build(&daemon->scheduler.recipes, config->node_events, daemon_mode(daemon),
-                          &node_recipe, error);
-    if (r < 0) {
-        error_prefix(error, "node_events");
-        return r;
-    }
-    daemon_configure(daemon, config, node_recipe);
-    recipe_unref(node_recipe);
-    return 0;
+    apply_limits(daemon);
+    r = resume(daemon, error);
+    if (r == 0)
+        start_counting(daemon, &recipes);
+    return r;
 }
 
-/* One event, and then one write to each sink that it gave records. */
+/* One write to each sink that has been given records, and then one to the state. */
+static void flush(struct daemon *daemon)
+{
+    sinks_flush(&daemon->unflushed);
+    keeper_flush(&daemon->keeper);
+}
+
 static int turn(struct daemon *daemon, uint64_t timeout_us)
 {
     daemon->scheduler.round++;
     int r = sd_event_run(daemon->loop, timeout_us);
-    sinks_flush(&daemon->unflushed);
+    flush(daemon);
     return r;
+}
+
+/* A stop and a restart look the same from here. Under systemd the counters can run on, so every
+ * watch is left for the next daemon. Elsewhere only jobs are, since they have no end of their own.
+ */
+static void hand_over(struct daemon *daemon)
+{
+    bool can_save = daemon->keeper.worker, counters_survive = can_save && vault_available();
+    struct watch *watch;
+    struct job *job;
+    while (!can_save && (job = TAILQ_FIRST(&daemon->jobs.list)))
+        watch_end(job->watch, "shutdown");
+    TAILQ_FOREACH(job, &daemon->jobs.list, link)
+        job_review(job, false);
+    TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link) {
+        job = jobs_find(&daemon->jobs, json_get_text(watch->target, "job"));
+        if (!counters_survive && !(job && job->watch == watch))
+            watch_give_up(watch, "shutdown");
+        else if (watch->log && !watch->dormant && watch->ledger.n_slots > 0)
+            watch_flush(watch);
+    }
+    sinks_flush(&daemon->unflushed);
+    keeper_close(&daemon->keeper);
+
+    daemon->scheduler.suspended = counters_survive;
+    if (counters_survive)
+        notifier_suspend(daemon->scheduler.scopes.notifier);
+    while ((watch = TAILQ_FIRST(&daemon->watches.list)))
+        watch_suspend(watch);
+    jobs_destroy(&daemon->jobs);
+    sinks_flush(&daemon->unflushed);
 }
 
 static void wind_down(struct daemon *daemon)
@@ -140,9 +238,9 @@ static void wind_down(struct daemon *daemon)
     daemon->scheduler.round++;
     listener_close(&daemon->listener);
     node_cancel(&daemon->node);
-    for (struct watch *watch; (watch = TAILQ_FIRST(&daemon->watches.list));)
-        watch_end(watch, "shutdown");
-    sinks_flush(&daemon->unflushed);
+    hand_over(daemon);
+    while (worker_busy(daemon->keeper.worker) && turn(daemon, UINT64_MAX) >= 0)
+        continue;
 
     uint64_t deadline = monotonic_ns() + FAREWELL_NS;
     for (uint64_t now; listener_has_output(&daemon->listener) && (now = monotonic_ns()) < deadline;)
@@ -155,18 +253,17 @@ static void wind_down(struct daemon *daemon)
 
 int daemon_run(struct daemon *daemon, struct error *error)
 {
+    flush(daemon);
     int r = 0;
     /* Ready means that the node is being counted. */
     while (r >= 0 && daemon->node.next)
         r = turn(daemon, UINT64_MAX);
-    if (daemon->flags->private_fd < 0) {
+    if (daemon->flags->private_fd < 0)
         journal_info("version " PACKAGE_VERSION " listening on %s", daemon->config->socket);
-        sd_notify(0, "READY=1");
-    }
+    sd_notify(0, "READY=1");
     while (r >= 0 && !daemon->stopping)
         r = turn(daemon, UINT64_MAX);
-    if (daemon->flags->private_fd < 0)
-        sd_notify(0, "STOPPING=1");
+    sd_notify(0, "STOPPING=1");
     wind_down(daemon);
     return r < 0 ? error_system(error, r, "the event loop failed") : 0;
 }
@@ -175,7 +272,10 @@ void daemon_destroy(struct daemon *daemon)
 {
     listener_close(&daemon->listener);
     listener_drop_connections(&daemon->listener);
+    keeper_destroy(&daemon->keeper);
+    jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);
+    sd_event_source_disable_unref(daemon->grace);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
     accounts_destroy(&daemon->accounts);

@@ -1,6 +1,7 @@
 /* The one context object: it builds the parts, runs the loop, and takes them down in order. */
 #pragma once
 
+#include "daemon/jobs/keeper.h"
 #include "daemon/node.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
@@ -10,7 +11,9 @@ struct daemon {
     struct config *config;
     sd_event *loop;
     uint64_t started_ns;
+    uint64_t descriptor_limit;
     bool stopping;
+    sd_event_source *grace; /* ends the wait for the previous daemon's clients */
 
     struct scheduler scheduler;
     struct watches watches;
@@ -18,6 +21,8 @@ struct daemon {
     struct sink_list unflushed;
     struct logfile log;
     struct node node;
+    struct jobs jobs;
+    struct keeper keeper;
     struct listener listener;
     struct reload reload;
 };
@@ -32,4 +37,7 @@ void daemon_destroy(struct daemon *daemon);
 /* The mode of an admin's events that name none: all, unless the kernel would refuse that. */
 enum event_mode daemon_mode(const struct daemon *daemon);
 /* Swaps the configuration in, and takes it. */
-void daemon_configure(struct daemon *daemon, struct config *config, struct recipe *node_recipe);
+void daemon_configure(struct daemon *daemon, struct config *config,
+                      const struct standing_recipes *recipes);
+/* Fails once the daemon is stopping, when nothing new may start. */
+int daemon_check_running(const struct daemon *daemon, struct error *error);

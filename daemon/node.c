@@ -24,10 +24,24 @@ static void on_bound(struct watch *watch, const struct error *error)
     node->current = TAKE(node->next);
 }
 
-static void on_ended(struct watch *watch)
+static void on_ended(struct watch *watch, UNUSED const struct buffer *summary)
 {
     struct node *node = watch->owner;
     node->current = NULL;
+}
+
+static void save(UNUSED const struct watch *watch, json_t *state)
+{
+    json_object_set(state, "node", json_true());
+}
+
+static const struct watch_hooks hooks = {.bound = on_bound, .save = save, .ended = on_ended};
+
+void node_adopt(struct node *node, struct watch *watch)
+{
+    node->current = watch;
+    watch->hooks = &hooks;
+    watch->owner = node;
 }
 
 void node_cancel(struct node *node)
@@ -37,7 +51,6 @@ void node_cancel(struct node *node)
 
 void node_configure(struct node *node, const struct config *config, struct recipe *recipe)
 {
-    static const struct watch_hooks hooks = {.bound = on_bound, .ended = on_ended};
     struct watch_options options = {
         .interval_ns = config->node_interval_ns,
         .per_cpu = config->node_per_cpu,
@@ -55,7 +68,7 @@ void node_configure(struct node *node, const struct config *config, struct recip
     AUTO_SCOPE struct scope *scope = NULL;
     int r = scope_system(&node->watches->scheduler->scopes, &scope, &error);
     json_auto_t *target = r < 0 ? NULL : watch_target(scope);
-    struct user self = {geteuid(), getegid(), true};
+    struct user self = user_self();
     if (r < 0 ||
         watch_new(node->watches, target, recipe, &options, &self, &node->next, &error) < 0) {
         give_up(node, &error);
@@ -64,4 +77,5 @@ void node_configure(struct node *node, const struct config *config, struct recip
     node->next->hooks = &hooks;
     node->next->owner = node;
     watch_bind(node->next, scope);
+    watch_settle(node->next);
 }

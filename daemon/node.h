@@ -15,5 +15,7 @@ struct node {
 /* Leaves the watch alone if nothing about it has changed. Otherwise the old one runs until the new
  * one takes over, and goes on if that fails. `recipe` is NULL for no watch. */
 void node_configure(struct node *node, const struct config *config, struct recipe *recipe);
+/* Takes over the watch of the previous daemon. */
+void node_adopt(struct node *node, struct watch *watch);
 /* Drops a watch that has not begun. */
 void node_cancel(struct node *node);

@@ -32,29 +32,32 @@ int settings_load(const struct flags *flags, struct config **result, struct erro
     return 0;
 }
 
-static void finish(struct daemon *daemon, struct recipe *node_recipe, const struct error *error)
+static int make_recipe(const struct daemon *daemon, const char *key, const char *events,
+                       struct recipe **recipe, struct error *error)
 {
-    struct reload *reload = &daemon->reload;
-    AUTO_CONFIG struct config *config = TAKE(reload->config);
-    reload->running = false;
-    if (daemon->stopping)
-        return;
-    if (error) {
-        journal_error("not reloaded, and the old settings stay: %s", error->text);
-    } else {
-        daemon_configure(daemon, TAKE(config), node_recipe);
-        journal_info("reloaded the configuration");
-    }
-    sd_notify(0, "READY=1");
-    if (reload->again)
-        settings_reload(daemon);
+    int r =
+        recipe_make(&daemon->scheduler.recipes.machine, events, daemon_mode(daemon), recipe, error);
+    if (r < 0)
+        error_prefix(error, "%s", key);
+    return r;
 }
 
-static void on_node_recipe(struct recipe *recipe, const struct error *error, void *daemon)
+int standing_recipes_make(const struct daemon *daemon, const struct config *config,
+                          struct standing_recipes *recipes, struct error *error)
 {
-    struct error own = error ? *error : (struct error){0};
-    error_prefix(&own, "node_events");
-    finish(daemon, recipe, error ? &own : NULL);
+    *recipes = (struct standing_recipes){0};
+    int r = 0;
+    if (config->node_watch)
+        r = make_recipe(daemon, "node_events", config->node_events, &recipes->node, error);
+    if (r == 0 && config->jobs.discovery)
+        r = make_recipe(daemon, "job_events", config->jobs.events, &recipes->jobs, error);
+    return r;
+}
+
+void standing_recipes_release(struct standing_recipes *recipes)
+{
+    recipe_unref(TAKE(recipes->node));
+    recipe_unref(TAKE(recipes->jobs));
 }
 
 /* These belong to what was opened at the start. */
@@ -73,29 +76,34 @@ static void keep_path(const char *key, char **old, char **new)
 static void reload_run(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
-    settings_load(daemon->flags, &daemon->reload.config, &daemon->reload.error);
+    struct reload *reload = &daemon->reload;
+    reload->result =
+        settings_load(daemon->flags, &reload->config, &reload->error)
+            ?: standing_recipes_make(daemon, reload->config, &reload->recipes, &reload->error);
 }
 
 static void reload_done(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
-    struct config *config = daemon->reload.config;
-    if (!config) {
-        finish(daemon, NULL, &daemon->reload.error);
+    struct reload *reload = &daemon->reload;
+    AUTO_CONFIG struct config *config = TAKE(reload->config);
+    CLEANUP(standing_recipes_release) struct standing_recipes recipes = reload->recipes;
+    reload->recipes = (struct standing_recipes){0};
+    reload->running = false;
+    if (daemon->stopping)
         return;
+    if (reload->result < 0) {
+        journal_error("not reloaded, and the old settings stay: %s", reload->error.text);
+    } else {
+        keep_path("socket", &daemon->config->socket, &config->socket);
+        keep_path("state_dir", &daemon->config->state_dir, &config->state_dir);
+        keep_path("log_dir", &daemon->config->log_dir, &config->log_dir);
+        daemon_configure(daemon, TAKE(config), &recipes);
+        journal_info("reloaded the configuration");
     }
-    keep_path("socket", &daemon->config->socket, &config->socket);
-    keep_path("state_dir", &daemon->config->state_dir, &config->state_dir);
-    keep_path("log_dir", &daemon->config->log_dir, &config->log_dir);
-
-    struct scheduler *scheduler = &daemon->scheduler;
-    if (!config->node_watch) {
-        finish(daemon, NULL, NULL);
-    } else if (recipes_request(&scheduler->recipes, scheduler->admin_worker, config->node_events,
-                               daemon_mode(daemon), on_node_recipe, daemon) < 0) {
-        error_memory(&daemon->reload.error);
-        finish(daemon, NULL, &daemon->reload.error);
-    }
+    sd_notify(0, "READY=1");
+    if (reload->again)
+        settings_reload(daemon);
 }
 
 void settings_reload(struct daemon *daemon)

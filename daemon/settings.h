@@ -18,11 +18,24 @@ struct flags {
 
 int settings_load(const struct flags *flags, struct config **result, struct error *error);
 
+/* The recipes of what a configuration counts unasked; NULL where it does not. */
+struct standing_recipes {
+    struct recipe *node;
+    struct recipe *jobs;
+};
+
+/* Blocks, and is safe on any thread. Release them even on failure. */
+int standing_recipes_make(const struct daemon *daemon, const struct config *config,
+                          struct standing_recipes *recipes, struct error *error);
+void standing_recipes_release(struct standing_recipes *recipes);
+
 struct reload {
     struct task task;
     bool running;
     bool again; /* the file may have changed since the running one read it */
+    int result;
     struct config *config;
+    struct standing_recipes recipes;
     struct error error;
 };
 

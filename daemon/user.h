@@ -1,11 +1,27 @@
 /* On whose behalf something is done. It comes from the kernel, never from a message. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
+
+#include "util/json.h"
 
 struct user {
     uid_t uid;
     gid_t gid;
     bool admin;
 };
+
+static inline struct user user_self(void)
+{
+    return (struct user){geteuid(), getegid(), true};
+}
+
+static inline json_t *user_save(const struct user *user)
+{
+    return json_pack("[o, o, i]", json_u64(user->uid), json_u64(user->gid), (int)user->admin);
+}
+
+static inline struct user user_restore(const json_t *saved)
+{
+    return (struct user){(uid_t)json_at(saved, 0), (gid_t)json_at(saved, 1), json_at(saved, 2)};
+}

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/perf_event.h>
+#include <sched.h>
 
 #include "pmu/group.h"
 #include "util/file.h"
@@ -29,6 +30,10 @@ void probe_machine(struct machine *machine)
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .mode = MODE_USER};
     *machine = (struct machine){.counts = group_open(&dummy, 1, &self, &held, &culprit) == 0};
     machine->counts_kernel = opens(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, MODE_ALL);
+    int wide = -1;
+    struct group_place here = {.kind = PLACE_CPU, .cpu = sched_getcpu()};
+    machine->counts_cpus = group_open(&dummy, 1, &here, &wide, &culprit) == 0;
+    fd_close(&wide);
     machine->has_pmu = opens(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, MODE_USER);
 }
 
@@ -75,7 +80,7 @@ int probe_event(const struct machine *machine, struct event *event, struct error
         return 0;
 
     int r = try_open(event->code);
-    if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+    if (is_shortage(r))
         return error_system(error, r, "cannot open '%s'", event->name);
     if (r == -EACCES || r == -EPERM)
         event->unavailable = "the kernel keeps this event for more privileged users";
@@ -92,7 +97,7 @@ int probe_group(const struct event_code *codes, size_t n)
     size_t culprit;
     int r = group_open(codes, n, &self, fds, &culprit);
     if (r < 0)
-        return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;
+        return is_shortage(r) ? r : 0;
     struct reading readings[EVENTS_MAX];
     bool ran = group_enable(fds) == 0 && group_read(fds, n, readings) == 0 && readings[0].running;
     group_close(fds, n);

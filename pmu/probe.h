@@ -8,6 +8,7 @@
 struct machine {
     bool counts;        /* perf_event_open works at all */
     bool counts_kernel; /* and may include kernel mode */
+    bool counts_cpus;   /* and whole CPUs and cgroups */
     bool has_pmu;
 };
 

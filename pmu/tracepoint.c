@@ -1,4 +1,5 @@
 /* Tracepoints, as SUBSYSTEM:NAME. Their numbers are in tracefs. */
+#include <ctype.h>
 #include <fcntl.h>
 #include <linux/mount.h>
 #include <linux/perf_event.h>
@@ -45,8 +46,11 @@ static int parse_tracepoint(const char *name, struct event *event, struct error 
     int r = events < 0 ? events : file_read_number(events, path, &id);
     if (events >= 0 && (r == -ENOENT || r == -ENOTDIR))
         return 0;
-    if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+    if (is_shortage(r))
         return error_system(error, r, "cannot look up '%s'", name);
+    /* No subsystem is spelled with a capital, and most of libpfm4's names are. */
+    if (r < 0 && isupper((unsigned char)*name))
+        return 0;
     if (r < 0)
         return error_set(error, ERROR_EVENT,
                          "cannot look up '%s' as a tracepoint: hpcd may not read "

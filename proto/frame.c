@@ -5,6 +5,11 @@
 
 #define RECEIVE_STEP 16383
 
+union control {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(FRAME_FDS_MAX * sizeof(int))];
+};
+
 void frame_reader_free(struct frame_reader *reader)
 {
     buffer_free(&reader->input);
@@ -23,10 +28,7 @@ int frame_receive(struct frame_reader *reader, int fd)
     buffer_consume(&reader->input, reader->start);
     reader->start = 0;
 
-    union {
-        struct cmsghdr align;
-        char bytes[CMSG_SPACE(FRAME_FDS_MAX * sizeof(int))];
-    } control;
+    union control control;
     struct iovec space = {buffer_reserve(&reader->input, RECEIVE_STEP), RECEIVE_STEP};
     /* Room for the descriptors comes first: once received, they must not be lost. */
     if (!space.iov_base || (reader->fds && !buffer_reserve(reader->fds, sizeof(control))))
@@ -37,7 +39,7 @@ int frame_receive(struct frame_reader *reader, int fd)
         .msg_control = reader->fds ? &control : NULL,
         .msg_controllen = reader->fds ? sizeof(control) : 0,
     };
-    ssize_t n = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+    ssize_t n = recvmsg(fd, &message, MSG_CMSG_CLOEXEC | (reader->peek ? MSG_PEEK : 0));
     if (n < 0)
         return negative_errno();
     reader->input.size += (size_t)n;
@@ -78,6 +80,22 @@ int frame_next(struct frame_reader *reader, const char **line, size_t *size)
         }
     }
     return 0;
+}
+
+int frame_send_fds(int fd, const char *text, const int *fds, size_t n)
+{
+    union control control = {0};
+    struct iovec bytes = {(char *)text, strlen(text)};
+    struct msghdr message = {
+        .msg_iov = &bytes,
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = CMSG_SPACE(n * sizeof(int)),
+    };
+    control.align = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(n * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(control.bytes + CMSG_LEN(0), fds, n * sizeof(int));
+    return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? negative_errno() : 0;
 }
 
 int frame_address(const char *path, struct sockaddr_un *address)

@@ -4,6 +4,9 @@
 #include "util/clock.h"
 
 #define DEFAULT_SOCKET "/run/hpcd/hpcd.sock"
+#define DEFAULT_LOG_DIR "/var/log/hpcd"
+/* Before 26.05 a job's cgroup is job_N, and from then on its SLUID: s and 13 more characters. */
+#define SLURM_CGROUPS "*.slice/*slurmstepd.scope/job_%j, *.slice/*slurmstepd.scope/s?????????????"
 
 #define REQUEST_SIZE_MAX ((size_t)64 << 10)
 #define REPLY_SIZE_MAX ((size_t)64 << 20)

@@ -53,7 +53,8 @@ static char *put_millionths(char *out, uint64_t value)
     return out;
 }
 
-static char *put_counts(char *out, const struct record_schema *schema, const struct tally *counts)
+static inline char *put_counts(char *out, const struct record_schema *schema,
+                               const struct tally *counts)
 {
     *out++ = '{';
     for (size_t i = 0; i < schema->n_events; i++) {
@@ -64,6 +65,14 @@ static char *put_counts(char *out, const struct record_schema *schema, const str
     }
     *out++ = '}';
     return out;
+}
+
+void record_add_counts(struct buffer *out, const struct record_schema *schema,
+                       const struct tally *counts)
+{
+    char *end = buffer_reserve(out, 2 + schema->keys_size + schema->n_events * VALUE_SIZE);
+    if (end)
+        out->size = (size_t)(put_counts(end, schema, counts) - out->data);
 }
 
 static char *put_coverage(char *out, const struct record_schema *schema, const struct tally *counts)
@@ -89,7 +98,8 @@ static char *put_metrics(char *out, const struct record_schema *schema, const st
     const struct tally *cycles = &counts[schema->cycles];
     const struct tally *instructions = &counts[schema->instructions];
     out = put(out, ",\"metrics\":{\"ipc\":");
-    if (cycles->known && cycles->known == instructions->known && cycles->count > 0) {
+    if (cycles->known && cycles->known == instructions->known && cycles->count > 0 &&
+        instructions->count / cycles->count < UINT64_MAX / 1000000) {
         unsigned __int128 scaled = (unsigned __int128)instructions->count * 1000000;
         out = put_millionths(out, (uint64_t)((scaled + cycles->count / 2) / cycles->count));
     } else {
@@ -101,7 +111,7 @@ static char *put_metrics(char *out, const struct record_schema *schema, const st
 /* Inlined into each caller, where the three names are constants that need no strlen. */
 static inline __attribute__((always_inline)) void
 add_record(struct buffer *buffer, const struct record_stream *stream,
-           const struct record_place *place, const struct tally *counts, const json_t *more,
+           const struct record_place *place, const struct tally *counts, const struct buffer *more,
            const char *type, const char *span_key, const char *counts_key)
 {
     const struct record_schema *schema = stream->schema;
@@ -123,8 +133,10 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
         out = put_metrics(put_coverage(out, schema, counts), schema, counts);
     }
     buffer->size = (size_t)(out - buffer->data);
-    if (more)
-        json_add_members(buffer, more);
+    if (more) {
+        buffer_add(buffer, more->data, more->size);
+        buffer->failed |= more->failed;
+    }
     buffer_add_text(buffer, "}");
 }
 
@@ -136,21 +148,28 @@ void record_add_sample(struct buffer *out, const struct record_stream *stream,
 
 void record_add_gap(struct buffer *out, const struct record_stream *stream,
                     const struct record_place *place, const struct tally *counts,
-                    const json_t *more)
+                    const struct buffer *more)
 {
     add_record(out, stream, place, counts, more, "gap", ",\"dt_ns\":", ",\"counts\":");
 }
 
 void record_add_header(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *totals,
-                       const json_t *more)
+                       const struct buffer *more)
 {
     add_record(out, stream, place, totals, more, "header", ",\"elapsed_ns\":", ",\"totals\":");
 }
 
 void record_add_summary(struct buffer *out, const struct record_stream *stream,
                         const struct record_place *place, const struct tally *totals,
-                        const json_t *more)
+                        const struct buffer *more)
 {
     add_record(out, stream, place, totals, more, "summary", ",\"elapsed_ns\":", ",\"totals\":");
+}
+
+bool record_advances(const json_t *record, uint64_t previous_time_us)
+{
+    bool same_tick =
+        json_object_get(record, "cpu") && json_get_u64(record, "time_us") == previous_time_us;
+    return !same_tick && !json_object_get(record, "cpus");
 }

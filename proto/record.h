@@ -65,16 +65,24 @@ int record_schema_init(struct record_schema *schema, size_t capacity);
 int record_schema_add(struct record_schema *schema, const char *name);
 void record_schema_free(struct record_schema *schema);
 
+/* Appends an object with a count for each event. */
+void record_add_counts(struct buffer *out, const struct record_schema *schema,
+                       const struct tally *counts);
+
 void record_add_sample(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *counts);
-/* `more` is an object of further fields, or NULL. */
+/* `more` holds further members, each after a comma; or is NULL. */
 void record_add_gap(struct buffer *out, const struct record_stream *stream,
                     const struct record_place *place, const struct tally *counts,
-                    const json_t *more);
+                    const struct buffer *more);
 /* `totals` is NULL at the start of a stream. */
 void record_add_header(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *totals,
-                       const json_t *more);
+                       const struct buffer *more);
 void record_add_summary(struct buffer *out, const struct record_stream *stream,
                         const struct record_place *place, const struct tally *totals,
-                        const json_t *more);
+                        const struct buffer *more);
+
+/* For readers: whether a sample or gap adds its dt_ns to the time elapsed. The rows of one tick
+ * share theirs, and a gap on some CPUs overlaps the samples. */
+bool record_advances(const json_t *record, uint64_t previous_time_us);

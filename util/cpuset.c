@@ -29,6 +29,25 @@ void cpuset_intersect(struct cpuset *set, const struct cpuset *other)
         set->words[i] &= other->words[i];
 }
 
+void cpuset_unite(struct cpuset *set, const struct cpuset *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        set->words[i] |= other->words[i];
+}
+
+int cpuset_assign(struct cpuset **copy, const struct cpuset *set)
+{
+    if (!set) {
+        free(TAKE(*copy));
+        return 0;
+    }
+    *copy = *copy ?: malloc(sizeof(*set));
+    if (!*copy)
+        return -ENOMEM;
+    **copy = *set;
+    return 0;
+}
+
 static int take_cpu(const char **text)
 {
     const char *start = *text + strspn(*text, " \t\n");

@@ -11,7 +11,7 @@ struct cpuset {
 };
 
 #define CPUSET_FOREACH(cpu, set) \
-    for (int cpu = cpuset_next(set, -1); (cpu) >= 0; (cpu) = cpuset_next(set, cpu))
+    for (int(cpu) = cpuset_next(set, -1); (cpu) >= 0; (cpu) = cpuset_next(set, cpu))
 
 static inline bool cpuset_has(const struct cpuset *set, int cpu)
 {
@@ -32,6 +32,9 @@ static inline void cpuset_remove(struct cpuset *set, int cpu)
 int cpuset_next(const struct cpuset *set, int after);
 size_t cpuset_count(const struct cpuset *set);
 void cpuset_intersect(struct cpuset *set, const struct cpuset *other);
+void cpuset_unite(struct cpuset *set, const struct cpuset *other);
+/* Replaces `*copy`, which is NULL or allocated, with a copy of `set`, which may be NULL. */
+int cpuset_assign(struct cpuset **copy, const struct cpuset *set);
 
 /* An empty text is the empty set. */
 int cpuset_parse(const char *text, struct cpuset *set);

@@ -22,6 +22,8 @@ static const struct {
     [ERROR_NO_PROCESS] = {"no-such-process", ESRCH},
     [ERROR_NO_CGROUP] = {"no-such-cgroup", ENOENT},
     [ERROR_NO_WATCH] = {"no-such-watch", ENOENT},
+    [ERROR_NO_JOB] = {"no-such-job", ENOENT},
+    [ERROR_CONFLICT] = {"conflict", EEXIST},
     [ERROR_NO_LOG] = {"log-unavailable", EIO},
 };
 

@@ -21,6 +21,8 @@ enum error_kind {
     ERROR_NO_PROCESS,
     ERROR_NO_CGROUP,
     ERROR_NO_WATCH,
+    ERROR_NO_JOB,
+    ERROR_CONFLICT,
     ERROR_NO_LOG,
     ERROR_KINDS,
 };

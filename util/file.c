@@ -1,6 +1,7 @@
 #include "util/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #define READ_STEP 4095
@@ -87,4 +88,22 @@ int directory_make(const char *path, mode_t mode)
     if (access(path, F_OK) < 0 && mkdir(path, mode) < 0 && errno != EEXIST)
         return negative_errno();
     return 0;
+}
+
+int directory_claim(const char *path, mode_t mode)
+{
+    int r = directory_make(path, mode);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || faccessat(fd, ".", W_OK, AT_EACCESS) < 0)
+        return negative_errno();
+    /* A file system with no locks is no reason to refuse. */
+    for (int waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+         waited_ms += 10) {
+        if (waited_ms >= DYING_PATIENCE_MS)
+            return -EWOULDBLOCK;
+        usleep(10000);
+    }
+    return fd_take(&fd);
 }

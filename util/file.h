@@ -26,3 +26,9 @@ int fd_write(int fd, const char *data, size_t size, size_t *written);
 DIR *directory_open(int dirfd, const char *path);
 /* Makes the directory with `mode`, and any missing parents with 0755. */
 int directory_make(const char *path, mode_t mode);
+/* How long a process that has been killed is given to let go of what it holds. */
+#define DYING_PATIENCE_MS 1000
+
+/* Makes it, checks that it can be written, and returns a descriptor that locks it. -EWOULDBLOCK if
+ * another process holds it. */
+int directory_claim(const char *path, mode_t mode);

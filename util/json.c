@@ -42,6 +42,11 @@ bool json_get_bool(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
+int64_t json_at(const json_t *array, size_t index)
+{
+    return json_integer_value(json_array_get(array, index));
+}
+
 static int append(const char *bytes, size_t n, void *out)
 {
     buffer_add(out, bytes, n);

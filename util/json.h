@@ -18,6 +18,8 @@ const char *json_get_text(const json_t *object, const char *key);
 /* 0 if the key holds no integer, or a negative one. */
 uint64_t json_get_u64(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
+/* 0 if the array has no integer there. */
+int64_t json_at(const json_t *array, size_t index);
 
 /* Appends the compact encoding. A NULL value, as a failed allocation leaves, fails the buffer. */
 void json_add(struct buffer *out, const json_t *value);

@@ -22,12 +22,14 @@
 #define AUTO_CLOSE CLEANUP(fd_close)
 
 /* Defines NAME_indirect, for CLEANUP, from a destructor NAME. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot have them */
 #define DEFINE_CLEANUP(type, name)                   \
     static inline void name##_indirect(type *object) \
     {                                                \
         if (*object)                                 \
             name(*object);                           \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Moves a pointer out of a variable that would clean it up. */
 #define TAKE(p)                     \
@@ -71,6 +73,12 @@ static inline int negative_errno(void)
 {
     int r = -errno;
     return r < 0 ? r : -EIO;
+}
+
+/* Whether a negative errno says that the process has run out of something. */
+static inline bool is_shortage(int r)
+{
+    return r == -EMFILE || r == -ENFILE || r == -ENOMEM;
 }
 
 /* Like calloc, but NULL always means no memory, even for no items. */

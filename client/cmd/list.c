@@ -2,37 +2,18 @@
 #include "client/cmd/verbs.h"
 #include "client/output.h"
 #include "client/session.h"
-#include "util/units.h"
-
-static void interval(const json_t *watch, UNUSED bool human, struct buffer *out)
-{
-    buffer_add_text(out, label_interval(json_get_u64(watch, "interval_ns")).text);
-}
-
-static void age(const json_t *watch, UNUSED bool human, struct buffer *out)
-{
-    buffer_add_text(out, label_duration(json_get_u64(watch, "elapsed_ns")).text);
-}
-
-static void events(const json_t *watch, UNUSED bool human, struct buffer *out)
-{
-    size_t i;
-    const json_t *event;
-    json_array_foreach(json_object_get(watch, "events"), i, event)
-        buffer_printf(out, "%s%s", i > 0 ? "," : "", json_get_text(event, "name"));
-}
 
 static const struct column columns[] = {
     {"watch", "WATCH", NULL},
     {"target", "TARGET", render_target},
     {"uid", "UID", NULL},
     {"interval_ns", NULL, NULL},
-    {NULL, "EVERY", interval},
+    {NULL, "EVERY", render_interval},
     {"elapsed_ns", NULL, NULL},
-    {NULL, "AGE", age},
+    {NULL, "AGE", render_elapsed},
     {"detached", "LOG", NULL},
     {"subscribers", NULL, NULL},
-    {"events", "EVENTS", events},
+    {"events", "EVENTS", render_events},
     {0},
 };
 

@@ -121,6 +121,9 @@ static int run(const struct args *args, struct error *error)
     int failure = release(&command);
     if (failure) {
         say("cannot run %s: %s", args->operands[0], strerror(failure));
+        /* A file that has a header gets its summary. */
+        if (output.path)
+            follow_to_end(&follow, error);
         return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
     }
 

@@ -26,6 +26,17 @@ static void log_state(const json_t *status, UNUSED bool human, struct buffer *ou
         buffer_printf(out, "%s%s", out->size > 0 ? "; failing: " : "", json_get_text(log, "error"));
 }
 
+static void saved_state(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *state = json_object_get(status, "state");
+    if (json_get_string(state, "error"))
+        buffer_printf(out, "%s; failing: %s", json_get_text(state, "dir"),
+                      json_get_text(state, "error"));
+    else if (state)
+        buffer_printf(out, "%s; counters %s a restart", json_get_text(state, "dir"),
+                      json_get_bool(state, "descriptor_store") ? "survive" : "do not survive");
+}
+
 static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *spent = json_object_get(status, "cost");
@@ -62,12 +73,14 @@ static const struct column columns[] = {
     {"cpus", "CPUs", NULL},
     {"pmu", NULL, NULL},
     {NULL, "hardware PMU", pmu},
-    {"admin", "you are admin", NULL},
+    {"admin", "admin", NULL},
     {"watches", "watches", NULL},
+    {"jobs", "jobs", NULL},
     {"sources", "sources", NULL},
     {"descriptors", "descriptors", NULL},
     {"connections", "connections", NULL},
     {NULL, "log", log_state},
+    {NULL, "state", saved_state},
     {NULL, "cost", cost},
     {NULL, "your quota", quota},
     {"cpu_ns", NULL, NULL},

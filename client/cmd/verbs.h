@@ -4,7 +4,7 @@
 #include "client/args.h"
 
 struct verb {
-    const char *name;
+    const char *name; /* one word, or a family and a word: "job start" */
     const char *synopsis;
     const char *purpose;
     unsigned takes;
@@ -18,5 +18,11 @@ extern const struct verb verb_watch;
 extern const struct verb verb_run;
 extern const struct verb verb_list;
 extern const struct verb verb_stop;
+extern const struct verb verb_job_start;
+extern const struct verb verb_job_stop;
+extern const struct verb verb_job_show;
+extern const struct verb verb_job_list;
+extern const struct verb verb_job_history;
+extern const struct verb verb_doctor;
 extern const struct verb verb_events;
 extern const struct verb verb_status;

@@ -20,12 +20,12 @@ static int detach(const struct args *args, struct error *error)
 
 static int run(const struct args *args, struct error *error)
 {
-    static const char *const targets[] = {"pid", "cgroup", "system", "watch"};
+    static const char *const targets[] = {"pid", "cgroup", "job", "system", "watch"};
     size_t n_targets = 0;
     for (size_t i = 0; i < ARRAY_SIZE(targets); i++)
         n_targets += json_object_get(args->params, targets[i]) != NULL;
     if (n_targets != 1)
-        return error_usage(error, "give one of --pid, --cgroup, --system and --id");
+        return error_usage(error, "give one of --pid, --cgroup, --job, --system and --id");
     bool joins = json_object_get(args->params, "watch");
     if (joins && json_object_size(args->params) > 1)
         return error_usage(error, "--id joins a watch as it is, and goes only with -f and -o");
@@ -35,7 +35,10 @@ static int run(const struct args *args, struct error *error)
     AUTO_OUTPUT struct output output;
     AUTO_SESSION struct session session = {0};
     int r = output_open(&output, args, STDOUT_FILENO, error)
-                ?: session_open(&session, args, joins ? FALLBACK_NONE : FALLBACK_PRIVATE, error);
+                ?: session_open(&session, args,
+                                joins || json_object_get(args->params, "job") ? FALLBACK_NONE
+                                                                              : FALLBACK_PRIVATE,
+                                error);
     AUTO_CLOSE int signals = r ?: signals_divert((int[]){SIGINT, SIGTERM, 0}, NULL, error);
     if (signals < 0)
         return signals;
@@ -46,7 +49,7 @@ static int run(const struct args *args, struct error *error)
 
 const struct verb verb_watch = {
     .name = "watch",
-    .synopsis = "(--pid N | --cgroup PATH | --system | --id WATCH) [OPTION]...",
+    .synopsis = "(--pid N | --cgroup PATH | --job ID | --system | --id WATCH) [OPTION]...",
     .purpose = "count something that is running, until it ends or you interrupt",
     .takes = TAKES_WATCH | TAKES_SYSTEM | TAKES_COUNTING | TAKES_OUTPUT,
     .run = run,

@@ -1,29 +1,35 @@
 #include "client/lib/digest.h"
 
+#include "proto/record.h"
+
 void digest_free(struct digest *digest)
 {
     json_decref(digest->header);
     json_decref(digest->totals);
-    json_decref(digest->estimated);
+    json_decref(digest->missed_ns);
+    json_decref(digest->span_ns);
     *digest = (struct digest){0};
 }
 
-static void add_counts(struct digest *digest, json_t *counts, const json_t *coverage)
+static void add_real(json_t *sums, const char *name, double more)
+{
+    json_object_set_new(sums, name, json_real(json_real_value(json_object_get(sums, name)) + more));
+}
+
+static void add_counts(struct digest *digest, json_t *counts, const json_t *coverage, uint64_t ns)
 {
     const char *name;
     json_t *count;
     json_object_foreach(counts, name, count) {
-        if (!json_is_integer(count))
-            continue;
-        uint64_t before = json_get_u64(digest->totals, name), more = json_get_u64(counts, name);
-        json_object_set_new(digest->totals, name, json_u64(before + more));
-
         const json_t *part = json_object_get(coverage, name);
-        const json_t *measured = json_object_get(digest->estimated, name);
-        if (part || measured)
-            json_object_set_new(digest->estimated, name,
-                                json_real((measured ? json_real_value(measured) : (double)before) +
-                                          (part ? json_number_value(part) : 1) * (double)more));
+        if (part)
+            add_real(digest->missed_ns, name, (1 - json_number_value(part)) * (double)ns);
+        if (part || json_is_integer(count))
+            add_real(digest->span_ns, name, (double)ns);
+        if (json_is_integer(count))
+            json_object_set_new(
+                digest->totals, name,
+                json_u64(json_get_u64(digest->totals, name) + json_get_u64(counts, name)));
     }
 }
 
@@ -32,13 +38,15 @@ static void start(struct digest *digest, const json_t *header)
     digest_free(digest);
     digest->header = json_deep_copy(header);
     digest->totals = json_object();
-    digest->estimated = json_object();
+    digest->missed_ns = json_object();
+    digest->span_ns = json_object();
     size_t i;
     const json_t *event;
     json_array_foreach(json_object_get(header, "events"), i, event)
         json_object_set_new(digest->totals, json_get_text(event, "name"), json_null());
-    add_counts(digest, json_object_get(header, "totals"), json_object_get(header, "coverage"));
     digest->elapsed_ns = json_get_u64(header, "elapsed_ns");
+    add_counts(digest, json_object_get(header, "totals"), json_object_get(header, "coverage"),
+               digest->elapsed_ns);
 }
 
 void digest_add(struct digest *digest, const json_t *record)
@@ -48,10 +56,9 @@ void digest_add(struct digest *digest, const json_t *record)
     if (streq(type, "header")) {
         start(digest, record);
     } else if (streq(type, "sample") || streq(type, "gap")) {
-        add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"));
-        /* The rows of one tick share its time, and a gap on some CPUs overlaps the samples. */
-        bool same_tick = json_object_get(record, "cpu") && time_us == digest->time_us;
-        if (!same_tick && !json_object_get(record, "cpus"))
+        add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"),
+                   json_get_u64(record, "dt_ns"));
+        if (record_advances(record, digest->time_us))
             digest->elapsed_ns += json_get_u64(record, "dt_ns");
     }
     digest->seq = json_get_u64(record, "seq");
@@ -60,11 +67,11 @@ void digest_add(struct digest *digest, const json_t *record)
 
 static json_t *coverage_of(const struct digest *digest)
 {
-    json_t *coverage = json_object_size(digest->estimated) > 0 ? json_object() : NULL, *measured;
+    json_t *coverage = json_object_size(digest->missed_ns) > 0 ? json_object() : NULL, *missed;
     const char *name;
-    json_object_foreach(digest->estimated, name, measured) {
-        double total = (double)json_get_u64(digest->totals, name);
-        double part = total > 0 ? MIN(json_real_value(measured) / total, 0.999999) : 0;
+    json_object_foreach(digest->missed_ns, name, missed) {
+        double total = json_real_value(json_object_get(digest->span_ns, name));
+        double part = total > 0 ? MIN(1 - json_real_value(missed) / total, 0.999999) : 0;
         json_object_set_new(coverage, name, json_real((double)(uint64_t)(part * 1e6) / 1e6));
     }
     return coverage;

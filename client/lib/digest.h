@@ -7,7 +7,8 @@
 struct digest {
     json_t *header;
     json_t *totals;
-    json_t *estimated; /* by event: the count that was measured before scaling */
+    json_t *span_ns;   /* by event: the time in which it should have been counted */
+    json_t *missed_ns; /* and, if it is an estimate, the part in which it was not */
     uint64_t seq;
     uint64_t elapsed_ns;
     uint64_t time_us;

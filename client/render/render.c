@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "util/text.h"
+#include "util/units.h"
 
 const struct format *format_find(const char *name)
 {
@@ -38,6 +39,24 @@ void render_target(const json_t *record, bool human, struct buffer *out)
         buffer_printf(out, "pid%c%ju", separator, (uintmax_t)json_get_u64(record, "pid"));
     else
         buffer_add_text(out, "system");
+}
+
+void render_interval(const json_t *header, UNUSED bool human, struct buffer *out)
+{
+    buffer_add_text(out, label_interval(json_get_u64(header, "interval_ns")).text);
+}
+
+void render_elapsed(const json_t *header, UNUSED bool human, struct buffer *out)
+{
+    buffer_add_text(out, label_duration(json_get_u64(header, "elapsed_ns")).text);
+}
+
+void render_events(const json_t *header, UNUSED bool human, struct buffer *out)
+{
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        buffer_printf(out, "%s%s", i > 0 ? "," : "", json_get_text(event, "name"));
 }
 
 static const char *reason_at(const json_t *events, size_t index)

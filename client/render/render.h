@@ -42,6 +42,10 @@ const struct format *format_find(const char *name);
 void render_cell(const struct column *column, const json_t *item, bool human, struct buffer *out);
 /* "pid 4242" for people and "pid:4242" for programs. */
 void render_target(const json_t *record, bool human, struct buffer *out);
+/* Cells for what a header says. */
+void render_interval(const json_t *header, bool human, struct buffer *out);
+void render_elapsed(const json_t *header, bool human, struct buffer *out);
+void render_events(const json_t *header, bool human, struct buffer *out);
 /* "unavailable: a, b (the reason)", a line for each reason. */
 void render_unavailable(const json_t *header, struct buffer *out);
 /* `time_us` as local time for people, and as it is for programs. */
@@ -52,9 +56,11 @@ void table_record(struct renderer *renderer, const json_t *record);
 void table_summary(struct renderer *renderer, const json_t *summary);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */
-void table_add_cell(struct buffer *out, const char *text, size_t width, bool right);
+void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right);
 size_t table_text_width(const char *text);
 /* Drops the blanks at the end of the line, and ends it. */
 void table_end_line(struct buffer *out);
 /* Appends lines of text, broken at spaces to fit the terminal. */
 void table_add_wrapped(struct renderer *renderer, const char *text);
+/* The same, with `hang` blanks before what is carried over. */
+void table_add_hanging(struct renderer *renderer, const char *text, size_t hang);

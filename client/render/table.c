@@ -70,18 +70,23 @@ void table_end_line(struct buffer *out)
     buffer_add_text(out, "\n");
 }
 
-void table_add_wrapped(struct renderer *renderer, const char *text)
+void table_add_hanging(struct renderer *renderer, const char *text, size_t hang)
 {
     for (size_t indent = 0; *text;) {
         size_t used, line = strcspn(text, "\n");
         size_t size =
-            renderer->width > NARROWEST ? fit(text, renderer->width - indent, &used) : line;
+            renderer->width > hang + NARROWEST ? fit(text, renderer->width - indent, &used) : line;
         const char *space = size < line ? memrchr(text, ' ', size + 1) : NULL;
         size = space ? (size_t)(space - text) : MIN(size, line);
         buffer_printf(&renderer->out, "%*s%.*s\n", (int)indent, "", (int)size, text);
-        indent = size < line ? 2 : 0;
+        indent = size < line ? hang : 0;
         text += size + (text[size] == ' ' || text[size] == '\n');
     }
+}
+
+void table_add_wrapped(struct renderer *renderer, const char *text)
+{
+    table_add_hanging(renderer, text, 2);
 }
 
 static const char *cell_text(const struct column *column, const json_t *item, struct buffer *text)
@@ -148,7 +153,7 @@ static void item(struct renderer *renderer, const struct column *columns, const 
         buffer_clear(&line);
         buffer_printf(&line, "%-14s", column->title);
         text_add_printable(&line, buffer_text(&text));
-        table_add_wrapped(renderer, buffer_text(&line));
+        table_add_hanging(renderer, buffer_text(&line), 14);
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "client/render/render.h"
 #include "pmu/event.h"
+#include "proto/record.h"
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -160,7 +161,9 @@ static void add_row(struct renderer *renderer, const json_t *record)
 static void add_gap_note(struct renderer *renderer, const json_t *gap)
 {
     AUTO_BUFFER struct buffer raw = {0}, line = {0};
-    buffer_printf(&raw, "gap of %s", label_duration(json_get_u64(gap, "dt_ns")).text);
+    buffer_add_text(&raw, "gap");
+    if (json_get_u64(gap, "dt_ns") > 0)
+        buffer_printf(&raw, " of %s", label_duration(json_get_u64(gap, "dt_ns")).text);
     if (json_get_string(gap, "cpus"))
         buffer_printf(&raw, " on CPU %s", json_get_text(gap, "cpus"));
     buffer_printf(&raw, " (%s)", json_get_text(gap, "reason"));
@@ -209,16 +212,13 @@ void table_record(struct renderer *renderer, const json_t *record)
     if (!streq(type, "sample") && !streq(type, "gap"))
         return;
 
-    /* The rows of one tick share its time, and a gap on some CPUs overlaps the samples. */
-    uint64_t time_us = json_get_u64(record, "time_us");
-    bool overlaps = json_object_get(record, "cpus");
-    if (!overlaps && (!json_object_get(record, "cpu") || time_us != renderer->time_us))
+    if (record_advances(record, renderer->time_us))
         renderer->elapsed_ns += json_get_u64(record, "dt_ns");
-    renderer->time_us = time_us;
+    renderer->time_us = json_get_u64(record, "time_us");
     /* A lone reading at the end would only repeat the summary. */
     if (json_get_u64(renderer->header, "interval_ns") == 0 && !json_object_get(record, "cpu"))
         return;
-    if (!overlaps)
+    if (!json_object_get(record, "cpus") && json_get_u64(record, "dt_ns") > 0)
         add_row(renderer, record);
     if (streq(type, "gap"))
         add_gap_note(renderer, record);

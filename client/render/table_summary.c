@@ -14,6 +14,11 @@ struct phrase {
 static const struct phrase endings[] = {
     {"exited", "exited after"},
     {"removed", "was removed after"},
+    {"", "has been running for"},
+    {"job-ended", "ended; it was watched for"},
+    {"expired", "was given up, having no cgroup, after"},
+    {"superseded", "gave way to its next run after"},
+    {"reboot", "was counted until the node went down, for"},
     {"shutdown", "was counted until hpcd stopped, for"},
     {"log-quota", "was counted until your share of the log ran out, for"},
     {NULL, "was counted for"},
@@ -29,6 +34,10 @@ static const struct phrase flaws[] = {
                       "longer interval"},
     {"unreadable", "some counters could not be read"},
     {"cpu-added", "a CPU came online and ran for a moment before it was counted"},
+    {"late-attach", "a cgroup ran before its counters were on"},
+    {"not-attached", "a cgroup or process could not be counted; see 'journalctl -u hpcd'"},
+    {"no-cgroup", "no cgroup of the job has been seen; 'hpcctl doctor' may say why"},
+    {"restart", "hpcd was restarted, and something may have run that it did not count"},
     {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
     {"unsubscribed", "the watch goes on; these are its counts so far"},
     {NULL, NULL},
@@ -119,6 +128,74 @@ static void add_sentence(struct renderer *renderer, struct buffer *raw)
     buffer_clear(raw);
 }
 
+static void add_job_identity(struct renderer *renderer, const json_t *summary)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "run %ju on %s, started ", (uintmax_t)json_get_u64(summary, "run"),
+                  json_get_text(summary, "host"));
+    render_time(json_get_u64(summary, "start_us"), true, &text);
+    if (json_is_integer(json_object_get(summary, "owner")))
+        buffer_printf(&text, ", uid %ju", (uintmax_t)json_get_u64(summary, "owner"));
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(summary, "labels"), key, value)
+        buffer_printf(&text, ", %s=%s", key, json_string_value(value) ?: "");
+    add_sentence(renderer, &text);
+}
+
+static double row_count(const json_t *row, const char *name)
+{
+    return (double)json_get_u64(json_object_get(row, "counts"), name);
+}
+
+/* By the first event that measures time or cycles. */
+static void add_balance(struct renderer *renderer, const json_t *summary)
+{
+    static const char *const measures[] = {"task-clock", "cpu-clock", "cycles"};
+    const json_t *rows = json_object_get(summary, "cpu_totals"), *row;
+    const char *name = NULL;
+    for (size_t i = ARRAY_SIZE(measures); i-- > 0;)
+        name = json_get_u64(json_object_get(summary, "totals"), measures[i]) ? measures[i] : name;
+    if (!name || json_array_size(rows) < 2)
+        return;
+    const json_t *most = json_array_get(rows, 0), *least = most;
+    size_t i;
+    double total = 0;
+    json_array_foreach(rows, i, row) {
+        total += row_count(row, name);
+        most = row_count(row, name) > row_count(most, name) ? row : most;
+        least = row_count(row, name) < row_count(least, name) ? row : least;
+    }
+    /* After a crash the rows can lag behind the totals. */
+    if (total < 0.99 * (double)json_get_u64(json_object_get(summary, "totals"), name))
+        return;
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "share of %s: most on CPU %ju (%.1f%%), least on CPU %ju (%.1f%%)", name,
+                  (uintmax_t)json_get_u64(most, "cpu"), 100 * row_count(most, name) / total,
+                  (uintmax_t)json_get_u64(least, "cpu"), 100 * row_count(least, name) / total);
+    add_sentence(renderer, &text);
+}
+
+static void add_usage(struct renderer *renderer, const json_t *summary)
+{
+    const json_t *usage = json_object_get(summary, "usage");
+    struct cpuset cpus;
+    if (!usage || cpuset_parse(json_get_text(summary, "cpus"), &cpus) < 0)
+        return;
+    const char *bound = json_get_bool(usage, "exact") ? "" : "at least ";
+    double given = (double)cpuset_count(&cpus) * (double)json_get_u64(summary, "elapsed_ns");
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "CPU time %s%s, %.0f%% of CPU%s %s", bound,
+                  label_duration(json_get_u64(usage, "cpu_ns")).text,
+                  100 * (double)json_get_u64(usage, "cpu_ns") / MAX(given, 1),
+                  cpuset_count(&cpus) == 1 ? "" : "s", json_get_text(summary, "cpus"));
+    if (json_get_u64(usage, "memory_peak_bytes"))
+        buffer_printf(&text, "; peak memory %s%s", bound,
+                      label_size(json_get_u64(usage, "memory_peak_bytes")).text);
+    add_sentence(renderer, &text);
+    add_balance(renderer, summary);
+}
+
 void table_summary(struct renderer *renderer, const json_t *summary)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -127,7 +204,10 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     buffer_printf(&text, " %s %s", phrase_for(endings, json_get_text(summary, "end")),
                   label_duration(json_get_u64(summary, "elapsed_ns")).text);
     add_sentence(renderer, &text);
+    if (json_object_get(summary, "labels"))
+        add_job_identity(renderer, summary);
     add_totals(renderer, summary);
+    add_usage(renderer, summary);
     if (!renderer->header) {
         render_unavailable(summary, &text);
         table_add_wrapped(renderer, buffer_text(&text));
@@ -138,6 +218,10 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     const json_t *flaw;
     json_array_foreach(json_object_get(summary, "incomplete"), i, flaw) {
         buffer_printf(&text, "incomplete: %s", phrase_for(flaws, json_string_value(flaw) ?: ""));
+        if (streq(json_string_value(flaw) ?: "", "late-attach") &&
+            json_get_u64(summary, "missed_cpu_ns"))
+            buffer_printf(&text, ", for %s of CPU time",
+                          label_duration(json_get_u64(summary, "missed_cpu_ns")).text);
         add_sentence(renderer, &text);
     }
     const json_t *cost = json_object_get(summary, "cost");

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -56,10 +57,14 @@ static int clear_path(const struct sockaddr_un *address, struct error *error)
         return error_set(error, ERROR_FAILED,
                          "%s exists and is not a socket; remove it or give another --socket", path);
     AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN)
+    int r = connect(probe, (const struct sockaddr *)address, sizeof(*address)) < 0 ? -errno : 0;
+    /* A daemon that has just been killed listens on while its counters are being closed. */
+    if (r == 0 && poll(&(struct pollfd){.fd = probe}, 1, DYING_PATIENCE_MS) > 0)
+        r = -ECONNREFUSED;
+    if (r == 0 || r == -EAGAIN)
         return error_set(error, ERROR_FAILED,
                          "another daemon listens on %s; stop it or give another --socket", path);
-    if (errno == ECONNREFUSED)
+    if (r == -ECONNREFUSED)
         unlink(path);
     return 0;
 }

@@ -25,6 +25,32 @@ static json_t *describe_log(const struct daemon *daemon)
                      "error", failure ? json_text(strerror(-failure)) : NULL);
 }
 
+static json_t *describe_state(const struct daemon *daemon)
+{
+    const struct keeper *keeper = &daemon->keeper;
+    const char *fault = !keeper->worker   ? "the state directory cannot be used"
+                        : keeper->failure ? strerror(-keeper->failure)
+                                          : NULL;
+    return json_pack("{s:o, s:b, s:s*}", "dir", json_text(daemon->config->state_dir),
+                     "descriptor_store", vault_available(), "error", fault);
+}
+
+static json_t *describe_patterns(const struct daemon *daemon)
+{
+    json_t *patterns = json_array();
+    for (char **pattern = daemon->config->jobs.cgroups; *pattern; pattern++)
+        json_array_append_new(patterns, json_text(*pattern));
+    return patterns;
+}
+
+static json_t *describe_setup(const struct daemon *daemon)
+{
+    return json_pack("{s:o, s:o, s:b, s:o, s:o}", "jobs", json_u64(daemon->jobs.n), "job_cgroups",
+                     describe_patterns(daemon), "job_discovery", daemon->config->jobs.discovery,
+                     "descriptor_limit", json_u64(daemon->descriptor_limit), "state",
+                     describe_state(daemon));
+}
+
 static json_t *describe_load(const struct daemon *daemon)
 {
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o}}", "watches",
@@ -61,6 +87,10 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
                   "admin", request->user.admin);
     if (json_object_update_new(status, account ? describe_account(account) : describe_load(daemon)))
         return error_memory(error);
+    json_object_set_new(status, "privileged",
+                        json_boolean(daemon->scheduler.recipes.machine.counts_cpus));
+    if (!account)
+        json_object_update_new(status, describe_setup(daemon));
     request_reply(request, TAKE(status));
     return 0;
 }

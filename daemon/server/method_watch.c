@@ -1,6 +1,5 @@
 /* The methods on watches that are running: stop, list, subscribe and unsubscribe. */
 #include "daemon/server/methods.h"
-#include "util/clock.h"
 
 static const struct param by_id[] = {{"watch", PARAM_STRING, true}, {0}};
 
@@ -24,30 +23,12 @@ static int stop(struct request *request, const json_t *params, struct error *err
     int r = find(request, params, &watch, error);
     if (r < 0)
         return r;
-    watch_end(watch, "stopped");
+    watch_give_up(watch, "stopped");
     request_reply_encoded(request, &request->daemon->watches.scratch);
     return 0;
 }
 
 const struct method method_watch_stop = {"watch.stop", stop, by_id, true};
-
-static void add_listed(struct buffer *out, const struct watch *watch)
-{
-    const struct stream *stream = &watch->stream;
-    size_t subscribers = 0;
-    const struct feed *feed;
-    LIST_FOREACH(feed, &stream->feeds, stream_link)
-        subscribers += feed != watch->log;
-    buffer_printf(out,
-                  "{\"watch\":\"%s\"%s,\"seq\":%ju,\"elapsed_ns\":%ju,\"detached\":%s,"
-                  "\"subscribers\":%zu",
-                  stream->identity.watch, stream->identity.target, (uintmax_t)stream->place.seq,
-                  (uintmax_t)(stream->place.span_ns + monotonic_ns() - watch->read_ns),
-                  watch->log ? "true" : "false", subscribers);
-    json_auto_t *fields = watch_describe(watch);
-    json_add_members(out, fields);
-    buffer_add_text(out, "}");
-}
 
 static int list(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
 {
@@ -58,8 +39,9 @@ static int list(struct request *request, UNUSED const json_t *params, UNUSED str
     TAILQ_FOREACH(watch, &request->daemon->watches.list, link) {
         if (!policy_owns(&request->user, watch->user.uid))
             continue;
-        buffer_add_text(&result, separator);
-        add_listed(&result, watch);
+        buffer_printf(&result, "%s{\"detached\":%s", separator, watch->log ? "true" : "false");
+        watch_add_listed(watch, &result);
+        buffer_add_text(&result, "}");
         separator = ",";
     }
     buffer_add_text(&result, "]}");
@@ -69,6 +51,46 @@ static int list(struct request *request, UNUSED const json_t *params, UNUSED str
 
 const struct method method_watch_list = {"watch.list", list, (const struct param[]){{0}}, true};
 
+/* Returns false if the client claims more than the watch has. That can be so for the holder of a
+ * watch that is in no log, whose totals since the last save only the client knows: its word is
+ * then taken, for nobody else depends on it. */
+static bool read_position(struct watch *watch, const json_t *params, bool trusted,
+                          struct tally *totals, struct resumption *from)
+{
+    const struct event_list *events = &watch->recipe->plan.list;
+    const json_t *claimed = json_object_get(params, "totals");
+    struct record_place *place = &watch->stream.place;
+    *from = (struct resumption){
+        .place = {json_get_u64(params, "seq"), 0, json_get_u64(params, "elapsed_ns"), NO_CPU},
+        .totals = totals,
+        .counted = !watch->interrupted,
+    };
+    from->place.span_ns = MIN(from->place.span_ns, place->span_ns);
+    if (!claimed || from->place.seq >= place->seq)
+        return false;
+    for (size_t e = 0; e < events->n; e++) {
+        struct tally *own = &watch->ledger.totals[e];
+        totals[e] = (struct tally){.count = json_get_u64(claimed, events->events[e].name)};
+        if (totals[e].count <= own->count)
+            continue;
+        if (!trusted || totals[e].count > INT64_MAX / 2)
+            return false;
+        own->count = totals[e].count;
+        own->known += own->known == 0;
+    }
+    return true;
+}
+
+static struct feed *join(struct watch *watch, const json_t *params, bool holds, struct sink *sink)
+{
+    struct tally totals[EVENTS_MAX];
+    struct resumption from;
+    if (read_position(watch, params, holds && !watch->log, totals, &from))
+        return feed_resume(&watch->stream, sink, &from);
+    bool up_to_date = json_object_get(params, "seq") && from.place.seq == watch->stream.place.seq;
+    return up_to_date ? feed_continue(&watch->stream, sink) : feed_new(&watch->stream, sink);
+}
+
 static int subscribe(struct request *request, const json_t *params, struct error *error)
 {
     struct watch *watch;
@@ -76,13 +98,28 @@ static int subscribe(struct request *request, const json_t *params, struct error
     if (r < 0)
         return r;
     struct subscriber *subscriber = &request->connection->subscriber;
+    json_auto_t *position = json_incref((json_t *)params); /* the reply frees the request */
+    bool holds = watch->awaited && json_get_bool(position, "hold");
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
-    if (!feed_find(&watch->stream, &subscriber->sink))
-        subscriber->broken |= !feed_new(&watch->stream, &subscriber->sink);
+    if (feed_find(&watch->stream, &subscriber->sink))
+        return 0;
+    struct feed *feed = join(watch, position, holds, &subscriber->sink);
+    subscriber->broken |= !feed;
+    if (feed && holds) {
+        feed->holds = true;
+        watch_touch(watch);
+        watch_stop_waiting(watch);
+    }
     return 0;
 }
 
-const struct method method_watch_subscribe = {"watch.subscribe", subscribe, by_id, true};
+static const struct param subscribe_params[] = {
+    {"watch", PARAM_STRING, true},   {"seq", PARAM_COUNT, false},
+    {"totals", PARAM_OBJECT, false}, {"elapsed_ns", PARAM_COUNT, false},
+    {"hold", PARAM_BOOL, false},     {0},
+};
+
+const struct method method_watch_subscribe = {"watch.subscribe", subscribe, subscribe_params, true};
 
 static int unsubscribe(struct request *request, const json_t *params, struct error *error)
 {

@@ -7,7 +7,8 @@
 struct start {
     struct request *request;
     struct account *account; /* holds the watch's place, until the watch exists to do so */
-    struct scope *scope;
+    struct scope *scope;     /* NULL for a job, which is looked up afresh at each step */
+    bool jobs_choice;        /* the events are those that the admin chose for that job */
     struct counting counting;
     bool detach;
 };
@@ -22,16 +23,32 @@ static void start_free(struct start *start)
 DEFINE_CLEANUP(struct start *, start_free)
 #define AUTO_START CLEANUP(start_free_indirect)
 
+static int find_job(const struct start *start, struct job **job, struct error *error)
+{
+    const struct request *request = start->request;
+    return find_running_job(request, json_get_text(request->rpc.params, "job"), job, error);
+}
+
 static int begin(struct start *start, struct watch *watch, struct error *error)
 {
     struct request *request = start->request;
-    if (request->daemon->stopping)
-        return error_set(error, ERROR_FAILED, "hpcd is stopping; try again when it is back");
-    /* The process may have changed hands while its counters were being opened. */
-    int r = policy_check_scope(&request->user, start->scope, error);
+    struct job *job = NULL;
+    /* The target may have changed hands while its counters were being opened. */
+    int r = daemon_check_running(request->daemon, error)
+                ?: start->scope ? policy_check_scope(&request->user, start->scope, error)
+                                : find_job(start, &job, error);
     if (r == 0 && start->detach)
         r = logfile_follow(&request->daemon->log, watch, error);
-    return r ?: watch_begin(watch, error);
+    if (r < 0)
+        return r;
+    if (job)
+        job_add_follower(job, watch);
+    r = watch_begin(watch, error);
+    if (job && r < 0)
+        LIST_REMOVE(watch, owner_link);
+    else if (job)
+        job_bind(job, watch);
+    return r;
 }
 
 static void on_bound(struct watch *watch, const struct error *error)
@@ -59,16 +76,21 @@ static void on_bound(struct watch *watch, const struct error *error)
 }
 
 static int create(struct start *start, struct recipe *recipe, struct watch **watch,
-                  struct error *error)
+                  struct job **job, struct error *error)
 {
     const struct request *request = start->request;
     struct daemon *daemon = request->daemon;
-    if (start->scope->gone)
+    if (start->scope && start->scope->gone)
         return scope_explain_gone(start->scope, error);
-    json_auto_t *target = watch_target(start->scope);
-    return policy_check_recipe(daemon->config, &request->user, recipe, error)
-               ?: watch_new(&daemon->watches, target, recipe, &start->counting.options,
-                            &request->user, watch, error);
+    int r = daemon_check_running(daemon, error) ?: start->scope ? 0 : find_job(start, job, error);
+    if (r == 0 && !start->jobs_choice)
+        r = policy_check_recipe(daemon->config, &request->user, recipe, error);
+    if (r < 0)
+        return r;
+    json_auto_t *target =
+        start->scope ? watch_target(start->scope) : json_incref((*job)->watch->target);
+    return watch_new(&daemon->watches, target, recipe, &start->counting.options, &request->user,
+                     watch, error);
 }
 
 static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
@@ -76,8 +98,9 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
     static const struct watch_hooks hooks = {.bound = on_bound};
     struct start *start = context;
     struct watch *watch;
+    struct job *job = NULL;
     struct error own;
-    if (error || create(start, recipe, &watch, &own) < 0) {
+    if (error || create(start, recipe, &watch, &job, &own) < 0) {
         request_fail(start->request, error ?: &own);
         start_free(start);
         return;
@@ -85,7 +108,11 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
     watch->account = TAKE(start->account);
     watch->hooks = &hooks;
     watch->owner = start;
-    watch_bind(watch, start->scope);
+    if (job)
+        job_bind(job, watch);
+    else
+        watch_bind(watch, start->scope);
+    watch_settle(watch);
 }
 
 static int find_process(const struct request *request, uint64_t pid, struct scope **scope,
@@ -93,7 +120,10 @@ static int find_process(const struct request *request, uint64_t pid, struct scop
 {
     if (pid == 0 || pid > INT_MAX)
         return error_set(error, ERROR_PARAMS, "a pid is between 1 and %d", INT_MAX);
-    if (!proc_shares_pids(request->connection->peer.pid))
+    int shared = proc_shares_pids(request->connection->peer.pid);
+    if (shared < 0)
+        return error_system(error, shared, "cannot examine the caller");
+    if (!shared)
         return error_set(error, ERROR_DENIED,
                          "your pids are not hpcd's, as happens in a container; watch from outside "
                          "it, or watch its cgroup");
@@ -101,16 +131,18 @@ static int find_process(const struct request *request, uint64_t pid, struct scop
 }
 
 static int find_target(const struct request *request, const json_t *params, struct scope **scope,
-                       struct error *error)
+                       struct job **job, struct error *error)
 {
     struct scopes *scopes = &request->daemon->scheduler.scopes;
-    const char *cgroup = json_get_string(params, "cgroup");
+    const char *cgroup = json_get_string(params, "cgroup"), *id = json_get_string(params, "job");
     bool has_pid = json_object_get(params, "pid"), system = json_get_bool(params, "system");
-    if (has_pid + (cgroup != NULL) + system != 1)
+    if (has_pid + (cgroup != NULL) + (id != NULL) + system != 1)
         return error_set(error, ERROR_PARAMS,
-                         "give one target: \"pid\", \"cgroup\" or \"system\":true");
-    enum scope_kind kind = has_pid ? SCOPE_PROCESS : cgroup ? SCOPE_CGROUP : SCOPE_SYSTEM;
-    int r = policy_check_kind(request->daemon->config, &request->user, kind, error);
+                         "give one target: \"pid\", \"cgroup\", \"job\" or \"system\":true");
+    if (id)
+        return find_running_job(request, id, job, error);
+    unsigned kind = has_pid ? ALLOW_PID : cgroup ? ALLOW_CGROUP : ALLOW_SYSTEM;
+    int r = policy_check_target(request->daemon->config, &request->user, kind, error);
     if (r == 0 && has_pid)
         r = find_process(request, json_get_u64(params, "pid"), scope, error);
     else if (r == 0)
@@ -129,7 +161,8 @@ static const char *default_events(const struct request *request, const struct sc
     return hardware ? DEFAULT_EVENTS : SOFTWARE_EVENTS;
 }
 
-static int read_options(struct start *start, const json_t *params, struct error *error)
+static int read_options(struct start *start, const json_t *params, const struct job *job,
+                        struct error *error)
 {
     const struct request *request = start->request;
     struct daemon *daemon = request->daemon;
@@ -138,11 +171,16 @@ static int read_options(struct start *start, const json_t *params, struct error 
     options->interval_ns = DEFAULT_INTERVAL_NS;
     options->samples = json_get_u64(params, "samples");
     options->from_exec = json_get_bool(params, "from_exec");
-    int r = params_counting(params, default_events(request, start->scope),
+    start->jobs_choice =
+        job && !json_object_get(params, "events") && !json_object_get(params, "mode");
+    if (start->jobs_choice)
+        start->counting.mode = job->watch->recipe->mode;
+    int r = params_counting(params,
+                            job ? job->watch->recipe->text : default_events(request, start->scope),
                             scheduler_online(&daemon->scheduler), &start->counting, error);
     if (r < 0)
         return r;
-    if (options->from_exec && start->scope->kind != SCOPE_PROCESS)
+    if (options->from_exec && !json_object_get(params, "pid"))
         return error_set(error, ERROR_PARAMS, "\"from_exec\" goes with \"pid\" only");
     if (options->samples > 0 && options->interval_ns == 0)
         return error_set(error, ERROR_PARAMS,
@@ -164,7 +202,8 @@ static int call(struct request *request, const json_t *params, struct error *err
         return error_memory(error);
     start->request = request;
     struct account *account = request_account(request);
-    int r = find_target(request, params, &start->scope, error) ?: read_options(start, params, error)
+    struct job *job = NULL;
+    int r = find_target(request, params, &start->scope, &job, error) ?: read_options(start, params, job, error)
                 ?: account_add_watch(account, start->counting.options.interval_ns, error);
     if (r < 0)
         return r;
@@ -178,10 +217,15 @@ static int call(struct request *request, const json_t *params, struct error *err
 }
 
 static const struct param params[] = {
-    {"pid", PARAM_COUNT, false},      {"cgroup", PARAM_STRING, false},
-    {"system", PARAM_BOOL, false},    COUNTING_PARAMS,
-    {"samples", PARAM_COUNT, false},  {"detach", PARAM_BOOL, false},
-    {"from_exec", PARAM_BOOL, false}, {0},
+    {"pid", PARAM_COUNT, false},
+    {"cgroup", PARAM_STRING, false},
+    {"job", PARAM_STRING, false},
+    {"system", PARAM_BOOL, false},
+    COUNTING_PARAMS,
+    {"samples", PARAM_COUNT, false},
+    {"detach", PARAM_BOOL, false},
+    {"from_exec", PARAM_BOOL, false},
+    {0},
 };
 
 const struct method method_watch_start = {"watch.start", call, params, true};

@@ -21,6 +21,16 @@ extern const struct method method_watch_stop;
 extern const struct method method_watch_list;
 extern const struct method method_watch_subscribe;
 extern const struct method method_watch_unsubscribe;
+extern const struct method method_job_start;
+extern const struct method method_job_stop;
+extern const struct method method_job_show;
+extern const struct method method_job_list;
+extern const struct method method_job_history;
+
+/* Among the jobs that the caller may see. */
+int find_running_job(const struct request *request, const char *id, struct job **result,
+                     struct error *error);
+int explain_no_job(const struct request *request, const char *id, struct error *error);
 
 /* Has the same contract as a method's call(). */
 int methods_call(struct request *request, struct error *error);

@@ -13,6 +13,8 @@ static bool has_type(const json_t *value, enum param_type type)
         return json_is_integer(value) && json_integer_value(value) >= 0;
     case PARAM_BOOL:
         return json_is_boolean(value);
+    case PARAM_OBJECT:
+        return json_is_object(value);
     case PARAM_STRINGS:
         json_array_foreach(value, i, item)
             if (!json_is_string(item))
@@ -30,6 +32,7 @@ static int check_one(const char *name, const json_t *value, const struct param *
         [PARAM_STRING] = "a string",
         [PARAM_COUNT] = "an integer, 0 or more",
         [PARAM_BOOL] = "true or false",
+        [PARAM_OBJECT] = "an object",
         [PARAM_STRINGS] = "a string or a non-empty array of strings",
     };
     struct suggestions nearest = {.typed = name};

@@ -8,6 +8,7 @@ enum param_type {
     PARAM_STRING,
     PARAM_COUNT, /* an integer from 0 up */
     PARAM_BOOL,
+    PARAM_OBJECT,
     PARAM_STRINGS, /* a string, or an array of them */
 };
 

@@ -38,23 +38,16 @@ struct user peer_user(const struct peer *peer, const struct config *config)
     return (struct user){peer->uid, peer->gid, admin};
 }
 
-int policy_check_kind(const struct config *config, const struct user *user, enum scope_kind kind,
-                      struct error *error)
+int policy_check_target(const struct config *config, const struct user *user, unsigned kind,
+                        struct error *error)
 {
-    static const struct {
-        unsigned bit;
-        const char *what;
-    } kinds[] = {
-        [SCOPE_SYSTEM] = {ALLOW_SYSTEM, "the system"},
-        [SCOPE_PROCESS] = {ALLOW_PID, "a process"},
-        [SCOPE_CGROUP] = {ALLOW_CGROUP, "a cgroup"},
-    };
-    if (user->admin || config->user_targets & kinds[kind].bit)
+    static const char *const nouns[] = {"a process", "a cgroup", "the system", "a job"};
+    if (user->admin || config->user_targets & kind)
         return 0;
     return error_set(error, ERROR_DENIED,
                      "only admins may watch %s here; use sudo, or ask an administrator, who can "
                      "change user_targets in hpcd.conf",
-                     kinds[kind].what);
+                     nouns[__builtin_ctz(kind)]);
 }
 
 int policy_check_scope(const struct user *user, const struct scope *scope, struct error *error)

@@ -20,9 +20,9 @@ int peer_read(struct peer *peer, int fd);
 void peer_free(struct peer *peer);
 struct user peer_user(const struct peer *peer, const struct config *config);
 
-/* Comes before the target is looked for. */
-int policy_check_kind(const struct config *config, const struct user *user, enum scope_kind kind,
-                      struct error *error);
+/* Comes before the target is looked for. `kind` is one of the ALLOW_ bits. */
+int policy_check_target(const struct config *config, const struct user *user, unsigned kind,
+                        struct error *error);
 /* A process's threads and descendants are checked again, one by one, as they are attached. */
 int policy_check_scope(const struct user *user, const struct scope *scope, struct error *error);
 int policy_check_event(const struct config *config, const struct user *user,

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "util/clock.h"
@@ -20,17 +19,14 @@ int logdir_open(struct logdir *dir, const char *path, struct error *error)
         dir->current = NULL;
         return error_memory(error);
     }
-    int r = directory_make(path, DIRECTORY_MODE);
-    if (r == 0 && ((dir->lock_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-                   faccessat(dir->lock_fd, ".", W_OK, AT_EACCESS) < 0))
-        r = negative_errno();
-    if (r < 0)
-        return error_set(error, ERROR_NO_LOG,
-                         "cannot write logs to %s: %s; name another directory with --log-dir", path,
-                         strerror(-r));
-    if (flock(dir->lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    dir->lock_fd = directory_claim(path, DIRECTORY_MODE);
+    if (dir->lock_fd == -EWOULDBLOCK)
         return error_set(error, ERROR_NO_LOG,
                          "another hpcd writes its logs to %s; give each its own --log-dir", path);
+    if (dir->lock_fd < 0)
+        return error_set(error, ERROR_NO_LOG,
+                         "cannot write logs to %s: %s; name another directory with --log-dir", path,
+                         strerror(-dir->lock_fd));
     return 0;
 }
 
@@ -73,16 +69,16 @@ int logdir_write(struct logdir *dir, const char *data, size_t size, size_t *writ
     return r;
 }
 
-bool logdir_displaced(struct logdir *dir)
+enum displacement logdir_displaced(struct logdir *dir)
 {
-    if (dir->fd < 0 || dir->inode == 0)
-        return false;
     struct stat status;
-    if (stat(dir->current, &status) == 0 && status.st_ino == dir->inode &&
-        status.st_size >= dir->size)
-        return false;
-    dir->inode = 0;
-    return true;
+    if (dir->fd < 0 || (stat(dir->current, &status) == 0 && status.st_ino == dir->inode &&
+                        status.st_size >= dir->size))
+        return LOG_IN_PLACE;
+    if (fstat(dir->fd, &status) == 0 && status.st_nlink > 0 && status.st_size >= dir->size)
+        return LOG_RENAMED;
+    fd_close(&dir->fd);
+    return LOG_EMPTIED;
 }
 
 /* A daemon that was killed can leave half a line. Returns the size that remains. */
@@ -126,6 +122,18 @@ int logdir_rotate(struct logdir *dir)
 static int is_rotated(const struct dirent *entry)
 {
     return fnmatch(ROTATED_PATTERN, entry->d_name, 0) == 0;
+}
+
+char *logdir_last_rotated(const char *directory)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int n = scandir(directory, &entries, is_rotated, alphasort);
+    char *path = NULL;
+    if (n > 0 && asprintf(&path, "%s/%s", directory, entries[n - 1]->d_name) < 0)
+        path = NULL;
+    while (n-- > 0)
+        free(entries[n]);
+    return path;
 }
 
 uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)

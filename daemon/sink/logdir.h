@@ -26,10 +26,17 @@ void logdir_close(struct logdir *dir);
 /* Appends whole lines. After a failure the file ends with a whole line too, and `written` says how
  * much of the data that leaves in it. */
 int logdir_write(struct logdir *dir, const char *data, size_t size, size_t *written);
-/* Whether somebody has renamed, deleted or truncated the current file since the last call. */
-bool logdir_displaced(struct logdir *dir);
+/* What somebody else has done to the current file. */
+enum displacement {
+    LOG_IN_PLACE,
+    LOG_RENAMED, /* writing goes on under its new name */
+    LOG_EMPTIED, /* deleted or truncated: what is written next has no header before it */
+};
+enum displacement logdir_displaced(struct logdir *dir);
 /* Puts the current file aside, even one from an earlier run. */
 int logdir_rotate(struct logdir *dir);
+/* The path of the newest rotated file, to be freed; or NULL. */
+char *logdir_last_rotated(const char *directory);
 /* Deletes rotated files that the limits no longer allow. Returns the wall time at which the next
  * one expires, or 0. */
 uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits);

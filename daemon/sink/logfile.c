@@ -50,7 +50,7 @@ static void put(struct sink *sink, const char *record, size_t size)
 static void flush(struct sink *sink)
 {
     struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
-    if (log->file_bytes >= log->limits.rotate_size ||
+    if (logwriter_displaced(log->writer) || log->file_bytes >= log->limits.rotate_size ||
         (log->file_bytes > 0 && monotonic_ns() - log->file_started_ns >= log->limits.rotate_age_ns))
         start_file(log);
     sink_untouch(sink);

@@ -9,11 +9,13 @@
 
 #define RETRY_NS (250 * NS_PER_MS)
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define WAIT_PATIENCE_NS (2 * NS_PER_S)
 #define IDLE_CAPACITY_MAX ((size_t)1 << 20)
 
 struct logwriter {
     pthread_t thread;
-    atomic_size_t backlog;
+    uint64_t submitted; /* bytes; the loop's own */
+    _Atomic uint64_t completed;
     atomic_int failure;
     atomic_bool displaced;
 
@@ -21,10 +23,12 @@ struct logwriter {
     struct logdir dir;
     struct buffer writing;
     size_t written;
-    bool rotated; /* since retention was last applied */
+    bool headless; /* the file has lost its headers, and no cut has come since */
+    bool rotated;  /* since retention was last applied */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
+    pthread_cond_t progressed;
     struct buffer queued;
     struct log_limits limits;
     bool new_limits;
@@ -38,23 +42,43 @@ static void swap(struct buffer *a, struct buffer *b)
     *b = held;
 }
 
+/* Writes, or passes over, the next piece of the data. */
+static int write_piece(struct logwriter *writer, const char *data, size_t left, size_t *done)
+{
+    if (*data == LOG_CUT) {
+        int r = logdir_rotate(&writer->dir);
+        if (r < 0)
+            return r;
+        writer->rotated = true;
+        writer->displaced = writer->headless = false;
+        *done = 1;
+        return 0;
+    }
+    size_t size = strnlen(data, left);
+    if (!writer->headless)
+        return logdir_write(&writer->dir, data, size, done);
+    /* Only a summary stands alone. The next file's headers hold the totals of the rest. */
+    size = (size_t)((const char *)memchr(data, '\n', size) + 1 - data);
+    if (skip_prefix(data, "{\"type\":\"summary\""))
+        return logdir_write(&writer->dir, data, size, done);
+    *done = size;
+    return 0;
+}
+
 static int write_batch(struct logwriter *writer)
 {
     struct buffer *batch = &writer->writing;
-    if (batch->size > 0 && logdir_displaced(&writer->dir))
+    enum displacement displacement =
+        batch->size > 0 ? logdir_displaced(&writer->dir) : LOG_IN_PLACE;
+    if (displacement != LOG_IN_PLACE)
         writer->displaced = true;
+    writer->headless |= displacement == LOG_EMPTIED;
     while (writer->written < batch->size) {
-        const char *data = batch->data + writer->written;
-        size_t size = strnlen(data, batch->size - writer->written), done = 0;
-        int r =
-            size > 0 ? logdir_write(&writer->dir, data, size, &done) : logdir_rotate(&writer->dir);
-        if (size == 0 && r == 0) {
-            writer->rotated = true;
-            writer->displaced = false;
-            done = 1;
-        }
+        size_t done = 0;
+        int r = write_piece(writer, batch->data + writer->written, batch->size - writer->written,
+                            &done);
         writer->written += done;
-        writer->backlog -= done;
+        writer->completed += done;
         if (r < 0)
             return r;
     }
@@ -104,6 +128,7 @@ static void *write_log(void *argument)
         writer->rotated = false;
 
         pthread_mutex_lock(&writer->lock);
+        pthread_cond_broadcast(&writer->progressed);
         bool idle = r == 0 && writer->queued.size == 0;
         if ((r < 0 && last_try) || (idle && writer->stopping))
             break;
@@ -133,6 +158,7 @@ int logwriter_new(const char *path, const struct log_limits *limits, struct logw
     *writer = (struct logwriter){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
+        .progressed = PTHREAD_COND_INITIALIZER,
         .limits = *limits,
         .new_limits = true,
     };
@@ -158,8 +184,8 @@ void logwriter_free(struct logwriter *writer)
 
     struct timespec deadline = timespec_from_ns(monotonic_ns() + STOP_PATIENCE_NS);
     bool joined = pthread_clockjoin_np(writer->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0;
-    if (writer->backlog > 0)
-        journal_error("stopping with %zu bytes of log unwritten", (size_t)writer->backlog);
+    if (logwriter_backlog(writer) > 0)
+        journal_error("stopping with %zu bytes of log unwritten", logwriter_backlog(writer));
     if (joined) /* a thread that hangs on the disk still needs all this */
         destroy(writer);
 }
@@ -183,7 +209,7 @@ void logwriter_submit(struct logwriter *writer, struct buffer *batch)
         buffer_add(&writer->queued, batch->data, size);
     else
         size = 0;
-    writer->backlog += size;
+    writer->submitted += size;
     pthread_mutex_unlock(&writer->lock);
     if (size > 0)
         buffer_clear(batch);
@@ -193,7 +219,23 @@ void logwriter_submit(struct logwriter *writer, struct buffer *batch)
 
 size_t logwriter_backlog(const struct logwriter *writer)
 {
-    return writer->backlog;
+    return writer->submitted - writer->completed;
+}
+
+uint64_t logwriter_mark(const struct logwriter *writer)
+{
+    return writer->submitted;
+}
+
+void logwriter_wait(struct logwriter *writer, uint64_t mark)
+{
+    struct timespec deadline = timespec_from_ns(monotonic_ns() + WAIT_PATIENCE_NS);
+    pthread_mutex_lock(&writer->lock);
+    while (writer->completed < mark && !writer->failure &&
+           pthread_cond_clockwait(&writer->progressed, &writer->lock, CLOCK_MONOTONIC, &deadline) ==
+               0)
+        continue;
+    pthread_mutex_unlock(&writer->lock);
 }
 
 int logwriter_failure(const struct logwriter *writer)

@@ -1,6 +1,6 @@
 /* The thread that writes the log, so that a slow, full or hung disk never stops the loop.
  *
- * It drops nothing. What cannot be written is kept and tried again; the backlog then grows, and it
+ * What cannot be written is kept and tried again; the backlog then grows, and it
  * is for the caller to stop adding to it. It never wakes the loop: the loop asks. */
 #pragma once
 
@@ -23,6 +23,10 @@ void logwriter_set_limits(struct logwriter *writer, const struct log_limits *lim
 void logwriter_submit(struct logwriter *writer, struct buffer *batch);
 /* Bytes submitted and not yet written. */
 size_t logwriter_backlog(const struct logwriter *writer);
+/* On another thread, waits until all that was submitted at the mark is written, or the disk has
+ * failed or taken too long. */
+uint64_t logwriter_mark(const struct logwriter *writer);
+void logwriter_wait(struct logwriter *writer, uint64_t mark);
 /* The negative errno of the write that is being retried, or 0. */
 int logwriter_failure(const struct logwriter *writer);
 /* Whether the file was renamed, deleted or truncated since the last call. */

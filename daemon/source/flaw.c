@@ -2,7 +2,8 @@
 
 /* In the order of the bits. */
 static const char *const names[] = {
-    "attach-race", "not-permitted", "privileged-exec", "not-scheduled", "unreadable", "cpu-added",
+    "attach-race", "not-permitted", "privileged-exec", "not-scheduled", "unreadable",
+    "cpu-added",   "late-attach",   "not-attached",    "no-cgroup",     "restart",
 };
 
 const char *flaw_name(enum flaw flaw)
@@ -17,4 +18,18 @@ json_t *flaws_describe(unsigned flaws)
         if (flaws >> i & 1)
             json_array_append_new(list, json_string(names[i]));
     return list;
+}
+
+unsigned flaws_restore(const json_t *list)
+{
+    unsigned flaws = 0;
+    for (size_t at = 0; at < json_array_size(list); at++) {
+        size_t i = 0;
+        while (i < ARRAY_SIZE(names) &&
+               !streq(names[i], json_string_value(json_array_get(list, at)) ?: ""))
+            i++;
+        /* One from a later release still means that something is missing. */
+        flaws |= i < ARRAY_SIZE(names) ? 1U << i : FLAW_RESTART;
+    }
+    return flaws;
 }

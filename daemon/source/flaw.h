@@ -10,8 +10,13 @@ enum flaw {
     FLAW_NOT_SCHEDULED = 1 << 3,
     FLAW_UNREADABLE = 1 << 4,
     FLAW_CPU_ADDED = 1 << 5,
+    FLAW_LATE_ATTACH = 1 << 6,
+    FLAW_NOT_ATTACHED = 1 << 7,
+    FLAW_NO_CGROUP = 1 << 8,
+    FLAW_RESTART = 1 << 9,
 };
 
 const char *flaw_name(enum flaw flaw);
 /* An array of the names. */
 json_t *flaws_describe(unsigned flaws);
+unsigned flaws_restore(const json_t *list);

@@ -1,8 +1,10 @@
 #include "daemon/source/notifier.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "daemon/priority.h"
+#include "daemon/source/vault.h"
 
 #define BUCKETS 256
 
@@ -19,6 +21,8 @@ struct notifier {
     sd_event *loop;
     int fd; /* opened on first use: a user may have few, and most private daemons need none */
     sd_event_source *source;
+    struct vault_name vault;
+    bool suspended;
     LIST_HEAD(, notified_directory) buckets[BUCKETS];
 };
 
@@ -35,7 +39,8 @@ static void drop_if_unused(struct notified_directory *directory)
 {
     if (directory->telling || !LIST_EMPTY(&directory->notices))
         return;
-    inotify_rm_watch(directory->notifier->fd, directory->wd);
+    if (!directory->notifier->suspended)
+        inotify_rm_watch(directory->notifier->fd, directory->wd);
     LIST_REMOVE(directory, link);
     free(directory);
 }
@@ -57,14 +62,35 @@ static struct notified_directory *tell(struct notified_directory *directory, uin
     return following;
 }
 
-static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *data)
+struct events {
+    char bytes[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
+    size_t size;
+    size_t at;
+};
+
+static bool events_read(struct events *events, int fd)
+{
+    ssize_t size = read(fd, events->bytes, sizeof(events->bytes));
+    events->size = (size_t)MAX(size, 0);
+    events->at = 0;
+    return size > 0;
+}
+
+static const struct inotify_event *events_next(struct events *events)
+{
+    if (events->at >= events->size)
+        return NULL;
+    const struct inotify_event *event = (const struct inotify_event *)(events->bytes + events->at);
+    events->at += sizeof(*event) + event->len;
+    return event;
+}
+
+static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t mask, void *data)
 {
     struct notifier *notifier = data;
-    char bytes[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
-    ssize_t size = read(fd, bytes, sizeof(bytes));
-    for (ssize_t at = 0; at < size;) {
-        const struct inotify_event *event = (const struct inotify_event *)(bytes + at);
-        at += (ssize_t)(sizeof(*event) + event->len);
+    struct events events;
+    events_read(&events, fd);
+    for (const struct inotify_event *event; (event = events_next(&events));) {
         struct notified_directory *directory = event->len ? find(notifier, event->wd) : NULL;
         if (directory)
             tell(directory, event->mask, event->name);
@@ -90,9 +116,30 @@ void notifier_free(struct notifier *notifier)
 {
     if (!notifier)
         return;
+    if (notifier->fd >= 0 && !notifier->suspended)
+        vault_remove(&notifier->vault);
     sd_event_source_disable_unref(notifier->source);
     fd_close(&notifier->fd);
     free(notifier);
+}
+
+void notifier_suspend(struct notifier *notifier)
+{
+    notifier->suspended = true;
+    notifier->source = sd_event_source_disable_unref(notifier->source);
+}
+
+bool notifier_read_left(int fd, struct buffer *names)
+{
+    struct events events;
+    bool whole = true;
+    while (events_read(&events, fd))
+        for (const struct inotify_event *event; (event = events_next(&events));) {
+            whole &= !(event->mask & IN_Q_OVERFLOW);
+            if (event->mask & IN_CREATE)
+                buffer_add(names, event->name, strlen(event->name) + 1);
+        }
+    return whole && !names->failed;
 }
 
 static int start(struct notifier *notifier)
@@ -105,6 +152,12 @@ static int start(struct notifier *notifier)
         return r;
     sd_event_source_set_priority(notifier->source, PRIORITY_KERNEL);
     notifier->fd = fd_take(&fd);
+
+    AUTO_BUFFER struct buffer note = {0}, fds = {0};
+    buffer_add_text(&note, NOTIFIER_NOTE);
+    buffer_add(&fds, &notifier->fd, sizeof(int));
+    notifier->vault = vault_new_name();
+    vault_store(&notifier->vault, &note, &fds);
     return 0;
 }
 
@@ -113,7 +166,7 @@ int notifier_add(struct notifier *notifier, int dirfd, const char *relative, str
     int r = notifier->fd < 0 ? start(notifier) : 0;
     if (r < 0)
         return r;
-    char path[64];
+    char path[PATH_MAX];
     snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", dirfd, relative);
     int wd = inotify_add_watch(notifier->fd, path, notice->mask | IN_MASK_ADD | IN_ONLYDIR);
     if (wd < 0)

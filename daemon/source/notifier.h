@@ -7,7 +7,9 @@
 #include <sys/inotify.h>
 #include <systemd/sd-event.h>
 
-#include "util/macro.h"
+#include "util/buffer.h"
+
+#define NOTIFIER_NOTE "{\"notifier\":1}"
 
 struct notifier;
 struct notified_directory;
@@ -24,6 +26,11 @@ struct notice {
 
 int notifier_new(sd_event *loop, struct notifier **result);
 void notifier_free(struct notifier *notifier);
+/* Leaves it listening, in its vault, for the next daemon to learn what it missed. */
+void notifier_suspend(struct notifier *notifier);
+/* Reads such a descriptor dry. `names` receives those of the directories that were made, each with
+ * its terminator. Returns false if some are missing. */
+bool notifier_read_left(int fd, struct buffer *names);
 
 /* Listens to `relative`, such as "." or "..", below the directory `dirfd`. */
 int notifier_add(struct notifier *notifier, int dirfd, const char *relative, struct notice *notice);

@@ -75,6 +75,38 @@ int proc_check(pid_t tid, const struct user *user)
                                                                         : TASK_DENIED;
 }
 
+/* "PID (NAME) STATE PARENT ...", where the name may hold anything. Fields count from 1. */
+static uint64_t stat_field(const char *line, int number)
+{
+    const char *field = strrchr(line, ')');
+    for (int i = 2; field && i < number; i++)
+        field = strchr(field + 1, ' ');
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+uint64_t proc_start_time(pid_t pid)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    return read_proc(pid, "stat", &line) < 0 ? 0 : stat_field(buffer_text(&line), 22);
+}
+
+uint64_t proc_busy_ns(pid_t tid)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const char *state =
+        read_proc(tid, "status", &text) < 0 ? NULL : file_field(buffer_text(&text), "State:");
+    if (!state || (*state != 'R' && *state != 'D'))
+        return 0;
+    return 1 +
+           (read_proc(tid, "schedstat", &text) < 0 ? 0 : strtoull(buffer_text(&text), NULL, 10));
+}
+
+int proc_parent(pid_t tid)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    return read_proc(tid, "stat", &line) < 0 ? -ESRCH : (int)stat_field(buffer_text(&line), 4);
+}
+
 int proc_leader(pid_t tid)
 {
     AUTO_BUFFER struct buffer status = {0};
@@ -83,12 +115,13 @@ int proc_leader(pid_t tid)
     return leader ? (int)strtol(leader, NULL, 10) : -ESRCH;
 }
 
-bool proc_shares_pids(pid_t pid)
+int proc_shares_pids(pid_t pid)
 {
     /* NSpid lists a pid for each namespace from ours inwards. A peer outside ours has pid 0. */
     AUTO_BUFFER struct buffer status = {0};
-    if (pid <= 0 || read_proc(pid, "status", &status) < 0)
-        return false;
+    int r = pid > 0 ? read_proc(pid, "status", &status) : -ESRCH;
+    if (r < 0)
+        return is_shortage(r) ? r : 0;
     const char *pids = file_field(buffer_text(&status), "NSpid:");
     return !pids || pids[strspn(pids, "0123456789")] == '\n';
 }
@@ -116,12 +149,10 @@ static int read_parents(struct scan *scan)
     for (struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = entry_pid(entry);
         int r = pid ? read_proc(pid, "stat", &line) : -ENOENT;
-        if (r == -EMFILE || r == -ENFILE || r == -ENOMEM)
+        if (is_shortage(r))
             return r;
-        /* "PID (NAME) STATE PARENT", and the name may hold anything. */
-        const char *name_end = r < 0 ? NULL : strrchr(buffer_text(&line), ')');
-        if (name_end && strlen(name_end) > 4)
-            buffer_add(&scan->parents, (pid_t[]){pid, (pid_t)strtol(name_end + 4, NULL, 10)},
+        if (r == 0)
+            buffer_add(&scan->parents, (pid_t[]){pid, (pid_t)stat_field(buffer_text(&line), 4)},
                        2 * sizeof(pid_t));
     }
     return scan->parents.failed ? -ENOMEM : 0;

@@ -28,7 +28,13 @@ int proc_scan(pid_t pid, const struct user *user, struct task_list *list);
 bool task_list_has(const struct task_list *list, pid_t tid);
 void task_list_free(struct task_list *list);
 
+/* In clock ticks since the boot; with the pid, it tells one process from all others. 0 if unknown.
+ */
+uint64_t proc_start_time(pid_t pid);
+/* 0 if the task is asleep or gone; otherwise a number that grows with its CPU time. */
+uint64_t proc_busy_ns(pid_t tid);
+int proc_parent(pid_t tid);
 /* The process that a thread belongs to. */
 int proc_leader(pid_t tid);
-/* Whether pids mean to that process what they mean here. */
-bool proc_shares_pids(pid_t pid);
+/* Whether pids mean to that process what they mean here; or a negative errno. */
+int proc_shares_pids(pid_t pid);

@@ -60,14 +60,18 @@ static int cook(struct recipe *recipe, const struct machine *machine, struct err
     return r;
 }
 
-/* A reference to the listed recipe, or else a new one that is yet to be cooked. */
-static struct recipe *obtain(struct recipes *recipes, const char *text, enum event_mode mode)
+struct recipe *recipes_find(const struct recipes *recipes, const char *text, enum event_mode mode)
 {
     struct recipe *recipe;
     LIST_FOREACH(recipe, &recipes->list, link)
         if (recipe->mode == mode && streq(recipe->text, text))
-            return recipe_ref(recipe);
-    recipe = malloc(sizeof(*recipe));
+            break;
+    return recipe;
+}
+
+static struct recipe *uncooked(const char *text, enum event_mode mode)
+{
+    struct recipe *recipe = malloc(sizeof(*recipe));
     if (!recipe)
         return NULL;
     *recipe = (struct recipe){.text = strdup(text), .mode = mode, .references = 1};
@@ -76,7 +80,19 @@ static struct recipe *obtain(struct recipes *recipes, const char *text, enum eve
     return recipe;
 }
 
-static void list(struct recipes *recipes, struct recipe *recipe)
+int recipe_make(const struct machine *machine, const char *text, enum event_mode mode,
+                struct recipe **result, struct error *error)
+{
+    struct recipe *recipe = uncooked(text, mode);
+    int r = recipe ? cook(recipe, machine, error) : error_memory(error);
+    if (r < 0)
+        recipe_unref(recipe);
+    else
+        *result = recipe;
+    return r;
+}
+
+void recipes_share(struct recipes *recipes, struct recipe *recipe)
 {
     if (!recipe->listed)
         LIST_INSERT_HEAD(&recipes->list, recipe, link);
@@ -86,17 +102,13 @@ static void list(struct recipes *recipes, struct recipe *recipe)
 int recipes_build(struct recipes *recipes, const char *text, enum event_mode mode,
                   struct recipe **result, struct error *error)
 {
-    struct recipe *recipe = obtain(recipes, text, mode);
-    if (!recipe)
-        return error_memory(error);
-    int r = recipe->listed ? 0 : cook(recipe, &recipes->machine, error);
-    if (r < 0) {
-        recipe_unref(recipe);
-        return r;
-    }
-    list(recipes, recipe);
-    *result = recipe;
-    return 0;
+    struct recipe *known = recipes_find(recipes, text, mode);
+    int r = known ? 0 : recipe_make(&recipes->machine, text, mode, result, error);
+    if (known)
+        *result = recipe_ref(known);
+    else if (r == 0)
+        recipes_share(recipes, *result);
+    return r;
 }
 
 struct order {
@@ -120,7 +132,7 @@ static void order_done(struct task *task)
 {
     struct order *order = CONTAINER_OF(task, struct order, task);
     if (order->cooked)
-        list(order->recipes, order->recipe);
+        recipes_share(order->recipes, order->recipe);
     order->callback(order->cooked ? order->recipe : NULL, order->cooked ? NULL : &order->error,
                     order->context);
     recipe_unref(order->recipe);
@@ -131,7 +143,8 @@ int recipes_request(struct recipes *recipes, struct worker *worker, const char *
                     enum event_mode mode, recipe_callback *callback, void *context)
 {
     AUTO_FREE struct order *order = malloc(sizeof(*order));
-    struct recipe *recipe = order ? obtain(recipes, text, mode) : NULL;
+    struct recipe *known = recipes_find(recipes, text, mode);
+    struct recipe *recipe = !order ? NULL : known ? recipe_ref(known) : uncooked(text, mode);
     if (!recipe)
         return -ENOMEM;
     *order = (struct order){

@@ -31,6 +31,13 @@ int recipes_request(struct recipes *recipes, struct worker *worker, const char *
 /* The same at once, for when it is fine to block. Gives a new reference. */
 int recipes_build(struct recipes *recipes, const char *text, enum event_mode mode,
                   struct recipe **result, struct error *error);
+/* A borrowed recipe that is in use, or NULL. */
+struct recipe *recipes_find(const struct recipes *recipes, const char *text, enum event_mode mode);
+
+/* On any thread: a recipe of the caller's own, which the loop may then share. */
+int recipe_make(const struct machine *machine, const char *text, enum event_mode mode,
+                struct recipe **result, struct error *error);
+void recipes_share(struct recipes *recipes, struct recipe *recipe);
 
 struct recipe *recipe_ref(struct recipe *recipe);
 void recipe_unref(struct recipe *recipe);

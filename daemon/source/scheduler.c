@@ -1,6 +1,8 @@
 #include "daemon/source/scheduler.h"
 
+#include "daemon/journal.h"
 #include "daemon/priority.h"
+#include "daemon/source/manifest.h"
 #include "util/clock.h"
 
 /* A source on its way through a worker. It holds a reference. */
@@ -91,9 +93,71 @@ void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *
         hotplug_stop(&scheduler->hotplug);
 }
 
+static void keep(const struct vault_name *name, const struct buffer *note, const struct buffer *fds)
+{
+    int r = vault_store(name, note, fds);
+    if (r < 0)
+        journal_warning("some counters will not survive a restart: %s", strerror(-r));
+}
+
+struct trimming {
+    struct task task;
+    struct vault_name name;
+    struct buffer note;
+    struct buffer kept;    /* of ints; open until the source closes, which comes later */
+    struct buffer dropped; /* of ints */
+};
+
+static void trimming_run(struct task *task)
+{
+    struct trimming *trimming = CONTAINER_OF(task, struct trimming, task);
+    keep(&trimming->name, &trimming->note, &trimming->kept);
+    group_close((int *)trimming->dropped.data, trimming->dropped.size / sizeof(int));
+}
+
+static void trimming_done(struct task *task)
+{
+    struct trimming *trimming = CONTAINER_OF(task, struct trimming, task);
+    buffer_free(&trimming->note);
+    buffer_free(&trimming->kept);
+    buffer_free(&trimming->dropped);
+    free(trimming);
+}
+
+void source_trim(struct source *source)
+{
+    if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS)
+        return;
+    struct trimming *trimming = NULL;
+    size_t width = source->recipe->plan.n_counters;
+    for (size_t i = 0; i < source->n_rows; i++) {
+        struct source_row *row = &source->rows[i];
+        if (row->users > 0 || row->closed)
+            continue;
+        trimming = trimming ?: calloc(1, sizeof(*trimming));
+        if (!trimming || !buffer_reserve(&trimming->dropped, width * sizeof(int)))
+            break;
+        for (size_t c = 0; c < width; c++)
+            buffer_add(&trimming->dropped, &(int){fd_take(&source->fds[i * width + c])},
+                       sizeof(int));
+        row->ended = row->closed = true;
+        source->scheduler->n_descriptors -= width;
+    }
+    if (!trimming)
+        return;
+    trimming->task = (struct task){.run = trimming_run, .done = trimming_done};
+    trimming->name = source->name;
+    if (vault_available())
+        manifest_write(source, &trimming->note, &trimming->kept);
+    worker_submit(source->scheduler->closer, &trimming->task);
+}
+
 static void closing_run(struct task *task)
 {
-    source_close(CONTAINER_OF(task, struct source, closing));
+    struct source *source = CONTAINER_OF(task, struct source, closing);
+    if (!source->pinned)
+        vault_remove(&source->name);
+    source_close(source);
 }
 
 static void closing_done(struct task *task)
@@ -106,13 +170,37 @@ static void closing_done(struct task *task)
 
 void source_unref(struct source *source)
 {
-    if (!source || --source->references > 0)
+    if (!source)
         return;
+    if (--source->references > 0) {
+        source_trim(source);
+        return;
+    }
+    source->pinned = source->scheduler->suspended;
     LIST_REMOVE(source, link);
     source->scheduler->n_sources--;
     source->scheduler->n_descriptors -= source_descriptors(source);
     source->closing = (struct task){.run = closing_run, .done = closing_done};
     worker_submit(source->scheduler->closer, &source->closing);
+}
+
+struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
+                               const json_t *note, int *fds, size_t n_fds)
+{
+    struct source *source = malloc(sizeof(*source));
+    if (!source)
+        return NULL;
+    *source =
+        (struct source){.scheduler = scheduler, .name = *name, .references = 1, .pinned = true};
+    if (manifest_read(source, &scheduler->scopes, note, fds, n_fds) < 0) {
+        source_close(source);
+        closing_done(&source->closing);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&source->scope->sources, source, link);
+    scheduler->n_sources++;
+    scheduler->n_descriptors += source_descriptors(source);
+    return source;
 }
 
 static bool has_cpus(const struct source *source, const struct cpuset *wanted)
@@ -155,6 +243,11 @@ static void opening_run(struct task *task)
                           : source_open_cpus(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
+    if (opening->result == 0 && vault_available()) {
+        AUTO_BUFFER struct buffer note = {0}, fds = {0};
+        manifest_write(opening->source, &note, &fds);
+        keep(&opening->source->name, &note, &fds);
+    }
     opening->source->opening_cost_ns = thread_cpu_ns() - cpu_before;
 }
 
@@ -178,6 +271,7 @@ static void opening_done(struct task *task)
         source->references += !failed;
         claim->settled(claim, failed ? NULL : source, true, failed ? &opening->error : NULL);
     }
+    source->pinned = false;
     source_unref(source);
     free(opening);
 }
@@ -196,6 +290,8 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
         .user = spec->user,
         .follows_tasks = !spec->cpus,
         .exclusive = spec->from_exec,
+        .pinned = true,
+        .name = vault_new_name(),
         .references = 1,
     };
     *opening = (struct opening){

@@ -30,6 +30,7 @@ struct scheduler {
     uint64_t round;
     size_t n_sources;
     size_t n_descriptors;
+    bool suspended; /* sources are left in their vaults, for the next daemon */
 
     /* Ordinary users wait behind each other, never in front of an admin. */
     struct worker *admin_worker;
@@ -52,6 +53,12 @@ void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec
                      struct claim *claim);
 void claim_cancel(struct claim *claim);
 void source_unref(struct source *source);
+/* Closes the rows that nobody uses. */
+void source_trim(struct source *source);
+
+/* Takes over a source from its vault, as a pinned reference; or returns NULL. */
+struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
+                               const json_t *note, int *fds, size_t n_fds);
 
 const struct cpuset *scheduler_online(struct scheduler *scheduler);
 int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *observer);

@@ -103,6 +103,8 @@ void scope_unobserve(struct scope_observer *observer)
 
 bool scope_exists(const struct scope *scope)
 {
+    if (scope->kind != SCOPE_SYSTEM && scope->fd < 0)
+        return false;
     if (scope->kind == SCOPE_PROCESS)
         return poll(&(struct pollfd){.fd = scope->fd, .events = POLLIN}, 1, 0) <= 0;
     if (scope->kind == SCOPE_CGROUP)
@@ -171,6 +173,7 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
     AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_PROCESS, (uint64_t)pid, &fd);
     if (!scope)
         return error_memory(error);
+    scope->birth = proc_start_time(pid);
     if (!scope_exists(scope))
         return scope_explain_gone(scope, error);
     int r = sd_event_add_io(scopes->loop, &scope->exit, scope->fd, EPOLLIN, on_process_exit, scope);
@@ -222,4 +225,64 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
         return error_system(error, r, "cannot follow cgroup %s", name);
     *result = TAKE(scope);
     return 0;
+}
+
+/* A name is any bytes, so it is saved as it appears in a URL. */
+json_t *scope_save(const struct scope *scope)
+{
+    AUTO_BUFFER struct buffer name = {0};
+    for (const unsigned char *c = (unsigned char *)scope->name; c && *c; c++) {
+        if (*c == '%' || *c >= 0x80)
+            buffer_printf(&name, "%%%02x", *c);
+        else
+            buffer_add(&name, c, 1);
+    }
+    return json_pack("[i, o, o, s]", (int)scope->kind, json_u64(scope->id), json_u64(scope->birth),
+                     buffer_text(&name));
+}
+
+static char *restore_name(const char *saved)
+{
+    char *name = strdup(saved ?: ""), *out = name;
+    for (const char *c = name; c && *c; c++, out++) {
+        bool escaped = c[0] == '%' && c[1] && c[2];
+        *out = (char)(escaped ? strtol((char[]){c[1], c[2], 0}, NULL, 16) : *c);
+        c += escaped ? 2 : 0;
+    }
+    if (out)
+        *out = '\0';
+    return name;
+}
+
+struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool same_boot)
+{
+    struct scope was = {
+        .kind = (enum scope_kind)MIN((uint64_t)json_at(saved, 0), SCOPE_CGROUP),
+        .id = (uint64_t)json_at(saved, 1),
+        .birth = (uint64_t)json_at(saved, 2),
+        .fd = -1,
+        .scopes = scopes,
+        .references = 1,
+        .gone = true,
+    };
+    AUTO_FREE char *name = restore_name(json_string_value(json_array_get(saved, 3)));
+    AUTO_SCOPE struct scope *now = NULL;
+    struct error error;
+    if (!name)
+        return NULL;
+    if (same_boot && was.kind == SCOPE_SYSTEM)
+        scope_system(scopes, &now, &error);
+    else if (same_boot && was.kind == SCOPE_PROCESS)
+        scope_process(scopes, (pid_t)was.id, &now, &error);
+    else if (same_boot)
+        scope_cgroup(scopes, name, &now, &error);
+    if (now && now->id == was.id && now->birth == was.birth)
+        return TAKE(now);
+
+    struct scope *gone = malloc(sizeof(*gone));
+    if (gone) {
+        *gone = was;
+        gone->name = TAKE(name);
+    }
+    return gone;
 }

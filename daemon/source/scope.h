@@ -4,8 +4,9 @@
  * it. It holds a pidfd or a directory, so a reused pid or a path made again is another scope. */
 #pragma once
 
-#include "daemon/source/cgroupfs.h"
 #include "daemon/source/notifier.h"
+#include "util/cgroupfs.h"
+#include "util/json.h"
 
 enum scope_kind {
     SCOPE_SYSTEM,
@@ -20,12 +21,13 @@ struct scope_observer {
     LIST_ENTRY(scope_observer) link;
 };
 
-/* Workers may read the first four fields, which never change. */
+/* Workers may read the first five fields, which never change. */
 struct scope {
     enum scope_kind kind;
     uint64_t id; /* the pid, or the cgroup's inode number */
     int fd;
-    char *name; /* a cgroup's */
+    char *name;     /* a cgroup's */
+    uint64_t birth; /* a process's start time */
 
     struct scopes *scopes;
     unsigned references;
@@ -51,6 +53,10 @@ int scope_system(struct scopes *scopes, struct scope **result, struct error *err
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);
+
+json_t *scope_save(const struct scope *scope);
+/* A reference to the same thing, or else to a scope that is gone. NULL if memory is short. */
+struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool same_boot);
 
 struct scope *scope_ref(struct scope *scope);
 void scope_unref(struct scope *scope);

@@ -3,6 +3,7 @@
 #include <linux/perf_event.h>
 
 #include "daemon/account.h"
+#include "daemon/source/usage.h"
 #include "util/clock.h"
 
 static size_t width(const struct source *source)
@@ -19,7 +20,12 @@ static bool needs_clock(const struct source *source)
 
 size_t source_descriptors(const struct source *source)
 {
-    return source->n_rows * (width(source) + needs_clock(source)) + (source->sentinel.ring != NULL);
+    size_t rows = 0;
+    for (size_t i = 0; i < source->n_rows; i++)
+        rows += !source->rows[i].closed;
+    return rows == 0
+               ? 0
+               : rows * (width(source) + needs_clock(source)) + (source->sentinel.ring != NULL);
 }
 
 static int read_row(struct source *source, size_t index)
@@ -172,6 +178,18 @@ void source_close(struct source *source)
     free(TAKE(source->readings));
 }
 
+/* cpu.stat lacks the time slice of a task that is still running; the counters show that one. */
+static void check_prior_use(struct source *source)
+{
+    for (size_t i = 0; !source->was_running && i < source->n_rows; i++)
+        source->was_running =
+            read_row(source, i) < 0 || source->readings[i * width(source)].enabled > 0;
+    struct usage usage = {0};
+    source->prior_activity =
+        usage_read_cpu(source->scope->fd, &usage) < 0 || usage.cpu_ns > 0 || source->was_running;
+    source->prior_cpu_ns = usage.cpu_ns;
+}
+
 int source_open_cpus(struct source *source, const struct source_spec *spec, struct error *error)
 {
     int r = source_reserve(source, spec, cpuset_count(spec->cpus), error);
@@ -184,5 +202,7 @@ int source_open_cpus(struct source *source, const struct source_spec *spec, stru
         if (r == -ENODEV) /* it has just gone offline */
             r = 0;
     }
+    if (r == 0 && spec->scope->kind == SCOPE_CGROUP)
+        check_prior_use(source);
     return r < 0 && !scope_exists(spec->scope) ? scope_explain_gone(spec->scope, error) : r;
 }

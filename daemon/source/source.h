@@ -1,6 +1,6 @@
 /* A source is one plan's counters, open on one scope. It gives cumulative readings by row.
  *
- * A row is a CPU, a thread with all that it starts, or such a thread on one CPU. Rows are fixed
+ * A row is a CPU, a thread with all that it starts, or such a thread on one CPU. No row is added
  * once the source is open: a CPU that is needed later gets a source of its own. A worker fills the
  * source; from then on it belongs to the loop, until a worker empties it again. */
 #pragma once
@@ -9,6 +9,7 @@
 #include "daemon/source/recipe.h"
 #include "daemon/source/scope.h"
 #include "daemon/source/sentinel.h"
+#include "daemon/source/vault.h"
 #include "daemon/user.h"
 #include "pmu/group.h"
 
@@ -29,7 +30,9 @@ struct source_row {
     /* For hardware events on a task and a CPU, whose own time enabled includes the other CPUs: a
      * software event that runs exactly when they should. Otherwise -1. */
     int clock_fd;
-    bool ended; /* its CPU went offline, and its readings are final */
+    unsigned users; /* the taps that read it */
+    bool ended;     /* its readings are final, because its CPU went offline or it is closed */
+    bool closed;
 };
 
 struct source {
@@ -44,6 +47,10 @@ struct source {
     struct sentinel sentinel;
     unsigned flaws;
     uint64_t opening_cost_ns;
+    /* Whether a cgroup had run before all its counters were on, and for how long. */
+    bool prior_activity;
+    bool was_running; /* on these CPUs, as they came on */
+    uint64_t prior_cpu_ns;
 
     /* The scheduler's. */
     struct scheduler *scheduler;
@@ -51,6 +58,8 @@ struct source {
     struct user user;
     bool follows_tasks;
     bool exclusive;
+    bool pinned; /* its rows and its vault stay, even with no user */
+    struct vault_name name;
     unsigned references;
     struct task closing;
     LIST_ENTRY(source) link;

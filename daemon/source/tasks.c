@@ -4,13 +4,20 @@
  * counters are being opened may have inherited all of them, some or none, and nothing tells which.
  * So an attempt holds only if a second scan finds nobody new; otherwise everything is closed and
  * opened again. Counters are opened only on tasks that the first scan found, which can have
- * inherited nothing: the last resort may miss a task, and says so, but never counts one twice. */
+ * inherited nothing: the last resort may miss a task, and says so, but never counts one twice.
+ *
+ * A fork copies counters early and shows its child in /proc late, so one that is under way can slip
+ * past both scans. Tasks that were busy are therefore given time to finish, and checked again. */
 #include "daemon/source/proc.h"
 #include "daemon/source/source.h"
 #include "util/clock.h"
 
 #define ATTEMPTS_MAX 32
 #define PATIENCE_NS NS_PER_S
+#define FORK_CPU_NS                                                               \
+    (5 * NS_PER_MS) /* more than a fork takes, but for the very largest processes \
+                     */
+#define FORK_PATIENCE_NS (200 * NS_PER_MS)
 
 static int scan(const struct source_spec *spec, struct task_list *tasks, struct error *error)
 {
@@ -77,19 +84,69 @@ static int check_again(struct source *source, const struct source_spec *spec, st
     return 0;
 }
 
+struct busy_task {
+    pid_t tid;
+    pid_t process;
+    uint64_t cpu_ns;
+};
+
+static void find_busy(const struct task_list *tasks, struct buffer *busy)
+{
+    for (size_t i = 0; i < tasks->n; i++) {
+        struct busy_task task = {.tid = tasks->tids[i], .cpu_ns = proc_busy_ns(tasks->tids[i])};
+        if (task.cpu_ns == 0)
+            continue;
+        task.process = proc_leader(task.tid);
+        buffer_add(busy, &task, sizeof(task));
+    }
+}
+
+/* Returns 1 if a task that was busy has started one that the first scan did not find. What a
+ * sleeping task starts later is sure to inherit its counters. */
+static int busy_tasks_forked(const struct source_spec *spec, const struct task_list *before,
+                             const struct buffer *list, struct error *error)
+{
+    const struct busy_task *busy = (const struct busy_task *)list->data;
+    size_t n = list->size / sizeof(*busy);
+    if (n == 0)
+        return 0;
+    uint64_t deadline = monotonic_ns() + FORK_PATIENCE_NS;
+    for (size_t i = 0; i < n; i++)
+        for (uint64_t now; (now = proc_busy_ns(busy[i].tid)) &&
+                           now < busy[i].cpu_ns + FORK_CPU_NS && monotonic_ns() < deadline;)
+            usleep(250);
+
+    CLEANUP(task_list_free) struct task_list last = {0};
+    int r = scan(spec, &last, error);
+    for (size_t t = 0; r == 0 && t < last.n; t++) {
+        if (task_list_has(before, last.tids[t]))
+            continue;
+        pid_t process = proc_leader(last.tids[t]), parent = proc_parent(last.tids[t]);
+        for (size_t i = 0; i < n; i++)
+            r |= busy[i].process == process || busy[i].process == parent;
+    }
+    return r;
+}
+
 static int attempt(struct source *source, const struct source_spec *spec, struct error *error)
 {
     CLEANUP(task_list_free) struct task_list before = {0}, after = {0};
+    AUTO_BUFFER struct buffer busy = {0};
     source->flaws = 0;
-    int r = scan(spec, &before, error) ?: open_threads(source, spec, &before, error)
-                ?: scan(spec, &after, error) ?: check_again(source, spec, error);
+    int r = scan(spec, &before, error) ?: open_threads(source, spec, &before, error);
     if (r < 0)
         return r;
+    find_busy(&before, &busy);
+    r = scan(spec, &after, error) ?: check_again(source, spec, error);
+    for (size_t i = 0; r == 0 && i < after.n; i++)
+        r = !task_list_has(&before, after.tids[i]);
+    r = r ?: busy_tasks_forked(spec, &before, &busy, error);
+    if (r < 0)
+        return r;
+    if (r > 0 || busy.failed)
+        source->flaws |= FLAW_ATTACH_RACE;
     if (before.denied > 0 || after.denied > 0)
         source->flaws |= FLAW_NOT_PERMITTED;
-    for (size_t i = 0; i < after.n; i++)
-        if (!task_list_has(&before, after.tids[i]))
-            source->flaws |= FLAW_ATTACH_RACE;
     /* A child that inherited half a group makes it unreadable for as long as the child lives. */
     if (source_refresh(source, UINT64_MAX) < 0)
         source->flaws |= FLAW_ATTACH_RACE;

@@ -2,7 +2,17 @@
 
 #include "util/clock.h"
 
-static void claim_missing(struct binding *binding);
+static void reconcile(struct binding *binding);
+
+/* The scope's tap on `source`, or on any if that is NULL. */
+static struct tap *find_tap(const struct binding *binding, const struct source *source)
+{
+    struct tap *tap;
+    LIST_FOREACH(tap, &binding->ledger->taps, link)
+        if (source ? tap->source == source : tap->source->scope == binding->spec.scope)
+            break;
+    return tap;
+}
 
 static int attach(struct binding *binding, struct source *source, const struct cpuset *cpus,
                   bool fresh, struct tap **tap)
@@ -25,13 +35,16 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
         error = &own;
     }
 
+    /* The wanted CPUs may have changed meanwhile. One that gave no row is offline again. */
+    bool recheck = !error && cpus && source && source->n_rows >= cpuset_count(cpus);
     if (binding->attached) {
-        binding->hooks->missed(binding, cpus, binding->claimed_ns);
-        /* More CPUs may have come meanwhile. One that gave no row is offline again. */
+        bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
+        binding->idle = false;
+        binding->hooks->missed(binding, harmless ? NULL : cpus, binding->claimed_ns);
         if (binding->spec.scope->gone)
             binding->hooks->ended(binding);
-        else if (!error && source && source->n_rows >= cpuset_count(cpus))
-            claim_missing(binding);
+        else if (recheck)
+            reconcile(binding);
         return;
     }
     if (!error && binding->spec.scope->gone) {
@@ -39,6 +52,12 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
         error = &own;
     }
     binding->attached = !error;
+    binding->fresh = fresh;
+    if (recheck && !error) {
+        binding->idle = fresh && !source->prior_activity;
+        reconcile(binding);
+        tap = find_tap(binding, source);
+    }
     binding->hooks->attached(binding, tap, error);
 }
 
@@ -54,31 +73,36 @@ static struct cpuset uncounted(const struct binding *binding)
 static void claim(struct binding *binding, const struct cpuset *cpus)
 {
     struct source_spec spec = binding->spec;
-    binding->claimed_ns = monotonic_ns();
-    binding->claimed = cpus ? malloc(sizeof(*cpus)) : NULL;
-    if (cpus && !binding->claimed) {
-        struct error error;
-        error_memory(&error);
-        if (binding->attached)
-            binding->hooks->missed(binding, cpus, binding->claimed_ns);
-        else
-            binding->hooks->attached(binding, NULL, &error);
-        return;
-    }
-    if (cpus)
-        *binding->claimed = *cpus;
     spec.cpus = cpus;
     spec.from_exec &= !binding->attached;
-    scheduler_claim(binding->scheduler, &spec, &binding->claim);
+    binding->claimed_ns = monotonic_ns();
+    if (cpuset_assign(&binding->claimed, cpus) == 0) {
+        scheduler_claim(binding->scheduler, &spec, &binding->claim);
+        return;
+    }
+    struct error error;
+    error_memory(&error);
+    if (binding->attached)
+        binding->hooks->missed(binding, cpus, binding->claimed_ns);
+    else
+        binding->hooks->attached(binding, NULL, &error);
 }
 
-static void claim_missing(struct binding *binding)
+/* Gives up the CPUs that are no longer wanted, and claims those that are not counted yet. */
+static void reconcile(struct binding *binding)
 {
     if (binding->claim.pending || !binding->attached || binding->spec.scope->gone)
         return;
+    if (binding->wanted && ledger_exceeds(binding->ledger, binding->spec.scope, binding->wanted)) {
+        uint64_t read_ns;
+        ledger_collect(binding->ledger, binding->scheduler->round, &read_ns);
+        ledger_confine(binding->ledger, binding->spec.scope, binding->wanted);
+    }
     struct cpuset cpus = uncounted(binding);
     if (cpuset_count(&cpus) > 0)
         claim(binding, &cpus);
+    else
+        binding->idle = false;
 }
 
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
@@ -89,7 +113,8 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     LIST_FOREACH(tap, &binding->ledger->taps, link)
         if (offline >= 0 && tap->source->scope->kind != SCOPE_PROCESS)
             source_end_cpu(tap->source, offline);
-    claim_missing(binding);
+    binding->idle = false;
+    reconcile(binding);
 }
 
 /* A pending claim may hold counts, so it is waited for. */
@@ -111,10 +136,8 @@ int binding_new(const struct binding *model, struct binding **result, struct err
     binding->scope_observer.ended = on_scope_ended;
     binding->cpu_observer.changed = on_cpus_changed;
 
-    binding->wanted = model->wanted ? malloc(sizeof(struct cpuset)) : NULL;
-    int r = model->wanted && !binding->wanted ? -ENOMEM : 0;
-    if (binding->wanted)
-        *binding->wanted = *model->wanted;
+    binding->wanted = NULL;
+    int r = cpuset_assign(&binding->wanted, model->wanted);
     if (r == 0 && binding->by_cpu)
         r = scheduler_observe_cpus(binding->scheduler, &binding->cpu_observer);
     if (r < 0) {
@@ -127,9 +150,28 @@ int binding_new(const struct binding *model, struct binding **result, struct err
 
 void binding_start(struct binding *binding)
 {
+    binding->started = true;
     scope_observe(binding->spec.scope, &binding->scope_observer);
+    /* Taps that survived a restart are there already. */
+    if (find_tap(binding, NULL)) {
+        binding->attached = true;
+        if (binding->by_cpu)
+            reconcile(binding);
+        return;
+    }
     struct cpuset cpus = uncounted(binding);
     claim(binding, binding->by_cpu ? &cpus : NULL);
+}
+
+void binding_confine(struct binding *binding, const struct cpuset *cpus, bool idle)
+{
+    /* Short of memory, it counts on more CPUs than it needs to. */
+    cpuset_assign(&binding->wanted, cpus);
+    binding->idle = idle && binding->started && !binding->claim.pending;
+    if (binding->started)
+        reconcile(binding);
+    else
+        binding_start(binding);
 }
 
 void binding_free(struct binding *binding)

@@ -9,9 +9,11 @@ struct binding;
 
 /* attached() and ended() may free the binding; the others may not. */
 struct binding_hooks {
-    /* Once: the scope is counted from here on, or there is an error. */
+    /* Once: the scope is counted from here on, or there is an error. `tap` is the new one, if any.
+     */
     void (*attached)(struct binding *binding, struct tap *tap, const struct error *error);
-    /* These CPUs could run the target for a time in which they were not counted. */
+    /* More CPUs have been claimed. `cpus`, unless it is NULL, could run the target for a time in
+     * which they were not counted. */
     void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns);
     /* The scope has gone. It comes after attached(). */
     void (*ended)(struct binding *binding);
@@ -26,7 +28,13 @@ struct binding {
     bool by_cpu;
     struct cpuset *wanted; /* NULL for every CPU */
 
+    bool resumed;          /* it takes up a scope that an earlier daemon was counting */
+    uint64_t known_cpu_ns; /* and this much of the cgroup's CPU time is accounted for */
+
+    bool started;
     bool attached;
+    bool fresh; /* as its first claim was */
+    bool idle;  /* the pending claim's CPUs have run nothing */
     struct claim claim;
     struct cpuset *claimed; /* the CPUs of the pending claim */
     uint64_t claimed_ns;
@@ -39,4 +47,7 @@ struct binding {
 int binding_new(const struct binding *model, struct binding **result, struct error *error);
 /* attached() may be called before this returns. */
 void binding_start(struct binding *binding);
+/* Changes the wanted CPUs, and starts the binding if need be. `idle` says that the scope has not
+ * run on the new ones. */
+void binding_confine(struct binding *binding, const struct cpuset *cpus, bool idle);
 void binding_free(struct binding *binding);

@@ -14,8 +14,16 @@ int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu)
     return ledger->totals ? 0 : -ENOMEM;
 }
 
+static void release_row(struct tap *tap, size_t row)
+{
+    tap->source->rows[row].users -= tap->slots[row] >= 0;
+    tap->slots[row] = -1;
+}
+
 static void tap_free(struct tap *tap)
 {
+    for (size_t row = 0; row < tap->source->n_rows; row++)
+        release_row(tap, row);
     LIST_REMOVE(tap, link);
     source_unref(tap->source);
     free(tap);
@@ -32,8 +40,7 @@ void ledger_destroy(struct ledger *ledger)
     free(ledger->totals);
 }
 
-/* Finds or makes the CPU's slot, and returns its index. */
-static int slot_for(struct ledger *ledger, int cpu)
+int ledger_slot(struct ledger *ledger, int cpu)
 {
     size_t at = ledger->n_slots, n_events = ledger->plan->list.n;
     cpu = ledger->by_cpu ? cpu : NO_CPU;
@@ -83,14 +90,15 @@ int ledger_attach(struct ledger *ledger, struct source *source, const struct cpu
     LIST_INSERT_HEAD(&ledger->taps, tap, link);
 
     for (size_t row = 0; row < n_rows; row++) {
-        if (cpus && !cpuset_has(cpus, source->rows[row].cpu))
+        if (source->rows[row].closed || (cpus && !cpuset_has(cpus, source->rows[row].cpu)))
             continue;
-        int slot = slot_for(ledger, source->rows[row].cpu);
+        int slot = ledger_slot(ledger, source->rows[row].cpu);
         if (slot < 0) {
             tap_free(tap);
             return slot;
         }
         tap->slots[row] = slot;
+        source->rows[row].users++;
     }
     *result = tap;
     return 0;
@@ -107,6 +115,36 @@ int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round)
                 tap->cursors[row * n_events + e] =
                     source->readings[row * width + (size_t)tap->counters[e]];
     return r;
+}
+
+bool ledger_exceeds(const struct ledger *ledger, const struct scope *scope,
+                    const struct cpuset *cpus)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        for (size_t row = 0; tap->source->scope == scope && row < tap->source->n_rows; row++)
+            if (tap->slots[row] >= 0 && !cpuset_has(cpus, tap->source->rows[row].cpu))
+                return true;
+    return false;
+}
+
+void ledger_confine(struct ledger *ledger, const struct scope *scope, const struct cpuset *cpus)
+{
+    struct tap *tap;
+    LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
+        if (tap->source->scope != scope)
+            continue;
+        bool used = false;
+        for (size_t row = 0; row < tap->source->n_rows; row++) {
+            if (!cpuset_has(cpus, tap->source->rows[row].cpu))
+                release_row(tap, row);
+            used |= tap->slots[row] >= 0;
+        }
+        if (used)
+            source_trim(tap->source);
+        else
+            tap_free(tap);
+    }
 }
 
 void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
@@ -154,7 +192,7 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
         }
         slot->collected = true;
         if (source->rows[row].ended)
-            tap->slots[row] = -1;
+            release_row(tap, row);
         else
             live = true;
     }
@@ -163,6 +201,9 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
 
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 {
+    for (size_t i = 0; LIST_EMPTY(&ledger->taps) && ledger->idles && i < ledger->n_slots; i++)
+        ledger->slots[i].collected = true;
+
     int result = 0;
     uint64_t latest = 0;
     struct tap *tap;
@@ -210,6 +251,15 @@ static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, si
     tally_add(&ledger->totals[e], row);
 }
 
+bool ledger_has_news(const struct ledger *ledger)
+{
+    bool news = !LIST_EMPTY(&ledger->taps);
+    for (size_t i = 0; i < ledger->n_slots; i++)
+        for (size_t e = 0; e < ledger->plan->list.n; e++)
+            news |= ledger->slots[i].pending[e].count || ledger->slots[i].pending[e].enabled;
+    return news;
+}
+
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row)
 {
     bool collected = false;
@@ -223,6 +273,25 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
     for (size_t i = first; i < first + n; i++)
         ledger->slots[i].collected = false;
     return collected;
+}
+
+int ledger_copy(const struct ledger *ledger, struct ledger *copy)
+{
+    size_t n_events = ledger->plan->list.n;
+    int r = ledger_init(copy, ledger->plan, ledger->by_cpu);
+    if (r < 0)
+        return r;
+    copy->flaws = ledger->flaws;
+    memcpy(copy->totals, ledger->totals, n_events * sizeof(struct tally));
+    for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
+        r = ledger_slot(copy, slot->cpu);
+        if (r < 0)
+            return r;
+        copy->slots[r].collected = slot->collected;
+        memcpy(copy->slots[r].pending, slot->pending, n_events * sizeof(struct pending));
+        memcpy(copy->slots[r].totals, slot->totals, n_events * sizeof(struct tally));
+    }
+    return 0;
 }
 
 void ledger_reset(struct ledger *ledger)

@@ -34,6 +34,7 @@ struct tap {
 struct ledger {
     const struct plan *plan;
     bool by_cpu;
+    bool idles; /* with no tap the target is known to be doing nothing, as a job between cgroups */
     unsigned flaws;
     size_t n_slots;
     struct slot *slots; /* sorted by CPU */
@@ -50,6 +51,13 @@ int ledger_attach(struct ledger *ledger, struct source *source, const struct cpu
                   struct tap **result);
 /* Leaves out whatever the tap's source has counted until now. */
 int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round);
+/* Whether it uses rows of the scope outside `cpus`. */
+bool ledger_exceeds(const struct ledger *ledger, const struct scope *scope,
+                    const struct cpuset *cpus);
+/* Stops using those. What they counted must have been collected. */
+void ledger_confine(struct ledger *ledger, const struct scope *scope, const struct cpuset *cpus);
+/* Finds or makes the CPU's slot, and returns its index. */
+int ledger_slot(struct ledger *ledger, int cpu);
 /* Removes from `cpus` those on which the scope is being counted. */
 void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
                          struct cpuset *cpus);
@@ -58,7 +66,11 @@ size_t ledger_descriptors(const struct ledger *ledger);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);
+/* Whether it has a source to collect, or anything collected to settle. */
+bool ledger_has_news(const struct ledger *ledger);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row);
+/* A ledger without taps, to settle in place of the real one. Destroy it even on failure. */
+int ledger_copy(const struct ledger *ledger, struct ledger *copy);
 /* Starts all totals again from nothing. */
 void ledger_reset(struct ledger *ledger);

@@ -1,22 +1,11 @@
 #include "daemon/watch/stream.h"
 
-#include <sys/random.h>
-
 #include "pmu/event.h"
-#include "util/clock.h"
+#include "util/random.h"
 
 void stream_rename(struct stream *stream)
 {
-    /* 80 random bits. The clock only matters where getrandom() is shut off. */
-    static const char alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
-    unsigned char bytes[WATCH_ID_LENGTH];
-    uint64_t fallback = 0;
-    if (getrandom(bytes, sizeof(bytes), GRND_INSECURE) != sizeof(bytes)) {
-        memset(bytes, getpid(), sizeof(bytes));
-        fallback = wall_ns();
-    }
-    for (size_t i = 0; i < WATCH_ID_LENGTH; i++, fallback >>= 5)
-        stream->identity.watch[i] = alphabet[(bytes[i] ^ fallback) % 32];
+    random_name(stream->identity.watch, WATCH_ID_LENGTH);
     stream->place = (struct record_place){.cpu = NO_CPU};
     stream->begun = false;
 }
@@ -59,13 +48,14 @@ void feed_restate(struct feed *feed)
         return;
     const struct record_place *place = feed->behind ? &feed->mark : &stream->place;
     const struct tally *totals = feed->behind ? feed->marked : stream->totals;
-    json_auto_t *fields = stream->describe(stream);
+    AUTO_BUFFER struct buffer fields = {0};
+    stream->describe(stream, &fields);
     record_add_header(fresh_scratch(stream), &stream->identity, place,
-                      place->seq > 0 ? totals : NULL, fields);
+                      place->seq > 0 ? totals : NULL, &fields);
     deliver(feed);
 }
 
-struct feed *feed_new(struct stream *stream, struct sink *sink)
+struct feed *feed_continue(struct stream *stream, struct sink *sink)
 {
     struct feed *feed = calloc(1, sizeof(*feed) + n_events(stream) * sizeof(struct tally));
     if (!feed)
@@ -74,7 +64,14 @@ struct feed *feed_new(struct stream *stream, struct sink *sink)
     feed->sink = sink;
     LIST_INSERT_HEAD(&stream->feeds, feed, stream_link);
     TAILQ_INSERT_TAIL(&sink->feeds, feed, sink_link);
-    feed_restate(feed);
+    return feed;
+}
+
+struct feed *feed_new(struct stream *stream, struct sink *sink)
+{
+    struct feed *feed = feed_continue(stream, sink);
+    if (feed)
+        feed_restate(feed);
     return feed;
 }
 
@@ -104,7 +101,7 @@ static void fall_behind(struct feed *feed)
 }
 
 /* The gap takes the number of the last record that it stands for. */
-static void catch_up(struct feed *feed)
+static void catch_up(struct feed *feed, const char *reason)
 {
     const struct stream *stream = feed->stream;
     if (stream->place.seq > feed->mark.seq) {
@@ -113,12 +110,33 @@ static void catch_up(struct feed *feed)
             missed[e] = tally_since(&stream->totals[e], &feed->marked[e]);
         struct record_place place = stream->place;
         place.span_ns -= feed->mark.span_ns;
-        json_auto_t *fields = json_pack("{s:s}", "reason", feed->sink->type->lag_reason);
-        record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, fields);
+        AUTO_BUFFER struct buffer fields = {0};
+        buffer_printf(&fields, ",\"reason\":\"%s\"", reason);
+        record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, &fields);
         if (!deliver(feed))
             return;
     }
     feed->behind = false;
+}
+
+struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct resumption *from)
+{
+    struct feed *feed = feed_continue(stream, sink);
+    if (!feed)
+        return NULL;
+    feed->behind = true;
+    feed->mark = from->place;
+    memcpy(feed->marked, from->totals, n_events(stream) * sizeof(struct tally));
+    if (from->needs_header)
+        feed_restate(feed);
+    for (size_t e = 0; e < n_events(stream); e++) {
+        const struct tally *total = &stream->totals[e];
+        bool known = total->known && (from->counted || total->count > feed->marked[e].count);
+        /* The gap's own coverage is not known; that of the whole stream stands in for it. */
+        feed->marked[e] = (struct tally){feed->marked[e].count, 0, 0, total->known - known};
+    }
+    catch_up(feed, "restart");
+    return feed;
 }
 
 void stream_begin(struct stream *stream, uint64_t time_us)
@@ -136,7 +154,7 @@ void stream_prepare(struct stream *stream)
     LIST_FOREACH(feed, &stream->feeds, stream_link) {
         bool room = feed->sink->type->has_room(feed->sink);
         if (feed->behind && room)
-            catch_up(feed);
+            catch_up(feed, feed->sink->type->lag_reason);
         else if (!feed->behind && !room)
             fall_behind(feed);
     }
@@ -169,19 +187,19 @@ void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct 
 }
 
 void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
-                const json_t *fields)
+                const struct buffer *fields)
 {
     struct record_place place = next_place(stream, dt_ns, cpu);
     record_add_gap(fresh_scratch(stream), &stream->identity, &place, counts, fields);
     broadcast(stream);
 }
 
-void stream_summary(struct stream *stream, const json_t *fields)
+void stream_summary(struct stream *stream, const struct buffer *fields)
 {
     struct feed *feed;
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (feed->behind)
-            catch_up(feed);
+            catch_up(feed, feed->sink->type->lag_reason);
     struct record_place place = next_place(stream, stream->place.span_ns, NO_CPU);
     record_add_summary(fresh_scratch(stream), &stream->identity, &place, stream->totals, fields);
     broadcast(stream);

@@ -26,8 +26,8 @@ struct stream {
     struct record_place place; /* of the latest record, with the time elapsed up to it */
     const struct tally *totals;
     struct buffer *scratch; /* holds the latest record; shared by all streams */
-    /* The header's own fields. */
-    json_t *(*describe)(const struct stream *stream);
+    /* Appends the header's own members. */
+    void (*describe)(const struct stream *stream, struct buffer *out);
     bool begun;
     LIST_HEAD(, feed) feeds;
 };
@@ -38,6 +38,19 @@ void stream_destroy(struct stream *stream);
 
 /* A stream that has begun sends the new feed a header with the totals so far. */
 struct feed *feed_new(struct stream *stream, struct sink *sink);
+/* For a reader that has every record so far. */
+struct feed *feed_continue(struct stream *stream, struct sink *sink);
+
+/* How far a reader had got before the daemon restarted. No total is above the stream's. */
+struct resumption {
+    struct record_place place;
+    const struct tally *totals;
+    bool counted; /* the counters ran on meanwhile */
+    bool needs_header;
+};
+
+/* A new feed that begins with a gap for all that the reader missed. */
+struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct resumption *from);
 void feed_free(struct feed *feed);
 struct feed *feed_find(const struct stream *stream, const struct sink *sink);
 /* Sends a header for where the feed stands, as a new file needs. */
@@ -50,6 +63,6 @@ void stream_prepare(struct stream *stream);
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns);
 void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts);
 void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
-                const json_t *fields);
+                const struct buffer *fields);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */
-void stream_summary(struct stream *stream, const json_t *fields);
+void stream_summary(struct stream *stream, const struct buffer *fields);

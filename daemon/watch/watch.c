@@ -10,6 +10,9 @@
 /* How long ticks are skipped for counters that cannot be read, before the watch gives up. */
 #define UNREADABLE_MAX_NS (5 * NS_PER_S)
 #define LAST_READ_TRIES 8
+/* The log holds the totals between saves, but not a job's totals by CPU or its cgroups' usage. */
+#define SAVE_PERIOD_NS (60 * NS_PER_S)
+#define JOB_SAVE_PERIOD_NS (9 * NS_PER_S)
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -28,6 +31,7 @@ void watches_destroy(struct watches *watches)
 {
     ticker_destroy(&watches->ticker);
     buffer_free(&watches->scratch);
+    buffer_free(&watches->ended_ids);
 }
 
 struct watch *watches_find(struct watches *watches, const char *id)
@@ -36,7 +40,7 @@ struct watch *watches_find(struct watches *watches, const char *id)
     return found ? CONTAINER_OF(*found, struct watch, stream.identity.watch) : NULL;
 }
 
-static uint64_t wall_us(struct watches *watches, uint64_t monotonic)
+uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic)
 {
     if (watches->offset_round != watches->scheduler->round) {
         watches->offset_round = watches->scheduler->round;
@@ -45,64 +49,88 @@ static uint64_t wall_us(struct watches *watches, uint64_t monotonic)
     return (monotonic + watches->wall_offset_ns) / NS_PER_US;
 }
 
-json_t *watch_target(const struct scope *scope)
+void watch_touch(struct watch *watch)
 {
-    if (scope->kind == SCOPE_PROCESS)
-        return json_pack("{s:o}", "pid", json_u64(scope->id));
-    if (scope->kind == SCOPE_CGROUP)
-        return json_pack("{s:o}", "cgroup", json_text(scope->name));
-    return json_pack("{s:b}", "system", true);
+    if (watch->unsaved || !watch->stream.begun)
+        return;
+    watch->unsaved = true;
+    LIST_INSERT_HEAD(&watch->watches->unsaved, watch, unsaved_link);
 }
 
-json_t *watch_describe(const struct watch *watch)
+void watch_recharge(struct watch *watch)
 {
-    const struct watch_options *options = &watch->options;
-    return json_pack(
-        "{s:i, s:o, s:o, s:o, s:o, s:b, s:o*, s:s*, s:o}", "format", RECORD_FORMAT, "host",
-        json_text(watch->watches->host), "uid", json_u64(watch->user.uid), "start_us",
-        json_u64(watch->start_us), "interval_ns", json_u64(options->interval_ns), "per_cpu",
-        options->per_cpu, "cpus", options->cpus ? json_cpuset(options->cpus) : NULL, "continues",
-        *watch->continues ? watch->continues : NULL, "events", recipe_describe(watch->recipe));
+    if (!watch->stream.begun)
+        return;
+    size_t descriptors = ledger_descriptors(&watch->ledger);
+    account_change_descriptors(watch->account, watch->charged, descriptors);
+    watch->charged = descriptors;
+    watch->ticket.weight = descriptors + 1;
 }
 
-static json_t *describe_stream(const struct stream *stream)
+static const struct tally unknown[EVENTS_MAX];
+
+static void add_reason(struct buffer *fields, enum flaw flaw)
 {
-    return watch_describe(CONTAINER_OF(stream, struct watch, stream));
+    buffer_printf(fields, ",\"reason\":\"%s\"", flaw_name(flaw));
 }
 
-/* Sends what has been collected: as samples, or as gaps if there is a reason. */
-static void publish(struct watch *watch, uint64_t now, const char *gap_reason)
+void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fields)
+{
+    AUTO_BUFFER struct buffer members = {0};
+    add_reason(&members, flaw);
+    json_add_members(&members, fields);
+    json_decref(fields);
+    watch->ledger.flaws |= flaw;
+    watch_touch(watch);
+    stream_prepare(&watch->stream);
+    stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
+    stream_gap(&watch->stream, dt_ns, NO_CPU, unknown, &members);
+}
+
+/* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
+static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
 {
     struct ledger *ledger = &watch->ledger;
     struct stream *stream = &watch->stream;
     uint64_t dt = now - MIN(watch->read_ns, now);
-    json_auto_t *fields = gap_reason ? json_pack("{s:s}", "reason", gap_reason) : NULL;
+    AUTO_BUFFER struct buffer fields = {0};
+    if (flaw)
+        add_reason(&fields, flaw);
     stream_prepare(stream);
-    stream_advance(stream, wall_us(watch->watches, now), dt);
+    stream_advance(stream, watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
 
     struct tally row[EVENTS_MAX];
+    bool any = false;
     size_t step = watch->options.per_cpu ? 1 : ledger->n_slots;
     for (size_t first = 0; first < ledger->n_slots; first += step) {
         int cpu = watch->options.per_cpu ? ledger->slots[first].cpu : NO_CPU;
         if (!ledger_settle(ledger, first, step, row))
             continue;
-        if (gap_reason)
-            stream_gap(stream, dt, cpu, row, fields);
+        any = true;
+        /* Where a flaw kept the counters from moving, that is no true 0. */
+        for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
+            row[e].known = row[e].known && (row[e].enabled > 0 || row[e].count > 0);
+        if (flaw)
+            stream_gap(stream, dt, cpu, row, &fields);
         else
             stream_sample(stream, dt, cpu, row);
     }
+    if (any)
+        return;
+    if (!flaw && watch->outlives_scopes)
+        add_reason(&fields, ledger->idles ? FLAW_NO_CGROUP : FLAW_NOT_ATTACHED);
+    else if (!flaw)
+        buffer_add_text(&fields, ",\"reason\":\"offline\"");
+    stream_gap(stream, dt, NO_CPU, unknown, &fields);
 }
 
 static void send_summary(struct watch *watch, const char *reason)
 {
-    unsigned flaws = watch->ledger.flaws;
-    json_auto_t *fields =
-        json_pack("{s:s, s:b, s:o*, s:{s:o}, s:o, s:o, s:o}", "end", reason, "complete", !flaws,
-                  "incomplete", flaws ? flaws_describe(flaws) : NULL, "cost", "cpu_ns",
-                  json_u64(ticket_cost(&watch->ticket)), "host", json_text(watch->watches->host),
-                  "start_us", json_u64(watch->start_us), "events", recipe_describe(watch->recipe));
-    stream_summary(&watch->stream, fields);
+    AUTO_BUFFER struct buffer fields = {0};
+    watch_conclude(watch, &watch->ledger, reason, &fields);
+    stream_summary(&watch->stream, &fields);
+    buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);
 }
 
 /* Returns whether the owner's quota has room for more. */
@@ -115,20 +143,32 @@ static bool charge_log(struct watch *watch)
     return account_charge_log(watch->account, bytes, watch->read_ns);
 }
 
-static void finish(struct watch *watch, const char *reason)
+static void leave(struct watch *watch, const struct buffer *summary)
 {
     struct watches *watches = watch->watches;
-    send_summary(watch, reason);
-    charge_log(watch);
     tdelete(watch->stream.identity.watch, &watches->by_id, compare_ids);
     TAILQ_REMOVE(&watches->list, watch, link);
     watches->n--;
     if (watch->hooks && watch->hooks->ended)
-        watch->hooks->ended(watch);
+        watch->hooks->ended(watch, summary);
     watch_free(watch);
 }
 
-void watch_end(struct watch *watch, const char *reason)
+void watch_suspend(struct watch *watch)
+{
+    leave(watch, NULL);
+}
+
+static void finish(struct watch *watch, const char *reason)
+{
+    if (watch->hooks && watch->hooks->closing)
+        watch->hooks->closing(watch);
+    send_summary(watch, reason);
+    charge_log(watch);
+    leave(watch, &watch->watches->scratch);
+}
+
+void watch_flush(struct watch *watch)
 {
     uint64_t cpu_before = thread_cpu_ns(), now;
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
@@ -136,13 +176,37 @@ void watch_end(struct watch *watch, const char *reason)
         sched_yield(); /* to the child whose exit is in the way */
         r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
     }
-    if (r < 0)
-        watch->ledger.flaws |= FLAW_UNREADABLE;
-    bool cut_off = watch->ledger.flaws & FLAW_PRIVILEGED_EXEC;
-    const char *gap = r < 0 ? flaw_name(FLAW_UNREADABLE) : NULL;
-    publish(watch, now, cut_off ? flaw_name(FLAW_PRIVILEGED_EXEC) : gap);
+    enum flaw flaw = watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ?: r < 0 ? FLAW_UNREADABLE : 0;
+    watch->ledger.flaws |= flaw;
+    publish(watch, now, flaw);
     watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
-    finish(watch, cut_off ? flaw_name(FLAW_PRIVILEGED_EXEC) : reason);
+}
+
+void watch_end(struct watch *watch, const char *reason)
+{
+    if (!watch->dormant || ledger_has_news(&watch->ledger))
+        watch_flush(watch);
+    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC)
+        reason = flaw_name(FLAW_PRIVILEGED_EXEC);
+    if (!watch->awaited) {
+        finish(watch, reason);
+        return;
+    }
+    watch->put_off_end = watch->put_off_end ?: reason;
+    watch->dormant = true;
+}
+
+void watch_give_up(struct watch *watch, const char *reason)
+{
+    watch->awaited = false;
+    watch_end(watch, watch->put_off_end ?: reason);
+}
+
+void watch_stop_waiting(struct watch *watch)
+{
+    watch->awaited = false;
+    if (watch->put_off_end)
+        finish(watch, watch->put_off_end);
 }
 
 static bool nearly_overflowing(const struct ledger *ledger)
@@ -164,26 +228,42 @@ static void renew(struct watch *watch)
     tsearch(id, &watch->watches->by_id, compare_ids);
     ledger_reset(&watch->ledger);
     watch->ticket.cost_ns = 0;
-    watch->start_us = wall_us(watch->watches, watch->read_ns);
+    watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
+    watch_touch(watch);
+}
+
+static void save_if_due(struct watch *watch, uint64_t now)
+{
+    if (now < watch->save_due_ns)
+        return;
+    watch->save_due_ns = now + (watch->outlives_scopes ? JOB_SAVE_PERIOD_NS : SAVE_PERIOD_NS);
+    if (watch->hooks && watch->hooks->review)
+        watch->hooks->review(watch);
+    watch_touch(watch);
 }
 
 static void on_tick(struct ticket *ticket)
 {
     struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
+    if (watch->dormant || watch->awaited)
+        return;
     uint64_t now;
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
     if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
         (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS)) {
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
         return;
     }
-    /* The next sample covers a tick that is skipped, as is a first one too short to mean much. */
-    if (r < 0 || (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
+    /* The next sample covers a tick that is skipped: one that failed, one before a job's first
+     * cgroup, or a first one that is too short to mean much. */
+    if (r < 0 || watch->ledger.n_slots == 0 ||
+        (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
         return;
 
-    publish(watch, now, NULL);
+    publish(watch, now, 0);
     if (++watch->ticks == watch->options.samples)
         finish(watch, "samples");
     else if (!charge_log(watch))
@@ -192,78 +272,28 @@ static void on_tick(struct ticket *ticket)
         renew(watch);
 }
 
-static void on_attached(struct binding *binding, struct tap *tap, const struct error *error)
+int watch_enlist(struct watch *watch)
 {
-    struct watch *watch = binding->owner;
-    if (tap) { /* the first to use a source pays for its opening */
-        watch->ticket.cost_ns += tap->source->opening_cost_ns;
-        tap->source->opening_cost_ns = 0;
-    }
-    watch->hooks->bound(watch, error);
-}
-
-static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns)
-{
-    struct watch *watch = binding->owner;
-    if (!watch->stream.begun)
-        return;
-    watch->ledger.flaws |= FLAW_CPU_ADDED;
-    static const struct tally unknown[EVENTS_MAX];
-    json_auto_t *fields =
-        json_pack("{s:s, s:o}", "reason", flaw_name(FLAW_CPU_ADDED), "cpus", json_cpuset(cpus));
-    uint64_t now = monotonic_ns();
-    stream_prepare(&watch->stream);
-    stream_advance(&watch->stream, wall_us(watch->watches, now), 0);
-    stream_gap(&watch->stream, now - since_ns, NO_CPU, unknown, fields);
-}
-
-static void on_scope_ended(struct binding *binding)
-{
-    watch_end(binding->owner, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
-}
-
-void watch_bind(struct watch *watch, struct scope *scope)
-{
-    static const struct binding_hooks hooks = {on_attached, on_missed, on_scope_ended};
-    const struct watch_options *options = &watch->options;
-    struct binding model = {
-        .hooks = &hooks,
-        .owner = watch,
-        .scheduler = watch->watches->scheduler,
-        .ledger = &watch->ledger,
-        .spec.scope = scope,
-        .spec.recipe = watch->recipe,
-        .spec.user = watch->user,
-        .spec.from_exec = options->from_exec,
-        .spec.max_descriptors = account_descriptors_left(watch->account),
-        .by_cpu = scope->kind != SCOPE_PROCESS || options->per_cpu || options->cpus,
-        .wanted = options->cpus,
-    };
-    struct binding *binding;
-    struct error error;
-    if (binding_new(&model, &binding, &error) < 0) {
-        watch->hooks->bound(watch, &error);
-        return;
-    }
-    LIST_INSERT_HEAD(&watch->bindings, binding, link);
-    binding_start(binding);
+    struct watches *watches = watch->watches;
+    if ((watch->options.interval_ns > 0 &&
+         ticker_add(&watches->ticker, watch->options.interval_ns, &watch->ticket) < 0) ||
+        !tsearch(watch->stream.identity.watch, &watches->by_id, compare_ids))
+        return -ENOMEM;
+    TAILQ_INSERT_TAIL(&watches->list, watch, link);
+    watches->n++;
+    watch->save_due_ns = monotonic_ns() + JOB_SAVE_PERIOD_NS;
+    return 0;
 }
 
 int watch_begin(struct watch *watch, struct error *error)
 {
     struct watches *watches = watch->watches;
     size_t descriptors = ledger_descriptors(&watch->ledger);
-    int r = account_add_descriptors(watch->account, descriptors, error);
-    if (r < 0)
-        return r;
-    watch->charged = descriptors;
-    watch->ticket.weight = descriptors + 1;
-    if ((watch->options.interval_ns > 0 &&
-         ticker_add(&watches->ticker, watch->options.interval_ns, &watch->ticket) < 0) ||
-        !tsearch(watch->stream.identity.watch, &watches->by_id, compare_ids))
+    if (descriptors > account_descriptors_left(watch->account))
+        return account_explain_descriptors(descriptors, account_descriptors_left(watch->account),
+                                           error);
+    if (watch_enlist(watch) < 0)
         return error_memory(error);
-    TAILQ_INSERT_TAIL(&watches->list, watch, link);
-    watches->n++;
 
     watch->read_ns = monotonic_ns();
     struct tap *tap;
@@ -273,9 +303,42 @@ int watch_begin(struct watch *watch, struct error *error)
             ledger_skip(&watch->ledger, tap, watches->scheduler->round) == 0)
             watch->read_ns = tap->source->read_ns;
     }
-    watch->start_us = wall_us(watches, watch->read_ns);
+    /* A node can get its name after the daemon has started. */
+    gethostname(watches->host, sizeof(watches->host) - 1);
+    watch->start_us = watches_wall_us(watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
+    watch_recharge(watch);
+    watch_touch(watch);
     return 0;
+}
+
+int watch_set_interval(struct watch *watch, uint64_t interval_ns)
+{
+    if (watch->options.interval_ns == interval_ns)
+        return 0;
+    ticker_remove(&watch->watches->ticker, &watch->ticket);
+    watch->options.interval_ns = interval_ns;
+    return interval_ns > 0 ? ticker_add(&watch->watches->ticker, interval_ns, &watch->ticket) : 0;
+}
+
+int watch_set_target(struct watch *watch, json_t *target)
+{
+    AUTO_BUFFER struct buffer members = {0};
+    json_add_members(&members, target);
+    char *text = members.failed ? NULL : strdup(buffer_text(&members));
+    if (!text)
+        return -ENOMEM;
+    free(watch->stream.identity.target);
+    watch->stream.identity.target = text;
+    watch->stream.identity.target_size = members.size;
+    json_decref(watch->target);
+    watch->target = json_incref(target);
+    return 0;
+}
+
+static void describe_stream(const struct stream *stream, struct buffer *out)
+{
+    watch_describe(CONTAINER_OF(stream, struct watch, stream), out);
 }
 
 int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
@@ -285,29 +348,26 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
     struct watch *watch = malloc(sizeof(*watch));
     if (!watch)
         return error_memory(error);
-    AUTO_BUFFER struct buffer members = {0};
-    json_add_members(&members, target);
     *watch = (struct watch){
         .ticket.tick = on_tick,
         .watches = watches,
         .stream.identity.schema = &recipe->schema,
-        .stream.identity.target = strdup(buffer_text(&members)),
-        .stream.identity.target_size = members.size,
         .stream.scratch = &watches->scratch,
         .stream.describe = describe_stream,
         .options = *options,
         .recipe = recipe_ref(recipe),
         .user = *user,
-        .target = json_incref(target),
+        .outlives_scopes = json_object_get(target, "job"),
     };
-    watch->options.cpus = options->cpus ? malloc(sizeof(struct cpuset)) : NULL;
-    if (ledger_init(&watch->ledger, &recipe->plan, options->per_cpu) < 0 || members.failed ||
-        !watch->stream.identity.target || (options->cpus && !watch->options.cpus)) {
+    watch->options.cpus = NULL;
+    if (ledger_init(&watch->ledger, &recipe->plan, options->per_cpu || watch->outlives_scopes) <
+            0 ||
+        cpuset_assign(&watch->options.cpus, options->cpus) < 0 ||
+        watch_set_target(watch, target) < 0) {
         watch_free(watch);
         return error_memory(error);
     }
-    if (options->cpus)
-        *watch->options.cpus = *options->cpus;
+    watch->ledger.idles = watch->outlives_scopes;
     watch->stream.totals = watch->ledger.totals;
     stream_rename(&watch->stream);
     *result = watch;
@@ -318,6 +378,8 @@ void watch_free(struct watch *watch)
 {
     if (!watch)
         return;
+    if (watch->unsaved)
+        LIST_REMOVE(watch, unsaved_link);
     ticker_remove(&watch->watches->ticker, &watch->ticket);
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
@@ -327,6 +389,7 @@ void watch_free(struct watch *watch)
     account_remove_watch(watch->account, watch->charged);
     recipe_unref(watch->recipe);
     json_decref(watch->target);
+    free(watch->failure);
     free(watch->options.cpus);
     free(watch);
 }

@@ -1,7 +1,8 @@
 /* A watch is a target, an event list and an interval, and yields one stream of records.
  *
  * It is made by watch_new(), given its counters by watch_bind(), and is silent and unlisted until
- * watch_begin(). From then on it must go by watch_end(), which always sends a summary. */
+ * watch_begin(). From then on it goes by watch_end(), which always sends a summary, or by
+ * watch_suspend(), which leaves that to the next daemon. */
 #pragma once
 
 #include <limits.h>
@@ -22,12 +23,23 @@ struct watch_options {
 
 struct watch;
 
-/* For whoever made the watch. Any of them may be NULL. */
+/* For whoever owns the watch. Any of them may be NULL. */
 struct watch_hooks {
-    /* The outcome of watch_bind(). */
+    /* The outcome of watch_settle(). */
     void (*bound)(struct watch *watch, const struct error *error);
-    /* The summary has been sent, and the watch is about to be freed. */
-    void (*ended)(struct watch *watch);
+    /* A scope could not be counted. */
+    void (*failed)(struct watch *watch, const struct error *error);
+    /* Before the state is saved in the ordinary course of ticks. */
+    void (*review)(struct watch *watch);
+    /* Appends members, each after a comma: to a summary of `ledger`, or to a header if that is
+     * NULL. */
+    void (*annotate)(const struct watch *watch, const struct ledger *ledger, struct buffer *out);
+    /* Adds to the saved state what the owner needs to claim the watch again. */
+    void (*save)(const struct watch *watch, json_t *state);
+    /* The summary is about to be sent. */
+    void (*closing)(struct watch *watch);
+    /* The watch is about to be freed. `summary` is NULL if it was suspended. */
+    void (*ended)(struct watch *watch, const struct buffer *summary);
 };
 
 struct watch {
@@ -40,8 +52,12 @@ struct watch {
     uint64_t read_ns; /* the monotonic time that the stream has reached */
     uint64_t ticks;
     uint64_t failing_ns;     /* since when reads have failed, or 0 */
+    uint64_t save_due_ns;    /* when a tick is next to save the state */
     struct account *account; /* NULL for an admin */
     struct feed *log;
+    bool dormant; /* its time stands still */
+    /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
+    bool awaited;
 
     struct recipe *recipe;
     struct user user;
@@ -49,9 +65,21 @@ struct watch {
     uint64_t start_us;
     size_t charged; /* descriptors */
     char continues[WATCH_ID_LENGTH + 1];
+    const char *put_off_end; /* the reason, if it would have ended while awaited */
+    bool interrupted;        /* its counters did not survive the last restart */
+
+    bool outlives_scopes;   /* its target is a job */
+    uint64_t job_run;       /* that it follows */
+    uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
+    bool settling;
+    struct error *failure;
+    LIST_HEAD(, binding) bindings;
+
     const struct watch_hooks *hooks;
     void *owner;
-    LIST_HEAD(, binding) bindings;
+    LIST_ENTRY(watch) owner_link;
+    bool unsaved;
+    LIST_ENTRY(watch) unsaved_link;
     TAILQ_ENTRY(watch) link;
 };
 
@@ -65,30 +93,73 @@ struct watches {
     size_t n;
     void *by_id;
     TAILQ_HEAD(, watch) list; /* of those that have begun, oldest first */
+    /* For whoever saves the state, who empties them. */
+    LIST_HEAD(, watch) unsaved;
+    struct buffer ended_ids; /* WATCH_ID_LENGTH bytes each */
 };
 
 int watches_init(struct watches *watches, struct scheduler *scheduler, sd_event *loop);
 void watches_destroy(struct watches *watches);
 struct watch *watches_find(struct watches *watches, const char *id);
+uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
 /* Copies the options, and refers to the recipe and the target. */
 int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
               const struct watch_options *options, const struct user *user, struct watch **result,
               struct error *error);
-/* Only for a watch that has not begun. */
+/* Only for a watch that is not listed. */
 void watch_free(struct watch *watch);
+int watch_set_target(struct watch *watch, json_t *target);
+int watch_set_interval(struct watch *watch, uint64_t interval_ns);
 
-/* The bound() hook may be called before this returns. The watch ends with the scope. */
-void watch_bind(struct watch *watch, struct scope *scope);
 /* Counting starts here. The feeds that are to get the first header must be there already. */
 int watch_begin(struct watch *watch, struct error *error);
+/* The part of that which a restored watch needs too: it is listed, and ticks. */
+int watch_enlist(struct watch *watch);
 /* Takes a last reading, sends the summary, which stays in `scratch`, and frees the watch. */
 void watch_end(struct watch *watch, const char *reason);
+/* Frees a listed watch and says nothing. */
+void watch_suspend(struct watch *watch);
+/* Ends it even if its client is awaited. */
+void watch_give_up(struct watch *watch, const char *reason);
+/* Its client is back. It ends now if it would have ended meanwhile. */
+void watch_stop_waiting(struct watch *watch);
 
-/* The watch as a header describes it, without its identity. */
-json_t *watch_describe(const struct watch *watch);
+/* Sends a sample now, between ticks. */
+void watch_flush(struct watch *watch);
+/* Records a stretch that was not counted. It overlaps the samples. Takes `fields`. */
+void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fields);
+/* Its state has changed in a way that the log does not show. */
+void watch_touch(struct watch *watch);
+/* Its sources have changed. */
+void watch_recharge(struct watch *watch);
+
+/* Headers and summaries: describe.c */
+
+/* Appends what a header says, as members that each follow a comma. */
+void watch_describe(const struct watch *watch, struct buffer *out);
+/* Likewise for a list of watches. */
+void watch_add_listed(const struct watch *watch, struct buffer *out);
+/* Likewise for a summary. `end` is NULL for a watch that goes on. */
+void watch_conclude(const struct watch *watch, const struct ledger *ledger, const char *end,
+                    struct buffer *out);
+/* Appends the summary that it would have now. The stream is not disturbed. */
+void watch_preview(struct watch *watch, struct buffer *out);
+
+/* Scopes: target.c */
+
 /* How records name a scope. */
 json_t *watch_target(const struct scope *scope);
+/* Starts to count the scope. Unless it outlives its scopes, the watch ends with it. */
+void watch_bind(struct watch *watch, struct scope *scope);
+/* The same on `cpus` alone (NULL for all), or a change of CPUs for a scope that is bound. `idle`
+ * says that it has not run since before any were added. */
+void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset *cpus, bool idle);
+/* Calls the bound() hook, perhaps at once, when every scope is counted or has failed. */
+void watch_settle(struct watch *watch);
+/* A binding that has not been started, or NULL. */
+struct binding *watch_new_binding(struct watch *watch, struct scope *scope);
+struct binding *watch_binding(const struct watch *watch, const struct scope *scope);
 
 static inline struct watch *watch_of(const struct feed *feed)
 {

@@ -64,7 +64,7 @@ def test_a_fault_is_named_with_its_line(rig):
         "log_rotate_size = 1K": "between",
         "log_keep_size = 99999999999999999999G": "log_keep_size",
         "user_max_watches = 1,000": "plain digits",
-        "user_targets = pid, everything": "pid, cgroup or system",
+        "user_targets = pid, everything": "pid, cgroup, system or job",
         "socket = /" + "x" * 107: "107",
         "engine = steam": "auto, perf or bpf",
         "a\0b = c": "NUL",

@@ -163,6 +163,7 @@ struct watch *fixture_watch(const char *events, struct recorder *first)
     fixture_subscribe(watch, first);
     next_round();
     watch_bind(watch, fixture.system);
+    watch_settle(watch);
     wait_for_workers();
     return watch;
 }

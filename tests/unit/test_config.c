@@ -40,7 +40,8 @@ TEST(an_empty_file_collects_nothing)
     assert_false(config->node_watch);
     assert_string_equal(config->socket, "/run/hpcd/hpcd.sock");
     assert_int_equal(config->admin_group, NO_GROUP);
-    assert_int_equal(config->user_targets, ALLOW_PID | ALLOW_CGROUP);
+    assert_int_equal(config->user_targets, ALLOW_PID | ALLOW_CGROUP | ALLOW_JOB);
+    assert_false(config->jobs.discovery);
     assert_false(config->user_events & ALLOW_KERNEL_MODE);
 }
 
@@ -122,7 +123,7 @@ TEST(a_fault_is_named_with_its_line)
         {"node_interval=10", "f:1: node_interval: '10' is not a time with its unit"},
         {"node_interval=99us", "f:1: node_interval: '99us' is not between 100us and 1d"},
         {"user_max_watches=100001", "f:1: user_max_watches: '100001' is not between 0 and 100,000"},
-        {"user_targets=pid,all", "f:1: user_targets: 'all' is not pid, cgroup or system"},
+        {"user_targets=pid,all", "f:1: user_targets: 'all' is not pid, cgroup, system or job"},
         {"log_dir=\"/a", "f:1: put one pair of quotes"},
         {"socket=", "f:1: socket: the path must be 1 to 107 bytes"},
     };

@@ -61,13 +61,15 @@ TEST(each_type_of_record)
 {
     CLEANUP(encoder_free) struct encoder e;
     encoder_init(&e, 1);
-    json_auto_t *more = json_literal("{'why':[1]}");
+    json_auto_t *fields = json_literal("{'why':[1]}");
+    AUTO_BUFFER struct buffer more = {0};
+    json_add_members(&more, fields);
     struct tally five = exact(5);
     record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, 0}, &five);
     expect_text(&e, START("sample") ",\"cpu\":0,\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5}}");
-    record_add_gap(&e.out, &e.stream, &place, &five, more);
+    record_add_gap(&e.out, &e.stream, &place, &five, &more);
     expect_text(&e, START("gap") ",\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5},\"why\":[1]}");
-    record_add_header(&e.out, &e.stream, &place, NULL, more);
+    record_add_header(&e.out, &e.stream, &place, NULL, &more);
     expect_text(&e, START("header") ",\"time_us\":8,\"why\":[1]}");
     record_add_summary(&e.out, &e.stream, &place, &five, NULL);
     expect_text(&e, START("summary") ",\"time_us\":8,\"elapsed_ns\":9,\"totals\":{\"c\":5}}");

@@ -1,4 +1,4 @@
-#include "daemon/source/cgroupfs.h"
+#include "util/cgroupfs.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>

@@ -1,0 +1,76 @@
+/* hpcctl doctor */
+#include "client/cmd/verbs.h"
+#include "client/doctor/checks.h"
+#include "client/output.h"
+#include "client/session.h"
+#include "util/clock.h"
+#include "util/text.h"
+
+#define PATIENCE_NS (5 * NS_PER_S)
+
+static const char *const verdicts[] = {
+    [VERDICT_OK] = "ok",
+    [VERDICT_WARNING] = "warning",
+    [VERDICT_FAILURE] = "failure",
+};
+
+static void patient_free(struct patient *patient)
+{
+    cgroupfs_close(&patient->cgroups);
+    json_decref(patient->status);
+}
+
+/* Sentences, which the columns of a listing would cut short. */
+static int show_table(const struct args *args, const json_t *findings, struct error *error)
+{
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, args, STDOUT_FILENO, error);
+    size_t i;
+    const json_t *finding;
+    json_array_foreach(findings, i, finding) {
+        AUTO_BUFFER struct buffer text = {0};
+        buffer_printf(&text, "%-8s%-14s", json_get_text(finding, "verdict"),
+                      json_get_text(finding, "check"));
+        text_add_printable(&text, json_get_text(finding, "finding"));
+        if (json_get_string(finding, "remedy"))
+            buffer_printf(&text, "\n%8s%-14s%s", "", "  remedy", json_get_text(finding, "remedy"));
+        table_add_hanging(&output.renderer, buffer_text(&text), 22);
+    }
+    return r ?: output_flush(&output, error);
+}
+
+static int run(const struct args *args, struct error *error)
+{
+    static const struct column columns[] = {
+        {.name = "check"}, {.name = "verdict"}, {.name = "finding"}, {.name = "remedy"}, {0}};
+    CLEANUP(patient_free) struct patient patient = {0};
+    cgroupfs_open(&patient.cgroups);
+    probe_machine(&patient.machine);
+    struct args brief = *args;
+    brief.timeout_ns = MIN(args->timeout_ns, PATIENCE_NS);
+    session_call(&brief, FALLBACK_NONE, "status", &patient.status, &patient.absence);
+
+    json_auto_t *findings = json_array();
+    bool failed = false;
+    for (const struct check *check = checks; check->name; check++) {
+        struct finding finding = {0};
+        enum verdict verdict = check->run(&patient, &finding);
+        failed |= verdict == VERDICT_FAILURE;
+        json_array_append_new(findings, json_pack("{s:s, s:s, s:o, s:s*}", "check", check->name,
+                                                  "verdict", verdicts[verdict], "finding",
+                                                  json_text(buffer_text(&finding.text)), "remedy",
+                                                  finding.remedy));
+        buffer_free(&finding.text);
+    }
+    int r = args->format == &format_table ? show_table(args, findings, error)
+                                          : output_list(args, columns, findings, error);
+    return r ?: failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const struct verb verb_doctor = {
+    .name = "doctor",
+    .synopsis = "[OPTION]...",
+    .purpose = "check this node's set-up, with or without a daemon, and say what to mend",
+    .takes = TAKES_OUTPUT,
+    .run = run,
+};

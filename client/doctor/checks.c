@@ -1,0 +1,251 @@
+#include "client/doctor/checks.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+
+#include "proto/limits.h"
+#include "util/file.h"
+#include "util/units.h"
+
+#define LOW_SPACE ((uint64_t)1 << 30)
+/* A job on each CPU, each with a counter of each default event on each CPU. */
+#define EVENTS_PER_JOB 6
+
+static enum verdict conclude(struct finding *finding, enum verdict verdict, const char *remedy)
+{
+    finding->remedy = remedy;
+    return verdict;
+}
+
+static bool exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+static size_t count_matches(const char *directory, const char *pattern)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof(path), "%s/%s", directory, pattern);
+    glob_t found = {0};
+    size_t n = glob(path, GLOB_NOSORT | GLOB_NOESCAPE, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return n;
+}
+
+static enum verdict check_daemon(const struct patient *patient, struct finding *finding)
+{
+    if (!patient->status) {
+        const char *text = patient->absence.text;
+        buffer_add(&finding->text, text, strcspn(text, ";"));
+        return conclude(finding, VERDICT_WARNING,
+                        "systemctl enable --now hpcd; without it there are no jobs and no logs, "
+                        "though 'watch' and 'run' start a private daemon");
+    }
+    const json_t *state = json_object_get(patient->status, "state");
+    buffer_printf(&finding->text, "hpcd %s answers", json_get_text(patient->status, "version"));
+    if (json_get_string(state, "error")) {
+        buffer_printf(&finding->text, ", but cannot save its state in %s: %s",
+                      json_get_text(state, "dir"), json_get_text(state, "error"));
+        return conclude(finding, VERDICT_FAILURE, "make room there, or set state_dir in hpcd.conf");
+    }
+    if (!state || json_get_bool(state, "descriptor_store"))
+        return VERDICT_OK;
+    buffer_add_text(&finding->text, ", but a restart would stop its counters");
+    return conclude(finding, VERDICT_WARNING,
+                    "run it under systemd, with the shipped hpcd.service");
+}
+
+static enum verdict check_paranoid(const struct patient *patient, struct finding *finding)
+{
+    int64_t level;
+    if (file_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", &level) < 0) {
+        buffer_add_text(&finding->text, "this kernel has no perf events");
+        return conclude(finding, VERDICT_FAILURE, "boot a kernel built with CONFIG_PERF_EVENTS");
+    }
+    buffer_printf(&finding->text, "kernel.perf_event_paranoid is %d: %s", (int)level,
+                  level > 2    ? "counting needs CAP_SYS_ADMIN"
+                  : level == 2 ? "users may count their own processes, in user mode"
+                  : level == 1 ? "users may count their own processes"
+                               : "users may count the whole system");
+    if (patient->status || patient->machine.counts)
+        return VERDICT_OK;
+    return conclude(finding, VERDICT_FAILURE,
+                    "run hpcd as a service, which counts on users' behalf; or use sudo");
+}
+
+static enum verdict check_capabilities(const struct patient *patient, struct finding *finding)
+{
+    char path[64] = "/proc/self/status";
+    if (patient->status)
+        snprintf(path, sizeof(path), "/proc/%ju/status",
+                 (uintmax_t)json_get_u64(patient->status, "pid"));
+    AUTO_BUFFER struct buffer status = {0};
+    const char *field = file_read(AT_FDCWD, path, 1 << 20, &status) < 0
+                            ? NULL
+                            : file_field(buffer_text(&status), "CapEff:");
+    uint64_t held = strtoull(field ?: "0", NULL, 16);
+    bool privileged = patient->status ? json_get_bool(patient->status, "privileged")
+                                      : patient->machine.counts_cpus;
+    buffer_printf(&finding->text, "%s %s count cgroups and the system",
+                  patient->status ? "hpcd" : "this user", privileged ? "can" : "cannot");
+    if (field)
+        buffer_printf(&finding->text, " (CAP_PERFMON: %s, CAP_SYS_ADMIN: %s)",
+                      held >> CAP_PERFMON & 1 ? "yes" : "no",
+                      held >> CAP_SYS_ADMIN & 1 ? "yes" : "no");
+    if (privileged)
+        return VERDICT_OK;
+    return conclude(finding, patient->status ? VERDICT_FAILURE : VERDICT_WARNING,
+                    "run hpcd with the shipped hpcd.service or as root; it needs CAP_PERFMON, and "
+                    "CAP_SYS_ADMIN where perf_event_paranoid is above 2");
+}
+
+static bool has_pmu(const struct patient *patient)
+{
+    if (patient->status && json_get_bool(patient->status, "privileged"))
+        return json_get_bool(patient->status, "pmu");
+    if (patient->machine.counts)
+        return patient->machine.has_pmu;
+    const char *devices = "/sys/bus/event_source/devices";
+    return count_matches(devices, "cpu*") + count_matches(devices, "armv*") > 0;
+}
+
+static enum verdict check_pmu(const struct patient *patient, struct finding *finding)
+{
+    bool present = has_pmu(patient);
+    buffer_add_text(&finding->text, present ? "hardware events can be counted"
+                                            : NO_PMU ", so cycles and instructions will be null");
+    return present ? VERDICT_OK
+                   : conclude(finding, VERDICT_WARNING,
+                              "in a virtual machine, have the hypervisor pass the PMU through");
+}
+
+static enum verdict check_nmi_watchdog(const struct patient *patient, struct finding *finding)
+{
+    int64_t on = 0;
+    file_read_number(AT_FDCWD, "/proc/sys/kernel/nmi_watchdog", &on);
+    bool costs = on && has_pmu(patient);
+    buffer_add_text(&finding->text, costs ? "on, and holds a hardware counter on every CPU"
+                                    : on  ? "on, with no PMU to take a counter from"
+                                          : "off");
+    return costs ? conclude(finding, VERDICT_WARNING,
+                            "set kernel.nmi_watchdog=0 if the node can do without it")
+                 : VERDICT_OK;
+}
+
+#define UNIFY "boot with systemd.unified_cgroup_hierarchy=1"
+
+static enum verdict check_cgroups(const struct patient *patient, struct finding *finding)
+{
+    struct error error;
+    char name[PATH_MAX];
+    if (cgroupfs_name(&patient->cgroups, "/", name, &error) < 0) {
+        buffer_add(&finding->text, error.text, strcspn(error.text, ";"));
+        return conclude(finding, VERDICT_FAILURE, UNIFY);
+    }
+    bool hybrid =
+        exists("/sys/fs/cgroup/cpuset/cpuset.cpus") || exists("/sys/fs/cgroup/memory/tasks");
+    buffer_printf(&finding->text, "%s, with cgroup2 at %s", hybrid ? "hybrid" : "unified",
+                  patient->cgroups.mount);
+    if (!hybrid)
+        return VERDICT_OK;
+    buffer_add_text(&finding->text, "; cgroups in the v1 hierarchies cannot be counted");
+    return conclude(finding, VERDICT_WARNING, UNIFY);
+}
+
+/* How many directories there are in which the patterns expect jobs to appear. */
+static size_t count_job_parents(const struct patient *patient)
+{
+    AUTO_BUFFER struct buffer all = {0};
+    const json_t *patterns = json_object_get(patient->status, "job_cgroups");
+    for (size_t i = 0; i < json_array_size(patterns); i++)
+        buffer_printf(&all, "%s,", json_string_value(json_array_get(patterns, i)) ?: "");
+    buffer_add_text(&all, patterns ? "" : SLURM_CGROUPS);
+    size_t n = 0;
+    for (char *rest = (char *)buffer_text(&all), *pattern; (pattern = strsep(&rest, ", "));) {
+        char name[PATH_MAX];
+        struct error error;
+        if (cgroupfs_name(&patient->cgroups, pattern, name, &error) < 0)
+            continue;
+        *(strstr(name, "%j") ?: name + strlen(name)) = '\0';
+        strrchr(name, '/')[1] = '\0';
+        n += count_matches(patient->cgroups.mount, name);
+    }
+    return n;
+}
+
+static enum verdict check_scheduler(const struct patient *patient, struct finding *finding)
+{
+    size_t legacy = count_matches("/sys/fs/cgroup", "freezer/slurm*") +
+                    count_matches("/sys/fs/cgroup", "cpuset/slurm*") +
+                    count_matches("/sys/fs/cgroup", "cpuset/pbs_jobs*");
+    if (count_job_parents(patient) > 0) {
+        buffer_add_text(&finding->text, "the directory where job_cgroups expects jobs is there");
+        return VERDICT_OK;
+    }
+    if (legacy > 0) {
+        buffer_add_text(&finding->text,
+                        "the scheduler puts jobs in v1 cgroups, which cannot be counted");
+        return conclude(finding, VERDICT_FAILURE, UNIFY ", and let the scheduler use cgroup/v2");
+    }
+    if (!exists("/usr/sbin/slurmd") && !exists("/etc/slurm")) {
+        buffer_add_text(&finding->text, "none found; jobs can still be started by name");
+        return VERDICT_OK;
+    }
+    buffer_add_text(&finding->text, "Slurm is installed, but nothing matches job_cgroups");
+    return conclude(finding, VERDICT_WARNING,
+                    "start slurmd with ProctrackType=proctrack/cgroup; if CgroupSlice= moves its "
+                    "cgroups, set job_cgroups in hpcd.conf");
+}
+
+static enum verdict check_descriptors(const struct patient *patient, struct finding *finding)
+{
+    struct rlimit own = {0};
+    getrlimit(RLIMIT_NOFILE, &own);
+    uint64_t limit = json_get_u64(patient->status, "descriptor_limit");
+    uint64_t cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+    uint64_t needed = MAX(2 * cpus * cpus * EVENTS_PER_JOB, 4096);
+    uint64_t used = json_get_u64(patient->status, "descriptors");
+    buffer_printf(&finding->text, "%s may open %s files; a node this size can need %s",
+                  limit ? "hpcd" : "this user", label_exact(limit ?: own.rlim_max).text,
+                  label_exact(MAX(needed, 2 * used)).text);
+    if ((limit ?: own.rlim_max) >= MAX(needed, 2 * used))
+        return VERDICT_OK;
+    return conclude(finding, VERDICT_WARNING, "raise LimitNOFILE in hpcd.service, or ulimit -Hn");
+}
+
+static enum verdict check_log_space(const struct patient *patient, struct finding *finding)
+{
+    const json_t *log = json_object_get(patient->status, "log");
+    const char *directory = json_get_string(log, "dir") ?: DEFAULT_LOG_DIR;
+    const char *remedy = "make room there, lower log_keep_size, or set log_dir in hpcd.conf";
+    if (json_get_string(log, "error")) {
+        buffer_printf(&finding->text, "the log is not being written: %s",
+                      json_get_text(log, "error"));
+        return conclude(finding, VERDICT_FAILURE, remedy);
+    }
+    /* A directory that does not exist yet will be made in its nearest ancestor. */
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s", directory);
+    struct statvfs space = {0};
+    while (statvfs(*path ? path : "/", &space) < 0 && strrchr(path, '/'))
+        *strrchr(path, '/') = '\0';
+    uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
+    buffer_printf(&finding->text, "%s free for %s", label_size(available).text, directory);
+    return available < LOW_SPACE ? conclude(finding, VERDICT_WARNING, remedy) : VERDICT_OK;
+}
+
+const struct check checks[] = {
+    {"daemon", check_daemon},
+    {"paranoid", check_paranoid},
+    {"capabilities", check_capabilities},
+    {"pmu", check_pmu},
+    {"nmi-watchdog", check_nmi_watchdog},
+    {"cgroups", check_cgroups},
+    {"scheduler", check_scheduler},
+    {"descriptors", check_descriptors},
+    {"log-space", check_log_space},
+    {0},
+};

@@ -1,0 +1,33 @@
+/* What `hpcctl doctor` looks at. A check judges the daemon if one answers, and otherwise this
+ * process, which is what a private daemon would be. It changes nothing. */
+#pragma once
+
+#include "pmu/probe.h"
+#include "util/cgroupfs.h"
+#include "util/json.h"
+
+struct patient {
+    struct machine machine;
+    struct cgroupfs cgroups;
+    json_t *status;       /* the daemon's, or NULL; an ordinary user gets only a part of it */
+    struct error absence; /* why there is none */
+};
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_WARNING, /* something will be missing or less exact */
+    VERDICT_FAILURE, /* counting, or counting jobs, will not work */
+};
+
+struct finding {
+    struct buffer text;
+    const char *remedy; /* NULL if none is needed */
+};
+
+struct check {
+    const char *name;
+    enum verdict (*run)(const struct patient *patient, struct finding *finding);
+};
+
+/* Ends with a row that has no name. */
+extern const struct check checks[];

@@ -1,0 +1,76 @@
+#include "daemon/jobs/history.h"
+
+#include "util/clock.h"
+
+uid_t owner_restore(const json_t *object)
+{
+    const json_t *owner = json_object_get(object, "owner");
+    return json_is_integer(owner) ? (uid_t)json_integer_value(owner) : NO_OWNER;
+}
+
+json_t *owner_describe(uid_t owner)
+{
+    return owner == NO_OWNER ? json_null() : json_u64(owner);
+}
+
+void history_init(struct history *history)
+{
+    *history = (struct history){.keep_size = UINT64_MAX, .keep_age_ns = INT64_MAX};
+    TAILQ_INIT(&history->runs);
+}
+
+static void drop(struct history *history, struct past_run *run)
+{
+    TAILQ_REMOVE(&history->runs, run, link);
+    history->size -= run->size;
+    free(run);
+}
+
+void history_destroy(struct history *history)
+{
+    struct past_run *run;
+    TAILQ_FOREACH_SAFE(run, &history->runs, link)
+        drop(history, run);
+}
+
+void history_prune(struct history *history)
+{
+    uint64_t now_us = wall_ns() / NS_PER_US;
+    struct past_run *run;
+    TAILQ_FOREACH_SAFE(run, &history->runs, link) {
+        /* The newest stays whatever its size: its epilog may be about to ask for it. */
+        bool too_much = history->size > history->keep_size && TAILQ_NEXT(run, link);
+        if (!too_much && run->end_us + history->keep_age_ns / NS_PER_US > now_us)
+            break;
+        drop(history, run);
+    }
+}
+
+int history_add(struct history *history, const char *summary, size_t size)
+{
+    json_auto_t *record = json_loadb(summary, size, 0, NULL);
+    const char *job = json_get_string(record, "job");
+    if (!job)
+        return -EBADMSG;
+    struct past_run *run = calloc(1, sizeof(*run) + size + strlen(job) + 1);
+    if (!run)
+        return -ENOMEM;
+    run->job = memcpy(mempcpy(run->summary, summary, size), job, strlen(job) + 1);
+    run->run = json_get_u64(record, "run");
+    run->owner = owner_restore(record);
+    run->end_us = json_get_u64(record, "time_us");
+    run->size = size;
+    TAILQ_INSERT_TAIL(&history->runs, run, link);
+    history->size += size;
+    history_prune(history);
+    return 0;
+}
+
+const struct past_run *history_latest(const struct history *history, const char *job)
+{
+    const struct past_run *run;
+    TAILQ_FOREACH_REVERSE(run, &history->runs, past_runs, link)
+    if (streq(run->job, job))
+        break;
+    return run;
+}

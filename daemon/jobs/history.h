@@ -1,0 +1,40 @@
+/* The summaries of finished runs, oldest first, within limits of size and age. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "util/json.h"
+
+#define NO_OWNER ((uid_t)-1)
+
+struct past_run {
+    const char *job;
+    uint64_t run;
+    uid_t owner;
+    uint64_t end_us;
+    bool saved;
+    TAILQ_ENTRY(past_run) link;
+    size_t size;
+    char summary[]; /* encoded */
+};
+
+struct history {
+    uint64_t keep_size;
+    uint64_t keep_age_ns;
+    uint64_t size;
+    TAILQ_HEAD(past_runs, past_run) runs;
+};
+
+void history_init(struct history *history);
+void history_destroy(struct history *history);
+
+/* `summary` is a job's summary record. */
+int history_add(struct history *history, const char *summary, size_t size);
+/* Drops what the limits no longer allow. */
+void history_prune(struct history *history);
+/* The job's latest run, whoever owns it, or NULL. */
+const struct past_run *history_latest(const struct history *history, const char *job);
+
+/* The owner that a record, or saved state, names. */
+uid_t owner_restore(const json_t *object);
+json_t *owner_describe(uid_t owner);

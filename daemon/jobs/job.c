@@ -1,0 +1,290 @@
+#include "daemon/jobs/job.h"
+
+#include <stdio.h>
+
+#include "daemon/jobs/pattern.h"
+#include "daemon/jobs/registry.h"
+#include "daemon/journal.h"
+#include "util/clock.h"
+
+bool job_is_between_cgroups(const struct job *job)
+{
+    return LIST_EMPTY(&job->cgroups) && json_array_size(job->cgroup_names) > 0;
+}
+
+static int on_idle_limit(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct job *job = data;
+    watch_end(job->watch, job->hooked ? "expired" : "removed");
+    return 0;
+}
+
+void job_check_idle(struct job *job)
+{
+    struct watch *watch = job->watch;
+    bool idle = LIST_EMPTY(&job->cgroups);
+    /* Nothing says that a discovered job will come back, so its time stops with its cgroup. */
+    bool dormant = idle && !job->hooked;
+    if (dormant && !watch->dormant)
+        watch_flush(watch);
+    watch->dormant = dormant;
+    watch_touch(watch);
+
+    job->idle_timer = sd_event_source_disable_unref(job->idle_timer);
+    job->idle_since_ns = idle ? job->idle_since_ns ?: monotonic_ns() : 0;
+    const struct job_settings *settings = &job->jobs->config->jobs;
+    uint64_t limit = job->hooked ? settings->max_idle_ns : settings->linger_ns;
+    if (idle)
+        sd_event_add_time(job->jobs->searches.scopes->loop, &job->idle_timer, CLOCK_MONOTONIC,
+                          (job->idle_since_ns + limit) / NS_PER_US, 10000, on_idle_limit, job);
+}
+
+static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
+                           const struct cpuset *given, struct buffer *out)
+{
+    const char *separator = "";
+    buffer_add_text(out, ",\"cpu_totals\":[");
+    for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
+        bool ran = false;
+        for (size_t e = 0; e < ledger->plan->list.n; e++)
+            ran |= slot->totals[e].enabled > 0 || slot->totals[e].count > 0;
+        if (!ran && !cpuset_has(given, slot->cpu))
+            continue;
+        buffer_printf(out, "%s{\"cpu\":%d,\"counts\":", separator, slot->cpu);
+        record_add_counts(out, &job->watch->recipe->schema, slot->totals);
+        buffer_add_text(out, "}");
+        separator = ",";
+    }
+    buffer_add_text(out, "]");
+}
+
+static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
+{
+    const struct job *job = watch->owner;
+    json_auto_t *identity =
+        json_pack("{s:o, s:o, s:O, s:O}", "run", json_u64(job->run), "owner",
+                  owner_describe(job->owner), "labels", job->labels, "cgroups", job->cgroup_names);
+    json_add_members(out, identity);
+    if (!ledger || json_array_size(job->cgroup_names) == 0)
+        return;
+
+    struct cpuset given = job->cpus ? *job->cpus : *scheduler_online(watch->watches->scheduler);
+    struct usage usage;
+    bool final = job_usage(job, &usage);
+    json_auto_t *fields =
+        json_pack("{s:o, s:{s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given), "usage",
+                  "cpu_ns", json_u64(usage.cpu_ns), "user_ns", json_u64(usage.user_ns), "system_ns",
+                  json_u64(usage.system_ns), "memory_peak_bytes",
+                  usage.memory_peak ? json_u64(usage.memory_peak) : json_null(), "exact", final);
+    json_add_members(out, fields);
+    add_cpu_totals(job, ledger, &given, out);
+}
+
+static void save(const struct watch *watch, json_t *state)
+{
+    const struct job *job = watch->owner;
+    json_t *patterns = json_array();
+    const struct search *search;
+    LIST_FOREACH(search, &job->searches, link)
+        json_array_append_new(patterns, json_text(search->pattern));
+    json_object_set_new(state, "job",
+                        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o}",
+                                  "run", json_u64(job->run), "owner", owner_describe(job->owner),
+                                  "labels", job->labels, "hooked", job->hooked, "named", job->named,
+                                  "patterns", patterns, "cgroup_names", job->cgroup_names,
+                                  "cgroups", job_save_cgroups(job), "cpus",
+                                  job->cpus ? json_cpuset(job->cpus) : NULL, "past_usage",
+                                  usage_save(&job->past_usage), "usage_stale", job->usage_stale,
+                                  "idle_since_ns", json_u64(job->idle_since_ns)));
+}
+
+static void review(struct watch *watch)
+{
+    job_review(watch->owner, true);
+}
+
+static void note(const struct job *job, int priority, const char *what, const char *detail)
+{
+    char field[JOB_ID_MAX * 4];
+    snprintf(field, sizeof(field), "HPCD_JOB=%s", job->id);
+    journal_write(priority, field, "job %s, run %ju, %s%s", job->id, (uintmax_t)job->run, what,
+                  detail);
+}
+
+static void on_failed(struct watch *watch, const struct error *error)
+{
+    struct job *job = watch->owner;
+    if (!job->complained)
+        note(job, LOG_ERR, "is not being counted: ", error->text);
+    job->complained = true;
+}
+
+/* A start that fails leaves no job behind. */
+static void on_bound(struct watch *watch, const struct error *error)
+{
+    struct job *job = watch->owner;
+    struct job_waiter *waiter = TAKE(job->waiter);
+    if (error && watch->ledger.n_slots == 0) {
+        job->forgotten = true;
+        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+        waiter->started(waiter, NULL, error);
+    } else {
+        waiter->started(waiter, job, NULL);
+    }
+}
+
+static void on_closing(struct watch *watch)
+{
+    struct job *job = watch->owner;
+    job_review(job, false);
+    for (struct watch *follower; (follower = LIST_FIRST(&job->followers));) {
+        /* One whose client is awaited outlives the job. */
+        LIST_REMOVE(follower, owner_link);
+        follower->owner = NULL;
+        watch_end(follower, "job-ended");
+    }
+}
+
+static void job_free(struct job *job, bool dismiss)
+{
+    jobs_unlist(job->jobs, job);
+    struct watch *follower;
+    LIST_FOREACH(follower, &job->followers, owner_link)
+        follower->owner = NULL;
+    job_drop_cgroups(job, dismiss);
+    search_list_free(&job->searches);
+    sd_event_source_disable_unref(job->idle_timer);
+    json_decref(job->labels);
+    json_decref(job->cgroup_names);
+    free(job->cpus);
+    free(job->id);
+    free(job);
+}
+
+static void on_ended(struct watch *watch, const struct buffer *summary)
+{
+    struct job *job = watch->owner;
+    struct job_waiter *waiter = job->waiter;
+    bool kept = summary && !job->forgotten;
+    if (kept && (summary->failed || history_add(&job->jobs->history, summary->data, summary->size)))
+        note(job, LOG_ERR, "could not be added to the history", "");
+    if (kept && job->hooked && json_array_size(job->cgroup_names) == 0)
+        note(job, LOG_WARNING, "never had a cgroup; ", "see 'hpcctl doctor'");
+    job_free(job, kept);
+    if (waiter)
+        waiter->started(waiter, NULL, NULL);
+}
+
+struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
+{
+    static const struct watch_hooks hooks = {
+        .bound = on_bound,
+        .failed = on_failed,
+        .review = review,
+        .annotate = annotate,
+        .save = save,
+        .closing = on_closing,
+        .ended = on_ended,
+    };
+    struct job *job = malloc(sizeof(*job));
+    if (!job)
+        return NULL;
+    const struct past_run *previous = history_latest(&jobs->history, id);
+    *job = (struct job){
+        .jobs = jobs,
+        .id = strdup(id),
+        .run = previous ? previous->run + 1 : 1,
+        .owner = NO_OWNER,
+        .labels = json_object(),
+        .cgroup_names = json_array(),
+        .watch = watch,
+    };
+    if (!job->id || !job->labels || !job->cgroup_names || jobs_list(jobs, job) < 0) {
+        job_free(job, false);
+        return NULL;
+    }
+    watch->hooks = &hooks;
+    watch->owner = job;
+    return job;
+}
+
+void job_discard(struct job *job)
+{
+    watch_free(job->watch);
+    job_free(job, false);
+}
+
+int job_rename(struct job *job, const char *id)
+{
+    AUTO_FREE char *copy = strdup(id);
+    json_auto_t *target = json_pack("{s:s}", "job", id);
+    if (!copy || watch_set_target(job->watch, target) < 0)
+        return -ENOMEM;
+    jobs_unlist(job->jobs, job);
+    free(job->id);
+    job->id = TAKE(copy);
+    const struct past_run *previous = history_latest(&job->jobs->history, id);
+    job->run = previous ? previous->run + 1 : 1;
+    return jobs_list(job->jobs, job);
+}
+
+struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *saved, bool same_boot)
+{
+    const char *id = json_get_text(watch->target, "job");
+    struct job *job = jobs_find(jobs, id) ? NULL : job_new(jobs, id, watch);
+    if (!job)
+        return NULL;
+    job->run = json_get_u64(saved, "run");
+    job->owner = owner_restore(saved);
+    json_object_update(job->labels, json_object_get(saved, "labels"));
+    json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
+    job->hooked = json_get_bool(saved, "hooked");
+    job->named = json_get_bool(saved, "named");
+    job->past_usage = usage_restore(json_object_get(saved, "past_usage"));
+    job->usage_stale = json_get_bool(saved, "usage_stale");
+    job->idle_since_ns = same_boot ? json_get_u64(saved, "idle_since_ns") : 0;
+    struct cpuset cpus;
+    if (json_get_string(saved, "cpus") && cpuset_parse(json_get_text(saved, "cpus"), &cpus) == 0)
+        cpuset_assign(&job->cpus, &cpus);
+
+    size_t i;
+    const json_t *pattern;
+    struct error error;
+    json_array_foreach(json_object_get(saved, "patterns"), i, pattern)
+        if (search_add(&jobs->searches, &job->searches, json_string_value(pattern) ?: "", &error) <
+            0)
+            on_failed(watch, &error);
+    return job;
+}
+
+static void annotate_follower(const struct watch *watch, UNUSED const struct ledger *ledger,
+                              struct buffer *out)
+{
+    buffer_printf(out, ",\"run\":%ju", (uintmax_t)watch->job_run);
+}
+
+static void on_follower_ended(struct watch *watch, UNUSED const struct buffer *summary)
+{
+    if (watch->owner)
+        LIST_REMOVE(watch, owner_link);
+}
+
+static void save_follower(const struct watch *watch, json_t *state)
+{
+    const struct job *job = watch->owner;
+    json_object_set_new(state, "follows",
+                        json_pack("[s, o]", job ? job->watch->stream.identity.watch : "",
+                                  json_u64(watch->job_run)));
+}
+
+void job_add_follower(struct job *job, struct watch *watch)
+{
+    static const struct watch_hooks hooks = {
+        .annotate = annotate_follower, .save = save_follower, .ended = on_follower_ended};
+    watch->hooks = &hooks;
+    watch->owner = job;
+    if (!job)
+        return;
+    watch->job_run = job->run;
+    LIST_INSERT_HEAD(&job->followers, watch, owner_link);
+}

@@ -1,0 +1,85 @@
+/* One run of a job: a name and an owner bound to cgroups that come and go.
+ *
+ * The run lasts exactly as long as its watch, so it is ended with watch_end(). Other watches may
+ * follow it, and then count the same cgroups with their own events and interval. */
+#pragma once
+
+#include "daemon/jobs/history.h"
+#include "daemon/jobs/search.h"
+#include "daemon/source/usage.h"
+#include "daemon/watch/watch.h"
+
+struct jobs;
+struct job;
+
+/* Somebody who waits for a new job's counters. */
+struct job_waiter {
+    /* `job` is NULL if it has ended meanwhile, or if there is an error. */
+    void (*started)(struct job_waiter *waiter, struct job *job, const struct error *error);
+};
+
+struct job {
+    struct jobs *jobs;
+    char *id;
+    uint64_t run;
+    uid_t owner;    /* or NO_OWNER */
+    json_t *labels; /* an object of strings */
+    bool hooked;    /* it was started by name, and not only discovered */
+    bool named;     /* and with its own cgroup pattern */
+    struct search_list searches;
+
+    struct watch *watch;
+    LIST_HEAD(, watch) followers;
+    struct job_waiter *waiter;
+    bool forgotten; /* it is to leave no history */
+    bool complained;
+
+    LIST_HEAD(, job_cgroup) cgroups;
+    json_t *cgroup_names;    /* the first few that it has had */
+    struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
+    struct usage past_usage; /* of the cgroups that have gone */
+    bool usage_stale;        /* one went before its last use could be read */
+    uint64_t idle_since_ns;  /* since when it has had no cgroup */
+    sd_event_source *idle_timer;
+
+    TAILQ_ENTRY(job) link;
+};
+
+/* The job takes over the watch, which has not begun or has been restored, and is listed. It is
+ * NULL if memory is short. */
+struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch);
+/* Only for a job whose watch never began. The watch is freed too. */
+void job_discard(struct job *job);
+int job_rename(struct job *job, const char *id);
+/* Whether it has had a cgroup, and has none now. */
+bool job_is_between_cgroups(const struct job *job);
+/* Call it when the job gains or loses a cgroup, or its limits change. */
+void job_check_idle(struct job *job);
+
+/* The watch has begun, or been restored; and then `job` is NULL if it has ended meanwhile. */
+void job_add_follower(struct job *job, struct watch *watch);
+
+/* From the state that the job's watch saved, except for its cgroups. */
+struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *saved,
+                        bool same_boot);
+
+/* Its cgroups: job_cgroup.c */
+
+/* Does nothing if the job counts the cgroup already. */
+void job_add_cgroup(struct job *job, struct scope *scope);
+/* Makes the watch count the job's cgroups as they are now. */
+void job_bind(struct job *job, struct watch *watch);
+/* Reads the cgroups' files again. `bind` also starts any counting that has not started. */
+void job_review(struct job *job, bool bind);
+/* The sum over all its cgroups. Returns whether that is known to be the last word. */
+bool job_usage(const struct job *job, struct usage *usage);
+bool job_has_match(const struct job *job, const struct search_list *searches);
+json_t *job_save_cgroups(const struct job *job);
+void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot);
+/* Gives a restored watch its bindings, which the next review starts. */
+void job_resume_bindings(const struct job *job, struct watch *watch);
+/* `dismiss` keeps those that still exist from being discovered as a new job. */
+void job_drop_cgroups(struct job *job, bool dismiss);
+
+json_t *usage_save(const struct usage *usage);
+struct usage usage_restore(const json_t *saved);

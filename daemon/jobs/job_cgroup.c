@@ -1,0 +1,255 @@
+/* A job's cgroups while they exist: their cpusets, and what their files say of their use.
+ *
+ * The files go with the directory, which a scheduler removes moments after the last task exits. So
+ * they are read whenever anything stirs in the cgroup or the two levels below it, where the steps
+ * end first, and at each save in case nothing does. */
+#include "daemon/jobs/job.h"
+#include "daemon/jobs/registry.h"
+
+#define NAMES_MAX 8
+#define DIRECTORIES_MAX 64
+
+struct job_cgroup {
+    struct job *job;
+    struct scope *scope;
+    struct scope_observer observer;
+    struct lookout lookout;
+    uint64_t round; /* in which it was last read */
+    struct usage usage;
+    bool emptied; /* before that reading, so it can only change if a process moves in */
+    struct cpuset *cpus;
+    LIST_ENTRY(job_cgroup) link;
+};
+
+json_t *usage_save(const struct usage *usage)
+{
+    return json_pack("[o, o, o, o]", json_u64(usage->cpu_ns), json_u64(usage->user_ns),
+                     json_u64(usage->system_ns), json_u64(usage->memory_peak));
+}
+
+struct usage usage_restore(const json_t *saved)
+{
+    return (struct usage){(uint64_t)json_at(saved, 0), (uint64_t)json_at(saved, 1),
+                          (uint64_t)json_at(saved, 2), (uint64_t)json_at(saved, 3)};
+}
+
+static void usage_add(struct usage *sum, const struct usage *part)
+{
+    sum->cpu_ns += part->cpu_ns;
+    sum->user_ns += part->user_ns;
+    sum->system_ns += part->system_ns;
+    sum->memory_peak = MAX(sum->memory_peak, part->memory_peak);
+}
+
+static void note_cpus(struct job *job)
+{
+    struct cpuset all = {0};
+    bool confined = true;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        confined &= cgroup->cpus != NULL;
+        if (cgroup->cpus)
+            cpuset_unite(&all, cgroup->cpus);
+    }
+    cpuset_assign(&job->cpus, confined ? &all : NULL);
+}
+
+static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool changed, bool idle)
+{
+    const struct binding *binding = watch_binding(watch, cgroup->scope);
+    if (changed || !binding || !binding->started)
+        watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
+}
+
+/* Binding anew is for saves alone, lest a failure be repeated at every stir. */
+static void refresh(struct job_cgroup *cgroup, bool bind)
+{
+    struct job *job = cgroup->job;
+    uint64_t round = job->watch->watches->scheduler->round, cpu_before = cgroup->usage.cpu_ns;
+    if (cgroup->round == round && !bind)
+        return;
+    int fd = cgroup->scope->fd;
+    bool emptied = !usage_populated(fd);
+    if (usage_read(fd, &cgroup->usage) == 0) {
+        cgroup->emptied = emptied;
+        cgroup->round = round;
+    }
+
+    struct cpuset cpus;
+    int r = usage_read_cpuset(fd, &cpus);
+    bool changed = r == 0 ? !cgroup->cpus || memcmp(&cpus, cgroup->cpus, sizeof(cpus)) != 0
+                          : r == -ENOENT && cgroup->cpus && scope_exists(cgroup->scope);
+    if (changed) {
+        cpuset_assign(&cgroup->cpus, r == 0 ? &cpus : NULL);
+        note_cpus(job);
+    }
+    if (!changed && !bind)
+        return;
+    bool idle = cgroup->usage.cpu_ns == cpu_before;
+    confine(cgroup, job->watch, changed, idle);
+    struct watch *follower;
+    LIST_FOREACH(follower, &job->followers, owner_link)
+        confine(cgroup, follower, changed, idle);
+}
+
+static void on_stirred(struct lookout *lookout)
+{
+    refresh(CONTAINER_OF(lookout, struct job_cgroup, lookout), false);
+}
+
+void job_review(struct job *job, bool bind)
+{
+    struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        refresh(cgroup, bind);
+}
+
+void job_bind(struct job *job, struct watch *watch)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        confine(cgroup, watch, true, false);
+}
+
+static void cgroup_free(struct job_cgroup *cgroup)
+{
+    LIST_REMOVE(cgroup, link);
+    lookout_stop(&cgroup->lookout);
+    scope_unobserve(&cgroup->observer);
+    scope_unref(cgroup->scope);
+    free(cgroup->cpus);
+    free(cgroup);
+}
+
+static void on_removed(struct scope_observer *observer)
+{
+    struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
+    struct job *job = cgroup->job;
+    usage_add(&job->past_usage, &cgroup->usage);
+    /* A reading from before anything ran is empty too, and is not the last word. */
+    job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;
+    cgroup_free(cgroup);
+    job_check_idle(job);
+}
+
+static bool is_within(const char *inner, const char *outer)
+{
+    const char *rest = skip_prefix(inner, outer);
+    return rest && *rest == '/';
+}
+
+static void note_name(struct job *job, const char *name)
+{
+    json_auto_t *text = json_text(name);
+    for (size_t i = 0; i < json_array_size(job->cgroup_names); i++)
+        if (json_equal(json_array_get(job->cgroup_names, i), text))
+            return;
+    if (json_array_size(job->cgroup_names) < NAMES_MAX)
+        json_array_append(job->cgroup_names, text);
+}
+
+static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
+{
+    struct job_cgroup *cgroup = malloc(sizeof(*cgroup));
+    if (!cgroup) {
+        job->watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+        return NULL;
+    }
+    *cgroup = (struct job_cgroup){
+        .job = job,
+        .scope = scope_ref(scope),
+        .observer.ended = on_removed,
+        .lookout = {scope->scopes, "*/*", DIRECTORIES_MAX, .stirred = on_stirred},
+    };
+    LIST_INSERT_HEAD(&job->cgroups, cgroup, link);
+    scope_observe(scope, &cgroup->observer);
+    note_name(job, scope->name);
+    /* It listens before the cpuset is read, so that no change falls between the two. */
+    lookout_start(&cgroup->lookout, scope->name);
+    return cgroup;
+}
+
+void job_add_cgroup(struct job *job, struct scope *scope)
+{
+    /* A cgroup's counts include those below it. */
+    struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (cgroup->scope == scope || is_within(scope->name, cgroup->scope->name) ||
+            is_within(cgroup->scope->name, scope->name))
+            return;
+    cgroup = cgroup_new(job, scope);
+    if (!cgroup)
+        return;
+    refresh(cgroup, true);
+    note_cpus(job);
+    job_check_idle(job);
+}
+
+bool job_usage(const struct job *job, struct usage *usage)
+{
+    *usage = job->past_usage;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        usage_add(usage, &cgroup->usage);
+    return !job->usage_stale;
+}
+
+bool job_has_match(const struct job *job, const struct search_list *searches)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (search_list_matches(searches, cgroup->scope->name, NULL))
+            return true;
+    return false;
+}
+
+json_t *job_save_cgroups(const struct job *job)
+{
+    json_t *saved = json_array();
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        json_array_append_new(
+            saved, json_pack("[o, o]", scope_save(cgroup->scope), usage_save(&cgroup->usage)));
+    return saved;
+}
+
+void job_resume_bindings(const struct job *job, struct watch *watch)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        struct binding *binding = watch_new_binding(watch, cgroup->scope);
+        if (binding && watch->interrupted) {
+            binding->resumed = true;
+            binding->known_cpu_ns = cgroup->usage.cpu_ns;
+        }
+    }
+}
+
+void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(saved, i, item) {
+        AUTO_SCOPE struct scope *scope =
+            scope_restore(job->jobs->searches.scopes, json_array_get(item, 0), same_boot);
+        struct usage usage = usage_restore(json_array_get(item, 1));
+        struct job_cgroup *cgroup = scope && !scope->gone ? cgroup_new(job, scope) : NULL;
+        if (cgroup) {
+            cgroup->usage = usage;
+        } else {
+            usage_add(&job->past_usage, &usage);
+            job->usage_stale = true;
+        }
+    }
+    job_resume_bindings(job, job->watch);
+}
+
+void job_drop_cgroups(struct job *job, bool dismiss)
+{
+    struct job_cgroup *cgroup;
+    LIST_FOREACH_SAFE(cgroup, &job->cgroups, link) {
+        if (dismiss)
+            jobs_dismiss(job->jobs, cgroup->scope);
+        cgroup_free(cgroup);
+    }
+}

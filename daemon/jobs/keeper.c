@@ -1,0 +1,210 @@
+#include "daemon/jobs/keeper.h"
+
+#include <fcntl.h>
+
+#include "daemon/jobs/checkpoint.h"
+#include "daemon/journal.h"
+#include "daemon/priority.h"
+#include "util/clock.h"
+#include "util/file.h"
+#include "util/text.h"
+
+#define SLACK_SIZE ((uint64_t)4 << 20) /* of outdated lines, before a snapshot is worth it */
+#define PATIENCE_NS (200 * NS_PER_MS)
+#define RETRY_NS NS_PER_S
+
+struct batch {
+    struct task task;
+    struct keeper *keeper;
+    uint64_t number;
+    uint64_t log_mark;
+    bool snapshot;
+    struct buffer lines;
+    int result;
+};
+
+static void release_waiters(struct keeper *keeper, uint64_t up_to)
+{
+    for (struct keeper_waiter *waiter;
+         (waiter = TAILQ_FIRST(&keeper->waiters)) && waiter->batch <= up_to;) {
+        TAILQ_REMOVE(&keeper->waiters, waiter, link);
+        waiter->saved(waiter);
+    }
+    if (TAILQ_EMPTY(&keeper->waiters))
+        sd_event_source_set_enabled(keeper->patience, SD_EVENT_OFF);
+}
+
+static int on_impatient(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *keeper)
+{
+    release_waiters(keeper, UINT64_MAX);
+    return 0;
+}
+
+static void batch_run(struct task *task)
+{
+    struct batch *batch = CONTAINER_OF(task, struct batch, task);
+    struct keeper *keeper = batch->keeper;
+    if (keeper->jobs->log->writer)
+        logwriter_wait(keeper->jobs->log->writer, batch->log_mark);
+    batch->result = batch->lines.failed ? -ENOMEM
+                    : batch->snapshot   ? statefile_replace(&keeper->file, &batch->lines)
+                                        : statefile_append(&keeper->file, &batch->lines);
+}
+
+static void batch_done(struct task *task)
+{
+    struct batch *batch = CONTAINER_OF(task, struct batch, task);
+    struct keeper *keeper = batch->keeper;
+    if (batch->result < 0 && batch->result != keeper->failure)
+        journal_error("cannot write %s: %s; counting goes on, but a restart would lose jobs",
+                      keeper->file.path, strerror(-batch->result));
+    keeper->failure = batch->result;
+    keeper->needs_snapshot |= batch->result < 0;
+    keeper->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
+    release_waiters(keeper, batch->number);
+    buffer_free(&batch->lines);
+    free(batch);
+}
+
+/* Finished runs come before the lines that end their watches: one may be cut off between them. */
+static void add_changes(struct keeper *keeper, bool everything, struct buffer *out)
+{
+    struct jobs *jobs = keeper->jobs;
+    struct watches *watches = jobs->watches;
+    struct past_run *run = TAILQ_FIRST(&jobs->history.runs), *earlier;
+    if (!everything) {
+        run = NULL;
+        TAILQ_FOREACH_REVERSE(earlier, &jobs->history.runs, past_runs, link)
+        {
+            if (earlier->saved)
+                break;
+            run = earlier;
+        }
+    }
+    for (; run; run = TAILQ_NEXT(run, link)) {
+        buffer_add(out, run->summary, run->size);
+        buffer_add_text(out, "\n");
+        run->saved = true;
+    }
+
+    for (size_t at = 0; !everything && at < watches->ended_ids.size; at += WATCH_ID_LENGTH)
+        buffer_printf(out, "{\"type\":\"ended\",\"watch\":\"%.*s\"}\n", WATCH_ID_LENGTH,
+                      watches->ended_ids.data + at);
+    buffer_clear(&watches->ended_ids);
+
+    if (everything || jobs->dismissed_unsaved) {
+        json_auto_t *line =
+            json_pack("{s:s, s:o}", "type", "dismissed", "cgroups", jobs_save_dismissed(jobs));
+        json_add(out, line);
+        buffer_add_text(out, "\n");
+        jobs->dismissed_unsaved = false;
+    }
+
+    struct watch *watch;
+    for (; (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
+        LIST_REMOVE(watch, unsaved_link);
+        if (!everything)
+            checkpoint_write(watch, out);
+    }
+    for (watch = TAILQ_FIRST(&watches->list); everything && watch; watch = TAILQ_NEXT(watch, link))
+        checkpoint_write(watch, out);
+}
+
+static void submit(struct keeper *keeper)
+{
+    struct batch *batch = malloc(sizeof(*batch));
+    if (!batch)
+        return;
+    const struct logfile *log = keeper->jobs->log;
+    *batch = (struct batch){
+        .task = {.run = batch_run, .done = batch_done},
+        .keeper = keeper,
+        .number = ++keeper->batches,
+        .log_mark = log->writer ? logwriter_mark(log->writer) : 0,
+        .snapshot =
+            keeper->needs_snapshot || keeper->appended_size > keeper->snapshot_size + SLACK_SIZE,
+    };
+    if (batch->snapshot)
+        buffer_printf(&batch->lines, "{\"type\":\"state\",\"format\":%d,\"boot\":\"%s\"}\n",
+                      STATE_FORMAT, keeper->boot);
+    add_changes(keeper, batch->snapshot, &batch->lines);
+    keeper->needs_snapshot = false;
+    keeper->appended_size = batch->snapshot ? 0 : keeper->appended_size + batch->lines.size;
+    keeper->snapshot_size = batch->snapshot ? batch->lines.size : keeper->snapshot_size;
+    worker_submit(keeper->worker, &batch->task);
+}
+
+static bool has_changes(const struct keeper *keeper)
+{
+    const struct watches *watches = keeper->jobs->watches;
+    return keeper->needs_snapshot || !LIST_EMPTY(&watches->unsaved) || watches->ended_ids.size > 0;
+}
+
+void keeper_flush(struct keeper *keeper)
+{
+    if (!has_changes(keeper))
+        return;
+    if (!keeper->worker || keeper->closed)
+        buffer_clear(&keeper->jobs->watches->ended_ids);
+    else if (!worker_busy(keeper->worker) && monotonic_ns() >= keeper->retry_ns)
+        submit(keeper);
+}
+
+void keeper_close(struct keeper *keeper)
+{
+    struct watch *watch;
+    TAILQ_FOREACH(watch, &keeper->jobs->watches->list, link)
+        watch_touch(watch);
+    if (keeper->worker && has_changes(keeper))
+        submit(keeper);
+    keeper->closed = true;
+}
+
+void keeper_wait(struct keeper *keeper, struct keeper_waiter *waiter)
+{
+    if (!keeper->worker || keeper->closed || keeper->failure) {
+        waiter->saved(waiter);
+        return;
+    }
+    if (TAILQ_EMPTY(&keeper->waiters)) {
+        sd_event_source_set_time(keeper->patience, (monotonic_ns() + PATIENCE_NS) / NS_PER_US);
+        sd_event_source_set_enabled(keeper->patience, SD_EVENT_ONESHOT);
+    }
+    waiter->batch = keeper->batches + 1;
+    TAILQ_INSERT_TAIL(&keeper->waiters, waiter, link);
+}
+
+void keeper_init(struct keeper *keeper, struct jobs *jobs)
+{
+    *keeper = (struct keeper){.jobs = jobs, .file = {.dir_fd = -1, .fd = -1}};
+    TAILQ_INIT(&keeper->waiters);
+}
+
+int keeper_open(struct keeper *keeper, sd_event *loop, const char *directory, struct error *error)
+{
+    int r = statefile_open(&keeper->file, directory, error);
+    if (r < 0)
+        return r;
+    AUTO_BUFFER struct buffer boot = {0};
+    r = file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", sizeof(keeper->boot) - 1, &boot);
+    if (r < 0)
+        return error_system(error, r, "cannot read the boot id");
+    snprintf(keeper->boot, sizeof(keeper->boot), "%s", text_trim((char *)buffer_text(&boot)));
+
+    r = sd_event_add_time(loop, &keeper->patience, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_impatient,
+                          keeper);
+    if (r >= 0)
+        r = worker_new(loop, "hpcd-state", PRIORITY_ADMIN, &keeper->worker);
+    keeper->needs_snapshot = r >= 0;
+    return r < 0 ? error_system(error, r, "cannot start a thread") : 0;
+}
+
+void keeper_destroy(struct keeper *keeper)
+{
+    if (!keeper->jobs)
+        return;
+    release_waiters(keeper, UINT64_MAX);
+    worker_free(keeper->worker);
+    sd_event_source_disable_unref(keeper->patience);
+    statefile_close(&keeper->file);
+}

@@ -1,0 +1,43 @@
+/* Saves what has changed at the end of each turn of the loop, on a thread of its own.
+ *
+ * What is unsaved is a mark on a watch, not a queue, so a slow disk costs no memory. Each save
+ * waits for the log to reach the same point. The log is therefore never behind the state, and after
+ * a crash it tells what happened since: see replay.h. */
+#pragma once
+
+#include "daemon/jobs/registry.h"
+#include "daemon/jobs/statefile.h"
+
+/* Set `saved`; zero the rest. */
+struct keeper_waiter {
+    void (*saved)(struct keeper_waiter *waiter);
+    uint64_t batch;
+    TAILQ_ENTRY(keeper_waiter) link;
+};
+
+struct keeper {
+    struct jobs *jobs;
+    struct worker *worker; /* NULL if nothing is saved */
+    struct statefile file; /* the worker's */
+    char boot[40];
+    bool needs_snapshot;
+    bool closed;
+    int failure;
+    uint64_t retry_ns;
+    uint64_t snapshot_size;
+    uint64_t appended_size;
+    uint64_t batches; /* submitted */
+    sd_event_source *patience;
+    TAILQ_HEAD(, keeper_waiter) waiters;
+};
+
+void keeper_init(struct keeper *keeper, struct jobs *jobs);
+int keeper_open(struct keeper *keeper, sd_event *loop, const char *directory, struct error *error);
+void keeper_destroy(struct keeper *keeper);
+
+void keeper_flush(struct keeper *keeper);
+/* Saves every watch as it is now, and nothing after that. */
+void keeper_close(struct keeper *keeper);
+/* Calls back, perhaps at once, when all that has changed is saved, or the disk has had its chance.
+ */
+void keeper_wait(struct keeper *keeper, struct keeper_waiter *waiter);

@@ -1,0 +1,132 @@
+#include "daemon/jobs/legacy.h"
+
+#include "daemon/journal.h"
+#include "util/file.h"
+
+static struct source **sources_of(const struct legacy *legacy, size_t *n)
+{
+    *n = legacy->sources.size / sizeof(struct source *);
+    return (struct source **)legacy->sources.data;
+}
+
+static int compare_name(const void *name, const void *item)
+{
+    return strcmp(name, (*(struct source *const *)item)->name.text);
+}
+
+static int compare_sources(const void *a, const void *b)
+{
+    return compare_name((*(struct source *const *)a)->name.text, b);
+}
+
+struct source *legacy_source(const char *name, void *legacy)
+{
+    size_t n;
+    struct source **sources = sources_of(legacy, &n);
+    struct source **found =
+        n ? bsearch(name, sources, n, sizeof(struct source *), compare_name) : NULL;
+    return found ? *found : NULL;
+}
+
+static bool take_vault(const struct vault_name *name, const char *text, int *fds, size_t n,
+                       void *context)
+{
+    struct legacy *legacy = context;
+    json_auto_t *note = json_loads(text, 0, NULL);
+    if (json_object_get(note, "notifier") && n == 1 && legacy->notifier_fd < 0) {
+        legacy->notifier_fd = fd_take(&fds[0]);
+        legacy->notifier_name = *name;
+        return true;
+    }
+    if (!buffer_reserve(&legacy->sources, sizeof(struct source *)))
+        return false;
+    struct source *source = scheduler_adopt(legacy->scheduler, name, note, fds, n);
+    if (source)
+        buffer_add(&legacy->sources, &source, sizeof(struct source *));
+    return source != NULL;
+}
+
+/* Returns false for a damaged line. */
+static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line, const char *text,
+                      size_t size)
+{
+    const char *type = json_get_string(line, "type"), *id = json_get_text(line, "watch");
+    if (!type)
+        return false;
+    if (streq(type, "state"))
+        legacy->same_boot = streq(json_get_text(line, "boot"), keeper->boot);
+    if (streq(type, "watch"))
+        json_object_set(legacy->watches, id, line);
+    if (streq(type, "ended") || streq(type, "summary"))
+        json_object_del(legacy->watches, id);
+    if (streq(type, "dismissed")) {
+        json_decref(legacy->dismissed);
+        legacy->dismissed = json_incref(json_object_get(line, "cgroups"));
+    }
+    return !streq(type, "summary") || history_add(&keeper->jobs->history, text, size) == 0;
+}
+
+static int read_state(struct legacy *legacy, struct keeper *keeper, struct error *error)
+{
+    const char *path = keeper->file.path;
+    AUTO_FILE FILE *file = fopen(path, "re");
+    if (!file)
+        return errno == ENOENT ? 0 : error_errno(error, "cannot read %s", path);
+    AUTO_FREE char *text = NULL;
+    size_t capacity = 0, number = 0, damaged = 0, first_damaged = 0;
+    for (ssize_t size; (size = getline(&text, &capacity, file)) > 0;) {
+        size -= text[size - 1] == '\n';
+        json_auto_t *line = json_loadb(text, (size_t)size, 0, NULL);
+        number++;
+        if (streq(json_get_text(line, "type"), "state") &&
+            json_get_u64(line, "format") > STATE_FORMAT)
+            return error_set(error, ERROR_FAILED,
+                             "%s was written by a later release of hpcd; run that release, or move "
+                             "the file away to start without its jobs",
+                             path);
+        if (!take_line(legacy, keeper, line, text, (size_t)size) && damaged++ == 0)
+            first_damaged = number;
+    }
+    if (damaged > 0)
+        journal_warning("%s:%zu: passed over %zu damaged line%s", path, first_damaged, damaged,
+                        damaged == 1 ? "" : "s");
+    return 0;
+}
+
+int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *error)
+{
+    *legacy = (struct legacy){
+        /* If the first line is lost, the scopes' own identities still tell old from new. */
+        .same_boot = true,
+        .watches = json_object(),
+        .scheduler = keeper->jobs->watches->scheduler,
+        .notifier_fd = -1,
+    };
+    int r = !legacy->watches ? error_memory(error)
+            : keeper->worker ? read_state(legacy, keeper, error)
+                             : 0;
+    if (r < 0)
+        return r;
+    vault_open_all(take_vault, legacy);
+    size_t n;
+    struct source **sources = sources_of(legacy, &n);
+    if (n > 0)
+        qsort(sources, n, sizeof(struct source *), compare_sources);
+    return 0;
+}
+
+void legacy_free(struct legacy *legacy)
+{
+    size_t n;
+    struct source **sources = sources_of(legacy, &n);
+    for (size_t i = 0; i < n; i++) {
+        sources[i]->pinned = false;
+        source_unref(sources[i]);
+    }
+    buffer_free(&legacy->sources);
+    if (legacy->notifier_fd >= 0)
+        vault_remove(&legacy->notifier_name);
+    fd_close(&legacy->notifier_fd);
+    json_decref(legacy->watches);
+    json_decref(legacy->dismissed);
+}

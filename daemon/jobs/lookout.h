@@ -1,0 +1,25 @@
+/* A lookout listens to a cgroup's directory and to those below it that match a pattern, as they
+ * come and go. Directories can be made faster than notices arrive, so each new one is also read. */
+#pragma once
+
+#include "daemon/source/scope.h"
+
+/* Set the fields down to `appeared`; zero the rest. No callback may stop a lookout. */
+struct lookout {
+    struct scopes *scopes;
+    const char *pattern; /* borrowed; "" for the top directory alone */
+    size_t max_directories;
+    /* Something changed in one of the directories. If set, changes to files count too. */
+    void (*stirred)(struct lookout *lookout);
+    /* One of the deepest directories has this cgroup in it. It may have been reported before. */
+    void (*appeared)(struct lookout *lookout, const char *name);
+
+    size_t n_directories;
+    LIST_HEAD(, post) posts;
+};
+
+/* `top` is a cgroup's name. What is there already is not reported. */
+int lookout_start(struct lookout *lookout, const char *top);
+void lookout_stop(struct lookout *lookout);
+/* Reports the cgroups that are there now and whose last component matches. */
+void lookout_report(struct lookout *lookout, const char *component);

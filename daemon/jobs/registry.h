@@ -1,0 +1,61 @@
+/* The jobs that are running and those that have finished. It decides which job a cgroup belongs
+ * to, and what a start means when that id or that cgroup is known already. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/jobs/job.h"
+#include "daemon/sink/logfile.h"
+
+#define JOBS_MAX 32768
+
+struct jobs {
+    struct watches *watches;
+    struct logfile *log;
+    const struct config *config;
+    struct history history;
+
+    struct searches searches;
+    struct search_list discovery;
+    struct recipe *recipe; /* for discovered jobs; NULL if discovery is off */
+    /* Cgroups that outlive their job, and are not to be discovered again. */
+    LIST_HEAD(, dismissal) dismissed;
+    bool dismissed_unsaved;
+
+    size_t n;
+    void *by_id;
+    TAILQ_HEAD(, job) list;
+};
+
+void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
+               const struct config *config);
+/* No job may be left. It can be called twice. */
+void jobs_destroy(struct jobs *jobs);
+/* A configuration is applied in these two steps, and saved state is restored between them. The
+ * second looks for every job's cgroups and for new jobs. `recipe` is NULL for no discovery. */
+void jobs_prepare(struct jobs *jobs, const struct config *config);
+void jobs_look(struct jobs *jobs, struct recipe *recipe);
+
+struct job *jobs_find(struct jobs *jobs, const char *id);
+
+struct job_request {
+    const char *id;
+    const char *alias;   /* another id to put into the patterns, or NULL */
+    const char *pattern; /* NULL for the configured ones */
+    uid_t owner;
+    json_t *labels; /* or NULL */
+    struct recipe *recipe;
+    struct watch_options options;
+};
+
+/* Unless it returns an error, it tells the waiter, perhaps at once, when the job is counted as far
+ * as it exists. */
+int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,
+               struct error *error);
+
+void jobs_dismiss(struct jobs *jobs, struct scope *scope);
+json_t *jobs_save_dismissed(const struct jobs *jobs);
+void jobs_restore_dismissed(struct jobs *jobs, const json_t *saved, bool same_boot);
+
+/* For job.c. */
+int jobs_list(struct jobs *jobs, struct job *job);
+void jobs_unlist(struct jobs *jobs, struct job *job);

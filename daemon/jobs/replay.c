@@ -1,0 +1,94 @@
+#include "daemon/jobs/replay.h"
+
+#include "daemon/sink/logdir.h"
+#include "util/file.h"
+
+static int compare_id(const void *id, const void *item)
+{
+    const struct replayed *replayed = *(struct replayed *const *)item;
+    return strncmp(id, replayed->watch->stream.identity.watch, WATCH_ID_LENGTH);
+}
+
+static int compare_items(const void *a, const void *b)
+{
+    return compare_id((*(struct replayed *const *)a)->watch->stream.identity.watch, b);
+}
+
+/* A record gives a fraction and not the times behind it, so its span stands in for them. */
+static void take_counts(struct replayed *replayed, const json_t *record, const json_t *counts,
+                        uint64_t span_ns)
+{
+    const struct event_list *list = &replayed->watch->recipe->plan.list;
+    for (size_t e = 0; e < list->n; e++) {
+        const char *name = list->events[e].name;
+        const json_t *part = json_object_get(json_object_get(record, "coverage"), name);
+        struct tally tally = {
+            .count = json_get_u64(counts, name),
+            .enabled = part ? span_ns : 0,
+            .running = (uint64_t)(json_number_value(part) * (double)span_ns),
+            .known = json_is_integer(json_object_get(counts, name)),
+        };
+        tally_add(&replayed->totals[e], &tally);
+    }
+}
+
+static void take_record(struct replayed *replayed, const char *line, size_t size)
+{
+    json_auto_t *record = json_loadb(line, size, 0, NULL);
+    const char *type = json_get_text(record, "type");
+    struct record_place *place = &replayed->place;
+    uint64_t time_us = json_get_u64(record, "time_us"), dt_ns = json_get_u64(record, "dt_ns");
+    if (streq(type, "summary")) {
+        buffer_add(&replayed->summary, line, size);
+    } else if (streq(type, "header")) {
+        memset(replayed->totals, 0, replayed->watch->recipe->plan.list.n * sizeof(struct tally));
+        place->span_ns = json_get_u64(record, "elapsed_ns");
+        take_counts(replayed, record, json_object_get(record, "totals"), place->span_ns);
+    } else if (streq(type, "sample") || streq(type, "gap")) {
+        take_counts(replayed, record, json_object_get(record, "counts"), dt_ns);
+        if (record_advances(record, place->time_us)) {
+            place->span_ns += dt_ns;
+            replayed->ticks++;
+        }
+    } else {
+        return;
+    }
+    place->seq = json_get_u64(record, "seq");
+    place->time_us = time_us;
+}
+
+/* Nearly every line is older than the saved state, and is passed over without being parsed. */
+static void take_line(const char *line, size_t size, struct replayed **watches, size_t n)
+{
+    const char *id = skip_prefix(strchr(line, ',') ?: "", ",\"watch\":\"");
+    const char *seq = id && strnlen(id, WATCH_ID_LENGTH) == WATCH_ID_LENGTH
+                          ? skip_prefix(id + WATCH_ID_LENGTH, "\",\"seq\":")
+                          : NULL;
+    struct replayed **found =
+        seq ? bsearch(id, watches, n, sizeof(struct replayed *), compare_id) : NULL;
+    if (found && strtoull(seq, NULL, 10) > (*found)->place.seq && (*found)->summary.size == 0)
+        take_record(*found, line, size);
+}
+
+static void replay_file(const char *path, struct replayed **watches, size_t n)
+{
+    AUTO_FILE FILE *file = path ? fopen(path, "re") : NULL;
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+    /* Half a line at the end is about to be cut off, and does not count. */
+    for (ssize_t size; file && (size = getline(&line, &capacity, file)) > 0;)
+        if (line[size - 1] == '\n')
+            take_line(line, (size_t)size - 1, watches, n);
+}
+
+void replay_log(const char *directory, struct replayed **watches, size_t n)
+{
+    if (n == 0)
+        return;
+    qsort(watches, n, sizeof(struct replayed *), compare_items);
+    AUTO_FREE char *previous = logdir_last_rotated(directory);
+    replay_file(previous, watches, n);
+    char current[PATH_MAX];
+    snprintf(current, sizeof(current), "%s/" LOG_CURRENT, directory);
+    replay_file(current, watches, n);
+}

@@ -1,0 +1,242 @@
+#include "daemon/jobs/resume.h"
+
+#include "daemon/jobs/checkpoint.h"
+#include "daemon/jobs/legacy.h"
+#include "daemon/jobs/pattern.h"
+#include "daemon/jobs/replay.h"
+#include "daemon/journal.h"
+#include "util/clock.h"
+
+struct revival {
+    struct replayed replayed; /* its watch is NULL once that is settled */
+    const json_t *saved;
+    struct job *job;
+};
+
+/* A subscriber may have had records that neither the log nor the state knows of, and a number must
+ * not be used twice. This is more than the watch can have sent. */
+static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
+{
+    uint64_t interval = watch->options.interval_ns;
+    uint64_t rows = watch->options.per_cpu ? MAX(watch->ledger.n_slots, 1) : 1;
+    return ((interval ? outage_ns / interval : 0) + 8) * rows;
+}
+
+/* Brings the totals and the time up to now. */
+static void catch_up(struct watch *watch, const struct replayed *log, bool same_boot)
+{
+    struct ledger *ledger = &watch->ledger;
+    struct stream *stream = &watch->stream;
+    watch->dormant &= log->ticks == 0;
+    watch->ticks += log->ticks;
+    uint64_t now = monotonic_ns();
+    struct tally row[EVENTS_MAX];
+    if (!watch->dormant && !LIST_EMPTY(&ledger->taps))
+        ledger_collect(ledger, watch->watches->scheduler->round, &now);
+    ledger_settle(ledger, 0, ledger->n_slots, row);
+    for (size_t e = 0; e < ledger->plan->list.n; e++) {
+        struct tally *total = &ledger->totals[e];
+        if (watch->interrupted && log->totals[e].count > total->count)
+            *total = log->totals[e];
+        /* An estimate over the whole stretch can come out below the sum of those already logged. */
+        total->count = MAX(total->count, log->totals[e].count);
+        total->known = MAX(total->known, log->totals[e].known);
+    }
+    ledger->flaws |= watch->interrupted ? FLAW_RESTART : 0;
+
+    uint64_t outage = same_boot ? now - MIN(watch->read_ns, now) : 0;
+    uint64_t elapsed =
+        MAX(log->place.span_ns, stream->place.span_ns + (watch->dormant ? 0 : outage));
+    stream->place = log->place;
+    stream->place.span_ns = elapsed;
+    if (!watch->dormant || !same_boot)
+        stream->place.seq += seq_margin(watch, outage);
+    if (!watch->dormant && same_boot)
+        stream->place.time_us = watches_wall_us(watch->watches, now);
+    if (!watch->dormant || !same_boot)
+        watch->read_ns = now;
+}
+
+/* Gives the watch back to its owner, who has a part in its header. */
+static bool find_owner(struct daemon *daemon, struct revival *revival, bool same_boot)
+{
+    struct watch *watch = revival->replayed.watch;
+    const json_t *job = json_object_get(revival->saved, "job");
+    const json_t *follows = json_object_get(revival->saved, "follows");
+    if (job) {
+        revival->job = job_restore(&daemon->jobs, watch, job, same_boot);
+        return revival->job != NULL;
+    }
+    if (follows) {
+        const char *id = json_string_value(json_array_get(follows, 0)) ?: "";
+        const struct watch *leader = watches_find(&daemon->watches, id);
+        revival->job =
+            leader ? jobs_find(&daemon->jobs, json_get_text(leader->target, "job")) : NULL;
+        watch->job_run = (uint64_t)json_at(follows, 1);
+        job_add_follower(revival->job, watch);
+    } else if (json_get_bool(revival->saved, "node") && !daemon->node.current) {
+        node_adopt(&daemon->node, watch);
+    }
+    if (!watch->user.admin)
+        watch->account = accounts_restore_watch(&daemon->accounts, watch->user.uid);
+    return true;
+}
+
+static void end_unobserved(struct watch *watch, const char *reason)
+{
+    /* Whatever there was to read is in the gap. A sample of 0 would claim to know more. */
+    watch->dormant = true;
+    watch_end(watch, reason);
+}
+
+static void bind_again(struct daemon *daemon, struct revival *revival, bool same_boot)
+{
+    struct watch *watch = revival->replayed.watch;
+    const json_t *job = json_object_get(revival->saved, "job");
+    if (job)
+        job_restore_cgroups(revival->job, json_object_get(job, "cgroups"), same_boot);
+    if (!same_boot) {
+        watch->awaited = false;
+        end_unobserved(watch, "reboot");
+    } else if (watch->outlives_scopes && !revival->job) {
+        end_unobserved(watch, "job-ended");
+    } else if (watch->outlives_scopes && !job) {
+        job_resume_bindings(revival->job, watch);
+    } else if (!job) {
+        AUTO_SCOPE struct scope *scope = scope_restore(
+            &daemon->scheduler.scopes, json_object_get(revival->saved, "scope"), true);
+        struct binding *binding = scope && !scope->gone ? watch_new_binding(watch, scope) : NULL;
+        if (binding) {
+            binding->resumed = true;
+            binding_start(binding);
+        } else if (scope && scope->gone) {
+            end_unobserved(watch, scope->kind == SCOPE_PROCESS ? "exited" : "removed");
+        } else {
+            end_unobserved(watch, flaw_name(FLAW_NOT_ATTACHED));
+        }
+    }
+}
+
+static void revive(struct daemon *daemon, struct revival *revival, bool same_boot)
+{
+    struct replayed *log = &revival->replayed;
+    struct watch *watch = log->watch;
+    if (log->summary.size > 0 && json_object_get(revival->saved, "job"))
+        history_add(&daemon->jobs.history, log->summary.data, log->summary.size);
+    if (log->summary.size > 0 || watch_enlist(watch) < 0) {
+        watch_free(watch);
+        return;
+    }
+    if (!find_owner(daemon, revival, same_boot)) {
+        watch_suspend(watch);
+        return;
+    }
+    catch_up(watch, log, same_boot);
+    watch_recharge(watch);
+    struct resumption from = {log->place, log->totals, !watch->interrupted, .needs_header = true};
+    if (json_get_bool(revival->saved, "logged") && daemon->log.writer)
+        watch->log = feed_resume(&watch->stream, &daemon->log.sink, &from);
+    bind_again(daemon, revival, same_boot);
+}
+
+static bool might_be_its(const struct job *job, const char *entry)
+{
+    const struct search *search;
+    LIST_FOREACH(search, &job->searches, link)
+        for (const char *part = search->pattern; *part; part = pattern_rest(part))
+            if (pattern_match_first(part, entry))
+                return true;
+    for (size_t i = 0; i < json_array_size(job->cgroup_names); i++) {
+        const char *name = json_string_value(json_array_get(job->cgroup_names, i)) ?: "";
+        if (streq(strrchr(name, '/') ? strrchr(name, '/') + 1 : name, entry))
+            return true;
+    }
+    return false;
+}
+
+/* A cgroup may have come and gone while no daemon ran. The old inotify descriptor, which went on
+ * listening, tells; without it no job can be sure. */
+static void check_unseen(struct jobs *jobs, int notifier_fd)
+{
+    AUTO_BUFFER struct buffer made = {0};
+    bool whole = notifier_fd >= 0 && notifier_read_left(notifier_fd, &made);
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link) {
+        bool doubt = !whole;
+        for (size_t at = 0; !doubt && at < made.size; at += strlen(made.data + at) + 1)
+            doubt = might_be_its(job, made.data + at);
+        if (!doubt || job->watch->interrupted)
+            continue;
+        watch_gap(job->watch, FLAW_RESTART, 0, json_object());
+        struct watch *follower;
+        LIST_FOREACH(follower, &job->followers, owner_link)
+            follower->ledger.flaws |= FLAW_RESTART;
+    }
+}
+
+static size_t read_watches(struct daemon *daemon, struct legacy *legacy, struct revival *revivals)
+{
+    size_t n = 0;
+    const char *id;
+    json_t *saved;
+    json_object_foreach(legacy->watches, id, saved) {
+        struct watch *watch;
+        struct error error;
+        if (checkpoint_read(&daemon->watches, saved, legacy_source, legacy, &watch, &error) < 0) {
+            journal_error("cannot resume watch %s: %s", id, error.text);
+            continue;
+        }
+        watch->interrupted |= !legacy->same_boot;
+        size_t size = watch->recipe->plan.list.n * sizeof(struct tally);
+        struct tally *totals = malloc(size);
+        if (!totals) {
+            watch_free(watch);
+            continue;
+        }
+        memcpy(totals, watch->ledger.totals, size);
+        revivals[n++] = (struct revival){{watch, watch->stream.place, totals, 0, {0}}, saved, NULL};
+    }
+    return n;
+}
+
+int resume_all(struct daemon *daemon, struct error *error)
+{
+    CLEANUP(legacy_free) struct legacy legacy;
+    int r = legacy_load(&legacy, &daemon->keeper, error);
+    if (r < 0)
+        return r;
+    size_t capacity = json_object_size(legacy.watches), n_logged = 0;
+    AUTO_FREE struct revival *revivals = array_new(capacity, sizeof(*revivals));
+    AUTO_FREE struct replayed **logged = array_new(capacity, sizeof(struct replayed *));
+    if (!revivals || !logged)
+        return error_memory(error);
+
+    size_t n = read_watches(daemon, &legacy, revivals);
+    for (size_t i = 0; i < n; i++)
+        if (json_get_bool(revivals[i].saved, "logged"))
+            logged[n_logged++] = &revivals[i].replayed;
+    replay_log(daemon->config->log_dir, logged, n_logged);
+
+    /* Followers come after the jobs that they follow. */
+    for (int followers = 0; followers <= 1; followers++)
+        for (size_t i = 0; i < n; i++)
+            if ((json_object_get(revivals[i].saved, "follows") != NULL) == followers)
+                revive(daemon, &revivals[i], legacy.same_boot);
+    for (size_t i = 0; i < n; i++) {
+        free(revivals[i].replayed.totals);
+        buffer_free(&revivals[i].replayed.summary);
+    }
+
+    struct job *job;
+    TAILQ_FOREACH(job, &daemon->jobs.list, link) {
+        job_review(job, true);
+        /* As above: a discovered job whose cgroup has gone has nothing more to report. */
+        job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
+    }
+    jobs_restore_dismissed(&daemon->jobs, legacy.dismissed, legacy.same_boot);
+    check_unseen(&daemon->jobs, legacy.notifier_fd);
+    if (n > 0)
+        journal_info("resumed %zu jobs and %zu other watches", daemon->jobs.n,
+                     daemon->watches.n - daemon->jobs.n);
+    return 0;
+}

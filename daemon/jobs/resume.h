@@ -1,0 +1,10 @@
+/* Takes up the previous daemon's watches and jobs.
+ *
+ * Each stream goes on under its old id, after one gap. The gap holds the exact counts of the outage
+ * if the counters survived it; if not, the gap is null and the summary will not be complete. */
+#pragma once
+
+#include "daemon/daemon.h"
+
+/* Comes before the first write to the log, and before anything looks for jobs. */
+int resume_all(struct daemon *daemon, struct error *error);

@@ -1,0 +1,118 @@
+#include "daemon/jobs/search.h"
+
+#include "daemon/jobs/pattern.h"
+
+#define DIRECTORIES_MAX 16384
+
+struct shared_lookout {
+    struct lookout lookout;
+    struct searches *searches;
+    unsigned references;
+    LIST_ENTRY(shared_lookout) link;
+    char parents[];
+};
+
+static void on_appeared(struct lookout *lookout, const char *name)
+{
+    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    searches->appeared(searches, name);
+}
+
+static void release(struct shared_lookout *shared)
+{
+    if (--shared->references > 0)
+        return;
+    lookout_stop(&shared->lookout);
+    LIST_REMOVE(shared, link);
+    free(shared);
+}
+
+static int obtain(struct searches *searches, const char *pattern, struct shared_lookout **result)
+{
+    size_t length = (size_t)(strrchr(pattern, '/') - pattern);
+    struct shared_lookout *shared;
+    LIST_FOREACH(shared, &searches->lookouts, link)
+        if (strlen(shared->parents) == length && memcmp(shared->parents, pattern, length) == 0)
+            break;
+    if (shared) {
+        shared->references++;
+        *result = shared;
+        return 0;
+    }
+
+    shared = calloc(1, sizeof(*shared) + length + 1);
+    if (!shared)
+        return -ENOMEM;
+    memcpy(shared->parents, pattern, length);
+    shared->lookout = (struct lookout){searches->scopes, shared->parents, DIRECTORIES_MAX,
+                                       .appeared = on_appeared};
+    shared->searches = searches;
+    shared->references = 1;
+    LIST_INSERT_HEAD(&searches->lookouts, shared, link);
+    int r = lookout_start(&shared->lookout, "/");
+    if (r < 0)
+        release(shared);
+    else
+        *result = shared;
+    return r;
+}
+
+int search_add(struct searches *searches, struct search_list *list, const char *pattern,
+               struct error *error)
+{
+    char name[PATH_MAX];
+    int r =
+        cgroupfs_name(&searches->scopes->fs, pattern, name, error) ?: pattern_check(name, error);
+    if (r < 0)
+        return r;
+    AUTO_FREE struct search *search = calloc(1, sizeof(*search) + strlen(name) + 1);
+    r = search ? obtain(searches, name, &search->shared) : -ENOMEM;
+    if (r < 0)
+        return error_system(error, r, "cannot wait for %s", name);
+    memcpy(search->pattern, name, strlen(name) + 1);
+
+    struct search *last = LIST_FIRST(list);
+    while (last && LIST_NEXT(last, link))
+        last = LIST_NEXT(last, link);
+    if (last)
+        LIST_INSERT_AFTER(last, search, link);
+    else
+        LIST_INSERT_HEAD(list, search, link);
+    TAKE(search);
+    return 0;
+}
+
+void search_list_free(struct search_list *list)
+{
+    struct search *search;
+    LIST_FOREACH_SAFE(search, list, link) {
+        release(search->shared);
+        free(search);
+    }
+    LIST_INIT(list);
+}
+
+void search_list_move(struct search_list *to, struct search_list *from)
+{
+    search_list_free(to);
+    *to = *from;
+    if (LIST_FIRST(to))
+        LIST_FIRST(to)->link.le_prev = &LIST_FIRST(to);
+    LIST_INIT(from);
+}
+
+void search_list_report(const struct search_list *list)
+{
+    const struct search *search;
+    LIST_FOREACH(search, list, link)
+        lookout_report(&search->shared->lookout, strrchr(search->pattern, '/') + 1);
+}
+
+bool search_list_matches(const struct search_list *list, const char *name, char *id)
+{
+    const struct search *search;
+    LIST_FOREACH(search, list, link)
+        if (pattern_match(search->pattern, name, id))
+            return true;
+    return false;
+}

@@ -1,0 +1,32 @@
+/* A search waits for cgroups that match one pattern. Searches whose patterns differ only in the
+ * last component, as one scheduler's jobs do, share their lookout. */
+#pragma once
+
+#include "daemon/jobs/lookout.h"
+
+/* Set the first two; zero the rest. */
+struct searches {
+    struct scopes *scopes;
+    /* A cgroup has appeared near what some search wants. Whether it matches is still to be seen. */
+    void (*appeared)(struct searches *searches, const char *name);
+    LIST_HEAD(, shared_lookout) lookouts;
+};
+
+struct search {
+    struct shared_lookout *shared;
+    LIST_ENTRY(search) link;
+    char pattern[];
+};
+
+LIST_HEAD(search_list, search);
+
+/* Adds a search to the list. `pattern` may be a path through the mount point. */
+int search_add(struct searches *searches, struct search_list *list, const char *pattern,
+               struct error *error);
+void search_list_free(struct search_list *list);
+/* Frees what `to` held. */
+void search_list_move(struct search_list *to, struct search_list *from);
+/* Reports what is there now. */
+void search_list_report(const struct search_list *list);
+/* `id`, unless NULL, receives the job's id by the first pattern that matches. */
+bool search_list_matches(const struct search_list *list, const char *name, char *id);

@@ -1,0 +1,56 @@
+#include "daemon/jobs/statefile.h"
+
+#include <fcntl.h>
+
+#include "util/file.h"
+
+#define NAME "state.jsonl"
+#define NEW_NAME "state.new"
+
+int statefile_open(struct statefile *file, const char *directory, struct error *error)
+{
+    *file = (struct statefile){.fd = -1, .dir_fd = directory_claim(directory, 0700)};
+    if (file->dir_fd == -EWOULDBLOCK)
+        return error_set(error, ERROR_FAILED,
+                         "another hpcd keeps its state in %s; give each its own --state-dir",
+                         directory);
+    if (file->dir_fd < 0)
+        return error_set(error, ERROR_FAILED,
+                         "cannot keep state in %s: %s; name another directory with --state-dir",
+                         directory, strerror(-file->dir_fd));
+    char *path;
+    if (asprintf(&path, "%s/" NAME, directory) < 0)
+        return error_memory(error);
+    file->path = path;
+    return 0;
+}
+
+void statefile_close(struct statefile *file)
+{
+    fd_close(&file->fd);
+    fd_close(&file->dir_fd);
+    free(TAKE(file->path));
+}
+
+int statefile_append(struct statefile *file, const struct buffer *lines)
+{
+    int r = file->fd < 0 ? -EBADF : fd_write(file->fd, lines->data, lines->size, NULL);
+    if (r < 0) /* nothing may follow half a line */
+        fd_close(&file->fd);
+    return r;
+}
+
+int statefile_replace(struct statefile *file, const struct buffer *lines)
+{
+    fd_close(&file->fd);
+    AUTO_CLOSE int fd =
+        openat(file->dir_fd, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int r = fd < 0 ? negative_errno() : fd_write(fd, lines->data, lines->size, NULL);
+    if (r == 0 && (fdatasync(fd) < 0 || renameat(file->dir_fd, NEW_NAME, file->dir_fd, NAME) < 0))
+        r = negative_errno();
+    if (r < 0)
+        unlinkat(file->dir_fd, NEW_NAME, 0);
+    else
+        file->fd = fd_take(&fd);
+    return r;
+}

@@ -1,0 +1,167 @@
+/* job.start and job.stop. Each is answered once the change is saved, so that a job is not lost to
+ * a crash that follows its prolog. */
+#include "daemon/jobs/pattern.h"
+#include "daemon/server/methods.h"
+
+#define LABELS_MAX 32
+#define LABEL_KEY_MAX 64
+#define LABEL_VALUE_MAX 1024
+
+struct change {
+    struct request *request;
+    struct counting counting;
+    struct job_waiter job_waiter;
+    struct keeper_waiter keeper_waiter;
+    struct buffer result;
+};
+
+static void change_free(struct change *change)
+{
+    buffer_free(&change->counting.events);
+    buffer_free(&change->result);
+    free(change);
+}
+DEFINE_CLEANUP(struct change *, change_free)
+#define AUTO_CHANGE CLEANUP(change_free_indirect)
+
+static void on_saved(struct keeper_waiter *waiter)
+{
+    AUTO_CHANGE struct change *change = CONTAINER_OF(waiter, struct change, keeper_waiter);
+    request_reply_encoded(change->request, &change->result);
+}
+
+static void reply_when_saved(struct change *change)
+{
+    change->keeper_waiter.saved = on_saved;
+    keeper_wait(&change->request->daemon->keeper, &change->keeper_waiter);
+}
+
+static void fail(struct change *change, const struct error *error)
+{
+    request_fail(change->request, error);
+    change_free(change);
+}
+
+static void on_started(struct job_waiter *waiter, struct job *job, const struct error *error)
+{
+    struct change *change = CONTAINER_OF(waiter, struct change, job_waiter);
+    if (error) {
+        fail(change, error);
+        return;
+    }
+    json_auto_t *result = json_pack(
+        "{s:O, s:o*, s:s*}", "job", json_object_get(change->request->rpc.params, "job"), "run",
+        job ? json_u64(job->run) : NULL, "watch", job ? job->watch->stream.identity.watch : NULL);
+    json_add(&change->result, result);
+    reply_when_saved(change);
+}
+
+static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+{
+    struct change *change = context;
+    struct daemon *daemon = change->request->daemon;
+    const json_t *params = change->request->rpc.params;
+    struct job_request wanted = {
+        .id = json_get_text(params, "job"),
+        .alias = json_get_string(params, "alias"),
+        .pattern = json_get_string(params, "cgroup"),
+        .owner = json_object_get(params, "uid") ? (uid_t)json_get_u64(params, "uid") : NO_OWNER,
+        .labels = json_object_get(params, "labels"),
+        .recipe = recipe,
+        .options = change->counting.options,
+    };
+    change->job_waiter.started = on_started;
+    struct error own;
+    if (error || daemon_check_running(daemon, &own) < 0 ||
+        jobs_start(&daemon->jobs, &wanted, &change->job_waiter, &own) < 0)
+        fail(change, error ?: &own);
+}
+
+static int check_identity(const json_t *params, struct error *error)
+{
+    size_t length = strlen(json_get_text(params, "job"));
+    if (length == 0 || length > JOB_ID_MAX)
+        return error_set(error, ERROR_PARAMS, "a job's id must be 1 to %d bytes long", JOB_ID_MAX);
+    if (json_get_u64(params, "uid") >= NO_OWNER)
+        return error_set(error, ERROR_PARAMS, "a uid is below %u", NO_OWNER);
+    json_t *labels = json_object_get(params, "labels"), *value;
+    const char *key;
+    json_object_foreach(labels, key, value)
+        if (json_object_size(labels) > LABELS_MAX || !*key || strlen(key) > LABEL_KEY_MAX ||
+            !json_is_string(value) || json_string_length(value) > LABEL_VALUE_MAX)
+            return error_set(
+                error, ERROR_PARAMS,
+                "a job may have %d labels, each a key of 1 to %d bytes and a string of "
+                "up to %d; see '%.80s'",
+                LABELS_MAX, LABEL_KEY_MAX, LABEL_VALUE_MAX, key);
+    return 0;
+}
+
+static int start(struct request *request, const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    struct scheduler *scheduler = &daemon->scheduler;
+    AUTO_CHANGE struct change *change = calloc(1, sizeof(*change));
+    if (!change)
+        return error_memory(error);
+    change->request = request;
+    change->counting.mode = daemon_mode(daemon);
+    change->counting.options.interval_ns = daemon->config->jobs.interval_ns;
+    int r = check_identity(params, error)
+                ?: params_counting(params, daemon->config->jobs.events, scheduler_online(scheduler),
+                                   &change->counting, error);
+    if (r < 0)
+        return r;
+
+    /* Without a worker where possible: hooks that queued up while the daemon was away then take
+     * effect in the order in which they came. */
+    const char *events = buffer_text(&change->counting.events);
+    struct recipe *known = recipes_find(&scheduler->recipes, events, change->counting.mode);
+    if (known) {
+        on_recipe(recipe_ref(known), NULL, TAKE(change));
+        recipe_unref(known);
+    } else if (recipes_request(&scheduler->recipes, scheduler->admin_worker, events,
+                               change->counting.mode, on_recipe, change) < 0) {
+        return error_memory(error);
+    }
+    TAKE(change);
+    return 0;
+}
+
+static const struct param start_params[] = {
+    {"job", PARAM_STRING, true},
+    {"cgroup", PARAM_STRING, false},
+    {"alias", PARAM_STRING, false},
+    {"uid", PARAM_COUNT, false},
+    {"labels", PARAM_OBJECT, false},
+    COUNTING_PARAMS,
+    {0},
+};
+
+const struct method method_job_start = {"job.start", start, start_params, false};
+
+/* A job that has already ended gives its last summary again. */
+static int stop(struct request *request, const json_t *params, struct error *error)
+{
+    struct jobs *jobs = &request->daemon->jobs;
+    const char *id = json_get_text(params, "job");
+    AUTO_CHANGE struct change *change = calloc(1, sizeof(*change));
+    if (!change)
+        return error_memory(error);
+    change->request = request;
+    struct job *job = jobs_find(jobs, id);
+    if (job)
+        watch_end(job->watch, "stopped");
+    const struct past_run *run = history_latest(&jobs->history, id);
+    if (!run)
+        return explain_no_job(request, id, error);
+    buffer_add(&change->result, run->summary, run->size);
+    if (job)
+        reply_when_saved(TAKE(change));
+    else
+        request_reply_encoded(request, &change->result);
+    return 0;
+}
+
+const struct method method_job_stop = {
+    "job.stop", stop, (const struct param[]){{"job", PARAM_STRING, true}, {0}}, false};

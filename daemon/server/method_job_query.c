@@ -1,0 +1,128 @@
+/* job.show, job.list and job.history. Another user's job is as good as absent. */
+#include "daemon/server/methods.h"
+
+#define HISTORY_DEFAULT 100
+#define HISTORY_REPLY_MAX ((size_t)4 << 20)
+
+int explain_no_job(const struct request *request, const char *id, struct error *error)
+{
+    return error_set(error, ERROR_NO_JOB,
+                     "this node knows no job '%.255s'%s; see 'hpcctl job list' and 'hpcctl job "
+                     "history', on the node where it ran",
+                     id, request->user.admin ? "" : " of yours");
+}
+
+static int check_allowed(const struct request *request, struct error *error)
+{
+    return policy_check_target(request->daemon->config, &request->user, ALLOW_JOB, error);
+}
+
+int find_running_job(const struct request *request, const char *id, struct job **result,
+                     struct error *error)
+{
+    int r = check_allowed(request, error);
+    if (r < 0)
+        return r;
+    struct jobs *jobs = &request->daemon->jobs;
+    struct job *job = jobs_find(jobs, id);
+    if (job && policy_owns(&request->user, job->owner)) {
+        *result = job;
+        return 0;
+    }
+    const struct past_run *run = history_latest(&jobs->history, id);
+    if (run && policy_owns(&request->user, run->owner))
+        return error_set(error, ERROR_NO_JOB,
+                         "job '%s' has finished; 'hpcctl job show' gives its summary", id);
+    return explain_no_job(request, id, error);
+}
+
+static int show(struct request *request, const json_t *params, struct error *error)
+{
+    int r = check_allowed(request, error);
+    if (r < 0)
+        return r;
+    struct jobs *jobs = &request->daemon->jobs;
+    const char *id = json_get_text(params, "job");
+    history_prune(&jobs->history);
+    struct job *job = jobs_find(jobs, id);
+    const struct past_run *run = history_latest(&jobs->history, id);
+    AUTO_BUFFER struct buffer summary = {0};
+    if (job && policy_owns(&request->user, job->owner)) {
+        job_review(job, false);
+        watch_preview(job->watch, &summary);
+    } else if (run && policy_owns(&request->user, run->owner)) {
+        buffer_add(&summary, run->summary, run->size);
+    } else {
+        return explain_no_job(request, id, error);
+    }
+    request_reply_encoded(request, &summary);
+    return 0;
+}
+
+const struct method method_job_show = {
+    "job.show", show, (const struct param[]){{"job", PARAM_STRING, true}, {0}}, true};
+
+static int list(struct request *request, UNUSED const json_t *params, struct error *error)
+{
+    int r = check_allowed(request, error);
+    if (r < 0)
+        return r;
+    AUTO_BUFFER struct buffer result = {0};
+    buffer_add_text(&result, "{\"jobs\":[");
+    const char *separator = "";
+    const struct job *job;
+    TAILQ_FOREACH(job, &request->daemon->jobs.list, link) {
+        if (!policy_owns(&request->user, job->owner))
+            continue;
+        const char *state = !LIST_EMPTY(&job->cgroups)    ? "counting"
+                            : job_is_between_cgroups(job) ? "idle"
+                                                          : "waiting";
+        buffer_printf(&result, "%s{\"state\":\"%s\",\"discovered\":%s", separator, state,
+                      job->hooked ? "false" : "true");
+        watch_add_listed(job->watch, &result);
+        buffer_add_text(&result, "}");
+        separator = ",";
+    }
+    buffer_add_text(&result, "]}");
+    request_reply_encoded(request, &result);
+    return 0;
+}
+
+const struct method method_job_list = {"job.list", list, (const struct param[]){{0}}, true};
+
+static int history(struct request *request, const json_t *params, struct error *error)
+{
+    int r = check_allowed(request, error);
+    if (r < 0)
+        return r;
+    struct history *past = &request->daemon->jobs.history;
+    history_prune(past);
+    const char *id = json_get_string(params, "job");
+    uint64_t limit = json_get_u64(params, "limit") ?: HISTORY_DEFAULT, n = 0;
+    uint64_t skip = json_get_u64(params, "skip");
+
+    AUTO_BUFFER struct buffer result = {0};
+    buffer_add_text(&result, "{\"summaries\":[");
+    const struct past_run *run;
+    TAILQ_FOREACH_REVERSE(run, &past->runs, past_runs, link)
+    {
+        if (!policy_owns(&request->user, run->owner) || (id && !streq(id, run->job)))
+            continue;
+        if (skip > 0) {
+            skip--;
+            continue;
+        }
+        if (n == limit || result.size > HISTORY_REPLY_MAX)
+            break;
+        buffer_add_text(&result, n++ > 0 ? "," : "");
+        buffer_add(&result, run->summary, run->size);
+    }
+    buffer_printf(&result, "],\"more\":%s}", run ? "true" : "false");
+    request_reply_encoded(request, &result);
+    return 0;
+}
+
+static const struct param history_params[] = {
+    {"job", PARAM_STRING, false}, {"limit", PARAM_COUNT, false}, {"skip", PARAM_COUNT, false}, {0}};
+
+const struct method method_job_history = {"job.history", history, history_params, true};

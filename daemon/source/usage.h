@@ -1,0 +1,20 @@
+/* What a cgroup's own files say. They go with the cgroup, unlike its counters. Safe on any thread.
+ */
+#pragma once
+
+#include "util/cpuset.h"
+
+struct usage {
+    uint64_t cpu_ns;
+    uint64_t user_ns;
+    uint64_t system_ns;
+    uint64_t memory_peak; /* 0 if there is no such file */
+};
+
+/* A task's current time slice is missing from it. */
+int usage_read_cpu(int cgroup_fd, struct usage *usage);
+int usage_read(int cgroup_fd, struct usage *usage);
+/* True unless the cgroup is known to hold no process. */
+bool usage_populated(int cgroup_fd);
+/* -ENOENT if the cgroup has no cpuset. */
+int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus);

@@ -1,0 +1,31 @@
+/* Keeps descriptors open while the daemon is not running, in systemd's descriptor store.
+ *
+ * The store is slow with many descriptors, drops them silently when it is full, and can make a
+ * restart fail. So a source's descriptors, with a note of what they are, are sent into a socket
+ * that nobody reads, and only that socket is stored. The next daemon peeks: that copies the
+ * descriptors out and leaves them in, so a crash at any moment loses nothing.
+ *
+ * Storing and removing talk to PID 1 and can block. Without systemd they do nothing. */
+#pragma once
+
+#include "util/buffer.h"
+
+/* Short, because systemd passes all the names in one environment variable. */
+struct vault_name {
+    char text[13];
+};
+
+/* Whether there is a systemd to store anything. */
+bool vault_available(void);
+struct vault_name vault_new_name(void);
+
+/* `fds` holds ints. It replaces what was stored under that name. */
+int vault_store(const struct vault_name *name, const struct buffer *note, const struct buffer *fds);
+void vault_remove(const struct vault_name *name);
+
+/* `fds` is the visitor's to close: it sets those that it keeps to -1, and the rest are closed.
+ * Returns whether the vault stays in the store. */
+typedef bool vault_visitor(const struct vault_name *name, const char *note, int *fds, size_t n,
+                           void *context);
+/* Opens each vault that systemd passed to this process. Call it once. */
+void vault_open_all(vault_visitor *visit, void *context);

@@ -1,0 +1,75 @@
+/* What a watch's headers and summaries say beyond their counts. */
+#include "daemon/watch/watch.h"
+#include "util/clock.h"
+
+static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
+{
+    if (watch->hooks && watch->hooks->annotate)
+        watch->hooks->annotate(watch, ledger, out);
+    json_auto_t *fields =
+        json_pack("{s:o, s:o, s:o}", "host", json_text(watch->watches->host), "start_us",
+                  json_u64(watch->start_us), "events", recipe_describe(watch->recipe));
+    json_add_members(out, fields);
+}
+
+void watch_describe(const struct watch *watch, struct buffer *out)
+{
+    const struct watch_options *options = &watch->options;
+    json_auto_t *fields = json_pack("{s:i, s:o, s:o, s:b, s:o*, s:s*}", "format", RECORD_FORMAT,
+                                    "uid", json_u64(watch->user.uid), "interval_ns",
+                                    json_u64(options->interval_ns), "per_cpu", options->per_cpu,
+                                    "cpus", options->cpus ? json_cpuset(options->cpus) : NULL,
+                                    "continues", *watch->continues ? watch->continues : NULL);
+    json_add_members(out, fields);
+    annotate(watch, NULL, out);
+}
+
+void watch_add_listed(const struct watch *watch, struct buffer *out)
+{
+    const struct stream *stream = &watch->stream;
+    size_t subscribers = 0;
+    const struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        subscribers += feed != watch->log;
+    uint64_t unreported = watch->dormant ? 0 : monotonic_ns() - watch->read_ns;
+    buffer_printf(out, ",\"watch\":\"%s\"%s,\"seq\":%ju,\"elapsed_ns\":%ju,\"subscribers\":%zu",
+                  stream->identity.watch, stream->identity.target, (uintmax_t)stream->place.seq,
+                  (uintmax_t)(stream->place.span_ns + unreported), subscribers);
+    watch_describe(watch, out);
+}
+
+void watch_conclude(const struct watch *watch, const struct ledger *ledger, const char *end,
+                    struct buffer *out)
+{
+    unsigned flaws = ledger->flaws;
+    if (watch->outlives_scopes && ledger->n_slots == 0 && !(flaws & FLAW_NOT_ATTACHED))
+        flaws |= FLAW_NO_CGROUP;
+    json_auto_t *fields = json_pack(
+        "{s:s*, s:o*, s:b, s:o*, s:o*, s:{s:o}}", "end", end, "running", end ? NULL : json_true(),
+        "complete", !flaws, "incomplete", flaws ? flaws_describe(flaws) : NULL, "missed_cpu_ns",
+        watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
+        "cost", "cpu_ns", json_u64(ticket_cost(&watch->ticket)));
+    json_add_members(out, fields);
+    annotate(watch, ledger, out);
+}
+
+void watch_preview(struct watch *watch, struct buffer *out)
+{
+    uint64_t now = watch->read_ns;
+    if (!watch->dormant)
+        ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    CLEANUP(ledger_destroy) struct ledger copy;
+    if (ledger_copy(&watch->ledger, &copy) < 0) {
+        out->failed = true;
+        return;
+    }
+    struct tally row[EVENTS_MAX];
+    ledger_settle(&copy, 0, copy.n_slots, row);
+
+    struct record_place place = watch->stream.place;
+    place.time_us = watches_wall_us(watch->watches, now);
+    place.span_ns += now - MIN(watch->read_ns, now);
+    AUTO_BUFFER struct buffer fields = {0};
+    watch_conclude(watch, &copy, NULL, &fields);
+    record_add_summary(out, &watch->stream.identity, &place, copy.totals, &fields);
+}
