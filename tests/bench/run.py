@@ -8,9 +8,10 @@ import resource
 import sys
 
 import idle
+import prolog
 import tick
 
-BENCHMARKS = {"tick": tick.main, "idle": idle.main}
+BENCHMARKS = {"tick": tick.main, "idle": idle.main, "prolog": prolog.main}
 
 
 def main() -> None:
