@@ -220,7 +220,8 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
         if (code == ':')
             return error_usage(error, "%s needs a value", argv[optind - 1]);
         const struct flag *flag = flags;
-        while (flag < flags + ARRAY_SIZE(flags) && code_of(flag) != code)
+        while (flag < flags + ARRAY_SIZE(flags) &&
+               (code_of(flag) != code || !is_taken(flag, takes)))
             flag++;
         int r = flag < flags + ARRAY_SIZE(flags) ? flag->read(flag, optarg, args, error)
                                                  : bad_option(argv[optind - 1], takes, error);

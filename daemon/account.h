@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/config.h"
+#include "util/clock.h"
 
 struct account {
     struct accounts *accounts;
@@ -15,6 +16,7 @@ struct account {
     uint64_t descriptors;
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
+    uint64_t rested_ns;    /* when its ticks so far will have been paid for */
     LIST_ENTRY(account) link;
 };
 
@@ -40,3 +42,19 @@ void account_change_descriptors(struct account *account, size_t before, size_t a
 int account_explain_descriptors(size_t needed, size_t available, struct error *error);
 /* Returns whether the day's quota has room for more. */
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);
+
+/* A read takes longer with every thread that inherits a counter, and no quota limits those. So a
+ * user's ticks are skipped while they have had more than their share of the loop's time. */
+#define TICK_SHARE 20 /* one part in this many */
+
+static inline bool account_may_tick(const struct account *account, uint64_t now_ns)
+{
+    return !account || now_ns >= account->rested_ns;
+}
+
+static inline void account_charge_tick(struct account *account, uint64_t from_ns, uint64_t to_ns)
+{
+    if (account && to_ns > from_ns) /* unused time is saved up for a second */
+        account->rested_ns =
+            MAX(account->rested_ns, from_ns - NS_PER_S) + (to_ns - from_ns) * TICK_SHARE;
+}

@@ -48,6 +48,12 @@ int probe_explain_denial(const char *what, struct error *error)
                          "the kernel does not let even root %s here; in a container, grant "
                          "CAP_PERFMON and CAP_SYS_ADMIN and allow perf_event_open",
                          what);
+    /* A service counts with its own rights, so sudo would do nothing for its client. */
+    if (getenv("NOTIFY_SOCKET"))
+        return error_set(error, ERROR_KERNEL_DENIED,
+                         "the kernel does not let hpcd %s (kernel.perf_event_paranoid is %d); its "
+                         "unit must grant %s and allow perf_event_open; see 'hpcctl doctor'",
+                         what, (int)level, level > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON");
     return error_set(error, ERROR_KERNEL_DENIED,
                      "the kernel does not let this user %s (kernel.perf_event_paranoid is %d); "
                      "use sudo, or ask an administrator to run hpcd as a service or to lower "

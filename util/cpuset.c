@@ -44,7 +44,7 @@ int cpuset_assign(struct cpuset **copy, const struct cpuset *set)
     *copy = *copy ?: malloc(sizeof(*set));
     if (!*copy)
         return -ENOMEM;
-    **copy = *set;
+    memmove(*copy, set, sizeof(*set));
     return 0;
 }
 

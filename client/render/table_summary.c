@@ -156,16 +156,23 @@ static void add_balance(struct renderer *renderer, const json_t *summary)
     const char *name = NULL;
     for (size_t i = ARRAY_SIZE(measures); i-- > 0;)
         name = json_get_u64(json_object_get(summary, "totals"), measures[i]) ? measures[i] : name;
-    if (!name || json_array_size(rows) < 2)
+    struct cpuset given;
+    if (!name || cpuset_parse(json_get_text(summary, "cpus"), &given) < 0)
         return;
-    const json_t *most = json_array_get(rows, 0), *least = most;
-    size_t i;
+    const json_t *most = NULL, *least = NULL;
+    size_t i, compared = 0;
     double total = 0;
     json_array_foreach(rows, i, row) {
         total += row_count(row, name);
-        most = row_count(row, name) > row_count(most, name) ? row : most;
-        least = row_count(row, name) < row_count(least, name) ? row : least;
+        /* A scheduler's own helper runs anywhere until the cpuset is set. That is no imbalance. */
+        if (!cpuset_has(&given, (int)json_get_u64(row, "cpu")))
+            continue;
+        most = !most || row_count(row, name) > row_count(most, name) ? row : most;
+        least = !least || row_count(row, name) < row_count(least, name) ? row : least;
+        compared++;
     }
+    if (compared < 2)
+        return;
     /* After a crash the rows can lag behind the totals. */
     if (total < 0.99 * (double)json_get_u64(json_object_get(summary, "totals"), name))
         return;

@@ -153,7 +153,9 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     };
     enum event_mode mode;
     json_t *target = json_object_get(saved, "target");
-    if (strlen(json_get_text(saved, "watch")) != WATCH_ID_LENGTH || !json_is_object(target) ||
+    bool of_job = json_object_get(saved, "job") || json_object_get(saved, "follows");
+    if (strlen(json_get_text(saved, "watch")) != WATCH_ID_LENGTH || json_object_size(target) == 0 ||
+        of_job != (json_get_string(target, "job") != NULL) ||
         event_mode_parse(json_get_text(saved, "mode"), &mode) < 0 ||
         cpuset_parse(json_get_text(saved, "cpus"), &cpus) < 0)
         return error_set(error, ERROR_FAILED, "its saved state is damaged");

@@ -7,9 +7,29 @@
 #include "daemon/journal.h"
 #include "util/clock.h"
 
+/* The default interval, so that it costs no wake-up of its own. */
+#define REVIEW_NS (10 * NS_PER_S)
+
 bool job_is_between_cgroups(const struct job *job)
 {
     return LIST_EMPTY(&job->cgroups) && json_array_size(job->cgroup_names) > 0;
+}
+
+void job_gap(struct job *job, enum flaw flaw)
+{
+    job->usage_stale = true;
+    watch_gap(job->watch, flaw, 0, json_object());
+    struct watch *follower;
+    LIST_FOREACH(follower, &job->followers, owner_link)
+        watch_gap(follower, flaw, 0, json_object());
+}
+
+/* The log has the job's totals, but not those by CPU, nor its cgroups' usage. */
+static void on_review(struct ticket *ticket)
+{
+    struct job *job = CONTAINER_OF(ticket, struct job, review);
+    job_review(job, true);
+    watch_touch(job->watch);
 }
 
 static int on_idle_limit(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -29,6 +49,11 @@ void job_check_idle(struct job *job)
         watch_flush(watch);
     watch->dormant = dormant;
     watch_touch(watch);
+
+    if (idle)
+        ticker_remove(&watch->watches->ticker, &job->review);
+    else if (!job->review.beat)
+        ticker_add(&watch->watches->ticker, REVIEW_NS, &job->review);
 
     job->idle_timer = sd_event_source_disable_unref(job->idle_timer);
     job->idle_since_ns = idle ? job->idle_since_ns ?: monotonic_ns() : 0;
@@ -87,20 +112,15 @@ static void save(const struct watch *watch, json_t *state)
     const struct search *search;
     LIST_FOREACH(search, &job->searches, link)
         json_array_append_new(patterns, json_text(search->pattern));
-    json_object_set_new(state, "job",
-                        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o}",
-                                  "run", json_u64(job->run), "owner", owner_describe(job->owner),
-                                  "labels", job->labels, "hooked", job->hooked, "named", job->named,
-                                  "patterns", patterns, "cgroup_names", job->cgroup_names,
-                                  "cgroups", job_save_cgroups(job), "cpus",
-                                  job->cpus ? json_cpuset(job->cpus) : NULL, "past_usage",
-                                  usage_save(&job->past_usage), "usage_stale", job->usage_stale,
-                                  "idle_since_ns", json_u64(job->idle_since_ns)));
-}
-
-static void review(struct watch *watch)
-{
-    job_review(watch->owner, true);
+    json_object_set_new(
+        state, "job",
+        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o}", "run",
+                  json_u64(job->run), "owner", owner_describe(job->owner), "labels", job->labels,
+                  "hooked", job->hooked, "named", job->named, "patterns", patterns, "cgroup_names",
+                  job->cgroup_names, "cgroups", job_save_cgroups(job), "cpus",
+                  job->cpus ? json_cpuset(job->cpus) : NULL, "past_usage",
+                  usage_save(&job->past_usage), "usage_stale", job->usage_stale, "idle_since_ns",
+                  json_u64(job->idle_since_ns), "n_cgroups", json_u64(job->n_cgroups)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -154,6 +174,7 @@ static void job_free(struct job *job, bool dismiss)
     job_drop_cgroups(job, dismiss);
     search_list_free(&job->searches);
     sd_event_source_disable_unref(job->idle_timer);
+    ticker_remove(&job->jobs->watches->ticker, &job->review);
     json_decref(job->labels);
     json_decref(job->cgroup_names);
     free(job->cpus);
@@ -180,7 +201,6 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     static const struct watch_hooks hooks = {
         .bound = on_bound,
         .failed = on_failed,
-        .review = review,
         .annotate = annotate,
         .save = save,
         .closing = on_closing,
@@ -198,6 +218,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .labels = json_object(),
         .cgroup_names = json_array(),
         .watch = watch,
+        .review.tick = on_review,
     };
     if (!job->id || !job->labels || !job->cgroup_names || jobs_list(jobs, job) < 0) {
         job_free(job, false);
@@ -238,6 +259,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     job->owner = owner_restore(saved);
     json_object_update(job->labels, json_object_get(saved, "labels"));
     json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
+    job->n_cgroups = json_get_u64(saved, "n_cgroups");
     job->hooked = json_get_bool(saved, "hooked");
     job->named = json_get_bool(saved, "named");
     job->past_usage = usage_restore(json_object_get(saved, "past_usage"));

@@ -35,12 +35,14 @@ struct job {
     bool complained;
 
     LIST_HEAD(, job_cgroup) cgroups;
+    uint64_t n_cgroups;      /* that it has had */
     json_t *cgroup_names;    /* the first few that it has had */
     struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *idle_timer;
+    struct ticket review; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;
 };
@@ -55,6 +57,9 @@ int job_rename(struct job *job, const char *id);
 bool job_is_between_cgroups(const struct job *job);
 /* Call it when the job gains or loses a cgroup, or its limits change. */
 void job_check_idle(struct job *job);
+
+/* Records, for its followers too, that something may have run uncounted. */
+void job_gap(struct job *job, enum flaw flaw);
 
 /* The watch has begun, or been restored; and then `job` is NULL if it has ended meanwhile. */
 void job_add_follower(struct job *job, struct watch *watch);
@@ -73,6 +78,8 @@ void job_bind(struct job *job, struct watch *watch);
 void job_review(struct job *job, bool bind);
 /* The sum over all its cgroups. Returns whether that is known to be the last word. */
 bool job_usage(const struct job *job, struct usage *usage);
+/* Whether it counts a cgroup that exists now, with that name unless that is NULL. */
+bool job_has_cgroup(const struct job *job, const char *name);
 bool job_has_match(const struct job *job, const struct search_list *searches);
 json_t *job_save_cgroups(const struct job *job);
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot);
@@ -81,5 +88,7 @@ void job_resume_bindings(const struct job *job, struct watch *watch);
 /* `dismiss` keeps those that still exist from being discovered as a new job. */
 void job_drop_cgroups(struct job *job, bool dismiss);
 
+/* The user that a cgroup has been handed to, or NO_OWNER. */
+uid_t cgroup_owner(const struct scope *scope);
 json_t *usage_save(const struct usage *usage);
 struct usage usage_restore(const json_t *saved);

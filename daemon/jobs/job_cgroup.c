@@ -2,12 +2,16 @@
  *
  * The files go with the directory, which a scheduler removes moments after the last task exits. So
  * they are read whenever anything stirs in the cgroup or the two levels below it, where the steps
- * end first, and at each save in case nothing does. */
+ * end first, and at each review in case nothing does. */
+#include <sys/stat.h>
+
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
 
 #define NAMES_MAX 8
 #define DIRECTORIES_MAX 64
+/* Between reviews. The cgroup may be a user's, who could stir it without end. */
+#define STIRS_MAX 2000
 
 struct job_cgroup {
     struct job *job;
@@ -15,11 +19,18 @@ struct job_cgroup {
     struct scope_observer observer;
     struct lookout lookout;
     uint64_t round; /* in which it was last read */
+    unsigned stirs;
     struct usage usage;
     bool emptied; /* before that reading, so it can only change if a process moves in */
     struct cpuset *cpus;
     LIST_ENTRY(job_cgroup) link;
 };
+
+uid_t cgroup_owner(const struct scope *scope)
+{
+    struct stat status;
+    return fstat(scope->fd, &status) == 0 && status.st_uid != 0 ? status.st_uid : NO_OWNER;
+}
 
 json_t *usage_save(const struct usage *usage)
 {
@@ -57,11 +68,11 @@ static void note_cpus(struct job *job)
 static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool changed, bool idle)
 {
     const struct binding *binding = watch_binding(watch, cgroup->scope);
-    if (changed || !binding || !binding->started)
+    if (changed || !binding || !binding->started || watch->lame)
         watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
 }
 
-/* Binding anew is for saves alone, lest a failure be repeated at every stir. */
+/* Binding anew is for reviews alone, lest a failure be repeated at every stir. */
 static void refresh(struct job_cgroup *cgroup, bool bind)
 {
     struct job *job = cgroup->job;
@@ -71,7 +82,7 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
     int fd = cgroup->scope->fd;
     bool emptied = !usage_populated(fd);
     if (usage_read(fd, &cgroup->usage) == 0) {
-        cgroup->emptied = emptied;
+        cgroup->emptied = emptied && cgroup->stirs < STIRS_MAX;
         cgroup->round = round;
     }
 
@@ -83,6 +94,9 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         cpuset_assign(&cgroup->cpus, r == 0 ? &cpus : NULL);
         note_cpus(job);
     }
+    /* Whoever makes a cgroup for a user hands it over a moment later. */
+    if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1)
+        job->owner = cgroup_owner(cgroup->scope);
     if (!changed && !bind)
         return;
     bool idle = cgroup->usage.cpu_ns == cpu_before;
@@ -92,16 +106,28 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         confine(cgroup, follower, changed, idle);
 }
 
-static void on_stirred(struct lookout *lookout)
+static void on_stirred(struct lookout *lookout, bool entered)
 {
-    refresh(CONTAINER_OF(lookout, struct job_cgroup, lookout), false);
+    struct job_cgroup *cgroup = CONTAINER_OF(lookout, struct job_cgroup, lookout);
+    refresh(cgroup, false);
+    /* It has gone before what moved in could be read. */
+    if (entered && cgroup->round != cgroup->job->watch->watches->scheduler->round)
+        cgroup->emptied = false;
+    if (++cgroup->stirs < STIRS_MAX)
+        return;
+    lookout_stop(lookout);
+    cgroup->emptied = false;
 }
 
 void job_review(struct job *job, bool bind)
 {
     struct job_cgroup *cgroup;
-    LIST_FOREACH(cgroup, &job->cgroups, link)
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        if (bind && cgroup->stirs >= STIRS_MAX)
+            lookout_start(&cgroup->lookout, cgroup->scope->name);
+        cgroup->stirs = bind ? 0 : cgroup->stirs;
         refresh(cgroup, bind);
+    }
 }
 
 void job_bind(struct job *job, struct watch *watch)
@@ -180,6 +206,7 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     cgroup = cgroup_new(job, scope);
     if (!cgroup)
         return;
+    job->n_cgroups++;
     refresh(cgroup, true);
     note_cpus(job);
     job_check_idle(job);
@@ -188,10 +215,22 @@ void job_add_cgroup(struct job *job, struct scope *scope)
 bool job_usage(const struct job *job, struct usage *usage)
 {
     *usage = job->past_usage;
+    bool final = !job->usage_stale;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        usage_add(usage, &cgroup->usage);
+        final &= cgroup->emptied;
+    }
+    return final;
+}
+
+bool job_has_cgroup(const struct job *job, const char *name)
+{
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        usage_add(usage, &cgroup->usage);
-    return !job->usage_stale;
+        if ((!name || streq(cgroup->scope->name, name)) && scope_exists(cgroup->scope))
+            return true;
+    return false;
 }
 
 bool job_has_match(const struct job *job, const struct search_list *searches)
@@ -233,7 +272,8 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
         AUTO_SCOPE struct scope *scope =
             scope_restore(job->jobs->searches.scopes, json_array_get(item, 0), same_boot);
         struct usage usage = usage_restore(json_array_get(item, 1));
-        struct job_cgroup *cgroup = scope && !scope->gone ? cgroup_new(job, scope) : NULL;
+        struct job_cgroup *cgroup =
+            scope && scope->kind == SCOPE_CGROUP && !scope->gone ? cgroup_new(job, scope) : NULL;
         if (cgroup) {
             cgroup->usage = usage;
         } else {

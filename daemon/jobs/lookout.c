@@ -53,7 +53,7 @@ static int add_post(struct lookout *lookout, const char *name, const char *below
     memcpy(post->name, name, strlen(name) + 1);
     post->lookout = lookout;
     post->below = below;
-    post->notice.mask = IN_CREATE | IN_DELETE | (lookout->stirred ? IN_MODIFY : 0);
+    post->notice.mask = IN_CREATE | IN_DELETE | (lookout->stirred ? IN_MODIFY | IN_ATTRIB : 0);
     post->notice.changed = on_change;
     int root = lookout->scopes->fs.fd;
     int r = notifier_add(lookout->scopes->notifier, root, relative(name), &post->notice);
@@ -85,6 +85,8 @@ static void take_entry(struct post *post, const char *entry, bool report)
     if (!*post->below || !pattern_match_first(post->below, entry))
         return;
     int r = add_post(lookout, name, pattern_rest(post->below), report);
+    if (r == -ENOENT && report && lookout->vanished)
+        lookout->vanished(lookout, NULL);
     if (r < 0 && r != -ENOENT && lookout->appeared)
         journal_error("cannot look for jobs in %s: %s", name,
                       r == -ENOSPC  ? "raise fs.inotify.max_user_watches"
@@ -117,14 +119,19 @@ static void drop_below(struct post *post, const char *entry)
 static void on_change(struct notice *notice, uint32_t mask, const char *entry)
 {
     struct post *post = CONTAINER_OF(notice, struct post, notice);
-    if (post->lookout->stirred)
-        post->lookout->stirred(post->lookout);
+    struct lookout *lookout = post->lookout;
+    char name[PATH_MAX];
+    if (lookout->vanished &&
+        (!entry || (mask & IN_DELETE && !*post->below && join(name, post, entry))))
+        lookout->vanished(lookout, entry ? name : NULL);
     if (!entry || mask & IN_DELETE)
         drop_below(post, entry);
     if (!entry)
         read_entries(post, "*", true);
     else if (mask & IN_CREATE && mask & IN_ISDIR)
         take_entry(post, entry, true);
+    if (lookout->stirred)
+        lookout->stirred(lookout, !entry || mask & IN_CREATE || streq(entry, "cgroup.procs"));
 }
 
 int lookout_start(struct lookout *lookout, const char *top)

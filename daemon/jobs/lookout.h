@@ -4,15 +4,18 @@
 
 #include "daemon/source/scope.h"
 
-/* Set the fields down to `appeared`; zero the rest. No callback may stop a lookout. */
+/* Set the fields down to `vanished`; zero the rest. Only stirred() may stop the lookout. */
 struct lookout {
     struct scopes *scopes;
     const char *pattern; /* borrowed; "" for the top directory alone */
     size_t max_directories;
-    /* Something changed in one of the directories. If set, changes to files count too. */
-    void (*stirred)(struct lookout *lookout);
+    /* Something changed in one of the directories. If set, changes to files count too.
+     * `entered` says that a process may have moved in. */
+    void (*stirred)(struct lookout *lookout, bool entered);
     /* One of the deepest directories has this cgroup in it. It may have been reported before. */
     void (*appeared)(struct lookout *lookout, const char *name);
+    /* It had, and no longer has. `name` is NULL if cgroups may have come and gone unreported. */
+    void (*vanished)(struct lookout *lookout, const char *name);
 
     size_t n_directories;
     LIST_HEAD(, post) posts;

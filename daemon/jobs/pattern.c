@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "util/buffer.h"
 #include "util/cgroupfs.h"
 
 struct component {
@@ -98,12 +99,15 @@ int pattern_for_job(const char *pattern, const char *id, char **result)
     const char *slash = strrchr(pattern, '/'), *mark = strstr(pattern, "%j");
     const char *start = mark ?: slash ? slash + 1 : pattern;
     /* An id is a name, and must not widen the pattern. */
-    if (!*id || strpbrk(id, "/*?") || strstr(id, "%j") ||
+    if (!*id || strpbrk(id, "/*?") || strstr(id, "%j") || streq(id, ".") || streq(id, "..") ||
         (!mark && !pattern_match_first(start, id)))
         return -ENOENT;
-    char *text;
-    if (asprintf(&text, "%.*s%s%s", (int)(start - pattern), pattern, id, mark ? mark + 2 : "") < 0)
-        return -ENOMEM;
-    *result = text;
-    return 0;
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_add(&text, pattern, (size_t)(start - pattern));
+    /* OpenPBS has ids like 12[3].server, which must not match 123.server. */
+    for (const char *c = id; *c; c++)
+        buffer_add(&text, *c == '[' ? "[[]" : c, *c == '[' ? 3 : 1);
+    buffer_add_text(&text, mark ? mark + 2 : "");
+    *result = text.failed ? NULL : strdup(buffer_text(&text));
+    return *result ? 0 : -ENOMEM;
 }

@@ -1,7 +1,6 @@
 #include "daemon/jobs/registry.h"
 
 #include <search.h>
-#include <sys/stat.h>
 
 #include "daemon/jobs/pattern.h"
 #include "daemon/journal.h"
@@ -20,8 +19,9 @@ struct job *jobs_find(struct jobs *jobs, const char *id)
 
 int jobs_list(struct jobs *jobs, struct job *job)
 {
-    if (!tsearch(job, &jobs->by_id, compare_jobs))
-        return -ENOMEM;
+    struct job **node = tsearch(job, &jobs->by_id, compare_jobs);
+    if (!node || *node != job)
+        return node ? -EEXIST : -ENOMEM;
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
     jobs->n++;
     return 0;
@@ -124,15 +124,35 @@ static int begin(struct job *job, struct error *error)
     return r;
 }
 
+/* A second cgroup with a job's id joins that job, but never shows its owner somebody else's work.
+ */
+static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
+{
+    if (job_has_cgroup(job, scope->name))
+        return true;
+    return job->hooked ? !job->named && (owner == NO_OWNER || owner == job->owner)
+                       : owner == job->owner;
+}
+
 static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
 {
-    AUTO_BUFFER struct buffer id = {0};
+    uid_t owner = cgroup_owner(scope);
+    AUTO_BUFFER struct buffer id = {0}, path = {0};
     text_add_utf8(&id, raw_id);
+    text_add_utf8(&path, scope->name);
     struct job *job = jobs_find(jobs, buffer_text(&id));
-    if (job && job->named) {
-        journal_warning("%s is not counted: job %s was started with another cgroup", scope->name,
-                        job->id);
-        return;
+    /* Where the id is somebody else's, the whole name serves as one. */
+    bool taken = job && !may_join(job, scope, owner) && (job->hooked || !LIST_EMPTY(&job->cgroups));
+    if (taken || jobs_find(jobs, buffer_text(&path))) {
+        buffer_clear(&id);
+        buffer_add_text(&id, buffer_text(&path));
+        job = jobs_find(jobs, buffer_text(&id));
+    }
+    if (job && !may_join(job, scope, owner)) {
+        if (job->hooked)
+            return;
+        watch_end(job->watch, "superseded");
+        job = NULL;
     }
     struct job_request request = {
         .id = buffer_text(&id),
@@ -142,10 +162,7 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
     struct error error;
     int r = 0;
     if (!job && (r = create(jobs, &request, &job, &error)) == 0) {
-        /* A cgroup that was handed to a user is theirs. */
-        struct stat status;
-        if (fstat(scope->fd, &status) == 0 && status.st_uid != 0)
-            job->owner = status.st_uid;
+        job->owner = owner;
         r = begin(job, &error);
     }
     if (r < 0)
@@ -160,7 +177,7 @@ static void missed(struct job *job, const char *name, const struct error *error)
     if (error->kind != ERROR_NO_CGROUP)
         journal_error("%s is not counted: %s", name, error->text);
     if (job)
-        watch_gap(job->watch, FLAW_NOT_ATTACHED, 0, json_object());
+        job_gap(job, FLAW_NOT_ATTACHED);
 }
 
 static void on_appeared(struct searches *searches, const char *name)
@@ -189,6 +206,16 @@ static void on_appeared(struct searches *searches, const char *name)
         discover(jobs, scope, id);
 }
 
+/* If a cgroup of that name is counted even so, the one that went was an earlier one, never seen. */
+static void on_vanished(struct searches *searches, const char *name)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link)
+        if (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL))
+            job_gap(job, FLAW_NOT_ATTACHED);
+}
+
 static int search_for(struct jobs *jobs, struct search_list *searches, const char *pattern,
                       const struct job_request *request, struct error *error)
 {
@@ -212,7 +239,8 @@ static int plan_searches(struct jobs *jobs, const struct job_request *request,
     if (request->pattern && !strstr(request->pattern, "%j"))
         r = search_add(&jobs->searches, searches, request->pattern, error);
     else if (request->pattern)
-        r = search_for(jobs, searches, request->pattern, request, error);
+        r = pattern_check(request->pattern, error)
+                ?: search_for(jobs, searches, request->pattern, request, error);
     for (char **pattern = jobs->config->jobs.cgroups; !request->pattern && r == 0 && *pattern;
          pattern++)
         r = search_for(jobs, searches, *pattern, request, error);
@@ -234,23 +262,26 @@ static bool counts_alike(const struct watch *watch, const struct job_request *re
                                : a->cpus == b->cpus);
 }
 
-/* The discovered job that is really this one, if any; it takes the request's id. */
-static struct job *adopt(struct jobs *jobs, const struct job_request *request,
+/* Of the discovered jobs that are really this one, the first goes on under the request's id, unless
+ * `job` has that id already. The others end, and leave their cgroups to it. */
+static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_request *request,
                          const struct search_list *searches)
 {
-    struct job *job;
-    TAILQ_FOREACH(job, &jobs->list, link)
-        if (!job->hooked && job_has_match(job, searches))
-            break;
-    if (!job)
-        return NULL;
-    if (counts_alike(job->watch, request) &&
-        (streq(job->id, request->id) || job_rename(job, request->id) == 0) &&
-        watch_set_interval(job->watch, request->options.interval_ns) == 0)
-        return job;
-    job->forgotten = true;
-    watch_end(job->watch, "superseded");
-    return NULL;
+    struct job *other;
+    TAILQ_FOREACH_SAFE(other, &jobs->list, link) {
+        if (other->hooked || !job_has_match(other, searches))
+            continue;
+        if ((!job || job == other) && counts_alike(other->watch, request) &&
+            (job == other || job_rename(other, request->id) == 0) &&
+            watch_set_interval(other->watch, request->options.interval_ns) == 0) {
+            job = other;
+            continue;
+        }
+        job = job == other ? NULL : job;
+        other->forgotten = true;
+        watch_end(other->watch, "superseded");
+    }
+    return job;
 }
 
 static void describe(struct job *job, const struct job_request *request)
@@ -285,8 +316,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                          "job %s is running, and counts other events; stop it first, or use "
                          "'hpcctl watch --job'",
                          job->id);
-    if (!job || !job->hooked)
-        job = adopt(jobs, request, &searches);
+    job = adopt(jobs, job, request, &searches);
 
     bool is_new = !job;
     r = is_new ? create(jobs, request, &job, error) : 0;
@@ -320,7 +350,9 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .watches = watches,
         .log = log,
         .config = config,
-        .searches = {.scopes = &watches->scheduler->scopes, .appeared = on_appeared},
+        .searches = {.scopes = &watches->scheduler->scopes,
+                     .appeared = on_appeared,
+                     .vanished = on_vanished},
     };
     TAILQ_INIT(&jobs->list);
     history_init(&jobs->history);

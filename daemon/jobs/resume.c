@@ -165,12 +165,8 @@ static void check_unseen(struct jobs *jobs, int notifier_fd)
         bool doubt = !whole;
         for (size_t at = 0; !doubt && at < made.size; at += strlen(made.data + at) + 1)
             doubt = might_be_its(job, made.data + at);
-        if (!doubt || job->watch->interrupted)
-            continue;
-        watch_gap(job->watch, FLAW_RESTART, 0, json_object());
-        struct watch *follower;
-        LIST_FOREACH(follower, &job->followers, owner_link)
-            follower->ledger.flaws |= FLAW_RESTART;
+        if (doubt && !job->watch->interrupted)
+            job_gap(job, FLAW_RESTART);
     }
 }
 

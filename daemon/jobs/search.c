@@ -18,6 +18,12 @@ static void on_appeared(struct lookout *lookout, const char *name)
     searches->appeared(searches, name);
 }
 
+static void on_vanished(struct lookout *lookout, const char *name)
+{
+    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    searches->vanished(searches, name);
+}
+
 static void release(struct shared_lookout *shared)
 {
     if (--shared->references > 0)
@@ -45,7 +51,7 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
         return -ENOMEM;
     memcpy(shared->parents, pattern, length);
     shared->lookout = (struct lookout){searches->scopes, shared->parents, DIRECTORIES_MAX,
-                                       .appeared = on_appeared};
+                                       .appeared = on_appeared, .vanished = on_vanished};
     shared->searches = searches;
     shared->references = 1;
     LIST_INSERT_HEAD(&searches->lookouts, shared, link);

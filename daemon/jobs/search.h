@@ -4,11 +4,13 @@
 
 #include "daemon/jobs/lookout.h"
 
-/* Set the first two; zero the rest. */
+/* Set the first three; zero the rest. */
 struct searches {
     struct scopes *scopes;
     /* A cgroup has appeared near what some search wants. Whether it matches is still to be seen. */
     void (*appeared)(struct searches *searches, const char *name);
+    /* One has gone. Without a name, any may have come and gone unseen. */
+    void (*vanished)(struct searches *searches, const char *name);
     LIST_HEAD(, shared_lookout) lookouts;
 };
 

@@ -91,9 +91,9 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t m
     struct events events;
     events_read(&events, fd);
     for (const struct inotify_event *event; (event = events_next(&events));) {
-        struct notified_directory *directory = event->len ? find(notifier, event->wd) : NULL;
+        struct notified_directory *directory = find(notifier, event->wd);
         if (directory)
-            tell(directory, event->mask, event->name);
+            tell(directory, event->mask, event->len ? event->name : "");
         for (size_t i = 0; event->mask & IN_Q_OVERFLOW && i < BUCKETS; i++)
             for (directory = LIST_FIRST(&notifier->buckets[i]); directory;)
                 directory = tell(directory, 0, NULL);

@@ -17,7 +17,7 @@ struct notified_directory;
 /* Set `mask` and `changed`; zero the rest. */
 struct notice {
     uint32_t mask;
-    /* `name` is NULL when events were lost, so that anything may have happened. The callback may
+    /* `name` is "" for the directory itself, and NULL when events were lost. The callback may
      * add and remove any notice. */
     void (*changed)(struct notice *notice, uint32_t mask, const char *name);
     struct notified_directory *directory;

@@ -268,7 +268,8 @@ struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool sam
     AUTO_FREE char *name = restore_name(json_string_value(json_array_get(saved, 3)));
     AUTO_SCOPE struct scope *now = NULL;
     struct error error;
-    if (!name)
+    /* What is missing would read as the system, which its watch may have no right to. */
+    if (!name || !json_is_integer(json_array_get(saved, 0)))
         return NULL;
     if (same_boot && was.kind == SCOPE_SYSTEM)
         scope_system(scopes, &now, &error);

@@ -40,7 +40,7 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     if (binding->attached) {
         bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
         binding->idle = false;
-        binding->hooks->missed(binding, harmless ? NULL : cpus, binding->claimed_ns);
+        binding->hooks->missed(binding, harmless ? NULL : cpus, binding->claimed_ns, error);
         if (binding->spec.scope->gone)
             binding->hooks->ended(binding);
         else if (recheck)
@@ -72,18 +72,19 @@ static struct cpuset uncounted(const struct binding *binding)
 
 static void claim(struct binding *binding, const struct cpuset *cpus)
 {
+    struct error error;
+    size_t descriptors = (cpus ? cpuset_count(cpus) : 1) * binding->spec.recipe->plan.n_counters;
+    binding->claimed_ns = monotonic_ns();
+    int r = cpuset_assign(&binding->claimed, cpus) < 0
+                ? error_memory(&error)
+                : binding->hooks->admit(binding, descriptors, &error);
     struct source_spec spec = binding->spec;
     spec.cpus = cpus;
     spec.from_exec &= !binding->attached;
-    binding->claimed_ns = monotonic_ns();
-    if (cpuset_assign(&binding->claimed, cpus) == 0) {
+    if (r == 0)
         scheduler_claim(binding->scheduler, &spec, &binding->claim);
-        return;
-    }
-    struct error error;
-    error_memory(&error);
-    if (binding->attached)
-        binding->hooks->missed(binding, cpus, binding->claimed_ns);
+    else if (binding->attached)
+        binding->hooks->missed(binding, cpus, binding->claimed_ns, &error);
     else
         binding->hooks->attached(binding, NULL, &error);
 }

@@ -9,12 +9,15 @@ struct binding;
 
 /* attached() and ended() may free the binding; the others may not. */
 struct binding_hooks {
+    /* Before a claim that needs at least this many descriptors. An error is the claim's outcome. */
+    int (*admit)(struct binding *binding, size_t descriptors, struct error *error);
     /* Once: the scope is counted from here on, or there is an error. `tap` is the new one, if any.
      */
     void (*attached)(struct binding *binding, struct tap *tap, const struct error *error);
     /* More CPUs have been claimed. `cpus`, unless it is NULL, could run the target for a time in
-     * which they were not counted. */
-    void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns);
+     * which they were not counted; with an error, they still are not. */
+    void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
+                   const struct error *error);
     /* The scope has gone. It comes after attached(). */
     void (*ended)(struct binding *binding);
 };

@@ -41,8 +41,9 @@ void watch_add_listed(const struct watch *watch, struct buffer *out)
 void watch_conclude(const struct watch *watch, const struct ledger *ledger, const char *end,
                     struct buffer *out)
 {
-    unsigned flaws = ledger->flaws;
-    if (watch->outlives_scopes && ledger->n_slots == 0 && !(flaws & FLAW_NOT_ATTACHED))
+    unsigned flaws = ledger->flaws | watch_uncounted(watch);
+    if (watch->outlives_scopes && ledger->n_slots == 0 &&
+        !(flaws & (FLAW_NOT_ATTACHED | FLAW_LATE_ATTACH)))
         flaws |= FLAW_NO_CGROUP;
     json_auto_t *fields = json_pack(
         "{s:s*, s:o*, s:b, s:o*, s:o*, s:{s:o}}", "end", end, "running", end ? NULL : json_true(),

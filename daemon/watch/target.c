@@ -27,6 +27,16 @@ static void unbind(struct binding *binding)
     binding_free(binding);
 }
 
+void watch_unbind_all(struct watch *watch)
+{
+    struct binding *binding;
+    LIST_FOREACH_SAFE(binding, &watch->bindings, link) {
+        ledger_confine(&watch->ledger, binding->spec.scope, &(struct cpuset){0});
+        unbind(binding);
+    }
+    watch_recharge(watch);
+}
+
 static void report_if_settled(struct watch *watch)
 {
     const struct binding *binding;
@@ -48,10 +58,50 @@ static void note_failure(struct watch *watch, const struct error *error)
 {
     watch->ledger.flaws |= FLAW_NOT_ATTACHED;
     watch->ledger.idles = false;
+    watch->lame = true;
     if (!watch->failure && (watch->failure = malloc(sizeof(*error))))
         *watch->failure = *error;
     if (watch->hooks && watch->hooks->failed)
         watch->hooks->failed(watch, error);
+}
+
+static void note_success(struct watch *watch)
+{
+    watch->ledger.idles = watch->outlives_scopes;
+    watch->lame = false;
+}
+
+void watch_retry(struct watch *watch)
+{
+    struct binding *binding;
+    LIST_FOREACH_SAFE(binding, &watch->bindings, link)
+        if (binding->attached && binding->by_cpu)
+            binding_confine(binding, binding->wanted, false);
+}
+
+unsigned watch_uncounted(const struct watch *watch)
+{
+    unsigned flaws = watch->lame ? FLAW_NOT_ATTACHED : 0;
+    const struct binding *binding;
+    LIST_FOREACH(binding, &watch->bindings, link)
+        if (binding->claim.pending && !binding->resumed && !binding->idle)
+            flaws |= binding->attached ? FLAW_CPU_ADDED : FLAW_LATE_ATTACH;
+    return flaws;
+}
+
+/* A watch that has not begun is checked as a whole when it does. */
+static int on_admit(struct binding *binding, size_t descriptors, struct error *error)
+{
+    struct watch *watch = binding->owner;
+    if (!watch->stream.begun)
+        return 0;
+    size_t left = account_descriptors_left(watch->account);
+    if (descriptors > left)
+        return account_explain_descriptors(descriptors, left, error);
+    binding->spec.max_descriptors = left;
+    account_change_descriptors(watch->account, 0, descriptors);
+    watch->charged += descriptors;
+    return 0;
 }
 
 /* A cgroup that joins a running watch may have run before its counters were on. */
@@ -73,7 +123,7 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
 {
     struct watch *watch = binding->owner;
     if (tap) {
-        watch->ledger.idles = watch->outlives_scopes;
+        note_success(watch);
         /* The first to use a source pays for its opening. */
         watch->ticket.cost_ns += tap->source->opening_cost_ns;
         tap->source->opening_cost_ns = 0;
@@ -93,9 +143,14 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
 }
 
-static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns)
+static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
+                      const struct error *error)
 {
     struct watch *watch = binding->owner;
+    if (error)
+        note_failure(watch, error);
+    else
+        note_success(watch);
     watch_recharge(watch);
     watch_touch(watch);
     if (watch->stream.begun && cpus)
@@ -120,7 +175,7 @@ static void on_scope_ended(struct binding *binding)
 
 struct binding *watch_new_binding(struct watch *watch, struct scope *scope)
 {
-    static const struct binding_hooks hooks = {on_attached, on_missed, on_scope_ended};
+    static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended};
     const struct watch_options *options = &watch->options;
     struct binding model = {
         .hooks = &hooks,

@@ -42,7 +42,7 @@ static void arm(struct ticker *ticker)
         free(beat);
     }
     if (first != UINT64_MAX)
-        sd_event_source_set_time(ticker->timer, first / NS_PER_US + 1);
+        sd_event_source_set_time(ticker->timer, MAX(first, ticker->rest_until_ns) / NS_PER_US + 1);
     sd_event_source_set_enabled(ticker->timer, first != UINT64_MAX ? SD_EVENT_ON : SD_EVENT_OFF);
 }
 
@@ -87,6 +87,9 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due_us, void
         if (beat->deadline_ns <= now)
             run_beat(ticker, beat);
     ticker->ticking = false;
+    /* Ticks come before requests, so ticks that never let up would shut those out. */
+    uint64_t done = monotonic_ns();
+    ticker->rest_until_ns = done + (done - MIN(now, done)) / 4;
     arm(ticker);
     return 0;
 }

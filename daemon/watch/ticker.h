@@ -23,6 +23,7 @@ struct ticker {
     sd_event_source *timer;
     LIST_HEAD(, beat) beats;
     bool ticking;
+    uint64_t rest_until_ns;
     uint64_t ticks;
     uint64_t missed;
 };

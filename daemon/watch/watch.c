@@ -10,9 +10,8 @@
 /* How long ticks are skipped for counters that cannot be read, before the watch gives up. */
 #define UNREADABLE_MAX_NS (5 * NS_PER_S)
 #define LAST_READ_TRIES 8
-/* The log holds the totals between saves, but not a job's totals by CPU or its cgroups' usage. */
+/* The log holds the totals between saves. */
 #define SAVE_PERIOD_NS (60 * NS_PER_S)
-#define JOB_SAVE_PERIOD_NS (9 * NS_PER_S)
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -176,8 +175,10 @@ void watch_flush(struct watch *watch)
         sched_yield(); /* to the child whose exit is in the way */
         r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
     }
-    enum flaw flaw = watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ?: r < 0 ? FLAW_UNREADABLE : 0;
-    watch->ledger.flaws |= flaw;
+    unsigned flaws = (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC) | (r < 0 ? FLAW_UNREADABLE : 0) |
+                     watch_uncounted(watch);
+    watch->ledger.flaws |= flaws;
+    enum flaw flaw = flaws & -flaws; /* a gap gives one reason */
     publish(watch, now, flaw);
     watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
 }
@@ -194,6 +195,10 @@ void watch_end(struct watch *watch, const char *reason)
     }
     watch->put_off_end = watch->put_off_end ?: reason;
     watch->dormant = true;
+    /* A job's cgroups can outlast it, and what they do from now on is not the job's. */
+    if (watch->outlives_scopes)
+        watch_unbind_all(watch);
+    watch_touch(watch);
 }
 
 void watch_give_up(struct watch *watch, const char *reason)
@@ -237,19 +242,20 @@ static void save_if_due(struct watch *watch, uint64_t now)
 {
     if (now < watch->save_due_ns)
         return;
-    watch->save_due_ns = now + (watch->outlives_scopes ? JOB_SAVE_PERIOD_NS : SAVE_PERIOD_NS);
-    if (watch->hooks && watch->hooks->review)
-        watch->hooks->review(watch);
+    watch->save_due_ns = now + SAVE_PERIOD_NS;
+    if (watch->lame)
+        watch_retry(watch);
     watch_touch(watch);
 }
 
 static void on_tick(struct ticket *ticket)
 {
     struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
-    if (watch->dormant || watch->awaited)
+    uint64_t now, started = watch->account ? monotonic_ns() : 0;
+    if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
         return;
-    uint64_t now;
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    account_charge_tick(watch->account, started, now);
     save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
     if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
@@ -263,7 +269,7 @@ static void on_tick(struct ticket *ticket)
         (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
         return;
 
-    publish(watch, now, 0);
+    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0);
     if (++watch->ticks == watch->options.samples)
         finish(watch, "samples");
     else if (!charge_log(watch))
@@ -281,7 +287,7 @@ int watch_enlist(struct watch *watch)
         return -ENOMEM;
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
     watches->n++;
-    watch->save_due_ns = monotonic_ns() + JOB_SAVE_PERIOD_NS;
+    watch->save_due_ns = monotonic_ns() + SAVE_PERIOD_NS;
     return 0;
 }
 

@@ -29,8 +29,6 @@ struct watch_hooks {
     void (*bound)(struct watch *watch, const struct error *error);
     /* A scope could not be counted. */
     void (*failed)(struct watch *watch, const struct error *error);
-    /* Before the state is saved in the ordinary course of ticks. */
-    void (*review)(struct watch *watch);
     /* Appends members, each after a comma: to a summary of `ledger`, or to a header if that is
      * NULL. */
     void (*annotate)(const struct watch *watch, const struct ledger *ledger, struct buffer *out);
@@ -55,6 +53,7 @@ struct watch {
     uint64_t save_due_ns;    /* when a tick is next to save the state */
     struct account *account; /* NULL for an admin */
     struct feed *log;
+    bool lame;    /* a claim has failed, so its samples would be short */
     bool dormant; /* its time stands still */
     /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
     bool awaited;
@@ -152,11 +151,17 @@ void watch_preview(struct watch *watch, struct buffer *out);
 json_t *watch_target(const struct scope *scope);
 /* Starts to count the scope. Unless it outlives its scopes, the watch ends with it. */
 void watch_bind(struct watch *watch, struct scope *scope);
+/* Lets go of every scope and its counters. What they counted must have been collected. */
+void watch_unbind_all(struct watch *watch);
 /* The same on `cpus` alone (NULL for all), or a change of CPUs for a scope that is bound. `idle`
  * says that it has not run since before any were added. */
 void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset *cpus, bool idle);
 /* Calls the bound() hook, perhaps at once, when every scope is counted or has failed. */
 void watch_settle(struct watch *watch);
+/* Makes again the claims that failed. */
+void watch_retry(struct watch *watch);
+/* What is going uncounted at this moment, because a claim has failed or is still pending. */
+unsigned watch_uncounted(const struct watch *watch);
 /* A binding that has not been started, or NULL. */
 struct binding *watch_new_binding(struct watch *watch, struct scope *scope);
 struct binding *watch_binding(const struct watch *watch, const struct scope *scope);
