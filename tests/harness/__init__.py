@@ -3,6 +3,7 @@
 from . import host
 from .cgroup import Cgroup
 from .daemon import Daemon
+from .jobs import Jobs
 from .process import ALICE, BOB, Process, User, Workload
 from .records import Record, Stream, by_watch, check_stream, parse_lines
 from .rig import Binaries, Rig
@@ -25,6 +26,7 @@ __all__ = [
     "Cgroup",
     "Client",
     "Daemon",
+    "Jobs",
     "Process",
     "Record",
     "Rig",

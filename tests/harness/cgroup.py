@@ -29,6 +29,19 @@ class Cgroup:
             os.chown(self.path, owner.uid, owner.gid)
         return self
 
+    def make_with_parents(self) -> Cgroup:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        return self.make()
+
+    def __truediv__(self, relative: str) -> Cgroup:
+        """Name one below it, without making it."""
+        return Cgroup(self.path / relative)
+
+    def stat(self, file: str) -> dict[str, int]:
+        """A file of names and numbers, such as cpu.stat."""
+        lines = (self.path / file).read_text().splitlines()
+        return {name: int(number) for name, number in map(str.split, lines)}
+
     def child(self, name: str, owner: User | None = None) -> Cgroup:
         return Cgroup(self.path / name).make(owner)
 

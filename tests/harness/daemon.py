@@ -10,9 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .jobs import Jobs
 from .process import Process, User
 from .records import Record, Stream, check_stream, parse_lines
 from .rpc import Client, Watch
+from .supervisor import Supervisor
 from .wait import until
 
 if TYPE_CHECKING:
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
 class Daemon:
     """It can be stopped and started again on the same paths.
 
-    `wrapper` is a command that ends by executing its arguments, such as prlimit.
+    `wrapper` is a command that ends by executing its arguments, such as prlimit. With `store`,
+    it has a descriptor store, as under systemd.
     """
 
     def __init__(
@@ -31,10 +34,12 @@ class Daemon:
         folder: Path,
         wrapper: Sequence[object] = (),
         env: Mapping[str, str] | None = None,
+        store: bool = False,
     ) -> None:
         self.socket = folder / "hpcd.sock"
         self.config = folder / "hpcd.conf"
         self.state_dir = folder / "state"
+        self.state_file = self.state_dir / "state.jsonl"
         self.log_dir = folder / "log"
         self.argv = [
             *wrapper,
@@ -42,8 +47,10 @@ class Daemon:
             *("--config", self.config, "--socket", self.socket),
             *("--state-dir", self.state_dir, "--log-dir", self.log_dir),
         ]
+        self.jobs = Jobs(rig, self)
+        self._supervisor = Supervisor(folder / "notify.sock") if store else None
         self._rig = rig
-        self._env = env
+        self._env = dict(env or {})
         self._process: Process | None = None
         self._clients: list[Client] = []
         self._control: Client | None = None
@@ -53,10 +60,25 @@ class Daemon:
         assert self._process, "hpcd is not started"
         return self._process
 
-    def start(self) -> None:
+    @property
+    def store(self) -> Supervisor:
+        assert self._supervisor, "hpcd has no descriptor store"
+        return self._supervisor
+
+    def launch(self) -> None:
+        """Start it without waiting until it is ready."""
         assert not self._process, "hpcd is started already"
-        self._process = self._rig.start_process(Process, self.argv, env=self._env)
-        self._process.wait_for("listening on", stderr=True)
+        if not self._supervisor:
+            self._process = self._rig.start_process(Process, self.argv, env=self._env)
+            return
+        with self._supervisor.launch(self.argv) as how:
+            self._process = self._rig.start_process(
+                Process, how.argv, env=self._env | how.env, pass_fds=how.fds
+            )
+
+    def start(self) -> None:
+        self.launch()
+        self.process.wait_for("listening on", stderr=True)
 
     def stop(self, number: int = signal.SIGTERM) -> None:
         """Signal it and wait. Anything but a clean exit, or death by that SIGKILL, fails."""
@@ -73,6 +95,23 @@ class Daemon:
     def restart(self, number: int = signal.SIGTERM) -> None:
         self.stop(number)
         self.start()
+
+    @contextmanager
+    def down(self, number: int = signal.SIGTERM) -> Iterator[None]:
+        """An outage between a stop and a start."""
+        self.stop(number)
+        yield
+        self.start()
+
+    def wait_until_saved(self) -> None:
+        """Wait until the state file has all that has happened, which a crash could else undo.
+
+        Changes are saved in order, so a job named "marker" comes and goes, and is looked for there.
+        """
+        self.jobs.start("marker", self._rig.subtree / "marker", events="cs")
+        watch = self.control.call("job.stop", job="marker")["watch"]
+        ended = f'{{"type":"summary","watch":"{watch}"'
+        until(lambda: ended in self.state_file.read_text(), "the state to be saved")
 
     def reload(self, config: str) -> str:
         """Replace the file, send SIGHUP, and return what hpcd says up to its verdict."""
@@ -95,8 +134,12 @@ class Daemon:
     def close(self) -> None:
         for client in self._clients:
             client.close()
-        if self._process:
-            self.stop()
+        try:
+            if self._process:
+                self.stop()
+        finally:
+            if self._supervisor:
+                self._supervisor.close()
 
     def connect(self, user: User | None = None) -> Client:
         self._clients.append(Client(self.socket, user))
@@ -145,8 +188,9 @@ class Daemon:
         """Wait until it holds no more than it did. Counters are closed in the background."""
 
         def surplus() -> Counter[str]:
-            # Its one inotify descriptor is opened on first use, and then kept.
-            allowed = Counter(before.values()) | Counter(["anon_inode:inotify"])
+            # These are opened on first use, and then kept.
+            kept = ["anon_inode:inotify", str(self.state_file), str(self.log_dir / "hpcd.jsonl")]
+            allowed = Counter(before.values()) | Counter(kept)
             return Counter(self.descriptors().values()) - allowed
 
         with suppress(AssertionError):
@@ -170,6 +214,15 @@ class Daemon:
 
         records = parse_lines("\n".join(until(snapshot, "a pause in the log's rotation")))
         return [record for record in records if watch in (None, record["watch"])]
+
+    def wait_for_logged(self, watch: str, event: str, total: int) -> None:
+        """Wait until the counts of a running watch's logged records add up to the total."""
+
+        def reached() -> bool:
+            records = self.log(watch)
+            return bool(records) and check_stream(records, ended=False).totals[event] == total
+
+        until(reached, f"{total} of {event} in the log")
 
     def logged_stream(self, watch: str) -> Stream:
         """Wait for a watch's summary to reach the log, and check its stream across the files."""

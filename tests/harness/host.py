@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 DEFAULT_SOCKET = "/run/hpcd/hpcd.sock"
+HOOKS = Path(__file__).resolve().parent.parent.parent / "etc/hooks"
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _HARDWARE, _SOFTWARE, _BREAKPOINT = 0, 1, 5
@@ -127,6 +128,7 @@ REQUIREMENTS = {
         lambda: not os.path.exists(DEFAULT_SOCKET),
         f"a system hpcd has the default socket, {DEFAULT_SOCKET}",
     ),
+    "hooks": Requirement(HOOKS.is_dir, "the tests are not in a source tree", expected=True),
     "pmu": Requirement(lambda: _opens(_HARDWARE), "no hardware PMU", ("perf",), expected=True),
     "no-pmu": Requirement(
         lambda: not _opens(_HARDWARE), "this machine has a hardware PMU", ("perf",), expected=True

@@ -39,6 +39,7 @@ class Process:
         env: Mapping[str, str],
         user: User | None = None,
         stdout: int | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self.argv = [str(word) for word in argv]
         self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
@@ -49,6 +50,7 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=out if stdout is None else stdout,
                 stderr=err,
+                pass_fds=pass_fds,
                 cwd=stem.parent,
                 env=env,
                 start_new_session=True,

@@ -61,12 +61,13 @@ class Rig:
         user: User | None = None,
         env: Mapping[str, str] | None = None,
         stdout: int | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> P:
         """Start a process that the caller ends."""
         if user:
             host.require("root")
         stem = self.folder / f"process-{next(self._numbers)}"
-        return kind(argv, stem, {**self._env, **(env or {})}, user, stdout)
+        return kind(argv, stem, {**self._env, **(env or {})}, user, stdout, pass_fds)
 
     def _adopt(self, process: P) -> P:
         self._processes.callback(process.check_sanitizers)
@@ -125,10 +126,15 @@ class Rig:
             daemon.start()
         return daemon
 
-    def cgroup(self, name: str, owner: User | None = None) -> Cgroup:
-        """Make a cgroup in the test's own subtree."""
+    @property
+    def subtree(self) -> Cgroup:
+        """The cgroup that holds all of the test's own."""
         host.require("cgroup2")
         mount = host.cgroup_mount()
         assert mount
         self._subtree = self._subtree or Cgroup(mount / self.folder.name).make()
-        return self._subtree.child(name, owner)
+        return self._subtree
+
+    def cgroup(self, name: str, owner: User | None = None) -> Cgroup:
+        """Make a cgroup in the test's own subtree."""
+        return self.subtree.child(name, owner)

@@ -1,0 +1,75 @@
+"""A daemon's jobs, and the scheduler's part in them: cgroups that come, do work and go."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from . import host
+from .cgroup import Cgroup
+from .records import Record
+from .wait import until
+
+if TYPE_CHECKING:
+    from .daemon import Daemon
+    from .rig import Rig
+
+
+class Jobs:
+    """It speaks as an admin, and stays usable across the daemon's restarts."""
+
+    def __init__(self, rig: Rig, daemon: Daemon) -> None:
+        self._rig = rig
+        self._daemon = daemon
+
+    def start(self, job: str, cgroup: Cgroup | str | None = None, **params: Any) -> Record:
+        if cgroup:
+            params["cgroup"] = cgroup if isinstance(cgroup, str) else cgroup.name
+        return self._daemon.control.call("job.start", job=job, **params)
+
+    def show(self, job: str) -> Record:
+        return self._daemon.control.call("job.show", job=job)
+
+    def stop(self, job: str) -> Record:
+        """Return the summary, having checked that the log holds it and a stream that adds up."""
+        summary = self._daemon.control.call("job.stop", job=job)
+        assert self._daemon.logged_stream(summary["watch"]).summary == summary
+        return summary
+
+    def running(self) -> dict[str, Record]:
+        return {item["job"]: item for item in self._daemon.control.call("job.list")["jobs"]}
+
+    def history(self, **params: Any) -> list[Record]:
+        return list(self._daemon.control.call("job.history", **params)["summaries"])
+
+    def wait_for_end(self, job: str) -> Record:
+        until(lambda: job not in self.running(), f"job {job} to end")
+        return self.show(job)
+
+    def counters(self) -> int:
+        """How many counters the daemon has open for each CPU."""
+        return int(self._daemon.status()["descriptors"]) // len(host.online_cpus())
+
+    def wait_for_counters(self, n: int) -> None:
+        until(lambda: self.counters() == n, f"{n} counters a CPU")
+
+    def make(self, cgroup: Cgroup, counters: int = 1) -> Cgroup:
+        """Make a cgroup, with any parents that it lacks, and wait until it is counted."""
+        before = self.counters()
+        cgroup.make_with_parents()
+        self.wait_for_counters(before + counters)
+        return cgroup
+
+    def remove(self, cgroup: Cgroup, counters: int = 1) -> None:
+        """Remove a cgroup that is counted, and wait until the daemon has let go of it."""
+        before = self.counters()
+        cgroup.remove()
+        self.wait_for_counters(before - counters)
+
+    def work(self, cgroup: Cgroup, hits: int) -> None:
+        """It needs no daemon."""
+        self._rig.workload("gate", f"hits={hits}", cgroup=cgroup).finish()
+
+    def step(self, cgroup: Cgroup, hits: int, counters: int = 1) -> None:
+        """A cgroup's whole life."""
+        self.work(self.make(cgroup, counters), hits)
+        self.remove(cgroup, counters)
