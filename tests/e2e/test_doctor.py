@@ -1,0 +1,88 @@
+"""hpcctl doctor, with and without a daemon."""
+
+import csv
+import io
+
+import pytest
+from harness import ALICE, host, until
+
+pytestmark = pytest.mark.needs("cgroup2")
+
+CHECKS = [
+    *("daemon", "paranoid", "capabilities", "pmu", "nmi-watchdog"),
+    *("cgroups", "scheduler", "descriptors", "log-space"),
+]
+
+
+def examine(process):
+    """The findings by check. Each that is not "ok" has a remedy, and a failure sets the status."""
+    status = process.wait()
+    findings = {finding["check"]: finding for finding in process.records}
+    assert list(findings) == CHECKS, process
+    for finding in findings.values():
+        assert finding["finding"] and ("remedy" in finding) == (finding["verdict"] != "ok"), finding
+    assert status == any(finding["verdict"] == "failure" for finding in findings.values())
+    return findings
+
+
+def ask(daemon, *args, **options):
+    return examine(daemon.spawn_ctl("doctor", "-f", "json", *args, **options))
+
+
+def test_with_no_daemon_it_examines_the_machine(rig):
+    findings = examine(rig.spawn(rig.binaries.hpcctl, "doctor", "-f", "json"))
+    assert "systemctl" in findings["daemon"]["remedy"]
+    assert f"perf_event_paranoid is {host.paranoid()}:" in findings["paranoid"]["finding"]
+    assert "this user can count" in findings["capabilities"]["finding"]
+    assert (findings["pmu"]["verdict"] == "ok") == host.meets("pmu")
+    assert str(host.cgroup_mount()) in findings["cgroups"]["finding"]
+
+
+def test_a_user_is_told_their_own_rights_or_else_the_daemons(daemon):
+    assert "hpcd can count" in ask(daemon, user=ALICE)["capabilities"]["finding"]
+    daemon.stop()
+    own = ask(daemon, user=ALICE)["capabilities"]
+    assert ("this user cannot" in own["finding"]) == (host.paranoid() > 0)
+
+
+@pytest.mark.parametrize(("store", "verdict"), [(False, "warning"), (True, "ok")])
+def test_it_says_whether_a_restart_would_stop_the_counters(rig, store, verdict):
+    daemon = rig.daemon(store=store)
+    findings = ask(daemon)
+    assert findings["daemon"]["verdict"] == verdict
+    assert str(daemon.log_dir) in findings["log-space"]["finding"]
+
+
+def test_a_frozen_daemon_is_reported(daemon):
+    with daemon.frozen():
+        finding = ask(daemon, "--timeout", "100ms")["daemon"]
+    assert finding["verdict"] != "ok" and "answer" in finding["finding"]
+
+
+def test_it_looks_where_the_daemon_expects_jobs(rig):
+    daemon = rig.daemon(f"job_cgroups = {rig.subtree.name}/*.scope/job_%j\n")
+    assert "is there" not in ask(daemon)["scheduler"]["finding"]
+    rig.cgroup("n1.scope")
+    assert "is there" in ask(daemon)["scheduler"]["finding"]
+
+
+def test_a_low_descriptor_limit_is_reported(rig):
+    finding = ask(rig.daemon(wrapper=("prlimit", "--nofile=256")))["descriptors"]
+    assert "hpcd may open 256 files" in finding["finding"] and "LimitNOFILE" in finding["remedy"]
+
+
+def test_state_that_cannot_be_saved_is_a_failure(rig):
+    daemon = rig.daemon(start=False)
+    (daemon.state_dir / "state.new").mkdir(parents=True)
+    daemon.start()
+    until(lambda: "error" in daemon.status()["state"], "the first save to fail")
+    finding = ask(daemon)["daemon"]
+    assert (finding["verdict"], str(daemon.state_dir) in finding["finding"]) == ("failure", True)
+
+
+def test_the_table_and_csv_hold_every_check(daemon):
+    table, sheet = (daemon.spawn_ctl("doctor", "-f", name) for name in ("table", "csv"))
+    assert table.wait() == sheet.wait()
+    heads = [line.split()[1] for line in table.out.splitlines() if not line.startswith(" ")]
+    assert (heads, "  remedy" in table.out) == (CHECKS, True)
+    assert [row["check"] for row in csv.DictReader(io.StringIO(sheet.out))] == CHECKS
