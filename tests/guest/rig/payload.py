@@ -1,5 +1,6 @@
 """Pack all that one run adds to an image into an archive, for boot/init to unpack over /."""
 
+import os
 import shlex
 import tarfile
 from pathlib import Path
@@ -16,11 +17,14 @@ ENVIRONMENT = {
     "HPCCTL": "/usr/bin/hpcctl",
     "HPCD_WORKLOAD": "/hpcd/tests/workload",
 }
+INHERITED = ("HPCD_STRICT_SKIPS",)
 
 
 def pack(guest: Guest, command: list[str], tree: Path, work: Path) -> Path:
     """Archive tests/, docs/ and the tree, to which this adds the command and the boot script."""
-    variables = [f"{k}={v}" for k, v in (ENVIRONMENT | {"HPCD_GUEST": guest.name}).items()]
+    environment = ENVIRONMENT | {"HPCD_GUEST": guest.name}
+    environment |= {name: os.environ[name] for name in INHERITED if name in os.environ}
+    variables = [f"{name}={value}" for name, value in environment.items()]
     line = shlex.join(["exec", "env", "-i", "--default-signal", *variables, *command])
     (tree / "hpcd/command").write_text(line + "\n")
     (tree / "hpcd/boot").symlink_to(f"tests/guest/boot/{guest.family}")
