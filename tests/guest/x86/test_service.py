@@ -1,0 +1,184 @@
+"""The installed units, with the shipped configuration."""
+
+import json
+import os
+import re
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+from harness import TRACEPOINT, check_stream, parse_lines, until
+from service import CONFIG, LOG_DIR, RARE, SOCKET, STATE_DIR, command, ctl, spawn_ctl, user
+
+PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
+WORKLOAD = os.environ.get("HPCD_WORKLOAD")
+
+
+def sysctls():
+    kernel = Path("/proc/sys/kernel")
+    files = [*kernel.glob("perf_*"), *kernel.glob("*watchdog*"), kernel / "kptr_restrict"]
+    files += [*Path("/proc/sys/fs/inotify").iterdir(), Path("/proc/sys/fs/nr_open")]
+    files += Path("/proc/sys/net/core").glob("?mem_*")
+    return {file: file.read_text() for file in files}
+
+
+def counted_run(rig, events, *steps, **options):
+    run = ctl(rig, "run", "-f", "json", "-e", events, "--", WORKLOAD, *steps, **options)
+    return check_stream(parse_lines(run.err))
+
+
+def verdicts(rig, status=0):
+    findings = ctl(rig, "doctor", "-f", "json", status=status).records
+    return {finding["check"]: finding["verdict"] for finding in findings}
+
+
+def test_it_runs_as_its_own_user_and_keeps_its_files_private(service, rig):
+    before = sysctls()
+    service.start()
+    own = user("hpcd")
+    assert own.uid != 0
+    assert f"Uid:\t{own.uid}\t{own.uid}\t" in Path(f"/proc/{service.pid()}/status").read_text()
+
+    log, state = LOG_DIR / "hpcd.jsonl", STATE_DIR / "state.jsonl"
+    until(lambda: state.exists() and log.read_text().endswith("\n"), "the state and the log")
+    assert parse_lines(log.read_text())[0]["system"] is True
+    for path, mode in {LOG_DIR: 0o750, log: 0o640, STATE_DIR: 0o700, state: 0o600}.items():
+        found = path.stat()
+        assert (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)) == (own.uid, own.gid, mode)
+    assert "Permission denied" in rig.run("cat", log, user=user("alice"), status=1).err
+    assert sysctls() == before
+
+
+def test_the_units_are_valid_and_little_exposed():
+    assert command("systemd-analyze", "verify", "--man=no", "hpcd.service", "hpcd.socket") == ""
+    report = command("systemd-analyze", "security", "hpcd.service")
+    assert float(re.search(r"exposure level for hpcd.service: ([\d.]+)", report)[1]) <= 3.0
+
+
+def test_the_first_client_starts_it(service, rig):
+    command("systemctl", "start", "hpcd.socket")
+    assert service.show("ActiveState") == "inactive"
+    status = json.loads(ctl(rig, "status", "-f", "json", user=user("alice")).out)
+    assert (status["uid"], status["admin"]) == (user("alice").uid, False)
+    assert status["pid"] == int(service.show("MainPID"))
+    assert stat.S_IMODE(SOCKET.stat().st_mode) == 0o666
+
+
+def test_the_watchdog_is_fed_and_replaces_a_hung_daemon(service):
+    service.start()
+    assert service.show("WatchdogUSec") == "2min"
+    service.override("WatchdogSec=6s", "LimitCORE=0")
+    service.restart()
+    pid = service.pid()
+    pings = set()
+
+    def pinged_thrice():
+        pings.add(service.show("WatchdogTimestampMonotonic"))
+        return len(pings) >= 3
+
+    until(pinged_thrice, "watchdog pings")
+    assert service.pid() == pid
+
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: not Path(f"/proc/{pid}").exists(), "systemd to end the hung daemon", 90)
+    assert service.pid() != pid
+    assert service.show("NRestarts") == "1"
+
+
+def test_reload_takes_a_good_file_and_names_the_line_of_a_bad_one(service, rig):
+    service.start()
+    pid = service.pid()
+    service.configure("job_cgroups = batch/%j")
+    command("systemctl", "reload", "hpcd")
+    until(lambda: service.call("status")["job_cgroups"] == ["batch/%j"], "the new setting")
+
+    service.configure("job_cgroups = other/%j", "job_interval = soon")
+    rig.run("systemctl", "reload", "hpcd", status=1)
+    service.wait_for_message(f"{CONFIG}:{len(CONFIG.read_text().splitlines())}:")
+    status = service.call("status")
+    assert (status["pid"], status["job_cgroups"]) == (pid, ["batch/%j"])
+    assert service.show("ActiveState") == "active"
+
+
+def test_journal_entries_have_a_priority_and_name_their_job(service, rig):
+    service.start()
+    started = service.wait_for_message("listening on")
+    assert (started["PRIORITY"], started["_TRANSPORT"]) == ("6", "journal")
+    ctl(rig, "job", "start", "77")
+    ctl(rig, "job", "stop", "77")
+    warning = service.wait_for_message("never had a cgroup")
+    assert (warning["PRIORITY"], warning["HPCD_JOB"]) == ("4", "77")
+
+
+def test_it_counts_for_root_and_for_users_whom_the_kernel_shuts_out(service, rig):
+    assert PARANOID.read_text() == "3\n"
+    service.start()
+    assert counted_run(rig, TRACEPOINT, "hits=1234").totals == {TRACEPOINT: 1234}
+    stream = counted_run(rig, "page-faults", "faults=3000", user=user("alice"))
+    assert stream.summary["complete"]
+    assert 3000 <= stream.totals["page-faults"] < 3200
+
+
+def test_doctor_finds_no_fault_and_notices_a_stopped_service(service, rig):
+    assert verdicts(rig)["daemon"] == "warning"
+    service.start()
+    found = verdicts(rig)
+    for check in ("daemon", "paranoid", "capabilities", "cgroups", "descriptors"):
+        assert found[check] == "ok", found
+    assert found["pmu"] == "warning"
+
+
+@pytest.fixture
+def paranoid():
+    """Sets the guest's perf_event_paranoid for one test."""
+    before = PARANOID.read_text()
+    yield lambda level: PARANOID.write_text(str(level))
+    PARANOID.write_text(before)
+
+
+def test_its_sandbox_lets_it_hear_of_cpu_hotplug(service, rig):
+    service.start()
+    online = Path("/sys/devices/system/cpu/cpu1/online")
+    watcher = spawn_ctl(rig, "watch", "--system", "-e", RARE, "-f", "json")
+    watcher.wait_for('"type":"header"')
+    try:
+        online.write_text("0")
+        until(lambda: service.call("status")["cpus"] == "0", "hpcd to miss CPU 1")
+    finally:
+        online.write_text("1")
+    watcher.wait_for('"reason":"cpu-added"')
+    rig.run(WORKLOAD, "pin=1", "rare=600")
+    watcher.signal(signal.SIGINT)
+    assert watcher.stream().totals == {RARE: 600}
+
+
+def start_without(service, *capabilities):
+    dropped = " ".join(capabilities)
+    service.override(f"AmbientCapabilities=~{dropped}", f"CapabilityBoundingSet=~{dropped}")
+    CONFIG.write_text("")
+    service.start()
+
+
+def test_cap_sys_admin_is_needed_only_above_paranoid_2(service, paranoid, rig):
+    start_without(service, "CAP_SYS_ADMIN")
+    assert "CAP_SYS_ADMIN" in ctl(rig, "run", "--system", "--", "true", status=1).err
+    assert verdicts(rig, status=1)["capabilities"] == "failure"
+
+    paranoid(2)
+    service.restart()
+    assert verdicts(rig)["capabilities"] == "ok"
+    assert counted_run(rig, TRACEPOINT, "hits=50").totals == {TRACEPOINT: 50}
+    assert counted_run(rig, "page-faults", "faults=500", user=user("bob")).summary["complete"]
+
+
+def test_cap_perfmon_is_needed_where_cap_sys_admin_is_dropped(service, paranoid, rig):
+    paranoid(2)
+    start_without(service, "CAP_SYS_ADMIN", "CAP_PERFMON")
+    assert "CAP_PERFMON" in ctl(rig, "run", "--system", "--", "true", status=1).err
+
+
+def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
+    start_without(service, "CAP_DAC_READ_SEARCH")
+    assert "/sys/kernel/tracing" in ctl(rig, "run", "-e", TRACEPOINT, "--", "true", status=1).err
+    assert counted_run(rig, "page-faults", "faults=500", user=user("bob")).summary["complete"]

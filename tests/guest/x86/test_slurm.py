@@ -1,0 +1,311 @@
+"""Real Slurm jobs, with the installed hooks and no PrologFlags."""
+
+import os
+import re
+import signal
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+import slurm
+from harness import host, until
+from service import COUNTING, HOOKS, RARE, SOCKET, Service, ctl, spawn_ctl, user
+
+WORKLOAD = os.environ.get("HPCD_WORKLOAD")
+PAGE = 4096
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with slurm.cluster(
+        f"Prolog={HOOKS}/slurm-prolog",
+        f"Epilog={HOOKS}/slurm-epilog",
+        f"TaskEpilog={HOOKS}/slurm-task-epilog",
+    ):
+        yield
+
+
+@pytest.fixture(scope="module")
+def shared_service():
+    with closing(Service()) as made:
+        made.configure(*COUNTING, "job_linger = 0")
+        yield made
+
+
+@pytest.fixture
+def service_with_strict_hooks(shared_service, cluster, rig):
+    """The running service. Jobs are cancelled before the rig takes their files away."""
+    shared_service.start()
+    yield shared_service
+    slurm.cancel_all()
+    shared_service.start()
+    # An epilog that ran out of time leaves its job behind.
+    for job in shared_service.jobs():
+        shared_service.call("job.stop", job=job)
+
+
+@pytest.fixture
+def service(service_with_strict_hooks):
+    """Also lengthens the hooks' time limits, which an emulated CPU on a busy host cannot meet."""
+    installed = {hook: hook.read_text() for hook in HOOKS.glob("slurm-*")}
+    for hook, text in installed.items():
+        patient = re.sub(r"timeout -s KILL [\d.]+", "timeout -s KILL 20", text)
+        hook.write_text(re.sub(r"--timeout \w+", "--timeout 5s", patient))
+    yield service_with_strict_hooks
+    slurm.cancel_all()
+    for hook, text in installed.items():
+        hook.write_text(text)
+
+
+def await_actor(service, job_id, actor):
+    actor.wait_for_start()
+    service.wait_until_counting(job_id)
+
+
+def cgroup_of(summary):
+    (name,) = summary["cgroups"]
+    return host.cgroup_mount() / name.lstrip("/")
+
+
+def check_honesty(stream):
+    """Attaching is a race with slurmstepd, and the summary must say who won."""
+    summary = stream.summary
+    assert set(summary.get("incomplete", [])) <= {"late-attach", "cpu-added"}, summary
+    assert summary["missed_cpu_ns"] == sum(gap.get("missed_cpu_ns", 0) for gap in stream.gaps)
+    assert not (summary["complete"] and summary["missed_cpu_ns"]), summary
+
+
+def test_two_users_jobs_at_once(service, rig, new_actor):
+    resting = service.call("status")["descriptors"]
+    counts, pages = {"alice": 11111, "bob": 2222}, {"alice": 10000, "bob": 2000}
+    actors = {name: new_actor() for name in counts}
+    jobs = {name: slurm.sbatch(name, f"srun {actors[name].command}") for name in counts}
+    cpus = {}
+    for name, job in jobs.items():
+        await_actor(service, job.id, actors[name])
+        cpuset = cgroup_of(service.jobs()[job.id]) / "cpuset.cpus.effective"
+        cpus[name] = int(cpuset.read_text())
+    assert sorted(cpus.values()) == [0, 1]
+    until(
+        lambda: service.call("status")["descriptors"] == resting + 2 * 3,
+        "three counters for each job, on its one CPU",
+    )
+    for name, actor in actors.items():
+        actor.do(f"rare={counts[name]} faults={pages[name]} spin=300")
+        # This reads the cgroup's files. A later reading is a race with their removal.
+        assert service.call("job.show", job=jobs[name].id)["running"]
+    for actor in actors.values():
+        actor.dismiss()
+
+    for name, job in jobs.items():
+        assert job.wait() == "COMPLETED", job.output()
+        stream = service.finished(job.id)
+        check_honesty(stream)
+        summary, usage = stream.summary, stream.summary["usage"]
+        assert (summary["totals"][RARE], summary["end"]) == (counts[name], "stopped")
+        assert summary["totals"]["page-faults"] >= pages[name]
+        assert summary["owner"] == user(name).uid
+        assert summary["labels"] == {"user": name, "partition": "main"}
+        assert summary["cpus"] == str(cpus[name])
+        by_cpu = {row["cpu"]: row["counts"][RARE] for row in summary["cpu_totals"]}
+        assert by_cpu[cpus[name]] == sum(by_cpu.values()) == counts[name]
+        assert 300_000_000 <= usage["cpu_ns"] <= 2 * summary["elapsed_ns"]
+        assert usage["memory_peak_bytes"] >= pages[name] * PAGE
+        assert "least on CPU" not in ctl(rig, "job", "show", job.id).out
+    until(lambda: service.call("status")["descriptors"] == resting, "the counters to close")
+
+
+def test_steps_add_up_although_the_cgroup_is_made_anew_for_each(service, rig, new_actor):
+    granted = slurm.run_as("alice", "salloc", "--no-shell").stderr
+    job = slurm.Job(re.search(r"Granted job allocation (\d+)", granted)[1], "alice")
+    inodes = set()
+    for count in (500, 6000, 70000):
+        actor = new_actor()
+        srun = ("srun", f"--jobid={job.id}", *actor.argv)
+        step = rig.spawn(*srun, user=user("alice"), env={"HPCD_SOCKET": str(SOCKET)})
+        await_actor(service, job.id, actor)
+        inodes.add(cgroup_of(service.jobs()[job.id]).stat().st_ino)
+        actor.do(f"rare={count}")
+        actor.dismiss()
+        assert step.wait() == 0, step
+        service.wait_for_state(job.id, "idle")
+    job.cancel()
+
+    assert len(inodes) == 3
+    stream = service.finished(job.id)
+    check_honesty(stream)
+    assert stream.totals[RARE] == 76500
+    assert len(service.history(job.id)) == 1
+
+
+def test_each_element_of_an_array_is_a_job(service, new_actor):
+    actors = [new_actor() for _ in range(3)]
+    cases = " ".join(f"{index}) {actor.command};;" for index, actor in enumerate(actors))
+    array = slurm.sbatch("bob", f"case $SLURM_ARRAY_TASK_ID in {cases} esac", "--array=0-2")
+    for index, actor in enumerate(actors):
+        actor.wait_for_start()
+        job_id = array.element(index).show()["JobId"]
+        service.wait_until_counting(job_id)
+        actor.do(f"rare={1000 + index}")
+        actor.dismiss()
+        stream = service.finished(job_id)
+        check_honesty(stream)
+        assert stream.totals[RARE] == 1000 + index
+        assert stream.summary["owner"] == user("bob").uid
+
+
+def test_a_requeued_job_is_a_new_run_and_a_cancelled_one_keeps_its_count(service, new_actor):
+    actor = new_actor()
+    job = slurm.sbatch("alice", actor.command, "--requeue")
+    await_actor(service, job.id, actor)
+    actor.do("rare=300")
+    job.requeue()
+    await_actor(service, job.id, actor)
+    actor.do("rare=4000")
+    job.cancel()
+
+    assert job.state() == "CANCELLED"
+    runs = [service.finished(job.id, run) for run in (1, 2)]
+    assert [run.totals[RARE] for run in runs] == [300, 4000]
+    for run in runs:
+        check_honesty(run)
+    assert service.call("job.show", job=job.id) == runs[1].summary
+
+
+def test_the_summary_appears_once_in_a_jobs_output(service, new_actor):
+    actor = new_actor()
+    script = f"{actor.command}; srun {WORKLOAD} rare=400; srun -n1 {WORKLOAD} rare=21"
+    job = slurm.sbatch("alice", script, "-n2")
+    await_actor(service, job.id, actor)
+    actor.dismiss()
+    assert job.wait() == "COMPLETED", job.output()
+    stream = service.finished(job.id)
+    check_honesty(stream)
+    assert stream.totals[RARE] == 821
+    assert re.findall(rf"(\S+) +{RARE}", job.output()) == ["821"]
+
+    alone = slurm.srun("bob", "-n2", WORKLOAD, "rare=5")
+    assert (alone.returncode, alone.stdout) == (0, ""), alone
+    assert alone.stderr.count(RARE) == 1, alone
+
+
+def test_a_job_survives_a_restart_and_a_kill(service, new_actor):
+    actor = new_actor()
+    job = slurm.sbatch("bob", actor.command)
+    await_actor(service, job.id, actor)
+    actor.do("rare=1")
+    service.restart()
+    actor.do("rare=20")
+    pid = service.pid()
+    os.kill(pid, signal.SIGKILL)
+    actor.do("rare=300")
+    until(lambda: not Path(f"/proc/{pid}").exists(), "the daemon to die")
+    assert service.pid() != pid
+    actor.do("rare=4000")
+    actor.dismiss()
+
+    assert job.wait() == "COMPLETED", job.output()
+    stream = service.finished(job.id)
+    check_honesty(stream)
+    assert (stream.totals[RARE], stream.summary["owner"]) == (4321, user("bob").uid)
+
+
+@contextmanager
+def stopped(service):
+    service.stop()
+    yield
+    assert service.show("ActiveState") == "inactive"
+    service.start()
+
+
+@contextmanager
+def frozen(service):
+    pid = service.pid()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("outage", [stopped, frozen])
+def test_without_hpcd_jobs_run_and_the_node_is_not_drained(service_with_strict_hooks, outage):
+    with outage(service_with_strict_hooks):
+        job = slurm.sbatch("alice", "echo done")
+        assert (job.wait(), job.output()) == ("COMPLETED", "done\n")
+        slurm.wait_idle()
+
+
+@pytest.mark.parametrize(
+    ("outage", "cause"), [(stopped, "cannot reach hpcd"), (frozen, "did not answer")]
+)
+def test_without_hpcd_each_hook_complains_in_the_journal(service, outage, cause):
+    with outage(service):
+        job = slurm.sbatch("alice", "true")
+        assert job.wait() == "COMPLETED"
+    for complaint in ("may not be counted", "got no summary", "was not stopped"):
+        entry = service.wait_for_message(f"job {job.id} {complaint}: ", "hpcd-hook")
+        assert cause in entry["MESSAGE"]
+        assert entry["PRIORITY"] == "4"
+    if outage is frozen:
+        # The hooks' requests were waiting in the socket.
+        assert not service.finished(job.id).summary["complete"]
+    assert service.jobs() == {}
+
+
+def test_a_job_whose_prolog_found_no_daemon_is_discovered(service, rig, new_actor):
+    service.stop()
+    actor = new_actor()
+    job = slurm.sbatch("alice", actor.command)
+    actor.wait_for_start()
+    actor.do("rare=9")
+    service.start()
+    service.wait_until_counting(job.id)
+    assert service.jobs()[job.id]["discovered"]
+    ctl(rig, "job", "show", job.id, user=user("alice"), status=1)
+    actor.do("rare=5000")
+    actor.dismiss()
+
+    summary = service.finished(job.id).summary
+    assert (summary["totals"][RARE], summary["owner"]) == (5000, None)
+    assert "late-attach" in summary["incomplete"]
+    assert summary["missed_cpu_ns"] > 0
+
+
+def test_owners_see_only_their_own_jobs_and_control_none(service, rig, new_actor):
+    alice, bob = user("alice"), user("bob")
+    actor = new_actor()
+    job = slurm.sbatch("alice", actor.command)
+    await_actor(service, job.id, actor)
+
+    def listed(verb, who):
+        return {row["job"] for row in ctl(rig, "job", verb, "-f", "json", user=who).records}
+
+    def shown():
+        (summary,) = ctl(rig, "job", "show", job.id, "-f", "json", user=alice).records
+        assert "of yours" in ctl(rig, "job", "show", job.id, user=bob, status=1).err
+        return summary
+
+    watcher = spawn_ctl(rig, "watch", "--job", job.id, "-f", "json", user=alice)
+    watcher.wait_for('"type":"header"')
+    actor.do("rare=808")
+    assert shown()["totals"][RARE] == 808
+    assert (listed("list", alice), listed("list", bob)) == ({job.id}, set())
+    assert "of yours" in ctl(rig, "watch", "--job", job.id, user=bob, status=1).err
+    for who in (alice, bob):
+        assert "admin" in ctl(rig, "job", "stop", job.id, user=who, status=1).err
+        assert "admin" in ctl(rig, "job", "start", "mine", user=who, status=1).err
+    assert list(service.jobs()) == [job.id]
+
+    actor.dismiss()
+    summary = service.finished(job.id).summary
+    assert watcher.stream().totals[RARE] == 808
+    service.restart()
+    assert shown() == summary
+    assert job.id in listed("history", alice)
+    assert job.id not in listed("history", bob)
+
+
+def test_doctor_finds_slurms_cgroups(service, rig):
+    findings = ctl(rig, "doctor", "-f", "json").records
+    assert [row["verdict"] for row in findings if row["check"] == "scheduler"] == ["ok"]
