@@ -52,6 +52,7 @@ libdaemon_a_SOURCES = \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \
 	daemon/jobs/checkpoint.c daemon/jobs/checkpoint.h \
+	daemon/jobs/discovery.c \
 	daemon/jobs/history.c daemon/jobs/history.h \
 	daemon/jobs/job.c daemon/jobs/job.h \
 	daemon/jobs/job_cgroup.c \
@@ -63,6 +64,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/replay.c daemon/jobs/replay.h \
 	daemon/jobs/resume.c daemon/jobs/resume.h \
 	daemon/jobs/search.c daemon/jobs/search.h \
+	daemon/jobs/start.c \
 	daemon/jobs/statefile.c daemon/jobs/statefile.h \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \

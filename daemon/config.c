@@ -139,13 +139,23 @@ struct parser {
     unsigned set_on[ARRAY_SIZE(keys)];
 };
 
+/* Text that is pasted from a web page brings no-break spaces. */
+static char *plain_spaces(char *line)
+{
+    for (char *space = line; (space = strstr(space, "\xc2\xa0"));) {
+        *space++ = ' ';
+        memmove(space, space + 1, strlen(space));
+    }
+    return line;
+}
+
 static char *next_line(struct parser *parser)
 {
     char *line = parser->rest, *end = line + strcspn(line, "\r\n");
     parser->rest = *end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
     *end = '\0';
     parser->line++;
-    return cut_comment(line);
+    return cut_comment(plain_spaces(line));
 }
 
 /* A line that ends in a backslash goes on in the next. The result is joined in place. */

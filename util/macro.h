@@ -87,6 +87,13 @@ static inline void *array_new(size_t n, size_t size)
     return calloc(n > 0 ? n : 1, size);
 }
 
+/* A hint only: any address will do. */
+static inline void prefetch(const void *start, size_t size)
+{
+    for (size_t at = 0; start && at < MIN(size, 512) + 63; at += 64)
+        __builtin_prefetch((const char *)start + at);
+}
+
 static inline bool streq(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;

@@ -48,7 +48,8 @@ static int run(const struct args *args, struct error *error)
     probe_machine(&patient.machine);
     struct args brief = *args;
     brief.timeout_ns = MIN(args->timeout_ns, PATIENCE_NS);
-    session_call(&brief, FALLBACK_NONE, "status", &patient.status, &patient.absence);
+    patient.hung = session_call(&brief, FALLBACK_NONE, "status", &patient.status,
+                                &patient.absence) == -ETIMEDOUT;
 
     json_auto_t *findings = json_array();
     bool failed = false;

@@ -40,6 +40,10 @@ static enum verdict check_daemon(const struct patient *patient, struct finding *
     if (!patient->status) {
         const char *text = patient->absence.text;
         buffer_add(&finding->text, text, strcspn(text, ";"));
+        if (patient->hung)
+            return conclude(
+                finding, VERDICT_FAILURE,
+                "systemctl restart hpcd, which loses no counts; see 'journalctl -u hpcd'");
         return conclude(finding, VERDICT_WARNING,
                         "systemctl enable --now hpcd; without it there are no jobs and no logs, "
                         "though 'watch' and 'run' start a private daemon");

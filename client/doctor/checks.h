@@ -10,6 +10,7 @@ struct patient {
     struct machine machine;
     struct cgroupfs cgroups;
     json_t *status;       /* the daemon's, or NULL; an ordinary user gets only a part of it */
+    bool hung;            /* it is there, and does not answer */
     struct error absence; /* why there is none */
 };
 

@@ -66,11 +66,11 @@ int history_add(struct history *history, const char *summary, size_t size)
     return 0;
 }
 
-const struct past_run *history_latest(const struct history *history, const char *job)
+const struct past_run *history_latest(const struct history *history, const char *job, uid_t owner)
 {
     const struct past_run *run;
     TAILQ_FOREACH_REVERSE(run, &history->runs, past_runs, link)
-    if (streq(run->job, job))
+    if (streq(run->job, job) && (owner == NO_OWNER || run->owner == owner))
         break;
     return run;
 }

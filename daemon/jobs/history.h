@@ -32,8 +32,8 @@ void history_destroy(struct history *history);
 int history_add(struct history *history, const char *summary, size_t size);
 /* Drops what the limits no longer allow. */
 void history_prune(struct history *history);
-/* The job's latest run, whoever owns it, or NULL. */
-const struct past_run *history_latest(const struct history *history, const char *job);
+/* The job's latest run that is the owner's, or anybody's for NO_OWNER; or NULL. */
+const struct past_run *history_latest(const struct history *history, const char *job, uid_t owner);
 
 /* The owner that a record, or saved state, names. */
 uid_t owner_restore(const json_t *object);

@@ -209,7 +209,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     struct job *job = malloc(sizeof(*job));
     if (!job)
         return NULL;
-    const struct past_run *previous = history_latest(&jobs->history, id);
+    const struct past_run *previous = history_latest(&jobs->history, id, NO_OWNER);
     *job = (struct job){
         .jobs = jobs,
         .id = strdup(id),
@@ -244,7 +244,7 @@ int job_rename(struct job *job, const char *id)
     jobs_unlist(job->jobs, job);
     free(job->id);
     job->id = TAKE(copy);
-    const struct past_run *previous = history_latest(&job->jobs->history, id);
+    const struct past_run *previous = history_latest(&job->jobs->history, id, NO_OWNER);
     job->run = previous ? previous->run + 1 : 1;
     return jobs_list(job->jobs, job);
 }

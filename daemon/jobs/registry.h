@@ -1,5 +1,4 @@
-/* The jobs that are running and those that have finished. It decides which job a cgroup belongs
- * to, and what a start means when that id or that cgroup is known already. */
+/* The jobs that are running and those that have finished. */
 #pragma once
 
 #include "daemon/config.h"
@@ -52,10 +51,21 @@ struct job_request {
 int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,
                struct error *error);
 
+/* Discovery: discovery.c */
+
+void discovery_appeared(struct searches *searches, const char *name);
+void discovery_vanished(struct searches *searches, const char *name);
 void jobs_dismiss(struct jobs *jobs, struct scope *scope);
+void jobs_forget_dismissed(struct jobs *jobs);
 json_t *jobs_save_dismissed(const struct jobs *jobs);
 void jobs_restore_dismissed(struct jobs *jobs, const json_t *saved, bool same_boot);
 
-/* For job.c. */
+/* For the files of this folder. */
+
+/* The job is listed and has no cgroup, and its header is yet to be sent. */
+int jobs_create(struct jobs *jobs, const struct job_request *request, struct job **result,
+                struct error *error);
+/* Sends it. On failure the job is gone. */
+int jobs_begin(struct job *job, struct error *error);
 int jobs_list(struct jobs *jobs, struct job *job);
 void jobs_unlist(struct jobs *jobs, struct job *job);

@@ -32,6 +32,18 @@ static void take_counts(struct replayed *replayed, const json_t *record, const j
     }
 }
 
+/* The gap that spans an outage is no flaw in itself; a doubt about the outage has no span. */
+static unsigned flaw_of(const json_t *gap)
+{
+    const char *reason = json_get_text(gap, "reason");
+    unsigned flaws = FLAW_UNREADABLE | FLAW_CPU_ADDED | FLAW_LATE_ATTACH | FLAW_NOT_ATTACHED |
+                     (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
+    for (unsigned flaw = 1; flaw <= flaws; flaw <<= 1)
+        if (flaws & flaw && streq(reason, flaw_name(flaw)))
+            return flaw;
+    return 0;
+}
+
 static void take_record(struct replayed *replayed, const char *line, size_t size)
 {
     json_auto_t *record = json_loadb(line, size, 0, NULL);
@@ -46,6 +58,7 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
         take_counts(replayed, record, json_object_get(record, "totals"), place->span_ns);
     } else if (streq(type, "sample") || streq(type, "gap")) {
         take_counts(replayed, record, json_object_get(record, "counts"), dt_ns);
+        replayed->watch->ledger.flaws |= flaw_of(record);
         if (record_advances(record, place->time_us)) {
             place->span_ns += dt_ns;
             replayed->ticks++;

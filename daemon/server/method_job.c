@@ -152,7 +152,7 @@ static int stop(struct request *request, const json_t *params, struct error *err
     struct job *job = jobs_find(jobs, id);
     if (job)
         watch_end(job->watch, "stopped");
-    const struct past_run *run = history_latest(&jobs->history, id);
+    const struct past_run *run = history_latest(&jobs->history, id, NO_OWNER);
     if (!run)
         return explain_no_job(request, id, error);
     buffer_add(&change->result, run->summary, run->size);

@@ -17,6 +17,12 @@ static int check_allowed(const struct request *request, struct error *error)
     return policy_check_target(request->daemon->config, &request->user, ALLOW_JOB, error);
 }
 
+static const struct past_run *latest_visible(const struct request *request, const char *id)
+{
+    return history_latest(&request->daemon->jobs.history, id,
+                          request->user.admin ? NO_OWNER : request->user.uid);
+}
+
 int find_running_job(const struct request *request, const char *id, struct job **result,
                      struct error *error)
 {
@@ -29,8 +35,8 @@ int find_running_job(const struct request *request, const char *id, struct job *
         *result = job;
         return 0;
     }
-    const struct past_run *run = history_latest(&jobs->history, id);
-    if (run && policy_owns(&request->user, run->owner))
+    const struct past_run *run = latest_visible(request, id);
+    if (run)
         return error_set(error, ERROR_NO_JOB,
                          "job '%s' has finished; 'hpcctl job show' gives its summary", id);
     return explain_no_job(request, id, error);
@@ -45,12 +51,12 @@ static int show(struct request *request, const json_t *params, struct error *err
     const char *id = json_get_text(params, "job");
     history_prune(&jobs->history);
     struct job *job = jobs_find(jobs, id);
-    const struct past_run *run = history_latest(&jobs->history, id);
+    const struct past_run *run = latest_visible(request, id);
     AUTO_BUFFER struct buffer summary = {0};
     if (job && policy_owns(&request->user, job->owner)) {
         job_review(job, false);
         watch_preview(job->watch, &summary);
-    } else if (run && policy_owns(&request->user, run->owner)) {
+    } else if (run) {
         buffer_add(&summary, run->summary, run->size);
     } else {
         return explain_no_job(request, id, error);

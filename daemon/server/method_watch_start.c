@@ -80,15 +80,15 @@ static int create(struct start *start, struct recipe *recipe, struct watch **wat
 {
     const struct request *request = start->request;
     struct daemon *daemon = request->daemon;
-    if (start->scope && start->scope->gone)
-        return scope_explain_gone(start->scope, error);
-    int r = daemon_check_running(daemon, error) ?: start->scope ? 0 : find_job(start, job, error);
+    struct scope *scope = start->scope;
+    if (scope && scope->gone)
+        return error_code(scope_explain_gone(scope, error));
+    int r = daemon_check_running(daemon, error) ?: scope ? 0 : find_job(start, job, error);
     if (r == 0 && !start->jobs_choice)
         r = policy_check_recipe(daemon->config, &request->user, recipe, error);
-    if (r < 0)
+    if (r != 0)
         return r;
-    json_auto_t *target =
-        start->scope ? watch_target(start->scope) : json_incref((*job)->watch->target);
+    json_auto_t *target = scope ? watch_target(scope) : json_incref((*job)->watch->target);
     return watch_new(&daemon->watches, target, recipe, &start->counting.options, &request->user,
                      watch, error);
 }
@@ -100,7 +100,7 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
     struct watch *watch;
     struct job *job = NULL;
     struct error own;
-    if (error || create(start, recipe, &watch, &job, &own) < 0) {
+    if (error || create(start, recipe, &watch, &job, &own) != 0) {
         request_fail(start->request, error ?: &own);
         start_free(start);
         return;
@@ -152,8 +152,11 @@ static int find_target(const struct request *request, const json_t *params, stru
 }
 
 /* The defaults hold nothing that the caller would be refused. */
-static const char *default_events(const struct request *request, const struct scope *scope)
+static const char *default_events(const struct request *request, const struct scope *scope,
+                                  const struct job *job)
 {
+    if (!scope)
+        return job ? job->watch->recipe->text : "";
     bool hardware =
         request->user.admin || request->daemon->config->user_events & 1U << EVENT_HARDWARE;
     if (scope->kind == SCOPE_SYSTEM || (scope->kind == SCOPE_CGROUP && streq(scope->name, "/")))
@@ -175,8 +178,7 @@ static int read_options(struct start *start, const json_t *params, const struct 
         job && !json_object_get(params, "events") && !json_object_get(params, "mode");
     if (start->jobs_choice)
         start->counting.mode = job->watch->recipe->mode;
-    int r = params_counting(params,
-                            job ? job->watch->recipe->text : default_events(request, start->scope),
+    int r = params_counting(params, default_events(request, start->scope, job),
                             scheduler_online(&daemon->scheduler), &start->counting, error);
     if (r < 0)
         return r;

@@ -55,7 +55,8 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);
 
 json_t *scope_save(const struct scope *scope);
-/* A reference to the same thing, or else to a scope that is gone. NULL if memory is short. */
+/* A reference to the same thing, or else to a scope that is gone. NULL if `saved` is damaged or
+ * memory is short. */
 struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool same_boot);
 
 struct scope *scope_ref(struct scope *scope);

@@ -168,6 +168,29 @@ size_t ledger_descriptors(const struct ledger *ledger)
     return n;
 }
 
+void ledger_prefetch(const struct ledger *ledger, int level)
+{
+    const struct tap *tap = LIST_FIRST(&ledger->taps);
+    size_t n_events = ledger->plan->list.n, row_size = n_events * sizeof(struct reading);
+    if (!tap || ledger->n_slots == 0)
+        return;
+    if (level == 0) {
+        prefetch(tap, sizeof(*tap) + 3 * row_size);
+        prefetch(ledger->slots, sizeof(struct slot));
+        prefetch(ledger->totals, n_events * sizeof(struct tally));
+    } else if (level == 1) {
+        prefetch(tap->source, offsetof(struct source, scheduler));
+        prefetch(ledger->slots->pending,
+                 n_events * (sizeof(struct pending) + sizeof(struct tally)));
+    } else {
+        const struct source *source = tap->source;
+        prefetch(source->rows, source->n_rows * sizeof(*source->rows));
+        prefetch(source->fds, source->n_rows * n_events * sizeof(int));
+        prefetch(source->readings, source->n_rows * row_size);
+        prefetch(&source->scope->gone, 1);
+    }
+}
+
 /* Returns whether the tap has rows left that can count. */
 static bool collect_tap(struct ledger *ledger, struct tap *tap)
 {

@@ -63,6 +63,8 @@ void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
                          struct cpuset *cpus);
 size_t ledger_descriptors(const struct ledger *ledger);
 
+/* Fetches what a collection will touch. Each level, 0 to 2, follows pointers in the one before. */
+void ledger_prefetch(const struct ledger *ledger, int level);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);

@@ -248,13 +248,34 @@ static void save_if_due(struct watch *watch, uint64_t now)
     watch_touch(watch);
 }
 
+static void on_tick(struct ticket *ticket);
+
+/* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
+ * beyond its system calls. So the next watch's memory is fetched while this one's counters are
+ * read, a level of pointers at a time. */
+static const struct watch *prefetch_next(const struct ticket *ticket)
+{
+    const struct ticket *following = ticket->beat ? TAILQ_NEXT(ticket, link) : NULL;
+    if (!following || following->tick != on_tick)
+        return NULL;
+    const struct watch *next = CONTAINER_OF(following, struct watch, ticket);
+    prefetch(TAILQ_NEXT(following, link), offsetof(struct watch, recipe));
+    prefetch(next->stream.identity.target, next->stream.identity.target_size);
+    prefetch(LIST_FIRST(&next->stream.feeds), sizeof(struct feed));
+    ledger_prefetch(&next->ledger, 0);
+    return next;
+}
+
 static void on_tick(struct ticket *ticket)
 {
     struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
     uint64_t now, started = watch->account ? monotonic_ns() : 0;
     if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
         return;
+    const struct watch *next = prefetch_next(ticket);
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    if (next)
+        ledger_prefetch(&next->ledger, 1);
     account_charge_tick(watch->account, started, now);
     save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
@@ -270,6 +291,8 @@ static void on_tick(struct ticket *ticket)
         return;
 
     publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0);
+    if (next)
+        ledger_prefetch(&next->ledger, 2);
     if (++watch->ticks == watch->options.samples)
         finish(watch, "samples");
     else if (!charge_log(watch))

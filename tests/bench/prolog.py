@@ -32,7 +32,9 @@ def run_ms(program: Path, environment: dict[str, str]) -> float:
 
 def describe(name: str, times_ms: list[float]) -> None:
     worst = statistics.quantiles(times_ms, n=100)[98]
-    print(f"  {name:22} median {statistics.median(times_ms):5.2f} ms, 99th percentile {worst:5.2f} ms")
+    print(
+        f"  {name:22} median {statistics.median(times_ms):5.2f} ms, 99th percentile {worst:5.2f} ms"
+    )
 
 
 def main() -> None:
@@ -44,7 +46,7 @@ def main() -> None:
         empty.chmod(0o755)
         config = f"job_discovery = yes\njob_cgroups = {Path(names[0]).parent}/job_%j\n"
         with rig.daemon(folder, config + "node_watch = yes\n") as hpcd:
-            rig.wait_for("the jobs", lambda: hpcd.call("status")["sources"] > RUNNING)
+            rig.wait_for("the jobs", lambda: int(hpcd.call("status")["sources"]) > RUNNING)
             times: dict[Path, list[float]] = {prolog: [], epilog: [], empty: []}
             for job in range(STARTS):
                 environment = {

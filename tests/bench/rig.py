@@ -1,4 +1,4 @@
-"""What the benchmarks share: a daemon, a crowd of cgroups, and the kernel's account of a process."""
+"""What the benchmarks share: a daemon, a crowd of cgroups, and what a process has cost."""
 
 import contextlib
 import json
@@ -100,7 +100,10 @@ def daemon(folder: Path, config: str = "") -> Iterator[Daemon]:
     path = folder / "hpcd.sock"
     (folder / "hpcd.conf").write_text(config)
     flags = [f"--{name}={folder / file}" for name, file in _FILES.items()]
-    with running(os.environ["HPCD"], *flags) as process, socket.socket(socket.AF_UNIX) as connection:
+    with (
+        running(os.environ["HPCD"], *flags) as process,
+        socket.socket(socket.AF_UNIX) as connection,
+    ):
         wait_for("hpcd to listen", lambda: connection.connect_ex(str(path)) == 0)
         yield Daemon(process.pid, path, connection)
 

@@ -15,6 +15,7 @@ SAVED_AS = {
     "no last newline": PLAIN.rstrip(),
     "comments": "# café\n\n; x = y\n" + PLAIN.replace("\n", "  # why not\n"),
     "spaces": "\t node_watch=yes \nnode_interval\t=\t250 ms\n  node_events =  faults , cs\t\n",
+    "no-break spaces": PLAIN.replace(" ", "\u00a0"),
     "case": "Node_Watch = YES\nNODE-INTERVAL = 0.25s\nnode_events = faults,cs\n",
     "quotes": 'node_watch = \'on\'\nnode_interval = "250ms"\nnode_events = "faults, cs" # x\n',
     "continued": "node_watch = true\nnode_interval = 250ms\nnode_events = faults,\\\r\n   cs\n",

@@ -56,7 +56,8 @@ def test_it_says_whether_a_restart_would_stop_the_counters(rig, store, verdict):
 def test_a_frozen_daemon_is_reported(daemon):
     with daemon.frozen():
         finding = ask(daemon, "--timeout", "100ms")["daemon"]
-    assert finding["verdict"] != "ok" and "answer" in finding["finding"]
+    assert finding["verdict"] == "failure" and "answer" in finding["finding"]
+    assert "systemctl restart" in finding["remedy"]
 
 
 def test_it_looks_where_the_daemon_expects_jobs(rig):

@@ -113,6 +113,7 @@ def test_each_owner_of_a_reused_id_sees_their_own_runs(daemon, jobs, cgroup):
     for user, run in ((ALICE, 1), (BOB, 2)):
         summaries = daemon.connect(user).call("job.history", job="7")["summaries"]
         assert [summary["run"] for summary in summaries] == [run]
+        assert daemon.connect(user).call("job.show", job="7")["run"] == run
 
 
 def test_user_targets_can_close_jobs_to_their_owners(daemon, jobs, cgroup):

@@ -1,0 +1,162 @@
+/* Which job a cgroup belongs to when it appears: one that a hook has named it for, or else one that
+ * the configured patterns make of it. */
+#include "daemon/jobs/pattern.h"
+#include "daemon/jobs/registry.h"
+#include "daemon/journal.h"
+#include "util/text.h"
+
+struct dismissal {
+    struct scope *scope;
+    struct scope_observer observer;
+    LIST_ENTRY(dismissal) link;
+};
+
+static void dismissal_free(struct scope_observer *observer)
+{
+    struct dismissal *dismissal = CONTAINER_OF(observer, struct dismissal, observer);
+    scope_unobserve(observer);
+    scope_unref(dismissal->scope);
+    LIST_REMOVE(dismissal, link);
+    free(dismissal);
+}
+
+static bool is_dismissed(const struct scope *scope)
+{
+    const struct scope_observer *observer;
+    LIST_FOREACH(observer, &scope->observers, link)
+        if (observer->ended == dismissal_free)
+            return true;
+    return false;
+}
+
+void jobs_dismiss(struct jobs *jobs, struct scope *scope)
+{
+    if (scope->gone || is_dismissed(scope) ||
+        !search_list_matches(&jobs->discovery, scope->name, NULL))
+        return;
+    struct dismissal *dismissal = malloc(sizeof(*dismissal));
+    if (!dismissal)
+        return;
+    *dismissal = (struct dismissal){.scope = scope_ref(scope), .observer.ended = dismissal_free};
+    scope_observe(scope, &dismissal->observer);
+    LIST_INSERT_HEAD(&jobs->dismissed, dismissal, link);
+    jobs->dismissed_unsaved = true;
+}
+
+json_t *jobs_save_dismissed(const struct jobs *jobs)
+{
+    json_t *saved = json_array();
+    const struct dismissal *dismissal;
+    LIST_FOREACH(dismissal, &jobs->dismissed, link)
+        json_array_append_new(saved, scope_save(dismissal->scope));
+    return saved;
+}
+
+void jobs_restore_dismissed(struct jobs *jobs, const json_t *saved, bool same_boot)
+{
+    for (size_t i = 0; i < json_array_size(saved); i++) {
+        AUTO_SCOPE struct scope *scope =
+            scope_restore(jobs->searches.scopes, json_array_get(saved, i), same_boot);
+        if (scope)
+            jobs_dismiss(jobs, scope);
+    }
+}
+
+void jobs_forget_dismissed(struct jobs *jobs)
+{
+    struct dismissal *dismissal;
+    LIST_FOREACH_SAFE(dismissal, &jobs->dismissed, link)
+        dismissal_free(&dismissal->observer);
+}
+
+/* A second cgroup with a job's id joins that job, but never shows its owner somebody else's work.
+ */
+static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
+{
+    if (job_has_cgroup(job, scope->name))
+        return true;
+    return job->hooked ? !job->named && (owner == NO_OWNER || owner == job->owner)
+                       : owner == job->owner;
+}
+
+static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
+{
+    uid_t owner = cgroup_owner(scope);
+    AUTO_BUFFER struct buffer id = {0}, path = {0};
+    text_add_utf8(&id, raw_id);
+    text_add_utf8(&path, scope->name);
+    struct job *job = jobs_find(jobs, buffer_text(&id));
+    /* Where the id is somebody else's, the whole name serves as one. */
+    bool taken = job && !may_join(job, scope, owner) && (job->hooked || !LIST_EMPTY(&job->cgroups));
+    if (taken || jobs_find(jobs, buffer_text(&path))) {
+        buffer_clear(&id);
+        buffer_add_text(&id, buffer_text(&path));
+        job = jobs_find(jobs, buffer_text(&id));
+    }
+    if (job && !may_join(job, scope, owner)) {
+        if (job->hooked)
+            return;
+        watch_end(job->watch, "superseded");
+        job = NULL;
+    }
+    struct job_request request = {
+        .id = buffer_text(&id),
+        .recipe = jobs->recipe,
+        .options.interval_ns = jobs->config->jobs.interval_ns,
+    };
+    struct error error;
+    int r = 0;
+    if (!job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
+        job->owner = owner;
+        r = jobs_begin(job, &error);
+    }
+    if (r < 0)
+        journal_error("%s is not counted: %s", scope->name, error.text);
+    else
+        job_add_cgroup(job, scope);
+}
+
+/* The cgroup has gone already, or cannot be opened. What ran in it is not known. */
+static void missed(struct job *job, const char *name, const struct error *error)
+{
+    if (error->kind != ERROR_NO_CGROUP)
+        journal_error("%s is not counted: %s", name, error->text);
+    if (job)
+        job_gap(job, FLAW_NOT_ATTACHED);
+}
+
+void discovery_appeared(struct searches *searches, const char *name)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    AUTO_SCOPE struct scope *scope = NULL;
+    struct error error;
+    bool claimed = false;
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link) {
+        if (!search_list_matches(&job->searches, name, NULL))
+            continue;
+        claimed = true;
+        if (scope || scope_cgroup(searches->scopes, name, &scope, &error) == 0)
+            job_add_cgroup(job, scope);
+        else
+            missed(job, name, &error);
+    }
+
+    char id[JOB_ID_MAX + 1];
+    if (claimed || !jobs->recipe || !search_list_matches(&jobs->discovery, name, id))
+        return;
+    if (scope_cgroup(searches->scopes, name, &scope, &error) < 0)
+        missed(jobs_find(jobs, id), name, &error);
+    else if (!is_dismissed(scope))
+        discover(jobs, scope, id);
+}
+
+/* If a cgroup of that name is counted even so, the one that went was an earlier one, never seen. */
+void discovery_vanished(struct searches *searches, const char *name)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link)
+        if (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL))
+            job_gap(job, FLAW_NOT_ATTACHED);
+}

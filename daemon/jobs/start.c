@@ -1,0 +1,130 @@
+/* What a start by name means: a new run, a repeat, or the true name of a discovered job. */
+#include "daemon/jobs/pattern.h"
+#include "daemon/jobs/registry.h"
+
+static int search_for(struct jobs *jobs, struct search_list *searches, const char *pattern,
+                      const struct job_request *request, struct error *error)
+{
+    const char *ids[] = {request->id, request->alias, NULL};
+    for (const char **id = ids; *id; id++) {
+        AUTO_FREE char *specific = NULL;
+        int r = pattern_for_job(pattern, *id, &specific);
+        if (r == -ENOENT)
+            continue;
+        r = r < 0 ? error_memory(error) : search_add(&jobs->searches, searches, specific, error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int plan_searches(struct jobs *jobs, const struct job_request *request,
+                         struct search_list *searches, struct error *error)
+{
+    int r = 0;
+    if (request->pattern && !strstr(request->pattern, "%j"))
+        r = search_add(&jobs->searches, searches, request->pattern, error);
+    else if (request->pattern)
+        r = pattern_check(request->pattern, error)
+                ?: search_for(jobs, searches, request->pattern, request, error);
+    for (char **pattern = jobs->config->jobs.cgroups; !request->pattern && r == 0 && *pattern;
+         pattern++)
+        r = search_for(jobs, searches, *pattern, request, error);
+    if (r < 0)
+        return r;
+    if (LIST_EMPTY(searches))
+        return error_set(error, ERROR_PARAMS,
+                         "no cgroup pattern can take the id '%s'; name the cgroup with --cgroup",
+                         request->id);
+    return 0;
+}
+
+static bool counts_alike(const struct watch *watch, const struct job_request *request)
+{
+    const struct watch_options *a = &watch->options, *b = &request->options;
+    return streq(watch->recipe->text, request->recipe->text) &&
+           watch->recipe->mode == request->recipe->mode && a->per_cpu == b->per_cpu &&
+           (a->cpus && b->cpus ? memcmp(a->cpus, b->cpus, sizeof(*a->cpus)) == 0
+                               : a->cpus == b->cpus);
+}
+
+/* Of the discovered jobs that are really this one, the first goes on under the request's id, unless
+ * `job` has that id already. The others end, and leave their cgroups to it. */
+static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_request *request,
+                         const struct search_list *searches)
+{
+    struct job *other;
+    TAILQ_FOREACH_SAFE(other, &jobs->list, link) {
+        if (other->hooked || !job_has_match(other, searches))
+            continue;
+        if ((!job || job == other) && counts_alike(other->watch, request) &&
+            (job == other || job_rename(other, request->id) == 0) &&
+            watch_set_interval(other->watch, request->options.interval_ns) == 0) {
+            job = other;
+            continue;
+        }
+        job = job == other ? NULL : job;
+        other->forgotten = true;
+        watch_end(other->watch, "superseded");
+    }
+    return job;
+}
+
+static void describe(struct job *job, const struct job_request *request)
+{
+    job->hooked = true;
+    job->owner = request->owner == NO_OWNER ? job->owner : request->owner;
+    if (request->labels && json_object_size(request->labels) > 0) {
+        json_object_clear(job->labels);
+        json_object_update(job->labels, request->labels);
+    }
+}
+
+int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,
+               struct error *error)
+{
+    CLEANUP(search_list_free) struct search_list searches = {0};
+    int r = plan_searches(jobs, request, &searches, error);
+    if (r < 0)
+        return r;
+
+    /* A start for a job whose cgroup has been and gone is a requeue whose epilog was lost. */
+    struct job *job = jobs_find(jobs, request->id);
+    bool other_owner =
+        job && request->owner != NO_OWNER && job->owner != NO_OWNER && job->owner != request->owner;
+    if (job && (job->hooked ? job_is_between_cgroups(job) || other_owner
+                            : !job_has_match(job, &searches))) {
+        watch_end(job->watch, "superseded");
+        job = NULL;
+    }
+    if (job && job->hooked && !counts_alike(job->watch, request))
+        return error_set(error, ERROR_CONFLICT,
+                         "job %s is running, and counts other events; stop it first, or use "
+                         "'hpcctl watch --job'",
+                         job->id);
+    job = adopt(jobs, job, request, &searches);
+
+    bool is_new = !job;
+    r = is_new ? jobs_create(jobs, request, &job, error) : 0;
+    if (r < 0)
+        return r;
+    describe(job, request);
+    job->named = request->pattern != NULL;
+    search_list_move(&job->searches, &searches);
+    r = is_new ? jobs_begin(job, error) : 0;
+    if (r < 0)
+        return r;
+    if (!is_new && job->watch->log)
+        feed_restate(job->watch->log);
+
+    free(TAKE(job->watch->failure));
+    search_list_report(&job->searches);
+    job_check_idle(job);
+    if (job->waiter) {
+        waiter->started(waiter, job, NULL);
+        return 0;
+    }
+    job->waiter = waiter;
+    watch_settle(job->watch);
+    return 0;
+}
