@@ -6,6 +6,7 @@
 #include "util/clock.h"
 
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define END_PATIENCE_NS (10 * NS_PER_S)
 #define RECONNECT_PATIENCE_NS (20 * NS_PER_S)
 #define RECONNECT_PAUSE_MS 50
 
@@ -42,6 +43,12 @@ static void conclude(struct follow *follow, const char *end)
     if (summary)
         output_record(follow->output, summary);
     follow->ended = true;
+}
+
+void follow_expect_end(struct follow *follow)
+{
+    follow->record_deadline_ns =
+        monotonic_ns() + MIN(follow->session->client.timeout_ns, END_PATIENCE_NS);
 }
 
 static int send_stop(struct follow *follow, struct error *error)
@@ -117,6 +124,8 @@ static int take_message(struct follow *follow, const struct message *message, st
     }
     bool resuming = follow->resume_deadline_ns;
     follow->resume_deadline_ns = 0;
+    if (follow->record_deadline_ns)
+        follow_expect_end(follow);
     if (!resuming || message->kind != MESSAGE_ERROR)
         return 0;
     int r = rpc_error_parse(body, error);
@@ -131,7 +140,7 @@ static int await_input(struct follow *follow, struct error *error)
         {.fd = client->fd, .events = POLLIN},
         {.fd = follow->digest.header ? follow->signal_fd : -1, .events = POLLIN},
     };
-    uint64_t deadline = follow->stop_deadline_ns ?: follow->resume_deadline_ns;
+    uint64_t deadline = follow->stop_deadline_ns ?: follow->resume_deadline_ns ?: follow->record_deadline_ns;
     struct timespec left = timespec_from_ns(deadline - MIN(monotonic_ns(), deadline));
     int n = ppoll(fds, ARRAY_SIZE(fds), deadline ? &left : NULL, NULL);
     if (n < 0)
@@ -161,10 +170,12 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
         if (r == 0)
             r = await_input(follow, error);
     }
+    if (header_only)
+        return MIN(r, 0);
     if (r < 0)
         conclude(follow, "disconnected");
     struct error unwritten;
-    if (follow->digest.header && output_flush(follow->output, r < 0 ? &unwritten : error) < 0)
+    if (output_flush(follow->output, r < 0 ? &unwritten : error) < 0)
         return -EIO;
     return MIN(r, 0);
 }
@@ -173,9 +184,13 @@ int follow_start(struct follow *follow, const json_t *params, struct error *erro
 {
     json_auto_t *result = NULL;
     follow->guest = json_object_get(params, "watch");
-    return client_call(&follow->session->client, follow->guest ? "watch.subscribe" : "watch.start",
-                       params, &result, error)
-               ?: pump(follow, true, error);
+    struct client *client = &follow->session->client;
+    int r = client_call(client, follow->guest ? "watch.subscribe" : "watch.start", params, &result,
+                        error);
+    follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
+    r = r ?: pump(follow, true, error);
+    follow->record_deadline_ns = 0;
+    return r;
 }
 
 int follow_to_end(struct follow *follow, struct error *error)

@@ -22,6 +22,7 @@ struct follow {
     struct digest digest;
     uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */
     uint64_t resume_deadline_ns; /* 0 unless it is getting back to a restarted daemon */
+    uint64_t record_deadline_ns; /* 0 unless a header or the summary is due */
     bool ended;
     bool interrupted; /* it ended before its target, and not because we asked */
 };
@@ -29,8 +30,11 @@ struct follow {
 void follow_free(struct follow *follow);
 #define AUTO_FOLLOW CLEANUP(follow_free)
 
-/* Starts a watch, or subscribes if the parameters name one, and shows its header. */
+/* Starts a watch, or subscribes if the parameters name one, and waits for its header. Signals
+ * are not read yet, and nothing is written. */
 int follow_start(struct follow *follow, const json_t *params, struct error *error);
+/* The target has ended, so a daemon that sends no summary soon is hung. */
+void follow_expect_end(struct follow *follow);
 int follow_to_end(struct follow *follow, struct error *error);
 
 /* Blocks the signals, a list that ends with 0, and returns a descriptor that reads them. */

@@ -64,8 +64,12 @@ static int parse(int argc, char **argv, struct args *args, const struct verb **v
                  struct error *error)
 {
     int r = args_parse(argc, argv, TAKES_COMMAND, args, error);
-    if (r < 0)
+    if (r < 0) {
+        error_prefix(error, "before the verb");
         return r;
+    }
+    if (args->n_operands == 1 && streq(args->operands[0], "help"))
+        return 0;
     if (args->n_operands == 0)
         return args->help ? 0 : error_usage(error, "say what to do, as in 'hpcctl run -- make'");
     char name[128];

@@ -21,11 +21,21 @@
 
 _Static_assert(ALLOW_KERNEL_MODE == 1U << EVENT_KINDS, "user_events lists the kinds, then kernel");
 
+static int read_engine(const struct config_key *key, const char *text, void *field,
+                       struct error *error)
+{
+    int r = read_choice(key, text, field, error);
+    if (r == 0 && *(unsigned *)field == ENGINE_BPF)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "this build has no BPF engine; use auto or perf");
+    return r;
+}
+
 static const struct config_key keys[] = {
     {"socket", read_path, AT(socket), DEFAULT_SOCKET, .max = 107},
     {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
     {"log_dir", read_path, AT(log_dir), DEFAULT_LOG_DIR, .max = 3800},
-    {"engine", read_choice, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
+    {"engine", read_engine, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},
     {"node_events", read_events, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},

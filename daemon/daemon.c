@@ -18,7 +18,7 @@
 
 enum event_mode daemon_mode(const struct daemon *daemon)
 {
-    return daemon->scheduler.recipes.machine.counts_kernel ? MODE_ALL : MODE_USER;
+    return machine_mode(&daemon->scheduler.recipes.machine);
 }
 
 int daemon_check_running(const struct daemon *daemon, struct error *error)
@@ -176,7 +176,7 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
     r = listener_open(&daemon->listener, daemon, error) ?: open_log(daemon, error)
             ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error)
-            ?: standing_recipes_make(daemon, config, &recipes, error);
+            ?: standing_recipes_make(&daemon->scheduler.recipes.machine, config, &recipes, error);
     if (r < 0)
         return r;
     apply_limits(daemon);

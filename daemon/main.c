@@ -17,7 +17,7 @@ static const char usage[] =
     "  --socket PATH    listen here\n"
     "  --state-dir DIR  keep saved state here\n"
     "  --log-dir DIR    write logs here\n"
-    "  --engine NAME    auto, perf or bpf\n"
+    "  --engine NAME    auto or perf; this build has no bpf\n"
     "  --check-config   check the configuration and exit\n"
     "  --help, --version\n"
     "\n"
@@ -92,7 +92,9 @@ int main(int argc, char **argv)
     struct config *config;
     int r = settings_load(&flags, &config, &error);
     if (r == 0 && flags.check_config) {
-        puts("the configuration is valid");
+        r = settings_check(config, &error);
+        if (r == 0)
+            puts("the configuration is valid");
         config_free(config);
     } else if (r == 0) {
         CLEANUP(daemon_destroy) struct daemon daemon = {0};

@@ -25,32 +25,28 @@ int settings_load(const struct flags *flags, struct config **result, struct erro
             r = config_set(config, overrides[i][0], overrides[i][1], error);
     if (r < 0)
         return r;
-    if (config->engine == ENGINE_BPF)
-        return error_set(error, ERROR_UNAVAILABLE,
-                         "this build has no BPF engine; set the engine to auto or perf");
     *result = TAKE(config);
     return 0;
 }
 
-static int make_recipe(const struct daemon *daemon, const char *key, const char *events,
+static int make_recipe(const struct machine *machine, const char *key, const char *events,
                        struct recipe **recipe, struct error *error)
 {
-    int r =
-        recipe_make(&daemon->scheduler.recipes.machine, events, daemon_mode(daemon), recipe, error);
+    int r = recipe_make(machine, events, machine_mode(machine), recipe, error);
     if (r < 0)
         error_prefix(error, "%s", key);
     return r;
 }
 
-int standing_recipes_make(const struct daemon *daemon, const struct config *config,
+int standing_recipes_make(const struct machine *machine, const struct config *config,
                           struct standing_recipes *recipes, struct error *error)
 {
     *recipes = (struct standing_recipes){0};
     int r = 0;
     if (config->node_watch)
-        r = make_recipe(daemon, "node_events", config->node_events, &recipes->node, error);
+        r = make_recipe(machine, "node_events", config->node_events, &recipes->node, error);
     if (r == 0 && config->jobs.discovery)
-        r = make_recipe(daemon, "job_events", config->jobs.events, &recipes->jobs, error);
+        r = make_recipe(machine, "job_events", config->jobs.events, &recipes->jobs, error);
     return r;
 }
 
@@ -58,6 +54,14 @@ void standing_recipes_release(struct standing_recipes *recipes)
 {
     recipe_unref(TAKE(recipes->node));
     recipe_unref(TAKE(recipes->jobs));
+}
+
+int settings_check(const struct config *config, struct error *error)
+{
+    struct machine machine;
+    probe_machine(&machine);
+    CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
+    return machine.counts_cpus ? standing_recipes_make(&machine, config, &recipes, error) : 0;
 }
 
 /* These belong to what was opened at the start. */
@@ -77,9 +81,9 @@ static void reload_run(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
     struct reload *reload = &daemon->reload;
-    reload->result =
-        settings_load(daemon->flags, &reload->config, &reload->error)
-            ?: standing_recipes_make(daemon, reload->config, &reload->recipes, &reload->error);
+    reload->result = settings_load(daemon->flags, &reload->config, &reload->error)
+                         ?: standing_recipes_make(&daemon->scheduler.recipes.machine,
+                                                  reload->config, &reload->recipes, &reload->error);
 }
 
 static void reload_done(struct task *task)

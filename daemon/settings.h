@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/config.h"
-#include "daemon/worker.h"
+#include "daemon/source/recipe.h"
 
 struct daemon;
 
@@ -25,9 +25,11 @@ struct standing_recipes {
 };
 
 /* Blocks, and is safe on any thread. Release them even on failure. */
-int standing_recipes_make(const struct daemon *daemon, const struct config *config,
+int standing_recipes_make(const struct machine *machine, const struct config *config,
                           struct standing_recipes *recipes, struct error *error);
 void standing_recipes_release(struct standing_recipes *recipes);
+/* Whether those events can be counted here, if this process has the rights to find out. */
+int settings_check(const struct config *config, struct error *error);
 
 struct reload {
     struct task task;

@@ -13,6 +13,13 @@ struct machine {
 };
 
 void probe_machine(struct machine *machine);
+
+/* The widest mode that can be counted. */
+static inline enum event_mode machine_mode(const struct machine *machine)
+{
+    return machine->counts_kernel ? MODE_ALL : MODE_USER;
+}
+
 /* Sets `unavailable` if the event cannot count here, which is no failure. */
 int probe_event(const struct machine *machine, struct event *event, struct error *error);
 /* Returns 1 if the hardware codes run as one group, and 0 if they must be split. Opening proves

@@ -10,6 +10,7 @@
 
 static const char *const verdicts[] = {
     [VERDICT_OK] = "ok",
+    [VERDICT_UNKNOWN] = "unknown",
     [VERDICT_WARNING] = "warning",
     [VERDICT_FAILURE] = "failure",
 };

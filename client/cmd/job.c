@@ -146,7 +146,7 @@ static int history(const struct args *args, struct error *error)
         {"elapsed_ns", NULL, NULL},
         {NULL, "ELAPSED", render_elapsed},
         {"cpu_ns", "CPU TIME", cpu_time},
-        {"end", NULL, NULL},
+        {"end", "END", NULL},
         {"complete", "COMPLETE", NULL},
         {"watch", NULL, NULL},
         {"labels", "LABELS", labels},

@@ -13,6 +13,7 @@ struct command {
     pid_t pid; /* 0 once it has been reaped */
     int fd;    /* a byte lets it go; an errno comes back if the exec fails */
     int status;
+    struct follow *follow;
     bool stops_watch; /* the daemon does not see its exit */
 };
 
@@ -83,6 +84,8 @@ static bool on_signal(const struct signalfd_siginfo *info, void *context)
         reap(command, WNOHANG);
     else if (command->pid > 0 && info->ssi_code != SI_KERNEL)
         kill(command->pid, (int)info->ssi_signo);
+    if (command->pid == 0)
+        follow_expect_end(command->follow);
     return command->pid == 0 && (command->stops_watch || info->ssi_signo != SIGCHLD);
 }
 
@@ -96,8 +99,10 @@ static int run(const struct args *args, struct error *error)
     sigset_t mask;
     int r = output_open(&output, args, STDERR_FILENO, error)
                 ?: session_open(&session, args, FALLBACK_PRIVATE, error);
-    AUTO_CLOSE int signals =
-        r ?: signals_divert((int[]){SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCHLD, 0}, &mask, error);
+    AUTO_CLOSE int signals = r
+                                 ?: signals_divert((int[]){SIGINT, SIGQUIT, SIGTERM, SIGHUP,
+                                                           SIGUSR1, SIGUSR2, SIGCHLD, 0},
+                                                   &mask, error);
     r = signals < 0 ? signals : hold(&command, args->operands, &mask, error);
     if (r < 0)
         return r;
@@ -115,7 +120,8 @@ static int run(const struct args *args, struct error *error)
         .signalled = on_signal,
         .context = &command,
     };
-    r = follow_start(&follow, params, error);
+    command.follow = &follow;
+    r = follow_start(&follow, params, error) ?: output_flush(&output, error);
     if (r < 0)
         return r;
     int failure = release(&command);

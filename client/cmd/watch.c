@@ -39,12 +39,12 @@ static int run(const struct args *args, struct error *error)
                                 joins || json_object_get(args->params, "job") ? FALLBACK_NONE
                                                                               : FALLBACK_PRIVATE,
                                 error);
+    AUTO_FOLLOW struct follow follow = {.session = &session, .output = &output};
+    r = r ?: follow_start(&follow, args->params, error);
+    /* Until there is a header to give a summary for, a signal just ends the program. */
     AUTO_CLOSE int signals = r ?: signals_divert((int[]){SIGINT, SIGTERM, 0}, NULL, error);
-    if (signals < 0)
-        return signals;
-    AUTO_FOLLOW struct follow follow = {
-        .session = &session, .output = &output, .signal_fd = signals};
-    return follow_start(&follow, args->params, error) ?: follow_to_end(&follow, error);
+    follow.signal_fd = signals;
+    return signals < 0 ? signals : follow_to_end(&follow, error);
 }
 
 const struct verb verb_watch = {

@@ -20,6 +20,16 @@ static enum verdict conclude(struct finding *finding, enum verdict verdict, cons
     return verdict;
 }
 
+/* The daemon tells only admins where its files are and what its limits are. */
+static bool is_withheld(const struct patient *patient, struct finding *finding)
+{
+    bool withheld = patient->status && !json_get_bool(patient->status, "admin");
+    if (withheld)
+        buffer_add_text(&finding->text, "not checked: hpcd tells only admins");
+    finding->remedy = withheld ? "run 'hpcctl doctor' with sudo" : NULL;
+    return withheld;
+}
+
 static bool exists(const char *path)
 {
     return access(path, F_OK) == 0;
@@ -206,6 +216,8 @@ static enum verdict check_scheduler(const struct patient *patient, struct findin
 
 static enum verdict check_descriptors(const struct patient *patient, struct finding *finding)
 {
+    if (is_withheld(patient, finding))
+        return VERDICT_UNKNOWN;
     struct rlimit own = {0};
     getrlimit(RLIMIT_NOFILE, &own);
     uint64_t limit = json_get_u64(patient->status, "descriptor_limit");
@@ -222,6 +234,8 @@ static enum verdict check_descriptors(const struct patient *patient, struct find
 
 static enum verdict check_log_space(const struct patient *patient, struct finding *finding)
 {
+    if (is_withheld(patient, finding))
+        return VERDICT_UNKNOWN;
     const json_t *log = json_object_get(patient->status, "log");
     const char *directory = json_get_string(log, "dir") ?: DEFAULT_LOG_DIR;
     const char *remedy = "make room there, lower log_keep_size, or set log_dir in hpcd.conf";

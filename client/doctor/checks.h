@@ -16,6 +16,7 @@ struct patient {
 
 enum verdict {
     VERDICT_OK,
+    VERDICT_UNKNOWN,
     VERDICT_WARNING, /* something will be missing or less exact */
     VERDICT_FAILURE, /* counting, or counting jobs, will not work */
 };

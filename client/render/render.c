@@ -86,6 +86,16 @@ void render_unavailable(const json_t *header, struct buffer *out)
     }
 }
 
+bool render_ipc_is_estimate(const json_t *record)
+{
+    const char *name;
+    json_t *part;
+    json_object_foreach(json_object_get(record, "coverage"), name, part)
+        if (strcasestr(name, "cycles") || strcasestr(name, "instructions"))
+            return true;
+    return false;
+}
+
 void render_time(uint64_t time_us, bool human, struct buffer *out)
 {
     char text[32];

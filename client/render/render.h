@@ -48,6 +48,8 @@ void render_elapsed(const json_t *header, bool human, struct buffer *out);
 void render_events(const json_t *header, bool human, struct buffer *out);
 /* "unavailable: a, b (the reason)", a line for each reason. */
 void render_unavailable(const json_t *header, struct buffer *out);
+/* Whether an input to the record's IPC is an estimate. */
+bool render_ipc_is_estimate(const json_t *record);
 /* `time_us` as local time for people, and as it is for programs. */
 void render_time(uint64_t time_us, bool human, struct buffer *out);
 

@@ -113,7 +113,8 @@ static struct label value_of(const struct series *series, const json_t *record)
     else if (*series->unit)
         snprintf(label.text, sizeof(label.text), "%.*f", number / dt < 100 ? 3 : 1, number / dt);
     else
-        snprintf(label.text, sizeof(label.text), "%.2f", number);
+        snprintf(label.text, sizeof(label.text), "%s%.2f",
+                 render_ipc_is_estimate(record) ? "~" : "", number);
     return label;
 }
 
@@ -192,6 +193,8 @@ static void add_heading(struct renderer *renderer, const json_t *header)
         buffer_printf(&raw, ", CPUs %s", json_get_text(header, "cpus"));
     if (json_get_u64(header, "interval_ns") > 0)
         buffer_printf(&raw, ", every %s", label_interval(json_get_u64(header, "interval_ns")).text);
+    if (json_get_string(header, "job") && json_is_false(json_object_get(header, "attached")))
+        buffer_add_text(&raw, ", once it has a cgroup");
     if (user_mode_only(header))
         buffer_add_text(&raw, ", in user mode");
     text_add_printable(&lines, buffer_text(&raw));

@@ -116,8 +116,8 @@ static void add_totals(struct renderer *renderer, const json_t *summary)
     }
     const json_t *ipc = json_object_get(json_object_get(summary, "metrics"), "ipc");
     if (json_is_number(ipc))
-        buffer_printf(out, "  %*.2f  instructions per cycle\n", (int)total_width,
-                      json_number_value(ipc));
+        buffer_printf(out, "  %*.2f  instructions per cycle%s\n", (int)total_width,
+                      json_number_value(ipc), render_ipc_is_estimate(summary) ? "  ~" : "");
 }
 
 static void add_sentence(struct renderer *renderer, struct buffer *raw)

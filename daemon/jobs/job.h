@@ -80,6 +80,7 @@ void job_review(struct job *job, bool bind);
 bool job_usage(const struct job *job, struct usage *usage);
 /* Whether it counts a cgroup that exists now, with that name unless that is NULL. */
 bool job_has_cgroup(const struct job *job, const char *name);
+/* By the cgroups that it has, or if it has none, those that it had. */
 bool job_has_match(const struct job *job, const struct search_list *searches);
 json_t *job_save_cgroups(const struct job *job);
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot);

@@ -68,7 +68,7 @@ static void note_cpus(struct job *job)
 static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool changed, bool idle)
 {
     const struct binding *binding = watch_binding(watch, cgroup->scope);
-    if (changed || !binding || !binding->started || watch->lame)
+    if (changed || !binding || !binding->started || binding->failed)
         watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
 }
 
@@ -197,12 +197,15 @@ static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
 
 void job_add_cgroup(struct job *job, struct scope *scope)
 {
-    /* A cgroup's counts include those below it. */
+    /* A cgroup's counts include those below it, so one above cannot be added without doubling. */
     struct job_cgroup *cgroup;
-    LIST_FOREACH(cgroup, &job->cgroups, link)
-        if (cgroup->scope == scope || is_within(scope->name, cgroup->scope->name) ||
-            is_within(cgroup->scope->name, scope->name))
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        bool above = is_within(cgroup->scope->name, scope->name);
+        if (above)
+            job_gap(job, FLAW_NOT_ATTACHED);
+        if (above || cgroup->scope == scope || is_within(scope->name, cgroup->scope->name))
             return;
+    }
     cgroup = cgroup_new(job, scope);
     if (!cgroup)
         return;
@@ -238,6 +241,10 @@ bool job_has_match(const struct job *job, const struct search_list *searches)
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
         if (search_list_matches(searches, cgroup->scope->name, NULL))
+            return true;
+    for (size_t i = 0; LIST_EMPTY(&job->cgroups) && i < json_array_size(job->cgroup_names); i++)
+        if (search_list_matches(
+                searches, json_string_value(json_array_get(job->cgroup_names, i)) ?: "", NULL))
             return true;
     return false;
 }

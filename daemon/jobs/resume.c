@@ -232,7 +232,7 @@ int resume_all(struct daemon *daemon, struct error *error)
     jobs_restore_dismissed(&daemon->jobs, legacy.dismissed, legacy.same_boot);
     check_unseen(&daemon->jobs, legacy.notifier_fd);
     if (n > 0)
-        journal_info("resumed %zu jobs and %zu other watches", daemon->jobs.n,
+        journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,
                      daemon->watches.n - daemon->jobs.n);
     return 0;
 }

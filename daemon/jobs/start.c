@@ -64,7 +64,8 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
             continue;
         }
         job = job == other ? NULL : job;
-        other->forgotten = true;
+        /* What it alone has counted is kept. What it was still counting is a late attach. */
+        other->forgotten = other->n_cgroups <= 1 && !LIST_EMPTY(&other->cgroups);
         watch_end(other->watch, "superseded");
     }
     return job;
@@ -102,6 +103,8 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                          "job %s is running, and counts other events; stop it first, or use "
                          "'hpcctl watch --job'",
                          job->id);
+    if (job && job->hooked && watch_set_interval(job->watch, request->options.interval_ns) < 0)
+        return error_memory(error);
     job = adopt(jobs, job, request, &searches);
 
     bool is_new = !job;

@@ -78,6 +78,10 @@ static bool read_position(struct watch *watch, const json_t *params, bool truste
         own->count = totals[e].count;
         own->known += own->known == 0;
     }
+    /* Its first sample was short, and the rest an interval each. */
+    uint64_t interval = watch->options.interval_ns;
+    if (trusted && interval > 0)
+        watch->ticks = MAX(watch->ticks, (from->place.span_ns + interval * 9 / 10) / interval);
     return true;
 }
 

@@ -35,6 +35,7 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
         error = &own;
     }
 
+    binding->failed = error != NULL;
     /* The wanted CPUs may have changed meanwhile. One that gave no row is offline again. */
     bool recheck = !error && cpus && source && source->n_rows >= cpuset_count(cpus);
     if (binding->attached) {
@@ -81,6 +82,7 @@ static void claim(struct binding *binding, const struct cpuset *cpus)
     struct source_spec spec = binding->spec;
     spec.cpus = cpus;
     spec.from_exec &= !binding->attached;
+    binding->failed |= r < 0;
     if (r == 0)
         scheduler_claim(binding->scheduler, &spec, &binding->claim);
     else if (binding->attached)
@@ -103,7 +105,7 @@ static void reconcile(struct binding *binding)
     if (cpuset_count(&cpus) > 0)
         claim(binding, &cpus);
     else
-        binding->idle = false;
+        binding->idle = binding->failed = false;
 }
 
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
@@ -152,7 +154,8 @@ int binding_new(const struct binding *model, struct binding **result, struct err
 void binding_start(struct binding *binding)
 {
     binding->started = true;
-    scope_observe(binding->spec.scope, &binding->scope_observer);
+    if (!binding->scope_observer.observing)
+        scope_observe(binding->spec.scope, &binding->scope_observer);
     /* Taps that survived a restart are there already. */
     if (find_tap(binding, NULL)) {
         binding->attached = true;
@@ -168,10 +171,10 @@ void binding_confine(struct binding *binding, const struct cpuset *cpus, bool id
 {
     /* Short of memory, it counts on more CPUs than it needs to. */
     cpuset_assign(&binding->wanted, cpus);
-    binding->idle = idle && binding->started && !binding->claim.pending;
-    if (binding->started)
+    binding->idle = idle && binding->attached && !binding->claim.pending;
+    if (binding->attached)
         reconcile(binding);
-    else
+    else if (!binding->claim.pending)
         binding_start(binding);
 }
 

@@ -36,8 +36,9 @@ struct binding {
 
     bool started;
     bool attached;
-    bool fresh; /* as its first claim was */
-    bool idle;  /* the pending claim's CPUs have run nothing */
+    bool failed; /* its last claim did; starting or confining it tries again */
+    bool fresh;  /* as its first claim was */
+    bool idle;   /* the pending claim's CPUs have run nothing */
     struct claim claim;
     struct cpuset *claimed; /* the CPUs of the pending claim */
     uint64_t claimed_ns;

@@ -21,6 +21,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
                                     "cpus", options->cpus ? json_cpuset(options->cpus) : NULL,
                                     "continues", *watch->continues ? watch->continues : NULL);
     json_add_members(out, fields);
+    if (watch->outlives_scopes)
+        buffer_printf(out, ",\"attached\":%s", LIST_EMPTY(&watch->ledger.taps) ? "false" : "true");
     annotate(watch, NULL, out);
 }
 

@@ -41,7 +41,7 @@ static void report_if_settled(struct watch *watch)
 {
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
-        if (!binding->attached)
+        if (!binding->attached && !binding->failed)
             return;
     AUTO_FREE struct error *failure = TAKE(watch->failure);
     watch->settling = false;
@@ -57,18 +57,21 @@ void watch_settle(struct watch *watch)
 static void note_failure(struct watch *watch, const struct error *error)
 {
     watch->ledger.flaws |= FLAW_NOT_ATTACHED;
-    watch->ledger.idles = false;
-    watch->lame = true;
     if (!watch->failure && (watch->failure = malloc(sizeof(*error))))
         *watch->failure = *error;
     if (watch->hooks && watch->hooks->failed)
         watch->hooks->failed(watch, error);
 }
 
-static void note_success(struct watch *watch)
+static void bindings_changed(struct watch *watch)
 {
-    watch->ledger.idles = watch->outlives_scopes;
     watch->lame = false;
+    const struct binding *binding;
+    LIST_FOREACH(binding, &watch->bindings, link)
+        watch->lame |= binding->failed;
+    watch->ledger.idles = watch->outlives_scopes && !watch->lame;
+    watch_recharge(watch);
+    watch_touch(watch);
 }
 
 void watch_retry(struct watch *watch)
@@ -77,6 +80,7 @@ void watch_retry(struct watch *watch)
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         if (binding->attached && binding->by_cpu)
             binding_confine(binding, binding->wanted, false);
+    bindings_changed(watch);
 }
 
 unsigned watch_uncounted(const struct watch *watch)
@@ -123,7 +127,6 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
 {
     struct watch *watch = binding->owner;
     if (tap) {
-        note_success(watch);
         /* The first to use a source pays for its opening. */
         watch->ticket.cost_ns += tap->source->opening_cost_ns;
         tap->source->opening_cost_ns = 0;
@@ -133,10 +136,9 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
     /* A job's cgroup that came and went while it was being opened has been counted all the same. */
     if (error && !(tap && watch->outlives_scopes))
         note_failure(watch, error);
-    if (error)
+    if (error && binding->spec.scope->gone)
         unbind(binding);
-    watch_recharge(watch);
-    watch_touch(watch);
+    bindings_changed(watch);
     if (watch->settling)
         report_if_settled(watch);
     else if (error && watch->stream.begun && !watch->outlives_scopes)
@@ -149,10 +151,7 @@ static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64
     struct watch *watch = binding->owner;
     if (error)
         note_failure(watch, error);
-    else
-        note_success(watch);
-    watch_recharge(watch);
-    watch_touch(watch);
+    bindings_changed(watch);
     if (watch->stream.begun && cpus)
         watch_gap(watch, FLAW_CPU_ADDED, monotonic_ns() - since_ns,
                   json_pack("{s:o}", "cpus", json_cpuset(cpus)));
@@ -169,8 +168,7 @@ static void on_scope_ended(struct binding *binding)
     uint64_t read_ns;
     ledger_collect(&watch->ledger, watch->watches->scheduler->round, &read_ns);
     unbind(binding);
-    watch_recharge(watch);
-    watch_touch(watch);
+    bindings_changed(watch);
 }
 
 struct binding *watch_new_binding(struct watch *watch, struct scope *scope)

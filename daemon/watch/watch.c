@@ -118,7 +118,7 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
     if (any)
         return;
     if (!flaw && watch->outlives_scopes)
-        add_reason(&fields, ledger->idles ? FLAW_NO_CGROUP : FLAW_NOT_ATTACHED);
+        add_reason(&fields, ledger->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP);
     else if (!flaw)
         buffer_add_text(&fields, ",\"reason\":\"offline\"");
     stream_gap(stream, dt, NO_CPU, unknown, &fields);
@@ -293,7 +293,7 @@ static void on_tick(struct ticket *ticket)
     publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0);
     if (next)
         ledger_prefetch(&next->ledger, 2);
-    if (++watch->ticks == watch->options.samples)
+    if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
         finish(watch, "samples");
     else if (!charge_log(watch))
         finish(watch, "log-quota");

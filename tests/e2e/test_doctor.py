@@ -39,7 +39,9 @@ def test_with_no_daemon_it_examines_the_machine(rig):
 
 
 def test_a_user_is_told_their_own_rights_or_else_the_daemons(daemon):
-    assert "hpcd can count" in ask(daemon, user=ALICE)["capabilities"]["finding"]
+    findings = ask(daemon, user=ALICE)
+    assert "hpcd can count" in findings["capabilities"]["finding"]
+    assert findings["descriptors"]["verdict"] == findings["log-space"]["verdict"] == "unknown"
     daemon.stop()
     own = ask(daemon, user=ALICE)["capabilities"]
     assert ("this user cannot" in own["finding"]) == (host.paranoid() > 0)

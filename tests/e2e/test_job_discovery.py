@@ -177,3 +177,18 @@ def test_a_service_is_a_job_under_its_own_name(rig, hit):
     for name in ("a\\x2db.service", "docker-3f2a.scope"):
         jobs.make(rig.subtree / name)
     assert list(jobs.running()) == ["a\\x2db.service", "3f2a"]
+
+
+def test_a_hook_that_comes_after_the_cgroup_has_gone_gets_its_counts(jobs, scope, hit):
+    jobs.step(scope / "job_7", 1000)
+    jobs.start("7", uid=ALICE.uid)
+    summary = jobs.stop("7")
+    assert (summary["run"], summary["owner"], summary["totals"]) == (1, ALICE.uid, {hit: 1000})
+
+
+def test_a_hook_with_other_events_keeps_what_discovery_alone_counted(jobs, scope, hit):
+    jobs.step(scope / "job_7", 1000)
+    jobs.make(scope / "job_7")
+    assert jobs.start("7", events="task-clock")["run"] == 2
+    (earlier,) = jobs.history()
+    assert (earlier["end"], earlier["totals"]) == ("superseded", {hit: 1000})

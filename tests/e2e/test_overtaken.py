@@ -117,3 +117,9 @@ def test_a_cgroup_that_is_stirred_without_end_is_still_counted_exactly(rig, daem
     work(rig, cgroup, 1000)
     summary = daemon.control.call("job.stop", job="1")
     assert (summary["totals"][hit], summary["complete"]) == (1000, True)
+
+
+def test_a_cgroup_above_one_that_is_counted_is_flagged(daemon, cgroup, hit):
+    daemon.jobs.start("1", cgroup.child("inner"), events=hit)
+    daemon.jobs.start("1", cgroup, events=hit)
+    assert daemon.jobs.stop("1")["incomplete"] == ["not-attached"]

@@ -131,3 +131,11 @@ def test_watch_writes_its_own_summary_if_the_daemon_has_forgotten_it(daemon, cgr
         daemon.state_file.unlink()
     assert (ctl.wait(), "restarted and cannot go on" in ctl.err) == (1, True)
     assert check_stream(ctl.records).summary["incomplete"] == ["disconnected"]
+
+
+def test_samples_from_before_a_crash_count_towards_the_number_asked_for(rig, daemon):
+    ctl = follow(daemon, "--pid", rig.workload("gate").pid, "-I50ms", "-n40")
+    until(lambda: len(ctl.records) > 10, "some samples")
+    daemon.restart(signal.SIGKILL)
+    stream = ctl.stream()
+    assert stream.summary["end"] == "samples" and len(stream.samples) <= 40
