@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sys
 import time
 
 import pytest
@@ -254,3 +255,26 @@ def test_crashes_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
     for watch in watches:
         assert_exact(daemon.logged_stream(watch).summary, {hit: 3000})
     wait_for_no_counters(daemon)
+
+
+def test_more_descriptors_than_one_message_holds_survive(rig, daemon, hit, number):
+    program = (
+        "import os, sys, threading\n"
+        "go = threading.Event()\n"
+        "work = lambda: (go.wait(), os.getppid())\n"
+        "threads = [threading.Thread(target=work) for _ in range(600)]\n"
+        "[thread.start() for thread in threads]\n"
+        "print('ready', flush=True); sys.stdin.read(); go.set()"
+    )
+    host.require("tracepoints")
+    target = rig.spawn(sys.executable, "-c", program)
+    target.wait_for("ready\n")
+    watch = daemon.control.detach(pid=target.pid, events=f"{hit},cs,faults", interval_ns=0)
+    daemon.wait_until_saved()
+    daemon.restart(number)
+    assert daemon.status()["descriptors"] > 600 * 3
+    with daemon.down(number):
+        target.close_input()
+        target.wait()
+    summary = daemon.logged_stream(watch).summary
+    assert (summary["totals"][hit], summary["complete"]) == (600, True)
