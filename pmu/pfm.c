@@ -16,12 +16,25 @@ static int plm_of(enum event_mode mode)
     return (mode & MODE_USER ? PFM_PLM3 : 0) | (mode & MODE_KERNEL ? PFM_PLM0 : 0);
 }
 
+/* Where debugfs is mounted, libpfm4 has copies of the tracepoints beside those of the generic
+ * events. */
+static bool is_copy(const char *name)
+{
+    char stem[EVENT_NAME_MAX + 1];
+    snprintf(stem, sizeof(stem), "%.*s", (int)strcspn(name, ":"), name);
+    pfm_event_info_t info = {.size = sizeof(info)};
+    int index = pfm_find_event(stem);
+    return index >= 0 && pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS &&
+           info.pmu == PFM_PMU_PERF_EVENT;
+}
+
 static int encode(const char *name, struct event *event, struct error *error)
 {
     struct perf_event_attr attr = {.size = sizeof(attr)};
     pfm_perf_encode_arg_t arg = {.attr = &attr, .size = sizeof(arg)};
     int r = pfm_get_os_event_encoding(name, plm_of(event->code.mode), PFM_OS_PERF_EVENT, &arg);
-    if (r == PFM_ERR_NOTFOUND || r == PFM_ERR_NOINIT || r == PFM_ERR_INVAL)
+    if (r == PFM_ERR_NOTFOUND || r == PFM_ERR_NOINIT || r == PFM_ERR_INVAL ||
+        (r != PFM_SUCCESS && is_copy(name)))
         return 0;
     if (r != PFM_SUCCESS)
         return error_set(error, ERROR_EVENT, "event '%s': %s; 'hpcctl events %.*s' lists its forms",

@@ -170,7 +170,7 @@ def test_usage_is_the_sum_of_what_the_cgroups_said(rig, jobs):
     jobs.start("7", cgroup)
     used_ns = 0
     for _ in range(2):
-        rig.workload("gate", "spin=20", cgroup=jobs.make(cgroup)).finish()
+        rig.workload("gate", "spin=150", cgroup=jobs.make(cgroup)).finish()
         used_ns += cgroup.stat("cpu.stat")["usage_usec"] * 1000
         assert jobs.show("7")["usage"]["cpu_ns"] >= used_ns
         has_peak = (cgroup.path / "memory.peak").exists()

@@ -182,3 +182,9 @@ def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
     start_without(service, "CAP_DAC_READ_SEARCH")
     assert "/sys/kernel/tracing" in ctl(rig, "run", "-e", TRACEPOINT, "--", "true", status=1).err
     assert counted_run(rig, "page-faults", "faults=500", user=user("bob")).summary["complete"]
+
+
+def test_a_misspelt_tracepoint_gets_a_suggestion_where_debugfs_is_mounted(service, rig):
+    assert Path("/sys/kernel/debug/tracing/events").is_dir()
+    said = ctl(rig, "run", "-e", f"{TRACEPOINT}d", "--", "true", status=1).err
+    assert f"did you mean {TRACEPOINT}" in said
