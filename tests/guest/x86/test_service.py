@@ -186,5 +186,6 @@ def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
 
 def test_a_misspelt_tracepoint_gets_a_suggestion_where_debugfs_is_mounted(service, rig):
     assert Path("/sys/kernel/debug/tracing/events").is_dir()
+    service.start()
     said = ctl(rig, "run", "-e", f"{TRACEPOINT}d", "--", "true", status=1).err
     assert f"did you mean {TRACEPOINT}" in said
