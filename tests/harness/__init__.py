@@ -4,6 +4,8 @@ from . import host
 from .cgroup import Cgroup
 from .daemon import Daemon
 from .jobs import Jobs
+from .machine import Counter, Machine
+from .models import AMD, HYBRID, INTEL
 from .process import ALICE, BOB, Process, User, Workload
 from .records import Record, Stream, by_watch, check_stream, parse_lines
 from .rig import Binaries, Rig
@@ -18,15 +20,20 @@ TRACEPOINT = "syscalls:sys_enter_getppid"
 
 __all__ = [
     "ALICE",
+    "AMD",
     "BOB",
+    "HYBRID",
+    "INTEL",
     "MS",
     "SECOND",
     "TRACEPOINT",
     "Binaries",
     "Cgroup",
     "Client",
+    "Counter",
     "Daemon",
     "Jobs",
+    "Machine",
     "Process",
     "Record",
     "Rig",

@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .cgroup import Cgroup
 from .jobs import Jobs
-from .process import Process, User
+from .process import Process, User, Workload
 from .records import Record, Stream, check_stream, parse_lines
 from .rpc import Client, Watch
 from .supervisor import Supervisor
@@ -174,6 +175,20 @@ class Daemon:
 
     def spawn_ctl(self, *args: object, **options: Any) -> Process:
         return self._rig.spawn(self._rig.binaries.hpcctl, "--socket", self.socket, *args, **options)
+
+    def pause(
+        self, *options: object, user: User | None = None, cgroup: Cgroup | None = None
+    ) -> Workload:
+        """Start the holder of a pause, and wait until its command runs. finish() ends it."""
+        binaries = self._rig.binaries
+        ctl = [binaries.hpcctl, "--socket", self.socket, "pause", *options, "--"]
+        steps = ["gate", "exec", *ctl, binaries.workload, "gate"]
+        holder = self._rig.workload(*steps, user=user, cgroup=cgroup)
+        holder.advance()
+        return holder
+
+    def wait_for_no_pause(self) -> None:
+        until(lambda: not self.status()["pauses"], "every pause to end")
 
     def descriptors(self) -> dict[int, str]:
         """What it has open, by the kernel's account. That includes the control connection."""

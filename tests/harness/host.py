@@ -52,12 +52,16 @@ def usable_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
-def online_cpus() -> list[int]:
+def parse_cpus(text: str) -> list[int]:
     cpus: list[int] = []
-    for span in Path("/sys/devices/system/cpu/online").read_text().split(","):
+    for span in text.split(","):
         first, _, last = span.partition("-")
         cpus += range(int(first), int(last or first) + 1)
     return cpus
+
+
+def online_cpus() -> list[int]:
+    return parse_cpus(Path("/sys/devices/system/cpu/online").read_text())
 
 
 @functools.cache
@@ -123,6 +127,15 @@ REQUIREMENTS = {
     ),
     "setuid": Requirement(_honours_setuid, "set-uid programs have no effect", after=("root",)),
     "two-cpus": Requirement(lambda: len(usable_cpus()) > 1, "only one CPU"),
+    "models": Requirement(
+        lambda: shutil.which("cc"), "no C compiler", after=("system", "namespaces", "two-cpus")
+    ),
+    "msr": Requirement(
+        Path("/sys/bus/event_source/devices/msr/events/tsc").exists,
+        "no msr PMU",
+        after=("system",),
+        expected=True,
+    ),
     "perf-tool": Requirement(lambda: _succeeds("perf", "--version"), "perf is not installed"),
     "no-system-daemon": Requirement(
         lambda: not os.path.exists(DEFAULT_SOCKET),

@@ -145,6 +145,12 @@ class Workload(Process):
         """Between saying "ready" and waiting it runs a few more instructions."""
         until(lambda: self.states() == {"S"}, "the workload to sleep at its gate")
 
+    def finish_quietly(self) -> None:
+        """As finish(), but with no polling, which a count of the whole system would include."""
+        self.close_input()
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        assert self.wait() == 0, self
+
     def finish(self) -> None:
         """Let it run through every gate to its end."""
         self.close_input()

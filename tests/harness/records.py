@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 Record = dict[str, Any]
+Row = tuple[int | str, ...]
+"""Those of a sample's cpu, socket and box that it has."""
 
+_ROW_KEYS = ("cpu", "socket", "box")
 _TARGETS = ("pid", "cgroup", "job", "system")
 
 
@@ -52,6 +55,15 @@ class Stream:
     @property
     def events(self) -> dict[str, Record]:
         return {event["name"]: event for event in self.header["events"]}
+
+    def by_row(self, event: str) -> dict[Row, int]:
+        """The sums of the rows to which the event applies."""
+        sums: dict[Row, int] = {}
+        for sample in self.samples:
+            if event in sample["counts"]:
+                row = tuple(sample[key] for key in _ROW_KEYS if key in sample)
+                sums[row] = sums.get(row, 0) + sample["counts"][event]
+        return sums
 
     def by_cpu(self, event: str) -> dict[int, int]:
         sums: dict[int, int] = {}

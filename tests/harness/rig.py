@@ -53,6 +53,10 @@ class Rig:
             stack.push(self._daemons)
             stack.push(self._processes)
 
+    def new_path(self, stem: str) -> Path:
+        """A name in the test's folder that nothing has yet."""
+        return self.folder / f"{stem}-{next(self._numbers)}"
+
     def start_process(
         self,
         kind: type[P],
@@ -66,7 +70,7 @@ class Rig:
         """Start a process that the caller ends."""
         if user:
             host.require("root")
-        stem = self.folder / f"process-{next(self._numbers)}"
+        stem = self.new_path("process")
         return kind(argv, stem, {**self._env, **(env or {})}, user, stdout, pass_fds)
 
     def _adopt(self, process: P) -> P:
@@ -107,7 +111,7 @@ class Rig:
         """A set-uid copy. It can run any command, so it is never root's, nor open to all."""
         host.require("setuid")
         assert owner.uid != 0
-        path = self.folder / f"setuid-{next(self._numbers)}"
+        path = self.new_path("setuid")
         shutil.copyfile(self.binaries.workload, path)
         os.chown(path, owner.uid, runner.gid)
         path.chmod(0o4750)
@@ -116,7 +120,7 @@ class Rig:
     def daemon(self, config: str = "", *, start: bool = True, **options: Any) -> Daemon:
         """Make an hpcd; the options are those of Daemon."""
         host.require("perf")
-        folder = self.folder / f"daemon-{next(self._numbers)}"
+        folder = self.new_path("daemon")
         folder.mkdir()
         folder.chmod(0o755)
         daemon = Daemon(self, folder, **options)

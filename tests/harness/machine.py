@@ -1,0 +1,196 @@
+"""The real hpcd on a modelled machine.
+
+It runs in a mount namespace where sysfs and /proc/cpuinfo are the model's, with drivers.c in the
+place of the kernel's PMU drivers. See that file for what the events then count.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import host
+from .cgroup import Cgroup
+from .models import Model, Pmu
+from .rig import Rig
+
+_KERNEL_TYPES = {"software": 1, "tracepoint": 2, "breakpoint": 5}
+
+_ENTER = """
+model=$1 drivers=$2
+shift 2
+mount --bind "$model/devices" /sys/bus/event_source/devices
+mount --bind "$model/cpu" /sys/devices/system/cpu
+mount --bind "$model/cpuinfo" /proc/cpuinfo
+watchdog=/proc/sys/kernel/nmi_watchdog
+[ ! -e $watchdog ] || mount --bind "$model/nmi_watchdog" $watchdog
+export HPCD_MODEL="$model" LD_PRELOAD="$drivers"
+export ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0"
+exec "$@"
+"""
+
+
+class Counter(NamedTuple):
+    """What one perf_event_open() asked for."""
+
+    type: int
+    config: int
+    cpu: int
+    config1: int = 0
+    config2: int = 0
+    excludes: str = ""
+    """Of u, k and h."""
+    target: str = "cpu"
+    """Or "cgroup", or "task"."""
+
+
+@functools.cache
+def _drivers() -> Path:
+    folder = host.public_folder()
+    atexit.register(shutil.rmtree, folder)
+    source, library = Path(__file__).with_name("drivers.c"), folder / "drivers.so"
+    flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, "-o", str(library), str(source), "-ldl"], check=True)
+    return library
+
+
+def cpu_list(cpus: Iterable[int]) -> str:
+    """As the kernel writes it: 0-3,8."""
+    spans: list[list[int]] = []
+    for cpu in sorted(cpus):
+        if spans and spans[-1][-1] == cpu - 1:
+            spans[-1][1:] = [cpu]
+        else:
+            spans.append([cpu])
+    return ",".join("-".join(map(str, span)) for span in spans)
+
+
+def _write(path: Path, text: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{text}\n")
+
+
+def _bits(cpus: Iterable[int]) -> int:
+    return sum(1 << cpu for cpu in cpus)
+
+
+@dataclass(frozen=True)
+class _Open:
+    leader: int
+    counter: Counter
+
+
+class Machine:
+    """`stuck` names PMUs, each with a CPU of its cpumask on which it counts nothing.
+
+    The other options are those of Rig.daemon().
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        model: Model,
+        config: str = "",
+        stuck: Mapping[str, int] | None = None,
+        **options: Any,
+    ) -> None:
+        host.require("models")
+        self.model = model
+        self.folder = rig.new_path("machine")
+        self._rig = rig
+        self._write_cpus()
+        self._write_pmus()
+        self._write_drivers(stuck or {})
+        (self.folder / "cpusets").mkdir()
+        wrapper = ["unshare", "--mount", "sh", "-ec", _ENTER, "sh", self.folder, _drivers()]
+        self.daemon = rig.daemon(config, wrapper=wrapper, **options)
+
+    def host_cpu(self, cpu: int) -> int:
+        """Where a process must run to be on a modelled CPU, if that is the first of its half."""
+        return host.usable_cpus()[self.model.halves[cpu]]
+
+    def cgroup(self, name: str, cpus: Iterable[int]) -> Cgroup:
+        """Make a cgroup that hpcd sees as confined to those CPUs."""
+        cgroup = self._rig.cgroup(name)
+        self.confine(cgroup, cpus)
+        return cgroup
+
+    def confine(self, cgroup: Cgroup, cpus: Iterable[int]) -> None:
+        _write(self.folder / "cpuset", cpu_list(cpus))
+        os.rename(self.folder / "cpuset", self.folder / f"cpusets/{cgroup.path.stat().st_ino}")
+
+    def groups(self) -> list[list[Counter]]:
+        """The modelled PMUs' counters that this run of hpcd opened and still holds, sorted."""
+        held = {fd for fd, link in self.daemon.descriptors().items() if "perf_event" in link}
+        groups: dict[int, list[Counter]] = {}
+        for fd, made in self._opens().items():
+            if fd in held and made.counter.type not in _KERNEL_TYPES.values():
+                groups.setdefault(fd if made.leader < 0 else made.leader, []).append(made.counter)
+        return sorted(sorted(group) for group in groups.values())
+
+    def counters(self) -> list[Counter]:
+        return sorted(counter for group in self.groups() for counter in group)
+
+    def _opens(self) -> dict[int, _Open]:
+        """The latest for each descriptor."""
+        opens = {}
+        for line in (self.folder / "opens").read_text().splitlines():
+            fd, leader, kind, config, config1, config2, *flags, pid, cpu, cgroup = map(
+                int, line.split()
+            )
+            excludes = "".join(letter for letter, on in zip("ukh", flags, strict=True) if on)
+            target = "cgroup" if cgroup else "cpu" if pid < 0 else "task"
+            opens[fd] = _Open(
+                leader, Counter(kind, config, cpu, config1, config2, excludes, target)
+            )
+        return opens
+
+    def _write_cpus(self) -> None:
+        model = self.model
+        for name in ("online", "possible", "present"):
+            _write(self.folder / "cpu" / name, cpu_list(model.cpus))
+        for cpu, socket in enumerate(model.sockets):
+            _write(self.folder / f"cpu/cpu{cpu}/topology/physical_package_id", socket)
+        stanzas = (
+            f"processor\t: {cpu}\nvendor_id\t: {model.vendor}\ncpu family\t: {model.family}\n"
+            f"model\t\t: {model.model}\nmodel name\t: A modelled CPU\n"
+            f"stepping\t: {model.stepping}\nphysical id\t: {socket}\n"
+            for cpu, socket in enumerate(model.sockets)
+        )
+        _write(self.folder / "cpuinfo", "\n".join(stanzas))
+        _write(self.folder / "nmi_watchdog", 0)
+
+    def _add_device(self, name: str, number: int) -> Path:
+        folder = self.folder / "pmus" / name
+        _write(folder / "type", number)
+        (self.folder / "devices" / name).symlink_to(folder)
+        return folder
+
+    def _write_pmus(self) -> None:
+        (self.folder / "devices").mkdir()
+        for name, number in _KERNEL_TYPES.items():
+            self._add_device(name, number)
+        for pmu in self.model.pmus:
+            folder = self._add_device(pmu.name, self.model.type(pmu.name))
+            if pmu.cpus:
+                _write(folder / ("cpus" if pmu.kind == "core" else "cpumask"), cpu_list(pmu.cpus))
+            for part, words in (("format", pmu.formats), ("events", pmu.events)):
+                for name, _, contents in (word.partition("=") for word in words.split()):
+                    _write(folder / part / name, contents)
+
+    def _write_drivers(self, stuck: Mapping[str, int]) -> None:
+        def line(pmu: Pmu) -> str:
+            cpus = _bits(pmu.cpus or self.model.cpus)
+            silent = 1 << stuck[pmu.name] if pmu.name in stuck else 0
+            number = self.model.type(pmu.name)
+            return f"{pmu.kind[0]} {number} {pmu.general} {pmu.fixed} {cpus} {silent}"
+
+        places = " ".join(str(self.host_cpu(cpu)) for cpu in self.model.cpus)
+        _write(self.folder / "drivers", "\n".join([places, *map(line, self.model.pmus)]))
