@@ -117,8 +117,10 @@ hpcctl_SOURCES = \
 	client/args.c client/args.h \
 	client/cmd/doctor.c \
 	client/cmd/events.c \
+	client/cmd/explain.c client/cmd/explain.h \
 	client/cmd/job.c \
 	client/cmd/list.c \
+	client/cmd/pause.c \
 	client/cmd/run.c \
 	client/cmd/status.c \
 	client/cmd/stop.c \
@@ -130,8 +132,13 @@ hpcctl_SOURCES = \
 	client/output.c client/output.h \
 	client/render/csv.c \
 	client/render/json.c \
+	client/render/pcm.c \
+	client/render/pcm_columns.c client/render/pcm_columns.h \
+	client/render/remarks.c \
 	client/render/render.c client/render/render.h \
+	client/render/series.c client/render/series.h \
 	client/render/table.c \
+	client/render/table_layout.c client/render/table_layout.h \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
 	client/session.c client/session.h

@@ -113,7 +113,11 @@ static int read_format(UNUSED const struct flag *flag, const char *text, struct 
                        struct error *error)
 {
     args->format = format_find(text);
-    return args->format ? 0 : error_usage(error, "no format '%s'; use table, json or csv", text);
+    return args->format
+               ? 0
+               : error_usage(error,
+                             "no format '%s'; use table, json or csv, or pcm with watch and run",
+                             text);
 }
 
 static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
@@ -145,6 +149,13 @@ static int read_help(UNUSED const struct flag *flag, UNUSED const char *text, st
     return 0;
 }
 
+static int read_explain(UNUSED const struct flag *flag, UNUSED const char *text, struct args *args,
+                        UNUSED struct error *error)
+{
+    args->explain = true;
+    return 0;
+}
+
 static const struct flag flags[] = {
     {"pid", 'p', "N", TAKES_WATCH, read_positive, "pid", "a process, its threads and descendants"},
     {"cgroup", 0, "PATH", TAKES_WATCH, read_cgroup, "cgroup", "a cgroup and those below it"},
@@ -161,14 +172,21 @@ static const struct flag flags[] = {
     {"label", 0, "KEY=VALUE", TAKES_JOB, read_label, "labels",
      "a note for its records; repeatable"},
     {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
+    {"job", 'j', "ID", TAKES_PAUSE, read_text, "job", "only the CPUs that this job has to itself"},
+    {"explain", 0, NULL, TAKES_EXPLAIN, read_explain, NULL,
+     "show how events would be counted, or why not"},
+    {"target", 0, "KIND", TAKES_EXPLAIN, read_text, "target", "for a pid, cgroup, job or system"},
     {"events", 'e', "LIST", TAKES_COUNTING, read_events, "events", "what to count; repeatable"},
     {"interval", 'I', "TIME", TAKES_COUNTING, read_interval, "interval_ns",
      "as in 10ms, 1s or 1m; 0 reads once, at the end"},
-    {"mode", 0, "MODE", TAKES_COUNTING, read_text, "mode", "user, kernel or all"},
+    {"mode", 0, "MODE", TAKES_COUNTING | TAKES_EXPLAIN, read_text, "mode", "user, kernel or all"},
     {"per-cpu", 0, NULL, TAKES_COUNTING, read_true, "per_cpu", "a row for each CPU"},
+    {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
     {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
     {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
-    {"output", 'o', "FILE", TAKES_OUTPUT, read_output, NULL, "write to this file"},
+    {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
+     "table, json, csv, or pcm for pcm-raw's CSV"},
+    {"output", 'o', "FILE", TAKES_OUTPUT | TAKES_STREAM, read_output, NULL, "write to this file"},
     {"socket", 0, "PATH", TAKES_ALWAYS, read_socket, NULL, "the daemon's socket, or $HPCD_SOCKET"},
     {"timeout", 0, "TIME", TAKES_ALWAYS, read_timeout, NULL, "how long to wait for an answer"},
     {"help", 'h', NULL, TAKES_ALWAYS, read_help, NULL, "show this"},
@@ -230,6 +248,27 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
     }
     args->operands = argv + optind;
     args->n_operands = (size_t)(argc - optind);
+    return 0;
+}
+
+int args_finish(unsigned takes, struct args *args, struct error *error)
+{
+    const struct format *format = args->format;
+    bool per_socket = json_get_bool(args->params, "per_socket");
+    if (!format->item && (!(takes & TAKES_STREAM) || json_get_bool(args->params, "detach")))
+        return error_usage(error,
+                           "-f %s is for the samples that watch and run show; here, use table, "
+                           "json or csv",
+                           format->name);
+    if (per_socket && json_get_bool(args->params, "per_cpu"))
+        return error_usage(error, "give --per-cpu or --per-socket, not both");
+    if (per_socket && format->per_cpu)
+        return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-socket",
+                           format->name);
+    /* A watch that is joined stays as it is. */
+    if (format->per_cpu && !json_object_get(args->params, "watch") &&
+        json_object_set_new(args->params, "per_cpu", json_true()) < 0)
+        return error_memory(error);
     return 0;
 }
 

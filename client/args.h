@@ -13,8 +13,11 @@ enum {
     TAKES_WATCH = 1 << 3, /* the other targets, -n and --detach */
     TAKES_JOB = 1 << 4,   /* what a job is started with */
     TAKES_LIMIT = 1 << 5,
+    TAKES_PAUSE = 1 << 6,
+    TAKES_EXPLAIN = 1 << 7,
     /* Options end at the first operand, which starts a command with options of its own. */
     TAKES_COMMAND = 1 << 8,
+    TAKES_STREAM = 1 << 9, /* in place of TAKES_OUTPUT: it has more formats */
 };
 
 struct args {
@@ -23,6 +26,7 @@ struct args {
     const struct format *format;
     const char *output; /* or NULL */
     bool help;
+    bool explain;
     json_t *params;
     char **operands; /* ends with NULL */
     size_t n_operands;
@@ -30,6 +34,8 @@ struct args {
 
 /* Adds to `args`, so that it can be called for the options before the verb and those after it. */
 int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct error *error);
+/* Once all are read: refuses options that do not go together, and adds what the format needs. */
+int args_finish(unsigned takes, struct args *args, struct error *error);
 void args_free(struct args *args);
 /* Appends a line of help for each option in these groups. */
 void args_help(unsigned takes, struct buffer *out);

@@ -9,6 +9,8 @@
 #define END_PATIENCE_NS (10 * NS_PER_S)
 #define RECONNECT_PATIENCE_NS (20 * NS_PER_S)
 #define RECONNECT_PAUSE_MS 50
+/* A tick's rows are sent together, so after this much silence no more of them will come. */
+#define SETTLE_MS 100
 
 int signals_divert(const int *signals, sigset_t *before, struct error *error)
 {
@@ -155,6 +157,15 @@ static int await_input(struct follow *follow, struct error *error)
     return r == -ECONNRESET && can_resume ? reconnect(follow, error) : r;
 }
 
+static void settle(struct follow *follow)
+{
+    struct output *output = follow->output;
+    const struct client *client = &follow->session->client;
+    if (output->renderer.unsettled && !client_is_midway(client) &&
+        poll(&(struct pollfd){.fd = client->fd, .events = POLLIN}, 1, SETTLE_MS) == 0)
+        output->format->settle(&output->renderer);
+}
+
 static int pump(struct follow *follow, bool header_only, struct error *error)
 {
     int r = 0;
@@ -165,6 +176,8 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
             r = take_message(follow, &message, error);
             continue;
         }
+        if (r == 0)
+            settle(follow);
         if (r == 0 && follow->digest.header && output_flush(follow->output, error) < 0)
             return -EIO;
         if (r == 0)
@@ -190,7 +203,9 @@ int follow_start(struct follow *follow, const json_t *params, struct error *erro
     follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
     r = r ?: pump(follow, true, error);
     follow->record_deadline_ns = 0;
-    return r;
+    const struct format *format = follow->output->format;
+    const char *why = r == 0 && format->refuses ? format->refuses(follow->digest.header) : NULL;
+    return why ? error_set(error, ERROR_FAILED, "%s", why) : r;
 }
 
 int follow_to_end(struct follow *follow, struct error *error)

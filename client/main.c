@@ -12,9 +12,9 @@
 #define DEFAULT_TIMEOUT_NS (30 * NS_PER_S)
 
 static const struct verb *const verbs[] = {
-    &verb_watch,       &verb_run,      &verb_list,     &verb_stop,
-    &verb_job_start,   &verb_job_stop, &verb_job_show, &verb_job_list,
-    &verb_job_history, &verb_events,   &verb_status,   &verb_doctor,
+    &verb_watch,    &verb_run,      &verb_list,     &verb_stop,        &verb_job_start,
+    &verb_job_stop, &verb_job_show, &verb_job_list, &verb_job_history, &verb_events,
+    &verb_pause,    &verb_status,   &verb_doctor,
 };
 
 static int show_help(const struct verb *verb)
@@ -91,7 +91,7 @@ static int parse(int argc, char **argv, struct args *args, const struct verb **v
                            args->operands[(*verb)->max_operands]);
     if (args->n_operands < (*verb)->min_operands)
         return error_usage(error, "usage: hpcctl %s %s", (*verb)->name, (*verb)->synopsis);
-    return 0;
+    return args_finish((*verb)->takes, args, error);
 }
 
 /* Or else a socket could become stdout. They stay closed for a command that is run. */

@@ -63,6 +63,9 @@ void output_close(struct output *output)
         unlink(output->path);
     if (output->path)
         fd_close(&output->fd);
+    if (output->format->release)
+        output->format->release(&output->renderer);
+    json_decref(output->renderer.pauses);
     buffer_free(&output->renderer.out);
     buffer_free(&output->renderer.notes);
     json_decref(output->renderer.header);

@@ -1,7 +1,12 @@
 /* hpcctl events */
+#include "client/cmd/explain.h"
 #include "client/cmd/verbs.h"
 #include "client/output.h"
 #include "client/session.h"
+#include "util/text.h"
+
+#define KIND_WIDTH 10 /* "tracepoint" */
+#define REMARK_WIDTH_MIN 36
 
 static void remark(const json_t *event, UNUSED bool human, struct buffer *out)
 {
@@ -28,12 +33,14 @@ static const struct column columns[] = {
 static json_t *overview(const json_t *events)
 {
     json_t *shown = json_array(), *event;
-    size_t i, tracepoints = 0, unavailable = 0;
+    size_t i, tracepoints = 0, unavailable = 0, sets = 0;
     json_array_foreach(events, i, event) {
         if (streq(json_get_text(event, "kind"), "tracepoint"))
             tracepoints++;
         else if (json_get_string(event, "unavailable"))
             unavailable++;
+        else if (streq(json_get_text(event, "kind"), "set"))
+            json_array_insert(shown, sets++, event);
         else
             json_array_append(shown, event);
     }
@@ -45,8 +52,61 @@ static json_t *overview(const json_t *events)
     return shown;
 }
 
+/* A name that was cut short could not be typed, so a long one gets a line to itself. */
+static void add_entry(struct renderer *renderer, const char *name, const char *kind,
+                      const char *text, size_t name_width)
+{
+    AUTO_BUFFER struct buffer line = {0};
+    size_t indent = name_width + KIND_WIDTH + 2 * (size_t)GUTTER;
+    bool roomy = renderer->width >= indent + REMARK_WIDTH_MIN;
+    if (table_text_width(name) > name_width) {
+        text_add_printable(&line, name);
+        table_add_wrapped(renderer, buffer_text(&line));
+        buffer_clear(&line);
+        name = "";
+    }
+    table_add_cell(&line, name, name_width + GUTTER, false);
+    table_add_cell(&line, kind, KIND_WIDTH + GUTTER, false);
+    text_add_printable(&line, text);
+    table_add_hanging(renderer, buffer_text(&line), roomy ? indent : GUTTER);
+}
+
+static int show_table(const struct args *args, const json_t *events, struct error *error)
+{
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, args, STDOUT_FILENO, error);
+    if (r < 0)
+        return r;
+    struct renderer *renderer = &output.renderer;
+    size_t i, name_width = strlen("NAME");
+    const json_t *event;
+    json_array_foreach(events, i, event) {
+        size_t width = table_text_width(json_get_text(event, "name"));
+        name_width = width * 3 <= renderer->width ? MAX(name_width, width) : name_width;
+    }
+    if (renderer->width == 0) {
+        format_table.list(renderer, columns, events);
+        return output_flush(&output, error);
+    }
+    add_entry(renderer, "NAME", "KIND", "DESCRIPTION", name_width);
+    json_array_foreach(events, i, event) {
+        AUTO_BUFFER struct buffer text = {0};
+        remark(event, true, &text);
+        add_entry(renderer, json_get_text(event, "name"), json_get_text(event, "kind"),
+                  buffer_text(&text), name_width);
+    }
+    return output_flush(&output, error);
+}
+
 static int run(const struct args *args, struct error *error)
 {
+    if (args->explain)
+        return explain_run(args, error);
+    if (json_object_size(args->params) > 0)
+        return error_usage(error, "--mode and --target go with --explain");
+    if (args->n_operands > 1)
+        return error_usage(error, "unexpected argument '%s'; give one pattern, and quote it",
+                           args->operands[1]);
     const char *pattern = args->operands[0];
     if (pattern)
         json_object_set_new(args->params, "pattern", json_text(pattern));
@@ -58,16 +118,17 @@ static int run(const struct args *args, struct error *error)
     if (pattern && json_array_size(events) == 0)
         return error_set(error, ERROR_FAILED, "no event matches '%s'; try a part of the name",
                          pattern);
-    json_auto_t *shown =
-        !pattern && args->format == &format_table ? overview(events) : json_incref(events);
-    return output_list(args, columns, shown, error);
+    if (args->format != &format_table)
+        return output_list(args, columns, events, error);
+    json_auto_t *shown = pattern ? json_incref(events) : overview(events);
+    return show_table(args, shown, error);
 }
 
 const struct verb verb_events = {
     .name = "events",
-    .synopsis = "[PATTERN] [OPTION]...",
-    .purpose = "list or search the events that you can count",
-    .takes = TAKES_OUTPUT,
-    .max_operands = 1,
+    .synopsis = "[PATTERN | --explain EVENT...] [OPTION]...",
+    .purpose = "list, search or explain the events and sets that you can count",
+    .takes = TAKES_EXPLAIN | TAKES_OUTPUT,
+    .max_operands = SIZE_MAX,
     .run = run,
 };

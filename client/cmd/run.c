@@ -6,9 +6,6 @@
 #include "client/cmd/verbs.h"
 #include "client/follow.h"
 
-#define EXIT_NOT_EXECUTABLE 126
-#define EXIT_NOT_FOUND 127
-
 struct command {
     pid_t pid; /* 0 once it has been reaped */
     int fd;    /* a byte lets it go; an errno comes back if the exec fails */
@@ -146,7 +143,7 @@ const struct verb verb_run = {
     .name = "run",
     .synopsis = "[OPTION]... -- COMMAND [ARGUMENT]...",
     .purpose = "run a command and count it, from its first instruction",
-    .takes = TAKES_SYSTEM | TAKES_COUNTING | TAKES_OUTPUT | TAKES_COMMAND,
+    .takes = TAKES_SYSTEM | TAKES_COUNTING | TAKES_STREAM | TAKES_COMMAND,
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .run = run,

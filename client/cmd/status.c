@@ -16,6 +16,47 @@ static void pmu(const json_t *status, UNUSED bool human, struct buffer *out)
     buffer_add_text(out, json_get_bool(status, "pmu") ? "yes" : "none; software events only");
 }
 
+static void counters(const json_t *status, bool human, struct buffer *out)
+{
+    size_t i;
+    const json_t *pmu;
+    json_array_foreach(json_object_get(status, "counters"), i, pmu) {
+        const char *name = json_get_text(pmu, "pmu");
+        uintmax_t budget = json_get_u64(pmu, "budget"), general = json_get_u64(pmu, "general");
+        if (human)
+            buffer_printf(out, "%s%s has %ju general ones, with a budget of %ju", i > 0 ? "; " : "",
+                          name, general, budget);
+        else
+            buffer_printf(out, "%s%s=%ju/%ju", i > 0 ? " " : "", name, budget, general);
+    }
+}
+
+static void slicing(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    if (!*json_get_text(status, "slicing"))
+        return;
+    buffer_add_text(out, "events take turns within the budget on ");
+    render_cpus(json_get_text(status, "slicing"), out);
+}
+
+static void pauses(const json_t *status, bool human, struct buffer *out)
+{
+    size_t i;
+    const json_t *pause;
+    json_array_foreach(json_object_get(status, "pauses"), i, pause) {
+        buffer_add_text(out, i == 0 ? "" : human ? "; " : " ");
+        if (!human) {
+            buffer_add_text(out, json_get_text(pause, "cpus"));
+            continue;
+        }
+        render_cpus(json_get_text(pause, "cpus"), out);
+        if (json_get_string(pause, "job"))
+            buffer_printf(out, " (job %s)", json_get_text(pause, "job"));
+        buffer_printf(out, " by uid %ju, for %s so far", (uintmax_t)json_get_u64(pause, "uid"),
+                      label_duration(json_get_u64(pause, "elapsed_ns")).text);
+    }
+}
+
 static void log_state(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *log = json_object_get(status, "log");
@@ -73,6 +114,9 @@ static const struct column columns[] = {
     {"cpus", "CPUs", NULL},
     {"pmu", NULL, NULL},
     {NULL, "hardware PMU", pmu},
+    {NULL, "counters", counters},
+    {NULL, "slicing", slicing},
+    {NULL, "paused", pauses},
     {"admin", "admin", NULL},
     {"watches", "watches", NULL},
     {"jobs", "jobs", NULL},
@@ -87,6 +131,9 @@ static const struct column columns[] = {
     {"resident_bytes", NULL, NULL},
     {"ticks", NULL, NULL},
     {"missed_ticks", NULL, NULL},
+    {"counters", NULL, counters},
+    {"slicing", NULL, NULL},
+    {"paused", NULL, pauses},
     {0},
 };
 

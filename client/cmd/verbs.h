@@ -3,6 +3,10 @@
 
 #include "client/args.h"
 
+/* As a shell has them, for a command that cannot be run. */
+#define EXIT_NOT_EXECUTABLE 126
+#define EXIT_NOT_FOUND 127
+
 struct verb {
     const char *name; /* one word, or a family and a word: "job start" */
     const char *synopsis;
@@ -25,4 +29,5 @@ extern const struct verb verb_job_list;
 extern const struct verb verb_job_history;
 extern const struct verb verb_doctor;
 extern const struct verb verb_events;
+extern const struct verb verb_pause;
 extern const struct verb verb_status;

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
+#include "client/render/render.h"
 #include "proto/limits.h"
 #include "util/file.h"
 #include "util/units.h"
@@ -141,12 +142,53 @@ static enum verdict check_nmi_watchdog(const struct patient *patient, struct fin
     int64_t on = 0;
     file_read_number(AT_FDCWD, "/proc/sys/kernel/nmi_watchdog", &on);
     bool costs = on && has_pmu(patient);
-    buffer_add_text(&finding->text, costs ? "on, and holds a hardware counter on every CPU"
-                                    : on  ? "on, with no PMU to take a counter from"
-                                          : "off");
+    buffer_add_text(
+        &finding->text,
+        costs ? "on, and takes a hardware counter on every CPU from hpcd and from users' profilers"
+        : on  ? "on, with no PMU to take a counter from"
+              : "off");
     return costs ? conclude(finding, VERDICT_WARNING,
                             "set kernel.nmi_watchdog=0 if the node can do without it")
                  : VERDICT_OK;
+}
+
+static enum verdict check_counters(const struct patient *patient, struct finding *finding)
+{
+    struct buffer *text = &finding->text;
+    const json_t *pmus = json_object_get(patient->status, "counters"), *item;
+    if (json_array_size(pmus) == 0) {
+        buffer_add_text(text, patient->status ? "hpcd has no hardware counters to share out"
+                                              : "no daemon answers that could hold any");
+        return VERDICT_OK;
+    }
+    size_t i;
+    bool greedy = false;
+    json_array_foreach(pmus, i, item) {
+        uintmax_t budget = json_get_u64(item, "budget"), general = json_get_u64(item, "general");
+        buffer_printf(text, "%s %ju of %s's %ju general counters",
+                      i > 0 ? ", and" : "hpcd may take", budget, json_get_text(item, "pmu"),
+                      general);
+        greedy |= budget >= general;
+    }
+    buffer_add_text(text, greedy ? ", which can leave none for users' profilers" : "");
+    json_array_foreach(json_object_get(patient->status, "pauses"), i, item) {
+        buffer_printf(text, "; uid %ju has paused ", (uintmax_t)json_get_u64(item, "uid"));
+        render_cpus(json_get_text(item, "cpus"), text);
+    }
+    const char *slicing = json_get_text(patient->status, "slicing");
+    if (*slicing) {
+        buffer_add_text(text, "; more is asked for on ");
+        render_cpus(slicing, text);
+        buffer_add_text(text, ", so counts there are estimates");
+    }
+    if (greedy)
+        return conclude(finding, VERDICT_WARNING,
+                        "lower counter_budget in hpcd.conf, or have users run their profilers "
+                        "under 'hpcctl pause'");
+    return *slicing ? conclude(finding, VERDICT_WARNING,
+                               "count fewer events ('hpcctl list' shows the watches), or raise "
+                               "counter_budget in hpcd.conf")
+                    : VERDICT_OK;
 }
 
 #define UNIFY "boot with systemd.unified_cgroup_hierarchy=1"
@@ -261,6 +303,7 @@ const struct check checks[] = {
     {"capabilities", check_capabilities},
     {"pmu", check_pmu},
     {"nmi-watchdog", check_nmi_watchdog},
+    {"counters", check_counters},
     {"cgroups", check_cgroups},
     {"scheduler", check_scheduler},
     {"descriptors", check_descriptors},

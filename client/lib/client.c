@@ -105,6 +105,11 @@ int client_next(struct client *client, struct message *message, struct error *er
     return 0;
 }
 
+bool client_is_midway(const struct client *client)
+{
+    return client->reader.start < client->reader.input.size;
+}
+
 static int wait_and_fill(struct client *client, uint64_t deadline_ns, struct error *error)
 {
     struct timespec left = timespec_from_ns(deadline_ns - MIN(monotonic_ns(), deadline_ns));

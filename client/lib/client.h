@@ -34,6 +34,8 @@ int client_send(struct client *client, const char *method, const json_t *params,
 int client_fill(struct client *client, struct error *error);
 /* Returns 1 and a message that client_fill() has read, or 0 if there is none. */
 int client_next(struct client *client, struct message *message, struct error *error);
+/* After client_next() gave 0: whether a part of a message has come. */
+bool client_is_midway(const struct client *client);
 
 /* Sends a request and waits for its reply. Not for use while records are arriving. */
 int client_call(struct client *client, const char *method, const json_t *params, json_t **result,

@@ -58,6 +58,7 @@ void digest_add(struct digest *digest, const json_t *record)
     } else if (streq(type, "sample") || streq(type, "gap")) {
         add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"),
                    json_get_u64(record, "dt_ns"));
+        digest->paused |= streq(json_get_text(record, "reason"), "paused");
         if (record_advances(record, digest->time_us))
             digest->elapsed_ns += json_get_u64(record, "dt_ns");
     }
@@ -87,6 +88,8 @@ json_t *digest_summary(const struct digest *digest, const char *end)
                   json_u64(digest->seq + 1), "time_us", json_u64(digest->time_us), "elapsed_ns",
                   json_u64(digest->elapsed_ns), "totals", digest->totals, "coverage",
                   coverage_of(digest), "end", end, "complete", false, "incomplete", end);
+    if (digest->paused)
+        json_array_append_new(json_object_get(summary, "incomplete"), json_string("paused"));
     for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
         json_object_set(summary, inherited[i], json_object_get(digest->header, inherited[i]));
     return summary;

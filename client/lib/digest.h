@@ -12,10 +12,11 @@ struct digest {
     uint64_t seq;
     uint64_t elapsed_ns;
     uint64_t time_us;
+    bool paused; /* at some time */
 };
 
 void digest_free(struct digest *digest);
 /* A header starts it afresh. */
 void digest_add(struct digest *digest, const json_t *record);
-/* A summary of what was seen, marked as not complete for the reason `end`. */
+/* A summary of what was seen, marked as not complete for the reason `end`. It has no metrics. */
 json_t *digest_summary(const struct digest *digest, const char *end);

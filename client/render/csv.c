@@ -2,8 +2,7 @@
 #include "client/render/render.h"
 #include "util/text.h"
 
-/* A spreadsheet would take text that starts like a formula for one, so that gets an apostrophe. */
-static void add_text(struct buffer *out, const char *raw)
+void csv_add_text(struct buffer *out, const char *raw)
 {
     AUTO_BUFFER struct buffer clean = {0};
     if (*raw && strchr("=+-@", *raw))
@@ -19,7 +18,7 @@ static void add_text(struct buffer *out, const char *raw)
 
 static void add_built(struct buffer *out, struct buffer *text)
 {
-    add_text(out, buffer_text(text));
+    csv_add_text(out, buffer_text(text));
     buffer_clear(text);
 }
 
@@ -36,12 +35,45 @@ static void end_row(struct buffer *out)
         out->data[out->size - 1] = '\n';
 }
 
-static void add_titles(struct buffer *out, const json_t *events)
+/* The last of the header's rows tells, as sockets and boxes come after CPUs. */
+static bool has_sockets(const json_t *header)
 {
+    const json_t *rows = json_object_get(header, "rows");
+    const json_t *last = json_array_get(rows, json_array_size(rows) - 1);
+    return last && !json_object_get(last, "cpu");
+}
+
+/* A CPU's socket is only in the header. */
+static const json_t *socket_of(const json_t *header, const json_t *record)
+{
+    const json_t *cpu = json_object_get(record, "cpu"), *row;
+    size_t i;
+    json_array_foreach(cpu ? json_object_get(header, "rows") : NULL, i, row)
+        if (json_equal(json_object_get(row, "cpu"), cpu))
+            return json_object_get(row, "socket");
+    return json_object_get(record, "socket");
+}
+
+/* NULL for IPC, which always has a column. */
+static const char *metric_at(const json_t *formulas, size_t index)
+{
+    const char *name = json_get_text(json_array_get(formulas, index), "name");
+    return streq(name, "ipc") ? NULL : name;
+}
+
+static void add_titles(struct buffer *out, const json_t *header)
+{
+    const json_t *events = json_object_get(header, "events");
+    const json_t *formulas = json_object_get(header, "formulas");
     buffer_add_text(out, "type,watch,seq,target,cpu,time_us,dt_ns,");
     for (size_t i = 0; i < json_array_size(events); i++)
-        add_text(out, json_get_text(json_array_get(events, i), "name"));
-    buffer_add_text(out, "ipc,coverage,reason,incomplete\n");
+        csv_add_text(out, json_get_text(json_array_get(events, i), "name"));
+    buffer_add_text(out, "ipc,coverage,reason,incomplete,");
+    buffer_add_text(out, has_sockets(header) ? "socket,box," : "");
+    for (size_t i = 0; i < json_array_size(formulas); i++)
+        if (metric_at(formulas, i))
+            csv_add_text(out, metric_at(formulas, i));
+    end_row(out);
 }
 
 static void add_remarks(struct buffer *out, const json_t *record)
@@ -52,7 +84,7 @@ static void add_remarks(struct buffer *out, const json_t *record)
     json_object_foreach(json_object_get(record, "coverage"), name, value)
         buffer_printf(&text, "%s%s=%g", text.size > 0 ? " " : "", name, json_number_value(value));
     add_built(out, &text);
-    add_text(out, json_get_string(record, "reason") ?: json_get_text(record, "end"));
+    csv_add_text(out, json_get_string(record, "reason") ?: json_get_text(record, "end"));
     size_t i;
     json_array_foreach(json_object_get(record, "incomplete"), i, value)
         buffer_printf(&text, "%s%s", i > 0 ? " " : "", json_string_value(value) ?: "");
@@ -62,10 +94,14 @@ static void add_remarks(struct buffer *out, const json_t *record)
 static void record(struct renderer *renderer, const json_t *record)
 {
     struct buffer *out = &renderer->out;
-    const json_t *events = json_object_get(renderer->header ?: record, "events");
+    const json_t *header = renderer->header ?: record;
+    const json_t *events = json_object_get(header, "events");
+    const json_t *formulas = json_object_get(header, "formulas");
+    const json_t *metrics = json_object_get(record, "metrics");
     if (renderer->lines++ == 0) {
-        add_titles(out, events);
+        add_titles(out, header);
         render_unavailable(record, &renderer->notes);
+        render_scales(record, &renderer->notes);
     }
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
     if (!counts)
@@ -73,8 +109,8 @@ static void record(struct renderer *renderer, const json_t *record)
 
     AUTO_BUFFER struct buffer target = {0};
     render_target(record, false, &target);
-    add_text(out, json_get_text(record, "type"));
-    add_text(out, json_get_text(record, "watch"));
+    csv_add_text(out, json_get_text(record, "type"));
+    csv_add_text(out, json_get_text(record, "watch"));
     add_number(out, json_object_get(record, "seq"));
     add_built(out, &target);
     add_number(out, json_object_get(record, "cpu"));
@@ -82,8 +118,15 @@ static void record(struct renderer *renderer, const json_t *record)
     add_number(out, json_object_get(record, "dt_ns") ?: json_object_get(record, "elapsed_ns"));
     for (size_t i = 0; i < json_array_size(events); i++)
         add_number(out, json_object_get(counts, json_get_text(json_array_get(events, i), "name")));
-    add_number(out, json_object_get(json_object_get(record, "metrics"), "ipc"));
+    add_number(out, json_object_get(metrics, "ipc"));
     add_remarks(out, record);
+    if (has_sockets(header)) {
+        add_number(out, socket_of(header, record));
+        csv_add_text(out, json_get_text(record, "box"));
+    }
+    for (size_t i = 0; i < json_array_size(formulas); i++)
+        if (metric_at(formulas, i))
+            add_number(out, json_object_get(metrics, metric_at(formulas, i)));
     end_row(out);
 }
 
@@ -110,4 +153,4 @@ static void item(struct renderer *renderer, const struct column *columns, const 
     list(renderer, columns, items);
 }
 
-const struct format format_csv = {"csv", record, list, item};
+const struct format format_csv = {.name = "csv", .record = record, .list = list, .item = item};

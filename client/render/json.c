@@ -20,4 +20,4 @@ static void list(struct renderer *renderer, UNUSED const struct column *columns,
         record(renderer, json_array_get(items, i));
 }
 
-const struct format format_json = {"json", record, list, item};
+const struct format format_json = {.name = "json", .record = record, .list = list, .item = item};

@@ -8,7 +8,8 @@
 
 const struct format *format_find(const char *name)
 {
-    static const struct format *const formats[] = {&format_table, &format_json, &format_csv};
+    static const struct format *const formats[] = {&format_table, &format_json, &format_csv,
+                                                   &format_pcm};
     for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
         if (strcasecmp(formats[i]->name, name) == 0)
             return formats[i];
@@ -86,14 +87,24 @@ void render_unavailable(const json_t *header, struct buffer *out)
     }
 }
 
-bool render_ipc_is_estimate(const json_t *record)
+void render_scales(const json_t *header, struct buffer *out)
 {
-    const char *name;
-    json_t *part;
-    json_object_foreach(json_object_get(record, "coverage"), name, part)
-        if (strcasestr(name, "cycles") || strcasestr(name, "instructions"))
-            return true;
-    return false;
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event) {
+        double scale = json_number_value(json_object_get(event, "scale"));
+        if (scale == 0 || scale == 1)
+            continue;
+        text_add_printable(out, json_get_text(event, "name"));
+        buffer_printf(out, " is in units of %.10g ", scale);
+        text_add_printable(out, json_get_text(event, "unit"));
+        buffer_add_text(out, "\n");
+    }
+}
+
+void render_cpus(const char *list, struct buffer *out)
+{
+    buffer_printf(out, "CPU%s %s", strpbrk(list, ",-") ? "s" : "", list);
 }
 
 void render_time(uint64_t time_us, bool human, struct buffer *out)

@@ -21,6 +21,10 @@ struct renderer {
     uint64_t lines; /* since the column titles */
     uint64_t elapsed_ns;
     uint64_t time_us;
+    uint64_t shape; /* of the columns under those titles */
+    json_t *pauses; /* those that go on, each with the time elapsed at its last gap */
+    bool unsettled; /* a tick is held back, as more of its rows may come */
+    void *state;    /* the format's own */
 };
 
 struct format {
@@ -30,11 +34,20 @@ struct format {
     /* `columns` ends with a row that has neither name nor title. */
     void (*list)(struct renderer *renderer, const struct column *columns, const json_t *items);
     void (*item)(struct renderer *renderer, const struct column *columns, const json_t *item);
+
+    /* The rest is optional. A format with no `list` and `item` draws only whole streams. */
+    bool per_cpu; /* it needs a row for each CPU */
+    /* Why it cannot draw the stream that has this header, or NULL. */
+    const char *(*refuses)(const json_t *header);
+    /* The stream has gone quiet, so the tick that is unsettled has all its rows. */
+    void (*settle)(struct renderer *renderer);
+    void (*release)(struct renderer *renderer);
 };
 
 extern const struct format format_table;
 extern const struct format format_json;
 extern const struct format format_csv;
+extern const struct format format_pcm;
 
 const struct format *format_find(const char *name);
 
@@ -48,12 +61,23 @@ void render_elapsed(const json_t *header, bool human, struct buffer *out);
 void render_events(const json_t *header, bool human, struct buffer *out);
 /* "unavailable: a, b (the reason)", a line for each reason. */
 void render_unavailable(const json_t *header, struct buffer *out);
-/* Whether an input to the record's IPC is an estimate. */
-bool render_ipc_is_estimate(const json_t *record);
+/* A line for each event whose counts must be multiplied to give its unit. */
+void render_scales(const json_t *header, struct buffer *out);
+/* "incomplete: why", a line for each reason. */
+void render_flaws(const json_t *summary, struct buffer *out);
+/* Moves the renderer's clock past a sample or gap, and returns whether that starts a tick. Appends
+ * a line for a gap, once a tick, and for the start and the end of a pause. */
+bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out);
+/* "CPU 3" or "CPUs 0-3". */
+void render_cpus(const char *list, struct buffer *out);
 /* `time_us` as local time for people, and as it is for programs. */
 void render_time(uint64_t time_us, bool human, struct buffer *out);
 
+/* Appends a cell and its comma. Text that a spreadsheet would run gets an apostrophe. */
+void csv_add_text(struct buffer *out, const char *raw);
+
 /* The table's parts. */
+#define GUTTER 2
 void table_record(struct renderer *renderer, const json_t *record);
 void table_summary(struct renderer *renderer, const json_t *summary);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the

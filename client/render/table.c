@@ -5,7 +5,6 @@
 #include "util/text.h"
 
 #define COLUMNS_MAX 16
-#define GUTTER 2
 #define NARROWEST 12
 
 /* The length of the first character, and the columns that it takes. */
@@ -77,6 +76,9 @@ void table_add_hanging(struct renderer *renderer, const char *text, size_t hang)
         size_t size =
             renderer->width > hang + NARROWEST ? fit(text, renderer->width - indent, &used) : line;
         const char *space = size < line ? memrchr(text, ' ', size + 1) : NULL;
+        /* The blanks that align a line's start are no place to break it. */
+        if (space && indent == 0 && (size_t)(space - text) < hang)
+            space = NULL;
         size = space ? (size_t)(space - text) : MIN(size, line);
         buffer_printf(&renderer->out, "%*s%.*s\n", (int)indent, "", (int)size, text);
         indent = size < line ? hang : 0;
@@ -157,4 +159,5 @@ static void item(struct renderer *renderer, const struct column *columns, const 
     }
 }
 
-const struct format format_table = {"table", table_record, list, item};
+const struct format format_table = {
+    .name = "table", .record = table_record, .list = list, .item = item};

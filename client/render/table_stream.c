@@ -1,175 +1,100 @@
-/* The live table: a line a sample, with a column of rates for each event that is available.
+/* The live table: a line a sample, with a column for each event's rate and for each metric.
  *
- * Columns narrow until they fit the terminal, their titles taking two lines. With too many events
- * even for that, each sample becomes a list. "~" marks an estimate and "?" an unknown. */
+ * Where the columns cannot fit the terminal, each sample becomes a list. "~" marks an estimate and
+ * "?" an unknown, and what does not apply to a row is blank. */
 #include <stdio.h>
 
-#include "client/render/render.h"
-#include "pmu/event.h"
-#include "proto/record.h"
+#include "client/render/table_layout.h"
 #include "util/clock.h"
 #include "util/text.h"
-#include "util/units.h"
-
-#define TIME_WIDTH 9
-#define CPU_WIDTH 5
-#define VALUE_WIDTH 7 /* "~12.3 k" */
-#define GUTTER 2
-
-struct layout {
-    struct series {
-        const char *name;
-        const char *unit; /* "CPUs", "/s", or "" for a metric */
-        size_t width;
-    } series[EVENTS_MAX + 1];
-    size_t n;
-    bool per_cpu;
-    bool fits;
-};
-
-/* Where a title that is too wide breaks: after the last separator that fits. */
-static size_t title_break(const char *name, size_t width)
-{
-    size_t length = strlen(name), at = 0;
-    for (size_t i = 0; length > width && i < width; i++)
-        if (strchr("-_:./", name[i]))
-            at = i + 1;
-    return at;
-}
-
-static size_t narrowest(const char *name)
-{
-    size_t width = VALUE_WIDTH;
-    while (strlen(name) - title_break(name, width) > width)
-        width++;
-    return width;
-}
-
-static void plan_layout(const struct renderer *renderer, const json_t *record,
-                        struct layout *layout)
-{
-    layout->n = 0;
-    layout->per_cpu = json_get_bool(renderer->header, "per_cpu");
-    size_t i;
-    const json_t *event;
-    json_array_foreach(json_object_get(renderer->header, "events"), i, event)
-        if (!json_get_string(event, "unavailable") && layout->n < EVENTS_MAX)
-            layout->series[layout->n++] =
-                (struct series){json_get_text(event, "name"),
-                                streq(json_get_text(event, "unit"), "ns") ? "CPUs" : "/s", 0};
-    if (json_object_get(json_object_get(record, "metrics"), "ipc"))
-        layout->series[layout->n++] = (struct series){"IPC", "", 0};
-
-    for (int narrow = 0; narrow <= 1; narrow++) {
-        size_t total = TIME_WIDTH + (layout->per_cpu ? CPU_WIDTH : 0);
-        for (struct series *s = layout->series; s < layout->series + layout->n; s++) {
-            s->width = narrow ? narrowest(s->name) : MAX(strlen(s->name), VALUE_WIDTH);
-            total += GUTTER + s->width;
-        }
-        layout->fits = renderer->width == 0 || total <= renderer->width;
-        if (layout->fits)
-            break;
-    }
-}
-
-static void add_titles(struct buffer *out, const struct layout *layout)
-{
-    enum {
-        HEADS,
-        NAMES,
-        UNITS
-    };
-    bool broken = false;
-    for (size_t i = 0; i < layout->n; i++)
-        broken |= title_break(layout->series[i].name, layout->series[i].width) > 0;
-    for (int line = broken ? HEADS : NAMES; line <= UNITS; line++) {
-        table_add_cell(out, (const char *[]){"", "time", "s"}[line], TIME_WIDTH, true);
-        if (layout->per_cpu)
-            table_add_cell(out, line == NAMES ? "cpu" : "", CPU_WIDTH, true);
-        for (const struct series *s = layout->series; s < layout->series + layout->n; s++) {
-            size_t at = title_break(s->name, s->width);
-            AUTO_FREE char *head = strndup(s->name, at);
-            const char *texts[] = {head ?: "", s->name + at, s->unit};
-            table_add_cell(out, texts[line], GUTTER + s->width, true);
-        }
-        table_end_line(out);
-    }
-}
 
 static struct label value_of(const struct series *series, const json_t *record)
 {
-    const json_t *value = *series->unit
-                              ? json_object_get(json_object_get(record, "counts"), series->name)
-                              : json_object_get(json_object_get(record, "metrics"), "ipc");
-    double number = json_number_value(value), dt = (double)json_get_u64(record, "dt_ns");
-    const char *mark =
-        json_object_get(json_object_get(record, "coverage"), series->name) ? "~" : "";
-    struct label label = {"?"};
-    if (!json_is_number(value) || dt == 0)
-        return label;
-    if (streq(series->unit, "/s"))
-        snprintf(label.text, sizeof(label.text), "%s%.20s", mark,
-                 label_rounded(number * (double)NS_PER_S / dt).text);
-    else if (*series->unit)
-        snprintf(label.text, sizeof(label.text), "%.*f", number / dt < 100 ? 3 : 1, number / dt);
-    else
-        snprintf(label.text, sizeof(label.text), "%s%.2f",
-                 render_ipc_is_estimate(record) ? "~" : "", number);
-    return label;
+    const json_t *value = series_value(series, record);
+    struct label label = {""};
+    if (json_is_number(value))
+        snprintf(label.text, sizeof(label.text), "%s%.20s",
+                 series_is_estimate(series, record) ? "~" : "", series_rate(series, record).text);
+    return value && !json_is_number(value) ? (struct label){"?"} : label;
 }
 
-static void add_time(struct renderer *renderer, const struct layout *layout, const json_t *record)
+static struct label time_of(const struct renderer *renderer)
 {
     uint64_t interval = json_get_u64(renderer->header, "interval_ns");
     int decimals = interval >= 10 * NS_PER_S ? 1 : interval > 0 && interval < NS_PER_MS ? 4 : 3;
-    buffer_printf(&renderer->out, "%*.*f", TIME_WIDTH, decimals,
-                  (double)renderer->elapsed_ns / (double)NS_PER_S);
-    if (json_object_get(record, "cpu"))
-        buffer_printf(&renderer->out, "%*ju", CPU_WIDTH, (uintmax_t)json_get_u64(record, "cpu"));
-    else if (layout->per_cpu)
-        table_add_cell(&renderer->out, "all", CPU_WIDTH, true);
+    struct label label;
+    snprintf(label.text, sizeof(label.text), "%.*f", decimals,
+             (double)renderer->elapsed_ns / (double)NS_PER_S);
+    return label;
+}
+
+static void add_columns(struct renderer *renderer, const struct layout *layout,
+                        const json_t *record)
+{
+    struct buffer *out = &renderer->out;
+    if (layout->hides_inputs && renderer->shape == 0)
+        table_add_wrapped(renderer,
+                          "the events behind the metrics do not fit; the summary has them");
+    if (renderer->shape != layout_shape(layout) ||
+        (renderer->height > 8 && renderer->lines >= renderer->height - 4))
+        renderer->lines = 0;
+    renderer->shape = layout_shape(layout);
+    if (renderer->lines++ == 0) {
+        buffer_add_text(out, "\n");
+        layout_add_titles(layout, out);
+    }
+    buffer_printf(out, "%*s", TIME_WIDTH, time_of(renderer).text);
+    if (layout->place_title)
+        table_add_cell(out, layout_place(record).text, layout->place_width, true);
+    for (const struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++)
+        table_add_cell(out, value_of(c->series, record).text, GUTTER + c->width, true);
+    table_end_line(out);
+}
+
+/* Side by side, as many as fit, and read downwards. No name is cut short. */
+static void add_list(struct renderer *renderer, const struct layout *layout, const json_t *record)
+{
+    struct buffer *out = &renderer->out;
+    buffer_printf(out, "\nat %s s", time_of(renderer).text);
+    if (json_object_get(record, "cpu") || json_object_get(record, "socket")) {
+        buffer_add_text(out, json_object_get(record, "cpu")   ? ", CPU "
+                             : json_object_get(record, "box") ? ", "
+                                                              : ", socket ");
+        text_add_printable(out, layout_place(record).text);
+    }
+    table_end_line(out);
+    renderer->lines = 0;
+
+    size_t unit_width = 0, name_width = 0;
+    for (const struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++) {
+        unit_width = MAX(unit_width, table_text_width(series_rate_unit(c->series).text));
+        name_width = MAX(name_width, table_text_width(layout_title(c->series)));
+    }
+    size_t indent = GUTTER + VALUE_WIDTH + 1 + unit_width + 1;
+    size_t across = MAX(renderer->width / (indent + name_width), 1);
+    size_t down = (layout->n + across - 1) / across;
+    AUTO_BUFFER struct buffer line = {0};
+    for (size_t row = 0; row < down; row++) {
+        buffer_clear(&line);
+        for (size_t i = row; i < layout->n; i += down) {
+            const struct series *series = layout->columns[i].series;
+            table_add_cell(&line, value_of(series, record).text, GUTTER + VALUE_WIDTH, true);
+            buffer_add_text(&line, " ");
+            table_add_cell(&line, series_rate_unit(series).text, unit_width + 1, false);
+            table_add_cell(&line, layout_title(series), name_width, false);
+        }
+        table_end_line(&line);
+        table_add_hanging(renderer, buffer_text(&line), indent);
+    }
 }
 
 static void add_row(struct renderer *renderer, const json_t *record)
 {
-    struct buffer *out = &renderer->out;
-    struct layout layout;
-    plan_layout(renderer, record, &layout);
-    if (renderer->height > 8 && renderer->lines >= renderer->height - 4)
-        renderer->lines = 0;
-    if (renderer->lines++ == 0 || !layout.fits)
-        buffer_add_text(out, "\n");
-    if (renderer->lines == 1 && layout.fits)
-        add_titles(out, &layout);
-
-    add_time(renderer, &layout, record);
-    size_t prefix = TIME_WIDTH + (layout.per_cpu ? CPU_WIDTH : 0);
-    for (const struct series *s = layout.series; s < layout.series + layout.n; s++) {
-        size_t width = GUTTER + (layout.fits ? s->width : VALUE_WIDTH);
-        table_add_cell(out, value_of(s, record).text,
-                       width + (layout.fits || s == layout.series ? 0 : prefix), true);
-        if (layout.fits)
-            continue;
-        buffer_printf(out, " %-4s  ", s->unit);
-        size_t used = prefix + width + 7;
-        table_add_cell(out, s->name, MAX(renderer->width, used + 8) - used, false);
-        table_end_line(out);
-    }
-    if (layout.fits)
-        table_end_line(out);
-}
-
-static void add_gap_note(struct renderer *renderer, const json_t *gap)
-{
-    AUTO_BUFFER struct buffer raw = {0}, line = {0};
-    buffer_add_text(&raw, "gap");
-    if (json_get_u64(gap, "dt_ns") > 0)
-        buffer_printf(&raw, " of %s", label_duration(json_get_u64(gap, "dt_ns")).text);
-    if (json_get_string(gap, "cpus"))
-        buffer_printf(&raw, " on CPU %s", json_get_text(gap, "cpus"));
-    buffer_printf(&raw, " (%s)", json_get_text(gap, "reason"));
-    text_add_printable(&line, buffer_text(&raw));
-    table_add_wrapped(renderer, buffer_text(&line));
+    CLEANUP(layout_free) struct layout layout;
+    if (layout_plan(renderer, record, &layout) < 0)
+        renderer->out.failed = true;
+    else
+        (layout.fits ? add_columns : add_list)(renderer, &layout, record);
 }
 
 static bool user_mode_only(const json_t *header)
@@ -215,14 +140,12 @@ void table_record(struct renderer *renderer, const json_t *record)
     if (!streq(type, "sample") && !streq(type, "gap"))
         return;
 
-    if (record_advances(record, renderer->time_us))
-        renderer->elapsed_ns += json_get_u64(record, "dt_ns");
-    renderer->time_us = json_get_u64(record, "time_us");
+    AUTO_BUFFER struct buffer remarks = {0};
+    render_advance(renderer, record, &remarks);
+    table_add_wrapped(renderer, buffer_text(&remarks));
     /* A lone reading at the end would only repeat the summary. */
-    if (json_get_u64(renderer->header, "interval_ns") == 0 && !json_object_get(record, "cpu"))
-        return;
-    if (!json_object_get(record, "cpus") && json_get_u64(record, "dt_ns") > 0)
+    bool lone = json_get_u64(renderer->header, "interval_ns") == 0 &&
+                !json_object_get(record, "cpu") && !json_object_get(record, "socket");
+    if (!lone && !json_object_get(record, "cpus") && json_get_u64(record, "dt_ns") > 0)
         add_row(renderer, record);
-    if (streq(type, "gap"))
-        add_gap_note(renderer, record);
 }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "client/render/render.h"
-#include "util/clock.h"
+#include "client/render/series.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -24,100 +24,132 @@ static const struct phrase endings[] = {
     {NULL, "was counted for"},
 };
 
-static const struct phrase flaws[] = {
-    {"attach-race", "tasks were starting faster than counters could be attached, so some may be "
-                    "missing; use 'hpcctl run', or watch the cgroup"},
-    {"not-permitted", "some descendants are privileged or another user's, and were left out"},
-    {"privileged-exec", "the process ran a set-uid or privileged program, and the kernel stopped "
-                        "its counters; an admin can watch its cgroup instead"},
-    {"not-scheduled", "at times an event got no hardware counter; count fewer events, or use a "
-                      "longer interval"},
-    {"unreadable", "some counters could not be read"},
-    {"cpu-added", "a CPU came online and ran for a moment before it was counted"},
-    {"late-attach", "a cgroup ran before its counters were on"},
-    {"not-attached", "a cgroup or process could not be counted; see 'journalctl -u hpcd'"},
-    {"no-cgroup", "no cgroup of the job has been seen; 'hpcctl doctor' may say why"},
-    {"restart", "hpcd was restarted, and something may have run that it did not count"},
-    {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
-    {"unsubscribed", "the watch goes on; these are its counts so far"},
-    {NULL, NULL},
-};
-
 static const char *phrase_for(const struct phrase *phrases, const char *name)
 {
     while (phrases->name && !streq(phrases->name, name))
         phrases++;
-    return phrases->text ?: name;
-}
-
-static const json_t *find_event(const json_t *header, const char *name)
-{
-    size_t i;
-    const json_t *event;
-    json_array_foreach(json_object_get(header, "events"), i, event)
-        if (streq(json_get_text(event, "name"), name))
-            return event;
-    return NULL;
+    return phrases->text;
 }
 
 struct line {
     struct label total;
-    char remark[96];
+    const char *name;
+    char remark[112];
 };
 
-/* False for an event that the heading has already called unavailable. */
-static bool describe(const struct renderer *renderer, const json_t *summary, const char *name,
-                     struct line *line)
-{
-    const json_t *totals = json_object_get(summary, "totals");
-    const json_t *event = find_event(renderer->header ?: summary, name);
-    const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), name);
-    *line = (struct line){.total = {"?"}, .remark = "not counted"};
-    if (!json_is_integer(json_object_get(totals, name)))
-        return !json_get_string(event, "unavailable");
+struct widths {
+    size_t total;
+    size_t name;
+    size_t remark;
+    size_t unit; /* within a remark */
+    bool terse;  /* an estimate gets its percentage alone */
+};
 
-    uint64_t total = json_get_u64(totals, name);
-    double per_ns = (double)total / (double)MAX(json_get_u64(summary, "elapsed_ns"), 1);
-    bool is_time = streq(json_get_text(event, "unit"), "ns");
-    line->total = is_time ? label_duration(total) : label_exact(total);
-    int n = is_time ? snprintf(line->remark, sizeof(line->remark), "%7.3f CPUs", per_ns)
-                    : snprintf(line->remark, sizeof(line->remark), "%7.20s /s",
-                               label_rounded(per_ns * (double)NS_PER_S).text);
-    if (coverage && n < 40)
-        snprintf(line->remark + n, sizeof(line->remark) - (size_t)n, "  ~ from %d%% of the time",
+/* The heading has already named the events that are unavailable. */
+static bool is_shown(const struct series *series, const json_t *summary)
+{
+    return series_value(series, summary) && (!series->unavailable || series->kind == SERIES_METRIC);
+}
+
+static void describe(const struct series *series, const json_t *summary,
+                     const struct widths *widths, struct line *line)
+{
+    bool metric = series->kind == SERIES_METRIC, estimate = series_is_estimate(series, summary);
+    *line = (struct line){
+        .total = {"?"},
+        .name = metric && streq(series->name, "ipc") ? "instructions per cycle" : series->name,
+    };
+    if (!json_is_number(series_value(series, summary))) {
+        snprintf(line->remark, sizeof(line->remark), "%s",
+                 !metric               ? "not counted"
+                 : series->unavailable ? "an input is unavailable"
+                                       : "");
+        return;
+    }
+    snprintf(line->total.text, sizeof(line->total.text), "%s%.46s", metric && estimate ? "~" : "",
+             series_total(series, summary).text);
+    if (metric)
+        return;
+    char share[32] = "";
+    const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
+    if (estimate)
+        snprintf(share, sizeof(share), widths->terse ? "  ~ %d%%" : "  ~ from %d%% of the time",
                  (int)(json_number_value(coverage) * 100));
-    return true;
+    snprintf(line->remark, sizeof(line->remark), "%7.20s %-*.24s%s",
+             series_rate(series, summary).text, estimate ? (int)MIN(widths->unit, 24) : 0,
+             series_rate_unit(series).text, share);
+}
+
+/* Returns the width of the longest line. */
+static size_t measure(const struct series_list *list, const json_t *summary, struct widths *widths)
+{
+    const struct series *end = list->items + list->n;
+    *widths = (struct widths){.total = 8, .name = 4, .terse = widths->terse};
+    for (const struct series *s = list->items; s < end; s++)
+        if (s->kind != SERIES_METRIC && series_is_estimate(s, summary))
+            widths->unit = MAX(widths->unit, strlen(series_rate_unit(s).text));
+    for (const struct series *s = list->items; s < end; s++) {
+        if (!is_shown(s, summary))
+            continue;
+        struct line line;
+        describe(s, summary, widths, &line);
+        widths->total = MAX(widths->total, table_text_width(line.total.text));
+        widths->remark = MAX(widths->remark, table_text_width(line.remark));
+        if (*line.remark)
+            widths->name = MAX(widths->name, table_text_width(line.name));
+    }
+    return widths->total + widths->name + widths->remark + 3 * (size_t)GUTTER;
+}
+
+/* A name is never cut short, since its end may be what tells it from the next. */
+static void add_line(struct renderer *renderer, const struct line *line,
+                     const struct widths *widths)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    size_t indent = widths->total + 2 * (size_t)GUTTER, width = table_text_width(line->name);
+    table_add_cell(&text, line->total.text, GUTTER + widths->total, true);
+    buffer_printf(&text, "%*s", GUTTER, "");
+    table_add_cell(&text, line->name, MAX(width, widths->name), false);
+    if (width > widths->name && *line->remark)
+        buffer_printf(&text, "\n%*s", (int)(indent + widths->name), "");
+    buffer_printf(&text, "%*s", GUTTER, "");
+    text_add_printable(&text, line->remark);
+    table_end_line(&text);
+    table_add_hanging(renderer, buffer_text(&text), indent);
 }
 
 static void add_totals(struct renderer *renderer, const json_t *summary)
 {
-    struct buffer *out = &renderer->out;
-    json_t *totals = json_object_get(summary, "totals"), *value;
-    const char *name;
-    struct line line;
-    size_t total_width = 8, name_width = 4, remark_width = 0;
-    json_object_foreach(totals, name, value) {
-        if (!describe(renderer, summary, name, &line))
-            continue;
-        total_width = MAX(total_width, strlen(line.total.text));
-        name_width = MAX(name_width, table_text_width(name));
-        remark_width = MAX(remark_width, strlen(line.remark));
+    AUTO_SERIES struct series_list list;
+    if (series_list_make(renderer->header ?: summary, summary, &list) < 0) {
+        renderer->out.failed = true;
+        return;
     }
-    size_t others = total_width + remark_width + 6;
-    if (renderer->width > 0)
-        name_width = MIN(name_width, MAX(renderer->width, others + 12) - others);
+    struct widths widths = {0};
+    size_t limit = renderer->width ?: SIZE_MAX, needed = measure(&list, summary, &widths);
+    if (needed > limit) {
+        widths.terse = true;
+        needed = measure(&list, summary, &widths);
+    }
+    if (needed > limit)
+        widths.name -= MIN(needed - limit, widths.name);
 
-    json_object_foreach(totals, name, value) {
-        if (!describe(renderer, summary, name, &line))
+    size_t n_metrics = 0;
+    for (const struct series *s = list.items; s < list.items + list.n; s++)
+        n_metrics += s->kind == SERIES_METRIC && is_shown(s, summary);
+    for (const struct series *s = list.items; s < list.items + list.n; s++) {
+        if (!is_shown(s, summary))
             continue;
-        buffer_printf(out, "  %*s  ", (int)total_width, line.total.text);
-        table_add_cell(out, name, name_width, false);
-        buffer_printf(out, "  %s\n", line.remark);
+        if (s->kind == SERIES_METRIC && n_metrics > 1) {
+            buffer_add_text(&renderer->out, "\n");
+            n_metrics = 0;
+        }
+        struct line line;
+        describe(s, summary, &widths, &line);
+        add_line(renderer, &line, &widths);
     }
-    const json_t *ipc = json_object_get(json_object_get(summary, "metrics"), "ipc");
-    if (json_is_number(ipc))
-        buffer_printf(out, "  %*.2f  instructions per cycle%s\n", (int)total_width,
-                      json_number_value(ipc), render_ipc_is_estimate(summary) ? "  ~" : "");
+    if (widths.terse && json_object_size(json_object_get(summary, "coverage")) > 0)
+        table_add_wrapped(renderer, "~ marks an estimate, from that share of the time");
 }
 
 static void add_sentence(struct renderer *renderer, struct buffer *raw)
@@ -215,22 +247,12 @@ void table_summary(struct renderer *renderer, const json_t *summary)
         add_job_identity(renderer, summary);
     add_totals(renderer, summary);
     add_usage(renderer, summary);
-    if (!renderer->header) {
+    if (!renderer->header)
         render_unavailable(summary, &text);
-        table_add_wrapped(renderer, buffer_text(&text));
-        buffer_clear(&text);
-    }
+    render_flaws(summary, &text);
+    table_add_wrapped(renderer, buffer_text(&text));
+    buffer_clear(&text);
 
-    size_t i;
-    const json_t *flaw;
-    json_array_foreach(json_object_get(summary, "incomplete"), i, flaw) {
-        buffer_printf(&text, "incomplete: %s", phrase_for(flaws, json_string_value(flaw) ?: ""));
-        if (streq(json_string_value(flaw) ?: "", "late-attach") &&
-            json_get_u64(summary, "missed_cpu_ns"))
-            buffer_printf(&text, ", for %s of CPU time",
-                          label_duration(json_get_u64(summary, "missed_cpu_ns")).text);
-        add_sentence(renderer, &text);
-    }
     const json_t *cost = json_object_get(summary, "cost");
     if (cost) {
         buffer_printf(&text, "hpcd spent %s of CPU time on this",

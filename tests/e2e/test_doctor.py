@@ -5,11 +5,12 @@ import io
 
 import pytest
 from harness import ALICE, host, until
+from harness.replay import answered
 
 pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
-    *("daemon", "paranoid", "capabilities", "pmu", "nmi-watchdog"),
+    *("daemon", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
     *("cgroups", "scheduler", "descriptors", "log-space"),
 ]
 
@@ -89,3 +90,31 @@ def test_the_table_and_csv_hold_every_check(daemon):
     heads = [line.split()[1] for line in table.out.splitlines() if not line.startswith(" ")]
     assert (heads, "  remedy" in table.out) == (CHECKS, True)
     assert [row["check"] for row in csv.DictReader(io.StringIO(sheet.out))] == CHECKS
+
+
+@pytest.mark.parametrize(
+    ("budget", "more", "verdict", "said"),
+    [
+        (4, {}, "ok", "4 of cpu's 8 general counters"),
+        (4, {"pauses": [{"cpus": "2-3", "uid": 7}]}, "ok", "uid 7 has paused CPUs 2-3"),
+        (4, {"slicing": "0-3"}, "warning", "CPUs 0-3, so counts there are estimates"),
+        (8, {"slicing": ""}, "warning", "none for users' profilers"),
+    ],
+)
+def test_it_says_how_the_counters_are_shared(rig, budget, more, verdict, said):
+    status = {"counters": [{"pmu": "cpu", "general": 8, "budget": budget}], **more}
+    finding = examine(answered(rig, status, "doctor", "-f", "json"))["counters"]
+    assert (finding["verdict"], said in finding["finding"]) == (verdict, True)
+
+
+@pytest.mark.needs("namespaces")
+@pytest.mark.parametrize(("on", "pmu"), [(1, True), (1, False), (0, True)])
+def test_it_says_when_the_nmi_watchdog_takes_a_counter(rig, on, pmu):
+    """The setting is a file in a mount namespace of hpcctl's own."""
+    folder = "/proc/sys/kernel"
+    script = f'mount -t tmpfs none {folder} && echo {on} >{folder}/nmi_watchdog && exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    ctl = answered(rig, {"privileged": True, "pmu": pmu}, "doctor", "-f", "json", wrapper=wrapper)
+    finding = examine(ctl)["nmi-watchdog"]
+    assert ("takes a hardware counter" in finding["finding"]) == (on and pmu)
+    assert ("nmi_watchdog=0" in finding.get("remedy", "")) == (on and pmu)

@@ -1,0 +1,189 @@
+/* -f pcm: the CSV of Intel's pcm-raw, a line for each tick and a column for each event in each CPU
+ * or box. It has no place for what qualifies a count, so that goes to the notes. */
+#include <time.h>
+
+#include "client/render/pcm_columns.h"
+#include "client/render/render.h"
+#include "util/clock.h"
+#include "util/text.h"
+
+struct sheet {
+    json_t *header; /* the first: a renewed watch goes on under the same titles */
+    struct pcm_columns columns;
+    /* The line in the making. */
+    json_t *counts; /* an array with those of each of the header's rows, or null */
+    size_t n_filled;
+    size_t next_row;
+    uint64_t time_us;
+    uint64_t dt_ns;
+    bool said_estimates;
+    bool said_stray;
+};
+
+static const char *refuses(const json_t *header)
+{
+    if (!json_get_bool(header, "per_cpu"))
+        return "-f pcm has columns for each CPU, and this watch was started without --per-cpu";
+    return json_object_get(header, "rows") ? NULL : "this hpcd is too old for -f pcm; restart it";
+}
+
+static void release(struct renderer *renderer)
+{
+    struct sheet *sheet = TAKE(renderer->state);
+    if (!sheet)
+        return;
+    pcm_columns_free(&sheet->columns);
+    json_decref(sheet->header);
+    json_decref(sheet->counts);
+    free(sheet);
+}
+
+static void add_titles(const struct pcm_columns *columns, struct buffer *out)
+{
+    buffer_add_text(out, ",,,");
+    for (size_t i = 0; i < columns->n; i++)
+        csv_add_text(out, columns->items[i].location.text);
+    buffer_add_text(out, "\nDate,Time,ms,");
+    for (size_t i = 0; i < columns->n; i++)
+        csv_add_text(out, columns->items[i].title ?: columns->items[i].number.text);
+    buffer_add_text(out, "\n");
+}
+
+static void start(struct renderer *renderer)
+{
+    struct sheet *sheet = renderer->state = calloc(1, sizeof(*sheet));
+    if (!sheet || pcm_columns_make(renderer->header, &sheet->columns) < 0) {
+        renderer->out.failed = true;
+        return;
+    }
+    sheet->header = json_incref(renderer->header);
+    sheet->counts = json_array();
+    for (size_t i = json_array_size(json_object_get(sheet->header, "rows")); i > 0; i--)
+        renderer->out.failed |= json_array_append_new(sheet->counts, json_null()) < 0;
+    renderer->elapsed_ns = json_get_u64(sheet->header, "elapsed_ns");
+    add_titles(&sheet->columns, &renderer->out);
+    render_unavailable(sheet->header, &renderer->notes);
+    render_scales(sheet->header, &renderer->notes);
+}
+
+static void add_line(struct renderer *renderer)
+{
+    struct sheet *sheet = renderer->state;
+    struct buffer *out = &renderer->out;
+    char when[32] = ",";
+    struct tm local;
+    if (localtime_r(&(time_t){(time_t)(sheet->time_us / 1000000)}, &local))
+        strftime(when, sizeof(when), "%F,%T", &local);
+    buffer_printf(out, "%s.%03u,%ju,", when, (unsigned)(sheet->time_us / 1000 % 1000),
+                  (uintmax_t)(sheet->dt_ns / NS_PER_MS));
+    for (size_t i = 0; i < sheet->columns.n; i++) {
+        const struct pcm_column *column = &sheet->columns.items[i];
+        const json_t *count =
+            json_object_get(json_array_get(sheet->counts, column->row), column->key);
+        if (json_is_integer(count))
+            buffer_add_u64(out, (uint64_t)json_integer_value(count));
+        buffer_add_text(out, ",");
+    }
+    buffer_add_text(out, "\n");
+    for (size_t i = 0; i < json_array_size(sheet->counts); i++)
+        json_array_set_new(sheet->counts, i, json_null());
+    sheet->n_filled = sheet->next_row = 0;
+    renderer->unsettled = false;
+}
+
+static void settle(struct renderer *renderer)
+{
+    if (renderer->unsettled)
+        add_line(renderer);
+}
+
+static bool is_same_row(const json_t *row, const json_t *record)
+{
+    if (json_object_get(record, "cpu"))
+        return json_equal(json_object_get(row, "cpu"), json_object_get(record, "cpu"));
+    return json_equal(json_object_get(row, "socket"), json_object_get(record, "socket")) &&
+           json_equal(json_object_get(row, "box"), json_object_get(record, "box"));
+}
+
+/* Rows come in the header's order, so the search starts after the last one. */
+static bool fill_row(struct sheet *sheet, const json_t *record)
+{
+    const json_t *rows = json_object_get(sheet->header, "rows");
+    for (size_t n = json_array_size(rows), tried = 0; tried < n; tried++) {
+        size_t i = (sheet->next_row + tried) % n;
+        if (!is_same_row(json_array_get(rows, i), record))
+            continue;
+        json_array_set(sheet->counts, i, json_object_get(record, "counts"));
+        sheet->next_row = i + 1;
+        sheet->n_filled++;
+        return true;
+    }
+    return false;
+}
+
+static void add_row(struct renderer *renderer, const json_t *record)
+{
+    struct sheet *sheet = renderer->state;
+    if (render_advance(renderer, record, &renderer->notes) || json_object_get(record, "cpus"))
+        settle(renderer);
+    if (json_object_get(record, "cpus") || json_get_u64(record, "dt_ns") == 0)
+        return;
+    sheet->time_us = json_get_u64(record, "time_us");
+    sheet->dt_ns = json_get_u64(record, "dt_ns");
+    /* A gap that stands for all rows has sums, which belong in no column. */
+    if (!json_object_get(record, "cpu") && !json_object_get(record, "socket")) {
+        add_line(renderer);
+        return;
+    }
+    if (!fill_row(sheet, record)) {
+        if (!sheet->said_stray)
+            buffer_add_text(&renderer->notes, "a CPU or box that came after the start has no "
+                                              "columns, and is left out; -f csv has every row\n");
+        sheet->said_stray = true;
+        return;
+    }
+    if (json_object_size(json_object_get(record, "coverage")) > 0 && !sheet->said_estimates) {
+        buffer_add_text(&renderer->notes, "some counts are estimates, scaled up from a part of "
+                                          "the time; -f csv says which\n");
+        sheet->said_estimates = true;
+    }
+    renderer->unsettled = true;
+    if (sheet->n_filled == json_array_size(sheet->counts))
+        add_line(renderer);
+}
+
+static void add_conclusion(struct renderer *renderer, const json_t *summary)
+{
+    const char *name;
+    json_t *part;
+    json_object_foreach(json_object_get(summary, "coverage"), name, part) {
+        text_add_printable(&renderer->notes, name);
+        buffer_printf(&renderer->notes, " is an estimate, from %d%% of the time\n",
+                      (int)(json_number_value(part) * 100));
+    }
+    render_flaws(summary, &renderer->notes);
+}
+
+static void record(struct renderer *renderer, const json_t *record)
+{
+    const char *type = json_get_text(record, "type");
+    if (!renderer->state && streq(type, "header"))
+        start(renderer);
+    if (!renderer->state || renderer->out.failed)
+        return;
+    if (streq(type, "sample") || streq(type, "gap"))
+        add_row(renderer, record);
+    if (streq(type, "header") || streq(type, "summary"))
+        settle(renderer);
+    if (streq(type, "summary"))
+        add_conclusion(renderer, record);
+}
+
+const struct format format_pcm = {
+    .name = "pcm",
+    .record = record,
+    .per_cpu = true,
+    .refuses = refuses,
+    .settle = settle,
+    .release = release,
+};

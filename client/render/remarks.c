@@ -1,0 +1,129 @@
+/* What qualifies a stream's numbers, in words: its gaps, its pauses, and why it is incomplete. */
+#include "client/render/render.h"
+#include "proto/record.h"
+#include "util/clock.h"
+#include "util/text.h"
+#include "util/units.h"
+
+static const struct {
+    const char *name;
+    const char *text;
+} flaws[] = {
+    {"attach-race", "tasks were starting faster than counters could be attached, so some may be "
+                    "missing; use 'hpcctl run', or watch the cgroup"},
+    {"not-permitted", "some descendants are privileged or another user's, and were left out"},
+    {"privileged-exec", "the process ran a set-uid or privileged program, and the kernel stopped "
+                        "its counters; an admin can watch its cgroup instead"},
+    {"not-scheduled", "at times an event got no hardware counter; count fewer events, or use a "
+                      "longer interval"},
+    {"unreadable", "some counters could not be read"},
+    {"cpu-added", "a CPU came online and ran for a moment before it was counted"},
+    {"late-attach", "a cgroup ran before its counters were on"},
+    {"not-attached", "a cgroup or process could not be counted; see 'journalctl -u hpcd'"},
+    {"no-cgroup", "no cgroup of the job has been seen; 'hpcctl doctor' may say why"},
+    {"restart", "hpcd was restarted, and something may have run that it did not count"},
+    {"paused", "hardware events were not counted while 'hpcctl pause' had lent the counters to "
+               "another tool"},
+    {"shared-socket", "a socket's events, such as memory traffic and energy, are a job's only "
+                      "while it has its sockets to itself; at times it had not"},
+    {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
+    {"unsubscribed", "the watch goes on; these are its counts so far"},
+};
+
+/* Moves the text to `out` as one line. */
+static void add_line(struct buffer *out, struct buffer *raw)
+{
+    text_add_printable(out, buffer_text(raw));
+    buffer_add_text(out, "\n");
+    buffer_clear(raw);
+}
+
+void render_flaws(const json_t *summary, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    size_t i;
+    const json_t *flaw;
+    json_array_foreach(json_object_get(summary, "incomplete"), i, flaw) {
+        const char *name = json_string_value(flaw) ?: "", *phrase = name;
+        for (size_t f = 0; f < ARRAY_SIZE(flaws); f++)
+            phrase = streq(flaws[f].name, name) ? flaws[f].text : phrase;
+        buffer_printf(&text, "incomplete: %s", phrase);
+        if (streq(name, "late-attach") && json_get_u64(summary, "missed_cpu_ns"))
+            buffer_printf(&text, ", for %s of CPU time",
+                          label_duration(json_get_u64(summary, "missed_cpu_ns")).text);
+        add_line(out, &text);
+    }
+}
+
+static double seconds(uint64_t ns)
+{
+    return (double)ns / (double)NS_PER_S;
+}
+
+/* A pause has a gap after every tick, so it is over once a tick has had none. */
+static void end_pauses(struct renderer *renderer, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const char *who;
+    json_t *until;
+    void *next;
+    json_object_foreach_safe(renderer->pauses, next, who, until)
+    {
+        uint64_t until_ns = (uint64_t)json_integer_value(until);
+        if (until_ns >= renderer->elapsed_ns)
+            continue;
+        buffer_printf(&text, "the pause %s ended at %.3f s", who, seconds(until_ns));
+        add_line(out, &text);
+        json_object_del(renderer->pauses, who);
+    }
+}
+
+static void note_pause(struct renderer *renderer, const json_t *gap, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer who = {0}, text = {0};
+    buffer_add_text(&who, "on ");
+    render_cpus(json_get_text(gap, "cpus"), &who);
+    if (json_is_integer(json_object_get(gap, "uid")))
+        buffer_printf(&who, " by uid %ju", (uintmax_t)json_get_u64(gap, "uid"));
+    renderer->pauses = renderer->pauses ?: json_object();
+    bool known = json_object_get(renderer->pauses, buffer_text(&who));
+    json_object_set_new(renderer->pauses, buffer_text(&who), json_u64(renderer->elapsed_ns));
+    if (known)
+        return;
+    uint64_t length = MIN(json_get_u64(gap, "dt_ns"), renderer->elapsed_ns);
+    buffer_printf(&text, "hardware counters are paused %s, from %.3f s", buffer_text(&who),
+                  seconds(renderer->elapsed_ns - length));
+    add_line(out, &text);
+}
+
+static void note_gap(const json_t *gap, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_add_text(&text, "gap");
+    if (json_get_u64(gap, "dt_ns") > 0)
+        buffer_printf(&text, " of %s", label_duration(json_get_u64(gap, "dt_ns")).text);
+    if (json_get_string(gap, "cpus")) {
+        buffer_add_text(&text, " on ");
+        render_cpus(json_get_text(gap, "cpus"), &text);
+    }
+    buffer_printf(&text, " (%s)", json_get_text(gap, "reason"));
+    add_line(out, &text);
+}
+
+bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out)
+{
+    bool advances = record_advances(record, renderer->time_us);
+    if (advances) {
+        end_pauses(renderer, out);
+        renderer->elapsed_ns += json_get_u64(record, "dt_ns");
+    }
+    renderer->time_us = json_get_u64(record, "time_us");
+    if (!streq(json_get_text(record, "type"), "gap"))
+        return advances;
+    bool overlaps = json_object_get(record, "cpus");
+    if (overlaps && streq(json_get_text(record, "reason"), "paused"))
+        note_pause(renderer, record, out);
+    else if (overlaps || advances)
+        note_gap(record, out);
+    return advances;
+}
