@@ -6,6 +6,7 @@ arch/x86/events. The type numbers are arbitrary, as they are on a real machine.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -53,7 +54,7 @@ class Model:
 
     def boxes(self, family: str) -> list[str]:
         """The PMUs named FAMILY or FAMILY_N."""
-        return [p.name for p in self.pmus if p.name.rstrip("0123456789") in (family, f"{family}_")]
+        return [pmu.name for pmu in self.pmus if re.fullmatch(rf"{family}(_\d+)?", pmu.name)]
 
     def renamed(self, old: str, new: str) -> Model:
         return replace(self, pmus=[replace(p, name=p.name.replace(old, new)) for p in self.pmus])
