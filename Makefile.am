@@ -17,6 +17,7 @@ hpcd_LDADD = libdaemon.a libpmu.a libcommon.a $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANS
 hpcctl_LDADD = libhpcd.a libpmu.a libcommon.a $(JANSSON_LIBS)
 
 libcommon_a_SOURCES = \
+	proto/formula.c proto/formula.h \
 	proto/frame.c proto/frame.h \
 	proto/limits.h \
 	proto/record.c proto/record.h \
@@ -30,21 +31,48 @@ libcommon_a_SOURCES = \
 	util/json.c util/json.h \
 	util/macro.h \
 	util/random.c util/random.h \
+	util/statements.c util/statements.h \
 	util/text.c util/text.h \
 	util/units.c util/units.h
 
 libpmu_a_SOURCES = \
+	pmu/capacity.c pmu/capacity.h \
+	pmu/describe.c \
 	pmu/event.c pmu/event.h \
+	pmu/expand.c \
 	pmu/family.h \
 	pmu/generic.c \
 	pmu/group.c pmu/group.h \
 	pmu/kernel.c pmu/kernel.h \
+	pmu/list.c pmu/list.h \
+	pmu/named_pmu.c \
 	pmu/numeric.c \
+	pmu/packing.c pmu/packing.h \
+	pmu/part.c pmu/part.h \
+	pmu/pcm.c pmu/pcm.h \
 	pmu/pfm.c \
 	pmu/plan.c pmu/plan.h \
 	pmu/probe.c pmu/probe.h \
 	pmu/scale.h \
+	pmu/set_file.c \
+	pmu/sets.c pmu/sets.h \
+	pmu/sysfs.c pmu/sysfs.h \
+	pmu/terms.c pmu/terms.h \
 	pmu/tracepoint.c
+
+# The shipped sets are built in, so that hpcd has them wherever it runs from.
+shipped_sets = $(sort $(wildcard $(srcdir)/etc/sets/*.sets))
+nodist_libpmu_a_SOURCES = pmu/shipped_sets.c
+pmu/shipped_sets.c: $(shipped_sets) $(srcdir)/etc/sets Makefile
+	$(AM_V_GEN)$(MKDIR_P) pmu && { \
+		echo '#include "pmu/sets.h"'; \
+		echo 'const struct shipped_file shipped_sets[] = {'; \
+		for file in $(shipped_sets); do \
+			echo "{\"$${file##*/}\","; \
+			sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/' $$file; \
+			echo '},'; \
+		done; \
+		echo '{0}};'; } > $@
 
 libdaemon_a_SOURCES = \
 	daemon/account.c daemon/account.h \
@@ -60,20 +88,24 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/legacy.c daemon/jobs/legacy.h \
 	daemon/jobs/lookout.c daemon/jobs/lookout.h \
 	daemon/jobs/pattern.c daemon/jobs/pattern.h \
+	daemon/jobs/pause.c daemon/jobs/pause.h \
 	daemon/jobs/registry.c daemon/jobs/registry.h \
 	daemon/jobs/replay.c daemon/jobs/replay.h \
 	daemon/jobs/resume.c daemon/jobs/resume.h \
 	daemon/jobs/search.c daemon/jobs/search.h \
 	daemon/jobs/start.c \
 	daemon/jobs/statefile.c daemon/jobs/statefile.h \
+	daemon/jobs/tenancy.c daemon/jobs/tenancy.h \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \
 	daemon/priority.h \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/method_events.c \
+	daemon/server/method_explain.c \
 	daemon/server/method_job.c \
 	daemon/server/method_job_query.c \
+	daemon/server/method_pause.c \
 	daemon/server/method_status.c \
 	daemon/server/method_watch.c \
 	daemon/server/method_watch_start.c \
@@ -90,19 +122,24 @@ libdaemon_a_SOURCES = \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
 	daemon/source/manifest.c daemon/source/manifest.h \
 	daemon/source/notifier.c daemon/source/notifier.h \
+	daemon/source/phases.c daemon/source/phases.h \
 	daemon/source/proc.c daemon/source/proc.h \
 	daemon/source/recipe.c daemon/source/recipe.h \
+	daemon/source/rota.c daemon/source/rota.h \
 	daemon/source/scheduler.c daemon/source/scheduler.h \
 	daemon/source/scope.c daemon/source/scope.h \
 	daemon/source/sentinel.c daemon/source/sentinel.h \
 	daemon/source/source.c daemon/source/source.h \
 	daemon/source/tasks.c \
+	daemon/source/turn.c daemon/source/turn.h \
 	daemon/source/usage.c daemon/source/usage.h \
 	daemon/source/vault.c daemon/source/vault.h \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/describe.c \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
+	daemon/watch/paused.c daemon/watch/paused.h \
+	daemon/watch/slot.c \
 	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
 	daemon/watch/ticker.c daemon/watch/ticker.h \
@@ -145,7 +182,7 @@ hpcctl_SOURCES = \
 
 hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
 	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog
-EXTRA_DIST = LICENSE etc/hpcd.conf $(hooks) systemd/hpcd.service.in
+EXTRA_DIST = LICENSE etc/hpcd.conf etc/sets $(hooks) systemd/hpcd.service.in
 
 unitdir = $(prefix)/lib/systemd/system
 unit_DATA = systemd/hpcd.service
@@ -154,7 +191,7 @@ tmpfilesdir = $(prefix)/lib/tmpfiles.d
 dist_tmpfiles_DATA = systemd/tmpfiles/hpcd.conf
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_sysusers_DATA = systemd/sysusers/hpcd.conf
-CLEANFILES = systemd/hpcd.service
+CLEANFILES = systemd/hpcd.service pmu/shipped_sets.c
 
 systemd/hpcd.service: systemd/hpcd.service.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|[@]sbindir@|$(sbindir)|' $< > $@
@@ -162,7 +199,8 @@ systemd/hpcd.service: systemd/hpcd.service.in Makefile
 # An existing configuration is the site's, and is left alone. Hooks learn where hpcctl is.
 confdir = $(sysconfdir)/hpcd
 install-data-local:
-	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks"
+	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks" "$(DESTDIR)$(confdir)/sets" "$(DESTDIR)$(docdir)/sets"
+	$(INSTALL_DATA) $(shipped_sets) "$(DESTDIR)$(docdir)/sets"
 	test -e "$(DESTDIR)$(confdir)/hpcd.conf" || \
 		$(INSTALL_DATA) $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)"
 	for hook in $(notdir $(hooks)); do \
@@ -172,6 +210,7 @@ install-data-local:
 	done
 
 uninstall-local:
+	rm -f $(foreach file,$(notdir $(shipped_sets)),"$(DESTDIR)$(docdir)/sets/$(file)")
 	rm -f $(foreach hook,$(notdir $(hooks)),"$(DESTDIR)$(confdir)/hooks/$(hook)")
 	if cmp -s $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)/hpcd.conf"; then \
 		rm "$(DESTDIR)$(confdir)/hpcd.conf"; fi

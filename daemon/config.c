@@ -4,9 +4,10 @@
 #include <fcntl.h>
 
 #include "daemon/config_value.h"
-#include "pmu/event.h"
+#include "pmu/list.h"
 #include "proto/limits.h"
 #include "util/file.h"
+#include "util/statements.h"
 #include "util/text.h"
 
 #define AT(field) offsetof(struct config, field)
@@ -18,8 +19,6 @@
 #define KIB UINT64_C(1024)
 #define SIZE_LIMIT (KIB << 40)
 #define AGE_LIMIT (36500 * NS_PER_DAY)
-
-_Static_assert(ALLOW_KERNEL_MODE == 1U << EVENT_KINDS, "user_events lists the kinds, then kernel");
 
 static int read_engine(const struct config_key *key, const char *text, void *field,
                        struct error *error)
@@ -36,6 +35,8 @@ static const struct config_key keys[] = {
     {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
     {"log_dir", read_path, AT(log_dir), DEFAULT_LOG_DIR, .max = 3800},
     {"engine", read_engine, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
+    {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
+    {"counter_budget", read_budget, AT(budget), .preset = "50%"},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},
     {"node_events", read_events, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},
@@ -64,13 +65,14 @@ static const struct config_key keys[] = {
     {"user_targets", read_set, AT(user_targets), "pid, cgroup, job",
      WORDS("pid", "cgroup", "system", "job")},
     {"user_events", read_set, AT(user_events), "software, hardware",
-     WORDS("software", "hardware", "tracepoint", "breakpoint", "kernel")},
+     WORDS("software", "hardware", "tracepoint", "breakpoint", "uncore", "other", "kernel")},
     {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
     {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},
     {"user_max_connections", read_count, AT(quotas.connections), "64", .max = 100000},
     {"user_min_interval", read_duration, AT(quotas.min_interval_ns), "10ms", .min = INTERVAL_MIN_NS,
      .max = INTERVAL_MAX_NS},
     {"user_max_log_size", read_size, AT(quotas.log_bytes), "16M", .max = SIZE_LIMIT},
+    {"user_max_pause", read_duration, AT(user_max_pause_ns), "1h", .max = AGE_LIMIT},
 };
 
 static void *field_of(struct config *config, const struct config_key *key)
@@ -110,25 +112,6 @@ int config_set(struct config *config, const char *key, const char *value, struct
     return index < 0 ? index : set(config, &keys[index], value, error);
 }
 
-static bool starts_comment(const char *line, const char *c)
-{
-    return (*c == '#' || *c == ';') && (c == line || isspace((unsigned char)c[-1]));
-}
-
-static char *cut_comment(char *line)
-{
-    char quote = 0;
-    for (char *c = line; *c; c++) {
-        if (quote ? *c == quote : (*c == '"' || *c == '\'') && c > line && strchr(" \t=", c[-1])) {
-            quote = (char)(quote ? 0 : *c);
-        } else if (!quote && starts_comment(line, c)) {
-            *c = '\0';
-            break;
-        }
-    }
-    return text_trim(line);
-}
-
 static int unquote(char **value, struct error *error)
 {
     char *text = *value;
@@ -144,44 +127,12 @@ static int unquote(char **value, struct error *error)
 
 struct parser {
     struct config *config;
-    char *rest;
-    unsigned line;
     unsigned set_on[ARRAY_SIZE(keys)];
 };
 
-/* Text that is pasted from a web page brings no-break spaces. */
-static char *plain_spaces(char *line)
+static int parse_statement(char *statement, unsigned line, void *context, struct error *error)
 {
-    for (char *space = line; (space = strstr(space, "\xc2\xa0"));) {
-        *space++ = ' ';
-        memmove(space, space + 1, strlen(space));
-    }
-    return line;
-}
-
-static char *next_line(struct parser *parser)
-{
-    char *line = parser->rest, *end = line + strcspn(line, "\r\n");
-    parser->rest = *end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
-    *end = '\0';
-    parser->line++;
-    return cut_comment(plain_spaces(line));
-}
-
-/* A line that ends in a backslash goes on in the next. The result is joined in place. */
-static char *next_statement(struct parser *parser)
-{
-    char *statement = next_line(parser);
-    for (size_t n; (n = strlen(statement)) > 0 && statement[n - 1] == '\\';) {
-        const char *more = parser->rest ? next_line(parser) : "";
-        memmove(statement + n - 1, more, strlen(more) + 1);
-    }
-    return statement;
-}
-
-static int parse_statement(struct parser *parser, char *statement, unsigned line,
-                           struct error *error)
-{
+    struct parser *parser = context;
     char *value = strchr(statement, '=');
     if (!value)
         return error_set(error, ERROR_PARAMS, "expected 'key = value' and found '%.80s'%s",
@@ -198,26 +149,31 @@ static int parse_statement(struct parser *parser, char *statement, unsigned line
     return unquote(&value, error) ?: set(parser->config, &keys[index], value, error);
 }
 
+/* Last, because a list may name sets, and any line may say where those are. */
+static int check_events(const struct parser *parser, const char *origin, struct error *error)
+{
+    struct config *config = parser->config;
+    sets_unref(TAKE(config->sets));
+    int r = sets_load(origin ? config->sets_dir : NULL, &config->sets, error)
+                ?: event_sets_check(config->sets, error);
+    for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++) {
+        if (keys[i].read != read_events || !parser->set_on[i])
+            continue;
+        CLEANUP(event_list_free) struct event_list list = {0};
+        r = event_list_parse(*(char **)field_of(config, &keys[i]), MODE_ALL, config->sets, &list,
+                             error);
+        if (r < 0)
+            error_prefix(error, "%s:%u: %s", origin, parser->set_on[i], keys[i].name);
+    }
+    return r;
+}
+
 int config_parse(struct config *config, char *text, size_t size, const char *origin,
                  struct error *error)
 {
-    bool has_nul = strlen(text) < size;
-    struct parser parser = {config, (char *)(skip_prefix(text, "\xef\xbb\xbf") ?: text), 0, {0}};
-    while (parser.rest) {
-        unsigned line = parser.line + 1;
-        char *statement = next_statement(&parser);
-        int r = 0;
-        if (has_nul && !parser.rest)
-            r = error_set(error, ERROR_PARAMS,
-                          "the line holds a NUL byte, as UTF-16 does; save the file as UTF-8");
-        else if (*statement)
-            r = parse_statement(&parser, statement, line, error);
-        if (r < 0) {
-            error_prefix(error, "%s:%u", origin, line);
-            return r;
-        }
-    }
-    return 0;
+    struct parser parser = {config, {0}};
+    return statements_walk(text, size, origin, parse_statement, &parser, error)
+               ?: check_events(&parser, origin, error);
 }
 
 int config_load(const char *path, bool required, struct config **result, struct error *error)
@@ -237,7 +193,7 @@ int config_load(const char *path, bool required, struct config **result, struct 
         return error_set(error, ERROR_TOO_LARGE, "%s is over 1 MiB; is it the right file?", path);
     if (r < 0 && (r != -ENOENT || required))
         return error_system(error, r, "cannot read %s", path);
-    r = r < 0 ? 0 : config_parse(config, (char *)buffer_text(&text), text.size, path, error);
+    r = config_parse(config, (char *)buffer_text(&text), text.size, path, error);
     if (r == 0)
         *result = TAKE(config);
     return r;
@@ -249,5 +205,7 @@ void config_free(struct config *config)
         if (keys[i].read == read_path || keys[i].read == read_events ||
             keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));
+    if (config)
+        sets_unref(config->sets);
     free(config);
 }

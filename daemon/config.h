@@ -4,7 +4,8 @@
 
 #include <sys/types.h>
 
-#include "util/error.h"
+#include "pmu/capacity.h"
+#include "pmu/sets.h"
 
 #define CONFIG_SIZE_MAX ((size_t)1 << 20)
 #define NO_GROUP ((gid_t)-1)
@@ -23,7 +24,7 @@ enum {
     ALLOW_JOB = 1 << 3,
 };
 /* In user_events, after a bit for each event_kind. */
-#define ALLOW_KERNEL_MODE (1U << 4)
+#define ALLOW_KERNEL_MODE (1U << EVENT_KINDS)
 
 enum engine {
     ENGINE_AUTO,
@@ -62,6 +63,9 @@ struct config {
     char *state_dir;
     char *log_dir;
     unsigned engine;
+    char *sets_dir;
+    struct sets *sets;
+    struct budget budget;
 
     bool node_watch;
     bool node_per_cpu;
@@ -76,9 +80,11 @@ struct config {
     unsigned user_targets;
     unsigned user_events;
     struct quotas quotas;
+    uint64_t user_max_pause_ns;
 };
 
-/* A NULL path gives the defaults, and so does a missing file unless it is `required`. */
+/* A NULL path gives the defaults and none of the site's sets. A missing file gives the defaults,
+ * unless it is `required`. */
 int config_load(const char *path, bool required, struct config **result, struct error *error);
 /* `text` is cut up. `origin` names it in errors. */
 int config_parse(struct config *config, char *text, size_t size, const char *origin,

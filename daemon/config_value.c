@@ -1,11 +1,11 @@
 #include "daemon/config_value.h"
 
 #include <grp.h>
+#include <stdio.h>
 #include <strings.h>
 
 #include "daemon/config.h"
 #include "daemon/jobs/pattern.h"
-#include "pmu/event.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -136,8 +136,26 @@ int read_path(const struct config_key *key, const char *text, void *field, struc
 int read_events(UNUSED const struct config_key *key, const char *text, void *field,
                 struct error *error)
 {
-    CLEANUP(event_list_free) struct event_list list = {0};
-    return event_list_parse(text, MODE_ALL, &list, error) ?: replace_text(field, text, error);
+    return replace_text(field, text, error);
+}
+
+int read_budget(UNUSED const struct config_key *key, const char *text, void *field,
+                struct error *error)
+{
+    char number[16];
+    size_t n = strlen(text);
+    struct budget budget = {.percent = n > 0 && text[n - 1] == '%'};
+    snprintf(number, sizeof(number), "%.*s", (int)(n - budget.percent), text);
+    uint64_t amount;
+    if (n >= sizeof(number) || parse_count(text_trim(number), &amount) < 0 || amount < 1 ||
+        amount > (budget.percent ? 100 : COUNTERS_MAX))
+        return error_set(error, ERROR_PARAMS,
+                         "'%.80s' is not a share from 1%% to 100%%, nor a number of counters from "
+                         "1 to %d",
+                         text, COUNTERS_MAX);
+    budget.amount = (unsigned)amount;
+    *(struct budget *)field = budget;
+    return 0;
 }
 
 int read_patterns(UNUSED const struct config_key *key, const char *text, void *field,

@@ -24,5 +24,6 @@ config_reader read_choice;   /* unsigned: the word's index */
 config_reader read_set;      /* unsigned: a bit for each word */
 config_reader read_group;    /* gid_t */
 config_reader read_path;     /* char *, at most `max` bytes */
-config_reader read_events;   /* char * */
+config_reader read_events;   /* char *, which is checked once the sets are known */
+config_reader read_budget;   /* struct budget */
 config_reader read_patterns; /* char **, ending with NULL, in one allocation */

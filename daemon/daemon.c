@@ -31,6 +31,7 @@ int daemon_check_running(const struct daemon *daemon, struct error *error)
 static void apply_limits(struct daemon *daemon)
 {
     daemon->accounts.quotas = daemon->config->quotas;
+    scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     jobs_prepare(&daemon->jobs, daemon->config);
 }
@@ -175,8 +176,12 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
 
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
     r = listener_open(&daemon->listener, daemon, error) ?: open_log(daemon, error)
-            ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error)
-            ?: standing_recipes_make(&daemon->scheduler.recipes.machine, config, &recipes, error);
+            ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
+    if (r < 0)
+        return r;
+    /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
+    struct plan_setup setup = {.machine = &daemon->scheduler.recipes.machine, .hands_off = true};
+    r = standing_recipes_make(setup, config, &recipes, error);
     if (r < 0)
         return r;
     apply_limits(daemon);
@@ -189,6 +194,7 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
 /* One write to each sink that has been given records, and then one to the state. */
 static void flush(struct daemon *daemon)
 {
+    tenancy_settle(&daemon->jobs);
     sinks_flush(&daemon->unflushed);
     keeper_flush(&daemon->keeper);
 }
@@ -223,9 +229,8 @@ static void hand_over(struct daemon *daemon)
     sinks_flush(&daemon->unflushed);
     keeper_close(&daemon->keeper);
 
-    daemon->scheduler.suspended = counters_survive;
     if (counters_survive)
-        notifier_suspend(daemon->scheduler.scopes.notifier);
+        scheduler_suspend(&daemon->scheduler);
     while ((watch = TAILQ_FIRST(&daemon->watches.list)))
         watch_suspend(watch);
     jobs_destroy(&daemon->jobs);

@@ -59,7 +59,8 @@ void node_configure(struct node *node, const struct config *config, struct recip
     node_cancel(node);
     if (!recipe && current)
         watch_end(current, "reconfigured");
-    if (!recipe || (current && streq(current->recipe->text, recipe->text) &&
+    if (!recipe || (current && recipe_equal(current->recipe, recipe) &&
+                    current->recipe->plan.parts->n_groups == recipe->plan.parts->n_groups &&
                     current->options.interval_ns == options.interval_ns &&
                     current->options.per_cpu == options.per_cpu))
         return;

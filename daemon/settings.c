@@ -29,24 +29,29 @@ int settings_load(const struct flags *flags, struct config **result, struct erro
     return 0;
 }
 
-static int make_recipe(const struct machine *machine, const char *key, const char *events,
-                       struct recipe **recipe, struct error *error)
+static int make_recipe(const struct recipe_setup *setup, const char *key, const char *events,
+                       enum reach reach, struct recipe **recipe, struct error *error)
 {
-    int r = recipe_make(machine, events, machine_mode(machine), recipe, error);
+    struct recipe_key wanted = {events, machine_mode(setup->plan.machine), reach};
+    int r = recipe_make(setup, &wanted, recipe, error);
     if (r < 0)
         error_prefix(error, "%s", key);
     return r;
 }
 
-int standing_recipes_make(const struct machine *machine, const struct config *config,
+int standing_recipes_make(struct plan_setup setup, const struct config *config,
                           struct standing_recipes *recipes, struct error *error)
 {
     *recipes = (struct standing_recipes){0};
+    setup.budget = config->budget;
+    struct recipe_setup whole = {setup, config->sets};
     int r = 0;
     if (config->node_watch)
-        r = make_recipe(machine, "node_events", config->node_events, &recipes->node, error);
+        r = make_recipe(&whole, "node_events", config->node_events, REACH_SYSTEM, &recipes->node,
+                        error);
     if (r == 0 && config->jobs.discovery)
-        r = make_recipe(machine, "job_events", config->jobs.events, &recipes->jobs, error);
+        r = make_recipe(&whole, "job_events", config->jobs.events, REACH_JOB, &recipes->jobs,
+                        error);
     return r;
 }
 
@@ -61,7 +66,9 @@ int settings_check(const struct config *config, struct error *error)
     struct machine machine;
     probe_machine(&machine);
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
-    return machine.counts_cpus ? standing_recipes_make(&machine, config, &recipes, error) : 0;
+    /* A daemon may be running, and have lent the counters out. */
+    struct plan_setup setup = {.machine = &machine, .hands_off = true};
+    return machine.counts_cpus ? standing_recipes_make(setup, config, &recipes, error) : 0;
 }
 
 /* These belong to what was opened at the start. */
@@ -82,8 +89,8 @@ static void reload_run(struct task *task)
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
     struct reload *reload = &daemon->reload;
     reload->result = settings_load(daemon->flags, &reload->config, &reload->error)
-                         ?: standing_recipes_make(&daemon->scheduler.recipes.machine,
-                                                  reload->config, &reload->recipes, &reload->error);
+                         ?: standing_recipes_make(reload->setup, reload->config, &reload->recipes,
+                                                  &reload->error);
 }
 
 static void reload_done(struct task *task)
@@ -117,6 +124,7 @@ void settings_reload(struct daemon *daemon)
     if (reload->running)
         return;
     reload->running = true;
+    reload->setup = daemon->scheduler.recipes.setup.plan;
     reload->task = (struct task){.run = reload_run, .done = reload_done};
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)(monotonic_ns() / NS_PER_US));
     /* A directory service can hang, so not on the worker that opens admins' counters. */

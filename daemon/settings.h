@@ -25,7 +25,7 @@ struct standing_recipes {
 };
 
 /* Blocks, and is safe on any thread. Release them even on failure. */
-int standing_recipes_make(const struct machine *machine, const struct config *config,
+int standing_recipes_make(struct plan_setup setup, const struct config *config,
                           struct standing_recipes *recipes, struct error *error);
 void standing_recipes_release(struct standing_recipes *recipes);
 /* Whether those events can be counted here, if this process has the rights to find out. */
@@ -33,6 +33,7 @@ int settings_check(const struct config *config, struct error *error);
 
 struct reload {
     struct task task;
+    struct plan_setup setup;
     bool running;
     bool again; /* the file may have changed since the running one read it */
     int result;

@@ -6,8 +6,8 @@
 #include "util/text.h"
 
 static const struct event_family *const families[] = {
-    &generic_family,    &cache_family, &raw_family,
-    &breakpoint_family, &pfm_family,   &tracepoint_family,
+    &generic_family, &cache_family, &raw_family, &breakpoint_family, &terms_family,
+    &pfm_family,     &alias_family, &hex_family, &tracepoint_family,
 };
 
 static const char *const mode_names[] = {
@@ -35,10 +35,9 @@ int event_mode_parse(const char *text, enum event_mode *mode)
 const char *event_kind_name(enum event_kind kind)
 {
     static const char *const names[EVENT_KINDS] = {
-        [EVENT_SOFTWARE] = "software",
-        [EVENT_HARDWARE] = "hardware",
-        [EVENT_TRACEPOINT] = "tracepoint",
-        [EVENT_BREAKPOINT] = "breakpoint",
+        [EVENT_SOFTWARE] = "software",     [EVENT_HARDWARE] = "hardware",
+        [EVENT_TRACEPOINT] = "tracepoint", [EVENT_BREAKPOINT] = "breakpoint",
+        [EVENT_UNCORE] = "uncore",         [EVENT_OTHER] = "other",
     };
     return names[kind];
 }
@@ -64,103 +63,64 @@ static void offer(const struct catalog_entry *entry, void *suggestions)
         suggestions_offer(suggestions, entry->alias);
 }
 
-static int unknown_event(const char *name, struct error *error)
+void catalog_suggest(struct suggestions *nearest)
 {
-    struct suggestions nearest = {.typed = name};
-    catalog_walk(offer, &nearest);
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; 'hpcctl events' lists the names that this machine knows",
-                       &advice);
-    return error_set(error, ERROR_EVENT, "unknown event '%s'%s", name, buffer_text(&advice));
+    catalog_walk(offer, nearest);
 }
 
-/* Cuts ":u", ":k", ":uk" or ":u:k" off the end. Returns 0 if there is none. */
-static enum event_mode cut_modifiers(char *name)
+enum event_mode event_mode_of(const char *letters)
+{
+    if (letters[strspn(letters, "uk")])
+        return 0;
+    return (strchr(letters, 'u') ? MODE_USER : 0) | (strchr(letters, 'k') ? MODE_KERNEL : 0);
+}
+
+enum event_mode event_cut_mode(char *name)
 {
     enum event_mode mode = 0;
-    for (char *colon; (colon = strrchr(name, ':')); *colon = '\0') {
-        if (!colon[1] || colon[1 + strspn(colon + 1, "uk")])
-            break;
-        mode |= (strchr(colon, 'u') ? MODE_USER : 0) | (strchr(colon, 'k') ? MODE_KERNEL : 0);
+    for (char *colon; (colon = strrchr(name, ':')) && event_mode_of(colon + 1); *colon = '\0')
+        mode |= event_mode_of(colon + 1);
+    char *slash = strrchr(name, '/');
+    if (slash && slash != strchr(name, '/') && event_mode_of(slash + 1)) {
+        mode |= event_mode_of(slash + 1);
+        slash[1] = '\0';
     }
     return mode;
 }
 
-static int parse_event(const char *text, enum event_mode mode, struct event *event,
-                       struct error *error)
+int event_parse(const char *text, enum event_mode mode, struct event *event, struct error *error)
 {
-    if (!*text)
-        return error_set(error, ERROR_EVENT,
-                         "the event list has an empty name; remove the stray comma");
+    *event = (struct event){.scale = 1};
     if (strlen(text) > EVENT_NAME_MAX)
         return error_set(error, ERROR_EVENT, "event '%.40s...' is longer than %d bytes", text,
                          EVENT_NAME_MAX);
-    if (strpbrk(text, " \t"))
+    if (strcspn(text, " \t") < strcspn(text, "/"))
         return error_set(error, ERROR_EVENT, "'%s' holds a space; separate events with commas",
                          text);
 
     char name[EVENT_NAME_MAX + 1];
     memcpy(name, text, strlen(text) + 1);
-    *event = (struct event){.code.mode = cut_modifiers(name) ?: mode};
+    enum event_mode given = event_cut_mode(name);
+    event->code.mode = given ?: mode;
     int r = 0;
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(families); i++)
         r = families[i]->parse(name, event, error);
-    if (r <= 0)
-        return r < 0 ? r : unknown_event(name, error);
+    if (r == 0) {
+        error_set(error, ERROR_EVENT, "unknown event '%s'", name);
+        return -ENOMSG;
+    }
+    if (r < 0)
+        return r;
 
-    if (event->mode_rule != MODE_OBEYED)
-        event->code.mode = MODE_ALL;
-    event->name = strdup(text);
+    if (event->kind == EVENT_UNCORE || event->kind == EVENT_OTHER)
+        event->mode_rule = MODE_FORCED;
+    event->code.mode = event->mode_rule != MODE_OBEYED ? MODE_ALL : given ?: event->code.mode;
+    event->name = event->name ?: strdup(text);
     return event->name ? 0 : error_memory(error);
 }
 
-static bool has_name(const struct event_list *list, const char *name)
+void event_clear(struct event *event)
 {
-    for (size_t i = 0; i < list->n; i++)
-        if (streq(list->events[i].name, name))
-            return true;
-    return false;
-}
-
-int event_list_parse(const char *text, enum event_mode mode, struct event_list *list,
-                     struct error *error)
-{
-    if (strlen(text) > EVENT_LIST_MAX)
-        return error_set(error, ERROR_EVENT,
-                         "the event list is longer than %d bytes; split it over several watches",
-                         EVENT_LIST_MAX);
-    size_t capacity = 1;
-    for (const char *c = text; *c; c++)
-        capacity += *c == ',';
-
-    AUTO_FREE char *copy = strdup(text);
-    CLEANUP(event_list_free) struct event_list parsed = {0};
-    parsed.events = array_new(MIN(capacity, EVENTS_MAX), sizeof(*parsed.events));
-    if (!copy || !parsed.events)
-        return error_memory(error);
-
-    for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
-        name = text_trim(name);
-        if (has_name(&parsed, name))
-            continue;
-        if (parsed.n == EVENTS_MAX)
-            return error_set(error, ERROR_EVENT,
-                             "the list has more than %d events; split it over several watches",
-                             EVENTS_MAX);
-        int r = parse_event(name, mode, &parsed.events[parsed.n], error);
-        if (r < 0)
-            return r;
-        parsed.n++;
-    }
-    *list = parsed;
-    parsed = (struct event_list){0};
-    return 0;
-}
-
-void event_list_free(struct event_list *list)
-{
-    for (size_t i = 0; i < list->n; i++)
-        free(list->events[i].name);
-    free(list->events);
-    *list = (struct event_list){0};
+    free(TAKE(event->name));
+    free(TAKE(event->fixed));
 }

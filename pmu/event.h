@@ -1,19 +1,25 @@
-/* Event names, in the spellings that people know, turned into what the kernel wants.
+/* An event's name, in one of the spellings that people know, turned into what the kernel wants.
  *
- * Parsing reads tracefs and libpfm4's tables but opens no counter. It is safe on any thread. */
+ * Parsing reads sysfs, tracefs and libpfm4's tables but opens no counter. It is safe on any
+ * thread. */
 #pragma once
 
+#include "pmu/sysfs.h"
+#include "proto/limits.h"
 #include "util/error.h"
 
-#define EVENTS_MAX 256
 #define EVENT_NAME_MAX 255
-#define EVENT_LIST_MAX 16384
+/* The type of an unavailable event whose encoding is not known. */
+#define NO_TYPE UINT32_MAX
+#define NO_PMU "this machine exposes no hardware PMU"
 
 enum event_kind {
     EVENT_SOFTWARE,
     EVENT_HARDWARE,
     EVENT_TRACEPOINT,
     EVENT_BREAKPOINT,
+    EVENT_UNCORE, /* counts a socket, or a part of one, whatever runs there */
+    EVENT_OTHER,  /* on some other PMU that follows tasks and CPUs, such as msr */
     EVENT_KINDS,
 };
 
@@ -43,25 +49,31 @@ enum mode_rule {
 };
 
 struct event {
-    char *name; /* as the user spelled it */
+    char *name; /* as the user spelled it, or its name= */
     enum event_kind kind;
     struct event_code code;
     enum mode_rule mode_rule;
     bool beyond_core;        /* counts more than the target's own hardware thread */
-    const char *unit;        /* or NULL for a plain count */
     const char *unavailable; /* a static text, or NULL if it counts here */
+    double scale;            /* from counts to the unit */
+    char unit[32];           /* "" for a plain count */
+    /* For a hardware event, the one type of core that has it, or "" for any. For an uncore event,
+     * its family of boxes. */
+    char pmu[PMU_NAME_MAX + 1];
+    char *fixed;     /* pcm-raw's title for it, if it is one of that program's fixed events */
+    unsigned bundle; /* the same for the events within one pair of braces, and otherwise 0 */
+    unsigned cores;  /* once probed: a bit for each of the machine's core PMUs that has it */
 };
 
-struct event_list {
-    struct event *events;
-    size_t n;
-};
-
-/* `text` is a comma-separated list, and `mode` applies to the names that carry none. A name given
- * twice is kept once. */
-int event_list_parse(const char *text, enum event_mode mode, struct event_list *list,
-                     struct error *error);
-void event_list_free(struct event_list *list);
+/* `mode` applies if the text carries none. -ENOENT says that the spelling is sound, and that sysfs
+ * lacks the PMU or its alias; -ENOMSG, that no family knows the name. Clear the event even on
+ * failure. */
+int event_parse(const char *text, enum event_mode mode, struct event *event, struct error *error);
+void event_clear(struct event *event);
+/* Cuts ":u", ":k", ":uk" or ":u:k" off the end. Returns 0 if there is none. */
+enum event_mode event_cut_mode(char *name);
+/* From "u", "k" or "uk"; 0 for any other text. */
+enum event_mode event_mode_of(const char *letters);
 
 bool event_code_equal(const struct event_code *a, const struct event_code *b);
 const char *event_kind_name(enum event_kind kind);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pmu/event.h"
+#include "util/text.h"
 
 struct catalog_entry {
     const char *name;
@@ -26,11 +27,18 @@ extern const struct event_family generic_family;
 extern const struct event_family cache_family;
 extern const struct event_family raw_family;
 extern const struct event_family breakpoint_family;
+extern const struct event_family terms_family;
 extern const struct event_family pfm_family;
+extern const struct event_family alias_family;
+extern const struct event_family hex_family;
 extern const struct event_family tracepoint_family;
 
 /* Visits every event that has a name on this machine. */
 void catalog_walk(catalog_visitor *visit, void *context);
+void catalog_suggest(struct suggestions *nearest);
+
+/* The rule for the software event with that number. */
+enum mode_rule software_mode_rule(uint64_t config);
 
 /* Whether a raw core code also counts the other hardware thread of its core. */
 bool raw_counts_sibling(uint64_t config);

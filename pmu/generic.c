@@ -46,6 +46,14 @@ static enum event_kind kind_of(const struct generic *generic)
     return generic->type == PERF_TYPE_SOFTWARE ? EVENT_SOFTWARE : EVENT_HARDWARE;
 }
 
+enum mode_rule software_mode_rule(uint64_t config)
+{
+    for (const struct generic *g = generics; g < generics + ARRAY_SIZE(generics); g++)
+        if (g->type == PERF_TYPE_SOFTWARE && g->config == config)
+            return g->mode_rule;
+    return MODE_OBEYED;
+}
+
 static int parse_generic(const char *name, struct event *event, UNUSED struct error *error)
 {
     for (const struct generic *g = generics; g < generics + ARRAY_SIZE(generics); g++) {
@@ -55,7 +63,8 @@ static int parse_generic(const char *name, struct event *event, UNUSED struct er
         event->code.type = g->type;
         event->code.config = g->config;
         event->mode_rule = g->mode_rule;
-        event->unit = g->mode_rule == MODE_IGNORED ? "ns" : NULL;
+        if (g->mode_rule == MODE_IGNORED)
+            snprintf(event->unit, sizeof(event->unit), "ns");
         return 1;
     }
     return 0;

@@ -8,14 +8,17 @@ struct group_data {
     uint64_t n;
     uint64_t enabled;
     uint64_t running;
-    uint64_t values[EVENTS_MAX];
+    uint64_t values[EVENTS_MAX + 1];
 };
+
+const struct event_code clock_code = {
+    .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .mode = MODE_USER};
 
 static int open_member(const struct event_code *code, const struct group_place *place, int leader)
 {
     struct perf_event_attr attr = {
         .size = sizeof(attr),
-        .type = code->type,
+        .type = place->box ?: code->type,
         .config = code->config,
         .config1 = code->config1,
         .config2 = code->config2,
@@ -30,8 +33,7 @@ static int open_member(const struct event_code *code, const struct group_place *
         .exclude_hv = code->mode != MODE_ALL,
     };
     int pid = place->kind == PLACE_CPU ? -1 : place->kind == PLACE_SELF ? 0 : place->id;
-    int cpu = place->kind == PLACE_SELF ? -1 : place->cpu;
-    return kernel_open(&attr, pid, cpu, leader,
+    return kernel_open(&attr, pid, place->cpu, leader,
                        place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 }
 
@@ -53,6 +55,11 @@ int group_open(const struct event_code *codes, size_t n, const struct group_plac
 int group_enable(const int *fds)
 {
     return kernel_enable(fds[0]);
+}
+
+int group_disable(const int *fds)
+{
+    return kernel_disable(fds[0]);
 }
 
 void group_close(int *fds, size_t n)

@@ -16,18 +16,24 @@ struct group_place {
         PLACE_CPU,    /* everything on `cpu` */
         PLACE_CGROUP, /* the cgroup whose directory is the descriptor `id`, on `cpu` */
         PLACE_TASK,   /* thread `id` and all that it starts later, on `cpu` or any (-1) */
-        PLACE_SELF,   /* the calling thread alone */
+        PLACE_SELF,   /* the calling thread alone, likewise */
     } kind;
     int id;
     int cpu;
     bool from_exec; /* the task's next exec enables it, and group_enable() must not */
+    uint32_t box;   /* unless 0, the PMU type to use in place of the codes' own */
 };
+
+/* Counts nothing, and runs whenever its target does. */
+extern const struct event_code clock_code;
 
 /* Opens the group disabled: a member that joins an enabled leader can read 0 for ever. All or
  * nothing; on failure `culprit` is the index of the code that the kernel refused. */
 int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,
                size_t *culprit);
 int group_enable(const int *fds);
+/* This stops its time enabled too, so it reads as if it had missed nothing. */
+int group_disable(const int *fds);
 void group_close(int *fds, size_t n);
 
 /* Returns 0, or GROUP_BROKEN with the last values there will be: the kernel takes a group apart

@@ -7,4 +7,7 @@
 
 int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags);
 int kernel_enable(int leader);
+int kernel_disable(int leader);
 ssize_t kernel_read(int fd, void *data, size_t size);
+/* What goes in front of /sys and /proc where they describe the CPUs and PMUs. */
+const char *kernel_root(void);

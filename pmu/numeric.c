@@ -1,4 +1,5 @@
-/* Events spelled with numbers: raw core codes (r00c4) and breakpoints (mem:0x404028/8:w). */
+/* Events spelled with numbers: raw core codes (r00c4, or 00c4) and breakpoints (mem:0x404028/8:w).
+ */
 #include <ctype.h>
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
@@ -14,9 +15,9 @@ bool raw_counts_sibling(UNUSED uint64_t config)
 #endif
 }
 
-static int parse_raw(const char *name, struct event *event, struct error *error)
+static int parse_digits(const char *name, const char *digits, struct event *event,
+                        struct error *error)
 {
-    const char *digits = skip_prefix(name, "r0x") ?: skip_prefix(name, "r");
     if (!digits || !*digits || digits[strspn(digits, "0123456789abcdefABCDEF")])
         return 0;
     if (strlen(digits) > 16)
@@ -28,7 +29,21 @@ static int parse_raw(const char *name, struct event *event, struct error *error)
     return 1;
 }
 
+static int parse_raw(const char *name, struct event *event, struct error *error)
+{
+    return parse_digits(name, skip_prefix(name, "r0x") ?: skip_prefix(name, "r"), event, error);
+}
+
 const struct event_family raw_family = {parse_raw, NULL};
+
+/* K-LEB's: a unit mask and an event, two digits each. A word such as "face" is a mistake. */
+static int parse_hex(const char *name, struct event *event, struct error *error)
+{
+    bool bare = strlen(name) == 4 && strpbrk(name, "0123456789");
+    return parse_digits(name, skip_prefix(name, "0x") ?: bare ? name : NULL, event, error);
+}
+
+const struct event_family hex_family = {parse_hex, NULL};
 
 static bool take_number(const char **text, uint64_t *number)
 {

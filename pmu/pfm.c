@@ -28,6 +28,20 @@ static bool is_copy(const char *name)
            info.pmu == PFM_PMU_PERF_EVENT;
 }
 
+/* A vendor's code is for one box, or one type of core. */
+static void name_pmu(struct event *event)
+{
+    CLEANUP(pmus_free) struct pmus all = {0};
+    sysfs_list(&all);
+    bool uncore = event->kind == EVENT_UNCORE;
+    for (const struct pmu *pmu = all.items; pmu < all.items + all.n; pmu++)
+        if (pmu->type == event->code.type && pmu->role == (uncore ? PMU_UNCORE : PMU_CORE) &&
+            (uncore || pmus_count(&all, PMU_CORE) > 1))
+            memcpy(event->pmu, pmu->name, sizeof(event->pmu));
+    if (uncore && !*event->pmu)
+        event->unavailable = "this machine has no such PMU, or its driver is not loaded";
+}
+
 static int encode(const char *name, struct event *event, struct error *error)
 {
     struct perf_event_attr attr = {.size = sizeof(attr)};
@@ -58,9 +72,11 @@ static int encode(const char *name, struct event *event, struct error *error)
         (attr.exclude_user ? 0 : MODE_USER) | (attr.exclude_kernel ? 0 : MODE_KERNEL);
     if (!event->code.mode)
         return error_set(error, ERROR_EVENT, "event '%s' excludes every mode; add :u or :k", name);
-    event->beyond_core = pmu.type == PFM_PMU_TYPE_UNCORE || raw_counts_sibling(attr.config);
+    event->beyond_core = pmu.type != PFM_PMU_TYPE_UNCORE && raw_counts_sibling(attr.config);
     if (pmu.type == PFM_PMU_TYPE_UNCORE)
-        event->unavailable = "hpcd does not count uncore events";
+        event->kind = EVENT_UNCORE;
+    if (attr.type != PERF_TYPE_HARDWARE && attr.type != PERF_TYPE_HW_CACHE)
+        name_pmu(event);
     return 1;
 }
 

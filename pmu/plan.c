@@ -1,101 +1,191 @@
 #include "pmu/plan.h"
 
-int plan_find(const struct plan *plan, const struct event_code *code)
+#include "pmu/packing.h"
+
+/* A task's groups are no larger than what the budget leaves, so that they run whatever else hpcd
+ * counts; unless the site has given the larger share to the budget. */
+static void set_limits(struct packing *packing, enum reach reach, const struct plan_setup *setup)
 {
-    for (size_t i = 0; i < plan->n_counters; i++)
-        if (event_code_equal(&plan->counters[i], code))
-            return (int)i;
-    return -1;
+    unsigned budget = core_budget(packing->core, setup->budget), all = packing->core->general;
+    packing->for_tasks = reach == REACH_PROCESS;
+    packing->limit = packing->for_tasks ? MAX(all - budget, budget) : budget;
+    packing->braces_limit = packing->for_tasks ? all + DEDICATED_KINDS : budget;
+    packing->trial_place = (struct group_place){.kind = PLACE_SELF, .cpu = packing->core->cpu};
+    /* A trial runs only where this thread does. */
+    packing->trials_run = !setup->hands_off && packing->core->cpu < 0;
 }
 
-bool plan_covers(const struct plan *plan, const struct plan *other)
+static int add_cpu_part(struct plan *plan, size_t core, enum reach reach,
+                        const struct plan_setup *setup)
 {
-    for (size_t i = 0; plan != other && i < other->n_counters; i++)
-        if (plan_find(plan, &other->counters[i]) < 0)
-            return false;
-    return true;
-}
-
-const char *plan_counter_name(const struct plan *plan, size_t counter)
-{
-    for (size_t i = 0; i < plan->list.n; i++)
-        if (plan->counter_of[i] == (int)counter)
-            return plan->list.events[i].name;
-    return "";
-}
-
-/* Adds the counter to the last group if it runs there, and otherwise starts a group. */
-static int add_counter(struct plan *plan, const struct event_code *code, bool hardware)
-{
-    size_t index = plan->n_counters++;
-    plan->counters[index] = *code;
-
-    struct plan_group *last = plan->n_groups > 0 ? &plan->groups[plan->n_groups - 1] : NULL;
-    int fits = last && last->hardware == hardware;
-    if (fits && hardware)
-        fits = probe_group(&plan->counters[last->first], last->n + 1);
-    if (fits < 0)
-        return fits;
-    if (fits)
-        last->n++;
-    else
-        plan->groups[plan->n_groups++] = (struct plan_group){index, 1, hardware};
-    return (int)index;
-}
-
-static int place_events(struct plan *plan, bool hardware, struct error *error)
-{
-    for (size_t i = 0; i < plan->list.n; i++) {
-        const struct event *event = &plan->list.events[i];
-        if (event->unavailable || (event->kind == EVENT_HARDWARE) != hardware)
+    struct packing packing = {.list = &plan->list};
+    AUTO_FREE struct event_code *codes = array_new(plan->list.n, sizeof(*codes));
+    if (!codes)
+        return -ENOMEM;
+    /* A job needs something on its cgroups even if all its events are a socket's. */
+    bool any = reach == REACH_JOB;
+    for (size_t e = 0; e < plan->list.n; e++) {
+        const struct event *event = &plan->list.events[e];
+        bool hardware = event->kind == EVENT_HARDWARE;
+        if (event->unavailable || event->kind == EVENT_UNCORE ||
+            (hardware && !(event->cores >> core & 1)))
             continue;
-        int counter = plan_find(plan, &event->code);
-        if (counter < 0)
-            counter = add_counter(plan, &event->code, hardware);
-        if (counter < 0)
-            return error_system(error, counter, "cannot open '%s'", event->name);
-        plan->counter_of[i] = counter;
+        if (hardware)
+            packing.core = &setup->machine->cores[core];
+        codes[e] = hardware ? core_code(packing.core, event->code) : event->code;
+        packing.codes[e] = &codes[e];
+        any = true;
     }
-    return 0;
+    if (!any)
+        return 0;
+    if (packing.core)
+        set_limits(&packing, reach, setup);
+
+    struct part *part = &plan->parts[plan->n_parts++];
+    part->core = core;
+    struct cpuset cpus;
+    int r = plan->hybrid ? sysfs_cpus(&setup->machine->cores[core].pmu, &cpus)
+                               ?: cpuset_assign(&part->cpus, &cpus)
+                         : 0;
+    return r ?: packing_run(&packing, part);
 }
 
-int plan_build(struct plan *plan, struct event_list *list, const struct machine *machine,
-               struct error *error)
+static bool is_placed(const struct plan *plan, size_t event)
+{
+    for (size_t p = 0; p < plan->n_parts; p++)
+        if (plan->parts[p].counter_of[event] >= 0)
+            return true;
+    return false;
+}
+
+static int note_boxes(struct plan *plan, const struct pmus *boxes)
+{
+    struct pmu *items = reallocarray(plan->boxes.items, plan->boxes.n + boxes->n, sizeof(*items));
+    if (!items)
+        return -ENOMEM;
+    plan->boxes.items = items;
+    plan->has_boxes = true;
+    for (size_t i = 0; i < boxes->n; i++)
+        if (pmus_index(&plan->boxes, boxes->items[i].name) < 0)
+            items[plan->boxes.n++] = boxes->items[i];
+    return plan->boxes.n > BOXES_MAX ? -E2BIG : 0;
+}
+
+/* Takes the first event, and all the later ones that are on the same boxes. */
+static int add_box_part(struct plan *plan, size_t first, const struct plan_setup *setup)
+{
+    const struct event *events = plan->list.events;
+    struct part *part = &plan->parts[plan->n_parts++];
+    struct packing packing = {.list = &plan->list, .trials_run = !setup->hands_off};
+    int r = sysfs_find(events[first].pmu, &part->boxes)
+                ?: probe_box_place(&part->boxes, &packing.trial_place);
+    for (size_t e = first; r == 0 && e < plan->list.n; e++) {
+        if (events[e].kind != EVENT_UNCORE || events[e].unavailable)
+            continue;
+        CLEANUP(pmus_free) struct pmus boxes = {0};
+        if (streq(events[e].pmu, events[first].pmu) ||
+            ((r = sysfs_find(events[e].pmu, &boxes)) == 0 && pmus_equal(&boxes, &part->boxes)))
+            packing.codes[e] = &events[e].code;
+    }
+    return r ?: note_boxes(plan, &part->boxes) ?: packing_run(&packing, part);
+}
+
+static int add_parts(struct plan *plan, enum reach reach, const struct plan_setup *setup)
+{
+    const struct event *events = plan->list.events;
+    for (size_t e = 0; e < plan->list.n; e++)
+        plan->hybrid |= events[e].kind == EVENT_HARDWARE && !events[e].unavailable &&
+                        setup->machine->n_cores > 1;
+    int r = 0;
+    for (size_t core = 0; r == 0 && core < (plan->hybrid ? setup->machine->n_cores : 1); core++)
+        r = add_cpu_part(plan, core, reach, setup);
+    for (size_t e = 0; r == 0 && e < plan->list.n; e++)
+        if (events[e].kind == EVENT_UNCORE && !events[e].unavailable && !is_placed(plan, e))
+            r = add_box_part(plan, e, setup);
+    return r;
+}
+
+static void drop_idle_ipc(struct event_list *list)
+{
+    bool idle = false;
+    if (list->implied_ipc)
+        FORMULA_FOREACH_INPUT(step, &list->metrics[list->n_metrics - 1].formula)
+            idle |= list->events[step->input].unavailable != NULL;
+    if (idle)
+        metric_clear(&list->metrics[--list->n_metrics]);
+}
+
+int plan_build(struct plan *plan, struct event_list *list, enum reach reach,
+               const struct plan_setup *setup, struct error *error)
 {
     CLEANUP(plan_free)
     struct plan built = {
         .list = *list,
-        .counter_of = array_new(list->n, sizeof(*built.counter_of)),
-        .counters = array_new(list->n, sizeof(*built.counters)),
-        .groups = array_new(list->n, sizeof(*built.groups)),
+        .parts = array_new(list->n + CORE_PMUS_MAX, sizeof(*built.parts)),
     };
     *list = (struct event_list){0};
-    if (!built.counter_of || !built.counters || !built.groups)
+    if (!built.parts)
         return error_memory(error);
 
-    int r = 0;
-    for (size_t i = 0; r == 0 && i < built.list.n; i++) {
-        built.counter_of[i] = -1;
-        r = probe_event(machine, &built.list.events[i], error);
+    for (struct event *event = built.list.events; event < built.list.events + built.list.n;
+         event++) {
+        if (event->kind == EVENT_UNCORE && !event->unavailable &&
+            (reach == REACH_PROCESS || reach == REACH_CGROUP))
+            event->unavailable = "it counts a whole socket; watch the system, or a job that has "
+                                 "the socket to itself";
+        int r = probe_event(setup->machine, event, error);
+        if (r < 0)
+            return r;
     }
-    r = r ?: place_events(&built, false, error) ?: place_events(&built, true, error);
+    drop_idle_ipc(&built.list);
+    int r = add_parts(&built, reach, setup);
     if (r < 0)
-        return r;
-    if (built.n_counters == 0)
-        return error_set(error, ERROR_UNAVAILABLE,
-                         "none of the events can be counted: %s: %s; 'hpcctl events' lists those "
-                         "that can",
-                         built.list.events[0].name, built.list.events[0].unavailable);
+        return error_system(error, r, "cannot try the events out");
     *plan = built;
     built = (struct plan){0};
     return 0;
 }
 
+int plan_check_useful(const struct plan *plan, struct error *error)
+{
+    for (size_t e = 0; e < plan->list.n; e++)
+        if (!plan->list.events[e].unavailable)
+            return 0;
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "none of the events can be counted: %s: %s; 'hpcctl events' lists those "
+                     "that can",
+                     plan->list.events[0].name, plan->list.events[0].unavailable);
+}
+
 void plan_free(struct plan *plan)
 {
     event_list_free(&plan->list);
-    free(plan->counter_of);
-    free(plan->counters);
-    free(plan->groups);
+    for (size_t p = 0; p < plan->n_parts; p++)
+        part_free(&plan->parts[p]);
+    free(plan->parts);
+    pmus_free(&plan->boxes);
     *plan = (struct plan){0};
+}
+
+int plan_group_of(const struct plan *plan, size_t event)
+{
+    int number = 0;
+    for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
+        int counter = part->counter_of[event];
+        for (size_t g = 0; g < part->n_groups; g++) {
+            bool numbered = part->groups[g].kind == GROUP_CORE || part->groups[g].kind == GROUP_BOX;
+            if (counter >= 0 && part_group_of(part, (size_t)counter) == g)
+                return numbered ? number : -1;
+            number += numbered;
+        }
+    }
+    return -1;
+}
+
+const char *plan_counter_name(const struct plan *plan, const struct part *part, size_t counter)
+{
+    for (size_t e = 0; e < plan->list.n; e++)
+        if (part->counter_of[e] == (int)counter)
+            return plan->list.events[e].name;
+    return plan->list.events[0].name;
 }

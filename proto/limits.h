@@ -11,6 +11,9 @@
 #define REQUEST_SIZE_MAX ((size_t)64 << 10)
 #define REPLY_SIZE_MAX ((size_t)64 << 20)
 
+#define EVENTS_MAX 256
+#define METRICS_MAX 64
+
 #define DEFAULT_INTERVAL_NS NS_PER_S
 #define INTERVAL_MIN_NS (100 * NS_PER_US)
 #define INTERVAL_MAX_NS NS_PER_DAY

@@ -1,36 +1,61 @@
 #include "proto/record.h"
 
+#include <math.h>
+#include <stdio.h>
+
+#include "proto/limits.h"
+
 /* A record's fixed names and numbers, and the longest number that follows a key. */
-#define FRAME_SIZE 320
+#define FRAME_SIZE 400
 #define VALUE_SIZE (U64_DIGITS_MAX + 8)
 
 int record_schema_init(struct record_schema *schema, size_t capacity)
 {
     *schema = (struct record_schema){
         .keys = array_new(capacity, sizeof(*schema->keys)),
-        .cycles = -1,
-        .instructions = -1,
+        .scales = array_new(capacity, sizeof(*schema->scales)),
+        .formulas = array_new(capacity, sizeof(const struct formula *)),
     };
-    return schema->keys ? 0 : -ENOMEM;
+    return schema->keys && schema->scales && schema->formulas ? 0 : -ENOMEM;
 }
 
-int record_schema_add(struct record_schema *schema, const char *name)
+static int add_key(struct record_schema *schema, const char *name)
 {
     AUTO_BUFFER struct buffer key = {0};
     json_add_text(&key, name);
     buffer_add_text(&key, ":");
     if (key.failed)
         return -ENOMEM;
-    schema->keys[schema->n_events++] = (struct record_key){TAKE(key.data), key.size};
+    schema->keys[schema->n_events + schema->n_metrics] =
+        (struct record_key){TAKE(key.data), key.size};
     schema->keys_size += key.size;
     return 0;
 }
 
+int record_schema_add(struct record_schema *schema, const char *name, double scale)
+{
+    int r = add_key(schema, name);
+    if (r == 0)
+        schema->scales[schema->n_events++] = scale;
+    return r;
+}
+
+int record_schema_add_metric(struct record_schema *schema, const char *name,
+                             const struct formula *formula)
+{
+    int r = add_key(schema, name);
+    if (r == 0)
+        schema->formulas[schema->n_metrics++] = formula;
+    return r;
+}
+
 void record_schema_free(struct record_schema *schema)
 {
-    for (size_t i = 0; i < schema->n_events; i++)
+    for (size_t i = 0; i < schema->n_events + schema->n_metrics; i++)
         free(schema->keys[i].text);
     free(schema->keys);
+    free(schema->scales);
+    free(schema->formulas);
 }
 
 static inline char *put(char *out, const char *text)
@@ -54,25 +79,27 @@ static char *put_millionths(char *out, uint64_t value)
 }
 
 static inline char *put_counts(char *out, const struct record_schema *schema,
-                               const struct tally *counts)
+                               const struct tally *counts, const bool *omitted)
 {
     *out++ = '{';
     for (size_t i = 0; i < schema->n_events; i++) {
-        if (i > 0)
-            *out++ = ',';
+        if (omitted && omitted[i])
+            continue;
         out = mempcpy(out, schema->keys[i].text, schema->keys[i].size);
         out = counts[i].known ? put_u64(out, counts[i].count) : put(out, "null");
+        *out++ = ',';
     }
+    out -= out[-1] == ',';
     *out++ = '}';
     return out;
 }
 
 void record_add_counts(struct buffer *out, const struct record_schema *schema,
-                       const struct tally *counts)
+                       const struct tally *counts, const bool *omitted)
 {
     char *end = buffer_reserve(out, 2 + schema->keys_size + schema->n_events * VALUE_SIZE);
     if (end)
-        out->size = (size_t)(put_counts(end, schema, counts) - out->data);
+        out->size = (size_t)(put_counts(end, schema, counts, omitted) - out->data);
 }
 
 static char *put_coverage(char *out, const struct record_schema *schema, const struct tally *counts)
@@ -91,21 +118,65 @@ static char *put_coverage(char *out, const struct record_schema *schema, const s
     return any ? put(out, "}") : out;
 }
 
-static char *put_metrics(char *out, const struct record_schema *schema, const struct tally *counts)
+/* To six decimals, or six digits if that is more. */
+static char *put_real(char *out, double value)
 {
-    if (schema->cycles < 0 || schema->instructions < 0)
-        return out;
-    const struct tally *cycles = &counts[schema->cycles];
-    const struct tally *instructions = &counts[schema->instructions];
-    out = put(out, ",\"metrics\":{\"ipc\":");
-    if (cycles->known && cycles->known == instructions->known && cycles->count > 0 &&
-        instructions->count / cycles->count < UINT64_MAX / 1000000) {
-        unsigned __int128 scaled = (unsigned __int128)instructions->count * 1000000;
-        out = put_millionths(out, (uint64_t)((scaled + cycles->count / 2) / cycles->count));
-    } else {
-        out = put(out, "null");
+    if (!isfinite(value))
+        return put(out, "null");
+    if (value == 0 || (value >= 0.01 && value < 1e12))
+        return put_millionths(out, (uint64_t)(value * 1e6 + 0.5));
+    return out + snprintf(out, VALUE_SIZE, "%.*g", fabs(value) < 0.01 ? 6 : 15, value);
+}
+
+static bool applies(const struct formula *formula, const bool *omitted)
+{
+    FORMULA_FOREACH_INPUT(step, formula)
+        if (omitted && omitted[step->input])
+            return false;
+    return true;
+}
+
+/* Counts with stretches missing still have a true ratio if all lack the same ones, but no rate. */
+static bool is_comparable(const struct formula *formula, const struct tally *counts)
+{
+    const struct tally *first = NULL;
+    FORMULA_FOREACH_INPUT(step, formula) {
+        const struct tally *input = &counts[step->input];
+        first = first ?: input;
+        if (input->holes != first->holes ||
+            (input->holes > 0 && (formula->uses_time || input->known != first->known)))
+            return false;
     }
-    return put(out, "}");
+    return true;
+}
+
+static char *put_metrics(char *out, const struct record_schema *schema, const struct tally *counts,
+                         const bool *omitted, uint64_t span_ns)
+{
+    double values[EVENTS_MAX];
+    for (size_t e = 0; e < schema->n_events; e++)
+        values[e] = counts[e].known ? (double)counts[e].count * schema->scales[e] : NAN;
+    bool any = false;
+    for (size_t i = 0; i < schema->n_metrics; i++) {
+        const struct formula *formula = schema->formulas[i];
+        const struct record_key *key = &schema->keys[schema->n_events + i];
+        if (!applies(formula, omitted))
+            continue;
+        out = mempcpy(put(out, any ? "," : ",\"metrics\":{"), key->text, key->size);
+        out = put_real(out, is_comparable(formula, counts)
+                                ? formula_evaluate(formula, values, (double)span_ns / 1e9)
+                                : NAN);
+        any = true;
+    }
+    return any ? put(out, "}") : out;
+}
+
+static char *put_row(char *out, const struct record_row *row)
+{
+    if (row->cpu != NO_CPU)
+        return put_u64(put(out, ",\"cpu\":"), (uint64_t)row->cpu);
+    out = put_u64(put(out, ",\"socket\":"), (uint64_t)row->socket);
+    return row->box ? put(put(put(out, ",\"box\":\""), row->box), "\"") : out;
 }
 
 /* Inlined into each caller, where the three names are constants that need no strlen. */
@@ -115,7 +186,8 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
            const char *type, const char *span_key, const char *counts_key)
 {
     const struct record_schema *schema = stream->schema;
-    size_t events_size = schema->keys_size + schema->n_events * VALUE_SIZE;
+    size_t events_size = schema->keys_size + (schema->n_events + schema->n_metrics) * VALUE_SIZE;
+    const bool *omitted = place->row ? place->row->omitted : NULL;
     char *out = buffer_reserve(buffer, FRAME_SIZE + stream->target_size + 2 * events_size);
     if (!out)
         return;
@@ -124,13 +196,15 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
     out = mempcpy(out, stream->watch, WATCH_ID_LENGTH);
     out = put_u64(put(out, "\",\"seq\":"), place->seq);
     out = mempcpy(out, stream->target, stream->target_size);
-    if (place->cpu != NO_CPU)
-        out = put_u64(put(out, ",\"cpu\":"), (uint64_t)place->cpu);
+    if (place->row)
+        out = put_row(out, place->row);
     out = put_u64(put(out, ",\"time_us\":"), place->time_us);
     if (counts) {
         out = put_u64(put(out, span_key), place->span_ns);
-        out = put_counts(put(out, counts_key), schema, counts);
-        out = put_metrics(put_coverage(out, schema, counts), schema, counts);
+        out = put_counts(put(out, counts_key), schema, counts, omitted);
+        out = put_coverage(out, schema, counts);
+        if (schema->n_metrics > 0)
+            out = put_metrics(out, schema, counts, omitted, place->span_ns);
     }
     buffer->size = (size_t)(out - buffer->data);
     if (more) {
@@ -169,7 +243,7 @@ void record_add_summary(struct buffer *out, const struct record_stream *stream,
 
 bool record_advances(const json_t *record, uint64_t previous_time_us)
 {
-    bool same_tick =
-        json_object_get(record, "cpu") && json_get_u64(record, "time_us") == previous_time_us;
+    bool same_tick = (json_object_get(record, "cpu") || json_object_get(record, "socket")) &&
+                     json_get_u64(record, "time_us") == previous_time_us;
     return !same_tick && !json_object_get(record, "cpus");
 }

@@ -4,6 +4,7 @@
  * record_add_sample() only copies text and prints integers. No function here adds a newline. */
 #pragma once
 
+#include "proto/formula.h"
 #include "util/json.h"
 
 #define RECORD_FORMAT 1
@@ -16,6 +17,7 @@ struct tally {
     uint64_t enabled; /* nanoseconds for which the event should have been counted */
     uint64_t running; /* nanoseconds for which it was */
     uint64_t known;   /* readings that gave a number; with none the count is null */
+    uint64_t holes;   /* readings that should have, and did not */
 };
 
 /* The events of a stream, in the order of its tallies. */
@@ -24,11 +26,19 @@ struct record_schema {
     struct record_key {
         char *text; /* `"name":` */
         size_t size;
-    } * keys;
+    } * keys; /* the events', then the metrics' */
     size_t keys_size;
-    /* Indexes of the inputs to IPC, or -1. */
-    int cycles;
-    int instructions;
+    double *scales; /* by event */
+    size_t n_metrics;
+    const struct formula **formulas; /* borrowed; their inputs are events */
+};
+
+/* Which part of the target a sample or gap is for: a CPU, a socket, or a box on a socket. */
+struct record_row {
+    int cpu; /* or NO_CPU */
+    int socket;
+    const char *box;     /* or NULL */
+    const bool *omitted; /* by event: those that do not apply. NULL for none */
 };
 
 struct record_stream {
@@ -41,9 +51,9 @@ struct record_stream {
 /* Where a record stands in its stream. */
 struct record_place {
     uint64_t seq;
-    uint64_t time_us; /* wall time at the end of the stretch */
-    uint64_t span_ns; /* dt_ns, or elapsed_ns in a header or summary */
-    int cpu;          /* or NO_CPU */
+    uint64_t time_us;             /* wall time at the end of the stretch */
+    uint64_t span_ns;             /* dt_ns, or elapsed_ns in a header or summary */
+    const struct record_row *row; /* NULL for the whole */
 };
 
 static inline void tally_add(struct tally *sum, const struct tally *part)
@@ -52,22 +62,27 @@ static inline void tally_add(struct tally *sum, const struct tally *part)
     sum->enabled += part->enabled;
     sum->running += part->running;
     sum->known += part->known;
+    sum->holes += part->holes;
 }
 
 static inline struct tally tally_since(const struct tally *now, const struct tally *before)
 {
     return (struct tally){now->count - before->count, now->enabled - before->enabled,
-                          now->running - before->running, now->known - before->known};
+                          now->running - before->running, now->known - before->known,
+                          now->holes - before->holes};
 }
 
-/* Starts with no events and no IPC. */
+/* Starts empty, with room for `capacity` events and metrics together. */
 int record_schema_init(struct record_schema *schema, size_t capacity);
-int record_schema_add(struct record_schema *schema, const char *name);
+int record_schema_add(struct record_schema *schema, const char *name, double scale);
+/* After the last event. */
+int record_schema_add_metric(struct record_schema *schema, const char *name,
+                             const struct formula *formula);
 void record_schema_free(struct record_schema *schema);
 
 /* Appends an object with a count for each event. */
 void record_add_counts(struct buffer *out, const struct record_schema *schema,
-                       const struct tally *counts);
+                       const struct tally *counts, const bool *omitted);
 
 void record_add_sample(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *counts);

@@ -29,6 +29,12 @@ void cpuset_intersect(struct cpuset *set, const struct cpuset *other)
         set->words[i] &= other->words[i];
 }
 
+void cpuset_subtract(struct cpuset *set, const struct cpuset *other)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
+        set->words[i] &= ~other->words[i];
+}
+
 void cpuset_unite(struct cpuset *set, const struct cpuset *other)
 {
     for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
@@ -84,11 +90,6 @@ int cpuset_read(int dirfd, const char *path, struct cpuset *set)
     AUTO_BUFFER struct buffer text = {0};
     int r = file_read(dirfd, path, (size_t)CPUS_MAX * 5, &text);
     return r < 0 ? r : cpuset_parse(buffer_text(&text), set);
-}
-
-int cpuset_online(struct cpuset *set)
-{
-    return cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/online", set);
 }
 
 void cpuset_format(const struct cpuset *set, struct buffer *out)

@@ -33,11 +33,11 @@ int cpuset_next(const struct cpuset *set, int after);
 size_t cpuset_count(const struct cpuset *set);
 void cpuset_intersect(struct cpuset *set, const struct cpuset *other);
 void cpuset_unite(struct cpuset *set, const struct cpuset *other);
+void cpuset_subtract(struct cpuset *set, const struct cpuset *other);
 /* Replaces `*copy`, which is NULL or allocated, with a copy of `set`, which may be NULL. */
 int cpuset_assign(struct cpuset **copy, const struct cpuset *set);
 
 /* An empty text is the empty set. */
 int cpuset_parse(const char *text, struct cpuset *set);
 int cpuset_read(int dirfd, const char *path, struct cpuset *set);
-int cpuset_online(struct cpuset *set);
 void cpuset_format(const struct cpuset *set, struct buffer *out);

@@ -19,8 +19,19 @@ static bool read_numbers(const json_t *array, size_t *index, void *words, size_t
     return *index <= json_array_size(array);
 }
 
+/* Format 1 had no holes. */
+static bool read_tallies(const json_t *array, size_t *index, struct tally *tallies, size_t n,
+                         bool with_holes)
+{
+    size_t size = with_holes ? sizeof(*tallies) : offsetof(struct tally, holes);
+    bool whole = true;
+    for (size_t e = 0; e < n; e++)
+        whole = read_numbers(array, index, &tallies[e], size);
+    return whole;
+}
+
 /* The format is these structs' fields, in order. */
-_Static_assert(sizeof(struct tally) == 4 * sizeof(uint64_t) &&
+_Static_assert(sizeof(struct tally) == 5 * sizeof(uint64_t) &&
                    sizeof(struct pending) == 4 * sizeof(uint64_t) &&
                    sizeof(struct reading) == 3 * sizeof(uint64_t),
                "a change here needs a new STATE_FORMAT");
@@ -32,7 +43,7 @@ static void write_ledger(const struct ledger *ledger, struct buffer *out)
     add_numbers(out, ledger->totals, n * sizeof(struct tally));
     buffer_add_text(out, "],\"slots\":[");
     for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
-        buffer_printf(out, "%s[%d,%d", slot > ledger->slots ? "," : "", slot->cpu, slot->collected);
+        buffer_printf(out, "%s[%d,%d", slot > ledger->slots ? "," : "", slot->key, slot->collected);
         add_numbers(out, slot->pending, n * sizeof(struct pending));
         add_numbers(out, slot->totals, n * sizeof(struct tally));
         buffer_add_text(out, "]");
@@ -40,8 +51,8 @@ static void write_ledger(const struct ledger *ledger, struct buffer *out)
     buffer_add_text(out, "],\"taps\":[");
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link) {
-        buffer_printf(out, "%s[\"%s\"", tap == LIST_FIRST(&ledger->taps) ? "" : ",",
-                      tap->source->name.text);
+        buffer_printf(out, "%s[\"%s\",%td", tap == LIST_FIRST(&ledger->taps) ? "" : ",",
+                      tap->source->name.text, tap->part - ledger->plan->parts);
         for (size_t row = 0; row < tap->source->n_rows; row++) {
             if (tap->slots[row] < 0)
                 continue;
@@ -78,14 +89,18 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
                   (uintmax_t)watch->missed_cpu_ns, (uintmax_t)options->interval_ns,
                   (uintmax_t)options->samples);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);
-    json_auto_t *state =
-        json_pack("{s:O, s:o*, s:o, s:s, s:o, s:b, s:o*, s:s, s:o, s:b, s:b, s:b}", "target",
-                  watch->target, "scope", binding ? scope_save(binding->spec.scope) : NULL,
-                  "events", json_text(watch->recipe->text), "mode",
-                  event_mode_name(watch->recipe->mode), "user", user_save(&watch->user), "per_cpu",
-                  options->per_cpu, "cpus", options->cpus ? json_cpuset(options->cpus) : NULL,
-                  "continues", watch->continues, "flaws", flaws_describe(watch->ledger.flaws),
-                  "logged", watch->log != NULL, "held", is_held(watch), "dormant", watch->dormant);
+    json_auto_t *state = json_pack(
+        "{s:O, s:o*, s:o, s:s, s:o, s:b, s:o*, s:s, s:o, s:b, s:b, s:b}", "target", watch->target,
+        "scope", binding ? scope_save(binding->spec.scope) : NULL, "events",
+        json_text(watch->recipe->key.text), "mode", event_mode_name(watch->recipe->key.mode),
+        "user", user_save(&watch->user), "per_cpu", options->per_cpu, "cpus",
+        options->cpus ? json_cpuset(options->cpus) : NULL, "continues", watch->continues, "flaws",
+        flaws_describe(watch->ledger.flaws), "logged", watch->log != NULL, "held", is_held(watch),
+        "dormant", watch->dormant);
+    if (*recipe_definitions(watch->recipe))
+        json_object_set_new(state, "sets", json_text(recipe_definitions(watch->recipe)));
+    if (options->per_socket)
+        json_object_set(state, "per_socket", json_true());
     if (state && watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
@@ -97,19 +112,20 @@ static bool read_slots(struct ledger *ledger, const json_t *saved)
 {
     const json_t *totals = json_object_get(saved, "totals"), *item;
     size_t n = ledger->plan->list.n, index = 1, i;
+    bool with_holes = json_array_size(totals) > 1 + 4 * n;
     if ((size_t)json_at(totals, 0) != n ||
-        !read_numbers(totals, &index, ledger->totals, n * sizeof(struct tally)))
+        !read_tallies(totals, &index, ledger->totals, n, with_holes))
         return false;
     json_array_foreach(json_object_get(saved, "slots"), i, item) {
-        int64_t cpu = json_at(item, 0);
-        int at = cpu >= NO_CPU && cpu < CPUS_MAX ? ledger_slot(ledger, (int)cpu) : -1;
+        int64_t key = json_at(item, 0);
+        int at = key == (int)key ? ledger_slot(ledger, (int)key) : -1;
         if (at < 0)
             return false;
         struct slot *slot = &ledger->slots[at];
         slot->collected = json_at(item, 1);
         index = 2;
         if (!read_numbers(item, &index, slot->pending, n * sizeof(struct pending)) ||
-            !read_numbers(item, &index, slot->totals, n * sizeof(struct tally)))
+            !read_tallies(item, &index, slot->totals, n, with_holes))
             return false;
     }
     return true;
@@ -117,11 +133,13 @@ static bool read_slots(struct ledger *ledger, const json_t *saved)
 
 static bool read_tap(struct ledger *ledger, const json_t *saved, struct source *source)
 {
-    if (!source || !plan_covers(&source->recipe->plan, ledger->plan))
+    size_t index = (size_t)json_at(saved, 1);
+    const struct part *part = index < ledger->plan->n_parts ? &ledger->plan->parts[index] : NULL;
+    if (!source || !part || !part_covers(source->part, part))
         return false;
     size_t n = ledger->plan->list.n;
     struct cpuset cpus = {0};
-    for (size_t i = 1; i < json_array_size(saved); i++) {
+    for (size_t i = 2; i < json_array_size(saved); i++) {
         size_t row = (size_t)json_at(json_array_get(saved, i), 0);
         if (row >= source->n_rows || source->rows[row].closed ||
             json_array_size(json_array_get(saved, i)) != 1 + n * 3)
@@ -131,13 +149,14 @@ static bool read_tap(struct ledger *ledger, const json_t *saved, struct source *
     }
     struct tap *tap;
     source->references++;
-    if (ledger_attach(ledger, source, source->follows_tasks ? NULL : &cpus, &tap) < 0)
+    if (ledger_attach(ledger, part, source, source->follows_tasks ? NULL : &cpus, &tap) < 0)
         return false;
-    for (size_t i = 1; i < json_array_size(saved); i++) {
+    for (size_t i = 2; i < json_array_size(saved); i++) {
         const json_t *row = json_array_get(saved, i);
         read_numbers(row, &(size_t){1}, &tap->cursors[(size_t)json_at(row, 0) * n],
                      n * sizeof(struct reading));
     }
+    ledger_recall(ledger, tap);
     return true;
 }
 
@@ -149,6 +168,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         .interval_ns = json_get_u64(saved, "interval_ns"),
         .samples = json_get_u64(saved, "samples"),
         .per_cpu = json_get_bool(saved, "per_cpu"),
+        .per_socket = json_get_bool(saved, "per_socket"),
         .cpus = json_get_string(saved, "cpus") ? &cpus : NULL,
     };
     enum event_mode mode;
@@ -161,8 +181,9 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         return error_set(error, ERROR_FAILED, "its saved state is damaged");
 
     struct recipe *recipe;
-    int r = recipes_build(&watches->scheduler->recipes, json_get_text(saved, "events"), mode,
-                          &recipe, error);
+    struct recipe_key key = {json_get_text(saved, "events"), mode, watch_reach(target)};
+    int r = recipes_build(&watches->scheduler->recipes, &key, json_get_text(saved, "sets"), &recipe,
+                          error);
     if (r < 0)
         return r;
     struct user user = user_restore(json_object_get(saved, "user"));
@@ -194,7 +215,7 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     watch->stream.begun = true;
     watch->stream.place =
         (struct record_place){json_get_u64(saved, "seq"), json_get_u64(saved, "time_us"),
-                              json_get_u64(saved, "elapsed_ns"), NO_CPU};
+                              json_get_u64(saved, "elapsed_ns"), NULL};
     watch->read_ns = json_get_u64(saved, "read_ns");
     watch->start_us = json_get_u64(saved, "start_us");
     watch->ticks = json_get_u64(saved, "ticks");

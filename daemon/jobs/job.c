@@ -73,10 +73,10 @@ static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
         bool ran = false;
         for (size_t e = 0; e < ledger->plan->list.n; e++)
             ran |= slot->totals[e].enabled > 0 || slot->totals[e].count > 0;
-        if (!ran && !cpuset_has(given, slot->cpu))
+        if (slot->row.box || (!ran && !cpuset_has(given, slot->row.cpu)))
             continue;
-        buffer_printf(out, "%s{\"cpu\":%d,\"counts\":", separator, slot->cpu);
-        record_add_counts(out, &job->watch->recipe->schema, slot->totals);
+        buffer_printf(out, "%s{\"cpu\":%d,\"counts\":", separator, slot->row.cpu);
+        record_add_counts(out, &job->watch->recipe->schema, slot->totals, slot->row.omitted);
         buffer_add_text(out, "}");
         separator = ",";
     }
@@ -114,13 +114,14 @@ static void save(const struct watch *watch, json_t *state)
         json_array_append_new(patterns, json_text(search->pattern));
     json_object_set_new(
         state, "job",
-        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o}", "run",
+        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o, s:o}", "run",
                   json_u64(job->run), "owner", owner_describe(job->owner), "labels", job->labels,
                   "hooked", job->hooked, "named", job->named, "patterns", patterns, "cgroup_names",
                   job->cgroup_names, "cgroups", job_save_cgroups(job), "cpus",
                   job->cpus ? json_cpuset(job->cpus) : NULL, "past_usage",
                   usage_save(&job->past_usage), "usage_stale", job->usage_stale, "idle_since_ns",
-                  json_u64(job->idle_since_ns), "n_cgroups", json_u64(job->n_cgroups)));
+                  json_u64(job->idle_since_ns), "n_cgroups", json_u64(job->n_cgroups), "paused_ns",
+                  json_u64(job->paused_ns)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -226,6 +227,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     }
     watch->hooks = &hooks;
     watch->owner = job;
+    jobs->tenancy_changed = true;
     return job;
 }
 
@@ -260,6 +262,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     json_object_update(job->labels, json_object_get(saved, "labels"));
     json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
     job->n_cgroups = json_get_u64(saved, "n_cgroups");
+    job->paused_ns = json_get_u64(saved, "paused_ns");
     job->hooked = json_get_bool(saved, "hooked");
     job->named = json_get_bool(saved, "named");
     job->past_usage = usage_restore(json_object_get(saved, "past_usage"));

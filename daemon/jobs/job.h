@@ -40,6 +40,7 @@ struct job {
     struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
+    uint64_t paused_ns;      /* of its owner's allowance, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *idle_timer;
     struct ticket review; /* while it has a cgroup */
@@ -80,6 +81,10 @@ void job_review(struct job *job, bool bind);
 bool job_usage(const struct job *job, struct usage *usage);
 /* Whether it counts a cgroup that exists now, with that name unless that is NULL. */
 bool job_has_cgroup(const struct job *job, const char *name);
+/* Whether a process has been in one of the cgroups that it has now. */
+bool job_has_run(const struct job *job);
+/* The length of the name of its cgroup that is, or is above, the one named; or 0. */
+size_t job_encloses(const struct job *job, const char *name);
 /* By the cgroups that it has, or if it has none, those that it had. */
 bool job_has_match(const struct job *job, const struct search_list *searches);
 json_t *job_save_cgroups(const struct job *job);

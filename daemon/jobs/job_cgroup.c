@@ -22,6 +22,7 @@ struct job_cgroup {
     unsigned stirs;
     struct usage usage;
     bool emptied; /* before that reading, so it can only change if a process moves in */
+    bool used;
     struct cpuset *cpus;
     LIST_ENTRY(job_cgroup) link;
 };
@@ -63,12 +64,12 @@ static void note_cpus(struct job *job)
             cpuset_unite(&all, cgroup->cpus);
     }
     cpuset_assign(&job->cpus, confined ? &all : NULL);
+    job->jobs->tenancy_changed = true;
 }
 
 static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool changed, bool idle)
 {
-    const struct binding *binding = watch_binding(watch, cgroup->scope);
-    if (changed || !binding || !binding->started || binding->failed)
+    if (changed || !watch_is_bound(watch, cgroup->scope))
         watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
 }
 
@@ -84,6 +85,8 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
     if (usage_read(fd, &cgroup->usage) == 0) {
         cgroup->emptied = emptied && cgroup->stirs < STIRS_MAX;
         cgroup->round = round;
+        job->jobs->tenancy_changed |= !cgroup->used && (!emptied || cgroup->usage.cpu_ns > 0);
+        cgroup->used |= !emptied || cgroup->usage.cpu_ns > 0;
     }
 
     struct cpuset cpus;
@@ -135,10 +138,12 @@ void job_bind(struct job *job, struct watch *watch)
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
         confine(cgroup, watch, true, false);
+    job->jobs->tenancy_changed = true;
 }
 
 static void cgroup_free(struct job_cgroup *cgroup)
 {
+    cgroup->job->jobs->tenancy_changed = true;
     LIST_REMOVE(cgroup, link);
     lookout_stop(&cgroup->lookout);
     scope_unobserve(&cgroup->observer);
@@ -236,6 +241,24 @@ bool job_has_cgroup(const struct job *job, const char *name)
     return false;
 }
 
+bool job_has_run(const struct job *job)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (cgroup->used)
+            return true;
+    return false;
+}
+
+size_t job_encloses(const struct job *job, const char *name)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (streq(cgroup->scope->name, name) || is_within(name, cgroup->scope->name))
+            return strlen(cgroup->scope->name);
+    return 0;
+}
+
 bool job_has_match(const struct job *job, const struct search_list *searches)
 {
     const struct job_cgroup *cgroup;
@@ -262,13 +285,8 @@ json_t *job_save_cgroups(const struct job *job)
 void job_resume_bindings(const struct job *job, struct watch *watch)
 {
     const struct job_cgroup *cgroup;
-    LIST_FOREACH(cgroup, &job->cgroups, link) {
-        struct binding *binding = watch_new_binding(watch, cgroup->scope);
-        if (binding && watch->interrupted) {
-            binding->resumed = true;
-            binding->known_cpu_ns = cgroup->usage.cpu_ns;
-        }
-    }
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->usage.cpu_ns);
 }
 
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)

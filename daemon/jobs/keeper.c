@@ -100,6 +100,14 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
         jobs->dismissed_unsaved = false;
     }
 
+    if (everything || jobs->pauses.unsaved) {
+        json_auto_t *line =
+            json_pack("{s:s, s:o}", "type", "pauses", "pauses", pauses_save(&jobs->pauses));
+        json_add(out, line);
+        buffer_add_text(out, "\n");
+        jobs->pauses.unsaved = false;
+    }
+
     struct watch *watch;
     for (; (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
         LIST_REMOVE(watch, unsaved_link);
@@ -137,7 +145,8 @@ static void submit(struct keeper *keeper)
 static bool has_changes(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
-    return keeper->needs_snapshot || !LIST_EMPTY(&watches->unsaved) || watches->ended_ids.size > 0;
+    return keeper->needs_snapshot || !LIST_EMPTY(&watches->unsaved) ||
+           watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved;
 }
 
 void keeper_flush(struct keeper *keeper)

@@ -63,6 +63,10 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
         json_decref(legacy->dismissed);
         legacy->dismissed = json_incref(json_object_get(line, "cgroups"));
     }
+    if (streq(type, "pauses")) {
+        json_decref(legacy->pauses);
+        legacy->pauses = json_incref(json_object_get(line, "pauses"));
+    }
     return !streq(type, "summary") || history_add(&keeper->jobs->history, text, size) == 0;
 }
 
@@ -128,5 +132,6 @@ void legacy_free(struct legacy *legacy)
         vault_remove(&legacy->notifier_name);
     fd_close(&legacy->notifier_fd);
     json_decref(legacy->watches);
+    json_decref(legacy->pauses);
     json_decref(legacy->dismissed);
 }

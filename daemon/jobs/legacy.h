@@ -5,7 +5,8 @@
 
 struct legacy {
     bool same_boot;
-    json_t *watches;   /* their latest lines, by id */
+    json_t *watches; /* their latest lines, by id */
+    json_t *pauses;
     json_t *dismissed; /* or NULL */
 
     struct scheduler *scheduler;

@@ -71,6 +71,7 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .watches = watches,
         .log = log,
         .config = config,
+        .pauses.jobs = jobs,
         .searches = {.scopes = &watches->scheduler->scopes,
                      .appeared = discovery_appeared,
                      .vanished = discovery_vanished},
@@ -114,5 +115,6 @@ void jobs_destroy(struct jobs *jobs)
     search_list_free(&jobs->discovery);
     recipe_unref(TAKE(jobs->recipe));
     jobs_forget_dismissed(jobs);
+    pauses_destroy(&jobs->pauses);
     history_destroy(&jobs->history);
 }

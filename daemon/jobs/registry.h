@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/config.h"
-#include "daemon/jobs/job.h"
+#include "daemon/jobs/pause.h"
 #include "daemon/sink/logfile.h"
 
 #define JOBS_MAX 32768
@@ -19,6 +19,8 @@ struct jobs {
     /* Cgroups that outlive their job, and are not to be discovered again. */
     LIST_HEAD(, dismissal) dismissed;
     bool dismissed_unsaved;
+    bool tenancy_changed;
+    struct pauses pauses;
 
     size_t n;
     void *by_id;

@@ -27,6 +27,8 @@ static void take_counts(struct replayed *replayed, const json_t *record, const j
             .enabled = part ? span_ns : 0,
             .running = (uint64_t)(json_number_value(part) * (double)span_ns),
             .known = json_is_integer(json_object_get(counts, name)),
+            .holes =
+                json_is_null(json_object_get(counts, name)) && !json_object_get(record, "cpus"),
         };
         tally_add(&replayed->totals[e], &tally);
     }
@@ -37,7 +39,7 @@ static unsigned flaw_of(const json_t *gap)
 {
     const char *reason = json_get_text(gap, "reason");
     unsigned flaws = FLAW_UNREADABLE | FLAW_CPU_ADDED | FLAW_LATE_ATTACH | FLAW_NOT_ATTACHED |
-                     (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
+                     FLAW_PAUSED | (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
     for (unsigned flaw = 1; flaw <= flaws; flaw <<= 1)
         if (flaws & flaw && streq(reason, flaw_name(flaw)))
             return flaw;

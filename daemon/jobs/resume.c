@@ -18,7 +18,8 @@ struct revival {
 static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
 {
     uint64_t interval = watch->options.interval_ns;
-    uint64_t rows = watch->options.per_cpu ? MAX(watch->ledger.n_slots, 1) : 1;
+    bool split = watch->options.per_cpu || watch->options.per_socket;
+    uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1; /* and a gap, if it is paused */
     return ((interval ? outage_ns / interval : 0) + 8) * rows;
 }
 
@@ -41,6 +42,7 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         /* An estimate over the whole stretch can come out below the sum of those already logged. */
         total->count = MAX(total->count, log->totals[e].count);
         total->known = MAX(total->known, log->totals[e].known);
+        total->holes += watch->interrupted && !watch->dormant;
     }
     ledger->flaws |= watch->interrupted ? FLAW_RESTART : 0;
 
@@ -105,11 +107,10 @@ static void bind_again(struct daemon *daemon, struct revival *revival, bool same
     } else if (!job) {
         AUTO_SCOPE struct scope *scope = scope_restore(
             &daemon->scheduler.scopes, json_object_get(revival->saved, "scope"), true);
-        struct binding *binding = scope && !scope->gone ? watch_new_binding(watch, scope) : NULL;
-        if (binding) {
-            binding->resumed = true;
-            binding_start(binding);
-        } else if (scope && scope->gone) {
+        if (scope && !scope->gone) {
+            watch_expect(watch, scope, true, 0);
+            watch_bind(watch, scope);
+        } else if (scope) {
             end_unobserved(watch, scope->kind == SCOPE_PROCESS ? "exited" : "removed");
         } else {
             end_unobserved(watch, flaw_name(FLAW_NOT_ATTACHED));
@@ -207,6 +208,9 @@ int resume_all(struct daemon *daemon, struct error *error)
     if (!revivals || !logged)
         return error_memory(error);
 
+    if (legacy.same_boot)
+        pauses_restore(&daemon->jobs.pauses, legacy.pauses);
+    rota_settle(&daemon->scheduler.rota);
     size_t n = read_watches(daemon, &legacy, revivals);
     for (size_t i = 0; i < n; i++)
         if (json_get_bool(revivals[i].saved, "logged"))
@@ -229,6 +233,7 @@ int resume_all(struct daemon *daemon, struct error *error)
         /* As above: a discovered job whose cgroup has gone has nothing more to report. */
         job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
     }
+    pauses_reap(&daemon->jobs.pauses);
     jobs_restore_dismissed(&daemon->jobs, legacy.dismissed, legacy.same_boot);
     check_unseen(&daemon->jobs, legacy.notifier_fd);
     if (n > 0)

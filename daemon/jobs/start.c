@@ -42,8 +42,8 @@ static int plan_searches(struct jobs *jobs, const struct job_request *request,
 static bool counts_alike(const struct watch *watch, const struct job_request *request)
 {
     const struct watch_options *a = &watch->options, *b = &request->options;
-    return streq(watch->recipe->text, request->recipe->text) &&
-           watch->recipe->mode == request->recipe->mode && a->per_cpu == b->per_cpu &&
+    return recipe_equal(watch->recipe, request->recipe) && a->per_cpu == b->per_cpu &&
+           a->per_socket == b->per_socket &&
            (a->cpus && b->cpus ? memcmp(a->cpus, b->cpus, sizeof(*a->cpus)) == 0
                                : a->cpus == b->cpus);
 }

@@ -5,7 +5,7 @@
 #include "util/buffer.h"
 #include "util/error.h"
 
-#define STATE_FORMAT 1
+#define STATE_FORMAT 2
 
 struct statefile {
     char *path;

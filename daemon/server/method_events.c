@@ -1,5 +1,6 @@
 /* events.list: the names that the caller may use, and whether each counts on this machine. */
 #include <fnmatch.h>
+#include <stdio.h>
 
 #include "daemon/server/methods.h"
 #include "pmu/family.h"
@@ -10,7 +11,8 @@
 struct listing {
     struct task task;
     struct request *request;
-    struct machine machine;
+    const struct machine *machine;
+    struct sets *sets; /* whose references are the loop's */
     enum event_mode mode;
     unsigned kinds; /* a bit for each that the caller may count */
     char pattern[PATTERN_MAX + 1];
@@ -18,29 +20,45 @@ struct listing {
     bool any;
 };
 
+static const char *kind_of(const struct catalog_entry *entry)
+{
+    return *entry->name == '@' ? "set" : event_kind_name(entry->kind);
+}
+
 static bool matches(const char *pattern, const struct catalog_entry *entry)
 {
+    if (*pattern == '@' && *entry->name != '@')
+        return false;
     if (strpbrk(pattern, "*?["))
         return fnmatch(pattern, entry->name, FNM_CASEFOLD) == 0;
     return strcasestr(entry->name, pattern) || strcasestr(entry->alias ?: "", pattern) ||
-           strcasestr(entry->description, pattern) || streq(event_kind_name(entry->kind), pattern);
+           strcasestr(entry->description, pattern) || streq(kind_of(entry), pattern);
+}
+
+/* A set is unavailable if it has nothing but software left of what it is for. */
+static const char *try_out(const struct listing *listing, const char *name)
+{
+    CLEANUP(event_list_free) struct event_list list = {0};
+    struct error error;
+    const char *why = NULL;
+    int r = event_list_parse(name, listing->mode, listing->sets, &list, &error);
+    for (struct event *event = list.events; r == 0 && event < list.events + list.n; event++) {
+        r = probe_event(listing->machine, event, &error);
+        if (r == 0 && !event->unavailable && event->kind != EVENT_SOFTWARE)
+            return NULL;
+        why = why ?: event->unavailable;
+    }
+    return r < 0 ? "hpcd could not try it just now" : why;
 }
 
 /* Only the generic names are tried: the others are listed because this machine has them. */
 static const char *why_unavailable(const struct listing *listing, const struct catalog_entry *entry)
 {
-    if (!listing->machine.counts)
+    if (!listing->machine->counts)
         return "the kernel does not let hpcd count";
-    if (entry->kind == EVENT_HARDWARE && !listing->machine.has_pmu)
+    if (entry->kind == EVENT_HARDWARE && !listing->machine->has_pmu)
         return NO_PMU;
-    CLEANUP(event_list_free) struct event_list list = {0};
-    struct error error;
-    if (!entry->generic)
-        return NULL;
-    if (event_list_parse(entry->name, listing->mode, &list, &error) < 0 ||
-        probe_event(&listing->machine, &list.events[0], &error) < 0)
-        return "hpcd could not try it just now";
-    return list.events[0].unavailable;
+    return entry->generic ? try_out(listing, entry->name) : NULL;
 }
 
 static void add_entry(const struct catalog_entry *entry, void *context)
@@ -50,18 +68,34 @@ static void add_entry(const struct catalog_entry *entry, void *context)
         return;
     json_auto_t *item =
         json_pack("{s:o, s:s*, s:s, s:o, s:s*}", "name", json_text(entry->name), "alias",
-                  entry->alias, "kind", event_kind_name(entry->kind), "description",
+                  entry->alias, "kind", kind_of(entry), "description",
                   json_text(entry->description), "unavailable", why_unavailable(listing, entry));
     buffer_add_text(&listing->result, listing->any ? "," : "");
     json_add(&listing->result, item);
     listing->any = true;
 }
 
+/* What a set or an extra name counts is found by trying it, as with a generic name. */
+static void add_sets(struct listing *listing, bool names)
+{
+    for (size_t i = 0; i < listing->sets->n; i++) {
+        const struct event_set *set = &listing->sets->items[i];
+        char name[80];
+        snprintf(name, sizeof(name), "%s%s", names ? "" : "@", set->name);
+        if (set->is_name == names)
+            add_entry(&(struct catalog_entry){name, NULL, set->description ?: "",
+                                              names ? EVENT_HARDWARE : EVENT_SOFTWARE, true},
+                      listing);
+    }
+}
+
 static void listing_run(struct task *task)
 {
     struct listing *listing = CONTAINER_OF(task, struct listing, task);
     buffer_add_text(&listing->result, "{\"events\":[");
+    add_sets(listing, false);
     catalog_walk(add_entry, listing);
+    add_sets(listing, true);
     buffer_add_text(&listing->result, "]}");
 }
 
@@ -70,6 +104,7 @@ static void listing_done(struct task *task)
     struct listing *listing = CONTAINER_OF(task, struct listing, task);
     request_reply_encoded(listing->request, &listing->result);
     buffer_free(&listing->result);
+    sets_unref(listing->sets);
     free(listing);
 }
 
@@ -85,7 +120,8 @@ static int call(struct request *request, const json_t *params, struct error *err
     *listing = (struct listing){
         .task = {.run = listing_run, .done = listing_done},
         .request = request,
-        .machine = daemon->scheduler.recipes.machine,
+        .machine = &daemon->scheduler.recipes.machine,
+        .sets = sets_ref(daemon->config->sets),
         .mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
         .kinds = request->user.admin ? ~0U : daemon->config->user_events,
     };

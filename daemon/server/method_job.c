@@ -115,13 +115,14 @@ static int start(struct request *request, const json_t *params, struct error *er
 
     /* Without a worker where possible: hooks that queued up while the daemon was away then take
      * effect in the order in which they came. */
-    const char *events = buffer_text(&change->counting.events);
-    struct recipe *known = recipes_find(&scheduler->recipes, events, change->counting.mode);
+    struct recipe_key key = {buffer_text(&change->counting.events), change->counting.mode,
+                             REACH_JOB};
+    struct recipe *known = recipes_find(&scheduler->recipes, &key);
     if (known) {
         on_recipe(recipe_ref(known), NULL, TAKE(change));
         recipe_unref(known);
-    } else if (recipes_request(&scheduler->recipes, scheduler->admin_worker, events,
-                               change->counting.mode, on_recipe, change) < 0) {
+    } else if (recipes_request(&scheduler->recipes, scheduler->admin_worker, &key, on_recipe,
+                               change) < 0) {
         return error_memory(error);
     }
     TAKE(change);

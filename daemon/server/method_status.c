@@ -43,12 +43,25 @@ static json_t *describe_patterns(const struct daemon *daemon)
     return patterns;
 }
 
+static json_t *describe_counters(const struct scheduler *scheduler)
+{
+    const struct machine *machine = &scheduler->recipes.machine;
+    json_t *list = json_array();
+    for (const struct core *core = machine->cores; core < machine->cores + machine->n_cores; core++)
+        json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "pmu", core->pmu.name, "general",
+                                              json_u64(core->general), "budget",
+                                              json_u64(core_budget(core, scheduler->rota.budget))));
+    return list;
+}
+
 static json_t *describe_setup(const struct daemon *daemon)
 {
-    return json_pack("{s:o, s:o, s:b, s:o, s:o}", "jobs", json_u64(daemon->jobs.n), "job_cgroups",
-                     describe_patterns(daemon), "job_discovery", daemon->config->jobs.discovery,
-                     "descriptor_limit", json_u64(daemon->descriptor_limit), "state",
-                     describe_state(daemon));
+    return json_pack("{s:o, s:o, s:b, s:o, s:o, s:o, s:o}", "jobs", json_u64(daemon->jobs.n),
+                     "job_cgroups", describe_patterns(daemon), "job_discovery",
+                     daemon->config->jobs.discovery, "descriptor_limit",
+                     json_u64(daemon->descriptor_limit), "state", describe_state(daemon), "slicing",
+                     json_cpuset(&daemon->scheduler.rota.sliced), "pauses",
+                     pauses_describe(&daemon->jobs.pauses));
 }
 
 static json_t *describe_load(const struct daemon *daemon)
@@ -89,6 +102,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
         return error_memory(error);
     json_object_set_new(status, "privileged",
                         json_boolean(daemon->scheduler.recipes.machine.counts_cpus));
+    json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
     if (!account)
         json_object_update_new(status, describe_setup(daemon));
     request_reply(request, TAKE(status));

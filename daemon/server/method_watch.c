@@ -61,7 +61,7 @@ static bool read_position(struct watch *watch, const json_t *params, bool truste
     const json_t *claimed = json_object_get(params, "totals");
     struct record_place *place = &watch->stream.place;
     *from = (struct resumption){
-        .place = {json_get_u64(params, "seq"), 0, json_get_u64(params, "elapsed_ns"), NO_CPU},
+        .place = {json_get_u64(params, "seq"), 0, json_get_u64(params, "elapsed_ns"), NULL},
         .totals = totals,
         .counted = !watch->interrupted,
     };

@@ -156,7 +156,7 @@ static const char *default_events(const struct request *request, const struct sc
                                   const struct job *job)
 {
     if (!scope)
-        return job ? job->watch->recipe->text : "";
+        return job ? job->watch->recipe->key.text : "";
     bool hardware =
         request->user.admin || request->daemon->config->user_events & 1U << EVENT_HARDWARE;
     if (scope->kind == SCOPE_SYSTEM || (scope->kind == SCOPE_CGROUP && streq(scope->name, "/")))
@@ -177,7 +177,7 @@ static int read_options(struct start *start, const json_t *params, const struct 
     start->jobs_choice =
         job && !json_object_get(params, "events") && !json_object_get(params, "mode");
     if (start->jobs_choice)
-        start->counting.mode = job->watch->recipe->mode;
+        start->counting.mode = job->watch->recipe->key.mode;
     int r = params_counting(params, default_events(request, start->scope, job),
                             scheduler_online(&daemon->scheduler), &start->counting, error);
     if (r < 0)
@@ -210,9 +210,10 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (r < 0)
         return r;
     start->account = account;
-    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user),
-                        buffer_text(&start->counting.events), start->counting.mode, on_recipe,
-                        start) < 0)
+    struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
+                             watch_reach(params)};
+    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
+                        on_recipe, start) < 0)
         return error_memory(error);
     TAKE(start);
     return 0;

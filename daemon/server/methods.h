@@ -16,6 +16,9 @@ struct method {
 
 extern const struct method method_status;
 extern const struct method method_events_list;
+extern const struct method method_events_explain;
+extern const struct method method_pause_start;
+extern const struct method method_pause_stop;
 extern const struct method method_watch_start;
 extern const struct method method_watch_stop;
 extern const struct method method_watch_list;

@@ -22,6 +22,7 @@ struct param {
 #define COUNTING_PARAMS                                                    \
     {"events", PARAM_STRINGS, false}, {"interval_ns", PARAM_COUNT, false}, \
         {"mode", PARAM_STRING, false}, {"per_cpu", PARAM_BOOL, false},     \
+        {"per_socket", PARAM_BOOL, false},                                 \
     {                                                                      \
         "cpus", PARAM_STRING, false                                        \
     }

@@ -14,6 +14,8 @@ enum flaw {
     FLAW_NOT_ATTACHED = 1 << 7,
     FLAW_NO_CGROUP = 1 << 8,
     FLAW_RESTART = 1 << 9,
+    FLAW_PAUSED = 1 << 10,
+    FLAW_SHARED_SOCKET = 1 << 11,
 };
 
 const char *flaw_name(enum flaw flaw);

@@ -1,27 +1,30 @@
 #include "daemon/source/manifest.h"
 
-#define MANIFEST_FORMAT 1
+#define MANIFEST_FORMAT 2
 
-static void write_plan(const struct plan *plan, struct buffer *note)
+static void write_part(const struct part *part, struct buffer *note)
 {
     /* Codes are text, because JSON readers stop at 63 bits. */
     buffer_add_text(note, ",\"counters\":[");
-    for (size_t i = 0; i < plan->n_counters; i++) {
-        const struct event_code *code = &plan->counters[i];
+    for (size_t i = 0; i < part->n_counters; i++) {
+        const struct event_code *code = &part->counters[i];
         buffer_printf(note, "%s[%u,%u,%u,\"%jx\",\"%jx\",\"%jx\"]", i > 0 ? "," : "", code->type,
                       code->breakpoint_type, code->mode, (uintmax_t)code->config,
                       (uintmax_t)code->config1, (uintmax_t)code->config2);
     }
     buffer_add_text(note, "],\"groups\":[");
-    for (size_t i = 0; i < plan->n_groups; i++)
-        buffer_printf(note, "%s[%zu,%d]", i > 0 ? "," : "", plan->groups[i].n,
-                      plan->groups[i].hardware);
+    for (size_t i = 0; i < part->n_groups; i++)
+        buffer_printf(note, "%s[%zu,%d]", i > 0 ? "," : "", part->groups[i].n,
+                      part->groups[i].kind);
+    buffer_printf(note, "],\"core\":%zu,\"boxes\":[", part->core);
+    for (size_t i = 0; i < part->boxes.n; i++)
+        buffer_printf(note, "%s\"%s\"", i > 0 ? "," : "", part->boxes.items[i].name);
     buffer_add_text(note, "]");
 }
 
 void manifest_write(const struct source *source, struct buffer *note, struct buffer *fds)
 {
-    const struct plan *plan = &source->recipe->plan;
+    const struct part *part = source->part;
     json_auto_t *head =
         json_pack("{s:o, s:o, s:b, s:b, s:o, s:b}", "scope", scope_save(source->scope), "user",
                   user_save(&source->user), "follows_tasks", source->follows_tasks, "exclusive",
@@ -29,19 +32,17 @@ void manifest_write(const struct source *source, struct buffer *note, struct buf
                   source->sentinel.ring != NULL);
     buffer_printf(note, "{\"source\":%d", MANIFEST_FORMAT);
     json_add_members(note, head);
-    write_plan(plan, note);
+    write_part(part, note);
     if (source->sentinel.ring)
         buffer_add(fds, &source->sentinel.fd, sizeof(int));
 
     buffer_add_text(note, ",\"rows\":[");
     for (size_t i = 0; i < source->n_rows; i++) {
         const struct source_row *row = &source->rows[i];
-        buffer_printf(note, "%s[%d,%d,%d,%d]", i > 0 ? "," : "", row->cpu, row->tid, !row->closed,
-                      row->clock_fd >= 0);
+        buffer_printf(note, "%s[%d,%d,%d,%u]", i > 0 ? "," : "", row->cpu, row->tid, !row->closed,
+                      row->box);
         if (!row->closed)
-            buffer_add(fds, &source->fds[i * plan->n_counters], plan->n_counters * sizeof(int));
-        if (row->clock_fd >= 0)
-            buffer_add(fds, &row->clock_fd, sizeof(int));
+            buffer_add(fds, &source->fds[i * part->n_counters], part->n_counters * sizeof(int));
     }
     buffer_add_text(note, "]}");
 }
@@ -51,16 +52,22 @@ static uint64_t hex_at(const json_t *array, size_t index)
     return strtoull(json_string_value(json_array_get(array, index)) ?: "0", NULL, 16);
 }
 
-static int read_plan(struct plan *plan, const json_t *note)
+static int read_part(struct part *part, const json_t *note)
 {
     const json_t *counters = json_object_get(note, "counters");
     const json_t *groups = json_object_get(note, "groups"), *item;
-    plan->counters = array_new(json_array_size(counters), sizeof(*plan->counters));
-    plan->groups = array_new(json_array_size(groups), sizeof(*plan->groups));
-    if (!plan->counters || !plan->groups)
+    part->counters = array_new(json_array_size(counters), sizeof(*part->counters));
+    part->groups = array_new(json_array_size(groups), sizeof(*part->groups));
+    const json_t *boxes = json_object_get(note, "boxes");
+    part->boxes.items = array_new(json_array_size(boxes), sizeof(struct pmu));
+    if (!part->counters || !part->groups || !part->boxes.items)
         return -ENOMEM;
-    json_array_foreach(counters, plan->n_counters, item)
-        plan->counters[plan->n_counters] = (struct event_code){
+    json_array_foreach(boxes, part->boxes.n, item)
+        memccpy(part->boxes.items[part->boxes.n].name, json_string_value(item) ?: "", '\0',
+                PMU_NAME_MAX);
+    part->core = json_get_u64(note, "core") % CORE_PMUS_MAX;
+    json_array_foreach(counters, part->n_counters, item)
+        part->counters[part->n_counters] = (struct event_code){
             .type = (uint32_t)json_at(item, 0),
             .breakpoint_type = (uint32_t)json_at(item, 1),
             .mode = (enum event_mode)json_at(item, 2),
@@ -69,31 +76,35 @@ static int read_plan(struct plan *plan, const json_t *note)
             .config2 = hex_at(item, 5),
         };
     size_t first = 0;
-    json_array_foreach(groups, plan->n_groups, item) {
-        plan->groups[plan->n_groups] =
-            (struct plan_group){first, (size_t)json_at(item, 0), json_at(item, 1)};
+    json_array_foreach(groups, part->n_groups, item) {
+        part->groups[part->n_groups] =
+            (struct part_group){first, (size_t)json_at(item, 0), (enum group_kind)json_at(item, 1)};
         first += (size_t)json_at(item, 0);
     }
-    return first > 0 && first <= EVENTS_MAX && first == plan->n_counters ? 0 : -EBADMSG;
+    return first > 0 && first <= COUNTERS_OF_PART_MAX && first == part->n_counters ? 0 : -EBADMSG;
 }
 
 static int read_rows(struct source *source, const json_t *rows, int *fds, size_t n_fds)
 {
     struct error error;
-    size_t width = source->recipe->plan.n_counters, used = 0, i;
+    size_t width = source->part->n_counters, used = 0, i;
     int r = source_reserve(source, &(struct source_spec){.max_descriptors = SIZE_MAX},
                            json_array_size(rows), &error);
     const json_t *item;
     json_array_foreach(rows, i, item) {
-        bool open = json_at(item, 2), has_clock = json_at(item, 3);
-        if (r < 0 || used + open * width + has_clock > n_fds)
+        bool open = json_at(item, 2);
+        size_t box = (size_t)json_at(item, 3);
+        if (r < 0 || used + open * width > n_fds || box >= MAX(source->part->boxes.n, 1))
             return r ?: -EBADMSG;
         for (size_t c = 0; c < width; c++)
             source->fds[i * width + c] = open ? fd_take(&fds[used++]) : -1;
+        for (size_t g = 0; source->turns && g < source->part->n_groups; g++)
+            *source_turn(source, i, g) =
+                turn_initial(source->part->groups[g].kind == GROUP_OTHER ? TURN_ON : TURN_UNKNOWN);
         source->rows[source->n_rows++] = (struct source_row){
             .cpu = (int)json_at(item, 0),
             .tid = (pid_t)json_at(item, 1),
-            .clock_fd = has_clock ? fd_take(&fds[used++]) : -1,
+            .box = (unsigned)box,
             .ended = !open,
             .closed = !open,
         };
@@ -115,9 +126,11 @@ int manifest_read(struct source *source, struct scopes *scopes, const json_t *no
     source->recipe = calloc(1, sizeof(*source->recipe));
     if (source->recipe)
         source->recipe->references = 1;
-    if (!source->scope || !source->recipe)
+    struct plan *plan = source->recipe ? &source->recipe->plan : NULL;
+    if (!source->scope || !plan || !(plan->parts = calloc(1, sizeof(*plan->parts))))
         return -ENOMEM;
-    int r = read_plan(&source->recipe->plan, note);
+    source->part = &plan->parts[plan->n_parts++];
+    int r = read_part(plan->parts, note);
     if (r == 0 && has_sentinel)
         r = sentinel_adopt(&source->sentinel, fd_take(&fds[0]));
     return r

@@ -248,3 +248,16 @@ void task_list_free(struct task_list *list)
     free(list->tids);
     *list = (struct task_list){0};
 }
+
+int proc_cgroup(pid_t pid, struct buffer *name)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    int r = read_proc(pid, "cgroup", &file);
+    for (char *rest = (char *)buffer_text(&file), *line; r == 0 && (line = strsep(&rest, "\n"));) {
+        if (!skip_prefix(line, "0::"))
+            continue;
+        buffer_add_text(name, skip_prefix(line, "0::"));
+        return 0;
+    }
+    return r ?: -ENOENT;
+}

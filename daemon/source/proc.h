@@ -36,5 +36,7 @@ uint64_t proc_busy_ns(pid_t tid);
 int proc_parent(pid_t tid);
 /* The process that a thread belongs to. */
 int proc_leader(pid_t tid);
+/* The name of its cgroup in the v2 hierarchy. */
+int proc_cgroup(pid_t pid, struct buffer *name);
 /* Whether pids mean to that process what they mean here; or a negative errno. */
 int proc_shares_pids(pid_t pid);

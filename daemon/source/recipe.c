@@ -1,90 +1,111 @@
 #include "daemon/source/recipe.h"
 
-#include <linux/perf_event.h>
-
 struct recipe *recipe_ref(struct recipe *recipe)
 {
     recipe->references++;
     return recipe;
 }
 
+static void unlist(struct recipe *recipe)
+{
+    if (recipe->listed)
+        LIST_REMOVE(recipe, link);
+    recipe->listed = false;
+}
+
 void recipe_unref(struct recipe *recipe)
 {
     if (!recipe || --recipe->references > 0)
         return;
-    if (recipe->listed)
-        LIST_REMOVE(recipe, link);
+    unlist(recipe);
     record_schema_free(&recipe->schema);
     plan_free(&recipe->plan);
-    free(recipe->text);
+    free((char *)recipe->key.text);
     free(recipe);
 }
 
-static int find_hardware(const struct event_list *list, uint64_t config, enum event_mode mode)
+void recipes_init(struct recipes *recipes)
 {
-    for (size_t i = 0; i < list->n; i++) {
-        const struct event *event = &list->events[i];
-        if (!event->unavailable && event->code.type == PERF_TYPE_HARDWARE &&
-            event->code.config == config && event->code.mode == mode)
-            return (int)i;
-    }
-    return -1;
+    probe_machine(&recipes->machine);
+    recipes->setup.plan = (struct plan_setup){&recipes->machine, BUDGET_DEFAULT, false};
+}
+
+void recipes_configure(struct recipes *recipes, struct budget budget, struct sets *sets)
+{
+    sets_ref(sets);
+    sets_unref(recipes->setup.sets);
+    recipes->setup.sets = sets;
+    recipes->setup.plan.budget = budget;
+    struct recipe *recipe;
+    LIST_FOREACH_SAFE(recipe, &recipes->list, link)
+        unlist(recipe);
 }
 
 static int build_schema(struct record_schema *schema, const struct event_list *list)
 {
-    int r = record_schema_init(schema, list->n);
+    int r = record_schema_init(schema, list->n + list->n_metrics);
     for (size_t i = 0; r == 0 && i < list->n; i++)
-        r = record_schema_add(schema, list->events[i].name);
-    /* IPC needs its two inputs in one mode, and prefers the widest. */
-    static const enum event_mode modes[] = {MODE_KERNEL, MODE_USER, MODE_ALL};
-    for (size_t i = 0; i < ARRAY_SIZE(modes); i++) {
-        int cycles = find_hardware(list, PERF_COUNT_HW_CPU_CYCLES, modes[i]);
-        int instructions = find_hardware(list, PERF_COUNT_HW_INSTRUCTIONS, modes[i]);
-        if (cycles >= 0 && instructions >= 0) {
-            schema->cycles = cycles;
-            schema->instructions = instructions;
-        }
-    }
+        r = record_schema_add(schema, list->events[i].name, list->events[i].scale);
+    for (size_t i = 0; r == 0 && i < list->n_metrics; i++)
+        r = record_schema_add_metric(schema, list->metrics[i].name, &list->metrics[i].formula);
     return r;
 }
 
 /* The blocking part. It touches nothing shared. */
-static int cook(struct recipe *recipe, const struct machine *machine, struct error *error)
+static int cook(struct recipe *recipe, const struct recipe_setup *setup, struct error *error)
 {
+    const struct recipe_key *key = &recipe->key;
     struct event_list list;
-    int r = event_list_parse(recipe->text, recipe->mode, &list, error)
-                ?: plan_build(&recipe->plan, &list, machine, error);
+    int r = event_list_parse(key->text, key->mode, setup->sets, &list, error)
+                ?: plan_build(&recipe->plan, &list, key->reach, &setup->plan, error)
+                ?: plan_check_useful(&recipe->plan, error);
     if (r == 0 && build_schema(&recipe->schema, &recipe->plan.list) < 0)
         return error_memory(error);
     return r;
 }
 
-struct recipe *recipes_find(const struct recipes *recipes, const char *text, enum event_mode mode)
+static bool key_equal(const struct recipe_key *a, const struct recipe_key *b)
+{
+    return a->mode == b->mode && a->reach == b->reach && streq(a->text, b->text);
+}
+
+bool recipe_equal(const struct recipe *a, const struct recipe *b)
+{
+    return key_equal(&a->key, &b->key) && streq(recipe_definitions(a), recipe_definitions(b));
+}
+
+static struct recipe *find(const struct recipes *recipes, const struct recipe_key *key,
+                           const char *definitions)
 {
     struct recipe *recipe;
     LIST_FOREACH(recipe, &recipes->list, link)
-        if (recipe->mode == mode && streq(recipe->text, text))
+        if (key_equal(&recipe->key, key) &&
+            (definitions ? streq(recipe_definitions(recipe), definitions) : !recipe->restored))
             break;
     return recipe;
 }
 
-static struct recipe *uncooked(const char *text, enum event_mode mode)
+struct recipe *recipes_find(const struct recipes *recipes, const struct recipe_key *key)
+{
+    return find(recipes, key, NULL);
+}
+
+static struct recipe *uncooked(const struct recipe_key *key)
 {
     struct recipe *recipe = malloc(sizeof(*recipe));
     if (!recipe)
         return NULL;
-    *recipe = (struct recipe){.text = strdup(text), .mode = mode, .references = 1};
-    if (!recipe->text)
+    *recipe = (struct recipe){.key = {strdup(key->text), key->mode, key->reach}, .references = 1};
+    if (!recipe->key.text)
         free(TAKE(recipe));
     return recipe;
 }
 
-int recipe_make(const struct machine *machine, const char *text, enum event_mode mode,
+int recipe_make(const struct recipe_setup *setup, const struct recipe_key *key,
                 struct recipe **result, struct error *error)
 {
-    struct recipe *recipe = uncooked(text, mode);
-    int r = recipe ? cook(recipe, machine, error) : error_memory(error);
+    struct recipe *recipe = uncooked(key);
+    int r = recipe ? cook(recipe, setup, error) : error_memory(error);
     if (r < 0)
         recipe_unref(recipe);
     else
@@ -99,21 +120,30 @@ void recipes_share(struct recipes *recipes, struct recipe *recipe)
     recipe->listed = true;
 }
 
-int recipes_build(struct recipes *recipes, const char *text, enum event_mode mode,
+int recipes_build(struct recipes *recipes, const struct recipe_key *key, const char *definitions,
                   struct recipe **result, struct error *error)
 {
-    struct recipe *known = recipes_find(recipes, text, mode);
-    int r = known ? 0 : recipe_make(&recipes->machine, text, mode, result, error);
-    if (known)
+    struct recipe *known = find(recipes, key, definitions);
+    if (known) {
         *result = recipe_ref(known);
-    else if (r == 0)
+        return 0;
+    }
+    struct recipe_setup setup = recipes->setup;
+    AUTO_SETS struct sets *saved = NULL;
+    int r = definitions ? sets_restore(definitions, &saved, error) : 0;
+    setup.sets = saved ?: setup.sets;
+    r = r ?: recipe_make(&setup, key, result, error);
+    if (r == 0) {
+        (*result)->restored = definitions && *definitions;
         recipes_share(recipes, *result);
+    }
     return r;
 }
 
 struct order {
     struct task task;
     struct recipes *recipes;
+    struct recipe_setup setup;
     struct recipe *recipe;
     bool cooked;
     struct error error;
@@ -125,55 +155,40 @@ static void order_run(struct task *task)
 {
     struct order *order = CONTAINER_OF(task, struct order, task);
     if (!order->cooked)
-        order->cooked = cook(order->recipe, &order->recipes->machine, &order->error) == 0;
+        order->cooked = cook(order->recipe, &order->setup, &order->error) == 0;
 }
 
 static void order_done(struct task *task)
 {
     struct order *order = CONTAINER_OF(task, struct order, task);
-    if (order->cooked)
+    /* Each configuration has its own sets. */
+    if (order->cooked && order->setup.sets == order->recipes->setup.sets)
         recipes_share(order->recipes, order->recipe);
     order->callback(order->cooked ? order->recipe : NULL, order->cooked ? NULL : &order->error,
                     order->context);
     recipe_unref(order->recipe);
+    sets_unref(order->setup.sets);
     free(order);
 }
 
-int recipes_request(struct recipes *recipes, struct worker *worker, const char *text,
-                    enum event_mode mode, recipe_callback *callback, void *context)
+int recipes_request(struct recipes *recipes, struct worker *worker, const struct recipe_key *key,
+                    recipe_callback *callback, void *context)
 {
     AUTO_FREE struct order *order = malloc(sizeof(*order));
-    struct recipe *known = recipes_find(recipes, text, mode);
-    struct recipe *recipe = !order ? NULL : known ? recipe_ref(known) : uncooked(text, mode);
+    struct recipe *known = recipes_find(recipes, key);
+    struct recipe *recipe = !order ? NULL : known ? recipe_ref(known) : uncooked(key);
     if (!recipe)
         return -ENOMEM;
     *order = (struct order){
         .task = {.run = order_run, .done = order_done},
         .recipes = recipes,
+        .setup = recipes->setup,
         .recipe = recipe,
         .cooked = recipe->listed,
         .callback = callback,
         .context = context,
     };
+    sets_ref(order->setup.sets);
     worker_submit(worker, &TAKE(order)->task);
     return 0;
-}
-
-static json_t *describe_event(const struct event *event)
-{
-    if (event->unavailable)
-        return json_pack("{s:o, s:s}", "name", json_text(event->name), "unavailable",
-                         event->unavailable);
-    enum event_mode mode = event->mode_rule == MODE_OBEYED ? event->code.mode : MODE_ALL;
-    return json_pack("{s:o, s:s, s:i, s:s}", "name", json_text(event->name), "unit",
-                     event->unit ?: "count", "scale", 1, "mode", event_mode_name(mode));
-}
-
-json_t *recipe_describe(const struct recipe *recipe)
-{
-    json_auto_t *events = json_array();
-    for (size_t i = 0; i < recipe->plan.list.n; i++)
-        if (json_array_append_new(events, describe_event(&recipe->plan.list.events[i])) < 0)
-            return NULL;
-    return TAKE(events);
 }

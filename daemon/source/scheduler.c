@@ -11,16 +11,25 @@ struct opening {
     struct source *source;
     struct source_spec spec;
     struct cpuset cpus;
+    struct cpuset held;
+    struct topology *topology;
     bool retried;
     int result;
     struct error error;
     LIST_HEAD(, claim) claims;
 };
 
+static int read_online(struct scheduler *scheduler)
+{
+    int r = sysfs_online(&scheduler->online);
+    topology_learn(&scheduler->topology, &scheduler->online);
+    return r;
+}
+
 static void on_hotplug(struct hotplug *hotplug, int offline)
 {
     struct scheduler *scheduler = CONTAINER_OF(hotplug, struct scheduler, hotplug);
-    cpuset_online(&scheduler->online);
+    read_online(scheduler);
     struct cpu_observer *observer;
     LIST_FOREACH_SAFE(observer, &scheduler->cpu_observers, link)
         observer->changed(observer, offline);
@@ -30,13 +39,19 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
 {
     scheduler->round = 1;
     scheduler->hotplug.changed = on_hotplug;
-    probe_machine(&scheduler->recipes.machine);
-    int r = cpuset_online(&scheduler->online);
+    recipes_init(&scheduler->recipes);
+    scheduler->rota = (struct rota){.machine = &scheduler->recipes.machine,
+                                    .topology = &scheduler->topology,
+                                    .online = &scheduler->online};
+    int r = read_online(scheduler);
     if (r < 0)
         return error_system(error, r, "cannot list the CPUs in /sys/devices/system/cpu");
     r = scopes_init(&scheduler->scopes, loop);
     if (r < 0)
         return error_system(error, r, "cannot list the mounts in /proc");
+    r = rota_init(&scheduler->rota, loop);
+    if (r < 0)
+        return error_system(error, r, "cannot set up a timer");
     r = worker_new(loop, "hpcd-admin", PRIORITY_ADMIN, &scheduler->admin_worker)
             ?: worker_new(loop, "hpcd-user", PRIORITY_USER, &scheduler->user_worker)
             ?: worker_new(loop, "hpcd-close", PRIORITY_ADMIN, &scheduler->closer);
@@ -49,6 +64,49 @@ void scheduler_destroy(struct scheduler *scheduler)
     worker_free(scheduler->user_worker);
     worker_free(scheduler->closer);
     scopes_destroy(&scheduler->scopes);
+    rota_destroy(&scheduler->rota);
+    recipes_configure(&scheduler->recipes, BUDGET_DEFAULT, NULL);
+}
+
+void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets)
+{
+    recipes_configure(&scheduler->recipes, budget, sets);
+    rota_set_budget(&scheduler->rota, budget);
+}
+
+void scheduler_suspend(struct scheduler *scheduler)
+{
+    scheduler->suspended = scheduler->rota.frozen = true;
+    notifier_suspend(scheduler->scopes.notifier);
+}
+
+void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus)
+{
+    scheduler->recipes.setup.plan.hands_off = cpuset_count(cpus) > 0;
+    scheduler_online(scheduler);
+    rota_set_paused(&scheduler->rota, cpus);
+}
+
+static void drain_run(UNUSED struct task *task)
+{
+}
+
+/* The closer comes last, since the others can give it work. */
+static void drain_next(struct task *task)
+{
+    struct drain *drain = CONTAINER_OF(task, struct drain, task);
+    struct scheduler *scheduler = drain->scheduler;
+    struct worker *workers[] = {scheduler->admin_worker, scheduler->user_worker, scheduler->closer};
+    if (drain->stage < ARRAY_SIZE(workers))
+        worker_submit(workers[drain->stage++], task);
+    else
+        drain->done(drain);
+}
+
+void scheduler_drain(struct scheduler *scheduler, struct drain *drain)
+{
+    *drain = (struct drain){drain->done, scheduler, {.run = drain_run, .done = drain_next}, 0};
+    drain_next(&drain->task);
 }
 
 bool scheduler_busy(const struct scheduler *scheduler)
@@ -65,7 +123,7 @@ struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *
 const struct cpuset *scheduler_online(struct scheduler *scheduler)
 {
     if (!scheduler->hotplug.source)
-        cpuset_online(&scheduler->online);
+        read_online(scheduler);
     return &scheduler->online;
 }
 
@@ -76,7 +134,7 @@ int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *obs
         int r = hotplug_listen(&scheduler->hotplug, scheduler->scopes.loop);
         if (r < 0)
             return r;
-        cpuset_online(&scheduler->online);
+        read_online(scheduler);
     }
     LIST_INSERT_HEAD(&scheduler->cpu_observers, observer, link);
     observer->observing = true;
@@ -124,12 +182,30 @@ static void trimming_done(struct task *task)
     free(trimming);
 }
 
+void source_take(struct source *source, const int *counters, size_t n, bool taken)
+{
+    bool changed = false;
+    for (size_t i = 0; source->takers && i < n; i++) {
+        if (counters[i] < 0)
+            continue;
+        unsigned *takers = &source->takers[part_group_of(source->part, (size_t)counters[i])];
+        changed |= taken ? (*takers)++ == 0 : --*takers == 0;
+    }
+    if (!changed || source->pinned)
+        return;
+    rota_touch(&source->scheduler->rota);
+    if (taken)
+        rota_settle(&source->scheduler->rota);
+}
+
 void source_trim(struct source *source)
 {
+    if (source->takers)
+        rota_touch(&source->scheduler->rota);
     if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS)
         return;
     struct trimming *trimming = NULL;
-    size_t width = source->recipe->plan.n_counters;
+    size_t width = source->part->n_counters;
     for (size_t i = 0; i < source->n_rows; i++) {
         struct source_row *row = &source->rows[i];
         if (row->users > 0 || row->closed)
@@ -165,6 +241,7 @@ static void closing_done(struct task *task)
     struct source *source = CONTAINER_OF(task, struct source, closing);
     scope_unref(source->scope);
     recipe_unref(source->recipe);
+    free(source->takers);
     free(source);
 }
 
@@ -177,11 +254,20 @@ void source_unref(struct source *source)
         return;
     }
     source->pinned = source->scheduler->suspended;
+    rota_withdraw(&source->scheduler->rota, source);
     LIST_REMOVE(source, link);
     source->scheduler->n_sources--;
     source->scheduler->n_descriptors -= source_descriptors(source);
     source->closing = (struct task){.run = closing_run, .done = closing_done};
     worker_submit(source->scheduler->closer, &source->closing);
+}
+
+static int count_takers(struct source *source)
+{
+    if (!source_competes(source))
+        return 0;
+    source->takers = array_new(source->part->n_groups, sizeof(*source->takers));
+    return source->takers ? 0 : -ENOMEM;
 }
 
 struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
@@ -192,7 +278,8 @@ struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_n
         return NULL;
     *source =
         (struct source){.scheduler = scheduler, .name = *name, .references = 1, .pinned = true};
-    if (manifest_read(source, &scheduler->scopes, note, fds, n_fds) < 0) {
+    if (manifest_read(source, &scheduler->scopes, note, fds, n_fds) < 0 ||
+        count_takers(source) < 0) {
         source_close(source);
         closing_done(&source->closing);
         return NULL;
@@ -200,6 +287,7 @@ struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_n
     LIST_INSERT_HEAD(&source->scope->sources, source, link);
     scheduler->n_sources++;
     scheduler->n_descriptors += source_descriptors(source);
+    rota_enroll(&scheduler->rota, source, NULL);
     return source;
 }
 
@@ -230,17 +318,14 @@ static bool serves(const struct source *source, const struct source_spec *spec)
         return false;
     if (!source->opening && (source->flaws || sentinel_tripped(&source->sentinel)))
         return false;
-    return plan_covers(&source->recipe->plan, &spec->recipe->plan) &&
-           (!spec->cpus || has_cpus(source, spec->cpus));
+    return part_serves(source->part, spec->part) && (!spec->cpus || has_cpus(source, spec->cpus));
 }
 
 static void opening_run(struct task *task)
 {
     struct opening *opening = CONTAINER_OF(task, struct opening, task);
     uint64_t cpu_before = thread_cpu_ns();
-    opening->result = opening->spec.scope->kind == SCOPE_PROCESS
-                          ? source_open_tasks(opening->source, &opening->spec, &opening->error)
-                          : source_open_cpus(opening->source, &opening->spec, &opening->error);
+    opening->result = source_open(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
     if (opening->result == 0 && vault_available()) {
@@ -266,6 +351,10 @@ static void opening_done(struct task *task)
     source->opening = NULL;
     source->exclusive |= failed;
     source->scheduler->n_descriptors += source_descriptors(source);
+    if (source->takers) {
+        rota_touch(&source->scheduler->rota);
+        rota_settle(&source->scheduler->rota);
+    }
     for (struct claim *claim; (claim = LIST_FIRST(&opening->claims));) {
         claim_cancel(claim);
         source->references += !failed;
@@ -273,6 +362,7 @@ static void opening_done(struct task *task)
     }
     source->pinned = false;
     source_unref(source);
+    free(opening->topology);
     free(opening);
 }
 
@@ -283,8 +373,11 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
     if (!source || !opening)
         return NULL;
     *source = (struct source){
-        .scope = scope_ref(spec->scope),
-        .recipe = recipe_ref(spec->recipe),
+        .scope = spec->scope,
+        .part = spec->part,
+        .recipe = spec->recipe,
+        .awaited = &opening->cpus,
+        .interval_ns = spec->interval_ns,
         .scheduler = scheduler,
         .opening = opening,
         .user = spec->user,
@@ -300,6 +393,18 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
         opening->cpus = *spec->cpus;
         opening->spec.cpus = &opening->cpus;
     }
+    /* A copy, because hotplug changes the scheduler's own. */
+    if (part_is_uncore(spec->part) && (opening->topology = malloc(sizeof(struct topology))))
+        *opening->topology = scheduler->topology;
+    if ((part_is_uncore(spec->part) && !opening->topology) || count_takers(source) < 0) {
+        free(opening->topology);
+        return NULL;
+    }
+    opening->spec.topology = opening->topology;
+    opening->spec.held = &opening->held;
+    scope_ref(spec->scope);
+    recipe_ref(spec->recipe);
+    rota_enroll(&scheduler->rota, source, &opening->held);
     LIST_INSERT_HEAD(&spec->scope->sources, source, link);
     scheduler->n_sources++;
     worker_submit(scheduler_worker(scheduler, &spec->user), &TAKE(opening)->task);
@@ -313,6 +418,8 @@ void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec
     LIST_FOREACH(source, &spec->scope->sources, link)
         if (serves(source, spec))
             break;
+    if (source && spec->interval_ns && spec->interval_ns < (source->interval_ns ?: UINT64_MAX))
+        source->interval_ns = spec->interval_ns;
     source = source ?: start_opening(scheduler, spec);
     if (!source) {
         struct error error;

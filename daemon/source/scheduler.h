@@ -1,9 +1,10 @@
 /* The scheduler owns every counter. Others only claim events on a scope; it decides whether an
- * open source serves the claim, opens and closes sources off the loop, and follows the CPUs. */
+ * open source serves the claim, opens and closes sources off the loop, follows the CPUs, and
+ * has its rota keep the hardware groups within the budget. */
 #pragma once
 
 #include "daemon/source/hotplug.h"
-#include "daemon/source/source.h"
+#include "daemon/source/rota.h"
 
 /* Set `settled`; zero the rest. */
 struct claim {
@@ -37,7 +38,9 @@ struct scheduler {
     struct worker *user_worker;
     struct worker *closer;
 
+    struct rota rota;
     struct cpuset online;
+    struct topology topology;
     struct hotplug hotplug;
     LIST_HEAD(, cpu_observer) cpu_observers;
 };
@@ -48,11 +51,28 @@ void scheduler_destroy(struct scheduler *scheduler);
 bool scheduler_busy(const struct scheduler *scheduler);
 struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *user);
 
+void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets);
+/* From now on sources are left open and as they are, in their vaults. */
+void scheduler_suspend(struct scheduler *scheduler);
+/* Leaves the hardware counters of these CPUs, and of no others, to somebody else. */
+void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus);
+
+/* Set `done`, which is called once the workers have finished all that they had been given. */
+struct drain {
+    void (*done)(struct drain *drain);
+    struct scheduler *scheduler;
+    struct task task;
+    unsigned stage;
+};
+void scheduler_drain(struct scheduler *scheduler, struct drain *drain);
+
 /* The claim may be settled before this returns. */
 void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec,
                      struct claim *claim);
 void claim_cancel(struct claim *claim);
 void source_unref(struct source *source);
+/* A tap starts or stops reading these counters; -1 is none. A group that nobody reads is off. */
+void source_take(struct source *source, const int *counters, size_t n, bool taken);
 /* Closes the rows that nobody uses. */
 void source_trim(struct source *source);
 

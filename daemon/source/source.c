@@ -1,21 +1,12 @@
 #include "daemon/source/source.h"
 
-#include <linux/perf_event.h>
-
 #include "daemon/account.h"
 #include "daemon/source/usage.h"
 #include "util/clock.h"
 
 static size_t width(const struct source *source)
 {
-    return source->recipe->plan.n_counters;
-}
-
-static bool needs_clock(const struct source *source)
-{
-    const struct plan *plan = &source->recipe->plan;
-    return source->scope->kind == SCOPE_PROCESS && !source->follows_tasks &&
-           plan->groups[plan->n_groups - 1].hardware;
+    return source->part->n_counters;
 }
 
 size_t source_descriptors(const struct source *source)
@@ -23,38 +14,56 @@ size_t source_descriptors(const struct source *source)
     size_t rows = 0;
     for (size_t i = 0; i < source->n_rows; i++)
         rows += !source->rows[i].closed;
-    return rows == 0
-               ? 0
-               : rows * (width(source) + needs_clock(source)) + (source->sentinel.ring != NULL);
+    return rows == 0 ? 0 : rows * width(source) + (source->sentinel.ring != NULL);
+}
+
+bool source_competes(const struct source *source)
+{
+    return part_has(source->part, GROUP_CORE) || part_is_uncore(source->part);
+}
+
+struct turn *source_turn(const struct source *source, size_t row, size_t group)
+{
+    return &source->turns[row * source->part->n_groups + group];
+}
+
+void source_switch(struct source *source, size_t row, size_t group, bool on)
+{
+    turn_switch(source_turn(source, row, group),
+                &source->fds[row * width(source) + source->part->groups[group].first], on);
+}
+
+static enum turn_clock clock_use(const struct source *source)
+{
+    if (part_is_uncore(source->part))
+        return CLOCK_NONE;
+    return source->scope->kind == SCOPE_PROCESS && !source->follows_tasks ? CLOCK_ALWAYS
+                                                                          : CLOCK_WHEN_DISTURBED;
 }
 
 static int read_row(struct source *source, size_t index)
 {
-    const struct plan *plan = &source->recipe->plan;
-    struct source_row *row = &source->rows[index];
-    /* The clock is read before the groups and was enabled after them. It is therefore never ahead
-     * of a group that ran all the time, and no exact count is taken for an estimate. */
-    struct reading clock = {0};
-    int r = row->clock_fd < 0 ? 0 : group_read(&row->clock_fd, 1, &clock);
-
+    const struct part *part = source->part;
+    const struct reading *clock = &source->readings[index * part->n_counters];
     bool broken = false;
-    for (size_t g = 0; r >= 0 && g < plan->n_groups; g++) {
-        const struct plan_group *group = &plan->groups[g];
-        size_t first = index * plan->n_counters + group->first;
-        struct reading *readings = &source->readings[first];
-        uint64_t missed = readings->enabled - readings->running;
-        r = group_read(&source->fds[first], group->n, readings);
+    for (size_t g = 0; g < part->n_groups; g++) {
+        const struct part_group *group = &part->groups[g];
+        size_t first = index * part->n_counters + group->first;
+        struct reading *readings = &source->readings[first], before = *readings;
+        int r = group_read(&source->fds[first], group->n, readings);
+        if (r < 0)
+            return r;
         broken |= r == GROUP_BROKEN;
-        if (r < 0 || (group->hardware && row->clock_fd < 0))
-            continue;
         /* Software events miss nothing, whatever their time enabled says of other CPUs. */
-        if (clock.running > readings->running + missed && group->hardware)
-            missed = clock.running - readings->running;
+        uint64_t missed = group->kind == GROUP_SOFTWARE
+                              ? 0
+                              : turn_missed(source_turn(source, index, g), &before, readings,
+                                            clock_use(source), clock->running);
         for (size_t i = 0; i < group->n; i++)
             readings[i].enabled = readings[i].running + missed;
     }
-    row->ended = broken;
-    return MIN(r, 0);
+    source->rows[index].ended = broken;
+    return 0;
 }
 
 int source_refresh(struct source *source, uint64_t round)
@@ -89,13 +98,18 @@ void source_end_cpu(struct source *source, int cpu)
 int source_reserve(struct source *source, const struct source_spec *spec, size_t n_rows,
                    struct error *error)
 {
-    size_t needed = n_rows * (width(source) + needs_clock(source));
+    size_t needed = n_rows * width(source);
     if (needed > spec->max_descriptors)
         return account_explain_descriptors(needed, spec->max_descriptors, error);
     source->rows = array_new(n_rows, sizeof(*source->rows));
     source->fds = array_new(n_rows * width(source), sizeof(*source->fds));
     source->readings = array_new(n_rows * width(source), sizeof(*source->readings));
-    return source->rows && source->fds && source->readings ? 0 : error_memory(error);
+    bool turns = source->part->groups[source->part->n_groups - 1].kind != GROUP_SOFTWARE;
+    if (turns)
+        source->turns = array_new(n_rows * source->part->n_groups, sizeof(*source->turns));
+    return source->rows && source->fds && source->readings && (source->turns || !turns)
+               ? 0
+               : error_memory(error);
 }
 
 static int explain(const struct source *source, const char *name, int r, struct error *error)
@@ -123,37 +137,37 @@ static int explain(const struct source *source, const char *name, int r, struct 
 static void close_row(struct source *source, size_t row)
 {
     group_close(&source->fds[row * width(source)], width(source));
-    fd_close(&source->rows[row].clock_fd);
 }
 
-int source_add_row(struct source *source, const struct group_place *place, struct error *error)
+int source_add_row(struct source *source, const struct source_spec *spec,
+                   const struct group_place *place, struct source_row row, struct error *error)
 {
-    static const struct event_code clock = {
-        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .mode = MODE_USER};
-    const struct plan *plan = &source->recipe->plan;
-    struct source_row *row = &source->rows[source->n_rows];
+    const struct part *part = source->part;
     int *fds = &source->fds[source->n_rows * width(source)];
-    *row = (struct source_row){
-        .cpu = place->cpu, .tid = place->kind == PLACE_TASK ? place->id : 0, .clock_fd = -1};
+    source->rows[source->n_rows] = row;
     for (size_t i = 0; i < width(source); i++)
         fds[i] = -1;
 
-    int r = 0;
-    size_t first = 0, culprit = 0;
-    for (size_t g = 0; r == 0 && g < plan->n_groups; g++) {
-        first = plan->groups[g].first;
-        r = group_open(&plan->counters[first], plan->groups[g].n, place, &fds[first], &culprit);
-        if (r == 0 && !place->from_exec)
-            r = group_enable(&fds[first]);
-    }
-    if (r == 0 && needs_clock(source)) {
-        r = group_open(&clock, 1, place, &row->clock_fd, &culprit);
-        if (r == 0 && !place->from_exec)
-            r = group_enable(&row->clock_fd);
-    }
-    if (r < 0) {
-        close_row(source, source->n_rows);
-        return explain(source, plan_counter_name(plan, first + culprit), r, error);
+    /* The clock is last to start. */
+    for (size_t g = part->n_groups; g-- > 0;) {
+        const struct part_group *group = &part->groups[g];
+        bool held = (group->kind == GROUP_CORE || group->kind == GROUP_BOX) &&
+                    cpuset_has(spec->held, MAX(row.cpu, 0));
+        struct group_place own = *place;
+        own.from_exec &= !held;
+        size_t culprit = 0;
+        int r =
+            group_open(&part->counters[group->first], group->n, &own, &fds[group->first], &culprit);
+        if (r == 0 && !place->from_exec && !held)
+            r = group_enable(&fds[group->first]);
+        if (r < 0) {
+            close_row(source, source->n_rows);
+            return explain(source,
+                           plan_counter_name(&source->recipe->plan, part, group->first + culprit),
+                           r, error);
+        }
+        if (source->turns)
+            *source_turn(source, source->n_rows, g) = turn_initial(held ? TURN_OFF : TURN_ON);
     }
     source->n_rows++;
     return 0;
@@ -166,6 +180,9 @@ void source_remove_row(struct source *source, size_t row)
     source->rows[row] = source->rows[last];
     memmove(&source->fds[row * n], &source->fds[last * n], n * sizeof(*source->fds));
     memmove(&source->readings[row * n], &source->readings[last * n], n * sizeof(struct reading));
+    if (source->turns)
+        memmove(source_turn(source, row, 0), source_turn(source, last, 0),
+                source->part->n_groups * sizeof(struct turn));
 }
 
 void source_close(struct source *source)
@@ -176,6 +193,7 @@ void source_close(struct source *source)
     free(TAKE(source->rows));
     free(TAKE(source->fds));
     free(TAKE(source->readings));
+    free(TAKE(source->turns));
 }
 
 /* cpu.stat lacks the time slice of a task that is still running; the counters show that one. */
@@ -190,7 +208,7 @@ static void check_prior_use(struct source *source)
     source->prior_cpu_ns = usage.cpu_ns;
 }
 
-int source_open_cpus(struct source *source, const struct source_spec *spec, struct error *error)
+static int open_cpus(struct source *source, const struct source_spec *spec, struct error *error)
 {
     int r = source_reserve(source, spec, cpuset_count(spec->cpus), error);
     struct group_place place = {
@@ -198,11 +216,47 @@ int source_open_cpus(struct source *source, const struct source_spec *spec, stru
         .id = spec->scope->fd,
     };
     for (place.cpu = -1; r == 0 && (place.cpu = cpuset_next(spec->cpus, place.cpu)) >= 0;) {
-        r = source_add_row(source, &place, error);
+        r = source_add_row(source, spec, &place, (struct source_row){.cpu = place.cpu}, error);
         if (r == -ENODEV) /* it has just gone offline */
             r = 0;
     }
     if (r == 0 && spec->scope->kind == SCOPE_CGROUP)
         check_prior_use(source);
     return r < 0 && !scope_exists(spec->scope) ? scope_explain_gone(spec->scope, error) : r;
+}
+
+/* Every CPU of a socket would give the same counts, so a box is opened only where its driver says.
+ */
+static int open_boxes(struct source *source, const struct source_spec *spec, struct error *error)
+{
+    const struct pmus *boxes = &source->part->boxes;
+    AUTO_FREE struct cpuset *masks = array_new(boxes->n, sizeof(*masks));
+    size_t n_rows = 0;
+    for (size_t box = 0; masks && box < boxes->n; box++) {
+        int r = sysfs_cpus(&boxes->items[box], &masks[box]);
+        if (r < 0)
+            return error_system(error, r, "cannot find the CPUs of %s", boxes->items[box].name);
+        CPUSET_FOREACH(cpu, &masks[box])
+            if (!cpuset_has(spec->cpus, spec->topology->socket_of[cpu]))
+                cpuset_remove(&masks[box], cpu);
+        n_rows += cpuset_count(&masks[box]);
+    }
+    int r = masks ? source_reserve(source, spec, n_rows, error) : error_memory(error);
+    for (size_t box = 0; r == 0 && box < boxes->n; box++) {
+        struct group_place place = {.kind = PLACE_CPU, .cpu = -1, .box = boxes->items[box].type};
+        while (r == 0 && (place.cpu = cpuset_next(&masks[box], place.cpu)) >= 0) {
+            struct source_row row = {.cpu = spec->topology->socket_of[place.cpu],
+                                     .box = (unsigned)box};
+            r = source_add_row(source, spec, &place, row, error);
+        }
+    }
+    return r;
+}
+
+int source_open(struct source *source, const struct source_spec *spec, struct error *error)
+{
+    if (spec->scope->kind == SCOPE_PROCESS)
+        return source_open_tasks(source, spec, error);
+    return part_is_uncore(source->part) ? open_boxes(source, spec, error)
+                                        : open_cpus(source, spec, error);
 }

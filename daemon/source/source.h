@@ -1,14 +1,16 @@
-/* A source is one plan's counters, open on one scope. It gives cumulative readings by row.
+/* A source is one part of a plan, open on one scope. It gives cumulative readings by row.
  *
- * A row is a CPU, a thread with all that it starts, or such a thread on one CPU. No row is added
- * once the source is open: a CPU that is needed later gets a source of its own. A worker fills the
- * source; from then on it belongs to the loop, until a worker empties it again. */
+ * A row is a CPU, a thread with all that it starts, such a thread on one CPU, or a box on a socket.
+ * Wherever CPUs are asked for or counted, a part on boxes has sockets in their place. No row is
+ * added once the source is open: a CPU that is needed later gets a source of its own. A worker
+ * fills the source; from then on it belongs to the loop, until a worker empties it again. */
 #pragma once
 
 #include "daemon/source/flaw.h"
 #include "daemon/source/recipe.h"
 #include "daemon/source/scope.h"
 #include "daemon/source/sentinel.h"
+#include "daemon/source/turn.h"
 #include "daemon/source/vault.h"
 #include "daemon/user.h"
 #include "pmu/group.h"
@@ -17,31 +19,36 @@
 struct source_spec {
     struct scope *scope;
     struct recipe *recipe;
+    const struct part *part; /* of its plan */
     /* The CPUs to have rows on. NULL, for a process only, asks for rows that follow their tasks. */
     const struct cpuset *cpus;
     struct user user; /* whose rights decide which of a process's tasks are counted */
     bool from_exec;
     size_t max_descriptors;
+    uint64_t interval_ns;
+    /* The scheduler's. */
+    const struct cpuset *held;       /* see rota_enroll() */
+    const struct topology *topology; /* for boxes */
 };
 
 struct source_row {
     int cpu; /* or NO_CPU */
     pid_t tid;
-    /* For hardware events on a task and a CPU, whose own time enabled includes the other CPUs: a
-     * software event that runs exactly when they should. Otherwise -1. */
-    int clock_fd;
+    unsigned box;
     unsigned users; /* the taps that read it */
     bool ended;     /* its readings are final, because its CPU went offline or it is closed */
     bool closed;
+    bool paused;
 };
 
 struct source {
     struct scope *scope;
-    struct recipe *recipe;
+    const struct part *part;
     size_t n_rows;
     struct source_row *rows;
     int *fds;                 /* by row, then counter */
     struct reading *readings; /* likewise */
+    struct turn *turns;       /* by row, then group; NULL if it has only software */
     uint64_t round;           /* in which it was last read */
     uint64_t read_ns;
     struct sentinel sentinel;
@@ -54,7 +61,11 @@ struct source {
 
     /* The scheduler's. */
     struct scheduler *scheduler;
-    struct opening *opening; /* NULL once it is open */
+    struct recipe *recipe;
+    struct opening *opening;      /* NULL once it is open */
+    const struct cpuset *awaited; /* until then, its CPUs */
+    unsigned *takers;             /* by group: how many events of taps are on it */
+    uint64_t interval_ns;         /* the shortest at which anybody has read it, or 0 */
     struct user user;
     bool follows_tasks;
     bool exclusive;
@@ -63,6 +74,7 @@ struct source {
     unsigned references;
     struct task closing;
     LIST_ENTRY(source) link;
+    LIST_ENTRY(source) rota_link;
 };
 
 /* Reads every row, once a round however many watches ask. On failure, usually -ECHILD for a moment
@@ -72,14 +84,20 @@ int source_refresh(struct source *source, uint64_t round);
 void source_end_cpu(struct source *source, int cpu);
 size_t source_descriptors(const struct source *source);
 
+/* Whether it has groups that take hardware counters. */
+bool source_competes(const struct source *source);
+struct turn *source_turn(const struct source *source, size_t row, size_t group);
+void source_switch(struct source *source, size_t row, size_t group, bool on);
+
 /* These block, and are for workers. */
-int source_open_cpus(struct source *source, const struct source_spec *spec, struct error *error);
-int source_open_tasks(struct source *source, const struct source_spec *spec, struct error *error);
+int source_open(struct source *source, const struct source_spec *spec, struct error *error);
 void source_close(struct source *source);
 
-/* For those two openers. */
+/* For tasks.c and manifest.c. */
+int source_open_tasks(struct source *source, const struct source_spec *spec, struct error *error);
 int source_reserve(struct source *source, const struct source_spec *spec, size_t n_rows,
                    struct error *error);
 /* Returns -ESRCH for a task that has gone, and -EACCES where the kernel refuses. */
-int source_add_row(struct source *source, const struct group_place *place, struct error *error);
+int source_add_row(struct source *source, const struct source_spec *spec,
+                   const struct group_place *place, struct source_row row, struct error *error);
 void source_remove_row(struct source *source, size_t row);

@@ -32,12 +32,14 @@ static int scan(const struct source_spec *spec, struct task_list *tasks, struct 
 static int open_thread(struct source *source, const struct source_spec *spec, pid_t tid,
                        struct error *error)
 {
-    struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec};
+    struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0};
     if (!spec->cpus)
-        return source_add_row(source, &place, error);
+        return source_add_row(source, spec, &place,
+                              (struct source_row){.cpu = place.cpu, .tid = tid}, error);
     int r = 0;
     while (r == 0 && (place.cpu = cpuset_next(spec->cpus, place.cpu)) >= 0)
-        r = source_add_row(source, &place, error);
+        r = source_add_row(source, spec, &place, (struct source_row){.cpu = place.cpu, .tid = tid},
+                           error);
     return r;
 }
 

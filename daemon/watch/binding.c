@@ -9,7 +9,7 @@ static struct tap *find_tap(const struct binding *binding, const struct source *
 {
     struct tap *tap;
     LIST_FOREACH(tap, &binding->ledger->taps, link)
-        if (source ? tap->source == source : tap->source->scope == binding->spec.scope)
+        if (source ? tap->source == source : tap_is_for(tap, &binding->spec))
             break;
     return tap;
 }
@@ -17,7 +17,7 @@ static struct tap *find_tap(const struct binding *binding, const struct source *
 static int attach(struct binding *binding, struct source *source, const struct cpuset *cpus,
                   bool fresh, struct tap **tap)
 {
-    int r = ledger_attach(binding->ledger, source, cpus, tap);
+    int r = ledger_attach(binding->ledger, binding->spec.part, source, cpus, tap);
     if (r == 0 && !fresh && ledger_skip(binding->ledger, *tap, binding->scheduler->round) < 0)
         binding->ledger->flaws |= FLAW_UNREADABLE;
     return r;
@@ -64,17 +64,23 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
 
 static struct cpuset uncounted(const struct binding *binding)
 {
+    const struct part *part = binding->spec.part;
     struct cpuset cpus = *scheduler_online(binding->scheduler);
+    if (part_is_uncore(part))
+        cpus = topology_sockets(&binding->scheduler->topology, &cpus);
+    if (part->cpus)
+        cpuset_intersect(&cpus, part->cpus);
     if (binding->wanted)
         cpuset_intersect(&cpus, binding->wanted);
-    ledger_drop_counted(binding->ledger, binding->spec.scope, &cpus);
+    ledger_drop_counted(binding->ledger, &binding->spec, &cpus);
     return cpus;
 }
 
 static void claim(struct binding *binding, const struct cpuset *cpus)
 {
     struct error error;
-    size_t descriptors = (cpus ? cpuset_count(cpus) : 1) * binding->spec.recipe->plan.n_counters;
+    const struct part *part = binding->spec.part;
+    size_t descriptors = (cpus ? cpuset_count(cpus) : 1) * part->n_counters * MAX(part->boxes.n, 1);
     binding->claimed_ns = monotonic_ns();
     int r = cpuset_assign(&binding->claimed, cpus) < 0
                 ? error_memory(&error)
@@ -96,10 +102,10 @@ static void reconcile(struct binding *binding)
 {
     if (binding->claim.pending || !binding->attached || binding->spec.scope->gone)
         return;
-    if (binding->wanted && ledger_exceeds(binding->ledger, binding->spec.scope, binding->wanted)) {
+    if (binding->wanted && ledger_exceeds(binding->ledger, &binding->spec, binding->wanted)) {
         uint64_t read_ns;
         ledger_collect(binding->ledger, binding->scheduler->round, &read_ns);
-        ledger_confine(binding->ledger, binding->spec.scope, binding->wanted);
+        ledger_confine(binding->ledger, &binding->spec, binding->wanted);
     }
     struct cpuset cpus = uncounted(binding);
     if (cpuset_count(&cpus) > 0)
@@ -111,10 +117,18 @@ static void reconcile(struct binding *binding)
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
 {
     struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
+    /* A box's counters move to another CPU of its socket, for as long as there is one. */
+    if (offline >= 0 && part_is_uncore(binding->spec.part)) {
+        const struct topology *topology = &binding->scheduler->topology;
+        struct cpuset left = topology_sockets(topology, scheduler_online(binding->scheduler));
+        offline =
+            cpuset_has(&left, topology->socket_of[offline]) ? -1 : topology->socket_of[offline];
+    }
     /* A task's counters live with the task, and survive their CPU's absence. */
     struct tap *tap;
     LIST_FOREACH(tap, &binding->ledger->taps, link)
-        if (offline >= 0 && tap->source->scope->kind != SCOPE_PROCESS)
+        if (offline >= 0 && tap_is_for(tap, &binding->spec) &&
+            tap->source->scope->kind != SCOPE_PROCESS)
             source_end_cpu(tap->source, offline);
     binding->idle = false;
     reconcile(binding);
@@ -164,6 +178,12 @@ void binding_start(struct binding *binding)
         return;
     }
     struct cpuset cpus = uncounted(binding);
+    /* The target may have no use for one part of several. */
+    if (binding->by_cpu && cpuset_count(&cpus) == 0 && binding->ledger->plan->n_parts > 1) {
+        binding->attached = true;
+        binding->hooks->attached(binding, NULL, NULL);
+        return;
+    }
     claim(binding, binding->by_cpu ? &cpus : NULL);
 }
 

@@ -1,5 +1,5 @@
-/* A binding keeps one scope counted in a ledger: it claims the sources, and claims more when a CPU
- * comes online. */
+/* A binding keeps one part of a plan counted on one scope: it claims the sources, and claims more
+ * when a CPU comes online. */
 #pragma once
 
 #include "daemon/source/scheduler.h"
@@ -29,7 +29,7 @@ struct binding {
     struct ledger *ledger;
     struct source_spec spec; /* its CPUs are unused */
     bool by_cpu;
-    struct cpuset *wanted; /* NULL for every CPU */
+    struct cpuset *wanted; /* NULL for every CPU; sockets, for a part on boxes */
 
     bool resumed;          /* it takes up a scope that an earlier daemon was counting */
     uint64_t known_cpu_ns; /* and this much of the cgroup's CPU time is accounted for */

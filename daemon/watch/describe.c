@@ -6,10 +6,55 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
 {
     if (watch->hooks && watch->hooks->annotate)
         watch->hooks->annotate(watch, ledger, out);
+    const struct plan *plan = &watch->recipe->plan;
     json_auto_t *fields =
-        json_pack("{s:o, s:o, s:o}", "host", json_text(watch->watches->host), "start_us",
-                  json_u64(watch->start_us), "events", recipe_describe(watch->recipe));
+        json_pack("{s:o, s:o, s:o, s:o*}", "host", json_text(watch->watches->host), "start_us",
+                  json_u64(watch->start_us), "events", plan_describe_events(plan), "formulas",
+                  plan_describe_formulas(plan));
     json_add_members(out, fields);
+}
+
+/* A job may come to have a slot anywhere. */
+static int add_possible_slots(const struct watch *watch, struct ledger *ledger)
+{
+    struct scheduler *scheduler = watch->watches->scheduler;
+    struct cpuset cpus = *scheduler_online(scheduler);
+    if (watch->options.cpus)
+        cpuset_intersect(&cpus, watch->options.cpus);
+    struct cpuset sockets = topology_sockets(&scheduler->topology, &cpus);
+    int r = 0;
+    CPUSET_FOREACH(cpu, &cpus)
+        r = r < 0 ? r : ledger_slot(ledger, cpu);
+    CPUSET_FOREACH(socket, &sockets)
+        for (size_t box = 0; r >= 0 && box < ledger->plan->boxes.n; box++)
+            r = ledger_slot(ledger, ledger_box_key(socket, box));
+    return r;
+}
+
+static void add_rows(const struct watch *watch, struct buffer *out)
+{
+    const struct topology *topology = &watch->watches->scheduler->topology;
+    CLEANUP(ledger_destroy) struct ledger all;
+    out->failed |= ledger_copy(&watch->ledger, &all) < 0 ||
+                   (watch->outlives_scopes && add_possible_slots(watch, &all) < 0);
+    const char *separator = "";
+    buffer_add_text(out, ",\"rows\":[");
+    for (size_t first = 0, n; first < all.n_slots; first += n) {
+        struct record_row row = all.slots[first].row;
+        bool omitted[EVENTS_MAX];
+        n = watch->options.per_socket ? ledger_socket_row(&all, first, &row, omitted) : 1;
+        if (!ledger_row_has_events(&all, &row))
+            continue;
+        if (row.cpu != NO_CPU)
+            buffer_printf(out, "%s{\"cpu\":%d,\"socket\":%d}", separator, row.cpu,
+                          topology->socket_of[row.cpu]);
+        else if (row.box)
+            buffer_printf(out, "%s{\"socket\":%d,\"box\":\"%s\"}", separator, row.socket, row.box);
+        else
+            buffer_printf(out, "%s{\"socket\":%d}", separator, row.socket);
+        separator = ",";
+    }
+    buffer_add_text(out, "]");
 }
 
 void watch_describe(const struct watch *watch, struct buffer *out)
@@ -21,6 +66,10 @@ void watch_describe(const struct watch *watch, struct buffer *out)
                                     "cpus", options->cpus ? json_cpuset(options->cpus) : NULL,
                                     "continues", *watch->continues ? watch->continues : NULL);
     json_add_members(out, fields);
+    if (options->per_socket)
+        buffer_add_text(out, ",\"per_socket\":true");
+    if (options->per_cpu || options->per_socket)
+        add_rows(watch, out);
     if (watch->outlives_scopes)
         buffer_printf(out, ",\"attached\":%s", LIST_EMPTY(&watch->ledger.taps) ? "false" : "true");
     annotate(watch, NULL, out);

@@ -20,8 +20,9 @@ static void release_row(struct tap *tap, size_t row)
     tap->slots[row] = -1;
 }
 
-static void tap_free(struct tap *tap)
+static void tap_free(struct ledger *ledger, struct tap *tap)
 {
+    source_take(tap->source, tap->counters, ledger->plan->list.n, false);
     for (size_t row = 0; row < tap->source->n_rows; row++)
         release_row(tap, row);
     LIST_REMOVE(tap, link);
@@ -33,40 +34,24 @@ void ledger_destroy(struct ledger *ledger)
 {
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link)
-        tap_free(tap);
+        tap_free(ledger, tap);
     for (size_t i = 0; i < ledger->n_slots; i++)
         free(ledger->slots[i].pending);
     free(ledger->slots);
     free(ledger->totals);
 }
 
-int ledger_slot(struct ledger *ledger, int cpu)
+static int slot_of(struct ledger *ledger, const struct source *source, size_t index)
 {
-    size_t at = ledger->n_slots, n_events = ledger->plan->list.n;
-    cpu = ledger->by_cpu ? cpu : NO_CPU;
-    for (; at > 0 && ledger->slots[at - 1].cpu >= cpu; at--)
-        if (ledger->slots[at - 1].cpu == cpu)
-            return (int)at - 1;
-
-    struct slot *slots = reallocarray(ledger->slots, ledger->n_slots + 1, sizeof(*slots));
-    if (!slots)
-        return -ENOMEM;
-    ledger->slots = slots;
-    struct pending *pending = array_new(n_events, sizeof(struct pending) + sizeof(struct tally));
-    if (!pending)
-        return -ENOMEM;
-    memmove(&slots[at + 1], &slots[at], (ledger->n_slots++ - at) * sizeof(*slots));
-    slots[at] = (struct slot){cpu, false, pending, (struct tally *)(pending + n_events)};
-
-    struct tap *tap;
-    LIST_FOREACH(tap, &ledger->taps, link)
-        for (size_t row = 0; at + 1 < ledger->n_slots && row < tap->source->n_rows; row++)
-            tap->slots[row] += tap->slots[row] >= (int)at;
-    return (int)at;
+    const struct source_row *row = &source->rows[index];
+    if (!part_is_uncore(source->part))
+        return ledger_slot(ledger, row->cpu);
+    int box = pmus_index(&ledger->plan->boxes, source->part->boxes.items[row->box].name);
+    return ledger_slot(ledger, ledger_box_key(row->cpu, (size_t)box));
 }
 
-int ledger_attach(struct ledger *ledger, struct source *source, const struct cpuset *cpus,
-                  struct tap **result)
+int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
+                  const struct cpuset *cpus, struct tap **result)
 {
     /* One block, because a tick's cost beyond its system calls is mostly cache misses. */
     const struct plan *plan = ledger->plan;
@@ -78,13 +63,15 @@ int ledger_attach(struct ledger *ledger, struct source *source, const struct cpu
         return -ENOMEM;
     }
     tap->source = source;
+    tap->part = part;
     tap->cursors = (struct reading *)(tap + 1);
     tap->counters = (int *)(tap->cursors + n_rows * n_events);
     tap->slots = tap->counters + n_events;
     for (size_t e = 0; e < n_events; e++)
-        tap->counters[e] = plan->counter_of[e] < 0
+        tap->counters[e] = part->counter_of[e] < 0
                                ? -1
-                               : plan_find(&source->recipe->plan, &plan->list.events[e].code);
+                               : part_find(source->part, &part->counters[part->counter_of[e]]);
+    source_take(source, tap->counters, n_events, true);
     for (size_t row = 0; row < n_rows; row++)
         tap->slots[row] = -1;
     LIST_INSERT_HEAD(&ledger->taps, tap, link);
@@ -92,9 +79,9 @@ int ledger_attach(struct ledger *ledger, struct source *source, const struct cpu
     for (size_t row = 0; row < n_rows; row++) {
         if (source->rows[row].closed || (cpus && !cpuset_has(cpus, source->rows[row].cpu)))
             continue;
-        int slot = ledger_slot(ledger, source->rows[row].cpu);
+        int slot = slot_of(ledger, source, row);
         if (slot < 0) {
-            tap_free(tap);
+            tap_free(ledger, tap);
             return slot;
         }
         tap->slots[row] = slot;
@@ -108,7 +95,7 @@ int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round)
 {
     const struct source *source = tap->source;
     int r = source_refresh(tap->source, round);
-    size_t n_events = ledger->plan->list.n, width = source->recipe->plan.n_counters;
+    size_t n_events = ledger->plan->list.n, width = source->part->n_counters;
     for (size_t row = 0; row < source->n_rows; row++)
         for (size_t e = 0; e < n_events; e++)
             if (tap->counters[e] >= 0)
@@ -117,22 +104,39 @@ int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round)
     return r;
 }
 
-bool ledger_exceeds(const struct ledger *ledger, const struct scope *scope,
+void ledger_recall(const struct ledger *ledger, const struct tap *tap)
+{
+    const struct part *part = tap->source->part;
+    size_t n_events = ledger->plan->list.n;
+    for (size_t row = 0; tap->source->turns && row < tap->source->n_rows; row++) {
+        for (size_t e = 0; e < n_events; e++) {
+            if (tap->counters[e] < 0)
+                continue;
+            size_t leader = part->groups[part_group_of(part, (size_t)tap->counters[e])].first;
+            struct reading *known = &tap->source->readings[row * part->n_counters + leader];
+            if (tap->cursors[row * n_events + e].enabled > known->enabled)
+                *known = tap->cursors[row * n_events + e];
+        }
+    }
+}
+
+bool ledger_exceeds(const struct ledger *ledger, const struct source_spec *spec,
                     const struct cpuset *cpus)
 {
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link)
-        for (size_t row = 0; tap->source->scope == scope && row < tap->source->n_rows; row++)
+        for (size_t row = 0; tap_is_for(tap, spec) && row < tap->source->n_rows; row++)
             if (tap->slots[row] >= 0 && !cpuset_has(cpus, tap->source->rows[row].cpu))
                 return true;
     return false;
 }
 
-void ledger_confine(struct ledger *ledger, const struct scope *scope, const struct cpuset *cpus)
+void ledger_confine(struct ledger *ledger, const struct source_spec *spec,
+                    const struct cpuset *cpus)
 {
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
-        if (tap->source->scope != scope)
+        if (!tap_is_for(tap, spec))
             continue;
         bool used = false;
         for (size_t row = 0; row < tap->source->n_rows; row++) {
@@ -143,17 +147,17 @@ void ledger_confine(struct ledger *ledger, const struct scope *scope, const stru
         if (used)
             source_trim(tap->source);
         else
-            tap_free(tap);
+            tap_free(ledger, tap);
     }
 }
 
-void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
+void ledger_drop_counted(const struct ledger *ledger, const struct source_spec *spec,
                          struct cpuset *cpus)
 {
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link) {
         const struct source *source = tap->source;
-        for (size_t row = 0; source->scope == scope && row < source->n_rows; row++)
+        for (size_t row = 0; tap_is_for(tap, spec) && row < source->n_rows; row++)
             if (tap->slots[row] >= 0 && !source->rows[row].ended && !source->follows_tasks)
                 cpuset_remove(cpus, source->rows[row].cpu);
     }
@@ -191,11 +195,24 @@ void ledger_prefetch(const struct ledger *ledger, int level)
     }
 }
 
+/* A stretch too short for a group's turn to come round is estimated at its rate so far, as any
+ * longer one would be for the moments between its turns. */
+static void explain_unknown(struct ledger *ledger, const struct source *source, size_t row,
+                            size_t counter, struct delta *delta)
+{
+    const struct reading *now = &source->readings[row * source->part->n_counters + counter];
+    ledger->paused |= source->rows[row].paused;
+    if (!turn_is_due(source_turn(source, row, part_group_of(source->part, counter)), now))
+        return;
+    delta->state = DELTA_SCALED;
+    delta->count = scale_count(now->value, delta->enabled, now->running);
+}
+
 /* Returns whether the tap has rows left that can count. */
 static bool collect_tap(struct ledger *ledger, struct tap *tap)
 {
     const struct source *source = tap->source;
-    size_t n_events = ledger->plan->list.n, width = source->recipe->plan.n_counters;
+    size_t n_events = ledger->plan->list.n, width = source->part->n_counters;
     bool live = false;
     for (size_t row = 0; row < source->n_rows; row++) {
         if (tap->slots[row] < 0)
@@ -207,6 +224,8 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
             if (tap->counters[e] < 0)
                 continue;
             struct delta delta = scale_advance(&cursors[e], &readings[tap->counters[e]]);
+            if (delta.state == DELTA_UNKNOWN)
+                explain_unknown(ledger, source, row, (size_t)tap->counters[e], &delta);
             struct pending *pending = &slot->pending[e];
             pending->count += delta.count;
             pending->enabled += delta.enabled;
@@ -229,6 +248,7 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 
     int result = 0;
     uint64_t latest = 0;
+    ledger->paused = false;
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
         struct source *source = tap->source;
@@ -237,7 +257,7 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
         latest = MAX(latest, source->read_ns);
         ledger->flaws |= source->flaws;
         if ((!collect_tap(ledger, tap) || source->scope->gone) && r == 0)
-            tap_free(tap);
+            tap_free(ledger, tap);
     }
     *read_ns = latest ?: monotonic_ns();
     return result;
@@ -249,28 +269,33 @@ static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, si
                          struct tally *row)
 {
     struct pending sum = {0};
-    for (size_t i = 0; i < n; i++) {
-        sum.count += slots[i].pending[e].count;
-        sum.enabled += slots[i].pending[e].enabled;
-        sum.starved += slots[i].pending[e].starved;
+    bool applies = false;
+    for (const struct slot *slot = slots; slot < slots + n; slot++) {
+        sum.count += slot->pending[e].count;
+        sum.enabled += slot->pending[e].enabled;
+        sum.starved += slot->pending[e].starved;
+        applies |= slot->collected && !(slot->row.omitted && slot->row.omitted[e]);
     }
     bool known = sum.starved <= sum.enabled / 2;
     if (!known)
-        ledger->flaws |= FLAW_NOT_SCHEDULED;
+        ledger->flaws |= ledger->paused ? FLAW_PAUSED : FLAW_NOT_SCHEDULED;
+    if (ledger->shared && ledger->plan->list.events[e].kind == EVENT_UNCORE)
+        known = false;
 
     for (struct slot *slot = slots; slot < slots + n; slot++) {
         struct pending *pending = &slot->pending[e];
         struct tally share = {.enabled = pending->enabled};
         if (known)
-            share =
-                (struct tally){pending->count, pending->enabled, pending->running, slot->collected};
+            share = (struct tally){pending->count, pending->enabled, pending->running,
+                                   slot->collected, 0};
         if (known && pending->starved > 0)
             share.count += scale_count(sum.count, pending->starved, sum.enabled - sum.starved);
         tally_add(&slot->totals[e], &share);
         tally_add(row, &share);
         *pending = (struct pending){0};
     }
-    row->known = known;
+    row->known = known && applies;
+    row->holes = !known;
     tally_add(&ledger->totals[e], row);
 }
 
@@ -290,7 +315,7 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
         collected |= ledger->slots[i].collected;
     for (size_t e = 0; e < ledger->plan->list.n; e++) {
         row[e] = (struct tally){0};
-        if (collected && ledger->plan->counter_of[e] >= 0)
+        if (collected && !ledger->plan->list.events[e].unavailable)
             settle_event(ledger, &ledger->slots[first], n, e, &row[e]);
     }
     for (size_t i = first; i < first + n; i++)
@@ -305,9 +330,12 @@ int ledger_copy(const struct ledger *ledger, struct ledger *copy)
     if (r < 0)
         return r;
     copy->flaws = ledger->flaws;
+    copy->topology = ledger->topology;
+    copy->shared = ledger->shared;
+    copy->paused = ledger->paused;
     memcpy(copy->totals, ledger->totals, n_events * sizeof(struct tally));
     for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
-        r = ledger_slot(copy, slot->cpu);
+        r = ledger_slot(copy, slot->key);
         if (r < 0)
             return r;
         copy->slots[r].collected = slot->collected;

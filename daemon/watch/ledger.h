@@ -15,12 +15,13 @@ struct pending {
     uint64_t starved; /* the part of `enabled` on rows whose counter never ran */
 };
 
-/* One CPU's share, or everything if the ledger is not kept by CPU. */
+/* The share of one CPU, or of all if the ledger is not kept by CPU; or of one box on one socket. */
 struct slot {
-    int cpu;
+    int key; /* the CPU, NO_CPU, or from ledger_box_key() */
     bool collected;
     struct pending *pending; /* by event */
     struct tally *totals;    /* by event */
+    struct record_row row;
 };
 
 struct tap {
@@ -28,16 +29,21 @@ struct tap {
     int *counters;           /* by event: its counter in the source, or -1 */
     int *slots;              /* by row: its slot, or -1 if this ledger does not use the row */
     struct reading *cursors; /* by row, then event */
+    const struct part *part; /* of the ledger's plan */
     LIST_ENTRY(tap) link;
 };
 
 struct ledger {
     const struct plan *plan;
     bool by_cpu;
-    bool idles; /* with no tap the target is known to be doing nothing, as a job between cgroups */
+    bool idles;  /* with no tap the target is known to be doing nothing, as a job between cgroups */
+    bool shared; /* the target has a socket in common with others, so its uncore counts are unknown
+                  */
+    bool paused; /* that is why some of the last collection is unknown */
     unsigned flaws;
     size_t n_slots;
-    struct slot *slots; /* sorted by CPU */
+    struct slot *slots; /* sorted by key, and before that by socket if there is a topology */
+    const struct topology *topology;
     struct tally *totals;
     LIST_HEAD(, tap) taps;
 };
@@ -47,19 +53,25 @@ void ledger_destroy(struct ledger *ledger);
 
 /* Takes the reference, even on failure. Uses the rows on `cpus`, or all if that is NULL, from
  * their very start. */
-int ledger_attach(struct ledger *ledger, struct source *source, const struct cpuset *cpus,
-                  struct tap **result);
+int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
+                  const struct cpuset *cpus, struct tap **result);
 /* Leaves out whatever the tap's source has counted until now. */
 int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round);
-/* Whether it uses rows of the scope outside `cpus`. */
-bool ledger_exceeds(const struct ledger *ledger, const struct scope *scope,
+/* Tells a source that has been adopted how much time its groups had missed, by restored cursors. */
+void ledger_recall(const struct ledger *ledger, const struct tap *tap);
+/* Whether the tap counts that part on that scope. */
+static inline bool tap_is_for(const struct tap *tap, const struct source_spec *spec)
+{
+    return tap->source->scope == spec->scope && tap->part == spec->part;
+}
+/* Whether such taps use rows outside `cpus`. */
+bool ledger_exceeds(const struct ledger *ledger, const struct source_spec *spec,
                     const struct cpuset *cpus);
 /* Stops using those. What they counted must have been collected. */
-void ledger_confine(struct ledger *ledger, const struct scope *scope, const struct cpuset *cpus);
-/* Finds or makes the CPU's slot, and returns its index. */
-int ledger_slot(struct ledger *ledger, int cpu);
-/* Removes from `cpus` those on which the scope is being counted. */
-void ledger_drop_counted(const struct ledger *ledger, const struct scope *scope,
+void ledger_confine(struct ledger *ledger, const struct source_spec *spec,
+                    const struct cpuset *cpus);
+/* Removes from `cpus` those on which such taps are counting. */
+void ledger_drop_counted(const struct ledger *ledger, const struct source_spec *spec,
                          struct cpuset *cpus);
 size_t ledger_descriptors(const struct ledger *ledger);
 
@@ -76,3 +88,16 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
 int ledger_copy(const struct ledger *ledger, struct ledger *copy);
 /* Starts all totals again from nothing. */
 void ledger_reset(struct ledger *ledger);
+
+/* Slots: slot.c */
+
+/* `box` is among the plan's. */
+int ledger_box_key(int socket, size_t box);
+/* Finds or makes the slot, and returns its index. */
+int ledger_slot(struct ledger *ledger, int key);
+/* Describes the slots from `first` on that are on its socket as one row, and returns how many they
+ * are. `omitted` needs room for each event. */
+size_t ledger_socket_row(const struct ledger *ledger, size_t first, struct record_row *row,
+                         bool *omitted);
+/* Whether any event that can be counted applies to the row. */
+bool ledger_row_has_events(const struct ledger *ledger, const struct record_row *row);

@@ -1,12 +1,12 @@
 #include "daemon/watch/stream.h"
 
-#include "pmu/event.h"
+#include "proto/limits.h"
 #include "util/random.h"
 
 void stream_rename(struct stream *stream)
 {
     random_name(stream->identity.watch, WATCH_ID_LENGTH);
-    stream->place = (struct record_place){.cpu = NO_CPU};
+    stream->place = (struct record_place){0};
     stream->begun = false;
 }
 
@@ -133,7 +133,7 @@ struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct 
         const struct tally *total = &stream->totals[e];
         bool known = total->known && (from->counted || total->count > feed->marked[e].count);
         /* The gap's own coverage is not known; that of the whole stream stands in for it. */
-        feed->marked[e] = (struct tally){feed->marked[e].count, 0, 0, total->known - known};
+        feed->marked[e] = (struct tally){feed->marked[e].count, 0, 0, total->known - known, 0};
     }
     catch_up(feed, "restart");
     return feed;
@@ -174,22 +174,24 @@ static void broadcast(struct stream *stream)
             deliver(feed);
 }
 
-static struct record_place next_place(struct stream *stream, uint64_t span_ns, int cpu)
+static struct record_place next_place(struct stream *stream, uint64_t span_ns,
+                                      const struct record_row *row)
 {
-    return (struct record_place){++stream->place.seq, stream->place.time_us, span_ns, cpu};
+    return (struct record_place){++stream->place.seq, stream->place.time_us, span_ns, row};
 }
 
-void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts)
+void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
+                   const struct tally *counts)
 {
-    struct record_place place = next_place(stream, dt_ns, cpu);
+    struct record_place place = next_place(stream, dt_ns, row);
     record_add_sample(fresh_scratch(stream), &stream->identity, &place, counts);
     broadcast(stream);
 }
 
-void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
-                const struct buffer *fields)
+void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
+                const struct tally *counts, const struct buffer *fields)
 {
-    struct record_place place = next_place(stream, dt_ns, cpu);
+    struct record_place place = next_place(stream, dt_ns, row);
     record_add_gap(fresh_scratch(stream), &stream->identity, &place, counts, fields);
     broadcast(stream);
 }
@@ -200,7 +202,7 @@ void stream_summary(struct stream *stream, const struct buffer *fields)
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (feed->behind)
             catch_up(feed, feed->sink->type->lag_reason);
-    struct record_place place = next_place(stream, stream->place.span_ns, NO_CPU);
+    struct record_place place = next_place(stream, stream->place.span_ns, NULL);
     record_add_summary(fresh_scratch(stream), &stream->identity, &place, stream->totals, fields);
     broadcast(stream);
 }

@@ -61,8 +61,9 @@ void stream_begin(struct stream *stream, uint64_t time_us);
 void stream_prepare(struct stream *stream);
 /* Moves the time on, for the records that follow. */
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns);
-void stream_sample(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts);
-void stream_gap(struct stream *stream, uint64_t dt_ns, int cpu, const struct tally *counts,
-                const struct buffer *fields);
+void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
+                   const struct tally *counts);
+void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
+                const struct tally *counts, const struct buffer *fields);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */
 void stream_summary(struct stream *stream, const struct buffer *fields);

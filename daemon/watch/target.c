@@ -12,13 +12,38 @@ json_t *watch_target(const struct scope *scope)
     return json_pack("{s:b}", "system", true);
 }
 
-struct binding *watch_binding(const struct watch *watch, const struct scope *scope)
+enum reach watch_reach(const json_t *target)
+{
+    return json_object_get(target, "pid")      ? REACH_PROCESS
+           : json_object_get(target, "cgroup") ? REACH_CGROUP
+           : json_object_get(target, "job")    ? REACH_JOB
+                                               : REACH_SYSTEM;
+}
+
+/* A job's cgroups have the parts on CPUs, and the system has its parts on boxes. */
+#define FOREACH_PART_OF(part, watch, scope)                                              \
+    for (const struct part *(part) = (watch)->recipe->plan.parts;                        \
+         (part) < (watch)->recipe->plan.parts + (watch)->recipe->plan.n_parts; (part)++) \
+        if (!(watch)->outlives_scopes || part_is_uncore(part) == ((scope)->kind == SCOPE_SYSTEM))
+
+static struct binding *find_binding(const struct watch *watch, const struct scope *scope,
+                                    const struct part *part)
 {
     struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
-        if (binding->spec.scope == scope)
+        if (binding->spec.scope == scope && binding->spec.part == part)
             break;
     return binding;
+}
+
+bool watch_is_bound(const struct watch *watch, const struct scope *scope)
+{
+    FOREACH_PART_OF(part, watch, scope) {
+        const struct binding *binding = find_binding(watch, scope, part);
+        if (!binding || !binding->started || binding->failed)
+            return false;
+    }
+    return true;
 }
 
 static void unbind(struct binding *binding)
@@ -31,7 +56,7 @@ void watch_unbind_all(struct watch *watch)
 {
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link) {
-        ledger_confine(&watch->ledger, binding->spec.scope, &(struct cpuset){0});
+        ledger_confine(&watch->ledger, &binding->spec, &(struct cpuset){0});
         unbind(binding);
     }
     watch_recharge(watch);
@@ -88,7 +113,8 @@ unsigned watch_uncounted(const struct watch *watch)
     unsigned flaws = watch->lame ? FLAW_NOT_ATTACHED : 0;
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
-        if (binding->claim.pending && !binding->resumed && !binding->idle)
+        if (binding->claim.pending && !binding->resumed && !binding->idle &&
+            !part_is_uncore(binding->spec.part))
             flaws |= binding->attached ? FLAW_CPU_ADDED : FLAW_LATE_ATTACH;
     return flaws;
 }
@@ -111,6 +137,12 @@ static int on_admit(struct binding *binding, size_t descriptors, struct error *e
 /* A cgroup that joins a running watch may have run before its counters were on. */
 static void check_late(struct watch *watch, const struct binding *binding, const struct tap *tap)
 {
+    /* Each part would say the same. */
+    const struct tap *other;
+    LIST_FOREACH(other, &watch->ledger.taps, link)
+        if (other->source->scope == binding->spec.scope && other->part != tap->part &&
+            watch->ledger.flaws & FLAW_LATE_ATTACH)
+            return;
     struct usage usage = {.cpu_ns = tap->source->prior_cpu_ns};
     bool late = tap->source->prior_activity;
     if (!binding->fresh)
@@ -141,7 +173,7 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
     bindings_changed(watch);
     if (watch->settling)
         report_if_settled(watch);
-    else if (error && watch->stream.begun && !watch->outlives_scopes)
+    else if (error && watch->stream.begun && !watch->outlives_scopes && !watch->starting)
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
 }
 
@@ -152,7 +184,7 @@ static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64
     if (error)
         note_failure(watch, error);
     bindings_changed(watch);
-    if (watch->stream.begun && cpus)
+    if (watch->stream.begun && cpus && !part_is_uncore(binding->spec.part))
         watch_gap(watch, FLAW_CPU_ADDED, monotonic_ns() - since_ns,
                   json_pack("{s:o}", "cpus", json_cpuset(cpus)));
 }
@@ -160,6 +192,12 @@ static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64
 static void on_scope_ended(struct binding *binding)
 {
     struct watch *watch = binding->owner;
+    if (!watch->outlives_scopes && !watch->stream.begun) {
+        struct error error;
+        scope_explain_gone(binding->spec.scope, &error);
+        on_attached(binding, NULL, &error);
+        return;
+    }
     if (!watch->outlives_scopes) {
         watch_end(watch, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
         return;
@@ -171,8 +209,13 @@ static void on_scope_ended(struct binding *binding)
     bindings_changed(watch);
 }
 
-struct binding *watch_new_binding(struct watch *watch, struct scope *scope)
+/* Finds it, or makes one that has not been started. NULL after a failure. */
+static struct binding *binding_for(struct watch *watch, struct scope *scope,
+                                   const struct part *part)
 {
+    struct binding *binding = find_binding(watch, scope, part);
+    if (binding)
+        return binding;
     static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended};
     const struct watch_options *options = &watch->options;
     struct binding model = {
@@ -182,13 +225,19 @@ struct binding *watch_new_binding(struct watch *watch, struct scope *scope)
         .ledger = &watch->ledger,
         .spec.scope = scope,
         .spec.recipe = watch->recipe,
+        .spec.part = part,
+        .spec.interval_ns = options->interval_ns,
         .spec.user = watch->user,
         .spec.from_exec = options->from_exec && !watch->stream.begun,
         .spec.max_descriptors = account_descriptors_left(watch->account),
-        .by_cpu = scope->kind != SCOPE_PROCESS || options->per_cpu || options->cpus,
+        .by_cpu = scope->kind != SCOPE_PROCESS || watch->ledger.by_cpu || options->cpus,
         .wanted = options->cpus,
     };
-    struct binding *binding;
+    struct cpuset sockets;
+    if (options->cpus && part_is_uncore(part)) {
+        sockets = topology_sockets(&model.scheduler->topology, options->cpus);
+        model.wanted = &sockets;
+    }
     struct error error;
     if (binding_new(&model, &binding, &error) < 0) {
         note_failure(watch, &error);
@@ -198,11 +247,28 @@ struct binding *watch_new_binding(struct watch *watch, struct scope *scope)
     return binding;
 }
 
+void watch_expect(struct watch *watch, struct scope *scope, bool resumed, uint64_t known_cpu_ns)
+{
+    FOREACH_PART_OF(part, watch, scope) {
+        struct binding *binding = binding_for(watch, scope, part);
+        if (binding && resumed) {
+            binding->resumed = true;
+            binding->known_cpu_ns = known_cpu_ns;
+        }
+    }
+}
+
 void watch_bind(struct watch *watch, struct scope *scope)
 {
-    struct binding *binding = watch_new_binding(watch, scope);
-    if (binding)
-        binding_start(binding);
+    watch->starting = true;
+    FOREACH_PART_OF(part, watch, scope) {
+        struct binding *binding = binding_for(watch, scope, part);
+        if (binding)
+            binding_start(binding);
+    }
+    watch->starting = false;
+    if (watch->failure && watch->stream.begun && !watch->outlives_scopes)
+        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
 }
 
 void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset *cpus, bool idle)
@@ -212,9 +278,44 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
         memset(&wanted, 0xff, sizeof(wanted));
     if (watch->options.cpus)
         cpuset_intersect(&wanted, watch->options.cpus);
-    struct binding *binding = watch_binding(watch, scope) ?: watch_new_binding(watch, scope);
-    if (!binding)
-        return;
     watch_touch(watch);
-    binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
+    FOREACH_PART_OF(part, watch, scope) {
+        struct binding *binding = binding_for(watch, scope, part);
+        if (binding)
+            binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
+    }
+}
+
+/* A sample at each change keeps the stretch that was the job's apart from the one that was not. */
+static void set_shared(struct watch *watch, bool shared)
+{
+    struct ledger *ledger = &watch->ledger;
+    if (shared == ledger->shared)
+        return;
+    bool worth_keeping = ledger->shared;
+    for (size_t i = 0; i < ledger->n_slots; i++)
+        worth_keeping |= ledger->slots[i].row.box != NULL;
+    if (worth_keeping && !watch->dormant && !watch->awaited)
+        watch_flush(watch);
+    ledger->shared = shared;
+    ledger->flaws |= FLAW_SHARED_SOCKET;
+    for (size_t e = 0; e < ledger->plan->list.n; e++)
+        ledger->totals[e].holes += ledger->plan->list.events[e].kind == EVENT_UNCORE;
+}
+
+void watch_set_sockets(struct watch *watch, const struct cpuset *sockets)
+{
+    AUTO_SCOPE struct scope *system = NULL;
+    struct error error;
+    if (scope_system(&watch->watches->scheduler->scopes, &system, &error) < 0) {
+        note_failure(watch, &error);
+        return;
+    }
+    set_shared(watch, !sockets);
+    watch_touch(watch);
+    FOREACH_PART_OF(part, watch, system) {
+        struct binding *binding = binding_for(watch, system, part);
+        if (binding)
+            binding_confine(binding, sockets ?: &(struct cpuset){0}, true);
+    }
 }

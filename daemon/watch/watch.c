@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <search.h>
 
+#include "daemon/watch/paused.h"
 #include "util/clock.h"
 
 /* Half of what JSON readers hold in a signed 64-bit integer. */
@@ -79,11 +80,12 @@ void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fiel
     add_reason(&members, flaw);
     json_add_members(&members, fields);
     json_decref(fields);
+    if (flaw & ~watch->ledger.flaws || flaw != FLAW_PAUSED)
+        watch_touch(watch);
     watch->ledger.flaws |= flaw;
-    watch_touch(watch);
     stream_prepare(&watch->stream);
     stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
-    stream_gap(&watch->stream, dt_ns, NO_CPU, unknown, &members);
+    stream_gap(&watch->stream, dt_ns, NULL, unknown, &members);
 }
 
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
@@ -99,29 +101,39 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
     stream_advance(stream, watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
 
-    struct tally row[EVENTS_MAX];
     bool any = false;
-    size_t step = watch->options.per_cpu ? 1 : ledger->n_slots;
-    for (size_t first = 0; first < ledger->n_slots; first += step) {
-        int cpu = watch->options.per_cpu ? ledger->slots[first].cpu : NO_CPU;
-        if (!ledger_settle(ledger, first, step, row))
+    for (size_t first = 0, n; first < ledger->n_slots; first += n) {
+        struct record_row socket;
+        bool omitted[EVENTS_MAX];
+        const struct record_row *row = watch->options.per_cpu      ? &ledger->slots[first].row
+                                       : watch->options.per_socket ? &socket
+                                                                   : NULL;
+        n = !row             ? ledger->n_slots
+            : row != &socket ? 1
+                             : ledger_socket_row(ledger, first, &socket, omitted);
+        struct tally counts[EVENTS_MAX];
+        if (!ledger_settle(ledger, first, n, counts))
             continue;
         any = true;
+        if (row && !ledger_row_has_events(ledger, row))
+            continue;
         /* Where a flaw kept the counters from moving, that is no true 0. */
         for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
-            row[e].known = row[e].known && (row[e].enabled > 0 || row[e].count > 0);
+            counts[e].known = counts[e].known && (counts[e].enabled > 0 || counts[e].count > 0);
         if (flaw)
-            stream_gap(stream, dt, cpu, row, &fields);
+            stream_gap(stream, dt, row, counts, &fields);
         else
-            stream_sample(stream, dt, cpu, row);
+            stream_sample(stream, dt, row, counts);
     }
+    if (!LIST_EMPTY(&watch->watches->pauses))
+        watch_report_pauses(watch, dt);
     if (any)
         return;
     if (!flaw && watch->outlives_scopes)
         add_reason(&fields, ledger->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP);
     else if (!flaw)
         buffer_add_text(&fields, ",\"reason\":\"offline\"");
-    stream_gap(stream, dt, NO_CPU, unknown, &fields);
+    stream_gap(stream, dt, NULL, unknown, &fields);
 }
 
 static void send_summary(struct watch *watch, const char *reason)
@@ -389,14 +401,19 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
         .outlives_scopes = json_object_get(target, "job"),
     };
     watch->options.cpus = NULL;
-    if (ledger_init(&watch->ledger, &recipe->plan, options->per_cpu || watch->outlives_scopes) <
-            0 ||
+    watches->n_on_sockets += watch->outlives_scopes && recipe->plan.has_boxes;
+    /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
+     */
+    bool by_cpu =
+        options->per_cpu || options->per_socket || watch->outlives_scopes || recipe->plan.hybrid;
+    if (ledger_init(&watch->ledger, &recipe->plan, by_cpu) < 0 ||
         cpuset_assign(&watch->options.cpus, options->cpus) < 0 ||
         watch_set_target(watch, target) < 0) {
         watch_free(watch);
         return error_memory(error);
     }
     watch->ledger.idles = watch->outlives_scopes;
+    watch->ledger.topology = options->per_socket ? &watches->scheduler->topology : NULL;
     watch->stream.totals = watch->ledger.totals;
     stream_rename(&watch->stream);
     *result = watch;
@@ -416,6 +433,7 @@ void watch_free(struct watch *watch)
     stream_destroy(&watch->stream);
     ledger_destroy(&watch->ledger);
     account_remove_watch(watch->account, watch->charged);
+    watch->watches->n_on_sockets -= watch->outlives_scopes && watch->recipe->plan.has_boxes;
     recipe_unref(watch->recipe);
     json_decref(watch->target);
     free(watch->failure);

@@ -17,6 +17,7 @@ struct watch_options {
     uint64_t interval_ns; /* 0 for one reading, at the end */
     uint64_t samples;     /* ticks after which it ends, or 0 */
     bool per_cpu;
+    bool per_socket;
     bool from_exec;
     struct cpuset *cpus; /* or NULL for all */
 };
@@ -71,6 +72,7 @@ struct watch {
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
     bool settling;
+    bool starting; /* its bindings, so it must not end just yet */
     struct error *failure;
     LIST_HEAD(, binding) bindings;
 
@@ -90,6 +92,8 @@ struct watches {
     uint64_t wall_offset_ns;
     char host[HOST_NAME_MAX + 1];
     size_t n;
+    size_t n_on_sockets; /* jobs' watches with uncore events */
+    LIST_HEAD(, paused) pauses;
     void *by_id;
     TAILQ_HEAD(, watch) list; /* of those that have begun, oldest first */
     /* For whoever saves the state, who empties them. */
@@ -149,7 +153,9 @@ void watch_preview(struct watch *watch, struct buffer *out);
 
 /* How records name a scope. */
 json_t *watch_target(const struct scope *scope);
-/* Starts to count the scope. Unless it outlives its scopes, the watch ends with it. */
+enum reach watch_reach(const json_t *target);
+/* Starts to count the scope. Unless it outlives its scopes, the watch ends with it; and if it has
+ * begun, it may end before this returns. */
 void watch_bind(struct watch *watch, struct scope *scope);
 /* Lets go of every scope and its counters. What they counted must have been collected. */
 void watch_unbind_all(struct watch *watch);
@@ -162,9 +168,12 @@ void watch_settle(struct watch *watch);
 void watch_retry(struct watch *watch);
 /* What is going uncounted at this moment, because a claim has failed or is still pending. */
 unsigned watch_uncounted(const struct watch *watch);
-/* A binding that has not been started, or NULL. */
-struct binding *watch_new_binding(struct watch *watch, struct scope *scope);
-struct binding *watch_binding(const struct watch *watch, const struct scope *scope);
+/* For a job: counts uncore events on these sockets. NULL says that it shares one with others. */
+void watch_set_sockets(struct watch *watch, const struct cpuset *sockets);
+/* Readies a restored watch to take up a scope, of whose CPU time so much is accounted for. */
+void watch_expect(struct watch *watch, struct scope *scope, bool resumed, uint64_t known_cpu_ns);
+/* Whether counting the scope has been started, and has not failed. */
+bool watch_is_bound(const struct watch *watch, const struct scope *scope);
 
 static inline struct watch *watch_of(const struct feed *feed)
 {

@@ -63,7 +63,7 @@ static struct recipe *recipe_for(const char *events)
 {
     struct recipe *recipe;
     struct error error;
-    assert_ok(recipes_build(&fixture.scheduler.recipes, events, MODE_ALL, &recipe, &error));
+    assert_ok(recipes_build(&fixture.scheduler.recipes, &(struct recipe_key){events, MODE_ALL, REACH_SYSTEM}, NULL, &recipe, &error));
     return recipe;
 }
 
@@ -79,7 +79,7 @@ static void on_settled(UNUSED struct claim *claim, struct source *source, UNUSED
 {
     struct tap *tap;
     require(source);
-    assert_ok(ledger_attach(&fixture.ledger, source, NULL, &tap));
+    assert_ok(ledger_attach(&fixture.ledger, fixture.recipe->plan.parts, source, NULL, &tap));
 }
 
 void fixture_attach(const char *cpus)
@@ -89,6 +89,7 @@ void fixture_attach(const char *cpus)
     struct source_spec spec = {
         .scope = fixture.system,
         .recipe = fixture.recipe,
+        .part = fixture.recipe->plan.parts,
         .cpus = &set,
         .user = admin,
         .max_descriptors = SIZE_MAX,

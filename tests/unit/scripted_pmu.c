@@ -41,10 +41,10 @@ static bool is_hardware(const struct perf_event_attr *attr)
 
 static bool is_event(const struct perf_event_attr *attr, const char *name)
 {
-    CLEANUP(event_list_free) struct event_list list = {0};
+    CLEANUP(event_clear) struct event event;
     struct error error;
-    assert_ok(event_list_parse(name, MODE_ALL, &list, &error));
-    return attr->type == list.events->code.type && attr->config == list.events->code.config;
+    assert_ok(event_parse(name, MODE_ALL, &event, &error));
+    return attr->type == event.code.type && attr->config == event.code.config;
 }
 
 static bool counts_on(int fd, int cpu)
@@ -103,6 +103,19 @@ int kernel_enable(int leader)
     if (counters[leader].opened.pid == 0)
         elapse(&counters[leader], TRIAL_NS, TRIAL_NS);
     return 0;
+}
+
+int kernel_disable(int leader)
+{
+    if (!is_open(leader))
+        return -EBADF;
+    counters[leader].enabled = false;
+    return 0;
+}
+
+const char *kernel_root(void)
+{
+    return script.root ?: "";
 }
 
 ssize_t kernel_read(int fd, void *data, size_t size)

@@ -14,6 +14,7 @@ struct script {
     bool denies_kernel;    /* as with perf_event_paranoid at 2 */
     bool denies_all;       /* and at 3 */
     const char *lacks;     /* an event that this CPU does not have, or NULL */
+    const char *root;      /* of a modelled /sys and /proc, or NULL for the real ones */
     size_t max_open;       /* beyond which opening gives EMFILE, or 0 */
     unsigned failed_reads; /* how many reads are still to give ECHILD */
     unsigned reads;        /* how many were made */

@@ -1,6 +1,6 @@
 /* Codes are written as the numbers of the kernel's ABI, not with the macros that the parser uses.
  */
-#include "pmu/event.h"
+#include "pmu/list.h"
 #include "tests/unit/unit.h"
 
 #define AUTO_LIST CLEANUP(event_list_free)
@@ -9,7 +9,7 @@ static struct event_list parse(const char *text, enum event_mode mode)
 {
     struct event_list list = {0};
     struct error error = {0};
-    if (event_list_parse(text, mode, &list, &error) < 0)
+    if (event_list_parse(text, mode, NULL, &list, &error) < 0)
         print_error("%s\n", error.text);
     require(list.n > 0);
     return list;
@@ -38,7 +38,7 @@ static void check_refused(const char *text, const char *message)
 {
     AUTO_LIST struct event_list list = {0};
     struct error error = {0};
-    assert_int_equal(event_list_parse(text, MODE_ALL, &list, &error), -EINVAL);
+    assert_int_equal(event_list_parse(text, MODE_ALL, NULL, &list, &error), -EINVAL);
     assert_int_equal(error.kind, ERROR_EVENT);
     assert_contains(error.text, message);
     assert_null(list.events);

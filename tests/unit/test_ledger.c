@@ -99,7 +99,7 @@ TEST(rows_stay_with_their_cpu_when_a_lower_one_joins)
     for (size_t i = 0; i < ARRAY_SIZE(cpus); i++) {
         struct tally row[EVENTS];
         require(ledger_settle(ledger, i, 1, row));
-        assert_int_equal(ledger->slots[i].cpu, cpus[i]);
+        assert_int_equal(ledger->slots[i].row.cpu, cpus[i]);
         assert_tally(row[CYCLES], cpus[i], 100, 100);
     }
     assert_tally(ledger->totals[CYCLES], 81, 400, 400);

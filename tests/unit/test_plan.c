@@ -4,13 +4,24 @@
 
 #define AUTO_PLAN CLEANUP(plan_free)
 
-static int build(struct plan *plan, const char *events, enum event_mode mode, struct error *error)
+#define ALL_COUNTERS ((struct budget){100, true})
+
+static int build_for(struct plan *plan, const char *events, enum event_mode mode, enum reach reach,
+                     struct budget budget, struct error *error)
 {
     struct machine machine;
     struct event_list list;
+    AUTO_SETS struct sets *sets = NULL;
     probe_machine(&machine);
-    assert_ok(event_list_parse(events, mode, &list, error));
-    return plan_build(plan, &list, &machine, error);
+    assert_ok(sets_restore("[ratio]\nevent r1\nevent r2\nevent r3\nevent r4\nmetric m = r1 / r4\n", &sets, error));
+    assert_ok(event_list_parse(events, mode, sets, &list, error));
+    return plan_build(plan, &list, reach, &(struct plan_setup){&machine, budget, false}, error)
+               ?: plan_check_useful(plan, error);
+}
+
+static int build(struct plan *plan, const char *events, enum event_mode mode, struct error *error)
+{
+    return build_for(plan, events, mode, REACH_PROCESS, ALL_COUNTERS, error);
 }
 
 static struct plan plan_of(const char *events, enum event_mode mode)
@@ -25,11 +36,14 @@ static struct plan plan_of(const char *events, enum event_mode mode)
 static void check_groups(const struct plan *plan, const char *expected)
 {
     AUTO_BUFFER struct buffer text = {0};
-    for (const struct plan_group *g = plan->groups; g < plan->groups + plan->n_groups; g++) {
-        buffer_add_text(&text, g->hardware ? "{" : "(");
+    const struct part *part = plan->parts;
+    for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++) {
+        if (event_code_equal(&part->counters[g->first], &clock_code))
+            continue;
+        buffer_add_text(&text, g->kind == GROUP_CORE ? "{" : "(");
         for (size_t i = 0; i < g->n; i++)
-            buffer_printf(&text, "%s%s", i > 0 ? "," : "", plan_counter_name(plan, g->first + i));
-        buffer_add_text(&text, g->hardware ? "}" : ")");
+            buffer_printf(&text, "%s%s", i > 0 ? "," : "", plan_counter_name(plan, part, g->first + i));
+        buffer_add_text(&text, g->kind == GROUP_CORE ? "}" : ")");
     }
     assert_string_equal(buffer_text(&text), expected);
 }
@@ -54,7 +68,7 @@ TEST(two_names_for_one_code_share_a_counter)
 {
     AUTO_PLAN struct plan plan = plan_of("cycles,cpu-cycles,cycles:u", MODE_ALL);
     check_groups(&plan, "{cycles,cycles:u}");
-    assert_int_equal(plan.counter_of[0], plan.counter_of[1]);
+    assert_int_equal(plan.parts->counter_of[0], plan.parts->counter_of[1]);
 }
 
 TEST(a_group_that_opens_but_starves_is_split)
@@ -77,7 +91,7 @@ TEST(an_unavailable_event_spares_the_rest)
     script.lacks = "bus-cycles";
     AUTO_PLAN struct plan plan = plan_of("cycles,bus-cycles,instructions", MODE_ALL);
     check_groups(&plan, "{cycles,instructions}");
-    assert_int_equal(plan.counter_of[1], -1);
+    assert_int_equal(plan.parts->counter_of[1], -1);
     assert_string_equal(plan.list.events[1].unavailable, "this CPU's PMU has no such event");
 }
 
@@ -107,8 +121,16 @@ TEST(a_kernel_that_denies_everything_is_an_error)
 
 TEST(running_out_of_descriptors_is_not_taken_for_a_small_pmu)
 {
+    struct machine machine;
+    struct event_list list;
+    struct error error;
+    AUTO_PLAN struct plan plan = {0};
+    probe_machine(&machine);
     script.max_open = 2;
-    check_refused("r1,r2,r3", ERROR_RESOURCES, "cannot open 'r3'");
+    assert_ok(event_list_parse("r1,r2,r3", MODE_ALL, NULL, &list, &error));
+    struct plan_setup setup = {&machine, ALL_COUNTERS, false};
+    assert_true(plan_build(&plan, &list, REACH_PROCESS, &setup, &error) < 0);
+    assert_int_equal(error.kind, ERROR_RESOURCES);
 }
 
 TEST(a_plan_covers_those_with_fewer_counters)
@@ -116,9 +138,48 @@ TEST(a_plan_covers_those_with_fewer_counters)
     AUTO_PLAN struct plan wide = plan_of("cs,cycles,faults", MODE_ALL);
     AUTO_PLAN struct plan narrow = plan_of("cpu-cycles,context-switches", MODE_ALL);
     AUTO_PLAN struct plan user = plan_of("cycles", MODE_USER);
-    assert_true(plan_covers(&wide, &narrow));
-    assert_false(plan_covers(&narrow, &wide));
-    assert_false(plan_covers(&wide, &user));
+    assert_true(part_covers(wide.parts, narrow.parts));
+    assert_false(part_covers(narrow.parts, wide.parts));
+    assert_false(part_covers(wide.parts, user.parts));
+}
+
+static void check_plan(const char *events, enum reach reach, const char *expected)
+{
+    AUTO_PLAN struct plan plan = {0};
+    struct error error;
+    assert_ok(build_for(&plan, events, MODE_ALL, reach, BUDGET_DEFAULT, &error));
+    check_groups(&plan, expected);
+}
+
+TEST(groups_keep_to_the_budget_or_to_what_it_leaves)
+{
+    script.counters = 5;
+    check_plan("r1,r2,r3,r4,r5", REACH_JOB, "{r1,r2}{r3,r4}{r5}");
+    check_plan("r1,r2,r3,r4,r5", REACH_PROCESS, "{r1,r2,r3}{r4,r5}");
+}
+
+TEST(braces_hold_where_they_fit_and_are_split_where_not)
+{
+    check_plan("r1,{r2,r3},r4", REACH_SYSTEM, "{r2,r3}{r1,r4}");
+    check_plan("{r1,r2,r3,r4},r5", REACH_PROCESS, "{r1,r2,r3,r4}{r5}");
+    check_plan("{r1,r2,r3}", REACH_SYSTEM, "{r1,r2}{r3}");
+    check_plan("{cs,r1}", REACH_SYSTEM, "(cs){r1}");
+}
+
+TEST(a_formulas_events_stay_together)
+{
+    check_plan("@ratio", REACH_SYSTEM, "{r1,r4}{r2,r3}");
+    check_plan("cycles,r1,instructions", REACH_SYSTEM, "{cycles,instructions}{r1}");
+}
+
+TEST(a_source_that_splits_a_group_does_not_serve_it)
+{
+    script.counters = 2;
+    AUTO_PLAN struct plan open = plan_of("r1,r2,r3", MODE_ALL);
+    AUTO_PLAN struct plan together = plan_of("{r1,r2}", MODE_ALL), apart = plan_of("{r2,r3}", MODE_ALL);
+    assert_true(part_serves(open.parts, together.parts));
+    assert_true(part_covers(open.parts, apart.parts));
+    assert_false(part_serves(open.parts, apart.parts));
 }
 
 int main(void)
@@ -134,6 +195,10 @@ int main(void)
         SCRIPTED_TEST(a_kernel_that_denies_everything_is_an_error),
         SCRIPTED_TEST(running_out_of_descriptors_is_not_taken_for_a_small_pmu),
         SCRIPTED_TEST(a_plan_covers_those_with_fewer_counters),
+        SCRIPTED_TEST(groups_keep_to_the_budget_or_to_what_it_leaves),
+        SCRIPTED_TEST(braces_hold_where_they_fit_and_are_split_where_not),
+        SCRIPTED_TEST(a_formulas_events_stay_together),
+        SCRIPTED_TEST(a_source_that_splits_a_group_does_not_serve_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,7 +11,7 @@ enum {
     EVENTS
 };
 static const char *const names[EVENTS] = {"c", "i", "\"é\\"};
-static const struct record_place place = {.seq = 7, .time_us = 8, .span_ns = 9, .cpu = NO_CPU};
+static const struct record_place place = {.seq = 7, .time_us = 8, .span_ns = 9};
 
 struct encoder {
     struct record_schema schema;
@@ -23,13 +23,14 @@ static void encoder_init(struct encoder *encoder, size_t n_events)
 {
     *encoder =
         (struct encoder){.stream = {&encoder->schema, "0123456789abcdef", TARGET, strlen(TARGET)}};
-    assert_ok(record_schema_init(&encoder->schema, n_events));
+    static struct formula_step steps[] = {
+        {STEP_INPUT, INSTRUCTIONS, 0}, {STEP_INPUT, CYCLES, 0}, {STEP_DIVIDE, 0, 0}};
+    static const struct formula ipc = {ARRAY_SIZE(steps), steps, false};
+    assert_ok(record_schema_init(&encoder->schema, n_events + 2));
     for (size_t i = 0; i < n_events; i++)
-        assert_ok(record_schema_add(&encoder->schema, names[i]));
-    if (n_events > INSTRUCTIONS) {
-        encoder->schema.cycles = CYCLES;
-        encoder->schema.instructions = INSTRUCTIONS;
-    }
+        assert_ok(record_schema_add(&encoder->schema, names[i], i == ODD ? 0.25 : 1));
+    if (n_events > INSTRUCTIONS)
+        assert_ok(record_schema_add_metric(&encoder->schema, "ipc", &ipc));
 }
 
 static void encoder_free(struct encoder *encoder)
@@ -40,7 +41,7 @@ static void encoder_free(struct encoder *encoder)
 
 static struct tally exact(uint64_t count)
 {
-    return (struct tally){count, 100, 100, 1};
+    return (struct tally){count, 100, 100, 1, 0};
 }
 
 static void expect_text(struct encoder *encoder, const char *text)
@@ -65,7 +66,7 @@ TEST(each_type_of_record)
     AUTO_BUFFER struct buffer more = {0};
     json_add_members(&more, fields);
     struct tally five = exact(5);
-    record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, 0}, &five);
+    record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, &(struct record_row){0}}, &five);
     expect_text(&e, START("sample") ",\"cpu\":0,\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5}}");
     record_add_gap(&e.out, &e.stream, &place, &five, &more);
     expect_text(&e, START("gap") ",\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5},\"why\":[1]}");
@@ -83,10 +84,10 @@ TEST(unknown_is_null_and_zero_is_zero)
 TEST(coverage_is_rounded_down_and_only_for_estimates)
 {
     expect_part(exact(1), exact(1), "\"i\":1},\"metrics\"");
-    expect_part(exact(1), (struct tally){1, 3, 2, 1}, "\"coverage\":{\"i\":0.666666}");
-    expect_part((struct tally){1, 2, 1, 1}, (struct tally){0, 2, 0, 0},
+    expect_part(exact(1), (struct tally){1, 3, 2, 1, 0}, "\"coverage\":{\"i\":0.666666}");
+    expect_part((struct tally){1, 2, 1, 1, 0}, (struct tally){0, 2, 0, 0, 1},
                 "\"coverage\":{\"c\":0.5,\"i\":0.0}");
-    expect_part(exact(1), (struct tally){1, UINT64_MAX, UINT64_MAX - 1, 1},
+    expect_part(exact(1), (struct tally){1, UINT64_MAX, UINT64_MAX - 1, 1, 0},
                 "\"coverage\":{\"i\":0.999999}");
 }
 
@@ -98,15 +99,17 @@ TEST(ipc_needs_both_counts_over_the_same_stretch)
     expect_part(exact(UINT64_MAX), exact(UINT64_MAX), "{\"ipc\":1.0}");
     expect_part(exact(0), exact(5), "{\"ipc\":null}");
     expect_part(exact(5), (struct tally){0}, "{\"ipc\":null}");
-    expect_part(exact(5), (struct tally){5, 100, 100, 2}, "{\"ipc\":null}");
+    expect_part(exact(5), (struct tally){5, 100, 100, 1, 1}, "{\"ipc\":null}");
+    expect_part((struct tally){5, 100, 100, 1, 1}, (struct tally){5, 100, 100, 1, 1}, "{\"ipc\":1.0}");
 }
 
 TEST(the_longest_numbers_fit_in_what_was_reserved)
 {
     CLEANUP(encoder_free) struct encoder e;
     encoder_init(&e, EVENTS);
-    struct tally most = {UINT64_MAX, UINT64_MAX, UINT64_MAX / 3, 1};
-    struct record_place last = {UINT64_MAX, UINT64_MAX, UINT64_MAX, CPUS_MAX - 1};
+    struct tally most = {UINT64_MAX, UINT64_MAX, UINT64_MAX / 3, 1, 0};
+    struct record_row row = {NO_CPU, 255, "a_box_whose_name_is_as_long_as_any_can_be_with_63_characters_ok", NULL};
+    struct record_place last = {UINT64_MAX, UINT64_MAX, UINT64_MAX, &row};
     record_add_summary(&e.out, &e.stream, &last, (struct tally[]){most, most, most}, NULL);
     assert_true(e.out.size < e.out.capacity);
     assert_contains(buffer_text(&e.out), "\"totals\":{\"c\":18446744073709551615,");
@@ -117,8 +120,8 @@ TEST(the_longest_numbers_fit_in_what_was_reserved)
 static void check_ratio(const json_t *value, uint64_t above, uint64_t below)
 {
     double ratio = (double)above / (double)below, slack = 1.1e-6 + ratio * 1e-12;
-    double actual = json_real_value(value);
-    if (!json_is_real(value) || actual < ratio - slack || actual > ratio + slack)
+    double actual = json_number_value(value);
+    if (!json_is_number(value) || actual < ratio - slack || actual > ratio + slack)
         fail_msg("%ju/%ju came out as %f", (uintmax_t)above, (uintmax_t)below, actual);
 }
 
@@ -170,6 +173,33 @@ TEST(an_absurd_ipc_does_not_wrap_round)
         check_ratio(ipc, instructions, 1);
 }
 
+TEST(a_rate_is_in_its_events_unit_and_needs_the_whole_stretch)
+{
+    static struct formula_step steps[] = {{STEP_INPUT, ODD, 0}, {STEP_SECONDS, 0, 0}, {STEP_DIVIDE, 0, 0}};
+    static const struct formula rate = {ARRAY_SIZE(steps), steps, true};
+    CLEANUP(encoder_free) struct encoder e;
+    encoder_init(&e, EVENTS);
+    assert_ok(record_schema_add_metric(&e.schema, "rate", &rate));
+    struct record_place half_second = {.span_ns = 500000000};
+    struct tally counts[] = {exact(1), exact(1), exact(10)};
+    record_add_sample(&e.out, &e.stream, &half_second, counts);
+    assert_contains(buffer_text(&e.out), "\"rate\":5.0}");
+    counts[ODD].holes = 1;
+    record_add_sample(&e.out, &e.stream, &half_second, counts);
+    assert_contains(buffer_text(&e.out), "\"rate\":null}");
+}
+
+TEST(what_does_not_apply_to_a_row_is_absent)
+{
+    CLEANUP(encoder_free) struct encoder e;
+    encoder_init(&e, 2);
+    struct record_row box = {NO_CPU, 1, "imc_2", (const bool[]){false, true}};
+    record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, &box},
+                      (struct tally[]){exact(5), exact(6)});
+    expect_text(&e, START("sample") ",\"socket\":1,\"box\":\"imc_2\",\"time_us\":8,\"dt_ns\":9,"
+                                    "\"counts\":{\"c\":5}}");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -180,6 +210,8 @@ int main(void)
         cmocka_unit_test(the_longest_numbers_fit_in_what_was_reserved),
         cmocka_unit_test(jansson_reads_back_what_was_encoded),
         cmocka_unit_test(an_absurd_ipc_does_not_wrap_round),
+        cmocka_unit_test(a_rate_is_in_its_events_unit_and_needs_the_whole_stretch),
+        cmocka_unit_test(what_does_not_apply_to_a_row_is_absent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

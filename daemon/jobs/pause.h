@@ -1,0 +1,33 @@
+/* Pauses: CPUs whose hardware counters hpcd has let go of, for another tool.
+ *
+ * A pause is held by processes, so that it lasts across an exec and across a restart of the daemon,
+ * and ends with the last of them. An ordinary user's also ends with their job's allowance of time,
+ * and gives up any CPU that the job no longer has to itself. */
+#pragma once
+
+#include "daemon/jobs/tenancy.h"
+
+#define PAUSE_HOLDERS_MAX 1024
+
+struct pauses {
+    struct jobs *jobs;
+    LIST_HEAD(, pause) list;
+    bool unsaved;
+};
+
+/* `job` is NULL for the whole node. `description` receives what the caller is to be told. Sources
+ * that are with a worker may still be counting: see scheduler_drain(). */
+int pauses_hold(struct pauses *pauses, struct scope *holder, const struct user *user,
+                const struct job *job, json_t **description, struct error *error);
+/* Returns whether the process held any. */
+bool pauses_release(struct pauses *pauses, pid_t holder);
+void pauses_confine(struct pauses *pauses, const struct tenancy *tenancy);
+json_t *pauses_describe(const struct pauses *pauses);
+
+json_t *pauses_save(const struct pauses *pauses);
+/* Comes before the watches are restored, and pauses_reap() after: one whose holders have gone
+ * meanwhile then ends, on their record. */
+void pauses_restore(struct pauses *pauses, const json_t *saved);
+void pauses_reap(struct pauses *pauses);
+/* Leaves the counters as they are. */
+void pauses_destroy(struct pauses *pauses);

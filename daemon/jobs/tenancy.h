@@ -1,0 +1,19 @@
+/* Which CPUs and sockets a job has to itself: those in its cpuset, or all if it has none, that are
+ * in no other job's. A job counts from when a process first enters its cgroup, because a scheduler
+ * makes the cgroup first and narrows its cpuset afterwards. */
+#pragma once
+
+#include "daemon/jobs/job.h"
+
+struct tenancy {
+    const struct cpuset *online;
+    struct cpuset contested;
+};
+
+void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs);
+/* None until it has begun to run. */
+struct cpuset tenancy_given(const struct tenancy *tenancy, const struct job *job);
+struct cpuset tenancy_own(const struct tenancy *tenancy, const struct job *job);
+
+/* Brings jobs' uncore counters and users' pauses into line with the changes of this turn. */
+void tenancy_settle(struct jobs *jobs);

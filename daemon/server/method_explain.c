@@ -1,0 +1,168 @@
+/* events.explain: how a list would be counted, without counting it. */
+#include <stdio.h>
+
+#include "daemon/server/methods.h"
+
+/* The worker owns all of it but the request and the reference to the sets. */
+struct explaining {
+    struct task task;
+    struct request *request;
+    struct counting counting;
+    enum reach reach;
+    struct recipe_setup setup;
+    struct plan plan;
+    json_t *events;
+    int result;
+    struct error error;
+};
+
+static json_t *json_hex(uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "0x%jx", (uintmax_t)value);
+    return json_string(text);
+}
+
+/* `pmu` is NULL where the machine has none for it. */
+static json_t *describe_code(const struct event *event, const struct event_code *code,
+                             const struct pmu *pmu)
+{
+    struct cpuset cpus;
+    bool placed = !event->unavailable && (pmu ? sysfs_cpus(pmu, &cpus) : sysfs_online(&cpus)) == 0;
+    const char *name = pmu                             ? pmu->name
+                       : *event->pmu                   ? event->pmu
+                       : event->kind == EVENT_HARDWARE ? "cpu"
+                                                       : event_kind_name(event->kind);
+    uint32_t type = pmu && pmu->role == PMU_UNCORE ? pmu->type : code->type;
+    return json_pack("{s:o, s:o*, s:o, s:o, s:o, s:s, s:o*}", "pmu", json_text(name), "type",
+                     type == NO_TYPE ? NULL : json_u64(type), "config", json_hex(code->config),
+                     "config1", json_hex(code->config1), "config2", json_hex(code->config2), "mode",
+                     event_mode_name(code->mode), "cpus", placed ? json_cpuset(&cpus) : NULL);
+}
+
+static json_t *describe_encodings(const struct explaining *explaining, size_t index)
+{
+    const struct plan *plan = &explaining->plan;
+    const struct event *event = &plan->list.events[index];
+    json_t *list = json_array();
+    for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
+        if (part->counter_of[index] < 0)
+            continue;
+        const struct event_code *code = &part->counters[part->counter_of[index]];
+        const struct core *core = &explaining->setup.plan.machine->cores[part->core];
+        for (size_t box = 0; box < part->boxes.n; box++)
+            json_array_append_new(list, describe_code(event, code, &part->boxes.items[box]));
+        if (event->kind == EVENT_HARDWARE)
+            json_array_append_new(list, describe_code(event, code, &core->pmu));
+        else if (!part_is_uncore(part) && json_array_size(list) == 0)
+            json_array_append_new(list, describe_code(event, code, NULL));
+    }
+    if (event->unavailable && event->code.type != NO_TYPE)
+        json_array_append_new(list, describe_code(event, &event->code, NULL));
+    return list;
+}
+
+static void explaining_run(struct task *task)
+{
+    struct explaining *explaining = CONTAINER_OF(task, struct explaining, task);
+    struct counting *counting = &explaining->counting;
+    struct error *error = &explaining->error;
+    struct event_list list;
+    explaining->result = event_list_parse(buffer_text(&counting->events), counting->mode,
+                                          explaining->setup.sets, &list, error)
+                             ?: plan_build(&explaining->plan, &list, explaining->reach,
+                                           &explaining->setup.plan, error);
+    if (explaining->result < 0)
+        return;
+    explaining->events = plan_describe_events(&explaining->plan);
+    size_t i;
+    json_t *item;
+    json_array_foreach(explaining->events, i, item)
+        json_object_update_new(item,
+                               json_pack("{s:s, s:o}", "kind",
+                                         event_kind_name(explaining->plan.list.events[i].kind),
+                                         "encodings", describe_encodings(explaining, i)));
+}
+
+static void explaining_free(struct explaining *explaining)
+{
+    json_decref(explaining->events);
+    plan_free(&explaining->plan);
+    sets_unref(explaining->setup.sets);
+    buffer_free(&explaining->counting.events);
+    free(explaining);
+}
+
+static void explaining_done(struct task *task)
+{
+    struct explaining *explaining = CONTAINER_OF(task, struct explaining, task);
+    struct request *request = explaining->request;
+    const struct plan *plan = &explaining->plan;
+    size_t i;
+    json_t *item;
+    json_array_foreach(explaining->events, i, item) {
+        struct error why;
+        const struct event *event = &plan->list.events[i];
+        if (policy_check_event(request->daemon->config, &request->user, event, &why) == 0)
+            continue;
+        json_object_set_new(item, "denied", json_text(why.text));
+        /* Their numbers come from a place that the caller may not read. */
+        if (event->kind == EVENT_TRACEPOINT)
+            json_array_clear(json_object_get(item, "encodings"));
+    }
+    if (explaining->result < 0)
+        request_fail(request, &explaining->error);
+    else
+        request_reply(request,
+                      json_pack("{s:o, s:o*, s:O}", "cpu",
+                                json_text(explaining->setup.sets->cpu.text), "formulas",
+                                plan_describe_formulas(plan), "events", explaining->events));
+    explaining_free(explaining);
+}
+
+static int read_reach(const struct request *request, const json_t *params, enum reach *reach,
+                      struct error *error)
+{
+    static const char *const names[] = {[REACH_PROCESS] = "pid",
+                                        [REACH_CGROUP] = "cgroup",
+                                        [REACH_JOB] = "job",
+                                        [REACH_SYSTEM] = "system"};
+    bool wide = request->user.admin && request->daemon->scheduler.recipes.machine.counts_cpus;
+    const char *target = json_get_string(params, "target") ?: wide ? "system" : "pid";
+    for (*reach = 0; *reach < ARRAY_SIZE(names); (*reach)++)
+        if (streq(names[*reach], target))
+            return 0;
+    return error_set(error, ERROR_PARAMS, "the target must be pid, cgroup, job or system");
+}
+
+static int call(struct request *request, const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    struct explaining *explaining = malloc(sizeof(*explaining));
+    if (!explaining)
+        return error_memory(error);
+    *explaining = (struct explaining){
+        .task = {.run = explaining_run, .done = explaining_done},
+        .request = request,
+        .counting.mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
+        .setup = daemon->scheduler.recipes.setup,
+    };
+    sets_ref(explaining->setup.sets);
+    int r = read_reach(request, params, &explaining->reach, error)
+                ?: params_counting(params, "", scheduler_online(&daemon->scheduler),
+                                   &explaining->counting, error);
+    if (r < 0)
+        explaining_free(explaining);
+    else
+        worker_submit(daemon->scheduler.user_worker, &explaining->task);
+    return r;
+}
+
+static const struct param params[] = {
+    {"events", PARAM_STRINGS, true},
+    {"mode", PARAM_STRING, false},
+    {"target", PARAM_STRING, false},
+    {0},
+};
+
+const struct method method_events_explain = {"events.explain", call, params, true};

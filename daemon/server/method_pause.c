@@ -1,0 +1,86 @@
+/* pause.start and pause.stop. A start is answered once no counter of hpcd's is running on those
+ * CPUs and the pause is saved, so that a restart does not take them back. */
+#include "daemon/server/methods.h"
+#include "daemon/source/proc.h"
+
+struct start {
+    struct request *request;
+    json_t *description;
+    struct drain drain;
+    struct keeper_waiter waiter;
+};
+
+static void on_saved(struct keeper_waiter *waiter)
+{
+    AUTO_FREE struct start *start = CONTAINER_OF(waiter, struct start, waiter);
+    request_reply(start->request, start->description);
+}
+
+static void on_drained(struct drain *drain)
+{
+    struct start *start = CONTAINER_OF(drain, struct start, drain);
+    struct daemon *daemon = start->request->daemon;
+    daemon->jobs.pauses.unsaved = true;
+    keeper_wait(&daemon->keeper, &start->waiter);
+}
+
+static int find_callers_job(const struct request *request, struct job **result, struct error *error)
+{
+    AUTO_BUFFER struct buffer cgroup = {0};
+    struct job *job, *innermost = NULL;
+    size_t best = 0;
+    int r = proc_cgroup(request->connection->peer.pid, &cgroup);
+    TAILQ_FOREACH(job, &request->daemon->jobs.list, link) {
+        size_t length = r == 0 ? job_encloses(job, buffer_text(&cgroup)) : 0;
+        if (length > best && policy_owns(&request->user, job->owner)) {
+            best = length;
+            innermost = job;
+        }
+    }
+    if (!innermost)
+        return error_set(error, ERROR_DENIED,
+                         "only admins may pause the node, and you are in no job of yours; name one "
+                         "with --job, or use sudo");
+    return find_running_job(request, innermost->id, result, error);
+}
+
+static int start(struct request *request, const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    const char *id = json_get_string(params, "job");
+    struct job *job = NULL;
+    int r = id                    ? find_running_job(request, id, &job, error)
+            : request->user.admin ? 0
+                                  : find_callers_job(request, &job, error);
+    pid_t pid = request->connection->peer.pid;
+    if (r == 0 && pid <= 0)
+        r = error_set(error, ERROR_DENIED,
+                      "hpcd cannot see your process, which would hold the pause; call from its "
+                      "pid namespace, or one below it");
+    AUTO_SCOPE struct scope *holder = NULL;
+    r = r ?: scope_process(&daemon->scheduler.scopes, pid, &holder, error);
+    if (r < 0)
+        return r;
+    AUTO_FREE struct start *start = malloc(sizeof(*start));
+    if (!start)
+        return error_memory(error);
+    *start = (struct start){.request = request, .drain.done = on_drained, .waiter.saved = on_saved};
+    if (job)
+        job_review(job, false);
+    r = pauses_hold(&daemon->jobs.pauses, holder, &request->user, job, &start->description, error);
+    if (r == 0)
+        scheduler_drain(&daemon->scheduler, &TAKE(start)->drain);
+    return r;
+}
+
+const struct method method_pause_start = {
+    "pause.start", start, (const struct param[]){{"job", PARAM_STRING, false}, {0}}, true};
+
+static int stop(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
+{
+    bool held = pauses_release(&request->daemon->jobs.pauses, request->connection->peer.pid);
+    request_reply(request, json_pack("{s:b}", "held", held));
+    return 0;
+}
+
+const struct method method_pause_stop = {"pause.stop", stop, (const struct param[]){{0}}, true};

@@ -1,0 +1,325 @@
+#include "daemon/source/rota.h"
+
+#include <sched.h>
+
+#include "daemon/priority.h"
+#include "util/clock.h"
+
+/* Slices are as short as the kernel's own where that is cheap. They grow until changing them takes
+ * a hundredth of the loop's time, or a tenth if a short interval needs that. */
+#define SLICE_NS (4 * NS_PER_MS)
+#define SLICE_MIN_NS NS_PER_MS
+#define KERNEL_SLICE_MAX_NS (10 * NS_PER_MS)
+#define LEVELS_MAX 1024
+
+static bool is_wide(const struct source *source)
+{
+    return source->scope->kind != SCOPE_PROCESS && !part_is_uncore(source->part);
+}
+
+static bool is_wanted(const struct source *source, size_t group)
+{
+    return source->pinned || source->takers[group] > 0;
+}
+
+static const struct core *core_of(const struct rota *rota, const struct source *source)
+{
+    return &rota->machine->cores[source->part->core];
+}
+
+/* Its groups follow it from CPU to CPU, so they are off only if all that it may use are paused. */
+static bool is_process_paused(const struct rota *rota, const struct scope *scope)
+{
+    struct cpuset allowed = {0};
+    if (sched_getaffinity((pid_t)scope->id, sizeof(allowed), (cpu_set_t *)&allowed) < 0)
+        allowed = *rota->online;
+    cpuset_intersect(&allowed, rota->online);
+    cpuset_subtract(&allowed, &rota->paused);
+    return cpuset_count(&allowed) == 0;
+}
+
+/* The CPUs or sockets on which the source must be off. Rows that follow tasks go by CPU 0. */
+static struct cpuset paused_for(const struct rota *rota, const struct source *source)
+{
+    struct cpuset paused = {0};
+    if (cpuset_next(&rota->paused, -1) < 0)
+        return paused;
+    if (source->follows_tasks) {
+        if (is_process_paused(rota, source->scope))
+            cpuset_add(&paused, 0);
+    } else if (!part_is_uncore(source->part)) {
+        paused = rota->paused;
+    } else if (!skip_prefix(source->part->boxes.items->name, "power")) { /* it takes no counter */
+        struct cpuset rest = *rota->online;
+        cpuset_subtract(&rest, &rota->paused);
+        rest = topology_sockets(rota->topology, &rest);
+        paused = topology_sockets(rota->topology, &rota->paused);
+        cpuset_subtract(&paused, &rest);
+    }
+    return paused;
+}
+
+/* Switches every group of the source that gets no seat. */
+static void switch_unseated(const struct rota *rota, struct source *source)
+{
+    const struct part *part = source->part;
+    struct cpuset paused = paused_for(rota, source);
+    for (size_t row = 0; row < source->n_rows; row++) {
+        bool off = source->rows[row].paused = cpuset_has(&paused, MAX(source->rows[row].cpu, 0));
+        for (size_t g = 0; !source->rows[row].ended && g < part->n_groups; g++) {
+            if (part->groups[g].kind != GROUP_CORE && part->groups[g].kind != GROUP_BOX)
+                continue;
+            bool on = !off && is_wanted(source, g);
+            if (!on || !is_wide(source))
+                source_switch(source, row, g, on);
+            source_turn(source, row, g)->rotation_ns =
+                on && !is_wide(source) ? part->n_groups * KERNEL_SLICE_MAX_NS : 0;
+        }
+    }
+}
+
+static void add_seats(const struct rota *rota, struct source *source, struct seat model,
+                      struct buffer *seats)
+{
+    const struct part *part = source->part;
+    for (size_t g = 0; !cpuset_has(&rota->paused, model.cpu) && g < part->n_groups; g++) {
+        const struct part_group *group = &part->groups[g];
+        if (group->kind != GROUP_CORE || !is_wanted(source, g))
+            continue;
+        model.demand = demand_of(core_of(rota, source), &part->counters[group->first], group->n);
+        model.order = seats->size;
+        model.source = source;
+        model.group = g;
+        buffer_add(seats, &model, sizeof(model));
+    }
+}
+
+static const char *path_of(const struct scope *scope)
+{
+    return scope->kind == SCOPE_SYSTEM ? "" : scope->name;
+}
+
+static bool is_above(const struct scope *outer, const struct scope *inner)
+{
+    const char *path = path_of(outer), *rest = skip_prefix(path_of(inner), path);
+    return rest && (*rest == '/' || (*rest && streq(path, "/")));
+}
+
+/* So that each scope is followed by those below it. */
+static int compare_sources(const void *a, const void *b)
+{
+    const struct source *x = *(struct source *const *)a, *y = *(struct source *const *)b;
+    const char *p = path_of(x->scope), *q = path_of(y->scope);
+    for (; *p && *p == *q; p++)
+        q++;
+    int order = (*p == '/' ? 1 : (unsigned char)*p * 2) - (*q == '/' ? 1 : (unsigned char)*q * 2);
+    return order ?: (x->scope->id > y->scope->id) - (x->scope->id < y->scope->id)
+                        ?: strcmp(x->name.text, y->name.text);
+}
+
+static int compare_seats(const void *a, const void *b)
+{
+    const struct seat *x = a, *y = b;
+    return x->cpu - y->cpu ?: (int)x->level - (int)y->level
+                                  ?: (x->order > y->order) - (x->order < y->order);
+}
+
+static void seat_sources(const struct rota *rota, struct source **sources, size_t n,
+                         struct buffer *seats)
+{
+    const struct scope *chain[LEVELS_MAX];
+    size_t depth = 0;
+    struct seat model = {0};
+    qsort(sources, n, sizeof(struct source *), compare_sources);
+    for (size_t i = 0; i < n; i++) {
+        struct source *source = sources[i];
+        if (i == 0 || source->scope != sources[i - 1]->scope) {
+            while (depth > 0 && !is_above(chain[depth - 1], source->scope))
+                depth--;
+            model = (struct seat){.level = (unsigned)depth, .scope = i};
+            if (depth < LEVELS_MAX)
+                chain[depth++] = source->scope;
+        }
+        for (model.cpu = -1;
+             source->opening && (model.cpu = cpuset_next(source->awaited, model.cpu)) >= 0;)
+            add_seats(rota, source, model, seats);
+        for (model.row = 0; !source->opening && model.row < source->n_rows; model.row++) {
+            model.cpu = source->rows[model.row].cpu;
+            if (!source->rows[model.row].ended)
+                add_seats(rota, source, model, seats);
+        }
+    }
+}
+
+static uint64_t slice_ns(const struct rota *rota)
+{
+    uint64_t cheap = MAX(SLICE_NS, 100 * rota->cost_ns);
+    return MAX(MIN(cheap, rota->longest_ns), MAX(SLICE_MIN_NS, 10 * rota->cost_ns));
+}
+
+/* Off before on, so that the budget holds in between too. */
+static void switch_seats(const struct rota *rota, const struct seat *seats, size_t n)
+{
+    uint64_t length = slice_ns(rota);
+    for (int on = 0; on <= 1; on++) {
+        for (const struct seat *seat = seats; seat < seats + n; seat++) {
+            bool always = seat->phase == PHASE_ALWAYS;
+            if (seat->source->opening || seat->source->rows[seat->row].ended ||
+                on != (always || rota->slice % seat->n_phases == (uint64_t)seat->phase))
+                continue;
+            source_switch(seat->source, seat->row, seat->group, on);
+            source_turn(seat->source, seat->row, seat->group)->rotation_ns =
+                always ? 0 : 2 * length * seat->n_phases;
+        }
+    }
+}
+
+static void keep_sliced(struct rota *rota, const struct seat *seats, size_t n)
+{
+    for (const struct seat *seat = seats; seat < seats + n; seat++) {
+        if (seat->phase == PHASE_ALWAYS)
+            continue;
+        cpuset_add(&rota->sliced, seat->cpu);
+        buffer_add(&rota->seats, seat, sizeof(*seat));
+        uint64_t interval = seat->source->interval_ns ?: DEFAULT_INTERVAL_NS;
+        rota->longest_ns = MIN(rota->longest_ns, interval / seat->n_phases / 2);
+    }
+}
+
+static int draw_up(struct rota *rota)
+{
+    AUTO_BUFFER struct buffer wide = {0}, all = {0};
+    struct source *source;
+    LIST_FOREACH(source, &rota->sources, rota_link) {
+        if (!source->opening)
+            switch_unseated(rota, source);
+        if (is_wide(source))
+            buffer_add(&wide, &source, sizeof(struct source *));
+    }
+    if (wide.size > 0)
+        seat_sources(rota, (struct source **)wide.data, wide.size / sizeof(struct source *), &all);
+    struct seat *seats = (struct seat *)all.data;
+    size_t n = all.size / sizeof(*seats);
+    if (wide.failed || all.failed || n == 0)
+        return wide.failed || all.failed ? -ENOMEM : 0;
+
+    qsort(seats, n, sizeof(*seats), compare_seats);
+    for (size_t first = 0, end = 0; first < n; first = end) {
+        while (end < n && seats[end].cpu == seats[first].cpu)
+            end++;
+        const struct core *core = core_of(rota, seats[first].source);
+        if (phases_assign(seats + first, end - first, core, core_budget(core, rota->budget)) < 0)
+            return -ENOMEM;
+    }
+    keep_sliced(rota, seats, n);
+    switch_seats(rota, seats, n);
+    return rota->seats.failed ? -ENOMEM : 0;
+}
+
+static void wake_at(struct rota *rota, uint64_t ns)
+{
+    sd_event_source_set_time(rota->timer, ns / NS_PER_US);
+    sd_event_source_set_enabled(rota->timer, SD_EVENT_ONESHOT);
+}
+
+/* The lengths vary, lest they keep step with a program's own rhythm. */
+static void wait_for_slice(struct rota *rota)
+{
+    uint64_t length = slice_ns(rota), scatter = (rota->slice * UINT64_C(0x9e3779b97f4a7c15)) >> 56;
+    if (rota->seats.size == 0 && !rota->stale) {
+        rota->due_ns = 0;
+        sd_event_source_set_enabled(rota->timer, SD_EVENT_OFF);
+        return;
+    }
+    rota->due_ns = rota->due_ns ?: monotonic_ns() + length * 3 / 4 + length * scatter / 512;
+    wake_at(rota, rota->due_ns);
+}
+
+void rota_settle(struct rota *rota)
+{
+    if (!rota->stale || rota->frozen)
+        return;
+    buffer_clear(&rota->seats);
+    rota->sliced = (struct cpuset){0};
+    rota->longest_ns = UINT64_MAX;
+    rota->stale = draw_up(rota) < 0;
+    wait_for_slice(rota);
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct rota *rota = data;
+    rota_settle(rota);
+    if (rota->frozen)
+        return 0;
+    if (rota->due_ns && monotonic_ns() + NS_PER_US >= rota->due_ns) {
+        uint64_t before = thread_cpu_ns();
+        rota->slice++;
+        rota->due_ns = 0;
+        switch_seats(rota, (struct seat *)rota->seats.data, rota->seats.size / sizeof(struct seat));
+        rota->cost_ns = (7 * rota->cost_ns + thread_cpu_ns() - before) / 8;
+    }
+    wait_for_slice(rota);
+    return 0;
+}
+
+void rota_touch(struct rota *rota)
+{
+    rota->stale = true;
+    wake_at(rota, 0);
+}
+
+void rota_enroll(struct rota *rota, struct source *source, struct cpuset *held)
+{
+    if (!source_competes(source))
+        return;
+    LIST_INSERT_HEAD(&rota->sources, source, rota_link);
+    rota_touch(rota);
+    if (!held)
+        return;
+    rota_settle(rota);
+    *held = paused_for(rota, source);
+    for (size_t at = 0; at < rota->seats.size; at += sizeof(struct seat)) {
+        const struct seat *seat = (const struct seat *)(rota->seats.data + at);
+        if (seat->source == source)
+            cpuset_add(held, seat->cpu);
+    }
+}
+
+/* Its counters stay open until a worker gets to them, and must not run beside the others'. */
+void rota_withdraw(struct rota *rota, struct source *source)
+{
+    if (!source_competes(source))
+        return;
+    LIST_REMOVE(source, rota_link);
+    if (rota->seats.size > 0 && !rota->frozen)
+        switch_unseated(rota, source);
+    rota_touch(rota);
+}
+
+void rota_set_budget(struct rota *rota, struct budget budget)
+{
+    rota->budget = budget;
+    if (!LIST_EMPTY(&rota->sources))
+        rota_touch(rota);
+}
+
+void rota_set_paused(struct rota *rota, const struct cpuset *cpus)
+{
+    rota->paused = *cpus;
+    rota->stale = true;
+    rota_settle(rota);
+}
+
+int rota_init(struct rota *rota, sd_event *loop)
+{
+    rota->budget = BUDGET_DEFAULT;
+    int r = sd_event_add_time(loop, &rota->timer, CLOCK_MONOTONIC, UINT64_MAX, 50, on_timer, rota);
+    return r < 0 ? r : sd_event_source_set_priority(rota->timer, PRIORITY_TICK);
+}
+
+void rota_destroy(struct rota *rota)
+{
+    sd_event_source_disable_unref(rota->timer);
+    buffer_free(&rota->seats);
+}

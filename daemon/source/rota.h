@@ -1,0 +1,43 @@
+/* The rota says which hardware groups are on. A group is off while nobody reads it, while its CPU
+ * is paused, and out of its turn where the CPU-wide and cgroup groups together are over the budget.
+ *
+ * A task's groups are outside the budget, and the kernel gives them turns on what is left. */
+#pragma once
+
+#include "daemon/source/phases.h"
+#include "daemon/source/source.h"
+
+struct rota {
+    const struct machine *machine;
+    const struct topology *topology;
+    const struct cpuset *online;
+    struct budget budget;
+    struct cpuset paused;
+    struct cpuset sliced;
+    bool stale;
+    bool frozen; /* the groups are left as they are, for the next daemon */
+    LIST_HEAD(, source) sources;
+
+    struct buffer seats; /* those that take turns */
+    uint64_t slice;      /* how many have begun */
+    uint64_t longest_ns; /* that a slice may last, for all to have a turn in each sample */
+    uint64_t cost_ns;    /* of one change of slice, on average */
+    uint64_t due_ns;
+    sd_event_source *timer;
+};
+
+/* Set the first three fields, and zero the rest. */
+int rota_init(struct rota *rota, sd_event *loop);
+void rota_destroy(struct rota *rota);
+
+/* For a source that is adopted, or about to be opened: room is made at once. `held`, unless it is
+ * NULL, receives the CPUs or sockets on which its hardware groups must start off. */
+void rota_enroll(struct rota *rota, struct source *source, struct cpuset *held);
+void rota_withdraw(struct rota *rota, struct source *source);
+/* Something about a source has changed. It takes effect soon, or at rota_settle(). */
+void rota_touch(struct rota *rota);
+void rota_settle(struct rota *rota);
+
+void rota_set_budget(struct rota *rota, struct budget budget);
+/* The groups on those CPUs are off when this returns, but for sources that are with a worker. */
+void rota_set_paused(struct rota *rota, const struct cpuset *cpus);

@@ -1,0 +1,38 @@
+/* A group that hpcd may switch off, on one row: whether it is on, and how much time it has missed.
+ *
+ * Switching a group off stops its time enabled too, so the kernel's own times would call it exact.
+ * The row's software group, which stays on, tells how long it should have run. That clock is
+ * enabled after the group and read before it, so it is never ahead of a group that ran all the
+ * time. */
+#pragma once
+
+#include "pmu/group.h"
+
+struct turn {
+    enum turn_state {
+        TURN_UNKNOWN, /* as an earlier daemon left it */
+        TURN_ON,
+        TURN_OFF,
+    } state;
+    bool disturbed;        /* it has been off since the last reading */
+    uint64_t off_ns;       /* missed beyond what the kernel says */
+    uint64_t off_since_ns; /* monotonic; for a box, which has no clock */
+    uint64_t last_ran_ns;  /* its time enabled at the last reading that found it had run */
+    uint64_t rotation_ns;  /* within which it is due to run again; 0 if it takes no turns */
+};
+
+enum turn_clock {
+    CLOCK_WHEN_DISTURBED,
+    /* A task's group on one CPU, whose own time enabled includes the other CPUs. */
+    CLOCK_ALWAYS,
+    CLOCK_NONE,
+};
+
+struct turn turn_initial(enum turn_state state);
+void turn_switch(struct turn *turn, const int *fds, bool on);
+/* Returns all the time that the group has missed. `before` is as it was last corrected, and `now`
+ * as the kernel gives it. */
+uint64_t turn_missed(struct turn *turn, const struct reading *before, const struct reading *now,
+                     enum turn_clock use, uint64_t clock_ns);
+/* Whether a group that has not run since the last reading is only waiting for its next turn. */
+bool turn_is_due(const struct turn *turn, const struct reading *now);

@@ -1,0 +1,68 @@
+#include "daemon/watch/paused.h"
+
+static bool touches(const struct paused *paused, const struct watch *watch)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link) {
+        const struct source *source = tap->source;
+        bool on_cpus = !source->follows_tasks && !part_is_uncore(tap->part);
+        if (!part_has(tap->part, GROUP_CORE) && !part_is_uncore(tap->part))
+            continue;
+        for (size_t row = 0; row < source->n_rows; row++)
+            if (tap->slots[row] >= 0 && source->rows[row].paused &&
+                (!on_cpus || cpuset_has(&paused->cpus, source->rows[row].cpu)))
+                return true;
+    }
+    return false;
+}
+
+static void take_samples(struct watches *watches, const struct paused *paused)
+{
+    watches->scheduler->round++;
+    struct watch *watch;
+    TAILQ_FOREACH(watch, &watches->list, link)
+        if (!watch->dormant && !watch->awaited && touches(paused, watch))
+            watch_flush(watch);
+}
+
+static void switch_counters(struct watches *watches, const struct paused *newest)
+{
+    struct cpuset cpus = newest ? newest->cpus : (struct cpuset){0};
+    const struct paused *paused;
+    LIST_FOREACH(paused, &watches->pauses, link)
+        cpuset_unite(&cpus, &paused->cpus);
+    scheduler_pause(watches->scheduler, &cpus);
+}
+
+/* The counters go off before the sample at the start and on after the one at the end: a sliver of
+ * counting within the pause would be scaled up to the whole of it. */
+void watches_pause(struct watches *watches, struct paused *paused)
+{
+    switch_counters(watches, paused);
+    take_samples(watches, paused);
+    LIST_INSERT_HEAD(&watches->pauses, paused, link);
+}
+
+void watches_unpause(struct watches *watches, struct paused *paused)
+{
+    take_samples(watches, paused);
+    LIST_REMOVE(paused, link);
+    switch_counters(watches, NULL);
+}
+
+void watches_narrow_pause(struct watches *watches, struct paused *paused, const struct cpuset *kept)
+{
+    take_samples(watches, paused);
+    paused->cpus = *kept;
+    switch_counters(watches, NULL);
+}
+
+void watch_report_pauses(struct watch *watch, uint64_t dt_ns)
+{
+    const struct paused *paused;
+    LIST_FOREACH(paused, &watch->watches->pauses, link)
+        if (touches(paused, watch))
+            watch_gap(watch, FLAW_PAUSED, dt_ns,
+                      json_pack("{s:o, s:o}", "cpus", json_cpuset(&paused->cpus), "uid",
+                                json_u64(paused->uid)));
+}

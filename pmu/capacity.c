@@ -1,0 +1,130 @@
+#include "pmu/capacity.h"
+
+#include <linux/perf_event.h>
+
+#include "pmu/probe.h"
+
+#define ARM_BRANCH_MISSES 0x10
+#define AMD_EVENT_BITS UINT64_C(0xf000000ff)
+#define AMD_FLOPS 0x03
+
+static const uint64_t dedicated_configs[DEDICATED_KINDS] = {
+    [DEDICATED_CYCLES] = PERF_COUNT_HW_CPU_CYCLES,
+    [DEDICATED_INSTRUCTIONS] = PERF_COUNT_HW_INSTRUCTIONS,
+    [DEDICATED_REF_CYCLES] = PERF_COUNT_HW_REF_CPU_CYCLES,
+};
+
+/* Arm's kernel finds the PMU from the CPU. Intel's must be told, in the config's upper half. */
+struct event_code core_code(const struct core *core, struct event_code code)
+{
+    if (core->cpu >= 0 && code.type == PERF_TYPE_RAW)
+        code.type = core->pmu.type;
+    else if (core->cpu >= 0 && skip_prefix(core->pmu.name, "cpu_") &&
+             (code.type == PERF_TYPE_HARDWARE || code.type == PERF_TYPE_HW_CACHE))
+        code.config |= (uint64_t)core->pmu.type << 32;
+    return code;
+}
+
+static struct event_code user_code(const struct core *core, uint32_t type, uint64_t config)
+{
+    return core_code(core, (struct event_code){.type = type, .config = config, .mode = MODE_USER});
+}
+
+/* The driver's check is blind to what else is counting, so hpcd's own groups and other programs' do
+ * not change the answer. But it is blind to the watchdog too, which gets a stand-in. */
+static bool fits(const struct core *core, struct event_code filler, size_t n_fillers,
+                 const struct event_code *extra, bool by_running)
+{
+    struct event_code codes[COUNTERS_MAX + 3];
+    size_t n = 0;
+    while (n < n_fillers)
+        codes[n++] = filler;
+    if (extra)
+        codes[n++] = *extra;
+    if (!by_running && sysfs_has_watchdog())
+        codes[n++] = user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core->cpu};
+    return probe_group(codes, n, &place, by_running) > 0;
+}
+
+void core_measure(struct core *core)
+{
+    /* An event that any general counter takes, and no other. */
+    struct event_code filler = user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES);
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core->cpu};
+    if (probe_group(&filler, 1, &place, false) <= 0)
+        filler = user_code(core, PERF_TYPE_RAW, ARM_BRANCH_MISSES);
+
+    bool by_running = fits(core, filler, COUNTERS_MAX + 1, NULL, false);
+    core->general = 1;
+    while (core->general < COUNTERS_MAX && fits(core, filler, core->general + 1, NULL, by_running))
+        core->general++;
+    for (size_t i = 0; i < DEDICATED_KINDS; i++) {
+        struct event_code code = user_code(core, PERF_TYPE_HARDWARE, dedicated_configs[i]);
+        core->dedicated[i] = fits(core, filler, core->general, &code, by_running);
+    }
+    struct cpu_id id = sysfs_cpu_id();
+    core->pairs_flops = skip_prefix(id.text, "AuthenticAMD-") || skip_prefix(id.text, "Hygon");
+}
+
+unsigned core_budget(const struct core *core, struct budget budget)
+{
+    unsigned counters = budget.percent ? core->general * budget.amount / 100 : budget.amount;
+    return MAX(MIN(counters, core->general), 1);
+}
+
+static unsigned general_weight(const struct core *core, const struct event_code *code)
+{
+    if (code->type == PERF_TYPE_HARDWARE || code->type == PERF_TYPE_HW_CACHE)
+        return 1;
+    bool chained = skip_prefix(core->pmu.name, "arm") && code->config1 & 1; /* the term "long" */
+    return 1 + (chained || (core->pairs_flops && (code->config & AMD_EVENT_BITS) == AMD_FLOPS));
+}
+
+struct demand demand_of(const struct core *core, const struct event_code *codes, size_t n)
+{
+    struct demand demand = {0};
+    for (const struct event_code *code = codes; code < codes + n; code++) {
+        size_t i = 0;
+        while (i < DEDICATED_KINDS &&
+               (code->type != PERF_TYPE_HARDWARE || (uint32_t)code->config != dedicated_configs[i]))
+            i++;
+        if (i < DEDICATED_KINDS)
+            demand.dedicated[i]++;
+        else
+            demand.general += general_weight(core, code);
+    }
+    return demand;
+}
+
+struct demand demand_sum(struct demand a, struct demand b)
+{
+    a.general += b.general;
+    for (size_t i = 0; i < DEDICATED_KINDS; i++)
+        a.dedicated[i] += b.dedicated[i];
+    return a;
+}
+
+struct demand demand_max(struct demand a, struct demand b)
+{
+    a.general = MAX(a.general, b.general);
+    for (size_t i = 0; i < DEDICATED_KINDS; i++)
+        a.dedicated[i] = MAX(a.dedicated[i], b.dedicated[i]);
+    return a;
+}
+
+unsigned demand_cost(const struct core *core, struct demand demand)
+{
+    unsigned cost = demand_total(demand);
+    for (size_t i = 0; i < DEDICATED_KINDS; i++)
+        cost -= demand.dedicated[i] > 0 && core->dedicated[i];
+    return cost;
+}
+
+unsigned demand_total(struct demand demand)
+{
+    unsigned total = demand.general;
+    for (size_t i = 0; i < DEDICATED_KINDS; i++)
+        total += demand.dedicated[i];
+    return total;
+}

@@ -1,0 +1,52 @@
+/* How many counters a core has, and how many a group of events takes. */
+#pragma once
+
+#include "pmu/event.h"
+
+#define COUNTERS_MAX 32
+#define CORE_PMUS_MAX 4
+
+/* Events that some CPUs count on a counter of their own. */
+enum dedicated {
+    DEDICATED_CYCLES,
+    DEDICATED_INSTRUCTIONS,
+    DEDICATED_REF_CYCLES,
+    DEDICATED_KINDS,
+};
+
+/* One type of core, less what the NMI watchdog takes. */
+struct core {
+    struct pmu pmu;
+    int cpu; /* where to try its events: one of its own on a hybrid machine, and otherwise -1 */
+    unsigned general;
+    bool dedicated[DEDICATED_KINDS];
+    bool pairs_flops; /* AMD's floating-point event takes two counters */
+};
+
+struct demand {
+    uint16_t general;
+    uint16_t dedicated[DEDICATED_KINDS];
+};
+
+/* How many of a core's general counters hpcd's CPU-wide and cgroup groups may take together. */
+struct budget {
+    unsigned amount;
+    bool percent;
+};
+
+#define BUDGET_DEFAULT ((struct budget){50, true})
+
+/* Fills in all but the first two fields. Where the driver checks groups, no counter runs. */
+void core_measure(struct core *core);
+/* The code that reaches this core. */
+struct event_code core_code(const struct core *core, struct event_code code);
+/* At least 1. */
+unsigned core_budget(const struct core *core, struct budget budget);
+
+struct demand demand_of(const struct core *core, const struct event_code *codes, size_t n);
+struct demand demand_sum(struct demand a, struct demand b);
+struct demand demand_max(struct demand a, struct demand b);
+/* In general counters, if the dedicated ones are free. */
+unsigned demand_cost(const struct core *core, struct demand demand);
+/* And if they are not. */
+unsigned demand_total(struct demand demand);

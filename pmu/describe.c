@@ -1,0 +1,56 @@
+/* A plan as headers and summaries give it. */
+#include "pmu/plan.h"
+
+static json_t *describe_event(const struct plan *plan, size_t index)
+{
+    const struct event *event = &plan->list.events[index];
+    json_t *item = json_pack("{s:o}", "name", json_text(event->name));
+    enum event_mode mode = event->mode_rule == MODE_OBEYED ? event->code.mode : MODE_ALL;
+    int group = plan_group_of(plan, index);
+    if (event->unavailable)
+        json_object_set_new(item, "unavailable", json_string(event->unavailable));
+    else
+        json_object_update_new(
+            item,
+            json_pack("{s:o, s:o, s:s, s:o*}", "unit",
+                      json_text(*event->unit ? event->unit : "count"), "scale",
+                      event->scale == 1 ? json_integer(1) : json_real(event->scale), "mode",
+                      event_mode_name(mode), "group", group < 0 ? NULL : json_integer(group)));
+    if (*event->pmu)
+        json_object_set_new(item, "pmu", json_text(event->pmu));
+    if (event->fixed)
+        json_object_set_new(item, "fixed", json_text(event->fixed));
+    return item;
+}
+
+json_t *plan_describe_events(const struct plan *plan)
+{
+    json_auto_t *events = json_array();
+    for (size_t i = 0; i < plan->list.n; i++)
+        if (json_array_append_new(events, describe_event(plan, i)) < 0)
+            return NULL;
+    return TAKE(events);
+}
+
+static json_t *describe_inputs(const struct event_list *list, const struct formula *formula)
+{
+    json_t *inputs = json_array();
+    bool seen[EVENTS_MAX] = {false};
+    FORMULA_FOREACH_INPUT(step, formula) {
+        if (!seen[step->input])
+            json_array_append_new(inputs, json_text(list->events[step->input].name));
+        seen[step->input] = true;
+    }
+    return inputs;
+}
+
+json_t *plan_describe_formulas(const struct plan *plan)
+{
+    const struct event_list *list = &plan->list;
+    json_t *formulas = list->n_metrics > 0 ? json_array() : NULL;
+    for (const struct metric *m = list->metrics; m < list->metrics + list->n_metrics; m++)
+        json_array_append_new(formulas, json_pack("{s:s, s:o, s:o, s:o}", "name", m->name, "unit",
+                                                  json_text(m->unit), "formula", json_text(m->text),
+                                                  "inputs", describe_inputs(list, &m->formula)));
+    return formulas;
+}

@@ -1,0 +1,228 @@
+/* What one item of a list adds to it: an event, pcm-raw's fixed events, or a set with its metrics.
+ */
+#include <linux/perf_event.h>
+#include <stdio.h>
+
+#include "pmu/family.h"
+#include "pmu/list.h"
+#include "pmu/pcm.h"
+
+/* Moves the event into the list, unless it is there already. */
+static int take(struct event_list *list, struct event *event, struct error *error)
+{
+    for (size_t i = 0; i < list->n; i++) {
+        const struct event *other = &list->events[i];
+        if (!streq(other->name, event->name))
+            continue;
+        if (event_code_equal(&other->code, &event->code) && streq(other->pmu, event->pmu))
+            return (int)i;
+        return error_set(error, ERROR_EVENT,
+                         "two different events are called '%s'; rename one, or count them in "
+                         "separate watches",
+                         event->name);
+    }
+    if (list->n == EVENTS_MAX)
+        return error_set(error, ERROR_EVENT,
+                         "the list has more than %d events; split it over several watches",
+                         EVENTS_MAX);
+    list->events[list->n] = *event;
+    *event = (struct event){0};
+    return (int)list->n++;
+}
+
+static int rename_event(struct event *event, const char *name, struct error *error)
+{
+    free(event->name);
+    event->name = strdup(name);
+    return event->name ? 0 : error_memory(error);
+}
+
+static void make_absent(struct event *event, enum event_kind kind, const char *why)
+{
+    event_clear(event);
+    *event = (struct event){
+        .kind = kind, .code = {.type = NO_TYPE, .mode = MODE_USER}, .unavailable = why, .scale = 1};
+}
+
+static void note_definition(struct event_list *list, const struct event_set *set)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    event_set_write(set, &text);
+    list->definitions.failed |= text.failed;
+    if (!strstr(buffer_text(&list->definitions), buffer_text(&text)))
+        buffer_add(&list->definitions, text.data, text.size);
+}
+
+static int unknown_event(const char *name, const struct sets *sets, struct error *error)
+{
+    struct suggestions nearest = {.typed = name};
+    catalog_suggest(&nearest);
+    for (size_t i = 0; sets && i < sets->n; i++) {
+        char known[80];
+        snprintf(known, sizeof(known), "%s%s", sets->items[i].is_name ? "" : "@",
+                 sets->items[i].name);
+        suggestions_offer(&nearest, known);
+    }
+    AUTO_BUFFER struct buffer advice = {0};
+    suggestions_format(&nearest, "; 'hpcctl events' lists the names that this machine knows",
+                       &advice);
+    return error_set(error, ERROR_EVENT, "unknown event '%s'%s", name, buffer_text(&advice));
+}
+
+static int resolve(struct event_list *list, const char *text, enum event_mode mode,
+                   const struct sets *sets, struct event *event, struct error *error);
+
+/* A file is for many machines, so what sysfs lacks here is unavailable, and no error. */
+/* NOLINTNEXTLINE(misc-no-recursion): an extra name is resolved with no sets */
+static int resolve_first(struct event_list *list, const struct event_set *set, size_t index,
+                         enum event_mode mode, const struct sets *sets, struct event *event,
+                         struct error *error)
+{
+    AUTO_FREE char *copy = strdup(set->events[index].spelling);
+    int r = copy ? 0 : error_memory(error);
+    for (char *rest = copy, *text; r == 0 && (text = strsep(&rest, "|"));) {
+        text = text_trim(text);
+        event_clear(event);
+        if (streq(text, "none"))
+            make_absent(event, EVENT_HARDWARE, "this CPU has no event with that meaning");
+        else
+            r = resolve(list, text, mode, sets, event, error);
+        if (r == -ENOENT) {
+            make_absent(event, event->kind,
+                        "this machine has no such PMU, or the PMU no such event");
+            r = 0;
+        }
+        if (r == 0 && event->fixed && event->kind == EVENT_HARDWARE)
+            r = error_set(error, ERROR_EVENT,
+                          "'%s' is several events; name cycles, instructions or ref-cycles", text);
+        if (!event->unavailable)
+            break;
+    }
+    if (r < 0)
+        error_prefix(error, "%s:%u", set->origin, set->events[index].line);
+    return r;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static int resolve(struct event_list *list, const char *text, enum event_mode mode,
+                   const struct sets *sets, struct event *event, struct error *error)
+{
+    char name[EVENT_NAME_MAX + 1];
+    snprintf(name, sizeof(name), "%s", text);
+    enum event_mode given = event_cut_mode(name);
+    const struct event_set *extra = sets_find(sets, name, true);
+    if (!extra) {
+        int r = event_parse(text, mode, event, error);
+        return r == -ENOMSG ? unknown_event(name, sets, error) : r;
+    }
+    note_definition(list, extra);
+    if (extra->n_events == 0)
+        make_absent(event, EVENT_HARDWARE, "the name has no definition for this CPU");
+    int r =
+        extra->n_events > 0 ? resolve_first(list, extra, 0, given ?: mode, NULL, event, error) : 0;
+    return r ?: rename_event(event, text, error);
+}
+
+int event_list_add(struct event_list *list, const char *text, enum event_mode mode,
+                   const struct sets *sets, struct error *error)
+{
+    CLEANUP(event_clear) struct event event = {0};
+    int r = resolve(list, text, mode, sets, &event, error);
+    if (r < 0 || !event.fixed || event.kind != EVENT_HARDWARE)
+        return r ?: take(list, &event, error);
+
+    struct event fixed[PCM_FIXED_MAX] = {0};
+    int n = r = pcm_split_fixed(&event, fixed, error);
+    for (int i = 0; i < PCM_FIXED_MAX; i++) {
+        if (r >= 0 && i < n)
+            r = take(list, &fixed[i], error);
+        event_clear(&fixed[i]);
+    }
+    return r;
+}
+
+/* `index_of` gives the list's event for each of the metric's inputs. */
+static int add_metric(struct event_list *list, const struct metric *model, const int *index_of,
+                      struct error *error)
+{
+    CLEANUP(metric_clear)
+    struct metric metric = {strdup(model->name), strdup(model->unit), strdup(model->text), {0}};
+    if (!metric.name || !metric.unit || !metric.text ||
+        formula_copy(&model->formula, &metric.formula) < 0)
+        return error_memory(error);
+    FORMULA_FOREACH_INPUT(step, &metric.formula)
+        step->input = (unsigned)index_of[step->input];
+
+    for (const struct metric *other = list->metrics; other < list->metrics + list->n_metrics;
+         other++)
+        if (streq(other->name, metric.name))
+            return formula_equal(&other->formula, &metric.formula)
+                       ? 0
+                       : error_set(error, ERROR_EVENT,
+                                   "two different metrics are called '%s'; rename one, or count "
+                                   "their sets in separate watches",
+                                   metric.name);
+    if (list->n_metrics == METRICS_MAX)
+        return error_set(error, ERROR_EVENT,
+                         "the sets have more than %d metrics; split them over several watches",
+                         METRICS_MAX);
+    list->metrics[list->n_metrics++] = metric;
+    metric = (struct metric){0};
+    return 0;
+}
+
+int event_list_add_set(struct event_list *list, const struct event_set *set, enum event_mode mode,
+                       const struct sets *sets, struct error *error)
+{
+    note_definition(list, set);
+    CLEANUP(event_clear) struct event event = {0};
+    if (set->n_events == 0) {
+        char name[80];
+        snprintf(name, sizeof(name), "@%s", set->name);
+        make_absent(&event, EVENT_HARDWARE, "the set has no definition for this CPU");
+        return rename_event(&event, name, error) ?: take(list, &event, error);
+    }
+
+    int index_of[EVENTS_MAX] = {0}, r = 0;
+    for (size_t i = 0; r >= 0 && i < set->n_events; i++) {
+        const struct set_event *member = &set->events[i];
+        r = resolve_first(list, set, i, mode, sets, &event, error);
+        if (r == 0 && (!event.name || !streq(member->name, member->spelling)))
+            r = rename_event(&event, member->name, error);
+        r = index_of[i] = r ?: take(list, &event, error);
+    }
+    for (size_t i = 0; r >= 0 && i < set->n_metrics; i++)
+        r = add_metric(list, &set->metrics[i], index_of, error);
+    return r;
+}
+
+static int find_generic(const struct event_list *list, uint64_t config, enum event_mode mode)
+{
+    for (size_t i = 0; i < list->n; i++) {
+        const struct event_code *code = &list->events[i].code;
+        if (code->type == PERF_TYPE_HARDWARE && code->config == config && code->mode == mode)
+            return (int)i;
+    }
+    return -1;
+}
+
+int event_list_add_ipc(struct event_list *list, struct error *error)
+{
+    for (size_t i = 0; i < list->n_metrics; i++)
+        if (streq(list->metrics[i].name, "ipc"))
+            return 0;
+    /* It needs its two inputs in one mode, and prefers the widest. */
+    static const enum event_mode modes[] = {MODE_ALL, MODE_USER, MODE_KERNEL};
+    for (size_t i = 0; list->n_metrics < METRICS_MAX && i < ARRAY_SIZE(modes); i++) {
+        int inputs[] = {find_generic(list, PERF_COUNT_HW_INSTRUCTIONS, modes[i]),
+                        find_generic(list, PERF_COUNT_HW_CPU_CYCLES, modes[i])};
+        if (inputs[0] < 0 || inputs[1] < 0)
+            continue;
+        struct formula_step steps[] = {
+            {.op = STEP_INPUT, .input = 0}, {.op = STEP_INPUT, .input = 1}, {.op = STEP_DIVIDE}};
+        struct metric ipc = {"ipc", "", "instructions / cycles", {ARRAY_SIZE(steps), steps, false}};
+        list->implied_ipc = true;
+        return add_metric(list, &ipc, inputs, error);
+    }
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* Sorts one part's counters into groups that really run. The events in a pair of braces go
+ * together where they fit, then those of each formula, and the rest wherever there is room. */
+#pragma once
+
+#include "pmu/plan.h"
+
+struct packing {
+    const struct event_list *list;
+    /* By event: its code in this part, or NULL if it is not here. */
+    const struct event_code *codes[EVENTS_MAX];
+    const struct core *core; /* NULL where there is no core event */
+    bool for_tasks;
+    unsigned limit;        /* on a group's general counters */
+    unsigned braces_limit; /* the same where the user asked for the group */
+    struct group_place trial_place;
+    bool trials_run; /* otherwise the driver's check has to do */
+};
+
+/* Fills in the part's counters, groups and counter_of. Free the part even on failure. */
+int packing_run(const struct packing *packing, struct part *part);

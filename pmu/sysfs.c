@@ -1,0 +1,247 @@
+#include "pmu/sysfs.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+
+#include "pmu/kernel.h"
+#include "util/file.h"
+#include "util/text.h"
+
+#define DEVICES "/sys/bus/event_source/devices"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:"
+
+struct path {
+    char text[PATH_MAX];
+};
+
+static struct path path_of(const char *folder, const char *a, const char *b, const char *c)
+{
+    struct path path;
+    snprintf(path.text, sizeof(path.text), "%s%s/%s%s%s%s%s", kernel_root(), folder, a,
+             b ? "/" : "", b ?: "", c ? "/" : "", c ?: "");
+    return path;
+}
+
+static int is_plain(const struct dirent *entry)
+{
+    const char *name = entry->d_name;
+    return *name != '.' && !name[strspn(name, NAME_CHARACTERS)];
+}
+
+static bool has_file(const char *pmu, const char *name)
+{
+    return access(path_of(DEVICES, pmu, name, NULL).text, F_OK) == 0;
+}
+
+static bool read_pmu(const char *name, struct pmu *pmu)
+{
+    int64_t type;
+    if (strlen(name) > PMU_NAME_MAX ||
+        file_read_number(AT_FDCWD, path_of(DEVICES, name, "type", NULL).text, &type) < 0)
+        return false;
+    *pmu = (struct pmu){.type = (uint32_t)type};
+    memcpy(pmu->name, name, strlen(name));
+    pmu->role = streq(name, "cpu") || has_file(name, "cpus") ? PMU_CORE
+                : has_file(name, "cpumask")                  ? PMU_UNCORE
+                                                             : PMU_OTHER;
+    return true;
+}
+
+size_t pmu_family_length(const char *name)
+{
+    const char *number = strrchr(name, '_');
+    bool numbered = number && number[1] && !number[1 + strspn(number + 1, "0123456789")];
+    return numbered ? (size_t)(number - name) : strlen(name);
+}
+
+static bool belongs(const char *name, const char *family)
+{
+    if (!family)
+        return true;
+    if (strpbrk(family, "*?["))
+        return fnmatch(family, name, 0) == 0;
+    if (has_file(family, "type"))
+        return streq(name, family);
+    return skip_prefix(name, family) && pmu_family_length(name) == strlen(family);
+}
+
+int sysfs_find(const char *family, struct pmus *pmus)
+{
+    struct dirent **entries = NULL;
+    int n = scandir(path_of(DEVICES, "", NULL, NULL).text, &entries, is_plain, versionsort);
+    if (n < 0 && is_shortage(-errno))
+        return negative_errno();
+    *pmus = (struct pmus){.items = array_new((size_t)MAX(n, 0), sizeof(struct pmu))};
+    for (int i = 0; i < n; i++) {
+        const char *name = entries[i]->d_name;
+        if (pmus->items && belongs(name, family))
+            pmus->n += read_pmu(name, &pmus->items[pmus->n]);
+        free(entries[i]);
+    }
+    free(entries);
+    return pmus->items ? 0 : -ENOMEM;
+}
+
+int sysfs_list(struct pmus *pmus)
+{
+    return sysfs_find(NULL, pmus);
+}
+
+void pmus_free(struct pmus *pmus)
+{
+    free(pmus->items);
+    *pmus = (struct pmus){0};
+}
+
+int pmus_index(const struct pmus *pmus, const char *name)
+{
+    for (size_t i = 0; i < pmus->n; i++)
+        if (streq(pmus->items[i].name, name))
+            return (int)i;
+    return -1;
+}
+
+bool pmus_equal(const struct pmus *a, const struct pmus *b)
+{
+    for (size_t i = 0; a->n == b->n && i < a->n; i++)
+        if (!streq(a->items[i].name, b->items[i].name))
+            return false;
+    return a->n == b->n;
+}
+
+size_t pmus_count(const struct pmus *pmus, enum pmu_role role)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < pmus->n; i++)
+        n += pmus->items[i].role == role;
+    return n;
+}
+
+const char *sysfs_read(const struct pmu *pmu, const char *folder, const char *name,
+                       struct buffer *text)
+{
+    if (*name == '.' || name[strspn(name, NAME_CHARACTERS)] ||
+        file_read(AT_FDCWD, path_of(DEVICES, pmu->name, folder, name).text, 4096, text) < 0)
+        return NULL;
+    return text->size > 0 ? text_trim((char *)buffer_text(text)) : "";
+}
+
+static int is_listed(const struct dirent *entry)
+{
+    static const char *const notes[] = {".scale", ".unit", ".per-pkg", ".snapshot"};
+    for (size_t i = 0; i < ARRAY_SIZE(notes); i++)
+        if (streq(strrchr(entry->d_name, '.') ?: "", notes[i]))
+            return false;
+    return is_plain(entry);
+}
+
+void sysfs_walk(const struct pmu *pmu, const char *folder, sysfs_visitor *visit, void *context)
+{
+    struct dirent **entries = NULL;
+    int n = scandir(path_of(DEVICES, pmu->name, folder, NULL).text, &entries, is_listed, alphasort);
+    for (int i = 0; i < n; i++) {
+        visit(entries[i]->d_name, context);
+        free(entries[i]);
+    }
+    free(entries);
+}
+
+int sysfs_cpus(const struct pmu *pmu, struct cpuset *cpus)
+{
+    const char *file = pmu->role == PMU_UNCORE ? "cpumask" : "cpus";
+    int r = cpuset_read(AT_FDCWD, path_of(DEVICES, pmu->name, file, NULL).text, cpus);
+    return r == -ENOENT && pmu->role != PMU_UNCORE ? sysfs_online(cpus) : r;
+}
+
+int sysfs_online(struct cpuset *cpus)
+{
+    return cpuset_read(AT_FDCWD, path_of("/sys/devices/system/cpu", "online", NULL, NULL).text,
+                       cpus);
+}
+
+int sysfs_present(struct cpuset *cpus)
+{
+    return cpuset_read(AT_FDCWD, path_of("/sys/devices/system/cpu", "present", NULL, NULL).text,
+                       cpus);
+}
+
+bool sysfs_has_watchdog(void)
+{
+    int64_t on = 0;
+    file_read_number(AT_FDCWD, path_of("/proc/sys/kernel", "nmi_watchdog", NULL, NULL).text, &on);
+    return on != 0;
+}
+
+static const char *cpuinfo_field(const char *text, const char *key)
+{
+    for (const char *line = text; line; line = strchr(line, '\n')) {
+        line += *line == '\n';
+        const char *rest = skip_prefix(line, key);
+        if (rest && rest[strspn(rest, " \t")] == ':')
+            return rest + strspn(rest, " \t:");
+    }
+    return NULL;
+}
+
+static unsigned long cpuinfo_number(const char *text, const char *key)
+{
+    return strtoul(cpuinfo_field(text, key) ?: "0", NULL, 0);
+}
+
+/* Only the start of the file: the kernel would ask every CPU for the rest. */
+struct cpu_id sysfs_cpu_id(void)
+{
+    struct cpu_id id = {"unknown"};
+    char text[2048] = "";
+    AUTO_CLOSE int fd = open(path_of("/proc", "cpuinfo", NULL, NULL).text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
+        return id;
+    const char *vendor = cpuinfo_field(text, "vendor_id");
+    if (vendor)
+        snprintf(id.text, sizeof(id.text), "%.*s-%lu-%02lX-%lX",
+                 (int)MIN(strspn(vendor, NAME_CHARACTERS), 16), vendor,
+                 cpuinfo_number(text, "cpu family"), cpuinfo_number(text, "model"),
+                 cpuinfo_number(text, "stepping"));
+    else if (cpuinfo_field(text, "CPU part"))
+        snprintf(id.text, sizeof(id.text), "ARM-%02lX-%03lX",
+                 cpuinfo_number(text, "CPU implementer"), cpuinfo_number(text, "CPU part"));
+    return id;
+}
+
+/* Arm's firmware gives packages arbitrary numbers, so those are counted off from 0. */
+static uint8_t number_package(struct topology *topology, int64_t package)
+{
+    size_t at = 0;
+    while (at < topology->n_packages && topology->packages[at] != package)
+        at++;
+    if (at == topology->n_packages && at < SOCKETS_MAX)
+        topology->packages[topology->n_packages++] = package;
+    bool plain = topology->packages[0] == 0 && package >= 0 && package < SOCKETS_MAX;
+    return (uint8_t)(plain ? (size_t)package : at);
+}
+
+void topology_learn(struct topology *topology, const struct cpuset *cpus)
+{
+    CPUSET_FOREACH(cpu, cpus) {
+        if (cpuset_has(&topology->known, cpu))
+            continue;
+        char name[16];
+        snprintf(name, sizeof(name), "cpu%d", cpu);
+        struct path path =
+            path_of("/sys/devices/system/cpu", name, "topology", "physical_package_id");
+        int64_t package;
+        if (file_read_number(AT_FDCWD, path.text, &package) < 0)
+            continue;
+        topology->socket_of[cpu] = number_package(topology, package);
+        cpuset_add(&topology->known, cpu);
+    }
+}
+
+struct cpuset topology_sockets(const struct topology *topology, const struct cpuset *cpus)
+{
+    struct cpuset sockets = {0};
+    CPUSET_FOREACH(cpu, cpus)
+        cpuset_add(&sockets, topology->socket_of[cpu]);
+    return sockets;
+}

@@ -1,0 +1,68 @@
+/* What the kernel says of its PMUs and CPUs. Nothing is cached: a driver can be loaded at any time,
+ * and hotplug moves an uncore PMU to another CPU. */
+#pragma once
+
+#include "util/cpuset.h"
+
+#define PMU_NAME_MAX 63
+#define SOCKETS_MAX 256
+#define BOXES_MAX 4096
+
+struct pmu {
+    char name[PMU_NAME_MAX + 1]; /* safe to put into JSON as it is */
+    uint32_t type;
+    enum pmu_role {
+        PMU_CORE,
+        PMU_UNCORE, /* a box: to be opened once on each of its CPUs, and nowhere else */
+        PMU_OTHER,
+    } role;
+};
+
+struct pmus {
+    struct pmu *items; /* in natural order: imc_2 before imc_10 */
+    size_t n;
+};
+
+/* With no sysfs there are none, which is no failure. */
+int sysfs_list(struct pmus *pmus);
+/* Those that `family` stands for: the one of that name, or else those numbered FAMILY_N, or else
+ * those that match it as a pattern. */
+int sysfs_find(const char *family, struct pmus *pmus);
+void pmus_free(struct pmus *pmus);
+/* -1 if it is not among them. */
+int pmus_index(const struct pmus *pmus, const char *name);
+bool pmus_equal(const struct pmus *a, const struct pmus *b);
+size_t pmus_count(const struct pmus *pmus, enum pmu_role role);
+/* The length of a box's name without its _N. */
+size_t pmu_family_length(const char *name);
+
+/* A PMU's file FOLDER/NAME, trimmed; or NULL. */
+const char *sysfs_read(const struct pmu *pmu, const char *folder, const char *name,
+                       struct buffer *text);
+typedef void sysfs_visitor(const char *name, void *context);
+/* Visits the files in a PMU's folder, in order, but for the .scale and such beside an alias. */
+void sysfs_walk(const struct pmu *pmu, const char *folder, sysfs_visitor *visit, void *context);
+/* A core PMU's CPUs, or those on which to open a box. */
+int sysfs_cpus(const struct pmu *pmu, struct cpuset *cpus);
+
+int sysfs_online(struct cpuset *cpus);
+int sysfs_present(struct cpuset *cpus);
+bool sysfs_has_watchdog(void);
+
+struct cpu_id {
+    char text[64]; /* GenuineIntel-6-6A-6, ARM-41-D0C or unknown */
+};
+struct cpu_id sysfs_cpu_id(void);
+
+/* Start it zeroed. */
+struct topology {
+    struct cpuset known;
+    uint8_t socket_of[CPUS_MAX];
+    size_t n_packages;
+    int64_t packages[SOCKETS_MAX]; /* the kernel's numbers, as they were met */
+};
+
+/* Looks up those of the CPUs that are new to it. */
+void topology_learn(struct topology *topology, const struct cpuset *cpus);
+/* The sockets that hold any of the CPUs. */
+struct cpuset topology_sockets(const struct topology *topology, const struct cpuset *cpus);

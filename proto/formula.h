@@ -1,0 +1,45 @@
+/* Arithmetic on counts: numbers, names, + - * / and brackets. The name `seconds` is the length of
+ * the stretch. NaN stands for unknown, and is also what a division by zero gives. */
+#pragma once
+
+#include "util/error.h"
+
+#define FORMULA_STEPS_MAX 256
+
+struct formula {
+    size_t n;
+    struct formula_step { /* in postfix order */
+        enum {
+            STEP_NUMBER,
+            STEP_INPUT,
+            STEP_SECONDS,
+            STEP_NEGATE,
+            STEP_ADD,
+            STEP_SUBTRACT,
+            STEP_MULTIPLY,
+            STEP_DIVIDE,
+        } op;
+        unsigned input;
+        double number;
+    } * steps;
+    bool uses_time;
+};
+
+#define FORMULA_FOREACH_INPUT(step, formula)                 \
+    for (struct formula_step * (step) = (formula)->steps;    \
+         (step) < (formula)->steps + (formula)->n; (step)++) \
+        if ((step)->op == STEP_INPUT)
+
+/* Says what a name stands for, by pointing to a formula that lasts until the next call. */
+typedef int formula_resolver(const char *name, void *context, const struct formula **meaning,
+                             struct error *error);
+
+int formula_parse(const char *text, formula_resolver *resolve, void *context,
+                  struct formula *formula, struct error *error);
+int formula_copy(const struct formula *formula, struct formula *copy);
+void formula_free(struct formula *formula);
+bool formula_equal(const struct formula *a, const struct formula *b);
+/* Whether a formula could refer to that name. */
+bool formula_is_name(const char *text);
+
+double formula_evaluate(const struct formula *formula, const double *inputs, double seconds);
