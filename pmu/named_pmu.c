@@ -172,7 +172,7 @@ static int parse_terms(const char *spelling, struct event *event, struct error *
     char copy[EVENT_NAME_MAX + 1];
     snprintf(copy, sizeof(copy), "%s", spelling);
     char *rest = copy, *name = strsep(&rest, "/"), *text = strsep(&rest, "/");
-    if (!text)
+    if (!text || *name == '.')
         return 0;
     int r = rest && *rest                 ? error_set(error, ERROR_EVENT,
                                                       "'%s' follows the last slash, where only u or k can; "

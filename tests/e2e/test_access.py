@@ -100,7 +100,7 @@ def test_kernel_mode_tracepoints_and_breakpoints_are_refused(rig, daemon):
         assert "kernel mode" in denied(alice, pid=pid, **params)
     assert "breakpoint" in denied(alice, pid=pid, events="mem:0x1000:w")
     kinds = {event["kind"] for event in alice.call("events.list")["events"]}
-    assert kinds == {"software", "hardware"}
+    assert kinds == {"software", "hardware", "set"}
 
 
 @pytest.mark.needs("tracepoints")

@@ -131,7 +131,7 @@ TEST(jansson_reads_back_what_was_encoded)
     encoder_init(&e, EVENTS);
     struct rng rng = {7};
     for (int trial = 0; trial < 5000; trial++) {
-        struct tally counts[EVENTS];
+        struct tally counts[EVENTS] = {0};
         for (struct tally *t = counts; t < counts + EVENTS; t++) {
             t->count = rng_magnitude(&rng, t == &counts[INSTRUCTIONS] ? 43 : 63);
             t->enabled = rng_magnitude(&rng, 63);
