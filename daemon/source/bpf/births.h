@@ -1,0 +1,54 @@
+/* The making and removal of every cgroup (v2), in order, as a BPF program saw them. Unlike inotify
+ * it misses no directory, however deep or short-lived, and it goes on while no daemon runs.
+ *
+ * An entry keeps its room in the ring until it is acknowledged, and whoever adopts the ring reads
+ * it again. When the ring is full, new entries are lost and counted. One thread at a time. */
+#pragma once
+
+#include "util/error.h"
+#include "util/json.h"
+
+struct births;
+
+struct birth {
+    bool removed;
+    uint64_t id; /* the inode number of the cgroup's directory */
+    uint64_t parent_id;
+    uint64_t time;   /* CLOCK_MONOTONIC */
+    uint64_t serial; /* from 0, counting lost entries too: a gap shows where they were */
+    uint32_t depth;  /* 1 for a child of the root */
+    uint32_t uid;    /* the directory's owner at that moment, in the first user namespace */
+    /* "/a/b", from the hierarchy's true root whatever the cgroup namespace of the reader or the
+     * maker. Valid until the entry is acknowledged. The entry is written just before the directory
+     * becomes visible. */
+    const char *path;
+    bool truncated;    /* the kernel gives 1,023 bytes at most, and this path may be longer */
+    uint64_t position; /* for births_acknowledge() */
+};
+
+/* Blocks. `bytes` is rounded up to a power of two, and at most 1 GiB; 0 means 1 MiB. An entry
+ * takes about 56 and its path. */
+int births_new(size_t bytes, struct births **births, struct error *error);
+/* Lets go of this process's hold; a stored ring goes on. */
+void births_free(struct births *births);
+DEFINE_CLEANUP(struct births *, births_free)
+
+/* Readable while any entry is unacknowledged. Each new entry is an edge, so a reader that puts off
+ * acknowledging should use EPOLLET. */
+int births_fd(const struct births *births);
+/* The next entry that this object has not yet given, if any. No system call. */
+bool births_next(struct births *births, struct birth *birth);
+/* Frees the entry with that position, and all before it. */
+void births_acknowledge(struct births *births, uint64_t position);
+
+/* Entries lost since the ring was made. */
+uint64_t births_lost(const struct births *births);
+/* Of kernel memory. */
+size_t births_bytes(const struct births *births);
+
+#define BIRTHS_FDS 4
+/* As meter_descriptors() and meter_adopt(). */
+int births_descriptors(const struct births *births, int fds[static BIRTHS_FDS], json_t **note,
+                       struct error *error);
+int births_adopt(const json_t *note, int *fds, size_t n, struct births **births,
+                 struct error *error);
