@@ -1,6 +1,6 @@
 AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE \
 	-DSYSCONFDIR='"$(sysconfdir)"' -DSBINDIR='"$(sbindir)"' \
-	$(SYSTEMD_CFLAGS) $(JANSSON_CFLAGS) $(CMOCKA_CFLAGS)
+	$(SYSTEMD_CFLAGS) $(JANSSON_CFLAGS) $(LIBBPF_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla $(WERROR_CFLAGS)
 AM_CFLAGS = $(WARNINGS) -pthread -fstack-protector-strong $(SANITIZER_FLAGS)
@@ -148,6 +148,35 @@ dist_tmpfiles_DATA = systemd/tmpfiles/hpcd.conf
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_sysusers_DATA = systemd/sysusers/hpcd.conf
 CLEANFILES = systemd/hpcd.service
+
+# The BPF engine. Its programs are compiled by clang, and loader.c embeds them.
+libdaemon_a_SOURCES += \
+	daemon/source/bpf/births.c daemon/source/bpf/births.h daemon/source/bpf/births_shared.h \
+	daemon/source/bpf/cells.c \
+	daemon/source/bpf/meter.c daemon/source/bpf/meter.h \
+	daemon/source/bpf/meter_private.h daemon/source/bpf/meter_shared.h \
+	daemon/source/bpf/object.c daemon/source/bpf/object.h \
+	daemon/source/bpf/self_check.c
+EXTRA_DIST += daemon/source/bpf/births.bpf.c daemon/source/bpf/meter.bpf.c \
+	daemon/source/bpf/kernel.bpf.h
+bpf_objects = daemon/source/bpf/births.bpf.o daemon/source/bpf/meter.bpf.o
+CLEANFILES += $(bpf_objects)
+
+if HAVE_BPF
+libdaemon_a_SOURCES += daemon/source/bpf/loader.c
+else
+libdaemon_a_SOURCES += daemon/source/bpf/loader_absent.c
+endif
+
+# The prefix keeps Automake from taking this for the object's own rule, and leaving that out.
+./daemon/source/bpf/loader.$(OBJEXT): $(bpf_objects)
+
+# -g is for the BTF, by which libbpf fits the programs to the running kernel.
+daemon/source/bpf/%.bpf.o: daemon/source/bpf/%.bpf.c daemon/source/bpf/%_shared.h \
+		daemon/source/bpf/kernel.bpf.h Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CLANG) -target bpf -mcpu=v3 -O2 -g -std=gnu11 -Wall -Wextra \
+		$(WERROR_CFLAGS) -fdebug-prefix-map="$(abs_builddir)"=. -I$(top_srcdir) $(LIBBPF_CFLAGS) \
+		-nostdlibinc $(BPF_CPPFLAGS) -c $< -o $@
 
 systemd/hpcd.service: systemd/hpcd.service.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|[@]sbindir@|$(sbindir)|' $< > $@

@@ -19,6 +19,29 @@ PKG_CHECK_MODULES([JANSSON], [jansson >= 2.14], [],
 AC_CHECK_LIB([pfm], [pfm_get_os_event_encoding], [AC_SUBST([PFM_LIBS], [-lpfm])],
   [HPCD_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
 
+dnl Only libbpf's headers are needed here: hpcd opens the library itself, if it loads a program.
+AC_ARG_WITH([bpf], [AS_HELP_STRING([--without-bpf],
+  [leave out the BPF engine (default: build it if clang and libbpf are there)])])
+AC_ARG_VAR([CLANG], [the compiler for BPF programs])
+AS_IF([test "$with_bpf" = no], [bpf_lacks="--without-bpf"], [
+  PKG_CHECK_MODULES([LIBBPF], [libbpf >= 1.0], [],
+    [bpf_lacks="needs libbpf 1.0 or later: libbpf-dev on Debian, libbpf-devel on RHEL"])
+  AC_CHECK_PROGS([CLANG], [clang], [false])
+  AC_MSG_CHECKING([whether $CLANG compiles for BPF])
+  AS_IF([echo 'long f(long *p) { return __sync_fetch_and_sub(p, 1); }' |
+      $CLANG -target bpf -mcpu=v3 -O2 -x c -c -o conftest.o - 2>&AS_MESSAGE_LOG_FD],
+    [AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no]); bpf_lacks="needs clang 12 or later"])
+  AS_IF([test "$with_bpf" = yes && test -n "$bpf_lacks"],
+    [AC_MSG_ERROR([the BPF engine $bpf_lacks])])])
+AM_CONDITIONAL([HAVE_BPF], [test -z "$bpf_lacks"])
+AS_IF([test -n "$bpf_lacks"], [have_bpf="no ($bpf_lacks)"], [
+  have_bpf=yes
+  AC_SEARCH_LIBS([dlopen], [dl])
+  dnl clang knows of no system headers for BPF, so it is given those of the real target.
+  BPF_CPPFLAGS=$($CC $CPPFLAGS -E -v -x c /dev/null 2>&1 |
+    sed -n '/^#include </,/^End/s/^ \(.*\)/-idirafter \1/p' | tr '\n' ' ')])
+AC_SUBST([BPF_CPPFLAGS])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -45,6 +68,7 @@ AC_MSG_RESULT([
 hpcd $PACKAGE_VERSION
   prefix         $prefix
   configuration  $sysconfdir/hpcd/hpcd.conf
+  BPF engine     $have_bpf
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])

@@ -10,6 +10,7 @@ TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
 
 if HAVE_CMOCKA
 unit_tests = \
+	tests/unit/test_births \
 	tests/unit/test_buffer \
 	tests/unit/test_config \
 	tests/unit/test_cpuset \
@@ -18,6 +19,7 @@ unit_tests = \
 	tests/unit/test_frame \
 	tests/unit/test_group \
 	tests/unit/test_ledger \
+	tests/unit/test_meter \
 	tests/unit/test_plan \
 	tests/unit/test_record \
 	tests/unit/test_scale \
@@ -30,6 +32,7 @@ check_PROGRAMS += $(unit_tests)
 check_LIBRARIES = tests/unit/libunit.a
 tests_unit_libunit_a_SOURCES = \
 	tests/unit/fixture.c tests/unit/fixture.h \
+	tests/unit/kernel_rig.c tests/unit/kernel_rig.h \
 	tests/unit/scripted_pmu.c tests/unit/scripted_pmu.h \
 	tests/unit/unit.c tests/unit/unit.h
 
@@ -51,6 +54,9 @@ tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)
 tests_unit_test_units_LDADD = $(unit_libs)
 tests_unit_test_watch_LDADD = $(unit_libs)
+# These run on the real kernel.
+tests_unit_test_births_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_meter_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 endif
 
 .PHONY: check-programs check-unit check-e2e bench

@@ -81,9 +81,9 @@ static inline uint64_t meter_cell_time(const struct meter_cell *cell)
 }
 
 /* Gives up a reported cell, in any order, at the price of an interrupt. The ancestors keep its
- * counts. If the cgroup runs there again it gets a new cell, from 0 and perhaps with the same
- * number, marked METER_CELL_POSTHUMOUS if the cgroup has been removed. Releasing a cell of an
- * offline CPU drops that CPU. */
+ * counts. It lingers, marked METER_CELL_RELEASED, while it is the parent of any cell. If the cgroup
+ * runs there after that, it gets a new cell, from 0, marked METER_CELL_POSTHUMOUS if the cgroup has
+ * been removed. Releasing a cell of an offline CPU drops that CPU. */
 int meter_release(struct meter *meter, uint32_t cell);
 
 /* With no cell free, a cgroup's counts reach only those of its ancestors that have one. This gives

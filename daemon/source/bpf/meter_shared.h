@@ -27,10 +27,9 @@ struct meter_cell {
     __u64 parent_id; /* 0 for the root */
     __u32 parent;    /* the parent's cell on this CPU, which outlives this one; or METER_NO_CELL */
     __u32 children;  /* how many cells have this one as their parent */
-    __u32 ticket;    /* its place in the order of making, modulo 2^32 */
-    __u16 cpu;
-    __u8 depth;
-    __u8 flags;
+    __u32 cpu;
+    __u16 depth;
+    __u16 flags;
     /* The time on the CPU; the time that each group after the first missed; each counter. */
     __u64 words[];
 };
@@ -42,7 +41,8 @@ struct meter_cpu {
     __u64 failed_reads;
     __u64 lost_ns;
     __u64 loss_time;
-    __u32 owner; /* the running task's cell, or METER_NO_CELL if it has none */
+    __u64 owner_id; /* the cgroup that is being charged */
+    __u32 owner;    /* its cell, or METER_NO_CELL if it has none */
     __u8 active;
     __u8 disturbed;
 } __attribute__((aligned(128)));

@@ -17,6 +17,7 @@ class Guest:
     cpus: int
 
 
+# iproute2 also brings the libbpf that hpcd loads.
 TOOLS = ("python3-pytest", "socat", "jq", "procps", "iproute2", "util-linux", "mount")
 
 
@@ -47,7 +48,7 @@ def _arm64() -> Guest:
         suite=platform.freedesktop_os_release().get("VERSION_CODENAME", "stable"),
         packages=(
             *TOOLS,
-            *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev"),
+            *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev", "libbpf-dev"),
             *("linux-image-cloud-arm64", "linux-perf", "?essential", "mawk"),
         ),
         # Unpacking runs no arm64 code, so the host needs no binfmt handler.

@@ -1,0 +1,55 @@
+/* Logs the making and removal of cgroups: see births.h. The kernel holds one lock around both
+ * tracepoints, so entries are written one at a time. */
+#include "daemon/source/bpf/births_shared.h"
+#include "daemon/source/bpf/kernel.bpf.h"
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1); /* the loader sets it */
+} hpcd_births SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct births_state));
+} hpcd_tally SEC(".maps");
+
+static __always_inline int report(const __u64 *arguments, bool removed)
+{
+    struct cgroup *cgroup = (struct cgroup *)arguments[0];
+    __u32 key = 0;
+    struct births_state *state = bpf_map_lookup_elem(&hpcd_tally, &key);
+    if (!state || BPF_CORE_READ(cgroup, root, hierarchy_id) != 0)
+        return 0;
+
+    struct birth_entry *entry = &state->draft;
+    entry->id = BPF_CORE_READ(cgroup, kn, id);
+    entry->parent_id = BPF_CORE_READ(cgroup, self.parent, cgroup, kn, id);
+    entry->time = bpf_ktime_get_ns();
+    entry->serial = state->serial++;
+    entry->depth = BPF_CORE_READ(cgroup, level);
+    struct kernfs_iattrs *attributes = BPF_CORE_READ(cgroup, kn, iattr);
+    entry->uid = attributes ? BPF_CORE_READ(attributes, ia_uid.val) : 0;
+    entry->removed = removed;
+    long size = bpf_probe_read_kernel_str(entry->path, sizeof(entry->path), (void *)arguments[1]);
+    /* Left to itself, the ring wakes only a reader that has acknowledged everything. */
+    if (size <= 0 || size > BIRTH_PATH_SIZE ||
+        bpf_ringbuf_output(&hpcd_births, entry, __builtin_offsetof(struct birth_entry, path) + size,
+                           BPF_RB_FORCE_WAKEUP) != 0)
+        state->lost++;
+    return 0;
+}
+
+SEC("raw_tp")
+int hpcd_mkdir(__u64 *arguments)
+{
+    return report(arguments, false);
+}
+
+SEC("raw_tp")
+int hpcd_rmdir(__u64 *arguments)
+{
+    return report(arguments, true);
+}

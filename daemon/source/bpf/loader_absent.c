@@ -1,0 +1,9 @@
+/* object_load(), in a build without BPF. A stored meter can still be adopted. */
+#include "daemon/source/bpf/object.h"
+
+int object_load(UNUSED const struct object *object, struct error *error)
+{
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "this hpcd was built without BPF; install clang and libbpf-dev (Debian) or "
+                     "libbpf-devel (RHEL), and build it again");
+}

@@ -1,0 +1,410 @@
+#include "daemon/source/bpf/meter_private.h"
+
+#include <fcntl.h>
+#include <linux/perf_event.h>
+
+#define CELLS_PER_CPU 512
+#define DEFAULT_CELLS_MIN 32768
+#define DEFAULT_BYTES_MAX ((size_t)32 << 20)
+#define CACHE_LINE 64
+
+/* Kernel memory that the daemon cannot see: a cell's entry in the index, with up to two buckets,
+ * and a CPU's private state. */
+#define INDEX_ENTRY_BYTES 96
+#define DESK_BYTES 6144
+
+/* Either x86 interrupt empties the same queue of calls. */
+#if defined(__x86_64__)
+#define WEAK_ORDERING false
+#define CALL_TRACEPOINTS "call_function_single_exit", "call_function_exit"
+#else
+#define WEAK_ORDERING true
+#define CALL_TRACEPOINTS "ipi_exit"
+#endif
+
+static const char *const move_tracepoints[] = {"cgroup_attach_task", CALL_TRACEPOINTS};
+
+static struct meter *meter_allocate(void)
+{
+    struct meter *meter = calloc(1, sizeof(*meter));
+    if (!meter)
+        return NULL;
+    for (size_t i = 0; i < METER_FDS_MAX; i++)
+        meter->fds[i] = -1;
+    meter->switch_program = meter->move_program = -1;
+    return meter;
+}
+
+void meter_free(struct meter *meter)
+{
+    if (!meter)
+        return;
+    mapping_close(&meter->cells);
+    mapping_close(&meter->cpus);
+    mapping_close(&meter->pool);
+    mapping_close(&meter->ring);
+    for (size_t i = METER_FDS_MAX; i > 0; i--)
+        fd_close(&meter->fds[i - 1]);
+    fd_close(&meter->switch_program);
+    fd_close(&meter->move_program);
+    free(meter->inherited);
+    free(meter);
+}
+
+/* Whole cache lines, because neighbouring cells belong to different CPUs. */
+static size_t cell_size(const struct meter_settings *settings)
+{
+    size_t n_words = (size_t)settings->n_groups + settings->n_counters;
+    size_t size = sizeof(struct meter_cell) + n_words * sizeof(uint64_t);
+    return (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+}
+
+static enum meter_timing timing(const struct event_code *code)
+{
+    if (code->type != PERF_TYPE_SOFTWARE || !(code->mode & MODE_KERNEL))
+        return METER_PROMPT;
+    if (code->config == PERF_COUNT_SW_CONTEXT_SWITCHES)
+        return METER_AFTER_SWITCH;
+    return code->config == PERF_COUNT_SW_CGROUP_SWITCHES ? METER_AFTER_CGROUP_SWITCH : METER_PROMPT;
+}
+
+static int set_shape(struct meter_settings *settings, const struct meter_shape *shape,
+                     struct error *error)
+{
+    if (shape->n_counters > METER_COUNTERS_MAX || shape->n_groups > METER_GROUPS_MAX)
+        return error_set(error, ERROR_TOO_LARGE,
+                         "the BPF engine takes at most %d counters in %d groups, not %zu in %zu; "
+                         "count fewer events",
+                         METER_COUNTERS_MAX, METER_GROUPS_MAX, shape->n_counters, shape->n_groups);
+    bool sound = shape->n_groups > 0 && !shape->groups[0].hardware;
+    size_t end = 0;
+    for (size_t g = 0; sound && g < shape->n_groups; g++) {
+        sound = shape->groups[g].first == end && shape->groups[g].n > 0;
+        end += shape->groups[g].n;
+        settings->group_start[g + 1] = (uint8_t)end;
+    }
+    if (!sound || end != shape->n_counters)
+        return error_set(error, ERROR_PARAMS,
+                         "a meter's groups must cover its counters in order, software first");
+
+    settings->n_counters = shape->n_counters;
+    settings->n_groups = shape->n_groups;
+    settings->weak_ordering = WEAK_ORDERING;
+    for (size_t i = 0; i < shape->groups[0].n; i++) {
+        settings->timing[i] = timing(&shape->counters[i]);
+        settings->counts_cgroup_switches |= settings->timing[i] == METER_AFTER_CGROUP_SWITCH;
+    }
+    return 0;
+}
+
+static int set_sizes(struct meter *meter, size_t n_cells, struct error *error)
+{
+    if (n_cells > METER_CELLS_MAX)
+        return error_set(error, ERROR_TOO_LARGE, "a meter has at most %u cells, not %zu",
+                         METER_CELLS_MAX, n_cells);
+    struct cpuset cpus;
+    int r = cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/possible", &cpus);
+    if (r < 0)
+        return error_system(error, r, "cannot read the list of possible CPUs");
+    CPUSET_FOREACH(cpu, &cpus)
+        meter->n_cpus = cpu + 1;
+
+    /* Firmware may declare hundreds of possible CPUs that will never be there. */
+    r = cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/present", &cpus);
+    if (r < 0)
+        return error_system(error, r, "cannot read the list of CPUs");
+    meter->cell_size = cell_size(&meter->settings);
+    size_t wanted = MAX(DEFAULT_CELLS_MIN, CELLS_PER_CPU * cpuset_count(&cpus));
+    size_t fitting = DEFAULT_BYTES_MAX / (meter->cell_size + sizeof(uint64_t) + INDEX_ENTRY_BYTES);
+    meter->settings.n_cells = n_cells > 0 ? n_cells : MIN(wanted, fitting);
+    return 0;
+}
+
+static int load(struct meter *meter, struct error *error)
+{
+    uint32_t n_cells = meter->settings.n_cells;
+    int *fds = meter->fds;
+    const struct object_map maps[] = {
+        {"hpcd_cells", n_cells, meter->cell_size, &fds[FD_CELLS]},
+        {"hpcd_cpus", meter->n_cpus, 0, &fds[FD_CPUS]},
+        {"hpcd_pool", 0, 0, &fds[FD_POOL]},
+        {"hpcd_ring", n_cells, 0, &fds[FD_RING]},
+        {"hpcd_index", n_cells, 0, NULL},
+        {"hpcd_events", meter->n_cpus * meter->settings.n_counters, 0, &fds[FD_EVENTS]},
+    };
+    const struct object_program programs[] = {
+        {"hpcd_switch", &meter->switch_program},
+        {"hpcd_move", &meter->move_program},
+        {"hpcd_order", &fds[FD_ORDER]},
+    };
+    const struct object object = {
+        .image = OBJECT_METER,
+        .constants = &meter->settings,
+        .constants_size = sizeof(meter->settings),
+        .maps = maps,
+        .n_maps = ARRAY_SIZE(maps),
+        .programs = programs,
+        .n_programs = ARRAY_SIZE(programs),
+    };
+    return object_load(&object, error);
+}
+
+static int map_arrays(struct meter *meter, const int *fds, bool to_fill)
+{
+    size_t n_cells = meter->settings.n_cells;
+    int r = mapping_open_array(&meter->cells, fds[FD_CELLS], n_cells, meter->cell_size, false);
+    if (r == 0)
+        r = mapping_open_array(&meter->cpus, fds[FD_CPUS], meter->n_cpus, sizeof(struct meter_cpu),
+                               true);
+    if (r == 0)
+        r = mapping_open_array(&meter->pool, fds[FD_POOL], 1, sizeof(struct meter_pool), to_fill);
+    if (r == 0)
+        r = mapping_open_array(&meter->ring, fds[FD_RING], n_cells, sizeof(uint64_t), to_fill);
+    return r;
+}
+
+static void fill_pool(struct meter *meter)
+{
+    struct meter_pool *pool = meter->pool.start;
+    uint64_t *ring = meter->ring.start;
+    for (uint32_t i = 0; i < meter->settings.n_cells; i++)
+        ring[i] = i;
+    pool->returned = pool->available = meter->settings.n_cells;
+}
+
+int meter_new(const struct meter_shape *shape, size_t n_cells, struct meter **meter,
+              struct error *error)
+{
+    CLEANUP(meter_free_indirect) struct meter *made = meter_allocate();
+    if (!made)
+        return error_memory(error);
+    int r = set_shape(&made->settings, shape, error);
+    if (r == 0)
+        r = set_sizes(made, n_cells, error);
+    if (r == 0)
+        r = load(made, error);
+    if (r < 0)
+        return r;
+    r = map_arrays(made, made->fds, true);
+    if (r < 0)
+        return error_system(error, r, "cannot map the BPF engine's totals");
+    fill_pool(made);
+    *meter = TAKE(made);
+    return 0;
+}
+
+/* A tracepoint calls its users in the order in which they came. This is put off until the counters
+ * are open, so that one on sched_switch itself has counted by the time the program reads it. */
+static int attach(struct meter *meter, struct error *error)
+{
+    if (meter->n_links > 0)
+        return 0;
+    int *links = &meter->fds[FD_LINKS];
+    size_t n = 1 + ARRAY_SIZE(move_tracepoints);
+    for (size_t i = 0; i < n; i++) {
+        const char *name = i == 0 ? NULL : move_tracepoints[i - 1];
+        int r = object_attach(i == 0 ? meter->switch_program : meter->move_program, name);
+        if (r >= 0) {
+            links[i] = r;
+            continue;
+        }
+        while (i > 0)
+            fd_close(&links[--i]);
+        return error_system(error, r, "cannot attach a BPF program to the tracepoint %s",
+                            name ?: "sched_switch");
+    }
+    meter->n_links = n;
+    fd_close(&meter->switch_program);
+    fd_close(&meter->move_program);
+    return 0;
+}
+
+/* Runs the program on `cpu`, or on this one if that is -1. */
+static int give_order(const struct meter *meter, int cpu, enum meter_order order, uint64_t argument)
+{
+    const uint64_t arguments[] = {order, argument};
+    union bpf_attr attr;
+    do {
+        memset(&attr, 0, sizeof(attr));
+        attr.test.prog_fd = meter->fds[FD_ORDER];
+        attr.test.ctx_in = (uintptr_t)arguments;
+        attr.test.ctx_size_in = sizeof(arguments);
+        attr.test.flags = cpu < 0 ? 0 : BPF_F_TEST_RUN_ON_CPU;
+        attr.test.cpu = MAX(cpu, 0);
+        int r = object_call(BPF_PROG_TEST_RUN, &attr);
+        if (r < 0)
+            return r;
+    } while (attr.test.retval == METER_BUSY);
+    if (attr.test.retval == METER_UNREADABLE)
+        return -ENODATA;
+    return attr.test.retval == METER_DONE ? 0 : -EINVAL;
+}
+
+/* `fd` is -1 to empty the entry. */
+static int set_event(struct meter *meter, int cpu, size_t counter, int fd)
+{
+    uint32_t key = (size_t)cpu * meter->settings.n_counters + counter;
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    attr.map_fd = meter->fds[FD_EVENTS];
+    attr.key = (uintptr_t)&key;
+    attr.value = fd < 0 ? 0 : (uintptr_t)&fd;
+    return object_call(fd < 0 ? BPF_MAP_DELETE_ELEM : BPF_MAP_UPDATE_ELEM, &attr);
+}
+
+void meter_drop_cpu(struct meter *meter, int cpu)
+{
+    volatile struct meter_cpu *state = meter_cpu(meter, cpu);
+    if (!state)
+        return;
+    if (state->active && give_order(meter, cpu, METER_STOP, 0) < 0)
+        state->active = false;
+    for (size_t i = 0; i < meter->settings.n_counters; i++)
+        set_event(meter, cpu, i, -1);
+}
+
+int meter_add_cpu(struct meter *meter, int cpu, const int *fds, struct error *error)
+{
+    if (!meter_cpu(meter, cpu))
+        return error_set(error, ERROR_PARAMS, "this machine can have no CPU %d", cpu);
+    int r = attach(meter, error);
+    if (r < 0)
+        return r;
+    if (meter_has_cpu(meter, cpu))
+        meter_drop_cpu(meter, cpu);
+    for (size_t i = 0; r == 0 && i < meter->settings.n_counters; i++)
+        r = fds[i] < 0 ? -EBADF : set_event(meter, cpu, i, fds[i]);
+    if (r == 0)
+        r = give_order(meter, cpu, METER_START, 0);
+    if (r == 0)
+        return 0;
+    meter_drop_cpu(meter, cpu);
+    return error_system(error, r, "the BPF engine cannot read the counters of CPU %d", cpu);
+}
+
+bool meter_has_cpu(const struct meter *meter, int cpu)
+{
+    const volatile struct meter_cpu *state = meter_cpu(meter, cpu);
+    return state && state->active;
+}
+
+int meter_disturb(struct meter *meter, int cpu, bool disturbed)
+{
+    volatile struct meter_cpu *state = meter_cpu(meter, cpu);
+    if (!state)
+        return -EINVAL;
+    int r = give_order(meter, cpu, METER_DISTURB, disturbed);
+    if (r != -ENXIO)
+        return r;
+    state->disturbed = disturbed;
+    return 0;
+}
+
+int meter_flush(const struct meter *meter, int cpu)
+{
+    return meter_has_cpu(meter, cpu) ? give_order(meter, cpu, METER_FLUSH, 0) : 0;
+}
+
+int meter_release(struct meter *meter, uint32_t cell)
+{
+    if (cell >= meter->settings.n_cells)
+        return -EINVAL;
+    int cpu = (int)meter_cell(meter, cell)->cpu;
+    int r = give_order(meter, cpu, METER_RELEASE, cell);
+    if (r != -ENXIO)
+        return r;
+    /* If it is still offline after being dropped, no program can be at work on its cells. */
+    meter_drop_cpu(meter, cpu);
+    r = give_order(meter, cpu, METER_RELEASE, cell);
+    return r == -ENXIO ? give_order(meter, -1, METER_RELEASE, cell) : r;
+}
+
+void meter_usage(const struct meter *meter, struct meter_usage *usage)
+{
+    const volatile struct meter_pool *pool = meter->pool.start;
+    size_t n_cells = meter->settings.n_cells;
+    int64_t available = pool->available;
+    size_t mapped = meter->cells.size + meter->cpus.size + meter->pool.size + meter->ring.size;
+    *usage = (struct meter_usage){
+        .n_cells = n_cells,
+        .n_used = n_cells - MAX(available, 0),
+        .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + meter->n_cpus * DESK_BYTES,
+        .mapped_bytes = mapped,
+    };
+    for (int cpu = 0; (size_t)cpu < meter->n_cpus; cpu++) {
+        const volatile struct meter_cpu *state = meter_cpu(meter, cpu);
+        uint64_t loss_time = state->loss_time;
+        usage->switches += state->switches;
+        usage->lost_ns += state->lost_ns;
+        usage->loss_time = MAX(usage->loss_time, loss_time);
+        usage->failed_reads += state->failed_reads;
+    }
+}
+
+int meter_descriptors(struct meter *meter, int fds[static METER_FDS_MAX], json_t **note,
+                      struct error *error)
+{
+    int r = attach(meter, error);
+    if (r < 0)
+        return r;
+    const struct meter_settings *settings = &meter->settings;
+    json_t *ends = json_array();
+    for (size_t g = 0; ends && g < settings->n_groups; g++)
+        if (json_array_append_new(ends, json_integer(settings->group_start[g + 1])) < 0)
+            json_decref(TAKE(ends));
+    json_t *made =
+        json_pack("{si si si si so}", "layout", METER_LAYOUT, "cells", (int)settings->n_cells,
+                  "cpus", (int)meter->n_cpus, "links", (int)meter->n_links, "group_ends", ends);
+    if (!made)
+        return error_memory(error);
+    *note = made;
+    size_t n = FD_LINKS + meter->n_links;
+    memcpy(fds, meter->fds, n * sizeof(*fds));
+    return (int)n;
+}
+
+static bool read_note(struct meter *meter, const json_t *note)
+{
+    struct meter_settings *settings = &meter->settings;
+    const json_t *ends = json_object_get(note, "group_ends");
+    if (json_array_size(ends) == 0 || json_array_size(ends) > METER_GROUPS_MAX)
+        return false;
+    settings->n_groups = json_array_size(ends);
+    for (size_t g = 0; g < settings->n_groups; g++) {
+        int64_t end = json_at(ends, g);
+        if (end <= settings->n_counters || end > METER_COUNTERS_MAX)
+            return false;
+        settings->n_counters = settings->group_start[g + 1] = (uint8_t)end;
+    }
+    settings->n_cells = json_get_u64(note, "cells");
+    meter->n_cpus = json_get_u64(note, "cpus");
+    meter->n_links = json_get_u64(note, "links");
+    meter->cell_size = cell_size(settings);
+    return meter->n_links > 0 && meter->n_links <= METER_FDS_MAX - FD_LINKS;
+}
+
+int meter_adopt(const json_t *note, int *fds, size_t n, struct meter **meter, struct error *error)
+{
+    if (json_get_u64(note, "layout") != METER_LAYOUT)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "the stored BPF meter is of another release of hpcd");
+    CLEANUP(meter_free_indirect) struct meter *made = meter_allocate();
+    if (!made)
+        return error_memory(error);
+    struct bpf_map_info events;
+    int r = read_note(made, note) && n == FD_LINKS + made->n_links ? 0 : -EINVAL;
+    if (r == 0)
+        r = object_map_info(fds[FD_EVENTS], BPF_MAP_TYPE_PERF_EVENT_ARRAY, &events);
+    if (r == 0 && events.max_entries != made->n_cpus * made->settings.n_counters)
+        r = -EINVAL;
+    if (r == 0)
+        r = map_arrays(made, fds, false);
+    if (r == 0)
+        r = meter_inherit_cells(made);
+    if (r < 0)
+        return error_system(error, r, "cannot take over the stored BPF meter");
+    for (size_t i = 0; i < n; i++)
+        made->fds[i] = fd_take(&fds[i]);
+    *meter = TAKE(made);
+    return 0;
+}

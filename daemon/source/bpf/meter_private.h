@@ -1,0 +1,47 @@
+/* A meter's insides, for meter.c, which makes and steers it, and cells.c, which reads it. */
+#pragma once
+
+#include "daemon/source/bpf/meter.h"
+#include "daemon/source/bpf/object.h"
+
+/* In the order in which they are stored. The links, which come last, vary in number. */
+enum meter_fd {
+    FD_CELLS,
+    FD_CPUS,
+    FD_POOL,
+    FD_RING,
+    FD_EVENTS,
+    FD_ORDER,
+    FD_LINKS,
+};
+
+struct meter {
+    struct meter_settings settings;
+    size_t n_cpus; /* the highest possible CPU, and one */
+    size_t cell_size;
+
+    int fds[METER_FDS_MAX];
+    size_t n_links;
+    int switch_program; /* these two only until they are attached */
+    int move_program;
+
+    struct mapping cells;
+    struct mapping cpus;
+    struct mapping pool;
+    struct mapping ring;
+
+    uint64_t reported;   /* the next position in the log of new cells */
+    uint64_t complete;   /* up to here the log is known to be written */
+    uint32_t *inherited; /* cells from before an adoption, to be reported from the end */
+    size_t n_inherited;
+};
+
+/* NULL if the machine can have no such CPU. */
+static inline volatile struct meter_cpu *meter_cpu(const struct meter *meter, int cpu)
+{
+    struct meter_cpu *cpus = meter->cpus.start;
+    return cpu >= 0 && (size_t)cpu < meter->n_cpus ? &cpus[cpu] : NULL;
+}
+
+/* Has meter_next_cell() start with the cells that exist. */
+int meter_inherit_cells(struct meter *meter);

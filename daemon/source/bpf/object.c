@@ -1,0 +1,58 @@
+#include "daemon/source/bpf/object.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+int object_call(enum bpf_cmd command, union bpf_attr *attr)
+{
+    int r = (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
+    return r < 0 ? negative_errno() : r;
+}
+
+int object_attach(int program, const char *tracepoint)
+{
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    attr.raw_tracepoint.name = (uintptr_t)tracepoint;
+    attr.raw_tracepoint.prog_fd = program;
+    return object_call(BPF_RAW_TRACEPOINT_OPEN, &attr);
+}
+
+int object_map_info(int map, enum bpf_map_type type, struct bpf_map_info *info)
+{
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    memset(info, 0, sizeof(*info));
+    attr.info.bpf_fd = map;
+    attr.info.info_len = sizeof(*info);
+    attr.info.info = (uintptr_t)info;
+    int r = object_call(BPF_OBJ_GET_INFO_BY_FD, &attr);
+    return r < 0 ? r : info->type == type ? 0 : -EINVAL;
+}
+
+int mapping_open(struct mapping *mapping, int map, size_t offset, size_t size, bool writable)
+{
+    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    void *start = mmap(NULL, size, protection, MAP_SHARED, map, (off_t)offset);
+    if (start == MAP_FAILED)
+        return negative_errno();
+    *mapping = (struct mapping){start, size};
+    return 0;
+}
+
+int mapping_open_array(struct mapping *mapping, int map, size_t n, size_t size, bool writable)
+{
+    struct bpf_map_info info;
+    int r = object_map_info(map, BPF_MAP_TYPE_ARRAY, &info);
+    if (r < 0)
+        return r;
+    if (info.max_entries != n || info.value_size != size)
+        return -EINVAL;
+    return mapping_open(mapping, map, 0, n * size, writable);
+}
+
+void mapping_close(struct mapping *mapping)
+{
+    if (mapping->start)
+        munmap(TAKE(mapping->start), mapping->size);
+}
