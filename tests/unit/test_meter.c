@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -45,6 +46,8 @@ static int cpus[N_CPUS];
 static size_t n_cpus;
 static int fds[N_CPUS][METER_COUNTERS_MAX];
 static bool reported[N_CELLS];
+static pthread_t flusher;
+static bool flushing;
 static struct error error;
 
 /* Between a test and a child that stays on its CPU. */
@@ -130,9 +133,18 @@ static void begin(void)
     start_meter(N_CELLS);
 }
 
+static void stop_flusher(void)
+{
+    shared->hits = -1;
+    if (flushing)
+        pthread_join(flusher, NULL);
+    flushing = false;
+}
+
 static int end(void **state)
 {
     if (shared) {
+        stop_flusher();
         meter_free(TAKE(meter));
         for (size_t c = 0; c < n_cpus; c++)
             group_close(fds[c], METER_COUNTERS_MAX);
@@ -192,6 +204,15 @@ static struct reading total(uint64_t id, size_t counter)
         assert_int_equal(total(id, CALLS).value, n);  \
         assert_int_equal(total(id, WRITES).value, n); \
     } while (0)
+
+static uint32_t find_cell(uint64_t id)
+{
+    uint32_t cell = 0;
+    while (cell < N_CELLS && !(reported[cell] && meter_cell(meter, cell)->id == id))
+        cell++;
+    require(cell < N_CELLS);
+    return cell;
+}
 
 /* Returns how many cells the cgroup had. */
 static size_t release(uint64_t id)
@@ -393,6 +414,7 @@ TEST(counts_equal_those_of_the_kernels_cgroup_events)
     uint64_t before[N_SOFTWARE], expected[N_SOFTWARE] = {0};
     for (size_t i = 0; i < N_SOFTWARE; i++)
         before[i] = total(id, i).value;
+    uint64_t moves = usage().moves;
     for (size_t i = 0; i < ARRAY_SIZE(children); i++)
         assert_ok(kill(children[i], SIGCONT));
     for (size_t i = 0; i < ARRAY_SIZE(children); i++)
@@ -408,8 +430,12 @@ TEST(counts_equal_those_of_the_kernels_cgroup_events)
     assert_int_equal(expected[CALLS], 1200);
     assert_true(expected[FAULTS] >= 400 && expected[SWITCHES] > 0 && expected[CGROUP_SWITCHES] > 0);
     assert_true(n_cpus == 1 || expected[MIGRATIONS] >= 390);
-    for (size_t i = CALLS; i < N_SOFTWARE; i++)
+    for (size_t i = CALLS; i < MIGRATIONS; i++)
         assert_int_equal(charged(id, i).value - before[i], expected[i]);
+    /* Exact too, unless the kernel left a switch untraced: see meter.h. */
+    uint64_t untraced = MIN(usage().moves - moves, expected[MIGRATIONS]);
+    assert_in_range(charged(id, MIGRATIONS).value - before[MIGRATIONS],
+                    expected[MIGRATIONS] - untraced, expected[MIGRATIONS]);
     /* The two read the clock at different points of a switch, and this load is mostly switches. */
     assert_in_range(charged(id, CLOCK).value - before[CLOCK], expected[CLOCK] / 2,
                     expected[CLOCK] * 2);
@@ -535,8 +561,10 @@ TEST(counting_stops_with_a_cpu_and_goes_on_with_new_counters)
     ask(3);
     assert_hits(id, 103);
 
-    group_close(fds[c], N_COUNTERS);
     ask(4);
+    /* QEMU mishandles two breakpoints on one address. */
+    assert_ok(ioctl(fds[c][0], PERF_EVENT_IOC_DISABLE, 0));
+    group_close(fds[c], N_COUNTERS);
     open_groups(c);
     assert_done(meter_add_cpu(meter, cpus[c], fds[c], &error), error);
     ask(1000);
@@ -574,6 +602,52 @@ TEST(released_cells_are_used_again_from_zero)
     assert_int_equal(meter_loss_time(meter, rig_id(".")), 0);
 }
 
+static void *flush_until_told(UNUSED void *nothing)
+{
+    while (shared->hits >= 0)
+        for (size_t c = 0; c < n_cpus; c++)
+            meter_flush(meter, cpus[c]);
+    return NULL;
+}
+
+/* Flushes interrupt each other, moves and releases, while both CPUs draw on the pool. */
+TEST(nothing_is_lost_or_leaked_under_churn)
+{
+    begin();
+    enum {
+        ROUNDS = 30,
+        JOBS = 6
+    };
+    assert_ok(pthread_create(&flusher, NULL, flush_until_told, NULL));
+    flushing = true;
+    uint64_t ids[JOBS];
+    for (int round = 0; round < ROUNDS; round++) {
+        pid_t children[JOBS];
+        for (int j = 0; j < JOBS; j++) {
+            const char name[] = {(char)('a' + j), '\0'};
+            ids[j] = rig_mkdir(name);
+            children[j] = rig_start(name, cpus[j % n_cpus], roam, j + 1);
+        }
+        for (int j = 0; j < JOBS; j++) {
+            rig_wait(children[j]);
+            rig_rmdir((const char[]){(char)('a' + j), '\0'});
+            assert_int_equal(total(ids[j], CALLS).value, 3 * (j + 1));
+            release(ids[j]);
+        }
+    }
+    stop_flusher();
+    assert_hits(rig_id("."), ROUNDS * 3 * JOBS * (JOBS + 1) / 2);
+
+    /* Every cell that is in use has been reported, and the other way round. */
+    for (size_t c = 0; c < n_cpus; c++)
+        meter_drop_cpu(meter, cpus[c]);
+    learn_cells();
+    for (uint32_t cell = 0; cell < N_CELLS; cell++)
+        if (reported[cell])
+            assert_ok(meter_release(meter, cell));
+    assert_int_equal(usage().n_used, 0);
+}
+
 TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell)
 {
     begin();
@@ -584,6 +658,8 @@ TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell)
     ask(5);
     assert_hits(child, 5);
     assert_hits(parent, 105);
+
+    assert_int_equal(meter_cell(meter, find_cell(child))->flags, 0);
 
     /* A released parent still passes its child's counts up. */
     assert_int_equal(release(parent), 1);
@@ -766,6 +842,7 @@ int main(void)
         METER_TEST(counting_stops_with_a_cpu_and_goes_on_with_new_counters),
         METER_TEST(counters_that_cannot_be_read_are_refused),
         METER_TEST(released_cells_are_used_again_from_zero),
+        METER_TEST(nothing_is_lost_or_leaked_under_churn),
         METER_TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell),
         METER_TEST(a_full_meter_charges_ancestors_and_says_who_lost),
         METER_TEST(a_stored_meter_counts_on_and_is_adopted),

@@ -365,8 +365,14 @@ static __always_inline __u64 perf_cgroup(struct task_struct *task)
     return state;
 }
 
-/* Programs. Only an order given on its own CPU runs with interrupts on, and never across a switch,
- * so `busy` has only to keep interrupts out of that. */
+/* Programs. None is preempted, but all except the first can be interrupted by another. */
+
+static __always_inline void set_busy(struct desk *desk, bool busy)
+{
+    __asm__ volatile("" : : : "memory");
+    desk->busy = busy;
+    __asm__ volatile("" : : : "memory");
+}
 
 SEC("tp_btf/sched_switch")
 int hpcd_switch(__u64 *arguments)
@@ -393,21 +399,25 @@ int hpcd_switch(__u64 *arguments)
 }
 
 /* Runs after a task has been moved, and at the end of each interrupt that one CPU sends another to
- * have a function called. perf sends one to a moved task's CPU, and the mover waits for it. */
+ * have a function called: perf sends one to a moved task's CPU, and the mover waits for it. Where
+ * it can, it also runs as a task leaves the scheduler, in case the switch to it was not traced. */
 SEC("raw_tp")
 int hpcd_move(void *arguments __attribute__((unused)))
 {
     struct meter_cpu *cpu = element(&hpcd_cpus, bpf_get_smp_processor_id());
-    if (!cpu || !cpu->active)
-        return 0;
-    struct cgroup *cgroup = current_cgroup();
-    if (cgroup->kn->id == cpu->owner_id)
+    if (!cpu || !cpu->active || current_cgroup()->kn->id == cpu->owner_id)
         return 0;
     struct desk *desk = element(&hpcd_desks, 0);
     if (!desk || desk->busy)
         return 0;
-    settle(desk, cpu);
-    set_owner(desk, cpu, cgroup);
+    set_busy(desk, true);
+    /* An interrupt may have stopped the CPU's counting meanwhile. */
+    if (cpu->active) {
+        cpu->moves++;
+        settle(desk, cpu);
+        set_owner(desk, cpu, current_cgroup());
+    }
+    set_busy(desk, false);
     return 0;
 }
 
@@ -448,7 +458,7 @@ int hpcd_order(__u64 *arguments)
         return METER_REFUSED;
     if (desk->busy)
         return METER_BUSY;
-    *(volatile bool *)&desk->busy = true;
+    set_busy(desk, true);
 
     int answer = METER_DONE;
     if (cpu->active)
@@ -464,6 +474,6 @@ int hpcd_order(__u64 *arguments)
     if (cpu->active)
         set_owner(desk, cpu, current_cgroup());
 
-    *(volatile bool *)&desk->busy = false;
+    set_busy(desk, false);
     return answer;
 }

@@ -22,7 +22,9 @@
 #define CALL_TRACEPOINTS "ipi_exit"
 #endif
 
-static const char *const move_tracepoints[] = {"cgroup_attach_task", CALL_TRACEPOINTS};
+/* A kernel may lack the last. */
+static const char *const move_tracepoints[] = {"cgroup_attach_task", CALL_TRACEPOINTS,
+                                               "sched_exit_tp"};
 
 static struct meter *meter_allocate(void)
 {
@@ -208,6 +210,10 @@ static int attach(struct meter *meter, struct error *error)
             links[i] = r;
             continue;
         }
+        if (r == -ENOENT && i == n - 1) {
+            n--;
+            break;
+        }
         while (i > 0)
             fd_close(&links[--i]);
         return error_system(error, r, "cannot attach a BPF program to the tracepoint %s",
@@ -335,6 +341,7 @@ void meter_usage(const struct meter *meter, struct meter_usage *usage)
         const volatile struct meter_cpu *state = meter_cpu(meter, cpu);
         uint64_t loss_time = state->loss_time;
         usage->switches += state->switches;
+        usage->moves += state->moves;
         usage->lost_ns += state->lost_ns;
         usage->loss_time = MAX(usage->loss_time, loss_time);
         usage->failed_reads += state->failed_reads;

@@ -12,6 +12,9 @@
  * controller sends there. Where that controller is not on the v2 hierarchy, it is noticed at the
  * CPU's next switch or flush, and the old cgroup is charged until then.
  *
+ * Some kernels leave a few switches untraced. From Linux 6.16 the incoming task is then noticed as
+ * it leaves the scheduler, like a move, and loses only its count in cpu-migrations, if it had one.
+ *
  * meter_flush() and the functions that take a const meter are safe on any thread. The others must
  * not run on one meter at the same time. */
 #pragma once
@@ -97,8 +100,9 @@ struct meter_usage {
     size_t n_cells;
     size_t n_used;
     size_t bytes;          /* of kernel memory, including what the daemon maps */
-    size_t mapped_bytes;   /* the part that shows in the daemon's resident size too */
+    size_t mapped_bytes;   /* the part that can show in the daemon's resident size too */
     uint64_t switches;     /* context switches seen */
+    uint64_t moves;        /* changes of cgroup seen at no switch */
     uint64_t lost_ns;      /* CPU time of cgroups that had no cell */
     uint64_t loss_time;    /* the last time that grew, or 0 */
     uint64_t failed_reads; /* of a group: the time around each is missed, and nothing is counted */

@@ -38,6 +38,7 @@ struct meter_cell {
 struct meter_cpu {
     __u64 sequence; /* odd while this CPU's cells are being charged */
     __u64 switches;
+    __u64 moves;
     __u64 failed_reads;
     __u64 lost_ns;
     __u64 loss_time;
@@ -94,7 +95,7 @@ enum meter_order {
 
 enum meter_answer {
     METER_DONE,
-    METER_BUSY, /* it interrupted another order */
+    METER_BUSY, /* it interrupted another of the programs */
     METER_UNREADABLE,
     METER_REFUSED,
 };
