@@ -134,9 +134,6 @@ __noinline int read_group(struct desk *desk, struct meter_cpu *cpu, __u32 number
 
     struct bpf_perf_event_value leader;
     bool read = !bpf_perf_event_read_value(&hpcd_events, events + first, &leader, sizeof(leader));
-    /* Counters that hotplug has frozen will not count the switch either. */
-    if (group == 0 && leader.enabled == state->enabled)
-        desk->due[METER_AFTER_SWITCH] = desk->due[METER_AFTER_CGROUP_SWITCH] = 0;
     __u64 value = leader.counter;
     for (__u32 i = 0; read && i < settings.n_counters && first + i < end; i++) {
         if (i > 0 && !read_member(events + first + i, &value))
@@ -207,14 +204,26 @@ static __always_inline void step_sequence(struct meter_cpu *cpu)
     __asm__ volatile("" : : : "memory");
 }
 
+/* An unstable clock can stand still for a whole turn, but readers look for counts only where time
+ * has passed. Returns whether there is anything to charge. */
+__noinline int mend_stalled_clock(struct desk *desk)
+{
+    if (!desk || !desk->groups[0].known)
+        return false;
+    __u64 any = 0;
+    for (__u32 i = 0; i < settings.n_counters; i++)
+        any |= desk->change[(__u8)(settings.n_groups + i)];
+    desk->change[0] = any != 0;
+    return any != 0;
+}
+
 /* Charges the owner with all that has been counted since the last call. */
 __noinline int settle(struct desk *desk, struct meter_cpu *cpu)
 {
     if (!desk || !cpu)
         return 0;
     read_groups(desk, cpu);
-    /* With no clock, nothing can be said of the other groups. */
-    if (desk->change[0] == 0 && !desk->groups[0].known)
+    if (desk->change[0] == 0 && !mend_stalled_clock(desk))
         return 0;
     if (desk->n_homeless > 0)
         note_loss(desk, cpu);

@@ -7,6 +7,8 @@
 #define DEFAULT_CELLS_MIN 32768
 #define DEFAULT_BYTES_MAX ((size_t)32 << 20)
 #define CACHE_LINE 64
+#define NAP_US 200
+#define NAPS_MAX 4000
 
 /* Kernel memory that the daemon cannot see: a cell's entry in the index, with up to two buckets,
  * and a CPU's private state. */
@@ -225,25 +227,39 @@ static int attach(struct meter *meter, struct error *error)
     return 0;
 }
 
-/* Runs the program on `cpu`, or on this one if that is -1. */
-static int give_order(const struct meter *meter, int cpu, enum meter_order order, uint64_t argument)
+/* Runs the program on `cpu`, or on this one if that is -1. Returns its answer. */
+static int run_order(const struct meter *meter, int cpu, enum meter_order order, uint64_t argument)
 {
     const uint64_t arguments[] = {order, argument};
     union bpf_attr attr;
-    do {
-        memset(&attr, 0, sizeof(attr));
-        attr.test.prog_fd = meter->fds[FD_ORDER];
-        attr.test.ctx_in = (uintptr_t)arguments;
-        attr.test.ctx_size_in = sizeof(arguments);
-        attr.test.flags = cpu < 0 ? 0 : BPF_F_TEST_RUN_ON_CPU;
-        attr.test.cpu = MAX(cpu, 0);
-        int r = object_call(BPF_PROG_TEST_RUN, &attr);
-        if (r < 0)
-            return r;
-    } while (attr.test.retval == METER_BUSY);
-    if (attr.test.retval == METER_UNREADABLE)
-        return -ENODATA;
-    return attr.test.retval == METER_DONE ? 0 : -EINVAL;
+    memset(&attr, 0, sizeof(attr));
+    attr.test.prog_fd = meter->fds[FD_ORDER];
+    attr.test.ctx_in = (uintptr_t)arguments;
+    attr.test.ctx_size_in = sizeof(arguments);
+    attr.test.flags = cpu < 0 ? 0 : BPF_F_TEST_RUN_ON_CPU;
+    attr.test.cpu = MAX(cpu, 0);
+    int r = object_call(BPF_PROG_TEST_RUN, &attr);
+    return r < 0 ? r : (int)attr.test.retval;
+}
+
+/* A kernel may run no program while certain tasks are on the CPU. A flush need not wait for such a
+ * task to leave, since the one before it was charged at the switch. */
+static int give_order(const struct meter *meter, int cpu, enum meter_order order, uint64_t argument)
+{
+    for (int naps = 0; naps < NAPS_MAX;) {
+        int answer = run_order(meter, cpu, order, argument);
+        if (answer < 0)
+            return answer;
+        if (answer == METER_DONE || (answer == METER_NOT_RUN && order == METER_FLUSH))
+            return 0;
+        if (answer == METER_NOT_RUN) {
+            usleep(NAP_US);
+            naps++;
+        } else if (answer != METER_BUSY) {
+            return answer == METER_UNREADABLE ? -ENODATA : -EINVAL;
+        }
+    }
+    return -EAGAIN;
 }
 
 /* `fd` is -1 to empty the entry. */

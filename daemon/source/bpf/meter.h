@@ -12,8 +12,10 @@
  * controller sends there. Where that controller is not on the v2 hierarchy, it is noticed at the
  * CPU's next switch or flush, and the old cgroup is charged until then.
  *
- * Some kernels leave a few switches untraced. From Linux 6.16 the incoming task is then noticed as
- * it leaves the scheduler, like a move, and loses only its count in cpu-migrations, if it had one.
+ * Some kernels run no BPF program while certain tasks are on a CPU. From Linux 6.16 the task that
+ * follows one is noticed as it leaves the scheduler, like a move, and loses only its count in
+ * cpu-migrations, if it had one. A flush passes such a CPU over. Adding, dropping, disturbing and
+ * releasing wait for it, and give up with -EAGAIN after about a second.
  *
  * meter_flush() and the functions that take a const meter are safe on any thread. The others must
  * not run on one meter at the same time. */

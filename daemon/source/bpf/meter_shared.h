@@ -94,6 +94,7 @@ enum meter_order {
 };
 
 enum meter_answer {
+    METER_NOT_RUN, /* what the kernel answers for a program that it skipped */
     METER_DONE,
     METER_BUSY, /* it interrupted another of the programs */
     METER_UNREADABLE,
