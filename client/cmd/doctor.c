@@ -72,7 +72,7 @@ static int run(const struct args *args, struct error *error)
 const struct verb verb_doctor = {
     .name = "doctor",
     .synopsis = "[OPTION]...",
-    .purpose = "check this node's set-up, with or without a daemon, and say what to mend",
+    .purpose = "check this node's set-up, daemon or not, and say what to mend",
     .takes = TAKES_OUTPUT,
     .run = run,
 };

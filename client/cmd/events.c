@@ -7,6 +7,8 @@
 
 #define KIND_WIDTH 10 /* "tracepoint" */
 #define REMARK_WIDTH_MIN 36
+/* Some descriptions take a dozen lines, so a listing of more than this has only their starts. */
+#define DESCRIBED_IN_FULL 8
 
 static void remark(const json_t *event, UNUSED bool human, struct buffer *out)
 {
@@ -52,9 +54,20 @@ static json_t *overview(const json_t *events)
     return shown;
 }
 
+/* "set" and "other" are words in many descriptions too, which is not what was asked for. */
+static void keep_kind(json_t *events, const char *kind)
+{
+    bool is_kind = false;
+    for (size_t i = 0; i < json_array_size(events); i++)
+        is_kind |= streq(json_get_text(json_array_get(events, i), "kind"), kind);
+    for (size_t i = json_array_size(events); is_kind && i-- > 0;)
+        if (!streq(json_get_text(json_array_get(events, i), "kind"), kind))
+            json_array_remove(events, i);
+}
+
 /* A name that was cut short could not be typed, so a long one gets a line to itself. */
 static void add_entry(struct renderer *renderer, const char *name, const char *kind,
-                      const char *text, size_t name_width)
+                      const char *text, size_t name_width, bool brief)
 {
     AUTO_BUFFER struct buffer line = {0};
     size_t indent = name_width + KIND_WIDTH + 2 * (size_t)GUTTER;
@@ -67,7 +80,11 @@ static void add_entry(struct renderer *renderer, const char *name, const char *k
     }
     table_add_cell(&line, name, name_width + GUTTER, false);
     table_add_cell(&line, kind, KIND_WIDTH + GUTTER, false);
-    text_add_printable(&line, text);
+    if (brief && roomy)
+        table_add_cell(&line, text, renderer->width - indent, false);
+    else
+        text_add_printable(&line, text);
+    table_end_line(&line);
     table_add_hanging(renderer, buffer_text(&line), roomy ? indent : GUTTER);
 }
 
@@ -88,12 +105,13 @@ static int show_table(const struct args *args, const json_t *events, struct erro
         format_table.list(renderer, columns, events);
         return output_flush(&output, error);
     }
-    add_entry(renderer, "NAME", "KIND", "DESCRIPTION", name_width);
+    add_entry(renderer, "NAME", "KIND", "DESCRIPTION", name_width, false);
     json_array_foreach(events, i, event) {
         AUTO_BUFFER struct buffer text = {0};
         remark(event, true, &text);
-        add_entry(renderer, json_get_text(event, "name"), json_get_text(event, "kind"),
-                  buffer_text(&text), name_width);
+        const char *kind = json_get_text(event, "kind");
+        add_entry(renderer, json_get_text(event, "name"), kind, buffer_text(&text), name_width,
+                  json_array_size(events) > DESCRIBED_IN_FULL && !streq(kind, "set"));
     }
     return output_flush(&output, error);
 }
@@ -118,6 +136,8 @@ static int run(const struct args *args, struct error *error)
     if (pattern && json_array_size(events) == 0)
         return error_set(error, ERROR_FAILED, "no event matches '%s'; try a part of the name",
                          pattern);
+    if (pattern)
+        keep_kind(events, pattern);
     if (args->format != &format_table)
         return output_list(args, columns, events, error);
     json_auto_t *shown = pattern ? json_incref(events) : overview(events);

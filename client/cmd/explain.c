@@ -53,10 +53,10 @@ static void add_pmu(const json_t *encoding, struct buffer *text)
 }
 
 /* The encodings from `first` up to `end` are those of like boxes. */
-static void add_encoding(struct renderer *renderer, const json_t *encodings, size_t first,
-                         size_t end)
+static void add_encoding(struct renderer *renderer, const json_t *event, size_t first, size_t end)
 {
     static const char *const words[] = {"config", "config1", "config2"};
+    const json_t *encodings = json_object_get(event, "encodings");
     const json_t *encoding = json_array_get(encodings, first);
     AUTO_BUFFER struct buffer text = {0};
     bool many = end - first > BOXES_NAMED;
@@ -73,7 +73,7 @@ static void add_encoding(struct renderer *renderer, const json_t *encodings, siz
             buffer_printf(&text, "%s%s=%s", i > 0 ? ", " : "", words[i], value);
     }
     const char *mode = json_get_string(encoding, "mode");
-    if (mode)
+    if (mode && !streq(json_get_text(event, "kind"), "uncore"))
         buffer_printf(&text, ", in %s mode", streq(mode, "all") ? "user and kernel" : mode);
     add_field(renderer, "encoding", &text);
     add_member(renderer, "CPUs", encoding, "cpus");
@@ -104,7 +104,7 @@ static void add_event(struct renderer *renderer, const json_t *events, const jso
         while (end < json_array_size(encodings) &&
                differ_only_in_pmu(json_array_get(encodings, first), json_array_get(encodings, end)))
             end++;
-        add_encoding(renderer, encodings, first, end);
+        add_encoding(renderer, event, first, end);
     }
     add_group(renderer, events, event);
 

@@ -43,14 +43,14 @@ static bool has_sockets(const json_t *header)
     return last && !json_object_get(last, "cpu");
 }
 
-/* A CPU's socket is only in the header. */
+/* A CPU's socket is only in the header, where its row is at its number or before. */
 static const json_t *socket_of(const json_t *header, const json_t *record)
 {
-    const json_t *cpu = json_object_get(record, "cpu"), *row;
-    size_t i;
-    json_array_foreach(cpu ? json_object_get(header, "rows") : NULL, i, row)
-        if (json_equal(json_object_get(row, "cpu"), cpu))
-            return json_object_get(row, "socket");
+    const json_t *cpu = json_object_get(record, "cpu"), *rows = json_object_get(header, "rows");
+    size_t end = cpu ? MIN(json_get_u64(record, "cpu") + 1, json_array_size(rows)) : 0;
+    for (size_t i = end; i-- > 0;)
+        if (json_equal(json_object_get(json_array_get(rows, i), "cpu"), cpu))
+            return json_object_get(json_array_get(rows, i), "socket");
     return json_object_get(record, "socket");
 }
 

@@ -124,6 +124,14 @@ static bool is_unnamed(const char *key)
     return key[strcspn(key, ":/")] == '/';
 }
 
+/* Software events and tracepoints are in no group. */
+static bool takes_number(const json_t *event, const struct place *place)
+{
+    bool hardware = json_object_get(event, "group") || json_object_get(event, "unavailable") ||
+                    is_unnamed(json_get_text(event, "name"));
+    return place->pmu && (*place->box || (hardware && is_of_core(event)));
+}
+
 static void add_place(const json_t *events, const bool *by_cpu, const struct place *place,
                       struct buffer *columns)
 {
@@ -140,7 +148,7 @@ static void add_place(const json_t *events, const bool *by_cpu, const struct pla
                                         .key = key,
                                         .location = location_of(place),
                                         .title = label ?: key};
-            bool native = place->pmu && !fixed && (*place->box || is_of_core(event));
+            bool native = !fixed && takes_number(event, place);
             if (native && is_unnamed(key)) {
                 column.title = NULL;
                 snprintf(column.number.text, sizeof(column.number.text), "%s%u", place->pmu->event,

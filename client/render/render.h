@@ -21,10 +21,11 @@ struct renderer {
     uint64_t lines; /* since the column titles */
     uint64_t elapsed_ns;
     uint64_t time_us;
-    uint64_t shape; /* of the columns under those titles */
-    json_t *pauses; /* those that go on, each with the time elapsed at its last gap */
-    bool unsettled; /* a tick is held back, as more of its rows may come */
-    void *state;    /* the format's own */
+    uint64_t shape;  /* of the columns under those titles */
+    bool hid_inputs; /* and has said so */
+    json_t *pauses;  /* those that go on, each with the time elapsed at its last gap */
+    bool unsettled;  /* a tick is held back, as more of its rows may come */
+    void *state;     /* the format's own */
 };
 
 struct format {

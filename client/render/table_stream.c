@@ -32,9 +32,10 @@ static void add_columns(struct renderer *renderer, const struct layout *layout,
                         const json_t *record)
 {
     struct buffer *out = &renderer->out;
-    if (layout->hides_inputs && renderer->shape == 0)
+    if (layout->hides_inputs && !renderer->hid_inputs)
         table_add_wrapped(renderer,
                           "the events behind the metrics do not fit; the summary has them");
+    renderer->hid_inputs |= layout->hides_inputs;
     if (renderer->shape != layout_shape(layout) ||
         (renderer->height > 8 && renderer->lines >= renderer->height - 4))
         renderer->lines = 0;

@@ -68,7 +68,7 @@ def test_the_table(rig):
         "  denied       for admins",
         "  kind         uncore",
         "  PMU          6 boxes: uncore_imc_0 (type 20) to uncore_imc_5 (type 25)",
-        "  encoding     config=0x304, in user and kernel mode",
+        "  encoding     config=0x304",
         "  CPUs         0,6",
         "  a count is   6.103515625e-05 MiB",
         "",
@@ -107,6 +107,23 @@ def test_a_listing_starts_with_the_sets_and_cuts_nothing_short(rig):
     assert (lines[1].split(), lines[2]) == (["@flops", "set", "operations"], long)
     assert max(map(len, lines)) <= 80
     assert " ".join(lines[3:]).split() == ["uncore", *listed[0]["description"].split()]
+
+
+def test_a_long_listing_has_only_the_start_of_each_description(rig):
+    listed = [{"name": f"e{n}", "kind": "hardware", "description": "word " * 50} for n in range(9)]
+    lines = answered(rig, {"events": listed}, "events", "e", columns=80).out.splitlines()
+    assert [(len(line), line[-3:]) for line in lines[1:]] == [(80, "...")] * 9
+
+
+def test_a_kind_finds_no_other_kind(rig):
+    listed = [{"name": "@a", "kind": "set"}, {"name": "reset", "kind": "tracepoint"}]
+    assert answered(rig, {"events": listed}, "events", "set", "-f", "json").records == listed[:1]
+
+
+def test_the_real_daemon_explains_an_event_or_points_at_its_fault(daemon):
+    table = daemon.ctl("events", "--explain", "page-faults", "--mode", "user").out
+    assert "software (type 1)\n  encoding     config=0x2, in user mode\n" in table
+    assert "page-faults?" in daemon.ctl("events", "--explain", "page-falts", status=1).err
 
 
 def test_status_shows_the_budget_slicing_and_pauses(rig):

@@ -3,6 +3,9 @@
 import os
 
 import pytest
+from harness import ALICE, until
+from harness.machine import Machine
+from harness.models import INTEL
 from harness.replay import replay
 
 TOUCH = ["touch", "started"]
@@ -57,3 +60,12 @@ def test_with_no_daemon_there_is_nothing_to_pause_and_none_is_started(rig):
 
 def test_it_needs_a_command(rig):
     assert "COMMAND" in rig.run(rig.binaries.hpcctl, "pause", "--job", "1", status=2).err
+
+
+def test_the_real_daemon_pauses_for_as_long_as_the_command_runs(rig):
+    daemon = Machine(rig, INTEL).daemon
+    inside = daemon.ctl("pause", rig.binaries.hpcctl, "--socket", daemon.socket, "status").out
+    assert "paused        CPUs 0-7 by uid 0" in inside
+    until(lambda: not daemon.status()["pauses"], "the pause to end")
+    refused = daemon.ctl("pause", "echo", "ran", user=ALICE, status=1)
+    assert (refused.out, "echo was not started" in refused.err) == ("", True)
