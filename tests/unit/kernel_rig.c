@@ -29,7 +29,7 @@ static const char *obstacle(struct error *error)
         return "needs root";
     if ((fs.fd < 0 && cgroupfs_open(&fs) < 0) || !fs.mount || fs.legacy_perf)
         return "needs cgroup2 with the perf_event controller";
-    const struct meter_shape shape = {&(struct event_code){0}, 1, &(struct plan_group){.n = 1}, 1};
+    const struct meter_shape shape = {&(struct event_code){0}, 1, &(struct part_group){.n = 1}, 1};
     CLEANUP(meter_free_indirect) struct meter *meter = NULL;
     return meter_new(&shape, 1, &meter, error) < 0 ? error->text : NULL;
 }

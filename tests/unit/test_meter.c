@@ -39,7 +39,7 @@ enum {
 
 static volatile uint64_t watched;
 static struct event_code codes[METER_COUNTERS_MAX];
-static struct plan_group groups[METER_GROUPS_MAX];
+static struct part_group groups[METER_GROUPS_MAX];
 static struct meter_shape shape;
 static struct meter *meter;
 static int cpus[N_CPUS];
@@ -86,8 +86,8 @@ static void prepare(void)
     codes[CGROUP_SWITCHES] = software(PERF_COUNT_SW_CGROUP_SWITCHES);
     codes[TRACED_SWITCHES] = tracepoint("sched/sched_switch/id");
     codes[MIGRATIONS] = software(PERF_COUNT_SW_CPU_MIGRATIONS);
-    groups[0] = (struct plan_group){0, N_SOFTWARE, false};
-    groups[1] = (struct plan_group){SLICED_CALLS, 1, true};
+    groups[0] = (struct part_group){0, N_SOFTWARE, GROUP_SOFTWARE};
+    groups[1] = (struct part_group){SLICED_CALLS, 1, GROUP_CORE};
     shape = (struct meter_shape){codes, N_COUNTERS, groups, 2};
 
     cpu_set_t allowed;
@@ -105,7 +105,7 @@ static void prepare(void)
 static void open_groups(size_t c)
 {
     const struct group_place place = {.kind = PLACE_CPU, .cpu = cpus[c]};
-    for (const struct plan_group *group = groups; group < groups + shape.n_groups; group++) {
+    for (const struct part_group *group = groups; group < groups + shape.n_groups; group++) {
         int *first = &fds[c][group->first], r;
         /* There are few breakpoints, and the kernel lets go of a meter's in its own time. */
         uint64_t deadline = monotonic_ns() + 10 * NS_PER_S;
@@ -320,7 +320,7 @@ TEST(the_self_check_needs_its_capabilities_and_no_more)
 TEST(a_bad_shape_is_refused)
 {
     struct meter *none = NULL;
-    struct plan_group bad[] = {{0, METER_COUNTERS_MAX + 1, false}, {3, 1, true}};
+    struct part_group bad[] = {{0, METER_COUNTERS_MAX + 1, GROUP_SOFTWARE}, {3, 1, GROUP_CORE}};
     assert_int_equal(meter_new(&(struct meter_shape){codes, bad[0].n, bad, 1}, 0, &none, &error),
                      -EMSGSIZE);
     assert_contains(error.text, "at most 128 counters");
@@ -338,7 +338,7 @@ TEST(the_largest_shape_counts)
     for (size_t i = 0; i < METER_COUNTERS_MAX; i++)
         codes[i] = codes[CALLS];
     for (size_t g = 0; g < METER_GROUPS_MAX; g++)
-        groups[g] = (struct plan_group){2 * g, 2, g > 0};
+        groups[g] = (struct part_group){2 * g, 2, g > 0 ? GROUP_CORE : GROUP_SOFTWARE};
     shape = (struct meter_shape){codes, METER_COUNTERS_MAX, groups, METER_GROUPS_MAX};
     start_meter(N_CELLS);
     uint64_t id = rig_mkdir("a");
@@ -407,7 +407,7 @@ TEST(counts_equal_those_of_the_kernels_cgroup_events)
     AUTO_CLOSE int directory = openat(rig_directory(), "a", O_RDONLY | O_CLOEXEC);
     int references[N_CPUS][N_SOFTWARE];
     for (size_t c = 0; c < n_cpus; c++) {
-        const struct group_place place = {PLACE_CGROUP, directory, cpus[c], false};
+        const struct group_place place = {.kind = PLACE_CGROUP, .id = directory, .cpu = cpus[c]};
         assert_ok(group_open(compared, N_SOFTWARE, &place, references[c], &(size_t){0}));
         assert_ok(group_enable(references[c]));
     }
@@ -770,7 +770,7 @@ static void begin_hardware(size_t n_groups)
         rig_skip("needs a PMU");
     groups[0].n = 1;
     for (size_t g = 1; g <= n_groups; g++)
-        groups[g] = (struct plan_group){3 * g - 2, 3, true};
+        groups[g] = (struct part_group){3 * g - 2, 3, GROUP_CORE};
     for (size_t i = 1; i <= 3 * n_groups; i++)
         codes[i] = instructions;
     shape = (struct meter_shape){codes, 1 + 3 * n_groups, groups, 1 + n_groups};

@@ -80,7 +80,7 @@ static int set_shape(struct meter_settings *settings, const struct meter_shape *
                          "the BPF engine takes at most %d counters in %d groups, not %zu in %zu; "
                          "count fewer events",
                          METER_COUNTERS_MAX, METER_GROUPS_MAX, shape->n_counters, shape->n_groups);
-    bool sound = shape->n_groups > 0 && !shape->groups[0].hardware;
+    bool sound = shape->n_groups > 0 && shape->groups[0].kind == GROUP_SOFTWARE;
     size_t end = 0;
     for (size_t g = 0; sound && g < shape->n_groups; g++) {
         sound = shape->groups[g].first == end && shape->groups[g].n > 0;

@@ -23,7 +23,7 @@
 
 #include "daemon/source/bpf/meter_shared.h"
 #include "pmu/group.h"
-#include "pmu/plan.h"
+#include "pmu/part.h"
 #include "util/json.h"
 
 struct meter;
@@ -33,7 +33,7 @@ struct meter;
 struct meter_shape {
     const struct event_code *counters;
     size_t n_counters;
-    const struct plan_group *groups;
+    const struct part_group *groups;
     size_t n_groups;
 };
 

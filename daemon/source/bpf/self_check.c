@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "util/clock.h"
@@ -27,7 +26,8 @@ static const struct event_code codes[N_COUNTERS] = {
     [FAULTS] = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS, .mode = MODE_ALL},
 };
 /* The faults have a group of their own, so that they can be stopped and compared. */
-static const struct plan_group groups[N_COUNTERS] = {{CLOCK, 1, false}, {FAULTS, 1, false}};
+static const struct part_group groups[N_COUNTERS] = {{CLOCK, 1, GROUP_SOFTWARE},
+                                                     {FAULTS, 1, GROUP_SOFTWARE}};
 
 struct trial {
     struct meter *meter;
@@ -86,8 +86,8 @@ static int work(struct trial *trial)
     const struct timespec nap = timespec_from_ns(200 * NS_PER_US);
     for (int i = 0; i < N_NAPS || (i < NAPS_MAX && switches_seen(trial->meter) == 0); i++)
         nanosleep(&nap, NULL);
-    if (r == 0 && ioctl(trial->fds[FAULTS], PERF_EVENT_IOC_DISABLE, 0) < 0)
-        r = negative_errno();
+    if (r == 0)
+        r = group_disable(&trial->fds[FAULTS]);
     return r < 0 ? r : meter_flush(trial->meter, trial->cpu);
 }
 
