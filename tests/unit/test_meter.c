@@ -441,6 +441,18 @@ TEST(counts_equal_those_of_the_kernels_cgroup_events)
                     expected[CLOCK] * 2);
 }
 
+/* The child comes in by a move and leaves by a switch, so it is switched out once more than in. */
+TEST(a_switch_is_counted_for_the_task_that_leaves)
+{
+    begin();
+    uint64_t id = rig_mkdir("a");
+    await_stop(rig_start("a", cpus[0], roam_between_stops, 0));
+    uint64_t traced = total(id, TRACED_SWITCHES).value;
+    assert_true(traced > 0);
+    assert_int_equal(total(id, SWITCHES).value, traced);
+    assert_int_equal(total(id, CGROUP_SWITCHES).value, traced);
+}
+
 TEST(a_flush_charges_a_task_that_stays_on_its_cpu)
 {
     begin();
@@ -834,6 +846,7 @@ int main(void)
         METER_TEST(the_largest_shape_counts),
         METER_TEST(a_cgroup_has_its_own_counts_and_its_descendants),
         METER_TEST(counts_equal_those_of_the_kernels_cgroup_events),
+        METER_TEST(a_switch_is_counted_for_the_task_that_leaves),
         METER_TEST(a_flush_charges_a_task_that_stays_on_its_cpu),
         METER_TEST(a_task_moved_while_running_leaves_its_counts_behind),
         METER_TEST(a_task_that_moves_itself_leaves_its_counts_behind),
