@@ -53,6 +53,7 @@ libpmu_a_SOURCES = \
 	pmu/pfm.c \
 	pmu/plan.c pmu/plan.h \
 	pmu/probe.c pmu/probe.h \
+	pmu/ring.c pmu/ring.h \
 	pmu/scale.h \
 	pmu/set_file.c \
 	pmu/sets.c pmu/sets.h \
