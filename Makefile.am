@@ -29,11 +29,21 @@ libcommon_a_SOURCES = \
 	util/error.c util/error.h \
 	util/file.c util/file.h \
 	util/json.c util/json.h \
+	util/lines.c util/lines.h \
 	util/macro.h \
 	util/random.c util/random.h \
 	util/statements.c util/statements.h \
 	util/text.c util/text.h \
 	util/units.c util/units.h
+
+libcommon_a_SOURCES += util/zstd/zstd.h
+if HAVE_ZSTD
+libcommon_a_SOURCES += util/zstd/present.c
+else
+libcommon_a_SOURCES += util/zstd/absent.c
+endif
+AM_CPPFLAGS += $(ZSTD_CFLAGS)
+LIBS = @LIBS@ $(ZSTD_LIBS)
 
 libpmu_a_SOURCES = \
 	pmu/capacity.c pmu/capacity.h \
@@ -180,6 +190,10 @@ hpcctl_SOURCES = \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
 	client/session.c client/session.h
+
+hpcctl_SOURCES += \
+	client/log/reader.c client/log/reader.h \
+	client/log/scan.c client/log/scan.h
 
 hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
 	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog

@@ -19,6 +19,13 @@ PKG_CHECK_MODULES([JANSSON], [jansson >= 2.14], [],
 AC_CHECK_LIB([pfm], [pfm_get_os_event_encoding], [AC_SUBST([PFM_LIBS], [-lpfm])],
   [HPCD_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
 
+AC_ARG_WITH([zstd], [AS_HELP_STRING([--without-zstd], [neither compress logs nor read such logs])])
+have_zstd=no
+AS_IF([test "$with_zstd" != no],
+  [PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4], [have_zstd=yes],
+    [AS_IF([test "$with_zstd" = yes], [HPCD_MISSING([libzstd], [libzstd-dev], [libzstd-devel])])])])
+AM_CONDITIONAL([HAVE_ZSTD], [test "$have_zstd" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -45,6 +52,7 @@ AC_MSG_RESULT([
 hpcd $PACKAGE_VERSION
   prefix         $prefix
   configuration  $sysconfdir/hpcd/hpcd.conf
+  zstd logs      $have_zstd
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])
