@@ -15,12 +15,17 @@ unit_tests = \
 	tests/unit/test_cpuset \
 	tests/unit/test_digest \
 	tests/unit/test_event \
+	tests/unit/test_formula \
 	tests/unit/test_frame \
 	tests/unit/test_group \
 	tests/unit/test_ledger \
+	tests/unit/test_phases \
 	tests/unit/test_plan \
 	tests/unit/test_record \
+	tests/unit/test_rota \
 	tests/unit/test_scale \
+	tests/unit/test_sets \
+	tests/unit/test_terms \
 	tests/unit/test_text \
 	tests/unit/test_ticker \
 	tests/unit/test_units \
@@ -41,12 +46,17 @@ tests_unit_test_config_LDADD = $(unit_libs)
 tests_unit_test_cpuset_LDADD = $(unit_libs)
 tests_unit_test_digest_LDADD = $(unit_libs)
 tests_unit_test_event_LDADD = $(unit_libs)
+tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_ledger_LDADD = $(unit_libs)
+tests_unit_test_phases_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)
+tests_unit_test_rota_LDADD = $(unit_libs)
 tests_unit_test_scale_LDADD = $(unit_libs)
+tests_unit_test_sets_LDADD = $(unit_libs)
+tests_unit_test_terms_LDADD = $(unit_libs)
 tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)
 tests_unit_test_units_LDADD = $(unit_libs)

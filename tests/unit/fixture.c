@@ -59,11 +59,30 @@ int fixture_teardown(void **state)
     return script_teardown(state);
 }
 
+void fixture_probe(void)
+{
+    probe_machine(&fixture.scheduler.recipes.machine);
+}
+
+struct scheduler *fixture_scheduler(void)
+{
+    return &fixture.scheduler;
+}
+
+void fixture_next_slice(void)
+{
+    const uint64_t patience_us = 30000000;
+    for (uint64_t slice = fixture.scheduler.rota.slice; fixture.scheduler.rota.slice == slice;)
+        require(sd_event_run(fixture.loop, patience_us) > 0);
+}
+
 static struct recipe *recipe_for(const char *events)
 {
     struct recipe *recipe;
     struct error error;
-    assert_ok(recipes_build(&fixture.scheduler.recipes, &(struct recipe_key){events, MODE_ALL, REACH_SYSTEM}, NULL, &recipe, &error));
+    assert_ok(recipes_build(&fixture.scheduler.recipes,
+                            &(struct recipe_key){events, MODE_ALL, REACH_SYSTEM}, NULL, &recipe,
+                            &error));
     return recipe;
 }
 

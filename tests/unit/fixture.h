@@ -14,6 +14,12 @@ int fixture_setup(void **state);
 /* Ends whatever the test made, and fails if a counter stays open. */
 int fixture_teardown(void **state);
 
+/* After a change to the script, and before anything is counted. */
+void fixture_probe(void);
+struct scheduler *fixture_scheduler(void);
+/* Runs the loop until the rota has begun its next slice. */
+void fixture_next_slice(void);
+
 /* The test's one ledger. */
 struct ledger *fixture_ledger(const char *events, bool by_cpu);
 /* Counts the system on more CPUs, which this machine need not have. */

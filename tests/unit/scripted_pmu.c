@@ -1,10 +1,13 @@
 #include "tests/unit/scripted_pmu.h"
 
+#include <ftw.h>
+#include <limits.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "pmu/group.h"
 #include "tests/unit/unit.h"
+#include "util/file.h"
 
 #define FDS_MAX 1024
 #define TRIAL_NS 1000
@@ -15,12 +18,15 @@ struct counter {
     int leader;
     size_t position; /* in its group */
     size_t members;  /* of the group that it leads */
+    size_t cycles;   /* how many of those count cycles */
     bool enabled;
     struct reading reading;
 };
 
 struct script script;
 static struct counter counters[FDS_MAX]; /* by descriptor */
+static char tree[PATH_MAX];
+static bool watchdog;
 
 static ino_t inode_of(int fd)
 {
@@ -36,7 +42,17 @@ static bool is_open(int fd)
 static bool is_hardware(const struct perf_event_attr *attr)
 {
     return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
-           attr->type == PERF_TYPE_RAW;
+           attr->type == PERF_TYPE_RAW || attr->type >= SCRIPT_TYPE_MIN;
+}
+
+static bool is_cycles(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == PERF_COUNT_HW_CPU_CYCLES;
+}
+
+static bool has_room(size_t members, size_t cycles, size_t taken)
+{
+    return members + taken <= script.counters + (script.cycle_counter && cycles > 0);
 }
 
 static bool is_event(const struct perf_event_attr *attr, const char *name)
@@ -44,7 +60,17 @@ static bool is_event(const struct perf_event_attr *attr, const char *name)
     CLEANUP(event_clear) struct event event;
     struct error error;
     assert_ok(event_parse(name, MODE_ALL, &event, &error));
-    return attr->type == event.code.type && attr->config == event.code.config;
+    /* The upper half of a generic event's config names a type of core. */
+    uint64_t config = attr->type == PERF_TYPE_HARDWARE ? (uint32_t)attr->config : attr->config;
+    return attr->type == event.code.type && config == event.code.config;
+}
+
+static bool is_lacking(const struct perf_event_attr *attr, int cpu)
+{
+    struct cpuset cpus;
+    assert_ok(cpuset_parse(script.lacks_on ?: "", &cpus));
+    return script.lacks && is_event(attr, script.lacks) &&
+           (!script.lacks_on || cpuset_has(&cpus, cpu));
 }
 
 static bool counts_on(int fd, int cpu)
@@ -52,24 +78,23 @@ static bool counts_on(int fd, int cpu)
     return is_open(fd) && counters[fd].opened.cpu == cpu && counters[counters[fd].leader].enabled;
 }
 
-static int refusal(const struct perf_event_attr *attr, int leader)
+static int refusal(const struct perf_event_attr *attr, int cpu, int leader)
 {
     if (script.denies_all || (script.denies_kernel && !attr->exclude_kernel))
         return -EACCES;
     if (script.max_open > 0 && script_open_counters() >= script.max_open)
         return -EMFILE;
-    if ((is_hardware(attr) && script.counters == 0) ||
-        (script.lacks && is_event(attr, script.lacks)))
+    if ((is_hardware(attr) && script.counters == 0) || is_lacking(attr, cpu))
         return -ENOENT;
     if (leader >= 0 && is_hardware(attr) && script.checks_group &&
-        counters[leader].members >= script.counters)
+        !has_room(counters[leader].members + 1, counters[leader].cycles + is_cycles(attr), 0))
         return -EINVAL;
     return 0;
 }
 
 int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags)
 {
-    int r = leader >= 0 && !is_open(leader) ? -EBADF : refusal(attr, leader);
+    int r = leader >= 0 && !is_open(leader) ? -EBADF : refusal(attr, cpu, leader);
     if (r < 0)
         return r;
     int fd = memfd_create("counter", MFD_CLOEXEC);
@@ -81,12 +106,14 @@ int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsi
         .enabled = !attr->disabled,
     };
     counters[fd].position = counters[counters[fd].leader].members++;
+    counters[counters[fd].leader].cycles += is_cycles(attr);
     return fd;
 }
 
 static void elapse(struct counter *counter, uint64_t ns, uint64_t hardware_ns)
 {
-    bool fits = counters[counter->leader].members <= script.counters;
+    const struct counter *leader = &counters[counter->leader];
+    bool fits = has_room(leader->members + watchdog, leader->cycles + watchdog, script.taken);
     counter->reading.enabled += ns;
     if (!is_hardware(&counter->opened.attr))
         counter->reading.running += ns;
@@ -145,11 +172,50 @@ int script_setup(UNUSED void **state)
 {
     script = (struct script){.counters = 4};
     memset(counters, 0, sizeof(counters));
+    watchdog = false;
     return 0;
+}
+
+void script_file(const char *path, const char *text)
+{
+    if (!script.root) {
+        snprintf(tree, sizeof(tree), "%s/hpcd-unit-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+        script.root = mkdtemp(tree);
+        require(script.root);
+    }
+    AUTO_BUFFER struct buffer whole = {0};
+    buffer_printf(&whole, "%s/%s", script.root, path);
+    AUTO_FREE char *folder = strdup(buffer_text(&whole));
+    require(folder);
+    *strrchr(folder, '/') = '\0';
+    assert_ok(directory_make(folder, 0700));
+    AUTO_FILE FILE *file = fopen(buffer_text(&whole), "we");
+    require(file && fprintf(file, "%s\n", text) > 0);
+}
+
+void script_pmu_file(const char *path, const char *text)
+{
+    char whole[PATH_MAX];
+    snprintf(whole, sizeof(whole), "sys/bus/event_source/devices/%s", path);
+    script_file(whole, text);
+}
+
+void script_watchdog(void)
+{
+    watchdog = true;
+    script_file("proc/sys/kernel/nmi_watchdog", "1");
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind,
+                        UNUSED struct FTW *place)
+{
+    return remove(path);
 }
 
 int script_teardown(UNUSED void **state)
 {
+    if (script.root == tree)
+        assert_ok(nftw(tree, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
     assert_int_equal(script_open_counters(), 0);
     return 0;
 }
@@ -159,6 +225,14 @@ size_t script_open_counters(void)
     size_t n = 0;
     for (int fd = 0; fd < FDS_MAX; fd++)
         n += is_open(fd);
+    return n;
+}
+
+size_t script_enabled_counters(int cpu)
+{
+    size_t n = 0;
+    for (int fd = 0; fd < FDS_MAX; fd++)
+        n += counts_on(fd, cpu) && is_hardware(&counters[fd].opened.attr);
     return n;
 }
 

@@ -11,9 +11,12 @@
 struct script {
     size_t counters;       /* the largest hardware group that runs; 0 for no PMU */
     bool checks_group;     /* a larger one is refused, as on x86, and not left to starve */
+    bool cycle_counter;    /* cycles have one more counter, of their own */
+    size_t taken;          /* counters that others hold, which the driver's check does not see */
     bool denies_kernel;    /* as with perf_event_paranoid at 2 */
     bool denies_all;       /* and at 3 */
     const char *lacks;     /* an event that this CPU does not have, or NULL */
+    const char *lacks_on;  /* the CPUs that lack it, or NULL for all */
     const char *root;      /* of a modelled /sys and /proc, or NULL for the real ones */
     size_t max_open;       /* beyond which opening gives EMFILE, or 0 */
     unsigned failed_reads; /* how many reads are still to give ECHILD */
@@ -28,7 +31,18 @@ int script_setup(void **state);
 /* A cmocka tear-down, which fails if a counter was left open. */
 int script_teardown(void **state);
 
+/* Writes a file of the modelled /sys and /proc, which the first call makes. A PMU whose type is
+ * SCRIPT_TYPE_MIN or more has the script's counters. */
+#define SCRIPT_TYPE_MIN 10
+void script_file(const char *path, const char *text);
+/* Likewise, below /sys/bus/event_source/devices. */
+void script_pmu_file(const char *path, const char *text);
+/* The NMI watchdog comes on, and takes the cycle counter if there is one. */
+void script_watchdog(void);
+
 size_t script_open_counters(void);
+/* The hardware counters on a CPU whose groups are enabled. */
+size_t script_enabled_counters(int cpu);
 /* What the kernel was asked, for an open descriptor. */
 struct opened {
     struct perf_event_attr attr;

@@ -1,0 +1,123 @@
+#include <math.h>
+
+#include "proto/formula.h"
+#include "tests/unit/unit.h"
+
+#define AUTO_FORMULA CLEANUP(formula_free)
+#define SECONDS 0.5
+
+static const char *const names[] = {"a", "task-clock", "unknown"};
+static const double values[] = {6, 10, NAN};
+
+static int resolve(const char *name, UNUSED void *context, const struct formula **meaning,
+                   struct error *error)
+{
+    static struct formula_step step;
+    static const struct formula input = {1, &step, false};
+    *meaning = &input;
+    for (step = (struct formula_step){.op = STEP_INPUT}; step.input < ARRAY_SIZE(names);
+         step.input++)
+        if (streq(names[step.input], name))
+            return 0;
+    return error_set(error, ERROR_EVENT, "no name '%s'", name);
+}
+
+static struct formula parse(const char *text)
+{
+    struct formula formula;
+    struct error error;
+    assert_ok(formula_parse(text, resolve, NULL, &formula, &error));
+    return formula;
+}
+
+static double value_of(const char *text)
+{
+    AUTO_FORMULA struct formula formula = parse(text);
+    return formula_evaluate(&formula, values, SECONDS);
+}
+
+static void check_refused(const char *text, const char *message)
+{
+    struct formula formula = {0};
+    struct error error = {0};
+    assert_true(formula_parse(text, resolve, NULL, &formula, &error) < 0);
+    assert_contains(error.text, message);
+    assert_null(formula.steps);
+}
+
+TEST(operators_bind_as_in_arithmetic)
+{
+    static const struct {
+        const char *text;
+        double value;
+    } cases[] = {
+        {"1 + 2 * 3", 7},     {"(1 + 2) * 3", 9},   {"10 - 3 - 2", 5},     {"24 / 4 / 2", 3},
+        {"7 / 2", 3.5},       {"-a * -2", 12},      {"2 - -a", 8},         {"-(1 + a)", -7},
+        {"1e3 + .5", 1000.5}, {"\ta/seconds ", 12}, {"task-clock - a", 4}, {"1-a", -5},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        if (value_of(cases[i].text) != cases[i].value)
+            fail_msg("%s gave %g", cases[i].text, value_of(cases[i].text));
+}
+
+TEST(nothing_makes_the_unknown_known)
+{
+    static const char *const texts[] = {"0 * unknown", "unknown - unknown", "a / 0",
+                                        "0 / 0",       "1 / (1 / 0)",       "-unknown"};
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+        assert_true(isnan(value_of(texts[i])));
+}
+
+TEST(a_mistake_is_pointed_at)
+{
+    check_refused("", "at the end of ''");
+    check_refused("a +", "a number, a name or '(' at the end of 'a +'");
+    check_refused("(a + 1", "')' at the end");
+    check_refused("a + 1)", "at ')'");
+    check_refused("2a", "one of + - * / at 'a'");
+    check_refused("a ** 2", "at '* 2'");
+    check_refused("1,5 * a", "at ',5 * a'");
+    check_refused("1e999", "below 1e308");
+    check_refused("a-1", "no name 'a-1'");
+    check_refused("nan", "no name 'nan'");
+}
+
+TEST(depth_and_length_are_limited)
+{
+    AUTO_BUFFER struct buffer deep = {0}, sum = {0};
+    for (size_t i = 0; i < 33; i++)
+        buffer_add_text(&deep, "-");
+    buffer_add_text(&deep, "a");
+    assert_true(value_of(buffer_text(&deep) + 1) == 6);
+    check_refused(buffer_text(&deep), "more than 32 deep");
+
+    buffer_add_text(&sum, "-1");
+    for (size_t steps = 2; steps < FORMULA_STEPS_MAX; steps += 2)
+        buffer_add_text(&sum, "+1");
+    assert_true(value_of(buffer_text(&sum)) == 126);
+    buffer_add_text(&sum, "+1");
+    check_refused(buffer_text(&sum), "more than 256");
+}
+
+TEST(formulas_are_equal_by_meaning_and_know_if_they_are_rates)
+{
+    AUTO_FORMULA struct formula rate = parse("a / seconds"), same = parse("(a)/(seconds)");
+    AUTO_FORMULA struct formula half = parse("a / 2"), third = parse("a / 3");
+    assert_true(formula_equal(&rate, &same));
+    assert_false(formula_equal(&rate, &half));
+    assert_false(formula_equal(&half, &third));
+    assert_true(rate.uses_time);
+    assert_false(half.uses_time);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(operators_bind_as_in_arithmetic),
+        cmocka_unit_test(nothing_makes_the_unknown_known),
+        cmocka_unit_test(a_mistake_is_pointed_at),
+        cmocka_unit_test(depth_and_length_are_limited),
+        cmocka_unit_test(formulas_are_equal_by_meaning_and_know_if_they_are_rates),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
