@@ -41,6 +41,12 @@ AS_IF([test -n "$bpf_lacks"], [have_bpf="no ($bpf_lacks)"], [
   BPF_CPPFLAGS=$($CC $CPPFLAGS -E -v -x c /dev/null 2>&1 |
     sed -n '/^#include </,/^End/s/^ \(.*\)/-idirafter \1/p' | tr '\n' ' ')])
 AC_SUBST([BPF_CPPFLAGS])
+AC_ARG_WITH([zstd], [AS_HELP_STRING([--without-zstd], [neither compress logs nor read such logs])])
+have_zstd=no
+AS_IF([test "$with_zstd" != no],
+  [PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4], [have_zstd=yes],
+    [AS_IF([test "$with_zstd" = yes], [HPCD_MISSING([libzstd], [libzstd-dev], [libzstd-devel])])])])
+AM_CONDITIONAL([HAVE_ZSTD], [test "$have_zstd" = yes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
@@ -69,6 +75,7 @@ hpcd $PACKAGE_VERSION
   prefix         $prefix
   configuration  $sysconfdir/hpcd/hpcd.conf
   BPF engine     $have_bpf
+  zstd logs      $have_zstd
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])
