@@ -90,6 +90,7 @@ libdaemon_a_SOURCES = \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \
+	daemon/jobs/aftermath.c daemon/jobs/aftermath.h \
 	daemon/jobs/checkpoint.c daemon/jobs/checkpoint.h \
 	daemon/jobs/discovery.c \
 	daemon/jobs/history.c daemon/jobs/history.h \
@@ -129,8 +130,13 @@ libdaemon_a_SOURCES = \
 	daemon/sink/logwriter.c daemon/sink/logwriter.h \
 	daemon/sink/sink.h \
 	daemon/sink/subscriber.c daemon/sink/subscriber.h \
+	daemon/source/bank.c daemon/source/bank.h \
+	daemon/source/census.c daemon/source/census.h \
+	daemon/source/claim.h \
+	daemon/source/engine.c daemon/source/engine.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
+	daemon/source/inlet.c daemon/source/inlet.h \
 	daemon/source/manifest.c daemon/source/manifest.h \
 	daemon/source/notifier.c daemon/source/notifier.h \
 	daemon/source/phases.c daemon/source/phases.h \
@@ -145,12 +151,15 @@ libdaemon_a_SOURCES = \
 	daemon/source/turn.c daemon/source/turn.h \
 	daemon/source/usage.c daemon/source/usage.h \
 	daemon/source/vault.c daemon/source/vault.h \
+	daemon/source/view.c daemon/source/view.h \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/describe.c \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
+	daemon/watch/numbers.c daemon/watch/numbers.h \
 	daemon/watch/paused.c daemon/watch/paused.h \
 	daemon/watch/slot.c \
+	daemon/watch/steps.c daemon/watch/steps.h \
 	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
 	daemon/watch/ticker.c daemon/watch/ticker.h \

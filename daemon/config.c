@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "daemon/config_value.h"
+#include "daemon/source/bpf/meter_shared.h"
 #include "pmu/list.h"
 #include "proto/limits.h"
 #include "util/file.h"
@@ -20,21 +21,12 @@
 #define SIZE_LIMIT (KIB << 40)
 #define AGE_LIMIT (36500 * NS_PER_DAY)
 
-static int read_engine(const struct config_key *key, const char *text, void *field,
-                       struct error *error)
-{
-    int r = read_choice(key, text, field, error);
-    if (r == 0 && *(unsigned *)field == ENGINE_BPF)
-        return error_set(error, ERROR_UNAVAILABLE,
-                         "this build has no BPF engine; use auto or perf");
-    return r;
-}
-
 static const struct config_key keys[] = {
     {"socket", read_path, AT(socket), DEFAULT_SOCKET, .max = 107},
     {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
     {"log_dir", read_path, AT(log_dir), DEFAULT_LOG_DIR, .max = 3800},
-    {"engine", read_engine, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
+    {"engine", read_choice, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
+    {"bpf_cells", read_count, AT(bpf_cells), "0", .max = METER_CELLS_MAX},
     {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
     {"counter_budget", read_budget, AT(budget), .preset = "50%"},
 

@@ -26,12 +26,6 @@ enum {
 /* In user_events, after a bit for each event_kind. */
 #define ALLOW_KERNEL_MODE (1U << EVENT_KINDS)
 
-enum engine {
-    ENGINE_AUTO,
-    ENGINE_PERF,
-    ENGINE_BPF,
-};
-
 struct quotas {
     uint64_t watches;
     uint64_t descriptors;
@@ -62,7 +56,8 @@ struct config {
     char *socket;
     char *state_dir;
     char *log_dir;
-    unsigned engine;
+    unsigned engine; /* an engine_choice */
+    uint64_t bpf_cells;
     char *sets_dir;
     struct sets *sets;
     struct budget budget;

@@ -40,8 +40,11 @@ static void start_counting(struct daemon *daemon, const struct standing_recipes 
 {
     if (recipes->jobs)
         recipes_share(&daemon->scheduler.recipes, recipes->jobs);
+    /* The jobs' counters come first, so that the node can share them. */
+    jobs_stand_by(&daemon->jobs, recipes->jobs);
+    aftermath_catch_up(&daemon->aftermath);
     node_configure(&daemon->node, daemon->config, recipes->node);
-    jobs_look(&daemon->jobs, recipes->jobs);
+    jobs_look(&daemon->jobs);
 }
 
 void daemon_configure(struct daemon *daemon, struct config *config,
@@ -169,6 +172,8 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     int r = start_loop(daemon);
     if (r >= 0)
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
+    if (r >= 0)
+        r = aftermath_init(&daemon->aftermath, &daemon->keeper, daemon->loop);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, config);
@@ -181,19 +186,25 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         return r;
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
     struct plan_setup setup = {.machine = &daemon->scheduler.recipes.machine, .hands_off = true};
-    r = standing_recipes_make(setup, config, &recipes, error);
+    r = standing_recipes_make(setup, config, &recipes, error)
+            ?: engine_choose(&daemon->scheduler.engine,
+                             flags->private_fd >= 0 ? ENGINE_PERF : config->engine,
+                             config->bpf_cells, error);
     if (r < 0)
         return r;
     apply_limits(daemon);
     r = resume(daemon, error);
     if (r == 0)
         start_counting(daemon, &recipes);
+    engine_end_adoption(&daemon->scheduler.engine);
     return r;
 }
 
 /* One write to each sink that has been given records, and then one to the state. */
 static void flush(struct daemon *daemon)
 {
+    aftermath_catch_up(&daemon->aftermath);
+    engine_tidy(&daemon->scheduler.engine);
     tenancy_settle(&daemon->jobs);
     sinks_flush(&daemon->unflushed);
     keeper_flush(&daemon->keeper);
@@ -215,6 +226,7 @@ static void hand_over(struct daemon *daemon)
     bool can_save = daemon->keeper.worker, counters_survive = can_save && vault_available();
     struct watch *watch;
     struct job *job;
+    aftermath_catch_up(&daemon->aftermath);
     while (!can_save && (job = TAILQ_FIRST(&daemon->jobs.list)))
         watch_end(job->watch, "shutdown");
     TAILQ_FOREACH(job, &daemon->jobs.list, link)
@@ -234,6 +246,7 @@ static void hand_over(struct daemon *daemon)
     while ((watch = TAILQ_FIRST(&daemon->watches.list)))
         watch_suspend(watch);
     jobs_destroy(&daemon->jobs);
+    engine_tidy(&daemon->scheduler.engine);
     sinks_flush(&daemon->unflushed);
 }
 
@@ -260,8 +273,8 @@ int daemon_run(struct daemon *daemon, struct error *error)
 {
     flush(daemon);
     int r = 0;
-    /* Ready means that the node is being counted. */
-    while (r >= 0 && daemon->node.next)
+    /* Ready means that the node is being counted, and that a job would be. */
+    while (r >= 0 && (daemon->node.next || !LIST_EMPTY(&daemon->scheduler.engine.pending)))
         r = turn(daemon, UINT64_MAX);
     if (daemon->flags->private_fd < 0)
         journal_info("version " PACKAGE_VERSION " listening on %s", daemon->config->socket);
@@ -277,6 +290,7 @@ void daemon_destroy(struct daemon *daemon)
 {
     listener_close(&daemon->listener);
     listener_drop_connections(&daemon->listener);
+    aftermath_destroy(&daemon->aftermath);
     keeper_destroy(&daemon->keeper);
     jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);

@@ -1,7 +1,7 @@
 /* The one context object: it builds the parts, runs the loop, and takes them down in order. */
 #pragma once
 
-#include "daemon/jobs/keeper.h"
+#include "daemon/jobs/aftermath.h"
 #include "daemon/node.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
@@ -23,6 +23,7 @@ struct daemon {
     struct node node;
     struct jobs jobs;
     struct keeper keeper;
+    struct aftermath aftermath;
     struct listener listener;
     struct reload reload;
 };

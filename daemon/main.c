@@ -17,7 +17,7 @@ static const char usage[] =
     "  --socket PATH    listen here\n"
     "  --state-dir DIR  keep saved state here\n"
     "  --log-dir DIR    write logs here\n"
-    "  --engine NAME    auto or perf; this build has no bpf\n"
+    "  --engine NAME    how cgroups are counted: auto, perf or bpf\n"
     "  --check-config   check the configuration and exit\n"
     "  --help, --version\n"
     "\n"

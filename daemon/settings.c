@@ -65,6 +65,10 @@ int settings_check(const struct config *config, struct error *error)
 {
     struct machine machine;
     probe_machine(&machine);
+    if (machine.counts_cpus && config->engine == ENGINE_BPF && meter_self_check(error) < 0) {
+        error_prefix(error, "engine: the BPF engine cannot run");
+        return -EOPNOTSUPP;
+    }
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
     /* A daemon may be running, and have lent the counters out. */
     struct plan_setup setup = {.machine = &machine, .hands_off = true};

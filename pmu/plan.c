@@ -187,5 +187,5 @@ const char *plan_counter_name(const struct plan *plan, const struct part *part, 
     for (size_t e = 0; e < plan->list.n; e++)
         if (part->counter_of[e] == (int)counter)
             return plan->list.events[e].name;
-    return plan->list.events[0].name;
+    return plan->list.n > 0 ? plan->list.events[0].name : "a counter";
 }

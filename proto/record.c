@@ -171,10 +171,25 @@ static char *put_metrics(char *out, const struct record_schema *schema, const st
     return any ? put(out, "}") : out;
 }
 
+void record_add_totals(struct buffer *buffer, const struct record_schema *schema,
+                       uint64_t elapsed_ns, const struct tally *totals, const bool *omitted)
+{
+    size_t events_size = schema->keys_size + (schema->n_events + schema->n_metrics) * VALUE_SIZE;
+    char *out = buffer_reserve(buffer, FRAME_SIZE + 2 * events_size);
+    if (!out)
+        return;
+    out = put_u64(put(out, ",\"elapsed_ns\":"), elapsed_ns);
+    out =
+        put_coverage(put_counts(put(out, ",\"totals\":"), schema, totals, omitted), schema, totals);
+    buffer->size = (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns) - buffer->data);
+}
+
 static char *put_row(char *out, const struct record_row *row)
 {
     if (row->cpu != NO_CPU)
         return put_u64(put(out, ",\"cpu\":"), (uint64_t)row->cpu);
+    if (row->socket < 0)
+        return out;
     out = put_u64(put(out, ",\"socket\":"), (uint64_t)row->socket);
     return row->box ? put(put(put(out, ",\"box\":\""), row->box), "\"") : out;
 }
@@ -225,6 +240,13 @@ void record_add_gap(struct buffer *out, const struct record_stream *stream,
                     const struct buffer *more)
 {
     add_record(out, stream, place, counts, more, "gap", ",\"dt_ns\":", ",\"counts\":");
+}
+
+void record_add_step(struct buffer *out, const struct record_stream *stream,
+                     const struct record_place *place, const struct tally *counts,
+                     const struct buffer *more)
+{
+    add_record(out, stream, place, counts, more, "step", ",\"dt_ns\":", ",\"counts\":");
 }
 
 void record_add_header(struct buffer *out, const struct record_stream *stream,

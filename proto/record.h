@@ -35,8 +35,8 @@ struct record_schema {
 
 /* Which part of the target a sample or gap is for: a CPU, a socket, or a box on a socket. */
 struct record_row {
-    int cpu; /* or NO_CPU */
-    int socket;
+    int cpu;             /* or NO_CPU */
+    int socket;          /* below 0 for a row that is the whole, but for what it omits */
     const char *box;     /* or NULL */
     const bool *omitted; /* by event: those that do not apply. NULL for none */
 };
@@ -84,12 +84,20 @@ void record_schema_free(struct record_schema *schema);
 void record_add_counts(struct buffer *out, const struct record_schema *schema,
                        const struct tally *counts, const bool *omitted);
 
+/* Appends elapsed_ns, totals, coverage and metrics, each after a comma. */
+void record_add_totals(struct buffer *out, const struct record_schema *schema, uint64_t elapsed_ns,
+                       const struct tally *totals, const bool *omitted);
+
 void record_add_sample(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *counts);
 /* `more` holds further members, each after a comma; or is NULL. */
 void record_add_gap(struct buffer *out, const struct record_stream *stream,
                     const struct record_place *place, const struct tally *counts,
                     const struct buffer *more);
+/* `more` names the step. */
+void record_add_step(struct buffer *out, const struct record_stream *stream,
+                     const struct record_place *place, const struct tally *counts,
+                     const struct buffer *more);
 /* `totals` is NULL at the start of a stream. */
 void record_add_header(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *totals,

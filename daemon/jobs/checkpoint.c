@@ -1,23 +1,7 @@
 #include "daemon/jobs/checkpoint.h"
 
-/* Arrays of numbers are written by hand: a job on a large node has thousands. */
-static void add_numbers(struct buffer *out, const void *words, size_t size)
-{
-    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
-        uint64_t word;
-        memcpy(&word, (const char *)words + at, sizeof(word));
-        buffer_add_text(out, ",");
-        buffer_add_u64(out, word & INT64_MAX);
-    }
-}
-
-static bool read_numbers(const json_t *array, size_t *index, void *words, size_t size)
-{
-    for (size_t at = 0; at < size; at += sizeof(uint64_t))
-        memcpy((char *)words + at, &(uint64_t){(uint64_t)json_at(array, (*index)++)},
-               sizeof(uint64_t));
-    return *index <= json_array_size(array);
-}
+#include "daemon/source/view.h"
+#include "daemon/watch/numbers.h"
 
 /* Format 1 had no holes. */
 static bool read_tallies(const json_t *array, size_t *index, struct tally *tallies, size_t n,
@@ -26,7 +10,7 @@ static bool read_tallies(const json_t *array, size_t *index, struct tally *talli
     size_t size = with_holes ? sizeof(*tallies) : offsetof(struct tally, holes);
     bool whole = true;
     for (size_t e = 0; e < n; e++)
-        whole = read_numbers(array, index, &tallies[e], size);
+        whole = numbers_read(array, index, &tallies[e], size);
     return whole;
 }
 
@@ -40,12 +24,12 @@ static void write_ledger(const struct ledger *ledger, struct buffer *out)
 {
     size_t n = ledger->plan->list.n;
     buffer_printf(out, ",\"totals\":[%zu", n);
-    add_numbers(out, ledger->totals, n * sizeof(struct tally));
+    numbers_add(out, ledger->totals, n * sizeof(struct tally));
     buffer_add_text(out, "],\"slots\":[");
     for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
         buffer_printf(out, "%s[%d,%d", slot > ledger->slots ? "," : "", slot->key, slot->collected);
-        add_numbers(out, slot->pending, n * sizeof(struct pending));
-        add_numbers(out, slot->totals, n * sizeof(struct tally));
+        numbers_add(out, slot->pending, n * sizeof(struct pending));
+        numbers_add(out, slot->totals, n * sizeof(struct tally));
         buffer_add_text(out, "]");
     }
     buffer_add_text(out, "],\"taps\":[");
@@ -53,12 +37,19 @@ static void write_ledger(const struct ledger *ledger, struct buffer *out)
     LIST_FOREACH(tap, &ledger->taps, link) {
         buffer_printf(out, "%s[\"%s\",%td", tap == LIST_FIRST(&ledger->taps) ? "" : ",",
                       tap->source->name.text, tap->part - ledger->plan->parts);
-        for (size_t row = 0; row < tap->source->n_rows; row++) {
+        /* A view is made again from its cgroup, and its rows are known by their cells. */
+        if (tap->source->bank) {
+            json_auto_t *view = json_pack("{s:o, s:o}", "scope", scope_save(tap->source->scope),
+                                          "since_ns", json_u64(view_of(tap->source)->since_ns));
+            buffer_add_text(out, ",");
+            json_add(out, view);
+        }
+        for (size_t row = 0; row < tap->n_rows; row++) {
             if (tap->slots[row] < 0)
                 continue;
             buffer_add_text(out, ",[");
-            buffer_add_u64(out, row);
-            add_numbers(out, &tap->cursors[row * n], n * sizeof(struct reading));
+            buffer_add_u64(out, tap->source->bank ? tap->source->rows[row].cell : row);
+            numbers_add(out, &tap->cursors[row * n], n * sizeof(struct reading));
             buffer_add_text(out, "]");
         }
         buffer_add_text(out, "]");
@@ -101,10 +92,16 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
         json_object_set_new(state, "sets", json_text(recipe_definitions(watch->recipe)));
     if (options->per_socket)
         json_object_set(state, "per_socket", json_true());
+    if (options->steps)
+        json_object_set(state, "per_step", json_true());
+    if (watch->lease.taken)
+        json_object_update_new(state, json_pack("{s:o*, s:o}", "banks", lease_save(&watch->lease),
+                                                "since_ns", json_u64(watch->ledger.since_ns)));
     if (state && watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
     write_ledger(&watch->ledger, out);
+    steps_save(&watch->steps, watch->ledger.plan->list.n, out);
     buffer_add_text(out, "}\n");
 }
 
@@ -124,7 +121,7 @@ static bool read_slots(struct ledger *ledger, const json_t *saved)
         struct slot *slot = &ledger->slots[at];
         slot->collected = json_at(item, 1);
         index = 2;
-        if (!read_numbers(item, &index, slot->pending, n * sizeof(struct pending)) ||
+        if (!numbers_read(item, &index, slot->pending, n * sizeof(struct pending)) ||
             !read_tallies(item, &index, slot->totals, n, with_holes))
             return false;
     }
@@ -153,11 +150,72 @@ static bool read_tap(struct ledger *ledger, const json_t *saved, struct source *
         return false;
     for (size_t i = 2; i < json_array_size(saved); i++) {
         const json_t *row = json_array_get(saved, i);
-        read_numbers(row, &(size_t){1}, &tap->cursors[(size_t)json_at(row, 0) * n],
+        numbers_read(row, &(size_t){1}, &tap->cursors[(size_t)json_at(row, 0) * n],
                      n * sizeof(struct reading));
     }
     ledger_recall(ledger, tap);
     return true;
+}
+
+static int row_of_cell(const struct source *view, const json_t *saved, size_t n_events)
+{
+    for (size_t row = 0; json_array_size(saved) == 1 + n_events * 3 && row < view->n_rows; row++)
+        if (view->rows[row].cell == json_at(saved, 0))
+            return (int)row;
+    return -1;
+}
+
+static bool read_view(struct watch *watch, const json_t *saved)
+{
+    struct ledger *ledger = &watch->ledger;
+    size_t part = (size_t)json_at(saved, 1), n = ledger->plan->list.n;
+    const json_t *about = json_array_get(saved, 2);
+    struct bank *bank = part < CORE_PMUS_MAX ? watch->lease.banks[part] : NULL;
+    AUTO_SCOPE struct scope *scope =
+        bank ? scope_restore(&bank->scheduler->scopes, json_object_get(about, "scope"), true)
+             : NULL;
+    bool whole;
+    struct source *view =
+        scope && scope->kind == SCOPE_CGROUP ? view_new(bank, scope, 0, &whole) : NULL;
+    for (size_t i = 3; view && i < json_array_size(saved); i++)
+        if (row_of_cell(view, json_array_get(saved, i), n) < 0)
+            source_unref(TAKE(view));
+    struct tap *tap;
+    if (!view ||
+        ledger_attach(ledger, &ledger->plan->parts[part], view, &(struct cpuset){0}, &tap) < 0)
+        return false;
+    view_of(view)->since_ns = json_get_u64(about, "since_ns");
+    for (size_t i = 3; i < json_array_size(saved); i++) {
+        const json_t *row = json_array_get(saved, i);
+        numbers_read(row, &(size_t){1}, &tap->cursors[(size_t)row_of_cell(view, row, n) * n],
+                     n * sizeof(struct reading));
+    }
+    return true;
+}
+
+/* A watch keeps its engine for as long as its counters last, whichever the daemon has now. */
+static void read_sources(struct watch *watch, const json_t *saved, source_finder *find,
+                         void *context)
+{
+    const json_t *banks = json_object_get(saved, "banks"), *tap;
+    if (banks && !lease_restore(&watch->watches->scheduler->engine, &watch->lease,
+                                watch->ledger.plan, banks))
+        watch->interrupted = json_array_size(json_object_get(saved, "taps")) > 0;
+    size_t i;
+    json_array_foreach(json_object_get(saved, "taps"), i, tap) {
+        const char *name = json_string_value(json_array_get(tap, 0)) ?: "";
+        watch->interrupted |= json_is_object(json_array_get(tap, 2))
+                                  ? !read_view(watch, tap)
+                                  : !read_tap(&watch->ledger, tap, find(name, context));
+    }
+    const struct tap *kept;
+    LIST_FOREACH(kept, &watch->ledger.taps, link)
+        watch->lease.taken |= kept->source->scope->kind == SCOPE_CGROUP;
+    if (!watch->interrupted && lease_is_live(&watch->lease))
+        watch->ledger.since_ns = json_get_u64(saved, "since_ns");
+    steps_restore(&watch->steps, watch->ledger.plan->list.n, json_object_get(saved, "steps"));
+    if (watch->interrupted)
+        steps_forget_children(&watch->steps);
 }
 
 static int create(struct watches *watches, const json_t *saved, struct watch **watch,
@@ -169,6 +227,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         .samples = json_get_u64(saved, "samples"),
         .per_cpu = json_get_bool(saved, "per_cpu"),
         .per_socket = json_get_bool(saved, "per_socket"),
+        .steps = json_get_bool(saved, "per_step"),
         .cpus = json_get_string(saved, "cpus") ? &cpus : NULL,
     };
     enum event_mode mode;
@@ -203,12 +262,7 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
         watch_free(watch);
         return error_set(error, ERROR_FAILED, "its saved totals are damaged");
     }
-    size_t i;
-    const json_t *tap;
-    json_array_foreach(json_object_get(saved, "taps"), i, tap) {
-        struct source *source = find(json_string_value(json_array_get(tap, 0)) ?: "", context);
-        watch->interrupted |= !read_tap(&watch->ledger, tap, source);
-    }
+    read_sources(watch, saved, find, context);
 
     memcpy(watch->stream.identity.watch, json_get_text(saved, "watch"), WATCH_ID_LENGTH);
     memccpy(watch->continues, json_get_text(saved, "continues"), '\0', WATCH_ID_LENGTH);

@@ -1,5 +1,7 @@
 /* Which job a cgroup belongs to when it appears: one that a hook has named it for, or else one that
  * the configured patterns make of it. */
+#include <stdio.h>
+
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
 #include "daemon/journal.h"
@@ -29,8 +31,20 @@ static bool is_dismissed(const struct scope *scope)
     return false;
 }
 
+uint64_t jobs_claim_cgroup(struct jobs *jobs, const struct scope *scope)
+{
+    struct census *census = &jobs->watches->scheduler->engine.census;
+    census_learn(census);
+    struct resident *resident = census_find(census, scope->id);
+    uint64_t born_ns = resident && !resident->claimed ? resident->born_ns : 0;
+    if (resident)
+        resident->claimed = true;
+    return born_ns;
+}
+
 void jobs_dismiss(struct jobs *jobs, struct scope *scope)
 {
+    jobs_claim_cgroup(jobs, scope);
     if (scope->gone || is_dismissed(scope) ||
         !search_list_matches(&jobs->discovery, scope->name, NULL))
         return;
@@ -108,7 +122,7 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
     int r = 0;
     if (!job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
         job->owner = owner;
-        r = jobs_begin(job, &error);
+        r = jobs_begin(job, jobs_claim_cgroup(jobs, scope), &error);
     }
     if (r < 0)
         journal_error("%s is not counted: %s", scope->name, error.text);
@@ -116,12 +130,13 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
         job_add_cgroup(job, scope);
 }
 
-/* The cgroup has gone already, or cannot be opened. What ran in it is not known. */
+/* The cgroup has gone already, or cannot be opened. What ran in it is not known, unless the BPF
+ * engine recalls it at its removal. */
 static void missed(struct job *job, const char *name, const struct error *error)
 {
     if (error->kind != ERROR_NO_CGROUP)
         journal_error("%s is not counted: %s", name, error->text);
-    if (job)
+    if (job && (error->kind != ERROR_NO_CGROUP || !lease_is_live(&job->watch->lease)))
         job_gap(job, FLAW_NOT_ATTACHED);
 }
 
@@ -157,6 +172,47 @@ void discovery_vanished(struct searches *searches, const char *name)
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
-        if (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL))
+        if (!lease_is_live(&job->watch->lease) &&
+            (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL)))
             job_gap(job, FLAW_NOT_ATTACHED);
+}
+
+void discovery_doubt(struct jobs *jobs)
+{
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link)
+        if (lease_is_live(&job->watch->lease) && !job_has_cgroup(job, NULL))
+            job_gap(job, FLAW_MAP_FULL);
+}
+
+/* Cgroups are removed from the bottom up, and one above would have this one's counts too. */
+static bool matches_outermost(const struct search_list *searches, const char *name, char *id)
+{
+    if (!search_list_matches(searches, name, id))
+        return false;
+    char above[PATH_MAX];
+    snprintf(above, sizeof(above), "%s", name);
+    for (char *slash; (slash = strrchr(above, '/')) && slash > above;) {
+        *slash = '\0';
+        if (search_list_matches(searches, above, NULL))
+            return false;
+    }
+    return true;
+}
+
+void discovery_recall(struct jobs *jobs, struct scope *scope)
+{
+    bool claimed = false;
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link) {
+        if (!matches_outermost(&job->searches, scope->name, NULL))
+            continue;
+        claimed = true;
+        if (lease_is_live(&job->watch->lease))
+            job_add_cgroup(job, scope);
+    }
+    char id[JOB_ID_MAX + 1];
+    if (!claimed && lease_is_live(&jobs->lease) &&
+        matches_outermost(&jobs->discovery, scope->name, id))
+        discover(jobs, scope, id);
 }

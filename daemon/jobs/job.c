@@ -24,10 +24,19 @@ void job_gap(struct job *job, enum flaw flaw)
         watch_gap(follower, flaw, 0, json_object());
 }
 
+/* On the BPF engine no count depends on a review, so jobs take turns: each comes at most once a
+ * minute, and about a hundred at a time. */
+static unsigned review_spacing(const struct job *job)
+{
+    return job->watch->lease.banks[0] ? (unsigned)MAX(6, job->jobs->n / 100) : 1;
+}
+
 /* The log has the job's totals, but not those by CPU, nor its cgroups' usage. */
 static void on_review(struct ticket *ticket)
 {
     struct job *job = CONTAINER_OF(ticket, struct job, review);
+    if ((job->turn + ++job->reviews) % review_spacing(job) != 0)
+        return;
     job_review(job, true);
     watch_touch(job->watch);
 }
@@ -219,6 +228,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .labels = json_object(),
         .cgroup_names = json_array(),
         .watch = watch,
+        .turn = (unsigned)jobs->n,
         .review.tick = on_review,
     };
     if (!job->id || !job->labels || !job->cgroup_names || jobs_list(jobs, job) < 0) {
@@ -227,6 +237,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     }
     watch->hooks = &hooks;
     watch->owner = job;
+    watch->ledger.steps = &watch->steps;
     jobs->tenancy_changed = true;
     return job;
 }

@@ -43,6 +43,8 @@ struct job {
     uint64_t paused_ns;      /* of its owner's allowance, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *idle_timer;
+    unsigned turn; /* among the jobs, for reviews */
+    unsigned reviews;
     struct ticket review; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;

@@ -29,8 +29,9 @@ struct job_cgroup {
 
 uid_t cgroup_owner(const struct scope *scope)
 {
-    struct stat status;
-    return fstat(scope->fd, &status) == 0 && status.st_uid != 0 ? status.st_uid : NO_OWNER;
+    struct stat status = {.st_uid = scope->owner};
+    fstat(scope->fd, &status);
+    return status.st_uid ?: NO_OWNER;
 }
 
 json_t *usage_save(const struct usage *usage)
@@ -156,11 +157,16 @@ static void on_removed(struct scope_observer *observer)
 {
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
+    /* Its files were never read, but the engine has its time on a CPU. */
+    if (cgroup->scope->fd < 0 && lease_is_live(&job->watch->lease))
+        cgroup->usage.cpu_ns = lease_time_ns(&job->watch->lease, cgroup->scope->id);
     usage_add(&job->past_usage, &cgroup->usage);
     /* A reading from before anything ran is empty too, and is not the last word. */
     job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;
+    job->watch->until_ns = cgroup->scope->died_ns;
     cgroup_free(cgroup);
     job_check_idle(job);
+    job->watch->until_ns = 0;
 }
 
 static bool is_within(const char *inner, const char *outer)
@@ -196,12 +202,14 @@ static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
     scope_observe(scope, &cgroup->observer);
     note_name(job, scope->name);
     /* It listens before the cpuset is read, so that no change falls between the two. */
-    lookout_start(&cgroup->lookout, scope->name);
+    if (scope->fd >= 0)
+        lookout_start(&cgroup->lookout, scope->name);
     return cgroup;
 }
 
 void job_add_cgroup(struct job *job, struct scope *scope)
 {
+    jobs_claim_cgroup(job->jobs, scope);
     /* A cgroup's counts include those below it, so one above cannot be added without doubling. */
     struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
@@ -216,7 +224,8 @@ void job_add_cgroup(struct job *job, struct scope *scope)
         return;
     job->n_cgroups++;
     refresh(cgroup, true);
-    note_cpus(job);
+    if (scope->fd >= 0)
+        note_cpus(job);
     job_check_idle(job);
 }
 
@@ -297,6 +306,8 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
         AUTO_SCOPE struct scope *scope =
             scope_restore(job->jobs->searches.scopes, json_array_get(item, 0), same_boot);
         struct usage usage = usage_restore(json_array_get(item, 1));
+        if (scope)
+            jobs_claim_cgroup(job->jobs, scope);
         struct job_cgroup *cgroup =
             scope && scope->kind == SCOPE_CGROUP && !scope->gone ? cgroup_new(job, scope) : NULL;
         if (cgroup) {

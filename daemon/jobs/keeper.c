@@ -108,6 +108,16 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
         jobs->pauses.unsaved = false;
     }
 
+    const struct engine *engine = &watches->scheduler->engine;
+    if (engine->census.births &&
+        (everything || keeper->census_unsaved || engine->census.serial != keeper->census_serial)) {
+        json_auto_t *line = engine_save_census(engine);
+        json_add(out, line);
+        buffer_add_text(out, "\n");
+    }
+    keeper->census_serial = engine->census.serial;
+    keeper->census_unsaved = false;
+
     struct watch *watch;
     for (; (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
         LIST_REMOVE(watch, unsaved_link);
@@ -146,7 +156,7 @@ static bool has_changes(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
     return keeper->needs_snapshot || !LIST_EMPTY(&watches->unsaved) ||
-           watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved;
+           watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved || keeper->census_unsaved;
 }
 
 void keeper_flush(struct keeper *keeper)

@@ -21,6 +21,8 @@ struct keeper {
     struct statefile file; /* the worker's */
     char boot[40];
     bool needs_snapshot;
+    bool census_unsaved;
+    uint64_t census_serial; /* as last saved */
     bool closed;
     int failure;
     uint64_t retry_ns;

@@ -38,6 +38,8 @@ static bool take_vault(const struct vault_name *name, const char *text, int *fds
         legacy->notifier_name = *name;
         return true;
     }
+    if (json_object_get(note, "bank") || json_object_get(note, "births"))
+        return engine_adopt(&legacy->scheduler->engine, name, note, fds, n);
     if (!buffer_reserve(&legacy->sources, sizeof(struct source *)))
         return false;
     struct source *source = scheduler_adopt(legacy->scheduler, name, note, fds, n);
@@ -62,6 +64,10 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
     if (streq(type, "dismissed")) {
         json_decref(legacy->dismissed);
         legacy->dismissed = json_incref(json_object_get(line, "cgroups"));
+    }
+    if (streq(type, "census")) {
+        json_decref(legacy->census);
+        legacy->census = json_incref(line);
     }
     if (streq(type, "pauses")) {
         json_decref(legacy->pauses);
@@ -112,6 +118,7 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
     if (r < 0)
         return r;
     vault_open_all(take_vault, legacy);
+    engine_reconnect(&legacy->scheduler->engine, legacy->census);
     size_t n;
     struct source **sources = sources_of(legacy, &n);
     if (n > 0)
@@ -133,5 +140,6 @@ void legacy_free(struct legacy *legacy)
     fd_close(&legacy->notifier_fd);
     json_decref(legacy->watches);
     json_decref(legacy->pauses);
+    json_decref(legacy->census);
     json_decref(legacy->dismissed);
 }

@@ -7,6 +7,7 @@ struct legacy {
     bool same_boot;
     json_t *watches; /* their latest lines, by id */
     json_t *pauses;
+    json_t *census;
     json_t *dismissed; /* or NULL */
 
     struct scheduler *scheduler;

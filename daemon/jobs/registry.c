@@ -3,6 +3,7 @@
 #include <search.h>
 
 #include "daemon/journal.h"
+#include "util/clock.h"
 
 static int compare_jobs(const void *a, const void *b)
 {
@@ -55,10 +56,11 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
 }
 
 /* A job is worth counting even when there is no log to write it to. */
-int jobs_begin(struct job *job, struct error *error)
+int jobs_begin(struct job *job, uint64_t ns, struct error *error)
 {
+    watch_lease(job->watch);
     logfile_follow(job->jobs->log, job->watch, error);
-    int r = watch_begin(job->watch, error);
+    int r = watch_begin_at(job->watch, ns ?: monotonic_ns(), error);
     if (r < 0)
         job_discard(job);
     return r;
@@ -96,10 +98,24 @@ void jobs_prepare(struct jobs *jobs, const struct config *config)
     search_list_move(&jobs->discovery, &discovery);
 }
 
-void jobs_look(struct jobs *jobs, struct recipe *recipe)
+void jobs_stand_by(struct jobs *jobs, struct recipe *recipe)
 {
     recipe_unref(jobs->recipe);
     jobs->recipe = recipe ? recipe_ref(recipe) : NULL;
+    /* Another lease holds the banks meanwhile, so that those still wanted never stop. */
+    struct engine *engine = &jobs->watches->scheduler->engine;
+    struct user self = user_self();
+    CLEANUP(lease_drop) struct lease bridge = {0};
+    if (recipe)
+        lease_take(engine, &bridge, recipe, &self);
+    lease_drop(&jobs->lease);
+    jobs->lease.standing = true;
+    if (recipe)
+        lease_take(engine, &jobs->lease, recipe, &self);
+}
+
+void jobs_look(struct jobs *jobs)
+{
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link) {
         search_list_report(&job->searches);
@@ -113,6 +129,7 @@ void jobs_destroy(struct jobs *jobs)
     if (!jobs->watches)
         return;
     search_list_free(&jobs->discovery);
+    lease_drop(&jobs->lease);
     recipe_unref(TAKE(jobs->recipe));
     jobs_forget_dismissed(jobs);
     pauses_destroy(&jobs->pauses);

@@ -16,6 +16,7 @@ struct jobs {
     struct searches searches;
     struct search_list discovery;
     struct recipe *recipe; /* for discovered jobs; NULL if discovery is off */
+    struct lease lease;    /* so that a discovered job is counted before it is discovered */
     /* Cgroups that outlive their job, and are not to be discovered again. */
     LIST_HEAD(, dismissal) dismissed;
     bool dismissed_unsaved;
@@ -31,10 +32,11 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
                const struct config *config);
 /* No job may be left. It can be called twice. */
 void jobs_destroy(struct jobs *jobs);
-/* A configuration is applied in these two steps, and saved state is restored between them. The
- * second looks for every job's cgroups and for new jobs. `recipe` is NULL for no discovery. */
+/* A configuration is applied in these three steps, and saved state is restored after the first.
+ * `recipe` is NULL for no discovery. The last looks for every job's cgroups and for new jobs. */
 void jobs_prepare(struct jobs *jobs, const struct config *config);
-void jobs_look(struct jobs *jobs, struct recipe *recipe);
+void jobs_stand_by(struct jobs *jobs, struct recipe *recipe);
+void jobs_look(struct jobs *jobs);
 
 struct job *jobs_find(struct jobs *jobs, const char *id);
 
@@ -57,6 +59,13 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 
 void discovery_appeared(struct searches *searches, const char *name);
 void discovery_vanished(struct searches *searches, const char *name);
+/* A cgroup that has come and gone unseen, and that the BPF engine has counted. */
+void discovery_recall(struct jobs *jobs, struct scope *scope);
+/* The BPF engine may have missed such a one. */
+void discovery_doubt(struct jobs *jobs);
+/* Notes that the cgroup is not to be recalled. Returns when it was made, if the BPF engine saw that
+ * and no job has had it before; otherwise 0. */
+uint64_t jobs_claim_cgroup(struct jobs *jobs, const struct scope *scope);
 void jobs_dismiss(struct jobs *jobs, struct scope *scope);
 void jobs_forget_dismissed(struct jobs *jobs);
 json_t *jobs_save_dismissed(const struct jobs *jobs);
@@ -67,7 +76,7 @@ void jobs_restore_dismissed(struct jobs *jobs, const json_t *saved, bool same_bo
 /* The job is listed and has no cgroup, and its header is yet to be sent. */
 int jobs_create(struct jobs *jobs, const struct job_request *request, struct job **result,
                 struct error *error);
-/* Sends it. On failure the job is gone. */
-int jobs_begin(struct job *job, struct error *error);
+/* Sends it, as of `ns` or of now if that is 0. On failure the job is gone. */
+int jobs_begin(struct job *job, uint64_t ns, struct error *error);
 int jobs_list(struct jobs *jobs, struct job *job);
 void jobs_unlist(struct jobs *jobs, struct job *job);

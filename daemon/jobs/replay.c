@@ -39,7 +39,8 @@ static unsigned flaw_of(const json_t *gap)
 {
     const char *reason = json_get_text(gap, "reason");
     unsigned flaws = FLAW_UNREADABLE | FLAW_CPU_ADDED | FLAW_LATE_ATTACH | FLAW_NOT_ATTACHED |
-                     FLAW_PAUSED | (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
+                     FLAW_PAUSED | FLAW_MAP_FULL |
+                     (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
     for (unsigned flaw = 1; flaw <= flaws; flaw <<= 1)
         if (flaws & flaw && streq(reason, flaw_name(flaw)))
             return flaw;
@@ -65,7 +66,7 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
             place->span_ns += dt_ns;
             replayed->ticks++;
         }
-    } else {
+    } else if (!streq(type, "step")) {
         return;
     }
     place->seq = json_get_u64(record, "seq");

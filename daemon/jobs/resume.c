@@ -20,7 +20,8 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
     uint64_t interval = watch->options.interval_ns;
     bool split = watch->options.per_cpu || watch->options.per_socket;
     uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1; /* and a gap, if it is paused */
-    return ((interval ? outage_ns / interval : 0) + 8) * rows;
+    return ((interval ? outage_ns / interval : 0) + 8) *
+           (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
 }
 
 /* Brings the totals and the time up to now. */
@@ -39,6 +40,10 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         struct tally *total = &ledger->totals[e];
         if (watch->interrupted && log->totals[e].count > total->count)
             *total = log->totals[e];
+        /* The log has a cgroup that the state lacks, which must not be counted from its start
+         * again. */
+        if (log->totals[e].count > total->count && total->running == total->enabled)
+            ledger->since_ns = now;
         /* An estimate over the whole stretch can come out below the sum of those already logged. */
         total->count = MAX(total->count, log->totals[e].count);
         total->known = MAX(total->known, log->totals[e].known);
@@ -166,7 +171,7 @@ static void check_unseen(struct jobs *jobs, int notifier_fd)
         bool doubt = !whole;
         for (size_t at = 0; !doubt && at < made.size; at += strlen(made.data + at) + 1)
             doubt = might_be_its(job, made.data + at);
-        if (doubt && !job->watch->interrupted)
+        if (doubt && !job->watch->interrupted && !lease_is_live(&job->watch->lease))
             job_gap(job, FLAW_RESTART);
     }
 }
@@ -228,14 +233,15 @@ int resume_all(struct daemon *daemon, struct error *error)
     }
 
     struct job *job;
+    check_unseen(&daemon->jobs, legacy.notifier_fd);
     TAILQ_FOREACH(job, &daemon->jobs.list, link) {
+        watch_lease(job->watch);
         job_review(job, true);
         /* As above: a discovered job whose cgroup has gone has nothing more to report. */
         job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
     }
     pauses_reap(&daemon->jobs.pauses);
     jobs_restore_dismissed(&daemon->jobs, legacy.dismissed, legacy.same_boot);
-    check_unseen(&daemon->jobs, legacy.notifier_fd);
     if (n > 0)
         journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,
                      daemon->watches.n - daemon->jobs.n);

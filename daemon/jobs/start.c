@@ -43,7 +43,7 @@ static bool counts_alike(const struct watch *watch, const struct job_request *re
 {
     const struct watch_options *a = &watch->options, *b = &request->options;
     return recipe_equal(watch->recipe, request->recipe) && a->per_cpu == b->per_cpu &&
-           a->per_socket == b->per_socket &&
+           a->per_socket == b->per_socket && a->steps == b->steps &&
            (a->cpus && b->cpus ? memcmp(a->cpus, b->cpus, sizeof(*a->cpus)) == 0
                                : a->cpus == b->cpus);
 }
@@ -114,7 +114,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
     describe(job, request);
     job->named = request->pattern != NULL;
     search_list_move(&job->searches, &searches);
-    r = is_new ? jobs_begin(job, error) : 0;
+    r = is_new ? jobs_begin(job, 0, error) : 0;
     if (r < 0)
         return r;
     if (!is_new && job->watch->log)

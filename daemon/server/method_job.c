@@ -110,6 +110,8 @@ static int start(struct request *request, const json_t *params, struct error *er
     int r = check_identity(params, error)
                 ?: params_counting(params, daemon->config->jobs.events, scheduler_online(scheduler),
                                    &change->counting, error);
+    if (r == 0 && change->counting.options.steps && !scheduler->engine.bpf)
+        r = explain_no_steps(daemon, error);
     if (r < 0)
         return r;
 

@@ -92,9 +92,9 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
     struct daemon *daemon = request->daemon;
     const struct account *account = request_account(request);
     json_auto_t *status =
-        json_pack("{s:s, s:o, s:i, s:o, s:s, s:o, s:b, s:o, s:b}", "version", PACKAGE_VERSION,
-                  "host", json_text(daemon->watches.host), "pid", (int)getpid(), "uptime_ns",
-                  json_u64(monotonic_ns() - daemon->started_ns), "engine", "perf", "cpus",
+        json_pack("{s:s, s:o, s:i, s:o, s:o, s:b, s:o, s:b}", "version", PACKAGE_VERSION, "host",
+                  json_text(daemon->watches.host), "pid", (int)getpid(), "uptime_ns",
+                  json_u64(monotonic_ns() - daemon->started_ns), "cpus",
                   json_cpuset(scheduler_online(&daemon->scheduler)), "pmu",
                   daemon->scheduler.recipes.machine.has_pmu, "uid", json_u64(request->user.uid),
                   "admin", request->user.admin);
@@ -102,6 +102,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
         return error_memory(error);
     json_object_set_new(status, "privileged",
                         json_boolean(daemon->scheduler.recipes.machine.counts_cpus));
+    json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !account));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
     if (!account)
         json_object_update_new(status, describe_setup(daemon));

@@ -29,6 +29,18 @@ static int find_job(const struct start *start, struct job **job, struct error *e
     return find_running_job(request, json_get_text(request->rpc.params, "job"), job, error);
 }
 
+int explain_no_steps(const struct daemon *daemon, struct error *error)
+{
+    const struct engine *engine = &daemon->scheduler.engine;
+    if (!engine->bpf)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "steps need the BPF engine, which is not in use (%.400s); leave them out",
+                         engine->why.text);
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "steps are for a job or a cgroup, with events that the BPF engine counts; "
+                     "watch a job with its own events, or leave them out");
+}
+
 static int begin(struct start *start, struct watch *watch, struct error *error)
 {
     struct request *request = start->request;
@@ -37,6 +49,8 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
     int r = daemon_check_running(request->daemon, error)
                 ?: start->scope ? policy_check_scope(&request->user, start->scope, error)
                                 : find_job(start, &job, error);
+    if (r == 0 && watch->options.steps && !watch->lease.banks[0])
+        r = explain_no_steps(request->daemon, error);
     if (r == 0 && start->detach)
         r = logfile_follow(&request->daemon->log, watch, error);
     if (r < 0)
@@ -108,10 +122,12 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
     watch->account = TAKE(start->account);
     watch->hooks = &hooks;
     watch->owner = start;
-    if (job)
+    if (job) {
+        watch_lease(watch);
         job_bind(job, watch);
-    else
+    } else {
         watch_bind(watch, start->scope);
+    }
     watch_settle(watch);
 }
 

@@ -33,6 +33,7 @@ extern const struct method method_job_history;
 /* Among the jobs that the caller may see. */
 int find_running_job(const struct request *request, const char *id, struct job **result,
                      struct error *error);
+int explain_no_steps(const struct daemon *daemon, struct error *error);
 int explain_no_job(const struct request *request, const char *id, struct error *error);
 
 /* Has the same contract as a method's call(). */

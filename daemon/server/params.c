@@ -115,6 +115,7 @@ int params_counting(const json_t *params, const char *events, const struct cpuse
     if (json_object_get(params, "per_cpu"))
         options->per_cpu = json_get_bool(params, "per_cpu");
     options->per_socket = json_get_bool(params, "per_socket");
+    options->steps = json_get_bool(params, "per_step");
     if (options->per_cpu && options->per_socket)
         return error_set(error, ERROR_PARAMS, "rows are by CPU or by socket; ask for one of them");
     const char *cpus = json_get_string(params, "cpus");

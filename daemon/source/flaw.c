@@ -2,9 +2,9 @@
 
 /* In the order of the bits. */
 static const char *const names[] = {
-    "attach-race", "not-permitted", "privileged-exec", "not-scheduled",
-    "unreadable",  "cpu-added",     "late-attach",     "not-attached",
-    "no-cgroup",   "restart",       "paused",          "shared-socket",
+    "attach-race", "not-permitted", "privileged-exec", "not-scheduled", "unreadable",
+    "cpu-added",   "late-attach",   "not-attached",    "no-cgroup",     "restart",
+    "paused",      "shared-socket", "map-full",
 };
 
 const char *flaw_name(enum flaw flaw)

@@ -16,6 +16,7 @@ enum flaw {
     FLAW_RESTART = 1 << 9,
     FLAW_PAUSED = 1 << 10,
     FLAW_SHARED_SOCKET = 1 << 11,
+    FLAW_MAP_FULL = 1 << 12,
 };
 
 const char *flaw_name(enum flaw flaw);

@@ -2,7 +2,7 @@
 
 #define MANIFEST_FORMAT 2
 
-static void write_part(const struct part *part, struct buffer *note)
+void manifest_write_part(const struct part *part, struct buffer *note)
 {
     /* Codes are text, because JSON readers stop at 63 bits. */
     buffer_add_text(note, ",\"counters\":[");
@@ -20,6 +20,11 @@ static void write_part(const struct part *part, struct buffer *note)
     for (size_t i = 0; i < part->boxes.n; i++)
         buffer_printf(note, "%s\"%s\"", i > 0 ? "," : "", part->boxes.items[i].name);
     buffer_add_text(note, "]");
+    if (part->cpus) {
+        buffer_add_text(note, ",\"cpus\":\"");
+        cpuset_format(part->cpus, note);
+        buffer_add_text(note, "\"");
+    }
 }
 
 void manifest_write(const struct source *source, struct buffer *note, struct buffer *fds)
@@ -32,7 +37,7 @@ void manifest_write(const struct source *source, struct buffer *note, struct buf
                   source->sentinel.ring != NULL);
     buffer_printf(note, "{\"source\":%d", MANIFEST_FORMAT);
     json_add_members(note, head);
-    write_part(part, note);
+    manifest_write_part(part, note);
     if (source->sentinel.ring)
         buffer_add(fds, &source->sentinel.fd, sizeof(int));
 
@@ -65,6 +70,10 @@ static int read_part(struct part *part, const json_t *note)
     json_array_foreach(boxes, part->boxes.n, item)
         memccpy(part->boxes.items[part->boxes.n].name, json_string_value(item) ?: "", '\0',
                 PMU_NAME_MAX);
+    struct cpuset cpus;
+    if (json_get_string(note, "cpus") && (cpuset_parse(json_get_text(note, "cpus"), &cpus) < 0 ||
+                                          cpuset_assign(&part->cpus, &cpus) < 0))
+        return -EBADMSG;
     part->core = json_get_u64(note, "core") % CORE_PMUS_MAX;
     json_array_foreach(counters, part->n_counters, item)
         part->counters[part->n_counters] = (struct event_code){
@@ -82,6 +91,23 @@ static int read_part(struct part *part, const json_t *note)
         first += (size_t)json_at(item, 0);
     }
     return first > 0 && first <= COUNTERS_OF_PART_MAX && first == part->n_counters ? 0 : -EBADMSG;
+}
+
+int manifest_read_recipe(const json_t *note, struct recipe **result)
+{
+    struct recipe *recipe = malloc(sizeof(*recipe));
+    if (!recipe)
+        return -ENOMEM;
+    *recipe = (struct recipe){.key.text = strdup(""), .references = 1};
+    struct plan *plan = &recipe->plan;
+    plan->parts = calloc(1, sizeof(*plan->parts));
+    int r =
+        recipe->key.text && plan->parts ? read_part(&plan->parts[plan->n_parts++], note) : -ENOMEM;
+    if (r < 0)
+        recipe_unref(recipe);
+    else
+        *result = recipe;
+    return r;
 }
 
 static int read_rows(struct source *source, const json_t *rows, int *fds, size_t n_fds)
@@ -123,14 +149,9 @@ int manifest_read(struct source *source, struct scopes *scopes, const json_t *no
     source->exclusive = json_get_bool(note, "exclusive");
     source->flaws = flaws_restore(json_object_get(note, "flaws"));
     source->scope = scope_restore(scopes, json_object_get(note, "scope"), true);
-    source->recipe = calloc(1, sizeof(*source->recipe));
-    if (source->recipe)
-        source->recipe->references = 1;
-    struct plan *plan = source->recipe ? &source->recipe->plan : NULL;
-    if (!source->scope || !plan || !(plan->parts = calloc(1, sizeof(*plan->parts))))
-        return -ENOMEM;
-    source->part = &plan->parts[plan->n_parts++];
-    int r = read_part(plan->parts, note);
+    int r = source->scope ? manifest_read_recipe(note, &source->recipe) : -ENOMEM;
+    if (r == 0)
+        source->part = source->recipe->plan.parts;
     if (r == 0 && has_sentinel)
         r = sentinel_adopt(&source->sentinel, fd_take(&fds[0]));
     return r

@@ -12,3 +12,8 @@ void manifest_write(const struct source *source, struct buffer *note, struct buf
  * that it needs by setting them to -1. After a failure the source must still be emptied. */
 int manifest_read(struct source *source, struct scopes *scopes, const json_t *note, int *fds,
                   size_t n_fds);
+
+/* The part alone, as members that each follow a comma. */
+void manifest_write_part(const struct part *part, struct buffer *note);
+/* A recipe that has that part and nothing else. */
+int manifest_read_recipe(const json_t *note, struct recipe **result);

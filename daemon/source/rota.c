@@ -167,9 +167,9 @@ static void switch_seats(const struct rota *rota, const struct seat *seats, size
             if (seat->source->opening || seat->source->rows[seat->row].ended ||
                 on != (always || rota->slice % seat->n_phases == (uint64_t)seat->phase))
                 continue;
-            source_switch(seat->source, seat->row, seat->group, on);
             source_turn(seat->source, seat->row, seat->group)->rotation_ns =
                 always ? 0 : 2 * length * seat->n_phases;
+            source_switch(seat->source, seat->row, seat->group, on);
         }
     }
 }
@@ -292,7 +292,7 @@ void rota_withdraw(struct rota *rota, struct source *source)
     if (!source_competes(source))
         return;
     LIST_REMOVE(source, rota_link);
-    if (rota->seats.size > 0 && !rota->frozen)
+    if ((rota->seats.size > 0 || source->metered) && !rota->frozen)
         switch_unseated(rota, source);
     rota_touch(rota);
 }

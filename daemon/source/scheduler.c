@@ -3,6 +3,7 @@
 #include "daemon/journal.h"
 #include "daemon/priority.h"
 #include "daemon/source/manifest.h"
+#include "daemon/source/view.h"
 #include "util/clock.h"
 
 /* A source on its way through a worker. It holds a reference. */
@@ -38,6 +39,7 @@ static void on_hotplug(struct hotplug *hotplug, int offline)
 int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error)
 {
     scheduler->round = 1;
+    scheduler->engine.scheduler = scheduler;
     scheduler->hotplug.changed = on_hotplug;
     recipes_init(&scheduler->recipes);
     scheduler->rota = (struct rota){.machine = &scheduler->recipes.machine,
@@ -182,6 +184,20 @@ static void trimming_done(struct task *task)
     free(trimming);
 }
 
+void scheduler_store(struct scheduler *scheduler, const struct vault_name *name,
+                     struct buffer *note, const int *fds, size_t n)
+{
+    struct trimming *storing = malloc(sizeof(*storing));
+    if (!storing) {
+        buffer_free(note);
+        return;
+    }
+    *storing = (struct trimming){
+        .task = {.run = trimming_run, .done = trimming_done}, .name = *name, .note = *note};
+    buffer_add(&storing->kept, fds, n * sizeof(int));
+    worker_submit(scheduler->closer, &storing->task);
+}
+
 void source_take(struct source *source, const int *counters, size_t n, bool taken)
 {
     bool changed = false;
@@ -202,7 +218,8 @@ void source_trim(struct source *source)
 {
     if (source->takers)
         rota_touch(&source->scheduler->rota);
-    if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS)
+    if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS ||
+        source->bank)
         return;
     struct trimming *trimming = NULL;
     size_t width = source->part->n_counters;
@@ -251,6 +268,10 @@ void source_unref(struct source *source)
         return;
     if (--source->references > 0) {
         source_trim(source);
+        return;
+    }
+    if (source->bank) {
+        view_free(source);
         return;
     }
     source->pinned = source->scheduler->suspended;

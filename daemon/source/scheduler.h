@@ -3,26 +3,9 @@
  * has its rota keep the hardware groups within the budget. */
 #pragma once
 
+#include "daemon/source/engine.h"
 #include "daemon/source/hotplug.h"
 #include "daemon/source/rota.h"
-
-/* Set `settled`; zero the rest. */
-struct claim {
-    /* Gets a reference to the source, or NULL and the error. `fresh` says that the source was
-     * opened after the claim was made, so that all it has counted is the claimant's. */
-    void (*settled)(struct claim *claim, struct source *source, bool fresh,
-                    const struct error *error);
-    bool pending;
-    LIST_ENTRY(claim) link;
-};
-
-/* Somebody with rows on particular CPUs. */
-struct cpu_observer {
-    /* `offline` is a CPU whose counters have frozen, or -1. Must remove no other observer. */
-    void (*changed)(struct cpu_observer *observer, int offline);
-    bool observing;
-    LIST_ENTRY(cpu_observer) link;
-};
 
 struct scheduler {
     struct scopes scopes;
@@ -38,6 +21,7 @@ struct scheduler {
     struct worker *user_worker;
     struct worker *closer;
 
+    struct engine engine;
     struct rota rota;
     struct cpuset online;
     struct topology topology;
@@ -76,6 +60,10 @@ void source_take(struct source *source, const int *counters, size_t n, bool take
 /* Closes the rows that nobody uses. */
 void source_trim(struct source *source);
 
+/* Puts descriptors into a vault, off the loop. It takes the note. They must be closed by the
+ * closer, which comes to that later. */
+void scheduler_store(struct scheduler *scheduler, const struct vault_name *name,
+                     struct buffer *note, const int *fds, size_t n);
 /* Takes over a source from its vault, as a pinned reference; or returns NULL. */
 struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
                                const json_t *note, int *fds, size_t n_fds);

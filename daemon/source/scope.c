@@ -77,7 +77,7 @@ void scope_unref(struct scope *scope)
     free(scope);
 }
 
-static void end(struct scope *scope)
+void scope_end(struct scope *scope)
 {
     scope_ref(scope);
     unlist(scope);
@@ -86,6 +86,27 @@ static void end(struct scope *scope)
         observer->ended(observer);
     }
     scope_unref(scope);
+}
+
+void scope_child_ended(struct scope *scope)
+{
+    struct scope_observer *observer;
+    LIST_FOREACH(observer, &scope->observers, link)
+        if (observer->child_ended)
+            observer->child_ended(observer);
+}
+
+struct scope *scope_find_cgroup(struct scopes *scopes, uint64_t id)
+{
+    return find(scopes, SCOPE_CGROUP, id);
+}
+
+struct scope *scope_unseen(struct scopes *scopes, uint64_t id, const char *name)
+{
+    struct scope *scope = create(scopes, SCOPE_CGROUP, id, &(int){-1});
+    if (scope && !(scope->name = strdup(name)))
+        scope_unref(TAKE(scope));
+    return scope;
 }
 
 void scope_observe(struct scope *scope, struct scope_observer *observer)
@@ -140,7 +161,7 @@ int scope_system(struct scopes *scopes, struct scope **result, struct error *err
 static int on_process_exit(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                            void *scope)
 {
-    end(scope);
+    scope_end(scope);
     return 0;
 }
 
@@ -165,7 +186,7 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
         return 0;
     }
     if (known)
-        end(known);
+        scope_end(known);
 
     AUTO_CLOSE int fd = open_pidfd(pid, error);
     if (fd < 0)
@@ -189,7 +210,7 @@ static void on_sibling_removed(struct notice *notice, UNUSED uint32_t mask, cons
 {
     struct scope *scope = CONTAINER_OF(notice, struct scope, removal);
     if ((!name || streq(name, strrchr(scope->name, '/') + 1)) && !scope_exists(scope))
-        end(scope);
+        scope_end(scope);
 }
 
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,

@@ -17,6 +17,8 @@ enum scope_kind {
 struct scope_observer {
     /* Called once, after the observer has been removed. */
     void (*ended)(struct scope_observer *observer);
+    /* May be NULL. On the BPF engine: a cgroup directly below it has been removed. */
+    void (*child_ended)(struct scope_observer *observer);
     bool observing;
     LIST_ENTRY(scope_observer) link;
 };
@@ -32,6 +34,8 @@ struct scope {
     struct scopes *scopes;
     unsigned references;
     bool gone;
+    uid_t owner;      /* a cgroup's when it was removed, and when that was, */
+    uint64_t died_ns; /* if the BPF engine has told */
     sd_event_source *exit;
     struct notice removal;
     LIST_HEAD(, scope_observer) observers;
@@ -53,6 +57,15 @@ int scope_system(struct scopes *scopes, struct scope **result, struct error *err
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);
+
+/* For a cgroup that had gone before anybody opened it. It lasts until scope_end(), and has no
+ * descriptor. NULL if memory is short. */
+struct scope *scope_unseen(struct scopes *scopes, uint64_t id, const char *name);
+/* Borrowed; NULL if there is none. */
+struct scope *scope_find_cgroup(struct scopes *scopes, uint64_t id);
+/* Each tells its observers. */
+void scope_end(struct scope *scope);
+void scope_child_ended(struct scope *scope);
 
 json_t *scope_save(const struct scope *scope);
 /* A reference to the same thing, or else to a scope that is gone. NULL if `saved` is damaged or

@@ -1,7 +1,9 @@
 #include "daemon/source/source.h"
 
 #include "daemon/account.h"
+#include "daemon/source/scheduler.h"
 #include "daemon/source/usage.h"
+#include "daemon/source/view.h"
 #include "util/clock.h"
 
 static size_t width(const struct source *source)
@@ -12,7 +14,7 @@ static size_t width(const struct source *source)
 size_t source_descriptors(const struct source *source)
 {
     size_t rows = 0;
-    for (size_t i = 0; i < source->n_rows; i++)
+    for (size_t i = 0; !source->bank && i < source->n_rows; i++)
         rows += !source->rows[i].closed;
     return rows == 0 ? 0 : rows * width(source) + (source->sentinel.ring != NULL);
 }
@@ -27,10 +29,35 @@ struct turn *source_turn(const struct source *source, size_t row, size_t group)
     return &source->turns[row * source->part->n_groups + group];
 }
 
+bool source_is_paused(const struct source *source, size_t row)
+{
+    return source->bank ? cpuset_has(&source->scheduler->rota.paused, source->rows[row].cpu)
+                        : source->rows[row].paused;
+}
+
+bool source_is_due(const struct source *source, size_t row, size_t counter)
+{
+    struct turn turn = *source_turn(source, row, part_group_of(source->part, counter));
+    if (source->bank)
+        turn.rotation_ns = bank_rotation_ns(source->bank, source->rows[row].cpu, counter);
+    return turn_is_due(&turn, &source->readings[row * width(source) + counter]);
+}
+
+static void tell_followers(struct source *source, size_t row, size_t group, bool on)
+{
+    struct source_follower *follower;
+    LIST_FOREACH(follower, &source->followers, link)
+        follower->switching(follower, row, group, on);
+}
+
 void source_switch(struct source *source, size_t row, size_t group, bool on)
 {
+    if (!on)
+        tell_followers(source, row, group, on);
     turn_switch(source_turn(source, row, group),
                 &source->fds[row * width(source) + source->part->groups[group].first], on);
+    if (on)
+        tell_followers(source, row, group, on);
 }
 
 static enum turn_clock clock_use(const struct source *source)
@@ -70,6 +97,10 @@ int source_refresh(struct source *source, uint64_t round)
 {
     if (source->round == round)
         return 0;
+    if (source->bank) {
+        view_refresh(source, round);
+        return 0;
+    }
     int result = 0;
     for (size_t i = 0; i < source->n_rows; i++) {
         int r = source->rows[i].ended ? 0 : read_row(source, i);
@@ -87,7 +118,7 @@ void source_end_cpu(struct source *source, int cpu)
 {
     for (size_t i = 0; i < source->n_rows; i++) {
         struct source_row *row = &source->rows[i];
-        if (row->cpu != cpu || row->ended)
+        if (row->cpu != cpu || row->ended || source->bank)
             continue;
         if (read_row(source, i) < 0)
             source->flaws |= FLAW_UNREADABLE;

@@ -35,13 +35,21 @@ struct source_row {
     int cpu; /* or NO_CPU */
     pid_t tid;
     unsigned box;
+    uint32_t cell;  /* in a view */
     unsigned users; /* the taps that read it */
     bool ended;     /* its readings are final, because its CPU went offline or it is closed */
     bool closed;
     bool paused;
 };
 
+/* Somebody who must know of a group before it goes off, and once it is on. */
+struct source_follower {
+    void (*switching)(struct source_follower *follower, size_t row, size_t group, bool on);
+    LIST_ENTRY(source_follower) link;
+};
+
 struct source {
+    struct bank *bank; /* NULL unless it is a view: see view.h */
     struct scope *scope;
     const struct part *part;
     size_t n_rows;
@@ -53,6 +61,7 @@ struct source {
     uint64_t read_ns;
     struct sentinel sentinel;
     unsigned flaws;
+    unsigned short_by; /* a flaw in what was last read, until its reader takes note */
     uint64_t opening_cost_ns;
     /* Whether a cgroup had run before all its counters were on, and for how long. */
     bool prior_activity;
@@ -69,6 +78,8 @@ struct source {
     struct user user;
     bool follows_tasks;
     bool exclusive;
+    bool metered; /* so its counters can outlast its descriptors */
+    LIST_HEAD(, source_follower) followers;
     bool pinned; /* its rows and its vault stay, even with no user */
     struct vault_name name;
     unsigned references;
@@ -87,6 +98,9 @@ size_t source_descriptors(const struct source *source);
 /* Whether it has groups that take hardware counters. */
 bool source_competes(const struct source *source);
 struct turn *source_turn(const struct source *source, size_t row, size_t group);
+bool source_is_paused(const struct source *source, size_t row);
+/* Whether a counter that has not run since the last reading is only waiting for its next turn. */
+bool source_is_due(const struct source *source, size_t row, size_t counter);
 void source_switch(struct source *source, size_t row, size_t group, bool on);
 
 /* These block, and are for workers. */

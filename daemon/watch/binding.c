@@ -1,5 +1,6 @@
 #include "daemon/watch/binding.h"
 
+#include "daemon/source/view.h"
 #include "util/clock.h"
 
 static void reconcile(struct binding *binding);
@@ -18,7 +19,7 @@ static int attach(struct binding *binding, struct source *source, const struct c
                   bool fresh, struct tap **tap)
 {
     int r = ledger_attach(binding->ledger, binding->spec.part, source, cpus, tap);
-    if (r == 0 && !fresh && ledger_skip(binding->ledger, *tap, binding->scheduler->round) < 0)
+    if (r == 0 && !fresh && ledger_skip(binding->ledger, tap, binding->scheduler->round) < 0)
         binding->ledger->flaws |= FLAW_UNREADABLE;
     return r;
 }
@@ -37,7 +38,8 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
 
     binding->failed = error != NULL;
     /* The wanted CPUs may have changed meanwhile. One that gave no row is offline again. */
-    bool recheck = !error && cpus && source && source->n_rows >= cpuset_count(cpus);
+    bool recheck =
+        !error && cpus && source && !tap->source->bank && source->n_rows >= cpuset_count(cpus);
     if (binding->attached) {
         bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
         binding->idle = false;
@@ -62,7 +64,7 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     binding->hooks->attached(binding, tap, error);
 }
 
-static struct cpuset uncounted(const struct binding *binding)
+static struct cpuset wanted_online(const struct binding *binding)
 {
     const struct part *part = binding->spec.part;
     struct cpuset cpus = *scheduler_online(binding->scheduler);
@@ -72,8 +74,35 @@ static struct cpuset uncounted(const struct binding *binding)
         cpuset_intersect(&cpus, part->cpus);
     if (binding->wanted)
         cpuset_intersect(&cpus, binding->wanted);
+    return cpus;
+}
+
+static struct cpuset uncounted(const struct binding *binding)
+{
+    struct cpuset cpus = wanted_online(binding);
     ledger_drop_counted(binding->ledger, &binding->spec, &cpus);
     return cpus;
+}
+
+/* NULL if the kernel's own counters are to be used. */
+static struct bank *bank_of(const struct binding *binding)
+{
+    return binding->lease && view_is_possible(binding->spec.scope)
+               ? binding->lease->banks[binding->spec.part - binding->ledger->plan->parts]
+               : NULL;
+}
+
+static void open_view(struct binding *binding, const struct cpuset *cpus)
+{
+    struct error error;
+    bool whole = false;
+    struct source *view =
+        cpuset_assign(&binding->claimed, cpus) < 0
+            ? NULL
+            : view_new(bank_of(binding), binding->spec.scope, binding->ledger->since_ns, &whole);
+    if (!view)
+        error_memory(&error);
+    on_settled(&binding->claim, view, whole, view ? NULL : &error);
 }
 
 static void claim(struct binding *binding, const struct cpuset *cpus)
@@ -102,6 +131,14 @@ static void reconcile(struct binding *binding)
 {
     if (binding->claim.pending || !binding->attached || binding->spec.scope->gone)
         return;
+    if (bank_of(binding)) {
+        struct cpuset cpus = wanted_online(binding);
+        ledger_add_slots(binding->ledger, &cpus);
+        if (bank_of(binding)->lame)
+            bank_reconcile(bank_of(binding));
+        binding->failed = bank_of(binding)->lame;
+        return;
+    }
     if (binding->wanted && ledger_exceeds(binding->ledger, &binding->spec, binding->wanted)) {
         uint64_t read_ns;
         ledger_collect(binding->ledger, binding->scheduler->round, &read_ns);
@@ -134,6 +171,25 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     reconcile(binding);
 }
 
+static void on_metered(struct cpu_observer *observer, const struct bank *bank,
+                       const struct cpuset *cpus, uint64_t since_ns, const struct error *error)
+{
+    struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
+    struct cpuset mine = wanted_online(binding);
+    cpuset_intersect(&mine, cpus);
+    if (!binding->attached || bank_of(binding) != bank || cpuset_count(&mine) == 0)
+        return;
+    binding->failed = error != NULL;
+    binding->hooks->missed(binding, &mine, since_ns, error);
+}
+
+static void on_child_ended(struct scope_observer *observer)
+{
+    struct binding *binding = CONTAINER_OF(observer, struct binding, scope_observer);
+    if (binding->attached && bank_of(binding))
+        binding->hooks->child_ended(binding);
+}
+
 /* A pending claim may hold counts, so it is waited for. */
 static void on_scope_ended(struct scope_observer *observer)
 {
@@ -151,7 +207,9 @@ int binding_new(const struct binding *model, struct binding **result, struct err
     scope_ref(binding->spec.scope);
     binding->claim.settled = on_settled;
     binding->scope_observer.ended = on_scope_ended;
+    binding->scope_observer.child_ended = on_child_ended;
     binding->cpu_observer.changed = on_cpus_changed;
+    binding->cpu_observer.metered = on_metered;
 
     binding->wanted = NULL;
     int r = cpuset_assign(&binding->wanted, model->wanted);
@@ -167,9 +225,11 @@ int binding_new(const struct binding *model, struct binding **result, struct err
 
 void binding_start(struct binding *binding)
 {
-    binding->started = true;
     if (!binding->scope_observer.observing)
         scope_observe(binding->spec.scope, &binding->scope_observer);
+    if (binding->lease && binding->lease->pending)
+        return;
+    binding->started = true;
     /* Taps that survived a restart are there already. */
     if (find_tap(binding, NULL)) {
         binding->attached = true;
@@ -178,6 +238,10 @@ void binding_start(struct binding *binding)
         return;
     }
     struct cpuset cpus = uncounted(binding);
+    if (bank_of(binding)) {
+        open_view(binding, &cpus);
+        return;
+    }
     /* The target may have no use for one part of several. */
     if (binding->by_cpu && cpuset_count(&cpus) == 0 && binding->ledger->plan->n_parts > 1) {
         binding->attached = true;

@@ -20,6 +20,7 @@ struct binding_hooks {
                    const struct error *error);
     /* The scope has gone. It comes after attached(). */
     void (*ended)(struct binding *binding);
+    void (*child_ended)(struct binding *binding);
 };
 
 struct binding {
@@ -27,7 +28,8 @@ struct binding {
     void *owner;
     struct scheduler *scheduler;
     struct ledger *ledger;
-    struct source_spec spec; /* its CPUs are unused */
+    struct source_spec spec;   /* its CPUs are unused */
+    const struct lease *lease; /* for a cgroup; otherwise NULL */
     bool by_cpu;
     struct cpuset *wanted; /* NULL for every CPU; sockets, for a part on boxes */
 
@@ -49,7 +51,7 @@ struct binding {
 
 /* Copies `model`, of which the fields down to `wanted` are set, and refers to its scope. */
 int binding_new(const struct binding *model, struct binding **result, struct error *error);
-/* attached() may be called before this returns. */
+/* attached() may be called before this returns. It does nothing while its lease is pending. */
 void binding_start(struct binding *binding);
 /* Changes the wanted CPUs, and starts the binding if need be. `idle` says that the scope has not
  * run on the new ones. */

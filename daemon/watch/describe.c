@@ -6,6 +6,11 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
 {
     if (watch->hooks && watch->hooks->annotate)
         watch->hooks->annotate(watch, ledger, out);
+    if (watch->lease.taken)
+        buffer_printf(out, ",\"engine\":\"%s\"", watch->lease.banks[0] ? "bpf" : "perf");
+    if (ledger)
+        steps_add_totals(&watch->steps, ledger, &watch->recipe->schema,
+                         watch->dormant ? watch->read_ns : monotonic_ns(), out);
     const struct plan *plan = &watch->recipe->plan;
     json_auto_t *fields =
         json_pack("{s:o, s:o, s:o, s:o*}", "host", json_text(watch->watches->host), "start_us",
@@ -22,9 +27,7 @@ static int add_possible_slots(const struct watch *watch, struct ledger *ledger)
     if (watch->options.cpus)
         cpuset_intersect(&cpus, watch->options.cpus);
     struct cpuset sockets = topology_sockets(&scheduler->topology, &cpus);
-    int r = 0;
-    CPUSET_FOREACH(cpu, &cpus)
-        r = r < 0 ? r : ledger_slot(ledger, cpu);
+    int r = ledger_add_slots(ledger, &cpus);
     CPUSET_FOREACH(socket, &sockets)
         for (size_t box = 0; r >= 0 && box < ledger->plan->boxes.n; box++)
             r = ledger_slot(ledger, ledger_box_key(socket, box));
@@ -68,6 +71,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
     json_add_members(out, fields);
     if (options->per_socket)
         buffer_add_text(out, ",\"per_socket\":true");
+    if (options->steps)
+        buffer_add_text(out, ",\"per_step\":true");
     if (options->per_cpu || options->per_socket)
         add_rows(watch, out);
     if (watch->outlives_scopes)
@@ -110,6 +115,7 @@ void watch_preview(struct watch *watch, struct buffer *out)
     uint64_t now = watch->read_ns;
     if (!watch->dormant)
         ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    ledger_collect_steps(&watch->ledger);
     CLEANUP(ledger_destroy) struct ledger copy;
     if (ledger_copy(&watch->ledger, &copy) < 0) {
         out->failed = true;

@@ -1,6 +1,7 @@
 #include "daemon/watch/ledger.h"
 
 #include "daemon/source/scheduler.h"
+#include "daemon/watch/steps.h"
 #include "pmu/scale.h"
 #include "util/clock.h"
 
@@ -23,7 +24,7 @@ static void release_row(struct tap *tap, size_t row)
 static void tap_free(struct ledger *ledger, struct tap *tap)
 {
     source_take(tap->source, tap->counters, ledger->plan->list.n, false);
-    for (size_t row = 0; row < tap->source->n_rows; row++)
+    for (size_t row = 0; row < tap->n_rows; row++)
         release_row(tap, row);
     LIST_REMOVE(tap, link);
     source_unref(tap->source);
@@ -50,20 +51,15 @@ static int slot_of(struct ledger *ledger, const struct source *source, size_t in
     return ledger_slot(ledger, ledger_box_key(row->cpu, (size_t)box));
 }
 
-int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
-                  const struct cpuset *cpus, struct tap **result)
+/* One block, because a tick's cost beyond its system calls is mostly cache misses. */
+static struct tap *tap_new(struct source *source, const struct part *part, size_t n_events)
 {
-    /* One block, because a tick's cost beyond its system calls is mostly cache misses. */
-    const struct plan *plan = ledger->plan;
-    size_t n_events = plan->list.n, n_rows = source->n_rows;
+    size_t n_rows = source->n_rows;
     struct tap *tap = calloc(1, sizeof(*tap) + n_rows * n_events * sizeof(struct reading) +
                                     (n_events + n_rows) * sizeof(int));
-    if (!tap) {
-        source_unref(source);
-        return -ENOMEM;
-    }
-    tap->source = source;
-    tap->part = part;
+    if (!tap)
+        return NULL;
+    *tap = (struct tap){.source = source, .n_rows = n_rows, .part = part};
     tap->cursors = (struct reading *)(tap + 1);
     tap->counters = (int *)(tap->cursors + n_rows * n_events);
     tap->slots = tap->counters + n_events;
@@ -71,36 +67,80 @@ int ledger_attach(struct ledger *ledger, const struct part *part, struct source 
         tap->counters[e] = part->counter_of[e] < 0
                                ? -1
                                : part_find(source->part, &part->counters[part->counter_of[e]]);
-    source_take(source, tap->counters, n_events, true);
     for (size_t row = 0; row < n_rows; row++)
         tap->slots[row] = -1;
-    LIST_INSERT_HEAD(&ledger->taps, tap, link);
+    return tap;
+}
 
-    for (size_t row = 0; row < n_rows; row++) {
+static int use_rows(struct ledger *ledger, struct tap *tap, size_t first, const struct cpuset *cpus)
+{
+    struct source *source = tap->source;
+    for (size_t row = first; row < tap->n_rows; row++) {
         if (source->rows[row].closed || (cpus && !cpuset_has(cpus, source->rows[row].cpu)))
             continue;
         int slot = slot_of(ledger, source, row);
-        if (slot < 0) {
-            tap_free(ledger, tap);
+        if (slot < 0)
             return slot;
-        }
         tap->slots[row] = slot;
         source->rows[row].users++;
     }
-    *result = tap;
     return 0;
 }
 
-int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round)
+int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
+                  const struct cpuset *cpus, struct tap **result)
 {
+    struct tap *tap = tap_new(source, part, ledger->plan->list.n);
+    if (!tap) {
+        source_unref(source);
+        return -ENOMEM;
+    }
+    LIST_INSERT_HEAD(&ledger->taps, tap, link);
+    source_take(source, tap->counters, ledger->plan->list.n, true);
+    int r = source->bank ? ledger_add_slots(ledger, cpus) ?: use_rows(ledger, tap, 0, ledger->cpus)
+                         : use_rows(ledger, tap, 0, cpus);
+    if (r < 0)
+        tap_free(ledger, tap);
+    else
+        *result = tap;
+    return r;
+}
+
+/* Reads the tap's source, and follows it if it has gained rows. */
+static int refresh(struct ledger *ledger, struct tap **tap, uint64_t round)
+{
+    struct tap *old = *tap;
+    int r = source_refresh(old->source, round);
+    if (old->n_rows == old->source->n_rows)
+        return r;
+    size_t n_events = ledger->plan->list.n, known = old->n_rows;
+    struct tap *grown = tap_new(old->source, old->part, n_events);
+    if (!grown)
+        return -ENOMEM;
+    memcpy(grown->cursors, old->cursors, known * n_events * sizeof(struct reading));
+    memcpy(grown->slots, old->slots, known * sizeof(int));
+    LIST_INSERT_BEFORE(old, grown, link);
+    LIST_REMOVE(old, link);
+    free(old);
+    *tap = grown;
+    if (use_rows(ledger, grown, known, ledger->cpus) < 0)
+        ledger->flaws |= FLAW_UNREADABLE;
+    return r;
+}
+
+int ledger_skip(struct ledger *ledger, struct tap **place, uint64_t round)
+{
+    int r = refresh(ledger, place, round);
+    struct tap *tap = *place;
     const struct source *source = tap->source;
-    int r = source_refresh(tap->source, round);
     size_t n_events = ledger->plan->list.n, width = source->part->n_counters;
-    for (size_t row = 0; row < source->n_rows; row++)
+    for (size_t row = 0; row < tap->n_rows; row++)
         for (size_t e = 0; e < n_events; e++)
             if (tap->counters[e] >= 0)
                 tap->cursors[row * n_events + e] =
                     source->readings[row * width + (size_t)tap->counters[e]];
+    if (source->bank && ledger->steps)
+        steps_collect(ledger->steps, ledger, tap, true);
     return r;
 }
 
@@ -108,7 +148,7 @@ void ledger_recall(const struct ledger *ledger, const struct tap *tap)
 {
     const struct part *part = tap->source->part;
     size_t n_events = ledger->plan->list.n;
-    for (size_t row = 0; tap->source->turns && row < tap->source->n_rows; row++) {
+    for (size_t row = 0; tap->source->turns && !tap->source->bank && row < tap->n_rows; row++) {
         for (size_t e = 0; e < n_events; e++) {
             if (tap->counters[e] < 0)
                 continue;
@@ -125,7 +165,8 @@ bool ledger_exceeds(const struct ledger *ledger, const struct source_spec *spec,
 {
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link)
-        for (size_t row = 0; tap_is_for(tap, spec) && row < tap->source->n_rows; row++)
+        for (size_t row = 0; tap_is_for(tap, spec) && !tap->source->bank && row < tap->n_rows;
+             row++)
             if (tap->slots[row] >= 0 && !cpuset_has(cpus, tap->source->rows[row].cpu))
                 return true;
     return false;
@@ -138,8 +179,10 @@ void ledger_confine(struct ledger *ledger, const struct source_spec *spec,
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
         if (!tap_is_for(tap, spec))
             continue;
+        if (tap->source->bank && ledger->steps)
+            steps_collect(ledger->steps, ledger, tap, false);
         bool used = false;
-        for (size_t row = 0; row < tap->source->n_rows; row++) {
+        for (size_t row = 0; row < tap->n_rows; row++) {
             if (!cpuset_has(cpus, tap->source->rows[row].cpu))
                 release_row(tap, row);
             used |= tap->slots[row] >= 0;
@@ -157,7 +200,7 @@ void ledger_drop_counted(const struct ledger *ledger, const struct source_spec *
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link) {
         const struct source *source = tap->source;
-        for (size_t row = 0; tap_is_for(tap, spec) && row < source->n_rows; row++)
+        for (size_t row = 0; tap_is_for(tap, spec) && row < tap->n_rows; row++)
             if (tap->slots[row] >= 0 && !source->rows[row].ended && !source->follows_tasks)
                 cpuset_remove(cpus, source->rows[row].cpu);
     }
@@ -201,8 +244,8 @@ static void explain_unknown(struct ledger *ledger, const struct source *source, 
                             size_t counter, struct delta *delta)
 {
     const struct reading *now = &source->readings[row * source->part->n_counters + counter];
-    ledger->paused |= source->rows[row].paused;
-    if (!turn_is_due(source_turn(source, row, part_group_of(source->part, counter)), now))
+    ledger->paused |= source_is_paused(source, row);
+    if (!source_is_due(source, row, counter))
         return;
     delta->state = DELTA_SCALED;
     delta->count = scale_count(now->value, delta->enabled, now->running);
@@ -213,8 +256,10 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
 {
     const struct source *source = tap->source;
     size_t n_events = ledger->plan->list.n, width = source->part->n_counters;
-    bool live = false;
-    for (size_t row = 0; row < source->n_rows; row++) {
+    bool live = source->bank;
+    for (size_t i = 0; source->bank && i < ledger->n_slots; i++)
+        ledger->slots[i].collected |= !ledger->slots[i].row.box;
+    for (size_t row = 0; row < tap->n_rows; row++) {
         if (tap->slots[row] < 0)
             continue;
         struct slot *slot = &ledger->slots[tap->slots[row]];
@@ -252,15 +297,28 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
         struct source *source = tap->source;
-        int r = source_refresh(source, round);
+        int r = refresh(ledger, &tap, round);
         result = result ?: r;
         latest = MAX(latest, source->read_ns);
-        ledger->flaws |= source->flaws;
-        if ((!collect_tap(ledger, tap) || source->scope->gone) && r == 0)
-            tap_free(ledger, tap);
+        ledger->flaws |= source->flaws | source->short_by;
+        ledger->short_by |= source->short_by;
+        source->short_by = 0;
+        if ((collect_tap(ledger, tap) && !source->scope->gone) || r < 0)
+            continue;
+        if (source->bank && ledger->steps)
+            steps_collect(ledger->steps, ledger, tap, false);
+        tap_free(ledger, tap);
     }
     *read_ns = latest ?: monotonic_ns();
     return result;
+}
+
+void ledger_collect_steps(struct ledger *ledger)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        if (tap->source->bank && ledger->steps)
+            steps_collect(ledger->steps, ledger, tap, false);
 }
 
 /* Rows whose counter never ran are estimated at the others' rate, as long as the others account

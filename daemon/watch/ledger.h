@@ -26,6 +26,7 @@ struct slot {
 
 struct tap {
     struct source *source;
+    size_t n_rows;           /* of the source's that it knows; a view's can grow */
     int *counters;           /* by event: its counter in the source, or -1 */
     int *slots;              /* by row: its slot, or -1 if this ledger does not use the row */
     struct reading *cursors; /* by row, then event */
@@ -41,22 +42,28 @@ struct ledger {
                   */
     bool paused; /* that is why some of the last collection is unknown */
     unsigned flaws;
+    unsigned short_by; /* flaws in what has been collected and not yet settled */
     size_t n_slots;
     struct slot *slots; /* sorted by key, and before that by socket if there is a topology */
     const struct topology *topology;
     struct tally *totals;
     LIST_HEAD(, tap) taps;
+
+    /* For views. */
+    const struct cpuset *cpus; /* the only ones to count on, or NULL */
+    uint64_t since_ns;         /* a cgroup made after this is counted from its start */
+    struct steps *steps;       /* or NULL, if no breakdown is kept */
 };
 
 int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu);
 void ledger_destroy(struct ledger *ledger);
 
 /* Takes the reference, even on failure. Uses the rows on `cpus`, or all if that is NULL, from
- * their very start. */
+ * their very start. Of a view it uses all that are the ledger's, and `cpus` only get slots. */
 int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
                   const struct cpuset *cpus, struct tap **result);
-/* Leaves out whatever the tap's source has counted until now. */
-int ledger_skip(struct ledger *ledger, struct tap *tap, uint64_t round);
+/* Leaves out whatever the tap's source has counted until now. A view's tap may move. */
+int ledger_skip(struct ledger *ledger, struct tap **tap, uint64_t round);
 /* Tells a source that has been adopted how much time its groups had missed, by restored cursors. */
 void ledger_recall(const struct ledger *ledger, const struct tap *tap);
 /* Whether the tap counts that part on that scope. */
@@ -80,6 +87,8 @@ void ledger_prefetch(const struct ledger *ledger, int level);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);
+/* Brings the breakdown up to the last collection. */
+void ledger_collect_steps(struct ledger *ledger);
 /* Whether it has a source to collect, or anything collected to settle. */
 bool ledger_has_news(const struct ledger *ledger);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
@@ -95,6 +104,7 @@ void ledger_reset(struct ledger *ledger);
 int ledger_box_key(int socket, size_t box);
 /* Finds or makes the slot, and returns its index. */
 int ledger_slot(struct ledger *ledger, int key);
+int ledger_add_slots(struct ledger *ledger, const struct cpuset *cpus);
 /* Describes the slots from `first` on that are on its socket as one row, and returns how many they
  * are. `omitted` needs room for each event. */
 size_t ledger_socket_row(const struct ledger *ledger, size_t first, struct record_row *row,

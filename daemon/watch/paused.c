@@ -8,7 +8,17 @@ static bool touches(const struct paused *paused, const struct watch *watch)
         bool on_cpus = !source->follows_tasks && !part_is_uncore(tap->part);
         if (!part_has(tap->part, GROUP_CORE) && !part_is_uncore(tap->part))
             continue;
-        for (size_t row = 0; row < source->n_rows; row++)
+        /* A view could gain a row on any CPU, but a job has slots only on its own. */
+        for (size_t i = 0; source->bank && i < watch->ledger.n_slots; i++) {
+            const struct record_row *row = &watch->ledger.slots[i].row;
+            struct cpuset both = paused->cpus;
+            if (watch->options.cpus)
+                cpuset_intersect(&both, watch->options.cpus);
+            if (!row->box &&
+                (row->cpu == NO_CPU ? cpuset_count(&both) > 0 : cpuset_has(&both, row->cpu)))
+                return true;
+        }
+        for (size_t row = 0; !source->bank && row < tap->n_rows; row++)
             if (tap->slots[row] >= 0 && source->rows[row].paused &&
                 (!on_cpus || cpuset_has(&paused->cpus, source->rows[row].cpu)))
                 return true;

@@ -72,9 +72,17 @@ int ledger_slot(struct ledger *ledger, int key)
 
     struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link)
-        for (size_t row = 0; at + 1 < ledger->n_slots && row < tap->source->n_rows; row++)
+        for (size_t row = 0; at + 1 < ledger->n_slots && row < tap->n_rows; row++)
             tap->slots[row] += tap->slots[row] >= (int)at;
     return (int)at;
+}
+
+int ledger_add_slots(struct ledger *ledger, const struct cpuset *cpus)
+{
+    int r = 0;
+    CPUSET_FOREACH(cpu, cpus)
+        r = r < 0 ? r : ledger_slot(ledger, cpu);
+    return MIN(r, 0);
 }
 
 size_t ledger_socket_row(const struct ledger *ledger, size_t first, struct record_row *row,

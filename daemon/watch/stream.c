@@ -196,6 +196,18 @@ void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *
     broadcast(stream);
 }
 
+void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
+                 const struct tally *counts, const bool *omitted)
+{
+    struct record_row row = {NO_CPU, -1, NULL, omitted};
+    struct record_place place = next_place(stream, dt_ns, &row);
+    AUTO_BUFFER struct buffer fields = {0};
+    buffer_add_text(&fields, ",\"step\":");
+    json_add_text(&fields, name);
+    record_add_step(fresh_scratch(stream), &stream->identity, &place, counts, &fields);
+    broadcast(stream);
+}
+
 void stream_summary(struct stream *stream, const struct buffer *fields)
 {
     struct feed *feed;

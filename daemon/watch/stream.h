@@ -65,5 +65,7 @@ void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_ro
                    const struct tally *counts);
 void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
                 const struct tally *counts, const struct buffer *fields);
+void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
+                 const struct tally *counts, const bool *omitted);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */
 void stream_summary(struct stream *stream, const struct buffer *fields);

@@ -68,6 +68,8 @@ static void report_if_settled(struct watch *watch)
     LIST_FOREACH(binding, &watch->bindings, link)
         if (!binding->attached && !binding->failed)
             return;
+    if (watch->lease.pending || watch->starting)
+        return;
     AUTO_FREE struct error *failure = TAKE(watch->failure);
     watch->settling = false;
     watch->hooks->bound(watch, failure);
@@ -90,10 +92,13 @@ static void note_failure(struct watch *watch, const struct error *error)
 
 static void bindings_changed(struct watch *watch)
 {
-    watch->lame = false;
+    watch->lame = watch->attaching = false;
     const struct binding *binding;
-    LIST_FOREACH(binding, &watch->bindings, link)
+    LIST_FOREACH(binding, &watch->bindings, link) {
         watch->lame |= binding->failed;
+        watch->attaching |= !binding->attached && !binding->failed && !binding->resumed &&
+                            !part_is_uncore(binding->spec.part);
+    }
     watch->ledger.idles = watch->outlives_scopes && !watch->lame;
     watch_recharge(watch);
     watch_touch(watch);
@@ -113,7 +118,7 @@ unsigned watch_uncounted(const struct watch *watch)
     unsigned flaws = watch->lame ? FLAW_NOT_ATTACHED : 0;
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
-        if (binding->claim.pending && !binding->resumed && !binding->idle &&
+        if ((binding->claim.pending || !binding->started) && !binding->resumed && !binding->idle &&
             !part_is_uncore(binding->spec.part))
             flaws |= binding->attached ? FLAW_CPU_ADDED : FLAW_LATE_ATTACH;
     return flaws;
@@ -146,7 +151,7 @@ static void check_late(struct watch *watch, const struct binding *binding, const
     struct usage usage = {.cpu_ns = tap->source->prior_cpu_ns};
     bool late = tap->source->prior_activity;
     if (!binding->fresh)
-        late = usage_read_cpu(binding->spec.scope->fd, &usage) < 0 || usage.cpu_ns > 0;
+        late = usage_read_cpu(binding->spec.scope->fd, &usage) < 0 || usage.cpu_ns > 0 || late;
     if (!late)
         return;
     watch->missed_cpu_ns += usage.cpu_ns - MIN(binding->known_cpu_ns, usage.cpu_ns);
@@ -192,7 +197,7 @@ static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64
 static void on_scope_ended(struct binding *binding)
 {
     struct watch *watch = binding->owner;
-    if (!watch->outlives_scopes && !watch->stream.begun) {
+    if (!watch->stream.begun && (!watch->outlives_scopes || !binding->started)) {
         struct error error;
         scope_explain_gone(binding->spec.scope, &error);
         on_attached(binding, NULL, &error);
@@ -202,11 +207,53 @@ static void on_scope_ended(struct binding *binding)
         watch_end(watch, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
         return;
     }
+    /* It came and went while the bank was loading. */
+    if (!binding->started && !binding->resumed)
+        watch_gap(watch, FLAW_NOT_ATTACHED, 0, json_object());
     /* Open counters would keep the dead cgroup's memory from the kernel. */
     uint64_t read_ns;
     ledger_collect(&watch->ledger, watch->watches->scheduler->round, &read_ns);
     unbind(binding);
     bindings_changed(watch);
+}
+
+static void on_child_ended(struct binding *binding)
+{
+    struct watch *watch = binding->owner;
+    uint64_t read_ns;
+    if (!watch->ledger.steps || !watch->stream.begun)
+        return;
+    ledger_collect(&watch->ledger, watch->watches->scheduler->round, &read_ns);
+    ledger_collect_steps(&watch->ledger);
+    watch_touch(watch);
+}
+
+/* The watch may have gone when this returns. */
+static void finish_starting(struct watch *watch)
+{
+    watch->starting = false;
+    if (watch->settling)
+        report_if_settled(watch);
+    else if (watch->failure && watch->stream.begun && !watch->outlives_scopes)
+        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+}
+
+static void on_lease(struct lease *lease)
+{
+    struct watch *watch = CONTAINER_OF(lease, struct watch, lease);
+    watch->starting = true;
+    struct binding *binding;
+    LIST_FOREACH_SAFE(binding, &watch->bindings, link)
+        if (binding->lease && !binding->started)
+            binding_start(binding);
+    watch_touch(watch);
+    finish_starting(watch);
+}
+
+void watch_lease(struct watch *watch)
+{
+    watch->lease.ready = on_lease;
+    lease_take(&watch->watches->scheduler->engine, &watch->lease, watch->recipe, &watch->user);
 }
 
 /* Finds it, or makes one that has not been started. NULL after a failure. */
@@ -216,7 +263,10 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
     struct binding *binding = find_binding(watch, scope, part);
     if (binding)
         return binding;
-    static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended};
+    static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended,
+                                               on_child_ended};
+    if (scope->kind == SCOPE_CGROUP)
+        watch_lease(watch);
     const struct watch_options *options = &watch->options;
     struct binding model = {
         .hooks = &hooks,
@@ -230,6 +280,7 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         .spec.user = watch->user,
         .spec.from_exec = options->from_exec && !watch->stream.begun,
         .spec.max_descriptors = account_descriptors_left(watch->account),
+        .lease = scope->kind == SCOPE_CGROUP ? &watch->lease : NULL,
         .by_cpu = scope->kind != SCOPE_PROCESS || watch->ledger.by_cpu || options->cpus,
         .wanted = options->cpus,
     };
@@ -266,9 +317,7 @@ void watch_bind(struct watch *watch, struct scope *scope)
         if (binding)
             binding_start(binding);
     }
-    watch->starting = false;
-    if (watch->failure && watch->stream.begun && !watch->outlives_scopes)
-        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+    finish_starting(watch);
 }
 
 void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset *cpus, bool idle)
@@ -278,12 +327,14 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
         memset(&wanted, 0xff, sizeof(wanted));
     if (watch->options.cpus)
         cpuset_intersect(&wanted, watch->options.cpus);
-    watch_touch(watch);
+    watch->starting = true;
     FOREACH_PART_OF(part, watch, scope) {
         struct binding *binding = binding_for(watch, scope, part);
         if (binding)
             binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
     }
+    watch->starting = false;
+    bindings_changed(watch);
 }
 
 /* A sample at each change keeps the stretch that was the job's apart from the one that was not. */

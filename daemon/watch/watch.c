@@ -88,6 +88,17 @@ void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fiel
     stream_gap(&watch->stream, dt_ns, NULL, unknown, &members);
 }
 
+static void publish_steps(struct watch *watch, uint64_t dt_ns)
+{
+    bool omitted[EVENTS_MAX];
+    struct tally counts[EVENTS_MAX];
+    steps_omit(watch->ledger.plan, omitted);
+    ledger_collect_steps(&watch->ledger);
+    for (struct step *step = watch->steps.items; step < watch->steps.items + watch->steps.n; step++)
+        if (step_take_news(step, watch->ledger.plan->list.n, counts))
+            stream_step(&watch->stream, dt_ns, step->name, counts, omitted);
+}
+
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
 static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
 {
@@ -95,6 +106,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
     struct stream *stream = &watch->stream;
     uint64_t dt = now - MIN(watch->read_ns, now);
     AUTO_BUFFER struct buffer fields = {0};
+    flaw = flaw ?: ledger->short_by;
+    ledger->short_by = 0;
     if (flaw)
         add_reason(&fields, flaw);
     stream_prepare(stream);
@@ -125,6 +138,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
         else
             stream_sample(stream, dt, row, counts);
     }
+    if (watch->options.steps)
+        publish_steps(watch, dt);
     if (!LIST_EMPTY(&watch->watches->pauses))
         watch_report_pauses(watch, dt);
     if (any)
@@ -139,6 +154,7 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
 static void send_summary(struct watch *watch, const char *reason)
 {
     AUTO_BUFFER struct buffer fields = {0};
+    ledger_collect_steps(&watch->ledger);
     watch_conclude(watch, &watch->ledger, reason, &fields);
     stream_summary(&watch->stream, &fields);
     buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);
@@ -191,7 +207,7 @@ void watch_flush(struct watch *watch)
                      watch_uncounted(watch);
     watch->ledger.flaws |= flaws;
     enum flaw flaw = flaws & -flaws; /* a gap gives one reason */
-    publish(watch, now, flaw);
+    publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw);
     watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
 }
 
@@ -244,6 +260,7 @@ static void renew(struct watch *watch)
     stream_rename(&watch->stream);
     tsearch(id, &watch->watches->by_id, compare_ids);
     ledger_reset(&watch->ledger);
+    steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
     watch->ticket.cost_ns = 0;
     watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
@@ -257,7 +274,8 @@ static void save_if_due(struct watch *watch, uint64_t now)
     watch->save_due_ns = now + SAVE_PERIOD_NS;
     if (watch->lame)
         watch_retry(watch);
-    watch_touch(watch);
+    if (!watch->outlives_scopes || !watch->log) /* a job is saved at its reviews */
+        watch_touch(watch);
 }
 
 static void on_tick(struct ticket *ticket);
@@ -296,9 +314,9 @@ static void on_tick(struct ticket *ticket)
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
         return;
     }
-    /* The next sample covers a tick that is skipped: one that failed, one before a job's first
-     * cgroup, or a first one that is too short to mean much. */
-    if (r < 0 || watch->ledger.n_slots == 0 ||
+    /* The next sample covers a tick that is skipped: one that failed, one before a job's
+     * cgroup is counted, or a first one that is too short to mean much. */
+    if (r < 0 || watch->ledger.n_slots == 0 || watch->attaching ||
         (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
         return;
 
@@ -322,11 +340,18 @@ int watch_enlist(struct watch *watch)
         return -ENOMEM;
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
     watches->n++;
-    watch->save_due_ns = monotonic_ns() + SAVE_PERIOD_NS;
+    /* Spread out, lest thousands that resume together be saved in one tick ever after. */
+    watch->save_due_ns =
+        monotonic_ns() + SAVE_PERIOD_NS - watches->n % 500 * (SAVE_PERIOD_NS / 1000);
     return 0;
 }
 
 int watch_begin(struct watch *watch, struct error *error)
+{
+    return watch_begin_at(watch, monotonic_ns(), error);
+}
+
+int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
 {
     struct watches *watches = watch->watches;
     size_t descriptors = ledger_descriptors(&watch->ledger);
@@ -336,12 +361,13 @@ int watch_begin(struct watch *watch, struct error *error)
     if (watch_enlist(watch) < 0)
         return error_memory(error);
 
-    watch->read_ns = monotonic_ns();
+    watch->read_ns = ns;
+    watch->ledger.since_ns = MIN(watch->ledger.since_ns, ns);
     struct tap *tap;
     LIST_FOREACH(tap, &watch->ledger.taps, link) {
         /* Counters that wait for an exec hold nothing that is not the watch's. */
         if (!watch->options.from_exec &&
-            ledger_skip(&watch->ledger, tap, watches->scheduler->round) == 0)
+            ledger_skip(&watch->ledger, &tap, watches->scheduler->round) == 0)
             watch->read_ns = tap->source->read_ns;
     }
     /* A node can get its name after the daemon has started. */
@@ -413,6 +439,9 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
         return error_memory(error);
     }
     watch->ledger.idles = watch->outlives_scopes;
+    watch->ledger.cpus = watch->options.cpus;
+    watch->ledger.since_ns = monotonic_ns();
+    watch->ledger.steps = options->steps ? &watch->steps : NULL;
     watch->ledger.topology = options->per_socket ? &watches->scheduler->topology : NULL;
     watch->stream.totals = watch->ledger.totals;
     stream_rename(&watch->stream);
@@ -432,6 +461,8 @@ void watch_free(struct watch *watch)
         binding_free(binding);
     stream_destroy(&watch->stream);
     ledger_destroy(&watch->ledger);
+    steps_free(&watch->steps);
+    lease_drop(&watch->lease);
     account_remove_watch(watch->account, watch->charged);
     watch->watches->n_on_sockets -= watch->outlives_scopes && watch->recipe->plan.has_boxes;
     recipe_unref(watch->recipe);

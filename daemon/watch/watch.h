@@ -9,6 +9,7 @@
 
 #include "daemon/account.h"
 #include "daemon/watch/binding.h"
+#include "daemon/watch/steps.h"
 #include "daemon/watch/stream.h"
 #include "daemon/watch/ticker.h"
 
@@ -18,6 +19,7 @@ struct watch_options {
     uint64_t samples;     /* ticks after which it ends, or 0 */
     bool per_cpu;
     bool per_socket;
+    bool steps; /* a record for each, at each tick */
     bool from_exec;
     struct cpuset *cpus; /* or NULL for all */
 };
@@ -54,8 +56,9 @@ struct watch {
     uint64_t save_due_ns;    /* when a tick is next to save the state */
     struct account *account; /* NULL for an admin */
     struct feed *log;
-    bool lame;    /* a claim has failed, so its samples would be short */
-    bool dormant; /* its time stands still */
+    bool lame;      /* a claim has failed, so its samples would be short */
+    bool attaching; /* a cgroup of its job, so a sample would be short */
+    bool dormant;   /* its time stands still */
     /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
     bool awaited;
 
@@ -75,6 +78,9 @@ struct watch {
     bool starting; /* its bindings, so it must not end just yet */
     struct error *failure;
     LIST_HEAD(, binding) bindings;
+    struct lease lease;
+    struct steps steps;
+    uint64_t until_ns; /* unless 0, its target did nothing after this */
 
     const struct watch_hooks *hooks;
     void *owner;
@@ -117,6 +123,8 @@ int watch_set_interval(struct watch *watch, uint64_t interval_ns);
 
 /* Counting starts here. The feeds that are to get the first header must be there already. */
 int watch_begin(struct watch *watch, struct error *error);
+/* The same for a job that has no cgroup yet, as of an earlier moment. */
+int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error);
 /* The part of that which a restored watch needs too: it is listed, and ticks. */
 int watch_enlist(struct watch *watch);
 /* Takes a last reading, sends the summary, which stays in `scratch`, and frees the watch. */
@@ -153,6 +161,8 @@ void watch_preview(struct watch *watch, struct buffer *out);
 
 /* How records name a scope. */
 json_t *watch_target(const struct scope *scope);
+/* Chooses its engine, if it has not: see engine.h. */
+void watch_lease(struct watch *watch);
 enum reach watch_reach(const json_t *target);
 /* Starts to count the scope. Unless it outlives its scopes, the watch ends with it; and if it has
  * begun, it may end before this returns. */

@@ -141,4 +141,3 @@ def test_a_user_who_cannot_make_the_socket_is_told_what_to_do(rig):
 @pytest.mark.needs("system", "no-pmu")
 def test_a_check_fails_where_the_start_would(rig):
     assert "node_events: none" in check(rig, "node_watch = yes\nnode_events = cycles", 1).err
-    assert "hpcd.conf:2: engine" in check(rig, "\nengine = bpf", 1).err

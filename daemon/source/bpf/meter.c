@@ -322,6 +322,12 @@ int meter_disturb(struct meter *meter, int cpu, bool disturbed)
     return 0;
 }
 
+bool meter_is_disturbed(const struct meter *meter, int cpu)
+{
+    const volatile struct meter_cpu *state = meter_cpu(meter, cpu);
+    return state && state->disturbed;
+}
+
 int meter_flush(const struct meter *meter, int cpu)
 {
     return meter_has_cpu(meter, cpu) ? give_order(meter, cpu, METER_FLUSH, 0) : 0;

@@ -62,6 +62,7 @@ bool meter_has_cpu(const struct meter *meter, int cpu);
  * time missed is taken from the clock, and so is seldom exactly 0. It flushes. meter_add_cpu()
  * leaves it as it is. */
 int meter_disturb(struct meter *meter, int cpu, bool disturbed);
+bool meter_is_disturbed(const struct meter *meter, int cpu);
 
 /* Charges the running task's cgroup up to now, at the price of an interrupt. -ENXIO if the CPU is
  * offline. A CPU that is not being counted on is left alone. */

@@ -1,0 +1,25 @@
+/* What those who want counters give the scheduler, to be called back. */
+#pragma once
+
+#include "daemon/source/source.h"
+
+/* Set `settled`; zero the rest. */
+struct claim {
+    /* Gets a reference to the source, or NULL and the error. `fresh` says that the source was
+     * opened after the claim was made, so that all it has counted is the claimant's. */
+    void (*settled)(struct claim *claim, struct source *source, bool fresh,
+                    const struct error *error);
+    bool pending;
+    LIST_ENTRY(claim) link;
+};
+
+/* Somebody with rows on particular CPUs. Neither callback may remove another observer. */
+struct cpu_observer {
+    /* `offline` is a CPU whose counters have frozen, or -1. */
+    void (*changed)(struct cpu_observer *observer, int offline);
+    /* May be NULL. The bank has claimed CPUs that ran without it; or, with an error, has not. */
+    void (*metered)(struct cpu_observer *observer, const struct bank *bank,
+                    const struct cpuset *cpus, uint64_t since_ns, const struct error *error);
+    bool observing;
+    LIST_ENTRY(cpu_observer) link;
+};

@@ -1,0 +1,19 @@
+#include "daemon/watch/numbers.h"
+
+void numbers_add(struct buffer *out, const void *words, size_t size)
+{
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const char *)words + at, sizeof(word));
+        buffer_add_text(out, ",");
+        buffer_add_u64(out, word & INT64_MAX);
+    }
+}
+
+bool numbers_read(const json_t *array, size_t *index, void *words, size_t size)
+{
+    for (size_t at = 0; at < size; at += sizeof(uint64_t))
+        memcpy((char *)words + at, &(uint64_t){(uint64_t)json_at(array, (*index)++)},
+               sizeof(uint64_t));
+    return *index <= json_array_size(array);
+}

@@ -1,0 +1,9 @@
+/* Runs of 64-bit words in the saved state, written by hand: a job on a large node has thousands. */
+#pragma once
+
+#include "util/json.h"
+
+/* Each follows a comma. */
+void numbers_add(struct buffer *out, const void *words, size_t size);
+/* Moves `index` on, and returns whether the array had them all. */
+bool numbers_read(const json_t *array, size_t *index, void *words, size_t size);

@@ -1,0 +1,284 @@
+#include "daemon/watch/steps.h"
+
+#include "daemon/source/scheduler.h"
+#include "daemon/source/view.h"
+#include "daemon/watch/numbers.h"
+#include "pmu/scale.h"
+#include "util/clock.h"
+#include "util/file.h"
+
+/* A cgroup that the census still has, on one part. */
+struct step_child {
+    uint64_t id;
+    size_t part;
+    size_t step;
+    struct reading *cursors; /* by event */
+};
+
+void steps_forget_children(struct steps *steps)
+{
+    while (steps->n_children > 0) {
+        struct step_child *child = &steps->children[--steps->n_children];
+        steps->items[child->step].end_ns = steps->items[child->step].end_ns ?: monotonic_ns();
+        free(child->cursors);
+    }
+}
+
+void steps_free(struct steps *steps)
+{
+    for (size_t i = 0; i < steps->n; i++) {
+        free(steps->items[i].name);
+        free(steps->items[i].totals);
+    }
+    steps_forget_children(steps);
+    free(steps->items);
+    free(steps->children);
+    *steps = (struct steps){0};
+}
+
+void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns)
+{
+    for (struct step *step = steps->items; step < steps->items + steps->n; step++) {
+        memset(step->totals, 0, 2 * n_events * sizeof(struct tally));
+        step->start_ns = now_ns;
+    }
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): once */
+static struct step *enter_step(struct steps *steps, const char *name, size_t n_events)
+{
+    for (size_t i = 0; i < steps->n; i++)
+        if (streq(steps->items[i].name, name))
+            return &steps->items[i];
+    if (steps->n >= STEPS_MAX && !streq(name, OTHER_STEPS))
+        return enter_step(steps, OTHER_STEPS, n_events);
+    struct step *items = reallocarray(steps->items, steps->n + 1, sizeof(*items));
+    if (!items)
+        return NULL;
+    steps->items = items;
+    AUTO_FREE char *copy = strdup(name);
+    AUTO_FREE struct tally *tallies = array_new(2 * n_events, sizeof(*tallies));
+    if (!copy || !tallies)
+        return NULL;
+    items[steps->n] = (struct step){.name = TAKE(copy), .reported = tallies + n_events};
+    items[steps->n].totals = TAKE(tallies);
+    return &items[steps->n++];
+}
+
+static size_t position_of(const struct steps *steps, uint64_t id, size_t part)
+{
+    size_t low = 0, high = steps->n_children;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        const struct step_child *child = &steps->children[middle];
+        if (child->id < id || (child->id == id && child->part < part))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct step_child *add_child(struct steps *steps, struct step_child model, size_t n_events)
+{
+    struct step_child *children =
+        reallocarray(steps->children, steps->n_children + 1, sizeof(*children));
+    if (children)
+        steps->children = children;
+    if (!children || !(model.cursors = array_new(n_events, sizeof(*model.cursors))))
+        return NULL;
+    size_t at = position_of(steps, model.id, model.part);
+    memmove(&children[at + 1], &children[at], (steps->n_children++ - at) * sizeof(*children));
+    children[at] = model;
+    return &children[at];
+}
+
+/* The ring has told only of cgroups that were made or removed while it ran. */
+static void name_children(struct census *census, const struct scope *scope)
+{
+    AUTO_DIR DIR *directory = scope->fd < 0 ? NULL : directory_open(scope->fd, ".");
+    for (struct dirent *entry; directory && (entry = readdir(directory));) {
+        bool is_child =
+            entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
+        struct resident *resident = is_child ? census_find(census, entry->d_ino) : NULL;
+        if (resident && !resident->name &&
+            asprintf(&resident->name, "%s/%s", scope->name[1] ? scope->name : "", entry->d_name) <
+                0)
+            resident->name = NULL;
+    }
+}
+
+static struct step_child *enter_child(struct steps *steps, const struct ledger *ledger,
+                                      const struct tap *tap, struct resident *resident)
+{
+    size_t part = (size_t)(tap->part - ledger->plan->parts), n_events = ledger->plan->list.n;
+    size_t at = position_of(steps, resident->id, part);
+    if (at < steps->n_children && steps->children[at].id == resident->id &&
+        steps->children[at].part == part)
+        return &steps->children[at];
+    if (!resident->name)
+        name_children(&tap->source->scheduler->engine.census, tap->source->scope);
+    struct step *step = enter_step(
+        steps, resident->name ? strrchr(resident->name, '/') + 1 : OTHER_STEPS, n_events);
+    if (!step)
+        return NULL;
+    uint64_t start = MAX(resident->born_ns, ledger->since_ns);
+    step->start_ns = MIN(step->start_ns ?: start, start);
+    return add_child(steps,
+                     (struct step_child){resident->id, part, (size_t)(step - steps->items), NULL},
+                     n_events);
+}
+
+static void advance(struct step *step, struct step_child *child, const struct tap *tap,
+                    const struct reading *sums, size_t n_events, bool skip)
+{
+    for (size_t e = 0; e < n_events; e++) {
+        if (tap->counters[e] < 0)
+            continue;
+        /* What has never had a turn is left for when it has. */
+        struct reading cursor = child->cursors[e];
+        struct delta delta = scale_advance(&cursor, &sums[tap->counters[e]]);
+        bool unknown = delta.state == DELTA_UNKNOWN;
+        if (skip || !unknown)
+            child->cursors[e] = cursor;
+        struct tally *total = &step->totals[e];
+        if (!skip && !unknown)
+            tally_add(total, &(struct tally){delta.count, delta.enabled, delta.running, 1, 0});
+        total->holes = !skip && unknown;
+        total->known = total->holes && total->running == 0 ? 0 : MAX(total->known, 1);
+    }
+}
+
+/* Forgets the children that have been swept, and finds when each step ended. */
+static void review(struct steps *steps, struct census *census)
+{
+    bool live[STEPS_MAX + 1] = {false};
+    size_t kept = 0;
+    for (struct step_child *child = steps->children; child < steps->children + steps->n_children;
+         child++) {
+        const struct resident *resident = census_find(census, child->id);
+        struct step *step = &steps->items[child->step];
+        live[child->step] |= resident && !resident->died_ns;
+        step->end_ns = resident ? MAX(step->end_ns, resident->died_ns) : step->end_ns ?: monotonic_ns();
+        if (resident)
+            steps->children[kept++] = *child;
+        else
+            free(child->cursors);
+    }
+    steps->n_children = kept;
+    for (size_t i = 0; i < steps->n; i++)
+        steps->items[i].end_ns *= !live[i];
+}
+
+void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
+                   bool skip)
+{
+    struct bank *bank = tap->source->bank;
+    struct census *census = &tap->source->scheduler->engine.census;
+    census_learn(census);
+    struct resident *resident;
+    LIST_FOREACH(resident, &view_of(tap->source)->resident->children, sibling) {
+        struct step_child *child = skip && resident->died_ns && resident->cells.size == 0
+                                       ? NULL
+                                       : enter_child(steps, ledger, tap, resident);
+        if (!child)
+            continue;
+        struct reading sums[METER_COUNTERS_MAX];
+        bank_sum(bank, resident, ledger->cpus, sums);
+        advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, skip);
+    }
+    review(steps, census);
+}
+
+void steps_omit(const struct plan *plan, bool *omitted)
+{
+    for (size_t e = 0; e < plan->list.n; e++)
+        omitted[e] = plan->list.events[e].kind == EVENT_UNCORE;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    const struct step *x = a, *y = b;
+    return (x->start_ns > y->start_ns) - (x->start_ns < y->start_ns)
+               ?: strverscmp(x->name, y->name);
+}
+
+void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
+                      const struct record_schema *schema, uint64_t now_ns, struct buffer *out)
+{
+    struct step sorted[STEPS_MAX + 1];
+    size_t n = 0;
+    /* One that had gone before counting began is no part of this. */
+    for (size_t i = 0; i < steps->n; i++)
+        if (!steps->items[i].end_ns || steps->items[i].end_ns >= steps->items[i].start_ns)
+            sorted[n++] = steps->items[i];
+    qsort(sorted, n, sizeof(*sorted), compare_starts);
+    bool omitted[EVENTS_MAX];
+    steps_omit(ledger->plan, omitted);
+    for (size_t i = 0; i < n; i++) {
+        uint64_t end = sorted[i].end_ns ?: now_ns;
+        buffer_add_text(out, i > 0 ? ",{\"step\":" : ",\"steps\":[{\"step\":");
+        json_add_text(out, sorted[i].name);
+        record_add_totals(out, schema, end - MIN(sorted[i].start_ns, end), sorted[i].totals,
+                          omitted);
+        buffer_add_text(out, i + 1 < n ? "}" : "}]");
+    }
+}
+
+bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
+{
+    bool news = !step->end_ns;
+    for (size_t e = 0; e < n_events; e++) {
+        const struct tally *total = &step->totals[e];
+        counts[e] = tally_since(total, &step->reported[e]);
+        counts[e].known = total->known && !total->holes;
+        counts[e].holes = total->holes;
+        news |= counts[e].enabled > 0 || counts[e].count > 0;
+        step->reported[e] = *total;
+    }
+    return news;
+}
+
+void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
+{
+    if (steps->n == 0)
+        return;
+    for (const struct step *step = steps->items; step < steps->items + steps->n; step++) {
+        buffer_add_text(out, step > steps->items ? ",[" : ",\"steps\":{\"steps\":[[");
+        json_add_text(out, step->name);
+        numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns}, 2 * sizeof(uint64_t));
+        numbers_add(out, step->totals, 2 * n_events * sizeof(struct tally));
+        buffer_add_text(out, "]");
+    }
+    buffer_add_text(out, "],\"children\":[");
+    for (size_t i = 0; i < steps->n_children; i++) {
+        const struct step_child *child = &steps->children[i];
+        buffer_printf(out, "%s[%ju,%zu,%zu", i > 0 ? "," : "", (uintmax_t)child->id, child->part,
+                      child->step);
+        numbers_add(out, child->cursors, n_events * sizeof(struct reading));
+        buffer_add_text(out, "]");
+    }
+    buffer_add_text(out, "]}");
+}
+
+void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(saved, "steps"), i, item) {
+        struct step *step =
+            enter_step(steps, json_string_value(json_array_get(item, 0)) ?: "", n_events);
+        if (!step)
+            return;
+        step->start_ns = (uint64_t)json_at(item, 1);
+        step->end_ns = (uint64_t)json_at(item, 2);
+        numbers_read(item, &(size_t){3}, step->totals, 2 * n_events * sizeof(struct tally));
+    }
+    json_array_foreach(json_object_get(saved, "children"), i, item) {
+        struct step_child model = {(uint64_t)json_at(item, 0), (size_t)json_at(item, 1),
+                                   (size_t)json_at(item, 2), NULL};
+        struct step_child *child = model.step < steps->n ? add_child(steps, model, n_events) : NULL;
+        if (child)
+            numbers_read(item, &(size_t){3}, child->cursors, n_events * sizeof(struct reading));
+    }
+}

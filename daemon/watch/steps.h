@@ -1,0 +1,46 @@
+/* A breakdown of a ledger's cgroups by their children, which under Slurm are a job's steps. It
+ * needs the BPF engine, where the children have cells anyway.
+ *
+ * Children of one name add up. Past STEPS_MAX names, the rest are added up under OTHER_STEPS. */
+#pragma once
+
+#include "daemon/watch/ledger.h"
+
+#define STEPS_MAX 256
+#define OTHER_STEPS "/others" /* which no cgroup can be called */
+
+struct step {
+    char *name;
+    uint64_t start_ns; /* monotonic */
+    uint64_t end_ns;   /* 0 while it exists */
+    struct tally *totals;
+    struct tally *reported;
+};
+
+/* Start it zeroed. */
+struct steps {
+    size_t n;
+    struct step *items;
+    size_t n_children;
+    struct step_child *children; /* sorted by id and part */
+};
+
+void steps_free(struct steps *steps);
+/* For when their cells have been lost. */
+void steps_forget_children(struct steps *steps);
+void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns);
+/* For a tap on a view, just after it has been collected. With `skip`, what its children have
+ * counted so far is left out. */
+void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
+                   bool skip);
+/* Appends `,"steps":[...]`, if there are any. */
+void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
+                      const struct record_schema *schema, uint64_t now_ns, struct buffer *out);
+/* Gives what a step has counted since the last call; false if it is gone and has nothing new. */
+bool step_take_news(struct step *step, size_t n_events, struct tally *counts);
+/* The events that belong to sockets, and so to no step. */
+void steps_omit(const struct plan *plan, bool *omitted);
+
+/* Appends a member for the saved state, if there is anything to save. */
+void steps_save(const struct steps *steps, size_t n_events, struct buffer *out);
+void steps_restore(struct steps *steps, size_t n_events, const json_t *saved);
