@@ -68,6 +68,8 @@ static int try_group(struct packer *packer, const struct cluster *cluster, int g
         if (packer->group_of[i] == group || (cluster->has[i] && packer->group_of[i] == UNPLACED))
             codes[n++] = packer->codes[i];
     }
+    if (packing->singly && n > 1)
+        return 0;
     if (packing->core && n > 1) {
         /* A task's group may find the dedicated counters taken by those on its CPU. */
         struct demand demand = demand_of(packing->core, codes, n);

@@ -14,6 +14,7 @@ struct packing {
     unsigned braces_limit; /* the same where the user asked for the group */
     struct group_place trial_place;
     bool trials_run; /* otherwise the driver's check has to do */
+    bool singly;     /* there is neither, so only a group of one is sure to run */
 };
 
 /* Fills in the part's counters, groups and counter_of. Free the part even on failure. */

@@ -71,14 +71,29 @@ static int note_boxes(struct plan *plan, const struct pmus *boxes)
     return plan->boxes.n > BOXES_MAX ? -E2BIG : 0;
 }
 
+/* AMD's driver takes a group of any size, which then never runs. Where a driver does check, a trial
+ * would only show whether somebody is using the box just now. */
+static void choose_box_trials(struct packing *packing, const struct event_code *code,
+                              const struct plan_setup *setup)
+{
+    struct event_code many[COUNTERS_MAX + 1];
+    for (size_t i = 0; i < ARRAY_SIZE(many); i++)
+        many[i] = *code;
+    bool checks = probe_group(many, ARRAY_SIZE(many), &packing->trial_place, false) == 0;
+    packing->trials_run = !checks && !setup->hands_off;
+    packing->singly = !checks && setup->hands_off;
+}
+
 /* Takes the first event, and all the later ones that are on the same boxes. */
 static int add_box_part(struct plan *plan, size_t first, const struct plan_setup *setup)
 {
     const struct event *events = plan->list.events;
     struct part *part = &plan->parts[plan->n_parts++];
-    struct packing packing = {.list = &plan->list, .trials_run = !setup->hands_off};
+    struct packing packing = {.list = &plan->list};
     int r = sysfs_find(events[first].pmu, &part->boxes)
                 ?: probe_box_place(&part->boxes, &packing.trial_place);
+    if (r == 0)
+        choose_box_trials(&packing, &events[first].code, setup);
     for (size_t e = first; r == 0 && e < plan->list.n; e++) {
         if (events[e].kind != EVENT_UNCORE || events[e].unavailable)
             continue;

@@ -19,6 +19,7 @@ unit_tests = \
 	tests/unit/test_frame \
 	tests/unit/test_group \
 	tests/unit/test_ledger \
+	tests/unit/test_machines \
 	tests/unit/test_phases \
 	tests/unit/test_plan \
 	tests/unit/test_record \
@@ -50,6 +51,7 @@ tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_ledger_LDADD = $(unit_libs)
+tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)

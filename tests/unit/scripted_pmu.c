@@ -126,8 +126,8 @@ int kernel_enable(int leader)
     if (!is_open(leader))
         return -EBADF;
     counters[leader].enabled = true;
-    /* The calling thread is on a CPU, so time passes for its own counters unasked. */
-    if (counters[leader].opened.pid == 0)
+    /* The calling thread is on a CPU, so time passes for its own counters unasked, as for a box. */
+    if (counters[leader].opened.pid == 0 || counters[leader].opened.attr.type >= SCRIPT_TYPE_MIN)
         elapse(&counters[leader], TRIAL_NS, TRIAL_NS);
     return 0;
 }

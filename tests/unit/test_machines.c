@@ -1,0 +1,65 @@
+/* Where real drivers differ from the plain case: boxes, hybrid CPUs and Intel's topdown events. */
+#include "daemon/watch/watch.h"
+#include "tests/unit/fixture.h"
+#include "tests/unit/unit.h"
+
+#define AUTO_PLAN CLEANUP(plan_free)
+
+static struct plan plan_of(const char *events, bool hands_off)
+{
+    struct plan plan;
+    struct event_list list;
+    struct error error;
+    struct plan_setup setup = {&fixture_scheduler()->recipes.machine, BUDGET_DEFAULT, hands_off};
+    AUTO_SETS struct sets *sets = NULL;
+    assert_ok(sets_restore(
+        "[s]\nevent branches\nevent branch-misses\nmetric m = branch-misses / branches", &sets,
+        &error));
+    assert_ok(event_list_parse(events, MODE_ALL, sets, &list, &error));
+    assert_ok(plan_build(&plan, &list, REACH_SYSTEM, &setup, &error));
+    return plan;
+}
+
+/* A digit for each event: its group. */
+static void check_groups(const char *events, bool hands_off, const char *expected)
+{
+    AUTO_PLAN struct plan plan = plan_of(events, hands_off);
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t e = 0; e < plan.list.n; e++)
+        buffer_printf(&text, "%d", plan_group_of(&plan, e));
+    assert_string_equal(buffer_text(&text), expected);
+}
+
+#define THREE_ON_A_BOX "box/config=1/,box/config=2/,box/config=3/"
+
+static void model_box(void)
+{
+    script.counters = 2;
+    script_pmu_file("box/type", "20");
+    script_pmu_file("box/cpumask", "0");
+}
+
+TEST(a_box_whose_driver_takes_any_group_is_not_taken_at_its_word)
+{
+    model_box();
+    check_groups(THREE_ON_A_BOX, false, "001");
+    check_groups(THREE_ON_A_BOX, true, "012");
+}
+
+TEST(a_box_whose_driver_checks_needs_no_free_counter_for_a_trial)
+{
+    model_box();
+    script.checks_group = true;
+    script.taken = 2;
+    check_groups(THREE_ON_A_BOX, false, "001");
+    check_groups(THREE_ON_A_BOX, true, "001");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(a_box_whose_driver_takes_any_group_is_not_taken_at_its_word),
+        FIXTURE_TEST(a_box_whose_driver_checks_needs_no_free_counter_for_a_trial),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
