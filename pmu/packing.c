@@ -70,14 +70,17 @@ static int try_group(struct packer *packer, const struct cluster *cluster, int g
     }
     if (packing->singly && n > 1)
         return 0;
+    bool run = packing->trials_run;
     if (packing->core && n > 1) {
         /* A task's group may find the dedicated counters taken by those on its CPU. */
         struct demand demand = demand_of(packing->core, codes, n);
-        if ((packing->for_tasks ? demand_total(demand) : demand_cost(packing->core, demand)) >
-            cluster->limit)
+        unsigned cost = demand_cost(packing->core, demand);
+        if ((packing->for_tasks ? demand_total(demand) : cost) > cluster->limit ||
+            cost > packing->core->general)
             return 0;
+        run &= demand_total(demand) <= packing->trial_limit;
     }
-    int r = n > 1 ? probe_group(codes, n, &packing->trial_place, packing->trials_run) : 1;
+    int r = n > 1 ? probe_group(codes, n, &packing->trial_place, run) : 1;
     for (size_t i = 0; r > 0 && i < packer->n_counters; i++)
         if (cluster->has[i] && packer->group_of[i] == UNPLACED)
             packer->group_of[i] = group;

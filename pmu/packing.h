@@ -12,6 +12,7 @@ struct packing {
     bool for_tasks;
     unsigned limit;        /* on a group's general counters */
     unsigned braces_limit; /* the same where the user asked for the group */
+    unsigned trial_limit;  /* the counters that hpcd's other groups are sure to leave a trial */
     struct group_place trial_place;
     bool trials_run; /* otherwise the driver's check has to do */
     bool singly;     /* there is neither, so only a group of one is sure to run */

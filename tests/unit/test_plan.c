@@ -13,7 +13,8 @@ static int build_for(struct plan *plan, const char *events, enum event_mode mode
     struct event_list list;
     AUTO_SETS struct sets *sets = NULL;
     probe_machine(&machine);
-    assert_ok(sets_restore("[ratio]\nevent r1\nevent r2\nevent r3\nevent r4\nmetric m = r1 / r4\n", &sets, error));
+    assert_ok(sets_restore("[ratio]\nevent r1\nevent r2\nevent r3\nevent r4\nmetric m = r1 / r4\n",
+                           &sets, error));
     assert_ok(event_list_parse(events, mode, sets, &list, error));
     return plan_build(plan, &list, reach, &(struct plan_setup){&machine, budget, false}, error)
                ?: plan_check_useful(plan, error);
@@ -42,7 +43,8 @@ static void check_groups(const struct plan *plan, const char *expected)
             continue;
         buffer_add_text(&text, g->kind == GROUP_CORE ? "{" : "(");
         for (size_t i = 0; i < g->n; i++)
-            buffer_printf(&text, "%s%s", i > 0 ? "," : "", plan_counter_name(plan, part, g->first + i));
+            buffer_printf(&text, "%s%s", i > 0 ? "," : "",
+                          plan_counter_name(plan, part, g->first + i));
         buffer_add_text(&text, g->kind == GROUP_CORE ? "}" : ")");
     }
     assert_string_equal(buffer_text(&text), expected);
@@ -176,10 +178,40 @@ TEST(a_source_that_splits_a_group_does_not_serve_it)
 {
     script.counters = 2;
     AUTO_PLAN struct plan open = plan_of("r1,r2,r3", MODE_ALL);
-    AUTO_PLAN struct plan together = plan_of("{r1,r2}", MODE_ALL), apart = plan_of("{r2,r3}", MODE_ALL);
+    AUTO_PLAN struct plan together = plan_of("{r1,r2}", MODE_ALL),
+                          apart = plan_of("{r2,r3}", MODE_ALL);
     assert_true(part_serves(open.parts, together.parts));
     assert_true(part_covers(open.parts, apart.parts));
     assert_false(part_serves(open.parts, apart.parts));
+}
+
+TEST(hpcds_own_groups_do_not_make_a_trial_fail)
+{
+    struct machine machine;
+    struct event_list list;
+    struct error error;
+    AUTO_PLAN struct plan plan = {0};
+    probe_machine(&machine);
+    script.taken = 4;
+    assert_ok(event_list_parse("r1,r2,r3", MODE_ALL, NULL, &list, &error));
+    struct plan_setup setup = {&machine, ALL_COUNTERS, false};
+    assert_ok(plan_build(&plan, &list, REACH_JOB, &setup, &error));
+    check_groups(&plan, "{r1,r2,r3}");
+}
+
+TEST(braces_leave_room_for_the_watchdog_even_with_no_trial)
+{
+    struct machine machine;
+    struct event_list list;
+    struct error error;
+    AUTO_PLAN struct plan plan = {0};
+    script.checks_group = true;
+    script_watchdog();
+    probe_machine(&machine);
+    assert_ok(event_list_parse("{r1,r2,r3,r4}", MODE_ALL, NULL, &list, &error));
+    struct plan_setup setup = {&machine, BUDGET_DEFAULT, true};
+    assert_ok(plan_build(&plan, &list, REACH_PROCESS, &setup, &error));
+    check_groups(&plan, "{r1,r2}{r3,r4}");
 }
 
 int main(void)
@@ -199,6 +231,8 @@ int main(void)
         SCRIPTED_TEST(braces_hold_where_they_fit_and_are_split_where_not),
         SCRIPTED_TEST(a_formulas_events_stay_together),
         SCRIPTED_TEST(a_source_that_splits_a_group_does_not_serve_it),
+        SCRIPTED_TEST(hpcds_own_groups_do_not_make_a_trial_fail),
+        SCRIPTED_TEST(braces_leave_room_for_the_watchdog_even_with_no_trial),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
