@@ -49,6 +49,15 @@ void node_cancel(struct node *node)
     watch_free(TAKE(node->next));
 }
 
+static bool is_oversized(const struct watch *watch)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        if (rota_is_oversized(&watch->watches->scheduler->rota, tap->source))
+            return true;
+    return false;
+}
+
 void node_configure(struct node *node, const struct config *config, struct recipe *recipe)
 {
     struct watch_options options = {
@@ -59,7 +68,7 @@ void node_configure(struct node *node, const struct config *config, struct recip
     node_cancel(node);
     if (!recipe && current)
         watch_end(current, "reconfigured");
-    if (!recipe || (current && recipe_equal(current->recipe, recipe) &&
+    if (!recipe || (current && recipe_equal(current->recipe, recipe) && !is_oversized(current) &&
                     current->recipe->plan.parts->n_groups == recipe->plan.parts->n_groups &&
                     current->options.interval_ns == options.interval_ns &&
                     current->options.per_cpu == options.per_cpu))

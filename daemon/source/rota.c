@@ -304,6 +304,18 @@ void rota_set_budget(struct rota *rota, struct budget budget)
         rota_touch(rota);
 }
 
+bool rota_is_oversized(const struct rota *rota, const struct source *source)
+{
+    const struct part *part = source->part;
+    const struct core *core = core_of(rota, source);
+    for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++)
+        if (g->kind == GROUP_CORE && g->n > 1 && is_wide(source) &&
+            demand_cost(core, demand_of(core, &part->counters[g->first], g->n)) >
+                core_budget(core, rota->budget))
+            return true;
+    return false;
+}
+
 void rota_set_paused(struct rota *rota, const struct cpuset *cpus)
 {
     rota->paused = *cpus;

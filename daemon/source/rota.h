@@ -39,5 +39,7 @@ void rota_touch(struct rota *rota);
 void rota_settle(struct rota *rota);
 
 void rota_set_budget(struct rota *rota, struct budget budget);
+/* Whether it has a group that was formed for a higher budget, and that no slicing can help. */
+bool rota_is_oversized(const struct rota *rota, const struct source *source);
 /* The groups on those CPUs are off when this returns, but for sources that are with a worker. */
 void rota_set_paused(struct rota *rota, const struct cpuset *cpus);

@@ -318,6 +318,8 @@ static bool serves(const struct source *source, const struct source_spec *spec)
         return false;
     if (!source->opening && (source->flaws || sentinel_tripped(&source->sentinel)))
         return false;
+    if (source->part != spec->part && rota_is_oversized(&source->scheduler->rota, source))
+        return false;
     return part_serves(source->part, spec->part) && (!spec->cpus || has_cpus(source, spec->cpus));
 }
 

@@ -170,6 +170,17 @@ TEST(the_watchdog_takes_the_cycle_counter_or_else_a_general_one)
     check_capacity(3, false);
 }
 
+TEST(a_group_over_a_lowered_budget_serves_no_new_watch)
+{
+    set_budget(4);
+    struct watch *old = fixture_watch("r1,r2,r3,r4", recorder_new());
+    set_budget(2);
+    fixture_watch("r1,r2,r3,r4", recorder_new());
+    fixture_end(old);
+    rota_settle(&fixture_scheduler()->rota);
+    assert_int_equal(script_enabled_counters(fixture_cpu()), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +193,7 @@ int main(void)
         FIXTURE_TEST(a_higher_budget_ends_the_slicing),
         FIXTURE_TEST(a_dedicated_counter_is_outside_the_budget),
         FIXTURE_TEST(the_watchdog_takes_the_cycle_counter_or_else_a_general_one),
+        FIXTURE_TEST(a_group_over_a_lowered_budget_serves_no_new_watch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
