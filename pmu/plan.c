@@ -122,6 +122,30 @@ static int add_parts(struct plan *plan, enum reach reach, const struct plan_setu
     return r;
 }
 
+static bool is_input(const struct event_list *list, size_t event)
+{
+    for (size_t m = 0; m < list->n_metrics; m++)
+        FORMULA_FOREACH_INPUT(step, &list->metrics[m].formula)
+            if (step->input == event)
+                return true;
+    return false;
+}
+
+/* An event that names no type of core, and that some lack, must not pass for the whole. A header
+ * can name one type, but a formula would still mix it with counts of all. */
+static void mark_partial(struct event_list *list, size_t index, const struct machine *machine)
+{
+    struct event *event = &list->events[index];
+    size_t n = (size_t)__builtin_popcount(event->cores);
+    if (n == 0 || n == machine->n_cores || *event->pmu)
+        return;
+    if (n == 1 && !is_input(list, index))
+        memcpy(event->pmu, machine->cores[__builtin_ctz(event->cores)].pmu.name,
+               sizeof(event->pmu));
+    else
+        event->unavailable = "only some types of core have it; name a type, as in cpu_core/.../";
+}
+
 static void drop_idle_ipc(struct event_list *list)
 {
     bool idle = false;
@@ -153,6 +177,7 @@ int plan_build(struct plan *plan, struct event_list *list, enum reach reach,
         int r = probe_event(setup->machine, event, error);
         if (r < 0)
             return r;
+        mark_partial(&built.list, (size_t)(event - built.list.events), setup->machine);
     }
     drop_idle_ipc(&built.list);
     int r = add_parts(&built, reach, setup);

@@ -55,11 +55,39 @@ TEST(a_box_whose_driver_checks_needs_no_free_counter_for_a_trial)
     check_groups(THREE_ON_A_BOX, true, "001");
 }
 
+static void model_hybrid(const char *online, const char *atoms)
+{
+    script.checks_group = true;
+    script_file("sys/devices/system/cpu/online", online);
+    script_pmu_file("cpu_core/type", "4");
+    script_pmu_file("cpu_core/cpus", "0");
+    script_pmu_file("cpu_atom/type", "10");
+    script_pmu_file("cpu_atom/cpus", atoms);
+}
+
+TEST(an_event_that_one_type_of_core_lacks_does_not_pass_for_the_whole)
+{
+    model_hybrid("0-1", "1");
+    fixture_probe();
+    script.lacks = "branch-misses";
+    script.lacks_on = "1";
+    AUTO_PLAN struct plan alone = plan_of("branch-misses,branches", false);
+    assert_null(alone.list.events[0].unavailable);
+    assert_string_equal(alone.list.events[0].pmu, "cpu_core");
+    assert_string_equal(alone.list.events[1].pmu, "");
+
+    AUTO_PLAN struct plan ratio = plan_of("@s", false);
+    assert_null(ratio.list.events[0].unavailable);
+    require(ratio.list.events[1].unavailable);
+    assert_contains(ratio.list.events[1].unavailable, "only some types of core");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_box_whose_driver_takes_any_group_is_not_taken_at_its_word),
         FIXTURE_TEST(a_box_whose_driver_checks_needs_no_free_counter_for_a_trial),
+        FIXTURE_TEST(an_event_that_one_type_of_core_lacks_does_not_pass_for_the_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
