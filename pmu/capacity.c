@@ -25,6 +25,15 @@ struct event_code core_code(const struct core *core, struct event_code code)
     return code;
 }
 
+int core_trial_cpu(const struct core *core)
+{
+    struct cpuset cpus, online;
+    if (core->cpu < 0 || sysfs_cpus(&core->pmu, &cpus) < 0 || sysfs_online(&online) < 0)
+        return core->cpu;
+    cpuset_intersect(&cpus, &online);
+    return cpuset_count(&cpus) > 0 ? cpuset_next(&cpus, -1) : core->cpu;
+}
+
 static struct event_code user_code(const struct core *core, uint32_t type, uint64_t config)
 {
     return core_code(core, (struct event_code){.type = type, .config = config, .mode = MODE_USER});

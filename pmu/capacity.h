@@ -38,6 +38,8 @@ struct budget {
 
 /* Fills in all but the first two fields. Where the driver checks groups, no counter runs. */
 void core_measure(struct core *core);
+/* Where to try its events now: `cpu`, or another of its own if that has gone offline. */
+int core_trial_cpu(const struct core *core);
 /* The code that reaches this core. */
 struct event_code core_code(const struct core *core, struct event_code code);
 /* At least 1. */

@@ -29,7 +29,7 @@ struct part {
     int *counter_of; /* by the plan's event; -1 if it is not here */
 
     size_t core;         /* which of the machine's, for its core groups */
-    struct cpuset *cpus; /* on a hybrid machine, that core's; otherwise NULL */
+    struct cpuset *cpus; /* on a hybrid machine, that core's, as they are met; otherwise NULL */
     struct pmus boxes;   /* none for a part on CPUs */
 };
 

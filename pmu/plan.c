@@ -12,7 +12,8 @@ static void set_limits(struct packing *packing, enum reach reach, const struct p
     packing->braces_limit = packing->for_tasks ? all + DEDICATED_KINDS : budget;
     /* A task's group will meet those groups itself, so for it a failed trial is the truth. */
     packing->trial_limit = packing->for_tasks ? packing->braces_limit : all - budget;
-    packing->trial_place = (struct group_place){.kind = PLACE_SELF, .cpu = packing->core->cpu};
+    packing->trial_place =
+        (struct group_place){.kind = PLACE_SELF, .cpu = core_trial_cpu(packing->core)};
     /* A trial runs only where this thread does. */
     packing->trials_run = !setup->hands_off && packing->core->cpu < 0;
 }

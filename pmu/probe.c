@@ -95,7 +95,7 @@ static int try_cores(const struct machine *machine, struct event *event)
         if (*event->pmu && !streq(event->pmu, core->pmu.name))
             continue;
         result = try_open(core_code(core, event->code),
-                          &(struct group_place){.kind = PLACE_SELF, .cpu = core->cpu});
+                          &(struct group_place){.kind = PLACE_SELF, .cpu = core_trial_cpu(core)});
         event->cores |= (unsigned)(result == 0) << i;
     }
     return event->cores && !is_shortage(result) ? 0 : result;

@@ -62,14 +62,24 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     binding->hooks->attached(binding, tap, error);
 }
 
+/* Intel's driver lists only the CPUs that are online, so a plan may not know them all. */
+static void learn_cpus(const struct binding *binding, const struct part *part)
+{
+    struct cpuset now;
+    if (sysfs_cpus(&binding->scheduler->recipes.machine.cores[part->core].pmu, &now) == 0)
+        cpuset_unite(part->cpus, &now);
+}
+
 static struct cpuset uncounted(const struct binding *binding)
 {
     const struct part *part = binding->spec.part;
     struct cpuset cpus = *scheduler_online(binding->scheduler);
     if (part_is_uncore(part))
         cpus = topology_sockets(&binding->scheduler->topology, &cpus);
-    if (part->cpus)
+    if (part->cpus) {
+        learn_cpus(binding, part);
         cpuset_intersect(&cpus, part->cpus);
+    }
     if (binding->wanted)
         cpuset_intersect(&cpus, binding->wanted);
     ledger_drop_counted(binding->ledger, &binding->spec, &cpus);

@@ -82,12 +82,36 @@ TEST(an_event_that_one_type_of_core_lacks_does_not_pass_for_the_whole)
     assert_contains(ratio.list.events[1].unavailable, "only some types of core");
 }
 
+TEST(events_are_tried_on_a_cpu_that_is_online_now)
+{
+    model_hybrid("0-2", "1-2");
+    fixture_probe();
+    model_hybrid("0,2", "2");
+    script.lacks = "branches";
+    script.lacks_on = "1";
+    AUTO_PLAN struct plan plan = plan_of("branches", false);
+    assert_int_equal(plan.list.events->cores, 3);
+}
+
+TEST(a_cpu_that_was_offline_when_the_plan_was_made_is_counted)
+{
+    model_hybrid("0-1", "1");
+    fixture_probe();
+    fixture_ledger("branches", false); /* which keeps the recipe, as the one for jobs is kept */
+    model_hybrid("0-2", "1-2");
+    fixture_watch("branches", recorder_new());
+    for (int cpu = 0; cpu <= 2; cpu++)
+        assert_int_equal(script_enabled_counters(cpu), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_box_whose_driver_takes_any_group_is_not_taken_at_its_word),
         FIXTURE_TEST(a_box_whose_driver_checks_needs_no_free_counter_for_a_trial),
         FIXTURE_TEST(an_event_that_one_type_of_core_lacks_does_not_pass_for_the_whole),
+        FIXTURE_TEST(events_are_tried_on_a_cpu_that_is_online_now),
+        FIXTURE_TEST(a_cpu_that_was_offline_when_the_plan_was_made_is_counted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
