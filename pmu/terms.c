@@ -50,8 +50,6 @@ static int deposit(struct terms *terms, const char *key, const char *format, uin
         *target = (*target & ~(UINT64_C(1) << bit)) | (value & 1) << bit;
         value >>= 1;
     }
-    if (streq(terms->missing, key))
-        *terms->missing = '\0';
     terms->any = true;
     return 0;
 }
@@ -153,7 +151,18 @@ static void apply_notes(struct terms *terms, const char *alias)
         event->unavailable = "it is a level, and hpcd adds up counts";
 }
 
-static int apply_alias(struct terms *terms, char *alias, struct error *error)
+/* Whether the user's terms give the key a value. */
+static bool gives(const char *text, const char *key, size_t length)
+{
+    for (; text; text = strchr(text, ',')) {
+        text += strspn(text, ", \t");
+        if (strncmp(text, key, length) == 0 && text[length + strspn(text + length, " \t")] == '=')
+            return true;
+    }
+    return false;
+}
+
+static int apply_alias(struct terms *terms, char *alias, const char *text, struct error *error)
 {
     AUTO_BUFFER struct buffer file = {0};
     const char *meaning = sysfs_read(terms->pmu, "events", alias, &file);
@@ -168,9 +177,10 @@ static int apply_alias(struct terms *terms, char *alias, struct error *error)
     for (char *rest = (char *)meaning, *term; (term = strsep(&rest, ","));) {
         size_t length = strcspn(term, "=");
         int r = 0;
-        if (streq(term + length, "=?"))
+        bool open = streq(term + length, "=?");
+        if (open && !gives(text, term, length))
             snprintf(terms->missing, sizeof(terms->missing), "%.*s", (int)length, term);
-        else if (!skip_prefix(term, "period="))
+        else if (!open && !skip_prefix(term, "period="))
             r = apply_term(terms, term, error);
         if (r != 0)
             return r < 0 ? r : unknown_term(terms, term, true, error);
@@ -195,7 +205,7 @@ int terms_apply(struct terms *terms, const char *text, struct error *error)
                 r = error_set(error, ERROR_EVENT,
                               "'%s' would be a second event; give each its own PMU/.../", term);
             if (r > 0)
-                r = apply_alias(terms, term, error);
+                r = apply_alias(terms, term, text, error);
             if (r < 0)
                 return r;
         }

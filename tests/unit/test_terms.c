@@ -110,6 +110,15 @@ TEST(bad_braces_are_pointed_at)
     check_refused("{}", "empty name");
 }
 
+TEST(every_term_that_an_alias_leaves_open_must_be_given)
+{
+    model_box();
+    script_pmu_file("uncore_imc_0/events/open", "event=1,umask=?,filter=?");
+    check_refused("imc/open,filter=2/", "add umask=N");
+    check_refused("imc/open,umask=2/", "add filter=N");
+    check_code("imc/filter = 3,open,umask=2/", 0x201, 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -118,6 +127,7 @@ int main(void)
         SCRIPTED_TEST(commas_between_slashes_are_the_events_own),
         SCRIPTED_TEST(bad_terms_are_pointed_at),
         SCRIPTED_TEST(bad_braces_are_pointed_at),
+        SCRIPTED_TEST(every_term_that_an_alias_leaves_open_must_be_given),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
