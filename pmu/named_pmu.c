@@ -97,6 +97,10 @@ static int classify(const char *name, const struct pmus *found, struct event *ev
                          "hpcd does not open %s this way; write a breakpoint as mem:ADDRESS, and a "
                          "probe as the tracepoint that 'perf probe' makes",
                          pmu->name);
+    static const char *const tracers[] = {"intel_pt", "intel_bts", "cs_etm",
+                                          "arm_spe*", "ibs_*",     NULL};
+    if (matches_any(pmu->name, tracers))
+        event->unavailable = "its PMU traces or samples, and counts nothing";
     event->code.type = pmu->type;
     if (pmu->role == PMU_CORE) {
         event->kind = EVENT_HARDWARE;
@@ -132,6 +136,23 @@ static int finish_fixed(const struct pcm_pmu *pcm, struct event *event, struct e
     return event->fixed ? 0 : error_memory(error);
 }
 
+/* One code is opened on them all, and only the boxes of one family are sure to be alike. */
+static int check_alike(const struct pmus *found, const char *text, const struct event *event,
+                       struct error *error)
+{
+    for (const struct pmu *pmu = found->items + 1; pmu < found->items + found->n; pmu++) {
+        CLEANUP(event_clear) struct event other = {.code = event->code, .scale = 1};
+        other.code.config = other.code.config1 = other.code.config2 = 0;
+        if (terms_apply(&(struct terms){.pmu = pmu, .event = &other, .takes_fixed = true}, text,
+                        error) < 0 ||
+            !event_code_equal(&other.code, &event->code) || other.scale != event->scale)
+            return error_set(error, ERROR_EVENT,
+                             "%s and %s do not agree on what that means; name one",
+                             found->items->name, pmu->name);
+    }
+    return 0;
+}
+
 static int encode(const char *name, const char *text, struct event *event, struct error *error)
 {
     CLEANUP(pmus_free) struct pmus found = {0};
@@ -145,6 +166,8 @@ static int encode(const char *name, const char *text, struct event *event, struc
         .pmu = found.n > 0 ? found.items : NULL, .event = event, .takes_fixed = pcm};
     r = (found.n > 0 ? classify(name, &found, event, error) : 0)
             ?: terms_apply(&terms, text, error);
+    if (r == 0 && found.n > 1 && (event->kind == EVENT_HARDWARE || strpbrk(name, "*?[")))
+        r = check_alike(&found, text, event, error);
     if (r < 0)
         return r;
 

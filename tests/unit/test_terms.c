@@ -119,6 +119,35 @@ TEST(every_term_that_an_alias_leaves_open_must_be_given)
     check_code("imc/filter = 3,open,umask=2/", 0x201, 3);
 }
 
+TEST(pmus_that_are_named_together_must_agree_on_the_code)
+{
+    script_pmu_file("cpu_atom/type", "10");
+    script_pmu_file("cpu_atom/cpus", "1");
+    script_pmu_file("cpu_atom/events/retiring", "config=0xc2");
+    script_pmu_file("cpu_atom/events/branching", "config=0xc4");
+    script_pmu_file("cpu_atom/events/own", "config=0x71");
+    script_pmu_file("cpu_core/type", "4");
+    script_pmu_file("cpu_core/cpus", "0");
+    script_pmu_file("cpu_core/events/retiring", "config=0x8000");
+    script_pmu_file("cpu_core/events/branching", "config=0xc4");
+    check_code("cpu/branching,name=B/", 0xc4, 0);
+    check_code("cpu_core/retiring/", 0x8000, 0);
+    check_refused("cpu/retiring/", "cpu_atom and cpu_core do not agree");
+    check_refused("cpu/own/", "cpu_atom and cpu_core do not agree");
+
+    model_box();
+    script_pmu_file("uncore_imc_free_running_0/type", "21");
+    script_pmu_file("uncore_imc_free_running_0/cpumask", "0");
+    check_refused("uncore_imc*/reads/", "uncore_imc_0 and uncore_imc_free_running_0 do not agree");
+}
+
+TEST(a_pmu_that_only_traces_is_unavailable)
+{
+    script_pmu_file("intel_pt/type", "11");
+    AUTO_LIST struct event_list list = list_of("intel_pt/config=1/");
+    assert_non_null(list.events->unavailable);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +157,8 @@ int main(void)
         SCRIPTED_TEST(bad_terms_are_pointed_at),
         SCRIPTED_TEST(bad_braces_are_pointed_at),
         SCRIPTED_TEST(every_term_that_an_alias_leaves_open_must_be_given),
+        SCRIPTED_TEST(pmus_that_are_named_together_must_agree_on_the_code),
+        SCRIPTED_TEST(a_pmu_that_only_traces_is_unavailable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
