@@ -7,6 +7,8 @@
 #define ARM_BRANCH_MISSES 0x10
 #define AMD_EVENT_BITS UINT64_C(0xf000000ff)
 #define AMD_FLOPS 0x03
+#define INTEL_TOPDOWN 0x8000
+#define INTEL_TOPDOWN_KINDS UINT64_C(0x700)
 
 static const uint64_t dedicated_configs[DEDICATED_KINDS] = {
     [DEDICATED_CYCLES] = PERF_COUNT_HW_CPU_CYCLES,
@@ -23,6 +25,17 @@ struct event_code core_code(const struct core *core, struct event_code code)
              (code.type == PERF_TYPE_HARDWARE || code.type == PERF_TYPE_HW_CACHE))
         code.config |= (uint64_t)core->pmu.type << 32;
     return code;
+}
+
+bool core_needs_slots(const struct core *core, const struct event_code *code)
+{
+    return core->has_slots && code->type == core->pmu.type &&
+           (code->config & ~INTEL_TOPDOWN_KINDS) == INTEL_TOPDOWN;
+}
+
+struct event_code core_slots(const struct core *core, enum event_mode mode)
+{
+    return (struct event_code){.type = core->pmu.type, .config = INTEL_SLOTS, .mode = mode};
 }
 
 int core_trial_cpu(const struct core *core)
@@ -74,6 +87,8 @@ void core_measure(struct core *core)
     }
     struct cpu_id id = sysfs_cpu_id();
     core->pairs_flops = skip_prefix(id.text, "AuthenticAMD-") || skip_prefix(id.text, "Hygon");
+    AUTO_BUFFER struct buffer file = {0};
+    core->has_slots = sysfs_read(&core->pmu, "events", "slots", &file);
 }
 
 unsigned core_budget(const struct core *core, struct budget budget)
@@ -86,6 +101,8 @@ static unsigned general_weight(const struct core *core, const struct event_code 
 {
     if (code->type == PERF_TYPE_HARDWARE || code->type == PERF_TYPE_HW_CACHE)
         return 1;
+    if (core_needs_slots(core, code) || (core->has_slots && code->config == INTEL_SLOTS))
+        return 0;
     bool chained = skip_prefix(core->pmu.name, "arm") && code->config1 & 1; /* the term "long" */
     return 1 + (chained || (core->pairs_flops && (code->config & AMD_EVENT_BITS) == AMD_FLOPS));
 }

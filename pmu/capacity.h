@@ -5,6 +5,7 @@
 
 #define COUNTERS_MAX 32
 #define CORE_PMUS_MAX 4
+#define INTEL_SLOTS 0x400
 
 /* Events that some CPUs count on a counter of their own. */
 enum dedicated {
@@ -21,6 +22,7 @@ struct core {
     unsigned general;
     bool dedicated[DEDICATED_KINDS];
     bool pairs_flops; /* AMD's floating-point event takes two counters */
+    bool has_slots;   /* Intel's fourth fixed counter, which the topdown events divide up */
 };
 
 struct demand {
@@ -42,6 +44,9 @@ void core_measure(struct core *core);
 int core_trial_cpu(const struct core *core);
 /* The code that reaches this core. */
 struct event_code core_code(const struct core *core, struct event_code code);
+/* Whether the code is one of the topdown events, which open only in a group that slots leads. */
+bool core_needs_slots(const struct core *core, const struct event_code *code);
+struct event_code core_slots(const struct core *core, enum event_mode mode);
 /* At least 1. */
 unsigned core_budget(const struct core *core, struct budget budget);
 

@@ -8,6 +8,7 @@ struct packer {
     struct event_code codes[COUNTERS_OF_PART_MAX];
     enum group_kind kinds[COUNTERS_OF_PART_MAX];
     int group_of[COUNTERS_OF_PART_MAX];
+    bool closed[COUNTERS_OF_PART_MAX]; /* it leads a group that takes no others */
     int counter_of[EVENTS_MAX];
     int n_groups;
 };
@@ -37,6 +38,18 @@ static int add_counter(struct packer *packer, const struct event_code *code, enu
     return (int)at;
 }
 
+/* Slots is added before it, and so leads the group. */
+static void add_topdown(struct packer *packer, const struct event_code *code)
+{
+    struct event_code slots = core_slots(packer->packing->core, code->mode);
+    int leader = add_counter(packer, &slots, GROUP_CORE);
+    if (!packer->closed[leader])
+        packer->group_of[leader] = packer->n_groups++;
+    packer->closed[leader] = true;
+    int member = add_counter(packer, code, GROUP_CORE);
+    packer->group_of[member] = packer->group_of[leader];
+}
+
 static void add_counters(struct packer *packer, bool uncore)
 {
     const struct event_list *list = packer->packing->list;
@@ -49,6 +62,8 @@ static void add_counters(struct packer *packer, bool uncore)
                                 : kind == EVENT_OTHER  ? GROUP_OTHER
                                                        : GROUP_SOFTWARE;
         const struct event_code *code = packer->packing->codes[e];
+        if (code && group == GROUP_CORE && core_needs_slots(packer->packing->core, code))
+            add_topdown(packer, code);
         packer->counter_of[e] = code ? add_counter(packer, code, group) : -1;
         has_clock |= code && group == GROUP_SOFTWARE;
     }
@@ -63,7 +78,7 @@ static int try_group(struct packer *packer, const struct cluster *cluster, int g
     struct event_code codes[COUNTERS_OF_PART_MAX];
     size_t n = 0;
     for (size_t i = 0; i < packer->n_counters; i++) {
-        if (packer->group_of[i] == group && !competes(packer->kinds[i]))
+        if (packer->group_of[i] == group && (!competes(packer->kinds[i]) || packer->closed[i]))
             return 0;
         if (packer->group_of[i] == group || (cluster->has[i] && packer->group_of[i] == UNPLACED))
             codes[n++] = packer->codes[i];

@@ -6,7 +6,8 @@
 
 #include "pmu/capacity.h"
 
-#define COUNTERS_OF_PART_MAX (EVENTS_MAX + 1)
+/* With a clock, and slots in each mode. */
+#define COUNTERS_OF_PART_MAX (EVENTS_MAX + 4)
 
 struct part_group {
     size_t first; /* its counters are first .. first + n - 1 */

@@ -3,6 +3,8 @@
 #include <linux/perf_event.h>
 #include <stdio.h>
 
+#include "pmu/capacity.h"
+
 #define BIT(n) (UINT64_C(1) << (n))
 #define CORE_USER BIT(16)
 #define CORE_KERNEL BIT(17)
@@ -58,7 +60,7 @@ int pcm_split_fixed(const struct event *all, struct event events[PCM_FIXED_MAX],
         {"InstructionsRetired", PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS},
         {"Cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES},
         {"RefCycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES},
-        {"TopDownSlots", PERF_TYPE_RAW, 0x400},
+        {"TopDownSlots", PERF_TYPE_RAW, INTEL_SLOTS},
     };
     uint64_t control = all->code.config;
     if (!(control & 0x3333) || control & ~UINT64_C(0xbbbb))

@@ -87,6 +87,19 @@ int probe_box_place(const struct pmus *boxes, struct group_place *place)
     return r;
 }
 
+static int try_core(const struct core *core, const struct event *event)
+{
+    /* Any CPU would open pcm-raw's TopDownSlots, as a general event that counts nothing. */
+    if (event->fixed && event->code.config == INTEL_SLOTS && !core->has_slots)
+        return -ENOENT;
+    struct event_code codes[] = {core_slots(core, event->code.mode), core_code(core, event->code)};
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core_trial_cpu(core)};
+    if (!core_needs_slots(core, &codes[1]))
+        return try_open(codes[1], &place);
+    int r = probe_group(codes, ARRAY_SIZE(codes), &place, false);
+    return r == 0 ? -EINVAL : MIN(r, 0);
+}
+
 static int try_cores(const struct machine *machine, struct event *event)
 {
     int result = -ENOENT;
@@ -94,8 +107,7 @@ static int try_cores(const struct machine *machine, struct event *event)
         const struct core *core = &machine->cores[i];
         if (*event->pmu && !streq(event->pmu, core->pmu.name))
             continue;
-        result = try_open(core_code(core, event->code),
-                          &(struct group_place){.kind = PLACE_SELF, .cpu = core_trial_cpu(core)});
+        result = try_core(core, event);
         event->cores |= (unsigned)(result == 0) << i;
     }
     return event->cores && !is_shortage(result) ? 0 : result;

@@ -86,6 +86,9 @@ static int refusal(const struct perf_event_attr *attr, int cpu, int leader)
         return -EMFILE;
     if ((is_hardware(attr) && script.counters == 0) || is_lacking(attr, cpu))
         return -ENOENT;
+    if (script.has_topdown && attr->type == PERF_TYPE_RAW && attr->config == 0x8000 &&
+        (leader < 0 || counters[leader].opened.attr.config != 0x400))
+        return -EINVAL;
     if (leader >= 0 && is_hardware(attr) && script.checks_group &&
         !has_room(counters[leader].members + 1, counters[leader].cycles + is_cycles(attr), 0))
         return -EINVAL;

@@ -13,6 +13,7 @@ struct script {
     bool checks_group;     /* a larger one is refused, as on x86, and not left to starve */
     bool cycle_counter;    /* cycles have one more counter, of their own */
     size_t taken;          /* counters that others hold, which the driver's check does not see */
+    bool has_topdown;      /* as on Ice Lake: raw code 0x8000 opens only behind 0x400 */
     bool denies_kernel;    /* as with perf_event_paranoid at 2 */
     bool denies_all;       /* and at 3 */
     const char *lacks;     /* an event that this CPU does not have, or NULL */

@@ -104,6 +104,43 @@ TEST(a_cpu_that_was_offline_when_the_plan_was_made_is_counted)
         assert_int_equal(script_enabled_counters(cpu), 1);
 }
 
+static void model_topdown(void)
+{
+    script.has_topdown = true;
+    script_pmu_file("cpu/type", "4");
+    script_pmu_file("cpu/events/slots", "config=0x400");
+    script_pmu_file("cpu/events/topdown-retiring", "config=0x8000");
+    fixture_probe();
+}
+
+TEST(topdown_events_are_opened_behind_slots_and_take_no_general_counter)
+{
+    model_topdown();
+    check_groups("r1,topdown-retiring,slots,r2", false, "1001");
+    check_groups("r1,slots,topdown-retiring", false, "100");
+
+    struct recorder *sink = recorder_new();
+    struct watch *watch = fixture_watch("r1,r2,topdown-retiring", sink);
+    assert_int_equal(script_enabled_counters(fixture_cpu()), 4);
+    script_elapse(fixture_cpu(), 100, 100);
+    script_count(fixture_cpu(), "slots", 500);
+    script_count(fixture_cpu(), "topdown-retiring", 120);
+    fixture_tick(watch);
+    assert_fields(recorder_at(sink, 1), "{'counts':{'r1':0,'r2':0,'topdown-retiring':120}}");
+}
+
+TEST(the_fourth_fixed_counter_is_unavailable_where_there_is_none)
+{
+    script_pmu_file("cpu/type", "4");
+    fixture_probe();
+    AUTO_PLAN struct plan without = plan_of("core/fixed,config=0x3003/", false);
+    assert_null(without.list.events[0].unavailable);
+    assert_non_null(without.list.events[1].unavailable);
+    model_topdown();
+    AUTO_PLAN struct plan with = plan_of("core/fixed,config=0x3003/", false);
+    assert_null(with.list.events[1].unavailable);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -112,6 +149,8 @@ int main(void)
         FIXTURE_TEST(an_event_that_one_type_of_core_lacks_does_not_pass_for_the_whole),
         FIXTURE_TEST(events_are_tried_on_a_cpu_that_is_online_now),
         FIXTURE_TEST(a_cpu_that_was_offline_when_the_plan_was_made_is_counted),
+        FIXTURE_TEST(topdown_events_are_opened_behind_slots_and_take_no_general_counter),
+        FIXTURE_TEST(the_fourth_fixed_counter_is_unavailable_where_there_is_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
