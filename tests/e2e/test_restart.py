@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 from harness import ALICE, MS, check_stream, until
@@ -174,6 +175,29 @@ def test_state_from_a_later_release_is_left_alone(rig, daemon, saved):
     daemon.state_file.write_text(text)
     assert "later release" in rig.run(*daemon.argv, status=1).err
     assert daemon.state_file.read_text() == text
+
+
+@pytest.mark.parametrize("rebooted", [False, True])
+def test_state_of_format_1_is_read(daemon, jobs, cgroup, saved, rebooted):
+    """The file is as an hpcd of that format wrote it, but for the cgroup's name."""
+    text = Path(__file__).with_name("state-format-1.jsonl").read_text()
+    lines = text.replace("/batch", cgroup.name).splitlines(keepends=True)
+    boot = "another" if rebooted else json.loads(saved[0])["boot"]
+    daemon.state_file.write_text(with_first_line(lines, boot=boot))
+    daemon.start()
+    assert jobs.show("finished")["totals"] == {"task-clock": 2085729, "page-faults": 204}
+    summary = jobs.show("7")
+    totals = {"task-clock": 2033393, "page-faults": 207}
+    assert (summary["owner"], summary["labels"], summary["totals"]) == (1000, {"k": "v"}, totals)
+    assert summary["cpu_totals"][0] == {"cpu": 0, "counts": totals}
+    if rebooted:
+        assert summary["end"] == "reboot"
+        return
+    jobs.wait_for_counters(2)
+    jobs.work(cgroup, 1)
+    summary = jobs.stop("7")
+    assert summary["totals"]["task-clock"] > totals["task-clock"]
+    assert set(summary["incomplete"]) == {"late-attach", "restart"}
 
 
 def test_a_reboot_ends_the_jobs_and_keeps_their_totals(daemon, jobs, saved, hit):
