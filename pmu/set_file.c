@@ -132,15 +132,33 @@ static int begin_section(struct parser *parser, char *statement, unsigned line, 
     return parser->section.name ? 0 : error_memory(error);
 }
 
+/* perf's tables use regular expressions, and leave out the stepping. */
+static bool can_match(const char *pattern)
+{
+    size_t dashes = 0;
+    for (const char *c = pattern; *c; c++)
+        dashes += *c == '-';
+    bool lacks_stepping =
+        dashes == 2 && !strchr(pattern, '*') && strncasecmp(pattern, "ARM", 3) != 0;
+    return !lacks_stepping && !strpbrk(pattern, "\"'()|{}+;");
+}
+
 static int read_cpus(struct parser *parser, char *patterns, struct error *error)
 {
     if (!*patterns)
         return error_set(error, ERROR_EVENT, "cpus needs a pattern, such as %s or *",
                          parser->sets->cpu.text);
     enum fit fit = FITS_NOT;
-    for (char *pattern; (pattern = strsep(&patterns, ", \t"));)
+    for (char *pattern; (pattern = strsep(&patterns, ", \t"));) {
+        if (!can_match(pattern))
+            return error_set(
+                error, ERROR_EVENT,
+                "'%.80s' can match no CPU; write a whole id such as %s, with no quotes, "
+                "and *, ? or [...] where it may vary",
+                pattern, parser->sets->cpu.text);
         if (fnmatch(pattern, parser->sets->cpu.text, FNM_CASEFOLD) == 0)
             fit = MAX(fit, streq(pattern, "*") ? FITS_ANY : FITS_THIS);
+    }
     *(parser->section.name ? &parser->fit : &parser->file_fit) = fit;
     return 0;
 }

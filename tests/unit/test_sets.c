@@ -106,6 +106,13 @@ TEST(a_mistake_is_given_its_line_whichever_cpu_it_is_for)
     check_refused("[names]\nevent A = r1\nmetric m = A\n", ":3: expected");
 }
 
+TEST(a_pattern_that_can_match_no_cpu_is_refused)
+{
+    check_refused("cpus = \"GenuineIntel-*\"\n", ":1: '\"GenuineIntel-*\"' can match no CPU");
+    check_refused("cpus = GenuineIntel-6-(55|6A)-*\n", "can match no CPU");
+    check_refused("cpus = ARM-41-D0C, GenuineIntel-6-6A\n", "'GenuineIntel-6-6A' can match no CPU");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -114,6 +121,7 @@ int main(void)
         SCRIPTED_TEST(a_metric_follows_its_events_into_the_list),
         SCRIPTED_TEST(saved_definitions_give_the_same_list),
         SCRIPTED_TEST(a_mistake_is_given_its_line_whichever_cpu_it_is_for),
+        SCRIPTED_TEST(a_pattern_that_can_match_no_cpu_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
