@@ -66,7 +66,8 @@ TEST(each_type_of_record)
     AUTO_BUFFER struct buffer more = {0};
     json_add_members(&more, fields);
     struct tally five = exact(5);
-    record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, &(struct record_row){0}}, &five);
+    record_add_sample(&e.out, &e.stream, &(struct record_place){7, 8, 9, &(struct record_row){0}},
+                      &five);
     expect_text(&e, START("sample") ",\"cpu\":0,\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5}}");
     record_add_gap(&e.out, &e.stream, &place, &five, &more);
     expect_text(&e, START("gap") ",\"time_us\":8,\"dt_ns\":9,\"counts\":{\"c\":5},\"why\":[1]}");
@@ -100,7 +101,8 @@ TEST(ipc_needs_both_counts_over_the_same_stretch)
     expect_part(exact(0), exact(5), "{\"ipc\":null}");
     expect_part(exact(5), (struct tally){0}, "{\"ipc\":null}");
     expect_part(exact(5), (struct tally){5, 100, 100, 1, 1}, "{\"ipc\":null}");
-    expect_part((struct tally){5, 100, 100, 1, 1}, (struct tally){5, 100, 100, 1, 1}, "{\"ipc\":1.0}");
+    expect_part((struct tally){5, 100, 100, 1, 1}, (struct tally){5, 100, 100, 1, 1},
+                "{\"ipc\":1.0}");
 }
 
 TEST(the_longest_numbers_fit_in_what_was_reserved)
@@ -108,7 +110,8 @@ TEST(the_longest_numbers_fit_in_what_was_reserved)
     CLEANUP(encoder_free) struct encoder e;
     encoder_init(&e, EVENTS);
     struct tally most = {UINT64_MAX, UINT64_MAX, UINT64_MAX / 3, 1, 0};
-    struct record_row row = {NO_CPU, 255, "a_box_whose_name_is_as_long_as_any_can_be_with_63_characters_ok", NULL};
+    struct record_row row = {
+        NO_CPU, 255, "a_box_whose_name_is_as_long_as_any_can_be_with_63_characters_ok", NULL};
     struct record_place last = {UINT64_MAX, UINT64_MAX, UINT64_MAX, &row};
     record_add_summary(&e.out, &e.stream, &last, (struct tally[]){most, most, most}, NULL);
     assert_true(e.out.size < e.out.capacity);
@@ -175,7 +178,8 @@ TEST(an_absurd_ipc_does_not_wrap_round)
 
 TEST(a_rate_is_in_its_events_unit_and_needs_the_whole_stretch)
 {
-    static struct formula_step steps[] = {{STEP_INPUT, ODD, 0}, {STEP_SECONDS, 0, 0}, {STEP_DIVIDE, 0, 0}};
+    static struct formula_step steps[] = {
+        {STEP_INPUT, ODD, 0}, {STEP_SECONDS, 0, 0}, {STEP_DIVIDE, 0, 0}};
     static const struct formula rate = {ARRAY_SIZE(steps), steps, true};
     CLEANUP(encoder_free) struct encoder e;
     encoder_init(&e, EVENTS);
