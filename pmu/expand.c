@@ -167,7 +167,7 @@ static int add_metric(struct event_list *list, const struct metric *model, const
                          "the sets have more than %d metrics; split them over several watches",
                          METRICS_MAX);
     list->metrics[list->n_metrics++] = metric;
-    metric = (struct metric){0};
+    memset(&metric, 0, sizeof(metric));
     return 0;
 }
 

@@ -70,7 +70,7 @@ static int offer(struct parser *parser, struct event_set *candidate, struct erro
 {
     struct event_set *held;
     int r = enter(parser, candidate->name, candidate->is_name, &held, error);
-    if (r < 0)
+    if (!held)
         return r;
     candidate->from_site = parser->from_site;
     candidate->rank = parser->fit == FITS_NOT ? 0 : (int)parser->fit + 2 * parser->from_site;
@@ -249,7 +249,7 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
         !append(&set->metrics, &set->n_metrics, sizeof(metric)))
         return error_memory(error);
     set->metrics[set->n_metrics - 1] = metric;
-    metric = (struct metric){0};
+    memset(&metric, 0, sizeof(metric));
     return 0;
 }
 
