@@ -182,6 +182,7 @@ static const struct flag flags[] = {
     {"mode", 0, "MODE", TAKES_COUNTING | TAKES_EXPLAIN, read_text, "mode", "user, kernel or all"},
     {"per-cpu", 0, NULL, TAKES_COUNTING, read_true, "per_cpu", "a row for each CPU"},
     {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
+    {"per-step", 0, NULL, TAKES_COUNTING, read_true, "per_step", "also a row for each child cgroup"},
     {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
     {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
     {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,

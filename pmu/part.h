@@ -6,7 +6,8 @@
 
 #include "pmu/capacity.h"
 
-#define COUNTERS_OF_PART_MAX (EVENTS_MAX + 1)
+/* With a clock, and slots in each mode. */
+#define COUNTERS_OF_PART_MAX (EVENTS_MAX + 4)
 
 struct part_group {
     size_t first; /* its counters are first .. first + n - 1 */
@@ -29,7 +30,7 @@ struct part {
     int *counter_of; /* by the plan's event; -1 if it is not here */
 
     size_t core;         /* which of the machine's, for its core groups */
-    struct cpuset *cpus; /* on a hybrid machine, that core's; otherwise NULL */
+    struct cpuset *cpus; /* on a hybrid machine, that core's, as they are met; otherwise NULL */
     struct pmus boxes;   /* none for a part on CPUs */
 };
 

@@ -10,7 +10,10 @@ static void set_limits(struct packing *packing, enum reach reach, const struct p
     packing->for_tasks = reach == REACH_PROCESS;
     packing->limit = packing->for_tasks ? MAX(all - budget, budget) : budget;
     packing->braces_limit = packing->for_tasks ? all + DEDICATED_KINDS : budget;
-    packing->trial_place = (struct group_place){.kind = PLACE_SELF, .cpu = packing->core->cpu};
+    /* A task's group will meet those groups itself, so for it a failed trial is the truth. */
+    packing->trial_limit = packing->for_tasks ? packing->braces_limit : all - budget;
+    packing->trial_place =
+        (struct group_place){.kind = PLACE_SELF, .cpu = core_trial_cpu(packing->core)};
     /* A trial runs only where this thread does. */
     packing->trials_run = !setup->hands_off && packing->core->cpu < 0;
 }
@@ -71,14 +74,29 @@ static int note_boxes(struct plan *plan, const struct pmus *boxes)
     return plan->boxes.n > BOXES_MAX ? -E2BIG : 0;
 }
 
+/* AMD's driver takes a group of any size, which then never runs. Where a driver does check, a trial
+ * would only show whether somebody is using the box just now. */
+static void choose_box_trials(struct packing *packing, const struct event_code *code,
+                              const struct plan_setup *setup)
+{
+    struct event_code many[COUNTERS_MAX + 1];
+    for (size_t i = 0; i < ARRAY_SIZE(many); i++)
+        many[i] = *code;
+    bool checks = probe_group(many, ARRAY_SIZE(many), &packing->trial_place, false) == 0;
+    packing->trials_run = !checks && !setup->hands_off;
+    packing->singly = !checks && setup->hands_off;
+}
+
 /* Takes the first event, and all the later ones that are on the same boxes. */
 static int add_box_part(struct plan *plan, size_t first, const struct plan_setup *setup)
 {
     const struct event *events = plan->list.events;
     struct part *part = &plan->parts[plan->n_parts++];
-    struct packing packing = {.list = &plan->list, .trials_run = !setup->hands_off};
+    struct packing packing = {.list = &plan->list};
     int r = sysfs_find(events[first].pmu, &part->boxes)
                 ?: probe_box_place(&part->boxes, &packing.trial_place);
+    if (r == 0)
+        choose_box_trials(&packing, &events[first].code, setup);
     for (size_t e = first; r == 0 && e < plan->list.n; e++) {
         if (events[e].kind != EVENT_UNCORE || events[e].unavailable)
             continue;
@@ -103,6 +121,30 @@ static int add_parts(struct plan *plan, enum reach reach, const struct plan_setu
         if (events[e].kind == EVENT_UNCORE && !events[e].unavailable && !is_placed(plan, e))
             r = add_box_part(plan, e, setup);
     return r;
+}
+
+static bool is_input(const struct event_list *list, size_t event)
+{
+    for (size_t m = 0; m < list->n_metrics; m++)
+        FORMULA_FOREACH_INPUT(step, &list->metrics[m].formula)
+            if (step->input == event)
+                return true;
+    return false;
+}
+
+/* An event that names no type of core, and that some lack, must not pass for the whole. A header
+ * can name one type, but a formula would still mix it with counts of all. */
+static void mark_partial(struct event_list *list, size_t index, const struct machine *machine)
+{
+    struct event *event = &list->events[index];
+    size_t n = (size_t)__builtin_popcount(event->cores);
+    if (n == 0 || n == machine->n_cores || *event->pmu)
+        return;
+    if (n == 1 && !is_input(list, index))
+        memcpy(event->pmu, machine->cores[__builtin_ctz(event->cores)].pmu.name,
+               sizeof(event->pmu));
+    else
+        event->unavailable = "only some types of core have it; name a type, as in cpu_core/.../";
 }
 
 static void drop_idle_ipc(struct event_list *list)
@@ -136,6 +178,7 @@ int plan_build(struct plan *plan, struct event_list *list, enum reach reach,
         int r = probe_event(setup->machine, event, error);
         if (r < 0)
             return r;
+        mark_partial(&built.list, (size_t)(event - built.list.events), setup->machine);
     }
     drop_idle_ipc(&built.list);
     int r = add_parts(&built, reach, setup);

@@ -70,7 +70,7 @@ static int offer(struct parser *parser, struct event_set *candidate, struct erro
 {
     struct event_set *held;
     int r = enter(parser, candidate->name, candidate->is_name, &held, error);
-    if (r < 0)
+    if (!held)
         return r;
     candidate->from_site = parser->from_site;
     candidate->rank = parser->fit == FITS_NOT ? 0 : (int)parser->fit + 2 * parser->from_site;
@@ -132,15 +132,33 @@ static int begin_section(struct parser *parser, char *statement, unsigned line, 
     return parser->section.name ? 0 : error_memory(error);
 }
 
+/* perf's tables use regular expressions, and leave out the stepping. */
+static bool can_match(const char *pattern)
+{
+    size_t dashes = 0;
+    for (const char *c = pattern; *c; c++)
+        dashes += *c == '-';
+    bool lacks_stepping =
+        dashes == 2 && !strchr(pattern, '*') && strncasecmp(pattern, "ARM", 3) != 0;
+    return !lacks_stepping && !strpbrk(pattern, "\"'()|{}+;");
+}
+
 static int read_cpus(struct parser *parser, char *patterns, struct error *error)
 {
     if (!*patterns)
         return error_set(error, ERROR_EVENT, "cpus needs a pattern, such as %s or *",
                          parser->sets->cpu.text);
     enum fit fit = FITS_NOT;
-    for (char *pattern; (pattern = strsep(&patterns, ", \t"));)
+    for (char *pattern; (pattern = strsep(&patterns, ", \t"));) {
+        if (!can_match(pattern))
+            return error_set(
+                error, ERROR_EVENT,
+                "'%.80s' can match no CPU; write a whole id such as %s, with no quotes, "
+                "and *, ? or [...] where it may vary",
+                pattern, parser->sets->cpu.text);
         if (fnmatch(pattern, parser->sets->cpu.text, FNM_CASEFOLD) == 0)
             fit = MAX(fit, streq(pattern, "*") ? FITS_ANY : FITS_THIS);
+    }
     *(parser->section.name ? &parser->fit : &parser->file_fit) = fit;
     return 0;
 }
@@ -231,7 +249,7 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
         !append(&set->metrics, &set->n_metrics, sizeof(metric)))
         return error_memory(error);
     set->metrics[set->n_metrics - 1] = metric;
-    metric = (struct metric){0};
+    memset(&metric, 0, sizeof(metric));
     return 0;
 }
 

@@ -264,19 +264,11 @@ static void claim(struct bank *bank, const struct cpuset *cpus)
     scheduler_claim(bank->scheduler, &spec, &bank->claim);
 }
 
-static struct cpuset wanted(const struct bank *bank)
-{
-    struct cpuset cpus = *scheduler_online(bank->scheduler);
-    if (bank->part->cpus)
-        cpuset_intersect(&cpus, bank->part->cpus);
-    return cpus;
-}
-
 void bank_reconcile(struct bank *bank)
 {
     if (bank->state != BANK_READY || bank->claim.pending)
         return;
-    struct cpuset cpus = wanted(bank), ended = {0};
+    struct cpuset cpus = scheduler_part_cpus(bank->scheduler, bank->part), ended = {0};
     const struct inlet *inlet;
     LIST_FOREACH(inlet, &bank->inlets, link)
         for (size_t row = 0; row < inlet->source->n_rows; row++)
@@ -385,7 +377,7 @@ struct bank *bank_new(struct scheduler *scheduler, struct recipe *recipe, const 
 {
     struct bank *bank = create(scheduler, recipe_ref(recipe), part, vault_new_name());
     if (bank) {
-        struct cpuset cpus = wanted(bank);
+        struct cpuset cpus = scheduler_part_cpus(bank->scheduler, bank->part);
         claim(bank, &cpus);
     }
     return bank;

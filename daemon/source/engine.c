@@ -326,7 +326,7 @@ static json_t *describe_banks(const struct engine *engine)
             cells = MAX(cells, usage.n_cells);
         }
     }
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "meters", json_u64(meters), "cells",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "meters", json_u64(meters), "cgroups", json_u64(engine->n_views), "cells",
                      json_u64(cells), "cells_used", json_u64(used), "bytes", json_u64(bytes),
                      "lost_ns", json_u64(lost_ns), "lost_notices",
                      json_u64(births ? births_lost(births) : 0));

@@ -32,6 +32,7 @@ struct engine {
     bool bpf;
     struct error why; /* it is as it is */
     size_t n_cells;
+    size_t n_views;
     struct census census;
     LIST_HEAD(, bank) banks;
     LIST_HEAD(, lease) pending;

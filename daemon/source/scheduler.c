@@ -129,6 +129,17 @@ const struct cpuset *scheduler_online(struct scheduler *scheduler)
     return &scheduler->online;
 }
 
+/* Intel's driver lists only the CPUs that are online, so a plan may not know them all. */
+struct cpuset scheduler_part_cpus(struct scheduler *scheduler, const struct part *part)
+{
+    struct cpuset cpus = *scheduler_online(scheduler), now;
+    if (part->cpus && sysfs_cpus(&scheduler->recipes.machine.cores[part->core].pmu, &now) == 0)
+        cpuset_unite(part->cpus, &now);
+    if (part->cpus)
+        cpuset_intersect(&cpus, part->cpus);
+    return cpus;
+}
+
 /* Listens only while somebody cares, so that an idle daemon sleeps. */
 int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *observer)
 {
@@ -338,6 +349,8 @@ static bool serves(const struct source *source, const struct source_spec *spec)
         !same_rights(&source->user, &spec->user))
         return false;
     if (!source->opening && (source->flaws || sentinel_tripped(&source->sentinel)))
+        return false;
+    if (source->part != spec->part && rota_is_oversized(&source->scheduler->rota, source))
         return false;
     return part_serves(source->part, spec->part) && (!spec->cpus || has_cpus(source, spec->cpus));
 }

@@ -69,5 +69,7 @@ struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_n
                                const json_t *note, int *fds, size_t n_fds);
 
 const struct cpuset *scheduler_online(struct scheduler *scheduler);
+/* Those of them that the part is for. */
+struct cpuset scheduler_part_cpus(struct scheduler *scheduler, const struct part *part);
 int scheduler_observe_cpus(struct scheduler *scheduler, struct cpu_observer *observer);
 void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *observer);

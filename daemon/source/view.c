@@ -69,6 +69,7 @@ struct source *view_new(struct bank *bank, struct scope *scope, uint64_t since_n
         .resident = resident,
     };
     bank->references++;
+    bank->scheduler->engine.n_views++;
     LIST_INSERT_HEAD(&resident->views, view, link);
     const struct cell_ref *refs = (const struct cell_ref *)resident->cells.data;
     for (size_t i = 0; i < resident->cells.size / sizeof(*refs); i++)
@@ -82,6 +83,7 @@ void view_free(struct source *source)
 {
     struct view *view = view_of(source);
     LIST_REMOVE(view, link);
+    source->scheduler->engine.n_views--;
     bank_unref(source->bank);
     scope_unref(source->scope);
     free(source->readings);

@@ -67,11 +67,9 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
 static struct cpuset wanted_online(const struct binding *binding)
 {
     const struct part *part = binding->spec.part;
-    struct cpuset cpus = *scheduler_online(binding->scheduler);
+    struct cpuset cpus = scheduler_part_cpus(binding->scheduler, part);
     if (part_is_uncore(part))
         cpus = topology_sockets(&binding->scheduler->topology, &cpus);
-    if (part->cpus)
-        cpuset_intersect(&cpus, part->cpus);
     if (binding->wanted)
         cpuset_intersect(&cpus, binding->wanted);
     return cpus;

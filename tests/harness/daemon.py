@@ -47,6 +47,7 @@ class Daemon:
             rig.binaries.hpcd,
             *("--config", self.config, "--socket", self.socket),
             *("--state-dir", self.state_dir, "--log-dir", self.log_dir),
+            *("--engine", os.environ.get("HPCD_ENGINE", "perf")),
         ]
         self.jobs = Jobs(rig, self)
         self._supervisor = Supervisor(folder / "notify.sock") if store else None
