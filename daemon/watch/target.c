@@ -90,7 +90,7 @@ static void note_failure(struct watch *watch, const struct error *error)
         watch->hooks->failed(watch, error);
 }
 
-static void bindings_changed(struct watch *watch)
+static void survey_bindings(struct watch *watch)
 {
     watch->lame = watch->attaching = false;
     const struct binding *binding;
@@ -100,8 +100,14 @@ static void bindings_changed(struct watch *watch)
                             !part_is_uncore(binding->spec.part);
     }
     watch->ledger.idles = watch->outlives_scopes && !watch->lame;
-    watch_recharge(watch);
     watch_touch(watch);
+}
+
+/* This undoes the charge for any claim that is pending. */
+static void bindings_changed(struct watch *watch)
+{
+    survey_bindings(watch);
+    watch_recharge(watch);
 }
 
 void watch_retry(struct watch *watch)
@@ -334,7 +340,7 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
             binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
     }
     watch->starting = false;
-    bindings_changed(watch);
+    survey_bindings(watch);
 }
 
 /* A sample at each change keeps the stretch that was the job's apart from the one that was not. */
