@@ -126,6 +126,7 @@ libdaemon_a_SOURCES = \
 	daemon/settings.c daemon/settings.h \
 	daemon/sink/logdir.c daemon/sink/logdir.h \
 	daemon/sink/logfile.c daemon/sink/logfile.h \
+	daemon/sink/logpack.c daemon/sink/logpack.h \
 	daemon/sink/logwriter.c daemon/sink/logwriter.h \
 	daemon/sink/sink.h \
 	daemon/sink/subscriber.c daemon/sink/subscriber.h \
@@ -166,6 +167,7 @@ hpcctl_SOURCES = \
 	client/cmd/doctor.c \
 	client/cmd/events.c \
 	client/cmd/explain.c client/cmd/explain.h \
+	client/cmd/filter.c \
 	client/cmd/job.c \
 	client/cmd/list.c \
 	client/cmd/pause.c \
@@ -192,6 +194,18 @@ hpcctl_SOURCES = \
 	client/session.c client/session.h
 
 hpcctl_SOURCES += \
+	client/filter/judge.c client/filter/judge.h \
+	client/filter/metrics.c client/filter/metrics.h \
+	client/filter/moment.c client/filter/moment.h \
+	client/filter/names.c client/filter/names.h \
+	client/filter/outlet.c client/filter/outlet.h \
+	client/filter/restate.c client/filter/restate.h \
+	client/filter/selection.c client/filter/selection.h \
+	client/filter/sieve.c client/filter/sieve.h \
+	client/filter/spool.c client/filter/spool.h \
+	client/filter/streams.c client/filter/streams.h \
+	client/filter/sums.c client/filter/sums.h \
+	client/filter/titles.c client/filter/titles.h \
 	client/log/reader.c client/log/reader.h \
 	client/log/scan.c client/log/scan.h
 

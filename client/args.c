@@ -113,11 +113,13 @@ static int read_format(UNUSED const struct flag *flag, const char *text, struct 
                        struct error *error)
 {
     args->format = format_find(text);
+    args->format_given = true;
     return args->format
                ? 0
-               : error_usage(error,
-                             "no format '%s'; use table, json or csv, or pcm with watch and run",
-                             text);
+               : error_usage(
+                     error,
+                     "no format '%s'; use table, json or csv, or pcm with watch, run and filter",
+                     text);
 }
 
 static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
@@ -183,6 +185,23 @@ static const struct flag flags[] = {
     {"per-cpu", 0, NULL, TAKES_COUNTING, read_true, "per_cpu", "a row for each CPU"},
     {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
     {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
+    {"pid", 'p', "LIST", TAKES_FILTER, read_events, "pid", "these processes, by id"},
+    {"tid", 't', "LIST", TAKES_FILTER, read_events, "tid", "these threads, by id"},
+    {"process", 'P', "LIST", TAKES_FILTER, read_events, "process",
+     "processes whose name then contained one of these"},
+    {"thread", 'T', "LIST", TAKES_FILTER, read_events, "thread", "threads, likewise"},
+    {"events", 'e', "LIST", TAKES_FILTER, read_events, "events", "these events"},
+    {"job", 'j', "LIST", TAKES_FILTER, read_events, "job", "these jobs"},
+    {"id", 0, "LIST", TAKES_FILTER, read_events, "id", "these watches"},
+    {"cpus", 'C', "LIST", TAKES_FILTER, read_events, "cpus", "these CPUs, as in 0-3,8"},
+    {"since", 0, "TIME", TAKES_FILTER, read_text, "since",
+     "as in '2026-12-25 12:00', 12:00:05, or +90s"},
+    {"until", 0, "TIME", TAKES_FILTER, read_text, "until", "up to this time, and not at it"},
+    {"invert", 'x', NULL, TAKES_FILTER, read_true, "invert",
+     "drop what matches all of those, and keep the rest"},
+    {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
+     "json (the default), table, csv or pcm"},
+    {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
     {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
     {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
      "table, json, csv, or pcm for pcm-raw's CSV"},
@@ -253,6 +272,8 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
 
 int args_finish(unsigned takes, struct args *args, struct error *error)
 {
+    if (takes & TAKES_FILTER)
+        return 0;
     const struct format *format = args->format;
     bool per_socket = json_get_bool(args->params, "per_socket");
     if (!format->item && (!(takes & TAKES_STREAM) || json_get_bool(args->params, "detach")))

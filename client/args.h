@@ -18,12 +18,14 @@ enum {
     /* Options end at the first operand, which starts a command with options of its own. */
     TAKES_COMMAND = 1 << 8,
     TAKES_STREAM = 1 << 9, /* in place of TAKES_OUTPUT: it has more formats */
+    TAKES_FILTER = 1 << 12,
 };
 
 struct args {
     const char *socket; /* NULL if none was named */
     uint64_t timeout_ns;
     const struct format *format;
+    bool format_given;
     const char *output; /* or NULL */
     bool help;
     bool explain;

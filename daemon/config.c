@@ -57,6 +57,7 @@ static const struct config_key keys[] = {
     {"log_rotate_size", read_size, AT(log.rotate_size), "64M", .min = 4 * KIB, .max = SIZE_LIMIT},
     {"log_rotate_age", read_duration, AT(log.rotate_age_ns), "1d", .min = NS_PER_S,
      .max = AGE_LIMIT},
+    {"log_compress", read_bool, AT(log.compress), .preset = "yes"},
     {"log_keep_size", read_size, AT(log.keep_size), "1G", .min = 4 * KIB, .max = SIZE_LIMIT},
     {"log_keep_age", read_duration, AT(log.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
     {"subscriber_queue", read_size, AT(subscriber_queue), "256K", .min = 4 * KIB, .max = KIB << 20},

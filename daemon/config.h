@@ -41,6 +41,7 @@ struct quotas {
 };
 
 struct log_limits {
+    bool compress;
     uint64_t rotate_size;
     uint64_t rotate_age_ns;
     uint64_t keep_size;

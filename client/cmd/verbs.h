@@ -29,5 +29,6 @@ extern const struct verb verb_job_list;
 extern const struct verb verb_job_history;
 extern const struct verb verb_doctor;
 extern const struct verb verb_events;
+extern const struct verb verb_filter;
 extern const struct verb verb_pause;
 extern const struct verb verb_status;

@@ -26,6 +26,8 @@ static const struct {
                "another tool"},
     {"shared-socket", "a socket's events, such as memory traffic and energy, are a job's only "
                       "while it has its sockets to itself; at times it had not"},
+    {"undivided", "the filter left out counts that the log does not divide by CPU, task or time"},
+    {"missing-records", "the log lacks some of the records; these are the sums of the rest"},
     {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
     {"unsubscribed", "the watch goes on; these are its counts so far"},
 };

@@ -1,7 +1,11 @@
 #include "daemon/jobs/replay.h"
 
+#include <fcntl.h>
+#include <malloc.h>
+#include <stdio.h>
+
 #include "daemon/sink/logdir.h"
-#include "util/file.h"
+#include "util/lines.h"
 
 static int compare_id(const void *id, const void *item)
 {
@@ -87,13 +91,15 @@ static void take_line(const char *line, size_t size, struct replayed **watches, 
 
 static void replay_file(const char *path, struct replayed **watches, size_t n)
 {
-    AUTO_FILE FILE *file = path ? fopen(path, "re") : NULL;
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
+    AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    CLEANUP(lines_free) struct lines lines = {.fd = fd};
+    AUTO_BUFFER struct buffer text = {0};
     /* Half a line at the end is about to be cut off, and does not count. */
-    for (ssize_t size; file && (size = getline(&line, &capacity, file)) > 0;)
-        if (line[size - 1] == '\n')
-            take_line(line, (size_t)size - 1, watches, n);
+    for (struct line_view line; fd >= 0 && lines_next(&lines, &line) > 0 && !line.unended;) {
+        buffer_clear(&text);
+        buffer_add(&text, line.text, line.size);
+        take_line(buffer_text(&text), text.size, watches, n);
+    }
 }
 
 void replay_log(const char *directory, struct replayed **watches, size_t n)
@@ -106,4 +112,5 @@ void replay_log(const char *directory, struct replayed **watches, size_t n)
     char current[PATH_MAX];
     snprintf(current, sizeof(current), "%s/" LOG_CURRENT, directory);
     replay_file(current, watches, n);
+    malloc_trim(0); /* or the decompressor's window would stay resident */
 }

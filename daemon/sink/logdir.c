@@ -7,6 +7,7 @@
 
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/zstd/zstd.h"
 
 #define DIRECTORY_MODE 0750
 #define FILE_MODE 0640
@@ -119,9 +120,24 @@ int logdir_rotate(struct logdir *dir)
     }
 }
 
-static int is_rotated(const struct dirent *entry)
+static int is_plain(const struct dirent *entry)
 {
     return fnmatch(ROTATED_PATTERN, entry->d_name, 0) == 0;
+}
+
+static int is_rotated(const struct dirent *entry)
+{
+    return is_plain(entry) || fnmatch(ROTATED_PATTERN ZSTD_SUFFIX, entry->d_name, 0) == 0;
+}
+
+char *logdir_last_plain(const struct logdir *dir, const char *before)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    char *name = NULL;
+    for (int n = scandir(dir->path, &entries, is_plain, alphasort); n-- > 0; free(entries[n]))
+        if (!name && (!before || strcmp(entries[n]->d_name, before) < 0))
+            name = strdup(entries[n]->d_name);
+    return name;
 }
 
 char *logdir_last_rotated(const char *directory)

@@ -1,7 +1,8 @@
 /* The files in the log directory. Everything here blocks, and belongs to the writer's thread.
  *
  * Records go to hpcd.jsonl. Rotation renames it to hpcd-TIME.jsonl, with the time in UTC, so the
- * names sort by age and the current file sorts last. Retention touches no other name. */
+ * names sort by age and the current file sorts last. Compression adds .zst. Retention touches no
+ * other name. */
 #pragma once
 
 #include <sys/types.h>
@@ -37,6 +38,8 @@ enum displacement logdir_displaced(struct logdir *dir);
 int logdir_rotate(struct logdir *dir);
 /* The path of the newest rotated file, to be freed; or NULL. */
 char *logdir_last_rotated(const char *directory);
+/* The name of the newest that is not compressed, and sorts before `before` if that is given. */
+char *logdir_last_plain(const struct logdir *dir, const char *before);
 /* Deletes rotated files that the limits no longer allow. Returns the wall time at which the next
  * one expires, or 0. */
 uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits);

@@ -3,13 +3,14 @@
 #include <stdatomic.h>
 
 #include "daemon/journal.h"
-#include "daemon/sink/logdir.h"
+#include "daemon/sink/logpack.h"
 #include "daemon/worker.h"
 #include "util/clock.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
 #define WAIT_PATIENCE_NS (2 * NS_PER_S)
+#define OVERDUE_MAX 3
 #define IDLE_CAPACITY_MAX ((size_t)1 << 20)
 
 struct logwriter {
@@ -25,6 +26,11 @@ struct logwriter {
     size_t written;
     bool headless; /* the file has lost its headers, and no cut has come since */
     bool rotated;  /* since retention was last applied */
+    struct logpack pack;
+    bool has_rotated;  /* ever. Until then a restart may be reading the files */
+    bool compressing;  /* as the limits last said */
+    bool size_pending; /* the limit on size is yet to be applied */
+    unsigned overdue;  /* rotations since it was */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -108,6 +114,34 @@ static void wait_until(struct logwriter *writer, clockid_t clock, uint64_t deadl
         pthread_cond_wait(&writer->changed, &writer->lock);
 }
 
+/* Compresses some more, and applies retention. Returns when the next file expires. */
+static uint64_t tidy(struct logwriter *writer, struct log_limits limits, bool due, size_t written,
+                     uint64_t expiry)
+{
+    due |= writer->rotated;
+    writer->has_rotated |= writer->rotated;
+    writer->overdue += writer->rotated;
+    writer->size_pending |= due;
+    if (!limits.compress)
+        logpack_stop(&writer->pack);
+    else if (writer->has_rotated && (writer->rotated || !writer->compressing))
+        logpack_wake(&writer->pack);
+    writer->compressing = limits.compress;
+    writer->rotated = false;
+    /* Twice what was written, so that it gains on a log that never pauses. */
+    logpack_step(&writer->pack, &writer->dir, 2 * written);
+
+    /* A file that is about to shrink must not push others out; but nor may files pile up. */
+    bool shrinking = writer->pack.busy || (limits.compress && !writer->has_rotated);
+    if (writer->size_pending && (!shrinking || writer->overdue > OVERDUE_MAX)) {
+        writer->size_pending = writer->pack.busy;
+        writer->overdue = 0;
+        return logdir_prune(&writer->dir, &limits);
+    }
+    limits.keep_size = UINT64_MAX;
+    return due ? logdir_prune(&writer->dir, &limits) : expiry;
+}
+
 static void *write_log(void *argument)
 {
     struct logwriter *writer = argument;
@@ -121,23 +155,25 @@ static void *write_log(void *argument)
         writer->new_limits = false;
         pthread_mutex_unlock(&writer->lock);
 
+        size_t size = writer->writing.size;
         int r = write_batch(writer);
         report(writer, r);
-        if (prune || writer->rotated || (expiry && wall_ns() >= expiry))
-            expiry = logdir_prune(&writer->dir, &limits);
-        writer->rotated = false;
-
         pthread_mutex_lock(&writer->lock);
         pthread_cond_broadcast(&writer->progressed);
+        pthread_mutex_unlock(&writer->lock);
+        expiry = tidy(writer, limits, prune || (expiry && wall_ns() >= expiry), size, expiry);
+
+        pthread_mutex_lock(&writer->lock);
         bool idle = r == 0 && writer->queued.size == 0;
         if ((r < 0 && last_try) || (idle && writer->stopping))
             break;
         if (r < 0 && !writer->stopping)
             wait_until(writer, CLOCK_MONOTONIC, monotonic_ns() + RETRY_NS);
-        else if (idle && !writer->new_limits)
+        else if (idle && !writer->new_limits && !writer->pack.busy)
             wait_until(writer, CLOCK_REALTIME, expiry);
     }
     pthread_mutex_unlock(&writer->lock);
+    logpack_stop(&writer->pack);
     return NULL;
 }
 

@@ -9,9 +9,11 @@ import sys
 
 import idle
 import prolog
+import sift
 import tick
 
 BENCHMARKS = {"tick": tick.main, "idle": idle.main, "prolog": prolog.main}
+BENCHMARKS["filter"] = sift.main
 
 
 def main() -> None:

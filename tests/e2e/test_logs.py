@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import MS, by_watch, check_stream, parse_lines, until
+from harness import MS, by_watch, check_stream, logs, parse_lines, until
 
 DAY = 86_400
 
 
 def check_file(path):
     """Each watch in a file must make sense without any other file."""
-    streams = by_watch(parse_lines(path.read_text())).values()
+    streams = by_watch(parse_lines(logs.read(path).decode())).values()
     return [check_stream(records, ended=False) for records in streams]
 
 
@@ -61,7 +61,7 @@ def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     assert [daemon.logged_stream(watch).totals for watch in watches] == [{hit: 100}] * 3
     daemon.stop()
     for path in daemon.log_files()[:-1]:
-        assert 4096 <= path.stat().st_size < 8192
+        assert 4096 <= len(logs.read(path)) < 8192
     assert all(check_file(path) for path in daemon.log_files())
 
 
@@ -78,7 +78,7 @@ def test_rotation_by_age(rig):
 
 
 def test_retention_by_size_drops_the_oldest_and_spares_foreign_files(rig):
-    daemon = rig.daemon("log_rotate_size = 4K\nlog_keep_size = 16K", start=False)
+    daemon = rig.daemon("log_rotate_size = 4K\nlog_keep_size = 16K\nlog_compress = no", start=False)
     oldest = plant(daemon, 1)
     names = ["notes.txt", "other.jsonl", "hpcd-mine.jsonl", "hpcd.jsonl.1", f"{oldest.name}.gz"]
     foreign = [daemon.log_dir / name for name in names]
@@ -100,14 +100,14 @@ def test_retention_by_size_drops_the_oldest_and_spares_foreign_files(rig):
 
 
 def test_retention_by_age_at_the_start_and_on_an_idle_daemon(rig):
-    daemon = rig.daemon("log_keep_age = 2d", start=False)
+    daemon = rig.daemon("log_keep_age = 2d\nlog_compress = no", start=False)
     expired = plant(daemon, 1, age_s=3 * DAY)
     expiring = plant(daemon, 2, age_s=2 * DAY - 0.5)
     young = plant(daemon, 3, age_s=DAY)
     daemon.start()
     until(lambda: not expired.exists() and not expiring.exists(), "old files to go")
     assert young.exists()
-    daemon.reload("log_keep_age = 12h")
+    daemon.reload("log_keep_age = 12h\nlog_compress = no")
     until(lambda: not young.exists(), "the new limit to apply")
 
 
@@ -205,4 +205,5 @@ def test_half_a_line_left_by_a_crash_is_dropped(rig):
     daemon.start()
     watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=MS, samples=1)
     assert daemon.logged_stream(watch).summary["end"] == "samples"
-    assert daemon.log_files()[0].read_text() == whole
+    daemon.stop()
+    assert logs.read(daemon.log_files()[0]).decode() == whole

@@ -1,6 +1,6 @@
 """Helpers for tests that run the real hpcd and hpcctl. Start at Rig; conftest.py has fixtures."""
 
-from . import host
+from . import host, logs
 from .cgroup import Cgroup
 from .daemon import Daemon
 from .jobs import Jobs
@@ -45,6 +45,7 @@ __all__ = [
     "by_watch",
     "check_stream",
     "host",
+    "logs",
     "parse_lines",
     "until",
 ]

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import logs
 from .cgroup import Cgroup
 from .jobs import Jobs
 from .process import Process, User, Workload
@@ -213,21 +214,11 @@ class Daemon:
         assert not surplus(), f"hpcd has leaked {surplus()}"
 
     def log_files(self) -> list[Path]:
-        """Oldest first: the rotated files sort before the current one."""
-        return sorted(self.log_dir.glob("hpcd*.jsonl"))
+        return logs.files(self.log_dir)
 
     def log(self, watch: str | None = None) -> list[Record]:
         """The whole lines in the log so far, of one watch or of all."""
-
-        def snapshot() -> list[str] | None:
-            files = self.log_files()
-            try:
-                texts = [file.read_bytes().rpartition(b"\n")[0].decode() for file in files]
-            except FileNotFoundError:
-                return None
-            return ["", *texts] if files == self.log_files() else None
-
-        records = parse_lines("\n".join(until(snapshot, "a pause in the log's rotation")))
+        records = parse_lines(logs.text(self.log_dir))
         return [record for record in records if watch in (None, record["watch"])]
 
     def wait_for_logged(self, watch: str, event: str, total: int) -> None:

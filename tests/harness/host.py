@@ -137,6 +137,15 @@ REQUIREMENTS = {
         expected=True,
     ),
     "perf-tool": Requirement(lambda: _succeeds("perf", "--version"), "perf is not installed"),
+    "zstd": Requirement(
+        lambda: shutil.which("zstd") and b"libzstd.so" in Path(os.environ["HPCCTL"]).read_bytes(),
+        "built without libzstd, or the zstd command is not installed",
+    ),
+    "plain-malloc": Requirement(
+        lambda: b"libasan.so" not in Path(os.environ["HPCD"]).read_bytes(),
+        "ASan holds on to freed memory",
+        expected=True,
+    ),
     "no-system-daemon": Requirement(
         lambda: not os.path.exists(DEFAULT_SOCKET),
         f"a system hpcd has the default socket, {DEFAULT_SOCKET}",

@@ -10,7 +10,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from harness import Client, Process, Record, Rig, Stream, User, check_stream, parse_lines, until
+from harness import (
+    Client,
+    Process,
+    Record,
+    Rig,
+    Stream,
+    User,
+    check_stream,
+    logs,
+    parse_lines,
+    until,
+)
 from slurm import TIMEOUT_S
 
 SOCKET = Path("/run/hpcd/hpcd.sock")
@@ -140,7 +151,6 @@ class Service:
         return check_stream(self.log(summary["watch"]))
 
     def log(self, watch: str) -> list[Record]:
-        """A watch's records so far. Rotated files sort before the current one."""
-        texts = (file.read_text().rpartition("\n")[0] for file in sorted(LOG_DIR.glob("*.jsonl")))
-        lines = [line for text in texts for line in text.split("\n") if watch in line]
+        """A watch's records so far."""
+        lines = [line for line in logs.text(LOG_DIR).split("\n") if watch in line]
         return [record for record in parse_lines("\n".join(lines)) if record["watch"] == watch]

@@ -1,0 +1,86 @@
+/* hpcctl filter: a log cut down to some tasks, events, jobs, CPUs or times. */
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "client/cmd/verbs.h"
+#include "client/filter/sieve.h"
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(UNUSED int number)
+{
+    interrupted = true;
+}
+
+static int flush(void *outlet, struct error *error)
+{
+    return outlet_flush(outlet, error);
+}
+
+static int check_distinct(const struct stat *in, const char *path, struct error *error)
+{
+    struct stat out;
+    int r = path && !streq(path, "-") ? stat(path, &out) : fstat(STDOUT_FILENO, &out);
+    if (r < 0 || !S_ISREG(in->st_mode) || in->st_dev != out.st_dev || in->st_ino != out.st_ino)
+        return 0;
+    return error_set(error, ERROR_FAILED,
+                     "the output is the log that is being read; write to another file");
+}
+
+static int sift(struct selection *selection, struct log_reader *reader, struct outlet *outlet,
+                struct error *error)
+{
+    CLEANUP(sieve_free)
+    struct sieve sieve = {.selection = selection, .reader = reader, .outlet = outlet};
+    const struct log_record *record;
+    int r;
+    while ((r = log_reader_next(reader, &record, error)) > 0)
+        if ((r = sieve_take(&sieve, record, error)) < 0)
+            break;
+    /* What came before a failure is still good. */
+    struct error later;
+    int finished = outlet_finish(outlet, r == 0, r == 0 ? error : &later);
+    if (r == 0 && finished == 0)
+        sieve_remark(&sieve);
+    return r ?: finished;
+}
+
+static int run(const struct args *args, struct error *error)
+{
+    if (args->output && args->n_operands == 2)
+        return error_usage(error, "give OUT or -o, not both");
+    const char *path = args->n_operands == 2 ? args->operands[1] : args->output;
+    CLEANUP(selection_free) struct selection selection;
+    AUTO_LOG_READER struct log_reader *reader = NULL;
+    int r = selection_parse(args->params, &selection, error)
+                ?: log_reader_open(args->operands[0], &reader, error);
+    if (r < 0)
+        return r;
+    struct stat in;
+    if (fstat(log_reader_fd(reader), &in) < 0)
+        return error_errno(error, "cannot read %s", log_reader_name(reader));
+    CLEANUP(outlet_close) struct outlet outlet = {0};
+    r = check_distinct(&in, path, error)
+            ?: outlet_open(&outlet, args->format_given ? args->format : &format_json, path, error);
+    if (r < 0)
+        return r;
+
+    struct sigaction before;
+    if (!S_ISREG(in.st_mode)) {
+        log_reader_before_read(reader, flush, &outlet);
+        /* ^C reaches the whole pipeline, and a watch answers it with a summary. */
+        struct sigaction once = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+        if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(SIGINT, &once, NULL);
+    }
+    return sift(&selection, reader, &outlet, error) ?: interrupted ? 128 + SIGINT : EXIT_SUCCESS;
+}
+
+const struct verb verb_filter = {
+    .name = "filter",
+    .synopsis = "[OPTION]... [IN [OUT]]",
+    .purpose = "keep some tasks, events, jobs, CPUs or times of a log",
+    .takes = TAKES_FILTER,
+    .max_operands = 2,
+    .run = run,
+};

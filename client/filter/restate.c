@@ -1,0 +1,283 @@
+#include "client/filter/restate.h"
+
+#include "client/filter/judge.h"
+
+static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
+/* The members of a summary that are rewritten, or are true of any part of its stream. */
+static const char *const always_true[] = {
+    "type",     "watch",    "seq",      "pid",        "cgroup", "job",      "system",
+    "time_us",  "end",      "running",  "complete",   "host",   "start_us", "events",
+    "run",      "owner",    "labels",   "cgroups",    "cpus",   "stacks",   "incomplete",
+    "formulas", "filtered", "original", "unfiltered", NULL,
+};
+/* And those that stay true as long as only events are taken out. */
+static const char *const true_of_all_rows[] = {"cpu_totals", "usage", "cost", "missed_cpu_ns",
+                                               NULL};
+
+static bool is_among(const char *const *names, const char *name)
+{
+    while (*names && !streq(*names, name))
+        names++;
+    return *names;
+}
+
+static enum verdict metric_fate(const struct log_stream *stream, struct span name, struct fate fate)
+{
+    unsigned needs = 1 << true | 1 << false; /* if the header does not say */
+    const struct buffer *list = &stream->metric_needs;
+    for (size_t at = 0, size; at < list->size; at += size + 2) {
+        size = strlen(list->data + at + 1);
+        if (span_equal(name, (struct span){list->data + at + 2, size - 2}))
+            needs = (unsigned char)list->data[at];
+    }
+    if (list->size == 0 && fate.keep[true] == VERDICT_PARTLY)
+        return VERDICT_PARTLY;
+    return verdict_and(needs & 1 << true ? fate.keep[true] : VERDICT_YES,
+                       needs & 1 << false ? fate.keep[false] : VERDICT_YES);
+}
+
+static void add_key(struct buffer *out, const struct member *member)
+{
+    buffer_add(out, member->key.text - 1, member->key.size + 2);
+    buffer_add(out, ":", 1);
+}
+
+static void end_object(struct buffer *out)
+{
+    out->size -= out->size > 0 && out->data[out->size - 1] == ',';
+    buffer_add(out, "}", 1);
+}
+
+/* Returns how many members are left. */
+static size_t add_by_event(struct selection *selection, struct log_stream *stream,
+                           const struct log_record *record, const struct member *object,
+                           struct fate fate, struct buffer *out)
+{
+    size_t n = 0;
+    buffer_add(out, "{", 1);
+    INNER_FOREACH(member, object) {
+        enum verdict keep;
+        if (object == record->metrics) {
+            keep = metric_fate(stream, member->key, fate);
+        } else {
+            const struct event_sum *event = sums_event(&stream->sums, selection, member->key);
+            keep = event ? fate.keep[event->matches] : VERDICT_NO;
+        }
+        if (keep == VERDICT_NO || (keep == VERDICT_PARTLY && object == record->coverage))
+            continue;
+        struct span value = keep == VERDICT_YES ? member->value : SPAN("null");
+        add_key(out, member);
+        buffer_add(out, value.text, value.size);
+        buffer_add(out, ",", 1);
+        n++;
+    }
+    end_object(out);
+    return n;
+}
+
+void restate_counts(struct selection *selection, struct log_stream *stream,
+                    const struct log_record *record, struct fate fate, struct buffer *out)
+{
+    buffer_add(out, "{", 1);
+    MEMBER_FOREACH(member, record->scan) {
+        size_t start = out->size;
+        add_key(out, member);
+        if (member != record->counts && member != record->coverage && member != record->metrics) {
+            buffer_add(out, member->value.text, member->value.size);
+        } else if (add_by_event(selection, stream, record, member, fate, out) == 0 &&
+                   member != record->counts) {
+            out->size = start;
+            continue;
+        }
+        buffer_add(out, ",", 1);
+    }
+    end_object(out);
+}
+
+struct removal {
+    struct selection *selection;
+    const struct log_stream *stream;
+    bool any;
+};
+
+static bool is_removed(struct removal *removal, const json_t *name)
+{
+    bool removed = removal->stream->removes[judge_event(removal->selection, name)];
+    removal->any |= removed;
+    return removed;
+}
+
+static void remove_keys(struct removal *removal, json_t *object)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, key, value)
+    {
+        json_auto_t *name = json_string(key);
+        if (is_removed(removal, name))
+            json_object_del(object, key);
+    }
+}
+
+static void remove_items(struct removal *removal, json_t *events)
+{
+    for (size_t i = json_array_size(events); i-- > 0;) {
+        const json_t *event = json_array_get(events, i);
+        if (is_removed(removal, json_object_get(event, "name") ?: event))
+            json_array_remove(events, i);
+    }
+}
+
+static void remove_metrics(struct removal *removal, json_t *record)
+{
+    json_t *formulas = json_object_get(record, "formulas");
+    json_t *metrics = json_object_get(record, "metrics");
+    for (size_t i = json_array_size(formulas), j; i-- > 0;) {
+        const json_t *formula = json_array_get(formulas, i), *input;
+        bool removed = false;
+        json_array_foreach(json_object_get(formula, "inputs"), j, input)
+            removed |= is_removed(removal, input);
+        if (removed) {
+            json_object_del(metrics, json_get_text(formula, "name"));
+            json_array_remove(formulas, i);
+        }
+    }
+    if (json_array_size(formulas) == 0 || json_object_size(metrics) == 0)
+        json_object_del(record, "metrics");
+    if (json_array_size(formulas) == 0)
+        json_object_del(record, "formulas");
+}
+
+/* Returns whether there were any. */
+static bool remove_events(struct selection *selection, const struct log_stream *stream,
+                          json_t *record)
+{
+    struct removal removal = {selection, stream, false};
+    if (selection->events.n == 0)
+        return false;
+    remove_items(&removal, json_object_get(record, "events"));
+    remove_items(&removal, json_object_get(json_object_get(record, "stacks"), "events"));
+    remove_keys(&removal, json_object_get(record, "totals"));
+    if (!removal.any)
+        return false;
+    remove_keys(&removal, json_object_get(record, "coverage"));
+    if (json_object_size(json_object_get(record, "coverage")) == 0)
+        json_object_del(record, "coverage");
+    remove_keys(&removal, json_object_get(json_object_get(record, "original"), "totals"));
+    size_t i;
+    json_t *row;
+    json_array_foreach(json_object_get(record, "cpu_totals"), i, row)
+        remove_keys(&removal, json_object_get(row, "counts"));
+    remove_metrics(&removal, record);
+    return true;
+}
+
+static int replace_figures(const struct log_stream *stream, json_t *record)
+{
+    json_auto_t *fresh = sums_describe(&stream->sums, record);
+    if (!fresh)
+        return -ENOMEM;
+    for (const char *const *key = figures; *key; key++) {
+        json_t *value = json_object_get(fresh, *key);
+        if (!value)
+            json_object_del(record, *key);
+        else if (json_object_set(record, *key, value) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static bool remove_rows(const struct selection *selection, const struct log_stream *stream,
+                        json_t *rows)
+{
+    size_t before = json_array_size(rows);
+    /* With -x and -e, a row that matches still has the other events. */
+    if (!selection->cpus || (selection->invert && selection->events.n > 0))
+        return false;
+    for (size_t i = before; i-- > 0;)
+        if (!selection_keeps(selection, judge_row(selection, stream, json_array_get(rows, i))))
+            json_array_remove(rows, i);
+    return json_array_size(rows) < before;
+}
+
+static int mark(json_t *record)
+{
+    return json_object_set_new(record, "filtered", json_true()) < 0 ? -ENOMEM : true;
+}
+
+int restate_header(struct selection *selection, const struct log_stream *stream, json_t *header)
+{
+    bool changed = remove_events(selection, stream, header);
+    changed |= remove_rows(selection, stream, json_object_get(header, "rows"));
+    if (stream->cut && !stream->sums.any_kept) {
+        for (const char *const *key = figures; *key; key++)
+            json_object_del(header, *key);
+    } else if (stream->cut && replace_figures(stream, header) < 0) {
+        return -ENOMEM;
+    }
+    enum verdict match =
+        verdict_and(stream->match, selection->timed ? VERDICT_PARTLY : VERDICT_YES);
+    bool may_be_cut = match == VERDICT_PARTLY || !stream->possible;
+    return changed || stream->cut || may_be_cut ? mark(header) : false;
+}
+
+static int add_to_list(json_t *record, const char *key, const char *item)
+{
+    if (!json_is_array(json_object_get(record, key)) &&
+        json_object_set_new(record, key, json_array()) < 0)
+        return -ENOMEM;
+    size_t i;
+    json_t *list = json_object_get(record, key), *listed;
+    json_array_foreach(list, i, listed)
+        if (streq(json_string_value(listed) ?: "", item))
+            return 0;
+    return json_array_append_new(list, json_string(item)) < 0 ? -ENOMEM : 0;
+}
+
+static int add_flaw(json_t *summary, const char *flaw)
+{
+    return json_object_set_new(summary, "complete", json_false()) < 0
+               ? -ENOMEM
+               : add_to_list(summary, "incomplete", flaw);
+}
+
+static int list_unfiltered(const struct log_stream *stream, json_t *summary)
+{
+    json_auto_t *members = json_copy(summary);
+    int r = members ? 0 : -ENOMEM;
+    const char *key;
+    json_t *value;
+    json_object_foreach(members, key, value)
+        if (!is_among(figures, key) && !is_among(always_true, key) &&
+            (stream->cut || !is_among(true_of_all_rows, key)))
+            r = r ?: add_to_list(summary, "unfiltered", key);
+    return r;
+}
+
+static int recount(const struct log_stream *stream, json_t *summary)
+{
+    if (!json_object_get(summary, "original") &&
+        json_object_set_new(summary, "original",
+                            json_pack("{s:O*, s:O}", "elapsed_ns",
+                                      json_object_get(summary, "elapsed_ns"), "totals",
+                                      json_object_get(summary, "totals"))) < 0)
+        return -ENOMEM;
+    int r = replace_figures(stream, summary);
+    r = r ?: (stream->undivided ? add_flaw(summary, "undivided") : 0);
+    return r ?: (stream->missing ? add_flaw(summary, "missing-records") : 0);
+}
+
+int restate_summary(struct selection *selection, const struct log_stream *stream, json_t *summary)
+{
+    bool changed = remove_events(selection, stream, summary) || stream->cut;
+    int r = stream->cut ? recount(stream, summary) : 0;
+    json_t *stacks = json_object_get(summary, "stacks");
+    if (r == 0 && json_is_object(stacks) && (stream->stacks_cut || stream->cut)) {
+        changed = true;
+        if (json_object_set_new(stacks, "samples", json_u64(stream->stacks_kept)) < 0 ||
+            json_object_set_new(stacks, "lost", json_u64(stream->stacks_lost)) < 0)
+            r = -ENOMEM;
+    }
+    return r < 0 || !changed ? r : list_unfiltered(stream, summary) ?: mark(summary);
+}

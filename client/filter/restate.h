@@ -1,0 +1,11 @@
+/* Rewrites records so that they are true of what is left of their stream. */
+#pragma once
+
+#include "client/filter/streams.h"
+
+/* Appends a sample or gap with the counts, coverage and metrics that its fate leaves it. */
+void restate_counts(struct selection *selection, struct log_stream *stream,
+                    const struct log_record *record, struct fate fate, struct buffer *out);
+/* These change the record in place, and return whether they did. */
+int restate_header(struct selection *selection, const struct log_stream *stream, json_t *header);
+int restate_summary(struct selection *selection, const struct log_stream *stream, json_t *summary);

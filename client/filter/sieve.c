@@ -1,0 +1,312 @@
+#include "client/filter/sieve.h"
+
+#include "client/filter/judge.h"
+#include "client/filter/restate.h"
+#include "client/output.h"
+#include "proto/limits.h"
+
+static struct span span_of(const struct buffer *buffer)
+{
+    return (struct span){buffer->data, buffer->size};
+}
+
+static int fail(const struct sieve *sieve, const struct log_record *record, int r,
+                struct error *error)
+{
+    if (r != -ENOSPC)
+        return error_memory(error);
+    return error_set(error, ERROR_FAILED,
+                     "%s, line %ju: its stream has more than %d events, as no watch can; remove "
+                     "that line",
+                     log_reader_name(sieve->reader), (uintmax_t)record->line, EVENTS_MAX);
+}
+
+/* Lets the stream's header out, if it was held back. */
+static int show(struct sieve *sieve, struct log_stream *stream, struct error *error)
+{
+    sieve->n_headless += !stream->shown && !stream->has_header;
+    stream->shown = true;
+    if (!stream->header.data)
+        return 0;
+    int r = outlet_put(sieve->outlet, &stream->outlet, LOG_HEADER, span_of(&stream->header), error);
+    buffer_free(&stream->header);
+    return r;
+}
+
+static int put(struct sieve *sieve, struct log_stream *stream, enum log_type type, struct span text,
+               struct error *error)
+{
+    int r = stream->shown ? 0 : show(sieve, stream, error);
+    return r ?: outlet_put(sieve->outlet, &stream->outlet, type, text, error);
+}
+
+static int begin(struct sieve *sieve, const struct log_record *record, const json_t *object,
+                 struct log_stream **result, struct error *error)
+{
+    if (sieve->streams.n == STREAMS_MAX)
+        return error_set(error, ERROR_FAILED,
+                         "%s, line %ju: more than %d streams are open at once; filter fewer files "
+                         "at a time",
+                         log_reader_name(sieve->reader), (uintmax_t)record->line, STREAMS_MAX);
+    struct log_stream *stream = *result = log_streams_add(&sieve->streams, record->watch);
+    if (!stream || judge_stream(sieve->selection, stream, record, object) < 0)
+        return error_memory(error);
+    stream->first_seq = stream->last_seq = LOG_ABSENT;
+    stream->time_us = json_get_u64(object, "start_us");
+    stream->bad_lines = log_reader_bad_lines(sieve->reader);
+    return 0;
+}
+
+/* A header may stand at the last seq, and nothing else may. */
+static bool is_repeat(struct log_stream *stream, const struct log_record *record)
+{
+    uint64_t seq = record->seq;
+    if (seq == LOG_ABSENT)
+        return false;
+    if (seq >= stream->first_seq && seq + (record->type == LOG_HEADER) <= stream->last_seq)
+        return true;
+    /* Before a header that says where it stands, a stream may have gone on from anywhere. */
+    if (stream->first_seq == LOG_ABSENT || seq < stream->first_seq)
+        stream->first_seq = seq;
+    stream->last_seq = seq;
+    return false;
+}
+
+/* A header's totals can hold more than the records before it, as at the start of a file. That part
+ * cannot be divided, so it is kept whole or not at all. */
+static int take_totals(struct sieve *sieve, struct log_stream *stream,
+                       const struct log_record *record, const json_t *header)
+{
+    struct selection *selection = sieve->selection;
+    int agree = sums_reconcile(&stream->sums, selection, record);
+    if (agree < 0 || (agree && (stream->sums.any_kept || stream->cut || !record->totals)))
+        return MIN(agree, 0);
+    enum verdict time = selection_time(selection, stream->time_us, record->time_us);
+    struct fate fate = fate_of(selection, verdict_and(stream->match, time));
+    bool all = true, some = false;
+    for (size_t i = 0; i < stream->sums.n; i++) {
+        bool matches = stream->sums.events[i].matches;
+        all &= stream->removes[matches] || fate.keep[matches] == VERDICT_YES;
+        some |= !stream->removes[matches] && fate.keep[matches] != VERDICT_NO;
+    }
+    if (all && !stream->cut) {
+        sums_adopt(&stream->sums, selection, record, json_get_u64(header, "elapsed_ns"));
+    } else {
+        stream->cut = true;
+        stream->undivided |= some && !agree;
+    }
+    return 0;
+}
+
+static int take_header(struct sieve *sieve, struct log_stream *stream,
+                       const struct log_record *record, struct error *error)
+{
+    json_auto_t *header = log_record_json(record);
+    if (!header)
+        return error_memory(error);
+    if (stream && record->seq < stream->first_seq && stream->first_seq != LOG_ABSENT) {
+        say("%s, line %ju: watch %s starts again at an earlier place; join files oldest first",
+            log_reader_name(sieve->reader), (uintmax_t)record->line, stream->watch);
+        log_streams_remove(&sieve->streams, TAKE(stream));
+    }
+    int r = stream ? 0 : begin(sieve, record, header, &stream, error);
+    if (r < 0 || is_repeat(stream, record))
+        return r;
+    r = stream->has_header ? 0 : judge_stream(sieve->selection, stream, record, header);
+    r = r ?: take_totals(sieve, stream, record, header);
+    r = r ?: restate_header(sieve->selection, stream, header);
+    if (r < 0)
+        return fail(sieve, record, r, error);
+    stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
+    sieve->saw_tasks |= stream->per_thread || stream->has_stacks;
+    sieve->saw_cpus |= stream->per_cpu || stream->has_stacks;
+
+    buffer_clear(&stream->header);
+    if (r > 0)
+        json_add(&stream->header, header);
+    else
+        buffer_add(&stream->header, record->text.text, record->text.size);
+    if (stream->header.failed)
+        return error_memory(error);
+    /* A range of time would otherwise leave a husk of every stream outside it. */
+    bool waits = sieve->selection->timed && stream->match != VERDICT_NO && !stream->sums.any_kept;
+    return stream->shown || (stream->possible && !waits) ? show(sieve, stream, error) : 0;
+}
+
+static int take_summary(struct sieve *sieve, struct log_stream *stream,
+                        const struct log_record *record, struct error *error)
+{
+    if (stream && !stream->shown)
+        return 0;
+    json_auto_t *summary = log_record_json(record);
+    if (!summary)
+        return error_memory(error);
+    int r = 0;
+    if (!stream) {
+        r = begin(sieve, record, summary, &stream, error);
+        sieve->n_read++;
+        if (r < 0 || !stream->possible)
+            return r;
+        sieve->n_kept++;
+        stream->shown = true;
+    } else if (stream->possible) {
+        r = sums_reconcile(&stream->sums, sieve->selection, record);
+        stream->missing = r == 0;
+        stream->cut |= stream->missing;
+        sieve->n_missing += stream->missing;
+        stream->stacks_cut |=
+            log_reader_bad_lines(sieve->reader) > stream->bad_lines &&
+            stream->stacks_kept != json_get_u64(json_object_get(summary, "stacks"), "samples");
+    }
+    r = r < 0 ? r : restate_summary(sieve->selection, stream, summary);
+    buffer_clear(&sieve->text);
+    if (r > 0)
+        json_add(&sieve->text, summary);
+    if (r < 0 || sieve->text.failed)
+        return fail(sieve, record, r, error);
+    return put(sieve, stream, LOG_SUMMARY, r > 0 ? span_of(&sieve->text) : record->text, error);
+}
+
+static int take_stack(struct sieve *sieve, struct log_stream *stream,
+                      const struct log_record *record, struct fate fate, struct error *error)
+{
+    bool matches = word_list_holds(&sieve->selection->events, record->event);
+    if (!fate.keep[matches] || stream->removes[matches]) {
+        stream->stacks_cut = true;
+        return 0;
+    }
+    stream->stacks_kept++;
+    sieve->n_kept++;
+    return put(sieve, stream, LOG_STACK, record->text, error);
+}
+
+static int take_counts(struct sieve *sieve, struct log_stream *stream,
+                       const struct log_record *record, struct fate fate, struct error *error)
+{
+    struct selection *selection = sieve->selection;
+    bool spared = fate.keep[true] || (selection->events.n > 0 && fate.keep[false]);
+    for (int matches = 0; matches < 2; matches++)
+        fate.keep[matches] = stream->removes[matches] ? VERDICT_NO : fate.keep[matches];
+    /* Whether it loses more than the events that the whole stream does. */
+    bool cut = !stream->removes[true] && fate.keep[true] != VERDICT_YES;
+    if (!stream->possible && !spared) {
+        stream->cut = true;
+        return 0;
+    }
+    struct outcome outcome;
+    int r = sums_add(&stream->sums, selection, record, fate, &outcome);
+    if (r < 0)
+        return fail(sieve, record, r, error);
+    stream->cut |= cut;
+    stream->undivided |= outcome.nulled > 0;
+
+    bool tells_loss = record->type == LOG_GAP && record->lost != LOG_ABSENT;
+    bool eventless = outcome.kept + outcome.dropped == 0 && fate.keep[selection->events.n == 0];
+    if (outcome.kept == 0 && !eventless && !(tells_loss && spared && stream->keeps_stacks)) {
+        stream->stacks_cut |= tells_loss;
+        return 0;
+    }
+    stream->stacks_lost += tells_loss && stream->keeps_stacks ? record->lost : 0;
+    sieve->n_kept++;
+    if (outcome.dropped + outcome.nulled == 0)
+        return put(sieve, stream, record->type, record->text, error);
+    buffer_clear(&sieve->text);
+    restate_counts(selection, stream, record, fate, &sieve->text);
+    return sieve->text.failed ? error_memory(error)
+                              : put(sieve, stream, record->type, span_of(&sieve->text), error);
+}
+
+/* One of a later release, from no stream that is open. */
+static int take_stray(struct sieve *sieve, const struct log_record *record, struct error *error)
+{
+    struct selection *selection = sieve->selection;
+    if (record->watch.text || record->job.text) {
+        bool named = selection->jobs.n > 0 || selection->watches.n > 0;
+        if (named && !selection_keeps(selection, judge_identity(selection, record)))
+            return 0;
+    }
+    return outlet_put(sieve->outlet, NULL, LOG_OTHER, record->text, error);
+}
+
+int sieve_take(struct sieve *sieve, const struct log_record *record, struct error *error)
+{
+    struct selection *selection = sieve->selection;
+    int r = 0;
+    if (!selection->anchored && record->time_us != LOG_ABSENT &&
+        (r = selection_anchor(selection, record->time_us, error)) < 0)
+        return r;
+    struct log_stream *stream = log_streams_find(&sieve->streams, record->watch);
+    if (record->type == LOG_HEADER)
+        return take_header(sieve, stream, record, error);
+    if (record->type == LOG_SUMMARY) {
+        r = take_summary(sieve, stream, record, error);
+        if ((stream = log_streams_find(&sieve->streams, record->watch)))
+            log_streams_remove(&sieve->streams, stream);
+        return r;
+    }
+    if (!stream && (record->type == LOG_OTHER || !record->watch.text))
+        return take_stray(sieve, record, error);
+    if (!stream && (r = begin(sieve, record, NULL, &stream, error)) < 0)
+        return r;
+
+    bool selectable =
+        record->type == LOG_SAMPLE || record->type == LOG_GAP || record->type == LOG_STACK;
+    if (selectable && is_repeat(stream, record)) {
+        sieve->n_repeats++;
+        return 0;
+    }
+    if (record->type != LOG_OTHER && judge_learn(selection, stream, record) < 0)
+        return error_memory(error);
+    if (!selectable)
+        return stream->possible || stream->shown
+                   ? put(sieve, stream, record->type, record->text, error)
+                   : 0;
+
+    sieve->n_read++;
+    stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
+    struct fate fate =
+        fate_of(selection, judge_record(selection, stream, record, &sieve->n_unnamed));
+    return (record->type == LOG_STACK ? take_stack : take_counts)(sieve, stream, record, fate,
+                                                                  error);
+}
+
+static void remark_unfound(const struct word_list *list, const char *what)
+{
+    for (const struct word *word = list->words; word < list->words + list->n; word++)
+        if (!word->found)
+            say("the log has no %s '%s'", what, word->text);
+}
+
+void sieve_remark(const struct sieve *sieve)
+{
+    const struct selection *selection = sieve->selection;
+    bool by_task = selection->tids.n > 0 || selection->processes.n > 0 || selection->threads.n > 0;
+    remark_unfound(&selection->events, "event");
+    remark_unfound(&selection->jobs, "job");
+    remark_unfound(&selection->watches, "watch");
+    if (sieve->n_repeats > 0)
+        say("records that came twice were kept once: %ju", (uintmax_t)sieve->n_repeats);
+    if (sieve->n_unnamed > 0)
+        say("records of tasks whose names the log does not give were taken not to match: %ju",
+            (uintmax_t)sieve->n_unnamed);
+    if (sieve->n_headless > 0)
+        say("streams that lack their header, here as in the log: %ju",
+            (uintmax_t)sieve->n_headless);
+    if (sieve->n_missing > 0)
+        say("streams that lack records, whose summaries now add up what there is: %ju",
+            (uintmax_t)sieve->n_missing);
+    if (sieve->n_read > 0 && sieve->n_kept == 0)
+        say("nothing was selected%s",
+            selection->invert ? ""
+            : by_task && !sieve->saw_tasks
+                ? "; only a watch with --per-thread or --stacks tells tasks apart"
+            : selection->cpus && !sieve->saw_cpus
+                ? "; only a watch with --per-cpu or --stacks tells CPUs apart"
+                : "");
+}
+
+void sieve_free(struct sieve *sieve)
+{
+    log_streams_free(&sieve->streams);
+    buffer_free(&sieve->text);
+}

@@ -1,0 +1,111 @@
+"""hpcctl filter beside jq, on a log of $BENCH_LOG_MB megabytes, or 1,000."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+EVENTS = ("cycles", "instructions", "task-clock", "page-faults")
+JOBS = 8
+THREADS = 8
+START_US = 1_798_200_000_000_000
+INTERVAL_US = 1000
+ROUNDS = 3
+
+SELECTIONS = {
+    "-t 1003": 'select(.type != "sample" or .tid == 1003)',
+    "-e cycles": 'if .type == "sample" then .counts |= {cycles} else . end',
+}
+
+
+def write_log(path: Path, size: int) -> None:
+    """Jobs that are watched by thread."""
+    rng = random.Random(0)
+    rows = [[rng.randrange(10**digits) for digits in (7, 7, 6, 1)] for _ in range(1009)]
+    counts = [json.dumps(dict(zip(EVENTS, row, strict=True))).replace(" ", "") for row in rows]
+    uses = [[0] * len(rows) for _ in range(JOBS)]
+    picks = itertools.cycle(range(len(rows)))
+    about = {"host": "n1", "start_us": START_US, "events": [{"name": name} for name in EVENTS]}
+    with path.open("w") as log:
+
+        def put(kind: str, job: int, tick: int, **members: object) -> None:
+            common = {"type": kind, "watch": f"{job:016}", "seq": tick * THREADS, "job": str(job)}
+            members["time_us"] = START_US + tick * INTERVAL_US
+            record = {**common, **members, **about}
+            print(json.dumps(record, separators=(",", ":")), file=log)
+
+        for job in range(JOBS):
+            put("header", job, 0, format=1, interval_ns=INTERVAL_US * 1000, per_thread=True)
+        tick = written = 0
+        while written < size:
+            for job, thread in itertools.product(range(JOBS), range(THREADS)):
+                pick, pid = next(picks), 1000 + job * THREADS
+                uses[job][pick] += 1
+                written += log.write(
+                    f'{{"type":"sample","watch":"{job:016}","seq":{tick * THREADS + thread + 1},'
+                    f'"job":"{job}","pid":{pid},"tid":{pid + thread},"comm":"solver-{thread}",'
+                    f'"time_us":{START_US + (tick + 1) * INTERVAL_US},"dt_ns":1000000,'
+                    f'"counts":{counts[pick]}}}\n'
+                )
+            tick += 1
+        for job in range(JOBS):
+            totals = {
+                name: sum(n * row[e] for n, row in zip(uses[job], rows, strict=True))
+                for e, name in enumerate(EVENTS)
+            }
+            put("summary", job, tick + 1, elapsed_ns=tick * 10**6, totals=totals, end="job-ended")
+
+
+def measure(command: list[str | Path], out: Path) -> tuple[float, float]:
+    """Seconds and peak megabytes. getrusage() would give this script's own peak as a floor."""
+    out.unlink(missing_ok=True)
+    peak_kb = 0
+    with out.open("wb") as file:
+        began = time.monotonic()
+        with subprocess.Popen(command, stdout=file) as process:
+            while process.poll() is None:
+                with contextlib.suppress(IndexError, OSError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak_kb = int(status.split("VmHWM:")[1].split()[0])
+                time.sleep(0.005)
+        seconds = time.monotonic() - began
+    if process.returncode != 0:
+        raise SystemExit(f"{command[0]} failed")
+    return seconds, peak_kb * 1024 / 1e6
+
+
+def digest_of_samples(path: Path) -> bytes:
+    digest = hashlib.sha1()
+    with path.open("rb") as file:
+        for line in file:
+            digest.update(line if line.startswith(b'{"type":"sample"') else b"")
+    return digest.digest()
+
+
+def main() -> None:
+    if not shutil.which("jq"):
+        raise SystemExit("the filter's benchmark needs jq")
+    megabytes = int(os.environ.get("BENCH_LOG_MB", "1000"))
+    version = subprocess.run(["jq", "--version"], capture_output=True, text=True, check=True)
+    print(f"\nfilter: a log of {megabytes} MB, beside {version.stdout.strip()}")
+    with tempfile.TemporaryDirectory(prefix="hpcd-bench-", dir="/var/tmp") as folder:
+        log, out = Path(folder, "log.jsonl"), Path(folder, "out.jsonl")
+        write_log(log, megabytes * 10**6)
+        for options, program in SELECTIONS.items():
+            command: list[str | Path] = [os.environ["HPCCTL"], "filter", *options.split(), log]
+            seconds, peak = sorted(measure(command, out) for _ in range(ROUNDS))[ROUNDS // 2]
+            ours = digest_of_samples(out)
+            jq_seconds, _ = measure(["jq", "-c", program, log], out)
+            if digest_of_samples(out) != ours or ours == hashlib.sha1().digest():
+                raise SystemExit(f"{options}: hpcctl and jq kept different samples, or none")
+            print(
+                f"  {options:10} hpcctl {seconds:6.2f} s in {peak:.1f} MB, jq {jq_seconds:6.1f} s:"
+                f" {jq_seconds / seconds:.0f} times as fast"
+            )
