@@ -1,4 +1,5 @@
 /* hpcctl filter: a log cut down to some tasks, events, jobs, CPUs or times. */
+#include <fnmatch.h>
 #include <signal.h>
 #include <sys/stat.h>
 
@@ -27,6 +28,16 @@ static int check_distinct(const struct stat *in, const char *path, struct error 
                      "the output is the log that is being read; write to another file");
 }
 
+/* "filter hpcd*" on a directory with two logs would write the one over the other. */
+static bool is_next_log(const char *in, const char *out)
+{
+    const char *slash = strrchr(in, '/');
+    size_t folder = slash ? (size_t)(slash + 1 - in) : 0;
+    return strncmp(in, out, folder) == 0 && access(out, F_OK) == 0 &&
+           (streq(out + folder, "hpcd.jsonl") ||
+            fnmatch("hpcd-[0-9]*Z.jsonl*", out + folder, FNM_PATHNAME) == 0);
+}
+
 static int sift(struct selection *selection, struct log_reader *reader, struct outlet *outlet,
                 struct error *error)
 {
@@ -47,6 +58,12 @@ static int sift(struct selection *selection, struct log_reader *reader, struct o
 
 static int run(const struct args *args, struct error *error)
 {
+    if (args->n_operands > 2 ||
+        (args->n_operands == 2 && is_next_log(args->operands[0], args->operands[1])))
+        return error_usage(error,
+                           "filter reads one log, and would write over %s; join logs with "
+                           "'zstdcat -f FILE... | hpcctl filter', or name the output with -o",
+                           args->operands[1]);
     if (args->output && args->n_operands == 2)
         return error_usage(error, "give OUT or -o, not both");
     const char *path = args->n_operands == 2 ? args->operands[1] : args->output;
@@ -81,6 +98,6 @@ const struct verb verb_filter = {
     .synopsis = "[OPTION]... [IN [OUT]]",
     .purpose = "keep some tasks, events, jobs, CPUs or times of a log",
     .takes = TAKES_FILTER,
-    .max_operands = 2,
+    .max_operands = SIZE_MAX,
     .run = run,
 };

@@ -77,7 +77,8 @@ int judge_stream(struct selection *selection, struct log_stream *stream,
 
     size_t i;
     const json_t *event, *events = json_object_get(object, "events");
-    stream->possible = !events && (fate.keep[true] || (selection->events.n && fate.keep[false]));
+    stream->possible = json_array_size(events) == 0 &&
+                       (fate.keep[true] || (selection->events.n && fate.keep[false]));
     json_array_foreach(events, i, event)
         if (fate.keep[judge_event(selection, json_object_get(event, "name"))])
             stream->possible = true;
@@ -132,7 +133,7 @@ static enum verdict match_cpu(const struct selection *selection, const struct lo
         return verdict_of(record->cpu < CPUS_MAX && cpuset_has(selection->cpus, (int)record->cpu));
     if (record->type != LOG_GAP || record->socket != LOG_ABSENT)
         return VERDICT_NO;
-    if (!stream->per_cpu && record->lost == LOG_ABSENT)
+    if (!stream->per_cpu && !record->lacks_stacks)
         return VERDICT_NO;
     return record->cpus.text ? selection_cpus(selection, record->cpus) : VERDICT_PARTLY;
 }
@@ -148,7 +149,7 @@ enum verdict judge_record(struct selection *selection, const struct log_stream *
     if (!match || !by_task)
         return match;
     if (record->type == LOG_GAP && record->tid == LOG_ABSENT &&
-        (stream->per_thread || (stream->has_stacks && record->lost != LOG_ABSENT)))
+        (stream->per_thread || (stream->has_stacks && record->lacks_stacks)))
         return VERDICT_PARTLY;
     bool holds = id_list_holds(&selection->pids, record->pid) &&
                  id_list_holds(&selection->tids, record->tid) &&

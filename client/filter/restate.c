@@ -120,12 +120,15 @@ static void remove_keys(struct removal *removal, json_t *object)
     }
 }
 
-static void remove_items(struct removal *removal, json_t *events)
+/* `modes` is NULL, or an array that goes with the events. */
+static void remove_items(struct removal *removal, json_t *events, json_t *modes)
 {
     for (size_t i = json_array_size(events); i-- > 0;) {
         const json_t *event = json_array_get(events, i);
-        if (is_removed(removal, json_object_get(event, "name") ?: event))
+        if (is_removed(removal, json_object_get(event, "name") ?: event)) {
             json_array_remove(events, i);
+            json_array_remove(modes, i);
+        }
     }
 }
 
@@ -156,8 +159,9 @@ static bool remove_events(struct selection *selection, const struct log_stream *
     struct removal removal = {selection, stream, false};
     if (selection->events.n == 0)
         return false;
-    remove_items(&removal, json_object_get(record, "events"));
-    remove_items(&removal, json_object_get(json_object_get(record, "stacks"), "events"));
+    remove_items(&removal, json_object_get(record, "events"), NULL);
+    const json_t *stacks = json_object_get(record, "stacks");
+    remove_items(&removal, json_object_get(stacks, "events"), json_object_get(stacks, "modes"));
     remove_keys(&removal, json_object_get(record, "totals"));
     if (!removal.any)
         return false;

@@ -193,20 +193,22 @@ static int take_counts(struct sieve *sieve, struct log_stream *stream,
         stream->cut = true;
         return 0;
     }
+    bool tells_loss = record->lacks_stacks && stream->keeps_stacks;
     struct outcome outcome;
-    int r = sums_add(&stream->sums, selection, record, fate, &outcome);
+    int r = sums_add(&stream->sums, selection, record, fate, tells_loss && spared, &outcome);
     if (r < 0)
         return fail(sieve, record, r, error);
     stream->cut |= cut;
     stream->undivided |= outcome.nulled > 0;
 
-    bool tells_loss = record->type == LOG_GAP && record->lost != LOG_ABSENT;
     bool eventless = outcome.kept + outcome.dropped == 0 && fate.keep[selection->events.n == 0];
-    if (outcome.kept == 0 && !eventless && !(tells_loss && spared && stream->keeps_stacks)) {
-        stream->stacks_cut |= tells_loss;
+    if (outcome.kept == 0 && !eventless && !(tells_loss && spared)) {
+        stream->stacks_cut |= record->lacks_stacks;
         return 0;
     }
-    stream->stacks_lost += tells_loss && stream->keeps_stacks ? record->lost : 0;
+    if (tells_loss && record->lost != LOG_ABSENT)
+        stream->stacks_lost += record->lost;
+    stream->stacks_cut |= record->lacks_stacks && !tells_loss;
     sieve->n_kept++;
     if (outcome.dropped + outcome.nulled == 0)
         return put(sieve, stream, record->type, record->text, error);
@@ -214,6 +216,22 @@ static int take_counts(struct sieve *sieve, struct log_stream *stream,
     restate_counts(selection, stream, record, fate, &sieve->text);
     return sieve->text.failed ? error_memory(error)
                               : put(sieve, stream, record->type, span_of(&sieve->text), error);
+}
+
+static struct fate decide(struct sieve *sieve, const struct log_stream *stream,
+                          const struct log_record *record)
+{
+    struct selection *selection = sieve->selection;
+    struct fate fate =
+        fate_of(selection, judge_record(selection, stream, record, &sieve->n_unnamed));
+    if (!record->lacks_stacks)
+        return fate;
+    /* Its stacks were of many tasks and CPUs, but its counts may go as the samples do. */
+    struct log_record counts = *record;
+    counts.lacks_stacks = false;
+    struct fate own = fate_of(selection, judge_record(selection, stream, &counts, &(uint64_t){0}));
+    fate.keep[true] = MAX(fate.keep[true], own.keep[true]);
+    return fate;
 }
 
 /* One of a later release, from no stream that is open. */
@@ -264,8 +282,7 @@ int sieve_take(struct sieve *sieve, const struct log_record *record, struct erro
 
     sieve->n_read++;
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
-    struct fate fate =
-        fate_of(selection, judge_record(selection, stream, record, &sieve->n_unnamed));
+    struct fate fate = decide(sieve, stream, record);
     return (record->type == LOG_STACK ? take_stack : take_counts)(sieve, stream, record, fate,
                                                                   error);
 }

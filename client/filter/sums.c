@@ -69,18 +69,6 @@ static bool is_pause(const struct log_record *gap)
     return false;
 }
 
-/* Whether it only remarks on a stretch that samples cover too. */
-static bool overlaps(const struct log_record *record)
-{
-    if (record->type != LOG_GAP)
-        return false;
-    bool known = false;
-    if (record->counts)
-        INNER_FOREACH(count, record->counts)
-            known |= *count->value.text != 'n';
-    return record->cpus.text || (record->lost != LOG_ABSENT && !known);
-}
-
 static void advance(struct sums *sums, const struct log_record *record, uint64_t dt_ns)
 {
     bool is_row =
@@ -92,7 +80,7 @@ static void advance(struct sums *sums, const struct log_record *record, uint64_t
 }
 
 int sums_add(struct sums *sums, struct selection *selection, const struct log_record *record,
-             struct fate fate, struct outcome *outcome)
+             struct fate fate, bool stays, struct outcome *outcome)
 {
     *outcome = (struct outcome){0};
     if (!record->counts)
@@ -116,9 +104,9 @@ int sums_add(struct sums *sums, struct selection *selection, const struct log_re
         outcome->nulled += keep == VERDICT_PARTLY && known;
         outcome->dropped += keep == VERDICT_NO;
     }
-    if (outcome->kept == 0)
+    if (outcome->kept == 0 && !stays)
         return 0;
-    bool remark = overlaps(record);
+    bool remark = record->cpus.text; /* on a stretch that samples cover too */
     if (!remark)
         advance(sums, record, dt_ns);
     for (size_t i = remark && !is_pause(record) ? n_holes : 0; i < n_holes; i++)

@@ -48,9 +48,10 @@ struct outcome {
 };
 
 /* These fail as sums_event() does. */
-/* Adds a sample or gap to what has been read and, as far as its fate allows, to what was kept. */
+/* Adds a sample or gap to what has been read and, as far as its fate allows, to what was kept.
+ * With `stays`, the record is kept even if none of its counts is. */
 int sums_add(struct sums *sums, struct selection *selection, const struct log_record *record,
-             struct fate fate, struct outcome *outcome);
+             struct fate fate, bool stays, struct outcome *outcome);
 /* Returns whether a header's or summary's totals are what has been read, and makes them so. */
 int sums_reconcile(struct sums *sums, struct selection *selection, const struct log_record *record);
 /* After that, takes them as what has been kept too. */

@@ -155,6 +155,7 @@ static bool take_member(const struct member *m, struct log_record *record, struc
         return IS("pid") ? take_number(m, &record->pid)
                          : !IS("ptid") || take_number(m, &record->ptid);
     case 's':
+        record->lacks_stacks |= IS("stacks") && *m->value.text == 't';
         return IS("seq") ? take_number(m, &record->seq)
                          : !IS("socket") || take_number(m, &record->socket);
     case 't':
@@ -199,6 +200,8 @@ static const char *pick_members(struct log_reader *reader, struct span text)
     for (size_t t = LOG_HEADER; t < ARRAY_SIZE(type_names) && !record->type; t++)
         if (span_equal(type, type_names[t]))
             record->type = (enum log_type)t;
+    record->lacks_stacks =
+        record->type == LOG_GAP && (record->lacks_stacks || record->lost != LOG_ABSENT);
     if (record->type == LOG_OTHER)
         return NULL;
     if (wrong) {
@@ -232,7 +235,8 @@ static int check_format(struct log_reader *reader, struct error *error)
 {
     MEMBER_FOREACH(member, &reader->scan) {
         struct span format = member->value;
-        if (span_equal(member->key, SPAN("format")) && strtod(format.text, NULL) != LOG_FORMAT)
+        if (span_equal(member->key, SPAN("format")) &&
+            strtod(span_unquote(format).text ?: format.text, NULL) != LOG_FORMAT)
             return error_set(error, ERROR_FAILED,
                              "%s, line %ju: this log has format %.*s, and hpcctl " PACKAGE_VERSION
                              " reads only format %d; use a newer hpcctl",

@@ -40,6 +40,7 @@ struct log_record {
     /* Strings, without quotes and escaped as jansson would. The first five types have a watch. */
     struct span watch, job, comm, event, cpus;
     uint64_t seq, time_us, dt_ns, pid, tid, ptid, cpu, socket, lost;
+    bool lacks_stacks; /* a gap that tells of missing stack samples */
     /* Objects, or NULL. In the first two each value is a whole number or null. */
     const struct member *counts, *totals, *coverage, *metrics;
 };

@@ -330,6 +330,14 @@ def test_the_input_is_never_the_output(rig):
         assert log.read_bytes() == encode(ONE)
 
 
+def test_a_pattern_that_names_two_logs_does_not_spoil_the_second(rig):
+    paths = [rig.folder / name for name in ("hpcd-20200101T000000.000000Z.jsonl", "hpcd.jsonl")]
+    for path in paths:
+        path.write_bytes(encode(ONE))
+    assert "zstdcat" in rig.run(rig.binaries.hpcctl, "filter", "-e", "x", *paths, status=2).err
+    assert paths[1].read_bytes() == encode(ONE)
+
+
 def test_files_that_cannot_be_used(rig, sift):
     assert "No space" in sift(ONE, "/dev/full", status=1).err
     assert "absent" in rig.run(rig.binaries.hpcctl, "filter", "absent", "out", status=1).err

@@ -47,7 +47,7 @@ def task_matches(selection, earlier):
     )
 
 
-def answers(selection, earlier):
+def answers(selection, earlier, of_stacks):
     """Whether the last of the records matches, in all but its event."""
     header, record = earlier[0], earlier[-1]
     is_gap = record["type"] == "gap"
@@ -56,13 +56,13 @@ def answers(selection, earlier):
         {"job" not in selection or record.get("job") in selection["job"]},
         {"id" not in selection or record["watch"] in selection["id"]},
     ]
-    if "cpus" in selection and is_gap and (header["per_cpu"] or "lost" in record):
+    if "cpus" in selection and is_gap and (header["per_cpu"] or of_stacks):
         cpus = {"1": [1], "0-3": range(4), None: range(99)}[record.get("cpus")]
         each.append({cpu in selection["cpus"] for cpu in cpus})
     elif "cpus" in selection:
         each.append({record.get("cpu") in selection["cpus"]})
     if any(key in selection for key in TASK_OPTIONS):
-        for_all_tasks = is_gap and ("per_thread" in header or "lost" in record)
+        for_all_tasks = is_gap and ("per_thread" in header or of_stacks)
         each.append(EITHER if for_all_tasks else {task_matches(selection, earlier)})
     return {all(True in one for one in each), all(False not in one for one in each)}
 
@@ -79,14 +79,17 @@ def reference(selection, stream):
     for index, record in enumerate(stream):
         if record["type"] not in SELECTED:
             continue
-        matches = answers(selection, stream[: index + 1])
+        of_stacks = "lost" in record or "stacks" in record
+        matches = answers(selection, stream[: index + 1], of_stacks)
         if record["type"] == "stack":
             left += [record] if True in kept(selection, matches, record["event"]) else []
             continue
         fates = {event: kept(selection, matches, event) for event in record["counts"]}
         there = {event for event, fate in fates.items() if True in fate}
-        whole = {event for event, fate in fates.items() if False not in fate}
-        stack_events = header["stacks"]["events"] if "lost" in record else []
+        own = answers(selection, stream[: index + 1], of_stacks=False)
+        whole = {e for e in fates if {True} in (fates[e], kept(selection, own, e))}
+        there |= whole
+        stack_events = header["stacks"]["events"] if of_stacks else []
         if not there and not any(True in kept(selection, matches, e) for e in stack_events):
             continue
         parts = {
@@ -129,6 +132,8 @@ def check_figures(stream):
 def check_summary(stream, source):
     summary, original = stream[-1], source[-1]
     if "stacks" in summary:
+        sampled = stream[0]["stacks"]
+        assert sampled["modes"] == [f"mode of {event}" for event in sampled["events"]]
         assert summary["stacks"]["samples"] == sum(r["type"] == "stack" for r in stream)
         lost = sum(r.get("lost", 0) for r in stream) if stream[0]["stacks"]["events"] else 0
         assert summary["stacks"]["lost"] == lost

@@ -78,7 +78,8 @@ class _Stream:
         if self.rows == "thread":
             header["per_thread"] = True
         if self.stack_events:
-            header["stacks"] = {"events": self.stack_events, "rate": 99}
+            modes = [f"mode of {event}" for event in self.stack_events]
+            header["stacks"] = {"events": self.stack_events, "rate": 99, "modes": modes}
         return header
 
     def counted(self, kind: str, **members: Any) -> Record:
@@ -116,7 +117,9 @@ class _Stream:
         for _ in range(rng.randrange(6) if self.stack_events else 0):
             yield self.task()
         if rng.random() < 0.05:
-            yield self.counted("gap", reason="slow-disk")
+            lost = {"lost": 7} if self.stack_events else {}
+            self.n_lost += lost.get("lost", 0)
+            yield self.counted("gap", reason="slow-disk", **lost)
         elif self.rows == "cpu":
             yield from (self.counted("sample", cpu=cpu) for cpu in range(4))
         elif self.rows == "thread":
@@ -128,8 +131,10 @@ class _Stream:
         if rng.random() < 0.05:
             yield self.record("gap", reason="cpu-added", cpus=rng.choice(["1", "0-3"]), **nothing)
         if self.stack_events and rng.random() < 0.1:
-            self.n_lost += 5
-            yield self.record("gap", reason="lost", lost=5, **nothing)
+            lost = rng.choice([{"lost": 5}, {}])
+            self.n_lost += lost.get("lost", 0)
+            cpus = rng.choice(["1", "0-3"])
+            yield self.record("gap", reason="lost", stacks=True, cpus=cpus, **lost, **nothing)
         if "job" in self.target and rng.random() < 0.1:
             yield self.record("step", step="0", totals=dict(self.totals))
 
