@@ -156,8 +156,11 @@ libdaemon_a_SOURCES = \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/describe.c \
+	daemon/watch/fast.c \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
+	daemon/watch/lens.c daemon/watch/lens.h \
 	daemon/watch/numbers.c daemon/watch/numbers.h \
+	daemon/watch/pacer.c daemon/watch/pacer.h \
 	daemon/watch/paused.c daemon/watch/paused.h \
 	daemon/watch/slot.c \
 	daemon/watch/steps.c daemon/watch/steps.h \
@@ -169,7 +172,8 @@ libdaemon_a_SOURCES = \
 
 libhpcd_a_SOURCES = \
 	client/lib/client.c client/lib/client.h \
-	client/lib/digest.c client/lib/digest.h
+	client/lib/digest.c client/lib/digest.h \
+	client/lib/plain.c client/lib/plain.h
 
 hpcctl_SOURCES = \
 	client/args.c client/args.h \

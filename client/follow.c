@@ -26,12 +26,38 @@ int signals_divert(const int *signals, sigset_t *before, struct error *error)
 void follow_free(struct follow *follow)
 {
     digest_free(&follow->digest);
+    plain_free(&follow->plain);
+}
+
+static bool show_plain(const char *line, size_t size, void *context)
+{
+    struct follow *follow = context;
+    struct output *output = follow->output;
+    if (!output->format->plain || !plain_parse(&follow->plain, line, size) ||
+        !output->format->plain(&output->renderer, &follow->plain.sample))
+        return false;
+    plain_count(&follow->plain, &follow->digest);
+    return true;
+}
+
+/* The next message that is not a plain sample. Those are shown on the way. */
+static int next_message(struct follow *follow, struct message *message, struct error *error)
+{
+    struct client *client = &follow->session->client;
+    client->intercept = show_plain;
+    client->context = follow;
+    int r = client_next(client, message, error);
+    client->intercept = NULL;
+    plain_settle(&follow->plain, &follow->digest);
+    return r;
 }
 
 static void show(struct follow *follow, const json_t *record)
 {
     output_record(follow->output, record);
     digest_add(&follow->digest, record);
+    if (streq(json_get_text(record, "type"), "header"))
+        plain_expect(&follow->plain, record);
     if (!streq(json_get_text(record, "type"), "summary"))
         return;
     const char *end = json_get_text(record, "end");
@@ -171,7 +197,7 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
     int r = 0;
     while (r >= 0 && !follow->ended && !(header_only && follow->digest.header)) {
         struct message message;
-        r = client_next(&follow->session->client, &message, error);
+        r = next_message(follow, &message, error);
         if (r > 0) {
             r = take_message(follow, &message, error);
             continue;

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "client/lib/digest.h"
+#include "client/lib/plain.h"
 #include "client/output.h"
 #include "client/session.h"
 
@@ -20,6 +20,7 @@ struct follow {
 
     bool guest; /* the watch is somebody else's to stop */
     struct digest digest;
+    struct plain plain;
     uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */
     uint64_t resume_deadline_ns; /* 0 unless it is getting back to a restarted daemon */
     uint64_t record_deadline_ns; /* 0 unless a header or the summary is due */

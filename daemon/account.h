@@ -17,6 +17,7 @@ struct account {
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
     uint64_t rested_ns;    /* when its ticks so far will have been paid for */
+    unsigned pacers;
     LIST_ENTRY(account) link;
 };
 

@@ -4,3 +4,4 @@ manualdir = $(docdir)/docs
 dist_manual_DATA = docs/access.md docs/architecture.md docs/counters.md docs/events.md docs/jobs.md docs/limits.md \
 	docs/migrating.md docs/performance.md docs/protocol.md docs/records.md docs/service.md docs/sets.md docs/testing.md
 dist_manual_DATA += docs/filter.md
+dist_manual_DATA += docs/microscope.md

@@ -16,4 +16,5 @@
 
 #define DEFAULT_INTERVAL_NS NS_PER_S
 #define INTERVAL_MIN_NS (100 * NS_PER_US)
+#define FAST_INTERVAL_MIN_NS (50 * NS_PER_US) /* for a watch of a pid or the system */
 #define INTERVAL_MAX_NS NS_PER_DAY

@@ -237,6 +237,19 @@ static void doze(long ms)
         nap(ms);
 }
 
+/* n times over: 2 ms of little else than hits, and then 2 ms of looping with none. */
+static void phases(long n)
+{
+    struct timespec start, now;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (long phase = 0; phase < 2 * n;) {
+        hits(phase % 2 == 0);
+        loop(phase % 2 == 0 ? 100 : 5000);
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        phase = ((now.tv_sec - start.tv_sec) * 1000000000 + now.tv_nsec - start.tv_nsec) / 2000000;
+    }
+}
+
 static void leave(long status)
 {
     _exit((int)status);
@@ -250,7 +263,7 @@ static const struct {
     {"nap", nap},     {"pin", pin},         {"gate", gate},       {"tree", tree},
     {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
     {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
-    {"brood", brood}, {"descend", descend},
+    {"brood", brood}, {"descend", descend}, {"phases", phases},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

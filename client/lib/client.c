@@ -88,6 +88,8 @@ int client_next(struct client *client, struct message *message, struct error *er
     const char *line;
     size_t size;
     for (int r; (r = frame_next(&client->reader, &line, &size)) != 0;) {
+        if (r > 0 && client->intercept && client->intercept(line, size, client->context))
+            continue;
         json_auto_t *whole = r < 0 ? NULL : json_loadb(line, size, 0, NULL);
         if (!json_is_object(whole))
             return error_set(error, ERROR_FAILED,

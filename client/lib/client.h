@@ -10,6 +10,9 @@ struct client {
     struct frame_reader reader;
     uint64_t last_id;
     uint64_t timeout_ns; /* for connecting, and for each reply */
+    /* Optional. Sees each line before it is parsed, and returns whether it has dealt with it. */
+    bool (*intercept)(const char *line, size_t size, void *context);
+    void *context;
 };
 
 struct message {

@@ -33,6 +33,13 @@ static void add_counts(struct digest *digest, json_t *counts, const json_t *cove
     }
 }
 
+void digest_add_count(struct digest *digest, const char *event, uint64_t count, uint64_t span_ns)
+{
+    add_real(digest->span_ns, event, (double)span_ns);
+    json_object_set_new(digest->totals, event,
+                        json_u64(json_get_u64(digest->totals, event) + count));
+}
+
 static void start(struct digest *digest, const json_t *header)
 {
     digest_free(digest);

@@ -18,5 +18,7 @@ struct digest {
 void digest_free(struct digest *digest);
 /* A header starts it afresh. */
 void digest_add(struct digest *digest, const json_t *record);
+/* Adds the exact count of samples that were not given to digest_add(). */
+void digest_add_count(struct digest *digest, const char *event, uint64_t count, uint64_t span_ns);
 /* A summary of what was seen, marked as not complete for the reason `end`. It has no metrics. */
 json_t *digest_summary(const struct digest *digest, const char *end);

@@ -130,6 +130,78 @@ static void record(struct renderer *renderer, const json_t *record)
     end_row(out);
 }
 
+/* What the rows of one stream's plain samples have in common. */
+struct plain_rows {
+    json_t *header;
+    struct buffer start; /* the type and the watch */
+    struct buffer target;
+    size_t ipc; /* among the metrics, or SIZE_MAX */
+    bool has_sockets;
+};
+
+static void release(struct renderer *renderer)
+{
+    AUTO_FREE struct plain_rows *rows = TAKE(renderer->state);
+    if (!rows)
+        return;
+    json_decref(rows->header);
+    buffer_free(&rows->start);
+    buffer_free(&rows->target);
+}
+
+static const struct plain_rows *find_plain_rows(struct renderer *renderer)
+{
+    struct plain_rows *rows = renderer->state;
+    if (rows && rows->header == renderer->header)
+        return rows;
+    release(renderer);
+    if (!(renderer->state = rows = calloc(1, sizeof(*rows))))
+        return NULL;
+    rows->header = json_incref(renderer->header);
+    rows->has_sockets = has_sockets(rows->header);
+    AUTO_BUFFER struct buffer target = {0};
+    render_target(rows->header, false, &target);
+    add_built(&rows->target, &target);
+    csv_add_text(&rows->start, "sample");
+    csv_add_text(&rows->start, json_get_text(rows->header, "watch"));
+    renderer->out.failed |= rows->start.failed || rows->target.failed;
+    const json_t *formulas = json_object_get(rows->header, "formulas");
+    rows->ipc = SIZE_MAX;
+    for (size_t i = 0; i < json_array_size(formulas); i++)
+        rows->ipc = metric_at(formulas, i) ? rows->ipc : i;
+    return rows;
+}
+
+static void add_plain(struct buffer *out, const struct plain_number *number)
+{
+    buffer_add(out, number->text, number->size);
+    buffer_add_text(out, ",");
+}
+
+static bool plain(struct renderer *renderer, const struct plain_sample *sample)
+{
+    struct buffer *out = &renderer->out;
+    const struct plain_rows *rows = find_plain_rows(renderer);
+    if (!rows || rows->has_sockets)
+        return false;
+    buffer_add(out, rows->start.data, rows->start.size);
+    add_plain(out, &sample->seq);
+    buffer_add(out, rows->target.data, rows->target.size);
+    add_plain(out, &sample->cpu);
+    add_plain(out, &sample->time_us);
+    add_plain(out, &sample->dt_ns);
+    for (size_t e = 0; e < sample->n_events; e++)
+        add_plain(out, &sample->values[e]);
+    const struct plain_number *metrics = &sample->values[sample->n_events];
+    add_plain(out, rows->ipc == SIZE_MAX ? &(struct plain_number){0} : &metrics[rows->ipc]);
+    buffer_add_text(out, ",,,");
+    for (size_t i = 0; i < sample->n_metrics; i++)
+        if (i != rows->ipc)
+            add_plain(out, &metrics[i]);
+    end_row(out);
+    return true;
+}
+
 static void list(struct renderer *renderer, const struct column *columns, const json_t *items)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -153,4 +225,11 @@ static void item(struct renderer *renderer, const struct column *columns, const 
     list(renderer, columns, items);
 }
 
-const struct format format_csv = {.name = "csv", .record = record, .list = list, .item = item};
+const struct format format_csv = {
+    .name = "csv",
+    .record = record,
+    .list = list,
+    .item = item,
+    .plain = plain,
+    .release = release,
+};

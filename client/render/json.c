@@ -7,6 +7,13 @@ static void record(struct renderer *renderer, const json_t *object)
     buffer_add_text(&renderer->out, "\n");
 }
 
+static bool plain(struct renderer *renderer, const struct plain_sample *sample)
+{
+    buffer_add(&renderer->out, sample->text, sample->size);
+    buffer_add_text(&renderer->out, "\n");
+    return true;
+}
+
 static void item(struct renderer *renderer, UNUSED const struct column *columns,
                  const json_t *object)
 {
@@ -20,4 +27,5 @@ static void list(struct renderer *renderer, UNUSED const struct column *columns,
         record(renderer, json_array_get(items, i));
 }
 
-const struct format format_json = {.name = "json", .record = record, .list = list, .item = item};
+const struct format format_json = {
+    .name = "json", .record = record, .list = list, .item = item, .plain = plain};

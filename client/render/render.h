@@ -1,7 +1,7 @@
 /* Verbs yield data and formats draw it. A format appends text to `out`, and never writes. */
 #pragma once
 
-#include "util/json.h"
+#include "client/lib/plain.h"
 
 /* One field of the things in a listing. */
 struct column {
@@ -40,6 +40,8 @@ struct format {
     bool per_cpu; /* it needs a row for each CPU */
     /* Why it cannot draw the stream that has this header, or NULL. */
     const char *(*refuses)(const json_t *header);
+    /* Draws a plain sample as record() would, or returns false to be given it that way. */
+    bool (*plain)(struct renderer *renderer, const struct plain_sample *sample);
     /* The stream has gone quiet, so the tick that is unsettled has all its rows. */
     void (*settle)(struct renderer *renderer);
     void (*release)(struct renderer *renderer);

@@ -22,6 +22,7 @@ static struct label time_of(const struct renderer *renderer)
 {
     uint64_t interval = json_get_u64(renderer->header, "interval_ns");
     int decimals = interval >= 10 * NS_PER_S ? 1 : interval > 0 && interval < NS_PER_MS ? 4 : 3;
+    decimals += interval > 0 && interval < 100 * NS_PER_US;
     struct label label;
     snprintf(label.text, sizeof(label.text), "%.*f", decimals,
              (double)renderer->elapsed_ns / (double)NS_PER_S);

@@ -106,12 +106,13 @@ int params_counting(const json_t *params, const char *events, const struct cpuse
     struct watch_options *options = &counting->options;
     if (json_object_get(params, "interval_ns"))
         options->interval_ns = json_get_u64(params, "interval_ns");
+    bool fast = json_object_get(params, "pid") || json_get_bool(params, "system");
+    uint64_t least = fast ? FAST_INTERVAL_MIN_NS : INTERVAL_MIN_NS;
     if (options->interval_ns > INTERVAL_MAX_NS ||
-        (options->interval_ns > 0 && options->interval_ns < INTERVAL_MIN_NS))
+        (options->interval_ns > 0 && options->interval_ns < least))
         return error_set(error, ERROR_PARAMS,
                          "the interval must be between %s and %s, or 0 for one reading at the end",
-                         label_interval(INTERVAL_MIN_NS).text,
-                         label_interval(INTERVAL_MAX_NS).text);
+                         label_interval(least).text, label_interval(INTERVAL_MAX_NS).text);
     if (json_object_get(params, "per_cpu"))
         options->per_cpu = json_get_bool(params, "per_cpu");
     options->per_socket = json_get_bool(params, "per_socket");

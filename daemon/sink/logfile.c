@@ -58,9 +58,16 @@ static void flush(struct sink *sink)
         logwriter_submit(log->writer, &log->batch);
 }
 
+static void between(struct sink *sink)
+{
+    struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
+    if (log->file_bytes >= log->limits.rotate_size)
+        start_file(log);
+}
+
 void logfile_init(struct logfile *log, struct sink_list *unflushed)
 {
-    static const struct sink_type type = {has_room, put, flush, "slow-disk"};
+    static const struct sink_type type = {has_room, put, flush, "slow-disk", between};
     *log = (struct logfile){0};
     sink_init(&log->sink, &type, unflushed);
 }

@@ -13,6 +13,8 @@ struct sink_type {
     void (*put)(struct sink *sink, const char *record, size_t size);
     void (*flush)(struct sink *sink);
     const char *lag_reason; /* for the gap that a full queue causes */
+    /* Optional. Between two ticks that one turn of the loop sends. */
+    void (*between)(struct sink *sink);
 };
 
 LIST_HEAD(sink_list, sink);

@@ -47,7 +47,7 @@ static void flush(struct sink *sink)
 void subscriber_init(struct subscriber *subscriber, int fd, size_t limit,
                      struct sink_list *unflushed)
 {
-    static const struct sink_type type = {has_room, put, flush, "slow-reader"};
+    static const struct sink_type type = {has_room, put, flush, "slow-reader", NULL};
     *subscriber = (struct subscriber){.fd = fd, .limit = limit};
     sink_init(&subscriber->sink, &type, unflushed);
 }

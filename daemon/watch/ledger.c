@@ -286,6 +286,33 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
     return live;
 }
 
+void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
+                            const struct reading *readings)
+{
+    const struct source *source = tap->source;
+    struct slot *slot = &ledger->slots[tap->slots[row]];
+    size_t n_events = ledger->plan->list.n;
+    for (size_t e = 0; e < n_events; e++) {
+        if (tap->counters[e] < 0)
+            continue;
+        struct reading *cursor = &tap->cursors[row * n_events + e];
+        struct reading now = readings[tap->counters[e]];
+        /* A CPU's counters stand still once it is offline, and that is no true 0. */
+        if (source->rows[row].ended && now.running <= cursor->running)
+            continue;
+        /* Time that has been missed stays missed. */
+        now.enabled = MAX(now.enabled, now.running + (cursor->enabled - cursor->running));
+        struct delta delta = scale_advance(cursor, &now);
+        if (delta.state == DELTA_UNKNOWN)
+            explain_unknown(ledger, source, row, (size_t)tap->counters[e], &delta);
+        slot->pending[e].count += delta.count;
+        slot->pending[e].enabled += delta.enabled;
+        slot->pending[e].running += delta.running;
+        slot->pending[e].starved += delta.state == DELTA_UNKNOWN ? delta.enabled : 0;
+        slot->collected = true;
+    }
+}
+
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 {
     for (size_t i = 0; LIST_EMPTY(&ledger->taps) && ledger->idles && i < ledger->n_slots; i++)

@@ -89,6 +89,9 @@ void ledger_prefetch(const struct ledger *ledger, int level);
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);
 /* Brings the breakdown up to the last collection. */
 void ledger_collect_steps(struct ledger *ledger);
+/* Collects one row from readings, by counter, that were taken before its source's latest. */
+void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
+                            const struct reading *readings);
 /* Whether it has a source to collect, or anything collected to settle. */
 bool ledger_has_news(const struct ledger *ledger);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <search.h>
 
+#include "daemon/watch/lens.h"
 #include "daemon/watch/paused.h"
 #include "util/clock.h"
 
@@ -13,6 +14,7 @@
 #define LAST_READ_TRIES 8
 /* The log holds the totals between saves. */
 #define SAVE_PERIOD_NS (60 * NS_PER_S)
+#define SAVE_RECORDS 16384 /* which a restart reads back */
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -84,7 +86,9 @@ void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fiel
         watch_touch(watch);
     watch->ledger.flaws |= flaw;
     stream_prepare(&watch->stream);
-    stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
+    /* A lens has older records still to send. */
+    uint64_t now = watch->lens ? watch->read_ns : monotonic_ns();
+    stream_advance(&watch->stream, watches_wall_us(watch->watches, now), 0);
     stream_gap(&watch->stream, dt_ns, NULL, unknown, &members);
 }
 
@@ -100,7 +104,7 @@ static void publish_steps(struct watch *watch, uint64_t dt_ns)
 }
 
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
-static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
+static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const struct buffer *lapse)
 {
     struct ledger *ledger = &watch->ledger;
     struct stream *stream = &watch->stream;
@@ -133,8 +137,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
         /* Where a flaw kept the counters from moving, that is no true 0. */
         for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
             counts[e].known = counts[e].known && (counts[e].enabled > 0 || counts[e].count > 0);
-        if (flaw)
-            stream_gap(stream, dt, row, counts, &fields);
+        if (flaw || lapse)
+            stream_gap(stream, dt, row, counts, flaw ? &fields : lapse);
         else
             stream_sample(stream, dt, row, counts);
     }
@@ -149,6 +153,11 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw)
     else if (!flaw)
         buffer_add_text(&fields, ",\"reason\":\"offline\"");
     stream_gap(stream, dt, NULL, unknown, &fields);
+}
+
+void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse)
+{
+    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, lapse);
 }
 
 static void send_summary(struct watch *watch, const char *reason)
@@ -170,6 +179,14 @@ static bool charge_log(struct watch *watch)
     return account_charge_log(watch->account, bytes, watch->read_ns);
 }
 
+bool watch_count_tick(struct watch *watch)
+{
+    watch->ticks++;
+    if (watch->log && watch->log->sink->type->between)
+        watch->log->sink->type->between(watch->log->sink);
+    return !watch_has_all_samples(watch) && charge_log(watch);
+}
+
 static void leave(struct watch *watch, const struct buffer *summary)
 {
     struct watches *watches = watch->watches;
@@ -188,6 +205,8 @@ void watch_suspend(struct watch *watch)
 
 static void finish(struct watch *watch, const char *reason)
 {
+    if (watch->lens && watch->lens->conclude)
+        watch->lens->conclude(watch);
     if (watch->hooks && watch->hooks->closing)
         watch->hooks->closing(watch);
     send_summary(watch, reason);
@@ -197,6 +216,8 @@ static void finish(struct watch *watch, const char *reason)
 
 void watch_flush(struct watch *watch)
 {
+    if (watch->lens && watch->lens->flush(watch))
+        return;
     uint64_t cpu_before = thread_cpu_ns(), now;
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
     for (int tries = 1; r < 0 && tries < LAST_READ_TRIES; tries++) {
@@ -207,7 +228,7 @@ void watch_flush(struct watch *watch)
                      watch_uncounted(watch);
     watch->ledger.flaws |= flaws;
     enum flaw flaw = flaws & -flaws; /* a gap gives one reason */
-    publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw);
+    publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw, NULL);
     watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
 }
 
@@ -215,6 +236,8 @@ void watch_end(struct watch *watch, const char *reason)
 {
     if (!watch->dormant || ledger_has_news(&watch->ledger))
         watch_flush(watch);
+    if (watch->lens && watch_has_all_samples(watch))
+        reason = "samples";
     if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC)
         reason = flaw_name(FLAW_PRIVILEGED_EXEC);
     if (!watch->awaited) {
@@ -240,6 +263,8 @@ void watch_stop_waiting(struct watch *watch)
     watch->awaited = false;
     if (watch->put_off_end)
         finish(watch, watch->put_off_end);
+    else if (watch->lens && !watch->pacer && !watch->dormant)
+        watch->lens->start(watch);
 }
 
 static bool nearly_overflowing(const struct ledger *ledger)
@@ -320,7 +345,7 @@ static void on_tick(struct ticket *ticket)
         (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
         return;
 
-    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0);
+    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, NULL);
     if (next)
         ledger_prefetch(&next->ledger, 2);
     if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
@@ -331,11 +356,36 @@ static void on_tick(struct ticket *ticket)
         renew(watch);
 }
 
+static void on_batch(struct ticket *ticket)
+{
+    struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
+    uint64_t started = monotonic_ns(), seq = watch->stream.place.seq;
+    if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
+        return;
+    int r = watch->lens->batch(watch);
+    uint64_t now = monotonic_ns();
+    account_charge_tick(watch->account, started, now);
+    save_if_due(watch, now);
+    if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)
+        watch_touch(watch);
+    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
+    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
+        (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS))
+        watch_end(watch, flaw_name(FLAW_UNREADABLE));
+    else if (watch_has_all_samples(watch))
+        finish(watch, "samples");
+    else if (!charge_log(watch))
+        finish(watch, "log-quota");
+    else if (nearly_overflowing(&watch->ledger))
+        renew(watch);
+}
+
 int watch_enlist(struct watch *watch)
 {
     struct watches *watches = watch->watches;
-    if ((watch->options.interval_ns > 0 &&
-         ticker_add(&watches->ticker, watch->options.interval_ns, &watch->ticket) < 0) ||
+    watch->period_ns = watch->lens ? lens_period(watch, SIZE_MAX) : watch->options.interval_ns;
+    if ((watch->period_ns > 0 &&
+         ticker_add(&watches->ticker, watch->period_ns, &watch->ticket) < 0) ||
         !tsearch(watch->stream.identity.watch, &watches->by_id, compare_ids))
         return -ENOMEM;
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
@@ -370,6 +420,8 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
             ledger_skip(&watch->ledger, &tap, watches->scheduler->round) == 0)
             watch->read_ns = tap->source->read_ns;
     }
+    if (watch->lens)
+        watch->lens->start(watch);
     /* A node can get its name after the daemon has started. */
     gethostname(watches->host, sizeof(watches->host) - 1);
     watch->start_us = watches_wall_us(watches, watch->read_ns);
@@ -427,6 +479,8 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
         .outlives_scopes = json_object_get(target, "job"),
     };
     watch->options.cpus = NULL;
+    if ((watch->lens = lens_choose(options, target)))
+        watch->ticket.tick = on_batch;
     watches->n_on_sockets += watch->outlives_scopes && recipe->plan.has_boxes;
     /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
      */
@@ -456,6 +510,8 @@ void watch_free(struct watch *watch)
     if (watch->unsaved)
         LIST_REMOVE(watch, unsaved_link);
     ticker_remove(&watch->watches->ticker, &watch->ticket);
+    if (watch->lens)
+        watch->lens->stop(watch);
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);

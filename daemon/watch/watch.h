@@ -71,6 +71,10 @@ struct watch {
     const char *put_off_end; /* the reason, if it would have ended while awaited */
     bool interrupted;        /* its counters did not survive the last restart */
 
+    const struct lens *lens; /* or NULL */
+    struct pacer *pacer;     /* the lens's, while it runs */
+    uint64_t period_ns;      /* of its ticket */
+
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */

@@ -8,11 +8,12 @@ import resource
 import sys
 
 import idle
+import micro
 import prolog
 import sift
 import tick
 
-BENCHMARKS = {"tick": tick.main, "idle": idle.main, "prolog": prolog.main}
+BENCHMARKS = {"tick": tick.main, "idle": idle.main, "prolog": prolog.main, "micro": micro.main}
 BENCHMARKS["filter"] = sift.main
 
 

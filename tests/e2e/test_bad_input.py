@@ -134,10 +134,10 @@ def test_the_limit_on_a_line(client):
 
 
 def test_the_limits_on_an_interval(client, pid):
-    for interval, beyond in ((100_000, -1), (86_400 * SECOND, 1)):
+    for interval, beyond in ((50_000, -1), (86_400 * SECOND, 1)):
         assert client.watch(pid=pid, interval_ns=interval).stop().header["interval_ns"] == interval
         error = client.refused("watch.start", pid=pid, interval_ns=interval + beyond)
-        assert (error.name, "100us" in error.message) == ("invalid-params", True), error
+        assert (error.name, "50us" in error.message) == ("invalid-params", True), error
 
 
 def test_the_limits_on_events(client, pid):

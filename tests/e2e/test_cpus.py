@@ -64,7 +64,7 @@ def test_the_system_by_cpu(rig, daemon, cpus):
 
 def test_a_number_of_samples_counts_ticks_and_not_rows(rig, daemon):
     pid = rig.workload("gate").pid
-    stream = daemon.watch(pid=pid, per_cpu=True, interval_ns=MS, samples=3).end()
+    stream = daemon.watch(pid=pid, per_cpu=True, interval_ns=2 * MS, samples=3).end()
     assert [sample["cpu"] for sample in stream.samples] == host.online_cpus() * 3
 
 

@@ -156,7 +156,7 @@ def test_wrong_usage_exits_with_2_and_says_what_is_right(daemon, pid):
         ([*watch, "--per-cpu=yes"], "--per-cpu"),
         ([*watch, "-Z"], "-Z"),
         ([*watch, "-I", "100"], "unit"),
-        ([*watch, "-I", "1us"], "100us"),
+        ([*watch, "-I", "1us"], "50us"),
         ([*watch, "-I", 0, "-n", 1], "interval"),
         ([*watch, "-n", 0], "above 0"),
         ([*watch, "-f", "xml"], "csv"),

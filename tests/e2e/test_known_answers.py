@@ -33,7 +33,7 @@ def test_run_that_does_nothing_reads_a_true_zero(rig, daemon, hit):
 
 
 def test_samples_of_a_run_add_up(rig, daemon, hit):
-    stream = run(rig, daemon, ["-e", hit, "-I", "1ms"], "trickle=100")
+    stream = run(rig, daemon, ["-e", hit, "-I", "2ms"], "trickle=100")
     assert stream.totals == {hit: 100}
     assert sum(sample["dt_ns"] for sample in stream.samples) == stream.summary["elapsed_ns"]
 

@@ -16,7 +16,7 @@ def read_past_a_socket_buffer(watch):
 def test_a_slow_reader_gets_a_gap_and_slows_nobody(rig, hit):
     daemon = rig.daemon("subscriber_queue = 4K")
     workload = rig.workload("gate", "trickle=50", "gate", "hits=1000", "gate")
-    slow = daemon.watch(pid=workload.pid, events=[hit, *PADDING], interval_ns=MS)
+    slow = daemon.watch(pid=workload.pid, events=[hit, *PADDING], interval_ns=2 * MS)
     # The queue's size is fixed when a client connects.
     daemon.reload("subscriber_queue = 256M")
     prompt = daemon.connect().subscribe(slow.id)
@@ -40,7 +40,7 @@ def test_a_slow_reader_gets_a_gap_and_slows_nobody(rig, hit):
 def test_a_reader_that_is_behind_at_the_end_still_gets_everything(rig, hit):
     daemon = rig.daemon("subscriber_queue = 4K")
     workload = rig.workload("gate", "hits=99")
-    slow = daemon.watch(pid=workload.pid, events=[hit, *PADDING], interval_ns=MS)
+    slow = daemon.watch(pid=workload.pid, events=[hit, *PADDING], interval_ns=2 * MS)
     prompt = daemon.connect().subscribe(slow.id)
     read_past_a_socket_buffer(prompt)
     workload.finish()

@@ -77,7 +77,7 @@ def test_a_daemon_that_was_stopped_wakes_to_one_long_sample(rig, daemon, hit):
 
 def test_the_shortest_interval_conserves_counts(rig, daemon, hit):
     workload = rig.workload("gate", "trickle=50")
-    watch = daemon.watch(pid=workload.pid, events=hit, interval_ns=100_000)
+    watch = daemon.watch(pid=workload.pid, events=hit, interval_ns=50_000)
     workload.finish()
     assert watch.end().totals == {hit: 50}
 

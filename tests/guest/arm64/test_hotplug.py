@@ -77,3 +77,17 @@ def test_a_process_is_counted_exactly_throughout(rig, daemon, set_online, per_cp
     workload.finish()
     stream = watch.end()
     assert (stream.totals[TRACEPOINT], stream.summary["complete"]) == (123, True)
+
+
+def test_a_fast_watch_follows_a_cpu_that_goes_and_returns(rig, daemon, set_online):
+    watch = daemon.watch(system=True, events=[RARE, "instructions"], per_cpu=True, interval_ns=MS)
+    rig.run(rig.binaries.workload, "pin=1", "rare=100")
+    watch.wait_for_total(RARE, 100)
+    set_online(False)
+    set_online(True)
+    watch.wait_for(lambda record: record.get("reason") == "cpu-added", "a gap")
+    rig.run(rig.binaries.workload, "pin=1", "rare=3000")
+    watch.wait_for_total(RARE, 3100)
+    stream = watch.stop()
+    assert {r["cpu"] for r in stream.records[1:-1] if r["counts"][RARE] and "cpu" in r} == {1}
+    assert (stream.totals[RARE], stream.summary["incomplete"]) == (3100, ["cpu-added"])

@@ -1,0 +1,45 @@
+#include "daemon/watch/lens.h"
+
+/* A batch fits a subscriber's queue, and takes the loop well under a millisecond. */
+#define BATCH_RECORDS 256
+#define PERIOD_MIN_NS NS_PER_MS
+#define PERIOD_MAX_NS (128 * NS_PER_MS)
+
+const struct lens *lens_choose(const struct watch_options *options, const json_t *target)
+{
+    enum reach reach = watch_reach(target);
+    bool fast = options->interval_ns > 0 && options->interval_ns < FAST_BELOW_NS;
+    return fast && (reach == REACH_PROCESS || reach == REACH_SYSTEM) ? &lens_fast : NULL;
+}
+
+uint64_t lens_period(const struct watch *watch, size_t rows)
+{
+    uint64_t period = watch->options.interval_ns;
+    if (period == 0 || period >= FAST_BELOW_NS)
+        return period;
+    for (size_t records = MIN(MAX(rows, 1), BATCH_RECORDS);
+         period < PERIOD_MIN_NS || (2 * period <= PERIOD_MAX_NS && 2 * records <= BATCH_RECORDS);
+         records *= 2)
+        period *= 2;
+    return period;
+}
+
+/* From within a tick, where the old period's beat is sure to be still there. */
+void lens_set_period(struct watch *watch, size_t rows)
+{
+    struct ticker *ticker = &watch->watches->ticker;
+    uint64_t period = lens_period(watch, rows);
+    if (period == watch->period_ns)
+        return;
+    ticker_remove(ticker, &watch->ticket);
+    if (ticker_add(ticker, period, &watch->ticket) == 0)
+        watch->period_ns = period;
+    else
+        ticker_add(ticker, watch->period_ns, &watch->ticket);
+}
+
+void lens_add_lapse(struct buffer *fields, uint64_t missed, bool throttled)
+{
+    buffer_printf(fields, ",\"reason\":\"%s\",\"missed_ticks\":%ju",
+                  throttled ? "throttled" : "late", (uintmax_t)missed);
+}

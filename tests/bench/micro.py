@@ -1,0 +1,102 @@
+"""Short intervals: how many samples arrive, what they cost beside perf stat, and the target's loss.
+
+The target is one busy thread. Its slowdown is the time that a fixed loop takes, over the time that
+it takes unwatched.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import rig
+
+ROUNDS = 3
+WINDOW_S = 1.0
+SERIES_MS = 10_000
+LOOP = "loop=600000000"
+
+
+def _watch(daemon: rig.Daemon, *words: str | Path) -> list[str | Path]:
+    return [os.environ["HPCCTL"], f"--socket={daemon.path}", *words]
+
+
+def _series(daemon: rig.Daemon, out: Path, interval_us: int) -> None:
+    options = ["-e", rig.EVENTS, "-I", f"{interval_us}us", "-f", "json", "-o", str(out)]
+    command = [os.environ["HPCD_WORKLOAD"], f"spin={SERIES_MS}"]
+    subprocess.run(_watch(daemon, "run", *options, "--", *command), check=True)
+    *records, summary = map(json.loads, out.read_text().splitlines()[1:])
+    samples = sum(record["type"] == "sample" for record in records)
+    sums = {name: sum(record["counts"][name] for record in records) for name in summary["totals"]}
+    exact = sums == summary["totals"] and summary["complete"]
+    print(
+        f"  {interval_us:4} us: {samples * interval_us * 1e5 / summary['elapsed_ns']:6.2f}% of the"
+        f" samples, {len(records) - samples} gaps, totals {'exact' if exact else 'WRONG'},"
+        f" hpcd {100 * summary['cost']['cpu_ns'] / summary['elapsed_ns']:.1f}% of a CPU"
+    )
+
+
+def _cpu_share(command: list[str | Path], out: Path, *others: int) -> float:
+    """Of one CPU, once the collector is under way."""
+    out.unlink(missing_ok=True)
+    with rig.running(*command) as process:
+        rig.wait_for("the first samples", lambda: out.exists() and out.stat().st_size > 4096)
+        pids = [process.pid, *others]
+        start, before = time.monotonic_ns(), sum(map(rig.cpu_ns, pids))
+        time.sleep(WINDOW_S)
+        return (sum(map(rig.cpu_ns, pids)) - before) / (time.monotonic_ns() - start)
+
+
+def _beside_perf(daemon: rig.Daemon, out: Path, ours: list[str], theirs: list[str]) -> None:
+    watch = _watch(daemon, "watch", *ours, "-e", rig.EVENTS, "-I", "1ms", "-f", "json", "-o", out)
+    perf: list[str | Path] = ["perf", "stat", *theirs, "-e", rig.EVENTS, "-I1", "-x,", "-o", out]
+    pairs = [(_cpu_share(watch, out, daemon.pid), _cpu_share(perf, out)) for _ in range(ROUNDS)]
+    own, peer = (statistics.median(shares) for shares in zip(*pairs, strict=True))
+    print(
+        f"  {ours[0]:9} hpcd and hpcctl {100 * own:.2f}% of a CPU, perf stat {100 * peer:.2f}%,"
+        f" ratio {own / peer:.2f}"
+    )
+
+
+def _loop_s(daemon: rig.Daemon, out: Path, interval: str | None) -> float:
+    """From the gate to the gate, so that no start-up is timed."""
+    command: list[str | Path] = [os.environ["HPCD_WORKLOAD"], "gate", LOOP, "gate"]
+    if interval:
+        options = ["-e", rig.EVENTS, "-I", interval, "-f", "json", "-o", str(out)]
+        command = _watch(daemon, "run", *options, "--", *command)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdin and process.stdout
+        process.stdout.readline()
+        start = time.monotonic()
+        os.write(process.stdin.fileno(), b"x")
+        process.stdout.readline()
+        took = time.monotonic() - start
+        process.stdin.close()
+        return took
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, rig.daemon(Path(folder)) as daemon:
+        out = Path(folder) / "out"
+        print(f"micro: a busy thread for {SERIES_MS // 1000} s")
+        for interval_us in (100, 50):
+            _series(daemon, out, interval_us)
+
+        print(f"micro: at 1 ms, the median of {ROUNDS} rounds")
+        if shutil.which("perf"):
+            with rig.running(os.environ["HPCD_WORKLOAD"], "spin=600000") as busy:
+                _beside_perf(daemon, out, ["--pid", str(busy.pid)], ["-p", str(busy.pid)])
+                _beside_perf(daemon, out, ["--system"], ["-a"])
+        else:
+            print("  skipped: perf is not installed")
+
+        print(f"micro: the target's slowdown, the median of {2 * ROUNDS + 1} rounds")
+        intervals = (None, "1ms", "100us", "50us")
+        rounds = [[_loop_s(daemon, out, i) for i in intervals] for _ in range(2 * ROUNDS + 1)]
+        for index, interval in enumerate(intervals[1:], 1):
+            ratio = statistics.median(times[index] / times[0] for times in rounds)
+            print(f"  {interval:>6}: {100 * (ratio - 1):+.1f}%")

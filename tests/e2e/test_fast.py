@@ -1,0 +1,224 @@
+"""Intervals below 2 ms, whose ticks are made off the loop. How many arrive is for make bench."""
+
+import csv
+import io
+import itertools
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import ALICE, MS, SECOND, check_stream, host, parse_lines, until
+
+US = 1000
+RARE = "syscalls:sys_enter_sched_rr_get_interval"
+
+
+def check_times(stream):
+    """The stretches adjoin, and each that spans a tick which was not made is a gap."""
+    interval = stream.header["interval_ns"]
+    ticks = [
+        next(rows) for _, rows in itertools.groupby(stream.records[1:-1], lambda r: r["time_us"])
+    ]
+    assert sum(tick["dt_ns"] for tick in ticks) == stream.summary["elapsed_ns"]
+    for tick in ticks[:-1]:
+        if tick["type"] == "sample":
+            assert tick["dt_ns"] < 2 * interval, tick
+        else:
+            assert tick["reason"] in ("late", "throttled"), tick
+            assert 0 < tick["missed_ticks"] <= tick["dt_ns"] // interval, tick
+            assert tick["dt_ns"] < (tick["missed_ticks"] + 2) * interval, tick
+
+
+def pacers(daemon):
+    names = Path(f"/proc/{daemon.process.pid}/task").glob("*/comm")
+    try:
+        return [name.read_text() for name in names].count("hpcd-pace\n")
+    except OSError:
+        return pacers(daemon)
+
+
+@pytest.mark.parametrize("interval_us", [50, 100, 1000])
+def test_threads_and_children_are_counted_exactly(rig, daemon, hit, interval_us):
+    before = daemon.descriptors()
+    workload = rig.workload("tree=5000")
+    watch = daemon.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=interval_us * US)
+    watch.take(3)
+    workload.release()
+    stream = watch.end()
+    assert (stream.totals[hit], stream.summary["complete"]) == (100_000, True)
+    assert not any("coverage" in record for record in stream.records)
+    watch.client.close()
+    daemon.settle(before)
+    assert pacers(daemon) == 0
+
+
+def test_every_stretch_has_its_true_length(rig, daemon):
+    workload = rig.workload("gate", "spin=100")
+    watch = daemon.watch(pid=workload.pid, events="task-clock", interval_ns=100 * US)
+    workload.release()
+    stream = watch.end()
+    check_times(stream)
+    # One thread cannot run for longer than a stretch lasts, but for the moment of the reading.
+    busy = [sample for sample in stream.samples if sample["counts"]["task-clock"]]
+    longer = [s for s in busy if s["counts"]["task-clock"] > s["dt_ns"] + 50 * US]
+    assert len(longer) < len(busy) / 10
+
+
+def test_two_phases_of_2_ms_both_show(rig, daemon, hit):
+    workload = rig.workload("gate", "phases=1000000")
+    watch = daemon.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=100 * US)
+    workload.release()
+    stretches = []  # of a busy target: whether it made hits, and for how long
+
+    # Load hides any one phase, so four in a row are waited for.
+    def alternated(record):
+        if record["type"] != "sample" or record["counts"]["task-clock"] == 0:
+            stretches.clear()
+        elif stretches and stretches[-1][0] == (record["counts"][hit] > 0):
+            stretches[-1][1] += record["dt_ns"]
+        else:
+            stretches.append([record["counts"][hit] > 0, record["dt_ns"]])
+        whole = stretches[1:-1][-4:]
+        return len(whole) == 4 and all(1.7 * MS < length < 2.3 * MS for _, length in whole)
+
+    watch.wait_for(alternated, "phases of 2 ms")
+
+
+@pytest.mark.needs("tracepoints", "system")
+@pytest.mark.parametrize("per_cpu", [False, True])
+def test_the_system(rig, daemon, per_cpu):
+    cpu = host.usable_cpus()[-1]
+    slow = daemon.watch(system=True, events=RARE, interval_ns=10 * MS)
+    watch = daemon.watch(system=True, events=RARE, interval_ns=50 * US, per_cpu=per_cpu)
+    assert daemon.status()["sources"] == 1
+    workload = rig.workload("gate", f"pin={cpu}", "rare=20000")
+    workload.release()
+    watch.wait_for_total(RARE, 20_000)
+    stream = watch.stop()
+    assert stream.totals == slow.stop().totals == {RARE: 20_000}
+    if per_cpu:
+        assert {r["cpu"] for r in stream.samples} == set(host.online_cpus())
+        assert {r["cpu"] for r in stream.samples if r["counts"][RARE]} <= {cpu}
+
+
+def test_ticks_that_were_missed_are_one_gap_with_their_counts(rig, daemon, hit):
+    workload = rig.workload("gate", "hits=321", "gate")
+    watch = daemon.watch(pid=workload.pid, events=hit, interval_ns=MS)
+    watch.take(2)
+    with daemon.frozen():
+        workload.advance()
+        time.sleep(0.1)
+    gap = watch.wait_for(lambda record: record.get("counts", {}).get(hit), "the missed counts")
+    assert (gap["type"], gap["reason"], gap["counts"]) == ("gap", "late", {hit: 321})
+    assert gap["missed_ticks"] >= 99
+    stream = watch.stop()
+    check_times(stream)
+    assert stream.summary["complete"]
+
+
+@pytest.mark.needs("root")
+def test_a_users_watch_that_costs_too_much_is_throttled(rig):
+    daemon = rig.daemon("user_min_interval = 50us")
+    workload = rig.workload("brood=200", user=ALICE)
+    children = Path(f"/proc/{workload.pid}/task/{workload.pid}/children")
+    until(lambda: len(children.read_text().split()) == 200, "the children")
+    # Each of a user's fast watches gets less of a CPU.
+    for _ in range(3):
+        daemon.watch(ALICE, pid=rig.workload("gate", user=ALICE).pid, interval_ns=MS)
+    watch = daemon.watch(ALICE, pid=workload.pid, events="task-clock", interval_ns=50 * US)
+    watch.wait_for(lambda record: record.get("reason") == "throttled", "a rest")
+    workload.release()
+    stream = watch.end()
+    check_times(stream)
+    assert stream.totals["task-clock"] and stream.summary["complete"]
+
+
+@pytest.mark.parametrize("exits", [False, True])
+def test_it_ends_after_exactly_so_many_ticks(rig, daemon, exits):
+    workload = rig.workload("gate")
+    watch = daemon.watch(pid=workload.pid, events="cs", interval_ns=MS, samples=7)
+    if exits:  # with frames still waiting for their batch
+        time.sleep(0.05)
+        workload.finish()
+    stream = watch.end()
+    ticks, end = len(stream.records) - 2, stream.summary["end"]
+    assert (ticks, end) == (7, "samples") or (exits and ticks <= 7 and end == "exited")
+
+
+def test_a_reader_that_stalls_loses_no_count(rig, hit):
+    daemon = rig.daemon("subscriber_queue = 4K")
+    workload = rig.workload("gate", "trickle=300", "gate")
+    watch = daemon.watch(pid=workload.pid, events=hit, interval_ns=50 * US)
+    workload.advance()
+    watch.wait_for(lambda record: record.get("reason") == "slow-reader", "a gap")
+    assert watch.stop().totals == {hit: 300}
+
+
+def test_the_floors(rig, daemon):
+    pid = rig.workload("gate").pid
+    assert "50us" in daemon.control.refused("watch.start", pid=pid, interval_ns=49_999).message
+    refusal = daemon.control.refused("job.start", job="1", cgroup="/x", interval_ns=50 * US)
+    assert "100us" in refusal.message
+
+
+@pytest.mark.needs("root")
+def test_policy_says_how_fast_a_user_may_go(rig, daemon):
+    pid = rig.workload("gate", user=ALICE).pid
+    client = daemon.connect(ALICE)
+    assert "user_min_interval" in client.refused("watch.start", pid=pid, interval_ns=MS).message
+    daemon.reload("user_min_interval = 50us")
+    assert client.watch(pid=pid, interval_ns=50 * US, samples=20).end().summary["end"] == "samples"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_a_logged_watch_goes_on_after_a_restart(rig, hit, number):
+    host.require("cgroup2")
+    daemon = rig.daemon(store=True)
+    workload = rig.workload("gate", "trickle=20", "gate", "hits=7", "gate", "trickle=20", "gate")
+    watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=500 * US)
+    daemon.wait_until_saved()
+    workload.advance()
+    daemon.wait_for_logged(watch, hit, 20)
+    with daemon.down(number):
+        workload.advance()
+    until(lambda: pacers(daemon) == 1, "the ticks to go on")
+    workload.finish()
+    stream = daemon.logged_stream(watch)
+    assert (stream.totals, stream.summary["complete"]) == ({hit: 47}, True)
+    assert [gap["counts"] for gap in stream.gaps if gap["reason"] == "restart"] == [{hit: 7}]
+
+
+def test_hpcctl_writes_the_same_rows_in_json_and_csv(rig, daemon):
+    workload = rig.workload("gate", "spin=30")
+    events = ["task-clock", "faults", "instructions", "cycles"]
+    watch = daemon.watch(pid=workload.pid, events=events, interval_ns=MS, per_cpu=True)
+    guests = [daemon.spawn_ctl("watch", "--id", watch.id, "-f", form) for form in ("json", "csv")]
+    for guest in guests:
+        guest.wait_for("sample")
+    workload.release()
+    sent = {record["seq"]: record for record in watch.end().records}
+
+    assert all(record == sent[record["seq"]] for record in guests[0].stream().samples)
+    assert guests[1].wait() == 0
+    rows = [row for row in csv.DictReader(io.StringIO(guests[1].out)) if row["type"] == "sample"]
+    assert rows
+    for row in rows:
+        record = sent[int(row["seq"])]
+        fields = {**record, **record["counts"], "target": f"pid:{workload.pid}"}
+        expected = {key: "" if fields.get(key) is None else str(fields[key]) for key in row}
+        assert row == expected | {"ipc": row["ipc"], "coverage": row["coverage"]}
+
+
+def test_hpcctl_sums_a_fast_stream_that_it_leaves(rig, daemon):
+    workload = rig.workload("gate", "spin=60000")
+    watch = daemon.control.detach(pid=workload.pid, interval_ns=MS, per_cpu=True)
+    workload.release()
+    guest = daemon.spawn_ctl("watch", "--id", watch, "-f", "json")
+    guest.wait_for('"sample"', 20)
+    guest.signal(signal.SIGINT)
+    assert guest.wait() == 0
+    stream = check_stream(parse_lines(guest.out))
+    ticks = {record["time_us"]: record["dt_ns"] for record in stream.records[1:-1]}
+    elapsed = stream.header.get("elapsed_ns", 0) + sum(ticks.values())
+    assert 0 < elapsed == stream.summary["elapsed_ns"] < 60 * SECOND
