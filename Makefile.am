@@ -202,6 +202,7 @@ hpcctl_SOURCES = \
 	client/render/series.c client/render/series.h \
 	client/render/table.c \
 	client/render/table_layout.c client/render/table_layout.h \
+	client/render/table_steps.c \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
 	client/session.c client/session.h

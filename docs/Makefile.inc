@@ -1,7 +1,7 @@
 dist_man_MANS = docs/man/hpcctl.1 docs/man/hpcd.8 docs/man/hpcd.conf.5
 dist_doc_DATA = README.md
 manualdir = $(docdir)/docs
-dist_manual_DATA = docs/access.md docs/architecture.md docs/counters.md docs/events.md docs/jobs.md docs/limits.md \
+dist_manual_DATA = docs/access.md docs/architecture.md docs/counters.md docs/engines.md docs/events.md docs/jobs.md docs/limits.md \
 	docs/migrating.md docs/performance.md docs/protocol.md docs/records.md docs/service.md docs/sets.md docs/testing.md
 dist_manual_DATA += docs/filter.md
 dist_manual_DATA += docs/microscope.md

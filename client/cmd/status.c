@@ -11,6 +11,27 @@ static void identity(const json_t *status, UNUSED bool human, struct buffer *out
                   label_duration(json_get_u64(status, "uptime_ns")).text);
 }
 
+static void engine(const json_t *status, bool human, struct buffer *out)
+{
+    buffer_add_text(out, json_get_text(status, "engine"));
+    if (human && json_get_string(status, "engine_reason"))
+        buffer_printf(out, " (%s)", json_get_text(status, "engine_reason"));
+}
+
+static void meters(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *bpf = json_object_get(status, "bpf");
+    if (json_get_u64(bpf, "meters") > 0)
+        buffer_printf(out, "%ju, in %s; %s of %s cells in use",
+                      (uintmax_t)json_get_u64(bpf, "meters"),
+                      label_size(json_get_u64(bpf, "bytes")).text,
+                      label_exact(json_get_u64(bpf, "cells_used")).text,
+                      label_exact(json_get_u64(bpf, "cells")).text);
+    if (json_get_u64(bpf, "lost_ns") > 0)
+        buffer_printf(out, "; %s of CPU time had none",
+                      label_duration(json_get_u64(bpf, "lost_ns")).text);
+}
+
 static void pmu(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     buffer_add_text(out, json_get_bool(status, "pmu") ? "yes" : "none; software events only");
@@ -110,7 +131,8 @@ static const struct column columns[] = {
     {"host", NULL, NULL},
     {"pid", NULL, NULL},
     {"uptime_ns", NULL, NULL},
-    {"engine", "engine", NULL},
+    {"engine", "engine", engine},
+    {NULL, "BPF meters", meters},
     {"cpus", "CPUs", NULL},
     {"pmu", NULL, NULL},
     {NULL, "hardware PMU", pmu},

@@ -191,6 +191,29 @@ static enum verdict check_counters(const struct patient *patient, struct finding
                     : VERDICT_OK;
 }
 
+static enum verdict check_engine(const struct patient *patient, struct finding *finding)
+{
+    const json_t *status = patient->status, *bpf = json_object_get(status, "bpf");
+    if (!status) {
+        buffer_add_text(&finding->text, "no daemon answers that has chosen one");
+        return VERDICT_OK;
+    }
+    buffer_printf(&finding->text, "%s: %s", json_get_text(status, "engine"),
+                  json_get_text(status, "engine_reason"));
+    if (json_get_bool(status, "engine_fallback"))
+        return conclude(finding, VERDICT_WARNING,
+                        "jobs cost more and can miss their start; mend that, or set engine = perf "
+                        "in hpcd.conf");
+    bool lost = json_get_u64(bpf, "lost_ns") > 0;
+    if (lost || json_get_u64(bpf, "cells_used") > json_get_u64(bpf, "cells") / 10 * 9) {
+        buffer_printf(&finding->text, "; its cells %s",
+                      lost ? "have run out" : "are nearly all in use");
+        return conclude(finding, VERDICT_WARNING,
+                        "raise bpf_cells in hpcd.conf, and stop and start hpcd when no job runs");
+    }
+    return VERDICT_OK;
+}
+
 #define UNIFY "boot with systemd.unified_cgroup_hierarchy=1"
 
 static enum verdict check_cgroups(const struct patient *patient, struct finding *finding)
@@ -305,6 +328,7 @@ const struct check checks[] = {
     {"nmi-watchdog", check_nmi_watchdog},
     {"counters", check_counters},
     {"cgroups", check_cgroups},
+    {"engine", check_engine},
     {"scheduler", check_scheduler},
     {"descriptors", check_descriptors},
     {"log-space", check_log_space},

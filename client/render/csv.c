@@ -70,6 +70,7 @@ static void add_titles(struct buffer *out, const json_t *header)
         csv_add_text(out, json_get_text(json_array_get(events, i), "name"));
     buffer_add_text(out, "ipc,coverage,reason,incomplete,");
     buffer_add_text(out, has_sockets(header) ? "socket,box," : "");
+    buffer_add_text(out, json_get_bool(header, "per_step") ? "step," : "");
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             csv_add_text(out, metric_at(formulas, i));
@@ -124,6 +125,8 @@ static void record(struct renderer *renderer, const json_t *record)
         add_number(out, socket_of(header, record));
         csv_add_text(out, json_get_text(record, "box"));
     }
+    if (json_get_bool(header, "per_step"))
+        csv_add_text(out, json_get_text(record, "step"));
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             add_number(out, json_object_get(metrics, metric_at(formulas, i)));

@@ -26,6 +26,9 @@ static const struct {
                "another tool"},
     {"shared-socket", "a socket's events, such as memory traffic and energy, are a job's only "
                       "while it has its sockets to itself; at times it had not"},
+    {"map-full",
+     "the BPF engine had no room for a cgroup, whose counts may be missing; an admin can "
+     "raise bpf_cells"},
     {"undivided", "the filter left out counts that the log does not divide by CPU, task or time"},
     {"missing-records", "the log lacks some of the records; these are the sums of the rest"},
     {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},

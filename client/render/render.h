@@ -82,6 +82,7 @@ void csv_add_text(struct buffer *out, const char *raw);
 /* The table's parts. */
 #define GUTTER 2
 void table_record(struct renderer *renderer, const json_t *record);
+void table_steps(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */

@@ -29,6 +29,26 @@ static struct label time_of(const struct renderer *renderer)
     return label;
 }
 
+/* A step's name takes the place of the time, which is that of the line above. */
+static void add_place(struct renderer *renderer, const struct layout *layout, const json_t *record)
+{
+    struct buffer *out = &renderer->out;
+    const char *step = json_get_string(record, "step");
+    size_t width = TIME_WIDTH + layout->place_width;
+    if (step && table_text_width(step) > width) {
+        text_add_printable(out, step);
+        table_end_line(out);
+        step = "";
+    }
+    if (step) {
+        table_add_cell(out, step, width, true);
+        return;
+    }
+    buffer_printf(out, "%*s", TIME_WIDTH, time_of(renderer).text);
+    if (layout->place_title)
+        table_add_cell(out, layout_place(record).text, layout->place_width, true);
+}
+
 static void add_columns(struct renderer *renderer, const struct layout *layout,
                         const json_t *record)
 {
@@ -45,9 +65,7 @@ static void add_columns(struct renderer *renderer, const struct layout *layout,
         buffer_add_text(out, "\n");
         layout_add_titles(layout, out);
     }
-    buffer_printf(out, "%*s", TIME_WIDTH, time_of(renderer).text);
-    if (layout->place_title)
-        table_add_cell(out, layout_place(record).text, layout->place_width, true);
+    add_place(renderer, layout, record);
     for (const struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++)
         table_add_cell(out, value_of(c->series, record).text, GUTTER + c->width, true);
     table_end_line(out);
@@ -63,6 +81,10 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
                              : json_object_get(record, "box") ? ", "
                                                               : ", socket ");
         text_add_printable(out, layout_place(record).text);
+    }
+    if (json_get_string(record, "step")) {
+        buffer_add_text(out, ", step ");
+        text_add_printable(out, json_get_text(record, "step"));
     }
     table_end_line(out);
     renderer->lines = 0;
@@ -139,6 +161,9 @@ void table_record(struct renderer *renderer, const json_t *record)
         add_heading(renderer, record);
     if (streq(type, "summary"))
         table_summary(renderer, record);
+    if (streq(type, "step") && json_get_u64(renderer->header, "interval_ns") > 0 &&
+        json_get_u64(record, "dt_ns") > 0)
+        add_row(renderer, record);
     if (!streq(type, "sample") && !streq(type, "gap"))
         return;
 

@@ -246,6 +246,7 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     if (json_object_get(summary, "labels"))
         add_job_identity(renderer, summary);
     add_totals(renderer, summary);
+    table_steps(renderer, summary);
     add_usage(renderer, summary);
     if (!renderer->header)
         render_unavailable(summary, &text);

@@ -34,6 +34,7 @@ int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cel
         return 0;
     }
     engine->bpf = check_bpf(engine->scheduler, &engine->why) == 0;
+    engine->fell_back = !engine->bpf;
     if (engine->bpf)
         error_set(&engine->why, ERROR_UNAVAILABLE, "it loaded, and passed its self-check");
     if (engine->bpf || choice == ENGINE_AUTO)
@@ -326,16 +327,16 @@ static json_t *describe_banks(const struct engine *engine)
             cells = MAX(cells, usage.n_cells);
         }
     }
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "meters", json_u64(meters), "cgroups", json_u64(engine->n_views), "cells",
-                     json_u64(cells), "cells_used", json_u64(used), "bytes", json_u64(bytes),
-                     "lost_ns", json_u64(lost_ns), "lost_notices",
-                     json_u64(births ? births_lost(births) : 0));
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "meters", json_u64(meters), "cgroups",
+                     json_u64(engine->n_views), "cells", json_u64(cells), "cells_used",
+                     json_u64(used), "bytes", json_u64(bytes), "lost_ns", json_u64(lost_ns),
+                     "lost_notices", json_u64(births ? births_lost(births) : 0));
 }
 
 json_t *engine_describe(const struct engine *engine, bool admin)
 {
-    return json_pack("{s:s, s:o, s:o*}", "engine", engine->bpf ? "bpf" : "perf", "engine_reason",
-                     json_text(engine->why.text), "bpf",
-                     admin && (engine->bpf || engine->census.births) ? describe_banks(engine)
-                                                                     : NULL);
+    return json_pack(
+        "{s:s, s:o, s:b, s:o*}", "engine", engine->bpf ? "bpf" : "perf", "engine_reason",
+        json_text(engine->why.text), "engine_fallback", engine->fell_back, "bpf",
+        admin && (engine->bpf || engine->census.births) ? describe_banks(engine) : NULL);
 }

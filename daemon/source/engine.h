@@ -30,6 +30,7 @@ struct lease {
 struct engine {
     struct scheduler *scheduler;
     bool bpf;
+    bool fell_back;
     struct error why; /* it is as it is */
     size_t n_cells;
     size_t n_views;

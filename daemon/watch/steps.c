@@ -145,7 +145,7 @@ static void advance(struct step *step, struct step_child *child, const struct ta
         if (!skip && !unknown)
             tally_add(total, &(struct tally){delta.count, delta.enabled, delta.running, 1, 0});
         total->holes = !skip && unknown;
-        total->known = total->holes && total->running == 0 ? 0 : MAX(total->known, 1);
+        total->known = step->lost || (total->holes && total->running == 0) ? 0 : MAX(total->known, 1);
     }
 }
 
@@ -183,6 +183,8 @@ void steps_collect(struct steps *steps, const struct ledger *ledger, const struc
                                        : enter_child(steps, ledger, tap, resident);
         if (!child)
             continue;
+        steps->items[child->step].lost |=
+            bank->loss_ns > 0 && meter_loss_time(bank->meter, resident->id) > ledger->since_ns;
         struct reading sums[METER_COUNTERS_MAX];
         bank_sum(bank, resident, ledger->cpus, sums);
         advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, skip);
@@ -246,7 +248,7 @@ void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
     for (const struct step *step = steps->items; step < steps->items + steps->n; step++) {
         buffer_add_text(out, step > steps->items ? ",[" : ",\"steps\":{\"steps\":[[");
         json_add_text(out, step->name);
-        numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns}, 2 * sizeof(uint64_t));
+        numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns, step->lost}, 3 * sizeof(uint64_t));
         numbers_add(out, step->totals, 2 * n_events * sizeof(struct tally));
         buffer_add_text(out, "]");
     }
@@ -272,7 +274,8 @@ void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
             return;
         step->start_ns = (uint64_t)json_at(item, 1);
         step->end_ns = (uint64_t)json_at(item, 2);
-        numbers_read(item, &(size_t){3}, step->totals, 2 * n_events * sizeof(struct tally));
+        step->lost = json_at(item, 3);
+        numbers_read(item, &(size_t){4}, step->totals, 2 * n_events * sizeof(struct tally));
     }
     json_array_foreach(json_object_get(saved, "children"), i, item) {
         struct step_child model = {(uint64_t)json_at(item, 0), (size_t)json_at(item, 1),

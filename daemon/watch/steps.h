@@ -13,6 +13,7 @@ struct step {
     char *name;
     uint64_t start_ns; /* monotonic */
     uint64_t end_ns;   /* 0 while it exists */
+    bool lost;         /* it has gone without a cell, so its counts are unknown */
     struct tally *totals;
     struct tally *reported;
 };
