@@ -145,7 +145,8 @@ static void advance(struct step *step, struct step_child *child, const struct ta
         if (!skip && !unknown)
             tally_add(total, &(struct tally){delta.count, delta.enabled, delta.running, 1, 0});
         total->holes = !skip && unknown;
-        total->known = step->lost || (total->holes && total->running == 0) ? 0 : MAX(total->known, 1);
+        total->known =
+            step->lost || (total->holes && total->running == 0) ? 0 : MAX(total->known, 1);
     }
 }
 
@@ -248,7 +249,8 @@ void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
     for (const struct step *step = steps->items; step < steps->items + steps->n; step++) {
         buffer_add_text(out, step > steps->items ? ",[" : ",\"steps\":{\"steps\":[[");
         json_add_text(out, step->name);
-        numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns, step->lost}, 3 * sizeof(uint64_t));
+        numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns, step->lost},
+                    3 * sizeof(uint64_t));
         numbers_add(out, step->totals, 2 * n_events * sizeof(struct tally));
         buffer_add_text(out, "]");
     }

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
     *("daemon", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
-    *("cgroups", "scheduler", "descriptors", "log-space"),
+    *("cgroups", "engine", "scheduler", "descriptors", "log-space"),
 ]
 
 
@@ -118,3 +118,19 @@ def test_it_says_when_the_nmi_watchdog_takes_a_counter(rig, on, pmu):
     finding = examine(ctl)["nmi-watchdog"]
     assert ("takes a hardware counter" in finding["finding"]) == (on and pmu)
     assert ("nmi_watchdog=0" in finding.get("remedy", "")) == (on and pmu)
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict", "said"),
+    [
+        ({}, "ok", "the reason"),
+        ({"engine_fallback": True}, "warning", "the reason"),
+        ({"bpf": {"cells": 100, "cells_used": 90}}, "ok", "the reason"),
+        ({"bpf": {"cells": 100, "cells_used": 91}}, "warning", "nearly all in use"),
+        ({"bpf": {"cells": 100, "cells_used": 5, "lost_ns": 1}}, "warning", "have run out"),
+    ],
+)
+def test_it_says_which_engine_counts_and_why(rig, more, verdict, said):
+    status = {"privileged": True, "engine": "bpf", "engine_reason": "the reason"} | more
+    finding = examine(answered(rig, status, "doctor", "-f", "json"))["engine"]
+    assert (finding["verdict"], said in finding["finding"]) == (verdict, True), finding
