@@ -19,10 +19,11 @@ START_US = 1_798_200_000_000_000
 INTERVAL_US = 1000
 ROUNDS = 3
 
-SELECTIONS = {
-    "-t 1003": 'select(.type != "sample" or .tid == 1003)',
-    "-e cycles": 'if .type == "sample" then .counts |= {cycles} else . end',
-}
+# Each with its share of the log's size. jq would take minutes to rewrite every line of it all.
+SELECTIONS = (
+    ("-t 1003", 'select(.type != "sample" or .tid == 1003)', 1.0),
+    ("-e cycles", 'if .type == "sample" then .counts |= {cycles} else . end', 0.1),
+)
 
 
 def write_log(path: Path, size: int) -> None:
@@ -94,11 +95,11 @@ def main() -> None:
         raise SystemExit("the filter's benchmark needs jq")
     megabytes = int(os.environ.get("BENCH_LOG_MB", "1000"))
     version = subprocess.run(["jq", "--version"], capture_output=True, text=True, check=True)
-    print(f"\nfilter: a log of {megabytes} MB, beside {version.stdout.strip()}")
+    print(f"\nfilter, beside {version.stdout.strip()}")
     with tempfile.TemporaryDirectory(prefix="hpcd-bench-", dir="/var/tmp") as folder:
         log, out = Path(folder, "log.jsonl"), Path(folder, "out.jsonl")
-        write_log(log, megabytes * 10**6)
-        for options, program in SELECTIONS.items():
+        for options, program, share in SELECTIONS:
+            write_log(log, int(megabytes * share * 10**6))
             command: list[str | Path] = [os.environ["HPCCTL"], "filter", *options.split(), log]
             seconds, peak = sorted(measure(command, out) for _ in range(ROUNDS))[ROUNDS // 2]
             ours = digest_of_samples(out)
@@ -106,6 +107,6 @@ def main() -> None:
             if digest_of_samples(out) != ours or ours == hashlib.sha1().digest():
                 raise SystemExit(f"{options}: hpcctl and jq kept different samples, or none")
             print(
-                f"  {options:10} hpcctl {seconds:6.2f} s in {peak:.1f} MB, jq {jq_seconds:6.1f} s:"
-                f" {jq_seconds / seconds:.0f} times as fast"
+                f"  {options:10} {megabytes * share:5.0f} MB: hpcctl {seconds:5.2f} s in"
+                f" {peak:.1f} MB, jq {jq_seconds:5.1f} s: {jq_seconds / seconds:.0f} times as fast"
             )
