@@ -2,6 +2,9 @@
 
 HPCD, HPCCTL and HPCD_WORKLOAD name the binaries. With HPCD_STRICT_SKIPS=1, a skip is a failure
 unless harness/host.py marks its reason as expected.
+
+A test with the mark `engines` runs once on each engine, or on those that the mark names, and
+HPCD_ENGINE keeps a run to one. Any other test gets perf, which starts faster.
 """
 
 import os
@@ -16,6 +19,7 @@ import pytest
 from harness import TRACEPOINT, Binaries, Cgroup, Daemon, Rig, host
 
 BINARIES = {"HPCD": "hpcd", "HPCCTL": "hpcctl", "HPCD_WORKLOAD": "workload"}
+ENGINES = ("perf", "bpf")
 
 Hook = Generator[None, Any, None]
 hookwrapper: Callable[[Callable[[], Hook]], Callable[[], Hook]] = pytest.hookimpl(hookwrapper=True)
@@ -24,6 +28,26 @@ hookwrapper: Callable[[Callable[[], Hook]], Callable[[], Hook]] = pytest.hookimp
 def pytest_configure() -> None:
     # A shell starts background jobs with SIGINT ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    marker = metafunc.definition.get_closest_marker("engines")
+    if marker and "engine" in metafunc.fixturenames:
+        metafunc.parametrize("engine", marker.args or ENGINES, indirect=True)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    only = os.environ.get("HPCD_ENGINE")
+    if not only:
+        return
+    if only not in ENGINES:
+        raise pytest.UsageError(f"HPCD_ENGINE is {only!r}; set it to perf or bpf, or leave it out")
+
+    def is_wanted(item: pytest.Item) -> bool:
+        return not hasattr(item, "callspec") or item.callspec.params.get("engine", only) == only
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -66,8 +90,16 @@ def binaries() -> Iterator[Binaries]:
 
 
 @pytest.fixture
-def rig(binaries: Binaries) -> Iterator[Rig]:
-    with closing(Rig(binaries)) as made:
+def engine(request: pytest.FixtureRequest) -> str:
+    name = getattr(request, "param", "perf")
+    if name == "bpf":
+        host.require("bpf")
+    return name
+
+
+@pytest.fixture
+def rig(binaries: Binaries, engine: str) -> Iterator[Rig]:
+    with closing(Rig(binaries, engine)) as made:
         yield made
 
 

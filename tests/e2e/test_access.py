@@ -128,6 +128,7 @@ def test_policy_can_shut_users_out(rig):
     assert daemon.watch(pid=pid).stop().summary["complete"]
 
 
+@pytest.mark.engines
 def test_only_own_cgroups_may_be_watched(rig, daemon):
     alice, own = daemon.connect(ALICE), rig.cgroup("alice", ALICE)
     for name in (rig.cgroup("bob", BOB).name, rig.cgroup("root").name, "/"):

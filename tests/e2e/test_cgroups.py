@@ -3,7 +3,7 @@
 import pytest
 from harness import MS
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 
 def test_members_are_counted_and_outsiders_are_not(rig, daemon, cgroup, hit, breakpoint_event):

@@ -122,6 +122,7 @@ def test_a_hook_that_is_given_nothing_starts_nothing(rig, daemon, hooks):
     assert daemon.jobs.running() == {}
 
 
+@pytest.mark.engines
 def test_a_slurm_job_from_prolog_to_epilog(rig, daemon, hooks, hit):
     extras = {"SLURM_JOB_PARTITION": "a b;*"}
     hooks.succeed("slurm-prolog", SLURM_JOB_SLUID="s5K1KKYAYG5D00", **extras)

@@ -25,6 +25,7 @@ def job(daemon, cgroup, hit):
     return daemon.jobs.running()["7"]
 
 
+@pytest.mark.engines
 def test_json(daemon, cgroup, hit, job):
     def one(*args):
         (record,) = daemon.ctl("job", *args, "-f", "json").records
@@ -39,6 +40,7 @@ def test_json(daemon, cgroup, hit, job):
     assert one("show", "7") == one("history") == one("history", "7") == summary
 
 
+@pytest.mark.engines
 def test_csv(daemon, cgroup, hit, job):
     def one(*args):
         (row,) = rows(daemon.ctl("job", *args, "-f", "csv"))
@@ -53,6 +55,7 @@ def test_csv(daemon, cgroup, hit, job):
     assert (identity | {"end": "stopped"}).items() <= one("history").items()
 
 
+@pytest.mark.engines
 def test_table(daemon, hit, job):
     titles, line = daemon.ctl("job", "list").out.splitlines()
     assert titles.split()[:4] == ["JOB", "RUN", "OWNER", "STATE"]
@@ -66,6 +69,7 @@ def test_table(daemon, hit, job):
     assert ("COMPLETE" in titles, line.split()[:3]) == (True, ["7", "1", str(ALICE.uid)])
 
 
+@pytest.mark.engines
 def test_a_job_with_no_cgroup_is_never_shown_as_zero(rig, daemon):
     daemon.jobs.start("7", rig.subtree / "never", events="cs")
     text = daemon.ctl("job", "stop", "7").out

@@ -5,7 +5,7 @@ import signal
 import pytest
 from harness import ALICE, BOB, until
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 SCOPE = "system.slice/slurmstepd.scope"
 SLUID = "s5K1KKYAYG5D00"

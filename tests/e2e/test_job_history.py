@@ -65,6 +65,7 @@ def test_old_runs_go(daemon, finish):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.engines
 def test_history_and_run_numbers_survive_restarts(daemon, finish, number):
     runs = []
     for _ in range(3):

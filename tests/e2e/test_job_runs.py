@@ -3,7 +3,7 @@
 import pytest
 from harness import ALICE, BOB, MS
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 
 @pytest.fixture

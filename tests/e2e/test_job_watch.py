@@ -3,7 +3,7 @@
 import pytest
 from harness import ALICE, BOB, MS
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_watch_follows_the_cgroups_and_ends_with_the_job(rig, daemon, jobs, hi
     jobs.start("7", cgroup, events="cs" if own_events else hit)
     watch = daemon.watch(job="7", events=hit, interval_ns=2 * MS)
     for hits in (1, 20, 300):
-        jobs.step(cgroup, hits, counters=1 + own_events)
+        jobs.step(cgroup, hits, counters=1 + (own_events or rig.engine == "bpf"))
     jobs.stop("7")
     stream = watch.end()
     assert stream.totals == {hit: 321}
@@ -49,7 +49,7 @@ def test_a_watch_does_not_follow_into_the_next_run(rig, daemon, jobs, hit):
     cgroup = rig.subtree / "job"
     jobs.start("7", cgroup)
     watch = daemon.watch(job="7")
-    jobs.step(cgroup, 5)
+    jobs.step(cgroup, 5, counters={"perf": 1, "bpf": 2}[rig.engine])
     jobs.start("7", cgroup)
     jobs.step(cgroup, 100)
     assert (watch.end().totals, watch.end().summary["run"]) == ({hit: 5}, 1)

@@ -3,7 +3,7 @@
 import pytest
 from harness import ALICE, MS, host, until
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 
 @pytest.fixture
@@ -134,7 +134,8 @@ def test_a_cgroup_that_came_and_went_unseen_is_on_the_record(rig, daemon, jobs, 
         jobs.work(cgroup.make(), 100)
         cgroup.remove()
     summary = jobs.stop("7")
-    assert (summary["totals"], summary["incomplete"]) == ({hit: 5}, ["not-attached"])
+    hits, flaws = {"perf": (5, ["not-attached"]), "bpf": (105, None)}[rig.engine]
+    assert (summary["totals"], summary.get("incomplete")) == ({hit: hits}, flaws)
 
 
 def test_a_cgroup_that_was_replaced_unseen_keeps_the_old_counts(daemon, jobs, cgroup, hit):

@@ -118,6 +118,7 @@ def test_a_file_that_fails_is_reported_and_holds_up_no_other(rig):
 
 
 @pytest.mark.needs("cgroup2")
+@pytest.mark.engines
 def test_a_restart_reads_how_far_a_job_got_from_a_compressed_file(rig, cgroup, hit):
     daemon = rig.daemon()
     watch = daemon.jobs.start("7", cgroup, events=hit, interval_ns=5 * MS)["watch"]

@@ -5,7 +5,7 @@ import sys
 import pytest
 from harness import ALICE, BOB, MS, until
 
-pytestmark = pytest.mark.needs("root", "cgroup2", "system")
+pytestmark = [pytest.mark.needs("root", "cgroup2", "system"), pytest.mark.engines]
 
 
 def work(rig, cgroup, hits):
@@ -17,6 +17,8 @@ def counting(daemon, cgroups):
 
     def settled():
         status = daemon.status()
+        if status["engine"] == "bpf":
+            return status["bpf"]["cgroups"] == cgroups
         return status["sources"] == cgroups and (status["descriptors"] > 0) == (cgroups > 0)
 
     until(settled, f"{cgroups} cgroups to be counted")
@@ -32,7 +34,7 @@ def job(daemon, cgroup, hit):
     return "1"
 
 
-def test_a_cgroup_made_twice_between_two_looks_is_flagged(rig, daemon, cgroup, hit, job):
+def test_a_cgroup_made_twice_between_two_looks_is_counted_or_flagged(rig, daemon, cgroup, hit, job):
     with daemon.frozen():
         first = cgroup.child("j")
         work(rig, first, 1000)
@@ -41,21 +43,25 @@ def test_a_cgroup_made_twice_between_two_looks_is_flagged(rig, daemon, cgroup, h
     counting(daemon, 1)
     work(rig, second, 7)
     summary = daemon.control.call("job.stop", job=job)
-    assert (summary["totals"][hit], summary["incomplete"]) == (7, ["not-attached"])
+    right = {"perf": (7, ["not-attached"]), "bpf": (1007, None)}[rig.engine]
+    assert (summary["totals"][hit], summary.get("incomplete")) == right
     assert not summary["usage"]["exact"]
 
 
-def test_a_follower_hears_of_a_cgroup_that_was_missed(rig, daemon, cgroup, job):
+def test_a_follower_hears_of_a_cgroup_that_was_missed(rig, daemon, cgroup, hit, job):
     follower = daemon.watch(job=job, interval_ns=100 * MS)
     with daemon.frozen():
         brief = cgroup.child("j")
         work(rig, brief, 1000)
         brief.remove()
-    assert "not-attached" in daemon.control.call("job.stop", job=job)["incomplete"]
-    assert "not-attached" in follower.end().summary["incomplete"]
+    for summary in (daemon.control.call("job.stop", job=job), follower.end().summary):
+        if rig.engine == "perf":
+            assert "not-attached" in summary["incomplete"]
+        else:
+            assert (summary["totals"], summary["complete"]) == ({hit: 1000}, True)
 
 
-def test_a_stop_that_overtakes_an_attach_is_flagged(rig, daemon, cgroup, hit, job):
+def test_a_stop_that_overtakes_an_attach_is_counted_or_flagged(rig, daemon, cgroup, hit, job):
     first = cgroup.child("j")
     counting(daemon, 1)
     work(rig, first, 7)
@@ -65,7 +71,8 @@ def test_a_stop_that_overtakes_an_attach_is_flagged(rig, daemon, cgroup, hit, jo
         work(rig, cgroup.child("j"), 1000)
         daemon.control.send("job.stop", job=job)
     summary = daemon.control.reply()["result"]
-    assert (summary["totals"][hit], summary["incomplete"]) == (7, ["late-attach"])
+    right = {"perf": (7, ["late-attach"]), "bpf": (1007, None)}[rig.engine]
+    assert (summary["totals"][hit], summary.get("incomplete")) == right
 
 
 def test_a_start_that_names_two_discovered_jobs_makes_them_one(rig, cgroup):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import ALICE, MS, check_stream, until
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 each_signal = pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 
@@ -193,7 +193,7 @@ def test_state_of_format_1_is_read(daemon, jobs, cgroup, saved, rebooted):
     if rebooted:
         assert summary["end"] == "reboot"
         return
-    jobs.wait_for_counters(2)
+    jobs.wait_for_counters({"perf": 2, "bpf": 1}[daemon.engine])
     jobs.work(cgroup, 1)
     summary = jobs.stop("7")
     assert summary["totals"]["task-clock"] > totals["task-clock"]

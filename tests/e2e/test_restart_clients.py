@@ -58,6 +58,7 @@ def test_watch_gets_the_summary_of_a_target_that_exited_meanwhile(rig, daemon, h
     assert outcome(ctl.stream()) == ({hit: 42}, "exited", True)
 
 
+@pytest.mark.engines
 def test_watch_gets_the_summary_of_a_job_that_ended_before_it_was_back(daemon, cgroup, hit, number):
     jobs = daemon.jobs
     jobs.start("7", cgroup, events=hit)
@@ -73,6 +74,7 @@ def test_watch_gets_the_summary_of_a_job_that_ended_before_it_was_back(daemon, c
     assert outcome(ctl.stream()) == ({hit: 42}, "job-ended", True)
 
 
+@pytest.mark.engines
 def test_a_resumed_watch_still_ends_with_its_client(daemon, cgroup, hit, number):
     stopped, killed = (follow(daemon, "--cgroup", cgroup.name, "-e", hit) for _ in range(2))
     with daemon.down(number):
@@ -85,6 +87,7 @@ def test_a_resumed_watch_still_ends_with_its_client(daemon, cgroup, hit, number)
     until(lambda: not daemon.watches(), "the watches to end")
 
 
+@pytest.mark.engines
 def test_a_guest_of_a_detached_watch_goes_on(daemon, cgroup, hit, number):
     watch = daemon.control.detach(cgroup=cgroup.name, events=hit, interval_ns=5_000_000)
     ctl = follow(daemon, "--id", watch)
@@ -116,6 +119,7 @@ def test_run_reports_the_exact_total_and_the_status(rig, daemon, hit, number, ex
     assert outcome(check_stream(parse_lines(report.read_text()))) == ({hit: 321}, "exited", True)
 
 
+@pytest.mark.engines
 def test_watch_writes_its_own_summary_if_the_daemon_never_returns(daemon, cgroup, hit):
     ctl = follow(daemon, "--cgroup", cgroup.name, "-e", hit, "-I5ms", "--timeout", "2s")
     daemon.jobs.work(cgroup, 42)
@@ -125,6 +129,7 @@ def test_watch_writes_its_own_summary_if_the_daemon_never_returns(daemon, cgroup
     assert outcome(check_stream(ctl.records)) == ({hit: 42}, "disconnected", False)
 
 
+@pytest.mark.engines
 def test_watch_writes_its_own_summary_if_the_daemon_has_forgotten_it(daemon, cgroup):
     ctl = follow(daemon, "--cgroup", cgroup.name, "-e", "cs")
     with daemon.down():

@@ -8,7 +8,7 @@ import time
 import pytest
 from harness import ALICE, MS, host, until
 
-pytestmark = pytest.mark.needs("cgroup2")
+pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 RARE = "syscalls:sys_enter_sched_rr_get_interval"
 
@@ -62,12 +62,16 @@ def test_a_cgroup_that_is_removed_during_the_outage_is_counted(daemon, jobs, cgr
     with daemon.down(number):
         jobs.work(cgroup, 20)
         cgroup.remove()
-    wait_for_no_counters(daemon)
+    if daemon.engine == "perf":
+        wait_for_no_counters(daemon)
+    else:
+        jobs.wait_for_counters(0)
     jobs.step(cgroup, 300)
     assert_exact(jobs.stop("7"), {hit: 321})
+    wait_for_no_counters(daemon)
 
 
-def test_a_cgroup_that_is_made_during_the_outage_is_flagged(rig, daemon, jobs, hit, number):
+def test_a_cgroup_that_is_made_during_the_outage(rig, daemon, jobs, hit, number):
     stays, goes, later = (rig.subtree / name for name in ("stays", "goes", "later"))
     for cgroup in (stays, goes, later):
         jobs.start(cgroup.path.name, cgroup)
@@ -81,12 +85,13 @@ def test_a_cgroup_that_is_made_during_the_outage_is_flagged(rig, daemon, jobs, h
     jobs.work(stays, 5)
     jobs.step(later, 5)
     assert_exact(jobs.stop("later"), {hit: 5})
-    assert jobs.show("stays")["missed_cpu_ns"] > 0
+    assert (jobs.show("stays")["missed_cpu_ns"] > 0) == (rig.engine == "perf")
+    right = {"perf": ({hit: 5}, False), "bpf": ({hit: 105}, True)}[rig.engine]
     for summary in map(jobs.stop, ("stays", "goes")):
-        assert (summary["totals"], summary["complete"]) == ({hit: 5}, False)
+        assert (summary["totals"], summary["complete"]) == right
 
 
-def test_a_cgroup_that_comes_with_its_parent_during_the_outage_is_flagged(rig, daemon, jobs, hit):
+def test_a_cgroup_that_comes_with_its_parent_during_the_outage(rig, daemon, jobs, hit):
     cgroup = rig.subtree / "parent/job"
     jobs.start("7", cgroup)
     with daemon.down():
@@ -94,9 +99,11 @@ def test_a_cgroup_that_comes_with_its_parent_during_the_outage_is_flagged(rig, d
         (rig.subtree / "parent").remove()
     jobs.step(cgroup, 5)
     summary = jobs.stop("7")
-    assert (summary["totals"], summary["incomplete"]) == ({hit: 5}, ["restart"])
+    right = {"perf": ({hit: 5}, ["restart"]), "bpf": ({hit: 105}, None)}[rig.engine]
+    assert (summary["totals"], summary.get("incomplete")) == right
 
 
+@pytest.mark.engines("perf")
 @pytest.mark.parametrize("flaw", ["not-attached", "restart"])
 def test_a_flaw_that_only_the_log_knows_is_not_forgotten(rig, daemon, jobs, flaw):
     cgroup = rig.subtree / "job"
@@ -171,6 +178,7 @@ def test_detached_watches_whose_targets_went_meanwhile_end(rig, daemon, cgroup, 
 
 
 @pytest.mark.needs("tracepoints")
+@pytest.mark.engines("perf")
 def test_the_node_and_a_system_watch_go_on(rig, number):
     daemon = rig.daemon(f"node_watch = yes\nnode_events = {RARE}\n", store=True)
     node = daemon.node_watch()["watch"]
@@ -187,6 +195,7 @@ def test_the_node_and_a_system_watch_go_on(rig, number):
     wait_for_no_counters(daemon)
 
 
+@pytest.mark.engines("perf")
 def test_a_users_watch_stays_theirs_and_on_their_account(rig, daemon, number):
     workload = rig.workload("gate", user=ALICE)
     watch = daemon.connect(ALICE).detach(pid=workload.pid, events="page-faults")
@@ -199,6 +208,7 @@ def test_a_users_watch_stays_theirs_and_on_their_account(rig, daemon, number):
     assert alice.call("watch.stop", watch=watch)["complete"]
 
 
+@pytest.mark.engines("perf")
 def test_counters_that_the_store_lost_cost_only_their_own_job(rig, daemon, jobs, hit):
     kept, lost = rig.cgroup("kept"), rig.cgroup("lost")
     jobs.start("kept", kept)
@@ -257,6 +267,7 @@ def test_crashes_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
     wait_for_no_counters(daemon)
 
 
+@pytest.mark.engines("perf")
 def test_more_descriptors_than_one_message_holds_survive(rig, daemon, hit, number):
     program = (
         "import os, sys, threading\n"

@@ -27,7 +27,7 @@ class Daemon:
     """It can be stopped and started again on the same paths.
 
     `wrapper` is a command that ends by executing its arguments, such as prlimit. With `store`,
-    it has a descriptor store, as under systemd.
+    it has a descriptor store, as under systemd. `engine` may be changed between two starts.
     """
 
     def __init__(
@@ -37,18 +37,19 @@ class Daemon:
         wrapper: Sequence[object] = (),
         env: Mapping[str, str] | None = None,
         store: bool = False,
+        engine: str | None = None,
     ) -> None:
         self.socket = folder / "hpcd.sock"
         self.config = folder / "hpcd.conf"
         self.state_dir = folder / "state"
         self.state_file = self.state_dir / "state.jsonl"
         self.log_dir = folder / "log"
-        self.argv = [
+        self.engine = engine or rig.engine
+        self._argv = [
             *wrapper,
             rig.binaries.hpcd,
             *("--config", self.config, "--socket", self.socket),
             *("--state-dir", self.state_dir, "--log-dir", self.log_dir),
-            *("--engine", os.environ.get("HPCD_ENGINE", "perf")),
         ]
         self.jobs = Jobs(rig, self)
         self._supervisor = Supervisor(folder / "notify.sock") if store else None
@@ -57,6 +58,10 @@ class Daemon:
         self._process: Process | None = None
         self._clients: list[Client] = []
         self._control: Client | None = None
+
+    @property
+    def argv(self) -> list[object]:
+        return [*self._argv, "--engine", self.engine]
 
     @property
     def process(self) -> Process:

@@ -20,6 +20,7 @@ DEFAULT_SOCKET = "/run/hpcd/hpcd.sock"
 HOOKS = Path(__file__).resolve().parent.parent.parent / "etc/hooks"
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
+_BPF = {"x86_64": 321, "aarch64": 280}
 _HARDWARE, _SOFTWARE, _BREAKPOINT = 0, 1, 5
 _DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HV = 1 << 0, 1 << 5, 1 << 6
 
@@ -33,6 +34,15 @@ def _opens(kind: int, *, pid: int = 0, cpu: int = -1) -> bool:
         struct.pack_into("=IQQ", attr, 52, 2, 0x10000, 4)
     number = _PERF_EVENT_OPEN[platform.machine()]
     fd = ctypes.CDLL(None).syscall(number, attr, *map(ctypes.c_long, (pid, cpu, -1, 0)))
+    if fd >= 0:
+        os.close(fd)
+    return bool(fd >= 0)
+
+
+def _makes_bpf_ring() -> bool:
+    map_create, ringbuf = 0, 27
+    attr = struct.pack("IIII", ringbuf, 0, 0, os.sysconf("SC_PAGE_SIZE"))
+    fd = ctypes.CDLL(None).syscall(_BPF[platform.machine()], map_create, attr, len(attr))
     if fd >= 0:
         os.close(fd)
     return bool(fd >= 0)
@@ -119,6 +129,15 @@ REQUIREMENTS = {
         lambda: (mount := cgroup_mount()) and os.access(mount, os.W_OK),
         "no writable cgroup2 hierarchy with the perf_event controller",
         after=("system",),
+    ),
+    "bpf-build": Requirement(
+        lambda: b"built without BPF" not in Path(os.environ["HPCD"]).read_bytes(),
+        "hpcd was built without BPF",
+    ),
+    "bpf": Requirement(
+        lambda: _makes_bpf_ring() and os.stat("/proc/self/ns/cgroup").st_ino == 0xEFFFFFFB,
+        "the kernel does not let this user load BPF, or this is a cgroup namespace",
+        after=("cgroup2", "bpf-build"),
     ),
     "namespaces": Requirement(
         lambda: _succeeds("unshare", "--mount", "--pid", "--fork", "true"),

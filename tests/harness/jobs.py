@@ -46,8 +46,15 @@ class Jobs:
         return self.show(job)
 
     def counters(self) -> int:
-        """How many counters the daemon has open for each CPU."""
-        return int(self._daemon.status()["descriptors"]) // len(host.online_cpus())
+        """How many counters the daemon has open for each CPU; on BPF, how many cgroups it reads.
+
+        The two agree while each job has one event. A follower adds to the first only if it has
+        events of its own, and always to the second.
+        """
+        status = self._daemon.status()
+        if status["engine"] == "bpf":
+            return int(status["bpf"]["cgroups"])
+        return int(status["descriptors"]) // len(host.online_cpus())
 
     def wait_for_counters(self, n: int) -> None:
         until(lambda: self.counters() == n, f"{n} counters a CPU")

@@ -33,8 +33,10 @@ class Binaries:
 
 
 class Rig:
-    def __init__(self, binaries: Binaries) -> None:
+    def __init__(self, binaries: Binaries, engine: str = "perf") -> None:
         self.binaries = binaries
+        self.engine = engine
+        """That of each daemon that names none."""
         self.folder = host.public_folder()
         """The working directory of every process. Any user may enter it."""
         self._env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
