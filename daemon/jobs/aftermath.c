@@ -64,7 +64,9 @@ static void deliver(struct jobs *jobs, struct resident *resident)
     scope->died_ns = resident->died_ns;
     if (unseen)
         discovery_recall(jobs, scope);
-    scope_end(scope);
+    /* One on kernel counters is left to inotify, which first tells what happened in it. */
+    if (scope->fd < 0 || !LIST_EMPTY(&resident->views))
+        scope_end(scope);
 }
 
 void aftermath_catch_up(struct aftermath *aftermath)

@@ -7,11 +7,14 @@
 
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
+#include "util/clock.h"
 
 #define NAMES_MAX 8
 #define DIRECTORIES_MAX 64
 /* Between reviews. The cgroup may be a user's, who could stir it without end. */
 #define STIRS_MAX 2000
+/* A task that has left its cgroup empty still runs for a moment. */
+#define LAST_BREATH_NS NS_PER_MS
 
 struct job_cgroup {
     struct job *job;
@@ -22,6 +25,7 @@ struct job_cgroup {
     unsigned stirs;
     struct usage usage;
     bool emptied; /* before that reading, so it can only change if a process moves in */
+    uint64_t metered_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
     struct cpuset *cpus;
     LIST_ENTRY(job_cgroup) link;
@@ -74,6 +78,12 @@ static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool c
         watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
 }
 
+static uint64_t metered_ns(const struct job_cgroup *cgroup)
+{
+    const struct lease *lease = &cgroup->job->watch->lease;
+    return lease_is_live(lease) ? lease_time_ns(lease, cgroup->scope->id) : 0;
+}
+
 /* Binding anew is for reviews alone, lest a failure be repeated at every stir. */
 static void refresh(struct job_cgroup *cgroup, bool bind)
 {
@@ -85,6 +95,7 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
     bool emptied = !usage_populated(fd);
     if (usage_read(fd, &cgroup->usage) == 0) {
         cgroup->emptied = emptied && cgroup->stirs < STIRS_MAX;
+        cgroup->metered_ns = emptied ? metered_ns(cgroup) : 0;
         cgroup->round = round;
         job->jobs->tenancy_changed |= !cgroup->used && (!emptied || cgroup->usage.cpu_ns > 0);
         cgroup->used |= !emptied || cgroup->usage.cpu_ns > 0;
@@ -158,8 +169,10 @@ static void on_removed(struct scope_observer *observer)
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
     /* Its files were never read, but the engine has its time on a CPU. */
-    if (cgroup->scope->fd < 0 && lease_is_live(&job->watch->lease))
-        cgroup->usage.cpu_ns = lease_time_ns(&job->watch->lease, cgroup->scope->id);
+    if (cgroup->scope->fd < 0)
+        cgroup->usage.cpu_ns = metered_ns(cgroup);
+    /* The engine tells of a removal before inotify tells of what moved in before it. */
+    cgroup->emptied &= metered_ns(cgroup) <= cgroup->metered_ns + LAST_BREATH_NS;
     usage_add(&job->past_usage, &cgroup->usage);
     /* A reading from before anything ran is empty too, and is not the last word. */
     job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;

@@ -218,8 +218,14 @@ uint64_t lease_time_ns(const struct lease *lease, uint64_t cgroup_id)
         census_find(&lease->banks[0]->scheduler->engine.census, cgroup_id);
     uint64_t ns = 0;
     for (size_t p = 0; resident && p < CORE_PMUS_MAX && lease->banks[p]; p++) {
+        struct bank *bank = lease->banks[p];
+        bank_refresh(bank, bank->scheduler->round);
+        const struct cell_ref *refs = (const struct cell_ref *)resident->cells.data;
+        for (size_t i = 0; i < resident->cells.size / sizeof(*refs); i++)
+            if (refs[i].meter == bank->meter)
+                bank_flush(bank, (int)meter_cell(bank->meter, refs[i].cell)->cpu);
         struct reading sums[METER_COUNTERS_MAX];
-        bank_sum(lease->banks[p], resident, NULL, sums);
+        bank_sum(bank, resident, NULL, sums);
         ns += sums->enabled;
     }
     return ns;
