@@ -126,12 +126,18 @@ static bool match_names(struct selection *selection, const struct log_stream *st
     return (!by_process || process & NAME_AS_PROCESS) && (!by_thread || thread & NAME_AS_THREAD);
 }
 
+/* Whether it may stand for all rows. */
+static bool is_sum(const struct log_record *record)
+{
+    return record->type == LOG_GAP || record->type == LOG_STEP;
+}
+
 static enum verdict match_cpu(const struct selection *selection, const struct log_stream *stream,
                               const struct log_record *record)
 {
     if (record->cpu != LOG_ABSENT)
         return verdict_of(record->cpu < CPUS_MAX && cpuset_has(selection->cpus, (int)record->cpu));
-    if (record->type != LOG_GAP || record->socket != LOG_ABSENT)
+    if (!is_sum(record) || record->socket != LOG_ABSENT)
         return VERDICT_NO;
     if (!stream->per_cpu && !record->lacks_stacks)
         return VERDICT_NO;
@@ -148,7 +154,7 @@ enum verdict judge_record(struct selection *selection, const struct log_stream *
     bool by_task = selection->pids.n > 0 || selection->tids.n > 0 || asks_names(selection);
     if (!match || !by_task)
         return match;
-    if (record->type == LOG_GAP && record->tid == LOG_ABSENT &&
+    if (is_sum(record) && record->tid == LOG_ABSENT &&
         (stream->per_thread || (stream->has_stacks && record->lacks_stacks)))
         return VERDICT_PARTLY;
     bool holds = id_list_holds(&selection->pids, record->pid) &&

@@ -13,7 +13,7 @@ enum verdict judge_identity(struct selection *selection, const struct log_record
 /* Notes the name that the record gives to a thread, if any. */
 int judge_learn(struct selection *selection, struct log_stream *stream,
                 const struct log_record *record);
-/* A sample, gap or stack. `unnamed` counts those that failed only for want of a name. */
+/* A sample, gap, step or stack. `unnamed` counts those that failed only for want of a name. */
 enum verdict judge_record(struct selection *selection, const struct log_stream *stream,
                           const struct log_record *record, uint64_t *unnamed);
 /* A row of a header, with what else is known of the stream. */

@@ -8,11 +8,11 @@ static const char *const always_true[] = {
     "type",     "watch",    "seq",      "pid",        "cgroup", "job",      "system",
     "time_us",  "end",      "running",  "complete",   "host",   "start_us", "events",
     "run",      "owner",    "labels",   "cgroups",    "cpus",   "stacks",   "incomplete",
-    "formulas", "filtered", "original", "unfiltered", NULL,
+    "formulas", "filtered", "original", "unfiltered", "engine", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
-static const char *const true_of_all_rows[] = {"cpu_totals", "usage", "cost", "missed_cpu_ns",
-                                               NULL};
+static const char *const true_of_all_rows[] = {"cpu_totals", "steps",         "usage",
+                                               "cost",       "missed_cpu_ns", NULL};
 
 static bool is_among(const char *const *names, const char *name)
 {
@@ -132,24 +132,50 @@ static void remove_items(struct removal *removal, json_t *events, json_t *modes)
     }
 }
 
-static void remove_metrics(struct removal *removal, json_t *record)
+static void drop_if_empty(json_t *record, const char *key)
+{
+    const json_t *value = json_object_get(record, key);
+    if (json_object_size(value) + json_array_size(value) == 0)
+        json_object_del(record, key);
+}
+
+static void remove_formulas(struct removal *removal, json_t *record)
 {
     json_t *formulas = json_object_get(record, "formulas");
-    json_t *metrics = json_object_get(record, "metrics");
     for (size_t i = json_array_size(formulas), j; i-- > 0;) {
-        const json_t *formula = json_array_get(formulas, i), *input;
+        const json_t *input;
         bool removed = false;
-        json_array_foreach(json_object_get(formula, "inputs"), j, input)
+        json_array_foreach(json_object_get(json_array_get(formulas, i), "inputs"), j, input)
             removed |= is_removed(removal, input);
-        if (removed) {
-            json_object_del(metrics, json_get_text(formula, "name"));
+        if (removed)
             json_array_remove(formulas, i);
-        }
     }
-    if (json_array_size(formulas) == 0 || json_object_size(metrics) == 0)
-        json_object_del(record, "metrics");
-    if (json_array_size(formulas) == 0)
-        json_object_del(record, "formulas");
+    drop_if_empty(record, "formulas");
+}
+
+static bool has_formula(const json_t *formulas, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(formulas); i++)
+        if (streq(json_get_text(json_array_get(formulas, i), "name"), name))
+            return true;
+    return false;
+}
+
+/* From a record, or from a part of one that has figures of its own. */
+static void remove_figures(struct removal *removal, const json_t *formulas, json_t *part)
+{
+    remove_keys(removal, json_object_get(part, "totals") ?: json_object_get(part, "counts"));
+    remove_keys(removal, json_object_get(part, "coverage"));
+    json_t *metrics = json_object_get(part, "metrics"), *value;
+    const char *name;
+    void *next;
+    json_object_foreach_safe(metrics, next, name, value)
+    {
+        if (!has_formula(formulas, name))
+            json_object_del(metrics, name);
+    }
+    drop_if_empty(part, "coverage");
+    drop_if_empty(part, "metrics");
 }
 
 /* Returns whether there were any. */
@@ -165,15 +191,16 @@ static bool remove_events(struct selection *selection, const struct log_stream *
     remove_keys(&removal, json_object_get(record, "totals"));
     if (!removal.any)
         return false;
-    remove_keys(&removal, json_object_get(record, "coverage"));
-    if (json_object_size(json_object_get(record, "coverage")) == 0)
-        json_object_del(record, "coverage");
-    remove_keys(&removal, json_object_get(json_object_get(record, "original"), "totals"));
+    remove_formulas(&removal, record);
+    const json_t *formulas = json_object_get(record, "formulas");
+    remove_figures(&removal, formulas, record);
+    remove_figures(&removal, formulas, json_object_get(record, "original"));
     size_t i;
-    json_t *row;
-    json_array_foreach(json_object_get(record, "cpu_totals"), i, row)
-        remove_keys(&removal, json_object_get(row, "counts"));
-    remove_metrics(&removal, record);
+    json_t *part;
+    json_array_foreach(json_object_get(record, "cpu_totals"), i, part)
+        remove_figures(&removal, formulas, part);
+    json_array_foreach(json_object_get(record, "steps"), i, part)
+        remove_figures(&removal, formulas, part);
     return true;
 }
 

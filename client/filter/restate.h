@@ -3,7 +3,7 @@
 
 #include "client/filter/streams.h"
 
-/* Appends a sample or gap with the counts, coverage and metrics that its fate leaves it. */
+/* Appends a sample, gap or step with the counts, coverage and metrics that its fate leaves it. */
 void restate_counts(struct selection *selection, struct log_stream *stream,
                     const struct log_record *record, struct fate fate, struct buffer *out);
 /* These change the record in place, and return whether they did. */

@@ -180,6 +180,37 @@ static int take_stack(struct sieve *sieve, struct log_stream *stream,
     return put(sieve, stream, LOG_STACK, record->text, error);
 }
 
+static int put_restated(struct sieve *sieve, struct log_stream *stream,
+                        const struct log_record *record, struct fate fate, struct error *error)
+{
+    buffer_clear(&sieve->text);
+    restate_counts(sieve->selection, stream, record, fate, &sieve->text);
+    return sieve->text.failed ? error_memory(error)
+                              : put(sieve, stream, record->type, span_of(&sieve->text), error);
+}
+
+/* It overlaps the samples, so it is in no sum, and nothing is lost if it cannot be divided. */
+static int take_step(struct sieve *sieve, struct log_stream *stream,
+                     const struct log_record *record, struct fate fate, struct error *error)
+{
+    for (int matches = 0; matches < 2; matches++)
+        fate.keep[matches] =
+            verdict_of(fate.keep[matches] == VERDICT_YES && !stream->removes[matches]);
+    size_t kept = 0, all = record->counts ? record->counts->n_inner : 0;
+    for (size_t i = 1; i <= all; i++) {
+        const struct event_sum *event =
+            sums_event(&stream->sums, sieve->selection, record->counts[i].key);
+        if (!event)
+            return fail(sieve, record, -ENOSPC, error);
+        kept += fate.keep[event->matches] == VERDICT_YES;
+    }
+    if (all > 0 ? kept == 0 : !fate.keep[true])
+        return 0;
+    sieve->n_kept++;
+    return kept == all ? put(sieve, stream, LOG_STEP, record->text, error)
+                       : put_restated(sieve, stream, record, fate, error);
+}
+
 static int take_counts(struct sieve *sieve, struct log_stream *stream,
                        const struct log_record *record, struct fate fate, struct error *error)
 {
@@ -210,12 +241,9 @@ static int take_counts(struct sieve *sieve, struct log_stream *stream,
         stream->stacks_lost += record->lost;
     stream->stacks_cut |= record->lacks_stacks && !tells_loss;
     sieve->n_kept++;
-    if (outcome.dropped + outcome.nulled == 0)
-        return put(sieve, stream, record->type, record->text, error);
-    buffer_clear(&sieve->text);
-    restate_counts(selection, stream, record, fate, &sieve->text);
-    return sieve->text.failed ? error_memory(error)
-                              : put(sieve, stream, record->type, span_of(&sieve->text), error);
+    return outcome.dropped + outcome.nulled == 0
+               ? put(sieve, stream, record->type, record->text, error)
+               : put_restated(sieve, stream, record, fate, error);
 }
 
 static struct fate decide(struct sieve *sieve, const struct log_stream *stream,
@@ -267,8 +295,8 @@ int sieve_take(struct sieve *sieve, const struct log_record *record, struct erro
     if (!stream && (r = begin(sieve, record, NULL, &stream, error)) < 0)
         return r;
 
-    bool selectable =
-        record->type == LOG_SAMPLE || record->type == LOG_GAP || record->type == LOG_STACK;
+    bool selectable = record->type == LOG_SAMPLE || record->type == LOG_GAP ||
+                      record->type == LOG_STEP || record->type == LOG_STACK;
     if (selectable && is_repeat(stream, record)) {
         sieve->n_repeats++;
         return 0;
@@ -283,6 +311,8 @@ int sieve_take(struct sieve *sieve, const struct log_record *record, struct erro
     sieve->n_read++;
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
     struct fate fate = decide(sieve, stream, record);
+    if (record->type == LOG_STEP)
+        return take_step(sieve, stream, record, fate, error);
     return (record->type == LOG_STACK ? take_stack : take_counts)(sieve, stream, record, fate,
                                                                   error);
 }

@@ -12,7 +12,7 @@ struct sieve {
 
     struct log_streams streams;
     struct buffer text;
-    uint64_t n_read; /* samples, gaps, stacks and summaries */
+    uint64_t n_read; /* samples, gaps, steps, stacks and summaries */
     uint64_t n_kept; /* of those, the ones with something in them */
     uint64_t n_repeats;
     uint64_t n_unnamed;

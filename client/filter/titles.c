@@ -14,6 +14,7 @@ json_t *titles_stand_in(const json_t *record)
                   json_object_get(record, "tid") != NULL);
     for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
         json_object_set(header, inherited[i], json_object_get(record, inherited[i]));
+    json_object_set(header, "target_pid", json_object_get(record, "target_pid"));
     if (json_object_get(record, "socket"))
         json_object_set_new(header, "rows", json_pack("[{s:i}]", "socket", 0));
     return header;
@@ -56,6 +57,8 @@ int titles_add(json_t **titles, json_t **known, const json_t *record, struct err
         return error_memory(error);
     if (json_get_bool(header, "per_thread"))
         json_object_set_new(*titles, "per_thread", json_true());
+    if (json_get_bool(header, "per_step"))
+        json_object_set_new(*titles, "per_step", json_true());
     const json_t *rows = json_object_get(header, "rows");
     json_t *last = json_array_get(rows, json_array_size(rows) - 1);
     if (last && !json_object_get(last, "cpu"))

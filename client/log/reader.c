@@ -45,7 +45,7 @@ static const struct span type_names[] = {
     [LOG_HEADER] = NAME("header"),   [LOG_SAMPLE] = NAME("sample"), [LOG_GAP] = NAME("gap"),
     [LOG_SUMMARY] = NAME("summary"), [LOG_STACK] = NAME("stack"),   [LOG_FORK] = NAME("fork"),
     [LOG_EXEC] = NAME("exec"),       [LOG_RENAME] = NAME("rename"), [LOG_EXIT] = NAME("exit"),
-    [LOG_TASK] = NAME("task"),       [LOG_MAP] = NAME("map"),
+    [LOG_TASK] = NAME("task"),       [LOG_MAP] = NAME("map"),       [LOG_STEP] = NAME("step"),
 #undef NAME
 };
 

@@ -22,6 +22,7 @@ enum log_type {
     LOG_SAMPLE,
     LOG_GAP,
     LOG_SUMMARY,
+    LOG_STEP,
     LOG_STACK,
     LOG_FORK,
     LOG_EXEC,
@@ -37,7 +38,7 @@ struct log_record {
     uint64_t line;
     struct span text; /* one JSON object */
     const struct scan *scan;
-    /* Strings, without quotes and escaped as jansson would. The first five types have a watch. */
+    /* Strings, without quotes and escaped as jansson would. The first six types have a watch. */
     struct span watch, job, comm, event, cpus;
     uint64_t seq, time_us, dt_ns, pid, tid, ptid, cpu, socket, lost;
     bool lacks_stacks; /* a gap that tells of missing stack samples */

@@ -394,6 +394,14 @@ def test_csv_has_one_row_of_titles_for_all_streams(sift):
         assert row["socket"] == (str(record["cpu"] // 2) if "cpu" in record else "")
 
 
+def test_steps_have_their_column_and_are_in_no_sum(sift):
+    step = ONE[5] | {"type": "step", "seq": 6, "step": "batch"}
+    job = [ONE[0] | {"per_step": True}, *ONE[1:-1], step, ONE[-1] | {"seq": 7}]
+    run = sift(stream("b", ["x"]) + job, "--since", "+5s", "-e", "x", "-f", "csv")
+    rows = [(row["type"], row["step"], row["x"]) for row in csv.DictReader(io.StringIO(run.out))]
+    assert rows == [("sample", "", "50"), ("step", "batch", "50"), ("summary", "", "50")]
+
+
 def test_tables_come_stream_by_stream(sift):
     log = make_log(random.Random(3))
     apart = [sift(records, "-f", "table").out for records in by_watch(log).values()]

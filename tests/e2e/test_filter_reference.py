@@ -13,7 +13,7 @@ import pytest
 from harness import by_watch, check_stream, parse_lines
 from harness.random_log import make_log, make_selection, options, work_out
 
-SELECTED = ("sample", "gap", "stack")
+SELECTED = ("sample", "gap", "step", "stack")
 EITHER = {True, False}
 TASK_OPTIONS = ("pid", "tid", "process", "thread")
 
@@ -50,19 +50,19 @@ def task_matches(selection, earlier):
 def answers(selection, earlier, of_stacks):
     """Whether the last of the records matches, in all but its event."""
     header, record = earlier[0], earlier[-1]
-    is_gap = record["type"] == "gap"
+    is_sum = record["type"] in ("gap", "step")
     each = [
         {selection.get("since", 0) <= record["time_us"] < selection.get("until", math.inf)},
         {"job" not in selection or record.get("job") in selection["job"]},
         {"id" not in selection or record["watch"] in selection["id"]},
     ]
-    if "cpus" in selection and is_gap and (header["per_cpu"] or of_stacks):
+    if "cpus" in selection and is_sum and (header["per_cpu"] or of_stacks):
         cpus = {"1": [1], "0-3": range(4), None: range(99)}[record.get("cpus")]
         each.append({cpu in selection["cpus"] for cpu in cpus})
     elif "cpus" in selection:
         each.append({record.get("cpu") in selection["cpus"]})
     if any(key in selection for key in TASK_OPTIONS):
-        for_all_tasks = is_gap and ("per_thread" in header or of_stacks)
+        for_all_tasks = is_sum and ("per_thread" in header or of_stacks)
         each.append(EITHER if for_all_tasks else {task_matches(selection, earlier)})
     return {all(True in one for one in each), all(False not in one for one in each)}
 
@@ -73,7 +73,7 @@ def kept(selection, matches, event):
 
 
 def reference(selection, stream):
-    """The samples, gaps and stacks that are left of one stream."""
+    """The samples, gaps, steps and stacks that are left of one stream."""
     header, left = stream[0], []
     inputs = {formula["name"]: formula["inputs"] for formula in header.get("formulas", [])}
     for index, record in enumerate(stream):
@@ -88,7 +88,7 @@ def reference(selection, stream):
         there = {event for event, fate in fates.items() if True in fate}
         own = answers(selection, stream[: index + 1], of_stacks=False)
         whole = {e for e in fates if {True} in (fates[e], kept(selection, own, e))}
-        there |= whole
+        there = whole if record["type"] == "step" else there | whole
         stack_events = header["stacks"]["events"] if of_stacks else []
         if not there and not any(True in kept(selection, matches, e) for e in stack_events):
             continue
@@ -143,9 +143,14 @@ def check_summary(stream, source):
     events = [event["name"] for event in summary["events"]]
     assert events == list(summary["totals"]) == [event["name"] for event in stream[0]["events"]]
     totals = {event: original["totals"][event] for event in events}
-    stale = {"steps", "later"} | ({"cost", "cpu_totals"} if "original" in summary else set())
+    stale = {"later"} | ({"cost", "cpu_totals", "steps"} if "original" in summary else set())
     assert set(summary.get("unfiltered", [])) == stale & set(original)
-    assert all(summary.get(key) == original.get(key) for key in ("steps", "later", "cost"))
+    assert all(summary.get(key) == original.get(key) for key in ("engine", "later", "cost"))
+    for step in summary.get("steps", []):
+        assert (step["totals"], list(step.get("metrics", []))) == (
+            totals,
+            list(summary.get("metrics", [])),
+        )
     assert all(row["counts"] == totals for row in summary.get("cpu_totals", []))
     if "original" in summary:
         assert summary["original"] == {"elapsed_ns": original["elapsed_ns"], "totals": totals}

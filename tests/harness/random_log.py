@@ -136,7 +136,10 @@ class _Stream:
             cpus = rng.choice(["1", "0-3"])
             yield self.record("gap", reason="lost", stacks=True, cpus=cpus, **lost, **nothing)
         if "job" in self.target and rng.random() < 0.1:
-            yield self.record("step", step="0", totals=dict(self.totals))
+            counts = {event: rng.randrange(1, 1000) for event in self.events}
+            yield self.record("step", step="0", dt_ns=9, counts=counts, **self.figures(counts, 9))
+        if rng.random() < 0.05:
+            yield self.record("region", counts={"other": "things"}, cpu="any")
 
     def summary(self) -> Record:
         more: Record = {"end": "stopped", "complete": True, "cost": {"cpu_ns": 5}}
@@ -144,7 +147,8 @@ class _Stream:
             more["stacks"] = {"samples": self.n_stacks, "lost": self.n_lost}
         if "job" in self.target:
             more["cpu_totals"] = [{"cpu": 0, "counts": dict(self.totals)}]
-            more["steps"] = [{"step": "0", "totals": dict(self.totals)}]
+            more["steps"] = [{"step": "0", **self.so_far()}]
+            more["engine"] = "bpf"
         return self.record("summary", **self.so_far(), **more, **self.description())
 
     def records(self) -> list[Record]:
