@@ -124,6 +124,7 @@ libdaemon_a_SOURCES = \
 	daemon/server/methods.c daemon/server/methods.h \
 	daemon/server/params.c daemon/server/params.h \
 	daemon/server/policy.c daemon/server/policy.h \
+	daemon/server/start_stacks.c daemon/server/start_stacks.h \
 	daemon/settings.c daemon/settings.h \
 	daemon/sink/logdir.c daemon/sink/logdir.h \
 	daemon/sink/logfile.c daemon/sink/logfile.h \
@@ -153,6 +154,15 @@ libdaemon_a_SOURCES = \
 	daemon/source/usage.c daemon/source/usage.h \
 	daemon/source/vault.c daemon/source/vault.h \
 	daemon/source/view.c daemon/source/view.h \
+	daemon/stacks/drain.c \
+	daemon/stacks/rig.c \
+	daemon/stacks/roster.c daemon/stacks/roster.h \
+	daemon/stacks/sampler.c daemon/stacks/sampler.h \
+	daemon/stacks/stacks.c daemon/stacks/stacks.h \
+	daemon/stacks/state.h \
+	daemon/stacks/summary.c \
+	daemon/stacks/survey.c daemon/stacks/survey.h \
+	daemon/stacks/tell.c \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/describe.c \
@@ -184,6 +194,7 @@ hpcctl_SOURCES = \
 	client/cmd/job.c \
 	client/cmd/list.c \
 	client/cmd/pause.c \
+	client/cmd/report.c \
 	client/cmd/run.c \
 	client/cmd/status.c \
 	client/cmd/stop.c \
@@ -222,6 +233,19 @@ hpcctl_SOURCES += \
 	client/filter/titles.c client/filter/titles.h \
 	client/log/reader.c client/log/reader.h \
 	client/log/scan.c client/log/scan.h
+
+hpcctl_SOURCES += \
+	client/report/images.c client/report/images.h \
+	client/report/profile.c client/report/profile.h \
+	client/report/scene.c client/report/scene.h \
+	client/report/symbols.c client/report/symbols.h
+if HAVE_LIBDW
+hpcctl_SOURCES += client/report/libdw.c
+else
+hpcctl_SOURCES += client/report/no_libdw.c
+endif
+AM_CPPFLAGS += $(LIBDW_CFLAGS)
+hpcctl_LDADD += $(LIBDW_LIBS)
 
 hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
 	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog

@@ -48,6 +48,13 @@ AS_IF([test "$with_zstd" != no],
     [AS_IF([test "$with_zstd" = yes], [HPCD_MISSING([libzstd], [libzstd-dev], [libzstd-devel])])])])
 AM_CONDITIONAL([HAVE_ZSTD], [test "$have_zstd" = yes])
 
+AC_ARG_WITH([libdw], [AS_HELP_STRING([--without-libdw], [report stacks with no names of functions])])
+have_libdw=no
+AS_IF([test "$with_libdw" != no],
+  [PKG_CHECK_MODULES([LIBDW], [libdw >= 0.170], [have_libdw=yes],
+    [AS_IF([test "$with_libdw" = yes], [HPCD_MISSING([libdw], [libdw-dev], [elfutils-devel])])])])
+AM_CONDITIONAL([HAVE_LIBDW], [test "$have_libdw" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -76,6 +83,7 @@ hpcd $PACKAGE_VERSION
   configuration  $sysconfdir/hpcd/hpcd.conf
   BPF engine     $have_bpf
   zstd logs      $have_zstd
+  symbols        $have_libdw
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])

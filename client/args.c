@@ -204,6 +204,16 @@ static const struct flag flags[] = {
     {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
      "json (the default), table, csv or pcm"},
     {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
+    {"stacks", 0, "LIST", TAKES_STACKS, read_text, "stacks",
+     "sample call stacks on these events, as in cpu-clock"},
+    {"stack-rate", 0, "N", TAKES_STACKS, read_positive, "stack_rate",
+     "N times a second; the default is 997"},
+    {"stack-period", 0, "N", TAKES_STACKS, read_positive, "stack_period", "or once in N events"},
+    {"folded", 0, NULL, TAKES_REPORT, read_true, "folded",
+     "a line for each stack, for flame graphs"},
+    {"functions", 0, NULL, TAKES_REPORT, read_true, "functions", "each function's share"},
+    {"event", 'e', "EVENT", TAKES_REPORT, read_text, "event", "only the stacks of this event"},
+    {"id", 0, "WATCH", TAKES_REPORT, read_text, "watch", "only those of this watch"},
     {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
     {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
      "table, json, csv, or pcm for pcm-raw's CSV"},
@@ -287,6 +297,12 @@ int args_finish(unsigned takes, struct args *args, struct error *error)
         return error_usage(error, "give --per-cpu or --per-socket, not both");
     if (per_socket && format->per_cpu)
         return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-socket",
+                           format->name);
+    if (json_object_get(args->params, "stacks") && format != &format_json &&
+        !json_get_bool(args->params, "detach"))
+        return error_usage(error,
+                           "-f %s has no place for stacks; add '-f json -o FILE', and then run "
+                           "'hpcctl report --functions FILE'",
                            format->name);
     /* A watch that is joined stays as it is. */
     if (format->per_cpu && !json_object_get(args->params, "watch") &&

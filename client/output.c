@@ -77,7 +77,9 @@ void output_record(struct output *output, const json_t *record)
         json_decref(output->renderer.header);
         output->renderer.header = json_deep_copy(record);
     }
-    output->format->record(&output->renderer, record);
+    /* Only JSON has stacks, so to the other formats no stack is missing. */
+    if (output->format == &format_json || !json_is_true(json_object_get(record, "stacks")))
+        output->format->record(&output->renderer, record);
 }
 
 int output_flush(struct output *output, struct error *error)

@@ -3,6 +3,9 @@
 #include "util/clock.h"
 #include "util/units.h"
 
+/* For all users together, unless one alone may have more: half of what the unit may lock. */
+#define SHARED_STACK_MEMORY ((uint64_t)128 << 20)
+
 void accounts_destroy(struct accounts *accounts)
 {
     struct account *account;
@@ -129,6 +132,24 @@ int account_explain_descriptors(size_t needed, size_t available, struct error *e
                      "this watch needs %zu descriptors and your quota has %zu left; count fewer "
                      "events, stop a watch, or ask for a higher user_max_descriptors",
                      needed, available);
+}
+
+size_t account_stack_memory_left(const struct account *account)
+{
+    if (!account)
+        return SIZE_MAX;
+    const struct accounts *accounts = account->accounts;
+    uint64_t quota = accounts->quotas.stack_memory;
+    return MIN(left(quota, account->stack_memory),
+               left(MAX(quota, SHARED_STACK_MEMORY), accounts->stack_memory));
+}
+
+void account_change_stack_memory(struct account *account, size_t before, size_t after)
+{
+    if (!account)
+        return;
+    account->stack_memory += after - before;
+    account->accounts->stack_memory += after - before;
 }
 
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns)

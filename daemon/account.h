@@ -14,6 +14,7 @@ struct account {
     uint64_t connections;
     uint64_t watches;
     uint64_t descriptors;
+    uint64_t stack_memory;
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
     uint64_t rested_ns;    /* when its ticks so far will have been paid for */
@@ -25,6 +26,7 @@ struct accounts {
     struct quotas quotas;
     uint64_t shared_max;
     uint64_t shared_used;
+    uint64_t stack_memory; /* of all users together */
     LIST_HEAD(, account) list;
 };
 
@@ -41,6 +43,9 @@ void account_remove_watch(struct account *account, size_t descriptors);
 size_t account_descriptors_left(const struct account *account);
 void account_change_descriptors(struct account *account, size_t before, size_t after);
 int account_explain_descriptors(size_t needed, size_t available, struct error *error);
+/* Rings, and what is remembered of tasks. */
+size_t account_stack_memory_left(const struct account *account);
+void account_change_stack_memory(struct account *account, size_t before, size_t after);
 /* Returns whether the day's quota has room for more. */
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);
 

@@ -32,6 +32,8 @@ struct quotas {
     uint64_t connections;
     uint64_t min_interval_ns;
     uint64_t log_bytes; /* a day */
+    uint64_t stack_rate;
+    uint64_t stack_memory;
 };
 
 struct log_limits {

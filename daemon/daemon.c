@@ -9,6 +9,7 @@
 #include "daemon/jobs/resume.h"
 #include "daemon/journal.h"
 #include "daemon/priority.h"
+#include "daemon/stacks/stacks.h"
 #include "util/clock.h"
 
 /* How long a stop waits for subscribers to take their summaries. */
@@ -238,6 +239,9 @@ static void hand_over(struct daemon *daemon)
         else if (watch->log && !watch->dormant && watch->ledger.n_slots > 0)
             watch_flush(watch);
     }
+    TAILQ_FOREACH(watch, &daemon->watches.list, link)
+        if (watch->stacks)
+            stacks_finish(watch->stacks);
     sinks_flush(&daemon->unflushed);
     keeper_close(&daemon->keeper);
 

@@ -5,3 +5,4 @@ dist_manual_DATA = docs/access.md docs/architecture.md docs/counters.md docs/eng
 	docs/migrating.md docs/performance.md docs/protocol.md docs/records.md docs/service.md docs/sets.md docs/testing.md
 dist_manual_DATA += docs/filter.md
 dist_manual_DATA += docs/microscope.md
+dist_manual_DATA += docs/stacks.md

@@ -14,6 +14,9 @@
 #define EVENTS_MAX 256
 #define METRICS_MAX 64
 
+#define STACK_RATE_MAX 100000
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
+
 #define DEFAULT_INTERVAL_NS NS_PER_S
 #define INTERVAL_MIN_NS (100 * NS_PER_US)
 #define FAST_INTERVAL_MIN_NS (50 * NS_PER_US) /* for a watch of a pid or the system */

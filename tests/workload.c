@@ -61,13 +61,32 @@ static void faults(long n)
 }
 
 /* Exactly two instructions a turn. */
-static void loop(long n)
+static inline __attribute__((always_inline)) void loop(long n)
 {
 #if defined(__aarch64__)
     __asm__ volatile("1: subs %0, %0, #1\n b.ne 1b" : "+r"(n) : : "cc");
 #else
     __asm__ volatile("1: dec %0\n jnz 1b" : "+r"(n) : : "cc");
 #endif
+}
+
+static __attribute__((noinline)) void major(void)
+{
+    loop(3000);
+}
+
+static __attribute__((noinline)) void minor(void)
+{
+    loop(1000);
+}
+
+/* Three quarters of the instructions are in one function, and the rest in another. */
+static void split(long n)
+{
+    for (long i = 0; i < n; i++) {
+        major();
+        minor();
+    }
 }
 
 static void spin(long ms)
@@ -263,7 +282,7 @@ static const struct {
     {"nap", nap},     {"pin", pin},         {"gate", gate},       {"tree", tree},
     {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
     {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
-    {"brood", brood}, {"descend", descend}, {"phases", phases},
+    {"brood", brood}, {"descend", descend}, {"phases", phases},   {"split", split},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

@@ -31,4 +31,5 @@ extern const struct verb verb_doctor;
 extern const struct verb verb_events;
 extern const struct verb verb_filter;
 extern const struct verb verb_pause;
+extern const struct verb verb_report;
 extern const struct verb verb_status;

@@ -51,6 +51,6 @@ const struct verb verb_watch = {
     .name = "watch",
     .synopsis = "(--pid N | --cgroup PATH | --job ID | --system | --id WATCH) [OPTION]...",
     .purpose = "count something that is running, until it ends or you interrupt",
-    .takes = TAKES_WATCH | TAKES_SYSTEM | TAKES_COUNTING | TAKES_STREAM,
+    .takes = TAKES_WATCH | TAKES_SYSTEM | TAKES_COUNTING | TAKES_STACKS | TAKES_STREAM,
     .run = run,
 };

@@ -65,7 +65,8 @@ void digest_add(struct digest *digest, const json_t *record)
     } else if (streq(type, "sample") || streq(type, "gap")) {
         add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"),
                    json_get_u64(record, "dt_ns"));
-        digest->paused |= streq(json_get_text(record, "reason"), "paused");
+        digest->paused |=
+            streq(json_get_text(record, "reason"), "paused") && !json_get_bool(record, "stacks");
         if (record_advances(record, digest->time_us))
             digest->elapsed_ns += json_get_u64(record, "dt_ns");
     }

@@ -1,6 +1,7 @@
 #include "daemon/jobs/checkpoint.h"
 
 #include "daemon/source/view.h"
+#include "daemon/stacks/stacks.h"
 #include "daemon/watch/numbers.h"
 
 /* Format 1 had no holes. */
@@ -97,6 +98,8 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
     if (watch->lease.taken)
         json_object_update_new(state, json_pack("{s:o*, s:o}", "banks", lease_save(&watch->lease),
                                                 "since_ns", json_u64(watch->ledger.since_ns)));
+    if (watch->stacks)
+        json_object_set_new(state, "stacks", stacks_save(watch->stacks));
     if (state && watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
@@ -278,6 +281,12 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     watch->ledger.flaws = flaws_restore(json_object_get(saved, "flaws"));
     watch->awaited = json_get_bool(saved, "held");
     watch->dormant = json_get_bool(saved, "dormant");
+    const json_t *stacks = json_object_get(saved, "stacks");
+    r = stacks ? stacks_restore(watch, stacks, error) : 0;
+    if (r < 0) {
+        watch_free(watch);
+        return r;
+    }
     *result = watch;
     return 0;
 }

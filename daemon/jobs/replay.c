@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "daemon/sink/logdir.h"
+#include "daemon/stacks/stacks.h"
 #include "util/lines.h"
 
 static int compare_id(const void *id, const void *item)
@@ -57,6 +58,10 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
     const char *type = json_get_text(record, "type");
     struct record_place *place = &replayed->place;
     uint64_t time_us = json_get_u64(record, "time_us"), dt_ns = json_get_u64(record, "dt_ns");
+    if (replayed->watch->stacks && stacks_replay(replayed->watch->stacks, record)) {
+        place->seq = json_get_u64(record, "seq");
+        return;
+    }
     if (streq(type, "summary")) {
         buffer_add(&replayed->summary, line, size);
     } else if (streq(type, "header")) {

@@ -19,9 +19,10 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
 {
     uint64_t interval = watch->options.interval_ns;
     bool split = watch->options.per_cpu || watch->options.per_socket;
-    uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1; /* and a gap, if it is paused */
-    return ((interval ? outage_ns / interval : 0) + 8) *
-           (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
+    uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1;      /* and a gap, if it is paused */
+    uint64_t stacks = watch->stacks ? outage_ns / 100 + 1000 : 0; /* none takes less than 100 ns */
+    return stacks + ((interval ? outage_ns / interval : 0) + 8) *
+                        (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
 }
 
 /* Brings the totals and the time up to now. */

@@ -1,6 +1,7 @@
 /* watch.start. It takes three steps, with a worker between each and the next: check the target,
  * plan the events, open the counters. A failure at any point leaves nothing behind. */
 #include "daemon/server/methods.h"
+#include "daemon/server/start_stacks.h"
 #include "daemon/source/proc.h"
 #include "proto/limits.h"
 
@@ -11,10 +12,12 @@ struct start {
     bool jobs_choice;        /* the events are those that the admin chose for that job */
     struct counting counting;
     bool detach;
+    struct stacks *stacks; /* until the watch has them */
 };
 
 static void start_free(struct start *start)
 {
+    stacks_free(start->stacks);
     account_remove_watch(start->account, 0);
     scope_unref(start->scope);
     buffer_free(&start->counting.events);
@@ -120,6 +123,8 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
         return;
     }
     watch->account = TAKE(start->account);
+    if (start->stacks)
+        stacks_attach(TAKE(start->stacks), watch);
     watch->hooks = &hooks;
     watch->owner = start;
     if (job) {
@@ -212,9 +217,31 @@ static int read_options(struct start *start, const json_t *params, const struct 
     return start->detach ? logfile_check(&daemon->log, error) : 0;
 }
 
+static int request_recipe(struct start *start, struct error *error)
+{
+    struct request *request = start->request;
+    struct scheduler *scheduler = &request->daemon->scheduler;
+    struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
+                             watch_reach(request->rpc.params)};
+    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
+                        on_recipe, start) < 0)
+        return error_memory(error);
+    return 0;
+}
+
+static void on_stacks(struct stacks *stacks, const struct error *error, void *context)
+{
+    struct start *start = context;
+    struct error own;
+    start->stacks = stacks;
+    if (error || request_recipe(start, &own) < 0) {
+        request_fail(start->request, error ?: &own);
+        start_free(start);
+    }
+}
+
 static int call(struct request *request, const json_t *params, struct error *error)
 {
-    struct scheduler *scheduler = &request->daemon->scheduler;
     AUTO_START struct start *start = calloc(1, sizeof(*start));
     if (!start)
         return error_memory(error);
@@ -226,11 +253,10 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (r < 0)
         return r;
     start->account = account;
-    struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
-                             watch_reach(params)};
-    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
-                        on_recipe, start) < 0)
-        return error_memory(error);
+    r = start_stacks(request, start->scope, &start->counting, on_stacks, start, error)
+            ?: request_recipe(start, error);
+    if (r < 0)
+        return r;
     TAKE(start);
     return 0;
 }
@@ -241,6 +267,7 @@ static const struct param params[] = {
     {"job", PARAM_STRING, false},
     {"system", PARAM_BOOL, false},
     COUNTING_PARAMS,
+    STACKS_PARAMS,
     {"samples", PARAM_COUNT, false},
     {"detach", PARAM_BOOL, false},
     {"from_exec", PARAM_BOOL, false},

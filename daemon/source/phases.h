@@ -22,6 +22,7 @@ struct seat {
     /* The caller's. */
     size_t order;
     struct source *source;
+    struct guest *guest; /* in its place */
     size_t row;
     size_t group;
 };

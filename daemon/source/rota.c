@@ -151,6 +151,28 @@ static void seat_sources(const struct rota *rota, struct source **sources, size_
     }
 }
 
+/* A guest is taken to compete with everybody, so each has a level of its own above the sources. */
+static void seat_guests(const struct rota *rota, struct buffer *seats)
+{
+    size_t n_sources = seats->size / sizeof(struct seat);
+    unsigned level = 0;
+    struct guest *guest;
+    LIST_FOREACH(guest, &rota->guests, link) {
+        struct seat seat = {
+            .level = level, .scope = SIZE_MAX - level, .demand = guest->demand, .guest = guest};
+        level += !guest->on_tasks;
+        for (seat.cpu = -1; (seat.cpu = cpuset_next(&guest->cpus, seat.cpu)) >= 0;) {
+            bool paused = cpuset_has(&rota->paused, seat.cpu);
+            if (paused || guest->on_tasks)
+                guest->turn(guest, seat.cpu, !paused);
+            else
+                buffer_add(seats, &seat, sizeof(seat));
+        }
+    }
+    for (size_t i = 0; level > 0 && i < n_sources; i++)
+        ((struct seat *)seats->data)[i].level += level;
+}
+
 static uint64_t slice_ns(const struct rota *rota)
 {
     uint64_t cheap = MAX(SLICE_NS, 100 * rota->cost_ns);
@@ -164,8 +186,10 @@ static void switch_seats(const struct rota *rota, const struct seat *seats, size
     for (int on = 0; on <= 1; on++) {
         for (const struct seat *seat = seats; seat < seats + n; seat++) {
             bool always = seat->phase == PHASE_ALWAYS;
-            if (seat->source->opening || seat->source->rows[seat->row].ended ||
-                on != (always || rota->slice % seat->n_phases == (uint64_t)seat->phase))
+            bool due = on == (always || rota->slice % seat->n_phases == (uint64_t)seat->phase);
+            if (due && seat->guest)
+                seat->guest->turn(seat->guest, seat->cpu, on);
+            if (!due || seat->guest || seat->source->opening || seat->source->rows[seat->row].ended)
                 continue;
             source_turn(seat->source, seat->row, seat->group)->rotation_ns =
                 always ? 0 : 2 * length * seat->n_phases;
@@ -181,7 +205,7 @@ static void keep_sliced(struct rota *rota, const struct seat *seats, size_t n)
             continue;
         cpuset_add(&rota->sliced, seat->cpu);
         buffer_add(&rota->seats, seat, sizeof(*seat));
-        uint64_t interval = seat->source->interval_ns ?: DEFAULT_INTERVAL_NS;
+        uint64_t interval = (seat->guest ? 0 : seat->source->interval_ns) ?: DEFAULT_INTERVAL_NS;
         rota->longest_ns = MIN(rota->longest_ns, interval / seat->n_phases / 2);
     }
 }
@@ -198,6 +222,7 @@ static int draw_up(struct rota *rota)
     }
     if (wide.size > 0)
         seat_sources(rota, (struct source **)wide.data, wide.size / sizeof(struct source *), &all);
+    seat_guests(rota, &all);
     struct seat *seats = (struct seat *)all.data;
     size_t n = all.size / sizeof(*seats);
     if (wide.failed || all.failed || n == 0)
@@ -207,7 +232,8 @@ static int draw_up(struct rota *rota)
     for (size_t first = 0, end = 0; first < n; first = end) {
         while (end < n && seats[end].cpu == seats[first].cpu)
             end++;
-        const struct core *core = core_of(rota, seats[first].source);
+        const struct core *core =
+            seats[first].guest ? seats[first].guest->core : core_of(rota, seats[first].source);
         if (phases_assign(seats + first, end - first, core, core_budget(core, rota->budget)) < 0)
             return -ENOMEM;
     }
@@ -297,10 +323,23 @@ void rota_withdraw(struct rota *rota, struct source *source)
     rota_touch(rota);
 }
 
+void rota_admit(struct rota *rota, struct guest *guest)
+{
+    LIST_INSERT_HEAD(&rota->guests, guest, link);
+    rota_touch(rota);
+    rota_settle(rota);
+}
+
+void rota_dismiss(struct rota *rota, struct guest *guest)
+{
+    LIST_REMOVE(guest, link);
+    rota_touch(rota);
+}
+
 void rota_set_budget(struct rota *rota, struct budget budget)
 {
     rota->budget = budget;
-    if (!LIST_EMPTY(&rota->sources))
+    if (!LIST_EMPTY(&rota->sources) || !LIST_EMPTY(&rota->guests))
         rota_touch(rota);
 }
 

@@ -7,6 +7,18 @@
 #include "daemon/source/phases.h"
 #include "daemon/source/source.h"
 
+/* Hardware events that are no source's, but go by the same rules: those that sample. */
+struct guest {
+    /* Says whether they are to be on on that CPU, whether or not that is a change. */
+    void (*turn)(struct guest *guest, int cpu, bool on);
+    void *owner;
+    const struct core *core;
+    struct demand demand;
+    bool on_tasks;
+    struct cpuset cpus;
+    LIST_ENTRY(guest) link;
+};
+
 struct rota {
     const struct machine *machine;
     const struct topology *topology;
@@ -17,6 +29,7 @@ struct rota {
     bool stale;
     bool frozen; /* the groups are left as they are, for the next daemon */
     LIST_HEAD(, source) sources;
+    LIST_HEAD(, guest) guests;
 
     struct buffer seats; /* those that take turns */
     uint64_t slice;      /* how many have begun */
@@ -34,6 +47,9 @@ void rota_destroy(struct rota *rota);
  * NULL, receives the CPUs or sockets on which its hardware groups must start off. */
 void rota_enroll(struct rota *rota, struct source *source, struct cpuset *held);
 void rota_withdraw(struct rota *rota, struct source *source);
+/* Its turns begin before this returns. */
+void rota_admit(struct rota *rota, struct guest *guest);
+void rota_dismiss(struct rota *rota, struct guest *guest);
 /* Something about a source has changed. It takes effect soon, or at rota_settle(). */
 void rota_touch(struct rota *rota);
 void rota_settle(struct rota *rota);

@@ -65,6 +65,8 @@ void scheduler_destroy(struct scheduler *scheduler)
     worker_free(scheduler->admin_worker);
     worker_free(scheduler->user_worker);
     worker_free(scheduler->closer);
+    for (size_t i = 0; i < ARRAY_SIZE(scheduler->stack_workers); i++)
+        worker_free(scheduler->stack_workers[i]);
     scopes_destroy(&scheduler->scopes);
     rota_destroy(&scheduler->rota);
     recipes_configure(&scheduler->recipes, BUDGET_DEFAULT, NULL);
@@ -113,6 +115,9 @@ void scheduler_drain(struct scheduler *scheduler, struct drain *drain)
 
 bool scheduler_busy(const struct scheduler *scheduler)
 {
+    for (size_t i = 0; i < ARRAY_SIZE(scheduler->stack_workers); i++)
+        if (worker_busy(scheduler->stack_workers[i]))
+            return true;
     return worker_busy(scheduler->admin_worker) || worker_busy(scheduler->user_worker) ||
            worker_busy(scheduler->closer);
 }

@@ -20,6 +20,9 @@ struct scheduler {
     struct worker *admin_worker;
     struct worker *user_worker;
     struct worker *closer;
+    /* For stacks, which read /proc/PID/maps and may wait for that process. Started when needed, and
+     * by whether the user is an admin. */
+    struct worker *stack_workers[2];
 
     struct engine engine;
     struct rota rota;

@@ -1,4 +1,5 @@
 /* What a watch's headers and summaries say beyond their counts. */
+#include "daemon/stacks/stacks.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
@@ -77,6 +78,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
         add_rows(watch, out);
     if (watch->outlives_scopes)
         buffer_printf(out, ",\"attached\":%s", LIST_EMPTY(&watch->ledger.taps) ? "false" : "true");
+    if (watch->stacks)
+        stacks_describe(watch->stacks, out);
     annotate(watch, NULL, out);
 }
 
@@ -107,6 +110,8 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
         watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
         "cost", "cpu_ns", json_u64(ticket_cost(&watch->ticket)));
     json_add_members(out, fields);
+    if (watch->stacks)
+        stacks_conclude(watch->stacks, out);
     annotate(watch, ledger, out);
 }
 

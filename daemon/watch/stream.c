@@ -46,6 +46,7 @@ void feed_restate(struct feed *feed)
     const struct stream *stream = feed->stream;
     if (!stream->begun)
         return;
+    feed->stream->epoch++;
     const struct record_place *place = feed->behind ? &feed->mark : &stream->place;
     const struct tally *totals = feed->behind ? feed->marked : stream->totals;
     AUTO_BUFFER struct buffer fields = {0};
@@ -97,6 +98,7 @@ static void fall_behind(struct feed *feed)
     const struct stream *stream = feed->stream;
     feed->behind = true;
     feed->mark = stream->place;
+    feed->marked_stacks = stream->stacks;
     memcpy(feed->marked, stream->totals, n_events(stream) * sizeof(struct tally));
 }
 
@@ -112,6 +114,10 @@ static void catch_up(struct feed *feed, const char *reason)
         place.span_ns -= feed->mark.span_ns;
         AUTO_BUFFER struct buffer fields = {0};
         buffer_printf(&fields, ",\"reason\":\"%s\"", reason);
+        if (stream->stacks > feed->marked_stacks)
+            buffer_printf(&fields, ",\"lost\":%ju",
+                          (uintmax_t)(stream->stacks - feed->marked_stacks));
+        feed->stream->epoch++;
         record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, &fields);
         if (!deliver(feed))
             return;
@@ -126,6 +132,7 @@ struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct 
         return NULL;
     feed->behind = true;
     feed->mark = from->place;
+    feed->marked_stacks = stream->stacks;
     memcpy(feed->marked, from->totals, n_events(stream) * sizeof(struct tally));
     if (from->needs_header)
         feed_restate(feed);
@@ -172,6 +179,11 @@ static void broadcast(struct stream *stream)
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (!feed->behind)
             deliver(feed);
+}
+
+void stream_broadcast(struct stream *stream)
+{
+    broadcast(stream);
 }
 
 static struct record_place next_place(struct stream *stream, uint64_t span_ns,

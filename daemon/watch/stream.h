@@ -14,6 +14,7 @@ struct feed {
     bool holds; /* the watch ends when this feed's sink goes */
     bool behind;
     uint64_t bytes;
+    uint64_t marked_stacks; /* while behind, the stream's at the mark */
     LIST_ENTRY(feed) stream_link;
     TAILQ_ENTRY(feed) sink_link;
     /* While behind: the last record that it got, and the totals up to there. */
@@ -30,6 +31,8 @@ struct stream {
     void (*describe)(const struct stream *stream, struct buffer *out);
     bool begun;
     LIST_HEAD(, feed) feeds;
+    uint64_t epoch;  /* moves on when a reader starts afresh, or has missed records */
+    uint64_t stacks; /* samples of them, sent or reported as lost */
 };
 
 /* Gives the stream a new id and puts it back before its header. */
@@ -67,5 +70,7 @@ void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *
                 const struct tally *counts, const struct buffer *fields);
 void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
                  const struct tally *counts, const bool *omitted);
+/* Sends the record that the caller has numbered and put in `scratch`. */
+void stream_broadcast(struct stream *stream);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */
 void stream_summary(struct stream *stream, const struct buffer *fields);

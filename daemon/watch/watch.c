@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <search.h>
 
+#include "daemon/stacks/stacks.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/paused.h"
 #include "util/clock.h"
@@ -209,6 +210,8 @@ static void finish(struct watch *watch, const char *reason)
         watch->lens->conclude(watch);
     if (watch->hooks && watch->hooks->closing)
         watch->hooks->closing(watch);
+    if (watch->stacks)
+        stacks_finish(watch->stacks);
     send_summary(watch, reason);
     charge_log(watch);
     leave(watch, &watch->watches->scratch);
@@ -252,6 +255,12 @@ void watch_end(struct watch *watch, const char *reason)
     watch_touch(watch);
 }
 
+void watch_check_log(struct watch *watch)
+{
+    if (!charge_log(watch))
+        watch_end(watch, "log-quota");
+}
+
 void watch_give_up(struct watch *watch, const char *reason)
 {
     watch->awaited = false;
@@ -286,6 +295,8 @@ static void renew(struct watch *watch)
     tsearch(id, &watch->watches->by_id, compare_ids);
     ledger_reset(&watch->ledger);
     steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
+    if (watch->stacks)
+        stacks_renew(watch->stacks);
     watch->ticket.cost_ns = 0;
     watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
@@ -515,6 +526,7 @@ void watch_free(struct watch *watch)
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);
+    stacks_free(watch->stacks);
     stream_destroy(&watch->stream);
     ledger_destroy(&watch->ledger);
     steps_free(&watch->steps);

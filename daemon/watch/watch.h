@@ -62,6 +62,7 @@ struct watch {
     /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
     bool awaited;
 
+    struct stacks *stacks; /* or NULL */
     struct recipe *recipe;
     struct user user;
     json_t *target; /* as records name it: {"pid":4242} */
@@ -144,6 +145,8 @@ void watch_stop_waiting(struct watch *watch);
 void watch_flush(struct watch *watch);
 /* Records a stretch that was not counted. It overlaps the samples. Takes `fields`. */
 void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fields);
+/* Ends it if what it has logged between ticks has used up its owner's quota. */
+void watch_check_log(struct watch *watch);
 /* Its state has changed in a way that the log does not show. */
 void watch_touch(struct watch *watch);
 /* Its sources have changed. */

@@ -149,6 +149,10 @@ REQUIREMENTS = {
     "models": Requirement(
         lambda: shutil.which("cc"), "no C compiler", after=("system", "namespaces", "two-cpus")
     ),
+    "cc": Requirement(lambda: shutil.which("cc"), "no C compiler"),
+    "symbols": Requirement(
+        lambda: b"libdw.so" in Path(os.environ["HPCCTL"]).read_bytes(), "built without libdw"
+    ),
     "msr": Requirement(
         Path("/sys/bus/event_source/devices/msr/events/tsc").exists,
         "no msr PMU",

@@ -107,7 +107,8 @@ def check_stream(records: Sequence[Record], *, ended: bool = True) -> Stream:
     seq = header["seq"]
     for record in records[1:]:
         assert record["watch"] == header["watch"], record
-        assert target.items() <= record.items(), f"the target is not {target}: {record}"
+        named = record | ({"pid": record["target_pid"]} if "target_pid" in record else {})
+        assert target.items() <= named.items(), f"the target is not {target}: {record}"
         if record["type"] == "header":
             assert record["seq"] >= seq, f"seq falls from {seq}: {record}"
             assert record.get("totals", dict.fromkeys(totals)) == totals, (record, totals)

@@ -29,6 +29,7 @@ def _x86(name: str, suite: str) -> Guest:
         packages=(
             *TOOLS,
             *("libsystemd0", "libpfm4", "libjansson4"),
+            "libdw1",
             *("linux-image-cloud-amd64", "tiny-initramfs", "systemd", "dbus"),
             *("munge", "slurmctld", "slurmd", "slurm-client"),
         ),
@@ -49,6 +50,7 @@ def _arm64() -> Guest:
         packages=(
             *TOOLS,
             *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev", "libbpf-dev"),
+            "libdw-dev",
             *("linux-image-cloud-arm64", "linux-perf", "?essential", "mawk"),
         ),
         # Unpacking runs no arm64 code, so the host needs no binfmt handler.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import TRACEPOINT, check_stream, parse_lines, until
+from harness.stacks import check_stacks, of_type, shares
 from service import CONFIG, LOG_DIR, RARE, SOCKET, STATE_DIR, command, ctl, spawn_ctl, user
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
@@ -153,6 +154,23 @@ def test_its_sandbox_lets_it_hear_of_cpu_hotplug(service, rig):
     assert watcher.stream().totals == {RARE: 600}
 
 
+def test_stacks_come_from_a_cpu_that_has_been_offline(service, rig):
+    service.start()
+    online = Path("/sys/devices/system/cpu/cpu1/online")
+    options = ["-C", 1, "--stacks", "cpu-clock", "--stack-rate", 100, "-f", "json"]
+    watcher = spawn_ctl(rig, "watch", "--system", "-e", "cs", *options)
+    watcher.wait_for('"type":"header"')
+    try:
+        online.write_text("0")
+        until(lambda: service.call("status")["cpus"] == "0", "hpcd to miss CPU 1")
+    finally:
+        online.write_text("1")
+    watcher.wait_for('"reason":"cpu-added","stacks":true')
+    busy = rig.run(WORKLOAD, "pin=1", "spin=300")
+    watcher.signal(signal.SIGINT)
+    assert busy.pid in {stack["pid"] for stack in check_stacks(watcher.stream())}
+
+
 def start_without(service, *capabilities):
     dropped = " ".join(capabilities)
     service.override(f"AmbientCapabilities=~{dropped}", f"CapabilityBoundingSet=~{dropped}")
@@ -182,6 +200,26 @@ def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
     start_without(service, "CAP_DAC_READ_SEARCH")
     assert "/sys/kernel/tracing" in ctl(rig, "run", "-e", TRACEPOINT, "--", "true", status=1).err
     assert counted_run(rig, "page-faults", "faults=500", user=user("bob")).summary["complete"]
+
+
+@pytest.mark.parametrize("capable", [True, False])
+def test_cap_sys_ptrace_is_needed_only_for_the_stacks_of_what_was_running(service, rig, capable):
+    if capable:
+        service.start()
+    else:
+        start_without(service, "CAP_SYS_PTRACE")
+    bob = user("bob")
+    workload = rig.workload("gate", "descend", "split=30000", user=bob)
+    options = ["--pid", workload.pid, "--stacks", "cpu-clock", "--stack-rate", 200, "-f", "json"]
+    watcher = spawn_ctl(rig, "watch", *options, user=bob)
+    watcher.wait_for('"type":"header"')
+    workload.finish()
+    stream = watcher.stream()
+    assert check_stacks(stream)
+    missing = any("maps_missing" in task for task in of_type(stream.records, "task"))
+    assert ("major" in shares(rig, stream.records)) != missing
+    # Later kernels show a process's mappings to anybody who may sample it.
+    assert not missing if capable else missing or os.environ["HPCD_GUEST"] != "debian12"
 
 
 def test_a_misspelt_tracepoint_gets_a_suggestion_where_debugfs_is_mounted(service, rig):

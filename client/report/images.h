@@ -1,0 +1,28 @@
+/* The files that a log's mappings name, as they are now. Each is read once, when it is first
+ * needed, and its symbols are used only for a mapping that was of that very file. */
+#pragma once
+
+#include "client/report/symbols.h"
+
+/* What a map record says of its file. */
+struct provenance {
+    const char *path;
+    const char *build_id; /* or NULL */
+    uint64_t inode;       /* or 0 */
+    uint64_t time_us;
+};
+
+/* Zero to begin with. */
+struct images {
+    void *tree;
+    size_t n_notes;
+    bool kernel_read;
+    bool kernel_noted;
+    struct symbols kernel;
+};
+
+/* NULL if they cannot be had or trusted, which is said once on stderr. */
+struct symbols *images_find(struct images *images, const struct provenance *provenance);
+/* Likewise. `boot` is the header's. */
+struct symbols *images_kernel(struct images *images, const char *boot);
+void images_free(struct images *images);

@@ -1,0 +1,252 @@
+#include "client/report/scene.h"
+
+#include <search.h>
+
+/* Newest first, so that a later one hides what it overlaps. A child shares its parent's. */
+struct region {
+    unsigned references;
+    struct region *older;
+    uint64_t start, end, offset;
+    json_t *record;
+    bool looked_up;
+    struct symbols *symbols;
+};
+
+/* The thread whose tid is its pid holds the process's regions. */
+struct actor {
+    uint64_t tid;
+    json_t *comm;
+    struct region *regions;
+};
+
+struct stage {
+    char *watch;
+    json_t *boot;
+    bool looked_up;
+    struct symbols *kernel;
+    void *actors;
+};
+
+static void region_unref(struct region *region)
+{
+    while (region && --region->references == 0) {
+        struct region *older = region->older;
+        json_decref(region->record);
+        free(region);
+        region = older;
+    }
+}
+
+static void set_regions(struct actor *actor, struct region *regions)
+{
+    if (regions)
+        regions->references++;
+    region_unref(actor->regions);
+    actor->regions = regions;
+}
+
+static void set_comm(struct actor *actor, json_t *comm)
+{
+    json_incref(comm);
+    json_decref(actor->comm);
+    actor->comm = comm;
+}
+
+static void actor_free(void *actor)
+{
+    set_regions(actor, NULL);
+    set_comm(actor, NULL);
+    free(actor);
+}
+
+static void stage_free(void *item)
+{
+    struct stage *stage = item;
+    tdestroy(stage->actors, actor_free);
+    json_decref(stage->boot);
+    free(stage->watch);
+    free(stage);
+}
+
+static int compare_actors(const void *a, const void *b)
+{
+    uint64_t x = ((const struct actor *)a)->tid, y = ((const struct actor *)b)->tid;
+    return (x > y) - (x < y);
+}
+
+static int compare_stages(const void *a, const void *b)
+{
+    return strcmp(((const struct stage *)a)->watch, ((const struct stage *)b)->watch);
+}
+
+static struct stage *find_stage(struct scene *scene, const struct log_record *record, bool make)
+{
+    char watch[128] = "";
+    if (record->watch.text)
+        memcpy(watch, record->watch.text, MIN(record->watch.size, sizeof(watch) - 1));
+    struct stage **found = tfind(&(struct stage){.watch = watch}, &scene->streams, compare_stages);
+    struct stage *stage = found || !make ? NULL : calloc(1, sizeof(*stage));
+    if (!stage)
+        return found ? *found : NULL;
+    stage->watch = strdup(watch);
+    if (stage->watch && tsearch(stage, &scene->streams, compare_stages))
+        return stage;
+    stage_free(stage);
+    return NULL;
+}
+
+static struct actor *find_actor(const struct stage *stage, uint64_t tid)
+{
+    struct actor **found =
+        stage ? tfind(&(struct actor){.tid = tid}, &stage->actors, compare_actors) : NULL;
+    return found ? *found : NULL;
+}
+
+static struct actor *make_actor(struct stage *stage, uint64_t tid)
+{
+    struct actor *actor = find_actor(stage, tid);
+    if (actor || !(actor = calloc(1, sizeof(*actor))))
+        return actor;
+    actor->tid = tid;
+    if (!tsearch(actor, &stage->actors, compare_actors))
+        free(TAKE(actor));
+    return actor;
+}
+
+static uint64_t address_of(const json_t *record, const char *key)
+{
+    return strtoull(json_get_text(record, key), NULL, 16);
+}
+
+static int take_map(struct actor *process, json_t *record)
+{
+    struct region *region = malloc(sizeof(*region));
+    if (!region)
+        return -ENOMEM;
+    *region = (struct region){
+        .references = 1,
+        .older = process->regions,
+        .start = address_of(record, "start"),
+        .end = address_of(record, "end"),
+        .offset = address_of(record, "offset"),
+        .record = json_incref(record),
+    };
+    process->regions = region;
+    return 0;
+}
+
+int scene_take(struct scene *scene, const struct log_record *record)
+{
+    enum log_type type = record->type;
+    struct stage *stage = type == LOG_SUMMARY ? find_stage(scene, record, false) : NULL;
+    if (stage) {
+        tdelete(stage, &scene->streams, compare_stages);
+        stage_free(stage);
+    }
+    if (type != LOG_FORK && type != LOG_EXEC && type != LOG_RENAME && type != LOG_TASK &&
+        type != LOG_MAP && (type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
+        return 0;
+    json_auto_t *json = log_record_json(record);
+    stage = find_stage(scene, record, true);
+    if (!json || !stage)
+        return -ENOMEM;
+    if (type == LOG_HEADER) {
+        json_decref(stage->boot);
+        stage->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
+        return 0;
+    }
+
+    struct actor *actor = make_actor(stage, type == LOG_MAP ? record->pid : record->tid);
+    if (!actor)
+        return -ENOMEM;
+    if (type == LOG_MAP)
+        return take_map(actor, json);
+    bool leader = record->pid == record->tid;
+    if (type == LOG_FORK) {
+        const struct actor *parent = find_actor(stage, record->ptid);
+        const struct actor *process = find_actor(stage, json_get_u64(json, "ppid"));
+        set_comm(actor, parent ? parent->comm : NULL);
+        set_regions(actor, leader && process ? process->regions : NULL);
+        return 0;
+    }
+    set_comm(actor, json_object_get(json, "comm"));
+    if (type != LOG_RENAME)
+        set_regions(actor, NULL);
+    scene->maps_missing |= json_get_bool(json, "maps_missing");
+    return 0;
+}
+
+struct span record_member(const struct log_record *record, struct span key)
+{
+    MEMBER_FOREACH(member, record->scan)
+        if (span_equal(member->key, key))
+            return member->value;
+    return (struct span){0};
+}
+
+/* `back` is 1 for a return address, which can lie past the end of the function that called. */
+static struct frame user_frame(struct scene *scene, struct region *region, uint64_t address,
+                               unsigned back)
+{
+    while (region && (address - back < region->start || address - back >= region->end))
+        region = region->older;
+    if (!region)
+        return (struct frame){0};
+    const char *path = json_get_text(region->record, "path");
+    /* Such as [vdso], or code that the program made itself. */
+    if (path[0] != '/' || path[1] == '/')
+        return (struct frame){.function = path[0] == '[' ? path : "[anonymous]", .file = ""};
+    if (!region->looked_up)
+        region->symbols = images_find(
+            &scene->images, &(struct provenance){path, json_get_string(region->record, "build_id"),
+                                                 json_get_u64(region->record, "inode"),
+                                                 json_get_u64(region->record, "time_us")});
+    region->looked_up = true;
+    uint64_t offset = address - region->start + region->offset;
+    return (struct frame){region->symbols ? symbols_find(region->symbols, offset - back) : NULL,
+                          path, offset, false};
+}
+
+static struct frame kernel_frame(struct scene *scene, struct stage *stage, uint64_t address)
+{
+    if (stage && !stage->looked_up) {
+        stage->kernel = images_kernel(&scene->images, json_string_value(stage->boot) ?: "");
+        stage->looked_up = true;
+    }
+    const char *name = stage && stage->kernel ? symbols_find(stage->kernel, address) : NULL;
+    return (struct frame){name ?: "[kernel]", "[kernel]", 0, true};
+}
+
+size_t scene_resolve(struct scene *scene, const struct log_record *stack, struct frame *frames,
+                     const char **name)
+{
+    struct stage *stage = find_stage(scene, stack, false);
+    const struct actor *thread = find_actor(stage, stack->tid);
+    const struct actor *process = find_actor(stage, stack->pid);
+    *name = thread ? json_string_value(thread->comm) : NULL;
+    uint64_t n_kernel;
+    if (!span_u64(record_member(stack, SPAN("kernel")), &n_kernel))
+        n_kernel = 0;
+
+    struct span chain = record_member(stack, SPAN("chain"));
+    size_t n = 0;
+    for (size_t at = 0; at < chain.size && n < FRAMES_MAX; at++) {
+        if (chain.text[at] != '"')
+            continue;
+        uint64_t address = strtoull(chain.text + ++at, NULL, 16);
+        while (at < chain.size && chain.text[at] != '"')
+            at++;
+        frames[n] = n < n_kernel ? kernel_frame(scene, stage, address - (n > 0))
+                                 : user_frame(scene, process ? process->regions : NULL, address,
+                                              n > n_kernel);
+        n++;
+    }
+    scene->unmapped += n > n_kernel && !frames[n_kernel].file;
+    return n;
+}
+
+void scene_free(struct scene *scene)
+{
+    tdestroy(scene->streams, stage_free);
+    images_free(&scene->images);
+}

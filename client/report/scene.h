@@ -1,0 +1,34 @@
+/* Follows a log's tasks and mappings, so as to say what a stack's addresses meant at its time. */
+#pragma once
+
+#include "client/log/reader.h"
+#include "client/report/images.h"
+
+/* Longer chains are cut. The kernel's are at most kernel.perf_event_max_stack, usually 127. */
+#define FRAMES_MAX 8192
+
+struct frame {
+    const char *function; /* or NULL */
+    const char *file;     /* NULL if the address is in no known mapping */
+    uint64_t offset;      /* in the file */
+    bool kernel;
+};
+
+/* Zero to begin with. */
+struct scene {
+    void *streams;
+    struct images images;
+    uint64_t unmapped; /* stacks whose leaf was in no known mapping */
+    bool maps_missing; /* the daemon could not read some process's */
+};
+
+/* Takes any record but a stack. */
+int scene_take(struct scene *scene, const struct log_record *record);
+/* Fills in the frames, leaf first, and returns how many. `name` is its thread's, or NULL. All the
+ * texts last until the next record is taken. */
+size_t scene_resolve(struct scene *scene, const struct log_record *stack, struct frame *frames,
+                     const char **name);
+void scene_free(struct scene *scene);
+
+/* The value of a member, or an absent span. */
+struct span record_member(const struct log_record *record, struct span key);

@@ -1,0 +1,185 @@
+#include "daemon/server/start_stacks.h"
+
+#include "daemon/server/methods.h"
+#include "daemon/stacks/sampler.h"
+
+/* Not a round number, lest it keep step with a program's timers. */
+#define DEFAULT_RATE 997
+/* The kernel gives a clock no shorter period. */
+#define CLOCK_PERIOD_MIN_NS (NS_PER_S / STACK_RATE_MAX)
+
+struct order {
+    struct request *request;
+    struct scope *scope;
+    const struct counting *counting;
+    struct sampling sampling;
+    stacks_callback *callback;
+    void *context;
+};
+
+static int check_event(const struct order *order, const struct event *event, struct error *error)
+{
+    const struct sampling *sampling = &order->sampling;
+    const struct config *config = order->request->daemon->config;
+    bool clock = event->mode_rule == MODE_IGNORED;
+    struct event sampled = *event;
+    sampled.code.mode = sampling_mode(sampling, event);
+    sampled.mode_rule = clock ? MODE_OBEYED : event->mode_rule;
+    int r = policy_check_event(config, &sampling->user, &sampled, error);
+    if (r < 0)
+        return r;
+    if (event->kind == EVENT_UNCORE || event->kind == EVENT_OTHER)
+        return error_set(error, ERROR_EVENT,
+                         "'%s' can be counted but not sampled; take stacks on cycles or cpu-clock",
+                         event->name);
+    if (event->unavailable)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "cannot take stacks on '%s': %s; cpu-clock works on any machine",
+                         event->name, event->unavailable);
+    if (clock && sampling->period && sampling->period < CLOCK_PERIOD_MIN_NS)
+        return error_set(error, ERROR_PARAMS,
+                         "the period of '%s' is in nanoseconds, and must be at least %ju",
+                         event->name, (uintmax_t)CLOCK_PERIOD_MIN_NS);
+    /* Each overflow is an interrupt, whether its sample is wanted or not. */
+    uint64_t least = sampling->user.admin ? 0 : NS_PER_S / config->quotas.stack_rate;
+    if ((clock || event->kind == EVENT_HARDWARE) && sampling->period && sampling->period < least)
+        return error_set(error, ERROR_QUOTA,
+                         "your shortest period for '%s' is %ju; use that or a rate, or ask for a "
+                         "higher user_max_stack_rate",
+                         event->name, (uintmax_t)least);
+    return 0;
+}
+
+/* They are on together or not at all. */
+static int check_counters(const struct order *order, struct error *error)
+{
+    const struct scheduler *scheduler = &order->request->daemon->scheduler;
+    const struct plan *plan = &order->sampling.recipe->plan;
+    bool on_tasks =
+        !order->sampling.user.admin || (order->scope && order->scope->kind == SCOPE_PROCESS);
+    for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
+        if (!part_has(part, GROUP_CORE))
+            continue;
+        const struct core *core = &scheduler->recipes.machine.cores[part->core];
+        unsigned budget = core_budget(core, scheduler->rota.budget);
+        unsigned limit = on_tasks ? MAX(core->general - budget, budget) : budget;
+        unsigned cost = demand_cost(core, sampling_demand(&order->sampling, part, core));
+        if (cost > limit)
+            return error_set(error, ERROR_UNAVAILABLE,
+                             "these stacks need %u hardware counters, and counter_budget allows "
+                             "them %u; sample fewer events",
+                             cost, limit);
+    }
+    return 0;
+}
+
+static int open_stacks(struct order *order, struct error *error)
+{
+    struct request *request = order->request;
+    const struct event_list *list = sampling_events(&order->sampling);
+    if (list->n > STACK_EVENTS_MAX)
+        return error_set(error, ERROR_PARAMS, "stacks can be taken on at most %d events at a time",
+                         STACK_EVENTS_MAX);
+    int r = daemon_check_running(request->daemon, error);
+    for (size_t e = 0; r == 0 && e < list->n; e++)
+        r = check_event(order, &list->events[e], error);
+    struct job *job = NULL;
+    r = r ?: check_counters(order, error);
+    if (r == 0 && !order->scope)
+        r = find_running_job(request, json_get_text(request->rpc.params, "job"), &job, error);
+    if (r < 0)
+        return r;
+
+    struct scope *scopes[STACK_SCOPES_MAX] = {order->scope};
+    struct stacks_request wanted = {
+        .sampling = &order->sampling,
+        .account = request_account(request),
+        .scopes = scopes,
+        .n_scopes = job ? stacks_scopes(job->watch, scopes) : 1,
+        .cpus = order->counting->options.cpus,
+        .from_exec = order->counting->options.from_exec,
+        .opened = order->callback,
+        .context = order->context,
+    };
+    return stacks_open(&request->daemon->watches, &wanted, error);
+}
+
+static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+{
+    AUTO_FREE struct order *order = context;
+    struct error own;
+    order->sampling.recipe = recipe;
+    if (error) {
+        own = *error;
+        if (error->kind == ERROR_UNAVAILABLE)
+            error_prefix(&own, "no stacks (cpu-clock works on any machine)");
+    }
+    if (error || open_stacks(order, &own) < 0)
+        order->callback(NULL, &own, order->context);
+}
+
+static int read_sampling(const struct request *request, const struct scope *scope,
+                         struct sampling *sampling, struct error *error)
+{
+    const json_t *params = request->rpc.params;
+    uint64_t most =
+        request->user.admin ? STACK_RATE_MAX : request->daemon->config->quotas.stack_rate;
+    bool has_rate = json_object_get(params, "stack_rate");
+    bool has_period = json_object_get(params, "stack_period");
+    *sampling = (struct sampling){NULL, json_get_u64(params, "stack_rate"),
+                                  json_get_u64(params, "stack_period"), request->user};
+    if (has_rate && has_period)
+        return error_set(error, ERROR_PARAMS, "give stacks a rate or a period, not both");
+    if (has_rate && (sampling->rate == 0 || sampling->rate > STACK_RATE_MAX))
+        return error_set(error, ERROR_PARAMS,
+                         "the rate of stacks must be between 1 and %d a second", STACK_RATE_MAX);
+    if (has_period && sampling->period == 0)
+        return error_set(error, ERROR_PARAMS, "the period of stacks must be above 0");
+    if (most == 0)
+        return error_set(error, ERROR_DENIED,
+                         "only admins may take stacks here; ask an administrator, who can change "
+                         "user_max_stack_rate in hpcd.conf");
+    if (!request->user.admin && scope && scope->kind == SCOPE_SYSTEM)
+        return error_set(error, ERROR_DENIED,
+                         "only admins may take stacks of the system, which would show other "
+                         "people's work; watch a pid, cgroup or job of your own");
+    if (sampling->rate > most)
+        return error_set(error, ERROR_QUOTA,
+                         "you may take %ju stacks a second; use that, or ask for a higher "
+                         "user_max_stack_rate",
+                         (uintmax_t)most);
+    if (!has_rate && !has_period)
+        sampling->rate = MIN(DEFAULT_RATE, most);
+    return 0;
+}
+
+int start_stacks(struct request *request, struct scope *scope, const struct counting *counting,
+                 stacks_callback *callback, void *context, struct error *error)
+{
+    const json_t *params = request->rpc.params;
+    struct scheduler *scheduler = &request->daemon->scheduler;
+    struct recipe_key key = {json_get_string(params, "stacks"), counting->mode,
+                             watch_reach(params)};
+    if (!key.text &&
+        (json_object_get(params, "stack_rate") || json_object_get(params, "stack_period")))
+        return error_set(error, ERROR_PARAMS,
+                         "a rate or period needs an event to take stacks on, such as cpu-clock");
+    if (!key.text)
+        return 0;
+    /* A job's owner gets the modes that the admin chose for its counts, and for nothing else. */
+    if (!request->user.admin && !json_object_get(params, "mode"))
+        key.mode = MODE_USER;
+
+    AUTO_FREE struct order *order = malloc(sizeof(*order));
+    if (!order)
+        return error_memory(error);
+    *order = (struct order){request, scope, counting, {0}, callback, context};
+    int r = read_sampling(request, scope, &order->sampling, error);
+    if (r < 0)
+        return r;
+    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
+                        on_recipe, order) < 0)
+        return error_memory(error);
+    TAKE(order);
+    return 1;
+}

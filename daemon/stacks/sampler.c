@@ -1,0 +1,375 @@
+#include "daemon/stacks/sampler.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+#include "daemon/account.h"
+#include "pmu/kernel.h"
+#include "util/file.h"
+#include "util/units.h"
+
+#define ATTEMPTS_MAX 8
+#define RING_MIN ((size_t)16 << 10)
+#define RING_USUAL ((size_t)128 << 10)
+#define RING_MAX ((size_t)512 << 10)
+/* A quarter of a second, of samples with 60 frames. */
+#define RING_BYTES_PER_HZ 128
+/* PERF_FORMAT_LOST, of Linux 6.0. */
+#define FORMAT_LOST (1U << 4)
+
+enum event_mode sampling_mode(const struct sampling *sampling, const struct event *event)
+{
+    if (event->mode_rule != MODE_IGNORED)
+        return event->code.mode;
+    char name[EVENT_NAME_MAX + 1];
+    snprintf(name, sizeof(name), "%s", event->name);
+    return event_cut_mode(name) ?: sampling->recipe->key.mode;
+}
+
+struct demand sampling_demand(const struct sampling *sampling, const struct part *part,
+                              const struct core *core)
+{
+    const struct event_list *list = sampling_events(sampling);
+    struct demand demand = {0};
+    for (size_t e = 0; e < list->n; e++)
+        if (list->events[e].kind == EVENT_HARDWARE && part->counter_of[e] >= 0)
+            demand = demand_sum(demand, demand_of(core, &part->counters[part->counter_of[e]], 1));
+    return demand;
+}
+
+/* Events can share a ring only if they have one clock. */
+static struct perf_event_attr idle_attr(void)
+{
+    return (struct perf_event_attr){
+        .size = sizeof(struct perf_event_attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+        .sample_id_all = 1,
+        .exclude_kernel = 1,
+        .exclude_hv = 1,
+        .use_clockid = 1,
+        .clockid = CLOCK_MONOTONIC,
+    };
+}
+
+static struct perf_event_attr sampling_attr(const struct sampler *sampler,
+                                            const struct event *event,
+                                            const struct event_code *code)
+{
+    const struct sampling *sampling = &sampler->sampling;
+    enum event_mode mode = sampling_mode(sampling, event);
+    struct perf_event_attr attr = idle_attr();
+    attr.type = code->type;
+    attr.config = code->config;
+    attr.config1 = code->config1;
+    attr.config2 = code->config2;
+    attr.bp_type = code->breakpoint_type;
+    attr.freq = sampling->rate > 0;
+    attr.sample_period = sampling->rate ?: sampling->period;
+    /* Asked for its period, a software event with a fixed one would be sampled every time. */
+    attr.sample_type |= PERF_SAMPLE_CALLCHAIN | (attr.freq ? PERF_SAMPLE_PERIOD : 0);
+    attr.exclude_user = !(mode & MODE_USER);
+    attr.exclude_kernel = !(mode & MODE_KERNEL);
+    attr.exclude_hv = mode != MODE_ALL;
+    attr.exclude_idle = event->mode_rule == MODE_IGNORED;
+    /* An interrupt can come late, and find a user-mode event's task in the kernel. */
+    attr.exclude_callchain_kernel = attr.exclude_kernel || !sampling->user.admin;
+    return attr;
+}
+
+static int add_probe(struct sampler *sampler, struct lane *lane, struct perf_event_attr *attr,
+                     int target, struct probe probe)
+{
+    bool cgroup = !sampler->on_tasks && target >= 0;
+    bool held = probe.hardware && !lane->on;
+    attr->inherit = sampler->on_tasks;
+    attr->disabled = held || sampler->from_exec;
+    attr->enable_on_exec = !held && sampler->from_exec;
+    attr->read_format = sampler->counts_losses ? FORMAT_LOST : 0;
+    AUTO_CLOSE int fd = kernel_open(attr, target, lane->cpu, -1, cgroup ? PERF_FLAG_PID_CGROUP : 0);
+    if (fd < 0)
+        return fd;
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, lane->fd) < 0 ||
+        ioctl(fd, PERF_EVENT_IOC_ID, &probe.id) < 0)
+        return negative_errno();
+    if (!buffer_reserve(&lane->probes, sizeof(probe)))
+        return -ENOMEM;
+    probe.fd = fd_take(&fd);
+    buffer_add(&lane->probes, &probe, sizeof(probe));
+    sampler->descriptors++;
+    return 0;
+}
+
+/* Tasks and mappings are reported by an event that is never switched off. */
+static int follower_of(const struct event_list *list)
+{
+    for (size_t e = 0; e < list->n; e++)
+        if (list->events[e].kind == EVENT_SOFTWARE)
+            return (int)e;
+    return -1;
+}
+
+static void follow_tasks(const struct sampler *sampler, struct perf_event_attr *attr)
+{
+    attr->task = attr->comm = attr->comm_exec = attr->mmap = attr->mmap2 = 1;
+    attr->build_id = sampler->build_ids;
+}
+
+static int explain(const struct sampler *sampler, const char *name, int r, struct error *error)
+{
+    int64_t most;
+    if (r == -EACCES || r == -EPERM)
+        return probe_explain_denial("sample that target", error);
+    if (r == -EINVAL &&
+        file_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate", &most) == 0 &&
+        sampler->sampling.rate > (uint64_t)most)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "the kernel allows %jd samples a second at present; ask for fewer, or "
+                         "raise kernel.perf_event_max_sample_rate",
+                         (intmax_t)most);
+    if (r == -EINVAL || r == -EOPNOTSUPP)
+        return error_set(error, ERROR_UNAVAILABLE,
+                         "the kernel cannot sample '%s' that way; try cpu-clock", name);
+    return error_system(error, r, "cannot sample '%s'", name);
+}
+
+/* `target` is a thread, a cgroup's descriptor, or -1 for the whole CPU. */
+static int attach_lane(struct sampler *sampler, struct lane *lane, int target, struct error *error)
+{
+    const struct plan *plan = &sampler->sampling.recipe->plan;
+    const struct part *part = plan->parts, *end = part + plan->n_parts;
+    while (part < end && part->cpus && !cpuset_has(part->cpus, lane->cpu))
+        part++;
+    int follower = follower_of(&plan->list), r = 0;
+    const char *name = plan->list.events[0].name;
+    if (follower < 0 || part == end) {
+        struct perf_event_attr attr = idle_attr();
+        follow_tasks(sampler, &attr);
+        r = add_probe(sampler, lane, &attr, target, (struct probe){.event = -1});
+    }
+    for (int e = 0; r == 0 && part < end && (size_t)e < plan->list.n; e++) {
+        const struct event *event = &plan->list.events[e];
+        if (part->counter_of[e] < 0)
+            continue;
+        struct perf_event_attr attr =
+            sampling_attr(sampler, event, &part->counters[part->counter_of[e]]);
+        if (e == follower)
+            follow_tasks(sampler, &attr);
+        name = event->name;
+        r = add_probe(sampler, lane, &attr, target,
+                      (struct probe){.event = e, .hardware = event->kind == EVENT_HARDWARE});
+    }
+    /* The task has exited, or the CPU has just gone offline. */
+    return r == 0 || r == -ESRCH || r == -ENODEV ? 0 : explain(sampler, name, r, error);
+}
+
+static int attach(struct sampler *sampler, int target, struct error *error)
+{
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < sampler->n_lanes; i++)
+        r = attach_lane(sampler, &sampler->lanes[i], target, error);
+    return r;
+}
+
+static int check_descriptors(const struct sampler *sampler, size_t n_targets, struct error *error)
+{
+    const struct event_list *list = sampling_events(&sampler->sampling);
+    size_t needed = sampler->n_lanes * (1 + n_targets * (list->n + (follower_of(list) < 0)));
+    if (needed <= sampler->max_descriptors)
+        return 0;
+    return error_set(error, ERROR_QUOTA,
+                     "these stacks need %zu descriptors and your quota has %zu left; sample fewer "
+                     "CPUs with -C, stop a watch, or ask for a higher user_max_descriptors",
+                     needed, sampler->max_descriptors);
+}
+
+static int open_rings(struct sampler *sampler, size_t size)
+{
+    sampler->lanes = array_new(cpuset_count(&sampler->cpus), sizeof(*sampler->lanes));
+    if (!sampler->lanes)
+        return -ENOMEM;
+    sampler->counts_losses = true;
+    CPUSET_FOREACH(cpu, &sampler->cpus) {
+        struct perf_event_attr attr = idle_attr();
+        attr.disabled = 1;
+        attr.read_format = FORMAT_LOST;
+        int fd = kernel_open(&attr, getpid(), cpu, -1, 0);
+        if (fd == -EINVAL) {
+            sampler->counts_losses = false;
+            attr.read_format = 0;
+            fd = kernel_open(&attr, getpid(), cpu, -1, 0);
+        }
+        if (fd < 0)
+            return fd;
+        struct lane *lane = &sampler->lanes[sampler->n_lanes++];
+        *lane = (struct lane){
+            .cpu = cpu, .fd = fd, .on = sampler->on_tasks && !cpuset_has(&sampler->paused, cpu)};
+        sampler->descriptors++;
+        int r = ring_map(&lane->ring, fd, size);
+        if (r < 0)
+            return r;
+        sampler->memory += lane->ring.size + (size_t)getpagesize();
+    }
+    return 0;
+}
+
+/* Smaller rings will do where memory is short. */
+static int make_rings(struct sampler *sampler, struct error *error)
+{
+    const struct sampling *sampling = &sampler->sampling;
+    size_t page = (size_t)getpagesize(), n = cpuset_count(&sampler->cpus), size = RING_USUAL;
+    size_t wanted = sampling->rate * sampling_events(sampling)->n * RING_BYTES_PER_HZ ?: RING_MAX;
+    while (size < MIN(wanted, RING_MAX))
+        size *= 2;
+    int r = 0;
+    for (; size >= MAX(RING_MIN, page); size /= 2) {
+        if (n * (size + page) > sampler->max_memory)
+            continue;
+        r = open_rings(sampler, size);
+        if (r == 0)
+            return 0;
+        if (r != -ENOBUFS)
+            return explain(sampler, sampling_events(sampling)->events[0].name, r, error);
+        sampler_close(sampler);
+    }
+    if (r == -ENOBUFS)
+        return error_set(error, ERROR_RESOURCES,
+                         "no locked memory is left for stacks; stop a watch, or raise hpcd's limit "
+                         "(LimitMEMLOCK, ulimit -l)");
+    return error_set(error, ERROR_QUOTA,
+                     "these stacks need %s of memory and your quota has %s left for it; sample "
+                     "fewer CPUs with -C, stop a watch, or ask for a higher user_max_stack_memory",
+                     label_size(n * (MAX(RING_MIN, page) + page)).text,
+                     label_size(sampler->max_memory).text);
+}
+
+static int list_tasks(const struct sampler *sampler, struct task_list *tasks, struct error *error)
+{
+    int r = survey_list(sampler->scopes, sampler->n_scopes, &sampler->sampling.user, tasks);
+    if (r == -E2BIG)
+        return error_set(error, ERROR_TOO_LARGE, "the target has more than %d threads", TASKS_MAX);
+    return r < 0 ? error_system(error, r, "cannot list the target's threads") : 0;
+}
+
+/* As in tasks.c, only tasks of the first scan get events, so none is sampled twice; and an attempt
+ * holds if the second finds nobody new. Returns 1 if a task has ceased to be the user's. */
+static int attach_tasks(struct sampler *sampler, struct error *error)
+{
+    CLEANUP(task_list_free) struct task_list before = {0}, after = {0};
+    int r = list_tasks(sampler, &before, error) ?: check_descriptors(sampler, before.n, error);
+    for (size_t i = 0; r == 0 && i < before.n; i++)
+        r = attach(sampler, before.tids[i], error);
+    for (size_t i = 0; r == 0 && i < before.n; i++) {
+        int access = proc_check(before.tids[i], &sampler->sampling.user);
+        r = access != TASK_ALLOWED && access != TASK_GONE;
+    }
+    r = r ?: list_tasks(sampler, &after, error);
+    sampler->raced = false;
+    for (size_t i = 0; i < after.n; i++)
+        sampler->raced |= !task_list_has(&before, after.tids[i]);
+    sampler->denied = after.denied > 0 && sampler->scopes[0]->kind == SCOPE_PROCESS;
+    if (r == 0)
+        survey_tasks(&sampler->survey, &after, &sampler->sampling.user);
+    return r;
+}
+
+/* Tasks are surveyed as they turn up, so those that never run cost nothing. */
+static int attach_cpus(struct sampler *sampler, struct error *error)
+{
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < sampler->n_scopes; i++) {
+        const struct scope *scope = sampler->scopes[i];
+        r = attach(sampler, scope->kind == SCOPE_CGROUP ? scope->fd : -1, error);
+        if (r < 0 && !scope_exists(scope))
+            r = 0;
+    }
+    return r;
+}
+
+int sampler_open(struct sampler *sampler, struct error *error)
+{
+    enum scope_kind kind = sampler->n_scopes > 0 ? sampler->scopes[0]->kind : SCOPE_CGROUP;
+    sampler->on_tasks = kind == SCOPE_PROCESS || !sampler->sampling.user.admin;
+    /* The flag that marks a build id leaks into the records of whoever is served next, and perf
+     * then misreads them. CPU-wide events are served first, and for everybody's processes. */
+    sampler->build_ids = sampler->on_tasks;
+    if (sampler->n_scopes == 0)
+        return 0;
+    uint64_t deadline = monotonic_ns() + NS_PER_S;
+    for (int attempts = 1;; attempts++) {
+        int r = make_rings(sampler, error)
+                    ?: (sampler->on_tasks ? attach_tasks : attach_cpus)(sampler, error);
+        bool last = attempts == ATTEMPTS_MAX || monotonic_ns() > deadline;
+        if (r < 0 || (r == 0 && (last || !sampler->raced)))
+            return r;
+        if (last)
+            return error_set(error, ERROR_DENIED,
+                             "the target's tasks gained privileges as they were being attached; "
+                             "try again, or ask an administrator");
+        sampler_close(sampler);
+    }
+}
+
+static struct probe *probes_of(const struct lane *lane, size_t *n)
+{
+    *n = lane->probes.size / sizeof(struct probe);
+    return (struct probe *)lane->probes.data;
+}
+
+void sampler_close(struct sampler *sampler)
+{
+    while (sampler->n_lanes > 0) {
+        struct lane *lane = &sampler->lanes[--sampler->n_lanes];
+        size_t n;
+        struct probe *probes = probes_of(lane, &n);
+        while (n > 0)
+            fd_close(&probes[--n].fd);
+        buffer_free(&lane->probes);
+        ring_unmap(&lane->ring);
+        fd_close(&lane->fd);
+    }
+    free(TAKE(sampler->lanes));
+    survey_free(&sampler->survey);
+    sampler->descriptors = sampler->memory = 0;
+}
+
+static int compare_probe(const void *id, const void *item)
+{
+    uint64_t a = *(const uint64_t *)id, b = ((const struct probe *)item)->id;
+    return (a > b) - (a < b);
+}
+
+int lane_event(const struct lane *lane, uint64_t id)
+{
+    size_t n;
+    const struct probe *probes = probes_of(lane, &n);
+    const struct probe *found = n ? bsearch(&id, probes, n, sizeof(*probes), compare_probe) : NULL;
+    return found ? found->event : -1;
+}
+
+void lane_switch(struct lane *lane, bool on)
+{
+    size_t n;
+    const struct probe *probes = probes_of(lane, &n);
+    for (size_t i = 0; on != lane->on && i < n; i++)
+        if (probes[i].hardware)
+            (on ? kernel_enable : kernel_disable)(probes[i].fd);
+    lane->on = on;
+}
+
+int64_t lane_read_losses(const struct sampler *sampler, const struct lane *lane)
+{
+    if (!sampler->counts_losses)
+        return -EOPNOTSUPP;
+    size_t n;
+    const struct probe *probes = probes_of(lane, &n);
+    int64_t lost = 0;
+    for (size_t i = 0; i < n; i++) {
+        uint64_t values[2];
+        if (kernel_read(probes[i].fd, values, sizeof(values)) != sizeof(values))
+            return -EIO;
+        lost += (int64_t)values[1];
+    }
+    return lost;
+}

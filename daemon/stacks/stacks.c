@@ -1,0 +1,450 @@
+/* The timer that drives a watch's stacks, and the errands that it gives to workers. */
+#include "daemon/journal.h"
+#include "daemon/priority.h"
+#include "daemon/stacks/state.h"
+
+#define DRAIN_PERIOD_NS (20 * NS_PER_MS)
+#define BLOCKED_PAUSE_NS (2 * NS_PER_MS)
+#define REVIEW_PERIOD_NS NS_PER_S
+/* Time for every CPU to have written the records that it has stamped. */
+#define SETTLING_NS (2 * NS_PER_MS)
+/* Stacks stop this much short of a user's share of the loop, which is left for their ticks. */
+#define TICK_RESERVE_NS (100 * NS_PER_MS)
+#define ROSTER_BYTES_MAX ((size_t)64 << 20)
+
+/* Work for a worker. The stacks may be freed meanwhile. */
+struct errand {
+    struct task task;
+    struct stacks *stacks; /* NULL if they have been */
+    struct scheduler *scheduler;
+    struct user user;
+    uint64_t cost_ns;
+    int result;
+    struct error error;
+    /* To open a rig. */
+    struct rig *rig;
+    struct stacks_request request;
+    /* To survey a stranger. */
+    pid_t pid, tid;
+    struct survey survey;
+    /* To list a user's tasks in cgroups. */
+    struct scope *scopes[STACK_SCOPES_MAX];
+    size_t n_scopes;
+    struct task_list tasks;
+};
+
+static void wake_in(struct stacks *stacks, uint64_t ns)
+{
+    sd_event_source_set_time(stacks->timer, (monotonic_ns() + ns) / NS_PER_US);
+    sd_event_source_set_enabled(stacks->timer, stacks->finished ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
+}
+
+static struct errand *errand_new(struct stacks *stacks)
+{
+    struct errand *errand = calloc(1, sizeof(*errand));
+    if (!errand)
+        return NULL;
+    errand->stacks = stacks;
+    errand->scheduler = scheduler_of(stacks);
+    errand->user = stacks->sampling.user;
+    return errand;
+}
+
+static void errand_send(struct errand *errand, void (*run)(struct task *),
+                        void (*done)(struct task *))
+{
+    errand->task = (struct task){.run = run, .done = done};
+    errand->stacks->errand = errand;
+    worker_submit(errand->scheduler->stack_workers[errand->user.admin], &errand->task);
+}
+
+static void errand_free(struct errand *errand)
+{
+    rig_free(errand->scheduler, errand->rig);
+    survey_free(&errand->survey);
+    task_list_free(&errand->tasks);
+    while (errand->n_scopes > 0)
+        scope_unref(errand->scopes[--errand->n_scopes]);
+    free(errand);
+}
+DEFINE_CLEANUP(struct errand *, errand_free)
+#define AUTO_ERRAND CLEANUP(errand_free_indirect)
+
+/* Returns its stacks, unless they are over. */
+static struct stacks *errand_return(const struct errand *errand)
+{
+    struct stacks *stacks = errand->stacks;
+    if (!stacks)
+        return NULL;
+    stacks->errand = NULL;
+    if (stacks->watch)
+        stacks->watch->ticket.cost_ns += errand->cost_ns;
+    wake_in(stacks, 0);
+    return stacks->finished ? NULL : stacks;
+}
+
+static void open_run(struct task *task)
+{
+    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    uint64_t before = thread_cpu_ns();
+    errand->result = sampler_open(&errand->rig->sampler, &errand->error);
+    errand->cost_ns = thread_cpu_ns() - before;
+}
+
+static void open_done(struct task *task)
+{
+    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks *stacks = errand_return(errand);
+    if (!stacks)
+        return;
+    /* The user's other requests may have been served meanwhile. */
+    const struct sampler *sampler = &errand->rig->sampler;
+    if (errand->result == 0 && (sampler->descriptors > account_descriptors_left(stacks->account) ||
+                                sampler->memory > account_stack_memory_left(stacks->account)))
+        errand->result =
+            error_set(&errand->error, ERROR_QUOTA,
+                      "your other watches have taken what these stacks need; stop one");
+    if (errand->result == 0) {
+        rig_install(stacks, TAKE(errand->rig));
+    } else if (stacks->watch && stacks->absence != LAPSE_NOT_ATTACHED) {
+        journal_warning("watch %s has no stacks for now: %s", stacks->watch->stream.identity.watch,
+                        errand->error.text);
+        rig_tell_absence(stacks);
+        stacks->absence = LAPSE_NOT_ATTACHED;
+    }
+    if (!errand->request.opened)
+        return;
+    if (errand->result < 0)
+        stacks_free(TAKE(stacks));
+    errand->request.opened(stacks, stacks ? NULL : &errand->error, errand->request.context);
+}
+
+static int start_opening(struct stacks *stacks, const struct stacks_request *request)
+{
+    AUTO_FREE struct errand *errand = errand_new(stacks);
+    AUTO_FREE struct rig *rig = malloc(sizeof(*rig));
+    AUTO_FREE struct scope **scopes = array_new(request->n_scopes, sizeof(struct scope *));
+    if (!errand || !rig || !scopes)
+        return -ENOMEM;
+    for (size_t i = 0; i < request->n_scopes; i++)
+        scopes[i] = scope_ref(request->scopes[i]);
+    recipe_ref(stacks->sampling.recipe);
+    *rig = (struct rig){.sampler = {
+                            .sampling = stacks->sampling,
+                            .scopes = TAKE(scopes),
+                            .n_scopes = request->n_scopes,
+                            .cpus = stacks_cpus(stacks),
+                            .paused = scheduler_of(stacks)->rota.paused,
+                            .from_exec = request->from_exec,
+                            .max_descriptors = account_descriptors_left(stacks->account),
+                            /* The rest is for the roster. */
+                            .max_memory = account_stack_memory_left(stacks->account) / 2,
+                        }};
+    errand->rig = TAKE(rig);
+    errand->request = *request;
+    errand_send(TAKE(errand), open_run, open_done);
+    return 0;
+}
+
+static void survey_run(struct task *task)
+{
+    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    uint64_t before = thread_cpu_ns();
+    survey_process(&errand->survey, errand->pid, &errand->user);
+    errand->cost_ns = thread_cpu_ns() - before;
+}
+
+/* Whatever was found, the task is a stranger no more. */
+static void survey_done(struct task *task)
+{
+    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks *stacks = errand_return(errand);
+    if (!stacks)
+        return;
+    struct roster *roster = &stacks->roster;
+    survey_apply(&errand->survey, roster);
+    struct denizen *thread = roster_add(roster, errand->pid, errand->tid);
+    if (!thread)
+        return;
+    roster_find(roster, errand->pid)->surveyed_in = roster->generation;
+    stacks->acquainted = true;
+}
+
+static void list_run(struct task *task)
+{
+    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    uint64_t before = thread_cpu_ns();
+    errand->result = survey_list(errand->scopes, errand->n_scopes, &errand->user, &errand->tasks);
+    errand->cost_ns = thread_cpu_ns() - before;
+}
+
+static void list_done(struct task *task)
+{
+    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks *stacks = errand_return(errand);
+    if (!stacks || errand->result < 0)
+        return;
+    task_list_free(&stacks->members);
+    stacks->members = errand->tasks;
+    errand->tasks = (struct task_list){0};
+    stacks->listed_until_ns = monotonic_ns();
+}
+
+/* Once the records up to the listing are in: a task that has joined the cgroup has no events, and
+ * one that has left it still has. Tasks that came or went meanwhile prove neither. */
+static bool members_differ(const struct stacks *stacks)
+{
+    const struct task_list *members = &stacks->members;
+    for (size_t i = 0; i < members->n; i++)
+        if (!roster_find(&stacks->roster, members->tids[i]))
+            return true;
+    const struct denizen *task;
+    TAILQ_FOREACH(task, &stacks->roster.living, link)
+        if (task->has_name && task->born_ns < stacks->listed_from_ns &&
+            !task_list_has(members, task->tid) &&
+            proc_check(task->tid, &stacks->sampling.user) == TASK_ALLOWED)
+            return true;
+    return false;
+}
+
+/* A job's uncore events bind it to the system too. */
+size_t stacks_scopes(const struct watch *watch, struct scope *scopes[STACK_SCOPES_MAX])
+{
+    size_t n = 0;
+    const struct binding *binding;
+    LIST_FOREACH(binding, &watch->bindings, link) {
+        struct scope *scope = binding->spec.scope;
+        bool skip = scope->gone || (watch->outlives_scopes && scope->kind != SCOPE_CGROUP);
+        for (size_t i = 0; i < n; i++)
+            skip |= scopes[i] == scope;
+        if (!skip && n < STACK_SCOPES_MAX)
+            scopes[n++] = scope;
+    }
+    return n;
+}
+
+static bool has_scopes(const struct sampler *sampler, struct scope *const *scopes, size_t n)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < n; i++)
+        for (size_t j = 0; j < sampler->n_scopes; j++)
+            found += scopes[i] == sampler->scopes[j];
+    return found == n && n == sampler->n_scopes;
+}
+
+/* Keeps the rig in step with what the watch counts. */
+static void reconcile(struct stacks *stacks, uint64_t now, bool drained)
+{
+    struct scope *scopes[STACK_SCOPES_MAX];
+    size_t n = stacks_scopes(stacks->watch, scopes);
+    bool review = now >= stacks->review_ns;
+    if (review) {
+        stacks->review_ns = now + REVIEW_PERIOD_NS;
+        rig_tell_stretches(stacks);
+    }
+    if (stacks->rig && stacks->listed_until_ns && stacks->told_ns >= stacks->listed_until_ns) {
+        stacks->listed_until_ns = 0;
+        stacks->regroup |= members_differ(stacks);
+    }
+    if (stacks->rig && (drained || review) &&
+        (stacks->regroup || stacks->cpus_changed ||
+         !has_scopes(&stacks->rig->sampler, scopes, n))) {
+        rig_retire(stacks, now);
+        stacks->absence = stacks->cpus_changed ? LAPSE_CPU_ADDED : LAPSE_LATE_ATTACH;
+        /* The change came at some time since the last look. */
+        stacks->absent_ns =
+            n > 0 ? now - (stacks->regroup ? REVIEW_PERIOD_NS : DRAIN_PERIOD_NS) : 0;
+    }
+    if (!stacks->rig && (review || stacks->absence != LAPSE_NOT_ATTACHED)) {
+        if (stacks->absence == LAPSE_NOT_ATTACHED)
+            rig_tell_absence(stacks);
+        stacks->regroup = stacks->cpus_changed = false;
+        stacks->frozen = (struct cpuset){0};
+        start_opening(stacks, &(struct stacks_request){.scopes = scopes, .n_scopes = n});
+        return;
+    }
+    if (!stacks->rig || !review || stacks->sampling.user.admin || n == 0 ||
+        scopes[0]->kind != SCOPE_CGROUP || stacks->listed_until_ns)
+        return;
+    struct errand *errand = errand_new(stacks);
+    if (!errand)
+        return;
+    for (; errand->n_scopes < n; errand->n_scopes++)
+        errand->scopes[errand->n_scopes] = scope_ref(scopes[errand->n_scopes]);
+    stacks->listed_from_ns = now;
+    errand_send(errand, list_run, list_done);
+}
+
+static void notice_beginning(struct stacks *stacks)
+{
+    const struct watch *watch = stacks->watch;
+    if (stacks->begun || !watch || !watch->stream.begun)
+        return;
+    stacks->begun = true;
+    stacks->account = watch->account;
+    stacks->begun_ns = watch->read_ns - MIN(watch->stream.place.span_ns, watch->read_ns);
+    stacks->told_ns = MAX(stacks->told_ns, stacks->begun_ns);
+    if (stacks->rig)
+        rig_tell_shortcomings(stacks);
+}
+
+/* Returns how long to wait before the next. */
+static uint64_t work(struct stacks *stacks, uint64_t now)
+{
+    notice_beginning(stacks);
+    enum drained drained = DRAINED_ALL;
+    pid_t pid = 0, tid = 0;
+    if (stacks->rig) {
+        /* A task that has just been surveyed gets its turn, however little memory there is. */
+        if (!stacks->acquainted && (stacks->roster.bytes > ROSTER_BYTES_MAX ||
+                                    account_stack_memory_left(stacks->account) == 0))
+            roster_clear(&stacks->roster);
+        drained = drain_slice(stacks, now - SETTLING_NS, &pid, &tid);
+        stacks->acquainted &= drained == DRAINED_BLOCKED;
+        stacks_recharge(stacks);
+    }
+    if (!stacks->errand && stacks_are_live(stacks))
+        reconcile(stacks, now, drained == DRAINED_ALL);
+    struct errand *errand =
+        drained == DRAINED_STRANGER && !stacks->errand ? errand_new(stacks) : NULL;
+    if (errand) {
+        errand->pid = pid;
+        errand->tid = tid;
+        errand_send(errand, survey_run, survey_done);
+    }
+    return drained == DRAINED_SLICE     ? 0
+           : drained == DRAINED_BLOCKED ? BLOCKED_PAUSE_NS
+                                        : DRAIN_PERIOD_NS;
+}
+
+/* While a user is over their share, the kernel fills the rings, and then counts what it drops. */
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct stacks *stacks = data;
+    uint64_t now = monotonic_ns(), before = thread_cpu_ns();
+    bool may = account_may_tick(stacks->account, now - MIN(TICK_RESERVE_NS, now));
+    wake_in(stacks, may ? work(stacks, now) : DRAIN_PERIOD_NS);
+    uint64_t cost = thread_cpu_ns() - before;
+    account_charge_tick(stacks->account, now, now + cost);
+    if (!stacks->watch)
+        return 0;
+    stacks->watch->ticket.cost_ns += cost;
+    if (stacks_are_live(stacks))
+        watch_check_log(stacks->watch);
+    return 0;
+}
+
+/* A task's events outlast their CPU's absence. The others stay frozen when it returns. */
+static void on_cpus_changed(struct cpu_observer *observer, int offline)
+{
+    struct stacks *stacks = CONTAINER_OF(observer, struct stacks, cpu_observer);
+    const struct rig *rig = stacks->rig ?: stacks->errand ? stacks->errand->rig : NULL;
+    struct cpuset added = stacks_cpus(stacks);
+    if (!rig)
+        return;
+    if (offline >= 0 && !rig->sampler.on_tasks)
+        cpuset_add(&stacks->frozen, offline);
+    struct cpuset working = rig->sampler.cpus;
+    cpuset_subtract(&working, &stacks->frozen);
+    cpuset_subtract(&added, &working);
+    stacks->cpus_changed |= cpuset_count(&added) > 0;
+}
+
+int stacks_new(struct watches *watches, const struct sampling *sampling, const struct cpuset *cpus,
+               struct stacks **result, struct error *error)
+{
+    struct scheduler *scheduler = watches->scheduler;
+    struct stacks *stacks = malloc(sizeof(*stacks));
+    if (!stacks)
+        return error_memory(error);
+    *stacks = (struct stacks){
+        .watches = watches, .sampling = *sampling, .cpu_observer.changed = on_cpus_changed};
+    recipe_ref(sampling->recipe);
+    roster_init(&stacks->roster);
+    int r = cpuset_assign(&stacks->cpus, cpus);
+    const struct event_list *list = sampling_events(sampling);
+    for (size_t e = 0; r == 0 && e < list->n; e++) {
+        AUTO_BUFFER struct buffer key = {0};
+        buffer_add_text(&key, ",\"event\":");
+        json_add_text(&key, list->events[e].name);
+        buffer_add_text(&key, ",\"period\":");
+        stacks->keys[e] = key.failed ? NULL : strdup(buffer_text(&key));
+        r = stacks->keys[e] ? 0 : -ENOMEM;
+    }
+    bool admin = sampling->user.admin;
+    int priority = admin ? PRIORITY_ADMIN : PRIORITY_USER;
+    if (r == 0 && !scheduler->stack_workers[admin])
+        r = worker_new(scheduler->scopes.loop, "hpcd-stacks", priority,
+                       &scheduler->stack_workers[admin]);
+    r = r ?: scheduler_observe_cpus(scheduler, &stacks->cpu_observer);
+    if (r == 0)
+        r = sd_event_add_time(scheduler->scopes.loop, &stacks->timer, CLOCK_MONOTONIC, 0, 200,
+                              on_timer, stacks);
+    if (r < 0) {
+        stacks_free(stacks);
+        return error_system(error, r, "cannot set up for stacks");
+    }
+    /* Among the users' requests, so that a flood of samples keeps nobody waiting. */
+    sd_event_source_set_priority(stacks->timer, PRIORITY_USER);
+    *result = stacks;
+    return 0;
+}
+
+int stacks_open(struct watches *watches, const struct stacks_request *request, struct error *error)
+{
+    struct stacks *stacks;
+    int r = stacks_new(watches, request->sampling, request->cpus, &stacks, error);
+    if (r < 0)
+        return r;
+    stacks->account = request->account;
+    if (start_opening(stacks, request) == 0)
+        return 0;
+    stacks_free(stacks);
+    return error_memory(error);
+}
+
+void stacks_attach(struct stacks *stacks, struct watch *watch)
+{
+    stacks->watch = watch;
+    watch->stacks = stacks;
+}
+
+void stacks_finish(struct stacks *stacks)
+{
+    notice_beginning(stacks);
+    if (stacks->finished)
+        return;
+    uint64_t before = thread_cpu_ns();
+    rig_tell_absence(stacks);
+    rig_retire(stacks, MAX(stacks->watch->read_ns, stacks->told_ns));
+    stacks->finished = true;
+    sd_event_source_set_enabled(stacks->timer, SD_EVENT_OFF);
+    uint64_t cost = thread_cpu_ns() - before, now = monotonic_ns();
+    stacks->watch->ticket.cost_ns += cost;
+    account_charge_tick(stacks->account, now, now + cost);
+    watch_touch(stacks->watch);
+}
+
+void stacks_renew(struct stacks *stacks)
+{
+    stacks->samples = stacks->lost = stacks->lapses = 0;
+}
+
+void stacks_free(struct stacks *stacks)
+{
+    if (!stacks)
+        return;
+    if (stacks->errand)
+        stacks->errand->stacks = NULL;
+    rig_free(scheduler_of(stacks), TAKE(stacks->rig));
+    roster_clear(&stacks->roster);
+    stacks_recharge(stacks);
+    scheduler_unobserve_cpus(scheduler_of(stacks), &stacks->cpu_observer);
+    sd_event_source_disable_unref(stacks->timer);
+    for (size_t e = 0; e < STACK_EVENTS_MAX; e++)
+        free(stacks->keys[e]);
+    recipe_unref(stacks->sampling.recipe);
+    task_list_free(&stacks->members);
+    free(stacks->cpus);
+    free(stacks);
+}

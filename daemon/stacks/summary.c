@@ -1,0 +1,121 @@
+/* What headers, summaries and the saved state say of stacks. */
+#include <fcntl.h>
+
+#include "daemon/stacks/state.h"
+#include "util/file.h"
+#include "util/text.h"
+
+static void add_member(struct buffer *out, json_t *value)
+{
+    buffer_add_text(out, ",\"stacks\":");
+    json_add(out, value);
+    json_decref(value);
+}
+
+/* Kernel addresses mean something only until the next boot. */
+static json_t *boot_id(void)
+{
+    AUTO_BUFFER struct buffer id = {0};
+    if (file_read(AT_FDCWD, BOOT_ID_PATH, 64, &id) < 0)
+        return NULL;
+    return json_text(text_trim((char *)buffer_text(&id)));
+}
+
+void stacks_describe(const struct stacks *stacks, struct buffer *out)
+{
+    const struct sampling *sampling = &stacks->sampling;
+    const struct event_list *list = sampling_events(sampling);
+    json_t *events = json_array(), *modes = json_array();
+    bool kernel = false;
+    for (size_t e = 0; e < list->n; e++) {
+        enum event_mode mode = sampling_mode(sampling, &list->events[e]);
+        json_array_append_new(events, json_text(list->events[e].name));
+        json_array_append_new(modes, json_string(event_mode_name(mode)));
+        kernel |= sampling->user.admin && mode & MODE_KERNEL;
+    }
+    add_member(out, json_pack("{s:o, s:o, s:o, s:o*}", "events", events,
+                              sampling->rate ? "rate" : "period",
+                              json_u64(sampling->rate ?: sampling->period), "modes", modes, "boot",
+                              kernel ? boot_id() : NULL));
+}
+
+static json_t *describe_totals(const struct stacks *stacks)
+{
+    json_t *gaps = stacks->lapses ? json_array() : NULL;
+    for (enum lapse lapse = 0; lapse < LAPSES; lapse++)
+        if (stacks->lapses & 1U << lapse)
+            json_array_append_new(gaps, json_string(lapse_name(lapse)));
+    return json_pack("{s:o, s:o, s:o*}", "samples", json_u64(stacks->samples), "lost",
+                     json_u64(stacks->lost), "gaps", gaps);
+}
+
+void stacks_conclude(const struct stacks *stacks, struct buffer *out)
+{
+    add_member(out, describe_totals(stacks));
+}
+
+json_t *stacks_save(const struct stacks *stacks)
+{
+    const struct sampling *sampling = &stacks->sampling;
+    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "events",
+                     json_text(sampling->recipe->key.text), "mode",
+                     event_mode_name(sampling->recipe->key.mode), "sets",
+                     json_text(recipe_definitions(sampling->recipe)), "rate",
+                     json_u64(sampling->rate), "period", json_u64(sampling->period), "told_ns",
+                     json_u64(stacks->told_ns), "totals", describe_totals(stacks));
+}
+
+static void restore_lapse(struct stacks *stacks, const char *name)
+{
+    for (enum lapse lapse = 0; name && lapse < LAPSES; lapse++)
+        stacks->lapses |= (unsigned)streq(name, lapse_name(lapse)) << lapse;
+}
+
+int stacks_restore(struct watch *watch, const json_t *saved, struct error *error)
+{
+    struct sampling sampling = {NULL, json_get_u64(saved, "rate"), json_get_u64(saved, "period"),
+                                watch->user};
+    struct recipe_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(watch->target)};
+    if (event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
+        !sampling.rate == !sampling.period)
+        return error_set(error, ERROR_FAILED, "its saved stacks are damaged");
+    int r = recipes_build(&watch->watches->scheduler->recipes, &key, json_get_text(saved, "sets"),
+                          &sampling.recipe, error);
+    if (r < 0)
+        return r;
+    struct stacks *stacks = NULL;
+    r = sampling_events(&sampling)->n > STACK_EVENTS_MAX
+            ? error_set(error, ERROR_FAILED, "its saved stacks are damaged")
+            : stacks_new(watch->watches, &sampling, watch->options.cpus, &stacks, error);
+    recipe_unref(sampling.recipe);
+    if (r < 0)
+        return r;
+    stacks_attach(stacks, watch);
+    const json_t *totals = json_object_get(saved, "totals"), *name;
+    stacks->samples = json_get_u64(totals, "samples");
+    stacks->lost = json_get_u64(totals, "lost");
+    size_t i;
+    json_array_foreach(json_object_get(totals, "gaps"), i, name)
+        restore_lapse(stacks, json_string_value(name));
+    stacks->lapses |= 1U << LAPSE_RESTART;
+    stacks->absence = LAPSE_RESTART;
+    stacks->absent_ns = stacks->told_ns = json_get_u64(saved, "told_ns") ?: watch->read_ns;
+    return 0;
+}
+
+bool stacks_replay(struct stacks *stacks, const json_t *record)
+{
+    const char *type = json_get_text(record, "type");
+    bool ours = streq(type, "gap") && json_get_bool(record, "stacks");
+    if (!ours && !json_object_get(record, "tid") && !streq(type, "map"))
+        return false;
+    if (streq(type, "sample") || (streq(type, "gap") && !ours))
+        return false;
+    stacks->samples += streq(type, "stack");
+    stacks->lost += json_get_u64(record, "lost");
+    restore_lapse(stacks, json_get_string(record, "reason"));
+    uint64_t age_ns = wall_ns() - MIN(json_get_u64(record, "time_us") * NS_PER_US, wall_ns());
+    uint64_t now = monotonic_ns();
+    stacks->absent_ns = MAX(stacks->absent_ns, now - MIN(age_ns, now));
+    return true;
+}
