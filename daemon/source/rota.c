@@ -70,8 +70,10 @@ static void switch_unseated(const struct rota *rota, struct source *source)
             if (part->groups[g].kind != GROUP_CORE && part->groups[g].kind != GROUP_BOX)
                 continue;
             bool on = !off && is_wanted(source, g);
-            if (!on || !is_wide(source))
-                source_switch(source, row, g, on);
+            if (!on)
+                source_switch(source, row, g, false);
+            else if (!is_wide(source))
+                source_leave_on(source, row, g);
             source_turn(source, row, g)->rotation_ns =
                 on && !is_wide(source) ? part->n_groups * KERNEL_SLICE_MAX_NS : 0;
         }
@@ -193,7 +195,10 @@ static void switch_seats(const struct rota *rota, const struct seat *seats, size
                 continue;
             source_turn(seat->source, seat->row, seat->group)->rotation_ns =
                 always ? 0 : 2 * length * seat->n_phases;
-            source_switch(seat->source, seat->row, seat->group, on);
+            if (always)
+                source_leave_on(seat->source, seat->row, seat->group);
+            else
+                source_switch(seat->source, seat->row, seat->group, on);
         }
     }
 }

@@ -50,16 +50,6 @@ static void tell_followers(struct source *source, size_t row, size_t group, bool
         follower->switching(follower, row, group, on);
 }
 
-void source_switch(struct source *source, size_t row, size_t group, bool on)
-{
-    if (!on)
-        tell_followers(source, row, group, on);
-    turn_switch(source_turn(source, row, group),
-                &source->fds[row * width(source) + source->part->groups[group].first], on);
-    if (on)
-        tell_followers(source, row, group, on);
-}
-
 static enum turn_clock clock_use(const struct source *source)
 {
     if (part_is_uncore(source->part))
@@ -91,6 +81,27 @@ static int read_row(struct source *source, size_t index)
     }
     source->rows[index].ended = broken;
     return 0;
+}
+
+/* A reading at each end of a long stretch of counting keeps it exact. If one fails, the stretch is
+ * estimated with its neighbour. */
+void source_switch(struct source *source, size_t row, size_t group, bool on)
+{
+    struct turn *turn = source_turn(source, row, group);
+    if (!on && !turn->disturbed)
+        read_row(source, row);
+    if (!on)
+        tell_followers(source, row, group, on);
+    turn_switch(turn, &source->fds[row * width(source) + source->part->groups[group].first], on);
+    if (on)
+        tell_followers(source, row, group, on);
+}
+
+void source_leave_on(struct source *source, size_t row, size_t group)
+{
+    source_switch(source, row, group, true);
+    if (source_turn(source, row, group)->disturbed)
+        read_row(source, row);
 }
 
 int source_refresh(struct source *source, uint64_t round)

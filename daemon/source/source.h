@@ -102,6 +102,8 @@ bool source_is_paused(const struct source *source, size_t row);
 /* Whether a counter that has not run since the last reading is only waiting for its next turn. */
 bool source_is_due(const struct source *source, size_t row, size_t counter);
 void source_switch(struct source *source, size_t row, size_t group, bool on);
+/* Switches a group on that is not going to take turns. */
+void source_leave_on(struct source *source, size_t row, size_t group);
 
 /* These block, and are for workers. */
 int source_open(struct source *source, const struct source_spec *spec, struct error *error);

@@ -32,7 +32,9 @@ uint64_t turn_missed(struct turn *turn, const struct reading *before, const stru
     uint64_t own = use == CLOCK_ALWAYS ? 0 : excess(now->enabled, now->running);
     uint64_t missed = MAX(own + turn->off_ns, excess(before->enabled, before->running));
     if (use == CLOCK_ALWAYS || (use == CLOCK_WHEN_DISTURBED && turn->disturbed))
-        missed = MAX(missed, excess(clock_ns, now->running));
+        missed = MAX(missed, (uint64_t)MAX((int64_t)(clock_ns - now->running) - turn->drift_ns, 0));
+    else if (use == CLOCK_WHEN_DISTURBED)
+        turn->drift_ns = (int64_t)(clock_ns - now->running - missed);
     if (use == CLOCK_NONE && turn->off_since_ns) {
         uint64_t moment = monotonic_ns();
         missed += excess(moment - turn->off_since_ns,

@@ -3,7 +3,8 @@
  * Switching a group off stops its time enabled too, so the kernel's own times would call it exact.
  * The row's software group, which stays on, tells how long it should have run. That clock is
  * enabled after the group and read before it, so it is never ahead of a group that ran all the
- * time. */
+ * time. But before Linux 6.2 the two are switched in and out with a task one after the other, and
+ * drift apart, so the clock is asked only about stretches in which the group has been off. */
 #pragma once
 
 #include "pmu/group.h"
@@ -16,6 +17,7 @@ struct turn {
     } state;
     bool disturbed;        /* it has been off since the last reading */
     uint64_t off_ns;       /* missed beyond what the kernel says */
+    int64_t drift_ns;      /* what the clock has gained while the group was on */
     uint64_t off_since_ns; /* monotonic; for a box, which has no clock */
     uint64_t last_ran_ns;  /* its time enabled at the last reading that found it had run */
     uint64_t rotation_ns;  /* within which it is due to run again; 0 if it takes no turns */
