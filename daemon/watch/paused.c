@@ -26,13 +26,17 @@ static bool touches(const struct paused *paused, const struct watch *watch)
     return false;
 }
 
+/* They are saved at once, or a crash would merge the two sides of the edge into one estimate. */
 static void take_samples(struct watches *watches, const struct paused *paused)
 {
     watches->scheduler->round++;
     struct watch *watch;
-    TAILQ_FOREACH(watch, &watches->list, link)
-        if (!watch->dormant && !watch->awaited && touches(paused, watch))
-            watch_flush(watch);
+    TAILQ_FOREACH(watch, &watches->list, link) {
+        if (watch->dormant || watch->awaited || !touches(paused, watch))
+            continue;
+        watch_flush(watch);
+        watch_touch(watch);
+    }
 }
 
 static void switch_counters(struct watches *watches, const struct paused *newest)
