@@ -111,6 +111,10 @@ static int apply_term(struct terms *terms, char *term, struct error *error)
     }
 
     uint64_t value = 1, *whole = register_of(&terms->event->code, key, strlen(key));
+    AUTO_BUFFER struct buffer file = {0};
+    const char *format = terms->pmu && !whole ? sysfs_read(terms->pmu, "format", key, &file) : NULL;
+    if (terms->pmu && text && !whole && !format)
+        return unknown_term(terms, key, true, error);
     int r = text || whole ? read_value(key, text ?: "", &value, error) : 0;
     if (r == 0 && whole) {
         *whole |= value;
@@ -122,11 +126,7 @@ static int apply_term(struct terms *terms, char *term, struct error *error)
         terms->unknown = terms->any = true;
         return 0;
     }
-    AUTO_BUFFER struct buffer file = {0};
-    const char *format = sysfs_read(terms->pmu, "format", key, &file);
-    if (format)
-        return deposit(terms, key, format, value, error);
-    return text ? unknown_term(terms, key, true, error) : 1;
+    return format ? deposit(terms, key, format, value, error) : 1;
 }
 
 static const char *read_note(const struct terms *terms, const char *alias, const char *suffix,
@@ -171,7 +171,7 @@ static int apply_alias(struct terms *terms, char *alias, const char *text, struc
         lower[i] = (char)tolower((unsigned char)alias[i]);
     if (!meaning && (meaning = sysfs_read(terms->pmu, "events", lower, &file)))
         alias = lower;
-    if (!meaning)
+    if (!meaning || !strchr(meaning, '=')) /* as in an event's .scale and .unit */
         return unknown_term(terms, alias, false, error);
 
     for (char *rest = (char *)meaning, *term; (term = strsep(&rest, ","));) {
@@ -189,6 +189,18 @@ static int apply_alias(struct terms *terms, char *alias, const char *text, struc
     return 0;
 }
 
+/* Whether a later term sets the same key. */
+static bool is_repeated(const char *term, const char *rest)
+{
+    size_t length = strcspn(term, "=") + 1;
+    for (; rest; rest = strchr(rest, ',')) {
+        rest += strspn(rest, ", \t");
+        if (strncmp(rest, term, length) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Terms go on top of an alias, wherever it stands among them. */
 int terms_apply(struct terms *terms, const char *text, struct error *error)
 {
@@ -200,6 +212,9 @@ int terms_apply(struct terms *terms, const char *text, struct error *error)
             term = text_trim(term);
             if ((strchr(term, '=') != NULL) != pass)
                 continue;
+            if (pass == 1 && is_repeated(term, rest))
+                return error_set(error, ERROR_EVENT, "'%.*s' is set twice; keep one",
+                                 (int)strcspn(term, "="), term);
             int r = apply_term(terms, term, error);
             if (r > 0 && aliases++ > 0)
                 r = error_set(error, ERROR_EVENT,
