@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
@@ -119,12 +118,18 @@ class Machine:
     def cgroup(self, name: str, cpus: Iterable[int]) -> Cgroup:
         """Make a cgroup that hpcd sees as confined to those CPUs."""
         cgroup = self._rig.cgroup(name)
-        self.confine(cgroup, cpus)
+        _write(self.folder / f"cpusets/{cgroup.path.stat().st_ino}", cpu_list(cpus))
         return cgroup
 
-    def confine(self, cgroup: Cgroup, cpus: Iterable[int]) -> None:
-        _write(self.folder / "cpuset", cpu_list(cpus))
-        os.rename(self.folder / "cpuset", self.folder / f"cpusets/{cgroup.path.stat().st_ino}")
+    def job(self, job: str, cpus: Iterable[int], **params: Any) -> Cgroup:
+        """Start a job with a sleeping process in it: its CPUs are not its own until it has one."""
+        cgroup = self.cgroup(self._rig.new_path("job").name, cpus)
+        self.daemon.jobs.start(job, cgroup, **params)
+        sleeper = self._rig.workload("gate")
+        sleeper.wait_until_asleep()
+        cgroup.add(sleeper.pid)
+        self.daemon.jobs.show(job)
+        return cgroup
 
     def groups(self) -> list[list[Counter]]:
         """The modelled PMUs' counters that this run of hpcd opened and still holds, sorted."""
