@@ -1,20 +1,15 @@
 """A CPU that goes offline and returns. Run with: tests/guest/run arm64 --cpus 2"""
 
-from pathlib import Path
+import os
+import time
 
 import pytest
-from harness import MS, TRACEPOINT
+from arm_pmu import INSTRUCTIONS, instructions, perf_stat
+from harness import ALICE, BOB, MS, TRACEPOINT, until
 
 pytestmark = pytest.mark.needs("hotplug-guest")
 
 RARE = "syscalls:sys_enter_sched_rr_get_interval"
-
-
-@pytest.fixture
-def set_online():
-    switch = Path("/sys/devices/system/cpu/cpu1/online")
-    yield lambda online: switch.write_text(str(int(online)))
-    switch.write_text("1")
 
 
 def await_gap(watch):
@@ -91,3 +86,86 @@ def test_a_fast_watch_follows_a_cpu_that_goes_and_returns(rig, daemon, set_onlin
     stream = watch.stop()
     assert {r["cpu"] for r in stream.records[1:-1] if r["counts"][RARE] and "cpu" in r} == {1}
     assert (stream.totals[RARE], stream.summary["incomplete"]) == (3100, ["cpu-added"])
+
+
+TURNS = 100_000_000
+
+
+def about(n):
+    """With two CPUs the emulator lets some instructions of one leak into the other's count."""
+    return pytest.approx(n, rel=0.05)
+
+
+def start_job(rig, daemon, job, cpus, **params):
+    cgroup = rig.subtree / job
+    (rig.subtree.path / "cgroup.subtree_control").write_text("+cpuset")
+    (cgroup.make().path / "cpuset.cpus").write_text(cpus)
+    return cgroup, daemon.jobs.start(job, cgroup, **params)["watch"]
+
+
+@pytest.mark.parametrize("kind", ["system", "job"])
+@pytest.mark.parametrize("n", [3, 6], ids=["within-budget", "sliced"])
+@pytest.mark.usefixtures("users_may_count")
+def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_online, kind, n):
+    events = instructions(n)
+    # The emulator runs one CPU at a time, so a call to the other would hold up a change of slice.
+    params = {"events": events, "cpus": "1", "interval_ns": 100 * MS}
+    cgroup = rig.cgroup("job")
+    if kind == "job":
+        watch = daemon.connect().subscribe(daemon.jobs.start("7", cgroup, **params)["watch"])
+    else:
+        watch = daemon.watch(system=True, **params)
+    watch.take(1)
+    set_online(False)
+    until(lambda: not daemon.status()["slicing"], "the CPU to be given up")
+    set_online(True)
+    watch.wait_for(lambda record: record.get("reason") == "cpu-added", "the CPU's return")
+    assert daemon.status()["slicing"] == ("1" if n > 3 else "")
+
+    os.sched_setaffinity(daemon.process.pid, {1})
+    workload = rig.workload("pin=1", "gate", f"loop={3 * TURNS}", cgroup=cgroup)
+    began_us = time.time_ns() // 1000
+    workload.finish_quietly()
+    watch.wait_for(lambda record: record["time_us"] > began_us + 450_000, "the loop's ticks")
+    samples = [r for r in watch.records if r["type"] == "sample" and r["time_us"] > began_us]
+    for busy in samples[1:4]:
+        # An instruction takes a nanosecond.
+        assert busy["counts"] == dict.fromkeys(events, about(busy["dt_ns"]))
+        shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
+        assert busy.get("coverage") == shares
+    assert len(samples) >= 4
+    assert perf_stat(rig, 3, TURNS // 4, cgroup, cpu=1) == 100
+
+
+@pytest.mark.usefixtures("users_may_count")
+def test_a_cpu_that_returns_during_a_pause_stays_free(rig, daemon, set_online):
+    watch = daemon.watch(system=True, events=INSTRUCTIONS, cpus="1", interval_ns=50 * MS)
+    holder = daemon.pause()
+    set_online(False)
+    set_online(True)
+    watch.wait_for(lambda record: record.get("reason") == "cpu-added", "the CPU's return")
+    assert perf_stat(rig, 6, TURNS // 10, cpu=1) == 100
+    holder.finish()
+    daemon.wait_for_no_pause()
+    rig.workload("pin=1", "gate", f"loop={TURNS}").finish_quietly()
+    assert watch.stop().totals[INSTRUCTIONS] >= 2 * TURNS
+
+
+@pytest.mark.usefixtures("users_may_count")
+def test_a_user_pauses_the_cpus_of_their_job_and_no_others(rig, daemon):
+    daemon.watch(system=True, events=INSTRUCTIONS)
+    hers, watch = start_job(rig, daemon, "a", "1", uid=ALICE.uid, events=INSTRUCTIONS)
+    his, _ = start_job(rig, daemon, "b", "0", uid=BOB.uid, events=INSTRUCTIONS)
+    holder = daemon.pause(user=ALICE, cgroup=hers)
+    assert perf_stat(rig, 6, TURNS // 10, cpu=1) == 100
+    assert perf_stat(rig, 6, TURNS // 10, cpu=0) == 0
+    rig.workload("gate", f"loop={TURNS}", cgroup=his).finish_quietly()
+    holder.finish()
+    daemon.wait_for_no_pause()
+    spared = daemon.jobs.stop("b")
+    assert (spared["totals"], spared["complete"]) == ({INSTRUCTIONS: about(2 * TURNS)}, True)
+    assert daemon.jobs.stop("a")["incomplete"] == ["paused"]
+    gaps = daemon.logged_stream(watch).gaps
+    assert {(gap["reason"], gap["cpus"], gap["uid"]) for gap in gaps} == {
+        ("paused", "1", ALICE.uid)
+    }

@@ -8,25 +8,15 @@ import re
 from pathlib import Path
 
 import pytest
+from arm_pmu import INSTRUCTIONS
 from harness import ALICE, MS, check_stream, host, parse_lines
 
-pytestmark = pytest.mark.needs("exact-guest")
+pytestmark = [pytest.mark.needs("exact-guest"), pytest.mark.usefixtures("fixed_addresses")]
 
 SHORT, LONG = 10_000_000, 30_000_000
 DIFFERENCE = 2 * (LONG - SHORT)
-INSTRUCTIONS = "instructions:u"
 # The emulator counts none of these, but each takes one of the six general counters.
 BALLAST = [f"r{code:x}:u" for code in range(0x40, 0x4E)]
-
-
-@pytest.fixture(autouse=True)
-def fixed_addresses():
-    """String functions take a few instructions more or less, depending on alignment."""
-    setting = Path("/proc/sys/kernel/randomize_va_space")
-    before = setting.read_text()
-    setting.write_text("0")
-    yield
-    setting.write_text(before)
 
 
 def run(rig, daemon, turns, *options, user=None):
@@ -47,8 +37,8 @@ def attach(rig, daemon, turns, cgroup=None, **params):
     return watch.stop()
 
 
-def assert_exact(short, long, event=INSTRUCTIONS):
-    assert long.totals[event] - short.totals[event] == DIFFERENCE
+def assert_exact(short, long, event=INSTRUCTIONS, others=0):
+    assert abs(long.totals[event] - short.totals[event] - DIFFERENCE) <= others
     for stream in (short, long):
         assert stream.summary["complete"]
         assert not any("coverage" in record for record in stream.records)
@@ -66,6 +56,34 @@ def test_cgroup(rig, daemon, cgroup):
     assert_exact(*(attach(rig, daemon, turns, cgroup, **params) for turns in (SHORT, LONG)))
 
 
+def test_job(rig, daemon):
+    def job(turns):
+        cgroup = rig.cgroup(f"job{turns}")
+        workload = rig.workload("gate", f"loop={turns}", cgroup=cgroup)
+        workload.wait_until_asleep()
+        watch = daemon.jobs.start("7", cgroup, events=INSTRUCTIONS, interval_ns=5 * MS)["watch"]
+        workload.finish()
+        daemon.jobs.stop("7")
+        return daemon.logged_stream(watch)
+
+    assert_exact(job(SHORT), job(LONG))
+
+
+def test_system(rig, daemon):
+    def system(turns):
+        options = ["--system", "-I", "0", "-e", INSTRUCTIONS, "-f", "json"]
+        ctl = [rig.binaries.hpcctl, "--socket", daemon.socket, "run", *options, "--"]
+        # The nap lets this test fall asleep first.
+        process = rig.workload(
+            "gate", "nap=20", "exec", *ctl, rig.binaries.workload, f"loop={turns}"
+        )
+        process.finish_quietly()
+        return check_stream(parse_lines(process.err))
+
+    # The system includes hpcd and hpcctl, whose own work varies by some hundred instructions.
+    assert_exact(system(SHORT), system(LONG), others=3000)
+
+
 def test_pid_by_cpu(rig, daemon):
     params = {"events": INSTRUCTIONS, "interval_ns": 5 * MS, "per_cpu": True}
     short, long = (attach(rig, daemon, turns, **params) for turns in (SHORT, LONG))
@@ -81,8 +99,9 @@ def test_perf_stat_agrees(rig, daemon):
     assert ours == pytest.approx(theirs, abs=5000)
 
 
-def test_a_libpfm4_name_and_a_raw_code_count_what_the_generic_name_does(rig, daemon):
-    names = [INSTRUCTIONS, "INST_RETIRED:u", "r8:u"]
+def test_a_libpfm4_name_a_raw_code_and_sysfs_count_what_the_generic_name_does(rig, daemon):
+    (pmu,) = (path.name for path in Path("/sys/bus/event_source/devices").glob("armv8*"))
+    names = [INSTRUCTIONS, "INST_RETIRED:u", "r8:u", f"{pmu}/inst_retired/u", f"{pmu}/event=8/u"]
     short, long = (run(rig, daemon, turns, "-e", ",".join(names)) for turns in (SHORT, LONG))
     for name in names:
         assert_exact(short, long, name)
@@ -130,7 +149,11 @@ def test_more_events_than_counters_give_estimates_that_say_so(rig, daemon, kind)
     )
     coverage = stream.summary["coverage"]
     assert sorted(coverage) == sorted(hardware)
-    assert all(part == pytest.approx(1 / 3, abs=0.1) for part in coverage.values())
+    # A process's six groups run two at a time, but three when the last and smallest is among them.
+    # A cgroup's five, of which one also has the cycle counter, run one at a time.
+    least, most = (1 / 5, 1 / 5) if kind == "cgroup" else (1 / 3, 1 / 2)
+    assert min(coverage.values()) == pytest.approx(least, abs=0.04)
+    assert max(coverage.values()) == pytest.approx(most, abs=0.04)
     for event in (INSTRUCTIONS, "cycles:u"):
         assert stream.totals[event] == pytest.approx(2 * turns, rel=0.01)
     assert any(INSTRUCTIONS in sample.get("coverage", {}) for sample in stream.samples)
@@ -142,8 +165,9 @@ def test_the_table_marks_estimates(rig, daemon):
     assert re.search(rf"{INSTRUCTIONS} .*~ from \d\d% of the time", table)
 
 
-def test_a_group_that_never_ran_is_unknown_and_not_zero(rig, daemon):
+def test_a_group_that_never_ran_is_unknown_and_not_zero(rig):
     # Counters on a whole CPU outrank a task's own.
+    daemon = rig.daemon("counter_budget = 100%\n")
     daemon.watch(system=True, events=BALLAST[:6], interval_ns=0)
     stream = run(rig, daemon, SHORT, "-e", "r8:u,task-clock")
     assert stream.totals["r8:u"] is None

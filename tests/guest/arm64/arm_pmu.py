@@ -1,0 +1,32 @@
+"""What the tests of the emulated PMU share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from harness import ALICE, Cgroup, Rig
+
+SHIPPED_CONFIG = Path("/etc/hpcd/hpcd.conf")
+INSTRUCTIONS = "instructions:u"
+
+
+def instructions(n: int) -> list[str]:
+    """Events that each take a general counter, and all count user instructions.
+
+    The driver reads only the low 16 bits of a code, and hpcd cannot know that.
+    """
+    return [f"r{i:x}0008:u" for i in range(1, n + 1)]
+
+
+def perf_stat(rig: Rig, n: int, turns: int, cgroup: Cgroup | None = None, cpu: int = 0) -> float:
+    """The percentage of the time for which Alice's own group of n events runs, as perf tells it."""
+    group = "{" + ",".join(instructions(n)) + "}"
+    perf = ["perf", "stat", "-x,", "-e", group, rig.binaries.workload, f"loop={turns}"]
+    process = rig.workload("gate", f"pin={cpu}", "exec", *perf, user=ALICE, cgroup=cgroup)
+    process.finish_quietly()
+    rows = [line.split(",") for line in process.err.splitlines() if "0008:u," in line]
+    assert len(rows) == n, process
+    ((count, percentage),) = {(row[0], float(row[4])) for row in rows}
+    if percentage == 100:
+        assert 2 * turns < int(count) < 2 * turns + 1_000_000, process
+    return percentage
