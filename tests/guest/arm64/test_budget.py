@@ -21,8 +21,8 @@ def assert_estimates(summary, events, total, coverage):
     )
 
 
-def run_job(rig, daemon, cgroup, events, turns=TURNS, **params):
-    daemon.jobs.start("7", cgroup, events=events, **params)
+def run_job(rig, daemon, cgroup, events, turns=TURNS):
+    daemon.jobs.start("7", cgroup, events=events, interval_ns=0)
     rig.workload("gate", f"loop={turns}", cgroup=cgroup).finish_quietly()
     return daemon.jobs.stop("7")
 
@@ -35,6 +35,7 @@ def test_the_budget_is_three_of_six(daemon):
 def test_twelve_events_for_a_process_share_all_six_counters(rig, daemon):
     workload = rig.workload("gate", f"loop={TURNS}")
     watch = daemon.watch(pid=workload.pid, events=TWELVE, interval_ns=200 * MS)
+    watch.take(1)  # which may be too short for each group to have a turn
     workload.finish_quietly()
     assert_estimates(watch.end().summary, TWELVE, 2 * TURNS, 6 / 12)
 
@@ -49,15 +50,16 @@ def test_twelve_events_for_a_job_share_the_budget(rig, cgroup, budget, counters)
 def test_twelve_events_for_the_system_share_the_budget(rig, daemon):
     # An estimate needs a steady load, so the loop outlasts the watch. The truth is its own count.
     workload = rig.workload("gate", f"loop={100 * TURNS}")
-    truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=400 * MS)
+    truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=200 * MS)
+    truth.take(1)
     workload.release()
-    watch = daemon.watch(system=True, events=TWELVE, interval_ns=400 * MS, samples=3)
+    watch = daemon.watch(system=True, events=TWELVE, interval_ns=200 * MS, samples=3)
     assert daemon.status()["slicing"] == "0"
     stream = watch.end()
-    exact = {sample["time_us"] // 400_000: sample for sample in truth.stop().samples[:-1]}
+    exact = {sample["time_us"] // 200_000: sample for sample in truth.stop().samples[:-1]}
     workload.kill()
     for sample in stream.samples[1:]:
-        reference = exact[sample["time_us"] // 400_000]
+        reference = exact[sample["time_us"] // 200_000]
         assert "coverage" not in reference
         expected = pytest.approx(reference["counts"][INSTRUCTIONS], rel=0.01)
         assert sample["counts"] == dict.fromkeys(TWELVE, expected)
@@ -103,7 +105,7 @@ def test_a_raised_budget_counts_six_events_exactly_after_a_reload(rig, daemon, c
 
 def test_slicing_goes_on_after_a_restart(rig, cgroup):
     daemon = rig.daemon(store=True)
-    daemon.jobs.start("7", cgroup, events=TWELVE)
+    daemon.jobs.start("7", cgroup, events=TWELVE, interval_ns=0)
     workload = rig.workload("gate", f"loop={BRIEF}", "gate", f"loop={BRIEF}", cgroup=cgroup)
     workload.advance()
     with daemon.down():

@@ -32,6 +32,8 @@ def attach(rig, daemon, turns, cgroup=None, **params):
     workload.wait_until_asleep()
     target = {"cgroup": cgroup.name} if cgroup else {"pid": workload.pid}
     watch = daemon.watch(**target, **params)
+    # The first sample may be too short for each group to have a turn, and then has nulls.
+    watch.take(1)
     workload.advance()
     workload.wait_until_asleep()
     return watch.stop()
