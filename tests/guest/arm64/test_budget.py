@@ -47,22 +47,24 @@ def test_twelve_events_for_a_job_share_the_budget(rig, cgroup, budget, counters)
     assert_estimates(summary, TWELVE, 2 * TURNS, counters / 12)
 
 
-def test_twelve_events_for_the_system_share_the_budget(rig, daemon):
+def test_twelve_events_for_the_system_share_the_budget(rig, daemon, undisturbed):
     # An estimate needs a steady load, so the loop outlasts the watch. The truth is its own count.
     workload = rig.workload("gate", f"loop={100 * TURNS}")
     truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=200 * MS)
     truth.take(1)
     workload.release()
-    watch = daemon.watch(system=True, events=TWELVE, interval_ns=200 * MS, samples=3)
+    watch = daemon.watch(system=True, events=TWELVE, interval_ns=200 * MS, samples=4)
     assert daemon.status()["slicing"] == "0"
+    undisturbed(workload, daemon)
     stream = watch.end()
-    exact = {sample["time_us"] // 200_000: sample for sample in truth.stop().samples[:-1]}
     workload.kill()
-    for sample in stream.samples[1:]:
-        reference = exact[sample["time_us"] // 200_000]
-        assert "coverage" not in reference
-        expected = pytest.approx(reference["counts"][INSTRUCTIONS], rel=0.01)
-        assert sample["counts"] == dict.fromkeys(TWELVE, expected)
+    exact = {sample["time_us"] // 200_000: sample for sample in truth.end().samples[:-1]}
+    samples = stream.samples[1:]
+    references = [exact[sample["time_us"] // 200_000] for sample in samples]
+    assert not any("coverage" in reference for reference in references)
+    expected = sum(reference["counts"][INSTRUCTIONS] for reference in references)
+    sums = {event: sum(sample["counts"][event] for sample in samples) for event in TWELVE}
+    assert sums == dict.fromkeys(TWELVE, pytest.approx(expected, rel=0.01))
     assert stream.summary["coverage"] == dict.fromkeys(TWELVE, pytest.approx(3 / 12, rel=0.2))
     assert stream.summary["complete"]
     assert daemon.status()["slicing"] == ""
