@@ -235,8 +235,8 @@ static int check_format(struct log_reader *reader, struct error *error)
 {
     MEMBER_FOREACH(member, &reader->scan) {
         struct span format = member->value;
-        if (span_equal(member->key, SPAN("format")) &&
-            strtod(span_unquote(format).text ?: format.text, NULL) != LOG_FORMAT)
+        const char *number = format.text + (*format.text == '"');
+        if (span_equal(member->key, SPAN("format")) && strtod(number, NULL) != LOG_FORMAT)
             return error_set(error, ERROR_FAILED,
                              "%s, line %ju: this log has format %.*s, and hpcctl " PACKAGE_VERSION
                              " reads only format %d; use a newer hpcctl",
