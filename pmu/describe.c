@@ -1,6 +1,19 @@
 /* A plan as headers and summaries give it. */
 #include "pmu/plan.h"
 
+/* Braces round events of unlike PMUs could never be one group, and are no surprise. */
+static bool is_split(const struct plan *plan, size_t index)
+{
+    const struct event *events = plan->list.events, *event = &events[index];
+    int group = plan_group_of(plan, index);
+    for (size_t e = 0; event->bundle && group >= 0 && e < plan->list.n; e++)
+        if (events[e].bundle == event->bundle && events[e].kind == event->kind &&
+            streq(events[e].pmu, event->pmu) && !events[e].unavailable &&
+            plan_group_of(plan, e) != group)
+            return true;
+    return false;
+}
+
 static json_t *describe_event(const struct plan *plan, size_t index)
 {
     const struct event *event = &plan->list.events[index];
@@ -16,6 +29,8 @@ static json_t *describe_event(const struct plan *plan, size_t index)
                       json_text(*event->unit ? event->unit : "count"), "scale",
                       event->scale == 1 ? json_integer(1) : json_real(event->scale), "mode",
                       event_mode_name(mode), "group", group < 0 ? NULL : json_integer(group)));
+    if (is_split(plan, index))
+        json_object_set(item, "split", json_true());
     if (*event->pmu)
         json_object_set_new(item, "pmu", json_text(event->pmu));
     if (event->fixed)

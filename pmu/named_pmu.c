@@ -26,11 +26,29 @@ static bool matches_any(const char *name, const char *const *patterns)
 static bool exists_elsewhere(const char *name, enum event_kind *kind)
 {
     static const char *const cores[] = {"cpu_core", "cpu_atom", "cpu_lowpower", "armv[89]_*", NULL};
-    static const char *const boxes[] = {"uncore_*", "power",    "power_core", "cstate_*", "amd_df",
-                                        "amd_l3",   "amd_umc*", "arm_*",      "nvidia_*", NULL};
+    static const char *const boxes[] = {"power",    "power_core", "cstate_*", "amd_df", "amd_l3",
+                                        "amd_umc*", "arm_*",      "nvidia_*", NULL};
     bool core = means_any_core(name) || matches_any(name, cores), msr = streq(name, "msr");
     *kind = core ? EVENT_HARDWARE : msr ? EVENT_OTHER : EVENT_UNCORE;
-    return core || msr || pcm_find(name) || matches_any(name, boxes);
+    static const char *const intels[] = {"arb",    "b2cmi",
+                                         "b2cxl",  "b2hot",
+                                         "b2upi",  "cbox",
+                                         "cha",    "clock",
+                                         "cxlcm",  "cxldp",
+                                         "ha",     "hbm",
+                                         "iio",    "iio_free_running",
+                                         "imc",    "imc_free_running",
+                                         "irp",    "m2hbm",
+                                         "m2m",    "m2pcie",
+                                         "m3upi",  "mdf",
+                                         "pcu",    "qpi",
+                                         "r2pcie", "r3qpi",
+                                         "sbox",   "ubox",
+                                         "upi",    NULL};
+    char family[PMU_NAME_MAX + 1];
+    snprintf(family, sizeof(family), "%.*s", (int)pmu_family_length(name), name);
+    return core || msr || pcm_find(name) || matches_any(name, boxes) ||
+           matches_any(skip_prefix(family, "uncore_") ?: "", intels);
 }
 
 static int unknown_pmu(const char *name, struct error *error)

@@ -85,6 +85,12 @@ void render_unavailable(const json_t *header, struct buffer *out)
         text_add_printable(out, reason);
         buffer_add_text(out, ")\n");
     }
+    bool split = false;
+    for (size_t i = 0; i < json_array_size(events); i++)
+        split |= json_get_bool(json_array_get(events, i), "split");
+    if (split)
+        buffer_add_text(out, "a {group} needs more counters than it may have, and is split; see "
+                             "'hpcctl events --explain'\n");
 }
 
 void render_scales(const json_t *header, struct buffer *out)

@@ -62,7 +62,7 @@ void render_target(const json_t *record, bool human, struct buffer *out);
 void render_interval(const json_t *header, bool human, struct buffer *out);
 void render_elapsed(const json_t *header, bool human, struct buffer *out);
 void render_events(const json_t *header, bool human, struct buffer *out);
-/* "unavailable: a, b (the reason)", a line for each reason. */
+/* "unavailable: a, b (the reason)", a line for each reason; and one if a group had to be split. */
 void render_unavailable(const json_t *header, struct buffer *out);
 /* A line for each event whose counts must be multiplied to give its unit. */
 void render_scales(const json_t *header, struct buffer *out);

@@ -384,6 +384,15 @@ static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, si
     tally_add(&ledger->totals[e], row);
 }
 
+bool ledger_is_starved(const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->n_slots; i++)
+        for (size_t e = 0; e < ledger->plan->list.n; e++)
+            if (ledger->slots[i].pending[e].starved > 0)
+                return true;
+    return false;
+}
+
 bool ledger_has_news(const struct ledger *ledger)
 {
     bool news = !LIST_EMPTY(&ledger->taps);

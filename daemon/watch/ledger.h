@@ -94,6 +94,8 @@ void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
                             const struct reading *readings);
 /* Whether it has a source to collect, or anything collected to settle. */
 bool ledger_has_news(const struct ledger *ledger);
+/* Whether some group has not run in what has been collected, although its target has. */
+bool ledger_is_starved(const struct ledger *ledger);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row);
 /* A ledger without taps, to settle in place of the real one. Destroy it even on failure. */

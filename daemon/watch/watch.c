@@ -314,6 +314,16 @@ static void save_if_due(struct watch *watch, uint64_t now)
         watch_touch(watch);
 }
 
+/* A first stretch can be so short that some group has not had its turn. That is waited for once. */
+static bool is_too_soon(struct watch *watch, uint64_t now)
+{
+    if (now - watch->read_ns < watch->options.interval_ns / 10)
+        return true;
+    bool waited = watch->waited_for_turns;
+    watch->waited_for_turns = true;
+    return !waited && !watch->ledger.paused && ledger_is_starved(&watch->ledger);
+}
+
 static void on_tick(struct ticket *ticket);
 
 /* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
@@ -353,7 +363,7 @@ static void on_tick(struct ticket *ticket)
     /* The next sample covers a tick that is skipped: one that failed, one before a job's
      * cgroup is counted, or a first one that is too short to mean much. */
     if (r < 0 || watch->ledger.n_slots == 0 || watch->attaching ||
-        (watch->ticks == 0 && now - watch->read_ns < watch->options.interval_ns / 10))
+        (watch->ticks == 0 && is_too_soon(watch, now)))
         return;
 
     publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, NULL);

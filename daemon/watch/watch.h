@@ -79,6 +79,7 @@ struct watch {
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
+    bool waited_for_turns;
     bool settling;
     bool starting; /* its bindings, so it must not end just yet */
     struct error *failure;

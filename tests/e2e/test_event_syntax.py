@@ -67,6 +67,7 @@ BAD_ON_INTEL = {
     "cpu/mem-laods/": ["mem-laods", "mem-loads"],
     "cpu/../": [".."],
     "uncor_imc/cas_count_read/": ["uncor_imc", "uncore_imc"],
+    "uncore_imk/cas_count_read/": ["no PMU 'uncore_imk'", "uncore_imc"],
     "uncore_imc/cas_count_reed/": ["cas_count_reed", "cas_count_read"],
     "uncore_imc/cas_count_read.scale/": ["no event 'cas_count_read.scale'"],
     "uncore_ubox/event=1,thresh=32/": ["thresh=0x20", "0x1f"],

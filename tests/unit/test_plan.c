@@ -166,6 +166,14 @@ TEST(braces_hold_where_they_fit_and_are_split_where_not)
     check_plan("{r1,r2,r3,r4},r5", REACH_PROCESS, "{r1,r2,r3,r4}{r5}");
     check_plan("{r1,r2,r3}", REACH_SYSTEM, "{r1,r2}{r3}");
     check_plan("{cs,r1}", REACH_SYSTEM, "(cs){r1}");
+
+    AUTO_PLAN struct plan plan = {0};
+    struct error error;
+    assert_ok(
+        build_for(&plan, "{r1,r2,r3},{cs,r4,r5}", MODE_ALL, REACH_SYSTEM, BUDGET_DEFAULT, &error));
+    json_auto_t *events = plan_describe_events(&plan);
+    for (size_t e = 0; e < plan.list.n; e++)
+        assert_int_equal(json_get_bool(json_array_get(events, e), "split"), e < 3);
 }
 
 TEST(a_formulas_events_stay_together)

@@ -59,6 +59,19 @@ TEST(sliced_groups_are_scaled_by_a_clock_that_stays_on)
                   "{'complete':true,'totals':{'r1':80,'r2':160,'r3':240,'r4':320}}");
 }
 
+TEST(a_first_tick_before_every_group_has_had_a_turn_is_left_to_the_next)
+{
+    struct recorder *sink = recorder_new();
+    struct watch *watch = fixture_watch("r1,r2,r3,r4", sink);
+    run(fixture_cpu());
+    fixture_tick(watch);
+    assert_int_equal(recorder_size(sink), 1);
+    fixture_next_slice();
+    run(fixture_cpu());
+    assert_fields(sample_of(watch, sink), "{'counts':{'r1':20,'r2':40,'r3':60,'r4':80}}");
+    assert_fields(summary_of(watch, sink), "{'complete':true}");
+}
+
 TEST(watches_share_the_budget_and_get_it_back)
 {
     struct recorder *sink = recorder_new();
@@ -187,6 +200,7 @@ int main(void)
         FIXTURE_TEST(groups_within_the_budget_are_exact),
         FIXTURE_TEST(sliced_groups_are_scaled_by_a_clock_that_stays_on),
         FIXTURE_TEST(watches_share_the_budget_and_get_it_back),
+        FIXTURE_TEST(a_first_tick_before_every_group_has_had_a_turn_is_left_to_the_next),
         FIXTURE_TEST(a_group_that_nobody_reads_goes_off),
         FIXTURE_TEST(a_paused_stretch_is_unknown_and_spoils_neither_side),
         FIXTURE_TEST(a_few_paused_cpus_are_estimated_at_the_others_rate),
