@@ -149,6 +149,7 @@ libdaemon_a_SOURCES = \
 	daemon/source/scope.c daemon/source/scope.h \
 	daemon/source/sentinel.c daemon/source/sentinel.h \
 	daemon/source/source.c daemon/source/source.h \
+	daemon/source/switches.c daemon/source/switches.h \
 	daemon/source/tasks.c \
 	daemon/source/turn.c daemon/source/turn.h \
 	daemon/source/usage.c daemon/source/usage.h \
@@ -165,6 +166,7 @@ libdaemon_a_SOURCES = \
 	daemon/stacks/tell.c \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
+	daemon/watch/crew.c daemon/watch/crew.h \
 	daemon/watch/describe.c \
 	daemon/watch/fast.c \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
@@ -172,10 +174,12 @@ libdaemon_a_SOURCES = \
 	daemon/watch/numbers.c daemon/watch/numbers.h \
 	daemon/watch/pacer.c daemon/watch/pacer.h \
 	daemon/watch/paused.c daemon/watch/paused.h \
+	daemon/watch/slices.c daemon/watch/slices.h \
 	daemon/watch/slot.c \
 	daemon/watch/steps.c daemon/watch/steps.h \
 	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
+	daemon/watch/threads.c \
 	daemon/watch/ticker.c daemon/watch/ticker.h \
 	daemon/watch/watch.c daemon/watch/watch.h \
 	daemon/worker.c daemon/worker.h

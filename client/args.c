@@ -186,6 +186,7 @@ static const struct flag flags[] = {
     {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
     {"per-step", 0, NULL, TAKES_COUNTING, read_true, "per_step",
      "also a row for each child cgroup"},
+    {"per-thread", 0, NULL, TAKES_STREAM, read_true, "per_thread", "a row for each thread"},
     {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
     {"pid", 'p', "LIST", TAKES_FILTER, read_events, "pid", "these processes, by id"},
     {"tid", 't', "LIST", TAKES_FILTER, read_events, "tid", "these threads, by id"},
@@ -295,6 +296,9 @@ int args_finish(unsigned takes, struct args *args, struct error *error)
                            format->name);
     if (per_socket && json_get_bool(args->params, "per_cpu"))
         return error_usage(error, "give --per-cpu or --per-socket, not both");
+    if (format->per_cpu && json_get_bool(args->params, "per_thread"))
+        return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-thread",
+                           format->name);
     if (per_socket && format->per_cpu)
         return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-socket",
                            format->name);

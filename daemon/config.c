@@ -60,6 +60,7 @@ static const struct config_key keys[] = {
     {"user_events", read_set, AT(user_events), "software, hardware",
      WORDS("software", "hardware", "tracepoint", "breakpoint", "uncore", "other", "kernel")},
     {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
+    {"user_max_thread_watches", read_count, AT(quotas.thread_watches), "1", .max = 100000},
     {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},
     {"user_max_connections", read_count, AT(quotas.connections), "64", .max = 100000},
     {"user_min_interval", read_duration, AT(quotas.min_interval_ns), "10ms",

@@ -28,6 +28,7 @@ enum {
 
 struct quotas {
     uint64_t watches;
+    uint64_t thread_watches;
     uint64_t descriptors;
     uint64_t connections;
     uint64_t min_interval_ns;

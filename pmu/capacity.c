@@ -99,6 +99,8 @@ unsigned core_budget(const struct core *core, struct budget budget)
 
 static unsigned general_weight(const struct core *core, const struct event_code *code)
 {
+    if (code->type == PERF_TYPE_SOFTWARE)
+        return 0;
     if (code->type == PERF_TYPE_HARDWARE || code->type == PERF_TYPE_HW_CACHE)
         return 1;
     if (core_needs_slots(core, code) || (core->has_slots && code->config == INTEL_SLOTS))

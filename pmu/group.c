@@ -1,8 +1,11 @@
 #include "pmu/group.h"
 
+#include <time.h>
+
 #include "pmu/kernel.h"
 
 #define CHILD_RETRIES 16
+#define TRIGGER_WAKE_BYTES 32768
 
 struct group_data {
     uint64_t n;
@@ -14,7 +17,18 @@ struct group_data {
 const struct event_code clock_code = {
     .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .mode = MODE_USER};
 
-static int open_member(const struct event_code *code, const struct group_place *place, int leader)
+static void make_trigger(struct perf_event_attr *attr, bool with_tasks)
+{
+    attr->sample_period = 1;
+    attr->sample_type = SWITCH_SAMPLE_TYPE | PERF_SAMPLE_READ;
+    attr->sample_id_all = 1;
+    attr->context_switch = attr->task = attr->comm = attr->comm_exec = attr->mmap = with_tasks;
+    attr->watermark = 1;
+    attr->wakeup_watermark = TRIGGER_WAKE_BYTES;
+}
+
+static int open_member(const struct event_code *code, const struct group_place *place, int leader,
+                       bool last)
 {
     struct perf_event_attr attr = {
         .size = sizeof(attr),
@@ -32,6 +46,12 @@ static int open_member(const struct event_code *code, const struct group_place *
         .exclude_kernel = !(code->mode & MODE_KERNEL),
         .exclude_hv = code->mode != MODE_ALL,
     };
+    if (place->trigger) {
+        attr.use_clockid = 1;
+        attr.clockid = CLOCK_MONOTONIC;
+    }
+    if (place->trigger && last)
+        make_trigger(&attr, place->trigger == TRIGGER_WITH_TASKS);
     int pid = place->kind == PLACE_CPU ? -1 : place->kind == PLACE_SELF ? 0 : place->id;
     return kernel_open(&attr, pid, place->cpu, leader,
                        place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
@@ -41,7 +61,7 @@ int group_open(const struct event_code *codes, size_t n, const struct group_plac
                size_t *culprit)
 {
     for (size_t i = 0; i < n; i++) {
-        int fd = open_member(&codes[i], place, i == 0 ? -1 : fds[0]);
+        int fd = open_member(&codes[i], place, i == 0 ? -1 : fds[0], i == n - 1);
         if (fd < 0) {
             group_close(fds, i);
             *culprit = i;

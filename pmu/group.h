@@ -22,7 +22,16 @@ struct group_place {
     int cpu;
     bool from_exec; /* the task's next exec enables it, and group_enable() must not */
     uint32_t box;   /* unless 0, the PMU type to use in place of the codes' own */
+    /* The last member then writes the group's values to a ring each time that it counts. */
+    enum {
+        TRIGGER_NONE,
+        TRIGGER_PLAIN,
+        TRIGGER_WITH_TASKS, /* and also the CPU's switches, forks, names, mappings and exits */
+    } trigger;
 };
+
+/* A trigger's samples have these, and then the values. */
+#define SWITCH_SAMPLE_TYPE (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 
 /* Counts nothing, and runs whenever its target does. */
 extern const struct event_code clock_code;

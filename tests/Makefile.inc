@@ -23,6 +23,7 @@ unit_tests = \
 	tests/unit/test_meter \
 	tests/unit/test_machines \
 	tests/unit/test_phases \
+	tests/unit/test_plain \
 	tests/unit/test_plan \
 	tests/unit/test_record \
 	tests/unit/test_rota \
@@ -56,6 +57,7 @@ tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_ledger_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
+tests_unit_test_plain_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)
 tests_unit_test_rota_LDADD = $(unit_libs)

@@ -256,17 +256,43 @@ static void doze(long ms)
         nap(ms);
 }
 
-/* n times over: 2 ms of little else than hits, and then 2 ms of looping with none. */
+/* n times over: 2 ms of CPU time with many hits, and then 2 ms of looping with none. */
 static void phases(long n)
 {
     struct timespec start, now;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     for (long phase = 0; phase < 2 * n;) {
         hits(phase % 2 == 0);
-        loop(phase % 2 == 0 ? 100 : 5000);
-        clock_gettime(CLOCK_MONOTONIC, &now);
+        loop(phase % 2 == 0 ? 100 : 10000);
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
         phase = ((now.tv_sec - start.tv_sec) * 1000000000 + now.tv_nsec - start.tv_nsec) / 2000000;
     }
+}
+
+static void *exec_hits(void *argument)
+{
+    hits(5);
+    execl("/proc/self/exe", "workload", (const char *)argument, NULL);
+    return NULL;
+}
+
+/* A second thread makes 5 hits, and execs a workload that makes n. */
+static void usurp(long n)
+{
+    char step[32];
+    snprintf(step, sizeof(step), "hits=%ld", n);
+    pthread_t thread;
+    check(pthread_create(&thread, NULL, exec_hits, step) == 0, "pthread_create");
+    pthread_join(thread, NULL);
+    check(0, "exec");
+}
+
+/* n context switches, or nearly. */
+static void blinks(long n)
+{
+    prctl(PR_SET_TIMERSLACK, 20000);
+    for (long i = 0; i < n; i++)
+        nanosleep(&(struct timespec){0, 1}, NULL);
 }
 
 static void leave(long status)
@@ -283,6 +309,7 @@ static const struct {
     {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
     {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
     {"brood", brood}, {"descend", descend}, {"phases", phases},   {"split", split},
+    {"usurp", usurp}, {"blinks", blinks},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

@@ -71,6 +71,7 @@ static void add_titles(struct buffer *out, const json_t *header)
     buffer_add_text(out, "ipc,coverage,reason,incomplete,");
     buffer_add_text(out, has_sockets(header) ? "socket,box," : "");
     buffer_add_text(out, json_get_bool(header, "per_step") ? "step," : "");
+    buffer_add_text(out, json_get_bool(header, "per_thread") ? "pid,tid,comm," : "");
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             csv_add_text(out, metric_at(formulas, i));
@@ -127,6 +128,11 @@ static void record(struct renderer *renderer, const json_t *record)
     }
     if (json_get_bool(header, "per_step"))
         csv_add_text(out, json_get_text(record, "step"));
+    if (json_get_bool(header, "per_thread")) {
+        add_number(out, json_object_get(record, "tid") ? json_object_get(record, "pid") : NULL);
+        add_number(out, json_object_get(record, "tid"));
+        csv_add_text(out, json_get_text(record, "comm"));
+    }
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             add_number(out, json_object_get(metrics, metric_at(formulas, i)));
@@ -138,8 +144,8 @@ struct plain_rows {
     json_t *header;
     struct buffer start; /* the type and the watch */
     struct buffer target;
-    size_t ipc; /* among the metrics, or SIZE_MAX */
-    bool has_sockets;
+    size_t ipc;    /* among the metrics, or SIZE_MAX */
+    bool has_more; /* columns that a plain sample says nothing of */
 };
 
 static void release(struct renderer *renderer)
@@ -161,7 +167,8 @@ static const struct plain_rows *find_plain_rows(struct renderer *renderer)
     if (!(renderer->state = rows = calloc(1, sizeof(*rows))))
         return NULL;
     rows->header = json_incref(renderer->header);
-    rows->has_sockets = has_sockets(rows->header);
+    rows->has_more = has_sockets(rows->header) || json_get_bool(rows->header, "per_step") ||
+                     json_get_bool(rows->header, "per_thread");
     AUTO_BUFFER struct buffer target = {0};
     render_target(rows->header, false, &target);
     add_built(&rows->target, &target);
@@ -185,7 +192,7 @@ static bool plain(struct renderer *renderer, const struct plain_sample *sample)
 {
     struct buffer *out = &renderer->out;
     const struct plain_rows *rows = find_plain_rows(renderer);
-    if (!rows || rows->has_sockets)
+    if (!rows || rows->has_more)
         return false;
     buffer_add(out, rows->start.data, rows->start.size);
     add_plain(out, &sample->seq);

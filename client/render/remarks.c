@@ -31,6 +31,9 @@ static const struct {
      "raise bpf_cells"},
     {"undivided", "the filter left out counts that the log does not divide by CPU, task or time"},
     {"missing-records", "the log lacks some of the records; these are the sums of the rest"},
+    {"lost-switches",
+     "threads switched or were born faster than hpcd could follow, so some of their "
+     "counts are missing; count without --per-thread"},
     {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
     {"unsubscribed", "the watch goes on; these are its counts so far"},
 };

@@ -37,7 +37,9 @@ void render_target(const json_t *record, bool human, struct buffer *out)
     else if (json_get_string(record, "cgroup"))
         buffer_printf(out, "cgroup%c%s", separator, json_get_text(record, "cgroup"));
     else if (json_get_u64(record, "pid"))
-        buffer_printf(out, "pid%c%ju", separator, (uintmax_t)json_get_u64(record, "pid"));
+        buffer_printf(
+            out, "pid%c%ju", separator,
+            (uintmax_t)(json_get_u64(record, "target_pid") ?: json_get_u64(record, "pid")));
     else
         buffer_add_text(out, "system");
 }

@@ -16,7 +16,10 @@ struct label layout_place(const json_t *row)
     const char *box = json_get_string(row, "box");
     const json_t *number = json_object_get(row, "cpu") ?: json_object_get(row, "socket");
     struct label label = {"all"};
-    if (box)
+    if (json_object_get(row, "tid"))
+        snprintf(label.text, sizeof(label.text), "%.36s %7d", json_get_text(row, "comm"),
+                 (int)json_get_u64(row, "tid"));
+    else if (box)
         snprintf(label.text, sizeof(label.text), "S%d %.32s", (int)json_get_u64(row, "socket"),
                  skip_prefix(box, "uncore_") ?: box);
     else if (number)
@@ -137,6 +140,11 @@ static void choose(struct layout *layout, const json_t *record)
 
 static void plan_place(const json_t *header, struct layout *layout)
 {
+    if (json_get_bool(header, "per_thread")) {
+        layout->place_title = "thread";
+        layout->place_width = GUTTER + THREAD_WIDTH;
+        return;
+    }
     layout->place_title = json_get_bool(header, "per_cpu")      ? "cpu"
                           : json_get_bool(header, "per_socket") ? "socket"
                                                                 : NULL;

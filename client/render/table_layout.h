@@ -9,7 +9,8 @@
 #include "client/render/series.h"
 
 #define TIME_WIDTH 9
-#define VALUE_WIDTH 7 /* "~12.3 k" */
+#define THREAD_WIDTH 23 /* a name and an id */
+#define VALUE_WIDTH 7   /* "~12.3 k" */
 
 struct layout {
     struct series_list all;

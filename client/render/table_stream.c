@@ -86,6 +86,10 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
         buffer_add_text(out, ", step ");
         text_add_printable(out, json_get_text(record, "step"));
     }
+    if (json_object_get(record, "tid")) {
+        buffer_printf(out, ", thread %ju ", (uintmax_t)json_get_u64(record, "tid"));
+        text_add_printable(out, json_get_text(record, "comm"));
+    }
     table_end_line(out);
     renderer->lines = 0;
 
@@ -172,7 +176,8 @@ void table_record(struct renderer *renderer, const json_t *record)
     table_add_wrapped(renderer, buffer_text(&remarks));
     /* A lone reading at the end would only repeat the summary. */
     bool lone = json_get_u64(renderer->header, "interval_ns") == 0 &&
-                !json_object_get(record, "cpu") && !json_object_get(record, "socket");
+                !json_object_get(record, "cpu") && !json_object_get(record, "socket") &&
+                !json_object_get(record, "tid");
     if (!lone && !json_object_get(record, "cpus") && json_get_u64(record, "dt_ns") > 0)
         add_row(renderer, record);
 }

@@ -100,6 +100,8 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
                                                 "since_ns", json_u64(watch->ledger.since_ns)));
     if (watch->stacks)
         json_object_set_new(state, "stacks", stacks_save(watch->stacks));
+    if (options->per_thread)
+        json_object_set(state, "per_thread", json_true());
     if (state && watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
@@ -231,6 +233,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         .per_cpu = json_get_bool(saved, "per_cpu"),
         .per_socket = json_get_bool(saved, "per_socket"),
         .steps = json_get_bool(saved, "per_step"),
+        .per_thread = json_get_bool(saved, "per_thread"),
         .cpus = json_get_string(saved, "cpus") ? &cpus : NULL,
     };
     enum event_mode mode;
@@ -243,7 +246,8 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         return error_set(error, ERROR_FAILED, "its saved state is damaged");
 
     struct recipe *recipe;
-    struct recipe_key key = {json_get_text(saved, "events"), mode, watch_reach(target)};
+    struct recipe_key key = {json_get_text(saved, "events"), mode,
+                             watch_plan_reach(target, &options)};
     int r = recipes_build(&watches->scheduler->recipes, &key, json_get_text(saved, "sets"), &recipe,
                           error);
     if (r < 0)
@@ -266,6 +270,7 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
         return error_set(error, ERROR_FAILED, "its saved totals are damaged");
     }
     read_sources(watch, saved, find, context);
+    watch->interrupted |= watch->options.per_thread; /* its counters are never kept */
 
     memcpy(watch->stream.identity.watch, json_get_text(saved, "watch"), WATCH_ID_LENGTH);
     memccpy(watch->continues, json_get_text(saved, "continues"), '\0', WATCH_ID_LENGTH);

@@ -44,7 +44,7 @@ static unsigned flaw_of(const json_t *gap)
 {
     const char *reason = json_get_text(gap, "reason");
     unsigned flaws = FLAW_UNREADABLE | FLAW_CPU_ADDED | FLAW_LATE_ATTACH | FLAW_NOT_ATTACHED |
-                     FLAW_PAUSED | FLAW_MAP_FULL |
+                     FLAW_PAUSED | FLAW_MAP_FULL | FLAW_LOST |
                      (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
     for (unsigned flaw = 1; flaw <= flaws; flaw <<= 1)
         if (flaws & flaw && streq(reason, flaw_name(flaw)))

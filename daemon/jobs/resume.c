@@ -5,6 +5,7 @@
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/replay.h"
 #include "daemon/journal.h"
+#include "daemon/source/proc.h"
 #include "util/clock.h"
 
 struct revival {
@@ -21,6 +22,7 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
     bool split = watch->options.per_cpu || watch->options.per_socket;
     uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1;      /* and a gap, if it is paused */
     uint64_t stacks = watch->stacks ? outage_ns / 100 + 1000 : 0; /* none takes less than 100 ns */
+    rows += watch->options.per_thread ? TASKS_MAX : 0;
     return stacks + ((interval ? outage_ns / interval : 0) + 8) *
                         (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
 }

@@ -44,6 +44,23 @@ int explain_no_steps(const struct daemon *daemon, struct error *error)
                      "watch a job with its own events, or leave them out");
 }
 
+/* Each makes every context switch on the machine a little slower. */
+static int check_thread_quota(const struct start *start, struct error *error)
+{
+    const struct request *request = start->request;
+    if (!start->counting.options.per_thread || request->user.admin)
+        return 0;
+    uint64_t n = 0, most = request->daemon->config->quotas.thread_watches;
+    const struct watch *watch;
+    TAILQ_FOREACH(watch, &request->daemon->watches.list, link)
+        n += watch->options.per_thread && watch->user.uid == request->user.uid;
+    return n < most ? 0
+                    : error_set(error, ERROR_QUOTA,
+                                "you may have %ju watches by thread at a time; stop one, or ask "
+                                "for a higher user_max_thread_watches",
+                                (uintmax_t)most);
+}
+
 static int begin(struct start *start, struct watch *watch, struct error *error)
 {
     struct request *request = start->request;
@@ -54,6 +71,7 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
                                 : find_job(start, &job, error);
     if (r == 0 && watch->options.steps && !watch->lease.banks[0])
         r = explain_no_steps(request->daemon, error);
+    r = r ?: check_thread_quota(start, error);
     if (r == 0 && start->detach)
         r = logfile_follow(&request->daemon->log, watch, error);
     if (r < 0)
@@ -205,6 +223,16 @@ static int read_options(struct start *start, const json_t *params, const struct 
         return r;
     if (options->from_exec && !json_object_get(params, "pid"))
         return error_set(error, ERROR_PARAMS, "\"from_exec\" goes with \"pid\" only");
+    options->per_thread = json_get_bool(params, "per_thread");
+    if (options->per_thread && !json_object_get(params, "pid"))
+        return error_set(error, ERROR_PARAMS,
+                         "rows by thread are for a process; give a pid, or run a command");
+    if (options->per_thread && (options->per_cpu || options->per_socket || options->cpus))
+        return error_set(error, ERROR_PARAMS,
+                         "rows by thread cover all CPUs; drop per-cpu, per-socket and the list of "
+                         "CPUs");
+    if ((r = check_thread_quota(start, error)) < 0)
+        return r;
     if (options->samples > 0 && options->interval_ns == 0)
         return error_set(error, ERROR_PARAMS,
                          "a number of samples needs an interval; drop it, or give one above 0");
@@ -222,7 +250,7 @@ static int request_recipe(struct start *start, struct error *error)
     struct request *request = start->request;
     struct scheduler *scheduler = &request->daemon->scheduler;
     struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
-                             watch_reach(request->rpc.params)};
+                             watch_plan_reach(request->rpc.params, &start->counting.options)};
     if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
                         on_recipe, start) < 0)
         return error_memory(error);
@@ -271,6 +299,7 @@ static const struct param params[] = {
     {"samples", PARAM_COUNT, false},
     {"detach", PARAM_BOOL, false},
     {"from_exec", PARAM_BOOL, false},
+    {"per_thread", PARAM_BOOL, false},
     {0},
 };
 

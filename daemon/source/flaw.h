@@ -17,6 +17,7 @@ enum flaw {
     FLAW_PAUSED = 1 << 10,
     FLAW_SHARED_SOCKET = 1 << 11,
     FLAW_MAP_FULL = 1 << 12,
+    FLAW_LOST = 1 << 13,
 };
 
 const char *flaw_name(enum flaw flaw);

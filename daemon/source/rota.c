@@ -14,7 +14,7 @@
 
 static bool is_wide(const struct source *source)
 {
-    return source->scope->kind != SCOPE_PROCESS && !part_is_uncore(source->part);
+    return source_is_on_cpus(source) && !part_is_uncore(source->part);
 }
 
 static bool is_wanted(const struct source *source, size_t group)
@@ -96,6 +96,13 @@ static void add_seats(const struct rota *rota, struct source *source, struct sea
     }
 }
 
+/* Where its groups are on a CPU. Those of a process that is counted by switch always are. */
+static const struct scope *reach_of(const struct source *source)
+{
+    static const struct scope everywhere = {.kind = SCOPE_SYSTEM};
+    return source->scope->kind == SCOPE_CGROUP ? source->scope : &everywhere;
+}
+
 static const char *path_of(const struct scope *scope)
 {
     return scope->kind == SCOPE_SYSTEM ? "" : scope->name;
@@ -111,7 +118,7 @@ static bool is_above(const struct scope *outer, const struct scope *inner)
 static int compare_sources(const void *a, const void *b)
 {
     const struct source *x = *(struct source *const *)a, *y = *(struct source *const *)b;
-    const char *p = path_of(x->scope), *q = path_of(y->scope);
+    const char *p = path_of(reach_of(x)), *q = path_of(reach_of(y));
     for (; *p && *p == *q; p++)
         q++;
     int order = (*p == '/' ? 1 : (unsigned char)*p * 2) - (*q == '/' ? 1 : (unsigned char)*q * 2);
@@ -135,12 +142,12 @@ static void seat_sources(const struct rota *rota, struct source **sources, size_
     qsort(sources, n, sizeof(struct source *), compare_sources);
     for (size_t i = 0; i < n; i++) {
         struct source *source = sources[i];
-        if (i == 0 || source->scope != sources[i - 1]->scope) {
-            while (depth > 0 && !is_above(chain[depth - 1], source->scope))
+        if (i == 0 || reach_of(source) != reach_of(sources[i - 1])) {
+            while (depth > 0 && !is_above(chain[depth - 1], reach_of(source)))
                 depth--;
             model = (struct seat){.level = (unsigned)depth, .scope = i};
             if (depth < LEVELS_MAX)
-                chain[depth++] = source->scope;
+                chain[depth++] = reach_of(source);
         }
         for (model.cpu = -1;
              source->opening && (model.cpu = cpuset_next(source->awaited, model.cpu)) >= 0;)

@@ -3,6 +3,7 @@
 #include "daemon/journal.h"
 #include "daemon/priority.h"
 #include "daemon/source/manifest.h"
+#include "daemon/source/switches.h"
 #include "daemon/source/view.h"
 #include "util/clock.h"
 
@@ -275,6 +276,7 @@ static void closing_done(struct task *task)
     scope_unref(source->scope);
     recipe_unref(source->recipe);
     free(source->takers);
+    switches_free(source->switches);
     free(source);
 }
 
@@ -347,7 +349,8 @@ static bool same_rights(const struct user *a, const struct user *b)
 
 static bool serves(const struct source *source, const struct source_spec *spec)
 {
-    if (source->exclusive || spec->from_exec || source->follows_tasks != !spec->cpus)
+    if (source->exclusive || spec->from_exec || spec->by_switch ||
+        source->follows_tasks != !spec->cpus)
         return false;
     /* One that is being opened may yet fail on its user's quota, or wait in a slower queue. */
     if ((source->opening || spec->scope->kind == SCOPE_PROCESS) &&
@@ -367,7 +370,7 @@ static void opening_run(struct task *task)
     opening->result = source_open(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
-    if (opening->result == 0 && vault_available()) {
+    if (opening->result == 0 && vault_available() && !opening->source->switches) {
         AUTO_BUFFER struct buffer note = {0}, fds = {0};
         manifest_write(opening->source, &note, &fds);
         keep(&opening->source->name, &note, &fds);
@@ -421,7 +424,7 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
         .opening = opening,
         .user = spec->user,
         .follows_tasks = !spec->cpus,
-        .exclusive = spec->from_exec,
+        .exclusive = spec->from_exec || spec->by_switch,
         .pinned = true,
         .name = vault_new_name(),
         .references = 1,
@@ -435,7 +438,11 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
     /* A copy, because hotplug changes the scheduler's own. */
     if (part_is_uncore(spec->part) && (opening->topology = malloc(sizeof(struct topology))))
         *opening->topology = scheduler->topology;
-    if ((part_is_uncore(spec->part) && !opening->topology) || count_takers(source) < 0) {
+    if (spec->by_switch && (source->switches = switches_new(spec->part)))
+        source->part = &source->switches->part;
+    if ((part_is_uncore(spec->part) && !opening->topology) ||
+        (spec->by_switch && !source->switches) || count_takers(source) < 0) {
+        switches_free(source->switches);
         free(opening->topology);
         return NULL;
     }

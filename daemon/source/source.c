@@ -2,6 +2,7 @@
 
 #include "daemon/account.h"
 #include "daemon/source/scheduler.h"
+#include "daemon/source/switches.h"
 #include "daemon/source/usage.h"
 #include "daemon/source/view.h"
 #include "util/clock.h"
@@ -54,8 +55,8 @@ static enum turn_clock clock_use(const struct source *source)
 {
     if (part_is_uncore(source->part))
         return CLOCK_NONE;
-    return source->scope->kind == SCOPE_PROCESS && !source->follows_tasks ? CLOCK_ALWAYS
-                                                                          : CLOCK_WHEN_DISTURBED;
+    return !source_is_on_cpus(source) && !source->follows_tasks ? CLOCK_ALWAYS
+                                                                : CLOCK_WHEN_DISTURBED;
 }
 
 static int read_row(struct source *source, size_t index)
@@ -162,7 +163,9 @@ static int explain(const struct source *source, const char *name, int r, struct 
         [SCOPE_CGROUP] = "count a cgroup",
     };
     if (r == -EACCES || r == -EPERM)
-        return probe_explain_denial(targets[source->scope->kind], error);
+        return probe_explain_denial(source->switches ? "count whole CPUs, as rows by thread need to"
+                                                     : targets[source->scope->kind],
+                                    error);
     if (r == -ENOSPC)
         return error_set(error, ERROR_RESOURCES,
                          "no debug register is left for '%s'; most CPUs have four, so watch fewer "
@@ -197,6 +200,9 @@ int source_add_row(struct source *source, const struct source_spec *spec,
                     cpuset_has(spec->held, MAX(row.cpu, 0));
         struct group_place own = *place;
         own.from_exec &= !held;
+        own.trigger = !source->switches ? TRIGGER_NONE
+                      : g == 0          ? TRIGGER_WITH_TASKS
+                                        : TRIGGER_PLAIN;
         size_t culprit = 0;
         int r =
             group_open(&part->counters[group->first], group->n, &own, &fds[group->first], &culprit);
@@ -204,9 +210,10 @@ int source_add_row(struct source *source, const struct source_spec *spec,
             r = group_enable(&fds[group->first]);
         if (r < 0) {
             close_row(source, source->n_rows);
-            return explain(source,
-                           plan_counter_name(&source->recipe->plan, part, group->first + culprit),
-                           r, error);
+            /* The plan's part has no triggers. */
+            culprit += source->switches ? spec->part->groups[g].first : group->first;
+            return explain(source, plan_counter_name(&source->recipe->plan, spec->part, culprit), r,
+                           error);
         }
         if (source->turns)
             *source_turn(source, source->n_rows, g) = turn_initial(held ? TURN_OFF : TURN_ON);
@@ -232,6 +239,7 @@ void source_close(struct source *source)
     while (source->n_rows > 0)
         close_row(source, --source->n_rows);
     sentinel_close(&source->sentinel);
+    switches_close(source->switches);
     free(TAKE(source->rows));
     free(TAKE(source->fds));
     free(TAKE(source->readings));
@@ -297,6 +305,8 @@ static int open_boxes(struct source *source, const struct source_spec *spec, str
 
 int source_open(struct source *source, const struct source_spec *spec, struct error *error)
 {
+    if (source->switches)
+        return open_cpus(source, spec, error) ?: switches_open(source, error);
     if (spec->scope->kind == SCOPE_PROCESS)
         return source_open_tasks(source, spec, error);
     return part_is_uncore(source->part) ? open_boxes(source, spec, error)

@@ -24,6 +24,7 @@ struct source_spec {
     const struct cpuset *cpus;
     struct user user; /* whose rights decide which of a process's tasks are counted */
     bool from_exec;
+    bool by_switch; /* a process, thread by thread: see switches.h */
     size_t max_descriptors;
     uint64_t interval_ns;
     /* The scheduler's. */
@@ -60,6 +61,7 @@ struct source {
     uint64_t round;           /* in which it was last read */
     uint64_t read_ns;
     struct sentinel sentinel;
+    struct switches *switches; /* if it counts by them */
     unsigned flaws;
     unsigned short_by; /* a flaw in what was last read, until its reader takes note */
     uint64_t opening_cost_ns;
@@ -94,6 +96,12 @@ int source_refresh(struct source *source, uint64_t round);
 /* Takes the last readings of the rows on a CPU that went offline. */
 void source_end_cpu(struct source *source, int cpu);
 size_t source_descriptors(const struct source *source);
+
+/* Whether its counters belong to CPUs or boxes, and not to tasks. */
+static inline bool source_is_on_cpus(const struct source *source)
+{
+    return source->scope->kind != SCOPE_PROCESS || source->switches;
+}
 
 /* Whether it has groups that take hardware counters. */
 bool source_competes(const struct source *source);

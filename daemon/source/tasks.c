@@ -32,7 +32,7 @@ static int scan(const struct source_spec *spec, struct task_list *tasks, struct 
 static int open_thread(struct source *source, const struct source_spec *spec, pid_t tid,
                        struct error *error)
 {
-    struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0};
+    struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0, TRIGGER_NONE};
     if (!spec->cpus)
         return source_add_row(source, spec, &place,
                               (struct source_row){.cpu = place.cpu, .tid = tid}, error);

@@ -16,7 +16,8 @@ void turn_switch(struct turn *turn, const int *fds, bool on)
     enum turn_state wanted = on ? TURN_ON : TURN_OFF;
     if (turn->state == wanted || (on ? group_enable(fds) : group_disable(fds)) < 0)
         return;
-    turn->state = wanted;
+    __atomic_store_n(&turn->state, wanted, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&turn->switchings, 1, __ATOMIC_RELEASE);
     turn->disturbed = true;
     turn->off_since_ns = on ? turn->off_since_ns : turn->off_since_ns ?: monotonic_ns();
 }

@@ -16,6 +16,7 @@ struct turn {
         TURN_OFF,
     } state;
     bool disturbed;        /* it has been off since the last reading */
+    unsigned switchings;   /* so far; another thread may read this and the state */
     uint64_t off_ns;       /* missed beyond what the kernel says */
     int64_t drift_ns;      /* what the clock has gained while the group was on */
     uint64_t off_since_ns; /* monotonic; for a box, which has no clock */

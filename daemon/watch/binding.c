@@ -162,8 +162,7 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     /* A task's counters live with the task, and survive their CPU's absence. */
     struct tap *tap;
     LIST_FOREACH(tap, &binding->ledger->taps, link)
-        if (offline >= 0 && tap_is_for(tap, &binding->spec) &&
-            tap->source->scope->kind != SCOPE_PROCESS)
+        if (offline >= 0 && tap_is_for(tap, &binding->spec) && source_is_on_cpus(tap->source))
             source_end_cpu(tap->source, offline);
     binding->idle = false;
     reconcile(binding);

@@ -74,6 +74,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
         buffer_add_text(out, ",\"per_socket\":true");
     if (options->steps)
         buffer_add_text(out, ",\"per_step\":true");
+    if (options->per_thread)
+        buffer_add_text(out, ",\"per_thread\":true");
     if (options->per_cpu || options->per_socket)
         add_rows(watch, out);
     if (watch->outlives_scopes)

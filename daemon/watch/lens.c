@@ -7,6 +7,8 @@
 
 const struct lens *lens_choose(const struct watch_options *options, const json_t *target)
 {
+    if (options->per_thread)
+        return &lens_threads;
     enum reach reach = watch_reach(target);
     bool fast = options->interval_ns > 0 && options->interval_ns < FAST_BELOW_NS;
     return fast && (reach == REACH_PROCESS || reach == REACH_SYSTEM) ? &lens_fast : NULL;

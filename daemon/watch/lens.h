@@ -3,7 +3,7 @@
  * turns them into records a batch at a time.
  *
  * The watch's sources stay the scheduler's, and its ledger stays true after every batch. So the
- * budget, pauses, hotplug and restarts treat it like any other. */
+ * budget, pauses, hotplug and restarts need not know of it. */
 #pragma once
 
 #include "daemon/watch/watch.h"
@@ -19,13 +19,13 @@ struct lens {
     int (*batch)(struct watch *watch);
     /* Comes before a sample between ticks. Returns whether it has sent that itself. */
     bool (*flush)(struct watch *watch);
-    /* Optional. The stream is about to end. */
-    void (*conclude)(struct watch *watch);
+    /* Optional. Its sources have changed. */
+    void (*rebound)(struct watch *watch);
     /* Does nothing if it has not started. */
     void (*stop)(struct watch *watch);
 };
 
-extern const struct lens lens_fast;
+extern const struct lens lens_fast, lens_threads;
 
 /* NULL for a watch that needs none. */
 const struct lens *lens_choose(const struct watch_options *options, const json_t *target);

@@ -86,8 +86,6 @@ static void *run(void *argument)
         }
         audited = now;
     }
-    if (pacer->attend)
-        pacer->attend(pacer);
     return NULL;
 }
 
@@ -146,12 +144,14 @@ bool pacer_has_room(struct pacer *pacer)
     return room;
 }
 
-void pacer_post(struct pacer *pacer, const void *data, size_t size)
+bool pacer_post(struct pacer *pacer, const void *data, size_t size)
 {
     pthread_mutex_lock(&pacer->lock);
-    if (pacer->queue.size < QUEUE_SIZE)
+    bool room = pacer->queue.size < QUEUE_SIZE && buffer_reserve(&pacer->queue, size);
+    if (room)
         buffer_add(&pacer->queue, data, size);
     pthread_mutex_unlock(&pacer->lock);
+    return room;
 }
 
 uint64_t pacer_collect(struct pacer *pacer, struct buffer *out)

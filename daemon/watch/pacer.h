@@ -16,7 +16,7 @@ struct pacer {
     uint64_t interval_ns; /* 0 for no ticks */
     /* On the thread. `throttled` says that it has had to rest since the tick before. */
     void (*tick)(struct pacer *pacer, bool throttled);
-    /* Optional. Also on the thread, when `fd` is readable, and once more as it ends. */
+    /* Optional. Also on the thread, when `fd` is readable. */
     void (*attend)(struct pacer *pacer);
     int fd;
     /* On the loop, once the thread has ended. It frees the pacer's owner. */
@@ -41,8 +41,8 @@ int pacer_start(struct pacer *pacer, struct account *account);
 void pacer_stop(struct pacer *pacer, struct worker *worker);
 
 bool pacer_has_room(struct pacer *pacer);
-/* Posts all of it or, if the queue is full, nothing. */
-void pacer_post(struct pacer *pacer, const void *data, size_t size);
+/* Posts all of it or, if the queue is full, nothing; and says which. */
+bool pacer_post(struct pacer *pacer, const void *data, size_t size);
 /* Replaces the contents of `out` with the queue's. Returns the thread's CPU time since the last
  * call. */
 uint64_t pacer_collect(struct pacer *pacer, struct buffer *out);

@@ -20,6 +20,11 @@ enum reach watch_reach(const json_t *target)
                                                : REACH_SYSTEM;
 }
 
+enum reach watch_plan_reach(const json_t *target, const struct watch_options *options)
+{
+    return options->per_thread ? REACH_CGROUP : watch_reach(target);
+}
+
 /* A job's cgroups have the parts on CPUs, and the system has its parts on boxes. */
 #define FOREACH_PART_OF(part, watch, scope)                                              \
     for (const struct part *(part) = (watch)->recipe->plan.parts;                        \
@@ -285,6 +290,7 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         .spec.interval_ns = options->interval_ns,
         .spec.user = watch->user,
         .spec.from_exec = options->from_exec && !watch->stream.begun,
+        .spec.by_switch = options->per_thread,
         .spec.max_descriptors = account_descriptors_left(watch->account),
         .lease = scope->kind == SCOPE_CGROUP ? &watch->lease : NULL,
         .by_cpu = scope->kind != SCOPE_PROCESS || watch->ledger.by_cpu || options->cpus,

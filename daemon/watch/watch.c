@@ -68,6 +68,8 @@ void watch_recharge(struct watch *watch)
     account_change_descriptors(watch->account, watch->charged, descriptors);
     watch->charged = descriptors;
     watch->ticket.weight = descriptors + 1;
+    if (watch->lens && watch->lens->rebound)
+        watch->lens->rebound(watch);
 }
 
 static const struct tally unknown[EVENTS_MAX];
@@ -206,8 +208,6 @@ void watch_suspend(struct watch *watch)
 
 static void finish(struct watch *watch, const char *reason)
 {
-    if (watch->lens && watch->lens->conclude)
-        watch->lens->conclude(watch);
     if (watch->hooks && watch->hooks->closing)
         watch->hooks->closing(watch);
     if (watch->stacks)
@@ -505,8 +505,8 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
     watches->n_on_sockets += watch->outlives_scopes && recipe->plan.has_boxes;
     /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
      */
-    bool by_cpu =
-        options->per_cpu || options->per_socket || watch->outlives_scopes || recipe->plan.hybrid;
+    bool by_cpu = options->per_cpu || options->per_socket || options->per_thread ||
+                  watch->outlives_scopes || recipe->plan.hybrid;
     if (ledger_init(&watch->ledger, &recipe->plan, by_cpu) < 0 ||
         cpuset_assign(&watch->options.cpus, options->cpus) < 0 ||
         watch_set_target(watch, target) < 0) {

@@ -20,6 +20,7 @@ struct watch_options {
     bool per_cpu;
     bool per_socket;
     bool steps; /* a record for each, at each tick */
+    bool per_thread;
     bool from_exec;
     struct cpuset *cpus; /* or NULL for all */
 };
@@ -172,6 +173,8 @@ json_t *watch_target(const struct scope *scope);
 /* Chooses its engine, if it has not: see engine.h. */
 void watch_lease(struct watch *watch);
 enum reach watch_reach(const json_t *target);
+/* What its events are planned for. Rows by thread are counted on whole CPUs, as a cgroup is. */
+enum reach watch_plan_reach(const json_t *target, const struct watch_options *options);
 /* Starts to count the scope. Unless it outlives its scopes, the watch ends with it; and if it has
  * begun, it may end before this returns. */
 void watch_bind(struct watch *watch, struct scope *scope);

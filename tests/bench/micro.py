@@ -18,7 +18,7 @@ import rig
 ROUNDS = 3
 WINDOW_S = 1.0
 SERIES_MS = 10_000
-LOOP = "loop=600000000"
+LOOP = "loop=400000000"
 
 
 def _watch(daemon: rig.Daemon, *words: str | Path) -> list[str | Path]:
@@ -79,6 +79,44 @@ def _loop_s(daemon: rig.Daemon, out: Path, interval: str | None) -> float:
         return took
 
 
+def _request_ms(daemon: rig.Daemon) -> str:
+    times = []
+    for _ in range(500):
+        start = time.monotonic()
+        daemon.call("watch.list")
+        times.append(1000 * (time.monotonic() - start))
+        time.sleep(0.001)
+    return f"median {statistics.median(times):.2f} ms, 99th percentile {sorted(times)[494]:.2f} ms"
+
+
+def _requests(daemon: rig.Daemon) -> None:
+    with rig.running(os.environ["HPCD_WORKLOAD"], "doze=1000") as target:
+        for label, interval_ns in (("1 s", 10**9), ("50 us", 50_000)):
+            params = {"pid": target.pid, "interval_ns": interval_ns, "detach": True}
+            watch = daemon.call("watch.start", **params)["watch"]
+            print(f"  beside a watch at {label}: {_request_ms(daemon)}")
+            daemon.call("watch.stop", watch=watch)
+
+
+def _switch_us() -> float:
+    command = ["taskset", "-c", "0", "perf", "bench", "-fsimple", "sched", "pipe", "-l50000"]
+    return float(subprocess.check_output(command)) * 1e6 / 100_000
+
+
+def _switches(daemon: rig.Daemon) -> None:
+    pairs = []
+    with rig.running(os.environ["HPCD_WORKLOAD"], "doze=1000") as target:
+        params = {"pid": target.pid, "events": rig.EVENTS, "per_thread": True, "detach": True}
+        for _ in range(ROUNDS):
+            bare = _switch_us()
+            watch = daemon.call("watch.start", **params)["watch"]
+            pairs.append((bare, _switch_us()))
+            daemon.call("watch.stop", watch=watch)
+            time.sleep(0.1)
+    bare, watched = (statistics.median(times) for times in zip(*pairs, strict=True))
+    print(f"  {bare:.2f} us bare, {watched:.2f} us beside a watch by thread")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, rig.daemon(Path(folder)) as daemon:
         out = Path(folder) / "out"
@@ -91,8 +129,13 @@ def main() -> None:
             with rig.running(os.environ["HPCD_WORKLOAD"], "spin=600000") as busy:
                 _beside_perf(daemon, out, ["--pid", str(busy.pid)], ["-p", str(busy.pid)])
                 _beside_perf(daemon, out, ["--system"], ["-a"])
+            print("micro: a context switch of another program")
+            _switches(daemon)
         else:
             print("  skipped: perf is not installed")
+
+        print("micro: a request")
+        _requests(daemon)
 
         print(f"micro: the target's slowdown, the median of {2 * ROUNDS + 1} rounds")
         intervals = (None, "1ms", "100us", "50us")

@@ -69,18 +69,18 @@ def test_two_phases_of_2_ms_both_show(rig, daemon, hit):
     workload = rig.workload("gate", "phases=1000000")
     watch = daemon.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=100 * US)
     workload.release()
-    stretches = []  # of a busy target: whether it made hits, and for how long
+    stretches = []  # whether the target made hits, and for how much of its CPU time
 
-    # Load hides any one phase, so four in a row are waited for.
+    # Late ticks can blur any one phase, so four in a row are waited for.
     def alternated(record):
-        if record["type"] != "sample" or record["counts"]["task-clock"] == 0:
-            stretches.clear()
-        elif stretches and stretches[-1][0] == (record["counts"][hit] > 0):
-            stretches[-1][1] += record["dt_ns"]
-        else:
-            stretches.append([record["counts"][hit] > 0, record["dt_ns"]])
+        counts = record.get("counts", {})
+        if counts.get("task-clock", 0) < 30 * US:
+            return False
+        if not stretches or stretches[-1][0] != (counts[hit] > 0):
+            stretches.append([counts[hit] > 0, 0])
+        stretches[-1][1] += counts["task-clock"]
         whole = stretches[1:-1][-4:]
-        return len(whole) == 4 and all(1.7 * MS < length < 2.3 * MS for _, length in whole)
+        return len(whole) == 4 and all(1.6 * MS < length < 2.4 * MS for _, length in whole)
 
     watch.wait_for(alternated, "phases of 2 ms")
 

@@ -65,6 +65,14 @@ class Stream:
                 sums[row] = sums.get(row, 0) + sample["counts"][event]
         return sums
 
+    def by_thread(self, event: str) -> dict[int, int]:
+        """Gaps for missed ticks have their thread's counts too."""
+        sums: dict[int, int] = {}
+        for row in self.samples + self.gaps:
+            if "tid" in row:
+                sums[row["tid"]] = sums.get(row["tid"], 0) + (row["counts"][event] or 0)
+        return sums
+
     def by_cpu(self, event: str) -> dict[int, int]:
         sums: dict[int, int] = {}
         for sample in self.samples:

@@ -169,3 +169,18 @@ def test_a_user_pauses_the_cpus_of_their_job_and_no_others(rig, daemon):
     assert {(gap["reason"], gap["cpus"], gap["uid"]) for gap in gaps} == {
         ("paused", "1", ALICE.uid)
     }
+
+
+def test_rows_by_thread_follow_it_too(rig, daemon, set_online):
+    workload = rig.workload("gate", "pin=1", "hits=100", "pin=0", "gate", "pin=1", "forks=30")
+    events = [TRACEPOINT, "instructions"]
+    watch = daemon.watch(pid=workload.pid, events=events, per_thread=True, interval_ns=0)
+    workload.advance()
+    set_online(False)
+    set_online(True)
+    await_gap(watch)
+    workload.finish()
+    stream = watch.end()
+    assert list(stream.by_thread(TRACEPOINT).values()) == [100] + [1] * 30
+    assert all(stream.by_thread("instructions").values())
+    assert stream.summary["incomplete"] == ["cpu-added"]

@@ -1,0 +1,392 @@
+#include "daemon/watch/slices.h"
+
+#include "pmu/scale.h"
+#include "util/clock.h"
+
+#define UNKNOWN_TID (-1) /* as the kernel also calls a task that has been reaped */
+#define HOLD_UP_NS (25 * NS_PER_US)
+#define RECORD_SIZE_MAX 8192 /* a mapping's, with its path */
+
+struct lane_group {
+    uint64_t enabled, running;
+    bool stale;   /* its next difference spans a switch at which it was not read */
+    bool sampled; /* at the switch that is under way */
+    bool was_on;
+    unsigned switchings; /* of its turn, before the last cut */
+};
+
+/* One CPU. */
+struct lane {
+    const struct source *source;
+    size_t row;
+    struct ring *ring;
+    uint64_t next_ns; /* of its oldest record */
+    pid_t current;
+    bool brimming;
+    bool was_read;
+    int *counters;            /* by event, or -1 */
+    uint64_t *values;         /* by counter: as last accounted for */
+    struct reading *readings; /* by counter: at a cut */
+    struct lane_group *groups;
+};
+
+/* What every record ends with, but a sample, which starts with the same in another order. */
+struct trailer {
+    pid_t pid, tid;
+    uint64_t time_ns, id;
+};
+
+struct sample {
+    struct perf_event_header header;
+    uint64_t id;
+    pid_t pid, tid;
+    uint64_t time_ns;
+    /* A trigger's only. */
+    uint64_t n, enabled, running;
+    uint64_t values[];
+};
+
+struct task_record {
+    struct perf_event_header header;
+    pid_t pid, parent_pid, tid, parent_tid;
+    uint64_t time_ns;
+};
+
+/* A name, a mapping or a switch. */
+struct thread_record {
+    struct perf_event_header header;
+    pid_t pid, tid;
+    char text[];
+};
+
+static void lane_free(struct lane *lane)
+{
+    free(lane->counters);
+    free(lane->values);
+    free(lane->readings);
+    free(lane->groups);
+    free(lane);
+}
+
+static void forget(struct lane *lane)
+{
+    lane->current = UNKNOWN_TID;
+    for (size_t g = 0; g < lane->source->part->n_groups; g++)
+        lane->groups[g].stale = true;
+}
+
+static struct lane *lane_new(const struct tap *tap, size_t row, size_t n_events)
+{
+    const struct part *part = tap->source->part;
+    struct lane *lane = malloc(sizeof(*lane));
+    if (!lane)
+        return NULL;
+    *lane = (struct lane){
+        .source = tap->source,
+        .row = row,
+        .ring = &tap->source->switches->rings[row],
+        .counters = array_new(n_events, sizeof(int)),
+        .values = array_new(part->n_counters, sizeof(uint64_t)),
+        .readings = array_new(part->n_counters, sizeof(struct reading)),
+        .groups = array_new(part->n_groups, sizeof(struct lane_group)),
+    };
+    if (!lane->counters || !lane->values || !lane->readings || !lane->groups) {
+        lane_free(lane);
+        return NULL;
+    }
+    /* Only the trigger is sure to have counted the very switch at which it fires. */
+    int trigger = (int)part->groups[0].n - 1, twin = part_find(part, &part->counters[trigger]);
+    for (size_t e = 0; e < n_events; e++)
+        lane->counters[e] = tap->counters[e] == twin ? trigger : tap->counters[e];
+    forget(lane);
+    return lane;
+}
+
+static int grow(struct lane ***lanes, size_t n)
+{
+    struct lane **more = reallocarray(*lanes, n + 1, sizeof(struct lane *));
+    *lanes = more ?: *lanes;
+    return more ? 0 : -ENOMEM;
+}
+
+int slices_add(struct slices *slices, const struct tap *tap)
+{
+    size_t n = slices->n_lanes + tap->source->n_rows;
+    int r = grow(&slices->lanes, n) ?: grow(&slices->heap, n);
+    for (size_t row = 0; r == 0 && row < tap->source->n_rows; row++) {
+        struct lane *lane = lane_new(tap, row, slices->crew->plan->list.n);
+        if (!lane)
+            return -ENOMEM;
+        slices->lanes[slices->n_lanes++] = lane;
+    }
+    return r;
+}
+
+void slices_destroy(struct slices *slices)
+{
+    for (size_t i = 0; i < slices->n_lanes; i++)
+        lane_free(slices->lanes[i]);
+    free(slices->lanes);
+    free(slices->heap);
+}
+
+static struct member *earner(const struct slices *slices, const struct lane *lane)
+{
+    struct member *member = crew_find(slices->crew, lane->current);
+    return member && !member->held ? member : NULL;
+}
+
+static bool is_in(const struct lane *lane, size_t event, size_t group)
+{
+    const struct part_group *g = &lane->source->part->groups[group];
+    return lane->counters[event] >= (int)g->first && lane->counters[event] < (int)(g->first + g->n);
+}
+
+static void disturb(const struct slices *slices, const struct lane *lane, struct member *member,
+                    size_t group)
+{
+    for (size_t e = 0; member && e < slices->crew->plan->list.n; e++)
+        member->earned[e].disturbed |= is_in(lane, e, group);
+}
+
+/* The rota switches groups from the loop, at any time. */
+static unsigned switchings_of(const struct lane *lane, size_t group)
+{
+    return __atomic_load_n(&source_turn(lane->source, lane->row, group)->switchings,
+                           __ATOMIC_ACQUIRE);
+}
+
+static bool is_on(const struct lane *lane, size_t group)
+{
+    return __atomic_load_n(&source_turn(lane->source, lane->row, group)->state, __ATOMIC_RELAXED) ==
+           TURN_ON;
+}
+
+/* The software group is the clock for all the others. */
+static void credit_time(const struct slices *slices, const struct lane *lane, struct member *member,
+                        uint64_t ns)
+{
+    for (size_t e = 0; e < slices->crew->plan->list.n; e++)
+        member->earned[e].enabled += lane->counters[e] >= 0 ? ns : 0;
+    for (size_t g = 1; g < lane->source->part->n_groups; g++)
+        if (!lane->groups[g].was_on || lane->groups[g].switchings != switchings_of(lane, g))
+            disturb(slices, lane, member, g);
+}
+
+/* Moves a group on to a reading that was taken while the present thread ran. */
+static void advance(const struct slices *slices, struct lane *lane, size_t g, uint64_t enabled,
+                    uint64_t running, const uint64_t *values)
+{
+    const struct part_group *shape = &lane->source->part->groups[g];
+    struct lane_group *group = &lane->groups[g];
+    struct member *member = earner(slices, lane);
+    enabled = scale_step(&group->enabled, enabled);
+    running = scale_step(&group->running, running);
+    if (g > 0 && (group->stale || enabled > running))
+        disturb(slices, lane, member, g);
+    if (group->stale)
+        member = NULL;
+    if (member && g == 0)
+        credit_time(slices, lane, member, running);
+    for (size_t e = 0; member && e < slices->crew->plan->list.n; e++) {
+        if (!is_in(lane, e, g))
+            continue;
+        uint64_t before = lane->values[lane->counters[e]];
+        member->earned[e].count +=
+            scale_step(&before, values[(size_t)lane->counters[e] - shape->first]);
+        member->earned[e].running += running;
+    }
+    for (size_t i = 0; i < shape->n; i++)
+        scale_step(&lane->values[shape->first + i], values[i]);
+    group->stale = false;
+}
+
+static void take_sample(const struct slices *slices, struct lane *lane, const struct sample *sample)
+{
+    const struct part *part = lane->source->part;
+    const uint64_t *ids = &lane->source->switches->ids[lane->row * part->n_groups];
+    if (sample->tid != UNKNOWN_TID)
+        lane->current = sample->tid;
+    for (size_t g = 0; g < part->n_groups; g++) {
+        if (ids[g] != sample->id || sample->n != part->groups[g].n)
+            continue;
+        advance(slices, lane, g, sample->enabled, sample->running, sample->values);
+        lane->groups[g].sampled = true;
+    }
+}
+
+static void take_switch(struct slices *slices, struct lane *lane, pid_t next)
+{
+    struct member *member = crew_find(slices->crew, lane->current);
+    for (size_t g = 0; g < lane->source->part->n_groups; g++) {
+        struct lane_group *group = &lane->groups[g];
+        group->stale |= !group->sampled;
+        if (!group->sampled)
+            disturb(slices, lane, member, g);
+        group->sampled = false;
+    }
+    if (member && member->exiting)
+        crew_end(member);
+    lane->current = next == UNKNOWN_TID ? 0 : next;
+}
+
+static const struct trailer *trailer_of(const struct perf_event_header *record)
+{
+    return (const struct trailer *)((const char *)record + record->size) - 1;
+}
+
+static void take(struct slices *slices, struct lane *lane, const struct perf_event_header *record)
+{
+    const struct task_record *task = (const struct task_record *)record;
+    const struct thread_record *thread = (const struct thread_record *)record;
+    if (record->type == PERF_RECORD_SAMPLE) {
+        take_sample(slices, lane, (const struct sample *)record);
+        return;
+    }
+    if (trailer_of(record)->tid != UNKNOWN_TID)
+        lane->current = trailer_of(record)->tid;
+    struct member *member;
+    switch (record->type) {
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+        if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
+            take_switch(slices, lane, thread->tid);
+        break;
+    case PERF_RECORD_FORK:
+        crew_fork(slices->crew, task->parent_tid, task->pid, task->tid, task->time_ns);
+        break;
+    case PERF_RECORD_EXIT:
+        crew_exit(slices->crew, task->tid);
+        break;
+    case PERF_RECORD_COMM:
+        crew_name(slices->crew, thread->pid, thread->tid, thread->text,
+                  record->misc & PERF_RECORD_MISC_COMM_EXEC);
+        break;
+    case PERF_RECORD_MMAP:
+        if ((member = crew_find(slices->crew, thread->tid)))
+            member->unloaded = false;
+        break;
+    case PERF_RECORD_LOST:
+        slices->lost = true;
+        forget(lane);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Whether it has a record from before `horizon`. */
+static bool is_due(struct lane *lane, uint64_t horizon)
+{
+    const struct perf_event_header *record = ring_peek(lane->ring);
+    if (!record)
+        return false;
+    lane->next_ns = record->type == PERF_RECORD_SAMPLE ? ((const struct sample *)record)->time_ns
+                                                       : trailer_of(record)->time_ns;
+    return lane->next_ns <= horizon;
+}
+
+static void sift(struct lane **heap, size_t n, size_t at)
+{
+    for (size_t child; (child = 2 * at + 1) < n; at = child) {
+        child += child + 1 < n && heap[child + 1]->next_ns < heap[child]->next_ns;
+        if (heap[at]->next_ns <= heap[child]->next_ns)
+            break;
+        struct lane *parent = heap[at];
+        heap[at] = heap[child];
+        heap[child] = parent;
+    }
+}
+
+/* In order of time, since a thread can be born on one CPU and run on another. What led to a record
+ * from before the horizon had been written by then, so nothing that matters is passed over. */
+static void digest_until(struct slices *slices, uint64_t horizon)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < slices->n_lanes; i++) {
+        struct lane *lane = slices->lanes[i];
+        lane->brimming = ring_used(lane->ring) + RECORD_SIZE_MAX > lane->ring->size;
+        if (is_due(lane, horizon))
+            slices->heap[n++] = lane;
+    }
+    for (size_t at = n / 2; at-- > 0;)
+        sift(slices->heap, n, at);
+    while (n > 0) {
+        struct lane *lane = slices->heap[0];
+        take(slices, lane, ring_next(lane->ring));
+        if (!is_due(lane, horizon))
+            slices->heap[0] = slices->heap[--n];
+        sift(slices->heap, n, 0);
+    }
+    /* The kernel tells of a loss only with its next record, which may be long in coming. */
+    for (size_t i = 0; i < slices->n_lanes; i++) {
+        slices->lost |= slices->lanes[i]->brimming;
+        if (slices->lanes[i]->brimming)
+            forget(slices->lanes[i]);
+    }
+}
+
+void slices_digest(struct slices *slices)
+{
+    digest_until(slices, monotonic_ns());
+}
+
+static bool read_lane(struct lane *lane)
+{
+    const struct part *part = lane->source->part;
+    const int *fds = &lane->source->fds[lane->row * part->n_counters];
+    for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++)
+        if (group_read(&fds[g->first], g->n, &lane->readings[g->first]) < 0)
+            return false;
+    return true;
+}
+
+/* A CPU that has switched since it was read has been counted up to that switch, which is further.
+ */
+static void cut_lane(struct slices *slices, struct lane *lane, bool afresh)
+{
+    const struct part *part = lane->source->part;
+    if (!lane->was_read || lane->readings->running <= lane->groups->running)
+        return;
+    /* With its owner unknown the stretch waits, for the next record will name it. */
+    if (lane->current == UNKNOWN_TID && !afresh && !lane->groups->stale)
+        return;
+    for (size_t g = 0; g < part->n_groups; g++) {
+        const struct reading *readings = &lane->readings[part->groups[g].first];
+        uint64_t values[COUNTERS_OF_PART_MAX];
+        for (size_t i = 0; i < part->groups[g].n; i++)
+            values[i] = readings[i].value;
+        advance(slices, lane, g, readings->enabled, readings->running, values);
+    }
+}
+
+static uint64_t read_lanes(struct slices *slices)
+{
+    for (size_t i = 0; i < slices->n_lanes; i++)
+        slices->lanes[i]->was_read = read_lane(slices->lanes[i]);
+    return monotonic_ns();
+}
+
+uint64_t slices_cut(struct slices *slices, bool afresh)
+{
+    uint64_t started = monotonic_ns(), usual = slices->reading_ns, now = read_lanes(slices);
+    /* Held up on the way, it may have readings from long before the time that it gives them. */
+    slices->reading_ns = now - started;
+    if (slices->reading_ns > 2 * usual + HOLD_UP_NS)
+        now = read_lanes(slices);
+    digest_until(slices, now);
+    for (size_t i = 0; i < slices->n_lanes; i++) {
+        struct lane *lane = slices->lanes[i];
+        cut_lane(slices, lane, afresh);
+        /* A CPU that has gone offline cannot be read, but runs nobody either. */
+        if (!lane->was_read && earner(slices, lane))
+            slices->crew->flaws |= FLAW_UNREADABLE;
+        for (size_t g = 1; g < lane->source->part->n_groups; g++) {
+            /* A group that came on since it was read stays suspect for one more tick. */
+            unsigned switchings = switchings_of(lane, g);
+            lane->groups[g].was_on =
+                is_on(lane, g) && (afresh || switchings == lane->groups[g].switchings);
+            lane->groups[g].switchings = switchings;
+        }
+    }
+    return now;
+}

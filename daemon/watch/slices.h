@@ -1,0 +1,31 @@
+/* From the rings of sources that count by context switch (see switches.h) to a crew's counts.
+ *
+ * Whatever a CPU counts between two readings goes to the thread that it ran in between, if that is
+ * of the crew, and otherwise nowhere. A stretch that more than one thread may have had a part in is
+ * dropped, and flagged. The caller does the locking. */
+#pragma once
+
+#include "daemon/watch/crew.h"
+#include "daemon/watch/ledger.h"
+
+struct lane;
+
+/* Set `crew`; zero the rest. */
+struct slices {
+    struct crew *crew;
+    struct lane **lanes; /* one for each row of each source */
+    struct lane **heap;  /* those with a record waiting, by its time */
+    size_t n_lanes;
+    uint64_t reading_ns; /* how long the last cut took to read them */
+    bool lost;           /* records were, since the owner cleared this */
+};
+
+/* The tap's source must outlast `slices`; the tap need not. */
+int slices_add(struct slices *slices, const struct tap *tap);
+void slices_destroy(struct slices *slices);
+
+/* Takes in the records so far. */
+void slices_digest(struct slices *slices);
+/* And also the part of each CPU's present slice. Returns the time that all is counted up to. With
+ * `afresh`, no CPU owes the crew anything from before then. */
+uint64_t slices_cut(struct slices *slices, bool afresh);

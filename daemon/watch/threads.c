@@ -1,0 +1,372 @@
+/* A row for each thread. The pacer keeps the rings empty, and makes the ticks if they are fast;
+ * slower ones are made by the loop. Either way a tick is queued, and sent with the next batch.
+ *
+ * The sources count whole CPUs, so the ledger must never collect them. It only holds them, and the
+ * totals, which are the sum of the rows. */
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "daemon/watch/lens.h"
+#include "daemon/watch/pacer.h"
+#include "daemon/watch/paused.h"
+#include "daemon/watch/slices.h"
+
+/* Its rows follow it. */
+struct tick {
+    uint64_t time_ns;
+    size_t n_rows;
+    unsigned flaws;
+    bool throttled;
+};
+
+struct threads {
+    struct pacer pacer;
+    int nudge_fd;
+    struct buffer ticks; /* the loop's */
+
+    pthread_mutex_t lock;  /* guards the rest */
+    struct buffer sources; /* of pointers, each a reference; it only grows */
+    struct buffer scratch;
+    uint64_t cut_ns;
+    bool needs_roster;
+    struct slices slices;
+    struct crew crew;
+};
+
+static const struct tally unknown[EVENTS_MAX];
+
+static struct source *source_at(const struct threads *threads, size_t index)
+{
+    return index < threads->sources.size / sizeof(struct source *)
+               ? ((struct source **)threads->sources.data)[index]
+               : NULL;
+}
+
+static void note_loss(struct threads *threads)
+{
+    if (!threads->slices.lost)
+        return;
+    threads->slices.lost = false;
+    threads->crew.flaws |= FLAW_LOST;
+    threads->needs_roster = true;
+    eventfd_write(threads->nudge_fd, 1);
+}
+
+/* With the lock held. */
+static void make_tick(struct threads *threads, struct buffer *out, bool throttled)
+{
+    size_t at = out->size;
+    if (!buffer_reserve(out, sizeof(struct tick)))
+        return;
+    out->size += sizeof(struct tick);
+    struct tick tick = {.time_ns = slices_cut(&threads->slices, false), .throttled = throttled};
+    note_loss(threads);
+    tick.n_rows = crew_report(&threads->crew, out);
+    tick.flaws = threads->crew.flaws;
+    /* Until there is a new roster, threads may be missing. */
+    threads->crew.flaws = threads->needs_roster ? FLAW_LOST : 0;
+    threads->cut_ns = tick.time_ns;
+    memcpy(out->data + at, &tick, sizeof(tick));
+}
+
+static void on_tick(struct pacer *pacer, bool throttled)
+{
+    struct threads *threads = CONTAINER_OF(pacer, struct threads, pacer);
+    pthread_mutex_lock(&threads->lock);
+    /* The rows of a tick are told from the next one's by their time in microseconds. */
+    if (threads->cut_ns && monotonic_ns() > threads->cut_ns + NS_PER_US && pacer_has_room(pacer)) {
+        buffer_clear(&threads->scratch);
+        make_tick(threads, &threads->scratch, throttled);
+        if (!pacer_post(pacer, threads->scratch.data, threads->scratch.size))
+            threads->crew.flaws |= FLAW_LOST;
+    }
+    pthread_mutex_unlock(&threads->lock);
+}
+
+/* After a loss, neither what each CPU runs nor who has been born is known. */
+static void recover(struct threads *threads)
+{
+    struct roster roster = {0};
+    for (size_t i = 0;; i++) {
+        pthread_mutex_lock(&threads->lock);
+        const struct source *source = source_at(threads, i);
+        pthread_mutex_unlock(&threads->lock);
+        if (!source)
+            break;
+        switches_provoke(source);
+        if (i == 0)
+            switches_list(source, &roster);
+    }
+    pthread_mutex_lock(&threads->lock);
+    crew_muster(&threads->crew, &roster);
+    threads->needs_roster = false;
+    pthread_mutex_unlock(&threads->lock);
+    buffer_free(&roster.threads);
+}
+
+static void on_records(struct pacer *pacer)
+{
+    struct threads *threads = CONTAINER_OF(pacer, struct threads, pacer);
+    struct epoll_event events[256];
+    epoll_wait(pacer->fd, events, ARRAY_SIZE(events), 0);
+    pthread_mutex_lock(&threads->lock);
+    slices_digest(&threads->slices);
+    note_loss(threads);
+    bool needs_roster = threads->needs_roster;
+    pthread_mutex_unlock(&threads->lock);
+    if (needs_roster)
+        recover(threads);
+}
+
+static void on_stopped(struct pacer *pacer)
+{
+    struct threads *threads = CONTAINER_OF(pacer, struct threads, pacer);
+    fd_close(&pacer->fd);
+    fd_close(&threads->nudge_fd);
+    slices_destroy(&threads->slices);
+    crew_destroy(&threads->crew);
+    for (size_t i = 0; source_at(threads, i); i++)
+        source_unref(source_at(threads, i));
+    buffer_free(&threads->sources);
+    buffer_free(&threads->scratch);
+    buffer_free(&threads->ticks);
+    free(threads);
+}
+
+static int poll_for(const struct threads *threads, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    return epoll_ctl(threads->pacer.fd, EPOLL_CTL_ADD, fd, &event) < 0 ? negative_errno() : 0;
+}
+
+static int create(struct watch *watch)
+{
+    struct threads *threads = calloc(1, sizeof(*threads));
+    if (!threads)
+        return -ENOMEM;
+    uint64_t interval = watch->options.interval_ns;
+    threads->pacer = (struct pacer){
+        .interval_ns = interval < FAST_BELOW_NS ? interval : 0,
+        .tick = on_tick,
+        .attend = on_records,
+        .fd = epoll_create1(EPOLL_CLOEXEC),
+        .stopped = on_stopped,
+    };
+    threads->nudge_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    threads->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    threads->slices.crew = &threads->crew;
+    crew_init(&threads->crew, watch->ledger.plan, (pid_t)json_get_u64(watch->target, "pid"));
+    int r = poll_for(threads, threads->nudge_fd) ?: pacer_start(&threads->pacer, watch->account);
+    if (r < 0)
+        on_stopped(&threads->pacer);
+    else
+        watch->pacer = &threads->pacer;
+    return r;
+}
+
+static int adopt(struct threads *threads, const struct tap *tap)
+{
+    struct source *source = tap->source;
+    for (size_t i = 0; source_at(threads, i); i++)
+        if (source_at(threads, i) == source)
+            return 0;
+    buffer_add(&threads->sources, &source, sizeof(struct source *));
+    if (threads->sources.failed)
+        return -ENOMEM;
+    source->references++;
+    crew_muster(&threads->crew, &source->switches->roster);
+    int r = slices_add(&threads->slices, tap);
+    for (size_t row = 0; r == 0 && row < source->n_rows; row++)
+        r = poll_for(threads, switches_fd(source, row));
+    return r;
+}
+
+/* Stands for a stretch that has no rows. */
+static void send_void(struct watch *watch, uint64_t now, enum flaw flaw)
+{
+    AUTO_BUFFER struct buffer fields = {0};
+    buffer_printf(&fields, ",\"reason\":\"%s\"", flaw_name(flaw));
+    uint64_t dt = now - MIN(watch->read_ns, now);
+    watch->read_ns += dt;
+    watch->ledger.flaws |= flaw;
+    stream_prepare(&watch->stream);
+    for (size_t e = 0; e < watch->ledger.plan->list.n; e++)
+        watch->ledger.totals[e].holes++;
+    stream_advance(&watch->stream, watches_wall_us(watch->watches, now), dt);
+    stream_gap(&watch->stream, dt, NULL, unknown, &fields);
+}
+
+/* Drops all that was counted until now. Returns that time. */
+static uint64_t start_afresh(struct threads *threads, bool from_exec)
+{
+    threads->cut_ns = slices_cut(&threads->slices, true);
+    note_loss(threads);
+    crew_report(&threads->crew, &threads->scratch);
+    buffer_free(&threads->scratch);
+    struct member *member;
+    TAILQ_FOREACH(member, &threads->crew.members, link)
+        member->held = from_exec;
+    return threads->cut_ns;
+}
+
+/* Also takes in the sources of CPUs that have come online. */
+static void start(struct watch *watch)
+{
+    if (LIST_EMPTY(&watch->ledger.taps) || watch->dormant || (!watch->pacer && create(watch) < 0))
+        return;
+    struct threads *threads = CONTAINER_OF(watch->pacer, struct threads, pacer);
+    pthread_mutex_lock(&threads->lock);
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        if (adopt(threads, tap) < 0)
+            watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+    uint64_t began = threads->cut_ns ? 0 : start_afresh(threads, watch->options.from_exec);
+    pthread_mutex_unlock(&threads->lock);
+    if (began && watch->stream.begun)
+        send_void(watch, began, watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
+    else if (began)
+        watch->read_ns = began;
+}
+
+static void stop(struct watch *watch)
+{
+    if (watch->pacer)
+        pacer_stop(TAKE(watch->pacer), watch->watches->scheduler->closer);
+}
+
+static void name_thread(struct buffer *out, const struct listed_thread *id, pid_t target)
+{
+    buffer_clear(out);
+    buffer_add_text(out, ",\"pid\":");
+    buffer_add_u64(out, (uint64_t)id->pid);
+    if (id->pid != target) {
+        buffer_add_text(out, ",\"target_pid\":");
+        buffer_add_u64(out, (uint64_t)target);
+    }
+    buffer_add_text(out, ",\"tid\":");
+    buffer_add_u64(out, (uint64_t)id->tid);
+    buffer_add_text(out, ",\"comm\":");
+    bool simple = true;
+    for (const unsigned char *c = (const unsigned char *)id->comm; *c; c++)
+        simple &= *c >= ' ' && *c <= '~' && *c != '"' && *c != '\\';
+    if (!simple) {
+        json_add_text(out, id->comm);
+        return;
+    }
+    buffer_add_text(out, "\"");
+    buffer_add_text(out, id->comm);
+    buffer_add_text(out, "\"");
+}
+
+static enum flaw why_unknown(const struct watch *watch)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        for (size_t row = 0; row < tap->source->n_rows; row++)
+            if (tap->source->rows[row].paused)
+                return FLAW_PAUSED;
+    return FLAW_NOT_SCHEDULED;
+}
+
+/* A row names its thread in the place of the stream's target. */
+static void send_rows(struct watch *watch, const struct threads *threads, const struct tick *tick,
+                      uint64_t dt, const struct buffer *lapse)
+{
+    struct stream *stream = &watch->stream;
+    struct record_stream identity = stream->identity;
+    AUTO_BUFFER struct buffer name = {0};
+    uint64_t holes = 0;
+    for (size_t i = 0; i < tick->n_rows; i++) {
+        const struct crew_row *row =
+            (const struct crew_row *)((const char *)(tick + 1) + i * crew_row_size(&threads->crew));
+        name_thread(&name, &row->id, threads->crew.target);
+        if (name.failed) {
+            watch->ledger.flaws |= FLAW_LOST;
+            continue;
+        }
+        for (size_t e = 0; e < watch->ledger.plan->list.n; e++) {
+            tally_add(&watch->ledger.totals[e], &row->counts[e]);
+            holes += row->counts[e].holes;
+        }
+        stream->identity.target = name.data;
+        stream->identity.target_size = name.size;
+        if (lapse)
+            stream_gap(stream, dt, NULL, row->counts, lapse);
+        else
+            stream_sample(stream, dt, NULL, row->counts);
+    }
+    stream->identity = identity;
+    if (holes > 0)
+        watch->ledger.flaws |= why_unknown(watch);
+}
+
+static void send_tick(struct watch *watch, const struct threads *threads, const struct tick *tick)
+{
+    watch->ledger.flaws |= tick->flaws | watch_uncounted(watch);
+    if (tick->n_rows == 0 && tick->flaws & (FLAW_LOST | FLAW_PRIVILEGED_EXEC))
+        send_void(watch, tick->time_ns, tick->flaws & FLAW_PRIVILEGED_EXEC ?: FLAW_LOST);
+    if (tick->n_rows == 0)
+        return;
+    AUTO_BUFFER struct buffer lapse = {0};
+    uint64_t missed = pacer_missed(&threads->pacer, watch->read_ns, tick->time_ns);
+    if (missed > 0)
+        lens_add_lapse(&lapse, missed, tick->throttled);
+    uint64_t dt = tick->time_ns - MIN(watch->read_ns, tick->time_ns);
+    watch->read_ns += dt;
+    stream_prepare(&watch->stream);
+    stream_advance(&watch->stream, watches_wall_us(watch->watches, tick->time_ns), dt);
+    send_rows(watch, threads, tick, dt, missed > 0 ? &lapse : NULL);
+    if (tick->flaws & FLAW_LOST)
+        watch_gap(watch, FLAW_LOST, 0, json_object());
+    watch_report_pauses(watch, dt);
+}
+
+/* Sends the ticks that are waiting, and with `now` one more. */
+static void send_all(struct watch *watch, bool now, bool counts)
+{
+    struct threads *threads = CONTAINER_OF(watch->pacer, struct threads, pacer);
+    if (now)
+        pthread_mutex_lock(&threads->lock);
+    watch->ticket.cost_ns += pacer_collect(&threads->pacer, &threads->ticks);
+    size_t queued = threads->ticks.size, rows = 0;
+    if (now) {
+        make_tick(threads, &threads->ticks, false);
+        pthread_mutex_unlock(&threads->lock);
+    }
+    for (size_t at = 0; at < threads->ticks.size && !watch_has_all_samples(watch);) {
+        const struct tick *tick = (const struct tick *)(threads->ticks.data + at);
+        send_tick(watch, threads, tick);
+        rows = tick->n_rows;
+        if ((counts || at < queued) && !watch_count_tick(watch))
+            break;
+        at += sizeof(*tick) + tick->n_rows * crew_row_size(&threads->crew);
+    }
+    if (counts && rows > 0)
+        lens_set_period(watch, rows);
+}
+
+static int batch(struct watch *watch)
+{
+    uint64_t interval = watch->options.interval_ns;
+    if (!watch->pacer)
+        start(watch);
+    /* As in any watch, the next sample covers a first one that is too short to mean much. */
+    bool too_short = watch->ticks == 0 && monotonic_ns() - watch->read_ns < interval / 10;
+    if (watch->pacer && !too_short)
+        send_all(watch, interval >= FAST_BELOW_NS, true);
+    return 0;
+}
+
+static bool flush(struct watch *watch)
+{
+    uint64_t cpu_before = thread_cpu_ns();
+    if (watch->pacer)
+        send_all(watch, true, false);
+    else
+        send_void(watch, monotonic_ns(), watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
+    watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
+    return true;
+}
+
+const struct lens lens_threads = {
+    .start = start, .rebound = start, .batch = batch, .flush = flush, .stop = stop};
