@@ -2,6 +2,9 @@
  *
  * The arguments are steps, carried out in order; see the table at the end. "hits" are getppid()
  * calls, each with one write to a variable, so a tracepoint or a breakpoint reads their number. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -11,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -116,6 +120,17 @@ static void gate(long unused)
     (void)unused;
     char byte;
     announce("ready");
+    check(read(STDIN_FILENO, &byte, 1) >= 0, "read");
+}
+
+/* As gate(), but it keeps its CPU. */
+static void vigil(long unused)
+{
+    (void)unused;
+    char byte;
+    announce("ready");
+    while (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 0)
+        continue;
     check(read(STDIN_FILENO, &byte, 1) >= 0, "read");
 }
 
@@ -239,6 +254,29 @@ static void descend(long unused)
         _exit(waitpid(child, &status, 0) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 99);
 }
 
+/* For each line "N PATH" of input: makes that cgroup, starts a child in it that makes N hits,
+ * removes it, and naps. */
+static void brief(long ms)
+{
+    static char path[4096];
+    for (long n; scanf("%ld %4095[^\n]", &n, path) == 2; nap(ms)) { /* NOLINT(cert-err34-c) */
+        int fd = mkdir(path, 0755) == 0 ? open(path, O_DIRECTORY) : -1;
+        check(fd >= 0, path);
+        struct clone_args how = {
+            .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)fd};
+        pid_t child = (pid_t)syscall(SYS_clone3, &how, sizeof(how));
+        check(child >= 0, "clone3");
+        if (child == 0) {
+            hits(n);
+            _exit(0);
+        }
+        waitpid(child, NULL, 0);
+        close(fd);
+        while (rmdir(path) < 0)
+            check(errno == EBUSY, path);
+    }
+}
+
 /* n hits, a millisecond apart. */
 static void trickle(long n)
 {
@@ -309,7 +347,7 @@ static const struct {
     {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
     {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
     {"brood", brood}, {"descend", descend}, {"phases", phases},   {"split", split},
-    {"usurp", usurp}, {"blinks", blinks},
+    {"usurp", usurp}, {"blinks", blinks},   {"vigil", vigil},     {"brief", brief},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

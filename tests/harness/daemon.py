@@ -116,7 +116,7 @@ class Daemon:
 
         Changes are saved in order, so a job named "marker" comes and goes, and is looked for there.
         """
-        self.jobs.start("marker", self._rig.subtree / "marker", events="cs")
+        self.jobs.start("marker", self._rig.subtree / "marker")
         watch = self.control.call("job.stop", job="marker")["watch"]
         ended = f'{{"type":"summary","watch":"{watch}"'
         until(lambda: ended in self.state_file.read_text(), "the state to be saved")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from . import host
 from .cgroup import Cgroup
+from .process import Workload
 from .records import Record
 from .wait import until
 
@@ -80,3 +83,39 @@ class Jobs:
         """A cgroup's whole life."""
         self.work(self.make(cgroup, counters), hits)
         self.remove(cgroup, counters)
+
+    def start_brief(self, lives: Iterable[tuple[Cgroup, int]], pause_ms: int = 0) -> Workload:
+        """Start to make each cgroup in turn, run that many hits in it, and remove it at once."""
+        maker = self._rig.workload("gate", f"brief={pause_ms}")
+        maker.release()
+        for cgroup, hits in lives:
+            maker.write(b"%d %s\n" % (hits, bytes(cgroup.path)))
+        maker.close_input()
+        return maker
+
+    def brief(self, *lives: tuple[Cgroup, int]) -> None:
+        """Each lasts well under a millisecond. It needs no daemon."""
+        self.start_brief(lives).finish()
+
+    def cells(self) -> int:
+        return int(self._daemon.status()["bpf"]["cells_used"])
+
+    def wait_for_freed(self, n: int, used: int) -> None:
+        """Wait until n cells are freed, from `used`. The machine's other cgroups may take more."""
+        counts = [used]
+
+        def freed() -> int:
+            counts.append(self.cells())
+            return sum(max(before - after, 0) for before, after in pairwise(counts))
+
+        until(lambda: freed() >= n, f"{n} cells to be freed")
+
+    def wait_for_sweep(self) -> None:
+        """Wait until the BPF engine has freed the cells of the cgroups removed so far.
+
+        It frees them in order, so enough more come and go to stand out from the machine's own.
+        """
+        with self._daemon.frozen():
+            self.brief(*[(self._rig.subtree / "ballast", 0)] * 100)
+            self._daemon.control.send("status")
+        self.wait_for_freed(80, self._daemon.control.reply()["result"]["bpf"]["cells_used"])

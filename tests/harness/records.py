@@ -48,6 +48,10 @@ class Stream:
         return [record for record in self.records if record["type"] == "gap"]
 
     @property
+    def steps(self) -> list[Record]:
+        return [record for record in self.records if record["type"] == "step"]
+
+    @property
     def summary(self) -> Record:
         assert self.records[-1]["type"] == "summary", self.records[-1]
         return self.records[-1]

@@ -1,0 +1,109 @@
+"""On the BPF engine a job is counted from its first instruction, whatever the daemon was doing."""
+
+import random
+import signal
+import time
+from contextlib import nullcontext
+
+import pytest
+from harness import ALICE, MS, until
+
+pytestmark = pytest.mark.engines("bpf")
+
+OUTAGES = {
+    "running": lambda daemon: nullcontext(),
+    "frozen": lambda daemon: daemon.frozen(),
+    "term": lambda daemon: daemon.down(signal.SIGTERM),
+    "kill": lambda daemon: daemon.down(signal.SIGKILL),
+}
+
+
+@pytest.fixture
+def config(rig, hit):
+    return f"job_discovery = yes\njob_events = {hit}\njob_cgroups = {rig.subtree.name}/job_%j\n"
+
+
+@pytest.fixture
+def daemon(rig, config):
+    return rig.daemon(config, store=True)
+
+
+@pytest.fixture
+def jobs(daemon):
+    return daemon.jobs
+
+
+def outcome(summary, hit):
+    return summary["totals"][hit], summary.get("incomplete")
+
+
+def test_a_job_that_was_never_seen_has_its_own_times_and_owner(rig, daemon, jobs, hit):
+    with daemon.frozen():
+        before_us = time.time_ns() // 1000
+        cgroup = rig.cgroup("job_7", ALICE)
+        rig.workload("gate", "nap=20", "hits=42", cgroup=cgroup).finish()
+        cgroup.remove()
+        after_us = time.time_ns() // 1000
+        # This sleep is the time that must not be taken for the job's.
+        time.sleep(0.1)
+    summary = jobs.stop("7")
+    assert (outcome(summary, hit), summary["owner"]) == ((42, None), ALICE.uid)
+    assert summary["elapsed_ns"] > 20 * MS
+    end_us = summary["start_us"] + summary["elapsed_ns"] // 1000
+    assert before_us - 1000 < summary["start_us"] < end_us < after_us + 1000
+
+
+def test_hooks_that_queued_up_get_the_counts(rig, daemon, jobs, hit):
+    client = daemon.connect()
+    client.call("status")
+    with daemon.frozen():
+        for n in (1, 20, 300):
+            client.send("job.start", job=str(n), uid=ALICE.uid)
+            jobs.brief((rig.subtree / f"job_{n}", n))
+            client.send("job.stop", job=str(n))
+    summaries = [client.reply()["result"] for _ in range(6)][1::2]
+    assert [outcome(s, hit) for s in summaries] == [(1, None), (20, None), (300, None)]
+    assert {(s["run"], s["owner"]) for s in summaries} == {(1, ALICE.uid)}
+    assert (jobs.running(), jobs.history()) == ({}, summaries[::-1])
+
+
+def test_a_cgroup_from_before_the_start_is_not_the_jobs(rig, daemon, jobs, hit):
+    cgroup = rig.subtree / "named"
+    jobs.brief((cgroup, 1000))
+    jobs.start("7", cgroup)
+    jobs.brief((cgroup, 7))
+    daemon.wait_until_saved()
+    daemon.restart(signal.SIGKILL)
+    assert outcome(jobs.stop("7"), hit) == (7, None)
+
+
+def test_a_follower_on_kernel_counters_says_what_it_missed(rig, daemon, jobs, hit):
+    jobs.start("7", uid=ALICE.uid)
+    own, shared = (daemon.watch(ALICE, job="7", **more) for more in ({"events": "faults"}, {}))
+    with daemon.frozen():
+        jobs.brief((rig.subtree / "job_7", 42))
+    assert outcome(jobs.stop("7"), hit) == outcome(shared.end().summary, hit) == (42, None)
+    missed = own.end().summary
+    assert (missed["totals"], missed["complete"]) == ({"faults": None}, False)
+
+
+def test_jobs_leave_no_cells_and_nothing_in_the_store(rig, daemon, jobs, config):
+    daemon.reload(config + "job_linger = 0\n")
+    stored = sorted(daemon.store.names())
+    descriptors = daemon.status()["descriptors"]
+    cgroups = [rig.cgroup(f"job_{n}") for n in range(100)]
+    jobs.brief(*[(cgroup / "step", 1) for cgroup in cgroups])
+    jobs.wait_for_counters(100)
+    assert (daemon.status()["descriptors"], sorted(daemon.store.names())) == (descriptors, stored)
+    jobs.wait_for_sweep()
+    used = jobs.cells()
+    with daemon.down(signal.SIGKILL):
+        for cgroup in cgroups:
+            cgroup.remove()
+    jobs.wait_for_freed(90, used)
+    assert (jobs.running(), len(jobs.history(limit=1000))) == ({}, 100)
+    daemon.reload("")
+    until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
+    status = daemon.status()
+    assert (status["descriptors"], status["bpf"]["meters"], status["bpf"]["bytes"]) == (0, 0, 0)
+    until(lambda: not any("bpf" in link for link in daemon.descriptors().values()), "no BPF")

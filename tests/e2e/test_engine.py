@@ -1,0 +1,111 @@
+"""Choosing an engine, changing it, and the BPF engine's limits."""
+
+import os
+import signal
+import time
+
+import pytest
+from harness import host, until
+from test_ticks import context_switches
+
+pytestmark = pytest.mark.engines("bpf")
+
+UNPRIVILEGED = ("setpriv", "--bounding-set=-bpf,-sys_admin", "--inh-caps=-all")
+
+
+@pytest.fixture
+def config(rig, hit):
+    return f"job_discovery = yes\njob_events = {hit}\njob_cgroups = {rig.subtree.name}/job_%j\n"
+
+
+def outcome(summary, hit):
+    return summary["totals"][hit], summary.get("incomplete")
+
+
+def test_auto_takes_bpf_where_it_can(rig):
+    status = rig.daemon(engine="auto").status()
+    assert (status["engine"], "self-check" in status["engine_reason"]) == ("bpf", True)
+
+
+@pytest.mark.parametrize(("old", "new"), [("perf", "bpf"), ("bpf", "perf")])
+def test_a_job_keeps_its_engine_when_the_daemon_changes(rig, config, hit, old, new):
+    daemon = rig.daemon(config, store=True, engine=old)
+    jobs, first = daemon.jobs, rig.cgroup("job_first")
+    jobs.start("first")
+    jobs.work(first, 1)
+    daemon.engine = new
+    with daemon.down():
+        jobs.work(first, 20)
+    second = rig.cgroup("job_second")
+    jobs.start("second")
+    for cgroup in (first, second):
+        jobs.work(cgroup, 300)
+    daemon.wait_until_saved()
+    daemon.restart(signal.SIGKILL)
+    for job, hits, engine in (("first", 321, old), ("second", 300, new)):
+        summary = jobs.stop(job)
+        assert (outcome(summary, hit), summary["engine"]) == ((hits, None), engine)
+    daemon.reload("")
+    until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
+
+
+def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
+    # The machine's own cgroups take cells too.
+    cells = 100 + sum(1 for _ in os.walk(host.cgroup_mount())) * len(host.online_cpus())
+    daemon = rig.daemon(config + f"bpf_cells = {cells}\njob_interval = 5ms\n")
+    jobs, pin = daemon.jobs, f"pin={host.usable_cpus()[0]}"
+
+    def work(cgroup, hits):
+        rig.workload(pin, "gate", f"hits={hits}", cgroup=cgroup).finish()
+
+    early, late, filler = map(rig.cgroup, ("job_early", "job_late", "filler"))
+    work(early.child("early"), 1)
+    jobs.wait_for_counters(2)
+    with daemon.frozen():
+        # Each run takes a cell for every cgroup above it.
+        chains = [filler / "/".join([str(n), *"x" * 27]) for n in range(cells // 28 + 1)]
+        jobs.brief(*[(chain.make_with_parents() / "step", 0) for chain in chains])
+        work(early / "early", 20)
+        work(early.child("late"), 300)
+        work(late, 4000)
+    summary = jobs.stop("early")
+    assert outcome(summary, hit) == (321, None)
+    assert [step["totals"][hit] for step in summary["steps"]] == [21, None]
+    assert "raise bpf_cells" in daemon.process.err
+    assert daemon.status()["bpf"]["lost_ns"] > 0
+
+    assert jobs.show("late")["incomplete"] == ["map-full"]
+    used = jobs.cells()
+    filler.remove()
+    jobs.wait_for_freed(50, used)
+    work(late, 7)
+    work(rig.cgroup("job_after"), 42)
+    assert outcome(jobs.stop("after"), hit) == (42, None)
+    summary = jobs.stop("late")
+    assert outcome(summary, hit) == (7, ["map-full"])
+    gaps = daemon.logged_stream(summary["watch"]).gaps
+    assert {(gap["reason"], gap["counts"][hit]) for gap in gaps} == {("map-full", None)}
+
+
+def flood(rig, times):
+    """Each time takes 2 kB of the ring's megabyte."""
+    parent = rig.subtree / "/".join(["x" * 240] * 4)
+    parent.path.mkdir(parents=True, exist_ok=True)
+    for _ in range(times):
+        (parent.path / "x").mkdir()
+        (parent.path / "x").rmdir()
+
+
+def test_an_idle_daemon_never_wakes(rig, config):
+    daemon = rig.daemon(config + "job_linger = 0\n")
+    daemon.jobs.brief((rig.subtree / "job_7", 1))
+    daemon.watch(cgroup=rig.cgroup("idle").name, events="cs", interval_ns=0)
+    rig.workload("gate", "doze=1", cgroup=rig.cgroup("busy")).release()
+
+    # It does wake for each cgroup that is made or removed anywhere on the machine.
+    def slept_throughout():
+        before = context_switches(daemon.process.pid)
+        time.sleep(1.1)
+        return context_switches(daemon.process.pid) == before
+
+    until(slept_throughout, "a second without a wake-up")

@@ -1,0 +1,75 @@
+"""The breakdown of a job or a cgroup by its child cgroups."""
+
+import signal
+from collections import Counter
+
+import pytest
+from harness import MS, check_stream, until
+
+pytestmark = pytest.mark.engines("bpf")
+
+
+@pytest.fixture
+def daemon(rig, hit):
+    return rig.daemon(f"job_events = {hit}\n", store=True)
+
+
+@pytest.fixture
+def jobs(daemon):
+    return daemon.jobs
+
+
+def steps(summary, hit):
+    return [(step["step"], step["totals"][hit]) for step in summary.get("steps", [])]
+
+
+def recorded(stream, hit):
+    sums = Counter()
+    for record in stream.steps:
+        sums[record["step"]] += record["counts"][hit]
+    return list(sums.items())
+
+
+def test_steps_and_the_jobs_own_tasks_add_up_to_the_job(rig, daemon, jobs, cgroup, hit):
+    watch = jobs.start("7", cgroup, per_step=True, interval_ns=2 * MS)["watch"]
+    others = [
+        daemon.watch(**target, events=hit, per_step=True, interval_ns=interval)
+        for target, interval in (({"job": "7"}, MS), ({"cgroup": cgroup.name}, 0))
+    ]
+    jobs.work(cgroup, 1)
+    jobs.work((cgroup / "batch/user/task_0").make_with_parents(), 20)
+    jobs.brief((cgroup / "step_0", 300), (cgroup / "step_0", 4000), (cgroup / "step_1", 0))
+    busy = rig.workload("vigil", "hits=50000", "vigil", cgroup=cgroup.child("step_2"))
+    busy.advance()
+    right = [("batch", 20), ("step_0", 4300), ("step_1", 0), ("step_2", 50000)]
+    shown = jobs.show("7")
+    assert (steps(shown, hit), shown["totals"]) == (right, {hit: 54321})
+    assert all(0 < step["elapsed_ns"] <= shown["elapsed_ns"] for step in shown["steps"])
+    busy.finish()
+    cgroup.remove()
+    assert steps(jobs.stop("7"), hit) == right
+    for stream in (daemon.logged_stream(watch), *(other.end() for other in others)):
+        assert (steps(stream.summary, hit), stream.totals) == (right, {hit: 54321})
+        assert dict(recorded(stream, hit)).items() >= {item for item in right if item[1]}
+
+
+def test_what_a_step_did_before_the_start_is_left_out(daemon, jobs, cgroup, hit):
+    jobs.start("keeps the meter going", cgroup)
+    old = cgroup.child("old")
+    jobs.work(old, 1000)
+    jobs.brief((cgroup / "gone", 1000))
+    jobs.start("7", cgroup)
+    jobs.work(old, 7)
+    summary = jobs.stop("7")
+    assert (steps(summary, hit), summary["totals"]) == ([("old", 7)], {hit: 7})
+
+
+def test_steps_beyond_the_limit_are_added_up(jobs, cgroup, hit):
+    jobs.start("7", cgroup)
+    jobs.brief(*[(cgroup / f"step_{n}", n) for n in range(300)])
+    summary = jobs.stop("7")
+    found = dict(steps(summary, hit))
+    assert (len(found), sum(found.values())) == (257, sum(range(300)))
+    assert found.pop("/others") > 0
+    assert all(name == f"step_{hits}" for name, hits in found.items())
+    assert summary["totals"] == {hit: sum(range(300))}
