@@ -61,11 +61,20 @@ void standing_recipes_release(struct standing_recipes *recipes)
     recipe_unref(TAKE(recipes->jobs));
 }
 
+static int check_bpf(struct error *error)
+{
+    struct cgroupfs fs;
+    int r = cgroupfs_open(&fs);
+    r = r < 0 ? error_system(error, r, "cannot find the cgroups") : engine_check_bpf(&fs, error);
+    cgroupfs_close(&fs);
+    return r;
+}
+
 int settings_check(const struct config *config, struct error *error)
 {
     struct machine machine;
     probe_machine(&machine);
-    if (machine.counts_cpus && config->engine == ENGINE_BPF && meter_self_check(error) < 0) {
+    if (machine.counts_cpus && config->engine == ENGINE_BPF && check_bpf(error) < 0) {
         error_prefix(error, "engine: the BPF engine cannot run");
         return -EOPNOTSUPP;
     }

@@ -12,10 +12,10 @@ struct adoption {
     json_t *note;
 };
 
-static int check_bpf(const struct scheduler *scheduler, struct error *error)
+int engine_check_bpf(const struct cgroupfs *fs, struct error *error)
 {
     struct stat namespace;
-    if (!scheduler->scopes.fs.mount || scheduler->scopes.fs.legacy_perf)
+    if (!fs->mount || fs->legacy_perf)
         return error_set(error, ERROR_UNAVAILABLE,
                          "cgroups here are not counted through cgroup v2; see 'hpcctl doctor'");
     if (stat("/proc/self/ns/cgroup", &namespace) == 0 && namespace.st_ino != FIRST_CGROUP_NAMESPACE)
@@ -33,7 +33,7 @@ int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cel
         error_set(&engine->why, ERROR_UNAVAILABLE, "it was asked for");
         return 0;
     }
-    engine->bpf = check_bpf(engine->scheduler, &engine->why) == 0;
+    engine->bpf = engine_check_bpf(&engine->scheduler->scopes.fs, &engine->why) == 0;
     engine->fell_back = !engine->bpf;
     if (engine->bpf)
         error_set(&engine->why, ERROR_UNAVAILABLE, "it loaded, and passed its self-check");

@@ -40,6 +40,8 @@ struct engine {
     struct buffer adopted; /* of struct adoption */
 };
 
+/* Whether the BPF engine can run here. Blocks. */
+int engine_check_bpf(const struct cgroupfs *fs, struct error *error);
 /* Blocks. It fails only if BPF was asked for by name. */
 int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cells,
                   struct error *error);

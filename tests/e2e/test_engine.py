@@ -27,6 +27,28 @@ def test_auto_takes_bpf_where_it_can(rig):
     assert (status["engine"], "self-check" in status["engine_reason"]) == ("bpf", True)
 
 
+@pytest.mark.parametrize(
+    ("wrapper", "reason"), [(UNPRIVILEGED, "CAP_BPF"), (("unshare", "-C"), "cgroup namespace")]
+)
+def test_where_bpf_cannot_run(rig, cgroup, wrapper, reason):
+    daemon = rig.daemon(wrapper=wrapper, start=False)
+    for check in ([], ["--check-config"]):
+        said = rig.run(*daemon.argv, *check, status=1).err
+        assert "the BPF engine cannot run" in said and reason in said
+    daemon.engine = "auto"
+    rig.run(*daemon.argv, "--check-config")
+    daemon.start()
+    status = daemon.status()
+    assert (status["engine"], reason in status["engine_reason"]) == ("perf", True)
+    workload = rig.workload("gate", "faults=1", "gate", "faults=400", "gate", cgroup=cgroup)
+    workload.advance()
+    target = {"cgroup": str(cgroup.path), "events": "page-faults:u"}
+    assert reason in daemon.control.refused("watch.start", **target, per_step=True).message
+    watch = daemon.watch(**target)
+    workload.advance()
+    assert watch.stop().totals == {"page-faults:u": 400}
+
+
 @pytest.mark.parametrize(("old", "new"), [("perf", "bpf"), ("bpf", "perf")])
 def test_a_job_keeps_its_engine_when_the_daemon_changes(rig, config, hit, old, new):
     daemon = rig.daemon(config, store=True, engine=old)
