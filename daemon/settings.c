@@ -97,6 +97,16 @@ static void keep_path(const char *key, char **old, char **new)
     }
 }
 
+static void keep_engine(const struct config *old, struct config *new)
+{
+    if (new->engine != old->engine)
+        journal_warning("engine stays as it is until hpcd is restarted");
+    if (new->bpf_cells != old->bpf_cells)
+        journal_warning("bpf_cells stays %ju until hpcd is restarted", (uintmax_t)old->bpf_cells);
+    new->engine = old->engine;
+    new->bpf_cells = old->bpf_cells;
+}
+
 static void reload_run(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
@@ -122,6 +132,7 @@ static void reload_done(struct task *task)
         keep_path("socket", &daemon->config->socket, &config->socket);
         keep_path("state_dir", &daemon->config->state_dir, &config->state_dir);
         keep_path("log_dir", &daemon->config->log_dir, &config->log_dir);
+        keep_engine(daemon->config, config);
         daemon_configure(daemon, TAKE(config), &recipes);
         journal_info("reloaded the configuration");
     }

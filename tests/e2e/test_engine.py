@@ -71,6 +71,23 @@ def test_a_job_keeps_its_engine_when_the_daemon_changes(rig, config, hit, old, n
     until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
 
 
+def test_a_reload_disturbs_no_count(rig, config, hit):
+    daemon = rig.daemon(config)
+    jobs, old = daemon.jobs, rig.cgroup("job_old")
+    jobs.work(old, 40)
+    assert "bpf_cells stays" in daemon.reload(config + "bpf_cells = 1000\n")
+    jobs.brief((rig.subtree / "job_same", 5))
+    daemon.reload(config.replace(hit, f"{hit},cs"))
+    until(lambda: daemon.status()["bpf"]["meters"] == 2, "a meter for the new list")
+    jobs.work(old, 2)
+    with daemon.frozen():
+        jobs.brief((rig.subtree / "job_new", 7))
+    summaries = [jobs.stop(job) for job in ("old", "same", "new")]
+    assert [outcome(s, hit) for s in summaries] == [(42, None), (5, None), (7, None)]
+    assert [list(s["totals"]) for s in summaries] == [[hit], [hit], [hit, "cs"]]
+    assert daemon.status()["bpf"]["meters"] == 1
+
+
 def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
     # The machine's own cgroups take cells too.
     cells = 100 + sum(1 for _ in os.walk(host.cgroup_mount())) * len(host.online_cpus())
