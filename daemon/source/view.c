@@ -3,12 +3,22 @@
 #include "daemon/source/scheduler.h"
 #include "util/clock.h"
 
-bool view_is_possible(const struct scope *scope)
+static size_t depth_of(const struct scope *scope)
 {
     size_t depth = 0;
     for (const char *c = scope->name; *c; c++)
         depth += *c == '/';
-    return depth <= METER_DEPTH_MAX;
+    return depth;
+}
+
+bool view_is_possible(const struct scope *scope)
+{
+    return depth_of(scope) <= METER_DEPTH_MAX;
+}
+
+bool view_has_steps(const struct scope *scope)
+{
+    return depth_of(scope) < METER_DEPTH_MAX;
 }
 
 /* One block, because a tick's cost is mostly cache misses. */

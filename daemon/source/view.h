@@ -14,6 +14,8 @@ struct view {
 
 /* Whether the meter tells that cgroup from its ancestors. */
 bool view_is_possible(const struct scope *scope);
+/* The same for its children. */
+bool view_has_steps(const struct scope *scope);
 /* `whole` says that the cgroup was made after `since_ns`, and that the bank has counted all its
  * life. NULL if memory is short. */
 struct source *view_new(struct bank *bank, struct scope *scope, uint64_t since_ns, bool *whole);

@@ -174,6 +174,8 @@ static void review(struct steps *steps, struct census *census)
 void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
                    bool skip)
 {
+    if (!view_has_steps(tap->source->scope))
+        return;
     struct bank *bank = tap->source->bank;
     struct census *census = &tap->source->scheduler->engine.census;
     census_learn(census);

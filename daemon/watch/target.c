@@ -1,5 +1,6 @@
 /* The scopes that a watch counts: one, or for a job any number over time. */
 #include "daemon/source/usage.h"
+#include "daemon/source/view.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
@@ -276,6 +277,9 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         return binding;
     static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended,
                                                on_child_ended};
+    /* A cgroup that is too deep for a meter needs no bank, and its watch must not claim one. */
+    if (scope->kind == SCOPE_CGROUP && !watch->outlives_scopes && !view_is_possible(scope))
+        watch->lease.taken = true;
     if (scope->kind == SCOPE_CGROUP)
         watch_lease(watch);
     const struct watch_options *options = &watch->options;

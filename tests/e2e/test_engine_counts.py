@@ -58,6 +58,28 @@ def test_a_task_that_is_moved_in_the_midst_of_its_work_is_counted_once(rig, jobs
     assert (in_a + in_b, in_both, min(in_a, in_b) > 0) == (400000, 400000, True)
 
 
+def test_nested_jobs_at_any_depth(rig, daemon, jobs, hit):
+    """The BPF engine tells 32 levels apart, and leaves a deeper cgroup to kernel counters."""
+
+    def at(depth):
+        return rig.subtree / "/".join("d" * (depth - 1))
+
+    at(40).make_with_parents()
+    for depth in (2, 17, 32):
+        jobs.start(str(depth), at(depth))
+    watches = {depth: daemon.watch(cgroup=at(depth).name, events=hit) for depth in (33, 40)}
+    for depth, hits in ((2, 1), (17, 20), (32, 300), (33, 4000), (40, 50000)):
+        jobs.work(at(depth), hits)
+    summaries = {depth: jobs.stop(str(depth)) for depth in (2, 17, 32)}
+    summaries |= {depth: watch.stop().summary for depth, watch in watches.items()}
+    totals = {depth: summary["totals"][hit] for depth, summary in summaries.items()}
+    assert totals == {2: 54321, 17: 54320, 32: 54300, 33: 54000, 40: 50000}
+    assert all(summary["complete"] for summary in summaries.values())
+    assert [s["engine"] for s in summaries.values()] == [rig.engine] * 3 + ["perf"] * 2
+    # Its children cannot be told from it, so none may be shown as having counted nothing.
+    assert "steps" not in summaries[32]
+
+
 @pytest.mark.engines("bpf")
 @pytest.mark.needs("tracepoints")
 def test_nested_jobs_with_more_lists_than_there_are_meters(rig, daemon, jobs, hit):
