@@ -6,6 +6,7 @@
 #include "pmu/scale.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/text.h"
 
 /* A cgroup that the census still has, on one part. */
 struct step_child {
@@ -118,8 +119,10 @@ static struct step_child *enter_child(struct steps *steps, const struct ledger *
         return &steps->children[at];
     if (!resident->name)
         name_children(&tap->source->scheduler->engine.census, tap->source->scope);
-    struct step *step = enter_step(
-        steps, resident->name ? strrchr(resident->name, '/') + 1 : OTHER_STEPS, n_events);
+    /* As records and the saved state will have it, where names that differ here can be one. */
+    AUTO_BUFFER struct buffer name = {0};
+    text_add_utf8(&name, resident->name ? strrchr(resident->name, '/') + 1 : OTHER_STEPS);
+    struct step *step = name.failed ? NULL : enter_step(steps, buffer_text(&name), n_events);
     if (!step)
         return NULL;
     uint64_t start = MAX(resident->born_ns, ledger->since_ns);

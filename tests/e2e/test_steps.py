@@ -73,3 +73,14 @@ def test_steps_beyond_the_limit_are_added_up(jobs, cgroup, hit):
     assert found.pop("/others") > 0
     assert all(name == f"step_{hits}" for name, hits in found.items())
     assert summary["totals"] == {hit: sum(range(300))}
+
+
+def test_hostile_names_stay_text(daemon, jobs, cgroup, hit):
+    names = ['=a,"b"\x1b[31m\\ %s $(d) é', "x" * 255, "others", "a\udcffb", "a\udcfeb"]
+    jobs.start("7", cgroup, per_step=True, interval_ns=MS)
+    jobs.brief(*[(cgroup / name, 10) for name in names])
+    daemon.restart()
+    jobs.brief(*[(cgroup / name, 1) for name in names])
+    assert "\x1b" not in daemon.ctl("job", "show", "7").out
+    right = [(name, 11) for name in names[:3]] + [("a\ufffdb", 22)]
+    assert steps(jobs.stop("7"), hit) == right
