@@ -1,6 +1,7 @@
 #include "daemon/watch/binding.h"
 
 #include "daemon/source/view.h"
+#include "daemon/watch/steps.h"
 #include "util/clock.h"
 
 static void reconcile(struct binding *binding);
@@ -21,6 +22,11 @@ static int attach(struct binding *binding, struct source *source, const struct c
     int r = ledger_attach(binding->ledger, binding->spec.part, source, cpus, tap);
     if (r == 0 && !fresh && ledger_skip(binding->ledger, tap, binding->scheduler->round) < 0)
         binding->ledger->flaws |= FLAW_UNREADABLE;
+    /* Children that have gone already are about to lose their cells. */
+    if (r == 0 && fresh && source->bank && binding->ledger->steps) {
+        source_refresh(source, binding->scheduler->round);
+        steps_collect(binding->ledger->steps, binding->ledger, *tap, false);
+    }
     return r;
 }
 

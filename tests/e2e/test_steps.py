@@ -75,6 +75,16 @@ def test_steps_beyond_the_limit_are_added_up(jobs, cgroup, hit):
     assert summary["totals"] == {hit: sum(range(300))}
 
 
+def test_steps_outlast_their_cells(rig, daemon, jobs, hit):
+    cgroup = rig.subtree / "job"
+    jobs.start("7", cgroup, interval_ns=0)
+    with daemon.frozen():
+        jobs.brief((cgroup.make() / "before it was seen", 40))
+    jobs.wait_for_counters(1)
+    jobs.wait_for_sweep()
+    assert steps(jobs.stop("7"), hit) == [("before it was seen", 40)]
+
+
 def test_hostile_names_stay_text(daemon, jobs, cgroup, hit):
     names = ['=a,"b"\x1b[31m\\ %s $(d) é', "x" * 255, "others", "a\udcffb", "a\udcfeb"]
     jobs.start("7", cgroup, per_step=True, interval_ns=MS)
