@@ -39,6 +39,15 @@ static void take_counts(struct replayed *replayed, const json_t *record, const j
     }
 }
 
+static void take_step(struct watch *watch, const json_t *record)
+{
+    const struct event_list *list = &watch->recipe->plan.list;
+    struct tally counts[EVENTS_MAX];
+    for (size_t e = 0; e < list->n; e++)
+        counts[e].count = json_get_u64(json_object_get(record, "counts"), list->events[e].name);
+    steps_replay(&watch->steps, json_get_text(record, "step"), list->n, counts);
+}
+
 /* The gap that spans an outage is no flaw in itself; a doubt about the outage has no span. */
 static unsigned flaw_of(const json_t *gap)
 {
@@ -75,7 +84,9 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
             place->span_ns += dt_ns;
             replayed->ticks++;
         }
-    } else if (!streq(type, "step")) {
+    } else if (streq(type, "step")) {
+        take_step(replayed->watch, record);
+    } else {
         return;
     }
     place->seq = json_get_u64(record, "seq");

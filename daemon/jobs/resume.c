@@ -53,6 +53,8 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         total->holes += watch->interrupted && !watch->dormant;
     }
     ledger->flaws |= watch->interrupted ? FLAW_RESTART : 0;
+    if (watch->interrupted)
+        steps_trust_log(&watch->steps, ledger->plan->list.n);
 
     uint64_t outage = same_boot ? now - MIN(watch->read_ns, now) : 0;
     uint64_t elapsed =

@@ -218,7 +218,8 @@ void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
     size_t n = 0;
     /* One that had gone before counting began is no part of this. */
     for (size_t i = 0; i < steps->n; i++)
-        if (!steps->items[i].end_ns || steps->items[i].end_ns >= steps->items[i].start_ns)
+        if (steps->items[i].start_ns &&
+            (!steps->items[i].end_ns || steps->items[i].end_ns >= steps->items[i].start_ns))
             sorted[n++] = steps->items[i];
     qsort(sorted, n, sizeof(*sorted), compare_starts);
     bool omitted[EVENTS_MAX];
@@ -235,16 +236,41 @@ void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
 
 bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
 {
-    bool news = !step->end_ns;
+    bool news = step->start_ns && !step->end_ns;
     for (size_t e = 0; e < n_events; e++) {
         const struct tally *total = &step->totals[e];
+        /* After a crash the log can be ahead, until the step's cgroup has been found again. */
+        uint64_t reported = MAX(step->reported[e].count, total->count);
         counts[e] = tally_since(total, &step->reported[e]);
+        counts[e].count = reported - step->reported[e].count;
         counts[e].known = total->known && !total->holes;
         counts[e].holes = total->holes;
         news |= counts[e].enabled > 0 || counts[e].count > 0;
         step->reported[e] = *total;
+        step->reported[e].count = reported;
     }
     return news;
+}
+
+void steps_replay(struct steps *steps, const char *name, size_t n_events,
+                  const struct tally *counts)
+{
+    struct step *step = enter_step(steps, name, n_events);
+    for (size_t e = 0; step && e < n_events; e++)
+        step->reported[e].count += counts[e].count;
+}
+
+void steps_trust_log(struct steps *steps, size_t n_events)
+{
+    for (struct step *step = steps->items; step < steps->items + steps->n; step++) {
+        step->end_ns = step->end_ns ?: monotonic_ns();
+        step->start_ns = step->start_ns ?: step->end_ns;
+        for (size_t e = 0; e < n_events; e++) {
+            struct tally *total = &step->totals[e];
+            total->count = MAX(total->count, step->reported[e].count);
+            total->known |= total->count > 0 && !step->lost;
+        }
+    }
 }
 
 void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)

@@ -11,7 +11,7 @@
 
 struct step {
     char *name;
-    uint64_t start_ns; /* monotonic */
+    uint64_t start_ns; /* monotonic; 0 if only the log has told of it so far */
     uint64_t end_ns;   /* 0 while it exists */
     bool lost;         /* it has gone without a cell, so its counts are unknown */
     struct tally *totals;
@@ -41,6 +41,12 @@ void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
 bool step_take_news(struct step *step, size_t n_events, struct tally *counts);
 /* The events that belong to sockets, and so to no step. */
 void steps_omit(const struct plan *plan, bool *omitted);
+
+/* For a step record that the log has, and that came after the saved state. */
+void steps_replay(struct steps *steps, const char *name, size_t n_events,
+                  const struct tally *counts);
+/* After those, if the cells are lost: they are then all that is known. */
+void steps_trust_log(struct steps *steps, size_t n_events);
 
 /* Appends a member for the saved state, if there is anything to save. */
 void steps_save(const struct steps *steps, size_t n_events, struct buffer *out);

@@ -85,6 +85,49 @@ def test_steps_outlast_their_cells(rig, daemon, jobs, hit):
     assert steps(jobs.stop("7"), hit) == [("before it was seen", 40)]
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_steps_go_on_across_restarts(rig, daemon, jobs, cgroup, hit, number):
+    jobs.start("7", cgroup, per_step=True, interval_ns=2 * MS)
+    jobs.start("unseen", rig.subtree / "unseen")
+    stays, goes = cgroup.child("stays"), cgroup.child("goes")
+    jobs.work(goes, 100)
+    daemon.wait_until_saved()
+    jobs.work(stays, 1)
+    watch = jobs.running()["7"]["watch"]
+    daemon.wait_for_logged(watch, hit, 101)
+    with daemon.down(number):
+        jobs.work(stays, 20)
+        jobs.work(goes, 2)
+        goes.remove()
+        unseen = rig.cgroup("unseen")
+        jobs.brief((cgroup / "brief", 7), (unseen / "a", 8), (unseen / "b", 9))
+        unseen.remove()
+    jobs.work(stays, 300)
+    daemon.restart(number)
+    right = [("stays", 321), ("goes", 102), ("brief", 7)]
+    summary = jobs.stop("7")
+    assert (steps(summary, hit), summary["totals"]) == (right, {hit: 430})
+    assert dict(recorded(daemon.logged_stream(watch), hit)) == dict(right)
+    assert steps(jobs.stop("unseen"), hit) == [("a", 8), ("b", 9)]
+
+
+def test_steps_that_only_the_log_knows_outlast_their_meter(rig, cgroup, hit):
+    daemon = rig.daemon(f"job_events = {hit}\n")
+    jobs = daemon.jobs
+    watch = jobs.start("7", cgroup, per_step=True, interval_ns=2 * MS)["watch"]
+    daemon.wait_until_saved()
+    step = cgroup.child("step")
+    jobs.work(step, 40)
+
+    def logged():
+        return recorded(check_stream(daemon.log(watch), ended=False), hit)
+
+    until(lambda: logged() == [("step", 40)], "the step's records")
+    daemon.restart(signal.SIGKILL)
+    jobs.work(step, 2)
+    assert steps(jobs.stop("7"), hit) == logged() == [("step", 42)]
+
+
 def test_hostile_names_stay_text(daemon, jobs, cgroup, hit):
     names = ['=a,"b"\x1b[31m\\ %s $(d) é', "x" * 255, "others", "a\udcffb", "a\udcfeb"]
     jobs.start("7", cgroup, per_step=True, interval_ns=MS)
