@@ -195,8 +195,10 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         return r;
     apply_limits(daemon);
     r = resume(daemon, error);
-    if (r == 0)
+    if (r == 0) {
         start_counting(daemon, &recipes);
+        resume_finish(daemon);
+    }
     engine_end_adoption(&daemon->scheduler.engine);
     return r;
 }

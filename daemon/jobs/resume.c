@@ -27,6 +27,17 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
                         (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
 }
 
+/* The log has cgroups that the state lacks. They will be found and counted from their start again,
+ * and that much of it must not be told twice. */
+static void prepay(struct ledger *ledger, size_t event, uint64_t count)
+{
+    ledger->prepaid = ledger->prepaid ?: array_new(ledger->plan->list.n, sizeof(uint64_t));
+    if (ledger->prepaid)
+        ledger->prepaid[event] = count;
+    else
+        ledger->since_ns = monotonic_ns();
+}
+
 /* Brings the totals and the time up to now. */
 static void catch_up(struct watch *watch, const struct replayed *log, bool same_boot)
 {
@@ -43,10 +54,9 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         struct tally *total = &ledger->totals[e];
         if (watch->interrupted && log->totals[e].count > total->count)
             *total = log->totals[e];
-        /* The log has a cgroup that the state lacks, which must not be counted from its start
-         * again. */
-        if (log->totals[e].count > total->count && total->running == total->enabled)
-            ledger->since_ns = now;
+        if (log->totals[e].count > total->count && watch->outlives_scopes &&
+            lease_is_live(&watch->lease))
+            prepay(ledger, e, log->totals[e].count - total->count);
         /* An estimate over the whole stretch can come out below the sum of those already logged. */
         total->count = MAX(total->count, log->totals[e].count);
         total->known = MAX(total->known, log->totals[e].known);
@@ -251,4 +261,16 @@ int resume_all(struct daemon *daemon, struct error *error)
         journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,
                      daemon->watches.n - daemon->jobs.n);
     return 0;
+}
+
+void resume_finish(struct daemon *daemon)
+{
+    struct watch *watch;
+    TAILQ_FOREACH(watch, &daemon->watches.list, link) {
+        if (!watch->ledger.prepaid)
+            continue;
+        if (ledger_has_news(&watch->ledger))
+            watch_flush(watch);
+        free(TAKE(watch->ledger.prepaid));
+    }
 }

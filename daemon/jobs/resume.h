@@ -8,3 +8,5 @@
 
 /* Comes before the first write to the log, and before anything looks for jobs. */
 int resume_all(struct daemon *daemon, struct error *error);
+/* Comes after the first look for jobs, and before the first save. */
+void resume_finish(struct daemon *daemon);

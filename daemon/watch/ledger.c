@@ -40,6 +40,7 @@ void ledger_destroy(struct ledger *ledger)
         free(ledger->slots[i].pending);
     free(ledger->slots);
     free(ledger->totals);
+    free(ledger->prepaid);
 }
 
 static int slot_of(struct ledger *ledger, const struct source *source, size_t index)
@@ -378,6 +379,11 @@ static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, si
         tally_add(&slot->totals[e], &share);
         tally_add(row, &share);
         *pending = (struct pending){0};
+    }
+    if (ledger->prepaid) {
+        uint64_t paid = MIN(ledger->prepaid[e], row->count);
+        ledger->prepaid[e] -= paid;
+        row->count -= paid;
     }
     row->known = known && applies;
     row->holes = !known;

@@ -52,7 +52,8 @@ struct ledger {
     /* For views. */
     const struct cpuset *cpus; /* the only ones to count on, or NULL */
     uint64_t since_ns;         /* a cgroup made after this is counted from its start */
-    struct steps *steps;       /* or NULL, if no breakdown is kept */
+    uint64_t *prepaid;   /* NULL, or by event: counts that are in the totals before they are read */
+    struct steps *steps; /* or NULL, if no breakdown is kept */
 };
 
 int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu);

@@ -87,6 +87,22 @@ def test_a_follower_on_kernel_counters_says_what_it_missed(rig, daemon, jobs, hi
     assert (missed["totals"], missed["complete"]) == ({"faults": None}, False)
 
 
+def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, jobs, hit):
+    watch = jobs.start("7", f"{rig.subtree.name}/rank-*", interval_ns=MS)["watch"]
+    daemon.wait_until_saved()
+    earlier = daemon.state_file.read_text()
+    stays = rig.cgroup("rank-stays")
+    jobs.work(stays, 1)
+    daemon.wait_for_logged(watch, hit, 1)
+    # As if the crash had come between the write to the log and that to the state.
+    with daemon.down(signal.SIGKILL):
+        daemon.state_file.write_text(earlier)
+        jobs.work(stays, 20)
+        jobs.brief((rig.subtree / "rank-goes", 300))
+    jobs.work(stays, 4000)
+    assert outcome(jobs.stop("7"), hit) == (4321, None)
+
+
 def test_jobs_leave_no_cells_and_nothing_in_the_store(rig, daemon, jobs, config):
     daemon.reload(config + "job_linger = 0\n")
     stored = sorted(daemon.store.names())
