@@ -110,12 +110,12 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
 
     const struct engine *engine = &watches->scheduler->engine;
     if (engine->census.births &&
-        (everything || keeper->census_unsaved || engine->census.serial != keeper->census_serial)) {
+        (everything || keeper->census_unsaved || engine->census.handled != keeper->census_serial)) {
         json_auto_t *line = engine_save_census(engine);
         json_add(out, line);
         buffer_add_text(out, "\n");
     }
-    keeper->census_serial = engine->census.serial;
+    keeper->census_serial = engine->census.handled;
     keeper->census_unsaved = false;
 
     struct watch *watch;

@@ -122,6 +122,8 @@ struct resident *census_next_death(struct census *census)
     if (resident) {
         TAILQ_REMOVE(&census->dying, resident, dead_link);
         TAILQ_INSERT_TAIL(&census->dead, resident, dead_link);
+    } else {
+        census->handled = census->serial;
     }
     return resident;
 }

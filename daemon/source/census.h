@@ -47,6 +47,7 @@ struct census {
     struct dead_list dead;
 
     uint64_t serial;   /* of the next entry */
+    uint64_t handled;  /* the removals before this serial have been given out */
     uint64_t resumed;  /* an earlier daemon dealt with the entries before this serial */
     uint64_t position; /* of the last entry read, if `unacknowledged` */
     uint64_t marked_position;

@@ -299,7 +299,8 @@ void engine_reconnect(struct engine *engine, const json_t *census)
         return;
     }
     if (streq(json_get_text(census, "ring"), engine->census.name.text)) {
-        engine->census.serial = engine->census.resumed = json_get_u64(census, "serial");
+        engine->census.resumed = json_get_u64(census, "serial");
+        engine->census.serial = engine->census.handled = engine->census.resumed;
         engine->census.lost = json_get_u64(census, "lost");
     }
     census_learn(&engine->census);
@@ -312,7 +313,7 @@ json_t *engine_save_census(const struct engine *engine)
 {
     const struct census *census = &engine->census;
     return json_pack("{s:s, s:s, s:o, s:o}", "type", "census", "ring", census->name.text, "serial",
-                     json_u64(census->serial), "lost", json_u64(census->lost));
+                     json_u64(census->handled), "lost", json_u64(census->lost));
 }
 
 static json_t *describe_banks(const struct engine *engine)

@@ -103,6 +103,32 @@ def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, jobs, hit
     assert outcome(jobs.stop("7"), hit) == (4321, None)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_stops_at_random_moments_lose_no_job_and_repeat_none(rig, config, hit, number):
+    daemon = rig.daemon(config + "job_interval = 2ms\njob_linger = 1d\n", store=True)
+    jobs, top, chance = daemon.jobs, rig.subtree, random.Random(1)
+    jobs.start("registered", top / "named")
+    jobs.brief((top / "job_again", 0))
+    daemon.wait_until_saved()
+    rounds, each = 8, 10
+    for first in range(0, rounds * each, each):
+        lives = []
+        for n in range(first, first + each):
+            lives += [(top / f"job_{n}", n), (top / "job_again", 3), (top / "named", 5)]
+        maker = jobs.start_brief(lives, pause_ms=1)
+        # This sleep chooses the moment.
+        time.sleep(chance.uniform(0, 0.03))
+        daemon.restart(number)
+        maker.finish()
+    right = {str(n): (n, None) for n in range(rounds * each)}
+    right |= {"again": (3 * rounds * each, None), "registered": (5 * rounds * each, None)}
+    assert {job: outcome(jobs.show(job), hit) for job in jobs.running()} == right
+    for job in ("again", "registered"):
+        summary = jobs.stop(job)
+        assert outcome(summary, hit) == right[job]
+        assert sum(row["counts"][hit] for row in summary["cpu_totals"]) == right[job][0]
+
+
 def test_jobs_leave_no_cells_and_nothing_in_the_store(rig, daemon, jobs, config):
     daemon.reload(config + "job_linger = 0\n")
     stored = sorted(daemon.store.names())
