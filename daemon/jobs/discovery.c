@@ -120,9 +120,13 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
     };
     struct error error;
     int r = 0;
+    uint64_t born_ns = jobs_claim_cgroup(jobs, scope);
+    /* Cgroups are not met in the order of their making. */
+    if (job && !job->hooked && born_ns)
+        job->watch->ledger.since_ns = MIN(job->watch->ledger.since_ns, born_ns);
     if (!job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
         job->owner = owner;
-        r = jobs_begin(job, jobs_claim_cgroup(jobs, scope), &error);
+        r = jobs_begin(job, born_ns, &error);
     }
     if (r < 0)
         journal_error("%s is not counted: %s", scope->name, error.text);

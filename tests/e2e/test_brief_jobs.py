@@ -67,6 +67,16 @@ def test_hooks_that_queued_up_get_the_counts(rig, daemon, jobs, hit):
     assert (jobs.running(), jobs.history()) == ({}, summaries[::-1])
 
 
+def test_a_jobs_cgroups_count_in_whatever_order_they_go(rig, config, hit):
+    daemon = rig.daemon(config.replace("/job_%j", "/*/job_%j"))
+    with daemon.frozen():
+        first = (rig.subtree / "a/job_7").make_with_parents()
+        daemon.jobs.work(first, 40)
+        daemon.jobs.brief((rig.cgroup("b") / "job_7", 2))
+        first.remove()
+    assert outcome(daemon.jobs.stop("7"), hit) == (42, None)
+
+
 def test_a_cgroup_from_before_the_start_is_not_the_jobs(rig, daemon, jobs, hit):
     cgroup = rig.subtree / "named"
     jobs.brief((cgroup, 1000))
