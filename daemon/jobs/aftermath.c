@@ -86,6 +86,7 @@ void aftermath_catch_up(struct aftermath *aftermath)
                         "that may have had one are marked");
         discovery_doubt(jobs);
     }
+    census->losing = census->losing && !notifier_is_drained(scheduler->scopes.notifier);
     /* A last task can have left its CPU since the cells were read. */
     scheduler->round += !TAILQ_EMPTY(&census->dying);
     for (struct resident *resident; (resident = census_next_death(census));)

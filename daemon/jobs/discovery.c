@@ -5,6 +5,7 @@
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
 #include "daemon/journal.h"
+#include "daemon/source/bpf/births_shared.h"
 #include "util/text.h"
 
 struct dismissal {
@@ -134,14 +135,34 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
         job_add_cgroup(job, scope);
 }
 
+/* The kernel cuts a long name short. */
+static bool can_be_recalled(const char *name)
+{
+    return strlen(name) < BIRTH_PATH_SIZE - 1;
+}
+
+void discovery_miss(struct job *job, const char *name, enum flaw flaw)
+{
+    bool recalled = lease_is_live(&job->watch->lease) && (!name || can_be_recalled(name));
+    const struct search *search;
+    LIST_FOREACH(search, &job->searches, link)
+        recalled &= can_be_recalled(search->pattern);
+    if (!recalled)
+        job_gap(job, flaw);
+    else if (census_is_losing(&job->jobs->watches->scheduler->engine.census))
+        job_gap(job, FLAW_MAP_FULL);
+}
+
 /* The cgroup has gone already, or cannot be opened. What ran in it is not known, unless the BPF
  * engine recalls it at its removal. */
 static void missed(struct job *job, const char *name, const struct error *error)
 {
     if (error->kind != ERROR_NO_CGROUP)
         journal_error("%s is not counted: %s", name, error->text);
-    if (job && (error->kind != ERROR_NO_CGROUP || !lease_is_live(&job->watch->lease)))
+    if (job && error->kind != ERROR_NO_CGROUP)
         job_gap(job, FLAW_NOT_ATTACHED);
+    else if (job)
+        discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
 
 void discovery_appeared(struct searches *searches, const char *name)
@@ -174,11 +195,13 @@ void discovery_appeared(struct searches *searches, const char *name)
 void discovery_vanished(struct searches *searches, const char *name)
 {
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    bool in_doubt = census_is_losing(&jobs->watches->scheduler->engine.census) ||
+                    (name && !can_be_recalled(name));
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
-        if (!lease_is_live(&job->watch->lease) &&
+        if ((in_doubt || !lease_is_live(&job->watch->lease)) &&
             (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL)))
-            job_gap(job, FLAW_NOT_ATTACHED);
+            discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
 
 void discovery_doubt(struct jobs *jobs)

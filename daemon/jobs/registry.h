@@ -61,6 +61,9 @@ void discovery_appeared(struct searches *searches, const char *name);
 void discovery_vanished(struct searches *searches, const char *name);
 /* A cgroup that has come and gone unseen, and that the BPF engine has counted. */
 void discovery_recall(struct jobs *jobs, struct scope *scope);
+/* One of the job's may have come and gone. It gets the flaw, unless the BPF engine will recall that
+ * cgroup. `name` is NULL if it is not known. */
+void discovery_miss(struct job *job, const char *name, enum flaw flaw);
 /* The BPF engine may have missed such a one. */
 void discovery_doubt(struct jobs *jobs);
 /* Notes that the cgroup is not to be recalled. Returns when it was made, if the BPF engine saw that

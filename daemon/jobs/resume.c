@@ -186,8 +186,8 @@ static void check_unseen(struct jobs *jobs, int notifier_fd)
         bool doubt = !whole;
         for (size_t at = 0; !doubt && at < made.size; at += strlen(made.data + at) + 1)
             doubt = might_be_its(job, made.data + at);
-        if (doubt && !job->watch->interrupted && !lease_is_live(&job->watch->lease))
-            job_gap(job, FLAW_RESTART);
+        if (doubt && !job->watch->interrupted)
+            discovery_miss(job, NULL, FLAW_RESTART);
     }
 }
 

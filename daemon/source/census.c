@@ -150,6 +150,7 @@ bool census_check_loss(struct census *census, int root_fd)
     if (lost == census->lost)
         return false;
     census->lost = lost;
+    census->losing = true;
     AUTO_BUFFER struct buffer ids = {0};
     if (list_cgroups(root_fd, ".", 0, &ids) < 0 || ids.failed || ids.size == 0)
         return true;
@@ -164,6 +165,11 @@ bool census_check_loss(struct census *census, int root_fd)
             LIST_EMPTY(&resident->views))
             bury(census, resident, now);
     return true;
+}
+
+bool census_is_losing(const struct census *census)
+{
+    return census->losing || (census->births && births_lost(census->births) != census->lost);
 }
 
 bool census_needs_sweep(const struct census *census)

@@ -54,6 +54,7 @@ struct census {
     bool unacknowledged;
     bool marked;
     uint64_t lost; /* entries, as last seen */
+    bool losing;   /* inotify may yet tell of a cgroup whose entries were among those */
 };
 
 /* The census must start zeroed. It takes the ring. */
@@ -74,6 +75,8 @@ struct resident *census_next_death(struct census *census);
 /* Whether entries have been lost since the last call. If so, it looks below `root_fd` to see which
  * cgroups have gone. */
 bool census_check_loss(struct census *census, int root_fd);
+/* Whether a cgroup that inotify tells of now may be one whose entries were lost. */
+bool census_is_losing(const struct census *census);
 
 bool census_needs_sweep(const struct census *census);
 /* Notes all that has been given out so far, for the sweep after the next save. */

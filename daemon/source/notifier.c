@@ -1,6 +1,7 @@
 #include "daemon/source/notifier.h"
 
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "daemon/priority.h"
@@ -140,6 +141,11 @@ bool notifier_read_left(int fd, struct buffer *names)
                 buffer_add(names, event->name, strlen(event->name) + 1);
         }
     return whole && !names->failed;
+}
+
+bool notifier_is_drained(const struct notifier *notifier)
+{
+    return poll(&(struct pollfd){.fd = notifier->fd, .events = POLLIN}, 1, 0) == 0;
 }
 
 static int start(struct notifier *notifier)

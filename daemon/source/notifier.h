@@ -32,6 +32,9 @@ void notifier_suspend(struct notifier *notifier);
  * its terminator. Returns false if some are missing. */
 bool notifier_read_left(int fd, struct buffer *names);
 
+/* Whether everything that has happened so far has been told. */
+bool notifier_is_drained(const struct notifier *notifier);
+
 /* Listens to `relative`, such as "." or "..", below the directory `dirfd`. */
 int notifier_add(struct notifier *notifier, int dirfd, const char *relative, struct notice *notice);
 /* Does nothing to a notice that was not added. */

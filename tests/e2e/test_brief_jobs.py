@@ -97,6 +97,15 @@ def test_a_follower_on_kernel_counters_says_what_it_missed(rig, daemon, jobs, hi
     assert (missed["totals"], missed["complete"]) == ({"faults": None}, False)
 
 
+def test_a_name_too_long_for_the_kernels_notice_is_flagged(rig, daemon, jobs, hit):
+    parent = (rig.subtree / "/".join(["x" * 250] * 5)).make_with_parents()
+    jobs.start("7", parent / "job")
+    jobs.step(parent / "job", 5)
+    with daemon.frozen():
+        jobs.brief((parent / "job", 100))
+    assert outcome(jobs.stop("7"), hit) == (5, ["not-attached"])
+
+
 def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, jobs, hit):
     watch = jobs.start("7", f"{rig.subtree.name}/rank-*", interval_ns=MS)["watch"]
     daemon.wait_until_saved()

@@ -135,6 +135,37 @@ def flood(rig, times):
         (parent.path / "x").rmdir()
 
 
+@pytest.mark.parametrize("outage", ["frozen", "down"])
+def test_an_overflowing_ring_is_reported(rig, config, hit, outage):
+    daemon = rig.daemon(config, store=True)
+    jobs, top = daemon.jobs, rig.subtree
+    steady, rank = rig.cgroup("job_steady"), rig.cgroup("rank-0")
+    jobs.start("ranks", f"{top.name}/rank-*")
+    jobs.start("waiting", top / "waiting")
+    jobs.step(top / "waiting", 5)
+    with getattr(daemon, outage)():
+        flood(rig, 600)
+        # What room is left would hold a few short names.
+        jobs.brief(*[(top / "x", 0)] * 20)
+        jobs.brief((top / "waiting", 100), (top / "rank-1", 100))
+        jobs.work(steady, 42)
+        jobs.work(rank, 7)
+    assert daemon.status()["bpf"]["lost_notices"] > 0
+    assert "faster than the BPF engine could note" in daemon.process.err
+    for job, right in (("steady", (42, None)), ("waiting", (5, ["map-full"]))):
+        assert outcome(jobs.stop(job), hit) == right
+    assert outcome(jobs.stop("ranks"), hit) == (7, ["map-full"])
+
+    def notes_again():
+        lost = daemon.status()["bpf"]["lost_notices"]
+        flood(rig, 1)
+        return daemon.status()["bpf"]["lost_notices"] == lost
+
+    until(notes_again, "room in the ring")
+    jobs.brief((top / "job_after", 9))
+    assert outcome(jobs.stop("after"), hit) == (9, None)
+
+
 def test_an_idle_daemon_never_wakes(rig, config):
     daemon = rig.daemon(config + "job_linger = 0\n")
     daemon.jobs.brief((rig.subtree / "job_7", 1))
