@@ -95,6 +95,8 @@ void aftermath_catch_up(struct aftermath *aftermath)
         aftermath->sweep = SWEEP_DUE;
         wake_in(aftermath, SWEEP_DELAY_NS);
     }
+    if (aftermath->sweep == SWEEP_DUE && census_is_pressed(census))
+        wake_in(aftermath, 0);
 }
 
 int aftermath_init(struct aftermath *aftermath, struct keeper *keeper, sd_event *loop)

@@ -177,6 +177,12 @@ bool census_needs_sweep(const struct census *census)
     return census->unacknowledged || !TAILQ_EMPTY(&census->dead);
 }
 
+bool census_is_pressed(const struct census *census)
+{
+    return census->unacknowledged &&
+           census->position - census->marked_position > births_bytes(census->births) / 8;
+}
+
 void census_mark(struct census *census)
 {
     struct resident *resident;

@@ -79,6 +79,8 @@ bool census_check_loss(struct census *census, int root_fd);
 bool census_is_losing(const struct census *census);
 
 bool census_needs_sweep(const struct census *census);
+/* Whether the ring is filling so fast that the sweep should not wait. */
+bool census_is_pressed(const struct census *census);
 /* Notes all that has been given out so far, for the sweep after the next save. */
 void census_mark(struct census *census);
 /* Does a bounded share of the work, and returns whether any is left. */

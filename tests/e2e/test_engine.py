@@ -166,6 +166,15 @@ def test_an_overflowing_ring_is_reported(rig, config, hit, outage):
     assert outcome(jobs.stop("after"), hit) == (9, None)
 
 
+def test_a_ring_that_fills_fast_is_emptied_in_time(rig, config):
+    daemon = rig.daemon(config)
+    for _ in range(30):
+        flood(rig, 40)
+        # Each save gives the daemon the turns that it needs, however slow the machine.
+        daemon.wait_until_saved()
+    assert daemon.status()["bpf"]["lost_notices"] == 0
+
+
 def test_an_idle_daemon_never_wakes(rig, config):
     daemon = rig.daemon(config + "job_linger = 0\n")
     daemon.jobs.brief((rig.subtree / "job_7", 1))
