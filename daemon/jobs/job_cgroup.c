@@ -24,7 +24,7 @@ struct job_cgroup {
     uint64_t round; /* in which it was last read */
     unsigned stirs;
     struct usage usage;
-    bool emptied; /* before that reading, so it can only change if a process moves in */
+    bool emptied;        /* before that reading, so it can only change if a process moves in */
     uint64_t metered_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
     struct cpuset *cpus;
@@ -168,11 +168,12 @@ static void on_removed(struct scope_observer *observer)
 {
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
-    /* Its files were never read, but the engine has its time on a CPU. */
-    if (cgroup->scope->fd < 0)
-        cgroup->usage.cpu_ns = metered_ns(cgroup);
+    uint64_t ran_ns = metered_ns(cgroup);
     /* The engine tells of a removal before inotify tells of what moved in before it. */
-    cgroup->emptied &= metered_ns(cgroup) <= cgroup->metered_ns + LAST_BREATH_NS;
+    cgroup->emptied &= ran_ns <= cgroup->metered_ns + LAST_BREATH_NS;
+    /* Its files were read too early or never, but the engine has its time on a CPU. */
+    if (!cgroup->emptied || cgroup->usage.cpu_ns == 0)
+        cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, ran_ns);
     usage_add(&job->past_usage, &cgroup->usage);
     /* A reading from before anything ran is empty too, and is not the last word. */
     job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;

@@ -37,6 +37,27 @@ def outcome(summary, hit):
     return summary["totals"][hit], summary.get("incomplete")
 
 
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_hundreds_of_jobs_that_last_no_time(rig, daemon, jobs, hit, outage):
+    top = rig.subtree
+    jobs.start("registered", top / "not/yet/job", interval_ns=MS)
+    follower = daemon.control.detach(job="registered")
+    daemon.wait_until_saved()
+    with OUTAGES[outage](daemon):
+        (top / "not/yet").make_with_parents()
+        jobs.brief(*[(top / f"job_{n}", n) for n in range(200)])
+        jobs.brief(*[(top / "job_again", 3), (top / "not/yet/job", 5), (top / "other", 7)] * 100)
+        (top / "not").remove()
+    right = {str(n): (n, None) for n in range(200)}
+    right |= {"again": (300, None), "registered": (500, None)}
+    assert {job: outcome(jobs.show(job), hit) for job in jobs.running()} == right
+    for job in ("199", "again", "registered"):
+        summary = jobs.stop(job)
+        assert (outcome(summary, hit), summary["usage"]["cpu_ns"] > 0) == (right[job], True)
+    assert outcome(daemon.logged_stream(follower).summary, hit) == (500, None)
+    assert daemon.status()["bpf"]["cgroups"] == 0
+
+
 def test_a_job_that_was_never_seen_has_its_own_times_and_owner(rig, daemon, jobs, hit):
     with daemon.frozen():
         before_us = time.time_ns() // 1000
