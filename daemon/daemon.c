@@ -241,6 +241,9 @@ static void hand_over(struct daemon *daemon)
         else if (watch->log && !watch->dormant && watch->ledger.n_slots > 0)
             watch_flush(watch);
     }
+    /* Their cells may not outlast the stop. */
+    TAILQ_FOREACH(watch, &daemon->watches.list, link)
+        ledger_collect_steps(&watch->ledger);
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         if (watch->stacks)
             stacks_finish(watch->stacks);

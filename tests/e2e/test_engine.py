@@ -88,6 +88,24 @@ def test_a_reload_disturbs_no_count(rig, config, hit):
     assert daemon.status()["bpf"]["meters"] == 1
 
 
+@pytest.mark.parametrize("lost", ["counters", "ring", "meter"])
+def test_what_the_store_loses_is_flagged_and_counting_goes_on(rig, cgroup, hit, lost):
+    daemon = rig.daemon(f"job_events = {hit}\n", store=True)
+    jobs, step = daemon.jobs, cgroup.child("step")
+    jobs.start("7", cgroup)
+    jobs.work(step, 40)
+    with daemon.down():
+        stored = zip(("inotify", "counters", "ring", "meter"), dict.fromkeys(daemon.store.names()))
+        daemon.store.forget(dict(stored)[lost])
+    jobs.wait_for_counters(1)
+    until(lambda: daemon.status()["descriptors"], "the counters")
+    jobs.work(step, 2)
+    summary = jobs.stop("7")
+    assert (summary["totals"], summary["complete"]) == ({hit: 42}, False)
+    assert [item["totals"] for item in summary["steps"]] == [{hit: 42}]
+    until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
+
+
 def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
     # The machine's own cgroups take cells too.
     cells = 100 + sum(1 for _ in os.walk(host.cgroup_mount())) * len(host.online_cpus())
