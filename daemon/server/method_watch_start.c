@@ -44,7 +44,7 @@ int explain_no_steps(const struct daemon *daemon, struct error *error)
                      "watch a job with its own events, or leave them out");
 }
 
-/* Each makes every context switch on the machine a little slower. */
+/* Each makes every context switch on the machine slower. */
 static int check_thread_quota(const struct start *start, struct error *error)
 {
     const struct request *request = start->request;
