@@ -76,6 +76,14 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
     return !streq(type, "summary") || history_add(&keeper->jobs->history, text, size) == 0;
 }
 
+static bool has_lines(FILE *file, uint64_t n)
+{
+    off_t start = ftello(file);
+    for (int c; n > 0 && (c = getc_unlocked(file)) != EOF;)
+        n -= c == '\n';
+    return fseeko(file, start, SEEK_SET) == 0 && n == 0;
+}
+
 static int read_state(struct legacy *legacy, struct keeper *keeper, struct error *error)
 {
     const char *path = keeper->file.path;
@@ -94,8 +102,12 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
                              "%s was written by a later release of hpcd; run that release, or move "
                              "the file away to start without its jobs",
                              path);
-        if (!take_line(legacy, keeper, line, text, (size_t)size) && damaged++ == 0)
+        bool cut_short = streq(json_get_text(line, "type"), "batch") &&
+                         !has_lines(file, json_get_u64(line, "lines"));
+        if ((cut_short || !take_line(legacy, keeper, line, text, (size_t)size)) && damaged++ == 0)
             first_damaged = number;
+        if (cut_short)
+            break;
     }
     if (damaged > 0)
         journal_warning("%s:%zu: passed over %zu damaged line%s", path, first_damaged, damaged,

@@ -1,6 +1,7 @@
 #include "daemon/jobs/statefile.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 
 #include "util/file.h"
 
@@ -32,9 +33,22 @@ void statefile_close(struct statefile *file)
     free(TAKE(file->path));
 }
 
+/* A kill can cut a write short at any page. */
+static int write_batch(int fd, const struct buffer *lines)
+{
+    size_t n = 0;
+    for (const char *at = lines->data, *end = at + lines->size;
+         at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++)
+        n++;
+    char head[64];
+    int size = snprintf(head, sizeof(head), "{\"type\":\"batch\",\"lines\":%zu}\n", n);
+    int r = n > 1 ? fd_write(fd, head, (size_t)size, NULL) : 0;
+    return r ?: fd_write(fd, lines->data, lines->size, NULL);
+}
+
 int statefile_append(struct statefile *file, const struct buffer *lines)
 {
-    int r = file->fd < 0 ? -EBADF : fd_write(file->fd, lines->data, lines->size, NULL);
+    int r = file->fd < 0 ? -EBADF : write_batch(file->fd, lines);
     if (r < 0) /* nothing may follow half a line */
         fd_close(&file->fd);
     return r;

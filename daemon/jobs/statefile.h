@@ -1,5 +1,8 @@
 /* The file of saved state: JSON lines, where a later line about a watch replaces an earlier one.
- * It grows by appending, and is now and then replaced by a snapshot. Everything here blocks. */
+ * It grows by appending, and is now and then replaced by a snapshot. Everything here blocks.
+ *
+ * Lines that are appended together hold only together, as when one says that a removal has been
+ * handled and another has its counts. A "batch" line before them gives their number. */
 #pragma once
 
 #include "util/buffer.h"

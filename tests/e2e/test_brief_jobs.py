@@ -143,6 +143,19 @@ def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, jobs, hit
     assert outcome(jobs.stop("7"), hit) == (4321, None)
 
 
+def test_a_save_that_is_cut_short_loses_no_job(rig, daemon, jobs, hit):
+    daemon.wait_until_saved()
+    saved = len(daemon.state_file.read_text())
+    daemon.process.signal(signal.SIGSTOP)
+    jobs.brief((rig.subtree / "job_1", 1), (rig.subtree / "job_2", 20))
+    daemon.stop(frozen=True)
+    # As if a kill had come just before the first word of either.
+    text = daemon.state_file.read_text()
+    daemon.state_file.write_text(text[: text.index('{"type":"watch"', saved)])
+    daemon.start()
+    assert [outcome(jobs.stop(job), hit) for job in "12"] == [(1, None), (20, None)]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 def test_stops_at_random_moments_lose_no_job_and_repeat_none(rig, config, hit, number):
     daemon = rig.daemon(config + "job_interval = 2ms\njob_linger = 1d\n", store=True)

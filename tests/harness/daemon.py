@@ -88,13 +88,15 @@ class Daemon:
         self.launch()
         self.process.wait_for("listening on", stderr=True)
 
-    def stop(self, number: int = signal.SIGTERM) -> None:
+    def stop(self, number: int = signal.SIGTERM, *, frozen: bool = False) -> None:
         """Signal it and wait. Anything but a clean exit, or death by that SIGKILL, fails."""
         process = self.process
         self._process = self._control = None
         try:
             assert process.status is None, f"hpcd ended by itself:\n{process.err}"
             process.signal(number)
+            if frozen:
+                process.signal(signal.SIGCONT)
             assert process.wait() == (-number if number == signal.SIGKILL else 0), process.err
         finally:
             process.kill()
