@@ -5,6 +5,7 @@
 
 /* Long enough for many removals to share a save, and for inotify to show what has been made. */
 #define SWEEP_DELAY_NS NS_PER_S
+#define SLOW_DISK_NS (100 * NS_PER_MS)
 
 static struct scheduler *scheduler_of(const struct aftermath *aftermath)
 {
@@ -37,6 +38,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
         census_mark(census);
         aftermath->keeper->census_unsaved = true;
         keeper_wait(aftermath->keeper, &aftermath->waiter);
+    } else if (keeper_is_behind(aftermath->keeper, &aftermath->waiter)) {
+        wake_in(aftermath, SLOW_DISK_NS);
     } else if (census_sweep(census)) {
         wake_in(aftermath, NS_PER_MS);
     } else {

@@ -61,6 +61,7 @@ static void batch_done(struct task *task)
     keeper->failure = batch->result;
     keeper->needs_snapshot |= batch->result < 0;
     keeper->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
+    keeper->batches_done = batch->number;
     release_waiters(keeper, batch->number);
     buffer_free(&batch->lines);
     free(batch);
@@ -191,6 +192,11 @@ void keeper_wait(struct keeper *keeper, struct keeper_waiter *waiter)
     }
     waiter->batch = keeper->batches + 1;
     TAILQ_INSERT_TAIL(&keeper->waiters, waiter, link);
+}
+
+bool keeper_is_behind(const struct keeper *keeper, const struct keeper_waiter *waiter)
+{
+    return !keeper->failure && keeper->batches_done < waiter->batch;
 }
 
 void keeper_init(struct keeper *keeper, struct jobs *jobs)

@@ -29,6 +29,7 @@ struct keeper {
     uint64_t snapshot_size;
     uint64_t appended_size;
     uint64_t batches; /* submitted */
+    uint64_t batches_done;
     sd_event_source *patience;
     TAILQ_HEAD(, keeper_waiter) waiters;
 };
@@ -43,3 +44,5 @@ void keeper_close(struct keeper *keeper);
 /* Calls back, perhaps at once, when all that has changed is saved, or the disk has had its chance.
  */
 void keeper_wait(struct keeper *keeper, struct keeper_waiter *waiter);
+/* After the call back: whether it came only because the disk is slow. */
+bool keeper_is_behind(const struct keeper *keeper, const struct keeper_waiter *waiter);

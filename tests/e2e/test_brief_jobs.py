@@ -1,5 +1,6 @@
 """On the BPF engine a job is counted from its first instruction, whatever the daemon was doing."""
 
+import os
 import random
 import signal
 import time
@@ -154,6 +155,18 @@ def test_a_save_that_is_cut_short_loses_no_job(rig, daemon, jobs, hit):
     daemon.state_file.write_text(text[: text.index('{"type":"watch"', saved)])
     daemon.start()
     assert [outcome(jobs.stop(job), hit) for job in "12"] == [(1, None), (20, None)]
+
+
+def test_a_job_is_not_let_go_before_a_slow_disk_has_it(rig, daemon, jobs, hit):
+    stall = daemon.state_dir / "state.new"
+    with daemon.down():
+        os.mkfifo(stall)
+        jobs.brief((rig.subtree / "job_7", 42))
+    # Cells are freed after a second, and a save is given a fifth of one.
+    time.sleep(1.5)
+    with daemon.down(signal.SIGKILL):
+        stall.unlink()
+    assert outcome(jobs.stop("7"), hit) == (42, None)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
