@@ -10,9 +10,15 @@ from service import Service
 
 
 @pytest.fixture
-def service() -> Iterator[Service]:
+def engine(request: pytest.FixtureRequest) -> str:
+    """Unless the test says otherwise, the one that the installed service chooses."""
+    return str(getattr(request, "param", "bpf"))
+
+
+@pytest.fixture
+def service(engine: str) -> Iterator[Service]:
     """The installed service, not yet started."""
-    with closing(Service()) as made:
+    with closing(Service(engine)) as made:
         yield made
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import pwd
 import shutil
+import signal
 import subprocess
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ HOOKS = Path("/etc/hpcd/hooks")
 LOG_DIR = Path("/var/log/hpcd")
 STATE_DIR = Path("/var/lib/hpcd")
 DROP_IN = Path("/run/systemd/system/hpcd.service.d/test.conf")
+HOLD = Path("/run/hpcd-test-hold")
 
 RARE = "syscalls:sys_enter_sched_rr_get_interval"
 """Counts the workload's "rare" step. Neither Slurm nor a shell makes this call."""
@@ -58,11 +61,23 @@ def spawn_ctl(rig: Rig, *args: object, **options: Any) -> Process:
     return rig.spawn(os.environ["HPCCTL"], "--socket", SOCKET, *args, **options)
 
 
-class Service:
-    """It starts stopped, with no state and no log, and close() puts back what was shipped."""
+def by_step(summary: Record) -> dict[str, int]:
+    return {step["step"]: step["totals"][RARE] for step in summary["steps"]}
 
-    def __init__(self) -> None:
+
+def kill(pid: int) -> None:
+    os.kill(pid, signal.SIGKILL)
+
+
+class Service:
+    """It starts stopped, with no state and no log, and close() puts back what was shipped.
+
+    The engine is "bpf", which the shipped configuration chooses, or "perf".
+    """
+
+    def __init__(self, engine: str = "bpf") -> None:
         assert "HPCD_GUEST" in os.environ, "this empties hpcd's state: use tests/guest/run"
+        self.engine = engine
         self._shipped = CONFIG.read_text()
         self._cursor = parse_lines(command("journalctl", "-n1", "-ojson"))[0]["__CURSOR"]
 
@@ -77,6 +92,8 @@ class Service:
 
     def configure(self, *lines: str) -> None:
         """Make hpcd.conf the shipped file and these lines."""
+        if self.engine != "bpf":
+            lines = (f"engine = {self.engine}", *lines)
         CONFIG.write_text(self._shipped + "".join(f"{line}\n" for line in lines))
 
     def override(self, *lines: str) -> None:
@@ -84,6 +101,23 @@ class Service:
         DROP_IN.parent.mkdir(exist_ok=True)
         DROP_IN.write_text("\n".join(["[Service]", *lines, ""]))
         command("systemctl", "daemon-reload")
+
+    def allow_outages(self) -> None:
+        """Make each daemon wait to start while HOLD exists."""
+        self.override(f"ExecStartPre=/bin/sh -c 'while [ -e {HOLD} ]; do sleep 0.1; done'")
+
+    @contextmanager
+    def outage(self, cause: Callable[[int], None]) -> Iterator[None]:
+        """A time with no daemon, but with the socket and the store. It needs allow_outages()."""
+        pid = self.pid()
+        HOLD.touch()
+        try:
+            cause(pid)
+            until(lambda: not Path(f"/proc/{pid}").exists(), "the daemon to exit")
+            yield
+        finally:
+            HOLD.unlink()
+        assert self.pid() != pid
 
     def start(self) -> None:
         command("systemctl", "start", "hpcd.service")
@@ -100,6 +134,9 @@ class Service:
 
     def pid(self) -> int:
         return int(self.call("status")["pid"])
+
+    def descriptors(self) -> int:
+        return int(self.call("status")["descriptors"])
 
     def stored(self) -> int:
         """The number of entries in systemd's descriptor store."""
@@ -148,6 +185,7 @@ class Service:
             f"run {run} of job {job} to end",
         )
         until(lambda: summary in self.log(summary["watch"]), f"{summary} in the log")
+        assert summary["engine"] == self.engine, summary
         return check_stream(self.log(summary["watch"]))
 
     def log(self, watch: str) -> list[Record]:

@@ -1,27 +1,28 @@
 """Jobs with no scheduler, on cgroups with controllers that a test may not enable on a host."""
 
+import pytest
 from harness import host, until
 from service import COUNTING, RARE, command, ctl
+
+pytestmark = pytest.mark.engines
 
 
 def by_cpu(summary):
     return {row["cpu"]: row["counts"][RARE] for row in summary["cpu_totals"]}
 
 
-def test_counters_follow_a_cpuset_that_shrinks_and_grows(service, rig):
+def test_counters_follow_a_cpuset_that_shrinks_and_grows(service, rig, engine):
     service.configure(*COUNTING)
     service.start()
-    resting = service.call("status")["descriptors"]
+    resting = service.descriptors()
     cgroup = rig.cgroup("job")
     for parent in (host.cgroup_mount(), cgroup.path.parent):
         (parent / "cgroup.subtree_control").write_text("+cpuset")
 
     def confine(cpus, n):
         (cgroup.path / "cpuset.cpus").write_text(cpus)
-        until(
-            lambda: service.call("status")["descriptors"] == resting + 3 * n,
-            f"three counters on each of CPUs {cpus}",
-        )
+        own = 3 * n if engine == "perf" else 0
+        until(lambda: service.descriptors() == resting + own, f"{own} counters on CPUs {cpus}")
         assert service.call("job.show", job="elastic")["cpus"] == cpus
 
     ctl(rig, "job", "start", "elastic", "--cgroup", cgroup.name)
@@ -38,7 +39,7 @@ def test_counters_follow_a_cpuset_that_shrinks_and_grows(service, rig):
     summary = service.finished("elastic").summary
     assert summary["totals"][RARE] == 43120
     assert by_cpu(summary) == {0: 40100, 1: 3020}
-    until(lambda: service.call("status")["descriptors"] == resting, "the counters to close")
+    until(lambda: service.descriptors() == resting, "the counters to close")
 
 
 def test_a_systemd_service_is_discovered_as_a_job(service, new_actor):

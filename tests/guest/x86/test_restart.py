@@ -2,24 +2,20 @@
 
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 from harness import until
-from service import COUNTING, RARE, command, ctl, spawn_ctl, user
-
-HOLD = Path("/run/hpcd-test-hold")
+from service import COUNTING, RARE, by_step, command, ctl, kill, spawn_ctl, user
 
 
 @pytest.fixture
 def holdable(service):
-    """The running service. While HOLD exists, the next daemon does not start."""
-    service.override(f"ExecStartPre=/bin/sh -c 'while [ -e {HOLD} ]; do sleep 0.1; done'")
+    """The running service, ready for outages."""
+    service.allow_outages()
     service.configure(*COUNTING)
     service.start()
-    yield service
-    HOLD.unlink(missing_ok=True)
+    return service
 
 
 def restart(_pid):
@@ -34,26 +30,14 @@ def upgrade(pid):
     restart(pid)
 
 
-def kill(pid):
-    os.kill(pid, signal.SIGKILL)
-
-
-def outage(service, cause, work):
-    """Do the work while no daemon runs."""
-    pid = service.pid()
-    HOLD.touch()
-    cause(pid)
-    until(lambda: not Path(f"/proc/{pid}").exists(), "the daemon to exit")
-    work()
-    HOLD.unlink()
-    assert service.pid() != pid
-
-
 def wait_for_sample(watcher):
     watcher.wait_for('"type":"sample"', watcher.out.count('"type":"sample"') + 1)
 
 
-@pytest.mark.parametrize("cause", [restart, upgrade, kill])
+@pytest.mark.parametrize(
+    ("engine", "cause"),
+    [("bpf", restart), ("bpf", upgrade), ("bpf", kill), ("perf", upgrade), ("perf", kill)],
+)
 def test_jobs_and_watches_go_on_with_exact_totals(holdable, rig, cgroup, cause):
     service, alice = holdable, user("alice")
     resting = service.stored()
@@ -70,7 +54,8 @@ def test_jobs_and_watches_go_on_with_exact_totals(holdable, rig, cgroup, cause):
 
     for _ in range(2):
         workload.advance()
-        outage(service, cause, workload.advance)
+        with service.outage(cause):
+            workload.advance()
         for watcher in watchers:
             wait_for_sample(watcher)
     workload.finish()
@@ -85,18 +70,16 @@ def test_jobs_and_watches_go_on_with_exact_totals(holdable, rig, cgroup, cause):
     until(lambda: service.stored() == resting, f"the store to shrink to {resting} entries")
 
 
+@pytest.mark.engines
 def test_a_cgroup_that_goes_during_the_outage_keeps_its_count(holdable, rig, cgroup):
     service = holdable
     resting = service.stored()
     ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
     workload = rig.workload("gate", "rare=700", "gate", "rare=8000", cgroup=cgroup)
     workload.advance()
-
-    def finish():
+    with service.outage(kill):
         workload.finish()
         cgroup.remove()
-
-    outage(service, kill, finish)
     ctl(rig, "job", "stop", "j")
     summary = service.finished("j").summary
     assert (summary["totals"][RARE], summary["complete"]) == (8700, True)
@@ -104,6 +87,22 @@ def test_a_cgroup_that_goes_during_the_outage_keeps_its_count(holdable, rig, cgr
     until(lambda: service.stored() == resting, f"the store to shrink to {resting} entries")
 
 
+@pytest.mark.parametrize("cause", [restart, kill])
+def test_a_registered_job_whose_cgroup_comes_and_goes_during_the_outage(holdable, rig, cause):
+    service, cgroup = holdable, rig.subtree / "job"
+    ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
+    with service.outage(cause):
+        for name, count in {"a": 600, "b": 7000}.items():
+            step = (cgroup / name).make_with_parents()
+            rig.workload("gate", f"rare={count}", cgroup=step).finish()
+        cgroup.remove()
+    ctl(rig, "job", "stop", "j")
+    summary = service.finished("j").summary
+    assert (summary["totals"][RARE], summary["complete"]) == (7600, True)
+    assert by_step(summary) == {"a": 600, "b": 7000}
+
+
+@pytest.mark.engines
 def test_a_full_stop_keeps_the_totals_so_far_and_admits_the_gap(service, rig, cgroup):
     service.configure(*COUNTING)
     service.start()
@@ -111,13 +110,13 @@ def test_a_full_stop_keeps_the_totals_so_far_and_admits_the_gap(service, rig, cg
     steps = "gate rare=100 gate rare=20 gate rare=3000"
     workload = rig.workload(*steps.split(), cgroup=cgroup)
     workload.advance()
-    descriptors = service.call("status")["descriptors"]
+    descriptors = service.descriptors()
 
     service.stop()
     assert service.stored() == 0
     workload.advance()
     service.start()
-    until(lambda: service.call("status")["descriptors"] == descriptors, "the counters to reopen")
+    until(lambda: service.descriptors() == descriptors, "the counters to reopen")
     workload.finish()
     ctl(rig, "job", "stop", "j")
 

@@ -57,6 +57,14 @@ def test_the_units_are_valid_and_little_exposed():
     assert float(re.search(r"exposure level for hpcd.service: ([\d.]+)", report)[1]) <= 3.0
 
 
+def test_its_sandbox_lets_the_bpf_engine_run(service, rig):
+    service.start()
+    status = service.call("status")
+    assert (status["engine"], status["bpf"]["meters"]) == ("bpf", 1), status
+    complaints = service.journal("SYSLOG_IDENTIFIER=hpcd", *(f"PRIORITY={n}" for n in range(5)))
+    assert [entry["MESSAGE"] for entry in complaints] == []
+
+
 def test_the_first_client_starts_it(service, rig):
     command("systemctl", "start", "hpcd.socket")
     assert service.show("ActiveState") == "inactive"
@@ -194,6 +202,22 @@ def test_cap_perfmon_is_needed_where_cap_sys_admin_is_dropped(service, paranoid,
     paranoid(2)
     start_without(service, "CAP_SYS_ADMIN", "CAP_PERFMON")
     assert "CAP_PERFMON" in ctl(rig, "run", "--system", "--", "true", status=1).err
+
+
+def test_cap_bpf_is_needed_only_for_the_bpf_engine(service, paranoid, rig, cgroup):
+    def count(engine):
+        ctl(rig, "job", "start", engine, "--cgroup", cgroup.name, "-e", RARE)
+        rig.workload("gate", "rare=70", cgroup=cgroup).finish()
+        summary = service.call("job.stop", job=engine)
+        assert (summary["engine"], summary["totals"]) == (engine, {RARE: 70})
+
+    paranoid(2)
+    start_without(service, "CAP_SYS_ADMIN")
+    count("bpf")
+    service.stop()
+    start_without(service, "CAP_SYS_ADMIN", "CAP_BPF")
+    assert "CAP_BPF" in service.call("status")["engine_reason"]
+    count("perf")
 
 
 def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 import slurm
 from harness import host, until
-from service import COUNTING, HOOKS, RARE, SOCKET, Service, ctl, spawn_ctl, user
+from service import COUNTING, HOOKS, RARE, SOCKET, Service, by_step, ctl, kill, spawn_ctl, user
 
 WORKLOAD = os.environ.get("HPCD_WORKLOAD")
 PAGE = 4096
+SETTINGS = (*COUNTING, "job_linger = 0")
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +29,17 @@ def cluster():
 @pytest.fixture(scope="module")
 def shared_service():
     with closing(Service()) as made:
-        made.configure(*COUNTING, "job_linger = 0")
+        made.allow_outages()
         yield made
 
 
 @pytest.fixture
-def service_with_strict_hooks(shared_service, cluster, rig):
+def service_with_strict_hooks(shared_service, cluster, rig, engine):
     """The running service. Jobs are cancelled before the rig takes their files away."""
+    if shared_service.engine != engine:
+        shared_service.stop()
+        shared_service.engine = engine
+    shared_service.configure(*SETTINGS)
     shared_service.start()
     yield shared_service
     slurm.cancel_all()
@@ -45,12 +50,18 @@ def service_with_strict_hooks(shared_service, cluster, rig):
 
 
 @pytest.fixture
-def service(service_with_strict_hooks):
+def patience():
+    """How long a hook waits for hpcd's answer."""
+    return "5s"
+
+
+@pytest.fixture
+def service(service_with_strict_hooks, patience):
     """Also lengthens the hooks' time limits, which an emulated CPU on a busy host cannot meet."""
     installed = {hook: hook.read_text() for hook in HOOKS.glob("slurm-*")}
     for hook, text in installed.items():
         patient = re.sub(r"timeout -s KILL [\d.]+", "timeout -s KILL 20", text)
-        hook.write_text(re.sub(r"--timeout \w+", "--timeout 5s", patient))
+        hook.write_text(re.sub(r"--timeout \w+", f"--timeout {patience}", patient))
     yield service_with_strict_hooks
     slurm.cancel_all()
     for hook, text in installed.items():
@@ -67,16 +78,27 @@ def cgroup_of(summary):
     return host.cgroup_mount() / name.lstrip("/")
 
 
+def printed_totals(text):
+    return re.findall(rf"([\d,]+) +{RARE}", text)
+
+
 def check_honesty(stream):
-    """Attaching is a race with slurmstepd, and the summary must say who won."""
+    """On perf, attaching is a race with slurmstepd, and the summary must say who won."""
     summary = stream.summary
+    if summary["engine"] == "bpf":
+        assert summary["complete"], summary
+        # The gap that spans an outage holds its counts.
+        assert {gap["reason"] for gap in stream.gaps} <= {"restart"}, stream.gaps
+        for event, total in summary["totals"].items():
+            assert sum(step["totals"][event] for step in summary["steps"]) == total, summary
     assert set(summary.get("incomplete", [])) <= {"late-attach", "cpu-added"}, summary
     assert summary["missed_cpu_ns"] == sum(gap.get("missed_cpu_ns", 0) for gap in stream.gaps)
     assert not (summary["complete"] and summary["missed_cpu_ns"]), summary
 
 
-def test_two_users_jobs_at_once(service, rig, new_actor):
-    resting = service.call("status")["descriptors"]
+@pytest.mark.engines
+def test_two_users_jobs_at_once(service, rig, new_actor, engine):
+    resting = service.descriptors()
     counts, pages = {"alice": 11111, "bob": 2222}, {"alice": 10000, "bob": 2000}
     actors = {name: new_actor() for name in counts}
     jobs = {name: slurm.sbatch(name, f"srun {actors[name].command}") for name in counts}
@@ -86,10 +108,8 @@ def test_two_users_jobs_at_once(service, rig, new_actor):
         cpuset = cgroup_of(service.jobs()[job.id]) / "cpuset.cpus.effective"
         cpus[name] = int(cpuset.read_text())
     assert sorted(cpus.values()) == [0, 1]
-    until(
-        lambda: service.call("status")["descriptors"] == resting + 2 * 3,
-        "three counters for each job, on its one CPU",
-    )
+    own = 3 if engine == "perf" else 0
+    until(lambda: service.descriptors() == resting + 2 * own, f"{own} counters for each job")
     for name, actor in actors.items():
         actor.do(f"rare={counts[name]} faults={pages[name]} spin=300")
         # This reads the cgroup's files. A later reading is a race with their removal.
@@ -112,10 +132,19 @@ def test_two_users_jobs_at_once(service, rig, new_actor):
         assert 300_000_000 <= usage["cpu_ns"] <= 2 * summary["elapsed_ns"]
         assert usage["memory_peak_bytes"] >= pages[name] * PAGE
         assert "least on CPU" not in ctl(rig, "job", "show", job.id).out
-    until(lambda: service.call("status")["descriptors"] == resting, "the counters to close")
+    until(lambda: service.descriptors() == resting, "the counters to close")
 
 
-def test_steps_add_up_although_the_cgroup_is_made_anew_for_each(service, rig, new_actor):
+def test_a_job_is_counted_from_its_first_instruction(service):
+    assert slurm.srun("bob", WORKLOAD, "rare=777").returncode == 0
+    slurm.wait_idle()
+    (summary,) = service.call("job.history", limit=1)["summaries"]
+    check_honesty(service.finished(summary["job"]))
+    assert (by_step(summary), summary["owner"]) == ({"step_0": 777}, user("bob").uid)
+
+
+@pytest.mark.engines
+def test_steps_add_up_although_the_cgroup_is_made_anew_for_each(service, rig, new_actor, engine):
     granted = slurm.run_as("alice", "salloc", "--no-shell").stderr
     job = slurm.Job(re.search(r"Granted job allocation (\d+)", granted)[1], "alice")
     inodes = set()
@@ -135,6 +164,8 @@ def test_steps_add_up_although_the_cgroup_is_made_anew_for_each(service, rig, ne
     stream = service.finished(job.id)
     check_honesty(stream)
     assert stream.totals[RARE] == 76500
+    if engine == "bpf":
+        assert by_step(stream.summary) == {"step_0": 500, "step_1": 6000, "step_2": 70000}
     assert len(service.history(job.id)) == 1
 
 
@@ -182,13 +213,15 @@ def test_the_summary_appears_once_in_a_jobs_output(service, new_actor):
     stream = service.finished(job.id)
     check_honesty(stream)
     assert stream.totals[RARE] == 821
-    assert re.findall(rf"(\S+) +{RARE}", job.output()) == ["821"]
+    assert by_step(stream.summary) == {"step_batch": 0, "step_0": 800, "step_1": 21}
+    assert printed_totals(job.output()) == ["821"]
 
     alone = slurm.srun("bob", "-n2", WORKLOAD, "rare=5")
     assert (alone.returncode, alone.stdout) == (0, ""), alone
-    assert alone.stderr.count(RARE) == 1, alone
+    assert len(printed_totals(alone.stderr)) == 1, alone
 
 
+@pytest.mark.engines
 def test_a_job_survives_a_restart_and_a_kill(service, new_actor):
     actor = new_actor()
     job = slurm.sbatch("bob", actor.command)
@@ -208,6 +241,22 @@ def test_a_job_survives_a_restart_and_a_kill(service, new_actor):
     stream = service.finished(job.id)
     check_honesty(stream)
     assert (stream.totals[RARE], stream.summary["owner"]) == (4321, user("bob").uid)
+
+
+@pytest.mark.parametrize("patience", ["500ms"])
+def test_a_job_that_starts_and_ends_while_hpcd_is_down(service):
+    # As shipped, so that the job is still there when its hooks' requests come out of the socket.
+    service.configure(*COUNTING)
+    service.restart()
+    with service.outage(kill):
+        job = slurm.sbatch("alice", f"{WORKLOAD} rare=50; srun {WORKLOAD} rare=6000")
+        assert job.wait() == "COMPLETED", job.output()
+    stream = service.finished(job.id)
+    check_honesty(stream)
+    assert by_step(stream.summary) == {"step_batch": 50, "step_0": 6000}
+    assert stream.summary["owner"] == user("alice").uid
+    assert service.history(job.id) == [stream.summary]
+    service.stop()
 
 
 @contextmanager
@@ -237,7 +286,8 @@ def test_without_hpcd_jobs_run_and_the_node_is_not_drained(service_with_strict_h
 
 
 @pytest.mark.parametrize(
-    ("outage", "cause"), [(stopped, "cannot reach hpcd"), (frozen, "did not answer")]
+    ("engine", "outage", "cause"),
+    [("bpf", stopped, "cannot reach hpcd"), ("perf", frozen, "did not answer")],
 )
 def test_without_hpcd_each_hook_complains_in_the_journal(service, outage, cause):
     with outage(service):
@@ -248,7 +298,7 @@ def test_without_hpcd_each_hook_complains_in_the_journal(service, outage, cause)
         assert cause in entry["MESSAGE"]
         assert entry["PRIORITY"] == "4"
     if outage is frozen:
-        # The hooks' requests were waiting in the socket.
+        # The hooks' requests were waiting in the socket, and perf never saw the cgroup.
         assert not service.finished(job.id).summary["complete"]
     assert service.jobs() == {}
 
