@@ -24,7 +24,9 @@ def assert_estimates(summary, events, total, coverage):
 def run_job(rig, daemon, cgroup, events, turns=TURNS):
     daemon.jobs.start("7", cgroup, events=events, interval_ns=0)
     rig.workload("gate", f"loop={turns}", cgroup=cgroup).finish_quietly()
-    return daemon.jobs.stop("7")
+    summary = daemon.jobs.stop("7")
+    assert summary["engine"] == daemon.engine
+    return summary
 
 
 def test_the_budget_is_three_of_six(daemon):
@@ -41,6 +43,7 @@ def test_twelve_events_for_a_process_share_all_six_counters(rig, daemon):
 
 
 @pytest.mark.parametrize(("budget", "counters"), [("50%", 3), ("100%", 6), ("2", 2)])
+@pytest.mark.engines
 def test_twelve_events_for_a_job_share_the_budget(rig, cgroup, budget, counters):
     daemon = rig.daemon(f"counter_budget = {budget}\n")
     summary = run_job(rig, daemon, cgroup, TWELVE)
@@ -70,6 +73,7 @@ def test_twelve_events_for_the_system_share_the_budget(rig, daemon, undisturbed)
     assert daemon.status()["slicing"] == ""
 
 
+@pytest.mark.engines
 def test_a_job_that_sleeps_between_bursts_is_scaled_by_its_own_time(rig, daemon, cgroup):
     daemon.jobs.start("7", cgroup, events=instructions(6), interval_ns=0)
     bursts = ["loop=5000000", "nap=23"] * 30
@@ -78,6 +82,7 @@ def test_a_job_that_sleeps_between_bursts_is_scaled_by_its_own_time(rig, daemon,
     assert totals == dict.fromkeys(instructions(6), pytest.approx(300_000_000, rel=0.01))
 
 
+@pytest.mark.engines
 def test_the_system_and_a_job_have_one_budget_between_them(rig, daemon, cgroup):
     theirs, ours = TWELVE[:3], TWELVE[3:6]
     watch = daemon.watch(system=True, events=theirs, interval_ns=0)
@@ -85,6 +90,7 @@ def test_the_system_and_a_job_have_one_budget_between_them(rig, daemon, cgroup):
     assert watch.stop().summary["coverage"] == dict.fromkeys(theirs, pytest.approx(0.5, abs=0.1))
 
 
+@pytest.mark.engines
 def test_a_job_is_exact_again_when_the_other_claim_has_gone(rig, daemon, cgroup):
     other = daemon.watch(system=True, events=TWELVE[3:], interval_ns=0)
     workload = rig.workload("gate", f"loop={BRIEF}", "gate", f"loop={BRIEF}", cgroup=cgroup)
@@ -105,6 +111,7 @@ def test_a_raised_budget_counts_six_events_exactly_after_a_reload(rig, daemon, c
     assert summary["totals"] == dict.fromkeys(TWELVE[:6], pytest.approx(2 * BRIEF, abs=5000))
 
 
+@pytest.mark.engines
 def test_slicing_goes_on_after_a_restart(rig, cgroup):
     daemon = rig.daemon(store=True)
     daemon.jobs.start("7", cgroup, events=TWELVE, interval_ns=0)
@@ -125,18 +132,21 @@ class TestAUsersOwnProfiler:
         daemon.jobs.start("7", cgroup, uid=ALICE.uid)
         return daemon
 
+    @pytest.mark.engines
     def test_three_events_run_all_the_time_and_so_do_hpcds(self, rig, daemon, cgroup):
         assert perf_stat(rig, 3, BRIEF, cgroup) == 100
         summary = daemon.jobs.stop("7")
         assert summary["totals"]["instructions"] > 2 * BRIEF
         assert summary["complete"] and "coverage" not in summary
 
+    @pytest.mark.engines
     def test_three_events_run_all_the_time_while_hpcd_slices(self, rig, daemon, cgroup):
         daemon.watch(system=True, events=TWELVE)
         daemon.watch(cgroup=cgroup.name, events=[*TWELVE[:4], "cycles:u"])
         assert daemon.status()["slicing"] == "0"
         assert perf_stat(rig, 3, 2 * BRIEF, cgroup) == 100
 
+    @pytest.mark.engines
     def test_six_events_run_only_under_a_pause(self, rig, daemon, cgroup):
         assert perf_stat(rig, 6, BRIEF // 10, cgroup) == 0
         holder = daemon.pause(user=ALICE, cgroup=cgroup)

@@ -18,7 +18,9 @@ def await_gap(watch):
     assert set(gap["counts"].values()) == {None}
 
 
-@pytest.mark.parametrize("kind", ["system", "cgroup"])
+@pytest.mark.parametrize(
+    ("kind", "engine"), [("system", "perf"), ("cgroup", "perf"), ("cgroup", "bpf")]
+)
 def test_a_cpu_that_returns_is_counted_again(rig, daemon, set_online, kind):
     cgroup = rig.cgroup("job")
     target = {"system": True} if kind == "system" else {"cgroup": cgroup.name}
@@ -103,7 +105,7 @@ def start_job(rig, daemon, job, cpus, **params):
     return cgroup, daemon.jobs.start(job, cgroup, **params)["watch"]
 
 
-@pytest.mark.parametrize("kind", ["system", "job"])
+@pytest.mark.parametrize(("kind", "engine"), [("system", "perf"), ("job", "perf"), ("job", "bpf")])
 @pytest.mark.parametrize("n", [3, 6], ids=["within-budget", "sliced"])
 @pytest.mark.usefixtures("users_may_count")
 def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_online, kind, n):
@@ -152,6 +154,7 @@ def test_a_cpu_that_returns_during_a_pause_stays_free(rig, daemon, set_online):
 
 
 @pytest.mark.usefixtures("users_may_count")
+@pytest.mark.engines
 def test_a_user_pauses_the_cpus_of_their_job_and_no_others(rig, daemon):
     daemon.watch(system=True, events=INSTRUCTIONS)
     hers, watch = start_job(rig, daemon, "a", "1", uid=ALICE.uid, events=INSTRUCTIONS)

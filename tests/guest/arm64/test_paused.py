@@ -51,10 +51,12 @@ def paused_gaps(stream):
     return [gap for gap in stream.gaps if gap["reason"] == "paused"]
 
 
-@pytest.mark.parametrize("kind", ["cgroup", "pid"])
+@pytest.mark.parametrize(
+    ("kind", "engine"), [("cgroup", "perf"), ("cgroup", "bpf"), ("pid", "perf")]
+)
 @pytest.mark.parametrize("end", ["exit", "kill"])
 def test_counting_stops_for_the_holders_life_and_is_exact_again(
-    rig, daemon, cgroup, worker, kind, end
+    rig, daemon, cgroup, worker, kind, engine, end
 ):
     target = {"cgroup": cgroup.name} if kind == "cgroup" else {"pid": worker.pid}
     watch = daemon.watch(**target, events=EVENTS, interval_ns=0)
@@ -71,7 +73,7 @@ def test_counting_stops_for_the_holders_life_and_is_exact_again(
     assert before["counts"][INSTRUCTIONS] == loops(1) and "coverage" not in before
     # The loops differ in the few instructions that it takes to reach the next step.
     assert counted([after]) == pytest.approx(before["counts"][INSTRUCTIONS], abs=50)
-    assert kind == "cgroup" or "coverage" not in after
+    assert (kind, engine) == ("cgroup", "perf") or "coverage" not in after
     assert during["counts"][INSTRUCTIONS] is None
     assert during["counts"]["task-clock"] >= 2 * TURNS
     (gap,) = stream.gaps
@@ -80,6 +82,7 @@ def test_counting_stops_for_the_holders_life_and_is_exact_again(
     assert stream.summary["incomplete"] == ["paused"]
 
 
+@pytest.mark.engines
 def test_a_short_pause_late_in_a_life_of_many_context_switches_is_not_a_zero(rig, daemon, cgroup):
     # At each switch the hardware group's time gains on the software group's.
     workload = rig.workload("gate", "trickle=300", "gate", "loop=20000", "gate", cgroup=cgroup)
@@ -93,6 +96,7 @@ def test_a_short_pause_late_in_a_life_of_many_context_switches_is_not_a_zero(rig
     assert during["counts"][INSTRUCTIONS] is None
 
 
+@pytest.mark.engines
 def test_a_watch_that_starts_during_a_pause_waits_for_its_end(rig, daemon, cgroup, worker):
     holder = daemon.pause()
     watch = daemon.watch(cgroup=cgroup.name, events=EVENTS, interval_ns=10 * MS)
@@ -108,6 +112,7 @@ def test_a_watch_that_starts_during_a_pause_waits_for_its_end(rig, daemon, cgrou
     assert paused_gaps(stream) and stream.summary["incomplete"] == ["paused"]
 
 
+@pytest.mark.engines
 def test_planning_a_new_watch_takes_nothing_from_the_holder(rig, daemon, cgroup):
     daemon.pause()
     group = "{" + ",".join(instructions(6)) + "}"
@@ -122,6 +127,7 @@ def test_planning_a_new_watch_takes_nothing_from_the_holder(rig, daemon, cgroup)
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 @pytest.mark.parametrize("outlives", [True, False], ids=["holder-stays", "holder-goes"])
+@pytest.mark.engines
 def test_a_pause_across_a_restart(rig, cgroup, worker, number, outlives):
     daemon = rig.daemon(store=True)
     watch = daemon.jobs.start("7", cgroup, uid=ALICE.uid, events=EVENTS)["watch"]
@@ -146,6 +152,7 @@ def test_a_pause_across_a_restart(rig, cgroup, worker, number, outlives):
     assert {gap["uid"] for gap in paused_gaps(stream)} == {ALICE.uid}
 
 
+@pytest.mark.engines
 def test_a_users_time_runs_out_while_the_holder_lives(rig, cgroup, worker):
     daemon = rig.daemon("user_max_pause = 300ms\n")
     params = {"events": EVENTS, "interval_ns": 100 * MS}

@@ -53,11 +53,13 @@ def test_run(rig, daemon, user):
     assert_exact(short, long, "instructions")
 
 
+@pytest.mark.engines
 def test_cgroup(rig, daemon, cgroup):
     params = {"events": INSTRUCTIONS, "interval_ns": 5 * MS}
     assert_exact(*(attach(rig, daemon, turns, cgroup, **params) for turns in (SHORT, LONG)))
 
 
+@pytest.mark.engines
 def test_job(rig, daemon):
     def job(turns):
         cgroup = rig.cgroup(f"job{turns}")
@@ -136,7 +138,10 @@ def test_an_event_that_the_pmu_lacks_spares_the_others(rig, daemon):
     assert stream.totals[INSTRUCTIONS] >= 2 * SHORT
 
 
-@pytest.mark.parametrize("kind", ["pid", "pid-by-cpu", "cgroup"])
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [("pid", "perf"), ("pid-by-cpu", "perf"), ("cgroup", "perf"), ("cgroup", "bpf")],
+)
 def test_more_events_than_counters_give_estimates_that_say_so(rig, daemon, kind):
     turns = 400_000_000
     hardware = [INSTRUCTIONS, *BALLAST, "cycles:u"]
