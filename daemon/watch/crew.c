@@ -80,7 +80,7 @@ void crew_fork(struct crew *crew, pid_t parent_tid, pid_t pid, pid_t tid, uint64
         return;
     crew_end(before);
     const struct member *parent = crew_find(crew, parent_tid);
-    if (!parent)
+    if (!parent || crew->suspect)
         return;
     struct listed_thread id = parent->id;
     id.pid = pid;
@@ -109,7 +109,7 @@ void crew_name(struct crew *crew, pid_t pid, pid_t tid, const char *comm, bool i
     struct member *member = crew_find(crew, tid);
     if (is_exec && (!member || member->exiting))
         member = promote(crew, pid);
-    if (!member)
+    if (!member || crew->suspect)
         return;
     memset(member->id.comm, 0, COMM_SIZE);
     memcpy(member->id.comm, comm, strnlen(comm, COMM_SIZE - 1));

@@ -31,6 +31,10 @@ struct crew {
     pid_t target;
     size_t n;
     unsigned flaws;
+    bool guarded; /* it is an ordinary user's */
+    /* Records were lost, so any member may have run a set-uid program, or left its id to somebody
+     * else's task. Until the next muster none earns, is renamed or has a child. */
+    bool suspect;
     TAILQ_HEAD(, member) members;              /* oldest first */
     LIST_HEAD(, member) buckets[CREW_BUCKETS]; /* of those that have not ended */
 };

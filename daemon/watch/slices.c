@@ -133,7 +133,7 @@ void slices_destroy(struct slices *slices)
 static struct member *earner(const struct slices *slices, const struct lane *lane)
 {
     struct member *member = crew_find(slices->crew, lane->current);
-    return member && !member->held ? member : NULL;
+    return member && !member->held && !slices->crew->suspect ? member : NULL;
 }
 
 static bool is_in(const struct lane *lane, size_t event, size_t group)
@@ -230,6 +230,13 @@ static void take_switch(struct slices *slices, struct lane *lane, pid_t next)
     lane->current = next == UNKNOWN_TID ? 0 : next;
 }
 
+static void lose(struct slices *slices, struct lane *lane)
+{
+    slices->lost = true;
+    slices->crew->suspect = slices->crew->guarded;
+    forget(lane);
+}
+
 static const struct trailer *trailer_of(const struct perf_event_header *record)
 {
     return (const struct trailer *)((const char *)record + record->size) - 1;
@@ -266,8 +273,7 @@ static void take(struct slices *slices, struct lane *lane, const struct perf_eve
             member->unloaded = false;
         break;
     case PERF_RECORD_LOST:
-        slices->lost = true;
-        forget(lane);
+        lose(slices, lane);
         break;
     default:
         break;
@@ -313,16 +319,17 @@ static void digest_until(struct slices *slices, uint64_t horizon)
     while (n > 0) {
         struct lane *lane = slices->heap[0];
         take(slices, lane, ring_next(lane->ring));
-        if (!is_due(lane, horizon))
+        if (!is_due(lane, horizon)) {
             slices->heap[0] = slices->heap[--n];
+            /* What the other CPUs say from here on may follow something that this one dropped. */
+            slices->crew->suspect |= lane->brimming && slices->crew->guarded;
+        }
         sift(slices->heap, n, 0);
     }
     /* The kernel tells of a loss only with its next record, which may be long in coming. */
-    for (size_t i = 0; i < slices->n_lanes; i++) {
-        slices->lost |= slices->lanes[i]->brimming;
+    for (size_t i = 0; i < slices->n_lanes; i++)
         if (slices->lanes[i]->brimming)
-            forget(slices->lanes[i]);
-    }
+            lose(slices, slices->lanes[i]);
 }
 
 void slices_digest(struct slices *slices)

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "daemon/source/proc.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/pacer.h"
 #include "daemon/watch/paused.h"
@@ -29,6 +30,7 @@ struct threads {
     struct buffer scratch;
     uint64_t cut_ns;
     bool needs_roster;
+    bool listing; /* the rings must wait for that roster */
     struct slices slices;
     struct crew crew;
 };
@@ -59,7 +61,8 @@ static void make_tick(struct threads *threads, struct buffer *out, bool throttle
     if (!buffer_reserve(out, sizeof(struct tick)))
         return;
     out->size += sizeof(struct tick);
-    struct tick tick = {.time_ns = slices_cut(&threads->slices, false), .throttled = throttled};
+    struct tick tick = {.throttled = throttled};
+    tick.time_ns = threads->listing ? monotonic_ns() : slices_cut(&threads->slices, false);
     note_loss(threads);
     tick.n_rows = crew_report(&threads->crew, out);
     tick.flaws = threads->crew.flaws;
@@ -83,10 +86,59 @@ static void on_tick(struct pacer *pacer, bool throttled)
     pthread_mutex_unlock(&threads->lock);
 }
 
+/* Leaves in `tids` those that are not the user's to see. */
+static void keep_denied(struct buffer *tids, const struct user *user)
+{
+    pid_t *all = (pid_t *)tids->data;
+    size_t kept = 0;
+    for (size_t i = 0; i < tids->size / sizeof(pid_t); i++) {
+        int access = proc_check(all[i], user);
+        if (access != TASK_ALLOWED && access != TASK_GONE)
+            all[kept++] = all[i];
+    }
+    tids->size = kept * sizeof(pid_t);
+}
+
+/* Finds who has been born during a loss, and who has gained privileges. A user's records wait
+ * meanwhile, lest the list bring back a task whose set-uid exec they have just told of. */
+static void muster_again(struct threads *threads)
+{
+    struct crew *crew = &threads->crew;
+    struct roster roster = {0};
+    AUTO_BUFFER struct buffer tids = {0};
+    struct member *member;
+    pthread_mutex_lock(&threads->lock);
+    const struct source *source = source_at(threads, 0);
+    slices_digest(&threads->slices);
+    note_loss(threads);
+    threads->listing = crew->guarded;
+    TAILQ_FOREACH(member, &crew->members, link)
+        if (crew->guarded && !member->ended)
+            buffer_add(&tids, &member->id.tid, sizeof(pid_t));
+    pthread_mutex_unlock(&threads->lock);
+
+    switches_list(source, &roster);
+    keep_denied(&tids, &source->user);
+
+    pthread_mutex_lock(&threads->lock);
+    for (size_t i = 0; i < tids.size / sizeof(pid_t); i++) {
+        pid_t tid = ((const pid_t *)tids.data)[i];
+        crew->flaws |= tid == crew->target ? FLAW_PRIVILEGED_EXEC : FLAW_NOT_PERMITTED;
+        crew_end(crew_find(crew, tid));
+    }
+    crew_muster(crew, &roster);
+    /* The exec that it waits for may have been lost. */
+    TAILQ_FOREACH(member, &crew->members, link)
+        member->held = false;
+    threads->needs_roster = crew->suspect = tids.failed;
+    threads->listing = false;
+    pthread_mutex_unlock(&threads->lock);
+    buffer_free(&roster.threads);
+}
+
 /* After a loss, neither what each CPU runs nor who has been born is known. */
 static void recover(struct threads *threads)
 {
-    struct roster roster = {0};
     for (size_t i = 0;; i++) {
         pthread_mutex_lock(&threads->lock);
         const struct source *source = source_at(threads, i);
@@ -94,14 +146,8 @@ static void recover(struct threads *threads)
         if (!source)
             break;
         switches_provoke(source);
-        if (i == 0)
-            switches_list(source, &roster);
     }
-    pthread_mutex_lock(&threads->lock);
-    crew_muster(&threads->crew, &roster);
-    threads->needs_roster = false;
-    pthread_mutex_unlock(&threads->lock);
-    buffer_free(&roster.threads);
+    muster_again(threads);
 }
 
 static void on_records(struct pacer *pacer)
@@ -156,6 +202,7 @@ static int create(struct watch *watch)
     threads->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     threads->slices.crew = &threads->crew;
     crew_init(&threads->crew, watch->ledger.plan, (pid_t)json_get_u64(watch->target, "pid"));
+    threads->crew.guarded = !watch->user.admin;
     int r = poll_for(threads, threads->nudge_fd) ?: pacer_start(&threads->pacer, watch->account);
     if (r < 0)
         on_stopped(&threads->pacer);

@@ -188,6 +188,23 @@ def test_a_privileged_exec_ends_the_counting(rig, daemon, steps, expected):
     assert len(stream.by_thread("faults")) == 1 + len(steps)
 
 
+@pytest.mark.needs("root", "setuid")
+def test_a_privileged_exec_among_lost_switches_ends_the_counting_too(rig, daemon):
+    privileged = [rig.setuid_workload(BOB, ALICE), "gate", "faults=5000", "forks=3", "gate"]
+    steps = ["gate", f"pin={host.usable_cpus()[0]}", "descend", "blinks=16000", "exec"]
+    workload = rig.workload(*steps, *privileged, user=ALICE)
+    watch = by_thread(daemon, workload, "faults", ALICE, 10 * MS)
+    with daemon.frozen():
+        workload.advance()
+    watch.wait_for(lambda record: record.get("reason") == "lost-switches", "a gap")
+    watch.wait_for(lambda record: record["type"] == "sample", "a row", len(watch.records))
+    workload.advance()
+    stream = watch.stop()
+    assert stream.totals["faults"] < 1000
+    assert len(stream.by_thread("faults")) == 2
+    assert set(stream.summary["incomplete"]) == {"lost-switches", "not-permitted"}
+
+
 @pytest.mark.parametrize(
     ("words", "remedy"),
     [
