@@ -171,21 +171,32 @@ void roster_copy_maps(struct roster *roster, struct denizen *child, const struct
     }
 }
 
+static unsigned encoded_size(const char *path)
+{
+    unsigned size = 0;
+    for (const unsigned char *c = (const unsigned char *)path; *c; c++)
+        size += *c < ' ' ? 6 : *c > '~' || *c == '"' || *c == '\\' ? 3 : 1;
+    return size;
+}
+
 void roster_map(struct roster *roster, struct denizen *process, const struct mapped *map,
                 const char *path)
 {
     /* The kernel does not say when something is unmapped, but it shows when it is replaced. */
-    size_t kept = 0;
+    unsigned path_size = encoded_size(path);
+    size_t kept = 0, paths_size = path_size;
     for (size_t i = 0; i < process->n_maps; i++) {
         struct mapping *old = process->maps[i];
-        if (old->map.start >= map->start && old->map.end <= map->end)
+        if (old->map.start >= map->start && old->map.end <= map->end) {
             roster->bytes -= mapping_unref(old);
-        else
+        } else {
             process->maps[kept++] = old;
+            paths_size += old->path_size;
+        }
     }
     process->n_maps = kept;
 
-    struct mapping **maps = kept < PROCESS_MAPS_MAX
+    struct mapping **maps = kept < PROCESS_MAPS_MAX && paths_size <= PROCESS_PATHS_SIZE_MAX
                                 ? reallocarray(process->maps, kept + 1, sizeof(struct mapping *))
                                 : NULL;
     process->maps = maps ?: process->maps;
@@ -194,7 +205,7 @@ void roster_map(struct roster *roster, struct denizen *process, const struct map
         process->maps_whole = false;
         return;
     }
-    *mapping = (struct mapping){1, *map};
+    *mapping = (struct mapping){1, path_size, *map};
     memcpy(mapping->path, path, strlen(path) + 1);
     maps[process->n_maps++] = mapping;
     roster->bytes += mapping_size(path) + sizeof(struct mapping *);

@@ -10,6 +10,8 @@
 #include "util/buffer.h"
 
 #define PROCESS_MAPS_MAX 4096
+/* As JSON. They are all sent at once, whatever room the readers have. */
+#define PROCESS_PATHS_SIZE_MAX ((size_t)512 << 10)
 #define BUILD_ID_MAX 20
 
 struct mapped {
@@ -22,6 +24,7 @@ struct mapped {
 /* A child shares them with its parent. */
 struct mapping {
     unsigned references;
+    unsigned path_size; /* at most, as JSON */
     struct mapped map;
     char path[];
 };

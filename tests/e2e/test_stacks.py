@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -148,6 +149,29 @@ def test_a_period_takes_every_nth_event_and_two_events_are_told_apart(rig, daemo
     assert "choose with -e among" in report(rig, stream.records, "--folded", "-ex", status=1).err
     watch.client.close()
     daemon.settle(before)
+
+
+def test_a_process_with_huge_paths_cannot_flood_its_readers(rig, daemon):
+    code = """
+import mmap, os, sys
+os.chdir(sys.argv[1])
+for _ in range(14):
+    os.mkdir("\\1" * 250)
+    os.chdir("\\1" * 250)
+fd = os.open("file", os.O_RDWR | os.O_CREAT)
+os.write(fd, b"x")
+kept = [mmap.mmap(fd, 1, prot=mmap.PROT_READ | mmap.PROT_EXEC) for _ in range(500)]
+print("ready", flush=True)
+while True: pass
+"""
+    process = rig.spawn(sys.executable, "-Sc", code, rig.folder)
+    process.wait_for("ready")
+    watch = daemon.watch(pid=process.pid, stacks="cpu-clock")
+    wait_for_stack(watch)
+    records = watch.stop().records
+    records = records[: records.index(of_type(records, "stack")[0])]
+    assert 256 << 10 < len(json.dumps(of_type(records, "map"))) < 1 << 20
+    assert of_type(records, "task")[-1]["maps_missing"]
 
 
 def test_only_an_admin_gets_kernel_addresses(rig):
