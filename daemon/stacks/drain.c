@@ -271,7 +271,7 @@ enum drained drain_slice(struct stacks *stacks, uint64_t until_ns, pid_t *pid, p
     bool crowded = look_at_all(sampler);
     roster_expire(&stacks->roster, stacks->told_ns - MIN(AFTERLIFE_NS, stacks->told_ns));
     /* What was lost may have been an exec or a mapping, so every process is surveyed again. */
-    if (stacks->doubtful && started - stacks->doubted_ns > NS_PER_S) {
+    if ((stacks->doubtful || sampler->narrowed) && started - stacks->doubted_ns > NS_PER_S) {
         stacks->roster.generation++;
         stacks->doubtful = false;
         stacks->doubted_ns = started;

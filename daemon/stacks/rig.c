@@ -115,6 +115,8 @@ void rig_tell_shortcomings(struct stacks *stacks)
         tell_gap(stacks, LAPSE_ATTACH_RACE, &sampler->cpus, 0, -1);
     if (sampler->denied)
         tell_gap(stacks, LAPSE_NOT_PERMITTED, &sampler->cpus, 0, -1);
+    if (sampler->narrowed)
+        tell_gap(stacks, LAPSE_UNFOLLOWED, &sampler->cpus, 0, -1);
 }
 
 void rig_install(struct stacks *stacks, struct rig *rig)

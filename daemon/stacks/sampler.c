@@ -141,6 +141,8 @@ static int attach_lane(struct sampler *sampler, struct lane *lane, int target, s
     const struct part *part = plan->parts, *end = part + plan->n_parts;
     while (part < end && part->cpus && !cpuset_has(part->cpus, lane->cpu))
         part++;
+    if (!cpuset_has(&sampler->cpus, lane->cpu))
+        part = end;
     int follower = follower_of(&plan->list), r = 0;
     const char *name = plan->list.events[0].name;
     if (follower < 0 || part == end) {
@@ -175,8 +177,11 @@ static int attach(struct sampler *sampler, int target, struct error *error)
 static int check_descriptors(const struct sampler *sampler, size_t n_targets, struct error *error)
 {
     const struct event_list *list = sampling_events(&sampler->sampling);
-    size_t needed = sampler->n_lanes * (1 + n_targets * (list->n + (follower_of(list) < 0)));
-    if (needed <= sampler->max_descriptors)
+    size_t more = cpuset_count(&sampler->cpus) * (list->n - (follower_of(list) >= 0));
+    size_t needed = sampler->n_lanes + n_targets * (sampler->n_lanes + more);
+    /* Following more CPUs than are sampled must leave room for the watch's counters. */
+    bool wide = sampler->n_lanes > cpuset_count(&sampler->cpus);
+    if (needed <= sampler->max_descriptors / (wide ? 2 : 1))
         return 0;
     return error_set(error, ERROR_QUOTA,
                      "these stacks need %zu descriptors and your quota has %zu left; sample fewer "
@@ -186,11 +191,11 @@ static int check_descriptors(const struct sampler *sampler, size_t n_targets, st
 
 static int open_rings(struct sampler *sampler, size_t size)
 {
-    sampler->lanes = array_new(cpuset_count(&sampler->cpus), sizeof(*sampler->lanes));
+    sampler->lanes = array_new(cpuset_count(&sampler->followed), sizeof(*sampler->lanes));
     if (!sampler->lanes)
         return -ENOMEM;
     sampler->counts_losses = true;
-    CPUSET_FOREACH(cpu, &sampler->cpus) {
+    CPUSET_FOREACH(cpu, &sampler->followed) {
         struct perf_event_attr attr = idle_attr();
         attr.disabled = 1;
         attr.read_format = FORMAT_LOST;
@@ -218,7 +223,7 @@ static int open_rings(struct sampler *sampler, size_t size)
 static int make_rings(struct sampler *sampler, struct error *error)
 {
     const struct sampling *sampling = &sampler->sampling;
-    size_t page = (size_t)getpagesize(), n = cpuset_count(&sampler->cpus), size = RING_USUAL;
+    size_t page = (size_t)getpagesize(), n = cpuset_count(&sampler->followed), size = RING_USUAL;
     size_t wanted = sampling->rate * sampling_events(sampling)->n * RING_BYTES_PER_HZ ?: RING_MAX;
     while (size < MIN(wanted, RING_MAX))
         size *= 2;
@@ -300,6 +305,14 @@ int sampler_open(struct sampler *sampler, struct error *error)
     for (int attempts = 1;; attempts++) {
         int r = make_rings(sampler, error)
                     ?: (sampler->on_tasks ? attach_tasks : attach_cpus)(sampler, error);
+        if (r < 0 && error->kind == ERROR_QUOTA &&
+            cpuset_count(&sampler->followed) > cpuset_count(&sampler->cpus)) {
+            sampler_close(sampler);
+            sampler->followed = sampler->cpus;
+            sampler->narrowed = true;
+            attempts--;
+            continue;
+        }
         bool last = attempts == ATTEMPTS_MAX || monotonic_ns() > deadline;
         if (r < 0 || (r == 0 && (last || !sampler->raced)))
             return r;

@@ -68,6 +68,7 @@ struct sampler {
     struct scope **scopes;
     size_t n_scopes;
     struct cpuset cpus;
+    struct cpuset followed; /* those and more, for forks, execs and mappings */
     struct cpuset paused;
     bool from_exec;
     size_t max_descriptors;
@@ -80,6 +81,7 @@ struct sampler {
     bool on_tasks;
     bool build_ids; /* mappings come with those, where a file has one */
     bool counts_losses;
+    bool narrowed;        /* the quota allowed only the sampled CPUs to be followed */
     bool raced;           /* a task may have been missed */
     bool denied;          /* some descendants are not the user's */
     struct survey survey; /* of the tasks that were there */

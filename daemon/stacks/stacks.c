@@ -134,6 +134,7 @@ static int start_opening(struct stacks *stacks, const struct stacks_request *req
                             .scopes = TAKE(scopes),
                             .n_scopes = request->n_scopes,
                             .cpus = stacks_cpus(stacks),
+                            .followed = *scheduler_online(scheduler_of(stacks)),
                             .paused = scheduler_of(stacks)->rota.paused,
                             .from_exec = request->from_exec,
                             .max_descriptors = account_descriptors_left(stacks->account),

@@ -13,8 +13,8 @@
 const char *lapse_name(enum lapse lapse)
 {
     static const char *const names[LAPSES] = {
-        "lost",      "throttled",   "paused",       "sliced",      "restart",
-        "cpu-added", "late-attach", "not-attached", "attach-race", "not-permitted",
+        "lost",        "throttled",    "paused",      "sliced",        "restart",    "cpu-added",
+        "late-attach", "not-attached", "attach-race", "not-permitted", "unfollowed",
     };
     return names[lapse];
 }

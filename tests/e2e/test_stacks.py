@@ -151,6 +151,37 @@ def test_a_period_takes_every_nth_event_and_two_events_are_told_apart(rig, daemo
     daemon.settle(before)
 
 
+@pytest.mark.needs("symbols")
+def test_a_program_that_starts_on_a_cpu_that_is_not_sampled_is_known(rig, daemon, split):
+    if len(host.usable_cpus()) < 2:
+        pytest.skip("needs two CPUs")
+    first, second = host.usable_cpus()[:2]
+    workload = rig.workload(f"pin={first}", "gate", "exec", split / "pie", "wait", 100)
+    watch = daemon.watch(pid=workload.pid, cpus=str(second), **FAST)
+    workload.advance()
+    os.sched_setaffinity(workload.pid, {second})
+    workload.write(b"\n")
+    stream = watch.end()
+    assert {stack["cpu"] for stack in check_stacks(stream)} == {second}
+    lines = report(rig, stream.records, "--folded").out.splitlines()
+    assert any(line.startswith("pie;") and ";alternate;major " in line for line in lines)
+
+
+def test_cpus_that_are_not_sampled_are_left_alone_where_the_quota_is_short(rig):
+    if len(host.usable_cpus()) < 2:
+        pytest.skip("needs two CPUs")
+    first, second = host.usable_cpus()[:2]
+    daemon = rig.daemon("user_max_descriptors = 4")
+    steps = [f"pin={first}", "gate", "exec", sys.executable, "-Sc"]
+    code = f"import os\nos.sched_setaffinity(0, [{second}])\nwhile True: pass"
+    workload = rig.workload(*steps, code, user=ALICE)
+    options = {"events": "task-clock", "cpus": str(second), "stacks": "cpu-clock"}
+    watch = daemon.watch(ALICE, pid=workload.pid, **options)
+    workload.release()
+    watch.wait_for(lambda found: "python" in found.get("path", ""), "the new program's mapping")
+    assert watch.stop().summary["stacks"]["gaps"] == ["unfollowed"]
+
+
 def test_a_process_with_huge_paths_cannot_flood_its_readers(rig, daemon):
     code = """
 import mmap, os, sys
