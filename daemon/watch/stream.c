@@ -167,6 +167,14 @@ void stream_prepare(struct stream *stream)
     }
 }
 
+void stream_shed(struct stream *stream)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (!feed->holds && !feed->behind && !feed->sink->type->has_room(feed->sink))
+            fall_behind(feed);
+}
+
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns)
 {
     stream->place.time_us = time_us;

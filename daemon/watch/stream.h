@@ -62,6 +62,8 @@ void feed_restate(struct feed *feed);
 void stream_begin(struct stream *stream, uint64_t time_us);
 /* Call before the totals change: sees which feeds can take the records that follow. */
 void stream_prepare(struct stream *stream);
+/* Likewise within a very long tick: leaves behind the full feeds that do not hold the watch. */
+void stream_shed(struct stream *stream);
 /* Moves the time on, for the records that follow. */
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns);
 void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_row *row,

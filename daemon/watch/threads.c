@@ -12,6 +12,9 @@
 #include "daemon/watch/paused.h"
 #include "daemon/watch/slices.h"
 
+/* A user decides how many rows a tick has, and how many subscribers it is queued for. */
+#define SHED_ROWS 1024
+
 /* Its rows follow it. */
 struct tick {
     uint64_t time_ns;
@@ -326,6 +329,8 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
     for (size_t i = 0; i < tick->n_rows; i++) {
         const struct crew_row *row =
             (const struct crew_row *)((const char *)(tick + 1) + i * crew_row_size(&threads->crew));
+        if (watch->account && i > 0 && i % SHED_ROWS == 0)
+            stream_shed(stream);
         name_thread(&name, &row->id, threads->crew.target);
         if (name.failed) {
             watch->ledger.flaws |= FLAW_LOST;

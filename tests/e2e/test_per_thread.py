@@ -172,6 +172,18 @@ def test_a_user_sees_their_own_threads_within_a_quota(rig, daemon):
     assert watch.stop().by_thread("faults") == {workload.pid: pytest.approx(2000, abs=20)}
 
 
+@pytest.mark.needs("root")
+def test_a_users_huge_tick_is_not_queued_for_every_subscriber(rig):
+    daemon = rig.daemon("subscriber_queue = 4K")
+    workload = rig.workload("gate", "forks=2500", user=ALICE)
+    watch = by_thread(daemon, workload, "faults", ALICE)
+    onlooker = daemon.connect(ALICE).subscribe(watch.id)
+    workload.finish()
+    whole, part = watch.end(), onlooker.end()
+    assert len(whole.samples) > 2048 >= len(part.samples)
+    assert part.gaps[-1]["reason"] == "slow-reader" and part.totals == whole.totals
+
+
 @pytest.mark.needs("root", "setuid")
 @pytest.mark.parametrize(
     ("steps", "expected"),
