@@ -162,6 +162,9 @@ static void survey_done(struct task *task)
     struct stacks *stacks = errand_return(errand);
     if (!stacks)
         return;
+    /* A user whose roster does not fit would otherwise keep the worker busy for good. */
+    uint64_t now = monotonic_ns();
+    account_charge_tick(stacks->account, now, now + errand->cost_ns);
     struct roster *roster = &stacks->roster;
     survey_apply(&errand->survey, roster);
     struct denizen *thread = roster_add(roster, errand->pid, errand->tid);

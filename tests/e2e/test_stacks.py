@@ -205,6 +205,32 @@ while True: pass
     assert of_type(records, "task")[-1]["maps_missing"]
 
 
+def test_reading_a_users_mappings_again_and_again_counts_against_their_share(rig):
+    daemon = rig.daemon("user_max_stack_memory = 64K")
+    code = """
+import mmap
+kept = [mmap.mmap(-1, 1, prot=mmap.PROT_EXEC if i < 800 else mmap.PROT_READ) for i in range(30000)]
+print("ready", flush=True)
+while True: pass
+"""
+    process = rig.spawn(sys.executable, "-Sc", code, user=ALICE)
+    process.wait_for("ready")
+    cpu = host.usable_cpus()[0]
+    os.sched_setaffinity(process.pid, {cpu})
+    watch = daemon.watch(ALICE, pid=process.pid, cpus=str(cpu), stacks="cpu-clock", interval_ns=0)
+    watch.wait_for(lambda found: found["type"] == "map", "a mapping")
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline:
+        watch.client.call("status")  # takes in the records, so that the reader is not waited for
+        time.sleep(0.005)
+    stream = watch.stop()
+    # Nearly all of the cost is look-ups. The first is free, and the last may overdraw the share,
+    # which is saved up for a second.
+    n = len(of_type(stream.records, "task"))
+    charged = stream.summary["cost"]["cpu_ns"] * (n - 2) / (n + 1)
+    assert charged <= 1.5 * (stream.summary["elapsed_ns"] + 1000 * MS) / 20
+
+
 def test_only_an_admin_gets_kernel_addresses(rig):
     daemon = rig.daemon("user_events = software, kernel")
     options = ["--stacks", "cpu-clock,cs", "--mode", "all", "--", rig.binaries.workload]
