@@ -38,15 +38,15 @@ def describe(name: str, times_ms: list[float]) -> None:
 
 
 def main() -> None:
-    with rig.crowd(RUNNING) as names, tempfile.TemporaryDirectory() as name:
+    with rig.crowd(RUNNING), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         prolog, epilog = install("slurm-prolog", folder), install("slurm-epilog", folder)
         empty = folder / "empty"
         empty.write_text("#!/bin/sh\n")
         empty.chmod(0o755)
-        config = f"job_discovery = yes\njob_cgroups = {Path(names[0]).parent}/job_%j\n"
-        with rig.daemon(folder, config + "node_watch = yes\n") as hpcd:
-            rig.wait_for("the jobs", lambda: int(hpcd.call("status")["sources"]) > RUNNING)
+        with rig.daemon(folder, rig.shipped_config()) as hpcd:
+            hpcd.wait_for_jobs(RUNNING)
+            engine = hpcd.call("status")["engine"]
             times: dict[Path, list[float]] = {prolog: [], epilog: [], empty: []}
             for job in range(STARTS):
                 environment = {
@@ -62,7 +62,8 @@ def main() -> None:
             if finished != STARTS:
                 raise SystemExit(f"only {finished} of {STARTS} jobs were recorded")
 
-    print(f"\n{STARTS} jobs started and stopped beside {RUNNING} that run (goal: {GOAL_MS} ms)")
+    print(f"\n{STARTS} jobs started and stopped beside {RUNNING} that run, on {engine}", end=" ")
+    print(f"(goal: {GOAL_MS} ms)")
     describe("slurm-prolog", times[prolog])
     describe("slurm-epilog", times[epilog])
     describe("an empty shell script", times[empty])

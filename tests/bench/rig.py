@@ -45,37 +45,71 @@ def wake_ups(pid: int) -> int:
     return _schedstat(pid, 2)
 
 
-def resident_mb(pid: int) -> float:
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") / 1e6
+def resident_mb(pid: int, field: str = "VmRSS") -> float:
+    """VmHWM is the peak."""
+    kib = Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]
+    return int(kib) * 1024 / 1e6
 
 
 @contextlib.contextmanager
-def running(*command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+def running(
+    *command: str | Path, errors: int = subprocess.DEVNULL
+) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stderr=errors) as process:
         try:
             yield process
         finally:
             process.terminate()
 
 
+def top() -> str:
+    """The cgroup below which a benchmark makes its own."""
+    return f"hpcd-bench-{os.getpid()}"
+
+
 @contextlib.contextmanager
-def crowd(count: int) -> Iterator[list[str]]:
-    """Yield the names of that many cgroups, each with one process that wakes every 90 ms."""
-    root = cgroup_root()
+def cgroup(name: str) -> Iterator[Path]:
+    """Make it, and any above it that are missing, for the time being."""
+    path = cgroup_root()
     with contextlib.ExitStack() as stack:
-        top = root / f"hpcd-bench-{os.getpid()}"
-        top.mkdir()
-        stack.callback(top.rmdir)
-        names = []
-        for index in range(count):
-            cgroup = top / f"job_{index:05}"
-            cgroup.mkdir()
-            stack.callback(cgroup.rmdir)
-            sleeper = stack.enter_context(running(os.environ["HPCD_WORKLOAD"], f"doze={WAKE_MS}"))
-            (cgroup / "cgroup.procs").write_text(str(sleeper.pid))
-            names.append(str(cgroup.relative_to(root)))
+        for part in Path(name).parts:
+            path /= part
+            if not path.exists():
+                path.mkdir()
+                stack.callback(path.rmdir)
+        yield path
+
+
+def place(pid: int, path: Path, cpu: int | None = None) -> None:
+    (path / "cgroup.procs").write_text(str(pid))
+    if cpu is not None:
+        os.sched_setaffinity(pid, {cpu})
+
+
+@contextlib.contextmanager
+def crowd(count: int, wake_ms: int = WAKE_MS) -> Iterator[list[str]]:
+    """Yield the names of that many cgroups, each with one process that wakes now and then."""
+    names = [f"{top()}/job_{index:05}" for index in range(count)]
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            path = stack.enter_context(cgroup(name))
+            sleeper = stack.enter_context(running(os.environ["HPCD_WORKLOAD"], f"doze={wake_ms}"))
+            place(sleeper.pid, path)
         yield names
+
+
+def shipped_config() -> str:
+    """etc/hpcd.conf, looking for jobs where the benchmarks make them."""
+    text = (Path(__file__).resolve().parents[2] / "etc" / "hpcd.conf").read_text()
+    return f"{text}\njob_cgroups = {top()}/job_%j\n"
+
+
+def jobs_config(engine: str) -> str:
+    """Makes a job of each cgroup of a crowd, with EVENTS every INTERVAL_MS."""
+    return (
+        f"engine = {engine}\njob_discovery = yes\njob_cgroups = {top()}/job_%j\n"
+        f"job_events = {EVENTS}\njob_interval = {INTERVAL_MS}ms\n"
+    )
 
 
 class Daemon:
@@ -94,6 +128,16 @@ class Daemon:
             raise SystemExit(f"{method}: {reply['error']['message']}")
         return reply["result"]
 
+    def wait_for_jobs(self, count: int) -> None:
+        """Until that many are being counted, all by the daemon's own engine."""
+
+        def counted() -> bool:
+            status = self.call("status")
+            sources = status["bpf"]["cgroups"] if status["engine"] == "bpf" else status["sources"]
+            return bool(min(status["jobs"], sources) >= count)
+
+        wait_for(f"{count} jobs to be counted", counted)
+
 
 @contextlib.contextmanager
 def daemon(folder: Path, config: str = "") -> Iterator[Daemon]:
@@ -101,10 +145,17 @@ def daemon(folder: Path, config: str = "") -> Iterator[Daemon]:
     (folder / "hpcd.conf").write_text(config)
     flags = [f"--{name}={folder / file}" for name, file in _FILES.items()]
     with (
-        running(os.environ["HPCD"], *flags) as process,
+        (folder / "journal").open("wb") as journal,
+        running(os.environ["HPCD"], *flags, errors=journal.fileno()) as process,
         socket.socket(socket.AF_UNIX) as connection,
     ):
-        wait_for("hpcd to listen", lambda: connection.connect_ex(str(path)) == 0)
+
+        def listening() -> bool:
+            if process.poll() is not None:
+                raise SystemExit(f"hpcd did not start: {(folder / 'journal').read_text()}")
+            return connection.connect_ex(str(path)) == 0
+
+        wait_for("hpcd to listen", listening)
         yield Daemon(process.pid, path, connection)
 
 

@@ -5,16 +5,30 @@ HPCD, HPCCTL and HPCD_WORKLOAD name the programs; "make bench" sets them.
 
 import os
 import resource
+import signal
 import sys
 
+import footprint
 import idle
 import micro
 import prolog
+import scale
 import sift
+import slowdown
+import switch
 import tick
 
-BENCHMARKS = {"tick": tick.main, "idle": idle.main, "prolog": prolog.main, "micro": micro.main}
-BENCHMARKS["filter"] = sift.main
+BENCHMARKS = {
+    "tick": tick.main,
+    "scale": scale.main,
+    "switch": switch.main,
+    "slowdown": slowdown.main,
+    "footprint": footprint.main,
+    "idle": idle.main,
+    "prolog": prolog.main,
+    "micro": micro.main,
+    "filter": sift.main,
+}
 
 
 def main() -> None:
@@ -23,6 +37,7 @@ def main() -> None:
         sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     if os.geteuid() != 0:
         sys.exit("the benchmarks make cgroups and count on every CPU; run them with sudo")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the cgroups are removed
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     print(f"Linux {os.uname().release}, {os.cpu_count()} CPUs")

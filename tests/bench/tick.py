@@ -1,4 +1,4 @@
-"""The CPU time of one tick over many cgroups: hpcd beside perf stat, both writing to a file."""
+"""The CPU time of one tick over many jobs: both engines beside perf stat, all writing to a file."""
 
 import statistics
 import tempfile
@@ -9,9 +9,13 @@ from pathlib import Path
 
 import rig
 
-ROUNDS = 5
+ROUNDS = 3
 SETTLE_S = 0.5
-WINDOW_S = 4.0
+PERF_WINDOW_S = 4.0
+# Jobs are reviewed and saved on a beat of 10 s: all of them on the perf engine, and an equal share
+# at each beat on BPF. So this window holds a fair part of that work, wherever it begins.
+HPCD_WINDOW_S = 10.0
+GOALS = {100: {"perf": 3, "bpf": 12}, 1000: {"perf": 3, "bpf": 50}}
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Result:
     resident_mb: float
 
 
-def observe(pid: int, ticks: Callable[[], int]) -> Result:
+def observe(pid: int, ticks: Callable[[], int], window_s: float) -> Result:
     """Measure a window that begins and ends between two ticks of a collector that keeps up."""
 
     def after_next_tick() -> tuple[int, int, float]:
@@ -32,7 +36,7 @@ def observe(pid: int, ticks: Callable[[], int]) -> Result:
 
     time.sleep(SETTLE_S)
     first = after_next_tick()
-    time.sleep(WINDOW_S)
+    time.sleep(window_s - rig.INTERVAL_MS / 2000)
     done, cpu_ns, seconds = (b - a for a, b in zip(first, after_next_tick(), strict=True))
     due = round(seconds * 1000 / rig.INTERVAL_MS)
     return Result(cpu_ns / done / 1e6, max(due - int(done), 0), rig.resident_mb(pid))
@@ -59,42 +63,45 @@ def measure_perf(names: list[str], folder: Path) -> Result:
     output = folder / "perf.csv"
     options = ["-a", "-x,", f"-I{rig.INTERVAL_MS}", "-e", rig.EVENTS, "-o", str(output)]
     with rig.running("perf", "stat", *options, "--for-each-cgroup", ",".join(names)) as perf:
-        return observe(perf.pid, counter(output, b",page-faults,", len(names)))
+        return observe(perf.pid, counter(output, b",page-faults,", len(names)), PERF_WINDOW_S)
 
 
-def measure_hpcd(names: list[str], folder: Path) -> Result:
-    with rig.daemon(folder, "log_rotate_size = 10G\n") as hpcd:
-        counting = {"events": rig.EVENTS, "interval_ns": rig.INTERVAL_MS * 10**6}
-        for name in names:
-            hpcd.call("watch.start", cgroup=name, detach=True, **counting)
-        log = folder / "log" / "hpcd.jsonl"
-        return observe(hpcd.pid, counter(log, b'"type":"sample"', len(names)))
+def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
+    # perf neither rotates nor compresses its file.
+    with rig.daemon(folder, rig.jobs_config(engine) + "log_rotate_size = 10G\n") as hpcd:
+        hpcd.wait_for_jobs(count)
+        ticks = counter(folder / "log" / "hpcd.jsonl", b'"type":"sample"', count)
+        return observe(hpcd.pid, ticks, HPCD_WINDOW_S)
 
 
-def compare(count: int, goal: float) -> None:
-    collectors = {"perf stat": measure_perf, "hpcd": measure_hpcd}
-    results: dict[str, list[Result]] = {name: [] for name in collectors}
+def compare(count: int, goals: dict[str, int]) -> None:
+    theirs: list[Result] = []
+    ours: dict[str, list[Result]] = {engine: [] for engine in goals}
     with rig.crowd(count) as names:
         for _ in range(ROUNDS):
-            for name, measure in collectors.items():
+            with tempfile.TemporaryDirectory() as folder:
+                theirs.append(measure_perf(names, Path(folder)))
+            for engine, rounds in ours.items():
                 with tempfile.TemporaryDirectory() as folder:
-                    results[name].append(measure(names, Path(folder)))
+                    rounds.append(measure_hpcd(engine, count, Path(folder)))
 
-    print(f"\n{count} cgroups, four software events every {rig.INTERVAL_MS} ms, {ROUNDS} rounds")
-    for name, rounds in results.items():
-        print(
-            f"  {name:10} {statistics.median(r.tick_ms for r in rounds):7.2f} ms a tick,"
-            f" {sum(r.missed for r in rounds)} ticks missed,"
-            f" {max(r.resident_mb for r in rounds):.1f} MB resident"
+    def describe(name: str, rounds: list[Result]) -> str:
+        return (
+            f"  {name:10} {statistics.median(r.tick_ms for r in rounds):7.3f} ms a tick,"
+            f" {sum(r.missed for r in rounds):2} ticks missed,"
+            f" {max(r.resident_mb for r in rounds):4.1f} MB resident"
         )
-    pairs = zip(results["hpcd"], results["perf stat"], strict=True)
-    ratios = sorted(ours.tick_ms / theirs.tick_ms for ours, theirs in pairs)
-    print(
-        f"  hpcd / perf stat = {statistics.median(ratios):.3f}"
-        f" (rounds {ratios[0]:.3f} to {ratios[-1]:.3f}; the goal is {goal:.3f} or less)"
-    )
+
+    print(f"\n{count} jobs, four software events every {rig.INTERVAL_MS} ms, {ROUNDS} rounds")
+    print(describe("perf stat", theirs))
+    for engine, rounds in ours.items():
+        parts = sorted(a.tick_ms / b.tick_ms for a, b in zip(theirs, rounds, strict=True))
+        print(
+            f"{describe(f'hpcd, {engine}', rounds)}: 1/{statistics.median(parts):.1f} of perf stat"
+            f" (1/{parts[0]:.1f} to 1/{parts[-1]:.1f}; goal: 1/{goals[engine]})"
+        )
 
 
 def main() -> None:
-    for count in (100, 1000):
-        compare(count, goal=1 / 3)
+    for count, goals in GOALS.items():
+        compare(count, goals)

@@ -1,0 +1,78 @@
+"""10,000 jobs on the BPF engine, with the log rotated and compressed as it is by default."""
+
+import itertools
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import rig
+
+JOBS = 10_000
+WAKE_MS = 2000  # at 90 ms the jobs alone would need more than two CPUs
+STEADY_S = 20
+GOAL_MB = 64
+
+
+class Stage:
+    """Prints what the daemon did since the last stage."""
+
+    def __init__(self, hpcd: rig.Daemon) -> None:
+        self.hpcd = hpcd
+        self.cost = hpcd.call("status")["cost"]
+
+    def end(self, name: str) -> None:
+        status = self.hpcd.call("status")
+        before, self.cost = self.cost, status["cost"]
+        ticks, missed, cpu_ns = (
+            self.cost[key] - before[key] for key in ("ticks", "missed_ticks", "cpu_ns")
+        )
+        peak, maps = rig.resident_mb(self.hpcd.pid, "VmHWM"), status["bpf"]["bytes"] / 1e6
+        print(
+            f"  {name:20} {missed} of {ticks + missed:3} ticks missed,"
+            f" {cpu_ns / ticks / 1e6:4.1f} ms a tick,"
+            f" peak {peak + maps:.1f} MB ({peak:.1f} resident, {maps:.1f} of maps)",
+            flush=True,
+        )
+
+
+def force_snapshot(hpcd: rig.Daemon, state: Path) -> None:
+    """Repeat the jobs' prologs, each of which is saved, until the state file is rewritten."""
+    inode = state.stat().st_ino
+    for index in itertools.islice(itertools.cycle(range(JOBS)), 10 * JOBS):
+        hpcd.call("job.start", job=f"{index:05}")
+        if state.stat().st_ino != inode:
+            return
+    raise SystemExit("the state was never rewritten")
+
+
+def check_log(folder: Path) -> None:
+    """A tick that is met with gaps in place of samples must not pass for one that was kept."""
+    files = sorted(folder.glob("hpcd*.jsonl*"))
+    samples = gaps = 0
+    for file in files:
+        text = subprocess.run(["zstd", "-dcf", file], capture_output=True, check=True).stdout
+        samples += text.count(b'{"type":"sample"')
+        gaps += text.count(b'{"type":"gap"')
+    print(f"  the log has {samples:,} samples and {gaps} gaps in {len(files)} files")
+
+
+def main() -> None:
+    print(f"\n{JOBS:,} jobs every {rig.INTERVAL_MS} ms, whose processes wake every {WAKE_MS} ms")
+    print(f"  (goals: no tick missed, and {GOAL_MB} MB)")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, rig.cgroup(rig.top()):
+        folder = Path(name)
+        with rig.daemon(folder, rig.jobs_config("bpf")) as hpcd:
+            stage = Stage(hpcd)
+            with rig.crowd(JOBS, WAKE_MS):
+                hpcd.wait_for_jobs(JOBS)
+                stage.end("as they start")
+                time.sleep(STEADY_S)
+                stage.end("steady")
+                force_snapshot(hpcd, folder / "state" / "state.jsonl")
+                stage.end("prologs, a snapshot")
+                descriptors = len(os.listdir(f"/proc/{hpcd.pid}/fd"))
+            stage.end("as they end")
+        print(f"  the daemon held {descriptors:,} descriptors")
+        check_log(folder / "log")
