@@ -77,7 +77,7 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
                   "\"cost_ns\":%ju,\"missed_cpu_ns\":%ju,\"interval_ns\":%ju,\"samples\":%ju",
                   watch->stream.identity.watch, (uintmax_t)place->seq, (uintmax_t)place->time_us,
                   (uintmax_t)place->span_ns, (uintmax_t)watch->read_ns, (uintmax_t)watch->start_us,
-                  (uintmax_t)watch->ticks, (uintmax_t)watch->ticket.cost_ns,
+                  (uintmax_t)watch->ticks, (uintmax_t)ticket_cost(&watch->ticket),
                   (uintmax_t)watch->missed_cpu_ns, (uintmax_t)options->interval_ns,
                   (uintmax_t)options->samples);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);

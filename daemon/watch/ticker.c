@@ -7,6 +7,9 @@
 struct beat {
     uint64_t interval_ns;
     uint64_t deadline_ns;
+    /* Of all ticks so far, for each unit of weight. A ticket pays when it is next ticked, since
+     * another pass over the tickets would miss the cache at each. */
+    uint64_t cost_ns;
     /* During a tick. */
     struct ticket *next; /* to be ticked */
     uint64_t cpu_before;
@@ -51,9 +54,15 @@ static uint64_t cpu_per_weight(const struct beat *beat)
     return beat->weight > 0 ? (thread_cpu_ns() - beat->cpu_before) / beat->weight : 0;
 }
 
+static uint64_t debt(const struct ticket *ticket)
+{
+    return (ticket->beat->cost_ns - ticket->paid_ns) * ticket->weight;
+}
+
 uint64_t ticket_cost(const struct ticket *ticket)
 {
-    return ticket->cost_ns + (ticket->beat ? cpu_per_weight(ticket->beat) * ticket->weight : 0);
+    return ticket->cost_ns +
+           (ticket->beat ? debt(ticket) + cpu_per_weight(ticket->beat) * ticket->weight : 0);
 }
 
 static void run_beat(struct ticker *ticker, struct beat *beat)
@@ -63,12 +72,12 @@ static void run_beat(struct ticker *ticker, struct beat *beat)
     for (beat->next = TAILQ_FIRST(&beat->tickets); (ticket = beat->next);) {
         beat->next = TAILQ_NEXT(ticket, link);
         beat->weight += ticket->weight;
+        ticket->cost_ns += debt(ticket);
+        ticket->paid_ns = beat->cost_ns;
         ticket->tick(ticket);
     }
-    uint64_t unit_cost = cpu_per_weight(beat);
+    beat->cost_ns += cpu_per_weight(beat);
     beat->weight = 0;
-    TAILQ_FOREACH(ticket, &beat->tickets, link)
-        ticket->cost_ns += unit_cost * ticket->weight;
 
     uint64_t due = beat->deadline_ns, half = beat->interval_ns / 2;
     schedule(beat, due + half);
@@ -123,6 +132,7 @@ int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticke
         LIST_INSERT_HEAD(&ticker->beats, beat, link);
     }
     ticket->beat = beat;
+    ticket->paid_ns = beat->cost_ns;
     TAILQ_INSERT_TAIL(&beat->tickets, ticket, link);
     arm(ticker);
     return 0;
@@ -130,9 +140,10 @@ int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticke
 
 void ticker_remove(struct ticker *ticker, struct ticket *ticket)
 {
-    struct beat *beat = TAKE(ticket->beat);
-    if (!beat)
+    if (!ticket->beat)
         return;
+    ticket->cost_ns += debt(ticket);
+    struct beat *beat = TAKE(ticket->beat);
     if (beat->next == ticket)
         beat->next = TAILQ_NEXT(ticket, link);
     TAILQ_REMOVE(&beat->tickets, ticket, link);

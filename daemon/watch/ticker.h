@@ -14,7 +14,8 @@ struct ticket {
     /* May remove any ticket. */
     void (*tick)(struct ticket *ticket);
     size_t weight;    /* its share of a tick's cost, against the others' */
-    uint64_t cost_ns; /* CPU time charged to it so far */
+    uint64_t cost_ns; /* CPU time charged to it; ticket_cost() adds what is outstanding */
+    uint64_t paid_ns; /* how much of its beat's cost that covers */
     struct beat *beat;
     TAILQ_ENTRY(ticket) link;
 };
