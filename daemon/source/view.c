@@ -146,9 +146,10 @@ void view_refresh(struct source *source, uint64_t round)
     source->read_ns = bank->read_ns;
 
     struct view *view = view_of(source);
-    uint64_t loss_ns =
-        bank->loss_ns > view->since_ns ? meter_loss_time(meter, source->scope->id) : 0;
-    if (loss_ns > view->since_ns) {
+    uint64_t loss_ns = bank->loss_ns && bank->loss_ns > view->since_ns
+                           ? meter_loss_time(meter, source->scope->id)
+                           : 0;
+    if (loss_ns && loss_ns > view->since_ns) {
         view->since_ns = loss_ns;
         source->short_by |= FLAW_MAP_FULL;
     }

@@ -5,6 +5,8 @@
 #include "pmu/scale.h"
 #include "util/clock.h"
 
+#define PREFETCH_ROWS 4
+
 int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu)
 {
     *ledger = (struct ledger){
@@ -223,19 +225,25 @@ void ledger_prefetch(const struct ledger *ledger, int level)
     if (!tap || ledger->n_slots == 0)
         return;
     if (level == 0) {
-        prefetch(tap, sizeof(*tap) + 3 * row_size);
-        prefetch(ledger->slots, sizeof(struct slot));
+        prefetch(tap, sizeof(*tap) + 2 * row_size);
+        prefetch(ledger->slots, ledger->n_slots * sizeof(struct slot));
         prefetch(ledger->totals, n_events * sizeof(struct tally));
     } else if (level == 1) {
-        prefetch(tap->source, offsetof(struct source, scheduler));
-        prefetch(ledger->slots->pending,
-                 n_events * (sizeof(struct pending) + sizeof(struct tally)));
-    } else {
+        prefetch(tap->source, offsetof(struct source, opening_cost_ns));
+        for (size_t i = 0; i < MIN(ledger->n_slots, PREFETCH_ROWS); i++)
+            prefetch(ledger->slots[i].pending,
+                     n_events * (sizeof(struct pending) + sizeof(struct tally)));
+    } else if (level == 2) {
         const struct source *source = tap->source;
         prefetch(source->rows, source->n_rows * sizeof(*source->rows));
         prefetch(source->fds, source->n_rows * n_events * sizeof(int));
         prefetch(source->readings, source->n_rows * row_size);
-        prefetch(&source->scope->gone, 1);
+        __builtin_prefetch(&source->scope->gone);
+    } else if (tap->source->bank) {
+        const struct source *view = tap->source;
+        for (size_t i = 0; i < MIN(view->n_rows, PREFETCH_ROWS); i++)
+            prefetch(meter_cell(view->bank->meter, view->rows[i].cell),
+                     sizeof(struct meter_cell) + n_events * sizeof(uint64_t));
     }
 }
 
@@ -408,6 +416,28 @@ bool ledger_has_news(const struct ledger *ledger)
     return news;
 }
 
+/* What settle_event() comes to in the usual case. Returns false, having done nothing, in others. */
+static inline bool settle_plainly(struct ledger *ledger, struct slot *slots, size_t n, size_t e,
+                                  struct tally *row)
+{
+    if (ledger->shared || ledger->prepaid)
+        return false;
+    for (const struct slot *slot = slots; slot < slots + n; slot++)
+        if (slot->pending[e].starved > 0 || slot->row.omitted)
+            return false;
+    struct tally sum = {.known = 1};
+    for (struct slot *slot = slots; slot < slots + n; slot++) {
+        struct pending pending = slot->pending[e];
+        slot->pending[e] = (struct pending){0};
+        tally_add(&slot->totals[e], &(struct tally){pending.count, pending.enabled, pending.running,
+                                                    slot->collected, 0});
+        tally_add(&sum, &(struct tally){pending.count, pending.enabled, pending.running, 0, 0});
+    }
+    tally_add(&ledger->totals[e], &sum);
+    *row = sum;
+    return true;
+}
+
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row)
 {
     bool collected = false;
@@ -415,7 +445,8 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
         collected |= ledger->slots[i].collected;
     for (size_t e = 0; e < ledger->plan->list.n; e++) {
         row[e] = (struct tally){0};
-        if (collected && !ledger->plan->list.events[e].unavailable)
+        if (collected && !ledger->plan->list.events[e].unavailable &&
+            !settle_plainly(ledger, &ledger->slots[first], n, e, &row[e]))
             settle_event(ledger, &ledger->slots[first], n, e, &row[e]);
     }
     for (size_t i = first; i < first + n; i++)

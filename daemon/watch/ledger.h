@@ -83,7 +83,8 @@ void ledger_drop_counted(const struct ledger *ledger, const struct source_spec *
                          struct cpuset *cpus);
 size_t ledger_descriptors(const struct ledger *ledger);
 
-/* Fetches what a collection will touch. Each level, 0 to 2, follows pointers in the one before. */
+/* Fetches what a collection will touch. Each level, from 0, follows pointers in the one before. */
+#define LEDGER_LEVELS 4
 void ledger_prefetch(const struct ledger *ledger, int level);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */

@@ -327,19 +327,22 @@ static bool is_too_soon(struct watch *watch, uint64_t now)
 static void on_tick(struct ticket *ticket);
 
 /* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
- * beyond its system calls. So the next watch's memory is fetched while this one's counters are
- * read, a level of pointers at a time. */
-static const struct watch *prefetch_next(const struct ticket *ticket)
+ * beyond its system calls. So the watches that come next are on their way in: the further ahead one
+ * is, the earlier the level of its pointers that is fetched. */
+static void prefetch_following(const struct ticket *ticket)
 {
-    const struct ticket *following = ticket->beat ? TAILQ_NEXT(ticket, link) : NULL;
-    if (!following || following->tick != on_tick)
-        return NULL;
-    const struct watch *next = CONTAINER_OF(following, struct watch, ticket);
-    prefetch(TAILQ_NEXT(following, link), offsetof(struct watch, recipe));
-    prefetch(next->stream.identity.target, next->stream.identity.target_size);
-    prefetch(LIST_FIRST(&next->stream.feeds), sizeof(struct feed));
-    ledger_prefetch(&next->ledger, 0);
-    return next;
+    for (int level = LEDGER_LEVELS - 1; level >= 0; level--) {
+        ticket = ticket->beat ? TAILQ_NEXT(ticket, link) : NULL;
+        if (!ticket || ticket->tick != on_tick)
+            return;
+        const struct watch *next = CONTAINER_OF(ticket, struct watch, ticket);
+        ledger_prefetch(&next->ledger, level);
+        if (level > 0)
+            continue;
+        __builtin_prefetch(next->stream.identity.target);
+        prefetch(LIST_FIRST(&next->stream.feeds), offsetof(struct feed, sink_link));
+        prefetch(TAILQ_NEXT(ticket, link), offsetof(struct watch, recipe));
+    }
 }
 
 static void on_tick(struct ticket *ticket)
@@ -348,10 +351,8 @@ static void on_tick(struct ticket *ticket)
     uint64_t now, started = watch->account ? monotonic_ns() : 0;
     if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
         return;
-    const struct watch *next = prefetch_next(ticket);
+    prefetch_following(ticket);
     int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
-    if (next)
-        ledger_prefetch(&next->ledger, 1);
     account_charge_tick(watch->account, started, now);
     save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
@@ -367,8 +368,6 @@ static void on_tick(struct ticket *ticket)
         return;
 
     publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, NULL);
-    if (next)
-        ledger_prefetch(&next->ledger, 2);
     if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
         finish(watch, "samples");
     else if (!charge_log(watch))
