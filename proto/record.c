@@ -3,11 +3,15 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "proto/digits.h"
 #include "proto/limits.h"
 
 /* A record's fixed names and numbers, and the longest number that follows a key. */
 #define FRAME_SIZE 400
 #define VALUE_SIZE (U64_DIGITS_MAX + 8)
+/* A key has at least this much behind it, so most are copied without a call. */
+#define KEY_BLOCK 24
+_Static_assert(KEY_BLOCK <= VALUE_SIZE, "a block must fit in the room for the key's value");
 
 int record_schema_init(struct record_schema *schema, size_t capacity)
 {
@@ -24,8 +28,9 @@ static int add_key(struct record_schema *schema, const char *name)
     AUTO_BUFFER struct buffer key = {0};
     json_add_text(&key, name);
     buffer_add_text(&key, ":");
-    if (key.failed)
+    if (!buffer_reserve(&key, KEY_BLOCK) || key.failed)
         return -ENOMEM;
+    memset(key.data + key.size, 0, KEY_BLOCK);
     schema->keys[schema->n_events + schema->n_metrics] =
         (struct record_key){TAKE(key.data), key.size};
     schema->keys_size += key.size;
@@ -58,15 +63,23 @@ void record_schema_free(struct record_schema *schema)
     free(schema->formulas);
 }
 
-static inline char *put(char *out, const char *text)
+static inline __attribute__((always_inline)) char *put(char *out, const char *text)
 {
     return mempcpy(out, text, strlen(text));
+}
+
+static inline char *put_key(char *out, const struct record_key *key)
+{
+    if (key->size > KEY_BLOCK)
+        return mempcpy(out, key->text, key->size);
+    memcpy(out, key->text, KEY_BLOCK);
+    return out + key->size;
 }
 
 /* A count of millionths, as a decimal fraction with no needless zeros. */
 static char *put_millionths(char *out, uint64_t value)
 {
-    out = put_u64(out, value / 1000000);
+    out = digits_put(out, value / 1000000);
     *out++ = '.';
     value %= 1000000;
     uint64_t place = 100000;
@@ -85,8 +98,8 @@ static inline char *put_counts(char *out, const struct record_schema *schema,
     for (size_t i = 0; i < schema->n_events; i++) {
         if (omitted && omitted[i])
             continue;
-        out = mempcpy(out, schema->keys[i].text, schema->keys[i].size);
-        out = counts[i].known ? put_u64(out, counts[i].count) : put(out, "null");
+        out = put_key(out, &schema->keys[i]);
+        out = counts[i].known ? digits_put(out, counts[i].count) : put(out, "null");
         *out++ = ',';
     }
     out -= out[-1] == ',';
@@ -178,7 +191,7 @@ void record_add_totals(struct buffer *buffer, const struct record_schema *schema
     char *out = buffer_reserve(buffer, FRAME_SIZE + 2 * events_size);
     if (!out)
         return;
-    out = put_u64(put(out, ",\"elapsed_ns\":"), elapsed_ns);
+    out = digits_put(put(out, ",\"elapsed_ns\":"), elapsed_ns);
     out =
         put_coverage(put_counts(put(out, ",\"totals\":"), schema, totals, omitted), schema, totals);
     buffer->size = (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns) - buffer->data);
@@ -187,10 +200,10 @@ void record_add_totals(struct buffer *buffer, const struct record_schema *schema
 static char *put_row(char *out, const struct record_row *row)
 {
     if (row->cpu != NO_CPU)
-        return put_u64(put(out, ",\"cpu\":"), (uint64_t)row->cpu);
+        return digits_put(put(out, ",\"cpu\":"), (uint64_t)row->cpu);
     if (row->socket < 0)
         return out;
-    out = put_u64(put(out, ",\"socket\":"), (uint64_t)row->socket);
+    out = digits_put(put(out, ",\"socket\":"), (uint64_t)row->socket);
     return row->box ? put(put(put(out, ",\"box\":\""), row->box), "\"") : out;
 }
 
@@ -209,13 +222,13 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
 
     out = put(put(put(out, "{\"type\":\""), type), "\",\"watch\":\"");
     out = mempcpy(out, stream->watch, WATCH_ID_LENGTH);
-    out = put_u64(put(out, "\",\"seq\":"), place->seq);
+    out = digits_put(put(out, "\",\"seq\":"), place->seq);
     out = mempcpy(out, stream->target, stream->target_size);
     if (place->row)
         out = put_row(out, place->row);
-    out = put_u64(put(out, ",\"time_us\":"), place->time_us);
+    out = digits_put(put(out, ",\"time_us\":"), place->time_us);
     if (counts) {
-        out = put_u64(put(out, span_key), place->span_ns);
+        out = digits_put(put(out, span_key), place->span_ns);
         out = put_counts(put(out, counts_key), schema, counts, omitted);
         out = put_coverage(out, schema, counts);
         if (schema->n_metrics > 0)

@@ -1,12 +1,17 @@
 #include "daemon/watch/numbers.h"
 
+#include "proto/digits.h"
+
 void numbers_add(struct buffer *out, const void *words, size_t size)
 {
     for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
         uint64_t word;
         memcpy(&word, (const char *)words + at, sizeof(word));
-        buffer_add_text(out, ",");
-        buffer_add_u64(out, word & INT64_MAX);
+        char *end = buffer_reserve(out, 1 + U64_DIGITS_MAX);
+        if (!end)
+            return;
+        *end = ',';
+        out->size = (size_t)(digits_put(end + 1, word & INT64_MAX) - out->data);
     }
 }
 
