@@ -6,10 +6,19 @@
  * reach, no new watch is taken. */
 #define QUEUE_MAX ((size_t)8 << 20)
 #define QUEUE_HARD_MAX ((size_t)32 << 20)
+/* A long turn is handed over in pieces, which are still in the cache when they are written, and
+ * keep the buffers small. */
+#define PIECE_SIZE ((size_t)256 << 10)
 
 static size_t queued(const struct logfile *log)
 {
     return log->batch.size + logwriter_backlog(log->writer);
+}
+
+static void submit_piece(struct logfile *log)
+{
+    if (log->batch.size >= PIECE_SIZE)
+        logwriter_submit(log->writer, &log->batch);
 }
 
 static void start_file(struct logfile *log)
@@ -20,6 +29,7 @@ static void start_file(struct logfile *log)
         uint64_t bytes = feed->bytes; /* these are not of the user's making */
         feed_restate(feed);
         feed->bytes = bytes;
+        submit_piece(log);
     }
     log->file_bytes = 0;
     sink_touch(&log->sink);
@@ -30,6 +40,7 @@ static bool has_room(struct sink *sink)
     struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
     if (logwriter_displaced(log->writer))
         start_file(log);
+    submit_piece(log);
     return queued(log) < QUEUE_MAX;
 }
 
