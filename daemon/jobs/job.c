@@ -5,6 +5,7 @@
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
 #include "daemon/journal.h"
+#include "daemon/watch/numbers.h"
 #include "util/clock.h"
 
 /* The default interval, so that it costs no wake-up of its own. */
@@ -95,10 +96,15 @@ static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
 static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
 {
     const struct job *job = watch->owner;
-    json_auto_t *identity =
-        json_pack("{s:o, s:o, s:O, s:O}", "run", json_u64(job->run), "owner",
-                  owner_describe(job->owner), "labels", job->labels, "cgroups", job->cgroup_names);
-    json_add_members(out, identity);
+    numbers_add_member(out, "run", job->run);
+    if (job->owner == NO_OWNER)
+        buffer_add_text(out, ",\"owner\":null");
+    else
+        numbers_add_member(out, "owner", job->owner);
+    buffer_add_text(out, ",\"labels\":");
+    buffer_add_text(out, job->labels ?: "{}");
+    buffer_add_text(out, ",\"cgroups\":");
+    json_add(out, job->cgroup_names);
     if (!ledger || json_array_size(job->cgroup_names) == 0)
         return;
 
@@ -123,14 +129,14 @@ static void save(const struct watch *watch, json_t *state)
         json_array_append_new(patterns, json_text(search->pattern));
     json_object_set_new(
         state, "job",
-        json_pack("{s:o, s:o, s:O, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o, s:o}", "run",
-                  json_u64(job->run), "owner", owner_describe(job->owner), "labels", job->labels,
-                  "hooked", job->hooked, "named", job->named, "patterns", patterns, "cgroup_names",
-                  job->cgroup_names, "cgroups", job_save_cgroups(job), "cpus",
-                  job->cpus ? json_cpuset(job->cpus) : NULL, "past_usage",
-                  usage_save(&job->past_usage), "usage_stale", job->usage_stale, "idle_since_ns",
-                  json_u64(job->idle_since_ns), "n_cgroups", json_u64(job->n_cgroups), "paused_ns",
-                  json_u64(job->paused_ns)));
+        json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o, s:o}", "run",
+                  json_u64(job->run), "owner", owner_describe(job->owner), "labels",
+                  json_loads(job->labels ?: "{}", 0, NULL), "hooked", job->hooked, "named",
+                  job->named, "patterns", patterns, "cgroup_names", job->cgroup_names, "cgroups",
+                  job_save_cgroups(job), "cpus", job->cpus ? json_cpuset(job->cpus) : NULL,
+                  "past_usage", usage_save(&job->past_usage), "usage_stale", job->usage_stale,
+                  "idle_since_ns", json_u64(job->idle_since_ns), "n_cgroups",
+                  json_u64(job->n_cgroups), "paused_ns", json_u64(job->paused_ns)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -185,7 +191,7 @@ static void job_free(struct job *job, bool dismiss)
     search_list_free(&job->searches);
     sd_event_source_disable_unref(job->idle_timer);
     ticker_remove(&job->jobs->watches->ticker, &job->review);
-    json_decref(job->labels);
+    free(job->labels);
     json_decref(job->cgroup_names);
     free(job->cpus);
     free(job->id);
@@ -225,13 +231,12 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .id = strdup(id),
         .run = previous ? previous->run + 1 : 1,
         .owner = NO_OWNER,
-        .labels = json_object(),
         .cgroup_names = json_array(),
         .watch = watch,
         .turn = (unsigned)jobs->n,
         .review.tick = on_review,
     };
-    if (!job->id || !job->labels || !job->cgroup_names || jobs_list(jobs, job) < 0) {
+    if (!job->id || !job->cgroup_names || jobs_list(jobs, job) < 0) {
         job_free(job, false);
         return NULL;
     }
@@ -246,6 +251,18 @@ void job_discard(struct job *job)
 {
     watch_free(job->watch);
     job_free(job, false);
+}
+
+int job_set_labels(struct job *job, const json_t *labels)
+{
+    if (json_object_size(labels) == 0)
+        return 0;
+    char *text = json_dumps(labels, JSON_COMPACT);
+    if (!text)
+        return -ENOMEM;
+    free(job->labels);
+    job->labels = text;
+    return 0;
 }
 
 int job_rename(struct job *job, const char *id)
@@ -270,7 +287,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
         return NULL;
     job->run = json_get_u64(saved, "run");
     job->owner = owner_restore(saved);
-    json_object_update(job->labels, json_object_get(saved, "labels"));
+    job_set_labels(job, json_object_get(saved, "labels"));
     json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
     job->n_cgroups = json_get_u64(saved, "n_cgroups");
     job->paused_ns = json_get_u64(saved, "paused_ns");

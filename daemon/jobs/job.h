@@ -22,10 +22,10 @@ struct job {
     struct jobs *jobs;
     char *id;
     uint64_t run;
-    uid_t owner;    /* or NO_OWNER */
-    json_t *labels; /* an object of strings */
-    bool hooked;    /* it was started by name, and not only discovered */
-    bool named;     /* and with its own cgroup pattern */
+    uid_t owner;  /* or NO_OWNER */
+    char *labels; /* an object of strings, encoded; or NULL */
+    bool hooked;  /* it was started by name, and not only discovered */
+    bool named;   /* and with its own cgroup pattern */
     struct search_list searches;
 
     struct watch *watch;
@@ -55,6 +55,8 @@ struct job {
 struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch);
 /* Only for a job whose watch never began. The watch is freed too. */
 void job_discard(struct job *job);
+/* No labels leave it with those that it has. */
+int job_set_labels(struct job *job, const json_t *labels);
 int job_rename(struct job *job, const char *id);
 /* Whether it has had a cgroup, and has none now. */
 bool job_is_between_cgroups(const struct job *job);

@@ -75,10 +75,7 @@ static void describe(struct job *job, const struct job_request *request)
 {
     job->hooked = true;
     job->owner = request->owner == NO_OWNER ? job->owner : request->owner;
-    if (request->labels && json_object_size(request->labels) > 0) {
-        json_object_clear(job->labels);
-        json_object_update(job->labels, request->labels);
-    }
+    job_set_labels(job, request->labels);
 }
 
 int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,

@@ -19,9 +19,24 @@ void recipe_unref(struct recipe *recipe)
         return;
     unlist(recipe);
     record_schema_free(&recipe->schema);
+    buffer_free(&recipe->description);
     plan_free(&recipe->plan);
     free((char *)recipe->key.text);
     free(recipe);
+}
+
+void recipe_describe(struct recipe *recipe, struct buffer *out)
+{
+    struct buffer *text = &recipe->description;
+    if (text->size == 0 || text->failed) {
+        json_auto_t *fields =
+            json_pack("{s:o, s:o*}", "events", plan_describe_events(&recipe->plan), "formulas",
+                      plan_describe_formulas(&recipe->plan));
+        buffer_clear(text);
+        json_add_members(text, fields);
+    }
+    buffer_add(out, text->data, text->size);
+    out->failed |= text->failed;
 }
 
 void recipes_init(struct recipes *recipes)

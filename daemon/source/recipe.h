@@ -16,12 +16,16 @@ struct recipe {
     struct recipe_key key;
     struct plan plan;
     struct record_schema schema;
+    struct buffer description; /* see recipe_describe() */
 
     unsigned references;
     bool listed;
     bool restored; /* from saved definitions, which the configuration may have changed since */
     LIST_ENTRY(recipe) link;
 };
+
+/* Appends what headers and summaries say of its events and formulas, each member after a comma. */
+void recipe_describe(struct recipe *recipe, struct buffer *out);
 
 /* What else decides a recipe. */
 struct recipe_setup {

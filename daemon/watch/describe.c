@@ -1,5 +1,6 @@
 /* What a watch's headers and summaries say beyond their counts. */
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/numbers.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
@@ -8,16 +9,15 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
     if (watch->hooks && watch->hooks->annotate)
         watch->hooks->annotate(watch, ledger, out);
     if (watch->lease.taken)
-        buffer_printf(out, ",\"engine\":\"%s\"", watch->lease.banks[0] ? "bpf" : "perf");
+        buffer_add_text(out,
+                        watch->lease.banks[0] ? ",\"engine\":\"bpf\"" : ",\"engine\":\"perf\"");
     if (ledger)
         steps_add_totals(&watch->steps, ledger, &watch->recipe->schema,
                          watch->dormant ? watch->read_ns : monotonic_ns(), out);
-    const struct plan *plan = &watch->recipe->plan;
-    json_auto_t *fields =
-        json_pack("{s:o, s:o, s:o, s:o*}", "host", json_text(watch->watches->host), "start_us",
-                  json_u64(watch->start_us), "events", plan_describe_events(plan), "formulas",
-                  plan_describe_formulas(plan));
-    json_add_members(out, fields);
+    buffer_add_text(out, ",\"host\":");
+    json_add_text(out, watch->watches->host);
+    numbers_add_member(out, "start_us", watch->start_us);
+    recipe_describe(watch->recipe, out);
 }
 
 /* A job may come to have a slot anywhere. */
@@ -61,15 +61,23 @@ static void add_rows(const struct watch *watch, struct buffer *out)
     buffer_add_text(out, "]");
 }
 
+/* With few calls to jansson, because a new log file needs every watch's header in one turn. */
 void watch_describe(const struct watch *watch, struct buffer *out)
 {
     const struct watch_options *options = &watch->options;
-    json_auto_t *fields = json_pack("{s:i, s:o, s:o, s:b, s:o*, s:s*}", "format", RECORD_FORMAT,
-                                    "uid", json_u64(watch->user.uid), "interval_ns",
-                                    json_u64(options->interval_ns), "per_cpu", options->per_cpu,
-                                    "cpus", options->cpus ? json_cpuset(options->cpus) : NULL,
-                                    "continues", *watch->continues ? watch->continues : NULL);
-    json_add_members(out, fields);
+    numbers_add_member(out, "format", RECORD_FORMAT);
+    numbers_add_member(out, "uid", watch->user.uid);
+    numbers_add_member(out, "interval_ns", options->interval_ns);
+    buffer_add_text(out, options->per_cpu ? ",\"per_cpu\":true" : ",\"per_cpu\":false");
+    if (options->cpus) {
+        buffer_add_text(out, ",\"cpus\":\"");
+        cpuset_format(options->cpus, out);
+        buffer_add_text(out, "\"");
+    }
+    if (*watch->continues) {
+        buffer_add_text(out, ",\"continues\":");
+        json_add_text(out, watch->continues);
+    }
     if (options->per_socket)
         buffer_add_text(out, ",\"per_socket\":true");
     if (options->steps)
@@ -79,7 +87,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
     if (options->per_cpu || options->per_socket)
         add_rows(watch, out);
     if (watch->outlives_scopes)
-        buffer_printf(out, ",\"attached\":%s", LIST_EMPTY(&watch->ledger.taps) ? "false" : "true");
+        buffer_add_text(out, LIST_EMPTY(&watch->ledger.taps) ? ",\"attached\":false"
+                                                             : ",\"attached\":true");
     if (watch->stacks)
         stacks_describe(watch->stacks, out);
     annotate(watch, NULL, out);

@@ -22,3 +22,11 @@ bool numbers_read(const json_t *array, size_t *index, void *words, size_t size)
                sizeof(uint64_t));
     return *index <= json_array_size(array);
 }
+
+void numbers_add_member(struct buffer *out, const char *name, uint64_t value)
+{
+    buffer_add_text(out, ",\"");
+    buffer_add_text(out, name);
+    buffer_add_text(out, "\":");
+    buffer_add_u64(out, value);
+}
