@@ -12,14 +12,17 @@
 #define SLACK_SIZE ((uint64_t)4 << 20) /* of outdated lines, before a snapshot is worth it */
 #define PATIENCE_NS (200 * NS_PER_MS)
 #define RETRY_NS NS_PER_S
+#define PART_SIZE ((size_t)64 << 10) /* of a snapshot, in one turn of the loop */
 
 struct batch {
     struct task task;
     struct keeper *keeper;
     uint64_t number;
     uint64_t log_mark;
-    bool snapshot;
-    struct buffer lines;
+    struct buffer changes;
+    struct buffer part; /* of a snapshot */
+    bool first_part;
+    bool last_part;
     int result;
 };
 
@@ -40,15 +43,29 @@ static int on_impatient(UNUSED sd_event_source *source, UNUSED uint64_t now_us, 
     return 0;
 }
 
+static int write_batch(struct statefile *file, const struct batch *batch)
+{
+    int r = batch->changes.failed     ? -ENOMEM
+            : batch->changes.size > 0 ? statefile_append(file, &batch->changes)
+                                      : 0;
+    if (r == 0 && batch->first_part)
+        r = statefile_begin_snapshot(file);
+    if (r == 0 && (batch->part.size > 0 || batch->part.failed))
+        r = statefile_add_to_snapshot(file, &batch->part);
+    if (r == 0 && batch->last_part)
+        r = statefile_end_snapshot(file);
+    if (r < 0)
+        statefile_abandon(file);
+    return r;
+}
+
 static void batch_run(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
     struct keeper *keeper = batch->keeper;
     if (keeper->jobs->log->writer)
         logwriter_wait(keeper->jobs->log->writer, batch->log_mark);
-    batch->result = batch->lines.failed ? -ENOMEM
-                    : batch->snapshot   ? statefile_replace(&keeper->file, &batch->lines)
-                                        : statefile_append(&keeper->file, &batch->lines);
+    batch->result = write_batch(&keeper->file, batch);
 }
 
 static void batch_done(struct task *task)
@@ -63,7 +80,8 @@ static void batch_done(struct task *task)
     keeper->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
     keeper->batches_done = batch->number;
     release_waiters(keeper, batch->number);
-    buffer_free(&batch->lines);
+    buffer_free(&batch->changes);
+    buffer_free(&batch->part);
     free(batch);
 }
 
@@ -125,8 +143,26 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
         if (!everything)
             checkpoint_write(watch, out);
     }
-    for (watch = TAILQ_FIRST(&watches->list); everything && watch; watch = TAILQ_NEXT(watch, link))
-        checkpoint_write(watch, out);
+}
+
+/* Thousands of watches take longer to encode than a tick can wait. */
+static void add_snapshot_part(struct keeper *keeper, struct batch *batch)
+{
+    struct watches *watches = keeper->jobs->watches;
+    struct buffer *out = &batch->part;
+    if (batch->first_part) {
+        buffer_printf(out, "{\"type\":\"state\",\"format\":%d,\"boot\":\"%s\"}\n", STATE_FORMAT,
+                      keeper->boot);
+        add_changes(keeper, true, out);
+        watches->bookmark = TAILQ_FIRST(&watches->list);
+        keeper->snapshot_size = keeper->appended_size = 0;
+    }
+    for (; watches->bookmark && (keeper->needs_snapshot || out->size < PART_SIZE);
+         watches->bookmark = TAILQ_NEXT(watches->bookmark, link))
+        checkpoint_write(watches->bookmark, out);
+    keeper->snapshot_size += out->size;
+    keeper->in_snapshot = watches->bookmark != NULL;
+    batch->last_part = !keeper->in_snapshot;
 }
 
 static void submit(struct keeper *keeper)
@@ -140,23 +176,23 @@ static void submit(struct keeper *keeper)
         .keeper = keeper,
         .number = ++keeper->batches,
         .log_mark = log->writer ? logwriter_mark(log->writer) : 0,
-        .snapshot =
-            keeper->needs_snapshot || keeper->appended_size > keeper->snapshot_size + SLACK_SIZE,
+        .first_part =
+            keeper->needs_snapshot ||
+            (!keeper->in_snapshot && keeper->appended_size > keeper->snapshot_size + SLACK_SIZE),
     };
-    if (batch->snapshot)
-        buffer_printf(&batch->lines, "{\"type\":\"state\",\"format\":%d,\"boot\":\"%s\"}\n",
-                      STATE_FORMAT, keeper->boot);
-    add_changes(keeper, batch->snapshot, &batch->lines);
+    if (!keeper->needs_snapshot)
+        add_changes(keeper, false, &batch->changes);
+    keeper->appended_size += batch->changes.size;
+    if (batch->first_part || keeper->in_snapshot)
+        add_snapshot_part(keeper, batch);
     keeper->needs_snapshot = false;
-    keeper->appended_size = batch->snapshot ? 0 : keeper->appended_size + batch->lines.size;
-    keeper->snapshot_size = batch->snapshot ? batch->lines.size : keeper->snapshot_size;
     worker_submit(keeper->worker, &batch->task);
 }
 
 static bool has_changes(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
-    return keeper->needs_snapshot || !LIST_EMPTY(&watches->unsaved) ||
+    return keeper->needs_snapshot || keeper->in_snapshot || !LIST_EMPTY(&watches->unsaved) ||
            watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved || keeper->census_unsaved;
 }
 
@@ -201,7 +237,7 @@ bool keeper_is_behind(const struct keeper *keeper, const struct keeper_waiter *w
 
 void keeper_init(struct keeper *keeper, struct jobs *jobs)
 {
-    *keeper = (struct keeper){.jobs = jobs, .file = {.dir_fd = -1, .fd = -1}};
+    *keeper = (struct keeper){.jobs = jobs, .file = {.dir_fd = -1, .fd = -1, .new_fd = -1}};
     TAILQ_INIT(&keeper->waiters);
 }
 

@@ -20,7 +20,8 @@ struct keeper {
     struct worker *worker; /* NULL if nothing is saved */
     struct statefile file; /* the worker's */
     char boot[40];
-    bool needs_snapshot;
+    bool needs_snapshot; /* a whole one at once, since the file cannot be appended to */
+    bool in_snapshot;    /* which has got as far as the watches' bookmark */
     bool census_unsaved;
     uint64_t census_serial; /* as last saved */
     bool closed;

@@ -10,7 +10,7 @@
 
 int statefile_open(struct statefile *file, const char *directory, struct error *error)
 {
-    *file = (struct statefile){.fd = -1, .dir_fd = directory_claim(directory, 0700)};
+    *file = (struct statefile){.fd = -1, .new_fd = -1, .dir_fd = directory_claim(directory, 0700)};
     if (file->dir_fd == -EWOULDBLOCK)
         return error_set(error, ERROR_FAILED,
                          "another hpcd keeps its state in %s; give each its own --state-dir",
@@ -26,9 +26,17 @@ int statefile_open(struct statefile *file, const char *directory, struct error *
     return 0;
 }
 
+static void drop_snapshot(struct statefile *file)
+{
+    if (file->new_fd >= 0)
+        unlinkat(file->dir_fd, NEW_NAME, 0);
+    fd_close(&file->new_fd);
+    buffer_free(&file->tail);
+}
+
 void statefile_close(struct statefile *file)
 {
-    fd_close(&file->fd);
+    statefile_abandon(file);
     fd_close(&file->dir_fd);
     free(TAKE(file->path));
 }
@@ -51,20 +59,39 @@ int statefile_append(struct statefile *file, const struct buffer *lines)
     int r = file->fd < 0 ? -EBADF : write_batch(file->fd, lines);
     if (r < 0) /* nothing may follow half a line */
         fd_close(&file->fd);
+    else if (file->new_fd >= 0)
+        buffer_add(&file->tail, lines->data, lines->size);
     return r;
 }
 
-int statefile_replace(struct statefile *file, const struct buffer *lines)
+int statefile_begin_snapshot(struct statefile *file)
 {
-    fd_close(&file->fd);
-    AUTO_CLOSE int fd =
+    drop_snapshot(file);
+    file->new_fd =
         openat(file->dir_fd, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    int r = fd < 0 ? negative_errno() : fd_write(fd, lines->data, lines->size, NULL);
-    if (r == 0 && (fdatasync(fd) < 0 || renameat(file->dir_fd, NEW_NAME, file->dir_fd, NAME) < 0))
-        r = negative_errno();
+    return file->new_fd < 0 ? negative_errno() : 0;
+}
+
+int statefile_add_to_snapshot(struct statefile *file, const struct buffer *lines)
+{
+    return lines->failed ? -ENOMEM : fd_write(file->new_fd, lines->data, lines->size, NULL);
+}
+
+int statefile_end_snapshot(struct statefile *file)
+{
+    int r = statefile_add_to_snapshot(file, &file->tail);
     if (r < 0)
-        unlinkat(file->dir_fd, NEW_NAME, 0);
-    else
-        file->fd = fd_take(&fd);
-    return r;
+        return r;
+    if (fdatasync(file->new_fd) < 0 || renameat(file->dir_fd, NEW_NAME, file->dir_fd, NAME) < 0)
+        return negative_errno();
+    buffer_free(&file->tail);
+    fd_close(&file->fd);
+    file->fd = fd_take(&file->new_fd);
+    return 0;
+}
+
+void statefile_abandon(struct statefile *file)
+{
+    drop_snapshot(file);
+    fd_close(&file->fd);
 }

@@ -14,6 +14,8 @@ struct statefile {
     char *path;
     int dir_fd; /* locked */
     int fd;
+    int new_fd;         /* a snapshot that is under way, or -1 */
+    struct buffer tail; /* what has been appended since it began */
 };
 
 /* Close it even on failure. */
@@ -21,5 +23,12 @@ int statefile_open(struct statefile *file, const char *directory, struct error *
 void statefile_close(struct statefile *file);
 
 int statefile_append(struct statefile *file, const struct buffer *lines);
-/* All or nothing. */
-int statefile_replace(struct statefile *file, const struct buffer *lines);
+
+/* A snapshot is written in parts, between which appending goes on. At its end it takes the file's
+ * place, followed by what was appended meanwhile; until then, and after a failure, it has no
+ * effect. */
+int statefile_begin_snapshot(struct statefile *file);
+int statefile_add_to_snapshot(struct statefile *file, const struct buffer *lines);
+int statefile_end_snapshot(struct statefile *file);
+/* After any failure. Drops the snapshot, if any, and refuses to append until another has ended. */
+void statefile_abandon(struct statefile *file);

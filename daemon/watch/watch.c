@@ -194,6 +194,8 @@ static void leave(struct watch *watch, const struct buffer *summary)
 {
     struct watches *watches = watch->watches;
     tdelete(watch->stream.identity.watch, &watches->by_id, compare_ids);
+    if (watches->bookmark == watch)
+        watches->bookmark = TAILQ_NEXT(watch, link);
     TAILQ_REMOVE(&watches->list, watch, link);
     watches->n--;
     if (watch->hooks && watch->hooks->ended)

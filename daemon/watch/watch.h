@@ -112,6 +112,7 @@ struct watches {
     /* For whoever saves the state, who empties them. */
     LIST_HEAD(, watch) unsaved;
     struct buffer ended_ids; /* WATCH_ID_LENGTH bytes each */
+    struct watch *bookmark;  /* in `list`, or NULL; it moves on if that watch goes */
 };
 
 int watches_init(struct watches *watches, struct scheduler *scheduler, sd_event *loop);
