@@ -17,6 +17,7 @@ hpcd_LDADD = libdaemon.a libpmu.a libcommon.a $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANS
 hpcctl_LDADD = libhpcd.a libpmu.a libcommon.a $(JANSSON_LIBS)
 
 libcommon_a_SOURCES = \
+	proto/digits.h \
 	proto/formula.c proto/formula.h \
 	proto/frame.c proto/frame.h \
 	proto/limits.h \
@@ -90,6 +91,7 @@ libdaemon_a_SOURCES = \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \
+	daemon/hash.h \
 	daemon/jobs/aftermath.c daemon/jobs/aftermath.h \
 	daemon/jobs/checkpoint.c daemon/jobs/checkpoint.h \
 	daemon/jobs/discovery.c \

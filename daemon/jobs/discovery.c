@@ -170,12 +170,11 @@ void discovery_appeared(struct searches *searches, const char *name)
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
     AUTO_SCOPE struct scope *scope = NULL;
     struct error error;
-    bool claimed = false;
-    struct job *job;
-    TAILQ_FOREACH(job, &jobs->list, link) {
-        if (!search_list_matches(&job->searches, name, NULL))
-            continue;
-        claimed = true;
+    AUTO_BUFFER struct buffer owners = {0};
+    searches_find_owners(searches, name, &owners);
+    bool claimed = owners.size > 0;
+    for (size_t i = 0; i < owners.size / sizeof(void *); i++) {
+        struct job *job = ((void **)owners.data)[i];
         if (scope || scope_cgroup(searches->scopes, name, &scope, &error) == 0)
             job_add_cgroup(job, scope);
         else
@@ -197,6 +196,8 @@ void discovery_vanished(struct searches *searches, const char *name)
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
     bool in_doubt = census_is_losing(&jobs->watches->scheduler->engine.census) ||
                     (name && !can_be_recalled(name));
+    if (name && faccessat(searches->scopes->fs.fd, name + 1, F_OK, 0) < 0 && errno == ENOENT)
+        return;
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
         if ((in_doubt || !lease_is_live(&job->watch->lease)) &&
@@ -230,8 +231,10 @@ static bool matches_outermost(const struct search_list *searches, const char *na
 void discovery_recall(struct jobs *jobs, struct scope *scope)
 {
     bool claimed = false;
-    struct job *job;
-    TAILQ_FOREACH(job, &jobs->list, link) {
+    AUTO_BUFFER struct buffer owners = {0};
+    searches_find_owners(&jobs->searches, scope->name, &owners);
+    for (size_t i = 0; i < owners.size / sizeof(void *); i++) {
+        struct job *job = ((void **)owners.data)[i];
         if (!matches_outermost(&job->searches, scope->name, NULL))
             continue;
         claimed = true;

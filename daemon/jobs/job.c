@@ -307,6 +307,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
         if (search_add(&jobs->searches, &job->searches, json_string_value(pattern) ?: "", &error) <
             0)
             on_failed(watch, &error);
+    search_list_set_owner(&job->searches, job);
     return job;
 }
 

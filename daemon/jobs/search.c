@@ -1,5 +1,6 @@
 #include "daemon/jobs/search.h"
 
+#include "daemon/hash.h"
 #include "daemon/jobs/pattern.h"
 
 #define DIRECTORIES_MAX 16384
@@ -92,6 +93,8 @@ void search_list_free(struct search_list *list)
 {
     struct search *search;
     LIST_FOREACH_SAFE(search, list, link) {
+        if (search->owner)
+            LIST_REMOVE(search, index_link);
         release(search->shared);
         free(search);
     }
@@ -105,6 +108,42 @@ void search_list_move(struct search_list *to, struct search_list *from)
     if (LIST_FIRST(to))
         LIST_FIRST(to)->link.le_prev = &LIST_FIRST(to);
     LIST_INIT(from);
+}
+
+static struct search_list *bucket_of(struct searches *searches, const char *path)
+{
+    return &searches->plain[name_hash(strrchr(path, '/') ?: path) % SEARCH_BUCKETS];
+}
+
+void search_list_set_owner(struct search_list *list, void *owner)
+{
+    struct search *search;
+    LIST_FOREACH(search, list, link) {
+        struct searches *searches = search->shared->searches;
+        struct search_list *index = strpbrk(strrchr(search->pattern, '/'), "*?[%")
+                                        ? &searches->wild
+                                        : bucket_of(searches, search->pattern);
+        search->owner = owner;
+        LIST_INSERT_HEAD(index, search, index_link);
+    }
+}
+
+static void add_once(struct buffer *owners, void *owner)
+{
+    for (size_t i = 0; i < owners->size / sizeof(owner); i++)
+        if (((void **)owners->data)[i] == owner)
+            return;
+    buffer_add(owners, &owner, sizeof(owner));
+}
+
+void searches_find_owners(struct searches *searches, const char *name, struct buffer *owners)
+{
+    const struct search_list *lists[] = {bucket_of(searches, name), &searches->wild};
+    const struct search *search;
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+        LIST_FOREACH(search, lists[i], index_link)
+            if (pattern_match(search->pattern, name, NULL))
+                add_once(owners, search->owner);
 }
 
 void search_list_report(const struct search_list *list)

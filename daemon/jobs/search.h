@@ -4,6 +4,10 @@
 
 #include "daemon/jobs/lookout.h"
 
+#define SEARCH_BUCKETS 512
+
+LIST_HEAD(search_list, search);
+
 /* Set the first three; zero the rest. */
 struct searches {
     struct scopes *scopes;
@@ -12,15 +16,18 @@ struct searches {
     /* One has gone. Without a name, any may have come and gone unseen. */
     void (*vanished)(struct searches *searches, const char *name);
     LIST_HEAD(, shared_lookout) lookouts;
+    /* The searches that have an owner: by their last component where that is plain text. */
+    struct search_list plain[SEARCH_BUCKETS];
+    struct search_list wild;
 };
 
 struct search {
     struct shared_lookout *shared;
     LIST_ENTRY(search) link;
+    void *owner; /* or NULL */
+    LIST_ENTRY(search) index_link;
     char pattern[];
 };
-
-LIST_HEAD(search_list, search);
 
 /* Adds a search to the list. `pattern` may be a path through the mount point. */
 int search_add(struct searches *searches, struct search_list *list, const char *pattern,
@@ -28,6 +35,10 @@ int search_add(struct searches *searches, struct search_list *list, const char *
 void search_list_free(struct search_list *list);
 /* Frees what `to` held. */
 void search_list_move(struct search_list *to, struct search_list *from);
+/* For a list that is complete, and has no owner yet. */
+void search_list_set_owner(struct search_list *list, void *owner);
+/* Fills `owners` with a pointer for each owner whose list matches. */
+void searches_find_owners(struct searches *searches, const char *name, struct buffer *owners);
 /* Reports what is there now. */
 void search_list_report(const struct search_list *list);
 /* `id`, unless NULL, receives the job's id by the first pattern that matches. */

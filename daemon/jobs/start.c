@@ -111,6 +111,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
     describe(job, request);
     job->named = request->pattern != NULL;
     search_list_move(&job->searches, &searches);
+    search_list_set_owner(&job->searches, job);
     r = is_new ? jobs_begin(job, 0, error) : 0;
     if (r < 0)
         return r;

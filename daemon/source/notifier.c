@@ -4,17 +4,23 @@
 #include <poll.h>
 #include <stdio.h>
 
+#include "daemon/hash.h"
 #include "daemon/priority.h"
 #include "daemon/source/vault.h"
 
 #define BUCKETS 256
+#define NAME_BUCKETS 128
+
+LIST_HEAD(notice_list, notice);
 
 struct notified_directory {
     struct notifier *notifier;
     int wd;
     bool telling;        /* it must outlive the callbacks */
     struct notice *next; /* to be told */
-    LIST_HEAD(, notice) notices;
+    size_t n_notices;
+    struct notice_list notices; /* those that are for any entry */
+    struct notice_list *named;  /* the others, in NAME_BUCKETS lists; or NULL */
     LIST_ENTRY(notified_directory) link;
 };
 
@@ -38,12 +44,24 @@ static struct notified_directory *find(struct notifier *notifier, int wd)
 
 static void drop_if_unused(struct notified_directory *directory)
 {
-    if (directory->telling || !LIST_EMPTY(&directory->notices))
+    if (directory->telling || directory->n_notices > 0)
         return;
     if (!directory->notifier->suspended)
         inotify_rm_watch(directory->notifier->fd, directory->wd);
     LIST_REMOVE(directory, link);
+    free(directory->named);
     free(directory);
+}
+
+static void tell_list(struct notified_directory *directory, struct notice_list *list, uint32_t mask,
+                      const char *name)
+{
+    directory->next = LIST_FIRST(list);
+    for (struct notice *notice; (notice = directory->next);) {
+        directory->next = LIST_NEXT(notice, link);
+        if (!name || (notice->mask & mask && (!notice->entry || streq(notice->entry, name))))
+            notice->changed(notice, mask, name);
+    }
 }
 
 /* Returns the directory that follows in the bucket once the callbacks have had their way. */
@@ -51,12 +69,11 @@ static struct notified_directory *tell(struct notified_directory *directory, uin
                                        const char *name)
 {
     directory->telling = true;
-    directory->next = LIST_FIRST(&directory->notices);
-    for (struct notice *notice; (notice = directory->next);) {
-        directory->next = LIST_NEXT(notice, link);
-        if (!name || notice->mask & mask)
-            notice->changed(notice, mask, name);
-    }
+    if (directory->named && name)
+        tell_list(directory, &directory->named[name_hash(name) % NAME_BUCKETS], mask, name);
+    for (size_t i = 0; directory->named && !name && i < NAME_BUCKETS; i++)
+        tell_list(directory, &directory->named[i], mask, name);
+    tell_list(directory, &directory->notices, mask, name);
     directory->telling = false;
     struct notified_directory *following = LIST_NEXT(directory, link);
     drop_if_unused(directory);
@@ -189,8 +206,14 @@ int notifier_add(struct notifier *notifier, int dirfd, const char *relative, str
         directory->wd = wd;
         LIST_INSERT_HEAD(&notifier->buckets[(unsigned)wd % BUCKETS], directory, link);
     }
+    if (notice->entry && !directory->named)
+        directory->named = array_new(NAME_BUCKETS, sizeof(*directory->named));
+    struct notice_list *list = notice->entry && directory->named
+                                   ? &directory->named[name_hash(notice->entry) % NAME_BUCKETS]
+                                   : &directory->notices;
     notice->directory = directory;
-    LIST_INSERT_HEAD(&directory->notices, notice, link);
+    directory->n_notices++;
+    LIST_INSERT_HEAD(list, notice, link);
     return 0;
 }
 
@@ -202,5 +225,6 @@ void notifier_remove(struct notice *notice)
     if (directory->next == notice)
         directory->next = LIST_NEXT(notice, link);
     LIST_REMOVE(notice, link);
+    directory->n_notices--;
     drop_if_unused(directory);
 }

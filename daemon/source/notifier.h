@@ -14,9 +14,10 @@
 struct notifier;
 struct notified_directory;
 
-/* Set `mask` and `changed`; zero the rest. */
+/* Set `mask`, `changed` and perhaps `entry`; zero the rest. */
 struct notice {
     uint32_t mask;
+    const char *entry; /* borrowed: the only name that it is told of. NULL for all */
     /* `name` is "" for the directory itself, and NULL when events were lost. The callback may
      * add and remove any notice. */
     void (*changed)(struct notice *notice, uint32_t mask, const char *name);

@@ -206,10 +206,10 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
 }
 
 /* Only its parent hears of a cgroup's removal. */
-static void on_sibling_removed(struct notice *notice, UNUSED uint32_t mask, const char *name)
+static void on_removed(struct notice *notice, UNUSED uint32_t mask, UNUSED const char *name)
 {
     struct scope *scope = CONTAINER_OF(notice, struct scope, removal);
-    if ((!name || streq(name, strrchr(scope->name, '/') + 1)) && !scope_exists(scope))
+    if (!scope_exists(scope))
         scope_end(scope);
 }
 
@@ -235,7 +235,8 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
         scope->name = strdup(name);
     if (!scope || !scope->name)
         return error_memory(error);
-    scope->removal = (struct notice){.mask = IN_DELETE, .changed = on_sibling_removed};
+    scope->removal = (struct notice){
+        .mask = IN_DELETE, .entry = strrchr(scope->name, '/') + 1, .changed = on_removed};
     r = name[1] ? notifier_add(scopes->notifier, scope->fd, "..", &scope->removal) : 0;
     if (!scope_exists(scope))
         return scope_explain_gone(scope, error);
