@@ -235,7 +235,7 @@ static void hand_over(struct daemon *daemon)
     TAILQ_FOREACH(job, &daemon->jobs.list, link)
         job_review(job, false);
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link) {
-        job = jobs_find(&daemon->jobs, json_get_text(watch->target, "job"));
+        job = jobs_find_target(&daemon->jobs, watch);
         if (!counters_survive && !(job && job->watch == watch))
             watch_give_up(watch, "shutdown");
         else if (watch->log && !watch->dormant && watch->ledger.n_slots > 0)

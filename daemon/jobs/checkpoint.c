@@ -80,10 +80,11 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
                   (uintmax_t)watch->ticks, (uintmax_t)ticket_cost(&watch->ticket),
                   (uintmax_t)watch->missed_cpu_ns, (uintmax_t)options->interval_ns,
                   (uintmax_t)options->samples);
+    buffer_printf(out, ",\"target\":{%s}", watch->stream.identity.target + 1);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);
     json_auto_t *state = json_pack(
-        "{s:O, s:o*, s:o, s:s, s:o, s:b, s:o*, s:s, s:o, s:b, s:b, s:b}", "target", watch->target,
-        "scope", binding ? scope_save(binding->spec.scope) : NULL, "events",
+        "{s:o*, s:o, s:s, s:o, s:b, s:o*, s:s, s:o, s:b, s:b, s:b}", "scope",
+        binding ? scope_save(binding->spec.scope) : NULL, "events",
         json_text(watch->recipe->key.text), "mode", event_mode_name(watch->recipe->key.mode),
         "user", user_save(&watch->user), "per_cpu", options->per_cpu, "cpus",
         options->cpus ? json_cpuset(options->cpus) : NULL, "continues", watch->continues, "flaws",

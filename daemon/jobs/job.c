@@ -281,8 +281,9 @@ int job_rename(struct job *job, const char *id)
 
 struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *saved, bool same_boot)
 {
-    const char *id = json_get_text(watch->target, "job");
-    struct job *job = jobs_find(jobs, id) ? NULL : job_new(jobs, id, watch);
+    json_auto_t *target = watch_get_target(watch);
+    const char *id = json_get_text(target, "job");
+    struct job *job = !target || jobs_find(jobs, id) ? NULL : job_new(jobs, id, watch);
     if (!job)
         return NULL;
     job->run = json_get_u64(saved, "run");

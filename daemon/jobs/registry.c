@@ -16,6 +16,12 @@ struct job *jobs_find(struct jobs *jobs, const char *id)
     return found ? *found : NULL;
 }
 
+struct job *jobs_find_target(struct jobs *jobs, const struct watch *watch)
+{
+    json_auto_t *target = watch_get_target(watch);
+    return jobs_find(jobs, json_get_text(target, "job"));
+}
+
 int jobs_list(struct jobs *jobs, struct job *job)
 {
     struct job **node = tsearch(job, &jobs->by_id, compare_jobs);

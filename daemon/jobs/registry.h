@@ -39,6 +39,8 @@ void jobs_stand_by(struct jobs *jobs, struct recipe *recipe);
 void jobs_look(struct jobs *jobs);
 
 struct job *jobs_find(struct jobs *jobs, const char *id);
+/* The job that a watch has as its target, or NULL. */
+struct job *jobs_find_target(struct jobs *jobs, const struct watch *watch);
 
 struct job_request {
     const char *id;

@@ -92,8 +92,7 @@ static bool find_owner(struct daemon *daemon, struct revival *revival, bool same
     if (follows) {
         const char *id = json_string_value(json_array_get(follows, 0)) ?: "";
         const struct watch *leader = watches_find(&daemon->watches, id);
-        revival->job =
-            leader ? jobs_find(&daemon->jobs, json_get_text(leader->target, "job")) : NULL;
+        revival->job = leader ? jobs_find_target(&daemon->jobs, leader) : NULL;
         watch->job_run = (uint64_t)json_at(follows, 1);
         job_add_follower(revival->job, watch);
     } else if (json_get_bool(revival->saved, "node") && !daemon->node.current) {

@@ -123,7 +123,7 @@ static int create(struct start *start, struct recipe *recipe, struct watch **wat
         r = policy_check_recipe(daemon->config, &request->user, recipe, error);
     if (r != 0)
         return r;
-    json_auto_t *target = scope ? watch_target(scope) : json_incref((*job)->watch->target);
+    json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);
     return watch_new(&daemon->watches, target, recipe, &start->counting.options, &request->user,
                      watch, error);
 }

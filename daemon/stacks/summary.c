@@ -75,7 +75,8 @@ int stacks_restore(struct watch *watch, const json_t *saved, struct error *error
 {
     struct sampling sampling = {NULL, json_get_u64(saved, "rate"), json_get_u64(saved, "period"),
                                 watch->user};
-    struct recipe_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(watch->target)};
+    json_auto_t *target = watch_get_target(watch);
+    struct recipe_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target)};
     if (event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
         !sampling.rate == !sampling.period)
         return error_set(error, ERROR_FAILED, "its saved stacks are damaged");

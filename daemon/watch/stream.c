@@ -58,7 +58,7 @@ void feed_restate(struct feed *feed)
 
 struct feed *feed_continue(struct stream *stream, struct sink *sink)
 {
-    struct feed *feed = calloc(1, sizeof(*feed) + n_events(stream) * sizeof(struct tally));
+    struct feed *feed = calloc(1, sizeof(*feed));
     if (!feed)
         return NULL;
     feed->stream = stream;
@@ -81,6 +81,7 @@ void feed_free(struct feed *feed)
     LIST_REMOVE(feed, stream_link);
     TAILQ_REMOVE(&feed->sink->feeds, feed, sink_link);
     sink_touch(feed->sink); /* it may have been waiting for its last feed to end */
+    free(feed->marked);
     free(feed);
 }
 
@@ -93,13 +94,19 @@ struct feed *feed_find(const struct stream *stream, const struct sink *sink)
     return feed;
 }
 
-static void fall_behind(struct feed *feed)
+/* False if memory is short, and then the feed goes on taking records. */
+static bool fall_behind(struct feed *feed, const struct record_place *place,
+                        const struct tally *totals)
 {
-    const struct stream *stream = feed->stream;
+    size_t size = n_events(feed->stream) * sizeof(*totals);
+    feed->marked = feed->marked ?: malloc(size);
+    if (!feed->marked)
+        return false;
     feed->behind = true;
-    feed->mark = stream->place;
-    feed->marked_stacks = stream->stacks;
-    memcpy(feed->marked, stream->totals, n_events(stream) * sizeof(struct tally));
+    feed->mark = *place;
+    feed->marked_stacks = feed->stream->stacks;
+    memcpy(feed->marked, totals, size);
+    return true;
 }
 
 /* The gap takes the number of the last record that it stands for. */
@@ -123,6 +130,7 @@ static void catch_up(struct feed *feed, const char *reason)
             return;
     }
     feed->behind = false;
+    free(TAKE(feed->marked));
 }
 
 struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct resumption *from)
@@ -130,10 +138,10 @@ struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct 
     struct feed *feed = feed_continue(stream, sink);
     if (!feed)
         return NULL;
-    feed->behind = true;
-    feed->mark = from->place;
-    feed->marked_stacks = stream->stacks;
-    memcpy(feed->marked, from->totals, n_events(stream) * sizeof(struct tally));
+    if (!fall_behind(feed, &from->place, from->totals)) {
+        feed_free(feed);
+        return NULL;
+    }
     if (from->needs_header)
         feed_restate(feed);
     for (size_t e = 0; e < n_events(stream); e++) {
@@ -163,7 +171,7 @@ void stream_prepare(struct stream *stream)
         if (feed->behind && room)
             catch_up(feed, feed->sink->type->lag_reason);
         else if (!feed->behind && !room)
-            fall_behind(feed);
+            fall_behind(feed, &stream->place, stream->totals);
     }
 }
 
@@ -172,7 +180,7 @@ void stream_shed(struct stream *stream)
     struct feed *feed;
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (!feed->holds && !feed->behind && !feed->sink->type->has_room(feed->sink))
-            fall_behind(feed);
+            fall_behind(feed, &stream->place, stream->totals);
 }
 
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns)

@@ -19,7 +19,7 @@ struct feed {
     TAILQ_ENTRY(feed) sink_link;
     /* While behind: the last record that it got, and the totals up to there. */
     struct record_place mark;
-    struct tally marked[];
+    struct tally *marked;
 };
 
 struct stream {

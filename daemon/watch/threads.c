@@ -204,7 +204,8 @@ static int create(struct watch *watch)
     threads->nudge_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     threads->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     threads->slices.crew = &threads->crew;
-    crew_init(&threads->crew, watch->ledger.plan, (pid_t)json_get_u64(watch->target, "pid"));
+    json_auto_t *target = watch_get_target(watch);
+    crew_init(&threads->crew, watch->ledger.plan, (pid_t)json_get_u64(target, "pid"));
     threads->crew.guarded = !watch->user.admin;
     int r = poll_for(threads, threads->nudge_fd) ?: pacer_start(&threads->pacer, watch->account);
     if (r < 0)

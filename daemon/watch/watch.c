@@ -472,9 +472,14 @@ int watch_set_target(struct watch *watch, json_t *target)
     free(watch->stream.identity.target);
     watch->stream.identity.target = text;
     watch->stream.identity.target_size = members.size;
-    json_decref(watch->target);
-    watch->target = json_incref(target);
     return 0;
+}
+
+json_t *watch_get_target(const struct watch *watch)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "{%s}", watch->stream.identity.target + 1);
+    return json_loads(buffer_text(&text), 0, NULL);
 }
 
 static void describe_stream(const struct stream *stream, struct buffer *out)
@@ -545,7 +550,6 @@ void watch_free(struct watch *watch)
     account_remove_watch(watch->account, watch->charged);
     watch->watches->n_on_sockets -= watch->outlives_scopes && watch->recipe->plan.has_boxes;
     recipe_unref(watch->recipe);
-    json_decref(watch->target);
     free(watch->failure);
     free(watch->options.cpus);
     free(watch);

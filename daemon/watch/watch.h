@@ -66,7 +66,6 @@ struct watch {
     struct stacks *stacks; /* or NULL */
     struct recipe *recipe;
     struct user user;
-    json_t *target; /* as records name it: {"pid":4242} */
     uint64_t start_us;
     size_t charged; /* descriptors */
     char continues[WATCH_ID_LENGTH + 1];
@@ -120,13 +119,16 @@ void watches_destroy(struct watches *watches);
 struct watch *watches_find(struct watches *watches, const char *id);
 uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
-/* Copies the options, and refers to the recipe and the target. */
+/* Copies the options and the target, which is as records name it: {"pid":4242}. Refers to the
+ * recipe. */
 int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
               const struct watch_options *options, const struct user *user, struct watch **result,
               struct error *error);
 /* Only for a watch that is not listed. */
 void watch_free(struct watch *watch);
 int watch_set_target(struct watch *watch, json_t *target);
+/* A new object. The watch keeps only the text, which is a tenth of the size. */
+json_t *watch_get_target(const struct watch *watch);
 int watch_set_interval(struct watch *watch, uint64_t interval_ns);
 
 /* Counting starts here. The feeds that are to get the first header must be there already. */
