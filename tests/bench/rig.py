@@ -87,11 +87,14 @@ def place(pid: int, path: Path, cpu: int | None = None) -> None:
 
 
 @contextlib.contextmanager
-def crowd(count: int, wake_ms: int = WAKE_MS) -> Iterator[list[str]]:
+def crowd(
+    count: int, wake_ms: int = WAKE_MS, prolog: Callable[[int], object] = int
+) -> Iterator[list[str]]:
     """Yield the names of that many cgroups, each with one process that wakes now and then."""
     names = [f"{top()}/job_{index:05}" for index in range(count)]
     with contextlib.ExitStack() as stack:
-        for name in names:
+        for index, name in enumerate(names):
+            prolog(index)
             path = stack.enter_context(cgroup(name))
             sleeper = stack.enter_context(running(os.environ["HPCD_WORKLOAD"], f"doze={wake_ms}"))
             place(sleeper.pid, path)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -10,9 +11,15 @@ from pathlib import Path
 import rig
 
 JOBS = 10_000
-WAKE_MS = 2000  # at 90 ms the jobs alone would need more than two CPUs
+WAKE_MS = 10_000  # at 90 ms the jobs alone would need more than two CPUs
 STEADY_S = 20
 GOAL_MB = 64
+
+
+def mapped_mb(pid: int) -> float:
+    """The part of the BPF maps that shows in the resident size too."""
+    pattern = r"anon_inode:bpf-map\n(?:.*\n)*?Rss: *(\d+)"
+    return sum(map(int, re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text()))) * 1024 / 1e6
 
 
 class Stage:
@@ -28,20 +35,25 @@ class Stage:
         ticks, missed, cpu_ns = (
             self.cost[key] - before[key] for key in ("ticks", "missed_ticks", "cpu_ns")
         )
-        peak, maps = rig.resident_mb(self.hpcd.pid, "VmHWM"), status["bpf"]["bytes"] / 1e6
+        peak = rig.resident_mb(self.hpcd.pid, "VmHWM") - mapped_mb(self.hpcd.pid)
+        maps = status["bpf"]["bytes"] / 1e6
         print(
             f"  {name:20} {missed} of {ticks + missed:3} ticks missed,"
             f" {cpu_ns / ticks / 1e6:4.1f} ms a tick,"
-            f" peak {peak + maps:.1f} MB ({peak:.1f} resident, {maps:.1f} of maps)",
+            f" peak {peak + maps:.1f} MB ({maps:.1f} of it maps)",
             flush=True,
         )
+
+
+def prolog(hpcd: rig.Daemon, index: int) -> None:
+    hpcd.call("job.start", job=f"{index:05}", uid=1000, labels={"user": "someone"})
 
 
 def force_snapshot(hpcd: rig.Daemon, state: Path) -> None:
     """Repeat the jobs' prologs, each of which is saved, until the state file is rewritten."""
     inode = state.stat().st_ino
     for index in itertools.islice(itertools.cycle(range(JOBS)), 10 * JOBS):
-        hpcd.call("job.start", job=f"{index:05}")
+        prolog(hpcd, index)
         if state.stat().st_ino != inode:
             return
     raise SystemExit("the state was never rewritten")
@@ -65,7 +77,7 @@ def main() -> None:
         folder = Path(name)
         with rig.daemon(folder, rig.jobs_config("bpf")) as hpcd:
             stage = Stage(hpcd)
-            with rig.crowd(JOBS, WAKE_MS):
+            with rig.crowd(JOBS, WAKE_MS, lambda index: prolog(hpcd, index)):
                 hpcd.wait_for_jobs(JOBS)
                 stage.end("as they start")
                 time.sleep(STEADY_S)
