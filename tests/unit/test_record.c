@@ -1,3 +1,6 @@
+#include <stdio.h>
+
+#include "proto/digits.h"
 #include "proto/record.h"
 #include "tests/unit/unit.h"
 
@@ -204,6 +207,27 @@ TEST(what_does_not_apply_to_a_row_is_absent)
                                     "\"counts\":{\"c\":5}}");
 }
 
+static void expect_digits(uint64_t value)
+{
+    char ours[U64_DIGITS_MAX + 1], theirs[U64_DIGITS_MAX + 1];
+    *digits_put(ours, value) = '\0';
+    snprintf(theirs, sizeof(theirs), "%ju", (uintmax_t)value);
+    assert_string_equal(ours, theirs);
+}
+
+static void numbers_are_printed_as_printf_does(void **state)
+{
+    (void)state;
+    /* Each half of a group is divided by multiplying, so try all that a half can be. */
+    for (uint64_t half = 0; half < 10000; half++)
+        for (uint64_t unit = 1; unit < DIGITS_GROUP * DIGITS_GROUP; unit *= 10000) {
+            expect_digits(half * unit);
+            expect_digits(half * unit - 1);
+        }
+    expect_digits(DIGITS_GROUP * DIGITS_GROUP - 1);
+    expect_digits(DIGITS_GROUP * DIGITS_GROUP);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -212,6 +236,7 @@ int main(void)
         cmocka_unit_test(coverage_is_rounded_down_and_only_for_estimates),
         cmocka_unit_test(ipc_needs_both_counts_over_the_same_stretch),
         cmocka_unit_test(the_longest_numbers_fit_in_what_was_reserved),
+        cmocka_unit_test(numbers_are_printed_as_printf_does),
         cmocka_unit_test(jansson_reads_back_what_was_encoded),
         cmocka_unit_test(an_absurd_ipc_does_not_wrap_round),
         cmocka_unit_test(a_rate_is_in_its_events_unit_and_needs_the_whole_stretch),
