@@ -292,7 +292,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
     job->n_cgroups = json_get_u64(saved, "n_cgroups");
     job->paused_ns = json_get_u64(saved, "paused_ns");
-    job->hooked = json_get_bool(saved, "hooked");
+    if (json_get_bool(saved, "hooked"))
+        jobs_set_hooked(jobs, job);
     job->named = json_get_bool(saved, "named");
     job->past_usage = usage_restore(json_object_get(saved, "past_usage"));
     job->usage_stale = json_get_bool(saved, "usage_stale");

@@ -48,6 +48,7 @@ struct job {
     struct ticket review; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;
+    TAILQ_ENTRY(job) unhooked_link;
 };
 
 /* The job takes over the watch, which has not begun or has been restored, and is listed. It is

@@ -28,6 +28,8 @@ int jobs_list(struct jobs *jobs, struct job *job)
     if (!node || *node != job)
         return node ? -EEXIST : -ENOMEM;
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
+    if (!job->hooked)
+        TAILQ_INSERT_TAIL(&jobs->unhooked, job, unhooked_link);
     jobs->n++;
     return 0;
 }
@@ -38,7 +40,16 @@ void jobs_unlist(struct jobs *jobs, struct job *job)
         return;
     tdelete(job, &jobs->by_id, compare_jobs);
     TAILQ_REMOVE(&jobs->list, job, link);
+    if (!job->hooked)
+        TAILQ_REMOVE(&jobs->unhooked, job, unhooked_link);
     jobs->n--;
+}
+
+void jobs_set_hooked(struct jobs *jobs, struct job *job)
+{
+    if (!job->hooked && jobs_find(jobs, job->id) == job)
+        TAILQ_REMOVE(&jobs->unhooked, job, unhooked_link);
+    job->hooked = true;
 }
 
 int jobs_create(struct jobs *jobs, const struct job_request *request, struct job **result,
@@ -85,6 +96,7 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
                      .vanished = discovery_vanished},
     };
     TAILQ_INIT(&jobs->list);
+    TAILQ_INIT(&jobs->unhooked);
     history_init(&jobs->history);
 }
 

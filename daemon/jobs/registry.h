@@ -26,6 +26,7 @@ struct jobs {
     size_t n;
     void *by_id;
     TAILQ_HEAD(, job) list;
+    TAILQ_HEAD(, job) unhooked; /* those of them that a start may adopt */
 };
 
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
@@ -85,3 +86,4 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
 int jobs_begin(struct job *job, uint64_t ns, struct error *error);
 int jobs_list(struct jobs *jobs, struct job *job);
 void jobs_unlist(struct jobs *jobs, struct job *job);
+void jobs_set_hooked(struct jobs *jobs, struct job *job);

@@ -54,8 +54,8 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
                          const struct search_list *searches)
 {
     struct job *other;
-    TAILQ_FOREACH_SAFE(other, &jobs->list, link) {
-        if (other->hooked || !job_has_match(other, searches))
+    TAILQ_FOREACH_SAFE(other, &jobs->unhooked, unhooked_link) {
+        if (!job_has_match(other, searches))
             continue;
         if ((!job || job == other) && counts_alike(other->watch, request) &&
             (job == other || job_rename(other, request->id) == 0) &&
@@ -73,7 +73,7 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
 
 static void describe(struct job *job, const struct job_request *request)
 {
-    job->hooked = true;
+    jobs_set_hooked(job->jobs, job);
     job->owner = request->owner == NO_OWNER ? job->owner : request->owner;
     job_set_labels(job, request->labels);
 }
