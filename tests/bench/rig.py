@@ -88,13 +88,12 @@ def place(pid: int, path: Path, cpu: int | None = None) -> None:
 
 @contextlib.contextmanager
 def crowd(
-    count: int, wake_ms: int = WAKE_MS, prolog: Callable[[int], object] = int
+    count: int, wake_ms: int = WAKE_MS, first: int = 0
 ) -> Iterator[list[str]]:
     """Yield the names of that many cgroups, each with one process that wakes now and then."""
-    names = [f"{top()}/job_{index:05}" for index in range(count)]
+    names = [f"{top()}/job_{index:05}" for index in range(first, first + count)]
     with contextlib.ExitStack() as stack:
-        for index, name in enumerate(names):
-            prolog(index)
+        for name in names:
             path = stack.enter_context(cgroup(name))
             sleeper = stack.enter_context(running(os.environ["HPCD_WORKLOAD"], f"doze={wake_ms}"))
             place(sleeper.pid, path)
@@ -124,11 +123,17 @@ class Daemon:
         self._stream = connection.makefile("rw")
 
     def call(self, method: str, **params: object) -> Any:
+        self.send(method, **params)
+        return self.receive()
+
+    def send(self, method: str, **params: object) -> None:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         print(json.dumps(request), file=self._stream, flush=True)
+
+    def receive(self) -> Any:
         reply = json.loads(self._stream.readline())
         if "error" in reply:
-            raise SystemExit(f"{method}: {reply['error']['message']}")
+            raise SystemExit(f"hpcd: {reply['error']['message']}")
         return reply["result"]
 
     def wait_for_jobs(self, count: int) -> None:

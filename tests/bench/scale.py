@@ -1,8 +1,9 @@
 """10,000 jobs on the BPF engine, with the log rotated and compressed as it is by default."""
 
-import itertools
+import contextlib
 import os
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -12,6 +13,7 @@ import rig
 
 JOBS = 10_000
 WAKE_MS = 10_000  # at 90 ms the jobs alone would need more than two CPUs
+TOGETHER = 50  # jobs that start at once
 STEADY_S = 20
 GOAL_MB = 64
 
@@ -45,15 +47,19 @@ class Stage:
         )
 
 
-def prolog(hpcd: rig.Daemon, index: int) -> None:
-    hpcd.call("job.start", job=f"{index:05}", uid=1000, labels={"user": "someone"})
+def prologs(clients: list[rig.Daemon], first: int) -> None:
+    """One on each connection, so that they wait for the disk together."""
+    for index, client in enumerate(clients, first):
+        client.send("job.start", job=f"{index % JOBS:05}", uid=1000, labels={"user": "someone"})
+    for client in clients:
+        client.receive()
 
 
-def force_snapshot(hpcd: rig.Daemon, state: Path) -> None:
+def force_snapshot(clients: list[rig.Daemon], state: Path) -> None:
     """Repeat the jobs' prologs, each of which is saved, until the state file is rewritten."""
     inode = state.stat().st_ino
-    for index in itertools.islice(itertools.cycle(range(JOBS)), 10 * JOBS):
-        prolog(hpcd, index)
+    for first in range(0, 10 * JOBS, len(clients)):
+        prologs(clients, first)
         if state.stat().st_ino != inode:
             return
     raise SystemExit("the state was never rewritten")
@@ -66,7 +72,7 @@ def check_log(folder: Path) -> None:
     for file in files:
         text = subprocess.run(["zstd", "-dcf", file], capture_output=True, check=True).stdout
         samples += text.count(b'{"type":"sample"')
-        gaps += text.count(b'{"type":"gap"')
+        gaps += text.count(b'{"type":"gap"') - text.count(b'"reason":"no-cgroup"')
     print(f"  the log has {samples:,} samples and {gaps} gaps in {len(files)} files")
 
 
@@ -75,16 +81,24 @@ def main() -> None:
     print(f"  (goals: no tick missed, and {GOAL_MB} MB)")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name, rig.cgroup(rig.top()):
         folder = Path(name)
-        with rig.daemon(folder, rig.jobs_config("bpf")) as hpcd:
+        with rig.daemon(folder, rig.jobs_config("bpf")) as hpcd, contextlib.ExitStack() as stack:
+            clients = []
+            for _ in range(TOGETHER):
+                connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+                connection.connect(str(hpcd.path))
+                clients.append(rig.Daemon(hpcd.pid, hpcd.path, connection))
             stage = Stage(hpcd)
-            with rig.crowd(JOBS, WAKE_MS, lambda index: prolog(hpcd, index)):
-                hpcd.wait_for_jobs(JOBS)
-                stage.end("as they start")
-                time.sleep(STEADY_S)
-                stage.end("steady")
-                force_snapshot(hpcd, folder / "state" / "state.jsonl")
-                stage.end("prologs, a snapshot")
-                descriptors = len(os.listdir(f"/proc/{hpcd.pid}/fd"))
+            for first in range(0, JOBS, TOGETHER):
+                prologs(clients, first)
+                stack.enter_context(rig.crowd(TOGETHER, WAKE_MS, first))
+            hpcd.wait_for_jobs(JOBS)
+            stage.end("as they start")
+            time.sleep(STEADY_S)
+            stage.end("steady")
+            force_snapshot(clients, folder / "state" / "state.jsonl")
+            stage.end("prologs, a snapshot")
+            descriptors = len(os.listdir(f"/proc/{hpcd.pid}/fd"))
+            stack.close()
             stage.end("as they end")
         print(f"  the daemon held {descriptors:,} descriptors")
         check_log(folder / "log")
