@@ -221,3 +221,26 @@ def test_two_daemons_cannot_share_state(rig, daemon):
     other = rig.daemon(start=False)
     result = rig.run(*other.argv, "--state-dir", daemon.state_dir, status=1)
     assert "another hpcd keeps its state" in result.err
+
+
+def test_a_state_that_is_rewritten_in_parts_keeps_what_changed_meanwhile(daemon, jobs, cgroup):
+    """Each job's line is half of a part, and every request changes a job or replaces one."""
+    padding = {f"k{n}": "v" * 1000 for n in range(30)}
+    running = {}
+    daemon.wait_until_saved()
+    inode = daemon.state_file.stat().st_ino
+    for turn in range(2000):
+        name = str(turn % 40)
+        if turn % 7 == 0 and name in running:
+            jobs.stop(name)
+        labels = padding | {"turn": str(turn)}
+        watch = jobs.start(name, cgroup, interval_ns=0, labels=labels)["watch"]
+        running[name] = (watch, str(turn))
+        if daemon.state_file.stat().st_ino != inode:
+            break
+    assert turn > 40
+    assert daemon.state_file.stat().st_ino != inode
+    daemon.wait_until_saved()
+    daemon.restart(signal.SIGKILL)
+    found = {w["job"]: (w["watch"], w["labels"]["turn"]) for w in daemon.watches().values()}
+    assert found == running
