@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -67,6 +68,15 @@ def top() -> str:
     return f"hpcd-bench-{os.getpid()}"
 
 
+def _remove(path: Path) -> None:
+    """An interrupted run can leave a process behind."""
+    for pid in (path / "cgroup.procs").read_text().split():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+    wait_for(f"{path} to empty", lambda: "populated 0" in (path / "cgroup.events").read_text())
+    path.rmdir()
+
+
 @contextlib.contextmanager
 def cgroup(name: str) -> Iterator[Path]:
     """Make it, and any above it that are missing, for the time being."""
@@ -76,7 +86,7 @@ def cgroup(name: str) -> Iterator[Path]:
             path /= part
             if not path.exists():
                 path.mkdir()
-                stack.callback(path.rmdir)
+                stack.callback(_remove, path)
         yield path
 
 
