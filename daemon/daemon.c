@@ -166,6 +166,8 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
     mallopt(M_ARENA_MAX, 1);
+    /* Left to itself the threshold rises, and a backlog of the log stays resident for good. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     /* A private daemon is no service, even if its caller is one. */
     if (flags->private_fd >= 0)
         unsetenv("NOTIFY_SOCKET");

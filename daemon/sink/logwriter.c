@@ -11,7 +11,7 @@
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
 #define WAIT_PATIENCE_NS (2 * NS_PER_S)
 #define OVERDUE_MAX 3
-#define IDLE_CAPACITY_MAX ((size_t)1 << 20)
+#define KEPT_CAPACITY_MAX ((size_t)1 << 20)
 
 struct logwriter {
     pthread_t thread;
@@ -29,6 +29,7 @@ struct logwriter {
     struct logpack pack;
     bool has_rotated;  /* ever. Until then a restart may be reading the files */
     bool compressing;  /* as the limits last said */
+    bool outrun;       /* a rotation has come before the last one's file was compressed */
     bool size_pending; /* the limit on size is yet to be applied */
     unsigned overdue;  /* rotations since it was */
 
@@ -88,7 +89,7 @@ static int write_batch(struct logwriter *writer)
         if (r < 0)
             return r;
     }
-    if (batch->capacity > IDLE_CAPACITY_MAX && batch->size < batch->capacity / 8)
+    if (batch->capacity > KEPT_CAPACITY_MAX)
         buffer_free(batch);
     buffer_clear(batch);
     writer->written = 0;
@@ -122,14 +123,16 @@ static uint64_t tidy(struct logwriter *writer, struct log_limits limits, bool du
     writer->has_rotated |= writer->rotated;
     writer->overdue += writer->rotated;
     writer->size_pending |= due;
+    writer->outrun = writer->pack.busy && (writer->outrun || writer->rotated);
     if (!limits.compress)
         logpack_stop(&writer->pack);
     else if (writer->has_rotated && (writer->rotated || !writer->compressing))
         logpack_wake(&writer->pack);
     writer->compressing = limits.compress;
     writer->rotated = false;
-    /* Twice what was written, so that it gains on a log that never pauses. */
-    logpack_step(&writer->pack, &writer->dir, 2 * written);
+    /* Records wait in memory meanwhile, so it does little until it has been outrun. Then it does
+     * twice what was written, so that it gains on a log that never pauses. */
+    logpack_step(&writer->pack, &writer->dir, writer->outrun ? 2 * written : 0);
 
     /* A file that is about to shrink must not push others out; but nor may files pile up. */
     bool shrinking = writer->pack.busy || (limits.compress && !writer->has_rotated);
