@@ -117,13 +117,14 @@ def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
 
     early, late, filler = map(rig.cgroup, ("job_early", "job_late", "filler"))
     work(early.child("early"), 1)
+    early.child("late")
     jobs.wait_for_counters(2)
     with daemon.frozen():
         # Each run takes a cell for every cgroup above it.
         chains = [filler / "/".join([str(n), *"x" * 27]) for n in range(cells // 28 + 1)]
         jobs.brief(*[(chain.make_with_parents() / "step", 0) for chain in chains])
         work(early / "early", 20)
-        work(early.child("late"), 300)
+        work(early / "late", 300)
         work(late, 4000)
     summary = jobs.stop("early")
     assert outcome(summary, hit) == (321, None)
