@@ -97,9 +97,7 @@ def place(pid: int, path: Path, cpu: int | None = None) -> None:
 
 
 @contextlib.contextmanager
-def crowd(
-    count: int, wake_ms: int = WAKE_MS, first: int = 0
-) -> Iterator[list[str]]:
+def crowd(count: int, wake_ms: int = WAKE_MS, first: int = 0) -> Iterator[list[str]]:
     """Yield the names of that many cgroups, each with one process that wakes now and then."""
     names = [f"{top()}/job_{index:05}" for index in range(first, first + count)]
     with contextlib.ExitStack() as stack:
