@@ -85,8 +85,8 @@ void record_add_counts(struct buffer *out, const struct record_schema *schema,
                        const struct tally *counts, const bool *omitted);
 
 /* Appends elapsed_ns, totals, coverage and metrics, each after a comma. */
-void record_add_totals(struct buffer *out, const struct record_schema *schema, uint64_t elapsed_ns,
-                       const struct tally *totals, const bool *omitted);
+void record_add_totals(struct buffer *buffer, const struct record_schema *schema,
+                       uint64_t elapsed_ns, const struct tally *totals, const bool *omitted);
 
 void record_add_sample(struct buffer *out, const struct record_stream *stream,
                        const struct record_place *place, const struct tally *counts);

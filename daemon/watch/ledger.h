@@ -64,7 +64,7 @@ void ledger_destroy(struct ledger *ledger);
 int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
                   const struct cpuset *cpus, struct tap **result);
 /* Leaves out whatever the tap's source has counted until now. A view's tap may move. */
-int ledger_skip(struct ledger *ledger, struct tap **tap, uint64_t round);
+int ledger_skip(struct ledger *ledger, struct tap **place, uint64_t round);
 /* Tells a source that has been adopted how much time its groups had missed, by restored cursors. */
 void ledger_recall(const struct ledger *ledger, const struct tap *tap);
 /* Whether the tap counts that part on that scope. */
