@@ -44,10 +44,10 @@ class Daemon:
         self.state_dir = folder / "state"
         self.state_file = self.state_dir / "state.jsonl"
         self.log_dir = folder / "log"
-        self.engine = engine or rig.engine
-        self._argv = [
+        self.argv = [
             *wrapper,
             rig.binaries.hpcd,
+            *("--engine", engine or rig.engine),
             *("--config", self.config, "--socket", self.socket),
             *("--state-dir", self.state_dir, "--log-dir", self.log_dir),
         ]
@@ -60,8 +60,13 @@ class Daemon:
         self._control: Client | None = None
 
     @property
-    def argv(self) -> list[object]:
-        return [*self._argv, "--engine", self.engine]
+    def engine(self) -> str:
+        """For its next start."""
+        return str(self.argv[self.argv.index("--engine") + 1])
+
+    @engine.setter
+    def engine(self, name: str) -> None:
+        self.argv[self.argv.index("--engine") + 1] = name
 
     @property
     def process(self) -> Process:
