@@ -117,12 +117,14 @@ def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_onl
         watch = daemon.connect().subscribe(daemon.jobs.start("7", cgroup, **params)["watch"])
     else:
         watch = daemon.watch(system=True, **params)
+    # The BPF engine counts on every CPU, whichever of them a job reads.
+    without, whole = ("", "") if n <= 3 else ("0", "0-1") if daemon.engine == "bpf" else ("", "1")
     watch.take(1)
     set_online(False)
-    until(lambda: not daemon.status()["slicing"], "the CPU to be given up")
+    until(lambda: daemon.status()["slicing"] == without, "the CPU to be given up")
     set_online(True)
     watch.wait_for(lambda record: record.get("reason") == "cpu-added", "the CPU's return")
-    assert daemon.status()["slicing"] == ("1" if n > 3 else "")
+    assert daemon.status()["slicing"] == whole
 
     os.sched_setaffinity(daemon.process.pid, {1})
     workload = rig.workload("pin=1", "gate", f"loop={3 * TURNS}", cgroup=cgroup)
