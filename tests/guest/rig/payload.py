@@ -17,11 +17,11 @@ ENVIRONMENT = {
     "HPCCTL": "/usr/bin/hpcctl",
     "HPCD_WORKLOAD": "/hpcd/tests/workload",
 }
-INHERITED = ("HPCD_STRICT_SKIPS",)
+INHERITED = ("HPCD_STRICT_SKIPS", "HPCD_ENGINE")
 
 
 def pack(guest: Guest, command: list[str], tree: Path, work: Path) -> Path:
-    """Archive tests/, docs/ and the tree, to which this adds the command and the boot script."""
+    """Archive what tests read of the checkout, and the tree, with the command and boot script."""
     environment = ENVIRONMENT | {"HPCD_GUEST": guest.name}
     environment |= {name: os.environ[name] for name in INHERITED if name in os.environ}
     variables = [f"{name}={value}" for name, value in environment.items()]
@@ -31,7 +31,7 @@ def pack(guest: Guest, command: list[str], tree: Path, work: Path) -> Path:
 
     path = work / "payload.tar"
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
-        for folder in ("tests", "docs"):
+        for folder in ("tests", "docs", "etc/hooks"):
             archive.add(CHECKOUT / folder, f"hpcd/{folder}", filter=_from_checkout)
         archive.add(tree, ".", filter=_owned_by_root)
     return path
