@@ -18,6 +18,15 @@ static void wake_in(struct aftermath *aftermath, uint64_t ns)
     sd_event_source_set_enabled(aftermath->timer, SD_EVENT_ONESHOT);
 }
 
+/* Setting a timer that is due takes it out of the queue, so a busy loop would never get to it. */
+static void hasten(struct aftermath *aftermath)
+{
+    uint64_t due_us;
+    if (sd_event_source_get_time(aftermath->timer, &due_us) >= 0 &&
+        due_us > monotonic_ns() / NS_PER_US)
+        wake_in(aftermath, 0);
+}
+
 static void on_saved(struct keeper_waiter *waiter)
 {
     struct aftermath *aftermath = CONTAINER_OF(waiter, struct aftermath, waiter);
@@ -99,7 +108,7 @@ void aftermath_catch_up(struct aftermath *aftermath)
         wake_in(aftermath, SWEEP_DELAY_NS);
     }
     if (aftermath->sweep == SWEEP_DUE && census_is_pressed(census))
-        wake_in(aftermath, 0);
+        hasten(aftermath);
 }
 
 int aftermath_init(struct aftermath *aftermath, struct keeper *keeper, sd_event *loop)
