@@ -135,8 +135,12 @@ def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_onl
     for busy in samples[1:4]:
         # An instruction takes a nanosecond.
         assert busy["counts"] == dict.fromkeys(events, about(busy["dt_ns"]))
-        shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
-        assert busy.get("coverage") == shares
+        if without:
+            # Slicing CPU 0 takes calls to it, so the turns are uneven. They still fill the budget.
+            assert (len(busy["coverage"]), sum(busy["coverage"].values())) == (n, about(3))
+        else:
+            shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
+            assert busy.get("coverage") == shares
     assert len(samples) >= 4
     assert perf_stat(rig, 3, TURNS // 4, cgroup, cpu=1) == 100
 
