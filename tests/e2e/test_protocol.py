@@ -122,6 +122,7 @@ def test_a_hang_up_in_the_middle_of_a_start_leaves_nothing(rig, daemon):
 def test_descriptors_sent_with_a_request_are_not_kept(daemon):
     client = daemon.connect()
     client.call("status")
+    daemon.wait_until_saved()
     before = daemon.descriptors()
     with open(os.devnull) as file:
         socket.send_fds(client.socket, [STATUS + b"\n"], [file.fileno()] * 20)
