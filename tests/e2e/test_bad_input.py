@@ -25,7 +25,8 @@ def client(rig, daemon, hit):
     sources, before = client.call("status")["sources"], daemon.descriptors()
     yield client
     assert [item["watch"] for item in client.call("watch.list")["watches"]] == [bystander.id]
-    assert daemon.status()["sources"] == sources
+    # A fast watch lets go of its counters once its thread has been joined.
+    until(lambda: daemon.status()["sources"] == sources, "the other sources to go")
     daemon.settle(before)
     workload.advance()
     stream = bystander.stop()
