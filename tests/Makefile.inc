@@ -21,6 +21,7 @@ unit_tests = \
 	tests/unit/test_group \
 	tests/unit/test_ledger \
 	tests/unit/test_meter \
+	tests/unit/test_meter_cells \
 	tests/unit/test_machines \
 	tests/unit/test_phases \
 	tests/unit/test_plain \
@@ -70,7 +71,11 @@ tests_unit_test_units_LDADD = $(unit_libs)
 tests_unit_test_watch_LDADD = $(unit_libs)
 # These run on the real kernel.
 tests_unit_test_births_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+meter_rig = tests/unit/meter_rig.c tests/unit/meter_rig.h
+tests_unit_test_meter_SOURCES = tests/unit/test_meter.c $(meter_rig)
 tests_unit_test_meter_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_meter_cells_SOURCES = tests/unit/test_meter_cells.c $(meter_rig)
+tests_unit_test_meter_cells_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 endif
 
 .PHONY: check-programs check-unit check-e2e bench

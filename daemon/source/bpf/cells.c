@@ -103,9 +103,3 @@ uint64_t meter_loss_time(const struct meter *meter, uint64_t cgroup_id)
     uint64_t second = LOAD(pool->loss_times[meter_loss_slot(cgroup_id, 1)]);
     return MIN(first, second);
 }
-
-uint64_t meter_cpu_loss_time(const struct meter *meter, int cpu)
-{
-    const volatile struct meter_cpu *state = meter_cpu(meter, cpu);
-    return state ? state->loss_time : 0;
-}

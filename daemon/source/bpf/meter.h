@@ -96,8 +96,6 @@ int meter_release(struct meter *meter, uint32_t cell);
  * the last time (CLOCK_MONOTONIC) that the cgroup may have lost counts so, or 0 for never. It can
  * be too late, mostly when thousands of cgroups have lost some, but is never too early. */
 uint64_t meter_loss_time(const struct meter *meter, uint64_t cgroup_id);
-/* The same for any cgroup on that CPU, exactly. */
-uint64_t meter_cpu_loss_time(const struct meter *meter, int cpu);
 
 struct meter_usage {
     size_t n_cells;
