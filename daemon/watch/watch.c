@@ -120,6 +120,9 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     stream_prepare(stream);
     stream_advance(stream, watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
+    /* Counts that a flaw has cut short give no rate, now or in the summary. */
+    for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
+        ledger->totals[e].holes++;
 
     bool any = false;
     for (size_t first = 0, n; first < ledger->n_slots; first += n) {
@@ -138,8 +141,10 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
         if (row && !ledger_row_has_events(ledger, row))
             continue;
         /* Where a flaw kept the counters from moving, that is no true 0. */
-        for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
+        for (size_t e = 0; flaw && e < ledger->plan->list.n; e++) {
             counts[e].known = counts[e].known && (counts[e].enabled > 0 || counts[e].count > 0);
+            counts[e].holes++;
+        }
         if (flaw || lapse)
             stream_gap(stream, dt, row, counts, flaw ? &fields : lapse);
         else

@@ -1,4 +1,5 @@
 /* A watch and its stream, seen only through the records that sinks get. */
+#include "daemon/source/scheduler.h"
 #include "tests/unit/fixture.h"
 #include "tests/unit/unit.h"
 
@@ -141,6 +142,27 @@ TEST(a_last_read_that_fails_is_on_the_record)
     assert_fields(recorder_at(sink, 3), "{'complete':false,'totals':{'faults':1}}");
 }
 
+TEST(a_rate_is_unknown_once_a_stretch_has_been_cut_short)
+{
+    AUTO_SETS struct sets *sets = NULL;
+    struct error error;
+    assert_ok(sets_restore("[s]\nevent cs\nevent faults\nmetric rate = cs / seconds\n"
+                           "metric ratio = cs / faults\n",
+                           &sets, &error));
+    scheduler_configure(fixture_scheduler(), BUDGET_DEFAULT, sets);
+    struct recorder *sink = recorder_new();
+    struct watch *watch = fixture_watch("@s", sink);
+    script_count(fixture_cpu(), "cs", 6);
+    script_count(fixture_cpu(), "faults", 3);
+    fixture_tick(watch);
+    assert_true(
+        json_is_number(json_object_get(json_object_get(recorder_at(sink, 1), "metrics"), "rate")));
+    script.failed_reads = UINT_MAX;
+    fixture_end(watch);
+    assert_fields(recorder_at(sink, recorder_size(sink) - 1),
+                  "{'metrics':{'rate':null,'ratio':2.0}}");
+}
+
 TEST(counts_are_conserved_however_sinks_stall)
 {
     struct recorder *sinks[] = {recorder_new(), recorder_new(), recorder_new()};
@@ -197,6 +219,7 @@ int main(void)
         FIXTURE_TEST(a_sink_that_never_has_room_still_gets_its_summary),
         FIXTURE_TEST(a_tick_that_cannot_read_leaves_its_counts_to_the_next),
         FIXTURE_TEST(a_last_read_that_fails_is_on_the_record),
+        FIXTURE_TEST(a_rate_is_unknown_once_a_stretch_has_been_cut_short),
         FIXTURE_TEST(counts_are_conserved_however_sinks_stall),
         FIXTURE_TEST(a_watch_starts_anew_before_its_total_overflows),
     };
