@@ -76,13 +76,13 @@ static inline char *put_key(char *out, const struct record_key *key)
     return out + key->size;
 }
 
-/* A count of millionths, as a decimal fraction with no needless zeros. */
-static char *put_millionths(char *out, uint64_t value)
+/* `value / one`, where `one` is a power of ten, as a decimal fraction with no needless zeros. */
+static inline char *put_fraction(char *out, uint64_t value, uint64_t one)
 {
-    out = digits_put(out, value / 1000000);
+    out = digits_put(out, value / one);
     *out++ = '.';
-    value %= 1000000;
-    uint64_t place = 100000;
+    value %= one;
+    uint64_t place = one / 10;
     do {
         *out++ = (char)('0' + value / place);
         value %= place;
@@ -125,20 +125,22 @@ static char *put_coverage(char *out, const struct record_schema *schema, const s
         out = mempcpy(out, schema->keys[i].text, schema->keys[i].size);
         /* Rounded down, so that an estimate never claims 1. */
         unsigned __int128 part = (unsigned __int128)counts[i].running * 1000000;
-        out = put_millionths(out, (uint64_t)(part / counts[i].enabled));
+        out = put_fraction(out, (uint64_t)(part / counts[i].enabled), 1000000);
         any = true;
     }
     return any ? put(out, "}") : out;
 }
 
-/* To six decimals, or six digits if that is more. */
+/* To at least seven digits, whatever its size. */
 static char *put_real(char *out, double value)
 {
     if (!isfinite(value))
         return put(out, "null");
-    if (value == 0 || (value >= 0.01 && value < 1e12))
-        return put_millionths(out, (uint64_t)(value * 1e6 + 0.5));
-    return out + snprintf(out, VALUE_SIZE, "%.*g", fabs(value) < 0.01 ? 6 : 15, value);
+    if (value == 0 || (value >= 1 && value < 1e12))
+        return put_fraction(out, (uint64_t)(value * 1e6 + 0.5), 1000000);
+    if (value >= 0.01 && value < 1)
+        return put_fraction(out, (uint64_t)(value * 1e8 + 0.5), 100000000);
+    return out + snprintf(out, VALUE_SIZE, "%.*g", fabs(value) < 0.01 ? 7 : 15, value);
 }
 
 static bool applies(const struct formula *formula, const bool *omitted)

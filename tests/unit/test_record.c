@@ -98,7 +98,9 @@ TEST(coverage_is_rounded_down_and_only_for_estimates)
 TEST(ipc_needs_both_counts_over_the_same_stretch)
 {
     expect_part(exact(100), exact(200), "{\"ipc\":2.0}");
-    expect_part(exact(3), exact(2), "{\"ipc\":0.666667}");
+    expect_part(exact(3), exact(2), "{\"ipc\":0.66666667}");
+    expect_part(exact(81), exact(1), "{\"ipc\":0.01234568}");
+    expect_part(exact(81000), exact(1), "{\"ipc\":1.234568e-05}");
     expect_part(exact(1000), exact(1), "{\"ipc\":0.001}");
     expect_part(exact(UINT64_MAX), exact(UINT64_MAX), "{\"ipc\":1.0}");
     expect_part(exact(0), exact(5), "{\"ipc\":null}");
