@@ -1,8 +1,24 @@
-dist_man_MANS = docs/man/hpcctl.1 docs/man/hpcd.8 docs/man/hpcd.conf.5
+dist_man_MANS = \
+	docs/man/hpcctl.1 \
+	docs/man/hpcd.8 \
+	docs/man/hpcd.conf.5
 dist_doc_DATA = README.md
 manualdir = $(docdir)/docs
-dist_manual_DATA = docs/access.md docs/architecture.md docs/counters.md docs/engines.md docs/events.md docs/jobs.md docs/limits.md \
-	docs/migrating.md docs/performance.md docs/protocol.md docs/records.md docs/service.md docs/sets.md docs/testing.md
-dist_manual_DATA += docs/filter.md
-dist_manual_DATA += docs/microscope.md
-dist_manual_DATA += docs/stacks.md
+dist_manual_DATA = \
+	docs/access.md \
+	docs/architecture.md \
+	docs/counters.md \
+	docs/engines.md \
+	docs/events.md \
+	docs/filter.md \
+	docs/jobs.md \
+	docs/limits.md \
+	docs/microscope.md \
+	docs/migrating.md \
+	docs/performance.md \
+	docs/protocol.md \
+	docs/records.md \
+	docs/service.md \
+	docs/sets.md \
+	docs/stacks.md \
+	docs/testing.md

@@ -1,0 +1,93 @@
+/* libhpcd: a program's own counters and regions, and control of hpcd. See libhpcd(3).
+ *
+ * Functions return 0 or more on success, and a negative errno on failure; hpcd_last_error() then
+ * says why. None exits, prints or touches a signal handler. */
+#ifndef HPCD_H
+#define HPCD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define HPCD_API __attribute__((visibility("default")))
+
+/* The cause and remedy of the calling thread's latest failure. It lasts until its next one. */
+HPCD_API const char *hpcd_last_error(void);
+
+/* Counters: hpcd_counters_open(3) */
+
+struct hpcd_counters;
+
+enum {
+    HPCD_GROUP = 1 << 0,    /* the hardware events run together, or the open fails */
+    HPCD_CHILDREN = 1 << 1, /* also count the threads and processes that are started later */
+    HPCD_DISABLED = 1 << 2, /* wait for hpcd_counters_enable() */
+};
+
+struct hpcd_value {
+    uint64_t raw;
+    uint64_t scaled; /* raw, unless the event ran for only part of the time */
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+    double coverage; /* 1 if the count is exact, 0 if it is unknown, and else it is an estimate */
+};
+
+HPCD_API int hpcd_counters_open(const char *events, unsigned flags, struct hpcd_counters **result);
+HPCD_API void hpcd_counters_close(struct hpcd_counters *counters);
+HPCD_API size_t hpcd_counters_size(const struct hpcd_counters *counters);
+HPCD_API const char *hpcd_counters_name(const struct hpcd_counters *counters, size_t index);
+/* Why the event cannot be counted here, or NULL if it can. */
+HPCD_API const char *hpcd_counters_unavailable(const struct hpcd_counters *counters, size_t index);
+HPCD_API int hpcd_counters_enable(struct hpcd_counters *counters);
+HPCD_API int hpcd_counters_disable(struct hpcd_counters *counters);
+/* `values` has room for `n`, which is at least hpcd_counters_size(). */
+HPCD_API int hpcd_counters_read(struct hpcd_counters *counters, struct hpcd_value *values,
+                                size_t n);
+
+/* Regions: hpcd_region_begin(3) */
+
+#define HPCD_REGION_NAME_MAX 127 /* bytes */
+#define HPCD_REGION_EVENTS_MAX 8
+
+enum {
+    HPCD_WALL_ONLY = 1 << 0, /* calls and wall time alone, which needs no system call */
+};
+
+enum hpcd_threads {
+    HPCD_THIS_THREAD,
+    HPCD_ALL_THREADS,
+};
+
+struct hpcd_region_totals {
+    uint64_t calls; /* begins */
+    uint64_t open;  /* threads that are in it now */
+    uint64_t wall_ns;
+    uint64_t cpu_ns;
+    uint32_t has_cpu; /* 0 if cpu_ns is unknown */
+    uint32_t n_events;
+    struct hpcd_value counts[HPCD_REGION_EVENTS_MAX];
+};
+
+HPCD_API int hpcd_region_begin(const char *name);
+HPCD_API int hpcd_region_end(const char *name);
+
+/* Returns the name's number, which holds in every thread and in forked children. */
+HPCD_API int hpcd_region_define(const char *name, unsigned flags);
+HPCD_API int hpcd_region_enter(int region);
+HPCD_API int hpcd_region_leave(int region);
+
+/* Chooses the events that regions count. Call it before the first region begins. */
+HPCD_API int hpcd_region_events(const char *events);
+/* The name of one of those, or NULL past the last. */
+HPCD_API const char *hpcd_region_event_name(size_t index);
+HPCD_API int hpcd_region_read(const char *name, enum hpcd_threads threads,
+                              struct hpcd_region_totals *totals);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
