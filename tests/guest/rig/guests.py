@@ -18,7 +18,7 @@ class Guest:
 
 
 # iproute2 also brings the libbpf that hpcd loads.
-TOOLS = ("python3-pytest", "socat", "jq", "procps", "iproute2", "util-linux", "mount")
+TOOLS = ("python3-pytest", "socat", "jq", "procps", "iproute2", "util-linux", "mount", "zstd")
 
 
 def _x86(name: str, suite: str) -> Guest:
@@ -29,7 +29,7 @@ def _x86(name: str, suite: str) -> Guest:
         packages=(
             *TOOLS,
             *("libsystemd0", "libpfm4", "libjansson4"),
-            "libdw1",
+            *("libdw1", "libzstd1", "libmicrohttpd12", "libncursesw6", "libtinfo6"),
             *("linux-image-cloud-amd64", "tiny-initramfs", "systemd", "dbus"),
             *("munge", "slurmctld", "slurmd", "slurm-client"),
         ),
@@ -50,7 +50,7 @@ def _arm64() -> Guest:
         packages=(
             *TOOLS,
             *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev", "libbpf-dev"),
-            "libdw-dev",
+            *("libdw-dev", "libzstd-dev"),
             *("linux-image-cloud-arm64", "linux-perf", "?essential", "mawk"),
         ),
         # Unpacking runs no arm64 code, so the host needs no binfmt handler.
