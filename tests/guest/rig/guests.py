@@ -50,7 +50,7 @@ def _arm64() -> Guest:
         packages=(
             *TOOLS,
             *("libc6-dev", "libsystemd-dev", "libpfm4-dev", "libjansson-dev", "libbpf-dev"),
-            *("libdw-dev", "libzstd-dev"),
+            *("libdw-dev", "libzstd-dev", "libcmocka-dev"),
             *("linux-image-cloud-arm64", "linux-perf", "?essential", "mawk"),
         ),
         # Unpacking runs no arm64 code, so the host needs no binfmt handler.
