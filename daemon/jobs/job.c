@@ -93,6 +93,15 @@ static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
     buffer_add_text(out, "]");
 }
 
+static json_t *describe_pressure(const struct usage *usage)
+{
+    if (!usage->has_pressure)
+        return json_null();
+    return json_pack("{s:o, s:o, s:o}", "cpu_some_ns", json_u64(usage->cpu_some_ns), "cpu_full_ns",
+                     json_u64(usage->cpu_full_ns), "memory_some_ns",
+                     json_u64(usage->memory_some_ns));
+}
+
 static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
 {
     const struct job *job = watch->owner;
@@ -111,11 +120,13 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
     struct cpuset given = job->cpus ? *job->cpus : *scheduler_online(watch->watches->scheduler);
     struct usage usage;
     bool final = job_usage(job, &usage);
-    json_auto_t *fields =
-        json_pack("{s:o, s:{s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given), "usage",
-                  "cpu_ns", json_u64(usage.cpu_ns), "user_ns", json_u64(usage.user_ns), "system_ns",
-                  json_u64(usage.system_ns), "memory_peak_bytes",
-                  usage.memory_peak ? json_u64(usage.memory_peak) : json_null(), "exact", final);
+    json_auto_t *fields = json_pack(
+        "{s:o, s:b, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given),
+        "confined", job->cpus != NULL, "usage", "cpu_ns", json_u64(usage.cpu_ns), "user_ns",
+        json_u64(usage.user_ns), "system_ns", json_u64(usage.system_ns), "memory_peak_bytes",
+        usage.memory_peak ? json_u64(usage.memory_peak) : json_null(), "major_faults",
+        usage.has_major_faults ? json_u64(usage.major_faults) : json_null(), "pressure",
+        describe_pressure(&usage), "exact", final);
     json_add_members(out, fields);
     add_cpu_totals(job, ledger, &given, out);
 }

@@ -40,14 +40,20 @@ uid_t cgroup_owner(const struct scope *scope)
 
 json_t *usage_save(const struct usage *usage)
 {
-    return json_pack("[o, o, o, o]", json_u64(usage->cpu_ns), json_u64(usage->user_ns),
-                     json_u64(usage->system_ns), json_u64(usage->memory_peak));
+    return json_pack("[o, o, o, o, o, o, o, o, i, i]", json_u64(usage->cpu_ns),
+                     json_u64(usage->user_ns), json_u64(usage->system_ns),
+                     json_u64(usage->memory_peak), json_u64(usage->cpu_some_ns),
+                     json_u64(usage->cpu_full_ns), json_u64(usage->memory_some_ns),
+                     json_u64(usage->major_faults), usage->has_pressure, usage->has_major_faults);
 }
 
 struct usage usage_restore(const json_t *saved)
 {
     return (struct usage){(uint64_t)json_at(saved, 0), (uint64_t)json_at(saved, 1),
-                          (uint64_t)json_at(saved, 2), (uint64_t)json_at(saved, 3)};
+                          (uint64_t)json_at(saved, 2), (uint64_t)json_at(saved, 3),
+                          (uint64_t)json_at(saved, 4), (uint64_t)json_at(saved, 5),
+                          (uint64_t)json_at(saved, 6), (uint64_t)json_at(saved, 7),
+                          json_at(saved, 8) != 0,      json_at(saved, 9) != 0};
 }
 
 static void usage_add(struct usage *sum, const struct usage *part)
@@ -56,6 +62,12 @@ static void usage_add(struct usage *sum, const struct usage *part)
     sum->user_ns += part->user_ns;
     sum->system_ns += part->system_ns;
     sum->memory_peak = MAX(sum->memory_peak, part->memory_peak);
+    sum->cpu_some_ns += part->cpu_some_ns;
+    sum->cpu_full_ns += part->cpu_full_ns;
+    sum->memory_some_ns += part->memory_some_ns;
+    sum->major_faults += part->major_faults;
+    sum->has_pressure |= part->has_pressure;
+    sum->has_major_faults |= part->has_major_faults;
 }
 
 static void note_cpus(struct job *job)

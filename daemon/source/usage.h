@@ -9,6 +9,13 @@ struct usage {
     uint64_t user_ns;
     uint64_t system_ns;
     uint64_t memory_peak; /* 0 if there is no such file */
+    /* The kernel's pressure stall times. Like the faults, they are known only if their flag is. */
+    uint64_t cpu_some_ns;
+    uint64_t cpu_full_ns;
+    uint64_t memory_some_ns;
+    uint64_t major_faults;
+    bool has_pressure;
+    bool has_major_faults;
 };
 
 /* A task's current time slice is missing from it. */
