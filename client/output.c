@@ -52,6 +52,7 @@ int output_open(struct output *output, const struct args *args, int standard_fd,
             return error_set(error, ERROR_FAILED, "cannot write %s: %s; name another file with -o",
                              output->path, strerror(errno));
     }
+    output->terminal = isatty(output->fd);
     if (output->format == &format_table)
         measure_terminal(output);
     return 0;
@@ -82,6 +83,16 @@ void output_record(struct output *output, const json_t *record)
         output->format->record(&output->renderer, record);
 }
 
+/* JSON needs no escape for much that a terminal would obey. */
+static void guard_terminal(struct output *output)
+{
+    struct buffer *out = &output->renderer.out, safe = {0};
+    text_add_printable_json(&safe, buffer_text(out));
+    safe.failed |= out->failed;
+    buffer_free(out);
+    *out = safe;
+}
+
 int output_flush(struct output *output, struct error *error)
 {
     struct renderer *renderer = &output->renderer;
@@ -89,6 +100,8 @@ int output_flush(struct output *output, struct error *error)
     for (const char *line; (line = strsep(&notes, "\n")) && *line;)
         say("%s", line);
     buffer_clear(&renderer->notes);
+    if (output->format == &format_json && output->terminal)
+        guard_terminal(output);
     if (renderer->out.failed)
         return error_memory(error);
 

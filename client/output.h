@@ -8,6 +8,7 @@ struct output {
     struct renderer renderer;
     const char *path; /* NULL for a standard stream */
     int fd;
+    bool terminal;
     /* A file keeps what it held until there is something to replace that with. */
     bool written;
     bool created;

@@ -33,20 +33,47 @@ static size_t decode(const char *text, uint32_t *code)
     return *code < smallest[n] || *code > 0x10ffff || surrogate ? 0 : n;
 }
 
+/* Also the characters that reorder a line, break it, or hide in it. The joiners U+200C and U+200D
+ * are not among them: Persian, Indic scripts and emoji are spelled with those. */
 static bool is_control(uint32_t code)
 {
-    return code < 0x20 || (code >= 0x7f && code < 0xa0);
+    static const uint32_t ranges[][2] = {
+        {0x0000, 0x001f}, {0x007f, 0x009f}, {0x061c, 0x061c}, {0x200b, 0x200b}, {0x200e, 0x200f},
+        {0x2028, 0x202e}, {0x2060, 0x206f}, {0xfeff, 0xfeff}, {0xfff9, 0xfffb}, {0xe0000, 0xe007f},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(ranges) && code >= ranges[i][0]; i++)
+        if (code <= ranges[i][1])
+            return true;
+    return false;
 }
 
-static void add_text(struct buffer *out, const char *text, bool escape)
+size_t text_next(const char *text, bool *printable)
+{
+    uint32_t code;
+    size_t n = decode(text, &code);
+    *printable = n > 0 && !is_control(code);
+    return MAX(n, 1);
+}
+
+enum escape {
+    ESCAPE_NOTHING,
+    ESCAPE_CONTROLS,
+    ESCAPE_TO_ASCII
+};
+
+static void add_text(struct buffer *out, const char *text, enum escape escape)
 {
     while (*text) {
         uint32_t code;
         size_t n = decode(text, &code);
-        if (n == 0)
-            buffer_add_text(out, "\xef\xbf\xbd");
-        else if (escape && is_control(code))
+        code = n > 0 ? code : 0xfffd;
+        if (escape != ESCAPE_NOTHING && is_control(code) && code < 0x100)
             buffer_printf(out, "\\x%02x", code);
+        else if ((escape != ESCAPE_NOTHING && is_control(code)) ||
+                 (escape == ESCAPE_TO_ASCII && code >= 0x80))
+            buffer_printf(out, code > 0xffff ? "\\U%08x" : "\\u%04x", code);
+        else if (n == 0)
+            buffer_add_text(out, "\xef\xbf\xbd");
         else
             buffer_add(out, text, n);
         text += MAX(n, 1);
@@ -55,12 +82,35 @@ static void add_text(struct buffer *out, const char *text, bool escape)
 
 void text_add_utf8(struct buffer *out, const char *text)
 {
-    add_text(out, text, false);
+    add_text(out, text, ESCAPE_NOTHING);
 }
 
 void text_add_printable(struct buffer *out, const char *text)
 {
-    add_text(out, text, true);
+    add_text(out, text, ESCAPE_CONTROLS);
+}
+
+void text_add_ascii(struct buffer *out, const char *text)
+{
+    add_text(out, text, ESCAPE_TO_ASCII);
+}
+
+void text_add_printable_json(struct buffer *out, const char *json)
+{
+    while (*json) {
+        uint32_t code;
+        size_t n = decode(json, &code);
+        /* Below U+0020 JSON has only its own white space. */
+        if (n == 0)
+            buffer_add_text(out, "\\ufffd");
+        else if (code < 0x20 || !is_control(code))
+            buffer_add(out, json, n);
+        else if (code <= 0xffff)
+            buffer_printf(out, "\\u%04x", code);
+        else
+            buffer_printf(out, "\\u%04x\\u%04x", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+        json += MAX(n, 1);
+    }
 }
 
 bool text_is_printable(const char *text)

@@ -8,9 +8,16 @@ char *text_trim(char *text);
 
 /* Appends the text as valid UTF-8, with U+FFFD for each byte that is not. */
 void text_add_utf8(struct buffer *out, const char *text);
-/* The same, and control characters become \xNN, so that a terminal shows and does not obey. */
+/* The same, and control characters become \xNN, so that a terminal shows and does not obey. Those
+ * that change the direction of text, or are invisible, become \uNNNN. */
 void text_add_printable(struct buffer *out, const char *text);
+/* The same, and so does all else that is not ASCII. */
+void text_add_ascii(struct buffer *out, const char *text);
+/* Appends JSON that means the same, with those characters as escapes. */
+void text_add_printable_json(struct buffer *out, const char *json);
 bool text_is_printable(const char *text);
+/* The bytes in the first character of a text that is not empty; 1 if it is not valid. */
+size_t text_next(const char *text, bool *printable);
 
 /* Collects the known names nearest to a misspelt one. Set `typed` and zero the rest. */
 struct suggestions {

@@ -34,6 +34,30 @@ TEST(control_characters_are_shown)
     assert_false(text_is_printable("\xff"));
 }
 
+#define OVERRIDE "\xe2\x80\xae" /* NOLINT(misc-misleading-bidirectional) */
+#define TAG_A "\xf3\xa0\x81\x81"
+
+TEST(characters_that_reorder_or_hide_are_shown)
+{
+    /* NOLINTBEGIN(misc-misleading-bidirectional) */
+    check(text_add_printable, "a" OVERRIDE "b" TAG_A, "a\\u202eb\\U000e0041");
+    check(text_add_printable,
+          "\xd8\x9c\xe2\x80\x8f\xe2\x80\xa8\xe2\x81\xa6\xe2\x81\xa9\xef\xbb\xbf",
+          "\\u061c\\u200f\\u2028\\u2066\\u2069\\ufeff");
+    check(text_add_printable, "\xd7\x90\xe2\x80\x8c\xe2\x80\xaf",
+          "\xd7\x90\xe2\x80\x8c\xe2\x80\xaf");
+    check(text_add_utf8, OVERRIDE, OVERRIDE);
+    assert_false(text_is_printable(OVERRIDE));
+    check(text_add_printable_json, "[\"é\x7f\xc2\x9b" OVERRIDE TAG_A "\"]\n",
+          "[\"é\\u007f\\u009b\\u202e\\udb40\\udc41\"]\n");
+    /* NOLINTEND(misc-misleading-bidirectional) */
+}
+
+TEST(ascii_has_escapes_for_the_rest)
+{
+    check(text_add_ascii, "a\né𝄞\xff", "a\\x0a\\u00e9\\U0001d11e\\ufffd");
+}
+
 TEST(jansson_agrees_on_what_is_valid)
 {
     static const char bytes[] = "a\x1b\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5";
@@ -79,6 +103,8 @@ int main(void)
         cmocka_unit_test(trimming),
         cmocka_unit_test(each_invalid_byte_is_replaced),
         cmocka_unit_test(control_characters_are_shown),
+        cmocka_unit_test(characters_that_reorder_or_hide_are_shown),
+        cmocka_unit_test(ascii_has_escapes_for_the_rest),
         cmocka_unit_test(jansson_agrees_on_what_is_valid),
         cmocka_unit_test(suggestions_are_the_nearest_names),
     };
