@@ -18,6 +18,7 @@ hpcctl_SOURCES = \
 	client/main.c \
 	client/output.c client/output.h \
 	client/render/csv.c \
+	client/render/influx.c \
 	client/render/json.c \
 	client/render/pcm.c \
 	client/render/pcm_columns.c client/render/pcm_columns.h \

@@ -114,12 +114,11 @@ static int read_format(UNUSED const struct flag *flag, const char *text, struct 
 {
     args->format = format_find(text);
     args->format_given = true;
-    return args->format
-               ? 0
-               : error_usage(
-                     error,
-                     "no format '%s'; use table, json or csv, or pcm with watch, run and filter",
-                     text);
+    return args->format ? 0
+                        : error_usage(error,
+                                      "no format '%s'; use table, json or csv, or pcm or influx "
+                                      "with watch, run and filter",
+                                      text);
 }
 
 static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
@@ -203,7 +202,7 @@ static const struct flag flags[] = {
     {"invert", 'x', NULL, TAKES_FILTER, read_true, "invert",
      "drop what matches all of those, and keep the rest"},
     {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
-     "json (the default), table, csv or pcm"},
+     "json (the default), table, csv, pcm or influx"},
     {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
     {"stacks", 0, "LIST", TAKES_STACKS, read_text, "stacks",
      "sample call stacks on these events, as in cpu-clock"},
@@ -217,7 +216,7 @@ static const struct flag flags[] = {
     {"id", 0, "WATCH", TAKES_REPORT, read_text, "watch", "only those of this watch"},
     {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
     {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
-     "table, json, csv, or pcm for pcm-raw's CSV"},
+     "table, json, csv, influx, or pcm for pcm-raw's CSV"},
     {"output", 'o', "FILE", TAKES_OUTPUT | TAKES_STREAM, read_output, NULL, "write to this file"},
     {"socket", 0, "PATH", TAKES_ALWAYS, read_socket, NULL, "the daemon's socket, or $HPCD_SOCKET"},
     {"timeout", 0, "TIME", TAKES_ALWAYS, read_timeout, NULL, "how long to wait for an answer"},

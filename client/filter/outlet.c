@@ -192,6 +192,15 @@ static int draw_row(void *context, struct span text, bool first, struct error *e
     return flush_if_full(outlet, error);
 }
 
+static int put_mixed(struct outlet *outlet, struct span text, struct error *error)
+{
+    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
+    if (!record)
+        return error_memory(error);
+    output_record(&outlet->output, record);
+    return flush_if_full(outlet, error);
+}
+
 int outlet_put(struct outlet *outlet, struct outlet_stream *stream, enum log_type type,
                struct span text, struct error *error)
 {
@@ -202,6 +211,8 @@ int outlet_put(struct outlet *outlet, struct outlet_stream *stream, enum log_typ
         return flush_if_full(outlet, error);
     }
     outlet->n_stacks += type == LOG_STACK;
+    if (format->mixes && type < LOG_STACK)
+        return put_mixed(outlet, text, error);
     if (!stream || type >= LOG_STACK)
         return 0;
     int r = (format == &format_csv ? put_row : put_by_stream)(outlet, stream, type, text, error);

@@ -6,13 +6,18 @@
 #include "util/text.h"
 #include "util/units.h"
 
-const struct format *format_find(const char *name)
+const struct format *format_at(size_t index)
 {
     static const struct format *const formats[] = {&format_table, &format_json, &format_csv,
-                                                   &format_pcm};
-    for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
-        if (strcasecmp(formats[i]->name, name) == 0)
-            return formats[i];
+                                                   &format_pcm, &format_influx};
+    return index < ARRAY_SIZE(formats) ? formats[index] : NULL;
+}
+
+const struct format *format_find(const char *name)
+{
+    for (size_t i = 0; format_at(i); i++)
+        if (strcasecmp(format_at(i)->name, name) == 0)
+            return format_at(i);
     return NULL;
 }
 

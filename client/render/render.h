@@ -38,6 +38,7 @@ struct format {
 
     /* The rest is optional. A format with no `list` and `item` draws only whole streams. */
     bool per_cpu; /* it needs a row for each CPU */
+    bool mixes;   /* it takes the records of many streams as they come, and keeps their headers */
     /* Why it cannot draw the stream that has this header, or NULL. */
     const char *(*refuses)(const json_t *header);
     /* Draws a plain sample as record() would, or returns false to be given it that way. */
@@ -51,7 +52,10 @@ extern const struct format format_table;
 extern const struct format format_json;
 extern const struct format format_csv;
 extern const struct format format_pcm;
+extern const struct format format_influx;
 
+/* NULL past the last. */
+const struct format *format_at(size_t index);
 const struct format *format_find(const char *name);
 
 /* What the formats share. Text comes unescaped. */

@@ -1,0 +1,274 @@
+/* -f influx: line protocol, as docs/influx.md describes it.
+ *
+ * A database keeps one point for a measurement, tags and time, and one type for a field. So
+ * whatever tells rows apart is a tag, a record's seq fills the nanoseconds that time_us leaves
+ * free, and each name that a user chose has a prefix for its kind. */
+#include "client/render/render.h"
+#include "util/clock.h"
+#include "util/text.h"
+
+/* InfluxDB takes 64 KiB for a point's tags and a field's name together. */
+#define LABELS_SIZE_MAX ((size_t)32 << 10)
+
+struct point {
+    struct renderer *renderer;
+    struct buffer *out;
+    const json_t *header; /* may be NULL */
+    bool has_field;
+};
+
+/* Parsers disagree on what a backslash means, and none takes a newline. So those are written as in
+ * a URL, which also keeps any two names apart. */
+static void add_escaped(struct buffer *out, const char *text, bool quoted)
+{
+    for (size_t n; *text; text += n) {
+        bool printable;
+        n = text_next(text, &printable);
+        if (!printable || strchr("\\\"%", *text)) {
+            for (size_t i = 0; i < n; i++)
+                buffer_printf(out, "%%%02X", (unsigned char)text[i]);
+            continue;
+        }
+        if (!quoted && strchr(" ,=", *text))
+            buffer_add_text(out, "\\");
+        buffer_add(out, text, n);
+    }
+}
+
+static void add_tag(struct buffer *out, const char *prefix, const char *key, const json_t *value)
+{
+    if (!json_is_integer(value) && json_string_length(value) == 0)
+        return;
+    buffer_printf(out, ",%s", prefix);
+    add_escaped(out, key, false);
+    buffer_add_text(out, "=");
+    if (json_is_integer(value))
+        json_add(out, value);
+    else
+        add_escaped(out, json_string_value(value), false);
+}
+
+static void add_labels(struct point *point, json_t *labels)
+{
+    size_t start = point->out->size;
+    const char *key;
+    json_t *value;
+    json_object_foreach(labels, key, value) {
+        size_t before = point->out->size;
+        add_tag(point->out, "label.", key, value);
+        if (point->out->size - start <= LABELS_SIZE_MAX)
+            continue;
+        point->out->size = before;
+        if (point->renderer->lines++ == 0)
+            buffer_add_text(&point->renderer->notes,
+                            "a job's labels are too long for InfluxDB, and some are left out\n");
+    }
+}
+
+/* `part` is the record, or a step or region of a summary. */
+static void add_tags(struct point *point, const json_t *record, const json_t *part)
+{
+    static const struct {
+        const char *key;
+        enum {
+            FROM_RECORD,
+            FROM_STREAM,
+            FROM_PART
+        } from;
+    } tags[] = {
+        {"box", FROM_RECORD},        {"cgroup", FROM_RECORD}, {"comm", FROM_RECORD},
+        {"cpu", FROM_RECORD},        {"host", FROM_STREAM},   {"job", FROM_RECORD},
+        {"pid", FROM_RECORD},        {"reason", FROM_RECORD}, {"region", FROM_PART},
+        {"run", FROM_STREAM},        {"socket", FROM_RECORD}, {"step", FROM_PART},
+        {"target_pid", FROM_RECORD}, {"tid", FROM_RECORD},    {"watch", FROM_RECORD},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(tags); i++) {
+        const json_t *value =
+            json_object_get(tags[i].from == FROM_PART ? part : record, tags[i].key);
+        if (!value && tags[i].from == FROM_STREAM)
+            value = json_object_get(point->header, tags[i].key);
+        add_tag(point->out, "", tags[i].key, value);
+    }
+    if (json_get_bool(record, "system"))
+        buffer_add_text(point->out, ",system=true");
+    add_labels(point,
+               json_object_get(record, "labels") ?: json_object_get(point->header, "labels"));
+}
+
+static void add_key(struct point *point, const char *prefix, const char *key)
+{
+    buffer_printf(point->out, "%c%s", point->has_field ? ',' : ' ', prefix);
+    add_escaped(point->out, key, false);
+    buffer_add_text(point->out, "=");
+    point->has_field = true;
+}
+
+static void add_string(struct point *point, const char *prefix, const char *key, const char *text)
+{
+    if (!*text)
+        return;
+    add_key(point, prefix, key);
+    buffer_add_text(point->out, "\"");
+    add_escaped(point->out, text, true);
+    buffer_add_text(point->out, "\"");
+}
+
+/* Null, like anything else that has no type there, is left out. */
+static void add_field(struct point *point, const char *prefix, const char *key, const json_t *value)
+{
+    if (json_is_string(value))
+        add_string(point, prefix, key, json_string_value(value));
+    if (!json_is_integer(value) && !json_is_boolean(value))
+        return;
+    add_key(point, prefix, key);
+    json_add(point->out, value);
+    buffer_add_text(point->out, json_is_integer(value) ? "i" : "");
+}
+
+static void add_float(struct point *point, const char *prefix, const char *key, double value)
+{
+    if (!__builtin_isfinite(value))
+        return;
+    add_key(point, prefix, key);
+    buffer_printf(point->out, "%.15g", value);
+}
+
+static void add_floats(struct point *point, const char *prefix, json_t *values)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(values, key, value)
+        if (json_is_number(value))
+            add_float(point, prefix, key, json_number_value(value));
+}
+
+static void add_counts(struct point *point, const json_t *part)
+{
+    json_t *counts = json_object_get(part, "counts") ?: json_object_get(part, "totals"), *value;
+    AUTO_BUFFER struct buffer unknown = {0};
+    const char *name;
+    json_object_foreach(counts, name, value) {
+        add_field(point, "count.", name, value);
+        if (json_is_null(value))
+            buffer_printf(&unknown, "%s%s", unknown.size > 0 ? " " : "", name);
+    }
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(point->header, "events"), i, event) {
+        double scale = json_number_value(json_object_get(event, "scale"));
+        value = json_object_get(counts, json_get_text(event, "name"));
+        if (scale != 0 && scale != 1 && json_is_integer(value))
+            add_float(point, "scaled.", json_get_text(event, "name"),
+                      scale * json_number_value(value));
+    }
+    add_floats(point, "coverage.", json_object_get(part, "coverage"));
+    add_floats(point, "metric.", json_object_get(part, "metrics"));
+    if (json_object_size(json_object_get(part, "coverage")) > 0)
+        add_field(point, "", "estimated", json_true());
+    add_string(point, "", "unknown", buffer_text(&unknown));
+}
+
+/* What only headers and summaries have. */
+static void add_description(struct point *point, const json_t *record)
+{
+    size_t i;
+    json_t *item;
+    json_array_foreach(json_object_get(record, "events"), i, item) {
+        const char *name = json_get_text(item, "name");
+        add_string(point, "unit.", name, json_get_text(item, "unit"));
+        add_string(point, "unavailable.", name, json_get_text(item, "unavailable"));
+    }
+    AUTO_BUFFER struct buffer flaws = {0};
+    json_array_foreach(json_object_get(record, "incomplete"), i, item)
+        buffer_printf(&flaws, "%s%s", i > 0 ? " " : "", json_string_value(item) ?: "");
+    add_string(point, "", "incomplete", buffer_text(&flaws));
+    const char *key;
+    json_object_foreach(json_object_get(record, "usage"), key, item)
+        add_field(point, "usage.", key, item);
+    json_object_foreach(json_object_get(record, "cost"), key, item)
+        add_field(point, "cost.", key, item);
+}
+
+static void add_point(struct renderer *renderer, const char *measurement, const json_t *record,
+                      const json_t *part, uint64_t index)
+{
+    static const char *const members[] = {
+        "elapsed_ns", "interval_ns", "asked_ns",      "cpus",   "uid",      "owner",
+        "end",        "complete",    "missed_ticks",  "calls",  "open",     "threads",
+        "wall_ns",    "max_wall_ns", "missed_cpu_ns", "cpu_ns", "filtered",
+    };
+    struct point point = {
+        .renderer = renderer,
+        .out = &renderer->out,
+        .header = json_object_get(record, "events")
+                      ? record
+                      : json_object_get(renderer->state, json_get_text(record, "watch")),
+    };
+    uint64_t seq = json_get_u64(record, "seq");
+    buffer_add_text(point.out, measurement);
+    add_tags(&point, record, part);
+    add_key(&point, "", "seq");
+    buffer_printf(point.out, "%jui", (uintmax_t)seq);
+    /* A gap on some CPUs overlaps the samples, and must not add to their time. */
+    add_field(&point, "", json_object_get(part, "cpus") ? "overlap_ns" : "dt_ns",
+              json_object_get(part, "dt_ns"));
+    for (size_t i = 0; i < ARRAY_SIZE(members); i++)
+        add_field(&point, "", members[i], json_object_get(part, members[i]));
+    add_counts(&point, part);
+    add_description(&point, part);
+    buffer_printf(point.out, " %ju\n",
+                  (uintmax_t)(json_get_u64(record, "time_us") * NS_PER_US + (seq + index) % 1000));
+}
+
+static void add_parts(struct renderer *renderer, const char *measurement, const json_t *summary,
+                      const char *key)
+{
+    size_t i;
+    const json_t *part;
+    json_array_foreach(json_object_get(summary, key), i, part)
+        add_point(renderer, measurement, summary, part, i);
+}
+
+/* A filtered summary names the members that are still of the whole stream. */
+static void add_summary(struct renderer *renderer, const json_t *record)
+{
+    json_auto_t *summary = json_copy((json_t *)record);
+    size_t i;
+    const json_t *name;
+    json_array_foreach(json_object_get(record, "unfiltered"), i, name)
+        json_object_del(summary, json_string_value(name));
+    if (json_object_get(record, "original"))
+        json_object_set(summary, "filtered", json_true());
+    renderer->out.failed |= !summary;
+    add_point(renderer, "hpcd_summary", summary, summary, 0);
+    add_parts(renderer, "hpcd_step_summary", summary, "steps");
+    add_parts(renderer, "hpcd_region_summary", summary, "regions");
+    json_object_del(renderer->state, json_get_text(record, "watch"));
+}
+
+static void record(struct renderer *renderer, const json_t *record)
+{
+    static const char *const measurements[][2] = {
+        {"sample", "hpcd"},        {"gap", "hpcd"},           {"step", "hpcd_step"},
+        {"region", "hpcd_region"}, {"header", "hpcd_header"}, {"interval", "hpcd_interval"},
+    };
+    const char *type = json_get_text(record, "type");
+    if (streq(type, "header")) {
+        renderer->state = renderer->state ?: json_object();
+        renderer->out.failed |= json_object_set_new(renderer->state, json_get_text(record, "watch"),
+                                                    json_deep_copy(record)) < 0;
+    }
+    if (streq(type, "summary"))
+        add_summary(renderer, record);
+    for (size_t i = 0; i < ARRAY_SIZE(measurements); i++)
+        if (streq(type, measurements[i][0]))
+            add_point(renderer, measurements[i][1], record, record, 0);
+}
+
+static void release(struct renderer *renderer)
+{
+    json_decref(TAKE(renderer->state));
+}
+
+const struct format format_influx = {
+    .name = "influx", .record = record, .mixes = true, .release = release};
