@@ -74,7 +74,7 @@ int settings_check(const struct config *config, struct error *error)
 {
     struct machine machine;
     probe_machine(&machine);
-    if (machine.counts_cpus && config->engine == ENGINE_BPF && check_bpf(error) < 0) {
+    if (config->engine == ENGINE_BPF && check_bpf(error) < 0) {
         error_prefix(error, "engine: the BPF engine cannot run");
         return -EOPNOTSUPP;
     }
