@@ -390,7 +390,8 @@ TEST(a_sliced_hardware_group_scales_to_the_answer)
     assert_scales_to_the_loop(total(id, 1));
 }
 
-int main(void)
+/* An argument is a pattern for the names of the tests to run. */
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         METER_TEST(the_self_check_passes_and_leaves_the_affinity_alone),
@@ -411,5 +412,7 @@ int main(void)
         METER_TEST(multiplexed_hardware_groups_scale_to_the_answer),
         METER_TEST(a_sliced_hardware_group_scales_to_the_answer),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@ from .host import CHECKOUT, locked, run_logged
 
 
 def install(guest: Guest, image: Path, work: Path) -> Path:
-    """Return a fresh tree that holds the installation and /hpcd/tests/workload."""
+    """Return a fresh tree that holds the installation and the tests' own programs."""
     log, objects, tree = work / "build.log", work / "objects", work / "tree"
     log.unlink(missing_ok=True)
     with locked(work.parent / "autoreconf.lock"):
@@ -22,11 +22,12 @@ def install(guest: Guest, image: Path, work: Path) -> Path:
         run_logged(configure, log, cwd=objects)
         stamp.write_text(repr(configure))
 
-    run_logged(["make", "-j2", "all", "tests/workload"], log, cwd=objects)
+    run_logged(["make", "-j2", "all", *guest.programs], log, cwd=objects)
     _make_empty(tree)
     run_logged(["make", "install", f"DESTDIR={tree}"], log, cwd=objects)
-    (tree / "hpcd/tests").mkdir(parents=True)
-    shutil.copy(objects / "tests/workload", tree / "hpcd/tests")
+    for program in guest.programs:
+        (tree / "hpcd" / program).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(objects / program, tree / "hpcd" / program)
     return tree
 
 
