@@ -232,6 +232,7 @@ static void on_settled(struct claim *claim, struct source *source, UNUSED bool f
         LIST_FOREACH_SAFE(observer, &bank->scheduler->cpu_observers, link)
             if (observer->metered)
                 observer->metered(observer, bank, &bank->claimed, bank->claimed_ns, error);
+        bank->bereft &= error != NULL;
         /* One that gave no row is offline again. */
         if (!error && whole)
             bank_reconcile(bank);
@@ -282,7 +283,7 @@ void bank_reconcile(struct bank *bank)
     if (cpuset_count(&cpus) > 0)
         claim(bank, &cpus);
     else
-        bank->lame = false;
+        bank->lame = bank->bereft = false;
 }
 
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
@@ -414,8 +415,10 @@ void bank_reconnect(struct bank *bank, const json_t *note)
                 break;
         struct cpuset cpus;
         if (!source || !part_covers(source->part, bank->part) ||
-            cpuset_parse(json_string_value(json_array_get(item, 1)) ?: "", &cpus) < 0)
+            cpuset_parse(json_string_value(json_array_get(item, 1)) ?: "", &cpus) < 0) {
+            bank->bereft = true;
             continue;
+        }
         /* Reading shows which CPUs have been offline meanwhile. */
         source_refresh(source, UINT64_MAX);
         source->references++;

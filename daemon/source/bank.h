@@ -26,6 +26,7 @@ struct bank {
     } state;
     uint64_t since_ns; /* it has counted every cgroup made since */
     bool lame;         /* some CPU could not be claimed */
+    bool bereft;       /* the store lost some of its sources, which are yet to be replaced */
     unsigned references;
     unsigned standing; /* of those, the ones that last as long as the configuration */
 

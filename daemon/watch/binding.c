@@ -49,7 +49,8 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     if (binding->attached) {
         bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
         binding->idle = false;
-        binding->hooks->missed(binding, harmless ? NULL : cpus, binding->claimed_ns, error);
+        binding->hooks->missed(binding, harmless ? NULL : cpus, binding->claimed_ns, FLAW_CPU_ADDED,
+                               error);
         if (binding->spec.scope->gone)
             binding->hooks->ended(binding);
         else if (recheck)
@@ -125,7 +126,7 @@ static void claim(struct binding *binding, const struct cpuset *cpus)
     if (r == 0)
         scheduler_claim(binding->scheduler, &spec, &binding->claim);
     else if (binding->attached)
-        binding->hooks->missed(binding, cpus, binding->claimed_ns, &error);
+        binding->hooks->missed(binding, cpus, binding->claimed_ns, FLAW_CPU_ADDED, &error);
     else
         binding->hooks->attached(binding, NULL, &error);
 }
@@ -183,7 +184,8 @@ static void on_metered(struct cpu_observer *observer, const struct bank *bank,
     if (!binding->attached || bank_of(binding) != bank || cpuset_count(&mine) == 0)
         return;
     binding->failed = error != NULL;
-    binding->hooks->missed(binding, &mine, since_ns, error);
+    binding->hooks->missed(binding, &mine, since_ns, bank->bereft ? FLAW_RESTART : FLAW_CPU_ADDED,
+                           error);
 }
 
 static void on_child_ended(struct scope_observer *observer)

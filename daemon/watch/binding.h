@@ -17,7 +17,7 @@ struct binding_hooks {
     /* More CPUs have been claimed. `cpus`, unless it is NULL, could run the target for a time in
      * which they were not counted; with an error, they still are not. */
     void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
-                   const struct error *error);
+                   enum flaw flaw, const struct error *error);
     /* The scope has gone. It comes after attached(). */
     void (*ended)(struct binding *binding);
     void (*child_ended)(struct binding *binding);

@@ -195,14 +195,14 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
 }
 
 static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
-                      const struct error *error)
+                      enum flaw flaw, const struct error *error)
 {
     struct watch *watch = binding->owner;
     if (error)
         note_failure(watch, error);
     bindings_changed(watch);
     if (watch->stream.begun && cpus && !part_is_uncore(binding->spec.part))
-        watch_gap(watch, FLAW_CPU_ADDED, monotonic_ns() - since_ns,
+        watch_gap(watch, flaw, monotonic_ns() - since_ns,
                   json_pack("{s:o}", "cpus", json_cpuset(cpus)));
 }
 
