@@ -13,6 +13,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/keeper.c daemon/jobs/keeper.h \
 	daemon/jobs/legacy.c daemon/jobs/legacy.h \
 	daemon/jobs/lookout.c daemon/jobs/lookout.h \
+	daemon/jobs/orphans.c daemon/jobs/orphans.h \
 	daemon/jobs/pattern.c daemon/jobs/pattern.h \
 	daemon/jobs/pause.c daemon/jobs/pause.h \
 	daemon/jobs/registry.c daemon/jobs/registry.h \

@@ -143,9 +143,9 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     return 0;
 }
 
-static int resume(struct daemon *daemon, struct error *error)
+static int resume(struct daemon *daemon, struct recipe *discovery, struct error *error)
 {
-    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, error);
+    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, error);
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         if (watch->awaited && !daemon->grace)
@@ -196,7 +196,7 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     if (r < 0)
         return r;
     apply_limits(daemon);
-    r = resume(daemon, error);
+    r = resume(daemon, recipes.jobs, error);
     if (r == 0) {
         start_counting(daemon, &recipes);
         resume_finish(daemon);

@@ -88,7 +88,9 @@ void jobs_forget_dismissed(struct jobs *jobs)
  */
 static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
 {
-    if (job_has_cgroup(job, scope->name))
+    /* An orphan's header can be from before its cgroup was handed over. */
+    bool orphan = !job->hooked && job->n_cgroups == 0 && job->owner == NO_OWNER;
+    if (orphan || job_has_cgroup(job, scope->name))
         return true;
     return job->hooked ? !job->named && (owner == NO_OWNER || owner == job->owner)
                        : owner == job->owner;

@@ -110,6 +110,8 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         buffer_add_text(out, ",\"owner\":null");
     else
         numbers_add_member(out, "owner", job->owner);
+    if (!ledger && !job->hooked)
+        buffer_add_text(out, ",\"discovered\":true");
     buffer_add_text(out, ",\"labels\":");
     buffer_add_text(out, job->labels ?: "{}");
     buffer_add_text(out, ",\"cgroups\":");
@@ -171,7 +173,15 @@ static void on_bound(struct watch *watch, const struct error *error)
 {
     struct job *job = watch->owner;
     struct job_waiter *waiter = TAKE(job->waiter);
-    if (error && watch->ledger.n_slots == 0) {
+    struct error own;
+    bool stepless = watch->options.steps && !watch->lease.banks[0];
+    if (stepless && !error) {
+        error_set(&own, ERROR_UNAVAILABLE,
+                  "steps need the BPF engine, which could not start a meter for these events (see "
+                  "hpcd's journal); leave them out");
+        error = &own;
+    }
+    if (error && (stepless || watch->ledger.n_slots == 0)) {
         job->forgotten = true;
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
         waiter->started(waiter, NULL, error);

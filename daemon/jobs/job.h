@@ -94,6 +94,8 @@ size_t job_encloses(const struct job *job, const char *name);
 bool job_has_match(const struct job *job, const struct search_list *searches);
 json_t *job_save_cgroups(const struct job *job);
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot);
+/* For a job that is not restored, because it had ended. */
+void job_dismiss_saved(struct jobs *jobs, const json_t *saved, bool same_boot);
 /* Gives a restored watch its bindings, which the next review starts. */
 void job_resume_bindings(const struct job *job, struct watch *watch);
 /* `dismiss` keeps those that still exist from being discovered as a new job. */

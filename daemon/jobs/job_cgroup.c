@@ -346,6 +346,18 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
     job_resume_bindings(job, job->watch);
 }
 
+void job_dismiss_saved(struct jobs *jobs, const json_t *saved, bool same_boot)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(saved, i, item) {
+        AUTO_SCOPE struct scope *scope =
+            scope_restore(jobs->searches.scopes, json_array_get(item, 0), same_boot);
+        if (scope && scope->kind == SCOPE_CGROUP)
+            jobs_dismiss(jobs, scope);
+    }
+}
+
 void job_drop_cgroups(struct job *job, bool dismiss)
 {
     struct job_cgroup *cgroup;

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "daemon/sink/logdir.h"
 #include "daemon/stacks/stacks.h"
+#include "util/clock.h"
 #include "util/lines.h"
 
 static int compare_id(const void *id, const void *item)
@@ -48,13 +50,14 @@ static void take_step(struct watch *watch, const json_t *record)
     steps_replay(&watch->steps, json_get_text(record, "step"), list->n, counts);
 }
 
-/* The gap that spans an outage is no flaw in itself; a doubt about the outage has no span. */
+/* The gap that spans an outage is no flaw in itself. A doubt about the outage has no span, and lost
+ * counters have CPUs. */
 static unsigned flaw_of(const json_t *gap)
 {
     const char *reason = json_get_text(gap, "reason");
+    bool outage = json_get_u64(gap, "dt_ns") > 0 && !json_object_get(gap, "cpus");
     unsigned flaws = FLAW_UNREADABLE | FLAW_CPU_ADDED | FLAW_LATE_ATTACH | FLAW_NOT_ATTACHED |
-                     FLAW_PAUSED | FLAW_MAP_FULL | FLAW_LOST |
-                     (json_get_u64(gap, "dt_ns") == 0 ? FLAW_RESTART : 0);
+                     FLAW_PAUSED | FLAW_MAP_FULL | FLAW_LOST | (outage ? 0 : FLAW_RESTART);
     for (unsigned flaw = 1; flaw <= flaws; flaw <<= 1)
         if (flaws & flaw && streq(reason, flaw_name(flaw)))
             return flaw;
@@ -93,30 +96,49 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
     place->time_us = time_us;
 }
 
+struct sorted {
+    struct replayed **watches;
+    size_t n;
+};
+
 /* Nearly every line is older than the saved state, and is passed over without being parsed. */
-static void take_line(const char *line, size_t size, struct replayed **watches, size_t n)
+static void take_line(const char *line, size_t size, void *context)
 {
+    const struct sorted *sorted = context;
     const char *id = skip_prefix(strchr(line, ',') ?: "", ",\"watch\":\"");
     const char *seq = id && strnlen(id, WATCH_ID_LENGTH) == WATCH_ID_LENGTH
                           ? skip_prefix(id + WATCH_ID_LENGTH, "\",\"seq\":")
                           : NULL;
     struct replayed **found =
-        seq ? bsearch(id, watches, n, sizeof(struct replayed *), compare_id) : NULL;
+        seq ? bsearch(id, sorted->watches, sorted->n, sizeof(struct replayed *), compare_id) : NULL;
     if (found && strtoull(seq, NULL, 10) > (*found)->place.seq && (*found)->summary.size == 0)
         take_record(*found, line, size);
 }
 
-static void replay_file(const char *path, struct replayed **watches, size_t n)
+static void read_file(const char *path, uint64_t since_ns, line_reader *take, void *context)
 {
     AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || timespec_ns(status.st_mtim) < since_ns)
+        return;
     CLEANUP(lines_free) struct lines lines = {.fd = fd};
     AUTO_BUFFER struct buffer text = {0};
     /* Half a line at the end is about to be cut off, and does not count. */
-    for (struct line_view line; fd >= 0 && lines_next(&lines, &line) > 0 && !line.unended;) {
+    for (struct line_view line; lines_next(&lines, &line) > 0 && !line.unended;) {
         buffer_clear(&text);
         buffer_add(&text, line.text, line.size);
-        take_line(buffer_text(&text), text.size, watches, n);
+        take(buffer_text(&text), text.size, context);
     }
+}
+
+void replay_lines(const char *directory, uint64_t since_ns, line_reader *take, void *context)
+{
+    AUTO_FREE char *previous = logdir_last_rotated(directory);
+    read_file(previous, since_ns, take, context);
+    char current[PATH_MAX];
+    snprintf(current, sizeof(current), "%s/" LOG_CURRENT, directory);
+    read_file(current, 0, take, context);
+    malloc_trim(0); /* or the decompressor's window would stay resident */
 }
 
 void replay_log(const char *directory, struct replayed **watches, size_t n)
@@ -124,10 +146,5 @@ void replay_log(const char *directory, struct replayed **watches, size_t n)
     if (n == 0)
         return;
     qsort(watches, n, sizeof(struct replayed *), compare_items);
-    AUTO_FREE char *previous = logdir_last_rotated(directory);
-    replay_file(previous, watches, n);
-    char current[PATH_MAX];
-    snprintf(current, sizeof(current), "%s/" LOG_CURRENT, directory);
-    replay_file(current, watches, n);
-    malloc_trim(0); /* or the decompressor's window would stay resident */
+    replay_lines(directory, 0, take_line, &(struct sorted){watches, n});
 }

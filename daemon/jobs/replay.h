@@ -15,5 +15,10 @@ struct replayed {
     struct buffer summary; /* if the watch had ended after all */
 };
 
+typedef void line_reader(const char *line, size_t size, void *context);
+
+/* Reads the whole lines of the current file, and first those of the one before, unless that was
+ * last written before the wall time `since_ns`. */
+void replay_lines(const char *directory, uint64_t since_ns, line_reader *take, void *context);
 /* Sorts the array. */
 void replay_log(const char *directory, struct replayed **watches, size_t n);

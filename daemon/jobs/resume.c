@@ -1,7 +1,7 @@
 #include "daemon/jobs/resume.h"
 
 #include "daemon/jobs/checkpoint.h"
-#include "daemon/jobs/legacy.h"
+#include "daemon/jobs/orphans.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/replay.h"
 #include "daemon/journal.h"
@@ -10,7 +10,8 @@
 
 struct revival {
     struct replayed replayed; /* its watch is NULL once that is settled */
-    const json_t *saved;
+    json_t *saved;            /* a reference */
+    bool orphan;
     struct job *job;
 };
 
@@ -79,6 +80,16 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         watch->read_ns = now;
 }
 
+/* An orphan has no cgroup yet, so its time stands still until one is found, which may have gone
+ * long before now. */
+static void stop_at_log(struct watch *watch, struct replayed *log)
+{
+    watch->read_ns = MIN(watch->read_ns + log->place.span_ns, monotonic_ns());
+    watch->ticks = log->ticks;
+    log->ticks = 0;
+    watch->dormant = true;
+}
+
 /* Gives the watch back to its owner, who has a part in its header. */
 static bool find_owner(struct daemon *daemon, struct revival *revival, bool same_boot)
 {
@@ -141,8 +152,11 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
 {
     struct replayed *log = &revival->replayed;
     struct watch *watch = log->watch;
-    if (log->summary.size > 0 && json_object_get(revival->saved, "job"))
-        history_add(&daemon->jobs.history, log->summary.data, log->summary.size);
+    const json_t *job = json_object_get(revival->saved, "job");
+    if (log->summary.size > 0 && job) {
+        orphan_conclude(&daemon->jobs, log->summary.data, log->summary.size);
+        job_dismiss_saved(&daemon->jobs, json_object_get(job, "cgroups"), same_boot);
+    }
     if (log->summary.size > 0 || watch_enlist(watch) < 0) {
         watch_free(watch);
         return;
@@ -151,6 +165,8 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
         watch_suspend(watch);
         return;
     }
+    if (revival->orphan && !watch->interrupted)
+        stop_at_log(watch, log);
     catch_up(watch, log, same_boot);
     watch_recharge(watch);
     struct resumption from = {log->place, log->totals, !watch->interrupted, .needs_header = true};
@@ -190,6 +206,21 @@ static void check_unseen(struct jobs *jobs, int notifier_fd)
     }
 }
 
+/* Takes the watch, even if memory is short. Returns how many revivals that has made. */
+static size_t prepare(struct revival *revival, struct watch *watch, json_t *saved, bool orphan)
+{
+    size_t size = watch->recipe->plan.list.n * sizeof(struct tally);
+    struct tally *totals = malloc(size);
+    if (!totals) {
+        watch_free(watch);
+        return 0;
+    }
+    memcpy(totals, watch->ledger.totals, size);
+    *revival = (struct revival){
+        {watch, watch->stream.place, totals, 0, {0}}, json_incref(saved), orphan, NULL};
+    return 1;
+}
+
 static size_t read_watches(struct daemon *daemon, struct legacy *legacy, struct revival *revivals)
 {
     size_t n = 0;
@@ -203,25 +234,36 @@ static size_t read_watches(struct daemon *daemon, struct legacy *legacy, struct 
             continue;
         }
         watch->interrupted |= !legacy->same_boot;
-        size_t size = watch->recipe->plan.list.n * sizeof(struct tally);
-        struct tally *totals = malloc(size);
-        if (!totals) {
-            watch_free(watch);
-            continue;
-        }
-        memcpy(totals, watch->ledger.totals, size);
-        revivals[n++] = (struct revival){{watch, watch->stream.place, totals, 0, {0}}, saved, NULL};
+        n += prepare(&revivals[n], watch, saved, false);
     }
     return n;
 }
 
-int resume_all(struct daemon *daemon, struct error *error)
+static size_t read_orphans(struct jobs *jobs, const struct orphans *orphans, struct recipe *recipe,
+                           struct revival *revivals)
+{
+    size_t n = 0;
+    const char *id;
+    const json_t *header;
+    json_object_foreach(orphans->headers, id, header) {
+        json_auto_t *saved = NULL;
+        struct watch *watch = orphan_restore(jobs, header, recipe, &saved);
+        if (watch)
+            n += prepare(&revivals[n], watch, saved, true);
+    }
+    return n;
+}
+
+int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *error)
 {
     CLEANUP(legacy_free) struct legacy legacy;
     int r = legacy_load(&legacy, &daemon->keeper, error);
     if (r < 0)
         return r;
-    size_t capacity = json_object_size(legacy.watches), n_logged = 0;
+    CLEANUP(orphans_free) struct orphans orphans;
+    orphans_find(&orphans, &daemon->keeper, &legacy);
+    size_t capacity = json_object_size(legacy.watches) + json_object_size(orphans.headers);
+    size_t n_logged = 0;
     AUTO_FREE struct revival *revivals = array_new(capacity, sizeof(*revivals));
     AUTO_FREE struct replayed **logged = array_new(capacity, sizeof(struct replayed *));
     if (!revivals || !logged)
@@ -230,7 +272,8 @@ int resume_all(struct daemon *daemon, struct error *error)
     if (legacy.same_boot)
         pauses_restore(&daemon->jobs.pauses, legacy.pauses);
     rota_settle(&daemon->scheduler.rota);
-    size_t n = read_watches(daemon, &legacy, revivals);
+    size_t n_saved = read_watches(daemon, &legacy, revivals);
+    size_t n = n_saved + read_orphans(&daemon->jobs, &orphans, discovery, revivals + n_saved);
     for (size_t i = 0; i < n; i++)
         if (json_get_bool(revivals[i].saved, "logged"))
             logged[n_logged++] = &revivals[i].replayed;
@@ -238,10 +281,14 @@ int resume_all(struct daemon *daemon, struct error *error)
 
     /* Followers come after the jobs that they follow. */
     for (int followers = 0; followers <= 1; followers++)
-        for (size_t i = 0; i < n; i++)
+        for (size_t i = 0; i < n_saved; i++)
             if ((json_object_get(revivals[i].saved, "follows") != NULL) == followers)
                 revive(daemon, &revivals[i], legacy.same_boot);
+    orphans_conclude(&orphans, &daemon->jobs);
+    for (size_t i = n_saved; i < n; i++)
+        revive(daemon, &revivals[i], true);
     for (size_t i = 0; i < n; i++) {
+        json_decref(revivals[i].saved);
         free(revivals[i].replayed.totals);
         buffer_free(&revivals[i].replayed.summary);
     }

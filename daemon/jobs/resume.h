@@ -6,7 +6,8 @@
 
 #include "daemon/daemon.h"
 
-/* Comes before the first write to the log, and before anything looks for jobs. */
-int resume_all(struct daemon *daemon, struct error *error);
+/* Comes before the first write to the log, and before anything looks for jobs. `discovery` is the
+ * recipe for discovered jobs, or NULL. */
+int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *error);
 /* Comes after the first look for jobs, and before the first save. */
 void resume_finish(struct daemon *daemon);

@@ -39,6 +39,18 @@ static int plan_searches(struct jobs *jobs, const struct job_request *request,
     return 0;
 }
 
+static int check_steps(const struct jobs *jobs, const struct job_request *request,
+                       struct error *error)
+{
+    if (!request->options.steps ||
+        engine_has_room(&jobs->watches->scheduler->engine, request->recipe))
+        return 0;
+    return error_set(error, ERROR_UNAVAILABLE,
+                     "steps need the BPF engine, which counts at most %d event lists of up to %d "
+                     "events; use a list that is being counted, or leave them out",
+                     BANKS_MAX, METER_COUNTERS_MAX);
+}
+
 static bool counts_alike(const struct watch *watch, const struct job_request *request)
 {
     const struct watch_options *a = &watch->options, *b = &request->options;
@@ -82,7 +94,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                struct error *error)
 {
     CLEANUP(search_list_free) struct search_list searches = {0};
-    int r = plan_searches(jobs, request, &searches, error);
+    int r = plan_searches(jobs, request, &searches, error) ?: check_steps(jobs, request, error);
     if (r < 0)
         return r;
 

@@ -177,6 +177,23 @@ static size_t count_cpu_parts(const struct plan *plan)
     return n;
 }
 
+static bool may_add_bank(const struct part *part, size_t n_banks)
+{
+    return n_banks < BANKS_MAX && part->n_counters <= METER_COUNTERS_MAX &&
+           part->n_groups <= METER_GROUPS_MAX;
+}
+
+bool engine_has_room(const struct engine *engine, const struct recipe *recipe)
+{
+    for (size_t p = 0, added = 0; p < count_cpu_parts(&recipe->plan); p++) {
+        const struct part *part = &recipe->plan.parts[p];
+        size_t n_banks;
+        if (!find_bank(engine, part, &n_banks) && !may_add_bank(part, n_banks + added++))
+            return false;
+    }
+    return engine->bpf;
+}
+
 void lease_take(struct engine *engine, struct lease *lease, struct recipe *recipe,
                 const struct user *user)
 {
@@ -189,8 +206,7 @@ void lease_take(struct engine *engine, struct lease *lease, struct recipe *recip
         struct bank *bank = find_bank(engine, part, &n_banks);
         if (bank)
             bank->references++;
-        else if (user->admin && n_banks < BANKS_MAX && part->n_counters <= METER_COUNTERS_MAX &&
-                 part->n_groups <= METER_GROUPS_MAX)
+        else if (user->admin && may_add_bank(part, n_banks))
             bank = bank_new(engine->scheduler, recipe, part);
         if (!bank) {
             release_banks(lease);

@@ -50,6 +50,8 @@ void engine_tidy(struct engine *engine);
 /* For `status`: the members to add. */
 json_t *engine_describe(const struct engine *engine, bool admin);
 
+/* Whether an admin's lease for that recipe would get banks, if none fails to load. */
+bool engine_has_room(const struct engine *engine, const struct recipe *recipe);
 void lease_take(struct engine *engine, struct lease *lease, struct recipe *recipe,
                 const struct user *user);
 void lease_drop(struct lease *lease);

@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from harness import host, until
+from harness import ALICE, host, until
 from test_ticks import context_switches
 
 pytestmark = pytest.mark.engines("bpf")
@@ -101,9 +101,39 @@ def test_what_the_store_loses_is_flagged_and_counting_goes_on(rig, cgroup, hit, 
     until(lambda: daemon.status()["descriptors"], "the counters")
     jobs.work(step, 2)
     summary = jobs.stop("7")
-    assert (summary["totals"], summary["complete"]) == ({hit: 42}, False)
+    assert outcome(summary, hit) == (42, ["restart"])
     assert [item["totals"] for item in summary["steps"]] == [{hit: 42}]
     until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
+
+
+def test_a_caller_who_may_not_count_cannot_vouch_for_bpf(rig):
+    path = rig.new_path("hpcd.conf")
+    path.write_text("")
+    check = (rig.binaries.hpcd, "--config", path, "--check-config", "--engine")
+    assert "the BPF engine cannot run" in rig.run(*check, "bpf", user=ALICE, status=1).err
+    rig.run(*check, "auto", user=ALICE)
+
+
+def test_steps_are_refused_where_a_job_would_get_no_meter(rig, hit):
+    daemon = rig.daemon()
+    jobs, top = daemon.jobs, rig.subtree
+
+    def refusal(events):
+        start = {"job": "steps", "cgroup": (top / "steps").name, "per_step": True}
+        return daemon.control.refused("job.start", **start, events=events).message
+
+    # No machine has so many debug registers.
+    breakpoints = ",".join(f"mem:{0x1000 + 8 * n:#x}:w" for n in range(20))
+    assert "could not start a meter" in refusal(breakpoints)
+    lists = [f"{name}:{mode}" for name in ("faults", "minor-faults", "major-faults") for mode in "uk"]
+    for n, events in enumerate([*lists, "cs", hit]):
+        jobs.start(str(n), top / str(n), events=events)
+    assert "at most 8 event lists" in refusal("task-clock")
+    assert (len(jobs.running()), jobs.history()) == (8, [])
+
+    jobs.start("steps", top / "steps", events=hit, per_step=True)
+    jobs.work(rig.cgroup("steps").child("one"), 42)
+    assert [step["totals"] for step in jobs.stop("steps")["steps"]] == [{hit: 42}]
 
 
 def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):

@@ -1,0 +1,174 @@
+#include "daemon/jobs/orphans.h"
+
+#include <sys/stat.h>
+
+#include "daemon/jobs/replay.h"
+#include "util/clock.h"
+
+struct scan {
+    struct orphans *orphans;
+    const struct legacy *legacy;
+    const struct past_run *last_saved; /* or NULL */
+};
+
+static bool is_summary(const struct past_run *run, const char *line, size_t size)
+{
+    return run && run->size == size && memcmp(run->summary, line, size) == 0;
+}
+
+/* Jobs are saved in the order of their ends, so only the summaries after the last saved one can be
+ * news. Nothing is parsed yet, since nearly every header is followed by its summary. */
+static void take_line(const char *line, size_t size, void *context)
+{
+    const struct scan *scan = context;
+    struct orphans *orphans = scan->orphans;
+    const char *header = skip_prefix(line, "{\"type\":\"header\",\"watch\":\"");
+    const char *id = header ?: skip_prefix(line, "{\"type\":\"summary\",\"watch\":\"");
+    if (!id || strnlen(id, WATCH_ID_LENGTH) < WATCH_ID_LENGTH)
+        return;
+    char key[WATCH_ID_LENGTH + 1] = {0};
+    memcpy(key, id, WATCH_ID_LENGTH);
+    if (json_object_get(scan->legacy->watches, key))
+        return;
+    if (header) {
+        if (!json_object_get(orphans->headers, key))
+            json_object_set_new(orphans->headers, key, json_stringn(line, size));
+        return;
+    }
+    json_object_del(orphans->headers, key);
+    if (is_summary(scan->last_saved, line, size)) {
+        buffer_clear(&orphans->summaries);
+    } else if (buffer_reserve(&orphans->summaries, size + 1)) {
+        buffer_add(&orphans->summaries, line, size);
+        buffer_add_text(&orphans->summaries, "\n");
+    }
+}
+
+void orphans_find(struct orphans *orphans, const struct keeper *keeper, const struct legacy *legacy)
+{
+    *orphans = (struct orphans){.headers = json_object()};
+    /* Whoever has moved the state away wants none of its jobs. */
+    struct stat state;
+    if (!keeper->worker || stat(keeper->file.path, &state) < 0)
+        return;
+    const struct jobs *jobs = keeper->jobs;
+    struct scan scan = {orphans, legacy, TAILQ_LAST(&jobs->history.runs, past_runs)};
+    replay_lines(jobs->config->log_dir, timespec_ns(state.st_mtim), take_line, &scan);
+
+    const char *id;
+    json_t *item;
+    void *next;
+    json_object_foreach_safe(orphans->headers, next, id, item)
+    {
+        json_auto_t *header = json_loads(json_string_value(item), 0, NULL);
+        if (json_get_bool(header, "discovered") && json_get_string(header, "job"))
+            json_object_set(orphans->headers, id, header);
+        else
+            json_object_del(orphans->headers, id);
+    }
+}
+
+void orphans_free(struct orphans *orphans)
+{
+    json_decref(orphans->headers);
+    buffer_free(&orphans->summaries);
+}
+
+/* Below 0 for a time before this boot. */
+static int64_t monotonic_of(uint64_t time_us)
+{
+    return (int64_t)(time_us * NS_PER_US - (wall_ns() - monotonic_ns()));
+}
+
+struct watch *orphan_restore(struct jobs *jobs, const json_t *header, struct recipe *recipe,
+                             json_t **saved)
+{
+    uint64_t start_us = json_get_u64(header, "start_us");
+    json_auto_t *events = recipe ? plan_describe_events(&recipe->plan) : NULL;
+    if (!json_equal(events, json_object_get(header, "events")) || monotonic_of(start_us) < 0 ||
+        strlen(json_get_text(header, "watch")) != WATCH_ID_LENGTH)
+        return NULL;
+    json_auto_t *target = json_pack("{s:s}", "job", json_get_text(header, "job"));
+    json_auto_t *state = json_pack("{s:b, s:{s:o, s:o}}", "logged", true, "job", "run",
+                                   json_u64(json_get_u64(header, "run")), "owner",
+                                   owner_describe(owner_restore(header)));
+    struct watch_options options = {.interval_ns = json_get_u64(header, "interval_ns")};
+    struct user self = user_self();
+    struct watch *watch;
+    struct error error;
+    if (!target || !state ||
+        watch_new(jobs->watches, target, recipe, &options, &self, &watch, &error) < 0)
+        return NULL;
+
+    memcpy(watch->stream.identity.watch, json_get_text(header, "watch"), WATCH_ID_LENGTH);
+    watch->stream.begun = true;
+    watch->stream.place.time_us = watch->start_us = start_us;
+    watch->read_ns = MIN((uint64_t)monotonic_of(start_us), monotonic_ns());
+    /* A bank that is live already is the last daemon's, and has all that the cgroups have done. */
+    watch_lease(watch);
+    watch->interrupted = !lease_is_live(&watch->lease);
+    if (!watch->interrupted)
+        watch->ledger.since_ns = watch->read_ns;
+    *saved = TAKE(state);
+    return watch;
+}
+
+static bool has_cgroup(const json_t *summary, const char *name)
+{
+    json_auto_t *text = json_text(name);
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(summary, "cgroups"), i, item)
+        if (json_equal(item, text))
+            return true;
+    return false;
+}
+
+/* A cgroup of the same name that was made after the end belongs to the next run. */
+static void claim_cgroups(struct jobs *jobs, const json_t *summary)
+{
+    int64_t end_ns = monotonic_of(json_get_u64(summary, "time_us"));
+    struct resident *resident;
+    LIST_FOREACH(resident, &jobs->watches->scheduler->engine.census.residents, link) {
+        if (resident->claimed || !resident->name || !resident->born_ns ||
+            (int64_t)resident->born_ns > end_ns || !has_cgroup(summary, resident->name))
+            continue;
+        resident->claimed = true;
+        AUTO_SCOPE struct scope *scope = NULL;
+        struct error error;
+        if (!resident->died_ns &&
+            scope_cgroup(jobs->searches.scopes, resident->name, &scope, &error) == 0 &&
+            scope->id == resident->id)
+            jobs_dismiss(jobs, scope);
+    }
+}
+
+void orphan_conclude(struct jobs *jobs, const char *summary, size_t size)
+{
+    json_auto_t *record = json_loadb(summary, size, 0, NULL);
+    if (history_add(&jobs->history, summary, size) == 0)
+        claim_cgroups(jobs, record);
+}
+
+/* A follower's summary names no cgroups. A start that failed, or a job that gave way to its true
+ * name, leaves no history. */
+static bool is_news(const struct history *history, const char *summary, size_t size)
+{
+    json_auto_t *record = json_loadb(summary, size, 0, NULL);
+    const char *end = json_get_text(record, "end");
+    const struct past_run *latest = history_latest(history, json_get_text(record, "job"), NO_OWNER);
+    return json_object_get(record, "cgroups") && !streq(end, "superseded") &&
+           !streq(end, flaw_name(FLAW_NOT_ATTACHED)) &&
+           (!latest || latest->run < json_get_u64(record, "run"));
+}
+
+void orphans_conclude(const struct orphans *orphans, struct jobs *jobs)
+{
+    const struct buffer *lines = &orphans->summaries;
+    for (size_t at = 0, size; at < lines->size; at += size + 1) {
+        const char *line = lines->data + at;
+        size = (size_t)((const char *)memchr(line, '\n', lines->size - at) - line);
+        if (is_news(&jobs->history, line, size))
+            orphan_conclude(jobs, line, size);
+    }
+}
