@@ -60,6 +60,7 @@ libpmu_a_SOURCES = \
 	pmu/list.c pmu/list.h \
 	pmu/named_pmu.c \
 	pmu/numeric.c \
+	pmu/own.c pmu/own.h \
 	pmu/packing.c pmu/packing.h \
 	pmu/part.c pmu/part.h \
 	pmu/pcm.c pmu/pcm.h \

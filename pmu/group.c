@@ -52,7 +52,7 @@ static int open_member(const struct event_code *code, const struct group_place *
     }
     if (place->trigger && last)
         make_trigger(&attr, place->trigger == TRIGGER_WITH_TASKS);
-    int pid = place->kind == PLACE_CPU ? -1 : place->kind == PLACE_SELF ? 0 : place->id;
+    int pid = place->kind == PLACE_CPU ? -1 : place->id;
     return kernel_open(&attr, pid, place->cpu, leader,
                        place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 }

@@ -16,7 +16,7 @@ struct group_place {
         PLACE_CPU,    /* everything on `cpu` */
         PLACE_CGROUP, /* the cgroup whose directory is the descriptor `id`, on `cpu` */
         PLACE_TASK,   /* thread `id` and all that it starts later, on `cpu` or any (-1) */
-        PLACE_SELF,   /* the calling thread alone, likewise */
+        PLACE_SELF,   /* thread `id` alone, or with 0 the calling one, likewise */
     } kind;
     int id;
     int cpu;

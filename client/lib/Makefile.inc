@@ -1,6 +1,45 @@
 libhpcd_a_SOURCES = \
 	client/lib/client.c client/lib/client.h \
+	client/lib/counters.c \
 	client/lib/digest.c client/lib/digest.h \
 	client/lib/failure.c client/lib/failure.h \
-	client/lib/hpcd.h \
+	client/lib/lock.c client/lib/lock.h \
+	client/lib/obtain.c client/lib/obtain.h \
+	client/lib/userpage.c client/lib/userpage.h \
 	client/lib/plain.c client/lib/plain.h
+
+include_HEADERS = client/lib/hpcd.h
+
+# The shared library is linked as a program is, from the archives that hpcctl is made of. It stays
+# loaded after dlclose(), since it has destructors for threads and handlers for fork().
+soexecdir = $(libdir)
+soexec_PROGRAMS = libhpcd.so.1.0.0
+libhpcd_links = libhpcd.so.1 libhpcd.so
+libhpcd_so_1_0_0_SOURCES =
+libhpcd_so_1_0_0_LDFLAGS = $(AM_LDFLAGS) -shared -Wl,-soname,libhpcd.so.1 -Wl,-z,nodelete,-z,defs \
+	-Wl,--version-script,$(srcdir)/client/lib/libhpcd.map -Wl,--gc-sections \
+	-Wl,--whole-archive,libhpcd.a,--no-whole-archive
+libhpcd_so_1_0_0_LDADD = libpmu.a libcommon.a $(PFM_LIBS) $(JANSSON_LIBS)
+EXTRA_libhpcd_so_1_0_0_DEPENDENCIES = libhpcd.a client/lib/libhpcd.map
+
+noinst_DATA = $(libhpcd_links)
+$(libhpcd_links): libhpcd.so.1.0.0
+	$(AM_V_GEN)ln -sf libhpcd.so.1.0.0 $@
+
+install-exec-hook:
+	for link in $(libhpcd_links); do \
+		ln -sf libhpcd.so.1.0.0 "$(DESTDIR)$(libdir)/$$link" || exit; \
+	done
+
+uninstall-hook:
+	rm -f $(foreach link,$(libhpcd_links),"$(DESTDIR)$(libdir)/$(link)")
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = client/lib/libhpcd.pc
+client/lib/libhpcd.pc: client/lib/libhpcd.pc.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) client/lib && sed -e 's|[@]prefix@|$(prefix)|' \
+		-e 's|[@]libdir@|$(libdir)|' -e 's|[@]includedir@|$(includedir)|' \
+		-e 's|[@]VERSION@|$(VERSION)|' $< > $@
+
+EXTRA_DIST += client/lib/libhpcd.map client/lib/libhpcd.pc.in
+CLEANFILES += $(libhpcd_links) client/lib/libhpcd.pc

@@ -7,6 +7,12 @@
 #include "proto/rpc.h"
 #include "util/units.h"
 
+const char *client_default_socket(void)
+{
+    const char *path = secure_getenv("HPCD_SOCKET");
+    return path && *path ? path : DEFAULT_SOCKET;
+}
+
 void client_init(struct client *client, uint64_t timeout_ns)
 {
     *client = (struct client){.fd = -1, .reader.limit = REPLY_SIZE_MAX, .timeout_ns = timeout_ns};
@@ -80,6 +86,8 @@ int client_fill(struct client *client, struct error *error)
     int r = frame_receive(&client->reader, client->fd);
     if (r == -ENOMEM)
         return error_memory(error);
+    if (r == -EMFILE)
+        return error_system(error, r, "cannot receive hpcd's descriptors");
     return r > 0 || r == -EINTR ? 0 : connection_lost(error);
 }
 

@@ -24,6 +24,9 @@ struct message {
     json_t *body; /* the record, the result or the error member; the caller's to release */
 };
 
+/* $HPCD_SOCKET, unless the program is set-uid; or else the usual place. */
+const char *client_default_socket(void);
+
 /* The client is not connected yet. */
 void client_init(struct client *client, uint64_t timeout_ns);
 /* Returns the errno of connect(), for those who care why. */

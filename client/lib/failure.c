@@ -23,6 +23,10 @@ int failure_set(int code, const char *format, ...)
 
 int failure_take(int code, const struct error *error)
 {
+    /* The usual remedy is for a daemon that has run out. */
+    if (is_shortage(code))
+        return failure_set(code, "%.*s%s", (int)strcspn(error->text, ";"), error->text,
+                           code == -ENOMEM ? "" : "; close some files, or raise ulimit -n");
     latest = *error;
     return code;
 }

@@ -25,6 +25,13 @@ enum {
     HPCD_GROUP = 1 << 0,    /* the hardware events run together, or the open fails */
     HPCD_CHILDREN = 1 << 1, /* also count the threads and processes that are started later */
     HPCD_DISABLED = 1 << 2, /* wait for hpcd_counters_enable() */
+    HPCD_SINGLY = 1 << 3,   /* each hardware event takes its turn on the counters by itself */
+    HPCD_NO_RDPMC = 1 << 4, /* always read with a system call */
+};
+
+enum {
+    HPCD_BY_DAEMON = 1 << 0, /* hpcd opened them */
+    HPCD_BY_RDPMC = 1 << 1,  /* this thread can read hardware events with no system call just now */
 };
 
 struct hpcd_value {
@@ -46,6 +53,10 @@ HPCD_API int hpcd_counters_disable(struct hpcd_counters *counters);
 /* `values` has room for `n`, which is at least hpcd_counters_size(). */
 HPCD_API int hpcd_counters_read(struct hpcd_counters *counters, struct hpcd_value *values,
                                 size_t n);
+HPCD_API unsigned hpcd_counters_access(const struct hpcd_counters *counters);
+/* What happened from one reading to a later one. Scaled values must not simply be subtracted. */
+HPCD_API struct hpcd_value hpcd_value_between(const struct hpcd_value *before,
+                                              const struct hpcd_value *after);
 
 /* Regions: hpcd_region_begin(3) */
 
