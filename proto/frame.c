@@ -82,10 +82,10 @@ int frame_next(struct frame_reader *reader, const char **line, size_t *size)
     return 0;
 }
 
-int frame_send_fds(int fd, const char *text, const int *fds, size_t n)
+ssize_t frame_send_part(int fd, const char *data, size_t size, const int *fds, size_t n, int flags)
 {
     union control control = {0};
-    struct iovec bytes = {(char *)text, strlen(text)};
+    struct iovec bytes = {(char *)data, size};
     struct msghdr message = {
         .msg_iov = &bytes,
         .msg_iovlen = 1,
@@ -95,7 +95,12 @@ int frame_send_fds(int fd, const char *text, const int *fds, size_t n)
     control.align = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(n * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(control.bytes + CMSG_LEN(0), fds, n * sizeof(int));
-    return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? negative_errno() : 0;
+    return sendmsg(fd, &message, MSG_NOSIGNAL | flags);
+}
+
+int frame_send_fds(int fd, const char *text, const int *fds, size_t n)
+{
+    return frame_send_part(fd, text, strlen(text), fds, n, 0) < 0 ? negative_errno() : 0;
 }
 
 int frame_address(const char *path, struct sockaddr_un *address)
@@ -104,5 +109,14 @@ int frame_address(const char *path, struct sockaddr_un *address)
         return -ENAMETOOLONG;
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path, path, strlen(path) + 1);
+    return 0;
+}
+
+int frame_abstract_address(const char *name, struct sockaddr_un *address)
+{
+    if (strlen(name) + 1 >= sizeof(address->sun_path))
+        return -ENAMETOOLONG;
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(address->sun_path + 1, name, strlen(name));
     return 0;
 }

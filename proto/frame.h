@@ -3,6 +3,7 @@
  * Call frame_receive() when the socket is readable, then frame_next() until it returns 0. */
 #pragma once
 
+#include <sys/types.h>
 #include <sys/un.h>
 
 #include "util/buffer.h"
@@ -28,8 +29,12 @@ int frame_receive(struct frame_reader *reader, int fd);
  * for each oversized line. Blank lines are skipped, and the last line needs no newline. */
 int frame_next(struct frame_reader *reader, const char **line, size_t *size);
 
+/* Like send(). The descriptors, at most FRAME_FDS_MAX, go with the first byte. */
+ssize_t frame_send_part(int fd, const char *data, size_t size, const int *fds, size_t n, int flags);
 /* Sends a short text with at most FRAME_FDS_MAX descriptors. */
 int frame_send_fds(int fd, const char *text, const int *fds, size_t n);
 
 /* -ENAMETOOLONG if the path does not fit. */
 int frame_address(const char *path, struct sockaddr_un *address);
+/* Likewise for a name that no file stands for. Bind and connect with the whole structure. */
+int frame_abstract_address(const char *name, struct sockaddr_un *address);

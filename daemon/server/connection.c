@@ -29,7 +29,7 @@ void connection_free(struct connection *connection)
     peer_free(&connection->peer);
     LIST_REMOVE(connection, link);
     daemon->listener.n_connections--;
-    daemon->stopping |= daemon->flags->private_fd >= 0;
+    daemon->stopping |= connection->is_owner;
     free(connection);
 }
 
@@ -148,6 +148,7 @@ int connection_new(struct listener *listener, int fd, struct error *error)
         return r;
     }
     connection->fd = fd;
+    connection->is_owner = fd == daemon->flags->private_fd && !listener->source;
     return 0;
 }
 
@@ -175,6 +176,12 @@ static void finish(struct request *request, const struct buffer *result, const s
 void request_fail(struct request *request, const struct error *error)
 {
     finish(request, NULL, error);
+}
+
+int request_pass(struct request *request, const int *fds, size_t n, struct error *error)
+{
+    int r = request->connection ? subscriber_pass(&request->connection->subscriber, fds, n) : 0;
+    return r < 0 ? error_system(error, r, "cannot pass descriptors") : 0;
 }
 
 void request_reply_encoded(struct request *request, const struct buffer *result)

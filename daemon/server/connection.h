@@ -22,6 +22,7 @@ struct connection {
     int fd;
     sd_event_source *source;
     struct frame_reader reader;
+    bool is_owner;           /* of a private daemon, which ends with it */
     bool more_lines;         /* the reader may hold a whole request */
     struct request *request; /* being served */
     struct subscriber subscriber;
@@ -43,6 +44,9 @@ struct request {
 /* Takes the result. NULL, as a failed allocation leaves, becomes an error. */
 void request_reply(struct request *request, json_t *result);
 void request_reply_encoded(struct request *request, const struct buffer *result);
+/* Just before the reply: copies of at most FRAME_FDS_MAX descriptors arrive no later than it does.
+ * The daemon takes none from a client, since closing one can block for good. */
+int request_pass(struct request *request, const int *fds, size_t n, struct error *error);
 void request_fail(struct request *request, const struct error *error);
 /* The account that the request is charged to, or NULL. */
 struct account *request_account(const struct request *request);

@@ -1,8 +1,45 @@
 #include "daemon/sink/subscriber.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
+#include "proto/frame.h"
 #include "proto/rpc.h"
+
+static void close_fds(struct subscriber *subscriber)
+{
+    for (size_t i = 0; i < subscriber->fds.size / sizeof(int); i++)
+        close(((int *)subscriber->fds.data)[i]);
+    buffer_free(&subscriber->fds);
+}
+
+int subscriber_pass(struct subscriber *subscriber, const int *fds, size_t n)
+{
+    if (!buffer_reserve(&subscriber->fds, n * sizeof(int)))
+        return -ENOMEM;
+    for (size_t i = 0; i < n; i++) {
+        int copy = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
+        if (copy < 0) {
+            int r = negative_errno();
+            close_fds(subscriber);
+            return r;
+        }
+        buffer_add(&subscriber->fds, &copy, sizeof(copy));
+    }
+    return 0;
+}
+
+static ssize_t send_some(struct subscriber *subscriber)
+{
+    const struct buffer *output = &subscriber->output, *fds = &subscriber->fds;
+    if (fds->size == 0)
+        return send(subscriber->fd, output->data, output->size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ssize_t n = frame_send_part(subscriber->fd, output->data, output->size, (int *)fds->data,
+                                fds->size / sizeof(int), MSG_DONTWAIT);
+    if (n > 0)
+        close_fds(subscriber);
+    return n;
+}
 
 static void send_output(struct subscriber *subscriber)
 {
@@ -10,18 +47,21 @@ static void send_output(struct subscriber *subscriber)
     /* With a piece missing, what follows would mislead. */
     subscriber->broken |= output->failed;
     if (output->size > 0 && !subscriber->blocked && !subscriber->broken) {
-        ssize_t n = send(subscriber->fd, output->data, output->size, MSG_NOSIGNAL | MSG_DONTWAIT);
+        ssize_t n = send_some(subscriber);
         subscriber->broken = n < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS;
         buffer_consume(output, (size_t)MAX(n, 0));
         subscriber->blocked = output->size > 0;
     }
     if (subscriber->broken || (output->size == 0 && output->capacity > 4 * subscriber->limit))
         buffer_free(output);
+    /* A request that wants no reply leaves them nothing to go with. */
+    if (output->size == 0 && subscriber->fds.size > 0)
+        close_fds(subscriber);
 }
 
 bool subscriber_is_full(const struct subscriber *subscriber)
 {
-    return subscriber->output.size >= subscriber->limit;
+    return subscriber->output.size >= subscriber->limit || subscriber->fds.size > 0;
 }
 
 static bool has_room(struct sink *sink)
@@ -56,4 +96,5 @@ void subscriber_destroy(struct subscriber *subscriber)
 {
     sink_untouch(&subscriber->sink);
     buffer_free(&subscriber->output);
+    close_fds(subscriber);
 }
