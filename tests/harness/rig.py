@@ -106,7 +106,11 @@ class Rig:
         workload = self._adopt(self.start_process(Workload, argv, user=user))
         workload.wait_for("ready\n")
         if cgroup:
+            cpus = os.sched_getaffinity(workload.pid)
             cgroup.add(workload.pid)
+            # Before Linux 6.2, a move to another cpuset undoes a pin.
+            if cpus != os.sched_getaffinity(0) and cpus < os.sched_getaffinity(workload.pid):
+                os.sched_setaffinity(workload.pid, cpus)
         return workload
 
     def setuid_workload(self, owner: User, runner: User) -> Path:
