@@ -66,6 +66,7 @@ libdaemon_a_SOURCES = \
 	daemon/watch/numbers.c daemon/watch/numbers.h \
 	daemon/watch/pacer.c daemon/watch/pacer.h \
 	daemon/watch/paused.c daemon/watch/paused.h \
+	daemon/watch/shortcut.c daemon/watch/shortcut.h \
 	daemon/watch/slices.c daemon/watch/slices.h \
 	daemon/watch/slot.c \
 	daemon/watch/steps.c daemon/watch/steps.h \

@@ -3,6 +3,7 @@
 #include "daemon/source/view.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/numbers.h"
+#include "daemon/watch/shortcut.h"
 
 /* Format 1 had no holes. */
 static bool read_tallies(const json_t *array, size_t *index, struct tally *tallies, size_t n,
@@ -23,6 +24,7 @@ _Static_assert(sizeof(struct tally) == 5 * sizeof(uint64_t) &&
 
 static void write_ledger(const struct ledger *ledger, struct buffer *out)
 {
+    shortcut_close(ledger);
     size_t n = ledger->plan->list.n;
     buffer_printf(out, ",\"totals\":[%zu", n);
     numbers_add(out, ledger->totals, n * sizeof(struct tally));

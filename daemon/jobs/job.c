@@ -6,6 +6,7 @@
 #include "daemon/jobs/registry.h"
 #include "daemon/journal.h"
 #include "daemon/watch/numbers.h"
+#include "daemon/watch/shortcut.h"
 #include "util/clock.h"
 
 /* The default interval, so that it costs no wake-up of its own. */
@@ -77,6 +78,7 @@ void job_check_idle(struct job *job)
 static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
                            const struct cpuset *given, struct buffer *out)
 {
+    shortcut_close(ledger);
     const char *separator = "";
     buffer_add_text(out, ",\"cpu_totals\":[");
     for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {

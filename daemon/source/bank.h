@@ -56,6 +56,13 @@ void bank_learn(struct bank *bank);
 void bank_refresh(struct bank *bank, uint64_t round);
 /* Brings the cells of that CPU up to date, once a round. */
 void bank_flush(struct bank *bank, int cpu);
+
+static inline void bank_flush_cell(struct bank *bank, const struct meter_cell *cell)
+{
+    if (!cpuset_has(&bank->flushed, (int)cell->cpu) && meter_is_running(bank->meter, cell))
+        bank_flush(bank, (int)cell->cpu);
+}
+
 /* For each counter, the sum over `cpus`, or over all if that is NULL. */
 void bank_sum(struct bank *bank, const struct resident *resident, const struct cpuset *cpus,
               struct reading *sums);

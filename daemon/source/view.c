@@ -100,20 +100,6 @@ void view_free(struct source *source)
     free(view);
 }
 
-/* Only the cgroup that is on a CPU, and its ancestors, have anything outstanding there. */
-static bool is_running(const struct meter *meter, const struct source_row *row)
-{
-    uint32_t cell = meter_owner(meter, row->cpu);
-    if (cell == METER_NO_CELL)
-        return true;
-    for (int depth = 0; cell != METER_NO_CELL && depth <= METER_DEPTH_MAX; depth++) {
-        if (cell == row->cell)
-            return true;
-        cell = meter_cell(meter, cell)->parent;
-    }
-    return false;
-}
-
 static void read_row(struct source *source, size_t index)
 {
     const struct part *part = source->part;
@@ -129,6 +115,18 @@ static void read_row(struct source *source, size_t index)
     }
 }
 
+void view_ran_until(struct source *source, size_t row, uint64_t time_ns)
+{
+    const struct part *part = source->part;
+    for (size_t g = 1; g < part->n_groups; g++) {
+        struct reading *leader = &source->readings[row * part->n_counters + part->groups[g].first];
+        if (time_ns <= leader->enabled)
+            continue;
+        leader->running += time_ns - leader->enabled;
+        leader->enabled = source_turn(source, row, g)->last_ran_ns = time_ns;
+    }
+}
+
 void view_refresh(struct source *source, uint64_t round)
 {
     struct bank *bank = source->bank;
@@ -136,11 +134,9 @@ void view_refresh(struct source *source, uint64_t round)
     if (bank->round != round)
         bank_refresh(bank, round);
     for (size_t i = 0; i < source->n_rows; i++) {
-        const struct source_row *row = &source->rows[i];
-        if (!cpuset_has(&bank->flushed, row->cpu) && is_running(meter, row))
-            bank_flush(bank, row->cpu);
-        if (meter_cell_time(meter_cell(meter, row->cell)) !=
-            source->readings[i * source->part->n_counters].enabled)
+        const struct meter_cell *cell = meter_cell(meter, source->rows[i].cell);
+        bank_flush_cell(bank, cell);
+        if (meter_cell_time(cell) != source->readings[i * source->part->n_counters].enabled)
             read_row(source, i);
     }
     source->read_ns = bank->read_ns;

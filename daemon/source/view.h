@@ -21,6 +21,8 @@ bool view_has_steps(const struct scope *scope);
 struct source *view_new(struct bank *bank, struct scope *scope, uint64_t since_ns, bool *whole);
 void view_free(struct source *source);
 void view_refresh(struct source *source, uint64_t round);
+/* For a reader that has gone to the row's cell itself, and found that nothing missed any time. */
+void view_ran_until(struct source *source, size_t row, uint64_t time_ns);
 void views_add_cell(struct resident *resident, struct bank *bank, uint32_t cell);
 
 static inline struct view *view_of(const struct source *source)

@@ -1,6 +1,7 @@
 #include "daemon/watch/ledger.h"
 
 #include "daemon/source/scheduler.h"
+#include "daemon/watch/shortcut.h"
 #include "daemon/watch/steps.h"
 #include "pmu/scale.h"
 #include "util/clock.h"
@@ -58,12 +59,14 @@ static int slot_of(struct ledger *ledger, const struct source *source, size_t in
 static struct tap *tap_new(struct source *source, const struct part *part, size_t n_events)
 {
     size_t n_rows = source->n_rows;
-    struct tap *tap = calloc(1, sizeof(*tap) + n_rows * n_events * sizeof(struct reading) +
-                                    (n_events + n_rows) * sizeof(int));
+    struct tap *tap =
+        calloc(1, sizeof(*tap) + n_rows * n_events * sizeof(struct reading) +
+                      n_rows * sizeof(struct meter_cell *) + (n_events + n_rows) * sizeof(int));
     if (!tap)
         return NULL;
     *tap = (struct tap){.source = source, .n_rows = n_rows, .part = part};
-    tap->cursors = (struct reading *)(tap + 1);
+    tap->cells = (const struct meter_cell **)(tap + 1);
+    tap->cursors = (struct reading *)(tap->cells + n_rows);
     tap->counters = (int *)(tap->cursors + n_rows * n_events);
     tap->slots = tap->counters + n_events;
     for (size_t e = 0; e < n_events; e++)
@@ -93,6 +96,7 @@ static int use_rows(struct ledger *ledger, struct tap *tap, size_t first, const 
 int ledger_attach(struct ledger *ledger, const struct part *part, struct source *source,
                   const struct cpuset *cpus, struct tap **result)
 {
+    shortcut_close(ledger);
     struct tap *tap = tap_new(source, part, ledger->plan->list.n);
     if (!tap) {
         source_unref(source);
@@ -133,6 +137,7 @@ static int refresh(struct ledger *ledger, struct tap **tap, uint64_t round)
 
 int ledger_skip(struct ledger *ledger, struct tap **place, uint64_t round)
 {
+    shortcut_close(ledger);
     int r = refresh(ledger, place, round);
     struct tap *tap = *place;
     const struct source *source = tap->source;
@@ -178,6 +183,7 @@ bool ledger_exceeds(const struct ledger *ledger, const struct source_spec *spec,
 void ledger_confine(struct ledger *ledger, const struct source_spec *spec,
                     const struct cpuset *cpus)
 {
+    shortcut_close(ledger);
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
         if (!tap_is_for(tap, spec))
@@ -220,6 +226,10 @@ size_t ledger_descriptors(const struct ledger *ledger)
 
 void ledger_prefetch(const struct ledger *ledger, int level)
 {
+    if (ledger->short_cut) {
+        shortcut_prefetch(ledger, level);
+        return;
+    }
     const struct tap *tap = LIST_FIRST(&ledger->taps);
     size_t n_events = ledger->plan->list.n, row_size = n_events * sizeof(struct reading);
     if (!tap || ledger->n_slots == 0)
@@ -278,6 +288,7 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
             if (tap->counters[e] < 0)
                 continue;
             struct delta delta = scale_advance(&cursors[e], &readings[tap->counters[e]]);
+            ledger->inexact |= delta.state != DELTA_EXACT;
             if (delta.state == DELTA_UNKNOWN)
                 explain_unknown(ledger, source, row, (size_t)tap->counters[e], &delta);
             struct pending *pending = &slot->pending[e];
@@ -324,6 +335,8 @@ void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
 
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 {
+    shortcut_close(ledger);
+    ledger->short_cut = ledger->inexact = false;
     for (size_t i = 0; LIST_EMPTY(&ledger->taps) && ledger->idles && i < ledger->n_slots; i++)
         ledger->slots[i].collected = true;
 
@@ -351,6 +364,7 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 
 void ledger_collect_steps(struct ledger *ledger)
 {
+    shortcut_close(ledger);
     const struct tap *tap;
     LIST_FOREACH(tap, &ledger->taps, link)
         if (tap->source->bank && ledger->steps)
@@ -440,6 +454,9 @@ static inline bool settle_plainly(struct ledger *ledger, struct slot *slots, siz
 
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row)
 {
+    if (shortcut_settle(ledger, row))
+        return true;
+    shortcut_close(ledger);
     bool collected = false;
     for (size_t i = first; i < first + n; i++)
         collected |= ledger->slots[i].collected;
@@ -456,6 +473,7 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
 
 int ledger_copy(const struct ledger *ledger, struct ledger *copy)
 {
+    shortcut_close(ledger);
     size_t n_events = ledger->plan->list.n;
     int r = ledger_init(copy, ledger->plan, ledger->by_cpu);
     if (r < 0)
@@ -478,6 +496,7 @@ int ledger_copy(const struct ledger *ledger, struct ledger *copy)
 
 void ledger_reset(struct ledger *ledger)
 {
+    shortcut_close(ledger);
     size_t size = ledger->plan->list.n * sizeof(struct tally);
     memset(ledger->totals, 0, size);
     for (size_t i = 0; i < ledger->n_slots; i++)

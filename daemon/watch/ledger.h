@@ -20,7 +20,7 @@ struct slot {
     int key; /* the CPU, NO_CPU, or from ledger_box_key() */
     bool collected;
     struct pending *pending; /* by event */
-    struct tally *totals;    /* by event */
+    struct tally *totals;    /* by event; see shortcut.h before reading them */
     struct record_row row;
 };
 
@@ -32,6 +32,13 @@ struct tap {
     struct reading *cursors; /* by row, then event */
     const struct part *part; /* of the ledger's plan */
     LIST_ENTRY(tap) link;
+
+    /* See shortcut.h. */
+    bool short_cut;
+    int clock; /* an event that it counts */
+    uint64_t short_ticks;
+    const struct buffer *stage;
+    const struct meter_cell **cells; /* by row, for a view */
 };
 
 struct ledger {
@@ -41,6 +48,8 @@ struct ledger {
     bool shared; /* the target has a socket in common with others, so its uncore counts are unknown
                   */
     bool paused; /* that is why some of the last collection is unknown */
+    bool inexact;   /* some of the last collection is estimated or unknown */
+    bool short_cut; /* a hint for prefetching */
     unsigned flaws;
     unsigned short_by; /* flaws in what has been collected and not yet settled */
     size_t n_slots;
@@ -89,7 +98,7 @@ void ledger_prefetch(const struct ledger *ledger, int level);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);
-/* Brings the breakdown up to the last collection. */
+/* Brings the breakdown, and the slots' totals, up to the last collection. */
 void ledger_collect_steps(struct ledger *ledger);
 /* Collects one row from readings, by counter, that were taken before its source's latest. */
 void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,

@@ -1,5 +1,5 @@
 /* A ledger's slots: their order, and which events apply to each. */
-#include "daemon/watch/ledger.h"
+#include "daemon/watch/shortcut.h"
 
 int ledger_box_key(int socket, size_t box)
 {
@@ -54,6 +54,7 @@ int ledger_slot(struct ledger *ledger, int key)
         if (ledger->slots[at - 1].key == slot.key)
             return (int)at - 1;
 
+    shortcut_close(ledger);
     struct slot *slots = reallocarray(ledger->slots, ledger->n_slots + 1, sizeof(*slots));
     if (!slots)
         return -ENOMEM;

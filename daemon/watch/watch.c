@@ -6,6 +6,7 @@
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/paused.h"
+#include "daemon/watch/shortcut.h"
 #include "util/clock.h"
 
 /* Half of what JSON readers hold in a signed 64-bit integer. */
@@ -34,6 +35,7 @@ void watches_destroy(struct watches *watches)
 {
     ticker_destroy(&watches->ticker);
     buffer_free(&watches->scratch);
+    buffer_free(&watches->stage);
     buffer_free(&watches->ended_ids);
 }
 
@@ -359,7 +361,10 @@ static void on_tick(struct ticket *ticket)
     if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
         return;
     prefetch_following(ticket);
-    int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    uint64_t round = watch->watches->scheduler->round;
+    bool plain =
+        !watch->lame && shortcut_collect(&watch->ledger, round, &watch->watches->stage, &now);
+    int r = plain ? 0 : ledger_collect(&watch->ledger, round, &now);
     account_charge_tick(watch->account, started, now);
     save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
@@ -375,6 +380,8 @@ static void on_tick(struct ticket *ticket)
         return;
 
     publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, NULL);
+    if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
+        shortcut_open(&watch->ledger);
     if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
         finish(watch, "samples");
     else if (!charge_log(watch))

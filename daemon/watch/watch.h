@@ -100,6 +100,7 @@ struct watches {
     struct scheduler *scheduler;
     struct ticker ticker;
     struct buffer scratch;
+    struct buffer stage;   /* for a tick's shortcut */
     uint64_t offset_round; /* in which wall_offset_ns was measured */
     uint64_t wall_offset_ns;
     char host[HOST_NAME_MAX + 1];

@@ -1,3 +1,5 @@
+#include "daemon/source/scheduler.h"
+#include "daemon/watch/shortcut.h"
 #include "tests/unit/fixture.h"
 #include "tests/unit/unit.h"
 
@@ -160,6 +162,52 @@ TEST(counts_are_conserved_through_starving_and_failed_reads)
     }
 }
 
+/* A second ledger reads the same source in the same rounds, by the shortcut wherever it can. */
+TEST(the_shortcut_gives_the_same_rows_and_totals)
+{
+    struct ledger *ledger = fixture_ledger(EVENT_LIST, true);
+    fixture_attach("0-2");
+    struct tap *tap = LIST_FIRST(&ledger->taps);
+    CLEANUP(ledger_destroy) struct ledger twin;
+    assert_ok(ledger_init(&twin, ledger->plan, true));
+    tap->source->references++;
+    assert_ok(ledger_attach(&twin, tap->part, tap->source, NULL, &tap));
+
+    AUTO_BUFFER struct buffer stage = {0};
+    struct rng rng = {1};
+    size_t n_short = 0;
+    for (int tick = 0; tick < 1000; tick++) {
+        for (int cpu = 0; cpu < 3; cpu++)
+            if (rng_below(&rng, 4) > 0)
+                run(cpu, rng_below(&rng, 20) > 0 ? 100 : 25 * rng_below(&rng, 4), 1 + tick % 7);
+        if (tick == 900)
+            script_unplug(1);
+        assert_ok(fixture_collect());
+        uint64_t round = fixture_scheduler()->round, read_ns;
+        bool plain = shortcut_collect(&twin, round, &stage, &read_ns);
+        /* What it has found may be thrown away, and is then found again. */
+        if (plain && tick % 11 == 0) {
+            shortcut_close(&twin);
+            plain = false;
+        }
+        if (!plain)
+            assert_ok(ledger_collect(&twin, round, &read_ns));
+        n_short += plain;
+
+        struct tally row[EVENTS], twins[EVENTS];
+        require(ledger_settle(ledger, 0, 3, row) && ledger_settle(&twin, 0, 3, twins));
+        assert_memory_equal(row, twins, sizeof(row));
+        assert_memory_equal(ledger->totals, twin.totals, sizeof(row));
+        shortcut_open(&twin);
+        if (tick % 37 != 0)
+            continue;
+        shortcut_close(&twin);
+        for (size_t slot = 0; slot < 3; slot++)
+            assert_memory_equal(ledger->slots[slot].totals, twin.slots[slot].totals, sizeof(row));
+    }
+    assert_in_range(n_short, 500, 900);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +218,7 @@ int main(void)
         FIXTURE_TEST(rows_stay_with_their_cpu_when_a_lower_one_joins),
         FIXTURE_TEST(an_unplugged_cpu_keeps_its_counts_and_can_return),
         FIXTURE_TEST(counts_are_conserved_through_starving_and_failed_reads),
+        FIXTURE_TEST(the_shortcut_gives_the_same_rows_and_totals),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,10 +11,15 @@ const struct meter_cell *meter_cell(const struct meter *meter, uint32_t cell)
 
 void meter_read(const struct meter *meter, uint32_t cell, struct reading *readings)
 {
+    meter_read_cell(meter, meter_cell(meter, cell), readings);
+}
+
+void meter_read_cell(const struct meter *meter, const struct meter_cell *cell,
+                     struct reading *readings)
+{
     const struct meter_settings *settings = &meter->settings;
-    const struct meter_cell *source = meter_cell(meter, cell);
-    const volatile __u64 *words = source->words;
-    const volatile struct meter_cpu *cpu = meter_cpu(meter, (int)source->cpu);
+    const volatile __u64 *words = cell->words;
+    const volatile struct meter_cpu *cpu = meter_cpu(meter, (int)cell->cpu);
     uint64_t sequence;
     do {
         sequence = LOAD(cpu->sequence);
@@ -31,6 +36,19 @@ void meter_read(const struct meter *meter, uint32_t cell, struct reading *readin
 uint32_t meter_owner(const struct meter *meter, int cpu)
 {
     return meter_has_cpu(meter, cpu) ? LOAD(meter_cpu(meter, cpu)->owner) : METER_NO_CELL;
+}
+
+/* Only the cgroup that is on a CPU, and its ancestors, have anything outstanding there. */
+bool meter_is_running(const struct meter *meter, const struct meter_cell *cell)
+{
+    const volatile struct meter_cpu *cpu = meter_cpu(meter, (int)cell->cpu);
+    uint32_t number = cpu && cpu->active ? LOAD(cpu->owner) : METER_NO_CELL;
+    if (number == METER_NO_CELL)
+        return true;
+    const struct meter_cell *owner = meter_cell(meter, number);
+    for (int n = owner->depth - cell->depth; n > 0 && owner->parent != METER_NO_CELL; n--)
+        owner = meter_cell(meter, owner->parent);
+    return owner == cell;
 }
 
 /* The end of the log, at a moment when no cell is half made. */

@@ -70,6 +70,8 @@ int meter_flush(const struct meter *meter, int cpu);
 /* The cell that a flush would charge, with its ancestors: all others on that CPU are up to date.
  * An idle CPU is the root's. METER_NO_CELL if that is unknown, so flush. */
 uint32_t meter_owner(const struct meter *meter, int cpu);
+/* Whether a flush may add to the cell. */
+bool meter_is_running(const struct meter *meter, const struct meter_cell *cell);
 
 /* The next cell not yet reported, or METER_NO_CELL. A parent comes before its children. An adopted
  * meter starts with all the cells that there are, bar the released. */
@@ -79,6 +81,8 @@ const struct meter_cell *meter_cell(const struct meter *meter, uint32_t cell);
 /* A consistent reading for each counter: `enabled` is the cgroup's time on that CPU, and `running`
  * equals it unless the counter's group missed some. */
 void meter_read(const struct meter *meter, uint32_t cell, struct reading *readings);
+void meter_read_cell(const struct meter *meter, const struct meter_cell *cell,
+                     struct reading *readings);
 
 /* Nanoseconds on the CPU. While it stands still, so does the rest of the cell. */
 static inline uint64_t meter_cell_time(const struct meter_cell *cell)
