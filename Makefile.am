@@ -127,6 +127,8 @@ uninstall-local:
 include docs/Makefile.inc
 include tests/Makefile.inc
 include daemon/Makefile.inc
+include daemon/sink/metrics/Makefile.inc
+include etc/prometheus/Makefile.inc
 include daemon/source/Makefile.inc
 include client/Makefile.inc
 include client/lib/Makefile.inc

@@ -55,6 +55,17 @@ AS_IF([test "$with_libdw" != no],
     [AS_IF([test "$with_libdw" = yes], [HPCD_MISSING([libdw], [libdw-dev], [elfutils-devel])])])])
 AM_CONDITIONAL([HAVE_LIBDW], [test "$have_libdw" = yes])
 
+dnl Only its header is needed here: hpcd opens the library if the endpoint is turned on.
+AC_ARG_WITH([microhttpd],
+  [AS_HELP_STRING([--without-microhttpd], [leave out the endpoint for Prometheus])])
+have_microhttpd=no
+AS_IF([test "$with_microhttpd" != no],
+  [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71],
+    [have_microhttpd=yes; AC_SEARCH_LIBS([dlopen], [dl])],
+    [AS_IF([test "$with_microhttpd" = yes],
+      [HPCD_MISSING([libmicrohttpd], [libmicrohttpd-dev], [libmicrohttpd-devel])])])])
+AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_microhttpd" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -84,6 +95,7 @@ hpcd $PACKAGE_VERSION
   BPF engine     $have_bpf
   zstd logs      $have_zstd
   symbols        $have_libdw
+  Prometheus     $have_microhttpd
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "daemon/config_value.h"
+#include "daemon/sink/metrics/http.h"
 #include "daemon/source/bpf/meter_shared.h"
 #include "pmu/list.h"
 #include "proto/limits.h"
@@ -53,6 +54,15 @@ static const struct config_key keys[] = {
     {"log_keep_size", read_size, AT(log.keep_size), "1G", .min = 4 * KIB, .max = SIZE_LIMIT},
     {"log_keep_age", read_duration, AT(log.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
     {"subscriber_queue", read_size, AT(subscriber_queue), "256K", .min = 4 * KIB, .max = KIB << 20},
+
+    {"metrics", read_bool, AT(metrics.on), .preset = "no"},
+    {"metrics_listen", read_address, AT(metrics.listen), .preset = "127.0.0.1:14723"},
+    {"metrics_timeout", read_duration, AT(metrics.timeout_ns), "30s", .min = 100 * NS_PER_MS,
+     .max = 600 * NS_PER_S},
+    {"metrics_jobs", read_bool, AT(metrics.jobs), .preset = "no"},
+    {"metrics_job_labels", read_label_keys, AT(metrics.labels), .preset = "user, partition"},
+    {"metrics_job_keep", read_duration, AT(metrics.keep_ns), "5m", .max = NS_PER_DAY},
+    {"metrics_job_lead_in", read_duration, AT(metrics.lead_in_ns), "0s", .max = 600 * NS_PER_S},
 
     {"admin_group", read_group, AT(admin_group), .preset = ""},
     {"user_targets", read_set, AT(user_targets), "pid, cgroup, job",
@@ -190,6 +200,9 @@ int config_load(const char *path, bool required, struct config **result, struct 
     if (r < 0 && (r != -ENOENT || required))
         return error_system(error, r, "cannot read %s", path);
     r = config_parse(config, (char *)buffer_text(&text), text.size, path, error);
+    if (r == 0 && config->metrics.on &&
+        (r = http_library_open(&config->metrics.library, error)) < 0)
+        error_prefix(error, "%s: metrics", path);
     if (r == 0)
         *result = TAKE(config);
     return r;
@@ -201,7 +214,9 @@ void config_free(struct config *config)
         if (keys[i].read == read_path || keys[i].read == read_events ||
             keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));
-    if (config)
+    if (config) {
         sets_unref(config->sets);
+        http_library_close(config->metrics.library);
+    }
     free(config);
 }

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "daemon/sink/metrics/options.h"
 #include "pmu/capacity.h"
 #include "pmu/sets.h"
 
@@ -74,6 +75,7 @@ struct config {
     struct job_settings jobs;
     struct log_limits log;
     uint64_t subscriber_queue;
+    struct metrics_options metrics;
 
     gid_t admin_group;
     unsigned user_targets;

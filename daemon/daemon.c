@@ -35,6 +35,7 @@ static void apply_limits(struct daemon *daemon)
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     jobs_prepare(&daemon->jobs, daemon->config);
+    endpoint_configure(&daemon->endpoint);
 }
 
 static void start_counting(struct daemon *daemon, const struct standing_recipes *recipes)
@@ -177,6 +178,8 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
     if (r >= 0)
         r = aftermath_init(&daemon->aftermath, &daemon->keeper, daemon->loop);
+    if (r >= 0)
+        r = endpoint_init(&daemon->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, config);
@@ -197,6 +200,7 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         return r;
     apply_limits(daemon);
     r = resume(daemon, recipes.jobs, error);
+    daemon->endpoint.resumed = true;
     if (r == 0) {
         start_counting(daemon, &recipes);
         resume_finish(daemon);
@@ -266,6 +270,7 @@ static void wind_down(struct daemon *daemon)
     daemon->stopping = true;
     daemon->scheduler.round++;
     listener_close(&daemon->listener);
+    endpoint_destroy(&daemon->endpoint);
     node_cancel(&daemon->node);
     hand_over(daemon);
     while (worker_busy(daemon->keeper.worker) && turn(daemon, UINT64_MAX) >= 0)
@@ -301,6 +306,7 @@ void daemon_destroy(struct daemon *daemon)
 {
     listener_close(&daemon->listener);
     listener_drop_connections(&daemon->listener);
+    endpoint_destroy(&daemon->endpoint);
     aftermath_destroy(&daemon->aftermath);
     keeper_destroy(&daemon->keeper);
     jobs_destroy(&daemon->jobs);

@@ -5,6 +5,7 @@
 #include "daemon/node.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
+#include "daemon/sink/metrics/endpoint.h"
 
 struct daemon {
     const struct flags *flags;
@@ -25,6 +26,7 @@ struct daemon {
     struct keeper keeper;
     struct aftermath aftermath;
     struct listener listener;
+    struct endpoint endpoint;
     struct reload reload;
 };
 

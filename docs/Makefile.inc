@@ -16,6 +16,7 @@ dist_manual_DATA = \
 	docs/microscope.md \
 	docs/migrating.md \
 	docs/performance.md \
+	docs/prometheus.md \
 	docs/protocol.md \
 	docs/records.md \
 	docs/service.md \

@@ -99,6 +99,16 @@ static void saved_state(const json_t *status, UNUSED bool human, struct buffer *
                       json_get_bool(state, "descriptor_store") ? "survive" : "do not survive");
 }
 
+static void endpoint(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *metrics = json_object_get(status, "metrics");
+    if (json_get_string(metrics, "error"))
+        buffer_printf(out, "failing: %s", json_get_text(metrics, "error"));
+    else if (metrics)
+        buffer_printf(out, "http://%s/metrics, %s jobs", json_get_text(metrics, "listen"),
+                      json_get_bool(metrics, "jobs") ? "with all" : "without");
+}
+
 static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *spent = json_object_get(status, "cost");
@@ -151,6 +161,7 @@ static const struct column columns[] = {
     {"connections", "connections", NULL},
     {NULL, "log", log_state},
     {NULL, "state", saved_state},
+    {NULL, "metrics", endpoint},
     {NULL, "cost", cost},
     {NULL, "your quota", quota},
     {"cpu_ns", NULL, NULL},

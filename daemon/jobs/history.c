@@ -62,6 +62,8 @@ int history_add(struct history *history, const char *summary, size_t size)
     run->size = size;
     TAILQ_INSERT_TAIL(&history->runs, run, link);
     history->size += size;
+    if (history->added)
+        history->added(history->context, record);
     history_prune(history);
     return 0;
 }

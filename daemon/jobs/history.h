@@ -23,6 +23,9 @@ struct history {
     uint64_t keep_age_ns;
     uint64_t size;
     TAILQ_HEAD(past_runs, past_run) runs;
+    /* Unless NULL, it is told of each run that is added. */
+    void (*added)(void *context, const json_t *summary);
+    void *context;
 };
 
 void history_init(struct history *history);

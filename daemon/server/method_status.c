@@ -106,8 +106,10 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
                         json_boolean(daemon->scheduler.recipes.machine.counts_cpus));
     json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !account));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
-    if (!account)
+    if (!account) {
         json_object_update_new(status, describe_setup(daemon));
+        json_object_set_new(status, "metrics", endpoint_describe(&daemon->endpoint));
+    }
     request_reply(request, TAKE(status));
     return 0;
 }

@@ -164,6 +164,14 @@ REQUIREMENTS = {
         lambda: shutil.which("zstd") and b"libzstd.so" in Path(os.environ["HPCCTL"]).read_bytes(),
         "built without libzstd, or the zstd command is not installed",
     ),
+    "metrics": Requirement(
+        lambda: b"libmicrohttpd.so" in Path(os.environ["HPCD"]).read_bytes(),
+        "hpcd was built without libmicrohttpd",
+    ),
+    "prometheus": Requirement(
+        lambda: shutil.which("prometheus") and shutil.which("promtool"),
+        "Prometheus is not installed",
+    ),
     "plain-malloc": Requirement(
         lambda: b"libasan.so" not in Path(os.environ["HPCD"]).read_bytes(),
         "ASan holds on to freed memory",

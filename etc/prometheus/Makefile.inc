@@ -1,0 +1,7 @@
+prometheusdir = $(pkgdatadir)/prometheus
+dist_prometheus_DATA = \
+	etc/prometheus/prometheus.yml \
+	etc/prometheus/hpcd-nodes.yml \
+	etc/prometheus/hpcd-rules.yml \
+	etc/prometheus/hpcd-alerts.yml \
+	etc/prometheus/hpcd-tests.yml

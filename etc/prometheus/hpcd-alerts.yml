@@ -1,0 +1,92 @@
+# The thresholds are the site's to change.
+groups:
+  - name: hpcd-health
+    rules:
+      - alert: HpcdDown
+        expr: up{job="hpcd"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hpcd on {{ $labels.instance }} does not answer. Run hpcctl status there.
+      - alert: HpcdRestarting
+        expr: changes(process_start_time_seconds{job="hpcd"}[30m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hpcd on {{ $labels.instance }} keeps restarting. See journalctl -u hpcd.
+      - alert: HpcdLogFailing
+        expr: hpcd_log_failing == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hpcd on {{ $labels.instance }} cannot write its log. Run hpcctl doctor there.
+      - alert: HpcdStateFailing
+        expr: hpcd_state_failing == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hpcd on {{ $labels.instance }} cannot save its state. Run hpcctl status there.
+      - alert: HpcdMissingTicks
+        expr: rate(hpcd_missed_ticks_total[5m]) > 0.1 * rate(hpcd_ticks_total[5m])
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            hpcd on {{ $labels.instance }} misses ticks. Lengthen its intervals.
+      - alert: HpcdBpfMapsFilling
+        expr: hpcd_bpf_cells_used / hpcd_bpf_cells > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The BPF maps on {{ $labels.instance }} are nearly full. Raise bpf_cells.
+      - alert: HpcdEngineFallback
+        expr: hpcd_engine_fallback == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            BPF cannot run on {{ $labels.instance }}. hpcctl status says why.
+      - alert: HpcdLowCoverage
+        expr: hpcd_node_event_coverage_ratio < 0.25
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            {{ $labels.event }} on {{ $labels.instance }} is mostly estimated. Count fewer events.
+
+  # These need hpcd-rules.yml. None rests on a job whose counts are incomplete.
+  - name: hpcd-job-alerts
+    rules:
+      - alert: HpcdJobIdle
+        expr: |
+          jobid:hpcd_job_cpu_use:ratio_rate5m < 0.05
+            and jobid:hpcd_job_complete:min == 1
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            Job {{ $labels.jobid }} uses under 5% of its CPUs. See hpcctl report --job.
+      - alert: HpcdJobImbalanced
+        expr: |
+          jobid:hpcd_job_node_imbalance:ratio_rate5m > 0.4
+            and jobid:hpcd_job_cpu_use:ratio_rate5m >= 0.05
+            and jobid:hpcd_job_complete:min == 1
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            Job {{ $labels.jobid }} loads its nodes unevenly. Check how its ranks are placed.

@@ -1,0 +1,68 @@
+# Each job's figures across its nodes. They need "metrics_jobs = yes" in hpcd.conf.
+groups:
+  - name: hpcd-jobs
+    rules:
+      # A run's counters start at 0, so their values are its totals, with whatever it did before
+      # its first scrape. Runs that have just ended are in the sum, as after a requeue.
+      - record: jobid:hpcd_job_events:sum
+        expr: sum by (cluster, jobid, event) (hpcd_job_events_total)
+      - record: jobid:hpcd_job_cpu_seconds:sum
+        expr: sum by (cluster, jobid) (hpcd_job_event_seconds_total{event="task-clock"})
+      - record: jobid:hpcd_job_memory_peak_bytes:max
+        expr: max by (cluster, jobid) (hpcd_job_memory_peak_bytes)
+      - record: jobid:hpcd_job_complete:min
+        expr: min by (cluster, jobid) (hpcd_job_complete)
+      - record: jobid:hpcd_job_event_coverage_ratio:min
+        expr: min by (cluster, jobid, event) (hpcd_job_event_coverage_ratio)
+
+      # The rest are of running jobs.
+      - record: jobid:hpcd_job_nodes:count
+        expr: count by (cluster, jobid) (hpcd_job_running == 1)
+      - record: jobid:hpcd_job_cpus:sum
+        expr: sum by (cluster, jobid) (hpcd_job_cpus and hpcd_job_running == 1)
+
+      # Counters move at hpcd's ticks and not at scrapes, so rate() wobbles, and it is too low while
+      # a job is younger than the window. The time that the same ticks cover has both faults too,
+      # and a quotient of the two has neither. delta() stretches the two alike; rate() may not.
+      - record: instance:hpcd_job_elapsed_seconds:delta5m
+        expr: |
+          delta(hpcd_job_elapsed_seconds_total[5m]) > 0
+            and resets(hpcd_job_elapsed_seconds_total[5m]) == 0
+            and hpcd_job_running == 1
+      # An event that was unknown at some scrape in the window, as in a pause, has no rate.
+      - record: instance:hpcd_job_events:rate5m
+        expr: |
+          delta(hpcd_job_events_total[5m])
+            / ignoring (event) group_left instance:hpcd_job_elapsed_seconds:delta5m
+          and count_over_time(hpcd_job_events_total[5m])
+            == ignoring (event) group_left count_over_time(hpcd_job_elapsed_seconds_total[5m])
+      - record: instance:hpcd_job_busy_cpus:rate5m
+        expr: |
+          delta(hpcd_job_event_seconds_total{event="task-clock"}[5m])
+            / ignoring (event) instance:hpcd_job_elapsed_seconds:delta5m
+      - record: instance:hpcd_job_cpu_use:ratio_rate5m
+        expr: instance:hpcd_job_busy_cpus:rate5m / hpcd_job_cpus
+
+      - record: jobid:hpcd_job_events:rate5m
+        expr: sum by (cluster, jobid, event) (instance:hpcd_job_events:rate5m)
+      - record: jobid:hpcd_job_busy_cpus:rate5m
+        expr: sum by (cluster, jobid) (instance:hpcd_job_busy_cpus:rate5m)
+      # In a ratio, a node that lacks either side is left out of both.
+      - record: jobid:hpcd_job_cpu_use:ratio_rate5m
+        expr: |
+          sum by (cluster, jobid) (instance:hpcd_job_busy_cpus:rate5m and hpcd_job_cpus)
+            / sum by (cluster, jobid) (hpcd_job_cpus and instance:hpcd_job_busy_cpus:rate5m)
+      # 0 if all nodes are as busy as the busiest, and towards 1 if that one works alone.
+      - record: jobid:hpcd_job_node_imbalance:ratio_rate5m
+        expr: |
+          1 - avg by (cluster, jobid) (instance:hpcd_job_cpu_use:ratio_rate5m)
+            / (max by (cluster, jobid) (instance:hpcd_job_cpu_use:ratio_rate5m) > 0)
+      - record: jobid:hpcd_job_instructions_per_cycle:ratio_rate5m
+        expr: |
+          sum by (cluster, jobid) (
+            instance:hpcd_job_events:rate5m{event="instructions"}
+              and ignoring (event) instance:hpcd_job_events:rate5m{event="cycles"}
+          ) / (sum by (cluster, jobid) (
+            instance:hpcd_job_events:rate5m{event="cycles"}
+              and ignoring (event) instance:hpcd_job_events:rate5m{event="instructions"}
+          ) > 0)
