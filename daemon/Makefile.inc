@@ -28,6 +28,7 @@ libdaemon_a_SOURCES = \
 	daemon/priority.h \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/listener.c daemon/server/listener.h \
+	daemon/server/method_counters.c \
 	daemon/server/method_events.c \
 	daemon/server/method_explain.c \
 	daemon/server/method_job.c \
@@ -38,6 +39,7 @@ libdaemon_a_SOURCES = \
 	daemon/server/method_watch_start.c \
 	daemon/server/methods.c daemon/server/methods.h \
 	daemon/server/params.c daemon/server/params.h \
+	daemon/server/parcel.c daemon/server/parcel.h \
 	daemon/server/policy.c daemon/server/policy.h \
 	daemon/server/start_stacks.c daemon/server/start_stacks.h \
 	daemon/settings.c daemon/settings.h \

@@ -69,6 +69,7 @@ static const struct config_key keys[] = {
      WORDS("pid", "cgroup", "system", "job")},
     {"user_events", read_set, AT(user_events), "software, hardware",
      WORDS("software", "hardware", "tracepoint", "breakpoint", "uncore", "other", "kernel")},
+    {"user_counters", read_bool, AT(user_counters), .preset = "no"},
     {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
     {"user_max_thread_watches", read_count, AT(quotas.thread_watches), "1", .max = 100000},
     {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},

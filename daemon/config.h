@@ -80,6 +80,7 @@ struct config {
     gid_t admin_group;
     unsigned user_targets;
     unsigned user_events;
+    bool user_counters;
     struct quotas quotas;
     uint64_t user_max_pause_ns;
 };

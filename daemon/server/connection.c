@@ -22,6 +22,7 @@ void connection_free(struct connection *connection)
         connection->request->connection = NULL;
     drop_feeds(connection);
     subscriber_destroy(&connection->subscriber);
+    parcel_destroy(connection);
     sd_event_source_disable_unref(connection->source);
     fd_close(&connection->fd);
     frame_reader_free(&connection->reader);
@@ -46,7 +47,8 @@ static void on_flushed(struct subscriber *subscriber)
     if (subscriber->broken)
         drop_feeds(connection);
     bool has_input = !connection->reader.ended || connection->more_lines;
-    if (!has_input && !connection->request && subscriber->output.size == 0 &&
+    bool awaited = parcel_settle(connection);
+    if (!has_input && !awaited && !connection->request && subscriber->output.size == 0 &&
         TAILQ_EMPTY(&subscriber->sink.feeds)) {
         connection_free(connection);
         return;

@@ -8,6 +8,7 @@
 
 #include <systemd/sd-event.h>
 
+#include "daemon/server/parcel.h"
 #include "daemon/server/policy.h"
 #include "daemon/sink/subscriber.h"
 #include "proto/frame.h"
@@ -26,6 +27,7 @@ struct connection {
     bool more_lines;         /* the reader may hold a whole request */
     struct request *request; /* being served */
     struct subscriber subscriber;
+    struct parcel parcel;
     LIST_ENTRY(connection) link;
 };
 

@@ -3,10 +3,22 @@
 #include "util/text.h"
 
 static const struct method *const methods[] = {
-    &method_status,         &method_events_list,     &method_watch_start,       &method_watch_stop,
-    &method_watch_list,     &method_watch_subscribe, &method_watch_unsubscribe, &method_job_start,
-    &method_job_stop,       &method_job_show,        &method_job_list,          &method_job_history,
-    &method_events_explain, &method_pause_start,     &method_pause_stop,
+    &method_status,
+    &method_events_list,
+    &method_watch_start,
+    &method_watch_stop,
+    &method_watch_list,
+    &method_watch_subscribe,
+    &method_watch_unsubscribe,
+    &method_job_start,
+    &method_job_stop,
+    &method_job_show,
+    &method_job_list,
+    &method_job_history,
+    &method_events_explain,
+    &method_pause_start,
+    &method_pause_stop,
+    &method_counters_open,
 };
 
 static int unknown_method(const char *name, struct error *error)

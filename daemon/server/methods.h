@@ -15,6 +15,7 @@ struct method {
 };
 
 extern const struct method method_status;
+extern const struct method method_counters_open;
 extern const struct method method_events_list;
 extern const struct method method_events_explain;
 extern const struct method method_pause_start;

@@ -19,8 +19,8 @@ int peer_read(struct peer *peer, int fd)
         return -ENOMEM;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
         return negative_errno();
-    *peer = (struct peer){credentials.pid, credentials.uid, credentials.gid, TAKE(groups),
-                          size / sizeof(gid_t)};
+    *peer = (struct peer){credentials.pid, credentials.uid,      credentials.gid,
+                          TAKE(groups),    size / sizeof(gid_t), clock_ns(CLOCK_BOOTTIME)};
     return 0;
 }
 

@@ -14,6 +14,7 @@ struct peer {
     gid_t gid;
     gid_t *groups;
     size_t n_groups;
+    uint64_t since_ns; /* when it was accepted, on CLOCK_BOOTTIME */
 };
 
 int peer_read(struct peer *peer, int fd);

@@ -1,0 +1,235 @@
+/* counters.open: counters on one of the caller's own threads, as descriptors.
+ *
+ * A descriptor cannot be taken back, and its holder can do more than read it: move a breakpoint, or
+ * put a filter on a tracepoint. So an ordinary user gets less here than user_events may allow them
+ * in a watch. */
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "daemon/server/methods.h"
+#include "daemon/source/proc.h"
+#include "pmu/own.h"
+#include "util/file.h"
+
+#define STATUS_SIZE_MAX ((size_t)1 << 20)
+
+/* The worker parses the list, the loop judges it, and the worker then opens it. The worker owns all
+ * of this but the request and the reference to the sets. */
+struct lending {
+    struct task task;
+    struct request *request;
+    struct user user;
+    pid_t pid;
+    uint64_t connected_ns;
+    struct counting counting;
+    struct own_options options; /* its tid is as the caller knows it, until it is opened */
+    struct recipe_setup setup;
+    struct event_list list;
+    struct own own;
+    int result;
+    struct error error;
+};
+
+/* The thread's id in its own pid namespace, which NSpid has last; or 0. */
+static pid_t inner_tid(int thread)
+{
+    AUTO_BUFFER struct buffer status = {0};
+    if (file_read(thread, "status", STATUS_SIZE_MAX, &status) < 0)
+        return 0;
+    const char *text = buffer_text(&status);
+    const char *ids = file_field(text, "NSpid:") ?: file_field(text, "Pid:");
+    const char *last = ids ? strchrnul(ids, '\n') : NULL;
+    while (last > ids && isdigit((unsigned char)last[-1]))
+        last--;
+    return last ? (pid_t)strtol(last, NULL, 10) : 0;
+}
+
+static int open_if(DIR *threads, const char *name, pid_t wanted)
+{
+    AUTO_CLOSE int thread = openat(dirfd(threads), name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return thread >= 0 && inner_tid(thread) == wanted ? fd_take(&thread) : -1;
+}
+
+static void close_directory(DIR **directory)
+{
+    if (*directory)
+        closedir(*directory);
+}
+
+/* Returns the thread's directory in /proc, which is never another's even if its id is reused, and
+ * turns `tid` into the id that it has here. */
+static int find_thread(const struct lending *lending, pid_t *tid, struct error *error)
+{
+    char name[32];
+    snprintf(name, sizeof(name), "/proc/%d/task", lending->pid);
+    CLEANUP(close_directory) DIR *threads = opendir(name);
+    if (!threads && is_shortage(-errno))
+        return error_errno(error, "cannot examine the caller");
+    /* A socket can outlive the process that connected it. */
+    uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+    if (!threads || proc_start_time(lending->pid) * tick_ns > lending->connected_ns)
+        return error_set(error, ERROR_NO_PROCESS,
+                         "the process that made this connection has gone, or is outside hpcd's pid "
+                         "namespace; connect from the process that is to be counted");
+
+    snprintf(name, sizeof(name), "%d", *tid);
+    int thread = open_if(threads, name, *tid);
+    if (thread < 0 && proc_shares_pids(lending->pid) == 0)
+        for (const struct dirent *entry; thread < 0 && (entry = readdir(threads));)
+            if ((thread = open_if(threads, entry->d_name, *tid)) >= 0)
+                *tid = (pid_t)strtol(entry->d_name, NULL, 10);
+    return thread >= 0 ? thread
+                       : error_set(error, ERROR_DENIED,
+                                   "thread %d is not in the process that made this connection; "
+                                   "pass what gettid() returns, or watch it with watch.start",
+                                   *tid);
+}
+
+static int check_thread(const struct lending *lending, int thread, struct error *error)
+{
+    int r = proc_check(lending->options.tid, &lending->user);
+    if (r < 0)
+        return error_system(error, r, "cannot examine the caller");
+    if (r == TASK_GONE || inner_tid(thread) == 0)
+        return error_set(error, ERROR_NO_PROCESS, "the thread has exited");
+    if (r == TASK_DENIED)
+        return error_set(error, ERROR_DENIED,
+                         "hpcd gives no counters to a program that is set-uid, privileged or not "
+                         "dumpable; run it as an ordinary one");
+    return 0;
+}
+
+static void parse_run(struct task *task)
+{
+    struct lending *lending = CONTAINER_OF(task, struct lending, task);
+    lending->result = event_list_parse(buffer_text(&lending->counting.events), MODE_USER,
+                                       lending->setup.sets, &lending->list, &lending->error);
+}
+
+static void open_run(struct task *task)
+{
+    struct lending *lending = CONTAINER_OF(task, struct lending, task);
+    const struct plan_setup *setup = &lending->setup.plan;
+    struct error *error = &lending->error;
+    CLEANUP(plan_free) struct plan plan = {0};
+    AUTO_CLOSE int thread = find_thread(lending, &lending->options.tid, error);
+    lending->result =
+        MIN(thread, 0) ?: own_plan(&plan, &lending->list, &lending->options, setup, error)
+            ?: check_thread(lending, thread, error)
+            ?: own_open(&plan, setup->machine, &lending->options, &lending->own, error)
+            ?: check_thread(lending, thread, error);
+}
+
+static void lending_free(struct lending *lending, struct daemon *daemon)
+{
+    close_later(daemon->scheduler.closer, &lending->own.fds);
+    own_free(&lending->own);
+    event_list_free(&lending->list);
+    sets_unref(lending->setup.sets);
+    buffer_free(&lending->counting.events);
+    free(lending);
+}
+
+static int check_allowed(const struct request *request, struct error *error)
+{
+    if (request->user.admin || request->daemon->config->user_counters)
+        return daemon_check_running(request->daemon, error);
+    return error_set(error, ERROR_DENIED,
+                     "hpcd gives counters only to admins here; ask an administrator, who can set "
+                     "user_counters = yes in hpcd.conf");
+}
+
+static int check_event(const struct request *request, const struct event *event,
+                       struct error *error)
+{
+    bool harmless = (event->kind == EVENT_SOFTWARE || event->kind == EVENT_HARDWARE) &&
+                    !(event->mode_rule == MODE_OBEYED && event->code.mode & MODE_KERNEL);
+    if (request->user.admin || harmless)
+        return policy_check_event(request->daemon->config, &request->user, event, error);
+    return error_set(error, ERROR_DENIED,
+                     "hpcd gives users only software and core events, in user mode; leave out '%s'",
+                     event->name);
+}
+
+static void open_done(struct task *task)
+{
+    struct lending *lending = CONTAINER_OF(task, struct lending, task);
+    struct request *request = lending->request;
+    struct daemon *daemon = request->daemon;
+    if (lending->result < 0 || check_allowed(request, &lending->error) < 0 ||
+        parcel_attach(request, &lending->own.fds, &lending->error) < 0)
+        request_fail(request, &lending->error);
+    else
+        request_reply(request, TAKE(lending->own.layout));
+    lending_free(lending, daemon);
+}
+
+static void parse_done(struct task *task)
+{
+    struct lending *lending = CONTAINER_OF(task, struct lending, task);
+    struct request *request = lending->request;
+    lending->result = lending->result ?: check_allowed(request, &lending->error);
+    for (size_t e = 0; lending->result == 0 && e < lending->list.n; e++)
+        lending->result = check_event(request, &lending->list.events[e], &lending->error);
+    if (lending->result < 0) {
+        open_done(task);
+        return;
+    }
+    *task = (struct task){.run = open_run, .done = open_done};
+    worker_submit(scheduler_worker(&request->daemon->scheduler, &request->user), task);
+}
+
+static int read_options(const json_t *params, struct own_options *options, struct error *error)
+{
+    uint64_t tid = json_get_u64(params, "tid");
+    if (tid == 0 || tid > INT32_MAX)
+        return error_set(error, ERROR_PARAMS, "tid must be a thread's id, as gettid() returns it");
+    *options =
+        (struct own_options){.tid = (pid_t)tid, .children = json_get_bool(params, "children")};
+    const char *grouping = json_get_string(params, "grouping") ?: own_grouping_names[OWN_PACKED];
+    for (; options->grouping < OWN_GROUPINGS; options->grouping++)
+        if (streq(own_grouping_names[options->grouping], grouping))
+            return 0;
+    return error_set(error, ERROR_PARAMS, "the grouping must be packed, together or singly");
+}
+
+static int call(struct request *request, const json_t *params, struct error *error)
+{
+    struct daemon *daemon = request->daemon;
+    int r = check_allowed(request, error);
+    if (r < 0)
+        return r;
+    struct lending *lending = malloc(sizeof(*lending));
+    if (!lending)
+        return error_memory(error);
+    *lending = (struct lending){
+        .task = {.run = parse_run, .done = parse_done},
+        .request = request,
+        .user = request->user,
+        .pid = request->connection->peer.pid,
+        .connected_ns = request->connection->peer.since_ns,
+        .counting.mode = MODE_USER,
+        .setup = daemon->scheduler.recipes.setup,
+    };
+    sets_ref(lending->setup.sets);
+    r = read_options(params, &lending->options, error)
+            ?: params_counting(params, "", scheduler_online(&daemon->scheduler), &lending->counting,
+                               error);
+    if (r < 0)
+        lending_free(lending, daemon);
+    else
+        worker_submit(scheduler_worker(&daemon->scheduler, &request->user), &lending->task);
+    return r;
+}
+
+static const struct param params[] = {
+    {"events", PARAM_STRINGS, true},
+    {"tid", PARAM_COUNT, true},
+    {"children", PARAM_BOOL, false},
+    {"grouping", PARAM_STRING, false},
+    {0},
+};
+
+const struct method method_counters_open = {"counters.open", call, params, true};
