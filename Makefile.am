@@ -24,6 +24,7 @@ libcommon_a_SOURCES = \
 	proto/frame.c proto/frame.h \
 	proto/limits.h \
 	proto/record.c proto/record.h \
+	proto/regions.c proto/regions.h \
 	proto/rpc.c proto/rpc.h \
 	util/buffer.c util/buffer.h \
 	util/cgroupfs.c util/cgroupfs.h \

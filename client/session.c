@@ -10,6 +10,8 @@
 
 #include "client/output.h"
 #include "proto/limits.h"
+#include "proto/regions.h"
+#include "util/random.h"
 
 #define PRIVATE_FD 3
 
@@ -26,6 +28,21 @@ static void find_daemon(char path[static PATH_MAX])
     snprintf(path, PATH_MAX, "%s", SBINDIR "/hpcd");
 }
 
+/* It is kept above the places where it and the connection will go. Without it all but regions work.
+ */
+static int listen_for_programs(struct session *session)
+{
+    char name[sizeof(session->private_name)] = "hpcd-";
+    random_name(name + strlen(name), 16);
+    struct sockaddr_un address;
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || frame_abstract_address(name, &address) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+        return -1;
+    memcpy(session->private_name, name, sizeof(name));
+    return fcntl(fd, F_DUPFD_CLOEXEC, PRIVATE_FD + 2);
+}
+
 static int start_private(struct session *session, struct error *error)
 {
     int pair[2];
@@ -34,9 +51,15 @@ static int start_private(struct session *session, struct error *error)
     session->client.fd = pair[0];
     AUTO_CLOSE int theirs = pair[1];
 
+    AUTO_CLOSE int programs = listen_for_programs(session);
+
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, theirs, PRIVATE_FD);
+    if (programs >= 0)
+        posix_spawn_file_actions_adddup2(&actions, programs, PRIVATE_FD + 1);
+    else
+        posix_spawn_file_actions_addclose(&actions, PRIVATE_FD + 1);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     /* A session of its own keeps the terminal's ^C from it, so that it lives to give a summary. */
@@ -83,6 +106,18 @@ void session_close(struct session *session)
     client_close(&session->client);
     if (session->private_pid > 0)
         TEMP_FAILURE_RETRY(waitpid(session->private_pid, NULL, 0));
+}
+
+void session_export(const struct session *session, const struct args *args)
+{
+    AUTO_FREE char *path =
+        args->socket && *args->socket != '/' ? realpath(args->socket, NULL) : NULL;
+    if (args->socket)
+        setenv("HPCD_SOCKET", path ?: args->socket, true);
+    if (*session->private_name)
+        setenv(REGION_SOCKET_VARIABLE, session->private_name, true);
+    else
+        unsetenv(REGION_SOCKET_VARIABLE);
 }
 
 int session_call(const struct args *args, enum fallback fallback, const char *method,

@@ -6,8 +6,9 @@
 
 struct session {
     struct client client;
-    const char *path;  /* of the socket */
-    pid_t private_pid; /* or 0 */
+    const char *path;      /* of the socket */
+    pid_t private_pid;     /* or 0 */
+    char private_name[32]; /* of its abstract socket for programs with regions; or empty */
 };
 
 enum fallback {
@@ -22,6 +23,9 @@ int session_open(struct session *session, const struct args *args, enum fallback
 /* A private daemon exits when its connection closes, and this waits for it. */
 void session_close(struct session *session);
 #define AUTO_SESSION CLEANUP(session_close)
+
+/* Sets the environment so that a program's regions go to this daemon. */
+void session_export(const struct session *session, const struct args *args);
 
 /* One request on a connection of its own. */
 int session_call(const struct args *args, enum fallback fallback, const char *method,

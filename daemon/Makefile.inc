@@ -26,6 +26,12 @@ libdaemon_a_SOURCES = \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \
 	daemon/priority.h \
+	daemon/regions/deposit.c \
+	daemon/regions/programs.c daemon/regions/programs.h \
+	daemon/regions/reader.c daemon/regions/reader.h \
+	daemon/regions/sheet.c daemon/regions/sheet.h \
+	daemon/regions/sheet_state.c \
+	daemon/regions/sheet_tell.c \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/method_counters.c \
@@ -34,6 +40,7 @@ libdaemon_a_SOURCES = \
 	daemon/server/method_job.c \
 	daemon/server/method_job_query.c \
 	daemon/server/method_pause.c \
+	daemon/server/method_regions.c \
 	daemon/server/method_status.c \
 	daemon/server/method_watch.c \
 	daemon/server/method_watch_start.c \
@@ -60,9 +67,11 @@ libdaemon_a_SOURCES = \
 	daemon/stacks/tell.c \
 	daemon/user.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
+	daemon/watch/cost.c daemon/watch/cost.h \
 	daemon/watch/crew.c daemon/watch/crew.h \
 	daemon/watch/describe.c \
 	daemon/watch/fast.c \
+	daemon/watch/governor.c daemon/watch/governor.h \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
 	daemon/watch/lens.c daemon/watch/lens.h \
 	daemon/watch/numbers.c daemon/watch/numbers.h \

@@ -5,6 +5,9 @@
 
 /* For all users together, unless one alone may have more: half of what the unit may lock. */
 #define SHARED_STACK_MEMORY ((uint64_t)128 << 20)
+#define SHARED_REGION_MEMORY ((uint64_t)512 << 20)
+#define USER_PROGRAMS_MAX 2048
+#define PROGRAM_DESCRIPTORS 2
 
 void accounts_destroy(struct accounts *accounts)
 {
@@ -22,7 +25,7 @@ static struct account *find(struct accounts *accounts, uid_t uid)
     LIST_FOREACH_SAFE(account, &accounts->list, link) {
         if (account->uid == uid)
             return account;
-        if (account->connections == 0 && account->watches == 0 &&
+        if (account->connections == 0 && account->watches == 0 && account->programs == 0 &&
             (account->log_bytes == 0 || now - account->log_since_ns >= NS_PER_DAY)) {
             LIST_REMOVE(account, link);
             free(account);
@@ -150,6 +153,63 @@ void account_change_stack_memory(struct account *account, size_t before, size_t 
         return;
     account->stack_memory += after - before;
     account->accounts->stack_memory += after - before;
+}
+
+struct account *accounts_restore_program(struct accounts *accounts, uid_t uid)
+{
+    struct account *account = find(accounts, uid);
+    if (account)
+        account->programs++;
+    account_change_descriptors(account, 0, PROGRAM_DESCRIPTORS);
+    return account;
+}
+
+int accounts_add_program(struct accounts *accounts, uid_t uid, struct account **result,
+                         struct error *error)
+{
+    struct account *account = find(accounts, uid);
+    if (!account)
+        return error_memory(error);
+    if (account->programs >= USER_PROGRAMS_MAX)
+        return error_set(error, ERROR_QUOTA,
+                         "hpcd collects the regions of %d of your processes at a time; use fewer",
+                         USER_PROGRAMS_MAX);
+    if (account_descriptors_left(account) < PROGRAM_DESCRIPTORS)
+        return error_set(error, ERROR_QUOTA,
+                         "your quota has no descriptors left for regions; stop a watch, or ask for "
+                         "a higher user_max_descriptors");
+    if (account_region_memory_left(account) < (size_t)getpagesize())
+        return error_set(error, ERROR_QUOTA,
+                         "your quota has no memory left for regions; ask for a higher "
+                         "user_max_region_memory");
+    *result = accounts_restore_program(accounts, uid);
+    return 0;
+}
+
+void account_remove_program(struct account *account, size_t memory)
+{
+    account_change_region_memory(account, memory, 0);
+    account_change_descriptors(account, PROGRAM_DESCRIPTORS, 0);
+    if (account)
+        account->programs--;
+}
+
+size_t account_region_memory_left(const struct account *account)
+{
+    if (!account)
+        return SIZE_MAX / 2;
+    const struct accounts *accounts = account->accounts;
+    uint64_t quota = accounts->quotas.region_memory;
+    return MIN(left(quota, account->region_memory),
+               left(MAX(quota, SHARED_REGION_MEMORY), accounts->region_memory));
+}
+
+void account_change_region_memory(struct account *account, size_t before, size_t after)
+{
+    if (!account)
+        return;
+    account->region_memory += after - before;
+    account->accounts->region_memory += after - before;
 }
 
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns)

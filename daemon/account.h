@@ -15,6 +15,9 @@ struct account {
     uint64_t watches;
     uint64_t descriptors;
     uint64_t stack_memory;
+    uint64_t programs;
+    uint64_t region_memory;
+    uint64_t regions_rested_ns; /* like rested_ns, for the reading of its programs */
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
     uint64_t rested_ns;    /* when its ticks so far will have been paid for */
@@ -27,11 +30,12 @@ struct accounts {
     uint64_t shared_max;
     uint64_t shared_used;
     uint64_t stack_memory; /* of all users together */
+    uint64_t region_memory;
     LIST_HEAD(, account) list;
 };
 
 void accounts_destroy(struct accounts *accounts);
-/* The account lasts while it holds a connection or a watch. */
+/* The account lasts while it holds a connection, a watch or a program. */
 int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
                             struct error *error);
 void account_remove_connection(struct account *account);
@@ -46,6 +50,13 @@ int account_explain_descriptors(size_t needed, size_t available, struct error *e
 /* Rings, and what is remembered of tasks. */
 size_t account_stack_memory_left(const struct account *account);
 void account_change_stack_memory(struct account *account, size_t before, size_t after);
+/* A process with regions, which holds two descriptors. */
+int accounts_add_program(struct accounts *accounts, uid_t uid, struct account **result,
+                         struct error *error);
+struct account *accounts_restore_program(struct accounts *accounts, uid_t uid);
+void account_remove_program(struct account *account, size_t memory);
+size_t account_region_memory_left(const struct account *account);
+void account_change_region_memory(struct account *account, size_t before, size_t after);
 /* Returns whether the day's quota has room for more. */
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);
 
@@ -58,9 +69,14 @@ static inline bool account_may_tick(const struct account *account, uint64_t now_
     return !account || now_ns >= account->rested_ns;
 }
 
+/* Unused time is saved up for a second. */
+static inline uint64_t rest_after(uint64_t rested_ns, uint64_t from_ns, uint64_t to_ns)
+{
+    return MAX(rested_ns, from_ns - NS_PER_S) + (to_ns - from_ns) * TICK_SHARE;
+}
+
 static inline void account_charge_tick(struct account *account, uint64_t from_ns, uint64_t to_ns)
 {
-    if (account && to_ns > from_ns) /* unused time is saved up for a second */
-        account->rested_ns =
-            MAX(account->rested_ns, from_ns - NS_PER_S) + (to_ns - from_ns) * TICK_SHARE;
+    if (account && to_ns > from_ns)
+        account->rested_ns = rest_after(account->rested_ns, from_ns, to_ns);
 }

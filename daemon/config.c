@@ -30,6 +30,7 @@ static const struct config_key keys[] = {
     {"bpf_cells", read_count, AT(bpf_cells), "0", .max = METER_CELLS_MAX},
     {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
     {"counter_budget", read_budget, AT(budget), .preset = "50%"},
+    {"max_overhead", read_share, AT(max_overhead), .preset = "none"},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},
     {"node_events", read_events, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},
@@ -79,6 +80,7 @@ static const struct config_key keys[] = {
     {"user_max_log_size", read_size, AT(quotas.log_bytes), "16M", .max = SIZE_LIMIT},
     {"user_max_stack_rate", read_count, AT(quotas.stack_rate), "1000", .max = STACK_RATE_MAX},
     {"user_max_stack_memory", read_size, AT(quotas.stack_memory), "32M", .max = SIZE_LIMIT},
+    {"user_max_region_memory", read_size, AT(quotas.region_memory), "64M", .max = SIZE_LIMIT},
     {"user_max_pause", read_duration, AT(user_max_pause_ns), "1h", .max = AGE_LIMIT},
 };
 

@@ -36,6 +36,7 @@ struct quotas {
     uint64_t log_bytes; /* a day */
     uint64_t stack_rate;
     uint64_t stack_memory;
+    uint64_t region_memory;
 };
 
 struct log_limits {
@@ -66,6 +67,7 @@ struct config {
     char *sets_dir;
     struct sets *sets;
     struct budget budget;
+    double max_overhead; /* a share of one CPU, or 0 for no limit */
 
     bool node_watch;
     bool node_per_cpu;

@@ -158,6 +158,23 @@ int read_budget(UNUSED const struct config_key *key, const char *text, void *fie
     return 0;
 }
 
+int read_share(UNUSED const struct config_key *key, const char *text, void *field,
+               struct error *error)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    bool plain = (size_t)(end - text) == strspn(text, "0123456789.");
+    if (strcasecmp(text, "none") == 0)
+        percent = 0;
+    else if (!plain || !streq(end + strspn(end, " \t"), "%") || percent < 0.01 || percent > 100)
+        return error_set(error, ERROR_PARAMS,
+                         "'%.80s' is not a share of one CPU from 0.01%% to 100%%, such as 0.5%%, "
+                         "nor 'none'",
+                         text);
+    *(double *)field = percent / 100;
+    return 0;
+}
+
 int read_patterns(UNUSED const struct config_key *key, const char *text, void *field,
                   struct error *error)
 {

@@ -26,4 +26,5 @@ config_reader read_group;    /* gid_t */
 config_reader read_path;     /* char *, at most `max` bytes */
 config_reader read_events;   /* char *, which is checked once the sets are known */
 config_reader read_budget;   /* struct budget */
+config_reader read_share;    /* double, 0 for "none" */
 config_reader read_patterns; /* char **, ending with NULL, in one allocation */

@@ -32,6 +32,7 @@ int daemon_check_running(const struct daemon *daemon, struct error *error)
 static void apply_limits(struct daemon *daemon)
 {
     daemon->accounts.quotas = daemon->config->quotas;
+    daemon->governor.budget = daemon->config->max_overhead;
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     jobs_prepare(&daemon->jobs, daemon->config);
@@ -164,6 +165,9 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     daemon->descriptor_limit = prepare_descriptors();
     daemon->accounts.shared_max = daemon->descriptor_limit / 2;
     daemon->node = (struct node){.watches = &daemon->watches, .log = &daemon->log};
+    daemon->governor.watches = &daemon->watches;
+    daemon->programs =
+        (struct programs){.watches = &daemon->watches, .accounts = &daemon->accounts};
     logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
     mallopt(M_ARENA_MAX, 1);
@@ -182,6 +186,8 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         r = endpoint_init(&daemon->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
+    daemon->watches.programs = &daemon->programs;
+    daemon->watches.ticker.logged = &daemon->log.total_bytes;
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, config);
     keeper_init(&daemon->keeper, &daemon->jobs);
 
@@ -219,11 +225,27 @@ static void flush(struct daemon *daemon)
     keeper_flush(&daemon->keeper);
 }
 
+/* A turn with a tick in it is that tick's, from the wake-up to the last write. */
+static void charge_turn(struct daemon *daemon)
+{
+    uint64_t before = daemon->loop_cpu_ns;
+    daemon->loop_cpu_ns = thread_cpu_ns();
+    if (!daemon->watches.ticker.unsettled)
+        return;
+    uint64_t written = daemon->writer_cpu_ns;
+    daemon->writer_cpu_ns = daemon->log.writer ? logwriter_cpu_ns(daemon->log.writer) : 0;
+    ticker_settle(&daemon->watches.ticker, daemon->loop_cpu_ns - before,
+                  daemon->writer_cpu_ns - MIN(written, daemon->writer_cpu_ns));
+}
+
 static int turn(struct daemon *daemon, uint64_t timeout_us)
 {
     daemon->scheduler.round++;
     int r = sd_event_run(daemon->loop, timeout_us);
+    if (!daemon->stopping)
+        governor_review(&daemon->governor);
     flush(daemon);
+    charge_turn(daemon);
     return r;
 }
 
@@ -255,6 +277,8 @@ static void hand_over(struct daemon *daemon)
             stacks_finish(watch->stacks);
     sinks_flush(&daemon->unflushed);
     keeper_close(&daemon->keeper);
+    programs_close(&daemon->programs);
+    governor_stop(&daemon->governor);
 
     if (counters_survive)
         scheduler_suspend(&daemon->scheduler);
@@ -288,6 +312,7 @@ static void wind_down(struct daemon *daemon)
 int daemon_run(struct daemon *daemon, struct error *error)
 {
     flush(daemon);
+    charge_turn(daemon);
     int r = 0;
     /* Ready means that the node is being counted, and that a job would be. */
     while (r >= 0 && (daemon->node.next || !LIST_EMPTY(&daemon->scheduler.engine.pending)))
@@ -312,6 +337,7 @@ void daemon_destroy(struct daemon *daemon)
     jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);
     sd_event_source_disable_unref(daemon->grace);
+    programs_destroy(&daemon->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
     accounts_destroy(&daemon->accounts);

@@ -3,9 +3,11 @@
 
 #include "daemon/jobs/aftermath.h"
 #include "daemon/node.h"
+#include "daemon/regions/programs.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
 #include "daemon/sink/metrics/endpoint.h"
+#include "daemon/watch/governor.h"
 
 struct daemon {
     const struct flags *flags;
@@ -14,10 +16,14 @@ struct daemon {
     uint64_t started_ns;
     uint64_t descriptor_limit;
     bool stopping;
+    uint64_t loop_cpu_ns;   /* at the end of the last turn */
+    uint64_t writer_cpu_ns; /* as last charged */
     sd_event_source *grace; /* ends the wait for the previous daemon's clients */
 
     struct scheduler scheduler;
     struct watches watches;
+    struct governor governor;
+    struct programs programs;
     struct accounts accounts;
     struct sink_list unflushed;
     struct logfile log;

@@ -100,6 +100,7 @@ static int run(const struct args *args, struct error *error)
                                  ?: signals_divert((int[]){SIGINT, SIGQUIT, SIGTERM, SIGHUP,
                                                            SIGUSR1, SIGUSR2, SIGCHLD, 0},
                                                    &mask, error);
+    session_export(&session, args);
     r = signals < 0 ? signals : hold(&command, args->operands, &mask, error);
     if (r < 0)
         return r;

@@ -8,6 +8,14 @@ libhpcd_a_SOURCES = \
 	client/lib/userpage.c client/lib/userpage.h \
 	client/lib/plain.c client/lib/plain.h
 
+libhpcd_a_SOURCES += \
+	client/lib/regions/memory.c client/lib/regions/memory.h \
+	client/lib/regions/names.c client/lib/regions/names.h \
+	client/lib/regions/process.c client/lib/regions/process.h \
+	client/lib/regions/region.c \
+	client/lib/regions/register.c client/lib/regions/register.h \
+	client/lib/regions/timer.c client/lib/regions/timer.h
+
 include_HEADERS = client/lib/hpcd.h
 
 # The shared library is linked as a program is, from the archives that hpcctl is made of. It stays

@@ -90,6 +90,8 @@ HPCD_API int hpcd_region_define(const char *name, unsigned flags);
 HPCD_API int hpcd_region_enter(int region);
 HPCD_API int hpcd_region_leave(int region);
 
+/* Does now what the thread's first region would, and fails if no daemon collects the regions. */
+HPCD_API int hpcd_region_connect(void);
 /* Chooses the events that regions count. Call it before the first region begins. */
 HPCD_API int hpcd_region_events(const char *events);
 /* The name of one of those, or NULL past the last. */

@@ -1,7 +1,9 @@
 #include "daemon/jobs/checkpoint.h"
 
+#include "daemon/regions/sheet.h"
 #include "daemon/source/view.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/cost.h"
 #include "daemon/watch/numbers.h"
 #include "daemon/watch/shortcut.h"
 
@@ -73,15 +75,22 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
 {
     const struct watch_options *options = &watch->options;
     const struct record_place *place = &watch->stream.place;
+    struct cost cost = {0};
+    cost_add_watch(&cost, watch);
     buffer_printf(out,
                   "{\"type\":\"watch\",\"watch\":\"%s\",\"seq\":%ju,\"time_us\":%ju,"
                   "\"elapsed_ns\":%ju,\"read_ns\":%ju,\"start_us\":%ju,\"ticks\":%ju,"
                   "\"cost_ns\":%ju,\"missed_cpu_ns\":%ju,\"interval_ns\":%ju,\"samples\":%ju",
                   watch->stream.identity.watch, (uintmax_t)place->seq, (uintmax_t)place->time_us,
                   (uintmax_t)place->span_ns, (uintmax_t)watch->read_ns, (uintmax_t)watch->start_us,
-                  (uintmax_t)watch->ticks, (uintmax_t)ticket_cost(&watch->ticket),
-                  (uintmax_t)watch->missed_cpu_ns, (uintmax_t)options->interval_ns,
-                  (uintmax_t)options->samples);
+                  (uintmax_t)watch->ticks, (uintmax_t)cost.cpu_ns, (uintmax_t)watch->missed_cpu_ns,
+                  (uintmax_t)options->interval_ns, (uintmax_t)options->samples);
+    numbers_add_member(out, "late_ticks", cost.late_ticks);
+    numbers_add_member(out, "bytes", cost.bytes);
+    if (watch->doublings > 0)
+        numbers_add_member(out, "doublings", watch->doublings);
+    if (options->interval_given)
+        buffer_add_text(out, ",\"interval_given\":true");
     buffer_printf(out, ",\"target\":{%s}", watch->stream.identity.target + 1);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);
     json_auto_t *state = json_pack(
@@ -110,6 +119,7 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
     json_add_members(out, state);
     write_ledger(&watch->ledger, out);
     steps_save(&watch->steps, watch->ledger.plan->list.n, out);
+    sheet_save(watch->sheet, out);
     buffer_add_text(out, "}\n");
 }
 
@@ -233,6 +243,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     struct watch_options options = {
         .interval_ns = json_get_u64(saved, "interval_ns"),
         .samples = json_get_u64(saved, "samples"),
+        .interval_given = json_get_bool(saved, "interval_given"),
         .per_cpu = json_get_bool(saved, "per_cpu"),
         .per_socket = json_get_bool(saved, "per_socket"),
         .steps = json_get_bool(saved, "per_step"),
@@ -285,6 +296,12 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     watch->start_us = json_get_u64(saved, "start_us");
     watch->ticks = json_get_u64(saved, "ticks");
     watch->ticket.cost_ns = json_get_u64(saved, "cost_ns");
+    watch->late_ticks = json_get_u64(saved, "late_ticks");
+    watch->stream.bytes = json_get_u64(saved, "bytes");
+    uint64_t doublings = json_get_u64(saved, "doublings");
+    if (doublings < 32 && watch->options.interval_ns <= INTERVAL_MAX_NS >> doublings)
+        watch->doublings = (unsigned)doublings;
+    sheet_restore(watch, json_object_get(saved, "regions"));
     watch->missed_cpu_ns = json_get_u64(saved, "missed_cpu_ns");
     watch->ledger.flaws = flaws_restore(json_object_get(saved, "flaws"));
     watch->awaited = json_get_bool(saved, "held");

@@ -1,6 +1,7 @@
 #include "daemon/jobs/legacy.h"
 
 #include "daemon/journal.h"
+#include "daemon/regions/programs.h"
 #include "util/file.h"
 
 static struct source **sources_of(const struct legacy *legacy, size_t *n)
@@ -38,6 +39,8 @@ static bool take_vault(const struct vault_name *name, const char *text, int *fds
         legacy->notifier_name = *name;
         return true;
     }
+    if (json_object_get(note, "programs"))
+        return programs_adopt(legacy->programs, name, note, fds, n);
     if (json_object_get(note, "bank") || json_object_get(note, "births"))
         return engine_adopt(&legacy->scheduler->engine, name, note, fds, n);
     if (!buffer_reserve(&legacy->sources, sizeof(struct source *)))
@@ -122,6 +125,7 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
         .same_boot = true,
         .watches = json_object(),
         .scheduler = keeper->jobs->watches->scheduler,
+        .programs = keeper->jobs->watches->programs,
         .notifier_fd = -1,
     };
     int r = !legacy->watches ? error_memory(error)

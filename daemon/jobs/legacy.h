@@ -11,6 +11,7 @@ struct legacy {
     json_t *dismissed; /* or NULL */
 
     struct scheduler *scheduler;
+    struct programs *programs;
     struct buffer sources; /* of struct source *, each pinned */
     int notifier_fd;       /* still listening, or -1 */
     struct vault_name notifier_name;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "daemon/regions/sheet.h"
 #include "daemon/sink/logdir.h"
 #include "daemon/stacks/stacks.h"
 #include "util/clock.h"
@@ -89,6 +90,8 @@ static void take_record(struct replayed *replayed, const char *line, size_t size
         }
     } else if (streq(type, "step")) {
         take_step(replayed->watch, record);
+    } else if (streq(type, "region")) {
+        sheet_replay(replayed->watch, record);
     } else {
         return;
     }

@@ -23,9 +23,11 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
     bool split = watch->options.per_cpu || watch->options.per_socket;
     uint64_t rows = (split ? watch->ledger.n_slots : 1) + 1;      /* and a gap, if it is paused */
     uint64_t stacks = watch->stacks ? outage_ns / 100 + 1000 : 0; /* none takes less than 100 ns */
-    rows += watch->options.per_thread ? TASKS_MAX : 0;
-    return stacks + ((interval ? outage_ns / interval : 0) + 8) *
-                        (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
+    rows += REGIONS_MAX + (watch->options.per_thread ? TASKS_MAX : 0);
+    uint64_t interval_changes = outage_ns / (NS_PER_S / 2);
+    return stacks + interval_changes +
+           ((interval ? outage_ns / interval : 0) + 8) *
+               (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
 }
 
 /* The log has cgroups that the state lacks. They will be found and counted from their start again,
@@ -302,6 +304,7 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
         job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
     }
     pauses_reap(&daemon->jobs.pauses);
+    programs_reap(&daemon->programs);
     jobs_restore_dismissed(&daemon->jobs, legacy.dismissed, legacy.same_boot);
     if (n > 0)
         journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,

@@ -71,7 +71,7 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
             continue;
         if ((!job || job == other) && counts_alike(other->watch, request) &&
             (job == other || job_rename(other, request->id) == 0) &&
-            watch_set_interval(other->watch, request->options.interval_ns) == 0) {
+            watch_set_interval(other->watch, &request->options) == 0) {
             job = other;
             continue;
         }
@@ -112,7 +112,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                          "job %s is running, and counts other events; stop it first, or use "
                          "'hpcctl watch --job'",
                          job->id);
-    if (job && job->hooked && watch_set_interval(job->watch, request->options.interval_ns) < 0)
+    if (job && job->hooked && watch_set_interval(job->watch, &request->options) < 0)
         return error_memory(error);
     job = adopt(jobs, job, request, &searches);
 

@@ -25,6 +25,14 @@ static int take_spare(void)
     return eventfd(0, EFD_CLOEXEC);
 }
 
+/* Nothing keeps other users from an abstract socket. */
+static bool is_intruder(const struct listener *listener, int fd)
+{
+    CLEANUP(peer_free) struct peer peer = {0};
+    return listener->daemon->flags->private_fd >= 0 &&
+           (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
+}
+
 static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_t events,
                       void *data)
 {
@@ -35,6 +43,8 @@ static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_
         error_errno(&error, "hpcd cannot take another connection");
         fd_close(&listener->spare_fd);
         fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    } else if (fd >= 0 && is_intruder(listener, fd)) {
+        error_set(&error, ERROR_DENIED, "this hpcd is somebody's private one; use the node's");
     } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
         fd = -1;
     }
@@ -98,26 +108,33 @@ static int bind_path(struct listener *listener, const char *path, struct error *
     return fd_take(&fd);
 }
 
+static bool is_listening(int fd)
+{
+    return sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) > 0 &&
+           fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
+}
+
 static int inherited_socket(void)
 {
     int end = SD_LISTEN_FDS_START + sd_listen_fds(0);
     for (int fd = SD_LISTEN_FDS_START; fd < end; fd++)
-        if (sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) > 0 &&
-            fcntl(fd, F_SETFL, O_NONBLOCK) == 0)
+        if (is_listening(fd))
             return fd;
     return -1;
 }
 
+/* The descriptor after a private daemon's connection may be a socket for programs with regions. */
 int listener_open(struct listener *listener, struct daemon *daemon, struct error *error)
 {
     *listener = (struct listener){.daemon = daemon, .spare_fd = take_spare()};
     int private_fd = daemon->flags->private_fd;
-    if (private_fd >= 0)
-        return fcntl(private_fd, F_SETFL, O_NONBLOCK) < 0
-                   ? error_errno(error, "cannot use descriptor %d", private_fd)
-                   : connection_new(listener, private_fd, error);
+    if (private_fd >= 0 && fcntl(private_fd, F_SETFL, O_NONBLOCK) < 0)
+        return error_errno(error, "cannot use descriptor %d", private_fd);
+    int owned = private_fd >= 0 ? connection_new(listener, private_fd, error) : 0;
+    if (owned < 0 || (private_fd >= 0 && !is_listening(private_fd + 1)))
+        return owned;
 
-    AUTO_CLOSE int fd = inherited_socket();
+    AUTO_CLOSE int fd = private_fd >= 0 ? private_fd + 1 : inherited_socket();
     if (fd < 0)
         fd = bind_path(listener, daemon->config->socket, error);
     if (fd < 0)

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "daemon/server/methods.h"
+#include "daemon/watch/cost.h"
 #include "util/clock.h"
 #include "util/file.h"
 
@@ -64,15 +65,37 @@ static json_t *describe_setup(const struct daemon *daemon)
                      pauses_describe(&daemon->jobs.pauses));
 }
 
+static json_t *describe_cost(const struct daemon *daemon)
+{
+    struct cost cost = cost_of_daemon(&daemon->watches);
+    json_t *fields = cost_describe(&cost);
+    double budget = daemon->governor.budget;
+    json_object_update_new(fields,
+                           json_pack("{s:o, s:o, s:o*, s:o}", "resident_bytes", resident_bytes(),
+                                     "missed_ticks", json_u64(daemon->watches.ticker.missed),
+                                     "max_overhead", budget > 0 ? json_real(budget) : NULL,
+                                     "lengthened", json_u64(daemon->watches.n_lengthened)));
+    return fields;
+}
+
 static json_t *describe_load(const struct daemon *daemon)
 {
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o}}", "watches",
-                     json_u64(daemon->watches.n), "sources", json_u64(daemon->scheduler.n_sources),
-                     "descriptors", json_u64(daemon->scheduler.n_descriptors), "connections",
-                     json_u64(daemon->listener.n_connections), "log", describe_log(daemon), "cost",
-                     "cpu_ns", json_u64(clock_ns(CLOCK_PROCESS_CPUTIME_ID)), "resident_bytes",
-                     resident_bytes(), "ticks", json_u64(daemon->watches.ticker.ticks),
-                     "missed_ticks", json_u64(daemon->watches.ticker.missed));
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "watches", json_u64(daemon->watches.n),
+                     "sources", json_u64(daemon->scheduler.n_sources), "descriptors",
+                     json_u64(daemon->scheduler.n_descriptors), "connections",
+                     json_u64(daemon->listener.n_connections), "programs",
+                     json_u64(daemon->programs.n), "log", describe_log(daemon), "cost",
+                     describe_cost(daemon));
+}
+
+static json_t *describe_own_cost(const struct daemon *daemon, const struct account *account)
+{
+    struct cost cost = {0};
+    const struct watch *watch;
+    TAILQ_FOREACH(watch, &daemon->watches.list, link)
+        if (watch->account == account)
+            cost_add_watch(&cost, watch);
+    return cost_describe(&cost);
 }
 
 static json_t *describe_account(const struct account *account)
@@ -109,6 +132,15 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
     if (!account) {
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "metrics", endpoint_describe(&daemon->endpoint));
+    }
+    if (account) {
+        json_object_set_new(status, "programs", json_u64(account->programs));
+        json_object_set_new(status, "watches_cost", describe_own_cost(daemon, account));
+        json_object_update_new(json_object_get(status, "quota"),
+                               json_pack("{s:o, s:o}", "region_memory_bytes",
+                                         json_u64(daemon->accounts.quotas.region_memory),
+                                         "region_memory_bytes_used",
+                                         json_u64(account->region_memory)));
     }
     request_reply(request, TAKE(status));
     return 0;

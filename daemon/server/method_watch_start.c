@@ -1,5 +1,6 @@
 /* watch.start. It takes three steps, with a worker between each and the next: check the target,
  * plan the events, open the counters. A failure at any point leaves nothing behind. */
+#include "daemon/regions/sheet.h"
 #include "daemon/server/methods.h"
 #include "daemon/server/start_stacks.h"
 #include "daemon/source/proc.h"
@@ -76,8 +77,10 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
         r = logfile_follow(&request->daemon->log, watch, error);
     if (r < 0)
         return r;
-    if (job)
+    if (job) {
         job_add_follower(job, watch);
+        sheet_inherit(watch, job->watch->sheet);
+    }
     r = watch_begin(watch, error);
     if (job && r < 0)
         LIST_REMOVE(watch, owner_link);

@@ -18,6 +18,7 @@ extern const struct method method_status;
 extern const struct method method_counters_open;
 extern const struct method method_events_list;
 extern const struct method method_events_explain;
+extern const struct method method_regions_register;
 extern const struct method method_pause_start;
 extern const struct method method_pause_stop;
 extern const struct method method_watch_start;

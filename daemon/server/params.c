@@ -104,7 +104,8 @@ int params_counting(const json_t *params, const char *events, const struct cpuse
         return error_set(error, ERROR_PARAMS, "the mode must be user, kernel or all");
 
     struct watch_options *options = &counting->options;
-    if (json_object_get(params, "interval_ns"))
+    options->interval_given = json_object_get(params, "interval_ns");
+    if (options->interval_given)
         options->interval_ns = json_get_u64(params, "interval_ns");
     bool fast = json_object_get(params, "pid") || json_get_bool(params, "system");
     uint64_t least = fast ? FAST_INTERVAL_MIN_NS : INTERVAL_MIN_NS;

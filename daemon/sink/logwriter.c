@@ -286,3 +286,9 @@ bool logwriter_displaced(struct logwriter *writer)
 {
     return writer->displaced && atomic_exchange(&writer->displaced, false);
 }
+
+uint64_t logwriter_cpu_ns(const struct logwriter *writer)
+{
+    clockid_t clock;
+    return pthread_getcpuclockid(writer->thread, &clock) == 0 ? clock_ns(clock) : 0;
+}

@@ -1,5 +1,7 @@
 /* What a watch's headers and summaries say beyond their counts. */
+#include "daemon/regions/sheet.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/cost.h"
 #include "daemon/watch/numbers.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
@@ -68,6 +70,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
     numbers_add_member(out, "format", RECORD_FORMAT);
     numbers_add_member(out, "uid", watch->user.uid);
     numbers_add_member(out, "interval_ns", options->interval_ns);
+    if (watch->doublings > 0)
+        numbers_add_member(out, "lengthened_ns", watch_interval(watch));
     buffer_add_text(out, options->per_cpu ? ",\"per_cpu\":true" : ",\"per_cpu\":false");
     if (options->cpus) {
         buffer_add_text(out, ",\"cpus\":\"");
@@ -115,12 +119,15 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
     if (watch->outlives_scopes && ledger->n_slots == 0 &&
         !(flaws & (FLAW_NOT_ATTACHED | FLAW_LATE_ATTACH)))
         flaws |= FLAW_NO_CGROUP;
+    struct cost cost = {0};
+    cost_add_watch(&cost, watch);
     json_auto_t *fields = json_pack(
-        "{s:s*, s:o*, s:b, s:o*, s:o*, s:{s:o}}", "end", end, "running", end ? NULL : json_true(),
+        "{s:s*, s:o*, s:b, s:o*, s:o*, s:o}", "end", end, "running", end ? NULL : json_true(),
         "complete", !flaws, "incomplete", flaws ? flaws_describe(flaws) : NULL, "missed_cpu_ns",
         watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
-        "cost", "cpu_ns", json_u64(ticket_cost(&watch->ticket)));
+        "cost", cost_describe(&cost));
     json_add_members(out, fields);
+    sheet_conclude(watch->sheet, out);
     if (watch->stacks)
         stacks_conclude(watch->stacks, out);
     annotate(watch, ledger, out);
@@ -132,6 +139,7 @@ void watch_preview(struct watch *watch, struct buffer *out)
     if (!watch->dormant)
         ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
     ledger_collect_steps(&watch->ledger);
+    sheet_refresh(watch->sheet, false);
     CLEANUP(ledger_destroy) struct ledger copy;
     if (ledger_copy(&watch->ledger, &copy) < 0) {
         out->failed = true;

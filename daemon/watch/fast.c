@@ -98,7 +98,7 @@ static void start(struct watch *watch)
     if (!fast)
         return;
     fast->pacer = (struct pacer){
-        .interval_ns = watch->options.interval_ns, .tick = on_tick, .stopped = on_stopped};
+        .interval_ns = watch_interval(watch), .tick = on_tick, .stopped = on_stopped};
     fast->frame_size = sizeof(struct frame);
     const struct tap *tap;
     LIST_FOREACH(tap, &watch->ledger.taps, link) {
@@ -176,7 +176,7 @@ static void play(struct watch *watch, const struct fast *fast, struct frame *fra
     AUTO_BUFFER struct buffer lapse = {0};
     uint64_t missed = pacer_missed(&fast->pacer, watch->read_ns, frame->time_ns);
     if (missed > 0)
-        lens_add_lapse(&lapse, missed, frame->throttled);
+        lens_add_lapse(watch, &lapse, missed, frame->throttled);
     watch_publish(watch, frame->time_ns, missed > 0 ? &lapse : NULL);
 }
 
@@ -184,8 +184,9 @@ static void play(struct watch *watch, const struct fast *fast, struct frame *fra
 static int play_all(struct watch *watch)
 {
     struct fast *fast = CONTAINER_OF(watch->pacer, struct fast, pacer);
-    if (fast->frames.size == 0)
-        watch->ticket.cost_ns += pacer_collect(&fast->pacer, &fast->frames);
+    uint64_t paced_ns = fast->frames.size == 0 ? pacer_collect(&fast->pacer, &fast->frames) : 0;
+    watch->ticket.cost_ns += paced_ns;
+    watch->watches->ticker.charged_ns += paced_ns;
     uint64_t round = ++watch->watches->scheduler->round;
     const struct tap *tap;
     LIST_FOREACH(tap, &watch->ledger.taps, link) {
@@ -218,12 +219,12 @@ static int batch(struct watch *watch)
 
     /* An ordinary collection lets go of the rows that have ended, and catches up with new ones. */
     stop(watch);
-    uint64_t now, interval = watch->options.interval_ns;
+    uint64_t now, interval = watch_interval(watch);
     r = ledger_collect(&watch->ledger, ++watch->watches->scheduler->round, &now);
     if (r == 0 && watch->ledger.n_slots > 0) {
         AUTO_BUFFER struct buffer lapse = {0};
         uint64_t missed = excess(now, watch->read_ns) / interval;
-        lens_add_lapse(&lapse, missed, false);
+        lens_add_lapse(watch, &lapse, missed, false);
         watch_publish(watch, now, missed > 0 ? &lapse : NULL);
         watch_count_tick(watch);
     }

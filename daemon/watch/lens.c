@@ -16,7 +16,7 @@ const struct lens *lens_choose(const struct watch_options *options, const json_t
 
 uint64_t lens_period(const struct watch *watch, size_t rows)
 {
-    uint64_t period = watch->options.interval_ns;
+    uint64_t period = watch_interval(watch);
     if (period == 0 || period >= FAST_BELOW_NS)
         return period;
     for (size_t records = MIN(MAX(rows, 1), BATCH_RECORDS);
@@ -26,22 +26,15 @@ uint64_t lens_period(const struct watch *watch, size_t rows)
     return period;
 }
 
-/* From within a tick, where the old period's beat is sure to be still there. */
 void lens_set_period(struct watch *watch, size_t rows)
 {
-    struct ticker *ticker = &watch->watches->ticker;
-    uint64_t period = lens_period(watch, rows);
-    if (period == watch->period_ns)
-        return;
-    ticker_remove(ticker, &watch->ticket);
-    if (ticker_add(ticker, period, &watch->ticket) == 0)
-        watch->period_ns = period;
-    else
-        ticker_add(ticker, watch->period_ns, &watch->ticket);
+    ticker_add(&watch->watches->ticker, lens_period(watch, rows), &watch->ticket);
 }
 
-void lens_add_lapse(struct buffer *fields, uint64_t missed, bool throttled)
+void lens_add_lapse(struct watch *watch, struct buffer *fields, uint64_t missed, bool throttled)
 {
+    watch->late_ticks += missed;
+    watch->watches->late_ticks += missed;
     buffer_printf(fields, ",\"reason\":\"%s\",\"missed_ticks\":%ju",
                   throttled ? "throttled" : "late", (uintmax_t)missed);
 }

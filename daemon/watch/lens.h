@@ -32,8 +32,8 @@ const struct lens *lens_choose(const struct watch_options *options, const json_t
 /* The time between batches, when a tick has so many rows. */
 uint64_t lens_period(const struct watch *watch, size_t rows);
 void lens_set_period(struct watch *watch, size_t rows);
-/* Appends a gap's members for ticks that were not made. */
-void lens_add_lapse(struct buffer *fields, uint64_t missed, bool throttled);
+/* Counts ticks that were not made, and appends a gap's members for them. */
+void lens_add_lapse(struct watch *watch, struct buffer *fields, uint64_t missed, bool throttled);
 
 /* From watch.c. Sends what the ledger has collected: as gaps with those members, unless NULL. */
 void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse);

@@ -100,7 +100,8 @@ int pacer_start(struct pacer *pacer, struct account *account)
     if (pacer->stop_fd < 0)
         return negative_errno();
     pacer->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    pacer->phase_ns = wall_ns() - monotonic_ns();
+    pacer->started_ns = monotonic_ns();
+    pacer->phase_ns = wall_ns() - pacer->started_ns;
     pacer->share = account ? share_of(account) + USER_SHARE : ADMIN_SHARE;
     int r = thread_start(&pacer->thread, "hpcd-pace", run, pacer);
     if (r < 0) {
@@ -167,6 +168,11 @@ uint64_t pacer_collect(struct pacer *pacer, struct buffer *out)
     uint64_t before = pacer->charged_ns;
     pacer->charged_ns = pacer->cpu_ns;
     return pacer->charged_ns - before;
+}
+
+double pacer_load(const struct pacer *pacer)
+{
+    return (double)pacer->cpu_ns / (double)(monotonic_ns() - pacer->started_ns + 1);
 }
 
 uint64_t pacer_missed(const struct pacer *pacer, uint64_t before_ns, uint64_t after_ns)

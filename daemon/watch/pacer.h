@@ -24,6 +24,7 @@ struct pacer {
 
     struct account *account;
     uint64_t phase_ns;
+    uint64_t started_ns;
     uint64_t charged_ns;
     pthread_t thread;
     struct task joining;
@@ -46,5 +47,7 @@ bool pacer_post(struct pacer *pacer, const void *data, size_t size);
 /* Replaces the contents of `out` with the queue's. Returns the thread's CPU time since the last
  * call. */
 uint64_t pacer_collect(struct pacer *pacer, struct buffer *out);
+/* The share of a CPU that the thread has had. */
+double pacer_load(const struct pacer *pacer);
 /* How many ticks fell due between two that were made. */
 uint64_t pacer_missed(const struct pacer *pacer, uint64_t before_ns, uint64_t after_ns);

@@ -31,6 +31,7 @@ static bool deliver(struct feed *feed)
         return false;
     feed->sink->type->put(feed->sink, record->data, record->size);
     feed->bytes += record->size + 1;
+    feed->stream->bytes += record->size + 1;
     sink_touch(feed->sink);
     return true;
 }
@@ -233,6 +234,18 @@ void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
     buffer_add_text(&fields, ",\"step\":");
     json_add_text(&fields, name);
     record_add_step(fresh_scratch(stream), &stream->identity, &place, counts, &fields);
+    broadcast(stream);
+}
+
+void stream_note(struct stream *stream, const char *type, const struct buffer *fields)
+{
+    struct buffer *out = fresh_scratch(stream);
+    buffer_printf(out, "{\"type\":\"%s\",\"watch\":\"%s\",\"seq\":%ju%s,\"time_us\":%ju", type,
+                  stream->identity.watch, (uintmax_t)++stream->place.seq, stream->identity.target,
+                  (uintmax_t)stream->place.time_us);
+    buffer_add(out, fields->data, fields->size);
+    buffer_add_text(out, "}");
+    out->failed |= fields->failed;
     broadcast(stream);
 }
 

@@ -30,6 +30,7 @@ struct stream {
     /* Appends the header's own members. */
     void (*describe)(const struct stream *stream, struct buffer *out);
     bool begun;
+    uint64_t bytes; /* that its feeds have got */
     LIST_HEAD(, feed) feeds;
     uint64_t epoch;  /* moves on when a reader starts afresh, or has missed records */
     uint64_t stacks; /* samples of them, sent or reported as lost */
@@ -72,6 +73,8 @@ void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *
                 const struct tally *counts, const struct buffer *fields);
 void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
                  const struct tally *counts, const bool *omitted);
+/* Sends a record that has no counts and no length. `fields` are members, each after a comma. */
+void stream_note(struct stream *stream, const char *type, const struct buffer *fields);
 /* Sends the record that the caller has numbered and put in `scratch`. */
 void stream_broadcast(struct stream *stream);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */

@@ -1,4 +1,5 @@
 /* The scopes that a watch counts: one, or for a job any number over time. */
+#include "daemon/regions/programs.h"
 #include "daemon/source/usage.h"
 #include "daemon/source/view.h"
 #include "daemon/watch/watch.h"
@@ -311,6 +312,7 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         return NULL;
     }
     LIST_INSERT_HEAD(&watch->bindings, binding, link);
+    programs_offer(watch->watches->programs, watch);
     return binding;
 }
 

@@ -363,7 +363,7 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
     AUTO_BUFFER struct buffer lapse = {0};
     uint64_t missed = pacer_missed(&threads->pacer, watch->read_ns, tick->time_ns);
     if (missed > 0)
-        lens_add_lapse(&lapse, missed, tick->throttled);
+        lens_add_lapse(watch, &lapse, missed, tick->throttled);
     uint64_t dt = tick->time_ns - MIN(watch->read_ns, tick->time_ns);
     watch->read_ns += dt;
     stream_prepare(&watch->stream);

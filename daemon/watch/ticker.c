@@ -10,6 +10,15 @@ struct beat {
     /* Of all ticks so far, for each unit of weight. A ticket pays when it is next ticked, since
      * another pass over the tickets would miss the cache at each. */
     uint64_t cost_ns;
+    uint64_t missed;
+    /* For ticker_settle(). */
+    uint64_t ran_ns; /* in this turn */
+    uint64_t logged; /* likewise */
+    size_t ran_weight;
+    uint64_t unwritten; /* bytes whose writing has not been charged */
+    uint64_t settled_cost_ns;
+    uint64_t n_settled;
+    double usual_ns; /* a tick's cost for each unit of weight */
     /* During a tick. */
     struct ticket *next; /* to be ticked */
     uint64_t cpu_before;
@@ -65,9 +74,61 @@ uint64_t ticket_cost(const struct ticket *ticket)
            (ticket->beat ? debt(ticket) + cpu_per_weight(ticket->beat) * ticket->weight : 0);
 }
 
+uint64_t ticket_missed(const struct ticket *ticket)
+{
+    return ticket->missed + (ticket->beat ? ticket->beat->missed : 0);
+}
+
+double ticket_load(const struct ticket *ticket)
+{
+    const struct beat *beat = ticket->beat;
+    return beat ? beat->usual_ns * (double)ticket->weight / (double)beat->interval_ns : 0;
+}
+
+static void charge(struct ticker *ticker, struct beat *beat, double ns)
+{
+    uint64_t each = (uint64_t)(ns / (double)beat->ran_weight + 0.5);
+    beat->cost_ns += each;
+    ticker->charged_ns += each * beat->ran_weight;
+}
+
+/* An average over about a second, and at least two ticks. */
+static void learn(struct beat *beat)
+{
+    uint64_t ticks = MAX(NS_PER_S / beat->interval_ns, 2);
+    beat->n_settled++;
+    beat->usual_ns += ((double)(beat->cost_ns - beat->settled_cost_ns) - beat->usual_ns) /
+                      (double)MIN(beat->n_settled, ticks);
+    beat->settled_cost_ns = beat->cost_ns;
+}
+
+/* The writer works after the turn that feeds it, so it is paid for a turn late. */
+void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns)
+{
+    uint64_t ran_ns = 0, unwritten = 0;
+    struct beat *beat;
+    LIST_FOREACH(beat, &ticker->beats, link) {
+        ran_ns += beat->ran_ns;
+        unwritten += beat->unwritten;
+    }
+    double rest = (double)(turn_ns - MIN(ran_ns, turn_ns));
+    LIST_FOREACH(beat, &ticker->beats, link) {
+        if (beat->unwritten > 0)
+            charge(ticker, beat, (double)writer_ns * (double)beat->unwritten / (double)unwritten);
+        beat->unwritten = beat->logged;
+        if (beat->ran_ns > 0) {
+            charge(ticker, beat, rest * (double)beat->ran_ns / (double)ran_ns);
+            learn(beat);
+        }
+        beat->ran_ns = beat->logged = 0;
+    }
+    ticker->unsettled = false;
+}
+
 static void run_beat(struct ticker *ticker, struct beat *beat)
 {
     struct ticket *ticket;
+    uint64_t logged = ticker->logged ? *ticker->logged : 0;
     beat->cpu_before = thread_cpu_ns();
     for (beat->next = TAILQ_FIRST(&beat->tickets); (ticket = beat->next);) {
         beat->next = TAILQ_NEXT(ticket, link);
@@ -76,13 +137,21 @@ static void run_beat(struct ticker *ticker, struct beat *beat)
         ticket->paid_ns = beat->cost_ns;
         ticket->tick(ticket);
     }
-    beat->cost_ns += cpu_per_weight(beat);
+    if (beat->weight > 0) {
+        beat->ran_ns = thread_cpu_ns() - beat->cpu_before + 1;
+        beat->ran_weight = beat->weight;
+        beat->logged = ticker->logged ? *ticker->logged - logged : 0;
+        charge(ticker, beat, (double)beat->ran_ns);
+        ticker->unsettled = true;
+    }
     beat->weight = 0;
 
     uint64_t due = beat->deadline_ns, half = beat->interval_ns / 2;
     schedule(beat, due + half);
     ticker->ticks++;
-    ticker->missed += (beat->deadline_ns - due - half) / beat->interval_ns;
+    uint64_t missed = (beat->deadline_ns - due - half) / beat->interval_ns;
+    ticker->missed += missed;
+    beat->missed += missed;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due_us, void *data)
@@ -116,23 +185,44 @@ void ticker_destroy(struct ticker *ticker)
     sd_event_source_disable_unref(ticker->timer);
 }
 
-int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticket)
+static struct beat *beat_for(struct ticker *ticker, uint64_t interval_ns)
 {
     struct beat *beat;
     LIST_FOREACH(beat, &ticker->beats, link)
         if (beat->interval_ns == interval_ns)
-            break;
-    if (!beat) {
-        beat = calloc(1, sizeof(*beat));
-        if (!beat)
-            return -ENOMEM;
-        beat->interval_ns = interval_ns;
-        TAILQ_INIT(&beat->tickets);
-        schedule(beat, 0);
-        LIST_INSERT_HEAD(&ticker->beats, beat, link);
-    }
+            return beat;
+    beat = calloc(1, sizeof(*beat));
+    if (!beat)
+        return NULL;
+    beat->interval_ns = interval_ns;
+    TAILQ_INIT(&beat->tickets);
+    schedule(beat, 0);
+    LIST_INSERT_HEAD(&ticker->beats, beat, link);
+    return beat;
+}
+
+static void detach(struct ticket *ticket)
+{
+    ticket->cost_ns += debt(ticket);
+    struct beat *beat = TAKE(ticket->beat);
+    ticket->missed += beat->missed;
+    if (beat->next == ticket)
+        beat->next = TAILQ_NEXT(ticket, link);
+    TAILQ_REMOVE(&beat->tickets, ticket, link);
+}
+
+int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticket)
+{
+    struct beat *beat = beat_for(ticker, interval_ns);
+    if (!beat)
+        return -ENOMEM;
+    if (beat == ticket->beat)
+        return 0;
+    if (ticket->beat)
+        detach(ticket);
     ticket->beat = beat;
     ticket->paid_ns = beat->cost_ns;
+    ticket->missed -= beat->missed;
     TAILQ_INSERT_TAIL(&beat->tickets, ticket, link);
     arm(ticker);
     return 0;
@@ -142,10 +232,6 @@ void ticker_remove(struct ticker *ticker, struct ticket *ticket)
 {
     if (!ticket->beat)
         return;
-    ticket->cost_ns += debt(ticket);
-    struct beat *beat = TAKE(ticket->beat);
-    if (beat->next == ticket)
-        beat->next = TAILQ_NEXT(ticket, link);
-    TAILQ_REMOVE(&beat->tickets, ticket, link);
+    detach(ticket);
     arm(ticker);
 }

@@ -2,7 +2,11 @@
  *
  * Ticks fall on multiples of their interval in wall time, so watches share wake-ups and nodes line
  * up. The timer itself is monotonic, and each deadline is worked out afresh after a tick: a stepped
- * clock or a stopped daemon changes the length of one interval, and causes no burst. */
+ * clock or a stopped daemon changes the length of one interval, and causes no burst.
+ *
+ * The tickets of one interval are a beat. It is charged its ticks, its part of the rest of each
+ * turn in which it ticks, and the writing of what it has logged. Its tickets share that by weight.
+ */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -16,6 +20,7 @@ struct ticket {
     size_t weight;    /* its share of a tick's cost, against the others' */
     uint64_t cost_ns; /* CPU time charged to it; ticket_cost() adds what is outstanding */
     uint64_t paid_ns; /* how much of its beat's cost that covers */
+    uint64_t missed;  /* less its beat's count, while it has one */
     struct beat *beat;
     TAILQ_ENTRY(ticket) link;
 };
@@ -27,17 +32,29 @@ struct ticker {
     uint64_t rest_until_ns;
     uint64_t ticks;
     uint64_t missed;
+    const uint64_t *logged; /* bytes so far; or NULL */
+    bool unsettled;         /* a beat has run in this turn */
+    uint64_t charged_ns;    /* to all tickets */
 };
 
 int ticker_init(struct ticker *ticker, sd_event *loop);
 void ticker_destroy(struct ticker *ticker);
 
+/* Also moves a ticket, which after a failure stays where it was. */
 int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticket);
 /* Does nothing to a ticket that was not added. */
 void ticker_remove(struct ticker *ticker, struct ticket *ticket);
 
+/* After a turn that has left it unsettled, with the CPU time of that whole turn, and that of the
+ * log's writer since the last call. */
+void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns);
+
 /* Includes its share of a tick that is under way. */
 uint64_t ticket_cost(const struct ticket *ticket);
+/* Ticks that were skipped, because the one before was so late. */
+uint64_t ticket_missed(const struct ticket *ticket);
+/* The share of a CPU that it has lately cost; 0 if its beat has not run yet. */
+double ticket_load(const struct ticket *ticket);
 
 /* The first aligned moment after the monotonic time `after`. */
 uint64_t ticker_align(uint64_t after, uint64_t interval_ns, uint64_t wall_minus_monotonic);

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <search.h>
 
+#include "daemon/regions/sheet.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/paused.h"
@@ -154,6 +155,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     }
     if (watch->options.steps)
         publish_steps(watch, dt);
+    if (watch->sheet && !watch->lens)
+        sheet_tick(watch->sheet);
     if (!LIST_EMPTY(&watch->watches->pauses))
         watch_report_pauses(watch, dt);
     if (any)
@@ -174,6 +177,10 @@ static void send_summary(struct watch *watch, const char *reason)
 {
     AUTO_BUFFER struct buffer fields = {0};
     ledger_collect_steps(&watch->ledger);
+    if (watch->sheet) {
+        sheet_refresh(watch->sheet, true);
+        sheet_tick(watch->sheet);
+    }
     watch_conclude(watch, &watch->ledger, reason, &fields);
     stream_summary(&watch->stream, &fields);
     buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);
@@ -205,6 +212,8 @@ static void leave(struct watch *watch, const struct buffer *summary)
         watches->bookmark = TAILQ_NEXT(watch, link);
     TAILQ_REMOVE(&watches->list, watch, link);
     watches->n--;
+    watches->n_lengthened -= watch->doublings > 0;
+    watches->past_bytes += watch->stream.bytes;
     if (watch->hooks && watch->hooks->ended)
         watch->hooks->ended(watch, summary);
     watch_free(watch);
@@ -306,7 +315,6 @@ static void renew(struct watch *watch)
     steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
     if (watch->stacks)
         stacks_renew(watch->stacks);
-    watch->ticket.cost_ns = 0;
     watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
     watch_touch(watch);
@@ -331,6 +339,16 @@ static bool is_too_soon(struct watch *watch, uint64_t now)
     bool waited = watch->waited_for_turns;
     watch->waited_for_turns = true;
     return !waited && !watch->ledger.paused && ledger_is_starved(&watch->ledger);
+}
+
+static bool is_due(struct watch *watch, uint64_t now)
+{
+    if (watch->dormant || watch->awaited)
+        return false;
+    bool resting = !account_may_tick(watch->account, now);
+    watch->late_ticks += resting && !watch->lens;
+    watch->watches->late_ticks += resting && !watch->lens;
+    return !resting;
 }
 
 static void on_tick(struct ticket *ticket);
@@ -358,7 +376,7 @@ static void on_tick(struct ticket *ticket)
 {
     struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
     uint64_t now, started = watch->account ? monotonic_ns() : 0;
-    if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
+    if (!is_due(watch, started))
         return;
     prefetch_following(ticket);
     uint64_t round = watch->watches->scheduler->round;
@@ -394,11 +412,13 @@ static void on_batch(struct ticket *ticket)
 {
     struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
     uint64_t started = monotonic_ns(), seq = watch->stream.place.seq;
-    if (watch->dormant || watch->awaited || !account_may_tick(watch->account, started))
+    if (!is_due(watch, started))
         return;
     int r = watch->lens->batch(watch);
     uint64_t now = monotonic_ns();
     account_charge_tick(watch->account, started, now);
+    if (watch->sheet)
+        sheet_tick(watch->sheet);
     save_if_due(watch, now);
     if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)
         watch_touch(watch);
@@ -414,16 +434,26 @@ static void on_batch(struct ticket *ticket)
         renew(watch);
 }
 
+/* Gives it a ticket for the interval that it has now. */
+static int keep_time(struct watch *watch)
+{
+    uint64_t period_ns = watch->lens ? lens_period(watch, SIZE_MAX) : watch_interval(watch);
+    if (period_ns > 0)
+        return ticker_add(&watch->watches->ticker, period_ns, &watch->ticket);
+    ticker_remove(&watch->watches->ticker, &watch->ticket);
+    return 0;
+}
+
 int watch_enlist(struct watch *watch)
 {
     struct watches *watches = watch->watches;
-    watch->period_ns = watch->lens ? lens_period(watch, SIZE_MAX) : watch->options.interval_ns;
-    if ((watch->period_ns > 0 &&
-         ticker_add(&watches->ticker, watch->period_ns, &watch->ticket) < 0) ||
+    if (keep_time(watch) < 0 ||
         !tsearch(watch->stream.identity.watch, &watches->by_id, compare_ids))
         return -ENOMEM;
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
     watches->n++;
+    watches->n_lengthened += watch->doublings > 0;
+    watches->past_bytes -= watch->stream.bytes; /* an earlier daemon's */
     /* Spread out, lest thousands that resume together be saved in one tick ever after. */
     watch->save_due_ns =
         monotonic_ns() + SAVE_PERIOD_NS - watches->n % 500 * (SAVE_PERIOD_NS / 1000);
@@ -460,18 +490,48 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
     gethostname(watches->host, sizeof(watches->host) - 1);
     watch->start_us = watches_wall_us(watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
+    programs_offer(watches->programs, watch);
     watch_recharge(watch);
     watch_touch(watch);
     return 0;
 }
 
-int watch_set_interval(struct watch *watch, uint64_t interval_ns)
+int watch_set_interval(struct watch *watch, const struct watch_options *options)
 {
-    if (watch->options.interval_ns == interval_ns)
+    watch->options.interval_given = options->interval_given;
+    if (watch->options.interval_ns == options->interval_ns)
         return 0;
-    ticker_remove(&watch->watches->ticker, &watch->ticket);
-    watch->options.interval_ns = interval_ns;
-    return interval_ns > 0 ? ticker_add(&watch->watches->ticker, interval_ns, &watch->ticket) : 0;
+    watch_lengthen(watch, 0);
+    watch->options.interval_ns = options->interval_ns;
+    return keep_time(watch);
+}
+
+void watch_lengthen(struct watch *watch, unsigned doublings)
+{
+    unsigned before = watch->doublings;
+    if (doublings == before)
+        return;
+    /* A pacer keeps one interval, and its frames are judged by that. */
+    bool paced = watch->pacer;
+    if (paced) {
+        watch->lens->flush(watch);
+        watch->lens->stop(watch);
+    }
+    watch->doublings = doublings;
+    if (keep_time(watch) < 0)
+        watch->doublings = before;
+    if (paced)
+        watch->lens->start(watch);
+    if (watch->doublings == before)
+        return;
+    watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);
+    AUTO_BUFFER struct buffer fields = {0};
+    buffer_printf(&fields, ",\"interval_ns\":%ju,\"asked_ns\":%ju,\"reason\":\"%s\"",
+                  (uintmax_t)watch_interval(watch), (uintmax_t)watch->options.interval_ns,
+                  doublings > 0 ? "max-overhead" : "restored");
+    stream_prepare(&watch->stream);
+    stream_note(&watch->stream, "interval", &fields);
+    watch_touch(watch);
 }
 
 int watch_set_target(struct watch *watch, json_t *target)
@@ -555,6 +615,7 @@ void watch_free(struct watch *watch)
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);
     stacks_free(watch->stacks);
+    sheet_free(watch->sheet);
     stream_destroy(&watch->stream);
     ledger_destroy(&watch->ledger);
     steps_free(&watch->steps);

@@ -22,6 +22,7 @@ struct watch_options {
     bool steps; /* a record for each, at each tick */
     bool per_thread;
     bool from_exec;
+    bool interval_given; /* and not a default */
     struct cpuset *cpus; /* or NULL for all */
 };
 
@@ -57,9 +58,10 @@ struct watch {
     uint64_t save_due_ns;    /* when a tick is next to save the state */
     struct account *account; /* NULL for an admin */
     struct feed *log;
-    bool lame;      /* a claim has failed, so its samples would be short */
-    bool attaching; /* a cgroup of its job, so a sample would be short */
-    bool dormant;   /* its time stands still */
+    struct sheet *sheet; /* of regions; or NULL */
+    bool lame;           /* a claim has failed, so its samples would be short */
+    bool attaching;      /* a cgroup of its job, so a sample would be short */
+    bool dormant;        /* its time stands still */
     /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
     bool awaited;
 
@@ -74,7 +76,9 @@ struct watch {
 
     const struct lens *lens; /* or NULL */
     struct pacer *pacer;     /* the lens's, while it runs */
-    uint64_t period_ns;      /* of its ticket */
+    uint64_t late_ticks;     /* beyond those that its ticket has missed */
+    unsigned doublings;      /* of its interval, by the governor */
+    float demand;            /* the governor's latest estimate */
 
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
@@ -105,6 +109,10 @@ struct watches {
     uint64_t wall_offset_ns;
     char host[HOST_NAME_MAX + 1];
     size_t n;
+    size_t n_lengthened;
+    uint64_t late_ticks; /* beyond those that the ticker has missed */
+    uint64_t past_bytes; /* of the streams that have ended */
+    struct programs *programs;
     size_t n_on_sockets; /* jobs' watches with uncore events */
     LIST_HEAD(, paused) pauses;
     void *by_id;
@@ -130,7 +138,10 @@ void watch_free(struct watch *watch);
 int watch_set_target(struct watch *watch, json_t *target);
 /* A new object. The watch keeps only the text, which is a tenth of the size. */
 json_t *watch_get_target(const struct watch *watch);
-int watch_set_interval(struct watch *watch, uint64_t interval_ns);
+/* Takes the interval from these options. */
+int watch_set_interval(struct watch *watch, const struct watch_options *options);
+/* Doubles the interval that it asked for so many times, and says so in its stream. */
+void watch_lengthen(struct watch *watch, unsigned doublings);
 
 /* Counting starts here. The feeds that are to get the first header must be there already. */
 int watch_begin(struct watch *watch, struct error *error);
@@ -199,6 +210,11 @@ void watch_set_sockets(struct watch *watch, const struct cpuset *sockets);
 void watch_expect(struct watch *watch, struct scope *scope, bool resumed, uint64_t known_cpu_ns);
 /* Whether counting the scope has been started, and has not failed. */
 bool watch_is_bound(const struct watch *watch, const struct scope *scope);
+
+static inline uint64_t watch_interval(const struct watch *watch)
+{
+    return watch->options.interval_ns << watch->doublings;
+}
 
 static inline struct watch *watch_of(const struct feed *feed)
 {

@@ -1,0 +1,230 @@
+#include "daemon/regions/programs.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "daemon/regions/sheet.h"
+#include "daemon/source/proc.h"
+
+static void program_free(struct program *program)
+{
+    scope_unobserve(&program->observer);
+    scope_unref(program->scope);
+    if (program->reader.memory)
+        munmap((void *)program->reader.memory, REGION_MEMORY_SIZE);
+    region_reader_free(&program->reader);
+    fd_close(&program->fd);
+    account_remove_program(program->account, program->charged);
+    free(program->cgroup);
+    program->programs->n--;
+    LIST_REMOVE(program, link);
+    free(program);
+}
+
+void programs_destroy(struct programs *programs)
+{
+    struct program *program;
+    LIST_FOREACH_SAFE(program, &programs->list, link)
+        program_free(program);
+    programs->timer = sd_event_source_disable_unref(programs->timer);
+}
+
+/* It has no scope that exists if it exited while no daemon ran. */
+static bool has_known_time(const struct program *program)
+{
+    return program->scope->fd >= 0;
+}
+
+bool program_read(struct program *program, bool last)
+{
+    struct account *account = program->account;
+    uint64_t round = program->programs->watches->scheduler->round, started = monotonic_ns();
+    if (program->read_round == round + 1 && !last)
+        return true;
+    if (account && !last && started < account->regions_rested_ns)
+        return false;
+    program->read_round = round + 1;
+    bool alive = !program->scope->gone;
+    struct region_reading reading = {
+        .now_ns = has_known_time(program) ? started : 0,
+        .uptime_ns = clock_ns(CLOCK_BOOTTIME) + NS_PER_DAY,
+        .room = program->charged + account_region_memory_left(account),
+        .pid = alive && program->shares_pids ? program->lineage[0] : 0,
+    };
+    region_reader_read(&program->reader, &reading);
+    size_t extent = region_reader_extent(&program->reader);
+    account_change_region_memory(account, program->charged, extent);
+    program->charged = extent;
+    if (account)
+        account->regions_rested_ns =
+            rest_after(account->regions_rested_ns, started, monotonic_ns());
+    return true;
+}
+
+static void on_exit_seen(struct scope_observer *observer)
+{
+    struct program *program = CONTAINER_OF(observer, struct program, observer);
+    struct programs *programs = program->programs;
+    if (!LIST_EMPTY(&program->shares))
+        program_read(program, true);
+    program->reader.flaws |= program->reader.ready ? 0 : REGIONS_UNSHARED;
+    sheets_retire(program);
+    region_reader_add_cost(&program->reader, &programs->past_calls, &programs->past_cost_ns);
+    program_free(program);
+    programs_touch(programs);
+}
+
+void programs_reap(struct programs *programs)
+{
+    struct program *program;
+    LIST_FOREACH_SAFE(program, &programs->list, link)
+        if (program->scope->gone)
+            on_exit_seen(&program->observer);
+}
+
+static void trace_lineage(struct program *program)
+{
+    pid_t pid = (pid_t)program->scope->id;
+    AUTO_BUFFER struct buffer cgroup = {0};
+    if (proc_cgroup(pid, &cgroup) == 0)
+        program->cgroup = strdup(buffer_text(&cgroup));
+    program->shares_pids = proc_shares_pids(pid) > 0;
+    for (; pid > 0 && program->n_lineage < ANCESTORS_MAX; pid = proc_parent(pid))
+        program->lineage[program->n_lineage++] = pid;
+}
+
+static int program_new(struct programs *programs, struct scope *process, const struct user *user,
+                       struct account *account, int *fd, struct program **result)
+{
+    struct program *program = malloc(sizeof(*program));
+    if (!program) {
+        account_remove_program(account, 0);
+        return -ENOMEM;
+    }
+    *program = (struct program){.programs = programs,
+                                .fd = -1,
+                                .scope = scope_ref(process),
+                                .observer.ended = on_exit_seen,
+                                .user = *user,
+                                .account = account};
+    LIST_INSERT_HEAD(&programs->list, program, link);
+    programs->n++;
+    struct stat status;
+    void *memory = fstat(*fd, &status) < 0 || status.st_size != REGION_MEMORY_SIZE
+                       ? MAP_FAILED
+                       : mmap(NULL, REGION_MEMORY_SIZE, PROT_READ, MAP_SHARED, *fd, 0);
+    if (memory == MAP_FAILED) {
+        program_free(program);
+        return -ENOMEM;
+    }
+    madvise(memory, REGION_MEMORY_SIZE, MADV_NOHUGEPAGE);
+    madvise(memory, REGION_MEMORY_SIZE, MADV_DONTDUMP);
+    program->reader.memory = memory;
+    program->key = status.st_ino;
+    program->fd = fd_take(fd);
+    program->charged = region_reader_extent(&program->reader);
+    account_change_region_memory(account, 0, program->charged);
+    if (!process->gone) {
+        trace_lineage(program);
+        scope_observe(process, &program->observer);
+    }
+    *result = program;
+    return 0;
+}
+
+/* An ancestor's pid may have been reused since, but only by a process that is younger. */
+static bool descends_from(const struct program *program, const struct scope *process)
+{
+    for (size_t i = 0; i < program->n_lineage; i++)
+        if ((uint64_t)program->lineage[i] == process->id)
+            return process->birth <= program->scope->birth;
+    return false;
+}
+
+static bool belongs(const struct program *program, const struct watch *watch)
+{
+    const struct binding *binding;
+    LIST_FOREACH(binding, &watch->bindings, link) {
+        const struct scope *scope = binding->spec.scope;
+        if (scope->kind == SCOPE_PROCESS)
+            return (watch->user.admin || watch->user.uid == program->user.uid) &&
+                   descends_from(program, scope);
+        const char *rest = scope->kind == SCOPE_CGROUP && watch->outlives_scopes && !scope->gone
+                               ? skip_prefix(program->cgroup ?: "", scope->name)
+                               : NULL;
+        if (rest && (*rest == '\0' || *rest == '/'))
+            return true;
+    }
+    return false;
+}
+
+void programs_offer(struct programs *programs, struct watch *watch)
+{
+    struct program *program;
+    if (!programs || !watch->stream.begun)
+        return;
+    LIST_FOREACH(program, &programs->list, link)
+        if (belongs(program, watch))
+            sheet_add(watch, program);
+}
+
+static int make_memory(struct error *error)
+{
+    AUTO_CLOSE int fd = memfd_create("hpcd-regions", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, REGION_MEMORY_SIZE) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return error_errno(error, "hpcd cannot make memory for regions");
+    return fd_take(&fd);
+}
+
+int programs_register(struct programs *programs, struct scope *process, const struct user *user,
+                      struct program **result, struct error *error)
+{
+    if (programs->n >= PROGRAMS_MAX)
+        return error_set(error, ERROR_RESOURCES,
+                         "hpcd collects the regions of %d processes at a time; try again later",
+                         PROGRAMS_MAX);
+    struct account *account = NULL;
+    AUTO_CLOSE int fd = make_memory(error);
+    int r = fd < 0        ? fd
+            : user->admin ? 0
+                          : accounts_add_program(programs->accounts, user->uid, &account, error);
+    if (r < 0)
+        return r;
+    if (program_new(programs, process, user, account, &fd, result) < 0)
+        return error_memory(error);
+    struct watch *watch;
+    TAILQ_FOREACH(watch, &programs->watches->list, link)
+        if (belongs(*result, watch))
+            sheet_add(watch, *result);
+    programs_touch(programs);
+    return 0;
+}
+
+int programs_restore(struct programs *programs, struct scope *process, const struct user *user,
+                     int *fd)
+{
+    struct account *account =
+        user->admin ? NULL : accounts_restore_program(programs->accounts, user->uid);
+    struct program *program;
+    return program_new(programs, process, user, account, fd, &program);
+}
+
+struct program *programs_find(const struct programs *programs, uint64_t key)
+{
+    struct program *program;
+    LIST_FOREACH(program, &programs->list, link)
+        if (program->key == key)
+            break;
+    return program;
+}
+
+void programs_add_cost(const struct programs *programs, uint64_t *calls, uint64_t *cost_ns)
+{
+    *calls = region_add(*calls, programs->past_calls);
+    *cost_ns = region_add(*cost_ns, programs->past_cost_ns);
+    const struct program *program;
+    LIST_FOREACH(program, &programs->list, link)
+        region_reader_add_cost(&program->reader, calls, cost_ns);
+}
