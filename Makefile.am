@@ -132,5 +132,7 @@ include daemon/sink/metrics/Makefile.inc
 include etc/prometheus/Makefile.inc
 include daemon/source/Makefile.inc
 include client/Makefile.inc
+include client/complete/Makefile.inc
 include client/lib/Makefile.inc
 include client/report/Makefile.inc
+include client/top/Makefile.inc

@@ -66,6 +66,16 @@ AS_IF([test "$with_microhttpd" != no],
       [HPCD_MISSING([libmicrohttpd], [libmicrohttpd-dev], [libmicrohttpd-devel])])])])
 AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_microhttpd" = yes])
 
+AC_ARG_WITH([ncurses], [AS_HELP_STRING([--without-ncurses], [give hpcctl top only its batch mode])])
+have_ncurses=no
+AS_IF([test "$with_ncurses" != no],
+  [PKG_CHECK_MODULES([NCURSES], [ncursesw >= 6], [have_ncurses=yes],
+    [AS_IF([test "$with_ncurses" = yes],
+      [HPCD_MISSING([ncursesw], [libncurses-dev], [ncurses-devel])])])])
+AM_CONDITIONAL([HAVE_NCURSES], [test "$have_ncurses" = yes])
+dnl Its feature macros would apply to every file, and _GNU_SOURCE implies them.
+NCURSES_CFLAGS=$(echo "$NCURSES_CFLAGS" | sed -E 's/-D_(DEFAULT|XOPEN|GNU)_SOURCE(=@<:@0-9@:>@+)?//g')
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -96,6 +106,7 @@ hpcd $PACKAGE_VERSION
   zstd logs      $have_zstd
   symbols        $have_libdw
   Prometheus     $have_microhttpd
+  live top       $have_ncurses
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])

@@ -204,6 +204,16 @@ static const struct flag flags[] = {
     {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
      "json (the default), table, csv, pcm or influx"},
     {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
+    {"batch", 'b', NULL, TAKES_TOP, read_true, "batch", "print each screen as plain text"},
+    {"frames", 'n', "N", TAKES_TOP, read_positive, "frames", "stop after N screens"},
+    {"interval", 'I', "TIME", TAKES_TOP, read_interval, "interval_ns",
+     "between screens; the default is 1s"},
+    {"sort", 's', "KEY", TAKES_TOP, read_text, "sort",
+     "as in cpus, use, ipc, age or id; -KEY reverses it"},
+    {"job", 'j', "ID", TAKES_TOP, read_text, "job", "start with this job's detail"},
+    {"per-cpu", 0, NULL, TAKES_TOP, read_true, "per_cpu", "start with the CPUs"},
+    {"events", 'e', "LIST", TAKES_TOP, read_events, "events",
+     "on the CPUs; cycles,instructions gives their IPC"},
     {"stacks", 0, "LIST", TAKES_STACKS, read_text, "stacks",
      "sample call stacks on these events, as in cpu-clock"},
     {"stack-rate", 0, "N", TAKES_STACKS, read_positive, "stack_rate",
@@ -317,6 +327,17 @@ int args_finish(unsigned takes, struct args *args, struct error *error)
 void args_free(struct args *args)
 {
     json_decref(TAKE(args->params));
+}
+
+bool args_next_option(unsigned takes, size_t *at, struct option_facts *option)
+{
+    while (*at < ARRAY_SIZE(flags)) {
+        const struct flag *flag = &flags[(*at)++];
+        *option = (struct option_facts){flag->name, flag->letter, flag->operand};
+        if (is_taken(flag, takes))
+            return true;
+    }
+    return false;
 }
 
 void args_help(unsigned takes, struct buffer *out)

@@ -18,6 +18,7 @@ enum {
     /* Options end at the first operand, which starts a command with options of its own. */
     TAKES_COMMAND = 1 << 8,
     TAKES_STREAM = 1 << 9, /* in place of TAKES_OUTPUT: it has more formats */
+    TAKES_TOP = 1 << 10,
     TAKES_FILTER = 1 << 12,
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
@@ -43,6 +44,15 @@ int args_finish(unsigned takes, struct args *args, struct error *error);
 void args_free(struct args *args);
 /* Appends a line of help for each option in these groups. */
 void args_help(unsigned takes, struct buffer *out);
+
+struct option_facts {
+    const char *name;
+    char letter;         /* or 0 */
+    const char *operand; /* as the help names it, or NULL */
+};
+
+/* Goes through the options in these groups, with `at` starting from 0. False after the last. */
+bool args_next_option(unsigned takes, size_t *at, struct option_facts *option);
 
 /* Wrong usage is this kind of error, and exits with 2. */
 #define error_usage(error, ...) error_set(error, ERROR_PARAMS, __VA_ARGS__)

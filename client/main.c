@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/cmd/verbs.h"
+#include "client/complete/complete.h"
 #include "client/output.h"
 #include "util/clock.h"
 #include "util/text.h"
@@ -12,9 +13,10 @@
 #define DEFAULT_TIMEOUT_NS (30 * NS_PER_S)
 
 static const struct verb *const verbs[] = {
-    &verb_watch,    &verb_run,      &verb_list,     &verb_stop,        &verb_job_start,
-    &verb_job_stop, &verb_job_show, &verb_job_list, &verb_job_history, &verb_events,
-    &verb_pause,    &verb_status,   &verb_doctor,   &verb_filter,      &verb_report,
+    &verb_watch,       &verb_run,      &verb_list,     &verb_stop,
+    &verb_job_start,   &verb_job_stop, &verb_job_show, &verb_job_list,
+    &verb_job_history, &verb_top,      &verb_events,   &verb_pause,
+    &verb_status,      &verb_doctor,   &verb_filter,   &verb_report,
 };
 
 static int show_help(const struct verb *verb)
@@ -109,6 +111,8 @@ int main(int argc, char **argv)
         return puts("hpcctl " PACKAGE_VERSION) < 0;
     fill_standard_descriptors();
     setlocale(LC_CTYPE, ""); /* for the widths of characters; numbers stay plain */
+    if (argc == 4 && streq(argv[1], "--complete"))
+        return complete(verbs, ARRAY_SIZE(verbs), argv[2], argv[3]);
 
     const char *socket = getenv("HPCD_SOCKET");
     CLEANUP(args_free)

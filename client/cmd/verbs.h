@@ -33,3 +33,4 @@ extern const struct verb verb_filter;
 extern const struct verb verb_pause;
 extern const struct verb verb_report;
 extern const struct verb verb_status;
+extern const struct verb verb_top;

@@ -18,6 +18,7 @@ static const struct method *const methods[] = {
     &method_events_explain,
     &method_pause_start,
     &method_pause_stop,
+    &method_job_counts,
     &method_regions_register,
     &method_counters_open,
 };

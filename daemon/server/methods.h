@@ -31,6 +31,7 @@ extern const struct method method_job_stop;
 extern const struct method method_job_show;
 extern const struct method method_job_list;
 extern const struct method method_job_history;
+extern const struct method method_job_counts;
 
 /* Among the jobs that the caller may see. */
 int find_running_job(const struct request *request, const char *id, struct job **result,

@@ -172,6 +172,18 @@ REQUIREMENTS = {
         lambda: shutil.which("prometheus") and shutil.which("promtool"),
         "Prometheus is not installed",
     ),
+    "tmux": Requirement(lambda: shutil.which("tmux"), "tmux is not installed"),
+    "ncurses": Requirement(
+        lambda: b"libncursesw.so" in Path(os.environ["HPCCTL"]).read_bytes(),
+        "hpcctl was built without ncursesw",
+        after=("tmux",),
+    ),
+    "bash-completion": Requirement(
+        Path("/usr/share/bash-completion/bash_completion").exists,
+        "bash-completion is not installed",
+        after=("tmux",),
+    ),
+    "influxdb": Requirement(lambda: shutil.which("influxd"), "InfluxDB is not installed"),
     "plain-malloc": Requirement(
         lambda: b"libasan.so" not in Path(os.environ["HPCD"]).read_bytes(),
         "ASan holds on to freed memory",

@@ -1,0 +1,189 @@
+/* The list of jobs, and that of CPUs. */
+#include <math.h>
+
+#include "client/top/grid.h"
+#include "client/top/view.h"
+
+enum {
+    CELL_BAR = QUANTITIES,
+    CELL_HISTORY,
+    CELL_NOTE,
+    CELL_LABELS
+};
+
+static const struct grid_column job_columns[] = {
+    {"JOB", GRID_TEXT, .least = 10, .most = 1024, .rank = 0, .id = BY_NAME},
+    {"USER", GRID_TEXT, .least = 8, .most = 16, .rank = 5, .id = BY_USER, .optional = true},
+    {"AGE", GRID_NUMBER, .least = 7, .rank = 7, .id = BY_AGE},
+    {"CPUS", GRID_NUMBER, .least = 5, .rank = 1, .id = BY_CPUS},
+    {"OF", GRID_NUMBER, .least = 3, .rank = 3, .id = BY_GIVEN},
+    {"USE", GRID_NUMBER, .least = 4, .rank = 2, .id = BY_USE},
+    {"", GRID_BAR, .least = 8, .most = 12, .rank = 10, .id = CELL_BAR},
+    {"HISTORY", GRID_SPARKLINE, .least = 10, .most = 40, .rank = 4, .id = CELL_HISTORY},
+    {"IPC", GRID_NUMBER, .least = 5, .rank = 4, .id = BY_IPC},
+    {"CSW/s", GRID_NUMBER, .least = 6, .rank = 8, .id = BY_SWITCHES},
+    {"MIGR/s", GRID_NUMBER, .least = 6, .rank = 11, .id = BY_MIGRATIONS},
+    {"FAULT/s", GRID_NUMBER, .least = 7, .rank = 9, .id = BY_FAULTS},
+    {"NOTE", GRID_TEXT, .least = 10, .most = 10, .rank = 6, .id = CELL_NOTE, .optional = true},
+    {"LABELS", GRID_TEXT, .least = 12, .most = 40, .rank = 12, .id = CELL_LABELS, .optional = true},
+};
+
+static const struct grid_column cpu_columns[] = {
+    {"CPU", GRID_NUMBER, .least = 4, .rank = 0, .id = BY_NAME},
+    {"BUSY", GRID_NUMBER, .least = 5, .rank = 1, .id = BY_USE},
+    {"", GRID_BAR, .least = 10, .most = 20, .rank = 3, .id = CELL_BAR},
+    {"HISTORY", GRID_SPARKLINE, .least = 10, .most = 60, .rank = 2, .id = CELL_HISTORY},
+    {"IPC", GRID_NUMBER, .least = 5, .rank = 2, .id = BY_IPC},
+    {"CSW/s", GRID_NUMBER, .least = 6, .rank = 4, .id = BY_SWITCHES},
+    {"MIGR/s", GRID_NUMBER, .least = 6, .rank = 6, .id = BY_MIGRATIONS},
+    {"FAULT/s", GRID_NUMBER, .least = 7, .rank = 5, .id = BY_FAULTS},
+};
+
+/* The hooks' label for the user is left out if it says what that column does. */
+static void add_labels(const struct top_row *row, struct buffer *out)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(row->item, "labels"), key, value) {
+        const char *text = json_string_value(value) ?: "";
+        if (!streq(key, "user") || !streq(text, row->user))
+            buffer_printf(out, "%s%s=%s", out->size > 0 ? " " : "", key, text);
+    }
+}
+
+static void cell(const void *context, size_t index, int id, struct grid_cell *cell)
+{
+    const struct top_row *row = ((const struct top_row *const *)context)[index];
+    const char *state = json_get_text(row->item, "state");
+    if (id == BY_NAME || id == BY_USER) {
+        buffer_add_text(&cell->text, id == BY_NAME ? top_row_name(row) : row->user);
+        cell->style = id == BY_NAME ? STYLE_BOLD : STYLE_PLAIN;
+    } else if (id < QUANTITIES) {
+        buffer_add_text(&cell->text, figure_label(row->figures[id], id).text);
+        cell->style = row->figures[id].value > 0 ? STYLE_PLAIN : STYLE_FAINT;
+    } else if (id == CELL_BAR) {
+        cell->value = row->figures[BY_USE].value;
+    } else if (id == CELL_HISTORY) {
+        cell->value = row->figures[BY_GIVEN].value;
+        cell->history = &row->history;
+    } else if (id == CELL_NOTE) {
+        buffer_add_text(&cell->text, !streq(state, "counting")                  ? state
+                                     : json_object_get(row->item, "incomplete") ? "incomplete"
+                                                                                : "");
+        cell->style = STYLE_WARNING;
+    } else {
+        add_labels(row, &cell->text);
+        cell->style = STYLE_FAINT;
+    }
+}
+
+static bool matches(const struct top_row *row, const char *search)
+{
+    if (!*search || strcasestr(top_row_name(row), search) || strcasestr(row->user, search))
+        return true;
+    AUTO_BUFFER struct buffer labels = {0};
+    add_labels(row, &labels);
+    return strcasestr(buffer_text(&labels), search);
+}
+
+static void place_cursor(struct listing *listing, const struct top_row **rows, size_t n,
+                         size_t room)
+{
+    const char *followed = json_get_text(listing->current, "watch");
+    for (size_t i = 0; i < n && listing->steered && !listing->moved; i++)
+        if (streq(json_get_text(rows[i]->item, "watch"), followed))
+            listing->cursor = i;
+    listing->moved = false;
+    listing->cursor = MIN(listing->cursor, n - MIN(n, 1));
+    listing->first = MIN(MIN(listing->first, listing->cursor), n - MIN(n, room));
+    if (listing->cursor - listing->first >= room)
+        listing->first = listing->cursor + 1 - MAX(room, 1);
+    json_decref(listing->current);
+    listing->current = n > 0 ? json_incref(rows[listing->cursor]->item) : NULL;
+}
+
+/* A rate that is counted for no row gets no column. */
+static size_t choose_columns(const struct grid_column *all, size_t n_all,
+                             const struct top_rows *rows, struct listing *listing,
+                             const char *const marks[static 2], struct grid_column *chosen)
+{
+    size_t n = 0;
+    listing->sortable = 0;
+    for (const struct grid_column *column = all; column < all + n_all; column++) {
+        int id = column->id;
+        bool wanted = id < BY_IPC || id >= QUANTITIES;
+        for (size_t i = 0; i < rows->n && !wanted; i++)
+            wanted = rows->items[i].figures[id].applies;
+        if (!wanted)
+            continue;
+        listing->sortable |= id < QUANTITIES ? 1U << id : 0;
+        chosen[n] = *column;
+        if (id == (int)listing->by) {
+            chosen[n].mark = marks[(id > BY_USER) != listing->reversed];
+            chosen[n].rank = MIN(column->rank, 1);
+            chosen[n].optional = false;
+        }
+        n++;
+    }
+    return n;
+}
+
+static const char *why_empty(const struct view *view)
+{
+    const struct poller *poller = view->poller;
+    if (view->screen == SCREEN_CPUS)
+        return *poller->no_cpus.text ? poller->no_cpus.text : "counting...";
+    return *poller->no_jobs.text                    ? poller->no_jobs.text
+           : poller->rounds == 0                    ? "asking hpcd..."
+           : poller->jobs.n > 0                     ? "no job matches; Esc shows them all"
+           : json_get_bool(poller->status, "admin") ? "no job is running"
+                                                    : "no job of yours is running on this node";
+}
+
+void view_draw_list(struct view *view, struct page *page, size_t height)
+{
+    bool jobs = view->screen == SCREEN_JOBS;
+    const struct top_rows *all = jobs ? &view->poller->jobs : &view->poller->cpus.rows;
+    struct listing *listing = jobs ? &view->jobs : &view->cpus;
+    AUTO_FREE const struct top_row **rows = array_new(all->n, sizeof(const struct top_row *));
+    if (!rows) {
+        page->text.failed = true;
+        return;
+    }
+    size_t n = 0;
+    for (size_t i = 0; i < all->n; i++)
+        if (jobs ? matches(&all->items[i], view->search) : !*view->poller->no_cpus.text)
+            rows[n++] = &all->items[i];
+    top_rows_sort(rows, n, listing->by, listing->reversed);
+    size_t room = height - MIN(height, 1);
+    bool tell = n > room && room > 2;
+    view->room = room -= tell;
+    place_cursor(listing, rows, n, room);
+    if (n == 0) {
+        page_paragraph(page, STYLE_PLAIN, why_empty(view));
+        return;
+    }
+    static const char *const marks[][2] = {{"", ""}, {" ^", " v"}, {"↑", "↓"}};
+    struct grid_column columns[ARRAY_SIZE(job_columns)];
+    struct grid grid = {
+        .columns = columns,
+        .n_columns = choose_columns(jobs ? job_columns : cpu_columns,
+                                    jobs ? ARRAY_SIZE(job_columns) : ARRAY_SIZE(cpu_columns), all,
+                                    listing, marks[view->batch ? 0 : 1 + page->unicode], columns),
+        .n_rows = MIN(n - listing->first, room),
+        .selected = view->batch ? SIZE_MAX : listing->cursor - listing->first,
+        .banner = !view->batch,
+        .cell = cell,
+        .context = rows + listing->first,
+    };
+    /* Batch output does not wait for a history to fill its column. */
+    for (size_t i = 0; i < grid.n_columns && view->batch; i++)
+        if (columns[i].kind == GRID_SPARKLINE)
+            columns[i].most = columns[i].least;
+    grid_draw(&grid, page);
+    if (tell) {
+        page_printf(page, STYLE_FAINT, "(%zu-%zu of %zu)", listing->first + 1,
+                    listing->first + grid.n_rows, n);
+        page_end_line(page);
+    }
+}

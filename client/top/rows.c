@@ -1,0 +1,222 @@
+#include "client/top/rows.h"
+
+#include <math.h>
+#include <pwd.h>
+#include <stdio.h>
+
+#include "util/clock.h"
+
+const char *quantity_name(enum quantity quantity)
+{
+    static const char *const names[QUANTITIES] = {
+        "id", "user", "age", "cpus", "given", "use", "ipc", "switches", "migrations", "faults",
+    };
+    return names[quantity];
+}
+
+static void drop_rows(struct top_rows *rows)
+{
+    for (size_t i = 0; i < rows->n; i++) {
+        json_decref(rows->items[i].item);
+        json_decref(rows->items[i].stretch);
+    }
+    free(TAKE(rows->items));
+    rows->n = 0;
+}
+
+void top_rows_free(struct top_rows *rows)
+{
+    drop_rows(rows);
+    json_decref(TAKE(rows->users));
+}
+
+const char *top_find_event(const json_t *counts, const char *event)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach((json_t *)counts, name, value) {
+        const char *rest = skip_prefix(name, event);
+        if (rest && (!*rest || *rest == ':'))
+            return name;
+    }
+    return NULL;
+}
+
+static struct figure rate_of(const struct top_row *row, const char *event)
+{
+    const json_t *totals = json_object_get(row->item, "totals");
+    const char *name = top_find_event(totals, event) ?: "";
+    const json_t *count = json_object_get(json_object_get(row->stretch, "counts"), name);
+    double seconds = (double)json_get_u64(row->stretch, "dt_ns") / (double)NS_PER_S;
+    return (struct figure){
+        .value = json_is_integer(count) && seconds > 0 ? json_number_value(count) / seconds : NAN,
+        .estimate = json_object_get(json_object_get(row->stretch, "coverage"), name),
+        .applies = json_is_integer(json_object_get(totals, name)) ||
+                   json_object_get(json_object_get(row->item, "doubts"), name),
+    };
+}
+
+static void remember(struct history *history, double value)
+{
+    if (history->n == HISTORY_MAX)
+        memmove(history->values, history->values + 1, --history->n * sizeof(float));
+    history->values[history->n++] = (float)value;
+}
+
+void top_row_advance(struct top_row *row, json_t *stretch, double cpus)
+{
+    json_decref(row->stretch);
+    row->stretch = stretch;
+    struct figure *figures = row->figures;
+    figures[BY_CPUS] = (struct figure){.value = cpus, .applies = true};
+    figures[BY_USE] = (struct figure){.value = cpus / figures[BY_GIVEN].value, .applies = true};
+    figures[BY_SWITCHES] = rate_of(row, "context-switches");
+    figures[BY_MIGRATIONS] = rate_of(row, "cpu-migrations");
+    figures[BY_FAULTS] = rate_of(row, "page-faults");
+    struct figure cycles = rate_of(row, "cycles"), instructions = rate_of(row, "instructions");
+    figures[BY_IPC] = (struct figure){
+        .value = cycles.value > 0 ? instructions.value / cycles.value : NAN,
+        .estimate = cycles.estimate || instructions.estimate,
+        .applies = cycles.applies && instructions.applies,
+    };
+    if (row->history.n > 0 || !isnan(cpus))
+        remember(&row->history, cpus);
+}
+
+void top_rows_sever(struct top_rows *rows)
+{
+    for (struct top_row *row = rows->items; row < rows->items + rows->n; row++) {
+        if (!row->severed)
+            top_row_advance(row, NULL, NAN);
+        row->severed = true;
+    }
+}
+
+static uint64_t doubt(const json_t *item, const char *event, const char *key)
+{
+    return json_get_u64(json_object_get(json_object_get(item, "doubts"), event), key);
+}
+
+/* An estimate is made anew until its tick, so a total can even fall. */
+static json_t *count_between(const json_t *before, const json_t *after, const char *event)
+{
+    const json_t *from = json_object_get(json_object_get(before, "totals"), event);
+    const json_t *to = json_object_get(json_object_get(after, "totals"), event);
+    if (!json_is_integer(from) || !json_is_integer(to) ||
+        json_integer_value(to) < json_integer_value(from) ||
+        doubt(before, event, "holes") != doubt(after, event, "holes"))
+        return json_null();
+    return json_integer(json_integer_value(to) - json_integer_value(from));
+}
+
+static json_t *stretch_between(const json_t *before, const json_t *after)
+{
+    uint64_t from = json_get_u64(before, "elapsed_ns"), to = json_get_u64(after, "elapsed_ns");
+    if (to <= from || json_get_bool(before, "uncounted") || json_get_bool(after, "uncounted") ||
+        json_get_u64(before, "missed_cpu_ns") != json_get_u64(after, "missed_cpu_ns"))
+        return NULL;
+    json_t *counts = json_object(), *coverage = json_object(), *total;
+    const char *event;
+    json_object_foreach(json_object_get(after, "totals"), event, total) {
+        json_object_set_new(counts, event, count_between(before, after, event));
+        if (doubt(before, event, "off_ns") != doubt(after, event, "off_ns"))
+            json_object_set_new(coverage, event, json_null());
+    }
+    return json_pack("{s:o, s:o, s:o}", "dt_ns", json_u64(to - from), "counts", counts, "coverage",
+                     coverage);
+}
+
+/* A directory service can be slow, so each uid is looked up once. */
+static const char *user_of(struct top_rows *rows, const json_t *item)
+{
+    if (!json_is_integer(json_object_get(item, "owner")))
+        return "";
+    uid_t uid = (uid_t)json_get_u64(item, "owner");
+    char number[16];
+    snprintf(number, sizeof(number), "%u", uid);
+    rows->users = rows->users ?: json_object();
+    if (!json_object_get(rows->users, number)) {
+        const struct passwd *entry = getpwuid(uid);
+        json_object_set_new(rows->users, number, json_text(entry ? entry->pw_name : number));
+    }
+    return json_get_text(rows->users, number);
+}
+
+static void fill(struct top_row *row, const struct top_row *before)
+{
+    struct cpuset given;
+    bool placed =
+        cpuset_parse(json_get_text(row->item, "cpus"), &given) == 0 && cpuset_count(&given) > 0;
+    row->figures[BY_GIVEN] =
+        (struct figure){.value = placed ? (double)cpuset_count(&given) : NAN, .applies = true};
+    row->figures[BY_AGE] =
+        (struct figure){.value = (double)json_get_u64(row->item, "elapsed_ns"), .applies = true};
+    if (before)
+        row->history = before->history;
+    json_t *stretch = before && !before->severed ? stretch_between(before->item, row->item) : NULL;
+    const json_t *from = stretch ? json_object_get(before->item, "cpu_ns") : NULL;
+    const json_t *to = json_object_get(row->item, "cpu_ns");
+    double used = from && to ? (double)(json_integer_value(to) - json_integer_value(from)) : NAN;
+    top_row_advance(row, stretch, used >= 0 ? used / (double)json_get_u64(stretch, "dt_ns") : NAN);
+}
+
+int top_rows_update(struct top_rows *rows, const json_t *jobs)
+{
+    json_auto_t *places = json_object(), *seen = json_object();
+    struct top_row *fresh =
+        places && seen ? array_new(json_array_size(jobs), sizeof(*fresh)) : NULL;
+    if (!fresh)
+        return -ENOMEM;
+    for (size_t i = 0; i < rows->n; i++)
+        json_object_set_new(places, json_get_text(rows->items[i].item, "watch"), json_u64(i + 1));
+    size_t i, n = 0;
+    json_t *item;
+    json_array_foreach(jobs, i, item) {
+        /* A job that is renamed moves to the end of the daemon's list, and can come twice. */
+        const char *watch = json_get_text(item, "watch");
+        if (json_object_get(seen, watch))
+            continue;
+        json_object_set_new(seen, watch, json_true());
+        size_t place = json_get_u64(places, watch);
+        fresh[n] = (struct top_row){.item = json_incref(item), .user = user_of(rows, item)};
+        fill(&fresh[n++], place > 0 ? &rows->items[place - 1] : NULL);
+    }
+    drop_rows(rows);
+    rows->items = fresh;
+    rows->n = n;
+    return 0;
+}
+
+struct order {
+    enum quantity by;
+    bool reversed;
+};
+
+/* To the digits that are shown, so that rows do not trade places for no visible reason. */
+static double sort_key(const struct top_row *row, enum quantity by)
+{
+    double value = row->figures[by].value;
+    return by == BY_AGE || isnan(value) ? value : (double)(uint64_t)MIN(value * 100 + 0.5, 1e18);
+}
+
+static int compare(const void *left, const void *right, void *context)
+{
+    const struct top_row *a = *(const struct top_row *const *)left;
+    const struct top_row *b = *(const struct top_row *const *)right;
+    const struct order *order = context;
+    int by_name = strverscmp(top_row_name(a), top_row_name(b)), r = by_name;
+    if (order->by == BY_USER) {
+        r = strverscmp(a->user, b->user);
+    } else if (order->by != BY_NAME) {
+        double x = sort_key(a, order->by), y = sort_key(b, order->by);
+        if (!isnan(x) != !isnan(y))
+            return isnan(x) ? 1 : -1;
+        r = (x < y) - (x > y);
+    }
+    return (order->reversed ? -r : r) ?: by_name;
+}
+
+void top_rows_sort(const struct top_row **rows, size_t n, enum quantity by, bool reversed)
+{
+    qsort_r(rows, n, sizeof(const struct top_row *), compare, &(struct order){by, reversed});
+}

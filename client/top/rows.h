@@ -1,0 +1,67 @@
+/* The jobs or the CPUs that top lists, each with its figures for the latest stretch. */
+#pragma once
+
+#include "util/json.h"
+
+#define HISTORY_MAX 120
+
+struct figure {
+    double value; /* NaN if it is unknown */
+    bool estimate;
+    bool applies; /* it is being counted, so that a NaN is worth showing */
+};
+
+/* What rows can be sorted by. The first two are texts, and have no figure. */
+enum quantity {
+    BY_NAME,
+    BY_USER,
+    BY_AGE,
+    BY_CPUS,
+    BY_GIVEN,
+    BY_USE,
+    BY_IPC,
+    BY_SWITCHES,
+    BY_MIGRATIONS,
+    BY_FAULTS,
+    QUANTITIES,
+};
+
+struct history {
+    float values[HISTORY_MAX]; /* oldest first; NaN for unknown */
+    size_t n;
+};
+
+struct top_row {
+    json_t *item;    /* a job's, from job.counts; for a CPU, only its name as "job" and "watch" */
+    json_t *stretch; /* like a sample: dt_ns, counts and coverage. NULL if nothing is known */
+    const char *user;
+    struct figure figures[QUANTITIES];
+    struct history history; /* of BY_CPUS */
+    bool severed;           /* `item` is from before an outage */
+};
+
+struct top_rows {
+    struct top_row *items;
+    size_t n;
+    json_t *users; /* names, by uid */
+};
+
+void top_rows_free(struct top_rows *rows);
+/* Replaces the jobs with those of a whole round of job.counts. */
+int top_rows_update(struct top_rows *rows, const json_t *jobs);
+/* The next stretch will not adjoin the last. */
+void top_rows_sever(struct top_rows *rows);
+/* Takes the stretch, and gives the row its rates and a point in its history. */
+void top_row_advance(struct top_row *row, json_t *stretch, double cpus);
+
+static inline const char *top_row_name(const struct top_row *row)
+{
+    return json_get_text(row->item, "job");
+}
+
+/* The name of the member that is that event, in any mode; or NULL. */
+const char *top_find_event(const json_t *counts, const char *event);
+/* Unknown figures come last either way. */
+void top_rows_sort(const struct top_row **rows, size_t n, enum quantity by, bool reversed);
+/* As --sort spells it. */
+const char *quantity_name(enum quantity quantity);
