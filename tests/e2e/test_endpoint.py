@@ -188,11 +188,15 @@ def test_stalled_scrapers_hold_up_no_tick_and_no_other_scraper(rig, endpoint, ke
         assert connection.recv(2000, socket.MSG_PEEK | socket.MSG_WAITALL)
         return connection
 
+    def backlogs():
+        return sum(unsent > 0 for _, unsent in tcp_sockets(daemon, ESTABLISHED))
+
     stalled = [stall() for _ in range(4)]
+    until(lambda: backlogs() == 4, "the replies to back up")
     watch = daemon.watch(pid=os.getpid(), events="task-clock", interval_ns=10 * MS, samples=30)
     stream = watch.end()
     assert (len(stream.samples), stream.gaps) == (30, [])
-    assert [unsent > 0 for _, unsent in tcp_sockets(daemon, ESTABLISHED)] == [True] * 4
+    assert backlogs() == 4
 
     # A fifth takes the place of the first, whose page is cut short in a way that shows.
     daemon.jobs.start("late", rig.subtree / "absent")

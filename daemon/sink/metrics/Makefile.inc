@@ -17,3 +17,8 @@ endif
 AM_CPPFLAGS += $(MICROHTTPD_CFLAGS)
 
 dist_unit_DATA += systemd/hpcd-metrics.socket
+
+if HAVE_CMOCKA
+unit_tests += tests/unit/test_metrics
+tests_unit_test_metrics_LDADD = $(unit_libs)
+endif
