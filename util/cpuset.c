@@ -19,7 +19,8 @@ size_t cpuset_count(const struct cpuset *set)
 {
     size_t n = 0;
     for (size_t i = 0; i < ARRAY_SIZE(set->words); i++)
-        n += (size_t)__builtin_popcountll(set->words[i]);
+        if (set->words[i]) /* most are empty, and x86-64 counts bits with a call */
+            n += (size_t)__builtin_popcountll(set->words[i]);
     return n;
 }
 

@@ -13,6 +13,7 @@ import idle
 import micro
 import prolog
 import scale
+import scrape
 import sift
 import slowdown
 import switch
@@ -21,6 +22,7 @@ import tick
 BENCHMARKS = {
     "tick": tick.main,
     "scale": scale.main,
+    "scrape": scrape.main,
     "switch": switch.main,
     "slowdown": slowdown.main,
     "footprint": footprint.main,

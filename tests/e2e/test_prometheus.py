@@ -8,6 +8,9 @@ from harness.metrics import SHIPPED, Endpoint, Prometheus
 
 pytestmark = pytest.mark.needs("metrics", "prometheus")
 
+TOP = SHIPPED.parents[1]
+MANUAL = TOP / "docs" / "prometheus.md"
+
 HOSTILE = {
     '<script>alert("x")</script>': '<script>alert("x")</script>',
     '7",run="9"} 1\nup 0': '7",run="9"} 1\nup 0',
@@ -43,6 +46,10 @@ def test_three_nodes_add_up_to_the_jobs_total(rig, hit):
     prometheus.wait_for('jobid:hpcd_job_nodes:count{jobid="42"}', 3)
     prometheus.wait_for('jobid:hpcd_job_cpu_use:ratio_rate5m{jobid="42"} <= bool 1', 1)
     assert prometheus.values('count(hpcd_job_info{uid="1234",label_user="ada"})') == [3]
+    (examples,) = re.findall(r"```promql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    weeks_total, by_user = examples.split("\n\n")
+    assert prometheus.values(weeks_total) == [321_000]
+    assert len(prometheus.values(by_user)) == 1
     assert set(prometheus.get("label/jobid/values")) == {"42", *HOSTILE.values()}
 
     # What comes after the last tick and the last scrape of a running job is not lost.
@@ -90,14 +97,13 @@ def test_the_shipped_files_pass_promtool(rig):
 
 
 def test_every_rule_is_tested_and_documented_and_uses_series_that_exist():
-    top = SHIPPED.parents[1]
     rules = (SHIPPED / "hpcd-rules.yml").read_text() + (SHIPPED / "hpcd-alerts.yml").read_text()
-    tests, manual = (SHIPPED / "hpcd-tests.yml").read_text(), top / "docs" / "prometheus.md"
+    tests, manual = (SHIPPED / "hpcd-tests.yml").read_text(), MANUAL.read_text()
     names = set(re.findall(r"(?:record|alert): ((?:jobid:|Hpcd)\S+)", rules))
     assert len(names) > 20
     assert {name for name in names if f" {name}\n" not in tests} == set()
 
-    sources = "".join(file.read_text() for file in top.glob("daemon/sink/metrics/*.c"))
+    sources = "".join(file.read_text() for file in TOP.glob("daemon/sink/metrics/*.c"))
     series = set(re.findall(r'"((?:hpcd|process)_\w+[a-z])"', sources))
     assert set(re.findall(r"(?<![:\w])(?:hpcd|process)_\w+", rules)) <= series
-    assert {name for name in names | series if f"`{name}`" not in manual.read_text()} == set()
+    assert {name for name in names | series if f"`{name}`" not in manual} == set()
