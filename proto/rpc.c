@@ -91,7 +91,7 @@ void rpc_add_error(struct buffer *out, const json_t *id, const struct error *err
 
 void rpc_add_record(struct buffer *out, const char *record, size_t size)
 {
-    buffer_add_text(out, PREAMBLE "\"method\":\"record\",\"params\":");
+    buffer_add_text(out, RECORD_ENVELOPE);
     buffer_add(out, record, size);
     buffer_add_text(out, "}\n");
 }

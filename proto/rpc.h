@@ -4,6 +4,9 @@
 #include "util/error.h"
 #include "util/json.h"
 
+/* What comes before a record in its notification. */
+#define RECORD_ENVELOPE "{\"jsonrpc\":\"2.0\",\"method\":\"record\",\"params\":"
+
 struct rpc_request {
     json_t *message; /* owns the rest */
     json_t *id;      /* NULL for a notification, which gets no reply */

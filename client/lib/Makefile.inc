@@ -1,5 +1,6 @@
 libhpcd_a_SOURCES = \
 	client/lib/client.c client/lib/client.h \
+	client/lib/control.c client/lib/control.h \
 	client/lib/counters.c \
 	client/lib/digest.c client/lib/digest.h \
 	client/lib/failure.c client/lib/failure.h \

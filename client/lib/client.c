@@ -44,13 +44,13 @@ int client_connect(struct client *client, const char *path, struct error *error)
                                (suseconds_t)(client->timeout_ns % NS_PER_S / NS_PER_US)};
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0) {
+        TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) < 0) {
         int r = negative_errno();
         if (r == -EAGAIN)
             return timed_out(client, error);
         error_set(error, ERROR_FAILED,
                   "cannot reach hpcd at %s: %s; start it (systemctl start hpcd), or name its "
-                  "socket with --socket",
+                  "socket in HPCD_SOCKET",
                   path, strerror(-r));
         return r;
     }
@@ -74,8 +74,13 @@ int client_send(struct client *client, const char *method, const json_t *params,
     for (size_t sent = 0; sent < line.size;) {
         ssize_t n =
             TEMP_FAILURE_RETRY(send(client->fd, line.data + sent, line.size - sent, MSG_NOSIGNAL));
-        if (n < 0)
-            return errno == EAGAIN ? timed_out(client, error) : connection_lost(error);
+        if (n < 0) {
+            int r = errno == EAGAIN ? timed_out(client, error) : connection_lost(error);
+            /* The next request would run on from half of this one. */
+            if (sent > 0)
+                shutdown(client->fd, SHUT_WR);
+            return r;
+        }
         sent += (size_t)n;
     }
     return 0;
@@ -102,12 +107,13 @@ int client_next(struct client *client, struct message *message, struct error *er
         if (!json_is_object(whole))
             return error_set(error, ERROR_FAILED,
                              "the answer is not JSON-RPC; check that the socket is hpcd's");
+        uint64_t id = json_get_u64(whole, "id");
         if (streq(json_get_text(whole, "method"), "record"))
-            *message = (struct message){MESSAGE_RECORD, json_object_get(whole, "params")};
+            *message = (struct message){MESSAGE_RECORD, json_object_get(whole, "params"), 0};
         else if (json_object_get(whole, "error"))
-            *message = (struct message){MESSAGE_ERROR, json_object_get(whole, "error")};
+            *message = (struct message){MESSAGE_ERROR, json_object_get(whole, "error"), id};
         else
-            *message = (struct message){MESSAGE_RESULT, json_object_get(whole, "result")};
+            *message = (struct message){MESSAGE_RESULT, json_object_get(whole, "result"), id};
         /* Anything else is a notification from a later release. */
         if (json_incref(message->body))
             return 1;
@@ -118,6 +124,13 @@ int client_next(struct client *client, struct message *message, struct error *er
 bool client_is_midway(const struct client *client)
 {
     return client->reader.start < client->reader.input.size;
+}
+
+bool client_has_line(const struct client *client)
+{
+    const struct frame_reader *reader = &client->reader;
+    return client_is_midway(client) &&
+           memchr(reader->input.data + reader->start, '\n', reader->input.size - reader->start);
 }
 
 static int wait_and_fill(struct client *client, uint64_t deadline_ns, struct error *error)
@@ -145,6 +158,9 @@ int client_call(struct client *client, const char *method, const json_t *params,
             continue;
         }
         json_auto_t *body = message.body;
+        /* The late answer to a call that timed out. */
+        if (message.id != 0 && message.id != client->last_id)
+            continue;
         if (message.kind == MESSAGE_ERROR)
             return rpc_error_parse(body, error);
         if (message.kind == MESSAGE_RESULT) {

@@ -22,6 +22,7 @@ struct message {
         MESSAGE_ERROR,
     } kind;
     json_t *body; /* the record, the result or the error member; the caller's to release */
+    uint64_t id;  /* of the request that it answers, or 0 */
 };
 
 /* $HPCD_SOCKET, unless the program is set-uid; or else the usual place. */
@@ -42,7 +43,9 @@ int client_fill(struct client *client, struct error *error);
 int client_next(struct client *client, struct message *message, struct error *error);
 /* After client_next() gave 0: whether a part of a message has come. */
 bool client_is_midway(const struct client *client);
+/* Whether a whole message has been read and not yet returned. */
+bool client_has_line(const struct client *client);
 
-/* Sends a request and waits for its reply. Not for use while records are arriving. */
+/* Sends a request and waits for its reply. Records that `intercept` does not take are dropped. */
 int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
                 struct error *error);

@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,6 +17,36 @@ extern "C" {
 
 /* The cause and remedy of the calling thread's latest failure. It lasts until its next one. */
 HPCD_API const char *hpcd_last_error(void);
+/* Its kind, by the protocol's stable names: "denied", "bad-event" and so on. */
+HPCD_API const char *hpcd_last_error_name(void);
+
+/* Control: hpcd_connect(3)
+ *
+ * Parameters, options, results and records are JSON objects, as text. NULL stands for no parameters
+ * or options, and for a result that is not wanted. Release results and records with free(). */
+
+struct hpcd_client;
+
+#define HPCD_WATCH_ID_SIZE 64
+
+/* A NULL socket is $HPCD_SOCKET or the usual one. The timeout is for each answer; 0 is 30 s. */
+HPCD_API int hpcd_connect(const char *socket, int timeout_ms, struct hpcd_client **result);
+HPCD_API void hpcd_disconnect(struct hpcd_client *client);
+HPCD_API int hpcd_call(struct hpcd_client *client, const char *method, const char *params,
+                       char **result);
+HPCD_API int hpcd_register_pid(struct hpcd_client *client, pid_t pid, const char *options,
+                               char **result);
+HPCD_API int hpcd_register_cgroup(struct hpcd_client *client, const char *cgroup,
+                                  const char *options, char **result);
+HPCD_API int hpcd_register_job(struct hpcd_client *client, const char *job, const char *options,
+                               char **result);
+/* Copies out the id of the watch that a result or a record names. */
+HPCD_API int hpcd_watch_id(const char *json, char id[HPCD_WATCH_ID_SIZE]);
+HPCD_API int hpcd_subscribe(struct hpcd_client *client, const char *watch, const char *options);
+/* Returns 1 and a record, or 0 if none came in time. A negative timeout waits for ever. */
+HPCD_API int hpcd_next_record(struct hpcd_client *client, int timeout_ms, char **record);
+/* A descriptor that polls as readable whenever hpcd_next_record() has something to do. */
+HPCD_API int hpcd_fd(struct hpcd_client *client);
 
 /* Counters: hpcd_counters_open(3) */
 

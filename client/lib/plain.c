@@ -1,6 +1,7 @@
 #include "client/lib/plain.h"
 
-#define ENVELOPE "{\"jsonrpc\":\"2.0\",\"method\":\"record\",\"params\":"
+#include "proto/rpc.h"
+
 #define DIGITS_MAX 18 /* so that it fits a signed integer */
 
 struct cursor {
@@ -29,7 +30,7 @@ void plain_expect(struct plain *plain, const json_t *header)
     const json_t *formulas = json_object_get(header, "formulas");
     struct buffer *out = &plain->pieces;
     buffer_clear(out);
-    buffer_add_text(out, ENVELOPE "{\"type\":\"sample\",\"watch\":");
+    buffer_add_text(out, RECORD_ENVELOPE "{\"type\":\"sample\",\"watch\":");
     json_add_text(out, json_get_text(header, "watch"));
     buffer_add(out, ",\"seq\":", sizeof(",\"seq\":"));
     for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
@@ -113,8 +114,8 @@ bool plain_parse(struct plain *plain, const char *line, size_t size)
             take_piece(&cursor) && take_value(&cursor, &sample->values[i], i >= sample->n_events);
     if (!good || !take_text(&cursor, "}}}") || cursor.at != cursor.end)
         return false;
-    sample->text = line + strlen(ENVELOPE);
-    sample->size = size - strlen(ENVELOPE "}");
+    sample->text = line + strlen(RECORD_ENVELOPE);
+    sample->size = size - strlen(RECORD_ENVELOPE "}");
     return true;
 }
 
