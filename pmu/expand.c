@@ -6,10 +6,23 @@
 #include "pmu/family.h"
 #include "pmu/list.h"
 #include "pmu/pcm.h"
+#include "util/text.h"
+
+static int rename_event(struct event *event, const char *name, struct error *error)
+{
+    free(event->name);
+    event->name = strdup(name);
+    return event->name ? 0 : error_memory(error);
+}
 
 /* Moves the event into the list, unless it is there already. */
 static int take(struct event_list *list, struct event *event, struct error *error)
 {
+    /* As records will have it, since names that differ only in bytes that are not UTF-8 clash. */
+    AUTO_BUFFER struct buffer name = {0};
+    text_add_utf8(&name, event->name);
+    if (name.failed || rename_event(event, buffer_text(&name), error) < 0)
+        return error_memory(error);
     for (size_t i = 0; i < list->n; i++) {
         const struct event *other = &list->events[i];
         if (!streq(other->name, event->name))
@@ -28,13 +41,6 @@ static int take(struct event_list *list, struct event *event, struct error *erro
     list->events[list->n] = *event;
     *event = (struct event){0};
     return (int)list->n++;
-}
-
-static int rename_event(struct event *event, const char *name, struct error *error)
-{
-    free(event->name);
-    event->name = strdup(name);
-    return event->name ? 0 : error_memory(error);
 }
 
 static void make_absent(struct event *event, enum event_kind kind, const char *why)

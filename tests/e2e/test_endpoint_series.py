@@ -142,6 +142,19 @@ def test_event_names_stay_text(rig, endpoint, cgroup):
         daemon.control.call("job.stop", job="7")
 
 
+def test_event_names_that_are_not_utf8_are_one_series_or_refused(rig, endpoint, cgroup):
+    daemon = rig.daemon(start=False)
+    config = endpoint.with_jobs.encode() + b"job_events = software/config=2,name=a\xff/"
+    daemon.config.write_bytes(config + b",software/config=3,name=a\xfe/")
+    assert "two different events are called" in rig.run(*daemon.argv, status=1).err
+    daemon.config.write_bytes(config)
+    daemon.start()
+    daemon.jobs.start("7", cgroup)
+    for _ in ("running", "ended"):
+        assert [labels["event"] for labels, _ in endpoint.scrape().select(EVENTS)] == ["a\ufffd"]
+        daemon.control.call("job.stop", job="7")
+
+
 def test_a_finished_run_goes_after_its_time(rig, endpoint, config, cgroup):
     daemon = rig.daemon(config + "metrics_job_keep = 500ms\n")
     daemon.jobs.start("7", cgroup)

@@ -12,18 +12,6 @@ void exposition_add_family(struct buffer *out, const char *name, const char *hel
                   suffix && streq(suffix, "_total") ? "counter" : "gauge");
 }
 
-/* The length of the printable character at `text`, or 0. */
-static size_t printable_length(const char *text)
-{
-    unsigned char lead = (unsigned char)*text;
-    if (lead < 0x80)
-        return lead >= ' ' && lead < 0x7f;
-    char character[5] = {0};
-    size_t n = strnlen(text, lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4);
-    memcpy(character, text, n);
-    return text_is_printable(character) ? n : 0;
-}
-
 /* Not so for most of systemd's own, such as \x2d, which therefore stay as they are. */
 static bool looks_escaped(const char *text)
 {
@@ -38,8 +26,9 @@ void exposition_add_quoted(struct buffer *out, const char *text)
     buffer_add(out, "\"", 1);
     const char *plain = text;
     while (*text) {
-        size_t n = printable_length(text);
-        if (n > 0 && *text != '"' && *text != '\\') {
+        bool printable = *text >= ' ' && *text <= '~';
+        size_t n = printable ? 1 : text_next(text, &printable);
+        if (printable && *text != '"' && *text != '\\') {
             text += n;
             continue;
         }
