@@ -87,7 +87,8 @@ struct resident *census_add_cell(struct census *census, struct meter *meter, uin
     struct resident *resident = census_enter(census, shared->id);
     if (!resident)
         return NULL;
-    set_parent(census, resident, shared->parent_id);
+    if (shared->parent != METER_NO_CELL)
+        set_parent(census, resident, meter_cell(meter, shared->parent)->id);
     /* By hand, because a buffer's first step is many times what most cgroups need. */
     struct buffer *cells = &resident->cells;
     char *more = realloc(cells->data, cells->size + sizeof(struct cell_ref));

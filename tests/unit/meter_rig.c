@@ -126,7 +126,7 @@ void learn_cells(void)
         }
         const struct meter_cell *parent = meter_cell(meter, cell->parent);
         assert_true(reported[cell->parent] || parent->flags & METER_CELL_RELEASED);
-        assert_int_equal(parent->id, cell->parent_id);
+        assert_true(parent->id != 0 && parent->depth + 1 == cell->depth);
         assert_int_equal(parent->cpu, cell->cpu);
     }
 }

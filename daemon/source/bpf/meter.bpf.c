@@ -271,7 +271,6 @@ __noinline int make_cell(__u64 id, __u32 parent_number, __u32 flags)
         struct meter_cell *parent = element(&hpcd_cells, parent_number);
         if (parent) {
             parent->children++;
-            cell->parent_id = parent->id;
             cell->depth = parent->depth + 1;
         }
         *entry = number;

@@ -4,7 +4,7 @@
 
 #include <linux/types.h>
 
-#define METER_LAYOUT 1
+#define METER_LAYOUT 2
 
 #define METER_COUNTERS_MAX 128
 #define METER_GROUPS_MAX 64
@@ -23,10 +23,9 @@ enum meter_cell_flag {
 
 /* The totals of one cgroup and its descendants on one CPU. Only that CPU ever writes to it. */
 struct meter_cell {
-    __u64 id;        /* the cgroup's, which is its directory's inode number; 0 in a free cell */
-    __u64 parent_id; /* 0 for the root */
-    __u32 parent;    /* the parent's cell on this CPU, which outlives this one; or METER_NO_CELL */
-    __u32 children;  /* how many cells have this one as their parent */
+    __u64 id;       /* the cgroup's, which is its directory's inode number; 0 in a free cell */
+    __u32 parent;   /* the parent's cell on this CPU, which outlives this one; or METER_NO_CELL */
+    __u32 children; /* how many cells have this one as their parent */
     __u32 cpu;
     __u16 depth;
     __u16 flags;
