@@ -31,7 +31,6 @@ static void drop_snapshot(struct statefile *file)
     if (file->new_fd >= 0)
         unlinkat(file->dir_fd, NEW_NAME, 0);
     fd_close(&file->new_fd);
-    buffer_free(&file->tail);
 }
 
 void statefile_close(struct statefile *file)
@@ -59,14 +58,15 @@ int statefile_append(struct statefile *file, const struct buffer *lines)
     int r = file->fd < 0 ? -EBADF : write_batch(file->fd, lines);
     if (r < 0) /* nothing may follow half a line */
         fd_close(&file->fd);
-    else if (file->new_fd >= 0)
-        buffer_add(&file->tail, lines->data, lines->size);
     return r;
 }
 
 int statefile_begin_snapshot(struct statefile *file)
 {
     drop_snapshot(file);
+    file->tail = file->fd < 0 ? -1 : lseek(file->fd, 0, SEEK_CUR);
+    if (file->fd >= 0 && file->tail < 0)
+        return negative_errno();
     file->new_fd =
         openat(file->dir_fd, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     return file->new_fd < 0 ? negative_errno() : 0;
@@ -77,14 +77,31 @@ int statefile_add_to_snapshot(struct statefile *file, const struct buffer *lines
     return lines->failed ? -ENOMEM : fd_write(file->new_fd, lines->data, lines->size, NULL);
 }
 
+/* From the file, since with thousands of jobs it can come to megabytes. */
+static int copy_tail(const struct statefile *file)
+{
+    if (file->tail < 0 || lseek(file->fd, 0, SEEK_CUR) == file->tail)
+        return 0;
+    AUTO_CLOSE int fd = openat(file->dir_fd, NAME, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return negative_errno();
+    char block[16384];
+    for (off_t at = file->tail;;) {
+        ssize_t n = pread(fd, block, sizeof(block), at);
+        int r = n < 0 ? negative_errno() : fd_write(file->new_fd, block, (size_t)n, NULL);
+        if (r < 0 || n == 0)
+            return r;
+        at += n;
+    }
+}
+
 int statefile_end_snapshot(struct statefile *file)
 {
-    int r = statefile_add_to_snapshot(file, &file->tail);
+    int r = copy_tail(file);
     if (r < 0)
         return r;
     if (fdatasync(file->new_fd) < 0 || renameat(file->dir_fd, NEW_NAME, file->dir_fd, NAME) < 0)
         return negative_errno();
-    buffer_free(&file->tail);
     fd_close(&file->fd);
     file->fd = fd_take(&file->new_fd);
     return 0;

@@ -5,6 +5,8 @@
  * handled and another has its counts. A "batch" line before them gives their number. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "util/buffer.h"
 #include "util/error.h"
 
@@ -14,8 +16,8 @@ struct statefile {
     char *path;
     int dir_fd; /* locked */
     int fd;
-    int new_fd;         /* a snapshot that is under way, or -1 */
-    struct buffer tail; /* what has been appended since it began */
+    int new_fd; /* a snapshot that is under way, or -1 */
+    off_t tail; /* where in the file it began, or -1 if that cannot be appended to */
 };
 
 /* Close it even on failure. */
