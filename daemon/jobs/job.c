@@ -14,7 +14,7 @@
 
 bool job_is_between_cgroups(const struct job *job)
 {
-    return LIST_EMPTY(&job->cgroups) && json_array_size(job->cgroup_names) > 0;
+    return LIST_EMPTY(&job->cgroups) && job->names_size > 0;
 }
 
 void job_gap(struct job *job, enum flaw flaw)
@@ -116,9 +116,13 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         buffer_add_text(out, ",\"discovered\":true");
     buffer_add_text(out, ",\"labels\":");
     buffer_add_text(out, job->labels ?: "{}");
-    buffer_add_text(out, ",\"cgroups\":");
-    json_add(out, job->cgroup_names);
-    if (!ledger || json_array_size(job->cgroup_names) == 0)
+    buffer_add_text(out, ",\"cgroups\":[");
+    JOB_FOREACH_NAME(name, job) {
+        buffer_add_text(out, name == job->names ? "" : ",");
+        json_add_text(out, name);
+    }
+    buffer_add_text(out, "]");
+    if (!ledger || job->names_size == 0)
         return;
 
     struct cpuset given = job->cpus ? *job->cpus : *scheduler_online(watch->watches->scheduler);
@@ -138,16 +142,18 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
 static void save(const struct watch *watch, json_t *state)
 {
     const struct job *job = watch->owner;
-    json_t *patterns = json_array();
+    json_t *patterns = json_array(), *names = json_array();
+    JOB_FOREACH_NAME(name, job)
+        json_array_append_new(names, json_text(name));
     const struct search *search;
     LIST_FOREACH(search, &job->searches, link)
         json_array_append_new(patterns, json_text(search->pattern));
     json_object_set_new(
         state, "job",
-        json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:O, s:o, s:o*, s:o, s:b, s:o, s:o, s:o}", "run",
+        json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:o, s:o, s:o*, s:o, s:b, s:o, s:o, s:o}", "run",
                   json_u64(job->run), "owner", owner_describe(job->owner), "labels",
                   json_loads(job->labels ?: "{}", 0, NULL), "hooked", job->hooked, "named",
-                  job->named, "patterns", patterns, "cgroup_names", job->cgroup_names, "cgroups",
+                  job->named, "patterns", patterns, "cgroup_names", names, "cgroups",
                   job_save_cgroups(job), "cpus", job->cpus ? json_cpuset(job->cpus) : NULL,
                   "past_usage", usage_save(&job->past_usage), "usage_stale", job->usage_stale,
                   "idle_since_ns", json_u64(job->idle_since_ns), "n_cgroups",
@@ -215,7 +221,7 @@ static void job_free(struct job *job, bool dismiss)
     sd_event_source_disable_unref(job->idle_timer);
     ticker_remove(&job->jobs->watches->ticker, &job->review);
     free(job->labels);
-    json_decref(job->cgroup_names);
+    free(job->names);
     free(job->cpus);
     free(job->id);
     free(job);
@@ -228,7 +234,7 @@ static void on_ended(struct watch *watch, const struct buffer *summary)
     bool kept = summary && !job->forgotten;
     if (kept && (summary->failed || history_add(&job->jobs->history, summary->data, summary->size)))
         note(job, LOG_ERR, "could not be added to the history", "");
-    if (kept && job->hooked && json_array_size(job->cgroup_names) == 0)
+    if (kept && job->hooked && job->names_size == 0)
         note(job, LOG_WARNING, "never had a cgroup; ", "see 'hpcctl doctor'");
     job_free(job, kept);
     if (waiter)
@@ -254,12 +260,11 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .id = strdup(id),
         .run = previous ? previous->run + 1 : 1,
         .owner = NO_OWNER,
-        .cgroup_names = json_array(),
         .watch = watch,
         .turn = (unsigned)jobs->n,
         .review.tick = on_review,
     };
-    if (!job->id || !job->cgroup_names || jobs_list(jobs, job) < 0) {
+    if (!job->id || jobs_list(jobs, job) < 0) {
         job_free(job, false);
         return NULL;
     }
@@ -312,7 +317,10 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     job->run = json_get_u64(saved, "run");
     job->owner = owner_restore(saved);
     job_set_labels(job, json_object_get(saved, "labels"));
-    json_array_extend(job->cgroup_names, json_object_get(saved, "cgroup_names"));
+    size_t i;
+    const json_t *name;
+    json_array_foreach(json_object_get(saved, "cgroup_names"), i, name)
+        job_note_name(job, json_string_value(name) ?: "");
     job->n_cgroups = json_get_u64(saved, "n_cgroups");
     job->paused_ns = json_get_u64(saved, "paused_ns");
     if (json_get_bool(saved, "hooked"))
@@ -325,7 +333,6 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     if (json_get_string(saved, "cpus") && cpuset_parse(json_get_text(saved, "cpus"), &cpus) == 0)
         cpuset_assign(&job->cpus, &cpus);
 
-    size_t i;
     const json_t *pattern;
     struct error error;
     json_array_foreach(json_object_get(saved, "patterns"), i, pattern)

@@ -4,6 +4,8 @@
  * follow it, and then count the same cgroups with their own events and interval. */
 #pragma once
 
+#include <argz.h>
+
 #include "daemon/jobs/history.h"
 #include "daemon/jobs/search.h"
 #include "daemon/source/usage.h"
@@ -35,8 +37,9 @@ struct job {
     bool complained;
 
     LIST_HEAD(, job_cgroup) cgroups;
-    uint64_t n_cgroups;      /* that it has had */
-    json_t *cgroup_names;    /* the first few that it has had */
+    uint64_t n_cgroups; /* that it has had */
+    char *names;        /* of the first few, in UTF-8, as an argz vector */
+    size_t names_size;
     struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
@@ -50,6 +53,9 @@ struct job {
     TAILQ_ENTRY(job) link;
     TAILQ_ENTRY(job) unhooked_link;
 };
+
+#define JOB_FOREACH_NAME(name, job) \
+    for (const char *(name) = NULL; ((name) = argz_next((job)->names, (job)->names_size, name));)
 
 /* The job takes over the watch, which has not begun or has been restored, and is listed. It is
  * NULL if memory is short. */
@@ -76,6 +82,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
 
 /* Its cgroups: job_cgroup.c */
 
+/* Remembers that it has had a cgroup of that name. */
+void job_note_name(struct job *job, const char *name);
 /* Does nothing if the job counts the cgroup already. */
 void job_add_cgroup(struct job *job, struct scope *scope);
 /* Makes the watch count the job's cgroups as they are now. */

@@ -8,6 +8,7 @@
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
 #include "util/clock.h"
+#include "util/text.h"
 
 #define NAMES_MAX 8
 #define DIRECTORIES_MAX 64
@@ -201,14 +202,15 @@ static bool is_within(const char *inner, const char *outer)
     return rest && *rest == '/';
 }
 
-static void note_name(struct job *job, const char *name)
+void job_note_name(struct job *job, const char *name)
 {
-    json_auto_t *text = json_text(name);
-    for (size_t i = 0; i < json_array_size(job->cgroup_names); i++)
-        if (json_equal(json_array_get(job->cgroup_names, i), text))
+    AUTO_BUFFER struct buffer text = {0};
+    text_add_utf8(&text, name);
+    JOB_FOREACH_NAME(known, job)
+        if (streq(known, buffer_text(&text)))
             return;
-    if (json_array_size(job->cgroup_names) < NAMES_MAX)
-        json_array_append(job->cgroup_names, text);
+    if (!text.failed && argz_count(job->names, job->names_size) < NAMES_MAX)
+        argz_add(&job->names, &job->names_size, buffer_text(&text));
 }
 
 static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
@@ -226,7 +228,7 @@ static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
     };
     LIST_INSERT_HEAD(&job->cgroups, cgroup, link);
     scope_observe(scope, &cgroup->observer);
-    note_name(job, scope->name);
+    job_note_name(job, scope->name);
     /* It listens before the cpuset is read, so that no change falls between the two. */
     if (scope->fd >= 0)
         lookout_start(&cgroup->lookout, scope->name);
@@ -300,9 +302,8 @@ bool job_has_match(const struct job *job, const struct search_list *searches)
     LIST_FOREACH(cgroup, &job->cgroups, link)
         if (search_list_matches(searches, cgroup->scope->name, NULL))
             return true;
-    for (size_t i = 0; LIST_EMPTY(&job->cgroups) && i < json_array_size(job->cgroup_names); i++)
-        if (search_list_matches(
-                searches, json_string_value(json_array_get(job->cgroup_names, i)) ?: "", NULL))
+    JOB_FOREACH_NAME(name, job)
+        if (LIST_EMPTY(&job->cgroups) && search_list_matches(searches, name, NULL))
             return true;
     return false;
 }

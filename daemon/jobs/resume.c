@@ -184,11 +184,9 @@ static bool might_be_its(const struct job *job, const char *entry)
         for (const char *part = search->pattern; *part; part = pattern_rest(part))
             if (pattern_match_first(part, entry))
                 return true;
-    for (size_t i = 0; i < json_array_size(job->cgroup_names); i++) {
-        const char *name = json_string_value(json_array_get(job->cgroup_names, i)) ?: "";
+    JOB_FOREACH_NAME(name, job)
         if (streq(strrchr(name, '/') ? strrchr(name, '/') + 1 : name, entry))
             return true;
-    }
     return false;
 }
 

@@ -23,7 +23,7 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
             return;
         }
     }
-    if (json_array_size(job->cgroup_names) == 0)
+    if (job->names_size == 0)
         return;
     struct usage usage;
     job_review(job, false);
@@ -61,7 +61,7 @@ static void add_identity(const struct job *job, struct buffer *out)
                   job->labels ?: "{}");
     if (job->owner != NO_OWNER)
         numbers_add_member(out, "owner", job->owner);
-    if (json_array_size(job->cgroup_names) == 0)
+    if (job->names_size == 0)
         return;
     buffer_add_text(out, ",\"cpus\":\"");
     cpuset_format(job->cpus ?: scheduler_online(job->watch->watches->scheduler), out);

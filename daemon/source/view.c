@@ -21,33 +21,29 @@ bool view_has_steps(const struct scope *scope)
     return depth_of(scope) < METER_DEPTH_MAX;
 }
 
-/* One block, because a tick's cost is mostly cache misses. */
+static bool grow(void *array, size_t n, size_t size)
+{
+    char *more = reallocarray(*(void **)array, n + 1, size);
+    if (!more)
+        return false;
+    memset(more + n * size, 0, size);
+    *(void **)array = more;
+    return true;
+}
+
 static void add_row(struct source *source, uint32_t cell)
 {
-    size_t n = source->n_rows, width = source->part->n_counters, groups = source->part->n_groups;
-    size_t turns = groups > 1 ? groups : 0;
-    char *block = calloc(n + 1, sizeof(struct source_row) + width * sizeof(struct reading) +
-                                    turns * sizeof(struct turn));
-    if (!block) {
+    const struct part *part = source->part;
+    size_t n = source->n_rows;
+    bool resting = n > 0 && !source->readings;
+    if (!grow(&source->rows, n, sizeof(struct source_row)) ||
+        (!resting && !grow(&source->readings, n, part->n_counters * sizeof(struct reading))) ||
+        (part->n_groups > 1 && !grow(&source->turns, n, part->n_groups * sizeof(struct turn)))) {
         source->flaws |= FLAW_UNREADABLE;
         return;
     }
-    struct reading *readings = (struct reading *)block;
-    struct turn *all_turns = (struct turn *)(readings + (n + 1) * width);
-    struct source_row *rows = (struct source_row *)(all_turns + (n + 1) * turns);
-    if (n > 0) {
-        memcpy(readings, source->readings, n * width * sizeof(*readings));
-        memcpy(rows, source->rows, n * sizeof(*rows));
-    }
-    if (n > 0 && turns > 0)
-        memcpy(all_turns, source->turns, n * turns * sizeof(*all_turns));
-    rows[n] =
+    source->rows[source->n_rows++] =
         (struct source_row){.cpu = (int)meter_cell(source->bank->meter, cell)->cpu, .cell = cell};
-    free(source->readings);
-    source->readings = readings;
-    source->turns = turns > 0 ? all_turns : NULL;
-    source->rows = rows;
-    source->n_rows++;
 }
 
 void views_add_cell(struct resident *resident, struct bank *bank, uint32_t cell)
@@ -96,35 +92,42 @@ void view_free(struct source *source)
     source->scheduler->engine.n_views--;
     bank_unref(source->bank);
     scope_unref(source->scope);
+    free(source->rows);
     free(source->readings);
+    free(source->turns);
     free(view);
+}
+
+void view_rest(struct source *source)
+{
+    free(TAKE(source->readings));
+}
+
+int view_wake(struct source *source)
+{
+    if (source->readings || source->n_rows == 0)
+        return 0;
+    source->readings = array_new(source->n_rows * source->part->n_counters, sizeof(struct reading));
+    return source->readings ? 0 : -ENOMEM;
+}
+
+/* A view's turn keeps in `off_ns` the time that the group had missed when it last ran. */
+void view_note_turn(struct source *source, size_t row, size_t group, const struct reading *now)
+{
+    struct turn *turn = group > 0 ? source_turn(source, row, group) : NULL;
+    if (!turn || now->running <= turn->last_ran_ns - turn->off_ns)
+        return;
+    turn->last_ran_ns = now->enabled;
+    turn->off_ns = now->enabled - now->running;
 }
 
 static void read_row(struct source *source, size_t index)
 {
     const struct part *part = source->part;
     struct reading *readings = &source->readings[index * part->n_counters];
-    uint64_t ran[METER_GROUPS_MAX];
-    for (size_t g = 1; g < part->n_groups; g++)
-        ran[g] = readings[part->groups[g].first].running;
     meter_read(source->bank->meter, source->rows[index].cell, readings);
-    for (size_t g = 1; g < part->n_groups; g++) {
-        const struct reading *now = &readings[part->groups[g].first];
-        if (now->running > ran[g])
-            source_turn(source, index, g)->last_ran_ns = now->enabled;
-    }
-}
-
-void view_ran_until(struct source *source, size_t row, uint64_t time_ns)
-{
-    const struct part *part = source->part;
-    for (size_t g = 1; g < part->n_groups; g++) {
-        struct reading *leader = &source->readings[row * part->n_counters + part->groups[g].first];
-        if (time_ns <= leader->enabled)
-            continue;
-        leader->running += time_ns - leader->enabled;
-        leader->enabled = source_turn(source, row, g)->last_ran_ns = time_ns;
-    }
+    for (size_t g = 1; g < part->n_groups; g++)
+        view_note_turn(source, index, g, &readings[part->groups[g].first]);
 }
 
 void view_refresh(struct source *source, uint64_t round)

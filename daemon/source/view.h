@@ -21,8 +21,11 @@ bool view_has_steps(const struct scope *scope);
 struct source *view_new(struct bank *bank, struct scope *scope, uint64_t since_ns, bool *whole);
 void view_free(struct source *source);
 void view_refresh(struct source *source, uint64_t round);
-/* For a reader that has gone to the row's cell itself, and found that nothing missed any time. */
-void view_ran_until(struct source *source, size_t row, uint64_t time_ns);
+/* For a reader that goes to the cells itself. A view at rest has no readings, and must be woken
+ * before it is refreshed, and told of each group's last reading. */
+void view_rest(struct source *source);
+int view_wake(struct source *source);
+void view_note_turn(struct source *source, size_t row, size_t group, const struct reading *now);
 void views_add_cell(struct resident *resident, struct bank *bank, uint32_t cell);
 
 static inline struct view *view_of(const struct source *source)

@@ -39,9 +39,7 @@ void ledger_destroy(struct ledger *ledger)
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link)
         tap_free(ledger, tap);
-    for (size_t i = 0; i < ledger->n_slots; i++)
-        free(ledger->slots[i].pending);
-    free(ledger->slots);
+    ledger_free_slots(ledger);
     free(ledger->totals);
     free(ledger->prepaid);
 }
@@ -240,9 +238,10 @@ void ledger_prefetch(const struct ledger *ledger, int level)
         prefetch(ledger->totals, n_events * sizeof(struct tally));
     } else if (level == 1) {
         prefetch(tap->source, offsetof(struct source, opening_cost_ns));
-        for (size_t i = 0; i < MIN(ledger->n_slots, PREFETCH_ROWS); i++)
-            prefetch(ledger->slots[i].pending,
-                     n_events * (sizeof(struct pending) + sizeof(struct tally)));
+        for (size_t i = 0; i < MIN(ledger->n_slots, PREFETCH_ROWS); i++) {
+            prefetch(ledger->slots[i].pending, n_events * sizeof(struct pending));
+            prefetch(ledger->slots[i].totals, n_events * sizeof(struct tally));
+        }
     } else if (level == 2) {
         const struct source *source = tap->source;
         prefetch(source->rows, source->n_rows * sizeof(*source->rows));
@@ -337,6 +336,10 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
 {
     shortcut_close(ledger);
     ledger->short_cut = ledger->inexact = false;
+    if (ledger_wake(ledger) < 0) {
+        *read_ns = monotonic_ns();
+        return -ENOMEM;
+    }
     for (size_t i = 0; LIST_EMPTY(&ledger->taps) && ledger->idles && i < ledger->n_slots; i++)
         ledger->slots[i].collected = true;
 

@@ -19,7 +19,7 @@ struct pending {
 struct slot {
     int key; /* the CPU, NO_CPU, or from ledger_box_key() */
     bool collected;
-    struct pending *pending; /* by event */
+    struct pending *pending; /* by event; read-only between ledger_rest() and ledger_wake() */
     struct tally *totals;    /* by event; see shortcut.h before reading them */
     struct record_row row;
 };
@@ -121,6 +121,10 @@ int ledger_box_key(int socket, size_t box);
 /* Finds or makes the slot, and returns its index. */
 int ledger_slot(struct ledger *ledger, int key);
 int ledger_add_slots(struct ledger *ledger, const struct cpuset *cpus);
+/* Frees what only a collection needs, until the next wakes it. Nothing may be pending. */
+void ledger_rest(struct ledger *ledger);
+int ledger_wake(struct ledger *ledger);
+void ledger_free_slots(struct ledger *ledger);
 /* Describes the slots from `first` on that are on its socket as one row, and returns how many they
  * are. `omitted` needs room for each event. */
 size_t ledger_socket_row(const struct ledger *ledger, size_t first, struct record_row *row,

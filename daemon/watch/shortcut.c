@@ -56,6 +56,7 @@ void shortcut_open(struct ledger *ledger)
     for (size_t row = 0; source->bank && row < tap->n_rows; row++)
         tap->cells[row] = meter_cell(source->bank->meter, source->rows[row].cell);
     shift_totals(ledger, tap, UINT64_MAX);
+    ledger_rest(ledger);
     tap->short_cut = ledger->short_cut = true;
     tap->short_ticks = 0;
 }
@@ -75,8 +76,10 @@ void shortcut_close(const struct ledger *ledger)
         if (tap->slots[row] < 0)
             continue;
         ledger->slots[tap->slots[row]].collected = true;
-        if (source->bank)
-            view_ran_until(source, row, tap->cursors[row * n_events + (size_t)tap->clock].enabled);
+        for (size_t e = 0; source->bank && e < n_events; e++)
+            if (tap->counters[e] >= 0)
+                view_note_turn(source, row, part_group_of(source->part, (size_t)tap->counters[e]),
+                               &tap->cursors[row * n_events + e]);
     }
     for (struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
         for (size_t e = 0; (source->bank || slot->collected) && e < n_events; e++)

@@ -3,8 +3,8 @@
  * A tick's cost is mostly cache misses, and a job has a slot for each of its CPUs. But while counts
  * are exact, a slot's totals grow just as its rows' cursors do. So opening the shortcut takes the
  * cursors off the slots' totals, its ticks move the cursors alone, and closing it adds them back.
- * Meanwhile the slots' totals mean nothing, and a view's readings are out of date; the ledger's own
- * totals are always right. Whatever else the ledger does closes it first. */
+ * Meanwhile the slots' totals mean nothing; the ledger's own totals are always right. Whatever
+ * else the ledger does closes it first. */
 #pragma once
 
 #include "daemon/watch/ledger.h"

@@ -1,5 +1,9 @@
 /* A ledger's slots: their order, and which events apply to each. */
+#include "daemon/source/view.h"
 #include "daemon/watch/shortcut.h"
+#include "proto/limits.h"
+
+static const struct pending nothing[EVENTS_MAX];
 
 int ledger_box_key(int socket, size_t box)
 {
@@ -59,11 +63,13 @@ int ledger_slot(struct ledger *ledger, int key)
     if (!slots)
         return -ENOMEM;
     ledger->slots = slots;
-    slot.pending =
-        array_new(n_events, sizeof(struct pending) + sizeof(struct tally) + sizeof(bool));
-    if (!slot.pending)
+    slot.pending = array_new(n_events, sizeof(struct pending));
+    slot.totals = array_new(n_events, sizeof(struct tally) + sizeof(bool));
+    if (!slot.pending || !slot.totals) {
+        free(slot.pending);
+        free(slot.totals);
         return -ENOMEM;
-    slot.totals = (struct tally *)(slot.pending + n_events);
+    }
     if (plan->hybrid || plan->has_boxes) {
         find_omitted(plan, &slot.row, (bool *)(slot.totals + n_events));
         slot.row.omitted = (bool *)(slot.totals + n_events);
@@ -84,6 +90,44 @@ int ledger_add_slots(struct ledger *ledger, const struct cpuset *cpus)
     CPUSET_FOREACH(cpu, cpus)
         r = r < 0 ? r : ledger_slot(ledger, cpu);
     return MIN(r, 0);
+}
+
+void ledger_rest(struct ledger *ledger)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        if (tap->source->bank)
+            view_rest(tap->source);
+    for (struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
+        if (slot->pending != nothing)
+            free(slot->pending);
+        slot->pending = (struct pending *)nothing;
+    }
+}
+
+int ledger_wake(struct ledger *ledger)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link)
+        if (tap->source->bank && view_wake(tap->source) < 0)
+            return -ENOMEM;
+    for (struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
+        if (slot->pending != nothing)
+            continue;
+        struct pending *pending = array_new(ledger->plan->list.n, sizeof(*pending));
+        if (!pending)
+            return -ENOMEM;
+        slot->pending = pending;
+    }
+    return 0;
+}
+
+void ledger_free_slots(struct ledger *ledger)
+{
+    ledger_rest(ledger);
+    while (ledger->n_slots > 0)
+        free(ledger->slots[--ledger->n_slots].totals);
+    free(TAKE(ledger->slots));
 }
 
 size_t ledger_socket_row(const struct ledger *ledger, size_t first, struct record_row *row,
