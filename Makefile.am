@@ -113,6 +113,8 @@ install-data-local:
 	$(INSTALL_DATA) $(shipped_sets) "$(DESTDIR)$(docdir)/sets"
 	test -e "$(DESTDIR)$(confdir)/hpcd.conf" || \
 		$(INSTALL_DATA) $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)"
+	test -e "$(DESTDIR)$(confdir)/report.conf" || \
+		$(INSTALL_DATA) $(srcdir)/etc/report.conf "$(DESTDIR)$(confdir)"
 	for hook in $(notdir $(hooks)); do \
 		installed="$(DESTDIR)$(confdir)/hooks/$$hook"; \
 		sed 's|^PATH=/usr/local/bin:|PATH=$(bindir):|' $(srcdir)/etc/hooks/$$hook > "$$installed.new" && \
@@ -124,6 +126,8 @@ uninstall-local:
 	rm -f $(foreach hook,$(notdir $(hooks)),"$(DESTDIR)$(confdir)/hooks/$(hook)")
 	if cmp -s $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)/hpcd.conf"; then \
 		rm "$(DESTDIR)$(confdir)/hpcd.conf"; fi
+	if cmp -s $(srcdir)/etc/report.conf "$(DESTDIR)$(confdir)/report.conf"; then \
+		rm "$(DESTDIR)$(confdir)/report.conf"; fi
 
 include docs/Makefile.inc
 include tests/Makefile.inc

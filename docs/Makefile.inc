@@ -19,6 +19,7 @@ dist_manual_DATA = \
 	docs/prometheus.md \
 	docs/protocol.md \
 	docs/records.md \
+	docs/report.md \
 	docs/service.md \
 	docs/sets.md \
 	docs/stacks.md \

@@ -1,262 +1,341 @@
 /* hpcctl report */
+#include <sys/mman.h>
+#include <sys/stat.h>
+
 #include "client/cmd/verbs.h"
+#include "client/log/inputs.h"
 #include "client/output.h"
-#include "client/report/profile.h"
+#include "client/report/account.h"
+#include "client/report/figures.h"
+#include "client/report/page.h"
+#include "client/report/screen.h"
+#include "client/report/stacks.h"
+#include "client/session.h"
+#include "util/file.h"
 
-/* Of events, and of reasons for gaps, that the notes name. */
-#define NAMES_MAX 32
+#define HISTORY_MAX 1000
 
-struct report {
-    bool folded;
-    const char *watch;  /* the one that is wanted, or NULL */
-    struct buffer want; /* the event, or empty for all */
-    struct buffer seen; /* the latest stack's event, as a JSON string */
-    json_t *event;      /* and decoded */
-    json_t *others;     /* the events that were passed over, as keys */
-    json_t *reasons;    /* for which stacks are missing, as keys */
-    struct buffer first_watch;
-    bool several_watches;
-    uint64_t n_stacks;
-    uint64_t lost;
-    struct scene scene;
-    struct profile profile;
-    struct frame *frames;
+struct work {
+    const struct args *args;
+    struct thresholds thresholds;
+    struct log_inputs inputs;
+    struct origin origin;
+    struct runs *runs;
 };
 
-static void report_free(struct report *report)
+static void work_free(struct work *work)
 {
-    buffer_free(&report->want);
-    buffer_free(&report->seen);
-    buffer_free(&report->first_watch);
-    json_decref(report->event);
-    json_decref(report->others);
-    json_decref(report->reasons);
-    scene_free(&report->scene);
-    profile_free(&report->profile);
-    free(report->frames);
+    log_inputs_free(&work->inputs);
+    runs_free_indirect(&work->runs);
 }
 
-static bool holds(const struct buffer *buffer, struct span text)
+static int call(const struct args *args, const char *method, json_t *params, json_t **result,
+                struct error *error)
 {
-    return buffer->size > 0 && buffer->data &&
-           span_equal(text, (struct span){buffer->data, buffer->size});
+    json_auto_t *taken = params;
+    struct args request = *args;
+    request.params = taken;
+    return taken ? session_call(&request, FALLBACK_NONE, method, result, error)
+                 : error_memory(error);
 }
 
-static void remember(json_t *names, const char *name)
+/* The summaries of the job's runs are read as a log of them would be. */
+static int read_socket(struct work *work, struct error *error)
 {
-    if (json_object_size(names) < NAMES_MAX)
-        json_object_set(names, name, json_true());
-}
-
-static int take_stack(struct report *report, const struct log_record *record)
-{
-    struct span event = record_member(record, SPAN("event"));
-    if (!span_unquote(event).text)
-        event = SPAN("\"\"");
-    if (!holds(&report->seen, event)) {
-        buffer_clear(&report->seen);
-        buffer_add(&report->seen, event.text, event.size);
-        json_decref(report->event);
-        report->event = json_loadb(event.text, event.size, JSON_DECODE_ANY, NULL);
+    const char *job = work->runs->job;
+    json_auto_t *latest = NULL, *history = NULL;
+    int r = call(work->args, "job.show", json_pack("{s:s}", "job", job), &latest, error)
+                ?: call(work->args, "job.history",
+                        json_pack("{s:s, s:i}", "job", job, "limit", HISTORY_MAX), &history, error);
+    if (r < 0) {
+        say("%s", error->text);
+        return error_set(error, ERROR_FAILED,
+                         "to report on the job from logs, name them, or '-' for standard input");
     }
-    const char *event_name = json_string_value(report->event) ?: "";
-    /* A flame graph has one unit. */
-    if (report->folded && report->want.size == 0)
-        buffer_add_text(&report->want, event_name);
-    if (report->want.size > 0 && !streq(buffer_text(&report->want), event_name)) {
-        remember(report->others, event_name);
-        return 0;
+    AUTO_BUFFER struct buffer text = {0};
+    json_t *summaries = json_object_get(history, "summaries");
+    for (size_t i = 0; i <= json_array_size(summaries); i++) {
+        json_add(&text, json_array_get(summaries, i) ?: latest);
+        buffer_add_text(&text, "\n");
     }
-    if (report->n_stacks++ == 0)
-        buffer_add(&report->first_watch, record->watch.text, record->watch.size);
-    report->several_watches |= record->watch.size && !holds(&report->first_watch, record->watch);
-
-    uint64_t period;
-    if (!span_u64(record_member(record, SPAN("period")), &period))
-        period = 1;
-    const char *name;
-    size_t n = scene_resolve(&report->scene, record, report->frames, &name);
-    if (report->folded)
-        return profile_add_folded(&report->profile, name, record->pid, report->frames, n, period);
-    return profile_add_functions(&report->profile, event_name, report->frames, n, period);
-}
-
-/* A slow reader's gap stands for stacks only if it says how many. */
-static void take_gap(struct report *report, const struct log_record *record)
-{
-    if (!record_member(record, SPAN("stacks")).text &&
-        (record->lost == LOG_ABSENT || record->cpus.text ||
-         !skip_prefix(span_unquote(record_member(record, SPAN("reason"))).text ?: "", "slow-")))
-        return;
-    json_auto_t *gap = log_record_json(record);
-    report->lost += json_get_u64(gap, "lost");
-    remember(report->reasons, json_get_text(gap, "reason"));
-}
-
-/* The first event that was asked for, which need not be the first to have a stack. */
-static void take_header(struct report *report, const struct log_record *record)
-{
-    if (!report->folded || report->want.size > 0 || !record_member(record, SPAN("stacks")).text)
-        return;
-    json_auto_t *header = log_record_json(record);
-    const json_t *events = json_object_get(json_object_get(header, "stacks"), "events");
-    buffer_add_text(&report->want, json_string_value(json_array_get(events, 0)) ?: "");
-}
-
-static int read_log(struct report *report, const char *path, struct error *error)
-{
+    AUTO_CLOSE int fd = memfd_create("summaries", MFD_CLOEXEC);
+    if (text.failed || fd < 0 || fd_write(fd, text.data, text.size, NULL) < 0 ||
+        lseek(fd, 0, SEEK_SET) < 0)
+        return error_memory(error);
     AUTO_LOG_READER struct log_reader *reader = NULL;
-    int r = log_reader_open(path, &reader, error);
-    if (r == 0 && !path && isatty(log_reader_fd(reader)))
-        return error_usage(error, "name a log that has stacks, or pipe one in");
+    r = log_reader_borrow(fd, "hpcd's reply", &reader, error);
     const struct log_record *record;
-    while (r >= 0 && (r = log_reader_next(reader, &record, error)) > 0) {
-        if (report->watch &&
-            !span_equal(record->watch, (struct span){report->watch, strlen(report->watch)}))
-            continue;
-        if (record->type == LOG_HEADER)
-            take_header(report, record);
-        if (record->type == LOG_GAP)
-            take_gap(report, record);
-        if ((record->type == LOG_STACK ? take_stack(report, record)
-                                       : scene_take(&report->scene, record)) < 0)
-            return error_memory(error);
-    }
+    while (r == 0 && (r = log_reader_next(reader, &record, error)) > 0)
+        r = runs_take(work->runs, record, 0, error);
+    work->origin.socket = true;
     return r;
 }
 
-static const char *join_keys(json_t *object, struct buffer *out)
+/* "report --html *.jsonl" would write the page over the first log. */
+static int check_destination(const struct work *work, const char *path, struct error *error)
 {
-    const char *key;
-    json_t *value;
-    buffer_clear(out);
-    json_object_foreach(object, key, value)
-        buffer_printf(out, "%s%s", out->size > 0 ? ", " : "", key);
-    return buffer_text(out);
-}
-
-static int explain_none(struct report *report, struct error *error)
-{
-    AUTO_BUFFER struct buffer names = {0};
-    if (json_object_size(report->others) > 0)
-        return error_set(error, ERROR_FAILED, "no stack is of %.100s; choose with -e among %.400s",
-                         buffer_text(&report->want), join_keys(report->others, &names));
-    return error_set(error, ERROR_FAILED,
-                     "there are no stacks%s; record some with 'hpcctl run --stacks cpu-clock -f "
-                     "json -o FILE -- COMMAND', for long enough that it is sampled",
-                     report->watch ? " of that watch" : "");
-}
-
-static void say_notes(struct report *report, bool chose_event)
-{
-    AUTO_BUFFER struct buffer names = {0};
-    if (json_object_size(report->others) > 0 && !chose_event)
-        say("these are the stacks of %s; -e gives those of %s", buffer_text(&report->want),
-            join_keys(report->others, &names));
-    if (report->several_watches)
-        say("the stacks of several watches are added up; --id chooses one");
-    if (report->lost > 0)
-        say("%ju stacks are shown, and at least %ju records are missing (%s)",
-            (uintmax_t)report->n_stacks, (uintmax_t)report->lost,
-            join_keys(report->reasons, &names));
-    else if (json_object_size(report->reasons) > 0)
-        say("stacks were not taken throughout (%s)", join_keys(report->reasons, &names));
-    if (report->scene.unmapped > 0)
-        say("%ju stacks are in code of which the log has no mapping%s",
-            (uintmax_t)report->scene.unmapped,
-            report->scene.maps_missing
-                ? "; a process had gone before hpcd could read them, or hpcd lacks CAP_SYS_PTRACE"
-                : "");
-}
-
-static void add_share(const json_t *row, const char *key, bool human, struct buffer *out)
-{
-    double part = json_number_value(json_object_get(row, key));
-    if (human)
-        buffer_printf(out, "%5.1f%%", 100 * part);
-    else
-        buffer_printf(out, "%.6f", part);
-}
-
-static void self_cell(const json_t *row, bool human, struct buffer *out)
-{
-    add_share(row, "self", human, out);
-}
-
-static void total_cell(const json_t *row, bool human, struct buffer *out)
-{
-    add_share(row, "total", human, out);
-}
-
-static void samples_cell(const json_t *row, bool human, struct buffer *out)
-{
-    buffer_printf(out, "%*ju", human ? 7 : 0, (uintmax_t)json_get_u64(row, "samples"));
-}
-
-static void file_cell(const json_t *row, bool human, struct buffer *out)
-{
-    const char *path = json_get_text(row, "file"), *slash = strrchr(path, '/');
-    buffer_add_text(out, human && slash ? slash + 1 : path);
-}
-
-/* The function comes last, so that one long name widens no other row. */
-static const struct column columns[] = {
-    {"event", "EVENT", NULL},
-    {"self", "  SELF", self_cell},
-    {"total", " TOTAL", total_cell},
-    {"samples", "SAMPLES", samples_cell},
-    {"self_count", NULL, NULL},
-    {"total_count", NULL, NULL},
-    {"file", "FILE", file_cell},
-    {"function", "FUNCTION", NULL},
-    {0},
-};
-
-static int show(struct report *report, const struct args *args, struct error *error)
-{
-    if (!report->folded) {
-        json_auto_t *rows = profile_functions(&report->profile);
-        return rows ? output_list(args, columns, rows, error) : error_memory(error);
+    struct stat out, in;
+    if (!path || streq(path, "-") || stat(path, &out) < 0 || !S_ISREG(out.st_mode))
+        return 0;
+    bool is_log = json_get_string(work->args->params, "html") && strstr(basename(path), ".json") &&
+                  !strstr(basename(path), ".htm");
+    for (size_t i = 0; !is_log && i < work->inputs.n; i++) {
+        const char *name = work->inputs.items[i].path;
+        is_log = (streq(name, "-") ? fstat(STDIN_FILENO, &in) : stat(name, &in)) == 0 &&
+                 in.st_dev == out.st_dev && in.st_ino == out.st_ino;
     }
-    AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    return is_log
+               ? error_usage(error,
+                             "the report would be written over the log %s; name another file", path)
+               : 0;
+}
+
+static int gather(struct work *work, struct error *error)
+{
+    const struct args *args = work->args;
+    const char *html = json_get_string(args->params, "html");
+    struct runs *runs = work->runs = calloc(1, sizeof(struct runs));
+    if (!runs)
+        return error_memory(error);
+    runs->job = json_get_string(args->params, "job");
+    runs->watch = json_get_string(args->params, "watch");
+    bool from_socket = runs->job && args->n_operands == 0;
+    if (!runs->job && args->n_operands == 0 && isatty(STDIN_FILENO))
+        return error_usage(error, "name a job with --job, or some logs");
+    work->inputs = (struct log_inputs){.twice = html, .lenient = true};
+    int r =
+        from_socket ? 0 : log_inputs_find(&work->inputs, args->operands, args->n_operands, error);
+    r = r ?: check_destination(work, html ?: args->output, error)
+            ?: from_socket ? read_socket(work, error) : log_inputs_read(&work->inputs, runs_take, runs, error);
     if (r < 0)
         return r;
-    profile_fold(&report->profile, &output.renderer.out);
-    return output_flush(&output, error);
+    work->origin.failed_logs = work->inputs.n_failed;
+    work->origin.bad_lines = work->inputs.bad_lines;
+    if (runs_settle(runs) < 0)
+        return error_memory(error);
+    if (runs->n > 0)
+        return 0;
+    if (runs->job || runs->watch)
+        return error_set(
+            error, ERROR_FAILED,
+            "found nothing of %s '%.255s'; without --job and --id, report lists what the "
+            "logs hold",
+            runs->watch ? "watch" : "job", runs->watch ?: runs->job);
+    return error_set(
+        error, ERROR_FAILED,
+        "the logs hold no counts; make one with 'hpcctl run -f json -o FILE -- COMMAND'");
+}
+
+static int make(const struct work *work, const struct run *run, struct nodes *nodes,
+                json_t **report, struct error *error)
+{
+    if (nodes_make(nodes, run, &work->runs->catalog, json_get_u64(work->args->params, "given")) <
+            0 ||
+        !(*report = account_make(nodes, &work->thresholds, &work->origin)))
+        return error_memory(error);
+    return 0;
+}
+
+static void started_cell(const json_t *row, bool human, struct buffer *out)
+{
+    render_time(json_get_u64(row, "start_us"), human, out);
+}
+
+static void use_cell(const json_t *row, bool human, struct buffer *out)
+{
+    double use = json_get_figure(row, "cpu_use");
+    if (human)
+        buffer_add_text(out, label_percent(use).text);
+    else if (!isnan(use))
+        buffer_printf(out, "%.6f", use);
+}
+
+static json_t *brief_of(const json_t *report)
+{
+    AUTO_BUFFER struct buffer target = {0}, findings = {0};
+    render_target(report, false, &target);
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(report, "findings"), i, item)
+        buffer_printf(&findings, "%s%s", i > 0 ? " " : "", json_get_text(item, "finding"));
+    json_t *row = json_pack("{s:s, s:o, s:O, s:s}", "target", buffer_text(&target), "nodes",
+                            json_u64(json_array_size(json_object_get(report, "nodes"))), "cpu_use",
+                            json_object_get(json_object_get(report, "cpu"), "use"), "findings",
+                            buffer_text(&findings));
+    static const char *const kept[] = {"job",      "watch",      "run",     "owner",
+                                       "start_us", "elapsed_ns", "complete"};
+    for (i = 0; i < ARRAY_SIZE(kept); i++)
+        json_object_set(row, kept[i], json_object_get(report, kept[i]));
+    return row;
+}
+
+/* In JSON each run gets its whole report, so that a program need not tell one job from many. */
+static int show_all(struct work *work, struct error *error)
+{
+    bool jobs = json_get_string(work->runs->items->tracks[0]->about, "job");
+    const struct column columns[] = {
+        {"target", jobs ? NULL : "TARGET", NULL},
+        {"job", jobs ? "JOB" : NULL, NULL},
+        {"watch", jobs ? NULL : "WATCH", NULL},
+        {"run", jobs ? "RUN" : NULL, NULL},
+        {"owner", NULL, NULL},
+        {"start_us", "STARTED", started_cell},
+        {"elapsed_ns", NULL, NULL},
+        {NULL, "ELAPSED", render_elapsed},
+        {"nodes", jobs ? "NODES" : NULL, NULL},
+        {"cpu_use", jobs ? "CPU USE" : NULL, use_cell},
+        {"complete", NULL, NULL},
+        {"findings", "FINDINGS", NULL},
+        {0},
+    };
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, work->args, STDOUT_FILENO, error);
+    json_auto_t *rows = json_array();
+    uint64_t number = json_get_u64(work->args->params, "run");
+    for (size_t i = 0; r == 0 && i < work->runs->n; i++) {
+        if (number > 0 && work->runs->items[i].number != number)
+            continue;
+        CLEANUP(nodes_free) struct nodes nodes = {0};
+        json_auto_t *report = NULL;
+        r = make(work, &work->runs->items[i], &nodes, &report, error);
+        if (r == 0 && output.format == &format_json) {
+            format_json.item(&output.renderer, NULL, report);
+            r = output_flush(&output, error);
+        } else if (r == 0 && json_array_append_new(rows, brief_of(report)) < 0) {
+            r = error_memory(error);
+        }
+    }
+    if (r < 0)
+        return r;
+    output.format->list(&output.renderer, columns, rows);
+    r = output_flush(&output, error);
+    if (r == 0 && output.format == &format_table)
+        say("choose one with %s for its report", jobs ? "--job" : "--id");
+    return r;
+}
+
+static int draw_page(struct work *work, const struct nodes *nodes, const json_t *report,
+                     struct buffer *out, struct error *error)
+{
+    CLEANUP(timeline_free_indirect)
+    struct timeline *timeline =
+        timeline_new(work->runs, nodes, report, json_get_string(work->args->params, "event"));
+    if (!timeline)
+        return error_memory(error);
+    if (!work->origin.socket) {
+        const struct appearance *all = (struct appearance *)work->runs->appearances.data;
+        for (size_t i = 0; i < work->inputs.n; i++)
+            work->inputs.items[i].skipped = true;
+        for (size_t i = 0; i < work->runs->appearances.size / sizeof(*all); i++)
+            work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].track);
+        int r = log_inputs_read(&work->inputs, timeline_take, timeline, error);
+        if (r < 0)
+            return r;
+    }
+    timeline_finish(timeline);
+    if (!timeline->has_samples)
+        say("%s, so the page has no time series; it says how to get them",
+            work->origin.socket ? "the socket gives a job's summary and not its samples"
+                                : "the logs hold at most one sample");
+    return page_draw(report, timeline, work->origin.socket, out) < 0 ? error_memory(error) : 0;
+}
+
+static int show_one(struct work *work, struct error *error)
+{
+    const struct runs *runs = work->runs;
+    struct args args = *work->args;
+    const char *html = json_get_string(args.params, "html");
+    uint64_t number = json_get_u64(args.params, "run");
+    if (number > runs->n)
+        return error_set(error, ERROR_FAILED,
+                         "there is no run %ju: found %s, of which 1 is the first",
+                         (uintmax_t)number, label_many(runs->n, "run").text);
+    if (number == 0 && runs->n > 1)
+        say("this is the last of %zu runs; --run chooses another, from 1", runs->n);
+    args.output = html ?: args.output;
+    AUTO_OUTPUT struct output output;
+    CLEANUP(nodes_free) struct nodes nodes = {0};
+    json_auto_t *report = NULL;
+    int r = output_open(&output, &args, STDOUT_FILENO, error)
+                ?: make(work, &runs->items[(number ?: runs->n) - 1], &nodes, &report, error);
+    if (r < 0)
+        return r;
+    if (html)
+        r = draw_page(work, &nodes, report, &output.renderer.out, error);
+    else if (args.format == &format_json)
+        format_json.item(&output.renderer, NULL, report);
+    else if (screen_draw(&output.renderer, report) < 0)
+        r = error_memory(error);
+    return r ?: output_flush(&output, error);
+}
+
+static int check_options(const struct args *args, struct error *error)
+{
+    static const char *const modes[] = {"folded", "functions", "html", "show_thresholds"};
+    static const char *const not_for_stacks[] = {"run", "given", "thresholds"};
+    size_t n = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(modes); i++)
+        n += json_object_get(args->params, modes[i]) != NULL;
+    bool html = json_object_get(args->params, "html");
+    bool stacks = json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions");
+    if (n > 1)
+        return error_usage(error,
+                           "give only one of --folded, --functions, --html and --show-thresholds");
+    if (html && (args->format_given || args->output))
+        return error_usage(error, "--html names the format and the file; leave out -f and -o");
+    if (!html && !stacks && json_object_get(args->params, "event"))
+        return error_usage(error, "-e chooses stacks, for --folded, --functions or --html");
+    for (size_t i = 0; stacks && i < ARRAY_SIZE(not_for_stacks); i++)
+        if (json_object_get(args->params, not_for_stacks[i]))
+            return error_usage(error,
+                               "--%s is not for --folded or --functions; choose stacks with "
+                               "--job, --id and -e",
+                               not_for_stacks[i]);
+    if (json_get_u64(args->params, "given") > CPUS_MAX)
+        return error_usage(error, "--given is the CPUs on one node, so at most %d", CPUS_MAX);
+    return 0;
+}
+
+static int show_thresholds(const struct work *work, struct error *error)
+{
+    AUTO_OUTPUT struct output output;
+    int r = output_open(&output, work->args, STDOUT_FILENO, error);
+    thresholds_format(&work->thresholds, &output.renderer.out);
+    return r ?: output_flush(&output, error);
 }
 
 static int run(const struct args *args, struct error *error)
 {
-    bool folded = json_get_bool(args->params, "folded");
-    if (folded == json_get_bool(args->params, "functions"))
-        return error_usage(error, "give one of --folded and --functions");
-    if (folded && args->format != &format_table)
-        return error_usage(error, "--folded is a format of its own; leave out -f");
-    CLEANUP(report_free)
-    struct report report = {
-        .folded = folded,
-        .watch = json_get_string(args->params, "watch"),
-        .others = json_object(),
-        .reasons = json_object(),
-        .frames = array_new(FRAMES_MAX, sizeof(struct frame)),
-    };
-    buffer_add_text(&report.want, json_get_text(args->params, "event"));
-    int r = report.frames ? 0 : error_memory(error);
-    for (size_t i = 0; r == 0 && i < MAX(args->n_operands, 1); i++)
-        r = read_log(&report, args->operands[i], error);
+    int r = check_options(args, error);
     if (r < 0)
         return r;
-    if (report.n_stacks == 0)
-        return explain_none(&report, error);
-    say_notes(&report, json_object_get(args->params, "event"));
-    return show(&report, args, error);
+    if (json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions"))
+        return report_stacks(args, error);
+    CLEANUP(work_free) struct work work = {.args = args};
+    r = thresholds_load(json_get_string(args->params, "thresholds"), &work.thresholds, error);
+    if (r == 0 && json_get_bool(args->params, "show_thresholds"))
+        return show_thresholds(&work, error);
+    r = r ?: gather(&work, error);
+    if (r < 0)
+        return r;
+    const struct runs *runs = work.runs;
+    bool several = runs->n_targets > 1;
+    if (several && json_get_string(args->params, "html"))
+        return error_set(error, ERROR_FAILED,
+                         "a page is for one job or watch, and the logs hold %zu; list them without "
+                         "--html, and choose with --job or --id",
+                         runs->n_targets);
+    if (runs->n_passed_over > 0)
+        say("the logs also hold %s of processes or cgroups; --id chooses one",
+            runs->n_passed_over > 1 ? "watches" : "a watch");
+    r = several || args->format == &format_csv ? show_all(&work, error) : show_one(&work, error);
+    return r ?: work.origin.failed_logs > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 const struct verb verb_report = {
     .name = "report",
-    .synopsis = "(--folded | --functions) [OPTION]... [LOG]...",
-    .purpose = "sum up the stacks in a log, by function or for a flame graph",
+    .synopsis = "[OPTION]... [LOG]...",
+    .purpose = "say how well a job used its CPUs, or sum up stacks, from logs or from hpcd",
     .takes = TAKES_REPORT | TAKES_OUTPUT,
     .max_operands = SIZE_MAX,
     .run = run,

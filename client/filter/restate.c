@@ -8,7 +8,7 @@ static const char *const always_true[] = {
     "type",     "watch",    "seq",      "pid",        "cgroup", "job",      "system",
     "time_us",  "end",      "running",  "complete",   "host",   "start_us", "events",
     "run",      "owner",    "labels",   "cgroups",    "cpus",   "stacks",   "incomplete",
-    "formulas", "filtered", "original", "unfiltered", "engine", NULL,
+    "formulas", "filtered", "original", "unfiltered", "engine", "confined", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {"cpu_totals", "steps",         "usage",

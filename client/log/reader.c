@@ -35,6 +35,7 @@ struct log_reader {
     void *context;
     struct error *error;
     bool hook_failed;
+    bool hushed;
 };
 
 static const struct span type_names[] = {
@@ -58,14 +59,28 @@ int log_reader_open(const char *path, struct log_reader **result, struct error *
                          errno == EACCES ? "; the daemon's logs are for admins" : "");
     if (standard && isatty(STDIN_FILENO))
         return error_usage(error, "name a log, or pipe one in");
+    int r = log_reader_borrow(standard ? STDIN_FILENO : fd, standard ? "standard input" : path,
+                              result, error);
+    if (r == 0)
+        (*result)->own_fd = fd_take(&fd);
+    return r;
+}
+
+int log_reader_borrow(int fd, const char *name, struct log_reader **result, struct error *error)
+{
     struct log_reader *reader = calloc(1, sizeof(*reader));
     if (!reader)
         return error_memory(error);
-    reader->name = standard ? "standard input" : path;
-    reader->lines.fd = standard ? STDIN_FILENO : fd;
-    reader->own_fd = fd_take(&fd);
+    reader->name = name;
+    reader->lines.fd = fd;
+    reader->own_fd = -1;
     *result = reader;
     return 0;
+}
+
+void log_reader_hush(struct log_reader *reader)
+{
+    reader->hushed = true;
 }
 
 void log_reader_free(struct log_reader *reader)
@@ -83,7 +98,7 @@ static void complain(struct log_reader *reader)
 {
     uintmax_t first = reader->bad.first, last = reader->bad.last;
     reader->bad.first = 0;
-    if (first == 0 || reader->n_complaints++ >= COMPLAINTS_MAX)
+    if (first == 0 || reader->hushed || reader->n_complaints++ >= COMPLAINTS_MAX)
         return;
     if (first == last)
         say("%s, line %ju: %s; skipped", reader->name, first, reader->bad.why);
@@ -361,6 +376,14 @@ int log_reader_next(struct log_reader *reader, const struct log_record **record,
 json_t *log_record_json(const struct log_record *record)
 {
     return json_loadb(record->text.text, record->text.size, 0, NULL);
+}
+
+struct span record_member(const struct log_record *record, struct span key)
+{
+    MEMBER_FOREACH(member, record->scan)
+        if (span_equal(member->key, key))
+            return member->value;
+    return (struct span){0};
 }
 
 const char *log_reader_name(const struct log_reader *reader)

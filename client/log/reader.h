@@ -50,6 +50,10 @@ struct log_reader;
 
 /* NULL or "-" is standard input. */
 int log_reader_open(const char *path, struct log_reader **result, struct error *error);
+/* The same, from where a descriptor stands. It stays the caller's, as does the name. */
+int log_reader_borrow(int fd, const char *name, struct log_reader **result, struct error *error);
+/* Bad lines are then counted and not named, as suits a second reading. */
+void log_reader_hush(struct log_reader *reader);
 void log_reader_free(struct log_reader *reader);
 DEFINE_CLEANUP(struct log_reader *, log_reader_free)
 #define AUTO_LOG_READER CLEANUP(log_reader_free_indirect)
@@ -59,6 +63,8 @@ int log_reader_next(struct log_reader *reader, const struct log_record **record,
                     struct error *error);
 /* A new reference, or NULL for want of memory. */
 json_t *log_record_json(const struct log_record *record);
+/* The value of a member, or an absent span. */
+struct span record_member(const struct log_record *record, struct span key);
 
 /* For messages: the path, or "standard input". */
 const char *log_reader_name(const struct log_reader *reader);

@@ -1,8 +1,29 @@
 hpcctl_SOURCES += \
+	client/log/inputs.c client/log/inputs.h \
+	client/report/account.c client/report/account.h \
+	client/report/catalog.c client/report/catalog.h \
+	client/report/caveats.c \
+	client/report/charts.c client/report/charts.h \
+	client/report/figures.c client/report/figures.h \
+	client/report/findings.c client/report/findings.h \
+	client/report/flame.c client/report/flame.h \
+	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
+	client/report/measures.c client/report/measures.h \
+	client/report/nodes.c client/report/nodes.h \
+	client/report/page.c client/report/page.h \
+	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \
+	client/report/runs.c client/report/runs.h \
 	client/report/scene.c client/report/scene.h \
-	client/report/symbols.c client/report/symbols.h
+	client/report/screen.c client/report/screen.h \
+	client/report/seen.c client/report/seen.h \
+	client/report/sheet.c client/report/sheet.h \
+	client/report/stacks.c client/report/stacks.h \
+	client/report/symbols.c client/report/symbols.h \
+	client/report/thresholds.c client/report/thresholds.h \
+	client/report/timeline.c client/report/timeline.h \
+	client/report/track.c client/report/track.h
 if HAVE_LIBDW
 hpcctl_SOURCES += client/report/libdw.c
 else
@@ -10,3 +31,12 @@ hpcctl_SOURCES += client/report/no_libdw.c
 endif
 AM_CPPFLAGS += $(LIBDW_CFLAGS)
 hpcctl_LDADD += $(LIBDW_LIBS)
+
+nodist_hpcctl_SOURCES = client/report/page_style.c
+client/report/page_style.c: $(srcdir)/client/report/page.css Makefile
+	$(AM_V_GEN)$(MKDIR_P) client/report && { \
+		echo 'const char *const page_style[] = {'; \
+		sed 's/[\\"?]/\\&/g; s/.*/"&\\n",/' $(srcdir)/client/report/page.css; \
+		echo '0};'; } > $@
+CLEANFILES += client/report/page_style.c
+EXTRA_DIST += client/report/page.css etc/report.conf

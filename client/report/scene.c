@@ -176,14 +176,6 @@ int scene_take(struct scene *scene, const struct log_record *record)
     return 0;
 }
 
-struct span record_member(const struct log_record *record, struct span key)
-{
-    MEMBER_FOREACH(member, record->scan)
-        if (span_equal(member->key, key))
-            return member->value;
-    return (struct span){0};
-}
-
 /* `back` is 1 for a return address, which can lie past the end of the function that called. */
 static struct frame user_frame(struct scene *scene, struct region *region, uint64_t address,
                                unsigned back)

@@ -29,6 +29,3 @@ int scene_take(struct scene *scene, const struct log_record *record);
 size_t scene_resolve(struct scene *scene, const struct log_record *stack, struct frame *frames,
                      const char **name);
 void scene_free(struct scene *scene);
-
-/* The value of a member, or an absent span. */
-struct span record_member(const struct log_record *record, struct span key);

@@ -10,6 +10,7 @@ import sys
 
 import footprint
 import idle
+import merge
 import micro
 import prolog
 import scale
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "prolog": prolog.main,
     "micro": micro.main,
     "filter": sift.main,
+    "merge": merge.main,
 }
 
 

@@ -494,4 +494,4 @@ def test_report_follows_forks_execs_and_recursion(rig):
     ]
     assert "no stacks" in report(rig, records[:2], "--folded", status=1).err
     assert "no stacks of that" in report(rig, records, "--folded", "--id", "x", status=1).err
-    assert "one of --folded" in report(rig, records, status=2).err
+    assert "one of --folded" in report(rig, records, "--folded", "--functions", status=2).err

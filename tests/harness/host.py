@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -184,6 +185,13 @@ REQUIREMENTS = {
         after=("tmux",),
     ),
     "influxdb": Requirement(lambda: shutil.which("influxd"), "InfluxDB is not installed"),
+    "browser": Requirement(
+        lambda: all(map(shutil.which, ("chromium", "chromedriver"))) and find_spec("selenium"),
+        "Chromium, its driver or Selenium is not installed",
+    ),
+    "pressure": Requirement(
+        lambda: _succeeds("cat", "/proc/pressure/cpu"), "the kernel has no PSI", ("cgroup2",)
+    ),
     "plain-malloc": Requirement(
         lambda: b"libasan.so" not in Path(os.environ["HPCD"]).read_bytes(),
         "ASan holds on to freed memory",

@@ -1,0 +1,219 @@
+/* How complete a run's data are, in sentences. */
+#include <stdarg.h>
+
+#include "client/render/render.h"
+#include "client/report/account.h"
+#include "client/report/figures.h"
+#include "util/clock.h"
+
+/* Of the kinds of flaw, and of gap, that are named. */
+#define KINDS_MAX 24
+/* Less than this share of a stream's time in its samples is worth a word. */
+#define SAMPLED_SHARE 0.99
+
+struct caveats {
+    const struct nodes *nodes;
+    json_t *notes;
+    bool complete;
+    bool failed;
+    struct buffer where;
+};
+
+static void note(struct caveats *caveats, const char *format, ...) PRINTF(2, 3);
+static void note(struct caveats *caveats, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    caveats->failed |= json_array_append_new(caveats->notes, json_vsprintf(format, args)) < 0;
+    va_end(args);
+}
+
+/* Some of the nodes. */
+struct some {
+    size_t n;
+    const struct node *first, *last;
+};
+
+static void some_add(struct some *some, const struct node *node, bool holds)
+{
+    if (!holds || some->last == node)
+        return;
+    some->first = some->first ?: node;
+    some->last = node;
+    some->n++;
+}
+
+/* " on n1 and 3 more nodes", or nothing if there is only one. It lasts until the next call. */
+static const char *where(struct caveats *caveats, const struct some *some)
+{
+    struct buffer *out = &caveats->where;
+    json_auto_t *name = node_name(some->first);
+    buffer_clear(out);
+    if (caveats->nodes->n > 1)
+        buffer_printf(out, " on %s",
+                      some->n == caveats->nodes->n ? "every node" : json_string_value(name) ?: "");
+    if (some->n > 1 && some->n < caveats->nodes->n)
+        buffer_printf(out, " and %s", label_many(some->n - 1, "other node").text);
+    return buffer_text(out);
+}
+
+static bool has_flaw(const struct track *track, const char *name)
+{
+    json_auto_t *flaws = track_flaws(track);
+    for (size_t i = 0; i < json_array_size(flaws); i++)
+        if (streq(json_string_value(json_array_get(flaws, i)) ?: "", name))
+            return true;
+    return false;
+}
+
+static void note_flaw(struct caveats *caveats, const char *name)
+{
+    struct some some = {0};
+    double missed_ns = 0;
+    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
+         node++) {
+        missed_ns += node->missed_cpu_ns;
+        for (struct track **track = node->tracks; track < counted_end(node); track++)
+            some_add(&some, node, has_flaw(*track, name));
+    }
+    if (some.n == 0)
+        return;
+    json_auto_t *summary =
+        json_pack("{s:[s], s:o}", "incomplete", name, "missed_cpu_ns", json_count(missed_ns));
+    AUTO_BUFFER struct buffer line = {0};
+    render_flaws(summary, &line);
+    line.size -= line.size > 0;
+    note(caveats, "Incomplete%s: %s.", where(caveats, &some),
+         skip_prefix(buffer_text(&line), "incomplete: ") ?: name);
+    caveats->complete = false;
+}
+
+static void note_flaws_and_gaps(struct caveats *caveats)
+{
+    json_auto_t *flaws = json_object(), *gaps = json_object();
+    const char *name;
+    json_t *value;
+    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
+        for (struct track **track = node->tracks; track < counted_end(node); track++) {
+            json_auto_t *own = track_flaws(*track);
+            size_t i;
+            json_array_foreach(own, i, value)
+                if (json_object_size(flaws) < KINDS_MAX)
+                    json_object_set(flaws, json_string_value(value) ?: "", json_true());
+            json_object_foreach((*track)->gaps, name, value)
+                if (json_object_size(gaps) < KINDS_MAX || json_object_get(gaps, name))
+                    json_object_set_new(
+                        gaps, name,
+                        json_u64(json_get_u64(gaps, name) + json_get_u64((*track)->gaps, name)));
+        }
+    json_object_foreach(flaws, name, value)
+        note_flaw(caveats, name);
+    AUTO_BUFFER struct buffer list = {0};
+    json_object_foreach(gaps, name, value)
+        buffer_printf(&list, "%s%s (%s)", list.size > 0 ? ", " : "", name,
+                      label_exact(json_get_u64(gaps, name)).text);
+    if (list.size > 0)
+        note(caveats, "Gaps: %s.", buffer_text(&list));
+}
+
+static void note_streams(struct caveats *caveats)
+{
+    struct some open = {0}, headless = {0}, partial = {0}, sparse = {0}, unstopped = {0};
+    struct some extras = {0}, cut = {0};
+    double sampled_ns = 0, elapsed_ns = 0;
+    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
+         node++) {
+        some_add(&extras, node, node->n > node->n_counted);
+        for (struct track **at = node->tracks; at < counted_end(node); at++) {
+            const struct track *track = *at;
+            const char *end = json_get_text(track->about, "end");
+            some_add(&open, node, !track->summary_stands);
+            some_add(&headless, node, !track->described);
+            some_add(&partial, node,
+                     track->confined_to_some_cpus || json_get_bool(track->about, "filtered"));
+            some_add(&unstopped, node, streq(end, "expired") || streq(end, "superseded"));
+            some_add(&cut, node,
+                     streq(end, "reboot") || streq(end, "shutdown") || streq(end, "log-quota"));
+            if (track->ticks == 0 ||
+                (double)track->sampled_ns >= SAMPLED_SHARE * (double)track->totals.elapsed_ns)
+                continue;
+            some_add(&sparse, node, true);
+            sampled_ns += (double)track->sampled_ns;
+            elapsed_ns += (double)track->totals.elapsed_ns;
+        }
+    }
+    caveats->complete &= open.n + partial.n + cut.n == 0;
+    if (open.n > 0)
+        note(caveats,
+             "No summary%s: it is still running, the node went down, or a log is missing. "
+             "The counts go as far as the logs do.",
+             where(caveats, &open));
+    if (headless.n > 0)
+        note(caveats, "No header%s, so the logs may lack its start.", where(caveats, &headless));
+    if (cut.n > 0)
+        note(caveats, "Counting was cut short%s, by a reboot, hpcd's end or a log quota.",
+             where(caveats, &cut));
+    if (partial.n > 0)
+        note(caveats, "Only a part was counted or kept%s, with -C or by a filter.",
+             where(caveats, &partial));
+    if (unstopped.n > 0)
+        note(caveats,
+             "The run had no stop%s. It is taken to end with its last work, where the "
+             "logs show that.",
+             where(caveats, &unstopped));
+    if (sparse.n > 0)
+        note(caveats, "The logs have samples for %s of the time%s. The totals cover all of it.",
+             label_percent(sampled_ns / elapsed_ns).text, where(caveats, &sparse));
+    if (extras.n > 0)
+        note(caveats, "Other watches of the same work%s are not added to the totals.",
+             where(caveats, &extras));
+}
+
+/* A sentence for each reason. */
+static void note_unavailable(struct caveats *caveats, const json_t *report)
+{
+    json_auto_t *by_reason = json_object();
+    size_t i;
+    json_t *item;
+    json_array_foreach(json_object_get(report, "events"), i, item) {
+        const char *name = json_get_text(item, "name");
+        const char *why = json_get_string(item, "unavailable") ?: "no count is known";
+        const char *before = json_get_string(by_reason, why);
+        if (json_get_u64(item, "nodes") == 0 && (before || json_object_size(by_reason) < KINDS_MAX))
+            json_object_set_new(by_reason, why,
+                                before ? json_sprintf("%s, %s", before, name) : json_string(name));
+    }
+    const char *why;
+    json_object_foreach(by_reason, why, item)
+        note(caveats, "Not counted: %s (%s).", json_string_value(item), why);
+}
+
+int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
+{
+    json_auto_t *notes = json_array();
+    struct caveats caveats = {.nodes = nodes,
+                              .notes = notes,
+                              .complete = origin->failed_logs == 0 && !nodes->catalog->full};
+    if (origin->socket)
+        note(&caveats, "This is one node's part; a job's other nodes keep their own.");
+    if (origin->failed_logs > 0)
+        note(&caveats, "%s could not be read to the end.",
+             label_many(origin->failed_logs, "log").text);
+    if (origin->bad_lines > 0)
+        note(&caveats, "Skipped %s in the logs.",
+             label_many(origin->bad_lines, "damaged line").text);
+    if (nodes->catalog->full)
+        note(&caveats,
+             "The logs name over %d events, and the rest are left out; choose with --job "
+             "or --id.",
+             CATALOG_EVENTS_MAX);
+    note_streams(&caveats);
+    note_flaws_and_gaps(&caveats);
+    note_unavailable(&caveats, report);
+    buffer_free(&caveats.where);
+    return caveats.failed ||
+                   json_object_update_new(report, json_pack("{s:b, s:O}", "complete",
+                                                            caveats.complete, "notes", notes)) < 0
+               ? -ENOMEM
+               : 0;
+}

@@ -1,0 +1,10 @@
+/* A timeline as HTML. The plots are SVG that stretches to the page; their labels are outside it,
+ * so that they keep their size. */
+#pragma once
+
+#include "client/report/timeline.h"
+
+/* The curves, and a row for each kind of gap. */
+void charts_draw_curves(const struct timeline *timeline, struct buffer *out);
+/* Only if it has a map. */
+void charts_draw_heat(const struct timeline *timeline, struct buffer *out);

@@ -1,0 +1,410 @@
+#include "client/report/findings.h"
+
+#include "client/report/figures.h"
+#include "util/clock.h"
+
+/* A CPU or a node is busy from this share of its time, and idle below the next. */
+#define BUSY_SHARE 0.5
+#define IDLE_SHARE 0.1
+/* With fewer CPUs than this at work on a node, its IPC is that of waking up. */
+#define IPC_CPUS_MIN 0.25
+#define IPC_CYCLES_MIN 1e9
+
+struct trial {
+    const struct nodes *nodes;
+    const struct thresholds *thresholds;
+    const struct node **judged;
+    size_t n;
+    bool one_busy; /* has been found, and explains any idle CPUs */
+    struct buffer evidence;
+    const char *next;
+};
+
+static const char *lacks_time(UNUSED const struct trial *trial, const struct node *node)
+{
+    return node->overran ? "the run had no stop, so its length is not the job's" : NULL;
+}
+
+static const char *lacks_use(const struct trial *trial, const struct node *node)
+{
+    return isnan(node->cpu_ns) ? "CPU time was not counted; add task-clock to the events"
+           : node->cpu_is_low  ? "some of the CPU time was not counted"
+           : isnan(node_use(node))
+               ? "the data do not say how many CPUs it was given; say so with --given"
+               : lacks_time(trial, node);
+}
+
+static const char *lacks_cpus(const struct trial *trial, const struct node *node)
+{
+    const char *why = lacks_use(trial, node);
+    if (!why && !node->cpu_use)
+        return "task-clock was not counted by CPU";
+    if (!why &&
+        node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
+        return "too much of the CPU time came before it was counted";
+    return why;
+}
+
+static const char *lacks_pressure(const struct trial *trial, const struct node *node)
+{
+    return isnan(node->wait_own) ? "the kernel's stall times are not in the data"
+                                 : lacks_time(trial, node);
+}
+
+static const char *lacks_paging(const struct trial *trial, const struct node *node)
+{
+    bool has_wait = !isnan(node->wait_memory) && !isnan(trial->thresholds->paging_wait);
+    bool has_faults = !isnan(node->major_faults) && !isnan(trial->thresholds->paging_faults);
+    return has_wait || has_faults ? lacks_time(trial, node)
+                                  : "neither major faults nor stall times are in the data";
+}
+
+static double named_total(const struct trial *trial, const struct node *node, const char *event)
+{
+    double total = 0;
+    for (struct track **track = node->tracks; track < counted_end(node); track++) {
+        const struct sum *sum = track_named(*track, trial->nodes->catalog, event);
+        total += sum ? (double)sum->count : NAN;
+    }
+    return total;
+}
+
+/* Whether the two were counted alike, and throughout. */
+static bool has_sound_ipc(const struct trial *trial, const struct track *track)
+{
+    const struct catalog *catalog = trial->nodes->catalog;
+    const struct sum *pair[] = {track_named(track, catalog, "cycles"),
+                                track_named(track, catalog, "instructions")};
+    const char *modes[2];
+    for (size_t i = 0; i < 2; i++) {
+        if (pair[i]->holes || sum_coverage(pair[i]) < trial->thresholds->min_coverage)
+            return false;
+        const json_t *name = catalog->events[pair[i] - track->totals.sums].name;
+        modes[i] =
+            json_get_text(event_list_find(track->list, "events", json_string_value(name)), "mode");
+    }
+    json_auto_t *flaws = track_flaws(track);
+    size_t i;
+    const json_t *flaw;
+    json_array_foreach(flaws, i, flaw) {
+        const char *name = json_string_value(flaw) ?: "";
+        if (!streq(name, "late-attach") && !streq(name, "cpu-added") &&
+            !streq(name, "shared-socket"))
+            return false;
+    }
+    return streq(modes[0], modes[1]);
+}
+
+static const char *lacks_ipc(const struct trial *trial, const struct node *node)
+{
+    double cycles = named_total(trial, node, "cycles");
+    if (isnan(cycles + named_total(trial, node, "instructions")))
+        return "cycles and instructions were not counted";
+    for (struct track **track = node->tracks; track < counted_end(node); track++)
+        if (!has_sound_ipc(trial, *track))
+            return "cycles and instructions were not counted alike for enough of the time";
+    if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
+        return "too much of the CPU time came before it was counted";
+    return cycles < IPC_CYCLES_MIN || node->cpu_ns < IPC_CPUS_MIN * node->elapsed_ns
+               ? "it computed too little"
+               : NULL;
+}
+
+static double known_or_zero(double value)
+{
+    return isnan(value) ? 0 : value;
+}
+
+/* The most that it can have wanted: a CPU that other work kept from it was not left idle. */
+static double demand(const struct node *node)
+{
+    return node_use(node) + node->missed_cpu_ns / (node->given * node->elapsed_ns) +
+           known_or_zero(node->wait_others);
+}
+
+/* Starts the evidence with the nodes that it is about. */
+static void say_where(struct trial *trial, size_t n, const struct node *example)
+{
+    json_auto_t *name = node_name(example);
+    const char *host = json_string_value(name) ?: "";
+    if (trial->nodes->n == 1)
+        return;
+    if (n == 1)
+        buffer_printf(&trial->evidence, "On %s: ", host);
+    else
+        buffer_printf(&trial->evidence, "On %s of %s, most of all %s: ", label_exact(n).text,
+                      label_many(trial->nodes->n, "node").text, host);
+}
+
+static void say_assumed(struct trial *trial)
+{
+    for (size_t i = 0; i < trial->n; i++)
+        if (trial->judged[i]->assumed) {
+            buffer_add_text(&trial->evidence,
+                            " It had no cpuset, so every CPU of the node counts as given.");
+            return;
+        }
+}
+
+/* Counts the nodes whose measure reaches the threshold, and finds the highest. */
+static size_t count_over(const struct trial *trial,
+                         double (*measure)(const struct trial *, const struct node *),
+                         double threshold, const struct node **worst)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < trial->n; i++) {
+        double value = measure(trial, trial->judged[i]);
+        if (value >= threshold && (n++ == 0 || value > measure(trial, *worst)))
+            *worst = trial->judged[i];
+    }
+    return n;
+}
+
+static double share_on_one_cpu(UNUSED const struct trial *trial, const struct node *node)
+{
+    double most = node->cpu_use[node->most];
+    bool busy = most >= IDLE_SHARE && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
+    return node->given >= 2 && busy ? MIN(most * node->elapsed_ns / node->cpu_ns, 1) : 0;
+}
+
+static bool find_one_busy(struct trial *trial)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(trial, share_on_one_cpu, trial->thresholds->one_busy_cpu, &node);
+    if (n == 0)
+        return false;
+    say_where(trial, n, node);
+    buffer_printf(&trial->evidence,
+                  "CPU %zu did %s of the work, of %s CPUs given, and was %s busy.", node->most,
+                  label_percent(share_on_one_cpu(trial, node)).text, label_figure(node->given).text,
+                  label_percent(node->cpu_use[node->most]).text);
+    say_assumed(trial);
+    trial->next =
+        node->wait_own >= trial->thresholds->oversubscription
+            ? "Its tasks queued for that CPU, so they seem bound to it. Check the binding: "
+              "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND."
+            : "If the program is serial, ask for one CPU. If not, check that it starts "
+              "its ranks or threads (srun or mpirun, OMP_NUM_THREADS).";
+    trial->one_busy = 2 * n >= trial->n;
+    return true;
+}
+
+static bool find_idle(struct trial *trial)
+{
+    double given_ns = 0, wanted_ns = 0, used_ns = 0, given = 0;
+    size_t idle = 0;
+    bool by_cpu = true;
+    for (size_t i = 0; i < trial->n; i++) {
+        const struct node *node = trial->judged[i];
+        given += node->given;
+        given_ns += node->given * node->elapsed_ns;
+        wanted_ns += node->given * node->elapsed_ns * demand(node);
+        used_ns += node->cpu_ns;
+        by_cpu &= node->cpu_use && node->cpus;
+        for (size_t cpu = 0; by_cpu && cpu < node->n_cpus; cpu++)
+            idle += node->cpu_use[cpu] < IDLE_SHARE;
+    }
+    if (!(wanted_ns < trial->thresholds->idle_cpus * given_ns))
+        return false;
+    double use = used_ns / given_ns, on_each = use * given / (double)trial->n;
+    buffer_printf(&trial->evidence, "It used %s of its CPU time: %.*f of %s CPUs on average.",
+                  label_percent(use).text, use * given < 10 ? 2 : 0, use * given,
+                  label_exact((uint64_t)(given + 0.5)).text);
+    if (by_cpu && idle > 0 && (double)idle < given)
+        buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
+    say_assumed(trial);
+    trial->next = on_each < BUSY_SHARE
+                      ? "It hardly computed. See what it waits for: input, files, the network, a "
+                        "licence or a GPU. If that is as it should be, ask for fewer CPUs."
+                  : on_each < 1.1 && given >= 2 * (double)trial->n
+                      ? "That is what a serial program uses. Ask for one CPU, or check that it "
+                        "starts its ranks or threads (srun or mpirun, OMP_NUM_THREADS)."
+                      : "Ask for fewer CPUs, or start as many ranks and threads as there are CPUs. "
+                        "If it does, look for serial phases and for waits on files.";
+    return true;
+}
+
+static bool find_uneven(struct trial *trial)
+{
+    const struct node *most = trial->judged[0], *least = NULL;
+    for (size_t i = 0; i < trial->n; i++)
+        most = node_use(trial->judged[i]) > node_use(most) ? trial->judged[i] : most;
+    size_t n = 0;
+    for (size_t i = 0; i < trial->n; i++) {
+        const struct node *node = trial->judged[i];
+        if (demand(node) < trial->thresholds->uneven_nodes * node_use(most) &&
+            (n++ == 0 || node_use(node) < node_use(least)))
+            least = node;
+    }
+    if (n == 0 || node_use(most) < BUSY_SHARE)
+        return false;
+    json_auto_t *high = node_name(most), *low = node_name(least);
+    buffer_printf(&trial->evidence, "%s used %s of its CPU time, and %s only %s.",
+                  json_string_value(high) ?: "", label_percent(node_use(most)).text,
+                  json_string_value(low) ?: "", label_percent(node_use(least)).text);
+    if (n > 1)
+        buffer_printf(&trial->evidence, " %s of %s lag that far.", label_exact(n).text,
+                      label_many(trial->nodes->n, "node").text);
+    trial->next = "Check that ranks start on every node (srun or mpirun) and get equal parts of "
+                  "the work, or ask for fewer nodes.";
+    return true;
+}
+
+static double own_wait(UNUSED const struct trial *trial, const struct node *node)
+{
+    return node->wait_own;
+}
+
+static bool find_oversubscribed(struct trial *trial)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(trial, own_wait, trial->thresholds->oversubscription, &node);
+    if (n == 0)
+        return false;
+    say_where(trial, n, node);
+    buffer_printf(&trial->evidence,
+                  "For %s of the time, its tasks queued for a CPU behind each other.",
+                  label_percent(node->wait_own).text);
+    trial->next = "Run no more ranks times threads than there are CPUs. Libraries start threads "
+                  "too: set OMP_NUM_THREADS, and check that no two are bound to one CPU.";
+    return true;
+}
+
+static double fault_rate(const struct node *node)
+{
+    return node->major_faults * (double)NS_PER_S / node->elapsed_ns;
+}
+
+/* As a multiple of whichever threshold it passes most. */
+static double paging(const struct trial *trial, const struct node *node)
+{
+    double wait = known_or_zero(node->wait_memory / trial->thresholds->paging_wait);
+    double faults = known_or_zero(fault_rate(node) / trial->thresholds->paging_faults);
+    return MAX(wait, faults);
+}
+
+static bool find_paging(struct trial *trial)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(trial, paging, 1, &node);
+    if (n == 0)
+        return false;
+    say_where(trial, n, node);
+    if (!isnan(node->major_faults))
+        buffer_printf(&trial->evidence, "%s page faults a second had to read from storage.%s",
+                      label_figure(fault_rate(node)).text, isnan(node->wait_memory) ? "" : " ");
+    if (!isnan(node->wait_memory))
+        buffer_printf(&trial->evidence, "Tasks waited for memory for %s of the time.",
+                      label_percent(node->wait_memory).text);
+    trial->next = "Ask for more memory, or run fewer ranks on a node. If the program maps large "
+                  "files, read them in order or from local storage.";
+    return true;
+}
+
+static bool find_low_ipc(struct trial *trial)
+{
+    double cycles = 0, instructions = 0;
+    for (size_t i = 0; i < trial->n; i++) {
+        cycles += named_total(trial, trial->judged[i], "cycles");
+        instructions += named_total(trial, trial->judged[i], "instructions");
+    }
+    if (!(instructions < trial->thresholds->low_ipc * cycles))
+        return false;
+    buffer_printf(&trial->evidence,
+                  "It ran %.2f instructions a cycle; below %s, a CPU mostly waits.",
+                  instructions / cycles, label_figure(trial->thresholds->low_ipc).text);
+    trial->next = "That is often for memory, and normal for some codes. To see, count a short run "
+                  "with 'hpcctl run -e @cache', and find the place with --stacks.";
+    return true;
+}
+
+#define AT(member) offsetof(struct thresholds, member)
+
+static const struct check {
+    const char *name;
+    const char *title;
+    size_t thresholds[2]; /* it is off if both are */
+    size_t min_nodes;
+    const char *(*lacks)(const struct trial *trial, const struct node *node);
+    bool (*find)(struct trial *trial);
+} checks[] = {
+    {"one-busy-cpu",
+     "One busy CPU",
+     {AT(one_busy_cpu), AT(one_busy_cpu)},
+     1,
+     lacks_cpus,
+     find_one_busy},
+    {"idle-cpus", "Idle CPUs", {AT(idle_cpus), AT(idle_cpus)}, 1, lacks_use, find_idle},
+    {"uneven-nodes",
+     "Uneven nodes",
+     {AT(uneven_nodes), AT(uneven_nodes)},
+     2,
+     lacks_use,
+     find_uneven},
+    {"oversubscription",
+     "Oversubscription",
+     {AT(oversubscription), AT(oversubscription)},
+     1,
+     lacks_pressure,
+     find_oversubscribed},
+    {"paging", "Heavy paging", {AT(paging_wait), AT(paging_faults)}, 1, lacks_paging, find_paging},
+    {"low-ipc", "Low IPC", {AT(low_ipc), AT(low_ipc)}, 1, lacks_ipc, find_low_ipc},
+};
+
+static bool is_off(const struct thresholds *thresholds, size_t offset)
+{
+    return isnan(*(const double *)((const char *)thresholds + offset));
+}
+
+/* Returns why the check cannot be made, or NULL. */
+static const char *choose_nodes(struct trial *trial, const struct check *check)
+{
+    const char *why = NULL;
+    trial->n = 0;
+    for (const struct node *node = trial->nodes->items; node < nodes_end(trial->nodes); node++) {
+        const char *lack =
+            node->elapsed_ns <= 0 || node->elapsed_ns < trial->thresholds->min_elapsed
+                ? "it ran too briefly to judge"
+                : check->lacks(trial, node);
+        why = why ?: lack;
+        if (!lack)
+            trial->judged[trial->n++] = node;
+    }
+    bool enough = trial->n >= check->min_nodes &&
+                  (double)trial->n >= trial->thresholds->min_coverage * (double)trial->nodes->n;
+    return enough ? NULL : why;
+}
+
+int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
+{
+    json_auto_t *found = json_array(), *passed = json_array(), *unchecked = json_array();
+    AUTO_FREE const struct node **judged = array_new(nodes->n, sizeof(struct node *));
+    struct trial trial = {.nodes = nodes, .thresholds = thresholds, .judged = judged};
+    bool failed = !judged;
+    for (const struct check *check = checks; !failed && check < checks + ARRAY_SIZE(checks);
+         check++) {
+        if (nodes->n < check->min_nodes || (check->find == find_idle && trial.one_busy) ||
+            (is_off(thresholds, check->thresholds[0]) && is_off(thresholds, check->thresholds[1])))
+            continue;
+        json_t *item = json_pack("{s:s, s:s}", "finding", check->name, "title", check->title);
+        const char *why = choose_nodes(&trial, check);
+        buffer_clear(&trial.evidence);
+        bool holds = !why && check->find(&trial);
+        if (holds && trial.n < nodes->n)
+            buffer_printf(&trial.evidence, " This is from the %s with sound data.",
+                          label_many(trial.n, "node").text);
+        if (why)
+            failed |= json_object_set_new(item, "why", json_string(why)) < 0;
+        if (holds)
+            failed |= json_object_update_new(item, json_pack("{s:s, s:s}", "evidence",
+                                                             buffer_text(&trial.evidence), "next",
+                                                             trial.next)) < 0;
+        failed |= json_array_append_new(why ? unchecked : holds ? found : passed, item) < 0;
+    }
+    buffer_free(&trial.evidence);
+    return failed || json_object_update_new(report,
+                                            json_pack("{s:O, s:O, s:O}", "findings", found,
+                                                      "passed", passed, "unchecked", unchecked)) < 0
+               ? -ENOMEM
+               : 0;
+}

@@ -1,0 +1,11 @@
+/* What a run's numbers suggest that its owner should change.
+ *
+ * A check looks only at the nodes where its numbers are known and sound. If those are too few it
+ * makes no finding, and says why. */
+#pragma once
+
+#include "client/report/nodes.h"
+#include "client/report/thresholds.h"
+
+/* Adds `findings`, `passed` and `unchecked` to the report. */
+int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds);

@@ -1,0 +1,21 @@
+/* One event's stacks, summed and drawn as a flame graph. */
+#pragma once
+
+#include "client/report/profile.h"
+
+/* Zero to begin with. `event` may be set then, and is otherwise the first that was sampled. */
+struct flame {
+    json_t *event;
+    uint64_t n_stacks;
+    uint64_t n_others; /* of other events */
+    struct scene scene;
+    struct profile stacks;
+    struct profile functions;
+    struct frame *frames;
+};
+
+/* Takes any record of a stream that has stacks. */
+int flame_take(struct flame *flame, const struct log_record *record);
+/* Appends HTML. Frames too narrow to read are left out, as many as keep it within 400 kB. */
+int flame_draw(struct flame *flame, struct buffer *out);
+void flame_free(struct flame *flame);

@@ -1,0 +1,140 @@
+#include "client/report/measures.h"
+
+#include "client/report/figures.h"
+
+static double scale_of(const json_t *event)
+{
+    return json_number_value(json_object_get(event, "scale")) ?: 1;
+}
+
+/* The event as the first node that counted it describes it, or else as any does. NULL if no stream
+ * has it. */
+static json_t *describe_event(const struct nodes *nodes, size_t e)
+{
+    json_t *name = nodes->catalog->events[e].name;
+    const struct track *chosen = NULL;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (struct track **track = node->tracks; track < counted_end(node); track++)
+            if (e < (*track)->totals.n && (*track)->totals.sums[e].present &&
+                (!chosen || (track_sum(*track, e) && (!track_sum(chosen, e) || !chosen->list))))
+                chosen = *track;
+    if (!chosen)
+        return NULL;
+    return json_copy(event_list_find(chosen->list, "events", json_string_value(name)))
+               ?: json_pack("{s:O, s:s*}", "name", name, "unit",
+                            nodes->catalog->events[e].is_clock ? "ns" : NULL);
+}
+
+static int add_event(json_t *report, const struct nodes *nodes, size_t e)
+{
+    json_auto_t *event = describe_event(nodes, e);
+    if (!event)
+        return 0;
+    const char *name = json_get_text(event, "name");
+    long double total = 0; /* exact for as long as it fits an integer */
+    struct sum whole = {0};
+    size_t n = 0;
+    const struct event_list *list = NULL;
+    double factor = 1;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        bool counted = false;
+        for (struct track **track = node->tracks; track < counted_end(node); track++) {
+            const struct sum *sum = track_sum(*track, e);
+            if (!sum)
+                continue;
+            if ((*track)->list != list) {
+                list = (*track)->list;
+                factor =
+                    list ? scale_of(event_list_find(list, "events", name)) / scale_of(event) : 1;
+            }
+            total += (long double)sum->count * factor;
+            whole.span_ns += sum->span_ns;
+            whole.missed_ns += sum->missed_ns;
+            counted = true;
+        }
+        n += counted;
+    }
+    bool failed = json_object_set_new(event, "nodes", json_u64(n)) < 0 ||
+                  json_array_append(json_object_get(report, "events"), event) < 0 ||
+                  json_object_set_new(json_object_get(report, "totals"), name,
+                                      n > 0 ? json_count(total) : json_null()) < 0;
+    if (whole.missed_ns > 0)
+        failed |= json_object_set_new(json_object_get(report, "coverage"), name,
+                                      json_figure(sum_coverage(&whole))) < 0;
+    return failed ? -ENOMEM : 0;
+}
+
+/* A summary's null says that its inputs do not go together. */
+static bool has_inputs(const struct track *track, const struct formula *formula, const char *name)
+{
+    FORMULA_FOREACH_INPUT(step, formula) {
+        const struct sum *sum = track_sum(track, track->list->numbers[step->input]);
+        if (!sum || (sum->holes && !track->summary_stands))
+            return false;
+    }
+    const json_t *own = json_object_get(track_detail(track, "metrics"), name);
+    json_auto_t *flaws = json_is_null(own) ? track_flaws(track) : NULL;
+    return json_array_size(flaws) == 0;
+}
+
+/* A metric is its formula over the sums of the nodes that have all its inputs. */
+static int add_metric(json_t *report, const struct nodes *nodes, const struct event_list *first,
+                      json_t *description)
+{
+    const char *name = json_get_text(description, "name");
+    const struct formula *model = event_list_formula(first, description), *formula = NULL;
+    const struct event_list *list = NULL;
+    double by_number[CATALOG_EVENTS_MAX] = {0}, inputs[EVENTS_MAX];
+    size_t n = 0;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        bool counted = false;
+        for (struct track **track = node->tracks; track < counted_end(node); track++) {
+            if ((*track)->list != list) {
+                list = (*track)->list;
+                formula = event_list_formula(list, description);
+            }
+            if (!model || !formula || !has_inputs(*track, formula, name))
+                continue;
+            for (size_t i = 0; i < list->n; i++)
+                if (track_sum(*track, list->numbers[i]))
+                    by_number[list->numbers[i]] +=
+                        (double)track_sum(*track, list->numbers[i])->count * list->scales[i];
+            counted = true;
+        }
+        n += counted;
+    }
+    for (size_t i = 0; i < first->n; i++)
+        inputs[i] = first->numbers[i] == NO_EVENT ? NAN : by_number[first->numbers[i]];
+    double value = n > 0 ? formula_evaluate(model, inputs, nodes->elapsed_ns / 1e9) : NAN;
+    json_auto_t *copy = json_copy(description);
+    return json_object_set_new(copy, "nodes", json_u64(n)) < 0 ||
+                   json_array_append(json_object_get(report, "formulas"), copy) < 0 ||
+                   json_object_set_new(json_object_get(report, "metrics"), name,
+                                       json_figure(value)) < 0
+               ? -ENOMEM
+               : 0;
+}
+
+int measures_add(json_t *report, const struct nodes *nodes)
+{
+    int r =
+        json_object_update_new(report, json_pack("{s:[], s:[], s:{}, s:{}, s:{}}", "events",
+                                                 "formulas", "totals", "coverage", "metrics")) < 0
+            ? -ENOMEM
+            : 0;
+    for (size_t e = 0; r == 0 && e < nodes->catalog->n; e++)
+        r = add_event(report, nodes, e);
+    const json_t *metrics = json_object_get(report, "metrics");
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (struct track **track = node->tracks; track < counted_end(node); track++) {
+            const struct event_list *list = (*track)->list;
+            size_t i;
+            json_t *item;
+            json_array_foreach(json_object_get(list ? list->about : NULL, "formulas"), i, item)
+                if (r == 0 && json_get_string(item, "name") &&
+                    json_object_size(metrics) < CATALOG_EVENTS_MAX &&
+                    !json_object_get(metrics, json_get_text(item, "name")))
+                    r = add_metric(report, nodes, list, item);
+        }
+    return r;
+}

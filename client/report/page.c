@@ -1,0 +1,202 @@
+#include "client/report/page.h"
+
+#include "client/report/charts.h"
+#include "client/report/figures.h"
+#include "client/report/html.h"
+#include "client/report/sheet.h"
+
+#define FUNCTIONS_SHOWN 10
+
+struct page {
+    struct sheet sheet;
+    struct buffer *out;
+    bool in_section;
+};
+
+static struct buffer *out_of(struct sheet *sheet)
+{
+    return CONTAINER_OF(sheet, struct page, sheet)->out;
+}
+
+static void draw_title(struct sheet *sheet, const char *title, const char *detail)
+{
+    struct buffer *out = out_of(sheet);
+    buffer_add_text(out,
+                    "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+                    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+                    "style-src 'unsafe-inline'; img-src data:\">\n"
+                    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                    "<link rel=\"icon\" href=\"data:,\">\n");
+    html_add_between(out, "<title>", title, HTML_TEXT_MAX, "</title>\n<style>\n");
+    for (const char *const *line = page_style; *line; line++)
+        buffer_add_text(out, *line);
+    html_add_between(out, "</style></head>\n<body><header><h1>", title, HTML_TEXT_MAX, "</h1>");
+    html_add_between(out, "<p>", detail, HTML_TEXT_MAX, "</p></header>\n<main>");
+}
+
+static void open_section(struct page *page, const char *title, bool wide)
+{
+    buffer_printf(page->out, "%s<section%s>", page->in_section ? "</section>\n" : "",
+                  wide ? " class=\"wide\"" : "");
+    html_add_between(page->out, "<h2>", title, HTML_NAME_MAX, "</h2>");
+    page->in_section = true;
+}
+
+static void draw_section(struct sheet *sheet, const char *title, bool needed)
+{
+    open_section(CONTAINER_OF(sheet, struct page, sheet), title, needed);
+}
+
+static void open_row(struct buffer *out, const char *label)
+{
+    html_add_between(out, "<div class=\"row\"><span>", label, HTML_NAME_MAX, "</span>");
+}
+
+static void draw_fact(struct sheet *sheet, const char *label, const char *text)
+{
+    open_row(out_of(sheet), label);
+    html_add_between(out_of(sheet), "<p>", text, HTML_TEXT_MAX, "</p></div>\n");
+}
+
+static void draw_bar(struct sheet *sheet, const char *label, double share, const char *text)
+{
+    struct buffer *out = out_of(sheet);
+    if (isnan(share)) {
+        draw_fact(sheet, label, *text ? text : "not known");
+        return;
+    }
+    open_row(out, label);
+    buffer_printf(out, "<div class=\"bar\"><i style=\"width:%.1f%%\"></i></div>",
+                  100 * MIN(share, 1));
+    html_add_between(out, "<b>", label_percent(share).text, HTML_NAME_MAX, "</b>");
+    html_add_between(out, *text ? "<small>" : "", text, HTML_TEXT_MAX,
+                     *text ? "</small></div>\n" : "</div>\n");
+}
+
+static void draw_strip(struct sheet *sheet, const char *label, const json_t *items)
+{
+    struct buffer *out = out_of(sheet);
+    buffer_printf(
+        out,
+        "<svg class=\"strip\" viewBox=\"0 0 %zu 100\" preserveAspectRatio=\"none\" role=\"img\"",
+        json_array_size(items));
+    html_add_between(out, " aria-label=\"", label, HTML_NAME_MAX, "\"><path d=\"");
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        double use = json_get_figure(json_array_get(items, i), "use");
+        if (!isnan(use))
+            buffer_printf(out, "M%zu.5 100v-%.0f", i, MAX(100 * MIN(use, 1), 2));
+    }
+    buffer_add_text(out, "\"/></svg>\n");
+}
+
+static void draw_table(struct sheet *sheet, const json_t *rows)
+{
+    struct buffer *out = out_of(sheet);
+    size_t i, column;
+    const json_t *row, *cell;
+    buffer_add_text(out, "<div class=\"table\"><table>");
+    json_array_foreach(rows, i, row) {
+        buffer_add_text(out, "<tr>");
+        json_array_foreach(row, column, cell)
+            html_add_between(out, i == 0 ? "<th>" : "<td>", json_string_value(cell) ?: "",
+                             HTML_NAME_MAX, i == 0 ? "</th>" : "</td>");
+        buffer_add_text(out, "</tr>\n");
+    }
+    buffer_add_text(out, "</table></div>");
+}
+
+static void draw_finding(struct sheet *sheet, const char *title, const char *evidence,
+                         const char *next)
+{
+    struct buffer *out = out_of(sheet);
+    html_add_between(out, "<div class=\"finding\"><h3>", title, HTML_NAME_MAX, "</h3>");
+    html_add_between(out, "<p>", evidence, HTML_TEXT_MAX, "</p>");
+    html_add_between(out, "<p><b>Next:</b> ", next, HTML_TEXT_MAX, "</p></div>\n");
+}
+
+static void draw_note(struct sheet *sheet, const char *text)
+{
+    html_add_between(out_of(sheet), "<p class=\"note\">", text, HTML_TEXT_MAX, "</p>\n");
+}
+
+static void explain(struct page *page, const char *markup)
+{
+    buffer_printf(page->out, "<p>%s</p>\n", markup);
+}
+
+static void explain_no_samples(struct page *page, bool is_job, bool from_socket)
+{
+    explain(page,
+            from_socket
+                ? "There are no time series, heat map or flame graph here: hpcd keeps only a job's "
+                  "summary for its owner, and its samples go to a log that is for admins."
+                : "There are no time series or heat map here: the logs hold at most one sample.");
+    if (!is_job) {
+        explain(page, "Record with an interval: "
+                      "<code>hpcctl run -I 1s --per-cpu -f json -o FILE -- COMMAND</code>");
+        return;
+    }
+    explain(page, "An admin can make the whole page from the log: "
+                  "<code>hpcctl report --job ID --html FILE " DEFAULT_LOG_DIR "</code>");
+    explain(page, "Or record the job yourself while it runs, and report on that file: "
+                  "<code>hpcctl watch --job ID --per-cpu -I 10s -f json -o FILE</code>. Afterwards "
+                  "<code>hpcctl job show ID -f json &gt;&gt; FILE</code> adds its summary.");
+}
+
+static void draw_timeline(struct page *page, const struct timeline *timeline, bool is_job,
+                          bool from_socket)
+{
+    open_section(page, "Over time", true);
+    if (!timeline->has_samples) {
+        explain_no_samples(page, is_job, from_socket);
+        return;
+    }
+    charts_draw_curves(timeline, page->out);
+    const struct heat *heat = &timeline->heat;
+    open_section(page, heat->curve && !heat->by_cpu ? "Nodes over time" : "CPUs over time", true);
+    if (heat->curve)
+        charts_draw_heat(timeline, page->out);
+    else
+        explain(page, "There is no heat map here: the samples are not by CPU. Count with "
+                      "<code>--per-cpu</code> to get one.");
+}
+
+static int draw_stacks(struct page *page, struct flame *flame)
+{
+    if (flame->n_stacks + flame->n_others == 0)
+        return 0;
+    open_section(page, "Where in the code", true);
+    json_auto_t *note = json_sprintf(
+        "From %s of %s.%s", label_many(flame->n_stacks, "stack").text,
+        json_string_value(flame->event) ?: "",
+        flame->n_others > 0 ? " There are stacks of other events, which -e chooses." : "");
+    draw_note(&page->sheet, json_string_value(note) ?: "");
+    json_auto_t *functions = profile_functions(&flame->functions);
+    json_auto_t *rows = json_pack("[[s, s, s]]", "Function", "Itself", "With its calls");
+    for (size_t i = 0; i < MIN(json_array_size(functions), FUNCTIONS_SHOWN); i++) {
+        const json_t *function = json_array_get(functions, i);
+        if (json_get_u64(function, "samples") > 0)
+            json_array_append_new(
+                rows, json_pack("[s, s, s]", json_get_text(function, "function"),
+                                label_percent(json_get_figure(function, "self")).text,
+                                label_percent(json_get_figure(function, "total")).text));
+    }
+    int r = flame_draw(flame, page->out);
+    if (json_array_size(rows) > 1)
+        draw_table(&page->sheet, rows);
+    return functions && rows ? r : -ENOMEM;
+}
+
+int page_draw(const json_t *report, struct timeline *timeline, bool from_socket, struct buffer *out)
+{
+    static const struct sheet_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                           draw_strip, draw_table,   draw_finding, draw_note};
+    struct page page = {.sheet = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
+    struct sheet *sheet = &page.sheet;
+    int r = sheet_heading(sheet, report) ?: sheet_findings(sheet, report) ?: sheet_usage(sheet, report);
+    draw_timeline(&page, timeline, json_get_string(report, "job"), from_socket);
+    r = r ?: draw_stacks(&page, &timeline->flame) ?: sheet_measures(sheet, report) ?: sheet_caveats(sheet, report);
+    buffer_add_text(out, "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
+                         "</footer></body></html>\n");
+    return r;
+}

@@ -1,0 +1,11 @@
+/* A report as one HTML page, which has no script and refers to nothing outside itself. */
+#pragma once
+
+#include "client/report/timeline.h"
+
+/* page.css, which the build makes into lines; NULL follows the last. */
+extern const char *const page_style[];
+
+/* `from_socket` says why there may be no samples. */
+int page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
+              struct buffer *out);

@@ -1,0 +1,158 @@
+#include "client/report/runs.h"
+
+#include <search.h>
+
+/* A watch's name is far shorter. One that is not goes by its start. */
+#define WATCH_SIZE_MAX 127
+/* Within which a renewed watch is followed by the next. */
+#define RENEWAL_US 1000000
+
+static int by_watch(const void *a, const void *b)
+{
+    return strcmp(((const struct track *)a)->watch, ((const struct track *)b)->watch);
+}
+
+struct track *runs_find(struct runs *runs, struct span watch)
+{
+    char name[WATCH_SIZE_MAX + 1];
+    *(char *)mempcpy(name, watch.text, MIN(watch.size, WATCH_SIZE_MAX)) = '\0';
+    if (runs->latest && streq(runs->latest->watch, name))
+        return runs->latest;
+    struct track key;
+    key.watch = name;
+    struct track **found = tfind(&key, &runs->tree, by_watch);
+    return found ? runs->latest = *found : NULL;
+}
+
+static struct track *add_track(struct runs *runs, struct span watch)
+{
+    struct track *track = calloc(1, sizeof(*track));
+    if (!track)
+        return NULL;
+    track->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
+    track->about = json_object();
+    if (!track->watch || !track->about || !buffer_reserve(&runs->tracks, sizeof(struct track *)) ||
+        !tsearch(track, &runs->tree, by_watch)) {
+        track_free(track);
+        return NULL;
+    }
+    buffer_add(&runs->tracks, &track, sizeof(struct track *));
+    return track;
+}
+
+static bool is_wanted(struct runs *runs, const struct log_record *record)
+{
+    if (runs->job && runs->job_key.size == 0)
+        json_add_text(&runs->job_key, runs->job);
+    return record->watch.text &&
+           (!runs->watch ||
+            span_equal(record->watch, (struct span){runs->watch, strlen(runs->watch)})) &&
+           (!runs->job || (runs->job_key.size >= 2 &&
+                           span_equal(record->job, (struct span){runs->job_key.data + 1,
+                                                                 runs->job_key.size - 2})));
+}
+
+int runs_take(void *context, const struct log_record *record, size_t input, struct error *error)
+{
+    struct runs *runs = context;
+    if (!is_wanted(runs, record))
+        return 0;
+    struct track *track = runs_find(runs, record->watch);
+    if (!track && record->type == LOG_OTHER)
+        return 0;
+    track = track ?: add_track(runs, record->watch);
+    if (track && track->input != input + 1)
+        buffer_add(&runs->appearances, &(struct appearance){track, input},
+                   sizeof(struct appearance));
+    if (!track || runs->appearances.failed || track_take(track, &runs->catalog, record, input) < 0)
+        return error_memory(error);
+    return 0;
+}
+
+enum kind {
+    KIND_JOB,
+    KIND_OTHER,
+    KIND_SYSTEM
+};
+
+static enum kind kind_of(const struct track *track)
+{
+    return json_get_string(track->about, "job")    ? KIND_JOB
+           : json_get_bool(track->about, "system") ? KIND_SYSTEM
+                                                   : KIND_OTHER;
+}
+
+static const char *target_of(const struct track *track)
+{
+    return kind_of(track) == KIND_OTHER ? track->watch : json_get_text(track->about, "job");
+}
+
+static int compare_times(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int by_target(const void *left, const void *right)
+{
+    const struct track *a = *(struct track *const *)left, *b = *(struct track *const *)right;
+    return (int)kind_of(a) - (int)kind_of(b)
+               ?: (kind_of(a) == KIND_JOB ? strverscmp(target_of(a), target_of(b)) : 0)
+               ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
+}
+
+int runs_settle(struct runs *runs)
+{
+    struct track **tracks = (struct track **)runs->tracks.data;
+    size_t n = runs->tracks.size / sizeof(struct track *), kept = 0;
+    runs->items = array_new(n, sizeof(*runs->items));
+    if (!runs->items)
+        return -ENOMEM;
+    for (size_t i = 0; i < n; i++)
+        track_settle(tracks[i]);
+    if (n > 0)
+        qsort(tracks, n, sizeof(struct track *), by_target);
+    while (kept < n && kind_of(tracks[kept]) == kind_of(tracks[0]))
+        kept++;
+    for (size_t i = kept; i < n; i++)
+        runs->n_passed_over += kind_of(tracks[i]) != KIND_SYSTEM;
+
+    struct run *run = NULL;
+    uint64_t reach_us = 0;
+    for (size_t i = 0; i < kept; i++) {
+        const struct track *track = tracks[i];
+        bool same = run && streq(target_of(track), target_of(run->tracks[0]));
+        if (!same || (track->start_us >= reach_us && track->start_us > run->start_us)) {
+            size_t number = same ? run->number + 1 : 1;
+            run = &runs->items[runs->n++];
+            *run =
+                (struct run){.tracks = &tracks[i], .start_us = track->start_us, .number = number};
+            runs->n_targets += !same;
+            reach_us = 0;
+        }
+        run->n++;
+        run->end_us = MAX(run->end_us, track->end_us);
+        bool renewed = streq(json_get_text(track->about, "end"), "renewed");
+        reach_us = MAX(reach_us, track->end_us + (renewed ? RENEWAL_US : 0));
+    }
+    for (size_t i = runs->n; i-- > 0;) {
+        run = &runs->items[i];
+        run->of = i + 1 < runs->n && run[1].number > 1 ? run[1].of : run->number;
+    }
+    return 0;
+}
+
+static void free_track(void *track)
+{
+    track_free(track);
+}
+
+void runs_free(struct runs *runs)
+{
+    tdestroy(runs->tree, free_track);
+    catalog_free(&runs->catalog);
+    buffer_free(&runs->job_key);
+    buffer_free(&runs->tracks);
+    buffer_free(&runs->appearances);
+    free(runs->items);
+    free(runs);
+}

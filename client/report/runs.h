@@ -1,0 +1,47 @@
+/* Gathers the streams in the logs, and sorts them into runs.
+ *
+ * A run is the streams of one job that overlap in time. A node's own `run` number cannot tell, as
+ * each counts for itself. The system's streams are joined likewise, and any other is a run alone.
+ */
+#pragma once
+
+#include "client/report/track.h"
+
+/* Its streams are in the order of their start. */
+struct run {
+    struct track **tracks;
+    size_t n;
+    uint64_t start_us, end_us;
+    size_t number; /* among the runs of its target, from 1 */
+    size_t of;
+};
+
+/* All zeros to begin with, but for the first two. */
+struct runs {
+    const char *job; /* only this one, or NULL */
+    const char *watch;
+    struct buffer job_key;
+    struct catalog catalog;
+    void *tree;
+    struct track *latest;
+    struct buffer tracks;      /* of pointers */
+    struct buffer appearances; /* which stream is in which input */
+    /* After runs_settle(), by target and then by time. */
+    struct run *items;
+    size_t n;
+    size_t n_targets;
+    size_t n_passed_over; /* watches of a lesser kind */
+};
+
+struct appearance {
+    const struct track *track;
+    size_t input;
+};
+
+/* A log_visitor. */
+int runs_take(void *runs, const struct log_record *record, size_t input, struct error *error);
+/* Keeps the jobs; or if there are none, the pids and cgroups; or else the system. */
+int runs_settle(struct runs *runs);
+struct track *runs_find(struct runs *runs, struct span watch);
+void runs_free(struct runs *runs);
+DEFINE_CLEANUP(struct runs *, runs_free)

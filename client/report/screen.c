@@ -1,0 +1,163 @@
+#include "client/report/screen.h"
+
+#include <langinfo.h>
+#include <math.h>
+
+#include "client/report/figures.h"
+#include "client/report/sheet.h"
+#include "util/text.h"
+
+#define WIDTH 80
+#define WIDTH_MAX 100
+#define LABEL_WIDTH 10
+#define LABEL_WIDTH_MAX 24
+#define BAR_WIDTH 24
+#define TABLE_COLUMNS_MAX 8
+#define NAME_WIDTH_MIN 12
+
+struct screen {
+    struct sheet sheet;
+    struct renderer *renderer;
+    size_t label_width;
+    size_t bar_width;
+    bool unicode;
+    struct buffer line;
+};
+
+static struct screen *screen_of(struct sheet *sheet)
+{
+    return CONTAINER_OF(sheet, struct screen, sheet);
+}
+
+/* Ends the line with the text, and wraps it. */
+static void finish(struct screen *screen, const char *raw, size_t hang)
+{
+    text_add_printable(&screen->line, raw);
+    table_end_line(&screen->line);
+    screen->renderer->out.failed |= screen->line.failed;
+    table_add_hanging(screen->renderer, buffer_text(&screen->line), hang);
+    buffer_clear(&screen->line);
+}
+
+static void draw_title(struct sheet *sheet, const char *title, const char *detail)
+{
+    finish(screen_of(sheet), title, 2);
+    finish(screen_of(sheet), detail, 2);
+}
+
+static void draw_section(struct sheet *sheet, const char *title, bool needed)
+{
+    buffer_add_text(&screen_of(sheet)->renderer->out, "\n");
+    if (needed)
+        finish(screen_of(sheet), title, 0);
+}
+
+static void add_label(struct screen *screen, const char *label)
+{
+    table_add_cell(&screen->line, label, screen->label_width, false);
+    buffer_add_text(&screen->line, " ");
+}
+
+static void draw_fact(struct sheet *sheet, const char *label, const char *text)
+{
+    add_label(screen_of(sheet), label);
+    finish(screen_of(sheet), text, screen_of(sheet)->label_width + 1);
+}
+
+static void draw_bar(struct sheet *sheet, const char *label, double share, const char *text)
+{
+    struct screen *screen = screen_of(sheet);
+    add_label(screen, label);
+    for (size_t i = 0; i < screen->bar_width && !isnan(share); i++) {
+        bool full = (double)i + 0.5 <= share * (double)screen->bar_width;
+        buffer_add_text(&screen->line, screen->unicode ? (full ? "█" : "░") : (full ? "#" : "."));
+    }
+    if (!isnan(share))
+        buffer_printf(&screen->line, " %4s  ", label_percent(share).text);
+    finish(screen, isnan(share) && !*text ? "not known" : text, screen->label_width + 1);
+}
+
+static void draw_strip(struct sheet *sheet, const char *label, const json_t *items)
+{
+    static const char *const levels[2][8] = {{"_", ".", ":", "-", "=", "+", "*", "#"},
+                                             {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
+    struct screen *screen = screen_of(sheet);
+    size_t n = json_array_size(items), each = screen->renderer->width >= WIDTH - 4 ? 64 : 16;
+    for (size_t i = 0; i < n; i++) {
+        double use = json_get_figure(json_array_get(items, i), "use");
+        if (i % each == 0)
+            add_label(screen, i == 0 ? label : "");
+        buffer_add_text(&screen->line,
+                        isnan(use) ? "?" : levels[screen->unicode][(int)MIN(use * 8, 7)]);
+        if (i % each == each - 1 || i == n - 1)
+            finish(screen, "", screen->label_width + 1);
+    }
+}
+
+static const char *cell_of(const json_t *row, size_t column)
+{
+    return json_string_value(json_array_get(row, column)) ?: "";
+}
+
+/* The names give way where it is too wide. */
+static void draw_table(struct sheet *sheet, const json_t *rows)
+{
+    struct renderer *renderer = screen_of(sheet)->renderer;
+    size_t n = MIN(json_array_size(json_array_get(rows, 0)), TABLE_COLUMNS_MAX), i;
+    size_t widths[TABLE_COLUMNS_MAX] = {0}, rest = 0;
+    const json_t *row;
+    for (size_t c = 0; c < n; c++) {
+        json_array_foreach(rows, i, row)
+            widths[c] = MAX(widths[c], table_text_width(cell_of(row, c)));
+        rest += c > 0 ? widths[c] + GUTTER : 0;
+    }
+    size_t room = renderer->width - MIN(rest, renderer->width);
+    widths[0] = MIN(widths[0], MAX(room, NAME_WIDTH_MIN));
+    json_array_foreach(rows, i, row) {
+        for (size_t c = 0; c < n; c++)
+            table_add_cell(&renderer->out, cell_of(row, c), widths[c] + (c > 0 ? GUTTER : 0),
+                           c > 0);
+        table_end_line(&renderer->out);
+    }
+}
+
+static void draw_finding(struct sheet *sheet, const char *title, const char *evidence,
+                         const char *next)
+{
+    struct screen *screen = screen_of(sheet);
+    buffer_printf(&screen->line, "! %s. ", title);
+    finish(screen, evidence, 2);
+    buffer_add_text(&screen->line, "  Next: ");
+    finish(screen, next, 8);
+}
+
+static void draw_note(struct sheet *sheet, const char *text)
+{
+    buffer_add_text(&screen_of(sheet)->line, "  ");
+    finish(screen_of(sheet), text, 4);
+}
+
+int screen_draw(struct renderer *renderer, const json_t *report)
+{
+    static const struct sheet_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                           draw_strip, draw_table,   draw_finding, draw_note};
+    renderer->width = renderer->width ? MIN(renderer->width, WIDTH_MAX) : WIDTH;
+    struct screen screen = {
+        .sheet = {.type = &type, .max_bars = 8, .max_rows = 5},
+        .renderer = renderer,
+        .label_width = LABEL_WIDTH,
+        .bar_width = renderer->width >= WIDTH - 4 ? BAR_WIDTH : BAR_WIDTH / 2,
+        .unicode = streq(nl_langinfo(CODESET), "UTF-8"),
+    };
+    struct sheet *sheet = &screen.sheet;
+    const json_t *nodes = json_object_get(report, "nodes");
+    size_t n = json_array_size(nodes);
+    for (size_t i = 0; n > 1 && n <= sheet->max_bars && i < n; i++) {
+        size_t width = table_text_width(json_get_text(json_array_get(nodes, i), "node"));
+        screen.label_width = MAX(screen.label_width, MIN(width, LABEL_WIDTH_MAX));
+    }
+    int r = sheet_heading(sheet, report) ?: sheet_usage(sheet, report) ?: sheet_measures(sheet, report)
+                ?: sheet_findings(sheet, report) ?: sheet_caveats(sheet, report);
+    buffer_free(&screen.line);
+    return r;
+}

@@ -1,0 +1,6 @@
+/* A report as text for a terminal. */
+#pragma once
+
+#include "client/render/render.h"
+
+int screen_draw(struct renderer *renderer, const json_t *report);

@@ -1,0 +1,24 @@
+/* Where findings begin, which is the site's to set. NaN is off. */
+#pragma once
+
+#include "util/buffer.h"
+#include "util/error.h"
+
+#define THRESHOLDS_PATH SYSCONFDIR "/hpcd/report.conf"
+
+struct thresholds {
+    double min_elapsed; /* ns */
+    double min_coverage;
+    double idle_cpus;
+    double one_busy_cpu;
+    double uneven_nodes;
+    double oversubscription;
+    double paging_wait;
+    double paging_faults;
+    double low_ipc;
+};
+
+/* NULL is the site's file, which need not exist. */
+int thresholds_load(const char *path, struct thresholds *thresholds, struct error *error);
+/* Appends them as the file would have them. */
+void thresholds_format(const struct thresholds *thresholds, struct buffer *out);

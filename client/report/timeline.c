@@ -1,0 +1,464 @@
+#include "client/report/timeline.h"
+
+#include "util/clock.h"
+
+/* With more CPUs than this on several nodes, the map has a row for each node. */
+#define HEAT_CPUS_MAX 512
+/* Less than this is the clocks' jitter, and no hole in a log. */
+#define HOLE_US 50000
+
+/* One stream's part in the second reading. */
+struct lane {
+    struct track *track;
+    const struct node *node;
+    bool charted, mapped, stacked;
+    struct seen seen;
+    size_t input;
+    size_t first_place; /* among the map's CPUs or nodes */
+    size_t *places;     /* by CPU number; SIZE_MAX for one that is not on the map */
+    const struct formula *formulas[TIMELINE_CURVES_MAX];
+    float covered[TIMELINE_COLUMNS];
+    /* The tick whose rows are being added up. */
+    uint64_t tick_us, dt_ns;
+    double counts[]; /* by the catalog's numbers: below 0 if absent, NaN if unknown */
+};
+
+void cell_merge(struct cell *cell, const struct cell *other)
+{
+    if (other->weight <= 0)
+        return;
+    cell->low = cell->weight > 0 ? MIN(cell->low, other->low) : other->low;
+    cell->high = cell->weight > 0 ? MAX(cell->high, other->high) : other->high;
+    cell->sum += other->sum;
+    cell->weight += other->weight;
+}
+
+/* A stretch of time, in columns. */
+struct reach {
+    double from, to;
+    size_t first, end;
+};
+
+static struct reach reach_of(const struct timeline *timeline, uint64_t end_us, uint64_t dt_ns,
+                             size_t n)
+{
+    double scale = (double)n / timeline->span_us;
+    double to = ((double)end_us - (double)timeline->start_us) * scale;
+    double from = to - (double)dt_ns / NS_PER_US * scale;
+    if (to < 0 || from > (double)n)
+        return (struct reach){0};
+    struct reach reach = {MAX(from, 0), MIN(to, (double)n), 0, 0};
+    reach.first = MIN((size_t)reach.from, n - 1);
+    reach.end = (size_t)reach.to + (reach.to > (double)(size_t)reach.to);
+    reach.end = MAX(reach.end, reach.first + 1);
+    return reach;
+}
+
+static double overlap(const struct reach *reach, size_t column)
+{
+    return MIN(reach->to, (double)column + 1) - MAX(reach->from, (double)column);
+}
+
+/* A stretch that the wall clock gives no length still counts for its extremes. */
+static void spread(struct cell *cells, const struct reach *reach, double value)
+{
+    for (size_t c = reach->first; c < reach->end; c++) {
+        double weight = MAX(overlap(reach, c), 1e-9);
+        cell_merge(&cells[c], &(struct cell){value * weight, weight, value, value});
+    }
+}
+
+static double rate_of(const struct series *series, double count, uint64_t dt_ns)
+{
+    double per_ns = count * series->scale / (double)dt_ns;
+    return series->kind == SERIES_TIME ? per_ns : per_ns * NS_PER_S;
+}
+
+static double value_of(const struct lane *lane, const struct curve *curve,
+                       const struct formula *formula)
+{
+    if (curve->event != NO_EVENT)
+        return lane->counts[curve->event] < 0
+                   ? NAN
+                   : rate_of(curve->series, lane->counts[curve->event], lane->dt_ns);
+    if (!formula)
+        return NAN;
+    const struct event_list *list = lane->track->list;
+    double inputs[EVENTS_MAX];
+    FORMULA_FOREACH_INPUT(step, formula) {
+        size_t e = list->numbers[step->input];
+        inputs[step->input] = e == NO_EVENT || lane->counts[e] < 0
+                                  ? NAN
+                                  : lane->counts[e] * list->scales[step->input];
+    }
+    return formula_evaluate(formula, inputs, (double)lane->dt_ns / NS_PER_S);
+}
+
+static void map_value(struct timeline *timeline, size_t place, uint64_t end_us, uint64_t dt_ns,
+                      double value)
+{
+    struct reach reach = reach_of(timeline, end_us, dt_ns, HEAT_COLUMNS);
+    spread(timeline->heat.cells[place / timeline->heat.grouping], &reach, value);
+}
+
+static void end_tick(struct timeline *timeline, struct lane *lane)
+{
+    const struct heat *heat = &timeline->heat;
+    struct reach reach = reach_of(timeline, lane->tick_us, lane->dt_ns, TIMELINE_COLUMNS);
+    for (size_t c = reach.first; lane->dt_ns > 0 && c < reach.end; c++)
+        lane->covered[c] += (float)overlap(&reach, c);
+    for (size_t i = 0; lane->dt_ns > 0 && reach.end > 0 && i < timeline->n_curves; i++) {
+        struct curve *curve = &timeline->curves[i];
+        double value = value_of(lane, curve, lane->formulas[i]);
+        if (!(value > -1e100 && value < 1e100))
+            continue;
+        spread(curve->cells, &reach, value);
+        if (!curve->peak_node || value > curve->peak) {
+            curve->peak = value;
+            curve->peak_us = lane->tick_us;
+            curve->peak_node = lane->node;
+        }
+        if (curve == heat->curve && !heat->by_cpu)
+            map_value(timeline, lane->first_place, lane->tick_us, lane->dt_ns,
+                      heat->is_share ? value / lane->node->given : value);
+    }
+    lane->dt_ns = 0;
+    for (size_t e = 0; e < lane->track->totals.n; e++)
+        lane->counts[e] = -1;
+}
+
+static void chart_counts(struct timeline *timeline, struct lane *lane,
+                         const struct log_record *record)
+{
+    if (record_starts_tick(record, lane->tick_us) || lane->dt_ns == 0) {
+        end_tick(timeline, lane);
+        lane->tick_us = record->time_us;
+        lane->dt_ns = record->dt_ns;
+    }
+    INNER_FOREACH(member, record->counts) {
+        size_t e = catalog_number(&timeline->runs->catalog, member->key);
+        uint64_t count;
+        if (e < lane->track->totals.n)
+            lane->counts[e] = !span_u64(member->value, &count) ? NAN
+                              : lane->counts[e] < 0            ? (double)count
+                                                               : lane->counts[e] + (double)count;
+    }
+}
+
+static void map_row(struct timeline *timeline, const struct lane *lane,
+                    const struct log_record *record)
+{
+    if (record->cpu >= lane->track->n_rows || lane->places[record->cpu] == SIZE_MAX)
+        return;
+    const struct curve *curve = timeline->heat.curve;
+    INNER_FOREACH(member, record->counts) {
+        uint64_t count;
+        if (catalog_number(&timeline->runs->catalog, member->key) == curve->event &&
+            span_u64(member->value, &count))
+            map_value(timeline, lane->places[record->cpu], record->time_us, record->dt_ns,
+                      rate_of(curve->series, (double)count, record->dt_ns));
+    }
+}
+
+static struct reason *reason_named(struct timeline *timeline, const char *name)
+{
+    for (size_t i = 0; i < timeline->n_reasons; i++)
+        if (streq(json_string_value(timeline->reasons[i].name) ?: "", name))
+            return &timeline->reasons[i];
+    if (timeline->n_reasons == TIMELINE_REASONS_MAX)
+        return &timeline->reasons[TIMELINE_REASONS_MAX - 1];
+    struct reason *reason = &timeline->reasons[timeline->n_reasons++];
+    reason->name = json_string(timeline->n_reasons < TIMELINE_REASONS_MAX ? name : "others");
+    return reason;
+}
+
+static void mark_gap(struct timeline *timeline, const struct log_record *record)
+{
+    struct reach reach =
+        reach_of(timeline, record->time_us, record->dt_ns == LOG_ABSENT ? 0 : record->dt_ns,
+                 TIMELINE_COLUMNS);
+    if (reach.end == 0 || span_equal(record_member(record, SPAN("stacks")), SPAN("true")))
+        return;
+    json_auto_t *name = span_json(record_member(record, SPAN("reason")));
+    struct reason *reason = reason_named(timeline, json_string_value(name) ?: "no reason given");
+    for (size_t c = reach.first; c < reach.end; c++)
+        reason->columns[c] = true;
+}
+
+int timeline_take(void *context, const struct log_record *record, size_t input, struct error *error)
+{
+    struct timeline *timeline = context;
+    const struct track *track =
+        record->watch.text ? runs_find(timeline->runs, record->watch) : NULL;
+    struct lane *lane = track ? track->user : NULL;
+    bool numbered = record->seq != LOG_ABSENT && record->type != LOG_SUMMARY;
+    /* A log that is being written has grown since the first reading. */
+    if (!lane || (numbered && record->seq > track->seen.highest))
+        return 0;
+    if (lane->input != input + 1)
+        seen_break(&lane->seen);
+    lane->input = input + 1;
+    int r = !numbered                    ? 1
+            : record->type == LOG_HEADER ? seen_restart(&lane->seen, record->seq) ?: 1
+                                         : seen_add(&lane->seen, record->seq);
+    if (r > 0 && lane->stacked && flame_take(&timeline->flame, record) < 0)
+        r = -ENOMEM;
+    if (r <= 0)
+        return r < 0 ? error_memory(error) : 0;
+    if (record->type == LOG_GAP && lane->charted)
+        mark_gap(timeline, record);
+    if ((record->type != LOG_SAMPLE && record->type != LOG_GAP) || record_overlaps(record) ||
+        !record->counts || record->dt_ns == LOG_ABSENT || record->dt_ns == 0)
+        return 0;
+    if (lane->charted)
+        chart_counts(timeline, lane, record);
+    if (lane->places)
+        map_row(timeline, lane, record);
+    return 0;
+}
+
+static void mark_holes(struct timeline *timeline, const struct lane *lane)
+{
+    const struct track *track = lane->track;
+    /* There a tick in which nothing ran has no rows. */
+    if (json_get_bool(track->about, "per_thread"))
+        return;
+    struct reach reach = reach_of(timeline, track->end_us,
+                                  (track->end_us - track->start_us) * NS_PER_US, TIMELINE_COLUMNS);
+    double least = MIN(0.9, MAX(0.001, HOLE_US * TIMELINE_COLUMNS / timeline->span_us));
+    for (size_t c = reach.first; c < reach.end; c++)
+        if (overlap(&reach, c) - lane->covered[c] > least)
+            reason_named(timeline, "not in the logs")->columns[c] = true;
+}
+
+void timeline_finish(struct timeline *timeline)
+{
+    for (size_t l = 0; l < timeline->n_lanes; l++) {
+        struct lane *lane = timeline->lanes[l];
+        if (!lane->charted)
+            continue;
+        end_tick(timeline, lane);
+        mark_holes(timeline, lane);
+    }
+}
+
+static struct lane *lane_of(struct timeline *timeline, const struct node *node, struct track *track)
+{
+    size_t n = timeline->runs->catalog.n;
+    struct lane *lane = track->user;
+    if (lane)
+        return lane;
+    lane = calloc(1, sizeof(*lane) + n * sizeof(double));
+    if (!lane || (track->list && event_list_prepare(track->list, &timeline->runs->catalog) < 0)) {
+        free(lane);
+        return NULL;
+    }
+    timeline->lanes[timeline->n_lanes++] = lane;
+    lane->track = track;
+    lane->node = node;
+    for (size_t e = 0; e < n; e++)
+        lane->counts[e] = -1;
+    for (size_t i = 0; i < timeline->n_curves; i++)
+        if (timeline->curves[i].description)
+            lane->formulas[i] = event_list_formula(track->list, timeline->curves[i].description);
+    return track->user = lane;
+}
+
+enum role {
+    ROLE_CHARTED,
+    ROLE_MAPPED,
+    ROLE_STACKED,
+    ROLES
+};
+
+static uint64_t merit(const struct track *track, enum role role)
+{
+    return role == ROLE_STACKED                        ? track->stacks
+           : role == ROLE_MAPPED && track->n_rows == 0 ? 0
+                                                       : track->ticks;
+}
+
+/* The streams that count, if they have enough for the role; or else the best of the extras. */
+static int cast(struct timeline *timeline, const struct node *node, enum role role)
+{
+    uint64_t own = 0, enough = role == ROLE_STACKED ? 1 : 2;
+    for (struct track **track = node->tracks; track < counted_end(node); track++)
+        own += merit(*track, role);
+    size_t first = 0, end = node->n_counted;
+    for (size_t i = end, best = own; own < enough && i < node->n; i++)
+        if (merit(node->tracks[i], role) > best) {
+            best = merit(node->tracks[i], role);
+            first = i;
+            end = i + 1;
+        }
+    for (size_t i = first; i < end; i++) {
+        if (merit(node->tracks[i], role) == 0)
+            continue;
+        struct lane *lane = lane_of(timeline, node, node->tracks[i]);
+        if (!lane)
+            return -ENOMEM;
+        *(role == ROLE_CHARTED  ? &lane->charted
+          : role == ROLE_MAPPED ? &lane->mapped
+                                : &lane->stacked) = true;
+        timeline->has_samples |= role == ROLE_CHARTED && (own > 1 || lane->track->ticks > 1);
+    }
+    return 0;
+}
+
+static void add_curve(struct timeline *timeline, const json_t *report, const struct series *series,
+                      size_t event)
+{
+    if (timeline->n_curves == TIMELINE_CURVES_MAX) {
+        timeline->n_left_out++;
+        return;
+    }
+    struct curve *curve = &timeline->curves[timeline->n_curves++];
+    curve->series = series;
+    curve->event = event;
+    curve->estimated = series_is_estimate(series, report);
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(report, "formulas"), i, item)
+        if (event == NO_EVENT && streq(json_get_text(item, "name"), series->name))
+            curve->description = item;
+}
+
+/* CPU time first, then the metrics, and then the other events. */
+static void choose_curves(struct timeline *timeline, const json_t *report)
+{
+    const struct catalog *catalog = &timeline->runs->catalog;
+    for (int rank = json_get_bool(report, "system"); rank < 3; rank++)
+        for (size_t i = 0; i < timeline->series.n; i++) {
+            const struct series *series = &timeline->series.items[i];
+            size_t e = series->kind == SERIES_METRIC ? catalog->n : 0;
+            while (e < catalog->n &&
+                   !streq(json_string_value(catalog->events[e].name), series->name))
+                e++;
+            if (json_is_number(series_value(series, report)) &&
+                rank == (e == catalog->n               ? 1
+                         : catalog->events[e].is_clock ? 0
+                                                       : 2))
+                add_curve(timeline, report, series, e < catalog->n ? e : NO_EVENT);
+        }
+}
+
+/* The CPUs that it was given, or else all that have rows. */
+static struct cpuset mapped_cpus(const struct node *node)
+{
+    struct cpuset cpus = {0}, given;
+    for (size_t i = 0; i < node->n; i++) {
+        const struct lane *lane = node->tracks[i]->user;
+        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->track->n_rows; cpu++)
+            cpuset_add(&cpus, (int)cpu);
+    }
+    if (node->cpus && cpuset_parse(node->cpus, &given) == 0)
+        cpuset_intersect(&cpus, &given);
+    return cpus;
+}
+
+static int label_row(struct timeline *timeline, size_t place, const struct node *node, int cpu)
+{
+    if (place % timeline->heat.grouping != 0)
+        return 0;
+    json_auto_t *name = node_name(node);
+    bool alone = timeline->nodes->n == 1;
+    json_t *label = cpu < 0 ? json_incref(name)
+                            : json_sprintf("%s%sCPU %d", alone ? "" : json_string_value(name) ?: "",
+                                           alone ? "" : " ", cpu);
+    return json_array_append_new(timeline->heat.labels, label) < 0 ? -ENOMEM : 0;
+}
+
+static int place_node(struct timeline *timeline, const struct node *node, size_t *place)
+{
+    struct cpuset cpus = timeline->heat.by_cpu ? mapped_cpus(node) : (struct cpuset){0};
+    for (size_t i = 0; i < node->n; i++) {
+        struct lane *lane = node->tracks[i]->user;
+        if (lane)
+            lane->first_place = *place;
+        if (!lane || !lane->mapped || !timeline->heat.by_cpu)
+            continue;
+        if (!(lane->places = array_new(lane->track->n_rows, sizeof(size_t))))
+            return -ENOMEM;
+        for (size_t cpu = 0, at = *place; cpu < lane->track->n_rows; cpu++)
+            lane->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
+    }
+    int r = timeline->heat.by_cpu ? 0 : label_row(timeline, (*place)++, node, -1);
+    CPUSET_FOREACH(cpu, &cpus)
+        r = r ?: label_row(timeline, (*place)++, node, cpu);
+    return r;
+}
+
+static int plan_heat(struct timeline *timeline)
+{
+    struct heat *heat = &timeline->heat;
+    const struct nodes *nodes = timeline->nodes;
+    size_t n_cpus = 0;
+    bool all_by_cpu = true, all_given = true;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        struct cpuset cpus = mapped_cpus(node);
+        n_cpus += cpuset_count(&cpus);
+        all_by_cpu &= cpuset_count(&cpus) > 0;
+        all_given &= node->given > 0;
+    }
+    heat->by_cpu = all_by_cpu && (nodes->n == 1 || n_cpus <= HEAT_CPUS_MAX);
+    /* By CPU time; or else by cycles; or else by the first event. */
+    for (size_t i = 0; (heat->by_cpu || nodes->n > 1) && i < timeline->n_curves; i++) {
+        const struct curve *curve = &timeline->curves[i];
+        if (curve->event != NO_EVENT &&
+            (!heat->curve ||
+             (heat->curve->series->kind != SERIES_TIME && event_is(curve->series->name, "cycles"))))
+            heat->curve = curve;
+    }
+    if (!heat->curve)
+        return 0;
+    heat->is_share =
+        nodes->catalog->events[heat->curve->event].is_clock && (heat->by_cpu || all_given);
+    size_t n = heat->by_cpu ? n_cpus : nodes->n, place = 0;
+    heat->grouping = (n + HEAT_ROWS_MAX - 1) / HEAT_ROWS_MAX;
+    heat->n_rows = (n + heat->grouping - 1) / heat->grouping;
+    heat->labels = json_array();
+    int r = 0;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        r = r ?: place_node(timeline, node, &place);
+    return r;
+}
+
+struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, const json_t *report,
+                              const char *event)
+{
+    CLEANUP(timeline_free_indirect) struct timeline *timeline = calloc(1, sizeof(*timeline));
+    if (!timeline || series_list_make(report, report, &timeline->series) < 0)
+        return NULL;
+    timeline->lanes = array_new(nodes->run->n, sizeof(struct lane *));
+    if (!timeline->lanes)
+        return NULL;
+    timeline->runs = runs;
+    timeline->nodes = nodes;
+    timeline->start_us = nodes->run->start_us;
+    timeline->span_us = (double)MAX(nodes->run->end_us - nodes->run->start_us, 1);
+    timeline->flame.event = event ? json_string(event) : NULL;
+    choose_curves(timeline, report);
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (enum role role = 0; role < ROLES; role++)
+            if (cast(timeline, node, role) < 0)
+                return NULL;
+    return plan_heat(timeline) < 0 ? NULL : TAKE(timeline);
+}
+
+void timeline_free(struct timeline *timeline)
+{
+    for (size_t l = 0; l < timeline->n_lanes; l++) {
+        struct lane *lane = timeline->lanes[l];
+        lane->track->user = NULL;
+        seen_free(&lane->seen);
+        free(lane->places);
+        free(lane);
+    }
+    free(timeline->lanes);
+    for (size_t i = 0; i < timeline->n_reasons; i++)
+        json_decref(timeline->reasons[i].name);
+    json_decref(timeline->heat.labels);
+    series_list_free(&timeline->series);
+    flame_free(&timeline->flame);
+    free(timeline);
+}

@@ -1,0 +1,405 @@
+#include "client/report/track.h"
+
+#include "util/clock.h"
+
+#define US_PER_S UINT64_C(1000000)
+
+static uint64_t or_zero(uint64_t number)
+{
+    return number == LOG_ABSENT ? 0 : number;
+}
+
+static void add_up(uint64_t *sum, uint64_t more)
+{
+    *sum += MIN(more, INT64_MAX - *sum);
+}
+
+static bool grow(void *array, size_t *n, size_t wanted, size_t size)
+{
+    char *items = reallocarray(*(void **)array, wanted, size);
+    if (!items)
+        return false;
+    memset(items + *n * size, 0, (wanted - *n) * size);
+    *(void **)array = items;
+    *n = wanted;
+    return true;
+}
+
+static struct sum *sum_of(struct totals *totals, struct catalog *catalog, struct span key)
+{
+    size_t e = catalog_number(catalog, key);
+    if (e == NO_EVENT)
+        return NULL;
+    if (e >= totals->n && !grow(&totals->sums, &totals->n, e + 1, sizeof(struct sum))) {
+        catalog->failed = true;
+        return NULL;
+    }
+    return &totals->sums[e];
+}
+
+static void add_counts(struct totals *totals, struct catalog *catalog, const struct member *counts,
+                       const struct member *coverage, uint64_t span_ns)
+{
+    INNER_FOREACH(member, counts) {
+        struct sum *sum = sum_of(totals, catalog, member->key);
+        uint64_t count;
+        if (!sum)
+            continue;
+        sum->present = true;
+        if (!span_u64(member->value, &count)) {
+            sum->holes |= span_ns > 0;
+            continue;
+        }
+        add_up(&sum->count, count);
+        sum->known = true;
+        sum->span_ns += (double)span_ns;
+    }
+    if (!coverage)
+        return;
+    INNER_FOREACH(member, coverage) {
+        struct sum *sum = sum_of(totals, catalog, member->key);
+        double share = strtod(member->value.text, NULL);
+        if (sum && share < 1)
+            sum->missed_ns =
+                MIN(sum->missed_ns + (1 - MAX(share, 0)) * (double)span_ns, sum->span_ns);
+    }
+}
+
+static void set_totals(struct totals *totals, struct catalog *catalog,
+                       const struct log_record *record)
+{
+    if (totals->n > 0)
+        memset(totals->sums, 0, totals->n * sizeof(struct sum));
+    if (!span_u64(record_member(record, SPAN("elapsed_ns")), &totals->elapsed_ns))
+        totals->elapsed_ns = 0;
+    add_counts(totals, catalog, record->totals, record->coverage, totals->elapsed_ns);
+}
+
+static void add_cpu_time(struct track *track, struct catalog *catalog, uint64_t cpu,
+                         const struct member *counts)
+{
+    INNER_FOREACH(member, counts) {
+        size_t e = catalog_number(catalog, member->key);
+        uint64_t ns;
+        if (cpu >= CPUS_MAX || e == NO_EVENT || !catalog->events[e].is_clock ||
+            !span_u64(member->value, &ns))
+            continue;
+        if (cpu < track->n_cpus || grow(&track->cpu_ns, &track->n_cpus, cpu + 1, sizeof(double)))
+            track->cpu_ns[cpu] += (double)ns;
+        else
+            catalog->failed = true;
+        return;
+    }
+}
+
+/* These are most of a summary, so they are scanned and not parsed. */
+static void take_cpu_totals(struct track *track, struct catalog *catalog, struct span rows)
+{
+    CLEANUP(scan_free) struct scan scan = {0};
+    track->cpus_from_summary = true;
+    track->n_cpus = 0;
+    for (const char *at = scan_blanks(rows.text + 1); (at = scan_object(&scan, at));) {
+        uint64_t cpu = LOG_ABSENT;
+        const struct member *counts = NULL;
+        MEMBER_FOREACH(member, &scan) {
+            if (span_equal(member->key, SPAN("cpu")))
+                span_u64(member->value, &cpu);
+            counts = span_equal(member->key, SPAN("counts")) ? member : counts;
+        }
+        if (counts)
+            add_cpu_time(track, catalog, cpu, counts);
+        at = scan_blanks(at);
+        at = scan_blanks(at + (*at == ','));
+    }
+    catalog->failed |= scan.failed;
+}
+
+static bool is_among(struct span key, const char *const *names)
+{
+    while (*names && !span_equal(key, (struct span){*names, strlen(*names)}))
+        names++;
+    return *names;
+}
+
+static int keep_members(struct track *track, const struct log_record *record,
+                        const char *const *names)
+{
+    MEMBER_FOREACH(member, record->scan)
+        if (is_among(member->key, names) &&
+            json_object_setn_new(track->about, member->key.text, member->key.size,
+                                 span_json(member->value)) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+static int describe(struct track *track, struct catalog *catalog, const struct log_record *record)
+{
+    static const char *const names[] = {"job",   "pid",    "cgroup",   "system",   "host",
+                                        "owner", "labels", "start_us", "filtered", NULL};
+    track->described = true;
+    track->list = catalog_list(catalog, record);
+    return track->list ? keep_members(track, record, names) : -ENOMEM;
+}
+
+static int take_header(struct track *track, struct catalog *catalog,
+                       const struct log_record *record)
+{
+    uint64_t seq = or_zero(record->seq);
+    bool newest = seq >= track->seen.highest;
+    track->confined_to_some_cpus |= record->cpus.text != NULL;
+    if (record->totals && newest) {
+        set_totals(&track->totals, catalog, record);
+        track->base_seq = seq;
+        track->last_us = MAX(track->last_us, or_zero(record->time_us));
+    }
+    int r =
+        !track->has_summary && (newest || !track->described) ? describe(track, catalog, record) : 0;
+    return r ?: keep_members(track, record, (const char *[]){"per_thread", "stacks", NULL})
+                 ?: seen_restart(&track->seen, seq);
+}
+
+static int keep_array(char **text, struct span value)
+{
+    free(TAKE(*text));
+    if (!value.text || *value.text != '[')
+        return 0;
+    *text = strndup(value.text, value.size);
+    return *text ? 0 : -ENOMEM;
+}
+
+static int take_summary(struct track *track, struct catalog *catalog,
+                        const struct log_record *record)
+{
+    static const char *const names[] = {"end",        "running",  "incomplete",    "cpus",
+                                        "usage",      "confined", "missed_cpu_ns", "metrics",
+                                        "unfiltered", NULL};
+    if (track->has_summary && or_zero(record->time_us) <= track->summary_us)
+        return 0;
+    for (const char *const *name = names; *name; name++)
+        json_object_del(track->about, *name);
+    track->has_summary = true;
+    track->summary_us = or_zero(record->time_us);
+    set_totals(&track->summed, catalog, record);
+    struct span rows = record_member(record, SPAN("cpu_totals"));
+    if (rows.text && *rows.text == '[' && !record_member(record, SPAN("original")).text)
+        take_cpu_totals(track, catalog, rows);
+    return describe(track, catalog, record)
+               ?: keep_members(track, record, names)
+               ?: keep_array(&track->steps, record_member(record, SPAN("steps")))
+               ?: keep_array(&track->regions, record_member(record, SPAN("regions")));
+}
+
+bool record_overlaps(const struct log_record *record)
+{
+    return record->type == LOG_GAP &&
+           (record->cpus.text || or_zero(record->dt_ns) == 0 ||
+            span_equal(record_member(record, SPAN("stacks")), SPAN("true")));
+}
+
+bool record_starts_tick(const struct log_record *record, uint64_t tick_us)
+{
+    bool is_row =
+        record->cpu != LOG_ABSENT || record->socket != LOG_ABSENT || record->tid != LOG_ABSENT;
+    return !is_row || record->time_us != tick_us;
+}
+
+/* Takes the value. Past the limit a new name is dropped. */
+static int put(json_t **object, const char *name, size_t size, json_t *value)
+{
+    *object = *object ?: json_object();
+    if (json_object_size(*object) < TRACK_NAMES_MAX || json_object_getn(*object, name, size))
+        return json_object_setn_new(*object, name, size, value) < 0 ? -ENOMEM : 0;
+    json_decref(value);
+    return 0;
+}
+
+static int note_gap(struct track *track, const struct log_record *record)
+{
+    json_auto_t *value = span_json(record_member(record, SPAN("reason")));
+    const char *reason = json_string_value(value) ?: "no reason given";
+    bool of_stacks = span_equal(record_member(record, SPAN("stacks")), SPAN("true"));
+    char name[96];
+    if (of_stacks && strlen(reason) < 64) {
+        stpcpy(stpcpy(name, reason), ", in stacks");
+        reason = name;
+    }
+    /* The kinds that hold all their counts have a null only for what is unavailable. */
+    bool any_known = false;
+    if (record->counts)
+        INNER_FOREACH(member, record->counts)
+            any_known |= *member->value.text != 'n';
+    bool whole =
+        is_among((struct span){reason, strlen(reason)},
+                 (const char *[]){"slow-reader", "slow-disk", "late", "throttled", NULL}) ||
+        (streq(reason, "restart") && any_known);
+    size_t size = strlen(reason);
+    return put(&track->gaps, reason, size, json_u64(json_get_u64(track->gaps, reason) + 1))
+               ?: whole || of_stacks ? 0
+                                     : put(&track->gap_flaws, reason, size, json_true());
+}
+
+static bool counted_something(const struct member *counts)
+{
+    INNER_FOREACH(member, counts)
+        if (*member->value.text != '0' && *member->value.text != 'n')
+            return true;
+    return false;
+}
+
+static int take_counts(struct track *track, struct catalog *catalog,
+                       const struct log_record *record)
+{
+    uint64_t dt_ns = or_zero(record->dt_ns), time_us = or_zero(record->time_us);
+    bool overlaps = record_overlaps(record), after_base = record->seq > track->base_seq;
+    if (!overlaps && record_starts_tick(record, track->tick_us)) {
+        uint64_t from_us = time_us - MIN(dt_ns / NS_PER_US, time_us);
+        track->first_us = track->ticks++ == 0 ? from_us : MIN(track->first_us, from_us);
+        track->last_us = MAX(track->last_us, time_us);
+        track->tick_us = time_us;
+        add_up(&track->sampled_ns, dt_ns);
+        add_up(&track->totals.elapsed_ns, after_base ? dt_ns : 0);
+    }
+    if (record->counts && time_us > track->active_us && counted_something(record->counts))
+        track->active_us = time_us;
+    if (record->counts && after_base)
+        add_counts(&track->totals, catalog, record->counts, record->coverage, overlaps ? 0 : dt_ns);
+    if (record->cpu < CPUS_MAX)
+        track->n_rows = MAX(track->n_rows, record->cpu + 1);
+    if (record->counts && record->cpu != LOG_ABSENT && !track->cpus_from_summary)
+        add_cpu_time(track, catalog, record->cpu, record->counts);
+    return record->type == LOG_GAP ? note_gap(track, record) : 0;
+}
+
+/* Each holds the totals so far, so the one with the highest seq is kept. */
+static int take_region(struct track *track, const struct log_record *record)
+{
+    struct span name = span_unquote(record_member(record, SPAN("region")));
+    if (!name.text ||
+        record->seq <
+            (uint64_t)json_at(json_object_getn(track->live_regions, name.text, name.size), 0))
+        return 0;
+    return put(&track->live_regions, name.text, name.size,
+               json_pack("[o, o]", json_u64(or_zero(record->seq)),
+                         json_stringn_nocheck(record->text.text, record->text.size)));
+}
+
+int track_take(struct track *track, struct catalog *catalog, const struct log_record *record,
+               size_t input)
+{
+    if (track->input != input + 1)
+        seen_break(&track->seen);
+    track->input = input + 1;
+    int r = 0;
+    if (record->type == LOG_HEADER) {
+        r = take_header(track, catalog, record);
+    } else if (record->type == LOG_SUMMARY) {
+        r = take_summary(track, catalog, record);
+    } else if ((r = record->seq == LOG_ABSENT ? 1 : seen_add(&track->seen, record->seq)) > 0) {
+        r = 0;
+        if (!track->described && json_object_size(track->about) == 0)
+            r = keep_members(track, record,
+                             (const char *[]){"job", "pid", "cgroup", "system", NULL});
+        track->stacks += record->type == LOG_STACK;
+        if (record->type == LOG_SAMPLE || record->type == LOG_GAP)
+            r = r ?: take_counts(track, catalog, record);
+        else if (span_equal(record_member(record, SPAN("type")), SPAN("\"region\"")))
+            r = r ?: take_region(track, record);
+    }
+    return catalog->failed ? -ENOMEM : r;
+}
+
+/* A run that had no stop goes on long after its job, and would join the next run to this one. */
+static void cut_overrun(struct track *track)
+{
+    const char *end = json_get_text(track->about, "end");
+    if (!streq(end, "expired") && !streq(end, "superseded"))
+        return;
+    track->overran =
+        track->active_us <= track->start_us || track->last_us + US_PER_S < track->end_us;
+    if (track->overran) {
+        track->end_us -= MIN(US_PER_S, (track->end_us - track->start_us) / 2);
+    } else if (track->active_us < track->end_us) {
+        track->totals.elapsed_ns -=
+            MIN((track->end_us - track->active_us) * NS_PER_US, track->totals.elapsed_ns);
+        track->end_us = track->active_us;
+    }
+}
+
+void track_settle(struct track *track)
+{
+    /* The summary of a watch that went on may be followed by more. */
+    track->summary_stands =
+        track->has_summary && (track->summary_us >= track->last_us ||
+                               track->summed.elapsed_ns >= track->totals.elapsed_ns);
+    free(track->summary_stands ? track->totals.sums : track->summed.sums);
+    if (track->summary_stands)
+        track->totals = track->summed;
+    track->summed = (struct totals){0};
+
+    track->start_us = json_get_u64(track->about, "start_us");
+    track->end_us = track->summary_stands ? track->summary_us : track->last_us;
+    if (!track->start_us ||
+        (json_get_bool(track->about, "filtered") && track->ticks > 0 && track->base_seq == 0)) {
+        uint64_t elapsed_us = track->totals.elapsed_ns / NS_PER_US;
+        track->end_us = track->ticks > 0 ? track->last_us : track->end_us;
+        track->start_us =
+            track->ticks > 0 ? track->first_us : track->end_us - MIN(elapsed_us, track->end_us);
+    }
+    track->end_us = MAX(track->end_us, track->start_us);
+    cut_overrun(track);
+    seen_break(&track->seen);
+}
+
+void track_free(struct track *track)
+{
+    free(track->watch);
+    json_decref(track->about);
+    free(track->totals.sums);
+    free(track->summed.sums);
+    free(track->cpu_ns);
+    free(track->steps);
+    free(track->regions);
+    json_decref(track->live_regions);
+    json_decref(track->gaps);
+    json_decref(track->gap_flaws);
+    seen_free(&track->seen);
+    free(track);
+}
+
+const struct sum *track_sum(const struct track *track, size_t event)
+{
+    return event < track->totals.n && track->totals.sums[event].known ? &track->totals.sums[event]
+                                                                      : NULL;
+}
+
+const struct sum *track_named(const struct track *track, const struct catalog *catalog,
+                              const char *plain)
+{
+    for (size_t e = 0; e < track->totals.n; e++)
+        if (track_sum(track, e) && event_is(json_string_value(catalog->events[e].name), plain))
+            return track_sum(track, e);
+    return NULL;
+}
+
+json_t *track_detail(const struct track *track, const char *key)
+{
+    size_t i;
+    const json_t *name;
+    json_array_foreach(json_object_get(track->about, "unfiltered"), i, name)
+        if (streq(json_string_value(name) ?: "", key))
+            return NULL;
+    return track->summary_stands ? json_object_get(track->about, key) : NULL;
+}
+
+json_t *track_flaws(const struct track *track)
+{
+    json_t *flaws = json_array(), *value;
+    if (track->summary_stands) {
+        json_array_extend(flaws, json_object_get(track->about, "incomplete"));
+        return flaws;
+    }
+    const char *reason;
+    json_object_foreach(track->gap_flaws, reason, value)
+        json_array_append_new(flaws, json_string(reason));
+    return flaws;
+}

@@ -1,0 +1,94 @@
+/* All that a report keeps of one watch's stream, in memory that does not grow with its length.
+ *
+ * Its totals are its summary's. Without one they are those of its latest header and the counts
+ * after that, so neither the order of the files nor the loss of an early one changes them. */
+#pragma once
+
+#include "client/report/catalog.h"
+#include "client/report/seen.h"
+
+/* Of a stream's regions, and of the reasons for its gaps. */
+#define TRACK_NAMES_MAX 1024
+
+struct sum {
+    uint64_t count;
+    double span_ns;   /* for which it should have been counted */
+    double missed_ns; /* and was estimated */
+    bool present;
+    bool known;
+    bool holes; /* at times it was null */
+};
+
+/* By the catalog's numbers. */
+struct totals {
+    struct sum *sums;
+    size_t n;
+    uint64_t elapsed_ns;
+};
+
+struct track {
+    char *watch;
+    struct event_list *list; /* NULL with neither header nor summary */
+    /* The members of those two that are not numbers of events, less the bulky ones. */
+    json_t *about;
+    bool described;
+    bool has_summary;
+    bool confined_to_some_cpus; /* by -C */
+
+    struct totals totals;
+    uint64_t base_seq; /* the totals hold all up to this */
+    struct totals summed;
+    uint64_t summary_us;
+    bool summary_stands; /* after track_settle(): the totals are the summary's */
+
+    double *cpu_ns; /* by CPU number */
+    size_t n_cpus;
+    bool cpus_from_summary;
+    char *steps; /* the summary's arrays, as text */
+    char *regions;
+    json_t *live_regions; /* the latest record of each, as text */
+    json_t *gaps;         /* how many, by reason */
+    json_t *gap_flaws;    /* the reasons that left counts unknown, as keys */
+
+    struct seen seen;
+    size_t input; /* that its last record was in, from 1 */
+    uint64_t ticks;
+    uint64_t sampled_ns;
+    uint64_t tick_us;
+    uint64_t first_us, last_us;
+    uint64_t active_us; /* the end of its last stretch in which something was counted */
+    uint64_t stacks;
+    size_t n_rows; /* one more than the highest CPU that a sample is for */
+
+    /* After track_settle(). */
+    uint64_t start_us, end_us;
+    bool overran; /* it went on past the job's end, which the logs do not show */
+    void *user;   /* the timeline's */
+};
+
+/* `input` tells one file from the next. */
+int track_take(struct track *track, struct catalog *catalog, const struct log_record *record,
+               size_t input);
+/* After the last record. */
+void track_settle(struct track *track);
+void track_free(struct track *track);
+
+/* NULL unless the event has a number. */
+const struct sum *track_sum(const struct track *track, size_t event);
+/* The first that is this event in some mode, or NULL. */
+const struct sum *track_named(const struct track *track, const struct catalog *catalog,
+                              const char *plain);
+/* A member of the summary that its totals are from, unless a filter has made it untrue. */
+json_t *track_detail(const struct track *track, const char *key);
+/* Why its counts are incomplete: a new array of names. */
+json_t *track_flaws(const struct track *track);
+
+static inline double sum_coverage(const struct sum *sum)
+{
+    return sum->span_ns > 0 ? 1 - sum->missed_ns / sum->span_ns : 1;
+}
+
+/* Whether a sample or gap lies beside the ticks and is not one of them. */
+bool record_overlaps(const struct log_record *record);
+/* Whether it starts a tick, given the time of the tick before. */
+bool record_starts_tick(const struct log_record *record, uint64_t tick_us);
