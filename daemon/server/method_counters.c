@@ -48,6 +48,9 @@ static pid_t inner_tid(int thread)
 
 static int open_if(DIR *threads, const char *name, pid_t wanted)
 {
+    /* ".." is the process, which has a status too. */
+    if (!isdigit((unsigned char)*name))
+        return -1;
     AUTO_CLOSE int thread = openat(dirfd(threads), name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return thread >= 0 && inner_tid(thread) == wanted ? fd_take(&thread) : -1;
 }
