@@ -43,7 +43,7 @@ static bool show_plain(const char *line, size_t size, void *context)
 /* The next message that is not a plain sample. Those are shown on the way. */
 static int next_message(struct follow *follow, struct message *message, struct error *error)
 {
-    struct client *client = &follow->session->client;
+    struct client *client = &follow->session->client->link;
     client->intercept = show_plain;
     client->context = follow;
     int r = client_next(client, message, error);
@@ -76,7 +76,7 @@ static void conclude(struct follow *follow, const char *end)
 void follow_expect_end(struct follow *follow)
 {
     follow->record_deadline_ns =
-        monotonic_ns() + MIN(follow->session->client.timeout_ns, END_PATIENCE_NS);
+        monotonic_ns() + MIN(follow->session->client->link.timeout_ns, END_PATIENCE_NS);
 }
 
 static int send_stop(struct follow *follow, struct error *error)
@@ -85,7 +85,7 @@ static int send_stop(struct follow *follow, struct error *error)
     json_auto_t *params =
         json_pack("{s:s}", "watch", json_get_text(follow->digest.header, "watch"));
     /* If this fails, what the daemon sent before it went is still to be read. */
-    int r = client_send(&follow->session->client, "watch.stop", params, error);
+    int r = client_send(&follow->session->client->link, "watch.stop", params, error);
     return r == -ECONNRESET ? 0 : r;
 }
 
@@ -111,7 +111,7 @@ static int resubscribe(struct follow *follow, struct error *error)
         json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(digest->header, "watch"),
                   "seq", json_u64(digest->seq), "totals", digest->totals, "elapsed_ns",
                   json_u64(digest->elapsed_ns), "hold", !follow->guest);
-    int r = client_send(&follow->session->client, "watch.subscribe", position, error);
+    int r = client_send(&follow->session->client->link, "watch.subscribe", position, error);
     return r == 0 && follow->stop_deadline_ns ? send_stop(follow, error) : r;
 }
 
@@ -119,7 +119,7 @@ static int resubscribe(struct follow *follow, struct error *error)
  */
 static int reconnect(struct follow *follow, struct error *error)
 {
-    struct client *client = &follow->session->client;
+    struct client *client = &follow->session->client->link;
     if (!follow->resume_deadline_ns)
         follow->resume_deadline_ns =
             monotonic_ns() + MIN(client->timeout_ns, RECONNECT_PATIENCE_NS);
@@ -163,7 +163,7 @@ static int take_message(struct follow *follow, const struct message *message, st
 
 static int await_input(struct follow *follow, struct error *error)
 {
-    struct client *client = &follow->session->client;
+    struct client *client = &follow->session->client->link;
     struct pollfd fds[] = {
         {.fd = client->fd, .events = POLLIN},
         {.fd = follow->digest.header ? follow->signal_fd : -1, .events = POLLIN},
@@ -186,7 +186,7 @@ static int await_input(struct follow *follow, struct error *error)
 static void settle(struct follow *follow)
 {
     struct output *output = follow->output;
-    const struct client *client = &follow->session->client;
+    const struct client *client = &follow->session->client->link;
     if (output->renderer.unsettled && !client_is_midway(client) &&
         poll(&(struct pollfd){.fd = client->fd, .events = POLLIN}, 1, SETTLE_MS) == 0)
         output->format->settle(&output->renderer);
@@ -221,11 +221,10 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
 
 int follow_start(struct follow *follow, const json_t *params, struct error *error)
 {
-    json_auto_t *result = NULL;
     follow->guest = json_object_get(params, "watch");
-    struct client *client = &follow->session->client;
-    int r = client_call(client, follow->guest ? "watch.subscribe" : "watch.start", params, &result,
-                        error);
+    struct client *client = &follow->session->client->link;
+    int r = session_request(follow->session, follow->guest ? "watch.subscribe" : "watch.start",
+                            params, NULL, error);
     follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
     r = r ?: pump(follow, true, error);
     follow->record_deadline_ns = 0;

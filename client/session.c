@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "client/lib/failure.h"
 #include "client/output.h"
 #include "proto/limits.h"
 #include "proto/regions.h"
@@ -43,13 +44,14 @@ static int listen_for_programs(struct session *session)
     return fcntl(fd, F_DUPFD_CLOEXEC, PRIVATE_FD + 2);
 }
 
-static int start_private(struct session *session, struct error *error)
+static int start_private(struct session *session, uint64_t timeout_ns, struct error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot start a private hpcd");
-    session->client.fd = pair[0];
     AUTO_CLOSE int theirs = pair[1];
+    if (control_adopt(pair[0], timeout_ns, &session->client) < 0)
+        return error_memory(error);
 
     AUTO_CLOSE int programs = listen_for_programs(session);
 
@@ -87,13 +89,13 @@ int session_open(struct session *session, const struct args *args, enum fallback
                  struct error *error)
 {
     *session = (struct session){.path = args->socket ?: DEFAULT_SOCKET};
-    client_init(&session->client, args->timeout_ns);
-    int r = client_connect(&session->client, session->path, error);
+    int timeout_ms = (int)MIN((args->timeout_ns + NS_PER_MS - 1) / NS_PER_MS, INT_MAX);
+    int r = failure_give(hpcd_connect(session->path, timeout_ms, &session->client), error);
     if (fallback == FALLBACK_NONE || args->socket ||
         (r != -ENOENT && r != -ECONNREFUSED && r != -EACCES))
         return r;
     say("no daemon at " DEFAULT_SOCKET "; using a private one with your rights");
-    return start_private(session, error);
+    return start_private(session, args->timeout_ns, error);
 }
 
 void session_close(struct session *session)
@@ -102,8 +104,8 @@ void session_close(struct session *session)
         return;
     /* Not only close(): a held command has a copy of the descriptor. */
     if (session->private_pid > 0)
-        shutdown(session->client.fd, SHUT_RDWR);
-    client_close(&session->client);
+        shutdown(session->client->link.fd, SHUT_RDWR);
+    hpcd_disconnect(TAKE(session->client));
     if (session->private_pid > 0)
         TEMP_FAILURE_RETRY(waitpid(session->private_pid, NULL, 0));
 }
@@ -120,12 +122,42 @@ void session_export(const struct session *session, const struct args *args)
         unsetenv(REGION_SOCKET_VARIABLE);
 }
 
+static int call_library(struct hpcd_client *client, const char *method, const json_t *params,
+                        const char *text, char **reply)
+{
+    const char *cgroup = json_get_string(params, "cgroup");
+    uint64_t pid = json_get_u64(params, "pid");
+    if (streq(method, "watch.start") && pid > 0 && pid <= INT_MAX)
+        return hpcd_register_pid(client, (pid_t)pid, text, reply);
+    if (streq(method, "watch.start") && cgroup)
+        return hpcd_register_cgroup(client, cgroup, text, reply);
+    if (streq(method, "job.start"))
+        return hpcd_register_job(client, json_get_string(params, "job"), text, reply);
+    if (streq(method, "watch.subscribe"))
+        return hpcd_subscribe(client, json_get_string(params, "watch"), text);
+    return hpcd_call(client, method, text, reply);
+}
+
+int session_request(struct session *session, const char *method, const json_t *params,
+                    json_t **result, struct error *error)
+{
+    AUTO_FREE char *text = params ? json_dumps(params, JSON_COMPACT) : NULL;
+    AUTO_FREE char *reply = NULL;
+    if (params && !text)
+        return error_memory(error);
+    int r = failure_give(call_library(session->client, method, params, text, &reply), error);
+    if (r < 0 || !result)
+        return r;
+    *result = reply ? json_loads(reply, JSON_DECODE_ANY, NULL) : json_object();
+    return *result ? 0 : error_memory(error);
+}
+
 int session_call(const struct args *args, enum fallback fallback, const char *method,
                  json_t **result, struct error *error)
 {
     AUTO_SESSION struct session session;
     return session_open(&session, args, fallback, error)
-               ?: client_call(&session.client, method, args->params, result, error);
+               ?: session_request(&session, method, args->params, result, error);
 }
 
 int session_show_summary(const struct args *args, const char *method, struct error *error)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "client/args.h"
-#include "client/lib/client.h"
+#include "client/lib/control.h"
 
 struct session {
-    struct client client;
+    struct hpcd_client *client;
     const char *path;      /* of the socket */
     pid_t private_pid;     /* or 0 */
     char private_name[32]; /* of its abstract socket for programs with regions; or empty */
@@ -27,6 +27,9 @@ void session_close(struct session *session);
 /* Sets the environment so that a program's regions go to this daemon. */
 void session_export(const struct session *session, const struct args *args);
 
+/* One request, through libhpcd's public calls. `result` may be NULL. */
+int session_request(struct session *session, const char *method, const json_t *params,
+                    json_t **result, struct error *error);
 /* One request on a connection of its own. */
 int session_call(const struct args *args, enum fallback fallback, const char *method,
                  json_t **result, struct error *error);

@@ -27,7 +27,7 @@ static int start_pause(const struct args *args, struct error *error)
         return 0;
     }
     json_auto_t *pause = NULL;
-    r = r ?: client_call(&session.client, "pause.start", args->params, &pause, error);
+    r = r ?: session_request(&session, "pause.start", args->params, &pause, error);
     if (r < 0)
         error_prefix(error, "%s was not started", args->operands[0]);
     else
