@@ -131,6 +131,7 @@ uninstall-local:
 
 include docs/Makefile.inc
 include tests/Makefile.inc
+include tests/library/Makefile.inc
 include daemon/Makefile.inc
 include daemon/sink/metrics/Makefile.inc
 include etc/prometheus/Makefile.inc
@@ -138,5 +139,6 @@ include daemon/source/Makefile.inc
 include client/Makefile.inc
 include client/complete/Makefile.inc
 include client/lib/Makefile.inc
+include client/bindings/Makefile.inc
 include client/report/Makefile.inc
 include client/top/Makefile.inc

@@ -76,6 +76,24 @@ AM_CONDITIONAL([HAVE_NCURSES], [test "$have_ncurses" = yes])
 dnl Its feature macros would apply to every file, and _GNU_SOURCE implies them.
 NCURSES_CFLAGS=$(echo "$NCURSES_CFLAGS" | sed -E 's/-D_(DEFAULT|XOPEN|GNU)_SOURCE(=@<:@0-9@:>@+)?//g')
 
+AC_ARG_WITH([java], [AS_HELP_STRING([--without-java],
+  [leave out the Java binding (default: build it with the JDK in JAVA_HOME or on the PATH)])])
+AC_ARG_VAR([JAVA_HOME], [a JDK, version 11 or later])
+have_java=no
+dnl The build machine's JDK may not suit another kind of machine, so there it must be asked for.
+AS_IF([test "$with_java" = yes || { test -z "$with_java" && test "$cross_compiling" = no; }], [
+  AC_MSG_CHECKING([for a JDK])
+  javac=$(readlink -f "$(command -v javac)" 2>/dev/null)
+  for JDK in "$JAVA_HOME" "${javac%/bin/javac}"; do
+    AS_IF([test -f "$JDK/include/jni.h" &&
+        "$JDK/bin/javac" --release 11 -version >&AS_MESSAGE_LOG_FD 2>&1], [have_java=yes; break])
+  done
+  AC_MSG_RESULT([$have_java])
+  AS_IF([test "$with_java$have_java" = yesno],
+    [HPCD_MISSING([a JDK, version 11 or later,], [default-jdk-headless], [java-17-openjdk-devel])])])
+AC_SUBST([JDK])
+AM_CONDITIONAL([HAVE_JAVA], [test "$have_java" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -107,6 +125,7 @@ hpcd $PACKAGE_VERSION
   symbols        $have_libdw
   Prometheus     $have_microhttpd
   live top       $have_ncurses
+  Java binding   $have_java
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka
 ])

@@ -40,14 +40,29 @@ install-exec-hook:
 		ln -sf libhpcd.so.1.0.0 "$(DESTDIR)$(libdir)/$$link" || exit; \
 	done
 
+dist_man_MANS += docs/man/hpcd_connect.3 docs/man/hpcd_counters_open.3 docs/man/libhpcd.3
+
+# Runs a command for each further $$name that a $$page of section 3 describes.
+each_man_alias = for file in $(filter %.3,$(dist_man_MANS)); do \
+		page=$$(basename $$file); \
+		for name in $$(sed -n '/^\.SH NAME/,/\\-/{/^\./d; s/\\-.*//; s/,/ /g; p}' $(srcdir)/$$file); do \
+			test $$name.3 = $$page || $(1) || exit; \
+		done; \
+	done
+
+install-data-hook:
+	$(call each_man_alias,ln -sf $$page "$(DESTDIR)$(mandir)/man3/$$name.3")
+
 uninstall-hook:
+	$(call each_man_alias,rm -f "$(DESTDIR)$(mandir)/man3/$$name.3")
 	rm -f $(foreach link,$(libhpcd_links),"$(DESTDIR)$(libdir)/$(link)")
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = client/lib/libhpcd.pc
 client/lib/libhpcd.pc: client/lib/libhpcd.pc.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) client/lib && sed -e 's|[@]prefix@|$(prefix)|' \
-		-e 's|[@]libdir@|$(libdir)|' -e 's|[@]includedir@|$(includedir)|' \
+		-e 's|[@]libdir@|$(patsubst $(prefix)/%,$${prefix}/%,$(libdir))|' \
+		-e 's|[@]includedir@|$(patsubst $(prefix)/%,$${prefix}/%,$(includedir))|' \
 		-e 's|[@]VERSION@|$(VERSION)|' $< > $@
 
 EXTRA_DIST += client/lib/libhpcd.map client/lib/libhpcd.pc.in

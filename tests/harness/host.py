@@ -151,6 +151,12 @@ REQUIREMENTS = {
         lambda: shutil.which("cc"), "no C compiler", after=("system", "namespaces", "two-cpus")
     ),
     "cc": Requirement(lambda: shutil.which("cc"), "no C compiler"),
+    "c++": Requirement(lambda: shutil.which("c++"), "no C++ compiler"),
+    "gfortran": Requirement(lambda: shutil.which("gfortran"), "gfortran is not installed"),
+    "java": Requirement(
+        lambda: shutil.which("java") and Path(os.environ["HPCD"]).with_name("hpcd.jar").exists(),
+        "built without a JDK",
+    ),
     "symbols": Requirement(
         lambda: b"libdw.so" in Path(os.environ["HPCCTL"]).read_bytes(), "built without libdw"
     ),

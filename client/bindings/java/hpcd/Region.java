@@ -1,0 +1,69 @@
+package hpcd;
+
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+
+/**
+ * One call of a named region, on a platform thread.
+ *
+ * <pre>
+ * try (Region solve = Region.begin("solve")) {
+ *     work();
+ * }
+ * </pre>
+ */
+public final class Region implements AutoCloseable {
+    private static final int WALL_ONLY = 1;
+    private static final Map<String, Integer> NUMBERS = new ConcurrentHashMap<>();
+
+    private final int number;
+    private final Thread thread = Thread.currentThread();
+    private boolean closed;
+
+    private Region(int number) {
+        this.number = number;
+    }
+
+    private static int define(String name, int flags) {
+        int number = Native.check(Native.define(Native.encode(name), flags));
+        NUMBERS.put(name, number);
+        return number;
+    }
+
+    public static Region begin(String name) {
+        Integer known = NUMBERS.get(name);
+        Region region = new Region(known != null ? known : define(name, 0));
+        Native.check(Native.enter(region.number));
+        return region;
+    }
+
+    /** Keeps a region to calls and wall time, which is cheaper. Call it before the region begins. */
+    public static void defineWallOnly(String name) {
+        define(name, WALL_ONLY);
+    }
+
+    /** Chooses the events that regions count. Call it before the first region begins. */
+    public static void countEvents(String events) {
+        Native.check(Native.regionEvents(Native.encode(events)));
+    }
+
+    /** Over all threads. */
+    public static Totals totals(String name) {
+        return new Totals(name, true);
+    }
+
+    public static Totals threadTotals(String name) {
+        return new Totals(name, false);
+    }
+
+    @Override
+    public void close() {
+        if (Thread.currentThread() != thread) {
+            throw new IllegalStateException("a region must end on the thread where it began");
+        }
+        if (!closed) {
+            Native.check(Native.leave(number));
+            closed = true;
+        }
+    }
+}
