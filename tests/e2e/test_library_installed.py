@@ -43,7 +43,7 @@ class Installation:
         return self.build(rig, "gfortran", "-std=f2008", *self.ask("--variable=fortran"), source)
 
     def java(self, rig, source):
-        """It needs no LD_LIBRARY_PATH. A JVM that is to load a sanitized library needs ASan first."""
+        """It needs no LD_LIBRARY_PATH. To load a sanitized library, a JVM needs ASan first."""
         asan = []
         if is_sanitized():
             runtime = rig.run("cc", "-print-file-name=libasan.so").out.strip()
