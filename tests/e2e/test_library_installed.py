@@ -155,6 +155,17 @@ def test_the_fortran_module(rig, installed):
     program = installed.fortran(rig, TOP / "tests/library/checks.f90")
     said = rig.run(program, TRACEPOINT, env=installed.env).out
     assert [" ".join(line.split()) for line in said.splitlines()] == [
-        *("3 0 1 1 300", "T 0", "3 0 T", "T T"),
+        *("3 0 1 1 300", "T 0", "3 0 T", "T T", "T T"),
         *("1000 1", "cs 0", f"{-errno.ERANGE}", f"{-errno.EINVAL}"),
     ]
+
+
+def test_the_manuals_examples(rig, daemon, installed):
+    counting, control = re.findall(r"```c\n(.*?)```", (TOP / "docs/library.md").read_text(), re.S)
+    headers = "".join(f"#include <{name}.h>\n" for name in ("hpcd", "stdio", "stdlib", "unistd"))
+    source = rig.folder / "manual.c"
+    source.write_text(f"{headers}#define work()\nint main(void) {{\n{counting}{control}}}\n")
+    env = installed.env | {"HPCD_SOCKET": str(daemon.socket)}
+    faults, header = rig.run(installed.build(rig, "cc", source), env=env).out.splitlines()
+    assert re.fullmatch(r"\d+ faults", faults)
+    assert parse_lines(header)[0]["type"] == "header"

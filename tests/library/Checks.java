@@ -36,6 +36,7 @@ public final class Checks {
         String event = arguments[0];
         work(1);
         Region.countEvents(event);
+        Region.connect();
         Region.defineWallOnly("light");
         for (int i = 0; i < 3; i++) {
             try (Region outer = Region.begin(NAME);

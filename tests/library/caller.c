@@ -107,6 +107,13 @@ static void forbid(char **arguments)
          "seccomp");
 }
 
+static void pin(char **arguments)
+{
+    cpu_set_t cpus = {0};
+    CPU_SET((size_t)number(arguments[0]), &cpus);
+    must(sched_setaffinity(0, sizeof(cpus), &cpus) == 0, "sched_setaffinity");
+}
+
 static void dumpable(char **arguments)
 {
     must(prctl(PR_SET_DUMPABLE, number(arguments[0])) == 0, "prctl");
@@ -145,9 +152,11 @@ static void state(char **arguments)
 }
 
 static const struct step plain_steps[] = {
-    {"hit", 1, hit},           {"touch", 1, touch}, {"loop", 1, loop},
-    {"gate", 0, gate},         {"files", 1, files}, {"forbid", 1, forbid},
-    {"dumpable", 1, dumpable}, {"state", 0, state}, {0},
+    {"hit", 1, hit},           {"touch", 1, touch},
+    {"loop", 1, loop},         {"gate", 0, gate},
+    {"files", 1, files},       {"forbid", 1, forbid},
+    {"dumpable", 1, dumpable}, {"state", 0, state},
+    {"pin", 1, pin},           {0},
 };
 
 static char **run_block(char **at);

@@ -34,6 +34,8 @@ program checks
   print *, totals%calls, totals%has_cpu, totals%wall_ns > 0
   call hpcd_region_end('outer', stat)
   print *, stat < 0, index(hpcd_last_error(), 'outer') > 0
+  call hpcd_region_connect(stat)
+  print *, stat < 0, index(hpcd_last_error(), 'hpcd') > 0
 
   call hpcd_counters_open(trim(event)//',cs', counters, HPCD_DISABLED + HPCD_GROUP)
   call hpcd_counters_read(counters, before)

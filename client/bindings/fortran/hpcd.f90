@@ -14,6 +14,7 @@ module hpcd
   public :: hpcd_counters_read
   public :: hpcd_region_begin, hpcd_region_end, hpcd_region_define, hpcd_region_enter
   public :: hpcd_region_leave, hpcd_region_events, hpcd_region_event_name, hpcd_region_read
+  public :: hpcd_region_connect
 
   ! Flags; add them up.
   integer, parameter, public :: HPCD_GROUP = 1, HPCD_CHILDREN = 2, HPCD_DISABLED = 4
@@ -115,6 +116,10 @@ module hpcd
       import
       character(kind=c_char), intent(in) :: name(*)
       integer(c_int), value :: flags
+    end function
+
+    integer(c_int) function c_connect() bind(c, name='hpcd_region_connect')
+      import
     end function
 
     type(c_ptr) function c_event_name(index) bind(c, name='hpcd_region_event_name')
@@ -252,6 +257,11 @@ contains
     integer, intent(in) :: region
     integer, intent(out), optional :: stat
     call report(c_leave(int(region, c_int)), stat)
+  end subroutine
+
+  subroutine hpcd_region_connect(stat)
+    integer, intent(out), optional :: stat
+    call report(c_connect(), stat)
   end subroutine
 
   subroutine hpcd_region_events(events, stat)

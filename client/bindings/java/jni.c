@@ -112,6 +112,11 @@ static jint region_leave(UNUSED JNIEnv *env, UNUSED jclass class, jint region)
     return hpcd_region_leave(region);
 }
 
+static jint region_connect(UNUSED JNIEnv *env, UNUSED jclass class)
+{
+    return hpcd_region_connect();
+}
+
 static jint region_events(JNIEnv *env, UNUSED jclass class, jbyteArray events)
 {
     AUTO_FREE char *text = text_of(env, events);
@@ -148,6 +153,7 @@ JNIEXPORT jint JNI_OnLoad(JavaVM *vm, UNUSED void *reserved)
         {"enable", "(JZ)I", counters_enable},     {"read", "(J[J)I", counters_read},
         {"between", "([J)[J", value_between},     {"define", "([BI)I", region_define},
         {"enter", "(I)I", region_enter},          {"leave", "(I)I", region_leave},
+        {"regionConnect", "()I", region_connect},
         {"regionEvents", "([B)I", region_events}, {"regionEventName", "(I)[B", region_event_name},
         {"regionRead", "([BZ[J)I", region_read},
     };

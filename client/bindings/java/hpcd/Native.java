@@ -93,6 +93,8 @@ final class Native {
 
     static native int leave(int region);
 
+    static native int regionConnect();
+
     static native int regionEvents(byte[] events);
 
     static native byte[] regionEventName(int index);

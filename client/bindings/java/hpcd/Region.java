@@ -14,6 +14,7 @@ import java.util.concurrent.ConcurrentHashMap;
  */
 public final class Region implements AutoCloseable {
     private static final int WALL_ONLY = 1;
+    private static final int EEXIST = 17;
     private static final Map<String, Integer> NUMBERS = new ConcurrentHashMap<>();
 
     private final int number;
@@ -24,27 +25,31 @@ public final class Region implements AutoCloseable {
         this.number = number;
     }
 
-    private static int define(String name, int flags) {
-        int number = Native.check(Native.define(Native.encode(name), flags));
-        NUMBERS.put(name, number);
-        return number;
+    private static int find(String name) {
+        byte[] bytes = Native.encode(name);
+        int number = Native.define(bytes, 0);
+        return Native.check(number == -EEXIST ? Native.define(bytes, WALL_ONLY) : number);
     }
 
     public static Region begin(String name) {
-        Integer known = NUMBERS.get(name);
-        Region region = new Region(known != null ? known : define(name, 0));
+        Region region = new Region(NUMBERS.computeIfAbsent(name, Region::find));
         Native.check(Native.enter(region.number));
         return region;
     }
 
     /** Keeps a region to calls and wall time, which is cheaper. Call it before the region begins. */
     public static void defineWallOnly(String name) {
-        define(name, WALL_ONLY);
+        Native.check(Native.define(Native.encode(name), WALL_ONLY));
     }
 
     /** Chooses the events that regions count. Call it before the first region begins. */
     public static void countEvents(String events) {
         Native.check(Native.regionEvents(Native.encode(events)));
+    }
+
+    /** Does now what the thread's first region would, and throws if no daemon collects them. */
+    public static void connect() {
+        Native.check(Native.regionConnect());
     }
 
     /** Over all threads. */
