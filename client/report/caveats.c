@@ -57,15 +57,6 @@ static const char *where(struct caveats *caveats, const struct some *some)
     return buffer_text(out);
 }
 
-static bool has_flaw(const struct track *track, const char *name)
-{
-    json_auto_t *flaws = track_flaws(track);
-    for (size_t i = 0; i < json_array_size(flaws); i++)
-        if (streq(json_string_value(json_array_get(flaws, i)) ?: "", name))
-            return true;
-    return false;
-}
-
 static void note_flaw(struct caveats *caveats, const char *name)
 {
     struct some some = {0};
@@ -74,7 +65,7 @@ static void note_flaw(struct caveats *caveats, const char *name)
          node++) {
         missed_ns += node->missed_cpu_ns;
         for (struct track **track = node->tracks; track < counted_end(node); track++)
-            some_add(&some, node, has_flaw(*track, name));
+            some_add(&some, node, track_has_flaw(*track, name));
     }
     if (some.n == 0)
         return;

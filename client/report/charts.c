@@ -55,7 +55,7 @@ static double round_up(double value)
     while (power * 10 < value)
         power *= 10;
     size_t i = 0;
-    while (i + 1 < ARRAY_SIZE(steps) && steps[i] * power < value)
+    while (i + 1 < ARRAY_SIZE(steps) && steps[i] * power < value * (1 - 1e-9))
         i++;
     return value > 0 ? steps[i] * power : 0;
 }
@@ -218,7 +218,7 @@ void charts_draw_curves(const struct timeline *timeline, struct buffer *out)
     buffer_printf(out,
                   "<p class=\"note\">%s, and the band reaches from the lowest sample to the "
                   "highest.%s Point at a chart for its values.</p><div class=\"charts\">",
-                  timeline->nodes->n > 1 ? "Values are for one node. The line is the mean of all"
+                  timeline->nodes->n > 1 ? "Values are per node. The line is the mean of the nodes"
                                          : "The line is the mean",
                   timeline->n_reasons > 0 ? " Shaded stretches are gaps." : "");
     for (size_t i = 0; i < timeline->n_curves; i++) {

@@ -10,6 +10,8 @@
 #define IPC_CPUS_MIN 0.25
 #define IPC_CYCLES_MIN 1e9
 
+#define TOO_LATE "too much of the CPU time came before it was counted"
+
 struct trial {
     const struct nodes *nodes;
     const struct thresholds *thresholds;
@@ -27,11 +29,18 @@ static const char *lacks_time(UNUSED const struct trial *trial, const struct nod
 
 static const char *lacks_use(const struct trial *trial, const struct node *node)
 {
-    return isnan(node->cpu_ns) ? "CPU time was not counted; add task-clock to the events"
-           : node->cpu_is_low  ? "some of the CPU time was not counted"
-           : isnan(node_use(node))
-               ? "the data do not say how many CPUs it was given; say so with --given"
-               : lacks_time(trial, node);
+    if (isnan(node->cpu_ns))
+        return node->no_cgroup
+                   ? "on a node it had no cgroup: nothing ran there, or nothing could be counted"
+                   : "CPU time was not counted; add task-clock to the events";
+    if (node->cpu_is_low)
+        return "some of the CPU time was not counted";
+    if (isnan(node_use(node)))
+        return "the data do not say how many CPUs it was given; say so with --given";
+    if (node->missed_cpu_ns >
+        (1 - trial->thresholds->min_coverage) * node->given * node->elapsed_ns)
+        return TOO_LATE;
+    return lacks_time(trial, node);
 }
 
 static const char *lacks_cpus(const struct trial *trial, const struct node *node)
@@ -41,7 +50,7 @@ static const char *lacks_cpus(const struct trial *trial, const struct node *node
         return "task-clock was not counted by CPU";
     if (!why &&
         node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
-        return "too much of the CPU time came before it was counted";
+        return TOO_LATE;
     return why;
 }
 
@@ -104,7 +113,7 @@ static const char *lacks_ipc(const struct trial *trial, const struct node *node)
         if (!has_sound_ipc(trial, *track))
             return "cycles and instructions were not counted alike for enough of the time";
     if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
-        return "too much of the CPU time came before it was counted";
+        return TOO_LATE;
     return cycles < IPC_CYCLES_MIN || node->cpu_ns < IPC_CPUS_MIN * node->elapsed_ns
                ? "it computed too little"
                : NULL;
@@ -163,7 +172,7 @@ static size_t count_over(const struct trial *trial,
 static double share_on_one_cpu(UNUSED const struct trial *trial, const struct node *node)
 {
     double most = node->cpu_use[node->most];
-    bool busy = most >= IDLE_SHARE && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
+    bool busy = most > 0 && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
     return node->given >= 2 && busy ? MIN(most * node->elapsed_ns / node->cpu_ns, 1) : 0;
 }
 
@@ -175,8 +184,9 @@ static bool find_one_busy(struct trial *trial)
         return false;
     say_where(trial, n, node);
     buffer_printf(&trial->evidence,
-                  "CPU %zu did %s of the work, of %s CPUs given, and was %s busy.", node->most,
-                  label_percent(share_on_one_cpu(trial, node)).text, label_figure(node->given).text,
+                  "Of %s CPUs, CPU %zu did %s of the work; it was busy %s of the time.",
+                  label_figure(node->given).text, node->most,
+                  label_percent(share_on_one_cpu(trial, node)).text,
                   label_percent(node->cpu_use[node->most]).text);
     say_assumed(trial);
     trial->next =
@@ -187,6 +197,22 @@ static bool find_one_busy(struct trial *trial)
               "its ranks or threads (srun or mpirun, OMP_NUM_THREADS).";
     trial->one_busy = 2 * n >= trial->n;
     return true;
+}
+
+/* `given` is for one node. */
+static const char *advise_on_idle(double use, double given)
+{
+    if (use * given < BUSY_SHARE)
+        return "It hardly computed. See what it waits for: input, files, the network, a licence or "
+               "a GPU. If that is as it should be, ask for fewer CPUs.";
+    if (use > 0.45 && use < 0.51 && given >= 2)
+        return "If it runs one thread on each core of two hardware threads, nothing is wrong. If "
+               "not, ask for half as many CPUs, or start more ranks or threads.";
+    if (use * given < 1.1 && given >= 2)
+        return "That is what a serial program uses. Ask for one CPU, or check that it starts its "
+               "ranks or threads (srun or mpirun, OMP_NUM_THREADS).";
+    return "Ask for fewer CPUs, or start as many ranks and threads as there are CPUs. If it does, "
+           "look for serial phases and for waits on files.";
 }
 
 static bool find_idle(struct trial *trial)
@@ -206,21 +232,14 @@ static bool find_idle(struct trial *trial)
     }
     if (!(wanted_ns < trial->thresholds->idle_cpus * given_ns))
         return false;
-    double use = used_ns / given_ns, on_each = use * given / (double)trial->n;
+    double use = used_ns / given_ns;
     buffer_printf(&trial->evidence, "It used %s of its CPU time: %.*f of %s CPUs on average.",
                   label_percent(use).text, use * given < 10 ? 2 : 0, use * given,
                   label_exact((uint64_t)(given + 0.5)).text);
     if (by_cpu && idle > 0 && (double)idle < given)
         buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
     say_assumed(trial);
-    trial->next = on_each < BUSY_SHARE
-                      ? "It hardly computed. See what it waits for: input, files, the network, a "
-                        "licence or a GPU. If that is as it should be, ask for fewer CPUs."
-                  : on_each < 1.1 && given >= 2 * (double)trial->n
-                      ? "That is what a serial program uses. Ask for one CPU, or check that it "
-                        "starts its ranks or threads (srun or mpirun, OMP_NUM_THREADS)."
-                      : "Ask for fewer CPUs, or start as many ranks and threads as there are CPUs. "
-                        "If it does, look for serial phases and for waits on files.";
+    trial->next = advise_on_idle(use, given / (double)trial->n);
     return true;
 }
 
@@ -383,7 +402,9 @@ int findings_add(json_t *report, const struct nodes *nodes, const struct thresho
     bool failed = !judged;
     for (const struct check *check = checks; !failed && check < checks + ARRAY_SIZE(checks);
          check++) {
-        if (nodes->n < check->min_nodes || (check->find == find_idle && trial.one_busy) ||
+        bool for_system = check->find == find_low_ipc || check->find == find_paging;
+        if (nodes->n < check->min_nodes || (json_get_bool(report, "system") && !for_system) ||
+            (check->find == find_idle && trial.one_busy) ||
             (is_off(thresholds, check->thresholds[0]) && is_off(thresholds, check->thresholds[1])))
             continue;
         json_t *item = json_pack("{s:s, s:s}", "finding", check->name, "title", check->title);

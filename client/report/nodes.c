@@ -187,6 +187,7 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
             return -ENOMEM;
         node->elapsed_ns += (double)track->totals.elapsed_ns;
         node->overran |= track->overran;
+        node->no_cgroup |= track_has_flaw(track, "no-cgroup");
         counted_ns += add_cpu_time(node, track, catalog);
         add_usage(node, track, catalog);
         const char *list = json_get_text(track->about, "cpus");

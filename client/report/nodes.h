@@ -21,6 +21,7 @@ struct node {
     bool cpu_is_low;      /* some is missing from that, and how much is unknown */
     double missed_cpu_ns; /* what is known to be missing from it */
     bool overran;
+    bool no_cgroup;
     const char *cpus; /* that it was given, or NULL */
     double given;     /* how many; over time, the mean */
     bool assumed;     /* it had no cpuset, so those are all the node's */

@@ -12,6 +12,7 @@
 #define LABEL_WIDTH 10
 #define LABEL_WIDTH_MAX 24
 #define BAR_WIDTH 24
+#define STRIP_LINES_MAX 4
 #define TABLE_COLUMNS_MAX 8
 #define NAME_WIDTH_MIN 12
 
@@ -83,7 +84,7 @@ static void draw_strip(struct sheet *sheet, const char *label, const json_t *ite
                                              {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
     struct screen *screen = screen_of(sheet);
     size_t n = json_array_size(items), each = screen->renderer->width >= WIDTH - 4 ? 64 : 16;
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0; n <= STRIP_LINES_MAX * each && i < n; i++) {
         double use = json_get_figure(json_array_get(items, i), "use");
         if (i % each == 0)
             add_label(screen, i == 0 ? label : "");

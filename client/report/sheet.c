@@ -10,6 +10,8 @@
 
 /* Less waiting than this is not worth a line. */
 #define WAIT_SHOWN 0.01
+/* Nor is less of a difference between a node's CPUs. */
+#define SPREAD_SHOWN 0.02
 #define MEASURES_MAX 256
 
 static size_t count_nodes(const json_t *report)
@@ -38,6 +40,7 @@ int sheet_heading(struct sheet *sheet, const json_t *report)
                                                                             : "Counted for",
                   label_time(json_get_figure(report, "elapsed_ns")).text);
     render_time(json_get_u64(report, "start_us"), true, &detail);
+    buffer_add_text(&detail, json_get_bool(report, "complete") ? "" : " (incomplete data)");
     if (json_is_integer(json_object_get(report, "owner")))
         buffer_printf(&detail, "; uid %ju", (uintmax_t)json_get_u64(report, "owner"));
     const char *key;
@@ -126,7 +129,7 @@ static void show_bar(struct sheet *sheet, const json_t *item, const char *rank, 
     double least = json_get_figure(item, "least_cpu_use"), cpu_ns = json_get_figure(item, "cpu_ns");
     if (isnan(json_get_figure(item, "use")) && !isnan(cpu_ns))
         buffer_printf(text, "%s%s of CPU time", comma, label_time(cpu_ns).text);
-    else if (!isnan(least) && json_get_u64(item, "given") > 1)
+    else if (json_get_figure(item, "most_cpu_use") - least >= SPREAD_SHOWN)
         buffer_printf(text, "%sCPUs from %s to %s", comma, label_percent(least).text,
                       label_percent(json_get_figure(item, "most_cpu_use")).text);
     sheet->type->bar(sheet, rank ?: buffer_text(&name), json_get_figure(item, "use"),
@@ -349,7 +352,8 @@ int sheet_findings(struct sheet *sheet, const json_t *report)
         sheet->type->finding(sheet, json_get_text(item, "title"), json_get_text(item, "evidence"),
                              json_get_text(item, "next"));
     if (json_array_size(found) == 0) {
-        buffer_add_text(&text, json_array_size(passed) > 0 ? "None. No sign of: " : "None");
+        buffer_add_text(&text,
+                        json_array_size(passed) > 0 ? "None. No sign of: " : "None could be made");
         json_array_foreach(passed, i, item)
             add_title(&text, item, i == 0);
         buffer_add_text(&text, ".");
@@ -373,13 +377,13 @@ int sheet_findings(struct sheet *sheet, const json_t *report)
 
 int sheet_caveats(struct sheet *sheet, const json_t *report)
 {
-    sheet->type->section(sheet,
-                         json_get_bool(report, "complete") ? "The data are complete"
-                                                           : "The data are incomplete",
-                         true);
+    sheet->type->section(sheet, "Completeness", false);
+    sheet->type->fact(sheet, "Data",
+                      json_get_bool(report, "complete") ? "The totals are complete."
+                                                        : "The totals are incomplete.");
     size_t i;
     const json_t *note;
     json_array_foreach(json_object_get(report, "notes"), i, note)
-        sheet->type->note(sheet, json_string_value(note) ?: "");
+        sheet->type->fact(sheet, "", json_string_value(note) ?: "");
     return 0;
 }

@@ -403,3 +403,12 @@ json_t *track_flaws(const struct track *track)
         json_array_append_new(flaws, json_string(reason));
     return flaws;
 }
+
+bool track_has_flaw(const struct track *track, const char *name)
+{
+    json_auto_t *flaws = track_flaws(track);
+    for (size_t i = 0; i < json_array_size(flaws); i++)
+        if (streq(json_string_value(json_array_get(flaws, i)) ?: "", name))
+            return true;
+    return false;
+}

@@ -82,6 +82,7 @@ const struct sum *track_named(const struct track *track, const struct catalog *c
 json_t *track_detail(const struct track *track, const char *key);
 /* Why its counts are incomplete: a new array of names. */
 json_t *track_flaws(const struct track *track);
+bool track_has_flaw(const struct track *track, const char *name);
 
 static inline double sum_coverage(const struct sum *sum)
 {

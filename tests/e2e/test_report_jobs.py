@@ -1,0 +1,153 @@
+"""hpcctl report on real workloads. The machine may be busy with other work, as a node may."""
+
+import json
+import sys
+
+import pytest
+from harness import ALICE, BOB, MS, SECOND, host, until
+from harness.cluster import Reporter, names
+
+pytestmark = pytest.mark.needs("cgroup2")
+
+LENGTH_NS = 800 * MS
+SPIN = "spin=60000"
+
+# Drops a file from the page cache, and touches it page by page.
+PAGER = """
+import mmap, os, sys
+fd = os.open(sys.argv[1], os.O_RDWR | os.O_TMPFILE)
+os.write(fd, b"x" * (1 << 22))
+os.fsync(fd)
+os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+memory = mmap.mmap(fd, 0)
+memory.madvise(mmap.MADV_RANDOM)
+memory[::mmap.PAGESIZE]
+"""
+
+
+@pytest.fixture
+def report(rig):
+    return Reporter(rig)
+
+
+@pytest.fixture
+def site(rig):
+    """The defaults, for a job as short as a test's."""
+    path = rig.folder / "site.conf"
+    path.write_text("min_elapsed = 1ms\nlow_ipc = off\n")
+    return path
+
+
+def run_job(rig, daemon, cgroup, tasks):
+    """Until the work has lasted four times as long as it took to start."""
+    workloads = [rig.workload("gate", *steps) for steps in tasks]
+    daemon.jobs.start("7", cgroup, interval_ns=100 * MS)
+    for workload in workloads:
+        cgroup.add(workload.pid)
+    for workload in workloads:
+        workload.release()
+    enough = max(LENGTH_NS, 5 * daemon.jobs.show("7")["elapsed_ns"])
+    until(lambda: daemon.jobs.show("7")["elapsed_ns"] > enough, "the job to have run")
+    summary = daemon.jobs.stop("7")
+    for workload in workloads:
+        workload.kill()
+    return summary
+
+
+@pytest.mark.needs("two-cpus", "pressure")
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("balanced", []),
+        ("imbalanced", ["one-busy-cpu"]),
+        ("idle", ["idle-cpus"]),
+        ("oversubscribed", ["oversubscription"]),
+    ],
+)
+def test_a_workload_gets_its_finding_and_no_other(
+    rig, daemon, cgroup, report, site, kind, expected
+):
+    each = [(f"pin={cpu}", SPIN) for cpu in host.online_cpus()]
+    tasks = {
+        "balanced": each,
+        "imbalanced": [each[1], (each[0][0], "nap=60000")],
+        "idle": [("nap=60000",)] * 2,
+        "oversubscribed": each * 8,
+    }
+    summary = run_job(rig, daemon, cgroup, tasks[kind])
+    found = report.json("--thresholds", site, daemon.log_dir)
+    assert names(found) == expected, found
+    assert names(found, "unchecked") == []
+    assert found["totals"] == summary["totals"]
+    assert found["cpu"]["given"] == len(each)
+    asked = report.json("--thresholds", site, "--socket", daemon.socket, "--job", "7")
+    assert (asked["findings"], asked["cpu"]) == (found["findings"], found["cpu"])
+
+
+def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report, site):
+    # Far below the default, which a busy disk might not reach.
+    site.write_text(site.read_text() + "paging_faults = 30\n")
+    run = ("run", "-e", "task-clock,page-faults,major-faults", "-fjson", "-o", "log", "--")
+    daemon.ctl(*run, sys.executable, "-Sc", PAGER, "/var/tmp")
+    found = report.json("--thresholds", site, "log")
+    assert found["memory"]["major_faults"] >= 64
+    assert names(found) == ["paging"]
+    daemon.ctl(*run, rig.binaries.workload, "faults=20000", "nap=200")
+    found = report.json("--thresholds", site, "log")
+    assert found["totals"]["page-faults"] >= 20000
+    assert (names(found), names(found, "passed")) == ([], ["paging"])
+
+
+def test_a_saved_run_is_judged_only_if_told_its_cpus(rig, daemon, report, site):
+    daemon.ctl("run", "-fjson", "-o", "log", "--", rig.binaries.workload, "nap=200")
+    assert "idle-cpus" in names(report.json("--thresholds", site, "log"), "unchecked")
+    assert names(report.json("--thresholds", site, "--given", 4, "log")) == ["idle-cpus"]
+    assert report("log").out.startswith("Pid ")
+
+
+@pytest.mark.engines
+@pytest.mark.needs("root")
+def test_an_owner_asks_through_the_socket(rig, daemon, cgroup, report, hit):
+    def ask(*options, **more):
+        return report("--socket", daemon.socket, "--job", "7", *options, **{"user": ALICE} | more)
+
+    for run, hits in enumerate((100, 30), 1):
+        daemon.jobs.start("7", cgroup, uid=ALICE.uid, events=f"task-clock,{hit}")
+        daemon.jobs.work(cgroup, hits)
+        for state in ("running", "ended"):
+            (found,) = ask("-fjson").records
+            assert (found["state"], found["run"], found["totals"][hit]) == (state, run, hits)
+            daemon.jobs.stop("7")
+    assert ask("-fjson", "--run", 1).records[0]["totals"][hit] == 100
+    assert "one node's part" in ask().out
+    page = ask("--html", "-")
+    assert "no time series" in page.err
+    assert "log that is for admins" in page.out and "CPU use" in page.out
+    assert "no job '7' of yours" in ask(user=BOB, status=1).err
+
+
+@pytest.mark.needs("root")
+def test_an_owner_records_their_own_charts(rig, daemon, cgroup, report):
+    daemon.jobs.start("7", cgroup, uid=ALICE.uid, interval_ns=60 * SECOND)
+    watch = ("watch", "--job", "7", "--per-cpu", "-I10ms", "-n5", "-fjson")
+    recorded = daemon.ctl(*watch, user=ALICE).out
+    daemon.jobs.work(cgroup, 1000)
+    summary = daemon.jobs.stop("7")
+    log = (recorded + json.dumps(summary)).encode()
+    assert report.json(stdin=log)["totals"] == summary["totals"]
+    assert 'aria-label="heat map"' in report("--html", "-", stdin=log).out
+
+
+def test_three_daemons_logs_give_the_known_total(rig, report, hit):
+    daemons = [rig.daemon() for _ in range(3)]
+    cgroups = [rig.cgroup(f"node{n}") for n in range(3)]
+    for daemon, cgroup in zip(daemons, cgroups, strict=True):
+        daemon.jobs.start("7", cgroup, events=hit, interval_ns=10 * MS)
+    for n, (daemon, cgroup) in enumerate(zip(daemons, cgroups, strict=True)):
+        daemon.jobs.work(cgroup, 10**n)
+    daemons[0].jobs.stop("7")
+    daemons[1].jobs.stop("7")
+    daemons[2].wait_for_logged(daemons[2].jobs.show("7")["watch"], hit, 100)
+    daemons[2].stop(9)
+    found = report.json(*(daemon.log_dir for daemon in daemons))
+    assert (found["totals"], len(found["nodes"]), found["complete"]) == ({hit: 111}, 3, False)
