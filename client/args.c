@@ -114,11 +114,12 @@ static int read_format(UNUSED const struct flag *flag, const char *text, struct 
 {
     args->format = format_find(text);
     args->format_given = true;
-    return args->format ? 0
-                        : error_usage(error,
-                                      "no format '%s'; use table, json or csv, or pcm or influx "
-                                      "with watch, run and filter",
-                                      text);
+    return args->format
+               ? 0
+               : error_usage(error,
+                             "no format '%s'; use table, json, csv or regions, or pcm or influx "
+                             "with watch, run and filter",
+                             text);
 }
 
 static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
@@ -202,7 +203,7 @@ static const struct flag flags[] = {
     {"invert", 'x', NULL, TAKES_FILTER, read_true, "invert",
      "drop what matches all of those, and keep the rest"},
     {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
-     "json (the default), table, csv, pcm or influx"},
+     "json (the default), table, csv, regions, pcm or influx"},
     {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
     {"batch", 'b', NULL, TAKES_TOP, read_true, "batch", "print each screen as plain text"},
     {"frames", 'n', "N", TAKES_TOP, read_positive, "frames", "stop after N screens"},
@@ -232,9 +233,10 @@ static const struct flag flags[] = {
     {"functions", 0, NULL, TAKES_REPORT, read_true, "functions", "each function's share"},
     {"event", 'e', "EVENT", TAKES_REPORT, read_text, "event", "only the stacks of this event"},
     {"id", 0, "WATCH", TAKES_REPORT, read_text, "watch", "only this watch"},
-    {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL, "table, json or csv"},
+    {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL,
+     "table, json, csv, or regions for their CSV"},
     {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
-     "table, json, csv, influx, or pcm for pcm-raw's CSV"},
+     "table, json, csv, regions, influx, or pcm for pcm-raw's CSV"},
     {"output", 'o', "FILE", TAKES_OUTPUT | TAKES_STREAM, read_output, NULL, "write to this file"},
     {"socket", 0, "PATH", TAKES_ALWAYS, read_socket, NULL, "the daemon's socket, or $HPCD_SOCKET"},
     {"timeout", 0, "TIME", TAKES_ALWAYS, read_timeout, NULL, "how long to wait for an answer"},

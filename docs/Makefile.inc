@@ -1,5 +1,6 @@
 dist_man_MANS = \
 	docs/man/hpcctl.1 \
+	docs/man/hpcd_region_begin.3 \
 	docs/man/hpcd.8 \
 	docs/man/hpcd.conf.5
 dist_doc_DATA = README.md
@@ -7,6 +8,7 @@ manualdir = $(docdir)/docs
 dist_manual_DATA = \
 	docs/access.md \
 	docs/architecture.md \
+	docs/cost.md \
 	docs/counters.md \
 	docs/engines.md \
 	docs/events.md \
@@ -19,6 +21,7 @@ dist_manual_DATA = \
 	docs/prometheus.md \
 	docs/protocol.md \
 	docs/records.md \
+	docs/regions.md \
 	docs/report.md \
 	docs/service.md \
 	docs/sets.md \

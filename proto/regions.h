@@ -70,7 +70,7 @@ struct region_cell {
     region_word lacks;
     region_word earlier_wall_ns; /* of the threads before the present one */
     region_word longest_wall_ns; /* of any one of those */
-    region_word unused;
+    region_word zero;            /* unless something has run over the cell */
     region_word counts[][REGION_PARTS];
 };
 

@@ -4,6 +4,9 @@ tests_workload_SOURCES = tests/workload.c
 tests_workload_CFLAGS = $(WARNINGS) -pthread -fno-pie
 tests_workload_LDFLAGS = -no-pie
 
+check_PROGRAMS += tests/regions
+tests_regions_LDADD = libhpcd.a libpmu.a libcommon.a $(PFM_LIBS) $(JANSSON_LIBS)
+
 # The tests leave nothing in the source tree, which may be read-only or another user's.
 TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
 	HPCCTL="$(abs_builddir)/hpcctl" HPCD_WORKLOAD="$(abs_builddir)/tests/workload"
@@ -94,13 +97,17 @@ check-unit: $(unit_tests)
 	done; test -z "$$failed" || { echo "Failed:$$failed" >&2; exit 1; }
 
 # To choose tests: make check-e2e PYTEST_ARGS='-k cgroup'
-check-e2e: all tests/workload
+check-e2e: all tests/workload tests/regions
 	@$(PYTHON) -c 'import pytest' 2>/dev/null || { \
 		echo "The end-to-end tests need pytest for $(PYTHON): install python3-pytest" \
 			"and configure again, or run ./quickstart check" >&2; exit 1; }
 	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -p no:cacheprovider $(srcdir)/tests/e2e $(PYTEST_ARGS)
 
-bench: all tests/workload
+EXTRA_PROGRAMS = tests/bench/region_calls
+tests_bench_region_calls_LDADD = libhpcd.so.1.0.0
+CLEANFILES += $(EXTRA_PROGRAMS)
+
+bench: all tests/workload $(EXTRA_PROGRAMS)
 	$(TEST_ENVIRONMENT) $(PYTHON) $(srcdir)/tests/bench/run.py $(BENCH_ARGS)
 
 EXTRA_DIST += .clang-format quickstart

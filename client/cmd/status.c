@@ -112,12 +112,33 @@ static void endpoint(const json_t *status, UNUSED bool human, struct buffer *out
 static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *spent = json_object_get(status, "cost");
-    if (spent)
-        buffer_printf(out, "%s of CPU time, %s resident, %s ticks, %s missed",
-                      label_duration(json_get_u64(spent, "cpu_ns")).text,
-                      label_size(json_get_u64(spent, "resident_bytes")).text,
-                      label_exact(json_get_u64(spent, "ticks")).text,
-                      label_exact(json_get_u64(spent, "missed_ticks")).text);
+    if (!spent)
+        return;
+    buffer_printf(out, "%s of CPU time, %s resident",
+                  label_duration(json_get_u64(spent, "cpu_ns")).text,
+                  label_size(json_get_u64(spent, "resident_bytes")).text);
+    render_cost(spent, out);
+}
+
+static void own_cost(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *spent = json_object_get(status, "watches_cost");
+    if (json_get_u64(spent, "cpu_ns") == 0)
+        return;
+    buffer_printf(out, "%s of CPU time", label_duration(json_get_u64(spent, "cpu_ns")).text);
+    render_cost(spent, out);
+}
+
+static void budget(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *spent = json_object_get(status, "cost");
+    uintmax_t lengthened = json_get_u64(spent, "lengthened");
+    if (json_object_get(spent, "max_overhead"))
+        buffer_printf(out, "%g%% of a CPU",
+                      100 * json_number_value(json_object_get(spent, "max_overhead")));
+    if (out->size > 0 && lengthened > 0)
+        buffer_printf(out, "; %ju interval%s lengthened", lengthened,
+                      lengthened == 1 ? " is" : "s are");
 }
 
 static void quota(const json_t *status, UNUSED bool human, struct buffer *out)
@@ -163,6 +184,8 @@ static const struct column columns[] = {
     {NULL, "state", saved_state},
     {NULL, "metrics", endpoint},
     {NULL, "cost", cost},
+    {NULL, "max_overhead", budget},
+    {NULL, "your watches", own_cost},
     {NULL, "your quota", quota},
     {"cpu_ns", NULL, NULL},
     {"resident_bytes", NULL, NULL},
@@ -171,6 +194,12 @@ static const struct column columns[] = {
     {"counters", NULL, counters},
     {"slicing", NULL, NULL},
     {"paused", NULL, pauses},
+    {"late_ticks", NULL, NULL},
+    {"bytes", NULL, NULL},
+    {"region_calls", NULL, NULL},
+    {"region_estimate_ns", NULL, NULL},
+    {"max_overhead", NULL, NULL},
+    {"lengthened", NULL, NULL},
     {0},
 };
 

@@ -22,14 +22,14 @@ static void add_built(struct buffer *out, struct buffer *text)
     buffer_clear(text);
 }
 
-static void add_number(struct buffer *out, const json_t *value)
+void csv_add_number(struct buffer *out, const json_t *value)
 {
     if (json_is_number(value))
         json_add(out, value);
     buffer_add_text(out, ",");
 }
 
-static void end_row(struct buffer *out)
+void csv_end_row(struct buffer *out)
 {
     if (!out->failed)
         out->data[out->size - 1] = '\n';
@@ -75,7 +75,7 @@ static void add_titles(struct buffer *out, const json_t *header)
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             csv_add_text(out, metric_at(formulas, i));
-    end_row(out);
+    csv_end_row(out);
 }
 
 static void add_remarks(struct buffer *out, const json_t *record)
@@ -106,37 +106,39 @@ static void record(struct renderer *renderer, const json_t *record)
         render_scales(record, &renderer->notes);
     }
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
-    if (!counts)
+    render_interval_change(renderer, record, &renderer->notes);
+    if (!counts || json_object_get(record, "region"))
         return;
 
     AUTO_BUFFER struct buffer target = {0};
     render_target(record, false, &target);
     csv_add_text(out, json_get_text(record, "type"));
     csv_add_text(out, json_get_text(record, "watch"));
-    add_number(out, json_object_get(record, "seq"));
+    csv_add_number(out, json_object_get(record, "seq"));
     add_built(out, &target);
-    add_number(out, json_object_get(record, "cpu"));
-    add_number(out, json_object_get(record, "time_us"));
-    add_number(out, json_object_get(record, "dt_ns") ?: json_object_get(record, "elapsed_ns"));
+    csv_add_number(out, json_object_get(record, "cpu"));
+    csv_add_number(out, json_object_get(record, "time_us"));
+    csv_add_number(out, json_object_get(record, "dt_ns") ?: json_object_get(record, "elapsed_ns"));
     for (size_t i = 0; i < json_array_size(events); i++)
-        add_number(out, json_object_get(counts, json_get_text(json_array_get(events, i), "name")));
-    add_number(out, json_object_get(metrics, "ipc"));
+        csv_add_number(out,
+                       json_object_get(counts, json_get_text(json_array_get(events, i), "name")));
+    csv_add_number(out, json_object_get(metrics, "ipc"));
     add_remarks(out, record);
     if (has_sockets(header)) {
-        add_number(out, socket_of(header, record));
+        csv_add_number(out, socket_of(header, record));
         csv_add_text(out, json_get_text(record, "box"));
     }
     if (json_get_bool(header, "per_step"))
         csv_add_text(out, json_get_text(record, "step"));
     if (json_get_bool(header, "per_thread")) {
-        add_number(out, json_object_get(record, "tid") ? json_object_get(record, "pid") : NULL);
-        add_number(out, json_object_get(record, "tid"));
+        csv_add_number(out, json_object_get(record, "tid") ? json_object_get(record, "pid") : NULL);
+        csv_add_number(out, json_object_get(record, "tid"));
         csv_add_text(out, json_get_text(record, "comm"));
     }
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
-            add_number(out, json_object_get(metrics, metric_at(formulas, i)));
-    end_row(out);
+            csv_add_number(out, json_object_get(metrics, metric_at(formulas, i)));
+    csv_end_row(out);
 }
 
 /* What the rows of one stream's plain samples have in common. */
@@ -208,7 +210,7 @@ static bool plain(struct renderer *renderer, const struct plain_sample *sample)
     for (size_t i = 0; i < sample->n_metrics; i++)
         if (i != rows->ipc)
             add_plain(out, &metrics[i]);
-    end_row(out);
+    csv_end_row(out);
     return true;
 }
 
@@ -225,7 +227,7 @@ static void list(struct renderer *renderer, const struct column *columns, const 
                 render_cell(column, json_array_get(items, row - 1), false, &text);
             add_built(&renderer->out, &text);
         }
-        end_row(&renderer->out);
+        csv_end_row(&renderer->out);
     }
 }
 

@@ -171,6 +171,7 @@ static void record(struct renderer *renderer, const json_t *record)
         start(renderer);
     if (!renderer->state || renderer->out.failed)
         return;
+    render_interval_change(renderer, record, &renderer->notes);
     if (streq(type, "sample") || streq(type, "gap"))
         add_row(renderer, record);
     if (streq(type, "header") || streq(type, "summary"))

@@ -63,6 +63,61 @@ void render_flaws(const json_t *summary, struct buffer *out)
     }
 }
 
+void render_region_notes(const json_t *summary, struct buffer *out)
+{
+    static const char *const reasons[][2] = {
+        {"damaged", "a program overwrote the memory that holds its regions"},
+        {"not-shared", "hpcd answered a program too late to get its regions"},
+        {"too-many", "there were more regions, threads or events than hpcd keeps"},
+        {"quota", "they took more memory than user_max_region_memory allows"},
+        {"restart", "hpcd was restarted, and lost track of a program"},
+    };
+    AUTO_BUFFER struct buffer text = {0};
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(summary, "region_events"), i, item) {
+        if (!json_get_string(item, "unavailable"))
+            continue;
+        buffer_printf(&text, "unavailable in regions: %s (%s)", json_get_text(item, "name"),
+                      json_get_text(item, "unavailable"));
+        add_line(out, &text);
+    }
+    json_array_foreach(json_object_get(summary, "regions_incomplete"), i, item) {
+        const char *reason = json_string_value(item) ?: "";
+        for (size_t known = 0; known < ARRAY_SIZE(reasons); known++)
+            reason = streq(reason, reasons[known][0]) ? reasons[known][1] : reason;
+        buffer_printf(&text, "the regions are incomplete: %s", reason);
+        add_line(out, &text);
+    }
+}
+
+void render_interval_change(const struct renderer *renderer, const json_t *record,
+                            struct buffer *out)
+{
+    bool header = streq(json_get_text(record, "type"), "header");
+    uint64_t interval = json_get_u64(record, header ? "lengthened_ns" : "interval_ns");
+    if (interval > 0 && interval == json_get_u64(renderer->header, "interval_ns"))
+        buffer_printf(out, "the interval is %s again\n", label_interval(interval).text);
+    else if (interval > 0)
+        buffer_printf(out, "the interval is %s for now, to keep hpcd within its max_overhead\n",
+                      label_interval(interval).text);
+}
+
+void render_cost(const json_t *cost, struct buffer *out)
+{
+    uint64_t ticks = json_get_u64(cost, "ticks"), late = json_get_u64(cost, "late_ticks");
+    if (ticks > 0)
+        buffer_printf(out, ", %s tick%s", label_exact(ticks).text, ticks == 1 ? "" : "s");
+    if (late > 0)
+        buffer_printf(out, " (%s more came too late)", label_exact(late).text);
+    if (ticks > 0 && json_get_u64(cost, "bytes") > 0)
+        buffer_printf(out, ", %s of records", label_size(json_get_u64(cost, "bytes")).text);
+    if (json_get_u64(cost, "region_calls") > 0)
+        buffer_printf(out, "; %s region calls took about %s in the programs",
+                      label_exact(json_get_u64(cost, "region_calls")).text,
+                      label_duration(json_get_u64(cost, "region_estimate_ns")).text);
+}
+
 static double seconds(uint64_t ns)
 {
     return (double)ns / (double)NS_PER_S;

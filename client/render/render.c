@@ -8,8 +8,8 @@
 
 const struct format *format_at(size_t index)
 {
-    static const struct format *const formats[] = {&format_table, &format_json, &format_csv,
-                                                   &format_pcm, &format_influx};
+    static const struct format *const formats[] = {&format_table, &format_json,   &format_csv,
+                                                   &format_pcm,   &format_influx, &format_regions};
     return index < ARRAY_SIZE(formats) ? formats[index] : NULL;
 }
 

@@ -53,6 +53,7 @@ extern const struct format format_json;
 extern const struct format format_csv;
 extern const struct format format_pcm;
 extern const struct format format_influx;
+extern const struct format format_regions;
 
 /* NULL past the last. */
 const struct format *format_at(size_t index);
@@ -72,6 +73,13 @@ void render_unavailable(const json_t *header, struct buffer *out);
 void render_scales(const json_t *header, struct buffer *out);
 /* "incomplete: why", a line for each reason. */
 void render_flaws(const json_t *summary, struct buffer *out);
+/* A line for each reason why a summary's regions are short, and each event that they lack. */
+void render_region_notes(const json_t *summary, struct buffer *out);
+/* A line, if the record says that the interval is not the one asked for, or is again. */
+void render_interval_change(const struct renderer *renderer, const json_t *record,
+                            struct buffer *out);
+/* What a `cost` object has beyond CPU time, to follow that in a sentence. */
+void render_cost(const json_t *cost, struct buffer *out);
 /* Moves the renderer's clock past a sample or gap, and returns whether that starts a tick. Appends
  * a line for a gap, once a tick, and for the start and the end of a pause. */
 bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out);
@@ -82,11 +90,15 @@ void render_time(uint64_t time_us, bool human, struct buffer *out);
 
 /* Appends a cell and its comma. Text that a spreadsheet would run gets an apostrophe. */
 void csv_add_text(struct buffer *out, const char *raw);
+void csv_add_number(struct buffer *out, const json_t *value);
+/* Its last comma becomes the newline. */
+void csv_end_row(struct buffer *out);
 
 /* The table's parts. */
 #define GUTTER 2
 void table_record(struct renderer *renderer, const json_t *record);
 void table_steps(struct renderer *renderer, const json_t *summary);
+void table_regions(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */

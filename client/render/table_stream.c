@@ -168,10 +168,13 @@ void table_record(struct renderer *renderer, const json_t *record)
     if (streq(type, "step") && json_get_u64(renderer->header, "interval_ns") > 0 &&
         json_get_u64(record, "dt_ns") > 0)
         add_row(renderer, record);
-    if (!streq(type, "sample") && !streq(type, "gap"))
-        return;
-
     AUTO_BUFFER struct buffer remarks = {0};
+    render_interval_change(renderer, record, &remarks);
+    if (!streq(type, "sample") && !streq(type, "gap")) {
+        table_add_wrapped(renderer, buffer_text(&remarks));
+        return;
+    }
+
     render_advance(renderer, record, &remarks);
     table_add_wrapped(renderer, buffer_text(&remarks));
     /* A lone reading at the end would only repeat the summary. */

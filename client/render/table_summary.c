@@ -247,6 +247,7 @@ void table_summary(struct renderer *renderer, const json_t *summary)
         add_job_identity(renderer, summary);
     add_totals(renderer, summary);
     table_steps(renderer, summary);
+    table_regions(renderer, summary);
     add_usage(renderer, summary);
     if (!renderer->header)
         render_unavailable(summary, &text);
@@ -258,6 +259,7 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     if (cost) {
         buffer_printf(&text, "hpcd spent %s of CPU time on this",
                       label_duration(json_get_u64(cost, "cpu_ns")).text);
+        render_cost(cost, &text);
         add_sentence(renderer, &text);
     }
 }

@@ -62,13 +62,18 @@ bool program_read(struct program *program, bool last)
     return true;
 }
 
+unsigned program_flaws(const struct program *program)
+{
+    const struct region_reader *reader = &program->reader;
+    return reader->flaws ?: program->scope->gone && !reader->ready ? REGIONS_UNSHARED : 0;
+}
+
 static void on_exit_seen(struct scope_observer *observer)
 {
     struct program *program = CONTAINER_OF(observer, struct program, observer);
     struct programs *programs = program->programs;
     if (!LIST_EMPTY(&program->shares))
         program_read(program, true);
-    program->reader.flaws |= program->reader.ready ? 0 : REGIONS_UNSHARED;
     sheets_retire(program);
     region_reader_add_cost(&program->reader, &programs->past_calls, &programs->past_cost_ns);
     program_free(program);

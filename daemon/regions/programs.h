@@ -72,6 +72,7 @@ void programs_add_cost(const struct programs *programs, uint64_t *calls, uint64_
 /* At most once in a turn of the loop. Unless it is `last`, it does nothing while the user's
  * programs have had more than their share of the loop's time. Returns whether it has been read. */
 bool program_read(struct program *program, bool last);
+unsigned program_flaws(const struct program *program);
 
 /* deposit.c */
 

@@ -114,6 +114,12 @@ static uint64_t thread_cpu(pid_t pid, uint64_t tid)
     return file_read(AT_FDCWD, path, 4096, &text) < 0 ? 0 : strtoull(buffer_text(&text), NULL, 10);
 }
 
+static bool is_possible(const struct region_times *times, uint64_t uptime_ns)
+{
+    return times->wall_ns <= uptime_ns && times->max_wall_ns <= uptime_ns &&
+           times->cpu_ns <= uptime_ns && times->calls <= uptime_ns && times->threads <= uptime_ns;
+}
+
 static bool read_slab(const struct region_reader *reader, const struct region_slab *slab,
                       const struct region_reading *reading, uint64_t wall_ns,
                       struct region_sum *sums)
@@ -135,8 +141,7 @@ static bool read_slab(const struct region_reader *reader, const struct region_sl
         /* It has passed to another thread, whose clocks are others. The next reading makes up. */
         if (region_load(&slab->tid) != tid)
             return true;
-        if (MAX(MAX(part.times.wall_ns, part.times.max_wall_ns), part.times.cpu_ns) >
-            reading->uptime_ns)
+        if (region_load(&cell->zero) != 0 || !is_possible(&part.times, reading->uptime_ns))
             return false;
         region_sum_add(&sums[i], &part, reader->n_events);
     }

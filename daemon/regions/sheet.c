@@ -207,7 +207,7 @@ void sheets_retire(struct program *program)
         struct sheet *sheet = share->sheet;
         match_names(share);
         add_share(share, NULL);
-        sheet->flaws |= program->reader.flaws;
+        sheet->flaws |= program_flaws(program);
         region_reader_add_cost(&program->reader, &sheet->retired_calls, &sheet->retired_cost_ns);
         share_free(share);
         watch_touch(sheet->watch);
@@ -236,7 +236,7 @@ unsigned sheet_flaws(const struct sheet *sheet)
     unsigned flaws = sheet->flaws;
     const struct share *share;
     TAILQ_FOREACH(share, &sheet->shares, sheet_link)
-        flaws |= share->program->reader.flaws;
+        flaws |= program_flaws(share->program);
     return flaws;
 }
 

@@ -1,5 +1,20 @@
 /* regions.register: gives the calling process memory for its regions. */
+#include <fcntl.h>
+
 #include "daemon/server/methods.h"
+
+static int attach_copy(struct request *request, int fd, struct error *error)
+{
+    AUTO_BUFFER struct buffer fds = {0};
+    AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return error_errno(error, "hpcd cannot pass on the memory for regions");
+    buffer_add(&fds, &copy, sizeof(copy));
+    int r = fds.failed ? error_memory(error) : parcel_attach(request, &fds, error);
+    if (r == 0)
+        fd_take(&copy);
+    return r;
+}
 
 static int call(struct request *request, UNUSED const json_t *params, struct error *error)
 {
@@ -16,7 +31,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
                 ?: scope_process(&daemon->scheduler.scopes, pid, &process, error)
                 ?: policy_check_scope(&request->user, process, error)
                 ?: programs_register(&daemon->programs, process, &request->user, &program, error)
-                ?: request_pass(request, &program->fd, 1, error);
+                ?: attach_copy(request, program->fd, error);
     if (r == 0)
         request_reply(request, json_pack("{s:o}", "size", json_u64(REGION_MEMORY_SIZE)));
     return r;

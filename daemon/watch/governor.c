@@ -104,6 +104,8 @@ static void adjust(struct governor *governor)
     for (size_t i = 0; i < n; i++) {
         struct watch *watch = needs[i].watch;
         unsigned wanted = governor->budget > 0 ? doublings_for(&needs[i], level) : 0;
+        if (governor->budget > 0 && needs[i].load == 0) /* it has not ticked in this daemon */
+            continue;
         if (wanted < watch->doublings || (wanted > watch->doublings && load > allowed * EXCEEDED))
             watch_lengthen(watch, wanted);
     }

@@ -7,6 +7,7 @@ void stream_rename(struct stream *stream)
 {
     random_name(stream->identity.watch, WATCH_ID_LENGTH);
     stream->place = (struct record_place){0};
+    stream->interval_seq = 0;
     stream->begun = false;
 }
 
@@ -122,6 +123,8 @@ static void catch_up(struct feed *feed, const char *reason)
         place.span_ns -= feed->mark.span_ns;
         AUTO_BUFFER struct buffer fields = {0};
         buffer_printf(&fields, ",\"reason\":\"%s\"", reason);
+        if (stream->interval_seq > feed->mark.seq)
+            buffer_printf(&fields, ",\"interval_ns\":%ju", (uintmax_t)stream->interval_ns);
         if (stream->stacks > feed->marked_stacks)
             buffer_printf(&fields, ",\"lost\":%ju",
                           (uintmax_t)(stream->stacks - feed->marked_stacks));

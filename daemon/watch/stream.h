@@ -32,7 +32,9 @@ struct stream {
     bool begun;
     uint64_t bytes; /* that its feeds have got */
     LIST_HEAD(, feed) feeds;
-    uint64_t epoch;  /* moves on when a reader starts afresh, or has missed records */
+    uint64_t epoch;        /* moves on when a reader starts afresh, or has missed records */
+    uint64_t interval_seq; /* of its latest interval record, and what that said */
+    uint64_t interval_ns;
     uint64_t stacks; /* samples of them, sent or reported as lost */
 };
 

@@ -531,6 +531,8 @@ void watch_lengthen(struct watch *watch, unsigned doublings)
                   doublings > 0 ? "max-overhead" : "restored");
     stream_prepare(&watch->stream);
     stream_note(&watch->stream, "interval", &fields);
+    watch->stream.interval_seq = watch->stream.place.seq;
+    watch->stream.interval_ns = watch_interval(watch);
     watch_touch(watch);
 }
 

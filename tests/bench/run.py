@@ -13,6 +13,7 @@ import idle
 import merge
 import micro
 import prolog
+import regions
 import scale
 import scrape
 import sift
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "idle": idle.main,
     "prolog": prolog.main,
     "micro": micro.main,
+    "regions": regions.main,
     "filter": sift.main,
     "merge": merge.main,
 }

@@ -101,11 +101,16 @@ class Rig:
         return self.run(self.binaries.hpcctl, *args, env={"HPCD_SOCKET": ""}, **options)
 
     def workload(
-        self, *steps: object, user: User | None = None, cgroup: Cgroup | None = None
+        self,
+        *steps: object,
+        user: User | None = None,
+        cgroup: Cgroup | None = None,
+        env: Mapping[str, str] | None = None,
+        path: Path | None = None,
     ) -> Workload:
         """Start tests/workload, wait for its first gate, and only then move it to the cgroup."""
-        argv = [self.binaries.workload, *steps]
-        workload = self._adopt(self.start_process(Workload, argv, user=user))
+        argv = [path or self.binaries.workload, *steps]
+        workload = self._adopt(self.start_process(Workload, argv, user=user, env=env))
         workload.wait_for("ready\n")
         if cgroup:
             cpus = os.sched_getaffinity(workload.pid)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import socket
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _FDS_MAX = 253
+_SO_PEEK_OFF = 42
 
 # Runs in the child, since only that knows its pid. The descriptors first move out of the way.
 _LAUNCHER = """
@@ -26,6 +28,12 @@ for number, fd in enumerate(spare, 3):
 os.environ["LISTEN_PID"] = str(os.getpid())
 os.execvp(sys.argv[2], sys.argv[2:])
 """
+
+
+def _peek(fd: int) -> bytes:
+    with socket.socket(fileno=os.dup(fd)) as vault:
+        vault.setsockopt(socket.SOL_SOCKET, _SO_PEEK_OFF, 0)
+        return vault.recv(1 << 20, socket.MSG_PEEK | socket.MSG_DONTWAIT)
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,12 @@ class Supervisor:
         """What is stored, after every message that has been sent so far."""
         with self._up_to_date():
             return [name for name, _ in self._store]
+
+    def count_memory(self) -> int:
+        """How many programs' region memory it holds."""
+        with self._up_to_date():
+            notes = [_peek(fd) for _, fd in self._store]
+        return sum(len(json.loads(note)["programs"]) for note in notes if b'"programs"' in note)
 
     def forget(self, name: str | None = None) -> None:
         """Lose one entry, as a full store does, or all, as a full stop does."""

@@ -62,7 +62,7 @@ static int read_answer(int fd, struct buffer *fds, uint64_t deadline_ns, struct 
         return 0;
     int r = rpc_error_parse(json_object_get(answer, "error"), error);
     /* With no id it is the connection that was refused. A job's ranks all start at once. */
-    return json_is_null(json_object_get(answer, "id")) ? -EAGAIN : r;
+    return error->kind == ERROR_QUOTA && json_is_null(json_object_get(answer, "id")) ? -EAGAIN : r;
 }
 
 static int try_once(uint64_t deadline_ns, struct error *error)
