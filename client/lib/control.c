@@ -42,9 +42,14 @@ void hpcd_disconnect(struct hpcd_client *client)
 {
     if (!client)
         return;
-    client_close(&client->link);
+    fd_close(&client->link.fd);
     fd_close(&client->poller);
     fd_close(&client->waiting);
+    /* A fork in the middle of another thread's call leaves the buffers in no state to be freed. */
+    if (pthread_mutex_trylock(&client->lock) != 0)
+        return;
+    pthread_mutex_unlock(&client->lock);
+    client_close(&client->link);
     buffer_free(&client->records);
     free(client);
 }

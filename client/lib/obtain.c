@@ -6,6 +6,9 @@
 #include "client/lib/lock.h"
 
 #define DAEMON_PATIENCE_NS (10 * NS_PER_S)
+/* Where it would only add to what the kernel has given. */
+#define EXTRA_PATIENCE_NS (2 * NS_PER_S)
+#define PROBE_DESCRIPTORS (COUNTERS_MAX + 4)
 
 /* Every thread of a program may open counters, and these take milliseconds to find out. */
 static struct {
@@ -15,25 +18,38 @@ static struct {
     struct error sets_error;
 } known;
 
-static int try_mode(enum event_mode mode)
+/* Whether that many counters of nothing can be open at once. */
+static int try_mode(enum event_mode mode, size_t n)
 {
-    struct event_code code = clock_code;
-    code.mode = mode;
-    AUTO_CLOSE int fd = -1;
+    struct event_code codes[PROBE_DESCRIPTORS];
+    for (size_t i = 0; i < n; i++) {
+        codes[i] = clock_code;
+        codes[i].mode = mode;
+    }
+    int fds[PROBE_DESCRIPTORS];
     size_t culprit;
-    return group_open(&code, 1, &(struct group_place){.kind = PLACE_SELF, .cpu = -1}, &fd,
-                      &culprit);
+    int r =
+        group_open(codes, n, &(struct group_place){.kind = PLACE_SELF, .cpu = -1}, fds, &culprit);
+    if (r == 0)
+        group_close(fds, n);
+    return r;
 }
 
 /* A program can change its user, and an administrator the kernel's setting. */
 static int learn_machine(struct error *error)
 {
-    int r = try_mode(MODE_USER);
+    int r = try_mode(MODE_USER, 1);
+    bool stale = r == 0 && (!known.machine.counts ||
+                            known.machine.counts_kernel != (try_mode(MODE_ALL, 1) == 0));
+    /* The probes would take a lack of descriptors for a lack of counters, and that would be kept.
+     */
+    if (stale)
+        r = try_mode(MODE_USER, PROBE_DESCRIPTORS);
     if (is_shortage(r))
         return error_system(error, r, "cannot open counters");
     if (r < 0)
         return probe_explain_denial("count any event", error);
-    if (!known.machine.counts || known.machine.counts_kernel != (try_mode(MODE_ALL) == 0))
+    if (stale)
         probe_machine(&known.machine);
     return 0;
 }
@@ -77,11 +93,11 @@ static int open_here(const char *events, const struct own_options *options, stru
              ?: own_open(&plan, &machine, options, own, error);
 }
 
-static int ask_daemon(const char *events, const struct own_options *options, struct own *own,
-                      struct error *error)
+static int ask_daemon(const char *events, const struct own_options *options, uint64_t patience_ns,
+                      struct own *own, struct error *error)
 {
     CLEANUP(client_close) struct client client;
-    client_init(&client, DAEMON_PATIENCE_NS);
+    client_init(&client, patience_ns);
     client.reader.fds = &own->fds;
     json_auto_t *params =
         json_pack("{s:o, s:i, s:b, s:s}", "events", json_text(events), "tid", (int)gettid(),
@@ -102,7 +118,8 @@ int obtain_counters(const char *events, const struct own_options *options, struc
 
     CLEANUP(own_free) struct own lent = {0};
     struct error refusal;
-    int r = ask_daemon(events, options, &lent, &refusal);
+    int r = ask_daemon(events, options, here == 0 ? EXTRA_PATIENCE_NS : DAEMON_PATIENCE_NS, &lent,
+                       &refusal);
     if (r == 0) {
         struct own ours = *own;
         *own = lent;

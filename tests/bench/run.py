@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 
+import counter_read
 import footprint
 import idle
 import merge
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "prolog": prolog.main,
     "micro": micro.main,
     "regions": regions.main,
+    "read": counter_read.main,
     "filter": sift.main,
     "merge": merge.main,
 }

@@ -99,7 +99,7 @@ def test_a_set_gives_its_events(caller):
         ("read", errno.EINVAL, "invalid-params", "NULL"),
         ("enable 1", errno.EINVAL, "invalid-params", "NULL"),
         ("open faults,cs 0 read-into 1", errno.ERANGE, "failed", "2 events and room for 1"),
-        ("files 3 open faults 0 files 99", errno.EMFILE, "no-resources", "ulimit -n"),
+        ("files 9 open faults 0 files 99", errno.EMFILE, "no-resources", "ulimit -n"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -35,7 +35,7 @@ def _x86(name: str, suite: str) -> Guest:
             *("munge", "slurmctld", "slurmd", "slurm-client"),
         ),
         bootstrap=("--architectures=amd64", "--variant=apt"),
-        programs=("tests/workload", "tests/regions"),
+        programs=("tests/workload", "tests/library/caller", "tests/regions"),
         cross=None,
         qemu=("qemu-system-x86_64", "-M", "q35", "-device", "isa-serial,chardev=output,index=1"),
         console="ttyS0",
@@ -57,7 +57,12 @@ def _arm64() -> Guest:
         ),
         # Unpacking runs no arm64 code, so the host needs no binfmt handler.
         bootstrap=("--architectures=arm64", "--variant=extract"),
-        programs=("tests/workload", "tests/regions", "tests/unit/test_meter"),
+        programs=(
+            "tests/workload",
+            "tests/library/caller",
+            "tests/regions",
+            "tests/unit/test_meter",
+        ),
         cross="aarch64-linux-gnu",
         qemu=(
             *("qemu-system-aarch64", "-M", "virt,gic-version=3", "-cpu", "neoverse-n1"),
