@@ -13,6 +13,7 @@ dist_manual_DATA = \
 	docs/engines.md \
 	docs/events.md \
 	docs/filter.md \
+	docs/influx.md \
 	docs/jobs.md \
 	docs/limits.md \
 	docs/microscope.md \
@@ -26,4 +27,6 @@ dist_manual_DATA = \
 	docs/service.md \
 	docs/sets.md \
 	docs/stacks.md \
-	docs/testing.md
+	docs/testing.md \
+	docs/top.md \
+	docs/top.svg

@@ -31,7 +31,8 @@ class Terminal:
         settings = [path, f"PS1={PROMPT} ", "HISTFILE=", "INPUTRC=/dev/null"]
         shell = shlex.join(["exec", "env", *settings, "bash", "--norc", "--noprofile"])
         until(lambda: self._run("list-sessions", check=False).returncode == 0, "tmux to answer")
-        self.tmux("set", "-g", "status", "off", ";", "new", "-d", "-x", width, "-y", height, shell)
+        self.tmux("set", "-g", "status", "off")
+        self.tmux("new", "-d", "-c", rig.folder, "-x", width, "-y", height, shell)
         self.wait_for(PROMPT)
 
     def _run(self, *args: object, check: bool = True) -> subprocess.CompletedProcess[str]:
