@@ -51,8 +51,9 @@ static inline bool can_read(UNUSED uint32_t number)
         return READ_REGISTER("pmevcntr" #n "_el0");
 #define TEN_COUNTERS(tens)                                                               \
     COUNTER(tens##0)                                                                     \
-    COUNTER(tens##1) COUNTER(tens##2) COUNTER(tens##3) COUNTER(tens##4) COUNTER(tens##5) \
-        COUNTER(tens##6) COUNTER(tens##7) COUNTER(tens##8) COUNTER(tens##9)
+    COUNTER(tens##1)                                                                     \
+    COUNTER(tens##2) COUNTER(tens##3) COUNTER(tens##4) COUNTER(tens##5) COUNTER(tens##6) \
+        COUNTER(tens##7) COUNTER(tens##8) COUNTER(tens##9)
 
 /* A register's name is part of the instruction. */
 static inline uint64_t read_counter(uint32_t number)

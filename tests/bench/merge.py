@@ -36,8 +36,13 @@ def node_log(ticks: int) -> tuple[str, int]:
         {"name": name, "unit": "ns" if name == EVENTS[0] else "count", "scale": 1, "mode": "all"}
         for name in EVENTS_WITH_PMU
     ]
-    about = {"host": "HOST", "start_us": START_US, "events": events, "formulas": [ipc]}
-    job = {"run": 1, "owner": 1000, "labels": {"partition": "wide"}, **about}
+    about: dict[str, object] = {
+        "host": "HOST",
+        "start_us": START_US,
+        "events": events,
+        "formulas": [ipc],
+    }
+    job: dict[str, object] = {"run": 1, "owner": 1000, "labels": {"partition": "wide"}, **about}
     put("header", NODE, 0, format=1, interval_ns=dt_ns, **about | {"events": events[1:]})
     put("header", JOB, 0, format=1, interval_ns=dt_ns, **job)
     for tick in range(1, ticks + 1):
@@ -49,8 +54,8 @@ def node_log(ticks: int) -> tuple[str, int]:
         del counts[EVENTS[0]]
         put("sample", NODE, tick, dt_ns=dt_ns, counts=counts, metrics=metrics)
     share = {name: total // CPUS for name, total in totals.items()}
-    whole = {"elapsed_ns": ticks * dt_ns, "totals": totals}
-    ending = {
+    whole: dict[str, object] = {"elapsed_ns": ticks * dt_ns, "totals": totals}
+    ending: dict[str, object] = {
         "end": "stopped",
         "complete": True,
         "cpus": f"0-{CPUS - 1}",

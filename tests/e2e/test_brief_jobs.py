@@ -193,7 +193,9 @@ def test_stops_at_random_moments_lose_no_job_and_repeat_none(rig, config, hit, n
         summary = jobs.stop(job)
         assert outcome(summary, hit) == right[job]
         assert sum(row["counts"][hit] for row in summary["cpu_totals"]) == right[job][0]
-    assert len({record["watch"] for record in daemon.log() if record["job"] != "marker"}) == len(right)
+    assert len({record["watch"] for record in daemon.log() if record["job"] != "marker"}) == len(
+        right
+    )
 
 
 def test_jobs_leave_no_cells_and_nothing_in_the_store(rig, daemon, jobs, config):

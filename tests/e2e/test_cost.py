@@ -94,7 +94,8 @@ def test_the_budget_holds_under_a_threefold_load_and_no_count_is_lost(rig, hit):
     config = f"job_events = {hit}\njob_interval = 5ms\nuser_min_interval = 1ms\n"
     daemon = rig.daemon(config)
     cgroups = [rig.cgroup(str(job)) for job in range(LOGGED)]
-    ids = [daemon.jobs.start(str(job), cgroup)["watch"] for job, cgroup in enumerate(cgroups)]
+    for job, cgroup in enumerate(cgroups):
+        daemon.jobs.start(str(job), cgroup)
     pid = rig.workload("gate", user=ALICE).pid
     alice = daemon.connect(ALICE)
     fast = alice.detach(pid=pid, interval_ns=MS)

@@ -125,7 +125,9 @@ def test_steps_are_refused_where_a_job_would_get_no_meter(rig, hit):
     # No machine has so many debug registers.
     breakpoints = ",".join(f"mem:{0x1000 + 8 * n:#x}:w" for n in range(20))
     assert "could not start a meter" in refusal(breakpoints)
-    lists = [f"{name}:{mode}" for name in ("faults", "minor-faults", "major-faults") for mode in "uk"]
+    lists = [
+        f"{name}:{mode}" for name in ("faults", "minor-faults", "major-faults") for mode in "uk"
+    ]
     for n, events in enumerate([*lists, "cs", hit]):
         jobs.start(str(n), top / str(n), events=events)
     assert "at most 8 event lists" in refusal("task-clock")

@@ -251,11 +251,12 @@ def test_many_regions_take_turns_in_the_log(rig, daemon, cgroup):
 @pytest.mark.parametrize("private", [False, True])
 def test_run_lists_the_regions(rig, daemon, private):
     ctl = rig.private_ctl if private else daemon.ctl
-    steps = "events=page-faults begin=all threads=2 [ begin=solve end=solve ] sleep=50".split()
+    script = "events=page-faults begin=all threads=2 [ begin=solve end=solve ] sleep=50"
+    steps = script.split()
     lines = [
         line.split() for line in ctl("run", "--", regions.program(rig), *steps).err.split("\n")
     ]
-    at = lines.index("region calls threads wall max thread CPU page-faults".split())
+    at = lines.index(["region", "calls", "threads", "wall", "max", "thread", "CPU", "page-faults"])
     assert (lines[at + 1][:4], lines[at + 2][:3]) == (["*", "all", "1", "1"], ["solve", "2", "2"])
 
 

@@ -147,14 +147,21 @@ static jint region_read(JNIEnv *env, UNUSED jclass class, jbyteArray name, jbool
 JNIEXPORT jint JNI_OnLoad(JavaVM *vm, UNUSED void *reserved)
 {
     static const JNINativeMethod methods[] = {
-        {"lastError", "()[B", last_error},        {"lastErrorName", "()[B", last_error_name},
-        {"open", "([BI[J)I", counters_open},      {"close", "(J)V", counters_close},
-        {"name", "(JI)[B", counters_name},        {"unavailable", "(JI)[B", counters_unavailable},
-        {"enable", "(JZ)I", counters_enable},     {"read", "(J[J)I", counters_read},
-        {"between", "([J)[J", value_between},     {"define", "([BI)I", region_define},
-        {"enter", "(I)I", region_enter},          {"leave", "(I)I", region_leave},
+        {"lastError", "()[B", last_error},
+        {"lastErrorName", "()[B", last_error_name},
+        {"open", "([BI[J)I", counters_open},
+        {"close", "(J)V", counters_close},
+        {"name", "(JI)[B", counters_name},
+        {"unavailable", "(JI)[B", counters_unavailable},
+        {"enable", "(JZ)I", counters_enable},
+        {"read", "(J[J)I", counters_read},
+        {"between", "([J)[J", value_between},
+        {"define", "([BI)I", region_define},
+        {"enter", "(I)I", region_enter},
+        {"leave", "(I)I", region_leave},
         {"regionConnect", "()I", region_connect},
-        {"regionEvents", "([B)I", region_events}, {"regionEventName", "(I)[B", region_event_name},
+        {"regionEvents", "([B)I", region_events},
+        {"regionEventName", "(I)[B", region_event_name},
         {"regionRead", "([BZ[J)I", region_read},
     };
     JNIEnv *env;
