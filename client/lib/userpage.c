@@ -49,11 +49,11 @@ static inline bool can_read(UNUSED uint32_t number)
 #define COUNTER(n) \
     case n:        \
         return READ_REGISTER("pmevcntr" #n "_el0");
+/* clang-format off */
 #define TEN_COUNTERS(tens)                                                               \
-    COUNTER(tens##0)                                                                     \
-    COUNTER(tens##1)                                                                     \
-    COUNTER(tens##2) COUNTER(tens##3) COUNTER(tens##4) COUNTER(tens##5) COUNTER(tens##6) \
-        COUNTER(tens##7) COUNTER(tens##8) COUNTER(tens##9)
+    COUNTER(tens##0) COUNTER(tens##1) COUNTER(tens##2) COUNTER(tens##3) COUNTER(tens##4) \
+    COUNTER(tens##5) COUNTER(tens##6) COUNTER(tens##7) COUNTER(tens##8) COUNTER(tens##9)
+/* clang-format on */
 
 /* A register's name is part of the instruction. */
 static inline uint64_t read_counter(uint32_t number)
