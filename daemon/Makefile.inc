@@ -78,6 +78,7 @@ libdaemon_a_SOURCES = \
 	daemon/watch/numbers.c daemon/watch/numbers.h \
 	daemon/watch/pacer.c daemon/watch/pacer.h \
 	daemon/watch/paused.c daemon/watch/paused.h \
+	daemon/watch/publish.c \
 	daemon/watch/shortcut.c daemon/watch/shortcut.h \
 	daemon/watch/slices.c daemon/watch/slices.h \
 	daemon/watch/slot.c \
@@ -85,6 +86,7 @@ libdaemon_a_SOURCES = \
 	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
 	daemon/watch/threads.c \
+	daemon/watch/tick.c \
 	daemon/watch/ticker.c daemon/watch/ticker.h \
-	daemon/watch/watch.c daemon/watch/watch.h \
+	daemon/watch/watch.c daemon/watch/watch.h daemon/watch/watch_private.h \
 	daemon/worker.c daemon/worker.h

@@ -35,7 +35,7 @@ void lens_set_period(struct watch *watch, size_t rows);
 /* Counts ticks that were not made, and appends a gap's members for them. */
 void lens_add_lapse(struct watch *watch, struct buffer *fields, uint64_t missed, bool throttled);
 
-/* From watch.c. Sends what the ledger has collected: as gaps with those members, unless NULL. */
+/* Sends what the ledger has collected: as gaps with those members, unless NULL. */
 void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse);
 /* After each tick of a batch. Returns whether there may be another. */
 bool watch_count_tick(struct watch *watch);

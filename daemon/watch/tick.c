@@ -1,0 +1,213 @@
+/* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
+#include "daemon/regions/sheet.h"
+#include "daemon/stacks/stacks.h"
+#include "daemon/watch/lens.h"
+#include "daemon/watch/shortcut.h"
+#include "daemon/watch/watch_private.h"
+#include "util/clock.h"
+
+/* Half of what JSON readers hold in a signed 64-bit integer. */
+#define TOTAL_MAX (UINT64_C(1) << 62)
+/* How long ticks are skipped for counters that cannot be read, before the watch gives up. */
+#define UNREADABLE_MAX_NS (5 * NS_PER_S)
+/* The log holds the totals between saves. */
+#define SAVE_PERIOD_NS (60 * NS_PER_S)
+#define SAVE_RECORDS 16384 /* which a restart reads back */
+
+bool watch_count_tick(struct watch *watch)
+{
+    watch->ticks++;
+    if (watch->log && watch->log->sink->type->between)
+        watch->log->sink->type->between(watch->log->sink);
+    return !watch_has_all_samples(watch) && watch_charge_log(watch);
+}
+
+static bool nearly_overflowing(const struct ledger *ledger)
+{
+    uint64_t bits = 0;
+    for (size_t e = 0; e < ledger->plan->list.n; e++)
+        bits |= ledger->totals[e].count | ledger->totals[e].enabled;
+    return bits >= TOTAL_MAX;
+}
+
+/* Ends the stream and starts another, on the same counters and to the same sinks. */
+static void renew(struct watch *watch)
+{
+    watch_send_summary(watch, "renewed");
+    watch_rename(watch);
+    ledger_reset(&watch->ledger);
+    steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
+    if (watch->stacks)
+        stacks_renew(watch->stacks);
+    watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
+    stream_begin(&watch->stream, watch->start_us);
+    watch_touch(watch);
+}
+
+void watch_plan_first_save(struct watch *watch)
+{
+    /* Spread out, lest thousands that resume together be saved in one tick ever after. */
+    watch->save_due_ns =
+        monotonic_ns() + SAVE_PERIOD_NS - watch->watches->n % 500 * (SAVE_PERIOD_NS / 1000);
+}
+
+static void save_if_due(struct watch *watch, uint64_t now)
+{
+    if (now < watch->save_due_ns)
+        return;
+    watch->save_due_ns = now + SAVE_PERIOD_NS;
+    if (watch->lame)
+        watch_retry(watch);
+    if (!watch->outlives_scopes || !watch->log) /* a job is saved at its reviews */
+        watch_touch(watch);
+}
+
+/* A first stretch can be so short that some group has not had its turn. That is waited for once. */
+static bool is_too_soon(struct watch *watch, uint64_t now)
+{
+    if (now - watch->read_ns < watch->options.interval_ns / 10)
+        return true;
+    bool waited = watch->waited_for_turns;
+    watch->waited_for_turns = true;
+    return !waited && !watch->ledger.paused && ledger_is_starved(&watch->ledger);
+}
+
+static bool is_due(struct watch *watch, uint64_t now)
+{
+    if (watch->dormant || watch->awaited)
+        return false;
+    bool resting = !account_may_tick(watch->account, now);
+    watch->late_ticks += resting && !watch->lens;
+    watch->watches->late_ticks += resting && !watch->lens;
+    return !resting;
+}
+
+/* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
+ * beyond its system calls. So the watches that come next are on their way in: the further ahead one
+ * is, the earlier the level of its pointers that is fetched. */
+static void prefetch_following(const struct ticket *ticket)
+{
+    for (int level = LEDGER_LEVELS - 1; level >= 0; level--) {
+        ticket = ticket->beat ? TAILQ_NEXT(ticket, link) : NULL;
+        if (!ticket || ticket->tick != watch_on_tick)
+            return;
+        const struct watch *next = CONTAINER_OF(ticket, struct watch, ticket);
+        ledger_prefetch(&next->ledger, level);
+        if (level > 0)
+            continue;
+        __builtin_prefetch(next->stream.identity.target);
+        prefetch(LIST_FIRST(&next->stream.feeds), offsetof(struct feed, sink_link));
+        prefetch(TAILQ_NEXT(ticket, link), offsetof(struct watch, recipe));
+    }
+}
+
+void watch_on_tick(struct ticket *ticket)
+{
+    struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
+    uint64_t now, started = watch->account ? monotonic_ns() : 0;
+    if (!is_due(watch, started))
+        return;
+    prefetch_following(ticket);
+    uint64_t round = watch->watches->scheduler->round;
+    bool plain =
+        !watch->lame && shortcut_collect(&watch->ledger, round, &watch->watches->stage, &now);
+    int r = plain ? 0 : ledger_collect(&watch->ledger, round, &now);
+    account_charge_tick(watch->account, started, now);
+    save_if_due(watch, now);
+    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
+    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
+        (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS)) {
+        watch_end(watch, flaw_name(FLAW_UNREADABLE));
+        return;
+    }
+    /* The next sample covers a tick that is skipped: one that failed, one before a job's
+     * cgroup is counted, or a first one that is too short to mean much. */
+    if (r < 0 || watch->ledger.n_slots == 0 || watch->attaching ||
+        (watch->ticks == 0 && is_too_soon(watch, now)))
+        return;
+
+    watch_publish(watch, now, NULL);
+    if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
+        shortcut_open(&watch->ledger);
+    if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
+        watch_finish(watch, "samples");
+    else if (!watch_charge_log(watch))
+        watch_finish(watch, "log-quota");
+    else if (nearly_overflowing(&watch->ledger))
+        renew(watch);
+}
+
+void watch_on_batch(struct ticket *ticket)
+{
+    struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
+    uint64_t started = monotonic_ns(), seq = watch->stream.place.seq;
+    if (!is_due(watch, started))
+        return;
+    int r = watch->lens->batch(watch);
+    uint64_t now = monotonic_ns();
+    account_charge_tick(watch->account, started, now);
+    if (watch->sheet)
+        sheet_tick(watch->sheet);
+    save_if_due(watch, now);
+    if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)
+        watch_touch(watch);
+    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
+    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
+        (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS))
+        watch_end(watch, flaw_name(FLAW_UNREADABLE));
+    else if (watch_has_all_samples(watch))
+        watch_finish(watch, "samples");
+    else if (!watch_charge_log(watch))
+        watch_finish(watch, "log-quota");
+    else if (nearly_overflowing(&watch->ledger))
+        renew(watch);
+}
+
+int watch_keep_time(struct watch *watch)
+{
+    uint64_t period_ns = watch->lens ? lens_period(watch, SIZE_MAX) : watch_interval(watch);
+    if (period_ns > 0)
+        return ticker_add(&watch->watches->ticker, period_ns, &watch->ticket);
+    ticker_remove(&watch->watches->ticker, &watch->ticket);
+    return 0;
+}
+
+int watch_set_interval(struct watch *watch, const struct watch_options *options)
+{
+    watch->options.interval_given = options->interval_given;
+    if (watch->options.interval_ns == options->interval_ns)
+        return 0;
+    watch_lengthen(watch, 0);
+    watch->options.interval_ns = options->interval_ns;
+    return watch_keep_time(watch);
+}
+
+void watch_lengthen(struct watch *watch, unsigned doublings)
+{
+    unsigned before = watch->doublings;
+    if (doublings == before)
+        return;
+    /* A pacer keeps one interval, and its frames are judged by that. */
+    bool paced = watch->pacer;
+    if (paced) {
+        watch->lens->flush(watch);
+        watch->lens->stop(watch);
+    }
+    watch->doublings = doublings;
+    if (watch_keep_time(watch) < 0)
+        watch->doublings = before;
+    if (paced)
+        watch->lens->start(watch);
+    if (watch->doublings == before)
+        return;
+    watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);
+    AUTO_BUFFER struct buffer fields = {0};
+    buffer_printf(&fields, ",\"interval_ns\":%ju,\"asked_ns\":%ju,\"reason\":\"%s\"",
+                  (uintmax_t)watch_interval(watch), (uintmax_t)watch->options.interval_ns,
+                  doublings > 0 ? "max-overhead" : "restored");
+    stream_prepare(&watch->stream);
+    stream_note(&watch->stream, "interval", &fields);
+    watch->stream.interval_seq = watch->stream.place.seq;
+    watch->stream.interval_ns = watch_interval(watch);
+    watch_touch(watch);
+}

@@ -1,0 +1,26 @@
+/* What watch.c, tick.c and publish.c need of each other. */
+#pragma once
+
+#include "daemon/watch/watch.h"
+
+/* watch.c */
+
+/* Charges what it has logged. Returns whether the owner's quota has room for more. */
+bool watch_charge_log(struct watch *watch);
+/* Gives a listed watch a new id, which continues the old one. */
+void watch_rename(struct watch *watch);
+/* As watch_end(), with no last reading and no waiting for its client. */
+void watch_finish(struct watch *watch, const char *reason);
+
+/* tick.c */
+
+void watch_on_tick(struct ticket *ticket);
+/* In place of that, for a watch with a lens. */
+void watch_on_batch(struct ticket *ticket);
+/* Gives it a ticket for the interval that it has now. */
+int watch_keep_time(struct watch *watch);
+void watch_plan_first_save(struct watch *watch);
+
+/* publish.c */
+
+void watch_send_summary(struct watch *watch, const char *reason);
