@@ -103,7 +103,7 @@ check-e2e: all tests/workload tests/regions
 			"and configure again, or run ./quickstart check" >&2; exit 1; }
 	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -p no:cacheprovider $(srcdir)/tests/e2e $(PYTEST_ARGS)
 
-EXTRA_PROGRAMS = tests/bench/region_calls
+EXTRA_PROGRAMS = tests/bench/flood tests/bench/region_calls
 tests_bench_region_calls_LDADD = libhpcd.so.1.0.0
 CLEANFILES += $(EXTRA_PROGRAMS)
 

@@ -16,9 +16,14 @@ HOOKS = Path(__file__).resolve().parents[2] / "etc" / "hooks"
 
 
 def install(name: str, folder: Path) -> Path:
-    """Copy a hook as "make install" does, pointing it at the hpcctl under test."""
-    bindir = Path(os.environ["HPCCTL"]).parent
-    text = (HOOKS / name).read_text().replace("PATH=/usr/local/bin:", f'PATH="{bindir}":')
+    """Copy a hook as "make install" does, pointing it at the hpcctl under test.
+
+    What it would tell the machine's journal goes to the file "complaints" in the folder.
+    """
+    (folder / "logger").write_text(f'#!/bin/sh\necho "$*" >>"{folder}/complaints"\n')
+    (folder / "logger").chmod(0o755)
+    path = f'PATH="{folder}":"{Path(os.environ["HPCCTL"]).parent}":'
+    text = (HOOKS / name).read_text().replace("PATH=/usr/local/bin:", path)
     (folder / name).write_text(text)
     (folder / name).chmod(0o755)
     return folder / name

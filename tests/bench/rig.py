@@ -14,6 +14,7 @@ from typing import Any
 EVENTS = "task-clock,context-switches,cpu-migrations,page-faults"
 INTERVAL_MS = 100
 WAKE_MS = 90
+_RUN = os.getpid()
 
 
 def wait_for(what: str, done: Callable[[], bool], timeout_s: float = 120) -> None:
@@ -52,6 +53,10 @@ def resident_mb(pid: int, field: str = "VmRSS") -> float:
     return int(kib) * 1024 / 1e6
 
 
+def reset_peak(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 @contextlib.contextmanager
 def running(
     *command: str | Path, errors: int = subprocess.DEVNULL
@@ -65,7 +70,7 @@ def running(
 
 def top() -> str:
     """The cgroup below which a benchmark makes its own."""
-    return f"hpcd-bench-{os.getpid()}"
+    return f"hpcd-bench-{_RUN}"
 
 
 def _remove(path: Path) -> None:
@@ -129,6 +134,9 @@ class Daemon:
         self.pid = pid
         self.path = path
         self._stream = connection.makefile("rw")
+
+    def close(self) -> None:
+        self._stream.close()
 
     def call(self, method: str, **params: object) -> Any:
         self.send(method, **params)

@@ -9,7 +9,9 @@ import signal
 import sys
 
 import counter_read
+import floods
 import footprint
+import growth
 import idle
 import merge
 import micro
@@ -19,6 +21,7 @@ import scale
 import scrape
 import sift
 import slowdown
+import soak
 import switch
 import tick
 
@@ -36,6 +39,9 @@ BENCHMARKS = {
     "read": counter_read.main,
     "filter": sift.main,
     "merge": merge.main,
+    "floods": floods.main,
+    "growth": growth.main,
+    "soak": soak.main,
 }
 
 
