@@ -44,6 +44,12 @@ static void take_line(const char *line, size_t size, void *context)
     }
 }
 
+static bool is_in_history(const struct history *history, const json_t *record)
+{
+    const struct past_run *latest = history_latest(history, json_get_text(record, "job"), NO_OWNER);
+    return latest && latest->run >= json_get_u64(record, "run");
+}
+
 void orphans_find(struct orphans *orphans, const struct keeper *keeper, const struct legacy *legacy)
 {
     *orphans = (struct orphans){.headers = json_object()};
@@ -61,7 +67,9 @@ void orphans_find(struct orphans *orphans, const struct keeper *keeper, const st
     json_object_foreach_safe(orphans->headers, next, id, item)
     {
         json_auto_t *header = json_loads(json_string_value(item), 0, NULL);
-        if (json_get_bool(header, "discovered") && json_get_string(header, "job"))
+        /* While the log's disk is full, an end can reach the state alone. */
+        if (json_get_bool(header, "discovered") && json_get_string(header, "job") &&
+            !is_in_history(&jobs->history, header))
             json_object_set(orphans->headers, id, header);
         else
             json_object_del(orphans->headers, id);
@@ -151,15 +159,14 @@ void orphan_conclude(struct jobs *jobs, const char *summary, size_t size)
 }
 
 /* A follower's summary names no cgroups. A start that failed, or a job that gave way to its true
- * name, leaves no history. */
+ * name, leaves no history, and one whose stream was renewed goes on. */
 static bool is_news(const struct history *history, const char *summary, size_t size)
 {
     json_auto_t *record = json_loadb(summary, size, 0, NULL);
     const char *end = json_get_text(record, "end");
-    const struct past_run *latest = history_latest(history, json_get_text(record, "job"), NO_OWNER);
     return json_object_get(record, "cgroups") && !streq(end, "superseded") &&
-           !streq(end, flaw_name(FLAW_NOT_ATTACHED)) &&
-           (!latest || latest->run < json_get_u64(record, "run"));
+           !streq(end, "renewed") && !streq(end, flaw_name(FLAW_NOT_ATTACHED)) &&
+           !is_in_history(history, record);
 }
 
 void orphans_conclude(const struct orphans *orphans, struct jobs *jobs)

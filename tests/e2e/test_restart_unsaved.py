@@ -1,5 +1,6 @@
 """A crash between logging a job and saving it: the job goes on in its stream, and has no other."""
 
+import json
 import os
 import signal
 from contextlib import contextmanager
@@ -96,3 +97,22 @@ def test_a_job_of_other_events_is_not_continued(rig, daemon, hit):
     daemon.config.write_text(daemon.config.read_text().replace(hit, "cs"))
     daemon.start()
     assert list(jobs.stop("7")["totals"]) == ["cs"]
+
+
+def test_a_saved_end_that_the_log_lacks_stands(rig, daemon):
+    """While the log's disk is full, the state goes ahead of it."""
+    jobs, log = daemon.jobs, daemon.log_dir / "hpcd.jsonl"
+    jobs.step(rig.subtree / "job_7", 42)
+    summary = jobs.stop("7")
+    with daemon.down():
+        log.write_text(log.read_text().splitlines(keepends=True)[0])
+    assert (jobs.running(), jobs.history()) == ({}, [summary])
+
+
+def test_a_renewed_stream_is_no_finished_run(rig, daemon):
+    jobs = daemon.jobs
+    jobs.make(rig.subtree / "job_7")
+    earlier = jobs.show("7") | {"watch": "0" * 16, "end": "renewed"}
+    with daemon.down(), (daemon.log_dir / "hpcd.jsonl").open("a") as log:
+        print(json.dumps(earlier, separators=(",", ":")), file=log)
+    assert (list(jobs.running()), jobs.history()) == (["7"], [])
