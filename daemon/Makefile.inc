@@ -1,5 +1,6 @@
 libdaemon_a_SOURCES = \
 	daemon/account.c daemon/account.h \
+	daemon/allowance.c daemon/allowance.h \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \

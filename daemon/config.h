@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "daemon/allowance.h"
 #include "daemon/sink/metrics/options.h"
 #include "pmu/capacity.h"
 #include "pmu/sets.h"
@@ -24,8 +25,6 @@ enum {
     ALLOW_SYSTEM = 1 << 2,
     ALLOW_JOB = 1 << 3,
 };
-/* In user_events, after a bit for each event_kind. */
-#define ALLOW_KERNEL_MODE (1U << EVENT_KINDS)
 
 struct quotas {
     uint64_t watches;

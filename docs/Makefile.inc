@@ -24,6 +24,7 @@ dist_manual_DATA = \
 	docs/records.md \
 	docs/regions.md \
 	docs/report.md \
+	docs/security.md \
 	docs/service.md \
 	docs/sets.md \
 	docs/stacks.md \

@@ -96,8 +96,11 @@ int directory_claim(const char *path, mode_t mode)
     if (r < 0)
         return r;
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || faccessat(fd, ".", W_OK, AT_EACCESS) < 0)
+    struct stat status;
+    if (fd < 0 || faccessat(fd, ".", W_OK, AT_EACCESS) < 0 || fstat(fd, &status) < 0)
         return negative_errno();
+    if (status.st_mode & S_IWOTH)
+        return -EUSERS;
     /* A file system with no locks is no reason to refuse. */
     for (int waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
          waited_ms += 10) {

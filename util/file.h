@@ -30,5 +30,5 @@ int directory_make(const char *path, mode_t mode);
 #define DYING_PATIENCE_MS 1000
 
 /* Makes it, checks that it can be written, and returns a descriptor that locks it. -EWOULDBLOCK if
- * another process holds it. */
+ * another process holds it, and -EUSERS if anybody may put files in it. */
 int directory_claim(const char *path, mode_t mode);

@@ -219,12 +219,13 @@ int pauses_hold(struct pauses *pauses, struct scope *holder, const struct user *
     return 0;
 }
 
-bool pauses_release(struct pauses *pauses, pid_t holder)
+bool pauses_release(struct pauses *pauses, pid_t holder, uid_t uid)
 {
     bool any = false;
     struct pause *pause;
     LIST_FOREACH_SAFE(pause, &pauses->list, link) {
-        struct holder *found = find_holder(pause, (uint64_t)holder);
+        struct holder *found =
+            pause->paused.uid == uid ? find_holder(pause, (uint64_t)holder) : NULL;
         any |= found != NULL;
         if (found)
             on_holder_gone(&found->observer);

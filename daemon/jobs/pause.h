@@ -20,7 +20,7 @@ struct pauses {
 int pauses_hold(struct pauses *pauses, struct scope *holder, const struct user *user,
                 const struct job *job, json_t **description, struct error *error);
 /* Returns whether the process held any. */
-bool pauses_release(struct pauses *pauses, pid_t holder);
+bool pauses_release(struct pauses *pauses, pid_t holder, uid_t uid);
 void pauses_confine(struct pauses *pauses, const struct tenancy *tenancy);
 json_t *pauses_describe(const struct pauses *pauses);
 

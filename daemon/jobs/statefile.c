@@ -15,6 +15,11 @@ int statefile_open(struct statefile *file, const char *directory, struct error *
         return error_set(error, ERROR_FAILED,
                          "another hpcd keeps its state in %s; give each its own --state-dir",
                          directory);
+    if (file->dir_fd == -EUSERS)
+        return error_set(error, ERROR_FAILED,
+                         "anybody may write to %s, and so forge the state; run chmod o-w on it, or "
+                         "name another directory with --state-dir",
+                         directory);
     if (file->dir_fd < 0)
         return error_set(error, ERROR_FAILED,
                          "cannot keep state in %s: %s; name another directory with --state-dir",

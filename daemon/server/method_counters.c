@@ -22,7 +22,7 @@ struct lending {
     struct request *request;
     struct user user;
     pid_t pid;
-    uint64_t connected_ns;
+    uint64_t birth; /* of that process, lest its pid pass to another meanwhile */
     struct counting counting;
     struct own_options options; /* its tid is as the caller knows it, until it is opened */
     struct recipe_setup setup;
@@ -70,12 +70,9 @@ static int find_thread(const struct lending *lending, pid_t *tid, struct error *
     CLEANUP(close_directory) DIR *threads = opendir(name);
     if (!threads && is_shortage(-errno))
         return error_errno(error, "cannot examine the caller");
-    /* A socket can outlive the process that connected it. */
-    uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
-    if (!threads || proc_start_time(lending->pid) * tick_ns > lending->connected_ns)
+    if (!threads || proc_start_time(lending->pid) != lending->birth)
         return error_set(error, ERROR_NO_PROCESS,
-                         "the process that made this connection has gone, or is outside hpcd's pid "
-                         "namespace; connect from the process that is to be counted");
+                         "the process that made this connection has gone; connect again");
 
     snprintf(name, sizeof(name), "%d", *tid);
     int thread = open_if(threads, name, *tid);
@@ -150,7 +147,8 @@ static int check_event(const struct request *request, const struct event *event,
     bool harmless = (event->kind == EVENT_SOFTWARE || event->kind == EVENT_HARDWARE) &&
                     !(event->mode_rule == MODE_OBEYED && event->code.mode & MODE_KERNEL);
     if (request->user.admin || harmless)
-        return policy_check_event(request->daemon->config, &request->user, event, error);
+        return allowance_check(policy_events(request->daemon->config, &request->user), event,
+                               error);
     return error_set(error, ERROR_DENIED,
                      "hpcd gives users only software and core events, in user mode; leave out '%s'",
                      event->name);
@@ -201,7 +199,9 @@ static int read_options(const json_t *params, struct own_options *options, struc
 static int call(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
-    int r = check_allowed(request, error);
+    const struct peer *peer = &request->connection->peer;
+    uint64_t birth = proc_start_time(peer->first_pid);
+    int r = check_allowed(request, error) ?: peer_pid(peer, error);
     if (r < 0)
         return r;
     struct lending *lending = malloc(sizeof(*lending));
@@ -211,8 +211,8 @@ static int call(struct request *request, const json_t *params, struct error *err
         .task = {.run = parse_run, .done = parse_done},
         .request = request,
         .user = request->user,
-        .pid = request->connection->peer.pid,
-        .connected_ns = request->connection->peer.since_ns,
+        .pid = r,
+        .birth = birth,
         .counting.mode = MODE_USER,
         .setup = daemon->scheduler.recipes.setup,
     };

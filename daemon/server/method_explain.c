@@ -9,12 +9,16 @@ struct explaining {
     struct request *request;
     struct counting counting;
     enum reach reach;
+    unsigned allowed;
     struct recipe_setup setup;
     struct plan plan;
     json_t *events;
     int result;
     struct error error;
 };
+
+/* What the kernel says of an event, such as a breakpoint in it, is not for everybody to learn. */
+static const char untried[] = "it was not tried";
 
 static json_t *json_hex(uint64_t value)
 {
@@ -69,9 +73,14 @@ static void explaining_run(struct task *task)
     struct error *error = &explaining->error;
     struct event_list list;
     explaining->result = event_list_parse(buffer_text(&counting->events), counting->mode,
-                                          explaining->setup.sets, &list, error)
-                             ?: plan_build(&explaining->plan, &list, explaining->reach,
-                                           &explaining->setup.plan, error);
+                                          explaining->setup.sets, &list, error);
+    if (explaining->result < 0)
+        return;
+    for (struct event *event = list.events; event < list.events + list.n; event++)
+        if (!event->unavailable && allowance_check(explaining->allowed, event, error) < 0)
+            event->unavailable = untried;
+    explaining->result =
+        plan_build(&explaining->plan, &list, explaining->reach, &explaining->setup.plan, error);
     if (explaining->result < 0)
         return;
     explaining->events = plan_describe_events(&explaining->plan);
@@ -103,9 +112,11 @@ static void explaining_done(struct task *task)
     json_array_foreach(explaining->events, i, item) {
         struct error why;
         const struct event *event = &plan->list.events[i];
-        if (policy_check_event(request->daemon->config, &request->user, event, &why) == 0)
+        if (allowance_check(explaining->allowed, event, &why) == 0)
             continue;
         json_object_set_new(item, "denied", json_text(why.text));
+        if (event->unavailable == untried)
+            json_object_del(item, "unavailable");
         /* Their numbers come from a place that the caller may not read. */
         if (event->kind == EVENT_TRACEPOINT)
             json_array_clear(json_object_get(item, "encodings"));
@@ -144,6 +155,7 @@ static int call(struct request *request, const json_t *params, struct error *err
     *explaining = (struct explaining){
         .task = {.run = explaining_run, .done = explaining_done},
         .request = request,
+        .allowed = policy_events(daemon->config, &request->user),
         .counting.mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
         .setup = daemon->scheduler.recipes.setup,
     };

@@ -24,12 +24,13 @@ static void on_drained(struct drain *drain)
     keeper_wait(&daemon->keeper, &start->waiter);
 }
 
-static int find_callers_job(const struct request *request, struct job **result, struct error *error)
+static int find_callers_job(const struct request *request, pid_t pid, struct job **result,
+                            struct error *error)
 {
     AUTO_BUFFER struct buffer cgroup = {0};
     struct job *job, *innermost = NULL;
     size_t best = 0;
-    int r = proc_cgroup(request->connection->peer.pid, &cgroup);
+    int r = proc_cgroup(pid, &cgroup);
     TAILQ_FOREACH(job, &request->daemon->jobs.list, link) {
         size_t length = r == 0 ? job_encloses(job, buffer_text(&cgroup)) : 0;
         if (length > best && policy_owns(&request->user, job->owner)) {
@@ -48,15 +49,13 @@ static int start(struct request *request, const json_t *params, struct error *er
 {
     struct daemon *daemon = request->daemon;
     const char *id = json_get_string(params, "job");
+    pid_t pid = peer_pid(&request->connection->peer, error);
+    if (pid < 0)
+        return pid;
     struct job *job = NULL;
     int r = id                    ? find_running_job(request, id, &job, error)
             : request->user.admin ? 0
-                                  : find_callers_job(request, &job, error);
-    pid_t pid = request->connection->peer.pid;
-    if (r == 0 && pid <= 0)
-        r = error_set(error, ERROR_DENIED,
-                      "hpcd cannot see your process, which would hold the pause; call from its "
-                      "pid namespace, or one below it");
+                                  : find_callers_job(request, pid, &job, error);
     AUTO_SCOPE struct scope *holder = NULL;
     r = r ?: scope_process(&daemon->scheduler.scopes, pid, &holder, error);
     if (r < 0)
@@ -76,9 +75,12 @@ static int start(struct request *request, const json_t *params, struct error *er
 const struct method method_pause_start = {
     "pause.start", start, (const struct param[]){{"job", PARAM_STRING, false}, {0}}, true};
 
-static int stop(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
+static int stop(struct request *request, UNUSED const json_t *params, struct error *error)
 {
-    bool held = pauses_release(&request->daemon->jobs.pauses, request->connection->peer.pid);
+    pid_t pid = peer_pid(&request->connection->peer, error);
+    if (pid < 0)
+        return pid;
+    bool held = pauses_release(&request->daemon->jobs.pauses, pid, request->user.uid);
     request_reply(request, json_pack("{s:b}", "held", held));
     return 0;
 }

@@ -19,12 +19,9 @@ static int attach_copy(struct request *request, int fd, struct error *error)
 static int call(struct request *request, UNUSED const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
-    pid_t pid = request->connection->peer.pid;
-    if (pid <= 0)
-        return error_set(error, ERROR_DENIED,
-                         "hpcd cannot see your process, as when it runs in a container; run it "
-                         "outside");
-    /* The peer may have exited and left its connection to another, and its pid too. */
+    pid_t pid = peer_pid(&request->connection->peer, error);
+    if (pid < 0)
+        return pid;
     AUTO_SCOPE struct scope *process = NULL;
     struct program *program;
     int r = daemon_check_running(daemon, error)

@@ -113,6 +113,13 @@ static void on_bound(struct watch *watch, const struct error *error)
         watch_end(watch, "hangup");
 }
 
+static unsigned allowed_events(const struct start *start)
+{
+    const struct request *request = start->request;
+    return start->jobs_choice ? ALLOW_ANY_EVENT
+                              : policy_events(request->daemon->config, &request->user);
+}
+
 static int create(struct start *start, struct recipe *recipe, struct watch **watch,
                   struct job **job, struct error *error)
 {
@@ -122,8 +129,7 @@ static int create(struct start *start, struct recipe *recipe, struct watch **wat
     if (scope && scope->gone)
         return error_code(scope_explain_gone(scope, error));
     int r = daemon_check_running(daemon, error) ?: scope ? 0 : find_job(start, job, error);
-    if (r == 0 && !start->jobs_choice)
-        r = policy_check_recipe(daemon->config, &request->user, recipe, error);
+    r = r ?: allowance_check_list(allowed_events(start), &recipe->plan.list, error);
     if (r != 0)
         return r;
     json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);
@@ -162,7 +168,7 @@ static int find_process(const struct request *request, uint64_t pid, struct scop
 {
     if (pid == 0 || pid > INT_MAX)
         return error_set(error, ERROR_PARAMS, "a pid is between 1 and %d", INT_MAX);
-    int shared = proc_shares_pids(request->connection->peer.pid);
+    int shared = proc_shares_pids(request->connection->peer.first_pid);
     if (shared < 0)
         return error_system(error, shared, "cannot examine the caller");
     if (!shared)
@@ -255,7 +261,7 @@ static int request_recipe(struct start *start, struct error *error)
     struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
                              watch_plan_reach(request->rpc.params, &start->counting.options)};
     if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
-                        on_recipe, start) < 0)
+                        allowed_events(start), on_recipe, start) < 0)
         return error_memory(error);
     return 0;
 }

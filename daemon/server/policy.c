@@ -1,9 +1,15 @@
 #include "daemon/server/policy.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "daemon/source/proc.h"
+#include "util/file.h"
+
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77
+#endif
 
 int peer_read(struct peer *peer, int fd)
 {
@@ -19,9 +25,43 @@ int peer_read(struct peer *peer, int fd)
         return -ENOMEM;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
         return negative_errno();
-    *peer = (struct peer){credentials.pid, credentials.uid,      credentials.gid,
-                          TAKE(groups),    size / sizeof(gid_t), clock_ns(CLOCK_BOOTTIME)};
+    *peer = (struct peer){
+        .socket = fd,
+        .first_pid = credentials.pid,
+        .uid = credentials.uid,
+        .gid = credentials.gid,
+        .groups = TAKE(groups),
+        .n_groups = size / sizeof(gid_t),
+        .since_ns = clock_ns(CLOCK_BOOTTIME),
+    };
     return 0;
+}
+
+/* Linux 6.5 and later know the very process. Before that, one that began after the connection was
+ * accepted is an heir to the pid. */
+static int is_alive(const struct peer *peer)
+{
+    AUTO_CLOSE int pidfd = -1;
+    if (getsockopt(peer->socket, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &(socklen_t){sizeof(int)}) == 0)
+        return poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, 0) <= 0;
+    if (errno != ENOPROTOOPT)
+        return is_shortage(-errno) ? negative_errno() : 0;
+    uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
+    return proc_start_time(peer->first_pid) * tick_ns <= peer->since_ns;
+}
+
+int peer_pid(const struct peer *peer, struct error *error)
+{
+    if (peer->first_pid <= 0)
+        return error_set(error, ERROR_DENIED,
+                         "hpcd cannot see your process; call from its pid namespace, or one below "
+                         "it");
+    int r = is_alive(peer);
+    if (r < 0)
+        return error_system(error, r, "cannot examine the caller");
+    return r ? peer->first_pid
+             : error_set(error, ERROR_NO_PROCESS,
+                         "the process that made this connection has gone; connect again");
 }
 
 void peer_free(struct peer *peer)
@@ -70,37 +110,4 @@ int policy_check_scope(const struct user *user, const struct scope *scope, struc
                          "an administrator",
                          scope->name);
     return 0;
-}
-
-int policy_check_event(const struct config *config, const struct user *user,
-                       const struct event *event, struct error *error)
-{
-    if (user->admin)
-        return 0;
-    if (event->beyond_core)
-        return error_set(error, ERROR_DENIED,
-                         "only admins may count '%s', which would include other people's work; "
-                         "leave it out",
-                         event->name);
-    if (!(config->user_events & 1U << event->kind))
-        return error_set(error, ERROR_DENIED,
-                         "only admins may count %s events such as '%s' here; leave it out, or ask "
-                         "an administrator, who can change user_events in hpcd.conf",
-                         event_kind_name(event->kind), event->name);
-    if (event->mode_rule == MODE_OBEYED && event->code.mode & MODE_KERNEL &&
-        !(config->user_events & ALLOW_KERNEL_MODE))
-        return error_set(error, ERROR_DENIED,
-                         "only admins may count '%s' in kernel mode here; use user mode, or ask an "
-                         "administrator, who can change user_events in hpcd.conf",
-                         event->name);
-    return 0;
-}
-
-int policy_check_recipe(const struct config *config, const struct user *user,
-                        const struct recipe *recipe, struct error *error)
-{
-    int r = 0;
-    for (size_t i = 0; r == 0 && i < recipe->plan.list.n; i++)
-        r = policy_check_event(config, user, &recipe->plan.list.events[i], error);
-    return r;
 }

@@ -9,7 +9,8 @@
 
 /* As the kernel recorded them at connect(). */
 struct peer {
-    pid_t pid;
+    int socket;      /* borrowed */
+    pid_t first_pid; /* it may be another's by now: see peer_pid() */
     uid_t uid;
     gid_t gid;
     gid_t *groups;
@@ -19,6 +20,8 @@ struct peer {
 
 int peer_read(struct peer *peer, int fd);
 void peer_free(struct peer *peer);
+/* Returns the pid of the process that connected, unless it has gone: a socket can outlive it. */
+int peer_pid(const struct peer *peer, struct error *error);
 struct user peer_user(const struct peer *peer, const struct config *config);
 
 /* Comes before the target is looked for. `kind` is one of the ALLOW_ bits. */
@@ -26,10 +29,11 @@ int policy_check_target(const struct config *config, const struct user *user, un
                         struct error *error);
 /* A process's threads and descendants are checked again, one by one, as they are attached. */
 int policy_check_scope(const struct user *user, const struct scope *scope, struct error *error);
-int policy_check_event(const struct config *config, const struct user *user,
-                       const struct event *event, struct error *error);
-int policy_check_recipe(const struct config *config, const struct user *user,
-                        const struct recipe *recipe, struct error *error);
+
+static inline unsigned policy_events(const struct config *config, const struct user *user)
+{
+    return user->admin ? ALLOW_ANY_EVENT : config->user_events;
+}
 
 static inline bool policy_owns(const struct user *user, uid_t owner)
 {

@@ -25,7 +25,7 @@ static int check_event(const struct order *order, const struct event *event, str
     struct event sampled = *event;
     sampled.code.mode = sampling_mode(sampling, event);
     sampled.mode_rule = clock ? MODE_OBEYED : event->mode_rule;
-    int r = policy_check_event(config, &sampling->user, &sampled, error);
+    int r = allowance_check(policy_events(config, &sampling->user), &sampled, error);
     if (r < 0)
         return r;
     if (event->kind == EVENT_UNCORE || event->kind == EVENT_OTHER)
@@ -178,7 +178,8 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
     if (r < 0)
         return r;
     if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
-                        on_recipe, order) < 0)
+                        policy_events(request->daemon->config, &request->user), on_recipe,
+                        order) < 0)
         return error_memory(error);
     TAKE(order);
     return 1;

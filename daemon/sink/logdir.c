@@ -24,6 +24,11 @@ int logdir_open(struct logdir *dir, const char *path, struct error *error)
     if (dir->lock_fd == -EWOULDBLOCK)
         return error_set(error, ERROR_NO_LOG,
                          "another hpcd writes its logs to %s; give each its own --log-dir", path);
+    if (dir->lock_fd == -EUSERS)
+        return error_set(error, ERROR_NO_LOG,
+                         "anybody may write to %s, and so forge the log; run chmod o-w on it, or "
+                         "name another directory with --log-dir",
+                         path);
     if (dir->lock_fd < 0)
         return error_set(error, ERROR_NO_LOG,
                          "cannot write logs to %s: %s; name another directory with --log-dir", path,

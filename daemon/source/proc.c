@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/nsfs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "util/file.h"
@@ -41,12 +43,29 @@ static bool ids_are(const char *field, unsigned long id)
     return field != NULL;
 }
 
-/* Capabilities inside a user's own namespace, as in a rootless container, give nothing outside. */
-static bool holds_capabilities(pid_t tid, const char *status)
+/* Who made the outermost of the user namespaces that lie between ours and `*inner`. That is nobody
+ * if it is ours, whose parent the kernel does not show. */
+static uid_t outermost_owner(int *inner)
+{
+    uid_t owner = (uid_t)-1;
+    for (int parent; (parent = ioctl(*inner, NS_GET_PARENT)) >= 0; *inner = parent) {
+        if (ioctl(*inner, NS_GET_OWNER_UID, &owner) < 0)
+            owner = (uid_t)-1;
+        close(*inner);
+    }
+    return errno == EPERM ? owner : (uid_t)-1;
+}
+
+/* Capabilities inside a user's own namespace, as in a rootless container, are theirs anyway. */
+static bool holds_capabilities(pid_t tid, const char *status, uid_t uid)
 {
     const char *permitted = file_field(status, "CapPrm:");
     if (permitted && strtoull(permitted, NULL, 16) == 0)
         return false;
+    AUTO_CLOSE int users = open(path_of(tid, "ns/user").text, O_RDONLY | O_CLOEXEC);
+    if (users >= 0 || errno != EACCES)
+        return users < 0 || outermost_owner(&users) != uid;
+    /* Without CAP_SYS_PTRACE, hpcd can tell only whether it is in another one. */
     AUTO_BUFFER struct buffer theirs = {0}, ours = {0};
     return read_proc(tid, "uid_map", &theirs) < 0 || read_proc(getpid(), "uid_map", &ours) < 0 ||
            streq(buffer_text(&theirs), buffer_text(&ours));
@@ -71,8 +90,8 @@ int proc_check(pid_t tid, const struct user *user)
         return TASK_DENIED;
     if (!file_field(status, "VmSize:"))
         return TASK_GONE;
-    return file.st_uid == user->uid && !holds_capabilities(tid, status) ? TASK_ALLOWED
-                                                                        : TASK_DENIED;
+    return file.st_uid == user->uid && !holds_capabilities(tid, status, user->uid) ? TASK_ALLOWED
+                                                                                   : TASK_DENIED;
 }
 
 /* "PID (NAME) STATE PARENT ...", where the name may hold anything. Fields count from 1. */

@@ -67,11 +67,13 @@ static int build_schema(struct record_schema *schema, const struct event_list *l
 }
 
 /* The blocking part. It touches nothing shared. */
-static int cook(struct recipe *recipe, const struct recipe_setup *setup, struct error *error)
+static int cook(struct recipe *recipe, const struct recipe_setup *setup, unsigned allowed,
+                struct error *error)
 {
     const struct recipe_key *key = &recipe->key;
-    struct event_list list;
+    CLEANUP(event_list_free) struct event_list list = {0};
     int r = event_list_parse(key->text, key->mode, setup->sets, &list, error)
+                ?: allowance_check_list(allowed, &list, error)
                 ?: plan_build(&recipe->plan, &list, key->reach, &setup->plan, error)
                 ?: plan_check_useful(&recipe->plan, error);
     if (r == 0 && build_schema(&recipe->schema, &recipe->plan.list) < 0)
@@ -120,7 +122,7 @@ int recipe_make(const struct recipe_setup *setup, const struct recipe_key *key,
                 struct recipe **result, struct error *error)
 {
     struct recipe *recipe = uncooked(key);
-    int r = recipe ? cook(recipe, setup, error) : error_memory(error);
+    int r = recipe ? cook(recipe, setup, ALLOW_ANY_EVENT, error) : error_memory(error);
     if (r < 0)
         recipe_unref(recipe);
     else
@@ -160,6 +162,7 @@ struct order {
     struct recipes *recipes;
     struct recipe_setup setup;
     struct recipe *recipe;
+    unsigned allowed;
     bool cooked;
     struct error error;
     recipe_callback *callback;
@@ -170,7 +173,7 @@ static void order_run(struct task *task)
 {
     struct order *order = CONTAINER_OF(task, struct order, task);
     if (!order->cooked)
-        order->cooked = cook(order->recipe, &order->setup, &order->error) == 0;
+        order->cooked = cook(order->recipe, &order->setup, order->allowed, &order->error) == 0;
 }
 
 static void order_done(struct task *task)
@@ -187,7 +190,7 @@ static void order_done(struct task *task)
 }
 
 int recipes_request(struct recipes *recipes, struct worker *worker, const struct recipe_key *key,
-                    recipe_callback *callback, void *context)
+                    unsigned allowed, recipe_callback *callback, void *context)
 {
     AUTO_FREE struct order *order = malloc(sizeof(*order));
     struct recipe *known = recipes_find(recipes, key);
@@ -199,6 +202,7 @@ int recipes_request(struct recipes *recipes, struct worker *worker, const struct
         .recipes = recipes,
         .setup = recipes->setup,
         .recipe = recipe,
+        .allowed = allowed,
         .cooked = recipe->listed,
         .callback = callback,
         .context = context,

@@ -2,6 +2,7 @@
  * parts of records that never change. Watches that ask for the same share one. */
 #pragma once
 
+#include "daemon/allowance.h"
 #include "daemon/worker.h"
 #include "pmu/plan.h"
 #include "proto/record.h"
@@ -46,9 +47,10 @@ void recipes_configure(struct recipes *recipes, struct budget budget, struct set
 /* `recipe` is borrowed, and NULL if there is an error. */
 typedef void recipe_callback(struct recipe *recipe, const struct error *error, void *context);
 
-/* Calls back later, from the loop, unless it returns an error. */
+/* Calls back later, from the loop, unless it returns an error. An event that is not `allowed` is
+ * never tried, but may be in a recipe that exists already. */
 int recipes_request(struct recipes *recipes, struct worker *worker, const struct recipe_key *key,
-                    recipe_callback *callback, void *context);
+                    unsigned allowed, recipe_callback *callback, void *context);
 /* The same at once, for when it is fine to block. Gives a new reference. Sets mean what
  * `definitions` says, unless that is NULL. */
 int recipes_build(struct recipes *recipes, const struct recipe_key *key, const char *definitions,

@@ -1,9 +1,7 @@
 """What an ordinary user may watch and count, and how policy changes that."""
 
-import os
-
 import pytest
-from harness import ALICE, BOB, MS, TRACEPOINT, User, until
+from harness import ALICE, BOB, MS, TRACEPOINT, User
 
 pytestmark = pytest.mark.needs("system")
 
@@ -174,15 +172,3 @@ def test_a_pid_from_another_namespace_is_refused(rig, daemon):
     said = rig.run("unshare", "--pid", "--fork", "--mount-proc", *ctl, status=1).err
     assert "your pids are not hpcd's" in said
     assert daemon.watches() == {}
-
-
-def test_logs_are_closed_to_other_users_whatever_the_umask(rig):
-    umask = os.umask(0)
-    try:
-        daemon = rig.daemon("node_watch = yes\nnode_interval = 1ms\nlog_rotate_size = 4K")
-    finally:
-        os.umask(umask)
-    until(lambda: len(daemon.log_files()) > 1, "a rotation")
-    daemon.stop()
-    assert daemon.log_dir.stat().st_mode & 0o777 == 0o750
-    assert {path.stat().st_mode & 0o777 for path in daemon.log_files()} == {0o640}

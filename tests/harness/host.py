@@ -145,6 +145,13 @@ REQUIREMENTS = {
         "unshare cannot make mount and pid namespaces",
         after=("root",),
     ),
+    "user-namespaces": Requirement(
+        lambda: _succeeds(
+            "setpriv", "--reuid=1", "--regid=1", "--clear-groups", "unshare", "-r", "true"
+        ),
+        "ordinary users may not make user namespaces",
+        after=("namespaces",),
+    ),
     "setuid": Requirement(_honours_setuid, "set-uid programs have no effect", after=("root",)),
     "two-cpus": Requirement(lambda: len(usable_cpus()) > 1, "only one CPU"),
     "models": Requirement(

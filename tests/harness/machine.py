@@ -143,6 +143,10 @@ class Machine:
     def counters(self) -> list[Counter]:
         return sorted(counter for group in self.groups() for counter in group)
 
+    def n_opened(self) -> int:
+        """How many counters hpcd has ever opened, trials included."""
+        return len((self.folder / "opens").read_text().splitlines())
+
     def _opens(self) -> dict[int, _Open]:
         """The latest for each descriptor."""
         opens = {}

@@ -43,14 +43,16 @@ def _acting_as(user: User | None) -> Iterator[None]:
 
 
 class Client:
-    def __init__(self, path: Path, user: User | None = None) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, path: Path | socket.socket, user: User | None = None) -> None:
+        """In place of a path, it takes a socket that somebody has connected."""
+        self.socket = socket.socket(socket.AF_UNIX) if isinstance(path, Path) else path
         self.records: defaultdict[str, list[Record]] = defaultdict(list)
         """What has been read so far, by watch."""
         self._last_id = 0
         # The kernel notes the credentials at connect().
-        with _acting_as(user):
-            self.socket.connect(str(path))
+        if isinstance(path, Path):
+            with _acting_as(user):
+                self.socket.connect(str(path))
         self.socket.settimeout(PATIENCE_S)
         self._input = self.socket.makefile("rb")
 
