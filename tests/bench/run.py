@@ -19,6 +19,7 @@ import prolog
 import regions
 import scale
 import scrape
+import screen
 import sift
 import slowdown
 import soak
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "tick": tick.main,
     "scale": scale.main,
     "scrape": scrape.main,
+    "top": screen.main,
     "switch": switch.main,
     "slowdown": slowdown.main,
     "footprint": footprint.main,

@@ -42,7 +42,7 @@ def test_values(rig, daemon, offers):
         f"stop {watch[:9]}": [watch],
         "run -e page-faults,task-c": ["page-faults,task-clock"],
         "events --explain @flop": ["@flops"],
-        "list -f ": ["table", "json", "csv"],
+        "list -f ": ["table", "json", "csv", "regions"],
         "watch --system --form i": ["influx"],
         "top -bs -fa": ["-faults"],
         "watch --mode k": ["kernel"],
