@@ -29,7 +29,7 @@ ssize_t kernel_read(int fd, void *data, size_t size)
     return n < 0 ? negative_errno() : n;
 }
 
-const char *kernel_root(void)
+const char *kernel_root(UNUSED const char *folder)
 {
     return "";
 }

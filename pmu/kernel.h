@@ -9,5 +9,5 @@ int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsi
 int kernel_enable(int leader);
 int kernel_disable(int leader);
 ssize_t kernel_read(int fd, void *data, size_t size);
-/* What goes in front of /sys and /proc where they describe the CPUs and PMUs. */
-const char *kernel_root(void);
+/* What goes in front of a folder of /sys or /proc that describes the CPUs and PMUs. */
+const char *kernel_root(const char *folder);

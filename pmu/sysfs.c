@@ -18,7 +18,7 @@ struct path {
 static struct path path_of(const char *folder, const char *a, const char *b, const char *c)
 {
     struct path path;
-    snprintf(path.text, sizeof(path.text), "%s%s/%s%s%s%s%s", kernel_root(), folder, a,
+    snprintf(path.text, sizeof(path.text), "%s%s/%s%s%s%s%s", kernel_root(folder), folder, a,
              b ? "/" : "", b ?: "", c ? "/" : "", c ?: "");
     return path;
 }

@@ -143,9 +143,10 @@ int kernel_disable(int leader)
     return 0;
 }
 
-const char *kernel_root(void)
+/* The host's vendor and watchdog say nothing of this PMU, and would change how it is packed. */
+const char *kernel_root(const char *folder)
 {
-    return script.root ?: "";
+    return script.root ?: skip_prefix(folder, "/proc") ? "/nonexistent" : "";
 }
 
 ssize_t kernel_read(int fd, void *data, size_t size)

@@ -18,7 +18,7 @@ struct script {
     bool denies_all;       /* and at 3 */
     const char *lacks;     /* an event that this CPU does not have, or NULL */
     const char *lacks_on;  /* the CPUs that lack it, or NULL for all */
-    const char *root;      /* of a modelled /sys and /proc, or NULL for the real ones */
+    const char *root;      /* of a modelled /sys and /proc, or NULL for the real /sys */
     size_t max_open;       /* beyond which opening gives EMFILE, or 0 */
     unsigned failed_reads; /* how many reads are still to give ECHILD */
     unsigned reads;        /* how many were made */
