@@ -107,6 +107,15 @@ class Daemon:
             process.kill()
         process.check_sanitizers()
 
+    def reap(self) -> Process:
+        """Wait for it to end by itself."""
+        process = self.process
+        process.wait()
+        self._process = self._control = None
+        process.kill()
+        process.check_sanitizers()
+        return process
+
     def restart(self, number: int = signal.SIGTERM) -> None:
         self.stop(number)
         self.start()

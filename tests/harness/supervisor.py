@@ -54,6 +54,8 @@ class Supervisor:
         self._store: list[tuple[str, int]] = []
         self._lock = threading.Lock()
         self._closing = False
+        self.pings = 0
+        """How often the watchdog has been told that all is well."""
         # A sender blocks once a few messages are unread, so they cannot wait for the test.
         self._thread = threading.Thread(target=self._serve)
         self._thread.start()
@@ -116,6 +118,7 @@ class Supervisor:
             return False
         fields = dict(line.partition("=")[::2] for line in data.decode().splitlines())
         name = fields.get("FDNAME", "stored")
+        self.pings += fields.get("WATCHDOG") == "1"
         if fields.get("FDSTOREREMOVE") == "1":
             self._drop(name)
         for fd in fds:
