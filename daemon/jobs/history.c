@@ -1,5 +1,7 @@
 #include "daemon/jobs/history.h"
 
+#include <search.h>
+
 #include "util/clock.h"
 
 uid_t owner_restore(const json_t *object)
@@ -19,8 +21,18 @@ void history_init(struct history *history)
     TAILQ_INIT(&history->runs);
 }
 
+static int compare_jobs(const void *a, const void *b)
+{
+    return strcmp(((const struct past_run *)a)->job, ((const struct past_run *)b)->job);
+}
+
+/* Only the oldest. */
 static void drop(struct history *history, struct past_run *run)
 {
+    if (run->later)
+        run->later->earlier = NULL;
+    else
+        tdelete(run, &history->latest, compare_jobs);
     TAILQ_REMOVE(&history->runs, run, link);
     history->size -= run->size;
     free(run);
@@ -60,6 +72,15 @@ int history_add(struct history *history, const char *summary, size_t size)
     run->owner = owner_restore(record);
     run->end_us = json_get_u64(record, "time_us");
     run->size = size;
+    struct past_run **latest = tsearch(run, &history->latest, compare_jobs);
+    if (!latest) {
+        free(run);
+        return -ENOMEM;
+    }
+    if (*latest != run) {
+        run->earlier = *latest;
+        *latest = run->earlier->later = run;
+    }
     TAILQ_INSERT_TAIL(&history->runs, run, link);
     history->size += size;
     if (history->added)
@@ -70,9 +91,10 @@ int history_add(struct history *history, const char *summary, size_t size)
 
 const struct past_run *history_latest(const struct history *history, const char *job, uid_t owner)
 {
-    const struct past_run *run;
-    TAILQ_FOREACH_REVERSE(run, &history->runs, past_runs, link)
-    if (streq(run->job, job) && (owner == NO_OWNER || run->owner == owner))
-        break;
+    struct past_run **latest =
+        tfind(&(struct past_run){.job = job}, &history->latest, compare_jobs);
+    const struct past_run *run = latest ? *latest : NULL;
+    while (run && owner != NO_OWNER && run->owner != owner)
+        run = run->earlier;
     return run;
 }

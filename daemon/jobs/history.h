@@ -14,6 +14,8 @@ struct past_run {
     uint64_t end_us;
     bool saved;
     TAILQ_ENTRY(past_run) link;
+    struct past_run *earlier; /* of the same job */
+    struct past_run *later;
     size_t size;
     char summary[]; /* encoded */
 };
@@ -23,6 +25,7 @@ struct history {
     uint64_t keep_age_ns;
     uint64_t size;
     TAILQ_HEAD(past_runs, past_run) runs;
+    void *latest; /* a tree of each job's latest run */
     /* Unless NULL, it is told of each run that is added. */
     void (*added)(void *context, const json_t *summary);
     void *context;

@@ -3,6 +3,8 @@
 
 #define HISTORY_DEFAULT 100
 #define HISTORY_REPLY_MAX ((size_t)4 << 20)
+/* A user can leave one unread on each connection. */
+#define USER_HISTORY_REPLY_MAX ((size_t)256 << 10)
 
 int explain_no_job(const struct request *request, const char *id, struct error *error)
 {
@@ -106,6 +108,7 @@ static int history(struct request *request, const json_t *params, struct error *
     const char *id = json_get_string(params, "job");
     uint64_t limit = json_get_u64(params, "limit") ?: HISTORY_DEFAULT, n = 0;
     uint64_t skip = json_get_u64(params, "skip");
+    size_t size_max = request->user.admin ? HISTORY_REPLY_MAX : USER_HISTORY_REPLY_MAX;
 
     AUTO_BUFFER struct buffer result = {0};
     buffer_add_text(&result, "{\"summaries\":[");
@@ -118,7 +121,7 @@ static int history(struct request *request, const json_t *params, struct error *
             skip--;
             continue;
         }
-        if (n == limit || result.size > HISTORY_REPLY_MAX)
+        if (n == limit || result.size > size_max)
             break;
         buffer_add_text(&result, n++ > 0 ? "," : "");
         buffer_add(&result, run->summary, run->size);

@@ -87,13 +87,19 @@ void feed_free(struct feed *feed)
     free(feed);
 }
 
+/* It is on both lists or on neither, so the shorter is enough. */
 struct feed *feed_find(const struct stream *stream, const struct sink *sink)
 {
-    struct feed *feed;
-    LIST_FOREACH(feed, &stream->feeds, stream_link)
-        if (feed->sink == sink)
-            break;
-    return feed;
+    struct feed *of_stream = LIST_FIRST(&stream->feeds), *of_sink = TAILQ_FIRST(&sink->feeds);
+    while (of_stream && of_sink) {
+        if (of_stream->sink == sink)
+            return of_stream;
+        if (of_sink->stream == stream)
+            return of_sink;
+        of_stream = LIST_NEXT(of_stream, stream_link);
+        of_sink = TAILQ_NEXT(of_sink, sink_link);
+    }
+    return NULL;
 }
 
 /* False if memory is short, and then the feed goes on taking records. */

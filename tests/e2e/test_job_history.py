@@ -74,3 +74,25 @@ def test_history_and_run_numbers_survive_restarts(daemon, finish, number):
         daemon.restart(number)
         assert daemon.connect(ALICE).call("job.history")["summaries"] == runs
     assert [summary["run"] for summary in runs] == [3, 2, 1]
+
+
+def test_a_user_gets_shorter_pages(daemon, finish):
+    labels = {str(n): "x" * 1024 for n in range(32)}
+    runs = finish(daemon, range(9), uid=ALICE.uid, labels=labels)
+    alice = daemon.connect(ALICE)
+    assert alice.call("job.history", skip=1) == {"summaries": runs[1:], "more": False}
+    assert alice.call("job.history") == {"summaries": runs[:8], "more": True}
+    assert daemon.ctl("job", "history", "-f", "json", user=ALICE).records == runs
+
+
+def test_a_jobs_latest_run_is_found_as_its_earlier_ones_go(rig, finish):
+    daemon = rig.daemon("job_keep_size = 4K\n")
+    padding = {"padding": "x" * 700}
+    [own] = finish(daemon, "a", uid=ALICE.uid, labels=padding)
+    runs = finish(daemon, "ba", labels=padding)
+    alice = daemon.connect(ALICE)
+    assert (daemon.jobs.show("a"), alice.call("job.show", job="a")) == (runs[0], own)
+    finish(daemon, "c", labels=padding)
+    assert alice.refused("job.show", job="a").name == "no-such-job"
+    assert daemon.jobs.show("a") == runs[0]
+    assert [run["run"] for run in finish(daemon, "ccca", labels=padding)] == [1, 4, 3, 2]
