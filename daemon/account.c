@@ -6,27 +6,37 @@
 /* For all users together, unless one alone may have more: half of what the unit may lock. */
 #define SHARED_STACK_MEMORY ((uint64_t)128 << 20)
 #define SHARED_REGION_MEMORY ((uint64_t)512 << 20)
+#define SHARED_CONNECTIONS 4096 /* each can hold a subscriber's queue */
+#define REQUEST_BURST_S 10      /* a job's ranks all start at once */
 #define USER_PROGRAMS_MAX 2048
 #define PROGRAM_DESCRIPTORS 2
 
 void accounts_destroy(struct accounts *accounts)
 {
     struct account *account;
-    LIST_FOREACH_SAFE(account, &accounts->list, link)
-        free(account);
-    LIST_INIT(&accounts->list);
+    for (size_t i = 0; i < ACCOUNT_BUCKETS; i++) {
+        LIST_FOREACH_SAFE(account, &accounts->buckets[i], link)
+            free(account);
+        LIST_INIT(&accounts->buckets[i]);
+    }
 }
 
-/* Also forgets the accounts that hold nothing and owe nothing. */
+static bool is_settled(const struct account *account, uint64_t now_ns)
+{
+    return account->connections == 0 && account->watches == 0 && account->programs == 0 &&
+           account->requests_paid_ns <= now_ns &&
+           (account->log_bytes == 0 || now_ns - account->log_since_ns >= NS_PER_DAY);
+}
+
+/* Also forgets the accounts that it meets and that hold nothing and owe nothing. */
 static struct account *find(struct accounts *accounts, uid_t uid)
 {
     uint64_t now = monotonic_ns();
     struct account *account;
-    LIST_FOREACH_SAFE(account, &accounts->list, link) {
+    LIST_FOREACH_SAFE(account, &accounts->buckets[uid % ACCOUNT_BUCKETS], link) {
         if (account->uid == uid)
             return account;
-        if (account->connections == 0 && account->watches == 0 && account->programs == 0 &&
-            (account->log_bytes == 0 || now - account->log_since_ns >= NS_PER_DAY)) {
+        if (is_settled(account, now)) {
             LIST_REMOVE(account, link);
             free(account);
         }
@@ -34,7 +44,7 @@ static struct account *find(struct accounts *accounts, uid_t uid)
     account = malloc(sizeof(*account));
     if (account) {
         *account = (struct account){.accounts = accounts, .uid = uid};
-        LIST_INSERT_HEAD(&accounts->list, account, link);
+        LIST_INSERT_HEAD(&accounts->buckets[uid % ACCOUNT_BUCKETS], account, link);
     }
     return account;
 }
@@ -44,6 +54,21 @@ static int all_users_full(struct error *error)
     return error_set(error, ERROR_QUOTA,
                      "ordinary users together hold all the descriptors that hpcd gives them; try "
                      "again later, or ask an administrator to raise its limit on open files");
+}
+
+int account_add_request(struct account *account, struct error *error)
+{
+    if (!account)
+        return 0;
+    uint64_t rate = account->accounts->quotas.request_rate, now = monotonic_ns();
+    uint64_t paid_ns = MAX(account->requests_paid_ns, now) + NS_PER_S / rate;
+    if (paid_ns > now + REQUEST_BURST_S * NS_PER_S)
+        return error_set(error, ERROR_QUOTA,
+                         "you may make %ju requests and connections a second; slow down, or ask "
+                         "for a higher user_max_request_rate",
+                         (uintmax_t)rate);
+    account->requests_paid_ns = paid_ns;
+    return 0;
 }
 
 int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
@@ -59,7 +84,17 @@ int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account
                          (uintmax_t)accounts->quotas.connections);
     if (accounts->shared_used >= accounts->shared_max)
         return all_users_full(error);
+    uint64_t most = MAX(accounts->quotas.connections, SHARED_CONNECTIONS);
+    if (accounts->connections >= most)
+        return error_set(error, ERROR_QUOTA,
+                         "ordinary users together may have %ju connections at a time; try again "
+                         "later",
+                         (uintmax_t)most);
+    int r = account_add_request(account, error);
+    if (r < 0)
+        return r;
     account->connections++;
+    accounts->connections++;
     accounts->shared_used++;
     *result = account;
     return 0;
@@ -70,6 +105,7 @@ void account_remove_connection(struct account *account)
     if (!account)
         return;
     account->connections--;
+    account->accounts->connections--;
     account->accounts->shared_used--;
 }
 

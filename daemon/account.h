@@ -8,10 +8,13 @@
 #include "daemon/config.h"
 #include "util/clock.h"
 
+#define ACCOUNT_BUCKETS 256
+
 struct account {
     struct accounts *accounts;
     uid_t uid;
     uint64_t connections;
+    uint64_t requests_paid_ns; /* when its requests so far will have been within its rate */
     uint64_t watches;
     uint64_t descriptors;
     uint64_t stack_memory;
@@ -31,7 +34,8 @@ struct accounts {
     uint64_t shared_used;
     uint64_t stack_memory; /* of all users together */
     uint64_t region_memory;
-    LIST_HEAD(, account) list;
+    uint64_t connections;
+    LIST_HEAD(, account) buckets[ACCOUNT_BUCKETS]; /* by uid */
 };
 
 void accounts_destroy(struct accounts *accounts);
@@ -39,6 +43,8 @@ void accounts_destroy(struct accounts *accounts);
 int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
                             struct error *error);
 void account_remove_connection(struct account *account);
+/* A connection counts as a request too. One that is refused does not count. */
+int account_add_request(struct account *account, struct error *error);
 
 /* For a watch that comes back after a restart: it is counted, and no quota refuses it. */
 struct account *accounts_restore_watch(struct accounts *accounts, uid_t uid);

@@ -75,6 +75,8 @@ static const struct config_key keys[] = {
     {"user_max_thread_watches", read_count, AT(quotas.thread_watches), "1", .max = 100000},
     {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},
     {"user_max_connections", read_count, AT(quotas.connections), "64", .max = 100000},
+    {"user_max_request_rate", read_count, AT(quotas.request_rate), "1000", .min = 1,
+     .max = 1000000},
     {"user_min_interval", read_duration, AT(quotas.min_interval_ns), "10ms",
      .min = FAST_INTERVAL_MIN_NS, .max = INTERVAL_MAX_NS},
     {"user_max_log_size", read_size, AT(quotas.log_bytes), "16M", .max = SIZE_LIMIT},

@@ -31,6 +31,7 @@ struct quotas {
     uint64_t thread_watches;
     uint64_t descriptors;
     uint64_t connections;
+    uint64_t request_rate; /* a second */
     uint64_t min_interval_ns;
     uint64_t log_bytes; /* a day */
     uint64_t stack_rate;

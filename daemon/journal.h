@@ -1,5 +1,8 @@
 /* The daemon's own messages: to the journal, with fields, when systemd has connected stderr to it,
- * and otherwise to stderr. Safe on any thread. No request of an ordinary user may cause one. */
+ * and otherwise to stderr. Safe on any thread.
+ *
+ * Users can cause some, by a pause or a cgroup, and journald silences a service that says too much.
+ * So each format has a limited rate, and a flood of one leaves room for the others. */
 #pragma once
 
 #include <syslog.h>

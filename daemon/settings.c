@@ -152,5 +152,5 @@ void settings_reload(struct daemon *daemon)
     reload->task = (struct task){.run = reload_run, .done = reload_done};
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)(monotonic_ns() / NS_PER_US));
     /* A directory service can hang, so not on the worker that opens admins' counters. */
-    worker_submit(daemon->scheduler.user_worker, &reload->task);
+    worker_submit_for(daemon->scheduler.user_worker, &reload->task, geteuid());
 }

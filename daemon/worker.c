@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #define STACK_SIZE ((size_t)1 << 20)
+#define NOBODY ((uid_t)-1)
 
 TAILQ_HEAD(task_queue, task);
 
@@ -15,7 +16,8 @@ struct worker {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
-    struct task_queue waiting;
+    struct task_queue waiting; /* by round, in each of which a user has one task */
+    uint64_t round;            /* of the last to be started */
     struct task_queue finished;
     bool stopping;
 };
@@ -43,6 +45,7 @@ static void *work(void *argument)
             continue;
         }
         TAILQ_REMOVE(&worker->waiting, task, link);
+        worker->round = task->round;
         pthread_mutex_unlock(&worker->lock);
         task->run(task);
         pthread_mutex_lock(&worker->lock);
@@ -113,13 +116,40 @@ void worker_free(struct worker *worker)
     free(worker);
 }
 
-void worker_submit(struct worker *worker, struct task *task)
+/* Returns the task that it is to follow, or NULL. */
+static struct task *take_place(struct worker *worker, struct task *task)
+{
+    struct task *other = TAILQ_LAST(&worker->waiting, task_queue);
+    if (task->uid == NOBODY) {
+        task->round = other ? other->round : worker->round;
+        return other;
+    }
+    while (other && other->uid != task->uid)
+        other = TAILQ_PREV(other, task_queue, link);
+    task->round = (other ? other->round : worker->round) + 1;
+    other = TAILQ_LAST(&worker->waiting, task_queue);
+    while (other && other->round > task->round)
+        other = TAILQ_PREV(other, task_queue, link);
+    return other;
+}
+
+void worker_submit_for(struct worker *worker, struct task *task, uid_t uid)
 {
     worker->outstanding++;
+    task->uid = uid;
     pthread_mutex_lock(&worker->lock);
-    TAILQ_INSERT_TAIL(&worker->waiting, task, link);
+    struct task *before = take_place(worker, task);
+    if (before)
+        TAILQ_INSERT_AFTER(&worker->waiting, before, task, link);
+    else
+        TAILQ_INSERT_HEAD(&worker->waiting, task, link);
     pthread_mutex_unlock(&worker->lock);
     pthread_cond_signal(&worker->changed);
+}
+
+void worker_submit(struct worker *worker, struct task *task)
+{
+    worker_submit_for(worker, task, NOBODY);
 }
 
 bool worker_busy(const struct worker *worker)

@@ -37,7 +37,8 @@ unit_tests = \
 	tests/unit/test_text \
 	tests/unit/test_ticker \
 	tests/unit/test_units \
-	tests/unit/test_watch
+	tests/unit/test_watch \
+	tests/unit/test_worker
 check_PROGRAMS += $(unit_tests)
 
 check_LIBRARIES = tests/unit/libunit.a
@@ -72,6 +73,7 @@ tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)
 tests_unit_test_units_LDADD = $(unit_libs)
 tests_unit_test_watch_LDADD = $(unit_libs)
+tests_unit_test_worker_LDADD = $(unit_libs)
 # These run on the real kernel.
 tests_unit_test_births_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 meter_rig = tests/unit/meter_rig.c tests/unit/meter_rig.h

@@ -146,11 +146,12 @@ static void quota(const json_t *status, UNUSED bool human, struct buffer *out)
     const json_t *limits = json_object_get(status, "quota");
     if (limits)
         buffer_printf(out,
-                      "%ju watches, %ju descriptors, %ju connections, intervals from %s, "
-                      "%s of log a day (%s used)",
+                      "%ju watches, %ju descriptors, %ju connections, %ju requests a second, "
+                      "intervals from %s, %s of log a day (%s used)",
                       (uintmax_t)json_get_u64(limits, "watches"),
                       (uintmax_t)json_get_u64(limits, "descriptors"),
                       (uintmax_t)json_get_u64(limits, "connections"),
+                      (uintmax_t)json_get_u64(limits, "request_rate"),
                       label_interval(json_get_u64(limits, "min_interval_ns")).text,
                       label_size(json_get_u64(limits, "log_bytes")).text,
                       label_size(json_get_u64(limits, "log_bytes_used")).text);

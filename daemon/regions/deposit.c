@@ -57,8 +57,8 @@ static void submit(struct programs *programs)
     struct deposit *deposit = malloc(sizeof(*deposit));
     if (!deposit)
         return;
-    *deposit = (struct deposit){{store, on_stored, {0}}, programs, vault_new_name(),
-                                programs->stored,        {0},      {0}};
+    *deposit = (struct deposit){
+        {.run = store, .done = on_stored}, programs, vault_new_name(), programs->stored, {0}, {0}};
     buffer_add_text(&deposit->note, "{\"programs\":[");
     const struct program *program;
     LIST_FOREACH(program, &programs->list, link)

@@ -82,6 +82,8 @@ static void serve(struct connection *connection, int status, const char *line, s
                                          &error)
                      ?: status;
     connection->request = request;
+    struct error too_many;
+    bool in_quota = account_add_request(request_account(request), &too_many) == 0;
 
     if (status == -EMSGSIZE)
         error_set(&error, ERROR_TOO_LARGE,
@@ -89,6 +91,8 @@ static void serve(struct connection *connection, int status, const char *line, s
     if (status < 0 || rpc_request_parse(line, size, &request->rpc, &error) < 0) {
         request->rpc.id = request->rpc.id ?: json_null();
         request_fail(request, &error);
+    } else if (!in_quota) {
+        request_fail(request, &too_many);
     } else if (methods_call(request, &error) < 0) {
         request_fail(request, &error);
     }
@@ -122,6 +126,24 @@ static int on_socket(UNUSED sd_event_source *source, UNUSED int fd, uint32_t eve
     return 0;
 }
 
+/* The quota comes first, so that a refusal costs little. */
+static int admit(struct connection *connection, int fd, struct error *error)
+{
+    struct daemon *daemon = connection->daemon;
+    int r = peer_read(&connection->peer, fd);
+    bool admin = r >= 0 && peer_user(&connection->peer, daemon->config).admin;
+    if (r >= 0 && !admin &&
+        (r = accounts_add_connection(&daemon->accounts, connection->peer.uid, &connection->account,
+                                     error)) < 0)
+        return r;
+    if (r >= 0)
+        r = sd_event_add_io(daemon->loop, &connection->source, fd, EPOLLIN, on_socket, connection);
+    if (r >= 0)
+        r = sd_event_source_set_priority(connection->source,
+                                         admin ? PRIORITY_ADMIN : PRIORITY_USER);
+    return r < 0 ? error_system(error, r, "hpcd cannot take another connection") : 0;
+}
+
 int connection_new(struct listener *listener, int fd, struct error *error)
 {
     struct daemon *daemon = listener->daemon;
@@ -135,16 +157,7 @@ int connection_new(struct listener *listener, int fd, struct error *error)
     LIST_INSERT_HEAD(&listener->connections, connection, link);
     listener->n_connections++;
 
-    int r = peer_read(&connection->peer, fd);
-    if (r >= 0)
-        r = sd_event_add_io(daemon->loop, &connection->source, fd, EPOLLIN, on_socket, connection);
-    if (r < 0)
-        error_system(error, r, "hpcd cannot take another connection");
-    else if (peer_user(&connection->peer, daemon->config).admin)
-        sd_event_source_set_priority(connection->source, PRIORITY_ADMIN);
-    else
-        r = accounts_add_connection(&daemon->accounts, connection->peer.uid, &connection->account,
-                                    error);
+    int r = admit(connection, fd, error);
     if (r < 0) {
         connection_free(connection);
         return r;

@@ -9,8 +9,14 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/daemon.h"
+#include "daemon/priority.h"
 #include "daemon/server/connection.h"
 #include "util/file.h"
+
+#define ACCEPTS_MAX 64 /* in one turn of the loop */
+/* In a flood an admin waits for all of these to be refused. Those who find no room wait in
+ * connect(). */
+#define BACKLOG 256
 
 static void refuse(int fd, const struct error *error)
 {
@@ -33,10 +39,10 @@ static bool is_intruder(const struct listener *listener, int fd)
            (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
 }
 
-static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_t events,
-                      void *data)
+/* Returns whether to go on. An admin's request is served before the next connection is taken, so
+ * that hooks which have queued up take effect in the order in which they came. */
+static bool take_connection(struct listener *listener, int socket)
 {
-    struct listener *listener = data;
     struct error error;
     int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
@@ -46,13 +52,34 @@ static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_
     } else if (fd >= 0 && is_intruder(listener, fd)) {
         error_set(&error, ERROR_DENIED, "this hpcd is somebody's private one; use the node's");
     } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
-        fd = -1;
+        return LIST_FIRST(&listener->connections)->account != NULL;
     }
-    if (fd >= 0)
+    bool refused = fd >= 0;
+    if (refused)
         refuse(fd, &error);
     fd_close(&fd);
     if (listener->spare_fd < 0)
         listener->spare_fd = take_spare();
+    return refused;
+}
+
+static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_t events,
+                      void *data)
+{
+    struct listener *listener = data;
+    listener->had_turn = true;
+    for (int n = 0; n < ACCEPTS_MAX && take_connection(listener, socket); n++)
+        continue;
+    return 0;
+}
+
+/* An admin may be waiting behind a flood of connections, so the socket comes before users'
+ * requests. But it does so only every other turn, or that flood would shut them out. */
+static int on_prepare(sd_event_source *source, void *data)
+{
+    struct listener *listener = data;
+    sd_event_source_set_priority(source, listener->had_turn ? PRIORITY_LAST : PRIORITY_ACCEPT);
+    listener->had_turn = false;
     return 0;
 }
 
@@ -96,7 +123,7 @@ static int bind_path(struct listener *listener, const char *path, struct error *
     umask(0111);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (r == 0 && (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-                   listen(fd, SOMAXCONN) < 0))
+                   listen(fd, BACKLOG) < 0))
         r = negative_errno();
     umask(mask);
     if (r < 0)
@@ -139,7 +166,10 @@ int listener_open(struct listener *listener, struct daemon *daemon, struct error
         fd = bind_path(listener, daemon->config->socket, error);
     if (fd < 0)
         return fd;
+    listen(fd, BACKLOG); /* systemd's is longer */
     int r = sd_event_add_io(daemon->loop, &listener->source, fd, EPOLLIN, on_connect, listener);
+    if (r >= 0)
+        r = sd_event_source_set_prepare(listener->source, on_prepare);
     if (r < 0)
         return error_system(error, r, "cannot listen");
     sd_event_source_set_io_fd_own(listener->source, true);

@@ -179,7 +179,7 @@ static void parse_done(struct task *task)
         return;
     }
     *task = (struct task){.run = open_run, .done = open_done};
-    worker_submit(scheduler_worker(&request->daemon->scheduler, &request->user), task);
+    scheduler_submit(&request->daemon->scheduler, &request->user, task);
 }
 
 static int read_options(const json_t *params, struct own_options *options, struct error *error)
@@ -223,7 +223,7 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (r < 0)
         lending_free(lending, daemon);
     else
-        worker_submit(scheduler_worker(&daemon->scheduler, &request->user), &lending->task);
+        scheduler_submit(&daemon->scheduler, &request->user, &lending->task);
     return r;
 }
 

@@ -127,7 +127,7 @@ static int call(struct request *request, const json_t *params, struct error *err
     };
     memcpy(listing->pattern, pattern, strlen(pattern) + 1);
     /* Nothing waits for a listing as a job's start waits for the admins' worker. */
-    worker_submit(daemon->scheduler.user_worker, &listing->task);
+    worker_submit_for(daemon->scheduler.user_worker, &listing->task, request->user.uid);
     return 0;
 }
 

@@ -166,7 +166,7 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (r < 0)
         explaining_free(explaining);
     else
-        worker_submit(daemon->scheduler.user_worker, &explaining->task);
+        worker_submit_for(daemon->scheduler.user_worker, &explaining->task, request->user.uid);
     return r;
 }
 

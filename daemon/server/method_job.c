@@ -123,8 +123,8 @@ static int start(struct request *request, const json_t *params, struct error *er
     if (known) {
         on_recipe(recipe_ref(known), NULL, TAKE(change));
         recipe_unref(known);
-    } else if (recipes_request(&scheduler->recipes, scheduler->admin_worker, &key, ALLOW_ANY_EVENT,
-                               on_recipe, change) < 0) {
+    } else if (recipes_request(scheduler, &request->user, &key, ALLOW_ANY_EVENT, on_recipe,
+                               change) < 0) {
         return error_memory(error);
     }
     TAKE(change);

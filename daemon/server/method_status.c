@@ -102,14 +102,15 @@ static json_t *describe_account(const struct account *account)
 {
     const struct quotas *quotas = &account->accounts->quotas;
     return json_pack(
-        "{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}}", "watches",
+        "{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}}", "watches",
         json_u64(account->watches), "descriptors", json_u64(account->descriptors), "connections",
         json_u64(account->connections), "quota", "watches", json_u64(quotas->watches),
         "descriptors", json_u64(quotas->descriptors), "connections", json_u64(quotas->connections),
-        "min_interval_ns", json_u64(quotas->min_interval_ns), "log_bytes",
-        json_u64(quotas->log_bytes), "log_bytes_used", json_u64(account->log_bytes), "stack_rate",
-        json_u64(quotas->stack_rate), "stack_memory_bytes", json_u64(quotas->stack_memory),
-        "stack_memory_bytes_used", json_u64(account->stack_memory));
+        "request_rate", json_u64(quotas->request_rate), "min_interval_ns",
+        json_u64(quotas->min_interval_ns), "log_bytes", json_u64(quotas->log_bytes),
+        "log_bytes_used", json_u64(account->log_bytes), "stack_rate", json_u64(quotas->stack_rate),
+        "stack_memory_bytes", json_u64(quotas->stack_memory), "stack_memory_bytes_used",
+        json_u64(account->stack_memory));
 }
 
 static int call(struct request *request, UNUSED const json_t *params, struct error *error)

@@ -260,8 +260,8 @@ static int request_recipe(struct start *start, struct error *error)
     struct scheduler *scheduler = &request->daemon->scheduler;
     struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
                              watch_plan_reach(request->rpc.params, &start->counting.options)};
-    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
-                        allowed_events(start), on_recipe, start) < 0)
+    if (recipes_request(scheduler, &request->user, &key, allowed_events(start), on_recipe, start) <
+        0)
         return error_memory(error);
     return 0;
 }

@@ -177,7 +177,7 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
     int r = read_sampling(request, scope, &order->sampling, error);
     if (r < 0)
         return r;
-    if (recipes_request(&scheduler->recipes, scheduler_worker(scheduler, &request->user), &key,
+    if (recipes_request(scheduler, &request->user, &key,
                         policy_events(request->daemon->config, &request->user), on_recipe,
                         order) < 0)
         return error_memory(error);

@@ -1,5 +1,7 @@
 #include "daemon/source/recipe.h"
 
+#include "daemon/source/scheduler.h"
+
 struct recipe *recipe_ref(struct recipe *recipe)
 {
     recipe->references++;
@@ -189,9 +191,11 @@ static void order_done(struct task *task)
     free(order);
 }
 
-int recipes_request(struct recipes *recipes, struct worker *worker, const struct recipe_key *key,
-                    unsigned allowed, recipe_callback *callback, void *context)
+int recipes_request(struct scheduler *scheduler, const struct user *user,
+                    const struct recipe_key *key, unsigned allowed, recipe_callback *callback,
+                    void *context)
 {
+    struct recipes *recipes = &scheduler->recipes;
     AUTO_FREE struct order *order = malloc(sizeof(*order));
     struct recipe *known = recipes_find(recipes, key);
     struct recipe *recipe = !order ? NULL : known ? recipe_ref(known) : uncooked(key);
@@ -208,6 +212,6 @@ int recipes_request(struct recipes *recipes, struct worker *worker, const struct
         .context = context,
     };
     sets_ref(order->setup.sets);
-    worker_submit(worker, &TAKE(order)->task);
+    scheduler_submit(scheduler, user, &TAKE(order)->task);
     return 0;
 }

@@ -45,12 +45,16 @@ void recipes_init(struct recipes *recipes);
 void recipes_configure(struct recipes *recipes, struct budget budget, struct sets *sets);
 
 /* `recipe` is borrowed, and NULL if there is an error. */
+struct scheduler;
+struct user;
+
 typedef void recipe_callback(struct recipe *recipe, const struct error *error, void *context);
 
 /* Calls back later, from the loop, unless it returns an error. An event that is not `allowed` is
  * never tried, but may be in a recipe that exists already. */
-int recipes_request(struct recipes *recipes, struct worker *worker, const struct recipe_key *key,
-                    unsigned allowed, recipe_callback *callback, void *context);
+int recipes_request(struct scheduler *scheduler, const struct user *user,
+                    const struct recipe_key *key, unsigned allowed, recipe_callback *callback,
+                    void *context);
 /* The same at once, for when it is fine to block. Gives a new reference. Sets mean what
  * `definitions` says, unless that is NULL. */
 int recipes_build(struct recipes *recipes, const struct recipe_key *key, const char *definitions,

@@ -123,9 +123,12 @@ bool scheduler_busy(const struct scheduler *scheduler)
            worker_busy(scheduler->closer);
 }
 
-struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *user)
+void scheduler_submit(struct scheduler *scheduler, const struct user *user, struct task *task)
 {
-    return user->admin ? scheduler->admin_worker : scheduler->user_worker;
+    if (user->admin)
+        worker_submit(scheduler->admin_worker, task);
+    else
+        worker_submit_for(scheduler->user_worker, task, user->uid);
 }
 
 const struct cpuset *scheduler_online(struct scheduler *scheduler)
@@ -453,7 +456,7 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
     rota_enroll(&scheduler->rota, source, &opening->held);
     LIST_INSERT_HEAD(&spec->scope->sources, source, link);
     scheduler->n_sources++;
-    worker_submit(scheduler_worker(scheduler, &spec->user), &TAKE(opening)->task);
+    scheduler_submit(scheduler, &spec->user, &TAKE(opening)->task);
     return TAKE(source);
 }
 

@@ -36,7 +36,8 @@ struct scheduler {
 int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error);
 void scheduler_destroy(struct scheduler *scheduler);
 bool scheduler_busy(const struct scheduler *scheduler);
-struct worker *scheduler_worker(struct scheduler *scheduler, const struct user *user);
+/* To the admins' worker, or to the one on which other users take turns. */
+void scheduler_submit(struct scheduler *scheduler, const struct user *user, struct task *task);
 
 void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets);
 /* From now on sources are left open and as they are, in their vaults. */

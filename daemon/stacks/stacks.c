@@ -55,7 +55,8 @@ static void errand_send(struct errand *errand, void (*run)(struct task *),
 {
     errand->task = (struct task){.run = run, .done = done};
     errand->stacks->errand = errand;
-    worker_submit(errand->scheduler->stack_workers[errand->user.admin], &errand->task);
+    worker_submit_for(errand->scheduler->stack_workers[errand->user.admin], &errand->task,
+                      errand->user.uid);
 }
 
 static void errand_free(struct errand *errand)

@@ -28,8 +28,9 @@
 #include <unistd.h>
 
 #define FORKS_ALIVE 8
-#define CONNECTIONS_OPEN 60 /* nearly all that a user may have */
-#define WATCHES_HELD 12     /* likewise */
+/* Together just within a user's quota, since a watch costs the daemon more than a refusal. */
+#define WATCHES_ASKED 8
+#define WATCHES_HELD 6
 #define THREADS_MAX 20000
 #define LIFE_MAX_S 600 /* whatever becomes of the benchmark */
 
@@ -98,7 +99,7 @@ static int ask_for_watch(const char *path)
 /* Prints the watches that it got, and the refusals. */
 static void watches(const char *path)
 {
-    struct pollfd asking[CONNECTIONS_OPEN - WATCHES_HELD];
+    struct pollfd asking[WATCHES_ASKED];
     const size_t n = sizeof(asking) / sizeof(asking[0]);
     int held[WATCHES_HELD];
     memset(held, -1, sizeof(held));

@@ -247,7 +247,7 @@ def _call_for_each(clients: list[rig.Daemon], method: str, ids: list[str]) -> li
 
 
 def jobs(hpcd: rig.Daemon, count: int, at_once: int = TOGETHER) -> str:
-    """Each is discovered, started, works and is stopped: half before its cgroup goes, half after."""
+    """Each is discovered, started, works and is stopped: half of them before the cgroup goes."""
     top = rig.cgroup_root() / rig.top()
     prefix = time.monotonic_ns()
     with contextlib.ExitStack() as stack:

@@ -137,6 +137,6 @@ def soak(engine: str, seconds: float) -> list[str]:
 
 def main() -> None:
     engines = os.environ.get("BENCH_SOAK_ENGINES", "").split() or loads.ENGINES
-    seconds = float(os.environ.get("BENCH_SOAK_S", 1200)) / len(engines)
+    seconds = float(os.environ.get("BENCH_SOAK_S", "1200")) / len(engines)
     failed = [engine for engine in engines if soak(engine, seconds)]
     loads.require(not failed, f"the soak on {' and '.join(failed)}")
