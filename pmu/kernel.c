@@ -21,6 +21,12 @@ int kernel_disable(int leader)
     return ioctl(leader, PERF_EVENT_IOC_DISABLE, 0) < 0 ? negative_errno() : 0;
 }
 
+uint64_t kernel_id(int fd)
+{
+    uint64_t id = 0;
+    return ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0 ? 0 : id;
+}
+
 /* Not libc's read(): in a threaded program its cancellation handling costs two atomic operations,
  * and a tick is little else than this call. */
 ssize_t kernel_read(int fd, void *data, size_t size)

@@ -111,3 +111,10 @@ void region_count_raise(struct region_count *best, const struct region_count *se
     best->enabled = MAX(best->enabled, seen->enabled);
     best->missed = MAX(best->missed, seen->missed);
 }
+
+void region_sum_raise(struct region_sum *best, const struct region_sum *seen, size_t n_events)
+{
+    region_times_raise(&best->times, &seen->times);
+    for (size_t e = 0; e < n_events; e++)
+        region_count_raise(&best->counts[e], &seen->counts[e]);
+}

@@ -5,8 +5,8 @@
  * holds the total less the reading at its begin: adding any later reading gives the total so far.
  * So no moment at which a process can be killed leaves anything half done.
  *
- * A reader takes its own reading before it loads the word. It can then fall short, but not
- * overshoot, and the largest total that it has seen is the best one.
+ * A reader takes its own reading before it loads the word. It can then fall short, or include
+ * a wait of the thread between its last reading and its store. So it keeps the largest total seen.
  *
  * Programs outlive upgrades of the daemon, so this layout is fixed for as long as its magic is. */
 #pragma once
@@ -157,3 +157,4 @@ void region_sum_add(struct region_sum *sum, const struct region_sum *part, size_
 /* Each total becomes the larger of the two. */
 void region_times_raise(struct region_times *best, const struct region_times *seen);
 void region_count_raise(struct region_count *best, const struct region_count *seen);
+void region_sum_raise(struct region_sum *best, const struct region_sum *seen, size_t n_events);

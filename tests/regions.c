@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -16,6 +17,7 @@
 #include "util/clock.h"
 
 #define THREADS_MAX 2000
+#define REOPENED 16
 
 static pthread_barrier_t barrier;
 
@@ -56,9 +58,48 @@ static void print_totals(const char *name, enum hpcd_threads threads)
         snprintf(count, sizeof(count), "%ju", (uintmax_t)totals.counts[0].scaled);
     dprintf(STDOUT_FILENO,
             "{\"calls\":%ju,\"open\":%ju,\"wall_ns\":%ju,\"cpu_ns\":%ju,\"has_cpu\":%u,"
-            "\"count\":%s}\n",
+            "\"threads\":%ju,\"max_wall_ns\":%ju,\"count\":%s}\n",
             (uintmax_t)totals.calls, (uintmax_t)totals.open, (uintmax_t)totals.wall_ns,
-            (uintmax_t)totals.cpu_ns, totals.has_cpu, count);
+            (uintmax_t)totals.cpu_ns, totals.has_cpu, (uintmax_t)totals.threads,
+            (uintmax_t)totals.max_wall_ns, count);
+}
+
+static void print_names(void)
+{
+    for (int region = 0; hpcd_region_name(region); region++)
+        dprintf(STDOUT_FILENO, "region %s\n", hpcd_region_name(region));
+    for (size_t e = 0; hpcd_region_event_name(e); e++)
+        dprintf(STDOUT_FILENO, "event %s: %s\n", hpcd_region_event_name(e),
+                hpcd_region_event_unavailable(e) ?: "counted");
+}
+
+/* Reads the totals of all threads between calls of its own. */
+static void race(long n)
+{
+    struct hpcd_region_totals before = {0}, after;
+    int region = tell(hpcd_region_define("race", HPCD_WALL_ONLY));
+    for (long i = 0; i < n; i++, before = after) {
+        for (int call = 0; call < 20; call++)
+            check((hpcd_region_enter(region) | hpcd_region_leave(region)) == 0, "race");
+        check(hpcd_region_read("race", HPCD_ALL_THREADS, &after) == 0 &&
+                  after.wall_ns >= before.wall_ns && after.calls > before.calls,
+              "a total went backwards");
+    }
+}
+
+/* As a program does that detaches itself. Each number is then a file of its own. */
+static void reopen_all(void)
+{
+    closefrom(STDERR_FILENO + 1);
+    for (int i = 0; i < REOPENED; i++)
+        check(open("/dev/urandom", O_RDONLY) >= 0, "open");
+}
+
+static void check_reopened(void)
+{
+    struct stat status;
+    for (int fd = STDERR_FILENO + 1; fd <= STDERR_FILENO + REOPENED; fd++)
+        check(fstat(fd, &status) == 0 && S_ISCHR(status.st_mode), "a file has been closed");
 }
 
 static int memory_fd(void)
@@ -193,6 +234,8 @@ static bool run_library_step(const char *step)
         print_totals(value, HPCD_ALL_THREADS);
     else if ((value = skip_prefix(step, "quiet=")))
         without_system_calls(value);
+    else if (streq(step, "names"))
+        print_names();
     else if (streq(step, "connect"))
         tell(hpcd_region_connect());
     else
@@ -215,6 +258,12 @@ static void run_step(const char *step, long n)
         scribble((unsigned)n, 0);
     else if (skip_prefix(step, "smear="))
         scribble((unsigned)n, REGION_HEADER_SIZE);
+    else if (skip_prefix(step, "race="))
+        race(n);
+    else if (streq(step, "reopen"))
+        reopen_all();
+    else if (streq(step, "reopened"))
+        check_reopened();
     else if (streq(step, "claim"))
         claim_everything();
     else if (streq(step, "resize"))

@@ -31,6 +31,7 @@ struct hpcd_counters {
     bool has_unavailable;
     bool from_daemon;
     struct own own;
+    uint64_t *ids; /* the kernel's, for each descriptor; or NULL */
     struct own_group groups[];
 };
 
@@ -65,12 +66,21 @@ void hpcd_counters_close(struct hpcd_counters *counters)
 {
     if (!counters)
         return;
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
     for (size_t g = 0; g < counters->n_groups; g++) {
         userpages_free(counters->groups[g].pages);
         buffer_free(&counters->groups[g].routes);
     }
+    /* A child that has closed all that it inherited has other files under those numbers by now. */
+    int *fds = (int *)counters->own.fds.data;
+    for (size_t i = 0; counters->ids && i < own_descriptors(&counters->own); i++)
+        if (kernel_id(fds[i]) != counters->ids[i])
+            fds[i] = -1;
     own_free(&counters->own);
+    free(counters->ids);
     free(counters);
+    pthread_setcancelstate(state, NULL);
 }
 
 DEFINE_CLEANUP(struct hpcd_counters *, hpcd_counters_close)
@@ -105,6 +115,11 @@ static int lay_out(struct hpcd_counters *counters, unsigned flags, struct error 
     const json_t *groups = json_object_get(counters->own.layout, "groups");
     const int *fds = (const int *)counters->own.fds.data;
     size_t left = own_descriptors(&counters->own);
+    counters->ids = array_new(left, sizeof(*counters->ids));
+    if (!counters->ids)
+        return error_memory(error);
+    for (size_t i = 0; i < left; i++)
+        counters->ids[i] = kernel_id(fds[i]);
     bool routed[EVENTS_MAX] = {0};
     counters->n_events = json_array_size(json_object_get(counters->own.layout, "events"));
     if (counters->n_events == 0 || counters->n_events > EVENTS_MAX)
@@ -237,7 +252,7 @@ static inline int read_group(const struct own_group *group, struct group_data *d
         sched_yield();
         got = kernel_read(group->leader, data, size);
     }
-    return got == (ssize_t)size ? 0 : got < 0 ? (int)got : -ENODATA;
+    return got == (ssize_t)size && data->n == group->n ? 0 : got < 0 ? (int)got : -ENODATA;
 }
 
 int hpcd_counters_read(struct hpcd_counters *counters, struct hpcd_value *values, size_t n)

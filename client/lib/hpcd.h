@@ -104,9 +104,11 @@ enum hpcd_threads {
 };
 
 struct hpcd_region_totals {
-    uint64_t calls; /* begins */
-    uint64_t open;  /* threads that are in it now */
+    uint64_t calls;   /* begins */
+    uint64_t open;    /* threads that are in it now */
+    uint64_t threads; /* that have ever been */
     uint64_t wall_ns;
+    uint64_t max_wall_ns; /* of any one thread */
     uint64_t cpu_ns;
     uint32_t has_cpu; /* 0 if cpu_ns is unknown */
     uint32_t n_events;
@@ -120,6 +122,8 @@ HPCD_API int hpcd_region_end(const char *name);
 HPCD_API int hpcd_region_define(const char *name, unsigned flags);
 HPCD_API int hpcd_region_enter(int region);
 HPCD_API int hpcd_region_leave(int region);
+/* Regions are numbered from 0, in the order in which they first appeared. NULL past the last. */
+HPCD_API const char *hpcd_region_name(int region);
 
 /* Does now what the thread's first region would, and fails if no daemon collects the regions. */
 HPCD_API int hpcd_region_connect(void);
@@ -127,6 +131,8 @@ HPCD_API int hpcd_region_connect(void);
 HPCD_API int hpcd_region_events(const char *events);
 /* The name of one of those, or NULL past the last. */
 HPCD_API const char *hpcd_region_event_name(size_t index);
+/* Why it cannot be counted here, or NULL if it can. */
+HPCD_API const char *hpcd_region_event_unavailable(size_t index);
 HPCD_API int hpcd_region_read(const char *name, enum hpcd_threads threads,
                               struct hpcd_region_totals *totals);
 

@@ -163,12 +163,8 @@ static bool read_slabs(struct region_reader *reader, const struct region_header 
         if (!read_slab(reader, (const void *)slab, reading, wall_ns, sums))
             return false;
     }
-    for (size_t i = 0; i < reader->n; i++) {
-        struct region_sum *best = &reader->regions[i].best;
-        region_times_raise(&best->times, &sums[i].times);
-        for (size_t e = 0; e < reader->n_events; e++)
-            region_count_raise(&best->counts[e], &sums[i].counts[e]);
-    }
+    for (size_t i = 0; i < reader->n; i++)
+        region_sum_raise(&reader->regions[i].best, &sums[i], reader->n_events);
     for (size_t kind = 0; kind < ARRAY_SIZE(reader->call_ns); kind++) {
         uint64_t claimed = region_load(&header->call_ns[kind]);
         reader->call_ns[kind] = MIN(claimed, CALL_MAX_NS);

@@ -192,9 +192,7 @@ void sheet_refresh(struct sheet *sheet, bool last)
         if (sheet->lost)
             make_up(sheet, line, &sums[i]);
         struct region_sum before = line->shown;
-        region_times_raise(&line->shown.times, &sums[i].times);
-        for (size_t e = 0; e < sheet->n_events; e++)
-            region_count_raise(&line->shown.counts[e], &sums[i].counts[e]);
+        region_sum_raise(&line->shown, &sums[i], sheet->n_events);
         line->news |= memcmp(&before, &line->shown, sizeof(before)) != 0;
     }
     sheet->lost = false;

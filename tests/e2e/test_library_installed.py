@@ -79,6 +79,16 @@ def test_it_is_versioned_and_exports_the_header_alone(rig, installed):
     assert exported == {f"{name}@@HPCD_1" for name in declared}
 
 
+def test_each_function_has_a_manual_page_and_the_bindings_keep_up(installed):
+    (header,) = installed.root.glob("**/hpcd.h")
+    declared = re.findall(r"^HPCD_API [^(]*\b(hpcd_\w+)\(", header.read_text(), re.M)
+    (pages,) = installed.root.glob("**/man3")
+    assert [name for name in declared if f"{name}(" not in (pages / f"{name}.3").read_text()] == []
+    own = {name for name in declared if re.match("hpcd_(counters|region|value|last)_", name)}
+    public = re.findall(r"^  public :: (.*)", header.with_suffix(".f90").read_text(), re.M)
+    assert set(", ".join(public).split(", ")) == own
+
+
 def test_it_imports_nothing_that_exits_prints_or_handles_signals(rig, installed):
     imported = {name.split("@")[0] for name in symbols(rig, installed, "--undefined-only")}
     assert {"send", "malloc"} <= imported
@@ -143,7 +153,8 @@ def test_the_java_binding(rig, daemon, installed):
     command = installed.java(rig, TOP / "tests/library/Checks.java")
     said, regions = run_watched(rig, daemon, [*command, "syscalls:sys_enter_access"], {})
     assert said.splitlines() == [
-        *("3 0", "300", "true", "false", "1000", "2 Optional.empty"),
+        *("3 0", "300", "true", "false", "1 Optional.empty"),
+        *("calls=3 open=0 threads=1 wall_ns max_wall_ns", "1000", "2 Optional.empty"),
         *("IllegalStateException", f"bad-event {errno.EINVAL} true"),
         *("IllegalArgumentException", "IllegalArgumentException", "IllegalStateException"),
     ]
@@ -155,8 +166,8 @@ def test_the_fortran_module(rig, installed):
     program = installed.fortran(rig, TOP / "tests/library/checks.f90")
     said = rig.run(program, TRACEPOINT, env=installed.env).out
     assert [" ".join(line.split()) for line in said.splitlines()] == [
-        *("3 0 1 1 300", "T 0", "3 0 T", "T T", "T T"),
-        *("1000 1", "cs 0", f"{-errno.ERANGE}", f"{-errno.EINVAL}"),
+        *("3 0 1 1 300", "T 0", "3 0 T", "1 T 0", "light outer 0", "T T", "T T"),
+        *("1000 1", "cs 0", f"{-errno.ERANGE}", "0", f"{-errno.EINVAL} invalid-params"),
     ]
 
 

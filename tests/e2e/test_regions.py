@@ -94,7 +94,9 @@ def test_threads_that_follow_each_other_are_told_apart(rig, daemon):
     found = finished(program, watch)["a"]
     *own, total = printed(program)
     assert [(one["calls"], one["open"]) for one in own] == [(1, 1)] * 4
-    assert (total["calls"], total["open"], found["threads"]) == (4, 0, 4)
+    assert all((one["threads"], one["max_wall_ns"]) == (1, one["wall_ns"]) for one in own)
+    assert (total["calls"], total["open"], total["threads"], found["threads"]) == (4, 0, 4, 4)
+    assert max(one["wall_ns"] for one in own) <= total["max_wall_ns"] <= found["max_wall_ns"]
     assert sum(one["wall_ns"] for one in own) <= total["wall_ns"]
     assert max(one["wall_ns"] for one in own) <= found["max_wall_ns"] <= total["wall_ns"] - 60 * MS
 
@@ -145,6 +147,33 @@ def test_with_no_daemon_the_program_runs_on_and_reads_its_own_totals(rig):
     ((number, text),) = refusals(program)
     assert number == errno.ENOENT and "HPCD_SOCKET" in text
     assert program.err == ""
+
+
+def test_a_program_lists_its_regions_and_why_an_event_is_not_counted(rig):
+    steps = "wall=w begin=a begin=w names"
+    lines = rig.run(regions.program(rig), "events=faults", *steps.split()).out.splitlines()
+    assert lines == ["region w", "region a", "event faults: counted"]
+    env = {"HPCD_REGION_EVENTS": "fualts"}
+    assert "event fualts: unknown event" in rig.run(regions.program(rig), "names", env=env).out
+
+
+def test_a_program_s_own_totals_never_go_backwards(rig):
+    (own,) = rig.run(regions.program(rig), "threads=4", "[", "race=15000", "]", "all=race").records
+    assert own["calls"] == 4 * 15000 * 20
+
+
+def test_a_program_that_closes_every_descriptor_keeps_its_own_files(rig, daemon):
+    child = "fork [ reopen begin=child end=child reopened ]"
+    thread = "threads=1 [ begin=lost reopen own=lost end=lost ] reopened"
+    program, watch = watched(rig, daemon, f"events=faults begin=a end=a {child} {thread}")
+    found = finished(program, watch)
+    assert found["child"]["totals"]["faults"] is not None
+    assert found["lost"]["totals"]["faults"] is printed(program)[0]["count"] is None
+
+
+def test_a_private_daemon_that_is_not_there_leaves_the_usual_one(rig, daemon):
+    env = {"HPCD_REGION_SOCKET": f"{rig.folder}/gone"}
+    assert list(finished(*watched(rig, daemon, "connect begin=a end=a", env=env))) == ["a"]
 
 
 def test_a_daemon_that_hangs_does_not_stop_the_program_and_says_what_it_missed(rig, daemon):

@@ -51,6 +51,8 @@ public final class Checks {
         System.out.println(Region.threadTotals(NAME).counts().get(event).count().getAsLong());
         System.out.println(Region.totals(NAME).cpuNanos().isPresent());
         System.out.println(Region.totals("light").cpuNanos().isPresent());
+        System.out.println(Region.names().indexOf(NAME) + " " + Region.unavailable(event));
+        System.out.println(Region.totals("light").toString().replaceAll("ns=[1-9]\\d*", "ns"));
 
         Counters counters = Counters.open(event + ",cs", Counters.Option.DISABLED);
         try (counters) {

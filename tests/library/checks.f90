@@ -32,6 +32,8 @@ program checks
   print *, hpcd_region_event_name(1) == event, len(hpcd_region_event_name(2))
   call hpcd_region_read('light', totals)
   print *, totals%calls, totals%has_cpu, totals%wall_ns > 0
+  print *, totals%threads, totals%max_wall_ns == totals%wall_ns, len(hpcd_region_event_unavailable(1))
+  print *, hpcd_region_name(light), ' ', hpcd_region_name(1), len(hpcd_region_name(2))
   call hpcd_region_end('outer', stat)
   print *, stat < 0, index(hpcd_last_error(), 'outer') > 0
   call hpcd_region_connect(stat)
@@ -50,9 +52,10 @@ program checks
   print *, hpcd_counters_name(counters, 2), len(hpcd_counters_unavailable(counters, 2))
   call hpcd_counters_read(counters, after(1:1), stat)
   print *, stat
+  print *, hpcd_counters_access(counters)
   call hpcd_counters_close(counters)
   call hpcd_counters_read(counters, after, stat)
-  print *, stat
+  print *, stat, hpcd_last_error_name()
 
 contains
 

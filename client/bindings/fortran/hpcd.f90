@@ -8,18 +8,19 @@ module hpcd
   implicit none
   private
 
-  public :: hpcd_last_error, hpcd_value_between
+  public :: hpcd_last_error, hpcd_last_error_name, hpcd_value_between
   public :: hpcd_counters_open, hpcd_counters_close, hpcd_counters_size, hpcd_counters_name
   public :: hpcd_counters_unavailable, hpcd_counters_enable, hpcd_counters_disable
-  public :: hpcd_counters_read
+  public :: hpcd_counters_read, hpcd_counters_access
   public :: hpcd_region_begin, hpcd_region_end, hpcd_region_define, hpcd_region_enter
   public :: hpcd_region_leave, hpcd_region_events, hpcd_region_event_name, hpcd_region_read
-  public :: hpcd_region_connect
+  public :: hpcd_region_connect, hpcd_region_name, hpcd_region_event_unavailable
 
   ! Flags; add them up.
   integer, parameter, public :: HPCD_GROUP = 1, HPCD_CHILDREN = 2, HPCD_DISABLED = 4
   integer, parameter, public :: HPCD_SINGLY = 8, HPCD_NO_RDPMC = 16
   integer, parameter, public :: HPCD_WALL_ONLY = 1
+  integer, parameter, public :: HPCD_BY_DAEMON = 1, HPCD_BY_RDPMC = 2
 
   integer, parameter, public :: HPCD_THIS_THREAD = 0, HPCD_ALL_THREADS = 1
   integer, parameter, public :: HPCD_REGION_EVENTS_MAX = 8
@@ -35,7 +36,7 @@ module hpcd
   end type
 
   type, bind(c), public :: hpcd_region_totals
-    integer(c_int64_t) :: calls = 0, open = 0, wall_ns = 0, cpu_ns = 0
+    integer(c_int64_t) :: calls = 0, open = 0, threads = 0, wall_ns = 0, max_wall_ns = 0, cpu_ns = 0
     integer(c_int32_t) :: has_cpu = 0, n_events = 0
     type(hpcd_value) :: counts(HPCD_REGION_EVENTS_MAX)
   end type
@@ -70,6 +71,7 @@ module hpcd
   procedure(of_number), bind(c, name='hpcd_region_leave') :: c_leave
   procedure(of_handle), bind(c, name='hpcd_counters_enable') :: c_enable
   procedure(of_handle), bind(c, name='hpcd_counters_disable') :: c_disable
+  procedure(of_handle), bind(c, name='hpcd_counters_access') :: c_access
   procedure(of_event), bind(c, name='hpcd_counters_name') :: c_name
   procedure(of_event), bind(c, name='hpcd_counters_unavailable') :: c_unavailable
 
@@ -80,6 +82,10 @@ module hpcd
     end function
 
     type(c_ptr) function c_last_error() bind(c, name='hpcd_last_error')
+      import
+    end function
+
+    type(c_ptr) function c_last_error_name() bind(c, name='hpcd_last_error_name')
       import
     end function
 
@@ -127,6 +133,16 @@ module hpcd
       integer(c_size_t), value :: index
     end function
 
+    type(c_ptr) function c_event_unavailable(index) bind(c, name='hpcd_region_event_unavailable')
+      import
+      integer(c_size_t), value :: index
+    end function
+
+    type(c_ptr) function c_region_name(region) bind(c, name='hpcd_region_name')
+      import
+      integer(c_int), value :: region
+    end function
+
     integer(c_int) function c_region_read(name, threads, totals) bind(c, name='hpcd_region_read')
       import
       character(kind=c_char), intent(in) :: name(*)
@@ -171,6 +187,11 @@ contains
   function hpcd_last_error() result(text)
     character(:), allocatable :: text
     call from_c(c_last_error(), text)
+  end function
+
+  function hpcd_last_error_name() result(text)
+    character(:), allocatable :: text
+    call from_c(c_last_error_name(), text)
   end function
 
   subroutine hpcd_counters_open(events, counters, flags, stat)
@@ -226,6 +247,11 @@ contains
     call report(c_read(counters%handle, values, size(values, kind=c_size_t)), stat)
   end subroutine
 
+  integer function hpcd_counters_access(counters)
+    type(hpcd_counters), intent(in) :: counters
+    hpcd_counters_access = int(c_access(counters%handle))
+  end function
+
   subroutine hpcd_region_begin(name, stat)
     character(*), intent(in) :: name
     integer, intent(out), optional :: stat
@@ -259,6 +285,13 @@ contains
     call report(c_leave(int(region, c_int)), stat)
   end subroutine
 
+  ! By the numbers of hpcd_region_define(), which start at 0; empty past the last.
+  function hpcd_region_name(region) result(text)
+    integer, intent(in) :: region
+    character(:), allocatable :: text
+    call from_c(c_region_name(int(region, c_int)), text)
+  end function
+
   subroutine hpcd_region_connect(stat)
     integer, intent(out), optional :: stat
     call report(c_connect(), stat)
@@ -274,6 +307,12 @@ contains
     integer, intent(in) :: index
     character(:), allocatable :: text
     call from_c(c_event_name(int(index - 1, c_size_t)), text)
+  end function
+
+  function hpcd_region_event_unavailable(index) result(text)
+    integer, intent(in) :: index
+    character(:), allocatable :: text
+    call from_c(c_event_unavailable(int(index - 1, c_size_t)), text)
   end function
 
   ! Over all threads, unless `threads` is HPCD_THIS_THREAD.

@@ -6,7 +6,7 @@
 #include "util/macro.h"
 
 #define VALUE_WORDS 5
-#define TOTALS_HEAD 6
+#define TOTALS_HEAD 8
 
 /* Java takes a value as its five words, the last being the bits of a double. */
 _Static_assert(sizeof(struct hpcd_value) == VALUE_WORDS * sizeof(jlong), "see Value.java");
@@ -128,6 +128,16 @@ static jbyteArray region_event_name(JNIEnv *env, UNUSED jclass class, jint index
     return bytes_of(env, hpcd_region_event_name((size_t)index));
 }
 
+static jbyteArray region_event_unavailable(JNIEnv *env, UNUSED jclass class, jint index)
+{
+    return bytes_of(env, hpcd_region_event_unavailable((size_t)index));
+}
+
+static jbyteArray region_name(JNIEnv *env, UNUSED jclass class, jint region)
+{
+    return bytes_of(env, hpcd_region_name(region));
+}
+
 static jint region_read(JNIEnv *env, UNUSED jclass class, jbyteArray name, jboolean all_threads,
                         jlongArray words)
 {
@@ -136,8 +146,9 @@ static jint region_read(JNIEnv *env, UNUSED jclass class, jbyteArray name, jbool
     int r = hpcd_region_read(text, all_threads ? HPCD_ALL_THREADS : HPCD_THIS_THREAD, &totals);
     if (r < 0)
         return r;
-    uint64_t head[TOTALS_HEAD] = {totals.calls,  totals.open,    totals.wall_ns,
-                                  totals.cpu_ns, totals.has_cpu, totals.n_events};
+    uint64_t head[TOTALS_HEAD] = {totals.calls,   totals.open,       totals.wall_ns,
+                                  totals.cpu_ns,  totals.has_cpu,    totals.n_events,
+                                  totals.threads, totals.max_wall_ns};
     (*env)->SetLongArrayRegion(env, words, 0, TOTALS_HEAD, (const jlong *)head);
     (*env)->SetLongArrayRegion(env, words, TOTALS_HEAD, (jsize)totals.n_events * VALUE_WORDS,
                                (const jlong *)totals.counts);
@@ -162,6 +173,8 @@ JNIEXPORT jint JNI_OnLoad(JavaVM *vm, UNUSED void *reserved)
         {"regionConnect", "()I", region_connect},
         {"regionEvents", "([B)I", region_events},
         {"regionEventName", "(I)[B", region_event_name},
+        {"regionEventUnavailable", "(I)[B", region_event_unavailable},
+        {"regionName", "(I)[B", region_name},
         {"regionRead", "([BZ[J)I", region_read},
     };
     JNIEnv *env;

@@ -20,7 +20,8 @@ static struct {
     LIST_HEAD(, region_thread) threads;
     LIST_HEAD(, region_thread) parents; /* threads from before a fork, still to be freed */
     bool taken[REGION_SLABS_MAX];
-    int outcome; /* of registering */
+    struct region_sum *told; /* by region, the most that a sum has been; or NULL */
+    int outcome;             /* of registering */
     struct error error;
 
     bool events_fixed;
@@ -105,6 +106,7 @@ static void in_child(void)
     if (process.memory.header)
         memset(process.taken, 0, sizeof(process.taken));
     region_memory_close(&process.memory);
+    free(TAKE(process.told));
     unlock();
 }
 
@@ -216,9 +218,9 @@ size_t region_process_event_count(void)
     return n;
 }
 
-const char *region_process_event_name(size_t index)
+const struct region_event *region_process_event(size_t index)
 {
-    return index < region_process_event_count() ? process.events[index].name : NULL;
+    return index < region_process_event_count() ? &process.events[index] : NULL;
 }
 
 static void open_counters(struct region_thread *thread)
@@ -359,13 +361,10 @@ int region_process_define(const char *name, int wall_only)
     return region;
 }
 
-size_t region_process_sum(size_t region, struct region_sum *sum)
+static void add_threads(size_t region, struct region_sum *sum)
 {
-    SHELTERED;
-    lock();
     size_t n_events = process.n_events, cell_size = region_cell_size(n_events);
     struct region_sum part;
-    *sum = (struct region_sum){0};
     struct region_thread *thread;
     LIST_FOREACH(thread, &process.threads, link) {
         struct region_moment moment = {.cpu_ns = clock_ns(thread->cpu_clock)};
@@ -382,6 +381,21 @@ size_t region_process_sum(size_t region, struct region_sum *sum)
                          (struct region_moment){0}, &part);
         region_sum_add(sum, &part, n_events);
     }
+}
+
+int region_process_sum(size_t region, struct region_sum *sum)
+{
+    SHELTERED;
+    size_t n_events = region_process_event_count();
+    struct region_sum now = {0};
+    lock();
+    process.told = process.told ?: array_new(REGIONS_MAX, sizeof(*process.told));
+    struct region_sum *told = process.told ? &process.told[region] : NULL;
+    if (told) {
+        add_threads(region, &now);
+        region_sum_raise(told, &now, process.n_events);
+        *sum = *told;
+    }
     unlock();
-    return n_events;
+    return told ? (int)n_events : out_of_memory();
 }

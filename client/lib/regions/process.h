@@ -18,7 +18,8 @@ int region_process_connect(void);
 
 int region_process_set_events(const char *events);
 size_t region_process_event_count(void);
-const char *region_process_event_name(size_t index);
+/* NULL past the last. */
+const struct region_event *region_process_event(size_t index);
 
-/* Over all threads, past and present. Returns the number of events. */
-size_t region_process_sum(size_t region, struct region_sum *sum);
+/* Over all threads, past and present, and never less than before. Returns the number of events. */
+int region_process_sum(size_t region, struct region_sum *sum);

@@ -121,6 +121,11 @@ int hpcd_region_define(const char *name, unsigned flags)
     return region_process_define(name, flags != 0);
 }
 
+const char *hpcd_region_name(int region)
+{
+    return (size_t)region < region_names_count() ? region_names_text((size_t)region) : NULL;
+}
+
 int hpcd_region_connect(void)
 {
     return region_process_connect();
@@ -133,7 +138,16 @@ int hpcd_region_events(const char *events)
 
 const char *hpcd_region_event_name(size_t index)
 {
-    return region_process_event_name(index);
+    const struct region_event *event = region_process_event(index);
+    return event ? event->name : NULL;
+}
+
+const char *hpcd_region_event_unavailable(size_t index)
+{
+    const struct region_event *event = region_process_event(index);
+    if (!event)
+        return "regions have no event with that index";
+    return *event->unavailable ? event->unavailable : NULL;
 }
 
 static size_t sum_own(struct region_thread *thread, size_t region, struct region_sum *sum)
@@ -145,11 +159,14 @@ static size_t sum_own(struct region_thread *thread, size_t region, struct region
         return thread->n_events;
     region_cell_read(thread->slab, timer_cell(thread->slab, thread->cell_size, region),
                      thread->n_events, (struct region_moment){0}, sum);
-    if (region >= thread->n_inherited)
-        return thread->n_events;
-    const struct region_sum *before = &thread->inherited[region];
+    static const struct region_sum nothing;
+    const struct region_sum *before =
+        region < thread->n_inherited ? &thread->inherited[region] : &nothing;
+    sum->times.threads = 1;
+    sum->times.lacks = thread->lacks;
     sum->times.calls -= before->times.calls;
     sum->times.wall_ns -= before->times.wall_ns;
+    sum->times.max_wall_ns = sum->times.wall_ns;
     sum->times.cpu_ns -= before->times.cpu_ns;
     for (size_t e = 0; e < thread->n_events; e++) {
         struct region_count *count = &sum->counts[e];
@@ -181,19 +198,24 @@ int hpcd_region_read(const char *name, enum hpcd_threads threads, struct hpcd_re
         timer_refresh(region_thread);
 
     struct region_sum sum;
-    size_t n_events = threads == HPCD_THIS_THREAD ? sum_own(region_thread, (size_t)region, &sum)
-                                                  : region_process_sum((size_t)region, &sum);
+    int n_events = threads == HPCD_THIS_THREAD ? (int)sum_own(region_thread, (size_t)region, &sum)
+                                               : region_process_sum((size_t)region, &sum);
+    if (n_events < 0)
+        return n_events;
     bool full = !region_names_is_wall_only((size_t)region);
     *totals = (struct hpcd_region_totals){
         .calls = sum.times.calls,
         .open = sum.times.open,
+        .threads = sum.times.threads,
         .wall_ns = sum.times.wall_ns,
+        .max_wall_ns = sum.times.max_wall_ns,
         .cpu_ns = sum.times.cpu_ns,
         .has_cpu = full,
         .n_events = full ? (uint32_t)n_events : 0,
     };
     for (size_t e = 0; e < totals->n_events; e++)
-        if (!(sum.times.lacks & 1U << e))
+        if (sum.times.threads > 0 ? !(sum.times.lacks & 1U << e)
+                                  : !hpcd_region_event_unavailable(e))
             totals->counts[e] = value_of(&sum.counts[e]);
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "client/lib/client.h"
 #include "proto/frame.h"
 #include "proto/limits.h"
 #include "proto/regions.h"
@@ -19,22 +20,30 @@ static int remaining_ms(uint64_t deadline_ns)
     return now < deadline_ns ? (int)((deadline_ns - now) / NS_PER_MS) : 0;
 }
 
+static int connect_to(const struct sockaddr_un *address)
+{
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || connect(fd, (const struct sockaddr *)address, sizeof(*address)) < 0)
+        return negative_errno();
+    return fd_take(&fd);
+}
+
 static int reach(struct error *error)
 {
-    const char *private = secure_getenv(REGION_SOCKET_VARIABLE);
-    const char *named = secure_getenv("HPCD_SOCKET");
-    const char *path = private && *private ? private : named && *named ? named : DEFAULT_SOCKET;
+    const char *private = secure_getenv(REGION_SOCKET_VARIABLE), *path = client_default_socket();
     struct sockaddr_un address;
-    int r =
-        path == private ? frame_abstract_address(path, &address) : frame_address(path, &address);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (r == 0 && (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0))
-        r = negative_errno();
-    if (r == 0)
-        return fd_take(&fd);
-    error_set(error, ERROR_FAILED,
-              "cannot reach hpcd at %.200s: %s; start it, or name its socket in HPCD_SOCKET", path,
-              strerror(-r));
+    int r = -ECONNREFUSED;
+    if (private && *private && frame_abstract_address(private, &address) == 0)
+        r = connect_to(&address);
+    /* The variable outlives hpcctl run, and srun takes it to other nodes. */
+    if (r == -ECONNREFUSED)
+        r = frame_address(path, &address) ?: connect_to(&address);
+    else
+        path = private;
+    if (r < 0)
+        error_set(error, ERROR_FAILED,
+                  "cannot reach hpcd at %.200s: %s; start it, or name its socket in HPCD_SOCKET",
+                  path, strerror(-r));
     return r;
 }
 

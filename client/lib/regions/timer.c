@@ -27,9 +27,10 @@ static void read_counters(struct region_thread *thread)
 {
     struct region_slab *slab = thread->slab;
     struct hpcd_value values[REGION_EVENTS_MAX];
-    if (!thread->counters)
+    if (!thread->counters || thread->lacks == REGION_WALL_ONLY - 1)
         return;
     if (hpcd_counters_read(thread->counters, values, REGION_EVENTS_MAX) < 0) {
+        /* For good: the program has closed a descriptor, and may reuse its number. */
         thread->lacks = REGION_WALL_ONLY - 1;
         return;
     }
@@ -43,6 +44,11 @@ static void read_counters(struct region_thread *thread)
                    value->enabled_ns - MIN(value->running_ns, value->enabled_ns));
     }
     region_store(&slab->sequence, sequence + 2);
+}
+
+static void note_lacks(const struct region_thread *thread, struct region_cell *cell)
+{
+    region_store(&cell->lacks, region_load(&cell->lacks) | thread->lacks);
 }
 
 void timer_start_full(struct region_thread *thread, struct region_cell *cell)
@@ -61,7 +67,7 @@ void timer_stop_full(struct region_thread *thread, struct region_cell *cell)
         for (size_t part = 0; part < REGION_PARTS; part++)
             region_stop(&cell->counts[e][part], region_load(&thread->slab->counts[e][part]));
     if (thread->lacks)
-        region_store(&cell->lacks, region_load(&cell->lacks) | thread->lacks);
+        note_lacks(thread, cell);
     region_stop(&cell->cpu, read_cpu(thread));
 }
 
@@ -86,6 +92,9 @@ void timer_meet(struct region_thread *thread, size_t region)
 void timer_refresh(struct region_thread *thread)
 {
     read_counters(thread);
+    for (size_t region = 0; thread->lacks && region < region_names_count(); region++)
+        if (thread->timers[region].depth > 0 && thread->timers[region].kind == TIMER_FULL)
+            note_lacks(thread, cell_of(thread, region));
     read_cpu(thread);
     timer_read_wall(thread);
 }

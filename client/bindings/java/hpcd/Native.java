@@ -99,6 +99,10 @@ final class Native {
 
     static native byte[] regionEventName(int index);
 
+    static native byte[] regionEventUnavailable(int index);
+
+    static native byte[] regionName(int region);
+
     /** Fills in {@link Totals#WORDS} words. */
     static native int regionRead(byte[] name, boolean allThreads, long[] words);
 }

@@ -1,6 +1,9 @@
 package hpcd;
 
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 
 /**
@@ -50,6 +53,26 @@ public final class Region implements AutoCloseable {
     /** Does now what the thread's first region would, and throws if no daemon collects them. */
     public static void connect() {
         Native.check(Native.regionConnect());
+    }
+
+    /** Why regions cannot count one of their events here; empty if they can. */
+    public static Optional<String> unavailable(String event) {
+        int index = 0;
+        for (byte[] name; (name = Native.regionEventName(index)) != null; index++) {
+            if (Native.decode(name).equals(event)) {
+                return Optional.ofNullable(Native.decode(Native.regionEventUnavailable(index)));
+            }
+        }
+        throw new IllegalArgumentException("'" + event + "' is not one of the regions' events");
+    }
+
+    /** Those of the whole process, in the order in which they first appeared. */
+    public static List<String> names() {
+        List<String> names = new ArrayList<>();
+        for (byte[] name; (name = Native.regionName(names.size())) != null; ) {
+            names.add(Native.decode(name));
+        }
+        return names;
     }
 
     /** Over all threads. */

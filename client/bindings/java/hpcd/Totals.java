@@ -6,7 +6,7 @@ import java.util.OptionalLong;
 
 /** A region's totals at one moment, with those of the regions inside it. */
 public final class Totals {
-    private static final int HEAD = 6;
+    private static final int HEAD = 8;
     private static final int EVENTS_MAX = 8;
     static final int WORDS = HEAD + EVENTS_MAX * Value.WORDS;
 
@@ -25,8 +25,18 @@ public final class Totals {
         return words[1];
     }
 
+    /** How many have ever been. */
+    public long threads() {
+        return words[6];
+    }
+
     public long wallNanos() {
         return words[2];
+    }
+
+    /** The most of any one thread. */
+    public long maxWallNanos() {
+        return words[7];
     }
 
     /** Empty for a region that keeps wall time alone. */
@@ -43,5 +53,13 @@ public final class Totals {
                     new Value(words, HEAD + i * Value.WORDS));
         }
         return values;
+    }
+
+    @Override
+    public String toString() {
+        return "calls=" + calls() + " open=" + open() + " threads=" + threads()
+                + " wall_ns=" + wallNanos() + " max_wall_ns=" + maxWallNanos()
+                + (cpuNanos().isPresent() ? " cpu_ns=" + cpuNanos().getAsLong() : "")
+                + (counts().isEmpty() ? "" : " " + counts());
     }
 }
