@@ -85,8 +85,9 @@ static int list(struct request *request, UNUSED const json_t *params, struct err
         const char *state = !LIST_EMPTY(&job->cgroups)    ? "counting"
                             : job_is_between_cgroups(job) ? "idle"
                                                           : "waiting";
-        buffer_printf(&result, "%s{\"state\":\"%s\",\"discovered\":%s", separator, state,
-                      job->hooked ? "false" : "true");
+        /* A header has it only where it is true. */
+        buffer_printf(&result, "%s{\"state\":\"%s\"%s", separator, state,
+                      job->hooked ? ",\"discovered\":false" : "");
         watch_add_listed(job->watch, &result);
         buffer_add_text(&result, "}");
         separator = ",";
