@@ -18,8 +18,9 @@ int ledger_init(struct ledger *ledger, const struct plan *plan, bool by_cpu)
     return ledger->totals ? 0 : -ENOMEM;
 }
 
-static void release_row(struct tap *tap, size_t row)
+static void release_row(struct ledger *ledger, struct tap *tap, size_t row)
 {
+    ledger->shrunk |= tap->slots[row] >= 0;
     tap->source->rows[row].users -= tap->slots[row] >= 0;
     tap->slots[row] = -1;
 }
@@ -28,7 +29,7 @@ static void tap_free(struct ledger *ledger, struct tap *tap)
 {
     source_take(tap->source, tap->counters, ledger->plan->list.n, false);
     for (size_t row = 0; row < tap->n_rows; row++)
-        release_row(tap, row);
+        release_row(ledger, tap, row);
     LIST_REMOVE(tap, link);
     source_unref(tap->source);
     free(tap);
@@ -191,7 +192,7 @@ void ledger_confine(struct ledger *ledger, const struct source_spec *spec,
         bool used = false;
         for (size_t row = 0; row < tap->n_rows; row++) {
             if (!cpuset_has(cpus, tap->source->rows[row].cpu))
-                release_row(tap, row);
+                release_row(ledger, tap, row);
             used |= tap->slots[row] >= 0;
         }
         if (used)
@@ -298,7 +299,7 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
         }
         slot->collected = true;
         if (source->rows[row].ended)
-            release_row(tap, row);
+            release_row(ledger, tap, row);
         else
             live = true;
     }

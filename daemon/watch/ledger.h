@@ -50,6 +50,7 @@ struct ledger {
     bool paused; /* that is why some of the last collection is unknown */
     bool inexact;   /* some of the last collection is estimated or unknown */
     bool short_cut; /* a hint for prefetching */
+    bool shrunk;    /* it has let go of a row, which the saved state still names */
     unsigned flaws;
     unsigned short_by; /* flaws in what has been collected and not yet settled */
     size_t n_slots;

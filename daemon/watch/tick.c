@@ -53,6 +53,9 @@ void watch_plan_first_save(struct watch *watch)
 
 static void save_if_due(struct watch *watch, uint64_t now)
 {
+    if (watch->ledger.shrunk)
+        watch_touch(watch);
+    watch->ledger.shrunk = false;
     if (now < watch->save_due_ns)
         return;
     watch->save_due_ns = now + SAVE_PERIOD_NS;
