@@ -132,6 +132,7 @@ uninstall-local:
 include docs/Makefile.inc
 include tests/Makefile.inc
 include tests/library/Makefile.inc
+include tests/fuzz/Makefile.inc
 include daemon/Makefile.inc
 include daemon/sink/metrics/Makefile.inc
 include etc/prometheus/Makefile.inc

@@ -1,13 +1,16 @@
 /* Tracepoints, as SUBSYSTEM:NAME. Their numbers are in tracefs. */
 #include <ctype.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/mount.h>
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
 
 #include "pmu/family.h"
+#include "pmu/kernel.h"
 #include "util/file.h"
 
+#define EVENTS "/sys/kernel/tracing/events"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 /* A mount that is attached nowhere: nobody else sees it, and it goes with its descriptor. */
@@ -23,7 +26,9 @@ static int mount_detached(void)
 static int open_events(int *mount)
 {
     int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
-    int fd = open("/sys/kernel/tracing/events", flags);
+    char path[PATH_MAX];
+    snprintf(path, sizeof(path), "%s" EVENTS, kernel_root(EVENTS));
+    int fd = open(path, flags);
     if (fd < 0 && errno == ENOENT && (*mount = mount_detached()) >= 0)
         fd = openat(*mount, "events", flags);
     return fd < 0 ? negative_errno() : fd;

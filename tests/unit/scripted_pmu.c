@@ -272,3 +272,17 @@ void script_unplug(int cpu)
         counter->enabled = false;
     }
 }
+
+void script_follow_copy(int copy)
+{
+    ino_t inode = inode_of(copy);
+    for (int fd = 0; fd < FDS_MAX; fd++) {
+        if (fd == copy || counters[fd].inode != inode)
+            continue;
+        require(copy < FDS_MAX);
+        counters[copy] = counters[fd];
+        counters[fd].inode = 0;
+        for (struct counter *member = counters; member < counters + FDS_MAX; member++)
+            member->leader = member->leader == fd ? copy : member->leader;
+    }
+}

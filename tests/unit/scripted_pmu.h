@@ -59,3 +59,6 @@ void script_elapse(int cpu, uint64_t ns, uint64_t hardware_ns);
 void script_count(int cpu, const char *event, uint64_t count);
 /* The CPU goes offline: its counters freeze, and each becomes a group of one. */
 void script_unplug(int cpu);
+/* If that is a copy of a counter's descriptor, which has been closed, it now stands for the
+ * counter. */
+void script_follow_copy(int copy);

@@ -1,0 +1,52 @@
+# "make fuzz" builds these programs again, in fuzz/, with clang and these two set for libFuzzer.
+FUZZ_DRIVER = tests/fuzz/replay.$(OBJEXT)
+FUZZ_LIBS =
+
+FUZZ_TARGETS = config events formulas logs regions requests state
+FUZZ_SECONDS = 600
+
+if HAVE_CMOCKA
+fuzz_programs = tests/fuzz/fuzz-hpcd tests/fuzz/fuzz-hpcctl
+check_PROGRAMS += $(fuzz_programs)
+
+tests_fuzz_fuzz_hpcd_SOURCES = \
+	tests/fuzz/audit.c tests/fuzz/audit.h \
+	tests/fuzz/config.c \
+	tests/fuzz/events.c \
+	tests/fuzz/formulas.c \
+	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
+	tests/fuzz/model.c tests/fuzz/model.h \
+	tests/fuzz/regions.c \
+	tests/fuzz/requests.c \
+	tests/fuzz/rig.c tests/fuzz/rig.h \
+	tests/fuzz/schedules.c \
+	tests/fuzz/state.c \
+	tests/fuzz/store.c tests/fuzz/store.h \
+	tests/fuzz/targets.c tests/fuzz/targets.h
+EXTRA_tests_fuzz_fuzz_hpcd_SOURCES = tests/fuzz/engine.c tests/fuzz/replay.c
+fuzz_wrapped = cgroupfs_open fdatasync fstatfs fsync getgrnam_r getsockopt hotplug_listen \
+	inotify_init1 ioctl journal_write kernel_open proc_leader sets_load syscall vault_available \
+	vault_open_all vault_remove vault_store
+fuzz_wrap = -Wl,--wrap=
+tests_fuzz_fuzz_hpcd_LDFLAGS = $(AM_LDFLAGS) $(addprefix $(fuzz_wrap),$(fuzz_wrapped))
+tests_fuzz_fuzz_hpcd_LDADD = $(FUZZ_DRIVER) client/report/thresholds.$(OBJEXT) $(unit_libs) \
+	$(FUZZ_LIBS)
+
+tests_fuzz_fuzz_hpcctl_SOURCES = tests/fuzz/fuzz.c tests/fuzz/logs.c
+tests_fuzz_fuzz_hpcctl_LDFLAGS = $(AM_LDFLAGS) $(fuzz_wrap)images_find
+tests_fuzz_fuzz_hpcctl_DEPENDENCIES = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) hpcctl
+tests_fuzz_fuzz_hpcctl_LDADD = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) \
+	$(filter-out client/main.$(OBJEXT),$(hpcctl_OBJECTS)) $(hpcctl_LDADD) $(CMOCKA_LIBS) $(FUZZ_LIBS)
+endif
+
+.PHONY: check-fuzz fuzz
+check-local: $(if $(fuzz_programs),check-fuzz)
+
+check-fuzz: $(fuzz_programs)
+	@for target in $(FUZZ_TARGETS) schedules; do \
+		program=hpcd; test $$target != logs || program=hpcctl; \
+		tests/fuzz/fuzz-$$program $$target $(srcdir)/tests/fuzz/corpus/$$target/* || exit; \
+	done
+
+fuzz:
+	$(srcdir)/tests/fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -1,0 +1,90 @@
+/* A list of events on the first line, and then a site's file of sets. The list is planned on the
+ * modelled machine. */
+#include "daemon/source/recipe.h"
+#include "tests/fuzz/model.h"
+#include "tests/fuzz/targets.h"
+
+#define AUTO_LIST CLEANUP(event_list_free)
+
+/* A restart rebuilds a watch from its list and the definitions that it saved. */
+static void check_restore(const char *text, enum event_mode mode, struct event_list *list)
+{
+    AUTO_SETS struct sets *sets = NULL;
+    AUTO_LIST struct event_list again = {0};
+    struct error error;
+    json_auto_t *saved = json_text(buffer_text(&list->definitions)), *names = json_text(text);
+    if (sets_restore(json_string_value(saved), &sets, &error) < 0 ||
+        event_list_parse(json_string_value(names), mode, sets, &again, &error) < 0)
+        fuzz_fail("%s, in what was saved: %s", error.text, buffer_text(&list->definitions));
+    expect(again.n == list->n && again.n_metrics == list->n_metrics);
+    for (size_t e = 0; e < list->n; e++)
+        expect(streq(again.events[e].name, list->events[e].name) &&
+               event_code_equal(&again.events[e].code, &list->events[e].code));
+    for (size_t m = 0; m < list->n_metrics; m++)
+        expect(streq(again.metrics[m].name, list->metrics[m].name) &&
+               formula_equal(&again.metrics[m].formula, &list->metrics[m].formula));
+}
+
+static void check_list(const struct event_list *list)
+{
+    expect(list->n > 0 && list->n <= EVENTS_MAX && list->n_metrics <= METRICS_MAX);
+    json_auto_t *keys = json_object();
+    for (const struct event *event = list->events; event < list->events + list->n; event++)
+        expect(*event->name && json_object_set(keys, event->name, json_null()) == 0);
+    expect(json_object_size(keys) == list->n);
+    for (size_t m = 0; m < list->n_metrics; m++)
+        FORMULA_FOREACH_INPUT(step, &list->metrics[m].formula)
+            expect(step->input < list->n);
+}
+
+static void check_recipe(const struct recipe_key *key, struct sets *sets)
+{
+    static struct machine machine;
+    static bool probed;
+    if (!probed)
+        probe_machine(&machine);
+    probed = true;
+    struct recipe_setup setup = {{.machine = &machine, .budget = BUDGET_DEFAULT}, sets};
+    struct recipe *recipe;
+    struct error error = {0};
+    if (!accepted(recipe_make(&setup, key, &recipe, &error), &error))
+        return;
+    AUTO_BUFFER struct buffer header = {0};
+    buffer_add_text(&header, "{\"type\":\"header\"");
+    recipe_describe(recipe, &header);
+    buffer_add_text(&header, "}\n");
+    fuzz_trace(header.data, header.size);
+    json_auto_t *described = expect_json(header.data, header.size);
+    expect(json_array_size(json_object_get(described, "events")) == recipe->plan.list.n);
+    recipe_unref(recipe);
+    expect(script_open_counters() == 0);
+}
+
+static void run(char *text, size_t size)
+{
+    static struct sets *shipped;
+    struct error error = {0};
+    model_begin();
+    expect(shipped || sets_load(NULL, &shipped, &error) == 0);
+    char *file = text;
+    const char *end = text + size;
+    next_line(&file, end, &(size_t){0});
+    AUTO_SETS struct sets *sets = NULL;
+    if (file >= end)
+        sets = sets_ref(shipped);
+    else if (!accepted(sets_restore("", &sets, &error)
+                     ?: set_file_parse(sets, file, (size_t)(end - file), "site.sets", true, &error)
+                     ?: event_sets_check(sets, &error), &error))
+        return;
+
+    struct recipe_key key = {text, size % 2 ? MODE_USER : MODE_ALL,
+                             size % 3 ? REACH_SYSTEM : REACH_PROCESS};
+    AUTO_LIST struct event_list list = {0};
+    if (!accepted(event_list_parse(text, key.mode, sets, &list, &error), &error))
+        return;
+    check_list(&list);
+    check_restore(text, key.mode, &list);
+    check_recipe(&key, sets);
+}
+
+const struct target target_events = {"events", run, false};
