@@ -30,6 +30,7 @@ libdaemon_a_SOURCES = \
 	daemon/regions/deposit.c \
 	daemon/regions/programs.c daemon/regions/programs.h \
 	daemon/regions/reader.c daemon/regions/reader.h \
+	daemon/regions/remains.c \
 	daemon/regions/sheet.c daemon/regions/sheet.h \
 	daemon/regions/sheet_state.c \
 	daemon/regions/sheet_tell.c \

@@ -15,7 +15,8 @@ struct deposit {
     struct vault_name name;
     struct vault_name old;
     struct buffer note;
-    struct buffer fds; /* copies */
+    struct buffer fds;            /* copies */
+    struct remains_list departed; /* that the old vault is the last to hold */
 };
 
 static void store(struct task *task)
@@ -33,6 +34,7 @@ static void on_stored(struct task *task)
 {
     struct deposit *deposit = CONTAINER_OF(task, struct deposit, task);
     struct programs *programs = deposit->programs;
+    remains_empty(&deposit->departed, programs->watches->scheduler);
     buffer_free(&deposit->note);
     buffer_free(&deposit->fds);
     free(deposit);
@@ -57,8 +59,11 @@ static void submit(struct programs *programs)
     struct deposit *deposit = malloc(sizeof(*deposit));
     if (!deposit)
         return;
-    *deposit = (struct deposit){
-        {.run = store, .done = on_stored}, programs, vault_new_name(), programs->stored, {0}, {0}};
+    *deposit = (struct deposit){.task = {.run = store, .done = on_stored},
+                                .programs = programs,
+                                .name = vault_new_name(),
+                                .old = programs->stored};
+    remains_move(&deposit->departed, &programs->departed);
     buffer_add_text(&deposit->note, "{\"programs\":[");
     const struct program *program;
     LIST_FOREACH(program, &programs->list, link)
@@ -80,6 +85,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 
 void programs_touch(struct programs *programs)
 {
+    if (!vault_available())
+        remains_empty(&programs->departed, programs->watches->scheduler);
     if (programs->closed || !vault_available())
         return;
     programs->changed = true;

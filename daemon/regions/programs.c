@@ -7,6 +7,11 @@
 #include "daemon/regions/sheet.h"
 #include "daemon/source/proc.h"
 
+/* A last reading cannot be put off. So where a user's programs are that far past their share of the
+ * loop's time, it takes in only so much more memory. */
+#define OVERDRAWN_NS NS_PER_S
+#define OVERDRAWN_ROOM ((size_t)256 << 10)
+
 static void program_free(struct program *program)
 {
     scope_unobserve(&program->observer);
@@ -27,6 +32,7 @@ void programs_destroy(struct programs *programs)
     struct program *program;
     LIST_FOREACH_SAFE(program, &programs->list, link)
         program_free(program);
+    remains_drop(&programs->departed);
     programs->timer = sd_event_source_disable_unref(programs->timer);
 }
 
@@ -46,10 +52,13 @@ bool program_read(struct program *program, bool last)
         return false;
     program->read_round = round + 1;
     bool alive = !program->scope->gone;
+    size_t room = account_region_memory_left(account);
+    if (account && account->regions_rested_ns > started + OVERDRAWN_NS)
+        room = MIN(room, OVERDRAWN_ROOM);
     struct region_reading reading = {
         .now_ns = has_known_time(program) ? started : 0,
         .uptime_ns = clock_ns(CLOCK_BOOTTIME) + NS_PER_DAY,
-        .room = program->charged + account_region_memory_left(account),
+        .room = program->charged + room,
         .pid = alive && program->shares_pids ? program->lineage[0] : 0,
     };
     region_reader_read(&program->reader, &reading);
@@ -76,6 +85,7 @@ static void on_exit_seen(struct scope_observer *observer)
         program_read(program, true);
     sheets_retire(program);
     region_reader_add_cost(&program->reader, &programs->past_calls, &programs->past_cost_ns);
+    remains_add(&programs->departed, program);
     program_free(program);
     programs_touch(programs);
 }

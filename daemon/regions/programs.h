@@ -14,7 +14,9 @@
 #define PROGRAMS_MAX 8192
 #define ANCESTORS_MAX 64
 
+struct scheduler;
 struct watch;
+LIST_HEAD(remains_list, remains);
 
 struct program {
     struct programs *programs;
@@ -50,7 +52,8 @@ struct programs {
     bool changed;
     unsigned deposits; /* under way */
     sd_event_source *timer;
-    struct vault_name stored; /* empty if nothing is */
+    struct vault_name stored;     /* empty if nothing is */
+    struct remains_list departed; /* memory that a next daemon may still need */
 };
 
 /* After every watch has gone. */
@@ -83,3 +86,12 @@ void programs_close(struct programs *programs);
 /* As a vault_visitor. */
 bool programs_adopt(struct programs *programs, const struct vault_name *name, const json_t *note,
                     int *fds, size_t n);
+
+/* remains.c */
+
+/* If the program is an ordinary user's, takes its descriptor and its place in the quota. */
+void remains_add(struct remains_list *list, struct program *program);
+void remains_move(struct remains_list *to, struct remains_list *from);
+/* Both take all from the list. The second leaves the memory as it is. */
+void remains_empty(struct remains_list *list, struct scheduler *scheduler);
+void remains_drop(struct remains_list *list);

@@ -91,7 +91,8 @@ static bool take_sizes(struct region_reader *reader, const struct region_header 
         n_slabs < reader->n_slabs)
         return false;
     size_t slabs = reader->n_slabs, names = reader->n;
-    while (slabs < n_slabs && extent(reader->n_events, names, slabs + 1) <= room)
+    /* Threads come first, so that what is shown is whole; but they leave room for one region. */
+    while (slabs < n_slabs && extent(reader->n_events, MAX(names, 1), slabs + 1) <= room)
         slabs++;
     while (names < n_names && extent(reader->n_events, names + 1, slabs) <= room)
         names++;

@@ -1,7 +1,9 @@
 """A program that misuses its region memory, and a daemon that is restarted under it."""
 
 import errno
+import os
 import signal
+from pathlib import Path
 
 import pytest
 from harness import ALICE, BOB, MS, regions, until
@@ -55,6 +57,38 @@ def test_claiming_every_cell_costs_the_daemon_no_more_than_the_quota(rig, cgroup
     theirs = daemon.watch(BOB, pid=neighbour.pid)
     neighbour.finish()
     assert by_name(theirs.end().summary)["a"]["calls"] == 5
+
+
+@pytest.mark.parametrize("store", [False, True])
+def test_memory_that_the_daemon_touched_cannot_be_kept_past_the_quota(rig, cgroup, store):
+    daemon = rig.daemon("user_max_region_memory = 1M\n", store=store)
+    daemon.jobs.start("7", cgroup, interval_ns=5 * MS)
+    vandal = regions.start(rig, daemon, f"{CALLS} claim gate", ALICE, cgroup)
+    vandal.advance()
+    files = Path(f"/proc/{vandal.pid}/fd").iterdir()
+    (memory,) = (path for path in files if "hpcd-regions" in str(path.readlink()))
+    with memory.open("rb") as kept:
+        until(lambda: os.fstat(kept.fileno()).st_blocks > 512, "the daemon to read it")
+        vandal.finish()
+        until(lambda: os.fstat(kept.fileno()).st_blocks == 0, "it to be emptied")
+    alice = daemon.connect(ALICE)
+    until(lambda: alice.call("status")["programs"] == 0, "the quota to be given back")
+    assert alice.call("status")["quota"]["region_memory_bytes_used"] == 0
+    assert calls(daemon) == 5
+
+
+def test_programs_that_claim_every_cell_and_exit_cannot_keep_the_daemon_busy(rig, daemon, cgroup):
+    def faults():
+        return int(Path(f"/proc/{daemon.process.pid}/stat").read_text().split()[9])
+
+    daemon.jobs.start("7", cgroup, interval_ns=0)
+    before = faults()
+    regions.start(rig, daemon, f"repeat=60 [ fork [ {CALLS} claim ] ]", ALICE, cgroup).finish()
+    until(lambda: daemon.status()["programs"] == 0, "the last readings")
+    # Each claims 32 KiB for each of 1,024 threads.
+    assert (faults() - before) * os.sysconf("SC_PAGESIZE") < 30 * (32 << 20)
+    summary = daemon.jobs.stop("7")
+    assert (by_name(summary)["a"]["calls"], summary["regions_incomplete"]) == (300, ["quota"])
 
 
 @pytest.mark.engines
