@@ -49,7 +49,7 @@ int output_open(struct output *output, const struct args *args, int standard_fd,
         if (output->fd < 0 && errno == EEXIST)
             output->fd = open(output->path, flags, 0666);
         if (output->fd < 0)
-            return error_set(error, ERROR_FAILED, "cannot write %s: %s; name another file with -o",
+            return error_set(error, ERROR_FAILED, "cannot write %s: %s; name another file",
                              output->path, strerror(errno));
     }
     output->terminal = isatty(output->fd);

@@ -221,6 +221,26 @@ static uint8_t number_package(struct topology *topology, int64_t package)
     return (uint8_t)(plain ? (size_t)package : at);
 }
 
+/* The list has only the threads that are online, so a later one corrects those before it. */
+static void learn_threads(struct topology *topology, const char *name)
+{
+    struct path path = path_of("/sys/devices/system/cpu", name, "topology", "thread_siblings_list");
+    AUTO_BUFFER struct buffer text = {0};
+    struct cpuset threads;
+    if (file_read(AT_FDCWD, path.text, 4096, &text) < 0 || text.size == 0 ||
+        cpuset_parse(text_trim((char *)buffer_text(&text)), &threads) < 0)
+        return;
+    int first = -1;
+    CPUSET_FOREACH(cpu, &threads) {
+        if (first < 0) {
+            first = cpu;
+            continue;
+        }
+        cpuset_add(&topology->later_threads, cpu);
+        topology->first_thread[cpu] = (uint16_t)first;
+    }
+}
+
 void topology_learn(struct topology *topology, const struct cpuset *cpus)
 {
     CPUSET_FOREACH(cpu, cpus) {
@@ -234,6 +254,7 @@ void topology_learn(struct topology *topology, const struct cpuset *cpus)
         if (file_read_number(AT_FDCWD, path.text, &package) < 0)
             continue;
         topology->socket_of[cpu] = number_package(topology, package);
+        learn_threads(topology, name);
         cpuset_add(&topology->known, cpu);
     }
 }
@@ -244,4 +265,13 @@ struct cpuset topology_sockets(const struct topology *topology, const struct cpu
     CPUSET_FOREACH(cpu, cpus)
         cpuset_add(&sockets, topology->socket_of[cpu]);
     return sockets;
+}
+
+size_t topology_count_cores(const struct topology *topology, const struct cpuset *cpus)
+{
+    struct cpuset cores = {0};
+    CPUSET_FOREACH(cpu, cpus)
+        cpuset_add(&cores,
+                   cpuset_has(&topology->later_threads, cpu) ? topology->first_thread[cpu] : cpu);
+    return cpuset_count(&cores);
 }

@@ -58,6 +58,8 @@ struct cpu_id sysfs_cpu_id(void);
 struct topology {
     struct cpuset known;
     uint8_t socket_of[CPUS_MAX];
+    struct cpuset later_threads;     /* of a core: all but its first */
+    uint16_t first_thread[CPUS_MAX]; /* for each of those */
     size_t n_packages;
     int64_t packages[SOCKETS_MAX]; /* the kernel's numbers, as they were met */
 };
@@ -66,3 +68,5 @@ struct topology {
 void topology_learn(struct topology *topology, const struct cpuset *cpus);
 /* The sockets that hold any of the CPUs. */
 struct cpuset topology_sockets(const struct topology *topology, const struct cpuset *cpus);
+/* How many cores hold any of the CPUs. One that sysfs says nothing of is a core of its own. */
+size_t topology_count_cores(const struct topology *topology, const struct cpuset *cpus);

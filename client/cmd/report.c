@@ -201,11 +201,14 @@ static int show_all(struct work *work, struct error *error)
         if (r == 0 && output.format == &format_json) {
             format_json.item(&output.renderer, NULL, report);
             r = output_flush(&output, error);
+        } else if (r == 0 && output.format == &format_regions) {
+            format_regions.record(&output.renderer, report);
+            r = output_flush(&output, error);
         } else if (r == 0 && json_array_append_new(rows, brief_of(report)) < 0) {
             r = error_memory(error);
         }
     }
-    if (r < 0)
+    if (r < 0 || output.format == &format_regions)
         return r;
     output.format->list(&output.renderer, columns, rows);
     r = output_flush(&output, error);
@@ -240,16 +243,25 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
     return page_draw(report, timeline, work->origin.socket, out) < 0 ? error_memory(error) : 0;
 }
 
+static int check_run(const struct work *work, struct error *error)
+{
+    uint64_t number = json_get_u64(work->args->params, "run");
+    size_t most = 0;
+    for (size_t i = 0; i < work->runs->n; i++)
+        most = MAX(most, work->runs->items[i].of);
+    if (number <= most)
+        return 0;
+    return error_set(error, ERROR_FAILED,
+                     "there is no run %ju: found %s%s, of which 1 is the first", (uintmax_t)number,
+                     work->runs->n_targets > 1 ? "at most " : "", label_many(most, "run").text);
+}
+
 static int show_one(struct work *work, struct error *error)
 {
     const struct runs *runs = work->runs;
     struct args args = *work->args;
     const char *html = json_get_string(args.params, "html");
     uint64_t number = json_get_u64(args.params, "run");
-    if (number > runs->n)
-        return error_set(error, ERROR_FAILED,
-                         "there is no run %ju: found %s, of which 1 is the first",
-                         (uintmax_t)number, label_many(runs->n, "run").text);
     if (number == 0 && runs->n > 1)
         say("this is the last of %zu runs; --run chooses another, from 1", runs->n);
     args.output = html ?: args.output;
@@ -328,7 +340,8 @@ static int run(const struct args *args, struct error *error)
     if (runs->n_passed_over > 0)
         say("the logs also hold %s of processes or cgroups; --id chooses one",
             runs->n_passed_over > 1 ? "watches" : "a watch");
-    r = several || args->format == &format_csv ? show_all(&work, error) : show_one(&work, error);
+    bool listed = several || args->format == &format_csv || args->format == &format_regions;
+    r = check_run(&work, error) ?: listed ? show_all(&work, error) : show_one(&work, error);
     return r ?: work.origin.failed_logs > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -190,3 +190,23 @@ bool render_advance(struct renderer *renderer, const json_t *record, struct buff
         note_gap(record, out);
     return advances;
 }
+
+bool render_usage(const json_t *summary, struct buffer *out)
+{
+    const json_t *usage = json_object_get(summary, "usage");
+    struct cpuset cpus;
+    if (!usage || cpuset_parse(json_get_text(summary, "cpus"), &cpus) < 0)
+        return false;
+    const char *bound = json_get_bool(usage, "exact") ? "" : "at least ";
+    /* The cgroup's account also has what came before the time that has elapsed. */
+    uint64_t used_ns = json_get_u64(usage, "cpu_ns");
+    used_ns -= MIN(json_get_u64(summary, "missed_cpu_ns"), used_ns);
+    double given_ns = (double)cpuset_count(&cpus) * (double)json_get_u64(summary, "elapsed_ns");
+    buffer_printf(out, "CPU time %s%s, %.0f%% of ", bound, label_duration(used_ns).text,
+                  100 * (double)used_ns / MAX(given_ns, 1));
+    render_cpus(json_get_text(summary, "cpus"), out);
+    if (json_get_u64(usage, "memory_peak_bytes"))
+        buffer_printf(out, "; peak memory %s%s", bound,
+                      label_size(json_get_u64(usage, "memory_peak_bytes")).text);
+    return true;
+}

@@ -85,6 +85,8 @@ void render_cost(const json_t *cost, struct buffer *out);
 bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out);
 /* "CPU 3" or "CPUs 0-3". */
 void render_cpus(const char *list, struct buffer *out);
+/* A job's CPU time against its CPUs, and its memory. False if its summary does not have those. */
+bool render_usage(const json_t *summary, struct buffer *out);
 /* `time_us` as local time for people, and as it is for programs. */
 void render_time(uint64_t time_us, bool human, struct buffer *out);
 

@@ -217,20 +217,9 @@ static void add_balance(struct renderer *renderer, const json_t *summary)
 
 static void add_usage(struct renderer *renderer, const json_t *summary)
 {
-    const json_t *usage = json_object_get(summary, "usage");
-    struct cpuset cpus;
-    if (!usage || cpuset_parse(json_get_text(summary, "cpus"), &cpus) < 0)
-        return;
-    const char *bound = json_get_bool(usage, "exact") ? "" : "at least ";
-    double given = (double)cpuset_count(&cpus) * (double)json_get_u64(summary, "elapsed_ns");
     AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "CPU time %s%s, %.0f%% of CPU%s %s", bound,
-                  label_duration(json_get_u64(usage, "cpu_ns")).text,
-                  100 * (double)json_get_u64(usage, "cpu_ns") / MAX(given, 1),
-                  cpuset_count(&cpus) == 1 ? "" : "s", json_get_text(summary, "cpus"));
-    if (json_get_u64(usage, "memory_peak_bytes"))
-        buffer_printf(&text, "; peak memory %s%s", bound,
-                      label_size(json_get_u64(usage, "memory_peak_bytes")).text);
+    if (!render_usage(summary, &text))
+        return;
     add_sentence(renderer, &text);
     add_balance(renderer, summary);
 }

@@ -25,7 +25,7 @@ static json_t *describe_cpu(const struct nodes *nodes)
 {
     struct mean use = {0}, kernel = {0}, own = {0}, others = {0};
     long double time_ns = 0;
-    double given = 0;
+    double given = 0, cores = 0;
     size_t n_timed = 0, n_used = 0;
     bool low = false, assumed = false;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
@@ -36,6 +36,7 @@ static json_t *describe_cpu(const struct nodes *nodes)
         }
         if (!isnan(node_use(node))) {
             given += node->given;
+            cores += node->cores;
             n_used++;
             assumed |= node->assumed;
         }
@@ -45,10 +46,11 @@ static json_t *describe_cpu(const struct nodes *nodes)
         mean_add(&own, node->wait_own, node->elapsed_ns);
         mean_add(&others, node->wait_others, node->elapsed_ns);
     }
-    return json_pack("{s:o, s:b, s:o, s:b, s:o, s:o, s:o, s:o, s:o}", "time_ns",
+    return json_pack("{s:o, s:b, s:o, s:o, s:b, s:o, s:o, s:o, s:o, s:o}", "time_ns",
                      json_count(n_timed > 0 ? time_ns : NAN), "at_least",
                      low || (n_timed > 0 && n_timed < nodes->n), "given",
-                     json_count(n_used > 0 ? given : NAN), "assumed", assumed, "use",
+                     json_count(n_used > 0 ? given : NAN), "cores",
+                     json_count(n_used > 0 ? cores : NAN), "assumed", assumed, "use",
                      mean_json(&use), "nodes", json_u64(n_used), "kernel", mean_json(&kernel),
                      "wait_own", mean_json(&own), "wait_others", mean_json(&others));
 }

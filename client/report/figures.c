@@ -59,6 +59,16 @@ struct label label_figure(double value)
     return label;
 }
 
+struct label label_busy(double cpus)
+{
+    struct label label = {"?"};
+    if (cpus >= 99.95 && cpus < 1e18)
+        return label_exact((uint64_t)(cpus + 0.5));
+    if (cpus >= 0 && cpus < 99.95)
+        snprintf(label.text, sizeof(label.text), "%.*f", cpus < 9.995 ? 2 : 1, cpus);
+    return label;
+}
+
 struct label label_many(uint64_t n, const char *noun)
 {
     struct label label;

@@ -16,5 +16,7 @@ struct label label_percent(double share);
 struct label label_time(double ns);
 /* Three digits or so, with no zeros at the end of a fraction. */
 struct label label_figure(double value);
+/* A number of CPUs that were busy: 0.07, 10.5 or 1,329. */
+struct label label_busy(double cpus);
 /* "1 node", "1,000 nodes". */
 struct label label_many(uint64_t n, const char *noun);

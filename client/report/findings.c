@@ -6,6 +6,8 @@
 /* A CPU or a node is busy from this share of its time, and idle below the next. */
 #define BUSY_SHARE 0.5
 #define IDLE_SHARE 0.1
+/* Tasks that queue while the node's demand is below this are badly placed, and not too many. */
+#define SPARE_BELOW 0.75
 /* With fewer CPUs than this at work on a node, its IPC is that of waking up. */
 #define IPC_CPUS_MIN 0.25
 #define IPC_CYCLES_MIN 1e9
@@ -20,6 +22,7 @@ struct trial {
     bool one_busy; /* has been found, and explains any idle CPUs */
     struct buffer evidence;
     const char *next;
+    const char *doubt; /* why what was not found cannot be ruled out either */
 };
 
 static const char *lacks_time(UNUSED const struct trial *trial, const struct node *node)
@@ -124,11 +127,36 @@ static double known_or_zero(double value)
     return isnan(value) ? 0 : value;
 }
 
+/* A core with one thread at work is not idle, and many programs run fastest so. */
+static double cores_of(const struct node *node)
+{
+    return isnan(node->cores) ? node->given : node->cores;
+}
+
+/* The share of its cores that this much CPU time could keep busy. */
+static double load_of(const struct node *node, double cpu_ns)
+{
+    return MIN(cpu_ns / (cores_of(node) * node->elapsed_ns), 1);
+}
+
+static double load(const struct node *node)
+{
+    return load_of(node, node->cpu_ns);
+}
+
 /* The most that it can have wanted: a CPU that other work kept from it was not left idle. */
 static double demand(const struct node *node)
 {
-    return node_use(node) + node->missed_cpu_ns / (node->given * node->elapsed_ns) +
-           known_or_zero(node->wait_others);
+    double most = load_of(node, node->cpu_ns + node->missed_cpu_ns);
+    return MIN(most + known_or_zero(node->wait_others), 1);
+}
+
+/* For a node whose load is low, and whose demand is not. */
+static const char *why_in_doubt(const struct node *node)
+{
+    return node->wait_others > load_of(node, node->missed_cpu_ns)
+               ? "other work had its CPUs for too much of the time"
+               : TOO_LATE;
 }
 
 /* Starts the evidence with the nodes that it is about. */
@@ -150,7 +178,8 @@ static void say_assumed(struct trial *trial)
     for (size_t i = 0; i < trial->n; i++)
         if (trial->judged[i]->assumed) {
             buffer_add_text(&trial->evidence,
-                            " It had no cpuset, so every CPU of the node counts as given.");
+                            " It had no cpuset, so every CPU of the node counts as given; "
+                            "--given corrects that.");
             return;
         }
 }
@@ -173,7 +202,7 @@ static double share_on_one_cpu(UNUSED const struct trial *trial, const struct no
 {
     double most = node->cpu_use[node->most];
     bool busy = most > 0 && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
-    return node->given >= 2 && busy ? MIN(most * node->elapsed_ns / node->cpu_ns, 1) : 0;
+    return cores_of(node) >= 2 && busy ? MIN(most * node->elapsed_ns / node->cpu_ns, 1) : 0;
 }
 
 static bool find_one_busy(struct trial *trial)
@@ -199,47 +228,74 @@ static bool find_one_busy(struct trial *trial)
     return true;
 }
 
-/* `given` is for one node. */
-static const char *advise_on_idle(double use, double given)
+/* Sums over the nodes that are judged. */
+struct idleness {
+    double given, cores; /* the second is NaN if some node does not say */
+    double use;
+    double wait_own;
+};
+
+static const char *advise_on_idle(const struct trial *trial, const struct idleness *all)
 {
-    if (use * given < BUSY_SHARE)
+    double given = all->given / (double)trial->n, busy = all->use * given;
+    bool several = (isnan(all->cores) ? all->given : all->cores) >= 2 * (double)trial->n;
+    if (all->wait_own / (double)trial->n >= trial->thresholds->oversubscription)
+        return "More tasks would not help, since those that it has queued. Check that they are "
+               "spread over all its CPUs, and that no other work has those.";
+    if (busy < BUSY_SHARE)
         return "It hardly computed. See what it waits for: input, files, the network, a licence or "
                "a GPU. If that is as it should be, ask for fewer CPUs.";
-    if (use > 0.45 && use < 0.51 && given >= 2)
+    if (isnan(all->cores) && all->use > 0.45 && all->use < 0.51 && several)
         return "If it runs one thread on each core of two hardware threads, nothing is wrong. If "
                "not, ask for half as many CPUs, or start more ranks or threads.";
-    if (use * given < 1.1 && given >= 2)
+    if (busy < 1.1 && several)
         return "That is what a serial program uses. Ask for one CPU, or check that it starts its "
                "ranks or threads (srun or mpirun, OMP_NUM_THREADS).";
-    return "Ask for fewer CPUs, or start as many ranks and threads as there are CPUs. If it does, "
+    if (!several)
+        return "See what it waits for: input, files, the network, a licence or a GPU.";
+    return "Ask for fewer CPUs, or start as many ranks and threads as there are cores. If it does, "
            "look for serial phases and for waits on files.";
 }
 
 static bool find_idle(struct trial *trial)
 {
-    double given_ns = 0, wanted_ns = 0, used_ns = 0, given = 0;
+    struct idleness all = {0};
+    double given_ns = 0, used_ns = 0, room_ns = 0, loaded_ns = 0, wanted_ns = 0;
+    const struct node *vaguest = trial->judged[0];
     size_t idle = 0;
     bool by_cpu = true;
     for (size_t i = 0; i < trial->n; i++) {
         const struct node *node = trial->judged[i];
-        given += node->given;
+        all.given += node->given;
+        all.cores += node->cores;
+        all.wait_own += known_or_zero(node->wait_own);
         given_ns += node->given * node->elapsed_ns;
-        wanted_ns += node->given * node->elapsed_ns * demand(node);
         used_ns += node->cpu_ns;
-        by_cpu &= node->cpu_use && node->cpus;
+        double ns = cores_of(node) * node->elapsed_ns;
+        room_ns += ns;
+        loaded_ns += ns * load(node);
+        wanted_ns += ns * demand(node);
+        vaguest = demand(node) - load(node) > demand(vaguest) - load(vaguest) ? node : vaguest;
+        by_cpu &= node->cpu_use && node->cpus && cores_of(node) == node->given;
         for (size_t cpu = 0; by_cpu && cpu < node->n_cpus; cpu++)
             idle += node->cpu_use[cpu] < IDLE_SHARE;
     }
-    if (!(wanted_ns < trial->thresholds->idle_cpus * given_ns))
+    double least_ns = trial->thresholds->idle_cpus * room_ns;
+    if (!(wanted_ns < least_ns)) {
+        trial->doubt = loaded_ns < least_ns ? why_in_doubt(vaguest) : NULL;
         return false;
-    double use = used_ns / given_ns;
-    buffer_printf(&trial->evidence, "It used %s of its CPU time: %.*f of %s CPUs on average.",
-                  label_percent(use).text, use * given < 10 ? 2 : 0, use * given,
-                  label_exact((uint64_t)(given + 0.5)).text);
-    if (by_cpu && idle > 0 && (double)idle < given)
+    }
+    all.use = used_ns / given_ns;
+    buffer_printf(&trial->evidence, "It used %s of its CPU time: %s of %s on average.",
+                  label_percent(all.use).text, label_busy(all.use * all.given).text,
+                  label_many((uint64_t)(all.given + 0.5), "CPU").text);
+    if (all.cores < all.given)
+        buffer_printf(&trial->evidence, " Those are the threads of %s.",
+                      label_many((uint64_t)(all.cores + 0.5), "core").text);
+    if (by_cpu && idle > 0 && (double)idle < all.given)
         buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
     say_assumed(trial);
-    trial->next = advise_on_idle(use, given / (double)trial->n);
+    trial->next = advise_on_idle(trial, &all);
     return true;
 }
 
@@ -247,15 +303,19 @@ static bool find_uneven(struct trial *trial)
 {
     const struct node *most = trial->judged[0], *least = NULL;
     for (size_t i = 0; i < trial->n; i++)
-        most = node_use(trial->judged[i]) > node_use(most) ? trial->judged[i] : most;
+        most = load(trial->judged[i]) > load(most) ? trial->judged[i] : most;
+    if (load(most) < BUSY_SHARE)
+        return false;
     size_t n = 0;
+    double lagging = trial->thresholds->uneven_nodes * load(most);
     for (size_t i = 0; i < trial->n; i++) {
         const struct node *node = trial->judged[i];
-        if (demand(node) < trial->thresholds->uneven_nodes * node_use(most) &&
-            (n++ == 0 || node_use(node) < node_use(least)))
+        if (demand(node) < lagging && (n++ == 0 || load(node) < load(least)))
             least = node;
+        else if (load(node) < lagging)
+            trial->doubt = why_in_doubt(node);
     }
-    if (n == 0 || node_use(most) < BUSY_SHARE)
+    if (!least)
         return false;
     json_auto_t *high = node_name(most), *low = node_name(least);
     buffer_printf(&trial->evidence, "%s used %s of its CPU time, and %s only %s.",
@@ -284,8 +344,33 @@ static bool find_oversubscribed(struct trial *trial)
     buffer_printf(&trial->evidence,
                   "For %s of the time, its tasks queued for a CPU behind each other.",
                   label_percent(node->wait_own).text);
-    trial->next = "Run no more ranks times threads than there are CPUs. Libraries start threads "
-                  "too: set OMP_NUM_THREADS, and check that no two are bound to one CPU.";
+    trial->next =
+        demand(node) < SPARE_BELOW
+            ? "It left CPUs unused meanwhile. Check that no two tasks are bound to one CPU (srun "
+              "--cpu-bind, mpirun --bind-to, OMP_PROC_BIND), and that no other work has the rest."
+            : "Run no more ranks times threads than there are CPUs. Libraries start threads "
+              "too: set OMP_NUM_THREADS, and check that no two are bound to one CPU.";
+    return true;
+}
+
+static double others_wait(UNUSED const struct trial *trial, const struct node *node)
+{
+    return node->wait_others;
+}
+
+static bool find_contention(struct trial *trial)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(trial, others_wait, trial->thresholds->contention, &node);
+    if (n == 0)
+        return false;
+    say_where(trial, n, node);
+    buffer_printf(&trial->evidence,
+                  "For %s of the time, its tasks were ready to run, and other work or a CPU quota "
+                  "kept them waiting.",
+                  label_percent(node->wait_others).text);
+    trial->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
+                  "--exclusive), or show this report to the admins.";
     return true;
 }
 
@@ -366,6 +451,12 @@ static const struct check {
      1,
      lacks_pressure,
      find_oversubscribed},
+    {"contention",
+     "Contention",
+     {AT(contention), AT(contention)},
+     1,
+     lacks_pressure,
+     find_contention},
     {"paging", "Heavy paging", {AT(paging_wait), AT(paging_faults)}, 1, lacks_paging, find_paging},
     {"low-ipc", "Low IPC", {AT(low_ipc), AT(low_ipc)}, 1, lacks_ipc, find_low_ipc},
 };
@@ -410,7 +501,9 @@ int findings_add(json_t *report, const struct nodes *nodes, const struct thresho
         json_t *item = json_pack("{s:s, s:s}", "finding", check->name, "title", check->title);
         const char *why = choose_nodes(&trial, check);
         buffer_clear(&trial.evidence);
+        trial.doubt = NULL;
         bool holds = !why && check->find(&trial);
+        why = why ?: holds ? NULL : trial.doubt;
         if (holds && trial.n < nodes->n)
             buffer_printf(&trial.evidence, " This is from the %s with sound data.",
                           label_many(trial.n, "node").text);

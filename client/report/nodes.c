@@ -179,7 +179,7 @@ static double share_of_time(const struct node *node, double ns)
 static int measure(struct node *node, const struct catalog *catalog, uint64_t told)
 {
     struct cpuset all = {0}, cpus;
-    double given_ns = 0, counted_ns = 0;
+    double given_ns = 0, cores_ns = 0, counted_ns = 0;
     node->memory_peak = NAN;
     for (struct track **at = node->tracks; at < counted_end(node); at++) {
         struct track *track = *at;
@@ -190,6 +190,7 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
         node->no_cgroup |= track_has_flaw(track, "no-cgroup");
         counted_ns += add_cpu_time(node, track, catalog);
         add_usage(node, track, catalog);
+        cores_ns += number_at(track->about, "cores") * (double)track->totals.elapsed_ns;
         const char *list = json_get_text(track->about, "cpus");
         if (!*list || cpuset_parse(list, &cpus) < 0) {
             given_ns = NAN;
@@ -201,8 +202,10 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
         cpuset_unite(&all, &cpus);
     }
     node->given = node->elapsed_ns > 0 ? given_ns / node->elapsed_ns : NAN;
+    node->cores = cores_ns > 0 && cores_ns <= given_ns ? cores_ns / node->elapsed_ns : NAN;
     if (told > 0) {
         node->cpus = cpuset_count(&all) == told ? node->cpus : NULL;
+        node->cores = node->cpus ? node->cores : NAN;
         node->given = (double)told;
         node->assumed = false;
     }

@@ -24,6 +24,7 @@ struct node {
     bool no_cgroup;
     const char *cpus; /* that it was given, or NULL */
     double given;     /* how many; over time, the mean */
+    double cores;     /* that those are threads of */
     bool assumed;     /* it had no cpuset, so those are all the node's */
     double user_ns, system_ns, memory_peak, major_faults;
     /* Shares of the time in which a task waited: behind the job's own, behind others, for memory.

@@ -59,8 +59,10 @@ static void show_cpu(struct sheet *sheet, const json_t *report, struct buffer *t
     uint64_t given = json_get_u64(cpu, "given"), n = json_get_u64(cpu, "nodes");
     if (!isnan(use)) {
         buffer_printf(text, "%s%s of %s", n == count_nodes(report) ? bound : "",
-                      label_figure(use < 1e-3 ? 0 : use * (double)given).text,
-                      label_many(given, "CPU").text);
+                      label_busy(use * (double)given).text, label_many(given, "CPU").text);
+        uint64_t cores = json_get_u64(cpu, "cores");
+        if (cores > 0 && cores < given)
+            buffer_printf(text, " in %s", label_many(cores, "core").text);
         if (n < count_nodes(report))
             buffer_printf(text, " on %s", label_many(n, "node").text);
         else if (json_get_bool(cpu, "assumed"))
@@ -75,7 +77,7 @@ static void show_cpu(struct sheet *sheet, const json_t *report, struct buffer *t
     buffer_printf(text, "%s%s", bound, label_time(time_ns).text);
     if (isnan(use))
         buffer_printf(text, ", or %s CPUs on average",
-                      label_figure(time_ns / json_get_figure(report, "elapsed_ns")).text);
+                      label_busy(time_ns / json_get_figure(report, "elapsed_ns")).text);
     if (!isnan(json_get_figure(cpu, "kernel")))
         buffer_printf(text, "; %s of it in the kernel",
                       label_percent(json_get_figure(cpu, "kernel")).text);

@@ -24,10 +24,15 @@ static const struct key {
     const char *preset;
     bool always_on;
 } keys[] = {
-    {AT(min_elapsed), KIND_TIME, "2s", true},     {AT(min_coverage), KIND_SHARE, "75%", true},
-    {AT(idle_cpus), KIND_SHARE, "60%", false},    {AT(one_busy_cpu), KIND_SHARE, "90%", false},
-    {AT(uneven_nodes), KIND_SHARE, "50%", false}, {AT(oversubscription), KIND_SHARE, "30%", false},
-    {AT(paging_wait), KIND_SHARE, "10%", false},  {AT(paging_faults), KIND_NUMBER, "200", false},
+    {AT(min_elapsed), KIND_TIME, "2s", true},
+    {AT(min_coverage), KIND_SHARE, "75%", true},
+    {AT(idle_cpus), KIND_SHARE, "60%", false},
+    {AT(one_busy_cpu), KIND_SHARE, "90%", false},
+    {AT(uneven_nodes), KIND_SHARE, "50%", false},
+    {AT(oversubscription), KIND_SHARE, "30%", false},
+    {AT(contention), KIND_SHARE, "30%", false},
+    {AT(paging_wait), KIND_SHARE, "10%", false},
+    {AT(paging_faults), KIND_NUMBER, "200", false},
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
 };
 

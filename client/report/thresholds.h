@@ -13,6 +13,7 @@ struct thresholds {
     double one_busy_cpu;
     double uneven_nodes;
     double oversubscription;
+    double contention;
     double paging_wait;
     double paging_faults;
     double low_ipc;

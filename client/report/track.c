@@ -170,9 +170,9 @@ static int keep_array(char **text, struct span value)
 static int take_summary(struct track *track, struct catalog *catalog,
                         const struct log_record *record)
 {
-    static const char *const names[] = {"end",        "running",  "incomplete",    "cpus",
-                                        "usage",      "confined", "missed_cpu_ns", "metrics",
-                                        "unfiltered", NULL};
+    static const char *const names[] = {
+        "end",           "running", "incomplete", "cpus",  "usage", "confined",
+        "missed_cpu_ns", "metrics", "unfiltered", "cores", NULL};
     if (track->has_summary && or_zero(record->time_us) <= track->summary_us)
         return 0;
     for (const char *const *name = names; *name; name++)

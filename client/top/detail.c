@@ -90,9 +90,10 @@ static void draw_completeness(const json_t *summary, struct page *page)
 
 static void draw_use(const struct detail *detail, struct page *page)
 {
-    const json_t *usage = json_object_get(detail->summary, "usage");
+    AUTO_BUFFER struct buffer text = {0};
     struct cpuset given;
-    if (!usage || cpuset_parse(json_get_text(detail->summary, "cpus"), &given) < 0)
+    if (!render_usage(detail->summary, &text) ||
+        cpuset_parse(json_get_text(detail->summary, "cpus"), &given) < 0)
         return;
     page_end_line(page);
     const struct top_row *row = detail->row;
@@ -104,17 +105,6 @@ static void draw_use(const struct detail *detail, struct page *page)
                        MIN(page->width - page->column, row->history.n));
         page_end_line(page);
     }
-    const char *bound = json_get_bool(usage, "exact") ? "" : "at least ";
-    double room =
-        (double)cpuset_count(&given) * (double)json_get_u64(detail->summary, "elapsed_ns");
-    AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "CPU time %s%s, %.0f%% of ", bound,
-                  label_duration(json_get_u64(usage, "cpu_ns")).text,
-                  100 * (double)json_get_u64(usage, "cpu_ns") / MAX(room, 1));
-    render_cpus(json_get_text(detail->summary, "cpus"), &text);
-    if (json_get_u64(usage, "memory_peak_bytes"))
-        buffer_printf(&text, "; peak memory %s%s", bound,
-                      label_size(json_get_u64(usage, "memory_peak_bytes")).text);
     page_paragraph(page, STYLE_PLAIN, buffer_text(&text));
 }
 

@@ -129,7 +129,8 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
     struct usage usage;
     bool final = job_usage(job, &usage);
     json_auto_t *fields = json_pack(
-        "{s:o, s:b, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given),
+        "{s:o, s:o, s:b, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given),
+        "cores", json_u64(topology_count_cores(&watch->watches->scheduler->topology, &given)),
         "confined", job->cpus != NULL, "usage", "cpu_ns", json_u64(usage.cpu_ns), "user_ns",
         json_u64(usage.user_ns), "system_ns", json_u64(usage.system_ns), "memory_peak_bytes",
         usage.memory_peak ? json_u64(usage.memory_peak) : json_null(), "major_faults",

@@ -153,6 +153,8 @@ def test_steps_and_regions_add_up_by_name(report):
         ("solve", 2, 7, 8, 33 * SECOND, 9 * SECOND, 8),
         ("io", 2, 2, 8, 6 * SECOND, SECOND, None),
     ]
+    rows = csv.DictReader(report("-fregions", ended, other, running).out.splitlines())
+    assert [(row["region"], row["calls"]) for row in rows] == [("solve", "7"), ("io", "2")]
     text = report(ended, other, running).out
     assert re.search(r"^step_0 +2 +30.0 s +80.0 s +2.67 +2.00$", text, re.M)
     assert re.search(r"^solve +7 +8 +4.12 s +9.00 s +8 ns$", text, re.M)
@@ -164,6 +166,7 @@ def waits(share_busy=1, **members):
 
 IDLE = {"busy": lambda *_: 0.1}
 SERIAL = {"busy": lambda _, cpu: cpu == 2}
+CROWDED = waits(0.4, cpu_some_ns=36 * SECOND, cpu_full_ns=36 * SECOND)
 INEXACT = {"usage": usage(0) | {"exact": False}}
 
 
@@ -177,7 +180,12 @@ INEXACT = {"usage": usage(0) | {"exact": False}}
         (SERIAL, ["one-busy-cpu"], "Of 4 CPUs, CPU 2 did 100% of the work"),
         ({"cpus": 1}, [], ""),
         (waits(cpu_some_ns=MINUTE // 2), ["oversubscription"], "For 50% of the time"),
-        (waits(0.4, cpu_some_ns=36 * SECOND, cpu_full_ns=36 * SECOND), [], ""),
+        (CROWDED, ["contention"], "For 60% of the time"),
+        (waits(0.75, cpu_some_ns=15 * SECOND, cpu_full_ns=15 * SECOND), [], ""),
+        ({"busy": lambda _, cpu: cpu < 2, "cores": 2}, [], ""),
+        (SERIAL | {"cpus": 2, "busy": lambda _, cpu: cpu == 1, "cores": 1}, [], ""),
+        (SERIAL | {"cores": 2}, ["one-busy-cpu"], "CPU 2 did 100%"),
+        ({"busy": lambda *_: 0.25, "cores": 2}, ["idle-cpus"], "threads of 2 cores"),
         (waits(memory_some_ns=MINUTE // 4), ["paging"], "memory for 25% of the time"),
         (waits(major_faults=30000), ["paging"], "500 page faults a second"),
         ({"faults": lambda _: 10**9}, [], ""),
@@ -200,6 +208,8 @@ def test_findings(report, stream, expected, evidence):
         (IDLE | INEXACT | {"incomplete": ["of-a-later-release"]}, "idle-cpus", "not counted"),
         (IDLE | {"filtered": True}, "idle-cpus", "not counted"),
         (IDLE | {"missed_cpu_ns": 2 * MINUTE}, "idle-cpus", "before it was counted"),
+        (CROWDED, "idle-cpus", "other work had its CPUs"),
+        ({"busy": lambda *_: 0.5, "missed_cpu_ns": MINUTE}, "idle-cpus", "before it was counted"),
         ({"totals": {}, "usage": None, "incomplete": ["no-cgroup"]}, "idle-cpus", "no cgroup"),
         (SERIAL | {"cpu_totals": []}, "one-busy-cpu", "by CPU"),
         ({"usage": usage(1) | {"pressure": None}}, "oversubscription", "stall times"),
@@ -214,6 +224,29 @@ def test_no_finding_rests_on_a_missing_or_unsound_number(report, stream, finding
     found = report.json(job_stream(**stream))
     assert finding not in names(found) + names(found, "passed")
     assert reason in why(found, finding)
+
+
+def test_nodes_with_a_thread_to_a_core_can_be_uneven(report):
+    busy = [job_stream(host, busy=lambda _, cpu: 0.98 * (cpu < 2), cores=2) for host in "abc"]
+    assert names(report.json(*busy)) == []
+    assert "5.88 of 12 CPUs in 6 cores" in report(*busy).out
+    assert names(report.json(*busy, job_stream("d", **IDLE, cores=2))) == ["uneven-nodes"]
+    assert "other work" in why(report.json(*busy, job_stream("d", **CROWDED)), "uneven-nodes")
+
+
+@pytest.mark.parametrize(
+    ("stream", "advice"),
+    [
+        ({"busy": lambda *_: 0.5}, ["two hardware threads"]),
+        ({"busy": lambda *_: 0.5, "cores": 4}, ["Ask for fewer CPUs"]),
+        ({"busy": lambda *_: 0.55, "cpus": 1}, ["See what it waits for"]),
+        (waits(0.5, cpu_some_ns=MINUTE), ["More tasks would not help", "left CPUs unused"]),
+        (waits(1, cpu_some_ns=MINUTE), ["no more ranks"]),
+    ],
+)
+def test_the_advice_fits_the_evidence(report, stream, advice):
+    findings = report.json(job_stream(**stream))["findings"]
+    assert all(words in item["next"] for item, words in zip(findings, advice, strict=True))
 
 
 def test_a_filtered_log_is_not_judged_by_what_was_cut_from_it(rig, report):
@@ -234,6 +267,7 @@ def test_many_jobs_are_listed(report):
     assert [item["job"] for item in report("-fjson", *logs).records] == ["9", "10"]
     rows = csv.DictReader(report("-fcsv", job_stream(job="=1+1")).out.splitlines())
     assert [(row["job"], float(row["cpu_use"])) for row in rows] == [("'=1+1", 1)]
+    assert "no run 2: found at most 1 run" in report("--run", 2, *logs, status=1).err
     assert "choose with --job" in report("--html", "x.html", *logs, status=1).err
     assert "nothing of job '11'" in report("-j11", *logs, status=1).err
 

@@ -1,10 +1,11 @@
 """hpcctl report on real workloads. The machine may be busy with other work, as a node may."""
 
 import json
+import re
 import sys
 
 import pytest
-from harness import ALICE, BOB, MS, SECOND, host, until
+from harness import ALICE, AMD, BOB, MS, SECOND, Machine, host, until
 from harness.cluster import Reporter, names
 
 pytestmark = pytest.mark.needs("cgroup2")
@@ -32,9 +33,9 @@ def report(rig):
 
 @pytest.fixture
 def site(rig):
-    """The defaults, for a job as short as a test's."""
+    """The defaults, for a job as short as a test's, on CPUs that it may have to share."""
     path = rig.folder / "site.conf"
-    path.write_text("min_elapsed = 1ms\nlow_ipc = off\n")
+    path.write_text("min_elapsed = 1ms\nlow_ipc = off\ncontention = off\n")
     return path
 
 
@@ -76,12 +77,43 @@ def test_a_workload_gets_its_finding_and_no_other(
     }
     summary = run_job(rig, daemon, cgroup, tasks[kind])
     found = report.json("--thresholds", site, daemon.log_dir)
-    assert names(found) == expected, found
-    assert names(found, "unchecked") == []
+    one_core = summary["cores"] == 1 and kind == "imbalanced"
+    assert names(found) == ([] if one_core else expected), found
+    assert all("other work had its CPUs" in check["why"] for check in found["unchecked"])
     assert found["totals"] == summary["totals"]
     assert found["cpu"]["given"] == len(each)
     asked = report.json("--thresholds", site, "--socket", daemon.socket, "--job", "7")
     assert (asked["findings"], asked["cpu"]) == (found["findings"], found["cpu"])
+
+
+@pytest.mark.needs("pressure")
+def test_a_job_that_others_crowd_out_is_not_blamed(rig, daemon, cgroup, report, site):
+    site.write_text(site.read_text().replace("contention = off", ""))
+    task = (f"pin={host.online_cpus()[0]}", SPIN)
+    for _ in range(3):
+        rig.workload("gate", *task).release()
+    run_job(rig, daemon, cgroup, [task])
+    found = report.json("--thresholds", site, "--given", 1, daemon.log_dir)
+    assert (names(found), names(found, "unchecked")) == (["contention"], ["idle-cpus"]), found
+
+
+@pytest.mark.needs("models")
+def test_a_summary_counts_the_cores_of_its_cpus(rig):
+    machine = Machine(rig, AMD, start=False)
+    for cpu in AMD.cpus:
+        threads = machine.folder / f"cpu/cpu{cpu}/topology/thread_siblings_list"
+        threads.write_text(f"{cpu % 8},{cpu % 8 + 8}\n")
+    machine.daemon.start()
+    for job, cpus, cores in (("a", [1, 9], 1), ("b", [2, 11], 2), ("c", [4, 5, 12, 13, 14], 3)):
+        machine.job(job, cpus, events="task-clock")
+        assert machine.daemon.jobs.stop(job)["cores"] == cores
+
+
+def test_cpu_time_from_before_the_job_is_no_part_of_its_use(rig, daemon, cgroup):
+    rig.workload("gate", "spin=200", cgroup=cgroup).finish()
+    daemon.jobs.start("7", cgroup)
+    for argv in (["job", "show", "7"], ["top", "-n1", "-I100ms", "--job", "7"]):
+        assert re.search(r"CPU time .*, 0% of CPU", daemon.ctl(*argv).out)
 
 
 def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report, site):
