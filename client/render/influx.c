@@ -183,8 +183,11 @@ static void add_description(struct point *point, const json_t *record)
         buffer_printf(&flaws, "%s%s", i > 0 ? " " : "", json_string_value(item) ?: "");
     add_string(point, "", "incomplete", buffer_text(&flaws));
     const char *key;
-    json_object_foreach(json_object_get(record, "usage"), key, item)
+    json_t *usage = json_object_get(record, "usage");
+    json_object_foreach(usage, key, item)
         add_field(point, "usage.", key, item);
+    json_object_foreach(json_object_get(usage, "pressure"), key, item)
+        add_field(point, "usage.pressure.", key, item);
     json_object_foreach(json_object_get(record, "cost"), key, item)
         add_field(point, "cost.", key, item);
 }
@@ -195,7 +198,7 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
     static const char *const members[] = {
         "elapsed_ns", "interval_ns", "asked_ns",      "cpus",   "uid",      "owner",
         "end",        "complete",    "missed_ticks",  "calls",  "open",     "threads",
-        "wall_ns",    "max_wall_ns", "missed_cpu_ns", "cpu_ns", "filtered",
+        "wall_ns",    "max_wall_ns", "missed_cpu_ns", "cpu_ns", "filtered", "cores",
     };
     struct point point = {
         .renderer = renderer,

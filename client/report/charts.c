@@ -138,7 +138,7 @@ static bool is_clock(const struct timeline *timeline, const struct curve *curve)
     return curve->event != NO_EVENT && timeline->nodes->catalog->events[curve->event].is_clock;
 }
 
-static void draw_caption(const struct timeline *timeline, const struct curve *curve,
+static void draw_caption(const struct timeline *timeline, const struct curve *curve, bool has_given,
                          struct buffer *out)
 {
     const struct series *series = curve->series;
@@ -150,9 +150,10 @@ static void draw_caption(const struct timeline *timeline, const struct curve *cu
                                                : series->name,
                      HTML_NAME_MAX, "</b>");
     html_add_between(out, " ",
-                     is_clock(timeline, curve) ? ""
-                     : streq(unit.text, "/s")  ? "a second"
-                                               : unit.text,
+                     has_given                   ? "(dashed: given)"
+                     : is_clock(timeline, curve) ? ""
+                     : streq(unit.text, "/s")    ? "a second"
+                                                 : unit.text,
                      HTML_NAME_MAX, curve->estimated ? " (estimated)" : "");
     uint64_t after_us = curve->peak_us - MIN(timeline->start_us, curve->peak_us);
     buffer_printf(out, "<span>peak %s at %s", label_signed(curve->peak).text,
@@ -179,7 +180,7 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
                                                    : round_up(MAX(all.high, given))};
     scale.high += scale.high == scale.low;
     buffer_printf(out, "<figure class=\"chart%s\">", curve == timeline->curves ? " wide" : "");
-    draw_caption(timeline, curve, out);
+    draw_caption(timeline, curve, given > 0, out);
     buffer_printf(out, "<div class=\"scale\"><span>%s</span><span>%s</span><span>%s</span></div>",
                   label_signed(scale.high).text, label_signed((scale.high + scale.low) / 2).text,
                   label_signed(scale.low + 0.0).text);
@@ -285,12 +286,12 @@ static void draw_legend(const struct heat *heat, double top, struct buffer *out)
         html_add_text(out, heat->curve->series->name, HTML_NAME_MAX);
         html_add_between(out, " ", series_rate_unit(heat->curve->series).text, HTML_NAME_MAX, "");
     }
-    buffer_add_text(out, "<span><i class=\"none\"></i></span>not known</div>");
+    buffer_add_text(out, "<span><i class=\"none\"></i>not known</span></div>");
 }
 
 void charts_draw_heat(const struct timeline *timeline, struct buffer *out)
 {
-    static const char *const views[] = {"Mean", "Highest sample", "Lowest sample"};
+    static const char *const views[] = {"Mean", "Highest", "Lowest"};
     const struct heat *heat = &timeline->heat;
     struct cell all = {0};
     for (size_t row = 0; row < heat->n_rows; row++)

@@ -6,6 +6,8 @@
 #define SIZE_MAX_BYTES 400000
 #define DEPTH_MAX 96
 #define NARROWEST_SHARE 0.001
+/* A narrower frame has room for a letter or two. */
+#define NAMED_SHARE 0.025
 #define HUES 6
 /* In place of a semicolon, so that a stack sorts next to those that go on from it. */
 #define JOINT "\1"
@@ -72,8 +74,8 @@ static void open_frame(struct drawing *drawing, const char *text, size_t size, d
                              : (char)('0' + hash % HUES));
     html_add_text(drawing->out, name, HTML_NAME_MAX);
     buffer_printf(drawing->out, ": %.1f%%\">", 100 * weight / drawing->total);
-    html_add_between(drawing->out, "", weight < drawing->total / 100 ? "" : name, HTML_NAME_MAX,
-                     "</b>");
+    html_add_between(drawing->out, "", weight < NAMED_SHARE * drawing->total ? "" : name,
+                     HTML_NAME_MAX, "</b>");
 }
 
 /* All these stacks share their first `at` bytes. */
@@ -128,16 +130,18 @@ int flame_draw(struct flame *flame, struct buffer *out)
     buffer_add_text(out, "<div class=\"flame\">");
     size_t start = out->size;
     drawing.limit = start + SIZE_MAX_BYTES;
-    for (;; drawing.narrowest *= 2) {
+    for (;;) {
         out->size = start;
         draw_level(&drawing, (struct stack *)items.data, n, 0, drawing.total, 0);
         if (out->size < drawing.limit)
             break;
+        drawing.narrowest *= 2;
     }
     buffer_printf(
         out,
         "</div><p class=\"note\">Callers are below what they call, and width is the share "
-        "of the whole; the order means nothing. Point at a frame for its name and share. "
+        "of the whole; the order means nothing. Blue is the kernel. Point at a frame for its name "
+        "and share. "
         "Frames under %g%% or over %d deep are left out.</p>\n",
         100 * drawing.narrowest, DEPTH_MAX);
     buffer_free(&drawing.name);

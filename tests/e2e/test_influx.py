@@ -86,13 +86,18 @@ def test_a_job_with_steps_keeps_its_names_and_counts(rig, daemon, cgroup, influx
     daemon.jobs.start(NASTY, cgroup, labels={NASTY: NASTY, "empty": ""}, **options)
     for step, hits in (("a b\\", 100), ("a b%5C", 23)):
         daemon.jobs.work(cgroup.child(step), hits)
-    watch = daemon.jobs.stop(NASTY)["watch"]
+    summary = daemon.jobs.stop(NASTY)
+    watch = summary["watch"]
     text = daemon.ctl("filter", "-f", "influx", daemon.log_files()[-1]).out
     influx.write(text, watch)
 
     def points(measurement):
         return influx.points(f"SELECT * FROM {measurement} WHERE watch = '{watch}'")
 
+    (whole,) = points("hpcd_summary")
+    assert whole["cores"] == summary["cores"]
+    for key, ns in (summary["usage"]["pressure"] or {}).items():
+        assert whole[f"usage.pressure.{key}"] == ns
     samples = points("hpcd")
     assert sum(point[f"count.{hit}"] for point in samples) == 123
     assert {int(point["cpu"]) for point in samples} == set(host.online_cpus())
