@@ -66,6 +66,15 @@ static int take_cpu(const char **text)
     return cpu < CPUS_MAX ? (int)cpu : -ERANGE;
 }
 
+/* By the word, since a request has room for thousands of ranges. */
+static void add_range(struct cpuset *set, int first, int last)
+{
+    for (int cpu = first; cpu <= last; cpu = (cpu / 64 + 1) * 64) {
+        int n = MIN(last - cpu + 1, 64 - cpu % 64);
+        set->words[cpu / 64] |= UINT64_MAX >> (64 - n) << (cpu % 64);
+    }
+}
+
 int cpuset_parse(const char *text, struct cpuset *set)
 {
     struct cpuset parsed = {0};
@@ -79,8 +88,7 @@ int cpuset_parse(const char *text, struct cpuset *set)
             return last;
         if (last < first || (*text && *text != ','))
             return -EINVAL;
-        for (int cpu = first; cpu <= last; cpu++)
-            cpuset_add(&parsed, cpu);
+        add_range(&parsed, first, last);
     }
     *set = parsed;
     return 0;

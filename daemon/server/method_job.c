@@ -82,6 +82,8 @@ static int check_identity(const json_t *params, struct error *error)
     size_t length = strlen(json_get_text(params, "job"));
     if (length == 0 || length > JOB_ID_MAX)
         return error_set(error, ERROR_PARAMS, "a job's id must be 1 to %d bytes long", JOB_ID_MAX);
+    if (strlen(json_get_text(params, "alias")) > JOB_ID_MAX)
+        return error_set(error, ERROR_PARAMS, "an alias may be %d bytes long", JOB_ID_MAX);
     if (json_get_u64(params, "uid") >= NO_OWNER)
         return error_set(error, ERROR_PARAMS, "a uid is below %u", NO_OWNER);
     json_t *labels = json_object_get(params, "labels"), *value;

@@ -159,3 +159,16 @@ def test_the_other_schedulers_name_the_job(daemon, hooks, prolog, epilog, job, o
     hooks.succeed(epilog)
     summary = daemon.jobs.wait_for_end(job)
     assert (summary["end"], summary["owner"], summary["labels"]) == ("stopped", owner, labels)
+
+
+@pytest.mark.parametrize(("name", "most"), [("SLURM_JOB_PARTITION", 1024), ("SLURM_JOB_UID", 10)])
+def test_a_variable_past_its_limit_is_a_complaint_and_no_failure(daemon, hooks, name, most):
+    def complaint():
+        hooks.journal.write_text("")
+        assert hooks.spawn("slurm-prolog", **{name: "1" * (most + 1)}).wait() == 0
+        return "may have 32 labels" in (text := hooks.journal.read_text()) or "uid is below" in text
+
+    until(complaint, "the prolog to name the limit")
+    assert not daemon.jobs.running()
+    hooks.succeed("slurm-prolog", **{name: "1" * most})
+    assert list(daemon.jobs.running()) == ["7"]

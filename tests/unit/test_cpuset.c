@@ -17,6 +17,7 @@ TEST(lists_come_out_sorted_and_merged)
         {" 5 , 1 - 2,3", "1-3,5"},
         {"63,64,64", "63-64"},
         {"0-8191", "0-8191"},
+        {"1-62,64-127,130-256,8190-8191", "1-62,64-127,130-256,8190-8191"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(examples); i++) {
         struct cpuset set;
