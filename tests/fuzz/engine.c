@@ -160,7 +160,7 @@ static size_t mutate_json(uint8_t *data, size_t size, size_t room, struct rng *r
     struct stretch line = any_line(data, size, rng), other = any_line(data, size, rng);
     struct place place, donor;
     json_auto_t *root = any_place(data, line, rng, &place);
-    json_auto_t *other_root = any_place(data, other, rng, &donor);
+    UNUSED json_auto_t *other_root = any_place(data, other, rng, &donor);
     AUTO_BUFFER struct buffer new = {0};
     uint64_t how = rng_below(rng, 12);
     if (how == 0) {

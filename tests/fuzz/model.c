@@ -183,9 +183,9 @@ int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 }
 
 /* No mount, no BPF, no change of priority, and no other process. libFuzzer's calls come here too.
- */
+ * Like the real one, it takes six arguments however many there are. */
 WRAPPED(syscall);
-long __wrap_syscall(long number, ...)
+__attribute__((no_sanitize_address)) long __wrap_syscall(long number, ...)
 {
     va_list args;
     va_start(args, number);
