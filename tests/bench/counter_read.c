@@ -1,5 +1,5 @@
-/* Times three ways to read one group of events, in turns, and prints the medians in nanoseconds.
- * The argument is "software" or "hardware". */
+/* Times three ways to read one group of events, in turns, and prints the nanoseconds of CPU time
+ * that a read took in each round. The argument is "software" or "hardware". */
 #include <hpcd.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
@@ -117,13 +117,8 @@ static void read_papi(void)
 static double now_ns(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
     return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 int main(int argc, char **argv)
@@ -148,8 +143,10 @@ int main(int argc, char **argv)
         }
     }
     for (int way = 0; way < 3 && ways[way]; way++) {
-        qsort(times[way], ROUNDS, sizeof(double), compare);
-        printf("%s %.1f\n", names[way], times[way][ROUNDS / 2]);
+        printf("%s", names[way]);
+        for (int round = 0; round < ROUNDS; round++)
+            printf(" %.1f", times[way][round]);
+        printf("\n");
     }
     if (no_papi)
         printf("no-papi %s\n", no_papi);

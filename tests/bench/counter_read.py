@@ -1,6 +1,7 @@
 """What it costs a program to read its own counters, beside a bare read() and PAPI."""
 
 import os
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -26,15 +27,17 @@ def measure(program: Path, kind: str, title: str) -> None:
     if "unavailable" in found:
         print(f"    not measured: {found['unavailable']}")
         return
-    bare, ours = float(found["bare"]), float(found["hpcd"])
-    print(f"    bare group read()   {bare:7.1f} ns")
-    print(
-        f"    hpcd_counters_read  {ours:7.1f} ns by {found['by']},"
-        f" {ours / bare:.2f} times that (goal: at most {GOAL})"
-    )
+    bare = [float(ns) for ns in found["bare"].split()]
+
+    def describe(way: str) -> str:
+        times = [float(ns) for ns in found[way].split()]
+        ratio = statistics.median(ns / base for ns, base in zip(times, bare, strict=True))
+        return f"{statistics.median(times):7.1f} ns {ratio:6.2f}"
+
+    print(f"    bare group read()   {describe('bare')}")
+    print(f"    hpcd_counters_read  {describe('hpcd')}  by {found['by']} (goal: at most {GOAL})")
     if "papi" in found:
-        papi = float(found["papi"])
-        print(f"    PAPI_read           {papi:7.1f} ns, {papi / bare:.2f} times")
+        print(f"    PAPI_read           {describe('papi')}")
     else:
         print(f"    PAPI_read           not measured, as PAPI cannot count: {found['no-papi']}")
 
