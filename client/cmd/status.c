@@ -155,6 +155,10 @@ static void quota(const json_t *status, UNUSED bool human, struct buffer *out)
                       label_interval(json_get_u64(limits, "min_interval_ns")).text,
                       label_size(json_get_u64(limits, "log_bytes")).text,
                       label_size(json_get_u64(limits, "log_bytes_used")).text);
+    if (json_get_u64(limits, "region_memory_bytes") > 0)
+        buffer_printf(out, ", %s for regions (%s used)",
+                      label_size(json_get_u64(limits, "region_memory_bytes")).text,
+                      label_size(json_get_u64(limits, "region_memory_bytes_used")).text);
     if (json_get_u64(limits, "stack_rate") > 0)
         buffer_printf(out, ", %ju stacks a second in %s",
                       (uintmax_t)json_get_u64(limits, "stack_rate"),

@@ -112,9 +112,10 @@ void render_cost(const json_t *cost, struct buffer *out)
         buffer_printf(out, " (%s more came too late)", label_exact(late).text);
     if (ticks > 0 && json_get_u64(cost, "bytes") > 0)
         buffer_printf(out, ", %s of records", label_size(json_get_u64(cost, "bytes")).text);
-    if (json_get_u64(cost, "region_calls") > 0)
-        buffer_printf(out, "; %s region calls took about %s in the programs",
-                      label_exact(json_get_u64(cost, "region_calls")).text,
+    uint64_t calls = json_get_u64(cost, "region_calls");
+    if (calls > 0)
+        buffer_printf(out, "; %s region call%s took about %s in the programs",
+                      label_exact(calls).text, calls == 1 ? "" : "s",
                       label_duration(json_get_u64(cost, "region_estimate_ns")).text);
 }
 

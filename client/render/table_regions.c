@@ -100,7 +100,11 @@ static void add_table(struct renderer *renderer, const json_t *summary, const js
         }
         table_end_line(out);
     }
-    table_add_wrapped(renderer, any_open ? "* had not ended; these are its figures so far" : "");
+    if (any_open && layout.n > FIXED_COLUMNS)
+        table_add_wrapped(renderer, "* had not ended; these are its times so far, and its counts "
+                                    "up to the last begin or end of any region");
+    else if (any_open)
+        table_add_wrapped(renderer, "* had not ended; these are its figures so far");
     table_add_wrapped(renderer,
                       all ? "" : "the regions' other figures do not fit; -f regions has them");
 }

@@ -249,9 +249,12 @@ def test_users_get_their_own_regions_and_nobody_else_s(rig, daemon):
     program, watch = watched(rig, daemon, "begin=a end=a gate", user=ALICE)
     program.advance()
     regions.start(rig, daemon, "begin=secret end=secret", user=BOB).finish()
+    bob = daemon.connect(BOB)
+    until(lambda: bob.call("status")["programs"] == 0, "the program to be let go")
     status = daemon.connect(ALICE).call("status")
-    assert (status["programs"], daemon.connect(BOB).call("status")["programs"]) == (1, 0)
+    assert status["programs"] == 1
     assert status["quota"]["region_memory_bytes_used"] > 0
+    assert "64.0 MiB for regions (0 B used)" in daemon.ctl("status", user=BOB).out
     assert list(finished(program, watch)) == ["a"]
 
 
@@ -287,6 +290,7 @@ def test_run_lists_the_regions(rig, daemon, private):
     ]
     at = lines.index(["region", "calls", "threads", "wall", "max", "thread", "CPU", "page-faults"])
     assert (lines[at + 1][:4], lines[at + 2][:3]) == (["*", "all", "1", "1"], ["solve", "2", "2"])
+    assert "counts up to the last begin or end" in " ".join(lines[at + 3])
 
 
 @pytest.mark.needs("root", "no-system-daemon")
