@@ -95,6 +95,13 @@ static void reopen_all(void)
         check(open("/dev/urandom", O_RDONLY) >= 0, "open");
 }
 
+/* That many of the highest numbers that a descriptor can have are free. */
+static void check_spare(long n)
+{
+    for (int fd = getdtablesize() - (int)n; fd < getdtablesize(); fd++)
+        check(fcntl(fd, F_GETFD) < 0, "no descriptor is left");
+}
+
 static void check_reopened(void)
 {
     struct stat status;
@@ -260,6 +267,8 @@ static void run_step(const char *step, long n)
         scribble((unsigned)n, REGION_HEADER_SIZE);
     else if (skip_prefix(step, "race="))
         race(n);
+    else if (skip_prefix(step, "spare="))
+        check_spare(n);
     else if (streq(step, "reopen"))
         reopen_all();
     else if (streq(step, "reopened"))

@@ -1,7 +1,7 @@
 libhpcd_a_SOURCES = \
 	client/lib/client.c client/lib/client.h \
 	client/lib/control.c client/lib/control.h \
-	client/lib/counters.c \
+	client/lib/counters.c client/lib/counters.h \
 	client/lib/digest.c client/lib/digest.h \
 	client/lib/failure.c client/lib/failure.h \
 	client/lib/lock.c client/lib/lock.h \

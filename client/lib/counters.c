@@ -1,8 +1,9 @@
 /* A thread's own counters. Nothing in a handle changes once it is open, so reads need no lock. */
+#include "client/lib/counters.h"
+
 #include <pthread.h>
 
 #include "client/lib/failure.h"
-#include "client/lib/hpcd.h"
 #include "client/lib/obtain.h"
 #include "client/lib/userpage.h"
 #include "pmu/kernel.h"
@@ -60,6 +61,15 @@ const char *hpcd_counters_unavailable(const struct hpcd_counters *counters, size
 {
     const json_t *event = event_at(counters, index);
     return event ? json_get_string(event, "unavailable") : "the list has no event with that index";
+}
+
+int counters_highest_descriptor(const struct hpcd_counters *counters)
+{
+    const int *fds = (const int *)counters->own.fds.data;
+    int highest = -1;
+    for (size_t i = 0; i < own_descriptors(&counters->own); i++)
+        highest = MAX(highest, fds[i]);
+    return highest;
 }
 
 void hpcd_counters_close(struct hpcd_counters *counters)

@@ -63,6 +63,16 @@ void render_flaws(const json_t *summary, struct buffer *out)
     }
 }
 
+static bool is_unknown_in_a_region(const json_t *summary, const char *event)
+{
+    size_t i;
+    const json_t *region;
+    json_array_foreach(json_object_get(summary, "regions"), i, region)
+        if (json_is_null(json_object_get(json_object_get(region, "totals"), event)))
+            return true;
+    return false;
+}
+
 void render_region_notes(const json_t *summary, struct buffer *out)
 {
     static const char *const reasons[][2] = {
@@ -75,11 +85,20 @@ void render_region_notes(const json_t *summary, struct buffer *out)
     AUTO_BUFFER struct buffer text = {0};
     size_t i;
     const json_t *item;
+    bool unexplained = false;
     json_array_foreach(json_object_get(summary, "region_events"), i, item) {
-        if (!json_get_string(item, "unavailable"))
+        if (!json_get_string(item, "unavailable")) {
+            unexplained |= is_unknown_in_a_region(summary, json_get_text(item, "name"));
             continue;
+        }
         buffer_printf(&text, "unavailable in regions: %s (%s)", json_get_text(item, "name"),
                       json_get_text(item, "unavailable"));
+        add_line(out, &text);
+    }
+    if (unexplained) {
+        buffer_add_text(&text, "a region's count is unknown where it never had a counter, or one "
+                               "of its threads did not count that event, as when ulimit -n is too "
+                               "low for them all");
         add_line(out, &text);
     }
     json_array_foreach(json_object_get(summary, "regions_incomplete"), i, item) {

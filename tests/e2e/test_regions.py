@@ -171,6 +171,12 @@ def test_a_program_that_closes_every_descriptor_keeps_its_own_files(rig, daemon)
     assert found["lost"]["totals"]["faults"] is printed(program)[0]["count"] is None
 
 
+def test_regions_leave_the_program_some_descriptors_and_say_so(rig, daemon):
+    steps = "events=faults begin=main threads=70 [ begin=a meet spare=5 meet ]"
+    command = ["prlimit", "--nofile=64", regions.program(rig), *steps.split()]
+    assert "ulimit -n" in " ".join(daemon.ctl("run", "--", *command).err.split())
+
+
 def test_a_private_daemon_that_is_not_there_leaves_the_usual_one(rig, daemon):
     env = {"HPCD_REGION_SOCKET": f"{rig.folder}/gone"}
     assert list(finished(*watched(rig, daemon, "connect begin=a end=a", env=env))) == ["a"]

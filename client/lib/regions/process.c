@@ -1,7 +1,9 @@
 #include "client/lib/regions/process.h"
 
 #include <stdio.h>
+#include <sys/resource.h>
 
+#include "client/lib/counters.h"
 #include "client/lib/failure.h"
 #include "client/lib/regions/memory.h"
 #include "client/lib/regions/names.h"
@@ -223,12 +225,21 @@ const struct region_event *region_process_event(size_t index)
     return index < region_process_event_count() ? &process.events[index] : NULL;
 }
 
+/* Many threads with many events would else leave the program no descriptor for its results. */
+static bool crowds_program(const struct hpcd_counters *counters)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           (rlim_t)counters_highest_descriptor(counters) >= files.rlim_cur - files.rlim_cur / 8;
+}
+
 static void open_counters(struct region_thread *thread)
 {
     thread->n_events = process.n_events;
     thread->cell_size = region_cell_size(thread->n_events);
     if (process.events_text && hpcd_counters_open(process.events_text, 0, &thread->counters) == 0 &&
-        hpcd_counters_size(thread->counters) != thread->n_events)
+        (hpcd_counters_size(thread->counters) != thread->n_events ||
+         crowds_program(thread->counters)))
         hpcd_counters_close(TAKE(thread->counters));
     for (size_t e = 0; e < thread->n_events; e++)
         if (!thread->counters || hpcd_counters_unavailable(thread->counters, e))
