@@ -2,10 +2,9 @@
 
 import json
 import signal
-from pathlib import Path
 
 import pytest
-from harness import ALICE, MS, check_stream, until
+from harness import ALICE, MS, check_stream, compat, until
 
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
@@ -180,7 +179,7 @@ def test_state_from_a_later_release_is_left_alone(rig, daemon, saved):
 @pytest.mark.parametrize("rebooted", [False, True])
 def test_state_of_format_1_is_read(daemon, jobs, cgroup, saved, rebooted):
     """The file is as an hpcd of that format wrote it, but for the cgroup's name."""
-    text = Path(__file__).with_name("state-format-1.jsonl").read_text()
+    text = (compat.FOLDER / "state-format-1.jsonl").read_text()
     lines = text.replace("/batch", cgroup.name).splitlines(keepends=True)
     boot = "another" if rebooted else json.loads(saved[0])["boot"]
     daemon.state_file.write_text(with_first_line(lines, boot=boot))
