@@ -93,6 +93,12 @@ pmu/shipped_sets.c: $(shipped_sets) $(srcdir)/etc/sets Makefile
 hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
 	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog
 EXTRA_DIST = LICENSE etc/hpcd.conf etc/sets $(hooks) systemd/hpcd.service.in
+# By name, since a build of the packages leaves much else in debian/.
+EXTRA_DIST += \
+	debian/changelog debian/control debian/copyright debian/hpcd.install debian/hpcd.postrm \
+	debian/libhpcd-dev.install debian/libhpcd-java.install debian/libhpcd-java.links \
+	debian/libhpcd1.install debian/libhpcd1.symbols debian/rules debian/source/format \
+	debian/source/options rpm/hpcd.spec
 
 unitdir = $(prefix)/lib/systemd/system
 unit_DATA = systemd/hpcd.service

@@ -14,7 +14,9 @@ dist_manual_DATA = \
 	docs/events.md \
 	docs/filter.md \
 	docs/influx.md \
+	docs/install.md \
 	docs/jobs.md \
+	docs/library.md \
 	docs/limits.md \
 	docs/microscope.md \
 	docs/migrating.md \

@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 from .guests import Guest
-from .host import CHECKOUT, locked, run_logged
+from .host import CHECKOUT, RigError, locked, run_logged
+
+PACKAGES = CHECKOUT / "build/package/deb"
 
 
 def install(guest: Guest, image: Path, work: Path) -> Path:
@@ -25,10 +27,31 @@ def install(guest: Guest, image: Path, work: Path) -> Path:
     run_logged(["make", "-j2", "all", *guest.programs], log, cwd=objects)
     _make_empty(tree)
     run_logged(["make", "install", f"DESTDIR={tree}"], log, cwd=objects)
+    _add_programs(guest, objects, tree)
+    return tree
+
+
+def take_packages(guest: Guest, work: Path) -> Path:
+    """As install(), but the tree holds packages, which boot/x86 installs."""
+    log, tree = work / "build.log", work / "tree"
+    log.unlink(missing_ok=True)
+    packages = [path for path in PACKAGES.glob("*.deb") if "-dbgsym_" not in path.name]
+    if not packages:
+        raise RigError(f"{PACKAGES} has no packages: run tests/package/run first")
+    (objects,) = PACKAGES.glob("*/build/debian")
+    run_logged(["make", "-j2", *guest.programs], log, cwd=objects)
+    _make_empty(tree)
+    _add_programs(guest, objects, tree)
+    (tree / "hpcd/packages").mkdir()
+    for package in packages:
+        shutil.copy(package, tree / "hpcd/packages")
+    return tree
+
+
+def _add_programs(guest: Guest, objects: Path, tree: Path) -> None:
     for program in guest.programs:
         (tree / "hpcd" / program).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(objects / program, tree / "hpcd" / program)
-    return tree
 
 
 def _configure_command(guest: Guest, image: Path) -> list[str]:

@@ -1,0 +1,103 @@
+"""The Debian packages' life on a running node. Each test leaves them installed."""
+
+import re
+from pathlib import Path
+
+import pytest
+from harness import check_stream, parse_lines, until
+from service import CONFIG, COUNTING, HOOKS, RARE, SOCKET, command, ctl, user
+
+PACKAGES = sorted(Path("/hpcd/packages").glob("*.deb"))
+DPKG = ("dpkg", "--force-unsafe-io")
+UNITS = ("hpcd.service", "hpcd.socket", "hpcd-metrics.socket")
+
+pytestmark = pytest.mark.skipif(not PACKAGES, reason="not under 'tests/guest/run --packages'")
+
+
+def dpkg(rig, *arguments, meanwhile=lambda: None):
+    """With no answers to give, so that any question fails it."""
+    process = rig.spawn(*DPKG, *arguments)
+    process.close_input()
+    until(lambda: meanwhile() or process.status is not None, "dpkg to finish", 240)
+    assert process.status == 0, (process, process.out)
+    assert not re.search("warning|fail|error", process.out + process.err, re.I), process.out
+
+
+def next_version(rig):
+    (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
+    tree, repacked = rig.folder / "tree", rig.folder / "next.deb"
+    command("dpkg-deb", "--raw-extract", package, tree)
+    control = tree / "DEBIAN/control"
+    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+1", control.read_text()))
+    command("dpkg-deb", "-Znone", "--build", tree, repacked)
+    return repacked
+
+
+def states(name):
+    return command("systemctl", "show", "--value", "-p", name, *UNITS).split()
+
+
+def traces():
+    """Whatever has hpcd in its name, of all that an installation or a run could leave."""
+    places = ("/etc", "/run", "/var", "/usr/bin", "/usr/sbin", "/usr/include", "/usr/share/doc")
+    places += ("/usr/lib/systemd", "/usr/lib/sysusers.d", "/usr/lib/tmpfiles.d")
+    found = command("find", *places, "-name", "*hpc[cd]*", "-prune").split()
+    return found + [str(path) for path in Path("/usr/lib").glob("*/*hpcd*")]
+
+
+@pytest.fixture
+def hook():
+    """One that the site has edited."""
+    path = HOOKS / "slurm-prolog"
+    shipped = path.read_text()
+    path.write_text(f"{shipped}# edited\n")
+    yield path
+    path.write_text(shipped)
+
+
+def test_an_upgrade_under_a_busy_job_loses_no_count_and_no_edit(service, rig, cgroup, hook):
+    package = next_version(rig)
+    service.configure(*COUNTING)
+    service.start()
+    edited = (CONFIG.read_text(), hook.read_text())
+    pid, socket = service.pid(), SOCKET.stat().st_ctime_ns
+    ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
+    workload = rig.workload("gate", *["rare=7", "nap=20", "gate"] * 5000, cgroup=cgroup)
+    workload.advance()
+    dpkg(rig, "--install", package, meanwhile=workload.advance)
+
+    assert command("dpkg-query", "-Wf", "${Version}", "hpcd").endswith("+1")
+    assert service.pid() != pid
+    assert Path(f"/proc/{service.pid()}/exe").readlink() == Path("/usr/sbin/hpcd")
+    assert SOCKET.stat().st_ctime_ns == socket
+    assert (CONFIG.read_text(), hook.read_text()) == edited
+    assert states("UnitFileState")[0] == "disabled"
+
+    workload.advance()
+    ctl(rig, "job", "stop", "j")
+    stream = service.finished("j")
+    assert stream.totals[RARE] == 7 * (workload.out.count("ready\n") - 1)
+    assert stream.summary["complete"], stream.summary
+    assert [gap["reason"] for gap in stream.gaps] == ["restart"]
+
+
+def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
+    service.configure("metrics = yes")
+    command("systemctl", "enable", "hpcd.service", "hpcd-metrics.socket")
+    service.start()
+    pid = service.pid()
+    try:
+        dpkg(rig, "--purge", *(path.name.partition("_")[0] for path in PACKAGES))
+        assert not Path(f"/proc/{pid}").exists()
+        assert (states("ActiveState"), traces()) == (["inactive"] * 3, [])
+        command("userdel", "hpcd")
+    finally:
+        dpkg(rig, "--install", *PACKAGES)
+        found = states("UnitFileState"), states("ActiveState")
+        command("systemctl", "disable", "hpcd.service")
+    assert found == (["enabled", "enabled", "disabled"], ["active", "active", "inactive"])
+    assert service.show("User") == "hpcd" and service.call("status")["engine"] == "bpf"
+
+    counted = ("-e", "page-faults", "-f", "json", "--", rig.binaries.workload, "faults=3000")
+    run = ctl(rig, "run", *counted, user=user("alice"))
+    assert 3000 <= check_stream(parse_lines(run.err)).totals["page-faults"] < 3200
