@@ -130,6 +130,15 @@ static void read_row(struct source *source, size_t index)
         view_note_turn(source, index, g, &readings[part->groups[g].first]);
 }
 
+uint64_t view_new_loss(const struct source *source)
+{
+    uint64_t since_ns = view_of(source)->since_ns;
+    if (source->bank->loss_ns <= since_ns)
+        return 0;
+    uint64_t loss_ns = meter_loss_time(source->bank->meter, source->scope->id);
+    return loss_ns > since_ns ? loss_ns : 0;
+}
+
 void view_refresh(struct source *source, uint64_t round)
 {
     struct bank *bank = source->bank;
@@ -144,12 +153,9 @@ void view_refresh(struct source *source, uint64_t round)
     }
     source->read_ns = bank->read_ns;
 
-    struct view *view = view_of(source);
-    uint64_t loss_ns = bank->loss_ns && bank->loss_ns > view->since_ns
-                           ? meter_loss_time(meter, source->scope->id)
-                           : 0;
-    if (loss_ns && loss_ns > view->since_ns) {
-        view->since_ns = loss_ns;
+    uint64_t loss_ns = view_new_loss(source);
+    if (loss_ns) {
+        view_of(source)->since_ns = loss_ns;
         source->short_by |= FLAW_MAP_FULL;
     }
 }

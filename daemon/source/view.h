@@ -21,6 +21,8 @@ bool view_has_steps(const struct scope *scope);
 struct source *view_new(struct bank *bank, struct scope *scope, uint64_t since_ns, bool *whole);
 void view_free(struct source *source);
 void view_refresh(struct source *source, uint64_t round);
+/* When its cgroup last went without a cell, unless a refresh has reported that already; or 0. */
+uint64_t view_new_loss(const struct source *source);
 /* For a reader that goes to the cells itself. A view at rest has no readings, and must be woken
  * before it is refreshed, and told of each group's last reading. */
 void view_rest(struct source *source);

@@ -116,7 +116,7 @@ static bool stage_view(const struct tap *tap, size_t n_events, uint64_t round, s
     struct bank *bank = tap->source->bank;
     if (bank->round != round)
         bank_refresh(bank, round);
-    if (bank->loss_ns > 0 || tap->source->n_rows != tap->n_rows)
+    if (tap->source->n_rows != tap->n_rows || (bank->loss_ns > 0 && view_new_loss(tap->source)))
         return false;
     for (size_t row = 0; row < tap->n_rows; row++) {
         if (tap->slots[row] < 0)

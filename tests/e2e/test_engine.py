@@ -164,6 +164,7 @@ def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
     assert "raise bpf_cells" in daemon.process.err
     assert daemon.status()["bpf"]["lost_ns"] > 0
 
+    until(lambda: any(r["type"] == "gap" and r["job"] == "late" for r in daemon.log()), "a tick")
     assert jobs.show("late")["incomplete"] == ["map-full"]
     used = jobs.cells()
     filler.remove()
