@@ -90,8 +90,11 @@ static inline void *array_new(size_t n, size_t size)
 /* A hint only: any address will do. */
 static inline void prefetch(const void *start, size_t size)
 {
-    for (size_t at = 0; start && at < MIN(size, 512) + 63; at += 64)
-        __builtin_prefetch((const char *)start + at);
+    size_t lead = (uintptr_t)start % 64;
+    for (size_t at = 0; start && at < lead + MIN(size, 512); at += 64) {
+        __builtin_prefetch((const char *)start + at - lead);
+        __asm__ volatile(""); /* or GCC drops a loop that does nothing else */
+    }
 }
 
 static inline bool streq(const char *a, const char *b)
