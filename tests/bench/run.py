@@ -20,6 +20,7 @@ import regions
 import scale
 import scrape
 import screen
+import shares
 import sift
 import slowdown
 import soak
@@ -28,6 +29,7 @@ import tick
 
 BENCHMARKS = {
     "tick": tick.main,
+    "shares": shares.main,
     "scale": scale.main,
     "scrape": scrape.main,
     "top": screen.main,

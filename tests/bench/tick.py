@@ -15,6 +15,7 @@ PERF_WINDOW_S = 4.0
 # Jobs are reviewed and saved on a beat of 10 s: all of them on the perf engine, and an equal share
 # at each beat on BPF. So this window holds a fair part of that work, wherever it begins.
 HPCD_WINDOW_S = 10.0
+NO_ROTATION = "log_rotate_size = 10G\n"  # perf neither rotates nor compresses its file
 GOALS = {100: {"perf": 3, "bpf": 12}, 1000: {"perf": 3, "bpf": 50}}
 
 
@@ -67,8 +68,7 @@ def measure_perf(names: list[str], folder: Path) -> Result:
 
 
 def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
-    # perf neither rotates nor compresses its file.
-    with rig.daemon(folder, rig.jobs_config(engine) + "log_rotate_size = 10G\n") as hpcd:
+    with rig.daemon(folder, rig.jobs_config(engine) + NO_ROTATION) as hpcd:
         hpcd.wait_for_jobs(count)
         ticks = counter(folder / "log" / "hpcd.jsonl", b'"type":"sample"', count)
         return observe(hpcd.pid, ticks, HPCD_WINDOW_S)
