@@ -6,7 +6,6 @@ enum {
     PRIORITY_KERNEL = -30, /* a target ended, or a cgroup or CPU appeared */
     PRIORITY_TICK = -20,
     PRIORITY_ADMIN = -10,
-    PRIORITY_ACCEPT = -5,
     PRIORITY_USER = 0,
     PRIORITY_LAST = 10,
 };

@@ -73,12 +73,12 @@ static int on_connect(UNUSED sd_event_source *source, int socket, UNUSED uint32_
     return 0;
 }
 
-/* An admin may be waiting behind a flood of connections, so the socket comes before users'
+/* An admin may be waiting behind a flood of connections, so the socket ranks with admins'
  * requests. But it does so only every other turn, or that flood would shut them out. */
 static int on_prepare(sd_event_source *source, void *data)
 {
     struct listener *listener = data;
-    sd_event_source_set_priority(source, listener->had_turn ? PRIORITY_LAST : PRIORITY_ACCEPT);
+    sd_event_source_set_priority(source, listener->had_turn ? PRIORITY_LAST : PRIORITY_ADMIN);
     listener->had_turn = false;
     return 0;
 }

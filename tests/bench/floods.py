@@ -7,16 +7,18 @@ import loads
 import rig
 
 SECONDS = 3
+PROLOG_GOAL_MS = 50
 
 
 def user(hpcd: rig.Daemon, kinds: tuple[str, ...]) -> str:
-    told, worst_ms = loads.user(hpcd, kinds, SECONDS)
-    verdict = "met" if worst_ms <= loads.PROLOG_GOAL_MS else "MISSED"
-    return f"{told} (goal of {loads.PROLOG_GOAL_MS} ms {verdict})"
+    told, prologs = loads.user(hpcd, kinds, SECONDS)
+    met = prologs.worst_ms <= PROLOG_GOAL_MS and not prologs.failed
+    return f"{told}\n{'':42}{prologs} (goal of {PROLOG_GOAL_MS} ms {'met' if met else 'MISSED'})"
 
 
 FLOODS: dict[str, Callable[[rig.Daemon], str]] = {
     "1,000 subscribers": partial(loads.subscribers, count=1000, seconds=SECONDS),
+    "a user who is quiet": partial(user, kinds=()),
     "a user's watches": partial(user, kinds=("watches",)),
     "a user's connections": partial(user, kinds=("connections",)),
     "both": partial(user, kinds=("watches", "connections")),

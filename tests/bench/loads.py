@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import prolog
 import rig
@@ -27,7 +27,7 @@ EVENTS = f"{HIT},task-clock"
 MS = 1_000_000
 USER = 61_000
 PATIENCE_S = 120
-PROLOG_GOAL_MS = 50
+HOOK_LIMIT_MS = 500
 TOGETHER = 50  # hooks that wait for their replies at once
 
 
@@ -193,26 +193,47 @@ def _has_overflowed(control: rig.Daemon, watch: str) -> bool:
     return bool(item["seq"] * 200 > socket_bytes + (256 << 10))
 
 
-def _prologs(hpcd: rig.Daemon, seconds: float) -> list[float]:
-    """The times of root's prologs, one after another."""
-    times_ms = []
+class Prologs(NamedTuple):
+    times_ms: list[float]
+    failed: int
+
+    @property
+    def worst_ms(self) -> float:
+        """The 99th percentile."""
+        return sorted(self.times_ms)[len(self.times_ms) * 99 // 100]
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.times_ms)} prologs, {self.failed} failed:"
+            f" median {statistics.median(self.times_ms):.1f} ms,"
+            f" 99th percentile {self.worst_ms:.1f}, longest {max(self.times_ms):.1f}"
+        )
+
+
+def _prologs(hpcd: rig.Daemon, seconds: float) -> Prologs:
+    """Root's, one after another."""
+    times_ms, failed = [], 0
     deadline = time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as folder, connect(hpcd) as control:
         hook = prolog.install("slurm-prolog", Path(folder))
+        complaints = Path(folder, "complaints")
         while time.monotonic() < deadline:
             job = f"hooked{time.monotonic_ns()}"
             environment = {"HPCD_SOCKET": str(hpcd.path), "SLURM_JOB_ID": job, "SLURM_JOB_UID": "1"}
             times_ms.append(prolog.run_ms(hook, environment))
-            # A hook exits 0 whatever happens.
-            complaints = Path(folder, "complaints")
-            if complaints.exists():
-                raise SystemExit(f"FAILED: prolog {len(times_ms)}: {complaints.read_text()}")
-            control.call("job.stop", job=job)
-    return times_ms
+            # A hook exits 0 whatever happens, and one that gave up may have started its job anyway.
+            if complaints.exists() or times_ms[-1] > HOOK_LIMIT_MS:
+                complaints.unlink(missing_ok=True)
+                failed += 1
+                with connect(hpcd) as later, contextlib.suppress(SystemExit):
+                    later.call("job.stop", job=job)
+            else:
+                control.call("job.stop", job=job)
+    return Prologs(times_ms, failed)
 
 
-def user(hpcd: rig.Daemon, kinds: tuple[str, ...], seconds: float) -> tuple[str, float]:
-    """One user's floods, beside root's prologs. It also returns their 99th percentile, in ms."""
+def user(hpcd: rig.Daemon, kinds: tuple[str, ...], seconds: float) -> tuple[str, Prologs]:
+    """One user's floods, beside root's prologs."""
     with contextlib.ExitStack() as stack:
         target = stack.enter_context(flood("threads", 4))
         bystander = stack.enter_context(contextlib.closing(Subscriber(hpcd)))
@@ -220,7 +241,7 @@ def user(hpcd: rig.Daemon, kinds: tuple[str, ...], seconds: float) -> tuple[str,
         floods = {kind: stack.enter_context(flood(kind, hpcd.path, USER)) for kind in kinds}
         for one in (target, *floods.values()):
             one.write()
-        times_ms = _prologs(hpcd, seconds)
+        prologs = _prologs(hpcd, seconds)
         made = {kind: one.finish() for kind, one in floods.items()}
         [hits] = target.finish()
         bystander.drain()
@@ -228,12 +249,7 @@ def user(hpcd: rig.Daemon, kinds: tuple[str, ...], seconds: float) -> tuple[str,
     told = [f"{n:,} connections" for n in made.get("connections", [])]
     if "watches" in made:
         told.append("{:,} watches and {:,} refusals".format(*made["watches"]))
-    worst = sorted(times_ms)[len(times_ms) * 99 // 100]
-    return (
-        f"{', '.join(told) or 'nothing'}; {len(times_ms)} prologs:"
-        f" median {statistics.median(times_ms):.1f} ms, 99th percentile {worst:.1f},"
-        f" longest {max(times_ms):.1f}"
-    ), worst
+    return ", ".join(told) or "no flood", prologs
 
 
 def _call_for_each(clients: list[rig.Daemon], method: str, ids: list[str]) -> list[Any]:
