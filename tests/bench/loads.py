@@ -81,7 +81,8 @@ class Flood:
 
 @contextlib.contextmanager
 def flood(*arguments: object) -> Iterator[Flood]:
-    command = [Path(os.environ["HPCCTL"]).parent / "tests/bench/flood", *map(str, arguments)]
+    program = Path(os.environ["HPCCTL"]).parent / "tests/bench/flood"
+    command = [str(word) for word in (program, *arguments)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
