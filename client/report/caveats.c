@@ -110,7 +110,7 @@ static void note_flaws_and_gaps(struct caveats *caveats)
 static void note_streams(struct caveats *caveats)
 {
     struct some open = {0}, headless = {0}, partial = {0}, sparse = {0}, unstopped = {0};
-    struct some extras = {0}, cut = {0};
+    struct some extras = {0}, cut = {0}, again = {0};
     double sampled_ns = 0, elapsed_ns = 0;
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
          node++) {
@@ -119,6 +119,9 @@ static void note_streams(struct caveats *caveats)
             const struct track *track = *at;
             const char *end = json_get_text(track->about, "end");
             some_add(&open, node, !track->summary_stands);
+            some_add(&again, node,
+                     at + 1 < counted_end(node) && json_object_get(track->about, "labels") &&
+                         (streq(end, "stopped") || streq(end, "superseded")));
             some_add(&headless, node, !track->described);
             some_add(&partial, node,
                      track->confined_to_some_cpus || json_get_bool(track->about, "filtered"));
@@ -152,6 +155,11 @@ static void note_streams(struct caveats *caveats)
              "The run had no stop%s. It is taken to end with its last work, where the "
              "logs show that.",
              where(caveats, &unstopped));
+    if (again.n > 0)
+        note(caveats,
+             "It was stopped and started again%s while another node went on, so this may be two "
+             "runs. Leaving out that other node's log parts them.",
+             where(caveats, &again));
     if (sparse.n > 0)
         note(caveats, "The logs have samples for %s of the time%s. The totals cover all of it.",
              label_percent(sampled_ns / elapsed_ns).text, where(caveats, &sparse));

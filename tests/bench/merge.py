@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import tempfile
 from pathlib import Path
 
@@ -67,6 +68,11 @@ def node_log(ticks: int) -> tuple[str, int]:
     return "".join(lines), totals["instructions"]
 
 
+def children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def merge(nodes: int, hours: int, *, page: bool = False) -> float:
     text, instructions = node_log(hours * 3600 // INTERVAL_S)
     with tempfile.TemporaryDirectory(prefix="hpcd-bench-", dir="/var/tmp") as folder:
@@ -77,14 +83,17 @@ def merge(nodes: int, hours: int, *, page: bool = False) -> float:
             (logs / f"n{node}" / "hpcd.jsonl").write_text(own.replace("HOST", f"n{node}"))
         os.sync()
         command: list[str | Path] = [os.environ["HPCCTL"], "report", "--job", "1234", logs]
+        before_s = children_cpu_s()
         runs = sorted(measure([*command, "-f", "json"], out) for _ in range(ROUNDS))
+        cpu_s = (children_cpu_s() - before_s) / ROUNDS
         seconds, peak = runs[ROUNDS // 2]
         report = json.loads(out.read_text())
         error = abs(report["totals"]["instructions"] - nodes * instructions)
         if len(report["nodes"]) != nodes or error > (nodes * instructions >> 63) * 2**44:
             raise SystemExit("the report does not add up to the logs")
         size = nodes * len(text) / 1e6
-        print(f"  {nodes:6} nodes, {hours:2} h, {size:5.0f} MB: {seconds:5.2f} s in {peak:.1f} MB")
+        print(f"  {nodes:6} nodes, {hours:2} h, {size:5.0f} MB:", end=" ")
+        print(f"{seconds:5.2f} s in {peak:.1f} MB, with {cpu_s:.2f} s of CPU time")
         if page:
             took, peak = measure([*command, "--html", "-"], out)
             print(f"    with a page of {out.stat().st_size / 1e6:.2f} MB:", end=" ")

@@ -10,6 +10,7 @@ import rig
 
 JOBS = 1000
 FRAMES = 9
+WAKE_MS = 1000
 
 
 def measure(engine: str) -> None:
@@ -28,6 +29,6 @@ def measure(engine: str) -> None:
 
 def main() -> None:
     print(f"\nCPU time for one screen of hpcctl top --batch, with {JOBS:,} jobs")
-    with rig.crowd(JOBS):
+    with rig.crowd(JOBS, WAKE_MS):
         for engine in ("bpf", "perf"):
             measure(engine)

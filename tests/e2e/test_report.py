@@ -72,6 +72,19 @@ def test_runs_are_matched_by_overlap_and_not_by_number(report):
     assert "no run 3: found 2 runs" in report("--run", 3, *first, *second, status=1).err
 
 
+def test_runs_that_a_straggler_joins_are_pointed_out(report):
+    straggler, first, second = (
+        job_stream("a", ticks=20),
+        job_stream("b"),
+        job_stream("b", start_s=90),
+    )
+    (note,) = report.json(straggler, first, second)["notes"]
+    assert note.startswith("It was stopped and started again on b ")
+    # A discovered job's cgroup comes and goes on a node with its steps.
+    first[-1]["end"] = "removed"
+    assert report.json(straggler, first, second)["notes"] == []
+
+
 def test_a_run_with_no_stop_neither_looks_idle_nor_swallows_the_next(report):
     lost = job_stream("a", ticks=100, busy=lambda t, _: t < 6, faults=lambda _: 0, end="expired")
     requeued = job_stream("b", start_s=300)

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from harness import Binaries, Daemon, Rig
 from harness.terminal import Terminal
 
-COLUMNS, LINES = 122, 11
+COLUMNS, LINES = 130, 11
 CELL_WIDTH, CELL_HEIGHT, MARGIN = 8, 18, 12
 PAPER, INK = "#14181f", "#d8dee9"
 COLORS = {32: "#7bc96f", 33: "#e5c07b", 36: "#56b6c2"}
