@@ -74,6 +74,14 @@ def test_it_keeps_what_each_release_had(builds, releases):
         assert check(builds, builds.clone, release) == (0, "")
 
 
+def test_abidiffs_verdict_alone_fails_the_check(builds, releases):
+    release = shutil.copytree(releases[0], builds.folder / "release")
+    binary = release / "libhpcd.abi"
+    binary.write_text(binary.read_text().replace("hpcd_fd", "hpcd_gone"))
+    status, said = check(builds, builds.clone, release)
+    assert status == 1 and "hpcd_gone" in said and "gone or changed" not in said, said
+
+
 def test_the_check_allows_additions(builds, releases):
     status, said = check(builds, edited(builds, ADDITIONS), releases[0])
     assert status == 0, said
