@@ -100,6 +100,29 @@ static int by_target(const void *left, const void *right)
                ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
 }
 
+/* Whether another of its target's tracks, whose clock was steady, overlaps it if it starts then. */
+static bool has_company(struct track **tracks, size_t n, const struct track *track,
+                        uint64_t start_us)
+{
+    uint64_t end_us = start_us + (track->end_us - track->start_us);
+    for (size_t i = 0; i < n; i++)
+        if (!tracks[i]->unstepped_us && tracks[i]->start_us < end_us &&
+            start_us < tracks[i]->end_us && kind_of(tracks[i]) == kind_of(track) &&
+            streq(target_of(tracks[i]), target_of(track)))
+            return true;
+    return false;
+}
+
+/* A track whose clock was stepped away from the other nodes' goes by the time before the step. */
+static void rejoin(struct track **tracks, size_t n, struct track *track)
+{
+    if (!track->unstepped_us || has_company(tracks, n, track, track->start_us) ||
+        !has_company(tracks, n, track, track->unstepped_us))
+        return;
+    track->end_us = track->unstepped_us + (track->end_us - track->start_us);
+    track->start_us = track->unstepped_us;
+}
+
 int runs_settle(struct runs *runs)
 {
     struct track **tracks = (struct track **)runs->tracks.data;
@@ -109,6 +132,8 @@ int runs_settle(struct runs *runs)
         return -ENOMEM;
     for (size_t i = 0; i < n; i++)
         track_settle(tracks[i]);
+    for (size_t i = 0; i < n; i++)
+        rejoin(tracks, n, tracks[i]);
     if (n > 0)
         qsort(tracks, n, sizeof(struct track *), by_target);
     while (kept < n && kind_of(tracks[kept]) == kind_of(tracks[0]))

@@ -134,8 +134,9 @@ static int keep_members(struct track *track, const struct log_record *record,
 
 static int describe(struct track *track, struct catalog *catalog, const struct log_record *record)
 {
-    static const char *const names[] = {"job",   "pid",    "cgroup",   "system",   "host",
-                                        "owner", "labels", "start_us", "filtered", NULL};
+    static const char *const names[] = {"job",      "pid",        "cgroup", "system",
+                                        "host",     "owner",      "labels", "start_us",
+                                        "filtered", "discovered", NULL};
     track->described = true;
     track->list = catalog_list(catalog, record);
     return track->list ? keep_members(track, record, names) : -ENOMEM;
@@ -325,6 +326,19 @@ static void cut_overrun(struct track *track)
     }
 }
 
+/* Where its labels and its length disagree, the clock was stepped, and most likely to the right
+ * time. A discovered job's time also stands still between its cgroups. */
+static void undo_step(struct track *track)
+{
+    uint64_t elapsed_us = track->totals.elapsed_ns / NS_PER_US;
+    uint64_t due_us = track->start_us + elapsed_us;
+    uint64_t slack_us = json_get_bool(track->about, "discovered") ? 3600 * US_PER_S : US_PER_S;
+    if (track->end_us + US_PER_S >= due_us && track->end_us <= due_us + slack_us)
+        return;
+    track->unstepped_us = track->start_us;
+    track->start_us = track->end_us - MIN(elapsed_us, track->end_us);
+}
+
 void track_settle(struct track *track)
 {
     /* The summary of a watch that went on may be followed by more. */
@@ -344,6 +358,8 @@ void track_settle(struct track *track)
         track->end_us = track->ticks > 0 ? track->last_us : track->end_us;
         track->start_us =
             track->ticks > 0 ? track->first_us : track->end_us - MIN(elapsed_us, track->end_us);
+    } else if (track->summary_stands && !json_get_bool(track->about, "filtered")) {
+        undo_step(track);
     }
     track->end_us = MAX(track->end_us, track->start_us);
     cut_overrun(track);

@@ -62,8 +62,9 @@ struct track {
 
     /* After track_settle(). */
     uint64_t start_us, end_us;
-    bool overran; /* it went on past the job's end, which the logs do not show */
-    void *user;   /* the timeline's */
+    uint64_t unstepped_us; /* its start by the clock as it was before a step; or 0 */
+    bool overran;          /* it went on past the job's end, which the logs do not show */
+    void *user;            /* the timeline's */
 };
 
 /* `input` tells one file from the next. */
