@@ -24,6 +24,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/start.c \
 	daemon/jobs/statefile.c daemon/jobs/statefile.h \
 	daemon/jobs/tenancy.c daemon/jobs/tenancy.h \
+	daemon/jobs/unseen.c daemon/jobs/unseen.h \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \
 	daemon/priority.h \
@@ -92,3 +93,6 @@ libdaemon_a_SOURCES = \
 	daemon/watch/ticker.c daemon/watch/ticker.h \
 	daemon/watch/watch.c daemon/watch/watch.h daemon/watch/watch_private.h \
 	daemon/worker.c daemon/worker.h
+
+# In the program alone: it takes the place of malloc().
+hpcd_SOURCES += daemon/memory.c

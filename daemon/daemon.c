@@ -14,8 +14,11 @@
 
 /* How long a stop waits for subscribers to take their summaries. */
 #define FAREWELL_NS (500 * NS_PER_MS)
+/* And for the state to be saved, which may first wait 2 s for the log. */
+#define LAST_SAVE_NS (6 * NS_PER_S)
 /* How long a watch waits for its client after a restart. */
 #define GRACE_NS (30 * NS_PER_S)
+#define DESCRIPTORS_MIN 64
 
 enum event_mode daemon_mode(const struct daemon *daemon)
 {
@@ -177,6 +180,9 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     if (flags->private_fd >= 0)
         unsetenv("NOTIFY_SOCKET");
 
+    /* With fewer, the kernel would seem to lack BPF, or a PMU. */
+    if (daemon->descriptor_limit < DESCRIPTORS_MIN + (uint64_t)MAX(sd_listen_fds(0), 0))
+        return error_system(error, -EMFILE, "cannot start");
     int r = start_loop(daemon);
     if (r >= 0)
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
@@ -289,6 +295,11 @@ static void hand_over(struct daemon *daemon)
     sinks_flush(&daemon->unflushed);
 }
 
+bool daemon_is_stuck(const struct daemon *daemon)
+{
+    return worker_busy(daemon->keeper.worker);
+}
+
 static void wind_down(struct daemon *daemon)
 {
     daemon->stopping = true;
@@ -297,10 +308,12 @@ static void wind_down(struct daemon *daemon)
     endpoint_destroy(&daemon->endpoint);
     node_cancel(&daemon->node);
     hand_over(daemon);
-    while (worker_busy(daemon->keeper.worker) && turn(daemon, UINT64_MAX) >= 0)
-        continue;
+    uint64_t deadline = monotonic_ns() + LAST_SAVE_NS;
+    for (uint64_t now; daemon_is_stuck(daemon) && (now = monotonic_ns()) < deadline;)
+        if (turn(daemon, (deadline - now) / NS_PER_US) < 0)
+            break;
 
-    uint64_t deadline = monotonic_ns() + FAREWELL_NS;
+    deadline = monotonic_ns() + FAREWELL_NS;
     for (uint64_t now; listener_has_output(&daemon->listener) && (now = monotonic_ns()) < deadline;)
         if (turn(daemon, (deadline - now) / NS_PER_US) < 0)
             break;
@@ -324,6 +337,11 @@ int daemon_run(struct daemon *daemon, struct error *error)
         r = turn(daemon, UINT64_MAX);
     sd_notify(0, "STOPPING=1");
     wind_down(daemon);
+    if (r >= 0 && daemon_is_stuck(daemon))
+        return error_set(error, ERROR_FAILED,
+                         "stopping with the state unsaved, because the disk of %s hangs; the next "
+                         "start makes up for it from the log",
+                         daemon->keeper.file.path);
     return r < 0 ? error_system(error, r, "the event loop failed") : 0;
 }
 

@@ -41,6 +41,9 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
                 struct error *error);
 /* Until a signal, or a private daemon's client, ends it. */
 int daemon_run(struct daemon *daemon, struct error *error);
+/* After that: whether a thread hangs on the state's disk, and so the daemon must not be destroyed.
+ */
+bool daemon_is_stuck(const struct daemon *daemon);
 void daemon_destroy(struct daemon *daemon);
 
 /* The mode of an admin's events that name none: all, unless the kernel would refuse that. */

@@ -1,13 +1,20 @@
-/* For tables of names. Names that are made to collide cost only the walk that a list would. */
+/* For tables of names, where those that are made to collide cost only the walk that a list would,
+ * and for noticing damage. */
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
-/* FNV-1a. */
-static inline uint32_t name_hash(const char *name)
+/* FNV-1a. The saved state holds these, so it cannot change. */
+static inline uint32_t bytes_hash(const char *bytes, size_t size)
 {
     uint32_t hash = 2166136261U;
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 16777619U;
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ (unsigned char)bytes[i]) * 16777619U;
     return hash;
+}
+
+static inline uint32_t name_hash(const char *name)
+{
+    return bytes_hash(name, strlen(name));
 }

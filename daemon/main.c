@@ -99,6 +99,10 @@ int main(int argc, char **argv)
     } else if (r == 0) {
         CLEANUP(daemon_destroy) struct daemon daemon = {0};
         r = daemon_init(&daemon, &flags, config, &error) ?: daemon_run(&daemon, &error);
+        if (r < 0 && daemon_is_stuck(&daemon)) {
+            journal_error("%s", error.text);
+            _exit(EXIT_FAILURE);
+        }
     }
     if (r < 0)
         journal_error("%s", error.text);

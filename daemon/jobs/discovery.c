@@ -157,10 +157,16 @@ void discovery_miss(struct job *job, const char *name, enum flaw flaw)
 
 /* The cgroup has gone already, or cannot be opened. What ran in it is not known, unless the BPF
  * engine recalls it at its removal. */
-static void missed(struct job *job, const char *name, const struct error *error)
+static void missed(struct jobs *jobs, struct job *job, const char *name, int r,
+                   const struct error *error)
 {
+    if (is_shortage(r))
+        jobs_look_later(jobs);
     if (error->kind != ERROR_NO_CGROUP)
         journal_error("%s is not counted: %s", name, error->text);
+    /* A repeated start, or a second look, meets the cgroups that are counted already. */
+    if (job && error->kind != ERROR_NO_CGROUP && job_has_cgroup(job, name))
+        return;
     if (job && error->kind != ERROR_NO_CGROUP)
         job_gap(job, FLAW_NOT_ATTACHED);
     else if (job)
@@ -177,17 +183,19 @@ void discovery_appeared(struct searches *searches, const char *name)
     bool claimed = owners.size > 0;
     for (size_t i = 0; i < owners.size / sizeof(void *); i++) {
         struct job *job = ((void **)owners.data)[i];
-        if (scope || scope_cgroup(searches->scopes, name, &scope, &error) == 0)
+        int r = scope ? 0 : scope_cgroup(searches->scopes, name, &scope, &error);
+        if (r == 0)
             job_add_cgroup(job, scope);
         else
-            missed(job, name, &error);
+            missed(jobs, job, name, r, &error);
     }
 
     char id[JOB_ID_MAX + 1];
     if (claimed || !jobs->recipe || !search_list_matches(&jobs->discovery, name, id))
         return;
-    if (scope_cgroup(searches->scopes, name, &scope, &error) < 0)
-        missed(jobs_find(jobs, id), name, &error);
+    int r = scope_cgroup(searches->scopes, name, &scope, &error);
+    if (r < 0)
+        missed(jobs, jobs_find(jobs, id), name, r, &error);
     else if (!is_dismissed(scope))
         discover(jobs, scope, id);
 }
@@ -205,6 +213,14 @@ void discovery_vanished(struct searches *searches, const char *name)
         if ((in_doubt || !lease_is_live(&job->watch->lease)) &&
             (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL)))
             discovery_miss(job, name, FLAW_NOT_ATTACHED);
+}
+
+void discovery_blinded(struct searches *searches)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    if (!jobs->second_look)
+        discovery_vanished(searches, NULL);
+    jobs_look_later(jobs);
 }
 
 void discovery_doubt(struct jobs *jobs)

@@ -47,18 +47,18 @@ void history_destroy(struct history *history)
 
 void history_prune(struct history *history)
 {
-    uint64_t now_us = wall_ns() / NS_PER_US;
+    int64_t now_us = (int64_t)(monotonic_ns() / NS_PER_US);
     struct past_run *run;
     TAILQ_FOREACH_SAFE(run, &history->runs, link) {
         /* The newest stays whatever its size: its epilog may be about to ask for it. */
         bool too_much = history->size > history->keep_size && TAILQ_NEXT(run, link);
-        if (!too_much && run->end_us + history->keep_age_ns / NS_PER_US > now_us)
+        if (!too_much && run->end_us + (int64_t)(history->keep_age_ns / NS_PER_US) > now_us)
             break;
         drop(history, run);
     }
 }
 
-int history_add(struct history *history, const char *summary, size_t size)
+static int add(struct history *history, const char *summary, size_t size, bool restored)
 {
     json_auto_t *record = json_loadb(summary, size, 0, NULL);
     const char *job = json_get_string(record, "job");
@@ -70,7 +70,9 @@ int history_add(struct history *history, const char *summary, size_t size)
     run->job = memcpy(mempcpy(run->summary, summary, size), job, strlen(job) + 1);
     run->run = json_get_u64(record, "run");
     run->owner = owner_restore(record);
-    run->end_us = json_get_u64(record, "time_us");
+    uint64_t wall_us = wall_ns() / NS_PER_US;
+    uint64_t age_us = restored ? wall_us - MIN(json_get_u64(record, "time_us"), wall_us) : 0;
+    run->end_us = (int64_t)(monotonic_ns() / NS_PER_US) - (int64_t)age_us;
     run->size = size;
     struct past_run **latest = tsearch(run, &history->latest, compare_jobs);
     if (!latest) {
@@ -87,6 +89,16 @@ int history_add(struct history *history, const char *summary, size_t size)
         history->added(history->context, record);
     history_prune(history);
     return 0;
+}
+
+int history_add(struct history *history, const char *summary, size_t size)
+{
+    return add(history, summary, size, false);
+}
+
+int history_restore(struct history *history, const char *summary, size_t size)
+{
+    return add(history, summary, size, true);
 }
 
 const struct past_run *history_latest(const struct history *history, const char *job, uid_t owner)

@@ -11,7 +11,7 @@ struct past_run {
     const char *job;
     uint64_t run;
     uid_t owner;
-    uint64_t end_us;
+    int64_t end_us; /* monotonic, so that a step of the wall clock ages no run */
     bool saved;
     TAILQ_ENTRY(past_run) link;
     struct past_run *earlier; /* of the same job */
@@ -36,6 +36,8 @@ void history_destroy(struct history *history);
 
 /* `summary` is a job's summary record. */
 int history_add(struct history *history, const char *summary, size_t size);
+/* For a run that ended under an earlier daemon, whose age only the wall clock can tell. */
+int history_restore(struct history *history, const char *summary, size_t size);
 /* Drops what the limits no longer allow. */
 void history_prune(struct history *history);
 /* The job's latest run that is the owner's, or anybody's for NO_OWNER; or NULL. */

@@ -20,26 +20,39 @@ struct batch {
     uint64_t number;
     uint64_t log_mark;
     struct buffer changes;
-    struct buffer part; /* of a snapshot */
+    struct buffer part;  /* of a snapshot */
+    struct buffer spent; /* the scheduler's */
     bool first_part;
     bool last_part;
     int result;
 };
 
+/* For the first waiter, or else for the next try after a failure, which any turn makes. */
+static void arm(struct keeper *keeper)
+{
+    const struct keeper_waiter *first = TAILQ_FIRST(&keeper->waiters);
+    uint64_t due_ns = first ? first->due_ns : keeper->retry_ns;
+    bool wanted = first || due_ns > monotonic_ns();
+    if (wanted)
+        sd_event_source_set_time(keeper->timer, due_ns / NS_PER_US + 1);
+    sd_event_source_set_enabled(keeper->timer, wanted ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+}
+
+/* Those whose batch is no later than `up_to`, and those who have waited long enough. */
 static void release_waiters(struct keeper *keeper, uint64_t up_to)
 {
-    for (struct keeper_waiter *waiter;
-         (waiter = TAILQ_FIRST(&keeper->waiters)) && waiter->batch <= up_to;) {
+    uint64_t now = monotonic_ns();
+    for (struct keeper_waiter *waiter; (waiter = TAILQ_FIRST(&keeper->waiters)) &&
+                                       (waiter->batch <= up_to || waiter->due_ns <= now);) {
         TAILQ_REMOVE(&keeper->waiters, waiter, link);
         waiter->saved(waiter);
     }
-    if (TAILQ_EMPTY(&keeper->waiters))
-        sd_event_source_set_enabled(keeper->patience, SD_EVENT_OFF);
+    arm(keeper);
 }
 
-static int on_impatient(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *keeper)
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *keeper)
 {
-    release_waiters(keeper, UINT64_MAX);
+    release_waiters(keeper, 0);
     return 0;
 }
 
@@ -59,6 +72,18 @@ static int write_batch(struct statefile *file, const struct batch *batch)
     return r;
 }
 
+static void remove_vaults(struct buffer *names)
+{
+    for (size_t at = 0; at < names->size; at += sizeof(struct vault_name))
+        vault_remove((const struct vault_name *)(names->data + at));
+    buffer_free(names);
+}
+
+static struct buffer *spent_of(const struct keeper *keeper)
+{
+    return &keeper->jobs->watches->scheduler->spent;
+}
+
 static void batch_run(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
@@ -66,6 +91,7 @@ static void batch_run(struct task *task)
     if (keeper->jobs->log->writer)
         logwriter_wait(keeper->jobs->log->writer, batch->log_mark);
     batch->result = write_batch(&keeper->file, batch);
+    remove_vaults(&batch->spent);
 }
 
 static void batch_done(struct task *task)
@@ -75,6 +101,8 @@ static void batch_done(struct task *task)
     if (batch->result < 0 && batch->result != keeper->failure)
         journal_error("cannot write %s: %s; counting goes on, but a restart would lose jobs",
                       keeper->file.path, strerror(-batch->result));
+    if (batch->result == 0 && keeper->failure)
+        journal_info("%s can be written again", keeper->file.path);
     keeper->failure = batch->result;
     keeper->needs_snapshot |= batch->result < 0;
     keeper->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
@@ -176,10 +204,12 @@ static void submit(struct keeper *keeper)
         .keeper = keeper,
         .number = ++keeper->batches,
         .log_mark = log->writer ? logwriter_mark(log->writer) : 0,
+        .spent = *spent_of(keeper),
         .first_part =
             keeper->needs_snapshot ||
             (!keeper->in_snapshot && keeper->appended_size > keeper->snapshot_size + SLACK_SIZE),
     };
+    *spent_of(keeper) = (struct buffer){0};
     if (!keeper->needs_snapshot)
         add_changes(keeper, false, &batch->changes);
     keeper->appended_size += batch->changes.size;
@@ -193,17 +223,22 @@ static bool has_changes(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
     return keeper->needs_snapshot || keeper->in_snapshot || !LIST_EMPTY(&watches->unsaved) ||
-           watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved || keeper->census_unsaved;
+           watches->ended_ids.size > 0 || keeper->jobs->pauses.unsaved || keeper->census_unsaved ||
+           spent_of(keeper)->size > 0;
 }
 
 void keeper_flush(struct keeper *keeper)
 {
     if (!has_changes(keeper))
         return;
-    if (!keeper->worker || keeper->closed)
+    if (worker_busy(keeper->worker))
+        return;
+    if (!keeper->worker || keeper->closed) {
         buffer_clear(&keeper->jobs->watches->ended_ids);
-    else if (!worker_busy(keeper->worker) && monotonic_ns() >= keeper->retry_ns)
+        remove_vaults(spent_of(keeper));
+    } else if (monotonic_ns() >= keeper->retry_ns) {
         submit(keeper);
+    }
 }
 
 void keeper_close(struct keeper *keeper)
@@ -222,12 +257,11 @@ void keeper_wait(struct keeper *keeper, struct keeper_waiter *waiter)
         waiter->saved(waiter);
         return;
     }
-    if (TAILQ_EMPTY(&keeper->waiters)) {
-        sd_event_source_set_time(keeper->patience, (monotonic_ns() + PATIENCE_NS) / NS_PER_US);
-        sd_event_source_set_enabled(keeper->patience, SD_EVENT_ONESHOT);
-    }
     waiter->batch = keeper->batches + 1;
+    waiter->due_ns = monotonic_ns() + PATIENCE_NS;
     TAILQ_INSERT_TAIL(&keeper->waiters, waiter, link);
+    if (waiter == TAILQ_FIRST(&keeper->waiters))
+        arm(keeper);
 }
 
 bool keeper_is_behind(const struct keeper *keeper, const struct keeper_waiter *waiter)
@@ -252,7 +286,7 @@ int keeper_open(struct keeper *keeper, sd_event *loop, const char *directory, st
         return error_system(error, r, "cannot read the boot id");
     snprintf(keeper->boot, sizeof(keeper->boot), "%s", text_trim((char *)buffer_text(&boot)));
 
-    r = sd_event_add_time(loop, &keeper->patience, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_impatient,
+    r = sd_event_add_time(loop, &keeper->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_timer,
                           keeper);
     if (r >= 0)
         r = worker_new(loop, "hpcd-state", PRIORITY_ADMIN, &keeper->worker);
@@ -266,6 +300,6 @@ void keeper_destroy(struct keeper *keeper)
         return;
     release_waiters(keeper, UINT64_MAX);
     worker_free(keeper->worker);
-    sd_event_source_disable_unref(keeper->patience);
+    sd_event_source_disable_unref(keeper->timer);
     statefile_close(&keeper->file);
 }

@@ -2,7 +2,8 @@
  *
  * What is unsaved is a mark on a watch, not a queue, so a slow disk costs no memory. Each save
  * waits for the log to reach the same point. The log is therefore never behind the state, and after
- * a crash it tells what happened since: see replay.h. */
+ * a crash it tells what happened since: see replay.h. Only a log that is full or hangs is not
+ * waited for. */
 #pragma once
 
 #include "daemon/jobs/registry.h"
@@ -12,6 +13,7 @@
 struct keeper_waiter {
     void (*saved)(struct keeper_waiter *waiter);
     uint64_t batch;
+    uint64_t due_ns;
     TAILQ_ENTRY(keeper_waiter) link;
 };
 
@@ -31,7 +33,7 @@ struct keeper {
     uint64_t appended_size;
     uint64_t batches; /* submitted */
     uint64_t batches_done;
-    sd_event_source *patience;
+    sd_event_source *timer;
     TAILQ_HEAD(, keeper_waiter) waiters;
 };
 

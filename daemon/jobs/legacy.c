@@ -1,10 +1,17 @@
 #include "daemon/jobs/legacy.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "daemon/journal.h"
 #include "daemon/regions/programs.h"
+#include "util/clock.h"
 #include "util/file.h"
 
-static struct source **sources_of(const struct legacy *legacy, size_t *n)
+/* Descriptors that resuming needs, beyond one for each watch. */
+#define ELBOW_ROOM 32
+
+struct source **legacy_sources(const struct legacy *legacy, size_t *n)
 {
     *n = legacy->sources.size / sizeof(struct source *);
     return (struct source **)legacy->sources.data;
@@ -20,12 +27,22 @@ static int compare_sources(const void *a, const void *b)
     return compare_name((*(struct source *const *)a)->name.text, b);
 }
 
-struct source *legacy_source(const char *name, void *legacy)
+struct leftover *legacy_leftovers(const struct legacy *legacy, size_t *n)
 {
+    *n = legacy->leftovers.size / sizeof(struct leftover);
+    return (struct leftover *)legacy->leftovers.data;
+}
+
+struct source *legacy_source(const char *name, void *context)
+{
+    struct legacy *legacy = context;
     size_t n;
-    struct source **sources = sources_of(legacy, &n);
+    struct source **sources = legacy_sources(legacy, &n);
     struct source **found =
         n ? bsearch(name, sources, n, sizeof(struct source *), compare_name) : NULL;
+    const char *slash = found ? strrchr((*found)->scope->name ?: "", '/') : NULL;
+    if (slash)
+        json_object_set_new_nocheck(legacy->counted, slash + 1, json_u64((*found)->scope->id));
     return found ? *found : NULL;
 }
 
@@ -33,10 +50,14 @@ static bool take_vault(const struct vault_name *name, const char *text, int *fds
                        void *context)
 {
     struct legacy *legacy = context;
+    if (legacy->damaged)
+        return false;
     json_auto_t *note = json_loads(text, 0, NULL);
-    if (json_object_get(note, "notifier") && n == 1 && legacy->notifier_fd < 0) {
-        legacy->notifier_fd = fd_take(&fds[0]);
-        legacy->notifier_name = *name;
+    json_t *doubts = json_object_get(note, "doubts");
+    if (doubts || (json_object_get(note, "notifier") && n == 1)) {
+        json_object_update(legacy->doubts, doubts);
+        struct leftover leftover = {*name, doubts ? -1 : fd_take(&fds[0])};
+        buffer_add(&legacy->leftovers, &leftover, sizeof(leftover));
         return true;
     }
     if (json_object_get(note, "programs"))
@@ -76,7 +97,7 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
         json_decref(legacy->pauses);
         legacy->pauses = json_incref(json_object_get(line, "pauses"));
     }
-    return !streq(type, "summary") || history_add(&keeper->jobs->history, text, size) == 0;
+    return !streq(type, "summary") || history_restore(&keeper->jobs->history, text, size) == 0;
 }
 
 static bool has_lines(FILE *file, uint64_t n)
@@ -93,11 +114,17 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
     AUTO_FILE FILE *file = fopen(path, "re");
     if (!file)
         return errno == ENOENT ? 0 : error_errno(error, "cannot read %s", path);
+    struct stat status;
+    if (fstat(fileno(file), &status) < 0)
+        return error_errno(error, "cannot read %s", path);
+    legacy->found = true;
+    legacy->saved_ns = timespec_ns(status.st_mtim);
     AUTO_FREE char *text = NULL;
     size_t capacity = 0, number = 0, damaged = 0, first_damaged = 0;
-    for (ssize_t size; (size = getline(&text, &capacity, file)) > 0;) {
-        size -= text[size - 1] == '\n';
-        json_auto_t *line = json_loadb(text, (size_t)size, 0, NULL);
+    for (ssize_t got; (got = getline(&text, &capacity, file)) > 0;) {
+        bool ended = text[got - 1] == '\n';
+        size_t size = (size_t)got - ended;
+        json_auto_t *line = statefile_unseal(text, &size) ? json_loadb(text, size, 0, NULL) : NULL;
         number++;
         if (streq(json_get_text(line, "type"), "state") &&
             json_get_u64(line, "format") > STATE_FORMAT)
@@ -107,15 +134,38 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
                              path);
         bool cut_short = streq(json_get_text(line, "type"), "batch") &&
                          !has_lines(file, json_get_u64(line, "lines"));
-        if ((cut_short || !take_line(legacy, keeper, line, text, (size_t)size)) && damaged++ == 0)
-            first_damaged = number;
-        if (cut_short)
+        if (!cut_short && take_line(legacy, keeper, line, text, size))
+            continue;
+        first_damaged = damaged++ == 0 ? number : first_damaged;
+        if (cut_short || !ended)
             break;
+        legacy->damaged = true;
     }
+    if (ferror(file))
+        return error_errno(error, "cannot read %s", path);
     if (damaged > 0)
-        journal_warning("%s:%zu: passed over %zu damaged line%s", path, first_damaged, damaged,
-                        damaged == 1 ? "" : "s");
+        journal_warning("%s:%zu: passed over %zu damaged line%s%s", path, first_damaged, damaged,
+                        damaged == 1 ? "" : "s",
+                        legacy->damaged ? "; what was running goes on, marked as incomplete" : "");
     return 0;
+}
+
+/* Counters that find no room are lost, and their watches say so. But a log that could not be opened
+ * would be counted again, and a cgroup would pass for gone, so room for those is kept back. */
+static int open_vaults(struct legacy *legacy, struct error *error)
+{
+    size_t wanted = ELBOW_ROOM + json_object_size(legacy->watches), n = 0;
+    AUTO_FREE int *spares = array_new(wanted, sizeof(int));
+    if (!spares)
+        return error_memory(error);
+    while (n < wanted && (spares[n] = open("/", O_PATH | O_CLOEXEC)) >= 0)
+        n++;
+    int r = n < ELBOW_ROOM ? error_errno(error, "cannot start") : 0;
+    if (r == 0)
+        vault_open_all(take_vault, legacy);
+    while (n > 0)
+        fd_close(&spares[--n]);
+    return r;
 }
 
 int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *error)
@@ -126,17 +176,18 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
         .watches = json_object(),
         .scheduler = keeper->jobs->watches->scheduler,
         .programs = keeper->jobs->watches->programs,
-        .notifier_fd = -1,
+        .doubts = json_object(),
+        .counted = json_object(),
     };
     int r = !legacy->watches ? error_memory(error)
             : keeper->worker ? read_state(legacy, keeper, error)
                              : 0;
+    r = r ?: open_vaults(legacy, error);
     if (r < 0)
         return r;
-    vault_open_all(take_vault, legacy);
     engine_reconnect(&legacy->scheduler->engine, legacy->census);
     size_t n;
-    struct source **sources = sources_of(legacy, &n);
+    struct source **sources = legacy_sources(legacy, &n);
     if (n > 0)
         qsort(sources, n, sizeof(struct source *), compare_sources);
     return 0;
@@ -145,15 +196,20 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
 void legacy_free(struct legacy *legacy)
 {
     size_t n;
-    struct source **sources = sources_of(legacy, &n);
+    struct source **sources = legacy_sources(legacy, &n);
     for (size_t i = 0; i < n; i++) {
         sources[i]->pinned = false;
         source_unref(sources[i]);
     }
     buffer_free(&legacy->sources);
-    if (legacy->notifier_fd >= 0)
-        vault_remove(&legacy->notifier_name);
-    fd_close(&legacy->notifier_fd);
+    struct leftover *leftovers = legacy_leftovers(legacy, &n);
+    for (size_t i = 0; i < n; i++) {
+        vault_remove(&leftovers[i].name);
+        fd_close(&leftovers[i].notifier_fd);
+    }
+    buffer_free(&legacy->leftovers);
+    json_decref(legacy->doubts);
+    json_decref(legacy->counted);
     json_decref(legacy->watches);
     json_decref(legacy->pauses);
     json_decref(legacy->census);

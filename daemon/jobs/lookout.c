@@ -11,6 +11,7 @@ struct post {
     struct notice notice;
     struct lookout *lookout;
     const char *below; /* the rest of the pattern */
+    bool unread;
     LIST_ENTRY(post) link;
     char name[]; /* a cgroup's, except that the root's is "" */
 };
@@ -32,6 +33,14 @@ static bool join(char name[static PATH_MAX], const struct post *post, const char
 static void read_entries(struct post *post, const char *component, bool report)
 {
     AUTO_DIR DIR *dir = directory_open(post->lookout->scopes->fs.fd, relative(post->name));
+    if (!dir && is_shortage(-errno) && post->lookout->blinded) {
+        if (!post->unread)
+            journal_error("cannot look for jobs in %s/: %s; hpcd will try again", post->name,
+                          strerror(errno));
+        post->unread = true;
+        post->lookout->blinded(post->lookout);
+    }
+    post->unread &= !dir || !streq(component, "*");
     for (struct dirent *entry; dir && (entry = readdir(dir));)
         if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
             pattern_match_first(component, entry->d_name))
@@ -145,6 +154,15 @@ void lookout_stop(struct lookout *lookout)
     struct post *post;
     LIST_FOREACH_SAFE(post, &lookout->posts, link)
         post_free(post);
+}
+
+/* Posts are added at the head, so the walk does not meet those that it makes. */
+void lookout_reread(struct lookout *lookout)
+{
+    struct post *post;
+    LIST_FOREACH(post, &lookout->posts, link)
+        if (post->unread)
+            read_entries(post, "*", true);
 }
 
 void lookout_report(struct lookout *lookout, const char *component)

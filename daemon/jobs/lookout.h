@@ -4,7 +4,7 @@
 
 #include "daemon/source/scope.h"
 
-/* Set the fields down to `vanished`; zero the rest. Only stirred() may stop the lookout. */
+/* Set the fields down to `blinded`; zero the rest. Only stirred() may stop the lookout. */
 struct lookout {
     struct scopes *scopes;
     const char *pattern; /* borrowed; "" for the top directory alone */
@@ -16,6 +16,8 @@ struct lookout {
     void (*appeared)(struct lookout *lookout, const char *name);
     /* It had, and no longer has. `name` is NULL if cgroups may have come and gone unreported. */
     void (*vanished)(struct lookout *lookout, const char *name);
+    /* There was no descriptor to read a directory with. Call lookout_reread() when there is. */
+    void (*blinded)(struct lookout *lookout);
 
     size_t n_directories;
     LIST_HEAD(, post) posts;
@@ -24,5 +26,6 @@ struct lookout {
 /* `top` is a cgroup's name. What is there already is not reported. */
 int lookout_start(struct lookout *lookout, const char *top);
 void lookout_stop(struct lookout *lookout);
+void lookout_reread(struct lookout *lookout);
 /* Reports the cgroups that are there now and whose last component matches. */
 void lookout_report(struct lookout *lookout, const char *component);

@@ -1,7 +1,5 @@
 #include "daemon/jobs/orphans.h"
 
-#include <sys/stat.h>
-
 #include "daemon/jobs/replay.h"
 #include "util/clock.h"
 
@@ -54,12 +52,11 @@ void orphans_find(struct orphans *orphans, const struct keeper *keeper, const st
 {
     *orphans = (struct orphans){.headers = json_object()};
     /* Whoever has moved the state away wants none of its jobs. */
-    struct stat state;
-    if (!keeper->worker || stat(keeper->file.path, &state) < 0)
+    if (!legacy->found)
         return;
     const struct jobs *jobs = keeper->jobs;
     struct scan scan = {orphans, legacy, TAILQ_LAST(&jobs->history.runs, past_runs)};
-    replay_lines(jobs->config->log_dir, timespec_ns(state.st_mtim), take_line, &scan);
+    replay_lines(jobs->config->log_dir, legacy->saved_ns, 0, take_line, &scan);
 
     const char *id;
     json_t *item;
@@ -154,7 +151,7 @@ static void claim_cgroups(struct jobs *jobs, const json_t *summary)
 void orphan_conclude(struct jobs *jobs, const char *summary, size_t size)
 {
     json_auto_t *record = json_loadb(summary, size, 0, NULL);
-    if (history_add(&jobs->history, summary, size) == 0)
+    if (history_restore(&jobs->history, summary, size) == 0)
         claim_cgroups(jobs, record);
 }
 

@@ -1,9 +1,12 @@
 #include "daemon/jobs/registry.h"
 
+#include <fcntl.h>
 #include <search.h>
 
 #include "daemon/journal.h"
 #include "util/clock.h"
+
+#define SECOND_LOOK_NS (250 * NS_PER_MS)
 
 static int compare_jobs(const void *a, const void *b)
 {
@@ -93,7 +96,8 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .pauses.jobs = jobs,
         .searches = {.scopes = &watches->scheduler->scopes,
                      .appeared = discovery_appeared,
-                     .vanished = discovery_vanished},
+                     .vanished = discovery_vanished,
+                     .blinded = discovery_blinded},
     };
     TAILQ_INIT(&jobs->list);
     TAILQ_INIT(&jobs->unhooked);
@@ -142,10 +146,33 @@ void jobs_look(struct jobs *jobs)
     search_list_report(&jobs->discovery);
 }
 
+static int on_second_look(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct jobs *jobs = data;
+    jobs->second_look = sd_event_source_disable_unref(jobs->second_look);
+    int probe = open("/", O_PATH | O_CLOEXEC);
+    if (probe < 0) {
+        jobs_look_later(jobs);
+        return 0;
+    }
+    close(probe);
+    searches_reread(&jobs->searches);
+    jobs_look(jobs);
+    return 0;
+}
+
+void jobs_look_later(struct jobs *jobs)
+{
+    if (!jobs->second_look)
+        sd_event_add_time_relative(jobs->searches.scopes->loop, &jobs->second_look, CLOCK_MONOTONIC,
+                                   SECOND_LOOK_NS / NS_PER_US, 1000, on_second_look, jobs);
+}
+
 void jobs_destroy(struct jobs *jobs)
 {
     if (!jobs->watches)
         return;
+    jobs->second_look = sd_event_source_disable_unref(jobs->second_look);
     search_list_free(&jobs->discovery);
     lease_drop(&jobs->lease);
     recipe_unref(TAKE(jobs->recipe));

@@ -20,6 +20,7 @@ struct jobs {
     /* Cgroups that outlive their job, and are not to be discovered again. */
     LIST_HEAD(, dismissal) dismissed;
     bool dismissed_unsaved;
+    sd_event_source *second_look; /* after a shortage of descriptors */
     bool tenancy_changed;
     struct pauses pauses;
 
@@ -38,6 +39,8 @@ void jobs_destroy(struct jobs *jobs);
 void jobs_prepare(struct jobs *jobs, const struct config *config);
 void jobs_stand_by(struct jobs *jobs, struct recipe *recipe);
 void jobs_look(struct jobs *jobs);
+/* Looks again as soon as there are descriptors to do it with. */
+void jobs_look_later(struct jobs *jobs);
 
 struct job *jobs_find(struct jobs *jobs, const char *id);
 /* The job that a watch has as its target, or NULL. */
@@ -62,6 +65,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 
 void discovery_appeared(struct searches *searches, const char *name);
 void discovery_vanished(struct searches *searches, const char *name);
+void discovery_blinded(struct searches *searches);
 /* A cgroup that has come and gone unseen, and that the BPF engine has counted. */
 void discovery_recall(struct jobs *jobs, struct scope *scope);
 /* One of the job's may have come and gone. It gets the flaw, unless the BPF engine will recall that

@@ -3,12 +3,10 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "daemon/regions/sheet.h"
 #include "daemon/sink/logdir.h"
 #include "daemon/stacks/stacks.h"
-#include "util/clock.h"
 #include "util/lines.h"
 
 static int compare_id(const void *id, const void *item)
@@ -118,11 +116,10 @@ static void take_line(const char *line, size_t size, void *context)
         take_record(*found, line, size);
 }
 
-static void read_file(const char *path, uint64_t since_ns, line_reader *take, void *context)
+static void read_file(const char *path, line_reader *take, void *context)
 {
-    AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0 || timespec_ns(status.st_mtim) < since_ns)
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
         return;
     CLEANUP(lines_free) struct lines lines = {.fd = fd};
     AUTO_BUFFER struct buffer text = {0};
@@ -134,20 +131,22 @@ static void read_file(const char *path, uint64_t since_ns, line_reader *take, vo
     }
 }
 
-void replay_lines(const char *directory, uint64_t since_ns, line_reader *take, void *context)
+void replay_lines(const char *directory, uint64_t since_ns, int earlier, line_reader *take,
+                  void *context)
 {
-    AUTO_FREE char *previous = logdir_last_rotated(directory);
-    read_file(previous, since_ns, take, context);
-    char current[PATH_MAX];
-    snprintf(current, sizeof(current), "%s/" LOG_CURRENT, directory);
-    read_file(current, 0, take, context);
+    AUTO_BUFFER struct buffer paths = {0};
+    logdir_list_recent(directory, since_ns, earlier, &paths);
+    buffer_printf(&paths, "%s/" LOG_CURRENT "%c", directory, '\0');
+    for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
+        read_file(paths.data + at, take, context);
     malloc_trim(0); /* or the decompressor's window would stay resident */
 }
 
-void replay_log(const char *directory, struct replayed **watches, size_t n)
+/* A save is written some time after the moment that it tells of, hence the earlier file. */
+void replay_log(const char *directory, uint64_t saved_ns, struct replayed **watches, size_t n)
 {
     if (n == 0)
         return;
     qsort(watches, n, sizeof(struct replayed *), compare_items);
-    replay_lines(directory, 0, take_line, &(struct sorted){watches, n});
+    replay_lines(directory, saved_ns, 1, take_line, &(struct sorted){watches, n});
 }

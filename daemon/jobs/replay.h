@@ -1,7 +1,8 @@
 /* What the log holds of each watch beyond its saved state.
  *
- * State is saved far less often than samples are logged. After a crash the last two log files tell
- * how far each stream really got, so that its next record neither repeats a count nor drops one. */
+ * State is saved far less often than samples are logged. After a crash the log's files since then
+ * tell how far each stream really got, so that its next record neither repeats a count nor drops
+ * one. */
 #pragma once
 
 #include "daemon/watch/watch.h"
@@ -17,8 +18,8 @@ struct replayed {
 
 typedef void line_reader(const char *line, size_t size, void *context);
 
-/* Reads the whole lines of the current file, and first those of the one before, unless that was
- * last written before the wall time `since_ns`. */
-void replay_lines(const char *directory, uint64_t since_ns, line_reader *take, void *context);
-/* Sorts the array. */
-void replay_log(const char *directory, struct replayed **watches, size_t n);
+/* Reads the whole lines of the files that logdir_list_recent() gives, and of the current one. */
+void replay_lines(const char *directory, uint64_t since_ns, int earlier, line_reader *take,
+                  void *context);
+/* `saved_ns` is the wall time at which the state was last written. Sorts the array. */
+void replay_log(const char *directory, uint64_t saved_ns, struct replayed **watches, size_t n);

@@ -2,8 +2,8 @@
 
 #include "daemon/jobs/checkpoint.h"
 #include "daemon/jobs/orphans.h"
-#include "daemon/jobs/pattern.h"
 #include "daemon/jobs/replay.h"
+#include "daemon/jobs/unseen.h"
 #include "daemon/journal.h"
 #include "daemon/source/proc.h"
 #include "util/clock.h"
@@ -41,6 +41,18 @@ static void prepay(struct ledger *ledger, size_t event, uint64_t count)
         ledger->since_ns = monotonic_ns();
 }
 
+/* Whether the log has exact counts from counters that the state never knew of. */
+static bool has_lost_counters(const struct watch *watch, const struct replayed *log)
+{
+    for (size_t e = 0; !lease_is_live(&watch->lease) && e < watch->ledger.plan->list.n; e++) {
+        const struct tally *total = &watch->ledger.totals[e], *logged = &log->totals[e];
+        if (logged->count > total->count && logged->running >= logged->enabled &&
+            total->running >= total->enabled)
+            return true;
+    }
+    return false;
+}
+
 /* Brings the totals and the time up to now. */
 static void catch_up(struct watch *watch, const struct replayed *log, bool same_boot)
 {
@@ -53,6 +65,7 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
     if (!watch->dormant && !LIST_EMPTY(&ledger->taps))
         ledger_collect(ledger, watch->watches->scheduler->round, &now);
     ledger_settle(ledger, 0, ledger->n_slots, row);
+    watch->interrupted |= has_lost_counters(watch, log);
     for (size_t e = 0; e < ledger->plan->list.n; e++) {
         struct tally *total = &ledger->totals[e];
         if (watch->interrupted && log->totals[e].count > total->count)
@@ -177,35 +190,6 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
     bind_again(daemon, revival, same_boot);
 }
 
-static bool might_be_its(const struct job *job, const char *entry)
-{
-    const struct search *search;
-    LIST_FOREACH(search, &job->searches, link)
-        for (const char *part = search->pattern; *part; part = pattern_rest(part))
-            if (pattern_match_first(part, entry))
-                return true;
-    JOB_FOREACH_NAME(name, job)
-        if (streq(strrchr(name, '/') ? strrchr(name, '/') + 1 : name, entry))
-            return true;
-    return false;
-}
-
-/* A cgroup may have come and gone while no daemon ran. The old inotify descriptor, which went on
- * listening, tells; without it no job can be sure. */
-static void check_unseen(struct jobs *jobs, int notifier_fd)
-{
-    AUTO_BUFFER struct buffer made = {0};
-    bool whole = notifier_fd >= 0 && notifier_read_left(notifier_fd, &made);
-    struct job *job;
-    TAILQ_FOREACH(job, &jobs->list, link) {
-        bool doubt = !whole;
-        for (size_t at = 0; !doubt && at < made.size; at += strlen(made.data + at) + 1)
-            doubt = might_be_its(job, made.data + at);
-        if (doubt && !job->watch->interrupted)
-            discovery_miss(job, NULL, FLAW_RESTART);
-    }
-}
-
 /* Takes the watch, even if memory is short. Returns how many revivals that has made. */
 static size_t prepare(struct revival *revival, struct watch *watch, json_t *saved, bool orphan)
 {
@@ -277,7 +261,7 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     for (size_t i = 0; i < n; i++)
         if (json_get_bool(revivals[i].saved, "logged"))
             logged[n_logged++] = &revivals[i].replayed;
-    replay_log(daemon->config->log_dir, logged, n_logged);
+    replay_log(daemon->config->log_dir, legacy.saved_ns, logged, n_logged);
 
     /* Followers come after the jobs that they follow. */
     for (int followers = 0; followers <= 1; followers++)
@@ -294,7 +278,7 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     }
 
     struct job *job;
-    check_unseen(&daemon->jobs, legacy.notifier_fd);
+    unseen_check(&daemon->jobs, &legacy);
     TAILQ_FOREACH(job, &daemon->jobs.list, link) {
         watch_lease(job->watch);
         job_review(job, true);

@@ -25,6 +25,12 @@ static void on_vanished(struct lookout *lookout, const char *name)
     searches->vanished(searches, name);
 }
 
+static void on_blinded(struct lookout *lookout)
+{
+    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    searches->blinded(searches);
+}
+
 static void release(struct shared_lookout *shared)
 {
     if (--shared->references > 0)
@@ -51,8 +57,9 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
     if (!shared)
         return -ENOMEM;
     memcpy(shared->parents, pattern, length);
-    shared->lookout = (struct lookout){searches->scopes, shared->parents, DIRECTORIES_MAX,
-                                       .appeared = on_appeared, .vanished = on_vanished};
+    shared->lookout =
+        (struct lookout){searches->scopes,        shared->parents,         DIRECTORIES_MAX,
+                         .appeared = on_appeared, .vanished = on_vanished, .blinded = on_blinded};
     shared->searches = searches;
     shared->references = 1;
     LIST_INSERT_HEAD(&searches->lookouts, shared, link);
@@ -144,6 +151,18 @@ void searches_find_owners(struct searches *searches, const char *name, struct bu
         LIST_FOREACH(search, lists[i], index_link)
             if (pattern_match(search->pattern, name, NULL))
                 add_once(owners, search->owner);
+}
+
+/* A report can end a job, and with it the last search that has some lookout. */
+void searches_reread(struct searches *searches)
+{
+    for (struct shared_lookout *shared = LIST_FIRST(&searches->lookouts), *next; shared;
+         shared = next) {
+        shared->references++;
+        lookout_reread(&shared->lookout);
+        next = LIST_NEXT(shared, link);
+        release(shared);
+    }
 }
 
 void search_list_report(const struct search_list *list)

@@ -8,13 +8,15 @@
 
 LIST_HEAD(search_list, search);
 
-/* Set the first three; zero the rest. */
+/* Set the first four; zero the rest. */
 struct searches {
     struct scopes *scopes;
     /* A cgroup has appeared near what some search wants. Whether it matches is still to be seen. */
     void (*appeared)(struct searches *searches, const char *name);
     /* One has gone. Without a name, any may have come and gone unseen. */
     void (*vanished)(struct searches *searches, const char *name);
+    /* For want of a descriptor, some may go unseen until searches_reread(). */
+    void (*blinded)(struct searches *searches);
     LIST_HEAD(, shared_lookout) lookouts;
     /* The searches that have an owner: by their last component where that is plain text. */
     struct search_list plain[SEARCH_BUCKETS];
@@ -39,6 +41,7 @@ void search_list_move(struct search_list *to, struct search_list *from);
 void search_list_set_owner(struct search_list *list, void *owner);
 /* Fills `owners` with a pointer for each owner whose list matches. */
 void searches_find_owners(struct searches *searches, const char *name, struct buffer *owners);
+void searches_reread(struct searches *searches);
 /* Reports what is there now. */
 void search_list_report(const struct search_list *list);
 /* `id`, unless NULL, receives the job's id by the first pattern that matches. */

@@ -3,10 +3,15 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "daemon/hash.h"
 #include "util/file.h"
 
 #define NAME "state.jsonl"
 #define NEW_NAME "state.new"
+#define PIECE_SIZE ((size_t)64 << 10)
+#define SEAL_KEY ",\"sum\":\""
+#define SEAL SEAL_KEY "%08x\"}"
+#define SEAL_SIZE (sizeof(SEAL_KEY "12345678\"}") - 1)
 
 int statefile_open(struct statefile *file, const char *directory, struct error *error)
 {
@@ -45,6 +50,37 @@ void statefile_close(struct statefile *file)
     free(TAKE(file->path));
 }
 
+static int write_sealed(int fd, const char *lines, size_t size)
+{
+    AUTO_BUFFER struct buffer sealed = {0};
+    int r = 0;
+    for (const char *line = lines, *end; r == 0 && line < lines + size; line = end + 1) {
+        end = memchr(line, '\n', (size_t)(lines + size - line));
+        size_t before_brace = (size_t)(end - line) - 1;
+        buffer_add(&sealed, line, before_brace);
+        buffer_printf(&sealed, SEAL "\n", bytes_hash(line, before_brace));
+        if (sealed.size < PIECE_SIZE && end + 1 < lines + size)
+            continue;
+        r = sealed.failed ? -ENOMEM : fd_write(fd, sealed.data, sealed.size, NULL);
+        buffer_clear(&sealed);
+    }
+    return r;
+}
+
+bool statefile_unseal(char *line, size_t *size)
+{
+    size_t before = *size - SEAL_SIZE;
+    if (*size < SEAL_SIZE || memcmp(line + before, SEAL_KEY, sizeof(SEAL_KEY) - 1) != 0)
+        return true;
+    char seal[SEAL_SIZE + 1];
+    snprintf(seal, sizeof(seal), SEAL, bytes_hash(line, before));
+    if (memcmp(line + before, seal, SEAL_SIZE) != 0)
+        return false;
+    line[before] = '}';
+    *size = before + 1;
+    return true;
+}
+
 /* A kill can cut a write short at any page. */
 static int write_batch(int fd, const struct buffer *lines)
 {
@@ -54,8 +90,8 @@ static int write_batch(int fd, const struct buffer *lines)
         n++;
     char head[64];
     int size = snprintf(head, sizeof(head), "{\"type\":\"batch\",\"lines\":%zu}\n", n);
-    int r = n > 1 ? fd_write(fd, head, (size_t)size, NULL) : 0;
-    return r ?: fd_write(fd, lines->data, lines->size, NULL);
+    int r = n > 1 ? write_sealed(fd, head, (size_t)size) : 0;
+    return r ?: write_sealed(fd, lines->data, lines->size);
 }
 
 int statefile_append(struct statefile *file, const struct buffer *lines)
@@ -79,7 +115,7 @@ int statefile_begin_snapshot(struct statefile *file)
 
 int statefile_add_to_snapshot(struct statefile *file, const struct buffer *lines)
 {
-    return lines->failed ? -ENOMEM : fd_write(file->new_fd, lines->data, lines->size, NULL);
+    return lines->failed ? -ENOMEM : write_sealed(file->new_fd, lines->data, lines->size);
 }
 
 /* From the file, since with thousands of jobs it can come to megabytes. */

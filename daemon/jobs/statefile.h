@@ -2,7 +2,10 @@
  * It grows by appending, and is now and then replaced by a snapshot. Everything here blocks.
  *
  * Lines that are appended together hold only together, as when one says that a removal has been
- * handled and another has its counts. A "batch" line before them gives their number. */
+ * handled and another has its counts. A "batch" line before them gives their number.
+ *
+ * Each line is an object, and is sealed as it is written: its last member is "sum", a hash of all
+ * that comes before. */
 #pragma once
 
 #include <sys/types.h>
@@ -23,6 +26,9 @@ struct statefile {
 /* Close it even on failure. */
 int statefile_open(struct statefile *file, const char *directory, struct error *error);
 void statefile_close(struct statefile *file);
+
+/* Takes the seal off a line that has no newline, if it has one. False if that does not match. */
+bool statefile_unseal(char *line, size_t *size);
 
 int statefile_append(struct statefile *file, const struct buffer *lines);
 

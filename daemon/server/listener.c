@@ -17,6 +17,7 @@
 /* In a flood an admin waits for all of these to be refused. Those who find no room wait in
  * connect(). */
 #define BACKLOG 256
+#define REST_US 50000
 
 static void refuse(int fd, const struct error *error)
 {
@@ -39,6 +40,22 @@ static bool is_intruder(const struct listener *listener, int fd)
            (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
 }
 
+static int on_rested(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct listener *listener = data;
+    listener->rest = sd_event_source_disable_unref(listener->rest);
+    sd_event_source_set_enabled(listener->source, SD_EVENT_ON);
+    return 0;
+}
+
+/* A connection that can be neither taken nor refused would keep the loop spinning. */
+static void rest(struct listener *listener)
+{
+    if (sd_event_add_time_relative(listener->daemon->loop, &listener->rest, CLOCK_MONOTONIC,
+                                   REST_US, 1000, on_rested, listener) >= 0)
+        sd_event_source_set_enabled(listener->source, SD_EVENT_OFF);
+}
+
 /* Returns whether to go on. An admin's request is served before the next connection is taken, so
  * that hooks which have queued up take effect in the order in which they came. */
 static bool take_connection(struct listener *listener, int socket)
@@ -54,6 +71,8 @@ static bool take_connection(struct listener *listener, int socket)
     } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
         return LIST_FIRST(&listener->connections)->account != NULL;
     }
+    if (fd < 0 && is_shortage(-errno))
+        rest(listener);
     bool refused = fd >= 0;
     if (refused)
         refuse(fd, &error);
@@ -185,6 +204,7 @@ void listener_close(struct listener *listener)
         unlink(listener->bound);
     free(TAKE(listener->bound));
     listener->source = sd_event_source_disable_unref(listener->source);
+    listener->rest = sd_event_source_disable_unref(listener->rest);
     fd_close(&listener->spare_fd);
 }
 

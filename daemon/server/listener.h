@@ -10,9 +10,10 @@ struct daemon;
 struct listener {
     struct daemon *daemon;
     sd_event_source *source;
-    char *bound;   /* the path, if this process made it and must remove it */
-    int spare_fd;  /* given up for a moment to tell a client that none is left */
-    bool had_turn; /* the loop's last */
+    sd_event_source *rest; /* while even the spare descriptor is not to be had */
+    char *bound;           /* the path, if this process made it and must remove it */
+    int spare_fd;          /* given up for a moment to tell a client that none is left */
+    bool had_turn;         /* the loop's last */
     size_t n_connections;
     LIST_HEAD(, connection) connections;
 };

@@ -11,11 +11,13 @@
 
 #define DIRECTORY_MODE 0750
 #define FILE_MODE 0640
+#define TIME_FORMAT "%Y%m%dT%H%M%S"
 #define ROTATED_PATTERN "hpcd-[0-9]???????T??????.??????Z.jsonl"
 
 int logdir_open(struct logdir *dir, const char *path, struct error *error)
 {
     *dir = (struct logdir){.path = strdup(path), .lock_fd = -1, .fd = -1};
+    dir->wall_offset_ns = wall_ns() - monotonic_ns();
     if (!dir->path || asprintf(&dir->current, "%s/" LOG_CURRENT, path) < 0) {
         dir->current = NULL;
         return error_memory(error);
@@ -107,24 +109,6 @@ static off_t trim_torn_line(const char *path)
     return end < size && ftruncate(fd, end) < 0 ? size : end;
 }
 
-int logdir_rotate(struct logdir *dir)
-{
-    fd_close(&dir->fd);
-    if (trim_torn_line(dir->current) <= 0)
-        return 0;
-    char path[PATH_MAX];
-    for (uint64_t us = wall_ns() / NS_PER_US;; us++) {
-        char time[32];
-        struct tm utc;
-        strftime(time, sizeof(time), "%Y%m%dT%H%M%S",
-                 gmtime_r(&(time_t){(time_t)(us / 1000000)}, &utc));
-        snprintf(path, sizeof(path), "%s/hpcd-%s.%06uZ.jsonl", dir->path, time,
-                 (unsigned)(us % 1000000));
-        if (access(path, F_OK) < 0)
-            return rename(dir->current, path) < 0 ? negative_errno() : 0;
-    }
-}
-
 static int is_plain(const struct dirent *entry)
 {
     return fnmatch(ROTATED_PATTERN, entry->d_name, 0) == 0;
@@ -145,16 +129,62 @@ char *logdir_last_plain(const struct logdir *dir, const char *before)
     return name;
 }
 
-char *logdir_last_rotated(const char *directory)
+static uint64_t time_of(const char *name)
 {
+    struct tm utc = {0};
+    const char *rest = strptime(name, "hpcd-" TIME_FORMAT ".", &utc);
+    time_t seconds = rest ? timegm(&utc) : 0;
+    return seconds > 0 ? (uint64_t)seconds * 1000000 + MIN(strtoul(rest, NULL, 10), 999999) : 0;
+}
+
+int logdir_rotate(struct logdir *dir)
+{
+    fd_close(&dir->fd);
+    if (trim_torn_line(dir->current) <= 0)
+        return 0;
     AUTO_FREE struct dirent **entries = NULL;
-    int n = scandir(directory, &entries, is_rotated, alphasort);
-    char *path = NULL;
-    if (n > 0 && asprintf(&path, "%s/%s", directory, entries[n - 1]->d_name) < 0)
-        path = NULL;
-    while (n-- > 0)
-        free(entries[n]);
-    return path;
+    int n = scandir(dir->path, &entries, is_rotated, alphasort);
+    if (n < 0)
+        return negative_errno();
+    uint64_t newest_us = 0;
+    for (; n-- > 0; free(entries[n]))
+        newest_us = newest_us ?: time_of(entries[n]->d_name);
+
+    /* Restarts, retention and readers all go by the order of the names, whatever the clock does. */
+    char path[PATH_MAX];
+    for (uint64_t now_us = wall_ns() / NS_PER_US, us = MAX(now_us, newest_us + 1);; us++) {
+        char time[32];
+        struct tm utc;
+        strftime(time, sizeof(time), TIME_FORMAT,
+                 gmtime_r(&(time_t){(time_t)(us / 1000000)}, &utc));
+        snprintf(path, sizeof(path), "%s/hpcd-%s.%06uZ.jsonl", dir->path, time,
+                 (unsigned)(us % 1000000));
+        if (access(path, F_OK) < 0)
+            return rename(dir->current, path) < 0 ? negative_errno() : 0;
+    }
+}
+
+void logdir_list_recent(const char *directory, uint64_t since_ns, int earlier, struct buffer *paths)
+{
+    AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FREE struct dirent **entries = NULL;
+    int n = fd < 0 ? 0 : scandirat(fd, ".", &entries, is_rotated, alphasort), first = n;
+    struct stat status;
+    while (first > 0 && fstatat(fd, entries[first - 1]->d_name, &status, 0) == 0 &&
+           timespec_ns(status.st_mtim) >= since_ns)
+        first--;
+    for (int i = 0; i < n; free(entries[i++]))
+        if (i >= first - earlier && i >= n - LOG_RECENT_MAX)
+            buffer_printf(paths, "%s/%s%c", directory, entries[i]->d_name, '\0');
+}
+
+/* A step ahead of the wall clock makes no file older. One whose time the clock would not have
+ * reached without a step was written after it. */
+static uint64_t time_left(const struct logdir *dir, uint64_t written_ns, uint64_t keep_ns)
+{
+    uint64_t wall = wall_ns(), unstepped = monotonic_ns() + dir->wall_offset_ns;
+    uint64_t now = written_ns <= unstepped ? MIN(wall, unstepped) : wall;
+    return written_ns + keep_ns - MIN(now, written_ns + keep_ns);
 }
 
 uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)
@@ -162,7 +192,7 @@ uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)
     AUTO_CLOSE int fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO_FREE struct dirent **entries = NULL;
     int n = fd < 0 ? 0 : scandirat(fd, ".", &entries, is_rotated, alphasort);
-    uint64_t now = wall_ns(), kept = 0, next = 0;
+    uint64_t kept = 0, next = 0;
     while (n-- > 0) {
         AUTO_FREE struct dirent *entry = entries[n];
         struct stat status;
@@ -170,12 +200,12 @@ uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)
             continue;
         /* The newest is kept whatever its size, or a small limit would keep nothing at all. */
         bool newest = kept == 0;
-        uint64_t expiry = timespec_ns(status.st_mtim) + limits->keep_age_ns;
+        uint64_t left = time_left(dir, timespec_ns(status.st_mtim), limits->keep_age_ns);
         kept += (uint64_t)status.st_size;
-        if (expiry <= now || (kept > limits->keep_size && !newest))
+        if (left == 0 || (kept > limits->keep_size && !newest))
             unlinkat(fd, entry->d_name, 0);
-        else if (next == 0 || expiry < next)
-            next = expiry;
+        else if (next == 0 || left < next)
+            next = left;
     }
-    return next;
+    return next ? monotonic_ns() + next : 0;
 }

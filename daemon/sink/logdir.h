@@ -8,8 +8,10 @@
 #include <sys/types.h>
 
 #include "daemon/config.h"
+#include "util/buffer.h"
 
 #define LOG_CURRENT "hpcd.jsonl"
+#define LOG_RECENT_MAX 16
 
 struct logdir {
     char *path;
@@ -18,6 +20,7 @@ struct logdir {
     int fd; /* -1 until there is something to write */
     ino_t inode;
     off_t size;
+    uint64_t wall_offset_ns; /* from the monotonic clock, at the start */
 };
 
 /* Makes the directory, and locks it against a second daemon. Close it even on failure. */
@@ -36,10 +39,12 @@ enum displacement {
 enum displacement logdir_displaced(struct logdir *dir);
 /* Puts the current file aside, even one from an earlier run. */
 int logdir_rotate(struct logdir *dir);
-/* The path of the newest rotated file, to be freed; or NULL. */
-char *logdir_last_rotated(const char *directory);
+/* Appends the paths, each with its terminator and oldest first, of the rotated files that were last
+ * written at or after a wall time, and of so many `earlier` ones; LOG_RECENT_MAX at most. */
+void logdir_list_recent(const char *directory, uint64_t since_ns, int earlier,
+                        struct buffer *paths);
 /* The name of the newest that is not compressed, and sorts before `before` if that is given. */
 char *logdir_last_plain(const struct logdir *dir, const char *before);
-/* Deletes rotated files that the limits no longer allow. Returns the wall time at which the next
- * one expires, or 0. */
+/* Deletes rotated files that the limits no longer allow. Returns the monotonic time at which the
+ * next one expires, or 0. */
 uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits);

@@ -40,6 +40,7 @@ struct logwriter {
     struct log_limits limits;
     bool new_limits;
     bool stopping;
+    uint64_t stalled_at; /* one more than what was completed when a wait last gave up */
 };
 
 static void swap(struct buffer *a, struct buffer *b)
@@ -106,11 +107,11 @@ static void report(struct logwriter *writer, int r)
     writer->failure = r;
 }
 
-static void wait_until(struct logwriter *writer, clockid_t clock, uint64_t deadline_ns)
+static void wait_until(struct logwriter *writer, uint64_t deadline_ns)
 {
     struct timespec deadline = timespec_from_ns(deadline_ns);
     if (deadline_ns)
-        pthread_cond_clockwait(&writer->changed, &writer->lock, clock, &deadline);
+        pthread_cond_clockwait(&writer->changed, &writer->lock, CLOCK_MONOTONIC, &deadline);
     else
         pthread_cond_wait(&writer->changed, &writer->lock);
 }
@@ -164,16 +165,16 @@ static void *write_log(void *argument)
         pthread_mutex_lock(&writer->lock);
         pthread_cond_broadcast(&writer->progressed);
         pthread_mutex_unlock(&writer->lock);
-        expiry = tidy(writer, limits, prune || (expiry && wall_ns() >= expiry), size, expiry);
+        expiry = tidy(writer, limits, prune || (expiry && monotonic_ns() >= expiry), size, expiry);
 
         pthread_mutex_lock(&writer->lock);
         bool idle = r == 0 && writer->queued.size == 0;
         if ((r < 0 && last_try) || (idle && writer->stopping))
             break;
         if (r < 0 && !writer->stopping)
-            wait_until(writer, CLOCK_MONOTONIC, monotonic_ns() + RETRY_NS);
+            wait_until(writer, monotonic_ns() + RETRY_NS);
         else if (idle && !writer->new_limits && !writer->pack.busy)
-            wait_until(writer, CLOCK_REALTIME, expiry);
+            wait_until(writer, expiry);
     }
     pthread_mutex_unlock(&writer->lock);
     logpack_stop(&writer->pack);
@@ -271,9 +272,9 @@ void logwriter_wait(struct logwriter *writer, uint64_t mark)
     struct timespec deadline = timespec_from_ns(monotonic_ns() + WAIT_PATIENCE_NS);
     pthread_mutex_lock(&writer->lock);
     while (writer->completed < mark && !writer->failure &&
-           pthread_cond_clockwait(&writer->progressed, &writer->lock, CLOCK_MONOTONIC, &deadline) ==
-               0)
-        continue;
+           writer->stalled_at != writer->completed + 1)
+        if (pthread_cond_clockwait(&writer->progressed, &writer->lock, CLOCK_MONOTONIC, &deadline))
+            writer->stalled_at = writer->completed + 1;
     pthread_mutex_unlock(&writer->lock);
 }
 

@@ -24,7 +24,7 @@ void logwriter_submit(struct logwriter *writer, struct buffer *batch);
 /* Bytes submitted and not yet written. */
 size_t logwriter_backlog(const struct logwriter *writer);
 /* On another thread, waits until all that was submitted at the mark is written, or the disk has
- * failed or taken too long. */
+ * failed or taken too long. A disk that has done nothing since then is not waited for again. */
 uint64_t logwriter_mark(const struct logwriter *writer);
 void logwriter_wait(struct logwriter *writer, uint64_t mark);
 /* The negative errno of the write that is being retried, or 0. */

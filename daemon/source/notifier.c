@@ -147,17 +147,18 @@ void notifier_suspend(struct notifier *notifier)
     notifier->source = sd_event_source_disable_unref(notifier->source);
 }
 
-bool notifier_read_left(int fd, struct buffer *names)
+bool notifier_read_left(int fd, struct buffer *made, struct buffer *removed)
 {
     struct events events;
     bool whole = true;
     while (events_read(&events, fd))
         for (const struct inotify_event *event; (event = events_next(&events));) {
             whole &= !(event->mask & IN_Q_OVERFLOW);
-            if (event->mask & IN_CREATE)
-                buffer_add(names, event->name, strlen(event->name) + 1);
+            if (event->mask & (IN_CREATE | IN_DELETE))
+                buffer_add(event->mask & IN_CREATE ? made : removed, event->name,
+                           strlen(event->name) + 1);
         }
-    return whole && !names->failed;
+    return whole && !made->failed && !removed->failed;
 }
 
 bool notifier_is_drained(const struct notifier *notifier)

@@ -29,9 +29,9 @@ int notifier_new(sd_event *loop, struct notifier **result);
 void notifier_free(struct notifier *notifier);
 /* Leaves it listening, in its vault, for the next daemon to learn what it missed. */
 void notifier_suspend(struct notifier *notifier);
-/* Reads such a descriptor dry. `names` receives those of the directories that were made, each with
- * its terminator. Returns false if some are missing. */
-bool notifier_read_left(int fd, struct buffer *names);
+/* Reads such a descriptor dry. The buffers receive the names of the directories that were made and
+ * removed, each with its terminator. Returns false if some are missing. */
+bool notifier_read_left(int fd, struct buffer *made, struct buffer *removed);
 
 /* Whether everything that has happened so far has been told. */
 bool notifier_is_drained(const struct notifier *notifier);

@@ -7,6 +7,8 @@
 #include "daemon/source/view.h"
 #include "util/clock.h"
 
+#define SPENT_MAX 256
+
 /* A source on its way through a worker. It holds a reference. */
 struct opening {
     struct task task;
@@ -63,6 +65,7 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
 
 void scheduler_destroy(struct scheduler *scheduler)
 {
+    buffer_free(&scheduler->spent);
     worker_free(scheduler->admin_worker);
     worker_free(scheduler->user_worker);
     worker_free(scheduler->closer);
@@ -268,7 +271,7 @@ void source_trim(struct source *source)
 static void closing_run(struct task *task)
 {
     struct source *source = CONTAINER_OF(task, struct source, closing);
-    if (!source->pinned)
+    if (!source->pinned && !source->spent)
         vault_remove(&source->name);
     source_close(source);
 }
@@ -276,11 +279,22 @@ static void closing_run(struct task *task)
 static void closing_done(struct task *task)
 {
     struct source *source = CONTAINER_OF(task, struct source, closing);
+    if (source->spent)
+        buffer_add(&source->scheduler->spent, &source->name, sizeof(source->name));
     scope_unref(source->scope);
     recipe_unref(source->recipe);
     free(source->takers);
     switches_free(source->switches);
     free(source);
+}
+
+/* Its last counts are only in memory until the next save. But counters that would compete for the
+ * PMU must go now, and a disk that hangs must not fill the store. */
+static bool can_wait_for_a_save(const struct source *source)
+{
+    return vault_available() &&
+           (source->scope->gone || (source->scope->kind == SCOPE_CGROUP && !source->takers)) &&
+           source->scheduler->spent.size < SPENT_MAX * sizeof(struct vault_name);
 }
 
 void source_unref(struct source *source)
@@ -296,6 +310,7 @@ void source_unref(struct source *source)
         return;
     }
     source->pinned = source->scheduler->suspended;
+    source->spent = !source->pinned && can_wait_for_a_save(source);
     rota_withdraw(&source->scheduler->rota, source);
     LIST_REMOVE(source, link);
     source->scheduler->n_sources--;

@@ -15,6 +15,9 @@ struct scheduler {
     size_t n_sources;
     size_t n_descriptors;
     bool suspended; /* sources are left in their vaults, for the next daemon */
+    /* The names of vaults that only a crash before the next save needs. Whoever saves removes them.
+     */
+    struct buffer spent;
 
     /* Ordinary users wait behind each other, never in front of an admin. */
     struct worker *admin_worker;

@@ -83,6 +83,7 @@ struct source {
     bool metered; /* so its counters can outlast its descriptors */
     LIST_HEAD(, source_follower) followers;
     bool pinned; /* its rows and its vault stay, even with no user */
+    bool spent;  /* it is being closed, and its vault stays until the next save */
     struct vault_name name;
     unsigned references;
     struct task closing;

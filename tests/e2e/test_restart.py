@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from harness import ALICE, MS, check_stream, compat, until
+from harness.state import unsealed
 
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
@@ -165,7 +166,9 @@ def test_a_watch_whose_scope_is_lost_does_not_count_the_system(daemon, cgroup, h
     watch = daemon.control.detach(cgroup=cgroup.name, events=hit)
     daemon.wait_until_saved()
     with daemon.down(signal.SIGKILL):
-        daemon.state_file.write_text(daemon.state_file.read_text().replace('"scope"', '"scrap"'))
+        daemon.state_file.write_text(
+            unsealed(daemon.state_file.read_text()).replace('"scope"', '"scrap"')
+        )
     assert daemon.logged_stream(watch).summary["end"] == "not-attached"
 
 
