@@ -12,6 +12,7 @@ dist_manual_DATA = \
 	docs/counters.md \
 	docs/engines.md \
 	docs/events.md \
+	docs/faults.md \
 	docs/filter.md \
 	docs/influx.md \
 	docs/install.md \

@@ -115,6 +115,7 @@ def test_retention_by_age_at_the_start_and_on_an_idle_daemon(rig):
 def test_the_log_goes_on_when_its_file_is_taken_away(rig, daemon, hit, mishap):
     workload = rig.workload("gate", "hits=10", "gate", "hits=200")
     watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=5 * MS)
+    other = daemon.watch(pid=workload.pid, events=hit, interval_ns=5 * MS)
     workload.advance()
     wait_for_samples(daemon, watch, 3)
     (current,) = daemon.log_files()
@@ -131,6 +132,7 @@ def test_the_log_goes_on_when_its_file_is_taken_away(rig, daemon, hit, mishap):
     until(lambda: any(r["type"] == "header" for r in daemon.log(watch)), "a new header")
     workload.finish()
     until(lambda: daemon.watches() == {}, "the watch to end")
+    assert other.end().totals == {hit: 210}
     daemon.stop()
 
     assert all(check_file(path) for path in daemon.log_files())
@@ -155,7 +157,7 @@ def test_a_summary_is_not_lost_with_a_deleted_file(rig, daemon, hit):
 def test_a_full_disk_costs_resolution_and_no_counts(rig, hit):
     daemon = rig.daemon(start=False)
     daemon.log_dir.mkdir()
-    mount = 'mount -t tmpfs -o size=24m none "$0" && exec "$@"'
+    mount = 'mount -t tmpfs -o size=24m,mode=750 none "$0" && exec "$@"'
     daemon.argv[:0] = ["unshare", "--mount", "sh", "-c", mount, daemon.log_dir]
     daemon.start()
     daemon.log_dir = Path(f"/proc/{daemon.process.pid}/root{daemon.log_dir}")

@@ -1,0 +1,112 @@
+/* Preloaded into hpcd: allocations that fail, a disk that hangs, and a wall clock of its own.
+ *
+ * The test sets these in the file that HPCD_MISHAPS names, which both sides map. See mishaps.py. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NS_PER_S 1000000000
+
+struct controls {
+    _Atomic int64_t allocations;  /* so far */
+    _Atomic int64_t refuse_from;  /* the number of the first that fails */
+    _Atomic int64_t refuse_until; /* and of the first that no longer does */
+    _Atomic int64_t refuse_every; /* unless 0, each of its multiples fails too */
+    _Atomic int64_t refused;
+    _Atomic int64_t hurry; /* a thread that was refused memory does not sleep */
+    _Atomic int64_t wall_offset_ns;
+    _Atomic int64_t hangs; /* whether writes below `folder` wait */
+    _Atomic int64_t hanging;
+    char folder[256];
+};
+
+static struct controls *controls;
+static __thread bool was_refused __attribute__((tls_model("initial-exec")));
+
+#define NEXT(name)                              \
+    ({                                          \
+        static __typeof__(name) *_Atomic next;  \
+        next = next ?: dlsym(RTLD_NEXT, #name); \
+        next;                                   \
+    })
+
+__attribute__((constructor)) static void map_controls(void)
+{
+    int fd = open(getenv("HPCD_MISHAPS") ?: "", O_RDWR | O_CLOEXEC);
+    void *page = mmap(NULL, sizeof(*controls), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
+        abort();
+    controls = page;
+    close(fd);
+}
+
+static bool refuse(void)
+{
+    if (!controls)
+        return false;
+    int64_t n = ++controls->allocations, every = controls->refuse_every;
+    was_refused =
+        (n >= controls->refuse_from && n < controls->refuse_until) || (every > 0 && n % every == 0);
+    if (was_refused) {
+        controls->refused++;
+        errno = ENOMEM;
+    }
+    return was_refused;
+}
+
+void *malloc(size_t size)
+{
+    return refuse() ? NULL : NEXT(malloc)(size);
+}
+
+void *calloc(size_t n, size_t size)
+{
+    return refuse() ? NULL : NEXT(calloc)(n, size);
+}
+
+void *realloc(void *old, size_t size)
+{
+    return size > 0 && refuse() ? NULL : NEXT(realloc)(old, size);
+}
+
+int nanosleep(const struct timespec *length, struct timespec *left)
+{
+    return was_refused && controls->hurry ? 0 : NEXT(nanosleep)(length, left);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int r = NEXT(clock_gettime)(clock, time);
+    if (r == 0 && controls && clock == CLOCK_REALTIME) {
+        int64_t ns = time->tv_sec * NS_PER_S + time->tv_nsec + controls->wall_offset_ns;
+        *time = (struct timespec){ns / NS_PER_S, ns % NS_PER_S};
+    }
+    return r;
+}
+
+static bool is_below(int fd, const char *folder)
+{
+    char link[32], path[sizeof(controls->folder)] = {0};
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0;
+}
+
+ssize_t write(int fd, const void *data, size_t size)
+{
+    if (controls && controls->hangs && is_below(fd, controls->folder)) {
+        controls->hanging++;
+        while (controls->hangs)
+            usleep(2000);
+        controls->hanging--;
+    }
+    return NEXT(write)(fd, data, size);
+}
