@@ -1,6 +1,7 @@
 """What the metrics endpoint costs: its size, and a scrape of 10,000 jobs on the BPF engine."""
 
 import contextlib
+import os
 import socket
 import statistics
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import rig
 
-JOBS = 10_000
+JOBS = int(os.environ.get("BENCH_JOBS", "10000"))
 WAKE_MS = 10_000
 ROUNDS = 15
 STRETCH_S = 5
