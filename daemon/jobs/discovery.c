@@ -88,8 +88,11 @@ void jobs_forget_dismissed(struct jobs *jobs)
  */
 static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
 {
-    /* An orphan's header can be from before its cgroup was handed over. */
-    bool orphan = !job->hooked && job->n_cgroups == 0 && job->owner == NO_OWNER;
+    /* An orphan's header can be from before its cgroup was handed over. Or a hook had named its
+     * owner, and then root's cgroup may join it as before. */
+    bool orphan =
+        !job->hooked && job->n_cgroups == 0 &&
+        (job->owner == NO_OWNER || (owner == NO_OWNER && job->watch->ledger.flaws & FLAW_RESTART));
     if (orphan || job_has_cgroup(job, scope->name))
         return true;
     return job->hooked ? !job->named && (owner == NO_OWNER || owner == job->owner)

@@ -48,6 +48,14 @@ static bool is_in_history(const struct history *history, const json_t *record)
     return latest && latest->run >= json_get_u64(record, "run");
 }
 
+/* A follower's header has no labels. */
+static bool counts_as_if_discovered(const json_t *header)
+{
+    return json_get_string(header, "job") && json_object_get(header, "labels") &&
+           !json_object_get(header, "rows") && !json_object_get(header, "cpus") &&
+           !json_get_bool(header, "per_step");
+}
+
 void orphans_find(struct orphans *orphans, const struct keeper *keeper, const struct legacy *legacy)
 {
     *orphans = (struct orphans){.headers = json_object()};
@@ -65,8 +73,7 @@ void orphans_find(struct orphans *orphans, const struct keeper *keeper, const st
     {
         json_auto_t *header = json_loads(json_string_value(item), 0, NULL);
         /* While the log's disk is full, an end can reach the state alone. */
-        if (json_get_bool(header, "discovered") && json_get_string(header, "job") &&
-            !is_in_history(&jobs->history, header))
+        if (counts_as_if_discovered(header) && !is_in_history(&jobs->history, header))
             json_object_set(orphans->headers, id, header);
         else
             json_object_del(orphans->headers, id);
@@ -97,6 +104,8 @@ struct watch *orphan_restore(struct jobs *jobs, const json_t *header, struct rec
     json_auto_t *state = json_pack("{s:b, s:{s:o, s:o}}", "logged", true, "job", "run",
                                    json_u64(json_get_u64(header, "run")), "owner",
                                    owner_describe(owner_restore(header)));
+    json_object_set(json_object_get(state, "job"), "labels", json_object_get(header, "labels"));
+    json_object_set(state, "started", json_boolean(!json_get_bool(header, "discovered")));
     struct watch_options options = {.interval_ns = json_get_u64(header, "interval_ns")};
     struct user self = user_self();
     struct watch *watch;

@@ -2,7 +2,10 @@
  *
  * Left alone, their cgroups would be discovered afresh and logged a second time. So a discovered
  * job that was running is given the state that it had at its header, from which the log brings it
- * up to date like any other; and one that had ended goes into the history. */
+ * up to date like any other; and one that had ended goes into the history.
+ *
+ * One that a hook had started, and that has logged counts, goes on as a discovered one too. Its own
+ * pattern is lost, so it is marked incomplete. */
 #pragma once
 
 #include "daemon/jobs/legacy.h"

@@ -163,6 +163,14 @@ static void bind_again(struct daemon *daemon, struct revival *revival, bool same
     }
 }
 
+static bool has_counted(const struct replayed *log)
+{
+    for (size_t e = 0; e < log->watch->ledger.plan->list.n; e++)
+        if (log->totals[e].count > 0)
+            return true;
+    return false;
+}
+
 static void revive(struct daemon *daemon, struct revival *revival, bool same_boot)
 {
     struct replayed *log = &revival->replayed;
@@ -172,7 +180,9 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
         orphan_conclude(&daemon->jobs, log->summary.data, log->summary.size);
         job_dismiss_saved(&daemon->jobs, json_object_get(job, "cgroups"), same_boot);
     }
-    if (log->summary.size > 0 || watch_enlist(watch) < 0) {
+    bool started = revival->orphan && json_get_bool(revival->saved, "started");
+    watch->ledger.flaws |= started ? FLAW_RESTART : 0;
+    if (log->summary.size > 0 || (started && !has_counted(log)) || watch_enlist(watch) < 0) {
         watch_free(watch);
         return;
     }

@@ -4,8 +4,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import until
+from harness import ALICE, until
 from harness.bystanders import Bystanders
+from harness.churn import Churn
 from harness.mishaps import Mishaps
 
 pytestmark = pytest.mark.needs("cgroup2")
@@ -83,6 +84,28 @@ def test_a_crash_after_a_long_hang_of_the_state_ends_no_job_twice(rig, hit):
     daemon.start()
     assert (list(daemon.jobs.running()), daemon.jobs.history(job="7")) == (["bystander"], [summary])
     bystanders.check(restarted=True)
+
+
+@pytest.mark.engines
+def test_a_started_job_that_was_never_saved_is_not_logged_a_second_time(rig, hit):
+    mishaps = Mishaps(rig, Churn.config(rig, hit), store=True)
+    daemon, jobs, cgroup = mishaps.daemon, mishaps.daemon.jobs, rig.subtree / "job_7"
+    daemon.wait_until_saved()
+    with mishaps.hung(daemon.state_dir):
+        watch = jobs.start("7", uid=ALICE.uid, labels={"k": "v"})["watch"]
+        jobs.start("idle")
+        jobs.work(jobs.make(cgroup), 100)
+        daemon.wait_for_logged(watch, hit, 100)
+        daemon.stop(signal.SIGKILL)
+    jobs.work(cgroup, 20)
+    daemon.start()
+    jobs.wait_for_counters(1)
+    assert list(jobs.running()) == ["7"]
+    jobs.work(cgroup, 3)
+    summary = jobs.stop("7")
+    assert (summary["watch"], summary["owner"], summary["labels"]) == (watch, ALICE.uid, {"k": "v"})
+    assert summary["totals"] == {hit: {"bpf": 123, "perf": 103}[rig.engine]}
+    assert "restart" in summary["incomplete"]
 
 
 @pytest.mark.needs("namespaces")

@@ -72,3 +72,17 @@ def test_damage_at_any_offset_gives_no_wrong_number(rig, hit):
         if damage is not cut:
             assert len(history) >= len(truths) - 1, what
         top.remove()
+
+
+def test_a_changed_digit_in_a_total_is_noticed(rig, hit):
+    top = rig.cgroup("top")
+    config = f"job_discovery = yes\njob_cgroups = {top.name}/job_%j\njob_events = {hit}\n"
+    daemon = rig.daemon(config, store=True)
+    live_a_little(daemon, top, hit)
+    state = daemon.state_file.read_text()
+    assert f'"{hit}":11}}' in state
+    daemon.state_file.write_text(state.replace(f'"{hit}":11}}', f'"{hit}":91}}'))
+    daemon.start()
+    assert "1 damaged line; what was running goes on" in daemon.process.err
+    assert all(summary["totals"] == {hit: 11} for summary in daemon.jobs.history(job="finished"))
+    assert "restart" in daemon.jobs.stop("running")["incomplete"]
