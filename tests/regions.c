@@ -183,6 +183,7 @@ static void many(long n)
     }
 }
 
+/* NOLINTBEGIN(misc-no-recursion): blocks nest */
 static char **run(char **steps);
 
 static void *run_thread(void *steps)
@@ -304,6 +305,7 @@ static char **run(char **steps)
     }
     return steps;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 int main(UNUSED int argc, char **argv)
 {

@@ -16,7 +16,7 @@ bool region_process_end_inherited(size_t region);
 int region_process_define(const char *name, int wall_only);
 int region_process_connect(void);
 
-int region_process_set_events(const char *events);
+int region_process_set_events(const char *text);
 size_t region_process_event_count(void);
 /* NULL past the last. */
 const struct region_event *region_process_event(size_t index);

@@ -88,7 +88,7 @@ static int try_once(uint64_t deadline_ns, struct error *error)
     /* In the place of a closed standard stream it would get the program's output. */
     if (r == 0 && received && (r = fcntl(*received, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)) < 0)
         r = error_errno(error, "cannot take memory for regions from hpcd");
-    for (size_t i = 0; i < fds.size / sizeof(int); i++)
+    for (size_t i = 0; received && i < fds.size / sizeof(int); i++)
         fd_close(&received[i]);
     return r;
 }

@@ -102,6 +102,10 @@ def test_regions_are_exact_with_nesting_threads_and_a_fork(rig, daemon, rdpmc):
     caller = Caller(rig)
     short, long = (region_totals(rig, daemon, caller, turns) for turns in (1_000_000, 3_000_000))
     each = 2 * (3_000_000 - 1_000_000)
+    own, inner, outer = (b - a for a, b in zip(short, long, strict=True))
     # The program's own totals leave its child out.
-    assert [b - a for a, b in zip(short, long, strict=True)] == [9 * each, 10 * each, 20 * each]
+    assert (own, inner) == (9 * each, 10 * each)
+    # The outer one includes the library's work for the inner, which varies by a few instructions:
+    # in the vDSO's clock as a second turns, and where a thread follows another in its slab.
+    assert outer == pytest.approx(20 * each, abs=100)
     assert 20_000_000 < short[1] < 20_100_000
