@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from . import host
 from .cgroup import Cgroup
 from .daemon import Daemon
-from .process import Process, User, Workload
+from .process import Process, User, Workload, kill_session
 
 P = TypeVar("P", bound=Process)
 
@@ -81,6 +81,10 @@ class Rig:
         self._processes.callback(process.check_sanitizers)
         self._processes.callback(process.kill)
         return process
+
+    def adopt_session(self, leader: int) -> None:
+        """Kill what is left of a session that one of its processes has started, before that one."""
+        self._processes.callback(kill_session, leader)
 
     def spawn(self, *argv: object, **options: Any) -> Process:
         """Start a command; the options are those of start_process()."""

@@ -33,6 +33,8 @@ class Terminal:
         until(lambda: self._run("list-sessions", check=False).returncode == 0, "tmux to answer")
         self.tmux("set", "-g", "status", "off")
         self.tmux("new", "-d", "-c", rig.folder, "-x", width, "-y", height, shell)
+        # A hang-up would not do: its SIGCONT can leave ASan's leak check spinning for ever.
+        rig.adopt_session(int(self.fact("pane_pid")))
         self.wait_for(PROMPT)
 
     def _run(self, *args: object, check: bool = True) -> subprocess.CompletedProcess[str]:
