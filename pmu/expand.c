@@ -18,11 +18,6 @@ static int rename_event(struct event *event, const char *name, struct error *err
 /* Moves the event into the list, unless it is there already. */
 static int take(struct event_list *list, struct event *event, struct error *error)
 {
-    /* As records will have it, since names that differ only in bytes that are not UTF-8 clash. */
-    AUTO_BUFFER struct buffer name = {0};
-    text_add_utf8(&name, event->name);
-    if (name.failed || rename_event(event, buffer_text(&name), error) < 0)
-        return error_memory(error);
     for (size_t i = 0; i < list->n; i++) {
         const struct event *other = &list->events[i];
         if (!streq(other->name, event->name))

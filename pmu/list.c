@@ -147,6 +147,12 @@ static void *shrink(void *array, size_t size)
 int event_list_parse(const char *text, enum event_mode mode, const struct sets *sets,
                      struct event_list *list, struct error *error)
 {
+    /* As records and the saved state will have it, so that names and limits hold there too. */
+    AUTO_BUFFER struct buffer valid = {0};
+    text_add_utf8(&valid, text);
+    text = buffer_text(&valid);
+    if (valid.failed)
+        return error_memory(error);
     if (strlen(text) > EVENT_LIST_MAX)
         return error_set(error, ERROR_EVENT,
                          "the event list is longer than %d bytes; split it over several watches",

@@ -284,6 +284,12 @@ static char *after(char *statement, const char *word, bool is_setting)
 static int parse_statement(char *statement, unsigned line, void *context, struct error *error)
 {
     struct parser *parser = context;
+    /* As the saved state will have it, so that names and limits hold there too. */
+    AUTO_BUFFER struct buffer valid = {0};
+    text_add_utf8(&valid, statement);
+    statement = (char *)buffer_text(&valid);
+    if (valid.failed)
+        return error_memory(error);
     char *rest;
     if (*statement == '[')
         return begin_section(parser, statement, line, error);
