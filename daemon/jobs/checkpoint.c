@@ -236,6 +236,38 @@ static void read_sources(struct watch *watch, const json_t *saved, source_finder
         steps_forget_children(&watch->steps);
 }
 
+bool checkpoint_is_id(const char *text)
+{
+    size_t n = strspn(text, "0123456789abcdefghijklmnopqrstuvwxyz");
+    return n == WATCH_ID_LENGTH && !text[n];
+}
+
+static bool is_target(const json_t *target, bool of_job)
+{
+    if (json_object_size(target) != 1)
+        return false;
+    return of_job ? json_get_string(target, "job") != NULL
+                  : json_get_u64(target, "pid") > 0 || json_get_string(target, "cgroup") ||
+                        json_get_bool(target, "system");
+}
+
+/* Whether a request could have asked for it. Its ids and numbers go into records as they are. */
+static bool is_possible(const json_t *saved, const struct watch_options *options)
+{
+    const json_t *target = json_object_get(saved, "target"), *value;
+    const char *continues = json_get_text(saved, "continues"), *key;
+    json_object_foreach((json_t *)saved, key, value)
+        if (json_integer_value(value) > (json_int_t)NUMBER_MAX && !streq(key, "samples"))
+            return false;
+    uint64_t interval = options->interval_ns;
+    return checkpoint_is_id(json_get_text(saved, "watch")) &&
+           (!*continues || checkpoint_is_id(continues)) &&
+           is_target(target, json_object_get(saved, "job") || json_object_get(saved, "follows")) &&
+           (interval == 0 || (interval >= FAST_INTERVAL_MIN_NS && interval <= INTERVAL_MAX_NS)) &&
+           options->per_cpu + options->per_socket + options->per_thread <= 1 &&
+           (!options->per_thread || json_object_get(target, "pid"));
+}
+
 static int create(struct watches *watches, const json_t *saved, struct watch **watch,
                   struct error *error)
 {
@@ -252,9 +284,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     };
     enum event_mode mode;
     json_t *target = json_object_get(saved, "target");
-    bool of_job = json_object_get(saved, "job") || json_object_get(saved, "follows");
-    if (strlen(json_get_text(saved, "watch")) != WATCH_ID_LENGTH || json_object_size(target) == 0 ||
-        of_job != (json_get_string(target, "job") != NULL) ||
+    if (!is_possible(saved, &options) ||
         event_mode_parse(json_get_text(saved, "mode"), &mode) < 0 ||
         cpuset_parse(json_get_text(saved, "cpus"), &cpus) < 0)
         return error_set(error, ERROR_FAILED, "its saved state is damaged");

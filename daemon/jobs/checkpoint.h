@@ -15,3 +15,6 @@ typedef struct source *source_finder(const char *name, void *context);
  * sources were found. */
 int checkpoint_read(struct watches *watches, const json_t *saved, source_finder *find,
                     void *context, struct watch **result, struct error *error);
+
+/* Whether text that was read back has the form of a watch's id, and so needs no escapes. */
+bool checkpoint_is_id(const char *text);

@@ -1,5 +1,6 @@
 #include "daemon/jobs/orphans.h"
 
+#include "daemon/jobs/checkpoint.h"
 #include "daemon/jobs/replay.h"
 #include "util/clock.h"
 
@@ -98,7 +99,8 @@ struct watch *orphan_restore(struct jobs *jobs, const json_t *header, struct rec
     uint64_t start_us = json_get_u64(header, "start_us");
     json_auto_t *events = recipe ? plan_describe_events(&recipe->plan) : NULL;
     if (!json_equal(events, json_object_get(header, "events")) || monotonic_of(start_us) < 0 ||
-        strlen(json_get_text(header, "watch")) != WATCH_ID_LENGTH)
+        !checkpoint_is_id(json_get_text(header, "watch")) ||
+        json_get_u64(header, "interval_ns") > INTERVAL_MAX_NS)
         return NULL;
     json_auto_t *target = json_pack("{s:s}", "job", json_get_text(header, "job"));
     json_auto_t *state = json_pack("{s:b, s:{s:o, s:o}}", "logged", true, "job", "run",

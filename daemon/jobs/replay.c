@@ -7,7 +7,9 @@
 #include "daemon/regions/sheet.h"
 #include "daemon/sink/logdir.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/numbers.h"
 #include "util/lines.h"
+#include "util/units.h"
 
 static int compare_id(const void *id, const void *item)
 {
@@ -31,7 +33,7 @@ static void take_counts(struct replayed *replayed, const json_t *record, const j
         struct tally tally = {
             .count = json_get_u64(counts, name),
             .enabled = part ? span_ns : 0,
-            .running = (uint64_t)(json_number_value(part) * (double)span_ns),
+            .running = whole_part(json_number_value(part) * (double)span_ns, span_ns),
             .known = json_is_integer(json_object_get(counts, name)),
             .holes =
                 json_is_null(json_object_get(counts, name)) && !json_object_get(record, "cpus"),
@@ -63,12 +65,29 @@ static unsigned flaw_of(const json_t *gap)
     return 0;
 }
 
+/* A number that damage has made too large would spoil every record from then on. */
+static bool is_possible(const struct replayed *replayed, const json_t *record)
+{
+    const struct event_list *list = &replayed->watch->recipe->plan.list;
+    const json_t *counts = json_object_get(record, "counts");
+    const json_t *totals = json_object_get(record, "totals");
+    uint64_t most = MAX(json_get_u64(record, "seq"), json_get_u64(record, "elapsed_ns"));
+    most = MAX(most, replayed->place.span_ns + json_get_u64(record, "dt_ns"));
+    for (size_t e = 0; e < list->n; e++) {
+        most = MAX(most, replayed->totals[e].count + json_get_u64(counts, list->events[e].name));
+        most = MAX(most, json_get_u64(totals, list->events[e].name));
+    }
+    return most <= NUMBER_MAX && json_get_u64(record, "time_us") <= NUMBER_MAX;
+}
+
 static void take_record(struct replayed *replayed, const char *line, size_t size)
 {
     json_auto_t *record = json_loadb(line, size, 0, NULL);
     const char *type = json_get_text(record, "type");
     struct record_place *place = &replayed->place;
     uint64_t time_us = json_get_u64(record, "time_us"), dt_ns = json_get_u64(record, "dt_ns");
+    if (!is_possible(replayed, record))
+        return;
     if (replayed->watch->stacks && stacks_replay(replayed->watch->stacks, record)) {
         place->seq = json_get_u64(record, "seq");
         return;

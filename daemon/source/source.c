@@ -38,6 +38,8 @@ bool source_is_paused(const struct source *source, size_t row)
 
 bool source_is_due(const struct source *source, size_t row, size_t counter)
 {
+    if (!source->turns)
+        return false;
     struct turn turn = *source_turn(source, row, part_group_of(source->part, counter));
     if (source->bank)
         turn.rotation_ns = bank_rotation_ns(source->bank, source->rows[row].cpu, counter);

@@ -17,10 +17,13 @@ void numbers_add(struct buffer *out, const void *words, size_t size)
 
 bool numbers_read(const json_t *array, size_t *index, void *words, size_t size)
 {
-    for (size_t at = 0; at < size; at += sizeof(uint64_t))
-        memcpy((char *)words + at, &(uint64_t){(uint64_t)json_at(array, (*index)++)},
-               sizeof(uint64_t));
-    return *index <= json_array_size(array);
+    bool possible = true;
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = (uint64_t)json_at(array, (*index)++);
+        memcpy((char *)words + at, &word, sizeof(word));
+        possible &= word <= NUMBER_MAX;
+    }
+    return possible && *index <= json_array_size(array);
 }
 
 void numbers_add_member(struct buffer *out, const char *name, uint64_t value)

@@ -3,6 +3,9 @@
 
 #include "util/json.h"
 
+/* A watch starts anew once a total has passed 2^62, so a saved number beyond this is damage. */
+#define NUMBER_MAX (UINT64_C(5) << 60)
+
 /* Each follows a comma. */
 void numbers_add(struct buffer *out, const void *words, size_t size);
 /* Moves `index` on, and returns whether the array had them all. */
