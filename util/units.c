@@ -95,7 +95,7 @@ struct label label_interval(uint64_t ns)
 
 static struct label three_digits(double value, double step, const char *const *names)
 {
-    bool whole = value == (double)(uint64_t)value;
+    bool whole = value == (double)whole_part(value, UINT64_MAX);
     for (; value >= 999.5 && names[1]; names++) {
         value /= step;
         whole = false;

@@ -10,6 +10,12 @@ int parse_duration(const char *text, uint64_t *ns);
 /* "4096", "64K", "1.5GiB": powers of 1024. */
 int parse_size(const char *text, uint64_t *bytes);
 
+/* The whole part, kept between 0 and `most`; 0 for NaN. A cast of what a log holds is undefined. */
+static inline uint64_t whole_part(double value, uint64_t most)
+{
+    return value >= (double)most ? most : value >= 1 ? (uint64_t)value : 0;
+}
+
 /* A short text returned by value, for use as a printf argument. */
 struct label {
     char text[48];

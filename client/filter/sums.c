@@ -2,6 +2,7 @@
 
 #include "client/filter/metrics.h"
 #include "proto/limits.h"
+#include "util/units.h"
 
 void sums_free(struct sums *sums)
 {
@@ -159,7 +160,8 @@ static struct tally tally_of(const struct sums *sums, const char *name)
             continue;
         struct tally tally = event->kept;
         if (event->missed_ns > 0) {
-            uint64_t running = (uint64_t)((1 - event->missed_ns / event->span_ns) * (double)whole);
+            uint64_t running =
+                whole_part((1 - event->missed_ns / event->span_ns) * (double)whole, whole);
             tally.enabled = whole;
             tally.running = MIN(running + 1, whole - 1);
         }

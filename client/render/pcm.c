@@ -6,6 +6,7 @@
 #include "client/render/render.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/units.h"
 
 struct sheet {
     json_t *header; /* the first: a renewed watch goes on under the same titles */
@@ -159,7 +160,7 @@ static void add_conclusion(struct renderer *renderer, const json_t *summary)
     json_object_foreach(json_object_get(summary, "coverage"), name, part) {
         text_add_printable(&renderer->notes, name);
         buffer_printf(&renderer->notes, " is an estimate, from %d%% of the time\n",
-                      (int)(json_number_value(part) * 100));
+                      (int)whole_part(json_number_value(part) * 100, 100));
     }
     render_flaws(summary, &renderer->notes);
 }

@@ -74,7 +74,7 @@ static void describe(const struct series *series, const json_t *summary,
     const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
     if (estimate)
         snprintf(share, sizeof(share), widths->terse ? "  ~ %d%%" : "  ~ from %d%% of the time",
-                 (int)(json_number_value(coverage) * 100));
+                 (int)whole_part(json_number_value(coverage) * 100, 100));
     snprintf(line->remark, sizeof(line->remark), "%7.20s %-*.24s%s",
              series_rate(series, summary).text, estimate ? (int)MIN(widths->unit, 24) : 0,
              series_rate_unit(series).text, share);

@@ -66,7 +66,8 @@ struct scale {
 
 static int y_of(const struct scale *scale, double value)
 {
-    return (int)(HEIGHT * (scale->high - value) / (scale->high - scale->low) + 0.5);
+    return (int)whole_part(HEIGHT * (scale->high - value) / (scale->high - scale->low) + 0.5,
+                           HEIGHT);
 }
 
 /* Each column is level, so a line is a staircase. It breaks where nothing is known. */

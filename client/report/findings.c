@@ -288,10 +288,10 @@ static bool find_idle(struct trial *trial)
     all.use = used_ns / given_ns;
     buffer_printf(&trial->evidence, "It used %s of its CPU time: %s of %s on average.",
                   label_percent(all.use).text, label_busy(all.use * all.given).text,
-                  label_many((uint64_t)(all.given + 0.5), "CPU").text);
+                  label_many(whole_part(all.given + 0.5, INT64_MAX), "CPU").text);
     if (all.cores < all.given)
         buffer_printf(&trial->evidence, " Those are the threads of %s.",
-                      label_many((uint64_t)(all.cores + 0.5), "core").text);
+                      label_many(whole_part(all.cores + 0.5, INT64_MAX), "core").text);
     if (by_cpu && idle > 0 && (double)idle < all.given)
         buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
     say_assumed(trial);

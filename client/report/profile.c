@@ -3,6 +3,7 @@
 #include <search.h>
 
 #include "util/text.h"
+#include "util/units.h"
 
 /* The key is a folded stack; or an event, a function and a file, each ending in a NUL; or the event
  * alone, for the sum of its stacks. */
@@ -164,7 +165,8 @@ void profile_fold(struct profile *profile, struct buffer *out)
 
 static double share(uint64_t part, uint64_t whole)
 {
-    return whole > 0 ? (double)(uint64_t)(1e6 * (double)part / (double)whole + 0.5) / 1e6 : 0;
+    return whole > 0 ? (double)whole_part(1e6 * (double)part / (double)whole + 0.5, 1000000) / 1e6
+                     : 0;
 }
 
 json_t *profile_functions(struct profile *profile)

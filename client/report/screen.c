@@ -89,7 +89,7 @@ static void draw_strip(struct sheet *sheet, const char *label, const json_t *ite
         if (i % each == 0)
             add_label(screen, i == 0 ? label : "");
         buffer_add_text(&screen->line,
-                        isnan(use) ? "?" : levels[screen->unicode][(int)MIN(use * 8, 7)]);
+                        isnan(use) ? "?" : levels[screen->unicode][whole_part(use * 8, 7)]);
         if (i % each == each - 1 || i == n - 1)
             finish(screen, "", screen->label_width + 1);
     }

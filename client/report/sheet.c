@@ -208,7 +208,7 @@ static json_t *measure_row(const struct series *series, const json_t *report, co
             coverage = MIN(coverage, json_number_value(share));
     buffer_printf(&shown, "%s%s", coverage < 1 ? "~" : "", total.text);
     if (coverage < 1)
-        buffer_printf(&basis, "%d%% of the time", (int)(100 * coverage));
+        buffer_printf(&basis, "%d%% of the time", (int)whole_part(100 * coverage, 100));
     if (json_get_u64(about, "nodes") < count_nodes(report))
         buffer_printf(&basis, "%s%s", basis.size > 0 ? ", " : "",
                       label_many(json_get_u64(about, "nodes"), "node").text);
@@ -276,7 +276,7 @@ static struct label if_known(struct label (*label)(double), double value)
 
 static struct label label_whole(double value)
 {
-    return value < 1e7 ? label_exact((uint64_t)value) : label_figure(value);
+    return value >= 0 && value < 1e7 ? label_exact((uint64_t)value) : label_figure(value);
 }
 
 static struct label label_ratio(double value)

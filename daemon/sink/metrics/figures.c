@@ -4,6 +4,7 @@
 
 #include "daemon/jobs/registry.h"
 #include "util/clock.h"
+#include "util/units.h"
 
 /* An event in a unit that is not here is given as its plain count. */
 static void set_unit(struct figure *figure, const char *unit, double scale)
@@ -158,8 +159,8 @@ static struct figure read_event(const json_t *summary, const json_t *event, char
     struct figure figure = {
         .event = keep_text(room, name),
         .count = json_get_u64(totals, name),
-        .coverage =
-            (uint32_t)((coverage ? json_number_value(coverage) : 1) * COVERAGE_WHOLE + 0.25),
+        .coverage = (uint32_t)whole_part(
+            (coverage ? json_number_value(coverage) : 1) * COVERAGE_WHOLE + 0.25, COVERAGE_WHOLE),
         .available = !json_object_get(event, "unavailable"),
         .known = json_is_integer(json_object_get(totals, name)),
     };
