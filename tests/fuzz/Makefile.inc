@@ -19,6 +19,7 @@ tests_fuzz_fuzz_hpcd_SOURCES = \
 	tests/fuzz/regions.c \
 	tests/fuzz/requests.c \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
+	tests/fuzz/ring.c tests/fuzz/ring.h \
 	tests/fuzz/schedules.c \
 	tests/fuzz/state.c \
 	tests/fuzz/store.c tests/fuzz/store.h \

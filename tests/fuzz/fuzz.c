@@ -106,13 +106,18 @@ void expect_printable(const char *text, size_t size)
     }
 }
 
-json_t *expect_json(const char *text, size_t size)
+static json_t *parse(const char *text, size_t size, size_t flags)
 {
     json_error_t error;
-    json_t *value = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    json_t *value = json_loadb(text, size, flags | JSON_ALLOW_NUL, &error);
     if (!json_is_object(value))
         fuzz_fail("no JSON object (%s): %.*s", value ? "" : error.text, (int)size, text);
     return value;
+}
+
+json_t *expect_json(const char *text, size_t size)
+{
+    return parse(text, size, JSON_REJECT_DUPLICATES);
 }
 
 void expect_json_lines(const char *text, size_t size)
@@ -120,7 +125,7 @@ void expect_json_lines(const char *text, size_t size)
     for (const char *end = text + size, *newline; text < end; text = newline + 1) {
         newline = memchr(text, '\n', (size_t)(end - text));
         expect(newline);
-        json_decref(expect_json(text, (size_t)(newline - text)));
+        json_decref(parse(text, (size_t)(newline - text), 0));
     }
 }
 

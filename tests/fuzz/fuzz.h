@@ -7,6 +7,9 @@
 #include "util/error.h"
 #include "util/json.h"
 
+/* After which a replay gives up on an input. */
+#define PATIENCE_S 120
+
 struct target {
     const char *name;
     /* The text has a NUL after its `size` bytes, and may be changed. */
@@ -39,7 +42,7 @@ bool accepted(int r, const struct error *error);
 void expect_printable(const char *text, size_t size);
 /* One object with no key twice, in valid UTF-8. */
 json_t *expect_json(const char *text, size_t size);
-/* Every line. */
+/* Every line, of which some may be copies of the input, and so have a key twice. */
 void expect_json_lines(const char *text, size_t size);
 
 /* Cuts off the next line, or returns NULL at the end. */

@@ -17,6 +17,7 @@
 #include "pmu/sets.h"
 #include "proto/limits.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/ring.h"
 #include "util/cgroupfs.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -84,6 +85,7 @@ static struct model {
     bool as_user;
     bool state_refused;
     int inotify;
+    struct sets *sets[2]; /* read once: without the site's, and with */
 } model;
 
 static void build(void)
@@ -109,6 +111,7 @@ void model_begin(void)
     if (!*model.root.text)
         build();
     model.state_refused = false;
+    ring_choose(-1, -1);
     script_setup(NULL);
     script = (struct script){
         .counters = 4, .checks_group = true, .root = model.root.text, .max_open = OPEN_MAX};
@@ -160,7 +163,10 @@ int __wrap_fstatfs(int fd, struct statfs *status)
 WRAPPED(sets_load);
 int __wrap_sets_load(const char *directory, struct sets **result, struct error *error)
 {
-    return __real_sets_load(directory ? scratch_path("sets").text : NULL, result, error);
+    struct sets **sets = &model.sets[directory != NULL];
+    int r = *sets ? 0 : __real_sets_load(directory ? scratch_path("sets").text : NULL, sets, error);
+    *result = sets_ref(*sets);
+    return r;
 }
 
 WRAPPED(getgrnam_r);
@@ -226,7 +232,7 @@ int __wrap_hotplug_listen(UNUSED struct hotplug *hotplug, UNUSED sd_event *loop)
     return 0;
 }
 
-/* A counter has a ring, in which nothing arrives. */
+/* A counter has room for a ring. */
 WRAPPED(kernel_open);
 int __wrap_kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader,
                        unsigned long flags)
@@ -246,6 +252,9 @@ int __wrap_ioctl(int fd, unsigned long request, ...)
     va_end(args);
     if (request == PERF_EVENT_IOC_ID)
         *(uint64_t *)argument = (uint64_t)fd;
+    if (request == PERF_EVENT_IOC_SET_OUTPUT &&
+        script_opened(fd)->attr.sample_type & PERF_SAMPLE_CALLCHAIN)
+        ring_choose((int)(intptr_t)argument, fd);
     return _IOC_TYPE(request) == '$' ? 0 : __real_ioctl(fd, request, argument);
 }
 

@@ -5,8 +5,6 @@
 #include "tests/fuzz/fuzz.h"
 #include "util/file.h"
 
-#define PATIENCE_S 120
-
 static const char *current = "";
 
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): theirs, if linked */

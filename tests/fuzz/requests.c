@@ -7,11 +7,13 @@
  *   !count          events occur, and a millisecond or two pass
  *   !hangup         the sender closes its connection
  *   !restart        the daemon stops, and another starts
+ *   {"ring":...}    the kernel writes a record for a watch with stacks: see ring.h
  * With "!alone" anywhere there is no descriptor store. */
 #include <sys/socket.h>
 
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/rig.h"
+#include "tests/fuzz/ring.h"
 #include "tests/fuzz/targets.h"
 
 #define LAST_WATCH "WWWWWWWWWWWWWWWW"
@@ -79,7 +81,10 @@ static bool step(struct rig *rig)
     char *watch = strstr(line, LAST_WATCH);
     if (watch && *rig->watch)
         memcpy(watch, rig->watch, WATCH_ID_LENGTH);
-    if (streq(line, "!user") || streq(line, "!admin"))
+    json_auto_t *record = skip_prefix(line, "{\"ring\":") ? json_loads(line, 0, NULL) : NULL;
+    if (record)
+        ring_write(record);
+    else if (streq(line, "!user") || streq(line, "!admin"))
         session->client = streq(line, "!user") ? &rig->user : &rig->admin;
     else if (streq(line, "!count"))
         rig_count(rig);

@@ -209,6 +209,7 @@ static void run_one(uint64_t seed)
     const struct cpuset all = schedule.online;
     buffer_clear(fuzz_messages());
     buffer_printf(fuzz_messages(), "The seed is %ju.\n", (uintmax_t)seed);
+    alarm(PATIENCE_S);
     rig_begin(true);
     while (!schedule.finished) {
         expect(rig_run(&schedule.rig));
