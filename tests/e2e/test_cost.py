@@ -36,19 +36,25 @@ def test_the_summaries_and_the_status_add_up_to_what_the_kernel_charged(rig, dae
     watches = [daemon.watch(pid=pid, interval_ns=interval) for interval in (MS, 4 * MS)]
     ids = [watch.id for watch in watches]
 
-    def reported():
-        summaries = [daemon.jobs.show(str(job)) for job in range(LOGGED)]
-        return sum(summary["cost"]["cpu_ns"] for summary in summaries)
+    def shown():
+        return [daemon.jobs.show(str(job)) for job in range(LOGGED)]
+
+    def growth(read):
+        return [read(last) - read(first) for first, last in zip(earlier, latest, strict=True)]
 
     # Starting and asking are no watch's cost, so they are left out on both sides.
-    earlier = reported()
-    status, before = daemon.status()["cost"], kernel_ns(daemon)
+    earlier = shown() + [{"cost": {"cpu_ns": 0}, "elapsed_ns": 0}] * len(ids)
+    status, before, started = daemon.status()["cost"], kernel_ns(daemon), time.monotonic_ns()
     time.sleep(2)
-    charged, later = kernel_ns(daemon) - before, daemon.status()["cost"]
-    summaries = [daemon.control.call("watch.stop", watch=watch) for watch in ids]
-    told = reported() - earlier + sum(summary["cost"]["cpu_ns"] for summary in summaries)
+    charged, span = kernel_ns(daemon) - before, time.monotonic_ns() - started
+    later = daemon.status()["cost"]
+    latest = shown() + [daemon.control.call("watch.stop", watch=watch) for watch in ids]
+    costs, spans = growth(lambda s: s["cost"]["cpu_ns"]), growth(lambda s: s["elapsed_ns"])
     assert later["cpu_ns"] - status["cpu_ns"] == pytest.approx(charged, rel=0.1)
-    assert told == pytest.approx(charged, rel=0.1)
+    # The watches tick on while they are asked, if less often. So their cost in the span lies between
+    # these two, which draw apart only as far as a busy machine makes the asking slow.
+    assert sum(costs) >= 0.9 * charged
+    assert sum(cost * span / own for cost, own in zip(costs, spans, strict=True)) <= 1.1 * charged
 
 
 def test_ticks_late_ticks_and_bytes_are_those_of_the_stream(rig, daemon):
