@@ -51,8 +51,8 @@ def test_the_summaries_and_the_status_add_up_to_what_the_kernel_charged(rig, dae
     latest = shown() + [daemon.control.call("watch.stop", watch=watch) for watch in ids]
     costs, spans = growth(lambda s: s["cost"]["cpu_ns"]), growth(lambda s: s["elapsed_ns"])
     assert later["cpu_ns"] - status["cpu_ns"] == pytest.approx(charged, rel=0.1)
-    # The watches tick on while they are asked, if less often. So their cost in the span lies between
-    # these two, which draw apart only as far as a busy machine makes the asking slow.
+    # The watches tick on while they are asked, if less often. So their cost in the span lies
+    # between these two, which draw apart only as far as a busy machine makes the asking slow.
     assert sum(costs) >= 0.9 * charged
     assert sum(cost * span / own for cost, own in zip(costs, spans, strict=True)) <= 1.1 * charged
 
