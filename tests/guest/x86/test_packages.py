@@ -88,8 +88,7 @@ def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
     pid = service.pid()
     try:
         dpkg(rig, "--purge", *(path.name.partition("_")[0] for path in PACKAGES))
-        assert not Path(f"/proc/{pid}").exists()
-        assert (states("ActiveState"), traces()) == (["inactive"] * 3, [])
+        left = Path(f"/proc/{pid}").exists(), states("ActiveState"), traces()
         command("userdel", "hpcd")
     finally:
         dpkg(rig, "--install", *PACKAGES)
@@ -101,3 +100,4 @@ def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
     counted = ("-e", "page-faults", "-f", "json", "--", rig.binaries.workload, "faults=3000")
     run = ctl(rig, "run", *counted, user=user("alice"))
     assert 3000 <= check_stream(parse_lines(run.err)).totals["page-faults"] < 3200
+    assert left == (False, ["inactive"] * 3, [])
