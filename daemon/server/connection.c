@@ -1,9 +1,13 @@
 #include "daemon/server/connection.h"
 
+#include <malloc.h>
+
 #include "daemon/daemon.h"
 #include "daemon/priority.h"
 #include "daemon/server/methods.h"
 #include "proto/limits.h"
+
+#define TRIM_SIZE ((size_t)4 << 20)
 
 static void drop_feeds(struct connection *connection)
 {
@@ -15,6 +19,16 @@ static void drop_feeds(struct connection *connection)
     }
 }
 
+/* The queues of slow readers lie all over the heap, and would stay resident for good. */
+static void give_back(struct listener *listener, size_t freed)
+{
+    listener->freed += freed;
+    if (listener->freed < TRIM_SIZE)
+        return;
+    listener->freed = 0;
+    malloc_trim(0);
+}
+
 void connection_free(struct connection *connection)
 {
     struct daemon *daemon = connection->daemon;
@@ -22,6 +36,7 @@ void connection_free(struct connection *connection)
         connection->request->connection = NULL;
     drop_feeds(connection);
     subscriber_destroy(&connection->subscriber);
+    give_back(&daemon->listener, connection->queue_peak);
     parcel_destroy(connection);
     sd_event_source_disable_unref(connection->source);
     fd_close(&connection->fd);
@@ -44,6 +59,7 @@ static bool can_serve(const struct connection *connection)
 static void on_flushed(struct subscriber *subscriber)
 {
     struct connection *connection = CONTAINER_OF(subscriber, struct connection, subscriber);
+    connection->queue_peak = MAX(connection->queue_peak, subscriber->output.capacity);
     if (subscriber->broken)
         drop_feeds(connection);
     bool has_input = !connection->reader.ended || connection->more_lines;

@@ -27,6 +27,7 @@ struct connection {
     bool more_lines;         /* the reader may hold a whole request */
     struct request *request; /* being served */
     struct subscriber subscriber;
+    size_t queue_peak; /* the most memory that its output has had */
     struct parcel parcel;
     LIST_ENTRY(connection) link;
 };

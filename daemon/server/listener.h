@@ -15,6 +15,7 @@ struct listener {
     int spare_fd;          /* given up for a moment to tell a client that none is left */
     bool had_turn;         /* the loop's last */
     size_t n_connections;
+    size_t freed; /* of their queues, since the heap was trimmed */
     LIST_HEAD(, connection) connections;
 };
 
