@@ -7,7 +7,8 @@
 #define SHARED_STACK_MEMORY ((uint64_t)128 << 20)
 #define SHARED_REGION_MEMORY ((uint64_t)512 << 20)
 #define SHARED_CONNECTIONS 4096 /* each can hold a subscriber's queue */
-#define REQUEST_BURST_S 10      /* a job's ranks all start at once */
+#define SHARED_JOB_CGROUPS 1024
+#define REQUEST_BURST_S 10 /* a job's ranks all start at once */
 #define USER_PROGRAMS_MAX 2048
 #define PROGRAM_DESCRIPTORS 2
 
@@ -24,7 +25,7 @@ void accounts_destroy(struct accounts *accounts)
 static bool is_settled(const struct account *account, uint64_t now_ns)
 {
     return account->connections == 0 && account->watches == 0 && account->programs == 0 &&
-           account->requests_paid_ns <= now_ns &&
+           account->job_cgroups == 0 && account->requests_paid_ns <= now_ns &&
            (account->log_bytes == 0 || now_ns - account->log_since_ns >= NS_PER_DAY);
 }
 
@@ -257,5 +258,78 @@ bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns
         account->log_bytes = 0;
     }
     account->log_bytes += bytes;
+    account->log_unsaved |= bytes > 0;
+    account->accounts->log_unsaved |= bytes > 0;
     return account->log_bytes < account->accounts->quotas.log_bytes;
+}
+
+/* In wall time, which outlasts a reboot. */
+static void save_log_use(const struct account *account, struct buffer *out)
+{
+    uint64_t age_ns = monotonic_ns() - account->log_since_ns, now_ns = wall_ns();
+    if (account->log_bytes > 0 && age_ns < NS_PER_DAY)
+        buffer_printf(out, "{\"type\":\"log-use\",\"uid\":%ju,\"bytes\":%ju,\"since_us\":%ju}\n",
+                      (uintmax_t)account->uid, (uintmax_t)account->log_bytes,
+                      (uintmax_t)((now_ns - MIN(age_ns, now_ns)) / NS_PER_US));
+}
+
+void accounts_save_log_use(struct accounts *accounts, bool everything, struct buffer *out)
+{
+    struct account *account;
+    for (size_t i = 0; (everything || accounts->log_unsaved) && i < ACCOUNT_BUCKETS; i++)
+        LIST_FOREACH(account, &accounts->buckets[i], link) {
+            if (everything || account->log_unsaved)
+                save_log_use(account, out);
+            account->log_unsaved = false;
+        }
+    accounts->log_unsaved = false;
+}
+
+void accounts_restore_log_use(struct accounts *accounts, const json_t *line)
+{
+    uint64_t age_us = left(wall_ns() / NS_PER_US, json_get_u64(line, "since_us"));
+    struct account *account =
+        age_us < NS_PER_DAY / NS_PER_US ? find(accounts, (uid_t)json_get_u64(line, "uid")) : NULL;
+    if (!account)
+        return;
+    account->log_bytes = json_get_u64(line, "bytes");
+    /* After a reboot this wraps round, and so do the sums and differences that it is used in. */
+    account->log_since_ns = monotonic_ns() - age_us * NS_PER_US;
+}
+
+int accounts_check_job_cgroup(struct accounts *accounts, uid_t uid, struct error *error)
+{
+    const struct account *account = find(accounts, uid);
+    if (!account)
+        return error_memory(error);
+    uint64_t own = accounts->quotas.jobs, all = MAX(own, SHARED_JOB_CGROUPS);
+    if (account->job_cgroups >= own)
+        return error_set(error, ERROR_QUOTA,
+                         "uid %ju may have %ju discovered jobs at a time; start jobs from a hook, "
+                         "or raise user_max_jobs",
+                         (uintmax_t)uid, (uintmax_t)own);
+    if (accounts->job_cgroups >= all)
+        return error_set(error, ERROR_QUOTA,
+                         "ordinary users together may have %ju discovered jobs at a time; start "
+                         "jobs from a hook, or raise user_max_jobs above that",
+                         (uintmax_t)all);
+    return 0;
+}
+
+struct account *accounts_add_job_cgroups(struct accounts *accounts, uid_t uid, size_t n)
+{
+    struct account *account = find(accounts, uid);
+    if (account) {
+        account->job_cgroups += n;
+        accounts->job_cgroups += n;
+    }
+    return account;
+}
+
+void account_remove_job_cgroups(struct account *account, size_t n)
+{
+    if (!account)
+        return;
+    account->job_cgroups -= n;
+    account->accounts->job_cgroups -= n;
 }

@@ -7,6 +7,7 @@
 
 #include "daemon/config.h"
 #include "util/clock.h"
+#include "util/json.h"
 
 #define ACCOUNT_BUCKETS 256
 
@@ -16,6 +17,7 @@ struct account {
     uint64_t connections;
     uint64_t requests_paid_ns; /* when its requests so far will have been within its rate */
     uint64_t watches;
+    uint64_t job_cgroups;
     uint64_t descriptors;
     uint64_t stack_memory;
     uint64_t programs;
@@ -23,7 +25,8 @@ struct account {
     uint64_t regions_rested_ns; /* like rested_ns, for the reading of its programs */
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
-    uint64_t rested_ns;    /* when its ticks so far will have been paid for */
+    bool log_unsaved;
+    uint64_t rested_ns; /* when its ticks so far will have been paid for */
     unsigned pacers;
     LIST_ENTRY(account) link;
 };
@@ -35,11 +38,13 @@ struct accounts {
     uint64_t stack_memory; /* of all users together */
     uint64_t region_memory;
     uint64_t connections;
+    uint64_t job_cgroups;
+    bool log_unsaved;                              /* of any account */
     LIST_HEAD(, account) buckets[ACCOUNT_BUCKETS]; /* by uid */
 };
 
 void accounts_destroy(struct accounts *accounts);
-/* The account lasts while it holds a connection, a watch or a program. */
+/* The account lasts while it holds a connection, a watch, a program or a job. */
 int accounts_add_connection(struct accounts *accounts, uid_t uid, struct account **result,
                             struct error *error);
 void account_remove_connection(struct account *account);
@@ -65,6 +70,15 @@ size_t account_region_memory_left(const struct account *account);
 void account_change_region_memory(struct account *account, size_t before, size_t after);
 /* Returns whether the day's quota has room for more. */
 bool account_charge_log(struct account *account, uint64_t bytes, uint64_t now_ns);
+/* Lines of the state: each user's use of the log, or only what has changed since the last time. */
+void accounts_save_log_use(struct accounts *accounts, bool everything, struct buffer *out);
+void accounts_restore_log_use(struct accounts *accounts, const json_t *line);
+
+/* Cgroups of theirs that discovery has made jobs of. The first says whether one more is allowed. */
+int accounts_check_job_cgroup(struct accounts *accounts, uid_t uid, struct error *error);
+/* Returns the account, or NULL if memory is short. No quota refuses them. */
+struct account *accounts_add_job_cgroups(struct accounts *accounts, uid_t uid, size_t n);
+void account_remove_job_cgroups(struct account *account, size_t n);
 
 /* A read takes longer with every thread that inherits a counter, and no quota limits those. So a
  * user's ticks are skipped while they have had more than their share of the loop's time. */

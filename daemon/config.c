@@ -73,6 +73,7 @@ static const struct config_key keys[] = {
     {"user_counters", read_bool, AT(user_counters), .preset = "no"},
     {"user_max_watches", read_count, AT(quotas.watches), "16", .max = 100000},
     {"user_max_thread_watches", read_count, AT(quotas.thread_watches), "1", .max = 100000},
+    {"user_max_jobs", read_count, AT(quotas.jobs), "256", .max = 16384},
     {"user_max_descriptors", read_count, AT(quotas.descriptors), "8192", .max = 10000000},
     {"user_max_connections", read_count, AT(quotas.connections), "64", .max = 100000},
     {"user_max_request_rate", read_count, AT(quotas.request_rate), "1000", .min = 1,

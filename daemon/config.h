@@ -29,6 +29,7 @@ enum {
 struct quotas {
     uint64_t watches;
     uint64_t thread_watches;
+    uint64_t jobs; /* that are discovered in their cgroups */
     uint64_t descriptors;
     uint64_t connections;
     uint64_t request_rate; /* a second */

@@ -194,7 +194,7 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         return error_system(error, r, "cannot set up the event loop");
     daemon->watches.programs = &daemon->programs;
     daemon->watches.ticker.logged = &daemon->log.total_bytes;
-    jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, config);
+    jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->accounts, config);
     keeper_init(&daemon->keeper, &daemon->jobs);
 
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};

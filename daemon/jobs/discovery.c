@@ -11,6 +11,7 @@
 struct dismissal {
     struct scope *scope;
     struct scope_observer observer;
+    bool saved;
     LIST_ENTRY(dismissal) link;
 };
 
@@ -55,15 +56,18 @@ void jobs_dismiss(struct jobs *jobs, struct scope *scope)
     *dismissal = (struct dismissal){.scope = scope_ref(scope), .observer.ended = dismissal_free};
     scope_observe(scope, &dismissal->observer);
     LIST_INSERT_HEAD(&jobs->dismissed, dismissal, link);
-    jobs->dismissed_unsaved = true;
 }
 
-json_t *jobs_save_dismissed(const struct jobs *jobs)
+json_t *jobs_save_dismissed(struct jobs *jobs, bool everything)
 {
     json_t *saved = json_array();
-    const struct dismissal *dismissal;
-    LIST_FOREACH(dismissal, &jobs->dismissed, link)
+    struct dismissal *dismissal;
+    LIST_FOREACH(dismissal, &jobs->dismissed, link) {
+        if (dismissal->saved && !everything)
+            break;
         json_array_append_new(saved, scope_save(dismissal->scope));
+        dismissal->saved = true;
+    }
     return saved;
 }
 
@@ -99,6 +103,17 @@ static bool may_join(const struct job *job, const struct scope *scope, uid_t own
                        : owner == job->owner;
 }
 
+/* A job that lingers has a place in the quota for its next cgroup. */
+static int check_quota(struct jobs *jobs, const struct job *job, const struct scope *scope,
+                       uid_t owner, struct error *error)
+{
+    bool has_place =
+        job && (job->hooked || LIST_EMPTY(&job->cgroups) || job_encloses(job, scope->name));
+    return has_place || !owner_has_quota(owner)
+               ? 0
+               : accounts_check_job_cgroup(jobs->accounts, owner, error);
+}
+
 static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
 {
     uid_t owner = cgroup_owner(scope);
@@ -125,12 +140,14 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
         .options.interval_ns = jobs->config->jobs.interval_ns,
     };
     struct error error;
-    int r = 0;
+    int r = check_quota(jobs, job, scope, owner, &error);
+    if (r < 0 && job)
+        job_gap(job, FLAW_NOT_ATTACHED);
     uint64_t born_ns = jobs_claim_cgroup(jobs, scope);
     /* Cgroups are not met in the order of their making. */
-    if (job && !job->hooked && born_ns)
+    if (r == 0 && job && !job->hooked && born_ns)
         job->watch->ledger.since_ns = MIN(job->watch->ledger.since_ns, born_ns);
-    if (!job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
+    if (r == 0 && !job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
         job->owner = owner;
         r = jobs_begin(job, born_ns, &error);
     }

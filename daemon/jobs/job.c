@@ -54,6 +54,7 @@ void job_check_idle(struct job *job)
 {
     struct watch *watch = job->watch;
     bool idle = LIST_EMPTY(&job->cgroups);
+    job_recharge(job);
     /* Nothing says that a discovered job will come back, so its time stops with its cgroup. */
     bool dormant = idle && !job->hooked;
     if (dormant && !watch->dormant)
@@ -218,6 +219,7 @@ static void job_free(struct job *job, bool dismiss)
     LIST_FOREACH(follower, &job->followers, owner_link)
         follower->owner = NULL;
     job_drop_cgroups(job, dismiss);
+    account_remove_job_cgroups(job->account, job->charged);
     search_list_free(&job->searches);
     sd_event_source_disable_unref(job->idle_timer);
     ticker_remove(&job->jobs->watches->ticker, &job->review);

@@ -29,6 +29,8 @@ struct job {
     bool hooked;  /* it was started by name, and not only discovered */
     bool named;   /* and with its own cgroup pattern */
     struct search_list searches;
+    struct account *account; /* its owner's, while it is only discovered */
+    size_t charged;          /* to that account */
 
     struct watch *watch;
     LIST_HEAD(, watch) followers;
@@ -40,6 +42,7 @@ struct job {
     uint64_t n_cgroups; /* that it has had */
     char *names;        /* of the first few, in UTF-8, as an argz vector */
     size_t names_size;
+    uint64_t name_bits;      /* the name_bit() of each of them, the first few or not */
     struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
@@ -82,10 +85,16 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
 
 /* Its cgroups: job_cgroup.c */
 
+/* One of 64 bits, by the last part of a cgroup's name. */
+uint64_t name_bit(const char *name);
 /* Remembers that it has had a cgroup of that name. */
 void job_note_name(struct job *job, const char *name);
 /* Does nothing if the job counts the cgroup already. */
 void job_add_cgroup(struct job *job, struct scope *scope);
+/* Whether the owner's jobs are subject to user_max_jobs. */
+bool owner_has_quota(uid_t owner);
+/* Brings that quota up to date. */
+void job_recharge(struct job *job);
 /* Makes the watch count the job's cgroups as they are now. */
 void job_bind(struct job *job, struct watch *watch);
 /* Reads the cgroups' files again. `bind` also starts any counting that has not started. */

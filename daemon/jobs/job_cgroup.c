@@ -5,6 +5,7 @@
  * end first, and at each review in case nothing does. */
 #include <sys/stat.h>
 
+#include "daemon/hash.h"
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
 #include "util/clock.h"
@@ -37,6 +38,25 @@ uid_t cgroup_owner(const struct scope *scope)
     struct stat status = {.st_uid = scope->owner};
     fstat(scope->fd, &status);
     return status.st_uid ?: NO_OWNER;
+}
+
+bool owner_has_quota(uid_t owner)
+{
+    return owner != NO_OWNER && owner != geteuid();
+}
+
+/* One that lingers with no cgroup counts too, which limits how fast they can come and go. */
+void job_recharge(struct job *job)
+{
+    account_remove_job_cgroups(TAKE(job->account), job->charged);
+    if (job->hooked || !owner_has_quota(job->owner))
+        return;
+    size_t n = 0;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        n++;
+    job->charged = MAX(n, 1);
+    job->account = accounts_add_job_cgroups(job->jobs->accounts, job->owner, job->charged);
 }
 
 json_t *usage_save(const struct usage *usage)
@@ -202,10 +222,16 @@ static bool is_within(const char *inner, const char *outer)
     return rest && *rest == '/';
 }
 
+uint64_t name_bit(const char *name)
+{
+    return UINT64_C(1) << name_hash(strrchr(name, '/') ?: name) % 64;
+}
+
 void job_note_name(struct job *job, const char *name)
 {
     AUTO_BUFFER struct buffer text = {0};
     text_add_utf8(&text, name);
+    job->name_bits |= name_bit(name) | name_bit(buffer_text(&text));
     JOB_FOREACH_NAME(known, job)
         if (streq(known, buffer_text(&text)))
             return;

@@ -139,13 +139,13 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
                       watches->ended_ids.data + at);
     buffer_clear(&watches->ended_ids);
 
-    if (everything || jobs->dismissed_unsaved) {
-        json_auto_t *line =
-            json_pack("{s:s, s:o}", "type", "dismissed", "cgroups", jobs_save_dismissed(jobs));
+    json_auto_t *dismissed = jobs_save_dismissed(jobs, everything);
+    if (everything || !dismissed || json_array_size(dismissed) > 0) {
+        json_auto_t *line = json_pack("{s:s, s:O}", "type", "dismissed", "cgroups", dismissed);
         json_add(out, line);
         buffer_add_text(out, "\n");
-        jobs->dismissed_unsaved = false;
     }
+    accounts_save_log_use(jobs->accounts, everything, out);
 
     if (everything || jobs->pauses.unsaved) {
         json_auto_t *line =

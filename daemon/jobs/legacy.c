@@ -86,9 +86,11 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
     if (streq(type, "ended") || streq(type, "summary"))
         json_object_del(legacy->watches, id);
     if (streq(type, "dismissed")) {
-        json_decref(legacy->dismissed);
-        legacy->dismissed = json_incref(json_object_get(line, "cgroups"));
+        legacy->dismissed = legacy->dismissed ?: json_array();
+        json_array_extend(legacy->dismissed, json_object_get(line, "cgroups"));
     }
+    if (streq(type, "log-use"))
+        accounts_restore_log_use(keeper->jobs->accounts, line);
     if (streq(type, "census")) {
         json_decref(legacy->census);
         legacy->census = json_incref(line);

@@ -87,11 +87,12 @@ int jobs_begin(struct job *job, uint64_t ns, struct error *error)
 }
 
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
-               const struct config *config)
+               struct accounts *accounts, const struct config *config)
 {
     *jobs = (struct jobs){
         .watches = watches,
         .log = log,
+        .accounts = accounts,
         .config = config,
         .pauses.jobs = jobs,
         .searches = {.scopes = &watches->scheduler->scopes,

@@ -10,6 +10,7 @@
 struct jobs {
     struct watches *watches;
     struct logfile *log;
+    struct accounts *accounts;
     const struct config *config;
     struct history history;
 
@@ -18,9 +19,8 @@ struct jobs {
     struct recipe *recipe; /* for discovered jobs; NULL if discovery is off */
     struct lease lease;    /* so that a discovered job is counted before it is discovered */
     /* Cgroups that outlive their job, and are not to be discovered again. */
-    LIST_HEAD(, dismissal) dismissed;
-    bool dismissed_unsaved;
-    sd_event_source *second_look; /* after a shortage of descriptors */
+    LIST_HEAD(, dismissal) dismissed; /* the newest first */
+    sd_event_source *second_look;     /* after a shortage of descriptors */
     bool tenancy_changed;
     struct pauses pauses;
 
@@ -31,7 +31,7 @@ struct jobs {
 };
 
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
-               const struct config *config);
+               struct accounts *accounts, const struct config *config);
 /* No job may be left. It can be called twice. */
 void jobs_destroy(struct jobs *jobs);
 /* A configuration is applied in these three steps, and saved state is restored after the first.
@@ -78,7 +78,8 @@ void discovery_doubt(struct jobs *jobs);
 uint64_t jobs_claim_cgroup(struct jobs *jobs, const struct scope *scope);
 void jobs_dismiss(struct jobs *jobs, struct scope *scope);
 void jobs_forget_dismissed(struct jobs *jobs);
-json_t *jobs_save_dismissed(const struct jobs *jobs);
+/* All, or those since the last time. */
+json_t *jobs_save_dismissed(struct jobs *jobs, bool everything);
 void jobs_restore_dismissed(struct jobs *jobs, const json_t *saved, bool same_boot);
 
 /* For the files of this folder. */

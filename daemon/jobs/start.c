@@ -60,14 +60,27 @@ static bool counts_alike(const struct watch *watch, const struct job_request *re
                                : a->cpus == b->cpus);
 }
 
+/* A job with none of these cannot match. With thousands of discovered jobs, to try each one's names
+ * would be most of a start's work. */
+static uint64_t wanted_bits(const struct search_list *searches)
+{
+    uint64_t bits = 0;
+    const struct search *search;
+    LIST_FOREACH(search, searches, link)
+        bits |=
+            strpbrk(strrchr(search->pattern, '/'), "*?[%") ? UINT64_MAX : name_bit(search->pattern);
+    return bits;
+}
+
 /* Of the discovered jobs that are really this one, the first goes on under the request's id, unless
  * `job` has that id already. The others end, and leave their cgroups to it. */
 static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_request *request,
                          const struct search_list *searches)
 {
+    uint64_t bits = wanted_bits(searches);
     struct job *other;
     TAILQ_FOREACH_SAFE(other, &jobs->unhooked, unhooked_link) {
-        if (!job_has_match(other, searches))
+        if (!(other->name_bits & bits) || !job_has_match(other, searches))
             continue;
         if ((!job || job == other) && counts_alike(other->watch, request) &&
             (job == other || job_rename(other, request->id) == 0) &&

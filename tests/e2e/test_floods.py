@@ -4,6 +4,7 @@ A frozen daemon meets all that was sent meanwhile at once, so the order of its w
 """
 
 import resource
+import signal
 import socket
 import time
 
@@ -107,3 +108,17 @@ def test_the_rate_of_one_kind_of_message(rig):
     told = [line for line in daemon.process.err.splitlines() if "the pause of CPUs" in line]
     assert len(told) == 100 or time.monotonic() - started > 60
     assert ["left out" in line for line in told[:100]] == [False] * 99 + [True]
+
+
+@pytest.mark.needs("cgroup2")
+def test_a_cgroup_that_outlives_its_job_is_saved_once(rig):
+    top = rig.subtree.name
+    daemon = rig.daemon(f"job_discovery = yes\njob_events = cs\njob_cgroups = {top}/job_%j\n")
+    for job in "abcdef":
+        rig.cgroup(f"job_{job}")
+        daemon.control.call("job.stop", job=job)
+    daemon.wait_until_saved()
+    lines = [line for line in daemon.state_file.read_text().splitlines() if '"dismissed"' in line]
+    assert "".join(lines).count("/job_") == 6
+    daemon.restart(signal.SIGKILL)
+    assert daemon.jobs.running() == {}

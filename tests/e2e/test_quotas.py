@@ -1,5 +1,7 @@
 """Each per-user quota refuses its user, spares the others, and is given back."""
 
+import signal
+
 import pytest
 from harness import ALICE, BOB, MS, until
 
@@ -91,3 +93,58 @@ def test_log_bytes(rig, pid):
     assert 4096 <= used == sum(path.stat().st_size for path in daemon.log_files()) < 8192
     assert over_quota(alice, "user_max_log_size", pid=pid, detach=True)
     assert alice.watch(pid=pid).stop().summary["complete"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_log_bytes_survive_a_restart(rig, pid, number):
+    daemon = rig.daemon("user_max_log_size = 4K\nuser_min_interval = 1ms")
+    daemon.logged_stream(daemon.connect(ALICE).detach(pid=pid, interval_ns=MS))
+    used = daemon.connect(ALICE).call("status")["quota"]["log_bytes_used"]
+    for _ in range(2):
+        daemon.wait_until_saved()
+        daemon.restart(number)
+        assert daemon.connect(ALICE).call("status")["quota"]["log_bytes_used"] == used >= 4096
+    assert over_quota(daemon.connect(ALICE), "user_max_log_size", pid=pid, detach=True)
+    assert daemon.connect(BOB).call("status")["quota"]["log_bytes_used"] == 0
+
+
+def discovering(rig, more):
+    top = rig.subtree.name
+    return rig.daemon(f"job_discovery = yes\njob_events = cs\njob_cgroups = {top}/*/job_%j\n{more}")
+
+
+def make(daemon, owner, *cgroups):
+    """As if their owner had made them: the daemon never sees them as root's."""
+    with daemon.frozen():
+        for cgroup in cgroups:
+            cgroup.make(owner)
+    return set(daemon.jobs.running())
+
+
+@pytest.mark.needs("cgroup2")
+@pytest.mark.engines
+def test_discovered_jobs(rig):
+    a, b = rig.cgroup("a"), rig.cgroup("b")
+    daemon = discovering(rig, "user_max_jobs = 2\njob_linger = 1d")
+    assert make(daemon, ALICE, a / "job_1", a / "job_2", a / "job_3") == {"1", "2"}
+    assert "job_3 is not counted" in daemon.process.err and "user_max_jobs" in daemon.process.err
+    assert make(daemon, BOB, a / "job_4") - {"1", "2"} == {"4"}
+    assert make(daemon, None, *(a / f"job_{n}" for n in "567")) >= set("567")
+
+    # One that lingers keeps its place, also across a restart.
+    for gone in "13":
+        (a / f"job_{gone}").remove()
+    daemon.restart()
+    assert make(daemon, ALICE, a / "job_8", a / "job_1") == set("124567")
+    until(lambda: daemon.jobs.running()["1"]["state"] == "counting", "the job to go on")
+
+    # A job's second cgroup takes a place too, and a refusal is on its record.
+    make(daemon, ALICE, b / "job_2")
+    assert "not-attached" in daemon.jobs.stop("2")["incomplete"]
+    make(daemon, ALICE, b / "job_1")
+    assert "9" not in make(daemon, ALICE, a / "job_9")
+    daemon.jobs.start("1")
+    assert make(daemon, ALICE, a / "job_10", a / "job_11", a / "job_12") - set("14567") == {
+        "10",
+        "11",
+    }
