@@ -31,10 +31,12 @@
 #define EXPORTED __attribute__((used, visibility("default"))) EARLY
 
 /* The allocator that this file hides, which need not be libc's. */
-#define NEXT(name)                                                      \
-    ({                                                                  \
-        static __typeof__(name) *_Atomic found;                         \
-        found ?: (found = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)); \
+#define NEXT(name)                               \
+    ({                                           \
+        static void *_Atomic found;              \
+        if (!found)                              \
+            found = dlsym(RTLD_NEXT, #name);     \
+        (__typeof__(name) *)atomic_load(&found); \
     })
 
 /* The journal's own functions allocate. */
@@ -78,14 +80,14 @@ EXPORTED void *malloc(size_t size)
     return PERSIST(NEXT(malloc)(size), 1, size);
 }
 
-EXPORTED void *calloc(size_t n, size_t size)
+EXPORTED void *calloc(size_t nmemb, size_t size)
 {
-    return PERSIST(NEXT(calloc)(n, size), n, size);
+    return PERSIST(NEXT(calloc)(nmemb, size), nmemb, size);
 }
 
-EXPORTED void *realloc(void *old, size_t size)
+EXPORTED void *realloc(void *ptr, size_t size)
 {
-    return PERSIST(NEXT(realloc)(old, size), 1, size);
+    return PERSIST(NEXT(realloc)(ptr, size), 1, size);
 }
 
 #endif

@@ -124,14 +124,17 @@ def test_the_log_and_the_state_catch_up_when_their_full_disk_is_freed(rig, hit):
 
     summaries = []
     with (folder / "filler").open("wb", buffering=0) as filler:
-        while daemon.process.err.count("cannot write") < 2:
+        while not all(
+            f"{name}.jsonl: No space" in daemon.process.err for name in ("hpcd", "state")
+        ):
             with pytest.raises(OSError, match="No space"):
                 while True:
                     filler.write(bytes(4096))
             summaries.append(run_job(rig, daemon, hit, str(len(summaries)), 70))
         bystanders.go_on()
         filler.truncate(0)
-    daemon.process.wait_for("can be written again", 2, stderr=True)
+    daemon.process.wait_for("state.jsonl can be written again", stderr=True)
+    daemon.wait_until_saved()
     assert [daemon.logged_stream(summary["watch"]).summary for summary in summaries] == summaries
     daemon.restart(signal.SIGKILL)
     assert [daemon.jobs.show(summary["job"]) for summary in summaries] == summaries

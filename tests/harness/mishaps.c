@@ -32,11 +32,12 @@ struct controls {
 static struct controls *controls;
 static __thread bool was_refused __attribute__((tls_model("initial-exec")));
 
-#define NEXT(name)                              \
-    ({                                          \
-        static __typeof__(name) *_Atomic next;  \
-        next = next ?: dlsym(RTLD_NEXT, #name); \
-        next;                                   \
+#define NEXT(name)                               \
+    ({                                           \
+        static void *_Atomic found;              \
+        if (!found)                              \
+            found = dlsym(RTLD_NEXT, #name);     \
+        (__typeof__(name) *)atomic_load(&found); \
     })
 
 __attribute__((constructor)) static void map_controls(void)
@@ -68,27 +69,27 @@ void *malloc(size_t size)
     return refuse() ? NULL : NEXT(malloc)(size);
 }
 
-void *calloc(size_t n, size_t size)
+void *calloc(size_t nmemb, size_t size)
 {
-    return refuse() ? NULL : NEXT(calloc)(n, size);
+    return refuse() ? NULL : NEXT(calloc)(nmemb, size);
 }
 
-void *realloc(void *old, size_t size)
+void *realloc(void *ptr, size_t size)
 {
-    return size > 0 && refuse() ? NULL : NEXT(realloc)(old, size);
+    return size > 0 && refuse() ? NULL : NEXT(realloc)(ptr, size);
 }
 
-int nanosleep(const struct timespec *length, struct timespec *left)
+int nanosleep(const struct timespec *requested_time, struct timespec *remaining)
 {
-    return was_refused && controls->hurry ? 0 : NEXT(nanosleep)(length, left);
+    return was_refused && controls->hurry ? 0 : NEXT(nanosleep)(requested_time, remaining);
 }
 
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    int r = NEXT(clock_gettime)(clock, time);
-    if (r == 0 && controls && clock == CLOCK_REALTIME) {
-        int64_t ns = time->tv_sec * NS_PER_S + time->tv_nsec + controls->wall_offset_ns;
-        *time = (struct timespec){ns / NS_PER_S, ns % NS_PER_S};
+    int r = NEXT(clock_gettime)(clock_id, tp);
+    if (r == 0 && controls && clock_id == CLOCK_REALTIME) {
+        int64_t ns = tp->tv_sec * NS_PER_S + tp->tv_nsec + controls->wall_offset_ns;
+        *tp = (struct timespec){ns / NS_PER_S, ns % NS_PER_S};
     }
     return r;
 }
@@ -100,7 +101,7 @@ static bool is_below(int fd, const char *folder)
     return readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0;
 }
 
-ssize_t write(int fd, const void *data, size_t size)
+ssize_t write(int fd, const void *buf, size_t n)
 {
     if (controls && controls->hangs && is_below(fd, controls->folder)) {
         controls->hanging++;
@@ -108,5 +109,5 @@ ssize_t write(int fd, const void *data, size_t size)
             usleep(2000);
         controls->hanging--;
     }
-    return NEXT(write)(fd, data, size);
+    return NEXT(write)(fd, buf, n);
 }
