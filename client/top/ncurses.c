@@ -1,3 +1,4 @@
+/* The full screen, through ncurses. */
 #include <curses.h>
 #include <signal.h>
 #include <termios.h>

@@ -1,3 +1,4 @@
+/* Stands in for ncurses.c in a build without that library. */
 #include "client/top/terminal.h"
 
 int terminal_open(struct error *error)

@@ -17,6 +17,13 @@ bool job_is_between_cgroups(const struct job *job)
     return LIST_EMPTY(&job->cgroups) && job->names_size > 0;
 }
 
+const char *job_state(const struct job *job)
+{
+    if (!LIST_EMPTY(&job->cgroups))
+        return "counting";
+    return job_is_between_cgroups(job) ? "idle" : "waiting";
+}
+
 void job_gap(struct job *job, enum flaw flaw)
 {
     job->usage_stale = true;

@@ -70,6 +70,8 @@ int job_set_labels(struct job *job, const json_t *labels);
 int job_rename(struct job *job, const char *id);
 /* Whether it has had a cgroup, and has none now. */
 bool job_is_between_cgroups(const struct job *job);
+/* As job.list names it. */
+const char *job_state(const struct job *job);
 /* Call it when the job gains or loses a cgroup, or its limits change. */
 void job_check_idle(struct job *job);
 

@@ -54,11 +54,7 @@ static void add_identity(const struct job *job, struct buffer *out)
 {
     const struct record_stream *identity = &job->watch->stream.identity;
     buffer_printf(out, "{\"watch\":\"%s\"%s,\"state\":\"%s\",\"labels\":%s", identity->watch,
-                  identity->target,
-                  !LIST_EMPTY(&job->cgroups)    ? "counting"
-                  : job_is_between_cgroups(job) ? "idle"
-                                                : "waiting",
-                  job->labels ?: "{}");
+                  identity->target, job_state(job), job->labels ?: "{}");
     if (job->owner != NO_OWNER)
         numbers_add_member(out, "owner", job->owner);
     if (job->names_size == 0)
@@ -75,12 +71,10 @@ static void add_job(struct job *job, struct buffer *out)
     int r =
         watch->dormant ? 0 : ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
     CLEANUP(ledger_destroy) struct ledger copy;
-    if (ledger_copy(&watch->ledger, &copy) < 0) {
+    if (ledger_preview(&watch->ledger, &copy) < 0) {
         out->failed = true;
         return;
     }
-    struct tally row[EVENTS_MAX];
-    ledger_settle(&copy, 0, copy.n_slots, row);
 
     add_identity(job, out);
     record_add_totals(out, &watch->recipe->schema,

@@ -82,11 +82,8 @@ static int list(struct request *request, UNUSED const json_t *params, struct err
     TAILQ_FOREACH(job, &request->daemon->jobs.list, link) {
         if (!policy_owns(&request->user, job->owner))
             continue;
-        const char *state = !LIST_EMPTY(&job->cgroups)    ? "counting"
-                            : job_is_between_cgroups(job) ? "idle"
-                                                          : "waiting";
         /* A header has it only where it is true. */
-        buffer_printf(&result, "%s{\"state\":\"%s\"%s", separator, state,
+        buffer_printf(&result, "%s{\"state\":\"%s\"%s", separator, job_state(job),
                       job->hooked ? ",\"discovered\":false" : "");
         watch_add_listed(job->watch, &result);
         buffer_add_text(&result, "}");

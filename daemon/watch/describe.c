@@ -141,12 +141,10 @@ void watch_preview(struct watch *watch, struct buffer *out)
     ledger_collect_steps(&watch->ledger);
     sheet_refresh(watch->sheet, false);
     CLEANUP(ledger_destroy) struct ledger copy;
-    if (ledger_copy(&watch->ledger, &copy) < 0) {
+    if (ledger_preview(&watch->ledger, &copy) < 0) {
         out->failed = true;
         return;
     }
-    struct tally row[EVENTS_MAX];
-    ledger_settle(&copy, 0, copy.n_slots, row);
 
     struct record_place place = watch->stream.place;
     place.time_us = watches_wall_us(watch->watches, now);

@@ -498,6 +498,15 @@ int ledger_copy(const struct ledger *ledger, struct ledger *copy)
     return 0;
 }
 
+int ledger_preview(const struct ledger *ledger, struct ledger *copy)
+{
+    struct tally row[EVENTS_MAX];
+    int r = ledger_copy(ledger, copy);
+    if (r == 0)
+        ledger_settle(copy, 0, copy->n_slots, row);
+    return r;
+}
+
 void ledger_reset(struct ledger *ledger)
 {
     shortcut_close(ledger);

@@ -112,6 +112,8 @@ bool ledger_is_starved(const struct ledger *ledger);
 bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *row);
 /* A ledger without taps, to settle in place of the real one. Destroy it even on failure. */
 int ledger_copy(const struct ledger *ledger, struct ledger *copy);
+/* The same, with all that is pending settled into its totals. */
+int ledger_preview(const struct ledger *ledger, struct ledger *copy);
 /* Starts all totals again from nothing. */
 void ledger_reset(struct ledger *ledger);
 

@@ -1,3 +1,4 @@
+/* zstd.h, in a build without libzstd. */
 #include "util/zstd/zstd.h"
 
 const bool zstd_available = false;

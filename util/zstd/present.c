@@ -1,3 +1,4 @@
+/* zstd.h, through libzstd. */
 #include <zstd.h>
 
 #include "util/zstd/zstd.h"
