@@ -33,6 +33,7 @@ def main() -> None:
         print(f"\nFloods on {engine}, with the daemon's CPU time and peak resident size")
         for name, load in FLOODS.items():
             with loads.daemon(engine) as hpcd:
+                rig.reset_peak(hpcd.pid)  # loading the BPF programs
                 before_ns = rig.cpu_ns(hpcd.pid)
                 told = load(hpcd)
                 cpu_s = (rig.cpu_ns(hpcd.pid) - before_ns) / 1e9
