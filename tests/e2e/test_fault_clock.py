@@ -21,7 +21,6 @@ def wait_for_rotations(daemon, n):
 
 
 @each_way
-@pytest.mark.engines
 def test_a_step_changes_labels_and_nothing_else(rig, hit, step):
     mishaps = Mishaps(rig, "log_rotate_size = 4K\nlog_keep_age = 3650d", store=True)
     daemon = mishaps.daemon

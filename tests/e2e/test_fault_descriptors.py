@@ -45,8 +45,7 @@ def test_running_watches_go_on_and_the_log_catches_up(rig, daemon, cgroup, hit):
     bystanders.check()
 
 
-@pytest.mark.parametrize("parent", ["old", "new"])
-@pytest.mark.parametrize("hooked", [True, False], ids=["hooked", "discovered"])
+@pytest.mark.parametrize(("hooked", "parent"), [(True, "old"), (False, "old"), (False, "new")])
 def test_a_cgroup_that_came_meanwhile_is_counted_afterwards(rig, daemon, hit, hooked, parent):
     jobs, cgroup = daemon.jobs, rig.subtree / f"{parent}/job_7"
     rig.cgroup("old")

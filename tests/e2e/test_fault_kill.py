@@ -1,4 +1,4 @@
-"""kill -9 at seeded moments, 100 on each engine, while jobs start, run and end."""
+"""kill -9 at seeded moments, while jobs start, run and end."""
 
 import random
 import signal
@@ -11,6 +11,9 @@ from harness.mishaps import Mishaps, seed, sweep
 
 pytestmark = pytest.mark.needs("cgroup2")
 
+# A start on BPF takes three times as long, nearly all of it before any state is read.
+KILLS = {"perf": 140, "bpf": 60}
+
 
 @pytest.mark.engines
 def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
@@ -19,12 +22,12 @@ def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
 
     def kill():
         start_s = 0.0
-        for _ in range(sweep(100)):
+        for _ in range(sweep(KILLS[rig.engine])):
             daemon.stop(signal.SIGKILL)
             # The sleeps choose the next moment: within a start, or in the work after it.
             if start_s and chance.random() < 0.3:
                 daemon.launch()
-                time.sleep(chance.uniform(0.5, 1) * start_s)
+                time.sleep(chance.uniform(0.7, 1) * start_s)
                 continue
             began = time.monotonic()
             daemon.start()

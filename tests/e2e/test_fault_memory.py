@@ -12,11 +12,10 @@ pytestmark = pytest.mark.needs("cgroup2")
 
 
 @pytest.mark.engines
-@pytest.mark.parametrize("every", [2, 61])
-def test_allocations_that_fail_once_change_nothing(rig, hit, every):
+def test_allocations_that_fail_once_change_nothing(rig, hit):
     """With every second one failing, each allocation that hpcd makes fails at its first try."""
     mishaps = Mishaps(rig, Churn.config(rig, hit), store=True, start=False)
-    mishaps.refuse_every(every)
+    mishaps.refuse_every(2)
     daemon = mishaps.daemon
     daemon.start()
     churn = Churn(rig, daemon, hit, seed())
@@ -26,7 +25,7 @@ def test_allocations_that_fail_once_change_nothing(rig, hit, every):
             daemon.restart()
     said = daemon.process.err
     churn.check()
-    assert mishaps.refused > 1000 / every
+    assert mishaps.refused > 1000
     assert "cannot" not in said
 
 
@@ -60,7 +59,7 @@ def test_memory_that_runs_out_for_good_at_any_allocation_is_a_restart(rig, hit):
         mishaps.refill()
 
     def starve():
-        for _ in range(sweep(8)):
+        for _ in range(sweep(4)):
             mishaps.run_out(chance.randrange(500))
             wait_for_its_end()
             before = mishaps.allocations

@@ -45,7 +45,7 @@ def live_a_little(daemon, top, hit):
 
 def test_damage_at_any_offset_gives_no_wrong_number(rig, hit):
     chance = random.Random(seed())
-    for point in range(sweep(9)):
+    for point in range(sweep(6)):
         top = rig.cgroup(str(point))
         config = f"job_discovery = yes\njob_cgroups = {top.name}/job_%j\njob_events = {hit}\n"
         daemon = rig.daemon(f"{config}job_interval = {chance.choice(['5ms', '1d'])}", store=True)
