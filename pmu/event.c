@@ -68,7 +68,8 @@ void catalog_suggest(struct suggestions *nearest)
     catalog_walk(offer, nearest);
 }
 
-enum event_mode event_mode_of(const char *letters)
+/* From "u", "k" or "uk"; 0 for any other text. */
+static enum event_mode event_mode_of(const char *letters)
 {
     if (letters[strspn(letters, "uk")])
         return 0;

@@ -72,8 +72,6 @@ int event_parse(const char *text, enum event_mode mode, struct event *event, str
 void event_clear(struct event *event);
 /* Cuts ":u", ":k", ":uk" or ":u:k" off the end. Returns 0 if there is none. */
 enum event_mode event_cut_mode(char *name);
-/* From "u", "k" or "uk"; 0 for any other text. */
-enum event_mode event_mode_of(const char *letters);
 
 bool event_code_equal(const struct event_code *a, const struct event_code *b);
 const char *event_kind_name(enum event_kind kind);
