@@ -39,7 +39,7 @@ struct appearance {
 };
 
 /* A log_visitor. */
-int runs_take(void *runs, const struct log_record *record, size_t input, struct error *error);
+int runs_take(void *context, const struct log_record *record, size_t input, struct error *error);
 /* Keeps the jobs; or if there are none, the pids and cgroups; or else the system. */
 int runs_settle(struct runs *runs);
 struct track *runs_find(struct runs *runs, struct span watch);

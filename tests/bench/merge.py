@@ -62,7 +62,7 @@ def node_log(ticks: int) -> tuple[str, int]:
         "cpus": f"0-{CPUS - 1}",
         "usage": {"cpu_ns": totals[EVENTS[0]], "exact": True},
         "cpu_totals": [{"cpu": cpu, "counts": share} for cpu in range(CPUS)],
-        "steps": [{"step": "step_0", **whole}],
+        "steps": [whole | {"step": "step_0"}],
     }
     put("summary", JOB, ticks + 1, **whole, **ending, **job)
     return "".join(lines), totals["instructions"]
