@@ -107,12 +107,12 @@ static int find_key(const char *typed, struct error *error)
     char name[64] = {0};
     for (size_t i = 0; typed[i] && i + 1 < sizeof(name); i++)
         name[i] = (char)(typed[i] == '-' ? '_' : tolower((unsigned char)typed[i]));
-    struct suggestions nearest = {.typed = name};
-    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         if (streq(keys[i].name, name))
             return (int)i;
+    struct suggestions nearest = {.typed = name};
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         suggestions_offer(&nearest, keys[i].name);
-    }
     AUTO_BUFFER struct buffer advice = {0};
     suggestions_format(&nearest, "; hpcd.conf(5) lists the keys", &advice);
     return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", typed, buffer_text(&advice));

@@ -168,21 +168,23 @@ static int resolve(const char *name, void *context, const struct formula **meani
 {
     struct parser *parser = context;
     const struct event_set *set = &parser->section;
-    struct suggestions nearest = {.typed = name};
     for (size_t i = 0; i < set->n_events; i++) {
         parser->step = (struct formula_step){.op = STEP_INPUT, .input = (unsigned)i};
         parser->input = (struct formula){.n = 1, .steps = &parser->step};
         *meaning = &parser->input;
         if (streq(set->events[i].name, name))
             return 0;
-        suggestions_offer(&nearest, set->events[i].name);
     }
     for (size_t i = 0; i < set->n_metrics; i++) {
         *meaning = &set->metrics[i].formula;
         if (streq(set->metrics[i].name, name))
             return 0;
-        suggestions_offer(&nearest, set->metrics[i].name);
     }
+    struct suggestions nearest = {.typed = name};
+    for (size_t i = 0; i < set->n_events; i++)
+        suggestions_offer(&nearest, set->events[i].name);
+    for (size_t i = 0; i < set->n_metrics; i++)
+        suggestions_offer(&nearest, set->metrics[i].name);
     suggestions_offer(&nearest, "seconds");
     AUTO_BUFFER struct buffer advice = {0};
     suggestions_format(&nearest,
