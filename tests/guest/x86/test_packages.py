@@ -1,5 +1,6 @@
 """The Debian packages' life on a running node. Each test leaves them installed."""
 
+import os
 import re
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def traces():
     """Whatever has hpcd in its name, of all that an installation or a run could leave."""
     places = ("/etc", "/run", "/var", "/usr/bin", "/usr/sbin", "/usr/include", "/usr/share/doc")
     places += ("/usr/lib/systemd", "/usr/lib/sysusers.d", "/usr/lib/tmpfiles.d")
-    found = command("find", *places, "-name", "*hpc[cd]*", "-prune").split()
+    found = command("find", *filter(os.path.isdir, places), "-name", "*hpc[cd]*", "-prune").split()
     return found + [str(path) for path in Path("/usr/lib").glob("*/*hpcd*")]
 
 
