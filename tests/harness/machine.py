@@ -6,16 +6,12 @@ place of the kernel's PMU drivers. See that file for what the events then count.
 
 from __future__ import annotations
 
-import atexit
-import functools
-import shutil
-import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import host
+from . import host, preload
 from .cgroup import Cgroup
 from .models import Model, Pmu
 from .rig import Rig
@@ -48,16 +44,6 @@ class Counter(NamedTuple):
     """Of u, k and h."""
     target: str = "cpu"
     """Or "cgroup", or "task"."""
-
-
-@functools.cache
-def _drivers() -> Path:
-    folder = host.public_folder()
-    atexit.register(shutil.rmtree, folder)
-    source, library = Path(__file__).with_name("drivers.c"), folder / "drivers.so"
-    flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "-o", str(library), str(source), "-ldl"], check=True)
-    return library
 
 
 def cpu_list(cpus: Iterable[int]) -> str:
@@ -108,7 +94,16 @@ class Machine:
         self._write_pmus()
         self._write_drivers(stuck or {})
         (self.folder / "cpusets").mkdir()
-        wrapper = ["unshare", "--mount", "sh", "-ec", _ENTER, "sh", self.folder, _drivers()]
+        wrapper = [
+            "unshare",
+            "--mount",
+            "sh",
+            "-ec",
+            _ENTER,
+            "sh",
+            self.folder,
+            preload.library("drivers"),
+        ]
         self.daemon = rig.daemon(config, wrapper=wrapper, **options)
 
     def host_cpu(self, cpu: int) -> int:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
-import functools
 import mmap
 import os
-import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import host
+from . import preload
 from .rig import Rig
 from .wait import until
 
@@ -42,16 +38,6 @@ class _Controls(ctypes.Structure):
     )
 
 
-@functools.cache
-def _library() -> Path:
-    folder = host.public_folder()
-    atexit.register(shutil.rmtree, folder)
-    source, library = Path(__file__).with_name("mishaps.c"), folder / "mishaps.so"
-    flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "-o", str(library), str(source), "-ldl"], check=True)
-    return library
-
-
 def sweep(points: int) -> int:
     """How many points a sweep has: a quarter under ASan, and HPCD_SWEEP times as many."""
     sanitized = b"__asan_init" in Path(os.environ["HPCD"]).read_bytes()
@@ -70,7 +56,8 @@ class Mishaps:
         path.write_bytes(bytes(ctypes.sizeof(_Controls)))
         with path.open("r+b") as file:
             self._controls = _Controls.from_buffer(mmap.mmap(file.fileno(), 0))
-        self.daemon = rig.daemon(config, wrapper=["sh", "-c", _ENTER, _library(), path], **options)
+        wrapper = ["sh", "-c", _ENTER, preload.library("mishaps"), path]
+        self.daemon = rig.daemon(config, wrapper=wrapper, **options)
 
     @property
     def allocations(self) -> int:
