@@ -111,8 +111,9 @@ def test_after_a_reboot_the_history_is_whole_and_the_rest_ends_with_its_totals(r
 
 @each_recording
 @pytest.mark.engines
-@pytest.mark.needs("zstd", "cgroup2", "tracepoints")
+@pytest.mark.needs("zstd", "cgroup2", "tracepoints", "no-pmu")
 def test_in_the_same_boot_a_job_goes_on_from_its_totals(rig, recording):
+    """The recordings have cycles as unavailable, and no machine gains a PMU within one boot."""
     ((job, stream),) = [item for item in jobs_in(recording).items() if "running" in item[1]]
     cgroup = rig.cgroup(f"job_{job}")
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
