@@ -200,6 +200,25 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
     bind_again(daemon, revival, same_boot);
 }
 
+/* A cgroup that went between the loading of the state and its job's revival has counters, and no
+ * binding to read them a last time and let them go. */
+static void read_strays(struct job *job)
+{
+    struct watch *watch = job->watch;
+    bool any = false;
+    struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link) {
+        struct scope *scope = tap->source->scope;
+        if (scope->kind != SCOPE_CGROUP || scope_exists(scope))
+            continue;
+        any = true;
+        if (!scope->gone)
+            scope_end(scope);
+    }
+    if (any && !watch->dormant)
+        watch_flush(watch);
+}
+
 /* Takes the watch, even if memory is short. Returns how many revivals that has made. */
 static size_t prepare(struct revival *revival, struct watch *watch, json_t *saved, bool orphan)
 {
@@ -292,6 +311,8 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     TAILQ_FOREACH(job, &daemon->jobs.list, link) {
         watch_lease(job->watch);
         job_review(job, true);
+        if (LIST_EMPTY(&job->cgroups))
+            read_strays(job);
         /* As above: a discovered job whose cgroup has gone has nothing more to report. */
         job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
     }

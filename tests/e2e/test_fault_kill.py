@@ -3,6 +3,7 @@
 import random
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness import MS, until
@@ -90,3 +91,31 @@ def test_a_job_whose_last_counts_were_read_and_never_written_is_whole(rig, cgrou
     daemon.start()
     summary = daemon.jobs.stop("7")
     assert (summary["totals"], summary["complete"]) == ({hit: 100}, True)
+
+
+@pytest.mark.engines
+def test_a_cgroup_that_goes_while_its_job_is_being_resumed_is_read_and_let_go(rig, hit):
+    mishaps = Mishaps(rig, Churn.config(rig, hit), store=True)
+    daemon, cgroup = mishaps.daemon, rig.subtree / "job_7"
+    daemon.jobs.work(daemon.jobs.make(cgroup), 100)
+    daemon.wait_until_saved()
+    daemon.stop(signal.SIGKILL)
+
+    def has_it_open_after_a_step():
+        refused = mishaps.refused
+        mishaps.run_out(after=40, hurry=False)
+        until(lambda: mishaps.refused > refused + 1, "hpcd to wait for memory")
+        links = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+        return any(link.resolve() == cgroup.path for link in links)
+
+    # A lack of memory holds it still, just after it has found the cgroup again.
+    mishaps.run_out(hurry=False)
+    daemon.launch()
+    while not has_it_open_after_a_step():
+        pass
+    daemon.jobs.work(cgroup, 20)
+    cgroup.remove()
+    mishaps.refill()
+    daemon.process.wait_for("listening on", stderr=True)
+    assert not daemon.jobs.running()["7"]["attached"]
+    assert daemon.jobs.stop("7")["totals"] == {hit: 120}

@@ -195,7 +195,9 @@ class Churn:
                     self._wait_until_known(cgroup)
                 cgroup.remove()
                 yield
+                deadline = time.monotonic() + 90
                 while on_perf and not last and self._is_counting(job):
+                    assert time.monotonic() < deadline, f"job {job} holds a cgroup that has gone"
                     yield
         truth.summary = self._call("job.stop", job=job)
         yield
