@@ -231,9 +231,10 @@ class Daemon:
             allowed = Counter(before.values()) | Counter(kept)
             return Counter(self.descriptors().values()) - allowed
 
-        with suppress(AssertionError):
+        try:
             until(lambda: not surplus(), "descriptors to be closed")
-        assert not surplus(), f"hpcd has leaked {surplus()}"
+        except AssertionError as error:
+            raise AssertionError(f"hpcd has leaked {surplus()}") from error
 
     def log_files(self) -> list[Path]:
         return logs.files(self.log_dir)

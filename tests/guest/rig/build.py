@@ -57,7 +57,7 @@ def _add_programs(guest: Guest, objects: Path, tree: Path) -> None:
 def _configure_command(guest: Guest, image: Path) -> list[str]:
     command = [
         str(CHECKOUT / "configure"),
-        *("--prefix=/usr", "--sysconfdir=/etc", "--localstatedir=/var"),
+        *("--prefix=/usr", "--sysconfdir=/etc", "--localstatedir=/var", "CFLAGS=-O2"),
     ]
     if guest.cross:
         sysroot = image / "sysroot"
