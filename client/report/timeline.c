@@ -414,7 +414,7 @@ static int plan_heat(struct timeline *timeline)
     heat->is_share =
         nodes->catalog->events[heat->curve->event].is_clock && (heat->by_cpu || all_given);
     size_t n = heat->by_cpu ? n_cpus : nodes->n, place = 0;
-    heat->grouping = (n + HEAT_ROWS_MAX - 1) / HEAT_ROWS_MAX;
+    heat->grouping = MAX((n + HEAT_ROWS_MAX - 1) / HEAT_ROWS_MAX, 1);
     heat->n_rows = (n + heat->grouping - 1) / heat->grouping;
     heat->labels = json_array();
     int r = 0;

@@ -72,7 +72,7 @@ static inline bool timeline_wants(const struct track *track)
     return track->user;
 }
 /* A log_visitor. */
-int timeline_take(void *timeline, const struct log_record *record, size_t input,
+int timeline_take(void *context, const struct log_record *record, size_t input,
                   struct error *error);
 void timeline_finish(struct timeline *timeline);
 void timeline_free(struct timeline *timeline);

@@ -179,13 +179,13 @@ static void on_metered(struct cpu_observer *observer, const struct bank *bank,
                        const struct cpuset *cpus, uint64_t since_ns, const struct error *error)
 {
     struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
+    enum flaw flaw = bank->bereft ? FLAW_RESTART : FLAW_CPU_ADDED;
     struct cpuset mine = wanted_online(binding);
     cpuset_intersect(&mine, cpus);
     if (!binding->attached || bank_of(binding) != bank || cpuset_count(&mine) == 0)
         return;
     binding->failed = error != NULL;
-    binding->hooks->missed(binding, &mine, since_ns, bank->bereft ? FLAW_RESTART : FLAW_CPU_ADDED,
-                           error);
+    binding->hooks->missed(binding, &mine, since_ns, flaw, error);
 }
 
 static void on_child_ended(struct scope_observer *observer)

@@ -132,7 +132,9 @@ int main(int argc, char **argv)
     open_bare(events);
     const char *no_papi = open_papi(events);
 
-    void (*const ways[])(void) = {read_bare, read_hpcd, no_papi ? NULL : read_papi};
+    void (*ways[])(void) = {read_bare, read_hpcd, read_papi};
+    if (no_papi)
+        ways[2] = NULL;
     static const char *const names[] = {"bare", "hpcd", "papi"};
     static double times[3][ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
