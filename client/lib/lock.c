@@ -4,22 +4,27 @@
 #include <pthread.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Held by whoever is next. A mutex is not fair, so a thread that takes the lock again and again
+ * could else keep a fork waiting without end. */
+static pthread_mutex_t next = PTHREAD_MUTEX_INITIALIZER;
 
-static void take(void)
+static void take_both(void)
 {
+    pthread_mutex_lock(&next);
     pthread_mutex_lock(&lock);
 }
 
-static void release(void)
+static void release_both(void)
 {
     pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&next);
 }
 
 /* Before any other fork handler of ours is set, which makes this lock the last that a fork takes.
  */
 __attribute__((constructor(101))) static void prepare_for_forks(void)
 {
-    pthread_atfork(take, release, release);
+    pthread_atfork(take_both, release_both, release_both);
     /* Left to its first use, a child could wait for ever for another thread to finish this. */
     json_object_seed(0);
 }
@@ -28,12 +33,13 @@ int library_lock(void)
 {
     int state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    take();
+    take_both();
+    pthread_mutex_unlock(&next);
     return state;
 }
 
 void library_unlock(int cancel_state)
 {
-    release();
+    pthread_mutex_unlock(&lock);
     pthread_setcancelstate(cancel_state, NULL);
 }
