@@ -108,7 +108,9 @@ def start_job(rig, daemon, job, cpus, **params):
 @pytest.mark.parametrize(("kind", "engine"), [("system", "perf"), ("job", "perf"), ("job", "bpf")])
 @pytest.mark.parametrize("n", [3, 6], ids=["within-budget", "sliced"])
 @pytest.mark.usefixtures("users_may_count")
-def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_online, kind, n):
+def test_hardware_events_count_again_and_keep_to_the_budget(
+    rig, daemon, set_online, undisturbed, kind, n
+):
     events = instructions(n)
     # The emulator runs one CPU at a time, so a call to the other would hold up a change of slice.
     params = {"events": events, "cpus": "1", "interval_ns": 100 * MS}
@@ -128,20 +130,28 @@ def test_hardware_events_count_again_and_keep_to_the_budget(rig, daemon, set_onl
 
     os.sched_setaffinity(daemon.process.pid, {1})
     workload = rig.workload("pin=1", "gate", f"loop={3 * TURNS}", cgroup=cgroup)
+    # The truth is the loop's own count: how much of an interval it gets is up to the emulator.
+    truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=100 * MS)
+    undisturbed(workload, daemon)
     began_us = time.time_ns() // 1000
     workload.finish_quietly()
+    own = truth.end()
+    assert own.totals == {INSTRUCTIONS: about(6 * TURNS)}
+    exact = {sample["time_us"] // 100_000: sample for sample in own.samples[:-1]}
     watch.wait_for(lambda record: record["time_us"] > began_us + 450_000, "the loop's ticks")
     samples = [r for r in watch.records if r["type"] == "sample" and r["time_us"] > began_us]
+    assert len(samples) >= 4
     for busy in samples[1:4]:
-        # An instruction takes a nanosecond.
-        assert busy["counts"] == dict.fromkeys(events, about(busy["dt_ns"]))
+        reference = exact[busy["time_us"] // 100_000]
+        assert "coverage" not in reference
+        assert busy["counts"] == dict.fromkeys(events, about(reference["counts"][INSTRUCTIONS]))
         if without:
-            # Slicing CPU 0 takes calls to it, so the turns are uneven. They still fill the budget.
-            assert (len(busy["coverage"]), sum(busy["coverage"].values())) == (n, about(3))
+            # Slicing CPU 0 takes slow calls to it, so a turn can outlast a sample. The turns still
+            # fill the budget.
+            assert sum(busy["coverage"].get(event, 1) for event in events) == about(3)
         else:
             shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
             assert busy.get("coverage") == shares
-    assert len(samples) >= 4
     assert perf_stat(rig, 3, TURNS // 4, cgroup, cpu=1) == 100
 
 
