@@ -48,6 +48,7 @@ static const struct config_key keys[] = {
     {"job_keep_size", read_size, AT(jobs.keep_size), "16M", .min = 4 * KIB, .max = KIB << 20},
     {"job_keep_age", read_duration, AT(jobs.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
 
+    {"log_delay", read_duration, AT(log.delay_ns), "1s", .max = 10 * NS_PER_S},
     {"log_rotate_size", read_size, AT(log.rotate_size), "64M", .min = 4 * KIB, .max = SIZE_LIMIT},
     {"log_rotate_age", read_duration, AT(log.rotate_age_ns), "1d", .min = NS_PER_S,
      .max = AGE_LIMIT},

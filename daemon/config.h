@@ -42,6 +42,7 @@ struct quotas {
 
 struct log_limits {
     bool compress;
+    uint64_t delay_ns;
     uint64_t rotate_size;
     uint64_t rotate_age_ns;
     uint64_t keep_size;

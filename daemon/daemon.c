@@ -221,27 +221,37 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     return r;
 }
 
-/* One write to each sink that has been given records, and then one to the state. */
+/* One write to each sink that has been given records, and then one to the state. The log may wait
+ * for the next tick, if this turn was a plain one. */
 static void flush(struct daemon *daemon)
 {
+    const struct ticker *ticker = &daemon->watches.ticker;
     aftermath_catch_up(&daemon->aftermath);
     engine_tidy(&daemon->scheduler.engine);
     tenancy_settle(&daemon->jobs);
     sinks_flush(&daemon->unflushed);
+    bool plain = ticker->unsettled && !keeper_has_changes(&daemon->keeper);
+    logfile_release(&daemon->log, plain ? ticker->next_ns : 0);
     keeper_flush(&daemon->keeper);
 }
 
 /* A turn with a tick in it is that tick's, from the wake-up to the last write. */
-static void charge_turn(struct daemon *daemon)
+static void charge_turn(struct daemon *daemon, uint64_t writer_cpu_ns)
 {
     uint64_t before = daemon->loop_cpu_ns;
     daemon->loop_cpu_ns = thread_cpu_ns();
     if (!daemon->watches.ticker.unsettled)
         return;
-    uint64_t written = daemon->writer_cpu_ns;
-    daemon->writer_cpu_ns = daemon->log.writer ? logwriter_cpu_ns(daemon->log.writer) : 0;
     ticker_settle(&daemon->watches.ticker, daemon->loop_cpu_ns - before,
-                  daemon->writer_cpu_ns - MIN(written, daemon->writer_cpu_ns));
+                  writer_cpu_ns - daemon->writer_cpu_ns);
+    daemon->writer_cpu_ns = writer_cpu_ns;
+}
+
+static void end_turn(struct daemon *daemon)
+{
+    uint64_t writer_cpu_ns = daemon->log.writer ? logwriter_cpu_ns(daemon->log.writer) : 0;
+    flush(daemon);
+    charge_turn(daemon, writer_cpu_ns);
 }
 
 static int turn(struct daemon *daemon, uint64_t timeout_us)
@@ -250,8 +260,7 @@ static int turn(struct daemon *daemon, uint64_t timeout_us)
     int r = sd_event_run(daemon->loop, timeout_us);
     if (!daemon->stopping)
         governor_review(&daemon->governor);
-    flush(daemon);
-    charge_turn(daemon);
+    end_turn(daemon);
     return r;
 }
 
@@ -282,6 +291,7 @@ static void hand_over(struct daemon *daemon)
         if (watch->stacks)
             stacks_finish(watch->stacks);
     sinks_flush(&daemon->unflushed);
+    logfile_release(&daemon->log, 0);
     keeper_close(&daemon->keeper);
     programs_close(&daemon->programs);
     governor_stop(&daemon->governor);
@@ -293,6 +303,7 @@ static void hand_over(struct daemon *daemon)
     jobs_destroy(&daemon->jobs);
     engine_tidy(&daemon->scheduler.engine);
     sinks_flush(&daemon->unflushed);
+    logfile_release(&daemon->log, 0);
 }
 
 bool daemon_is_stuck(const struct daemon *daemon)
@@ -324,8 +335,7 @@ static void wind_down(struct daemon *daemon)
 
 int daemon_run(struct daemon *daemon, struct error *error)
 {
-    flush(daemon);
-    charge_turn(daemon);
+    end_turn(daemon);
     int r = 0;
     /* Ready means that the node is being counted, and that a job would be. */
     while (r >= 0 && (daemon->node.next || !LIST_EMPTY(&daemon->scheduler.engine.pending)))

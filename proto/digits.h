@@ -30,6 +30,8 @@ static inline char *digits_store(char *out, uint64_t digits, size_t n)
 /* As put_u64(), but it may overwrite any of the U64_DIGITS_MAX bytes from `out`. */
 static inline char *digits_put(char *out, uint64_t value)
 {
+    if (value < 10)
+        return digits_store(out, value, 1);
     if (value >= DIGITS_GROUP * DIGITS_GROUP)
         return put_u64(out, value);
     bool long_one = value >= DIGITS_GROUP;
@@ -37,4 +39,21 @@ static inline char *digits_put(char *out, uint64_t value)
     size_t zeros = (size_t)__builtin_ctzll(first | UINT64_C(1) << 56) / 8;
     out = digits_store(out, first >> 8 * zeros, 8 - zeros);
     return long_one ? digits_store(out, digits_spread(value % DIGITS_GROUP), 8) : out;
+}
+
+/* The latest number, for one that many records in a row have in common. Starts zeroed. */
+struct digits_memo {
+    uint64_t value;
+    size_t size;
+    char text[U64_DIGITS_MAX];
+};
+
+static inline char *digits_put_again(char *out, uint64_t value, struct digits_memo *memo)
+{
+    if (value != memo->value || memo->size == 0) {
+        memo->value = value;
+        memo->size = (size_t)(digits_put(memo->text, value) - memo->text);
+    }
+    memcpy(out, memo->text, sizeof(memo->text));
+    return out + memo->size;
 }

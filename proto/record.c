@@ -209,6 +209,9 @@ static char *put_row(char *out, const struct record_row *row)
     return row->box ? put(put(put(out, ",\"box\":\""), row->box), "\"") : out;
 }
 
+/* Watches that are read together have the same of both. */
+static _Thread_local struct digits_memo last_time, last_span;
+
 /* Inlined into each caller, where the three names are constants that need no strlen. */
 static inline __attribute__((always_inline)) void
 add_record(struct buffer *buffer, const struct record_stream *stream,
@@ -228,9 +231,9 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
     out = mempcpy(out, stream->target, stream->target_size);
     if (place->row)
         out = put_row(out, place->row);
-    out = digits_put(put(out, ",\"time_us\":"), place->time_us);
+    out = digits_put_again(put(out, ",\"time_us\":"), place->time_us, &last_time);
     if (counts) {
-        out = digits_put(put(out, span_key), place->span_ns);
+        out = digits_put_again(put(out, span_key), place->span_ns, &last_span);
         out = put_counts(put(out, counts_key), schema, counts, omitted);
         out = put_coverage(out, schema, counts);
         if (schema->n_metrics > 0)

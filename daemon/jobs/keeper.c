@@ -219,7 +219,7 @@ static void submit(struct keeper *keeper)
     worker_submit(keeper->worker, &batch->task);
 }
 
-static bool has_changes(const struct keeper *keeper)
+bool keeper_has_changes(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
     return keeper->needs_snapshot || keeper->in_snapshot || !LIST_EMPTY(&watches->unsaved) ||
@@ -229,7 +229,7 @@ static bool has_changes(const struct keeper *keeper)
 
 void keeper_flush(struct keeper *keeper)
 {
-    if (!has_changes(keeper))
+    if (!keeper_has_changes(keeper))
         return;
     if (worker_busy(keeper->worker))
         return;
@@ -246,7 +246,7 @@ void keeper_close(struct keeper *keeper)
     struct watch *watch;
     TAILQ_FOREACH(watch, &keeper->jobs->watches->list, link)
         watch_touch(watch);
-    if (keeper->worker && has_changes(keeper))
+    if (keeper->worker && keeper_has_changes(keeper))
         submit(keeper);
     keeper->closed = true;
 }

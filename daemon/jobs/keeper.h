@@ -41,6 +41,7 @@ void keeper_init(struct keeper *keeper, struct jobs *jobs);
 int keeper_open(struct keeper *keeper, sd_event *loop, const char *directory, struct error *error);
 void keeper_destroy(struct keeper *keeper);
 
+bool keeper_has_changes(const struct keeper *keeper);
 void keeper_flush(struct keeper *keeper);
 /* Saves every watch as it is now, and nothing after that. */
 void keeper_close(struct keeper *keeper);

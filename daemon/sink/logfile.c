@@ -6,19 +6,24 @@
  * reach, no new watch is taken. */
 #define QUEUE_MAX ((size_t)8 << 20)
 #define QUEUE_HARD_MAX ((size_t)32 << 20)
-/* A long turn is handed over in pieces, which are still in the cache when they are written, and
- * keep the buffers small. */
-#define PIECE_SIZE ((size_t)256 << 10)
+/* So much is handed over without waiting for the turn's end, which keeps the buffers small. */
+#define PIECE_SIZE ((size_t)768 << 10)
 
 static size_t queued(const struct logfile *log)
 {
     return log->batch.size + logwriter_backlog(log->writer);
 }
 
+static void submit(struct logfile *log)
+{
+    logwriter_submit(log->writer, &log->batch);
+    log->batch_due_ns = 0;
+}
+
 static void submit_piece(struct logfile *log)
 {
     if (log->batch.size >= PIECE_SIZE)
-        logwriter_submit(log->writer, &log->batch);
+        submit(log);
 }
 
 static void start_file(struct logfile *log)
@@ -32,6 +37,7 @@ static void start_file(struct logfile *log)
         submit_piece(log);
     }
     log->file_bytes = 0;
+    log->batch_due_ns = monotonic_ns();
     sink_touch(&log->sink);
 }
 
@@ -65,8 +71,17 @@ static void flush(struct sink *sink)
         (log->file_bytes > 0 && monotonic_ns() - log->file_started_ns >= log->limits.rotate_age_ns))
         start_file(log);
     sink_untouch(sink);
-    if (log->batch.size > 0)
-        logwriter_submit(log->writer, &log->batch);
+}
+
+void logfile_release(struct logfile *log, uint64_t next_ns)
+{
+    if (log->batch.size == 0)
+        return;
+    /* Less a little, or at an interval that divides the delay, jitter would decide. */
+    if (!log->batch_due_ns)
+        log->batch_due_ns = monotonic_ns() + log->limits.delay_ns * 15 / 16;
+    if (next_ns == 0 || next_ns > log->batch_due_ns || log->limits.delay_ns == 0)
+        submit(log);
 }
 
 static void between(struct sink *sink)

@@ -1,4 +1,4 @@
-/* The log as a sink: one file for all watches, so that a tick is one write.
+/* The log as a sink: one file for all watches, so that a tick is one write at most.
  *
  * This side decides when a new file starts, because it alone can give that file a header for each
  * running watch. The writer does the rest. */
@@ -13,7 +13,8 @@ struct logfile {
     struct error absence;     /* and then, why */
     struct log_limits limits;
     struct buffer batch;
-    uint64_t file_bytes; /* beyond the headers that the file began with */
+    uint64_t batch_due_ns; /* when it must go to the writer, or 0 if that is not settled */
+    uint64_t file_bytes;   /* beyond the headers that the file began with */
     uint64_t file_started_ns;
     uint64_t total_bytes;
 };
@@ -23,6 +24,10 @@ int logfile_open(struct logfile *log, const char *path, const struct log_limits 
                  struct error *error);
 void logfile_close(struct logfile *log);
 void logfile_set_limits(struct logfile *log, const struct log_limits *limits);
+
+/* After the sinks are flushed: hands the writer what has been put. Waking it costs more than
+ * writing a hundred records, so they stay if the next call, at `next_ns`, is soon enough. */
+void logfile_release(struct logfile *log, uint64_t next_ns);
 
 /* Whether the log can take another watch. */
 int logfile_check(const struct logfile *log, struct error *error);

@@ -11,12 +11,13 @@
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
 #define WAIT_PATIENCE_NS (2 * NS_PER_S)
 #define OVERDUE_MAX 3
-#define KEPT_CAPACITY_MAX ((size_t)1 << 20)
+#define KEPT_CAPACITY_MAX ((size_t)2 << 20)
 
 struct logwriter {
     pthread_t thread;
     uint64_t submitted; /* bytes; the loop's own */
     _Atomic uint64_t completed;
+    _Atomic uint64_t cpu_ns;
     atomic_int failure;
     atomic_bool displaced;
 
@@ -166,6 +167,7 @@ static void *write_log(void *argument)
         pthread_cond_broadcast(&writer->progressed);
         pthread_mutex_unlock(&writer->lock);
         expiry = tidy(writer, limits, prune || (expiry && monotonic_ns() >= expiry), size, expiry);
+        writer->cpu_ns = thread_cpu_ns();
 
         pthread_mutex_lock(&writer->lock);
         bool idle = r == 0 && writer->queued.size == 0;
@@ -290,6 +292,5 @@ bool logwriter_displaced(struct logwriter *writer)
 
 uint64_t logwriter_cpu_ns(const struct logwriter *writer)
 {
-    clockid_t clock;
-    return pthread_getcpuclockid(writer->thread, &clock) == 0 ? clock_ns(clock) : 0;
+    return writer->cpu_ns;
 }

@@ -31,4 +31,5 @@ void logwriter_wait(struct logwriter *writer, uint64_t mark);
 int logwriter_failure(const struct logwriter *writer);
 /* Whether the file was renamed, deleted or truncated since the last call. */
 bool logwriter_displaced(struct logwriter *writer);
+/* Up to the end of its latest batch. */
 uint64_t logwriter_cpu_ns(const struct logwriter *writer);

@@ -53,8 +53,9 @@ static void arm(struct ticker *ticker)
         LIST_REMOVE(beat, link);
         free(beat);
     }
+    ticker->next_ns = MAX(first, ticker->rest_until_ns);
     if (first != UINT64_MAX)
-        sd_event_source_set_time(ticker->timer, MAX(first, ticker->rest_until_ns) / NS_PER_US + 1);
+        sd_event_source_set_time(ticker->timer, ticker->next_ns / NS_PER_US + 1);
     sd_event_source_set_enabled(ticker->timer, first != UINT64_MAX ? SD_EVENT_ON : SD_EVENT_OFF);
 }
 
@@ -102,7 +103,7 @@ static void learn(struct beat *beat)
     beat->settled_cost_ns = beat->cost_ns;
 }
 
-/* The writer works after the turn that feeds it, so it is paid for a turn late. */
+/* The writer works after the turns that feed it, so it is paid for later. */
 void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns)
 {
     uint64_t ran_ns = 0, unwritten = 0;
@@ -113,9 +114,11 @@ void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns)
     }
     double rest = (double)(turn_ns - MIN(ran_ns, turn_ns));
     LIST_FOREACH(beat, &ticker->beats, link) {
-        if (beat->unwritten > 0)
+        if (beat->unwritten > 0 && writer_ns > 0) {
             charge(ticker, beat, (double)writer_ns * (double)beat->unwritten / (double)unwritten);
-        beat->unwritten = beat->logged;
+            beat->unwritten = 0;
+        }
+        beat->unwritten += beat->logged;
         if (beat->ran_ns > 0) {
             charge(ticker, beat, rest * (double)beat->ran_ns / (double)ran_ns);
             learn(beat);

@@ -30,6 +30,7 @@ struct ticker {
     LIST_HEAD(, beat) beats;
     bool ticking;
     uint64_t rest_until_ns;
+    uint64_t next_ns; /* after a tick: when the next is due, or UINT64_MAX */
     uint64_t ticks;
     uint64_t missed;
     const uint64_t *logged; /* bytes so far; or NULL */
@@ -46,7 +47,7 @@ int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticke
 void ticker_remove(struct ticker *ticker, struct ticket *ticket);
 
 /* After a turn that has left it unsettled, with the CPU time of that whole turn, and that of the
- * log's writer since the last call. */
+ * log's writer since the last call, on what earlier turns gave it. */
 void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns);
 
 /* Includes its share of a tick that is under way. */

@@ -48,6 +48,43 @@ def test_a_detached_watch_outlives_its_client_and_logs_what_subscribers_get(rig,
     assert logged.records[-len(sent) :] == sent
 
 
+def log_writes(daemon):
+    threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
+    (thread,) = (path for path in threads if (path / "comm").read_text() == "hpcd-log\n")
+    return int((thread / "io").read_text().split("syscw:")[1].split()[0])
+
+
+def follow_logged(rig, config, interval_ns):
+    """On the perf engine, which other programs' cgroups do not wake."""
+    daemon = rig.daemon(config, engine="perf")
+    watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=interval_ns)
+    return daemon, watch, daemon.connect().subscribe(watch)
+
+
+@pytest.mark.parametrize(("delay", "writes"), [("10s", range(5)), ("0", range(10, 1000))])
+def test_short_ticks_are_written_together_unless_the_delay_is_0(rig, delay, writes):
+    daemon, watch, subscriber = follow_logged(rig, f"log_delay = {delay}", 20 * MS)
+    before = log_writes(daemon)
+    now_us = time.time_ns() // 1000
+    subscriber.wait_for(lambda record: record["time_us"] > now_us, "a new tick")
+    subscriber.take(20)
+    assert log_writes(daemon) - before in writes
+    sent = subscriber.stop().records[1:]
+    assert daemon.logged_stream(watch).records[-len(sent) :] == sent
+
+
+def test_samples_that_wait_are_written_with_nothing_to_prompt_it(rig):
+    daemon, watch, subscriber = follow_logged(rig, "log_delay = 200ms", 20 * MS)
+    for _ in range(3):
+        wait_for_samples(daemon, watch, subscriber.take(5)[-1]["seq"])
+
+
+def test_a_sample_does_not_wait_for_a_tick_that_is_further_off_than_the_delay(rig):
+    daemon, watch, subscriber = follow_logged(rig, "", 2000 * MS)
+    (sample,) = subscriber.take(1)
+    until(lambda: daemon.log(watch)[-1] == sample, "that sample to be the log's last")
+
+
 def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     daemon = rig.daemon("log_rotate_size = 4K")
     workload = rig.workload("gate", "trickle=100", "gate")

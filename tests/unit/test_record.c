@@ -211,10 +211,16 @@ TEST(what_does_not_apply_to_a_row_is_absent)
 
 static void expect_digits(uint64_t value)
 {
+    static struct digits_memo memo;
     char ours[U64_DIGITS_MAX + 1], theirs[U64_DIGITS_MAX + 1];
     *digits_put(ours, value) = '\0';
     snprintf(theirs, sizeof(theirs), "%ju", (uintmax_t)value);
     assert_string_equal(ours, theirs);
+    for (int repeat = 0; repeat < 2; repeat++) {
+        memset(ours, '?', sizeof(ours));
+        *digits_put_again(ours, value, &memo) = '\0';
+        assert_string_equal(ours, theirs);
+    }
 }
 
 static void numbers_are_printed_as_printf_does(void **state)
