@@ -144,7 +144,9 @@ def test_hardware_events_count_again_and_keep_to_the_budget(
     for busy in samples[1:4]:
         reference = exact[busy["time_us"] // 100_000]
         assert "coverage" not in reference
-        assert busy["counts"] == dict.fromkeys(events, about(reference["counts"][INSTRUCTIONS]))
+        # The loop can run on between the two reads of one tick, so the spans may differ.
+        rate = reference["counts"][INSTRUCTIONS] / reference["dt_ns"]
+        assert busy["counts"] == dict.fromkeys(events, about(rate * busy["dt_ns"])), reference
         if without:
             # Slicing CPU 0 takes slow calls to it, so a turn can outlast a sample. The turns still
             # fill the budget.
