@@ -10,6 +10,9 @@
 
 /* Descriptors that resuming needs, beyond one for each watch. */
 #define ELBOW_ROOM 32
+/* The widest line is that of a process with 100,000 threads, with a cursor for each event of each.
+ */
+#define STATE_LINE_MAX ((size_t)256 << 20)
 
 struct source **legacy_sources(const struct legacy *legacy, size_t *n)
 {
@@ -110,6 +113,21 @@ static bool has_lines(FILE *file, uint64_t n)
     return fseeko(file, start, SEEK_SET) == 0 && n == 0;
 }
 
+/* Returns false at the end. A line that is too long comes out empty, and so counts as damaged. */
+static bool next_line(FILE *file, struct buffer *text, bool *ended)
+{
+    buffer_clear(text);
+    size_t size = 0;
+    int c;
+    while ((c = getc_unlocked(file)) != EOF && c != '\n')
+        if (++size <= STATE_LINE_MAX)
+            buffer_add(text, &(char){(char)c}, 1);
+    if (size > STATE_LINE_MAX)
+        buffer_free(text);
+    *ended = c == '\n';
+    return *ended || size > 0;
+}
+
 static int read_state(struct legacy *legacy, struct keeper *keeper, struct error *error)
 {
     const char *path = keeper->file.path;
@@ -121,12 +139,12 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
         return error_errno(error, "cannot read %s", path);
     legacy->found = true;
     legacy->saved_ns = timespec_ns(status.st_mtim);
-    AUTO_FREE char *text = NULL;
-    size_t capacity = 0, number = 0, damaged = 0, first_damaged = 0;
-    for (ssize_t got; (got = getline(&text, &capacity, file)) > 0;) {
-        bool ended = text[got - 1] == '\n';
-        size_t size = (size_t)got - ended;
-        json_auto_t *line = statefile_unseal(text, &size) ? json_loadb(text, size, 0, NULL) : NULL;
+    AUTO_BUFFER struct buffer text = {0};
+    size_t number = 0, damaged = 0, first_damaged = 0;
+    for (bool ended; next_line(file, &text, &ended);) {
+        json_auto_t *line = text.size > 0 && statefile_unseal(text.data, &text.size)
+                                ? json_loadb(text.data, text.size, 0, NULL)
+                                : NULL;
         number++;
         if (streq(json_get_text(line, "type"), "state") &&
             json_get_u64(line, "format") > STATE_FORMAT)
@@ -136,7 +154,7 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
                              path);
         bool cut_short = streq(json_get_text(line, "type"), "batch") &&
                          !has_lines(file, json_get_u64(line, "lines"));
-        if (!cut_short && take_line(legacy, keeper, line, text, size))
+        if (!cut_short && take_line(legacy, keeper, line, text.data, text.size))
             continue;
         first_damaged = damaged++ == 0 ? number : first_damaged;
         if (cut_short || !ended)

@@ -139,3 +139,18 @@ def test_a_line_of_a_log(rig, daemon, most, field):
 
     assert complaint(most) == ""
     assert "log, line 2: " in complaint(most + 1)
+
+
+@pytest.mark.needs("cgroup2")
+def test_a_line_of_the_state(rig, daemon):
+    daemon.jobs.start("7", rig.subtree / "job")
+    daemon.stop()
+    first, rest = daemon.state_file.read_bytes().split(b"\n", 1)
+    # Nothing but its length is wrong with it.
+    with daemon.state_file.open("wb") as state:
+        state.writelines([first, b'\n{"type":"wide"', *[b" " * 2**20] * 256, b"}\n", rest])
+    daemon.start()
+    assert "state.jsonl:2: passed over 1 damaged line" in daemon.process.err
+    assert list(daemon.jobs.running()) == ["7"]
+    daemon.wait_until_saved()
+    assert daemon.state_file.stat().st_size < 2**20
