@@ -37,7 +37,6 @@ static void start_file(struct logfile *log)
         submit_piece(log);
     }
     log->file_bytes = 0;
-    log->batch_due_ns = monotonic_ns();
     sink_touch(&log->sink);
 }
 
@@ -75,12 +74,14 @@ static void flush(struct sink *sink)
 
 void logfile_release(struct logfile *log, uint64_t next_ns)
 {
+    bool urgent = log->sink.urgent || next_ns == 0 || log->limits.delay_ns == 0;
+    log->sink.urgent = false;
     if (log->batch.size == 0)
         return;
     /* Less a little, or at an interval that divides the delay, jitter would decide. */
     if (!log->batch_due_ns)
         log->batch_due_ns = monotonic_ns() + log->limits.delay_ns * 15 / 16;
-    if (next_ns == 0 || next_ns > log->batch_due_ns || log->limits.delay_ns == 0)
+    if (urgent || next_ns > log->batch_due_ns)
         submit(log);
 }
 

@@ -26,7 +26,8 @@ void logfile_close(struct logfile *log);
 void logfile_set_limits(struct logfile *log, const struct log_limits *limits);
 
 /* After the sinks are flushed: hands the writer what has been put. Waking it costs more than
- * writing a hundred records, so they stay if the next call, at `next_ns`, is soon enough. */
+ * writing a hundred records, so unless one is urgent they stay if the next call, at `next_ns`, is
+ * soon enough. 0 says not to wait. */
 void logfile_release(struct logfile *log, uint64_t next_ns);
 
 /* Whether the log can take another watch. */

@@ -23,6 +23,9 @@ struct sink {
     const struct sink_type *type;
     struct sink_list *unflushed;
     bool touched;
+    /* It has a record that a crash must not take: any but a sample that no other sink has got. A
+     * restart makes up for those with a gap, and nobody has seen a higher total. */
+    bool urgent;
     LIST_ENTRY(sink) link;
     TAILQ_HEAD(, feed) feeds;
 };

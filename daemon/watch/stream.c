@@ -25,7 +25,7 @@ static size_t n_events(const struct stream *stream)
 }
 
 /* False if the record could not be encoded for lack of memory. */
-static bool deliver(struct feed *feed)
+static bool deliver(struct feed *feed, bool urgent)
 {
     const struct buffer *record = feed->stream->scratch;
     if (record->failed)
@@ -33,6 +33,7 @@ static bool deliver(struct feed *feed)
     feed->sink->type->put(feed->sink, record->data, record->size);
     feed->bytes += record->size + 1;
     feed->stream->bytes += record->size + 1;
+    feed->sink->urgent |= urgent;
     sink_touch(feed->sink);
     return true;
 }
@@ -55,7 +56,7 @@ void feed_restate(struct feed *feed)
     stream->describe(stream, &fields);
     record_add_header(fresh_scratch(stream), &stream->identity, place,
                       place->seq > 0 ? totals : NULL, &fields);
-    deliver(feed);
+    deliver(feed, true);
 }
 
 struct feed *feed_continue(struct stream *stream, struct sink *sink)
@@ -136,7 +137,7 @@ static void catch_up(struct feed *feed, const char *reason)
                           (uintmax_t)(stream->stacks - feed->marked_stacks));
         feed->stream->epoch++;
         record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, &fields);
-        if (!deliver(feed))
+        if (!deliver(feed, true))
             return;
     }
     feed->behind = false;
@@ -199,17 +200,17 @@ void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns)
     stream->place.span_ns += dt_ns;
 }
 
-static void broadcast(struct stream *stream)
+static void broadcast(struct stream *stream, bool urgent)
 {
     struct feed *feed;
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (!feed->behind)
-            deliver(feed);
+            deliver(feed, urgent);
 }
 
 void stream_broadcast(struct stream *stream)
 {
-    broadcast(stream);
+    broadcast(stream, true);
 }
 
 static struct record_place next_place(struct stream *stream, uint64_t span_ns,
@@ -223,7 +224,15 @@ void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_ro
 {
     struct record_place place = next_place(stream, dt_ns, row);
     record_add_sample(fresh_scratch(stream), &stream->identity, &place, counts);
-    broadcast(stream);
+    const struct feed *first = LIST_FIRST(&stream->feeds);
+    broadcast(stream, first && LIST_NEXT(first, stream_link));
+}
+
+void stream_urgent_sample(struct stream *stream, uint64_t dt_ns, const struct tally *counts)
+{
+    struct record_place place = next_place(stream, dt_ns, NULL);
+    record_add_sample(fresh_scratch(stream), &stream->identity, &place, counts);
+    stream_broadcast(stream);
 }
 
 void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
@@ -231,7 +240,7 @@ void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *
 {
     struct record_place place = next_place(stream, dt_ns, row);
     record_add_gap(fresh_scratch(stream), &stream->identity, &place, counts, fields);
-    broadcast(stream);
+    stream_broadcast(stream);
 }
 
 void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
@@ -243,7 +252,7 @@ void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
     buffer_add_text(&fields, ",\"step\":");
     json_add_text(&fields, name);
     record_add_step(fresh_scratch(stream), &stream->identity, &place, counts, &fields);
-    broadcast(stream);
+    stream_broadcast(stream);
 }
 
 void stream_note(struct stream *stream, const char *type, const struct buffer *fields)
@@ -255,7 +264,7 @@ void stream_note(struct stream *stream, const char *type, const struct buffer *f
     buffer_add(out, fields->data, fields->size);
     buffer_add_text(out, "}");
     out->failed |= fields->failed;
-    broadcast(stream);
+    stream_broadcast(stream);
 }
 
 void stream_summary(struct stream *stream, const struct buffer *fields)
@@ -266,5 +275,5 @@ void stream_summary(struct stream *stream, const struct buffer *fields)
             catch_up(feed, feed->sink->type->lag_reason);
     struct record_place place = next_place(stream, stream->place.span_ns, NULL);
     record_add_summary(fresh_scratch(stream), &stream->identity, &place, stream->totals, fields);
-    broadcast(stream);
+    stream_broadcast(stream);
 }

@@ -71,6 +71,8 @@ void stream_shed(struct stream *stream);
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns);
 void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
                    const struct tally *counts);
+/* A sample that no restart could make up for, if a crash took it. */
+void stream_urgent_sample(struct stream *stream, uint64_t dt_ns, const struct tally *counts);
 void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
                 const struct tally *counts, const struct buffer *fields);
 void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,

@@ -346,7 +346,7 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
         if (lapse)
             stream_gap(stream, dt, NULL, row->counts, lapse);
         else
-            stream_sample(stream, dt, NULL, row->counts);
+            stream_urgent_sample(stream, dt, row->counts);
     }
     stream->identity = identity;
     if (holes > 0)

@@ -26,12 +26,16 @@ class Result:
     resident_mb: float
 
 
-def observe(pid: int, ticks: Callable[[], int], window_s: float) -> Result:
-    """Measure a window that begins and ends between two ticks of a collector that keeps up."""
+def observe(
+    pid: int, ticks: Callable[[], int], tick: Callable[[], None], window_s: float
+) -> Result:
+    """Measure a window that begins and ends between two ticks of a collector that keeps up.
+
+    `tick` returns once the next one is on its way to the file.
+    """
 
     def after_next_tick() -> tuple[int, int, float]:
-        seen = ticks()
-        rig.wait_for("a tick", lambda: ticks() > seen)
+        tick()
         time.sleep(rig.INTERVAL_MS / 5000)
         return ticks(), rig.cpu_ns(pid), time.monotonic()
 
@@ -64,14 +68,27 @@ def measure_perf(names: list[str], folder: Path) -> Result:
     output = folder / "perf.csv"
     options = ["-a", "-x,", f"-I{rig.INTERVAL_MS}", "-e", rig.EVENTS, "-o", str(output)]
     with rig.running("perf", "stat", *options, "--for-each-cgroup", ",".join(names)) as perf:
-        return observe(perf.pid, counter(output, b",page-faults,", len(names)), PERF_WINDOW_S)
+        ticks = counter(output, b",page-faults,", len(names))
+
+        def tick() -> None:
+            seen = ticks()
+            rig.wait_for("a tick", lambda: ticks() > seen)
+
+        return observe(perf.pid, ticks, tick, PERF_WINDOW_S)
 
 
 def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
     with rig.daemon(folder, rig.jobs_config(engine) + NO_ROTATION) as hpcd:
         hpcd.wait_for_jobs(count)
         ticks = counter(folder / "log" / "hpcd.jsonl", b'"type":"sample"', count)
-        return observe(hpcd.pid, ticks, HPCD_WINDOW_S)
+
+        def tick() -> None:
+            """Ticks fall on multiples of the interval, and a request ends the wait of log_delay."""
+            interval_s = rig.INTERVAL_MS / 1000
+            time.sleep(interval_s * 1.2 - time.time() % interval_s)
+            hpcd.call("status")
+
+        return observe(hpcd.pid, ticks, tick, HPCD_WINDOW_S)
 
 
 def compare(count: int, goals: dict[str, int]) -> None:

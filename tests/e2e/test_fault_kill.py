@@ -18,13 +18,16 @@ KILLS = {"perf": 140, "bpf": 60}
 
 @pytest.mark.engines
 def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
-    daemon = rig.daemon(Churn.config(rig, hit), store=True)
+    config = Churn.config(rig, hit)
+    daemon = rig.daemon(config, store=True)
     churn, chance = Churn(rig, daemon, hit, seed()), random.Random(seed())
 
     def kill():
         start_s = 0.0
-        for _ in range(sweep(KILLS[rig.engine])):
+        for turn in range(sweep(KILLS[rig.engine])):
             daemon.stop(signal.SIGKILL)
+            # So that the log is by turns well ahead of the state, and behind the ticks.
+            daemon.config.write_text(f"{config}\nlog_delay = {turn % 2}s\n")
             # The sleeps choose the next moment: within a start, or in the work after it.
             if start_s and chance.random() < 0.3:
                 daemon.launch()

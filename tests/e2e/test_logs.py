@@ -54,35 +54,61 @@ def log_writes(daemon):
     return int((thread / "io").read_text().split("syscw:")[1].split()[0])
 
 
-def follow_logged(rig, config, interval_ns):
-    """On the perf engine, which other programs' cgroups do not wake."""
+def start_logged(rig, config, interval_ns):
+    """Also returns another watch that ticks with it. On perf, others' cgroups wake no daemon."""
     daemon = rig.daemon(config, engine="perf")
-    watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=interval_ns)
-    return daemon, watch, daemon.connect().subscribe(watch)
+    target = {"pid": rig.workload("gate").pid, "interval_ns": interval_ns}
+    return daemon, daemon.control.detach(**target), daemon.watch(**target)
 
 
-@pytest.mark.parametrize(("delay", "writes"), [("10s", range(5)), ("0", range(10, 1000))])
-def test_short_ticks_are_written_together_unless_the_delay_is_0(rig, delay, writes):
-    daemon, watch, subscriber = follow_logged(rig, f"log_delay = {delay}", 20 * MS)
-    before = log_writes(daemon)
+def take_new(watch, n):
     now_us = time.time_ns() // 1000
-    subscriber.wait_for(lambda record: record["time_us"] > now_us, "a new tick")
-    subscriber.take(20)
+    watch.wait_for(lambda record: record["time_us"] > now_us, "a new tick")
+    watch.take(n)
+
+
+@pytest.mark.parametrize(
+    ("delay", "followed", "writes"),
+    [("10s", False, range(5)), ("0", False, range(10, 1000)), ("10s", True, range(10, 1000))],
+    ids=["together", "no-delay", "subscriber"],
+)
+def test_short_ticks_are_written_together_where_they_may_be(rig, delay, followed, writes):
+    daemon, watch, clock = start_logged(rig, f"log_delay = {delay}", 20 * MS)
+    if followed:
+        daemon.connect().subscribe(watch)
+    before = log_writes(daemon)
+    take_new(clock, 20)
     assert log_writes(daemon) - before in writes
-    sent = subscriber.stop().records[1:]
-    assert daemon.logged_stream(watch).records[-len(sent) :] == sent
+    daemon.control.call("watch.stop", watch=watch)
+    assert len(daemon.logged_stream(watch).samples) > 20
+
+
+@pytest.mark.needs("system")
+def test_rows_by_thread_do_not_wait_since_a_crash_would_lose_them(rig):
+    daemon = rig.daemon("log_delay = 10s", engine="perf")
+    workload = rig.workload("gate", "doze=5")
+    target = {"pid": workload.pid, "interval_ns": 50 * MS}
+    daemon.control.detach(**target, per_thread=True)
+    workload.release()
+    clock = daemon.watch(**target)
+    before = log_writes(daemon)
+    take_new(clock, 20)
+    assert log_writes(daemon) - before >= 5
 
 
 def test_samples_that_wait_are_written_with_nothing_to_prompt_it(rig):
-    daemon, watch, subscriber = follow_logged(rig, "log_delay = 200ms", 20 * MS)
+    daemon, watch, _ = start_logged(rig, "log_delay = 200ms", 20 * MS)
     for _ in range(3):
-        wait_for_samples(daemon, watch, subscriber.take(5)[-1]["seq"])
+        wait_for_samples(daemon, watch, len(daemon.log(watch)) + 5)
 
 
 def test_a_sample_does_not_wait_for_a_tick_that_is_further_off_than_the_delay(rig):
-    daemon, watch, subscriber = follow_logged(rig, "", 2000 * MS)
-    (sample,) = subscriber.take(1)
-    until(lambda: daemon.log(watch)[-1] == sample, "that sample to be the log's last")
+    daemon, watch, clock = start_logged(rig, "", 2000 * MS)
+    (tick,) = clock.take(1)
+    until(
+        lambda: abs(daemon.log(watch)[-1]["time_us"] - tick["time_us"]) < 100_000,
+        "that tick's sample to be the log's last",
+    )
 
 
 def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):

@@ -248,11 +248,12 @@ def test_crashes_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
     started = time.monotonic()
     daemon.restart(signal.SIGKILL)
     start_s = time.monotonic() - started
-    for _ in range(30):
+    for turn in range(30):
         workload.release()
         # These sleeps choose the moment: in a start, or among the ticks after it.
         time.sleep(chance.uniform(0, 0.04))
         daemon.stop(signal.SIGKILL)
+        daemon.config.write_text(f"{config}log_delay = {turn % 2}s\n")
         if chance.random() < 0.4:
             daemon.launch()
             time.sleep(chance.uniform(0, start_s / 2))
