@@ -6,8 +6,11 @@
  * reach, no new watch is taken. */
 #define QUEUE_MAX ((size_t)8 << 20)
 #define QUEUE_HARD_MAX ((size_t)32 << 20)
-/* So much is handed over without waiting for the turn's end, which keeps the buffers small. */
-#define PIECE_SIZE ((size_t)768 << 10)
+/* A long turn is handed over in pieces, which are still in the cache when they are written, and
+ * keep the buffers small. */
+#define PIECE_SIZE ((size_t)256 << 10)
+/* Of shorter turns, no more than this waits for the next. */
+#define HELD_MAX ((size_t)704 << 10)
 
 static size_t queued(const struct logfile *log)
 {
@@ -17,13 +20,15 @@ static size_t queued(const struct logfile *log)
 static void submit(struct logfile *log)
 {
     logwriter_submit(log->writer, &log->batch);
-    log->batch_due_ns = 0;
+    log->held = 0;
 }
 
 static void submit_piece(struct logfile *log)
 {
-    if (log->batch.size >= PIECE_SIZE)
-        submit(log);
+    if (log->batch.size - log->held < PIECE_SIZE)
+        return;
+    submit(log);
+    log->sink.urgent = true;
 }
 
 static void start_file(struct logfile *log)
@@ -79,9 +84,10 @@ void logfile_release(struct logfile *log, uint64_t next_ns)
     if (log->batch.size == 0)
         return;
     /* Less a little, or at an interval that divides the delay, jitter would decide. */
-    if (!log->batch_due_ns)
+    if (log->held == 0)
         log->batch_due_ns = monotonic_ns() + log->limits.delay_ns * 15 / 16;
-    if (urgent || next_ns > log->batch_due_ns)
+    log->held = log->batch.size;
+    if (urgent || next_ns > log->batch_due_ns || log->held > HELD_MAX)
         submit(log);
 }
 

@@ -13,7 +13,8 @@ struct logfile {
     struct error absence;     /* and then, why */
     struct log_limits limits;
     struct buffer batch;
-    uint64_t batch_due_ns; /* when it must go to the writer, or 0 if that is not settled */
+    size_t held;           /* how much of it is from earlier turns */
+    uint64_t batch_due_ns; /* when that must go to the writer */
     uint64_t file_bytes;   /* beyond the headers that the file began with */
     uint64_t file_started_ns;
     uint64_t total_bytes;

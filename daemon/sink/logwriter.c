@@ -11,7 +11,7 @@
 #define STOP_PATIENCE_NS (5 * NS_PER_S)
 #define WAIT_PATIENCE_NS (2 * NS_PER_S)
 #define OVERDUE_MAX 3
-#define KEPT_CAPACITY_MAX ((size_t)2 << 20)
+#define KEPT_SIZE_MAX ((size_t)1 << 20)
 
 struct logwriter {
     pthread_t thread;
@@ -91,7 +91,7 @@ static int write_batch(struct logwriter *writer)
         if (r < 0)
             return r;
     }
-    if (batch->capacity > KEPT_CAPACITY_MAX)
+    if (batch->size > KEPT_SIZE_MAX)
         buffer_free(batch);
     buffer_clear(batch);
     writer->written = 0;

@@ -84,6 +84,7 @@ def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
 
         def tick() -> None:
             """Ticks fall on multiples of the interval, and a request ends the wait of log_delay."""
+            ticks()  # so that little is left to read between the two ticks
             interval_s = rig.INTERVAL_MS / 1000
             time.sleep(interval_s * 1.2 - time.time() % interval_s)
             hpcd.call("status")
