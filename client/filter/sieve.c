@@ -5,6 +5,13 @@
 #include "client/output.h"
 #include "proto/limits.h"
 
+#define STRETCHES_MAX 64
+
+struct stretch {
+    uint64_t first;
+    uint64_t last;
+};
+
 static struct span span_of(const struct buffer *buffer)
 {
     return (struct span){buffer->data, buffer->size};
@@ -58,15 +65,33 @@ static int begin(struct sieve *sieve, const struct log_record *record, const jso
 }
 
 /* A header may stand at the last seq, and nothing else may. */
+static bool is_within(struct stretch stretch, const struct log_record *record)
+{
+    return record->seq >= stretch.first &&
+           record->seq + (record->type == LOG_HEADER) <= stretch.last;
+}
+
 static bool is_repeat(struct log_stream *stream, const struct log_record *record)
 {
     uint64_t seq = record->seq;
     if (seq == LOG_ABSENT)
         return false;
-    if (seq >= stream->first_seq && seq + (record->type == LOG_HEADER) <= stream->last_seq)
+    struct stretch seen = {stream->first_seq, stream->last_seq};
+    struct stretch *later = (struct stretch *)stream->later.data;
+    size_t n = stream->later.size / sizeof(*later);
+    if (is_within(seen, record))
         return true;
+    for (size_t i = 0; i < n; i++)
+        if (is_within(later[i], record))
+            return true;
+
+    bool went_back = seen.first != LOG_ABSENT && seq < seen.first;
+    if (went_back && n < STRETCHES_MAX)
+        buffer_add(&stream->later, &seen, sizeof(seen));
+    else if (went_back)
+        later[n - 1] = (struct stretch){seen.first, MAX(seen.last, later[n - 1].last)};
     /* Before a header that says where it stands, a stream may have gone on from anywhere. */
-    if (stream->first_seq == LOG_ABSENT || seq < stream->first_seq)
+    if (seen.first == LOG_ABSENT || went_back)
         stream->first_seq = seq;
     stream->last_seq = seq;
     return false;

@@ -33,6 +33,7 @@ void log_streams_remove(struct log_streams *streams, struct log_stream *stream)
 {
     LIST_REMOVE(stream, link);
     streams->n--;
+    buffer_free(&stream->later);
     buffer_free(&stream->metric_needs);
     buffer_free(&stream->header);
     outlet_stream_free(&stream->outlet);

@@ -11,6 +11,7 @@ struct log_stream {
     LIST_ENTRY(log_stream) link;
     uint64_t first_seq; /* all from this to the last have been seen */
     uint64_t last_seq;
+    struct buffer later; /* other such stretches, from before each time that the input went back */
     uint64_t time_us;
     uint64_t bad_lines; /* in the log before it began */
 

@@ -211,6 +211,15 @@ def test_files_that_overlap_count_nothing_twice(sift):
     assert (parse_lines(run.out), "twice" in run.err) == (ONE, True)
 
 
+@pytest.mark.parametrize("pieces", [2, 64, 200])
+def test_pieces_out_of_order_and_without_headers_count_nothing_twice(sift, pieces):
+    samples = stream("a" * 16, ["x"], n=2 * pieces)[1:-1]
+    backwards = [sample for at in range(2 * pieces, 0, -2) for sample in samples[at - 2 : at]]
+    run = sift([*backwards, *samples])
+    assert parse_lines(run.out) == backwards
+    assert f"kept once: {len(samples)}" in run.err
+
+
 SPELLINGS = {
     "CRLF": lambda text: text.replace(b"\n", b"\r\n"),
     "BOM": lambda text: b"\xef\xbb\xbf" + text,
