@@ -7,8 +7,11 @@
 #include "util/buffer.h"
 #include "util/cgroupfs.h"
 
+/* Each [ of an id takes three bytes in its job's pattern. */
+#define COMPONENT_MAX (3 * NAME_MAX)
+
 struct component {
-    char text[NAME_MAX + 1];
+    char text[COMPONENT_MAX + 1];
 };
 
 static const char *skip_slashes(const char *path)
@@ -20,7 +23,7 @@ static struct component first_of(const char *path)
 {
     struct component component;
     path = skip_slashes(path);
-    size_t n = MIN(strcspn(path, "/"), NAME_MAX);
+    size_t n = MIN(strcspn(path, "/"), (size_t)COMPONENT_MAX);
     *(char *)mempcpy(component.text, path, n) = '\0';
     return component;
 }
@@ -62,6 +65,9 @@ int pattern_check(const char *pattern, struct error *error)
 
 static bool match_component(const char *pattern, const char *entry, char *id)
 {
+    /* The kernel lets a cgroup have a longer name than a file, and than an id. */
+    if (strlen(entry) > NAME_MAX)
+        return false;
     const char *mark = strstr(pattern, "%j");
     if (!mark)
         return streq(pattern, entry) ||

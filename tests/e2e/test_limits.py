@@ -7,6 +7,7 @@ import json
 import re
 
 import pytest
+from harness import until
 
 
 @pytest.fixture
@@ -154,3 +155,16 @@ def test_a_line_of_the_state(rig, daemon):
     assert list(daemon.jobs.running()) == ["7"]
     daemon.wait_until_saved()
     assert daemon.state_file.stat().st_size < 2**20
+
+
+@pytest.mark.needs("cgroup2")
+@pytest.mark.engines
+def test_the_name_of_a_cgroup_that_is_to_be_discovered(rig):
+    """Cut short, these would all be one job."""
+    top = rig.cgroup("top")
+    daemon = rig.daemon(f"job_discovery = yes\njob_cgroups = {top.name}/*")
+    for name in ("j" * 256, "j" * 1000, "j" * 255):
+        (top / name).make()
+    until(lambda: daemon.jobs.running(), "a job")
+    assert list(daemon.jobs.running()) == ["j" * 255]
+    assert daemon.jobs.stop("j" * 255)["cgroups"] == [(top / ("j" * 255)).name]
