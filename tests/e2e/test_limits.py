@@ -165,6 +165,6 @@ def test_the_name_of_a_cgroup_that_is_to_be_discovered(rig):
     daemon = rig.daemon(f"job_discovery = yes\njob_cgroups = {top.name}/*")
     for name in ("j" * 256, "j" * 1000, "j" * 255):
         (top / name).make()
-    until(lambda: daemon.jobs.running(), "a job")
+    until(daemon.jobs.running, "a job")
     assert list(daemon.jobs.running()) == ["j" * 255]
     assert daemon.jobs.stop("j" * 255)["cgroups"] == [(top / ("j" * 255)).name]
