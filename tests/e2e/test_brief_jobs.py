@@ -128,7 +128,9 @@ def test_a_name_too_long_for_the_kernels_notice_is_flagged(rig, daemon, jobs, hi
     assert outcome(jobs.stop("7"), hit) == (5, ["not-attached"])
 
 
-def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, jobs, hit):
+def test_cgroups_that_only_the_log_knows_are_counted_once(rig, daemon, config, jobs, hit):
+    # The state is put back below, which stands for a crash only if that comes soon after the save.
+    daemon.reload(f"{config}log_delay = 0\n")
     watch = jobs.start("7", f"{rig.subtree.name}/rank-*", interval_ns=MS)["watch"]
     daemon.wait_until_saved()
     earlier = daemon.state_file.read_text()
