@@ -85,7 +85,7 @@ uint64_t bank_rotation_ns(const struct bank *bank, int cpu, size_t counter)
     return 0;
 }
 
-static void store(struct bank *bank)
+static void write_vault(struct bank *bank, struct buffer *note, struct buffer *kept)
 {
     int fds[METER_FDS_MAX];
     json_t *meter;
@@ -102,12 +102,63 @@ static void store(struct bank *bank)
             inlets, json_pack("[s, o]", inlet->source->name.text, json_cpuset(&inlet->cpus)));
     json_auto_t *head = json_pack("{s:o, s:o, s:o}", "meter", meter, "since_ns",
                                   json_u64(bank->since_ns), "inlets", inlets);
-    struct buffer note = {0};
-    buffer_printf(&note, "{\"bank\":%d", BANK_FORMAT);
-    json_add_members(&note, head);
-    manifest_write_part(bank->part, &note);
-    buffer_add_text(&note, "}");
-    scheduler_store(bank->scheduler, &bank->name, &note, fds, (size_t)n);
+    buffer_printf(note, "{\"bank\":%d", BANK_FORMAT);
+    json_add_members(note, head);
+    manifest_write_part(bank->part, note);
+    buffer_add_text(note, "}");
+    buffer_add(kept, fds, (size_t)n * sizeof(int));
+}
+
+/* Vaults on their way to the store. A reference to the bank keeps their descriptors open. */
+struct storing {
+    struct task task;
+    struct bank *bank;
+    struct {
+        struct vault_name name;
+        struct buffer note; /* empty if there is nothing to store */
+        struct buffer fds;
+    } ring, meter;
+};
+
+static void storing_run(struct task *task)
+{
+    struct storing *storing = CONTAINER_OF(task, struct storing, task);
+    if (storing->ring.note.size > 0)
+        scheduler_keep(&storing->ring.name, &storing->ring.note, &storing->ring.fds);
+    if (storing->meter.note.size > 0)
+        scheduler_keep(&storing->meter.name, &storing->meter.note, &storing->meter.fds);
+}
+
+static void storing_done(struct task *task)
+{
+    AUTO_FREE struct storing *storing = CONTAINER_OF(task, struct storing, task);
+    struct bank *bank = storing->bank;
+    buffer_free(&storing->ring.note);
+    buffer_free(&storing->ring.fds);
+    buffer_free(&storing->meter.note);
+    buffer_free(&storing->meter.fds);
+    bank->unstored = false;
+    engine_review_leases(&bank->scheduler->engine);
+    bank_unref(bank);
+}
+
+/* Takes `births`, which may be NULL, and stores it too if the census has a use for it. */
+static void store(struct bank *bank, struct births *births)
+{
+    struct storing model = {.task = {.run = storing_run, .done = storing_done}, .bank = bank};
+    if (births)
+        engine_take_births(&bank->scheduler->engine, births, &model.ring.note, &model.ring.fds);
+    if (bank->state == BANK_READY)
+        write_vault(bank, &model.meter.note, &model.meter.fds);
+    model.ring.name = census_of(bank)->name;
+    model.meter.name = bank->name;
+    struct storing *storing = vault_available() ? malloc(sizeof(*storing)) : NULL;
+    bank->unstored &= storing != NULL;
+    if (!storing)
+        return;
+    *storing = model;
+    bank->references++;
+    worker_submit(bank->scheduler->admin_worker, &storing->task);
 }
 
 static int add_cpus(struct meter *meter, const struct buffer *ints, size_t width,
@@ -165,17 +216,16 @@ static void loading_done(struct task *task)
     struct engine *engine = &bank->scheduler->engine;
     buffer_free(&loading->ints);
     bank->meter = loading->meter;
-    if (loading->births)
-        engine_take_births(engine, loading->births);
     if (loading->result < 0) {
         fail(bank, &loading->error);
     } else {
         bank->state = BANK_READY;
+        bank->unstored = true;
         bank->since_ns = monotonic_ns();
         inlet_sync(LIST_FIRST(&bank->inlets));
-        store(bank);
-        bank_reconcile(bank);
     }
+    store(bank, loading->births);
+    bank_reconcile(bank);
     engine_review_leases(engine);
     bank_unref(bank);
 }
@@ -209,7 +259,7 @@ static int extend(struct bank *bank, struct inlet *inlet, struct error *error)
         return r;
     }
     inlet_sync(inlet);
-    store(bank);
+    store(bank, NULL);
     return 0;
 }
 

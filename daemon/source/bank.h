@@ -25,6 +25,7 @@ struct bank {
         BANK_FAILED,
     } state;
     uint64_t since_ns; /* it has counted every cgroup made since */
+    bool unstored;     /* ready, but a crash would lose it, so leases still wait */
     bool lame;         /* some CPU could not be claimed */
     bool bereft;       /* the store lost some of its sources, which are yet to be replaced */
     unsigned references;

@@ -43,35 +43,51 @@ int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cel
                      "the BPF engine cannot run: %s; or use --engine auto", engine->why.text);
 }
 
+/* A ring leaves the store by way of the worker that stores the next, so that it never holds two. */
 struct retiring {
     struct task task;
+    struct worker *closer;
     struct births *births;
     struct vault_name name; /* to be removed from the store, unless it is empty */
 };
 
-static void retiring_run(struct task *task)
+static void retiring_unstore(struct task *task)
 {
     struct retiring *retiring = CONTAINER_OF(task, struct retiring, task);
     if (*retiring->name.text)
         vault_remove(&retiring->name);
-    births_free(retiring->births);
 }
 
-static void retiring_done(struct task *task)
+static void retiring_close(struct task *task)
+{
+    births_free(CONTAINER_OF(task, struct retiring, task)->births);
+}
+
+static void retiring_closed(struct task *task)
 {
     free(CONTAINER_OF(task, struct retiring, task));
 }
 
+static void retiring_unstored(struct task *task)
+{
+    *task = (struct task){.run = retiring_close, .done = retiring_closed};
+    worker_submit(CONTAINER_OF(task, struct retiring, task)->closer, task);
+}
+
 static void retire(struct engine *engine, struct births *births, struct vault_name name)
 {
-    struct retiring model = {{.run = retiring_run, .done = retiring_done}, births, name};
+    struct retiring model = {{.run = retiring_unstore, .done = retiring_unstored},
+                             engine->scheduler->closer,
+                             births,
+                             name};
     struct retiring *retiring = malloc(sizeof(*retiring));
     if (!retiring) {
-        retiring_run(&model.task);
+        retiring_unstore(&model.task);
+        retiring_close(&model.task);
         return;
     }
     *retiring = model;
-    worker_submit(engine->scheduler->closer, &retiring->task);
+    worker_submit(engine->scheduler->admin_worker, &retiring->task);
 }
 
 void engine_tidy(struct engine *engine)
@@ -91,7 +107,8 @@ static void start_census(struct engine *engine, struct births *births, struct va
         journal_warning("short-lived cgroups will be noticed late: %s", strerror(-r));
 }
 
-void engine_take_births(struct engine *engine, struct births *births)
+void engine_take_births(struct engine *engine, struct births *births, struct buffer *note,
+                        struct buffer *kept)
 {
     if (engine->census.births) {
         retire(engine, births, (struct vault_name){0});
@@ -104,9 +121,8 @@ void engine_take_births(struct engine *engine, struct births *births)
     if (!vault_available() || births_descriptors(births, fds, &inner, &error) < 0)
         return;
     json_auto_t *outer = json_pack("{s:o}", "births", inner);
-    struct buffer note = {0};
-    json_add(&note, outer);
-    scheduler_store(engine->scheduler, &engine->census.name, &note, fds, BIRTHS_FDS);
+    json_add(note, outer);
+    buffer_add(kept, fds, sizeof(fds));
 }
 
 static size_t hardware_counters(const struct part *part)
@@ -145,7 +161,7 @@ static bool review(struct lease *lease)
 {
     bool loading = false, failed = false;
     for (size_t p = 0; p < CORE_PMUS_MAX && lease->banks[p]; p++) {
-        loading |= lease->banks[p]->state == BANK_LOADING;
+        loading |= lease->banks[p]->state == BANK_LOADING || lease->banks[p]->unstored;
         failed |= lease->banks[p]->state == BANK_FAILED;
     }
     if (failed)

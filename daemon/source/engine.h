@@ -76,6 +76,7 @@ void engine_reconnect(struct engine *engine, const json_t *census);
 void engine_end_adoption(struct engine *engine);
 json_t *engine_save_census(const struct engine *engine);
 
-/* For banks. */
-void engine_take_births(struct engine *engine, struct births *births);
+/* For banks. If the census takes up that ring, `note` and `kept` get what its vault is to hold. */
+void engine_take_births(struct engine *engine, struct births *births, struct buffer *note,
+                        struct buffer *kept);
 void engine_review_leases(struct engine *engine);

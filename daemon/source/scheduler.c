@@ -176,7 +176,8 @@ void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *
         hotplug_stop(&scheduler->hotplug);
 }
 
-static void keep(const struct vault_name *name, const struct buffer *note, const struct buffer *fds)
+void scheduler_keep(const struct vault_name *name, const struct buffer *note,
+                    const struct buffer *fds)
 {
     int r = vault_store(name, note, fds);
     if (r < 0)
@@ -194,7 +195,7 @@ struct trimming {
 static void trimming_run(struct task *task)
 {
     struct trimming *trimming = CONTAINER_OF(task, struct trimming, task);
-    keep(&trimming->name, &trimming->note, &trimming->kept);
+    scheduler_keep(&trimming->name, &trimming->note, &trimming->kept);
     group_close((int *)trimming->dropped.data, trimming->dropped.size / sizeof(int));
 }
 
@@ -205,20 +206,6 @@ static void trimming_done(struct task *task)
     buffer_free(&trimming->kept);
     buffer_free(&trimming->dropped);
     free(trimming);
-}
-
-void scheduler_store(struct scheduler *scheduler, const struct vault_name *name,
-                     struct buffer *note, const int *fds, size_t n)
-{
-    struct trimming *storing = malloc(sizeof(*storing));
-    if (!storing) {
-        buffer_free(note);
-        return;
-    }
-    *storing = (struct trimming){
-        .task = {.run = trimming_run, .done = trimming_done}, .name = *name, .note = *note};
-    buffer_add(&storing->kept, fds, n * sizeof(int));
-    worker_submit(scheduler->closer, &storing->task);
 }
 
 void source_take(struct source *source, const int *counters, size_t n, bool taken)
@@ -391,7 +378,7 @@ static void opening_run(struct task *task)
     if (opening->result == 0 && vault_available() && !opening->source->switches) {
         AUTO_BUFFER struct buffer note = {0}, fds = {0};
         manifest_write(opening->source, &note, &fds);
-        keep(&opening->source->name, &note, &fds);
+        scheduler_keep(&opening->source->name, &note, &fds);
     }
     opening->source->opening_cost_ns = thread_cpu_ns() - cpu_before;
 }

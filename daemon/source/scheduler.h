@@ -67,10 +67,10 @@ void source_take(struct source *source, const int *counters, size_t n, bool take
 /* Closes the rows that nobody uses. */
 void source_trim(struct source *source);
 
-/* Puts descriptors into a vault, off the loop. It takes the note. They must be closed by the
- * closer, which comes to that later. */
-void scheduler_store(struct scheduler *scheduler, const struct vault_name *name,
-                     struct buffer *note, const int *fds, size_t n);
+/* For a worker: vault_store(), with a warning if it fails. New counters go in before their first
+ * watch starts, and not by way of the closer, which can be seconds behind. */
+void scheduler_keep(const struct vault_name *name, const struct buffer *note,
+                    const struct buffer *fds);
 /* Takes over a source from its vault, as a pinned reference; or returns NULL. */
 struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
                                const json_t *note, int *fds, size_t n_fds);

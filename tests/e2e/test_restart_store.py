@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness import ALICE, MS, host, until
+from harness.mishaps import Mishaps
 
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
@@ -175,6 +176,24 @@ def test_detached_watches_whose_targets_went_meanwhile_end(rig, daemon, cgroup, 
         assert_exact(summary, {hit: 42})
         assert summary["end"] == end
     wait_for_no_counters(daemon)
+
+
+def test_new_counters_are_stored_however_long_old_ones_take_to_close(rig, cgroup, hit):
+    mishaps = Mishaps(rig, f"job_events = {hit}\n", store=True)
+    daemon = mishaps.daemon
+    with mishaps.closing_hung():
+        old = daemon.control.detach(pid=rig.workload("gate").pid, events="cs")
+        daemon.control.call("watch.stop", watch=old)
+        mishaps.wait_for_hanging()
+        daemon.jobs.start("7", cgroup)
+        watch = daemon.control.detach(cgroup=cgroup.name, events=f"{hit},faults")
+        daemon.wait_until_saved()
+        daemon.stop(signal.SIGKILL)
+    daemon.jobs.work(cgroup, 42)
+    daemon.start()
+    assert_exact(daemon.jobs.stop("7"), {hit: 42})
+    summary = daemon.control.call("watch.stop", watch=watch)
+    assert (summary["totals"][hit], summary["complete"]) == (42, True)
 
 
 @pytest.mark.needs("tracepoints")

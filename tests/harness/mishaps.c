@@ -1,4 +1,4 @@
-/* Preloaded into hpcd: allocations that fail, a disk that hangs, and a wall clock of its own.
+/* Preloaded into hpcd: allocations that fail, writes and closes that hang, and its own wall clock.
  *
  * The test sets these in the file that HPCD_MISHAPS names, which both sides map. See mishaps.py. */
 #include <dlfcn.h>
@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,7 +25,8 @@ struct controls {
     _Atomic int64_t refused;
     _Atomic int64_t hurry; /* a thread that was refused memory does not sleep */
     _Atomic int64_t wall_offset_ns;
-    _Atomic int64_t hangs; /* whether writes below `folder` wait */
+    _Atomic int64_t hangs;         /* whether writes below `folder` wait */
+    _Atomic int64_t closing_hangs; /* whether the thread that closes counters waits */
     _Atomic int64_t hanging;
     char folder[256];
 };
@@ -101,13 +103,26 @@ static bool is_below(int fd, const char *folder)
     return readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0;
 }
 
+static void hang_while(const _Atomic int64_t *flag)
+{
+    controls->hanging++;
+    while (*flag)
+        usleep(2000);
+    controls->hanging--;
+}
+
 ssize_t write(int fd, const void *buf, size_t n)
 {
-    if (controls && controls->hangs && is_below(fd, controls->folder)) {
-        controls->hanging++;
-        while (controls->hangs)
-            usleep(2000);
-        controls->hanging--;
-    }
+    if (controls && controls->hangs && is_below(fd, controls->folder))
+        hang_while(&controls->hangs);
     return NEXT(write)(fd, buf, n);
+}
+
+int close(int fd)
+{
+    char thread[16] = {0};
+    if (controls && controls->closing_hangs && prctl(PR_GET_NAME, thread) == 0 &&
+        strcmp(thread, "hpcd-close") == 0)
+        hang_while(&controls->closing_hangs);
+    return NEXT(close)(fd);
 }

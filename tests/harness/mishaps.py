@@ -33,6 +33,7 @@ class _Controls(ctypes.Structure):
         ("hurry", ctypes.c_int64),
         ("wall_offset_ns", ctypes.c_int64),
         ("hangs", ctypes.c_int64),
+        ("closing_hangs", ctypes.c_int64),
         ("hanging", ctypes.c_int64),
         ("folder", ctypes.c_char * 256),
     )
@@ -97,5 +98,15 @@ class Mishaps:
         finally:
             self._controls.hangs = False
 
+    @contextmanager
+    def closing_hung(self) -> Iterator[None]:
+        """Meanwhile no counter's close returns, as if the kernel's grace period had no end."""
+        self._controls.hanging = 0
+        self._controls.closing_hangs = True
+        try:
+            yield
+        finally:
+            self._controls.closing_hangs = False
+
     def wait_for_hanging(self) -> None:
-        until(lambda: bool(self._controls.hanging), "a write to hang")
+        until(lambda: bool(self._controls.hanging), "a call to hang")
