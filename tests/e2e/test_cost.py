@@ -139,7 +139,7 @@ def test_an_interval_is_restored_when_the_load_has_gone_even_after_a_restart(rig
     daemon.reload(f"job_interval = 20ms\nmax_overhead = {budget * 100:.3f}%\n")
     # It costs more than the budget by itself, and is exempt.
     hog = daemon.control.detach(system=True, interval_ns=MS // 10)
-    others = [daemon.jobs.start(str(job), rig.cgroup(str(job)))["job"] for job in range(1, 20)]
+    others = [daemon.jobs.start(str(n), rig.cgroup(str(n)))["job"] for n in range(1, LOGGED)]
     first = until(lambda: changes(daemon.log(watch)), "the interval to be lengthened")[0]
     assert (first["asked_ns"], first["reason"]) == (20 * MS, "max-overhead")
     assert "lengthened_ns" not in daemon.watches()[hog]
@@ -149,7 +149,12 @@ def test_an_interval_is_restored_when_the_load_has_gone_even_after_a_restart(rig
     assert daemon.watches()[watch]["lengthened_ns"] > 20 * MS
     for job in others:
         daemon.control.call("job.stop", job=job)
-    until(lambda: daemon.status()["cost"]["lengthened"] == 0, "the interval to be restored")
+    # To ask the daemon again and again would be a load of its own, and most of this budget.
+    until(
+        lambda: changes(daemon.log(watch))[-1]["interval_ns"] == 20 * MS,
+        "the interval to be restored",
+    )
+    assert daemon.status()["cost"]["lengthened"] == 0
     daemon.jobs.stop("0")
     last = changes(check_stream(daemon.log(watch)).records)[-1]
     assert (last["interval_ns"], last["reason"]) == (20 * MS, "restored")
