@@ -33,6 +33,7 @@ unit_tests = \
 	tests/unit/test_rota \
 	tests/unit/test_scale \
 	tests/unit/test_sets \
+	tests/unit/test_slices \
 	tests/unit/test_terms \
 	tests/unit/test_text \
 	tests/unit/test_ticker \
@@ -68,6 +69,7 @@ tests_unit_test_record_LDADD = $(unit_libs)
 tests_unit_test_rota_LDADD = $(unit_libs)
 tests_unit_test_scale_LDADD = $(unit_libs)
 tests_unit_test_sets_LDADD = $(unit_libs)
+tests_unit_test_slices_LDADD = $(unit_libs)
 tests_unit_test_terms_LDADD = $(unit_libs)
 tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)

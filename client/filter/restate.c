@@ -5,10 +5,11 @@
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
 /* The members of a summary that are rewritten, or are true of any part of its stream. */
 static const char *const always_true[] = {
-    "type",       "watch",   "seq",      "pid",    "cgroup",     "job",      "system",   "time_us",
-    "end",        "running", "complete", "host",   "start_us",   "events",   "run",      "owner",
-    "labels",     "cgroups", "cpus",     "stacks", "incomplete", "formulas", "filtered", "original",
-    "unfiltered", "engine",  "confined", "cores",  NULL,
+    "type",       "watch",   "seq",        "pid",      "cgroup",       "job",
+    "system",     "time_us", "end",        "running",  "complete",     "host",
+    "start_us",   "events",  "run",        "owner",    "labels",       "cgroups",
+    "cpus",       "stacks",  "incomplete", "formulas", "filtered",     "original",
+    "unfiltered", "engine",  "confined",   "cores",    "mixed_slices", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {"cpu_totals", "steps",         "usage",

@@ -61,6 +61,12 @@ void render_flaws(const json_t *summary, struct buffer *out)
                           label_duration(json_get_u64(summary, "missed_cpu_ns")).text);
         add_line(out, &text);
     }
+    uint64_t mixed = json_get_u64(summary, "mixed_slices");
+    if (mixed > 0)
+        buffer_printf(out,
+                      "counts may be too high: the kernel left out the context switch before %s "
+                      "of the threads' time slices; count without --per-thread\n",
+                      label_exact(mixed).text);
 }
 
 static bool is_unknown_in_a_region(const json_t *summary, const char *event)

@@ -127,6 +127,8 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
         watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
         "cost", cost_describe(&cost));
     json_add_members(out, fields);
+    if (watch->mixed_slices > 0)
+        buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
     sheet_conclude(watch->sheet, out);
     if (watch->stacks)
         stacks_conclude(watch->stacks, out);

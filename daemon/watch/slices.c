@@ -250,6 +250,7 @@ static void take(struct slices *slices, struct lane *lane, const struct perf_eve
         take_sample(slices, lane, (const struct sample *)record);
         return;
     }
+    pid_t expected = lane->current;
     if (trailer_of(record)->tid != UNKNOWN_TID)
         lane->current = trailer_of(record)->tid;
     struct member *member;
@@ -257,6 +258,8 @@ static void take(struct slices *slices, struct lane *lane, const struct perf_eve
     case PERF_RECORD_SWITCH_CPU_WIDE:
         if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
             take_switch(slices, lane, thread->tid);
+        else if (lane->current != expected && !lane->groups->stale && earner(slices, lane))
+            slices->mixed++; /* nothing was read as the last task left */
         break;
     case PERF_RECORD_FORK:
         crew_fork(slices->crew, task->parent_tid, task->pid, task->tid, task->time_ns);

@@ -1,8 +1,9 @@
 /* From the rings of sources that count by context switch (see switches.h) to a crew's counts.
  *
  * Whatever a CPU counts between two readings goes to the thread that it ran in between, if that is
- * of the crew, and otherwise nowhere. A stretch that more than one thread may have had a part in is
- * dropped, and flagged. The caller does the locking. */
+ * of the crew, and otherwise nowhere. A stretch whose records were lost is dropped, and flagged.
+ * One that began under a task for which the kernel writes none is kept, and counted as mixed. The
+ * caller does the locking. */
 #pragma once
 
 #include "daemon/watch/crew.h"
@@ -17,6 +18,7 @@ struct slices {
     struct lane **heap;  /* those with a record waiting, by its time */
     size_t n_lanes;
     uint64_t reading_ns; /* how long the last cut took to read them */
+    uint64_t mixed;      /* slices of the crew's, since the owner cleared this */
     bool lost;           /* records were, since the owner cleared this */
 };
 

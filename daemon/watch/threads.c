@@ -19,6 +19,7 @@
 struct tick {
     uint64_t time_ns;
     size_t n_rows;
+    uint64_t mixed_slices;
     unsigned flaws;
     bool throttled;
 };
@@ -68,6 +69,8 @@ static void make_tick(struct threads *threads, struct buffer *out, bool throttle
     tick.time_ns = threads->listing ? monotonic_ns() : slices_cut(&threads->slices, false);
     note_loss(threads);
     tick.n_rows = crew_report(&threads->crew, out);
+    tick.mixed_slices = threads->slices.mixed;
+    threads->slices.mixed = 0;
     tick.flaws = threads->crew.flaws;
     /* Until there is a new roster, threads may be missing. */
     threads->crew.flaws = threads->needs_roster ? FLAW_LOST : 0;
@@ -254,6 +257,7 @@ static uint64_t start_afresh(struct threads *threads, bool from_exec)
     note_loss(threads);
     crew_report(&threads->crew, &threads->scratch);
     buffer_free(&threads->scratch);
+    threads->slices.mixed = 0;
     struct member *member;
     TAILQ_FOREACH(member, &threads->crew.members, link)
         member->held = from_exec;
@@ -356,6 +360,7 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
 static void send_tick(struct watch *watch, const struct threads *threads, const struct tick *tick)
 {
     watch->ledger.flaws |= tick->flaws | watch_uncounted(watch);
+    watch->mixed_slices += tick->mixed_slices;
     if (tick->n_rows == 0 && tick->flaws & (FLAW_LOST | FLAW_PRIVILEGED_EXEC))
         send_void(watch, tick->time_ns, tick->flaws & FLAW_PRIVILEGED_EXEC ?: FLAW_LOST);
     if (tick->n_rows == 0)

@@ -77,6 +77,7 @@ struct watch {
     const struct lens *lens; /* or NULL */
     struct pacer *pacer;     /* the lens's, while it runs */
     uint64_t late_ticks;     /* beyond those that its ticket has missed */
+    uint64_t mixed_slices;   /* see slices.h */
     unsigned doublings;      /* of its interval, by the governor */
     float demand;            /* the governor's latest estimate */
 

@@ -55,15 +55,20 @@ def test_a_thread_that_never_leaves_its_cpu_is_counted_at_each_tick(rig, daemon)
 
 
 def test_it_agrees_with_inherited_counters(rig, daemon):
-    workload = rig.workload("gate", "gate", "faults=3000", "trickle=20", "gate")
-    workload.advance()
-    workload.wait_until_asleep()
-    events = ["faults", "cs", "migrations"]
-    whole = daemon.watch(pid=workload.pid, events=events, interval_ns=0)
-    rows = by_thread(daemon, workload, events, interval_ns=3 * MS)
-    workload.advance()
-    workload.wait_until_asleep()
-    assert rows.stop().totals == whole.stop().totals
+    def count_both_ways():
+        workload = rig.workload("gate", "gate", "faults=3000", "trickle=20", "gate")
+        workload.advance()
+        workload.wait_until_asleep()
+        events = ["faults", "cs", "migrations"]
+        whole = daemon.watch(pid=workload.pid, events=events, interval_ns=0)
+        rows = by_thread(daemon, workload, events, interval_ns=3 * MS)
+        workload.advance()
+        workload.wait_until_asleep()
+        rows, whole = rows.stop(), whole.stop()
+        return None if "mixed_slices" in rows.summary else (rows.totals, whole.totals)
+
+    rows, whole = until(count_both_ways, "a run in which the kernel reports every switch")
+    assert rows == whole
 
 
 def test_a_switch_and_the_sleep_after_it(rig, daemon):
