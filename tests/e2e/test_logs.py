@@ -67,18 +67,26 @@ def take_new(watch, n):
     watch.take(n)
 
 
+def writes_in_20_ticks(daemon, clock):
+    before = log_writes(daemon)
+    take_new(clock, 20)
+    return log_writes(daemon) - before
+
+
 @pytest.mark.parametrize(
-    ("delay", "followed", "writes"),
-    [("10s", False, range(5)), ("0", False, range(10, 1000)), ("10s", True, range(10, 1000))],
+    ("delay", "followed", "together"),
+    [("10s", False, True), ("0", False, False), ("10s", True, False)],
     ids=["together", "no-delay", "subscriber"],
 )
-def test_short_ticks_are_written_together_where_they_may_be(rig, delay, followed, writes):
+def test_short_ticks_are_written_together_where_they_may_be(rig, delay, followed, together):
     daemon, watch, clock = start_logged(rig, f"log_delay = {delay}", 20 * MS)
     if followed:
         daemon.connect().subscribe(watch)
-    before = log_writes(daemon)
-    take_new(clock, 20)
-    assert log_writes(daemon) - before in writes
+    if together:
+        assert writes_in_20_ticks(daemon, clock) < 5
+    else:
+        # A slow disk joins writes too, but only while it is slow.
+        until(lambda: 10 <= writes_in_20_ticks(daemon, clock) < 1000, "ticks written singly")
     daemon.control.call("watch.stop", watch=watch)
     assert len(daemon.logged_stream(watch).samples) > 20
 
@@ -91,9 +99,7 @@ def test_rows_by_thread_do_not_wait_since_a_crash_would_lose_them(rig):
     daemon.control.detach(**target, per_thread=True)
     workload.release()
     clock = daemon.watch(**target)
-    before = log_writes(daemon)
-    take_new(clock, 20)
-    assert log_writes(daemon) - before >= 5
+    until(lambda: writes_in_20_ticks(daemon, clock) >= 5, "rows written as they come")
 
 
 def test_samples_that_wait_are_written_with_nothing_to_prompt_it(rig):

@@ -207,7 +207,7 @@ class Churn:
     def _wait_until_known(self, cgroup: Cgroup) -> None:
         """On perf, no job is discovered whose cgroup came and went between a save and a crash."""
         saved = f'{cgroup.path.stat().st_ino},0,"{cgroup.name}"'
-        until(lambda: saved in self._daemon.state_file.read_text(), "a saved cgroup", patience_s=90)
+        until(lambda: saved in self._daemon.saved(), "a saved cgroup", patience_s=90)
 
     def _is_counting(self, job: str) -> bool:
         listed = self._call("job.list")["jobs"]

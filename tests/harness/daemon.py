@@ -127,6 +127,10 @@ class Daemon:
         yield
         self.start()
 
+    def saved(self) -> str:
+        """What the state file holds. There is none before the first save."""
+        return self.state_file.read_text() if self.state_file.exists() else ""
+
     def wait_until_saved(self) -> None:
         """Wait until the state file has all that has happened, which a crash could else undo.
 
@@ -135,7 +139,7 @@ class Daemon:
         self.jobs.start("marker", self._rig.subtree / "marker")
         watch = self.control.call("job.stop", job="marker")["watch"]
         ended = f'{{"type":"summary","watch":"{watch}"'
-        until(lambda: ended in self.state_file.read_text(), "the state to be saved")
+        until(lambda: ended in self.saved(), "the state to be saved")
 
     def reload(self, config: str) -> str:
         """Replace the file, send SIGHUP, and return what hpcd says up to its verdict."""
