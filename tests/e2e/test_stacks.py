@@ -97,7 +97,7 @@ def test_a_process_that_was_already_running_is_reported_to_its_owner(rig, split)
 @pytest.mark.needs("symbols", "cgroup2")
 @pytest.mark.parametrize("target", ["system", "cgroup", "job"])
 def test_a_wider_target_has_the_tasks_that_were_there(rig, daemon, split, cgroup, target):
-    inside, outside = (rig.spawn(split / "pie", "wait", 150) for _ in range(2))
+    inside, outside = (rig.spawn(split / "pie", "wait", ms) for ms in (60_000, 150))
     inside.wait_for("ready")
     outside.wait_for("ready")
     cgroup.add(inside.pid)
@@ -106,8 +106,11 @@ def test_a_wider_target_has_the_tasks_that_were_there(rig, daemon, split, cgroup
     watch = daemon.watch(**{target: where}, stacks="cpu-clock:u")
     for process in (inside, outside):
         process.write(b"\n")
-    wait_for_stack(watch, inside.pid)
-    assert inside.wait() == outside.wait() == 0
+    # Its mappings may be looked up only after its first stacks, so it must live until then.
+    watch.wait_for(lambda found: (found["type"], found.get("pid")) == ("map", inside.pid), "a map")
+    for _ in range(150):
+        wait_for_stack(watch, inside.pid, len(watch.records))
+    assert outside.wait() == 0
     stream = watch.stop()
     pids = {stack["pid"] for stack in check_stacks(stream)}
     assert (outside.pid in pids) == (target == "system")
