@@ -27,7 +27,8 @@ def saved(daemon, jobs, cgroup):
     """The lines of state that a daemon has left: a finished job, and job 7 with 100 hits."""
     jobs.start("finished", cgroup)
     jobs.stop("finished")
-    jobs.start("7", cgroup)
+    watch = jobs.start("7", cgroup)["watch"]
+    until(lambda: watch in daemon.saved(), "a save before the last")
     jobs.work(cgroup, 100)
     daemon.stop()
     return daemon.state_file.read_text().splitlines(keepends=True)
