@@ -118,12 +118,17 @@ int sums_add(struct sums *sums, struct selection *selection, const struct log_re
 int sums_reconcile(struct sums *sums, struct selection *selection, const struct log_record *record)
 {
     uint64_t totals[EVENTS_MAX] = {0};
+    /* A header says nothing of an event for which it has no total. */
+    for (size_t i = 0; record->type == LOG_HEADER && i < sums->n; i++)
+        totals[i] = sums->events[i].read;
     if (record->totals)
         INNER_FOREACH(total, record->totals) {
             const struct event_sum *event = sums_event(sums, selection, total->key);
             if (!event)
                 return -ENOSPC;
-            span_u64(total->value, &totals[event - sums->events]);
+            uint64_t count = 0;
+            span_u64(total->value, &count);
+            totals[event - sums->events] = count;
         }
     bool agree = true;
     for (size_t i = 0; i < sums->n; i++) {
@@ -136,18 +141,16 @@ int sums_reconcile(struct sums *sums, struct selection *selection, const struct 
 void sums_adopt(struct sums *sums, struct selection *selection, const struct log_record *record,
                 uint64_t elapsed_ns)
 {
-    for (struct event_sum *event = sums->events; event < sums->events + sums->n; event++) {
+    INNER_FOREACH(total, record->totals) {
+        struct event_sum *event = sums_event(sums, selection, total->key);
         event->kept = (struct tally){.holes = event->kept.holes};
         event->span_ns = event->missed_ns = 0;
+        uint64_t count = 0;
+        bool known = span_u64(total->value, &count);
+        add_count(event, record, known, count, elapsed_ns);
     }
-    if (record->totals)
-        INNER_FOREACH(total, record->totals) {
-            uint64_t count = 0;
-            bool known = span_u64(total->value, &count);
-            add_count(sums_event(sums, selection, total->key), record, known, count, elapsed_ns);
-        }
     sums->elapsed_ns = elapsed_ns;
-    sums->any_kept |= record->totals != NULL;
+    sums->any_kept = true;
 }
 
 static struct tally tally_of(const struct sums *sums, const char *name)

@@ -54,7 +54,7 @@ int sums_add(struct sums *sums, struct selection *selection, const struct log_re
              struct fate fate, bool stays, struct outcome *outcome);
 /* Returns whether a header's or summary's totals are what has been read, and makes them so. */
 int sums_reconcile(struct sums *sums, struct selection *selection, const struct log_record *record);
-/* After that, takes them as what has been kept too. */
+/* After that, if it has totals, takes them as what has been kept too. */
 void sums_adopt(struct sums *sums, struct selection *selection, const struct log_record *record,
                 uint64_t elapsed_ns);
 

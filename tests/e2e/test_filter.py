@@ -276,6 +276,14 @@ def test_a_torn_last_line(sift):
     assert "log, line 7: cut short" in run.err
 
 
+@pytest.mark.parametrize("figures", [{}, {"totals": {"x": 30}}], ids=["none", "some"])
+def test_a_later_header_that_lacks_totals_takes_no_counts_away(sift, figures):
+    log = [*ONE[:3], ONE[0] | {"seq": 3} | figures, *ONE[3:]]
+    log[4:] = [record | {"seq": record["seq"] + 1} for record in log[4:]]
+    run = sift(log)
+    assert (parse_lines(run.out), run.err) == (log, "")
+
+
 def test_a_stream_that_has_lost_its_header_is_still_drawn(sift):
     run = sift(ONE[3:-1], "-e", "y", "-f", "csv")
     assert [row["y"] for row in csv.DictReader(io.StringIO(run.out))] == ["30", "40", "50"]
