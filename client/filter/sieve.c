@@ -174,7 +174,7 @@ static int take_summary(struct sieve *sieve, struct log_stream *stream,
             return r;
         sieve->n_kept++;
         stream->shown = true;
-    } else if (stream->possible) {
+    } else if (stream->possible || !stream->cut) { /* else some records were not added up */
         r = sums_reconcile(&stream->sums, sieve->selection, record);
         stream->missing = r == 0;
         stream->cut |= stream->missing;
