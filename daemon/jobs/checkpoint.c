@@ -14,7 +14,7 @@ static bool read_tallies(const json_t *array, size_t *index, struct tally *talli
     size_t size = with_holes ? sizeof(*tallies) : offsetof(struct tally, holes);
     bool whole = true;
     for (size_t e = 0; e < n; e++)
-        whole = numbers_read(array, index, &tallies[e], size);
+        whole &= numbers_read(array, index, &tallies[e], size);
     return whole;
 }
 

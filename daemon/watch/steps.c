@@ -308,7 +308,11 @@ void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
         step->start_ns = (uint64_t)json_at(item, 1);
         step->end_ns = (uint64_t)json_at(item, 2);
         step->lost = json_at(item, 3);
-        numbers_read(item, &(size_t){4}, step->totals, 2 * n_events * sizeof(struct tally));
+        size_t size = 2 * n_events * sizeof(struct tally);
+        if (!numbers_read(item, &(size_t){4}, step->totals, size)) {
+            memset(step->totals, 0, size);
+            step->lost = true;
+        }
     }
     json_array_foreach(json_object_get(saved, "children"), i, item) {
         struct step_child model = {(uint64_t)json_at(item, 0), (size_t)json_at(item, 1),
