@@ -18,6 +18,9 @@ enum flaw {
     FLAW_SHARED_SOCKET = 1 << 11,
     FLAW_MAP_FULL = 1 << 12,
     FLAW_LOST = 1 << 13,
+    FLAW_MISSED_WORK = 1 << 14,
+    FLAW_DISTURBED = 1 << 15,
+    FLAW_MIXED_SLICES = 1 << 16,
 };
 
 const char *flaw_name(enum flaw flaw);
