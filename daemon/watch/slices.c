@@ -22,6 +22,9 @@ struct lane {
     struct ring *ring;
     uint64_t next_ns; /* of its oldest record */
     pid_t current;
+    bool lost;         /* records have been, since the last reading */
+    bool mixed;        /* since then a task has left without one, and no loss explains that */
+    uint64_t mixed_ns; /* by when the last such task had left */
     bool brimming;
     bool was_read;
     int *counters;            /* by event, or -1 */
@@ -68,11 +71,16 @@ static void lane_free(struct lane *lane)
     free(lane);
 }
 
+static void make_stale(struct lane *lane)
+{
+    for (size_t g = 0; g < lane->source->part->n_groups; g++)
+        lane->groups[g].stale = true;
+}
+
 static void forget(struct lane *lane)
 {
     lane->current = UNKNOWN_TID;
-    for (size_t g = 0; g < lane->source->part->n_groups; g++)
-        lane->groups[g].stale = true;
+    make_stale(lane);
 }
 
 static struct lane *lane_new(const struct tap *tap, size_t row, size_t n_events)
@@ -174,7 +182,7 @@ static void credit_time(const struct slices *slices, const struct lane *lane, st
 }
 
 /* Moves a group on to a reading that was taken while the present thread ran. */
-static void advance(const struct slices *slices, struct lane *lane, size_t g, uint64_t enabled,
+static void advance(struct slices *slices, struct lane *lane, size_t g, uint64_t enabled,
                     uint64_t running, const uint64_t *values)
 {
     const struct part_group *shape = &lane->source->part->groups[g];
@@ -184,6 +192,10 @@ static void advance(const struct slices *slices, struct lane *lane, size_t g, ui
     running = scale_step(&group->running, running);
     if (g > 0 && (group->stale || enabled > running))
         disturb(slices, lane, member, g);
+    if (g == 0) {
+        slices->mixed += member && lane->mixed;
+        lane->mixed = lane->lost = false;
+    }
     if (group->stale)
         member = NULL;
     if (member && g == 0)
@@ -201,12 +213,34 @@ static void advance(const struct slices *slices, struct lane *lane, size_t g, ui
     group->stale = false;
 }
 
-static void take_sample(const struct slices *slices, struct lane *lane, const struct sample *sample)
+/* The present task has left with no reading. Its counts cannot be told from the next one's. */
+static void miss_switch(struct slices *slices, struct lane *lane)
+{
+    lane->mixed = !lane->lost;
+    slices->mixed += lane->mixed && earner(slices, lane);
+    lane->mixed_ns = lane->next_ns;
+    make_stale(lane);
+}
+
+/* Every record names the task that was running when it was written. Within a process that can
+ * change with no switch, since a thread that execs trades ids with the first. */
+static void note_running(struct slices *slices, struct lane *lane, pid_t pid, pid_t tid,
+                         bool switched_in)
+{
+    if (tid == UNKNOWN_TID || tid == lane->current)
+        return;
+    const struct member *member = crew_find(slices->crew, lane->current);
+    bool may_be_same = lane->current == UNKNOWN_TID || (member && member->id.pid == pid);
+    if (switched_in || !may_be_same)
+        miss_switch(slices, lane);
+    lane->current = tid;
+}
+
+static void take_sample(struct slices *slices, struct lane *lane, const struct sample *sample)
 {
     const struct part *part = lane->source->part;
     const uint64_t *ids = &lane->source->switches->ids[lane->row * part->n_groups];
-    if (sample->tid != UNKNOWN_TID)
-        lane->current = sample->tid;
+    note_running(slices, lane, sample->pid, sample->tid, false);
     for (size_t g = 0; g < part->n_groups; g++) {
         if (ids[g] != sample->id || sample->n != part->groups[g].n)
             continue;
@@ -218,6 +252,8 @@ static void take_sample(const struct slices *slices, struct lane *lane, const st
 static void take_switch(struct slices *slices, struct lane *lane, pid_t next)
 {
     struct member *member = crew_find(slices->crew, lane->current);
+    if (!lane->groups->sampled)
+        miss_switch(slices, lane);
     for (size_t g = 0; g < lane->source->part->n_groups; g++) {
         struct lane_group *group = &lane->groups[g];
         group->stale |= !group->sampled;
@@ -232,7 +268,7 @@ static void take_switch(struct slices *slices, struct lane *lane, pid_t next)
 
 static void lose(struct slices *slices, struct lane *lane)
 {
-    slices->lost = true;
+    slices->lost = lane->lost = true;
     slices->crew->suspect = slices->crew->guarded;
     forget(lane);
 }
@@ -250,16 +286,17 @@ static void take(struct slices *slices, struct lane *lane, const struct perf_eve
         take_sample(slices, lane, (const struct sample *)record);
         return;
     }
-    pid_t expected = lane->current;
-    if (trailer_of(record)->tid != UNKNOWN_TID)
-        lane->current = trailer_of(record)->tid;
+    if (record->type == PERF_RECORD_LOST)
+        lose(slices, lane);
+    bool is_switch = record->type == PERF_RECORD_SWITCH_CPU_WIDE;
+    bool is_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
+    note_running(slices, lane, trailer_of(record)->pid, trailer_of(record)->tid,
+                 is_switch && !is_out);
     struct member *member;
     switch (record->type) {
     case PERF_RECORD_SWITCH_CPU_WIDE:
-        if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
+        if (is_out)
             take_switch(slices, lane, thread->tid);
-        else if (lane->current != expected && !lane->groups->stale && earner(slices, lane))
-            slices->mixed++; /* nothing was read as the last task left */
         break;
     case PERF_RECORD_FORK:
         crew_fork(slices->crew, task->parent_tid, task->pid, task->tid, task->time_ns);
@@ -274,9 +311,6 @@ static void take(struct slices *slices, struct lane *lane, const struct perf_eve
     case PERF_RECORD_MMAP:
         if ((member = crew_find(slices->crew, thread->tid)))
             member->unloaded = false;
-        break;
-    case PERF_RECORD_LOST:
-        lose(slices, lane);
         break;
     default:
         break;
@@ -352,10 +386,13 @@ static bool read_lane(struct lane *lane)
 
 /* A CPU that has switched since it was read has been counted up to that switch, which is further.
  */
-static void cut_lane(struct slices *slices, struct lane *lane, bool afresh)
+static void cut_lane(struct slices *slices, struct lane *lane, uint64_t read_ns, bool afresh)
 {
     const struct part *part = lane->source->part;
     if (!lane->was_read || lane->readings->running <= lane->groups->running)
+        return;
+    /* The reading may be from before that task left, and so cannot be where its counts end. */
+    if (lane->mixed_ns >= read_ns)
         return;
     /* With its owner unknown the stretch waits, for the next record will name it. */
     if (lane->current == UNKNOWN_TID && !afresh && !lane->groups->stale)
@@ -386,7 +423,7 @@ uint64_t slices_cut(struct slices *slices, bool afresh)
     digest_until(slices, now);
     for (size_t i = 0; i < slices->n_lanes; i++) {
         struct lane *lane = slices->lanes[i];
-        cut_lane(slices, lane, afresh);
+        cut_lane(slices, lane, started, afresh);
         /* A CPU that has gone offline cannot be read, but runs nobody either. */
         if (!lane->was_read && earner(slices, lane))
             slices->crew->flaws |= FLAW_UNREADABLE;

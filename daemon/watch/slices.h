@@ -2,8 +2,8 @@
  *
  * Whatever a CPU counts between two readings goes to the thread that it ran in between, if that is
  * of the crew, and otherwise nowhere. A stretch whose records were lost is dropped, and flagged.
- * One that began under a task for which the kernel writes none is kept, and counted as mixed. The
- * caller does the locking. */
+ * Some kernels write none while certain tasks run. The stretch in which such a task ran is mixed
+ * with the next one's, up to the next reading, and is dropped too. The caller does the locking. */
 #pragma once
 
 #include "daemon/watch/crew.h"
@@ -18,7 +18,7 @@ struct slices {
     struct lane **heap;  /* those with a record waiting, by its time */
     size_t n_lanes;
     uint64_t reading_ns; /* how long the last cut took to read them */
-    uint64_t mixed;      /* slices of the crew's, since the owner cleared this */
+    uint64_t mixed;      /* the crew's slices dropped so, since the owner cleared this */
     bool lost;           /* records were, since the owner cleared this */
 };
 

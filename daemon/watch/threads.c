@@ -376,6 +376,8 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
     send_rows(watch, threads, tick, dt, missed > 0 ? &lapse : NULL);
     if (tick->flaws & FLAW_LOST)
         watch_gap(watch, FLAW_LOST, 0, json_object());
+    if (tick->mixed_slices > 0)
+        watch_gap(watch, FLAW_MIXED_SLICES, 0, json_object());
     watch_report_pauses(watch, dt);
 }
 

@@ -1,4 +1,9 @@
-"""A row for each thread, from what whole CPUs count between context switches."""
+"""A row for each thread, from what whole CPUs count between context switches.
+
+Some kernels write no records while certain tasks run, and a test cannot keep those off its CPU. A
+slice is then dropped, so each count here is exact unless the summary says "mixed-slices", and even
+then is never too high.
+"""
 
 import csv
 import io
@@ -7,7 +12,7 @@ import signal
 import sys
 
 import pytest
-from harness import ALICE, BOB, MS, check_stream, host, parse_lines, until
+from harness import ALICE, BOB, MS, check_stream, host, parse_lines, preload, until
 
 pytestmark = pytest.mark.needs("system")
 
@@ -18,8 +23,18 @@ def by_thread(daemon, workload, events, user=None, interval_ns=0, **params):
     )
 
 
+def is_mixed(stream):
+    return "mixed-slices" in stream.summary.get("incomplete", [])
+
+
 def outcome(stream):
-    return stream.summary["end"], stream.summary.get("incomplete", [])
+    reasons = stream.summary.get("incomplete", [])
+    return stream.summary["end"], [reason for reason in reasons if reason != "mixed-slices"]
+
+
+def check_counts(mixed, found, truth):
+    pairs = list(zip(found, truth, strict=True))
+    assert all(count <= true if mixed else count == true for count, true in pairs), pairs
 
 
 @pytest.mark.parametrize("interval_ns", [0, 5 * MS, MS // 10])
@@ -30,11 +45,12 @@ def test_every_thread_is_exact_however_short_its_life(rig, daemon, hit, interval
     watch = by_thread(daemon, workload, [hit, "task-clock"], interval_ns=interval_ns)
     workload.finish()
     stream = watch.end()
-    assert list(stream.by_thread(hit).values()) == [500] * 20
-    assert all(stream.by_thread("task-clock").values())
+    check_counts(is_mixed(stream), stream.by_thread(hit).values(), [500] * 20)
+    clocks = stream.by_thread("task-clock")
+    assert all(clocks[tid] for tid, hits in stream.by_thread(hit).items() if hits)
     assert (stream.header["per_thread"], outcome(stream)) == (True, ("exited", []))
 
-    rows = stream.records[1:-1]
+    rows = [row for row in stream.records[1:-1] if row.get("reason") != "mixed-slices"]
     assert len({row["pid"] for row in rows}) == 9
     assert all(("target_pid" in row) == (row["pid"] != workload.pid) for row in rows)
     assert {row["comm"] for row in rows} == {"workload"}
@@ -55,20 +71,38 @@ def test_a_thread_that_never_leaves_its_cpu_is_counted_at_each_tick(rig, daemon)
 
 
 def test_it_agrees_with_inherited_counters(rig, daemon):
-    def count_both_ways():
-        workload = rig.workload("gate", "gate", "faults=3000", "trickle=20", "gate")
-        workload.advance()
-        workload.wait_until_asleep()
-        events = ["faults", "cs", "migrations"]
-        whole = daemon.watch(pid=workload.pid, events=events, interval_ns=0)
-        rows = by_thread(daemon, workload, events, interval_ns=3 * MS)
-        workload.advance()
-        workload.wait_until_asleep()
-        rows, whole = rows.stop(), whole.stop()
-        return None if "mixed_slices" in rows.summary else (rows.totals, whole.totals)
+    workload = rig.workload("gate", "gate", "faults=3000", "trickle=20", "gate")
+    workload.advance()
+    workload.wait_until_asleep()
+    events = ["faults", "cs", "migrations"]
+    whole = daemon.watch(pid=workload.pid, events=events, interval_ns=0)
+    rows = by_thread(daemon, workload, events, interval_ns=3 * MS)
+    workload.advance()
+    workload.wait_until_asleep()
+    rows, whole = rows.stop(), whole.stop()
+    check_counts(is_mixed(rows), rows.totals.values(), whole.totals.values())
 
-    rows, whole = until(count_both_ways, "a run in which the kernel reports every switch")
-    assert rows == whole
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize("interval_ns", [10 * MS, MS // 5])
+def test_a_task_with_no_records_gives_its_counts_to_nobody(rig, hit, interval_ns):
+    pin = f"pin={host.usable_cpus()[0]}"
+    unreported = rig.workload(pin, "gate", "hits=4000000000", user=BOB)
+    env = {
+        "LD_PRELOAD": str(preload.library("unreported")),
+        "ASAN_OPTIONS": "intercept_tls_get_addr=0:verify_asan_link_order=0",
+        "HPCD_UNREPORTED": str(unreported.pid),
+    }
+    daemon = rig.daemon("user_min_interval = 100us\nuser_events = tracepoint, breakpoint", env=env)
+    workload = rig.workload(pin, "gate", *["nap=1"] * 200, user=ALICE)
+    watch = by_thread(daemon, workload, hit, ALICE, interval_ns)
+    unreported.release()
+    workload.finish()
+    stream = watch.end()
+    assert (stream.totals, stream.summary["incomplete"]) == ({hit: 0}, ["mixed-slices"])
+    gaps = [gap for gap in stream.gaps if gap["reason"] == "mixed-slices"]
+    assert 0 < len(gaps) <= stream.summary["mixed_slices"]
+    assert all((gap["dt_ns"], gap["counts"]) == (0, {hit: None}) for gap in gaps)
 
 
 def test_a_switch_and_the_sleep_after_it(rig, daemon):
@@ -80,10 +114,12 @@ def test_a_switch_and_the_sleep_after_it(rig, daemon):
     workload.advance()
     workload.wait_until_asleep()
     stream = watch.stop()
-    assert stream.totals["task-clock"] == pytest.approx(whole.stop().totals["task-clock"], abs=MS)
+    lacking = whole.stop().totals["task-clock"] - stream.totals["task-clock"]
+    assert -MS <= lacking and (lacking <= MS or is_mixed(stream))
     # It ran twice, and each switch is in the tick in which it stopped.
     ran = [row for row in stream.samples if row["counts"]["task-clock"]]
-    assert sum(row["counts"]["cs"] for row in ran) == stream.totals["cs"] >= 2
+    assert sum(row["counts"]["cs"] for row in ran) == stream.totals["cs"]
+    assert stream.totals["cs"] + stream.summary.get("mixed_slices", 0) >= 2
 
 
 def test_children_born_while_attaching_are_all_found(rig, daemon, hit):
@@ -92,7 +128,7 @@ def test_children_born_while_attaching_are_all_found(rig, daemon, hit):
     workload.finish()
     stream = watch.end()
     born = int(workload.out.split()[-1])
-    assert sorted(stream.by_thread(hit).values()) == [0] + [1] * born
+    check_counts(is_mixed(stream), sorted(stream.by_thread(hit).values()), [0] + [1] * born)
     assert outcome(stream) == ("exited", [])
 
 
@@ -101,8 +137,9 @@ def test_a_thread_that_execs_goes_on_as_its_process(rig, daemon, hit):
     watch = by_thread(daemon, workload, hit)
     workload.finish()
     stream = watch.end()
-    assert (stream.totals, outcome(stream)) == ({hit: 705}, ("exited", []))
-    assert stream.by_thread(hit)[workload.pid] >= 700
+    check_counts(is_mixed(stream), [stream.totals[hit]], [705])
+    assert outcome(stream) == ("exited", [])
+    assert stream.totals[hit] - stream.by_thread(hit)[workload.pid] <= 5
 
 
 def test_names_are_those_of_the_tick_and_stay_text(rig, daemon):
@@ -114,7 +151,7 @@ def test_names_are_those_of_the_tick_and_stay_text(rig, daemon):
 
     (row,) = check_stream(parse_lines(run("json"))).samples
     assert row["comm"] == '=a,"\x1b\ufffd'
-    sample, summary = csv.DictReader(io.StringIO(run("csv")))
+    sample, *_, summary = csv.DictReader(io.StringIO(run("csv")))
     assert sample["pid"] == sample["tid"] == sample["target"].removeprefix("pid:")
     assert sample["comm"].startswith("'=a,\"") and summary["tid"] == ""
     table = run("table")
@@ -125,7 +162,8 @@ def test_run_has_a_row_for_each_child(rig, daemon, hit):
     options = ["--per-thread", "-e", hit, "-f", "csv", "-o", "-"]
     out = daemon.ctl("run", *options, "--", rig.binaries.workload, "hits=7", "forks=300").out
     *rows, summary = csv.DictReader(io.StringIO(out))
-    assert [int(row[hit]) for row in rows] == [7] + [1] * 300
+    hits = [int(row[hit]) for row in rows if row["type"] == "sample"]
+    check_counts("mixed-slices" in summary["incomplete"], hits, [7] + [1] * 300)
     assert {row["target"] for row in rows} == {summary["target"]}
 
 
@@ -135,12 +173,13 @@ def test_switches_that_were_lost_are_on_the_record(rig, daemon, hit):
     watch = by_thread(daemon, workload, hit, interval_ns=5 * MS)
     with daemon.frozen():
         workload.advance()
-    gap = watch.wait_for(lambda record: record["type"] == "gap", "a gap")
-    assert (gap["reason"], gap["counts"]) == ("lost-switches", {hit: None})
+    gap = watch.wait_for(lambda record: record.get("reason") == "lost-switches", "a gap")
+    assert (gap["type"], gap["counts"]) == ("gap", {hit: None})
     child = watch.wait_for(lambda record: "target_pid" in record, "the child that was missed")
     workload.finish()
     stream = watch.end()
-    assert stream.by_thread(hit) == {workload.pid: 0, child["tid"]: 50}
+    assert list(stream.by_thread(hit)) == [workload.pid, child["tid"]]
+    check_counts(is_mixed(stream), stream.by_thread(hit).values(), [0, 50])
     assert outcome(stream) == ("exited", ["lost-switches"])
 
 
@@ -154,14 +193,18 @@ def test_a_restart_is_a_gap_and_the_rows_go_on(rig, hit, number):
     ctl.wait_for('"header"')
     daemon.wait_until_saved()
     workload.advance()
-    until(lambda: check_stream(ctl.records, ended=False).totals[hit] == 100, "the samples")
+    until(
+        lambda: check_stream(ctl.records, ended=False).totals[hit] == 100 or "mixed-sl" in ctl.out,
+        "the samples",
+    )
     with daemon.down(number):
         workload.advance()
     ctl.wait_for('"restart"')
     ctl.wait_for('"sample"', ctl.out.count('"sample"') + 1)
     workload.finish()
     stream = ctl.stream()
-    assert (stream.totals, outcome(stream)) == ({hit: 120}, ("exited", ["restart"]))
+    check_counts("mixed-slices" in ctl.out, [stream.totals[hit]], [120])
+    assert outcome(stream) == ("exited", ["restart"])
 
 
 @pytest.mark.needs("root")
@@ -174,7 +217,9 @@ def test_a_user_sees_their_own_threads_within_a_quota(rig, daemon):
     assert "user_max_thread_watches" in refusal.message
     rig.run(rig.binaries.workload, "faults=5000", user=BOB)
     workload.advance()
-    assert watch.stop().by_thread("faults") == {workload.pid: pytest.approx(2000, abs=20)}
+    stream = watch.stop()
+    assert list(stream.by_thread("faults")) == [workload.pid]
+    assert (0 if is_mixed(stream) else 1980) <= stream.totals["faults"] <= 2020
 
 
 @pytest.mark.needs("root")
@@ -186,7 +231,7 @@ def test_a_users_huge_tick_is_not_queued_for_every_subscriber(rig):
     workload.finish()
     whole, part = watch.end(), onlooker.end()
     assert len(whole.samples) > 2048 >= len(part.samples)
-    assert part.gaps[-1]["reason"] == "slow-reader" and part.totals == whole.totals
+    assert "slow-reader" in [gap["reason"] for gap in part.gaps] and part.totals == whole.totals
 
 
 @pytest.mark.needs("root", "setuid")
@@ -219,7 +264,7 @@ def test_a_privileged_exec_among_lost_switches_ends_the_counting_too(rig, daemon
     stream = watch.stop()
     assert stream.totals["faults"] < 1000
     assert len(stream.by_thread("faults")) == 2
-    assert set(stream.summary["incomplete"]) == {"lost-switches", "not-permitted"}
+    assert set(outcome(stream)[1]) == {"lost-switches", "not-permitted"}
 
 
 @pytest.mark.parametrize(
@@ -241,8 +286,9 @@ def test_it_goes_with_stacks_and_the_filter(rig, daemon, hit):
     options = ["--per-thread", "--stacks", "cpu-clock", "-e", hit, "-I1ms", "-f", "json", "-o", log]
     daemon.ctl("run", *options, "--", rig.binaries.workload, "hits=7", "spin=20", "forks=3")
     stream = check_stream(parse_lines(log.read_text()))
-    assert list(stream.by_thread(hit).values()) == [7, 1, 1, 1]
+    check_counts(is_mixed(stream), stream.by_thread(hit).values(), [7, 1, 1, 1])
     stacks = {record["tid"] for record in stream.records if record["type"] == "stack"}
     assert stacks and stacks <= set(stream.by_thread(hit))
     child = list(stream.by_thread(hit))[-1]
-    assert rig.run(rig.binaries.hpcctl, "filter", "-t", child, log).stream().totals == {hit: 1}
+    filtered = rig.run(rig.binaries.hpcctl, "filter", "-t", child, log).stream()
+    assert filtered.totals == {hit: stream.by_thread(hit)[child]}

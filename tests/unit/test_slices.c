@@ -109,14 +109,36 @@ TEST(a_thread_gets_its_own_slices_alone)
     check(7, 0);
 }
 
-TEST(a_slice_after_a_task_with_no_records_is_mixed)
+TEST(a_slice_after_a_task_with_no_records_is_dropped)
 {
     run(OTHER, 1000, HIDDEN);
     run(HIDDEN, 50, OURS);
     run(OURS, 3, HIDDEN);
     run(HIDDEN, 50, OURS);
     run(OURS, 4, OTHER);
-    check(107, 2);
+    run(OTHER, 1000, OURS);
+    run(OURS, 5, OTHER);
+    check(5, 2);
+}
+
+TEST(so_is_one_whose_start_has_no_record_either)
+{
+    run(OTHER, 1000, HIDDEN);
+    cpu.faults += 50;
+    run(OURS, 3, OTHER);
+    check(0, 1);
+}
+
+TEST(and_both_slices_at_a_switch_with_no_reading)
+{
+    run(OTHER, 1000, OURS);
+    put_switch(PERF_RECORD_MISC_SWITCH_OUT, OURS, OTHER);
+    put_switch(0, OTHER, OURS);
+    cpu.faults += 50;
+    put_switch(PERF_RECORD_MISC_SWITCH_OUT, OTHER, OURS);
+    put_switch(0, OURS, OTHER);
+    run(OURS, 3, OTHER);
+    check(0, 2);
 }
 
 TEST(such_a_task_before_a_stranger_does_not_matter)
@@ -135,7 +157,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         CPU_TEST(a_thread_gets_its_own_slices_alone),
-        CPU_TEST(a_slice_after_a_task_with_no_records_is_mixed),
+        CPU_TEST(a_slice_after_a_task_with_no_records_is_dropped),
+        CPU_TEST(so_is_one_whose_start_has_no_record_either),
+        CPU_TEST(and_both_slices_at_a_switch_with_no_reading),
         CPU_TEST(such_a_task_before_a_stranger_does_not_matter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
