@@ -32,6 +32,7 @@ hpcctl_SOURCES = \
 	client/render/table_steps.c \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
+	client/render/usage.c client/render/usage.h \
 	client/session.c client/session.h
 
 hpcctl_SOURCES += \

@@ -21,6 +21,8 @@ enum flaw {
     FLAW_MISSED_WORK = 1 << 14,
     FLAW_DISTURBED = 1 << 15,
     FLAW_MIXED_SLICES = 1 << 16,
+    FLAW_WITHDRAWN = 1 << 17,
+    FLAW_LOST_PROGRAM = 1 << 18,
 };
 
 const char *flaw_name(enum flaw flaw);
