@@ -221,6 +221,7 @@ static const struct flag flags[] = {
      "N times a second; the default is 997"},
     {"stack-period", 0, "N", TAKES_STACKS, read_positive, "stack_period", "or once in N events"},
     {"job", 'j', "ID", TAKES_REPORT, read_text, "job", "this job; with no LOG, from hpcd"},
+    {"cluster", 0, "NAME", TAKES_REPORT, read_text, "cluster", "only jobs with this cluster label"},
     {"run", 0, "N", TAKES_REPORT, read_positive, "run", "its Nth run; the default is the last"},
     {"given", 0, "N", TAKES_REPORT, read_positive, "given", "it was given N CPUs on each node"},
     {"html", 0, "FILE", TAKES_REPORT, read_text, "html", "write a page with charts"},
