@@ -32,7 +32,7 @@ libdaemon_a_SOURCES += \
 	daemon/source/bpf/object.c daemon/source/bpf/object.h \
 	daemon/source/bpf/self_check.c
 EXTRA_DIST += daemon/source/bpf/births.bpf.c daemon/source/bpf/meter.bpf.c \
-	daemon/source/bpf/kernel.bpf.h
+	daemon/source/bpf/births_usage.bpf.h daemon/source/bpf/kernel.bpf.h
 bpf_objects = daemon/source/bpf/births.bpf.o daemon/source/bpf/meter.bpf.o
 CLEANFILES += $(bpf_objects)
 
@@ -44,6 +44,8 @@ endif
 
 # The prefix keeps Automake from taking this for the object's own rule, and leaving that out.
 ./daemon/source/bpf/loader.$(OBJEXT): $(bpf_objects)
+
+daemon/source/bpf/births.bpf.o: daemon/source/bpf/births_usage.bpf.h
 
 # -g is for the BTF, by which libbpf fits the programs to the running kernel.
 daemon/source/bpf/%.bpf.o: daemon/source/bpf/%.bpf.c daemon/source/bpf/%_shared.h \

@@ -1,7 +1,6 @@
 /* Logs the making and removal of cgroups: see births.h. The kernel holds one lock around both
  * tracepoints, so entries are written one at a time. */
-#include "daemon/source/bpf/births_shared.h"
-#include "daemon/source/bpf/kernel.bpf.h"
+#include "daemon/source/bpf/births_usage.bpf.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -34,6 +33,13 @@ static __always_inline int report(const __u64 *arguments, bool removed)
     entry->uid = attributes ? BPF_CORE_READ(attributes, ia_uid.val) : 0;
     entry->removed = removed;
     long size = bpf_probe_read_kernel_str(entry->path, sizeof(entry->path), (void *)arguments[1]);
+    struct last_usage usage = {0};
+    if (removed && settings.n_cpus > 0 && size > 0 &&
+        size <= BIRTH_PATH_SIZE - 1 - (long)sizeof(usage) &&
+        read_last_usage((struct cgroup___usage *)cgroup, &usage)) {
+        bpf_probe_read_kernel(entry->path + size, sizeof(usage), &usage);
+        size += sizeof(usage);
+    }
     /* Left to itself, the ring wakes only a reader that has acknowledged everything. */
     if (size <= 0 || size > BIRTH_PATH_SIZE ||
         bpf_ringbuf_output(&hpcd_births, entry, __builtin_offsetof(struct birth_entry, path) + size,

@@ -1,6 +1,7 @@
 #include "daemon/source/bpf/births.h"
 
-#include "daemon/source/bpf/births_shared.h"
+#include <fcntl.h>
+
 #include "daemon/source/bpf/object.h"
 
 #define DEFAULT_BYTES ((size_t)1 << 20)
@@ -75,8 +76,16 @@ static int attach(int program, const char *tracepoint, int *link, struct error *
     return 0;
 }
 
+static uint32_t count_possible_cpus(void)
+{
+    struct cpuset cpus = {0};
+    cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/possible", &cpus);
+    return (uint32_t)cpuset_count(&cpus);
+}
+
 static int load(struct births *births, size_t size, struct error *error)
 {
+    struct births_settings settings = {count_possible_cpus()};
     AUTO_CLOSE int on_mkdir = -1;
     AUTO_CLOSE int on_rmdir = -1;
     const struct object_map maps[] = {
@@ -86,13 +95,20 @@ static int load(struct births *births, size_t size, struct error *error)
     const struct object_program programs[] = {{"hpcd_mkdir", &on_mkdir}, {"hpcd_rmdir", &on_rmdir}};
     const struct object object = {
         .image = OBJECT_BIRTHS,
+        .constants = &settings,
+        .constants_size = sizeof(settings),
         .maps = maps,
         .n_maps = ARRAY_SIZE(maps),
         .programs = programs,
         .n_programs = ARRAY_SIZE(programs),
     };
-    /* Removals first, so that no cgroup is seen made and then removed unseen. */
     int r = object_load(&object, error);
+    /* A kernel may lack what the last reading needs, and the rest does without it. */
+    if (r < 0 && !is_shortage(r)) {
+        settings.n_cpus = 0;
+        r = object_load(&object, error);
+    }
+    /* Removals first, so that no cgroup is seen made and then removed unseen. */
     if (r == 0)
         r = attach(on_rmdir, "cgroup_rmdir", &births->fds[FD_RMDIR], error);
     if (r == 0)
@@ -150,6 +166,10 @@ bool births_next(struct births *births, struct birth *birth)
         .truncated = size == offsetof(struct birth_entry, path) + BIRTH_PATH_SIZE,
         .position = births->next,
     };
+    const char *after_path = entry->path + strnlen(entry->path, BIRTH_PATH_SIZE) + 1;
+    birth->has_usage = (const char *)entry + size == after_path + sizeof(birth->usage);
+    if (birth->has_usage)
+        memcpy(&birth->usage, after_path, sizeof(birth->usage));
     return true;
 }
 

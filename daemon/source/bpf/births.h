@@ -5,6 +5,7 @@
  * it again. When the ring is full, new entries are lost and counted. One thread at a time. */
 #pragma once
 
+#include "daemon/source/bpf/births_shared.h"
 #include "util/error.h"
 #include "util/json.h"
 
@@ -22,12 +23,14 @@ struct birth {
      * maker. Valid until the entry is acknowledged. The entry is written just before the directory
      * becomes visible. */
     const char *path;
-    bool truncated;    /* the kernel gives 1,023 bytes at most, and this path may be longer */
+    bool truncated; /* the kernel gives 1,023 bytes at most, and this path may be longer */
+    bool has_usage; /* a removal has, unless the kernel is too old or the path too long */
+    struct last_usage usage;
     uint64_t position; /* for births_acknowledge() */
 };
 
 /* Blocks. `bytes` is rounded up to a power of two, and at most 1 GiB; 0 means 1 MiB. An entry
- * takes about 56 and its path. */
+ * takes about 56 and its path, and a removal 64 more. */
 int births_new(size_t bytes, struct births **births, struct error *error);
 /* Lets go of this process's hold; a stored ring goes on. */
 void births_free(struct births *births);

@@ -9,7 +9,23 @@
 /* The size of the kernel's own buffer for the path. */
 #define BIRTH_PATH_SIZE 1024
 
-/* In the ring, an entry ends with its path's NUL. */
+struct births_settings {
+    __u32 n_cpus; /* that are possible; 0 to read no usage */
+};
+
+/* A removed cgroup's use. Its CPU time is its own, and the rest includes the cgroups below it. */
+struct last_usage {
+    __u64 cpu_ns;
+    __u64 user_ticks_ns; /* these two are sampled, and give only the ratio */
+    __u64 system_ticks_ns;
+    __u64 peak_pages; /* 0 without the memory controller */
+    __u64 cpu_some_ns;
+    __u64 cpu_full_ns;
+    __u64 memory_some_ns;
+    __u64 has_pressure;
+};
+
+/* In the ring, an entry ends with its path's NUL, or with a last_usage that follows that. */
 struct birth_entry {
     __u64 id;
     __u64 parent_id;
