@@ -20,6 +20,12 @@ struct job_waiter {
     void (*started)(struct job_waiter *waiter, struct job *job, const struct error *error);
 };
 
+/* What the scheduler gave a job. 0 is unknown. */
+struct allocation {
+    uint32_t cpus; /* on this node */
+    uint32_t nodes;
+};
+
 struct job {
     struct jobs *jobs;
     char *id;
