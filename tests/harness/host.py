@@ -18,7 +18,8 @@ from pathlib import Path
 import pytest
 
 DEFAULT_SOCKET = "/run/hpcd/hpcd.sock"
-HOOKS = Path(__file__).resolve().parent.parent.parent / "etc/hooks"
+SOURCE = Path(__file__).resolve().parents[2]
+HOOKS = SOURCE / "etc/hooks"
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 _BPF = {"x86_64": 321, "aarch64": 280}
@@ -53,6 +54,11 @@ def _succeeds(*command: str) -> bool:
     if not shutil.which(command[0]):
         return False
     return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def _finds_release() -> bool:
+    commit = (SOURCE / "tests/compat/released").read_text().strip()
+    return _succeeds("git", "-C", str(SOURCE), "cat-file", "-e", commit)
 
 
 def paranoid() -> int:
@@ -215,6 +221,16 @@ REQUIREMENTS = {
         f"a system hpcd has the default socket, {DEFAULT_SOCKET}",
     ),
     "hooks": Requirement(HOOKS.is_dir, "the tests are not in a source tree", expected=True),
+    "git-history": Requirement(
+        lambda: (SOURCE / ".git").exists() or _finds_release(),
+        "no git history to build the released commit from, as in a tarball",
+        expected=True,
+    ),
+    "release": Requirement(
+        _finds_release,
+        "git cannot find the released commit; a shallow clone needs 'git fetch --unshallow'",
+        after=("git-history",),
+    ),
     "pmu": Requirement(lambda: _opens(_HARDWARE), "no hardware PMU", ("perf",), expected=True),
     "no-pmu": Requirement(
         lambda: not _opens(_HARDWARE), "this machine has a hardware PMU", ("perf",), expected=True

@@ -32,7 +32,7 @@ def install(guest: Guest, image: Path, work: Path) -> Path:
 
 
 def take_packages(guest: Guest, work: Path) -> Path:
-    """As install(), but the tree holds packages, which boot/x86 installs."""
+    """As install(), but the tree holds packages, which boot/x86 installs, and the released one."""
     log, tree = work / "build.log", work / "tree"
     log.unlink(missing_ok=True)
     packages = [path for path in PACKAGES.glob("*.deb") if "-dbgsym_" not in path.name]
@@ -45,6 +45,8 @@ def take_packages(guest: Guest, work: Path) -> Path:
     (tree / "hpcd/packages").mkdir()
     for package in packages:
         shutil.copy(package, tree / "hpcd/packages")
+    run_logged([CHECKOUT / "tests/compat/build", "--deb"], log)
+    shutil.copy(Path(log.read_text().splitlines()[-1], "hpcd.deb"), tree / "hpcd/released.deb")
     return tree
 
 

@@ -24,16 +24,6 @@ def dpkg(rig, *arguments, meanwhile=lambda: None):
     assert not re.search("warning|fail|error", process.out + process.err, re.I), process.out
 
 
-def next_version(rig):
-    (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
-    tree, repacked = rig.folder / "tree", rig.folder / "next.deb"
-    command("dpkg-deb", "--raw-extract", package, tree)
-    control = tree / "DEBIAN/control"
-    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+1", control.read_text()))
-    command("dpkg-deb", "-Znone", "--build", tree, repacked)
-    return repacked
-
-
 def states(name):
     return command("systemctl", "show", "--value", "-p", name, *UNITS).split()
 
@@ -48,26 +38,39 @@ def traces():
 
 @pytest.fixture
 def hook():
-    """One that the site has edited."""
+    """Go back to the released package, and give one of its hooks, which the site has edited."""
     path = HOOKS / "slurm-prolog"
     shipped = path.read_text()
-    path.write_text(f"{shipped}# edited\n")
+    command(*DPKG, "--force-confnew", "--install", "/hpcd/released.deb")
+    path.write_text(f"{path.read_text()}# edited\n")
     yield path
     path.write_text(shipped)
 
 
-def test_an_upgrade_under_a_busy_job_loses_no_count_and_no_edit(service, rig, cgroup, hook):
-    package = next_version(rig)
+@pytest.fixture
+def todays_files():
+    paths = (Path("/usr/sbin/hpcd"), HOOKS / "slurm-epilog")
+    return {path: path.read_bytes() for path in paths}
+
+
+def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
+    service, rig, cgroup, todays_files, hook
+):
+    (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
     service.configure(*COUNTING)
     service.start()
     edited = (CONFIG.read_text(), hook.read_text())
     pid, socket = service.pid(), SOCKET.stat().st_ctime_ns
+    assert Path(f"/proc/{pid}/exe").read_bytes() not in todays_files.values()
+    ctl(rig, "job", "start", "finished", "--cgroup", cgroup.name)
+    rig.workload("gate", "rare=5", cgroup=cgroup).finish()
+    ctl(rig, "job", "stop", "finished")
     ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
     workload = rig.workload("gate", *["rare=7", "nap=20", "gate"] * 5000, cgroup=cgroup)
     workload.advance()
-    dpkg(rig, "--install", package, meanwhile=workload.advance)
+    dpkg(rig, "--force-confold", "--install", package, meanwhile=workload.advance)
 
-    assert command("dpkg-query", "-Wf", "${Version}", "hpcd").endswith("+1")
+    assert all(path.read_bytes() == data for path, data in todays_files.items())
     assert service.pid() != pid
     assert Path(f"/proc/{service.pid()}/exe").readlink() == Path("/usr/sbin/hpcd")
     assert SOCKET.stat().st_ctime_ns == socket
@@ -80,6 +83,7 @@ def test_an_upgrade_under_a_busy_job_loses_no_count_and_no_edit(service, rig, cg
     assert stream.totals[RARE] == 7 * (workload.out.count("ready\n") - 1)
     assert stream.summary["complete"], stream.summary
     assert [gap["reason"] for gap in stream.gaps] == ["restart"]
+    assert service.finished("finished").totals[RARE] == 5
 
 
 def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
