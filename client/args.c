@@ -92,6 +92,16 @@ static int read_uid(const struct flag *flag, const char *text, struct args *args
     return set_param(flag, json_u64(uid), args, error);
 }
 
+/* With job start, a number is how many CPUs the job has. Anything else is a list, as for -C. */
+static int read_job_cpus(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t n;
+    return parse_count(text, &n) == 0 && n > 0
+               ? set_param(flag, json_u64(n), args, error)
+               : read_text(&(struct flag){.name = flag->name, .param = "cpus"}, text, args, error);
+}
+
 static int read_label(const struct flag *flag, const char *text, struct args *args,
                       struct error *error)
 {
@@ -173,6 +183,9 @@ static const struct flag flags[] = {
     {"uid", 0, "N", TAKES_JOB, read_uid, "uid", "its owner, who may then see it"},
     {"label", 0, "KEY=VALUE", TAKES_JOB, read_label, "labels",
      "a note for its records; repeatable"},
+    {"cpus", 0, "N", TAKES_JOB, read_job_cpus, "allocated_cpus",
+     "the CPUs that it was given on this node"},
+    {"nodes", 0, "N", TAKES_JOB, read_positive, "allocated_nodes", "the nodes that it was given"},
     {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
     {"job", 'j', "ID", TAKES_PAUSE, read_text, "job", "only the CPUs that this job has to itself"},
     {"explain", 0, NULL, TAKES_EXPLAIN, read_explain, NULL,
@@ -187,7 +200,8 @@ static const struct flag flags[] = {
     {"per-step", 0, NULL, TAKES_COUNTING, read_true, "per_step",
      "also a row for each child cgroup"},
     {"per-thread", 0, NULL, TAKES_STREAM, read_true, "per_thread", "a row for each thread"},
-    {"cpus", 'C', "LIST", TAKES_COUNTING, read_text, "cpus", "only these CPUs, as in 0-3,8"},
+    {"cpus", 'C', "LIST", TAKES_STREAM, read_text, "cpus", "only these CPUs, as in 0-3,8"},
+    {"cpu-list", 'C', "LIST", TAKES_JOB, read_text, "cpus", "count only these CPUs, as in 0-3,8"},
     {"pid", 'p', "LIST", TAKES_FILTER, read_events, "pid", "these processes, by id"},
     {"tid", 't', "LIST", TAKES_FILTER, read_events, "tid", "these threads, by id"},
     {"process", 'P', "LIST", TAKES_FILTER, read_events, "process",

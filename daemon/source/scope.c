@@ -205,10 +205,22 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
     return 0;
 }
 
-/* Only its parent hears of a cgroup's removal. */
-static void on_removed(struct notice *notice, UNUSED uint32_t mask, UNUSED const char *name)
+static void check_owner(struct scope *scope)
 {
-    struct scope *scope = CONTAINER_OF(notice, struct scope, removal);
+    struct stat status;
+    uid_t before = scope->owner;
+    if (fstat(scope->fd, &status) < 0 || status.st_uid == before)
+        return;
+    scope->owner = status.st_uid;
+    if (scope->scopes->owner_changed)
+        scope->scopes->owner_changed(scope->scopes, scope, before);
+}
+
+/* Only its parent hears of a cgroup's removal. */
+static void on_cgroup_changed(struct notice *notice, UNUSED uint32_t mask, UNUSED const char *name)
+{
+    AUTO_SCOPE struct scope *scope = scope_ref(CONTAINER_OF(notice, struct scope, removal));
+    check_owner(scope);
     if (!scope_exists(scope))
         scope_end(scope);
 }
@@ -235,9 +247,12 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
         scope->name = strdup(name);
     if (!scope || !scope->name)
         return error_memory(error);
-    scope->removal = (struct notice){
-        .mask = IN_DELETE, .entry = strrchr(scope->name, '/') + 1, .changed = on_removed};
+    scope->removal = (struct notice){.mask = IN_DELETE | IN_ATTRIB,
+                                     .entry = strrchr(scope->name, '/') + 1,
+                                     .changed = on_cgroup_changed};
     r = name[1] ? notifier_add(scopes->notifier, scope->fd, "..", &scope->removal) : 0;
+    fstat(scope->fd, &status); /* again, now that no change can be missed */
+    scope->owner = status.st_uid;
     if (!scope_exists(scope))
         return scope_explain_gone(scope, error);
     if (r == -ENOSPC)

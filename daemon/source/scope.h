@@ -34,8 +34,8 @@ struct scope {
     struct scopes *scopes;
     unsigned references;
     bool gone;
-    uid_t owner;      /* a cgroup's when it was removed, and when that was, */
-    uint64_t died_ns; /* if the BPF engine has told */
+    uid_t owner;      /* of a cgroup's directory, as last seen */
+    uint64_t died_ns; /* when it was removed, if the BPF engine has told */
     sd_event_source *exit;
     struct notice removal;
     LIST_HEAD(, scope_observer) observers;
@@ -47,6 +47,8 @@ struct scopes {
     struct cgroupfs fs;
     struct notifier *notifier;
     void *tree; /* of the scopes that are not gone */
+    /* May be NULL. A cgroup that was `before`'s has another owner. */
+    void (*owner_changed)(struct scopes *scopes, struct scope *scope, uid_t before);
 };
 
 int scopes_init(struct scopes *scopes, sd_event *loop);
