@@ -11,6 +11,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/history.c daemon/jobs/history.h \
 	daemon/jobs/job.c daemon/jobs/job.h \
 	daemon/jobs/job_cgroup.c \
+	daemon/jobs/job_time.c daemon/jobs/job_time.h \
 	daemon/jobs/keeper.c daemon/jobs/keeper.h \
 	daemon/jobs/legacy.c daemon/jobs/legacy.h \
 	daemon/jobs/lookout.c daemon/jobs/lookout.h \

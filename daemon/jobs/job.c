@@ -11,6 +11,8 @@
 
 /* The default interval, so that it costs no wake-up of its own. */
 #define REVIEW_NS (10 * NS_PER_S)
+/* A brief job has no review, and this is long enough for its tasks to have been bound. */
+#define FIRST_LOOK_NS NS_PER_S
 
 bool job_is_between_cgroups(const struct job *job)
 {
@@ -20,8 +22,18 @@ bool job_is_between_cgroups(const struct job *job)
 const char *job_state(const struct job *job)
 {
     if (!LIST_EMPTY(&job->cgroups))
-        return "counting";
+        return job_is_suspended(job) ? "suspended" : "counting";
     return job_is_between_cgroups(job) ? "idle" : "waiting";
+}
+
+static const struct cpuset *usable_cpus(const struct job *job)
+{
+    return job->cpus ?: scheduler_online(job->watch->watches->scheduler);
+}
+
+size_t job_count_cpus(const struct job *job)
+{
+    return job->allocated.cpus ?: cpuset_count(usable_cpus(job));
 }
 
 void job_gap(struct job *job, enum flaw flaw)
@@ -47,7 +59,15 @@ static void on_review(struct ticket *ticket)
     if ((job->turn + ++job->reviews) % review_spacing(job) != 0)
         return;
     job_review(job, true);
+    job_read_affinity(job);
+    job_tell_suspended(job);
     watch_touch(job->watch);
+}
+
+static int on_first_look(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    job_read_affinity(data);
+    return 0;
 }
 
 static int on_idle_limit(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -74,13 +94,17 @@ void job_check_idle(struct job *job)
     else if (!job->review.beat)
         ticker_add(&watch->watches->ticker, REVIEW_NS, &job->review);
 
-    job->idle_timer = sd_event_source_disable_unref(job->idle_timer);
+    job->timer = sd_event_source_disable_unref(job->timer);
     job->idle_since_ns = idle ? job->idle_since_ns ?: monotonic_ns() : 0;
     const struct job_settings *settings = &job->jobs->config->jobs;
     uint64_t limit = job->hooked ? settings->max_idle_ns : settings->linger_ns;
+    sd_event *loop = job->jobs->searches.scopes->loop;
     if (idle)
-        sd_event_add_time(job->jobs->searches.scopes->loop, &job->idle_timer, CLOCK_MONOTONIC,
+        sd_event_add_time(loop, &job->timer, CLOCK_MONOTONIC,
                           (job->idle_since_ns + limit) / NS_PER_US, 10000, on_idle_limit, job);
+    else if (!job->affinity)
+        sd_event_add_time_relative(loop, &job->timer, CLOCK_MONOTONIC, FIRST_LOOK_NS / NS_PER_US, 0,
+                                   on_first_look, job);
 }
 
 static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
@@ -103,13 +127,58 @@ static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
     buffer_add_text(out, "]");
 }
 
-static json_t *describe_pressure(const struct usage *usage)
+static uint64_t clock_total(const struct ledger *ledger)
 {
-    if (!usage->has_pressure)
-        return json_null();
-    return json_pack("{s:o, s:o, s:o}", "cpu_some_ns", json_u64(usage->cpu_some_ns), "cpu_full_ns",
-                     json_u64(usage->cpu_full_ns), "memory_some_ns",
-                     json_u64(usage->memory_some_ns));
+    for (size_t e = 0; e < ledger->plan->list.n; e++)
+        if (ledger->plan->list.events[e].kind == EVENT_SOFTWARE &&
+            ledger->plan->list.events[e].mode_rule == MODE_IGNORED)
+            return ledger->totals[e].count;
+    return 0;
+}
+
+static json_t *known_number(bool known, uint64_t value)
+{
+    return known ? json_u64(value) : json_null();
+}
+
+static json_t *describe_usage(const struct job *job, const struct ledger *ledger)
+{
+    struct usage usage;
+    bool final = job_usage(job, &usage);
+    /* A reading from before anything had run says nothing. The counters outlast the files. */
+    bool read = final || usage.user_ns + usage.system_ns > 0;
+    uint64_t cpu_ns = MAX(usage.cpu_ns, job->usage_stale ? clock_total(ledger) : 0);
+    json_t *pressure =
+        read && usage.has_pressure
+            ? json_pack("{s:o, s:o, s:o}", "cpu_some_ns", json_u64(usage.cpu_some_ns),
+                        "cpu_full_ns", json_u64(usage.cpu_full_ns), "memory_some_ns",
+                        json_u64(usage.memory_some_ns))
+            : json_null();
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "cpu_ns",
+                     known_number(read || cpu_ns > 0, cpu_ns), "user_ns",
+                     known_number(read, usage.user_ns), "system_ns",
+                     known_number(read, usage.system_ns), "memory_peak_bytes",
+                     known_number(read && usage.memory_peak > 0, usage.memory_peak), "major_faults",
+                     known_number(read && usage.has_major_faults, usage.major_faults), "pressure",
+                     pressure, "exact", final);
+}
+
+static json_t *describe_allocation(const struct job *job)
+{
+    const struct allocation *given = &job->allocated;
+    if (!given->cpus && !given->nodes)
+        return NULL;
+    return json_pack("{s:o*, s:o*}", "cpus", given->cpus ? json_u64(given->cpus) : NULL, "nodes",
+                     given->nodes ? json_u64(given->nodes) : NULL);
+}
+
+static void add_allocation(const struct job *job, struct buffer *out)
+{
+    json_auto_t *allocated = describe_allocation(job);
+    if (!allocated)
+        return;
+    buffer_add_text(out, ",\"allocated\":");
+    json_add(out, allocated);
 }
 
 static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
@@ -124,6 +193,7 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         buffer_add_text(out, ",\"discovered\":true");
     buffer_add_text(out, ",\"labels\":");
     buffer_add_text(out, job->labels ?: "{}");
+    add_allocation(job, out);
     buffer_add_text(out, ",\"cgroups\":[");
     JOB_FOREACH_NAME(name, job) {
         buffer_add_text(out, name == job->names ? "" : ",");
@@ -133,19 +203,15 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
     if (!ledger || job->names_size == 0)
         return;
 
-    struct cpuset given = job->cpus ? *job->cpus : *scheduler_online(watch->watches->scheduler);
-    struct usage usage;
-    bool final = job_usage(job, &usage);
+    const struct cpuset *usable = usable_cpus(job);
     json_auto_t *fields = json_pack(
-        "{s:o, s:o, s:b, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:b}}", "cpus", json_cpuset(&given),
-        "cores", json_u64(topology_count_cores(&watch->watches->scheduler->topology, &given)),
-        "confined", job->cpus != NULL, "usage", "cpu_ns", json_u64(usage.cpu_ns), "user_ns",
-        json_u64(usage.user_ns), "system_ns", json_u64(usage.system_ns), "memory_peak_bytes",
-        usage.memory_peak ? json_u64(usage.memory_peak) : json_null(), "major_faults",
-        usage.has_major_faults ? json_u64(usage.major_faults) : json_null(), "pressure",
-        describe_pressure(&usage), "exact", final);
+        "{s:o, s:o, s:b, s:o*, s:o}", "cpus", json_cpuset(usable), "cores",
+        json_u64(topology_count_cores(&watch->watches->scheduler->topology, usable)), "confined",
+        job->confined, "affinity", job->affinity ? json_cpuset(job->affinity) : NULL, "usage",
+        describe_usage(job, ledger));
     json_add_members(out, fields);
-    add_cpu_totals(job, ledger, &given, out);
+    job_time_describe(job, out);
+    add_cpu_totals(job, ledger, usable, out);
 }
 
 static void save(const struct watch *watch, json_t *state)
@@ -167,6 +233,11 @@ static void save(const struct watch *watch, json_t *state)
                   "past_usage", usage_save(&job->past_usage), "usage_stale", job->usage_stale,
                   "idle_since_ns", json_u64(job->idle_since_ns), "n_cgroups",
                   json_u64(job->n_cgroups), "paused_ns", json_u64(job->paused_ns)));
+    json_object_update_new(json_object_get(state, "job"),
+                           json_pack("{s:o*, s:b, s:o*, s:o}", "allocated",
+                                     describe_allocation(job), "confined", job->confined,
+                                     "affinity", job->affinity ? json_cpuset(job->affinity) : NULL,
+                                     "time", job_time_save(&job->time)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -211,6 +282,7 @@ static void on_closing(struct watch *watch)
 {
     struct job *job = watch->owner;
     job_review(job, false);
+    job_time_stop(job);
     for (struct watch *follower; (follower = LIST_FIRST(&job->followers));) {
         /* One whose client is awaited outlives the job. */
         LIST_REMOVE(follower, owner_link);
@@ -228,11 +300,12 @@ static void job_free(struct job *job, bool dismiss)
     job_drop_cgroups(job, dismiss);
     account_remove_job_cgroups(job->account, job->charged);
     search_list_free(&job->searches);
-    sd_event_source_disable_unref(job->idle_timer);
+    sd_event_source_disable_unref(job->timer);
     ticker_remove(&job->jobs->watches->ticker, &job->review);
     free(job->labels);
     free(job->names);
     free(job->cpus);
+    free(job->affinity);
     free(job->id);
     free(job);
 }
@@ -317,6 +390,13 @@ int job_rename(struct job *job, const char *id)
     return jobs_list(job->jobs, job);
 }
 
+static void restore_cpus(struct cpuset **place, const char *text)
+{
+    struct cpuset cpus;
+    if (text && cpuset_parse(text, &cpus) == 0)
+        cpuset_assign(place, &cpus);
+}
+
 struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *saved, bool same_boot)
 {
     json_auto_t *target = watch_get_target(watch);
@@ -339,9 +419,13 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     job->past_usage = usage_restore(json_object_get(saved, "past_usage"));
     job->usage_stale = json_get_bool(saved, "usage_stale");
     job->idle_since_ns = same_boot ? json_get_u64(saved, "idle_since_ns") : 0;
-    struct cpuset cpus;
-    if (json_get_string(saved, "cpus") && cpuset_parse(json_get_text(saved, "cpus"), &cpus) == 0)
-        cpuset_assign(&job->cpus, &cpus);
+    restore_cpus(&job->cpus, json_get_string(saved, "cpus"));
+    restore_cpus(&job->affinity, json_get_string(saved, "affinity"));
+    job->confined = json_get_bool(saved, "confined");
+    const json_t *allocated = json_object_get(saved, "allocated");
+    job->allocated = (struct allocation){(uint32_t)json_get_u64(allocated, "cpus"),
+                                         (uint32_t)json_get_u64(allocated, "nodes")};
+    job_time_restore(job, json_object_get(saved, "time"), same_boot);
 
     const json_t *pattern;
     struct error error;
@@ -357,6 +441,8 @@ static void annotate_follower(const struct watch *watch, UNUSED const struct led
                               struct buffer *out)
 {
     buffer_printf(out, ",\"run\":%ju", (uintmax_t)watch->job_run);
+    if (watch->owner)
+        add_allocation(watch->owner, out);
 }
 
 static void on_follower_ended(struct watch *watch, UNUSED const struct buffer *summary)

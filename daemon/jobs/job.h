@@ -7,6 +7,7 @@
 #include <argz.h>
 
 #include "daemon/jobs/history.h"
+#include "daemon/jobs/job_time.h"
 #include "daemon/jobs/search.h"
 #include "daemon/source/usage.h"
 #include "daemon/watch/watch.h"
@@ -34,6 +35,7 @@ struct job {
     char *labels; /* an object of strings, encoded; or NULL */
     bool hooked;  /* it was started by name, and not only discovered */
     bool named;   /* and with its own cgroup pattern */
+    struct allocation allocated;
     struct search_list searches;
     struct account *account; /* its owner's, while it is only discovered */
     size_t charged;          /* to that account */
@@ -50,12 +52,15 @@ struct job {
     size_t names_size;
     uint64_t name_bits;      /* the name_bit() of each of them, the first few or not */
     struct cpuset *cpus;     /* its cgroups' cpusets, as last seen; NULL for none */
+    bool confined;           /* those are their own, and not inherited */
+    struct cpuset *affinity; /* of the threads that were seen running; NULL for none */
+    struct job_time time;
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
     uint64_t paused_ns;      /* of its owner's allowance, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
-    sd_event_source *idle_timer;
-    unsigned turn; /* among the jobs, for reviews */
+    sd_event_source *timer;  /* for the limit of that, or for the first look at its threads */
+    unsigned turn;           /* among the jobs, for reviews */
     unsigned reviews;
     struct ticket review; /* while it has a cgroup */
 
@@ -78,6 +83,8 @@ int job_rename(struct job *job, const char *id);
 bool job_is_between_cgroups(const struct job *job);
 /* As job.list names it. */
 const char *job_state(const struct job *job);
+/* Those that it was allocated, or else those that it may run on. */
+size_t job_count_cpus(const struct job *job);
 /* Call it when the job gains or loses a cgroup, or its limits change. */
 void job_check_idle(struct job *job);
 
@@ -107,6 +114,8 @@ void job_recharge(struct job *job);
 void job_bind(struct job *job, struct watch *watch);
 /* Reads the cgroups' files again. `bind` also starts any counting that has not started. */
 void job_review(struct job *job, bool bind);
+/* Adds the CPUs that its running threads may use to its `affinity`. */
+void job_read_affinity(struct job *job);
 /* The sum over all its cgroups. Returns whether that is known to be the last word. */
 bool job_usage(const struct job *job, struct usage *usage);
 /* Whether it counts a cgroup that exists now, with that name unless that is NULL. */

@@ -30,6 +30,7 @@ struct job_cgroup {
     uint64_t metered_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
     struct cpuset *cpus;
+    bool own_cpus;
     LIST_ENTRY(job_cgroup) link;
 };
 
@@ -94,14 +95,16 @@ static void usage_add(struct usage *sum, const struct usage *part)
 static void note_cpus(struct job *job)
 {
     struct cpuset all = {0};
-    bool confined = true;
+    bool limited = true;
+    job->confined = true;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
-        confined &= cgroup->cpus != NULL;
+        limited &= cgroup->cpus != NULL;
+        job->confined &= cgroup->cpus && cgroup->own_cpus;
         if (cgroup->cpus)
             cpuset_unite(&all, cgroup->cpus);
     }
-    cpuset_assign(&job->cpus, confined ? &all : NULL);
+    cpuset_assign(&job->cpus, limited ? &all : NULL);
     job->jobs->tenancy_changed = true;
 }
 
@@ -115,6 +118,14 @@ static uint64_t metered_ns(const struct job_cgroup *cgroup)
 {
     const struct lease *lease = &cgroup->job->watch->lease;
     return lease_is_live(lease) ? lease_time_ns(lease, cgroup->scope->id) : 0;
+}
+
+/* What the BPF engine knows of it, or NULL. */
+static const struct resident *find_resident(const struct job *job, const struct scope *scope)
+{
+    struct census *census = &job->watch->watches->scheduler->engine.census;
+    census_learn(census);
+    return census_find(census, scope->id);
 }
 
 /* Binding anew is for reviews alone, lest a failure be repeated at every stir. */
@@ -135,13 +146,14 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
     }
 
     struct cpuset cpus;
-    int r = usage_read_cpuset(fd, &cpus);
+    bool owned = cgroup->own_cpus;
+    int r = usage_read_cpuset(fd, &cpus, &cgroup->own_cpus);
     bool changed = r == 0 ? !cgroup->cpus || memcmp(&cpus, cgroup->cpus, sizeof(cpus)) != 0
                           : r == -ENOENT && cgroup->cpus && scope_exists(cgroup->scope);
-    if (changed) {
+    if (changed)
         cpuset_assign(&cgroup->cpus, r == 0 ? &cpus : NULL);
+    if (changed || owned != cgroup->own_cpus)
         note_cpus(job);
-    }
     /* Whoever makes a cgroup for a user hands it over a moment later. */
     if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1)
         job->owner = cgroup_owner(cgroup->scope);
@@ -154,10 +166,21 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         confine(cgroup, follower, changed, idle);
 }
 
+/* After its cgroups have been read. */
+static void note_frozen(struct job *job)
+{
+    bool frozen = false;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        frozen |= cgroup->lookout.n_frozen > 0;
+    job_time_set_frozen(job, frozen);
+}
+
 static void on_stirred(struct lookout *lookout, bool entered)
 {
     struct job_cgroup *cgroup = CONTAINER_OF(lookout, struct job_cgroup, lookout);
     refresh(cgroup, false);
+    note_frozen(cgroup->job);
     /* It has gone before what moved in could be read. */
     if (entered && cgroup->round != cgroup->job->watch->watches->scheduler->round)
         cgroup->emptied = false;
@@ -174,8 +197,25 @@ void job_review(struct job *job, bool bind)
         if (bind && cgroup->stirs >= STIRS_MAX)
             lookout_start(&cgroup->lookout, cgroup->scope->name);
         cgroup->stirs = bind ? 0 : cgroup->stirs;
+        lookout_check_frozen(&cgroup->lookout);
         refresh(cgroup, bind);
     }
+    note_frozen(job);
+}
+
+void job_read_affinity(struct job *job)
+{
+    struct cpuset cpus = job->affinity ? *job->affinity : (struct cpuset){0};
+    struct cpuset unseen = *(job->cpus ?: scheduler_online(job->watch->watches->scheduler));
+    cpuset_subtract(&unseen, &cpus);
+    if (cpuset_count(&unseen) == 0)
+        return;
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (usage_read_affinity(cgroup->scope->fd, &cpus) < 0)
+            return;
+    if (cpuset_count(&cpus) > 0)
+        cpuset_assign(&job->affinity, &cpus);
 }
 
 void job_bind(struct job *job, struct watch *watch)
@@ -211,7 +251,9 @@ static void on_removed(struct scope_observer *observer)
     /* A reading from before anything ran is empty too, and is not the last word. */
     job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;
     job->watch->until_ns = cgroup->scope->died_ns;
+    job_time_lose_cgroup(job, cgroup->scope->died_ns ?: monotonic_ns());
     cgroup_free(cgroup);
+    note_frozen(job);
     job_check_idle(job);
     job->watch->until_ns = 0;
 }
@@ -277,7 +319,10 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     if (!cgroup)
         return;
     job->n_cgroups++;
+    const struct resident *resident = find_resident(job, scope);
+    job_time_gain_cgroup(job, resident && resident->born_ns ? resident->born_ns : monotonic_ns());
     refresh(cgroup, true);
+    note_frozen(job);
     if (scope->fd >= 0)
         note_cpus(job);
     job_check_idle(job);
@@ -368,6 +413,9 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
         } else {
             usage_add(&job->past_usage, &usage);
             job->usage_stale = true;
+            const struct resident *resident = scope ? find_resident(job, scope) : NULL;
+            job_time_lose_cgroup(job, resident && resident->died_ns ? resident->died_ns
+                                                                    : monotonic_ns());
         }
     }
     job_resume_bindings(job, job->watch);

@@ -4,6 +4,7 @@
 
 #include "daemon/jobs/pattern.h"
 #include "daemon/journal.h"
+#include "daemon/source/usage.h"
 #include "util/file.h"
 
 /* One directory. */
@@ -12,6 +13,7 @@ struct post {
     struct lookout *lookout;
     const char *below; /* the rest of the pattern */
     bool unread;
+    bool frozen;
     LIST_ENTRY(post) link;
     char name[]; /* a cgroup's, except that the root's is "" */
 };
@@ -27,6 +29,13 @@ static const char *relative(const char *name)
 static bool join(char name[static PATH_MAX], const struct post *post, const char *entry)
 {
     return snprintf(name, PATH_MAX, "%s/%s", post->name, entry) <= CGROUP_NAME_MAX;
+}
+
+static void check_frozen(struct post *post)
+{
+    post->lookout->n_frozen -= post->frozen;
+    post->frozen = usage_frozen(post->lookout->scopes->fs.fd, relative(post->name));
+    post->lookout->n_frozen += post->frozen;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the pattern, which is limited
@@ -73,10 +82,9 @@ static int add_post(struct lookout *lookout, const char *name, const char *below
     LIST_INSERT_HEAD(&lookout->posts, post, link);
     lookout->n_directories++;
 
-    /* The kernel announces changes only to files that somebody has looked up. */
-    char events[PATH_MAX];
-    if (lookout->stirred && join(events, post, "cgroup.events"))
-        (void)!faccessat(root, relative(events), F_OK, 0);
+    /* Also because the kernel announces changes only to files that somebody has looked up. */
+    if (lookout->stirred)
+        check_frozen(post);
     if (*below || report)
         read_entries(post, "*", report);
     return 0;
@@ -108,6 +116,7 @@ static void post_free(struct post *post)
     notifier_remove(&post->notice);
     LIST_REMOVE(post, link);
     post->lookout->n_directories--;
+    post->lookout->n_frozen -= post->frozen;
     free(post);
 }
 
@@ -139,6 +148,9 @@ static void on_change(struct notice *notice, uint32_t mask, const char *entry)
         read_entries(post, "*", true);
     else if (mask & IN_CREATE && mask & IN_ISDIR)
         take_entry(post, entry, true);
+    if (lookout->stirred &&
+        (!entry || streq(entry, "cgroup.events") || streq(entry, "cgroup.freeze")))
+        check_frozen(post);
     if (lookout->stirred)
         lookout->stirred(lookout, !entry || mask & IN_CREATE || streq(entry, "cgroup.procs"));
 }
@@ -154,6 +166,14 @@ void lookout_stop(struct lookout *lookout)
     struct post *post;
     LIST_FOREACH_SAFE(post, &lookout->posts, link)
         post_free(post);
+}
+
+void lookout_check_frozen(struct lookout *lookout)
+{
+    struct post *post;
+    LIST_FOREACH(post, &lookout->posts, link)
+        if (post->frozen)
+            check_frozen(post);
 }
 
 /* Posts are added at the head, so the walk does not meet those that it makes. */

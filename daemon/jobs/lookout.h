@@ -20,12 +20,15 @@ struct lookout {
     void (*blinded)(struct lookout *lookout);
 
     size_t n_directories;
+    size_t n_frozen; /* of them; kept only with stirred() */
     LIST_HEAD(, post) posts;
 };
 
 /* `top` is a cgroup's name. What is there already is not reported. */
 int lookout_start(struct lookout *lookout, const char *top);
 void lookout_stop(struct lookout *lookout);
+/* Looks again at the frozen directories, in case the kernel has not told of a thaw. */
+void lookout_check_frozen(struct lookout *lookout);
 void lookout_reread(struct lookout *lookout);
 /* Reports the cgroups that are there now and whose last component matches. */
 void lookout_report(struct lookout *lookout, const char *component);

@@ -52,6 +52,7 @@ struct job_request {
     const char *pattern; /* NULL for the configured ones */
     uid_t owner;
     json_t *labels; /* or NULL */
+    struct allocation allocated;
     struct recipe *recipe;
     struct watch_options options;
 };

@@ -6,6 +6,7 @@
 #define LABELS_MAX 32
 #define LABEL_KEY_MAX 64
 #define LABEL_VALUE_MAX 1024
+#define NODES_MAX 1000000
 
 struct change {
     struct request *request;
@@ -67,6 +68,8 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
         .pattern = json_get_string(params, "cgroup"),
         .owner = json_object_get(params, "uid") ? (uid_t)json_get_u64(params, "uid") : NO_OWNER,
         .labels = json_object_get(params, "labels"),
+        .allocated = {(uint32_t)json_get_u64(params, "allocated_cpus"),
+                      (uint32_t)json_get_u64(params, "allocated_nodes")},
         .recipe = recipe,
         .options = change->counting.options,
     };
@@ -86,6 +89,12 @@ static int check_identity(const json_t *params, struct error *error)
         return error_set(error, ERROR_PARAMS, "an alias may be %d bytes long", JOB_ID_MAX);
     if (json_get_u64(params, "uid") >= NO_OWNER)
         return error_set(error, ERROR_PARAMS, "a uid is below %u", NO_OWNER);
+    if (json_get_u64(params, "allocated_cpus") > CPUS_MAX ||
+        json_get_u64(params, "allocated_nodes") > NODES_MAX)
+        return error_set(error, ERROR_PARAMS,
+                         "a job may have %d nodes and %d CPUs on each; give its CPUs on this node "
+                         "alone",
+                         NODES_MAX, CPUS_MAX);
     json_t *labels = json_object_get(params, "labels"), *value;
     const char *key;
     json_object_foreach(labels, key, value)
@@ -139,6 +148,8 @@ static const struct param start_params[] = {
     {"alias", PARAM_STRING, false},
     {"uid", PARAM_COUNT, false},
     {"labels", PARAM_OBJECT, false},
+    {"allocated_cpus", PARAM_COUNT, false},
+    {"allocated_nodes", PARAM_COUNT, false},
     COUNTING_PARAMS,
     {0},
 };

@@ -1,9 +1,15 @@
 #include "daemon/source/usage.h"
 
+#include <sched.h>
+
+#include "daemon/source/proc.h"
 #include "util/clock.h"
 #include "util/file.h"
 
 #define FILE_SIZE_MAX 65536
+/* These keep a look at a job's threads to a few milliseconds. */
+#define THREADS_SIZE_MAX 16384
+#define AFFINITY_READS_MAX 512
 
 static uint64_t microseconds(const char *text, const char *key)
 {
@@ -70,8 +76,53 @@ bool usage_populated(int cgroup_fd)
            *(file_field(buffer_text(&text), "populated") ?: "1") != '0';
 }
 
-int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus)
+bool usage_frozen(int dirfd, const char *path)
 {
-    int r = cpuset_read(cgroup_fd, "cpuset.cpus.effective", cpus);
-    return r == 0 && cpuset_count(cpus) == 0 ? -ENOENT : r;
+    AUTO_BUFFER struct buffer file = {0}, text = {0};
+    buffer_printf(&file, "%s/cgroup.events", path);
+    return file_read(dirfd, buffer_text(&file), FILE_SIZE_MAX, &text) == 0 &&
+           *(file_field(buffer_text(&text), "populated") ?: "0") == '1' &&
+           *(file_field(buffer_text(&text), "frozen") ?: "0") == '1';
+}
+
+int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own)
+{
+    struct cpuset asked;
+    int r = cpuset_read(cgroup_fd, "cpuset.cpus.effective", cpus)
+                ?: cpuset_read(cgroup_fd, "cpuset.cpus", &asked);
+    if (r < 0)
+        return r;
+    *own = cpuset_count(&asked) > 0;
+    return cpuset_count(cpus) == 0 ? -ENOENT : 0;
+}
+
+/* Each directory and each question to /proc takes 1 from `budget`. */
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by the budget */
+static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, int *budget)
+{
+    AUTO_DIR DIR *directory = directory_open(parent_fd, name);
+    AUTO_BUFFER struct buffer threads = {0};
+    int r = directory ? file_read(dirfd(directory), "cgroup.threads", THREADS_SIZE_MAX, &threads)
+                      : negative_errno();
+    if (r < 0)
+        return r == -ENOENT || r == -ENODEV ? 0 : r;
+    char *next = (char *)buffer_text(&threads);
+    for (pid_t tid; *budget >= 0 && (tid = (pid_t)strtol(next, &next, 10)) > 0;) {
+        struct cpuset more = {0};
+        if (sched_getaffinity(tid, sizeof(more.words), (cpu_set_t *)more.words) < 0)
+            continue;
+        cpuset_subtract(&more, cpus);
+        if (cpuset_next(&more, -1) >= 0 && --*budget >= 0 && proc_busy_ns(tid))
+            cpuset_unite(cpus, &more);
+    }
+    r = --*budget < 0 ? -E2BIG : 0;
+    for (struct dirent *entry; r == 0 && (entry = readdir(directory));)
+        if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+            r = add_affinities(dirfd(directory), entry->d_name, cpus, budget);
+    return r;
+}
+
+int usage_read_affinity(int cgroup_fd, struct cpuset *cpus)
+{
+    return add_affinities(cgroup_fd, ".", cpus, &(int){AFFINITY_READS_MAX});
 }

@@ -23,5 +23,9 @@ int usage_read_cpu(int cgroup_fd, struct usage *usage);
 int usage_read(int cgroup_fd, struct usage *usage);
 /* True unless the cgroup is known to hold no process. */
 bool usage_populated(int cgroup_fd);
-/* -ENOENT if the cgroup has no cpuset. */
-int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus);
+/* Whether the cgroup at that path holds processes, all of them frozen. */
+bool usage_frozen(int dirfd, const char *path);
+/* -ENOENT if the cgroup has no cpuset. `own` is false if it only inherits one. */
+int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own);
+/* Adds the CPUs that its running threads may use. It fails if there are too many to ask. */
+int usage_read_affinity(int cgroup_fd, struct cpuset *cpus);

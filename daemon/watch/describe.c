@@ -63,6 +63,15 @@ static void add_rows(const struct watch *watch, struct buffer *out)
     buffer_add_text(out, "]");
 }
 
+static void add_cpus(const char *key, const struct cpuset *cpus, struct buffer *out)
+{
+    if (!cpus)
+        return;
+    buffer_printf(out, ",\"%s\":\"", key);
+    cpuset_format(cpus, out);
+    buffer_add_text(out, "\"");
+}
+
 /* With few calls to jansson, because a new log file needs every watch's header in one turn. */
 void watch_describe(const struct watch *watch, struct buffer *out)
 {
@@ -73,11 +82,7 @@ void watch_describe(const struct watch *watch, struct buffer *out)
     if (watch->doublings > 0)
         numbers_add_member(out, "lengthened_ns", watch_interval(watch));
     buffer_add_text(out, options->per_cpu ? ",\"per_cpu\":true" : ",\"per_cpu\":false");
-    if (options->cpus) {
-        buffer_add_text(out, ",\"cpus\":\"");
-        cpuset_format(options->cpus, out);
-        buffer_add_text(out, "\"");
-    }
+    add_cpus("cpus", options->cpus, out);
     if (*watch->continues) {
         buffer_add_text(out, ",\"continues\":");
         json_add_text(out, watch->continues);
@@ -127,6 +132,7 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
         watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
         "cost", cost_describe(&cost));
     json_add_members(out, fields);
+    add_cpus("counted_cpus", watch->options.cpus, out);
     if (watch->mixed_slices > 0)
         buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
     sheet_conclude(watch->sheet, out);
