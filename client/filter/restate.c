@@ -1,19 +1,22 @@
 #include "client/filter/restate.h"
 
 #include "client/filter/judge.h"
+#include "util/clock.h"
 
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
 /* The members of a summary that are rewritten, or are true of any part of its stream. */
 static const char *const always_true[] = {
-    "type",       "watch",   "seq",        "pid",      "cgroup",       "job",
-    "system",     "time_us", "end",        "running",  "complete",     "host",
-    "start_us",   "events",  "run",        "owner",    "labels",       "cgroups",
-    "cpus",       "stacks",  "incomplete", "formulas", "filtered",     "original",
-    "unfiltered", "engine",  "confined",   "cores",    "mixed_slices", NULL,
+    "type",          "watch",        "seq",        "pid",      "cgroup",       "job",
+    "system",        "time_us",      "end",        "running",  "complete",     "host",
+    "start_us",      "events",       "run",        "owner",    "labels",       "cgroups",
+    "cpus",          "stacks",       "incomplete", "formulas", "filtered",     "original",
+    "unfiltered",    "engine",       "confined",   "cores",    "mixed_slices", "allocated",
+    "lost_programs", "counted_cpus", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
-static const char *const true_of_all_rows[] = {"cpu_totals", "steps",         "usage",
-                                               "cost",       "missed_cpu_ns", NULL};
+static const char *const true_of_all_rows[] = {"cpu_totals",   "steps",         "usage",
+                                               "cost",         "missed_cpu_ns", "waiting_ns",
+                                               "suspended_ns", "affinity",      NULL};
 
 static bool is_among(const char *const *names, const char *name)
 {
@@ -252,6 +255,42 @@ int restate_header(struct selection *selection, const struct log_stream *stream,
         verdict_and(stream->match, selection->timed ? VERDICT_PARTLY : VERDICT_YES);
     bool may_be_cut = match == VERDICT_PARTLY || !stream->possible;
     return changed || stream->cut || may_be_cut ? mark(header) : false;
+}
+
+int restate_progress(const struct log_stream *stream, uint64_t seq, json_t *header)
+{
+    if (json_object_update_new(header, json_pack("{s:o, s:o}", "seq", json_u64(seq), "time_us",
+                                                 json_u64(stream->time_us))) < 0)
+        return -ENOMEM;
+    if (!stream->sums.any_kept)
+        return 0;
+    json_t *totals = json_object(), *event;
+    size_t i;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        json_object_set(totals, json_get_text(event, "name"), json_null());
+    return json_object_set_new(header, "totals", totals) < 0 ? -ENOMEM
+                                                             : replace_figures(stream, header);
+}
+
+int restate_suspension(const struct selection *selection, const struct log_stream *stream,
+                       json_t *record)
+{
+    /* With -x and another selector, some rows or events are left at every time. */
+    if (selection->invert && (stream->match != VERDICT_YES || selection->events.n > 0))
+        return true;
+    uint64_t dt_ns = json_get_u64(record, "dt_ns"), end_us = json_get_u64(record, "time_us");
+    uint64_t start_us = end_us - MIN(dt_ns / NS_PER_US, end_us);
+    uint64_t from_us = MAX(start_us, selection->since_us), to_us = MIN(end_us, selection->until_us);
+    if (from_us >= to_us || (from_us == start_us && to_us == end_us))
+        return (from_us < to_us) != selection->invert;
+    uint64_t within_ns = (to_us - from_us) * NS_PER_US;
+    if (selection->invert)
+        to_us = to_us < end_us ? end_us : from_us;
+    return json_object_update_new(
+               record, json_pack("{s:o, s:o}", "time_us", json_u64(to_us), "dt_ns",
+                                 json_u64(selection->invert ? dt_ns - within_ns : within_ns))) < 0
+               ? -ENOMEM
+               : true;
 }
 
 static int add_to_list(json_t *record, const char *key, const char *item)

@@ -5,13 +5,6 @@
 #include "client/output.h"
 #include "proto/limits.h"
 
-#define STRETCHES_MAX 64
-
-struct stretch {
-    uint64_t first;
-    uint64_t last;
-};
-
 static struct span span_of(const struct buffer *buffer)
 {
     return (struct span){buffer->data, buffer->size};
@@ -29,22 +22,44 @@ static int fail(const struct sieve *sieve, const struct log_record *record, int 
 }
 
 /* Lets the stream's header out, if it was held back. */
-static int show(struct sieve *sieve, struct log_stream *stream, struct error *error)
+static int put_header(struct sieve *sieve, struct log_stream *stream, struct error *error)
 {
-    sieve->n_headless += !stream->shown && !stream->has_header;
-    stream->shown = true;
-    if (!stream->header.data)
+    if (!stream->header_due)
         return 0;
+    stream->header_due = false;
     int r = outlet_put(sieve->outlet, &stream->outlet, LOG_HEADER, span_of(&stream->header), error);
-    buffer_free(&stream->header);
+    if (stream->ever.n == 0)
+        buffer_free(&stream->header);
     return r;
 }
 
 static int put(struct sieve *sieve, struct log_stream *stream, enum log_type type, struct span text,
                struct error *error)
 {
-    int r = stream->shown ? 0 : show(sieve, stream, error);
-    return r ?: outlet_put(sieve->outlet, &stream->outlet, type, text, error);
+    sieve->n_headless += !stream->shown && !stream->has_header && stream->ever.n == 0;
+    stream->shown = true;
+    if (sieve->again) {
+        stream->skipped = true;
+        sieve->n_repeats++;
+        return 0;
+    }
+    return put_header(sieve, stream, error)
+               ?: outlet_put(sieve->outlet, &stream->outlet, type, text, error);
+}
+
+/* What follows records that were skipped needs a header with their totals, to add up. */
+static int catch_up(struct log_stream *stream, uint64_t seq)
+{
+    stream->skipped = false;
+    if (!stream->has_header)
+        return 0;
+    json_auto_t *header = json_loadb(stream->header.data, stream->header.size, 0, NULL);
+    if (!header || restate_progress(stream, seq, header) < 0)
+        return -ENOMEM;
+    buffer_clear(&stream->header);
+    json_add(&stream->header, header);
+    stream->header_due = true;
+    return stream->header.failed ? -ENOMEM : 0;
 }
 
 static int begin(struct sieve *sieve, const struct log_record *record, const json_t *object,
@@ -58,43 +73,46 @@ static int begin(struct sieve *sieve, const struct log_record *record, const jso
     struct log_stream *stream = *result = log_streams_add(&sieve->streams, record->watch);
     if (!stream || judge_stream(sieve->selection, stream, record, object) < 0)
         return error_memory(error);
-    stream->first_seq = stream->last_seq = LOG_ABSENT;
+    stream->first_seq = record->seq == LOG_ABSENT ? 0 : record->seq;
     stream->time_us = json_get_u64(object, "start_us");
     stream->bad_lines = log_reader_bad_lines(sieve->reader);
-    return 0;
+    return ended_load(&sieve->ended, record->watch, &stream->ever, error);
 }
 
-/* A header may stand at the last seq, and nothing else may. */
-static bool is_within(struct stretch stretch, const struct log_record *record)
+static int end(struct sieve *sieve, struct log_stream *stream, struct error *error)
 {
-    return record->seq >= stretch.first &&
-           record->seq + (record->type == LOG_HEADER) <= stretch.last;
+    int r = !stream->shown
+                ? 0
+                : ended_store(&sieve->ended, (struct span){stream->watch, stream->watch_size},
+                              stream->ever.n > 0 ? &stream->ever : &stream->seen, error);
+    log_streams_remove(&sieve->streams, stream);
+    return r;
 }
 
-static bool is_repeat(struct log_stream *stream, const struct log_record *record)
+/* Whether the record lies before a header that has been taken, and so is in its totals. */
+static bool goes_back(const struct log_stream *stream, const struct log_record *record)
 {
-    uint64_t seq = record->seq;
-    if (seq == LOG_ABSENT)
-        return false;
-    struct stretch seen = {stream->first_seq, stream->last_seq};
-    struct stretch *later = (struct stretch *)stream->later.data;
-    size_t n = stream->later.size / sizeof(*later);
-    if (is_within(seen, record))
-        return true;
-    for (size_t i = 0; i < n; i++)
-        if (is_within(later[i], record))
-            return true;
+    if (record->type == LOG_HEADER)
+        return record->seq < stream->first_seq;
+    return stream->has_header && record->type != LOG_SUMMARY && record->type != LOG_OTHER &&
+           record->seq > 0 && record->seq <= stream->first_seq &&
+           !seen_meets(&stream->seen, (struct stretch){record->seq - 1, record->seq});
+}
 
-    bool went_back = seen.first != LOG_ABSENT && seq < seen.first;
-    if (went_back && n < STRETCHES_MAX)
-        buffer_add(&stream->later, &seen, sizeof(seen));
-    else if (went_back)
-        later[n - 1] = (struct stretch){seen.first, MAX(seen.last, later[n - 1].last)};
-    /* Before a header that says where it stands, a stream may have gone on from anywhere. */
-    if (seen.first == LOG_ABSENT || went_back)
-        stream->first_seq = seq;
-    stream->last_seq = seq;
-    return false;
+/* Returns whether the record is new to the stream, and notes whether it is new to its watch. */
+static int take_seq(struct sieve *sieve, struct log_stream *stream, const struct log_record *record)
+{
+    uint64_t before = stream->seen.highest;
+    int fresh = seen_take(&stream->seen, record, 0);
+    int first = stream->ever.n > 0 ? seen_take(&stream->ever, record, 0) : 1;
+    if (fresh < 0 || first < 0)
+        return -ENOMEM;
+    sieve->again = !first;
+    if (record->type != LOG_HEADER)
+        return fresh && first && stream->skipped ? catch_up(stream, before) ?: 1 : fresh;
+    if (record->seq != LOG_ABSENT && record->seq > before)
+        stream->first_seq = record->seq;
+    return record->seq >= before;
 }
 
 /* A header's totals can hold more than the records before it, as at the start of a file. That part
@@ -129,14 +147,11 @@ static int take_header(struct sieve *sieve, struct log_stream *stream,
     json_auto_t *header = log_record_json(record);
     if (!header)
         return error_memory(error);
-    if (stream && record->seq < stream->first_seq && stream->first_seq != LOG_ABSENT) {
-        say("%s, line %ju: watch %s starts again at an earlier place; join files oldest first",
-            log_reader_name(sieve->reader), (uintmax_t)record->line, stream->watch);
-        log_streams_remove(&sieve->streams, TAKE(stream));
-    }
     int r = stream ? 0 : begin(sieve, record, header, &stream, error);
-    if (r < 0 || is_repeat(stream, record))
+    if (r < 0)
         return r;
+    if ((r = take_seq(sieve, stream, record)) <= 0)
+        return r < 0 ? error_memory(error) : 0;
     r = stream->has_header ? 0 : judge_stream(sieve->selection, stream, record, header);
     r = r ?: take_totals(sieve, stream, record, header);
     r = r ?: restate_header(sieve->selection, stream, header);
@@ -153,9 +168,12 @@ static int take_header(struct sieve *sieve, struct log_stream *stream,
         buffer_add(&stream->header, record->text.text, record->text.size);
     if (stream->header.failed)
         return error_memory(error);
+    stream->header_due = true;
+    stream->skipped = false;
     /* A range of time would otherwise leave a husk of every stream outside it. */
     bool waits = sieve->selection->timed && stream->match != VERDICT_NO && !stream->sums.any_kept;
-    return stream->shown || (stream->possible && !waits) ? show(sieve, stream, error) : 0;
+    stream->shown |= stream->possible && !waits;
+    return stream->shown && stream->ever.n == 0 ? put_header(sieve, stream, error) : 0;
 }
 
 static int take_summary(struct sieve *sieve, struct log_stream *stream,
@@ -166,15 +184,24 @@ static int take_summary(struct sieve *sieve, struct log_stream *stream,
     json_auto_t *summary = log_record_json(record);
     if (!summary)
         return error_memory(error);
-    int r = 0;
-    if (!stream) {
+    int r;
+    bool alone = !stream;
+    if (alone) {
         r = begin(sieve, record, summary, &stream, error);
         sieve->n_read++;
         if (r < 0 || !stream->possible)
             return r;
         sieve->n_kept++;
         stream->shown = true;
-    } else if (stream->possible || !stream->cut) { /* else some records were not added up */
+    }
+    if ((r = ended_add_summary(&sieve->ended, record, error)) <= 0) {
+        sieve->n_repeats += r == 0;
+        return r;
+    }
+    if (take_seq(sieve, stream, record) < 0)
+        return error_memory(error);
+    /* Of one that cannot match, some records were not added up. */
+    if (!alone && (stream->possible || !stream->cut)) {
         r = sums_reconcile(&stream->sums, sieve->selection, record);
         stream->missing = r == 0;
         stream->cut |= stream->missing;
@@ -287,6 +314,18 @@ static struct fate decide(struct sieve *sieve, const struct log_stream *stream,
     return fate;
 }
 
+static int take_suspension(struct sieve *sieve, struct log_stream *stream,
+                           const struct log_record *record, struct error *error)
+{
+    json_auto_t *object = log_record_json(record);
+    int r = object ? restate_suspension(sieve->selection, stream, object) : -ENOMEM;
+    buffer_clear(&sieve->text);
+    json_add(&sieve->text, object);
+    if (r < 0 || sieve->text.failed)
+        return error_memory(error);
+    return r > 0 ? put(sieve, stream, LOG_OTHER, span_of(&sieve->text), error) : 0;
+}
+
 /* One of a later release, from no stream that is open. */
 static int take_stray(struct sieve *sieve, const struct log_record *record, struct error *error)
 {
@@ -307,31 +346,36 @@ int sieve_take(struct sieve *sieve, const struct log_record *record, struct erro
         (r = selection_anchor(selection, record->time_us, error)) < 0)
         return r;
     struct log_stream *stream = log_streams_find(&sieve->streams, record->watch);
+    if (stream && goes_back(stream, record)) {
+        sieve->went_back = true;
+        if ((r = end(sieve, TAKE(stream), error)) < 0)
+            return r;
+    }
     if (record->type == LOG_HEADER)
         return take_header(sieve, stream, record, error);
     if (record->type == LOG_SUMMARY) {
         r = take_summary(sieve, stream, record, error);
-        if ((stream = log_streams_find(&sieve->streams, record->watch)))
-            log_streams_remove(&sieve->streams, stream);
-        return r;
+        stream = log_streams_find(&sieve->streams, record->watch);
+        return r < 0 || !stream ? r : end(sieve, stream, error);
     }
     if (!stream && (record->type == LOG_OTHER || !record->watch.text))
         return take_stray(sieve, record, error);
     if (!stream && (r = begin(sieve, record, NULL, &stream, error)) < 0)
         return r;
 
-    bool selectable = record->type == LOG_SAMPLE || record->type == LOG_GAP ||
-                      record->type == LOG_STEP || record->type == LOG_STACK;
-    if (selectable && is_repeat(stream, record)) {
+    if ((r = take_seq(sieve, stream, record)) <= 0) {
         sieve->n_repeats++;
-        return 0;
+        return r < 0 ? error_memory(error) : 0;
     }
     if (record->type != LOG_OTHER && judge_learn(selection, stream, record) < 0)
         return error_memory(error);
-    if (!selectable)
-        return stream->possible || stream->shown
-                   ? put(sieve, stream, record->type, record->text, error)
-                   : 0;
+    if (record->type == LOG_OTHER || record->type > LOG_STACK) {
+        if (!stream->possible && !stream->shown)
+            return 0;
+        return selection->timed && record_has_type(record, SPAN("suspended"))
+                   ? take_suspension(sieve, stream, record, error)
+                   : put(sieve, stream, record->type, record->text, error);
+    }
 
     sieve->n_read++;
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
@@ -358,6 +402,9 @@ void sieve_remark(const struct sieve *sieve)
     remark_unfound(&selection->watches, "watch");
     if (sieve->n_repeats > 0)
         say("records that came twice were kept once: %ju", (uintmax_t)sieve->n_repeats);
+    if (sieve->went_back)
+        say("a stream starts again at an earlier place, and so is in pieces; join files oldest "
+            "first");
     if (sieve->n_unnamed > 0)
         say("records of tasks whose names the log does not give were taken not to match: %ju",
             (uintmax_t)sieve->n_unnamed);
@@ -380,5 +427,6 @@ void sieve_remark(const struct sieve *sieve)
 void sieve_free(struct sieve *sieve)
 {
     log_streams_free(&sieve->streams);
+    ended_free(&sieve->ended);
     buffer_free(&sieve->text);
 }

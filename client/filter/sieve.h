@@ -1,7 +1,11 @@
 /* The filter itself: takes a log's records in order, and passes on what the selection keeps.
- * docs/filter.md has the rules. It holds nothing of a stream once that has ended. */
+ * docs/filter.md has the rules.
+ *
+ * A watch that comes again after its summary, or goes back to before what has been added up, is a
+ * new stream. That is added up like any other, but what was let out before is not let out again. */
 #pragma once
 
+#include "client/filter/ended.h"
 #include "client/filter/streams.h"
 
 /* Set the first three, and zero the rest. */
@@ -11,6 +15,8 @@ struct sieve {
     struct outlet *outlet;
 
     struct log_streams streams;
+    struct ended ended;
+    bool again; /* the record in hand was in an earlier stream of its watch */
     struct buffer text;
     uint64_t n_read; /* samples, gaps, steps, stacks and summaries */
     uint64_t n_kept; /* of those, the ones with something in them */
@@ -18,6 +24,7 @@ struct sieve {
     uint64_t n_unnamed;
     uint64_t n_headless; /* streams */
     uint64_t n_missing;  /* likewise */
+    bool went_back;
     bool saw_tasks;
     bool saw_cpus;
 };

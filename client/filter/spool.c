@@ -1,8 +1,6 @@
 #include "client/filter/spool.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-
+#include "client/log/inputs.h"
 #include "util/file.h"
 
 /* Places in the file are counted from 1, so that 0 is none. */
@@ -12,29 +10,16 @@ struct entry {
     uint64_t size; /* of the text that follows */
 };
 
-static const char *directory(void)
-{
-    const char *named = getenv("TMPDIR");
-    return named && *named ? named : "/var/tmp"; /* since /tmp is often memory */
-}
-
 static int fail(int r, struct error *error)
 {
-    return error_set(error, ERROR_FAILED,
-                     "cannot keep a temporary file in %s: %s; name another directory in $TMPDIR, "
-                     "or use -f json",
-                     directory(), strerror(-r));
+    return temporary_fail(r, "use -f json", error);
 }
 
 static int create(struct spool *spool)
 {
-    AUTO_BUFFER struct buffer path = {0};
-    buffer_printf(&path, "%s/hpcctl-XXXXXX", directory());
-    if (!*buffer_text(&path))
-        return -ENOMEM;
-    spool->fd = mkostemp(path.data, O_CLOEXEC);
+    spool->fd = temporary_open();
     spool->open = spool->fd >= 0;
-    return !spool->open || unlink(path.data) < 0 ? negative_errno() : 0;
+    return spool->open ? 0 : negative_errno();
 }
 
 static int link_from(struct spool *spool, uint64_t from, size_t field, uint64_t to)

@@ -33,7 +33,8 @@ void log_streams_remove(struct log_streams *streams, struct log_stream *stream)
 {
     LIST_REMOVE(stream, link);
     streams->n--;
-    buffer_free(&stream->later);
+    seen_free(&stream->seen);
+    seen_free(&stream->ever);
     buffer_free(&stream->metric_needs);
     buffer_free(&stream->header);
     outlet_stream_free(&stream->outlet);

@@ -4,14 +4,17 @@
 #include "client/filter/names.h"
 #include "client/filter/outlet.h"
 #include "client/filter/sums.h"
+#include "client/report/seen.h"
 
 #define STREAMS_MAX 65536
 
 struct log_stream {
     LIST_ENTRY(log_stream) link;
-    uint64_t first_seq; /* all from this to the last have been seen */
-    uint64_t last_seq;
-    struct buffer later; /* other such stretches, from before each time that the input went back */
+    struct seen seen;
+    uint64_t first_seq; /* its sums have taken each record from here on */
+    /* If the watch has been in the input before: all that has been read of it, then and now. */
+    struct seen ever;
+    bool skipped; /* records that were let out before have been added up, and not let out again */
     uint64_t time_us;
     uint64_t bad_lines; /* in the log before it began */
 
@@ -29,6 +32,7 @@ struct log_stream {
 
     /* A header is held back until something follows it. */
     struct buffer header;
+    bool header_due;
     bool shown;
     struct outlet_stream outlet;
 

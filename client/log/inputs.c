@@ -138,24 +138,35 @@ static void hide_progress(struct reading *reading)
 static const char *temporary_directory(void)
 {
     const char *named = getenv("TMPDIR");
-    return named && *named ? named : "/var/tmp";
+    return named && *named ? named : "/var/tmp"; /* since /tmp is often memory */
+}
+
+int temporary_open(void)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    buffer_printf(&path, "%s/hpcctl-XXXXXX", temporary_directory());
+    AUTO_CLOSE int fd = *buffer_text(&path) ? mkostemp(path.data, O_CLOEXEC) : -1;
+    return fd >= 0 && unlink(path.data) == 0 ? fd_take(&fd) : -1;
+}
+
+int temporary_fail(int r, const char *otherwise, struct error *error)
+{
+    return error_set(error, ERROR_FAILED,
+                     "cannot keep a temporary file in %s: %s; name another directory in $TMPDIR, "
+                     "or %s",
+                     temporary_directory(), strerror(-r), otherwise);
 }
 
 static int fail_to_copy(struct reading *reading, struct error *error)
 {
     reading->fatal = true;
-    return error_set(error, ERROR_FAILED,
-                     "cannot keep a temporary file in %s: %s; name another directory in $TMPDIR, "
-                     "or give the logs as files",
-                     temporary_directory(), strerror(errno));
+    return temporary_fail(negative_errno(), "give the logs as files", error);
 }
 
 static FILE *open_copy(void)
 {
-    AUTO_BUFFER struct buffer path = {0};
-    buffer_printf(&path, "%s/hpcctl-XXXXXX", temporary_directory());
-    AUTO_CLOSE int fd = *buffer_text(&path) ? mkostemp(path.data, O_CLOEXEC) : -1;
-    FILE *file = fd >= 0 && unlink(path.data) == 0 ? fdopen(fd, "w+") : NULL;
+    AUTO_CLOSE int fd = temporary_open();
+    FILE *file = fd >= 0 ? fdopen(fd, "w+") : NULL;
     if (file)
         fd_take(&fd);
     return file;

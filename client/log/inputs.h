@@ -42,3 +42,8 @@ int log_inputs_read(struct log_inputs *inputs, log_visitor *visit, void *context
                     struct error *error);
 void log_inputs_free(struct log_inputs *inputs);
 #define AUTO_LOG_INPUTS CLEANUP(log_inputs_free)
+
+/* A file with no name in $TMPDIR, or /var/tmp. -1 with errno set on failure. */
+int temporary_open(void);
+/* Describes a failure to keep such a file. `otherwise` is a remedy besides another directory. */
+int temporary_fail(int r, const char *otherwise, struct error *error);

@@ -17,7 +17,7 @@
 #define LOG_ABSENT UINT64_MAX
 
 enum log_type {
-    LOG_OTHER, /* of a later release */
+    LOG_OTHER, /* one that few readers care for, or of a later release */
     LOG_HEADER,
     LOG_SAMPLE,
     LOG_GAP,
@@ -65,6 +65,11 @@ int log_reader_next(struct log_reader *reader, const struct log_record **record,
 json_t *log_record_json(const struct log_record *record);
 /* The value of a member, or an absent span. */
 struct span record_member(const struct log_record *record, struct span key);
+
+static inline bool record_has_type(const struct log_record *record, struct span type)
+{
+    return span_equal(span_unquote(record_member(record, SPAN("type"))), type);
+}
 
 /* For messages: the path, or "standard input". */
 const char *log_reader_name(const struct log_reader *reader);

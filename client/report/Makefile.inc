@@ -1,4 +1,5 @@
 hpcctl_SOURCES += \
+	client/filter/ended.c client/filter/ended.h \
 	client/log/inputs.c client/log/inputs.h \
 	client/report/account.c client/report/account.h \
 	client/report/catalog.c client/report/catalog.h \

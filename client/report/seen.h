@@ -2,7 +2,7 @@
  * overlap. Since seq skips, a stretch is all that lies between two records of one file. */
 #pragma once
 
-#include "util/macro.h"
+#include "client/log/reader.h"
 
 /* Past this many, a record joins the nearest stretch before it. */
 #define STRETCHES_MAX 4096
@@ -13,14 +13,16 @@ struct seen {
         uint64_t after, last;
     } * items;
     uint32_t n;
-    uint32_t current; /* the one that the next record would lengthen, from 1; or 0 */
+    uint32_t current; /* the one that the last record was in, from 1; or 0 */
+    uint64_t latest;  /* that record's seq */
     uint64_t highest;
+    size_t input;
 };
 
-/* At the start of a file, where what comes need not follow what came. */
-void seen_break(struct seen *seen);
-/* At a header, which repeats the seq that it stands at. */
-int seen_restart(struct seen *seen, uint64_t seq);
-/* Returns 1 if the record is new, and 0 for a repeat. */
-int seen_add(struct seen *seen, uint64_t seq);
+/* Returns 0 for a repeat, and otherwise 1, as for any header or summary. A gap that stands for many
+ * records is a repeat if one of those has been read. `input` tells one file from the next. */
+int seen_take(struct seen *seen, const struct log_record *record, size_t input);
+/* Whether any seq in the stretch has been read. */
+bool seen_meets(const struct seen *seen, struct stretch stretch);
+int seen_append(struct seen *seen, struct stretch stretch);
 void seen_free(struct seen *seen);

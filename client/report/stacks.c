@@ -1,11 +1,21 @@
 #include "client/report/stacks.h"
 
+#include <search.h>
+
 #include "client/log/inputs.h"
 #include "client/output.h"
 #include "client/report/profile.h"
+#include "client/report/seen.h"
 
 /* Of events, and of reasons for gaps, that the notes name. */
 #define NAMES_MAX 32
+
+/* A stream that has stacks. */
+struct sampled {
+    struct span watch;
+    struct seen seen;
+    char text[];
+};
 
 struct report {
     bool folded;
@@ -20,13 +30,21 @@ struct report {
     bool several_watches;
     uint64_t n_stacks;
     uint64_t lost;
+    void *streams;
     struct scene scene;
     struct profile profile;
     struct frame *frames;
 };
 
+static void sampled_free(void *sampled)
+{
+    seen_free(&((struct sampled *)sampled)->seen);
+    free(sampled);
+}
+
 static void report_free(struct report *report)
 {
+    tdestroy(report->streams, sampled_free);
     buffer_free(&report->job);
     buffer_free(&report->want);
     buffer_free(&report->seen);
@@ -106,8 +124,37 @@ static void take_header(struct report *report, const struct log_record *record)
     buffer_add_text(&report->want, json_string_value(json_array_get(events, 0)) ?: "");
 }
 
-static int take(void *context, const struct log_record *record, UNUSED size_t input,
-                struct error *error)
+static int by_watch(const void *left, const void *right)
+{
+    struct span a = ((const struct sampled *)left)->watch;
+    struct span b = ((const struct sampled *)right)->watch;
+    return (a.size > b.size) - (a.size < b.size) ?: memcmp(a.text, b.text, a.size);
+}
+
+/* Returns whether the record is new. */
+static int take_seq(struct report *report, const struct log_record *record, size_t input)
+{
+    if (!record->watch.text)
+        return 1;
+    struct sampled **found =
+        tfind(&(struct sampled){.watch = record->watch}, &report->streams, by_watch);
+    if (found)
+        return seen_take(&(*found)->seen, record, input);
+    if (record->type != LOG_STACK && !record->lacks_stacks &&
+        (record->type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
+        return 1;
+    struct sampled *sampled = calloc(1, sizeof(*sampled) + record->watch.size);
+    if (!sampled)
+        return -ENOMEM;
+    memcpy(sampled->text, record->watch.text, record->watch.size);
+    sampled->watch = (struct span){sampled->text, record->watch.size};
+    if (tsearch(sampled, &report->streams, by_watch))
+        return seen_take(&sampled->seen, record, input);
+    free(sampled);
+    return -ENOMEM;
+}
+
+static int take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
     struct report *report = context;
     if (report->watch &&
@@ -115,12 +162,16 @@ static int take(void *context, const struct log_record *record, UNUSED size_t in
         return 0;
     if (report->job.size > 0 && !holds(&report->job, record_member(record, SPAN("job"))))
         return 0;
+    int r = take_seq(report, record, input);
     if (record->type == LOG_HEADER)
         take_header(report, record);
-    if (record->type == LOG_GAP)
+    if (r > 0 && record->type == LOG_GAP)
         take_gap(report, record);
-    int r =
-        record->type == LOG_STACK ? take_stack(report, record) : scene_take(&report->scene, record);
+    /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
+    if (r >= 0 && record->type != LOG_STACK)
+        r = scene_take(&report->scene, record);
+    else if (r > 0)
+        r = take_stack(report, record);
     return r < 0 ? error_memory(error) : 0;
 }
 

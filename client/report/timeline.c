@@ -13,7 +13,6 @@ struct lane {
     const struct node *node;
     bool charted, mapped, stacked;
     struct seen seen;
-    size_t input;
     size_t first_place; /* among the map's CPUs or nodes */
     size_t *places;     /* by CPU number; SIZE_MAX for one that is not on the map */
     const struct formula *formulas[TIMELINE_CURVES_MAX];
@@ -195,13 +194,10 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
     /* A log that is being written has grown since the first reading. */
     if (!lane || (numbered && record->seq > track->seen.highest))
         return 0;
-    if (lane->input != input + 1)
-        seen_break(&lane->seen);
-    lane->input = input + 1;
-    int r = !numbered                    ? 1
-            : record->type == LOG_HEADER ? seen_restart(&lane->seen, record->seq) ?: 1
-                                         : seen_add(&lane->seen, record->seq);
-    if (r > 0 && lane->stacked && flame_take(&timeline->flame, record) < 0)
+    int r = seen_take(&lane->seen, record, input);
+    /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
+    if (r >= 0 && (r > 0 || record->type != LOG_STACK) && lane->stacked &&
+        flame_take(&timeline->flame, record) < 0)
         r = -ENOMEM;
     if (r <= 0)
         return r < 0 ? error_memory(error) : 0;

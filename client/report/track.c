@@ -124,11 +124,11 @@ static bool is_among(struct span key, const char *const *names)
 static int keep_members(struct track *track, const struct log_record *record,
                         const char *const *names)
 {
-    MEMBER_FOREACH(member, record->scan)
-        if (is_among(member->key, names) &&
-            json_object_setn_new(track->about, member->key.text, member->key.size,
-                                 span_json(member->value)) < 0)
+    for (; *names; names++) {
+        struct span value = record_member(record, (struct span){*names, strlen(*names)});
+        if (value.text && json_object_set_new(track->about, *names, span_json(value)) < 0)
             return -ENOMEM;
+    }
     return 0;
 }
 
@@ -155,8 +155,7 @@ static int take_header(struct track *track, struct catalog *catalog,
     }
     int r =
         !track->has_summary && (newest || !track->described) ? describe(track, catalog, record) : 0;
-    return r ?: keep_members(track, record, (const char *[]){"per_thread", "stacks", NULL})
-                 ?: seen_restart(&track->seen, seq);
+    return r ?: keep_members(track, record, (const char *[]){"per_thread", "stacks", NULL});
 }
 
 static int keep_array(char **text, struct span value)
@@ -205,11 +204,11 @@ bool record_starts_tick(const struct log_record *record, uint64_t tick_us)
 }
 
 /* Takes the value. Past the limit a new name is dropped. */
-static int put(json_t **object, const char *name, size_t size, json_t *value)
+static int put(json_t **object, const char *name, json_t *value)
 {
     *object = *object ?: json_object();
-    if (json_object_size(*object) < TRACK_NAMES_MAX || json_object_getn(*object, name, size))
-        return json_object_setn_new(*object, name, size, value) < 0 ? -ENOMEM : 0;
+    if (json_object_size(*object) < TRACK_NAMES_MAX || json_object_get(*object, name))
+        return json_object_set_new(*object, name, value) < 0 ? -ENOMEM : 0;
     json_decref(value);
     return 0;
 }
@@ -233,10 +232,9 @@ static int note_gap(struct track *track, const struct log_record *record)
         is_among((struct span){reason, strlen(reason)},
                  (const char *[]){"slow-reader", "slow-disk", "late", "throttled", NULL}) ||
         (streq(reason, "restart") && any_known);
-    size_t size = strlen(reason);
-    return put(&track->gaps, reason, size, json_u64(json_get_u64(track->gaps, reason) + 1))
+    return put(&track->gaps, reason, json_u64(json_get_u64(track->gaps, reason) + 1))
                ?: whole || of_stacks ? 0
-                                     : put(&track->gap_flaws, reason, size, json_true());
+                                     : put(&track->gap_flaws, reason, json_true());
 }
 
 static bool counted_something(const struct member *counts)
@@ -274,12 +272,11 @@ static int take_counts(struct track *track, struct catalog *catalog,
 /* Each holds the totals so far, so the one with the highest seq is kept. */
 static int take_region(struct track *track, const struct log_record *record)
 {
-    struct span name = span_unquote(record_member(record, SPAN("region")));
-    if (!name.text ||
-        record->seq <
-            (uint64_t)json_at(json_object_getn(track->live_regions, name.text, name.size), 0))
+    json_auto_t *value = span_json(record_member(record, SPAN("region")));
+    const char *name = json_string_value(value);
+    if (!name || record->seq < (uint64_t)json_at(json_object_get(track->live_regions, name), 0))
         return 0;
-    return put(&track->live_regions, name.text, name.size,
+    return put(&track->live_regions, name,
                json_pack("[o, o]", json_u64(or_zero(record->seq)),
                          json_stringn_nocheck(record->text.text, record->text.size)));
 }
@@ -287,15 +284,15 @@ static int take_region(struct track *track, const struct log_record *record)
 int track_take(struct track *track, struct catalog *catalog, const struct log_record *record,
                size_t input)
 {
-    if (track->input != input + 1)
-        seen_break(&track->seen);
     track->input = input + 1;
-    int r = 0;
+    int r = seen_take(&track->seen, record, input);
+    if (r <= 0)
+        return r;
     if (record->type == LOG_HEADER) {
         r = take_header(track, catalog, record);
     } else if (record->type == LOG_SUMMARY) {
         r = take_summary(track, catalog, record);
-    } else if ((r = record->seq == LOG_ABSENT ? 1 : seen_add(&track->seen, record->seq)) > 0) {
+    } else {
         r = 0;
         if (!track->described && json_object_size(track->about) == 0)
             r = keep_members(track, record,
@@ -303,7 +300,7 @@ int track_take(struct track *track, struct catalog *catalog, const struct log_re
         track->stacks += record->type == LOG_STACK;
         if (record->type == LOG_SAMPLE || record->type == LOG_GAP)
             r = r ?: take_counts(track, catalog, record);
-        else if (span_equal(record_member(record, SPAN("type")), SPAN("\"region\"")))
+        else if (record_has_type(record, SPAN("region")))
             r = r ?: take_region(track, record);
     }
     return catalog->failed ? -ENOMEM : r;
@@ -363,7 +360,6 @@ void track_settle(struct track *track)
     }
     track->end_us = MAX(track->end_us, track->start_us);
     cut_overrun(track);
-    seen_break(&track->seen);
 }
 
 void track_free(struct track *track)
