@@ -7,10 +7,13 @@
 #include <malloc.h>
 #include <pthread.h>
 
-/* Defines NAME_start and NAME_end around the compiled program, a file of the build tree. */
+/* Defines NAME_start and NAME_end around the compiled program, a file of the build tree. They are
+ * global because link-time optimisation may put them and their users in different objects. */
 #define EMBED(name)                                                           \
     extern const char name##_start[], name##_end[];                           \
     __asm__(".pushsection .rodata\n"                                          \
+            ".globl " #name "_start, " #name "_end\n"                         \
+            ".hidden " #name "_start, " #name "_end\n"                        \
             ".balign 8\n" #name "_start:\n"                                   \
             ".incbin \"daemon/source/bpf/" #name ".bpf.o\"\n" #name "_end:\n" \
             ".popsection")
