@@ -2,8 +2,8 @@
 
 #define PREAMBLE "{\"jsonrpc\":\"2.0\","
 
-int rpc_request_parse(const char *line, size_t size, struct rpc_request *request,
-                      struct error *error)
+static int read_request(const char *line, size_t size, struct rpc_request *request,
+                        struct error *error)
 {
     json_error_t fault;
     json_t *message = json_loadb(line, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &fault);
@@ -29,6 +29,16 @@ int rpc_request_parse(const char *line, size_t size, struct rpc_request *request
     if (request->params && !json_is_object(request->params))
         return error_set(error, ERROR_PARAMS, "\"params\" must be an object of named parameters");
     return 0;
+}
+
+int rpc_request_parse(const char *line, size_t size, struct rpc_request *request,
+                      struct error *error)
+{
+    int r = read_request(line, size, request, error);
+    /* Parameters by position are valid JSON-RPC, although no method takes them. */
+    if (r < 0 && !request->id && !json_is_array(request->params))
+        request->id = json_null();
+    return r;
 }
 
 void rpc_request_free(struct rpc_request *request)

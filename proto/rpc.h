@@ -14,7 +14,7 @@ struct rpc_request {
     json_t *params; /* an object, or NULL */
 };
 
-/* On failure too the request must be freed, and holds the id if one could be read. */
+/* On failure too the request must be freed, and has the id for the reply, if one is due. */
 int rpc_request_parse(const char *line, size_t size, struct rpc_request *request,
                       struct error *error);
 void rpc_request_free(struct rpc_request *request);

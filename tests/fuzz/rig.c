@@ -93,7 +93,7 @@ void rig_send(struct client *client, const char *line, size_t size)
     size_t blanks = 0;
     while (blanks < size && line[blanks] && strchr(" \t\r\v\f", line[blanks]))
         blanks++;
-    client->awaits = size > REQUEST_SIZE_MAX || (blanks < size && (!valid || request.id));
+    client->awaits = size > REQUEST_SIZE_MAX || (blanks < size && request.id);
     json_decref(client->id);
     client->id =
         valid && size <= REQUEST_SIZE_MAX ? json_incref(json_object_get(message, "id")) : NULL;
