@@ -91,14 +91,14 @@ pmu/shipped_sets.c: $(shipped_sets) $(srcdir)/etc/sets Makefile
 		echo '{0}};'; } > $@
 
 hooks = etc/hooks/slurm-prolog etc/hooks/slurm-epilog etc/hooks/slurm-task-epilog \
-	etc/hooks/pbs-prologue etc/hooks/pbs-epilogue etc/hooks/flux-prolog etc/hooks/flux-epilog
-EXTRA_DIST = LICENSE etc/hpcd.conf etc/sets $(hooks) systemd/hpcd.service.in
+	etc/hooks/flux-prolog etc/hooks/flux-epilog
+EXTRA_DIST = LICENSE etc/hpcd.conf etc/sets $(hooks) etc/launcher.in systemd/hpcd.service.in
 # By name, since a build of the packages leaves much else in debian/.
 EXTRA_DIST += \
 	debian/changelog debian/control debian/copyright debian/hpcd.install debian/hpcd.postrm \
-	debian/libhpcd-dev.install debian/libhpcd-java.install debian/libhpcd-java.links \
-	debian/libhpcd1.install debian/libhpcd1.symbols debian/rules debian/source/format \
-	debian/source/options rpm/hpcd.spec
+	debian/hpcd.preinst debian/libhpcd-dev.install debian/libhpcd-java.install \
+	debian/libhpcd-java.links debian/libhpcd1.install debian/libhpcd1.symbols debian/rules \
+	debian/source/format debian/source/options rpm/hpcd.spec
 
 unitdir = $(prefix)/lib/systemd/system
 unit_DATA = systemd/hpcd.service
@@ -112,24 +112,29 @@ CLEANFILES = systemd/hpcd.service pmu/shipped_sets.c
 systemd/hpcd.service: systemd/hpcd.service.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|[@]sbindir@|$(sbindir)|' $< > $@
 
-# An existing configuration is the site's, and is left alone. Hooks learn where hpcctl is.
+# An existing configuration is the site's, and is left alone. Hooks learn where hpcctl is. The
+# scheduler is given their launchers, which are never uninstalled. Both may be running meanwhile.
 confdir = $(sysconfdir)/hpcd
+hookdir = $(pkgdatadir)/hooks
 install-data-local:
-	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks" "$(DESTDIR)$(confdir)/sets" "$(DESTDIR)$(docdir)/sets"
+	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks" "$(DESTDIR)$(confdir)/sets" \
+		"$(DESTDIR)$(docdir)/sets" "$(DESTDIR)$(hookdir)"
 	$(INSTALL_DATA) $(shipped_sets) "$(DESTDIR)$(docdir)/sets"
 	test -e "$(DESTDIR)$(confdir)/hpcd.conf" || \
 		$(INSTALL_DATA) $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)"
 	test -e "$(DESTDIR)$(confdir)/report.conf" || \
 		$(INSTALL_DATA) $(srcdir)/etc/report.conf "$(DESTDIR)$(confdir)"
+	put() { sed "$$1" "$$2" > "$$3.new" && chmod 755 "$$3.new" && mv "$$3.new" "$$3"; }; \
 	for hook in $(notdir $(hooks)); do \
-		installed="$(DESTDIR)$(confdir)/hooks/$$hook"; \
-		sed 's|^PATH=/usr/local/bin:|PATH=$(bindir):|' $(srcdir)/etc/hooks/$$hook > "$$installed.new" && \
-		chmod 755 "$$installed.new" && mv "$$installed.new" "$$installed" || exit; \
+		put 's|^PATH=/usr/local/bin:|PATH=$(bindir):|' $(srcdir)/etc/hooks/$$hook \
+			"$(DESTDIR)$(hookdir)/$$hook" && \
+		put "s|[@]hook@|$(hookdir)/$$hook|g" $(srcdir)/etc/launcher.in \
+			"$(DESTDIR)$(confdir)/hooks/$$hook" || exit; \
 	done
 
 uninstall-local:
 	rm -f $(foreach file,$(notdir $(shipped_sets)),"$(DESTDIR)$(docdir)/sets/$(file)")
-	rm -f $(foreach hook,$(notdir $(hooks)),"$(DESTDIR)$(confdir)/hooks/$(hook)")
+	rm -f $(foreach hook,$(notdir $(hooks)),"$(DESTDIR)$(hookdir)/$(hook)")
 	if cmp -s $(srcdir)/etc/hpcd.conf "$(DESTDIR)$(confdir)/hpcd.conf"; then \
 		rm "$(DESTDIR)$(confdir)/hpcd.conf"; fi
 	if cmp -s $(srcdir)/etc/report.conf "$(DESTDIR)$(confdir)/report.conf"; then \

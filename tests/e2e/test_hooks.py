@@ -6,16 +6,13 @@ from harness import ALICE, BOB, host, until
 pytestmark = pytest.mark.needs("cgroup2", "hooks")
 
 SLURM = {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": ALICE.uid, "SLURM_JOB_USER": "alice"}
-FLUX = {"FLUX_JOB_ID": "ƒ2Ab", "FLUX_JOB_USERID": ALICE.uid}
-PBS = ("12[3].server", "root", "root")
+FLUX = {"FLUX_JOB_ID": "ƒ2Ab", "FLUX_JOB_USERID": ALICE.uid, "FLUX_OWNER_USERID": 990}
 CALLS = {
-    "slurm-prolog": ((), SLURM),
-    "slurm-epilog": ((), SLURM),
-    "slurm-task-epilog": ((), SLURM),
-    "pbs-prologue": (PBS, {}),
-    "pbs-epilogue": (PBS, {}),
-    "flux-prolog": ((), FLUX),
-    "flux-epilog": ((), FLUX),
+    "slurm-prolog": SLURM,
+    "slurm-epilog": SLURM,
+    "slurm-task-epilog": SLURM,
+    "flux-prolog": FLUX,
+    "flux-epilog": FLUX,
 }
 
 
@@ -35,6 +32,7 @@ class Hooks:
         for name in CALLS:
             text = (host.HOOKS / name).read_text()
             assert "\nPATH=/usr/local/bin:" in text
+            text = text.replace("/sys/fs/cgroup", str(host.cgroup_mount()))
             self.install(name, text.replace("\nPATH=/usr/local/bin:", f"\nPATH={self.folder}:"))
 
     def install(self, name, text):
@@ -42,11 +40,13 @@ class Hooks:
         (self.folder / name).write_text(text)
         (self.folder / name).chmod(0o755)
 
-    def spawn(self, name, user=None, **more):
-        args, variables = CALLS[name]
-        variables = {"HPCD_SOCKET": self.daemon.socket, **variables, **more}
+    def spawn(self, name, user=None, cgroup=None, **more):
+        variables = {"HPCD_SOCKET": self.daemon.socket, **CALLS[name], **more}
         words = [f"{key}={value}" for key, value in variables.items()]
-        return self.rig.spawn("env", "-i", *words, self.folder / name, *args, user=user)
+        enter = (
+            ("sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', cgroup.path) if cgroup else ()
+        )
+        return self.rig.spawn(*enter, "env", "-i", *words, self.folder / name, user=user)
 
     def succeed(self, name, **options):
         """Run a hook until it has no complaint: a loaded machine can exhaust its time limit."""
@@ -124,14 +124,60 @@ def test_a_hook_that_is_given_nothing_starts_nothing(rig, daemon, hooks):
 
 @pytest.mark.engines
 def test_a_slurm_job_from_prolog_to_epilog(rig, daemon, hooks, hit):
-    extras = {"SLURM_JOB_PARTITION": "a b;*"}
+    extras = {"SLURM_JOB_PARTITION": "a b;*", "SLURM_CLUSTER_NAME": "east"}
+    extras |= {"SLURM_JOB_RESTART_COUNT": 2, "SLURM_HET_JOB_ID": 6}
     hooks.succeed("slurm-prolog", SLURM_JOB_SLUID="s5K1KKYAYG5D00", **extras)
     daemon.jobs.step(rig.subtree / "s5K1KKYAYG5D00", 1234)
     assert f"1,234  {hit}" in hooks.succeed("slurm-task-epilog", user=ALICE).err
     hooks.succeed("slurm-epilog")
     summary = daemon.jobs.wait_for_end("7")
     assert (summary["owner"], summary["totals"]) == (ALICE.uid, {hit: 1234})
-    assert summary["labels"] == {"user": "alice", "partition": "a b;*"}
+    assert summary["labels"] == {
+        "user": "alice",
+        "partition": "a b;*",
+        "cluster": "east",
+        "restarts": "2",
+        "het_leader": "6",
+    }
+    assert "allocated" not in summary
+
+
+def test_the_prolog_passes_this_nodes_cpus_or_none(daemon, hooks):
+    for job, (nodes, counts, names, name, cpus) in enumerate(
+        [
+            (1, "4", "n1", "n1", 4),
+            (3, "16(x3)", "n2", "n2", 16),
+            (3, "4(x2),8", "n[08-10]", "n09", 4),
+            (3, "4(x2),8", "n[08-10]", "n10", 8),
+            (4, "1,2,3,4", "n[8-10],n1-ib", "n1-ib", 4),
+            (6, "1,2(x2),3,4(x2)", "a,b[1,3-4,007],c", "b4", 3),
+            (4, "1,2,3,4", "r[1-2]n[01-02]", "r2n01", 3),
+            (9000, "1(x8998),2,1", "n[0001-9000]", "n8999", 2),
+            # A step that leaves out some of the job's nodes; a name that is not there; no numbers.
+            (3, "4(x2),8", "n[09-10]", "n10", None),
+            (3, "4(x2),8", "n[08-10]", "n9", None),
+            (3, "4(x2),8", "n[1-999999999]", "n3", None),
+            (3, "", "n[08-10]", "n08", None),
+        ]
+    ):
+        given = {"SLURM_JOB_NUM_NODES": nodes, "SLURM_JOB_CPUS_PER_NODE": counts}
+        given |= {"SLURM_NODELIST": names, "SLURMD_NODENAME": name}
+        hooks.succeed("slurm-prolog", SLURM_JOB_ID=job, **given)
+        allocated = {"nodes": nodes} | ({"cpus": cpus} if cpus else {})
+        assert daemon.jobs.stop(str(job))["allocated"] == allocated, given
+
+
+@pytest.mark.parametrize(
+    ("prolog", "job", "too_many"),
+    [
+        ("slurm-prolog", "7", {"SLURM_JOB_NUM_NODES": 10**9, "SLURM_JOB_CPUS_PER_NODE": 1}),
+        ("flux-prolog", "f2Ab", {"FLUX_JOB_RANKS": f"0-{10**9}"}),
+    ],
+)
+def test_a_job_whose_allocation_is_refused_keeps_its_owner(daemon, hooks, prolog, job, too_many):
+    hooks.succeed(prolog, **too_many)
+    summary = daemon.jobs.stop(job)
+    assert (summary["owner"], summary.get("allocated")) == (ALICE.uid, None)
 
 
 def test_the_task_epilog_speaks_once_a_job(daemon, hooks):
@@ -146,19 +192,58 @@ def test_the_task_epilog_speaks_once_a_job(daemon, hooks):
         assert ("job 7" in said) == speaks, variables
 
 
+BATCH = {"ENVIRONMENT": "BATCH"}
+
+
 @pytest.mark.parametrize(
-    ("prolog", "epilog", "job", "owner", "labels"),
+    ("step", "beside", "variables", "speaks"),
     [
-        ("pbs-prologue", "pbs-epilogue", PBS[0], 0, {"user": PBS[1]}),
-        ("flux-prolog", "flux-epilog", "f2Ab", ALICE.uid, {}),
+        # A job that was submitted from a step of another, and has inherited its number.
+        ("batch", ["extern"], BATCH | {"SLURM_STEP_ID": 3}, True),
+        # After --export=NONE, and "srun --jobid --overlap" from outside.
+        ("0", ["batch"], {"SLURM_STEP_ID": 0}, False),
+        ("0", [], {"SLURM_STEP_ID": 0, "SLURM_EXPORT_ENV": "NONE"}, False),
+        ("10", ["9"], {"SLURM_STEP_ID": 10}, False),
+        ("9", ["10", "extern"], {"SLURM_STEP_ID": 9, "SLURM_EXPORT_ENV": "ALL"}, True),
+        # A component of a heterogeneous job, whose tasks have the leader's id.
+        ("0", [], {"SLURM_STEP_ID": 0, "SLURM_JOB_ID": 6}, True),
     ],
 )
-def test_the_other_schedulers_name_the_job(daemon, hooks, prolog, epilog, job, owner, labels):
-    hooks.succeed(prolog)
-    assert list(daemon.jobs.running()) == [job]
-    hooks.succeed(epilog)
-    summary = daemon.jobs.wait_for_end(job)
-    assert (summary["end"], summary["owner"], summary["labels"]) == ("stopped", owner, labels)
+def test_the_task_epilog_goes_by_its_cgroup(rig, hooks, step, beside, variables, speaks):
+    hooks.succeed("slurm-prolog")
+    job = rig.cgroup("job_7")
+    for other in beside:
+        job.child(f"step_{other}")
+    own = job.child(f"step_{step}").child("slurm")
+    said = hooks.succeed("slurm-task-epilog", cgroup=own, SLURM_PROCID=0, **variables).err
+    assert ("job 7" in said, bool(said)) == (speaks, speaks)
+
+
+def test_the_task_epilog_says_when_it_shows_one_node_of_several(hooks):
+    hooks.succeed("slurm-prolog")
+    for nodes in (1, 2):
+        said = hooks.succeed("slurm-task-epilog", SLURM_JOB_NUM_NODES=nodes, SLURMD_NODENAME="n1")
+        assert ("of n1 only" in said.err) == (nodes > 1)
+
+
+def test_a_flux_job_from_prolog_to_epilog(daemon, hooks):
+    hooks.succeed("flux-prolog", FLUX_JOB_RANKS="0-3,5,10-11")
+    assert list(daemon.jobs.running()) == ["f2Ab"]
+    hooks.succeed("flux-epilog")
+    summary = daemon.jobs.wait_for_end("f2Ab")
+    assert (summary["end"], summary["owner"]) == ("stopped", ALICE.uid)
+    assert summary["allocated"] == {"nodes": 7}
+
+
+def test_the_flux_prolog_complains_if_it_cannot_tell_whose_units_jobs_are(daemon, hooks):
+    hooks.install("id", "#!/bin/sh\nexec sleep 60\n")
+
+    def complaint():
+        assert hooks.spawn("flux-prolog", FLUX_OWNER_USERID="").wait() == 0
+        assert not daemon.jobs.running()
+        return "id -u flux" in hooks.journal.read_text()
+
+    until(complaint, "the prolog to complain")
 
 
 @pytest.mark.parametrize(("name", "most"), [("SLURM_JOB_PARTITION", 1024), ("SLURM_JOB_UID", 10)])
