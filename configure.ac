@@ -12,10 +12,10 @@ PKG_PROG_PKG_CONFIG
 
 AC_DEFUN([HPCD_MISSING],
   [AC_MSG_ERROR([$1 is missing; install $2 (Debian) or $3 (RHEL), or run ./quickstart])])
-PKG_CHECK_MODULES([SYSTEMD], [libsystemd >= 252], [],
-  [HPCD_MISSING([libsystemd 252 or later], [libsystemd-dev], [systemd-devel])])
-PKG_CHECK_MODULES([JANSSON], [jansson >= 2.14], [],
-  [HPCD_MISSING([jansson 2.14 or later], [libjansson-dev], [jansson-devel])])
+PKG_CHECK_MODULES([SYSTEMD], [libsystemd >= 247], [],
+  [HPCD_MISSING([libsystemd 247 or later], [libsystemd-dev], [systemd-devel])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13], [],
+  [HPCD_MISSING([jansson 2.13 or later], [libjansson-dev], [jansson-devel])])
 AC_CHECK_LIB([pfm], [pfm_get_os_event_encoding], [AC_SUBST([PFM_LIBS], [-lpfm])],
   [HPCD_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
 
@@ -77,20 +77,20 @@ dnl Its feature macros would apply to every file, and _GNU_SOURCE implies them.
 NCURSES_CFLAGS=$(echo "$NCURSES_CFLAGS" | sed -E 's/-D_(DEFAULT|XOPEN|GNU)_SOURCE(=@<:@0-9@:>@+)?//g')
 
 AC_ARG_WITH([java], [AS_HELP_STRING([--without-java],
-  [leave out the Java binding (default: build it with the JDK in JAVA_HOME or on the PATH)])])
+  [leave out the Java binding (default: build it if there is a JDK)])])
 AC_ARG_VAR([JAVA_HOME], [a JDK, version 11 or later])
 have_java=no
 dnl The build machine's JDK may not suit another kind of machine, so there it must be asked for.
 AS_IF([test "$with_java" = yes || { test -z "$with_java" && test "$cross_compiling" = no; }], [
   AC_MSG_CHECKING([for a JDK])
   javac=$(readlink -f "$(command -v javac)" 2>/dev/null)
-  for JDK in "$JAVA_HOME" "${javac%/bin/javac}"; do
+  for JDK in "$JAVA_HOME" "${javac%/bin/javac}" /usr/lib/jvm/*; do
     AS_IF([test -f "$JDK/include/jni.h" &&
         "$JDK/bin/javac" --release 11 -version >&AS_MESSAGE_LOG_FD 2>&1], [have_java=yes; break])
   done
   AC_MSG_RESULT([$have_java])
   AS_IF([test "$with_java$have_java" = yesno],
-    [HPCD_MISSING([a JDK, version 11 or later,], [default-jdk-headless], [java-17-openjdk-devel])])])
+    [HPCD_MISSING([a JDK, version 11 or later,], [default-jdk-headless], [java-devel])])])
 AC_SUBST([JDK])
 AM_CONDITIONAL([HAVE_JAVA], [test "$have_java" = yes])
 

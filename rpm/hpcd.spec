@@ -1,8 +1,8 @@
 # For RHEL 9.2 or later, with CodeReady Builder: rpmbuild -tb hpcd-VERSION.tar.gz
 # It uses no macros but rpm's own, so that it can also be built and checked on Debian.
 %bcond_without check
+%bcond_without java
 %{!?_vpath_builddir:%global _vpath_builddir build/rpm}
-%{!?java_home:%global java_home /usr/lib/jvm/java-17}
 %global _configure "$source/configure"
 %global units hpcd.socket hpcd-metrics.socket hpcd.service
 
@@ -16,25 +16,27 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  clang
 BuildRequires:  gcc
-BuildRequires:  java-17-openjdk-devel
 BuildRequires:  libpfm-devel
 BuildRequires:  make
-BuildRequires:  pkgconfig(jansson) >= 2.14
+BuildRequires:  pkgconfig(jansson) >= 2.13
 BuildRequires:  pkgconfig(libbpf) >= 1.0
 BuildRequires:  pkgconfig(libdw)
 BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.71
-BuildRequires:  pkgconfig(libsystemd) >= 252
+BuildRequires:  pkgconfig(libsystemd) >= 247
 BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(ncursesw)
 %if %{with check}
 BuildRequires:  pkgconfig(cmocka)
+%endif
+%if %{with java}
+BuildRequires:  java-devel >= 1:11
 %endif
 
 # These are opened with dlopen(), which rpm cannot see.
 Requires:       libbpf.so.1()(64bit)
 Requires:       libmicrohttpd.so.12()(64bit)
 Requires:       libstdc++.so.6()(64bit)
-Requires(post): systemd >= 252
+Requires(post): systemd >= 247
 Requires(preun): systemd
 Requires(postun): systemd
 
@@ -43,8 +45,8 @@ hpcd counts a process tree, a cgroup, a batch job or the whole node, and
 streams the samples to a log and to subscribers. Ordinary users can count
 their own work through it, even where the kernel shuts them out.
 
-This package has the daemon, its client hpcctl, hooks for Slurm, OpenPBS and
-Flux, and the manual.
+This package has the daemon, its client hpcctl, hooks for Slurm and Flux, and
+the manual.
 
 %package libs
 Summary:        Library for a program's own performance counters
@@ -60,12 +62,14 @@ Requires:       hpcd-libs%{?_isa} = %{version}-%{release}
 %description devel
 The C header, the Fortran module's source and the man pages of libhpcd.
 
+%if %{with java}
 %package java
 Summary:        Java binding for libhpcd
 Requires:       hpcd-libs%{?_isa} = %{version}-%{release}
 
 %description java
 The jar of libhpcd, for Java 11 or later, and its native half.
+%endif
 
 %prep
 %setup -q
@@ -76,11 +80,17 @@ mkdir -p %{_vpath_builddir}
 cd %{_vpath_builddir}
 # By name, so that a missing library stops the build and does not just drop a feature.
 %configure --docdir=%{_docdir}/hpcd --with-bpf --with-zstd --with-libdw --with-microhttpd \
-    --with-ncurses --with-java JAVA_HOME=%{java_home}
+    --with-ncurses --with-java=%{?with_java:yes}%{!?with_java:no}
 %make_build
 
 %install
 %make_install -C %{_vpath_builddir}
+# A scheduler drains a node whose hook is missing, and rpm erases every file but a ghost that is
+# also configuration. So the package holds copies, which its script puts in place.
+cp -a %{buildroot}%{_sysconfdir}/hpcd/hooks %{buildroot}%{_datadir}/hpcd/launchers
+# These are listed only so that an upgrade from 0.1.0 does not erase them.
+touch %{buildroot}%{_sysconfdir}/hpcd/hooks/pbs-prologue \
+    %{buildroot}%{_sysconfdir}/hpcd/hooks/pbs-epilogue
 
 %check
 %if %{with check}
@@ -88,6 +98,15 @@ cd %{_vpath_builddir}
 %endif
 
 %post
+for launcher in %{_datadir}/hpcd/launchers/*; do
+    hook=%{_sysconfdir}/hpcd/hooks/${launcher##*/}
+    # A file that is there is the site's, unless it is a hook of 0.1.0 as that was shipped.
+    case $([ ! -e "$hook" ] || cksum <"$hook" | cut -d' ' -f1) in
+    "" | 2242434783 | 4266046946 | 3528491818 | 2243587863 | 2319733171)
+        cp "$launcher" "$hook.new" && chmod 755 "$hook.new" && mv "$hook.new" "$hook"
+        ;;
+    esac
+done
 systemd-sysusers hpcd.conf || :
 systemd-tmpfiles --create hpcd.conf || :
 if [ "$1" -eq 1 ]; then
@@ -121,7 +140,7 @@ fi
 %dir %{_sysconfdir}/hpcd/hooks
 %dir %{_sysconfdir}/hpcd/sets
 %config(noreplace) %{_sysconfdir}/hpcd/*.conf
-%config(noreplace) %{_sysconfdir}/hpcd/hooks/*
+%ghost %config(noreplace) %{_sysconfdir}/hpcd/hooks/*
 %{_bindir}/hpcctl
 %{_sbindir}/hpcd
 %{_prefix}/lib/systemd/system/hpcd*
@@ -142,8 +161,10 @@ fi
 %{_libdir}/pkgconfig/libhpcd.pc
 %{_mandir}/man3/*
 
+%if %{with java}
 %files java
 %{_libdir}/hpcd
+%endif
 
 %changelog
 * Wed Dec 30 2026 The hpcd authors <hpcd@example.org> - 0.1.0-1
