@@ -26,13 +26,46 @@ static int compare_jobs(const void *a, const void *b)
     return strcmp(((const struct past_run *)a)->job, ((const struct past_run *)b)->job);
 }
 
-/* Only the oldest. */
+/* One owner's runs. */
+struct history_share {
+    uid_t owner;
+    uint64_t size;
+    struct past_runs runs;
+    LIST_ENTRY(history_share) link;
+};
+
+static struct history_share *share_of(struct history *history, uid_t owner)
+{
+    struct history_share *share;
+    LIST_FOREACH(share, &history->shares, link)
+        if (share->owner == owner)
+            return share;
+    share = calloc(1, sizeof(*share));
+    if (share) {
+        share->owner = owner;
+        TAILQ_INIT(&share->runs);
+        LIST_INSERT_HEAD(&history->shares, share, link);
+    }
+    return share;
+}
+
 static void drop(struct history *history, struct past_run *run)
 {
+    if (run->earlier)
+        run->earlier->later = run->later;
     if (run->later)
-        run->later->earlier = NULL;
+        run->later->earlier = run->earlier;
+    else if (run->earlier)
+        *(struct past_run **)tfind(run, &history->latest, compare_jobs) = run->earlier;
     else
         tdelete(run, &history->latest, compare_jobs);
+    struct history_share *share = run->share;
+    TAILQ_REMOVE(&share->runs, run, share_link);
+    share->size -= run->size;
+    if (TAILQ_EMPTY(&share->runs)) {
+        LIST_REMOVE(share, link);
+        free(share);
+    }
     TAILQ_REMOVE(&history->runs, run, link);
     history->size -= run->size;
     free(run);
@@ -45,17 +78,41 @@ void history_destroy(struct history *history)
         drop(history, run);
 }
 
+/* The newest stays whatever its size: its epilog may be about to ask for it. */
+static struct past_run *first_to_go(const struct history *history)
+{
+    struct past_run *chosen = NULL;
+    const struct history_share *share;
+    LIST_FOREACH(share, &history->shares, link) {
+        struct past_run *run = TAILQ_FIRST(&share->runs);
+        if (run && TAILQ_NEXT(run, link) &&
+            (!chosen || share->size > chosen->share->size ||
+             (share->size == chosen->share->size && run->end_us < chosen->end_us)))
+            chosen = run;
+    }
+    return chosen;
+}
+
 void history_prune(struct history *history)
 {
     int64_t now_us = (int64_t)(monotonic_ns() / NS_PER_US);
     struct past_run *run;
     TAILQ_FOREACH_SAFE(run, &history->runs, link) {
-        /* The newest stays whatever its size: its epilog may be about to ask for it. */
-        bool too_much = history->size > history->keep_size && TAILQ_NEXT(run, link);
-        if (!too_much && run->end_us + (int64_t)(history->keep_age_ns / NS_PER_US) > now_us)
+        if (run->end_us + (int64_t)(history->keep_age_ns / NS_PER_US) > now_us)
             break;
         drop(history, run);
     }
+    while (history->size > history->keep_size && (run = first_to_go(history)))
+        drop(history, run);
+}
+
+static bool has_summary(const struct history *history, const char *job, const char *summary,
+                        size_t size, uint64_t number)
+{
+    const struct past_run *run = history_latest(history, job, NO_OWNER);
+    while (run && run->run > number)
+        run = run->earlier;
+    return run && run->size == size && memcmp(run->summary, summary, size) == 0;
 }
 
 static int add(struct history *history, const char *summary, size_t size, bool restored)
@@ -64,17 +121,22 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     const char *job = json_get_string(record, "job");
     if (!job)
         return -EBADMSG;
+    if (restored && has_summary(history, job, summary, size, json_get_u64(record, "run")))
+        return 0;
     struct past_run *run = calloc(1, sizeof(*run) + size + strlen(job) + 1);
     if (!run)
         return -ENOMEM;
     run->job = memcpy(mempcpy(run->summary, summary, size), job, strlen(job) + 1);
     run->run = json_get_u64(record, "run");
     run->owner = owner_restore(record);
+    run->time_us = json_get_u64(record, "time_us");
+    run->saved = restored;
     uint64_t wall_us = wall_ns() / NS_PER_US;
-    uint64_t age_us = restored ? wall_us - MIN(json_get_u64(record, "time_us"), wall_us) : 0;
+    uint64_t age_us = restored ? wall_us - MIN(run->time_us, wall_us) : 0;
     run->end_us = (int64_t)(monotonic_ns() / NS_PER_US) - (int64_t)age_us;
     run->size = size;
-    struct past_run **latest = tsearch(run, &history->latest, compare_jobs);
+    run->share = share_of(history, run->owner);
+    struct past_run **latest = run->share ? tsearch(run, &history->latest, compare_jobs) : NULL;
     if (!latest) {
         free(run);
         return -ENOMEM;
@@ -85,6 +147,8 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     }
     TAILQ_INSERT_TAIL(&history->runs, run, link);
     history->size += size;
+    TAILQ_INSERT_TAIL(&run->share->runs, run, share_link);
+    run->share->size += size;
     if (history->added)
         history->added(history->context, record);
     history_prune(history);

@@ -1,4 +1,6 @@
-/* The summaries of finished runs, oldest first, within limits of size and age. */
+/* The summaries of finished runs, oldest first, within limits of size and age.
+ *
+ * When there are too many, the owner whose runs take the most room loses their oldest. */
 #pragma once
 
 #include <sys/types.h>
@@ -11,9 +13,12 @@ struct past_run {
     const char *job;
     uint64_t run;
     uid_t owner;
-    int64_t end_us; /* monotonic, so that a step of the wall clock ages no run */
+    int64_t end_us;   /* monotonic, so that a step of the wall clock ages no run */
+    uint64_t time_us; /* as the summary has it */
     bool saved;
     TAILQ_ENTRY(past_run) link;
+    struct history_share *share;
+    TAILQ_ENTRY(past_run) share_link;
     struct past_run *earlier; /* of the same job */
     struct past_run *later;
     size_t size;
@@ -25,6 +30,7 @@ struct history {
     uint64_t keep_age_ns;
     uint64_t size;
     TAILQ_HEAD(past_runs, past_run) runs;
+    LIST_HEAD(, history_share) shares;
     void *latest; /* a tree of each job's latest run */
     /* Unless NULL, it is told of each run that is added. */
     void (*added)(void *context, const json_t *summary);
@@ -36,7 +42,8 @@ void history_destroy(struct history *history);
 
 /* `summary` is a job's summary record. */
 int history_add(struct history *history, const char *summary, size_t size);
-/* For a run that ended under an earlier daemon, whose age only the wall clock can tell. */
+/* For a run that ended under an earlier daemon, whose age only the wall clock can tell. One that
+ * the history has already is passed over. */
 int history_restore(struct history *history, const char *summary, size_t size);
 /* Drops what the limits no longer allow. */
 void history_prune(struct history *history);

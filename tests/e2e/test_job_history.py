@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import ALICE, until
+from harness import ALICE, BOB, until
 
 pytestmark = pytest.mark.needs("cgroup2")
 
@@ -89,10 +89,25 @@ def test_a_jobs_latest_run_is_found_as_its_earlier_ones_go(rig, finish):
     daemon = rig.daemon("job_keep_size = 4K\n")
     padding = {"padding": "x" * 700}
     [own] = finish(daemon, "a", uid=ALICE.uid, labels=padding)
-    runs = finish(daemon, "ba", labels=padding)
+    runs = finish(daemon, "b", uid=ALICE.uid, labels=padding)
+    runs = finish(daemon, "a", labels=padding) + runs
     alice = daemon.connect(ALICE)
     assert (daemon.jobs.show("a"), alice.call("job.show", job="a")) == (runs[0], own)
-    finish(daemon, "c", labels=padding)
+    finish(daemon, "c", uid=ALICE.uid, labels=padding)
     assert alice.refused("job.show", job="a").name == "no-such-job"
     assert daemon.jobs.show("a") == runs[0]
     assert [run["run"] for run in finish(daemon, "ccca", labels=padding)] == [1, 4, 3, 2]
+
+
+def test_one_owners_runs_push_out_only_their_own(rig, finish):
+    daemon = rig.daemon("job_keep_size = 8K\n")
+    padding = {"padding": "x" * 700}
+    others = finish(daemon, "ab", uid=BOB.uid, labels=padding)
+    others = finish(daemon, "c", labels=padding) + others
+    flood = finish(daemon, [*range(30), "a"], uid=ALICE.uid, labels=padding)
+    kept = daemon.jobs.history()
+    assert 3 < len(kept) < 10 and kept == flood[: len(kept) - 3] + others
+    daemon.restart()
+    assert daemon.jobs.history() == kept
+    finish(daemon, range(30), uid=ALICE.uid, labels=padding)
+    assert daemon.jobs.show("a") == others[-1]
