@@ -60,9 +60,29 @@ static void bury(struct census *census, struct resident *resident, uint64_t ns)
     resident->died_ns = resident->died_ns ?: ns;
 }
 
+static void add_cpu_time(struct last_usage *sum, const struct last_usage *part)
+{
+    sum->cpu_ns += part->cpu_ns;
+    sum->user_ticks_ns += part->user_ticks_ns;
+    sum->system_ticks_ns += part->system_ticks_ns;
+}
+
+/* Those below it have gone before it, and have left it their CPU time. */
+static void take_usage(struct census *census, struct resident *resident, struct birth *birth)
+{
+    if (!birth->has_usage)
+        census->whole_ns = birth->time;
+    add_cpu_time(&birth->usage, &resident->usage);
+    resident->usage = birth->usage;
+    resident->has_usage = resident->born_ns && resident->born_ns >= census->whole_ns;
+    if (resident->parent)
+        add_cpu_time(&resident->parent->usage, &resident->usage);
+}
+
 void census_learn(struct census *census)
 {
     for (struct birth birth; census->births && births_next(census->births, &birth);) {
+        census->whole_ns = birth.serial == census->serial ? census->whole_ns : birth.time;
         census->serial = birth.serial + 1;
         census->position = birth.position;
         census->unacknowledged = true;
@@ -74,6 +94,8 @@ void census_learn(struct census *census)
             resident->name = strdup(birth.path);
         resident->owner = birth.uid;
         resident->claimed |= birth.removed && birth.serial < census->resumed;
+        if (birth.removed)
+            take_usage(census, resident, &birth);
         if (birth.removed)
             bury(census, resident, birth.time);
         else

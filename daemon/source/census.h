@@ -25,6 +25,8 @@ struct resident {
     uid_t owner;  /* at its removal */
     bool claimed; /* some job has had it */
     bool marked;
+    bool has_usage; /* it has gone, and `usage` is all of it, with the cgroups below it */
+    struct last_usage usage;
     struct buffer cells; /* of struct cell_ref */
     LIST_HEAD(, view) views;
 
@@ -48,6 +50,7 @@ struct census {
 
     uint64_t serial;   /* of the next entry */
     uint64_t handled;  /* the removals before this serial have been given out */
+    uint64_t whole_ns; /* no entry, and no usage in one, is missing since then */
     uint64_t resumed;  /* an earlier daemon dealt with the entries before this serial */
     uint64_t position; /* of the last entry read, if `unacknowledged` */
     uint64_t marked_position;
