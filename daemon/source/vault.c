@@ -1,5 +1,6 @@
 #include "daemon/source/vault.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
@@ -78,7 +79,7 @@ static bool open_vault(int vault, const struct vault_name *name, vault_visitor *
     return stays;
 }
 
-void vault_open_all(vault_visitor *visit, void *context)
+void vault_open_marked(char mark, vault_visitor *visit, void *context)
 {
     AUTO_FREE char **names = NULL;
     int n = sd_listen_fds_with_names(0, &names);
@@ -87,6 +88,7 @@ void vault_open_all(vault_visitor *visit, void *context)
         struct vault_name name = {0};
         int fd = SD_LISTEN_FDS_START + i;
         if (strlen(text) != sizeof(name.text) - 1 ||
+            (isupper((unsigned char)*text) ? *text : '\0') != mark ||
             sd_is_socket_unix(fd, SOCK_STREAM, 0, NULL, 0) <= 0)
             continue;
         memcpy(name.text, text, sizeof(name.text));
@@ -94,4 +96,9 @@ void vault_open_all(vault_visitor *visit, void *context)
             vault_remove(&name);
         close(fd);
     }
+}
+
+void vault_open_all(vault_visitor *visit, void *context)
+{
+    vault_open_marked('\0', visit, context);
 }

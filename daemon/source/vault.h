@@ -27,5 +27,7 @@ void vault_remove(const struct vault_name *name);
  * Returns whether the vault stays in the store. */
 typedef bool vault_visitor(const struct vault_name *name, const char *note, int *fds, size_t n,
                            void *context);
-/* Opens each vault that systemd passed to this process. Call it once. */
+/* Opens each vault that systemd passed to this process, but for the marked. Call it once. */
 void vault_open_all(vault_visitor *visit, void *context);
+/* Opens those whose names start with `mark`, a capital letter. vault_new_name() gives none. */
+void vault_open_marked(char mark, vault_visitor *visit, void *context);

@@ -1,0 +1,1 @@
+#include "daemon/jobs/uncounted.h"
