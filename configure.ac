@@ -18,6 +18,9 @@ PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13], [],
   [HPCD_MISSING([jansson 2.13 or later], [libjansson-dev], [jansson-devel])])
 AC_CHECK_LIB([pfm], [pfm_get_os_event_encoding], [AC_SUBST([PFM_LIBS], [-lpfm])],
   [HPCD_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
+AC_CHECK_DECL([PERF_COUNT_SW_CGROUP_SWITCHES], [],
+  [HPCD_MISSING([perf_event.h of Linux 5.14 or later], [linux-libc-dev], [kernel-headers])],
+  [#include <linux/perf_event.h>])
 
 dnl Only libbpf's headers are needed here: hpcd opens the library itself, if it loads a program.
 AC_ARG_WITH([bpf], [AS_HELP_STRING([--without-bpf],

@@ -1,5 +1,6 @@
 #include "util/random.h"
 
+#include <linux/random.h> /* for GRND_INSECURE, which glibc has only from 2.32 */
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
