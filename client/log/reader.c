@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "client/output.h"
 #include "util/lines.h"
@@ -14,6 +15,7 @@
 struct log_reader {
     const char *name;
     int own_fd;
+    uid_t author;
     struct lines lines;
     struct line_view line;
     const char *rest; /* of the line, or NULL */
@@ -74,6 +76,8 @@ int log_reader_borrow(int fd, const char *name, struct log_reader **result, stru
     reader->name = name;
     reader->lines.fd = fd;
     reader->own_fd = -1;
+    struct stat status;
+    reader->author = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_uid : 0;
     *result = reader;
     return 0;
 }
@@ -203,6 +207,7 @@ static const char *pick_members(struct log_reader *reader, struct span text)
     struct log_record *record = &reader->record;
     *record = blank;
     record->line = reader->n_lines;
+    record->author = reader->author;
     record->text = text;
     record->scan = &reader->scan;
     struct span type = {0};

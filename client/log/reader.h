@@ -36,6 +36,7 @@ enum log_type {
 struct log_record {
     enum log_type type;
     uint64_t line;
+    uid_t author;     /* who owns the log, if that is a file; or else 0 */
     struct span text; /* one JSON object */
     const struct scan *scan;
     /* Strings, without quotes and escaped as jansson would. The first six types have a watch. */

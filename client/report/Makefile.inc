@@ -16,6 +16,7 @@ hpcctl_SOURCES += \
 	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \
 	client/report/runs.c client/report/runs.h \
+	client/report/sandbox.c client/report/sandbox.h \
 	client/report/scene.c client/report/scene.h \
 	client/report/screen.c client/report/screen.h \
 	client/report/seen.c client/report/seen.h \

@@ -11,17 +11,25 @@
 
 #define NOTES_MAX 10
 
+/* What the sandbox says of a file, before its symbols. */
+struct reply {
+    char trouble[80]; /* why it has none, or "" */
+    uint64_t inode;
+    uint64_t modified_us;
+};
+
 struct image {
     char *path;
-    const char *trouble; /* why it has no symbols, or NULL */
+    uid_t reader;
     bool noted;
-    struct stat status;
+    struct reply reply;
     struct symbols symbols;
 };
 
-static int compare(const void *a, const void *b)
+static int compare(const void *left, const void *right)
 {
-    return strcmp(((const struct image *)a)->path, ((const struct image *)b)->path);
+    const struct image *a = left, *b = right;
+    return strcmp(a->path, b->path) ?: (a->reader > b->reader) - (a->reader < b->reader);
 }
 
 static void image_free(void *item)
@@ -32,50 +40,72 @@ static void image_free(void *item)
     free(image);
 }
 
-/* A log can name anything, and to open a device or a pipe may do something. */
-static const char *load(struct image *image)
+static void serve_symbols(int socket, int file, const char *path)
 {
-    if (stat(image->path, &image->status) < 0)
-        return errno == ENOENT ? "it is missing" : "it cannot be read";
-    if (!S_ISREG(image->status.st_mode))
-        return "it is not a regular file";
-    AUTO_CLOSE int fd = open(image->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &image->status) < 0)
-        return "it cannot be read";
-    return symbols_read_file(&image->symbols, image->path, fd);
+    CLEANUP(symbols_free) struct symbols symbols = {0};
+    struct stat status = {0};
+    const char *trouble = file == -ENOENT   ? "it is missing"
+                          : file == -ENODEV ? "it is not a regular file"
+                          : file == -EACCES ? "it cannot be read by you, or by whoever was sampled"
+                          : file < 0 || fstat(file, &status) < 0
+                              ? "it cannot be read"
+                              : symbols_read_file(&symbols, path, file);
+    struct reply reply = {.inode = status.st_ino,
+                          .modified_us = timespec_ns(status.st_mtim) / NS_PER_US};
+    snprintf(reply.trouble, sizeof(reply.trouble), "%s", trouble ?: "");
+    if (sandbox_send(socket, &reply, sizeof(reply)))
+        symbols_send(&symbols, socket);
+}
+
+static void load(struct image *image)
+{
+    CLEANUP(sandbox_stop) struct sandbox sandbox = {0};
+    struct reply *reply = &image->reply;
+    int r =
+        sandbox_start(&sandbox, serve_symbols, &(struct sandbox_file){image->path, image->reader});
+    if (r < 0)
+        snprintf(reply->trouble, sizeof(reply->trouble), "cannot start a process to read it: %s",
+                 strerror(-r));
+    else if (!sandbox_receive(sandbox.fd, reply, sizeof(*reply)) ||
+             !symbols_receive(&image->symbols, sandbox.fd))
+        *reply = (struct reply){
+            .trouble = "the process that reads it failed, hung or could not give up root"};
+    reply->trouble[sizeof(reply->trouble) - 1] = '\0';
 }
 
 static bool has_changed(const struct image *image, const struct provenance *provenance)
 {
     if (provenance->build_id)
         return !streq(provenance->build_id, image->symbols.build_id);
-    return (provenance->inode && provenance->inode != image->status.st_ino) ||
-           timespec_ns(image->status.st_mtim) / NS_PER_US > provenance->time_us;
+    return (provenance->inode && provenance->inode != image->reply.inode) ||
+           image->reply.modified_us > provenance->time_us;
 }
 
-static struct image *find(struct images *images, const char *path)
+static struct image *find(struct images *images, const char *path, uid_t reader)
 {
-    struct image **found = tfind(&(struct image){.path = (char *)path}, &images->tree, compare);
+    struct image **found =
+        tfind(&(struct image){.path = (char *)path, .reader = reader}, &images->tree, compare);
     if (found)
         return *found;
     struct image *image = calloc(1, sizeof(*image));
     if (!image)
         return NULL;
     image->path = strdup(path);
+    image->reader = reader;
     if (!image->path || !tsearch(image, &images->tree, compare)) {
         image_free(image);
         return NULL;
     }
-    image->trouble = load(image);
+    load(image);
     return image;
 }
 
 struct symbols *images_find(struct images *images, const struct provenance *provenance)
 {
-    struct image *image = find(images, provenance->path);
+    struct image *image = find(images, provenance->path, provenance->reader);
     if (!image)
         return NULL;
-    const char *trouble = image->trouble;
+    const char *trouble = *image->reply.trouble ? image->reply.trouble : NULL;
     if (!trouble && has_changed(image, provenance))
         trouble = "it has changed since it was sampled";
     if (!trouble)
@@ -110,4 +140,5 @@ void images_free(struct images *images)
 {
     tdestroy(images->tree, image_free);
     symbols_free(&images->kernel);
+    sandbox_stop(&images->demangler.sandbox);
 }

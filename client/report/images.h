@@ -1,5 +1,5 @@
-/* The files that a log's mappings name, as they are now. Each is read once, when it is first
- * needed, and its symbols are used only for a mapping that was of that very file. */
+/* The files that a log's mappings name, as they are now. Each is read in a sandbox of its own, when
+ * it is first needed, and its symbols are used only for a mapping that was of that very file. */
 #pragma once
 
 #include "client/report/symbols.h"
@@ -10,6 +10,7 @@ struct provenance {
     const char *build_id; /* or NULL */
     uint64_t inode;       /* or 0 */
     uint64_t time_us;
+    uid_t reader; /* root opens the file with this user's rights */
 };
 
 /* Zero to begin with. */
@@ -19,6 +20,7 @@ struct images {
     bool kernel_read;
     bool kernel_noted;
     struct symbols kernel;
+    struct demangler demangler;
 };
 
 /* NULL if they cannot be had or trusted, which is said once on stderr. */

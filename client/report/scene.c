@@ -1,6 +1,10 @@
 #include "client/report/scene.h"
 
+#include <pwd.h>
 #include <search.h>
+
+/* The service runs as this user, who owns its logs. */
+#define DAEMON_USER "hpcd"
 
 /* Newest first, so that a later one hides what it overlaps. A child shares its parent's. */
 struct region {
@@ -8,6 +12,7 @@ struct region {
     struct region *older;
     uint64_t start, end, offset;
     json_t *record;
+    uid_t reader;
     bool looked_up;
     struct symbols *symbols;
 };
@@ -22,6 +27,7 @@ struct actor {
 struct stage {
     char *watch;
     json_t *boot;
+    uid_t user; /* whose stacks they are */
     bool looked_up;
     struct symbols *kernel;
     void *actors;
@@ -89,6 +95,7 @@ static struct stage *find_stage(struct scene *scene, const struct log_record *re
     if (!stage)
         return found ? *found : NULL;
     stage->watch = strdup(watch);
+    stage->user = SANDBOX_NOBODY;
     if (stage->watch && tsearch(stage, &scene->streams, compare_stages))
         return stage;
     stage_free(stage);
@@ -118,7 +125,26 @@ static uint64_t address_of(const json_t *record, const char *key)
     return strtoull(json_get_text(record, key), NULL, 16);
 }
 
-static int take_map(struct actor *process, json_t *record)
+/* A job's owner, or else who asked for the watch. */
+static uid_t user_of(const json_t *header)
+{
+    const char *key = json_is_integer(json_object_get(header, "owner")) ? "owner" : "uid";
+    const json_t *value = json_object_get(header, key);
+    json_int_t uid = json_is_integer(value) ? json_integer_value(value) : -1;
+    return uid >= 0 && uid < (uid_t)-1 ? (uid_t)uid : SANDBOX_NOBODY;
+}
+
+static uid_t believe(struct scene *scene, const struct log_record *record, uid_t claimed)
+{
+    if (record->author != scene->author) {
+        const struct passwd *daemon = getpwnam(DAEMON_USER);
+        scene->author = record->author;
+        scene->distrusted = scene->author != 0 && (!daemon || daemon->pw_uid != scene->author);
+    }
+    return scene->distrusted ? scene->author : claimed;
+}
+
+static int take_map(struct actor *process, json_t *record, uid_t reader)
 {
     struct region *region = malloc(sizeof(*region));
     if (!region)
@@ -130,6 +156,7 @@ static int take_map(struct actor *process, json_t *record)
         .end = address_of(record, "end"),
         .offset = address_of(record, "offset"),
         .record = json_incref(record),
+        .reader = reader,
     };
     process->regions = region;
     return 0;
@@ -153,6 +180,7 @@ int scene_take(struct scene *scene, const struct log_record *record)
     if (type == LOG_HEADER) {
         json_decref(stage->boot);
         stage->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
+        stage->user = believe(scene, record, user_of(json));
         return 0;
     }
 
@@ -160,7 +188,7 @@ int scene_take(struct scene *scene, const struct log_record *record)
     if (!actor)
         return -ENOMEM;
     if (type == LOG_MAP)
-        return take_map(actor, json);
+        return take_map(actor, json, believe(scene, record, stage->user));
     bool leader = record->pid == record->tid;
     if (type == LOG_FORK) {
         const struct actor *parent = find_actor(stage, record->ptid);
@@ -190,13 +218,16 @@ static struct frame user_frame(struct scene *scene, struct region *region, uint6
         return (struct frame){.function = path[0] == '[' ? path : "[anonymous]", .file = ""};
     if (!region->looked_up)
         region->symbols = images_find(
-            &scene->images, &(struct provenance){path, json_get_string(region->record, "build_id"),
-                                                 json_get_u64(region->record, "inode"),
-                                                 json_get_u64(region->record, "time_us")});
+            &scene->images,
+            &(struct provenance){path, json_get_string(region->record, "build_id"),
+                                 json_get_u64(region->record, "inode"),
+                                 json_get_u64(region->record, "time_us"), region->reader});
     region->looked_up = true;
     uint64_t offset = address - region->start + region->offset;
-    return (struct frame){region->symbols ? symbols_find(region->symbols, offset - back) : NULL,
-                          path, offset, false};
+    return (struct frame){
+        region->symbols ? symbols_find(region->symbols, offset - back, &scene->images.demangler)
+                        : NULL,
+        path, offset, false};
 }
 
 static struct frame kernel_frame(struct scene *scene, struct stage *stage, uint64_t address)
@@ -205,7 +236,9 @@ static struct frame kernel_frame(struct scene *scene, struct stage *stage, uint6
         stage->kernel = images_kernel(&scene->images, json_string_value(stage->boot) ?: "");
         stage->looked_up = true;
     }
-    const char *name = stage && stage->kernel ? symbols_find(stage->kernel, address) : NULL;
+    const char *name = stage && stage->kernel
+                           ? symbols_find(stage->kernel, address, &scene->images.demangler)
+                           : NULL;
     return (struct frame){name ?: "[kernel]", "[kernel]", 0, true};
 }
 

@@ -18,6 +18,8 @@ struct frame {
 struct scene {
     void *streams;
     struct images images;
+    uid_t author;      /* of the log that is being read */
+    bool distrusted;   /* that is an ordinary user, whose log may claim to be anybody's */
     uint64_t unmapped; /* stacks whose leaf was in no known mapping */
     bool maps_missing; /* the daemon could not read some process's */
 };

@@ -6,6 +6,7 @@
 
 /* The demangler recurses, and its output can be exponential in a name's length. */
 #define MANGLED_MAX 1024
+#define DEMANGLED_MAX ((size_t)1 << 20)
 
 struct symbol {
     uint64_t start, size;
@@ -55,21 +56,78 @@ void symbols_sort(struct symbols *symbols)
     symbols->entries.size = kept * sizeof(*entries);
 }
 
-/* Wherever a C++ program runs, so does its library, and nothing else here needs it. */
-static char *demangle(const char *name)
+static bool send_block(int socket, const char *data, size_t size)
 {
-    if (!skip_prefix(name, "_Z") || strlen(name) > MANGLED_MAX)
-        return NULL;
-    void *library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NODELETE);
-    if (!library)
-        return NULL;
-    char *(*function)(const char *, char *, size_t *, int *) = dlsym(library, "__cxa_demangle");
-    char *result = function ? function(name, NULL, NULL, &(int){0}) : NULL;
-    dlclose(library);
-    return result;
+    return sandbox_send(socket, &size, sizeof(size)) && sandbox_send(socket, data, size);
 }
 
-const char *symbols_find(struct symbols *symbols, uint64_t place)
+/* A NUL follows it. */
+static bool receive_block(int socket, size_t limit, struct buffer *out)
+{
+    size_t size;
+    buffer_clear(out);
+    char *data = sandbox_receive(socket, &size, sizeof(size)) && size <= limit
+                     ? buffer_reserve(out, size + 1)
+                     : NULL;
+    if (!data || !sandbox_receive(socket, data, size))
+        return false;
+    data[size] = '\0';
+    out->size = size;
+    return true;
+}
+
+bool symbols_send(const struct symbols *symbols, int socket)
+{
+    return sandbox_send(socket, symbols->build_id, sizeof(symbols->build_id)) &&
+           send_block(socket, symbols->names.data, symbols->names.size) &&
+           send_block(socket, symbols->entries.data, symbols->entries.size);
+}
+
+bool symbols_receive(struct symbols *symbols, int socket)
+{
+    bool whole = sandbox_receive(socket, symbols->build_id, sizeof(symbols->build_id)) &&
+                 receive_block(socket, SYMBOLS_BYTES_MAX, &symbols->names) &&
+                 receive_block(socket, SYMBOLS_BYTES_MAX, &symbols->entries);
+    symbols->build_id[sizeof(symbols->build_id) - 1] = '\0';
+    size_t n;
+    struct symbol *entries = entries_of(symbols, &n);
+    for (struct symbol *entry = entries; entry < entries + n; entry++) {
+        entry->name = MIN(entry->name, symbols->names.size);
+        entry->tried = false;
+        entry->demangled = NULL;
+    }
+    return whole;
+}
+
+/* Wherever a C++ program runs, so does its library, and nothing else here needs it. */
+static void serve_names(int socket, UNUSED int file, UNUSED const char *path)
+{
+    void *library = dlopen("libstdc++.so.6", RTLD_LAZY);
+    char *(*function)(const char *, char *, size_t *, int *) =
+        library ? dlsym(library, "__cxa_demangle") : NULL;
+    AUTO_BUFFER struct buffer name = {0};
+    while (function && receive_block(socket, MANGLED_MAX, &name)) {
+        AUTO_FREE char *result = function(name.data, NULL, NULL, &(int){0});
+        send_block(socket, result, result ? strnlen(result, DEMANGLED_MAX) : 0);
+    }
+}
+
+static char *demangle(struct demangler *demangler, const char *name)
+{
+    struct sandbox *sandbox = &demangler->sandbox;
+    if (!skip_prefix(name, "_Z") || strlen(name) > MANGLED_MAX)
+        return NULL;
+    if (!demangler->started)
+        sandbox_start(sandbox, serve_names, NULL);
+    demangler->started = true;
+    AUTO_BUFFER struct buffer result = {0};
+    if (sandbox->pid == 0 || !send_block(sandbox->fd, name, strlen(name)) ||
+        !receive_block(sandbox->fd, DEMANGLED_MAX, &result))
+        sandbox_stop(sandbox);
+    return result.size > 0 ? strdup(result.data) : NULL;
+}
+
+const char *symbols_find(struct symbols *symbols, uint64_t place, struct demangler *demangler)
 {
     size_t low = 0, high;
     struct symbol *entries = entries_of(symbols, &high);
@@ -85,7 +143,7 @@ const char *symbols_find(struct symbols *symbols, uint64_t place)
         return NULL;
     const char *name = symbols->names.data + symbol->name;
     if (!symbol->tried)
-        symbol->demangled = demangle(name);
+        symbol->demangled = demangle(demangler, name);
     symbol->tried = true;
     return symbol->demangled ?: name;
 }
