@@ -333,6 +333,37 @@ static void blinks(long n)
         nanosleep(&(struct timespec){0, 1}, NULL);
 }
 
+/* Keeps n MiB of small pages, which make a fork and an exit slow. */
+static void heap(long n)
+{
+    size_t size = (size_t)n << 20;
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    check(memory != MAP_FAILED, "mmap");
+    madvise(memory, size, MADV_NOHUGEPAGE);
+    for (size_t at = 0; at < size; at += (size_t)getpagesize())
+        ((volatile char *)memory)[at] = 1;
+}
+
+/* Starts a child that makes n hits at the end of input. Nobody waits for it but "reap". */
+static void sibling(long n)
+{
+    pid_t child = fork();
+    check(child >= 0, "fork");
+    if (child > 0)
+        return;
+    while (poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, -1) <= 0)
+        continue;
+    hits(n);
+    _exit(0);
+}
+
+static void reap(long unused)
+{
+    (void)unused;
+    while (wait(NULL) > 0)
+        continue;
+}
+
 static void leave(long status)
 {
     _exit((int)status);
@@ -348,6 +379,7 @@ static const struct {
     {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
     {"brood", brood}, {"descend", descend}, {"phases", phases},   {"split", split},
     {"usurp", usurp}, {"blinks", blinks},   {"vigil", vigil},     {"brief", brief},
+    {"heap", heap},   {"sibling", sibling}, {"reap", reap},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

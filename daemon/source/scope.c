@@ -7,7 +7,6 @@
 #include <sys/syscall.h>
 
 #include "daemon/priority.h"
-#include "daemon/source/proc.h"
 
 int scopes_init(struct scopes *scopes, sd_event *loop)
 {
@@ -54,7 +53,7 @@ static struct scope *create(struct scopes *scopes, enum scope_kind kind, uint64_
 
 static void unlist(struct scope *scope)
 {
-    if (!scope->gone)
+    if (!scope->gone && !scope->after_exec)
         tdelete(scope, &scope->scopes->tree, compare);
     scope->gone = true;
     scope->exit = sd_event_source_disable_unref(scope->exit);
@@ -178,6 +177,19 @@ static int open_pidfd(pid_t pid, struct error *error)
     return error_set(error, ERROR_NO_PROCESS, "%d is a thread; watch its process, %d", pid, leader);
 }
 
+static int follow_process(struct scope *scope, struct error *error)
+{
+    scope->birth = proc_start_time((pid_t)scope->id);
+    if (!scope_exists(scope))
+        return scope_explain_gone(scope, error);
+    int r = sd_event_add_io(scope->scopes->loop, &scope->exit, scope->fd, EPOLLIN, on_process_exit,
+                            scope);
+    if (r < 0)
+        return error_system(error, r, "cannot wait for process %ju", (uintmax_t)scope->id);
+    sd_event_source_set_priority(scope->exit, PRIORITY_KERNEL);
+    return 0;
+}
+
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error)
 {
     struct scope *known = find(scopes, SCOPE_PROCESS, (uint64_t)pid);
@@ -194,15 +206,36 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
     AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_PROCESS, (uint64_t)pid, &fd);
     if (!scope)
         return error_memory(error);
-    scope->birth = proc_start_time(pid);
-    if (!scope_exists(scope))
-        return scope_explain_gone(scope, error);
-    int r = sd_event_add_io(scopes->loop, &scope->exit, scope->fd, EPOLLIN, on_process_exit, scope);
-    if (r < 0)
-        return error_system(error, r, "cannot wait for process %d", pid);
-    sd_event_source_set_priority(scope->exit, PRIORITY_KERNEL);
-    *result = TAKE(scope);
-    return 0;
+    int r = follow_process(scope, error);
+    if (r == 0)
+        *result = TAKE(scope);
+    return r;
+}
+
+int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
+                     struct scope **result, struct error *error)
+{
+    AUTO_SCOPE struct scope *scope = malloc(sizeof(*scope));
+    if (!scope)
+        return error_memory(error);
+    *scope = (struct scope){
+        .kind = SCOPE_PROCESS,
+        .id = (uint64_t)pid,
+        .fd = open_pidfd(pid, error),
+        .after_exec = true,
+        .children_after = children_after,
+        .scopes = scopes,
+        .references = 1,
+    };
+    int r = scope->fd < 0 ? scope->fd : follow_process(scope, error);
+    if (r == 0)
+        *result = TAKE(scope);
+    return r;
+}
+
+struct tree scope_tree(const struct scope *scope)
+{
+    return (struct tree){(pid_t)scope->id, scope->after_exec, scope->children_after};
 }
 
 static void check_owner(struct scope *scope)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/source/notifier.h"
+#include "daemon/source/proc.h"
 #include "util/cgroupfs.h"
 #include "util/json.h"
 
@@ -23,13 +24,15 @@ struct scope_observer {
     LIST_ENTRY(scope_observer) link;
 };
 
-/* Workers may read the first five fields, which never change. */
+/* Workers may read the first seven fields, which never change. */
 struct scope {
     enum scope_kind kind;
     uint64_t id; /* the pid, or the cgroup's inode number */
     int fd;
-    char *name;     /* a cgroup's */
-    uint64_t birth; /* a process's start time */
+    char *name;              /* a cgroup's */
+    uint64_t birth;          /* a process's start time */
+    bool after_exec;         /* see scope_after_exec() */
+    uint64_t children_after; /* as in a struct tree */
 
     struct scopes *scopes;
     unsigned references;
@@ -59,6 +62,13 @@ int scope_system(struct scopes *scopes, struct scope **result, struct error *err
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);
+
+/* For a process whose counters the kernel has stopped at an exec: the process from then on, without
+ * the children that it had before, which are still counted. Nobody else gets this scope. */
+int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
+                     struct scope **result, struct error *error);
+/* The tasks of a process's scope. */
+struct tree scope_tree(const struct scope *scope);
 
 /* For a cgroup that had gone before anybody opened it. It lasts until scope_end(), and has no
  * descriptor. NULL if memory is short. */

@@ -1,0 +1,512 @@
+#include "daemon/watch/audit.h"
+
+#include <fcntl.h>
+#include <linux/perf_event.h>
+
+#include "daemon/watch/lens.h"
+#include "daemon/watch/lost.h"
+#include "daemon/watch/numbers.h"
+#include "util/clock.h"
+
+#define NAMES_MAX 16
+/* The last reading is taken on the loop, so it is left out for a larger tree. */
+#define LAST_TASKS_MAX 256
+
+/* Readings come after a share of the watch's age, or often while work is being missed; but they
+ * never take more than a small part of a CPU. */
+#define PERIOD_MIN_NS (10 * NS_PER_MS)
+#define PERIOD_MAX_NS (10 * NS_PER_S)
+#define AGE_SHARE 4
+#define COST_FACTOR 200
+
+/* What the counters may miss in an honest run, beside most of its system time. */
+#define SLACK_NS (20 * NS_PER_MS)
+#define SLACK_NS_PER_SWITCH (20 * NS_PER_US)
+#define SLACK_NS_PER_FAULT (2 * NS_PER_US)
+
+#define TASK_FLAWS                                                                      \
+    (FLAW_ATTACH_RACE | FLAW_NOT_PERMITTED | FLAW_PRIVILEGED_EXEC | FLAW_LOST_PROGRAM | \
+     FLAW_MISSED_WORK)
+
+/* Since the process began, or as a difference since the watch did. */
+struct figures {
+    uint64_t cpu_ns;
+    uint64_t system_ns;
+    uint64_t minor_faults;
+    uint64_t major_faults;
+};
+
+struct tree_reading {
+    enum usage_bound bound;
+    size_t max_tasks;
+    int result;
+    struct tree_usage usage;
+    uint64_t time_ns, cost_ns;
+};
+
+/* It outlasts its watch while a worker is reading for it. */
+struct audit {
+    struct watch *watch; /* NULL once that has gone */
+    struct user user;
+    pid_t pid;
+    uint64_t birth;
+    struct lost *lost;
+    json_t *names;
+    bool started, ready, stopped;
+
+    bool has_base;
+    bool own_base; /* and not an earlier daemon's */
+    bool awaits_exec;
+    struct figures base, most;
+    uint64_t base_counted_ns;
+    uint64_t missed_ns;
+    uint64_t earlier_ns; /* the part of that from before this base */
+    uint64_t excess_ns;  /* the most that has been missed beyond the slack */
+    bool missing;        /* that rose at the last reading */
+    uint64_t switches, live_switches;
+
+    sd_event_source *timer;
+    uint64_t start_ns;
+    struct task task;
+    bool busy;
+    struct tree_reading reading; /* the worker's while it is busy */
+    struct tree_reading last;
+};
+
+static uint64_t above(uint64_t a, uint64_t b)
+{
+    return a - MIN(a, b);
+}
+
+static void read_tree(const struct audit *audit, struct tree_reading *reading)
+{
+    uint64_t before = thread_cpu_ns();
+    struct tree_usage again;
+    reading->time_ns = monotonic_ns();
+    reading->result = proc_tree_usage(audit->pid, &audit->user, reading->bound, reading->max_tasks,
+                                      &reading->usage);
+    /* The kernel's list of children can skip one while another exits. */
+    if (reading->result == 0 && reading->bound == USAGE_AT_MOST && reading->usage.n_tasks > 1 &&
+        proc_tree_usage(audit->pid, &audit->user, USAGE_AT_MOST, TASKS_MAX, &again) == 0 &&
+        again.cpu_ns > reading->usage.cpu_ns)
+        reading->usage = again;
+    if (proc_start_time(audit->pid) != audit->birth)
+        reading->result = -ESRCH;
+    reading->cost_ns = thread_cpu_ns() - before;
+}
+
+static bool is_on_every_cpu(const struct plan *plan, size_t e)
+{
+    for (size_t p = 0; p < plan->n_parts; p++)
+        if (plan->parts[p].counter_of[e] < 0)
+            return false;
+    return true;
+}
+
+/* An event's time enabled is its tasks' time on a CPU, whether it had a counter or not. Nothing is
+ * collected, since a lens may have earlier readings still to come. */
+static struct reading read_event(const struct watch *watch, size_t e)
+{
+    const struct ledger *ledger = &watch->ledger;
+    struct reading sum = {.value = ledger->totals[e].count, .enabled = ledger->totals[e].enabled};
+    for (size_t i = 0; !watch->options.per_thread && i < ledger->n_slots; i++) {
+        sum.value += ledger->slots[i].pending[e].count;
+        sum.enabled += ledger->slots[i].pending[e].enabled;
+    }
+    const struct tap *tap;
+    LIST_FOREACH(tap, &ledger->taps, link) {
+        for (size_t row = 0; !watch->options.per_thread && row < tap->n_rows; row++) {
+            if (tap->slots[row] < 0 || tap->counters[e] < 0)
+                continue;
+            const struct reading *cursor = &tap->cursors[row * ledger->plan->list.n + e];
+            const struct reading *now =
+                &tap->source
+                     ->readings[row * tap->source->part->n_counters + (size_t)tap->counters[e]];
+            sum.value += above(now->value, cursor->value);
+            sum.enabled += above(now->enabled, cursor->enabled);
+        }
+    }
+    return sum;
+}
+
+/* Returns false if the counters cannot tell, as when they are kept to some of the CPUs. */
+static bool read_counters(struct audit *audit, uint64_t *counted_ns)
+{
+    struct watch *watch = audit->watch;
+    struct scheduler *scheduler = watch->watches->scheduler;
+    if (watch->options.cpus)
+        CPUSET_FOREACH(cpu, scheduler_online(scheduler))
+            if (!cpuset_has(watch->options.cpus, cpu))
+                return false;
+    scheduler->round++;
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        if (!watch->options.per_thread && source_refresh(tap->source, scheduler->round) < 0)
+            return false;
+
+    const struct plan *plan = watch->ledger.plan;
+    bool known = false;
+    *counted_ns = 0;
+    for (size_t e = 0; e < plan->list.n; e++) {
+        if (!is_on_every_cpu(plan, e))
+            continue;
+        const struct event_code *code = &plan->list.events[e].code;
+        struct reading sum = read_event(watch, e);
+        if (code->type == PERF_TYPE_SOFTWARE && code->config == PERF_COUNT_SW_CONTEXT_SWITCHES)
+            audit->switches = MAX(audit->switches, sum.value);
+        *counted_ns = MAX(*counted_ns, sum.enabled);
+        known = true;
+    }
+    return known;
+}
+
+/* How long a running task's time can go unaccounted: a tick, or a second on a CPU that has none. */
+static uint64_t accounting_delay_ns(void)
+{
+    struct cpuset tickless;
+    return cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/nohz_full", &tickless) == 0 &&
+                   cpuset_count(&tickless) > 0
+               ? NS_PER_S
+               : 10 * NS_PER_MS;
+}
+
+static void set_base(struct audit *audit, const struct tree_reading *reading, uint64_t counted_ns)
+{
+    const struct tree_usage *usage = &reading->usage;
+    size_t cpus = cpuset_count(scheduler_online(audit->watch->watches->scheduler));
+    uint64_t unread_ns = accounting_delay_ns() + (monotonic_ns() - reading->time_ns);
+    audit->base = (struct figures){
+        .cpu_ns = usage->cpu_ns + MIN(usage->n_active, cpus) * unread_ns +
+                  proc_ticks_ns(2 * usage->n_reapers),
+        .system_ns = usage->system_ns,
+        .minor_faults = usage->minor_faults,
+        .major_faults = usage->major_faults,
+    };
+    /* A watch that begins drops what has been counted before. */
+    audit->base_counted_ns = audit->watch->stream.begun ? counted_ns : 0;
+    audit->earlier_ns = audit->missed_ns;
+    audit->excess_ns = 0;
+    audit->has_base = audit->own_base = true;
+    watch_touch(audit->watch);
+}
+
+static void add_name(struct audit *audit, const char *name)
+{
+    json_auto_t *text = json_text(name);
+    for (size_t i = 0; i < json_array_size(audit->names); i++)
+        if (json_equal(json_array_get(audit->names, i), text))
+            return;
+    if (json_array_size(audit->names) < NAMES_MAX)
+        json_array_append(audit->names, text);
+    watch_touch(audit->watch);
+}
+
+static bool has_row(const struct watch *watch, pid_t pid)
+{
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        for (size_t row = 0; row < tap->n_rows; row++)
+            if (tap->source->rows[row].tid == pid)
+                return true;
+    return false;
+}
+
+/* For programs that were lost where no ring saw it. What they start in turn is not named. */
+static void name_closed(struct audit *audit, const struct tree_usage *usage)
+{
+    for (const struct closed_process *one = usage->closed; one < usage->closed + usage->n_closed;
+         one++) {
+        bool inner = false;
+        for (size_t i = 0; i < usage->n_closed; i++)
+            inner |= usage->closed[i].pid == one->parent;
+        if (!inner && (one->pid == audit->pid || !has_row(audit->watch, one->pid)))
+            add_name(audit, one->name);
+    }
+}
+
+static unsigned flaws_of(const struct watch *watch)
+{
+    unsigned flaws = watch->ledger.flaws;
+    const struct tap *tap;
+    LIST_FOREACH(tap, &watch->ledger.taps, link)
+        flaws |= tap->source->flaws;
+    return flaws;
+}
+
+static void compare(struct audit *audit, const struct tree_usage *usage, uint64_t counted_ns)
+{
+    struct watch *watch = audit->watch;
+    struct figures *most = &audit->most;
+    uint64_t cpu_ns = above(usage->cpu_ns, audit->base.cpu_ns);
+    most->cpu_ns = MAX(most->cpu_ns, cpu_ns);
+    most->system_ns = MAX(most->system_ns, above(usage->system_ns, audit->base.system_ns));
+    most->minor_faults =
+        MAX(most->minor_faults, above(usage->minor_faults, audit->base.minor_faults));
+    most->major_faults =
+        MAX(most->major_faults, above(usage->major_faults, audit->base.major_faults));
+
+    uint64_t missed_ns = above(cpu_ns, above(counted_ns, audit->base_counted_ns));
+    uint64_t excess_ns = above(missed_ns, SLACK_NS + most->system_ns / 4 * 3 +
+                                              audit->switches * SLACK_NS_PER_SWITCH +
+                                              most->minor_faults * SLACK_NS_PER_FAULT);
+    audit->missed_ns = MAX(audit->missed_ns, audit->earlier_ns + missed_ns);
+    audit->missing = excess_ns > audit->excess_ns;
+    audit->excess_ns = MAX(audit->excess_ns, excess_ns);
+    if (audit->missing && !(flaws_of(watch) & (TASK_FLAWS | FLAW_LOST | FLAW_CPU_ADDED))) {
+        watch->ledger.flaws |= FLAW_MISSED_WORK;
+        watch_touch(watch);
+    }
+    audit_tick(audit);
+}
+
+static void take_reading(struct audit *audit, const struct tree_reading *reading)
+{
+    struct watch *watch = audit->watch;
+    const struct tree_usage *usage = &reading->usage;
+    uint64_t counted_ns;
+    watch->ticket.cost_ns += reading->cost_ns;
+    if (reading->result < 0)
+        return;
+    audit->switches += audit->has_base ? above(usage->switches, audit->live_switches) : 0;
+    audit->live_switches = usage->switches;
+    if (read_counters(audit, &counted_ns)) {
+        /* Work before the exec that starts the counters is not the watch's. */
+        bool early = audit->awaits_exec && json_array_size(audit->names) == 0 &&
+                     usage->cpu_ns > audit->base.cpu_ns + counted_ns + SLACK_NS;
+        audit->awaits_exec &= counted_ns == 0;
+        if (reading->bound == USAGE_AT_MOST || early)
+            set_base(audit, reading, counted_ns);
+        else if (audit->has_base)
+            compare(audit, usage, counted_ns);
+    }
+    if (audit->missing || flaws_of(watch) & FLAW_NOT_PERMITTED)
+        name_closed(audit, usage);
+}
+
+static void reading_run(struct task *task)
+{
+    struct audit *audit = CONTAINER_OF(task, struct audit, task);
+    read_tree(audit, &audit->reading);
+}
+
+static void plan_reading(struct audit *audit)
+{
+    uint64_t now = monotonic_ns();
+    uint64_t period = audit->missing ? 0 : MIN((now - audit->start_ns) / AGE_SHARE, PERIOD_MAX_NS);
+    period = MAX(period, MAX(PERIOD_MIN_NS, COST_FACTOR * audit->reading.cost_ns));
+    sd_event_source_set_time(audit->timer, (now + period) / NS_PER_US);
+    sd_event_source_set_enabled(audit->timer, SD_EVENT_ONESHOT);
+}
+
+static void reading_done(struct task *task)
+{
+    struct audit *audit = CONTAINER_OF(task, struct audit, task);
+    struct watch *watch = audit->watch;
+    audit->busy = false;
+    if (!watch) {
+        free(audit);
+        return;
+    }
+    if (!audit->stopped)
+        take_reading(audit, &audit->reading);
+    /* Counts by thread are known only at ticks, so they are checked once, at the end. */
+    if (audit->timer && !audit->stopped && !watch->options.per_thread)
+        plan_reading(audit);
+    bool first = !audit->ready;
+    audit->ready = true;
+    if (first && watch->settling)
+        watch_settle(watch);
+}
+
+/* Only the first, which a request waits for, may go ahead of users' work. */
+static void submit_reading(struct audit *audit)
+{
+    struct scheduler *scheduler = audit->watch->watches->scheduler;
+    audit->reading = (struct tree_reading){
+        .bound = audit->has_base ? USAGE_AT_LEAST : USAGE_AT_MOST, .max_tasks = TASKS_MAX};
+    audit->task = (struct task){.run = reading_run, .done = reading_done};
+    audit->busy = true;
+    if (audit->ready)
+        worker_submit_for(scheduler->user_worker, &audit->task, audit->user.uid);
+    else
+        scheduler_submit(scheduler, &audit->user, &audit->task);
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
+{
+    struct audit *audit = context;
+    if (!audit->busy && !audit->stopped)
+        submit_reading(audit);
+    return 0;
+}
+
+static void on_followed(struct watch *watch)
+{
+    submit_reading(watch->audit);
+}
+
+static void on_found(struct watch *watch, const char *name)
+{
+    struct audit *audit = watch->audit;
+    add_name(audit, name);
+    audit->start_ns = monotonic_ns();
+    if (audit->timer && audit->ready && !audit->busy && !watch->options.per_thread)
+        plan_reading(audit);
+}
+
+static struct audit *audit_new(struct watch *watch)
+{
+    struct audit *audit = malloc(sizeof(*audit));
+    if (audit)
+        *audit = (struct audit){.watch = watch, .user = watch->user, .names = json_array()};
+    return watch->audit = audit;
+}
+
+/* A base is of no use once the counters that went with it have been lost. */
+static bool has_sound_base(const struct audit *audit)
+{
+    return audit->has_base && (audit->own_base || !audit->watch->interrupted);
+}
+
+bool audit_start(struct watch *watch, struct scope *target)
+{
+    struct audit *audit = watch->audit ?: audit_new(watch);
+    if (!audit || audit->started)
+        return !audit || audit->ready;
+    audit->started = true;
+    audit->pid = (pid_t)target->id;
+    audit->birth = target->birth;
+    audit->has_base = has_sound_base(audit);
+    audit->awaits_exec |= watch->options.from_exec;
+    audit->start_ns = monotonic_ns();
+    sd_event_add_time(target->scopes->loop, &audit->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000,
+                      on_timer, audit);
+    audit->lost = lost_new(watch, target, on_followed, on_found);
+    if (!audit->lost)
+        submit_reading(audit);
+    return false;
+}
+
+void audit_tick(struct audit *audit)
+{
+    unsigned flaws = audit->missing ? flaws_of(audit->watch) & TASK_FLAWS : 0;
+    if (!audit->watch->options.per_thread)
+        audit->watch->ledger.short_by |= flaws & -flaws;
+}
+
+void audit_free(struct audit *audit)
+{
+    if (!audit)
+        return;
+    lost_free(audit->lost);
+    sd_event_source_disable_unref(audit->timer);
+    json_decref(audit->names);
+    audit->watch = NULL;
+    if (!audit->busy)
+        free(audit);
+}
+
+void audit_renew(struct audit *audit)
+{
+    if (!audit)
+        return;
+    json_array_clear(audit->names);
+    audit->has_base = audit->missing = false;
+    audit->missed_ns = audit->switches = 0;
+    audit->most = (struct figures){0};
+}
+
+void audit_stop(struct audit *audit)
+{
+    if (!audit || audit->stopped)
+        return;
+    audit->stopped = true;
+    audit->has_base = has_sound_base(audit);
+    lost_finish(audit->lost);
+    audit->last = (struct tree_reading){.bound = USAGE_AT_LEAST, .max_tasks = LAST_TASKS_MAX};
+    read_tree(audit, &audit->last);
+    if (!audit->watch->options.per_thread)
+        take_reading(audit, &audit->last);
+}
+
+void audit_finish(struct audit *audit)
+{
+    /* Counts by thread are known only once they are sent, and none is sent past the last sample. */
+    if (audit && audit->stopped && audit->watch->options.per_thread &&
+        !watch_has_all_samples(audit->watch))
+        take_reading(audit, &audit->last);
+    audit_stop(audit);
+}
+
+void audit_conclude(const struct audit *audit, struct buffer *out)
+{
+    if (!audit || !(audit->watch->ledger.flaws & TASK_FLAWS))
+        return;
+    const struct figures *most = &audit->most;
+    const struct ledger *ledger = &audit->watch->ledger;
+    uint64_t counted_ns = 0;
+    for (size_t e = 0; e < ledger->plan->list.n; e++)
+        counted_ns = MAX(counted_ns, ledger->totals[e].enabled);
+    json_auto_t *fields = json_pack(
+        "{s:O*, s:o*, s:o*}", "lost_programs",
+        json_array_size(audit->names) > 0 ? audit->names : NULL, "missed_cpu_ns",
+        audit->missed_ns > 0 ? json_u64(audit->missed_ns) : NULL, "accounting",
+        audit->has_base
+            ? json_pack("{s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(most->cpu_ns), "counted_cpu_ns",
+                        json_u64(counted_ns), "minor_faults", json_u64(most->minor_faults),
+                        "major_faults", json_u64(most->major_faults))
+            : NULL);
+    if (json_object_size(fields) > 0)
+        json_add_members(out, fields);
+}
+
+static json_t *save_figures(const struct figures *figures)
+{
+    return json_pack("{s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(figures->cpu_ns), "system_ns",
+                     json_u64(figures->system_ns), "minor_faults", json_u64(figures->minor_faults),
+                     "major_faults", json_u64(figures->major_faults));
+}
+
+static uint64_t restore_number(const json_t *saved, const char *key)
+{
+    return MIN(json_get_u64(saved, key), NUMBER_MAX / 4);
+}
+
+static struct figures restore_figures(const json_t *saved)
+{
+    return (struct figures){restore_number(saved, "cpu_ns"), restore_number(saved, "system_ns"),
+                            restore_number(saved, "minor_faults"),
+                            restore_number(saved, "major_faults")};
+}
+
+json_t *audit_save(const struct audit *audit)
+{
+    return json_pack("{s:i, s:o, s:O, s:o*, s:o, s:o, s:o, s:o, s:o, s:b}", "pid", (int)audit->pid,
+                     "birth", json_u64(audit->birth), "names", audit->names, "base",
+                     has_sound_base(audit) ? save_figures(&audit->base) : NULL, "most",
+                     save_figures(&audit->most), "missed_ns", json_u64(audit->missed_ns),
+                     "earlier_ns", json_u64(audit->earlier_ns), "base_counted_ns",
+                     json_u64(audit->base_counted_ns), "switches", json_u64(audit->switches),
+                     "awaits_exec", audit->awaits_exec);
+}
+
+void audit_restore(struct watch *watch, const json_t *saved)
+{
+    struct audit *audit = saved ? audit_new(watch) : NULL;
+    if (!audit)
+        return;
+    audit->pid = (pid_t)MIN(json_get_u64(saved, "pid"), INT_MAX);
+    audit->birth = json_get_u64(saved, "birth");
+    audit->has_base = json_object_get(saved, "base");
+    audit->base = restore_figures(json_object_get(saved, "base"));
+    audit->most = restore_figures(json_object_get(saved, "most"));
+    audit->missed_ns = restore_number(saved, "missed_ns");
+    audit->earlier_ns = restore_number(saved, "earlier_ns");
+    audit->base_counted_ns = restore_number(saved, "base_counted_ns");
+    audit->switches = restore_number(saved, "switches");
+    audit->awaits_exec = json_get_bool(saved, "awaits_exec");
+    const json_t *names = json_object_get(saved, "names");
+    for (size_t i = 0; i < MIN(json_array_size(names), NAMES_MAX); i++)
+        if (json_is_string(json_array_get(names, i)))
+            json_array_append(audit->names, json_array_get(names, i));
+}
