@@ -66,13 +66,15 @@ groups:
           summary: >-
             {{ $labels.event }} on {{ $labels.instance }} is mostly estimated. Count fewer events.
 
-  # These need hpcd-rules.yml. None rests on a job whose counts are incomplete.
+  # These need hpcd-rules.yml. None rests on a job whose counts are incomplete, or whose CPUs are
+  # not known because it has neither an allocation nor a cpuset.
   - name: hpcd-job-alerts
     rules:
       - alert: HpcdJobIdle
         expr: |
           jobid:hpcd_job_cpu_use:ratio_rate5m < 0.05
             and jobid:hpcd_job_complete:min == 1
+            unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
         for: 30m
         labels:
           severity: info
@@ -84,6 +86,7 @@ groups:
           jobid:hpcd_job_node_imbalance:ratio_rate5m > 0.4
             and jobid:hpcd_job_cpu_use:ratio_rate5m >= 0.05
             and jobid:hpcd_job_complete:min == 1
+            unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
         for: 30m
         labels:
           severity: info

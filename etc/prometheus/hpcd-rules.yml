@@ -7,7 +7,12 @@ groups:
       - record: jobid:hpcd_job_events:sum
         expr: sum by (cluster, jobid, event) (hpcd_job_events_total)
       - record: jobid:hpcd_job_cpu_seconds:sum
-        expr: sum by (cluster, jobid) (hpcd_job_event_seconds_total{event="task-clock"})
+        expr: |
+          sum by (cluster, jobid) (
+            hpcd_job_event_seconds_total{event="task-clock"}
+              or hpcd_job_missed_cpu_seconds
+                and ignoring (event) hpcd_job_event_seconds_total{event="task-clock"}
+          )
       - record: jobid:hpcd_job_memory_peak_bytes:max
         expr: max by (cluster, jobid) (hpcd_job_memory_peak_bytes)
       - record: jobid:hpcd_job_complete:min
@@ -40,8 +45,12 @@ groups:
         expr: |
           delta(hpcd_job_event_seconds_total{event="task-clock"}[5m])
             / ignoring (event) instance:hpcd_job_elapsed_seconds:delta5m
+      # A job that was suspended, or had no cgroup, did not leave its CPUs unused.
       - record: instance:hpcd_job_cpu_use:ratio_rate5m
-        expr: instance:hpcd_job_busy_cpus:rate5m / hpcd_job_cpus
+        expr: |
+          instance:hpcd_job_busy_cpus:rate5m / hpcd_job_cpus
+            unless delta(hpcd_job_suspended_seconds[5m]) + delta(hpcd_job_waiting_seconds[5m])
+              > 0.05 * instance:hpcd_job_elapsed_seconds:delta5m
 
       - record: jobid:hpcd_job_events:rate5m
         expr: sum by (cluster, jobid, event) (instance:hpcd_job_events:rate5m)
@@ -50,8 +59,9 @@ groups:
       # In a ratio, a node that lacks either side is left out of both.
       - record: jobid:hpcd_job_cpu_use:ratio_rate5m
         expr: |
-          sum by (cluster, jobid) (instance:hpcd_job_busy_cpus:rate5m and hpcd_job_cpus)
-            / sum by (cluster, jobid) (hpcd_job_cpus and instance:hpcd_job_busy_cpus:rate5m)
+          sum by (cluster, jobid) (
+            instance:hpcd_job_busy_cpus:rate5m and instance:hpcd_job_cpu_use:ratio_rate5m
+          ) / sum by (cluster, jobid) (hpcd_job_cpus and instance:hpcd_job_cpu_use:ratio_rate5m)
       # 0 if all nodes are as busy as the busiest, and towards 1 if that one works alone.
       - record: jobid:hpcd_job_node_imbalance:ratio_rate5m
         expr: |

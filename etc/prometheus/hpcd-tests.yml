@@ -334,6 +334,156 @@ tests:
             exp_annotations:
               summary: Job uneven loads its nodes unevenly. Check how its ranks are placed.
 
+  - name: No job is reported for time that the scheduler took, or for CPUs that were not its own
+    interval: 1m
+    input_series:
+      - series: hpcd_job_running{instance="a", jobid="idle", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="idle", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="idle", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="idle", run="1"}
+        values: 1x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="idle", run="1"}
+        values: 900x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="idle", run="1"}
+        values: 30x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="idle", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="idle", run="1", event="task-clock"}
+        values: 0x40
+      - series: hpcd_job_running{instance="a", jobid="suspended", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="suspended", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="suspended", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="suspended", run="1"}
+        values: 1x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="suspended", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="suspended", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="suspended", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="suspended", run="1", event="task-clock"}
+        values: 0x40
+      - series: hpcd_job_running{instance="a", jobid="waiting", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="waiting", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="waiting", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="waiting", run="1"}
+        values: 1x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="waiting", run="1"}
+        values: 0x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="waiting", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="waiting", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="waiting", run="1", event="task-clock"}
+        values: 0x40
+      - series: hpcd_job_running{instance="a", jobid="unconfined", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="unconfined", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="unconfined", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="unconfined", run="1"}
+        values: 0x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="unconfined", run="1"}
+        values: 0x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="unconfined", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="unconfined", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="unconfined", run="1", event="task-clock"}
+        values: 0+4x40
+      - series: hpcd_job_running{instance="a", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="half-frozen", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="half-frozen", run="1"}
+        values: 0x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="half-frozen", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="half-frozen", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="half-frozen", run="1", event="task-clock"}
+        values: 0+240x40
+      - series: hpcd_job_running{instance="b", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="b", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="b", jobid="half-frozen", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="b", jobid="half-frozen", run="1"}
+        values: 1x40
+      - series: hpcd_job_suspended_seconds{instance="b", jobid="half-frozen", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_waiting_seconds{instance="b", jobid="half-frozen", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="b", jobid="half-frozen", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="b", jobid="half-frozen", run="1", event="task-clock"}
+        values: 0x40
+      - series: hpcd_job_running{instance="a", jobid="lopsided", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="a", jobid="lopsided", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="a", jobid="lopsided", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="a", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_waiting_seconds{instance="a", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="a", jobid="lopsided", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="a", jobid="lopsided", run="1", event="task-clock"}
+        values: 0+240x40
+      - series: hpcd_job_running{instance="b", jobid="lopsided", run="1"}
+        values: 1x40
+      - series: hpcd_job_complete{instance="b", jobid="lopsided", run="1"}
+        values: 1x40
+      - series: hpcd_job_cpus{instance="b", jobid="lopsided", run="1"}
+        values: 4x40
+      - series: hpcd_job_cpus_given{instance="b", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_suspended_seconds{instance="b", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_waiting_seconds{instance="b", jobid="lopsided", run="1"}
+        values: 0x40
+      - series: hpcd_job_elapsed_seconds_total{instance="b", jobid="lopsided", run="1"}
+        values: 0+60x40
+      - series: hpcd_job_event_seconds_total{instance="b", jobid="lopsided", run="1", event="task-clock"}
+        values: 0+30x40
+      - series: hpcd_job_missed_cpu_seconds{instance="a", jobid="unconfined", run="1"}
+        values: 3x40
+    promql_expr_test:
+      - expr: jobid:hpcd_job_cpu_seconds:sum{jobid="unconfined"}
+        eval_time: 40m
+        exp_samples:
+          - labels: jobid:hpcd_job_cpu_seconds:sum{jobid="unconfined"}
+            value: 163
+    alert_rule_test:
+      - alertname: HpcdJobIdle
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {jobid: "idle", severity: info}
+            exp_annotations:
+              summary: Job idle uses under 5% of its CPUs. See hpcctl report --job.
+      - alertname: HpcdJobImbalanced
+        eval_time: 40m
+        exp_alerts: []
+
   - name: Each fault is reported for the node that has it
     interval: 1m
     input_series:

@@ -50,8 +50,10 @@ def test_a_runs_series_are_its_summary_and_a_requeue_gets_its_own(
     daemon.jobs.work(cgroup, 30)
     page = endpoint.wait_for(EVENTS, 30, run="2")
 
-    assert {name: value for name, labels, value in page.samples if labels.get("run") == "1"} | {
-        "hpcd_job_memory_peak_bytes": page.value("hpcd_job_memory_peak_bytes", run="1")
+    peak = summary["usage"]["memory_peak_bytes"]
+    absent = dict.fromkeys(["hpcd_job_memory_peak_bytes", "hpcd_job_memory_peak_exact"])
+    assert absent | {
+        name: value for name, labels, value in page.samples if labels.get("run") == "1"
     } == {
         "hpcd_job_info": 1,
         "hpcd_job_running": 0,
@@ -59,7 +61,11 @@ def test_a_runs_series_are_its_summary_and_a_requeue_gets_its_own(
         "hpcd_job_start_time_seconds": Decimal(summary["start_us"]) / 10**6,
         "hpcd_job_elapsed_seconds_total": Decimal(summary["elapsed_ns"]) / SECOND,
         "hpcd_job_cpus": len(host.parse_cpus(summary["cpus"])),
-        "hpcd_job_memory_peak_bytes": summary["usage"]["memory_peak_bytes"],
+        "hpcd_job_cpus_given": summary["confined"],
+        "hpcd_job_waiting_seconds": Decimal(summary["waiting_ns"]) / SECOND,
+        "hpcd_job_suspended_seconds": 0,
+        "hpcd_job_memory_peak_bytes": peak,
+        "hpcd_job_memory_peak_exact": peak and summary["usage"]["exact"],
         EVENTS: 500,
         "hpcd_job_event_seconds_total": Decimal(summary["totals"]["task-clock"]) / SECOND,
         "hpcd_job_event_coverage_ratio": 1,

@@ -123,7 +123,7 @@ class Prometheus:
         config, nodes = folder / "prometheus.yml", folder / "hpcd-nodes.yml"
         config.write_text(config.read_text().replace("_interval: 30s", "_interval: 500ms"))
         targets = [f"127.0.0.1:{endpoint.port}" for endpoint in endpoints]
-        nodes.write_text(json.dumps([{"targets": targets}]))
+        nodes.write_text(json.dumps([{"targets": targets, "labels": {"cluster": "main"}}]))
         self._port = free_port()
         self._process = rig.spawn(
             "prometheus",

@@ -77,6 +77,7 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
     figures->start_us = watch->start_us;
     figures->elapsed_ns = watch->stream.place.span_ns;
     figures->begun_ns = (int64_t)watch->read_ns - (int64_t)figures->elapsed_ns;
+    figures->complete = ledger->n_slots > 0 && !ledger->flaws && !watch->lame;
     /* Counters that are on and have had no tick stand at a true 0. */
     bool fresh = figures->elapsed_ns == 0 && ledger->n_slots > 0;
     for (size_t e = 0; e < list->n; e++) {
@@ -134,14 +135,18 @@ struct figures *figures_of_job(const struct job *job)
     figures->run = job->run;
     figures->owner = job->owner;
     figures->running = !watch->dormant;
-    figures->complete = ledger->n_slots > 0 && !ledger->flaws && !watch->lame;
-    if (job->n_cgroups > 0) {
-        struct usage usage;
-        job_usage(job, &usage);
-        figures->memory_peak = usage.memory_peak;
-        figures->cpus =
-            (uint32_t)cpuset_count(job->cpus ?: scheduler_online(watch->watches->scheduler));
-    }
+    figures->nodes = job->allocated.nodes;
+    figures->cpus_given = job->allocated.cpus > 0 || job->confined;
+    if (job->n_cgroups > 0 || figures->cpus_given)
+        figures->cpus = (uint32_t)job_count_cpus(job);
+    struct usage usage;
+    figures->usage_exact = job_usage(job, &usage);
+    figures->memory_peak = usage.memory_peak;
+    figures->missed_cpu_ns = watch->missed_cpu_ns;
+    /* The wait for its first cgroup joins the time elapsed only with its first tick. */
+    figures->waiting_ns = MIN(job_waiting_ns(job), figures->elapsed_ns);
+    figures->suspended_ns = job_suspended_ns(job);
+    figures->has_times = job->n_cgroups > 0 && !job->time.unknown;
     /* A total that stands still while it cannot be counted would give a rate of 0. */
     for (size_t e = 0; figures->running && e < figures->n; e++) {
         enum event_kind kind = ledger->plan->list.events[e].kind;
@@ -193,8 +198,18 @@ struct figures *figures_of_summary(const json_t *summary)
     figures->run = json_get_u64(summary, "run");
     figures->owner = owner_restore(summary);
     figures->complete = json_get_bool(summary, "complete");
-    figures->memory_peak = json_get_u64(json_object_get(summary, "usage"), "memory_peak_bytes");
-    if (cpuset_parse(json_get_text(summary, "cpus"), &cpus) == 0)
+    const json_t *usage = json_object_get(summary, "usage");
+    figures->memory_peak = json_get_u64(usage, "memory_peak_bytes");
+    figures->usage_exact = json_get_bool(usage, "exact");
+    figures->missed_cpu_ns = json_get_u64(summary, "missed_cpu_ns");
+    figures->waiting_ns = json_get_u64(summary, "waiting_ns");
+    figures->suspended_ns = json_get_u64(summary, "suspended_ns");
+    figures->has_times = usage && json_is_integer(json_object_get(summary, "waiting_ns"));
+    const json_t *allocated = json_object_get(summary, "allocated");
+    figures->nodes = (uint32_t)json_get_u64(allocated, "nodes");
+    figures->cpus = (uint32_t)json_get_u64(allocated, "cpus");
+    figures->cpus_given = figures->cpus > 0 || json_get_bool(summary, "confined");
+    if (figures->cpus == 0 && cpuset_parse(json_get_text(summary, "cpus"), &cpus) == 0)
         figures->cpus = (uint32_t)cpuset_count(&cpus);
     return figures;
 }

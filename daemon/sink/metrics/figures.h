@@ -31,15 +31,22 @@ struct figures {
     uint64_t start_us;
     uint64_t elapsed_ns;
     int64_t begun_ns; /* monotonic, and below 0 if that was before the boot */
+    bool complete;
 
     const char *job; /* NULL for the node, which has none of the next either */
     const char *labels;
     uint64_t run;
     uid_t owner;
     uint32_t cpus;        /* 0 if unknown */
+    uint32_t nodes;       /* likewise */
     uint64_t memory_peak; /* likewise */
+    uint64_t missed_cpu_ns;
+    uint64_t waiting_ns;
+    uint64_t suspended_ns;
+    bool has_times;  /* those two are known */
+    bool cpus_given; /* they are its allocation or its cpuset, and not merely the node's */
+    bool usage_exact;
     bool running;
-    bool complete;
 
     size_t n;
     struct figure events[];

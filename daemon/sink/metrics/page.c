@@ -94,14 +94,18 @@ static void add_available(struct page *page, const struct entry *entry)
         exposition_end_count(sample(page, figures, f->event), f->available);
 }
 
+static void add_time(struct page *page, const struct entry *entry, uint64_t ns)
+{
+    exposition_end_decimal(sample(page, entry->figures, NULL), entry->at_start ? 0 : ns, NS_PLACES);
+}
+
 static void add_elapsed(struct page *page, const struct entry *entry)
 {
     bool counted = entry->at_start;
     for (size_t e = 0; e < entry->figures->n; e++)
         counted |= entry->figures->events[e].known;
     if (counted)
-        exposition_end_decimal(sample(page, entry->figures, NULL),
-                               entry->at_start ? 0 : entry->figures->elapsed_ns, NS_PLACES);
+        add_time(page, entry, entry->figures->elapsed_ns);
 }
 
 static void add_start(struct page *page, const struct entry *entry)
@@ -144,6 +148,42 @@ static void add_cpus(struct page *page, const struct entry *entry)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->cpus);
 }
 
+static void add_cpus_given(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->cpus > 0)
+        exposition_end_count(sample(page, entry->figures, NULL), entry->figures->cpus_given);
+}
+
+static void add_nodes(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->nodes > 0)
+        exposition_end_count(sample(page, entry->figures, NULL), entry->figures->nodes);
+}
+
+static void add_waiting(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->has_times)
+        add_time(page, entry, entry->figures->waiting_ns);
+}
+
+static void add_suspended(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->has_times)
+        add_time(page, entry, entry->figures->suspended_ns);
+}
+
+static void add_missed(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->missed_cpu_ns > 0)
+        add_time(page, entry, entry->figures->missed_cpu_ns);
+}
+
+static void add_memory_exact(struct page *page, const struct entry *entry)
+{
+    if (entry->figures->memory_peak > 0)
+        exposition_end_count(sample(page, entry->figures, NULL), entry->figures->usage_exact);
+}
+
 static void add_memory(struct page *page, const struct entry *entry)
 {
     if (entry->figures->memory_peak > 0)
@@ -155,6 +195,8 @@ static void add_memory(struct page *page, const struct entry *entry)
 static const struct family families[] = {
     {"hpcd_node_start_time_seconds", add_start, .help = "When the node's counters started from 0."},
     {"hpcd_node_elapsed_seconds_total", add_elapsed, .help = "The time that those counters cover."},
+    {"hpcd_node_complete", add_complete,
+     .help = "0 if some of that time was neither counted nor estimated."},
     {"hpcd_node_events_total", add_totals, BASE_COUNT, "Events on all of the node's CPUs."},
     {"hpcd_node_event_seconds_total", add_totals, BASE_SECONDS, "Events that measure time."},
     {"hpcd_node_event_bytes_total", add_totals, BASE_BYTES, "Events that measure data."},
@@ -169,8 +211,17 @@ static const struct family families[] = {
      .help = "0 if some of the run was neither counted nor estimated."},
     {"hpcd_job_start_time_seconds", add_start, .help = "When the run's counters started from 0."},
     {"hpcd_job_elapsed_seconds_total", add_elapsed, .help = "The time that those counters cover."},
-    {"hpcd_job_cpus", add_cpus, .help = "The CPUs that the run was given on this node."},
+    {"hpcd_job_waiting_seconds", add_waiting,
+     .help = "The time before its first cgroup and after its last."},
+    {"hpcd_job_suspended_seconds", add_suspended, .help = "The time in which it was frozen."},
+    {"hpcd_job_missed_cpu_seconds", add_missed, .help = "CPU time that its counters missed."},
+    {"hpcd_job_cpus", add_cpus,
+     .help = "Its allocation on this node, or else the CPUs that it may run on."},
+    {"hpcd_job_cpus_given", add_cpus_given,
+     .help = "1 if those are an allocation or a cpuset, and 0 if merely the node's."},
+    {"hpcd_job_allocated_nodes", add_nodes, .help = "The nodes that the scheduler gave the job."},
     {"hpcd_job_memory_peak_bytes", add_memory, .help = "The most memory that the run has held."},
+    {"hpcd_job_memory_peak_exact", add_memory_exact, .help = "0 if that is a lower bound."},
     {"hpcd_job_events_total", add_totals, BASE_COUNT, "Events in the run's cgroups."},
     {"hpcd_job_event_seconds_total", add_totals, BASE_SECONDS, "Events that measure time."},
     {"hpcd_job_event_bytes_total", add_totals, BASE_BYTES, "Events that measure data."},
