@@ -1,6 +1,7 @@
 /* hpcctl job start, stop, show, list and history */
 #include "client/cmd/verbs.h"
 #include "client/output.h"
+#include "client/render/usage.h"
 #include "client/session.h"
 #include "util/units.h"
 
@@ -79,12 +80,34 @@ static void labels(const json_t *job, UNUSED bool human, struct buffer *out)
 
 static void cpu_time(const json_t *summary, bool human, struct buffer *out)
 {
-    const json_t *usage = json_object_get(summary, "usage");
-    if (usage && human)
-        buffer_printf(out, "%s%s", json_get_bool(usage, "exact") ? "" : ">=",
-                      label_duration(json_get_u64(usage, "cpu_ns")).text);
-    else if (json_get_bool(usage, "exact"))
-        buffer_add_u64(out, json_get_u64(usage, "cpu_ns"));
+    struct cpu_time time = usage_cpu_time(summary);
+    if (!time.known)
+        buffer_add_text(out, human ? "?" : "");
+    else if (human)
+        buffer_printf(out, "%s%s", time.at_least ? ">=" : "", label_duration(time.ns).text);
+    else
+        buffer_add_u64(out, time.ns);
+}
+
+static void cpu_exact(const json_t *summary, UNUSED bool human, struct buffer *out)
+{
+    struct cpu_time time = usage_cpu_time(summary);
+    buffer_add_text(out, !time.known ? "" : time.at_least ? "false" : "true");
+}
+
+static void allocated_cpus(const json_t *job, bool human, struct buffer *out)
+{
+    render_cell(&(struct column){.name = "cpus"}, json_object_get(job, "allocated"), human, out);
+}
+
+static void allocated_nodes(const json_t *job, bool human, struct buffer *out)
+{
+    render_cell(&(struct column){.name = "nodes"}, json_object_get(job, "allocated"), human, out);
+}
+
+static void incomplete(const json_t *summary, UNUSED bool human, struct buffer *out)
+{
+    render_words(json_object_get(summary, "incomplete"), out);
 }
 
 static int list(const struct args *args, struct error *error)
@@ -98,8 +121,11 @@ static int list(const struct args *args, struct error *error)
         {"start_us", "STARTED", started},
         {"elapsed_ns", NULL, NULL},
         {NULL, "AGE", render_elapsed},
+        {NULL, "CPUS", allocated_cpus},
         {"watch", NULL, NULL},
         {"labels", "LABELS", labels},
+        {"allocated_cpus", NULL, allocated_cpus},
+        {"allocated_nodes", NULL, allocated_nodes},
         {0},
     };
     json_auto_t *result = NULL;
@@ -150,6 +176,12 @@ static int history(const struct args *args, struct error *error)
         {"complete", "COMPLETE", NULL},
         {"watch", NULL, NULL},
         {"labels", "LABELS", labels},
+        {"cpu_exact", NULL, cpu_exact},
+        {"incomplete", NULL, incomplete},
+        {"allocated_cpus", NULL, allocated_cpus},
+        {"allocated_nodes", NULL, allocated_nodes},
+        {"waiting_ns", NULL, NULL},
+        {"suspended_ns", NULL, NULL},
         {0},
     };
     name_job(args);

@@ -8,6 +8,7 @@ void digest_free(struct digest *digest)
     json_decref(digest->totals);
     json_decref(digest->missed_ns);
     json_decref(digest->span_ns);
+    json_decref(digest->reasons);
     *digest = (struct digest){0};
 }
 
@@ -47,6 +48,7 @@ static void start(struct digest *digest, const json_t *header)
     digest->totals = json_object();
     digest->missed_ns = json_object();
     digest->span_ns = json_object();
+    digest->reasons = json_object();
     size_t i;
     const json_t *event;
     json_array_foreach(json_object_get(header, "events"), i, event)
@@ -54,6 +56,27 @@ static void start(struct digest *digest, const json_t *header)
     digest->elapsed_ns = json_get_u64(header, "elapsed_ns");
     add_counts(digest, json_object_get(header, "totals"), json_object_get(header, "coverage"),
                digest->elapsed_ns);
+}
+
+bool digest_has_counts(const json_t *record)
+{
+    const char *name;
+    json_t *count;
+    json_object_foreach(json_object_get(record, "counts"), name, count)
+        if (json_is_integer(count))
+            return true;
+    return false;
+}
+
+bool digest_gap_is_short(const json_t *gap)
+{
+    static const char *const whole[] = {"",     "slow-reader", "slow-disk",
+                                        "late", "throttled",   "offline"};
+    const char *reason = json_get_text(gap, "reason");
+    for (size_t i = 0; i < ARRAY_SIZE(whole); i++)
+        if (streq(reason, whole[i]))
+            return false;
+    return !json_get_bool(gap, "stacks") && !(streq(reason, "restart") && digest_has_counts(gap));
 }
 
 void digest_add(struct digest *digest, const json_t *record)
@@ -65,8 +88,8 @@ void digest_add(struct digest *digest, const json_t *record)
     } else if (streq(type, "sample") || streq(type, "gap")) {
         add_counts(digest, json_object_get(record, "counts"), json_object_get(record, "coverage"),
                    json_get_u64(record, "dt_ns"));
-        digest->paused |=
-            streq(json_get_text(record, "reason"), "paused") && !json_get_bool(record, "stacks");
+        if (digest_gap_is_short(record))
+            json_object_set_new(digest->reasons, json_get_text(record, "reason"), json_true());
         if (record_advances(record, digest->time_us))
             digest->elapsed_ns += json_get_u64(record, "dt_ns");
     }
@@ -96,8 +119,10 @@ json_t *digest_summary(const struct digest *digest, const char *end)
                   json_u64(digest->seq + 1), "time_us", json_u64(digest->time_us), "elapsed_ns",
                   json_u64(digest->elapsed_ns), "totals", digest->totals, "coverage",
                   coverage_of(digest), "end", end, "complete", false, "incomplete", end);
-    if (digest->paused)
-        json_array_append_new(json_object_get(summary, "incomplete"), json_string("paused"));
+    const char *reason;
+    json_t *seen;
+    json_object_foreach(digest->reasons, reason, seen)
+        json_array_append_new(json_object_get(summary, "incomplete"), json_string(reason));
     for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
         json_object_set(summary, inherited[i], json_object_get(digest->header, inherited[i]));
     return summary;

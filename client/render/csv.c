@@ -86,10 +86,11 @@ static void add_remarks(struct buffer *out, const json_t *record)
     json_object_foreach(json_object_get(record, "coverage"), name, value)
         buffer_printf(&text, "%s%s=%g", text.size > 0 ? " " : "", name, json_number_value(value));
     add_built(out, &text);
-    csv_add_text(out, json_get_string(record, "reason") ?: json_get_text(record, "end"));
-    size_t i;
-    json_array_foreach(json_object_get(record, "incomplete"), i, value)
-        buffer_printf(&text, "%s%s", i > 0 ? " " : "", json_string_value(value) ?: "");
+    buffer_add_text(&text, json_get_string(record, "reason") ?: json_get_text(record, "end"));
+    if (json_get_string(record, "signal"))
+        buffer_printf(&text, " %s", json_get_text(record, "signal"));
+    add_built(out, &text);
+    render_words(json_object_get(record, "incomplete"), &text);
     add_built(out, &text);
 }
 
@@ -107,7 +108,8 @@ static void record(struct renderer *renderer, const json_t *record)
     }
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
     render_interval_change(renderer, record, &renderer->notes);
-    if (!counts || json_object_get(record, "region"))
+    bool suspended = streq(json_get_text(record, "type"), "suspended");
+    if ((!counts && !suspended) || json_object_get(record, "region"))
         return;
 
     AUTO_BUFFER struct buffer target = {0};

@@ -4,6 +4,7 @@
  * whatever tells rows apart is a tag, a record's seq fills the nanoseconds that time_us leaves
  * free, and each name that a user chose has a prefix for its kind. */
 #include "client/render/render.h"
+#include "client/render/usage.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -168,37 +169,56 @@ static void add_counts(struct point *point, const json_t *part)
     add_string(point, "", "unknown", buffer_text(&unknown));
 }
 
+static void add_list(struct point *point, const char *key, const json_t *record)
+{
+    AUTO_BUFFER struct buffer words = {0};
+    render_words(json_object_get(record, key), &words);
+    add_string(point, "", key, buffer_text(&words));
+}
+
+static void add_members(struct point *point, const char *prefix, json_t *object)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(object, key, value)
+        add_field(point, prefix, key, value);
+}
+
 /* What only headers and summaries have. */
 static void add_description(struct point *point, const json_t *record)
 {
     size_t i;
     json_t *item;
     json_array_foreach(json_object_get(record, "events"), i, item) {
-        const char *name = json_get_text(item, "name");
+        const char *name = json_get_text(item, "name"), *mode = json_get_text(item, "mode");
         add_string(point, "unit.", name, json_get_text(item, "unit"));
+        add_string(point, "mode.", name, streq(mode, "all") ? "" : mode);
         add_string(point, "unavailable.", name, json_get_text(item, "unavailable"));
     }
-    AUTO_BUFFER struct buffer flaws = {0};
-    json_array_foreach(json_object_get(record, "incomplete"), i, item)
-        buffer_printf(&flaws, "%s%s", i > 0 ? " " : "", json_string_value(item) ?: "");
-    add_string(point, "", "incomplete", buffer_text(&flaws));
-    const char *key;
+    add_list(point, "lost_programs", record);
     json_t *usage = json_object_get(record, "usage");
-    json_object_foreach(usage, key, item)
-        add_field(point, "usage.", key, item);
-    json_object_foreach(json_object_get(usage, "pressure"), key, item)
-        add_field(point, "usage.pressure.", key, item);
-    json_object_foreach(json_object_get(record, "cost"), key, item)
-        add_field(point, "cost.", key, item);
+    add_members(point, "usage.", usage);
+    add_members(point, "usage.pressure.", json_object_get(usage, "pressure"));
+    add_members(point, "allocated.", json_object_get(record, "allocated"));
+    add_members(point, "accounting.", json_object_get(record, "accounting"));
+    add_members(point, "cost.", json_object_get(record, "cost"));
+    struct cpu_time time = usage_cpu_time(record);
+    if (usage && time.known) {
+        add_key(point, "", "cpu_ns");
+        buffer_printf(point->out, "%jui", (uintmax_t)MIN(time.ns, INT64_MAX));
+        add_field(point, "", "cpu_exact", json_boolean(!time.at_least));
+    }
 }
 
 static void add_point(struct renderer *renderer, const char *measurement, const json_t *record,
                       const json_t *part, uint64_t index)
 {
     static const char *const members[] = {
-        "elapsed_ns", "interval_ns", "asked_ns",      "cpus",   "uid",      "owner",
-        "end",        "complete",    "missed_ticks",  "calls",  "open",     "threads",
-        "wall_ns",    "max_wall_ns", "missed_cpu_ns", "cpu_ns", "filtered", "cores",
+        "elapsed_ns",  "interval_ns", "asked_ns",      "cpus",       "uid",          "owner",
+        "end",         "complete",    "missed_ticks",  "calls",      "open",         "threads",
+        "wall_ns",     "max_wall_ns", "missed_cpu_ns", "cpu_ns",     "filtered",     "cores",
+        "confined",    "affinity",    "counted_cpus",  "waiting_ns", "suspended_ns", "mixed_slices",
+        "exit_status", "signal",      "core_dumped",
     };
     struct point point = {
         .renderer = renderer,
@@ -212,13 +232,16 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
     add_tags(&point, record, part);
     add_key(&point, "", "seq");
     buffer_printf(point.out, "%jui", (uintmax_t)seq);
-    /* A gap on some CPUs overlaps the samples, and must not add to their time. */
-    add_field(&point, "", json_object_get(part, "cpus") ? "overlap_ns" : "dt_ns",
-              json_object_get(part, "dt_ns"));
+    /* A gap on some CPUs and a suspension overlap the samples, and must not add to their time. */
+    bool overlaps =
+        json_object_get(part, "cpus") || streq(json_get_text(part, "type"), "suspended");
+    add_field(&point, "", overlaps ? "overlap_ns" : "dt_ns", json_object_get(part, "dt_ns"));
     for (size_t i = 0; i < ARRAY_SIZE(members); i++)
         add_field(&point, "", members[i], json_object_get(part, members[i]));
     add_counts(&point, part);
     add_description(&point, part);
+    /* What a summary lacks, its steps or regions lack too. */
+    add_list(&point, json_object_get(part, "region") ? "regions_incomplete" : "incomplete", record);
     buffer_printf(point.out, " %ju\n",
                   (uintmax_t)(json_get_u64(record, "time_us") * NS_PER_US + (seq + index) % 1000));
 }
@@ -240,6 +263,14 @@ static void add_summary(struct renderer *renderer, const json_t *record)
     const json_t *name;
     json_array_foreach(json_object_get(record, "unfiltered"), i, name)
         json_object_del(summary, json_string_value(name));
+    /* Older summaries have an inexact 0 for what was never read, and "at least 0" says nothing. */
+    json_t *usage = json_copy(json_object_get(summary, "usage"));
+    for (const char *const *key = (const char *const[]){"cpu_ns", "user_ns", "system_ns", NULL};
+         *key; key++)
+        if (!json_get_bool(usage, "exact") && json_get_u64(usage, *key) == 0)
+            json_object_del(usage, *key);
+    if (usage)
+        json_object_set_new(summary, "usage", usage);
     if (json_object_get(record, "original"))
         json_object_set(summary, "filtered", json_true());
     renderer->out.failed |= !summary;
@@ -252,8 +283,13 @@ static void add_summary(struct renderer *renderer, const json_t *record)
 static void record(struct renderer *renderer, const json_t *record)
 {
     static const char *const measurements[][2] = {
-        {"sample", "hpcd"},        {"gap", "hpcd"},           {"step", "hpcd_step"},
-        {"region", "hpcd_region"}, {"header", "hpcd_header"}, {"interval", "hpcd_interval"},
+        {"sample", "hpcd"},
+        {"gap", "hpcd"},
+        {"step", "hpcd_step"},
+        {"region", "hpcd_region"},
+        {"header", "hpcd_header"},
+        {"interval", "hpcd_interval"},
+        {"suspended", "hpcd_suspended"},
     };
     const char *type = json_get_text(record, "type");
     if (streq(type, "header")) {

@@ -4,6 +4,7 @@
 
 #include "client/render/pcm_columns.h"
 #include "client/render/render.h"
+#include "client/render/usage.h"
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -155,11 +156,16 @@ static void add_row(struct renderer *renderer, const json_t *record)
 
 static void add_conclusion(struct renderer *renderer, const json_t *summary)
 {
-    const char *name;
-    json_t *part;
-    json_object_foreach(json_object_get(summary, "coverage"), name, part) {
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(renderer->header, "events"), i, event) {
+        const char *name = json_get_text(event, "name");
+        const json_t *part = json_object_get(json_object_get(summary, "coverage"), name);
+        if (!part)
+            continue;
         text_add_printable(&renderer->notes, name);
-        buffer_printf(&renderer->notes, " is an estimate, from %d%% of the time\n",
+        buffer_printf(&renderer->notes, " is %s, from %d%% of the time\n",
+                      usage_is_short(summary, event) ? "a lower bound" : "an estimate",
                       (int)whole_part(json_number_value(part) * 100, 100));
     }
     render_flaws(summary, &renderer->notes);
@@ -173,6 +179,7 @@ static void record(struct renderer *renderer, const json_t *record)
     if (!renderer->state || renderer->out.failed)
         return;
     render_interval_change(renderer, record, &renderer->notes);
+    render_suspension(record, &renderer->notes);
     if (streq(type, "sample") || streq(type, "gap"))
         add_row(renderer, record);
     if (streq(type, "header") || streq(type, "summary"))

@@ -34,10 +34,7 @@ static void add_row(struct buffer *out, const json_t *record, const json_t *regi
     add_pairs(out, json_object_get(region, "coverage"));
 
     buffer_clear(&text);
-    size_t i;
-    const json_t *flaw;
-    json_array_foreach(json_object_get(record, "regions_incomplete"), i, flaw)
-        buffer_printf(&text, "%s%s", i > 0 ? " " : "", json_string_value(flaw) ?: "");
+    render_words(json_object_get(record, "regions_incomplete"), &text);
     csv_add_text(out, buffer_text(&text));
     csv_end_row(out);
 }

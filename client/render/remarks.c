@@ -1,5 +1,7 @@
 /* What qualifies a stream's numbers, in words: its gaps, its pauses, and why it is incomplete. */
+#include "client/lib/digest.h"
 #include "client/render/render.h"
+#include "client/render/usage.h"
 #include "proto/record.h"
 #include "util/clock.h"
 #include "util/text.h"
@@ -11,7 +13,13 @@ static const struct {
 } flaws[] = {
     {"attach-race", "tasks were starting faster than counters could be attached, so some may be "
                     "missing; use 'hpcctl run', or watch the cgroup"},
-    {"not-permitted", "some descendants are privileged or another user's, and were left out"},
+    {"not-permitted",
+     "some descendants are privileged, unreadable or another user's, and were left out"},
+    {"lost-program",
+     "a set-uid or unreadable program was run, and the kernel stopped its counters"},
+    {"missed-work", "the kernel accounts for more CPU time than was counted"},
+    {"disturbed", "a hardware counter gave an impossible reading, as when another tool resets it, "
+                  "and that stretch was left out"},
     {"privileged-exec", "the process ran a set-uid or privileged program, and the kernel stopped "
                         "its counters; an admin can watch its cgroup instead"},
     {"not-scheduled", "at times an event got no hardware counter; count fewer events, or use a "
@@ -34,6 +42,10 @@ static const struct {
     {"lost-switches",
      "threads switched or were born faster than hpcd could follow, so some of their "
      "counts are missing; count without --per-thread"},
+    {"mixed-slices", "the kernel did not report some context switches, so the time slices after "
+                     "them were left out; count without --per-thread"},
+    {"withdrawn",
+     "the cgroup passed to another owner, so the last stretch before that was left out"},
     {"disconnected", "the connection to hpcd was lost; these are the counts up to then"},
     {"unsubscribed", "the watch goes on; these are its counts so far"},
 };
@@ -46,9 +58,51 @@ static void add_line(struct buffer *out, struct buffer *raw)
     buffer_clear(raw);
 }
 
+/* What a pid watch knows of the work that it lost. */
+static void add_losses(const json_t *summary, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const json_t *programs = json_object_get(summary, "lost_programs"), *program;
+    uint64_t missed_ns =
+        json_object_get(summary, "pid") ? json_get_u64(summary, "missed_cpu_ns") : 0;
+    if (missed_ns > 0)
+        buffer_printf(&text, "not counted: at least %s of CPU time",
+                      label_duration(missed_ns).text);
+    size_t i;
+    json_array_foreach(programs, i, program)
+        buffer_printf(&text, "%s%s",
+                      i > 0           ? ", "
+                      : missed_ns > 0 ? ", in "
+                                      : "not counted: some of ",
+                      json_string_value(program) ?: "");
+    if (text.size > 0)
+        add_line(out, &text);
+
+    const json_t *accounting = json_object_get(summary, "accounting");
+    if (!accounting)
+        return;
+    bool has_switches = json_is_integer(json_object_get(accounting, "context_switches"));
+    buffer_printf(&text,
+                  "by the kernel's accounting, all its processes took at least %s of CPU time%s %s "
+                  "page faults",
+                  label_duration(json_get_u64(accounting, "cpu_ns")).text,
+                  has_switches ? "," : " and",
+                  label_exact(json_get_u64(accounting, "minor_faults") +
+                              json_get_u64(accounting, "major_faults"))
+                      .text);
+    if (has_switches)
+        buffer_printf(&text, " and %s context switches",
+                      label_exact(json_get_u64(accounting, "context_switches")).text);
+    add_line(out, &text);
+}
+
 void render_flaws(const json_t *summary, struct buffer *out)
 {
     AUTO_BUFFER struct buffer text = {0};
+    uint64_t missed_ns =
+        json_object_get(summary, "pid") ? 0 : json_get_u64(summary, "missed_cpu_ns");
+    bool late = usage_has_reason(summary, "late-attach"),
+         missed = usage_has_reason(summary, "missed-work");
     size_t i;
     const json_t *flaw;
     json_array_foreach(json_object_get(summary, "incomplete"), i, flaw) {
@@ -56,17 +110,19 @@ void render_flaws(const json_t *summary, struct buffer *out)
         for (size_t f = 0; f < ARRAY_SIZE(flaws); f++)
             phrase = streq(flaws[f].name, name) ? flaws[f].text : phrase;
         buffer_printf(&text, "incomplete: %s", phrase);
-        if (streq(name, "late-attach") && json_get_u64(summary, "missed_cpu_ns"))
-            buffer_printf(&text, ", for %s of CPU time",
-                          label_duration(json_get_u64(summary, "missed_cpu_ns")).text);
+        if (missed_ns > 0 && streq(name, missed ? "missed-work" : "late-attach"))
+            buffer_printf(&text,
+                          !missed ? ", for %s of CPU time"
+                          : late  ? "; %s were missed in all"
+                                  : ", by %s",
+                          label_duration(missed_ns).text);
         add_line(out, &text);
     }
-    uint64_t mixed = json_get_u64(summary, "mixed_slices");
-    if (mixed > 0)
-        buffer_printf(out,
-                      "counts may be too high: the kernel left out the context switch before %s "
-                      "of the threads' time slices; count without --per-thread\n",
-                      label_exact(mixed).text);
+    add_losses(summary, out);
+    /* Older daemons kept such slices, and called the summary complete. */
+    if (json_get_u64(summary, "mixed_slices") > 0 && !usage_has_reason(summary, "mixed-slices"))
+        buffer_add_text(out, "counts may be too high: some of the threads' time slices hold "
+                             "another task's counts\n");
 }
 
 static bool is_unknown_in_a_region(const json_t *summary, const char *event)
@@ -111,7 +167,8 @@ void render_region_notes(const json_t *summary, struct buffer *out)
         const char *reason = json_string_value(item) ?: "";
         for (size_t known = 0; known < ARRAY_SIZE(reasons); known++)
             reason = streq(reason, reasons[known][0]) ? reasons[known][1] : reason;
-        buffer_printf(&text, "the regions are incomplete: %s", reason);
+        buffer_printf(&text, "the regions are incomplete: %s; their figures are lower bounds",
+                      reason);
         add_line(out, &text);
     }
 }
@@ -196,6 +253,8 @@ static void note_gap(const json_t *gap, struct buffer *out)
         render_cpus(json_get_text(gap, "cpus"), &text);
     }
     buffer_printf(&text, " (%s)", json_get_text(gap, "reason"));
+    if (json_get_u64(gap, "dt_ns") > 0 && digest_gap_is_short(gap) && digest_has_counts(gap))
+        buffer_add_text(&text, "; its counts are lower bounds");
     add_line(out, &text);
 }
 
@@ -217,22 +276,76 @@ bool render_advance(struct renderer *renderer, const json_t *record, struct buff
     return advances;
 }
 
-bool render_usage(const json_t *summary, struct buffer *out)
+void render_suspension(const json_t *record, struct buffer *out)
 {
-    const json_t *usage = json_object_get(summary, "usage");
+    if (streq(json_get_text(record, "type"), "suspended"))
+        buffer_printf(out, "it has been suspended for the last %s\n",
+                      label_duration(json_get_u64(record, "dt_ns")).text);
+}
+
+/* The share is of the time in which the job could run, so what it used before that is left out. */
+static void add_share(const json_t *summary, struct cpu_time time, struct buffer *out)
+{
     struct cpuset cpus;
-    if (!usage || cpuset_parse(json_get_text(summary, "cpus"), &cpus) < 0)
-        return false;
-    const char *bound = json_get_bool(usage, "exact") ? "" : "at least ";
-    /* The cgroup's account also has what came before the time that has elapsed. */
-    uint64_t used_ns = json_get_u64(usage, "cpu_ns");
-    used_ns -= MIN(json_get_u64(summary, "missed_cpu_ns"), used_ns);
-    double given_ns = (double)cpuset_count(&cpus) * (double)json_get_u64(summary, "elapsed_ns");
-    buffer_printf(out, "CPU time %s%s, %.0f%% of ", bound, label_duration(used_ns).text,
-                  100 * (double)used_ns / MAX(given_ns, 1));
+    uint64_t active_ns = usage_active_ns(summary);
+    if (active_ns == 0 || cpuset_parse(json_get_text(summary, "cpus"), &cpus) < 0)
+        return;
+    uint64_t used_ns = time.ns - MIN(json_get_u64(summary, "missed_cpu_ns"), time.ns);
+    size_t given = usage_cpus_given(summary);
+    buffer_printf(out, ", %s%.0f%% of ",
+                  time.at_least || usage_has_reason(summary, "missed-work") ? "at least " : "",
+                  100 * (double)used_ns / (double)active_ns /
+                      (double)MAX(given ?: cpuset_count(&cpus), 1));
+    if (json_get_u64(json_object_get(summary, "allocated"), "cpus") > 0) {
+        buffer_printf(out, "the %zu CPU%s allocated", given, given == 1 ? "" : "s");
+        return;
+    }
     render_cpus(json_get_text(summary, "cpus"), out);
+    buffer_add_text(out, given > 0 ? "" : " (the whole node: it has no allocation or cpuset)");
+}
+
+static void add_use(const json_t *summary, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const json_t *usage = json_object_get(summary, "usage");
+    struct cpu_time time = usage_cpu_time(summary);
+    buffer_printf(&text, "CPU time %s%s", time.known && time.at_least ? "at least " : "",
+                  time.known ? label_duration(time.ns).text
+                             : "unknown: its cgroup went before it could be read");
+    if (time.known)
+        add_share(summary, time, &text);
     if (json_get_u64(usage, "memory_peak_bytes"))
-        buffer_printf(out, "; peak memory %s%s", bound,
+        buffer_printf(&text, "; peak memory %s%s", json_get_bool(usage, "exact") ? "" : "at least ",
                       label_size(json_get_u64(usage, "memory_peak_bytes")).text);
-    return true;
+    add_line(out, &text);
+    uint64_t missed_ns = json_get_u64(summary, "missed_cpu_ns");
+    if (time.known && time.from_usage)
+        buffer_add_text(out, "that CPU time is its cgroup's own accounting\n");
+    else if (time.known && missed_ns > 0)
+        buffer_printf(out, "that CPU time includes the %s that the counters missed\n",
+                      label_duration(missed_ns).text);
+}
+
+void render_usage(const json_t *summary, struct buffer *out)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const json_t *usage = json_object_get(summary, "usage");
+    if (usage)
+        add_use(summary, out);
+    uint64_t waiting_ns = json_get_u64(summary, "waiting_ns");
+    uint64_t suspended_ns = json_get_u64(summary, "suspended_ns");
+    /* Every job waits a moment for its cgroup. */
+    bool waited = waiting_ns > json_get_u64(summary, "elapsed_ns") / 100;
+    if (usage && (waited || suspended_ns > 0)) {
+        buffer_add_text(&text, "its use of CPUs leaves out ");
+        if (suspended_ns > 0)
+            buffer_printf(&text, "%s suspended%s", label_duration(suspended_ns).text,
+                          waited ? " and " : "");
+        if (waited)
+            buffer_printf(&text, "%s with no cgroup", label_duration(waiting_ns).text);
+        add_line(out, &text);
+    }
+    uint64_t nodes = json_get_u64(json_object_get(summary, "allocated"), "nodes");
+    if (nodes > 1)
+        buffer_printf(out, "these figures are of one of its %ju nodes\n", (uintmax_t)nodes);
 }

@@ -34,6 +34,14 @@ void render_cell(const struct column *column, const json_t *item, bool human, st
         json_add(out, value);
 }
 
+void render_words(const json_t *words, struct buffer *out)
+{
+    size_t i;
+    const json_t *word;
+    json_array_foreach(words, i, word)
+        buffer_printf(out, "%s%s", i > 0 ? " " : "", json_string_value(word) ?: "");
+}
+
 void render_target(const json_t *record, bool human, struct buffer *out)
 {
     char separator = human ? ' ' : ':';
@@ -100,6 +108,17 @@ void render_unavailable(const json_t *header, struct buffer *out)
                              "'hpcctl events --explain'\n");
 }
 
+bool render_is_user_mode(const json_t *header)
+{
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        if (streq(json_get_text(event, "mode"), "user") &&
+            !strchr(json_get_text(event, "name"), ':'))
+            return true;
+    return false;
+}
+
 void render_scales(const json_t *header, struct buffer *out)
 {
     size_t i;
@@ -113,6 +132,8 @@ void render_scales(const json_t *header, struct buffer *out)
         text_add_printable(out, json_get_text(event, "unit"));
         buffer_add_text(out, "\n");
     }
+    if (render_is_user_mode(header))
+        buffer_add_text(out, "counting in user mode only\n");
 }
 
 void render_cpus(const char *list, struct buffer *out)

@@ -61,6 +61,8 @@ const struct format *format_find(const char *name);
 
 /* What the formats share. Text comes unescaped. */
 void render_cell(const struct column *column, const json_t *item, bool human, struct buffer *out);
+/* An array of strings, with a space between them. */
+void render_words(const json_t *words, struct buffer *out);
 /* "pid 4242" for people and "pid:4242" for programs. */
 void render_target(const json_t *record, bool human, struct buffer *out);
 /* Cells for what a header says. */
@@ -69,9 +71,11 @@ void render_elapsed(const json_t *header, bool human, struct buffer *out);
 void render_events(const json_t *header, bool human, struct buffer *out);
 /* "unavailable: a, b (the reason)", a line for each reason; and one if a group had to be split. */
 void render_unavailable(const json_t *header, struct buffer *out);
-/* A line for each event whose counts must be multiplied to give its unit. */
+/* A line for each event whose counts must be multiplied to give its unit, and one if events that
+ * were given no mode are counted in user mode only. */
 void render_scales(const json_t *header, struct buffer *out);
-/* "incomplete: why", a line for each reason. */
+bool render_is_user_mode(const json_t *header);
+/* "incomplete: why", a line for each reason; and what a pid watch knows of the work it lost. */
 void render_flaws(const json_t *summary, struct buffer *out);
 /* A line for each reason why a summary's regions are short, and each event that they lack. */
 void render_region_notes(const json_t *summary, struct buffer *out);
@@ -85,8 +89,10 @@ void render_cost(const json_t *cost, struct buffer *out);
 bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out);
 /* "CPU 3" or "CPUs 0-3". */
 void render_cpus(const char *list, struct buffer *out);
-/* A job's CPU time against its CPUs, and its memory. False if its summary does not have those. */
-bool render_usage(const json_t *summary, struct buffer *out);
+/* A line, if the record is of a stretch in which the job was suspended. */
+void render_suspension(const json_t *record, struct buffer *out);
+/* Lines on a job's CPU time against its CPUs, and its memory, if its summary has those. */
+void render_usage(const json_t *summary, struct buffer *out);
 /* `time_us` as local time for people, and as it is for programs. */
 void render_time(uint64_t time_us, bool human, struct buffer *out);
 

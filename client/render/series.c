@@ -2,9 +2,10 @@
 
 #include <stdio.h>
 
+#include "client/render/usage.h"
 #include "util/clock.h"
 
-static struct series from_event(const json_t *event)
+static struct series from_event(const json_t *event, const json_t *record)
 {
     const char *unit = json_get_text(event, "unit");
     struct series series = {
@@ -12,6 +13,7 @@ static struct series from_event(const json_t *event)
         .unit = streq(unit, "count") ? "" : unit,
         .scale = json_number_value(json_object_get(event, "scale")) ?: 1,
         .unavailable = json_get_string(event, "unavailable"),
+        .is_short = usage_is_short(record, event),
     };
     series.kind = streq(unit, "ns")                   ? SERIES_TIME
                   : *series.unit || series.scale != 1 ? SERIES_QUANTITY
@@ -36,8 +38,10 @@ static void add_metric(struct series_list *list, const char *name, const json_t 
         .scale = 1,
         .inputs = json_object_get(formula, "inputs"),
     };
-    for (const struct series *s = list->items; s < list->items + list->n; s++)
+    for (const struct series *s = list->items; s < list->items + list->n; s++) {
         metric.unavailable |= s->unavailable && series_has_input(&metric, s->name);
+        metric.is_short |= s->is_short && series_has_input(&metric, s->name);
+    }
     list->items[list->n++] = metric;
 }
 
@@ -51,7 +55,7 @@ int series_list_make(const json_t *header, const json_t *record, struct series_l
     if (!list->items)
         return -ENOMEM;
     json_array_foreach(events, i, item)
-        list->items[list->n++] = from_event(item);
+        list->items[list->n++] = from_event(item, record);
     json_array_foreach(formulas, i, item)
         add_metric(list, json_get_text(item, "name"), item);
     const char *name;
@@ -92,6 +96,14 @@ bool series_is_estimate(const struct series *series, const json_t *record)
         if (json_object_get(coverage, json_string_value(json_array_get(series->inputs, i)) ?: ""))
             return true;
     return !series->inputs && json_object_size(coverage) > 0;
+}
+
+const char *series_mark(const struct series *series, const json_t *record)
+{
+    bool is_short = series->is_short && json_object_get(record, "totals");
+    if (is_short && series->kind != SERIES_METRIC)
+        return ">=";
+    return is_short || series_is_estimate(series, record) ? "~" : "";
 }
 
 /* GHz and MiB/s have one already, and a percentage takes none. */

@@ -17,6 +17,7 @@ struct series {
     double scale;
     const json_t *inputs; /* of a metric; NULL if the header does not say */
     bool unavailable;     /* it is, or one of its inputs is */
+    bool is_short;        /* likewise: the summary's total lacks some counts */
 };
 
 struct series_list {
@@ -32,6 +33,8 @@ void series_list_free(struct series_list *list);
 /* NULL if it does not apply to the record, and JSON's null if it is unknown. */
 const json_t *series_value(const struct series *series, const json_t *record);
 bool series_is_estimate(const struct series *series, const json_t *record);
+/* What stands before the number: ">=" for a lower bound, "~" for an estimate, or nothing. */
+const char *series_mark(const struct series *series, const json_t *record);
 bool series_has_input(const struct series *metric, const char *name);
 
 /* These take a record in which the value is a number. */

@@ -11,8 +11,8 @@ static struct label cell_of(const struct series *series, const json_t *step)
 {
     struct label label = {"?"};
     if (json_is_number(series_value(series, step)))
-        snprintf(label.text, sizeof(label.text), "%s%.46s",
-                 series_is_estimate(series, step) ? "~" : "", series_total(series, step).text);
+        snprintf(label.text, sizeof(label.text), "%s%.45s", series_mark(series, step),
+                 series_total(series, step).text);
     return label;
 }
 

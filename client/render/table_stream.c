@@ -125,17 +125,6 @@ static void add_row(struct renderer *renderer, const json_t *record)
         (layout.fits ? add_columns : add_list)(renderer, &layout, record);
 }
 
-static bool user_mode_only(const json_t *header)
-{
-    size_t i;
-    const json_t *event;
-    json_array_foreach(json_object_get(header, "events"), i, event)
-        if (streq(json_get_text(event, "mode"), "user") &&
-            !strchr(json_get_text(event, "name"), ':'))
-            return true;
-    return false;
-}
-
 static void add_heading(struct renderer *renderer, const json_t *header)
 {
     AUTO_BUFFER struct buffer raw = {0}, lines = {0};
@@ -148,7 +137,7 @@ static void add_heading(struct renderer *renderer, const json_t *header)
         buffer_printf(&raw, ", every %s", label_interval(json_get_u64(header, "interval_ns")).text);
     if (json_get_string(header, "job") && json_is_false(json_object_get(header, "attached")))
         buffer_add_text(&raw, ", once it has a cgroup");
-    if (user_mode_only(header))
+    if (render_is_user_mode(header))
         buffer_add_text(&raw, ", in user mode");
     text_add_printable(&lines, buffer_text(&raw));
     buffer_add_text(&lines, "\n");
@@ -170,6 +159,7 @@ void table_record(struct renderer *renderer, const json_t *record)
         add_row(renderer, record);
     AUTO_BUFFER struct buffer remarks = {0};
     render_interval_change(renderer, record, &remarks);
+    render_suspension(record, &remarks);
     if (!streq(type, "sample") && !streq(type, "gap")) {
         table_add_wrapped(renderer, buffer_text(&remarks));
         return;

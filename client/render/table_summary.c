@@ -21,6 +21,7 @@ static const struct phrase endings[] = {
     {"reboot", "was counted until the node went down, for"},
     {"shutdown", "was counted until hpcd stopped, for"},
     {"log-quota", "was counted until your share of the log ran out, for"},
+    {"withdrawn", "was counted until the right to count it was withdrawn, for"},
     {NULL, "was counted for"},
 };
 
@@ -66,7 +67,10 @@ static void describe(const struct series *series, const json_t *summary,
                                        : "");
         return;
     }
-    snprintf(line->total.text, sizeof(line->total.text), "%s%.46s", metric && estimate ? "~" : "",
+    snprintf(line->total.text, sizeof(line->total.text), "%s%.38s",
+             metric             ? series_mark(series, summary)
+             : series->is_short ? "at least "
+                                : "",
              series_total(series, summary).text);
     if (metric)
         return;
@@ -195,6 +199,8 @@ static void add_balance(struct renderer *renderer, const json_t *summary)
     size_t i, compared = 0;
     double total = 0;
     json_array_foreach(rows, i, row) {
+        if (json_is_null(json_object_get(json_object_get(row, "counts"), name)))
+            return;
         total += row_count(row, name);
         /* A scheduler's own helper runs anywhere until the cpuset is set. That is no imbalance. */
         if (!cpuset_has(&given, (int)json_get_u64(row, "cpu")))
@@ -218,20 +224,35 @@ static void add_balance(struct renderer *renderer, const json_t *summary)
 static void add_usage(struct renderer *renderer, const json_t *summary)
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (!render_usage(summary, &text))
-        return;
-    add_sentence(renderer, &text);
+    render_usage(summary, &text);
+    table_add_wrapped(renderer, buffer_text(&text));
     add_balance(renderer, summary);
+}
+
+static void add_ending(struct renderer *renderer, const json_t *summary)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    render_target(summary, true, &text);
+    if (json_get_string(summary, "signal"))
+        buffer_printf(&text, " was killed by %s%s after", json_get_text(summary, "signal"),
+                      json_get_bool(summary, "core_dumped") ? " (core dumped)" : "");
+    else
+        buffer_printf(&text, " %s", phrase_for(endings, json_get_text(summary, "end")));
+    buffer_printf(&text, " %s", label_duration(json_get_u64(summary, "elapsed_ns")).text);
+    if (json_get_u64(summary, "exit_status") > 0)
+        buffer_printf(&text, ", with status %ju", (uintmax_t)json_get_u64(summary, "exit_status"));
+    if (json_get_string(summary, "counted_cpus")) {
+        buffer_add_text(&text, ", counting only ");
+        render_cpus(json_get_text(summary, "counted_cpus"), &text);
+    }
+    add_sentence(renderer, &text);
 }
 
 void table_summary(struct renderer *renderer, const json_t *summary)
 {
     AUTO_BUFFER struct buffer text = {0};
     buffer_add_text(&renderer->out, renderer->header ? "\n" : "");
-    render_target(summary, true, &text);
-    buffer_printf(&text, " %s %s", phrase_for(endings, json_get_text(summary, "end")),
-                  label_duration(json_get_u64(summary, "elapsed_ns")).text);
-    add_sentence(renderer, &text);
+    add_ending(renderer, summary);
     if (json_object_get(summary, "labels"))
         add_job_identity(renderer, summary);
     add_totals(renderer, summary);

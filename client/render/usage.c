@@ -1,5 +1,15 @@
 #include "client/render/usage.h"
 
+bool usage_has_reason(const json_t *summary, const char *reason)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(summary, "incomplete"), i, item)
+        if (streq(json_string_value(item) ?: "", reason))
+            return true;
+    return false;
+}
+
 static bool has_box(const json_t *event)
 {
     return !skip_prefix(json_get_string(event, "pmu") ?: "cpu", "cpu");
@@ -62,14 +72,15 @@ struct cpu_time usage_cpu_time(const json_t *summary)
     if (!clock || json_get_bool(summary, "system"))
         return accounted;
     uint64_t missed_ns = json_get_u64(summary, "missed_cpu_ns");
+    /* What a pid watch has missed is itself a lower bound. */
+    bool made_up = missed_ns > 0 && !json_object_get(summary, "pid");
     struct cpu_time counted = {
         .ns = json_get_u64(json_object_get(summary, "totals"), json_get_text(clock, "name")) +
               missed_ns,
         .known = true,
-        .at_least =
-            is_short(summary, clock, missed_ns > 0) || json_object_get(summary, "counted_cpus"),
+        .at_least = is_short(summary, clock, made_up) || json_object_get(summary, "counted_cpus"),
     };
-    return counted.at_least && accounted.known && accounted.ns >= counted.ns ? accounted : counted;
+    return counted.at_least && accounted.known && accounted.ns > counted.ns ? accounted : counted;
 }
 
 size_t usage_cpus_given(const json_t *summary)

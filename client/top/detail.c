@@ -5,6 +5,7 @@
 #include "client/filter/metrics.h"
 #include "client/render/render.h"
 #include "client/render/series.h"
+#include "client/render/usage.h"
 #include "client/top/grid.h"
 #include "client/top/view.h"
 
@@ -91,28 +92,29 @@ static void draw_completeness(const json_t *summary, struct page *page)
 static void draw_use(const struct detail *detail, struct page *page)
 {
     AUTO_BUFFER struct buffer text = {0};
-    struct cpuset given;
-    if (!render_usage(detail->summary, &text) ||
-        cpuset_parse(json_get_text(detail->summary, "cpus"), &given) < 0)
+    render_usage(detail->summary, &text);
+    if (text.size == 0)
         return;
     page_end_line(page);
     const struct top_row *row = detail->row;
     if (row) {
-        page_printf(page, STYLE_BOLD, "%s of %zu CPU%s now  ",
-                    figure_label(row->figures[BY_CPUS], BY_CPUS).text, cpuset_count(&given),
-                    cpuset_count(&given) == 1 ? "" : "s");
+        size_t given = usage_cpus_given(detail->summary);
+        page_printf(page, STYLE_BOLD, "%s", figure_label(row->figures[BY_CPUS], BY_CPUS).text);
+        if (given > 0)
+            page_printf(page, STYLE_BOLD, " of %zu", given);
+        page_printf(page, STYLE_BOLD, " CPU%s now  ", given == 1 ? "" : "s");
         page_sparkline(page, &row->history, row->figures[BY_GIVEN].value,
                        MIN(page->width - page->column, row->history.n));
         page_end_line(page);
     }
-    page_paragraph(page, STYLE_PLAIN, buffer_text(&text));
+    draw_lines(page, STYLE_PLAIN, &text);
 }
 
 static void add_value(struct grid_cell *cell, const struct series *series, const json_t *record,
                       struct label (*label)(const struct series *, const json_t *))
 {
     bool known = json_is_number(series_value(series, record));
-    buffer_printf(&cell->text, "%s%s", known && series_is_estimate(series, record) ? "~" : "",
+    buffer_printf(&cell->text, "%s%s", known ? series_mark(series, record) : "",
                   known ? label(series, record).text : "?");
 }
 
@@ -311,6 +313,9 @@ static void draw_steps_and_regions(struct detail *detail, struct page *page)
     };
     draw_parts(detail, page, "steps", steps);
     draw_parts(detail, page, "regions", regions);
+    AUTO_BUFFER struct buffer notes = {0};
+    render_region_notes(detail->summary, &notes);
+    draw_lines(page, STYLE_WARNING, &notes);
 }
 
 static void drop_unavailable(struct series_list *list)

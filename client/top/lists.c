@@ -1,6 +1,7 @@
 /* The list of jobs, and that of CPUs. */
 #include <math.h>
 
+#include "client/render/usage.h"
 #include "client/top/grid.h"
 #include "client/top/view.h"
 
@@ -51,10 +52,18 @@ static void add_labels(const struct top_row *row, struct buffer *out)
     }
 }
 
+static const char *note_of(const json_t *job)
+{
+    if (!streq(json_get_text(job, "state"), "counting"))
+        return json_get_text(job, "state");
+    if (json_object_get(job, "incomplete"))
+        return "incomplete";
+    return json_object_get(job, "confined") && usage_cpus_given(job) == 0 ? "whole node" : "";
+}
+
 static void cell(const void *context, size_t index, int id, struct grid_cell *cell)
 {
     const struct top_row *row = ((const struct top_row *const *)context)[index];
-    const char *state = json_get_text(row->item, "state");
     if (id == BY_NAME || id == BY_USER) {
         buffer_add_text(&cell->text, id == BY_NAME ? top_row_name(row) : row->user);
         cell->style = id == BY_NAME ? STYLE_BOLD : STYLE_PLAIN;
@@ -67,9 +76,7 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
         cell->value = row->figures[BY_GIVEN].value;
         cell->history = &row->history;
     } else if (id == CELL_NOTE) {
-        buffer_add_text(&cell->text, !streq(state, "counting")                  ? state
-                                     : json_object_get(row->item, "incomplete") ? "incomplete"
-                                                                                : "");
+        buffer_add_text(&cell->text, note_of(row->item));
         cell->style = STYLE_WARNING;
     } else {
         add_labels(row, &cell->text);

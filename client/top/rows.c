@@ -4,6 +4,7 @@
 #include <pwd.h>
 #include <stdio.h>
 
+#include "client/render/usage.h"
 #include "util/clock.h"
 
 const char *quantity_name(enum quantity quantity)
@@ -142,13 +143,19 @@ static const char *user_of(struct top_rows *rows, const json_t *item)
     return json_get_text(rows->users, number);
 }
 
+static bool has_changed(const struct top_row *before, const struct top_row *row, const char *key)
+{
+    return json_get_u64(before->item, key) != json_get_u64(row->item, key);
+}
+
 static void fill(struct top_row *row, const struct top_row *before)
 {
-    struct cpuset given;
-    bool placed =
-        cpuset_parse(json_get_text(row->item, "cpus"), &given) == 0 && cpuset_count(&given) > 0;
+    struct cpuset all;
+    size_t given = usage_cpus_given(row->item);
+    if (given == 0 && cpuset_parse(json_get_text(row->item, "cpus"), &all) == 0)
+        given = cpuset_count(&all);
     row->figures[BY_GIVEN] =
-        (struct figure){.value = placed ? (double)cpuset_count(&given) : NAN, .applies = true};
+        (struct figure){.value = given > 0 ? (double)given : NAN, .applies = true};
     row->figures[BY_AGE] =
         (struct figure){.value = (double)json_get_u64(row->item, "elapsed_ns"), .applies = true};
     if (before)
@@ -158,6 +165,10 @@ static void fill(struct top_row *row, const struct top_row *before)
     const json_t *to = json_object_get(row->item, "cpu_ns");
     double used = from && to ? (double)(json_integer_value(to) - json_integer_value(from)) : NAN;
     top_row_advance(row, stretch, used >= 0 ? used / (double)json_get_u64(stretch, "dt_ns") : NAN);
+    /* CPUs that the scheduler had taken away were not left unused. */
+    if (stretch &&
+        (has_changed(before, row, "suspended_ns") || has_changed(before, row, "waiting_ns")))
+        row->figures[BY_USE] = (struct figure){.value = NAN};
 }
 
 int top_rows_update(struct top_rows *rows, const json_t *jobs)

@@ -62,14 +62,17 @@ static void draw_help(struct page *page)
         {"/", "show only jobs with this in their id, user or labels"},
         {"q", "quit"},
         {"", ""},
-        {"CPUS, OF", "CPUs kept busy in the last interval, and CPUs given"},
+        {"CPUS, OF", "CPUs kept busy in the last interval; its allocation or cpuset"},
         {"HISTORY", "that, for each interval, up to the row's peak in whole CPUs"},
         {"IPC", "instructions per cycle"},
         {"CSW, MIGR", "context switches, and moves to another CPU"},
         {"?  ~  -", "unknown; an estimate; not counted for this job"},
+        {">=", "a lower bound"},
         {"waiting", "no cgroup of the job has been seen yet"},
         {"idle", "it has had a cgroup, and has none now"},
+        {"suspended", "its cgroup is frozen, so it has no USE"},
         {"incomplete", "something of its run was not counted; its detail says what"},
+        {"whole node", "it has no allocation or cpuset, so OF is all of the CPUs"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
         page_cell(page, STYLE_BOLD, lines[i][0], 12, false);

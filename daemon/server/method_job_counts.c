@@ -19,7 +19,7 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
     const struct event_list *list = &job->watch->recipe->plan.list;
     for (size_t e = 0; e < list->n && !job->watch->options.cpus; e++) {
         if (is_clock(list->events[e].name) && totals[e].known) {
-            numbers_add_member(out, "cpu_ns", totals[e].count);
+            numbers_add_member(out, "cpu_ns", totals[e].count + job->watch->missed_cpu_ns);
             return;
         }
     }
@@ -27,8 +27,8 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
         return;
     struct usage usage;
     job_review(job, false);
-    job_usage(job, &usage);
-    numbers_add_member(out, "cpu_ns", usage.cpu_ns);
+    if (job_usage(job, &usage) || usage.cpu_ns > 0 || job_has_cgroup(job, NULL))
+        numbers_add_member(out, "cpu_ns", usage.cpu_ns);
 }
 
 /* Coverage is of the whole run. These let a reader judge the stretch between two replies. */
@@ -57,9 +57,12 @@ static void add_identity(const struct job *job, struct buffer *out)
                   identity->target, job_state(job), job->labels ?: "{}");
     if (job->owner != NO_OWNER)
         numbers_add_member(out, "owner", job->owner);
+    if (job->allocated.cpus > 0)
+        buffer_printf(out, ",\"allocated\":{\"cpus\":%u}", job->allocated.cpus);
     if (job->names_size == 0)
         return;
-    buffer_add_text(out, ",\"cpus\":\"");
+    job_time_describe(job, out);
+    buffer_printf(out, ",\"confined\":%s,\"cpus\":\"", job->confined ? "true" : "false");
     cpuset_format(job->cpus ?: scheduler_online(job->watch->watches->scheduler), out);
     buffer_add_text(out, "\"");
 }

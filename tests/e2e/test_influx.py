@@ -1,8 +1,10 @@
 """-f influx, as InfluxDB itself reads it."""
 
 import json
+import re
 import socket
 from contextlib import closing, suppress
+from pathlib import Path
 from urllib.parse import unquote, urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -112,6 +114,24 @@ def test_a_job_with_steps_keeps_its_names_and_counts(rig, daemon, cgroup, influx
 
 def record(kind, seq, **fields):
     return {"type": kind, "watch": "w1", "seq": seq, "job": "7", "time_us": 10**15, **fields}
+
+
+def test_the_manuals_command_posts_a_large_job_or_fails(rig, influx):
+    page = (Path(__file__).parents[2] / "docs/influx.md").read_text()
+    command = re.search(r"```sh\n(.*?)```", page, re.S)[1]
+    command = command.replace("hpcctl", str(rig.binaries.hpcctl))
+    command = command.replace("/var/log/hpcd/", "").replace("4101", "7")
+    command = command.replace("localhost:8086", f"127.0.0.1:{influx.port}")
+    # Each point repeats the labels, which makes more than the 25 MB that one request may have.
+    labels = {f"k{i}": "x" * 1000 for i in range(30)}
+    log = [record("header", 0, format=1, host="n1", events=[{"name": "e"}], labels=labels)]
+    log += [record("sample", seq, dt_ns=5, counts={"e": 3}) for seq in range(1, 900)]
+    lines = (json.dumps(item | {"watch": "large"}, separators=(",", ":")) for item in log)
+    (rig.folder / "hpcd.jsonl").write_text("\n".join(lines) + "\n")
+    rig.run("sh", "-c", command.replace("db=hpc", "db=test"), env={"no_proxy": "*"})
+    (total,) = influx.points("SELECT sum(\"count.e\") FROM hpcd WHERE watch = 'large'")
+    assert total["sum"] == 899 * 3
+    assert "404" in rig.run("sh", "-c", command, env={"no_proxy": "*"}, status=22).err
 
 
 def test_gaps_unknowns_estimates_and_regions_of_one_instant(rig, influx):

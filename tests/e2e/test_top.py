@@ -197,7 +197,7 @@ def test_the_detail_has_metrics_cpus_steps_regions_and_flaws(rig):
     assert "incomplete: hpcd was restarted" in shown
     assert "CPU time 6.00 s, 50% of CPUs 0-3" in shown
     cells = rows(shown)
-    assert cells["cycles"] == ["2.00 k", "~1.67 k", "/s", "~5,000", "50%"]
+    assert cells["cycles"] == ["2.00 k", ">=1.67 k", "/s", ">=5,000", "50%"]
     assert cells["ipc"] == ["1.50", "~1.80"]
     assert cells["0"] == ["100%", "1", "25%"]
     assert cells["step_0"] == ["0.25", "1.00 s"]

@@ -64,6 +64,17 @@ TEST(a_starved_sample_lowers_the_coverage)
           "{'totals':{'a':100,'b':2},'coverage':{'a':0.5}}");
 }
 
+TEST(gaps_that_lack_counts_are_reasons)
+{
+    check("[" HEADER ",{'type':'gap','reason':'slow-reader','dt_ns':10,'counts':{'a':1,'b':1}},"
+          "{'type':'gap','reason':'restart','dt_ns':10,'counts':{'a':1,'b':1}},"
+          "{'type':'gap','reason':'lost-samples','stacks':true,'dt_ns':0,'counts':{}},"
+          "{'type':'gap','reason':'map-full','dt_ns':10,'counts':{'a':1,'b':null}},"
+          "{'type':'gap','reason':'late-attach','dt_ns':0,'counts':{'a':null,'b':null}},"
+          "{'type':'gap','reason':'map-full','dt_ns':10,'counts':{'a':1,'b':null}}]",
+          "{'totals':{'a':4,'b':2},'incomplete':['lost','map-full','late-attach']}");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -73,6 +84,7 @@ int main(void)
         cmocka_unit_test(rows_and_partial_gaps_do_not_multiply_the_time),
         cmocka_unit_test(coverage_is_the_share_that_was_measured),
         cmocka_unit_test(a_starved_sample_lowers_the_coverage),
+        cmocka_unit_test(gaps_that_lack_counts_are_reasons),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
