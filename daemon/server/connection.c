@@ -105,7 +105,8 @@ static void serve(struct connection *connection, int status, const char *line, s
         error_set(&error, ERROR_TOO_LARGE,
                   "a request may be %zu bytes long; end each one with a newline", REQUEST_SIZE_MAX);
     if (status < 0 || rpc_request_parse(line, size, &request->rpc, &error) < 0) {
-        request->rpc.id = request->rpc.id ?: json_null();
+        if (status < 0)
+            request->rpc.id = json_null();
         request_fail(request, &error);
     } else if (!in_quota) {
         request_fail(request, &too_many);
