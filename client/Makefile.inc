@@ -15,6 +15,7 @@ hpcctl_SOURCES = \
 	client/cmd/watch.c \
 	client/doctor/checks.c client/doctor/checks.h \
 	client/follow.c client/follow.h \
+	client/forward.c client/forward.h \
 	client/main.c \
 	client/output.c client/output.h \
 	client/render/csv.c \

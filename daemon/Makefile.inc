@@ -4,6 +4,8 @@ libdaemon_a_SOURCES = \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \
+	daemon/directory_check.c daemon/directory_check.h \
+	daemon/group_lookup.c daemon/group_lookup.h \
 	daemon/hash.h \
 	daemon/jobs/aftermath.c daemon/jobs/aftermath.h \
 	daemon/jobs/checkpoint.c daemon/jobs/checkpoint.h \
@@ -25,6 +27,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/start.c \
 	daemon/jobs/statefile.c daemon/jobs/statefile.h \
 	daemon/jobs/tenancy.c daemon/jobs/tenancy.h \
+	daemon/jobs/uncounted.c daemon/jobs/uncounted.h \
 	daemon/jobs/unseen.c daemon/jobs/unseen.h \
 	daemon/journal.c daemon/journal.h \
 	daemon/node.c daemon/node.h \
@@ -71,6 +74,7 @@ libdaemon_a_SOURCES = \
 	daemon/stacks/survey.c daemon/stacks/survey.h \
 	daemon/stacks/tell.c \
 	daemon/user.h \
+	daemon/watch/audit.c daemon/watch/audit.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/cost.c daemon/watch/cost.h \
 	daemon/watch/crew.c daemon/watch/crew.h \
@@ -79,6 +83,7 @@ libdaemon_a_SOURCES = \
 	daemon/watch/governor.c daemon/watch/governor.h \
 	daemon/watch/ledger.c daemon/watch/ledger.h \
 	daemon/watch/lens.c daemon/watch/lens.h \
+	daemon/watch/lost.c daemon/watch/lost.h \
 	daemon/watch/numbers.c daemon/watch/numbers.h \
 	daemon/watch/pacer.c daemon/watch/pacer.h \
 	daemon/watch/paused.c daemon/watch/paused.h \

@@ -3,6 +3,7 @@
 #include "daemon/regions/sheet.h"
 #include "daemon/source/view.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
 #include "daemon/watch/numbers.h"
 #include "daemon/watch/shortcut.h"
@@ -112,6 +113,8 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
                                                 "since_ns", json_u64(watch->ledger.since_ns)));
     if (watch->stacks)
         json_object_set_new(state, "stacks", stacks_save(watch->stacks));
+    if (watch->audit)
+        json_object_set_new(state, "audit", audit_save(watch->audit));
     if (options->per_thread)
         json_object_set(state, "per_thread", json_true());
     if (state && watch->hooks && watch->hooks->save)
@@ -331,6 +334,7 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     uint64_t doublings = json_get_u64(saved, "doublings");
     if (doublings < 32 && watch->options.interval_ns <= INTERVAL_MAX_NS >> doublings)
         watch->doublings = (unsigned)doublings;
+    audit_restore(watch, json_object_get(saved, "audit"));
     sheet_restore(watch, json_object_get(saved, "regions"));
     watch->missed_cpu_ns = json_get_u64(saved, "missed_cpu_ns");
     watch->ledger.flaws = flaws_restore(json_object_get(saved, "flaws"));

@@ -3,6 +3,7 @@ libdaemon_a_SOURCES += \
 	daemon/source/census.c daemon/source/census.h \
 	daemon/source/claim.h \
 	daemon/source/engine.c daemon/source/engine.h \
+	daemon/source/execs.c daemon/source/execs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
 	daemon/source/inlet.c daemon/source/inlet.h \
@@ -16,6 +17,7 @@ libdaemon_a_SOURCES += \
 	daemon/source/scope.c daemon/source/scope.h \
 	daemon/source/sentinel.c daemon/source/sentinel.h \
 	daemon/source/source.c daemon/source/source.h \
+	daemon/source/spill.c daemon/source/spill.h \
 	daemon/source/switches.c daemon/source/switches.h \
 	daemon/source/tasks.c \
 	daemon/source/turn.c daemon/source/turn.h \

@@ -1,6 +1,7 @@
 /* What a watch's headers and summaries say beyond their counts. */
 #include "daemon/regions/sheet.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
 #include "daemon/watch/numbers.h"
 #include "daemon/watch/watch.h"
@@ -135,6 +136,7 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
     add_cpus("counted_cpus", watch->options.cpus, out);
     if (watch->mixed_slices > 0)
         buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
+    audit_conclude(watch->audit, out);
     sheet_conclude(watch->sheet, out);
     if (watch->stacks)
         stacks_conclude(watch->stacks, out);

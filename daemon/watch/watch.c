@@ -5,6 +5,7 @@
 
 #include "daemon/regions/sheet.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/audit.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
@@ -109,6 +110,7 @@ void watch_finish(struct watch *watch, const char *reason)
         watch->hooks->closing(watch);
     if (watch->stacks)
         stacks_finish(watch->stacks);
+    audit_finish(watch->audit);
     watch_send_summary(watch, reason);
     watch_charge_log(watch);
     leave(watch, &watch->watches->scratch);
@@ -116,6 +118,7 @@ void watch_finish(struct watch *watch, const char *reason)
 
 void watch_end(struct watch *watch, const char *reason)
 {
+    audit_stop(watch->audit);
     if (!watch->dormant || ledger_has_news(&watch->ledger))
         watch_flush(watch);
     if (watch->lens && watch_has_all_samples(watch))
@@ -284,6 +287,7 @@ void watch_free(struct watch *watch)
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);
+    audit_free(watch->audit);
     stacks_free(watch->stacks);
     sheet_free(watch->sheet);
     stream_destroy(&watch->stream);

@@ -66,6 +66,7 @@ struct watch {
     bool awaited;
 
     struct stacks *stacks; /* or NULL */
+    struct audit *audit;   /* of a process; or NULL */
     struct recipe *recipe;
     struct user user;
     uint64_t start_us;
