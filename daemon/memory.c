@@ -82,7 +82,14 @@ EXPORTED void *malloc(size_t size)
 
 EXPORTED void *calloc(size_t nmemb, size_t size)
 {
-    return PERSIST(NEXT(calloc)(nmemb, size), nmemb, size);
+    /* Before glibc 2.34 dlsym() itself calls calloc(), and does without if that fails. */
+    static _Thread_local volatile bool searching;
+    if (searching)
+        return NULL;
+    searching = true;
+    __typeof__(calloc) *next = NEXT(calloc);
+    searching = false;
+    return PERSIST(next(nmemb, size), nmemb, size);
 }
 
 EXPORTED void *realloc(void *ptr, size_t size)
