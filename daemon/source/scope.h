@@ -38,6 +38,7 @@ struct scope {
     unsigned references;
     bool gone;
     uid_t owner;      /* of a cgroup's directory, as last seen */
+    bool handed_on;   /* it has done work for an earlier owner */
     uint64_t died_ns; /* when it was removed, if the BPF engine has told */
     sd_event_source *exit;
     struct notice removal;
