@@ -92,6 +92,8 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
         legacy->dismissed = legacy->dismissed ?: json_array();
         json_array_extend(legacy->dismissed, json_object_get(line, "cgroups"));
     }
+    if (streq(type, "unlogged"))
+        legacy->unlogged_since_us = json_get_u64(line, "since_us");
     if (streq(type, "log-use"))
         accounts_restore_log_use(keeper->jobs->accounts, line);
     if (streq(type, "census")) {
@@ -128,12 +130,9 @@ static bool next_line(FILE *file, struct buffer *text, bool *ended)
     return *ended || size > 0;
 }
 
-static int read_state(struct legacy *legacy, struct keeper *keeper, struct error *error)
+static int read_lines(struct legacy *legacy, struct keeper *keeper, FILE *file, const char *path,
+                      struct error *error)
 {
-    const char *path = keeper->file.path;
-    AUTO_FILE FILE *file = fopen(path, "re");
-    if (!file)
-        return errno == ENOENT ? 0 : error_errno(error, "cannot read %s", path);
     struct stat status;
     if (fstat(fileno(file), &status) < 0)
         return error_errno(error, "cannot read %s", path);
@@ -168,6 +167,39 @@ static int read_state(struct legacy *legacy, struct keeper *keeper, struct error
                         damaged == 1 ? "" : "s",
                         legacy->damaged ? "; what was running goes on, marked as incomplete" : "");
     return 0;
+}
+
+/* The line that gives a batch's length comes first. */
+static bool starts_with_snapshot(FILE *file)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    bool ended, found = false;
+    rewind(file);
+    for (int n = 0; !found && n < 2 && next_line(file, &text, &ended); n++)
+        found = skip_prefix(buffer_text(&text), "{\"type\":\"state\"");
+    rewind(file);
+    return found;
+}
+
+/* The file may have some of the spill's lines too. Read again in order, they change nothing. */
+static int read_state(struct legacy *legacy, struct keeper *keeper, struct error *error)
+{
+    const char *path = keeper->file.path, *stored = "the state in the descriptor store";
+    int fd = keeper->spill.fd < 0 ? -1 : fcntl(keeper->spill.fd, F_DUPFD_CLOEXEC, 0);
+    AUTO_FILE FILE *spill = fd < 0 ? NULL : fdopen(fd, "r");
+    if (keeper->spill.fd >= 0 && !spill) {
+        int r = error_errno(error, "cannot read %s", stored);
+        fd_close(&fd);
+        return r;
+    }
+    int r = 0;
+    if (!spill || !starts_with_snapshot(spill)) {
+        AUTO_FILE FILE *file = fopen(path, "re");
+        if (!file && errno != ENOENT)
+            return error_errno(error, "cannot read %s", path);
+        r = file ? read_lines(legacy, keeper, file, path, error) : 0;
+    }
+    return r == 0 && spill ? read_lines(legacy, keeper, spill, stored, error) : r;
 }
 
 /* Counters that find no room are lost, and their watches say so. But a log that could not be opened

@@ -65,7 +65,7 @@ void orphans_find(struct orphans *orphans, const struct keeper *keeper, const st
         return;
     const struct jobs *jobs = keeper->jobs;
     struct scan scan = {orphans, legacy, TAILQ_LAST(&jobs->history.runs, past_runs)};
-    replay_lines(jobs->config->log_dir, legacy->saved_ns, 0, take_line, &scan);
+    replay_lines(jobs, legacy->saved_ns, 0, take_line, &scan);
 
     const char *id;
     json_t *item;

@@ -79,7 +79,8 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
 int jobs_begin(struct job *job, uint64_t ns, struct error *error)
 {
     watch_lease(job->watch);
-    logfile_follow(job->jobs->log, job->watch, error);
+    if (logfile_follow(job->jobs->log, job->watch, error) < 0 && job->jobs->log->writer)
+        journal_error("job %s will be in the history alone: %s", job->id, error->text);
     int r = watch_begin_at(job->watch, ns ?: monotonic_ns(), error);
     if (r < 0)
         job_discard(job);

@@ -150,22 +150,60 @@ static void read_file(const char *path, line_reader *take, void *context)
     }
 }
 
-void replay_lines(const char *directory, uint64_t since_ns, int earlier, line_reader *take,
+static void read_unwritten(const struct buffer *batch, line_reader *take, void *context)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t at = 0; at < batch->size; at++) {
+        char c = batch->data[at];
+        if (c == '\n') {
+            take(buffer_text(&text), text.size, context);
+            buffer_clear(&text);
+        } else if (c != LOG_CUT) {
+            buffer_add(&text, &c, 1);
+        }
+    }
+}
+
+void replay_lines(const struct jobs *jobs, uint64_t since_ns, int earlier, line_reader *take,
                   void *context)
 {
+    const char *directory = jobs->config->log_dir;
     AUTO_BUFFER struct buffer paths = {0};
     logdir_list_recent(directory, since_ns, earlier, &paths);
     buffer_printf(&paths, "%s/" LOG_CURRENT "%c", directory, '\0');
     for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
         read_file(paths.data + at, take, context);
+    read_unwritten(&jobs->log->batch, take, context);
     malloc_trim(0); /* or the decompressor's window would stay resident */
 }
 
 /* A save is written some time after the moment that it tells of, hence the earlier file. */
-void replay_log(const char *directory, uint64_t saved_ns, struct replayed **watches, size_t n)
+void replay_log(const struct jobs *jobs, uint64_t saved_ns, struct replayed **watches, size_t n)
 {
     if (n == 0)
         return;
     qsort(watches, n, sizeof(struct replayed *), compare_items);
-    replay_lines(directory, saved_ns, 1, take_line, &(struct sorted){watches, n});
+    replay_lines(jobs, saved_ns, 1, take_line, &(struct sorted){watches, n});
+}
+
+#define SUMMARY_START "{\"type\":\"summary\",\"watch\":\""
+#define SUMMARY_KEY_SIZE (sizeof(SUMMARY_START) - 1 + WATCH_ID_LENGTH)
+
+static void note_summary(const char *line, size_t size, void *logged)
+{
+    if (size > SUMMARY_KEY_SIZE && skip_prefix(line, SUMMARY_START))
+        json_object_set_nocheck(logged, strndupa(line, SUMMARY_KEY_SIZE), json_true());
+}
+
+void replay_summaries(struct jobs *jobs, uint64_t saved_ns, uint64_t since_us)
+{
+    json_auto_t *logged = json_object();
+    replay_lines(jobs, saved_ns, 1, note_summary, logged);
+    const struct past_run *run;
+    TAILQ_FOREACH(run, &jobs->history.runs, link) {
+        char key[SUMMARY_KEY_SIZE + 1] = {0};
+        memcpy(key, run->summary, MIN(run->size, SUMMARY_KEY_SIZE));
+        if (run->time_us >= since_us && !json_object_get(logged, key))
+            logfile_add_summary(jobs->log, run->summary, run->size);
+    }
 }

@@ -5,7 +5,7 @@
  * one. */
 #pragma once
 
-#include "daemon/watch/watch.h"
+#include "daemon/jobs/registry.h"
 
 /* One logged watch. It starts as the saved state, and ends as the log has it. */
 struct replayed {
@@ -18,8 +18,11 @@ struct replayed {
 
 typedef void line_reader(const char *line, size_t size, void *context);
 
-/* Reads the whole lines of the files that logdir_list_recent() gives, and of the current one. */
-void replay_lines(const char *directory, uint64_t since_ns, int earlier, line_reader *take,
+/* Reads the whole lines of the files that logdir_list_recent() gives, of the current one, and of
+ * what the last daemon left unwritten. */
+void replay_lines(const struct jobs *jobs, uint64_t since_ns, int earlier, line_reader *take,
                   void *context);
 /* `saved_ns` is the wall time at which the state was last written. Sorts the array. */
-void replay_log(const char *directory, uint64_t saved_ns, struct replayed **watches, size_t n);
+void replay_log(const struct jobs *jobs, uint64_t saved_ns, struct replayed **watches, size_t n);
+/* Logs the summaries of the runs that ended at `since_us` or later, unless the log has them. */
+void replay_summaries(struct jobs *jobs, uint64_t saved_ns, uint64_t since_us);

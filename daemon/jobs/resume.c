@@ -290,7 +290,11 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     for (size_t i = 0; i < n; i++)
         if (json_get_bool(revivals[i].saved, "logged"))
             logged[n_logged++] = &revivals[i].replayed;
-    replay_log(daemon->config->log_dir, legacy.saved_ns, logged, n_logged);
+    replay_log(&daemon->jobs, legacy.saved_ns, logged, n_logged);
+    if (legacy.unlogged_since_us && daemon->log.writer) {
+        replay_summaries(&daemon->jobs, legacy.saved_ns, legacy.unlogged_since_us);
+        keeper_note_logged(&daemon->keeper, legacy.unlogged_since_us);
+    }
 
     /* Followers come after the jobs that they follow. */
     for (int followers = 0; followers <= 1; followers++)

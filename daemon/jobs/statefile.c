@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/statvfs.h>
 
 #include "daemon/hash.h"
 #include "util/file.h"
 
 #define NAME "state.jsonl"
 #define NEW_NAME "state.new"
+#define RESERVE_NAME "state.reserve"
 #define PIECE_SIZE ((size_t)64 << 10)
 #define SEAL_KEY ",\"sum\":\""
 #define SEAL SEAL_KEY "%08x\"}"
@@ -82,8 +84,10 @@ bool statefile_unseal(char *line, size_t *size)
 }
 
 /* A kill can cut a write short at any page. */
-static int write_batch(int fd, const struct buffer *lines)
+int statefile_write_batch(int fd, const struct buffer *lines)
 {
+    if (lines->failed)
+        return -ENOMEM;
     size_t n = 0;
     for (const char *at = lines->data, *end = at + lines->size;
          at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++)
@@ -96,20 +100,23 @@ static int write_batch(int fd, const struct buffer *lines)
 
 int statefile_append(struct statefile *file, const struct buffer *lines)
 {
-    int r = file->fd < 0 ? -EBADF : write_batch(file->fd, lines);
+    int r = file->fd < 0 ? -EBADF : statefile_write_batch(file->fd, lines);
     if (r < 0) /* nothing may follow half a line */
         fd_close(&file->fd);
     return r;
 }
 
-int statefile_begin_snapshot(struct statefile *file)
+int statefile_begin_snapshot(struct statefile *file, bool in_reserve)
 {
     drop_snapshot(file);
     file->tail = file->fd < 0 ? -1 : lseek(file->fd, 0, SEEK_CUR);
     if (file->fd >= 0 && file->tail < 0)
         return negative_errno();
-    file->new_fd =
-        openat(file->dir_fd, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    /* Truncating would give the reserved room back. */
+    file->in_reserve =
+        in_reserve && renameat(file->dir_fd, RESERVE_NAME, file->dir_fd, NEW_NAME) == 0;
+    int flags = O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC | (file->in_reserve ? 0 : O_TRUNC);
+    file->new_fd = openat(file->dir_fd, NEW_NAME, flags, 0600);
     return file->new_fd < 0 ? negative_errno() : 0;
 }
 
@@ -136,6 +143,23 @@ static int copy_tail(const struct statefile *file)
     }
 }
 
+/* An empty file with blocks past its end. It takes at most a quarter of the room that is left,
+ * except that it takes back what its own use has set free. */
+static void reserve(const struct statefile *file)
+{
+    off_t size = lseek(file->fd, 0, SEEK_CUR);
+    struct statvfs disk;
+    if (size < 0 || (file->in_reserve && ftruncate(file->fd, size) < 0) ||
+        fstatvfs(file->dir_fd, &disk) < 0)
+        return;
+    uint64_t room = (uint64_t)disk.f_bavail * disk.f_frsize / (file->in_reserve ? 1 : 4);
+    AUTO_CLOSE int fd = openat(file->dir_fd, RESERVE_NAME,
+                               O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        fallocate(fd, FALLOC_FL_KEEP_SIZE, 0,
+                  (off_t)MIN(2 * (uint64_t)size + STATE_SLACK_SIZE, room));
+}
+
 int statefile_end_snapshot(struct statefile *file)
 {
     int r = copy_tail(file);
@@ -145,6 +169,7 @@ int statefile_end_snapshot(struct statefile *file)
         return negative_errno();
     fd_close(&file->fd);
     file->fd = fd_take(&file->new_fd);
+    reserve(file);
     return 0;
 }
 

@@ -109,6 +109,23 @@ static off_t trim_torn_line(const char *path)
     return end < size && ftruncate(fd, end) < 0 ? size : end;
 }
 
+size_t logdir_overlap(const struct logdir *dir, const char *data, size_t size)
+{
+    off_t end = trim_torn_line(dir->current);
+    size_t n = MIN((size_t)MAX(end, 0), size);
+    AUTO_CLOSE int fd = open(dir->current, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    AUTO_FREE char *tail = malloc(n + 1);
+    if (fd < 0 || !tail || pread(fd, tail, n, end - (off_t)n) != (ssize_t)n)
+        return 0;
+    for (const char *newline; (newline = memrchr(data, '\n', MIN(n, size)));) {
+        size = (size_t)(newline + 1 - data);
+        if (memcmp(tail + n - size, data, size) == 0)
+            return size;
+        size--;
+    }
+    return 0;
+}
+
 static int is_plain(const struct dirent *entry)
 {
     return fnmatch(ROTATED_PATTERN, entry->d_name, 0) == 0;

@@ -37,6 +37,8 @@ enum displacement {
     LOG_EMPTIED, /* deleted or truncated: what is written next has no header before it */
 };
 enum displacement logdir_displaced(struct logdir *dir);
+/* How much of the data, whole lines, the current file ends with. A torn line is cut off first. */
+size_t logdir_overlap(const struct logdir *dir, const char *data, size_t size);
 /* Puts the current file aside, even one from an earlier run. */
 int logdir_rotate(struct logdir *dir);
 /* Appends the paths, each with its terminator and oldest first, of the rotated files that were last

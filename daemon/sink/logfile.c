@@ -114,6 +114,7 @@ int logfile_open(struct logfile *log, const char *path, const struct log_limits 
         return r;
     }
     log->limits = *limits;
+    logwriter_inherit(log->writer, &log->batch);
     start_file(log);
     return 0;
 }
@@ -129,6 +130,13 @@ void logfile_set_limits(struct logfile *log, const struct log_limits *limits)
     log->limits = *limits;
     if (log->writer)
         logwriter_set_limits(log->writer, limits);
+}
+
+void logfile_add_summary(struct logfile *log, const char *summary, size_t size)
+{
+    put(&log->sink, summary, size);
+    log->sink.urgent = true;
+    sink_touch(&log->sink);
 }
 
 int logfile_check(const struct logfile *log, struct error *error)

@@ -12,7 +12,7 @@ struct logfile {
     struct logwriter *writer; /* NULL if there is no log */
     struct error absence;     /* and then, why */
     struct log_limits limits;
-    struct buffer batch;
+    struct buffer batch;   /* at first, with what the last daemon left unwritten */
     size_t held;           /* how much of it is from earlier turns */
     uint64_t batch_due_ns; /* when that must go to the writer */
     uint64_t file_bytes;   /* beyond the headers that the file began with */
@@ -30,6 +30,9 @@ void logfile_set_limits(struct logfile *log, const struct log_limits *limits);
  * writing a hundred records, so unless one is urgent they stay if the next call, at `next_ns`, is
  * soon enough. 0 says not to wait. */
 void logfile_release(struct logfile *log, uint64_t next_ns);
+
+/* For a stream that has ended, and that the log lacks the end of. */
+void logfile_add_summary(struct logfile *log, const char *summary, size_t size);
 
 /* Whether the log can take another watch. */
 int logfile_check(const struct logfile *log, struct error *error);

@@ -1,9 +1,11 @@
 #include "daemon/sink/logwriter.h"
 
+#include <fcntl.h>
 #include <stdatomic.h>
 
 #include "daemon/journal.h"
 #include "daemon/sink/logpack.h"
+#include "daemon/source/spill.h"
 #include "daemon/worker.h"
 #include "util/clock.h"
 
@@ -15,7 +17,7 @@
 
 struct logwriter {
     pthread_t thread;
-    uint64_t submitted; /* bytes; the loop's own */
+    uint64_t submitted; /* bytes; the loop changes it, under the lock */
     _Atomic uint64_t completed;
     _Atomic uint64_t cpu_ns;
     atomic_int failure;
@@ -23,7 +25,6 @@ struct logwriter {
 
     /* The thread's own. */
     struct logdir dir;
-    struct buffer writing;
     size_t written;
     bool headless; /* the file has lost its headers, and no cut has come since */
     bool rotated;  /* since retention was last applied */
@@ -37,12 +38,62 @@ struct logwriter {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     pthread_cond_t progressed;
+    struct buffer writing; /* the thread reads it with no lock */
     struct buffer queued;
     struct log_limits limits;
     bool new_limits;
     bool stopping;
     uint64_t stalled_at; /* one more than what was completed when a wait last gave up */
+    /* It starts with the offset of the first byte that is not written yet, and then has the data.
+     */
+    struct spill spill;
+    int64_t spill_shift; /* from a number of bytes submitted to an offset in it */
+    uint64_t spilled;    /* it has the data up to here */
 };
+
+/* These three need the lock. */
+
+static void add_to_spill(struct logwriter *writer, int fd, uint64_t at, const struct buffer *data)
+{
+    off_t offset = (off_t)at + writer->spill_shift;
+    if (at <= writer->spilled && pwrite(fd, data->data, data->size, offset) == (ssize_t)data->size)
+        writer->spilled = MAX(writer->spilled, at + data->size);
+}
+
+static bool note_progress(const struct logwriter *writer, int fd)
+{
+    int64_t offset = (int64_t)writer->completed + writer->spill_shift, head = sizeof(offset);
+    if (pwrite(fd, &offset, sizeof(offset), 0) != head)
+        return false;
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, head, offset - head);
+    return true;
+}
+
+static void start_spill(struct logwriter *writer)
+{
+    bool needed = writer->spill.fd < 0 && writer->completed < writer->submitted;
+    AUTO_CLOSE int fd = needed ? spill_create() : -1;
+    if (fd < 0)
+        return;
+    uint64_t queued_at = writer->submitted - writer->queued.size;
+    writer->spilled = queued_at - writer->writing.size;
+    writer->spill_shift = (int64_t)sizeof(int64_t) - (int64_t)writer->spilled;
+    add_to_spill(writer, fd, writer->spilled, &writer->writing);
+    add_to_spill(writer, fd, queued_at, &writer->queued);
+    if (writer->spilled == writer->submitted && note_progress(writer, fd))
+        spill_store(&writer->spill, SPILL_LOG, &fd);
+}
+
+static void complete(struct logwriter *writer, size_t size)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->completed += size;
+    if (writer->completed >= writer->spilled)
+        spill_drop(&writer->spill);
+    else if (writer->spill.fd >= 0)
+        note_progress(writer, writer->spill.fd);
+    pthread_mutex_unlock(&writer->lock);
+}
 
 static void swap(struct buffer *a, struct buffer *b)
 {
@@ -87,15 +138,19 @@ static int write_batch(struct logwriter *writer)
         int r = write_piece(writer, batch->data + writer->written, batch->size - writer->written,
                             &done);
         writer->written += done;
-        writer->completed += done;
+        complete(writer, done);
         if (r < 0)
             return r;
     }
-    if (batch->size > KEPT_SIZE_MAX)
-        buffer_free(batch);
-    buffer_clear(batch);
-    writer->written = 0;
     return 0;
+}
+
+static void end_batch(struct logwriter *writer)
+{
+    if (writer->writing.size > KEPT_SIZE_MAX)
+        buffer_free(&writer->writing);
+    buffer_clear(&writer->writing);
+    writer->written = 0;
 }
 
 static void report(struct logwriter *writer, int r)
@@ -162,6 +217,12 @@ static void *write_log(void *argument)
 
         size_t size = writer->writing.size;
         int r = write_batch(writer);
+        pthread_mutex_lock(&writer->lock);
+        if (r < 0)
+            start_spill(writer);
+        else
+            end_batch(writer);
+        pthread_mutex_unlock(&writer->lock);
         report(writer, r);
         pthread_mutex_lock(&writer->lock);
         pthread_cond_broadcast(&writer->progressed);
@@ -186,6 +247,7 @@ static void *write_log(void *argument)
 static void destroy(struct logwriter *writer)
 {
     logdir_close(&writer->dir);
+    fd_close(&writer->spill.fd);
     buffer_free(&writer->writing);
     buffer_free(&writer->queued);
     free(writer);
@@ -203,6 +265,7 @@ int logwriter_new(const char *path, const struct log_limits *limits, struct logw
         .progressed = PTHREAD_COND_INITIALIZER,
         .limits = *limits,
         .new_limits = true,
+        .spill.fd = -1,
     };
     int r = logdir_open(&writer->dir, path, error);
     if (r == 0 && (r = thread_start(&writer->thread, "hpcd-log", write_log, writer)) < 0)
@@ -213,6 +276,41 @@ int logwriter_new(const char *path, const struct log_limits *limits, struct logw
     }
     *result = writer;
     return 0;
+}
+
+/* A crash can come between a write and the note of it, or in the middle of a line of either file.
+ */
+static int read_spill(struct logwriter *writer, struct buffer *rest)
+{
+    int fd = writer->spill.fd;
+    int64_t offset, end = lseek(fd, 0, SEEK_END);
+    if (pread(fd, &offset, sizeof(offset), 0) != sizeof(offset) || offset < 0 || offset >= end)
+        return -ENODATA;
+    size_t size = (size_t)(end - offset);
+    char *data = buffer_reserve(rest, size);
+    if (!data || pread(fd, data, size, offset) != (ssize_t)size)
+        return -EIO;
+    while (size > 0 && data[size - 1] != '\n' && data[size - 1] != LOG_CUT)
+        size--;
+    if (ftruncate(fd, offset + (off_t)size) < 0)
+        return negative_errno();
+    size_t written = logdir_overlap(&writer->dir, data, strnlen(data, size));
+    rest->size = size;
+    buffer_consume(rest, written);
+    writer->spill_shift = offset + (int64_t)written;
+    writer->spilled = rest->size;
+    return note_progress(writer, fd) && rest->size > 0 ? 0 : -ENODATA;
+}
+
+void logwriter_inherit(struct logwriter *writer, struct buffer *batch)
+{
+    AUTO_BUFFER struct buffer rest = {0};
+    pthread_mutex_lock(&writer->lock);
+    spill_adopt(&writer->spill, SPILL_LOG);
+    if (writer->spill.fd >= 0 && read_spill(writer, &rest) < 0)
+        spill_drop(&writer->spill);
+    pthread_mutex_unlock(&writer->lock);
+    buffer_add(batch, rest.data, rest.size);
 }
 
 void logwriter_free(struct logwriter *writer)
@@ -226,8 +324,12 @@ void logwriter_free(struct logwriter *writer)
 
     struct timespec deadline = timespec_from_ns(monotonic_ns() + STOP_PATIENCE_NS);
     bool joined = pthread_clockjoin_np(writer->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0;
+    pthread_mutex_lock(&writer->lock);
+    start_spill(writer);
     if (logwriter_backlog(writer) > 0)
-        journal_error("stopping with %zu bytes of log unwritten", logwriter_backlog(writer));
+        journal_error("stopping with %zu bytes of log unwritten%s", logwriter_backlog(writer),
+                      writer->spill.fd >= 0 ? "; after a restart they will be" : "");
+    pthread_mutex_unlock(&writer->lock);
     if (joined) /* a thread that hangs on the disk still needs all this */
         destroy(writer);
 }
@@ -245,6 +347,8 @@ void logwriter_submit(struct logwriter *writer, struct buffer *batch)
 {
     pthread_mutex_lock(&writer->lock);
     size_t size = batch->size;
+    if (writer->spill.fd >= 0)
+        add_to_spill(writer, writer->spill.fd, writer->submitted, batch);
     if (writer->queued.size == 0)
         swap(&writer->queued, batch);
     else if (buffer_reserve(&writer->queued, size))
@@ -277,6 +381,20 @@ void logwriter_wait(struct logwriter *writer, uint64_t mark)
            writer->stalled_at != writer->completed + 1)
         if (pthread_cond_clockwait(&writer->progressed, &writer->lock, CLOCK_MONOTONIC, &deadline))
             writer->stalled_at = writer->completed + 1;
+    if (writer->completed < mark)
+        start_spill(writer);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+bool logwriter_has_written(const struct logwriter *writer, uint64_t mark)
+{
+    return writer->completed >= mark;
+}
+
+void logwriter_spill(struct logwriter *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    start_spill(writer);
     pthread_mutex_unlock(&writer->lock);
 }
 

@@ -1,7 +1,9 @@
 /* The thread that writes the log, so that a slow, full or hung disk never stops the loop.
  *
  * What cannot be written is kept and tried again; the backlog then grows, and it
- * is for the caller to stop adding to it. It never wakes the loop: the loop asks. */
+ * is for the caller to stop adding to it. It never wakes the loop: the loop asks.
+ *
+ * From a failure or a stall until the disk has caught up, the backlog is in a spill too. */
 #pragma once
 
 #include "daemon/config.h"
@@ -14,6 +16,8 @@ struct logwriter;
 
 int logwriter_new(const char *path, const struct log_limits *limits, struct logwriter **result,
                   struct error *error);
+/* Appends what the last daemon left unwritten, which must be the first thing to be submitted. */
+void logwriter_inherit(struct logwriter *writer, struct buffer *batch);
 /* Waits a few seconds for the backlog to be written. */
 void logwriter_free(struct logwriter *writer);
 void logwriter_set_limits(struct logwriter *writer, const struct log_limits *limits);
@@ -27,6 +31,9 @@ size_t logwriter_backlog(const struct logwriter *writer);
  * failed or taken too long. A disk that has done nothing since then is not waited for again. */
 uint64_t logwriter_mark(const struct logwriter *writer);
 void logwriter_wait(struct logwriter *writer, uint64_t mark);
+bool logwriter_has_written(const struct logwriter *writer, uint64_t mark);
+/* Sees that all that has been submitted will outlast the daemon, with no wait for the disk. */
+void logwriter_spill(struct logwriter *writer);
 /* The negative errno of the write that is being retried, or 0. */
 int logwriter_failure(const struct logwriter *writer);
 /* Whether the file was renamed, deleted or truncated since the last call. */

@@ -71,6 +71,7 @@ def test_a_stop_gives_up_on_a_hung_disk(rig, hit):
 @pytest.mark.engines
 def test_a_crash_after_a_long_hang_of_the_state_ends_no_job_twice(rig, hit):
     mishaps = Mishaps(rig, "log_rotate_size = 4K", store=True)
+    mishaps.refuse_spills()
     daemon, cgroup = mishaps.daemon, rig.cgroup("job")
     daemon.jobs.start("7", cgroup, events=hit)
     bystanders = Bystanders(rig, daemon, hit)
@@ -89,6 +90,7 @@ def test_a_crash_after_a_long_hang_of_the_state_ends_no_job_twice(rig, hit):
 @pytest.mark.engines
 def test_a_started_job_that_was_never_saved_is_not_logged_a_second_time(rig, hit):
     mishaps = Mishaps(rig, Churn.config(rig, hit), store=True)
+    mishaps.refuse_spills()
     daemon, jobs, cgroup = mishaps.daemon, mishaps.daemon.jobs, rig.subtree / "job_7"
     daemon.wait_until_saved()
     with mishaps.hung(daemon.state_dir):

@@ -47,6 +47,7 @@ def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(rig, hit):
 @pytest.mark.parametrize("witness", ["inotify", "store", "log"])
 def test_a_cgroup_that_was_counted_and_never_saved_marks_its_job(rig, hit, witness):
     mishaps = Mishaps(rig, f"job_events = {hit}", store=True)
+    mishaps.refuse_spills()
     daemon, cgroup = mishaps.daemon, rig.subtree / "job"
     watch = daemon.jobs.start("7", cgroup, interval_ns=5 * MS if witness == "log" else 0)["watch"]
     daemon.jobs.step(cgroup, 100)

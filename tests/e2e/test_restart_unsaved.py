@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from harness import ALICE, until
+from harness.mishaps import Mishaps
 
 pytestmark = pytest.mark.engines
 
@@ -14,7 +15,9 @@ pytestmark = pytest.mark.engines
 @pytest.fixture
 def daemon(rig, hit):
     cgroups = f"job_discovery = yes\njob_cgroups = {rig.subtree.name}/job_%j\n"
-    return rig.daemon(f"{cgroups}job_events = {hit}\njob_interval = 5ms\n", store=True)
+    mishaps = Mishaps(rig, f"{cgroups}job_events = {hit}\njob_interval = 5ms\n", store=True)
+    mishaps.refuse_spills()
+    return mishaps.daemon
 
 
 @contextmanager

@@ -28,6 +28,7 @@ struct controls {
     _Atomic int64_t hangs;         /* whether writes below `folder` wait */
     _Atomic int64_t closing_hangs; /* whether the thread that closes counters waits */
     _Atomic int64_t hanging;
+    _Atomic int64_t no_spills;
     char folder[256];
 };
 
@@ -79,6 +80,14 @@ void *calloc(size_t nmemb, size_t size)
 void *realloc(void *ptr, size_t size)
 {
     return size > 0 && refuse() ? NULL : NEXT(realloc)(ptr, size);
+}
+
+int memfd_create(const char *name, unsigned flags)
+{
+    if (!controls->no_spills || strcmp(name, "hpcd-spill") != 0)
+        return NEXT(memfd_create)(name, flags);
+    errno = ENOMEM;
+    return -1;
 }
 
 int nanosleep(const struct timespec *requested_time, struct timespec *remaining)

@@ -35,6 +35,7 @@ class _Controls(ctypes.Structure):
         ("hangs", ctypes.c_int64),
         ("closing_hangs", ctypes.c_int64),
         ("hanging", ctypes.c_int64),
+        ("no_spills", ctypes.c_int64),
         ("folder", ctypes.c_char * 256),
     )
 
@@ -82,6 +83,10 @@ class Mishaps:
 
     def refill(self) -> None:
         self._controls.refuse_until = self._controls.refuse_every = 0
+
+    def refuse_spills(self) -> None:
+        """Leave it no way to save what a disk does not take."""
+        self._controls.no_spills = True
 
     def step_clock(self, ns: int) -> None:
         """The times of files stay the host's."""
