@@ -68,6 +68,7 @@ static const char *const files[][2] = {
     {JOB "1/cgroup.procs", ""},
     {JOB "1/cgroup.events", "populated 1"},
     {JOB "1/cpu.stat", "usage_usec 30\nuser_usec 20\nsystem_usec 10"},
+    {JOB "1/cpuset.cpus", "0-1"},
     {JOB "1/cpuset.cpus.effective", "0-1"},
     {JOB "1/step_0/cgroup.procs", ""},
     {JOB "2/cgroup.procs", ""},
@@ -75,6 +76,7 @@ static const char *const files[][2] = {
     {JOB "2/cpu.stat", "usage_usec 5\nuser_usec 5\nsystem_usec 0"},
     {JOB "2/cpu.pressure", "some avg10=0.00 total=3\nfull avg10=0.00 total=1"},
     {JOB "2/memory.pressure", "some avg10=0.00 total=2"},
+    {JOB "2/cpuset.cpus", "2-3"},
     {JOB "2/cpuset.cpus.effective", "2-3"},
     {"sets/site.sets", "[site]\nevent cs\nmetric rate [1/s] = cs / seconds"},
 };
