@@ -13,6 +13,7 @@ libdaemon_a_SOURCES = \
 	daemon/jobs/history.c daemon/jobs/history.h \
 	daemon/jobs/job.c daemon/jobs/job.h \
 	daemon/jobs/job_cgroup.c \
+	daemon/jobs/job_owner.c \
 	daemon/jobs/job_time.c daemon/jobs/job_time.h \
 	daemon/jobs/keeper.c daemon/jobs/keeper.h \
 	daemon/jobs/legacy.c daemon/jobs/legacy.h \
@@ -39,6 +40,7 @@ libdaemon_a_SOURCES = \
 	daemon/regions/sheet.c daemon/regions/sheet.h \
 	daemon/regions/sheet_state.c \
 	daemon/regions/sheet_tell.c \
+	daemon/server/caller_cgroup.c daemon/server/caller_cgroup.h \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/method_counters.c \
@@ -56,6 +58,7 @@ libdaemon_a_SOURCES = \
 	daemon/server/params.c daemon/server/params.h \
 	daemon/server/parcel.c daemon/server/parcel.h \
 	daemon/server/policy.c daemon/server/policy.h \
+	daemon/server/rights.c daemon/server/rights.h \
 	daemon/server/start_stacks.c daemon/server/start_stacks.h \
 	daemon/settings.c daemon/settings.h \
 	daemon/sink/logdir.c daemon/sink/logdir.h \

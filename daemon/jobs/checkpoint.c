@@ -1,5 +1,6 @@
 #include "daemon/jobs/checkpoint.h"
 
+#include "daemon/jobs/job.h"
 #include "daemon/regions/sheet.h"
 #include "daemon/source/view.h"
 #include "daemon/stacks/stacks.h"
@@ -305,6 +306,16 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     return r;
 }
 
+static bool has_changed_hands(const struct watch *watch, const json_t *saved)
+{
+    struct scopes *scopes = &watch->watches->scheduler->scopes;
+    if (watch->outlives_scopes)
+        return job_saved_cgroup_passed(scopes, json_object_get(saved, "job"));
+    AUTO_SCOPE struct scope *scope =
+        watch->user.admin ? NULL : scope_restore(scopes, json_object_get(saved, "scope"), true);
+    return scope && scope->kind == SCOPE_CGROUP && !scope->gone && scope->owner != watch->user.uid;
+}
+
 int checkpoint_read(struct watches *watches, const json_t *saved, source_finder *find,
                     void *context, struct watch **result, struct error *error)
 {
@@ -340,6 +351,10 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     watch->ledger.flaws = flaws_restore(json_object_get(saved, "flaws"));
     watch->awaited = json_get_bool(saved, "held");
     watch->dormant = json_get_bool(saved, "dormant");
+    if (has_changed_hands(watch, saved)) {
+        watch_withdraw(watch);
+        watch->interrupted = true;
+    }
     const json_t *stacks = json_object_get(saved, "stacks");
     r = stacks ? stacks_restore(watch, stacks, error) : 0;
     if (r < 0) {

@@ -234,10 +234,11 @@ static void save(const struct watch *watch, json_t *state)
                   "idle_since_ns", json_u64(job->idle_since_ns), "n_cgroups",
                   json_u64(job->n_cgroups), "paused_ns", json_u64(job->paused_ns)));
     json_object_update_new(json_object_get(state, "job"),
-                           json_pack("{s:o*, s:b, s:o*, s:o}", "allocated",
-                                     describe_allocation(job), "confined", job->confined,
-                                     "affinity", job->affinity ? json_cpuset(job->affinity) : NULL,
-                                     "time", job_time_save(&job->time)));
+                           json_pack("{s:b, s:o*, s:b, s:o*, s:o}", "faults_stale",
+                                     job->faults_stale, "allocated", describe_allocation(job),
+                                     "confined", job->confined, "affinity",
+                                     job->affinity ? json_cpuset(job->affinity) : NULL, "time",
+                                     job_time_save(&job->time)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -418,6 +419,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     job->named = json_get_bool(saved, "named");
     job->past_usage = usage_restore(json_object_get(saved, "past_usage"));
     job->usage_stale = json_get_bool(saved, "usage_stale");
+    job->faults_stale = json_get_bool(saved, "faults_stale");
     job->idle_since_ns = same_boot ? json_get_u64(saved, "idle_since_ns") : 0;
     restore_cpus(&job->cpus, json_get_string(saved, "cpus"));
     restore_cpus(&job->affinity, json_get_string(saved, "affinity"));

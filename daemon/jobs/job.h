@@ -57,6 +57,7 @@ struct job {
     struct job_time time;
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
+    bool faults_stale;       /* or before its major faults could */
     uint64_t paused_ns;      /* of its owner's allowance, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *timer;  /* for the limit of that, or for the first look at its threads */
@@ -135,7 +136,25 @@ void job_resume_bindings(const struct job *job, struct watch *watch);
 /* `dismiss` keeps those that still exist from being discovered as a new job. */
 void job_drop_cgroups(struct job *job, bool dismiss);
 
+/* Whether that is a cgroup of the job's, which was `before`'s and has now passed to another. */
+bool job_check_cgroup_owner(struct job *job, struct scope *scope, uid_t before);
+/* A reference to such a cgroup, or NULL. */
+struct scope *job_passed_cgroup(const struct job *job);
+/* Whether a saved job has lost a cgroup in that way. */
+bool job_saved_cgroup_passed(struct scopes *scopes, const json_t *saved);
+
 /* The user that a cgroup has been handed to, or NO_OWNER. */
 uid_t cgroup_owner(const struct scope *scope);
 json_t *usage_save(const struct usage *usage);
 struct usage usage_restore(const json_t *saved);
+
+/* When its cgroups change hands: job_owner.c */
+
+/* For a job of that owner, and a cgroup that was `before`'s, is `now`'s, and has used `cpu_ns`. */
+bool job_may_keep_cgroup(uid_t owner, bool hooked, uid_t before, uid_t now, uint64_t cpu_ns);
+/* Ends the watches of those who are not its owner, now that a hook has named one. */
+void job_drop_other_followers(struct job *job);
+/* Ends the jobs that lose the cgroup. Unless that is `prompt`, they take no last reading. */
+void jobs_pass_cgroup(struct jobs *jobs, struct scope *scope, uid_t before, bool prompt);
+/* And those that lost one while no daemon ran. */
+void jobs_end_withdrawn(struct jobs *jobs);

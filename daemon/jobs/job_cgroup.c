@@ -29,6 +29,8 @@ struct job_cgroup {
     bool emptied;        /* before that reading, so it can only change if a process moves in */
     uint64_t metered_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
+    bool passed;    /* to another owner, so the job is ending */
+    bool inherited; /* from another owner, whose use its files include */
     struct cpuset *cpus;
     bool own_cpus;
     LIST_ENTRY(job_cgroup) link;
@@ -133,7 +135,7 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
 {
     struct job *job = cgroup->job;
     uint64_t round = job->watch->watches->scheduler->round, cpu_before = cgroup->usage.cpu_ns;
-    if (cgroup->round == round && !bind)
+    if ((cgroup->round == round && !bind) || job->watch->ledger.flaws & FLAW_WITHDRAWN)
         return;
     int fd = cgroup->scope->fd;
     bool emptied = !usage_populated(fd);
@@ -155,7 +157,8 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
     if (changed || owned != cgroup->own_cpus)
         note_cpus(job);
     /* Whoever makes a cgroup for a user hands it over a moment later. */
-    if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1)
+    if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1 &&
+        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cgroup->usage.cpu_ns))
         job->owner = cgroup_owner(cgroup->scope);
     if (!changed && !bind)
         return;
@@ -237,19 +240,32 @@ static void cgroup_free(struct job_cgroup *cgroup)
     free(cgroup);
 }
 
+/* Takes what the BPF engine read as the cgroup went, if it could. */
+static bool finish_usage(struct job *job, const struct scope *scope, struct usage *usage)
+{
+    const struct resident *resident = find_resident(job, scope);
+    uint64_t read_cpu_ns = usage->cpu_ns;
+    if (!resident || !resident->has_usage || !usage_finish(usage, &resident->usage))
+        return false;
+    job->faults_stale |= usage->cpu_ns > read_cpu_ns + LAST_BREATH_NS;
+    return true;
+}
+
 static void on_removed(struct scope_observer *observer)
 {
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
-    uint64_t ran_ns = metered_ns(cgroup);
-    /* The engine tells of a removal before inotify tells of what moved in before it. */
-    cgroup->emptied &= ran_ns <= cgroup->metered_ns + LAST_BREATH_NS;
-    /* Its files were read too early or never, but the engine has its time on a CPU. */
-    if (!cgroup->emptied || cgroup->usage.cpu_ns == 0)
-        cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, ran_ns);
-    usage_add(&job->past_usage, &cgroup->usage);
-    /* A reading from before anything ran is empty too, and is not the last word. */
-    job->usage_stale |= !cgroup->emptied || cgroup->usage.cpu_ns == 0;
+    if (!finish_usage(job, cgroup->scope, &cgroup->usage)) {
+        uint64_t ran_ns = metered_ns(cgroup);
+        /* The engine tells of a removal before inotify tells of what moved in before it. And a
+         * reading from before anything ran is empty too, and is not the last word. */
+        bool stale = !cgroup->emptied || ran_ns > cgroup->metered_ns + LAST_BREATH_NS ||
+                     cgroup->usage.cpu_ns == 0;
+        cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, stale ? ran_ns : 0);
+        job->usage_stale |= stale;
+    }
+    if (!cgroup->inherited)
+        usage_add(&job->past_usage, &cgroup->usage);
     job->watch->until_ns = cgroup->scope->died_ns;
     job_time_lose_cgroup(job, cgroup->scope->died_ns ?: monotonic_ns());
     cgroup_free(cgroup);
@@ -319,6 +335,12 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     if (!cgroup)
         return;
     job->n_cgroups++;
+    cgroup->inherited = scope->handed_on && usage_read_cpu(scope->fd, &cgroup->usage) == 0;
+    if (cgroup->inherited) {
+        watch_expect(job->watch, scope, true, cgroup->usage.cpu_ns);
+        job->watch->ledger.flaws |= FLAW_LATE_ATTACH;
+        job->usage_stale = true;
+    }
     const struct resident *resident = find_resident(job, scope);
     job_time_gain_cgroup(job, resident && resident->born_ns ? resident->born_ns : monotonic_ns());
     refresh(cgroup, true);
@@ -334,9 +356,11 @@ bool job_usage(const struct job *job, struct usage *usage)
     bool final = !job->usage_stale;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
-        usage_add(usage, &cgroup->usage);
+        if (!cgroup->inherited)
+            usage_add(usage, &cgroup->usage);
         final &= cgroup->emptied;
     }
+    usage->has_major_faults &= !job->faults_stale;
     return final;
 }
 
@@ -384,16 +408,67 @@ json_t *job_save_cgroups(const struct job *job)
     json_t *saved = json_array();
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        json_array_append_new(
-            saved, json_pack("[o, o]", scope_save(cgroup->scope), usage_save(&cgroup->usage)));
+        json_array_append_new(saved, json_pack("[o, o, {s:o, s:b}]", scope_save(cgroup->scope),
+                                               usage_save(&cgroup->usage), "owner",
+                                               json_u64(cgroup->scope->owner), "inherited",
+                                               cgroup->inherited));
     return saved;
+}
+
+bool job_check_cgroup_owner(struct job *job, struct scope *scope, uid_t before)
+{
+    struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        if (cgroup->scope != scope)
+            continue;
+        struct usage usage = cgroup->usage;
+        usage_read_cpu(scope->fd, &usage);
+        cgroup->passed =
+            !job_may_keep_cgroup(job->owner, job->hooked, before, scope->owner, usage.cpu_ns);
+        scope->handed_on |= cgroup->passed;
+        watch_touch(job->watch);
+        return cgroup->passed;
+    }
+    return false;
+}
+
+struct scope *job_passed_cgroup(const struct job *job)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (cgroup->passed)
+            return scope_ref(cgroup->scope);
+    return NULL;
+}
+
+static bool has_passed(const struct scope *scope, const json_t *saved_cgroup, uid_t owner,
+                       bool hooked)
+{
+    const json_t *before = json_object_get(json_array_get(saved_cgroup, 2), "owner");
+    struct usage usage = usage_restore(json_array_get(saved_cgroup, 1));
+    return scope && !scope->gone && before &&
+           !job_may_keep_cgroup(owner, hooked, (uid_t)json_integer_value(before), scope->owner,
+                                usage.cpu_ns);
+}
+
+bool job_saved_cgroup_passed(struct scopes *scopes, const json_t *saved)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(saved, "cgroups"), i, item) {
+        AUTO_SCOPE struct scope *scope = scope_restore(scopes, json_array_get(item, 0), true);
+        if (has_passed(scope, item, owner_restore(saved), json_get_bool(saved, "hooked")))
+            return true;
+    }
+    return false;
 }
 
 void job_resume_bindings(const struct job *job, struct watch *watch)
 {
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->usage.cpu_ns);
+        if (!(job->watch->ledger.flaws & FLAW_WITHDRAWN))
+            watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->usage.cpu_ns);
 }
 
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
@@ -404,15 +479,20 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
         AUTO_SCOPE struct scope *scope =
             scope_restore(job->jobs->searches.scopes, json_array_get(item, 0), same_boot);
         struct usage usage = usage_restore(json_array_get(item, 1));
+        bool inherited = json_get_bool(json_array_get(item, 2), "inherited");
         if (scope)
             jobs_claim_cgroup(job->jobs, scope);
         struct job_cgroup *cgroup =
             scope && scope->kind == SCOPE_CGROUP && !scope->gone ? cgroup_new(job, scope) : NULL;
         if (cgroup) {
             cgroup->usage = usage;
+            cgroup->inherited = inherited;
+            cgroup->passed = has_passed(scope, item, job->owner, job->hooked);
+            scope->handed_on |= cgroup->passed;
         } else {
-            usage_add(&job->past_usage, &usage);
-            job->usage_stale = true;
+            job->usage_stale |= !scope || !same_boot || !finish_usage(job, scope, &usage);
+            if (!inherited)
+                usage_add(&job->past_usage, &usage);
             const struct resident *resident = scope ? find_resident(job, scope) : NULL;
             job_time_lose_cgroup(job, resident && resident->died_ns ? resident->died_ns
                                                                     : monotonic_ns());
@@ -437,7 +517,7 @@ void job_drop_cgroups(struct job *job, bool dismiss)
 {
     struct job_cgroup *cgroup;
     LIST_FOREACH_SAFE(cgroup, &job->cgroups, link) {
-        if (dismiss)
+        if (dismiss && !cgroup->passed)
             jobs_dismiss(job->jobs, cgroup->scope);
         cgroup_free(cgroup);
     }

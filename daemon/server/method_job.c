@@ -1,6 +1,7 @@
 /* job.start and job.stop. Each is answered once the change is saved, so that a job is not lost to
  * a crash that follows its prolog. */
 #include "daemon/jobs/pattern.h"
+#include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
 
 #define LABELS_MAX 32
@@ -13,12 +14,14 @@ struct change {
     struct counting counting;
     struct job_waiter job_waiter;
     struct keeper_waiter keeper_waiter;
+    struct buffer pattern;
     struct buffer result;
 };
 
 static void change_free(struct change *change)
 {
     buffer_free(&change->counting.events);
+    buffer_free(&change->pattern);
     buffer_free(&change->result);
     free(change);
 }
@@ -65,7 +68,7 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
     struct job_request wanted = {
         .id = json_get_text(params, "job"),
         .alias = json_get_string(params, "alias"),
-        .pattern = json_get_string(params, "cgroup"),
+        .pattern = json_get_string(params, "cgroup") ? buffer_text(&change->pattern) : NULL,
         .owner = json_object_get(params, "uid") ? (uid_t)json_get_u64(params, "uid") : NO_OWNER,
         .labels = json_object_get(params, "labels"),
         .allocated = {(uint32_t)json_get_u64(params, "allocated_cpus"),
@@ -121,6 +124,7 @@ static int start(struct request *request, const json_t *params, struct error *er
     int r = check_identity(params, error)
                 ?: params_counting(params, daemon->config->jobs.events, scheduler_online(scheduler),
                                    &change->counting, error);
+    r = r ?: caller_cgroup(request, json_get_text(params, "cgroup"), &change->pattern, error);
     if (r == 0 && change->counting.options.steps && !scheduler->engine.bpf)
         r = explain_no_steps(daemon, error);
     if (r < 0)

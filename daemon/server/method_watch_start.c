@@ -1,6 +1,7 @@
 /* watch.start. It takes three steps, with a worker between each and the next: check the target,
  * plan the events, open the counters. A failure at any point leaves nothing behind. */
 #include "daemon/regions/sheet.h"
+#include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
 #include "daemon/server/start_stacks.h"
 #include "daemon/source/proc.h"
@@ -189,12 +190,14 @@ static int find_target(const struct request *request, const json_t *params, stru
                          "give one target: \"pid\", \"cgroup\", \"job\" or \"system\":true");
     if (id)
         return find_running_job(request, id, job, error);
+    AUTO_BUFFER struct buffer path = {0};
     unsigned kind = has_pid ? ALLOW_PID : cgroup ? ALLOW_CGROUP : ALLOW_SYSTEM;
     int r = policy_check_target(request->daemon->config, &request->user, kind, error);
     if (r == 0 && has_pid)
         r = find_process(request, json_get_u64(params, "pid"), scope, error);
     else if (r == 0)
-        r = cgroup ? scope_cgroup(scopes, cgroup, scope, error)
+        r = cgroup ? caller_cgroup(request, cgroup, &path, error)
+                         ?: scope_cgroup(scopes, buffer_text(&path), scope, error)
                    : scope_system(scopes, scope, error);
     return r ?: policy_check_scope(&request->user, *scope, error);
 }

@@ -74,8 +74,16 @@ struct user peer_user(const struct peer *peer, const struct config *config)
     bool member = peer->gid == config->admin_group;
     for (size_t i = 0; i < peer->n_groups; i++)
         member |= peer->groups[i] == config->admin_group;
-    bool admin = peer->uid == 0 || peer->uid == geteuid() || member;
-    return (struct user){peer->uid, peer->gid, admin};
+    bool always = peer->uid == 0 || peer->uid == geteuid();
+    return (struct user){peer->uid, peer->gid, always || member, !always && member,
+                         config->admin_group};
+}
+
+struct user policy_renew(const struct user *user, const struct config *config)
+{
+    struct user now = *user;
+    now.admin &= !user->by_group || user->group == config->admin_group;
+    return now;
 }
 
 int policy_check_target(const struct config *config, const struct user *user, unsigned kind,

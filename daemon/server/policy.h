@@ -23,6 +23,8 @@ void peer_free(struct peer *peer);
 /* Returns the pid of the process that connected, unless it has gone: a socket can outlive it. */
 int peer_pid(const struct peer *peer, struct error *error);
 struct user peer_user(const struct peer *peer, const struct config *config);
+/* The same user under a later configuration. */
+struct user policy_renew(const struct user *user, const struct config *config);
 
 /* Comes before the target is looked for. `kind` is one of the ALLOW_ bits. */
 int policy_check_target(const struct config *config, const struct user *user, unsigned kind,

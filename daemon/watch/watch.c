@@ -137,6 +137,19 @@ void watch_end(struct watch *watch, const char *reason)
     watch_touch(watch);
 }
 
+void watch_withdraw(struct watch *watch)
+{
+    watch->ledger.steps = NULL;
+    watch_unbind_all(watch);
+    /* A watch that is being restored has taps and no bindings. */
+    for (const struct tap *tap; (tap = LIST_FIRST(&watch->ledger.taps));)
+        ledger_confine(&watch->ledger,
+                       &(struct source_spec){.scope = tap->source->scope, .part = tap->part},
+                       &(struct cpuset){0});
+    watch->ledger.flaws |= FLAW_WITHDRAWN;
+    watch->ledger.short_by |= FLAW_WITHDRAWN;
+}
+
 void watch_check_log(struct watch *watch)
 {
     if (!watch_charge_log(watch))

@@ -153,6 +153,9 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error);
 int watch_enlist(struct watch *watch);
 /* Takes a last reading, sends the summary, which stays in `scratch`, and frees the watch. */
 void watch_end(struct watch *watch, const char *reason);
+/* For a watch whose target has passed to another owner: lets go of its counters unread, since they
+ * may hold that owner's work. It is then to be ended. */
+void watch_withdraw(struct watch *watch);
 /* Frees a listed watch and says nothing. */
 void watch_suspend(struct watch *watch);
 /* Ends it even if its client is awaited. */

@@ -1,0 +1,9 @@
+/* Ends what may no longer be counted: a watch that the policy would now refuse, and a watch or job
+ * whose cgroup has passed to another owner. */
+#pragma once
+
+struct daemon;
+
+/* Call it when the configuration is new and saved watches are back. From the first call on, it
+ * follows the cgroups' owners by itself. */
+void rights_review(struct daemon *daemon);
