@@ -99,6 +99,7 @@ static int gather(struct work *work, struct error *error)
         return error_memory(error);
     runs->job = json_get_string(args->params, "job");
     runs->watch = json_get_string(args->params, "watch");
+    runs->cluster = json_get_string(args->params, "cluster");
     bool from_socket = runs->job && args->n_operands == 0;
     if (!runs->job && args->n_operands == 0 && isatty(STDIN_FILENO))
         return error_usage(error, "name a job with --job, or some logs");
@@ -115,6 +116,11 @@ static int gather(struct work *work, struct error *error)
         return error_memory(error);
     if (runs->n > 0)
         return 0;
+    if (runs->cluster)
+        return error_set(error, ERROR_FAILED,
+                         "found no such job of cluster '%.255s'; without --cluster, report lists "
+                         "what the logs hold",
+                         runs->cluster);
     if (runs->job || runs->watch)
         return error_set(
             error, ERROR_FAILED,
@@ -145,26 +151,55 @@ static void use_cell(const json_t *row, bool human, struct buffer *out)
 {
     double use = json_get_figure(row, "cpu_use");
     if (human)
-        buffer_add_text(out, label_percent(use).text);
+        buffer_printf(out, "%s%s",
+                      json_get_bool(row, "cpu_use_at_least") && !isnan(use) ? "at least " : "",
+                      label_percent(use).text);
     else if (!isnan(use))
         buffer_printf(out, "%.6f", use);
 }
 
-static json_t *brief_of(const json_t *report)
+static void nodes_cell(const json_t *row, bool human, struct buffer *out)
 {
-    AUTO_BUFFER struct buffer target = {0}, findings = {0};
-    render_target(report, false, &target);
+    uint64_t n = json_get_u64(row, "nodes"), expected = json_get_u64(row, "nodes_expected");
+    buffer_printf(out, "%ju", (uintmax_t)n);
+    if (human && n < expected)
+        buffer_printf(out, " of %ju", (uintmax_t)expected);
+}
+
+/* An empty cell means that every check has passed. */
+static void findings_cell(const json_t *row, bool human, struct buffer *out)
+{
+    const char *found = json_get_text(row, "findings");
+    bool unsure = human && !*found && *json_get_text(row, "unchecked");
+    buffer_add_text(out, unsure ? "(not all checked)" : found);
+}
+
+static json_t *join_checks(const json_t *report, const char *list)
+{
+    AUTO_BUFFER struct buffer names = {0};
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(report, "findings"), i, item)
-        buffer_printf(&findings, "%s%s", i > 0 ? " " : "", json_get_text(item, "finding"));
-    json_t *row = json_pack("{s:s, s:o, s:O, s:s}", "target", buffer_text(&target), "nodes",
-                            json_u64(json_array_size(json_object_get(report, "nodes"))), "cpu_use",
-                            json_object_get(json_object_get(report, "cpu"), "use"), "findings",
-                            buffer_text(&findings));
-    static const char *const kept[] = {"job",      "watch",      "run",     "owner",
-                                       "start_us", "elapsed_ns", "complete"};
-    for (i = 0; i < ARRAY_SIZE(kept); i++)
+    json_array_foreach(json_object_get(report, list), i, item)
+        buffer_printf(&names, "%s%s", i > 0 ? " " : "", json_get_text(item, "finding"));
+    return json_string(buffer_text(&names));
+}
+
+static json_t *brief_of(const json_t *report)
+{
+    AUTO_BUFFER struct buffer target = {0};
+    render_target(report, false, &target);
+    const json_t *cpu = json_object_get(report, "cpu");
+    /* A row has no place to say that a share is of CPUs that the job may not have been given. */
+    json_t *use = json_get_bool(cpu, "assumed") ? json_null() : json_object_get(cpu, "use");
+    json_t *row =
+        json_pack("{s:s, s:o, s:O, s:O, s:o, s:o}", "target", buffer_text(&target), "nodes",
+                  json_u64(json_array_size(json_object_get(report, "nodes"))), "cpu_use", use,
+                  "cpu_use_at_least", json_object_get(cpu, "use_at_least"), "findings",
+                  join_checks(report, "findings"), "unchecked", join_checks(report, "unchecked"));
+    static const char *const kept[] = {"job",      "watch",          "run",
+                                       "owner",    "start_us",       "elapsed_ns",
+                                       "complete", "nodes_expected", "cluster"};
+    for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
         json_object_set(row, kept[i], json_object_get(report, kept[i]));
     return row;
 }
@@ -173,6 +208,12 @@ static json_t *brief_of(const json_t *report)
 static int show_all(struct work *work, struct error *error)
 {
     bool jobs = json_get_string(work->runs->items->tracks[0]->about, "job");
+    bool clusters = false;
+    const json_t *first = work->runs->items->tracks[0]->identity[IDENTITY_CLUSTER];
+    for (size_t i = 0; i < work->runs->n; i++) {
+        const json_t *own = work->runs->items[i].tracks[0]->identity[IDENTITY_CLUSTER];
+        clusters |= own != first && !json_equal(own, first);
+    }
     const struct column columns[] = {
         {"target", jobs ? NULL : "TARGET", NULL},
         {"job", jobs ? "JOB" : NULL, NULL},
@@ -182,10 +223,14 @@ static int show_all(struct work *work, struct error *error)
         {"start_us", "STARTED", started_cell},
         {"elapsed_ns", NULL, NULL},
         {NULL, "ELAPSED", render_elapsed},
-        {"nodes", jobs ? "NODES" : NULL, NULL},
+        {"nodes", jobs ? "NODES" : NULL, nodes_cell},
         {"cpu_use", jobs ? "CPU USE" : NULL, use_cell},
         {"complete", NULL, NULL},
-        {"findings", "FINDINGS", NULL},
+        {"findings", "FINDINGS", findings_cell},
+        {"unchecked", NULL, NULL},
+        {"cpu_use_at_least", NULL, NULL},
+        {"nodes_expected", NULL, NULL},
+        {"cluster", clusters ? "CLUSTER" : NULL, NULL},
         {0},
     };
     AUTO_OUTPUT struct output output;
@@ -213,7 +258,9 @@ static int show_all(struct work *work, struct error *error)
     output.format->list(&output.renderer, columns, rows);
     r = output_flush(&output, error);
     if (r == 0 && output.format == &format_table)
-        say("choose one with %s for its report", jobs ? "--job" : "--id");
+        say("choose one with %s for its report", clusters ? "--job and --cluster"
+                                                 : jobs   ? "--job"
+                                                          : "--id");
     return r;
 }
 
@@ -284,7 +331,7 @@ static int show_one(struct work *work, struct error *error)
 static int check_options(const struct args *args, struct error *error)
 {
     static const char *const modes[] = {"folded", "functions", "html", "show_thresholds"};
-    static const char *const not_for_stacks[] = {"run", "given", "thresholds"};
+    static const char *const not_for_stacks[] = {"run", "given", "thresholds", "cluster"};
     size_t n = 0;
     for (size_t i = 0; i < ARRAY_SIZE(modes); i++)
         n += json_object_get(args->params, modes[i]) != NULL;
@@ -335,7 +382,7 @@ static int run(const struct args *args, struct error *error)
     if (several && json_get_string(args->params, "html"))
         return error_set(error, ERROR_FAILED,
                          "a page is for one job or watch, and the logs hold %zu; list them without "
-                         "--html, and choose with --job or --id",
+                         "--html, and choose with --job, --cluster or --id",
                          runs->n_targets);
     if (runs->n_passed_over > 0)
         say("the logs also hold %s of processes or cgroups; --id chooses one",

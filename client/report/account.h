@@ -14,5 +14,5 @@ struct origin {
 /* NULL for want of memory. */
 json_t *account_make(const struct nodes *nodes, const struct thresholds *thresholds,
                      const struct origin *origin);
-/* Adds `complete` and `notes`. */
+/* Adds `complete`, `notes`, and what is known to be missing. */
 int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin);

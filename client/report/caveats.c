@@ -1,4 +1,5 @@
 /* How complete a run's data are, in sentences. */
+#include <ctype.h>
 #include <stdarg.h>
 
 #include "client/render/render.h"
@@ -8,12 +9,13 @@
 
 /* Of the kinds of flaw, and of gap, that are named. */
 #define KINDS_MAX 24
-/* Less than this share of a stream's time in its samples is worth a word. */
-#define SAMPLED_SHARE 0.99
+/* Of the programs that were lost. */
+#define NAMES_MAX 64
 
 struct caveats {
     const struct nodes *nodes;
     json_t *notes;
+    json_t *missing; /* the members of a summary that say what it lacks, for all the nodes */
     bool complete;
     bool failed;
     struct buffer where;
@@ -57,26 +59,78 @@ static const char *where(struct caveats *caveats, const struct some *some)
     return buffer_text(out);
 }
 
+static bool has_item(const json_t *list, const json_t *item)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (json_equal(json_array_get(list, i), item))
+            return true;
+    return false;
+}
+
+static json_t *describe_missing(const struct nodes *nodes)
+{
+    static const char *const lists[] = {"lost_programs", "regions_incomplete"};
+    json_t *missing = json_pack("{s:[], s:[]}", lists[0], lists[1]), *item;
+    double missed_ns = NAN;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (struct track **track = node->tracks; track < counted_end(node); track++) {
+            if (json_is_integer(track_detail(*track, "missed_cpu_ns")))
+                missed_ns = (isnan(missed_ns) ? 0 : missed_ns) +
+                            (double)json_get_u64((*track)->about, "missed_cpu_ns");
+            for (size_t l = 0, i; l < ARRAY_SIZE(lists); l++) {
+                json_t *all = json_object_get(missing, lists[l]);
+                json_array_foreach(json_object_get((*track)->about, lists[l]), i, item)
+                    if (json_is_string(item) && json_array_size(all) < NAMES_MAX &&
+                        !has_item(all, item))
+                        json_array_append(all, item);
+            }
+        }
+    json_object_set_new(missing, "missed_cpu_ns", json_count(missed_ns));
+    return missing;
+}
+
+/* Makes a sentence of each line. */
+static void note_lines(struct caveats *caveats, struct buffer *lines, const char *place)
+{
+    char *rest = lines->size > 0 ? (char *)buffer_text(lines) : NULL;
+    for (const char *line; (line = strsep(&rest, "\n")) && *line;)
+        if (skip_prefix(line, "incomplete: "))
+            note(caveats, "Incomplete%s: %s.", place, skip_prefix(line, "incomplete: "));
+        else
+            note(caveats, "%c%s.", toupper((unsigned char)*line), line + 1);
+}
+
 static void note_flaw(struct caveats *caveats, const char *name)
 {
     struct some some = {0};
-    double missed_ns = 0;
-    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
-         node++) {
-        missed_ns += node->missed_cpu_ns;
+    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
         for (struct track **track = node->tracks; track < counted_end(node); track++)
             some_add(&some, node, track_has_flaw(*track, name));
-    }
     if (some.n == 0)
         return;
-    json_auto_t *summary =
-        json_pack("{s:[s], s:o}", "incomplete", name, "missed_cpu_ns", json_count(missed_ns));
-    AUTO_BUFFER struct buffer line = {0};
-    render_flaws(summary, &line);
-    line.size -= line.size > 0;
-    note(caveats, "Incomplete%s: %s.", where(caveats, &some),
-         skip_prefix(buffer_text(&line), "incomplete: ") ?: name);
+    json_auto_t *summary = json_pack("{s:[s]}", "incomplete", name);
+    AUTO_BUFFER struct buffer lines = {0};
+    render_flaws(summary, &lines);
+    note_lines(caveats, &lines, where(caveats, &some));
     caveats->complete = false;
+}
+
+static void note_missing(struct caveats *caveats)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(caveats->missing, "lost_programs"), i, item)
+        buffer_printf(&text, "%s%s", i > 0 ? ", " : "", json_string_value(item));
+    if (text.size > 0)
+        note(caveats, "Programs that could not be counted: %s.", buffer_text(&text));
+    double missed_ns = json_get_figure(caveats->missing, "missed_cpu_ns");
+    if (missed_ns > 0)
+        note(caveats, "The CPU time includes %s in which no events were counted.",
+             label_time(missed_ns).text);
+    buffer_clear(&text);
+    render_region_notes(caveats->missing, &text);
+    note_lines(caveats, &text, "");
 }
 
 static void note_flaws_and_gaps(struct caveats *caveats)
@@ -123,11 +177,9 @@ static void note_streams(struct caveats *caveats)
                      at + 1 < counted_end(node) && json_object_get(track->about, "labels") &&
                          (streq(end, "stopped") || streq(end, "superseded")));
             some_add(&headless, node, !track->described);
-            some_add(&partial, node,
-                     track->confined_to_some_cpus || json_get_bool(track->about, "filtered"));
+            some_add(&partial, node, track_is_partial(track));
             some_add(&unstopped, node, streq(end, "expired") || streq(end, "superseded"));
-            some_add(&cut, node,
-                     streq(end, "reboot") || streq(end, "shutdown") || streq(end, "log-quota"));
+            some_add(&cut, node, track_is_cut_short(track));
             if (track->ticks == 0 ||
                 (double)track->sampled_ns >= SAMPLED_SHARE * (double)track->totals.elapsed_ns)
                 continue;
@@ -145,7 +197,8 @@ static void note_streams(struct caveats *caveats)
     if (headless.n > 0)
         note(caveats, "No header%s, so the logs may lack its start.", where(caveats, &headless));
     if (cut.n > 0)
-        note(caveats, "Counting was cut short%s, by a reboot, hpcd's end or a log quota.",
+        note(caveats,
+             "Counting was cut short%s, by a reboot, hpcd's end, a log quota or a loss of rights.",
              where(caveats, &cut));
     if (partial.n > 0)
         note(caveats, "Only a part was counted or kept%s, with -C or by a filter.",
@@ -189,12 +242,23 @@ static void note_unavailable(struct caveats *caveats, const json_t *report)
 
 int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
 {
-    json_auto_t *notes = json_array();
+    json_auto_t *notes = json_array(), *missing = describe_missing(nodes);
     struct caveats caveats = {.nodes = nodes,
                               .notes = notes,
-                              .complete = origin->failed_logs == 0 && !nodes->catalog->full};
-    if (origin->socket)
+                              .missing = missing,
+                              .complete = origin->failed_logs == 0 && !nodes->catalog->full &&
+                                          !nodes_are_missing(nodes)};
+    if (nodes_are_missing(nodes))
+        note(&caveats, "The data are of %s of %s.%s", label_exact(nodes->n).text,
+             label_many(nodes->expected, "node").text,
+             origin->socket ? "" : " The others' logs are missing, or no hook ran there.");
+    if (origin->socket && nodes->expected != 1)
         note(&caveats, "This is one node's part; a job's other nodes keep their own.");
+    const char *leader = json_get_string(json_object_get(report, "labels"), "het_leader");
+    if (leader)
+        note(&caveats,
+             "This is one component of the heterogeneous job %s. Each has its own id and report.",
+             leader);
     if (origin->failed_logs > 0)
         note(&caveats, "%s could not be read to the end.",
              label_many(origin->failed_logs, "log").text);
@@ -208,9 +272,10 @@ int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *
              CATALOG_EVENTS_MAX);
     note_streams(&caveats);
     note_flaws_and_gaps(&caveats);
+    note_missing(&caveats);
     note_unavailable(&caveats, report);
     buffer_free(&caveats.where);
-    return caveats.failed ||
+    return caveats.failed || json_object_update(report, missing) < 0 ||
                    json_object_update_new(report, json_pack("{s:b, s:O}", "complete",
                                                             caveats.complete, "notes", notes)) < 0
                ? -ENOMEM

@@ -174,7 +174,8 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
     double given = 0;
     for (const struct node *node = timeline->nodes->items; node < nodes_end(timeline->nodes);
          node++)
-        given = is_clock(timeline, curve) && node->given > given ? node->given : given;
+        given = is_clock(timeline, curve) && !node->assumed && node->given > given ? node->given
+                                                                                   : given;
     /* A sample is read a moment off its time, and can so pass what was given. */
     struct scale scale = {-round_up(-all.low), given > 0 && all.high <= 1.02 * given
                                                    ? given

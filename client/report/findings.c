@@ -13,6 +13,13 @@
 #define IPC_CYCLES_MIN 1e9
 
 #define TOO_LATE "too much of the CPU time came before it was counted"
+#define BINDINGS "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND"
+#define TOO_LITTLE "it computed too little"
+#define UNCOUNTED "some of the CPU time was not counted"
+#define UNALLOCATED "it had no allocation or cpuset; say how many CPUs were its own with --given"
+#define CROWDED "other work had its CPUs for long enough that it may explain the low use"
+#define UNSURE "for a time it did nothing at all, and the data do not say if it was suspended"
+#define STALE "its cgroup was last read before its work was done, so the figures are lower bounds"
 
 struct trial {
     const struct nodes *nodes;
@@ -20,6 +27,7 @@ struct trial {
     const struct node **judged;
     size_t n;
     bool one_busy; /* has been found, and explains any idle CPUs */
+    bool crowded;  /* other work has left a check in doubt */
     struct buffer evidence;
     const char *next;
     const char *doubt; /* why what was not found cannot be ruled out either */
@@ -30,45 +38,97 @@ static const char *lacks_time(UNUSED const struct trial *trial, const struct nod
     return node->overran ? "the run had no stop, so its length is not the job's" : NULL;
 }
 
-static const char *lacks_use(const struct trial *trial, const struct node *node)
+static const char *lacks_given(UNUSED const struct trial *trial, const struct node *node)
 {
     if (isnan(node->cpu_ns))
         return node->no_cgroup
                    ? "on a node it had no cgroup: nothing ran there, or nothing could be counted"
                    : "CPU time was not counted; add task-clock to the events";
-    if (node->cpu_is_low)
-        return "some of the CPU time was not counted";
-    if (isnan(node_use(node)))
-        return "the data do not say how many CPUs it was given; say so with --given";
-    if (node->missed_cpu_ns >
-        (1 - trial->thresholds->min_coverage) * node->given * node->elapsed_ns)
+    if (node->outgrew)
+        return "it used more CPUs than its cpuset had at the end; say how many it was given with "
+               "--given";
+    return isnan(node_use(node))
+               ? "the data do not say how many CPUs it was given; say so with --given"
+               : NULL;
+}
+
+static const char *lacks_use(const struct trial *trial, const struct node *node)
+{
+    if (!isnan(node->cpu_ns) && node->cpu_is_low)
+        return UNCOUNTED;
+    if (node->early_ns > (1 - trial->thresholds->min_coverage) * node->given * node->active_ns)
         return TOO_LATE;
-    return lacks_time(trial, node);
+    return lacks_given(trial, node) ?: lacks_time(trial, node);
+}
+
+static const char *lacks_allocation(const struct trial *trial, const struct node *node)
+{
+    return lacks_use(trial, node) ?: node->assumed ? UNALLOCATED : NULL;
 }
 
 static const char *lacks_cpus(const struct trial *trial, const struct node *node)
 {
-    const char *why = lacks_use(trial, node);
+    const char *why = lacks_allocation(trial, node);
     if (!why && !node->cpu_use)
         return "task-clock was not counted by CPU";
-    if (!why &&
-        node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
+    if (!why && node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;
     return why;
 }
 
-static const char *lacks_pressure(const struct trial *trial, const struct node *node)
+/* Where the time may be too long, its shares and rates are lower bounds. */
+static const char *doubts_time(const struct trial *trial, const struct node *node)
 {
-    return isnan(node->wait_own) ? "the kernel's stall times are not in the data"
-                                 : lacks_time(trial, node);
+    bool unsure = node->unsure_ns > (1 - trial->thresholds->min_coverage) * node->active_ns;
+    return lacks_time(trial, node) ?: unsure ? UNSURE : NULL;
+}
+
+static const char *doubts_use(const struct trial *trial, const struct node *node)
+{
+    return lacks_use(trial, node) ?: doubts_time(trial, node);
+}
+
+static const char *doubts_pressure(const struct trial *trial, const struct node *node)
+{
+    return node->usage_is_stale ? STALE : doubts_time(trial, node);
+}
+
+static const char *why_unread(const struct node *node, const char *otherwise)
+{
+    bool had_files = track_detail(*node->tracks, "usage");
+    return had_files && node->usage_is_stale ? STALE : otherwise;
+}
+
+static const char *lacks_wait(const struct node *node, double wait)
+{
+    return isnan(wait) ? why_unread(node, "the kernel's stall times are not in the data") : NULL;
+}
+
+static const char *lacks_own_wait(UNUSED const struct trial *trial, const struct node *node)
+{
+    return lacks_wait(node, node->wait_own);
+}
+
+static const char *lacks_others_wait(UNUSED const struct trial *trial, const struct node *node)
+{
+    return lacks_wait(node, node->wait_others);
 }
 
 static const char *lacks_paging(const struct trial *trial, const struct node *node)
 {
-    bool has_wait = !isnan(node->wait_memory) && !isnan(trial->thresholds->paging_wait);
-    bool has_faults = !isnan(node->major_faults) && !isnan(trial->thresholds->paging_faults);
-    return has_wait || has_faults ? lacks_time(trial, node)
-                                  : "neither major faults nor stall times are in the data";
+    return isnan(node->wait_memory + trial->thresholds->paging_wait) &&
+                   isnan(node->major_faults + trial->thresholds->paging_faults)
+               ? why_unread(node, "neither major faults nor stall times are in the data")
+               : NULL;
+}
+
+static const char *doubts_paging(const struct trial *trial, const struct node *node)
+{
+    bool has_wait = !isnan(node->wait_memory + trial->thresholds->paging_wait);
+    bool has_faults = !isnan(node->major_faults + trial->thresholds->paging_faults);
+    return (has_wait && !node->usage_is_stale) || (has_faults && !node->faults_are_stale)
+               ? doubts_time(trial, node)
+               : why_unread(node, "some of the major faults were not counted");
 }
 
 static double named_total(const struct trial *trial, const struct node *node, const char *event)
@@ -115,11 +175,10 @@ static const char *lacks_ipc(const struct trial *trial, const struct node *node)
     for (struct track **track = node->tracks; track < counted_end(node); track++)
         if (!has_sound_ipc(trial, *track))
             return "cycles and instructions were not counted alike for enough of the time";
-    if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->missed_cpu_ns))
+    if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;
-    return cycles < IPC_CYCLES_MIN || node->cpu_ns < IPC_CPUS_MIN * node->elapsed_ns
-               ? "it computed too little"
-               : NULL;
+    return cycles < IPC_CYCLES_MIN || node->cpu_ns < IPC_CPUS_MIN * node->active_ns ? TOO_LITTLE
+                                                                                    : NULL;
 }
 
 static double known_or_zero(double value)
@@ -130,33 +189,44 @@ static double known_or_zero(double value)
 /* A core with one thread at work is not idle, and many programs run fastest so. */
 static double cores_of(const struct node *node)
 {
-    return isnan(node->cores) ? node->given : node->cores;
+    return isnan(node->cores) ? MAX(node->given * node->core_share, 1) : node->cores;
 }
 
-/* The share of its cores that this much CPU time could keep busy. */
-static double load_of(const struct node *node, double cpu_ns)
+/* With no allocation or cpuset, all that is certain is that it had one. */
+static double fewest_cores(const struct node *node)
 {
-    return MIN(cpu_ns / (cores_of(node) * node->elapsed_ns), 1);
+    return node->assumed ? 1 : cores_of(node);
 }
 
+/* The share of its cores that it kept busy. */
 static double load(const struct node *node)
 {
-    return load_of(node, node->cpu_ns);
+    return MIN(node->cpu_ns / (cores_of(node) * node->active_ns), 1);
 }
 
 /* The most that it can have wanted: a CPU that other work kept from it was not left idle. */
 static double demand(const struct node *node)
 {
-    double most = load_of(node, node->cpu_ns + node->missed_cpu_ns);
+    double room_ns = fewest_cores(node) * (node->active_ns - node->unsure_ns);
+    double most = room_ns > 0 ? (node->cpu_ns + node->early_ns) / room_ns : 1;
     return MIN(most + known_or_zero(node->wait_others), 1);
 }
 
 /* For a node whose load is low, and whose demand is not. */
 static const char *why_in_doubt(const struct node *node)
 {
-    return node->wait_others > load_of(node, node->missed_cpu_ns)
-               ? "other work had its CPUs for too much of the time"
-               : TOO_LATE;
+    double early = node->early_ns / (cores_of(node) * node->active_ns);
+    double others = known_or_zero(node->wait_others);
+    if (node->assumed)
+        return UNALLOCATED;
+    if (node->unsure_ns > 0 && demand(node) - load(node) > 2 * (early + others))
+        return UNSURE;
+    return others > early ? CROWDED : TOO_LATE;
+}
+
+static const char *bound(bool low)
+{
+    return low ? "at least " : "";
 }
 
 /* Starts the evidence with the nodes that it is about. */
@@ -171,17 +241,6 @@ static void say_where(struct trial *trial, size_t n, const struct node *example)
     else
         buffer_printf(&trial->evidence, "On %s of %s, most of all %s: ", label_exact(n).text,
                       label_many(trial->nodes->n, "node").text, host);
-}
-
-static void say_assumed(struct trial *trial)
-{
-    for (size_t i = 0; i < trial->n; i++)
-        if (trial->judged[i]->assumed) {
-            buffer_add_text(&trial->evidence,
-                            " It had no cpuset, so every CPU of the node counts as given; "
-                            "--given corrects that.");
-            return;
-        }
 }
 
 /* Counts the nodes whose measure reaches the threshold, and finds the highest. */
@@ -202,7 +261,30 @@ static double share_on_one_cpu(UNUSED const struct trial *trial, const struct no
 {
     double most = node->cpu_use[node->most];
     bool busy = most > 0 && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
-    return cores_of(node) >= 2 && busy ? MIN(most * node->elapsed_ns / node->cpu_ns, 1) : 0;
+    return cores_of(node) >= 2 && busy ? MIN(most * node->active_ns / node->cpu_ns, 1) : 0;
+}
+
+/* How many CPUs its threads could run on; 0 if that is unknown. */
+static size_t count_affinity(const struct node *node)
+{
+    struct cpuset cpus;
+    return node->affinity && cpuset_parse(node->affinity, &cpus) == 0 ? cpuset_count(&cpus) : 0;
+}
+
+static const char *advise_on_one_busy(const struct trial *trial, const struct node *node)
+{
+    if (!(node->wait_own >= trial->thresholds->oversubscription))
+        return "If the program is serial, ask for one CPU. If not, check that it starts its ranks "
+               "or threads (srun or mpirun, OMP_NUM_THREADS).";
+    if (count_affinity(node) == 1)
+        return "Its tasks queued for that CPU, and are bound to it. Change the binding: " BINDINGS
+               ".";
+    /* The affinity is that of all its threads together, so one that is free hides the rest. */
+    return count_affinity(node) > 1
+               ? "Its tasks queued for that CPU, though some or all were free to use others. See "
+                 "whether other work had those, and what 'taskset -p' says of the busy tasks."
+               : "Its tasks queued for that CPU, and the data do not say why. See whether other "
+                 "work had the rest, and check the binding: " BINDINGS ".";
 }
 
 static bool find_one_busy(struct trial *trial)
@@ -217,13 +299,7 @@ static bool find_one_busy(struct trial *trial)
                   label_figure(node->given).text, node->most,
                   label_percent(share_on_one_cpu(trial, node)).text,
                   label_percent(node->cpu_use[node->most]).text);
-    say_assumed(trial);
-    trial->next =
-        node->wait_own >= trial->thresholds->oversubscription
-            ? "Its tasks queued for that CPU, so they seem bound to it. Check the binding: "
-              "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND."
-            : "If the program is serial, ask for one CPU. If not, check that it starts "
-              "its ranks or threads (srun or mpirun, OMP_NUM_THREADS).";
+    trial->next = advise_on_one_busy(trial, node);
     trial->one_busy = 2 * n >= trial->n;
     return true;
 }
@@ -242,6 +318,9 @@ static const char *advise_on_idle(const struct trial *trial, const struct idlene
     if (all->wait_own / (double)trial->n >= trial->thresholds->oversubscription)
         return "More tasks would not help, since those that it has queued. Check that they are "
                "spread over all its CPUs, and that no other work has those.";
+    if (busy < BUSY_SHARE && all->given < 2 * (double)trial->n)
+        return "It hardly computed. See what it waits for: input, files, the network, a licence or "
+               "a GPU.";
     if (busy < BUSY_SHARE)
         return "It hardly computed. See what it waits for: input, files, the network, a licence or "
                "a GPU. If that is as it should be, ask for fewer CPUs.";
@@ -260,32 +339,42 @@ static const char *advise_on_idle(const struct trial *trial, const struct idlene
 static bool find_idle(struct trial *trial)
 {
     struct idleness all = {0};
-    double given_ns = 0, used_ns = 0, room_ns = 0, loaded_ns = 0, wanted_ns = 0;
+    double given_ns = 0, used_ns = 0, room_ns = 0, loaded_ns = 0, least_room_ns = 0, wanted_ns = 0;
     const struct node *vaguest = trial->judged[0];
     size_t idle = 0;
-    bool by_cpu = true;
+    bool by_cpu = true, assumed = false;
     for (size_t i = 0; i < trial->n; i++) {
         const struct node *node = trial->judged[i];
-        all.given += node->given;
-        all.cores += node->cores;
+        double given = node->assumed ? 1 : node->given;
+        assumed |= node->assumed;
+        all.given += given;
+        all.cores += node->assumed ? 1 : node->cores;
         all.wait_own += known_or_zero(node->wait_own);
-        given_ns += node->given * node->elapsed_ns;
+        given_ns += given * node->active_ns;
         used_ns += node->cpu_ns;
-        double ns = cores_of(node) * node->elapsed_ns;
-        room_ns += ns;
-        loaded_ns += ns * load(node);
-        wanted_ns += ns * demand(node);
+        room_ns += cores_of(node) * node->active_ns;
+        loaded_ns += cores_of(node) * node->active_ns * load(node);
+        least_room_ns += fewest_cores(node) * node->active_ns;
+        wanted_ns += fewest_cores(node) * node->active_ns * demand(node);
         vaguest = demand(node) - load(node) > demand(vaguest) - load(vaguest) ? node : vaguest;
         by_cpu &= node->cpu_use && node->cpus && cores_of(node) == node->given;
         for (size_t cpu = 0; by_cpu && cpu < node->n_cpus; cpu++)
             idle += node->cpu_use[cpu] < IDLE_SHARE;
     }
-    double least_ns = trial->thresholds->idle_cpus * room_ns;
-    if (!(wanted_ns < least_ns)) {
-        trial->doubt = loaded_ns < least_ns ? why_in_doubt(vaguest) : NULL;
+    double threshold = trial->thresholds->idle_cpus;
+    if (!(wanted_ns < threshold * least_room_ns)) {
+        trial->doubt = loaded_ns < threshold * room_ns ? why_in_doubt(vaguest) : NULL;
         return false;
     }
     all.use = used_ns / given_ns;
+    trial->next = advise_on_idle(trial, &all);
+    if (assumed) {
+        buffer_printf(&trial->evidence,
+                      "It kept %s CPUs busy on average. It had no cpuset or allocation, but that "
+                      "is little even for one CPU a node.",
+                      label_busy(all.use * all.given).text);
+        return true;
+    }
     buffer_printf(&trial->evidence, "It used %s of its CPU time: %s of %s on average.",
                   label_percent(all.use).text, label_busy(all.use * all.given).text,
                   label_many(whole_part(all.given + 0.5, INT64_MAX), "CPU").text);
@@ -294,8 +383,27 @@ static bool find_idle(struct trial *trial)
                       label_many(whole_part(all.cores + 0.5, INT64_MAX), "core").text);
     if (by_cpu && idle > 0 && (double)idle < all.given)
         buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
-    say_assumed(trial);
-    trial->next = advise_on_idle(trial, &all);
+    return true;
+}
+
+static double use_of(UNUSED const struct trial *trial, const struct node *node)
+{
+    return node_use(node);
+}
+
+static bool find_excess(struct trial *trial)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(trial, use_of, 1 + trial->thresholds->excess_cpus, &node);
+    if (n == 0)
+        return false;
+    say_where(trial, n, node);
+    buffer_printf(&trial->evidence, "It kept %s%s CPUs busy on average, and was given %s.",
+                  bound(node_use_is_low(node)), label_busy(node->cpu_ns / node->active_ns).text,
+                  label_figure(node->given).text);
+    trial->next = "The rest may have been other jobs'. Ask for as many CPUs as it uses, or start "
+                  "fewer ranks and threads (OMP_NUM_THREADS). If the number came from --given, "
+                  "check that.";
     return true;
 }
 
@@ -342,10 +450,16 @@ static bool find_oversubscribed(struct trial *trial)
         return false;
     say_where(trial, n, node);
     buffer_printf(&trial->evidence,
-                  "For %s of the time, its tasks queued for a CPU behind each other.",
-                  label_percent(node->wait_own).text);
+                  "For %s%s of the time, its tasks queued for a CPU behind each other.",
+                  bound(node->usage_is_low), label_percent(node->wait_own).text);
+    size_t n_allowed = node->assumed ? 0 : count_affinity(node);
+    bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * cores_of(node);
+    if (bound_to_few)
+        buffer_printf(&trial->evidence, " They were bound to %s of its %s CPUs.",
+                      label_exact(n_allowed).text, label_figure(node->given).text);
     trial->next =
-        demand(node) < SPARE_BELOW
+        bound_to_few ? "Change the binding: " BINDINGS "."
+        : !node->cpu_is_low && demand(node) < SPARE_BELOW
             ? "It left CPUs unused meanwhile. Check that no two tasks are bound to one CPU (srun "
               "--cpu-bind, mpirun --bind-to, OMP_PROC_BIND), and that no other work has the rest."
             : "Run no more ranks times threads than there are CPUs. Libraries start threads "
@@ -362,13 +476,15 @@ static bool find_contention(struct trial *trial)
 {
     const struct node *node = NULL;
     size_t n = count_over(trial, others_wait, trial->thresholds->contention, &node);
+    trial->doubt = trial->crowded ? CROWDED : NULL;
     if (n == 0)
         return false;
     say_where(trial, n, node);
-    buffer_printf(&trial->evidence,
-                  "For %s of the time, its tasks were ready to run, and other work or a CPU quota "
-                  "kept them waiting.",
-                  label_percent(node->wait_others).text);
+    buffer_printf(
+        &trial->evidence,
+        "For %s%s of the time, its tasks were ready to run, and other work or a CPU quota "
+        "kept them waiting.",
+        bound(node->usage_is_low), label_percent(node->wait_others).text);
     trial->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
                   "--exclusive), or show this report to the admins.";
     return true;
@@ -376,7 +492,7 @@ static bool find_contention(struct trial *trial)
 
 static double fault_rate(const struct node *node)
 {
-    return node->major_faults * (double)NS_PER_S / node->elapsed_ns;
+    return node->major_faults * (double)NS_PER_S / node->active_ns;
 }
 
 /* As a multiple of whichever threshold it passes most. */
@@ -395,11 +511,12 @@ static bool find_paging(struct trial *trial)
         return false;
     say_where(trial, n, node);
     if (!isnan(node->major_faults))
-        buffer_printf(&trial->evidence, "%s page faults a second had to read from storage.%s",
-                      label_figure(fault_rate(node)).text, isnan(node->wait_memory) ? "" : " ");
+        buffer_printf(&trial->evidence, "%s%s page faults a second had to read from storage.%s",
+                      node->faults_are_low ? "At least " : "", label_figure(fault_rate(node)).text,
+                      isnan(node->wait_memory) ? "" : " ");
     if (!isnan(node->wait_memory))
-        buffer_printf(&trial->evidence, "Tasks waited for memory for %s of the time.",
-                      label_percent(node->wait_memory).text);
+        buffer_printf(&trial->evidence, "Tasks waited for memory for %s%s of the time.",
+                      bound(node->usage_is_low), label_percent(node->wait_memory).text);
     trial->next = "Ask for more memory, or run fewer ranks on a node. If the program maps large "
                   "files, read them in order or from local storage.";
     return true;
@@ -429,7 +546,9 @@ static const struct check {
     const char *title;
     size_t thresholds[2]; /* it is off if both are */
     size_t min_nodes;
+    /* Why a node cannot be judged; and why its numbers could prove a finding, but no pass. */
     const char *(*lacks)(const struct trial *trial, const struct node *node);
+    const char *(*doubts)(const struct trial *trial, const struct node *node);
     bool (*find)(struct trial *trial);
 } checks[] = {
     {"one-busy-cpu",
@@ -437,28 +556,45 @@ static const struct check {
      {AT(one_busy_cpu), AT(one_busy_cpu)},
      1,
      lacks_cpus,
+     doubts_time,
      find_one_busy},
-    {"idle-cpus", "Idle CPUs", {AT(idle_cpus), AT(idle_cpus)}, 1, lacks_use, find_idle},
+    {"idle-cpus", "Idle CPUs", {AT(idle_cpus), AT(idle_cpus)}, 1, lacks_use, NULL, find_idle},
     {"uneven-nodes",
      "Uneven nodes",
      {AT(uneven_nodes), AT(uneven_nodes)},
      2,
-     lacks_use,
+     lacks_allocation,
+     doubts_time,
      find_uneven},
+    {"excess-cpus",
+     "More CPUs than given",
+     {AT(excess_cpus), AT(excess_cpus)},
+     1,
+     lacks_given,
+     doubts_use,
+     find_excess},
     {"oversubscription",
      "Oversubscription",
      {AT(oversubscription), AT(oversubscription)},
      1,
-     lacks_pressure,
+     lacks_own_wait,
+     doubts_pressure,
      find_oversubscribed},
     {"contention",
      "Contention",
      {AT(contention), AT(contention)},
      1,
-     lacks_pressure,
+     lacks_others_wait,
+     doubts_pressure,
      find_contention},
-    {"paging", "Heavy paging", {AT(paging_wait), AT(paging_faults)}, 1, lacks_paging, find_paging},
-    {"low-ipc", "Low IPC", {AT(low_ipc), AT(low_ipc)}, 1, lacks_ipc, find_low_ipc},
+    {"paging",
+     "Heavy paging",
+     {AT(paging_wait), AT(paging_faults)},
+     1,
+     lacks_paging,
+     doubts_paging,
+     find_paging},
+    {"low-ipc", "Low IPC", {AT(low_ipc), AT(low_ipc)}, 1, lacks_ipc, NULL, find_low_ipc},
 };
 
 static bool is_off(const struct thresholds *thresholds, size_t offset)
@@ -466,59 +602,99 @@ static bool is_off(const struct thresholds *thresholds, size_t offset)
     return isnan(*(const double *)((const char *)thresholds + offset));
 }
 
-/* Returns why the check cannot be made, or NULL. */
+static bool applies(const struct trial *trial, const struct check *check, bool system)
+{
+    const struct nodes *nodes = trial->nodes;
+    bool declared = false;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        declared |= node->declared;
+    return MAX(nodes->n, nodes->expected) >= check->min_nodes &&
+           (!system || check->find == find_low_ipc || check->find == find_paging) &&
+           (check->find != find_idle || !trial->one_busy) &&
+           (check->find != find_excess || declared) &&
+           !(is_off(trial->thresholds, check->thresholds[0]) &&
+             is_off(trial->thresholds, check->thresholds[1]));
+}
+
+/* Returns why some node is left out, or NULL. */
 static const char *choose_nodes(struct trial *trial, const struct check *check)
 {
     const char *why = NULL;
     trial->n = 0;
     for (const struct node *node = trial->nodes->items; node < nodes_end(trial->nodes); node++) {
-        const char *lack =
-            node->elapsed_ns <= 0 || node->elapsed_ns < trial->thresholds->min_elapsed
-                ? "it ran too briefly to judge"
-                : check->lacks(trial, node);
-        why = why ?: lack;
+        double ns = node->no_cgroup ? node->elapsed_ns : node->active_ns;
+        const char *lack = ns <= 0 || ns < trial->thresholds->min_elapsed
+                               ? "it ran too briefly to judge"
+                               : check->lacks(trial, node);
+        why = lack && (!why || streq(why, TOO_LITTLE)) ? lack : why;
         if (!lack)
             trial->judged[trial->n++] = node;
     }
-    bool enough = trial->n >= check->min_nodes &&
-                  (double)trial->n >= trial->thresholds->min_coverage * (double)trial->nodes->n;
-    return enough ? NULL : why;
+    return why ?: nodes_are_missing(trial->nodes) ? "some nodes are not in the data" : NULL;
+}
+
+enum outcome {
+    OUTCOME_FOUND,
+    OUTCOME_PASSED,
+    OUTCOME_UNCHECKED,
+    OUTCOMES
+};
+
+/* Leaves the evidence of a finding, or why there could be no check. */
+static enum outcome try_check(struct trial *trial, const struct check *check)
+{
+    const struct nodes *nodes = trial->nodes;
+    const char *left_out = choose_nodes(trial, check);
+    buffer_clear(&trial->evidence);
+    trial->doubt = NULL;
+    if (trial->n < check->min_nodes ||
+        (double)trial->n < trial->thresholds->min_coverage * (double)nodes->n) {
+        buffer_add_text(&trial->evidence, left_out ?: "");
+        return OUTCOME_UNCHECKED;
+    }
+    /* Such a node has no IPC to speak of, and so hides nothing. */
+    if (left_out && streq(left_out, TOO_LITTLE) && !nodes_are_missing(nodes))
+        left_out = NULL;
+    if (check->find(trial)) {
+        if (trial->n < MAX(nodes->n, nodes->expected))
+            buffer_printf(&trial->evidence, " This is from the %s with sound data.",
+                          label_many(trial->n, "node").text);
+        return OUTCOME_FOUND;
+    }
+    for (size_t i = 0; !trial->doubt && check->doubts && i < trial->n; i++)
+        trial->doubt = check->doubts(trial, trial->judged[i]);
+    if (trial->doubt) {
+        trial->crowded |= streq(trial->doubt, CROWDED);
+        buffer_add_text(&trial->evidence, trial->doubt);
+    } else if (left_out) {
+        buffer_printf(&trial->evidence, "nothing was found on %s of %s, but %s%s",
+                      label_exact(trial->n).text,
+                      label_many(MAX(nodes->n, nodes->expected), "node").text,
+                      trial->n < nodes->n ? "elsewhere " : "", left_out);
+    }
+    return trial->doubt || left_out ? OUTCOME_UNCHECKED : OUTCOME_PASSED;
 }
 
 int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
 {
-    json_auto_t *found = json_array(), *passed = json_array(), *unchecked = json_array();
+    static const char *const lists[OUTCOMES] = {"findings", "passed", "unchecked"};
     AUTO_FREE const struct node **judged = array_new(nodes->n, sizeof(struct node *));
     struct trial trial = {.nodes = nodes, .thresholds = thresholds, .judged = judged};
-    bool failed = !judged;
+    bool failed =
+        !judged || json_object_update_new(
+                       report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2])) < 0;
     for (const struct check *check = checks; !failed && check < checks + ARRAY_SIZE(checks);
          check++) {
-        bool for_system = check->find == find_low_ipc || check->find == find_paging;
-        if (nodes->n < check->min_nodes || (json_get_bool(report, "system") && !for_system) ||
-            (check->find == find_idle && trial.one_busy) ||
-            (is_off(thresholds, check->thresholds[0]) && is_off(thresholds, check->thresholds[1])))
+        if (!applies(&trial, check, json_get_bool(report, "system")))
             continue;
-        json_t *item = json_pack("{s:s, s:s}", "finding", check->name, "title", check->title);
-        const char *why = choose_nodes(&trial, check);
-        buffer_clear(&trial.evidence);
-        trial.doubt = NULL;
-        bool holds = !why && check->find(&trial);
-        why = why ?: holds ? NULL : trial.doubt;
-        if (holds && trial.n < nodes->n)
-            buffer_printf(&trial.evidence, " This is from the %s with sound data.",
-                          label_many(trial.n, "node").text);
-        if (why)
-            failed |= json_object_set_new(item, "why", json_string(why)) < 0;
-        if (holds)
-            failed |= json_object_update_new(item, json_pack("{s:s, s:s}", "evidence",
-                                                             buffer_text(&trial.evidence), "next",
-                                                             trial.next)) < 0;
-        failed |= json_array_append_new(why ? unchecked : holds ? found : passed, item) < 0;
+        enum outcome outcome = try_check(&trial, check);
+        const char *text = buffer_text(&trial.evidence);
+        json_t *item = json_pack("{s:s, s:s, s:s*, s:s*, s:s*}", "finding", check->name, "title",
+                                 check->title, "evidence", outcome == OUTCOME_FOUND ? text : NULL,
+                                 "next", outcome == OUTCOME_FOUND ? trial.next : NULL, "why",
+                                 outcome == OUTCOME_UNCHECKED ? text : NULL);
+        failed = json_array_append_new(json_object_get(report, lists[outcome]), item) < 0;
     }
     buffer_free(&trial.evidence);
-    return failed || json_object_update_new(report,
-                                            json_pack("{s:O, s:O, s:O}", "findings", found,
-                                                      "passed", passed, "unchecked", unchecked)) < 0
-               ? -ENOMEM
-               : 0;
+    return failed ? -ENOMEM : 0;
 }

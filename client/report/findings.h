@@ -1,7 +1,8 @@
 /* What a run's numbers suggest that its owner should change.
  *
- * A check looks only at the nodes where its numbers are known and sound. If those are too few it
- * makes no finding, and says why. */
+ * A check looks only at the nodes where its numbers are known, and sound or bounded so that they
+ * can prove a finding. If those are too few it makes none, and says why. It passes only on sound
+ * numbers from every node. */
 #pragma once
 
 #include "client/report/nodes.h"

@@ -36,10 +36,12 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
     size_t n = 0;
     const struct event_list *list = NULL;
     double factor = 1;
+    bool low = nodes_are_missing(nodes);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         bool counted = false;
         for (struct track **track = node->tracks; track < counted_end(node); track++) {
             const struct sum *sum = track_sum(*track, e);
+            low = low || track_lacks_counts(*track, nodes->catalog, e);
             if (!sum)
                 continue;
             if ((*track)->list != list) {
@@ -55,6 +57,7 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
         n += counted;
     }
     bool failed = json_object_set_new(event, "nodes", json_u64(n)) < 0 ||
+                  json_object_set_new(event, "at_least", json_boolean(n > 0 && low)) < 0 ||
                   json_array_append(json_object_get(report, "events"), event) < 0 ||
                   json_object_set_new(json_object_get(report, "totals"), name,
                                       n > 0 ? json_count(total) : json_null()) < 0;

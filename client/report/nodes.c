@@ -8,6 +8,11 @@
 #define ROWS_SHARE_MIN 0.99
 /* A cgroup's files cover its whole life. With more of that before the watch, they do not fit it. */
 #define EARLIER_SHARE_MAX 0.1
+/* A reading of those files that has this share of the CPU time lacks only a scheduler's clean-up.
+ */
+#define READ_SHARE_MIN 0.98
+/* No cpuset lets a job use this much of its CPUs, whatever the clocks' errors. */
+#define USE_MAX 1.1
 
 static const char *host_of(const struct track *track)
 {
@@ -65,76 +70,75 @@ static double number_at(const json_t *object, const char *key)
     return json_is_number(value) && json_number_value(value) >= 0 ? json_number_value(value) : NAN;
 }
 
-/* Whether its software events may lack more than its summary's missed_cpu_ns. */
-static bool lacks_counts(const struct track *track)
+static int add_cpu_time(struct node *node, const struct track *track, const struct catalog *catalog,
+                        struct cpu_time *time)
 {
-    static const char *const harmless[] = {"paused",    "not-scheduled", "shared-socket",
-                                           "cpu-added", "disconnected",  "unsubscribed"};
-    json_auto_t *flaws = track_flaws(track);
-    size_t i;
-    const json_t *flaw;
-    json_array_foreach(flaws, i, flaw) {
-        const char *name = json_string_value(flaw) ?: "";
-        bool known = streq(name, "late-attach") && track_detail(track, "missed_cpu_ns");
-        for (size_t h = 0; h < ARRAY_SIZE(harmless); h++)
-            known |= streq(name, harmless[h]);
-        if (!known)
-            return true;
-    }
-    return !flaws;
+    int r = track_cpu_time(track, catalog, time);
+    uint64_t missed_ns =
+        track_detail(track, "missed_cpu_ns") ? json_get_u64(track->about, "missed_cpu_ns") : 0;
+    /* Only a cgroup that was found late can have run before the start. */
+    bool within = json_object_get(track->about, "pid") ||
+                  (track_has_flaw(track, "missed-work") && !track_has_flaw(track, "late-attach"));
+    double early_ns = within ? 0 : (double)MIN(missed_ns, time->ns);
+    node->cpu_ns += time->known ? (double)time->ns - early_ns : NAN;
+    node->early_ns += early_ns;
+    node->time_is_low |= time->at_least || !track->summary_stands || track_is_cut_short(track);
+    /* A clock that lacks a stretch, and yet has as much as the cgroups' last word, lacks nothing.
+     */
+    const json_t *usage = track_is_partial(track) ? NULL : track_detail(track, "usage");
+    node->cpu_is_low |= time->at_least && !(json_get_bool(usage, "exact") &&
+                                            json_is_integer(json_object_get(usage, "cpu_ns")));
+    return r;
 }
 
-static bool is_partial(const struct track *track)
+/* A lower bound of 0 says nothing. Older logs have one for what was never read. */
+static double unless_unread(double value, bool stale)
 {
-    return track->confined_to_some_cpus || json_get_bool(track->about, "filtered");
+    return stale && value == 0 ? NAN : value;
 }
 
-/* Returns the clock's count, which is what the rows by CPU add up to. */
-static double add_cpu_time(struct node *node, const struct track *track,
-                           const struct catalog *catalog)
-{
-    /* For the system a clock runs on idle CPUs too. */
-    const struct sum *clock = json_get_bool(track->about, "system")
-                                  ? NULL
-                                  : track_named(track, catalog, "task-clock")
-                                        ?: track_named(track, catalog, "cpu-clock");
-    const json_t *usage = track_detail(track, "usage");
-    double missed = (double)json_get_u64(track->about, "missed_cpu_ns");
-    double counted = clock ? (double)clock->count : NAN, used = number_at(usage, "cpu_ns") - missed;
-    bool sound = clock && !clock->holes && sum_coverage(clock) == 1 && !lacks_counts(track);
-    bool from_usage = !sound && used >= 0 && !(counted > used) && !is_partial(track);
-    /* A running job's files are read when it is asked for. */
-    bool usage_is_whole = json_get_bool(usage, "exact") ||
-                          (json_get_bool(track->about, "running") && !lacks_counts(track));
-    node->cpu_ns += from_usage ? used : counted;
-    node->cpu_is_low |= is_partial(track) || !(sound || (usage_is_whole && used >= 0));
-    node->missed_cpu_ns += missed;
-    return counted;
-}
-
-static void add_usage(struct node *node, const struct track *track, const struct catalog *catalog)
+static void add_usage(struct node *node, const struct track *track, const struct catalog *catalog,
+                      const struct cpu_time *time)
 {
     const json_t *usage = track_detail(track, "usage");
-    node->user_ns += number_at(usage, "user_ns");
-    node->system_ns += number_at(usage, "system_ns");
+    double user_ns = number_at(usage, "user_ns"), system_ns = number_at(usage, "system_ns");
+    bool low = !json_get_bool(usage, "exact");
+    /* Those two come from the same reading as the rest, which its cpu_ns need not. */
+    bool stale = low && !(time->known && !time->at_least && user_ns + system_ns > 0 &&
+                          user_ns + system_ns >= READ_SHARE_MIN * (double)time->ns);
+    node->usage_is_low |= low;
+    node->usage_is_stale |= stale;
+    node->user_ns += stale ? NAN : user_ns;
+    node->system_ns += stale ? NAN : system_ns;
     double peak = number_at(usage, "memory_peak_bytes");
     node->memory_peak =
         isnan(node->memory_peak) || peak > node->memory_peak ? peak : node->memory_peak;
 
     double missed = (double)json_get_u64(track->about, "missed_cpu_ns");
-    double span = MAX(number_at(usage, "cpu_ns"), (double)track->totals.elapsed_ns);
+    double span = MAX((double)track->totals.elapsed_ns, (double)time->ns);
     usage = missed > EARLIER_SHARE_MAX * span ? NULL : usage;
-    const struct sum *faults = track_named(track, catalog, "major-faults");
-    node->major_faults += faults ? (double)faults->count : number_at(usage, "major_faults");
     const json_t *pressure = json_object_get(usage, "pressure");
     double full = number_at(pressure, "cpu_full_ns"), some = number_at(pressure, "cpu_some_ns");
-    node->wait_own += some < full ? 0 : some - full;
-    node->wait_others += full;
-    node->wait_memory += number_at(pressure, "memory_some_ns");
+    node->wait_own += unless_unread(some < full ? 0 : some - full, stale);
+    node->wait_others += unless_unread(full, stale);
+    node->wait_memory += unless_unread(number_at(pressure, "memory_some_ns"), stale);
+
+    const struct sum *counted = track_named(track, catalog, "major-faults");
+    double faults = number_at(usage, "major_faults");
+    bool lacks =
+        counted && track_lacks_counts(track, catalog, (size_t)(counted - track->totals.sums));
+    if (counted && (!lacks || isnan(faults) || stale)) {
+        faults = (double)counted->count;
+        low = lacks;
+        stale = time->known ? time->at_least : lacks;
+    }
+    node->major_faults += unless_unread(faults, stale);
+    node->faults_are_low |= low;
+    node->faults_are_stale |= stale;
 }
 
 /* `given` is NULL if it is not known which CPUs those were. */
-static int divide_by_cpu(struct node *node, const struct cpuset *given, double counted_ns)
+static int divide_by_cpu(struct node *node, const struct cpuset *given)
 {
     size_t n = 0;
     double sum = 0;
@@ -143,7 +147,7 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given, double c
         for (size_t cpu = 0; cpu < (*track)->n_cpus; cpu++)
             sum += (*track)->cpu_ns[cpu];
     }
-    if (n == 0 || !(sum >= ROWS_SHARE_MIN * counted_ns) || node->elapsed_ns <= 0)
+    if (n == 0 || !(sum >= ROWS_SHARE_MIN * node->cpu_ns) || node->active_ns <= 0)
         return 0;
     if (given)
         CPUSET_FOREACH(cpu, given)
@@ -158,7 +162,7 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given, double c
             ns += cpu < (*track)->n_cpus ? (*track)->cpu_ns[cpu] : 0;
         /* A scheduler's own helper runs anywhere until the cpuset is set. */
         bool shown = given ? cpuset_has(given, (int)cpu) : ns > 0;
-        node->cpu_use[cpu] = shown ? ns / node->elapsed_ns : NAN;
+        node->cpu_use[cpu] = shown ? ns / node->active_ns : NAN;
         if (!shown)
             continue;
         if (node->n_in_use++ == 0)
@@ -173,52 +177,79 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given, double c
 
 static double share_of_time(const struct node *node, double ns)
 {
-    return node->elapsed_ns <= 0 ? NAN : ns > node->elapsed_ns ? 1 : ns / node->elapsed_ns;
+    return node->active_ns <= 0 ? NAN : ns > node->active_ns ? 1 : ns / node->active_ns;
+}
+
+/* The user's word, or else the allocation, the cpuset or the node's. `all` gets the CPUs that it
+ * could use. */
+static void find_given(struct node *node, uint64_t told, struct cpuset *all)
+{
+    double weights = 0, usable = 0, cores = 0;
+    for (struct track **at = node->tracks; at < counted_end(node); at++) {
+        const json_t *about = (*at)->about;
+        double weight = (double)MAX((*at)->active_ns, 1);
+        uint64_t allocated = json_get_u64(json_object_get(about, "allocated"), "cpus");
+        struct cpuset cpus;
+        bool listed =
+            *json_get_text(about, "cpus") && cpuset_parse(json_get_text(about, "cpus"), &cpus) == 0;
+        double n = listed ? (double)cpuset_count(&cpus) : NAN;
+        if (listed) {
+            node->cpus = json_get_text(about, "cpus");
+            cpuset_unite(all, &cpus);
+        }
+        node->given += weight * (told ? (double)told : allocated ? (double)allocated : n);
+        node->declared |= told || allocated;
+        node->assumed |= !told && !allocated && json_is_false(json_object_get(about, "confined"));
+        usable += weight * n;
+        cores += weight * number_at(about, "cores");
+        weights += weight;
+    }
+    node->given /= weights;
+    node->outgrew = !node->declared && node->active_ns > 0 && node_use(node) > USE_MAX;
+    if (node->outgrew || isnan(node->given) ||
+        (node->declared && fabs((double)cpuset_count(all) - node->given) > 0.5))
+        node->cpus = NULL;
+    node->given = node->outgrew ? NAN : node->given;
+    bool has_cores = cores > 0 && cores <= usable;
+    node->cores = has_cores && node->cpus ? cores / weights : NAN;
+    node->core_share = has_cores && (node->cpus || !told) ? cores / usable : 1;
 }
 
 static int measure(struct node *node, const struct catalog *catalog, uint64_t told)
 {
-    struct cpuset all = {0}, cpus;
-    double given_ns = 0, cores_ns = 0, counted_ns = 0;
     node->memory_peak = NAN;
+    node->time_is_told = true;
     for (struct track **at = node->tracks; at < counted_end(node); at++) {
         struct track *track = *at;
-        if (track->list && event_list_prepare(track->list, catalog) < 0)
+        struct cpu_time time;
+        if ((track->list && event_list_prepare(track->list, catalog) < 0) ||
+            add_cpu_time(node, track, catalog, &time) < 0)
             return -ENOMEM;
+        add_usage(node, track, catalog, &time);
         node->elapsed_ns += (double)track->totals.elapsed_ns;
-        node->overran |= track->overran;
+        node->waiting_ns += (double)track->waiting_ns;
+        node->suspended_ns += (double)track->suspended_ns;
+        node->active_ns += (double)track->active_ns;
+        node->unsure_ns += (double)track->unsure_ns;
+        bool told_time = track_detail(track, "waiting_ns");
+        node->time_is_told &= told_time;
+        node->overran |= track->overran && !told_time;
         node->no_cgroup |= track_has_flaw(track, "no-cgroup");
-        counted_ns += add_cpu_time(node, track, catalog);
-        add_usage(node, track, catalog);
-        cores_ns += number_at(track->about, "cores") * (double)track->totals.elapsed_ns;
-        const char *list = json_get_text(track->about, "cpus");
-        if (!*list || cpuset_parse(list, &cpus) < 0) {
-            given_ns = NAN;
-            continue;
-        }
-        node->cpus = list;
-        node->assumed |= json_is_false(json_object_get(track->about, "confined"));
-        given_ns += (double)cpuset_count(&cpus) * (double)track->totals.elapsed_ns;
-        cpuset_unite(&all, &cpus);
+        node->affinity = json_string_value(track_detail(track, "affinity"));
     }
-    node->given = node->elapsed_ns > 0 ? given_ns / node->elapsed_ns : NAN;
-    node->cores = cores_ns > 0 && cores_ns <= given_ns ? cores_ns / node->elapsed_ns : NAN;
-    if (told > 0) {
-        node->cpus = cpuset_count(&all) == told ? node->cpus : NULL;
-        node->cores = node->cpus ? node->cores : NAN;
-        node->given = (double)told;
-        node->assumed = false;
-    }
+    struct cpuset all = {0};
+    find_given(node, told, &all);
     node->wait_own = share_of_time(node, node->wait_own);
     node->wait_others = share_of_time(node, node->wait_others);
     node->wait_memory = share_of_time(node, node->wait_memory);
-    return divide_by_cpu(node, node->cpus ? &all : NULL, counted_ns);
+    return divide_by_cpu(node, node->cpus ? &all : NULL);
 }
 
 int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
                uint64_t given)
 {
-    *nodes = (struct nodes){run, catalog, array_new(run->n, sizeof(struct node)), 0, 0};
+    *nodes = (struct nodes){
+        .run = run, .catalog = catalog, .items = array_new(run->n, sizeof(struct node))};
     AUTO_FREE struct track **tracks = array_new(run->n, sizeof(struct track *));
     if (!tracks || !nodes->items)
         return -ENOMEM;
@@ -228,6 +259,8 @@ int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog 
     for (size_t i = 0, first = 0; r == 0 && i < run->n; i++) {
         first = i > 0 && streq(host_of(tracks[i]), host_of(tracks[i - 1])) ? first : nodes->n;
         r = place(nodes, first, tracks[i]);
+        uint64_t allocated = json_get_u64(json_object_get(tracks[i]->about, "allocated"), "nodes");
+        nodes->expected = MAX(nodes->expected, allocated);
     }
     for (struct node *node = nodes->items; node < nodes_end(nodes); node++)
         r = r ?: measure(node, catalog, given);

@@ -60,8 +60,11 @@ static int merge(json_t *all, const struct kind *kind, json_t *item, size_t node
                         total_named(item, "task-clock") ?: total_named(item, "cpu-clock"));
     for (const char *const *key = kind->sums; *key; key++)
         ok &= add_to(sums, *key, json_object_get(item, *key), first);
-    uint64_t longest = MAX(json_get_u64(sums, kind->longest), json_get_u64(item, kind->longest));
-    ok &= json_object_set_new(sums, kind->longest, json_u64(longest)) == 0;
+    long double longest = exact(json_object_get(item, kind->longest));
+    long double before = first ? 0 : exact(json_object_get(sums, kind->longest));
+    ok &=
+        json_object_set_new(sums, kind->longest,
+                            json_count(isnan(before) || before > longest ? before : longest)) == 0;
 
     json_t *totals = json_object_get(sums, "totals"), *coverage = json_object_get(sums, "coverage");
     json_object_foreach(totals, event, value)
@@ -99,11 +102,26 @@ static int by_cost(const void *left, const void *right, void *context)
                ?: strverscmp(json_get_text(a, kind->name), json_get_text(b, kind->name));
 }
 
+/* Whether any part may lack some of its calls or CPU time. A step is counted as its job is, but
+ * regions are the programs' own. */
+static bool may_lack(const struct nodes *nodes, const struct kind *kind)
+{
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (struct track **track = node->tracks; track < counted_end(node); track++)
+            if (!(*track)->summary_stands || track_is_cut_short(*track) ||
+                (kind == &steps
+                     ? node->time_is_low || node->early_ns > 0
+                     : json_array_size(json_object_get((*track)->about, "regions_incomplete")) > 0))
+                return true;
+    return nodes_are_missing(nodes);
+}
+
 static int add_kind(json_t *report, const struct nodes *nodes, const struct kind *kind)
 {
     json_auto_t *all = json_object(), *sorted = json_array();
     json_t *item;
     size_t i, n = 0;
+    bool low = may_lack(nodes, kind);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (struct track **track = node->tracks; track < counted_end(node); track++) {
             json_auto_t *items = items_of(*track, kind);
@@ -122,6 +140,8 @@ static int add_kind(json_t *report, const struct nodes *nodes, const struct kind
         long double ipc =
             exact(total_named(item, "instructions")) / exact(total_named(item, "cycles"));
         json_object_set_new(item, "ipc", json_figure((double)ipc));
+        if (json_object_set_new(item, "at_least", json_boolean(low)) < 0)
+            return -ENOMEM;
         order[n++] = item;
     }
     qsort_r(order, n, sizeof(json_t *), by_cost, (void *)kind);

@@ -92,12 +92,118 @@ static int compare_times(uint64_t a, uint64_t b)
     return (a > b) - (a < b);
 }
 
-static int by_target(const void *left, const void *right)
+/* What is unknown comes first. */
+static int compare_identities(const struct track *a, const struct track *b, enum identity which)
+{
+    const json_t *x = a->identity[which], *y = b->identity[which];
+    if (!x || !y)
+        return (x != NULL) - (y != NULL);
+    return which == IDENTITY_OWNER
+               ? compare_times((uint64_t)json_integer_value(x), (uint64_t)json_integer_value(y))
+               : strcmp(json_string_value(x), json_string_value(y));
+}
+
+static int compare_jobs(const struct track *a, const struct track *b)
+{
+    return (int)kind_of(a) - (int)kind_of(b)
+               ?: kind_of(a) == KIND_JOB ? strverscmp(target_of(a), target_of(b))
+                                         : 0;
+}
+
+static int by_identity(const void *left, const void *right)
 {
     const struct track *a = *(struct track *const *)left, *b = *(struct track *const *)right;
-    return (int)kind_of(a) - (int)kind_of(b)
-               ?: (kind_of(a) == KIND_JOB ? strverscmp(target_of(a), target_of(b)) : 0)
+    int order = compare_jobs(a, b);
+    for (enum identity which = 0; which < IDENTITIES; which++)
+        order = order ?: compare_identities(a, b, which);
+    return order ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
+}
+
+static int by_target(const void *left, const void *right)
+{
+    const struct track *a = *((const struct run *)left)->tracks;
+    const struct track *b = *((const struct run *)right)->tracks;
+    return compare_jobs(a, b) ?: compare_identities(a, b, IDENTITY_CLUSTER)
                ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
+}
+
+static bool have_one_target(const struct track *a, const struct track *b)
+{
+    return streq(target_of(a), target_of(b)) && compare_identities(a, b, IDENTITY_CLUSTER) == 0;
+}
+
+static const json_t *own_identity(const struct track *track, enum identity which)
+{
+    if (which == IDENTITY_OWNER) {
+        const json_t *owner = json_object_get(track->about, "owner");
+        return json_is_integer(owner) ? owner : NULL;
+    }
+    const json_t *label = json_object_get(json_object_get(track->about, "labels"),
+                                          which == IDENTITY_CLUSTER ? "cluster" : "restarts");
+    return json_is_string(label) ? label : NULL;
+}
+
+/* How likely it is that two streams of one job id share this identity; 0 if nothing says so. */
+static int kinship(const struct track *a, const struct track *b, enum identity which)
+{
+    /* The hook that names the cluster leaves out the restarts only where there were none. */
+    if (which == IDENTITY_RESTARTS && own_identity(a, IDENTITY_CLUSTER))
+        return 0;
+    for (enum identity other = 0; other < IDENTITIES; other++)
+        if (a->identity[other] && b->identity[other] && compare_identities(a, b, other) != 0)
+            return 0;
+    bool overlap = a->start_us <= b->end_us && b->start_us <= a->end_us;
+    bool same_host = streq(json_get_text(a->about, "host"), json_get_text(b->about, "host"));
+    return overlap || which == IDENTITY_CLUSTER ? 1 + overlap + 2 * same_host : 0;
+}
+
+/* A watch of a job has no labels or owner, and a node with older hooks has fewer. Each takes what
+ * it lacks from its nearest kin among these, which have one job id, unless two of those disagree.
+ */
+static void share_identity(struct track **tracks, size_t n, enum identity which)
+{
+    bool any = false;
+    for (size_t i = 0; i < n; i++)
+        any |= tracks[i]->identity[which] != NULL;
+    for (size_t i = 0; any && i < n; i++) {
+        const json_t *chosen = NULL;
+        int best = 0;
+        for (size_t k = 0; !tracks[i]->identity[which] && k < n; k++) {
+            const json_t *value = own_identity(tracks[k], which);
+            int score = value ? kinship(tracks[i], tracks[k], which) : 0;
+            if (score > best || (score == best && !json_equal(value, chosen)))
+                chosen = score > best ? value : NULL;
+            best = MAX(best, score);
+        }
+        tracks[i]->identity[which] = tracks[i]->identity[which] ?: chosen;
+    }
+}
+
+static void identify(struct track **tracks, size_t n)
+{
+    qsort(tracks, n, sizeof(struct track *), by_identity);
+    for (size_t first = 0, end; first < n && kind_of(tracks[first]) == KIND_JOB; first = end) {
+        for (end = first; end < n && compare_jobs(tracks[first], tracks[end]) == 0; end++)
+            for (enum identity which = 0; which < IDENTITIES; which++)
+                tracks[end]->identity[which] = own_identity(tracks[end], which);
+        for (enum identity which = 0; which < IDENTITIES; which++)
+            share_identity(tracks + first, end - first, which);
+    }
+    qsort(tracks, n, sizeof(struct track *), by_identity);
+}
+
+static void number_runs(struct runs *runs)
+{
+    qsort(runs->items, runs->n, sizeof(*runs->items), by_target);
+    for (struct run *run = runs->items; run < runs->items + runs->n; run++) {
+        bool same = run > runs->items && have_one_target(*run->tracks, *run[-1].tracks);
+        run->number = same ? run[-1].number + 1 : 1;
+        runs->n_targets += !same;
+    }
+    for (size_t i = runs->n; i-- > 0;) {
+        struct run *run = &runs->items[i];
+        run->of = i + 1 < runs->n && run[1].number > 1 ? run[1].of : run->number;
+    }
 }
 
 /* Whether another of its target's tracks, whose clock was steady, overlaps it if it starts then. */
@@ -131,11 +237,11 @@ int runs_settle(struct runs *runs)
     if (!runs->items)
         return -ENOMEM;
     for (size_t i = 0; i < n; i++)
-        track_settle(tracks[i]);
+        track_settle(tracks[i], &runs->catalog);
     for (size_t i = 0; i < n; i++)
         rejoin(tracks, n, tracks[i]);
     if (n > 0)
-        qsort(tracks, n, sizeof(struct track *), by_target);
+        identify(tracks, n);
     while (kept < n && kind_of(tracks[kept]) == kind_of(tracks[0]))
         kept++;
     for (size_t i = kept; i < n; i++)
@@ -145,13 +251,15 @@ int runs_settle(struct runs *runs)
     uint64_t reach_us = 0;
     for (size_t i = 0; i < kept; i++) {
         const struct track *track = tracks[i];
-        bool same = run && streq(target_of(track), target_of(run->tracks[0]));
+        if (runs->cluster &&
+            !streq(json_string_value(track->identity[IDENTITY_CLUSTER]) ?: "", runs->cluster))
+            continue;
+        bool same = run && have_one_target(track, *run->tracks) &&
+                    compare_identities(track, *run->tracks, IDENTITY_OWNER) == 0 &&
+                    compare_identities(track, *run->tracks, IDENTITY_RESTARTS) == 0;
         if (!same || (track->start_us >= reach_us && track->start_us > run->start_us)) {
-            size_t number = same ? run->number + 1 : 1;
             run = &runs->items[runs->n++];
-            *run =
-                (struct run){.tracks = &tracks[i], .start_us = track->start_us, .number = number};
-            runs->n_targets += !same;
+            *run = (struct run){.tracks = &tracks[i], .start_us = track->start_us};
             reach_us = 0;
         }
         run->n++;
@@ -159,10 +267,7 @@ int runs_settle(struct runs *runs)
         bool renewed = streq(json_get_text(track->about, "end"), "renewed");
         reach_us = MAX(reach_us, track->end_us + (renewed ? RENEWAL_US : 0));
     }
-    for (size_t i = runs->n; i-- > 0;) {
-        run = &runs->items[i];
-        run->of = i + 1 < runs->n && run[1].number > 1 ? run[1].of : run->number;
-    }
+    number_runs(runs);
     return 0;
 }
 

@@ -1,7 +1,9 @@
 /* Gathers the streams in the logs, and sorts them into runs.
  *
  * A run is the streams of one job that overlap in time. A node's own `run` number cannot tell, as
- * each counts for itself. The system's streams are joined likewise, and any other is a run alone.
+ * each counts for itself. Jobs of one id on two clusters are two targets, and streams with another
+ * owner or count of restarts are another run. The system's streams are joined likewise, and any
+ * other is a run alone.
  */
 #pragma once
 
@@ -16,10 +18,11 @@ struct run {
     size_t of;
 };
 
-/* All zeros to begin with, but for the first two. */
+/* All zeros to begin with, but for the first three. */
 struct runs {
     const char *job; /* only this one, or NULL */
     const char *watch;
+    const char *cluster;
     struct buffer job_key;
     struct catalog catalog;
     void *tree;

@@ -19,6 +19,20 @@ static size_t count_nodes(const json_t *report)
     return json_array_size(json_object_get(report, "nodes"));
 }
 
+static const char *bound(const json_t *object, const char *key)
+{
+    return json_get_bool(object, key) ? "at least " : "";
+}
+
+/* A figure of an event, a step or a region. */
+static struct label label_bounded(const json_t *about, struct label label)
+{
+    struct label marked;
+    snprintf(marked.text, sizeof(marked.text), "%s%.38s",
+             *label.text ? bound(about, "at_least") : "", label.text);
+    return marked;
+}
+
 int sheet_heading(struct sheet *sheet, const json_t *report)
 {
     AUTO_BUFFER struct buffer title = {0}, detail = {0};
@@ -29,9 +43,16 @@ int sheet_heading(struct sheet *sheet, const json_t *report)
     if (json_get_u64(report, "runs") > 1)
         buffer_printf(&title, ", run %ju of %ju,", (uintmax_t)json_get_u64(report, "run"),
                       (uintmax_t)json_get_u64(report, "runs"));
-    buffer_printf(&title, " on %s",
-                  count_nodes(report) == 1 ? json_get_text(json_array_get(nodes, 0), "node")
-                                           : label_many(count_nodes(report), "node").text);
+    size_t n = count_nodes(report);
+    uint64_t expected = json_get_u64(report, "nodes_expected");
+    buffer_add_text(&title, " on ");
+    if (n == 1)
+        buffer_printf(&title, "%s%s", json_get_text(json_array_get(nodes, 0), "node"),
+                      n < expected ? ", " : "");
+    if (n < expected)
+        buffer_printf(&title, "%s of %s", label_exact(n).text, label_many(expected, "node").text);
+    else if (n > 1)
+        buffer_add_text(&title, label_many(n, "node").text);
 
     const char *state = json_get_text(report, "state");
     buffer_printf(&detail, "%s %s, from ",
@@ -55,26 +76,27 @@ static void show_cpu(struct sheet *sheet, const json_t *report, struct buffer *t
 {
     const json_t *cpu = json_object_get(report, "cpu");
     double use = json_get_figure(cpu, "use"), time_ns = json_get_figure(cpu, "time_ns");
-    const char *bound = json_get_bool(cpu, "at_least") ? "at least " : "";
     uint64_t given = json_get_u64(cpu, "given"), n = json_get_u64(cpu, "nodes");
-    if (!isnan(use)) {
-        buffer_printf(text, "%s%s of %s", n == count_nodes(report) ? bound : "",
+    if (!isnan(use) && json_get_bool(cpu, "assumed")) {
+        buffer_printf(text, "%s%s CPUs on average (no allocation or cpuset)",
+                      bound(cpu, "use_at_least"), label_busy(use * (double)given).text);
+        sheet->type->fact(sheet, "CPU use", buffer_text(text));
+    } else if (!isnan(use)) {
+        buffer_printf(text, "%s%s of %s", bound(cpu, "use_at_least"),
                       label_busy(use * (double)given).text, label_many(given, "CPU").text);
         uint64_t cores = json_get_u64(cpu, "cores");
         if (cores > 0 && cores < given)
             buffer_printf(text, " in %s", label_many(cores, "core").text);
         if (n < count_nodes(report))
             buffer_printf(text, " on %s", label_many(n, "node").text);
-        else if (json_get_bool(cpu, "assumed"))
-            buffer_add_text(text, " (no cpuset)");
         sheet->type->bar(sheet, "CPU use", use, buffer_text(text));
-        buffer_clear(text);
     }
+    buffer_clear(text);
     if (isnan(time_ns)) {
         sheet->type->fact(sheet, "CPU time", "not known");
         return;
     }
-    buffer_printf(text, "%s%s", bound, label_time(time_ns).text);
+    buffer_printf(text, "%s%s", bound(cpu, "at_least"), label_time(time_ns).text);
     if (isnan(use))
         buffer_printf(text, ", or %s CPUs on average",
                       label_busy(time_ns / json_get_figure(report, "elapsed_ns")).text);
@@ -82,6 +104,24 @@ static void show_cpu(struct sheet *sheet, const json_t *report, struct buffer *t
         buffer_printf(text, "; %s of it in the kernel",
                       label_percent(json_get_figure(cpu, "kernel")).text);
     sheet->type->fact(sheet, "CPU time", buffer_text(text));
+}
+
+static void show_held(struct sheet *sheet, const json_t *report, struct buffer *text)
+{
+    static const char *const kinds[][2] = {{"suspended_ns", "suspended"},
+                                           {"waiting_ns", "before or after its work"}};
+    buffer_clear(text);
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        double ns = json_get_figure(json_object_get(report, "cpu"), kinds[i][0]);
+        if (ns > WAIT_SHOWN * json_get_figure(report, "elapsed_ns"))
+            buffer_printf(text, "%s%s%s %s", text->size > 0 ? " and " : "",
+                          count_nodes(report) > 1 ? "up to " : "", label_time(ns).text,
+                          kinds[i][1]);
+    }
+    if (text->size == 0)
+        return;
+    buffer_add_text(text, ", which CPU use leaves out");
+    sheet->type->fact(sheet, "Held", buffer_text(text));
 }
 
 static void show_waits(struct sheet *sheet, const json_t *report, struct buffer *text)
@@ -93,9 +133,11 @@ static void show_waits(struct sheet *sheet, const json_t *report, struct buffer 
     };
     buffer_clear(text);
     for (size_t i = 0; i < ARRAY_SIZE(waits); i++) {
-        double share = json_get_figure(json_object_get(report, waits[i][0]), waits[i][1]);
+        const json_t *part = json_object_get(report, waits[i][0]);
+        double share = json_get_figure(part, waits[i][1]);
         if (share >= WAIT_SHOWN)
-            buffer_printf(text, "%s%s%s %s", text->size > 0 ? "; " : "", label_percent(share).text,
+            buffer_printf(text, "%s%s%s%s %s", text->size > 0 ? "; " : "",
+                          bound(part, "wait_at_least"), label_percent(share).text,
                           text->size > 0 ? "" : " of the time", waits[i][2]);
     }
     if (text->size > 0)
@@ -107,11 +149,12 @@ static void show_memory(struct sheet *sheet, const json_t *report, struct buffer
     const json_t *memory = json_object_get(report, "memory");
     buffer_clear(text);
     if (json_get_u64(memory, "peak_bytes"))
-        buffer_printf(text, "%s at its peak", label_size(json_get_u64(memory, "peak_bytes")).text);
+        buffer_printf(text, "%s%s at its peak", bound(memory, "at_least"),
+                      label_size(json_get_u64(memory, "peak_bytes")).text);
     if (text->size > 0 && count_nodes(report) > 1)
         buffer_printf(text, ", on %s", json_get_text(memory, "peak_node"));
     if (json_is_integer(json_object_get(memory, "major_faults")))
-        buffer_printf(text, "%s%s", text->size > 0 ? "; " : "",
+        buffer_printf(text, "%s%s%s", text->size > 0 ? "; " : "", bound(memory, "faults_at_least"),
                       label_many(json_get_u64(memory, "major_faults"), "major page fault").text);
     if (text->size > 0)
         sheet->type->fact(sheet, "Memory", buffer_text(text));
@@ -130,7 +173,10 @@ static void show_bar(struct sheet *sheet, const json_t *item, const char *rank, 
     const char *comma = rank ? ", " : "";
     double least = json_get_figure(item, "least_cpu_use"), cpu_ns = json_get_figure(item, "cpu_ns");
     if (isnan(json_get_figure(item, "use")) && !isnan(cpu_ns))
-        buffer_printf(text, "%s%s of CPU time", comma, label_time(cpu_ns).text);
+        buffer_printf(text, "%s%s%s of CPU time", comma, bound(item, "at_least"),
+                      label_time(cpu_ns).text);
+    else if (json_get_bool(item, "use_at_least"))
+        buffer_printf(text, "%sat least", comma);
     else if (json_get_figure(item, "most_cpu_use") - least >= SPREAD_SHOWN)
         buffer_printf(text, "%sCPUs from %s to %s", comma, label_percent(least).text,
                       label_percent(json_get_figure(item, "most_cpu_use")).text);
@@ -183,6 +229,7 @@ int sheet_usage(struct sheet *sheet, const json_t *report)
         return 0;
     sheet->type->section(sheet, "Use", false);
     show_cpu(sheet, report, &text);
+    show_held(sheet, report, &text);
     show_waits(sheet, report, &text);
     show_memory(sheet, report, &text);
     return show_balance(sheet, json_object_get(report, "nodes"), "By node", &text)
@@ -206,7 +253,7 @@ static json_t *measure_row(const struct series *series, const json_t *report, co
     json_object_foreach(json_object_get(report, "coverage"), name, share)
         if (metric ? series_has_input(series, name) : streq(name, series->name))
             coverage = MIN(coverage, json_number_value(share));
-    buffer_printf(&shown, "%s%s", coverage < 1 ? "~" : "", total.text);
+    buffer_printf(&shown, "%s%s%s", bound(about, "at_least"), coverage < 1 ? "~" : "", total.text);
     if (coverage < 1)
         buffer_printf(&basis, "%d%% of the time", (int)whole_part(100 * coverage, 100));
     if (json_get_u64(about, "nodes") < count_nodes(report))
@@ -300,20 +347,22 @@ static json_t *step_row(const json_t *step, const json_t *report)
            cpu_ns = json_get_figure(step, "cpu_ns");
     return json_pack("[s, s, s, s, s, s]", json_get_text(step, "step"),
                      count_nodes(report) > 1 ? label_exact(json_get_u64(step, "nodes")).text : "",
-                     label_time(elapsed_ns).text, if_known(label_time, cpu_ns).text,
+                     label_time(elapsed_ns).text,
+                     label_bounded(step, if_known(label_time, cpu_ns)).text,
                      if_known(label_ratio, cpu_ns / elapsed_ns).text, ipc_of(step).text);
 }
 
 static json_t *region_row(const json_t *region, UNUSED const json_t *report)
 {
     double threads = json_get_figure(region, "threads");
-    return json_pack("[s, s, s, s, s, s, s]", json_get_text(region, "region"),
-                     if_known(label_whole, json_get_figure(region, "calls")).text,
-                     if_known(label_whole, threads).text,
-                     if_known(label_time, json_get_figure(region, "wall_ns") / threads).text,
-                     label_time(json_get_figure(region, "max_wall_ns")).text,
-                     if_known(label_time, json_get_figure(region, "cpu_ns")).text,
-                     ipc_of(region).text);
+    return json_pack(
+        "[s, s, s, s, s, s, s]", json_get_text(region, "region"),
+        label_bounded(region, if_known(label_whole, json_get_figure(region, "calls"))).text,
+        if_known(label_whole, threads).text,
+        if_known(label_time, json_get_figure(region, "wall_ns") / threads).text,
+        label_time(json_get_figure(region, "max_wall_ns")).text,
+        label_bounded(region, if_known(label_time, json_get_figure(region, "cpu_ns"))).text,
+        ipc_of(region).text);
 }
 
 static int show_parts(struct sheet *sheet, const json_t *report, const char *key, const char *title,
@@ -354,25 +403,30 @@ int sheet_findings(struct sheet *sheet, const json_t *report)
         sheet->type->finding(sheet, json_get_text(item, "title"), json_get_text(item, "evidence"),
                              json_get_text(item, "next"));
     if (json_array_size(found) == 0) {
-        buffer_add_text(&text,
-                        json_array_size(passed) > 0 ? "None. No sign of: " : "None could be made");
+        buffer_add_text(&text, json_array_size(passed) == 0
+                                   ? "Nothing was found, but no check could be made in full"
+                               : json_array_size(unchecked) > 0
+                                   ? "Nothing was found, but only these checks could be made: "
+                                   : "None. Every check passed: ");
         json_array_foreach(passed, i, item)
             add_title(&text, item, i == 0);
         buffer_add_text(&text, ".");
         sheet->type->note(sheet, buffer_text(&text));
     }
-    /* Those in a row that have one reason share a line. */
-    buffer_clear(&text);
+    /* Those that have one reason share a line. */
+    json_auto_t *said = json_object();
     json_array_foreach(unchecked, i, item) {
-        bool first = text.size == 0;
-        buffer_add_text(&text, first ? "Not checked for " : "");
-        add_title(&text, item, first);
         const char *why = json_get_text(item, "why");
-        if (streq(why, json_get_text(json_array_get(unchecked, i + 1), "why")))
+        if (json_object_get(said, why))
             continue;
+        json_object_set(said, why, json_true());
+        buffer_clear(&text);
+        buffer_add_text(&text, "Not checked for ");
+        for (size_t k = i; k < json_array_size(unchecked); k++)
+            if (streq(why, json_get_text(json_array_get(unchecked, k), "why")))
+                add_title(&text, json_array_get(unchecked, k), k == i);
         buffer_printf(&text, ": %s.", why);
         sheet->type->note(sheet, buffer_text(&text));
-        buffer_clear(&text);
     }
     return 0;
 }
@@ -380,9 +434,13 @@ int sheet_findings(struct sheet *sheet, const json_t *report)
 int sheet_caveats(struct sheet *sheet, const json_t *report)
 {
     sheet->type->section(sheet, "Completeness", false);
+    bool may_have_more =
+        json_get_string(report, "job") && json_get_u64(report, "nodes_expected") == 0;
     sheet->type->fact(sheet, "Data",
-                      json_get_bool(report, "complete") ? "The totals are complete."
-                                                        : "The totals are incomplete.");
+                      !json_get_bool(report, "complete") ? "The totals are incomplete."
+                      : may_have_more
+                          ? "Nothing is missing from these nodes; the job may have had others."
+                          : "The totals are complete.");
     size_t i;
     const json_t *note;
     json_array_foreach(json_object_get(report, "notes"), i, note)

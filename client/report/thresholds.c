@@ -27,6 +27,7 @@ static const struct key {
     {AT(min_elapsed), KIND_TIME, "2s", true},
     {AT(min_coverage), KIND_SHARE, "75%", true},
     {AT(idle_cpus), KIND_SHARE, "60%", false},
+    {AT(excess_cpus), KIND_SHARE, "10%", false},
     {AT(one_busy_cpu), KIND_SHARE, "90%", false},
     {AT(uneven_nodes), KIND_SHARE, "50%", false},
     {AT(oversubscription), KIND_SHARE, "30%", false},

@@ -10,6 +10,7 @@ struct thresholds {
     double min_elapsed; /* ns */
     double min_coverage;
     double idle_cpus;
+    double excess_cpus;
     double one_busy_cpu;
     double uneven_nodes;
     double oversubscription;

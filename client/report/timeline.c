@@ -178,7 +178,8 @@ static void mark_gap(struct timeline *timeline, const struct log_record *record)
                  TIMELINE_COLUMNS);
     if (reach.end == 0 || span_equal(record_member(record, SPAN("stacks")), SPAN("true")))
         return;
-    json_auto_t *name = span_json(record_member(record, SPAN("reason")));
+    json_auto_t *name =
+        span_json(record_member(record, record->type == LOG_GAP ? SPAN("reason") : SPAN("type")));
     struct reason *reason = reason_named(timeline, json_string_value(name) ?: "no reason given");
     for (size_t c = reach.first; c < reach.end; c++)
         reason->columns[c] = true;
@@ -201,7 +202,8 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
         r = -ENOMEM;
     if (r <= 0)
         return r < 0 ? error_memory(error) : 0;
-    if (record->type == LOG_GAP && lane->charted)
+    if (lane->charted && (record->type == LOG_GAP || (record->type == LOG_OTHER &&
+                                                      record_has_type(record, SPAN("suspended")))))
         mark_gap(timeline, record);
     if ((record->type != LOG_SAMPLE && record->type != LOG_GAP) || record_overlaps(record) ||
         !record->counts || record->dt_ns == LOG_ABSENT || record->dt_ns == 0)
@@ -394,7 +396,7 @@ static int plan_heat(struct timeline *timeline)
         struct cpuset cpus = mapped_cpus(node);
         n_cpus += cpuset_count(&cpus);
         all_by_cpu &= cpuset_count(&cpus) > 0;
-        all_given &= node->given > 0;
+        all_given &= node->given > 0 && !node->assumed;
     }
     heat->by_cpu = all_by_cpu && (nodes->n == 1 || n_cpus <= HEAT_CPUS_MAX);
     /* By CPU time; or else by cycles; or else by the first event. */

@@ -134,9 +134,9 @@ static int keep_members(struct track *track, const struct log_record *record,
 
 static int describe(struct track *track, struct catalog *catalog, const struct log_record *record)
 {
-    static const char *const names[] = {"job",      "pid",        "cgroup", "system",
-                                        "host",     "owner",      "labels", "start_us",
-                                        "filtered", "discovered", NULL};
+    static const char *const names[] = {"job",      "pid",        "cgroup",    "system",
+                                        "host",     "owner",      "labels",    "start_us",
+                                        "filtered", "discovered", "allocated", NULL};
     track->described = true;
     track->list = catalog_list(catalog, record);
     return track->list ? keep_members(track, record, names) : -ENOMEM;
@@ -171,10 +171,17 @@ static int take_summary(struct track *track, struct catalog *catalog,
                         const struct log_record *record)
 {
     static const char *const names[] = {
-        "end",           "running", "incomplete", "cpus",  "usage", "confined",
-        "missed_cpu_ns", "metrics", "unfiltered", "cores", NULL};
-    if (track->has_summary && or_zero(record->time_us) <= track->summary_us)
+        "end",        "running",       "incomplete",         "cpus",
+        "usage",      "confined",      "missed_cpu_ns",      "metrics",
+        "unfiltered", "cores",         "waiting_ns",         "suspended_ns",
+        "affinity",   "lost_programs", "regions_incomplete", "filtered",
+        NULL};
+    /* Of two copies of one summary, a filtered one gives way. */
+    bool better =
+        json_get_bool(track->about, "filtered") && !record_member(record, SPAN("filtered")).text;
+    if (track->has_summary && or_zero(record->time_us) + better <= track->summary_us)
         return 0;
+    track->confined_to_some_cpus |= record_member(record, SPAN("counted_cpus")).text != NULL;
     for (const char *const *name = names; *name; name++)
         json_object_del(track->about, *name);
     track->has_summary = true;
@@ -223,15 +230,15 @@ static int note_gap(struct track *track, const struct log_record *record)
         stpcpy(stpcpy(name, reason), ", in stacks");
         reason = name;
     }
-    /* The kinds that hold all their counts have a null only for what is unavailable. */
+    /* The kinds that lack no counts have a null only where there was nothing to count. */
     bool any_known = false;
     if (record->counts)
         INNER_FOREACH(member, record->counts)
             any_known |= *member->value.text != 'n';
-    bool whole =
-        is_among((struct span){reason, strlen(reason)},
-                 (const char *[]){"slow-reader", "slow-disk", "late", "throttled", NULL}) ||
-        (streq(reason, "restart") && any_known);
+    bool whole = is_among((struct span){reason, strlen(reason)},
+                          (const char *[]){"slow-reader", "slow-disk", "late", "throttled",
+                                           "no-cgroup", NULL}) ||
+                 (streq(reason, "restart") && any_known);
     return put(&track->gaps, reason, json_u64(json_get_u64(track->gaps, reason) + 1))
                ?: whole || of_stacks ? 0
                                      : put(&track->gap_flaws, reason, json_true());
@@ -250,18 +257,26 @@ static int take_counts(struct track *track, struct catalog *catalog,
 {
     uint64_t dt_ns = or_zero(record->dt_ns), time_us = or_zero(record->time_us);
     bool overlaps = record_overlaps(record), after_base = record->seq > track->base_seq;
+    uint64_t from_us = time_us - MIN(dt_ns / NS_PER_US, time_us);
+    bool waits = record->type == LOG_GAP &&
+                 span_equal(record_member(record, SPAN("reason")), SPAN("\"no-cgroup\""));
     if (!overlaps && record_starts_tick(record, track->tick_us)) {
-        uint64_t from_us = time_us - MIN(dt_ns / NS_PER_US, time_us);
         track->first_us = track->ticks++ == 0 ? from_us : MIN(track->first_us, from_us);
         track->last_us = MAX(track->last_us, time_us);
         track->tick_us = time_us;
         add_up(&track->sampled_ns, dt_ns);
+        add_up(&track->waiting_ns, waits ? dt_ns : 0);
         add_up(&track->totals.elapsed_ns, after_base ? dt_ns : 0);
     }
-    if (record->counts && time_us > track->active_us && counted_something(record->counts))
-        track->active_us = time_us;
+    if (record->counts && time_us != track->work_tick_us && counted_something(record->counts)) {
+        track->work_start_us = track->work_end_us ? MIN(track->work_start_us, from_us) : from_us;
+        track->work_end_us = MAX(track->work_end_us, time_us);
+        track->work_tick_us = time_us;
+        add_up(&track->work_ns, dt_ns);
+    }
     if (record->counts && after_base)
-        add_counts(&track->totals, catalog, record->counts, record->coverage, overlaps ? 0 : dt_ns);
+        add_counts(&track->totals, catalog, record->counts, record->coverage,
+                   overlaps || waits ? 0 : dt_ns);
     if (record->cpu < CPUS_MAX)
         track->n_rows = MAX(track->n_rows, record->cpu + 1);
     if (record->counts && record->cpu != LOG_ABSENT && !track->cpus_from_summary)
@@ -302,6 +317,8 @@ int track_take(struct track *track, struct catalog *catalog, const struct log_re
             r = r ?: take_counts(track, catalog, record);
         else if (record_has_type(record, SPAN("region")))
             r = r ?: take_region(track, record);
+        else if (record_has_type(record, SPAN("suspended")))
+            add_up(&track->suspended_ns, or_zero(record->dt_ns));
     }
     return catalog->failed ? -ENOMEM : r;
 }
@@ -313,13 +330,13 @@ static void cut_overrun(struct track *track)
     if (!streq(end, "expired") && !streq(end, "superseded"))
         return;
     track->overran =
-        track->active_us <= track->start_us || track->last_us + US_PER_S < track->end_us;
+        track->work_end_us <= track->start_us || track->last_us + US_PER_S < track->end_us;
     if (track->overran) {
         track->end_us -= MIN(US_PER_S, (track->end_us - track->start_us) / 2);
-    } else if (track->active_us < track->end_us) {
+    } else if (track->work_end_us < track->end_us) {
         track->totals.elapsed_ns -=
-            MIN((track->end_us - track->active_us) * NS_PER_US, track->totals.elapsed_ns);
-        track->end_us = track->active_us;
+            MIN((track->end_us - track->work_end_us) * NS_PER_US, track->totals.elapsed_ns);
+        track->end_us = track->work_end_us;
     }
 }
 
@@ -336,7 +353,51 @@ static void undo_step(struct track *track)
     track->start_us = track->end_us - MIN(elapsed_us, track->end_us);
 }
 
-void track_settle(struct track *track)
+static uint64_t less(uint64_t value, uint64_t part)
+{
+    return value - MIN(part, value);
+}
+
+/* Where no summary says how long a job had no cgroup or was suspended, its ticks tell some of it.
+ * No task starts or exits without CPU time, so nothing was there before the first work, nor after
+ * the last if the cgroup ended empty. Any other tick with no work may have been a suspension. */
+static void infer_time(struct track *track, const struct catalog *catalog, uint64_t cut_ns)
+{
+    uint64_t unsampled_ns = less(track->totals.elapsed_ns + cut_ns, track->sampled_ns);
+    if (!track->summary_stands)
+        track->unsure_ns = unsampled_ns;
+    if (!track_named(track, catalog, "task-clock") && !track_named(track, catalog, "cpu-clock"))
+        return;
+    if (track->work_ns > 0 && !track_is_partial(track) &&
+        (double)unsampled_ns <= (1 - SAMPLED_SHARE) * (double)track->sampled_ns) {
+        uint64_t before_ns = less(track->work_start_us, track->first_us) * NS_PER_US;
+        uint64_t after_ns = less(less(track->last_us, track->work_end_us) * NS_PER_US, cut_ns);
+        if (!track_has_flaw(track, "late-attach"))
+            track->waiting_ns = MAX(track->waiting_ns, before_ns);
+        if (json_get_bool(track_detail(track, "usage"), "exact"))
+            add_up(&track->waiting_ns, after_ns);
+    }
+    uint64_t still_ns = less(less(track->sampled_ns, cut_ns), track->work_ns);
+    track->unsure_ns += less(still_ns, track->waiting_ns + track->suspended_ns);
+}
+
+/* `cut_ns` is what cut_overrun() took, most of which a summary has as waiting too. */
+static void divide_time(struct track *track, const struct catalog *catalog, uint64_t cut_ns)
+{
+    if (track_detail(track, "suspended_ns"))
+        track->suspended_ns = json_get_u64(track->about, "suspended_ns");
+    if (track_detail(track, "waiting_ns"))
+        track->waiting_ns = less(json_get_u64(track->about, "waiting_ns"), cut_ns);
+    else if (json_get_string(track->about, "job"))
+        infer_time(track, catalog, cut_ns);
+    track->waiting_ns = MIN(track->waiting_ns, track->totals.elapsed_ns);
+    track->active_ns = track->totals.elapsed_ns - track->waiting_ns;
+    track->suspended_ns = MIN(track->suspended_ns, track->active_ns);
+    track->active_ns -= track->suspended_ns;
+    track->unsure_ns = MIN(track->unsure_ns, track->active_ns);
+}
+
+void track_settle(struct track *track, const struct catalog *catalog)
 {
     /* The summary of a watch that went on may be followed by more. */
     track->summary_stands =
@@ -359,7 +420,9 @@ void track_settle(struct track *track)
         undo_step(track);
     }
     track->end_us = MAX(track->end_us, track->start_us);
+    uint64_t whole_ns = track->totals.elapsed_ns;
     cut_overrun(track);
+    divide_time(track, catalog, whole_ns - track->totals.elapsed_ns);
 }
 
 void track_free(struct track *track)
@@ -413,6 +476,8 @@ json_t *track_flaws(const struct track *track)
     const char *reason;
     json_object_foreach(track->gap_flaws, reason, value)
         json_array_append_new(flaws, json_string(reason));
+    if (track->ticks > 0 && json_get_u64(track->gaps, "no-cgroup") == track->ticks)
+        json_array_append_new(flaws, json_string("no-cgroup"));
     return flaws;
 }
 
@@ -423,4 +488,52 @@ bool track_has_flaw(const struct track *track, const char *name)
         if (streq(json_string_value(json_array_get(flaws, i)) ?: "", name))
             return true;
     return false;
+}
+
+bool track_is_partial(const struct track *track)
+{
+    return track->confined_to_some_cpus || json_get_bool(track->about, "filtered");
+}
+
+bool track_is_cut_short(const struct track *track)
+{
+    const char *end = json_get_text(track->about, "end");
+    return is_among((struct span){end, strlen(end)},
+                    (const char *[]){"reboot", "shutdown", "log-quota", "withdrawn", NULL});
+}
+
+bool track_lacks_counts(const struct track *track, const struct catalog *catalog, size_t event)
+{
+    const struct sum *sum = track_sum(track, event);
+    if (!sum || sum->holes || !track->summary_stands || track_is_partial(track) ||
+        track_is_cut_short(track))
+        return true;
+    json_auto_t *summary = json_pack("{s:o}", "incomplete", track_flaws(track));
+    const char *name = json_string_value(catalog->events[event].name);
+    return !summary || usage_is_short(summary, event_list_find(track->list, "events", name));
+}
+
+int track_cpu_time(const struct track *track, const struct catalog *catalog, struct cpu_time *time)
+{
+    bool partial = track_is_partial(track);
+    json_t *flaws = track_flaws(track), *events = json_array(), *totals = json_object();
+    json_auto_t *summary = json_pack(
+        "{s:o, s:o, s:o, s:O*, s:O*, s:O*}", "incomplete", flaws, "events", events, "totals",
+        totals, "usage", partial ? NULL : track_detail(track, "usage"), "missed_cpu_ns",
+        track_detail(track, "missed_cpu_ns"), "system", json_object_get(track->about, "system"));
+    bool failed = !summary;
+    for (size_t e = 0; !failed && e < track->totals.n; e++) {
+        const struct sum *sum = track_sum(track, e);
+        if (!sum || !catalog->events[e].is_clock)
+            continue;
+        const char *name = json_string_value(catalog->events[e].name);
+        const char *mode = json_get_string(event_list_find(track->list, "events", name), "mode");
+        failed = json_array_append_new(
+                     events, json_pack("{s:s, s:s}", "name", name, "mode", mode ?: "all")) < 0 ||
+                 json_object_set_new(totals, name, json_u64(sum->count)) < 0 ||
+                 ((partial || sum->holes || sum_coverage(sum) < 1) &&
+                  json_array_append_new(flaws, json_string("missing-records")) < 0);
+    }
+    *time = usage_cpu_time(summary);
+    return failed ? -ENOMEM : 0;
 }

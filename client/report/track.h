@@ -4,11 +4,14 @@
  * after that, so neither the order of the files nor the loss of an early one changes them. */
 #pragma once
 
+#include "client/render/usage.h"
 #include "client/report/catalog.h"
 #include "client/report/seen.h"
 
 /* Of a stream's regions, and of the reasons for its gaps. */
 #define TRACK_NAMES_MAX 1024
+/* A stream with samples for this share of its time lacks none. */
+#define SAMPLED_SHARE 0.99
 
 struct sum {
     uint64_t count;
@@ -24,6 +27,14 @@ struct totals {
     struct sum *sums;
     size_t n;
     uint64_t elapsed_ns;
+};
+
+/* What tells apart the streams of one job id, besides their time. */
+enum identity {
+    IDENTITY_CLUSTER,
+    IDENTITY_OWNER,
+    IDENTITY_RESTARTS,
+    IDENTITIES
 };
 
 struct track {
@@ -56,7 +67,11 @@ struct track {
     uint64_t sampled_ns;
     uint64_t tick_us;
     uint64_t first_us, last_us;
-    uint64_t active_us; /* the end of its last stretch in which something was counted */
+    /* Of the ticks in which something was counted: the first one's start, the last one's end, the
+     * end of the one that was read last, and their length. */
+    uint64_t work_start_us, work_end_us, work_tick_us, work_ns;
+    /* By its records; after track_settle(), by its summary if that says. */
+    uint64_t waiting_ns, suspended_ns;
     uint64_t stacks;
     size_t n_rows; /* one more than the highest CPU that a sample is for */
 
@@ -64,14 +79,17 @@ struct track {
     uint64_t start_us, end_us;
     uint64_t unstepped_us; /* its start by the clock as it was before a step; or 0 */
     bool overran;          /* it went on past the job's end, which the logs do not show */
-    void *user;            /* the timeline's */
+    uint64_t active_ns;    /* its time with a cgroup, and not suspended */
+    uint64_t unsure_ns;    /* the part of that which may have been either, for all that is known */
+    const json_t *identity[IDENTITIES]; /* its own, or that of a stream beside it; or NULL */
+    void *user;                         /* the timeline's */
 };
 
 /* `input` tells one file from the next. */
 int track_take(struct track *track, struct catalog *catalog, const struct log_record *record,
                size_t input);
 /* After the last record. */
-void track_settle(struct track *track);
+void track_settle(struct track *track, const struct catalog *catalog);
 void track_free(struct track *track);
 
 /* NULL unless the event has a number. */
@@ -84,6 +102,14 @@ json_t *track_detail(const struct track *track, const char *key);
 /* Why its counts are incomplete: a new array of names. */
 json_t *track_flaws(const struct track *track);
 bool track_has_flaw(const struct track *track, const char *name);
+/* Whether only some CPUs were counted, or a filter has been at it. */
+bool track_is_partial(const struct track *track);
+/* Whether counting was ended from outside, while its target may have gone on. */
+bool track_is_cut_short(const struct track *track);
+/* Whether that total is a lower bound of what its target did. */
+bool track_lacks_counts(const struct track *track, const struct catalog *catalog, size_t event);
+/* As its summary would give it, whether or not it has one. */
+int track_cpu_time(const struct track *track, const struct catalog *catalog, struct cpu_time *time);
 
 static inline double sum_coverage(const struct sum *sum)
 {

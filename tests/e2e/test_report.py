@@ -169,8 +169,8 @@ def test_steps_and_regions_add_up_by_name(report):
     rows = csv.DictReader(report("-fregions", ended, other, running).out.splitlines())
     assert [(row["region"], row["calls"]) for row in rows] == [("solve", "7"), ("io", "2")]
     text = report(ended, other, running).out
-    assert re.search(r"^step_0 +2 +30.0 s +80.0 s +2.67 +2.00$", text, re.M)
-    assert re.search(r"^solve +7 +8 +4.12 s +9.00 s +8 ns$", text, re.M)
+    assert re.search(r"^step_0 +2 +30.0 s +at least 80.0 s +2.67 +2.00$", text, re.M)
+    assert re.search(r"^solve +at least 7 +8 +4.12 s +9.00 s +at least 8 ns$", text, re.M)
 
 
 def waits(share_busy=1, **members):

@@ -39,20 +39,20 @@ def site(rig):
     return path
 
 
-def run_job(rig, daemon, cgroup, tasks):
+def run_job(rig, daemon, cgroup, tasks, cpus=None):
     """Until the work has lasted four times as long as it took to start."""
     workloads = [rig.workload("gate", *steps) for steps in tasks]
-    daemon.jobs.start("7", cgroup, interval_ns=100 * MS)
+    cpus = cpus or len(host.online_cpus())
+    daemon.jobs.start("7", cgroup, interval_ns=100 * MS, allocated_cpus=cpus)
     for workload in workloads:
         cgroup.add(workload.pid)
     for workload in workloads:
         workload.release()
     enough = max(LENGTH_NS, 5 * daemon.jobs.show("7")["elapsed_ns"])
     until(lambda: daemon.jobs.show("7")["elapsed_ns"] > enough, "the job to have run")
-    summary = daemon.jobs.stop("7")
     for workload in workloads:
         workload.kill()
-    return summary
+    return daemon.jobs.stop("7")
 
 
 @pytest.mark.needs("two-cpus", "pressure")
@@ -92,9 +92,42 @@ def test_a_job_that_others_crowd_out_is_not_blamed(rig, daemon, cgroup, report, 
     task = (f"pin={host.online_cpus()[0]}", SPIN)
     for _ in range(3):
         rig.workload("gate", *task).release()
-    run_job(rig, daemon, cgroup, [task])
-    found = report.json("--thresholds", site, "--given", 1, daemon.log_dir)
+    run_job(rig, daemon, cgroup, [task], cpus=1)
+    found = report.json("--thresholds", site, daemon.log_dir)
     assert (names(found), names(found, "unchecked")) == (["contention"], ["idle-cpus"]), found
+
+
+@pytest.mark.engines
+@pytest.mark.needs("pressure")
+@pytest.mark.parametrize("held", ["suspended_ns", "waiting_ns"])
+def test_a_busy_job_is_not_blamed_for_the_time_that_it_was_held(rig, daemon, report, site, held):
+    cgroup = rig.subtree / "job"
+    daemon.jobs.start("7", cgroup, interval_ns=50 * MS, allocated_cpus=1, allocated_nodes=1)
+
+    def wait_for(key, ns):
+        until(lambda: daemon.jobs.show("7").get(key, 0) >= ns, f"{ns} ns of {key}")
+
+    workload = rig.workload("gate", "spin=150")
+    if held == "waiting_ns":
+        wait_for("elapsed_ns", LENGTH_NS)
+    cgroup.make().add(workload.pid)
+    until(lambda: daemon.jobs.running()["7"]["state"] == "counting", "the cgroup")
+    if held == "suspended_ns":
+        (cgroup.path / "cgroup.freeze").write_text("1")
+        wait_for(held, LENGTH_NS)
+        (cgroup.path / "cgroup.freeze").write_text("0")
+    workload.finish()
+    cgroup.remove()
+    summary = daemon.jobs.stop("7")
+    found = report.json("--thresholds", site, daemon.log_dir)
+    cpu, active_ns = found["cpu"], summary["elapsed_ns"] - summary["waiting_ns"]
+    active_ns -= summary["suspended_ns"]
+    assert (cpu["given"], cpu[held]) == (1, summary[held]) and cpu[held] >= LENGTH_NS
+    assert cpu["use"] == pytest.approx(summary["totals"]["task-clock"] / active_ns)
+    assert cpu["time_ns"] == summary["totals"]["task-clock"] + summary["missed_cpu_ns"]
+    assert "hardly computed" not in json.dumps(found) or active_ns > 2 * cpu["time_ns"]
+    shown = re.search(r"CPU time ([\d.]+ m?s)", daemon.ctl("job", "show", "7").out)[1]
+    assert re.search(f"CPU time +{shown}", report(daemon.log_dir).out)
 
 
 @pytest.mark.needs("models")
