@@ -59,7 +59,8 @@ void render_target(const json_t *record, bool human, struct buffer *out)
 
 void render_interval(const json_t *header, UNUSED bool human, struct buffer *out)
 {
-    buffer_add_text(out, label_interval(json_get_u64(header, "interval_ns")).text);
+    uint64_t ns = json_get_u64(header, "lengthened_ns") ?: json_get_u64(header, "interval_ns");
+    buffer_add_text(out, label_interval(ns).text);
 }
 
 void render_elapsed(const json_t *header, UNUSED bool human, struct buffer *out)

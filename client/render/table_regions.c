@@ -105,6 +105,8 @@ static void add_table(struct renderer *renderer, const json_t *summary, const js
                                     "up to the last begin or end of any region");
     else if (any_open)
         table_add_wrapped(renderer, "* had not ended; these are its figures so far");
+    if (any_open && json_get_string(summary, "end"))
+        table_add_wrapped(renderer, "if its program was killed, its CPU time is a lower bound");
     table_add_wrapped(renderer,
                       all ? "" : "the regions' other figures do not fit; -f regions has them");
 }

@@ -117,7 +117,7 @@ void crew_name(struct crew *crew, pid_t pid, pid_t tid, const char *comm, bool i
     member->held &= !is_exec;
 }
 
-/* The kernel also reports an exit for a task that gains privileges; see sentinel.h. */
+/* The kernel also reports an exit for a task that gains privileges; see execs.h. */
 void crew_exit(struct crew *crew, pid_t tid)
 {
     struct member *member = crew_find(crew, tid);

@@ -184,6 +184,11 @@ def test_counts_of_user_mode_alone_say_so_in_every_format(rig):
     assert 'mode.faults="user"' in watched(rig, stream, "-f", "influx").out
 
 
+def test_a_list_has_the_interval_that_is_in_force(rig):
+    slowed = header(EVENTS, lengthened_ns=4 * SECOND)
+    assert " 4s " in answered(rig, {"watches": [slowed]}, "list").out
+
+
 def test_regions_that_are_short_say_so_in_line_protocol(rig):
     regions = {"regions": [{"region": "r", "calls": 1}], "regions_incomplete": ["damaged"]}
     text = watched(rig, [header([]), summary(1, {}, **regions)], "-f", "influx").out

@@ -46,9 +46,9 @@ static void copy_records(const struct ring *ring, uint32_t unreported)
     __atomic_store_n(&ring->copy->data_head, to, __ATOMIC_RELEASE);
 }
 
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    int result = (int)syscall(SYS_clock_gettime, clock, time);
+    int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
     if (n_rings == 0)
         return result;
     pthread_mutex_lock(&lock);
@@ -58,12 +58,18 @@ int clock_gettime(clockid_t clock, struct timespec *time)
     return result;
 }
 
-void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
+static void *map(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
 {
-    void *real = (void *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (void *)syscall(SYS_mmap, addr, len, prot, flags, fd, offset);
+}
+
+void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
+{
+    void *real = map(addr, len, prot, flags, fd, offset);
     if (real == MAP_FAILED || fd < 0 || syscall(SYS_ioctl, fd, PERF_EVENT_IOC_ID, &(uint64_t){0}))
         return real;
-    struct ring ring = {real, mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    struct ring ring = {real, map(NULL, len, prot, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
     pthread_mutex_lock(&lock);
     if (ring.copy == MAP_FAILED || n_rings == RINGS_MAX)
         abort();
@@ -75,17 +81,17 @@ void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t 
     return ring.copy;
 }
 
-int munmap(void *address, size_t size)
+int munmap(void *addr, size_t len)
 {
     if (n_rings > 0) {
         pthread_mutex_lock(&lock);
         for (size_t i = 0; i < n_rings; i++) {
-            if (rings[i].copy != address)
+            if (rings[i].copy != addr)
                 continue;
-            syscall(SYS_munmap, rings[i].real, size);
+            syscall(SYS_munmap, rings[i].real, len);
             rings[i] = rings[--n_rings];
         }
         pthread_mutex_unlock(&lock);
     }
-    return (int)syscall(SYS_munmap, address, size);
+    return (int)syscall(SYS_munmap, addr, len);
 }
