@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <stdio.h>
 
 #include "daemon/config_value.h"
+#include "daemon/group_lookup.h"
 #include "daemon/sink/metrics/http.h"
 #include "daemon/source/bpf/meter_shared.h"
 #include "pmu/list.h"
@@ -11,6 +13,7 @@
 #include "util/file.h"
 #include "util/statements.h"
 #include "util/text.h"
+#include "util/units.h"
 
 #define AT(field) offsetof(struct config, field)
 #define WORDS(...)                 \
@@ -20,6 +23,7 @@
     }
 #define KIB UINT64_C(1024)
 #define SIZE_LIMIT (KIB << 40)
+#define UNMET_MAX 256
 #define AGE_LIMIT (36500 * NS_PER_DAY)
 
 static const struct config_key keys[] = {
@@ -33,14 +37,14 @@ static const struct config_key keys[] = {
     {"max_overhead", read_share, AT(max_overhead), .preset = "none"},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},
-    {"node_events", read_events, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},
+    {"node_events", read_text, AT(node_events), .preset = DEFAULT_SYSTEM_EVENTS},
     {"node_interval", read_duration, AT(node_interval_ns), "10s", .min = INTERVAL_MIN_NS,
      .max = INTERVAL_MAX_NS},
     {"node_per_cpu", read_bool, AT(node_per_cpu), .preset = "no"},
 
     {"job_discovery", read_bool, AT(jobs.discovery), .preset = "no"},
     {"job_cgroups", read_patterns, AT(jobs.cgroups), .preset = SLURM_CGROUPS},
-    {"job_events", read_events, AT(jobs.events), .preset = DEFAULT_EVENTS},
+    {"job_events", read_text, AT(jobs.events), .preset = DEFAULT_EVENTS},
     {"job_interval", read_duration, AT(jobs.interval_ns), "10s", .min = INTERVAL_MIN_NS,
      .max = INTERVAL_MAX_NS},
     {"job_linger", read_duration, AT(jobs.linger_ns), "1m", .max = AGE_LIMIT},
@@ -66,7 +70,7 @@ static const struct config_key keys[] = {
     {"metrics_job_keep", read_duration, AT(metrics.keep_ns), "5m", .max = NS_PER_DAY},
     {"metrics_job_lead_in", read_duration, AT(metrics.lead_in_ns), "0s", .max = 600 * NS_PER_S},
 
-    {"admin_group", read_group, AT(admin_group), .preset = ""},
+    {"admin_group", read_text, AT(admin_group_name), .preset = ""},
     {"user_targets", read_set, AT(user_targets), "pid, cgroup, job",
      WORDS("pid", "cgroup", "system", "job")},
     {"user_events", read_set, AT(user_events), "software, hardware",
@@ -87,6 +91,8 @@ static const struct config_key keys[] = {
     {"user_max_region_memory", read_size, AT(quotas.region_memory), "64M", .max = SIZE_LIMIT},
     {"user_max_pause", read_duration, AT(user_max_pause_ns), "1h", .max = AGE_LIMIT},
 };
+
+_Static_assert(ARRAY_SIZE(keys) <= CONFIG_KEYS_MAX, "raise CONFIG_KEYS_MAX");
 
 static void *field_of(struct config *config, const struct config_key *key)
 {
@@ -138,14 +144,9 @@ static int unquote(char **value, struct error *error)
     return 0;
 }
 
-struct parser {
-    struct config *config;
-    unsigned set_on[ARRAY_SIZE(keys)];
-};
-
 static int parse_statement(char *statement, unsigned line, void *context, struct error *error)
 {
-    struct parser *parser = context;
+    struct config *config = context;
     char *value = strchr(statement, '=');
     if (!value)
         return error_set(error, ERROR_PARAMS, "expected 'key = value' and found '%.80s'%s",
@@ -155,44 +156,141 @@ static int parse_statement(char *statement, unsigned line, void *context, struct
     int index = find_key(text_trim(statement), error);
     if (index < 0)
         return index;
-    if (parser->set_on[index])
+    if (config->lines[index])
         return error_set(error, ERROR_PARAMS, "%s was already set on line %u; remove one of them",
-                         keys[index].name, parser->set_on[index]);
-    parser->set_on[index] = line;
-    return unquote(&value, error) ?: set(parser->config, &keys[index], value, error);
+                         keys[index].name, config->lines[index]);
+    config->lines[index] = line;
+    return unquote(&value, error) ?: set(config, &keys[index], value, error);
 }
 
-/* Last, because a list may name sets, and any line may say where those are. */
-static int check_events(const struct parser *parser, const char *origin, struct error *error)
+static unsigned line_of(const struct config *config, const char *key)
 {
-    struct config *config = parser->config;
-    sets_unref(TAKE(config->sets));
-    int r = sets_load(origin ? config->sets_dir : NULL, &config->sets, error)
-                ?: event_sets_check(config->sets, error);
-    for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++) {
-        if (keys[i].read != read_events || !parser->set_on[i])
-            continue;
-        CLEANUP(event_list_free) struct event_list list = {0};
-        r = event_list_parse(*(char **)field_of(config, &keys[i]), MODE_ALL, config->sets, &list,
-                             error);
-        if (r < 0)
-            error_prefix(error, "%s:%u: %s", origin, parser->set_on[i], keys[i].name);
-    }
+    return config->lines[find_key(key, &(struct error){0})];
+}
+
+bool config_has(const struct config *config, const char *key)
+{
+    return line_of(config, key) > 0;
+}
+
+/* `where` is NULL for the key's own line. */
+static void add_unmet(struct config *config, const char *key, const char *where, const char *reason)
+{
+    AUTO_BUFFER struct buffer place = {0};
+    buffer_add_text(&place, where ?: config->origin ?: "");
+    if (!where && config_has(config, key))
+        buffer_printf(&place, ":%u", line_of(config, key));
+    json_auto_t *item = json_pack("{s:s, s:o, s:o}", "key", key, "where",
+                                  json_text(buffer_text(&place)), "reason", json_text(reason));
+    size_t i;
+    const json_t *other;
+    json_array_foreach(config->unmet, i, other)
+        if (streq(json_get_text(other, "where"), json_get_text(item, "where")) &&
+            streq(json_get_text(other, "reason"), json_get_text(item, "reason")))
+            return;
+    if (json_array_size(config->unmet) < UNMET_MAX)
+        json_array_append(config->unmet, item);
+}
+
+void config_add_unmet(struct config *config, const char *key, const char *reason)
+{
+    add_unmet(config, key, NULL, reason);
+}
+
+json_t *config_unmet(const struct config *config)
+{
+    json_t *still = json_array(), *item;
+    size_t i;
+    json_array_foreach(config->unmet, i, item)
+        if (config->admin_group == NO_GROUP || !streq(json_get_text(item, "key"), "admin_group"))
+            json_array_append(still, item);
+    return still;
+}
+
+static void add_faults(struct config *config, const char *key, const json_t *faults)
+{
+    size_t i;
+    const json_t *fault;
+    json_array_foreach(faults, i, fault)
+        add_unmet(config, key, json_get_string(fault, "where"), json_get_text(fault, "reason"));
+}
+
+int config_extend_events(char **events, const char *before, const char *after, struct error *error)
+{
+    char *longer;
+    if (asprintf(&longer, "%s%s%s", before, *events, after) < 0)
+        return error_memory(error);
+    free(*events);
+    *events = longer;
+    return 0;
+}
+
+/* A list with a name that is unknown here stays marked, so that jobs and saved state take it too.
+ */
+static int check_events(struct config *config, const char *key, char **events, struct error *error)
+{
+    if (!config_has(config, key))
+        return 0;
+    bool marked = skip_prefix(*events, LIST_FOR_ANY_MACHINE);
+    CLEANUP(event_list_free) struct event_list list = {0};
+    int r = config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "", error)
+                ?: event_list_parse(*events, MODE_ALL, config->sets, &list, error);
+    if (r < 0)
+        error_prefix(error, "%s:%u: %s", config->origin, line_of(config, key), key);
+    else if (!marked && list.faults)
+        add_faults(config, key, list.faults);
+    else if (!marked)
+        memmove(*events, *events + 1, strlen(*events));
     return r;
+}
+
+static int load_sets(struct config *config, struct error *error)
+{
+    sets_unref(TAKE(config->sets));
+    int r = sets_load(config->origin ? config->sets_dir : NULL, &config->sets, error);
+    if (r < 0 && error->kind == ERROR_FAILED) {
+        config_add_unmet(config, "sets_dir", error->text);
+        r = sets_load(NULL, &config->sets, error);
+    }
+    json_auto_t *faults = json_array();
+    r = r ?: event_sets_check(config->sets, faults, error);
+    add_faults(config, "sets_dir", faults);
+    return r;
+}
+
+static int find_admin_group(struct config *config, struct error *error)
+{
+    const char *name = config->admin_group_name;
+    uint64_t number = NO_GROUP;
+    bool known = !*name || (parse_count(name, &number) == 0 && number < NO_GROUP);
+    group_lookup_free(TAKE(config->admin_lookup));
+    config->admin_group = known ? (gid_t)number : NO_GROUP;
+    int r =
+        known ? 0 : group_lookup_start(name, &config->admin_group, &config->admin_lookup, error);
+    if (r < 0 && config->admin_lookup)
+        config_add_unmet(config, "admin_group", error->text);
+    return config->admin_lookup ? 0 : r;
 }
 
 int config_parse(struct config *config, char *text, size_t size, const char *origin,
                  struct error *error)
 {
-    struct parser parser = {config, {0}};
-    return statements_walk(text, size, origin, parse_statement, &parser, error)
-               ?: check_events(&parser, origin, error);
+    free(config->origin);
+    config->origin = origin ? strdup(origin) : NULL;
+    if (origin && !config->origin)
+        return error_memory(error);
+    /* The lists come last, because they may name sets, and any line may say where those are. */
+    return statements_walk(text, size, origin, parse_statement, config, error)
+               ?: load_sets(config, error)
+               ?: check_events(config, "node_events", &config->node_events, error)
+               ?: check_events(config, "job_events", &config->jobs.events, error)
+               ?: find_admin_group(config, error);
 }
 
 int config_load(const char *path, bool required, struct config **result, struct error *error)
 {
     AUTO_CONFIG struct config *config = calloc(1, sizeof(*config));
-    if (!config)
+    if (!config || !(config->unmet = json_array()))
         return error_memory(error);
     int r = 0;
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++)
@@ -207,9 +305,10 @@ int config_load(const char *path, bool required, struct config **result, struct 
     if (r < 0 && (r != -ENOENT || required))
         return error_system(error, r, "cannot read %s", path);
     r = config_parse(config, (char *)buffer_text(&text), text.size, path, error);
-    if (r == 0 && config->metrics.on &&
-        (r = http_library_open(&config->metrics.library, error)) < 0)
-        error_prefix(error, "%s: metrics", path);
+    if (r == 0 && config->metrics.on && http_library_open(&config->metrics.library, error) < 0) {
+        config_add_unmet(config, "metrics", error->text);
+        config->metrics.on = config->metrics.jobs = false;
+    }
     if (r == 0)
         *result = TAKE(config);
     return r;
@@ -218,10 +317,12 @@ int config_load(const char *path, bool required, struct config **result, struct 
 void config_free(struct config *config)
 {
     for (size_t i = 0; config && i < ARRAY_SIZE(keys); i++)
-        if (keys[i].read == read_path || keys[i].read == read_events ||
-            keys[i].read == read_patterns)
+        if (keys[i].read == read_path || keys[i].read == read_text || keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));
     if (config) {
+        group_lookup_free(config->admin_lookup);
+        json_decref(config->unmet);
+        free(config->origin);
         sets_unref(config->sets);
         http_library_close(config->metrics.library);
     }

@@ -1,5 +1,8 @@
 /* hpcd.conf. A file is checked whole, and either gives a complete configuration or changes nothing.
- * Loading looks up a group and event names, so it does not belong on the loop. */
+ * Loading looks up a group and event names, so it does not belong on the loop.
+ *
+ * One file serves unlike nodes. A setting that is well formed, and that this node cannot meet now,
+ * is therefore no error: the configuration does without it, and lists it as *unmet*. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,8 +11,10 @@
 #include "daemon/sink/metrics/options.h"
 #include "pmu/capacity.h"
 #include "pmu/sets.h"
+#include "util/json.h"
 
 #define CONFIG_SIZE_MAX ((size_t)1 << 20)
+#define CONFIG_KEYS_MAX 64
 #define NO_GROUP ((gid_t)-1)
 
 /* An idle CPU runs a task too, so for the system task-clock would only repeat the wall clock. */
@@ -64,6 +69,7 @@ struct config {
     char *socket;
     char *state_dir;
     char *log_dir;
+    bool log_in_memory;
     unsigned engine; /* an engine_choice */
     uint64_t bpf_cells;
     char *sets_dir;
@@ -81,12 +87,18 @@ struct config {
     uint64_t subscriber_queue;
     struct metrics_options metrics;
 
-    gid_t admin_group;
+    char *admin_group_name;
+    struct group_lookup *admin_lookup; /* if that is no number */
+    _Atomic gid_t admin_group;         /* NO_GROUP until it is found */
     unsigned user_targets;
     unsigned user_events;
     bool user_counters;
     struct quotas quotas;
     uint64_t user_max_pause_ns;
+
+    char *origin;
+    unsigned lines[CONFIG_KEYS_MAX]; /* where each key was set, or 0 */
+    json_t *unmet;
 };
 
 /* A NULL path gives the defaults and none of the site's sets. A missing file gives the defaults,
@@ -96,6 +108,13 @@ int config_load(const char *path, bool required, struct config **result, struct 
 int config_parse(struct config *config, char *text, size_t size, const char *origin,
                  struct error *error);
 int config_set(struct config *config, const char *key, const char *value, struct error *error);
+/* Whether the file has that key. */
+bool config_has(const struct config *config, const char *key);
+void config_add_unmet(struct config *config, const char *key, const char *reason);
+/* A new array of those that are still unmet, each with its "key", "where" and "reason". */
+json_t *config_unmet(const struct config *config);
+/* Puts text before and after one of its lists of events. */
+int config_extend_events(char **events, const char *before, const char *after, struct error *error);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 #define AUTO_CONFIG CLEANUP(config_free_indirect)

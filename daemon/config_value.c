@@ -1,6 +1,5 @@
 #include "daemon/config_value.h"
 
-#include <grp.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -94,27 +93,6 @@ int read_set(const struct config_key *key, const char *text, void *field, struct
     return 0;
 }
 
-int read_group(UNUSED const struct config_key *key, const char *text, void *field,
-               struct error *error)
-{
-    uint64_t number = NO_GROUP;
-    if (!*text || (parse_count(text, &number) == 0 && number < NO_GROUP)) {
-        *(gid_t *)field = (gid_t)number;
-        return 0;
-    }
-    size_t size = (size_t)4 << 20; /* the member list of a site's group can be long */
-    AUTO_FREE char *strings = malloc(size);
-    struct group entry, *found = NULL;
-    int r = strings ? getgrnam_r(text, &entry, strings, size, &found) : ENOMEM;
-    if (r != 0)
-        return error_system(error, -r, "cannot look up group '%.80s'", text);
-    if (!found)
-        return error_set(error, ERROR_PARAMS,
-                         "there is no group '%.80s'; create it, or give a group's number", text);
-    *(gid_t *)field = found->gr_gid;
-    return 0;
-}
-
 static int replace_text(char **field, const char *text, struct error *error)
 {
     char *copy = strdup(text);
@@ -133,8 +111,8 @@ int read_path(const struct config_key *key, const char *text, void *field, struc
     return replace_text(field, text, error);
 }
 
-int read_events(UNUSED const struct config_key *key, const char *text, void *field,
-                struct error *error)
+int read_text(UNUSED const struct config_key *key, const char *text, void *field,
+              struct error *error)
 {
     return replace_text(field, text, error);
 }

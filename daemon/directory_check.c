@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <systemd/sd-bus.h>
 #include <systemd/sd-daemon.h>
 
@@ -60,19 +62,35 @@ static int check_for_unit(sd_bus *bus, const char *path, const struct stat *near
     return 0;
 }
 
-int directory_check(const char *path, struct error *error)
+/* What does not exist yet will be made in its nearest ancestor. Returns whether it exists. */
+static int find_nearest(const char *path, char nearest[PATH_MAX], struct stat *status)
 {
-    /* What does not exist yet will be made in its nearest ancestor. */
-    char nearest[PATH_MAX];
-    snprintf(nearest, sizeof(nearest), "%s%s/", *path == '/' ? "/." : "./", path);
-    struct stat status;
+    snprintf(nearest, PATH_MAX, "%s%s/", *path == '/' ? "/." : "./", path);
     bool exists = true;
-    for (; stat(nearest, &status) < 0; exists = false) {
+    for (; stat(nearest, status) < 0; exists = false) {
         char *slash = strrchr(nearest, '/');
         if (!slash || (errno != ENOENT && errno != EACCES))
-            return error_errno(error, "cannot use %s", path);
+            return negative_errno();
         *slash = '\0';
     }
+    return exists;
+}
+
+bool directory_is_in_memory(const char *path)
+{
+    char nearest[PATH_MAX];
+    struct statfs system;
+    return find_nearest(path, nearest, &(struct stat){0}) >= 0 && statfs(nearest, &system) == 0 &&
+           (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+int directory_check(const char *path, struct error *error)
+{
+    char nearest[PATH_MAX];
+    struct stat status;
+    int exists = find_nearest(path, nearest, &status);
+    if (exists < 0)
+        return error_system(error, exists, "cannot use %s", path);
     if (exists && status.st_mode & S_IWOTH)
         return error_set(error, ERROR_UNAVAILABLE, "anybody may write to %s; run chmod o-w on it",
                          path);

@@ -19,6 +19,7 @@ static const char usage[] =
     "  --log-dir DIR    write logs here\n"
     "  --engine NAME    how cgroups are counted: auto, perf or bpf\n"
     "  --check-config   check the configuration and exit\n"
+    "  --reload PID     have that daemon reload it, and fail if it refuses\n"
     "  --help, --version\n"
     "\n"
     "Options override the file. SIGHUP reloads it.\n";
@@ -27,13 +28,19 @@ static const char usage[] =
 static int parse_flags(int argc, char **argv, struct flags *flags)
 {
     static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'},    {"socket", required_argument, NULL, 's'},
-        {"state-dir", required_argument, NULL, 'd'}, {"log-dir", required_argument, NULL, 'l'},
-        {"engine", required_argument, NULL, 'e'},    {"check-config", no_argument, NULL, 'k'},
-        {"private", required_argument, NULL, 'p'},   {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},         {0},
+        {"config", required_argument, NULL, 'c'},
+        {"socket", required_argument, NULL, 's'},
+        {"state-dir", required_argument, NULL, 'd'},
+        {"log-dir", required_argument, NULL, 'l'},
+        {"engine", required_argument, NULL, 'e'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"private", required_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"reload", required_argument, NULL, 'r'},
+        {0},
     };
-    uint64_t fd;
+    uint64_t number;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'c':
@@ -58,11 +65,18 @@ static int parse_flags(int argc, char **argv, struct flags *flags)
             flags->check_config = true;
             break;
         case 'p':
-            if (parse_count(optarg, &fd) < 0 || fd > INT_MAX) {
+            if (parse_count(optarg, &number) < 0 || number > INT_MAX) {
                 journal_error("--private takes a descriptor's number");
                 return EXIT_USAGE;
             }
-            flags->private_fd = (int)fd;
+            flags->private_fd = (int)number;
+            break;
+        case 'r':
+            if (parse_count(optarg, &number) < 0 || number == 0 || number > INT_MAX) {
+                journal_error("--reload takes the pid of a running hpcd");
+                return EXIT_USAGE;
+            }
+            flags->reload = (pid_t)number;
             break;
         case 'h':
             fputs(usage, stdout);
@@ -81,6 +95,35 @@ static int parse_flags(int argc, char **argv, struct flags *flags)
     return EXIT_USAGE;
 }
 
+static int check(const struct flags *flags, struct error *error)
+{
+    AUTO_CONFIG struct config *config = NULL;
+    int r = settings_load(flags, &config, error) ?: settings_check(flags, config, error);
+    if (r == 0)
+        puts("the configuration is valid");
+    return r;
+}
+
+static int serve(const struct flags *flags, struct error *error)
+{
+    AUTO_CONFIG struct config *config = NULL;
+    int r =
+        settings_load(flags, &config, error) ?: settings_choose_directories(flags, config, error);
+    if (r < 0)
+        return r;
+    CLEANUP(daemon_destroy) struct daemon daemon = {0};
+    r = daemon_init(&daemon, flags, TAKE(config), error);
+    settings_report_unmet(daemon.config);
+    if (r == 0 && daemon.scheduler.engine.fell_back && config_has(daemon.config, "engine"))
+        journal_warning("the engine is perf, because %s", daemon.scheduler.engine.why.text);
+    r = r ?: daemon_run(&daemon, error);
+    if (r < 0 && daemon_is_stuck(&daemon)) {
+        journal_error("%s", error->text);
+        _exit(EXIT_FAILURE);
+    }
+    return r;
+}
+
 int main(int argc, char **argv)
 {
     struct flags flags = {.private_fd = -1};
@@ -89,21 +132,9 @@ int main(int argc, char **argv)
         return status;
 
     struct error error;
-    struct config *config;
-    int r = settings_load(&flags, &config, &error);
-    if (r == 0 && flags.check_config) {
-        r = settings_check(config, &error);
-        if (r == 0)
-            puts("the configuration is valid");
-        config_free(config);
-    } else if (r == 0) {
-        CLEANUP(daemon_destroy) struct daemon daemon = {0};
-        r = daemon_init(&daemon, &flags, config, &error) ?: daemon_run(&daemon, &error);
-        if (r < 0 && daemon_is_stuck(&daemon)) {
-            journal_error("%s", error.text);
-            _exit(EXIT_FAILURE);
-        }
-    }
+    int r = flags.check_config ? check(&flags, &error)
+            : flags.reload     ? settings_ask_reload(flags.reload, &error)
+                               : serve(&flags, &error);
     if (r < 0)
         journal_error("%s", error.text);
     return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -1,5 +1,6 @@
 /* What one item of a list adds to it: an event, pcm-raw's fixed events, or a set with its metrics.
  */
+#include <limits.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
 
@@ -54,6 +55,35 @@ static void note_definition(struct event_list *list, const struct event_set *set
         buffer_add(&list->definitions, text.data, text.size);
 }
 
+struct stand_in {
+    char name[32];
+};
+
+/* A spelling that is unknown when a watch starts must stay so when the watch is restored, or a
+ * count of part of its life would pass for the whole. So it leaves this name in the definitions. */
+static struct stand_in stand_in_for(const char *text)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+    while (*text)
+        hash = (hash ^ (unsigned char)*text++) * 0x100000001b3;
+    struct stand_in result;
+    snprintf(result.name, sizeof(result.name), "unknown.%016jx", (uintmax_t)hash);
+    return result;
+}
+
+/* Makes the event unavailable, and keeps the reason in the list. `where` may be NULL. */
+static void excuse(struct event_list *list, const char *text, const char *where,
+                   struct event *event, const struct error *error)
+{
+    struct stand_in stand_in = stand_in_for(text);
+    note_definition(list, &(struct event_set){.name = stand_in.name, .is_name = true});
+    list->faults = list->faults ?: json_array();
+    json_array_append_new(list->faults,
+                          json_pack("{s:o*, s:o}", "where", where ? json_text(where) : NULL,
+                                    "reason", json_text(error->text)));
+    make_absent(event, EVENT_HARDWARE, "this machine knows no such event, set or term");
+}
+
 static int unknown_event(const char *name, const struct sets *sets, struct error *error)
 {
     struct suggestions nearest = {.typed = name};
@@ -71,26 +101,31 @@ static int unknown_event(const char *name, const struct sets *sets, struct error
 }
 
 static int resolve(struct event_list *list, const char *text, enum event_mode mode,
-                   const struct sets *sets, struct event *event, struct error *error);
+                   const struct sets *sets, bool in_name, struct event *event, struct error *error);
 
 /* A file is for many machines, so what sysfs lacks here is unavailable, and no error. */
-/* NOLINTNEXTLINE(misc-no-recursion): an extra name is resolved with no sets */
+/* NOLINTNEXTLINE(misc-no-recursion): an extra name cannot name another */
 static int resolve_first(struct event_list *list, const struct event_set *set, size_t index,
                          enum event_mode mode, const struct sets *sets, struct event *event,
                          struct error *error)
 {
     AUTO_FREE char *copy = strdup(set->events[index].spelling);
     int r = copy ? 0 : error_memory(error);
+    char place[PATH_MAX];
+    snprintf(place, sizeof(place), "%s:%u", set->origin, set->events[index].line);
     for (char *rest = copy, *text; r == 0 && (text = strsep(&rest, "|"));) {
         text = text_trim(text);
         event_clear(event);
         if (streq(text, "none"))
             make_absent(event, EVENT_HARDWARE, "this CPU has no event with that meaning");
         else
-            r = resolve(list, text, mode, sets, event, error);
+            r = resolve(list, text, mode, sets, set->is_name, event, error);
         if (r == -ENOENT) {
             make_absent(event, event->kind,
                         "this machine has no such PMU, or the PMU no such event");
+            r = 0;
+        } else if (r < 0 && error->kind == ERROR_EVENT) {
+            excuse(list, text, place, event, error);
             r = 0;
         }
         if (r == 0 && event->fixed && event->kind == EVENT_HARDWARE)
@@ -100,35 +135,48 @@ static int resolve_first(struct event_list *list, const struct event_set *set, s
             break;
     }
     if (r < 0)
-        error_prefix(error, "%s:%u", set->origin, set->events[index].line);
+        error_prefix(error, "%s", place);
     return r;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): likewise */
 static int resolve(struct event_list *list, const char *text, enum event_mode mode,
-                   const struct sets *sets, struct event *event, struct error *error)
+                   const struct sets *sets, bool in_name, struct event *event, struct error *error)
 {
     char name[EVENT_NAME_MAX + 1];
     snprintf(name, sizeof(name), "%s", text);
     enum event_mode given = event_cut_mode(name);
-    const struct event_set *extra = sets_find(sets, name, true);
+    const struct event_set *extra = in_name ? NULL : sets_find(sets, name, true);
+    if (!extra && sets_find(sets, stand_in_for(text).name, true))
+        return error_set(error, ERROR_EVENT, "'%s' was unknown when the watch began", name);
     if (!extra) {
         int r = event_parse(text, mode, event, error);
-        return r == -ENOMSG ? unknown_event(name, sets, error) : r;
+        return r == -ENOMSG ? unknown_event(name, in_name ? NULL : sets, error) : r;
     }
     note_definition(list, extra);
     if (extra->n_events == 0)
         make_absent(event, EVENT_HARDWARE, "the name has no definition for this CPU");
     int r =
-        extra->n_events > 0 ? resolve_first(list, extra, 0, given ?: mode, NULL, event, error) : 0;
+        extra->n_events > 0 ? resolve_first(list, extra, 0, given ?: mode, sets, event, error) : 0;
     return r ?: rename_event(event, text, error);
 }
 
-int event_list_add(struct event_list *list, const char *text, enum event_mode mode,
-                   const struct sets *sets, struct error *error)
+int event_list_add_unknown(struct event_list *list, const char *text, struct error *error)
 {
     CLEANUP(event_clear) struct event event = {0};
-    int r = resolve(list, text, mode, sets, &event, error);
+    if (strlen(text) > EVENT_NAME_MAX)
+        return -EINVAL;
+    excuse(list, text, NULL, &event, error);
+    return rename_event(&event, text, error) ?: take(list, &event, error);
+}
+
+int event_list_add(struct event_list *list, const char *text, enum event_mode mode,
+                   const struct sets *sets, bool for_any_machine, struct error *error)
+{
+    CLEANUP(event_clear) struct event event = {0};
+    int r = resolve(list, text, mode, sets, false, &event, error);
+    if (r < 0 && for_any_machine && error->kind == ERROR_EVENT)
+        return event_list_add_unknown(list, text, error);
     if (r < 0 || !event.fixed || event.kind != EVENT_HARDWARE)
         return r ?: take(list, &event, error);
 

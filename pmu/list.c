@@ -8,6 +8,7 @@ struct parser {
     struct event_list *list;
     const struct sets *sets;
     struct error *error;
+    bool for_any_machine;
     unsigned bundles;
 };
 
@@ -67,8 +68,10 @@ static int parse_item(struct parser *parser, char *item, enum event_mode mode, u
         const struct event_set *set = sets_find(parser->sets, item + 1, false);
         r = set ? event_list_add_set(list, set, mode, parser->sets, parser->error)
                 : unknown_set(parser, item);
+        if (!set && parser->for_any_machine)
+            r = event_list_add_unknown(list, item, parser->error);
     } else {
-        r = event_list_add(list, item, mode, parser->sets, parser->error);
+        r = event_list_add(list, item, mode, parser->sets, parser->for_any_machine, parser->error);
         if (r >= 0 && !list->events[r].bundle)
             list->events[r].bundle = bundle;
     }
@@ -149,7 +152,8 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
 {
     /* As records and the saved state will have it, so that names and limits hold there too. */
     AUTO_BUFFER struct buffer valid = {0};
-    text_add_utf8(&valid, text);
+    const char *marked = skip_prefix(text, LIST_FOR_ANY_MACHINE);
+    text_add_utf8(&valid, marked ?: text);
     text = buffer_text(&valid);
     if (valid.failed)
         return error_memory(error);
@@ -158,7 +162,7 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
                          "the event list is longer than %d bytes; split it over several watches",
                          EVENT_LIST_MAX);
     CLEANUP(event_list_free) struct event_list parsed;
-    struct parser parser = {&parsed, sets, error, 0};
+    struct parser parser = {&parsed, sets, error, marked != NULL, 0};
     int r = list_init(&parsed, error) ?: parse_list(&parser, text, mode)
                 ?: event_list_add_ipc(&parsed, error);
     if (r < 0)
@@ -182,17 +186,19 @@ void event_list_free(struct event_list *list)
     free(list->events);
     free(list->metrics);
     buffer_free(&list->definitions);
+    json_decref(list->faults);
     *list = (struct event_list){0};
 }
 
-int event_sets_check(const struct sets *sets, struct error *error)
+int event_sets_check(const struct sets *sets, json_t *faults, struct error *error)
 {
     int r = 0;
     for (const struct event_set *set = sets->items; r >= 0 && set < sets->items + sets->n; set++) {
         CLEANUP(event_list_free) struct event_list list = {0};
         if (set->from_site && (r = list_init(&list, error)) == 0)
-            r = set->is_name ? event_list_add(&list, set->name, MODE_ALL, sets, error)
+            r = set->is_name ? event_list_add(&list, set->name, MODE_ALL, sets, false, error)
                              : event_list_add_set(&list, set, MODE_ALL, sets, error);
+        json_array_extend(faults, list.faults);
     }
     return MIN(r, 0);
 }

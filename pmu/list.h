@@ -1,10 +1,15 @@
-/* A list of events as -e takes it: names with commas between them, {groups} and @sets. */
+/* A list of events as -e takes it: names with commas between them, {groups} and @sets.
+ *
+ * A set is for many machines, and so is a list that starts with LIST_FOR_ANY_MACHINE. In those, a
+ * name that means nothing here is an unavailable event, and no error. */
 #pragma once
 
 #include "pmu/event.h"
 #include "pmu/sets.h"
+#include "util/json.h"
 
 #define EVENT_LIST_MAX 16384
+#define LIST_FOR_ANY_MACHINE "?"
 
 struct event_list {
     struct event *events;
@@ -15,6 +20,8 @@ struct event_list {
     /* The sets and extra names that it used, from which sets_restore() gives the same list again.
      */
     struct buffer definitions;
+    /* For each such name, the "reason", and in a set "where" it is. NULL if there is none. */
+    json_t *faults;
 };
 
 /* `mode` applies to the names that carry none. A name given twice is kept once. `sets` may be NULL.
@@ -23,16 +30,18 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
                      struct event_list *list, struct error *error);
 void event_list_free(struct event_list *list);
 
-/* Whether the site's own sets and names can be used on this machine. */
-int event_sets_check(const struct sets *sets, struct error *error);
+/* Adds the faults of the site's own sets and names to an array, as a list would have them. */
+int event_sets_check(const struct sets *sets, json_t *faults, struct error *error);
 
 /* For list.c: expand.c. Each adds to a list with room for EVENTS_MAX events and METRICS_MAX
  * metrics. */
 
 /* Returns the index of the last event that it added or found there. */
 int event_list_add(struct event_list *list, const char *text, enum event_mode mode,
-                   const struct sets *sets, struct error *error);
+                   const struct sets *sets, bool for_any_machine, struct error *error);
 int event_list_add_set(struct event_list *list, const struct event_set *set, enum event_mode mode,
                        const struct sets *sets, struct error *error);
+/* Adds an unavailable event in place of one that has just been refused with `error`. */
+int event_list_add_unknown(struct event_list *list, const char *text, struct error *error);
 /* Adds ipc, if the list has its inputs and room, and no metric of that name. */
 int event_list_add_ipc(struct event_list *list, struct error *error);

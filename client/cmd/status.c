@@ -1,5 +1,6 @@
 /* hpcctl status */
 #include "client/cmd/verbs.h"
+#include "client/doctor/checks.h"
 #include "client/output.h"
 #include "client/session.h"
 #include "util/units.h"
@@ -109,14 +110,19 @@ static void endpoint(const json_t *status, UNUSED bool human, struct buffer *out
                       json_get_bool(metrics, "jobs") ? "with all" : "without");
 }
 
+static void unmet(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    describe_unmet(status, out);
+}
+
 static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *spent = json_object_get(status, "cost");
     if (!spent)
         return;
-    buffer_printf(out, "%s of CPU time, %s resident",
-                  label_duration(json_get_u64(spent, "cpu_ns")).text,
-                  label_size(json_get_u64(spent, "resident_bytes")).text);
+    buffer_printf(out, "%s of CPU time", label_duration(json_get_u64(spent, "cpu_ns")).text);
+    if (json_is_integer(json_object_get(spent, "resident_bytes")))
+        buffer_printf(out, ", %s resident", label_size(json_get_u64(spent, "resident_bytes")).text);
     render_cost(spent, out);
 }
 
@@ -188,6 +194,7 @@ static const struct column columns[] = {
     {NULL, "log", log_state},
     {NULL, "state", saved_state},
     {NULL, "metrics", endpoint},
+    {NULL, "unmet", unmet},
     {NULL, "cost", cost},
     {NULL, "max_overhead", budget},
     {NULL, "your watches", own_cost},

@@ -73,6 +73,34 @@ static enum verdict check_daemon(const struct patient *patient, struct finding *
                     "run it under systemd, with the shipped hpcd.service");
 }
 
+void describe_unmet(const json_t *status, struct buffer *out)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(status, "unmet"), i, item)
+        buffer_printf(out, "%s%s: %s: %s", i > 0 ? " | " : "", json_get_text(item, "where"),
+                      json_get_text(item, "key"), json_get_text(item, "reason"));
+}
+
+static enum verdict check_settings(const struct patient *patient, struct finding *finding)
+{
+    if (is_withheld(patient, finding))
+        return VERDICT_UNKNOWN;
+    struct buffer *text = &finding->text;
+    describe_unmet(patient->status, text);
+    const char *metrics = json_get_string(json_object_get(patient->status, "metrics"), "error");
+    if (metrics)
+        buffer_printf(text, "%smetrics: %s", text->size > 0 ? " | " : "", metrics);
+    if (text->size > 0)
+        return conclude(finding, VERDICT_WARNING,
+                        "hpcd goes on without that; mend it, or start a list of "
+                        "events with ? if it is also for other nodes");
+    buffer_add_text(text, patient->status
+                              ? "hpcd does all that hpcd.conf asks"
+                              : "no daemon answers; 'hpcd --check-config' checks hpcd.conf");
+    return VERDICT_OK;
+}
+
 static enum verdict check_paranoid(const struct patient *patient, struct finding *finding)
 {
     int64_t level;
@@ -279,6 +307,36 @@ static enum verdict check_scheduler(const struct patient *patient, struct findin
                     "cgroups, set job_cgroups in hpcd.conf");
 }
 
+static enum verdict check_allocations(const struct patient *patient, struct finding *finding)
+{
+    if (is_withheld(patient, finding))
+        return VERDICT_UNKNOWN;
+    uintmax_t unsized = json_get_u64(patient->status, "jobs_unsized");
+    if (unsized == 0) {
+        buffer_add_text(&finding->text, "no running job lacks both a cpuset and a number of CPUs");
+        return VERDICT_OK;
+    }
+    buffer_printf(&finding->text,
+                  "%ju running job%s neither a cpuset nor a number of CPUs from a hook, so CPU use "
+                  "cannot be judged",
+                  unsized, unsized == 1 ? " has" : "s have");
+    return conclude(finding, VERDICT_WARNING,
+                    "use the shipped prolog, which passes 'job start --cpus'; or set "
+                    "ConstrainCores=yes in Slurm's cgroup.conf");
+}
+
+static enum verdict check_pressure(UNUSED const struct patient *patient, struct finding *finding)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    bool on = file_read(AT_FDCWD, "/proc/pressure/cpu", 4096, &file) == 0;
+    buffer_add_text(&finding->text, on ? "the kernel keeps stall times (PSI)"
+                                       : "the kernel keeps no stall times (PSI), so reports cannot "
+                                         "check for oversubscription or contention");
+    return on ? VERDICT_OK
+              : conclude(finding, VERDICT_WARNING,
+                         "boot with psi=1, on a kernel built with CONFIG_PSI");
+}
+
 static enum verdict check_descriptors(const struct patient *patient, struct finding *finding)
 {
     if (is_withheld(patient, finding))
@@ -317,11 +375,22 @@ static enum verdict check_log_space(const struct patient *patient, struct findin
         *strrchr(path, '/') = '\0';
     uint64_t available = (uint64_t)space.f_bavail * space.f_frsize;
     buffer_printf(&finding->text, "%s free for %s", label_size(available).text, directory);
-    return available < LOW_SPACE ? conclude(finding, VERDICT_WARNING, remedy) : VERDICT_OK;
+    uint64_t kept = json_get_u64(log, "keep_bytes") ?: LOW_SPACE;
+    if (json_get_bool(log, "in_memory")) {
+        buffer_printf(&finding->text,
+                      ", which is in memory: old logs take up to %s from jobs, and go at a reboot",
+                      label_size(kept).text);
+        if (kept >= LOW_SPACE)
+            return conclude(finding, VERDICT_WARNING,
+                            "lower log_keep_size, or set log_dir in hpcd.conf");
+    }
+    return available < MIN(kept, LOW_SPACE) ? conclude(finding, VERDICT_WARNING, remedy)
+                                            : VERDICT_OK;
 }
 
 const struct check checks[] = {
     {"daemon", check_daemon},
+    {"settings", check_settings},
     {"paranoid", check_paranoid},
     {"capabilities", check_capabilities},
     {"pmu", check_pmu},
@@ -330,6 +399,8 @@ const struct check checks[] = {
     {"cgroups", check_cgroups},
     {"engine", check_engine},
     {"scheduler", check_scheduler},
+    {"allocations", check_allocations},
+    {"pressure", check_pressure},
     {"descriptors", check_descriptors},
     {"log-space", check_log_space},
     {0},

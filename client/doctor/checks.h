@@ -31,5 +31,8 @@ struct check {
     enum verdict (*run)(const struct patient *patient, struct finding *finding);
 };
 
+/* Appends the settings that a daemon's status lists as unmet. */
+void describe_unmet(const json_t *status, struct buffer *out);
+
 /* Ends with a row that has no name. */
 extern const struct check checks[];

@@ -21,9 +21,11 @@ static json_t *describe_log(const struct daemon *daemon)
     if (!log->writer)
         return json_pack("{s:o}", "error", json_text(log->absence.text));
     int failure = logwriter_failure(log->writer);
-    return json_pack("{s:o, s:o, s:o, s:o*}", "dir", json_text(daemon->config->log_dir), "bytes",
-                     json_u64(log->total_bytes), "queued", json_u64(logwriter_backlog(log->writer)),
-                     "error", failure ? json_text(strerror(-failure)) : NULL);
+    return json_pack("{s:o, s:b, s:o, s:o, s:o, s:o*}", "dir", json_text(daemon->config->log_dir),
+                     "in_memory", daemon->config->log_in_memory, "keep_bytes",
+                     json_u64(log->limits.keep_size), "bytes", json_u64(log->total_bytes), "queued",
+                     json_u64(logwriter_backlog(log->writer)), "error",
+                     failure ? json_text(strerror(-failure)) : NULL);
 }
 
 static json_t *describe_state(const struct daemon *daemon)
@@ -42,6 +44,16 @@ static json_t *describe_patterns(const struct daemon *daemon)
     for (char **pattern = daemon->config->jobs.cgroups; *pattern; pattern++)
         json_array_append_new(patterns, json_text(*pattern));
     return patterns;
+}
+
+/* Nothing says which CPUs those were given, so they are taken to have all that they can run on. */
+static size_t count_unsized_jobs(const struct jobs *jobs)
+{
+    size_t n = 0;
+    const struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link)
+        n += !LIST_EMPTY(&job->cgroups) && !job->confined && job->allocated.cpus == 0;
+    return n;
 }
 
 static json_t *describe_counters(const struct scheduler *scheduler)
@@ -132,6 +144,8 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
     if (!account) {
         json_object_update_new(status, describe_setup(daemon));
+        json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
+        json_object_set_new(status, "unmet", config_unmet(daemon->config));
         json_object_set_new(status, "metrics", endpoint_describe(&daemon->endpoint));
     }
     if (account) {

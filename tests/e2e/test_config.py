@@ -85,6 +85,7 @@ def test_files_that_are_no_configuration(rig):
         assert f"cannot read {path}" in result.err
 
 
+@pytest.mark.needs("no-system-daemon")
 def test_a_check_makes_nothing(rig):
     made = rig.folder / "made"
     paths = f"socket = {made}/s\nlog_dir = {made}/log\nstate_dir = {made}/state\n"
@@ -139,5 +140,5 @@ def test_a_user_who_cannot_make_the_socket_is_told_what_to_do(rig):
 
 
 @pytest.mark.needs("system", "no-pmu")
-def test_a_check_fails_where_the_start_would(rig):
+def test_a_check_fails_where_no_event_can_be_counted(rig):
     assert "node_events: none" in check(rig, "node_watch = yes\nnode_events = cycles", 1).err

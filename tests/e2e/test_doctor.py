@@ -10,8 +10,8 @@ from harness.replay import answered
 pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
-    *("daemon", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
-    *("cgroups", "engine", "scheduler", "descriptors", "log-space"),
+    *("daemon", "settings", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
+    *("cgroups", "engine", "scheduler", "allocations", "pressure", "descriptors", "log-space"),
 ]
 
 

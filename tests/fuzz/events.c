@@ -74,7 +74,7 @@ static void run(char *text, size_t size)
         sets = sets_ref(shipped);
     else if (!accepted(sets_restore("", &sets, &error)
                      ?: set_file_parse(sets, file, (size_t)(end - file), "site.sets", true, &error)
-                     ?: event_sets_check(sets, &error), &error))
+                     ?: event_sets_check(sets, NULL, &error), &error))
         return;
 
     struct recipe_key key = {text, size % 2 ? MODE_USER : MODE_ALL,

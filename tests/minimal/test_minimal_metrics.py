@@ -3,9 +3,9 @@
 from harness.metrics import Endpoint
 
 
-def test_asking_for_metrics_fails_with_the_cause_and_the_remedies(rig):
+def test_asking_for_metrics_gives_the_cause_and_the_remedies(rig):
     config = Endpoint().config
-    at_start = rig.run(*rig.daemon(config, start=False).argv, status=1).err
+    at_start = rig.daemon(config).process.err
     at_reload = rig.daemon().reload(config)
     assert "not reloaded" in at_reload
     for said in (at_start, at_reload):

@@ -120,7 +120,7 @@ TEST(a_fault_is_named_with_its_line)
         {"engine=auto\nENGINE=perf", "f:2: engine was already set on line 1"},
         {"node_events=cs,\\\n faults\nnode_watch=maybe",
          "f:3: node_watch: 'maybe' is not yes or no"},
-        {"#\nnode_events=cs,\\\n cylces", "f:2: node_events: unknown event 'cylces'"},
+        {"#\nnode_events=cs,\\\n {faults", "f:2: node_events: the group '{faults' lacks"},
         {"node_interval=10", "f:1: node_interval: '10' is not a time with its unit"},
         {"node_interval=99us", "f:1: node_interval: '99us' is not between 100us and 1d"},
         {"user_max_watches=100001", "f:1: user_max_watches: '100001' is not between 0 and 100,000"},
