@@ -132,13 +132,13 @@ def test_a_task_that_moves_between_core_types_is_added_up_and_not_scaled(rig, ki
     target = {"cgroup": cgroup.name} if cgroup else {"pid": workload.pid}
     big, small = "cpu_core/instructions/", "cpu_atom/instructions/"
     watch = machine.daemon.watch(
-        **target, events=["instructions", big, small, "faults"], per_cpu=kind == "pid-by-cpu"
+        **target, events=["branches", big, small, "faults"], per_cpu=kind == "pid-by-cpu"
     )
     workload.advance()
     workload.wait_until_asleep()
     stream = watch.stop()
     totals = stream.totals
-    assert totals["instructions"] == totals[big] + totals[small] == totals["faults"]
+    assert totals["branches"] == totals[big] + totals[small] == totals["faults"]
     assert totals[big] == pytest.approx(300, abs=50)
     assert stream.summary["complete"] and "coverage" not in stream.summary
 
@@ -146,11 +146,11 @@ def test_a_task_that_moves_between_core_types_is_added_up_and_not_scaled(rig, ki
 def test_a_core_type_that_a_task_never_visits_reads_a_true_zero(rig):
     machine = Machine(rig, HYBRID)
     workload = rig.workload(f"pin={machine.host_cpu(4)}", "gate", "faults=300")
-    watch = machine.daemon.watch(pid=workload.pid, events="cycles,cpu_core/cpu-cycles/,faults")
+    watch = machine.daemon.watch(pid=workload.pid, events="branches,cpu_core/cpu-cycles/,faults")
     workload.finish()
     stream = watch.end()
     assert stream.totals["cpu_core/cpu-cycles/"] == 0
-    assert stream.totals["cycles"] == stream.totals["faults"] >= 300
+    assert stream.totals["branches"] == stream.totals["faults"] >= 300
     assert stream.summary["complete"]
 
 

@@ -69,11 +69,11 @@ def test_cpus_that_another_job_has_too_are_not_a_users_to_pause(rig):
 def test_a_job_that_arrives_on_paused_cpus_is_counted(rig):
     machine, daemon, _ = node(rig)
     daemon.pause("--job", "a", user=ALICE)
-    cgroup = machine.job("c", [0], uid=BOB.uid, events="instructions,faults")
+    cgroup = machine.job("c", [0], uid=BOB.uid, events="branches,faults")
     until(lambda: pauses(daemon) == [("1-3", ALICE.uid, "a")], "CPU 0 to be taken back")
     rig.workload(f"pin={machine.host_cpu(0)}", "gate", "faults=500", cgroup=cgroup).finish()
     totals = daemon.jobs.stop("c")["totals"]
-    assert totals["instructions"] == totals["faults"] >= 500
+    assert totals["branches"] == totals["faults"] >= 500
 
 
 def test_a_users_pause_ends_with_their_job(rig):
@@ -140,13 +140,13 @@ def test_a_job_that_has_not_begun_to_run_has_no_cpus_to_pause(rig):
 def test_the_other_cpus_and_the_software_events_count_on(rig):
     machine = Machine(rig, INTEL)
     daemon = machine.daemon
-    params = {"uid": ALICE.uid, "events": "instructions,faults"}
+    params = {"uid": ALICE.uid, "events": "branches,faults"}
     cgroups = [machine.job(name, [cpu], **params) for cpu, name in enumerate("ab")]
     daemon.pause("--job", "a", user=ALICE)
     for cpu, cgroup in enumerate(cgroups):
         rig.workload(f"pin={machine.host_cpu(cpu)}", "gate", "faults=500", cgroup=cgroup).finish()
     paused, spared = daemon.jobs.stop("a"), daemon.jobs.stop("b")
-    assert paused["totals"]["faults"] >= 500 and not paused["totals"]["instructions"]
+    assert paused["totals"]["faults"] >= 500 and not paused["totals"]["branches"]
     assert paused["incomplete"] == ["paused"]
-    assert spared["totals"]["instructions"] == spared["totals"]["faults"] >= 500
+    assert spared["totals"]["branches"] == spared["totals"]["faults"] >= 500
     assert spared["complete"]

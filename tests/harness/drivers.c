@@ -4,8 +4,11 @@
  * in $HPCD_MODEL/opens, and a software event is opened in its place, so that the kernel still does
  * the counting, the enabling and the keeping of time:
  *
- *   a core event     counts page faults
- *   any other        counts nanoseconds
+ *   cycles and instructions, in all modes   count nanoseconds, since hpcd knows that they are never
+ * 0 any other core event                    counts page faults any other event counts nanoseconds
+ *
+ * Each line of $HPCD_MODEL/offsets has the kernel's id of a group's leader, and a number that reads
+ * add to each of its counts. Once that file exists, enabling a group also enables its members.
  *
  * Every modelled CPU lies on one of the host's. The first on each has all that happens there, and
  * the rest are idle. A cgroup's cpuset is $HPCD_MODEL/cpusets/INODE. */
@@ -23,6 +26,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -189,6 +193,13 @@ static int host_cpu_for(const struct request *request, const struct driver *driv
     return -1;
 }
 
+static bool is_steady(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_HARDWARE &&
+           (uint32_t)attr->config <= PERF_COUNT_HW_INSTRUCTIONS && !attr->exclude_user &&
+           !attr->exclude_kernel;
+}
+
 static struct perf_event_attr stand_in(const struct request *request, const struct driver *driver)
 {
     struct perf_event_attr attr = request->attr;
@@ -201,6 +212,7 @@ static struct perf_event_attr stand_in(const struct request *request, const stru
         (driver ? driver->kind == OTHER
                 : attr.type == PERF_TYPE_SOFTWARE && attr.config == PERF_COUNT_SW_CPU_CLOCK))
         idle = false;
+    idle &= !is_steady(&attr);
     if (!driver && !idle)
         return attr;
     attr.type = PERF_TYPE_SOFTWARE;
@@ -208,7 +220,8 @@ static struct perf_event_attr stand_in(const struct request *request, const stru
     if (idle)
         attr.config = PERF_COUNT_SW_DUMMY;
     else
-        attr.config = driver->kind == CORE ? PERF_COUNT_SW_PAGE_FAULTS : PERF_COUNT_SW_CPU_CLOCK;
+        attr.config = driver->kind == CORE && !is_steady(&request->attr) ? PERF_COUNT_SW_PAGE_FAULTS
+                                                                         : PERF_COUNT_SW_CPU_CLOCK;
     return attr;
 }
 
@@ -250,6 +263,40 @@ static long open_event(const struct request *request)
     return fd;
 }
 
+static void add_offsets(int leader, uint64_t *words)
+{
+    uint64_t id;
+    FILE *file = fdopen(open_in_model("offsets", O_RDONLY), "r");
+    if (!file)
+        return;
+    char line[64];
+    bool known = real_syscall(SYS_ioctl, leader, PERF_EVENT_IOC_ID, &id) == 0;
+    while (known && fgets(line, sizeof(line), file)) {
+        char *at = line;
+        uint64_t offset = next_number(&at) == id ? next_number(&at) : 0;
+        for (uint64_t i = 0; i < words[0]; i++)
+            words[3 + i] += offset;
+    }
+    fclose(file);
+}
+
+int ioctl(int fd, unsigned long request, ...)
+{
+    load();
+    va_list list;
+    va_start(list, request);
+    long argument = va_arg(list, long);
+    va_end(list);
+    int offsets = request == PERF_EVENT_IOC_ENABLE ? open_in_model("offsets", O_RDONLY) : -1;
+    /* The leader comes last, or some kernels would leave the members out. */
+    if (offsets >= 0) {
+        real_syscall(SYS_close, offsets);
+        real_syscall(SYS_ioctl, fd, PERF_EVENT_IOC_ENABLE, PERF_IOC_FLAG_GROUP);
+        real_syscall(SYS_ioctl, fd, PERF_EVENT_IOC_DISABLE, 0);
+    }
+    return (int)real_syscall(SYS_ioctl, fd, request, argument);
+}
+
 long syscall(long number, ...)
 {
     load();
@@ -268,6 +315,8 @@ long syscall(long number, ...)
         for (size_t i = 0; i < 6; i++)
             a[i] = va_arg(list, long);
         result = real_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+        if (number == SYS_read && result > 0)
+            add_offsets((int)a[0], (uint64_t *)a[1]); /* NOLINT(performance-no-int-to-ptr) */
     }
     va_end(list);
     return result;
@@ -284,7 +333,8 @@ static int open_at(int parent, const char *name, int flags, mode_t mode)
 {
     load();
     struct stat status;
-    if (strcmp(name, "cpuset.cpus.effective") != 0 || fstat(parent, &status) < 0)
+    bool is_cpuset = strcmp(name, "cpuset.cpus.effective") == 0 || strcmp(name, "cpuset.cpus") == 0;
+    if (!is_cpuset || fstat(parent, &status) < 0)
         return (int)real_syscall(SYS_openat, parent, name, flags, mode);
     char path[64];
     snprintf(path, sizeof(path), "cpusets/%ju", (uintmax_t)status.st_ino);

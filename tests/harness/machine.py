@@ -6,7 +6,12 @@ place of the kernel's PMU drivers. See that file for what the events then count.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import ctypes
+import fcntl
+import os
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +23,17 @@ from .rig import Rig
 
 _KERNEL_TYPES = {"software": 1, "tracepoint": 2, "breakpoint": 5}
 
+_SYS_PIDFD_GETFD = 438
+_IOC_DISABLE, _IOC_ID = 0x2401, 0x80082407
+JUMP = 2**47 - 1
+"""What an x86 kernel adds to a count when it finds the register zeroed."""
+
 _ENTER = """
 model=$1 drivers=$2
 shift 2
 mount --bind "$model/devices" /sys/bus/event_source/devices
+mkdir -p "$model/pmus/system/cpu"
+mount --bind "$model/pmus" /sys/devices
 mount --bind "$model/cpu" /sys/devices/system/cpu
 mount --bind "$model/cpuinfo" /proc/cpuinfo
 watchdog=/proc/sys/kernel/nmi_watchdog
@@ -60,6 +72,19 @@ def cpu_list(cpus: Iterable[int]) -> str:
 def _write(path: Path, text: object) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"{text}\n")
+
+
+@contextmanager
+def borrowed(pid: int, fd: int) -> Iterator[int]:
+    """A copy of the descriptor of a process that the test has started."""
+    pidfd = os.pidfd_open(pid)
+    copy = ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_GETFD, pidfd, fd, 0)
+    os.close(pidfd)
+    assert copy >= 0, os.strerror(ctypes.get_errno())
+    try:
+        yield copy
+    finally:
+        os.close(copy)
 
 
 def _bits(cpus: Iterable[int]) -> int:
@@ -138,6 +163,41 @@ class Machine:
     def counters(self) -> list[Counter]:
         return sorted(counter for group in self.groups() for counter in group)
 
+    def hardware(self, pid: int | None = None) -> dict[int, list[int]]:
+        """The descriptors of hpcd's modelled counters, or that program's: members by leader."""
+        folder = Path(f"/proc/{pid or self.daemon.process.pid}/fd")
+        groups: dict[int, list[int]] = {}
+        for fd, made in self._opens().items():
+            link = folder / str(fd)
+            if made.counter.type in _KERNEL_TYPES.values() or not link.is_symlink():
+                continue
+            if "perf_event" in os.readlink(link):
+                members = groups.setdefault(fd if made.leader < 0 else made.leader, [])
+                members += [fd] * (made.leader >= 0)
+        return groups
+
+    def offset(self, amount: int, pid: int | None = None) -> None:
+        """Add that to whatever those counters read from now on, modulo 2^64."""
+        lines = ""
+        for leader in self.hardware(pid):
+            with borrowed(pid or self.daemon.process.pid, leader) as fd:
+                (number,) = struct.unpack("Q", fcntl.ioctl(fd, _IOC_ID, bytes(8)))
+            lines += f"{number} {amount}\n"
+        assert lines
+        with (self.folder / "offsets").open("a") as file:
+            file.write(lines)
+
+    def zero(self, jump: int = JUMP, pid: int | None = None) -> None:
+        """As another tool would. The counters jump, and stop until their groups are enabled anew.
+
+        Only reads see the jump, and a group's first member cannot be stopped.
+        """
+        self.offset(jump, pid)
+        for members in self.hardware(pid).values():
+            for member in members:
+                with borrowed(pid or self.daemon.process.pid, member) as fd:
+                    fcntl.ioctl(fd, _IOC_DISABLE, 0)
+
     def n_opened(self) -> int:
         """How many counters hpcd has ever opened, trials included."""
         return len((self.folder / "opens").read_text().splitlines())
@@ -168,7 +228,12 @@ class Machine:
             f"stepping\t: {model.stepping}\nphysical id\t: {socket}\n"
             for cpu, socket in enumerate(model.sockets)
         )
-        _write(self.folder / "cpuinfo", "\n".join(stanzas))
+        arm = (
+            f"processor\t: {cpu}\nCPU implementer\t: {model.family:#x}\n"
+            f"CPU part\t: {model.model:#x}\n"
+            for cpu in model.cpus
+        )
+        _write(self.folder / "cpuinfo", "\n".join(arm if model.vendor == "ARM" else stanzas))
         _write(self.folder / "nmi_watchdog", 0)
 
     def _add_device(self, name: str, number: int) -> Path:

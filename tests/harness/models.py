@@ -1,7 +1,7 @@
-"""Three machines as their kernels would show them in sysfs, but with few CPUs and boxes.
+"""Four machines as their kernels would show them in sysfs, but with few CPUs and boxes.
 
 Formats, aliases, scales and numbers of counters are those of the drivers in Linux's
-arch/x86/events. The type numbers are arbitrary, as they are on a real machine.
+arch/x86/events and drivers/perf. The type numbers are arbitrary, as they are on a real machine.
 """
 
 from __future__ import annotations
@@ -208,3 +208,24 @@ HYBRID = Model(
     ],
 )
 """Alder Lake."""
+
+ARM = Model(
+    "ARM",
+    family=0x41,
+    model=0xD40,
+    stepping=1,
+    sockets=[0] * 2,
+    halves=[0, 1],
+    pmus=[
+        Pmu(
+            "armv8_pmuv3_0",
+            "core",
+            "event=config:0-15 long=config1:0 rdpmc=config1:1",
+            "l1d_cache_refill=event=0x0003 l1d_cache=event=0x0004 inst_retired=event=0x0008 "
+            "cpu_cycles=event=0x0011 stall_backend_mem=event=0x4005",
+            range(2),
+            general=6,
+        )
+    ],
+)
+"""Neoverse V1, in a virtual machine that is given only a few of its events."""

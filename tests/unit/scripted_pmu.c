@@ -20,6 +20,7 @@ struct counter {
     size_t members;  /* of the group that it leads */
     size_t cycles;   /* how many of those count cycles */
     bool enabled;
+    bool zeroed; /* the group that it leads */
     struct reading reading;
 };
 
@@ -128,6 +129,7 @@ int kernel_enable(int leader)
 {
     if (!is_open(leader))
         return -EBADF;
+    counters[leader].zeroed &= counters[leader].enabled;
     counters[leader].enabled = true;
     /* The calling thread is on a CPU, so time passes for its own counters unasked, as for a box. */
     if (counters[leader].opened.pid == 0 || counters[leader].opened.attr.type >= SCRIPT_TYPE_MIN)
@@ -256,8 +258,19 @@ void script_elapse(int cpu, uint64_t ns, uint64_t hardware_ns)
 void script_count(int cpu, const char *event, uint64_t count)
 {
     for (int fd = 0; fd < FDS_MAX; fd++)
-        if (counts_on(fd, cpu) && is_event(&counters[fd].opened.attr, event))
+        if (counts_on(fd, cpu) && !counters[counters[fd].leader].zeroed &&
+            is_event(&counters[fd].opened.attr, event))
             counters[fd].reading.value += count;
+}
+
+void script_zero(int cpu, uint64_t jump)
+{
+    for (int fd = 0; fd < FDS_MAX; fd++) {
+        if (!counts_on(fd, cpu) || !is_hardware(&counters[fd].opened.attr))
+            continue;
+        counters[fd].reading.value += jump;
+        counters[counters[fd].leader].zeroed = true;
+    }
 }
 
 void script_unplug(int cpu)

@@ -57,6 +57,10 @@ const struct opened *script_opened(int fd);
 void script_elapse(int cpu, uint64_t ns, uint64_t hardware_ns);
 /* The enabled counters of that event on a CPU go up. */
 void script_count(int cpu, const char *event, uint64_t count);
+/* Another tool zeroes the CPU's hardware registers. As on x86, each enabled counter then shows a
+ * jump, and counts no more until its group is enabled anew. */
+#define SCRIPT_JUMP ((UINT64_C(1) << 47) - 1)
+void script_zero(int cpu, uint64_t jump);
 /* The CPU goes offline: its counters freeze, and each becomes a group of one. */
 void script_unplug(int cpu);
 /* If that is a copy of a counter's descriptor, which has been closed, it now stands for the
