@@ -5,6 +5,8 @@
 #include "pmu/probe.h"
 
 #define ARM_BRANCH_MISSES 0x10
+#define ARM_EVENT_BITS 0xffff
+#define ARM_EXTENDED 0x4000
 #define AMD_EVENT_BITS UINT64_C(0xf000000ff)
 #define AMD_FLOPS 0x03
 #define INTEL_TOPDOWN 0x8000
@@ -25,6 +27,43 @@ struct event_code core_code(const struct core *core, struct event_code code)
              (code.type == PERF_TYPE_HARDWARE || code.type == PERF_TYPE_HW_CACHE))
         code.config |= (uint64_t)core->pmu.type << 32;
     return code;
+}
+
+/* Which word of `lacks` has the event, or -1. */
+static int arm_range(uint64_t number)
+{
+    return (number & ~(uint64_t)ARM_EXTENDED) < 64 ? number >= ARM_EXTENDED : -1;
+}
+
+static void note_arm_alias(const char *alias, void *context)
+{
+    struct core *core = context;
+    AUTO_BUFFER struct buffer file = {0};
+    const char *text = sysfs_read(&core->pmu, "events", alias, &file);
+    uint64_t number = strtoull(skip_prefix(text ?: "", "event=") ?: "0", NULL, 0);
+    if (arm_range(number) >= 0)
+        core->lacks[arm_range(number)] &= ~(UINT64_C(1) << number % 64);
+}
+
+/* Arm's driver opens any raw code, but shows an alias only for an event that the CPU says it has.
+ * That tells of the codes that have aliases in every supported kernel: 0x01 to 0x3f but for CHAIN,
+ * 0x4000 to 0x4006, 0x4009 to 0x400b, 0x4020 to 0x4022, and 0x4024 to 0x4026. */
+static void find_arm_gaps(struct core *core)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    if (!skip_prefix(core->pmu.name, "armv") ||
+        !sysfs_read(&core->pmu, "events", "cpu_cycles", &file))
+        return;
+    core->lacks[0] = UINT64_C(0xffffffffbffffffe);
+    core->lacks[1] = UINT64_C(0x7700000e7f);
+    sysfs_walk(&core->pmu, "events", note_arm_alias, core);
+}
+
+bool core_lacks(const struct core *core, const struct event_code *code)
+{
+    uint64_t number = code->config & ARM_EVENT_BITS;
+    return (code->type == PERF_TYPE_RAW || code->type == core->pmu.type) &&
+           arm_range(number) >= 0 && core->lacks[arm_range(number)] >> number % 64 & 1;
 }
 
 bool core_needs_slots(const struct core *core, const struct event_code *code)
@@ -85,10 +124,10 @@ void core_measure(struct core *core)
         struct event_code code = user_code(core, PERF_TYPE_HARDWARE, dedicated_configs[i]);
         core->dedicated[i] = fits(core, filler, core->general, &code, by_running);
     }
-    struct cpu_id id = sysfs_cpu_id();
-    core->pairs_flops = skip_prefix(id.text, "AuthenticAMD-") || skip_prefix(id.text, "Hygon");
+    core->pairs_flops = sysfs_is_amd();
     AUTO_BUFFER struct buffer file = {0};
     core->has_slots = sysfs_read(&core->pmu, "events", "slots", &file);
+    find_arm_gaps(core);
 }
 
 unsigned core_budget(const struct core *core, struct budget budget)

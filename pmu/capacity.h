@@ -21,8 +21,9 @@ struct core {
     int cpu; /* where to try its events: one of its own on a hybrid machine, and otherwise -1 */
     unsigned general;
     bool dedicated[DEDICATED_KINDS];
-    bool pairs_flops; /* AMD's floating-point event takes two counters */
-    bool has_slots;   /* Intel's fourth fixed counter, which the topdown events divide up */
+    bool pairs_flops;  /* AMD's floating-point event takes two counters */
+    bool has_slots;    /* Intel's fourth fixed counter, which the topdown events divide up */
+    uint64_t lacks[2]; /* Arm's common events that it does not have: from 0, and from 0x4000 */
 };
 
 struct demand {
@@ -44,6 +45,8 @@ void core_measure(struct core *core);
 int core_trial_cpu(const struct core *core);
 /* The code that reaches this core. */
 struct event_code core_code(const struct core *core, struct event_code code);
+/* Whether the core is known not to count that code, although its driver would open it. */
+bool core_lacks(const struct core *core, const struct event_code *code);
 /* Whether the code is one of the topdown events, which open only in a group that slots leads. */
 bool core_needs_slots(const struct core *core, const struct event_code *code);
 struct event_code core_slots(const struct core *core, enum event_mode mode);

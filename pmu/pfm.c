@@ -1,7 +1,8 @@
-/* Vendors' names for core events, through libpfm4: INST_RETIRED:ANY_P, or with perf's dot.
+/* Vendors' names for events, through libpfm4: INST_RETIRED:ANY_P, or with perf's dot.
  *
  * The library is set up on first use, so a daemon that needs no such name never pages in its
  * tables. It is not thread-safe, hence the lock. */
+#include <ctype.h>
 #include <linux/perf_event.h>
 #include <perfmon/pfmlib_perf_event.h>
 #include <pthread.h>
@@ -42,6 +43,24 @@ static void name_pmu(struct event *event)
         event->unavailable = "this machine has no such PMU, or its driver is not loaded";
 }
 
+/* libpfm4 takes the first box that has the name, but the name means them all, as it does to perf.
+ * HiSilicon numbers its boxes as in hisi_sccl1_ddrc0. */
+static void widen_to_family(struct event *event)
+{
+    const char *rest = skip_prefix(event->pmu, "hisi_sccl");
+    const char *kind = rest ? strchr(rest, '_') : NULL;
+    if (!kind) {
+        event->pmu[pmu_family_length(event->pmu)] = '\0';
+        return;
+    }
+    size_t length = strlen(kind);
+    while (isdigit((unsigned char)kind[length - 1]))
+        length--;
+    char pattern[sizeof(event->pmu)];
+    snprintf(pattern, sizeof(pattern), "hisi_sccl*%.*s*", (int)length, kind);
+    memcpy(event->pmu, pattern, sizeof(pattern));
+}
+
 static int encode(const char *name, struct event *event, struct error *error)
 {
     struct perf_event_attr attr = {.size = sizeof(attr)};
@@ -77,6 +96,8 @@ static int encode(const char *name, struct event *event, struct error *error)
         event->kind = EVENT_UNCORE;
     if (attr.type != PERF_TYPE_HARDWARE && attr.type != PERF_TYPE_HW_CACHE)
         name_pmu(event);
+    if (event->kind == EVENT_UNCORE && !strstr(name, "::"))
+        widen_to_family(event);
     return 1;
 }
 

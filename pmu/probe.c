@@ -92,6 +92,8 @@ static int try_core(const struct core *core, const struct event *event)
     /* Any CPU would open pcm-raw's TopDownSlots, as a general event that counts nothing. */
     if (event->fixed && event->code.config == INTEL_SLOTS && !core->has_slots)
         return -ENOENT;
+    if (core_lacks(core, &event->code))
+        return -ENOENT;
     struct event_code codes[] = {core_slots(core, event->code.mode), core_code(core, event->code)};
     struct group_place place = {.kind = PLACE_SELF, .cpu = core_trial_cpu(core)};
     if (!core_needs_slots(core, &codes[1]))
@@ -171,7 +173,7 @@ int probe_group(const struct event_code *codes, size_t n, const struct group_pla
     int r = group_open(codes, n, &checked, fds, &culprit);
     if (r < 0)
         return is_shortage(r) ? r : 0;
-    struct reading readings[EVENTS_MAX];
+    struct reading readings[EVENTS_MAX] = {0};
     bool ran = !run ||
                (group_enable(fds) == 0 && group_read(fds, n, readings) == 0 && readings[0].running);
     group_close(fds, n);

@@ -35,11 +35,22 @@ static inline uint64_t scale_step(uint64_t *cursor, uint64_t now)
     return step;
 }
 
+/* The same for a count, which can wrap: a socket's energy passes 2^64 in a few months. Only the low
+ * 63 bits are compared, since a saved cursor has no more. */
+static inline uint64_t scale_step_value(uint64_t *cursor, uint64_t now)
+{
+    uint64_t step = (now - *cursor) & INT64_MAX;
+    if (step >= UINT64_C(7) << 60)
+        return 0;
+    *cursor = now;
+    return step;
+}
+
 static inline struct delta scale_advance(struct reading *cursor, const struct reading *now)
 {
     struct delta delta = {
         .state = DELTA_EXACT,
-        .count = scale_step(&cursor->value, now->value),
+        .count = scale_step_value(&cursor->value, now->value),
         .enabled = scale_step(&cursor->enabled, now->enabled),
         .running = scale_step(&cursor->running, now->running),
     };

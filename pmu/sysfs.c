@@ -209,6 +209,19 @@ struct cpu_id sysfs_cpu_id(void)
     return id;
 }
 
+bool sysfs_is_amd(void)
+{
+    struct cpu_id id = sysfs_cpu_id();
+    return skip_prefix(id.text, "AuthenticAMD-") || skip_prefix(id.text, "Hygon");
+}
+
+/* Some kernels list a CPU for each of AMD's dies, which all read the package's one meter. Where
+ * Intel has several dies in a package, each has a meter of its own. */
+bool sysfs_is_per_socket(const struct pmu *box)
+{
+    return streq(box->name, "power") && has_file(box->name, "events/energy-pkg") && sysfs_is_amd();
+}
+
 /* Arm's firmware gives packages arbitrary numbers, so those are counted off from 0. */
 static uint8_t number_package(struct topology *topology, int64_t package)
 {

@@ -53,6 +53,9 @@ struct cpu_id {
     char text[64]; /* GenuineIntel-6-6A-6, ARM-41-D0C or unknown */
 };
 struct cpu_id sysfs_cpu_id(void);
+bool sysfs_is_amd(void);
+/* Whether the box gives its whole socket's counts, even if its driver lists several CPUs there. */
+bool sysfs_is_per_socket(const struct pmu *box);
 
 /* Start it zeroed. */
 struct topology {

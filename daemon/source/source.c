@@ -30,6 +30,15 @@ struct turn *source_turn(const struct source *source, size_t row, size_t group)
     return &source->turns[row * source->part->n_groups + group];
 }
 
+bool source_row_repeats(const struct source *source, size_t row)
+{
+    const struct source_row *rows = source->rows;
+    for (size_t i = row; part_is_uncore(source->part) && i-- > 0 && rows[i].box == rows[row].box;)
+        if (rows[i].cpu == rows[row].cpu)
+            return sysfs_is_per_socket(&source->part->boxes.items[rows[row].box]);
+    return false;
+}
+
 bool source_is_paused(const struct source *source, size_t row)
 {
     return source->bank ? cpuset_has(&source->scheduler->rota.paused, source->rows[row].cpu)

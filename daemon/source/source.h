@@ -107,6 +107,8 @@ static inline bool source_is_on_cpus(const struct source *source)
 /* Whether it has groups that take hardware counters. */
 bool source_competes(const struct source *source);
 struct turn *source_turn(const struct source *source, size_t row, size_t group);
+/* Whether the row reads the same register as one before it. */
+bool source_row_repeats(const struct source *source, size_t row);
 bool source_is_paused(const struct source *source, size_t row);
 /* Whether a counter that has not run since the last reading is only waiting for its next turn. */
 bool source_is_due(const struct source *source, size_t row, size_t counter);

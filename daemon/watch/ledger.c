@@ -81,7 +81,8 @@ static int use_rows(struct ledger *ledger, struct tap *tap, size_t first, const 
 {
     struct source *source = tap->source;
     for (size_t row = first; row < tap->n_rows; row++) {
-        if (source->rows[row].closed || (cpus && !cpuset_has(cpus, source->rows[row].cpu)))
+        if (source->rows[row].closed || (cpus && !cpuset_has(cpus, source->rows[row].cpu)) ||
+            source_row_repeats(source, row))
             continue;
         int slot = slot_of(ledger, source, row);
         if (slot < 0)
