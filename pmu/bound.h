@@ -6,10 +6,14 @@
 #pragma once
 
 #include "pmu/scale.h"
+#include "util/clock.h"
 
 /* Far more than a count can be ahead of its time, and far less than such a jump. */
 #define BOUND_SLACK (UINT64_C(1) << 36)
-#define BOUND_STALL_NS 100000
+#define BOUND_STALL_NS (100 * NS_PER_US)
+/* A jump would be a possible count for a long enough stretch, so none should be longer than this.
+ */
+#define BOUND_STRETCH_NS (20 * NS_PER_S)
 
 /* All zeros is for a counter that has no such register, and is never doubted. */
 struct bound {

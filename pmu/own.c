@@ -120,7 +120,7 @@ static int open_group(struct opener *opener, const struct part *part,
     /* An inherited counter has no page, and a topdown event's register does not hold a count. */
     bool rdpmc = group->kind == GROUP_CORE && !opener->options->children && !slots;
     struct event_code codes[COUNTERS_OF_PART_MAX];
-    json_auto_t *members = json_array();
+    json_auto_t *members = json_array(), *rates = group->kind == GROUP_CORE ? json_array() : NULL;
     size_t n = 0;
     for (size_t c = group->first; c < group->first + group->n; c++) {
         json_auto_t *events = events_on(opener->plan, part, c);
@@ -128,6 +128,7 @@ static int open_group(struct opener *opener, const struct part *part,
             continue;
         if (json_array_append(members, events) < 0)
             return error_memory(error);
+        json_array_append_new(rates, json_integer(1 << part_bound(part, c).shift));
         codes[n] = part->counters[c];
         /* Arm would refuse that for a chained counter, which is bit 0. */
         if (rdpmc && opener->asks_for_rdpmc && !(codes[n].config1 & 1))
@@ -149,11 +150,13 @@ static int open_group(struct opener *opener, const struct part *part,
             return error_system(error, r, "cannot open counters");
         give_up(opener->plan, json_array_get(members, culprit), r);
         json_array_remove(members, culprit);
+        json_array_remove(rates, culprit);
         memmove(&codes[culprit], &codes[culprit + 1], (--n - culprit) * sizeof(*codes));
     }
     opener->own->fds.size += n * sizeof(int);
-    return n > 0 && json_array_append_new(opener->groups, json_pack("{s:O, s:b}", "members",
-                                                                    members, "rdpmc", rdpmc)) < 0
+    return n > 0 && json_array_append_new(opener->groups,
+                                          json_pack("{s:O, s:b, s:O*}", "members", members, "rdpmc",
+                                                    rdpmc, "max_per_ns", rates)) < 0
                ? error_memory(error)
                : 0;
 }

@@ -1,5 +1,7 @@
 #include "pmu/part.h"
 
+#include <linux/perf_event.h>
+
 #include "pmu/group.h"
 
 void part_free(struct part *part)
@@ -26,6 +28,26 @@ size_t part_group_of(const struct part *part, size_t counter)
     while (counter >= part->groups[g].first + part->groups[g].n)
         g++;
     return g;
+}
+
+/* Of boxes, only Intel's and AMD's have registers that a program can write. Software events beside
+ * hardware ones are triggers. */
+struct bound part_bound(const struct part *part, size_t counter)
+{
+    const struct event_code *code = &part->counters[counter];
+    if (part_is_uncore(part)) {
+        const char *name = part->boxes.items->name;
+        bool writable = skip_prefix(name, "uncore_") || skip_prefix(name, "amd_");
+        return (struct bound){writable ? BOUND_BOX : 0, false};
+    }
+    if (part->groups[part_group_of(part, counter)].kind != GROUP_CORE ||
+        code->type == PERF_TYPE_SOFTWARE)
+        return (struct bound){0};
+    if (code->type == PERF_TYPE_HARDWARE && (uint32_t)code->config == PERF_COUNT_HW_CPU_CYCLES)
+        return (struct bound){BOUND_CYCLES, code->mode == MODE_ALL};
+    if (code->type == PERF_TYPE_HARDWARE && (uint32_t)code->config == PERF_COUNT_HW_INSTRUCTIONS)
+        return (struct bound){BOUND_INSTRUCTIONS, code->mode == MODE_ALL};
+    return (struct bound){BOUND_CORE, false};
 }
 
 bool part_covers(const struct part *part, const struct part *other)

@@ -4,6 +4,7 @@
  * A counter is one distinct code; "cs" and "context-switches" are two events on one counter. */
 #pragma once
 
+#include "pmu/bound.h"
 #include "pmu/capacity.h"
 
 /* With a clock, and slots in each mode. */
@@ -38,6 +39,7 @@ void part_free(struct part *part);
 /* The index of the counter with that code, or -1. */
 int part_find(const struct part *part, const struct event_code *code);
 size_t part_group_of(const struct part *part, size_t counter);
+struct bound part_bound(const struct part *part, size_t counter);
 /* Whether `part` has every counter of `other`. */
 bool part_covers(const struct part *part, const struct part *other);
 /* And also keeps together all that `other` does. */

@@ -1,4 +1,4 @@
-/* A thread's own counters. Nothing in a handle changes once it is open, so reads need no lock. */
+/* A thread's own counters. Reads need no lock: once a handle is open, only single words change. */
 #include "client/lib/counters.h"
 
 #include <pthread.h>
@@ -6,11 +6,13 @@
 #include "client/lib/failure.h"
 #include "client/lib/obtain.h"
 #include "client/lib/userpage.h"
+#include "pmu/bound.h"
 #include "pmu/kernel.h"
-#include "pmu/scale.h"
 
 #define KNOWN_FLAGS (HPCD_GROUP | HPCD_CHILDREN | HPCD_DISABLED | HPCD_SINGLY | HPCD_NO_RDPMC)
 #define CHILD_RETRIES 1000
+#define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
+#define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
 
 /* From a group's member to an event. */
 struct route {
@@ -19,11 +21,21 @@ struct route {
     bool adds; /* an earlier group has the same event, on another type of core */
 };
 
+/* Keeps a stretch in which another tool disturbed the counters (pmu/bound.h) out of one of the
+ * kernel's numbers: a member's count, or the group's time running. */
+struct guard {
+    struct bound bound;
+    uint64_t dropped;
+    uint64_t last; /* as it was given out */
+};
+
 struct own_group {
     int leader;
     size_t n;
     struct userpages *pages; /* or NULL */
     struct buffer routes;
+    struct guard *guards; /* by member; NULL unless they are hardware */
+    struct guard running;
 };
 
 struct hpcd_counters {
@@ -31,6 +43,7 @@ struct hpcd_counters {
     size_t n_groups;
     bool has_unavailable;
     bool from_daemon;
+    bool enabled;
     struct own own;
     uint64_t *ids; /* the kernel's, for each descriptor; or NULL */
     struct own_group groups[];
@@ -81,6 +94,7 @@ void hpcd_counters_close(struct hpcd_counters *counters)
     for (size_t g = 0; g < counters->n_groups; g++) {
         userpages_free(counters->groups[g].pages);
         buffer_free(&counters->groups[g].routes);
+        free(counters->groups[g].guards);
     }
     /* A child that has closed all that it inherited has other files under those numbers by now. */
     int *fds = (int *)counters->own.fds.data;
@@ -120,6 +134,16 @@ static int add_routes(struct hpcd_counters *counters, struct own_group *group,
     return group->routes.failed ? error_memory(error) : 0;
 }
 
+static int add_guards(struct own_group *group, const json_t *rates, struct error *error)
+{
+    if (json_array_size(rates) != group->n)
+        return 0;
+    group->guards = array_new(group->n, sizeof(*group->guards));
+    for (size_t m = 0; group->guards && m < group->n; m++)
+        group->guards[m].bound.shift = (uint8_t)__builtin_ctzll((uint64_t)json_at(rates, m) ?: 1);
+    return group->guards ? 0 : error_memory(error);
+}
+
 static int lay_out(struct hpcd_counters *counters, unsigned flags, struct error *error)
 {
     const json_t *groups = json_object_get(counters->own.layout, "groups");
@@ -145,7 +169,9 @@ static int lay_out(struct hpcd_counters *counters, unsigned flags, struct error 
             group->pages = userpages_map(fds, group->n);
         fds += group->n;
         left -= group->n;
-        int r = add_routes(counters, group, members, routed, error);
+        int r = add_routes(counters, group, members, routed, error)
+                    ?: add_guards(group, json_object_get(json_array_get(groups, g), "max_per_ns"),
+                                  error);
         if (r < 0)
             return r;
     }
@@ -225,6 +251,7 @@ int hpcd_counters_enable(struct hpcd_counters *counters)
 {
     if (!counters)
         return no_counters();
+    STORE(counters->enabled, true);
     int r = 0;
     for (size_t g = 0; r == 0 && g < counters->n_groups; g++)
         r = group_enable(&counters->groups[g].leader);
@@ -235,6 +262,7 @@ int hpcd_counters_disable(struct hpcd_counters *counters)
 {
     if (!counters)
         return no_counters();
+    STORE(counters->enabled, false);
     int r = 0;
     for (size_t g = counters->n_groups; r == 0 && g > 0; g--)
         r = group_disable(&counters->groups[g - 1].leader);
@@ -265,6 +293,55 @@ static inline int read_group(const struct own_group *group, struct group_data *d
     return got == (ssize_t)size && data->n == group->n ? 0 : got < 0 ? (int)got : -ENODATA;
 }
 
+static void drop_news(struct guard *guard, uint64_t *number)
+{
+    uint64_t last = MIN(LOAD(guard->last), *number);
+    STORE(guard->dropped, *number - last);
+    *number = last;
+}
+
+/* Has the kernel program the counters afresh, and makes all since the last reading time missed. It
+ * does no harm if several threads do so for one jump. */
+static int recover(const struct hpcd_counters *counters, struct own_group *group,
+                   struct group_data *data)
+{
+    if (LOAD(counters->enabled) && group_disable(&group->leader) == 0)
+        group_enable(&group->leader);
+    int r = read_group(group, data);
+    if (r < 0)
+        return r;
+    for (size_t m = 0; m < group->n; m++)
+        drop_news(&group->guards[m], &data->values[m]);
+    drop_news(&group->running, &data->running);
+    return 0;
+}
+
+/* What is dropped is fetched first, so that it is never newer than the reading. */
+static inline int read_guarded(const struct hpcd_counters *counters, struct own_group *group,
+                               struct group_data *data)
+{
+    uint64_t dropped[COUNTERS_OF_PART_MAX], dropped_ns = LOAD(group->running.dropped);
+    size_t n = group->n;
+    for (size_t m = 0; m < n; m++)
+        dropped[m] = LOAD(group->guards[m].dropped);
+    int r = read_group(group, data);
+    if (r < 0)
+        return r;
+    data->running -= MIN(dropped_ns, data->running);
+    struct reading before = {.running = LOAD(group->running.last)},
+                   now = {.running = data->running};
+    for (size_t m = 0; m < n; m++) {
+        before.value = LOAD(group->guards[m].last);
+        now.value = data->values[m] -= dropped[m];
+        if (bound_is_broken(group->guards[m].bound, &before, &now))
+            return recover(counters, group, data);
+    }
+    for (size_t m = 0; m < n; m++)
+        STORE(group->guards[m].last, data->values[m]);
+    STORE(group->running.last, data->running);
+    return 0;
+}
+
 int hpcd_counters_read(struct hpcd_counters *counters, struct hpcd_value *values, size_t n)
 {
     if (!counters)
@@ -277,9 +354,9 @@ int hpcd_counters_read(struct hpcd_counters *counters, struct hpcd_value *values
     if (counters->has_unavailable)
         memset(values, 0, counters->n_events * sizeof(*values));
     for (size_t g = 0; g < counters->n_groups; g++) {
-        const struct own_group *group = &counters->groups[g];
+        struct own_group *group = &counters->groups[g];
         struct group_data data;
-        int r = read_group(group, &data);
+        int r = group->guards ? read_guarded(counters, group, &data) : read_group(group, &data);
         if (r < 0)
             return lost("read", r);
         const struct route *routes = (const struct route *)group->routes.data;

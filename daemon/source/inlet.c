@@ -44,10 +44,14 @@ struct inlet *inlet_new(struct bank *bank, struct source *source, const struct c
 {
     const struct part *part = bank->part;
     struct inlet *inlet = calloc(1, sizeof(*inlet) + part->n_counters * sizeof(int));
-    if (!inlet) {
+    struct reading *roots = array_new(source->n_rows * part->n_counters, sizeof(*roots));
+    if (!inlet || !roots) {
+        free(inlet);
+        free(roots);
         source_unref(source);
         return NULL;
     }
+    inlet->roots = roots;
     inlet->bank = bank;
     inlet->source = source;
     inlet->follower.switching = on_switch;
@@ -76,6 +80,7 @@ void inlet_free(struct inlet *inlet)
     LIST_REMOVE(inlet, link);
     source_take(source, inlet->counters, inlet->bank->part->n_counters, false);
     source_unref(source);
+    free(inlet->roots);
     free(inlet);
 }
 
@@ -107,10 +112,60 @@ void inlet_list(const struct inlet *inlet, struct buffer *ints)
     }
 }
 
+static struct inlet *inlet_on(const struct bank *bank, int cpu)
+{
+    struct inlet *inlet;
+    LIST_FOREACH(inlet, &bank->inlets, link)
+        if (cpuset_has(&inlet->cpus, cpu))
+            break;
+    return inlet;
+}
+
+/* Rows are in the order of their CPUs. */
+static size_t row_on(const struct inlet *inlet, int cpu)
+{
+    size_t row = MIN((size_t)cpu, inlet->source->n_rows - 1);
+    while (row > 0 && inlet->source->rows[row].cpu != cpu)
+        row--;
+    return row;
+}
+
+struct inlet *inlets_find(const struct bank *bank, int cpu, size_t *row)
+{
+    struct inlet *inlet = inlet_on(bank, cpu);
+    if (inlet)
+        *row = row_on(inlet, cpu);
+    return inlet;
+}
+
+void inlets_check(struct bank *bank, const struct meter_cell *cell)
+{
+    int cpu = (int)cell->cpu;
+    struct inlet *inlet = inlet_on(bank, cpu);
+    if (inlet && inlet->checked_ns != bank->read_ns) {
+        inlet->checked = (struct cpuset){0};
+        inlet->checked_ns = bank->read_ns;
+    }
+    if (!inlet || cpuset_has(&inlet->checked, cpu))
+        return;
+    cpuset_add(&inlet->checked, cpu);
+    while (cell->parent != METER_NO_CELL)
+        cell = meter_cell(bank->meter, cell->parent);
+    size_t row = row_on(inlet, cpu), width = bank->part->n_counters;
+    struct reading now[METER_COUNTERS_MAX], *before = &inlet->roots[row * width];
+    meter_read_cell(bank->meter, cell, now);
+    bool suspect = now->enabled - before->enabled > BOUND_STRETCH_NS ||
+                   inlet->source->rows[row].disturbed_ns == UINT64_MAX;
+    for (size_t i = bank->part->groups->n; i < width; i++)
+        suspect |= bound_is_broken(part_bound(bank->part, i), &before[i], &now[i]);
+    memcpy(before, now, width * sizeof(*now));
+    if (suspect)
+        source_check_row(inlet->source, row);
+}
+
 const struct turn *inlet_turn(const struct inlet *inlet, int cpu, size_t counter)
 {
-    for (size_t row = 0; cpuset_has(&inlet->cpus, cpu) && row < inlet->source->n_rows; row++)
-        if (inlet->source->rows[row].cpu == cpu)
-            return source_turn(inlet->source, row, group_of(inlet, counter));
-    return NULL;
+    return cpuset_has(&inlet->cpus, cpu)
+               ? source_turn(inlet->source, row_on(inlet, cpu), group_of(inlet, counter))
+               : NULL;
 }

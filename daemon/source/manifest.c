@@ -133,6 +133,7 @@ static int read_rows(struct source *source, const json_t *rows, int *fds, size_t
             .box = (unsigned)box,
             .ended = !open,
             .closed = !open,
+            .unread = true,
         };
     }
     return r ?: used == n_fds ? 0 : -EBADMSG;

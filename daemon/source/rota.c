@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "daemon/priority.h"
+#include "daemon/source/scheduler.h"
 #include "util/clock.h"
 
 /* Slices are as short as the kernel's own where that is cheap. They grow until changing them takes
@@ -301,6 +302,25 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
     return 0;
 }
 
+static void plan_check(struct rota *rota)
+{
+    rota->checked_ns = monotonic_ns();
+    sd_event_source_set_time(rota->check_timer, (rota->checked_ns + BOUND_STRETCH_NS) / NS_PER_US);
+    sd_event_source_set_enabled(rota->check_timer, SD_EVENT_ONESHOT);
+}
+
+static int on_check(UNUSED sd_event_source *timer, UNUSED uint64_t now_us, void *data)
+{
+    struct rota *rota = data;
+    struct source *source;
+    LIST_FOREACH(source, &rota->sources, rota_link)
+        if (!rota->frozen && !source->opening && source->read_ns < rota->checked_ns)
+            source_refresh(source, source->scheduler->round);
+    if (!LIST_EMPTY(&rota->sources))
+        plan_check(rota);
+    return 0;
+}
+
 void rota_touch(struct rota *rota)
 {
     rota->stale = true;
@@ -311,6 +331,8 @@ void rota_enroll(struct rota *rota, struct source *source, struct cpuset *held)
 {
     if (!source_competes(source))
         return;
+    if (LIST_EMPTY(&rota->sources))
+        plan_check(rota);
     LIST_INSERT_HEAD(&rota->sources, source, rota_link);
     rota_touch(rota);
     if (!held)
@@ -378,11 +400,15 @@ int rota_init(struct rota *rota, sd_event *loop)
 {
     rota->budget = BUDGET_DEFAULT;
     int r = sd_event_add_time(loop, &rota->timer, CLOCK_MONOTONIC, UINT64_MAX, 50, on_timer, rota);
+    if (r >= 0)
+        r = sd_event_add_time(loop, &rota->check_timer, CLOCK_MONOTONIC, UINT64_MAX, 0, on_check,
+                              rota);
     return r < 0 ? r : sd_event_source_set_priority(rota->timer, PRIORITY_TICK);
 }
 
 void rota_destroy(struct rota *rota)
 {
     sd_event_source_disable_unref(rota->timer);
+    sd_event_source_disable_unref(rota->check_timer);
     buffer_free(&rota->seats);
 }

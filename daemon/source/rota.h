@@ -1,7 +1,10 @@
 /* The rota says which hardware groups are on. A group is off while nobody reads it, while its CPU
  * is paused, and out of its turn where the CPU-wide and cgroup groups together are over the budget.
  *
- * A task's groups are outside the budget, and the kernel gives them turns on what is left. */
+ * A task's groups are outside the budget, and the kernel gives them turns on what is left.
+ *
+ * The rota also reads the groups that nobody else has read for a while, to see whether another
+ * tool has disturbed them: see pmu/bound.h. */
 #pragma once
 
 #include "daemon/source/phases.h"
@@ -37,6 +40,9 @@ struct rota {
     uint64_t cost_ns;    /* of one change of slice, on average */
     uint64_t due_ns;
     sd_event_source *timer;
+
+    uint64_t checked_ns;
+    sd_event_source *check_timer;
 };
 
 /* Set the first three fields, and zero the rest. */

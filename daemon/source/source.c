@@ -1,6 +1,7 @@
 #include "daemon/source/source.h"
 
 #include "daemon/account.h"
+#include "daemon/source/inlet.h"
 #include "daemon/source/scheduler.h"
 #include "daemon/source/switches.h"
 #include "daemon/source/usage.h"
@@ -74,11 +75,14 @@ static int read_row(struct source *source, size_t index)
 {
     const struct part *part = source->part;
     const struct reading *clock = &source->readings[index * part->n_counters];
+    struct source_row *row = &source->rows[index];
     bool broken = false;
     for (size_t g = 0; g < part->n_groups; g++) {
         const struct part_group *group = &part->groups[g];
         size_t first = index * part->n_counters + group->first;
-        struct reading *readings = &source->readings[first], before = *readings;
+        struct reading *readings = &source->readings[first], before[COUNTERS_OF_PART_MAX];
+        bool checked = group->kind != GROUP_SOFTWARE && !row->unread;
+        memcpy(before, readings, (checked ? group->n : 1) * sizeof(*before));
         int r = group_read(&source->fds[first], group->n, readings);
         if (r < 0)
             return r;
@@ -86,12 +90,16 @@ static int read_row(struct source *source, size_t index)
         /* Software events miss nothing, whatever their time enabled says of other CPUs. */
         uint64_t missed = group->kind == GROUP_SOFTWARE
                               ? 0
-                              : turn_missed(source_turn(source, index, g), &before, readings,
+                              : turn_missed(source_turn(source, index, g), before, readings,
                                             clock_use(source), clock->running);
         for (size_t i = 0; i < group->n; i++)
             readings[i].enabled = readings[i].running + missed;
+        for (size_t i = 0; checked && i < group->n; i++)
+            if (bound_is_broken(part_bound(part, group->first + i), &before[i], &readings[i]))
+                source->disturbed_ns = row->disturbed_ns = UINT64_MAX;
     }
-    source->rows[index].ended = broken;
+    row->ended = broken;
+    row->unread = false;
     return 0;
 }
 
@@ -116,6 +124,63 @@ void source_leave_on(struct source *source, size_t row, size_t group)
         read_row(source, row);
 }
 
+/* The kernel programs a counter whenever its group comes on. */
+static void restart_row(struct source *source, size_t index)
+{
+    struct source_row *row = &source->rows[index];
+    for (size_t g = 0; !row->ended && g < source->part->n_groups; g++) {
+        enum group_kind kind = source->part->groups[g].kind;
+        if ((kind != GROUP_CORE && kind != GROUP_BOX) ||
+            source_turn(source, index, g)->state != TURN_ON)
+            continue;
+        source_switch(source, index, g, false);
+        source_switch(source, index, g, true);
+    }
+    if (!row->ended)
+        read_row(source, index);
+    row->disturbed_ns = monotonic_ns();
+    source->disturbed_ns = 0;
+    for (size_t i = 0; i < source->n_rows; i++)
+        source->disturbed_ns = MAX(source->disturbed_ns, source->rows[i].disturbed_ns);
+}
+
+void source_check_row(struct source *source, size_t row)
+{
+    if (!source->rows[row].ended)
+        read_row(source, row);
+    if (source->rows[row].disturbed_ns == UINT64_MAX)
+        restart_row(source, row);
+}
+
+void source_restart(struct source *source, size_t row)
+{
+    const struct inlet *inlet =
+        source->bank ? inlets_find(source->bank, source->rows[row].cpu, &row) : NULL;
+    if (inlet || !source->bank)
+        restart_row(inlet ? inlet->source : source, row);
+}
+
+bool source_was_disturbed(const struct source *source, uint64_t since_ns)
+{
+    if (!source->bank)
+        return source->disturbed_ns > since_ns;
+    const struct inlet *inlet;
+    LIST_FOREACH(inlet, &source->bank->inlets, link)
+        if (inlet->source->disturbed_ns > since_ns)
+            return true;
+    return false;
+}
+
+bool source_row_was_disturbed(const struct source *source, size_t row, uint64_t since_ns)
+{
+    if (!source_was_disturbed(source, since_ns))
+        return false;
+    if (!source->bank)
+        return source->rows[row].disturbed_ns > since_ns;
+    const struct inlet *inlet = inlets_find(source->bank, source->rows[row].cpu, &row);
+    return inlet && inlet->source->rows[row].disturbed_ns > since_ns;
+}
+
 int source_refresh(struct source *source, uint64_t round)
 {
     if (source->round == round)
@@ -128,6 +193,8 @@ int source_refresh(struct source *source, uint64_t round)
     for (size_t i = 0; i < source->n_rows; i++) {
         int r = source->rows[i].ended ? 0 : read_row(source, i);
         result = result ?: r;
+        if (source->rows[i].disturbed_ns == UINT64_MAX)
+            restart_row(source, i);
     }
     if (source->sentinel.ring && sentinel_tripped(&source->sentinel))
         source->flaws |= FLAW_PRIVILEGED_EXEC;

@@ -41,6 +41,10 @@ struct source_row {
     bool ended;     /* its readings are final, because its CPU went offline or it is closed */
     bool closed;
     bool paused;
+    bool unread; /* it has been adopted, so its readings are not yet the kernel's */
+    /* Until when its hardware counts are not to be trusted: see pmu/bound.h. It is 0 if they always
+     * were, and UINT64_MAX until its groups have been restarted. */
+    uint64_t disturbed_ns;
 };
 
 /* Somebody who must know of a group before it goes off, and once it is on. */
@@ -60,6 +64,7 @@ struct source {
     struct turn *turns;       /* by row, then group; NULL if it has only software */
     uint64_t round;           /* in which it was last read */
     uint64_t read_ns;
+    uint64_t disturbed_ns; /* the latest of its rows' */
     struct sentinel sentinel;
     struct switches *switches; /* if it counts by them */
     unsigned flaws;
@@ -115,6 +120,15 @@ bool source_is_due(const struct source *source, size_t row, size_t counter);
 void source_switch(struct source *source, size_t row, size_t group, bool on);
 /* Switches a group on that is not going to take turns. */
 void source_leave_on(struct source *source, size_t row, size_t group);
+
+/* Has the kernel program the row's hardware counters afresh, after an impossible reading. For a
+ * view those are the bank's on the row's CPU. */
+void source_restart(struct source *source, size_t row);
+/* Reads one row, and restarts it if that is needed. */
+void source_check_row(struct source *source, size_t row);
+/* Whether some hardware counts after that time are not to be trusted. */
+bool source_was_disturbed(const struct source *source, uint64_t since_ns);
+bool source_row_was_disturbed(const struct source *source, size_t row, uint64_t since_ns);
 
 /* These block, and are for workers. */
 int source_open(struct source *source, const struct source_spec *spec, struct error *error);

@@ -169,7 +169,8 @@ static void play(struct watch *watch, const struct fast *fast, struct frame *fra
     for (const struct probe *probe = fast->probes; probe < fast->probes + fast->n_probes; probe++) {
         if (probe->tap) {
             correct(probe, readings, frame->time_ns);
-            ledger_collect_earlier(&watch->ledger, probe->tap, probe->row, readings);
+            ledger_collect_earlier(&watch->ledger, probe->tap, probe->row, readings,
+                                   watch->read_ns);
         }
         readings += probe->source->part->n_counters;
     }

@@ -1,6 +1,8 @@
 #include "daemon/watch/ledger.h"
 
+#include "daemon/source/inlet.h"
 #include "daemon/source/scheduler.h"
+#include "daemon/source/view.h"
 #include "daemon/watch/shortcut.h"
 #include "daemon/watch/steps.h"
 #include "pmu/scale.h"
@@ -54,16 +56,24 @@ static int slot_of(struct ledger *ledger, const struct source *source, size_t in
     return ledger_slot(ledger, ledger_box_key(row->cpu, (size_t)box));
 }
 
+/* From when the source's readings count. */
+static uint64_t origin_ns(const struct source *source)
+{
+    return source->bank ? view_of(source)->resident->born_ns : 0;
+}
+
 /* One block, because a tick's cost beyond its system calls is mostly cache misses. */
 static struct tap *tap_new(struct source *source, const struct part *part, size_t n_events)
 {
     size_t n_rows = source->n_rows;
     struct tap *tap =
         calloc(1, sizeof(*tap) + n_rows * n_events * sizeof(struct reading) +
-                      n_rows * sizeof(struct meter_cell *) + (n_events + n_rows) * sizeof(int));
+                      n_rows * sizeof(struct meter_cell *) + (n_events + n_rows) * sizeof(int) +
+                      n_events * sizeof(struct bound));
     if (!tap)
         return NULL;
-    *tap = (struct tap){.source = source, .n_rows = n_rows, .part = part};
+    *tap = (struct tap){
+        .source = source, .n_rows = n_rows, .part = part, .since_ns = origin_ns(source)};
     tap->cells = (const struct meter_cell **)(tap + 1);
     tap->cursors = (struct reading *)(tap->cells + n_rows);
     tap->counters = (int *)(tap->cursors + n_rows * n_events);
@@ -74,6 +84,13 @@ static struct tap *tap_new(struct source *source, const struct part *part, size_
                                : part_find(source->part, &part->counters[part->counter_of[e]]);
     for (size_t row = 0; row < n_rows; row++)
         tap->slots[row] = -1;
+    struct bound *bounds = (struct bound *)(tap->slots + n_rows);
+    for (size_t e = 0; e < n_events; e++) {
+        if (tap->counters[e] >= 0)
+            bounds[e] = part_bound(source->part, (size_t)tap->counters[e]);
+        if (bounds[e].shift)
+            tap->bounds = bounds;
+    }
     return tap;
 }
 
@@ -126,6 +143,7 @@ static int refresh(struct ledger *ledger, struct tap **tap, uint64_t round)
         return -ENOMEM;
     memcpy(grown->cursors, old->cursors, known * n_events * sizeof(struct reading));
     memcpy(grown->slots, old->slots, known * sizeof(int));
+    grown->since_ns = old->since_ns;
     LIST_INSERT_BEFORE(old, grown, link);
     LIST_REMOVE(old, link);
     free(old);
@@ -147,6 +165,7 @@ int ledger_skip(struct ledger *ledger, struct tap **place, uint64_t round)
             if (tap->counters[e] >= 0)
                 tap->cursors[row * n_events + e] =
                     source->readings[row * width + (size_t)tap->counters[e]];
+    tap->since_ns = source->read_ns;
     if (source->bank && ledger->steps)
         steps_collect(ledger->steps, ledger, tap, true);
     return r;
@@ -259,16 +278,74 @@ void ledger_prefetch(const struct ledger *ledger, int level)
 }
 
 /* A stretch too short for a group's turn to come round is estimated at its rate so far, as any
- * longer one would be for the moments between its turns. */
-static void explain_unknown(struct ledger *ledger, const struct source *source, size_t row,
-                            size_t counter, struct delta *delta)
+ * longer one would be for the moments between its turns; unless that rate has a jump in it. */
+static void explain_unknown(struct ledger *ledger, const struct tap *tap, size_t row, size_t e,
+                            struct delta *delta)
 {
+    const struct source *source = tap->source;
+    size_t counter = (size_t)tap->counters[e];
     const struct reading *now = &source->readings[row * source->part->n_counters + counter];
     ledger->paused |= source_is_paused(source, row);
-    if (!source_is_due(source, row, counter))
+    if (!source_is_due(source, row, counter) ||
+        source_row_was_disturbed(source, row, origin_ns(source)) ||
+        (tap->bounds && bound_is_broken(tap->bounds[e], &(struct reading){0}, now)))
         return;
     delta->state = DELTA_SCALED;
     delta->count = scale_count(now->value, delta->enabled, now->running);
+}
+
+static bool is_impossible(const struct ledger *ledger, const struct tap *tap, size_t row,
+                          const struct reading *readings)
+{
+    size_t n_events = ledger->plan->list.n;
+    for (size_t e = 0; tap->bounds && e < n_events; e++)
+        if (tap->counters[e] >= 0 &&
+            bound_is_broken(tap->bounds[e], &tap->cursors[row * n_events + e],
+                            &readings[tap->counters[e]]))
+            return true;
+    return false;
+}
+
+/* A source does not see a jump from before it was adopted, nor a stall in part of its stretch. */
+static void restart_if_needed(const struct ledger *ledger, struct tap *tap, size_t row,
+                              const struct reading *readings)
+{
+    if (is_impossible(ledger, tap, row, readings) &&
+        !source_row_was_disturbed(tap->source, row, tap->since_ns))
+        source_restart(tap->source, row);
+}
+
+/* Whatever wrote to one of the row's registers may have written to them all. */
+static bool is_disturbed(const struct ledger *ledger, const struct tap *tap, size_t row,
+                         const struct reading *readings)
+{
+    return tap->bounds && (source_row_was_disturbed(tap->source, row, tap->since_ns) ||
+                           is_impossible(ledger, tap, row, readings));
+}
+
+/* Returns whether it had to leave counts out because the row was disturbed. */
+static inline bool collect_event(struct ledger *ledger, struct tap *tap, size_t row, size_t e,
+                                 const struct reading *now, bool disturbed)
+{
+    struct slot *slot = &ledger->slots[tap->slots[row]];
+    struct delta delta = scale_advance(&tap->cursors[row * ledger->plan->list.n + e], now);
+    disturbed = disturbed && tap->bounds[e].shift && (delta.running > 0 || delta.count > 0);
+    if (disturbed) {
+        delta = (struct delta){.state = DELTA_UNKNOWN, .enabled = MAX(delta.enabled, 1)};
+        ledger->shrunk |= !(ledger->flaws & FLAW_DISTURBED);
+        ledger->flaws |= FLAW_DISTURBED;
+        slot->disturbed = true;
+    }
+    ledger->inexact |= delta.state != DELTA_EXACT;
+    if (delta.state == DELTA_UNKNOWN && !disturbed)
+        explain_unknown(ledger, tap, row, e, &delta);
+    struct pending *pending = &slot->pending[e];
+    pending->count += delta.count;
+    pending->enabled += delta.enabled;
+    pending->running += delta.running;
+    pending->starved += delta.state == DELTA_UNKNOWN ? delta.enabled : 0;
+    slot->collected = true;
+    return disturbed;
 }
 
 /* Returns whether the tap has rows left that can count. */
@@ -276,61 +353,66 @@ static bool collect_tap(struct ledger *ledger, struct tap *tap)
 {
     const struct source *source = tap->source;
     size_t n_events = ledger->plan->list.n, width = source->part->n_counters;
-    bool live = source->bank;
+    bool live = source->bank, lost = false;
     for (size_t i = 0; source->bank && i < ledger->n_slots; i++)
         ledger->slots[i].collected |= !ledger->slots[i].row.box;
     for (size_t row = 0; row < tap->n_rows; row++) {
         if (tap->slots[row] < 0)
             continue;
-        struct slot *slot = &ledger->slots[tap->slots[row]];
         const struct reading *readings = &source->readings[row * width];
-        struct reading *cursors = &tap->cursors[row * n_events];
-        for (size_t e = 0; e < n_events; e++) {
-            if (tap->counters[e] < 0)
-                continue;
-            struct delta delta = scale_advance(&cursors[e], &readings[tap->counters[e]]);
-            ledger->inexact |= delta.state != DELTA_EXACT;
-            if (delta.state == DELTA_UNKNOWN)
-                explain_unknown(ledger, source, row, (size_t)tap->counters[e], &delta);
-            struct pending *pending = &slot->pending[e];
-            pending->count += delta.count;
-            pending->enabled += delta.enabled;
-            pending->running += delta.running;
-            pending->starved += delta.state == DELTA_UNKNOWN ? delta.enabled : 0;
-        }
-        slot->collected = true;
+        bool disturbed = is_disturbed(ledger, tap, row, readings);
+        for (size_t e = 0; e < n_events; e++)
+            if (tap->counters[e] >= 0)
+                lost |= collect_event(ledger, tap, row, e, &readings[tap->counters[e]], disturbed);
+        ledger->slots[tap->slots[row]].collected = true;
         if (source->rows[row].ended)
             release_row(ledger, tap, row);
         else
             live = true;
     }
+    if (lost && source->bank && ledger->steps)
+        steps_distrust(ledger->steps, ledger, tap);
+    tap->since_ns = source->read_ns;
     return live;
 }
 
-void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
-                            const struct reading *readings)
+/* Reads again in case of a restart, so that the next stretch begins with counters that work. */
+static int refresh_and_check(struct ledger *ledger, struct tap **place, uint64_t round)
 {
+    int r = refresh(ledger, place, round);
+    struct tap *tap = *place;
     const struct source *source = tap->source;
-    struct slot *slot = &ledger->slots[tap->slots[row]];
+    for (size_t row = 0; tap->bounds && row < tap->n_rows; row++) {
+        if (tap->slots[row] < 0)
+            continue;
+        if (source->bank)
+            inlets_check(source->bank, meter_cell(source->bank->meter, source->rows[row].cell));
+        restart_if_needed(ledger, tap, row, &source->readings[row * source->part->n_counters]);
+    }
+    if (r < 0 || !tap->bounds || !source_was_disturbed(source, source->read_ns))
+        return r;
+    *(source->bank ? &source->bank->round : &tap->source->round) = 0;
+    return refresh(ledger, place, round);
+}
+
+void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
+                            const struct reading *readings, uint64_t since_ns)
+{
     size_t n_events = ledger->plan->list.n;
+    tap->since_ns = since_ns;
+    restart_if_needed(ledger, tap, row, readings);
+    bool disturbed = is_disturbed(ledger, tap, row, readings);
     for (size_t e = 0; e < n_events; e++) {
         if (tap->counters[e] < 0)
             continue;
-        struct reading *cursor = &tap->cursors[row * n_events + e];
+        const struct reading *cursor = &tap->cursors[row * n_events + e];
         struct reading now = readings[tap->counters[e]];
         /* A CPU's counters stand still once it is offline, and that is no true 0. */
-        if (source->rows[row].ended && now.running <= cursor->running)
+        if (tap->source->rows[row].ended && now.running <= cursor->running)
             continue;
         /* Time that has been missed stays missed. */
         now.enabled = MAX(now.enabled, now.running + (cursor->enabled - cursor->running));
-        struct delta delta = scale_advance(cursor, &now);
-        if (delta.state == DELTA_UNKNOWN)
-            explain_unknown(ledger, source, row, (size_t)tap->counters[e], &delta);
-        slot->pending[e].count += delta.count;
-        slot->pending[e].enabled += delta.enabled;
-        slot->pending[e].running += delta.running;
-        slot->pending[e].starved += delta.state == DELTA_UNKNOWN ? delta.enabled : 0;
-        slot->collected = true;
+        collect_event(ledger, tap, row, e, &now, disturbed);
     }
 }
 
@@ -351,7 +433,7 @@ int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns)
     struct tap *tap;
     LIST_FOREACH_SAFE(tap, &ledger->taps, link) {
         struct source *source = tap->source;
-        int r = refresh(ledger, &tap, round);
+        int r = refresh_and_check(ledger, &tap, round);
         result = result ?: r;
         latest = MAX(latest, source->read_ns);
         ledger->flaws |= source->flaws | source->short_by;
@@ -377,20 +459,22 @@ void ledger_collect_steps(struct ledger *ledger)
 }
 
 /* Rows whose counter never ran are estimated at the others' rate, as long as the others account
- * for at least half of the time. Past that the count is unknown. */
+ * for at least half of the time. Past that the count is unknown, as it is if a row was disturbed.
+ */
 static void settle_event(struct ledger *ledger, struct slot *slots, size_t n, size_t e,
                          struct tally *row)
 {
     struct pending sum = {0};
-    bool applies = false;
+    bool applies = false, disturbed = false;
     for (const struct slot *slot = slots; slot < slots + n; slot++) {
         sum.count += slot->pending[e].count;
         sum.enabled += slot->pending[e].enabled;
         sum.starved += slot->pending[e].starved;
+        disturbed |= slot->disturbed && slot->pending[e].starved > 0;
         applies |= slot->collected && !(slot->row.omitted && slot->row.omitted[e]);
     }
-    bool known = sum.starved <= sum.enabled / 2;
-    if (!known)
+    bool known = !disturbed && sum.starved <= sum.enabled / 2;
+    if (!known && !disturbed)
         ledger->flaws |= ledger->paused ? FLAW_PAUSED : FLAW_NOT_SCHEDULED;
     if (ledger->shared && ledger->plan->list.events[e].kind == EVENT_UNCORE)
         known = false;
@@ -472,7 +556,7 @@ bool ledger_settle(struct ledger *ledger, size_t first, size_t n, struct tally *
             settle_event(ledger, &ledger->slots[first], n, e, &row[e]);
     }
     for (size_t i = first; i < first + n; i++)
-        ledger->slots[i].collected = false;
+        ledger->slots[i].collected = ledger->slots[i].disturbed = false;
     return collected;
 }
 
@@ -493,6 +577,7 @@ int ledger_copy(const struct ledger *ledger, struct ledger *copy)
         if (r < 0)
             return r;
         copy->slots[r].collected = slot->collected;
+        copy->slots[r].disturbed = slot->disturbed;
         memcpy(copy->slots[r].pending, slot->pending, n_events * sizeof(struct pending));
         memcpy(copy->slots[r].totals, slot->totals, n_events * sizeof(struct tally));
     }

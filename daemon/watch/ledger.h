@@ -12,13 +12,14 @@ struct pending {
     uint64_t count;
     uint64_t enabled;
     uint64_t running;
-    uint64_t starved; /* the part of `enabled` on rows whose counter never ran */
+    uint64_t starved; /* the part of `enabled` on rows whose counter never ran, or was disturbed */
 };
 
 /* The share of one CPU, or of all if the ledger is not kept by CPU; or of one box on one socket. */
 struct slot {
     int key; /* the CPU, NO_CPU, or from ledger_box_key() */
     bool collected;
+    bool disturbed;          /* since it was last settled */
     struct pending *pending; /* by event; read-only between ledger_rest() and ledger_wake() */
     struct tally *totals;    /* by event; see shortcut.h before reading them */
     struct record_row row;
@@ -31,6 +32,8 @@ struct tap {
     int *slots;              /* by row: its slot, or -1 if this ledger does not use the row */
     struct reading *cursors; /* by row, then event */
     const struct part *part; /* of the ledger's plan */
+    struct bound *bounds;    /* by event; NULL if none has one */
+    uint64_t since_ns;       /* no later than the readings at which the cursors stand */
     LIST_ENTRY(tap) link;
 
     /* See shortcut.h. */
@@ -50,7 +53,7 @@ struct ledger {
     bool paused; /* that is why some of the last collection is unknown */
     bool inexact;   /* some of the last collection is estimated or unknown */
     bool short_cut; /* a hint for prefetching */
-    bool shrunk;    /* it has let go of a row, which the saved state still names */
+    bool shrunk;    /* it has lost a row, or a row's counts, which the saved state does not show */
     unsigned flaws;
     unsigned short_by; /* flaws in what has been collected and not yet settled */
     size_t n_slots;
@@ -101,9 +104,10 @@ void ledger_prefetch(const struct ledger *ledger, int level);
 int ledger_collect(struct ledger *ledger, uint64_t round, uint64_t *read_ns);
 /* Brings the breakdown, and the slots' totals, up to the last collection. */
 void ledger_collect_steps(struct ledger *ledger);
-/* Collects one row from readings, by counter, that were taken before its source's latest. */
+/* Collects one row from readings, by counter, that were taken before its source's latest. The row's
+ * last ones were taken at `since_ns`. */
 void ledger_collect_earlier(struct ledger *ledger, struct tap *tap, size_t row,
-                            const struct reading *readings);
+                            const struct reading *readings, uint64_t since_ns);
 /* Whether it has a source to collect, or anything collected to settle. */
 bool ledger_has_news(const struct ledger *ledger);
 /* Whether some group has not run in what has been collected, although its target has. */

@@ -1,5 +1,6 @@
 #include "daemon/watch/shortcut.h"
 
+#include "daemon/source/inlet.h"
 #include "daemon/source/view.h"
 #include "pmu/scale.h"
 
@@ -99,7 +100,10 @@ static inline bool stage_row(const struct tap *tap, size_t n_events, size_t row,
     for (size_t e = 0; e < n_events; e++) {
         struct reading cursor = tap->cursors[row * n_events + e];
         if (tap->counters[e] >= 0) {
-            struct delta delta = scale_advance(&cursor, &readings[tap->counters[e]]);
+            const struct reading *now = &readings[tap->counters[e]];
+            if (tap->bounds && bound_is_broken(tap->bounds[e], &cursor, now))
+                return false;
+            struct delta delta = scale_advance(&cursor, now);
             if (delta.state != DELTA_EXACT)
                 return false;
             sums[e].count += delta.count;
@@ -127,6 +131,8 @@ static bool stage_view(const struct tap *tap, size_t n_events, uint64_t round, s
             continue;
         struct reading readings[METER_COUNTERS_MAX];
         meter_read_cell(bank->meter, cell, readings);
+        if (tap->bounds)
+            inlets_check(bank, cell);
         if (!stage_row(tap, n_events, row, readings, stage))
             return false;
     }
@@ -164,6 +170,7 @@ bool shortcut_collect(struct ledger *ledger, uint64_t round, struct buffer *stag
     memset(stage->data, 0, stage->size);
     bool exact = tap->source->bank ? stage_view(tap, n_events, round, stage, read_ns)
                                    : stage_source(tap, n_events, round, stage, read_ns);
+    exact = exact && !(tap->bounds && source_was_disturbed(tap->source, tap->since_ns));
     tap->stage = exact ? stage : NULL;
     return exact;
 }

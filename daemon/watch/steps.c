@@ -8,6 +8,17 @@
 #include "util/file.h"
 #include "util/text.h"
 
+/* A total's holes have one bit for a group that is yet to have its turn, and count the stretches
+ * that were disturbed above that. */
+#define HOLE_WAITING 1
+#define HOLE_DISTURBED 2
+
+enum reading_use {
+    USE_COUNT,
+    USE_SKIP,
+    USE_DISTRUST, /* of the counts that have bounds */
+};
+
 /* A cgroup that the census still has, on one part. */
 struct step_child {
     uint64_t id;
@@ -133,8 +144,13 @@ static struct step_child *enter_child(struct steps *steps, const struct ledger *
 }
 
 static void advance(struct step *step, struct step_child *child, const struct tap *tap,
-                    const struct reading *sums, size_t n_events, bool skip)
+                    const struct reading *sums, size_t n_events, enum reading_use use)
 {
+    for (size_t e = 0; use == USE_COUNT && tap->bounds && e < n_events; e++)
+        if (tap->counters[e] >= 0 &&
+            bound_is_broken(tap->bounds[e], &child->cursors[e], &sums[tap->counters[e]]))
+            use = USE_DISTRUST;
+    bool skip = use == USE_SKIP;
     for (size_t e = 0; e < n_events; e++) {
         if (tap->counters[e] < 0)
             continue;
@@ -145,9 +161,11 @@ static void advance(struct step *step, struct step_child *child, const struct ta
         if (skip || !unknown)
             child->cursors[e] = cursor;
         struct tally *total = &step->totals[e];
-        if (!skip && !unknown)
+        if (use == USE_DISTRUST && tap->bounds[e].shift && (delta.running > 0 || delta.count > 0))
+            tally_add(total, &(struct tally){.enabled = delta.enabled, .holes = HOLE_DISTURBED});
+        else if (!skip && !unknown)
             tally_add(total, &(struct tally){delta.count, delta.enabled, delta.running, 1, 0});
-        total->holes = !skip && unknown;
+        total->holes = (total->holes & ~(uint64_t)HOLE_WAITING) | (!skip && unknown);
         total->known =
             step->lost || (total->holes && total->running == 0) ? 0 : MAX(total->known, 1);
     }
@@ -174,9 +192,10 @@ static void review(struct steps *steps, struct census *census)
         steps->items[i].end_ns *= !live[i];
 }
 
-void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
-                   bool skip)
+static void collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
+                    enum reading_use use)
 {
+    bool skip = use == USE_SKIP;
     if (!view_has_steps(tap->source->scope))
         return;
     struct bank *bank = tap->source->bank;
@@ -193,9 +212,20 @@ void steps_collect(struct steps *steps, const struct ledger *ledger, const struc
             bank->loss_ns > 0 && meter_loss_time(bank->meter, resident->id) > ledger->since_ns;
         struct reading sums[METER_COUNTERS_MAX];
         bank_sum(bank, resident, ledger->cpus, sums);
-        advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, skip);
+        advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, use);
     }
     review(steps, census);
+}
+
+void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
+                   bool skip)
+{
+    collect(steps, ledger, tap, skip ? USE_SKIP : USE_COUNT);
+}
+
+void steps_distrust(struct steps *steps, const struct ledger *ledger, const struct tap *tap)
+{
+    collect(steps, ledger, tap, USE_DISTRUST);
 }
 
 void steps_omit(const struct plan *plan, bool *omitted)
@@ -242,9 +272,13 @@ bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
         /* After a crash the log can be ahead, until the step's cgroup has been found again. */
         uint64_t reported = MAX(step->reported[e].count, total->count);
         counts[e] = tally_since(total, &step->reported[e]);
+        counts[e].holes = total->holes & HOLE_WAITING ||
+                          total->holes / HOLE_DISTURBED > step->reported[e].holes / HOLE_DISTURBED;
+        counts[e].known = total->known && !counts[e].holes;
+        /* What a null cannot carry goes into the next record. */
+        if (counts[e].holes)
+            reported = step->reported[e].count;
         counts[e].count = reported - step->reported[e].count;
-        counts[e].known = total->known && !total->holes;
-        counts[e].holes = total->holes;
         news |= counts[e].enabled > 0 || counts[e].count > 0;
         step->reported[e] = *total;
         step->reported[e].count = reported;

@@ -34,6 +34,9 @@ void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns);
  * counted so far is left out. */
 void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
                    bool skip);
+/* In place of that, for a tap that was disturbed: the hardware counts since the last call are
+ * unknown. */
+void steps_distrust(struct steps *steps, const struct ledger *ledger, const struct tap *tap);
 /* Appends `,"steps":[...]`, if there are any. */
 void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
                       const struct record_schema *schema, uint64_t now_ns, struct buffer *out);

@@ -157,7 +157,8 @@ struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct 
         feed_restate(feed);
     for (size_t e = 0; e < n_events(stream); e++) {
         const struct tally *total = &stream->totals[e];
-        bool known = total->known && (from->counted || total->count > feed->marked[e].count);
+        bool counted = from->counted && total->holes <= feed->marked[e].holes;
+        bool known = total->known && (counted || total->count > feed->marked[e].count);
         /* The gap's own coverage is not known; that of the whole stream stands in for it. */
         feed->marked[e] = (struct tally){feed->marked[e].count, 0, 0, total->known - known, 0};
     }
