@@ -279,7 +279,7 @@ bool render_advance(struct renderer *renderer, const json_t *record, struct buff
 void render_suspension(const json_t *record, struct buffer *out)
 {
     if (streq(json_get_text(record, "type"), "suspended"))
-        buffer_printf(out, "it has been suspended for the last %s\n",
+        buffer_printf(out, "the job was suspended for %s\n",
                       label_duration(json_get_u64(record, "dt_ns")).text);
 }
 

@@ -3,6 +3,7 @@
 
 #include "client/render/render.h"
 #include "client/render/series.h"
+#include "client/render/usage.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -77,7 +78,10 @@ static void describe(const struct series *series, const json_t *summary,
     char share[32] = "";
     const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
     if (estimate)
-        snprintf(share, sizeof(share), widths->terse ? "  ~ %d%%" : "  ~ from %d%% of the time",
+        snprintf(share, sizeof(share),
+                 widths->terse      ? "  ~ %d%%"
+                 : series->is_short ? "  counted %d%% of the time"
+                                    : "  ~ from %d%% of the time",
                  (int)whole_part(json_number_value(coverage) * 100, 100));
     snprintf(line->remark, sizeof(line->remark), "%7.20s %-*.24s%s",
              series_rate(series, summary).text, estimate ? (int)MIN(widths->unit, 24) : 0,
@@ -194,6 +198,9 @@ static void add_balance(struct renderer *renderer, const json_t *summary)
         name = json_get_u64(json_object_get(summary, "totals"), measures[i]) ? measures[i] : name;
     struct cpuset given;
     if (!name || cpuset_parse(json_get_text(summary, "cpus"), &given) < 0)
+        return;
+    /* Which of those CPUs were its own is not known. */
+    if (usage_cpus_given(summary) > 0 && usage_cpus_given(summary) < cpuset_count(&given))
         return;
     const json_t *most = NULL, *least = NULL;
     size_t i, compared = 0;

@@ -139,6 +139,18 @@ def test_a_total_that_is_short_says_at_least(rig, reason, short):
     assert [fields(point).get("incomplete") for point in points] == [f'"{reason}"'] * 2
 
 
+def test_a_count_that_lacks_a_stretch_is_not_called_an_estimate(rig):
+    text = show(rig, job(incomplete=["paused"], coverage={"cycles": 0.5}))
+    assert re.search(r"at least 5,678  cycles .* counted 50% of the time", text)
+
+
+def test_no_imbalance_is_shown_among_cpus_that_were_not_all_its_own(rig):
+    by_cpu = [{"cpu": cpu, "counts": {"task-clock": 4 * SECOND * cpu}} for cpu in (0, 1)]
+    for cpus in (1, 2):
+        text = show(rig, job(cpu_totals=by_cpu, confined=False, allocated={"cpus": cpus}))
+        assert ("least on CPU 0" in text) == (cpus == 2)
+
+
 def test_a_pid_watch_names_what_it_lost(rig):
     lost = {"missed_cpu_ns": 410 * MS, "lost_programs": ["solver", "a\x1b[2J"], "pid": 5}
     stream = [header(EVENTS), summary(1, TOTALS, incomplete=["lost-program"], **lost)]
@@ -155,8 +167,8 @@ def test_a_suspension_is_shown_and_adds_no_time(rig):
     ticks = [sample(second, {"faults": 1}, cpu=0) for second in (1, 3)]
     stream = [first, ticks[0], suspended, ticks[1], summary(4, {"faults": 2})]
     table = watched(rig, stream).out
-    assert "suspended for the last 900 ms" in table and " 2.000 " in table
-    assert "suspended for the last 900 ms" in watched(rig, stream, "-f", "pcm").err
+    assert "suspended for 900 ms" in table and " 2.000 " in table
+    assert "suspended for 900 ms" in watched(rig, stream, "-f", "pcm").err
     row = rows(watched(rig, stream, "-f", "csv").out)[1]
     assert (row["type"], row["dt_ns"], row["faults"]) == ("suspended", str(900 * MS), "")
     point = watched(rig, stream, "-f", "influx").out.splitlines()[2]
