@@ -137,6 +137,8 @@ size_t crew_row_size(const struct crew *crew)
 
 static struct tally tally_of(const struct earned *earned)
 {
+    if (earned->spoiled)
+        return (struct tally){.enabled = earned->enabled, .holes = 1};
     if (!earned->disturbed || earned->running >= earned->enabled)
         return (struct tally){earned->count, earned->enabled, earned->enabled, 1, 0};
     if (earned->running == 0)

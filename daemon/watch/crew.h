@@ -9,6 +9,7 @@ struct earned {
     uint64_t enabled; /* the thread's time on CPUs that have the event */
     uint64_t running;
     bool disturbed; /* without this, the two differ only by the moments of their reading */
+    bool spoiled;   /* another tool has written to the counter: see pmu/bound.h */
 };
 
 struct member {

@@ -17,14 +17,16 @@ struct lane_group {
 
 /* One CPU. */
 struct lane {
-    const struct source *source;
+    struct source *source;
     size_t row;
     struct ring *ring;
     uint64_t next_ns; /* of its oldest record */
     pid_t current;
-    bool lost;         /* records have been, since the last reading */
-    bool mixed;        /* since then a task has left without one, and no loss explains that */
-    uint64_t mixed_ns; /* by when the last such task had left */
+    bool lost;             /* records have been, since the last reading */
+    bool mixed;            /* since then a task has left without one, and no loss explains that */
+    uint64_t mixed_ns;     /* by when the last such task had left */
+    uint64_t disturbed_ns; /* as a source's row has it, but 0 again once a cut has passed it */
+    uint64_t restarted_ns; /* the row's, as last seen */
     bool brimming;
     bool was_read;
     int *counters;            /* by event, or -1 */
@@ -181,6 +183,17 @@ static void credit_time(const struct slices *slices, const struct lane *lane, st
             disturb(slices, lane, member, g);
 }
 
+/* A count can be ahead of its time here, so one that stands still proves nothing. */
+static void check_bounds(struct lane *lane, const struct part_group *shape, uint64_t enabled,
+                         const uint64_t *values)
+{
+    for (size_t i = 0; shape->kind == GROUP_CORE && i < shape->n; i++)
+        if (bound_is_broken(part_bound(lane->source->part, shape->first + i),
+                            &(struct reading){.value = lane->values[shape->first + i]},
+                            &(struct reading){.value = values[i], .enabled = enabled}))
+            lane->disturbed_ns = UINT64_MAX;
+}
+
 /* Moves a group on to a reading that was taken while the present thread ran. */
 static void advance(struct slices *slices, struct lane *lane, size_t g, uint64_t enabled,
                     uint64_t running, const uint64_t *values)
@@ -190,6 +203,7 @@ static void advance(struct slices *slices, struct lane *lane, size_t g, uint64_t
     struct member *member = earner(slices, lane);
     enabled = scale_step(&group->enabled, enabled);
     running = scale_step(&group->running, running);
+    check_bounds(lane, shape, enabled, values);
     if (g > 0 && (group->stale || enabled > running))
         disturb(slices, lane, member, g);
     if (g == 0) {
@@ -207,6 +221,10 @@ static void advance(struct slices *slices, struct lane *lane, size_t g, uint64_t
         member->earned[e].count +=
             scale_step(&before, values[(size_t)lane->counters[e] - shape->first]);
         member->earned[e].running += running;
+        if (lane->disturbed_ns && shape->kind == GROUP_CORE) {
+            member->earned[e].spoiled = true;
+            slices->crew->flaws |= FLAW_DISTURBED;
+        }
     }
     for (size_t i = 0; i < shape->n; i++)
         scale_step(&lane->values[shape->first + i], values[i]);
@@ -374,6 +392,18 @@ void slices_digest(struct slices *slices)
     digest_until(slices, monotonic_ns());
 }
 
+void slices_restart(struct slices *slices)
+{
+    for (size_t i = 0; i < slices->n_lanes; i++) {
+        struct lane *lane = slices->lanes[i];
+        if (lane->disturbed_ns == UINT64_MAX)
+            source_restart(lane->source, lane->row);
+        uint64_t latest = lane->source->rows[lane->row].disturbed_ns;
+        if (latest != lane->restarted_ns)
+            lane->disturbed_ns = lane->restarted_ns = latest;
+    }
+}
+
 static bool read_lane(struct lane *lane)
 {
     const struct part *part = lane->source->part;
@@ -424,6 +454,8 @@ uint64_t slices_cut(struct slices *slices, bool afresh)
     for (size_t i = 0; i < slices->n_lanes; i++) {
         struct lane *lane = slices->lanes[i];
         cut_lane(slices, lane, started, afresh);
+        if (lane->disturbed_ns < started && lane->groups->running >= lane->readings->running)
+            lane->disturbed_ns = 0;
         /* A CPU that has gone offline cannot be read, but runs nobody either. */
         if (!lane->was_read && earner(slices, lane))
             slices->crew->flaws |= FLAW_UNREADABLE;

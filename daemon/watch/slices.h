@@ -26,6 +26,8 @@ struct slices {
 int slices_add(struct slices *slices, const struct tap *tap);
 void slices_destroy(struct slices *slices);
 
+/* On the loop: restarts the counters that another tool has disturbed. */
+void slices_restart(struct slices *slices);
 /* Takes in the records so far. */
 void slices_digest(struct slices *slices);
 /* And also the part of each CPU's present slice. Returns the time that all is counted up to. With

@@ -353,7 +353,7 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
             stream_urgent_sample(stream, dt, row->counts);
     }
     stream->identity = identity;
-    if (holes > 0)
+    if (holes > 0 && !(tick->flaws & FLAW_DISTURBED))
         watch->ledger.flaws |= why_unknown(watch);
 }
 
@@ -385,14 +385,15 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
 static void send_all(struct watch *watch, bool now, bool counts)
 {
     struct threads *threads = CONTAINER_OF(watch->pacer, struct threads, pacer);
-    if (now)
-        pthread_mutex_lock(&threads->lock);
+    pthread_mutex_lock(&threads->lock);
+    slices_restart(&threads->slices);
     watch->ticket.cost_ns += pacer_collect(&threads->pacer, &threads->ticks);
     size_t queued = threads->ticks.size, rows = 0;
     if (now) {
         make_tick(threads, &threads->ticks, false);
-        pthread_mutex_unlock(&threads->lock);
+        slices_restart(&threads->slices);
     }
+    pthread_mutex_unlock(&threads->lock);
     for (size_t at = 0; at < threads->ticks.size && !watch_has_all_samples(watch);) {
         const struct tick *tick = (const struct tick *)(threads->ticks.data + at);
         send_tick(watch, threads, tick);
