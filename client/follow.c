@@ -12,17 +12,6 @@
 /* A tick's rows are sent together, so after this much silence no more of them will come. */
 #define SETTLE_MS 100
 
-int signals_divert(const int *signals, sigset_t *before, struct error *error)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    for (; *signals; signals++)
-        sigaddset(&set, *signals);
-    sigprocmask(SIG_BLOCK, &set, before);
-    int fd = signalfd(-1, &set, SFD_CLOEXEC);
-    return fd < 0 ? error_errno(error, "cannot wait for signals") : fd;
-}
-
 void follow_free(struct follow *follow)
 {
     digest_free(&follow->digest);
@@ -52,8 +41,10 @@ static int next_message(struct follow *follow, struct message *message, struct e
     return r;
 }
 
-static void show(struct follow *follow, const json_t *record)
+static void show(struct follow *follow, json_t *record)
 {
+    if (follow->amend && streq(json_get_text(record, "type"), "summary"))
+        follow->amend(record, follow->context);
     output_record(follow->output, record);
     digest_add(&follow->digest, record);
     if (streq(json_get_text(record, "type"), "header"))
@@ -68,6 +59,8 @@ static void show(struct follow *follow, const json_t *record)
 static void conclude(struct follow *follow, const char *end)
 {
     json_auto_t *summary = follow->digest.header ? digest_summary(&follow->digest, end) : NULL;
+    if (summary && follow->amend)
+        follow->amend(summary, follow->context);
     if (summary)
         output_record(follow->output, summary);
     follow->ended = true;

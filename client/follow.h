@@ -9,13 +9,15 @@
 #include "client/output.h"
 #include "client/session.h"
 
-/* Set the first five; zero the rest. */
+/* Set the first six; zero the rest. */
 struct follow {
     struct session *session;
     struct output *output;
     int signal_fd;
     /* Returns whether the watch should stop. NULL says so of every signal. */
     bool (*signalled)(const struct signalfd_siginfo *info, void *context);
+    /* May be NULL. It can change the summary before that is shown. */
+    void (*amend)(json_t *summary, void *context);
     void *context;
 
     bool guest; /* the watch is somebody else's to stop */
@@ -37,6 +39,3 @@ int follow_start(struct follow *follow, const json_t *params, struct error *erro
 /* The target has ended, so a daemon that sends no summary soon is hung. */
 void follow_expect_end(struct follow *follow);
 int follow_to_end(struct follow *follow, struct error *error);
-
-/* Blocks the signals, a list that ends with 0, and returns a descriptor that reads them. */
-int signals_divert(const int *signals, sigset_t *before, struct error *error);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -12,9 +13,24 @@
 #include "client/output.h"
 #include "proto/limits.h"
 #include "proto/regions.h"
+#include "util/file.h"
 #include "util/random.h"
 
 #define PRIVATE_FD 3
+
+/* All of its own close at an exec. */
+const int *inherited_descriptors(struct buffer *list)
+{
+    static const int end = -1;
+    AUTO_DIR DIR *open_fds = directory_open(AT_FDCWD, "/proc/self/fd");
+    for (const struct dirent *entry; open_fds && (entry = readdir(open_fds));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (*entry->d_name != '.' && fcntl(fd, F_GETFD) == 0)
+            buffer_add(list, &fd, sizeof(fd));
+    }
+    buffer_add(list, &end, sizeof(end));
+    return list->failed ? &end : (const int *)list->data;
+}
 
 /* The daemon that was built or installed with this program comes first. */
 static void find_daemon(char path[static PATH_MAX])
@@ -62,12 +78,20 @@ static int start_private(struct session *session, uint64_t timeout_ns, struct er
         posix_spawn_file_actions_adddup2(&actions, programs, PRIVATE_FD + 1);
     else
         posix_spawn_file_actions_addclose(&actions, PRIVATE_FD + 1);
+    AUTO_BUFFER struct buffer inherited = {0};
+    for (const int *fd = inherited_descriptors(&inherited); *fd >= 0; fd++)
+        if (*fd > PRIVATE_FD + 1)
+            posix_spawn_file_actions_addclose(&actions, *fd);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    /* A session of its own keeps the terminal's ^C from it, so that it lives to give a summary. */
+    /* A session of its own keeps the terminal's ^C from it, so that it lives to give a summary.
+     * The mask does the same for a scheduler's warning to every process of a job. */
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    sigset_t all;
+    sigfillset(&all);
+    posix_spawnattr_setsigmask(&attributes, &all);
 
     char path[PATH_MAX], option[32];
     find_daemon(path);

@@ -27,6 +27,9 @@ void session_close(struct session *session);
 /* Sets the environment so that a program's regions go to this daemon. */
 void session_export(const struct session *session, const struct args *args);
 
+/* Those that hpcctl was given and still has, ending with -1. They are kept in `list`. */
+const int *inherited_descriptors(struct buffer *list);
+
 /* One request, through libhpcd's public calls. `result` may be NULL. */
 int session_request(struct session *session, const char *method, const json_t *params,
                     json_t **result, struct error *error);

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -333,15 +334,16 @@ static void blinks(long n)
         nanosleep(&(struct timespec){0, 1}, NULL);
 }
 
-/* Keeps n MiB of small pages, which make a fork and an exit slow. */
-static void heap(long n)
+/* Keeps n pages with a page table each, which makes a fork and an exit as slow as a large heap. */
+static void sparse(long n)
 {
-    size_t size = (size_t)n << 20;
-    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t page = (size_t)getpagesize(), stride = page / sizeof(void *) * page;
+    char *memory = mmap(NULL, (size_t)n * stride, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     check(memory != MAP_FAILED, "mmap");
-    madvise(memory, size, MADV_NOHUGEPAGE);
-    for (size_t at = 0; at < size; at += (size_t)getpagesize())
-        ((volatile char *)memory)[at] = 1;
+    madvise(memory, (size_t)n * stride, MADV_NOHUGEPAGE);
+    for (size_t i = 0; i < (size_t)n; i++)
+        ((volatile char *)memory)[i * stride] = 1;
 }
 
 /* Starts a child that makes n hits at the end of input. Nobody waits for it but "reap". */
@@ -364,6 +366,21 @@ static void reap(long unused)
         continue;
 }
 
+/* Says "ready", and then each signal that it takes, with its value, until SIGPWR. */
+static void signals(long unused)
+{
+    (void)unused;
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    announce("ready");
+    siginfo_t info;
+    for (int number; (number = sigwaitinfo(&all, &info)) != SIGPWR;)
+        if (number > 0)
+            dprintf(STDOUT_FILENO, "got %d %d\n", number,
+                    info.si_code == SI_QUEUE ? info.si_value.sival_int : 0);
+}
+
 static void leave(long status)
 {
     _exit((int)status);
@@ -373,13 +390,13 @@ static const struct {
     const char *name;
     void (*run)(long n);
 } steps[] = {
-    {"hits", hits},   {"faults", faults},   {"loop", loop},       {"spin", spin},
-    {"nap", nap},     {"pin", pin},         {"gate", gate},       {"tree", tree},
-    {"forks", forks}, {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
-    {"doze", doze},   {"exit", leave},      {"rare", rare},       {"storm", storm},
-    {"brood", brood}, {"descend", descend}, {"phases", phases},   {"split", split},
-    {"usurp", usurp}, {"blinks", blinks},   {"vigil", vigil},     {"brief", brief},
-    {"heap", heap},   {"sibling", sibling}, {"reap", reap},
+    {"hits", hits},     {"faults", faults},   {"loop", loop},       {"spin", spin},
+    {"nap", nap},       {"pin", pin},         {"gate", gate},       {"tree", tree},
+    {"forks", forks},   {"trickle", trickle}, {"address", address}, {"undumpable", undumpable},
+    {"doze", doze},     {"exit", leave},      {"rare", rare},       {"storm", storm},
+    {"brood", brood},   {"descend", descend}, {"phases", phases},   {"split", split},
+    {"usurp", usurp},   {"blinks", blinks},   {"vigil", vigil},     {"brief", brief},
+    {"sparse", sparse}, {"sibling", sibling}, {"reap", reap},       {"signals", signals},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */

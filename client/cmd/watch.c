@@ -1,4 +1,6 @@
 /* hpcctl watch */
+#include <limits.h>
+
 #include "client/cmd/verbs.h"
 #include "client/follow.h"
 
@@ -18,6 +20,17 @@ static int detach(const struct args *args, struct error *error)
     return output_flush(&output, error);
 }
 
+static int divert_signals(struct error *error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, SFD_CLOEXEC);
+    return fd < 0 ? error_errno(error, "cannot wait for signals") : fd;
+}
+
 static int run(const struct args *args, struct error *error)
 {
     static const char *const targets[] = {"pid", "cgroup", "job", "system", "watch"};
@@ -34,7 +47,8 @@ static int run(const struct args *args, struct error *error)
 
     AUTO_OUTPUT struct output output;
     AUTO_SESSION struct session session = {0};
-    int r = output_open(&output, args, STDOUT_FILENO, error)
+    pid_t pid = (pid_t)MIN(json_get_u64(args->params, "pid"), INT_MAX);
+    int r = output_open_stream(&output, args, STDOUT_FILENO, pid ?: getpid(), error)
                 ?: session_open(&session, args,
                                 joins || json_object_get(args->params, "job") ? FALLBACK_NONE
                                                                               : FALLBACK_PRIVATE,
@@ -42,7 +56,7 @@ static int run(const struct args *args, struct error *error)
     AUTO_FOLLOW struct follow follow = {.session = &session, .output = &output};
     r = r ?: follow_start(&follow, args->params, error);
     /* Until there is a header to give a summary for, a signal just ends the program. */
-    AUTO_CLOSE int signals = r ?: signals_divert((int[]){SIGINT, SIGTERM, 0}, NULL, error);
+    AUTO_CLOSE int signals = r ?: divert_signals(error);
     follow.signal_fd = signals;
     return signals < 0 ? signals : follow_to_end(&follow, error);
 }

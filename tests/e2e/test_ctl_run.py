@@ -105,7 +105,7 @@ def test_a_private_daemon_stands_in_says_so_once_and_goes(rig, hit):
     notice, _, report = ctl.err.partition("\n")
     assert "private" in notice
     assert check_stream(parse_lines(report)).totals == {hit: 25}
-    assert len(children) == 2
+    assert len(children) == 3  # the daemon, the command, and the witness of signals
     assert not any(child.exists() for child in children)
 
 

@@ -32,4 +32,4 @@ def test_run_passes_a_schedulers_warning_on(rig, daemon, number):
     run.wait_for("ready\n")
     run.signal(number)
     assert run.wait() == 128 + number
-    assert "exited after" in run.err
+    assert f"killed by {number.name} after" in run.err

@@ -1,7 +1,7 @@
 """hpcctl across the daemon's restart, and when the daemon never returns."""
 
-import os
 import signal
+from pathlib import Path
 
 import pytest
 from harness import check_stream, parse_lines, until
@@ -113,7 +113,8 @@ def test_run_reports_the_exact_total_and_the_status(rig, daemon, hit, number, ex
         ctl.wait_for("ready\n", 2)
         if exits_meanwhile:
             ctl.write(b"x")
-            until(lambda: not os.path.exists(f"/proc/{listed['pid']}"), "the command to exit")
+            stat = Path(f"/proc/{listed['pid']}/stat")
+            until(lambda: ") Z " in stat.read_text(), "the command to exit")
     ctl.close_input()
     assert ctl.wait() == 3, ctl
     assert outcome(check_stream(parse_lines(report.read_text()))) == ({hit: 321}, "exited", True)
