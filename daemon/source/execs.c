@@ -25,6 +25,15 @@ struct process {
     bool loading; /* it has made an exec, and mapped nothing since */
 };
 
+bool execs_allow(const struct plan *plan)
+{
+    for (const struct event *e = plan->list.events; e < plan->list.events + plan->list.n; e++)
+        if (!e->unavailable &&
+            (e->code.type != PERF_TYPE_SOFTWARE || e->code.config > PERF_COUNT_SW_PAGE_FAULTS_MAJ))
+            return false;
+    return true;
+}
+
 static struct perf_event_attr dummy_attr(void)
 {
     return (struct perf_event_attr){
@@ -193,30 +202,36 @@ bool execs_read(struct execs *execs, struct buffer *stopped)
     while (epoll_wait(execs->fd, ready, ARRAY_SIZE(ready), 0) == ARRAY_SIZE(ready))
         continue;
     uint64_t now = clock_ns(CLOCK_BOOTTIME);
-    bool any = false, lost = false;
+    uint64_t whole_from = 0, whole_until = now; /* no record is missing between these */
+    bool any = false;
     buffer_clear(&execs->records);
     for (size_t i = 0; i < execs->n_rings; i++) {
         struct ring *ring = &execs->rings[i].ring;
-        lost |= ring_used(ring) + RING_MARGIN > ring->size;
+        uint64_t last_ns = 0;
+        bool full = ring_used(ring) + RING_MARGIN > ring->size;
         for (const struct perf_event_header *header; (header = ring_peek(ring)); ring_pop(ring)) {
             struct record record = decode(header);
             any = true;
             if (record.time_ns >= now)
                 break;
-            lost |= record.type == PERF_RECORD_LOST;
-            if (record.type)
+            if (record.type == PERF_RECORD_LOST)
+                whole_from = MAX(whole_from, record.time_ns);
+            else if (record.type)
                 buffer_add(&execs->records, &record, sizeof(record));
+            last_ns = record.time_ns;
         }
+        whole_until = full ? MIN(whole_until, last_ns) : whole_until;
     }
     struct record *records = (struct record *)execs->records.data;
-    size_t n = execs->records.size / sizeof(*records);
-    if (lost || execs->records.failed) {
-        forget_all(execs);
-        return true;
-    }
+    size_t n = execs->records.failed ? 0 : execs->records.size / sizeof(*records);
     if (n > 0)
         qsort(records, n, sizeof(*records), compare_times);
+    if (whole_from > 0)
+        forget_all(execs);
     for (size_t i = 0; i < n; i++)
-        apply(execs, &records[i], stopped);
+        if (records[i].time_ns >= whole_from && records[i].time_ns <= whole_until)
+            apply(execs, &records[i], stopped);
+    if (whole_until < now || execs->records.failed)
+        forget_all(execs);
     return any;
 }

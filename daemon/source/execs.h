@@ -5,10 +5,11 @@
  * exit, with none of the mappings that loading a program would record in between. An inherited
  * event can write only to a ring of one CPU, so each task needs a descriptor for each CPU.
  *
- * Where records have been lost, nothing is reported. */
+ * Nothing is reported of a stretch in which records were lost. */
 #pragma once
 
 #include "daemon/source/proc.h"
+#include "pmu/plan.h"
 #include "pmu/ring.h"
 
 struct stopped_exec {
@@ -32,6 +33,10 @@ struct execs {
     struct buffer records; /* the reader's, as is the next */
     void *processes;
 };
+
+/* Whether an ordinary user may have these events counted on a process of theirs that is not
+ * dumpable: /proc tells them all of it anyway. */
+bool execs_allow(const struct plan *plan);
 
 /* These block. Following may go on while another thread reads. */
 

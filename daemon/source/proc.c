@@ -139,14 +139,14 @@ uint64_t proc_ticks_ns(uint64_t ticks)
     return ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
-uint64_t proc_system_ns(pid_t pid)
+struct sampled_time proc_sampled_time(pid_t pid)
 {
     /* The two low bits of a CPU clock's id choose user and system time (0), or user time (1). */
     clockid_t clock;
     if (clock_getcpuclockid(pid, &clock) != 0)
-        return 0;
+        return (struct sampled_time){0};
     uint64_t user_ns = clock_ns((clock & ~3) | 1), both_ns = clock_ns(clock & ~3);
-    return both_ns - MIN(user_ns, both_ns);
+    return (struct sampled_time){user_ns, both_ns - MIN(user_ns, both_ns)};
 }
 
 int proc_parent(pid_t tid)

@@ -79,8 +79,14 @@ uint64_t proc_ticks_ns(uint64_t ticks);
 uint64_t proc_start_time(pid_t pid);
 /* 0 if the task is asleep or gone; otherwise a number that grows with its CPU time. */
 uint64_t proc_busy_ns(pid_t tid);
-/* Of all its threads, as the timer tick has sampled it. */
-uint64_t proc_system_ns(pid_t pid);
+
+/* Of all of a process's threads, by where the timer tick found them. */
+struct sampled_time {
+    uint64_t user_ns;
+    uint64_t system_ns;
+};
+
+struct sampled_time proc_sampled_time(pid_t pid);
 uint64_t proc_page_table_kb(pid_t pid);
 int proc_parent(pid_t tid);
 /* The process that a thread belongs to. */

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "daemon/priority.h"
+#include "daemon/source/proc.h"
 
 int scopes_init(struct scopes *scopes, sd_event *loop)
 {
@@ -231,11 +232,6 @@ int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
     if (r == 0)
         *result = TAKE(scope);
     return r;
-}
-
-struct tree scope_tree(const struct scope *scope)
-{
-    return (struct tree){(pid_t)scope->id, scope->after_exec, scope->children_after};
 }
 
 static void check_owner(struct scope *scope)

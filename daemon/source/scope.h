@@ -5,7 +5,6 @@
 #pragma once
 
 #include "daemon/source/notifier.h"
-#include "daemon/source/proc.h"
 #include "util/cgroupfs.h"
 #include "util/json.h"
 
@@ -68,8 +67,6 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
  * the children that it had before, which are still counted. Nobody else gets this scope. */
 int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
                      struct scope **result, struct error *error);
-/* The tasks of a process's scope. */
-struct tree scope_tree(const struct scope *scope);
 
 /* For a cgroup that had gone before anybody opened it. It lasts until scope_end(), and has no
  * descriptor. NULL if memory is short. */

@@ -7,21 +7,28 @@
  * inherited nothing: the last resort may miss a task, and says so, but never counts one twice.
  *
  * A fork copies counters early and shows its child in /proc late, so one that is under way can slip
- * past both scans. Tasks that were busy are therefore given time to finish, and checked again. */
-#include "daemon/source/proc.h"
+ * past both scans. Tasks that were busy are therefore given time to finish, and checked again. A
+ * child that is missed even so shows in the kernel's accounting: see daemon/watch/audit.h. */
+#include "daemon/source/execs.h"
 #include "daemon/source/source.h"
 #include "util/clock.h"
 
 #define ATTEMPTS_MAX 32
 #define PATIENCE_NS NS_PER_S
-#define FORK_CPU_NS                                                               \
-    (5 * NS_PER_MS) /* more than a fork takes, but for the very largest processes \
-                     */
-#define FORK_PATIENCE_NS (200 * NS_PER_MS)
+/* More CPU time than a fork takes, and then more for each KiB of page tables that it copies. */
+#define FORK_CPU_NS (5 * NS_PER_MS)
+#define FORK_CPU_NS_PER_KB (40 * NS_PER_US)
+/* What a task gets to use that time in, as a multiple of it. */
+#define FORK_PATIENCE 40
+#define FORK_PATIENCE_MAX_NS (2 * NS_PER_S)
+/* Enough CPU time for the timer tick to tell where it goes. */
+#define SAMPLED_NS (40 * NS_PER_MS)
 
 static int scan(const struct source_spec *spec, struct task_list *tasks, struct error *error)
 {
-    int r = proc_scan((pid_t)spec->scope->id, &spec->user, tasks);
+    struct tree tree = {(pid_t)spec->scope->id, execs_allow(&spec->recipe->plan),
+                        spec->scope->children_after};
+    int r = proc_scan_tree(&tree, &spec->user, tasks);
     if (r == -E2BIG)
         return error_set(error, ERROR_TOO_LARGE,
                          "the process has more than %d threads and descendants; watch its cgroup",
@@ -32,6 +39,11 @@ static int scan(const struct source_spec *spec, struct task_list *tasks, struct 
 static int open_thread(struct source *source, const struct source_spec *spec, pid_t tid,
                        struct error *error)
 {
+    /* The kernel may swap a task's counters for its new child's copies, after which it lets no
+     * member join their group. It does not while the task has one that children do not inherit. */
+    AUTO_CLOSE int anchor = -1;
+    group_open(&clock_code, 1, &(struct group_place){.kind = PLACE_SELF, .id = tid, .cpu = NO_CPU},
+               &anchor, &(size_t){0});
     struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0, TRIGGER_NONE};
     if (!spec->cpus)
         return source_add_row(source, spec, &place,
@@ -51,15 +63,6 @@ static int open_threads(struct source *source, const struct source_spec *spec,
         source_reserve(source, spec, tasks->n * (spec->cpus ? cpuset_count(spec->cpus) : 1), error);
     if (r < 0)
         return r;
-    /* A leader can have exited before its threads. A refusal is explained below. */
-    r = sentinel_open(&source->sentinel, pid);
-    if (r == -ENOBUFS)
-        return error_set(error, ERROR_RESOURCES,
-                         "no locked memory is left to follow the process; stop a watch, or raise "
-                         "hpcd's limit (LimitMEMLOCK, ulimit -l)");
-    if (r < 0 && r != -ESRCH && r != -EACCES && r != -EPERM)
-        return error_system(error, r, "cannot follow process %d", pid);
-
     for (size_t i = 0; i < tasks->n; i++) {
         r = open_thread(source, spec, tasks->tids[i], error);
         if (r == -EACCES && tasks->tids[i] != pid)
@@ -75,7 +78,7 @@ static int check_again(struct source *source, const struct source_spec *spec, st
 {
     for (size_t i = source->n_rows; i-- > 0;) {
         pid_t tid = source->rows[i].tid;
-        int r = proc_check(tid, &spec->user);
+        int r = proc_check_owner(tid, &spec->user, execs_allow(&spec->recipe->plan));
         if (r < 0)
             return error_system(error, r, "cannot examine task %d", tid);
         if (r == TASK_DENIED) {
@@ -90,6 +93,8 @@ struct busy_task {
     pid_t tid;
     pid_t process;
     uint64_t cpu_ns;
+    struct sampled_time sampled; /* its process's */
+    uint64_t fork_ns;            /* the most that a fork of it would take */
 };
 
 static void find_busy(const struct task_list *tasks, struct buffer *busy)
@@ -99,11 +104,38 @@ static void find_busy(const struct task_list *tasks, struct buffer *busy)
         if (task.cpu_ns == 0)
             continue;
         task.process = proc_leader(task.tid);
+        task.sampled = proc_sampled_time(task.process);
+        task.fork_ns = FORK_CPU_NS + proc_page_table_kb(task.tid) * FORK_CPU_NS_PER_KB;
         buffer_add(busy, &task, sizeof(task));
     }
 }
 
-/* Returns 1 if a task that was busy has started one that the first scan did not find. What a
+/* A fork is all system time, so a large process that computes need not be waited for long. */
+static bool may_be_forking(const struct busy_task *task)
+{
+    uint64_t now = proc_busy_ns(task->tid);
+    if (now < task->cpu_ns || now >= task->cpu_ns + task->fork_ns)
+        return false;
+    struct sampled_time sampled = proc_sampled_time(task->process);
+    return now < task->cpu_ns + SAMPLED_NS || sampled.user_ns == task->sampled.user_ns ||
+           sampled.system_ns > task->sampled.system_ns + (now - task->cpu_ns) / 8;
+}
+
+/* Returns false for one that has been at work in the kernel for all of the time that it can get. */
+static bool await_fork(const struct busy_task *task, uint64_t start_ns)
+{
+    while (may_be_forking(task)) {
+        if (monotonic_ns() > start_ns + MIN(FORK_PATIENCE * task->fork_ns, FORK_PATIENCE_MAX_NS)) {
+            struct sampled_time sampled = proc_sampled_time(task->process);
+            return sampled.user_ns > task->sampled.user_ns ||
+                   sampled.system_ns < task->sampled.system_ns + SAMPLED_NS;
+        }
+        usleep(250);
+    }
+    return true;
+}
+
+/* Returns 1 if a task that was busy may have started one that the first scan did not find. What a
  * sleeping task starts later is sure to inherit its counters. */
 static int busy_tasks_forked(const struct source_spec *spec, const struct task_list *before,
                              const struct buffer *list, struct error *error)
@@ -112,11 +144,10 @@ static int busy_tasks_forked(const struct source_spec *spec, const struct task_l
     size_t n = list->size / sizeof(*busy);
     if (n == 0)
         return 0;
-    uint64_t deadline = monotonic_ns() + FORK_PATIENCE_NS;
+    uint64_t start = monotonic_ns();
     for (size_t i = 0; i < n; i++)
-        for (uint64_t now; (now = proc_busy_ns(busy[i].tid)) &&
-                           now < busy[i].cpu_ns + FORK_CPU_NS && monotonic_ns() < deadline;)
-            usleep(250);
+        if (!await_fork(&busy[i], start))
+            return 1;
 
     CLEANUP(task_list_free) struct task_list last = {0};
     int r = scan(spec, &last, error);
@@ -161,6 +192,9 @@ int source_open_tasks(struct source *source, const struct source_spec *spec, str
     uint64_t deadline = monotonic_ns() + PATIENCE_NS;
     for (int attempts = 1;; attempts++) {
         int r = attempt(source, spec, error);
+        /* What a brief program did after its exec is worth keeping. */
+        if (spec->scope->after_exec && r == 0 && !scope_exists(spec->scope))
+            break;
         if (!scope_exists(spec->scope))
             return scope_explain_gone(spec->scope, error);
         if (r < 0)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 
+#include "daemon/source/proc.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/lost.h"
 #include "daemon/watch/numbers.h"
@@ -27,6 +28,9 @@
 #define TASK_FLAWS                                                                      \
     (FLAW_ATTACH_RACE | FLAW_NOT_PERMITTED | FLAW_PRIVILEGED_EXEC | FLAW_LOST_PROGRAM | \
      FLAW_MISSED_WORK)
+
+/* Those that leave no hole in the time that is compared, and so explain none. */
+#define OTHER_FLAWS (FLAW_PAUSED | FLAW_NOT_SCHEDULED | FLAW_RESTART)
 
 /* Since the process began, or as a difference since the watch did. */
 struct figures {
@@ -252,7 +256,7 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
     audit->missed_ns = MAX(audit->missed_ns, audit->earlier_ns + missed_ns);
     audit->missing = excess_ns > audit->excess_ns;
     audit->excess_ns = MAX(audit->excess_ns, excess_ns);
-    if (audit->missing && !(flaws_of(watch) & (TASK_FLAWS | FLAW_LOST | FLAW_CPU_ADDED))) {
+    if (audit->missing && !(flaws_of(watch) & ~OTHER_FLAWS)) {
         watch->ledger.flaws |= FLAW_MISSED_WORK;
         watch_touch(watch);
     }

@@ -34,7 +34,6 @@ struct lost {
     struct scheduler *scheduler;
     struct user user;
     pid_t target;
-    bool resumed;
     void (*ready)(struct watch *watch);
     void (*found)(struct watch *watch, const char *name);
     struct cpuset cpus; /* of the rings */
@@ -105,8 +104,7 @@ static void follow_run(struct task *task)
         tree->max_fds -= n_rings;
     }
     CLEANUP(task_list_free) struct task_list tasks = {0};
-    struct tree which = scope_tree(tree->scope);
-    which.undumpable_too |= lost->resumed;
+    struct tree which = {(pid_t)tree->scope->id, true, tree->scope->children_after};
     if (proc_scan_tree(&which, &lost->user, &tasks) == 0)
         execs_follow(&lost->execs, &tasks, tree->max_fds, &tree->fds);
     tree->n_tasks = tasks.n + tasks.denied;
@@ -217,19 +215,10 @@ static struct followed *add_tree(struct lost *lost, struct scope *scope)
     return tree;
 }
 
-static bool is_in_proc(const struct event *event)
-{
-    return event->code.type == PERF_TYPE_SOFTWARE &&
-           event->code.config <= PERF_COUNT_SW_PAGE_FAULTS_MAJ;
-}
-
 static bool may_count_again(const struct watch *watch)
 {
-    const struct event_list *list = &watch->ledger.plan->list;
-    for (size_t e = 0; !watch->user.admin && e < list->n; e++)
-        if (!list->events[e].unavailable && !is_in_proc(&list->events[e]))
-            return false;
-    return !watch->options.per_thread && !watch->dormant;
+    return (watch->user.admin || execs_allow(watch->ledger.plan)) && !watch->options.per_thread &&
+           !watch->dormant;
 }
 
 /* Collecting lets go of the counters of those that have exited, which a watch with no ticks would
@@ -352,7 +341,6 @@ struct lost *lost_new(struct watch *watch, struct scope *target, void (*ready)(s
         .scheduler = watch->watches->scheduler,
         .user = watch->user,
         .target = (pid_t)target->id,
-        .resumed = watch->stream.begun,
         .ready = ready,
         .found = found,
         .cpus = *scheduler_online(watch->watches->scheduler),

@@ -79,7 +79,10 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
             continue;
         /* Where a flaw kept the counters from moving, that is no true 0. */
         for (size_t e = 0; flaw && e < ledger->plan->list.n; e++) {
-            counts[e].known = counts[e].known && (counts[e].enabled > 0 || counts[e].count > 0);
+            if (counts[e].enabled == 0 && counts[e].count == 0) {
+                ledger->totals[e].known -= counts[e].known;
+                counts[e].known = 0;
+            }
             counts[e].holes++;
         }
         if (flaw || lapse)

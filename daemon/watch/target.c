@@ -2,6 +2,7 @@
 #include "daemon/regions/programs.h"
 #include "daemon/source/usage.h"
 #include "daemon/source/view.h"
+#include "daemon/watch/audit.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
@@ -69,13 +70,23 @@ void watch_unbind_all(struct watch *watch)
     watch_recharge(watch);
 }
 
-static void report_if_settled(struct watch *watch)
+/* A process's audit starts once its counters are open, and a new watch waits for that too. */
+static bool is_settled(struct watch *watch)
 {
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
         if (!binding->attached && !binding->failed)
-            return;
+            return false;
     if (watch->lease.pending || watch->starting)
+        return false;
+    binding = LIST_FIRST(&watch->bindings);
+    return !binding || watch->failure || binding->spec.scope->kind != SCOPE_PROCESS ||
+           audit_start(watch, binding->spec.scope);
+}
+
+static void report_if_settled(struct watch *watch)
+{
+    if (!is_settled(watch) || !watch->settling)
         return;
     AUTO_FREE struct error *failure = TAKE(watch->failure);
     watch->settling = false;
@@ -189,10 +200,11 @@ static void on_attached(struct binding *binding, struct tap *tap, const struct e
     if (error && binding->spec.scope->gone)
         unbind(binding);
     bindings_changed(watch);
-    if (watch->settling)
-        report_if_settled(watch);
-    else if (error && watch->stream.begun && !watch->outlives_scopes && !watch->starting)
+    if (error && !watch->settling && watch->stream.begun && !watch->outlives_scopes &&
+        !watch->starting)
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+    else
+        report_if_settled(watch);
 }
 
 static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
@@ -245,10 +257,10 @@ static void on_child_ended(struct binding *binding)
 static void finish_starting(struct watch *watch)
 {
     watch->starting = false;
-    if (watch->settling)
-        report_if_settled(watch);
-    else if (watch->failure && watch->stream.begun && !watch->outlives_scopes)
+    if (watch->failure && !watch->settling && watch->stream.begun && !watch->outlives_scopes)
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+    else
+        report_if_settled(watch);
 }
 
 static void on_lease(struct lease *lease)

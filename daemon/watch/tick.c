@@ -1,6 +1,7 @@
 /* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
 #include "daemon/regions/sheet.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/watch/audit.h"
 #include "daemon/watch/lens.h"
 #include "daemon/watch/shortcut.h"
 #include "daemon/watch/watch_private.h"
@@ -36,6 +37,7 @@ static void renew(struct watch *watch)
     watch_send_summary(watch, "renewed");
     watch_rename(watch);
     ledger_reset(&watch->ledger);
+    audit_renew(watch->audit);
     steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
     if (watch->stacks)
         stacks_renew(watch->stacks);
@@ -129,6 +131,8 @@ void watch_on_tick(struct ticket *ticket)
         (watch->ticks == 0 && is_too_soon(watch, now)))
         return;
 
+    if (watch->audit)
+        audit_tick(watch->audit);
     watch_publish(watch, now, NULL);
     if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
         shortcut_open(&watch->ledger);

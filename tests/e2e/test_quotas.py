@@ -57,7 +57,7 @@ def test_descriptors(rig, pid):
     assert over_quota(alice, "user_max_descriptors", pid=six_tasks, events="cs")
     daemon.settle(before)
 
-    first = alice.watch(pid=pid, events="cs,faults,migrations")
+    first = alice.watch(pid=pid, events="cs,faults,migrations,minor-faults")
     assert over_quota(alice, "user_max_descriptors", pid=pid, events="task-clock,cpu-clock")
     first.stop()
     assert alice.call("status")["descriptors"] == 0
