@@ -9,6 +9,7 @@
 #include "daemon/jobs/resume.h"
 #include "daemon/journal.h"
 #include "daemon/priority.h"
+#include "daemon/server/rights.h"
 #include "daemon/stacks/stacks.h"
 #include "util/clock.h"
 
@@ -38,8 +39,26 @@ static void apply_limits(struct daemon *daemon)
     daemon->governor.budget = daemon->config->max_overhead;
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
-    jobs_prepare(&daemon->jobs, daemon->config);
     endpoint_configure(&daemon->endpoint);
+}
+
+/* What the old counters alone have seen whole becomes a job with their events. */
+static void change_over(struct daemon *daemon)
+{
+    struct jobs *jobs = &daemon->jobs;
+    if (!jobs_may_change_over(jobs))
+        return;
+    if (lease_is_live(&jobs->lease) && jobs->lease.banks[0] != jobs->next_lease.banks[0]) {
+        discovery_take_living(jobs);
+        aftermath_catch_up(&daemon->aftermath);
+    }
+    jobs_change_over(jobs);
+}
+
+/* Whether the node is being counted, and a job would be. */
+static bool is_ready(const struct daemon *daemon)
+{
+    return !daemon->node.next && LIST_EMPTY(&daemon->scheduler.engine.pending);
 }
 
 static void start_counting(struct daemon *daemon, const struct standing_recipes *recipes)
@@ -48,6 +67,8 @@ static void start_counting(struct daemon *daemon, const struct standing_recipes 
         recipes_share(&daemon->scheduler.recipes, recipes->jobs);
     /* The jobs' counters come first, so that the node can share them. */
     jobs_stand_by(&daemon->jobs, recipes->jobs);
+    rights_review(daemon);
+    change_over(daemon);
     aftermath_catch_up(&daemon->aftermath);
     node_configure(&daemon->node, daemon->config, recipes->node);
     jobs_look(&daemon->jobs);
@@ -59,7 +80,14 @@ void daemon_configure(struct daemon *daemon, struct config *config,
     config_free(daemon->config);
     daemon->config = config;
     apply_limits(daemon);
+    jobs_prepare(&daemon->jobs, config);
     start_counting(daemon, recipes);
+    uncounted_prepare(&daemon->jobs);
+}
+
+void daemon_when_ready(struct daemon *daemon, void (*call)(struct daemon *daemon))
+{
+    daemon->when_ready = call;
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
@@ -69,7 +97,7 @@ static int on_signal(UNUSED sd_event_source *source, const struct signalfd_sigin
     if (info->ssi_signo != SIGHUP)
         daemon->stopping = true;
     else if (!daemon->stopping && daemon->flags->private_fd < 0)
-        settings_reload(daemon);
+        settings_hang_up(daemon, info);
     return 0;
 }
 
@@ -148,9 +176,10 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     return 0;
 }
 
-static int resume(struct daemon *daemon, struct recipe *discovery, struct error *error)
+static int resume(struct daemon *daemon, struct recipe *discovery, struct unseen *unseen,
+                  struct error *error)
 {
-    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, error);
+    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         if (watch->awaited && !daemon->grace)
@@ -202,6 +231,11 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
             ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
     if (r < 0)
         return r;
+    /* First, so that the jobs that come and go before there are counters are on the record. The
+     * state tells of that time if there are stored descriptors. */
+    jobs_prepare(&daemon->jobs, config);
+    if (sd_listen_fds(0) <= 1)
+        uncounted_prepare(&daemon->jobs);
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
     struct plan_setup setup = {.machine = &daemon->scheduler.recipes.machine, .hands_off = true};
     r = standing_recipes_make(setup, config, &recipes, error)
@@ -211,11 +245,13 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     if (r < 0)
         return r;
     apply_limits(daemon);
-    r = resume(daemon, recipes.jobs, error);
+    CLEANUP(unseen_free) struct unseen unseen = {0};
+    r = resume(daemon, recipes.jobs, &unseen, error);
     daemon->endpoint.resumed = true;
     if (r == 0) {
         start_counting(daemon, &recipes);
-        resume_finish(daemon);
+        resume_finish(daemon, &unseen);
+        uncounted_refresh(&daemon->jobs);
     }
     engine_end_adoption(&daemon->scheduler.engine);
     return r;
@@ -226,7 +262,9 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
 static void flush(struct daemon *daemon)
 {
     const struct ticker *ticker = &daemon->watches.ticker;
+    change_over(daemon);
     aftermath_catch_up(&daemon->aftermath);
+    uncounted_catch_up(&daemon->jobs);
     engine_tidy(&daemon->scheduler.engine);
     tenancy_settle(&daemon->jobs);
     sinks_flush(&daemon->unflushed);
@@ -261,6 +299,8 @@ static int turn(struct daemon *daemon, uint64_t timeout_us)
     if (!daemon->stopping)
         governor_review(&daemon->governor);
     end_turn(daemon);
+    if (daemon->when_ready && !daemon->stopping && is_ready(daemon))
+        TAKE(daemon->when_ready)(daemon);
     return r;
 }
 
@@ -275,6 +315,7 @@ static void hand_over(struct daemon *daemon)
     aftermath_catch_up(&daemon->aftermath);
     while (!can_save && (job = TAILQ_FIRST(&daemon->jobs.list)))
         watch_end(job->watch, "shutdown");
+    uncounted_close(&daemon->jobs);
     TAILQ_FOREACH(job, &daemon->jobs.list, link)
         job_review(job, false);
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link) {
@@ -337,9 +378,14 @@ int daemon_run(struct daemon *daemon, struct error *error)
 {
     end_turn(daemon);
     int r = 0;
-    /* Ready means that the node is being counted, and that a job would be. */
-    while (r >= 0 && (daemon->node.next || !LIST_EMPTY(&daemon->scheduler.engine.pending)))
+    /* Whoever has had an answer may take the daemon to be ready, so clients wait until it is. */
+    sd_event_source *socket = daemon->listener.source;
+    if (socket)
+        sd_event_source_set_enabled(socket, SD_EVENT_OFF);
+    while (r >= 0 && !is_ready(daemon))
         r = turn(daemon, UINT64_MAX);
+    if (socket)
+        sd_event_source_set_enabled(socket, SD_EVENT_ON);
     if (daemon->flags->private_fd < 0)
         journal_info("version " PACKAGE_VERSION " listening on %s", daemon->config->socket);
     sd_notify(0, "READY=1");

@@ -16,9 +16,10 @@ struct daemon {
     uint64_t started_ns;
     uint64_t descriptor_limit;
     bool stopping;
-    uint64_t loop_cpu_ns;   /* at the end of the last turn */
-    uint64_t writer_cpu_ns; /* as last charged */
-    sd_event_source *grace; /* ends the wait for the previous daemon's clients */
+    void (*when_ready)(struct daemon *daemon); /* or NULL */
+    uint64_t loop_cpu_ns;                      /* at the end of the last turn */
+    uint64_t writer_cpu_ns;                    /* as last charged */
+    sd_event_source *grace;                    /* ends the wait for the previous daemon's clients */
 
     struct scheduler scheduler;
     struct watches watches;
@@ -51,5 +52,7 @@ enum event_mode daemon_mode(const struct daemon *daemon);
 /* Swaps the configuration in, and takes it. */
 void daemon_configure(struct daemon *daemon, struct config *config,
                       const struct standing_recipes *recipes);
+/* Calls back at the end of a turn, once all that is configured is being counted. One at a time. */
+void daemon_when_ready(struct daemon *daemon, void (*call)(struct daemon *daemon));
 /* Fails once the daemon is stopping, when nothing new may start. */
 int daemon_check_running(const struct daemon *daemon, struct error *error);

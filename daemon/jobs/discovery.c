@@ -1,6 +1,7 @@
 /* Which job a cgroup belongs to when it appears: one that a hook has named it for, or else one that
  * the configured patterns make of it. */
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
@@ -9,6 +10,8 @@
 #include "util/text.h"
 
 struct dismissal {
+    struct jobs *jobs;
+    uint64_t cpu_ns; /* that its job accounts for */
     struct scope *scope;
     struct scope_observer observer;
     bool saved;
@@ -24,11 +27,18 @@ static void dismissal_free(struct scope_observer *observer)
     free(dismissal);
 }
 
+static void on_dismissed_removed(struct scope_observer *observer)
+{
+    struct dismissal *dismissal = CONTAINER_OF(observer, struct dismissal, observer);
+    uncounted_deduct(dismissal->jobs, dismissal->scope->name, dismissal->cpu_ns);
+    dismissal_free(observer);
+}
+
 static bool is_dismissed(const struct scope *scope)
 {
     const struct scope_observer *observer;
     LIST_FOREACH(observer, &scope->observers, link)
-        if (observer->ended == dismissal_free)
+        if (observer->ended == on_dismissed_removed)
             return true;
     return false;
 }
@@ -53,7 +63,11 @@ void jobs_dismiss(struct jobs *jobs, struct scope *scope)
     struct dismissal *dismissal = malloc(sizeof(*dismissal));
     if (!dismissal)
         return;
-    *dismissal = (struct dismissal){.scope = scope_ref(scope), .observer.ended = dismissal_free};
+    struct usage usage = {0};
+    if (jobs->uncounted.parents)
+        usage_read_cpu(scope->fd, &usage);
+    *dismissal = (struct dismissal){jobs, usage.cpu_ns, scope_ref(scope),
+                                    .observer.ended = on_dismissed_removed};
     scope_observe(scope, &dismissal->observer);
     LIST_INSERT_HEAD(&jobs->dismissed, dismissal, link);
 }
@@ -86,6 +100,21 @@ void jobs_forget_dismissed(struct jobs *jobs)
     struct dismissal *dismissal;
     LIST_FOREACH_SAFE(dismissal, &jobs->dismissed, link)
         dismissal_free(&dismissal->observer);
+}
+
+/* Cgroups are removed from the bottom up, and one above would have this one's counts too. */
+static bool matches_outermost(const struct search_list *searches, const char *name, char *id)
+{
+    if (!search_list_matches(searches, name, id))
+        return false;
+    char above[PATH_MAX];
+    snprintf(above, sizeof(above), "%s", name);
+    for (char *slash; (slash = strrchr(above, '/')) && slash > above;) {
+        *slash = '\0';
+        if (search_list_matches(searches, above, NULL))
+            return false;
+    }
+    return true;
 }
 
 /* A second cgroup with a job's id joins that job, but never shows its owner somebody else's work.
@@ -151,10 +180,65 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
         job->owner = owner;
         r = jobs_begin(job, born_ns, &error);
     }
-    if (r < 0)
-        journal_error("%s is not counted: %s", scope->name, error.text);
-    else
+    if (r == 0) {
         job_add_cgroup(job, scope);
+        return;
+    }
+    journal_error("%s is not counted: %s", scope->name, error.text);
+    uncounted_note(jobs, scope->name, false);
+}
+
+/* Whoever may write the nearest directory that is left is the likeliest to have made it. */
+static uid_t owner_above(const struct jobs *jobs, const char *name)
+{
+    char above[PATH_MAX];
+    snprintf(above, sizeof(above), "%s", name);
+    struct stat status;
+    for (char *slash; (slash = strrchr(above, '/')) && slash > above;) {
+        *slash = '\0';
+        if (fstatat(jobs->searches.scopes->fs.fd, above + 1, &status, 0) == 0)
+            return status.st_uid ?: NO_OWNER;
+    }
+    return NO_OWNER;
+}
+
+static int begin_uncounted(struct jobs *jobs, const char *name, const char *id, struct job **job,
+                           struct error *error)
+{
+    uid_t owner = owner_above(jobs, name);
+    struct job_request request = {
+        .id = id,
+        .recipe = jobs->recipe,
+        .options.interval_ns = jobs->config->jobs.interval_ns,
+    };
+    int r = check_quota(jobs, NULL, NULL, owner, error) ?: jobs_create(jobs, &request, job, error);
+    if (r < 0)
+        return r;
+    (*job)->owner = owner;
+    (*job)->watch->dormant = true;
+    (*job)->watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+    job_note_name(*job, name);
+    return jobs_begin(*job, 0, error);
+}
+
+void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw)
+{
+    char raw_id[JOB_ID_MAX + 1];
+    if (!matches_outermost(&jobs->discovery, name, raw_id))
+        return;
+    /* A meter has its time, and tells when its cells are freed. */
+    if (!lease_is_live(&jobs->lease))
+        uncounted_note(jobs, name, true);
+    AUTO_BUFFER struct buffer id = {0};
+    text_add_utf8(&id, raw_id);
+    struct job *job = jobs_find(jobs, buffer_text(&id));
+    struct error error;
+    if (!job && begin_uncounted(jobs, name, buffer_text(&id), &job, &error) < 0) {
+        journal_error("%s is not counted: %s", name, error.text);
+        return;
+    }
+    job_gap(job, flaw);
+    job_check_idle(job);
 }
 
 /* The kernel cuts a long name short. */
@@ -214,10 +298,41 @@ void discovery_appeared(struct searches *searches, const char *name)
     if (claimed || !jobs->recipe || !search_list_matches(&jobs->discovery, name, id))
         return;
     int r = scope_cgroup(searches->scopes, name, &scope, &error);
-    if (r < 0)
-        missed(jobs, jobs_find(jobs, id), name, r, &error);
-    else if (!is_dismissed(scope))
-        discover(jobs, scope, id);
+    if (r == 0) {
+        if (!is_dismissed(scope))
+            discover(jobs, scope, id);
+        return;
+    }
+    struct job *job = jobs_find(jobs, id);
+    bool gone = error.kind == ERROR_NO_CGROUP,
+         metered = lease_is_live(&jobs->lease) && can_be_recalled(name);
+    if (gone && !metered)
+        discovery_note_gone(jobs, name, FLAW_NOT_ATTACHED);
+    else if (gone && !job && census_is_losing(&jobs->watches->scheduler->engine.census))
+        discovery_note_gone(jobs, name, FLAW_MAP_FULL);
+    else
+        missed(jobs, job, name, r, &error);
+    if (!gone && !job && !metered)
+        uncounted_note(jobs, name, false);
+}
+
+void discovery_take_living(struct jobs *jobs)
+{
+    struct census *census = &jobs->watches->scheduler->engine.census;
+    census_learn(census);
+    const struct resident *resident;
+    LIST_FOREACH(resident, &census->residents, link)
+        if (!resident->claimed && !resident->died_ns && resident->name &&
+            matches_outermost(&jobs->discovery, resident->name, NULL))
+            discovery_appeared(&jobs->searches, resident->name);
+}
+
+void discovery_unsearched(struct searches *searches, const char *name)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    /* The BPF engine recalls the jobs in it when they go. */
+    if (!lease_is_live(&jobs->lease) && search_list_levels_left(&jobs->discovery, name) > 0)
+        uncounted_note(jobs, name, false);
 }
 
 /* If a cgroup of that name is counted even so, the one that went was an earlier one, never seen. */
@@ -226,6 +341,10 @@ void discovery_vanished(struct searches *searches, const char *name)
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
     bool in_doubt = census_is_losing(&jobs->watches->scheduler->engine.census) ||
                     (name && !can_be_recalled(name));
+    if (name)
+        uncounted_refresh(jobs);
+    else if (!lease_is_live(&jobs->lease))
+        uncounted_doubt(jobs);
     if (name && faccessat(searches->scopes->fs.fd, name + 1, F_OK, 0) < 0 && errno == ENOENT)
         return;
     struct job *job;
@@ -249,21 +368,6 @@ void discovery_doubt(struct jobs *jobs)
     TAILQ_FOREACH(job, &jobs->list, link)
         if (lease_is_live(&job->watch->lease) && !job_has_cgroup(job, NULL))
             job_gap(job, FLAW_MAP_FULL);
-}
-
-/* Cgroups are removed from the bottom up, and one above would have this one's counts too. */
-static bool matches_outermost(const struct search_list *searches, const char *name, char *id)
-{
-    if (!search_list_matches(searches, name, id))
-        return false;
-    char above[PATH_MAX];
-    snprintf(above, sizeof(above), "%s", name);
-    for (char *slash; (slash = strrchr(above, '/')) && slash > above;) {
-        *slash = '\0';
-        if (search_list_matches(searches, above, NULL))
-            return false;
-    }
-    return true;
 }
 
 void discovery_recall(struct jobs *jobs, struct scope *scope)

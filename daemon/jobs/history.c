@@ -135,7 +135,7 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     uint64_t age_us = restored ? wall_us - MIN(run->time_us, wall_us) : 0;
     run->end_us = (int64_t)(monotonic_ns() / NS_PER_US) - (int64_t)age_us;
     run->size = size;
-    run->share = share_of(history, run->owner);
+    run->share = share_of(history, streq(job, UNCOUNTED_JOB) ? NO_OWNER - 1 : run->owner);
     struct past_run **latest = run->share ? tsearch(run, &history->latest, compare_jobs) : NULL;
     if (!latest) {
         free(run);

@@ -8,6 +8,10 @@
 #include "util/json.h"
 
 #define NO_OWNER ((uid_t)-1)
+/* The job that uncounted.h's records name. Users can cause them, so they have a share to
+ * themselves.
+ */
+#define UNCOUNTED_JOB "/uncounted"
 
 struct past_run {
     const char *job;

@@ -178,6 +178,14 @@ static void add_unlogged(struct keeper *keeper, bool everything, struct buffer *
     keeper->unlogged_saved_us = since_us;
 }
 
+/* Takes the reference. */
+static void add_line(struct buffer *out, json_t *line)
+{
+    json_add(out, line);
+    buffer_add_text(out, "\n");
+    json_decref(line);
+}
+
 /* Finished runs come before the lines that end their watches: one may be cut off between them. */
 static void add_changes(struct keeper *keeper, bool everything, struct buffer *out)
 {
@@ -208,28 +216,26 @@ static void add_changes(struct keeper *keeper, bool everything, struct buffer *o
     buffer_clear(&watches->ended_ids);
 
     json_auto_t *dismissed = jobs_save_dismissed(jobs, everything);
-    if (everything || !dismissed || json_array_size(dismissed) > 0) {
-        json_auto_t *line = json_pack("{s:s, s:O}", "type", "dismissed", "cgroups", dismissed);
-        json_add(out, line);
-        buffer_add_text(out, "\n");
-    }
+    if (everything || !dismissed || json_array_size(dismissed) > 0)
+        add_line(out, json_pack("{s:s, s:O}", "type", "dismissed", "cgroups", dismissed));
     accounts_save_log_use(jobs->accounts, everything, out);
 
     if (everything || jobs->pauses.unsaved) {
-        json_auto_t *line =
-            json_pack("{s:s, s:o}", "type", "pauses", "pauses", pauses_save(&jobs->pauses));
-        json_add(out, line);
-        buffer_add_text(out, "\n");
+        add_line(out,
+                 json_pack("{s:s, s:o}", "type", "pauses", "pauses", pauses_save(&jobs->pauses)));
         jobs->pauses.unsaved = false;
     }
 
+    if (everything ? lease_is_live(&jobs->lease) : jobs->discovery_unsaved)
+        add_line(out, jobs_save_discovery(jobs));
+    if (everything ? jobs->uncounted.parents || jobs->uncounted.lost : jobs->uncounted.unsaved)
+        add_line(out, uncounted_save(&jobs->uncounted));
+    jobs->discovery_unsaved = jobs->uncounted.unsaved = false;
+
     const struct engine *engine = &watches->scheduler->engine;
     if (engine->census.births &&
-        (everything || keeper->census_unsaved || engine->census.handled != keeper->census_serial)) {
-        json_auto_t *line = engine_save_census(engine);
-        json_add(out, line);
-        buffer_add_text(out, "\n");
-    }
+        (everything || keeper->census_unsaved || engine->census.handled != keeper->census_serial))
+        add_line(out, engine_save_census(engine));
     keeper->census_serial = engine->census.handled;
     keeper->census_unsaved = false;
 
@@ -337,7 +343,8 @@ static bool has_news(const struct keeper *keeper)
 {
     const struct watches *watches = keeper->jobs->watches;
     return !LIST_EMPTY(&watches->unsaved) || watches->ended_ids.size > 0 ||
-           keeper->jobs->pauses.unsaved || keeper->census_unsaved || spent_of(keeper)->size > 0;
+           keeper->jobs->pauses.unsaved || keeper->jobs->discovery_unsaved ||
+           keeper->jobs->uncounted.unsaved || keeper->census_unsaved || spent_of(keeper)->size > 0;
 }
 
 bool keeper_has_changes(const struct keeper *keeper)

@@ -92,18 +92,11 @@ static bool take_line(struct legacy *legacy, struct keeper *keeper, json_t *line
         legacy->dismissed = legacy->dismissed ?: json_array();
         json_array_extend(legacy->dismissed, json_object_get(line, "cgroups"));
     }
-    if (streq(type, "unlogged"))
-        legacy->unlogged_since_us = json_get_u64(line, "since_us");
     if (streq(type, "log-use"))
         accounts_restore_log_use(keeper->jobs->accounts, line);
-    if (streq(type, "census")) {
-        json_decref(legacy->census);
-        legacy->census = json_incref(line);
-    }
-    if (streq(type, "pauses")) {
-        json_decref(legacy->pauses);
-        legacy->pauses = json_incref(json_object_get(line, "pauses"));
-    }
+    if (streq(type, "census") || streq(type, "pauses") || streq(type, "discovery") ||
+        streq(type, "uncounted") || streq(type, "unlogged"))
+        json_object_set(legacy->lines, type, line);
     return !streq(type, "summary") || history_restore(&keeper->jobs->history, text, size) == 0;
 }
 
@@ -228,6 +221,7 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
         .watches = json_object(),
         .scheduler = keeper->jobs->watches->scheduler,
         .programs = keeper->jobs->watches->programs,
+        .lines = json_object(),
         .doubts = json_object(),
         .counted = json_object(),
     };
@@ -237,7 +231,7 @@ int legacy_load(struct legacy *legacy, struct keeper *keeper, struct error *erro
     r = r ?: open_vaults(legacy, error);
     if (r < 0)
         return r;
-    engine_reconnect(&legacy->scheduler->engine, legacy->census);
+    engine_reconnect(&legacy->scheduler->engine, json_object_get(legacy->lines, "census"));
     size_t n;
     struct source **sources = legacy_sources(legacy, &n);
     if (n > 0)
@@ -263,7 +257,6 @@ void legacy_free(struct legacy *legacy)
     json_decref(legacy->doubts);
     json_decref(legacy->counted);
     json_decref(legacy->watches);
-    json_decref(legacy->pauses);
-    json_decref(legacy->census);
+    json_decref(legacy->lines);
     json_decref(legacy->dismissed);
 }

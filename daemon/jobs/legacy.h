@@ -14,10 +14,8 @@ struct legacy {
     uint64_t saved_ns; /* the wall time at which it was last written */
     bool damaged;      /* and not merely cut short */
     bool same_boot;
-    uint64_t unlogged_since_us; /* unless 0, the log may lack the runs that ended since */
-    json_t *watches;            /* their latest lines, by id */
-    json_t *pauses;
-    json_t *census;
+    json_t *watches;   /* their latest lines, by id */
+    json_t *lines;     /* the latest of each type that stands alone, by type */
     json_t *dismissed; /* or NULL */
 
     struct scheduler *scheduler;

@@ -1,6 +1,7 @@
 #include "daemon/jobs/lookout.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "daemon/jobs/pattern.h"
 #include "daemon/journal.h"
@@ -12,6 +13,7 @@ struct post {
     struct notice notice;
     struct lookout *lookout;
     const char *below; /* the rest of the pattern */
+    uid_t user; /* who owns it, or the outermost directory above it that is not root's; or 0 */
     bool unread;
     bool frozen;
     LIST_ENTRY(post) link;
@@ -57,13 +59,17 @@ static void read_entries(struct post *post, const char *component, bool report)
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static int add_post(struct lookout *lookout, const char *name, const char *below, bool report)
+static int add_post(struct lookout *lookout, const char *name, const char *below, uid_t user,
+                    bool report)
 {
+    size_t held = 0;
     struct post *post;
-    LIST_FOREACH(post, &lookout->posts, link)
+    LIST_FOREACH(post, &lookout->posts, link) {
         if (streq(post->name, name))
             return 0;
-    if (lookout->n_directories == lookout->max_directories)
+        held += user && post->user == user;
+    }
+    if (held >= lookout->max_directories - lookout->n_directories)
         return -E2BIG;
     post = calloc(1, sizeof(*post) + strlen(name) + 1);
     if (!post)
@@ -71,6 +77,7 @@ static int add_post(struct lookout *lookout, const char *name, const char *below
     memcpy(post->name, name, strlen(name) + 1);
     post->lookout = lookout;
     post->below = below;
+    post->user = user;
     post->notice.mask = IN_CREATE | IN_DELETE | (lookout->stirred ? IN_MODIFY | IN_ATTRIB : 0);
     post->notice.changed = on_change;
     int root = lookout->scopes->fs.fd;
@@ -90,6 +97,26 @@ static int add_post(struct lookout *lookout, const char *name, const char *below
     return 0;
 }
 
+static struct stat status_of(const struct scopes *scopes, const char *name)
+{
+    struct stat status = {0};
+    fstatat(scopes->fs.fd, relative(name), &status, 0);
+    return status;
+}
+
+uint64_t lookout_directory_id(const struct scopes *scopes, const char *name)
+{
+    return status_of(scopes, name).st_ino;
+}
+
+/* A directory is often handed over a moment after it is made. */
+static uid_t user_of(struct post *post, const char *child)
+{
+    const struct scopes *scopes = post->lookout->scopes;
+    post->user = post->user ?: status_of(scopes, post->name).st_uid;
+    return post->user ?: status_of(scopes, child).st_uid;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion)
 static void take_entry(struct post *post, const char *entry, bool report)
 {
@@ -101,14 +128,18 @@ static void take_entry(struct post *post, const char *entry, bool report)
         lookout->appeared(lookout, name);
     if (!*post->below || !pattern_match_first(post->below, entry))
         return;
-    int r = add_post(lookout, name, pattern_rest(post->below), report);
+    int r = add_post(lookout, name, pattern_rest(post->below),
+                     lookout->unsearched ? user_of(post, name) : 0, report);
+    if (r < 0 && lookout->unsearched && (report || r != -ENOENT))
+        lookout->unsearched(lookout, name);
     if (r == -ENOENT && report && lookout->vanished)
         lookout->vanished(lookout, NULL);
     if (r < 0 && r != -ENOENT && lookout->appeared)
         journal_error("cannot look for jobs in %s: %s", name,
-                      r == -ENOSPC  ? "raise fs.inotify.max_user_watches"
-                      : r == -E2BIG ? "the pattern matches too many directories"
-                                    : strerror(-r));
+                      r == -ENOSPC ? "raise fs.inotify.max_user_watches"
+                      : r == -E2BIG
+                          ? "the pattern matches too many directories, in all or of its owner's"
+                          : strerror(-r));
 }
 
 static void post_free(struct post *post)
@@ -158,7 +189,7 @@ static void on_change(struct notice *notice, uint32_t mask, const char *entry)
 int lookout_start(struct lookout *lookout, const char *top)
 {
     return add_post(lookout, streq(top, "/") ? "" : top,
-                    lookout->pattern + strspn(lookout->pattern, "/"), false);
+                    lookout->pattern + strspn(lookout->pattern, "/"), 0, false);
 }
 
 void lookout_stop(struct lookout *lookout)
@@ -174,6 +205,13 @@ void lookout_check_frozen(struct lookout *lookout)
     LIST_FOREACH(post, &lookout->posts, link)
         if (post->frozen)
             check_frozen(post);
+}
+
+void lookout_visit(const struct lookout *lookout, lookout_visitor *visit, void *context)
+{
+    const struct post *post;
+    LIST_FOREACH(post, &lookout->posts, link)
+        visit(post->name, !*post->below, context);
 }
 
 /* Posts are added at the head, so the walk does not meet those that it makes. */

@@ -4,7 +4,7 @@
 
 #include "daemon/source/scope.h"
 
-/* Set the fields down to `blinded`; zero the rest. Only stirred() may stop the lookout. */
+/* Set the fields down to `unsearched`; zero the rest. Only stirred() may stop the lookout. */
 struct lookout {
     struct scopes *scopes;
     const char *pattern; /* borrowed; "" for the top directory alone */
@@ -18,6 +18,9 @@ struct lookout {
     void (*vanished)(struct lookout *lookout, const char *name);
     /* There was no descriptor to read a directory with. Call lookout_reread() when there is. */
     void (*blinded)(struct lookout *lookout);
+    /* A directory that matches had gone already, or cannot be listened to. If this is set, a user
+     * gets no more directories once they have as many as are left. */
+    void (*unsearched)(struct lookout *lookout, const char *name);
 
     size_t n_directories;
     size_t n_frozen; /* of them; kept only with stirred() */
@@ -29,6 +32,11 @@ int lookout_start(struct lookout *lookout, const char *top);
 void lookout_stop(struct lookout *lookout);
 /* Looks again at the frozen directories, in case the kernel has not told of a thaw. */
 void lookout_check_frozen(struct lookout *lookout);
+/* The root's name is "". `deepest` says that the cgroups in it are reported. */
+typedef void lookout_visitor(const char *name, bool deepest, void *context);
+void lookout_visit(const struct lookout *lookout, lookout_visitor *visit, void *context);
+/* The inode number of a directory so named, or 0. */
+uint64_t lookout_directory_id(const struct scopes *scopes, const char *name);
 void lookout_reread(struct lookout *lookout);
 /* Reports the cgroups that are there now and whose last component matches. */
 void lookout_report(struct lookout *lookout, const char *component);

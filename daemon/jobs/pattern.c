@@ -100,6 +100,17 @@ bool pattern_match(const char *pattern, const char *name, char id[JOB_ID_MAX + 1
     return !*pattern && !*name;
 }
 
+size_t pattern_levels_left(const char *pattern, const char *name)
+{
+    for (; *pattern && *name; pattern = pattern_rest(pattern), name = pattern_rest(name))
+        if (!match_component(first_of(pattern).text, first_of(name).text, NULL))
+            return 0;
+    size_t n = 0;
+    for (; *pattern; pattern = pattern_rest(pattern))
+        n++;
+    return n;
+}
+
 int pattern_for_job(const char *pattern, const char *id, char **result)
 {
     const char *slash = strrchr(pattern, '/'), *mark = strstr(pattern, "%j");

@@ -17,5 +17,7 @@ bool pattern_match(const char *pattern, const char *name, char id[JOB_ID_MAX + 1
 bool pattern_match_first(const char *pattern, const char *entry);
 /* What follows the first component: "" after the last. */
 const char *pattern_rest(const char *pattern);
+/* How many more components it has than `name`, if it matches as far as that goes; otherwise 0. */
+size_t pattern_levels_left(const char *pattern, const char *name);
 /* The pattern for one job's cgroups. -ENOENT if it cannot give that id. */
 int pattern_for_job(const char *pattern, const char *id, char **result);

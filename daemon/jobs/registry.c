@@ -87,6 +87,11 @@ int jobs_begin(struct job *job, uint64_t ns, struct error *error)
     return r;
 }
 
+static struct lease standing_lease(bool needs_shares)
+{
+    return (struct lease){.standing = true, .needs_shares = needs_shares};
+}
+
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
                struct accounts *accounts, const struct config *config)
 {
@@ -95,11 +100,14 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .log = log,
         .accounts = accounts,
         .config = config,
+        .lease = standing_lease(false),
+        .next_lease = standing_lease(true),
         .pauses.jobs = jobs,
         .searches = {.scopes = &watches->scheduler->scopes,
                      .appeared = discovery_appeared,
                      .vanished = discovery_vanished,
-                     .blinded = discovery_blinded},
+                     .blinded = discovery_blinded,
+                     .unsearched = discovery_unsearched},
     };
     TAILQ_INIT(&jobs->list);
     TAILQ_INIT(&jobs->unhooked);
@@ -122,20 +130,86 @@ void jobs_prepare(struct jobs *jobs, const struct config *config)
     search_list_move(&jobs->discovery, &discovery);
 }
 
+static void drop_next(struct jobs *jobs)
+{
+    lease_drop(&jobs->next_lease);
+    recipe_unref(TAKE(jobs->next_recipe));
+}
+
+static void drop_current(struct jobs *jobs)
+{
+    lease_drop(&jobs->lease);
+    recipe_unref(TAKE(jobs->recipe));
+}
+
 void jobs_stand_by(struct jobs *jobs, struct recipe *recipe)
 {
-    recipe_unref(jobs->recipe);
-    jobs->recipe = recipe ? recipe_ref(recipe) : NULL;
-    /* Another lease holds the banks meanwhile, so that those still wanted never stop. */
+    if (!recipe) {
+        jobs->discovery_unsaved |= jobs->lease.banks[0] != NULL;
+        drop_next(jobs);
+        drop_current(jobs);
+        return;
+    }
     struct engine *engine = &jobs->watches->scheduler->engine;
     struct user self = user_self();
-    CLEANUP(lease_drop) struct lease bridge = {0};
-    if (recipe)
-        lease_take(engine, &bridge, recipe, &self);
-    lease_drop(&jobs->lease);
-    jobs->lease.standing = true;
-    if (recipe)
+    if (!jobs->recipe) {
+        jobs->recipe = recipe_ref(recipe);
         lease_take(engine, &jobs->lease, recipe, &self);
+    }
+    /* Another lease holds the banks meanwhile, so that one that is loading goes on. */
+    CLEANUP(lease_drop) struct lease bridge = {.needs_shares = true};
+    lease_take(engine, &bridge, recipe, &self);
+    drop_next(jobs);
+    jobs->next_recipe = recipe_ref(recipe);
+    lease_take(engine, &jobs->next_lease, recipe, &self);
+}
+
+bool jobs_may_change_over(const struct jobs *jobs)
+{
+    return jobs->next_recipe && !jobs->next_lease.pending;
+}
+
+void jobs_change_over(struct jobs *jobs)
+{
+    jobs->discovery_unsaved |= jobs->lease.banks[0] || jobs->next_lease.banks[0];
+    /* A meter with no shares is better than none. */
+    if (!jobs->next_lease.banks[0] && jobs->lease.banks[0] &&
+        recipe_equal(jobs->recipe, jobs->next_recipe)) {
+        drop_next(jobs);
+        return;
+    }
+    drop_current(jobs);
+    jobs->recipe = TAKE(jobs->next_recipe);
+    jobs->lease = jobs->next_lease;
+    jobs->next_lease = standing_lease(true);
+}
+
+json_t *jobs_save_discovery(const struct jobs *jobs)
+{
+    const struct recipe *recipe = jobs->recipe;
+    json_t *saved = json_pack("{s:s}", "type", "discovery");
+    if (lease_is_live(&jobs->lease))
+        json_object_update_new(saved, json_pack("{s:o, s:s, s:o, s:o}", "events",
+                                                json_text(recipe->key.text), "mode",
+                                                event_mode_name(recipe->key.mode), "sets",
+                                                json_text(recipe_definitions(recipe)), "banks",
+                                                lease_save(&jobs->lease)));
+    return saved;
+}
+
+void jobs_restore_discovery(struct jobs *jobs, const json_t *saved)
+{
+    struct scheduler *scheduler = jobs->watches->scheduler;
+    const json_t *banks = json_object_get(saved, "banks");
+    struct recipe_key key = {.text = json_get_text(saved, "events"), .reach = REACH_JOB};
+    struct error error;
+    if (!banks || !scheduler->engine.bpf || LIST_EMPTY(&jobs->discovery) ||
+        event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
+        recipes_build(&scheduler->recipes, &key, json_get_text(saved, "sets"), &jobs->recipe,
+                      &error) < 0)
+        return;
+    if (!lease_restore(&scheduler->engine, &jobs->lease, &jobs->recipe->plan, banks))
+        drop_current(jobs);
 }
 
 void jobs_look(struct jobs *jobs)
@@ -176,8 +250,9 @@ void jobs_destroy(struct jobs *jobs)
         return;
     jobs->second_look = sd_event_source_disable_unref(jobs->second_look);
     search_list_free(&jobs->discovery);
-    lease_drop(&jobs->lease);
-    recipe_unref(TAKE(jobs->recipe));
+    drop_next(jobs);
+    drop_current(jobs);
+    uncounted_destroy(&jobs->uncounted);
     jobs_forget_dismissed(jobs);
     pauses_destroy(&jobs->pauses);
     history_destroy(&jobs->history);

@@ -3,6 +3,7 @@
 
 #include "daemon/config.h"
 #include "daemon/jobs/pause.h"
+#include "daemon/jobs/uncounted.h"
 #include "daemon/sink/logfile.h"
 
 #define JOBS_MAX 32768
@@ -18,6 +19,11 @@ struct jobs {
     struct search_list discovery;
     struct recipe *recipe; /* for discovered jobs; NULL if discovery is off */
     struct lease lease;    /* so that a discovered job is counted before it is discovered */
+    /* Unless NULL, these take their place once the lease is no longer pending. */
+    struct recipe *next_recipe;
+    struct lease next_lease;
+    bool discovery_unsaved;
+    struct uncounted uncounted;
     /* Cgroups that outlive their job, and are not to be discovered again. */
     LIST_HEAD(, dismissal) dismissed; /* the newest first */
     sd_event_source *second_look;     /* after a shortage of descriptors */
@@ -39,6 +45,13 @@ void jobs_destroy(struct jobs *jobs);
 void jobs_prepare(struct jobs *jobs, const struct config *config);
 void jobs_stand_by(struct jobs *jobs, struct recipe *recipe);
 void jobs_look(struct jobs *jobs);
+/* Discovery goes on with the recipe that it had until the new one is counted. Then
+ * discovery_take_living() and a catch-up are to come, and last jobs_change_over(). */
+bool jobs_may_change_over(const struct jobs *jobs);
+void jobs_change_over(struct jobs *jobs);
+/* Which meter discovery relies on, so that the next daemon can read it whatever it is to count. */
+json_t *jobs_save_discovery(const struct jobs *jobs);
+void jobs_restore_discovery(struct jobs *jobs, const json_t *saved);
 /* Looks again as soon as there are descriptors to do it with. */
 void jobs_look_later(struct jobs *jobs);
 
@@ -67,6 +80,13 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 void discovery_appeared(struct searches *searches, const char *name);
 void discovery_vanished(struct searches *searches, const char *name);
 void discovery_blinded(struct searches *searches);
+void discovery_unsearched(struct searches *searches, const char *name);
+/* Those that the BPF engine knows of, with no wait for inotify. */
+void discovery_take_living(struct jobs *jobs);
+/* A cgroup that has come and gone uncounted. If it was to be discovered, it gets a job that says
+ * so.
+ */
+void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw);
 /* A cgroup that has come and gone unseen, and that the BPF engine has counted. */
 void discovery_recall(struct jobs *jobs, struct scope *scope);
 /* One of the job's may have come and gone. It gets the flaw, unless the BPF engine will recall that

@@ -204,6 +204,6 @@ void replay_summaries(struct jobs *jobs, uint64_t saved_ns, uint64_t since_us)
         char key[SUMMARY_KEY_SIZE + 1] = {0};
         memcpy(key, run->summary, MIN(run->size, SUMMARY_KEY_SIZE));
         if (run->time_us >= since_us && !json_object_get(logged, key))
-            logfile_add_summary(jobs->log, run->summary, run->size);
+            logfile_add_record(jobs->log, run->summary, run->size);
     }
 }

@@ -3,7 +3,6 @@
 #include "daemon/jobs/checkpoint.h"
 #include "daemon/jobs/orphans.h"
 #include "daemon/jobs/replay.h"
-#include "daemon/jobs/unseen.h"
 #include "daemon/journal.h"
 #include "daemon/source/proc.h"
 #include "util/clock.h"
@@ -70,7 +69,7 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         struct tally *total = &ledger->totals[e];
         if (watch->interrupted && log->totals[e].count > total->count)
             *total = log->totals[e];
-        if (log->totals[e].count > total->count && watch->outlives_scopes &&
+        if (log->totals[e].count > total->count && !row[e].holes && watch->outlives_scopes &&
             lease_is_live(&watch->lease))
             prepay(ledger, e, log->totals[e].count - total->count);
         /* An estimate over the whole stretch can come out below the sum of those already logged. */
@@ -145,6 +144,8 @@ static void bind_again(struct daemon *daemon, struct revival *revival, bool same
     if (!same_boot) {
         watch->awaited = false;
         end_unobserved(watch, "reboot");
+    } else if (!job && watch->ledger.flaws & FLAW_WITHDRAWN) {
+        end_unobserved(watch, flaw_name(FLAW_WITHDRAWN));
     } else if (watch->outlives_scopes && !revival->job) {
         end_unobserved(watch, "job-ended");
     } else if (watch->outlives_scopes && !job) {
@@ -189,6 +190,10 @@ static void revive(struct daemon *daemon, struct revival *revival, bool same_boo
     if (!find_owner(daemon, revival, same_boot)) {
         watch_suspend(watch);
         return;
+    }
+    if (revival->job && revival->job->watch->ledger.flaws & FLAW_WITHDRAWN) {
+        watch_withdraw(watch);
+        watch->interrupted = true;
     }
     if (revival->orphan && !watch->interrupted)
         stop_at_log(watch, log);
@@ -267,7 +272,8 @@ static size_t read_orphans(struct jobs *jobs, const struct orphans *orphans, str
     return n;
 }
 
-int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *error)
+int resume_all(struct daemon *daemon, struct recipe *discovery, struct unseen *unseen,
+               struct error *error)
 {
     CLEANUP(legacy_free) struct legacy legacy;
     int r = legacy_load(&legacy, &daemon->keeper, error);
@@ -282,18 +288,25 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     if (!revivals || !logged)
         return error_memory(error);
 
-    if (legacy.same_boot)
-        pauses_restore(&daemon->jobs.pauses, legacy.pauses);
+    if (legacy.same_boot) {
+        pauses_restore(&daemon->jobs.pauses,
+                       json_object_get(json_object_get(legacy.lines, "pauses"), "pauses"));
+        jobs_restore_discovery(&daemon->jobs, json_object_get(legacy.lines, "discovery"));
+    }
+    uncounted_restore(&daemon->jobs.uncounted, json_object_get(legacy.lines, "uncounted"),
+                      legacy.same_boot && !legacy.damaged);
     rota_settle(&daemon->scheduler.rota);
     size_t n_saved = read_watches(daemon, &legacy, revivals);
-    size_t n = n_saved + read_orphans(&daemon->jobs, &orphans, discovery, revivals + n_saved);
+    size_t n = n_saved + read_orphans(&daemon->jobs, &orphans, daemon->jobs.recipe ?: discovery,
+                                      revivals + n_saved);
     for (size_t i = 0; i < n; i++)
         if (json_get_bool(revivals[i].saved, "logged"))
             logged[n_logged++] = &revivals[i].replayed;
     replay_log(&daemon->jobs, legacy.saved_ns, logged, n_logged);
-    if (legacy.unlogged_since_us && daemon->log.writer) {
-        replay_summaries(&daemon->jobs, legacy.saved_ns, legacy.unlogged_since_us);
-        keeper_note_logged(&daemon->keeper, legacy.unlogged_since_us);
+    uint64_t unlogged_us = json_get_u64(json_object_get(legacy.lines, "unlogged"), "since_us");
+    if (unlogged_us && daemon->log.writer) {
+        replay_summaries(&daemon->jobs, legacy.saved_ns, unlogged_us);
+        keeper_note_logged(&daemon->keeper, unlogged_us);
     }
 
     /* Followers come after the jobs that they follow. */
@@ -311,7 +324,7 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     }
 
     struct job *job;
-    unseen_check(&daemon->jobs, &legacy);
+    unseen_check(&daemon->jobs, &legacy, unseen);
     TAILQ_FOREACH(job, &daemon->jobs.list, link) {
         watch_lease(job->watch);
         job_review(job, true);
@@ -329,8 +342,9 @@ int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *er
     return 0;
 }
 
-void resume_finish(struct daemon *daemon)
+void resume_finish(struct daemon *daemon, const struct unseen *unseen)
 {
+    unseen_record(&daemon->jobs, unseen);
     struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link) {
         if (!watch->ledger.prepaid)

@@ -5,9 +5,11 @@
 #pragma once
 
 #include "daemon/daemon.h"
+#include "daemon/jobs/unseen.h"
 
 /* Comes before the first write to the log, and before anything looks for jobs. `discovery` is the
  * recipe for discovered jobs, or NULL. */
-int resume_all(struct daemon *daemon, struct recipe *discovery, struct error *error);
+int resume_all(struct daemon *daemon, struct recipe *discovery, struct unseen *unseen,
+               struct error *error);
 /* Comes after the first look for jobs, and before the first save. */
-void resume_finish(struct daemon *daemon);
+void resume_finish(struct daemon *daemon, const struct unseen *unseen);

@@ -31,6 +31,12 @@ static void on_blinded(struct lookout *lookout)
     searches->blinded(searches);
 }
 
+static void on_unsearched(struct lookout *lookout, const char *name)
+{
+    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    searches->unsearched(searches, name);
+}
+
 static void release(struct shared_lookout *shared)
 {
     if (--shared->references > 0)
@@ -58,8 +64,9 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
         return -ENOMEM;
     memcpy(shared->parents, pattern, length);
     shared->lookout =
-        (struct lookout){searches->scopes,        shared->parents,         DIRECTORIES_MAX,
-                         .appeared = on_appeared, .vanished = on_vanished, .blinded = on_blinded};
+        (struct lookout){searches->scopes,           shared->parents,         DIRECTORIES_MAX,
+                         .appeared = on_appeared,    .vanished = on_vanished, .blinded = on_blinded,
+                         .unsearched = on_unsearched};
     shared->searches = searches;
     shared->references = 1;
     LIST_INSERT_HEAD(&searches->lookouts, shared, link);
@@ -170,6 +177,24 @@ void search_list_report(const struct search_list *list)
     const struct search *search;
     LIST_FOREACH(search, list, link)
         lookout_report(&search->shared->lookout, strrchr(search->pattern, '/') + 1);
+}
+
+void search_list_visit(const struct search_list *list, lookout_visitor *visit, void *context)
+{
+    const struct search *search;
+    LIST_FOREACH(search, list, link)
+        lookout_visit(&search->shared->lookout, visit, context);
+}
+
+size_t search_list_levels_left(const struct search_list *list, const char *name)
+{
+    size_t least = 0;
+    const struct search *search;
+    LIST_FOREACH(search, list, link) {
+        size_t n = pattern_levels_left(search->pattern, name);
+        least = n > 0 && (least == 0 || n < least) ? n : least;
+    }
+    return least;
 }
 
 bool search_list_matches(const struct search_list *list, const char *name, char *id)

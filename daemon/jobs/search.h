@@ -8,7 +8,7 @@
 
 LIST_HEAD(search_list, search);
 
-/* Set the first four; zero the rest. */
+/* Set the first five; zero the rest. */
 struct searches {
     struct scopes *scopes;
     /* A cgroup has appeared near what some search wants. Whether it matches is still to be seen. */
@@ -17,6 +17,8 @@ struct searches {
     void (*vanished)(struct searches *searches, const char *name);
     /* For want of a descriptor, some may go unseen until searches_reread(). */
     void (*blinded)(struct searches *searches);
+    /* As for a lookout. */
+    void (*unsearched)(struct searches *searches, const char *name);
     LIST_HEAD(, shared_lookout) lookouts;
     /* The searches that have an owner: by their last component where that is plain text. */
     struct search_list plain[SEARCH_BUCKETS];
@@ -44,5 +46,9 @@ void searches_find_owners(struct searches *searches, const char *name, struct bu
 void searches_reread(struct searches *searches);
 /* Reports what is there now. */
 void search_list_report(const struct search_list *list);
+/* It may meet a directory more than once. */
+void search_list_visit(const struct search_list *list, lookout_visitor *visit, void *context);
+/* How far below that directory the nearest cgroups would be that the list wants; or 0. */
+size_t search_list_levels_left(const struct search_list *list, const char *name);
 /* `id`, unless NULL, receives the job's id by the first pattern that matches. */
 bool search_list_matches(const struct search_list *list, const char *name, char *id);

@@ -1,6 +1,19 @@
 #include "daemon/jobs/unseen.h"
 
+#include <stdio.h>
+
 #include "daemon/jobs/pattern.h"
+
+struct id_key {
+    char text[U64_DIGITS_MAX + 1];
+};
+
+static struct id_key id_key(uint64_t id)
+{
+    struct id_key key;
+    *put_u64(key.text, id) = '\0';
+    return key;
+}
 
 static const char *last_component(const char *path)
 {
@@ -68,17 +81,76 @@ static void deposit(struct scheduler *scheduler, json_t *doubts)
     buffer_add(&scheduler->spent, &name, sizeof(name));
 }
 
-void unseen_check(struct jobs *jobs, const struct legacy *legacy)
+struct outage {
+    struct jobs *jobs;
+    const struct legacy *legacy;
+    struct unseen *unseen;
+    json_t *directories;         /* the names of those that discovery searches, by id */
+    json_t *fresh;               /* as keys, cgroups that were made meanwhile */
+    struct buffer made, removed; /* last components alone */
+};
+
+static void note_directory(const char *name, UNUSED bool deepest, void *context)
 {
-    AUTO_BUFFER struct buffer made = {0}, removed = {0};
+    struct outage *outage = context;
+    uint64_t id = lookout_directory_id(outage->jobs->searches.scopes, name);
+    json_object_set_new(outage->directories, id_key(id).text, json_string_nocheck(name));
+}
+
+/* Whether the last daemon had it as a job's. */
+static bool was_known(const struct outage *outage, const char *name, const char *id)
+{
+    size_t i;
+    const json_t *scope;
+    json_array_foreach(outage->legacy->dismissed, i, scope)
+        if (streq(json_string_value(json_array_get(scope, 3)) ?: "", name))
+            return true;
+    return json_object_get(outage->legacy->counted, last_component(name)) ||
+           history_latest(&outage->jobs->history, id, NO_OWNER);
+}
+
+static void take_event(uint64_t directory, const char *entry, bool made, void *context)
+{
+    struct outage *outage = context;
+    struct jobs *jobs = outage->jobs;
+    buffer_add(made ? &outage->made : &outage->removed, entry, strlen(entry) + 1);
+    const char *parent = json_get_string(outage->directories, id_key(directory).text)
+                             ?: uncounted_parent(&jobs->uncounted, directory);
+    char name[PATH_MAX], id[JOB_ID_MAX + 1];
+    if (!parent || snprintf(name, sizeof(name), "%s/%s", parent, entry) > CGROUP_NAME_MAX)
+        return;
+    bool above = search_list_levels_left(&jobs->discovery, name) > 0;
+    outage->unseen->others |= above && made;
+    if (made) {
+        json_object_set_nocheck(outage->fresh, name, json_true());
+        return;
+    }
+    bool fresh = json_object_get(outage->fresh, name);
+    AUTO_BUFFER struct buffer owners = {0};
+    searches_find_owners(&jobs->searches, name, &owners);
+    if (above ? fresh
+              : owners.size == 0 && search_list_matches(&jobs->discovery, name, id) &&
+                    !jobs_find(jobs, id) && (fresh || !was_known(outage, name, id)))
+        buffer_add(&outage->unseen->names, name, strlen(name) + 1);
+}
+
+void unseen_check(struct jobs *jobs, const struct legacy *legacy, struct unseen *unseen)
+{
+    json_auto_t *directories = json_object(), *fresh = json_object();
+    struct outage outage = {jobs, legacy, unseen, directories, fresh, {0}, {0}};
+    search_list_visit(&jobs->discovery, note_directory, &outage);
     size_t n, n_notifiers = 0;
     const struct leftover *leftovers = legacy_leftovers(legacy, &n);
     bool whole = true;
     for (size_t i = 0; i < n; i++) {
         n_notifiers += leftovers[i].notifier_fd >= 0;
         if (leftovers[i].notifier_fd >= 0)
-            whole &= notifier_read_left(leftovers[i].notifier_fd, &made, &removed);
+            whole &= notifier_read_left(leftovers[i].notifier_fd, take_event, &outage);
     }
+    AUTO_BUFFER struct buffer made = outage.made, removed = outage.removed;
+    whole &= !made.failed && !removed.failed;
+    unseen->others |= !whole || n_notifiers == 0;
+    unseen->ring_overflowed = census_is_losing(&legacy->scheduler->engine.census);
     drop_counted(&removed, legacy);
     add_unclaimed(&removed, legacy);
 
@@ -98,4 +170,25 @@ void unseen_check(struct jobs *jobs, const struct legacy *legacy)
     }
     if (json_object_size(doubts) > 0)
         deposit(legacy->scheduler, doubts);
+}
+
+void unseen_record(struct jobs *jobs, const struct unseen *unseen)
+{
+    bool metered = lease_is_live(&jobs->lease);
+    if (!jobs->recipe || (metered && !unseen->ring_overflowed))
+        return;
+    for (size_t at = 0; at < unseen->names.size; at += strlen(unseen->names.data + at) + 1) {
+        const char *name = unseen->names.data + at;
+        if (search_list_levels_left(&jobs->discovery, name) > 0)
+            discovery_unsearched(&jobs->searches, name);
+        else
+            discovery_note_gone(jobs, name, metered ? FLAW_MAP_FULL : FLAW_RESTART);
+    }
+    if (!metered && unseen->others)
+        uncounted_doubt(jobs);
+}
+
+void unseen_free(struct unseen *unseen)
+{
+    buffer_free(&unseen->names);
 }

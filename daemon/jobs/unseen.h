@@ -7,5 +7,16 @@
 
 #include "daemon/jobs/legacy.h"
 
+/* What discovery may have missed. It starts zeroed. */
+struct unseen {
+    struct buffer
+        names;   /* each with its terminator: of jobs' cgroups, or of directories above them */
+    bool others; /* there may be more */
+    bool ring_overflowed;
+};
+
+void unseen_free(struct unseen *unseen);
 /* Marks the jobs in doubt. Their own searches must have started. */
-void unseen_check(struct jobs *jobs, const struct legacy *legacy);
+void unseen_check(struct jobs *jobs, const struct legacy *legacy, struct unseen *unseen);
+/* After the BPF engine has recalled what it can, puts the rest on the record. */
+void unseen_record(struct jobs *jobs, const struct unseen *unseen);

@@ -132,9 +132,9 @@ void logfile_set_limits(struct logfile *log, const struct log_limits *limits)
         logwriter_set_limits(log->writer, limits);
 }
 
-void logfile_add_summary(struct logfile *log, const char *summary, size_t size)
+void logfile_add_record(struct logfile *log, const char *record, size_t size)
 {
-    put(&log->sink, summary, size);
+    put(&log->sink, record, size);
     log->sink.urgent = true;
     sink_touch(&log->sink);
 }

@@ -31,8 +31,8 @@ void logfile_set_limits(struct logfile *log, const struct log_limits *limits);
  * soon enough. 0 says not to wait. */
 void logfile_release(struct logfile *log, uint64_t next_ns);
 
-/* For a stream that has ended, and that the log lacks the end of. */
-void logfile_add_summary(struct logfile *log, const char *summary, size_t size);
+/* For a record of no running watch. */
+void logfile_add_record(struct logfile *log, const char *record, size_t size);
 
 /* Whether the log can take another watch. */
 int logfile_check(const struct logfile *log, struct error *error);

@@ -40,18 +40,40 @@ void bank_refresh(struct bank *bank, uint64_t round)
     struct meter_usage usage;
     meter_usage(bank->meter, &usage);
     /* A task with no cell is nobody's row, and its loss shows only at a flush. */
-    if (usage.loss_time > 0 || usage.n_used == usage.n_cells) {
+    if (usage.refusing) {
         CPUSET_FOREACH(cpu, &bank->scheduler->online)
-            bank_flush(bank, cpu);
+            if (meter_owner(bank->meter, cpu) == METER_NO_CELL)
+                bank_flush(bank, cpu);
         meter_usage(bank->meter, &usage);
     }
     if (usage.loss_time > 0 && bank->loss_ns == 0)
-        journal_warning("the BPF engine's %zu cells are all in use, so some cgroups go uncounted; "
-                        "raise bpf_cells in hpcd.conf",
-                        usage.n_cells);
+        journal_warning("with %zu of the BPF engine's %zu cells in use, some cgroups get none and "
+                        "go uncounted; raise bpf_cells in hpcd.conf",
+                        usage.n_used, usage.n_cells);
     bank->loss_ns = usage.loss_time;
+    bank->root_refused = usage.root_refused;
     bank->read_ns = monotonic_ns();
     bank_learn(bank);
+}
+
+/* One user's thousands of refused cgroups would make the meter suspect everybody's. But a cgroup
+ * has gone without a cell only if that shows on a cell of one of its ancestors. */
+uint64_t bank_loss_time(const struct bank *bank, const struct resident *resident)
+{
+    uint64_t ns = meter_loss_time(bank->meter, resident->id);
+    if (ns == 0 || bank->root_refused || !meter_has_shares(bank->meter))
+        return ns;
+    bool reached_root = false;
+    while ((resident = resident->parent)) {
+        const struct cell_ref *refs = (const struct cell_ref *)resident->cells.data;
+        for (size_t i = 0; i < resident->cells.size / sizeof(*refs); i++) {
+            const struct meter_cell *cell = meter_cell(refs[i].meter, refs[i].cell);
+            if (refs[i].meter == bank->meter && cell->flags & METER_CELL_CHILD_REFUSED)
+                return ns;
+            reached_root |= cell->depth == 0;
+        }
+    }
+    return reached_root ? 0 : ns;
 }
 
 void bank_sum(struct bank *bank, const struct resident *resident, const struct cpuset *cpus,

@@ -28,6 +28,7 @@ struct bank {
     bool unstored;     /* ready, but a crash would lose it, so leases still wait */
     bool lame;         /* some CPU could not be claimed */
     bool bereft;       /* the store lost some of its sources, which are yet to be replaced */
+    bool root_refused; /* as meter_usage() last said */
     unsigned references;
     unsigned standing; /* of those, the ones that last as long as the configuration */
 
@@ -55,6 +56,8 @@ void bank_reconcile(struct bank *bank);
 void bank_learn(struct bank *bank);
 /* Call it before reading cells in that round. */
 void bank_refresh(struct bank *bank, uint64_t round);
+/* After that: as meter_loss_time(), with fewer false alarms. */
+uint64_t bank_loss_time(const struct bank *bank, const struct resident *resident);
 /* Brings the cells of that CPU up to date, once a round. */
 void bank_flush(struct bank *bank, int cpu);
 

@@ -216,6 +216,38 @@ void census_mark(struct census *census)
     census->unacknowledged = false;
 }
 
+/* Where several meters have a cell for one CPU, the oldest has the most. */
+static uint64_t time_of(const struct resident *resident)
+{
+    const struct cell_ref *refs = (const struct cell_ref *)resident->cells.data;
+    size_t n = resident->cells.size / sizeof(*refs);
+    struct cpuset done = {0};
+    uint64_t sum = 0;
+    for (size_t i = 0; i < n; i++) {
+        const struct meter_cell *cell = meter_cell(refs[i].meter, refs[i].cell);
+        if (cell->flags & METER_CELL_POSTHUMOUS || cpuset_has(&done, (int)cell->cpu))
+            continue;
+        cpuset_add(&done, (int)cell->cpu);
+        uint64_t most = 0;
+        for (size_t k = i; k < n; k++) {
+            const struct meter_cell *other = meter_cell(refs[k].meter, refs[k].cell);
+            most = other->cpu == cell->cpu ? MAX(most, meter_cell_time(other)) : most;
+        }
+        sum += most;
+    }
+    return sum;
+}
+
+static void note_if_unclaimed(struct census *census, const struct resident *resident)
+{
+    bool told = resident->born_ns && resident->name;
+    if (resident->claimed || told || !resident->parent || (census->lost == 0 && !resident->born_ns))
+        return;
+    struct unclaimed_time time = {resident->parent->id, time_of(resident)};
+    if (time.ns > 0)
+        buffer_add(&census->unclaimed, &time, sizeof(time));
+}
+
 /* The ring comes last: after a crash, its entries show which cells are still to be freed. */
 bool census_sweep(struct census *census)
 {
@@ -226,6 +258,7 @@ bool census_sweep(struct census *census)
             continue;
         if (releases >= RELEASES_MAX)
             return true;
+        note_if_unclaimed(census, resident);
         const struct cell_ref *refs = (const struct cell_ref *)resident->cells.data;
         for (size_t i = 0; i < resident->cells.size / sizeof(*refs); i++, releases++)
             meter_release(refs[i].meter, refs[i].cell);
@@ -261,6 +294,7 @@ struct births *census_stop(struct census *census)
     LIST_FOREACH_SAFE(resident, &census->residents, link)
         resident_free(census, resident);
     sd_event_source_disable_unref(census->waker);
+    buffer_free(&census->unclaimed);
     struct births *births = census->births;
     *census = (struct census){0};
     return births;

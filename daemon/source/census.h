@@ -39,6 +39,12 @@ struct resident {
 
 TAILQ_HEAD(dead_list, resident);
 
+/* The CPU time of a removed cgroup that no job had, and of which an entry is missing. */
+struct unclaimed_time {
+    uint64_t parent_id;
+    uint64_t ns;
+};
+
 struct census {
     struct births *births; /* NULL while no meter runs */
     struct vault_name name;
@@ -58,6 +64,8 @@ struct census {
     bool marked;
     uint64_t lost; /* entries, as last seen */
     bool losing;   /* inotify may yet tell of a cgroup whose entries were among those */
+    struct buffer
+        unclaimed; /* of struct unclaimed_time. The sweep fills it, and the caller empties it */
 };
 
 /* The census must start zeroed. It takes the ring. */

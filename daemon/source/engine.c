@@ -130,9 +130,16 @@ static size_t hardware_counters(const struct part *part)
     return part->n_counters - part->groups[0].n;
 }
 
+static bool lacks_shares(const struct bank *bank)
+{
+    return bank->meter && !meter_has_shares(bank->meter);
+}
+
 /* A bank outlives those for whom it was made, so it is not lent where it would go on holding
- * counters that nobody reads. */
-static struct bank *find_bank(const struct engine *engine, const struct part *part, size_t *n_banks)
+ * counters that nobody reads. The oldest has seen the most cgroups whole, but one with no shares is
+ * left to run out once discovery has moved on from it. */
+static struct bank *find_bank(const struct engine *engine, const struct part *part,
+                              bool needs_shares, size_t *n_banks)
 {
     struct bank *bank, *found = NULL;
     *n_banks = 0;
@@ -140,6 +147,8 @@ static struct bank *find_bank(const struct engine *engine, const struct part *pa
         *n_banks += bank->state != BANK_FAILED;
         bool same_cpus =
             part->cpus ? bank->part->cpus && bank->part->core == part->core : !bank->part->cpus;
+        if (lacks_shares(bank) && (needs_shares || (found && bank->standing == 0)))
+            continue;
         if (bank->state != BANK_FAILED && same_cpus && part_serves(bank->part, part) &&
             (bank->standing > 0 || hardware_counters(bank->part) == hardware_counters(part)))
             found = bank;
@@ -204,7 +213,7 @@ bool engine_has_room(const struct engine *engine, const struct recipe *recipe)
     for (size_t p = 0, added = 0; p < count_cpu_parts(&recipe->plan); p++) {
         const struct part *part = &recipe->plan.parts[p];
         size_t n_banks;
-        if (!find_bank(engine, part, &n_banks) && !may_add_bank(part, n_banks + added++))
+        if (!find_bank(engine, part, false, &n_banks) && !may_add_bank(part, n_banks + added++))
             return false;
     }
     return engine->bpf;
@@ -219,7 +228,7 @@ void lease_take(struct engine *engine, struct lease *lease, struct recipe *recip
     for (size_t p = 0; engine->bpf && p < count_cpu_parts(&recipe->plan); p++) {
         const struct part *part = &recipe->plan.parts[p];
         size_t n_banks;
-        struct bank *bank = find_bank(engine, part, &n_banks);
+        struct bank *bank = find_bank(engine, part, lease->needs_shares, &n_banks);
         if (bank)
             bank->references++;
         else if (user->admin && may_add_bank(part, n_banks))
@@ -286,6 +295,7 @@ bool lease_restore(struct engine *engine, struct lease *lease, const struct plan
             return false;
         }
         bank->references++;
+        bank->standing += lease->standing;
         lease->banks[p] = bank;
     }
     return lease->taken = true;

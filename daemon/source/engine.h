@@ -24,6 +24,7 @@ struct lease {
     bool taken;
     bool pending;
     bool standing;
+    bool needs_shares; /* it takes no meter that lacks them */
     LIST_ENTRY(lease) link;
 };
 

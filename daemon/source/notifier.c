@@ -7,6 +7,8 @@
 #include "daemon/hash.h"
 #include "daemon/priority.h"
 #include "daemon/source/vault.h"
+#include "util/file.h"
+#include "util/json.h"
 
 #define BUCKETS 256
 #define NAME_BUCKETS 128
@@ -147,18 +149,37 @@ void notifier_suspend(struct notifier *notifier)
     notifier->source = sd_event_source_disable_unref(notifier->source);
 }
 
-bool notifier_read_left(int fd, struct buffer *made, struct buffer *removed)
+/* The inode numbers of the directories, by watch descriptor in hexadecimal, as the kernel lists
+ * them.
+ */
+static json_t *read_directories(int fd)
 {
+    char path[64], line[512], wd[17], inode[17];
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+    AUTO_FILE FILE *file = fopen(path, "re");
+    json_t *inodes = json_object();
+    while (file && fgets(line, sizeof(line), file))
+        if (sscanf(line, "inotify wd:%16s ino:%16s", wd, inode) == 2)
+            json_object_set_new(inodes, wd, json_u64(strtoull(inode, NULL, 16)));
+    return inodes;
+}
+
+bool notifier_read_left(int fd, notifier_reader *take, void *context)
+{
+    json_auto_t *inodes = NULL;
     struct events events;
     bool whole = true;
     while (events_read(&events, fd))
         for (const struct inotify_event *event; (event = events_next(&events));) {
             whole &= !(event->mask & IN_Q_OVERFLOW);
-            if (event->mask & (IN_CREATE | IN_DELETE))
-                buffer_add(event->mask & IN_CREATE ? made : removed, event->name,
-                           strlen(event->name) + 1);
+            if (!(event->mask & (IN_CREATE | IN_DELETE)))
+                continue;
+            char wd[16];
+            snprintf(wd, sizeof(wd), "%x", (unsigned)event->wd);
+            inodes = inodes ?: read_directories(fd);
+            take(json_get_u64(inodes, wd), event->name, event->mask & IN_CREATE, context);
         }
-    return whole && !made->failed && !removed->failed;
+    return whole;
 }
 
 bool notifier_is_drained(const struct notifier *notifier)

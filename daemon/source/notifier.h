@@ -29,9 +29,10 @@ int notifier_new(sd_event *loop, struct notifier **result);
 void notifier_free(struct notifier *notifier);
 /* Leaves it listening, in its vault, for the next daemon to learn what it missed. */
 void notifier_suspend(struct notifier *notifier);
-/* Reads such a descriptor dry. The buffers receive the names of the directories that were made and
- * removed, each with its terminator. Returns false if some are missing. */
-bool notifier_read_left(int fd, struct buffer *made, struct buffer *removed);
+/* `directory` is the inode number of the one that `entry` was made in or removed from, or 0. */
+typedef void notifier_reader(uint64_t directory, const char *entry, bool made, void *context);
+/* Reads such a descriptor dry. Returns false if some events are missing. */
+bool notifier_read_left(int fd, notifier_reader *take, void *context);
 
 /* Whether everything that has happened so far has been told. */
 bool notifier_is_drained(const struct notifier *notifier);

@@ -135,7 +135,7 @@ uint64_t view_new_loss(const struct source *source)
     uint64_t since_ns = view_of(source)->since_ns;
     if (source->bank->loss_ns <= since_ns)
         return 0;
-    uint64_t loss_ns = meter_loss_time(source->bank->meter, source->scope->id);
+    uint64_t loss_ns = bank_loss_time(source->bank, view_of(source)->resident);
     return loss_ns > since_ns ? loss_ns : 0;
 }
 

@@ -155,6 +155,8 @@ def test_a_full_map_is_reported_and_its_cells_come_back(rig, config, hit):
         # Each run takes a cell for every cgroup above it.
         chains = [filler / "/".join([str(n), *"x" * 27]) for n in range(cells // 28 + 1)]
         jobs.brief(*[(chain.make_with_parents() / "step", 0) for chain in chains])
+        # The last eighth is only for shallow ones.
+        jobs.brief(*[(filler / "shallow", 0)] * (cells // 8 + 1))
         work(early / "early", 20)
         work(early / "late", 300)
         work(late, 4000)

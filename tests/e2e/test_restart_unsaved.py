@@ -92,14 +92,14 @@ def test_a_saved_job_whose_stop_only_the_log_knows_is_not_discovered(rig, daemon
     assert (jobs.running(), jobs.history()) == ({}, [summary])
 
 
-def test_a_job_of_other_events_is_not_continued(rig, daemon, hit):
+def test_a_job_of_other_events_goes_on_only_where_its_meter_has(rig, daemon, hit):
     jobs = daemon.jobs
     with unsaved(daemon):
         jobs.make(rig.subtree / "job_7")
         until(daemon.log, "the header")
     daemon.config.write_text(daemon.config.read_text().replace(hit, "cs"))
     daemon.start()
-    assert list(jobs.stop("7")["totals"]) == ["cs"]
+    assert list(jobs.stop("7")["totals"]) == [{"bpf": hit, "perf": "cs"}[rig.engine]]
 
 
 def test_a_saved_end_that_the_log_lacks_stands(rig, daemon):

@@ -125,6 +125,48 @@ TEST(a_full_meter_charges_ancestors_and_says_who_lost)
     assert_hits(first, 47);
 }
 
+static long fill_below(const char *parent)
+{
+    uint64_t lost_ns = usage().lost_ns;
+    for (long n = 0;; n++) {
+        char name[32];
+        require(n < 256);
+        snprintf(name, sizeof(name), "%s/%ld", parent, n);
+        rig_mkdir(name);
+        /* As a user with subordinate uids can. */
+        assert_ok(fchownat(rig_directory(), name, (uid_t)(200000 + n), 0, 0));
+        run(name, hit, 1);
+        flush();
+        if (usage().lost_ns > lost_ns)
+            return n;
+    }
+}
+
+TEST(a_user_gets_as_many_cells_as_are_left_and_gets_them_again)
+{
+    prepare();
+    n_cpus = 1;
+    start_meter(256);
+    uint64_t alice = rig_mkdir("alice"), bob = rig_mkdir("bob");
+    assert_ok(fchownat(rig_directory(), "alice", 1001, 0, 0));
+    assert_ok(fchownat(rig_directory(), "bob", 1002, 0, 0));
+    long hers = fill_below("alice");
+    assert_in_range(hers, 65, 127);
+    assert_hits(alice, hers + 1);
+    long his = fill_below("bob");
+    assert_in_range(his, 16, hers / 2 + 1);
+    assert_hits(bob, his + 1);
+
+    for (long n = 0; n < hers; n++) {
+        char name[32];
+        snprintf(name, sizeof(name), "alice/%ld", n);
+        assert_int_equal(release(rig_id(name)), 1);
+    }
+    uint64_t again = rig_mkdir("alice/again");
+    run("alice/again", hit, 5);
+    assert_hits(again, 5);
+}
+
 TEST(a_stored_meter_counts_on_and_is_adopted)
 {
     begin();
@@ -175,6 +217,7 @@ int main(void)
         METER_TEST(nothing_is_lost_or_leaked_under_churn),
         METER_TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell),
         METER_TEST(a_full_meter_charges_ancestors_and_says_who_lost),
+        METER_TEST(a_user_gets_as_many_cells_as_are_left_and_gets_them_again),
         METER_TEST(a_stored_meter_counts_on_and_is_adopted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,6 +24,7 @@ struct desk {
     __u64 cgroup; /* the address of the incoming cgroup */
     __u32 cell;   /* the owner's, or else that of its nearest ancestor that has one */
     __u32 n_homeless;
+    __u32 share; /* of the ancestors so far */
     bool busy;
     __u8 due[4]; /* by enum meter_timing: events that the kernel is about to count */
     __u64 change[SLOTS];
@@ -49,12 +50,25 @@ SHARED_ARRAY(hpcd_cpus, sizeof(struct meter_cpu));
 SHARED_ARRAY(hpcd_pool, sizeof(struct meter_pool));
 SHARED_ARRAY(hpcd_ring, sizeof(__u64));
 
+struct index_entry {
+    __u32 cell;
+    __u32 share;
+};
+
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
     __uint(key_size, sizeof(__u64));
-    __uint(value_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct index_entry));
 } hpcd_index SEC(".maps");
+
+/* How many cells each share has. The first is root's, and has no limit. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, METER_SHARES + 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(__s64));
+} hpcd_shares SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
@@ -240,17 +254,32 @@ __noinline int settle(struct desk *desk, struct meter_cpu *cpu)
 static __always_inline __u32 find_cell(__u64 id)
 {
     __u64 key = index_key(id, bpf_get_smp_processor_id());
-    __u32 *number = bpf_map_lookup_elem(&hpcd_index, &key);
-    return number ? *number : METER_NO_CELL;
+    struct index_entry *entry = bpf_map_lookup_elem(&hpcd_index, &key);
+    return entry ? entry->cell : METER_NO_CELL;
+}
+
+/* `first` is for a user's cgroup in one of root's, which as a rule only root can make. */
+__noinline int may_have_cell(__u32 share, __u32 depth, __u32 first)
+{
+    struct meter_pool *pool = element(&hpcd_pool, 0);
+    __s64 *held = element(&hpcd_shares, share);
+    if (!pool || !held)
+        return false;
+    __s64 left = pool->available;
+    if (depth > METER_JOB_DEPTH && left <= settings.n_cells / 8)
+        return false;
+    return share == 0 || *held < left || (first && left > settings.n_cells / 4);
 }
 
 /* No CPU waits for another: once it has its claim on `available`, a place in the ring is sure. */
-__noinline int make_cell(__u64 id, __u32 parent_number, __u32 flags)
+__noinline int make_cell(__u64 id, __u32 parent_number, __u32 flags, __u32 share)
 {
     struct meter_pool *pool = element(&hpcd_pool, 0);
-    if (!pool || pool->available <= 0)
+    __s64 *held = element(&hpcd_shares, share);
+    if (!pool || !held || pool->available <= 0)
         return (int)METER_NO_CELL;
-    __u32 cpu = bpf_get_smp_processor_id(), none = METER_NO_CELL, *entry = NULL;
+    __u32 cpu = bpf_get_smp_processor_id();
+    struct index_entry none = {METER_NO_CELL, share}, *entry = NULL;
     __u64 key = index_key(id, cpu);
     if (add_in_order(&pool->available, -1) > 0 &&
         bpf_map_update_elem(&hpcd_index, &key, &none, BPF_NOEXIST) == 0)
@@ -273,7 +302,8 @@ __noinline int make_cell(__u64 id, __u32 parent_number, __u32 flags)
             parent->children++;
             cell->depth = parent->depth + 1;
         }
-        *entry = number;
+        entry->cell = number;
+        add_in_order(held, 1);
     }
     add_in_order(&pool->made, 1);
     return (int)number;
@@ -288,8 +318,11 @@ __noinline int free_cell(__u32 number)
         return (int)METER_NO_CELL;
     __u64 key = index_key(cell->id, cell->cpu);
     __u64 *slot = element(&hpcd_ring, pool->returned % settings.n_cells);
-    if (!slot || bpf_map_delete_elem(&hpcd_index, &key) != 0)
+    struct index_entry *entry = bpf_map_lookup_elem(&hpcd_index, &key);
+    __s64 *held = entry ? element(&hpcd_shares, entry->share) : NULL;
+    if (!slot || !held || bpf_map_delete_elem(&hpcd_index, &key) != 0)
         return (int)METER_NO_CELL;
+    add_in_order(held, -1);
     __u32 parent_number = cell->parent;
     struct meter_cell *parent = element(&hpcd_cells, parent_number);
     if (parent)
@@ -302,6 +335,13 @@ __noinline int free_cell(__u32 number)
 }
 
 /* Owners */
+
+static __always_inline __u32 share_of(struct cgroup *cgroup)
+{
+    struct kernfs_iattrs *attributes = BPF_CORE_READ(cgroup, kn, iattr);
+    __u32 uid = attributes ? BPF_CORE_READ(attributes, ia_uid.val) : 0;
+    return uid ? 1 + uid % METER_SHARES : 0;
+}
 
 /* Takes the desk's cell one step down the incoming cgroup's line of ancestors. */
 __noinline int descend(struct desk *desk, __u32 depth)
@@ -326,11 +366,15 @@ __noinline int descend(struct desk *desk, __u32 depth)
         return 0;
 
     __u32 n_homeless = desk->n_homeless, cell = METER_NO_CELL;
+    bool first = desk->share == 0;
+    /* Where an ancestor is not at hand, the incoming cgroup's owner stands in for its owner. */
+    if (n_homeless == 0 && first && depth > 0)
+        desk->share = share_of(cgroup ?: (struct cgroup *)desk->cgroup);
     if (n_homeless == 0)
         cell = find_cell(id);
-    if (n_homeless == 0 && cell == METER_NO_CELL) {
+    if (n_homeless == 0 && cell == METER_NO_CELL && may_have_cell(desk->share, depth, first)) {
         bool removed = depth > 0 && cgroup && !(BPF_CORE_READ(cgroup, self.flags) & CSS_ONLINE);
-        cell = make_cell(id, desk->cell, removed ? METER_CELL_POSTHUMOUS : 0);
+        cell = make_cell(id, desk->cell, removed ? METER_CELL_POSTHUMOUS : 0, desk->share);
     }
     if (cell != METER_NO_CELL) {
         desk->cell = cell;
@@ -341,6 +385,15 @@ __noinline int descend(struct desk *desk, __u32 depth)
     return 0;
 }
 
+static __always_inline void note_refusal(const struct desk *desk, struct meter_cpu *cpu)
+{
+    struct meter_cell *nearest = element(&hpcd_cells, desk->cell);
+    if (nearest)
+        nearest->flags |= METER_CELL_CHILD_REFUSED;
+    else
+        cpu->root_refused = true;
+}
+
 static __always_inline void set_owner(struct desk *desk, struct meter_cpu *cpu,
                                       struct cgroup *cgroup)
 {
@@ -349,9 +402,12 @@ static __always_inline void set_owner(struct desk *desk, struct meter_cpu *cpu,
     desk->cell = find_cell(cpu->owner_id);
     if (desk->cell == METER_NO_CELL) {
         desk->cgroup = (__u64)cgroup;
+        desk->share = 0;
         int level = cgroup->level;
         for (int depth = 0; depth <= METER_DEPTH_MAX && depth <= level; depth++)
             descend(desk, depth);
+        if (desk->n_homeless > 0)
+            note_refusal(desk, cpu);
     }
     cpu->owner = desk->n_homeless == 0 ? desk->cell : METER_NO_CELL;
 }

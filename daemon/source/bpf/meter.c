@@ -182,6 +182,7 @@ int meter_new(const struct meter_shape *shape, size_t n_cells, struct meter **me
     CLEANUP(meter_free_indirect) struct meter *made = meter_allocate();
     if (!made)
         return error_memory(error);
+    made->has_shares = true;
     int r = set_shape(&made->settings, shape, error);
     if (r == 0)
         r = set_sizes(made, n_cells, error);
@@ -347,6 +348,11 @@ int meter_release(struct meter *meter, uint32_t cell)
     return r == -ENXIO ? give_order(meter, -1, METER_RELEASE, cell) : r;
 }
 
+bool meter_has_shares(const struct meter *meter)
+{
+    return meter->has_shares;
+}
+
 void meter_usage(const struct meter *meter, struct meter_usage *usage)
 {
     const volatile struct meter_pool *pool = meter->pool.start;
@@ -356,7 +362,8 @@ void meter_usage(const struct meter *meter, struct meter_usage *usage)
     *usage = (struct meter_usage){
         .n_cells = n_cells,
         .n_used = n_cells - MAX(available, 0),
-        .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + meter->n_cpus * DESK_BYTES,
+        .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + meter->n_cpus * DESK_BYTES +
+                 METER_SHARES * sizeof(int64_t),
         .mapped_bytes = mapped,
     };
     for (int cpu = 0; (size_t)cpu < meter->n_cpus; cpu++) {
@@ -367,6 +374,8 @@ void meter_usage(const struct meter *meter, struct meter_usage *usage)
         usage->lost_ns += state->lost_ns;
         usage->loss_time = MAX(usage->loss_time, loss_time);
         usage->failed_reads += state->failed_reads;
+        usage->root_refused |= state->root_refused;
+        usage->refusing |= state->active && state->owner == METER_NO_CELL;
     }
 }
 
@@ -381,9 +390,9 @@ int meter_descriptors(struct meter *meter, int fds[static METER_FDS_MAX], json_t
     for (size_t g = 0; ends && g < settings->n_groups; g++)
         if (json_array_append_new(ends, json_integer(settings->group_start[g + 1])) < 0)
             json_decref(TAKE(ends));
-    json_t *made =
-        json_pack("{si si si si so}", "layout", METER_LAYOUT, "cells", (int)settings->n_cells,
-                  "cpus", (int)meter->n_cpus, "links", (int)meter->n_links, "group_ends", ends);
+    json_t *made = json_pack("{si si si si so sb}", "layout", METER_LAYOUT, "cells",
+                             (int)settings->n_cells, "cpus", (int)meter->n_cpus, "links",
+                             (int)meter->n_links, "group_ends", ends, "shares", meter->has_shares);
     if (!made)
         return error_memory(error);
     *note = made;
@@ -409,6 +418,7 @@ static bool read_note(struct meter *meter, const json_t *note)
     meter->n_cpus = json_get_u64(note, "cpus");
     meter->n_links = json_get_u64(note, "links");
     meter->cell_size = cell_size(settings);
+    meter->has_shares = json_get_bool(note, "shares");
     return meter->n_links > 0 && meter->n_links <= METER_FDS_MAX - FD_LINKS;
 }
 

@@ -6,6 +6,9 @@
  * grow, and stay until they are released: the caller must release those of every removed cgroup,
  * watched or not. They are read from shared memory, with no system call.
  *
+ * A cgroup's cells count towards the share of the user who owns it, or the outermost ancestor that
+ * is not root's. A user gets no more cells once they have as many as are left.
+ *
  * The kernel makes every change to what is shared, so the daemon can be killed at any moment.
  *
  * A move of a task that is running on another CPU is noticed at the interrupt that the perf_event
@@ -96,10 +99,12 @@ static inline uint64_t meter_cell_time(const struct meter_cell *cell)
  * been removed. Releasing a cell of an offline CPU drops that CPU. */
 int meter_release(struct meter *meter, uint32_t cell);
 
-/* With no cell free, a cgroup's counts reach only those of its ancestors that have one. This gives
+/* Without a cell, a cgroup's counts reach only those of its ancestors that have one. This gives
  * the last time (CLOCK_MONOTONIC) that the cgroup may have lost counts so, or 0 for never. It can
  * be too late, mostly when thousands of cgroups have lost some, but is never too early. */
 uint64_t meter_loss_time(const struct meter *meter, uint64_t cgroup_id);
+/* False for a meter that was adopted from the first release. */
+bool meter_has_shares(const struct meter *meter);
 
 struct meter_usage {
     size_t n_cells;
@@ -111,6 +116,8 @@ struct meter_usage {
     uint64_t lost_ns;      /* CPU time of cgroups that had no cell */
     uint64_t loss_time;    /* the last time that grew, or 0 */
     uint64_t failed_reads; /* of a group: the time around each is missed, and nothing is counted */
+    bool root_refused;
+    bool refusing; /* what is running on some CPU has no cell */
 };
 void meter_usage(const struct meter *meter, struct meter_usage *usage);
 

@@ -19,6 +19,7 @@ struct meter {
     struct meter_settings settings;
     size_t n_cpus; /* the highest possible CPU, and one */
     size_t cell_size;
+    bool has_shares;
 
     int fds[METER_FDS_MAX];
     size_t n_links;

@@ -1,5 +1,6 @@
 /* What the meter's BPF program and its loader share. A meter outlives the daemon that made it, so
- * any change of layout or meaning here needs a new METER_LAYOUT. */
+ * any change of layout or meaning here needs a new METER_LAYOUT. What is said of shares holds only
+ * for a meter whose note says that it has them. */
 #pragma once
 
 #include <linux/types.h>
@@ -13,12 +14,18 @@
 /* The root is at depth 0. A deeper cgroup is charged to its ancestor at this depth. */
 #define METER_DEPTH_MAX 32
 #define METER_NO_CELL 0xffffffffU
+/* Users whose uids differ by a multiple of this prime have one share of the cells between them. */
+#define METER_SHARES 16381
+/* The last eighth of the cells is for cgroups no deeper than this, as Slurm's jobs are. */
+#define METER_JOB_DEPTH 3
 
 enum meter_cell_flag {
     /* The cgroup had already been removed when the cell was made, by a task on its way out. */
     METER_CELL_POSTHUMOUS = 1,
     /* Released, and kept only until the cells below it are. */
     METER_CELL_RELEASED = 2,
+    /* With shares: a child of the cgroup has gone without a cell on this CPU. */
+    METER_CELL_CHILD_REFUSED = 4,
 };
 
 /* The totals of one cgroup and its descendants on one CPU. Only that CPU ever writes to it. */
@@ -45,6 +52,7 @@ struct meter_cpu {
     __u32 owner;    /* its cell, or METER_NO_CELL if it has none */
     __u8 active;
     __u8 disturbed;
+    __u8 root_refused; /* with shares: even the root has gone without a cell here */
 } __attribute__((aligned(128)));
 
 #define METER_LOSS_BITS 14
