@@ -24,6 +24,7 @@ unit_tests = \
 	tests/unit/test_frame \
 	tests/unit/test_group \
 	tests/unit/test_ledger \
+	tests/unit/test_lookout \
 	tests/unit/test_meter \
 	tests/unit/test_meter_cells \
 	tests/unit/test_machines \
@@ -80,6 +81,7 @@ tests_unit_test_watch_LDADD = $(unit_libs)
 tests_unit_test_worker_LDADD = $(unit_libs)
 # These run on the real kernel.
 tests_unit_test_births_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_lookout_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 meter_rig = tests/unit/meter_rig.c tests/unit/meter_rig.h
 tests_unit_test_meter_SOURCES = tests/unit/test_meter.c $(meter_rig)
 tests_unit_test_meter_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)

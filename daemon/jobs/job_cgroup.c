@@ -266,6 +266,7 @@ static void on_removed(struct scope_observer *observer)
     }
     if (!cgroup->inherited)
         usage_add(&job->past_usage, &cgroup->usage);
+    uncounted_deduct(job->jobs, cgroup->scope->name, cgroup->usage.cpu_ns);
     job->watch->until_ns = cgroup->scope->died_ns;
     job_time_lose_cgroup(job, cgroup->scope->died_ns ?: monotonic_ns());
     cgroup_free(cgroup);
@@ -493,6 +494,8 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
             job->usage_stale |= !scope || !same_boot || !finish_usage(job, scope, &usage);
             if (!inherited)
                 usage_add(&job->past_usage, &usage);
+            if (scope && same_boot)
+                uncounted_deduct(job->jobs, scope->name, usage.cpu_ns);
             const struct resident *resident = scope ? find_resident(job, scope) : NULL;
             job_time_lose_cgroup(job, resident && resident->died_ns ? resident->died_ns
                                                                     : monotonic_ns());
