@@ -361,7 +361,7 @@ static bool serves(const struct source *source, const struct source_spec *spec)
     if ((source->opening || spec->scope->kind == SCOPE_PROCESS) &&
         !same_rights(&source->user, &spec->user))
         return false;
-    if (!source->opening && (source->flaws || sentinel_tripped(&source->sentinel)))
+    if (!source->opening && source->flaws)
         return false;
     if (source->part != spec->part && rota_is_oversized(&source->scheduler->rota, source))
         return false;
