@@ -1,31 +1,29 @@
 """What a build needs: no more than configure asks for, and no Java unless that is wanted."""
 
 import re
-import subprocess
 
 import pytest
 from builds import output
 
-# What Ubuntu 22.04 has.
-OLDEST = {"libsystemd": "249", "jansson": "2.13.1"}
+# No newer than those of Ubuntu 22.04, which has 249 and 2.13.1.
+FLOORS = {"libsystemd": 247, "jansson": 2.13}
+# jansson does not date its symbols. These came with 2.14 or later.
+NEWER_IN_JANSSON = r"json_object_(?:[gs]etn|deln|iter_key_len)|json_[gs]et_alloc_funcs2"
 
 
-def at_most(version, limit):
-    return subprocess.call(["dpkg", "--compare-versions", version, "le", limit]) == 0
-
-
-@pytest.mark.parametrize("library", OLDEST)
-def test_the_programs_use_nothing_newer_than_configure_asks_for(builds, library):
-    """dpkg has worked out from the symbols which version each package needs."""
-    assert builds.debs
-    (floor,) = re.findall(rf"\[{library} >= (.*?)\]", (builds.clone / "configure.ac").read_text())
-    assert at_most(floor, OLDEST[library])
-    depends = "".join(output("dpkg-deb", "-f", deb, "Depends") for deb in builds.debs.values())
-    used = re.findall(rf"{library}\d+ \(>= (\d+(?:\.\d+)?)", depends)
-    assert used and all(at_most(version, floor) for version in used), depends
-    for recipe in ("debian/control", "rpm/hpcd.spec"):
+@pytest.mark.parametrize(("library", "floor"), FLOORS.items())
+def test_every_recipe_asks_for_the_same_old_version(builds, library, floor):
+    for recipe in ("configure.ac", "debian/control", "rpm/hpcd.spec"):
         text = (builds.clone / recipe).read_text()
-        assert re.findall(rf"{library}(?:-dev \(|\) )>= ([\d.]+)", text) == [floor], recipe
+        assert re.findall(rf"{library}(?:-dev \(|\)? )>= ([\d.]+)", text) == [str(floor)], recipe
+
+
+def test_the_programs_use_no_function_that_is_newer(builds):
+    usr = builds.deb_root / "usr"
+    files = (usr / "sbin/hpcd", usr / "bin/hpcctl", *usr.glob("lib/*/libhpcd.so.1"))
+    used = output("nm", "--dynamic", "--undefined-only", *files)
+    assert max(map(int, re.findall(r"@LIBSYSTEMD_(\d+)", used))) <= FLOORS["libsystemd"]
+    assert "json_loadb" in used and re.findall(NEWER_IN_JANSSON, used) == []
 
 
 def test_the_debs_are_linked_as_ubuntu_and_red_hat_link(builds):

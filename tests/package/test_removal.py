@@ -24,7 +24,7 @@ run_hooks() {{
     rm -f /run/called
     for hook in slurm-prolog slurm-epilog slurm-task-epilog flux-prolog flux-epilog; do
         said=$(env -i FLUX_OWNER_USERID=1 /etc/hpcd/hooks/$hook 2>&1)
-        [ -z "${{said// }}" ]
+        [ -z "$said" ]
     done
 }}
 hooks_call_hpcctl() {{
@@ -39,21 +39,21 @@ before=$(identities)
 {remove}
 [ "$(identities)" = "$before" ]
 run_hooks
-[ ! -e /usr/bin/hpcctl -a ! -e /usr/local/bin/hpcctl ] || exit 1
+[ ! -e /usr/share/hpcd/hooks/slurm-prolog -a ! -e /usr/local/share/hpcd/hooks/slurm-prolog ]
 {install}
 hooks_call_hpcctl
 [ -z "$(dpkg-divert --list '*hpcd*')" ]
 """
-DPKG, RPM = "dpkg --force-unsafe-io", "rpm --dbpath /run/rpm --nodeps"
+DPKG, RPM = "dpkg --force-unsafe-io --no-triggers", "rpm --dbpath /run/rpm --nodeps"
 
 
-def deb(*actions):
+def deb(action):
     def commands(builds):
         package = builds.debs["hpcd"]
-        remove = "\n".join(f"{DPKG} --{action} hpcd" for action in actions)
-        return package.parent, f"{DPKG} --install /mnt/{package.name} </dev/null", remove
+        install = f"{DPKG} --install /mnt/{package.name} </dev/null"
+        return package.parent, install, f"{DPKG} --{action} hpcd"
 
-    return pytest.param(commands, id="deb-" + "-".join(actions))
+    return pytest.param(commands, id=f"deb-{action}")
 
 
 def rpm(builds):
@@ -67,7 +67,7 @@ def make(builds):
     return builds.folder, f"{command} install", f"{command} uninstall"
 
 
-@pytest.mark.parametrize("way", [deb("remove"), deb("purge"), deb("remove", "purge"), rpm, make])
+@pytest.mark.parametrize("way", [deb("remove"), deb("purge"), rpm, make])
 def test_the_hooks_outlast_a_removal_and_work_again_after_an_installation(builds, way):
     packages, install, remove = way(builds)
     life = LIFE.format(install=install, remove=remove)

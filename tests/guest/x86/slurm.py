@@ -81,9 +81,13 @@ class Job:
         _check("scancel", self.id)
         self.wait()
 
+    def control(self, verb: str) -> None:
+        """Have scontrol do something to the job, such as "suspend"."""
+        _check("scontrol", verb, self.id)
+
     def requeue(self) -> None:
         """End this run, and return when its epilog has run and the next run may start."""
-        _check("scontrol", "requeue", self.id)
+        self.control("requeue")
         self.wait("PENDING")
         # Slurm holds the job back for two minutes, lest slurmd take the new run's credential for
         # the revoked one. They are told apart by the second, so the next second is late enough.
@@ -91,11 +95,11 @@ class Job:
 
 
 @contextlib.contextmanager
-def cluster(*lines: str) -> Iterator[None]:
+def cluster(*lines: str, constrain_cores: bool = True) -> Iterator[None]:
     """Run an idle cluster with these extra slurm.conf lines. Job ids start again at 1."""
     if "HPCD_GUEST" not in os.environ:
         raise SlurmError("this overwrites /etc/slurm: run it through tests/guest/run")
-    _configure(lines)
+    _configure(lines, constrain_cores)
     try:
         _check("systemctl", "start", "munge", "slurmctld", "slurmd")
         wait_idle()
@@ -103,6 +107,22 @@ def cluster(*lines: str) -> Iterator[None]:
         cancel_all()
     finally:
         _check("systemctl", "stop", "slurmd", "slurmctld")
+
+
+@contextlib.contextmanager
+def patient_hooks(timeout: str = "5s") -> Iterator[None]:
+    """Lengthen the hooks' time limits, which an emulated CPU on a busy host cannot meet."""
+    installed = {hook: hook.read_text() for hook in Path("/usr/share/hpcd/hooks").glob("slurm-*")}
+    assert installed
+    for hook, text in installed.items():
+        patient = re.sub(r"timeout -s KILL [\d.]+", "timeout -s KILL 20", text)
+        hook.write_text(re.sub(r"--timeout \w+", f"--timeout {timeout}", patient))
+    try:
+        yield
+        cancel_all()
+    finally:
+        for hook, text in installed.items():
+            hook.write_text(text)
 
 
 def sbatch(user: str, script: str, *options: str) -> Job:
@@ -150,14 +170,14 @@ def cancel_all() -> None:
     _poll("an empty queue", lambda: _check("squeue", "-h"), lambda seen: not seen, TIMEOUT_S)
 
 
-def _configure(lines: tuple[str, ...]) -> None:
+def _configure(lines: tuple[str, ...], constrain_cores: bool) -> None:
     # The first line is the hardware as slurmd sees it: any other description drains the node.
     hardware = _check("slurmd", "-C").splitlines()[0]
     base = Path(__file__).with_name("slurm.conf").read_text()
     node = f"{hardware} NodeAddr=127.0.0.1"
     partition = f"PartitionName=main Nodes={NODE} Default=YES"
     (CONFIG_DIR / "slurm.conf").write_text("\n".join([base, node, partition, *lines, ""]))
-    (CONFIG_DIR / "cgroup.conf").write_text("ConstrainCores=yes\n")
+    (CONFIG_DIR / "cgroup.conf").write_text("ConstrainCores=yes\n" if constrain_cores else "")
 
     for folder in (STATE_DIR, STATE_DIR.with_name("slurmd")):
         if folder.exists():

@@ -57,15 +57,8 @@ def patience():
 
 @pytest.fixture
 def service(service_with_strict_hooks, patience):
-    """Also lengthens the hooks' time limits, which an emulated CPU on a busy host cannot meet."""
-    installed = {hook: hook.read_text() for hook in HOOKS.glob("slurm-*")}
-    for hook, text in installed.items():
-        patient = re.sub(r"timeout -s KILL [\d.]+", "timeout -s KILL 20", text)
-        hook.write_text(re.sub(r"--timeout \w+", f"--timeout {patience}", patient))
-    yield service_with_strict_hooks
-    slurm.cancel_all()
-    for hook, text in installed.items():
-        hook.write_text(text)
+    with slurm.patient_hooks(patience):
+        yield service_with_strict_hooks
 
 
 def await_actor(service, job_id, actor):
@@ -125,7 +118,8 @@ def test_two_users_jobs_at_once(service, rig, new_actor, engine):
         assert (summary["totals"][RARE], summary["end"]) == (counts[name], "stopped")
         assert summary["totals"]["page-faults"] >= pages[name]
         assert summary["owner"] == user(name).uid
-        assert summary["labels"] == {"user": name, "partition": "main"}
+        labels = {"user": name, "partition": "main", "cluster": "test", "restarts": "0"}
+        assert (summary["labels"], summary["allocated"]) == (labels, {"cpus": 1, "nodes": 1})
         assert summary["cpus"] == str(cpus[name])
         by_cpu = {row["cpu"]: row["counts"][RARE] for row in summary["cpu_totals"]}
         assert by_cpu[cpus[name]] == sum(by_cpu.values()) == counts[name]
@@ -198,6 +192,7 @@ def test_a_requeued_job_is_a_new_run_and_a_cancelled_one_keeps_its_count(service
     assert job.state() == "CANCELLED"
     runs = [service.finished(job.id, run) for run in (1, 2)]
     assert [run.totals[RARE] for run in runs] == [300, 4000]
+    assert [run.summary["labels"]["restarts"] for run in runs] == ["0", "1"]
     for run in runs:
         check_honesty(run)
     assert service.call("job.show", job=job.id) == runs[1].summary
@@ -205,15 +200,18 @@ def test_a_requeued_job_is_a_new_run_and_a_cancelled_one_keeps_its_count(service
 
 def test_the_summary_appears_once_in_a_jobs_output(service, new_actor):
     actor = new_actor()
-    script = f"{actor.command}; srun {WORKLOAD} rare=400; srun -n1 {WORKLOAD} rare=21"
+    script = f"{actor.command}; srun {WORKLOAD} rare=400; srun -n1 --export=NONE {WORKLOAD} rare=21"
     job = slurm.sbatch("alice", script, "-n2")
     await_actor(service, job.id, actor)
+    show = (os.environ["HPCCTL"], "job", "show", job.id)
+    shown = slurm.srun("alice", f"--jobid={job.id}", "--overlap", "-n1", *show)
+    assert printed_totals(shown.stdout + shown.stderr) == ["0"], shown
     actor.dismiss()
     assert job.wait() == "COMPLETED", job.output()
     stream = service.finished(job.id)
     check_honesty(stream)
-    assert stream.totals[RARE] == 821
-    assert by_step(stream.summary) == {"step_batch": 0, "step_0": 800, "step_1": 21}
+    assert (stream.totals[RARE], stream.summary["allocated"]["cpus"]) == (821, 2)
+    assert by_step(stream.summary) == {"step_batch": 0, "step_0": 0, "step_1": 800, "step_2": 21}
     assert printed_totals(job.output()) == ["821"]
 
     alone = slurm.srun("bob", "-n2", WORKLOAD, "rare=5")
