@@ -50,6 +50,7 @@ AM_CPPFLAGS += $(ZSTD_CFLAGS)
 LIBS = @LIBS@ $(ZSTD_LIBS)
 
 libpmu_a_SOURCES = \
+	pmu/bound.h \
 	pmu/capacity.c pmu/capacity.h \
 	pmu/describe.c \
 	pmu/event.c pmu/event.h \
