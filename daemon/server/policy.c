@@ -82,7 +82,9 @@ struct user peer_user(const struct peer *peer, const struct config *config)
 struct user policy_renew(const struct user *user, const struct config *config)
 {
     struct user now = *user;
-    now.admin &= !user->by_group || user->group == config->admin_group;
+    gid_t group = config->admin_group;
+    bool not_found_yet = config->admin_lookup && group == NO_GROUP;
+    now.admin &= !user->by_group || user->group == group || not_found_yet;
     return now;
 }
 
