@@ -209,7 +209,7 @@ static void collect(struct steps *steps, const struct ledger *ledger, const stru
         if (!child)
             continue;
         steps->items[child->step].lost |=
-            bank->loss_ns > 0 && meter_loss_time(bank->meter, resident->id) > ledger->since_ns;
+            bank->loss_ns > 0 && bank_loss_time(bank, resident) > ledger->since_ns;
         struct reading sums[METER_COUNTERS_MAX];
         bank_sum(bank, resident, ledger->cpus, sums);
         advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, use);
