@@ -82,7 +82,9 @@ static int read_row(struct source *source, size_t index)
         size_t first = index * part->n_counters + group->first;
         struct reading *readings = &source->readings[first], before[COUNTERS_OF_PART_MAX];
         bool checked = group->kind != GROUP_SOFTWARE && !row->unread;
-        memcpy(before, readings, (checked ? group->n : 1) * sizeof(*before));
+        *before = *readings;
+        for (size_t i = 1; checked && i < group->n; i++)
+            before[i] = readings[i];
         int r = group_read(&source->fds[first], group->n, readings);
         if (r < 0)
             return r;

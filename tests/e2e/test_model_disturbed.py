@@ -183,6 +183,29 @@ def test_a_jump_that_only_the_next_daemon_sees(rig):
     check_numbers(daemon.logged_stream(summary["watch"]))
 
 
+def test_a_thread_s_row_is_null_and_then_counts_again(rig):
+    machine = Machine(rig, INTEL)
+    workload = rig.workload(f"pin={machine.host_cpu(0)}", "gate", "spin=60000")
+    workload.release()
+    watch = machine.daemon.watch(
+        pid=workload.pid, events="task-clock,{r1a1,cycles}", per_thread=True, interval_ns=20 * MS
+    )
+
+    def wait_for(wanted, what):
+        watch.wait_for(
+            lambda r: "tid" in r and wanted(r["counts"]["cycles"]), what, len(watch.records)
+        )
+
+    wait_for(bool, "cycles")
+    with machine.daemon.frozen():
+        machine.zero()
+    wait_for(lambda count: count is None, "a null")
+    wait_for(bool, "cycles after it")
+    stream = watch.stop()
+    assert stream.totals["cycles"] < 2**40
+    assert set(stream.summary["incomplete"]) - {"mixed-slices"} == {"disturbed"}
+
+
 def test_a_box_is_distrusted_and_energy_never_is(rig):
     machine = Machine(rig, INTEL)
     reads, energy = "uncore_imc/cas_count_read/", "power/energy-pkg/"
