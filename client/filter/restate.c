@@ -259,15 +259,18 @@ int restate_header(struct selection *selection, const struct log_stream *stream,
 
 int restate_progress(const struct log_stream *stream, uint64_t seq, json_t *header)
 {
-    if (json_object_update_new(header, json_pack("{s:o, s:o}", "seq", json_u64(seq), "time_us",
-                                                 json_u64(stream->time_us))) < 0)
+    if (json_object_update_new(header, json_pack("{s:o, s:o, s:b}", "seq", json_u64(seq), "time_us",
+                                                 json_u64(stream->time_us), "resumed", true)) < 0)
         return -ENOMEM;
     if (!stream->sums.any_kept)
         return 0;
-    json_t *totals = json_object(), *event;
-    size_t i;
-    json_array_foreach(json_object_get(header, "events"), i, event)
-        json_object_set(totals, json_get_text(event, "name"), json_null());
+    json_t *totals = json_object();
+    for (size_t i = 0; i < stream->sums.n; i++) {
+        const struct event_sum *event = &stream->sums.events[i];
+        json_auto_t *name = json_loads(event->name, JSON_DECODE_ANY, NULL);
+        if (!stream->removes[event->matches])
+            json_object_set(totals, json_string_value(name), json_null());
+    }
     return json_object_set_new(header, "totals", totals) < 0 ? -ENOMEM
                                                              : replace_figures(stream, header);
 }

@@ -51,8 +51,6 @@ static int put(struct sieve *sieve, struct log_stream *stream, enum log_type typ
 static int catch_up(struct log_stream *stream, uint64_t seq)
 {
     stream->skipped = false;
-    if (!stream->has_header)
-        return 0;
     json_auto_t *header = json_loadb(stream->header.data, stream->header.size, 0, NULL);
     if (!header || restate_progress(stream, seq, header) < 0)
         return -ENOMEM;
@@ -89,14 +87,11 @@ static int end(struct sieve *sieve, struct log_stream *stream, struct error *err
     return r;
 }
 
-/* Whether the record lies before a header that has been taken, and so is in its totals. */
-static bool goes_back(const struct log_stream *stream, const struct log_record *record)
+/* Whether the stream's sums cannot go on from this header. */
+static bool goes_back(const struct log_stream *stream, const struct log_record *header)
 {
-    if (record->type == LOG_HEADER)
-        return record->seq < stream->first_seq;
-    return stream->has_header && record->type != LOG_SUMMARY && record->type != LOG_OTHER &&
-           record->seq > 0 && record->seq <= stream->first_seq &&
-           !seen_meets(&stream->seen, (struct stretch){record->seq - 1, record->seq});
+    return header->seq < stream->first_seq ||
+           (header->seq < stream->seen.highest && record_member(header, SPAN("resumed")).text);
 }
 
 /* Returns whether the record is new to the stream, and notes whether it is new to its watch. */
@@ -108,6 +103,9 @@ static int take_seq(struct sieve *sieve, struct log_stream *stream, const struct
     if (fresh < 0 || first < 0)
         return -ENOMEM;
     sieve->again = !first;
+    /* With no header to bring up to date, what is not let out cannot be in the sums. */
+    if (!first && !stream->has_header)
+        return 0;
     if (record->type != LOG_HEADER)
         return fresh && first && stream->skipped ? catch_up(stream, before) ?: 1 : fresh;
     if (record->seq != LOG_ABSENT && record->seq > before)
@@ -134,6 +132,7 @@ static int take_totals(struct sieve *sieve, struct log_stream *stream,
     }
     if (all && !stream->cut) {
         sums_adopt(&stream->sums, selection, record, json_get_u64(header, "elapsed_ns"));
+        stream->base_seq = record->seq == LOG_ABSENT ? 0 : record->seq;
     } else {
         stream->cut = true;
         stream->undivided |= some && !agree;
@@ -155,6 +154,8 @@ static int take_header(struct sieve *sieve, struct log_stream *stream,
     r = stream->has_header ? 0 : judge_stream(sieve->selection, stream, record, header);
     r = r ?: take_totals(sieve, stream, record, header);
     r = r ?: restate_header(sieve->selection, stream, header);
+    if (r >= 0 && record->seq < stream->ever.highest)
+        r = json_object_set_new(header, "resumed", json_true()) < 0 ? -ENOMEM : true;
     if (r < 0)
         return fail(sieve, record, r, error);
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
@@ -169,7 +170,6 @@ static int take_header(struct sieve *sieve, struct log_stream *stream,
     if (stream->header.failed)
         return error_memory(error);
     stream->header_due = true;
-    stream->skipped = false;
     /* A range of time would otherwise leave a husk of every stream outside it. */
     bool waits = sieve->selection->timed && stream->match != VERDICT_NO && !stream->sums.any_kept;
     stream->shown |= stream->possible && !waits;
@@ -278,7 +278,10 @@ static int take_counts(struct sieve *sieve, struct log_stream *stream,
     }
     bool tells_loss = record->lacks_stacks && stream->keeps_stacks;
     struct outcome outcome;
-    int r = sums_add(&stream->sums, selection, record, fate, tells_loss && spared, &outcome);
+    CLEANUP(sums_free) struct sums apart = {0};
+    bool in_totals = record->seq > 0 && record->seq <= stream->base_seq;
+    int r = sums_add(in_totals ? &apart : &stream->sums, selection, record, fate,
+                     tells_loss && spared, &outcome);
     if (r < 0)
         return fail(sieve, record, r, error);
     stream->cut |= cut;
@@ -346,7 +349,7 @@ int sieve_take(struct sieve *sieve, const struct log_record *record, struct erro
         (r = selection_anchor(selection, record->time_us, error)) < 0)
         return r;
     struct log_stream *stream = log_streams_find(&sieve->streams, record->watch);
-    if (stream && goes_back(stream, record)) {
+    if (stream && record->type == LOG_HEADER && goes_back(stream, record)) {
         sieve->went_back = true;
         if ((r = end(sieve, TAKE(stream), error)) < 0)
             return r;

@@ -12,6 +12,7 @@ struct log_stream {
     LIST_ENTRY(log_stream) link;
     struct seen seen;
     uint64_t first_seq; /* its sums have taken each record from here on */
+    uint64_t base_seq;  /* and a header's totals, which hold all up to here */
     /* If the watch has been in the input before: all that has been read of it, then and now. */
     struct seen ever;
     bool skipped; /* records that were let out before have been added up, and not let out again */

@@ -81,6 +81,13 @@ def test_a_stream_that_goes_on_after_a_summary(sift):
     assert check_stream(left[4:]).records[1:] == stream[3:]
 
 
+def test_samples_that_a_header_has_counted_are_not_added_again(sift):
+    stream = job_stream()
+    early, late = rotated(stream, [4])
+    pieces = [late[:-1], early[1:], late[-1:]]
+    assert parse_lines(sift(pieces).out) == [record for piece in pieces for record in piece]
+
+
 def test_a_gap_is_not_added_to_the_samples_that_it_stands_for(rig, sift):
     stream = job_stream()
     counts = {name: sum(sample["counts"][name] for sample in stream[2:6]) for name in EVENTS}
