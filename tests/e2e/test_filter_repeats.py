@@ -156,4 +156,5 @@ def test_a_suspension_is_cut_to_the_time_that_is_kept(sift, options, kept):
     stale = set(left[-1].get("unfiltered", [])) & {*given, "affinity"}
     assert stale == ({"waiting_ns", "suspended_ns", "affinity"} if "-e" not in options else set())
     rows = csv.DictReader(sift([stream], "-fcsv", *options).out.splitlines())
-    assert {row["type"] for row in rows} <= {"sample", "summary"}
+    lengths = [int(row["dt_ns"]) for row in rows if row["type"] == "suspended"]
+    assert lengths == [length * SECOND for _, length in kept]
