@@ -214,11 +214,12 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
                       const json_t *part, uint64_t index)
 {
     static const char *const members[] = {
-        "elapsed_ns",  "interval_ns", "asked_ns",      "cpus",       "uid",          "owner",
-        "end",         "complete",    "missed_ticks",  "calls",      "open",         "threads",
-        "wall_ns",     "max_wall_ns", "missed_cpu_ns", "cpu_ns",     "filtered",     "cores",
-        "confined",    "affinity",    "counted_cpus",  "waiting_ns", "suspended_ns", "mixed_slices",
-        "exit_status", "signal",      "core_dumped",
+        "elapsed_ns",   "interval_ns", "asked_ns",     "cpus",         "uid",
+        "owner",        "end",         "complete",     "missed_ticks", "calls",
+        "open",         "threads",     "wall_ns",      "max_wall_ns",  "missed_cpu_ns",
+        "cpu_ns",       "filtered",    "cores",        "confined",     "affinity",
+        "counted_cpus", "waiting_ns",  "suspended_ns", "mixed_slices", "max_missed_cpu_ns",
+        "exit_status",  "signal",      "core_dumped",
     };
     struct point point = {
         .renderer = renderer,

@@ -332,6 +332,13 @@ void render_usage(const json_t *summary, struct buffer *out)
     const json_t *usage = json_object_get(summary, "usage");
     if (usage)
         add_use(summary, out);
+    const json_t *missed = json_object_get(summary, "max_missed_cpu_ns");
+    if (missed)
+        buffer_printf(out, "CPU time that no job was charged for: %s%s\n",
+                      json_is_integer(missed) ? "at most " : "unknown",
+                      json_is_integer(missed)
+                          ? label_duration(json_get_u64(summary, "max_missed_cpu_ns")).text
+                          : "");
     uint64_t waiting_ns = json_get_u64(summary, "waiting_ns");
     uint64_t suspended_ns = json_get_u64(summary, "suspended_ns");
     /* Every job waits a moment for its cgroup. */
