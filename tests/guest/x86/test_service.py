@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import shutil
 import signal
 import stat
 from pathlib import Path
 
 import pytest
-from harness import TRACEPOINT, check_stream, parse_lines, until
+from harness import TRACEPOINT, User, check_stream, parse_lines, until
 from harness.stacks import check_stacks, of_type, shares
 from service import CONFIG, LOG_DIR, RARE, SOCKET, STATE_DIR, command, ctl, spawn_ctl, user
 
@@ -99,8 +100,13 @@ def test_reload_takes_a_good_file_and_names_the_line_of_a_bad_one(service, rig):
     service.start()
     pid = service.pid()
     service.configure("job_cgroups = batch/%j")
-    command("systemctl", "reload", "hpcd")
-    until(lambda: service.call("status")["job_cgroups"] == ["batch/%j"], "the new setting")
+    # A minimal image has no procps.
+    command("mount", "--bind", "/dev/null", "/bin/kill")
+    try:
+        command("systemctl", "reload", "hpcd")
+    finally:
+        command("umount", "/bin/kill")
+    assert service.call("status")["job_cgroups"] == ["batch/%j"]
 
     service.configure("job_cgroups = other/%j", "job_interval = soon")
     rig.run("systemctl", "reload", "hpcd", status=1)
@@ -108,6 +114,54 @@ def test_reload_takes_a_good_file_and_names_the_line_of_a_bad_one(service, rig):
     status = service.call("status")
     assert (status["pid"], status["job_cgroups"]) == (pid, ["batch/%j"])
     assert service.show("ActiveState") == "active"
+
+
+def test_it_goes_on_without_what_does_not_fit_the_node(service, rig, cgroup):
+    def unmet():
+        return [item["key"] for item in service.call("status")["unmet"]]
+
+    folder = Path("/srv/hpcd-log")
+    folder.mkdir(0o750)
+    lines = (f"log_dir = {folder}", "admin_group = late", f"job_events = NOT_HERE,{RARE}")
+    service.configure(*lines)
+    check = (os.environ["HPCD"], "--check-config")
+    try:
+        assert "may not write to /srv/hpcd-log" in rig.run(*check, status=1).err
+        service.start()
+        assert unmet() == ["job_events", "admin_group", "log_dir"]
+        assert service.wait_for_message("NOT_HERE")["PRIORITY"] == "3"
+        ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
+        rig.workload("gate", "rare=70", cgroup=cgroup).finish()
+        ctl(rig, "job", "stop", "j")
+        assert service.finished("j").totals == {"NOT_HERE": None, RARE: 70}
+        command("systemctl", "reload", "hpcd")
+
+        command("groupadd", "--gid", "59200", "late")
+        until(lambda: "admin_group" not in unmet(), "the group to be found", 60)
+        status = ctl(rig, "status", "-f", "json", user=User(59101, 59200))
+        assert json.loads(status.out)["admin"] and service.show("NRestarts") == "0"
+
+        service.configure(lines[0])
+        service.override(f"ReadWritePaths={folder}")
+        assert "run chown" in rig.run(*check, status=1).err
+        shutil.chown(folder, "hpcd")
+        assert rig.run(*check).err == ""
+        service.restart()
+        assert unmet() == []
+        until((folder / "hpcd.jsonl").exists, "a log in the site's directory")
+    finally:
+        service.stop()
+        shutil.rmtree(folder)
+        rig.spawn("groupdel", "late").wait()
+
+
+def test_its_sandbox_lets_it_read_a_path_in_the_callers_cgroup_namespace(service, rig, cgroup):
+    service.start()
+    watch = ("watch", "--cgroup", "/", "-e", "cs", "-n", 1, "-I", "10ms", "-f", "json")
+    argv = ("unshare", "--cgroup", os.environ["HPCCTL"], "--socket", SOCKET, *watch)
+    caller = rig.workload("gate", "exec", *argv, cgroup=cgroup)
+    caller.finish()
+    assert parse_lines(caller.out.removeprefix("ready\n"))[0]["cgroup"] == cgroup.name
 
 
 def test_journal_entries_have_a_priority_and_name_their_job(service, rig):
