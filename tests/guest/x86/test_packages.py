@@ -21,7 +21,8 @@ def dpkg(rig, *arguments, meanwhile=lambda: None):
     process.close_input()
     until(lambda: meanwhile() or process.status is not None, "dpkg to finish", 240)
     assert process.status == 0, (process, process.out)
-    assert not re.search("warning|fail|error", process.out + process.err, re.I), process.out
+    said = re.sub(r".*'/etc/hpcd(/hooks)?' not empty so not removed", "", process.out + process.err)
+    assert not re.search("warning|fail|error", said, re.I), said
 
 
 def states(name):
@@ -86,7 +87,7 @@ def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
     assert service.finished("finished").totals[RARE] == 5
 
 
-def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
+def test_a_purge_leaves_only_the_hooks_and_an_install_starts_the_service(service, rig):
     service.configure("metrics = yes")
     command("systemctl", "enable", "hpcd.service", "hpcd-metrics.socket")
     service.start()
@@ -94,6 +95,9 @@ def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
     try:
         dpkg(rig, "--purge", *(path.name.partition("_")[0] for path in PACKAGES))
         left = Path(f"/proc/{pid}").exists(), states("ActiveState"), traces()
+        kept = list(HOOKS.parent.iterdir())
+        for name in ("slurm-prolog", "slurm-epilog", "slurm-task-epilog"):
+            rig.run(HOOKS / name, env={"SLURM_JOB_ID": "7"})
         command("userdel", "hpcd")
     finally:
         dpkg(rig, "--install", *PACKAGES)
@@ -105,4 +109,4 @@ def test_a_purge_leaves_nothing_and_an_install_starts_the_service(service, rig):
     counted = ("-e", "page-faults", "-f", "json", "--", rig.binaries.workload, "faults=3000")
     run = ctl(rig, "run", *counted, user=user("alice"))
     assert 3000 <= check_stream(parse_lines(run.err)).totals["page-faults"] < 3200
-    assert left == (False, ["inactive"] * 3, [])
+    assert (left, kept) == ((False, ["inactive"] * 3, ["/etc/hpcd"]), [HOOKS])
