@@ -257,6 +257,21 @@ static void reload_run(struct task *task)
                                                   &reload->error);
 }
 
+static void begin_reload(struct daemon *daemon);
+
+static void finish_reload(struct daemon *daemon)
+{
+    struct reload *reload = &daemon->reload;
+    reload->running = false;
+    if (reload->result == 0)
+        journal_info("reloaded the configuration");
+    sd_notify(0, "READY=1");
+    if (reload->asker > 0)
+        sigqueue(reload->asker, VERDICT_SIGNAL, (union sigval){reload->result});
+    if (reload->again)
+        begin_reload(daemon);
+}
+
 static void reload_done(struct task *task)
 {
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
@@ -264,7 +279,6 @@ static void reload_done(struct task *task)
     AUTO_CONFIG struct config *config = TAKE(reload->config);
     CLEANUP(standing_recipes_release) struct standing_recipes recipes = reload->recipes;
     reload->recipes = (struct standing_recipes){0};
-    reload->running = false;
     if (daemon->stopping)
         return;
     reload->result = reload->result ?: refuse_new_unmet(daemon->config, config, &reload->error);
@@ -276,16 +290,11 @@ static void reload_done(struct task *task)
         settings_report_unmet(config);
         keep_engine(daemon->config, config);
         daemon_configure(daemon, TAKE(config), &recipes);
-        journal_info("reloaded the configuration");
     }
-    sd_notify(0, "READY=1");
-    if (reload->asker > 0)
-        sigqueue(reload->asker, VERDICT_SIGNAL, (union sigval){reload->result});
-    if (reload->again)
-        settings_reload(daemon);
+    daemon_when_ready(daemon, finish_reload);
 }
 
-void settings_reload(struct daemon *daemon)
+static void begin_reload(struct daemon *daemon)
 {
     struct reload *reload = &daemon->reload;
     reload->again = reload->running;
@@ -305,7 +314,7 @@ void settings_hang_up(struct daemon *daemon, const struct signalfd_siginfo *info
 {
     if (info->ssi_code == SI_QUEUE)
         daemon->reload.next_asker = (pid_t)info->ssi_pid;
-    settings_reload(daemon);
+    begin_reload(daemon);
 }
 
 int settings_ask_reload(pid_t daemon, struct error *error)

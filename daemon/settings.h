@@ -55,9 +55,8 @@ struct reload {
     struct error error;
 };
 
-/* Reads the file off the loop. Any fault in it leaves every old setting in force. */
-void settings_reload(struct daemon *daemon);
-/* The same at a SIGHUP, which may be from settings_ask_reload(). */
+/* At a SIGHUP, which may be from settings_ask_reload(): reads the file off the loop. Any fault in
+ * it leaves every old setting in force. */
 void settings_hang_up(struct daemon *daemon, const struct signalfd_siginfo *info);
 /* In another process: has that daemon reload, and waits for its verdict. */
 int settings_ask_reload(pid_t daemon, struct error *error);
