@@ -79,7 +79,9 @@ json_t *jobs_save_dismissed(struct jobs *jobs, bool everything)
     LIST_FOREACH(dismissal, &jobs->dismissed, link) {
         if (dismissal->saved && !everything)
             break;
-        json_array_append_new(saved, scope_save(dismissal->scope));
+        json_t *item = scope_save(dismissal->scope);
+        json_array_append_new(item, json_pack("{s:o}", "cpu_ns", json_u64(dismissal->cpu_ns)));
+        json_array_append_new(saved, item);
         dismissal->saved = true;
     }
     return saved;

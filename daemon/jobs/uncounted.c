@@ -135,7 +135,7 @@ static void write_record(struct jobs *jobs, bool bounded, uint64_t most_ns)
         "max_missed_cpu_ns", bounded ? json_u64(most_ns) : json_null());
     json_add_members(&summary, fields);
     buffer_add_text(&summary, "}");
-    journal_warning("cgroups that were to be jobs went uncounted, and used %s%s of CPU time; see "
+    journal_warning("jobs may have gone uncounted, with %s%s of CPU time; see "
                     "'hpcctl job show " UNCOUNTED_JOB "'",
                     bounded ? "at most " : "an unknown amount",
                     bounded ? label_duration(most_ns).text : "");
@@ -157,7 +157,8 @@ static void settle(struct jobs *jobs, bool for_next)
     bool asked = (uncounted->lost && !uncounted->metered_ns) || uncounted->in_doubt;
     struct survey survey = keep || asked ? make_survey(jobs) : (struct survey){0};
     json_auto_t *parents = survey.parents;
-    bool due = uncounted->lost || (uncounted->in_doubt && survey.least_ns >= DOUBT_MIN_NS);
+    bool due = uncounted->lost ||
+               (uncounted->in_doubt && survey.least_ns >= uncounted->excused_ns + DOUBT_MIN_NS);
     bool unsettled = keep && !notifier_is_drained(jobs->searches.scopes->notifier);
     uint64_t cost_ns = monotonic_ns() - start_ns;
     uncounted->tried_ns = start_ns;
@@ -211,6 +212,8 @@ void uncounted_prepare(struct jobs *jobs)
 void uncounted_close(struct jobs *jobs)
 {
     settle(jobs, true);
+    jobs->uncounted.closed = true;
+    jobs->uncounted.unsaved |= jobs->uncounted.parents != NULL;
 }
 
 void uncounted_destroy(struct uncounted *uncounted)
@@ -312,11 +315,12 @@ const char *uncounted_parent(const struct uncounted *uncounted, uint64_t id)
 
 json_t *uncounted_save(const struct uncounted *uncounted)
 {
-    return json_pack("{s:s, s:O*, s:o, s:b, s:b, s:b, s:b, s:o, s:O*}", "type", "uncounted",
+    return json_pack("{s:s, s:O*, s:o, s:b, s:b, s:b, s:b, s:b, s:o, s:O*}", "type", "uncounted",
                      "parents", uncounted->parents, "since_ns", json_u64(uncounted->since_ns),
-                     "unsettled", uncounted->unsettled, "lost", uncounted->lost, "in_doubt",
-                     uncounted->in_doubt, "unbounded", uncounted->unbounded, "metered_ns",
-                     json_u64(uncounted->metered_ns), "names", uncounted->names);
+                     "closed", uncounted->closed, "unsettled", uncounted->unsettled, "lost",
+                     uncounted->lost, "in_doubt", uncounted->in_doubt, "unbounded",
+                     uncounted->unbounded, "metered_ns", json_u64(uncounted->metered_ns), "names",
+                     uncounted->names);
 }
 
 void uncounted_restore(struct uncounted *uncounted, const json_t *saved, bool current)
@@ -326,7 +330,8 @@ void uncounted_restore(struct uncounted *uncounted, const json_t *saved, bool cu
         json_decref(uncounted->parents);
         uncounted->parents = json_incref(parents);
         uncounted->since_ns = json_get_u64(saved, "since_ns");
-        uncounted->in_doubt |= json_get_bool(saved, "in_doubt");
+        /* A crash takes what inotify had told and nothing had saved. */
+        uncounted->in_doubt |= json_get_bool(saved, "in_doubt") || !json_get_bool(saved, "closed");
         uncounted->unsettled = json_get_bool(saved, "unsettled");
     }
     if (!json_get_bool(saved, "lost"))

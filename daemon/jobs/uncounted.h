@@ -28,11 +28,13 @@ struct uncounted {
 
     /* What the next record is to say. */
     bool lost;
-    bool in_doubt; /* something may have been, and the survey is to decide */
+    bool in_doubt;       /* something may have been, and the survey is to decide */
+    uint64_t excused_ns; /* so much of what it finds is no sign of that */
     bool unbounded;
     uint64_t metered_ns;
     json_t *names; /* of the first few, or NULL */
 
+    bool closed;
     bool unsaved;
     sd_event_source *timer;
 };

@@ -97,14 +97,20 @@ static void note_directory(const char *name, UNUSED bool deepest, void *context)
     json_object_set_new(outage->directories, id_key(id).text, json_string_nocheck(name));
 }
 
+/* The latest saved cgroup of that name that had outlived its job, or NULL. */
+static const json_t *find_dismissed(const struct legacy *legacy, const char *name)
+{
+    for (size_t i = json_array_size(legacy->dismissed); i-- > 0;) {
+        const json_t *item = json_array_get(legacy->dismissed, i);
+        if (streq(json_string_value(json_array_get(item, 3)) ?: "", name))
+            return item;
+    }
+    return NULL;
+}
+
 /* Whether the last daemon had it as a job's. */
 static bool was_known(const struct outage *outage, const char *name, const char *id)
 {
-    size_t i;
-    const json_t *scope;
-    json_array_foreach(outage->legacy->dismissed, i, scope)
-        if (streq(json_string_value(json_array_get(scope, 3)) ?: "", name))
-            return true;
     return json_object_get(outage->legacy->counted, last_component(name)) ||
            history_latest(&outage->jobs->history, id, NO_OWNER);
 }
@@ -126,12 +132,30 @@ static void take_event(uint64_t directory, const char *entry, bool made, void *c
         return;
     }
     bool fresh = json_object_get(outage->fresh, name);
+    const json_t *dismissed = fresh ? NULL : find_dismissed(outage->legacy, name);
+    if (dismissed) {
+        uncounted_deduct(jobs, name, json_get_u64(json_array_get(dismissed, 4), "cpu_ns"));
+        return;
+    }
     AUTO_BUFFER struct buffer owners = {0};
     searches_find_owners(&jobs->searches, name, &owners);
     if (above ? fresh
               : owners.size == 0 && search_list_matches(&jobs->discovery, name, id) &&
                     !jobs_find(jobs, id) && (fresh || !was_known(outage, name, id)))
         buffer_add(&outage->unseen->names, name, strlen(name) + 1);
+}
+
+/* The CPU time that its counters show, and that its removed cgroups' files were not read in time
+ * for.
+ */
+static uint64_t unread_ns(const struct job *job)
+{
+    const struct ledger *ledger = &job->watch->ledger;
+    uint64_t ns = 0;
+    for (size_t e = 0; LIST_EMPTY(&job->cgroups) && e < ledger->plan->list.n; e++)
+        if (ledger->plan->list.events[e].kind != EVENT_UNCORE)
+            ns = MAX(ns, ledger->totals[e].enabled + job->watch->missed_cpu_ns);
+    return ns - MIN(job->past_usage.cpu_ns, ns);
 }
 
 void unseen_check(struct jobs *jobs, const struct legacy *legacy, struct unseen *unseen)
@@ -159,6 +183,7 @@ void unseen_check(struct jobs *jobs, const struct legacy *legacy, struct unseen 
     TAILQ_FOREACH(job, &jobs->list, link) {
         const char *id = job->watch->stream.identity.watch;
         unsigned *flaws = &job->watch->ledger.flaws;
+        jobs->uncounted.excused_ns += unread_ns(job);
         if (job->watch->interrupted)
             continue;
         if (!whole || n_notifiers == 0 || has_one_of(job, &made, true) ||

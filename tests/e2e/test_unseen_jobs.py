@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from harness import ALICE, BOB, MS, host, until
+from harness.mishaps import Mishaps
 
 pytestmark = pytest.mark.needs("cgroup2")
 
@@ -146,6 +147,36 @@ def test_the_time_of_a_full_stop_is_on_the_record_without_names(rig, config):
     record = uncounted(daemon)
     assert record["max_missed_cpu_ns"] == pytest.approx(used_ns, abs=5 * MS)
     assert record["cgroups"] == []
+
+
+def test_the_time_of_a_job_that_a_crash_took_is_on_the_record(rig, config):
+    mishaps = Mishaps(rig, config, store=True)
+    mishaps.refuse_spills()
+    daemon = mishaps.daemon
+    daemon.wait_until_saved()
+    with mishaps.hung(daemon.state_dir.parent):
+        with daemon.frozen():
+            used_ns = burn(rig, rig.subtree / "job_1", 30)
+        until(daemon.jobs.running, "hpcd to hear of it")
+        daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert uncounted(daemon)["max_missed_cpu_ns"] == pytest.approx(used_ns, abs=5 * MS)
+
+
+def test_counted_jobs_that_end_during_a_crash_raise_no_doubt(rig, config):
+    daemon = rig.daemon(config, store=True)
+    jobs = daemon.jobs
+    stopped, running = (jobs.make(rig.subtree / f"job_{name}") for name in ("stopped", "running"))
+    rig.workload("gate", "spin=40", cgroup=stopped).finish()
+    jobs.stop("stopped")
+    daemon.wait_until_saved()
+    with daemon.down(signal.SIGKILL):
+        rig.workload("gate", "spin=40", cgroup=running).finish()
+        for cgroup in (stopped, running):
+            cgroup.remove()
+    # A stop writes any record that is due.
+    daemon.restart()
+    assert (list(jobs.running()), jobs.history(job="/uncounted")) == (["running"], [])
 
 
 def test_a_counted_job_is_not_in_the_uncounted_time(rig, config):

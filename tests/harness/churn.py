@@ -133,10 +133,10 @@ class Churn:
         assert filtered.records == parse_lines(joined.read_text())
         report = self._rig.run(hpcctl, "report", "-f", "json", self._daemon.log_dir)
         assert report.err.count("\n") == 1 and "--id chooses" in report.err, report
-        reported = dict.fromkeys([*self._jobs, "marker", "witness"], 0)
+        reported = dict.fromkeys([*self._jobs, "marker", "witness", "/uncounted"], 0)
         for run in report.records:
             reported[run["job"]] += run["totals"].get(self._event) or 0
-        right = {"marker": 0, "witness": self._witnessed}
+        right = {"marker": 0, "/uncounted": 0, "witness": self._witnessed}
         for job, truth in self._jobs.items():
             assert truth.summary
             right[job] = truth.summary["totals"][self._event] or 0
