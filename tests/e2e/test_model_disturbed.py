@@ -5,6 +5,7 @@ unless it is the first of its group, so the known answers come from the second.
 """
 
 import mmap
+import os
 import re
 import shlex
 import signal
@@ -183,24 +184,34 @@ def test_a_jump_that_only_the_next_daemon_sees(rig):
     check_numbers(daemon.logged_stream(summary["watch"]))
 
 
-def test_a_thread_s_row_is_null_and_then_counts_again(rig):
+def test_a_thread_s_row_is_null_and_its_counters_are_started_again(rig):
+    """The model's jump shows only at a tick, so the thread must run in the interval after that."""
     machine = Machine(rig, INTEL)
+    daemon = machine.daemon
     workload = rig.workload(f"pin={machine.host_cpu(0)}", "gate", "spin=60000")
     workload.release()
-    watch = machine.daemon.watch(
-        pid=workload.pid, events="task-clock,{r1a1,cycles}", per_thread=True, interval_ns=20 * MS
+    watch = daemon.watch(
+        pid=workload.pid, events="task-clock,{r1a1,cycles}", per_thread=True, interval_ns=400 * MS
     )
 
-    def wait_for(wanted, what):
+    def wait_for(known):
         watch.wait_for(
-            lambda r: "tid" in r and wanted(r["counts"]["cycles"]), what, len(watch.records)
+            lambda r: "tid" in r and (r["counts"]["cycles"] is not None) == known,
+            "a number" if known else "a null",
+            len(watch.records),
         )
 
-    wait_for(bool, "cycles")
-    with machine.daemon.frozen():
+    def cycles(leader):
+        with borrowed(daemon.process.pid, leader) as fd:
+            return struct.unpack_from("5Q", os.read(fd, 64))[4]
+
+    wait_for(known=True)
+    with daemon.frozen():
         machine.zero()
-    wait_for(lambda count: count is None, "a null")
-    wait_for(bool, "cycles after it")
+        stopped_at = {leader: cycles(leader) for leader in machine.hardware()}
+    wait_for(known=False)
+    wait_for(known=True)
+    until(lambda: all(cycles(fd) > n for fd, n in stopped_at.items()), "cycles on every CPU")
     stream = watch.stop()
     assert stream.totals["cycles"] < 2**40
     assert set(stream.summary["incomplete"]) - {"mixed-slices"} == {"disturbed"}
