@@ -115,6 +115,24 @@ static void note_flaw(struct caveats *caveats, const char *name)
     caveats->complete = false;
 }
 
+/* hpcd puts the time of jobs that it may have missed under a job of its own. */
+static void note_uncharged(struct caveats *caveats)
+{
+    const struct run *run = caveats->nodes->run;
+    bool any = false;
+    double most_ns = 0;
+    for (size_t i = 0; i < run->n; i++) {
+        if (!track_detail(run->tracks[i], "max_missed_cpu_ns"))
+            continue;
+        any = true;
+        most_ns += json_get_figure(run->tracks[i]->about, "max_missed_cpu_ns");
+    }
+    if (any)
+        note(caveats, "CPU time that no job was charged for: %s%s.",
+             isnan(most_ns) ? "unknown" : "at most ",
+             isnan(most_ns) ? "" : label_time(most_ns).text);
+}
+
 static void note_missing(struct caveats *caveats)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -273,6 +291,7 @@ int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *
     note_streams(&caveats);
     note_flaws_and_gaps(&caveats);
     note_missing(&caveats);
+    note_uncharged(&caveats);
     note_unavailable(&caveats, report);
     buffer_free(&caveats.where);
     return caveats.failed || json_object_update(report, missing) < 0 ||

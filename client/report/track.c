@@ -170,12 +170,24 @@ static int keep_array(char **text, struct span value)
 static int take_summary(struct track *track, struct catalog *catalog,
                         const struct log_record *record)
 {
-    static const char *const names[] = {
-        "end",        "running",       "incomplete",         "cpus",
-        "usage",      "confined",      "missed_cpu_ns",      "metrics",
-        "unfiltered", "cores",         "waiting_ns",         "suspended_ns",
-        "affinity",   "lost_programs", "regions_incomplete", "filtered",
-        NULL};
+    static const char *const names[] = {"end",
+                                        "running",
+                                        "incomplete",
+                                        "cpus",
+                                        "usage",
+                                        "confined",
+                                        "missed_cpu_ns",
+                                        "metrics",
+                                        "unfiltered",
+                                        "cores",
+                                        "waiting_ns",
+                                        "suspended_ns",
+                                        "affinity",
+                                        "lost_programs",
+                                        "regions_incomplete",
+                                        "max_missed_cpu_ns",
+                                        "filtered",
+                                        NULL};
     /* Of two copies of one summary, a filtered one gives way. */
     bool better =
         json_get_bool(track->about, "filtered") && !record_member(record, SPAN("filtered")).text;
@@ -518,9 +530,10 @@ int track_cpu_time(const struct track *track, const struct catalog *catalog, str
     bool partial = track_is_partial(track);
     json_t *flaws = track_flaws(track), *events = json_array(), *totals = json_object();
     json_auto_t *summary = json_pack(
-        "{s:o, s:o, s:o, s:O*, s:O*, s:O*}", "incomplete", flaws, "events", events, "totals",
+        "{s:o, s:o, s:o, s:O*, s:O*, s:O*, s:O*}", "incomplete", flaws, "events", events, "totals",
         totals, "usage", partial ? NULL : track_detail(track, "usage"), "missed_cpu_ns",
-        track_detail(track, "missed_cpu_ns"), "system", json_object_get(track->about, "system"));
+        track_detail(track, "missed_cpu_ns"), "system", json_object_get(track->about, "system"),
+        "pid", json_object_get(track->about, "pid"));
     bool failed = !summary;
     for (size_t e = 0; !failed && e < track->totals.n; e++) {
         const struct sum *sum = track_sum(track, e);

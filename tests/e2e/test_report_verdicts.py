@@ -112,11 +112,18 @@ def test_missed_time_is_in_the_cpu_time_and_lost_programs_are_named(report):
     ]
     found = report.json(stream)
     assert (found["cpu"]["time_ns"], found["cpu"]["use"], names(found)) == (MINUTE, 1, [])
-    assert {key: found[key] for key in lost} == lost
+    assert ({key: found[key] for key in lost}, found["cpu"]["at_least"]) == (lost, True)
     for text in forms(report, stream):
         assert "could not be counted: solver." in text and "includes 54.0 s" in text
     late = report.json(job_stream(incomplete=["late-attach"], missed_cpu_ns=SECOND))["cpu"]
     assert (late["time_ns"], late["use"], late["use_at_least"]) == (241 * SECOND, 1, True)
+
+
+@pytest.mark.parametrize(("most", "words"), [(SECOND, "at most 1.00 s"), (None, "unknown")])
+def test_time_that_no_job_was_charged_for_is_an_upper_bound(report, most, words):
+    found = report.json(job_stream(totals={}, usage=None, max_missed_cpu_ns=most)[-1:])
+    assert found["cpu"]["time_ns"] is None
+    assert f"CPU time that no job was charged for: {words}." in found["notes"]
 
 
 def held(busy_ticks, **summary):
