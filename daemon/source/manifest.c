@@ -31,15 +31,12 @@ void manifest_write(const struct source *source, struct buffer *note, struct buf
 {
     const struct part *part = source->part;
     json_auto_t *head =
-        json_pack("{s:o, s:o, s:b, s:b, s:o, s:b}", "scope", scope_save(source->scope), "user",
+        json_pack("{s:o, s:o, s:b, s:b, s:o}", "scope", scope_save(source->scope), "user",
                   user_save(&source->user), "follows_tasks", source->follows_tasks, "exclusive",
-                  source->exclusive, "flaws", flaws_describe(source->flaws), "sentinel",
-                  source->sentinel.ring != NULL);
+                  source->exclusive, "flaws", flaws_describe(source->flaws));
     buffer_printf(note, "{\"source\":%d", MANIFEST_FORMAT);
     json_add_members(note, head);
     manifest_write_part(part, note);
-    if (source->sentinel.ring)
-        buffer_add(fds, &source->sentinel.fd, sizeof(int));
 
     buffer_add_text(note, ",\"rows\":[");
     for (size_t i = 0; i < source->n_rows; i++) {
@@ -142,6 +139,7 @@ static int read_rows(struct source *source, const json_t *rows, int *fds, size_t
 int manifest_read(struct source *source, struct scopes *scopes, const json_t *note, int *fds,
                   size_t n_fds)
 {
+    /* Version 0.1 kept one more descriptor, before the counters. */
     bool has_sentinel = json_get_bool(note, "sentinel");
     if (json_get_u64(note, "source") != MANIFEST_FORMAT || n_fds < has_sentinel)
         return -EBADMSG;
@@ -153,8 +151,6 @@ int manifest_read(struct source *source, struct scopes *scopes, const json_t *no
     int r = source->scope ? manifest_read_recipe(note, &source->recipe) : -ENOMEM;
     if (r == 0)
         source->part = source->recipe->plan.parts;
-    if (r == 0 && has_sentinel)
-        r = sentinel_adopt(&source->sentinel, fd_take(&fds[0]));
     return r
                ?: read_rows(source, json_object_get(note, "rows"), fds + has_sentinel,
                             n_fds - has_sentinel);

@@ -18,7 +18,7 @@ size_t source_descriptors(const struct source *source)
     size_t rows = 0;
     for (size_t i = 0; !source->bank && i < source->n_rows; i++)
         rows += !source->rows[i].closed;
-    return rows == 0 ? 0 : rows * width(source) + (source->sentinel.ring != NULL);
+    return rows * width(source);
 }
 
 bool source_competes(const struct source *source)
@@ -198,8 +198,6 @@ int source_refresh(struct source *source, uint64_t round)
         if (source->rows[i].disturbed_ns == UINT64_MAX)
             restart_row(source, i);
     }
-    if (source->sentinel.ring && sentinel_tripped(&source->sentinel))
-        source->flaws |= FLAW_PRIVILEGED_EXEC;
     source->read_ns = monotonic_ns();
     if (result == 0)
         source->round = round;
@@ -318,7 +316,6 @@ void source_close(struct source *source)
 {
     while (source->n_rows > 0)
         close_row(source, --source->n_rows);
-    sentinel_close(&source->sentinel);
     switches_close(source->switches);
     free(TAKE(source->rows));
     free(TAKE(source->fds));

@@ -9,7 +9,6 @@
 #include "daemon/source/flaw.h"
 #include "daemon/source/recipe.h"
 #include "daemon/source/scope.h"
-#include "daemon/source/sentinel.h"
 #include "daemon/source/turn.h"
 #include "daemon/source/vault.h"
 #include "daemon/user.h"
@@ -64,8 +63,7 @@ struct source {
     struct turn *turns;       /* by row, then group; NULL if it has only software */
     uint64_t round;           /* in which it was last read */
     uint64_t read_ns;
-    uint64_t disturbed_ns; /* the latest of its rows' */
-    struct sentinel sentinel;
+    uint64_t disturbed_ns;     /* the latest of its rows' */
     struct switches *switches; /* if it counts by them */
     unsigned flaws;
     unsigned short_by; /* a flaw in what was last read, until its reader takes note */
