@@ -15,7 +15,6 @@ libdaemon_a_SOURCES += \
 	daemon/source/rota.c daemon/source/rota.h \
 	daemon/source/scheduler.c daemon/source/scheduler.h \
 	daemon/source/scope.c daemon/source/scope.h \
-	daemon/source/sentinel.c daemon/source/sentinel.h \
 	daemon/source/source.c daemon/source/source.h \
 	daemon/source/spill.c daemon/source/spill.h \
 	daemon/source/switches.c daemon/source/switches.h \
