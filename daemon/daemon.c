@@ -94,9 +94,12 @@ static int on_signal(UNUSED sd_event_source *source, const struct signalfd_sigin
                      void *data)
 {
     struct daemon *daemon = data;
+    /* A private one goes when hpcctl does, and outlasts a signal to all of a job's processes. */
+    if (daemon->flags->private_fd >= 0)
+        return 0;
     if (info->ssi_signo != SIGHUP)
         daemon->stopping = true;
-    else if (!daemon->stopping && daemon->flags->private_fd < 0)
+    else if (!daemon->stopping)
         settings_hang_up(daemon, info);
     return 0;
 }
