@@ -10,6 +10,7 @@
 #include "util/text.h"
 
 #define PATIENCE_NS (200 * NS_PER_MS)
+#define OVERDUE_NS NS_PER_S /* for a save that nobody waits for */
 #define RETRY_NS NS_PER_S
 #define PART_SIZE ((size_t)64 << 10) /* of a snapshot, in one turn of the loop */
 
@@ -333,7 +334,7 @@ static void submit(struct keeper *keeper)
         add_snapshot_part(keeper, batch);
     keeper->needs_snapshot = false;
     keeper->writing = batch;
-    batch->due_ns = monotonic_ns() + PATIENCE_NS;
+    batch->due_ns = monotonic_ns() + OVERDUE_NS;
     worker_submit(keeper->worker, &batch->task);
     arm(keeper);
 }

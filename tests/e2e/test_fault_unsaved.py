@@ -64,7 +64,7 @@ def check_all_there(daemon, hit, summaries):
     summary = daemon.jobs.stop("running")
     assert (summary["totals"], summary["complete"]) == ({hit: 321}, True)
     assert (summary["owner"], summary["labels"]) == (ALICE.uid, {"k": "v"})
-    until(lambda: not any(name[0].isupper() for name in daemon.store.names()), "the spills to go")
+    until(lambda: daemon.store.count_spills() == 0, "the spills to go")
     with daemon.down(signal.SIGKILL):
         daemon.store.forget()
     assert alices_history(daemon) == [summary, *summaries]

@@ -125,6 +125,7 @@ def test_jobs_that_fall_in_an_outage_are_on_the_record(rig, config, hit, outage)
     record = uncounted(daemon)
     assert record["max_missed_cpu_ns"] == pytest.approx(used_ns, abs=5 * MS)
     assert record["cgroups"] == [f"{top.name}/job_1", f"{top.name}/job_2"]
+    assert "no job was charged for: at most" in daemon.ctl("job", "show", "/uncounted").out
     assert outcome(jobs.stop("steady"), hit) == (5, None)
     # A prolog that had to wait gives one its owner.
     jobs.start("1", uid=ALICE.uid)

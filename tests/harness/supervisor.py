@@ -68,9 +68,13 @@ class Supervisor:
         self._drop(None)
 
     def names(self) -> list[str]:
-        """What is stored, after every message that has been sent so far."""
+        """What is stored, after every message so far, but for spills: any slow disk causes one."""
         with self._up_to_date():
-            return [name for name, _ in self._store]
+            return [name for name, _ in self._store if not name[0].isupper()]
+
+    def count_spills(self) -> int:
+        with self._up_to_date():
+            return sum(name[0].isupper() for name, _ in self._store)
 
     def count_memory(self) -> int:
         """How many programs' region memory it holds."""
