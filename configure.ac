@@ -33,7 +33,8 @@ AS_IF([test "$with_bpf" = no], [bpf_lacks="--without-bpf"], [
   AC_MSG_CHECKING([whether $CLANG compiles for BPF])
   AS_IF([echo 'long f(long *p) { return __sync_fetch_and_sub(p, 1); }' |
       $CLANG -target bpf -mcpu=v3 -O2 -x c -c -o conftest.o - 2>&AS_MESSAGE_LOG_FD],
-    [AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no]); bpf_lacks="needs clang 12 or later"])
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no]); bpf_lacks="${bpf_lacks:+$bpf_lacks; and }needs clang 12 or later"])
   AS_IF([test "$with_bpf" = yes && test -n "$bpf_lacks"],
     [AC_MSG_ERROR([the BPF engine $bpf_lacks])])])
 AM_CONDITIONAL([HAVE_BPF], [test -z "$bpf_lacks"])

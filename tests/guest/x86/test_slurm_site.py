@@ -49,7 +49,9 @@ def test_a_busy_job_on_one_cpu_is_not_blamed_for_the_node_a_prolog_or_a_suspensi
     service.start()
     with slurm.patient_hooks():
         done = rig.folder / "done"
-        script = f"{WORKLOAD} spin={WORK_S * 1000}; echo busy; until [ -e {done} ]; do :; done"
+        # Slurm sends SIGTSTP two seconds before it freezes the job, which is much of one so short.
+        script = f"trap '' TSTP; {WORKLOAD} spin={WORK_S * 1000}; echo busy; "
+        script += f"until [ -e {done} ]; do :; done"
         job = slurm.sbatch("alice", script, "-c1")
         job.wait_output("busy")
         (name,) = service.jobs()[job.id]["cgroups"]
@@ -73,15 +75,22 @@ def test_a_busy_job_on_one_cpu_is_not_blamed_for_the_node_a_prolog_or_a_suspensi
         assert "idle-cpus" in [check["finding"] for check in report["passed"]], report
 
 
+def dpkg(rig, *arguments):
+    process = rig.spawn("dpkg", "--force-unsafe-io", *arguments)
+    process.close_input()
+    until(lambda: process.status is not None, "dpkg to finish", 240)
+    assert process.status == 0, process
+
+
 @pytest.mark.skipif(not PACKAGES, reason="not under 'tests/guest/run --packages'")
-def test_jobs_run_and_the_node_is_not_drained_after_a_removal_and_a_purge(service):
+def test_jobs_run_and_the_node_is_not_drained_after_a_removal_and_a_purge(service, rig):
     (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
     try:
         for action in ("--remove", "--purge"):
-            command("dpkg", "--force-unsafe-io", action, "hpcd")
+            dpkg(rig, action, "hpcd")
             job = slurm.sbatch("alice", "echo done")
             assert (job.wait(), job.output()) == ("COMPLETED", "done\n")
             slurm.wait_idle()
     finally:
-        command("dpkg", "--force-unsafe-io", "--install", package)
+        dpkg(rig, "--install", package)
         command("systemctl", "disable", "hpcd.service")
