@@ -36,7 +36,8 @@ AS_IF([test "$with_bpf" = no], [bpf_lacks="--without-bpf"], [
     [AC_MSG_RESULT([yes])],
     [AC_MSG_RESULT([no]); bpf_lacks="${bpf_lacks:+$bpf_lacks; and }needs clang 12 or later"])
   AS_IF([test "$with_bpf" = yes && test -n "$bpf_lacks"],
-    [AC_MSG_ERROR([the BPF engine $bpf_lacks])])])
+    [AC_MSG_ERROR([the BPF engine $bpf_lacks])],
+    [test -n "$bpf_lacks"], [AC_MSG_WARN([building without the BPF engine, which $bpf_lacks])])])
 AM_CONDITIONAL([HAVE_BPF], [test -z "$bpf_lacks"])
 AS_IF([test -n "$bpf_lacks"], [have_bpf="no ($bpf_lacks)"], [
   have_bpf=yes

@@ -26,6 +26,19 @@ def test_the_programs_use_no_function_that_is_newer(builds):
     assert "json_loadb" in used and re.findall(NEWER_IN_JANSSON, used) == []
 
 
+def test_an_old_libbpf_leaves_out_the_engine_with_a_warning(builds):
+    assert builds.quickstart
+    folder = builds.folder / "old-libbpf"
+    folder.mkdir()
+    (folder / "libbpf.pc").write_text("Name: libbpf\nDescription: old\nVersion: 0.5.0\n")
+    old = {"PKG_CONFIG_PATH": str(folder)}
+    said = builds.shell("old", f"{builds.clone}/configure --quiet --without-java", folder, **old)
+    assert "without the BPF engine, which needs libbpf 1.0" in said
+    rules = "debian/rules -n override_dh_auto_configure override_dh_gencontrol"
+    commands = builds.shell("old", rules, builds.clone, **old)
+    assert "dh_gencontrol" in commands and not re.search("--with-bpf|libbpf1", commands)
+
+
 def test_the_debs_are_linked_as_ubuntu_and_red_hat_link(builds):
     (makefile,) = builds.debs["hpcd"].parent.glob("*/build/debian/Makefile")
     assert re.search(r"^CFLAGS = .*-flto=auto -ffat-lto-objects", makefile.read_text(), re.M)
