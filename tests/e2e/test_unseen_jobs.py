@@ -46,10 +46,7 @@ def test_a_reload_that_changes_the_events_loses_no_job(rig, config, hit):
 
     def run_one_more():
         numbers.append(len(numbers) + 1)
-        cgroup = rig.subtree / f"job_{numbers[-1]}"
-        # Held, it meets the job only when that has gone.
-        with daemon.frozen():
-            jobs.brief((cgroup, numbers[-1]))
+        jobs.brief((rig.subtree / f"job_{numbers[-1]}", numbers[-1]))
         return daemon.status()["bpf"]["meters"] == 2 and "reloaded" in daemon.process.err[said:]
 
     until(run_one_more, "the new meter")
