@@ -168,7 +168,7 @@ static void gather(struct forwarder *forwarder, struct buffer *got, struct buffe
     for (bool more = true; more;) {
         more = add_witnessed(forwarder, seen);
         more |= add_waiting(forwarder, got);
-        more &= seen->size < 2 * ROUND_MAX * sizeof(struct signalfd_siginfo);
+        more &= seen->size < sizeof(struct signalfd_siginfo) * 2 * ROUND_MAX;
     }
 }
 

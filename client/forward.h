@@ -27,4 +27,4 @@ void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *
 /* The command has stopped. This stops hpcctl in the same way, until either is continued. */
 void forwarder_stop(struct forwarder *forwarder, int signal);
 /* Gives this process the signal, with its default action. */
-void signal_self(int signal);
+void signal_self(int number);

@@ -55,8 +55,10 @@ static struct perf_event_attr dummy_attr(void)
 int execs_open(struct execs *execs, const struct cpuset *cpus)
 {
     execs->rings = array_new(cpuset_count(cpus), sizeof(*execs->rings));
+    if (!execs->rings)
+        return -ENOMEM;
     execs->fd = epoll_create1(EPOLL_CLOEXEC);
-    int r = execs->rings && execs->fd >= 0 ? 0 : negative_errno();
+    int r = execs->fd >= 0 ? 0 : negative_errno();
     for (int cpu = -1; r == 0 && (cpu = cpuset_next(cpus, cpu)) >= 0;) {
         struct perf_event_attr attr = dummy_attr();
         attr.disabled = 1;
@@ -76,8 +78,10 @@ int execs_open(struct execs *execs, const struct cpuset *cpus)
 static void follow_task(const struct execs *execs, pid_t tid, struct buffer *fds)
 {
     int *own = (int *)buffer_reserve(fds, execs->n_rings * sizeof(int));
+    if (!own)
+        return;
     size_t n = 0;
-    bool whole = own;
+    bool whole = true;
     for (; whole && n < execs->n_rings; n++) {
         struct perf_event_attr attr = dummy_attr();
         attr.inherit = attr.comm = attr.comm_exec = attr.mmap = attr.task = attr.disabled = 1;

@@ -454,7 +454,7 @@ void audit_conclude(const struct audit *audit, struct buffer *out)
     json_auto_t *fields = json_pack(
         "{s:O*, s:o*, s:o*}", "lost_programs",
         json_array_size(audit->names) > 0 ? audit->names : NULL, "missed_cpu_ns",
-        audit->missed_ns > 0 ? json_u64(audit->missed_ns) : NULL, "accounting",
+        audit->has_base || audit->missed_ns > 0 ? json_u64(audit->missed_ns) : NULL, "accounting",
         audit->has_base
             ? json_pack("{s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(most->cpu_ns), "counted_cpu_ns",
                         json_u64(counted_ns), "minor_faults", json_u64(most->minor_faults),

@@ -32,8 +32,8 @@ def run_as_alice(rig, daemon, *arguments):
 
 def assert_adds_up(summary, name, *, least=WORK):
     assert (summary["complete"], summary["lost_programs"]) == (False, [name])
-    assert least <= (summary["totals"]["task-clock"] or 0) + summary.get("missed_cpu_ns", 0)
-    assert summary.get("missed_cpu_ns", 0) < WORK + 100 * MS
+    assert least <= (summary["totals"]["task-clock"] or 0) + summary["missed_cpu_ns"]
+    assert summary["missed_cpu_ns"] < WORK + 100 * MS
 
 
 def wait_until_counted_again(daemon, before):

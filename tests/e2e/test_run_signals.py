@@ -1,10 +1,12 @@
 """hpcctl run is invisible to its command: signals, job control, descriptors and the way it ends."""
 
+import ctypes
 import os
 import pty
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,19 +64,25 @@ def test_a_burst_of_queued_signals_to_the_group_and_to_hpcctl_arrives_whole(rig,
     assert finish_listener(ctl) == [(RT, 0)] * 200
 
 
-def test_a_signal_to_each_process_of_a_job_arrives_once(rig, daemon):
-    ctl = start_listener(rig, daemon)
+@pytest.mark.needs("no-system-daemon")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, RT])
+def test_a_signal_to_each_process_of_a_job_arrives_once_and_spares_a_private_daemon(rig, number):
+    words = ["run", *JSON, "-o", "report", rig.binaries.workload, "signals"]
+    ctl = rig.spawn(rig.binaries.hpcctl, *words, env={"HPCD_SOCKET": ""})
+    ctl.wait_for("ready")
     for pid in [*children(ctl.pid), ctl.pid]:
-        os.kill(pid, RT)
+        os.kill(pid, number)
     ctl.wait_for("got")
-    assert finish_listener(ctl) == [(RT, 0)]
+    os.kill(ctl.pid, signal.SIGPWR)
+    assert (ctl.wait(), ctl.out) == (0, f"ready\ngot {number:d} 0\n")
+    assert [summary["end"] for summary in summaries(rig.folder, "report")] == ["exited"]
 
 
 def test_every_signal_to_hpcctl_alone_is_passed_on(rig, daemon):
     ctl = start_listener(rig, daemon)
     numbers = sorted(signal.valid_signals() - UNCAUGHT - set(range(RT + 1, signal.SIGRTMAX)))
     send_in_turn(ctl, lambda number: os.kill(ctl.pid, number), numbers)
-    rig.run("env", "kill", "--queue", 42, "-s", int(RT), ctl.pid)
+    ctypes.CDLL(None).sigqueue(ctl.pid, int(RT), ctypes.c_void_p(42))
     ctl.wait_for("42\n")
     assert finish_listener(ctl) == [*((number, 0) for number in numbers), (RT, 42)]
 
@@ -126,11 +134,11 @@ print(signal.alarm(0) > 900, sorted(os.listdir("/proc/self/fd")), sorted(os.envi
 print([line for line in open("/proc/self/status") if line[:4] in ("SigB", "SigI", "SigP", "ShdP")])
 print(open("/proc/self/limits").read(), os.getpgrp() == os.getsid(0))"""
     given, env = (
-        ["prlimit", "--nofile=99", "python3", "-c", script],
+        ["prlimit", "--nofile=99", sys.executable, "-c", script],
         {"HPCD_SOCKET": str(daemon.socket)},
     )
-    counted = rig.run(*given, rig.binaries.hpcctl, "run", "python3", "-c", probe, env=env)
-    assert counted.out == rig.run(*given, "python3", "-c", probe, env=env).out
+    counted = rig.run(*given, rig.binaries.hpcctl, "run", sys.executable, "-c", probe, env=env)
+    assert counted.out == rig.run(*given, sys.executable, "-c", probe, env=env).out
 
 
 def test_a_pipe_ends_when_the_command_closes_it(rig, daemon):
