@@ -275,8 +275,7 @@ static void take_reading(struct audit *audit, const struct tree_reading *reading
     audit->live_switches = usage->switches;
     if (read_counters(audit, &counted_ns)) {
         /* Work before the exec that starts the counters is not the watch's. */
-        bool early = audit->awaits_exec && json_array_size(audit->names) == 0 &&
-                     usage->cpu_ns > audit->base.cpu_ns + counted_ns + SLACK_NS;
+        bool early = audit->awaits_exec && json_array_size(audit->names) == 0;
         audit->awaits_exec &= counted_ns == 0;
         if (reading->bound == USAGE_AT_MOST || early)
             set_base(audit, reading, counted_ns);
