@@ -49,7 +49,7 @@ static __attribute__((noreturn)) void be_witness(int fd, int signal_fd, pid_t co
 {
     if (dup2(fd, 0) < 0 || dup2(signal_fd, 1) < 0)
         _exit(EXIT_FAILURE);
-    syscall(SYS_close_range, 2, ~0U, 0);
+    syscall(__NR_close_range, 2, ~0U, 0);
     for (enum request request = REQUEST_NOTHING;;) {
         while (request == REQUEST_WAKING && poll(&(struct pollfd){0, POLLIN, 0}, 1, CHECK_MS) == 0)
             if (!is_stopped(command))

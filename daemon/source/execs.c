@@ -218,7 +218,9 @@ bool execs_read(struct execs *execs, struct buffer *stopped)
             any = true;
             if (record.time_ns >= now)
                 break;
-            if (record.type == PERF_RECORD_LOST)
+            if (record.type == PERF_RECORD_LOST && last_ns > 0)
+                whole_until = MIN(whole_until, last_ns);
+            else if (record.type == PERF_RECORD_LOST)
                 whole_from = MAX(whole_from, record.time_ns);
             else if (record.type)
                 buffer_add(&execs->records, &record, sizeof(record));
