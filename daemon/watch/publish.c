@@ -83,6 +83,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
                 ledger->totals[e].known -= counts[e].known;
                 counts[e].known = 0;
             }
+            for (size_t i = first; !ledger->totals[e].known && i < first + n; i++)
+                ledger->slots[i].totals[e].known = 0;
             counts[e].holes++;
         }
         if (flaw || lapse)
