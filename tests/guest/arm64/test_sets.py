@@ -89,3 +89,11 @@ def test_basic_gives_the_emulated_cpu_s_speed(rig, daemon):
     ctl = daemon.ctl("run", "-f", "json", "-e", "@basic", "--", *command)
     metrics = check_stream(parse_lines(ctl.err)).summary["metrics"]
     assert metrics == pytest.approx({"ipc": 1, "ghz": 1}, rel=0.01)
+
+
+def test_events_that_the_emulated_cpu_lacks_are_null(rig, daemon):
+    command = [rig.binaries.workload, "loop=1000"]
+    ctl = daemon.ctl("run", "-f", "json", "-e", "@cache,r4005,r8", "--", *command)
+    stream = check_stream(parse_lines(ctl.err))
+    assert [name for name, total in stream.totals.items() if total is not None] == ["r8"]
+    assert stream.events["l1d_misses"]["unavailable"] == "this CPU's PMU has no such event"
