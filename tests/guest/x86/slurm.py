@@ -27,6 +27,11 @@ TIMEOUT_S = 90.0
 POLL_S = 0.2
 CONFIG_DIR = Path("/etc/slurm")
 STATE_DIR = Path("/var/lib/slurm/slurmctld")
+HOOK_LINES = (
+    "Prolog=/etc/hpcd/hooks/slurm-prolog",
+    "Epilog=/etc/hpcd/hooks/slurm-epilog",
+    "TaskEpilog=/etc/hpcd/hooks/slurm-task-epilog",
+)
 FINAL_STATES = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY"}
 )

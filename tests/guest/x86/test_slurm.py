@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import slurm
 from harness import host, until
-from service import COUNTING, HOOKS, RARE, SOCKET, Service, by_step, ctl, kill, spawn_ctl, user
+from service import COUNTING, RARE, SOCKET, Service, by_step, ctl, kill, spawn_ctl, user
 
 WORKLOAD = os.environ.get("HPCD_WORKLOAD")
 PAGE = 4096
@@ -18,11 +18,7 @@ SETTINGS = (*COUNTING, "job_linger = 0")
 
 @pytest.fixture(scope="module")
 def cluster():
-    with slurm.cluster(
-        f"Prolog={HOOKS}/slurm-prolog",
-        f"Epilog={HOOKS}/slurm-epilog",
-        f"TaskEpilog={HOOKS}/slurm-task-epilog",
-    ):
+    with slurm.cluster(*slurm.HOOK_LINES):
         yield
 
 

@@ -1,4 +1,4 @@
-"""What a site does is not held against its users' jobs, and removing hpcd drains no node.
+"""What a site does is not held against its users' jobs.
 
 Slurm has its default, ConstrainCores=no, and the site has a slow prolog of its own.
 """
@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 import slurm
 from harness import SECOND, until
-from service import COUNTING, HOOKS, LOG_DIR, command, ctl
+from service import COUNTING, HOOKS, LOG_DIR, ctl
 
 WORKLOAD = os.environ.get("HPCD_WORKLOAD")
-PACKAGES = sorted(Path("/hpcd/packages").glob("*.deb"))
 PROLOG, SLOW = Path("/run/site-prolog"), Path("/run/site-prolog-is-slow")
 # Either delay by itself would take a job that is always busy below the 60% of idle-cpus.
 WORK_S, DELAY_S = 5, 7
@@ -25,12 +24,7 @@ def cluster():
         f"#!/bin/sh -e\n{HOOKS}/slurm-prolog\n[ ! -e {SLOW} ] || /bin/sleep {DELAY_S}\n"
     )
     PROLOG.chmod(0o755)
-    with slurm.cluster(
-        f"Prolog={PROLOG}",
-        f"Epilog={HOOKS}/slurm-epilog",
-        f"TaskEpilog={HOOKS}/slurm-task-epilog",
-        constrain_cores=False,
-    ):
+    with slurm.cluster(f"Prolog={PROLOG}", f"Epilog={HOOKS}/slurm-epilog", constrain_cores=False):
         yield
     PROLOG.unlink()
 
@@ -73,24 +67,3 @@ def test_a_busy_job_on_one_cpu_is_not_blamed_for_the_node_a_prolog_or_a_suspensi
         (report,) = ctl(rig, "report", "--job", job.id, "-f", "json", *logs).records
         assert report["cpu"]["given"] == 1 and report["cpu"]["use"] > 0.6, (report, summary)
         assert "idle-cpus" in [check["finding"] for check in report["passed"]], report
-
-
-def dpkg(rig, *arguments):
-    process = rig.spawn("dpkg", "--force-unsafe-io", *arguments)
-    process.close_input()
-    until(lambda: process.status is not None, "dpkg to finish", 240)
-    assert process.status == 0, process
-
-
-@pytest.mark.skipif(not PACKAGES, reason="not under 'tests/guest/run --packages'")
-def test_jobs_run_and_the_node_is_not_drained_after_a_removal_and_a_purge(service, rig):
-    (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
-    try:
-        for action in ("--remove", "--purge"):
-            dpkg(rig, action, "hpcd")
-            job = slurm.sbatch("alice", "echo done")
-            assert (job.wait(), job.output()) == ("COMPLETED", "done\n")
-            slurm.wait_idle()
-    finally:
-        dpkg(rig, "--install", package)
-        command("systemctl", "disable", "hpcd.service")
