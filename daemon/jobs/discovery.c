@@ -213,7 +213,9 @@ static int begin_uncounted(struct jobs *jobs, const char *name, const char *id, 
         .recipe = jobs->recipe,
         .options.interval_ns = jobs->config->jobs.interval_ns,
     };
-    int r = check_quota(jobs, NULL, NULL, owner, error) ?: jobs_create(jobs, &request, job, error);
+    int r = check_quota(jobs, NULL, NULL, owner, error);
+    if (r >= 0)
+        r = jobs_create(jobs, &request, job, error);
     if (r < 0)
         return r;
     (*job)->owner = owner;

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import ALICE, until
+from harness import ALICE, logs, until
 from harness.mishaps import Mishaps
 
 pytestmark = pytest.mark.needs("cgroup2")
@@ -123,7 +123,12 @@ def test_a_crash_while_the_disk_hangs(rig, hit):
         summaries = run_jobs(rig, daemon, hit, range(3))
         cgroup = start_running(rig, daemon, hit)
         daemon.stop(signal.SIGKILL)
+    # As if some of the write that hung had got through.
+    first, second = daemon.store.unwritten_log().splitlines(keepends=True)[:2]
+    with (daemon.log_dir / "hpcd.jsonl").open("ab") as log:
+        log.write(first + second[:20])
     daemon.jobs.work(cgroup, 21)
     daemon.start()
     assert alices_history(daemon) == summaries
     check_all_there(daemon, hit, summaries)
+    assert logs.text(daemon.log_dir).count(first.decode()) == 1

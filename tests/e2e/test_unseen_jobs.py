@@ -7,6 +7,7 @@ import socket
 import pytest
 from harness import ALICE, BOB, MS, host, until
 from harness.mishaps import Mishaps
+from test_upgrade import released  # noqa: F401
 
 pytestmark = pytest.mark.needs("cgroup2")
 
@@ -221,3 +222,24 @@ def test_one_users_cgroups_leave_cells_for_everybody_elses_jobs(rig, config, hit
         assert outcome(summary, hit) == (42, None)
         assert [step["totals"] for step in summary["steps"]] == [{hit: 42}]
     assert outcome(jobs.stop("alice"), hit) == (len(chains), None)
+
+
+@pytest.mark.engines("bpf")
+@pytest.mark.needs("release")
+def test_new_jobs_leave_the_releases_meter_which_has_no_shares(rig, config, hit, released):  # noqa: F811
+    daemon = rig.daemon(config, store=True, start=False)
+    jobs, at = daemon.jobs, daemon.argv.index(rig.binaries.hpcd)
+    daemon.argv[at] = released / "hpcd"
+    daemon.start()
+    old = jobs.make(rig.subtree / "job_old")
+    with daemon.down():
+        daemon.argv[at] = rig.binaries.hpcd
+        jobs.brief((rig.subtree / "job_brief", 5))
+        jobs.work(old, 40)
+    new = jobs.make(rig.subtree / "job_new")
+    for cgroup in (old, new):
+        jobs.work(cgroup, 2)
+    assert daemon.status()["bpf"]["meters"] == 2
+    assert [outcome(jobs.stop(job), hit) for job in ("old", "brief")] == [(42, None), (5, None)]
+    assert daemon.status()["bpf"]["meters"] == 1
+    assert outcome(jobs.stop("new"), hit) == (2, None)

@@ -76,6 +76,18 @@ class Supervisor:
         with self._up_to_date():
             return sum(name[0].isupper() for name, _ in self._store)
 
+    def unwritten_log(self) -> bytes:
+        """What the log's spill has that the disk is not known to have taken."""
+        with self._up_to_date():
+            (fd,) = (fd for name, fd in self._store if name[0] == "L")
+            with socket.socket(fileno=os.dup(fd)) as vault:
+                vault.setsockopt(socket.SOL_SOCKET, _SO_PEEK_OFF, 0)
+                _, passed, _ = vault.recvmsg(4096, socket.CMSG_SPACE(4), socket.MSG_PEEK)[:3]
+        with open(int.from_bytes(passed[0][2], sys.byteorder), "rb") as spill:
+            spill.seek(0)
+            spill.seek(int.from_bytes(spill.read(8), sys.byteorder))
+            return spill.read()
+
     def count_memory(self) -> int:
         """How many programs' region memory it holds."""
         with self._up_to_date():
