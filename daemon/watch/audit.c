@@ -316,6 +316,8 @@ static void reading_done(struct task *task)
     if (audit->timer && !audit->stopped && !watch->options.per_thread)
         plan_reading(audit);
     bool first = !audit->ready;
+    if (!first)
+        ticker_note_routine(&watch->watches->ticker);
     audit->ready = true;
     if (first && watch->settling)
         watch_settle(watch);
@@ -338,6 +340,7 @@ static void submit_reading(struct audit *audit)
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
 {
     struct audit *audit = context;
+    ticker_note_routine(&audit->watch->watches->ticker);
     if (!audit->busy && !audit->stopped)
         submit_reading(audit);
     return 0;

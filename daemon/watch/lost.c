@@ -71,7 +71,6 @@ static void tree_closed(struct task *task)
 static void charge(struct followed *tree, size_t descriptors)
 {
     account_change_descriptors(tree->lost->watch->account, tree->charged, descriptors);
-    tree->lost->scheduler->n_descriptors += descriptors - tree->charged;
     tree->charged = descriptors;
 }
 
@@ -300,6 +299,7 @@ static void attend(struct lost *lost)
     bool any = read_rings(lost, true);
     uint64_t cost = thread_cpu_ns() - before;
     lost->watch->ticket.cost_ns += cost;
+    ticker_note_routine(&lost->watch->watches->ticker);
     sd_event_source_set_enabled(lost->input, any ? SD_EVENT_OFF : SD_EVENT_ON);
     sd_event_source_set_time(lost->rest,
                              (monotonic_ns() + MAX(REST_NS, REST_FACTOR * cost)) / NS_PER_US);

@@ -34,7 +34,7 @@ struct ticker {
     uint64_t ticks;
     uint64_t missed;
     const uint64_t *logged; /* bytes so far; or NULL */
-    bool unsettled;         /* a beat has run in this turn */
+    bool unsettled;         /* a beat has run in this turn, or it counts as if one had */
     uint64_t charged_ns;    /* to all tickets */
 };
 
@@ -45,6 +45,12 @@ void ticker_destroy(struct ticker *ticker);
 int ticker_add(struct ticker *ticker, uint64_t interval_ns, struct ticket *ticket);
 /* Does nothing to a ticket that was not added. */
 void ticker_remove(struct ticker *ticker, struct ticket *ticket);
+
+/* For a turn of routine work for a watch: like a tick, it need not end the log's wait for more. */
+static inline void ticker_note_routine(struct ticker *ticker)
+{
+    ticker->unsettled = true;
+}
 
 /* After a turn that has left it unsettled, with the CPU time of that whole turn, and that of the
  * log's writer since the last call, on what earlier turns gave it. */
