@@ -21,7 +21,8 @@ def dpkg(rig, *arguments, meanwhile=lambda: None):
     process.close_input()
     until(lambda: meanwhile() or process.status is not None, "dpkg to finish", 240)
     assert process.status == 0, (process, process.out)
-    said = re.sub(r".*'/etc/hpcd(/hooks)?' not empty so not removed", "", process.out + process.err)
+    expected = r".*('/etc/hpcd(/hooks)?' not empty so not removed|downgrading hpcd)"
+    said = re.sub(expected, "", process.out + process.err)
     assert not re.search("warning|fail|error", said, re.I), said
 
 
@@ -38,11 +39,11 @@ def traces():
 
 
 @pytest.fixture
-def hook():
+def hook(rig):
     """Go back to the released package, and give one of its hooks, which the site has edited."""
     path = HOOKS / "slurm-prolog"
     shipped = path.read_text()
-    command(*DPKG, "--force-confnew", "--install", "/hpcd/released.deb")
+    dpkg(rig, "--force-confnew", "--install", "/hpcd/released.deb")
     path.write_text(f"{path.read_text()}# edited\n")
     yield path
     path.write_text(shipped)
