@@ -64,8 +64,9 @@ def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
     edited = (CONFIG.read_text(), hook.read_text())
     pid, socket = service.pid(), SOCKET.stat().st_ctime_ns
     assert Path(f"/proc/{pid}/exe").read_bytes() not in todays_files.values()
-    ctl(rig, "job", "start", "finished", "--cgroup", cgroup.name)
-    rig.workload("gate", "rare=5", cgroup=cgroup).finish()
+    other = rig.cgroup("finished")
+    ctl(rig, "job", "start", "finished", "--cgroup", other.name)
+    rig.workload("gate", "rare=5", cgroup=other).finish()
     ctl(rig, "job", "stop", "finished")
     ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
     workload = rig.workload("gate", *["rare=7", "nap=20", "gate"] * 5000, cgroup=cgroup)
