@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import slurm
 from harness import check_stream, parse_lines, until
 from service import CONFIG, COUNTING, HOOKS, RARE, SOCKET, command, ctl, user
 
@@ -89,17 +90,25 @@ def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
     assert service.finished("finished").totals[RARE] == 5
 
 
+def assert_that_the_node_runs_a_job():
+    job = slurm.sbatch("alice", "echo done")
+    assert (job.wait(), job.output()) == ("COMPLETED", "done\n")
+    slurm.wait_idle()
+
+
 def test_a_purge_leaves_only_the_hooks_and_an_install_starts_the_service(service, rig):
     service.configure("metrics = yes")
     command("systemctl", "enable", "hpcd.service", "hpcd-metrics.socket")
     service.start()
     pid = service.pid()
     try:
-        dpkg(rig, "--purge", *(path.name.partition("_")[0] for path in PACKAGES))
+        with slurm.cluster(*slurm.HOOK_LINES):
+            dpkg(rig, "--remove", "hpcd")
+            assert_that_the_node_runs_a_job()
+            dpkg(rig, "--purge", *(path.name.partition("_")[0] for path in PACKAGES))
+            assert_that_the_node_runs_a_job()
         left = Path(f"/proc/{pid}").exists(), states("ActiveState"), traces()
         kept = list(HOOKS.parent.iterdir())
-        for name in ("slurm-prolog", "slurm-epilog", "slurm-task-epilog"):
-            rig.run(HOOKS / name, env={"SLURM_JOB_ID": "7"})
         command("userdel", "hpcd")
     finally:
         dpkg(rig, "--install", *PACKAGES)
