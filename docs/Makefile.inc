@@ -3,7 +3,7 @@ dist_man_MANS = \
 	docs/man/hpcd_region_begin.3 \
 	docs/man/hpcd.8 \
 	docs/man/hpcd.conf.5
-dist_doc_DATA = README.md
+dist_doc_DATA = CHANGELOG.md README.md
 manualdir = $(docdir)/docs
 dist_manual_DATA = \
 	docs/access.md \

@@ -115,7 +115,8 @@ def test_a_switch_and_the_sleep_after_it(rig, daemon):
     workload.wait_until_asleep()
     stream = watch.stop()
     lacking = whole.stop().totals["task-clock"] - stream.totals["task-clock"]
-    assert -MS <= lacking and (lacking <= MS or is_mixed(stream))
+    assert lacking >= -MS
+    assert lacking <= MS or is_mixed(stream)
     # It ran twice, and each switch is in the tick in which it stopped.
     ran = [row for row in stream.samples if row["counts"]["task-clock"]]
     assert sum(row["counts"]["cs"] for row in ran) == stream.totals["cs"]
