@@ -169,7 +169,7 @@ static void settle(struct jobs *jobs, bool for_next)
         return;
     }
     if (uncounted->metered_ns)
-        write_record(jobs, !uncounted->unbounded && !uncounted->parents, uncounted->metered_ns);
+        write_record(jobs, !uncounted->unbounded, uncounted->metered_ns);
     else if (due)
         write_record(jobs, survey.whole && !uncounted->unbounded, survey.most_ns);
 
@@ -298,6 +298,9 @@ void uncounted_catch_up(struct jobs *jobs)
     struct buffer *unclaimed = &jobs->watches->scheduler->engine.census.unclaimed;
     uncounted->unsettled =
         uncounted->unsettled && !notifier_is_drained(jobs->searches.scopes->notifier);
+    /* The time before there was a meter is kept apart from what the meter tells. */
+    if (uncounted->parents && !uncounted->closed && lease_is_live(&jobs->lease))
+        settle(jobs, false);
     if (unclaimed->size > 0 && lease_is_live(&jobs->lease))
         search_list_visit(&jobs->discovery, take_unclaimed, jobs);
     buffer_clear(unclaimed);
