@@ -13,34 +13,17 @@ sbin_PROGRAMS = hpcd
 bin_PROGRAMS = hpcctl
 noinst_LIBRARIES = libcommon.a libpmu.a libdaemon.a libhpcd.a
 
+# Each folder's Makefile.inc adds its files.
+libcommon_a_SOURCES =
+libpmu_a_SOURCES =
+libdaemon_a_SOURCES =
+libhpcd_a_SOURCES =
+hpcctl_SOURCES =
 hpcd_SOURCES = daemon/main.c
 hpcd_LDADD = libdaemon.a libpmu.a libcommon.a $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANSSON_LIBS)
 # Of libpmu.a it takes only the probes, which need no libpfm4.
 hpcctl_LDADD = libhpcd.a libpmu.a libcommon.a $(JANSSON_LIBS)
 
-libcommon_a_SOURCES = \
-	proto/digits.h \
-	proto/formula.c proto/formula.h \
-	proto/frame.c proto/frame.h \
-	proto/limits.h \
-	proto/record.c proto/record.h \
-	proto/regions.c proto/regions.h \
-	proto/rpc.c proto/rpc.h \
-	util/buffer.c util/buffer.h \
-	util/cgroupfs.c util/cgroupfs.h \
-	util/clock.h \
-	util/cpuset.c util/cpuset.h \
-	util/error.c util/error.h \
-	util/file.c util/file.h \
-	util/json.c util/json.h \
-	util/lines.c util/lines.h \
-	util/macro.h \
-	util/random.c util/random.h \
-	util/statements.c util/statements.h \
-	util/text.c util/text.h \
-	util/units.c util/units.h
-
-libcommon_a_SOURCES += util/zstd/zstd.h
 if HAVE_ZSTD
 libcommon_a_SOURCES += util/zstd/present.c
 else
@@ -48,34 +31,6 @@ libcommon_a_SOURCES += util/zstd/absent.c
 endif
 AM_CPPFLAGS += $(ZSTD_CFLAGS)
 LIBS = @LIBS@ $(ZSTD_LIBS)
-
-libpmu_a_SOURCES = \
-	pmu/bound.h \
-	pmu/capacity.c pmu/capacity.h \
-	pmu/describe.c \
-	pmu/event.c pmu/event.h \
-	pmu/expand.c \
-	pmu/family.h \
-	pmu/generic.c \
-	pmu/group.c pmu/group.h \
-	pmu/kernel.c pmu/kernel.h \
-	pmu/list.c pmu/list.h \
-	pmu/named_pmu.c \
-	pmu/numeric.c \
-	pmu/own.c pmu/own.h \
-	pmu/packing.c pmu/packing.h \
-	pmu/part.c pmu/part.h \
-	pmu/pcm.c pmu/pcm.h \
-	pmu/pfm.c \
-	pmu/plan.c pmu/plan.h \
-	pmu/probe.c pmu/probe.h \
-	pmu/ring.c pmu/ring.h \
-	pmu/scale.h \
-	pmu/set_file.c \
-	pmu/sets.c pmu/sets.h \
-	pmu/sysfs.c pmu/sysfs.h \
-	pmu/terms.c pmu/terms.h \
-	pmu/tracepoint.c
 
 # The shipped sets are built in, so that hpcd has them wherever it runs from.
 shipped_sets = $(sort $(wildcard $(srcdir)/etc/sets/*.sets))
@@ -145,13 +100,30 @@ include docs/Makefile.inc
 include tests/Makefile.inc
 include tests/library/Makefile.inc
 include tests/fuzz/Makefile.inc
-include daemon/Makefile.inc
-include daemon/sink/metrics/Makefile.inc
 include etc/prometheus/Makefile.inc
-include daemon/source/Makefile.inc
-include client/Makefile.inc
-include client/complete/Makefile.inc
+include client/cmd/Makefile.inc
+include client/doctor/Makefile.inc
+include client/filter/Makefile.inc
 include client/lib/Makefile.inc
-include client/bindings/Makefile.inc
+include client/render/Makefile.inc
 include client/report/Makefile.inc
 include client/top/Makefile.inc
+include daemon/Makefile.inc
+include daemon/base/Makefile.inc
+include daemon/fast/Makefile.inc
+include daemon/jobs/Makefile.inc
+include daemon/prometheus/Makefile.inc
+include daemon/regions/Makefile.inc
+include daemon/server/Makefile.inc
+include daemon/sink/Makefile.inc
+include daemon/source/Makefile.inc
+include daemon/source/bpf/Makefile.inc
+include daemon/source/perf/Makefile.inc
+include daemon/stacks/Makefile.inc
+include daemon/state/Makefile.inc
+include daemon/watch/Makefile.inc
+include pmu/Makefile.inc
+include proto/Makefile.inc
+include record/Makefile.inc
+include util/Makefile.inc
+include client/bindings/Makefile.inc

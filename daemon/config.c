@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "daemon/base/group_lookup.h"
 #include "daemon/config_value.h"
-#include "daemon/group_lookup.h"
-#include "daemon/sink/metrics/http.h"
-#include "daemon/source/bpf/meter_shared.h"
+#include "daemon/prometheus/http.h"
+#include "daemon/source/bpf/accounting_shared.h"
 #include "pmu/list.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/file.h"
 #include "util/statements.h"
 #include "util/text.h"
@@ -31,7 +31,7 @@ static const struct config_key keys[] = {
     {"state_dir", read_path, AT(state_dir), "/var/lib/hpcd", .max = 3800},
     {"log_dir", read_path, AT(log_dir), DEFAULT_LOG_DIR, .max = 3800},
     {"engine", read_choice, AT(engine), "auto", WORDS("auto", "perf", "bpf")},
-    {"bpf_cells", read_count, AT(bpf_cells), "0", .max = METER_CELLS_MAX},
+    {"bpf_cells", read_count, AT(bpf_cells), "0", .max = ACCOUNTING_CELLS_MAX},
     {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
     {"counter_budget", read_budget, AT(budget), .preset = "50%"},
     {"max_overhead", read_share, AT(max_overhead), .preset = "none"},

@@ -7,8 +7,8 @@
 
 #include <sys/types.h>
 
-#include "daemon/allowance.h"
-#include "daemon/sink/metrics/options.h"
+#include "daemon/prometheus/options.h"
+#include "daemon/source/event_permission.h"
 #include "pmu/capacity.h"
 #include "pmu/sets.h"
 #include "util/json.h"

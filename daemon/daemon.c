@@ -6,11 +6,11 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon/jobs/resume.h"
-#include "daemon/journal.h"
-#include "daemon/priority.h"
+#include "daemon/base/journal.h"
+#include "daemon/base/priority.h"
 #include "daemon/server/rights.h"
 #include "daemon/stacks/stacks.h"
+#include "daemon/state/resume.h"
 #include "util/clock.h"
 
 /* How long a stop waits for subscribers to take their summaries. */
@@ -23,7 +23,7 @@
 
 enum event_mode daemon_mode(const struct daemon *daemon)
 {
-    return machine_mode(&daemon->scheduler.recipes.machine);
+    return machine_mode(&daemon->scheduler.plan_cache.machine);
 }
 
 int daemon_check_running(const struct daemon *daemon, struct error *error)
@@ -35,7 +35,7 @@ int daemon_check_running(const struct daemon *daemon, struct error *error)
 
 static void apply_limits(struct daemon *daemon)
 {
-    daemon->accounts.quotas = daemon->config->quotas;
+    daemon->quota_table.quotas = daemon->config->quotas;
     daemon->governor.budget = daemon->config->max_overhead;
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
@@ -48,9 +48,10 @@ static void change_over(struct daemon *daemon)
     struct jobs *jobs = &daemon->jobs;
     if (!jobs_may_change_over(jobs))
         return;
-    if (lease_is_live(&jobs->lease) && jobs->lease.banks[0] != jobs->next_lease.banks[0]) {
+    if (engine_ref_is_live(&jobs->engine_ref) &&
+        jobs->engine_ref.counter_sets[0] != jobs->next_engine_ref.counter_sets[0]) {
         discovery_take_living(jobs);
-        aftermath_catch_up(&daemon->aftermath);
+        cgroup_removal_catch_up(&daemon->cgroup_removal);
     }
     jobs_change_over(jobs);
 }
@@ -61,27 +62,27 @@ static bool is_ready(const struct daemon *daemon)
     return !daemon->node.next && LIST_EMPTY(&daemon->scheduler.engine.pending);
 }
 
-static void start_counting(struct daemon *daemon, const struct standing_recipes *recipes)
+static void start_counting(struct daemon *daemon, const struct standing_plans *plan_cache)
 {
-    if (recipes->jobs)
-        recipes_share(&daemon->scheduler.recipes, recipes->jobs);
+    if (plan_cache->jobs)
+        plan_cache_share(&daemon->scheduler.plan_cache, plan_cache->jobs);
     /* The jobs' counters come first, so that the node can share them. */
-    jobs_stand_by(&daemon->jobs, recipes->jobs);
-    rights_review(daemon);
+    jobs_stand_by(&daemon->jobs, plan_cache->jobs);
+    rights_recheck(daemon);
     change_over(daemon);
-    aftermath_catch_up(&daemon->aftermath);
-    node_configure(&daemon->node, daemon->config, recipes->node);
+    cgroup_removal_catch_up(&daemon->cgroup_removal);
+    node_configure(&daemon->node, daemon->config, plan_cache->node);
     jobs_look(&daemon->jobs);
 }
 
 void daemon_configure(struct daemon *daemon, struct config *config,
-                      const struct standing_recipes *recipes)
+                      const struct standing_plans *plan_cache)
 {
     config_free(daemon->config);
     daemon->config = config;
     apply_limits(daemon);
     jobs_prepare(&daemon->jobs, config);
-    start_counting(daemon, recipes);
+    start_counting(daemon, plan_cache);
     uncounted_prepare(&daemon->jobs);
 }
 
@@ -161,7 +162,8 @@ static int open_state(struct daemon *daemon, struct error *error)
 {
     if (daemon->flags->private_fd >= 0)
         return 0;
-    int r = keeper_open(&daemon->keeper, daemon->loop, daemon->config->state_dir, error);
+    int r =
+        state_writer_open(&daemon->state_writer, daemon->loop, daemon->config->state_dir, error);
     if (r == 0 || daemon->flags->state_dir || daemon->config->jobs.discovery)
         return r;
     journal_warning("nothing will survive a restart: %s", error->text);
@@ -179,7 +181,7 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     return 0;
 }
 
-static int resume(struct daemon *daemon, struct recipe *discovery, struct unseen *unseen,
+static int resume(struct daemon *daemon, struct cached_plan *discovery, struct unseen *unseen,
                   struct error *error)
 {
     int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
@@ -198,11 +200,11 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     daemon->config = config;
     daemon->started_ns = monotonic_ns();
     daemon->descriptor_limit = prepare_descriptors();
-    daemon->accounts.shared_max = daemon->descriptor_limit / 2;
+    daemon->quota_table.shared_max = daemon->descriptor_limit / 2;
     daemon->node = (struct node){.watches = &daemon->watches, .log = &daemon->log};
     daemon->governor.watches = &daemon->watches;
     daemon->programs =
-        (struct programs){.watches = &daemon->watches, .accounts = &daemon->accounts};
+        (struct programs){.watches = &daemon->watches, .quota_table = &daemon->quota_table};
     logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
     mallopt(M_ARENA_MAX, 1);
@@ -219,17 +221,17 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     if (r >= 0)
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
     if (r >= 0)
-        r = aftermath_init(&daemon->aftermath, &daemon->keeper, daemon->loop);
+        r = cgroup_removal_init(&daemon->cgroup_removal, &daemon->state_writer, daemon->loop);
     if (r >= 0)
         r = endpoint_init(&daemon->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
     daemon->watches.programs = &daemon->programs;
     daemon->watches.ticker.logged = &daemon->log.total_bytes;
-    jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->accounts, config);
-    keeper_init(&daemon->keeper, &daemon->jobs);
+    jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->quota_table, config);
+    state_writer_init(&daemon->state_writer, &daemon->jobs);
 
-    CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
+    CLEANUP(standing_plans_release) struct standing_plans plan_cache = {0};
     r = listener_open(&daemon->listener, daemon, error) ?: open_log(daemon, error)
             ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
     if (r < 0)
@@ -240,8 +242,8 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     if (sd_listen_fds(0) <= 1)
         uncounted_prepare(&daemon->jobs);
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
-    struct plan_setup setup = {.machine = &daemon->scheduler.recipes.machine, .hands_off = true};
-    r = standing_recipes_make(setup, config, &recipes, error)
+    struct plan_setup setup = {.machine = &daemon->scheduler.plan_cache.machine, .hands_off = true};
+    r = standing_plans_make(setup, config, &plan_cache, error)
             ?: engine_choose(&daemon->scheduler.engine,
                              flags->private_fd >= 0 ? ENGINE_PERF : config->engine,
                              config->bpf_cells, error);
@@ -249,10 +251,10 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         return r;
     apply_limits(daemon);
     CLEANUP(unseen_free) struct unseen unseen = {0};
-    r = resume(daemon, recipes.jobs, &unseen, error);
+    r = resume(daemon, plan_cache.jobs, &unseen, error);
     daemon->endpoint.resumed = true;
     if (r == 0) {
-        start_counting(daemon, &recipes);
+        start_counting(daemon, &plan_cache);
         resume_finish(daemon, &unseen);
         uncounted_refresh(&daemon->jobs);
     }
@@ -266,14 +268,14 @@ static void flush(struct daemon *daemon)
 {
     const struct ticker *ticker = &daemon->watches.ticker;
     change_over(daemon);
-    aftermath_catch_up(&daemon->aftermath);
+    cgroup_removal_catch_up(&daemon->cgroup_removal);
     uncounted_catch_up(&daemon->jobs);
     engine_tidy(&daemon->scheduler.engine);
     tenancy_settle(&daemon->jobs);
     sinks_flush(&daemon->unflushed);
-    bool plain = ticker->unsettled && !keeper_has_changes(&daemon->keeper);
+    bool plain = ticker->unsettled && !state_writer_has_changes(&daemon->state_writer);
     logfile_release(&daemon->log, plain ? ticker->next_ns : 0);
-    keeper_flush(&daemon->keeper);
+    state_writer_flush(&daemon->state_writer);
 }
 
 /* A turn with a tick in it is that tick's, from the wake-up to the last write. */
@@ -300,7 +302,7 @@ static int turn(struct daemon *daemon, uint64_t timeout_us)
     daemon->scheduler.round++;
     int r = sd_event_run(daemon->loop, timeout_us);
     if (!daemon->stopping)
-        governor_review(&daemon->governor);
+        governor_adjust(&daemon->governor);
     end_turn(daemon);
     if (daemon->when_ready && !daemon->stopping && is_ready(daemon))
         TAKE(daemon->when_ready)(daemon);
@@ -312,31 +314,31 @@ static int turn(struct daemon *daemon, uint64_t timeout_us)
  */
 static void hand_over(struct daemon *daemon)
 {
-    bool can_save = daemon->keeper.worker, counters_survive = can_save && vault_available();
+    bool can_save = daemon->state_writer.worker, counters_survive = can_save && fdstore_available();
     struct watch *watch;
     struct job *job;
-    aftermath_catch_up(&daemon->aftermath);
+    cgroup_removal_catch_up(&daemon->cgroup_removal);
     while (!can_save && (job = TAILQ_FIRST(&daemon->jobs.list)))
         watch_end(job->watch, "shutdown");
     uncounted_close(&daemon->jobs);
     TAILQ_FOREACH(job, &daemon->jobs.list, link)
-        job_review(job, false);
+        job_poll(job, false);
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link) {
         job = jobs_find_target(&daemon->jobs, watch);
         if (!counters_survive && !(job && job->watch == watch))
             watch_give_up(watch, "shutdown");
-        else if (watch->log && !watch->dormant && watch->ledger.n_slots > 0)
+        else if (watch->log && !watch->dormant && watch->accumulator.n_slots > 0)
             watch_flush(watch);
     }
     /* Their cells may not outlast the stop. */
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
-        ledger_collect_steps(&watch->ledger);
+        accumulator_collect_steps(&watch->accumulator);
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         if (watch->stacks)
             stacks_finish(watch->stacks);
     sinks_flush(&daemon->unflushed);
     logfile_release(&daemon->log, 0);
-    keeper_close(&daemon->keeper);
+    state_writer_close(&daemon->state_writer);
     programs_close(&daemon->programs);
     governor_stop(&daemon->governor);
 
@@ -352,7 +354,7 @@ static void hand_over(struct daemon *daemon)
 
 bool daemon_is_stuck(const struct daemon *daemon)
 {
-    return worker_busy(daemon->keeper.worker);
+    return worker_busy(daemon->state_writer.worker);
 }
 
 static void wind_down(struct daemon *daemon)
@@ -400,7 +402,7 @@ int daemon_run(struct daemon *daemon, struct error *error)
         return error_set(error, ERROR_FAILED,
                          "stopping with the state unsaved, because the disk of %s hangs; the next "
                          "start makes up for it from the log",
-                         daemon->keeper.file.path);
+                         daemon->state_writer.file.path);
     return r < 0 ? error_system(error, r, "the event loop failed") : 0;
 }
 
@@ -409,15 +411,15 @@ void daemon_destroy(struct daemon *daemon)
     listener_close(&daemon->listener);
     listener_drop_connections(&daemon->listener);
     endpoint_destroy(&daemon->endpoint);
-    aftermath_destroy(&daemon->aftermath);
-    keeper_destroy(&daemon->keeper);
+    cgroup_removal_destroy(&daemon->cgroup_removal);
+    state_writer_destroy(&daemon->state_writer);
     jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);
     sd_event_source_disable_unref(daemon->grace);
     programs_destroy(&daemon->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
-    accounts_destroy(&daemon->accounts);
+    quota_table_destroy(&daemon->quota_table);
     config_free(daemon->config);
     sd_event_unref(daemon->loop);
 }

@@ -1,12 +1,12 @@
 /* The one context object: it builds the parts, runs the loop, and takes them down in order. */
 #pragma once
 
-#include "daemon/jobs/aftermath.h"
-#include "daemon/node.h"
+#include "daemon/jobs/node.h"
+#include "daemon/prometheus/endpoint.h"
 #include "daemon/regions/programs.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
-#include "daemon/sink/metrics/endpoint.h"
+#include "daemon/state/cgroup_removal.h"
 #include "daemon/watch/governor.h"
 
 struct daemon {
@@ -25,13 +25,13 @@ struct daemon {
     struct watches watches;
     struct governor governor;
     struct programs programs;
-    struct accounts accounts;
+    struct quota_table quota_table;
     struct sink_list unflushed;
     struct logfile log;
     struct node node;
     struct jobs jobs;
-    struct keeper keeper;
-    struct aftermath aftermath;
+    struct state_writer state_writer;
+    struct cgroup_removal cgroup_removal;
     struct listener listener;
     struct endpoint endpoint;
     struct reload reload;
@@ -51,7 +51,7 @@ void daemon_destroy(struct daemon *daemon);
 enum event_mode daemon_mode(const struct daemon *daemon);
 /* Swaps the configuration in, and takes it. */
 void daemon_configure(struct daemon *daemon, struct config *config,
-                      const struct standing_recipes *recipes);
+                      const struct standing_plans *plan_cache);
 /* Calls back at the end of a turn, once all that is configured is being counted. One at a time. */
 void daemon_when_ready(struct daemon *daemon, void (*call)(struct daemon *daemon));
 /* Fails once the daemon is stopping, when nothing new may start. */

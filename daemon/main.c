@@ -2,8 +2,8 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "daemon/base/journal.h"
 #include "daemon/daemon.h"
-#include "daemon/journal.h"
 #include "util/units.h"
 
 #define EXIT_USAGE 2

@@ -3,9 +3,9 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/base/directory_check.h"
+#include "daemon/base/journal.h"
 #include "daemon/daemon.h"
-#include "daemon/directory_check.h"
-#include "daemon/journal.h"
 #include "util/clock.h"
 #include "util/file.h"
 
@@ -101,19 +101,20 @@ void settings_report_unmet(const struct config *config)
 }
 
 /* If none of the events can be counted, one that always can is added, so that there are still
- * records, which say what is unavailable. If hpcd may not count at all, there is no recipe. */
-static int make_recipe(const struct recipe_setup *setup, struct config *config, enum reach reach,
-                       struct recipe **recipe, struct error *error)
+ * records, which say what is unavailable. If hpcd may not count at all, there is no plan. */
+static int make_cached_plan(const struct cached_plan_setup *setup, struct config *config,
+                            enum reach reach, struct cached_plan **cached_plan, struct error *error)
 {
     bool node = reach == REACH_SYSTEM;
     const char *key = node ? "node_events" : "job_events";
     char **events = node ? &config->node_events : &config->jobs.events;
     enum event_mode mode = machine_mode(setup->plan.machine);
-    int r = recipe_make(setup, &(struct recipe_key){*events, mode, reach}, recipe, error);
+    int r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, cached_plan, error);
     if (r < 0 && error->kind == ERROR_UNAVAILABLE) {
         config_add_unmet(config, key, error->text);
         r = config_extend_events(events, "", node ? ",context-switches" : ",task-clock", error)
-                ?: recipe_make(setup, &(struct recipe_key){*events, mode, reach}, recipe, error);
+                ?: cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, cached_plan,
+                                    error);
     }
     if (r < 0 && error->kind == ERROR_KERNEL_DENIED) {
         config_add_unmet(config, key, error->text);
@@ -124,27 +125,28 @@ static int make_recipe(const struct recipe_setup *setup, struct config *config, 
     return r;
 }
 
-int standing_recipes_make(struct plan_setup setup, struct config *config,
-                          struct standing_recipes *recipes, struct error *error)
+int standing_plans_make(struct plan_setup setup, struct config *config,
+                        struct standing_plans *plan_cache, struct error *error)
 {
-    *recipes = (struct standing_recipes){0};
+    *plan_cache = (struct standing_plans){0};
     setup.budget = config->budget;
-    struct recipe_setup whole = {setup, config->sets};
-    int r =
-        config->node_watch ? make_recipe(&whole, config, REACH_SYSTEM, &recipes->node, error) : 0;
+    struct cached_plan_setup whole = {setup, config->sets};
+    int r = config->node_watch
+                ? make_cached_plan(&whole, config, REACH_SYSTEM, &plan_cache->node, error)
+                : 0;
     /* Hooks use the list too. */
     if (r == 0 && (config->jobs.discovery || config_has(config, "job_events")))
-        r = make_recipe(&whole, config, REACH_JOB, &recipes->jobs, error);
+        r = make_cached_plan(&whole, config, REACH_JOB, &plan_cache->jobs, error);
     if (!config->jobs.discovery)
-        recipe_unref(TAKE(recipes->jobs));
-    config->jobs.discovery = recipes->jobs != NULL;
+        cached_plan_unref(TAKE(plan_cache->jobs));
+    config->jobs.discovery = plan_cache->jobs != NULL;
     return r;
 }
 
-void standing_recipes_release(struct standing_recipes *recipes)
+void standing_plans_release(struct standing_plans *plan_cache)
 {
-    recipe_unref(TAKE(recipes->node));
-    recipe_unref(TAKE(recipes->jobs));
+    cached_plan_unref(TAKE(plan_cache->node));
+    cached_plan_unref(TAKE(plan_cache->jobs));
 }
 
 static int check_bpf(struct error *error)
@@ -181,10 +183,10 @@ int settings_check(const struct flags *flags, struct config *config, struct erro
         check_directory(config, "log_dir", config->log_dir);
     if (!flags->state_dir)
         check_directory(config, "state_dir", config->state_dir);
-    CLEANUP(standing_recipes_release) struct standing_recipes recipes = {0};
+    CLEANUP(standing_plans_release) struct standing_plans plan_cache = {0};
     /* A daemon may be running, and have lent the counters out. */
     struct plan_setup setup = {.machine = &machine, .hands_off = true};
-    int r = machine.counts_cpus ? standing_recipes_make(setup, config, &recipes, error) : 0;
+    int r = machine.counts_cpus ? standing_plans_make(setup, config, &plan_cache, error) : 0;
     settings_report_unmet(config);
     if (r < 0 || json_array_size(config->unmet) == 0)
         return r;
@@ -253,8 +255,8 @@ static void reload_run(struct task *task)
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
     struct reload *reload = &daemon->reload;
     reload->result = settings_load(daemon->flags, &reload->config, &reload->error)
-                         ?: standing_recipes_make(reload->setup, reload->config, &reload->recipes,
-                                                  &reload->error);
+                         ?: standing_plans_make(reload->setup, reload->config, &reload->plan_cache,
+                                                &reload->error);
 }
 
 static void begin_reload(struct daemon *daemon);
@@ -277,8 +279,8 @@ static void reload_done(struct task *task)
     struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
     struct reload *reload = &daemon->reload;
     AUTO_CONFIG struct config *config = TAKE(reload->config);
-    CLEANUP(standing_recipes_release) struct standing_recipes recipes = reload->recipes;
-    reload->recipes = (struct standing_recipes){0};
+    CLEANUP(standing_plans_release) struct standing_plans plan_cache = reload->plan_cache;
+    reload->plan_cache = (struct standing_plans){0};
     if (daemon->stopping)
         return;
     reload->result = reload->result ?: refuse_new_unmet(daemon->config, config, &reload->error);
@@ -289,7 +291,7 @@ static void reload_done(struct task *task)
         keep_directories(daemon->config, config);
         settings_report_unmet(config);
         keep_engine(daemon->config, config);
-        daemon_configure(daemon, TAKE(config), &recipes);
+        daemon_configure(daemon, TAKE(config), &plan_cache);
     }
     daemon_when_ready(daemon, finish_reload);
 }
@@ -303,7 +305,7 @@ static void begin_reload(struct daemon *daemon)
     reload->running = true;
     reload->asker = reload->next_asker;
     reload->next_asker = 0;
-    reload->setup = daemon->scheduler.recipes.setup.plan;
+    reload->setup = daemon->scheduler.plan_cache.setup.plan;
     reload->task = (struct task){.run = reload_run, .done = reload_done};
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)(monotonic_ns() / NS_PER_US));
     /* A directory service can hang, so not on the worker that opens admins' counters. */

@@ -7,7 +7,7 @@
 #include <sys/signalfd.h>
 
 #include "daemon/config.h"
-#include "daemon/source/recipe.h"
+#include "daemon/source/plan_cache.h"
 
 struct daemon;
 
@@ -28,16 +28,16 @@ int settings_choose_directories(const struct flags *flags, struct config *config
                                 struct error *error);
 void settings_report_unmet(const struct config *config);
 
-/* The recipes of what a configuration counts unasked; NULL where it does not. */
-struct standing_recipes {
-    struct recipe *node;
-    struct recipe *jobs;
+/* The plans of what a configuration counts unasked; NULL where it does not. */
+struct standing_plans {
+    struct cached_plan *node;
+    struct cached_plan *jobs;
 };
 
 /* Blocks, and is safe on any thread. Release them even on failure. It adds to what is unmet. */
-int standing_recipes_make(struct plan_setup setup, struct config *config,
-                          struct standing_recipes *recipes, struct error *error);
-void standing_recipes_release(struct standing_recipes *recipes);
+int standing_plans_make(struct plan_setup setup, struct config *config,
+                        struct standing_plans *plan_cache, struct error *error);
+void standing_plans_release(struct standing_plans *plan_cache);
 /* For --check-config. It reports all that is unmet, as far as this process has the rights to find
  * out, and then fails. */
 int settings_check(const struct flags *flags, struct config *config, struct error *error);
@@ -51,7 +51,7 @@ struct reload {
     pid_t next_asker;
     int result;
     struct config *config;
-    struct standing_recipes recipes;
+    struct standing_plans plan_cache;
     struct error error;
 };
 

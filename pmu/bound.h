@@ -5,7 +5,7 @@
  * counts nothing, until it next programs it. */
 #pragma once
 
-#include "pmu/scale.h"
+#include "record/scale.h"
 #include "util/clock.h"
 
 /* Far more than a count can be ahead of its time, and far less than such a jump. */

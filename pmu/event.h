@@ -5,7 +5,7 @@
 #pragma once
 
 #include "pmu/sysfs.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/error.h"
 
 #define EVENT_NAME_MAX 255

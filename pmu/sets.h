@@ -5,7 +5,7 @@
 #pragma once
 
 #include "pmu/sysfs.h"
-#include "proto/formula.h"
+#include "record/formula.h"
 
 #define SETS_FILE_MAX ((size_t)1 << 20)
 #define SETS_MAX 4096

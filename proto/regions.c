@@ -1,6 +1,6 @@
 #include "proto/regions.h"
 
-#include "pmu/scale.h"
+#include "record/scale.h"
 
 #define COUNT_TRIES 4
 

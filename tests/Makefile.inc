@@ -13,7 +13,7 @@ TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
 
 if HAVE_CMOCKA
 unit_tests = \
-	tests/unit/test_births \
+	tests/unit/test_cgroup_ring \
 	tests/unit/test_bound \
 	tests/unit/test_buffer \
 	tests/unit/test_config \
@@ -23,16 +23,18 @@ unit_tests = \
 	tests/unit/test_formula \
 	tests/unit/test_frame \
 	tests/unit/test_group \
-	tests/unit/test_ledger \
-	tests/unit/test_lookout \
-	tests/unit/test_meter \
-	tests/unit/test_meter_cells \
+	tests/unit/test_accumulator \
+	tests/unit/test_cgroup_monitor \
+	tests/unit/test_accounting \
+	tests/unit/test_accounting_cells \
+	tests/unit/test_json_write \
 	tests/unit/test_machines \
+	tests/unit/test_map \
 	tests/unit/test_phases \
 	tests/unit/test_plain \
 	tests/unit/test_plan \
 	tests/unit/test_record \
-	tests/unit/test_rota \
+	tests/unit/test_multiplexer \
 	tests/unit/test_scale \
 	tests/unit/test_sets \
 	tests/unit/test_slices \
@@ -63,13 +65,15 @@ tests_unit_test_event_LDADD = $(unit_libs)
 tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)
-tests_unit_test_ledger_LDADD = $(unit_libs)
+tests_unit_test_accumulator_LDADD = $(unit_libs)
+tests_unit_test_json_write_LDADD = $(unit_libs)
+tests_unit_test_map_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
 tests_unit_test_plain_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)
-tests_unit_test_rota_LDADD = $(unit_libs)
+tests_unit_test_multiplexer_LDADD = $(unit_libs)
 tests_unit_test_scale_LDADD = $(unit_libs)
 tests_unit_test_sets_LDADD = $(unit_libs)
 tests_unit_test_slices_LDADD = $(unit_libs)
@@ -80,13 +84,13 @@ tests_unit_test_units_LDADD = $(unit_libs)
 tests_unit_test_watch_LDADD = $(unit_libs)
 tests_unit_test_worker_LDADD = $(unit_libs)
 # These run on the real kernel.
-tests_unit_test_births_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
-tests_unit_test_lookout_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
-meter_rig = tests/unit/meter_rig.c tests/unit/meter_rig.h
-tests_unit_test_meter_SOURCES = tests/unit/test_meter.c $(meter_rig)
-tests_unit_test_meter_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
-tests_unit_test_meter_cells_SOURCES = tests/unit/test_meter_cells.c $(meter_rig)
-tests_unit_test_meter_cells_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_cgroup_ring_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_cgroup_monitor_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+accounting_rig = tests/unit/accounting_rig.c tests/unit/accounting_rig.h
+tests_unit_test_accounting_SOURCES = tests/unit/test_accounting.c $(accounting_rig)
+tests_unit_test_accounting_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
+tests_unit_test_accounting_cells_SOURCES = tests/unit/test_accounting_cells.c $(accounting_rig)
+tests_unit_test_accounting_cells_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 endif
 
 .PHONY: check-programs check-unit check-e2e bench

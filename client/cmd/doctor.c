@@ -1,8 +1,8 @@
 /* hpcctl doctor */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
 #include "client/doctor/checks.h"
-#include "client/output.h"
-#include "client/session.h"
+#include "client/render/output.h"
 #include "util/clock.h"
 #include "util/text.h"
 

@@ -1,8 +1,8 @@
 /* hpcctl events */
 #include "client/cmd/explain.h"
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/output.h"
-#include "client/session.h"
+#include "client/render/output.h"
 #include "util/text.h"
 
 #define KIND_WIDTH 10 /* "tracepoint" */

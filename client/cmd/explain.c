@@ -1,7 +1,7 @@
 #include "client/cmd/explain.h"
 
-#include "client/output.h"
-#include "client/session.h"
+#include "client/cmd/session.h"
+#include "client/render/output.h"
 #include "util/text.h"
 
 #define FIELD_WIDTH 15

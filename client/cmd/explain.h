@@ -1,7 +1,7 @@
 /* hpcctl events --explain */
 #pragma once
 
-#include "client/args.h"
+#include "client/cmd/args.h"
 
 /* The operands are event lists, as -e takes them. */
 int explain_run(const struct args *args, struct error *error);

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "client/cmd/verbs.h"
-#include "client/filter/sieve.h"
+#include "client/filter/filter.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -13,9 +13,9 @@ static void on_interrupt(UNUSED int number)
     interrupted = true;
 }
 
-static int flush(void *outlet, struct error *error)
+static int flush(void *filter_output, struct error *error)
 {
-    return outlet_flush(outlet, error);
+    return filter_output_flush(filter_output, error);
 }
 
 static int check_distinct(const struct stat *in, const char *path, struct error *error)
@@ -38,21 +38,22 @@ static bool is_next_log(const char *in, const char *out)
             fnmatch("hpcd-[0-9]*Z.jsonl*", out + folder, FNM_PATHNAME) == 0);
 }
 
-static int sift(struct selection *selection, struct log_reader *reader, struct outlet *outlet,
-                struct error *error)
+static int sift(struct selection *selection, struct log_reader *reader,
+                struct filter_output *filter_output, struct error *error)
 {
-    CLEANUP(sieve_free)
-    struct sieve sieve = {.selection = selection, .reader = reader, .outlet = outlet};
+    CLEANUP(filter_free)
+    struct filter filter = {
+        .selection = selection, .reader = reader, .filter_output = filter_output};
     const struct log_record *record;
     int r;
     while ((r = log_reader_next(reader, &record, error)) > 0)
-        if ((r = sieve_take(&sieve, record, error)) < 0)
+        if ((r = filter_take(&filter, record, error)) < 0)
             break;
     /* What came before a failure is still good. */
     struct error later;
-    int finished = outlet_finish(outlet, r == 0, r == 0 ? error : &later);
+    int finished = filter_output_finish(filter_output, r == 0, r == 0 ? error : &later);
     if (r == 0 && finished == 0)
-        sieve_remark(&sieve);
+        filter_remark(&filter);
     return r ?: finished;
 }
 
@@ -76,21 +77,24 @@ static int run(const struct args *args, struct error *error)
     struct stat in;
     if (fstat(log_reader_fd(reader), &in) < 0)
         return error_errno(error, "cannot read %s", log_reader_name(reader));
-    CLEANUP(outlet_close) struct outlet outlet = {0};
+    CLEANUP(filter_output_close) struct filter_output filter_output = {0};
     r = check_distinct(&in, path, error)
-            ?: outlet_open(&outlet, args->format_given ? args->format : &format_json, path, error);
+            ?: filter_output_open(&filter_output, args->format_given ? args->format : &format_json,
+                                  path, error);
     if (r < 0)
         return r;
 
     struct sigaction before;
     if (!S_ISREG(in.st_mode)) {
-        log_reader_before_read(reader, flush, &outlet);
+        log_reader_before_read(reader, flush, &filter_output);
         /* ^C reaches the whole pipeline, and a watch answers it with a summary. */
         struct sigaction once = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
         if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(SIGINT, &once, NULL);
     }
-    return sift(&selection, reader, &outlet, error) ?: interrupted ? 128 + SIGINT : EXIT_SUCCESS;
+    return sift(&selection, reader, &filter_output, error)
+               ?: interrupted ? 128 + SIGINT
+                              : EXIT_SUCCESS;
 }
 
 const struct verb verb_filter = {

@@ -1,8 +1,8 @@
 /* hpcctl job start, stop, show, list and history */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/output.h"
+#include "client/render/output.h"
 #include "client/render/usage.h"
-#include "client/session.h"
 #include "util/units.h"
 
 static void name_job(const struct args *args)

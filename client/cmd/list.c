@@ -1,7 +1,7 @@
 /* hpcctl list */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/output.h"
-#include "client/session.h"
+#include "client/render/output.h"
 
 static const struct column columns[] = {
     {"watch", "WATCH", NULL},

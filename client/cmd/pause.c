@@ -1,9 +1,9 @@
 /* hpcctl pause. hpcd holds a pause for as long as the process that asked for it lives, so this one
  * becomes the command: signals, the terminal and the exit status then need no go-between. */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/output.h"
-#include "client/session.h"
-#include "proto/limits.h"
+#include "client/render/output.h"
+#include "record/limits.h"
 #include "util/units.h"
 
 static void announce(const json_t *pause)

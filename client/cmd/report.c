@@ -2,15 +2,15 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/log/inputs.h"
-#include "client/output.h"
-#include "client/report/account.h"
+#include "client/render/output.h"
 #include "client/report/figures.h"
 #include "client/report/page.h"
+#include "client/report/report.h"
 #include "client/report/screen.h"
 #include "client/report/stacks.h"
-#include "client/session.h"
+#include "record/inputs.h"
 #include "util/file.h"
 
 #define HISTORY_MAX 1000
@@ -137,7 +137,7 @@ static int make(const struct work *work, const struct run *run, struct nodes *no
 {
     if (nodes_make(nodes, run, &work->runs->catalog, json_get_u64(work->args->params, "given")) <
             0 ||
-        !(*report = account_make(nodes, &work->thresholds, &work->origin)))
+        !(*report = report_make(nodes, &work->thresholds, &work->origin)))
         return error_memory(error);
     return 0;
 }
@@ -207,11 +207,11 @@ static json_t *brief_of(const json_t *report)
 /* In JSON each run gets its whole report, so that a program need not tell one job from many. */
 static int show_all(struct work *work, struct error *error)
 {
-    bool jobs = json_get_string(work->runs->items->tracks[0]->about, "job");
+    bool jobs = json_get_string(work->runs->items->streams[0]->about, "job");
     bool clusters = false;
-    const json_t *first = work->runs->items->tracks[0]->identity[IDENTITY_CLUSTER];
+    const json_t *first = work->runs->items->streams[0]->identity[IDENTITY_CLUSTER];
     for (size_t i = 0; i < work->runs->n; i++) {
-        const json_t *own = work->runs->items[i].tracks[0]->identity[IDENTITY_CLUSTER];
+        const json_t *own = work->runs->items[i].streams[0]->identity[IDENTITY_CLUSTER];
         clusters |= own != first && !json_equal(own, first);
     }
     const struct column columns[] = {
@@ -277,7 +277,7 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
         for (size_t i = 0; i < work->inputs.n; i++)
             work->inputs.items[i].skipped = true;
         for (size_t i = 0; i < work->runs->appearances.size / sizeof(*all); i++)
-            work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].track);
+            work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].stream_totals);
         int r = log_inputs_read(&work->inputs, timeline_take, timeline, error);
         if (r < 0)
             return r;

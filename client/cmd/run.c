@@ -9,9 +9,9 @@
 #include <sys/time.h>
 #include <sys/wait.h>
 
+#include "client/cmd/follow.h"
+#include "client/cmd/forward.h"
 #include "client/cmd/verbs.h"
-#include "client/follow.h"
-#include "client/forward.h"
 #include "util/clock.h"
 
 struct command {

@@ -1,8 +1,8 @@
 /* hpcctl status */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
 #include "client/doctor/checks.h"
-#include "client/output.h"
-#include "client/session.h"
+#include "client/render/output.h"
 #include "util/units.h"
 
 static void identity(const json_t *status, UNUSED bool human, struct buffer *out)

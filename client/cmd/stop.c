@@ -1,6 +1,6 @@
 /* hpcctl stop */
+#include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
-#include "client/session.h"
 
 static int run(const struct args *args, struct error *error)
 {

@@ -4,9 +4,9 @@
 #include <signal.h>
 
 #include "client/cmd/verbs.h"
-#include "client/output.h"
+#include "client/render/output.h"
 #include "client/top/view.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/clock.h"
 
 #define REFRESH_MIN_NS (100 * NS_PER_MS)

@@ -1,7 +1,7 @@
 /* hpcctl's verbs, one to a file. */
 #pragma once
 
-#include "client/args.h"
+#include "client/cmd/args.h"
 
 /* As a shell has them, for a command that cannot be run. */
 #define EXIT_NOT_EXECUTABLE 126

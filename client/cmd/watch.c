@@ -1,8 +1,8 @@
 /* hpcctl watch */
 #include <limits.h>
 
+#include "client/cmd/follow.h"
 #include "client/cmd/verbs.h"
-#include "client/follow.h"
 
 static int detach(const struct args *args, struct error *error)
 {

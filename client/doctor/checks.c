@@ -7,7 +7,7 @@
 #include <sys/statvfs.h>
 
 #include "client/render/render.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/file.h"
 #include "util/units.h"
 

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "client/log/inputs.h"
-#include "proto/record.h"
+#include "record/inputs.h"
+#include "record/record.h"
 
 #define FIRST_SLOTS (UINT64_C(1) << 16)
 

@@ -4,7 +4,7 @@
  * the one before. The first is in memory, and the others are temporary files with no name. */
 #pragma once
 
-#include "client/report/seen.h"
+#include "record/seen.h"
 
 #define ENDED_FILES_MAX 12
 

@@ -1,6 +1,6 @@
 #include "client/filter/restate.h"
 
-#include "client/filter/judge.h"
+#include "client/filter/match.h"
 #include "util/clock.h"
 
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
@@ -107,7 +107,7 @@ struct removal {
 
 static bool is_removed(struct removal *removal, const json_t *name)
 {
-    bool removed = removal->stream->removes[judge_event(removal->selection, name)];
+    bool removed = removal->stream->removes[match_event(removal->selection, name)];
     removal->any |= removed;
     return removed;
 }
@@ -232,7 +232,7 @@ static bool remove_rows(const struct selection *selection, const struct log_stre
     if (!selection->cpus || (selection->invert && selection->events.n > 0))
         return false;
     for (size_t i = before; i-- > 0;)
-        if (!selection_keeps(selection, judge_row(selection, stream, json_array_get(rows, i))))
+        if (!selection_keeps(selection, match_row(selection, stream, json_array_get(rows, i))))
             json_array_remove(rows, i);
     return json_array_size(rows) < before;
 }

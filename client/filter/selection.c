@@ -1,6 +1,6 @@
 #include "client/filter/selection.h"
 
-#include "client/args.h"
+#include "client/cmd/args.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -101,9 +101,9 @@ static int parse_times(const json_t *options, struct selection *selection, struc
     const char *until = json_get_string(options, "until");
     selection->timed = since || until;
     selection->until.us = LOG_ABSENT;
-    int r = (since ? moment_parse(since, &selection->since, error) : 0)
-                ?: (until ? moment_parse(until, &selection->until, error) : 0);
-    bool fixed = selection->since.kind == MOMENT_FIXED && selection->until.kind == MOMENT_FIXED;
+    int r = (since ? time_arg_parse(since, &selection->since, error) : 0)
+                ?: (until ? time_arg_parse(until, &selection->until, error) : 0);
+    bool fixed = selection->since.kind == TIME_ARG_FIXED && selection->until.kind == TIME_ARG_FIXED;
     return r == 0 && fixed ? selection_anchor(selection, 0, error) : r;
 }
 
@@ -141,8 +141,8 @@ void selection_free(struct selection *selection)
 
 int selection_anchor(struct selection *selection, uint64_t start_us, struct error *error)
 {
-    selection->since_us = moment_resolve(&selection->since, start_us);
-    selection->until_us = moment_resolve(&selection->until, start_us);
+    selection->since_us = time_arg_resolve(&selection->since, start_us);
+    selection->until_us = time_arg_resolve(&selection->until, start_us);
     selection->anchored = true;
     return selection->since_us < selection->until_us
                ? 0

@@ -4,8 +4,8 @@
  * for everything; one that was does not hold for a record that lacks what it asks about. */
 #pragma once
 
-#include "client/filter/moment.h"
-#include "client/log/reader.h"
+#include "client/filter/time_arg.h"
+#include "record/reader.h"
 
 /* In this order, so that "and" is the lower of two. */
 enum verdict {
@@ -45,7 +45,7 @@ struct selection {
     struct cpuset *cpus; /* or NULL */
     bool timed;
     bool anchored; /* since_us and until_us are known */
-    struct moment since, until;
+    struct time_arg since, until;
     uint64_t since_us, until_us;
     bool invert;
 };

@@ -1,6 +1,6 @@
 #include "client/filter/spool.h"
 
-#include "client/log/inputs.h"
+#include "record/inputs.h"
 #include "util/file.h"
 
 /* Places in the file are counted from 1, so that 0 is none. */

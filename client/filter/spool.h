@@ -2,7 +2,7 @@
  * of each chain, and the file has no name. */
 #pragma once
 
-#include "client/log/scan.h"
+#include "record/scan.h"
 #include "util/error.h"
 
 /* All zeros to begin with. */

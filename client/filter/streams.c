@@ -37,7 +37,7 @@ void log_streams_remove(struct log_streams *streams, struct log_stream *stream)
     seen_free(&stream->ever);
     buffer_free(&stream->metric_needs);
     buffer_free(&stream->header);
-    outlet_stream_free(&stream->outlet);
+    filter_output_stream_free(&stream->filter_output);
     names_free(&stream->names);
     sums_free(&stream->sums);
     free(stream);

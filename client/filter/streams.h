@@ -1,10 +1,10 @@
 /* The streams of a log that have begun and not ended, by watch. */
 #pragma once
 
+#include "client/filter/filter_output.h"
 #include "client/filter/names.h"
-#include "client/filter/outlet.h"
 #include "client/filter/sums.h"
-#include "client/report/seen.h"
+#include "record/seen.h"
 
 #define STREAMS_MAX 65536
 
@@ -35,7 +35,7 @@ struct log_stream {
     struct buffer header;
     bool header_due;
     bool shown;
-    struct outlet_stream outlet;
+    struct filter_output_stream filter_output;
 
     struct names names;
     struct sums sums;

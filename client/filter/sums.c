@@ -1,7 +1,7 @@
 #include "client/filter/sums.h"
 
-#include "client/filter/metrics.h"
-#include "proto/limits.h"
+#include "record/limits.h"
+#include "record/metrics.h"
 #include "util/units.h"
 
 void sums_free(struct sums *sums)

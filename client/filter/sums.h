@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/filter/selection.h"
-#include "proto/record.h"
+#include "record/record.h"
 
 /* What becomes of a record's counts: [true] for the events that -e matches, [false] for the rest.
  * A count that is kept only partly cannot be divided, and becomes null. */

@@ -1,21 +1,17 @@
-libhpcd_a_SOURCES = \
+libhpcd_a_SOURCES += \
 	client/lib/client.c client/lib/client.h \
 	client/lib/control.c client/lib/control.h \
 	client/lib/counters.c client/lib/counters.h \
-	client/lib/digest.c client/lib/digest.h \
 	client/lib/failure.c client/lib/failure.h \
 	client/lib/lock.c client/lib/lock.h \
 	client/lib/obtain.c client/lib/obtain.h \
-	client/lib/userpage.c client/lib/userpage.h \
-	client/lib/plain.c client/lib/plain.h
-
-libhpcd_a_SOURCES += \
 	client/lib/regions/memory.c client/lib/regions/memory.h \
 	client/lib/regions/names.c client/lib/regions/names.h \
 	client/lib/regions/process.c client/lib/regions/process.h \
 	client/lib/regions/region.c \
 	client/lib/regions/register.c client/lib/regions/register.h \
-	client/lib/regions/timer.c client/lib/regions/timer.h
+	client/lib/regions/timer.c client/lib/regions/timer.h \
+	client/lib/userpage.c client/lib/userpage.h
 
 include_HEADERS = client/lib/hpcd.h
 

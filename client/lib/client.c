@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "proto/limits.h"
 #include "proto/rpc.h"
+#include "record/limits.h"
 #include "util/units.h"
 
 const char *client_default_socket(void)

@@ -6,8 +6,8 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/failure.h"
-#include "proto/limits.h"
 #include "proto/rpc.h"
+#include "record/limits.h"
 
 #define DEFAULT_TIMEOUT_MS 30000
 

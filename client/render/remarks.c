@@ -1,8 +1,8 @@
 /* What qualifies a stream's numbers, in words: its gaps, its pauses, and why it is incomplete. */
-#include "client/lib/digest.h"
 #include "client/render/render.h"
 #include "client/render/usage.h"
-#include "proto/record.h"
+#include "record/digest.h"
+#include "record/record.h"
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"

@@ -1,7 +1,7 @@
 /* Verbs yield data and formats draw it. A format appends text to `out`, and never writes. */
 #pragma once
 
-#include "client/lib/plain.h"
+#include "record/plain.h"
 
 /* One field of the things in a listing. */
 struct column {

@@ -1,7 +1,5 @@
 hpcctl_SOURCES += \
-	client/filter/ended.c client/filter/ended.h \
-	client/log/inputs.c client/log/inputs.h \
-	client/report/account.c client/report/account.h \
+	client/report/address_space.c client/report/address_space.h \
 	client/report/catalog.c client/report/catalog.h \
 	client/report/caveats.c \
 	client/report/charts.c client/report/charts.h \
@@ -10,22 +8,22 @@ hpcctl_SOURCES += \
 	client/report/flame.c client/report/flame.h \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
+	client/report/layout.c client/report/layout.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/page.c client/report/page.h \
 	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \
+	client/report/report.c client/report/report.h \
 	client/report/runs.c client/report/runs.h \
 	client/report/sandbox.c client/report/sandbox.h \
-	client/report/scene.c client/report/scene.h \
 	client/report/screen.c client/report/screen.h \
-	client/report/seen.c client/report/seen.h \
-	client/report/sheet.c client/report/sheet.h \
 	client/report/stacks.c client/report/stacks.h \
+	client/report/stream_totals.c client/report/stream_totals.h \
 	client/report/symbols.c client/report/symbols.h \
 	client/report/thresholds.c client/report/thresholds.h \
-	client/report/timeline.c client/report/timeline.h \
-	client/report/track.c client/report/track.h
+	client/report/timeline.c client/report/timeline.h
+
 if HAVE_LIBDW
 hpcctl_SOURCES += client/report/libdw.c
 else

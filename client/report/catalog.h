@@ -2,8 +2,8 @@
  * thousand nodes that count the same share one list. */
 #pragma once
 
-#include "client/filter/metrics.h"
-#include "client/log/reader.h"
+#include "record/metrics.h"
+#include "record/reader.h"
 
 #define CATALOG_EVENTS_MAX 1024
 #define NO_EVENT SIZE_MAX

@@ -3,8 +3,8 @@
 #include <stdarg.h>
 
 #include "client/render/render.h"
-#include "client/report/account.h"
 #include "client/report/figures.h"
+#include "client/report/report.h"
 #include "util/clock.h"
 
 /* Of the kinds of flaw, and of gap, that are named. */
@@ -73,13 +73,14 @@ static json_t *describe_missing(const struct nodes *nodes)
     json_t *missing = json_pack("{s:[], s:[]}", lists[0], lists[1]), *item;
     double missed_ns = NAN;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct track **track = node->tracks; track < counted_end(node); track++) {
-            if (json_is_integer(track_detail(*track, "missed_cpu_ns")))
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            if (json_is_integer(stream_totals_detail(*stream_totals, "missed_cpu_ns")))
                 missed_ns = (isnan(missed_ns) ? 0 : missed_ns) +
-                            (double)json_get_u64((*track)->about, "missed_cpu_ns");
+                            (double)json_get_u64((*stream_totals)->about, "missed_cpu_ns");
             for (size_t l = 0, i; l < ARRAY_SIZE(lists); l++) {
                 json_t *all = json_object_get(missing, lists[l]);
-                json_array_foreach(json_object_get((*track)->about, lists[l]), i, item)
+                json_array_foreach(json_object_get((*stream_totals)->about, lists[l]), i, item)
                     if (json_is_string(item) && json_array_size(all) < NAMES_MAX &&
                         !has_item(all, item))
                         json_array_append(all, item);
@@ -104,8 +105,9 @@ static void note_flaw(struct caveats *caveats, const char *name)
 {
     struct some some = {0};
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
-        for (struct track **track = node->tracks; track < counted_end(node); track++)
-            some_add(&some, node, track_has_flaw(*track, name));
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++)
+            some_add(&some, node, stream_totals_has_flaw(*stream_totals, name));
     if (some.n == 0)
         return;
     json_auto_t *summary = json_pack("{s:[s]}", "incomplete", name);
@@ -122,10 +124,10 @@ static void note_uncharged(struct caveats *caveats)
     bool any = false;
     double most_ns = 0;
     for (size_t i = 0; i < run->n; i++) {
-        if (!track_detail(run->tracks[i], "max_missed_cpu_ns"))
+        if (!stream_totals_detail(run->streams[i], "max_missed_cpu_ns"))
             continue;
         any = true;
-        most_ns += json_get_figure(run->tracks[i]->about, "max_missed_cpu_ns");
+        most_ns += json_get_figure(run->streams[i]->about, "max_missed_cpu_ns");
     }
     if (any)
         note(caveats, "CPU time that no job was charged for: %s%s.",
@@ -157,17 +159,18 @@ static void note_flaws_and_gaps(struct caveats *caveats)
     const char *name;
     json_t *value;
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
-        for (struct track **track = node->tracks; track < counted_end(node); track++) {
-            json_auto_t *own = track_flaws(*track);
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            json_auto_t *own = stream_totals_flaws(*stream_totals);
             size_t i;
             json_array_foreach(own, i, value)
                 if (json_object_size(flaws) < KINDS_MAX)
                     json_object_set(flaws, json_string_value(value) ?: "", json_true());
-            json_object_foreach((*track)->gaps, name, value)
+            json_object_foreach((*stream_totals)->gaps, name, value)
                 if (json_object_size(gaps) < KINDS_MAX || json_object_get(gaps, name))
-                    json_object_set_new(
-                        gaps, name,
-                        json_u64(json_get_u64(gaps, name) + json_get_u64((*track)->gaps, name)));
+                    json_object_set_new(gaps, name,
+                                        json_u64(json_get_u64(gaps, name) +
+                                                 json_get_u64((*stream_totals)->gaps, name)));
         }
     json_object_foreach(flaws, name, value)
         note_flaw(caveats, name);
@@ -187,23 +190,25 @@ static void note_streams(struct caveats *caveats)
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
          node++) {
         some_add(&extras, node, node->n > node->n_counted);
-        for (struct track **at = node->tracks; at < counted_end(node); at++) {
-            const struct track *track = *at;
-            const char *end = json_get_text(track->about, "end");
-            some_add(&open, node, !track->summary_stands);
+        for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
+            const struct stream_totals *stream_totals = *at;
+            const char *end = json_get_text(stream_totals->about, "end");
+            some_add(&open, node, !stream_totals->summary_stands);
             some_add(&again, node,
-                     at + 1 < counted_end(node) && json_object_get(track->about, "labels") &&
+                     at + 1 < counted_end(node) &&
+                         json_object_get(stream_totals->about, "labels") &&
                          (streq(end, "stopped") || streq(end, "superseded")));
-            some_add(&headless, node, !track->described);
-            some_add(&partial, node, track_is_partial(track));
+            some_add(&headless, node, !stream_totals->described);
+            some_add(&partial, node, stream_totals_is_partial(stream_totals));
             some_add(&unstopped, node, streq(end, "expired") || streq(end, "superseded"));
-            some_add(&cut, node, track_is_cut_short(track));
-            if (track->ticks == 0 ||
-                (double)track->sampled_ns >= SAMPLED_SHARE * (double)track->totals.elapsed_ns)
+            some_add(&cut, node, stream_totals_is_cut_short(stream_totals));
+            if (stream_totals->ticks == 0 ||
+                (double)stream_totals->sampled_ns >=
+                    SAMPLED_SHARE * (double)stream_totals->totals.elapsed_ns)
                 continue;
             some_add(&sparse, node, true);
-            sampled_ns += (double)track->sampled_ns;
-            elapsed_ns += (double)track->totals.elapsed_ns;
+            sampled_ns += (double)stream_totals->sampled_ns;
+            elapsed_ns += (double)stream_totals->totals.elapsed_ns;
         }
     }
     caveats->complete &= open.n + partial.n + cut.n == 0;

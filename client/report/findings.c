@@ -95,7 +95,7 @@ static const char *doubts_pressure(const struct trial *trial, const struct node 
 
 static const char *why_unread(const struct node *node, const char *otherwise)
 {
-    bool had_files = track_detail(*node->tracks, "usage");
+    bool had_files = stream_totals_detail(*node->streams, "usage");
     return had_files && node->usage_is_stale ? STALE : otherwise;
 }
 
@@ -134,28 +134,29 @@ static const char *doubts_paging(const struct trial *trial, const struct node *n
 static double named_total(const struct trial *trial, const struct node *node, const char *event)
 {
     double total = 0;
-    for (struct track **track = node->tracks; track < counted_end(node); track++) {
-        const struct sum *sum = track_named(*track, trial->nodes->catalog, event);
+    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
+         stream_totals++) {
+        const struct sum *sum = stream_totals_named(*stream_totals, trial->nodes->catalog, event);
         total += sum ? (double)sum->count : NAN;
     }
     return total;
 }
 
 /* Whether the two were counted alike, and throughout. */
-static bool has_sound_ipc(const struct trial *trial, const struct track *track)
+static bool has_sound_ipc(const struct trial *trial, const struct stream_totals *stream_totals)
 {
     const struct catalog *catalog = trial->nodes->catalog;
-    const struct sum *pair[] = {track_named(track, catalog, "cycles"),
-                                track_named(track, catalog, "instructions")};
+    const struct sum *pair[] = {stream_totals_named(stream_totals, catalog, "cycles"),
+                                stream_totals_named(stream_totals, catalog, "instructions")};
     const char *modes[2];
     for (size_t i = 0; i < 2; i++) {
         if (pair[i]->holes || sum_coverage(pair[i]) < trial->thresholds->min_coverage)
             return false;
-        const json_t *name = catalog->events[pair[i] - track->totals.sums].name;
-        modes[i] =
-            json_get_text(event_list_find(track->list, "events", json_string_value(name)), "mode");
+        const json_t *name = catalog->events[pair[i] - stream_totals->totals.sums].name;
+        modes[i] = json_get_text(
+            event_list_find(stream_totals->list, "events", json_string_value(name)), "mode");
     }
-    json_auto_t *flaws = track_flaws(track);
+    json_auto_t *flaws = stream_totals_flaws(stream_totals);
     size_t i;
     const json_t *flaw;
     json_array_foreach(flaws, i, flaw) {
@@ -172,8 +173,9 @@ static const char *lacks_ipc(const struct trial *trial, const struct node *node)
     double cycles = named_total(trial, node, "cycles");
     if (isnan(cycles + named_total(trial, node, "instructions")))
         return "cycles and instructions were not counted";
-    for (struct track **track = node->tracks; track < counted_end(node); track++)
-        if (!has_sound_ipc(trial, *track))
+    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
+         stream_totals++)
+        if (!has_sound_ipc(trial, *stream_totals))
             return "cycles and instructions were not counted alike for enough of the time";
     if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;

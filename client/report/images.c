@@ -4,8 +4,8 @@
 #include <search.h>
 #include <sys/stat.h>
 
-#include "client/output.h"
-#include "proto/limits.h"
+#include "client/render/output.h"
+#include "record/limits.h"
 #include "util/file.h"
 #include "util/text.h"
 

@@ -12,12 +12,14 @@ static double scale_of(const json_t *event)
 static json_t *describe_event(const struct nodes *nodes, size_t e)
 {
     json_t *name = nodes->catalog->events[e].name;
-    const struct track *chosen = NULL;
+    const struct stream_totals *chosen = NULL;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct track **track = node->tracks; track < counted_end(node); track++)
-            if (e < (*track)->totals.n && (*track)->totals.sums[e].present &&
-                (!chosen || (track_sum(*track, e) && (!track_sum(chosen, e) || !chosen->list))))
-                chosen = *track;
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++)
+            if (e < (*stream_totals)->totals.n && (*stream_totals)->totals.sums[e].present &&
+                (!chosen || (stream_totals_sum(*stream_totals, e) &&
+                             (!stream_totals_sum(chosen, e) || !chosen->list))))
+                chosen = *stream_totals;
     if (!chosen)
         return NULL;
     return json_copy(event_list_find(chosen->list, "events", json_string_value(name)))
@@ -39,13 +41,14 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
     bool low = nodes_are_missing(nodes);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         bool counted = false;
-        for (struct track **track = node->tracks; track < counted_end(node); track++) {
-            const struct sum *sum = track_sum(*track, e);
-            low = low || track_lacks_counts(*track, nodes->catalog, e);
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            const struct sum *sum = stream_totals_sum(*stream_totals, e);
+            low = low || stream_totals_lacks_counts(*stream_totals, nodes->catalog, e);
             if (!sum)
                 continue;
-            if ((*track)->list != list) {
-                list = (*track)->list;
+            if ((*stream_totals)->list != list) {
+                list = (*stream_totals)->list;
                 factor =
                     list ? scale_of(event_list_find(list, "events", name)) / scale_of(event) : 1;
             }
@@ -68,15 +71,17 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
 }
 
 /* A summary's null says that its inputs do not go together. */
-static bool has_inputs(const struct track *track, const struct formula *formula, const char *name)
+static bool has_inputs(const struct stream_totals *stream_totals, const struct formula *formula,
+                       const char *name)
 {
     FORMULA_FOREACH_INPUT(step, formula) {
-        const struct sum *sum = track_sum(track, track->list->numbers[step->input]);
-        if (!sum || (sum->holes && !track->summary_stands))
+        const struct sum *sum =
+            stream_totals_sum(stream_totals, stream_totals->list->numbers[step->input]);
+        if (!sum || (sum->holes && !stream_totals->summary_stands))
             return false;
     }
-    const json_t *own = json_object_get(track_detail(track, "metrics"), name);
-    json_auto_t *flaws = json_is_null(own) ? track_flaws(track) : NULL;
+    const json_t *own = json_object_get(stream_totals_detail(stream_totals, "metrics"), name);
+    json_auto_t *flaws = json_is_null(own) ? stream_totals_flaws(stream_totals) : NULL;
     return json_array_size(flaws) == 0;
 }
 
@@ -91,17 +96,19 @@ static int add_metric(json_t *report, const struct nodes *nodes, const struct ev
     size_t n = 0;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         bool counted = false;
-        for (struct track **track = node->tracks; track < counted_end(node); track++) {
-            if ((*track)->list != list) {
-                list = (*track)->list;
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            if ((*stream_totals)->list != list) {
+                list = (*stream_totals)->list;
                 formula = event_list_formula(list, description);
             }
-            if (!model || !formula || !has_inputs(*track, formula, name))
+            if (!model || !formula || !has_inputs(*stream_totals, formula, name))
                 continue;
             for (size_t i = 0; i < list->n; i++)
-                if (track_sum(*track, list->numbers[i]))
+                if (stream_totals_sum(*stream_totals, list->numbers[i]))
                     by_number[list->numbers[i]] +=
-                        (double)track_sum(*track, list->numbers[i])->count * list->scales[i];
+                        (double)stream_totals_sum(*stream_totals, list->numbers[i])->count *
+                        list->scales[i];
             counted = true;
         }
         n += counted;
@@ -129,8 +136,9 @@ int measures_add(json_t *report, const struct nodes *nodes)
         r = add_event(report, nodes, e);
     const json_t *metrics = json_object_get(report, "metrics");
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct track **track = node->tracks; track < counted_end(node); track++) {
-            const struct event_list *list = (*track)->list;
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            const struct event_list *list = (*stream_totals)->list;
             size_t i;
             json_t *item;
             json_array_foreach(json_object_get(list ? list->about : NULL, "formulas"), i, item)

@@ -14,53 +14,57 @@
 /* No cpuset lets a job use this much of its CPUs, whatever the clocks' errors. */
 #define USE_MAX 1.1
 
-static const char *host_of(const struct track *track)
+static const char *host_of(const struct stream_totals *stream_totals)
 {
-    return json_get_string(track->about, "host") ?: "?";
+    return json_get_string(stream_totals->about, "host") ?: "?";
 }
 
-static bool is_own(const struct track *track)
+static bool is_own(const struct stream_totals *stream_totals)
 {
-    return json_object_get(track->about, "labels");
+    return json_object_get(stream_totals->about, "labels");
 }
 
 /* A job's own streams by start, and then the others, the longest first. */
 static int by_host(const void *left, const void *right)
 {
-    const struct track *a = *(struct track *const *)left, *b = *(struct track *const *)right;
+    const struct stream_totals *a = *(struct stream_totals *const *)left,
+                               *b = *(struct stream_totals *const *)right;
     uint64_t x = is_own(a) ? a->start_us : b->totals.elapsed_ns;
     uint64_t y = is_own(a) ? b->start_us : a->totals.elapsed_ns;
     return strverscmp(host_of(a), host_of(b)) ?: is_own(b) - is_own(a) ?: (x > y) - (x < y)
                ?: strcmp(a->watch, b->watch);
 }
 
-static bool overlaps(const struct node *node, const struct track *track)
+static bool overlaps(const struct node *node, const struct stream_totals *stream_totals)
 {
-    return track->start_us + SEAM_US < node->end_us && node->start_us < track->end_us;
+    return stream_totals->start_us + SEAM_US < node->end_us &&
+           node->start_us < stream_totals->end_us;
 }
 
-static int place(struct nodes *nodes, size_t first_of_host, struct track *track)
+static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals *stream_totals)
 {
     struct node *node = nodes->items + first_of_host, *end = nodes->items + nodes->n;
-    while (node < end && is_own(track) && overlaps(node, track))
+    while (node < end && is_own(stream_totals) && overlaps(node, stream_totals))
         node++;
-    bool counts = node == end || !overlaps(node, track);
+    bool counts = node == end || !overlaps(node, stream_totals);
     if (node == end) {
-        *node = (struct node){
-            .host = host_of(track), .twin = nodes->n - first_of_host, .start_us = track->start_us};
+        *node = (struct node){.host = host_of(stream_totals),
+                              .twin = nodes->n - first_of_host,
+                              .start_us = stream_totals->start_us};
         nodes->n++;
     }
-    struct track **tracks = reallocarray(node->tracks, node->n + 1, sizeof(struct track *));
-    if (!tracks)
+    struct stream_totals **streams =
+        reallocarray(node->streams, node->n + 1, sizeof(struct stream_totals *));
+    if (!streams)
         return -ENOMEM;
-    node->tracks = tracks;
-    tracks[node->n++] = track;
+    node->streams = streams;
+    streams[node->n++] = stream_totals;
     if (!counts)
         return 0;
-    tracks[node->n - 1] = tracks[node->n_counted];
-    tracks[node->n_counted++] = track;
-    node->start_us = MIN(node->start_us, track->start_us);
-    node->end_us = MAX(node->end_us, track->end_us);
+    streams[node->n - 1] = streams[node->n_counted];
+    streams[node->n_counted++] = stream_totals;
+    node->start_us = MIN(node->start_us, stream_totals->start_us);
+    node->end_us = MAX(node->end_us, stream_totals->end_us);
     return 0;
 }
 
@@ -70,22 +74,27 @@ static double number_at(const json_t *object, const char *key)
     return json_is_number(value) && json_number_value(value) >= 0 ? json_number_value(value) : NAN;
 }
 
-static int add_cpu_time(struct node *node, const struct track *track, const struct catalog *catalog,
-                        struct cpu_time *time)
+static int add_cpu_time(struct node *node, const struct stream_totals *stream_totals,
+                        const struct catalog *catalog, struct cpu_time *time)
 {
-    int r = track_cpu_time(track, catalog, time);
-    uint64_t missed_ns =
-        track_detail(track, "missed_cpu_ns") ? json_get_u64(track->about, "missed_cpu_ns") : 0;
+    int r = stream_totals_cpu_time(stream_totals, catalog, time);
+    uint64_t missed_ns = stream_totals_detail(stream_totals, "missed_cpu_ns")
+                             ? json_get_u64(stream_totals->about, "missed_cpu_ns")
+                             : 0;
     /* Only a cgroup that was found late can have run before the start. */
-    bool within = json_object_get(track->about, "pid") ||
-                  (track_has_flaw(track, "missed-work") && !track_has_flaw(track, "late-attach"));
+    bool within = json_object_get(stream_totals->about, "pid") ||
+                  (stream_totals_has_flaw(stream_totals, "missed-work") &&
+                   !stream_totals_has_flaw(stream_totals, "late-attach"));
     double early_ns = within ? 0 : (double)MIN(missed_ns, time->ns);
     node->cpu_ns += time->known ? (double)time->ns - early_ns : NAN;
     node->early_ns += early_ns;
-    node->time_is_low |= time->at_least || !track->summary_stands || track_is_cut_short(track);
+    node->time_is_low |= time->at_least || !stream_totals->summary_stands ||
+                         stream_totals_is_cut_short(stream_totals);
     /* A clock that lacks a stretch, and yet has as much as the cgroups' last word, lacks nothing.
      */
-    const json_t *usage = track_is_partial(track) ? NULL : track_detail(track, "usage");
+    const json_t *usage = stream_totals_is_partial(stream_totals)
+                              ? NULL
+                              : stream_totals_detail(stream_totals, "usage");
     node->cpu_is_low |= time->at_least && !(json_get_bool(usage, "exact") &&
                                             json_is_integer(json_object_get(usage, "cpu_ns")));
     return r;
@@ -97,10 +106,10 @@ static double unless_unread(double value, bool stale)
     return stale && value == 0 ? NAN : value;
 }
 
-static void add_usage(struct node *node, const struct track *track, const struct catalog *catalog,
-                      const struct cpu_time *time)
+static void add_usage(struct node *node, const struct stream_totals *stream_totals,
+                      const struct catalog *catalog, const struct cpu_time *time)
 {
-    const json_t *usage = track_detail(track, "usage");
+    const json_t *usage = stream_totals_detail(stream_totals, "usage");
     double user_ns = number_at(usage, "user_ns"), system_ns = number_at(usage, "system_ns");
     bool low = !json_get_bool(usage, "exact");
     /* Those two come from the same reading as the rest, which its cpu_ns need not. */
@@ -114,8 +123,8 @@ static void add_usage(struct node *node, const struct track *track, const struct
     node->memory_peak =
         isnan(node->memory_peak) || peak > node->memory_peak ? peak : node->memory_peak;
 
-    double missed = (double)json_get_u64(track->about, "missed_cpu_ns");
-    double span = MAX((double)track->totals.elapsed_ns, (double)time->ns);
+    double missed = (double)json_get_u64(stream_totals->about, "missed_cpu_ns");
+    double span = MAX((double)stream_totals->totals.elapsed_ns, (double)time->ns);
     usage = missed > EARLIER_SHARE_MAX * span ? NULL : usage;
     const json_t *pressure = json_object_get(usage, "pressure");
     double full = number_at(pressure, "cpu_full_ns"), some = number_at(pressure, "cpu_some_ns");
@@ -123,10 +132,11 @@ static void add_usage(struct node *node, const struct track *track, const struct
     node->wait_others += unless_unread(full, stale);
     node->wait_memory += unless_unread(number_at(pressure, "memory_some_ns"), stale);
 
-    const struct sum *counted = track_named(track, catalog, "major-faults");
+    const struct sum *counted = stream_totals_named(stream_totals, catalog, "major-faults");
     double faults = number_at(usage, "major_faults");
     bool lacks =
-        counted && track_lacks_counts(track, catalog, (size_t)(counted - track->totals.sums));
+        counted && stream_totals_lacks_counts(stream_totals, catalog,
+                                              (size_t)(counted - stream_totals->totals.sums));
     if (counted && (!lacks || isnan(faults) || stale)) {
         faults = (double)counted->count;
         low = lacks;
@@ -142,10 +152,11 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
 {
     size_t n = 0;
     double sum = 0;
-    for (struct track **track = node->tracks; track < counted_end(node); track++) {
-        n = MAX(n, (*track)->n_cpus);
-        for (size_t cpu = 0; cpu < (*track)->n_cpus; cpu++)
-            sum += (*track)->cpu_ns[cpu];
+    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
+         stream_totals++) {
+        n = MAX(n, (*stream_totals)->n_cpus);
+        for (size_t cpu = 0; cpu < (*stream_totals)->n_cpus; cpu++)
+            sum += (*stream_totals)->cpu_ns[cpu];
     }
     if (n == 0 || !(sum >= ROWS_SHARE_MIN * node->cpu_ns) || node->active_ns <= 0)
         return 0;
@@ -158,8 +169,9 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
     node->n_cpus = n;
     for (size_t cpu = 0; cpu < n; cpu++) {
         double ns = 0;
-        for (struct track **track = node->tracks; track < counted_end(node); track++)
-            ns += cpu < (*track)->n_cpus ? (*track)->cpu_ns[cpu] : 0;
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++)
+            ns += cpu < (*stream_totals)->n_cpus ? (*stream_totals)->cpu_ns[cpu] : 0;
         /* A scheduler's own helper runs anywhere until the cpuset is set. */
         bool shown = given ? cpuset_has(given, (int)cpu) : ns > 0;
         node->cpu_use[cpu] = shown ? ns / node->active_ns : NAN;
@@ -185,7 +197,7 @@ static double share_of_time(const struct node *node, double ns)
 static void find_given(struct node *node, uint64_t told, struct cpuset *all)
 {
     double weights = 0, usable = 0, cores = 0;
-    for (struct track **at = node->tracks; at < counted_end(node); at++) {
+    for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
         const json_t *about = (*at)->about;
         double weight = (double)MAX((*at)->active_ns, 1);
         uint64_t allocated = json_get_u64(json_object_get(about, "allocated"), "cpus");
@@ -219,23 +231,23 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
 {
     node->memory_peak = NAN;
     node->time_is_told = true;
-    for (struct track **at = node->tracks; at < counted_end(node); at++) {
-        struct track *track = *at;
+    for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
+        struct stream_totals *stream_totals = *at;
         struct cpu_time time;
-        if ((track->list && event_list_prepare(track->list, catalog) < 0) ||
-            add_cpu_time(node, track, catalog, &time) < 0)
+        if ((stream_totals->list && event_list_prepare(stream_totals->list, catalog) < 0) ||
+            add_cpu_time(node, stream_totals, catalog, &time) < 0)
             return -ENOMEM;
-        add_usage(node, track, catalog, &time);
-        node->elapsed_ns += (double)track->totals.elapsed_ns;
-        node->waiting_ns += (double)track->waiting_ns;
-        node->suspended_ns += (double)track->suspended_ns;
-        node->active_ns += (double)track->active_ns;
-        node->unsure_ns += (double)track->unsure_ns;
-        bool told_time = track_detail(track, "waiting_ns");
+        add_usage(node, stream_totals, catalog, &time);
+        node->elapsed_ns += (double)stream_totals->totals.elapsed_ns;
+        node->waiting_ns += (double)stream_totals->waiting_ns;
+        node->suspended_ns += (double)stream_totals->suspended_ns;
+        node->active_ns += (double)stream_totals->active_ns;
+        node->unsure_ns += (double)stream_totals->unsure_ns;
+        bool told_time = stream_totals_detail(stream_totals, "waiting_ns");
         node->time_is_told &= told_time;
-        node->overran |= track->overran && !told_time;
-        node->no_cgroup |= track_has_flaw(track, "no-cgroup");
-        node->affinity = json_string_value(track_detail(track, "affinity"));
+        node->overran |= stream_totals->overran && !told_time;
+        node->no_cgroup |= stream_totals_has_flaw(stream_totals, "no-cgroup");
+        node->affinity = json_string_value(stream_totals_detail(stream_totals, "affinity"));
     }
     struct cpuset all = {0};
     find_given(node, told, &all);
@@ -250,16 +262,16 @@ int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog 
 {
     *nodes = (struct nodes){
         .run = run, .catalog = catalog, .items = array_new(run->n, sizeof(struct node))};
-    AUTO_FREE struct track **tracks = array_new(run->n, sizeof(struct track *));
-    if (!tracks || !nodes->items)
+    AUTO_FREE struct stream_totals **streams = array_new(run->n, sizeof(struct stream_totals *));
+    if (!streams || !nodes->items)
         return -ENOMEM;
-    memcpy(tracks, run->tracks, run->n * sizeof(struct track *));
-    qsort(tracks, run->n, sizeof(struct track *), by_host);
+    memcpy(streams, run->streams, run->n * sizeof(struct stream_totals *));
+    qsort(streams, run->n, sizeof(struct stream_totals *), by_host);
     int r = 0;
     for (size_t i = 0, first = 0; r == 0 && i < run->n; i++) {
-        first = i > 0 && streq(host_of(tracks[i]), host_of(tracks[i - 1])) ? first : nodes->n;
-        r = place(nodes, first, tracks[i]);
-        uint64_t allocated = json_get_u64(json_object_get(tracks[i]->about, "allocated"), "nodes");
+        first = i > 0 && streq(host_of(streams[i]), host_of(streams[i - 1])) ? first : nodes->n;
+        r = place(nodes, first, streams[i]);
+        uint64_t allocated = json_get_u64(json_object_get(streams[i]->about, "allocated"), "nodes");
         nodes->expected = MAX(nodes->expected, allocated);
     }
     for (struct node *node = nodes->items; node < nodes_end(nodes); node++)
@@ -274,7 +286,7 @@ int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog 
 void nodes_free(struct nodes *nodes)
 {
     for (size_t i = 0; i < nodes->n; i++) {
-        free(nodes->items[i].tracks);
+        free(nodes->items[i].streams);
         free(nodes->items[i].cpu_use);
     }
     free(nodes->items);

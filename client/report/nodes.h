@@ -11,8 +11,8 @@
 
 struct node {
     const char *host;
-    size_t twin;           /* how many before it have that host */
-    struct track **tracks; /* those that count, and then the extras */
+    size_t twin;                    /* how many before it have that host */
+    struct stream_totals **streams; /* those that count, and then the extras */
     size_t n_counted, n;
     uint64_t start_us, end_us;
 
@@ -69,9 +69,9 @@ static inline bool nodes_are_missing(const struct nodes *nodes)
     return nodes->n < nodes->expected;
 }
 
-static inline struct track **counted_end(const struct node *node)
+static inline struct stream_totals **counted_end(const struct node *node)
 {
-    return node->tracks + node->n_counted;
+    return node->streams + node->n_counted;
 }
 
 /* `given` is the user's word on the CPUs on each node, or 0. Free them even on failure. */

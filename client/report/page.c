@@ -3,24 +3,24 @@
 #include "client/report/charts.h"
 #include "client/report/figures.h"
 #include "client/report/html.h"
-#include "client/report/sheet.h"
+#include "client/report/layout.h"
 
 #define FUNCTIONS_SHOWN 10
 
 struct page {
-    struct sheet sheet;
+    struct layout layout;
     struct buffer *out;
     bool in_section;
 };
 
-static struct buffer *out_of(struct sheet *sheet)
+static struct buffer *out_of(struct layout *layout)
 {
-    return CONTAINER_OF(sheet, struct page, sheet)->out;
+    return CONTAINER_OF(layout, struct page, layout)->out;
 }
 
-static void draw_title(struct sheet *sheet, const char *title, const char *detail)
+static void draw_title(struct layout *layout, const char *title, const char *detail)
 {
-    struct buffer *out = out_of(sheet);
+    struct buffer *out = out_of(layout);
     buffer_add_text(out,
                     "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
                     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
@@ -42,9 +42,9 @@ static void open_section(struct page *page, const char *title, bool wide)
     page->in_section = true;
 }
 
-static void draw_section(struct sheet *sheet, const char *title, bool needed)
+static void draw_section(struct layout *layout, const char *title, bool needed)
 {
-    open_section(CONTAINER_OF(sheet, struct page, sheet), title, needed);
+    open_section(CONTAINER_OF(layout, struct page, layout), title, needed);
 }
 
 static void open_row(struct buffer *out, const char *label)
@@ -52,17 +52,17 @@ static void open_row(struct buffer *out, const char *label)
     html_add_between(out, "<div class=\"row\"><span>", label, HTML_NAME_MAX, "</span>");
 }
 
-static void draw_fact(struct sheet *sheet, const char *label, const char *text)
+static void draw_fact(struct layout *layout, const char *label, const char *text)
 {
-    open_row(out_of(sheet), label);
-    html_add_between(out_of(sheet), "<p>", text, HTML_TEXT_MAX, "</p></div>\n");
+    open_row(out_of(layout), label);
+    html_add_between(out_of(layout), "<p>", text, HTML_TEXT_MAX, "</p></div>\n");
 }
 
-static void draw_bar(struct sheet *sheet, const char *label, double share, const char *text)
+static void draw_bar(struct layout *layout, const char *label, double share, const char *text)
 {
-    struct buffer *out = out_of(sheet);
+    struct buffer *out = out_of(layout);
     if (isnan(share)) {
-        draw_fact(sheet, label, *text ? text : "not known");
+        draw_fact(layout, label, *text ? text : "not known");
         return;
     }
     open_row(out, label);
@@ -73,9 +73,9 @@ static void draw_bar(struct sheet *sheet, const char *label, double share, const
                      *text ? "</small></div>\n" : "</div>\n");
 }
 
-static void draw_strip(struct sheet *sheet, const char *label, const json_t *items)
+static void draw_strip(struct layout *layout, const char *label, const json_t *items)
 {
-    struct buffer *out = out_of(sheet);
+    struct buffer *out = out_of(layout);
     buffer_printf(
         out,
         "<svg class=\"strip\" viewBox=\"0 0 %zu 100\" preserveAspectRatio=\"none\" role=\"img\"",
@@ -89,9 +89,9 @@ static void draw_strip(struct sheet *sheet, const char *label, const json_t *ite
     buffer_add_text(out, "\"/></svg>\n");
 }
 
-static void draw_table(struct sheet *sheet, const json_t *rows)
+static void draw_table(struct layout *layout, const json_t *rows)
 {
-    struct buffer *out = out_of(sheet);
+    struct buffer *out = out_of(layout);
     size_t i, column;
     const json_t *row, *cell;
     buffer_add_text(out, "<div class=\"table\"><table>");
@@ -105,18 +105,18 @@ static void draw_table(struct sheet *sheet, const json_t *rows)
     buffer_add_text(out, "</table></div>");
 }
 
-static void draw_finding(struct sheet *sheet, const char *title, const char *evidence,
+static void draw_finding(struct layout *layout, const char *title, const char *evidence,
                          const char *next)
 {
-    struct buffer *out = out_of(sheet);
+    struct buffer *out = out_of(layout);
     html_add_between(out, "<div class=\"finding\"><h3>", title, HTML_NAME_MAX, "</h3>");
     html_add_between(out, "<p>", evidence, HTML_TEXT_MAX, "</p>");
     html_add_between(out, "<p><b>Next:</b> ", next, HTML_TEXT_MAX, "</p></div>\n");
 }
 
-static void draw_note(struct sheet *sheet, const char *text)
+static void draw_note(struct layout *layout, const char *text)
 {
-    html_add_between(out_of(sheet), "<p class=\"note\">", text, HTML_TEXT_MAX, "</p>\n");
+    html_add_between(out_of(layout), "<p class=\"note\">", text, HTML_TEXT_MAX, "</p>\n");
 }
 
 static void explain(struct page *page, const char *markup)
@@ -170,7 +170,7 @@ static int draw_stacks(struct page *page, struct flame *flame)
         "From %s of %s.%s", label_many(flame->n_stacks, "stack").text,
         json_string_value(flame->event) ?: "",
         flame->n_others > 0 ? " There are stacks of other events, which -e chooses." : "");
-    draw_note(&page->sheet, json_string_value(note) ?: "");
+    draw_note(&page->layout, json_string_value(note) ?: "");
     json_auto_t *functions = profile_functions(&flame->functions);
     json_auto_t *rows = json_pack("[[s, s, s]]", "Function", "Itself", "With its calls");
     for (size_t i = 0; i < MIN(json_array_size(functions), FUNCTIONS_SHOWN); i++) {
@@ -183,19 +183,19 @@ static int draw_stacks(struct page *page, struct flame *flame)
     }
     int r = flame_draw(flame, page->out);
     if (json_array_size(rows) > 1)
-        draw_table(&page->sheet, rows);
+        draw_table(&page->layout, rows);
     return functions && rows ? r : -ENOMEM;
 }
 
 int page_draw(const json_t *report, struct timeline *timeline, bool from_socket, struct buffer *out)
 {
-    static const struct sheet_type type = {draw_title, draw_section, draw_fact,    draw_bar,
-                                           draw_strip, draw_table,   draw_finding, draw_note};
-    struct page page = {.sheet = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
-    struct sheet *sheet = &page.sheet;
-    int r = sheet_heading(sheet, report) ?: sheet_findings(sheet, report) ?: sheet_usage(sheet, report);
+    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                            draw_strip, draw_table,   draw_finding, draw_note};
+    struct page page = {.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
+    struct layout *layout = &page.layout;
+    int r = layout_heading(layout, report) ?: layout_findings(layout, report) ?: layout_usage(layout, report);
     draw_timeline(&page, timeline, json_get_string(report, "job"), from_socket);
-    r = r ?: draw_stacks(&page, &timeline->flame) ?: sheet_measures(sheet, report) ?: sheet_caveats(sheet, report);
+    r = r ?: draw_stacks(&page, &timeline->flame) ?: layout_measures(layout, report) ?: layout_caveats(layout, report);
     buffer_add_text(out, "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
                          "</footer></body></html>\n");
     return r;

@@ -2,7 +2,7 @@
  * for. */
 #pragma once
 
-#include "client/report/scene.h"
+#include "client/report/address_space.h"
 
 /* Zero to begin with. */
 struct profile {

@@ -9,35 +9,37 @@
 
 static int by_watch(const void *a, const void *b)
 {
-    return strcmp(((const struct track *)a)->watch, ((const struct track *)b)->watch);
+    return strcmp(((const struct stream_totals *)a)->watch,
+                  ((const struct stream_totals *)b)->watch);
 }
 
-struct track *runs_find(struct runs *runs, struct span watch)
+struct stream_totals *runs_find(struct runs *runs, struct span watch)
 {
     char name[WATCH_SIZE_MAX + 1];
     *(char *)mempcpy(name, watch.text, MIN(watch.size, WATCH_SIZE_MAX)) = '\0';
     if (runs->latest && streq(runs->latest->watch, name))
         return runs->latest;
-    struct track key;
+    struct stream_totals key;
     key.watch = name;
-    struct track **found = tfind(&key, &runs->tree, by_watch);
+    struct stream_totals **found = tfind(&key, &runs->tree, by_watch);
     return found ? runs->latest = *found : NULL;
 }
 
-static struct track *add_track(struct runs *runs, struct span watch)
+static struct stream_totals *add_stream_totals(struct runs *runs, struct span watch)
 {
-    struct track *track = calloc(1, sizeof(*track));
-    if (!track)
+    struct stream_totals *stream_totals = calloc(1, sizeof(*stream_totals));
+    if (!stream_totals)
         return NULL;
-    track->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
-    track->about = json_object();
-    if (!track->watch || !track->about || !buffer_reserve(&runs->tracks, sizeof(struct track *)) ||
-        !tsearch(track, &runs->tree, by_watch)) {
-        track_free(track);
+    stream_totals->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
+    stream_totals->about = json_object();
+    if (!stream_totals->watch || !stream_totals->about ||
+        !buffer_reserve(&runs->streams, sizeof(struct stream_totals *)) ||
+        !tsearch(stream_totals, &runs->tree, by_watch)) {
+        stream_totals_free(stream_totals);
         return NULL;
     }
-    buffer_add(&runs->tracks, &track, sizeof(struct track *));
-    return track;
+    buffer_add(&runs->streams, &stream_totals, sizeof(struct stream_totals *));
+    return stream_totals;
 }
 
 static bool is_wanted(struct runs *runs, const struct log_record *record)
@@ -57,14 +59,15 @@ int runs_take(void *context, const struct log_record *record, size_t input, stru
     struct runs *runs = context;
     if (!is_wanted(runs, record))
         return 0;
-    struct track *track = runs_find(runs, record->watch);
-    if (!track && record->type == LOG_OTHER)
+    struct stream_totals *stream_totals = runs_find(runs, record->watch);
+    if (!stream_totals && record->type == LOG_OTHER)
         return 0;
-    track = track ?: add_track(runs, record->watch);
-    if (track && track->input != input + 1)
-        buffer_add(&runs->appearances, &(struct appearance){track, input},
+    stream_totals = stream_totals ?: add_stream_totals(runs, record->watch);
+    if (stream_totals && stream_totals->input != input + 1)
+        buffer_add(&runs->appearances, &(struct appearance){stream_totals, input},
                    sizeof(struct appearance));
-    if (!track || runs->appearances.failed || track_take(track, &runs->catalog, record, input) < 0)
+    if (!stream_totals || runs->appearances.failed ||
+        stream_totals_take(stream_totals, &runs->catalog, record, input) < 0)
         return error_memory(error);
     return 0;
 }
@@ -75,16 +78,17 @@ enum kind {
     KIND_SYSTEM
 };
 
-static enum kind kind_of(const struct track *track)
+static enum kind kind_of(const struct stream_totals *stream_totals)
 {
-    return json_get_string(track->about, "job")    ? KIND_JOB
-           : json_get_bool(track->about, "system") ? KIND_SYSTEM
-                                                   : KIND_OTHER;
+    return json_get_string(stream_totals->about, "job")    ? KIND_JOB
+           : json_get_bool(stream_totals->about, "system") ? KIND_SYSTEM
+                                                           : KIND_OTHER;
 }
 
-static const char *target_of(const struct track *track)
+static const char *target_of(const struct stream_totals *stream_totals)
 {
-    return kind_of(track) == KIND_OTHER ? track->watch : json_get_text(track->about, "job");
+    return kind_of(stream_totals) == KIND_OTHER ? stream_totals->watch
+                                                : json_get_text(stream_totals->about, "job");
 }
 
 static int compare_times(uint64_t a, uint64_t b)
@@ -93,7 +97,8 @@ static int compare_times(uint64_t a, uint64_t b)
 }
 
 /* What is unknown comes first. */
-static int compare_identities(const struct track *a, const struct track *b, enum identity which)
+static int compare_identities(const struct stream_totals *a, const struct stream_totals *b,
+                              enum identity which)
 {
     const json_t *x = a->identity[which], *y = b->identity[which];
     if (!x || !y)
@@ -103,7 +108,7 @@ static int compare_identities(const struct track *a, const struct track *b, enum
                : strcmp(json_string_value(x), json_string_value(y));
 }
 
-static int compare_jobs(const struct track *a, const struct track *b)
+static int compare_jobs(const struct stream_totals *a, const struct stream_totals *b)
 {
     return (int)kind_of(a) - (int)kind_of(b)
                ?: kind_of(a) == KIND_JOB ? strverscmp(target_of(a), target_of(b))
@@ -112,7 +117,8 @@ static int compare_jobs(const struct track *a, const struct track *b)
 
 static int by_identity(const void *left, const void *right)
 {
-    const struct track *a = *(struct track *const *)left, *b = *(struct track *const *)right;
+    const struct stream_totals *a = *(struct stream_totals *const *)left,
+                               *b = *(struct stream_totals *const *)right;
     int order = compare_jobs(a, b);
     for (enum identity which = 0; which < IDENTITIES; which++)
         order = order ?: compare_identities(a, b, which);
@@ -121,30 +127,31 @@ static int by_identity(const void *left, const void *right)
 
 static int by_target(const void *left, const void *right)
 {
-    const struct track *a = *((const struct run *)left)->tracks;
-    const struct track *b = *((const struct run *)right)->tracks;
+    const struct stream_totals *a = *((const struct run *)left)->streams;
+    const struct stream_totals *b = *((const struct run *)right)->streams;
     return compare_jobs(a, b) ?: compare_identities(a, b, IDENTITY_CLUSTER)
                ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
 }
 
-static bool have_one_target(const struct track *a, const struct track *b)
+static bool have_one_target(const struct stream_totals *a, const struct stream_totals *b)
 {
     return streq(target_of(a), target_of(b)) && compare_identities(a, b, IDENTITY_CLUSTER) == 0;
 }
 
-static const json_t *own_identity(const struct track *track, enum identity which)
+static const json_t *own_identity(const struct stream_totals *stream_totals, enum identity which)
 {
     if (which == IDENTITY_OWNER) {
-        const json_t *owner = json_object_get(track->about, "owner");
+        const json_t *owner = json_object_get(stream_totals->about, "owner");
         return json_is_integer(owner) ? owner : NULL;
     }
-    const json_t *label = json_object_get(json_object_get(track->about, "labels"),
+    const json_t *label = json_object_get(json_object_get(stream_totals->about, "labels"),
                                           which == IDENTITY_CLUSTER ? "cluster" : "restarts");
     return json_is_string(label) ? label : NULL;
 }
 
 /* How likely it is that two streams of one job id share this identity; 0 if nothing says so. */
-static int kinship(const struct track *a, const struct track *b, enum identity which)
+static int kinship(const struct stream_totals *a, const struct stream_totals *b,
+                   enum identity which)
 {
     /* The hook that names the cluster leaves out the restarts only where there were none. */
     if (which == IDENTITY_RESTARTS && own_identity(a, IDENTITY_CLUSTER))
@@ -160,43 +167,43 @@ static int kinship(const struct track *a, const struct track *b, enum identity w
 /* A watch of a job has no labels or owner, and a node with older hooks has fewer. Each takes what
  * it lacks from its nearest kin among these, which have one job id, unless two of those disagree.
  */
-static void share_identity(struct track **tracks, size_t n, enum identity which)
+static void share_identity(struct stream_totals **streams, size_t n, enum identity which)
 {
     bool any = false;
     for (size_t i = 0; i < n; i++)
-        any |= tracks[i]->identity[which] != NULL;
+        any |= streams[i]->identity[which] != NULL;
     for (size_t i = 0; any && i < n; i++) {
         const json_t *chosen = NULL;
         int best = 0;
-        for (size_t k = 0; !tracks[i]->identity[which] && k < n; k++) {
-            const json_t *value = own_identity(tracks[k], which);
-            int score = value ? kinship(tracks[i], tracks[k], which) : 0;
+        for (size_t k = 0; !streams[i]->identity[which] && k < n; k++) {
+            const json_t *value = own_identity(streams[k], which);
+            int score = value ? kinship(streams[i], streams[k], which) : 0;
             if (score > best || (score == best && !json_equal(value, chosen)))
                 chosen = score > best ? value : NULL;
             best = MAX(best, score);
         }
-        tracks[i]->identity[which] = tracks[i]->identity[which] ?: chosen;
+        streams[i]->identity[which] = streams[i]->identity[which] ?: chosen;
     }
 }
 
-static void identify(struct track **tracks, size_t n)
+static void identify(struct stream_totals **streams, size_t n)
 {
-    qsort(tracks, n, sizeof(struct track *), by_identity);
-    for (size_t first = 0, end; first < n && kind_of(tracks[first]) == KIND_JOB; first = end) {
-        for (end = first; end < n && compare_jobs(tracks[first], tracks[end]) == 0; end++)
+    qsort(streams, n, sizeof(struct stream_totals *), by_identity);
+    for (size_t first = 0, end; first < n && kind_of(streams[first]) == KIND_JOB; first = end) {
+        for (end = first; end < n && compare_jobs(streams[first], streams[end]) == 0; end++)
             for (enum identity which = 0; which < IDENTITIES; which++)
-                tracks[end]->identity[which] = own_identity(tracks[end], which);
+                streams[end]->identity[which] = own_identity(streams[end], which);
         for (enum identity which = 0; which < IDENTITIES; which++)
-            share_identity(tracks + first, end - first, which);
+            share_identity(streams + first, end - first, which);
     }
-    qsort(tracks, n, sizeof(struct track *), by_identity);
+    qsort(streams, n, sizeof(struct stream_totals *), by_identity);
 }
 
 static void number_runs(struct runs *runs)
 {
     qsort(runs->items, runs->n, sizeof(*runs->items), by_target);
     for (struct run *run = runs->items; run < runs->items + runs->n; run++) {
-        bool same = run > runs->items && have_one_target(*run->tracks, *run[-1].tracks);
+        bool same = run > runs->items && have_one_target(*run->streams, *run[-1].streams);
         run->number = same ? run[-1].number + 1 : 1;
         runs->n_targets += !same;
     }
@@ -207,81 +214,85 @@ static void number_runs(struct runs *runs)
 }
 
 /* Whether another of its target's tracks, whose clock was steady, overlaps it if it starts then. */
-static bool has_company(struct track **tracks, size_t n, const struct track *track,
-                        uint64_t start_us)
+static bool has_company(struct stream_totals **streams, size_t n,
+                        const struct stream_totals *stream_totals, uint64_t start_us)
 {
-    uint64_t end_us = start_us + (track->end_us - track->start_us);
+    uint64_t end_us = start_us + (stream_totals->end_us - stream_totals->start_us);
     for (size_t i = 0; i < n; i++)
-        if (!tracks[i]->unstepped_us && tracks[i]->start_us < end_us &&
-            start_us < tracks[i]->end_us && kind_of(tracks[i]) == kind_of(track) &&
-            streq(target_of(tracks[i]), target_of(track)))
+        if (!streams[i]->unstepped_us && streams[i]->start_us < end_us &&
+            start_us < streams[i]->end_us && kind_of(streams[i]) == kind_of(stream_totals) &&
+            streq(target_of(streams[i]), target_of(stream_totals)))
             return true;
     return false;
 }
 
 /* A track whose clock was stepped away from the other nodes' goes by the time before the step. */
-static void rejoin(struct track **tracks, size_t n, struct track *track)
+static void rejoin(struct stream_totals **streams, size_t n, struct stream_totals *stream_totals)
 {
-    if (!track->unstepped_us || has_company(tracks, n, track, track->start_us) ||
-        !has_company(tracks, n, track, track->unstepped_us))
+    if (!stream_totals->unstepped_us ||
+        has_company(streams, n, stream_totals, stream_totals->start_us) ||
+        !has_company(streams, n, stream_totals, stream_totals->unstepped_us))
         return;
-    track->end_us = track->unstepped_us + (track->end_us - track->start_us);
-    track->start_us = track->unstepped_us;
+    stream_totals->end_us =
+        stream_totals->unstepped_us + (stream_totals->end_us - stream_totals->start_us);
+    stream_totals->start_us = stream_totals->unstepped_us;
 }
 
 int runs_settle(struct runs *runs)
 {
-    struct track **tracks = (struct track **)runs->tracks.data;
-    size_t n = runs->tracks.size / sizeof(struct track *), kept = 0;
+    struct stream_totals **streams = (struct stream_totals **)runs->streams.data;
+    size_t n = runs->streams.size / sizeof(struct stream_totals *), kept = 0;
     runs->items = array_new(n, sizeof(*runs->items));
     if (!runs->items)
         return -ENOMEM;
     for (size_t i = 0; i < n; i++)
-        track_settle(tracks[i], &runs->catalog);
+        stream_totals_settle(streams[i], &runs->catalog);
     for (size_t i = 0; i < n; i++)
-        rejoin(tracks, n, tracks[i]);
+        rejoin(streams, n, streams[i]);
     if (n > 0)
-        identify(tracks, n);
-    while (kept < n && kind_of(tracks[kept]) == kind_of(tracks[0]))
+        identify(streams, n);
+    while (kept < n && kind_of(streams[kept]) == kind_of(streams[0]))
         kept++;
     for (size_t i = kept; i < n; i++)
-        runs->n_passed_over += kind_of(tracks[i]) != KIND_SYSTEM;
+        runs->n_passed_over += kind_of(streams[i]) != KIND_SYSTEM;
 
     struct run *run = NULL;
     uint64_t reach_us = 0;
     for (size_t i = 0; i < kept; i++) {
-        const struct track *track = tracks[i];
+        const struct stream_totals *stream_totals = streams[i];
         if (runs->cluster &&
-            !streq(json_string_value(track->identity[IDENTITY_CLUSTER]) ?: "", runs->cluster))
+            !streq(json_string_value(stream_totals->identity[IDENTITY_CLUSTER]) ?: "",
+                   runs->cluster))
             continue;
-        bool same = run && have_one_target(track, *run->tracks) &&
-                    compare_identities(track, *run->tracks, IDENTITY_OWNER) == 0 &&
-                    compare_identities(track, *run->tracks, IDENTITY_RESTARTS) == 0;
-        if (!same || (track->start_us >= reach_us && track->start_us > run->start_us)) {
+        bool same = run && have_one_target(stream_totals, *run->streams) &&
+                    compare_identities(stream_totals, *run->streams, IDENTITY_OWNER) == 0 &&
+                    compare_identities(stream_totals, *run->streams, IDENTITY_RESTARTS) == 0;
+        if (!same ||
+            (stream_totals->start_us >= reach_us && stream_totals->start_us > run->start_us)) {
             run = &runs->items[runs->n++];
-            *run = (struct run){.tracks = &tracks[i], .start_us = track->start_us};
+            *run = (struct run){.streams = &streams[i], .start_us = stream_totals->start_us};
             reach_us = 0;
         }
         run->n++;
-        run->end_us = MAX(run->end_us, track->end_us);
-        bool renewed = streq(json_get_text(track->about, "end"), "renewed");
-        reach_us = MAX(reach_us, track->end_us + (renewed ? RENEWAL_US : 0));
+        run->end_us = MAX(run->end_us, stream_totals->end_us);
+        bool renewed = streq(json_get_text(stream_totals->about, "end"), "renewed");
+        reach_us = MAX(reach_us, stream_totals->end_us + (renewed ? RENEWAL_US : 0));
     }
     number_runs(runs);
     return 0;
 }
 
-static void free_track(void *track)
+static void free_stream_totals(void *stream_totals)
 {
-    track_free(track);
+    stream_totals_free(stream_totals);
 }
 
 void runs_free(struct runs *runs)
 {
-    tdestroy(runs->tree, free_track);
+    tdestroy(runs->tree, free_stream_totals);
     catalog_free(&runs->catalog);
     buffer_free(&runs->job_key);
-    buffer_free(&runs->tracks);
+    buffer_free(&runs->streams);
     buffer_free(&runs->appearances);
     free(runs->items);
     free(runs);

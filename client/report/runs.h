@@ -7,11 +7,11 @@
  */
 #pragma once
 
-#include "client/report/track.h"
+#include "client/report/stream_totals.h"
 
 /* Its streams are in the order of their start. */
 struct run {
-    struct track **tracks;
+    struct stream_totals **streams;
     size_t n;
     uint64_t start_us, end_us;
     size_t number; /* among the runs of its target, from 1 */
@@ -26,8 +26,8 @@ struct runs {
     struct buffer job_key;
     struct catalog catalog;
     void *tree;
-    struct track *latest;
-    struct buffer tracks;      /* of pointers */
+    struct stream_totals *latest;
+    struct buffer streams;     /* of pointers */
     struct buffer appearances; /* which stream is in which input */
     /* After runs_settle(), by target and then by time. */
     struct run *items;
@@ -37,7 +37,7 @@ struct runs {
 };
 
 struct appearance {
-    const struct track *track;
+    const struct stream_totals *stream_totals;
     size_t input;
 };
 
@@ -45,6 +45,6 @@ struct appearance {
 int runs_take(void *context, const struct log_record *record, size_t input, struct error *error);
 /* Keeps the jobs; or if there are none, the pids and cgroups; or else the system. */
 int runs_settle(struct runs *runs);
-struct track *runs_find(struct runs *runs, struct span watch);
+struct stream_totals *runs_find(struct runs *runs, struct span watch);
 void runs_free(struct runs *runs);
 DEFINE_CLEANUP(struct runs *, runs_free)

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "client/report/figures.h"
-#include "client/report/sheet.h"
+#include "client/report/layout.h"
 #include "util/text.h"
 
 #define WIDTH 80
@@ -17,7 +17,7 @@
 #define NAME_WIDTH_MIN 12
 
 struct screen {
-    struct sheet sheet;
+    struct layout layout;
     struct renderer *renderer;
     size_t label_width;
     size_t bar_width;
@@ -25,9 +25,9 @@ struct screen {
     struct buffer line;
 };
 
-static struct screen *screen_of(struct sheet *sheet)
+static struct screen *screen_of(struct layout *layout)
 {
-    return CONTAINER_OF(sheet, struct screen, sheet);
+    return CONTAINER_OF(layout, struct screen, layout);
 }
 
 /* Ends the line with the text, and wraps it. */
@@ -40,17 +40,17 @@ static void finish(struct screen *screen, const char *raw, size_t hang)
     buffer_clear(&screen->line);
 }
 
-static void draw_title(struct sheet *sheet, const char *title, const char *detail)
+static void draw_title(struct layout *layout, const char *title, const char *detail)
 {
-    finish(screen_of(sheet), title, 2);
-    finish(screen_of(sheet), detail, 2);
+    finish(screen_of(layout), title, 2);
+    finish(screen_of(layout), detail, 2);
 }
 
-static void draw_section(struct sheet *sheet, const char *title, bool needed)
+static void draw_section(struct layout *layout, const char *title, bool needed)
 {
-    buffer_add_text(&screen_of(sheet)->renderer->out, "\n");
+    buffer_add_text(&screen_of(layout)->renderer->out, "\n");
     if (needed)
-        finish(screen_of(sheet), title, 0);
+        finish(screen_of(layout), title, 0);
 }
 
 static void add_label(struct screen *screen, const char *label)
@@ -59,15 +59,15 @@ static void add_label(struct screen *screen, const char *label)
     buffer_add_text(&screen->line, " ");
 }
 
-static void draw_fact(struct sheet *sheet, const char *label, const char *text)
+static void draw_fact(struct layout *layout, const char *label, const char *text)
 {
-    add_label(screen_of(sheet), label);
-    finish(screen_of(sheet), text, screen_of(sheet)->label_width + 1);
+    add_label(screen_of(layout), label);
+    finish(screen_of(layout), text, screen_of(layout)->label_width + 1);
 }
 
-static void draw_bar(struct sheet *sheet, const char *label, double share, const char *text)
+static void draw_bar(struct layout *layout, const char *label, double share, const char *text)
 {
-    struct screen *screen = screen_of(sheet);
+    struct screen *screen = screen_of(layout);
     add_label(screen, label);
     for (size_t i = 0; i < screen->bar_width && !isnan(share); i++) {
         bool full = (double)i + 0.5 <= share * (double)screen->bar_width;
@@ -78,11 +78,11 @@ static void draw_bar(struct sheet *sheet, const char *label, double share, const
     finish(screen, isnan(share) && !*text ? "not known" : text, screen->label_width + 1);
 }
 
-static void draw_strip(struct sheet *sheet, const char *label, const json_t *items)
+static void draw_strip(struct layout *layout, const char *label, const json_t *items)
 {
     static const char *const levels[2][8] = {{"_", ".", ":", "-", "=", "+", "*", "#"},
                                              {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
-    struct screen *screen = screen_of(sheet);
+    struct screen *screen = screen_of(layout);
     size_t n = json_array_size(items), each = screen->renderer->width >= WIDTH - 4 ? 64 : 16;
     for (size_t i = 0; n <= STRIP_LINES_MAX * each && i < n; i++) {
         double use = json_get_figure(json_array_get(items, i), "use");
@@ -101,9 +101,9 @@ static const char *cell_of(const json_t *row, size_t column)
 }
 
 /* The names give way where it is too wide. */
-static void draw_table(struct sheet *sheet, const json_t *rows)
+static void draw_table(struct layout *layout, const json_t *rows)
 {
-    struct renderer *renderer = screen_of(sheet)->renderer;
+    struct renderer *renderer = screen_of(layout)->renderer;
     size_t n = MIN(json_array_size(json_array_get(rows, 0)), TABLE_COLUMNS_MAX), i;
     size_t widths[TABLE_COLUMNS_MAX] = {0}, rest = 0;
     const json_t *row;
@@ -122,43 +122,43 @@ static void draw_table(struct sheet *sheet, const json_t *rows)
     }
 }
 
-static void draw_finding(struct sheet *sheet, const char *title, const char *evidence,
+static void draw_finding(struct layout *layout, const char *title, const char *evidence,
                          const char *next)
 {
-    struct screen *screen = screen_of(sheet);
+    struct screen *screen = screen_of(layout);
     buffer_printf(&screen->line, "! %s. ", title);
     finish(screen, evidence, 2);
     buffer_add_text(&screen->line, "  Next: ");
     finish(screen, next, 8);
 }
 
-static void draw_note(struct sheet *sheet, const char *text)
+static void draw_note(struct layout *layout, const char *text)
 {
-    buffer_add_text(&screen_of(sheet)->line, "  ");
-    finish(screen_of(sheet), text, 4);
+    buffer_add_text(&screen_of(layout)->line, "  ");
+    finish(screen_of(layout), text, 4);
 }
 
 int screen_draw(struct renderer *renderer, const json_t *report)
 {
-    static const struct sheet_type type = {draw_title, draw_section, draw_fact,    draw_bar,
-                                           draw_strip, draw_table,   draw_finding, draw_note};
+    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                            draw_strip, draw_table,   draw_finding, draw_note};
     renderer->width = renderer->width ? MIN(renderer->width, WIDTH_MAX) : WIDTH;
     struct screen screen = {
-        .sheet = {.type = &type, .max_bars = 8, .max_rows = 5},
+        .layout = {.type = &type, .max_bars = 8, .max_rows = 5},
         .renderer = renderer,
         .label_width = LABEL_WIDTH,
         .bar_width = renderer->width >= WIDTH - 4 ? BAR_WIDTH : BAR_WIDTH / 2,
         .unicode = streq(nl_langinfo(CODESET), "UTF-8"),
     };
-    struct sheet *sheet = &screen.sheet;
+    struct layout *layout = &screen.layout;
     const json_t *nodes = json_object_get(report, "nodes");
     size_t n = json_array_size(nodes);
-    for (size_t i = 0; n > 1 && n <= sheet->max_bars && i < n; i++) {
+    for (size_t i = 0; n > 1 && n <= layout->max_bars && i < n; i++) {
         size_t width = table_text_width(json_get_text(json_array_get(nodes, i), "node"));
         screen.label_width = MAX(screen.label_width, MIN(width, LABEL_WIDTH_MAX));
     }
-    int r = sheet_heading(sheet, report) ?: sheet_usage(sheet, report) ?: sheet_measures(sheet, report)
-                ?: sheet_findings(sheet, report) ?: sheet_caveats(sheet, report);
+    int r = layout_heading(layout, report) ?: layout_usage(layout, report) ?: layout_measures(layout, report)
+                ?: layout_findings(layout, report) ?: layout_caveats(layout, report);
     buffer_free(&screen.line);
     return r;
 }

@@ -2,10 +2,10 @@
 
 #include <search.h>
 
-#include "client/log/inputs.h"
-#include "client/output.h"
+#include "client/render/output.h"
 #include "client/report/profile.h"
-#include "client/report/seen.h"
+#include "record/inputs.h"
+#include "record/seen.h"
 
 /* Of events, and of reasons for gaps, that the notes name. */
 #define NAMES_MAX 32
@@ -31,7 +31,7 @@ struct report {
     uint64_t n_stacks;
     uint64_t lost;
     void *streams;
-    struct scene scene;
+    struct address_space address_space;
     struct profile profile;
     struct frame *frames;
 };
@@ -52,7 +52,7 @@ static void report_free(struct report *report)
     json_decref(report->event);
     json_decref(report->others);
     json_decref(report->reasons);
-    scene_free(&report->scene);
+    address_space_free(&report->address_space);
     profile_free(&report->profile);
     free(report->frames);
 }
@@ -96,7 +96,7 @@ static int take_stack(struct report *report, const struct log_record *record)
     if (!span_u64(record_member(record, SPAN("period")), &period))
         period = 1;
     const char *name;
-    size_t n = scene_resolve(&report->scene, record, report->frames, &name);
+    size_t n = address_space_resolve(&report->address_space, record, report->frames, &name);
     if (report->folded)
         return profile_add_folded(&report->profile, name, record->pid, report->frames, n, period);
     return profile_add_functions(&report->profile, event_name, report->frames, n, period);
@@ -169,7 +169,7 @@ static int take(void *context, const struct log_record *record, size_t input, st
         take_gap(report, record);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
     if (r >= 0 && record->type != LOG_STACK)
-        r = scene_take(&report->scene, record);
+        r = address_space_take(&report->address_space, record);
     else if (r > 0)
         r = take_stack(report, record);
     return r < 0 ? error_memory(error) : 0;
@@ -213,10 +213,10 @@ static void say_notes(struct report *report, bool chose_event)
             join_keys(report->reasons, &names));
     else if (json_object_size(report->reasons) > 0)
         say("stacks were not taken throughout (%s)", join_keys(report->reasons, &names));
-    if (report->scene.unmapped > 0)
+    if (report->address_space.unmapped > 0)
         say("%ju stacks are in code of which the log has no mapping%s",
-            (uintmax_t)report->scene.unmapped,
-            report->scene.maps_missing
+            (uintmax_t)report->address_space.unmapped,
+            report->address_space.maps_missing
                 ? "; a process had gone before hpcd could read them, or hpcd lacks CAP_SYS_PTRACE"
                 : "");
 }

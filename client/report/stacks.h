@@ -1,6 +1,6 @@
 /* hpcctl report --folded and --functions. */
 #pragma once
 
-#include "client/args.h"
+#include "client/cmd/args.h"
 
 int report_stacks(const struct args *args, struct error *error);

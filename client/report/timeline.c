@@ -9,7 +9,7 @@
 
 /* One stream's part in the second reading. */
 struct lane {
-    struct track *track;
+    struct stream_totals *stream_totals;
     const struct node *node;
     bool charted, mapped, stacked;
     struct seen seen;
@@ -82,7 +82,7 @@ static double value_of(const struct lane *lane, const struct curve *curve,
                    : rate_of(curve->series, lane->counts[curve->event], lane->dt_ns);
     if (!formula)
         return NAN;
-    const struct event_list *list = lane->track->list;
+    const struct event_list *list = lane->stream_totals->list;
     double inputs[EVENTS_MAX];
     FORMULA_FOREACH_INPUT(step, formula) {
         size_t e = list->numbers[step->input];
@@ -122,7 +122,7 @@ static void end_tick(struct timeline *timeline, struct lane *lane)
                       heat->is_share ? value / lane->node->given : value);
     }
     lane->dt_ns = 0;
-    for (size_t e = 0; e < lane->track->totals.n; e++)
+    for (size_t e = 0; e < lane->stream_totals->totals.n; e++)
         lane->counts[e] = -1;
 }
 
@@ -137,7 +137,7 @@ static void chart_counts(struct timeline *timeline, struct lane *lane,
     INNER_FOREACH(member, record->counts) {
         size_t e = catalog_number(&timeline->runs->catalog, member->key);
         uint64_t count;
-        if (e < lane->track->totals.n)
+        if (e < lane->stream_totals->totals.n)
             lane->counts[e] = !span_u64(member->value, &count) ? NAN
                               : lane->counts[e] < 0            ? (double)count
                                                                : lane->counts[e] + (double)count;
@@ -147,7 +147,7 @@ static void chart_counts(struct timeline *timeline, struct lane *lane,
 static void map_row(struct timeline *timeline, const struct lane *lane,
                     const struct log_record *record)
 {
-    if (record->cpu >= lane->track->n_rows || lane->places[record->cpu] == SIZE_MAX)
+    if (record->cpu >= lane->stream_totals->n_rows || lane->places[record->cpu] == SIZE_MAX)
         return;
     const struct curve *curve = timeline->heat.curve;
     INNER_FOREACH(member, record->counts) {
@@ -188,12 +188,12 @@ static void mark_gap(struct timeline *timeline, const struct log_record *record)
 int timeline_take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
     struct timeline *timeline = context;
-    const struct track *track =
+    const struct stream_totals *stream_totals =
         record->watch.text ? runs_find(timeline->runs, record->watch) : NULL;
-    struct lane *lane = track ? track->user : NULL;
+    struct lane *lane = stream_totals ? stream_totals->user : NULL;
     bool numbered = record->seq != LOG_ABSENT && record->type != LOG_SUMMARY;
     /* A log that is being written has grown since the first reading. */
-    if (!lane || (numbered && record->seq > track->seen.highest))
+    if (!lane || (numbered && record->seq > stream_totals->seen.highest))
         return 0;
     int r = seen_take(&lane->seen, record, input);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
@@ -217,12 +217,13 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
 
 static void mark_holes(struct timeline *timeline, const struct lane *lane)
 {
-    const struct track *track = lane->track;
+    const struct stream_totals *stream_totals = lane->stream_totals;
     /* There a tick in which nothing ran has no rows. */
-    if (json_get_bool(track->about, "per_thread"))
+    if (json_get_bool(stream_totals->about, "per_thread"))
         return;
-    struct reach reach = reach_of(timeline, track->end_us,
-                                  (track->end_us - track->start_us) * NS_PER_US, TIMELINE_COLUMNS);
+    struct reach reach =
+        reach_of(timeline, stream_totals->end_us,
+                 (stream_totals->end_us - stream_totals->start_us) * NS_PER_US, TIMELINE_COLUMNS);
     double least = MIN(0.9, MAX(0.001, HOLE_US * TIMELINE_COLUMNS / timeline->span_us));
     for (size_t c = reach.first; c < reach.end; c++)
         if (overlap(&reach, c) - lane->covered[c] > least)
@@ -240,26 +241,29 @@ void timeline_finish(struct timeline *timeline)
     }
 }
 
-static struct lane *lane_of(struct timeline *timeline, const struct node *node, struct track *track)
+static struct lane *lane_of(struct timeline *timeline, const struct node *node,
+                            struct stream_totals *stream_totals)
 {
     size_t n = timeline->runs->catalog.n;
-    struct lane *lane = track->user;
+    struct lane *lane = stream_totals->user;
     if (lane)
         return lane;
     lane = calloc(1, sizeof(*lane) + n * sizeof(double));
-    if (!lane || (track->list && event_list_prepare(track->list, &timeline->runs->catalog) < 0)) {
+    if (!lane || (stream_totals->list &&
+                  event_list_prepare(stream_totals->list, &timeline->runs->catalog) < 0)) {
         free(lane);
         return NULL;
     }
     timeline->lanes[timeline->n_lanes++] = lane;
-    lane->track = track;
+    lane->stream_totals = stream_totals;
     lane->node = node;
     for (size_t e = 0; e < n; e++)
         lane->counts[e] = -1;
     for (size_t i = 0; i < timeline->n_curves; i++)
         if (timeline->curves[i].description)
-            lane->formulas[i] = event_list_formula(track->list, timeline->curves[i].description);
-    return track->user = lane;
+            lane->formulas[i] =
+                event_list_formula(stream_totals->list, timeline->curves[i].description);
+    return stream_totals->user = lane;
 }
 
 enum role {
@@ -269,36 +273,38 @@ enum role {
     ROLES
 };
 
-static uint64_t merit(const struct track *track, enum role role)
+static uint64_t merit(const struct stream_totals *stream_totals, enum role role)
 {
-    return role == ROLE_STACKED                        ? track->stacks
-           : role == ROLE_MAPPED && track->n_rows == 0 ? 0
-                                                       : track->ticks;
+    return role == ROLE_STACKED                                ? stream_totals->stacks
+           : role == ROLE_MAPPED && stream_totals->n_rows == 0 ? 0
+                                                               : stream_totals->ticks;
 }
 
 /* The streams that count, if they have enough for the role; or else the best of the extras. */
 static int cast(struct timeline *timeline, const struct node *node, enum role role)
 {
     uint64_t own = 0, enough = role == ROLE_STACKED ? 1 : 2;
-    for (struct track **track = node->tracks; track < counted_end(node); track++)
-        own += merit(*track, role);
+    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
+         stream_totals++)
+        own += merit(*stream_totals, role);
     size_t first = 0, end = node->n_counted;
     for (size_t i = end, best = own; own < enough && i < node->n; i++)
-        if (merit(node->tracks[i], role) > best) {
-            best = merit(node->tracks[i], role);
+        if (merit(node->streams[i], role) > best) {
+            best = merit(node->streams[i], role);
             first = i;
             end = i + 1;
         }
     for (size_t i = first; i < end; i++) {
-        if (merit(node->tracks[i], role) == 0)
+        if (merit(node->streams[i], role) == 0)
             continue;
-        struct lane *lane = lane_of(timeline, node, node->tracks[i]);
+        struct lane *lane = lane_of(timeline, node, node->streams[i]);
         if (!lane)
             return -ENOMEM;
         *(role == ROLE_CHARTED  ? &lane->charted
           : role == ROLE_MAPPED ? &lane->mapped
                                 : &lane->stacked) = true;
-        timeline->has_samples |= role == ROLE_CHARTED && (own > 1 || lane->track->ticks > 1);
+        timeline->has_samples |=
+            role == ROLE_CHARTED && (own > 1 || lane->stream_totals->ticks > 1);
     }
     return 0;
 }
@@ -345,8 +351,8 @@ static struct cpuset mapped_cpus(const struct node *node)
 {
     struct cpuset cpus = {0}, given;
     for (size_t i = 0; i < node->n; i++) {
-        const struct lane *lane = node->tracks[i]->user;
-        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->track->n_rows; cpu++)
+        const struct lane *lane = node->streams[i]->user;
+        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->stream_totals->n_rows; cpu++)
             cpuset_add(&cpus, (int)cpu);
     }
     if (node->cpus && cpuset_parse(node->cpus, &given) == 0)
@@ -370,14 +376,14 @@ static int place_node(struct timeline *timeline, const struct node *node, size_t
 {
     struct cpuset cpus = timeline->heat.by_cpu ? mapped_cpus(node) : (struct cpuset){0};
     for (size_t i = 0; i < node->n; i++) {
-        struct lane *lane = node->tracks[i]->user;
+        struct lane *lane = node->streams[i]->user;
         if (lane)
             lane->first_place = *place;
         if (!lane || !lane->mapped || !timeline->heat.by_cpu)
             continue;
-        if (!(lane->places = array_new(lane->track->n_rows, sizeof(size_t))))
+        if (!(lane->places = array_new(lane->stream_totals->n_rows, sizeof(size_t))))
             return -ENOMEM;
-        for (size_t cpu = 0, at = *place; cpu < lane->track->n_rows; cpu++)
+        for (size_t cpu = 0, at = *place; cpu < lane->stream_totals->n_rows; cpu++)
             lane->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
     }
     int r = timeline->heat.by_cpu ? 0 : label_row(timeline, (*place)++, node, -1);
@@ -447,7 +453,7 @@ void timeline_free(struct timeline *timeline)
 {
     for (size_t l = 0; l < timeline->n_lanes; l++) {
         struct lane *lane = timeline->lanes[l];
-        lane->track->user = NULL;
+        lane->stream_totals->user = NULL;
         seen_free(&lane->seen);
         free(lane->places);
         free(lane);

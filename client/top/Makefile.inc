@@ -1,5 +1,4 @@
 hpcctl_SOURCES += \
-	client/cmd/top.c \
 	client/top/cpus.c client/top/cpus.h \
 	client/top/detail.c \
 	client/top/grid.c client/top/grid.h \
@@ -10,6 +9,7 @@ hpcctl_SOURCES += \
 	client/top/rows.c client/top/rows.h \
 	client/top/terminal.h \
 	client/top/view.c client/top/view.h
+
 if HAVE_NCURSES
 hpcctl_SOURCES += client/top/ncurses.c
 else

@@ -2,12 +2,12 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "client/filter/metrics.h"
 #include "client/render/render.h"
 #include "client/render/series.h"
 #include "client/render/usage.h"
 #include "client/top/grid.h"
 #include "client/top/view.h"
+#include "record/metrics.h"
 
 #define CPU_CELL_WIDTH 22
 #define PARTS_COLUMNS_MAX 16

@@ -3,15 +3,15 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "daemon/base/journal.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
-#include "daemon/journal.h"
-#include "daemon/source/bpf/births_shared.h"
+#include "daemon/source/bpf/cgroup_ring_shared.h"
 #include "util/text.h"
 
 struct dismissal {
     struct jobs *jobs;
-    uint64_t cpu_ns; /* that its job accounts for */
+    uint64_t cpu_ns; /* that its job quotas for */
     struct scope *scope;
     struct scope_observer observer;
     bool saved;
@@ -45,12 +45,12 @@ static bool is_dismissed(const struct scope *scope)
 
 uint64_t jobs_claim_cgroup(struct jobs *jobs, const struct scope *scope)
 {
-    struct census *census = &jobs->watches->scheduler->engine.census;
-    census_learn(census);
-    struct resident *resident = census_find(census, scope->id);
-    uint64_t born_ns = resident && !resident->claimed ? resident->born_ns : 0;
-    if (resident)
-        resident->claimed = true;
+    struct cgroup_table *cgroup_table = &jobs->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(cgroup_table);
+    struct cgroup_entry *cgroup_entry = cgroup_table_find(cgroup_table, scope->id);
+    uint64_t born_ns = cgroup_entry && !cgroup_entry->claimed ? cgroup_entry->born_ns : 0;
+    if (cgroup_entry)
+        cgroup_entry->claimed = true;
     return born_ns;
 }
 
@@ -123,12 +123,12 @@ static bool matches_outermost(const struct search_list *searches, const char *na
  */
 static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
 {
-    /* An orphan's header can be from before its cgroup was handed over. Or a hook had named its
-     * owner, and then root's cgroup may join it as before. */
-    bool orphan =
-        !job->hooked && job->n_cgroups == 0 &&
-        (job->owner == NO_OWNER || (owner == NO_OWNER && job->watch->ledger.flaws & FLAW_RESTART));
-    if (orphan || job_has_cgroup(job, scope->name))
+    /* An unsaved job's header can be from before its cgroup was handed over. Or a hook had named
+     * its owner, and then root's cgroup may join it as before. */
+    bool unsaved_job = !job->hooked && job->n_cgroups == 0 &&
+                       (job->owner == NO_OWNER ||
+                        (owner == NO_OWNER && job->watch->accumulator.flaws & FLAW_RESTART));
+    if (unsaved_job || job_has_cgroup(job, scope->name))
         return true;
     return job->hooked ? !job->named && (owner == NO_OWNER || owner == job->owner)
                        : owner == job->owner;
@@ -142,7 +142,7 @@ static int check_quota(struct jobs *jobs, const struct job *job, const struct sc
         job && (job->hooked || LIST_EMPTY(&job->cgroups) || job_encloses(job, scope->name));
     return has_place || !owner_has_quota(owner)
                ? 0
-               : accounts_check_job_cgroup(jobs->accounts, owner, error);
+               : quota_table_check_job_cgroup(jobs->quota_table, owner, error);
 }
 
 static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
@@ -167,7 +167,7 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
     }
     struct job_request request = {
         .id = buffer_text(&id),
-        .recipe = jobs->recipe,
+        .cached_plan = jobs->cached_plan,
         .options.interval_ns = jobs->config->jobs.interval_ns,
     };
     struct error error;
@@ -177,7 +177,7 @@ static void discover(struct jobs *jobs, struct scope *scope, const char *raw_id)
     uint64_t born_ns = jobs_claim_cgroup(jobs, scope);
     /* Cgroups are not met in the order of their making. */
     if (r == 0 && job && !job->hooked && born_ns)
-        job->watch->ledger.since_ns = MIN(job->watch->ledger.since_ns, born_ns);
+        job->watch->accumulator.since_ns = MIN(job->watch->accumulator.since_ns, born_ns);
     if (r == 0 && !job && (r = jobs_create(jobs, &request, &job, &error)) == 0) {
         job->owner = owner;
         r = jobs_begin(job, born_ns, &error);
@@ -210,7 +210,7 @@ static int begin_uncounted(struct jobs *jobs, const char *name, const char *id, 
     uid_t owner = owner_above(jobs, name);
     struct job_request request = {
         .id = id,
-        .recipe = jobs->recipe,
+        .cached_plan = jobs->cached_plan,
         .options.interval_ns = jobs->config->jobs.interval_ns,
     };
     int r = check_quota(jobs, NULL, NULL, owner, error);
@@ -220,7 +220,7 @@ static int begin_uncounted(struct jobs *jobs, const char *name, const char *id, 
         return r;
     (*job)->owner = owner;
     (*job)->watch->dormant = true;
-    (*job)->watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+    (*job)->watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
     job_note_name(*job, name);
     return jobs_begin(*job, 0, error);
 }
@@ -230,8 +230,8 @@ void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw)
     char raw_id[JOB_ID_MAX + 1];
     if (!matches_outermost(&jobs->discovery, name, raw_id))
         return;
-    /* A meter has its time, and tells when its cells are freed. */
-    if (!lease_is_live(&jobs->lease))
+    /* An accounting program has its time, and tells when its cells are freed. */
+    if (!engine_ref_is_live(&jobs->engine_ref))
         uncounted_note(jobs, name, true);
     AUTO_BUFFER struct buffer id = {0};
     text_add_utf8(&id, raw_id);
@@ -248,18 +248,18 @@ void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw)
 /* The kernel cuts a long name short. */
 static bool can_be_recalled(const char *name)
 {
-    return strlen(name) < BIRTH_PATH_SIZE - 1;
+    return strlen(name) < CGROUP_RING_PATH_SIZE - 1;
 }
 
 void discovery_miss(struct job *job, const char *name, enum flaw flaw)
 {
-    bool recalled = lease_is_live(&job->watch->lease) && (!name || can_be_recalled(name));
+    bool recalled = engine_ref_is_live(&job->watch->engine_ref) && (!name || can_be_recalled(name));
     const struct search *search;
     LIST_FOREACH(search, &job->searches, link)
         recalled &= can_be_recalled(search->pattern);
     if (!recalled)
         job_gap(job, flaw);
-    else if (census_is_losing(&job->jobs->watches->scheduler->engine.census))
+    else if (cgroup_table_is_losing(&job->jobs->watches->scheduler->engine.cgroup_table))
         job_gap(job, FLAW_MAP_FULL);
 }
 
@@ -299,7 +299,7 @@ void discovery_appeared(struct searches *searches, const char *name)
     }
 
     char id[JOB_ID_MAX + 1];
-    if (claimed || !jobs->recipe || !search_list_matches(&jobs->discovery, name, id))
+    if (claimed || !jobs->cached_plan || !search_list_matches(&jobs->discovery, name, id))
         return;
     int r = scope_cgroup(searches->scopes, name, &scope, &error);
     if (r == 0) {
@@ -309,33 +309,34 @@ void discovery_appeared(struct searches *searches, const char *name)
     }
     struct job *job = jobs_find(jobs, id);
     bool gone = error.kind == ERROR_NO_CGROUP,
-         metered = lease_is_live(&jobs->lease) && can_be_recalled(name);
-    if (gone && !metered)
+         accounted = engine_ref_is_live(&jobs->engine_ref) && can_be_recalled(name);
+    if (gone && !accounted)
         discovery_note_gone(jobs, name, FLAW_NOT_ATTACHED);
-    else if (gone && !job && census_is_losing(&jobs->watches->scheduler->engine.census))
+    else if (gone && !job && cgroup_table_is_losing(&jobs->watches->scheduler->engine.cgroup_table))
         discovery_note_gone(jobs, name, FLAW_MAP_FULL);
     else
         missed(jobs, job, name, r, &error);
-    if (!gone && !job && !metered)
+    if (!gone && !job && !accounted)
         uncounted_note(jobs, name, false);
 }
 
 void discovery_take_living(struct jobs *jobs)
 {
-    struct census *census = &jobs->watches->scheduler->engine.census;
-    census_learn(census);
-    const struct resident *resident;
-    LIST_FOREACH(resident, &census->residents, link)
-        if (!resident->claimed && !resident->died_ns && resident->name &&
-            matches_outermost(&jobs->discovery, resident->name, NULL))
-            discovery_appeared(&jobs->searches, resident->name);
+    struct cgroup_table *cgroup_table = &jobs->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(cgroup_table);
+    const struct cgroup_entry *cgroup_entry;
+    LIST_FOREACH(cgroup_entry, &cgroup_table->cgroup_entries, link)
+        if (!cgroup_entry->claimed && !cgroup_entry->died_ns && cgroup_entry->name &&
+            matches_outermost(&jobs->discovery, cgroup_entry->name, NULL))
+            discovery_appeared(&jobs->searches, cgroup_entry->name);
 }
 
 void discovery_unsearched(struct searches *searches, const char *name)
 {
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
     /* The BPF engine recalls the jobs in it when they go. */
-    if (!lease_is_live(&jobs->lease) && search_list_levels_left(&jobs->discovery, name) > 0)
+    if (!engine_ref_is_live(&jobs->engine_ref) &&
+        search_list_levels_left(&jobs->discovery, name) > 0)
         uncounted_note(jobs, name, false);
 }
 
@@ -343,17 +344,17 @@ void discovery_unsearched(struct searches *searches, const char *name)
 void discovery_vanished(struct searches *searches, const char *name)
 {
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
-    bool in_doubt = census_is_losing(&jobs->watches->scheduler->engine.census) ||
+    bool in_doubt = cgroup_table_is_losing(&jobs->watches->scheduler->engine.cgroup_table) ||
                     (name && !can_be_recalled(name));
     if (name)
         uncounted_refresh(jobs);
-    else if (!lease_is_live(&jobs->lease))
+    else if (!engine_ref_is_live(&jobs->engine_ref))
         uncounted_doubt(jobs);
     if (name && faccessat(searches->scopes->fs.fd, name + 1, F_OK, 0) < 0 && errno == ENOENT)
         return;
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
-        if ((in_doubt || !lease_is_live(&job->watch->lease)) &&
+        if ((in_doubt || !engine_ref_is_live(&job->watch->engine_ref)) &&
             (name ? job_has_cgroup(job, name) : !job_has_cgroup(job, NULL)))
             discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
@@ -370,7 +371,7 @@ void discovery_doubt(struct jobs *jobs)
 {
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
-        if (lease_is_live(&job->watch->lease) && !job_has_cgroup(job, NULL))
+        if (engine_ref_is_live(&job->watch->engine_ref) && !job_has_cgroup(job, NULL))
             job_gap(job, FLAW_MAP_FULL);
 }
 
@@ -384,11 +385,11 @@ void discovery_recall(struct jobs *jobs, struct scope *scope)
         if (!matches_outermost(&job->searches, scope->name, NULL))
             continue;
         claimed = true;
-        if (lease_is_live(&job->watch->lease))
+        if (engine_ref_is_live(&job->watch->engine_ref))
             job_add_cgroup(job, scope);
     }
     char id[JOB_ID_MAX + 1];
-    if (!claimed && lease_is_live(&jobs->lease) &&
+    if (!claimed && engine_ref_is_live(&jobs->engine_ref) &&
         matches_outermost(&jobs->discovery, scope->name, id))
         discover(jobs, scope, id);
 }

@@ -2,15 +2,15 @@
 
 #include <stdio.h>
 
+#include "daemon/base/journal.h"
+#include "daemon/base/numbers.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
-#include "daemon/journal.h"
-#include "daemon/watch/numbers.h"
-#include "daemon/watch/shortcut.h"
+#include "daemon/watch/quick_tick.h"
 #include "util/clock.h"
 
 /* The default interval, so that it costs no wake-up of its own. */
-#define REVIEW_NS (10 * NS_PER_S)
+#define POLL_NS (10 * NS_PER_S)
 /* A brief job has no review, and this is long enough for its tasks to have been bound. */
 #define FIRST_LOOK_NS NS_PER_S
 
@@ -47,18 +47,18 @@ void job_gap(struct job *job, enum flaw flaw)
 
 /* On the BPF engine no count depends on a review, so jobs take turns: each comes at most once a
  * minute, and about a hundred at a time. */
-static unsigned review_spacing(const struct job *job)
+static unsigned poll_spacing(const struct job *job)
 {
-    return job->watch->lease.banks[0] ? (unsigned)MAX(6, job->jobs->n / 100) : 1;
+    return job->watch->engine_ref.counter_sets[0] ? (unsigned)MAX(6, job->jobs->n / 100) : 1;
 }
 
 /* The log has the job's totals, but not those by CPU, nor its cgroups' usage. */
-static void on_review(struct ticket *ticket)
+static void on_poll(struct tick_timer *tick_timer)
 {
-    struct job *job = CONTAINER_OF(ticket, struct job, review);
-    if ((job->turn + ++job->reviews) % review_spacing(job) != 0)
+    struct job *job = CONTAINER_OF(tick_timer, struct job, poll);
+    if ((job->turn + ++job->polls) % poll_spacing(job) != 0)
         return;
-    job_review(job, true);
+    job_poll(job, true);
     job_read_affinity(job);
     job_tell_suspended(job);
     watch_touch(job->watch);
@@ -90,9 +90,9 @@ void job_check_idle(struct job *job)
     watch_touch(watch);
 
     if (idle)
-        ticker_remove(&watch->watches->ticker, &job->review);
-    else if (!job->review.beat)
-        ticker_add(&watch->watches->ticker, REVIEW_NS, &job->review);
+        ticker_remove(&watch->watches->ticker, &job->poll);
+    else if (!job->poll.interval_group)
+        ticker_add(&watch->watches->ticker, POLL_NS, &job->poll);
 
     job->timer = sd_event_source_disable_unref(job->timer);
     job->idle_since_ns = idle ? job->idle_since_ns ?: monotonic_ns() : 0;
@@ -107,32 +107,33 @@ void job_check_idle(struct job *job)
                                    on_first_look, job);
 }
 
-static void add_cpu_totals(const struct job *job, const struct ledger *ledger,
+static void add_cpu_totals(const struct job *job, const struct accumulator *accumulator,
                            const struct cpuset *given, struct buffer *out)
 {
-    shortcut_close(ledger);
+    quick_tick_close(accumulator);
     const char *separator = "";
     buffer_add_text(out, ",\"cpu_totals\":[");
-    for (const struct slot *slot = ledger->slots; slot < ledger->slots + ledger->n_slots; slot++) {
+    for (const struct slot *slot = accumulator->slots;
+         slot < accumulator->slots + accumulator->n_slots; slot++) {
         bool ran = false;
-        for (size_t e = 0; e < ledger->plan->list.n; e++)
+        for (size_t e = 0; e < accumulator->plan->list.n; e++)
             ran |= slot->totals[e].enabled > 0 || slot->totals[e].count > 0;
         if (slot->row.box || (!ran && !cpuset_has(given, slot->row.cpu)))
             continue;
         buffer_printf(out, "%s{\"cpu\":%d,\"counts\":", separator, slot->row.cpu);
-        record_add_counts(out, &job->watch->recipe->schema, slot->totals, slot->row.omitted);
+        record_add_counts(out, &job->watch->cached_plan->schema, slot->totals, slot->row.omitted);
         buffer_add_text(out, "}");
         separator = ",";
     }
     buffer_add_text(out, "]");
 }
 
-static uint64_t clock_total(const struct ledger *ledger)
+static uint64_t clock_total(const struct accumulator *accumulator)
 {
-    for (size_t e = 0; e < ledger->plan->list.n; e++)
-        if (ledger->plan->list.events[e].kind == EVENT_SOFTWARE &&
-            ledger->plan->list.events[e].mode_rule == MODE_IGNORED)
-            return ledger->totals[e].count;
+    for (size_t e = 0; e < accumulator->plan->list.n; e++)
+        if (accumulator->plan->list.events[e].kind == EVENT_SOFTWARE &&
+            accumulator->plan->list.events[e].mode_rule == MODE_IGNORED)
+            return accumulator->totals[e].count;
     return 0;
 }
 
@@ -141,13 +142,13 @@ static json_t *known_number(bool known, uint64_t value)
     return known ? json_u64(value) : json_null();
 }
 
-static json_t *describe_usage(const struct job *job, const struct ledger *ledger)
+static json_t *describe_usage(const struct job *job, const struct accumulator *accumulator)
 {
     struct usage usage;
     bool final = job_usage(job, &usage);
     /* A reading from before anything had run says nothing. The counters outlast the files. */
     bool read = final || usage.user_ns + usage.system_ns > 0;
-    uint64_t cpu_ns = MAX(usage.cpu_ns, job->usage_stale ? clock_total(ledger) : 0);
+    uint64_t cpu_ns = MAX(usage.cpu_ns, job->usage_stale ? clock_total(accumulator) : 0);
     json_t *pressure =
         read && usage.has_pressure
             ? json_pack("{s:o, s:o, s:o}", "cpu_some_ns", json_u64(usage.cpu_some_ns),
@@ -181,7 +182,8 @@ static void add_allocation(const struct job *job, struct buffer *out)
     json_add(out, allocated);
 }
 
-static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
+static void annotate(const struct watch *watch, const struct accumulator *accumulator,
+                     struct buffer *out)
 {
     const struct job *job = watch->owner;
     numbers_add_member(out, "run", job->run);
@@ -189,7 +191,7 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         buffer_add_text(out, ",\"owner\":null");
     else
         numbers_add_member(out, "owner", job->owner);
-    if (!ledger && !job->hooked)
+    if (!accumulator && !job->hooked)
         buffer_add_text(out, ",\"discovered\":true");
     buffer_add_text(out, ",\"labels\":");
     buffer_add_text(out, job->labels ?: "{}");
@@ -200,7 +202,7 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         json_add_text(out, name);
     }
     buffer_add_text(out, "]");
-    if (!ledger || job->names_size == 0)
+    if (!accumulator || job->names_size == 0)
         return;
 
     const struct cpuset *usable = usable_cpus(job);
@@ -208,10 +210,10 @@ static void annotate(const struct watch *watch, const struct ledger *ledger, str
         "{s:o, s:o, s:b, s:o*, s:o}", "cpus", json_cpuset(usable), "cores",
         json_u64(topology_count_cores(&watch->watches->scheduler->topology, usable)), "confined",
         job->confined, "affinity", job->affinity ? json_cpuset(job->affinity) : NULL, "usage",
-        describe_usage(job, ledger));
+        describe_usage(job, accumulator));
     json_add_members(out, fields);
     job_time_describe(job, out);
-    add_cpu_totals(job, ledger, usable, out);
+    add_cpu_totals(job, accumulator, usable, out);
 }
 
 static void save(const struct watch *watch, json_t *state)
@@ -263,14 +265,14 @@ static void on_bound(struct watch *watch, const struct error *error)
     struct job *job = watch->owner;
     struct job_waiter *waiter = TAKE(job->waiter);
     struct error own;
-    bool stepless = watch->options.steps && !watch->lease.banks[0];
+    bool stepless = watch->options.steps && !watch->engine_ref.counter_sets[0];
     if (stepless && !error) {
         error_set(&own, ERROR_UNAVAILABLE,
                   "steps need the BPF engine, which could not start a meter for these events (see "
                   "hpcd's journal); leave them out");
         error = &own;
     }
-    if (error && (stepless || watch->ledger.n_slots == 0)) {
+    if (error && (stepless || watch->accumulator.n_slots == 0)) {
         job->forgotten = true;
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
         waiter->started(waiter, NULL, error);
@@ -282,7 +284,7 @@ static void on_bound(struct watch *watch, const struct error *error)
 static void on_closing(struct watch *watch)
 {
     struct job *job = watch->owner;
-    job_review(job, false);
+    job_poll(job, false);
     job_time_stop(job);
     for (struct watch *follower; (follower = LIST_FIRST(&job->followers));) {
         /* One whose client is awaited outlives the job. */
@@ -299,10 +301,10 @@ static void job_free(struct job *job, bool dismiss)
     LIST_FOREACH(follower, &job->followers, owner_link)
         follower->owner = NULL;
     job_drop_cgroups(job, dismiss);
-    account_remove_job_cgroups(job->account, job->charged);
+    quota_remove_job_cgroups(job->quota, job->charged);
     search_list_free(&job->searches);
     sd_event_source_disable_unref(job->timer);
-    ticker_remove(&job->jobs->watches->ticker, &job->review);
+    ticker_remove(&job->jobs->watches->ticker, &job->poll);
     free(job->labels);
     free(job->names);
     free(job->cpus);
@@ -346,7 +348,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .owner = NO_OWNER,
         .watch = watch,
         .turn = (unsigned)jobs->n,
-        .review.tick = on_review,
+        .poll.tick = on_poll,
     };
     if (!job->id || jobs_list(jobs, job) < 0) {
         job_free(job, false);
@@ -354,7 +356,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     }
     watch->hooks = &hooks;
     watch->owner = job;
-    watch->ledger.steps = &watch->steps;
+    watch->accumulator.steps = &watch->steps;
     jobs->tenancy_changed = true;
     return job;
 }
@@ -439,8 +441,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     return job;
 }
 
-static void annotate_follower(const struct watch *watch, UNUSED const struct ledger *ledger,
-                              struct buffer *out)
+static void annotate_follower(const struct watch *watch,
+                              UNUSED const struct accumulator *accumulator, struct buffer *out)
 {
     buffer_printf(out, ",\"run\":%ju", (uintmax_t)watch->job_run);
     if (watch->owner)

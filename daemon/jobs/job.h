@@ -6,10 +6,10 @@
 
 #include <argz.h>
 
+#include "daemon/base/cgroup_files.h"
 #include "daemon/jobs/history.h"
 #include "daemon/jobs/job_time.h"
 #include "daemon/jobs/search.h"
-#include "daemon/source/usage.h"
 #include "daemon/watch/watch.h"
 
 struct jobs;
@@ -37,8 +37,8 @@ struct job {
     bool named;   /* and with its own cgroup pattern */
     struct allocation allocated;
     struct search_list searches;
-    struct account *account; /* its owner's, while it is only discovered */
-    size_t charged;          /* to that account */
+    struct quota *quota; /* its owner's, while it is only discovered */
+    size_t charged;      /* to that quota */
 
     struct watch *watch;
     LIST_HEAD(, watch) followers;
@@ -58,12 +58,12 @@ struct job {
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
     bool faults_stale;       /* or before its major faults could */
-    uint64_t paused_ns;      /* of its owner's allowance, used */
+    uint64_t paused_ns;      /* of its owner's event permission, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *timer;  /* for the limit of that, or for the first look at its threads */
     unsigned turn;           /* among the jobs, for reviews */
-    unsigned reviews;
-    struct ticket review; /* while it has a cgroup */
+    unsigned polls;
+    struct tick_timer poll; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;
     TAILQ_ENTRY(job) unhooked_link;
@@ -114,7 +114,7 @@ void job_recharge(struct job *job);
 /* Makes the watch count the job's cgroups as they are now. */
 void job_bind(struct job *job, struct watch *watch);
 /* Reads the cgroups' files again. `bind` also starts any counting that has not started. */
-void job_review(struct job *job, bool bind);
+void job_poll(struct job *job, bool bind);
 /* Adds the CPUs that its running threads may use to its `affinity`. */
 void job_read_affinity(struct job *job);
 /* The sum over all its cgroups. Returns whether that is known to be the last word. */

@@ -5,7 +5,7 @@
  * end first, and at each review in case nothing does. */
 #include <sys/stat.h>
 
-#include "daemon/hash.h"
+#include "daemon/base/hash.h"
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
 #include "util/clock.h"
@@ -14,7 +14,7 @@
 #define NAMES_MAX 8
 #define DIRECTORIES_MAX 64
 /* Between reviews. The cgroup may be a user's, who could stir it without end. */
-#define STIRS_MAX 2000
+#define CHANGES_MAX 2000
 /* A task that has left its cgroup empty still runs for a moment. */
 #define LAST_BREATH_NS NS_PER_MS
 
@@ -22,12 +22,12 @@ struct job_cgroup {
     struct job *job;
     struct scope *scope;
     struct scope_observer observer;
-    struct lookout lookout;
+    struct cgroup_monitor cgroup_monitor;
     uint64_t round; /* in which it was last read */
-    unsigned stirs;
+    unsigned changes;
     struct usage usage;
-    bool emptied;        /* before that reading, so it can only change if a process moves in */
-    uint64_t metered_ns; /* the BPF engine's time for it, when it was last read empty */
+    bool emptied;          /* before that reading, so it can only change if a process moves in */
+    uint64_t accounted_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
     bool passed;    /* to another owner, so the job is ending */
     bool inherited; /* from another owner, whose use its files include */
@@ -51,7 +51,7 @@ bool owner_has_quota(uid_t owner)
 /* One that lingers with no cgroup counts too, which limits how fast they can come and go. */
 void job_recharge(struct job *job)
 {
-    account_remove_job_cgroups(TAKE(job->account), job->charged);
+    quota_remove_job_cgroups(TAKE(job->quota), job->charged);
     if (job->hooked || !owner_has_quota(job->owner))
         return;
     size_t n = 0;
@@ -59,7 +59,7 @@ void job_recharge(struct job *job)
     LIST_FOREACH(cgroup, &job->cgroups, link)
         n++;
     job->charged = MAX(n, 1);
-    job->account = accounts_add_job_cgroups(job->jobs->accounts, job->owner, job->charged);
+    job->quota = quota_table_add_job_cgroups(job->jobs->quota_table, job->owner, job->charged);
 }
 
 json_t *usage_save(const struct usage *usage)
@@ -116,18 +116,19 @@ static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool c
         watch_confine(watch, cgroup->scope, cgroup->cpus, idle);
 }
 
-static uint64_t metered_ns(const struct job_cgroup *cgroup)
+static uint64_t accounted_ns(const struct job_cgroup *cgroup)
 {
-    const struct lease *lease = &cgroup->job->watch->lease;
-    return lease_is_live(lease) ? lease_time_ns(lease, cgroup->scope->id) : 0;
+    const struct engine_ref *engine_ref = &cgroup->job->watch->engine_ref;
+    return engine_ref_is_live(engine_ref) ? engine_ref_time_ns(engine_ref, cgroup->scope->id) : 0;
 }
 
 /* What the BPF engine knows of it, or NULL. */
-static const struct resident *find_resident(const struct job *job, const struct scope *scope)
+static const struct cgroup_entry *find_cgroup_entry(const struct job *job,
+                                                    const struct scope *scope)
 {
-    struct census *census = &job->watch->watches->scheduler->engine.census;
-    census_learn(census);
-    return census_find(census, scope->id);
+    struct cgroup_table *cgroup_table = &job->watch->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(cgroup_table);
+    return cgroup_table_find(cgroup_table, scope->id);
 }
 
 /* Binding anew is for reviews alone, lest a failure be repeated at every stir. */
@@ -135,13 +136,13 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
 {
     struct job *job = cgroup->job;
     uint64_t round = job->watch->watches->scheduler->round, cpu_before = cgroup->usage.cpu_ns;
-    if ((cgroup->round == round && !bind) || job->watch->ledger.flaws & FLAW_WITHDRAWN)
+    if ((cgroup->round == round && !bind) || job->watch->accumulator.flaws & FLAW_WITHDRAWN)
         return;
     int fd = cgroup->scope->fd;
     bool emptied = !usage_populated(fd);
     if (usage_read(fd, &cgroup->usage) == 0) {
-        cgroup->emptied = emptied && cgroup->stirs < STIRS_MAX;
-        cgroup->metered_ns = emptied ? metered_ns(cgroup) : 0;
+        cgroup->emptied = emptied && cgroup->changes < CHANGES_MAX;
+        cgroup->accounted_ns = emptied ? accounted_ns(cgroup) : 0;
         cgroup->round = round;
         job->jobs->tenancy_changed |= !cgroup->used && (!emptied || cgroup->usage.cpu_ns > 0);
         cgroup->used |= !emptied || cgroup->usage.cpu_ns > 0;
@@ -175,32 +176,32 @@ static void note_frozen(struct job *job)
     bool frozen = false;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        frozen |= cgroup->lookout.n_frozen > 0;
+        frozen |= cgroup->cgroup_monitor.n_frozen > 0;
     job_time_set_frozen(job, frozen);
 }
 
-static void on_stirred(struct lookout *lookout, bool entered)
+static void on_activity(struct cgroup_monitor *cgroup_monitor, bool entered)
 {
-    struct job_cgroup *cgroup = CONTAINER_OF(lookout, struct job_cgroup, lookout);
+    struct job_cgroup *cgroup = CONTAINER_OF(cgroup_monitor, struct job_cgroup, cgroup_monitor);
     refresh(cgroup, false);
     note_frozen(cgroup->job);
     /* It has gone before what moved in could be read. */
     if (entered && cgroup->round != cgroup->job->watch->watches->scheduler->round)
         cgroup->emptied = false;
-    if (++cgroup->stirs < STIRS_MAX)
+    if (++cgroup->changes < CHANGES_MAX)
         return;
-    lookout_stop(lookout);
+    cgroup_monitor_stop(cgroup_monitor);
     cgroup->emptied = false;
 }
 
-void job_review(struct job *job, bool bind)
+void job_poll(struct job *job, bool bind)
 {
     struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
-        if (bind && cgroup->stirs >= STIRS_MAX)
-            lookout_start(&cgroup->lookout, cgroup->scope->name);
-        cgroup->stirs = bind ? 0 : cgroup->stirs;
-        lookout_check_frozen(&cgroup->lookout);
+        if (bind && cgroup->changes >= CHANGES_MAX)
+            cgroup_monitor_start(&cgroup->cgroup_monitor, cgroup->scope->name);
+        cgroup->changes = bind ? 0 : cgroup->changes;
+        cgroup_monitor_check_frozen(&cgroup->cgroup_monitor);
         refresh(cgroup, bind);
     }
     note_frozen(job);
@@ -233,7 +234,7 @@ static void cgroup_free(struct job_cgroup *cgroup)
 {
     cgroup->job->jobs->tenancy_changed = true;
     LIST_REMOVE(cgroup, link);
-    lookout_stop(&cgroup->lookout);
+    cgroup_monitor_stop(&cgroup->cgroup_monitor);
     scope_unobserve(&cgroup->observer);
     scope_unref(cgroup->scope);
     free(cgroup->cpus);
@@ -243,9 +244,9 @@ static void cgroup_free(struct job_cgroup *cgroup)
 /* Takes what the BPF engine read as the cgroup went, if it could. */
 static bool finish_usage(struct job *job, const struct scope *scope, struct usage *usage)
 {
-    const struct resident *resident = find_resident(job, scope);
+    const struct cgroup_entry *cgroup_entry = find_cgroup_entry(job, scope);
     uint64_t read_cpu_ns = usage->cpu_ns;
-    if (!resident || !resident->has_usage || !usage_finish(usage, &resident->usage))
+    if (!cgroup_entry || !cgroup_entry->has_usage || !usage_finish(usage, &cgroup_entry->usage))
         return false;
     job->faults_stale |= usage->cpu_ns > read_cpu_ns + LAST_BREATH_NS;
     return true;
@@ -256,10 +257,10 @@ static void on_removed(struct scope_observer *observer)
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
     if (!finish_usage(job, cgroup->scope, &cgroup->usage)) {
-        uint64_t ran_ns = metered_ns(cgroup);
+        uint64_t ran_ns = accounted_ns(cgroup);
         /* The engine tells of a removal before inotify tells of what moved in before it. And a
          * reading from before anything ran is empty too, and is not the last word. */
-        bool stale = !cgroup->emptied || ran_ns > cgroup->metered_ns + LAST_BREATH_NS ||
+        bool stale = !cgroup->emptied || ran_ns > cgroup->accounted_ns + LAST_BREATH_NS ||
                      cgroup->usage.cpu_ns == 0;
         cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, stale ? ran_ns : 0);
         job->usage_stale |= stale;
@@ -302,21 +303,21 @@ static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
 {
     struct job_cgroup *cgroup = malloc(sizeof(*cgroup));
     if (!cgroup) {
-        job->watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+        job->watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
         return NULL;
     }
     *cgroup = (struct job_cgroup){
         .job = job,
         .scope = scope_ref(scope),
         .observer.ended = on_removed,
-        .lookout = {scope->scopes, "*/*", DIRECTORIES_MAX, .stirred = on_stirred},
+        .cgroup_monitor = {scope->scopes, "*/*", DIRECTORIES_MAX, .activity = on_activity},
     };
     LIST_INSERT_HEAD(&job->cgroups, cgroup, link);
     scope_observe(scope, &cgroup->observer);
     job_note_name(job, scope->name);
     /* It listens before the cpuset is read, so that no change falls between the two. */
     if (scope->fd >= 0)
-        lookout_start(&cgroup->lookout, scope->name);
+        cgroup_monitor_start(&cgroup->cgroup_monitor, scope->name);
     return cgroup;
 }
 
@@ -339,11 +340,12 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     cgroup->inherited = scope->handed_on && usage_read_cpu(scope->fd, &cgroup->usage) == 0;
     if (cgroup->inherited) {
         watch_expect(job->watch, scope, true, cgroup->usage.cpu_ns);
-        job->watch->ledger.flaws |= FLAW_LATE_ATTACH;
+        job->watch->accumulator.flaws |= FLAW_LATE_ATTACH;
         job->usage_stale = true;
     }
-    const struct resident *resident = find_resident(job, scope);
-    job_time_gain_cgroup(job, resident && resident->born_ns ? resident->born_ns : monotonic_ns());
+    const struct cgroup_entry *cgroup_entry = find_cgroup_entry(job, scope);
+    job_time_gain_cgroup(job, cgroup_entry && cgroup_entry->born_ns ? cgroup_entry->born_ns
+                                                                    : monotonic_ns());
     refresh(cgroup, true);
     note_frozen(job);
     if (scope->fd >= 0)
@@ -468,7 +470,7 @@ void job_resume_bindings(const struct job *job, struct watch *watch)
 {
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        if (!(job->watch->ledger.flaws & FLAW_WITHDRAWN))
+        if (!(job->watch->accumulator.flaws & FLAW_WITHDRAWN))
             watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->usage.cpu_ns);
 }
 
@@ -496,9 +498,9 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
                 usage_add(&job->past_usage, &usage);
             if (scope && same_boot)
                 uncounted_deduct(job->jobs, scope->name, usage.cpu_ns);
-            const struct resident *resident = scope ? find_resident(job, scope) : NULL;
-            job_time_lose_cgroup(job, resident && resident->died_ns ? resident->died_ns
-                                                                    : monotonic_ns());
+            const struct cgroup_entry *cgroup_entry = scope ? find_cgroup_entry(job, scope) : NULL;
+            job_time_lose_cgroup(job, cgroup_entry && cgroup_entry->died_ns ? cgroup_entry->died_ns
+                                                                            : monotonic_ns());
         }
     }
     job_resume_bindings(job, job->watch);

@@ -54,7 +54,7 @@ void jobs_end_withdrawn(struct jobs *jobs)
 {
     /* From the start each time, because discovery may end any job. */
     for (struct job *job = TAILQ_FIRST(&jobs->list); job;) {
-        if (!(job->watch->ledger.flaws & FLAW_WITHDRAWN)) {
+        if (!(job->watch->accumulator.flaws & FLAW_WITHDRAWN)) {
             job = TAILQ_NEXT(job, link);
             continue;
         }

@@ -1,7 +1,7 @@
 #include "daemon/jobs/job_time.h"
 
+#include "daemon/base/numbers.h"
 #include "daemon/jobs/job.h"
-#include "daemon/watch/numbers.h"
 #include "util/clock.h"
 
 /* The kernel may take this long to tell of a thaw, and all the job's CPUs run meanwhile. */

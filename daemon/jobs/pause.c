@@ -1,7 +1,7 @@
 #include "daemon/jobs/pause.h"
 
+#include "daemon/base/journal.h"
 #include "daemon/jobs/registry.h"
-#include "daemon/journal.h"
 #include "daemon/watch/paused.h"
 #include "util/clock.h"
 #include "util/units.h"

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <search.h>
 
-#include "daemon/journal.h"
+#include "daemon/base/journal.h"
 #include "util/clock.h"
 
 #define SECOND_LOOK_NS (250 * NS_PER_MS)
@@ -63,8 +63,8 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
     json_auto_t *target = json_pack("{s:s}", "job", request->id);
     struct user self = user_self();
     struct watch *watch;
-    int r =
-        watch_new(jobs->watches, target, request->recipe, &request->options, &self, &watch, error);
+    int r = watch_new(jobs->watches, target, request->cached_plan, &request->options, &self, &watch,
+                      error);
     if (r < 0)
         return r;
     *result = job_new(jobs, request->id, watch);
@@ -78,7 +78,7 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
 /* A job is worth counting even when there is no log to write it to. */
 int jobs_begin(struct job *job, uint64_t ns, struct error *error)
 {
-    watch_lease(job->watch);
+    watch_engine_ref(job->watch);
     if (logfile_follow(job->jobs->log, job->watch, error) < 0 && job->jobs->log->writer)
         journal_error("job %s will be in the history alone: %s", job->id, error->text);
     int r = watch_begin_at(job->watch, ns ?: monotonic_ns(), error);
@@ -87,21 +87,21 @@ int jobs_begin(struct job *job, uint64_t ns, struct error *error)
     return r;
 }
 
-static struct lease standing_lease(bool needs_shares)
+static struct engine_ref standing_engine_ref(bool needs_shares)
 {
-    return (struct lease){.standing = true, .needs_shares = needs_shares};
+    return (struct engine_ref){.standing = true, .needs_shares = needs_shares};
 }
 
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
-               struct accounts *accounts, const struct config *config)
+               struct quota_table *quota_table, const struct config *config)
 {
     *jobs = (struct jobs){
         .watches = watches,
         .log = log,
-        .accounts = accounts,
+        .quota_table = quota_table,
         .config = config,
-        .lease = standing_lease(false),
-        .next_lease = standing_lease(true),
+        .engine_ref = standing_engine_ref(false),
+        .next_engine_ref = standing_engine_ref(true),
         .pauses.jobs = jobs,
         .searches = {.scopes = &watches->scheduler->scopes,
                      .appeared = discovery_appeared,
@@ -132,83 +132,86 @@ void jobs_prepare(struct jobs *jobs, const struct config *config)
 
 static void drop_next(struct jobs *jobs)
 {
-    lease_drop(&jobs->next_lease);
-    recipe_unref(TAKE(jobs->next_recipe));
+    engine_ref_drop(&jobs->next_engine_ref);
+    cached_plan_unref(TAKE(jobs->next_cached_plan));
 }
 
 static void drop_current(struct jobs *jobs)
 {
-    lease_drop(&jobs->lease);
-    recipe_unref(TAKE(jobs->recipe));
+    engine_ref_drop(&jobs->engine_ref);
+    cached_plan_unref(TAKE(jobs->cached_plan));
 }
 
-void jobs_stand_by(struct jobs *jobs, struct recipe *recipe)
+void jobs_stand_by(struct jobs *jobs, struct cached_plan *cached_plan)
 {
-    if (!recipe) {
-        jobs->discovery_unsaved |= jobs->lease.banks[0] != NULL;
+    if (!cached_plan) {
+        jobs->discovery_unsaved |= jobs->engine_ref.counter_sets[0] != NULL;
         drop_next(jobs);
         drop_current(jobs);
         return;
     }
     struct engine *engine = &jobs->watches->scheduler->engine;
     struct user self = user_self();
-    if (!jobs->recipe) {
-        jobs->recipe = recipe_ref(recipe);
-        lease_take(engine, &jobs->lease, recipe, &self);
+    if (!jobs->cached_plan) {
+        jobs->cached_plan = cached_plan_ref(cached_plan);
+        engine_ref_take(engine, &jobs->engine_ref, cached_plan, &self);
     }
-    /* Another lease holds the banks meanwhile, so that one that is loading goes on. */
-    CLEANUP(lease_drop) struct lease bridge = {.needs_shares = true};
-    lease_take(engine, &bridge, recipe, &self);
+    /* Another engine reference holds the counter sets meanwhile, so that one that is loading goes
+     * on. */
+    CLEANUP(engine_ref_drop) struct engine_ref bridge = {.needs_shares = true};
+    engine_ref_take(engine, &bridge, cached_plan, &self);
     drop_next(jobs);
-    jobs->next_recipe = recipe_ref(recipe);
-    lease_take(engine, &jobs->next_lease, recipe, &self);
+    jobs->next_cached_plan = cached_plan_ref(cached_plan);
+    engine_ref_take(engine, &jobs->next_engine_ref, cached_plan, &self);
 }
 
 bool jobs_may_change_over(const struct jobs *jobs)
 {
-    return jobs->next_recipe && !jobs->next_lease.pending;
+    return jobs->next_cached_plan && !jobs->next_engine_ref.pending;
 }
 
 void jobs_change_over(struct jobs *jobs)
 {
-    jobs->discovery_unsaved |= jobs->lease.banks[0] || jobs->next_lease.banks[0];
-    /* A meter with no shares is better than none. */
-    if (!jobs->next_lease.banks[0] && jobs->lease.banks[0] &&
-        recipe_equal(jobs->recipe, jobs->next_recipe)) {
+    jobs->discovery_unsaved |=
+        jobs->engine_ref.counter_sets[0] || jobs->next_engine_ref.counter_sets[0];
+    /* An accounting program with no shares is better than none. */
+    if (!jobs->next_engine_ref.counter_sets[0] && jobs->engine_ref.counter_sets[0] &&
+        cached_plan_equal(jobs->cached_plan, jobs->next_cached_plan)) {
         drop_next(jobs);
         return;
     }
     drop_current(jobs);
-    jobs->recipe = TAKE(jobs->next_recipe);
-    jobs->lease = jobs->next_lease;
-    jobs->next_lease = standing_lease(true);
+    jobs->cached_plan = TAKE(jobs->next_cached_plan);
+    jobs->engine_ref = jobs->next_engine_ref;
+    jobs->next_engine_ref = standing_engine_ref(true);
 }
 
 json_t *jobs_save_discovery(const struct jobs *jobs)
 {
-    const struct recipe *recipe = jobs->recipe;
+    const struct cached_plan *cached_plan = jobs->cached_plan;
     json_t *saved = json_pack("{s:s}", "type", "discovery");
-    if (lease_is_live(&jobs->lease))
+    if (engine_ref_is_live(&jobs->engine_ref))
         json_object_update_new(saved, json_pack("{s:o, s:s, s:o, s:o}", "events",
-                                                json_text(recipe->key.text), "mode",
-                                                event_mode_name(recipe->key.mode), "sets",
-                                                json_text(recipe_definitions(recipe)), "banks",
-                                                lease_save(&jobs->lease)));
+                                                json_text(cached_plan->key.text), "mode",
+                                                event_mode_name(cached_plan->key.mode), "sets",
+                                                json_text(cached_plan_definitions(cached_plan)),
+                                                "banks", engine_ref_save(&jobs->engine_ref)));
     return saved;
 }
 
 void jobs_restore_discovery(struct jobs *jobs, const json_t *saved)
 {
     struct scheduler *scheduler = jobs->watches->scheduler;
-    const json_t *banks = json_object_get(saved, "banks");
-    struct recipe_key key = {.text = json_get_text(saved, "events"), .reach = REACH_JOB};
+    const json_t *counter_sets = json_object_get(saved, "banks");
+    struct plan_key key = {.text = json_get_text(saved, "events"), .reach = REACH_JOB};
     struct error error;
-    if (!banks || !scheduler->engine.bpf || LIST_EMPTY(&jobs->discovery) ||
+    if (!counter_sets || !scheduler->engine.bpf || LIST_EMPTY(&jobs->discovery) ||
         event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
-        recipes_build(&scheduler->recipes, &key, json_get_text(saved, "sets"), &jobs->recipe,
-                      &error) < 0)
+        plan_cache_build(&scheduler->plan_cache, &key, json_get_text(saved, "sets"),
+                         &jobs->cached_plan, &error) < 0)
         return;
-    if (!lease_restore(&scheduler->engine, &jobs->lease, &jobs->recipe->plan, banks))
+    if (!engine_ref_restore(&scheduler->engine, &jobs->engine_ref, &jobs->cached_plan->plan,
+                            counter_sets))
         drop_current(jobs);
 }
 

@@ -11,17 +11,17 @@
 struct jobs {
     struct watches *watches;
     struct logfile *log;
-    struct accounts *accounts;
+    struct quota_table *quota_table;
     const struct config *config;
     struct history history;
 
     struct searches searches;
     struct search_list discovery;
-    struct recipe *recipe; /* for discovered jobs; NULL if discovery is off */
-    struct lease lease;    /* so that a discovered job is counted before it is discovered */
-    /* Unless NULL, these take their place once the lease is no longer pending. */
-    struct recipe *next_recipe;
-    struct lease next_lease;
+    struct cached_plan *cached_plan; /* for discovered jobs; NULL if discovery is off */
+    struct engine_ref engine_ref; /* so that a discovered job is counted before it is discovered */
+    /* Unless NULL, these take their place once the engine reference is no longer pending. */
+    struct cached_plan *next_cached_plan;
+    struct engine_ref next_engine_ref;
     bool discovery_unsaved;
     struct uncounted uncounted;
     /* Cgroups that outlive their job, and are not to be discovered again. */
@@ -37,19 +37,20 @@ struct jobs {
 };
 
 void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
-               struct accounts *accounts, const struct config *config);
+               struct quota_table *quota_table, const struct config *config);
 /* No job may be left. It can be called twice. */
 void jobs_destroy(struct jobs *jobs);
 /* A configuration is applied in these three steps, and saved state is restored after the first.
- * `recipe` is NULL for no discovery. The last looks for every job's cgroups and for new jobs. */
+ * `plan` is NULL for no discovery. The last looks for every job's cgroups and for new jobs. */
 void jobs_prepare(struct jobs *jobs, const struct config *config);
-void jobs_stand_by(struct jobs *jobs, struct recipe *recipe);
+void jobs_stand_by(struct jobs *jobs, struct cached_plan *cached_plan);
 void jobs_look(struct jobs *jobs);
-/* Discovery goes on with the recipe that it had until the new one is counted. Then
+/* Discovery goes on with the plan that it had until the new one is counted. Then
  * discovery_take_living() and a catch-up are to come, and last jobs_change_over(). */
 bool jobs_may_change_over(const struct jobs *jobs);
 void jobs_change_over(struct jobs *jobs);
-/* Which meter discovery relies on, so that the next daemon can read it whatever it is to count. */
+/* Which accounting program discovery relies on, so that the next daemon can read it whatever it is
+ * to count. */
 json_t *jobs_save_discovery(const struct jobs *jobs);
 void jobs_restore_discovery(struct jobs *jobs, const json_t *saved);
 /* Looks again as soon as there are descriptors to do it with. */
@@ -66,7 +67,7 @@ struct job_request {
     uid_t owner;
     json_t *labels; /* or NULL */
     struct allocation allocated;
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     struct watch_options options;
 };
 

@@ -1,56 +1,61 @@
 #include "daemon/jobs/search.h"
 
-#include "daemon/hash.h"
+#include "daemon/base/hash.h"
 #include "daemon/jobs/pattern.h"
 
 #define DIRECTORIES_MAX 16384
 
-struct shared_lookout {
-    struct lookout lookout;
+struct shared_cgroup_monitor {
+    struct cgroup_monitor cgroup_monitor;
     struct searches *searches;
     unsigned references;
-    LIST_ENTRY(shared_lookout) link;
+    LIST_ENTRY(shared_cgroup_monitor) link;
     char parents[];
 };
 
-static void on_appeared(struct lookout *lookout, const char *name)
+static void on_appeared(struct cgroup_monitor *cgroup_monitor, const char *name)
 {
-    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    struct searches *searches =
+        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
     searches->appeared(searches, name);
 }
 
-static void on_vanished(struct lookout *lookout, const char *name)
+static void on_vanished(struct cgroup_monitor *cgroup_monitor, const char *name)
 {
-    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    struct searches *searches =
+        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
     searches->vanished(searches, name);
 }
 
-static void on_blinded(struct lookout *lookout)
+static void on_blinded(struct cgroup_monitor *cgroup_monitor)
 {
-    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    struct searches *searches =
+        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
     searches->blinded(searches);
 }
 
-static void on_unsearched(struct lookout *lookout, const char *name)
+static void on_unsearched(struct cgroup_monitor *cgroup_monitor, const char *name)
 {
-    struct searches *searches = CONTAINER_OF(lookout, struct shared_lookout, lookout)->searches;
+    struct searches *searches =
+        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
     searches->unsearched(searches, name);
 }
 
-static void release(struct shared_lookout *shared)
+static void release(struct shared_cgroup_monitor *shared)
 {
     if (--shared->references > 0)
         return;
-    lookout_stop(&shared->lookout);
+    cgroup_monitor_stop(&shared->cgroup_monitor);
     LIST_REMOVE(shared, link);
     free(shared);
 }
 
-static int obtain(struct searches *searches, const char *pattern, struct shared_lookout **result)
+static int obtain(struct searches *searches, const char *pattern,
+                  struct shared_cgroup_monitor **result)
 {
     size_t length = (size_t)(strrchr(pattern, '/') - pattern);
-    struct shared_lookout *shared;
-    LIST_FOREACH(shared, &searches->lookouts, link)
+    struct shared_cgroup_monitor *shared;
+    LIST_FOREACH(shared, &searches->cgroup_monitors, link)
         if (strlen(shared->parents) == length && memcmp(shared->parents, pattern, length) == 0)
             break;
     if (shared) {
@@ -63,14 +68,14 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
     if (!shared)
         return -ENOMEM;
     memcpy(shared->parents, pattern, length);
-    shared->lookout =
-        (struct lookout){searches->scopes,           shared->parents,         DIRECTORIES_MAX,
-                         .appeared = on_appeared,    .vanished = on_vanished, .blinded = on_blinded,
-                         .unsearched = on_unsearched};
+    shared->cgroup_monitor = (struct cgroup_monitor){
+        searches->scopes,           shared->parents,         DIRECTORIES_MAX,
+        .appeared = on_appeared,    .vanished = on_vanished, .blinded = on_blinded,
+        .unsearched = on_unsearched};
     shared->searches = searches;
     shared->references = 1;
-    LIST_INSERT_HEAD(&searches->lookouts, shared, link);
-    int r = lookout_start(&shared->lookout, "/");
+    LIST_INSERT_HEAD(&searches->cgroup_monitors, shared, link);
+    int r = cgroup_monitor_start(&shared->cgroup_monitor, "/");
     if (r < 0)
         release(shared);
     else
@@ -160,13 +165,13 @@ void searches_find_owners(struct searches *searches, const char *name, struct bu
                 add_once(owners, search->owner);
 }
 
-/* A report can end a job, and with it the last search that has some lookout. */
+/* A report can end a job, and with it the last search that has some cgroup monitor. */
 void searches_reread(struct searches *searches)
 {
-    for (struct shared_lookout *shared = LIST_FIRST(&searches->lookouts), *next; shared;
-         shared = next) {
+    for (struct shared_cgroup_monitor *shared = LIST_FIRST(&searches->cgroup_monitors), *next;
+         shared; shared = next) {
         shared->references++;
-        lookout_reread(&shared->lookout);
+        cgroup_monitor_reread(&shared->cgroup_monitor);
         next = LIST_NEXT(shared, link);
         release(shared);
     }
@@ -176,14 +181,14 @@ void search_list_report(const struct search_list *list)
 {
     const struct search *search;
     LIST_FOREACH(search, list, link)
-        lookout_report(&search->shared->lookout, strrchr(search->pattern, '/') + 1);
+        cgroup_monitor_report(&search->shared->cgroup_monitor, strrchr(search->pattern, '/') + 1);
 }
 
-void search_list_visit(const struct search_list *list, lookout_visitor *visit, void *context)
+void search_list_visit(const struct search_list *list, cgroup_monitor_visitor *visit, void *context)
 {
     const struct search *search;
     LIST_FOREACH(search, list, link)
-        lookout_visit(&search->shared->lookout, visit, context);
+        cgroup_monitor_visit(&search->shared->cgroup_monitor, visit, context);
 }
 
 size_t search_list_levels_left(const struct search_list *list, const char *name)

@@ -1,8 +1,8 @@
 /* A search waits for cgroups that match one pattern. Searches whose patterns differ only in the
- * last component, as one scheduler's jobs do, share their lookout. */
+ * last component, as one scheduler's jobs do, share their cgroup monitor. */
 #pragma once
 
-#include "daemon/jobs/lookout.h"
+#include "daemon/jobs/cgroup_monitor.h"
 
 #define SEARCH_BUCKETS 512
 
@@ -17,16 +17,16 @@ struct searches {
     void (*vanished)(struct searches *searches, const char *name);
     /* For want of a descriptor, some may go unseen until searches_reread(). */
     void (*blinded)(struct searches *searches);
-    /* As for a lookout. */
+    /* As for a cgroup monitor. */
     void (*unsearched)(struct searches *searches, const char *name);
-    LIST_HEAD(, shared_lookout) lookouts;
+    LIST_HEAD(, shared_cgroup_monitor) cgroup_monitors;
     /* The searches that have an owner: by their last component where that is plain text. */
     struct search_list plain[SEARCH_BUCKETS];
     struct search_list wild;
 };
 
 struct search {
-    struct shared_lookout *shared;
+    struct shared_cgroup_monitor *shared;
     LIST_ENTRY(search) link;
     void *owner; /* or NULL */
     LIST_ENTRY(search) index_link;
@@ -47,7 +47,8 @@ void searches_reread(struct searches *searches);
 /* Reports what is there now. */
 void search_list_report(const struct search_list *list);
 /* It may meet a directory more than once. */
-void search_list_visit(const struct search_list *list, lookout_visitor *visit, void *context);
+void search_list_visit(const struct search_list *list, cgroup_monitor_visitor *visit,
+                       void *context);
 /* How far below that directory the nearest cgroups would be that the list wants; or 0. */
 size_t search_list_levels_left(const struct search_list *list, const char *name);
 /* `id`, unless NULL, receives the job's id by the first pattern that matches. */

@@ -43,19 +43,19 @@ static int check_steps(const struct jobs *jobs, const struct job_request *reques
                        struct error *error)
 {
     if (!request->options.steps ||
-        engine_has_room(&jobs->watches->scheduler->engine, request->recipe))
+        engine_has_room(&jobs->watches->scheduler->engine, request->cached_plan))
         return 0;
     return error_set(error, ERROR_UNAVAILABLE,
                      "steps need the BPF engine, which counts at most %d event lists of up to %d "
                      "events; use a list that is being counted, or leave them out",
-                     BANKS_MAX, METER_COUNTERS_MAX);
+                     COUNTER_SETS_MAX, ACCOUNTING_COUNTERS_MAX);
 }
 
 static bool counts_alike(const struct watch *watch, const struct job_request *request)
 {
     const struct watch_options *a = &watch->options, *b = &request->options;
-    return recipe_equal(watch->recipe, request->recipe) && a->per_cpu == b->per_cpu &&
-           a->per_socket == b->per_socket && a->steps == b->steps &&
+    return cached_plan_equal(watch->cached_plan, request->cached_plan) &&
+           a->per_cpu == b->per_cpu && a->per_socket == b->per_socket && a->steps == b->steps &&
            (a->cpus && b->cpus ? memcmp(a->cpus, b->cpus, sizeof(*a->cpus)) == 0
                                : a->cpus == b->cpus);
 }

@@ -34,7 +34,7 @@ void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs)
  */
 static void give_sockets(const struct tenancy *tenancy, const struct job *job, struct watch *watch)
 {
-    if (!watch->recipe->plan.has_boxes || watch->put_off_end)
+    if (!watch->cached_plan->plan.has_boxes || watch->put_off_end)
         return;
     const struct topology *topology = &watch->watches->scheduler->topology;
     struct cpuset given = tenancy_given(tenancy, job), own = tenancy_own(tenancy, job);

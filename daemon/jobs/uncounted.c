@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
+#include "daemon/base/journal.h"
+#include "daemon/base/numbers.h"
 #include "daemon/jobs/registry.h"
-#include "daemon/journal.h"
-#include "daemon/watch/numbers.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/random.h"
@@ -73,7 +73,7 @@ static void survey_parent(const char *name, bool deepest, void *context)
     text_add_utf8(&key, name);
     if (!deepest || json_object_get(survey->parents, buffer_text(&key)))
         return;
-    uint64_t id = lookout_directory_id(scopes, name), least_ns = 0, most_ns = 0;
+    uint64_t id = cgroup_monitor_directory_id(scopes, name), least_ns = 0, most_ns = 0;
     if (!*name || read_removed(scopes->fs.fd, name, &least_ns, &most_ns) < 0) {
         survey->whole = false;
         return;
@@ -148,13 +148,14 @@ static void write_record(struct jobs *jobs, bool bounded, uint64_t most_ns)
     history_add(&jobs->history, summary.data, summary.size);
 }
 
-/* `for_next` keeps a survey even if a meter runs. */
+/* `for_next` keeps a survey even if an accounting program runs. */
 static void settle(struct jobs *jobs, bool for_next)
 {
     struct uncounted *uncounted = &jobs->uncounted;
     uint64_t start_ns = monotonic_ns();
-    bool keep = !LIST_EMPTY(&jobs->discovery) && (for_next || !lease_is_live(&jobs->lease));
-    bool asked = (uncounted->lost && !uncounted->metered_ns) || uncounted->in_doubt;
+    bool keep =
+        !LIST_EMPTY(&jobs->discovery) && (for_next || !engine_ref_is_live(&jobs->engine_ref));
+    bool asked = (uncounted->lost && !uncounted->accounted_ns) || uncounted->in_doubt;
     struct survey survey = keep || asked ? make_survey(jobs) : (struct survey){0};
     json_auto_t *parents = survey.parents;
     bool due = uncounted->lost ||
@@ -168,8 +169,8 @@ static void settle(struct jobs *jobs, bool for_next)
         uncounted_refresh(jobs);
         return;
     }
-    if (uncounted->metered_ns)
-        write_record(jobs, !uncounted->unbounded, uncounted->metered_ns);
+    if (uncounted->accounted_ns)
+        write_record(jobs, !uncounted->unbounded, uncounted->accounted_ns);
     else if (due)
         write_record(jobs, survey.whole && !uncounted->unbounded, survey.most_ns);
 
@@ -194,7 +195,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 void uncounted_refresh(struct jobs *jobs)
 {
     struct uncounted *uncounted = &jobs->uncounted;
-    bool needed = uncounted->lost || uncounted->parents || !lease_is_live(&jobs->lease);
+    bool needed = uncounted->lost || uncounted->parents || !engine_ref_is_live(&jobs->engine_ref);
     uint64_t factor = uncounted->lost ? SPACING_FACTOR_AFTER_LOSS : SPACING_FACTOR;
     uint64_t due_ns = uncounted->tried_ns + MAX(SPACING_MIN_NS, uncounted->cost_ns * factor);
     if (needed && !uncounted->timer && !LIST_EMPTY(&jobs->discovery))
@@ -204,7 +205,7 @@ void uncounted_refresh(struct jobs *jobs)
 
 void uncounted_prepare(struct jobs *jobs)
 {
-    if (!jobs->uncounted.parents && !lease_is_live(&jobs->lease))
+    if (!jobs->uncounted.parents && !engine_ref_is_live(&jobs->engine_ref))
         settle(jobs, false);
     uncounted_refresh(jobs);
 }
@@ -279,14 +280,14 @@ void uncounted_doubt(struct jobs *jobs)
 static void take_unclaimed(const char *name, bool deepest, void *context)
 {
     struct jobs *jobs = context;
-    struct buffer *unclaimed = &jobs->watches->scheduler->engine.census.unclaimed;
+    struct buffer *unclaimed = &jobs->watches->scheduler->engine.cgroup_table.unclaimed;
     struct unclaimed_time *times = (struct unclaimed_time *)unclaimed->data;
-    uint64_t id = deepest ? lookout_directory_id(jobs->searches.scopes, name) : 0;
+    uint64_t id = deepest ? cgroup_monitor_directory_id(jobs->searches.scopes, name) : 0;
     for (size_t i = 0; id && i < unclaimed->size / sizeof(*times); i++) {
         if (times[i].parent_id != id)
             continue;
         times[i].parent_id = 0;
-        jobs->uncounted.metered_ns += times[i].ns;
+        jobs->uncounted.accounted_ns += times[i].ns;
         jobs->uncounted.unsaved = true;
         note_loss(jobs);
     }
@@ -295,13 +296,14 @@ static void take_unclaimed(const char *name, bool deepest, void *context)
 void uncounted_catch_up(struct jobs *jobs)
 {
     struct uncounted *uncounted = &jobs->uncounted;
-    struct buffer *unclaimed = &jobs->watches->scheduler->engine.census.unclaimed;
+    struct buffer *unclaimed = &jobs->watches->scheduler->engine.cgroup_table.unclaimed;
     uncounted->unsettled =
         uncounted->unsettled && !notifier_is_drained(jobs->searches.scopes->notifier);
-    /* The time before there was a meter is kept apart from what the meter tells. */
-    if (uncounted->parents && !uncounted->closed && lease_is_live(&jobs->lease))
+    /* The time before there was an accounting program is kept apart from what the accounting
+     * program tells. */
+    if (uncounted->parents && !uncounted->closed && engine_ref_is_live(&jobs->engine_ref))
         settle(jobs, false);
-    if (unclaimed->size > 0 && lease_is_live(&jobs->lease))
+    if (unclaimed->size > 0 && engine_ref_is_live(&jobs->engine_ref))
         search_list_visit(&jobs->discovery, take_unclaimed, jobs);
     buffer_clear(unclaimed);
 }
@@ -322,7 +324,7 @@ json_t *uncounted_save(const struct uncounted *uncounted)
                      "parents", uncounted->parents, "since_ns", json_u64(uncounted->since_ns),
                      "closed", uncounted->closed, "unsettled", uncounted->unsettled, "lost",
                      uncounted->lost, "in_doubt", uncounted->in_doubt, "unbounded",
-                     uncounted->unbounded, "metered_ns", json_u64(uncounted->metered_ns), "names",
+                     uncounted->unbounded, "metered_ns", json_u64(uncounted->accounted_ns), "names",
                      uncounted->names);
 }
 
@@ -340,9 +342,9 @@ void uncounted_restore(struct uncounted *uncounted, const json_t *saved, bool cu
     if (!json_get_bool(saved, "lost"))
         return;
     uncounted->lost = true;
-    uncounted->metered_ns = json_get_u64(saved, "metered_ns");
+    uncounted->accounted_ns = json_get_u64(saved, "metered_ns");
     uncounted->unbounded |=
-        json_get_bool(saved, "unbounded") || (!current && !uncounted->metered_ns);
+        json_get_bool(saved, "unbounded") || (!current && !uncounted->accounted_ns);
     uncounted->names = uncounted->names ?: json_array();
     const json_t *names = json_object_get(saved, "names");
     for (size_t i = 0; i < MIN(json_array_size(names), NAMES_MAX); i++)

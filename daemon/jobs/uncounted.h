@@ -3,11 +3,12 @@
  *
  * A removed cgroup's time stays in its parent's cpu.stat. So a survey reads each directory that
  * discovery searches, and takes off the cgroups that are in it. What that has grown by since the
- * last survey, less what jobs account for, is an upper bound: it also has the parent's own
+ * last survey, less what jobs quota for, is an upper bound: it also has the parent's own
  * processes, removed cgroups that were no jobs, and what a job's cgroup used after it was last
  * read.
  *
- * While a meter runs for discovery no survey is needed, since it has the time of every cgroup. */
+ * While an accounting program runs for discovery no survey is needed, since it has the time of
+ * every cgroup. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -31,7 +32,7 @@ struct uncounted {
     bool in_doubt;       /* something may have been, and the survey is to decide */
     uint64_t excused_ns; /* so much of what it finds is no sign of that */
     bool unbounded;
-    uint64_t metered_ns;
+    uint64_t accounted_ns;
     json_t *names; /* of the first few, or NULL */
 
     bool closed;
@@ -49,7 +50,7 @@ void uncounted_catch_up(struct jobs *jobs);
 /* Makes a last survey, for the next daemon, and writes any record that is due. */
 void uncounted_close(struct jobs *jobs);
 
-/* A job accounts for so much of a cgroup that has been removed. */
+/* A job quotas for so much of a cgroup that has been removed. */
 void uncounted_deduct(struct jobs *jobs, const char *name, uint64_t cpu_ns);
 /* A cgroup went uncounted. `in_parent` says that it has gone, and has left its time to a survey. */
 void uncounted_note(struct jobs *jobs, const char *name, bool in_parent);

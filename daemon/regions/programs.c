@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "daemon/regions/sheet.h"
-#include "daemon/source/proc.h"
+#include "daemon/base/proc.h"
+#include "daemon/regions/totals.h"
 
 /* A last reading cannot be put off. So where a user's programs are that far past their share of the
  * loop's time, it takes in only so much more memory. */
@@ -20,7 +20,7 @@ static void program_free(struct program *program)
         munmap((void *)program->reader.memory, REGION_MEMORY_SIZE);
     region_reader_free(&program->reader);
     fd_close(&program->fd);
-    account_remove_program(program->account, program->charged);
+    quota_remove_program(program->quota, program->charged);
     free(program->cgroup);
     program->programs->n--;
     LIST_REMOVE(program, link);
@@ -32,7 +32,7 @@ void programs_destroy(struct programs *programs)
     struct program *program;
     LIST_FOREACH_SAFE(program, &programs->list, link)
         program_free(program);
-    remains_drop(&programs->departed);
+    cleanup_drop(&programs->departed);
     programs->timer = sd_event_source_disable_unref(programs->timer);
 }
 
@@ -44,16 +44,16 @@ static bool has_known_time(const struct program *program)
 
 bool program_read(struct program *program, bool last)
 {
-    struct account *account = program->account;
+    struct quota *quota = program->quota;
     uint64_t round = program->programs->watches->scheduler->round, started = monotonic_ns();
     if (program->read_round == round + 1 && !last)
         return true;
-    if (account && !last && started < account->regions_rested_ns)
+    if (quota && !last && started < quota->regions_rested_ns)
         return false;
     program->read_round = round + 1;
     bool alive = !program->scope->gone;
-    size_t room = account_region_memory_left(account);
-    if (account && account->regions_rested_ns > started + OVERDRAWN_NS)
+    size_t room = quota_region_memory_left(quota);
+    if (quota && quota->regions_rested_ns > started + OVERDRAWN_NS)
         room = MIN(room, OVERDRAWN_ROOM);
     struct region_reading reading = {
         .now_ns = has_known_time(program) ? started : 0,
@@ -63,11 +63,10 @@ bool program_read(struct program *program, bool last)
     };
     region_reader_read(&program->reader, &reading);
     size_t extent = region_reader_extent(&program->reader);
-    account_change_region_memory(account, program->charged, extent);
+    quota_change_region_memory(quota, program->charged, extent);
     program->charged = extent;
-    if (account)
-        account->regions_rested_ns =
-            rest_after(account->regions_rested_ns, started, monotonic_ns());
+    if (quota)
+        quota->regions_rested_ns = rest_after(quota->regions_rested_ns, started, monotonic_ns());
     return true;
 }
 
@@ -83,9 +82,9 @@ static void on_exit_seen(struct scope_observer *observer)
     struct programs *programs = program->programs;
     if (!LIST_EMPTY(&program->shares))
         program_read(program, true);
-    sheets_retire(program);
+    region_totals_retire(program);
     region_reader_add_cost(&program->reader, &programs->past_calls, &programs->past_cost_ns);
-    remains_add(&programs->departed, program);
+    cleanup_add(&programs->departed, program);
     program_free(program);
     programs_touch(programs);
 }
@@ -110,11 +109,11 @@ static void trace_lineage(struct program *program)
 }
 
 static int program_new(struct programs *programs, struct scope *process, const struct user *user,
-                       struct account *account, int *fd, struct program **result)
+                       struct quota *quota, int *fd, struct program **result)
 {
     struct program *program = malloc(sizeof(*program));
     if (!program) {
-        account_remove_program(account, 0);
+        quota_remove_program(quota, 0);
         return -ENOMEM;
     }
     *program = (struct program){.programs = programs,
@@ -122,7 +121,7 @@ static int program_new(struct programs *programs, struct scope *process, const s
                                 .scope = scope_ref(process),
                                 .observer.ended = on_exit_seen,
                                 .user = *user,
-                                .account = account};
+                                .quota = quota};
     LIST_INSERT_HEAD(&programs->list, program, link);
     programs->n++;
     struct stat status;
@@ -139,7 +138,7 @@ static int program_new(struct programs *programs, struct scope *process, const s
     program->key = status.st_ino;
     program->fd = fd_take(fd);
     program->charged = region_reader_extent(&program->reader);
-    account_change_region_memory(account, 0, program->charged);
+    quota_change_region_memory(quota, 0, program->charged);
     if (!process->gone) {
         trace_lineage(program);
         scope_observe(process, &program->observer);
@@ -181,7 +180,7 @@ void programs_offer(struct programs *programs, struct watch *watch)
         return;
     LIST_FOREACH(program, &programs->list, link)
         if (belongs(program, watch))
-            sheet_add(watch, program);
+            region_totals_add(watch, program);
 }
 
 static int make_memory(struct error *error)
@@ -200,19 +199,20 @@ int programs_register(struct programs *programs, struct scope *process, const st
         return error_set(error, ERROR_RESOURCES,
                          "hpcd collects the regions of %d processes at a time; try again later",
                          PROGRAMS_MAX);
-    struct account *account = NULL;
+    struct quota *quota = NULL;
     AUTO_CLOSE int fd = make_memory(error);
-    int r = fd < 0        ? fd
-            : user->admin ? 0
-                          : accounts_add_program(programs->accounts, user->uid, &account, error);
+    int r = fd < 0 ? fd
+            : user->admin
+                ? 0
+                : quota_table_add_program(programs->quota_table, user->uid, &quota, error);
     if (r < 0)
         return r;
-    if (program_new(programs, process, user, account, &fd, result) < 0)
+    if (program_new(programs, process, user, quota, &fd, result) < 0)
         return error_memory(error);
     struct watch *watch;
     TAILQ_FOREACH(watch, &programs->watches->list, link)
         if (belongs(*result, watch))
-            sheet_add(watch, *result);
+            region_totals_add(watch, *result);
     programs_touch(programs);
     return 0;
 }
@@ -220,10 +220,10 @@ int programs_register(struct programs *programs, struct scope *process, const st
 int programs_restore(struct programs *programs, struct scope *process, const struct user *user,
                      int *fd)
 {
-    struct account *account =
-        user->admin ? NULL : accounts_restore_program(programs->accounts, user->uid);
+    struct quota *quota =
+        user->admin ? NULL : quota_table_restore_program(programs->quota_table, user->uid);
     struct program *program;
-    return program_new(programs, process, user, account, fd, &program);
+    return program_new(programs, process, user, quota, fd, &program);
 }
 
 struct program *programs_find(const struct programs *programs, uint64_t key)

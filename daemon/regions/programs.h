@@ -5,18 +5,18 @@
  * of an ancestor's. It is read for the last time when it has exited. */
 #pragma once
 
-#include "daemon/account.h"
+#include "daemon/base/fdstore.h"
+#include "daemon/base/quota.h"
+#include "daemon/base/user.h"
 #include "daemon/regions/reader.h"
 #include "daemon/source/scope.h"
-#include "daemon/source/vault.h"
-#include "daemon/user.h"
 
 #define PROGRAMS_MAX 8192
 #define ANCESTORS_MAX 64
 
 struct scheduler;
 struct watch;
-LIST_HEAD(remains_list, remains);
+LIST_HEAD(cleanup_list, cleanup);
 
 struct program {
     struct programs *programs;
@@ -26,8 +26,8 @@ struct program {
     struct scope *scope;
     struct scope_observer observer;
     struct user user;
-    struct account *account; /* NULL for an admin's */
-    size_t charged;          /* bytes */
+    struct quota *quota; /* NULL for an admin's */
+    size_t charged;      /* bytes */
     bool shares_pids;
     uint64_t read_round;
 
@@ -41,19 +41,19 @@ struct program {
 
 struct programs {
     struct watches *watches;
-    struct accounts *accounts;
+    struct quota_table *quota_table;
     size_t n;
     LIST_HEAD(, program) list;
     uint64_t past_calls; /* of those that have exited */
     uint64_t past_cost_ns;
 
-    /* For the descriptor store: deposit.c */
+    /* For the descriptor store: programs_state.c */
     bool closed;
     bool changed;
     unsigned deposits; /* under way */
     sd_event_source *timer;
-    struct vault_name stored;     /* empty if nothing is */
-    struct remains_list departed; /* memory that a next daemon may still need */
+    struct fdstore_name stored;   /* empty if nothing is */
+    struct cleanup_list departed; /* memory that a next daemon may still need */
 };
 
 /* After every watch has gone. */
@@ -77,21 +77,21 @@ void programs_add_cost(const struct programs *programs, uint64_t *calls, uint64_
 bool program_read(struct program *program, bool last);
 unsigned program_flaws(const struct program *program);
 
-/* deposit.c */
+/* programs_state.c */
 
 /* Has the store brought up to date soon. */
 void programs_touch(struct programs *programs);
 /* Has that done at once, and never again. */
 void programs_close(struct programs *programs);
-/* As a vault_visitor. */
-bool programs_adopt(struct programs *programs, const struct vault_name *name, const json_t *note,
+/* As a fdstore_visitor. */
+bool programs_adopt(struct programs *programs, const struct fdstore_name *name, const json_t *note,
                     int *fds, size_t n);
 
-/* remains.c */
+/* cleanup.c */
 
 /* If the program is an ordinary user's, takes its descriptor and its place in the quota. */
-void remains_add(struct remains_list *list, struct program *program);
-void remains_move(struct remains_list *to, struct remains_list *from);
+void cleanup_add(struct cleanup_list *list, struct program *program);
+void cleanup_move(struct cleanup_list *to, struct cleanup_list *from);
 /* Both take all from the list. The second leaves the memory as it is. */
-void remains_empty(struct remains_list *list, struct scheduler *scheduler);
-void remains_drop(struct remains_list *list);
+void cleanup_empty(struct cleanup_list *list, struct scheduler *scheduler);
+void cleanup_drop(struct cleanup_list *list);

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <sys/stat.h>
 
-#include "daemon/source/proc.h"
+#include "daemon/base/proc.h"
 #include "util/file.h"
 
 #define MOUNTINFO_SIZE_MAX ((size_t)1 << 20)

@@ -2,10 +2,10 @@
 
 #include <malloc.h>
 
+#include "daemon/base/priority.h"
 #include "daemon/daemon.h"
-#include "daemon/priority.h"
 #include "daemon/server/methods.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 
 #define TRIM_SIZE ((size_t)4 << 20)
 
@@ -37,11 +37,11 @@ void connection_free(struct connection *connection)
     drop_feeds(connection);
     subscriber_destroy(&connection->subscriber);
     give_back(&daemon->listener, connection->queue_peak);
-    parcel_destroy(connection);
+    fd_transfer_destroy(connection);
     sd_event_source_disable_unref(connection->source);
     fd_close(&connection->fd);
     frame_reader_free(&connection->reader);
-    account_remove_connection(connection->account);
+    quota_remove_connection(connection->quota);
     peer_free(&connection->peer);
     LIST_REMOVE(connection, link);
     daemon->listener.n_connections--;
@@ -63,7 +63,7 @@ static void on_flushed(struct subscriber *subscriber)
     if (subscriber->broken)
         drop_feeds(connection);
     bool has_input = !connection->reader.ended || connection->more_lines;
-    bool awaited = parcel_settle(connection);
+    bool awaited = fd_transfer_settle(connection);
     if (!has_input && !awaited && !connection->request && subscriber->output.size == 0 &&
         TAILQ_EMPTY(&subscriber->sink.feeds)) {
         connection_free(connection);
@@ -93,13 +93,13 @@ static void serve(struct connection *connection, int status, const char *line, s
     *request =
         (struct request){daemon, connection, peer_user(&connection->peer, daemon->config), {0}};
     /* Somebody who connected as an admin and is one no longer. */
-    if (!request->user.admin && !connection->account)
-        status = accounts_add_connection(&daemon->accounts, request->user.uid, &connection->account,
-                                         &error)
+    if (!request->user.admin && !connection->quota)
+        status = quota_table_add_connection(&daemon->quota_table, request->user.uid,
+                                            &connection->quota, &error)
                      ?: status;
     connection->request = request;
     struct error too_many;
-    bool in_quota = account_add_request(request_account(request), &too_many) == 0;
+    bool in_quota = quota_add_request(request_quota(request), &too_many) == 0;
 
     if (status == -EMSGSIZE)
         error_set(&error, ERROR_TOO_LARGE,
@@ -150,8 +150,8 @@ static int admit(struct connection *connection, int fd, struct error *error)
     int r = peer_read(&connection->peer, fd);
     bool admin = r >= 0 && peer_user(&connection->peer, daemon->config).admin;
     if (r >= 0 && !admin &&
-        (r = accounts_add_connection(&daemon->accounts, connection->peer.uid, &connection->account,
-                                     error)) < 0)
+        (r = quota_table_add_connection(&daemon->quota_table, connection->peer.uid,
+                                        &connection->quota, error)) < 0)
         return r;
     if (r >= 0)
         r = sd_event_add_io(daemon->loop, &connection->source, fd, EPOLLIN, on_socket, connection);
@@ -184,9 +184,9 @@ int connection_new(struct listener *listener, int fd, struct error *error)
     return 0;
 }
 
-struct account *request_account(const struct request *request)
+struct quota *request_quota(const struct request *request)
 {
-    return request->user.admin || !request->connection ? NULL : request->connection->account;
+    return request->user.admin || !request->connection ? NULL : request->connection->quota;
 }
 
 static void finish(struct request *request, const struct buffer *result, const struct error *error)

@@ -8,7 +8,7 @@
 
 #include <systemd/sd-event.h>
 
-#include "daemon/server/parcel.h"
+#include "daemon/server/fd_transfer.h"
 #include "daemon/server/policy.h"
 #include "daemon/sink/subscriber.h"
 #include "proto/frame.h"
@@ -19,7 +19,7 @@ struct listener;
 struct connection {
     struct daemon *daemon;
     struct peer peer;
-    struct account *account; /* NULL if it connected as an admin */
+    struct quota *quota; /* NULL if it connected as an admin */
     int fd;
     sd_event_source *source;
     struct frame_reader reader;
@@ -28,7 +28,7 @@ struct connection {
     struct request *request; /* being served */
     struct subscriber subscriber;
     size_t queue_peak; /* the most memory that its output has had */
-    struct parcel parcel;
+    struct fd_transfer fd_transfer;
     LIST_ENTRY(connection) link;
 };
 
@@ -51,5 +51,5 @@ void request_reply_encoded(struct request *request, const struct buffer *result)
  * The daemon takes none from a client, since closing one can block for good. */
 int request_pass(struct request *request, const int *fds, size_t n, struct error *error);
 void request_fail(struct request *request, const struct error *error);
-/* The account that the request is charged to, or NULL. */
-struct account *request_account(const struct request *request);
+/* The quota that the request is charged to, or NULL. */
+struct quota *request_quota(const struct request *request);

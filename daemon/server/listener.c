@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/base/priority.h"
 #include "daemon/daemon.h"
-#include "daemon/priority.h"
 #include "daemon/server/connection.h"
 #include "util/file.h"
 
@@ -69,7 +69,7 @@ static bool take_connection(struct listener *listener, int socket)
     } else if (fd >= 0 && is_intruder(listener, fd)) {
         error_set(&error, ERROR_DENIED, "this hpcd is somebody's private one; use the node's");
     } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
-        return LIST_FIRST(&listener->connections)->account != NULL;
+        return LIST_FIRST(&listener->connections)->quota != NULL;
     }
     if (fd < 0 && is_shortage(-errno))
         rest(listener);

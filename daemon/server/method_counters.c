@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "daemon/base/proc.h"
 #include "daemon/server/methods.h"
-#include "daemon/source/proc.h"
 #include "pmu/own.h"
 #include "util/file.h"
 
@@ -25,7 +25,7 @@ struct lending {
     uint64_t birth; /* of that process, lest its pid pass to another meanwhile */
     struct counting counting;
     struct own_options options; /* its tid is as the caller knows it, until it is opened */
-    struct recipe_setup setup;
+    struct cached_plan_setup setup;
     struct event_list list;
     struct own own;
     int result;
@@ -147,8 +147,8 @@ static int check_event(const struct request *request, const struct event *event,
     bool harmless = (event->kind == EVENT_SOFTWARE || event->kind == EVENT_HARDWARE) &&
                     !(event->mode_rule == MODE_OBEYED && event->code.mode & MODE_KERNEL);
     if (request->user.admin || harmless)
-        return allowance_check(policy_events(request->daemon->config, &request->user), event,
-                               error);
+        return event_permission_check(policy_events(request->daemon->config, &request->user), event,
+                                      error);
     return error_set(error, ERROR_DENIED,
                      "hpcd gives users only software and core events, in user mode; leave out '%s'",
                      event->name);
@@ -160,7 +160,7 @@ static void open_done(struct task *task)
     struct request *request = lending->request;
     struct daemon *daemon = request->daemon;
     if (lending->result < 0 || check_allowed(request, &lending->error) < 0 ||
-        parcel_attach(request, &lending->own.fds, &lending->error) < 0)
+        fd_transfer_attach(request, &lending->own.fds, &lending->error) < 0)
         request_fail(request, &lending->error);
     else
         request_reply(request, TAKE(lending->own.layout));
@@ -214,7 +214,7 @@ static int call(struct request *request, const json_t *params, struct error *err
         .pid = r,
         .birth = birth,
         .counting.mode = MODE_USER,
-        .setup = daemon->scheduler.recipes.setup,
+        .setup = daemon->scheduler.plan_cache.setup,
     };
     sets_ref(lending->setup.sets);
     r = read_options(params, &lending->options, error)

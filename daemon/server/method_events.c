@@ -120,7 +120,7 @@ static int call(struct request *request, const json_t *params, struct error *err
     *listing = (struct listing){
         .task = {.run = listing_run, .done = listing_done},
         .request = request,
-        .machine = &daemon->scheduler.recipes.machine,
+        .machine = &daemon->scheduler.plan_cache.machine,
         .sets = sets_ref(daemon->config->sets),
         .mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
         .kinds = request->user.admin ? ~0U : daemon->config->user_events,

@@ -10,7 +10,7 @@ struct explaining {
     struct counting counting;
     enum reach reach;
     unsigned allowed;
-    struct recipe_setup setup;
+    struct cached_plan_setup setup;
     struct plan plan;
     json_t *events;
     int result;
@@ -77,7 +77,7 @@ static void explaining_run(struct task *task)
     if (explaining->result < 0)
         return;
     for (struct event *event = list.events; event < list.events + list.n; event++)
-        if (!event->unavailable && allowance_check(explaining->allowed, event, error) < 0)
+        if (!event->unavailable && event_permission_check(explaining->allowed, event, error) < 0)
             event->unavailable = untried;
     explaining->result =
         plan_build(&explaining->plan, &list, explaining->reach, &explaining->setup.plan, error);
@@ -112,7 +112,7 @@ static void explaining_done(struct task *task)
     json_array_foreach(explaining->events, i, item) {
         struct error why;
         const struct event *event = &plan->list.events[i];
-        if (allowance_check(explaining->allowed, event, &why) == 0)
+        if (event_permission_check(explaining->allowed, event, &why) == 0)
             continue;
         json_object_set_new(item, "denied", json_text(why.text));
         if (event->unavailable == untried)
@@ -138,7 +138,7 @@ static int read_reach(const struct request *request, const json_t *params, enum 
                                         [REACH_CGROUP] = "cgroup",
                                         [REACH_JOB] = "job",
                                         [REACH_SYSTEM] = "system"};
-    bool wide = request->user.admin && request->daemon->scheduler.recipes.machine.counts_cpus;
+    bool wide = request->user.admin && request->daemon->scheduler.plan_cache.machine.counts_cpus;
     const char *target = json_get_string(params, "target") ?: wide ? "system" : "pid";
     for (*reach = 0; *reach < ARRAY_SIZE(names); (*reach)++)
         if (streq(names[*reach], target))
@@ -157,7 +157,7 @@ static int call(struct request *request, const json_t *params, struct error *err
         .request = request,
         .allowed = policy_events(daemon->config, &request->user),
         .counting.mode = request->user.admin ? daemon_mode(daemon) : MODE_USER,
-        .setup = daemon->scheduler.recipes.setup,
+        .setup = daemon->scheduler.plan_cache.setup,
     };
     sets_ref(explaining->setup.sets);
     int r = read_reach(request, params, &explaining->reach, error)

@@ -13,7 +13,7 @@ struct change {
     struct request *request;
     struct counting counting;
     struct job_waiter job_waiter;
-    struct keeper_waiter keeper_waiter;
+    struct state_writer_waiter state_writer_waiter;
     struct buffer pattern;
     struct buffer result;
 };
@@ -28,16 +28,16 @@ static void change_free(struct change *change)
 DEFINE_CLEANUP(struct change *, change_free)
 #define AUTO_CHANGE CLEANUP(change_free_indirect)
 
-static void on_saved(struct keeper_waiter *waiter)
+static void on_saved(struct state_writer_waiter *waiter)
 {
-    AUTO_CHANGE struct change *change = CONTAINER_OF(waiter, struct change, keeper_waiter);
+    AUTO_CHANGE struct change *change = CONTAINER_OF(waiter, struct change, state_writer_waiter);
     request_reply_encoded(change->request, &change->result);
 }
 
 static void reply_when_saved(struct change *change)
 {
-    change->keeper_waiter.saved = on_saved;
-    keeper_wait(&change->request->daemon->keeper, &change->keeper_waiter);
+    change->state_writer_waiter.saved = on_saved;
+    state_writer_wait(&change->request->daemon->state_writer, &change->state_writer_waiter);
 }
 
 static void fail(struct change *change, const struct error *error)
@@ -60,7 +60,7 @@ static void on_started(struct job_waiter *waiter, struct job *job, const struct 
     reply_when_saved(change);
 }
 
-static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+static void on_plan(struct cached_plan *cached_plan, const struct error *error, void *context)
 {
     struct change *change = context;
     struct daemon *daemon = change->request->daemon;
@@ -73,7 +73,7 @@ static void on_recipe(struct recipe *recipe, const struct error *error, void *co
         .labels = json_object_get(params, "labels"),
         .allocated = {(uint32_t)json_get_u64(params, "allocated_cpus"),
                       (uint32_t)json_get_u64(params, "allocated_nodes")},
-        .recipe = recipe,
+        .cached_plan = cached_plan,
         .options = change->counting.options,
     };
     change->job_waiter.started = on_started;
@@ -132,14 +132,13 @@ static int start(struct request *request, const json_t *params, struct error *er
 
     /* Without a worker where possible: hooks that queued up while the daemon was away then take
      * effect in the order in which they came. */
-    struct recipe_key key = {buffer_text(&change->counting.events), change->counting.mode,
-                             REACH_JOB};
-    struct recipe *known = recipes_find(&scheduler->recipes, &key);
+    struct plan_key key = {buffer_text(&change->counting.events), change->counting.mode, REACH_JOB};
+    struct cached_plan *known = plan_cache_find(&scheduler->plan_cache, &key);
     if (known) {
-        on_recipe(recipe_ref(known), NULL, TAKE(change));
-        recipe_unref(known);
-    } else if (recipes_request(scheduler, &request->user, &key, ALLOW_ANY_EVENT, on_recipe,
-                               change) < 0) {
+        on_plan(cached_plan_ref(known), NULL, TAKE(change));
+        cached_plan_unref(known);
+    } else if (plan_cache_request(scheduler, &request->user, &key, ALLOW_ANY_EVENT, on_plan,
+                                  change) < 0) {
         return error_memory(error);
     }
     TAKE(change);

@@ -1,7 +1,7 @@
 /* job.counts: every job's totals at this moment, for those who poll. It reads the counters that the
  * jobs have anyway, and disturbs no stream. A reply ends when it has held the loop for a moment. */
+#include "daemon/base/numbers.h"
 #include "daemon/server/methods.h"
-#include "daemon/watch/numbers.h"
 #include "util/clock.h"
 
 #define REPLY_NS (2 * NS_PER_MS)
@@ -16,7 +16,7 @@ static bool is_clock(const char *name)
 /* From a clock among its events; only failing that from its cgroups' files, which cost more. */
 static void add_cpu_time(struct job *job, const struct tally *totals, struct buffer *out)
 {
-    const struct event_list *list = &job->watch->recipe->plan.list;
+    const struct event_list *list = &job->watch->cached_plan->plan.list;
     for (size_t e = 0; e < list->n && !job->watch->options.cpus; e++) {
         if (is_clock(list->events[e].name) && totals[e].known) {
             numbers_add_member(out, "cpu_ns", totals[e].count + job->watch->missed_cpu_ns);
@@ -26,7 +26,7 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
     if (job->names_size == 0)
         return;
     struct usage usage;
-    job_review(job, false);
+    job_poll(job, false);
     if (job_usage(job, &usage) || usage.cpu_ns > 0 || job_has_cgroup(job, NULL))
         numbers_add_member(out, "cpu_ns", usage.cpu_ns);
 }
@@ -71,26 +71,27 @@ static void add_job(struct job *job, struct buffer *out)
 {
     struct watch *watch = job->watch;
     uint64_t now = watch->read_ns;
-    int r =
-        watch->dormant ? 0 : ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
-    CLEANUP(ledger_destroy) struct ledger copy;
-    if (ledger_preview(&watch->ledger, &copy) < 0) {
+    int r = watch->dormant
+                ? 0
+                : accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
+    CLEANUP(accumulator_destroy) struct accumulator copy;
+    if (accumulator_preview(&watch->accumulator, &copy) < 0) {
         out->failed = true;
         return;
     }
 
     add_identity(job, out);
-    record_add_totals(out, &watch->recipe->schema,
+    record_add_totals(out, &watch->cached_plan->schema,
                       watch->stream.place.span_ns + now - MIN(watch->read_ns, now), copy.totals,
                       NULL);
-    add_doubts(&watch->recipe->schema, copy.totals, out);
+    add_doubts(&watch->cached_plan->schema, copy.totals, out);
     unsigned uncounted = watch_uncounted(watch) | (r < 0 ? FLAW_UNREADABLE : 0);
     if (uncounted || copy.flaws) {
         json_auto_t *flaws = flaws_describe(uncounted | copy.flaws);
         buffer_add_text(out, ",\"incomplete\":");
         json_add(out, flaws);
     }
-    if (uncounted || watch->ledger.short_by & FLAW_MAP_FULL)
+    if (uncounted || watch->accumulator.short_by & FLAW_MAP_FULL)
         buffer_add_text(out, ",\"uncounted\":true");
     if (watch->missed_cpu_ns > 0)
         numbers_add_member(out, "missed_cpu_ns", watch->missed_cpu_ns);

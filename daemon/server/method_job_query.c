@@ -56,7 +56,7 @@ static int show(struct request *request, const json_t *params, struct error *err
     const struct past_run *run = latest_visible(request, id);
     AUTO_BUFFER struct buffer summary = {0};
     if (job && policy_owns(&request->user, job->owner)) {
-        job_review(job, false);
+        job_poll(job, false);
         watch_preview(job->watch, &summary);
     } else if (run) {
         buffer_add(&summary, run->summary, run->size);

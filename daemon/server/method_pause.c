@@ -1,16 +1,16 @@
 /* pause.start and pause.stop. A start is answered once no counter of hpcd's is running on those
  * CPUs and the pause is saved, so that a restart does not take them back. */
+#include "daemon/base/proc.h"
 #include "daemon/server/methods.h"
-#include "daemon/source/proc.h"
 
 struct start {
     struct request *request;
     json_t *description;
     struct drain drain;
-    struct keeper_waiter waiter;
+    struct state_writer_waiter waiter;
 };
 
-static void on_saved(struct keeper_waiter *waiter)
+static void on_saved(struct state_writer_waiter *waiter)
 {
     AUTO_FREE struct start *start = CONTAINER_OF(waiter, struct start, waiter);
     request_reply(start->request, start->description);
@@ -21,7 +21,7 @@ static void on_drained(struct drain *drain)
     struct start *start = CONTAINER_OF(drain, struct start, drain);
     struct daemon *daemon = start->request->daemon;
     daemon->jobs.pauses.unsaved = true;
-    keeper_wait(&daemon->keeper, &start->waiter);
+    state_writer_wait(&daemon->state_writer, &start->waiter);
 }
 
 static int find_callers_job(const struct request *request, pid_t pid, struct job **result,
@@ -65,7 +65,7 @@ static int start(struct request *request, const json_t *params, struct error *er
         return error_memory(error);
     *start = (struct start){.request = request, .drain.done = on_drained, .waiter.saved = on_saved};
     if (job)
-        job_review(job, false);
+        job_poll(job, false);
     r = pauses_hold(&daemon->jobs.pauses, holder, &request->user, job, &start->description, error);
     if (r == 0)
         scheduler_drain(&daemon->scheduler, &TAKE(start)->drain);

@@ -30,12 +30,12 @@ static json_t *describe_log(const struct daemon *daemon)
 
 static json_t *describe_state(const struct daemon *daemon)
 {
-    const struct keeper *keeper = &daemon->keeper;
-    const char *fault = !keeper->worker   ? "the state directory cannot be used"
-                        : keeper->failure ? strerror(-keeper->failure)
-                                          : NULL;
+    const struct state_writer *state_writer = &daemon->state_writer;
+    const char *fault = !state_writer->worker   ? "the state directory cannot be used"
+                        : state_writer->failure ? strerror(-state_writer->failure)
+                                                : NULL;
     return json_pack("{s:o, s:b, s:s*}", "dir", json_text(daemon->config->state_dir),
-                     "descriptor_store", vault_available(), "error", fault);
+                     "descriptor_store", fdstore_available(), "error", fault);
 }
 
 static json_t *describe_patterns(const struct daemon *daemon)
@@ -58,12 +58,13 @@ static size_t count_unsized_jobs(const struct jobs *jobs)
 
 static json_t *describe_counters(const struct scheduler *scheduler)
 {
-    const struct machine *machine = &scheduler->recipes.machine;
+    const struct machine *machine = &scheduler->plan_cache.machine;
     json_t *list = json_array();
     for (const struct core *core = machine->cores; core < machine->cores + machine->n_cores; core++)
-        json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "pmu", core->pmu.name, "general",
-                                              json_u64(core->general), "budget",
-                                              json_u64(core_budget(core, scheduler->rota.budget))));
+        json_array_append_new(
+            list,
+            json_pack("{s:s, s:o, s:o}", "pmu", core->pmu.name, "general", json_u64(core->general),
+                      "budget", json_u64(core_budget(core, scheduler->multiplexer.budget))));
     return list;
 }
 
@@ -73,7 +74,7 @@ static json_t *describe_setup(const struct daemon *daemon)
                      "job_cgroups", describe_patterns(daemon), "job_discovery",
                      daemon->config->jobs.discovery, "descriptor_limit",
                      json_u64(daemon->descriptor_limit), "state", describe_state(daemon), "slicing",
-                     json_cpuset(&daemon->scheduler.rota.sliced), "pauses",
+                     json_cpuset(&daemon->scheduler.multiplexer.sliced), "pauses",
                      pauses_describe(&daemon->jobs.pauses));
 }
 
@@ -100,62 +101,61 @@ static json_t *describe_load(const struct daemon *daemon)
                      describe_cost(daemon));
 }
 
-static json_t *describe_own_cost(const struct daemon *daemon, const struct account *account)
+static json_t *describe_own_cost(const struct daemon *daemon, const struct quota *quota)
 {
     struct cost cost = {0};
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
-        if (watch->account == account)
+        if (watch->quota == quota)
             cost_add_watch(&cost, watch);
     return cost_describe(&cost);
 }
 
-static json_t *describe_account(const struct account *account)
+static json_t *describe_quota(const struct quota *quota)
 {
-    const struct quotas *quotas = &account->accounts->quotas;
+    const struct quotas *quotas = &quota->quota_table->quotas;
     return json_pack(
         "{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}}", "watches",
-        json_u64(account->watches), "descriptors", json_u64(account->descriptors), "connections",
-        json_u64(account->connections), "quota", "watches", json_u64(quotas->watches),
-        "descriptors", json_u64(quotas->descriptors), "connections", json_u64(quotas->connections),
-        "request_rate", json_u64(quotas->request_rate), "min_interval_ns",
-        json_u64(quotas->min_interval_ns), "log_bytes", json_u64(quotas->log_bytes),
-        "log_bytes_used", json_u64(account->log_bytes), "stack_rate", json_u64(quotas->stack_rate),
-        "stack_memory_bytes", json_u64(quotas->stack_memory), "stack_memory_bytes_used",
-        json_u64(account->stack_memory));
+        json_u64(quota->watches), "descriptors", json_u64(quota->descriptors), "connections",
+        json_u64(quota->connections), "quota", "watches", json_u64(quotas->watches), "descriptors",
+        json_u64(quotas->descriptors), "connections", json_u64(quotas->connections), "request_rate",
+        json_u64(quotas->request_rate), "min_interval_ns", json_u64(quotas->min_interval_ns),
+        "log_bytes", json_u64(quotas->log_bytes), "log_bytes_used", json_u64(quota->log_bytes),
+        "stack_rate", json_u64(quotas->stack_rate), "stack_memory_bytes",
+        json_u64(quotas->stack_memory), "stack_memory_bytes_used", json_u64(quota->stack_memory));
 }
 
 static int call(struct request *request, UNUSED const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
-    const struct account *account = request_account(request);
+    const struct quota *quota = request_quota(request);
     json_auto_t *status =
         json_pack("{s:s, s:o, s:i, s:o, s:o, s:b, s:o, s:b}", "version", PACKAGE_VERSION, "host",
                   json_text(daemon->watches.host), "pid", (int)getpid(), "uptime_ns",
                   json_u64(monotonic_ns() - daemon->started_ns), "cpus",
                   json_cpuset(scheduler_online(&daemon->scheduler)), "pmu",
-                  daemon->scheduler.recipes.machine.has_pmu, "uid", json_u64(request->user.uid),
+                  daemon->scheduler.plan_cache.machine.has_pmu, "uid", json_u64(request->user.uid),
                   "admin", request->user.admin);
-    if (json_object_update_new(status, account ? describe_account(account) : describe_load(daemon)))
+    if (json_object_update_new(status, quota ? describe_quota(quota) : describe_load(daemon)))
         return error_memory(error);
     json_object_set_new(status, "privileged",
-                        json_boolean(daemon->scheduler.recipes.machine.counts_cpus));
-    json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !account));
+                        json_boolean(daemon->scheduler.plan_cache.machine.counts_cpus));
+    json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !quota));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
-    if (!account) {
+    if (!quota) {
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
         json_object_set_new(status, "unmet", config_unmet(daemon->config));
         json_object_set_new(status, "metrics", endpoint_describe(&daemon->endpoint));
     }
-    if (account) {
-        json_object_set_new(status, "programs", json_u64(account->programs));
-        json_object_set_new(status, "watches_cost", describe_own_cost(daemon, account));
+    if (quota) {
+        json_object_set_new(status, "programs", json_u64(quota->programs));
+        json_object_set_new(status, "watches_cost", describe_own_cost(daemon, quota));
         json_object_update_new(json_object_get(status, "quota"),
                                json_pack("{s:o, s:o}", "region_memory_bytes",
-                                         json_u64(daemon->accounts.quotas.region_memory),
+                                         json_u64(daemon->quota_table.quotas.region_memory),
                                          "region_memory_bytes_used",
-                                         json_u64(account->region_memory)));
+                                         json_u64(quota->region_memory)));
     }
     request_reply(request, TAKE(status));
     return 0;

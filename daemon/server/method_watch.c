@@ -57,7 +57,7 @@ const struct method method_watch_list = {"watch.list", list, (const struct param
 static bool read_position(struct watch *watch, const json_t *params, bool trusted,
                           struct tally *totals, struct resumption *from)
 {
-    const struct event_list *events = &watch->recipe->plan.list;
+    const struct event_list *events = &watch->cached_plan->plan.list;
     const json_t *claimed = json_object_get(params, "totals");
     struct record_place *place = &watch->stream.place;
     *from = (struct resumption){
@@ -69,7 +69,7 @@ static bool read_position(struct watch *watch, const json_t *params, bool truste
     if (!claimed || from->place.seq >= place->seq)
         return false;
     for (size_t e = 0; e < events->n; e++) {
-        struct tally *own = &watch->ledger.totals[e];
+        struct tally *own = &watch->accumulator.totals[e];
         totals[e] = (struct tally){.count = json_get_u64(claimed, events->events[e].name)};
         if (totals[e].count <= own->count)
             continue;

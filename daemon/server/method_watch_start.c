@@ -1,17 +1,17 @@
 /* watch.start. It takes three steps, with a worker between each and the next: check the target,
  * plan the events, open the counters. A failure at any point leaves nothing behind. */
-#include "daemon/regions/sheet.h"
+#include "daemon/base/proc.h"
+#include "daemon/regions/totals.h"
 #include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
 #include "daemon/server/start_stacks.h"
-#include "daemon/source/proc.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 
 struct start {
     struct request *request;
-    struct account *account; /* holds the watch's place, until the watch exists to do so */
-    struct scope *scope;     /* NULL for a job, which is looked up afresh at each step */
-    bool jobs_choice;        /* the events are those that the admin chose for that job */
+    struct quota *quota; /* holds the watch's place, until the watch exists to do so */
+    struct scope *scope; /* NULL for a job, which is looked up afresh at each step */
+    bool jobs_choice;    /* the events are those that the admin chose for that job */
     struct counting counting;
     bool detach;
     struct stacks *stacks; /* until the watch has them */
@@ -20,7 +20,7 @@ struct start {
 static void start_free(struct start *start)
 {
     stacks_free(start->stacks);
-    account_remove_watch(start->account, 0);
+    quota_remove_watch(start->quota, 0);
     scope_unref(start->scope);
     buffer_free(&start->counting.events);
     free(start);
@@ -71,7 +71,7 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
     int r = daemon_check_running(request->daemon, error)
                 ?: start->scope ? policy_check_scope(&request->user, start->scope, error)
                                 : find_job(start, &job, error);
-    if (r == 0 && watch->options.steps && !watch->lease.banks[0])
+    if (r == 0 && watch->options.steps && !watch->engine_ref.counter_sets[0])
         r = explain_no_steps(request->daemon, error);
     r = r ?: check_thread_quota(start, error);
     if (r == 0 && start->detach)
@@ -80,7 +80,7 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
         return r;
     if (job) {
         job_add_follower(job, watch);
-        sheet_inherit(watch, job->watch->sheet);
+        region_totals_inherit(watch, job->watch->region_totals);
     }
     r = watch_begin(watch, error);
     if (job && r < 0)
@@ -121,7 +121,7 @@ static unsigned allowed_events(const struct start *start)
                               : policy_events(request->daemon->config, &request->user);
 }
 
-static int create(struct start *start, struct recipe *recipe, struct watch **watch,
+static int create(struct start *start, struct cached_plan *cached_plan, struct watch **watch,
                   struct job **job, struct error *error)
 {
     const struct request *request = start->request;
@@ -130,33 +130,33 @@ static int create(struct start *start, struct recipe *recipe, struct watch **wat
     if (scope && scope->gone)
         return error_code(scope_explain_gone(scope, error));
     int r = daemon_check_running(daemon, error) ?: scope ? 0 : find_job(start, job, error);
-    r = r ?: allowance_check_list(allowed_events(start), &recipe->plan.list, error);
+    r = r ?: event_permission_check_list(allowed_events(start), &cached_plan->plan.list, error);
     if (r != 0)
         return r;
     json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);
-    return watch_new(&daemon->watches, target, recipe, &start->counting.options, &request->user,
-                     watch, error);
+    return watch_new(&daemon->watches, target, cached_plan, &start->counting.options,
+                     &request->user, watch, error);
 }
 
-static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+static void on_plan(struct cached_plan *cached_plan, const struct error *error, void *context)
 {
     static const struct watch_hooks hooks = {.bound = on_bound};
     struct start *start = context;
     struct watch *watch;
     struct job *job = NULL;
     struct error own;
-    if (error || create(start, recipe, &watch, &job, &own) != 0) {
+    if (error || create(start, cached_plan, &watch, &job, &own) != 0) {
         request_fail(start->request, error ?: &own);
         start_free(start);
         return;
     }
-    watch->account = TAKE(start->account);
+    watch->quota = TAKE(start->quota);
     if (start->stacks)
         stacks_attach(TAKE(start->stacks), watch);
     watch->hooks = &hooks;
     watch->owner = start;
     if (job) {
-        watch_lease(watch);
+        watch_engine_ref(watch);
         job_bind(job, watch);
     } else {
         watch_bind(watch, start->scope);
@@ -207,7 +207,7 @@ static const char *default_events(const struct request *request, const struct sc
                                   const struct job *job)
 {
     if (!scope)
-        return job ? job->watch->recipe->key.text : "";
+        return job ? job->watch->cached_plan->key.text : "";
     bool hardware =
         request->user.admin || request->daemon->config->user_events & 1U << EVENT_HARDWARE;
     if (scope->kind == SCOPE_SYSTEM || (scope->kind == SCOPE_CGROUP && streq(scope->name, "/")))
@@ -228,7 +228,7 @@ static int read_options(struct start *start, const json_t *params, const struct 
     start->jobs_choice =
         job && !json_object_get(params, "events") && !json_object_get(params, "mode");
     if (start->jobs_choice)
-        start->counting.mode = job->watch->recipe->key.mode;
+        start->counting.mode = job->watch->cached_plan->key.mode;
     int r = params_counting(params, default_events(request, start->scope, job),
                             scheduler_online(&daemon->scheduler), &start->counting, error);
     if (r < 0)
@@ -250,20 +250,20 @@ static int read_options(struct start *start, const json_t *params, const struct 
                          "a number of samples needs an interval; drop it, or give one above 0");
 
     start->detach = json_get_bool(params, "detach");
-    if (start->detach && !account_charge_log(request_account(request), 0, monotonic_ns()))
+    if (start->detach && !quota_charge_log(request_quota(request), 0, monotonic_ns()))
         return error_set(error, ERROR_QUOTA,
                          "you have used today's share of the log; write a file of your own with "
                          "-o, or ask for a higher user_max_log_size");
     return start->detach ? logfile_check(&daemon->log, error) : 0;
 }
 
-static int request_recipe(struct start *start, struct error *error)
+static int request_cached_plan(struct start *start, struct error *error)
 {
     struct request *request = start->request;
     struct scheduler *scheduler = &request->daemon->scheduler;
-    struct recipe_key key = {buffer_text(&start->counting.events), start->counting.mode,
-                             watch_plan_reach(request->rpc.params, &start->counting.options)};
-    if (recipes_request(scheduler, &request->user, &key, allowed_events(start), on_recipe, start) <
+    struct plan_key key = {buffer_text(&start->counting.events), start->counting.mode,
+                           watch_plan_reach(request->rpc.params, &start->counting.options)};
+    if (plan_cache_request(scheduler, &request->user, &key, allowed_events(start), on_plan, start) <
         0)
         return error_memory(error);
     return 0;
@@ -274,7 +274,7 @@ static void on_stacks(struct stacks *stacks, const struct error *error, void *co
     struct start *start = context;
     struct error own;
     start->stacks = stacks;
-    if (error || request_recipe(start, &own) < 0) {
+    if (error || request_cached_plan(start, &own) < 0) {
         request_fail(start->request, error ?: &own);
         start_free(start);
     }
@@ -286,15 +286,15 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (!start)
         return error_memory(error);
     start->request = request;
-    struct account *account = request_account(request);
+    struct quota *quota = request_quota(request);
     struct job *job = NULL;
     int r = find_target(request, params, &start->scope, &job, error) ?: read_options(start, params, job, error)
-                ?: account_add_watch(account, start->counting.options.interval_ns, error);
+                ?: quota_add_watch(quota, start->counting.options.interval_ns, error);
     if (r < 0)
         return r;
-    start->account = account;
+    start->quota = quota;
     r = start_stacks(request, start->scope, &start->counting, on_stacks, start, error)
-            ?: request_recipe(start, error);
+            ?: request_cached_plan(start, error);
     if (r < 0)
         return r;
     TAKE(start);

@@ -35,7 +35,7 @@ static int unknown_method(const char *name, struct error *error)
 
 int methods_call(struct request *request, struct error *error)
 {
-    aftermath_catch_up(&request->daemon->aftermath);
+    cgroup_removal_catch_up(&request->daemon->cgroup_removal);
     for (size_t i = 0; i < ARRAY_SIZE(methods); i++) {
         const struct method *method = methods[i];
         if (!streq(method->name, request->rpc.method))

@@ -1,6 +1,6 @@
 #include "daemon/server/params.h"
 
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/text.h"
 #include "util/units.h"
 

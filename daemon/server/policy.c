@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "daemon/source/proc.h"
+#include "daemon/base/proc.h"
 #include "util/file.h"
 
 #ifndef SO_PEERPIDFD

@@ -2,10 +2,10 @@
  * off, so these are all there are. docs/access.md states the rule. */
 #pragma once
 
+#include "daemon/base/user.h"
 #include "daemon/config.h"
-#include "daemon/source/recipe.h"
+#include "daemon/source/plan_cache.h"
 #include "daemon/source/scope.h"
-#include "daemon/user.h"
 
 /* As the kernel recorded them at connect(). */
 struct peer {

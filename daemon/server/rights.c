@@ -58,11 +58,11 @@ static bool is_allowed(struct daemon *daemon, const struct watch *watch)
         return false;
     json_auto_t *target = watch_get_target(watch);
     const struct job *job = jobs_find_target(&daemon->jobs, watch);
-    bool jobs_choice = job && recipe_equal(job->watch->recipe, watch->recipe);
+    bool jobs_choice = job && cached_plan_equal(job->watch->cached_plan, watch->cached_plan);
     struct error error;
     return policy_check_target(config, &user, kinds[watch_reach(target)], &error) == 0 &&
-           (jobs_choice ||
-            allowance_check_list(config->user_events, &watch->recipe->plan.list, &error) == 0) &&
+           (jobs_choice || event_permission_check_list(
+                               config->user_events, &watch->cached_plan->plan.list, &error) == 0) &&
            (!watch->stacks || config->quotas.stack_rate > 0);
 }
 
@@ -84,7 +84,7 @@ static void drop_lapsed_subscribers(struct daemon *daemon)
     }
 }
 
-void rights_review(struct daemon *daemon)
+void rights_recheck(struct daemon *daemon)
 {
     daemon->scheduler.scopes.owner_changed = on_owner_changed;
     jobs_end_withdrawn(&daemon->jobs);

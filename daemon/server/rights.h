@@ -6,4 +6,4 @@ struct daemon;
 
 /* Call it when the configuration is new and saved watches are back. From the first call on, it
  * follows the cgroups' owners by itself. */
-void rights_review(struct daemon *daemon);
+void rights_recheck(struct daemon *daemon);

@@ -25,7 +25,7 @@ static int check_event(const struct order *order, const struct event *event, str
     struct event sampled = *event;
     sampled.code.mode = sampling_mode(sampling, event);
     sampled.mode_rule = clock ? MODE_OBEYED : event->mode_rule;
-    int r = allowance_check(policy_events(config, &sampling->user), &sampled, error);
+    int r = event_permission_check(policy_events(config, &sampling->user), &sampled, error);
     if (r < 0)
         return r;
     if (event->kind == EVENT_UNCORE || event->kind == EVENT_OTHER)
@@ -54,14 +54,14 @@ static int check_event(const struct order *order, const struct event *event, str
 static int check_counters(const struct order *order, struct error *error)
 {
     const struct scheduler *scheduler = &order->request->daemon->scheduler;
-    const struct plan *plan = &order->sampling.recipe->plan;
+    const struct plan *plan = &order->sampling.cached_plan->plan;
     bool on_tasks =
         !order->sampling.user.admin || (order->scope && order->scope->kind == SCOPE_PROCESS);
     for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
         if (!part_has(part, GROUP_CORE))
             continue;
-        const struct core *core = &scheduler->recipes.machine.cores[part->core];
-        unsigned budget = core_budget(core, scheduler->rota.budget);
+        const struct core *core = &scheduler->plan_cache.machine.cores[part->core];
+        unsigned budget = core_budget(core, scheduler->multiplexer.budget);
         unsigned limit = on_tasks ? MAX(core->general - budget, budget) : budget;
         unsigned cost = demand_cost(core, sampling_demand(&order->sampling, part, core));
         if (cost > limit)
@@ -93,7 +93,7 @@ static int open_stacks(struct order *order, struct error *error)
     struct scope *scopes[STACK_SCOPES_MAX] = {order->scope};
     struct stacks_request wanted = {
         .sampling = &order->sampling,
-        .account = request_account(request),
+        .quota = request_quota(request),
         .scopes = scopes,
         .n_scopes = job ? stacks_scopes(job->watch, scopes) : 1,
         .cpus = order->counting->options.cpus,
@@ -104,11 +104,11 @@ static int open_stacks(struct order *order, struct error *error)
     return stacks_open(&request->daemon->watches, &wanted, error);
 }
 
-static void on_recipe(struct recipe *recipe, const struct error *error, void *context)
+static void on_plan(struct cached_plan *cached_plan, const struct error *error, void *context)
 {
     AUTO_FREE struct order *order = context;
     struct error own;
-    order->sampling.recipe = recipe;
+    order->sampling.cached_plan = cached_plan;
     if (error) {
         own = *error;
         if (error->kind == ERROR_UNAVAILABLE)
@@ -158,8 +158,7 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
 {
     const json_t *params = request->rpc.params;
     struct scheduler *scheduler = &request->daemon->scheduler;
-    struct recipe_key key = {json_get_string(params, "stacks"), counting->mode,
-                             watch_reach(params)};
+    struct plan_key key = {json_get_string(params, "stacks"), counting->mode, watch_reach(params)};
     if (!key.text &&
         (json_object_get(params, "stack_rate") || json_object_get(params, "stack_period")))
         return error_set(error, ERROR_PARAMS,
@@ -177,9 +176,9 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
     int r = read_sampling(request, scope, &order->sampling, error);
     if (r < 0)
         return r;
-    if (recipes_request(scheduler, &request->user, &key,
-                        policy_events(request->daemon->config, &request->user), on_recipe,
-                        order) < 0)
+    if (plan_cache_request(scheduler, &request->user, &key,
+                           policy_events(request->daemon->config, &request->user), on_plan,
+                           order) < 0)
         return error_memory(error);
     TAKE(order);
     return 1;

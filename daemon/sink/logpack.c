@@ -4,7 +4,7 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
-#include "daemon/journal.h"
+#include "daemon/base/journal.h"
 #include "util/file.h"
 
 #define UNFINISHED ".hpcd-compressing"

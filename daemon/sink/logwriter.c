@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 
-#include "daemon/journal.h"
+#include "daemon/base/journal.h"
+#include "daemon/base/spill.h"
+#include "daemon/base/worker.h"
 #include "daemon/sink/logpack.h"
-#include "daemon/source/spill.h"
-#include "daemon/worker.h"
 #include "util/clock.h"
 
 #define RETRY_NS (250 * NS_PER_MS)

@@ -17,9 +17,10 @@ struct claim {
 struct cpu_observer {
     /* `offline` is a CPU whose counters have frozen, or -1. */
     void (*changed)(struct cpu_observer *observer, int offline);
-    /* May be NULL. The bank has claimed CPUs that ran without it; or, with an error, has not. */
-    void (*metered)(struct cpu_observer *observer, const struct bank *bank,
-                    const struct cpuset *cpus, uint64_t since_ns, const struct error *error);
+    /* May be NULL. The counter set has claimed CPUs that ran without it; or, with an error, has
+     * not. */
+    void (*accounted)(struct cpu_observer *observer, const struct counter_set *counter_set,
+                      const struct cpuset *cpus, uint64_t since_ns, const struct error *error);
     bool observing;
     LIST_ENTRY(cpu_observer) link;
 };

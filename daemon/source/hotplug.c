@@ -3,7 +3,7 @@
 #include <linux/netlink.h>
 #include <sys/socket.h>
 
-#include "daemon/priority.h"
+#include "daemon/base/priority.h"
 
 #define CPU_DEVICES "/devices/system/cpu/cpu"
 

@@ -1,10 +1,10 @@
 #include "daemon/source/scheduler.h"
 
-#include "daemon/journal.h"
-#include "daemon/priority.h"
-#include "daemon/source/manifest.h"
-#include "daemon/source/switches.h"
-#include "daemon/source/view.h"
+#include "daemon/base/journal.h"
+#include "daemon/base/priority.h"
+#include "daemon/source/bpf/bpf_source.h"
+#include "daemon/source/perf/source_note.h"
+#include "daemon/source/perf/switches.h"
 #include "util/clock.h"
 
 #define SPENT_MAX 256
@@ -44,17 +44,17 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
     scheduler->round = 1;
     scheduler->engine.scheduler = scheduler;
     scheduler->hotplug.changed = on_hotplug;
-    recipes_init(&scheduler->recipes);
-    scheduler->rota = (struct rota){.machine = &scheduler->recipes.machine,
-                                    .topology = &scheduler->topology,
-                                    .online = &scheduler->online};
+    plan_cache_init(&scheduler->plan_cache);
+    scheduler->multiplexer = (struct multiplexer){.machine = &scheduler->plan_cache.machine,
+                                                  .topology = &scheduler->topology,
+                                                  .online = &scheduler->online};
     int r = read_online(scheduler);
     if (r < 0)
         return error_system(error, r, "cannot list the CPUs in /sys/devices/system/cpu");
     r = scopes_init(&scheduler->scopes, loop);
     if (r < 0)
         return error_system(error, r, "cannot list the mounts in /proc");
-    r = rota_init(&scheduler->rota, loop);
+    r = multiplexer_init(&scheduler->multiplexer, loop);
     if (r < 0)
         return error_system(error, r, "cannot set up a timer");
     r = worker_new(loop, "hpcd-admin", PRIORITY_ADMIN, &scheduler->admin_worker)
@@ -72,27 +72,27 @@ void scheduler_destroy(struct scheduler *scheduler)
     for (size_t i = 0; i < ARRAY_SIZE(scheduler->stack_workers); i++)
         worker_free(scheduler->stack_workers[i]);
     scopes_destroy(&scheduler->scopes);
-    rota_destroy(&scheduler->rota);
-    recipes_configure(&scheduler->recipes, BUDGET_DEFAULT, NULL);
+    multiplexer_destroy(&scheduler->multiplexer);
+    plan_cache_configure(&scheduler->plan_cache, BUDGET_DEFAULT, NULL);
 }
 
 void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets)
 {
-    recipes_configure(&scheduler->recipes, budget, sets);
-    rota_set_budget(&scheduler->rota, budget);
+    plan_cache_configure(&scheduler->plan_cache, budget, sets);
+    multiplexer_set_budget(&scheduler->multiplexer, budget);
 }
 
 void scheduler_suspend(struct scheduler *scheduler)
 {
-    scheduler->suspended = scheduler->rota.frozen = true;
+    scheduler->suspended = scheduler->multiplexer.frozen = true;
     notifier_suspend(scheduler->scopes.notifier);
 }
 
 void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus)
 {
-    scheduler->recipes.setup.plan.hands_off = cpuset_count(cpus) > 0;
+    scheduler->plan_cache.setup.plan.hands_off = cpuset_count(cpus) > 0;
     scheduler_online(scheduler);
-    rota_set_paused(&scheduler->rota, cpus);
+    multiplexer_set_paused(&scheduler->multiplexer, cpus);
 }
 
 static void drain_run(UNUSED struct task *task)
@@ -145,7 +145,7 @@ const struct cpuset *scheduler_online(struct scheduler *scheduler)
 struct cpuset scheduler_part_cpus(struct scheduler *scheduler, const struct part *part)
 {
     struct cpuset cpus = *scheduler_online(scheduler), now;
-    if (part->cpus && sysfs_cpus(&scheduler->recipes.machine.cores[part->core].pmu, &now) == 0)
+    if (part->cpus && sysfs_cpus(&scheduler->plan_cache.machine.cores[part->core].pmu, &now) == 0)
         cpuset_unite(part->cpus, &now);
     if (part->cpus)
         cpuset_intersect(&cpus, part->cpus);
@@ -176,17 +176,17 @@ void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *
         hotplug_stop(&scheduler->hotplug);
 }
 
-void scheduler_keep(const struct vault_name *name, const struct buffer *note,
+void scheduler_keep(const struct fdstore_name *name, const struct buffer *note,
                     const struct buffer *fds)
 {
-    int r = vault_store(name, note, fds);
+    int r = fdstore_add(name, note, fds);
     if (r < 0)
         journal_warning("some counters will not survive a restart: %s", strerror(-r));
 }
 
 struct trimming {
     struct task task;
-    struct vault_name name;
+    struct fdstore_name name;
     struct buffer note;
     struct buffer kept;    /* of ints; open until the source closes, which comes later */
     struct buffer dropped; /* of ints */
@@ -219,17 +219,17 @@ void source_take(struct source *source, const int *counters, size_t n, bool take
     }
     if (!changed || source->pinned)
         return;
-    rota_touch(&source->scheduler->rota);
+    multiplexer_touch(&source->scheduler->multiplexer);
     if (taken)
-        rota_settle(&source->scheduler->rota);
+        multiplexer_settle(&source->scheduler->multiplexer);
 }
 
 void source_trim(struct source *source)
 {
     if (source->takers)
-        rota_touch(&source->scheduler->rota);
+        multiplexer_touch(&source->scheduler->multiplexer);
     if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS ||
-        source->bank)
+        source->counter_set)
         return;
     struct trimming *trimming = NULL;
     size_t width = source->part->n_counters;
@@ -250,8 +250,8 @@ void source_trim(struct source *source)
         return;
     trimming->task = (struct task){.run = trimming_run, .done = trimming_done};
     trimming->name = source->name;
-    if (vault_available())
-        manifest_write(source, &trimming->note, &trimming->kept);
+    if (fdstore_available())
+        source_note_write(source, &trimming->note, &trimming->kept);
     worker_submit(source->scheduler->closer, &trimming->task);
 }
 
@@ -259,7 +259,7 @@ static void closing_run(struct task *task)
 {
     struct source *source = CONTAINER_OF(task, struct source, closing);
     if (!source->pinned && !source->spent)
-        vault_remove(&source->name);
+        fdstore_remove(&source->name);
     source_close(source);
 }
 
@@ -269,7 +269,7 @@ static void closing_done(struct task *task)
     if (source->spent)
         buffer_add(&source->scheduler->spent, &source->name, sizeof(source->name));
     scope_unref(source->scope);
-    recipe_unref(source->recipe);
+    cached_plan_unref(source->cached_plan);
     free(source->takers);
     switches_free(source->switches);
     free(source);
@@ -279,9 +279,9 @@ static void closing_done(struct task *task)
  * PMU must go now, and a disk that hangs must not fill the store. */
 static bool can_wait_for_a_save(const struct source *source)
 {
-    return vault_available() &&
+    return fdstore_available() &&
            (source->scope->gone || (source->scope->kind == SCOPE_CGROUP && !source->takers)) &&
-           source->scheduler->spent.size < SPENT_MAX * sizeof(struct vault_name);
+           source->scheduler->spent.size < SPENT_MAX * sizeof(struct fdstore_name);
 }
 
 void source_unref(struct source *source)
@@ -292,13 +292,13 @@ void source_unref(struct source *source)
         source_trim(source);
         return;
     }
-    if (source->bank) {
-        view_free(source);
+    if (source->counter_set) {
+        bpf_source_free(source);
         return;
     }
     source->pinned = source->scheduler->suspended;
     source->spent = !source->pinned && can_wait_for_a_save(source);
-    rota_withdraw(&source->scheduler->rota, source);
+    multiplexer_withdraw(&source->scheduler->multiplexer, source);
     LIST_REMOVE(source, link);
     source->scheduler->n_sources--;
     source->scheduler->n_descriptors -= source_descriptors(source);
@@ -314,7 +314,7 @@ static int count_takers(struct source *source)
     return source->takers ? 0 : -ENOMEM;
 }
 
-struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
+struct source *scheduler_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
                                const json_t *note, int *fds, size_t n_fds)
 {
     struct source *source = malloc(sizeof(*source));
@@ -322,7 +322,7 @@ struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_n
         return NULL;
     *source =
         (struct source){.scheduler = scheduler, .name = *name, .references = 1, .pinned = true};
-    if (manifest_read(source, &scheduler->scopes, note, fds, n_fds) < 0 ||
+    if (source_note_read(source, &scheduler->scopes, note, fds, n_fds) < 0 ||
         count_takers(source) < 0) {
         source_close(source);
         closing_done(&source->closing);
@@ -331,7 +331,7 @@ struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_n
     LIST_INSERT_HEAD(&source->scope->sources, source, link);
     scheduler->n_sources++;
     scheduler->n_descriptors += source_descriptors(source);
-    rota_enroll(&scheduler->rota, source, NULL);
+    multiplexer_enroll(&scheduler->multiplexer, source, NULL);
     return source;
 }
 
@@ -363,7 +363,8 @@ static bool serves(const struct source *source, const struct source_spec *spec)
         return false;
     if (!source->opening && source->flaws)
         return false;
-    if (source->part != spec->part && rota_is_oversized(&source->scheduler->rota, source))
+    if (source->part != spec->part &&
+        multiplexer_is_oversized(&source->scheduler->multiplexer, source))
         return false;
     return part_serves(source->part, spec->part) && (!spec->cpus || has_cpus(source, spec->cpus));
 }
@@ -375,9 +376,9 @@ static void opening_run(struct task *task)
     opening->result = source_open(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
-    if (opening->result == 0 && vault_available() && !opening->source->switches) {
+    if (opening->result == 0 && fdstore_available() && !opening->source->switches) {
         AUTO_BUFFER struct buffer note = {0}, fds = {0};
-        manifest_write(opening->source, &note, &fds);
+        source_note_write(opening->source, &note, &fds);
         scheduler_keep(&opening->source->name, &note, &fds);
     }
     opening->source->opening_cost_ns = thread_cpu_ns() - cpu_before;
@@ -399,8 +400,8 @@ static void opening_done(struct task *task)
     source->exclusive |= failed;
     source->scheduler->n_descriptors += source_descriptors(source);
     if (source->takers) {
-        rota_touch(&source->scheduler->rota);
-        rota_settle(&source->scheduler->rota);
+        multiplexer_touch(&source->scheduler->multiplexer);
+        multiplexer_settle(&source->scheduler->multiplexer);
     }
     for (struct claim *claim; (claim = LIST_FIRST(&opening->claims));) {
         claim_cancel(claim);
@@ -422,7 +423,7 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
     *source = (struct source){
         .scope = spec->scope,
         .part = spec->part,
-        .recipe = spec->recipe,
+        .cached_plan = spec->cached_plan,
         .awaited = &opening->cpus,
         .interval_ns = spec->interval_ns,
         .scheduler = scheduler,
@@ -431,7 +432,7 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
         .follows_tasks = !spec->cpus,
         .exclusive = spec->from_exec || spec->by_switch,
         .pinned = true,
-        .name = vault_new_name(),
+        .name = fdstore_new_name(),
         .references = 1,
     };
     *opening = (struct opening){
@@ -454,8 +455,8 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
     opening->spec.topology = opening->topology;
     opening->spec.held = &opening->held;
     scope_ref(spec->scope);
-    recipe_ref(spec->recipe);
-    rota_enroll(&scheduler->rota, source, &opening->held);
+    cached_plan_ref(spec->cached_plan);
+    multiplexer_enroll(&scheduler->multiplexer, source, &opening->held);
     LIST_INSERT_HEAD(&spec->scope->sources, source, link);
     scheduler->n_sources++;
     scheduler_submit(scheduler, &spec->user, &TAKE(opening)->task);

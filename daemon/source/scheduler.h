@@ -1,21 +1,22 @@
 /* The scheduler owns every counter. Others only claim events on a scope; it decides whether an
  * open source serves the claim, opens and closes sources off the loop, follows the CPUs, and
- * has its rota keep the hardware groups within the budget. */
+ * has its multiplexer keep the hardware groups within the budget. */
 #pragma once
 
-#include "daemon/source/engine.h"
+#include "daemon/source/bpf/engine.h"
 #include "daemon/source/hotplug.h"
-#include "daemon/source/rota.h"
+#include "daemon/source/multiplexer.h"
 
 struct scheduler {
     struct scopes scopes;
-    struct recipes recipes;
+    struct plan_cache plan_cache;
     /* A turn of the loop. A source is read at most once in each. */
     uint64_t round;
     size_t n_sources;
     size_t n_descriptors;
-    bool suspended; /* sources are left in their vaults, for the next daemon */
-    /* The names of vaults that only a crash before the next save needs. Whoever saves removes them.
+    bool suspended; /* sources are left in their store entries, for the next daemon */
+    /* The names of store entries that only a crash before the next save needs. Whoever saves
+     * removes them.
      */
     struct buffer spent;
 
@@ -28,7 +29,7 @@ struct scheduler {
     struct worker *stack_workers[2];
 
     struct engine engine;
-    struct rota rota;
+    struct multiplexer multiplexer;
     struct cpuset online;
     struct topology topology;
     struct hotplug hotplug;
@@ -43,7 +44,7 @@ bool scheduler_busy(const struct scheduler *scheduler);
 void scheduler_submit(struct scheduler *scheduler, const struct user *user, struct task *task);
 
 void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets);
-/* From now on sources are left open and as they are, in their vaults. */
+/* From now on sources are left open and as they are, in their store entries. */
 void scheduler_suspend(struct scheduler *scheduler);
 /* Leaves the hardware counters of these CPUs, and of no others, to somebody else. */
 void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus);
@@ -62,17 +63,17 @@ void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec
                      struct claim *claim);
 void claim_cancel(struct claim *claim);
 void source_unref(struct source *source);
-/* A tap starts or stops reading these counters; -1 is none. A group that nobody reads is off. */
+/* A cursor starts or stops reading these counters; -1 is none. A group that nobody reads is off. */
 void source_take(struct source *source, const int *counters, size_t n, bool taken);
 /* Closes the rows that nobody uses. */
 void source_trim(struct source *source);
 
-/* For a worker: vault_store(), with a warning if it fails. New counters go in before their first
+/* For a worker: fdstore_add(), with a warning if it fails. New counters go in before their first
  * watch starts, and not by way of the closer, which can be seconds behind. */
-void scheduler_keep(const struct vault_name *name, const struct buffer *note,
+void scheduler_keep(const struct fdstore_name *name, const struct buffer *note,
                     const struct buffer *fds);
-/* Takes over a source from its vault, as a pinned reference; or returns NULL. */
-struct source *scheduler_adopt(struct scheduler *scheduler, const struct vault_name *name,
+/* Takes over a source from its store entry, as a pinned reference; or returns NULL. */
+struct source *scheduler_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
                                const json_t *note, int *fds, size_t n_fds);
 
 const struct cpuset *scheduler_online(struct scheduler *scheduler);

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "daemon/priority.h"
-#include "daemon/source/proc.h"
+#include "daemon/base/priority.h"
+#include "daemon/base/proc.h"
 
 int scopes_init(struct scopes *scopes, sd_event *loop)
 {

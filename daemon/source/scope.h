@@ -4,7 +4,7 @@
  * it. It holds a pidfd or a directory, so a reused pid or a path made again is another scope. */
 #pragma once
 
-#include "daemon/source/notifier.h"
+#include "daemon/base/notifier.h"
 #include "util/cgroupfs.h"
 #include "util/json.h"
 

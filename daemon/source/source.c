@@ -1,11 +1,11 @@
 #include "daemon/source/source.h"
 
-#include "daemon/account.h"
-#include "daemon/source/inlet.h"
+#include "daemon/base/cgroup_files.h"
+#include "daemon/base/quota.h"
+#include "daemon/source/bpf/bpf_input.h"
+#include "daemon/source/bpf/bpf_source.h"
+#include "daemon/source/perf/switches.h"
 #include "daemon/source/scheduler.h"
-#include "daemon/source/switches.h"
-#include "daemon/source/usage.h"
-#include "daemon/source/view.h"
 #include "util/clock.h"
 
 static size_t width(const struct source *source)
@@ -16,7 +16,7 @@ static size_t width(const struct source *source)
 size_t source_descriptors(const struct source *source)
 {
     size_t rows = 0;
-    for (size_t i = 0; !source->bank && i < source->n_rows; i++)
+    for (size_t i = 0; !source->counter_set && i < source->n_rows; i++)
         rows += !source->rows[i].closed;
     return rows * width(source);
 }
@@ -26,9 +26,9 @@ bool source_competes(const struct source *source)
     return part_has(source->part, GROUP_CORE) || part_is_uncore(source->part);
 }
 
-struct turn *source_turn(const struct source *source, size_t row, size_t group)
+struct mux_state *source_mux_state(const struct source *source, size_t row, size_t group)
 {
-    return &source->turns[row * source->part->n_groups + group];
+    return &source->mux_states[row * source->part->n_groups + group];
 }
 
 bool source_row_repeats(const struct source *source, size_t row)
@@ -42,18 +42,21 @@ bool source_row_repeats(const struct source *source, size_t row)
 
 bool source_is_paused(const struct source *source, size_t row)
 {
-    return source->bank ? cpuset_has(&source->scheduler->rota.paused, source->rows[row].cpu)
-                        : source->rows[row].paused;
+    return source->counter_set
+               ? cpuset_has(&source->scheduler->multiplexer.paused, source->rows[row].cpu)
+               : source->rows[row].paused;
 }
 
 bool source_is_due(const struct source *source, size_t row, size_t counter)
 {
-    if (!source->turns)
+    if (!source->mux_states)
         return false;
-    struct turn turn = *source_turn(source, row, part_group_of(source->part, counter));
-    if (source->bank)
-        turn.rotation_ns = bank_rotation_ns(source->bank, source->rows[row].cpu, counter);
-    return turn_is_due(&turn, &source->readings[row * width(source) + counter]);
+    struct mux_state mux_state =
+        *source_mux_state(source, row, part_group_of(source->part, counter));
+    if (source->counter_set)
+        mux_state.rotation_ns =
+            counter_set_rotation_ns(source->counter_set, source->rows[row].cpu, counter);
+    return turn_is_due(&mux_state, &source->readings[row * width(source) + counter]);
 }
 
 static void tell_followers(struct source *source, size_t row, size_t group, bool on)
@@ -63,7 +66,7 @@ static void tell_followers(struct source *source, size_t row, size_t group, bool
         follower->switching(follower, row, group, on);
 }
 
-static enum turn_clock clock_use(const struct source *source)
+static enum mux_state_clock clock_use(const struct source *source)
 {
     if (part_is_uncore(source->part))
         return CLOCK_NONE;
@@ -92,8 +95,8 @@ static int read_row(struct source *source, size_t index)
         /* Software events miss nothing, whatever their time enabled says of other CPUs. */
         uint64_t missed = group->kind == GROUP_SOFTWARE
                               ? 0
-                              : turn_missed(source_turn(source, index, g), before, readings,
-                                            clock_use(source), clock->running);
+                              : mux_state_missed(source_mux_state(source, index, g), before,
+                                                 readings, clock_use(source), clock->running);
         for (size_t i = 0; i < group->n; i++)
             readings[i].enabled = readings[i].running + missed;
         for (size_t i = 0; checked && i < group->n; i++)
@@ -109,12 +112,13 @@ static int read_row(struct source *source, size_t index)
  * estimated with its neighbour. */
 void source_switch(struct source *source, size_t row, size_t group, bool on)
 {
-    struct turn *turn = source_turn(source, row, group);
-    if (!on && !turn->disturbed)
+    struct mux_state *mux_state = source_mux_state(source, row, group);
+    if (!on && !mux_state->disturbed)
         read_row(source, row);
     if (!on)
         tell_followers(source, row, group, on);
-    turn_switch(turn, &source->fds[row * width(source) + source->part->groups[group].first], on);
+    mux_state_switch(mux_state,
+                     &source->fds[row * width(source) + source->part->groups[group].first], on);
     if (on)
         tell_followers(source, row, group, on);
 }
@@ -122,7 +126,7 @@ void source_switch(struct source *source, size_t row, size_t group, bool on)
 void source_leave_on(struct source *source, size_t row, size_t group)
 {
     source_switch(source, row, group, true);
-    if (source_turn(source, row, group)->disturbed)
+    if (source_mux_state(source, row, group)->disturbed)
         read_row(source, row);
 }
 
@@ -133,7 +137,7 @@ static void restart_row(struct source *source, size_t index)
     for (size_t g = 0; !row->ended && g < source->part->n_groups; g++) {
         enum group_kind kind = source->part->groups[g].kind;
         if ((kind != GROUP_CORE && kind != GROUP_BOX) ||
-            source_turn(source, index, g)->state != TURN_ON)
+            source_mux_state(source, index, g)->state != MUX_ON)
             continue;
         source_switch(source, index, g, false);
         source_switch(source, index, g, true);
@@ -156,19 +160,20 @@ void source_check_row(struct source *source, size_t row)
 
 void source_restart(struct source *source, size_t row)
 {
-    const struct inlet *inlet =
-        source->bank ? inlets_find(source->bank, source->rows[row].cpu, &row) : NULL;
-    if (inlet || !source->bank)
-        restart_row(inlet ? inlet->source : source, row);
+    const struct bpf_input *bpf_input =
+        source->counter_set ? bpf_inputs_find(source->counter_set, source->rows[row].cpu, &row)
+                            : NULL;
+    if (bpf_input || !source->counter_set)
+        restart_row(bpf_input ? bpf_input->source : source, row);
 }
 
 bool source_was_disturbed(const struct source *source, uint64_t since_ns)
 {
-    if (!source->bank)
+    if (!source->counter_set)
         return source->disturbed_ns > since_ns;
-    const struct inlet *inlet;
-    LIST_FOREACH(inlet, &source->bank->inlets, link)
-        if (inlet->source->disturbed_ns > since_ns)
+    const struct bpf_input *bpf_input;
+    LIST_FOREACH(bpf_input, &source->counter_set->bpf_inputs, link)
+        if (bpf_input->source->disturbed_ns > since_ns)
             return true;
     return false;
 }
@@ -177,18 +182,19 @@ bool source_row_was_disturbed(const struct source *source, size_t row, uint64_t 
 {
     if (!source_was_disturbed(source, since_ns))
         return false;
-    if (!source->bank)
+    if (!source->counter_set)
         return source->rows[row].disturbed_ns > since_ns;
-    const struct inlet *inlet = inlets_find(source->bank, source->rows[row].cpu, &row);
-    return inlet && inlet->source->rows[row].disturbed_ns > since_ns;
+    const struct bpf_input *bpf_input =
+        bpf_inputs_find(source->counter_set, source->rows[row].cpu, &row);
+    return bpf_input && bpf_input->source->rows[row].disturbed_ns > since_ns;
 }
 
 int source_refresh(struct source *source, uint64_t round)
 {
     if (source->round == round)
         return 0;
-    if (source->bank) {
-        view_refresh(source, round);
+    if (source->counter_set) {
+        bpf_source_refresh(source, round);
         return 0;
     }
     int result = 0;
@@ -208,7 +214,7 @@ void source_end_cpu(struct source *source, int cpu)
 {
     for (size_t i = 0; i < source->n_rows; i++) {
         struct source_row *row = &source->rows[i];
-        if (row->cpu != cpu || row->ended || source->bank)
+        if (row->cpu != cpu || row->ended || source->counter_set)
             continue;
         if (read_row(source, i) < 0)
             source->flaws |= FLAW_UNREADABLE;
@@ -221,14 +227,15 @@ int source_reserve(struct source *source, const struct source_spec *spec, size_t
 {
     size_t needed = n_rows * width(source);
     if (needed > spec->max_descriptors)
-        return account_explain_descriptors(needed, spec->max_descriptors, error);
+        return quota_explain_descriptors(needed, spec->max_descriptors, error);
     source->rows = array_new(n_rows, sizeof(*source->rows));
     source->fds = array_new(n_rows * width(source), sizeof(*source->fds));
     source->readings = array_new(n_rows * width(source), sizeof(*source->readings));
-    bool turns = source->part->groups[source->part->n_groups - 1].kind != GROUP_SOFTWARE;
-    if (turns)
-        source->turns = array_new(n_rows * source->part->n_groups, sizeof(*source->turns));
-    return source->rows && source->fds && source->readings && (source->turns || !turns)
+    bool mux_states = source->part->groups[source->part->n_groups - 1].kind != GROUP_SOFTWARE;
+    if (mux_states)
+        source->mux_states =
+            array_new(n_rows * source->part->n_groups, sizeof(*source->mux_states));
+    return source->rows && source->fds && source->readings && (source->mux_states || !mux_states)
                ? 0
                : error_memory(error);
 }
@@ -290,11 +297,13 @@ int source_add_row(struct source *source, const struct source_spec *spec,
             close_row(source, source->n_rows);
             /* The plan's part has no triggers. */
             culprit += source->switches ? spec->part->groups[g].first : group->first;
-            return explain(source, plan_counter_name(&source->recipe->plan, spec->part, culprit), r,
+            return explain(source,
+                           plan_counter_name(&source->cached_plan->plan, spec->part, culprit), r,
                            error);
         }
-        if (source->turns)
-            *source_turn(source, source->n_rows, g) = turn_initial(held ? TURN_OFF : TURN_ON);
+        if (source->mux_states)
+            *source_mux_state(source, source->n_rows, g) =
+                mux_state_initial(held ? MUX_OFF : MUX_ON);
     }
     source->n_rows++;
     return 0;
@@ -307,9 +316,9 @@ void source_remove_row(struct source *source, size_t row)
     source->rows[row] = source->rows[last];
     memmove(&source->fds[row * n], &source->fds[last * n], n * sizeof(*source->fds));
     memmove(&source->readings[row * n], &source->readings[last * n], n * sizeof(struct reading));
-    if (source->turns)
-        memmove(source_turn(source, row, 0), source_turn(source, last, 0),
-                source->part->n_groups * sizeof(struct turn));
+    if (source->mux_states)
+        memmove(source_mux_state(source, row, 0), source_mux_state(source, last, 0),
+                source->part->n_groups * sizeof(struct mux_state));
 }
 
 void source_close(struct source *source)
@@ -320,7 +329,7 @@ void source_close(struct source *source)
     free(TAKE(source->rows));
     free(TAKE(source->fds));
     free(TAKE(source->readings));
-    free(TAKE(source->turns));
+    free(TAKE(source->mux_states));
 }
 
 /* cpu.stat lacks the time slice of a task that is still running; the counters show that one. */

@@ -6,18 +6,18 @@
  * fills the source; from then on it belongs to the loop, until a worker empties it again. */
 #pragma once
 
+#include "daemon/base/fdstore.h"
+#include "daemon/base/user.h"
 #include "daemon/source/flaw.h"
-#include "daemon/source/recipe.h"
+#include "daemon/source/mux_state.h"
+#include "daemon/source/plan_cache.h"
 #include "daemon/source/scope.h"
-#include "daemon/source/turn.h"
-#include "daemon/source/vault.h"
-#include "daemon/user.h"
 #include "pmu/group.h"
 
 /* What somebody wants counted. */
 struct source_spec {
     struct scope *scope;
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     const struct part *part; /* of its plan */
     /* The CPUs to have rows on. NULL, for a process only, asks for rows that follow their tasks. */
     const struct cpuset *cpus;
@@ -27,7 +27,7 @@ struct source_spec {
     size_t max_descriptors;
     uint64_t interval_ns;
     /* The scheduler's. */
-    const struct cpuset *held;       /* see rota_enroll() */
+    const struct cpuset *held;       /* see multiplexer_enroll() */
     const struct topology *topology; /* for boxes */
 };
 
@@ -35,8 +35,8 @@ struct source_row {
     int cpu; /* or NO_CPU */
     pid_t tid;
     unsigned box;
-    uint32_t cell;  /* in a view */
-    unsigned users; /* the taps that read it */
+    uint32_t cell;  /* in a BPF source */
+    unsigned users; /* the cursors that read it */
     bool ended;     /* its readings are final, because its CPU went offline or it is closed */
     bool closed;
     bool paused;
@@ -53,15 +53,15 @@ struct source_follower {
 };
 
 struct source {
-    struct bank *bank; /* NULL unless it is a view: see view.h */
+    struct counter_set *counter_set; /* NULL unless it is a BPF source: see bpf_source.h */
     struct scope *scope;
     const struct part *part;
     size_t n_rows;
     struct source_row *rows;
-    int *fds;                 /* by row, then counter */
-    struct reading *readings; /* likewise */
-    struct turn *turns;       /* by row, then group; NULL if it has only software */
-    uint64_t round;           /* in which it was last read */
+    int *fds;                     /* by row, then counter */
+    struct reading *readings;     /* likewise */
+    struct mux_state *mux_states; /* by row, then group; NULL if it has only software */
+    uint64_t round;               /* in which it was last read */
     uint64_t read_ns;
     uint64_t disturbed_ns;     /* the latest of its rows' */
     struct switches *switches; /* if it counts by them */
@@ -75,23 +75,23 @@ struct source {
 
     /* The scheduler's. */
     struct scheduler *scheduler;
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     struct opening *opening;      /* NULL once it is open */
     const struct cpuset *awaited; /* until then, its CPUs */
-    unsigned *takers;             /* by group: how many events of taps are on it */
+    unsigned *takers;             /* by group: how many events of cursors are on it */
     uint64_t interval_ns;         /* the shortest at which anybody has read it, or 0 */
     struct user user;
     bool follows_tasks;
     bool exclusive;
-    bool metered; /* so its counters can outlast its descriptors */
+    bool accounted; /* so its counters can outlast its descriptors */
     LIST_HEAD(, source_follower) followers;
-    bool pinned; /* its rows and its vault stay, even with no user */
-    bool spent;  /* it is being closed, and its vault stays until the next save */
-    struct vault_name name;
+    bool pinned; /* its rows and its store entry stay, even with no user */
+    bool spent;  /* it is being closed, and its store entry stays until the next save */
+    struct fdstore_name name;
     unsigned references;
     struct task closing;
     LIST_ENTRY(source) link;
-    LIST_ENTRY(source) rota_link;
+    LIST_ENTRY(source) multiplexer_link;
 };
 
 /* Reads every row, once a round however many watches ask. On failure, usually -ECHILD for a moment
@@ -109,7 +109,7 @@ static inline bool source_is_on_cpus(const struct source *source)
 
 /* Whether it has groups that take hardware counters. */
 bool source_competes(const struct source *source);
-struct turn *source_turn(const struct source *source, size_t row, size_t group);
+struct mux_state *source_mux_state(const struct source *source, size_t row, size_t group);
 /* Whether the row reads the same register as one before it. */
 bool source_row_repeats(const struct source *source, size_t row);
 bool source_is_paused(const struct source *source, size_t row);
@@ -120,7 +120,7 @@ void source_switch(struct source *source, size_t row, size_t group, bool on);
 void source_leave_on(struct source *source, size_t row, size_t group);
 
 /* Has the kernel program the row's hardware counters afresh, after an impossible reading. For a
- * view those are the bank's on the row's CPU. */
+ * BPF source those are the counter set's on the row's CPU. */
 void source_restart(struct source *source, size_t row);
 /* Reads one row, and restarts it if that is needed. */
 void source_check_row(struct source *source, size_t row);
@@ -132,7 +132,7 @@ bool source_row_was_disturbed(const struct source *source, size_t row, uint64_t 
 int source_open(struct source *source, const struct source_spec *spec, struct error *error);
 void source_close(struct source *source);
 
-/* For tasks.c and manifest.c. */
+/* For tasks.c and source_note.c. */
 int source_open_tasks(struct source *source, const struct source_spec *spec, struct error *error);
 int source_reserve(struct source *source, const struct source_spec *spec, size_t n_rows,
                    struct error *error);

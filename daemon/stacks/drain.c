@@ -1,5 +1,5 @@
-/* From the kernel's records, merged by time, to the roster and the stream. */
-#include "daemon/stacks/state.h"
+/* From the kernel's records, merged by time, to the task cache and the stream. */
+#include "daemon/stacks/stacks_private.h"
 
 #define SLICE_RECORDS 128
 #define SLICE_NS (500 * NS_PER_US)
@@ -83,24 +83,24 @@ static struct lane *earliest(struct sampler *sampler, uint64_t until_ns)
     return first && first->next_ns <= until_ns ? first : NULL;
 }
 
-static void tell_lane(struct stacks *stacks, enum lapse lapse, const struct lane *lane,
-                      uint64_t since_ns, int64_t lost)
+static void encode_lane(struct stacks *stacks, enum lapse lapse, const struct lane *lane,
+                        uint64_t since_ns, int64_t lost)
 {
     struct cpuset cpus = {0};
     cpuset_add(&cpus, lane->cpu);
     since_ns = MAX(since_ns, stacks->begun_ns);
-    tell_gap(stacks, lapse, &cpus, stacks->told_ns - MIN(since_ns, stacks->told_ns), lost);
+    encode_gap(stacks, lapse, &cpus, stacks->told_ns - MIN(since_ns, stacks->told_ns), lost);
 }
 
 /* A period does not say how often an event comes, so a user's limit is kept here, by CPU. What is
  * not used is saved up for a second. */
 static bool is_over_rate(struct stacks *stacks, struct lane *lane)
 {
-    if (!stacks->account || stacks->sampling.rate > 0)
+    if (!stacks->quota || stacks->sampling.rate > 0)
         return false;
     uint64_t now = stacks->told_ns, events = sampling_events(&stacks->sampling)->n;
     if (lane->spent_ns <= now) {
-        uint64_t rate = MAX(stacks->account->accounts->quotas.stack_rate, 1) * events;
+        uint64_t rate = MAX(stacks->quota->quota_table->quotas.stack_rate, 1) * events;
         lane->spent_ns = MAX(lane->spent_ns, now - MIN(NS_PER_S, now)) + NS_PER_S / rate;
         return false;
     }
@@ -119,63 +119,65 @@ static void take_sample(struct stacks *stacks, struct lane *lane, const struct s
     if (event < 0 || end - word < 1 + (stacks->sampling.rate > 0) || is_over_rate(stacks, lane))
         return;
     uint64_t period = stacks->sampling.rate > 0 ? *word++ : stacks->sampling.period;
-    tell_stack(stacks, sample, lane->cpu, event, period, word + 1,
-               MIN(*word, (uint64_t)(end - word - 1)));
+    encode_stack(stacks, sample, lane->cpu, event, period, word + 1,
+                 MIN(*word, (uint64_t)(end - word - 1)));
 }
 
 static void take_fork(struct stacks *stacks, const struct task_record *record, bool told)
 {
-    struct roster *roster = &stacks->roster;
-    struct denizen *task = roster_add_new(roster, record->pid, record->tid);
-    struct denizen *parent = roster_find(roster, record->ptid);
+    struct task_cache *task_cache = &stacks->task_cache;
+    struct denizen *task = task_cache_add_new(task_cache, record->pid, record->tid);
+    struct denizen *parent = task_cache_find(task_cache, record->ptid);
     if (!task || task == parent)
         return;
     task->born_ns = stacks->told_ns;
     if (parent && parent->has_name)
         denizen_rename(task, parent->comm);
     if (record->pid == record->tid && record->pid != record->ppid)
-        roster_copy_maps(roster, task, roster_find(roster, record->ppid));
+        task_cache_copy_maps(task_cache, task, task_cache_find(task_cache, record->ppid));
     if (told && parent)
-        tell_task(stacks, parent);
+        encode_task(stacks, parent);
     if (told)
-        tell_fork(stacks, task, record->ppid, record->ptid);
+        encode_fork(stacks, task, record->ppid, record->ptid);
 }
 
 static void take_exit(struct stacks *stacks, const struct task_record *record, bool told)
 {
-    struct denizen *task = roster_add(&stacks->roster, record->pid, record->tid);
+    struct denizen *task = task_cache_add(&stacks->task_cache, record->pid, record->tid);
     if (!task)
         return;
     if (told)
-        tell_exit(stacks, task);
-    roster_exit(&stacks->roster, task, stacks->told_ns);
+        encode_exit(stacks, task);
+    task_cache_exit(&stacks->task_cache, task, stacks->told_ns);
 }
 
 static void take_comm(struct stacks *stacks, const struct comm_record *record, bool told)
 {
-    struct roster *roster = &stacks->roster;
+    struct task_cache *task_cache = &stacks->task_cache;
     bool exec = record->header.misc & PERF_RECORD_MISC_COMM_EXEC;
-    struct denizen *task = (exec ? roster_add_new : roster_add)(roster, record->pid, record->tid);
+    struct denizen *task =
+        (exec ? task_cache_add_new : task_cache_add)(task_cache, record->pid, record->tid);
     if (!task)
         return;
     if (told && !exec)
-        tell_task(stacks, task);
+        encode_task(stacks, task);
     denizen_rename(task, record->comm);
     if (exec)
-        roster_clear_maps(roster, task);
+        task_cache_clear_maps(task_cache, task);
     if (told)
-        tell_name(stacks, exec ? "exec" : "rename", task);
+        encode_name(stacks, exec ? "exec" : "rename", task);
     if (told && exec)
         task->mapped_in = task->named_in;
 }
 
 static void take_map(struct stacks *stacks, const struct map_record *record, bool told)
 {
-    struct denizen *process = roster_add(&stacks->roster, record->pid, record->pid);
+    struct denizen *process = task_cache_add(&stacks->task_cache, record->pid, record->pid);
     struct mapped map = {record->start, record->start + record->size, record->offset, 0, {0}, 0};
     if (!process || map.start > INT64_MAX)
         return;
-    if (stacks->rig->sampler.build_ids && record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+    if (stacks->sampler_use->sampler.build_ids &&
+        record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
         map.build_id_size = MIN(record->build_id_size, BUILD_ID_MAX);
         memcpy(map.build_id, record->build_id, BUILD_ID_MAX);
     } else {
@@ -184,9 +186,9 @@ static void take_map(struct stacks *stacks, const struct map_record *record, boo
     /* For memory with no file, the kernel gives its address again. */
     if (record->path[0] != '/' || record->path[1] == '/')
         map.offset = 0;
-    roster_map(&stacks->roster, process, &map, record->path);
+    task_cache_map(&stacks->task_cache, process, &map, record->path);
     if (told)
-        tell_map(stacks, process, &map, record->path);
+        encode_map(stacks, process, &map, record->path);
     else
         process->mapped_in = 0;
 }
@@ -223,15 +225,15 @@ static void take(struct stacks *stacks, struct lane *lane)
         lane->lost += ((const struct lost_record *)record)->lost;
         stacks->doubtful = true;
         if (told)
-            tell_lane(stacks, LAPSE_LOST, lane, lane->last_ns,
-                      (int64_t)((const struct lost_record *)record)->lost);
+            encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns,
+                        (int64_t)((const struct lost_record *)record)->lost);
         break;
     case PERF_RECORD_THROTTLE:
         lane->throttled_ns = lane->throttled_ns ?: stacks->told_ns;
         break;
     case PERF_RECORD_UNTHROTTLE:
         if (told && lane->throttled_ns)
-            tell_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
+            encode_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
         lane->throttled_ns = 0;
         break;
     default:
@@ -244,14 +246,14 @@ static void take(struct stacks *stacks, struct lane *lane)
 
 static bool is_stranger(struct stacks *stacks, const struct sample_start *sample)
 {
-    struct roster *roster = &stacks->roster;
+    struct task_cache *task_cache = &stacks->task_cache;
     if (sample->header.type != PERF_RECORD_SAMPLE || sample->pid <= 0 || sample->tid <= 0)
         return false;
-    const struct denizen *task = roster_find(roster, sample->tid);
+    const struct denizen *task = task_cache_find(task_cache, sample->tid);
     const struct denizen *process =
-        sample->pid == sample->tid ? task : roster_find(roster, sample->pid);
+        sample->pid == sample->tid ? task : task_cache_find(task_cache, sample->pid);
     return !task || !process || task->pid != sample->pid ||
-           process->surveyed_in != roster->generation;
+           process->scanned_in != task_cache->generation;
 }
 
 /* A reader that is behind already is not waited for. */
@@ -266,13 +268,13 @@ static bool is_blocked(const struct stream *stream)
 
 enum drained drain_slice(struct stacks *stacks, uint64_t until_ns, pid_t *pid, pid_t *tid)
 {
-    struct sampler *sampler = &stacks->rig->sampler;
+    struct sampler *sampler = &stacks->sampler_use->sampler;
     uint64_t started = monotonic_ns();
     bool crowded = look_at_all(sampler);
-    roster_expire(&stacks->roster, stacks->told_ns - MIN(AFTERLIFE_NS, stacks->told_ns));
-    /* What was lost may have been an exec or a mapping, so every process is surveyed again. */
+    task_cache_expire(&stacks->task_cache, stacks->told_ns - MIN(AFTERLIFE_NS, stacks->told_ns));
+    /* What was lost may have been an exec or a mapping, so every process is scanned again. */
     if ((stacks->doubtful || sampler->narrowed) && started - stacks->doubted_ns > NS_PER_S) {
-        stacks->roster.generation++;
+        stacks->task_cache.generation++;
         stacks->doubtful = false;
         stacks->doubted_ns = started;
     }
@@ -304,19 +306,19 @@ static void give_up_lane(struct stacks *stacks, struct lane *lane, uint64_t unti
     for (; lane->next_ns <= until_ns; ring_pop(&lane->ring), look(lane))
         lost += ring_peek(&lane->ring)->type == PERF_RECORD_SAMPLE;
     /* The kernel reports a loss only with the next record that fits. */
-    int64_t all = lane->overflowing ? lane_read_losses(&stacks->rig->sampler, lane) : 0;
+    int64_t all = lane->overflowing ? lane_read_losses(&stacks->sampler_use->sampler, lane) : 0;
     lost += MAX(all - (int64_t)lane->lost, 0);
     if (lost > 0)
-        tell_lane(stacks, LAPSE_LOST, lane, lane->last_ns, lost);
+        encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns, lost);
     if (all < 0)
-        tell_lane(stacks, LAPSE_LOST, lane, lane->last_ns, -1);
+        encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns, -1);
     if (lane->throttled_ns)
-        tell_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
+        encode_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
 }
 
 void drain_last(struct stacks *stacks, uint64_t until_ns)
 {
-    struct sampler *sampler = &stacks->rig->sampler;
+    struct sampler *sampler = &stacks->sampler_use->sampler;
     struct stream *stream = &stacks->watch->stream;
     look_at_all(sampler);
     stream_prepare(stream);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "daemon/account.h"
+#include "daemon/base/quota.h"
 #include "pmu/kernel.h"
 #include "util/file.h"
 #include "util/units.h"
@@ -23,7 +23,7 @@ enum event_mode sampling_mode(const struct sampling *sampling, const struct even
         return event->code.mode;
     char name[EVENT_NAME_MAX + 1];
     snprintf(name, sizeof(name), "%s", event->name);
-    return event_cut_mode(name) ?: sampling->recipe->key.mode;
+    return event_cut_mode(name) ?: sampling->cached_plan->key.mode;
 }
 
 struct demand sampling_demand(const struct sampling *sampling, const struct part *part,
@@ -137,7 +137,7 @@ static int explain(const struct sampler *sampler, const char *name, int r, struc
 /* `target` is a thread, a cgroup's descriptor, or -1 for the whole CPU. */
 static int attach_lane(struct sampler *sampler, struct lane *lane, int target, struct error *error)
 {
-    const struct plan *plan = &sampler->sampling.recipe->plan;
+    const struct plan *plan = &sampler->sampling.cached_plan->plan;
     const struct part *part = plan->parts, *end = part + plan->n_parts;
     while (part < end && part->cpus && !cpuset_has(part->cpus, lane->cpu))
         part++;
@@ -251,7 +251,7 @@ static int make_rings(struct sampler *sampler, struct error *error)
 
 static int list_tasks(const struct sampler *sampler, struct task_list *tasks, struct error *error)
 {
-    int r = survey_list(sampler->scopes, sampler->n_scopes, &sampler->sampling.user, tasks);
+    int r = task_scan_list(sampler->scopes, sampler->n_scopes, &sampler->sampling.user, tasks);
     if (r == -E2BIG)
         return error_set(error, ERROR_TOO_LARGE, "the target has more than %d threads", TASKS_MAX);
     return r < 0 ? error_system(error, r, "cannot list the target's threads") : 0;
@@ -275,11 +275,11 @@ static int attach_tasks(struct sampler *sampler, struct error *error)
         sampler->raced |= !task_list_has(&before, after.tids[i]);
     sampler->denied = after.denied > 0 && sampler->scopes[0]->kind == SCOPE_PROCESS;
     if (r == 0)
-        survey_tasks(&sampler->survey, &after, &sampler->sampling.user);
+        task_scan_tasks(&sampler->task_scan, &after, &sampler->sampling.user);
     return r;
 }
 
-/* Tasks are surveyed as they turn up, so those that never run cost nothing. */
+/* Tasks are scanned as they turn up, so those that never run cost nothing. */
 static int attach_cpus(struct sampler *sampler, struct error *error)
 {
     int r = 0;
@@ -343,7 +343,7 @@ void sampler_close(struct sampler *sampler)
         fd_close(&lane->fd);
     }
     free(TAKE(sampler->lanes));
-    survey_free(&sampler->survey);
+    task_scan_free(&sampler->task_scan);
     sampler->descriptors = sampler->memory = 0;
 }
 

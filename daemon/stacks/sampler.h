@@ -9,15 +9,15 @@
  * takes those away from a task that runs a privileged program. */
 #pragma once
 
-#include "daemon/source/rota.h"
-#include "daemon/stacks/survey.h"
+#include "daemon/source/multiplexer.h"
+#include "daemon/stacks/task_scan.h"
 #include "pmu/ring.h"
 
 #define STACK_EVENTS_MAX 4
 
 /* What to sample. */
 struct sampling {
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     uint64_t rate;   /* a second, or 0 */
     uint64_t period; /* events, or 0 */
     struct user user;
@@ -52,7 +52,7 @@ struct lane {
     uint64_t lost;         /* as the kernel has reported */
     bool overflowing;      /* it may have lost more */
     uint64_t throttled_ns; /* since when the kernel has held its events back, or 0 */
-    uint64_t spent_ns;     /* up to when the user's allowance of samples is used */
+    uint64_t spent_ns;     /* up to when the user's event permission of samples is used */
 };
 
 struct probe {
@@ -81,15 +81,15 @@ struct sampler {
     bool on_tasks;
     bool build_ids; /* mappings come with those, where a file has one */
     bool counts_losses;
-    bool narrowed;        /* the quota allowed only the sampled CPUs to be followed */
-    bool raced;           /* a task may have been missed */
-    bool denied;          /* some descendants are not the user's */
-    struct survey survey; /* of the tasks that were there */
+    bool narrowed;              /* the quota allowed only the sampled CPUs to be followed */
+    bool raced;                 /* a task may have been missed */
+    bool denied;                /* some descendants are not the user's */
+    struct task_scan task_scan; /* of the tasks that were there */
 };
 
 static inline const struct event_list *sampling_events(const struct sampling *sampling)
 {
-    return &sampling->recipe->plan.list;
+    return &sampling->cached_plan->plan.list;
 }
 
 /* The modes in which an event is sampled. Unlike their counts, the clocks' samples obey one. */

@@ -1,7 +1,7 @@
 /* The timer that drives a watch's stacks, and the errands that it gives to workers. */
-#include "daemon/journal.h"
-#include "daemon/priority.h"
-#include "daemon/stacks/state.h"
+#include "daemon/base/journal.h"
+#include "daemon/base/priority.h"
+#include "daemon/stacks/stacks_private.h"
 
 #define DRAIN_PERIOD_NS (20 * NS_PER_MS)
 #define BLOCKED_PAUSE_NS (2 * NS_PER_MS)
@@ -10,7 +10,7 @@
 #define SETTLING_NS (2 * NS_PER_MS)
 /* Stacks stop this much short of a user's share of the loop, which is left for their ticks. */
 #define TICK_RESERVE_NS (100 * NS_PER_MS)
-#define ROSTER_BYTES_MAX ((size_t)64 << 20)
+#define TASK_CACHE_BYTES_MAX ((size_t)64 << 20)
 
 /* Work for a worker. The stacks may be freed meanwhile. */
 struct errand {
@@ -22,11 +22,11 @@ struct errand {
     int result;
     struct error error;
     /* To open a rig. */
-    struct rig *rig;
+    struct sampler_use *sampler_use;
     struct stacks_request request;
-    /* To survey a stranger. */
+    /* To task scan a stranger. */
     pid_t pid, tid;
-    struct survey survey;
+    struct task_scan task_scan;
     /* To list a user's tasks in cgroups. */
     struct scope *scopes[STACK_SCOPES_MAX];
     size_t n_scopes;
@@ -61,8 +61,8 @@ static void errand_send(struct errand *errand, void (*run)(struct task *),
 
 static void errand_free(struct errand *errand)
 {
-    rig_free(errand->scheduler, errand->rig);
-    survey_free(&errand->survey);
+    sampler_use_free(errand->scheduler, errand->sampler_use);
+    task_scan_free(&errand->task_scan);
     task_list_free(&errand->tasks);
     while (errand->n_scopes > 0)
         scope_unref(errand->scopes[--errand->n_scopes]);
@@ -79,7 +79,7 @@ static struct stacks *errand_return(const struct errand *errand)
         return NULL;
     stacks->errand = NULL;
     if (stacks->watch)
-        stacks->watch->ticket.cost_ns += errand->cost_ns;
+        stacks->watch->tick_timer.cost_ns += errand->cost_ns;
     wake_in(stacks, 0);
     return stacks->finished ? NULL : stacks;
 }
@@ -88,7 +88,7 @@ static void open_run(struct task *task)
 {
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
     uint64_t before = thread_cpu_ns();
-    errand->result = sampler_open(&errand->rig->sampler, &errand->error);
+    errand->result = sampler_open(&errand->sampler_use->sampler, &errand->error);
     errand->cost_ns = thread_cpu_ns() - before;
 }
 
@@ -99,18 +99,18 @@ static void open_done(struct task *task)
     if (!stacks)
         return;
     /* The user's other requests may have been served meanwhile. */
-    const struct sampler *sampler = &errand->rig->sampler;
-    if (errand->result == 0 && (sampler->descriptors > account_descriptors_left(stacks->account) ||
-                                sampler->memory > account_stack_memory_left(stacks->account)))
+    const struct sampler *sampler = &errand->sampler_use->sampler;
+    if (errand->result == 0 && (sampler->descriptors > quota_descriptors_left(stacks->quota) ||
+                                sampler->memory > quota_stack_memory_left(stacks->quota)))
         errand->result =
             error_set(&errand->error, ERROR_QUOTA,
                       "your other watches have taken what these stacks need; stop one");
     if (errand->result == 0) {
-        rig_install(stacks, TAKE(errand->rig));
+        sampler_use_install(stacks, TAKE(errand->sampler_use));
     } else if (stacks->watch && stacks->absence != LAPSE_NOT_ATTACHED) {
         journal_warning("watch %s has no stacks for now: %s", stacks->watch->stream.identity.watch,
                         errand->error.text);
-        rig_tell_absence(stacks);
+        sampler_use_encode_absence(stacks);
         stacks->absence = LAPSE_NOT_ATTACHED;
     }
     if (!errand->request.opened)
@@ -123,55 +123,56 @@ static void open_done(struct task *task)
 static int start_opening(struct stacks *stacks, const struct stacks_request *request)
 {
     AUTO_FREE struct errand *errand = errand_new(stacks);
-    AUTO_FREE struct rig *rig = malloc(sizeof(*rig));
+    AUTO_FREE struct sampler_use *sampler_use = malloc(sizeof(*sampler_use));
     AUTO_FREE struct scope **scopes = array_new(request->n_scopes, sizeof(struct scope *));
-    if (!errand || !rig || !scopes)
+    if (!errand || !sampler_use || !scopes)
         return -ENOMEM;
     for (size_t i = 0; i < request->n_scopes; i++)
         scopes[i] = scope_ref(request->scopes[i]);
-    recipe_ref(stacks->sampling.recipe);
-    *rig = (struct rig){.sampler = {
-                            .sampling = stacks->sampling,
-                            .scopes = TAKE(scopes),
-                            .n_scopes = request->n_scopes,
-                            .cpus = stacks_cpus(stacks),
-                            .followed = *scheduler_online(scheduler_of(stacks)),
-                            .paused = scheduler_of(stacks)->rota.paused,
-                            .from_exec = request->from_exec,
-                            .max_descriptors = account_descriptors_left(stacks->account),
-                            /* The rest is for the roster. */
-                            .max_memory = account_stack_memory_left(stacks->account) / 2,
-                        }};
-    errand->rig = TAKE(rig);
+    cached_plan_ref(stacks->sampling.cached_plan);
+    *sampler_use =
+        (struct sampler_use){.sampler = {
+                                 .sampling = stacks->sampling,
+                                 .scopes = TAKE(scopes),
+                                 .n_scopes = request->n_scopes,
+                                 .cpus = stacks_cpus(stacks),
+                                 .followed = *scheduler_online(scheduler_of(stacks)),
+                                 .paused = scheduler_of(stacks)->multiplexer.paused,
+                                 .from_exec = request->from_exec,
+                                 .max_descriptors = quota_descriptors_left(stacks->quota),
+                                 /* The rest is for the task cache. */
+                                 .max_memory = quota_stack_memory_left(stacks->quota) / 2,
+                             }};
+    errand->sampler_use = TAKE(sampler_use);
     errand->request = *request;
     errand_send(TAKE(errand), open_run, open_done);
     return 0;
 }
 
-static void survey_run(struct task *task)
+static void task_scan_run(struct task *task)
 {
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
     uint64_t before = thread_cpu_ns();
-    survey_process(&errand->survey, errand->pid, &errand->user);
+    task_scan_process(&errand->task_scan, errand->pid, &errand->user);
     errand->cost_ns = thread_cpu_ns() - before;
 }
 
 /* Whatever was found, the task is a stranger no more. */
-static void survey_done(struct task *task)
+static void task_scan_done(struct task *task)
 {
     AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
     struct stacks *stacks = errand_return(errand);
     if (!stacks)
         return;
-    /* A user whose roster does not fit would otherwise keep the worker busy for good. */
+    /* A user whose task cache does not fit would otherwise keep the worker busy for good. */
     uint64_t now = monotonic_ns();
-    account_charge_tick(stacks->account, now, now + errand->cost_ns);
-    struct roster *roster = &stacks->roster;
-    survey_apply(&errand->survey, roster);
-    struct denizen *thread = roster_add(roster, errand->pid, errand->tid);
+    quota_charge_tick(stacks->quota, now, now + errand->cost_ns);
+    struct task_cache *task_cache = &stacks->task_cache;
+    task_scan_apply(&errand->task_scan, task_cache);
+    struct denizen *thread = task_cache_add(task_cache, errand->pid, errand->tid);
     if (!thread)
         return;
-    roster_find(roster, errand->pid)->surveyed_in = roster->generation;
+    task_cache_find(task_cache, errand->pid)->scanned_in = task_cache->generation;
     stacks->acquainted = true;
 }
 
@@ -179,7 +180,8 @@ static void list_run(struct task *task)
 {
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
     uint64_t before = thread_cpu_ns();
-    errand->result = survey_list(errand->scopes, errand->n_scopes, &errand->user, &errand->tasks);
+    errand->result =
+        task_scan_list(errand->scopes, errand->n_scopes, &errand->user, &errand->tasks);
     errand->cost_ns = thread_cpu_ns() - before;
 }
 
@@ -201,10 +203,10 @@ static bool members_differ(const struct stacks *stacks)
 {
     const struct task_list *members = &stacks->members;
     for (size_t i = 0; i < members->n; i++)
-        if (!roster_find(&stacks->roster, members->tids[i]))
+        if (!task_cache_find(&stacks->task_cache, members->tids[i]))
             return true;
     const struct denizen *task;
-    TAILQ_FOREACH(task, &stacks->roster.living, link)
+    TAILQ_FOREACH(task, &stacks->task_cache.living, link)
         if (task->has_name && task->born_ns < stacks->listed_from_ns &&
             !task_list_has(members, task->tid) &&
             proc_check(task->tid, &stacks->sampling.user) == TASK_ALLOWED)
@@ -245,30 +247,31 @@ static void reconcile(struct stacks *stacks, uint64_t now, bool drained)
     bool review = now >= stacks->review_ns;
     if (review) {
         stacks->review_ns = now + REVIEW_PERIOD_NS;
-        rig_tell_stretches(stacks);
+        sampler_use_encode_stretches(stacks);
     }
-    if (stacks->rig && stacks->listed_until_ns && stacks->told_ns >= stacks->listed_until_ns) {
+    if (stacks->sampler_use && stacks->listed_until_ns &&
+        stacks->told_ns >= stacks->listed_until_ns) {
         stacks->listed_until_ns = 0;
         stacks->regroup |= members_differ(stacks);
     }
-    if (stacks->rig && (drained || review) &&
+    if (stacks->sampler_use && (drained || review) &&
         (stacks->regroup || stacks->cpus_changed ||
-         !has_scopes(&stacks->rig->sampler, scopes, n))) {
-        rig_retire(stacks, now);
+         !has_scopes(&stacks->sampler_use->sampler, scopes, n))) {
+        sampler_use_retire(stacks, now);
         stacks->absence = stacks->cpus_changed ? LAPSE_CPU_ADDED : LAPSE_LATE_ATTACH;
         /* The change came at some time since the last look. */
         stacks->absent_ns =
             n > 0 ? now - (stacks->regroup ? REVIEW_PERIOD_NS : DRAIN_PERIOD_NS) : 0;
     }
-    if (!stacks->rig && (review || stacks->absence != LAPSE_NOT_ATTACHED)) {
+    if (!stacks->sampler_use && (review || stacks->absence != LAPSE_NOT_ATTACHED)) {
         if (stacks->absence == LAPSE_NOT_ATTACHED)
-            rig_tell_absence(stacks);
+            sampler_use_encode_absence(stacks);
         stacks->regroup = stacks->cpus_changed = false;
         stacks->frozen = (struct cpuset){0};
         start_opening(stacks, &(struct stacks_request){.scopes = scopes, .n_scopes = n});
         return;
     }
-    if (!stacks->rig || !review || stacks->sampling.user.admin || n == 0 ||
+    if (!stacks->sampler_use || !review || stacks->sampling.user.admin || n == 0 ||
         scopes[0]->kind != SCOPE_CGROUP || stacks->listed_until_ns)
         return;
     struct errand *errand = errand_new(stacks);
@@ -286,11 +289,11 @@ static void notice_beginning(struct stacks *stacks)
     if (stacks->begun || !watch || !watch->stream.begun)
         return;
     stacks->begun = true;
-    stacks->account = watch->account;
+    stacks->quota = watch->quota;
     stacks->begun_ns = watch->read_ns - MIN(watch->stream.place.span_ns, watch->read_ns);
     stacks->told_ns = MAX(stacks->told_ns, stacks->begun_ns);
-    if (stacks->rig)
-        rig_tell_shortcomings(stacks);
+    if (stacks->sampler_use)
+        sampler_use_encode_shortcomings(stacks);
 }
 
 /* Returns how long to wait before the next. */
@@ -299,11 +302,11 @@ static uint64_t work(struct stacks *stacks, uint64_t now)
     notice_beginning(stacks);
     enum drained drained = DRAINED_ALL;
     pid_t pid = 0, tid = 0;
-    if (stacks->rig) {
-        /* A task that has just been surveyed gets its turn, however little memory there is. */
-        if (!stacks->acquainted && (stacks->roster.bytes > ROSTER_BYTES_MAX ||
-                                    account_stack_memory_left(stacks->account) == 0))
-            roster_clear(&stacks->roster);
+    if (stacks->sampler_use) {
+        /* A task that has just been scanned gets its turn, however little memory there is. */
+        if (!stacks->acquainted && (stacks->task_cache.bytes > TASK_CACHE_BYTES_MAX ||
+                                    quota_stack_memory_left(stacks->quota) == 0))
+            task_cache_clear(&stacks->task_cache);
         drained = drain_slice(stacks, now - SETTLING_NS, &pid, &tid);
         stacks->acquainted &= drained == DRAINED_BLOCKED;
         stacks_recharge(stacks);
@@ -315,7 +318,7 @@ static uint64_t work(struct stacks *stacks, uint64_t now)
     if (errand) {
         errand->pid = pid;
         errand->tid = tid;
-        errand_send(errand, survey_run, survey_done);
+        errand_send(errand, task_scan_run, task_scan_done);
     }
     return drained == DRAINED_SLICE     ? 0
            : drained == DRAINED_BLOCKED ? BLOCKED_PAUSE_NS
@@ -327,13 +330,13 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 {
     struct stacks *stacks = data;
     uint64_t now = monotonic_ns(), before = thread_cpu_ns();
-    bool may = account_may_tick(stacks->account, now - MIN(TICK_RESERVE_NS, now));
+    bool may = quota_may_tick(stacks->quota, now - MIN(TICK_RESERVE_NS, now));
     wake_in(stacks, may ? work(stacks, now) : DRAIN_PERIOD_NS);
     uint64_t cost = thread_cpu_ns() - before;
-    account_charge_tick(stacks->account, now, now + cost);
+    quota_charge_tick(stacks->quota, now, now + cost);
     if (!stacks->watch)
         return 0;
-    stacks->watch->ticket.cost_ns += cost;
+    stacks->watch->tick_timer.cost_ns += cost;
     if (stacks_are_live(stacks))
         watch_check_log(stacks->watch);
     return 0;
@@ -343,13 +346,15 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
 {
     struct stacks *stacks = CONTAINER_OF(observer, struct stacks, cpu_observer);
-    const struct rig *rig = stacks->rig ?: stacks->errand ? stacks->errand->rig : NULL;
+    const struct sampler_use *sampler_use = stacks->sampler_use
+                                                ?: stacks->errand ? stacks->errand->sampler_use
+                                                                  : NULL;
     struct cpuset added = stacks_cpus(stacks);
-    if (!rig)
+    if (!sampler_use)
         return;
-    if (offline >= 0 && !rig->sampler.on_tasks)
+    if (offline >= 0 && !sampler_use->sampler.on_tasks)
         cpuset_add(&stacks->frozen, offline);
-    struct cpuset working = rig->sampler.cpus;
+    struct cpuset working = sampler_use->sampler.cpus;
     cpuset_subtract(&working, &stacks->frozen);
     cpuset_subtract(&added, &working);
     stacks->cpus_changed |= cpuset_count(&added) > 0;
@@ -364,8 +369,8 @@ int stacks_new(struct watches *watches, const struct sampling *sampling, const s
         return error_memory(error);
     *stacks = (struct stacks){
         .watches = watches, .sampling = *sampling, .cpu_observer.changed = on_cpus_changed};
-    recipe_ref(sampling->recipe);
-    roster_init(&stacks->roster);
+    cached_plan_ref(sampling->cached_plan);
+    task_cache_init(&stacks->task_cache);
     int r = cpuset_assign(&stacks->cpus, cpus);
     const struct event_list *list = sampling_events(sampling);
     for (size_t e = 0; r == 0 && e < list->n; e++) {
@@ -401,7 +406,7 @@ int stacks_open(struct watches *watches, const struct stacks_request *request, s
     int r = stacks_new(watches, request->sampling, request->cpus, &stacks, error);
     if (r < 0)
         return r;
-    stacks->account = request->account;
+    stacks->quota = request->quota;
     if (start_opening(stacks, request) == 0)
         return 0;
     stacks_free(stacks);
@@ -420,13 +425,13 @@ void stacks_finish(struct stacks *stacks)
     if (stacks->finished)
         return;
     uint64_t before = thread_cpu_ns();
-    rig_tell_absence(stacks);
-    rig_retire(stacks, MAX(stacks->watch->read_ns, stacks->told_ns));
+    sampler_use_encode_absence(stacks);
+    sampler_use_retire(stacks, MAX(stacks->watch->read_ns, stacks->told_ns));
     stacks->finished = true;
     sd_event_source_set_enabled(stacks->timer, SD_EVENT_OFF);
     uint64_t cost = thread_cpu_ns() - before, now = monotonic_ns();
-    stacks->watch->ticket.cost_ns += cost;
-    account_charge_tick(stacks->account, now, now + cost);
+    stacks->watch->tick_timer.cost_ns += cost;
+    quota_charge_tick(stacks->quota, now, now + cost);
     watch_touch(stacks->watch);
 }
 
@@ -441,14 +446,14 @@ void stacks_free(struct stacks *stacks)
         return;
     if (stacks->errand)
         stacks->errand->stacks = NULL;
-    rig_free(scheduler_of(stacks), TAKE(stacks->rig));
-    roster_clear(&stacks->roster);
+    sampler_use_free(scheduler_of(stacks), TAKE(stacks->sampler_use));
+    task_cache_clear(&stacks->task_cache);
     stacks_recharge(stacks);
     scheduler_unobserve_cpus(scheduler_of(stacks), &stacks->cpu_observer);
     sd_event_source_disable_unref(stacks->timer);
     for (size_t e = 0; e < STACK_EVENTS_MAX; e++)
         free(stacks->keys[e]);
-    recipe_unref(stacks->sampling.recipe);
+    cached_plan_unref(stacks->sampling.cached_plan);
     task_list_free(&stacks->members);
     free(stacks->cpus);
     free(stacks);

@@ -1,7 +1,7 @@
 /* What headers, summaries and the saved state say of stacks. */
 #include <fcntl.h>
 
-#include "daemon/stacks/state.h"
+#include "daemon/stacks/stacks_private.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -58,9 +58,9 @@ json_t *stacks_save(const struct stacks *stacks)
 {
     const struct sampling *sampling = &stacks->sampling;
     return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "events",
-                     json_text(sampling->recipe->key.text), "mode",
-                     event_mode_name(sampling->recipe->key.mode), "sets",
-                     json_text(recipe_definitions(sampling->recipe)), "rate",
+                     json_text(sampling->cached_plan->key.text), "mode",
+                     event_mode_name(sampling->cached_plan->key.mode), "sets",
+                     json_text(cached_plan_definitions(sampling->cached_plan)), "rate",
                      json_u64(sampling->rate), "period", json_u64(sampling->period), "told_ns",
                      json_u64(stacks->told_ns), "totals", describe_totals(stacks));
 }
@@ -76,19 +76,19 @@ int stacks_restore(struct watch *watch, const json_t *saved, struct error *error
     struct sampling sampling = {NULL, json_get_u64(saved, "rate"), json_get_u64(saved, "period"),
                                 watch->user};
     json_auto_t *target = watch_get_target(watch);
-    struct recipe_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target)};
+    struct plan_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target)};
     if (event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
         !sampling.rate == !sampling.period)
         return error_set(error, ERROR_FAILED, "its saved stacks are damaged");
-    int r = recipes_build(&watch->watches->scheduler->recipes, &key, json_get_text(saved, "sets"),
-                          &sampling.recipe, error);
+    int r = plan_cache_build(&watch->watches->scheduler->plan_cache, &key,
+                             json_get_text(saved, "sets"), &sampling.cached_plan, error);
     if (r < 0)
         return r;
     struct stacks *stacks = NULL;
     r = sampling_events(&sampling)->n > STACK_EVENTS_MAX
             ? error_set(error, ERROR_FAILED, "its saved stacks are damaged")
             : stacks_new(watch->watches, &sampling, watch->options.cpus, &stacks, error);
-    recipe_unref(sampling.recipe);
+    cached_plan_unref(sampling.cached_plan);
     if (r < 0)
         return r;
     stacks_attach(stacks, watch);

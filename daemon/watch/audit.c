@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 
-#include "daemon/source/proc.h"
-#include "daemon/watch/lens.h"
+#include "daemon/base/numbers.h"
+#include "daemon/base/proc.h"
 #include "daemon/watch/lost.h"
-#include "daemon/watch/numbers.h"
+#include "daemon/watch/tick_driver.h"
 #include "util/clock.h"
 
 #define NAMES_MAX 16
@@ -108,26 +108,28 @@ static bool is_on_every_cpu(const struct plan *plan, size_t e)
 }
 
 /* An event's time enabled is its tasks' time on a CPU, whether it had a counter or not. Nothing is
- * collected, since a lens may have earlier readings still to come. */
+ * collected, since a tick driver may have earlier readings still to come. */
 static struct reading read_event(const struct watch *watch, size_t e)
 {
-    const struct ledger *ledger = &watch->ledger;
-    struct reading sum = {.value = ledger->totals[e].count, .enabled = ledger->totals[e].enabled};
-    for (size_t i = 0; !watch->options.per_thread && i < ledger->n_slots; i++) {
-        sum.value += ledger->slots[i].pending[e].count;
-        sum.enabled += ledger->slots[i].pending[e].enabled;
+    const struct accumulator *accumulator = &watch->accumulator;
+    struct reading sum = {.value = accumulator->totals[e].count,
+                          .enabled = accumulator->totals[e].enabled};
+    for (size_t i = 0; !watch->options.per_thread && i < accumulator->n_slots; i++) {
+        sum.value += accumulator->slots[i].pending[e].count;
+        sum.enabled += accumulator->slots[i].pending[e].enabled;
     }
-    const struct tap *tap;
-    LIST_FOREACH(tap, &ledger->taps, link) {
-        for (size_t row = 0; !watch->options.per_thread && row < tap->n_rows; row++) {
-            if (tap->slots[row] < 0 || tap->counters[e] < 0)
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &accumulator->cursors, link) {
+        for (size_t row = 0; !watch->options.per_thread && row < cursor->n_rows; row++) {
+            if (cursor->slots[row] < 0 || cursor->counters[e] < 0)
                 continue;
-            const struct reading *cursor = &tap->cursors[row * ledger->plan->list.n + e];
+            const struct reading *position =
+                &cursor->positions[row * accumulator->plan->list.n + e];
             const struct reading *now =
-                &tap->source
-                     ->readings[row * tap->source->part->n_counters + (size_t)tap->counters[e]];
-            sum.value += above(now->value, cursor->value);
-            sum.enabled += above(now->enabled, cursor->enabled);
+                &cursor->source->readings[row * cursor->source->part->n_counters +
+                                          (size_t)cursor->counters[e]];
+            sum.value += above(now->value, position->value);
+            sum.enabled += above(now->enabled, position->enabled);
         }
     }
     return sum;
@@ -143,12 +145,12 @@ static bool read_counters(struct audit *audit, uint64_t *counted_ns)
             if (!cpuset_has(watch->options.cpus, cpu))
                 return false;
     scheduler->round++;
-    const struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link)
-        if (!watch->options.per_thread && source_refresh(tap->source, scheduler->round) < 0)
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
+        if (!watch->options.per_thread && source_refresh(cursor->source, scheduler->round) < 0)
             return false;
 
-    const struct plan *plan = watch->ledger.plan;
+    const struct plan *plan = watch->accumulator.plan;
     bool known = false;
     *counted_ns = 0;
     for (size_t e = 0; e < plan->list.n; e++) {
@@ -207,10 +209,10 @@ static void add_name(struct audit *audit, const char *name)
 
 static bool has_row(const struct watch *watch, pid_t pid)
 {
-    const struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link)
-        for (size_t row = 0; row < tap->n_rows; row++)
-            if (tap->source->rows[row].tid == pid)
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
+        for (size_t row = 0; row < cursor->n_rows; row++)
+            if (cursor->source->rows[row].tid == pid)
                 return true;
     return false;
 }
@@ -230,10 +232,10 @@ static void name_closed(struct audit *audit, const struct tree_usage *usage)
 
 static unsigned flaws_of(const struct watch *watch)
 {
-    unsigned flaws = watch->ledger.flaws;
-    const struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link)
-        flaws |= tap->source->flaws;
+    unsigned flaws = watch->accumulator.flaws;
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
+        flaws |= cursor->source->flaws;
     return flaws;
 }
 
@@ -257,7 +259,7 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
     audit->missing = excess_ns > audit->excess_ns;
     audit->excess_ns = MAX(audit->excess_ns, excess_ns);
     if (audit->missing && !(flaws_of(watch) & ~OTHER_FLAWS)) {
-        watch->ledger.flaws |= FLAW_MISSED_WORK;
+        watch->accumulator.flaws |= FLAW_MISSED_WORK;
         watch_touch(watch);
     }
     audit_tick(audit);
@@ -268,7 +270,7 @@ static void take_reading(struct audit *audit, const struct tree_reading *reading
     struct watch *watch = audit->watch;
     const struct tree_usage *usage = &reading->usage;
     uint64_t counted_ns;
-    watch->ticket.cost_ns += reading->cost_ns;
+    watch->tick_timer.cost_ns += reading->cost_ns;
     if (reading->result < 0)
         return;
     audit->switches += audit->has_base ? above(usage->switches, audit->live_switches) : 0;
@@ -397,7 +399,7 @@ void audit_tick(struct audit *audit)
 {
     unsigned flaws = audit->missing ? flaws_of(audit->watch) & TASK_FLAWS : 0;
     if (!audit->watch->options.per_thread)
-        audit->watch->ledger.short_by |= flaws & -flaws;
+        audit->watch->accumulator.short_by |= flaws & -flaws;
 }
 
 void audit_free(struct audit *audit)
@@ -446,13 +448,13 @@ void audit_finish(struct audit *audit)
 
 void audit_conclude(const struct audit *audit, struct buffer *out)
 {
-    if (!audit || !(audit->watch->ledger.flaws & TASK_FLAWS))
+    if (!audit || !(audit->watch->accumulator.flaws & TASK_FLAWS))
         return;
     const struct figures *most = &audit->most;
-    const struct ledger *ledger = &audit->watch->ledger;
+    const struct accumulator *accumulator = &audit->watch->accumulator;
     uint64_t counted_ns = 0;
-    for (size_t e = 0; e < ledger->plan->list.n; e++)
-        counted_ns = MAX(counted_ns, ledger->totals[e].enabled);
+    for (size_t e = 0; e < accumulator->plan->list.n; e++)
+        counted_ns = MAX(counted_ns, accumulator->totals[e].enabled);
     json_auto_t *fields = json_pack(
         "{s:O*, s:o*, s:o*}", "lost_programs",
         json_array_size(audit->names) > 0 ? audit->names : NULL, "missed_cpu_ns",

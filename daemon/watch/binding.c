@@ -1,31 +1,32 @@
 #include "daemon/watch/binding.h"
 
-#include "daemon/source/view.h"
+#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/watch/steps.h"
 #include "util/clock.h"
 
 static void reconcile(struct binding *binding);
 
-/* The scope's tap on `source`, or on any if that is NULL. */
-static struct tap *find_tap(const struct binding *binding, const struct source *source)
+/* The scope's cursor on `source`, or on any if that is NULL. */
+static struct cursor *find_cursor(const struct binding *binding, const struct source *source)
 {
-    struct tap *tap;
-    LIST_FOREACH(tap, &binding->ledger->taps, link)
-        if (source ? tap->source == source : tap_is_for(tap, &binding->spec))
+    struct cursor *cursor;
+    LIST_FOREACH(cursor, &binding->accumulator->cursors, link)
+        if (source ? cursor->source == source : cursor_is_for(cursor, &binding->spec))
             break;
-    return tap;
+    return cursor;
 }
 
 static int attach(struct binding *binding, struct source *source, const struct cpuset *cpus,
-                  bool fresh, struct tap **tap)
+                  bool fresh, struct cursor **cursor)
 {
-    int r = ledger_attach(binding->ledger, binding->spec.part, source, cpus, tap);
-    if (r == 0 && !fresh && ledger_skip(binding->ledger, tap, binding->scheduler->round) < 0)
-        binding->ledger->flaws |= FLAW_UNREADABLE;
+    int r = accumulator_attach(binding->accumulator, binding->spec.part, source, cpus, cursor);
+    if (r == 0 && !fresh &&
+        accumulator_skip(binding->accumulator, cursor, binding->scheduler->round) < 0)
+        binding->accumulator->flaws |= FLAW_UNREADABLE;
     /* Children that have gone already are about to lose their cells. */
-    if (r == 0 && fresh && source->bank && binding->ledger->steps) {
+    if (r == 0 && fresh && source->counter_set && binding->accumulator->steps) {
         source_refresh(source, binding->scheduler->round);
-        steps_collect(binding->ledger->steps, binding->ledger, *tap, false);
+        steps_collect(binding->accumulator->steps, binding->accumulator, *cursor, false);
     }
     return r;
 }
@@ -35,17 +36,17 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
 {
     struct binding *binding = CONTAINER_OF(claim, struct binding, claim);
     AUTO_FREE struct cpuset *cpus = TAKE(binding->claimed);
-    struct tap *tap = NULL;
+    struct cursor *cursor = NULL;
     struct error own;
-    if (source && attach(binding, source, cpus, fresh, &tap) < 0) {
+    if (source && attach(binding, source, cpus, fresh, &cursor) < 0) {
         error_memory(&own);
         error = &own;
     }
 
     binding->failed = error != NULL;
     /* The wanted CPUs may have changed meanwhile. One that gave no row is offline again. */
-    bool recheck =
-        !error && cpus && source && !tap->source->bank && source->n_rows >= cpuset_count(cpus);
+    bool recheck = !error && cpus && source && !cursor->source->counter_set &&
+                   source->n_rows >= cpuset_count(cpus);
     if (binding->attached) {
         bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
         binding->idle = false;
@@ -66,9 +67,9 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     if (recheck && !error) {
         binding->idle = fresh && !source->prior_activity;
         reconcile(binding);
-        tap = find_tap(binding, source);
+        cursor = find_cursor(binding, source);
     }
-    binding->hooks->attached(binding, tap, error);
+    binding->hooks->attached(binding, cursor, error);
 }
 
 static struct cpuset wanted_online(const struct binding *binding)
@@ -85,29 +86,30 @@ static struct cpuset wanted_online(const struct binding *binding)
 static struct cpuset uncounted(const struct binding *binding)
 {
     struct cpuset cpus = wanted_online(binding);
-    ledger_drop_counted(binding->ledger, &binding->spec, &cpus);
+    accumulator_drop_counted(binding->accumulator, &binding->spec, &cpus);
     return cpus;
 }
 
 /* NULL if the kernel's own counters are to be used. */
-static struct bank *bank_of(const struct binding *binding)
+static struct counter_set *counter_set_of(const struct binding *binding)
 {
-    return binding->lease && view_is_possible(binding->spec.scope)
-               ? binding->lease->banks[binding->spec.part - binding->ledger->plan->parts]
+    return binding->engine_ref && bpf_source_is_possible(binding->spec.scope)
+               ? binding->engine_ref
+                     ->counter_sets[binding->spec.part - binding->accumulator->plan->parts]
                : NULL;
 }
 
-static void open_view(struct binding *binding, const struct cpuset *cpus)
+static void open_bpf_source(struct binding *binding, const struct cpuset *cpus)
 {
     struct error error;
     bool whole = false;
-    struct source *view =
-        cpuset_assign(&binding->claimed, cpus) < 0
-            ? NULL
-            : view_new(bank_of(binding), binding->spec.scope, binding->ledger->since_ns, &whole);
-    if (!view)
+    struct source *bpf_source = cpuset_assign(&binding->claimed, cpus) < 0
+                                    ? NULL
+                                    : bpf_source_new(counter_set_of(binding), binding->spec.scope,
+                                                     binding->accumulator->since_ns, &whole);
+    if (!bpf_source)
         error_memory(&error);
-    on_settled(&binding->claim, view, whole, view ? NULL : &error);
+    on_settled(&binding->claim, bpf_source, whole, bpf_source ? NULL : &error);
 }
 
 static void claim(struct binding *binding, const struct cpuset *cpus)
@@ -136,18 +138,19 @@ static void reconcile(struct binding *binding)
 {
     if (binding->claim.pending || !binding->attached || binding->spec.scope->gone)
         return;
-    if (bank_of(binding)) {
+    if (counter_set_of(binding)) {
         struct cpuset cpus = wanted_online(binding);
-        ledger_add_slots(binding->ledger, &cpus);
-        if (bank_of(binding)->lame)
-            bank_reconcile(bank_of(binding));
-        binding->failed = bank_of(binding)->lame;
+        accumulator_add_slots(binding->accumulator, &cpus);
+        if (counter_set_of(binding)->lame)
+            counter_set_reconcile(counter_set_of(binding));
+        binding->failed = counter_set_of(binding)->lame;
         return;
     }
-    if (binding->wanted && ledger_exceeds(binding->ledger, &binding->spec, binding->wanted)) {
+    if (binding->wanted &&
+        accumulator_exceeds(binding->accumulator, &binding->spec, binding->wanted)) {
         uint64_t read_ns;
-        ledger_collect(binding->ledger, binding->scheduler->round, &read_ns);
-        ledger_confine(binding->ledger, &binding->spec, binding->wanted);
+        accumulator_collect(binding->accumulator, binding->scheduler->round, &read_ns);
+        accumulator_confine(binding->accumulator, &binding->spec, binding->wanted);
     }
     struct cpuset cpus = uncounted(binding);
     if (cpuset_count(&cpus) > 0)
@@ -167,22 +170,23 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
             cpuset_has(&left, topology->socket_of[offline]) ? -1 : topology->socket_of[offline];
     }
     /* A task's counters live with the task, and survive their CPU's absence. */
-    struct tap *tap;
-    LIST_FOREACH(tap, &binding->ledger->taps, link)
-        if (offline >= 0 && tap_is_for(tap, &binding->spec) && source_is_on_cpus(tap->source))
-            source_end_cpu(tap->source, offline);
+    struct cursor *cursor;
+    LIST_FOREACH(cursor, &binding->accumulator->cursors, link)
+        if (offline >= 0 && cursor_is_for(cursor, &binding->spec) &&
+            source_is_on_cpus(cursor->source))
+            source_end_cpu(cursor->source, offline);
     binding->idle = false;
     reconcile(binding);
 }
 
-static void on_metered(struct cpu_observer *observer, const struct bank *bank,
-                       const struct cpuset *cpus, uint64_t since_ns, const struct error *error)
+static void on_accounted(struct cpu_observer *observer, const struct counter_set *counter_set,
+                         const struct cpuset *cpus, uint64_t since_ns, const struct error *error)
 {
     struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
-    enum flaw flaw = bank->bereft ? FLAW_RESTART : FLAW_CPU_ADDED;
+    enum flaw flaw = counter_set->bereft ? FLAW_RESTART : FLAW_CPU_ADDED;
     struct cpuset mine = wanted_online(binding);
     cpuset_intersect(&mine, cpus);
-    if (!binding->attached || bank_of(binding) != bank || cpuset_count(&mine) == 0)
+    if (!binding->attached || counter_set_of(binding) != counter_set || cpuset_count(&mine) == 0)
         return;
     binding->failed = error != NULL;
     binding->hooks->missed(binding, &mine, since_ns, flaw, error);
@@ -191,7 +195,7 @@ static void on_metered(struct cpu_observer *observer, const struct bank *bank,
 static void on_child_ended(struct scope_observer *observer)
 {
     struct binding *binding = CONTAINER_OF(observer, struct binding, scope_observer);
-    if (binding->attached && bank_of(binding))
+    if (binding->attached && counter_set_of(binding))
         binding->hooks->child_ended(binding);
 }
 
@@ -214,7 +218,7 @@ int binding_new(const struct binding *model, struct binding **result, struct err
     binding->scope_observer.ended = on_scope_ended;
     binding->scope_observer.child_ended = on_child_ended;
     binding->cpu_observer.changed = on_cpus_changed;
-    binding->cpu_observer.metered = on_metered;
+    binding->cpu_observer.accounted = on_accounted;
 
     binding->wanted = NULL;
     int r = cpuset_assign(&binding->wanted, model->wanted);
@@ -232,23 +236,23 @@ void binding_start(struct binding *binding)
 {
     if (!binding->scope_observer.observing)
         scope_observe(binding->spec.scope, &binding->scope_observer);
-    if (binding->lease && binding->lease->pending)
+    if (binding->engine_ref && binding->engine_ref->pending)
         return;
     binding->started = true;
-    /* Taps that survived a restart are there already. */
-    if (find_tap(binding, NULL)) {
+    /* Cursors that survived a restart are there already. */
+    if (find_cursor(binding, NULL)) {
         binding->attached = true;
         if (binding->by_cpu)
             reconcile(binding);
         return;
     }
     struct cpuset cpus = uncounted(binding);
-    if (bank_of(binding)) {
-        open_view(binding, &cpus);
+    if (counter_set_of(binding)) {
+        open_bpf_source(binding, &cpus);
         return;
     }
     /* The target may have no use for one part of several. */
-    if (binding->by_cpu && cpuset_count(&cpus) == 0 && binding->ledger->plan->n_parts > 1) {
+    if (binding->by_cpu && cpuset_count(&cpus) == 0 && binding->accumulator->plan->n_parts > 1) {
         binding->attached = true;
         binding->hooks->attached(binding, NULL, NULL);
         return;

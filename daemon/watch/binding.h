@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/source/scheduler.h"
-#include "daemon/watch/ledger.h"
+#include "daemon/watch/accumulator.h"
 
 struct binding;
 
@@ -11,9 +11,10 @@ struct binding;
 struct binding_hooks {
     /* Before a claim that needs at least this many descriptors. An error is the claim's outcome. */
     int (*admit)(struct binding *binding, size_t descriptors, struct error *error);
-    /* Once: the scope is counted from here on, or there is an error. `tap` is the new one, if any.
+    /* Once: the scope is counted from here on, or there is an error. `cursor` is the new one, if
+     * any.
      */
-    void (*attached)(struct binding *binding, struct tap *tap, const struct error *error);
+    void (*attached)(struct binding *binding, struct cursor *cursor, const struct error *error);
     /* More CPUs have been claimed. `cpus`, unless it is NULL, could run the target for a time in
      * which they were not counted; with an error, they still are not. */
     void (*missed)(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
@@ -27,9 +28,9 @@ struct binding {
     const struct binding_hooks *hooks;
     void *owner;
     struct scheduler *scheduler;
-    struct ledger *ledger;
-    struct source_spec spec;   /* its CPUs are unused */
-    const struct lease *lease; /* for a cgroup; otherwise NULL */
+    struct accumulator *accumulator;
+    struct source_spec spec;             /* its CPUs are unused */
+    const struct engine_ref *engine_ref; /* for a cgroup; otherwise NULL */
     bool by_cpu;
     struct cpuset *wanted; /* NULL for every CPU; sockets, for a part on boxes */
 
@@ -51,7 +52,8 @@ struct binding {
 
 /* Copies `model`, of which the fields down to `wanted` are set, and refers to its scope. */
 int binding_new(const struct binding *model, struct binding **result, struct error *error);
-/* attached() may be called before this returns. It does nothing while its lease is pending. */
+/* attached() may be called before this returns. It does nothing while its engine reference is
+ * pending. */
 void binding_start(struct binding *binding);
 /* Changes the wanted CPUs, and starts the binding if need be. `idle` says that the scope has not
  * run on the new ones. */

@@ -1,14 +1,15 @@
 #include "daemon/watch/cost.h"
 
-#include "daemon/regions/sheet.h"
+#include "daemon/regions/totals.h"
 
 void cost_add_watch(struct cost *cost, const struct watch *watch)
 {
-    cost->cpu_ns += ticket_cost(&watch->ticket);
+    cost->cpu_ns += tick_timer_cost(&watch->tick_timer);
     cost->ticks += watch->ticks;
-    cost->late_ticks += watch->late_ticks + (watch->lens ? 0 : ticket_missed(&watch->ticket));
+    cost->late_ticks +=
+        watch->late_ticks + (watch->tick_driver ? 0 : tick_timer_missed(&watch->tick_timer));
     cost->bytes += watch->stream.bytes;
-    sheet_add_cost(watch->sheet, &cost->region_calls, &cost->region_ns);
+    region_totals_add_cost(watch->region_totals, &cost->region_calls, &cost->region_ns);
 }
 
 struct cost cost_of_daemon(const struct watches *watches)

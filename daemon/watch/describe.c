@@ -1,56 +1,57 @@
 /* What a watch's headers and summaries say beyond their counts. */
-#include "daemon/regions/sheet.h"
+#include "daemon/base/numbers.h"
+#include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
-#include "daemon/watch/numbers.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
-static void annotate(const struct watch *watch, const struct ledger *ledger, struct buffer *out)
+static void annotate(const struct watch *watch, const struct accumulator *accumulator,
+                     struct buffer *out)
 {
     if (watch->hooks && watch->hooks->annotate)
-        watch->hooks->annotate(watch, ledger, out);
-    if (watch->lease.taken)
-        buffer_add_text(out,
-                        watch->lease.banks[0] ? ",\"engine\":\"bpf\"" : ",\"engine\":\"perf\"");
-    if (ledger)
-        steps_add_totals(&watch->steps, ledger, &watch->recipe->schema,
+        watch->hooks->annotate(watch, accumulator, out);
+    if (watch->engine_ref.taken)
+        buffer_add_text(out, watch->engine_ref.counter_sets[0] ? ",\"engine\":\"bpf\""
+                                                               : ",\"engine\":\"perf\"");
+    if (accumulator)
+        steps_add_totals(&watch->steps, accumulator, &watch->cached_plan->schema,
                          watch->dormant ? watch->read_ns : monotonic_ns(), out);
     buffer_add_text(out, ",\"host\":");
     json_add_text(out, watch->watches->host);
     numbers_add_member(out, "start_us", watch->start_us);
-    recipe_describe(watch->recipe, out);
+    cached_plan_describe(watch->cached_plan, out);
 }
 
 /* A job may come to have a slot anywhere. */
-static int add_possible_slots(const struct watch *watch, struct ledger *ledger)
+static int add_possible_slots(const struct watch *watch, struct accumulator *accumulator)
 {
     struct scheduler *scheduler = watch->watches->scheduler;
     struct cpuset cpus = *scheduler_online(scheduler);
     if (watch->options.cpus)
         cpuset_intersect(&cpus, watch->options.cpus);
     struct cpuset sockets = topology_sockets(&scheduler->topology, &cpus);
-    int r = ledger_add_slots(ledger, &cpus);
+    int r = accumulator_add_slots(accumulator, &cpus);
     CPUSET_FOREACH(socket, &sockets)
-        for (size_t box = 0; r >= 0 && box < ledger->plan->boxes.n; box++)
-            r = ledger_slot(ledger, ledger_box_key(socket, box));
+        for (size_t box = 0; r >= 0 && box < accumulator->plan->boxes.n; box++)
+            r = accumulator_slot(accumulator, accumulator_box_key(socket, box));
     return r;
 }
 
 static void add_rows(const struct watch *watch, struct buffer *out)
 {
     const struct topology *topology = &watch->watches->scheduler->topology;
-    CLEANUP(ledger_destroy) struct ledger all;
-    out->failed |= ledger_copy(&watch->ledger, &all) < 0 ||
+    CLEANUP(accumulator_destroy) struct accumulator all;
+    out->failed |= accumulator_copy(&watch->accumulator, &all) < 0 ||
                    (watch->outlives_scopes && add_possible_slots(watch, &all) < 0);
     const char *separator = "";
     buffer_add_text(out, ",\"rows\":[");
     for (size_t first = 0, n; first < all.n_slots; first += n) {
         struct record_row row = all.slots[first].row;
         bool omitted[EVENTS_MAX];
-        n = watch->options.per_socket ? ledger_socket_row(&all, first, &row, omitted) : 1;
-        if (!ledger_row_has_events(&all, &row))
+        n = watch->options.per_socket ? accumulator_socket_row(&all, first, &row, omitted) : 1;
+        if (!accumulator_row_has_events(&all, &row))
             continue;
         if (row.cpu != NO_CPU)
             buffer_printf(out, "%s{\"cpu\":%d,\"socket\":%d}", separator, row.cpu,
@@ -97,8 +98,8 @@ void watch_describe(const struct watch *watch, struct buffer *out)
     if (options->per_cpu || options->per_socket)
         add_rows(watch, out);
     if (watch->outlives_scopes)
-        buffer_add_text(out, LIST_EMPTY(&watch->ledger.taps) ? ",\"attached\":false"
-                                                             : ",\"attached\":true");
+        buffer_add_text(out, LIST_EMPTY(&watch->accumulator.cursors) ? ",\"attached\":false"
+                                                                     : ",\"attached\":true");
     if (watch->stacks)
         stacks_describe(watch->stacks, out);
     annotate(watch, NULL, out);
@@ -118,11 +119,11 @@ void watch_add_listed(const struct watch *watch, struct buffer *out)
     watch_describe(watch, out);
 }
 
-void watch_conclude(const struct watch *watch, const struct ledger *ledger, const char *end,
-                    struct buffer *out)
+void watch_conclude(const struct watch *watch, const struct accumulator *accumulator,
+                    const char *end, struct buffer *out)
 {
-    unsigned flaws = ledger->flaws | watch_uncounted(watch);
-    if (watch->outlives_scopes && ledger->n_slots == 0 &&
+    unsigned flaws = accumulator->flaws | watch_uncounted(watch);
+    if (watch->outlives_scopes && accumulator->n_slots == 0 &&
         !(flaws & (FLAW_NOT_ATTACHED | FLAW_LATE_ATTACH)))
         flaws |= FLAW_NO_CGROUP;
     struct cost cost = {0};
@@ -130,28 +131,28 @@ void watch_conclude(const struct watch *watch, const struct ledger *ledger, cons
     json_auto_t *fields = json_pack(
         "{s:s*, s:o*, s:b, s:o*, s:o*, s:o}", "end", end, "running", end ? NULL : json_true(),
         "complete", !flaws, "incomplete", flaws ? flaws_describe(flaws) : NULL, "missed_cpu_ns",
-        watch->outlives_scopes && ledger->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
+        watch->outlives_scopes && accumulator->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
         "cost", cost_describe(&cost));
     json_add_members(out, fields);
     add_cpus("counted_cpus", watch->options.cpus, out);
     if (watch->mixed_slices > 0)
         buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
     audit_conclude(watch->audit, out);
-    sheet_conclude(watch->sheet, out);
+    region_totals_conclude(watch->region_totals, out);
     if (watch->stacks)
         stacks_conclude(watch->stacks, out);
-    annotate(watch, ledger, out);
+    annotate(watch, accumulator, out);
 }
 
 void watch_preview(struct watch *watch, struct buffer *out)
 {
     uint64_t now = watch->read_ns;
     if (!watch->dormant)
-        ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
-    ledger_collect_steps(&watch->ledger);
-    sheet_refresh(watch->sheet, false);
-    CLEANUP(ledger_destroy) struct ledger copy;
-    if (ledger_preview(&watch->ledger, &copy) < 0) {
+        accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
+    accumulator_collect_steps(&watch->accumulator);
+    region_totals_refresh(watch->region_totals, false);
+    CLEANUP(accumulator_destroy) struct accumulator copy;
+    if (accumulator_preview(&watch->accumulator, &copy) < 0) {
         out->failed = true;
         return;
     }

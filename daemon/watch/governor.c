@@ -1,7 +1,7 @@
 #include "daemon/watch/governor.h"
 
-#include "daemon/watch/lens.h"
-#include "daemon/watch/pacer.h"
+#include "daemon/fast/tick_thread.h"
+#include "daemon/watch/tick_driver.h"
 
 #define REVIEW_NS NS_PER_S
 #define SMOOTHING_NS (5 * NS_PER_S)
@@ -28,9 +28,9 @@ static bool may_lengthen(const struct watch *watch)
 /* One that has not ticked since its interval changed is taken to be as it was. */
 static double estimate(struct watch *watch)
 {
-    double load = ticket_load(&watch->ticket);
-    if (load > 0 && watch->lens == &lens_fast && watch->pacer)
-        load += pacer_load(watch->pacer);
+    double load = tick_timer_load(&watch->tick_timer);
+    if (load > 0 && watch->tick_driver == &tick_driver_fast && watch->tick_thread)
+        load += tick_thread_load(watch->tick_thread);
     if (load > 0)
         watch->demand = (float)(load * (double)(UINT64_C(1) << watch->doublings));
     return watch->demand;
@@ -111,14 +111,14 @@ static void adjust(struct governor *governor)
     }
 }
 
-static void on_alarm(UNUSED struct ticket *ticket)
+static void on_alarm(UNUSED struct tick_timer *tick_timer)
 {
 }
 
-void governor_review(struct governor *governor)
+void governor_adjust(struct governor *governor)
 {
     struct watches *watches = governor->watches;
-    if (governor->budget <= 0 && watches->n_lengthened == 0 && !governor->alarm.beat)
+    if (governor->budget <= 0 && watches->n_lengthened == 0 && !governor->alarm.interval_group)
         return;
     uint64_t now = monotonic_ns(), span = now - governor->reviewed_ns;
     if (span < REVIEW_NS - REVIEW_NS / 10)
@@ -137,12 +137,12 @@ void governor_review(struct governor *governor)
     governor->alarm.tick = on_alarm;
     if (watches->n_lengthened == 0)
         governor_stop(governor);
-    else if (!governor->alarm.beat)
+    else if (!governor->alarm.interval_group)
         ticker_add(&watches->ticker, REVIEW_NS, &governor->alarm);
 }
 
 void governor_stop(struct governor *governor)
 {
-    if (governor->alarm.beat)
+    if (governor->alarm.interval_group)
         ticker_remove(&governor->watches->ticker, &governor->alarm);
 }

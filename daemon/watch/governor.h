@@ -18,9 +18,9 @@ struct governor {
     uint64_t reviewed_ns;
     uint64_t cpu_ns;
     uint64_t charged_ns;
-    struct ticket alarm; /* while anything is lengthened, since its own ticks may be rare */
+    struct tick_timer alarm; /* while anything is lengthened, since its own ticks may be rare */
 };
 
 /* After each turn of the loop. It does something at most once a second. */
-void governor_review(struct governor *governor);
+void governor_adjust(struct governor *governor);
 void governor_stop(struct governor *governor);

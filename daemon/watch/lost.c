@@ -1,7 +1,7 @@
 #include "daemon/watch/lost.h"
 
-#include "daemon/priority.h"
-#include "daemon/source/execs.h"
+#include "daemon/base/priority.h"
+#include "daemon/source/perf/execs.h"
 #include "util/clock.h"
 
 /* For following the tasks of one tree; and at most this share of what its user has left. */
@@ -70,7 +70,7 @@ static void tree_closed(struct task *task)
 
 static void charge(struct followed *tree, size_t descriptors)
 {
-    account_change_descriptors(tree->lost->watch->account, tree->charged, descriptors);
+    quota_change_descriptors(tree->lost->watch->quota, tree->charged, descriptors);
     tree->charged = descriptors;
 }
 
@@ -133,9 +133,9 @@ static void follow_done(struct task *task)
 static void follow(struct followed *tree)
 {
     struct watch *watch = tree->lost->watch;
-    size_t left = account_descriptors_left(watch->account);
+    size_t left = quota_descriptors_left(watch->quota);
     /* A watch is charged for its counters only when it begins. */
-    left -= watch->stream.begun ? 0 : MIN(ledger_descriptors(&watch->ledger), left);
+    left -= watch->stream.begun ? 0 : MIN(accumulator_descriptors(&watch->accumulator), left);
     tree->max_fds = MIN(left / QUOTA_SHARE, TREE_DESCRIPTORS_MAX);
     tree->task = (struct task){.run = follow_run, .done = follow_done};
     tree->busy = true;
@@ -146,9 +146,9 @@ static void follow(struct followed *tree)
 static const struct cpuset *cpus_of_part(const struct followed *tree, struct cpuset *cpus)
 {
     const struct watch *watch = tree->lost->watch;
-    if (!watch->ledger.by_cpu && !watch->options.cpus)
+    if (!watch->accumulator.by_cpu && !watch->options.cpus)
         return NULL;
-    *cpus = scheduler_part_cpus(tree->lost->scheduler, &watch->ledger.plan->parts[tree->part]);
+    *cpus = scheduler_part_cpus(tree->lost->scheduler, &watch->accumulator.plan->parts[tree->part]);
     if (watch->options.cpus)
         cpuset_intersect(cpus, watch->options.cpus);
     return cpus;
@@ -159,15 +159,15 @@ static const struct cpuset *cpus_of_part(const struct followed *tree, struct cpu
 static void claim_next(struct followed *tree)
 {
     struct watch *watch = tree->lost->watch;
-    for (; tree->part < watch->ledger.plan->n_parts; tree->part++) {
+    for (; tree->part < watch->accumulator.plan->n_parts; tree->part++) {
         struct cpuset cpus;
         struct source_spec spec = {
             .scope = tree->scope,
-            .recipe = watch->recipe,
-            .part = &watch->ledger.plan->parts[tree->part],
+            .cached_plan = watch->cached_plan,
+            .part = &watch->accumulator.plan->parts[tree->part],
             .cpus = cpus_of_part(tree, &cpus),
             .user = watch->user,
-            .max_descriptors = account_descriptors_left(watch->account),
+            .max_descriptors = quota_descriptors_left(watch->quota),
             .interval_ns = watch->options.interval_ns,
         };
         if (!spec.cpus || cpuset_count(spec.cpus) > 0) {
@@ -185,16 +185,16 @@ static void on_settled(struct claim *claim, struct source *source, UNUSED bool f
     struct followed *tree = CONTAINER_OF(claim, struct followed, claim);
     struct watch *watch = tree->lost->watch;
     if (source &&
-        (watch->dormant || source_descriptors(source) > account_descriptors_left(watch->account)))
+        (watch->dormant || source_descriptors(source) > quota_descriptors_left(watch->quota)))
         source_unref(TAKE(source));
     if (!source)
         return;
     source->exclusive = true;
-    struct tap *tap;
-    if (ledger_attach(&watch->ledger, &watch->ledger.plan->parts[tree->part++], source, NULL,
-                      &tap) < 0)
+    struct cursor *cursor;
+    if (accumulator_attach(&watch->accumulator, &watch->accumulator.plan->parts[tree->part++],
+                           source, NULL, &cursor) < 0)
         return;
-    watch->ticket.cost_ns += source->opening_cost_ns;
+    watch->tick_timer.cost_ns += source->opening_cost_ns;
     watch_recharge(watch);
     watch_touch(watch);
     claim_next(tree);
@@ -216,8 +216,8 @@ static struct followed *add_tree(struct lost *lost, struct scope *scope)
 
 static bool may_count_again(const struct watch *watch)
 {
-    return (watch->user.admin || execs_allow(watch->ledger.plan)) && !watch->options.per_thread &&
-           !watch->dormant;
+    return (watch->user.admin || execs_allow(watch->accumulator.plan)) &&
+           !watch->options.per_thread && !watch->dormant;
 }
 
 /* Collecting lets go of the counters of those that have exited, which a watch with no ticks would
@@ -230,8 +230,8 @@ static void release_exited(struct lost *lost)
         if (tree->scope->after_exec && tree->scope->gone && !tree->claim.pending)
             release(tree);
     uint64_t read_ns;
-    if (!watch->lens)
-        ledger_collect(&watch->ledger, lost->scheduler->round, &read_ns);
+    if (!watch->tick_driver)
+        accumulator_collect(&watch->accumulator, lost->scheduler->round, &read_ns);
     watch_recharge(watch);
 }
 
@@ -278,18 +278,18 @@ static bool read_rings(struct lost *lost, bool goes_on)
     size_t n = list.size > 0 && has_every_cpu(lost) ? list.size / sizeof(*stopped) : 0;
     for (size_t i = 0; i < n; i++) {
         if (stopped[i].pid == lost->target && !is_still_theirs(lost))
-            watch->ledger.flaws |= FLAW_PRIVILEGED_EXEC;
+            watch->accumulator.flaws |= FLAW_PRIVILEGED_EXEC;
         else if (!watch->options.per_thread) /* its own records give it a reason */
-            watch->ledger.flaws |= FLAW_LOST_PROGRAM;
+            watch->accumulator.flaws |= FLAW_LOST_PROGRAM;
         lost->found(watch, stopped[i].name);
         if (goes_on && watch->stream.begun && may_count_again(watch) &&
-            !(watch->ledger.flaws & FLAW_PRIVILEGED_EXEC))
+            !(watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC))
             count_again(lost, &stopped[i]);
     }
     /* Counters with such a hole are of no use to a watch that starts later. */
-    struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link)
-        tap->source->exclusive |= n > 0;
+    struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
+        cursor->source->exclusive |= n > 0;
     return any;
 }
 
@@ -298,7 +298,7 @@ static void attend(struct lost *lost)
     uint64_t before = thread_cpu_ns();
     bool any = read_rings(lost, true);
     uint64_t cost = thread_cpu_ns() - before;
-    lost->watch->ticket.cost_ns += cost;
+    lost->watch->tick_timer.cost_ns += cost;
     ticker_note_routine(&lost->watch->watches->ticker);
     sd_event_source_set_enabled(lost->input, any ? SD_EVENT_OFF : SD_EVENT_ON);
     sd_event_source_set_time(lost->rest,

@@ -2,15 +2,15 @@
 
 static bool touches(const struct paused *paused, const struct watch *watch)
 {
-    const struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link) {
-        const struct source *source = tap->source;
-        bool on_cpus = !source->follows_tasks && !part_is_uncore(tap->part);
-        if (!part_has(tap->part, GROUP_CORE) && !part_is_uncore(tap->part))
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link) {
+        const struct source *source = cursor->source;
+        bool on_cpus = !source->follows_tasks && !part_is_uncore(cursor->part);
+        if (!part_has(cursor->part, GROUP_CORE) && !part_is_uncore(cursor->part))
             continue;
-        /* A view could gain a row on any CPU, but a job has slots only on its own. */
-        for (size_t i = 0; source->bank && i < watch->ledger.n_slots; i++) {
-            const struct record_row *row = &watch->ledger.slots[i].row;
+        /* A BPF source could gain a row on any CPU, but a job has slots only on its own. */
+        for (size_t i = 0; source->counter_set && i < watch->accumulator.n_slots; i++) {
+            const struct record_row *row = &watch->accumulator.slots[i].row;
             struct cpuset both = paused->cpus;
             if (watch->options.cpus)
                 cpuset_intersect(&both, watch->options.cpus);
@@ -18,8 +18,8 @@ static bool touches(const struct paused *paused, const struct watch *watch)
                 (row->cpu == NO_CPU ? cpuset_count(&both) > 0 : cpuset_has(&both, row->cpu)))
                 return true;
         }
-        for (size_t row = 0; !source->bank && row < tap->n_rows; row++)
-            if (tap->slots[row] >= 0 && source->rows[row].paused &&
+        for (size_t row = 0; !source->counter_set && row < cursor->n_rows; row++)
+            if (cursor->slots[row] >= 0 && source->rows[row].paused &&
                 (!on_cpus || cpuset_has(&paused->cpus, source->rows[row].cpu)))
                 return true;
     }

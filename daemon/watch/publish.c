@@ -1,9 +1,9 @@
-/* Turns what a watch's ledger has collected into the records of its stream. */
+/* Turns what a watch's accumulator has collected into the records of its stream. */
 #include <sched.h>
 
-#include "daemon/regions/sheet.h"
-#include "daemon/watch/lens.h"
+#include "daemon/regions/totals.h"
 #include "daemon/watch/paused.h"
+#include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
 
@@ -22,12 +22,12 @@ void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fiel
     add_reason(&members, flaw);
     json_add_members(&members, fields);
     json_decref(fields);
-    if (flaw & ~watch->ledger.flaws || flaw != FLAW_PAUSED)
+    if (flaw & ~watch->accumulator.flaws || flaw != FLAW_PAUSED)
         watch_touch(watch);
-    watch->ledger.flaws |= flaw;
+    watch->accumulator.flaws |= flaw;
     stream_prepare(&watch->stream);
-    /* A lens has older records still to send. */
-    uint64_t now = watch->lens ? watch->read_ns : monotonic_ns();
+    /* A tick driver has older records still to send. */
+    uint64_t now = watch->tick_driver ? watch->read_ns : monotonic_ns();
     stream_advance(&watch->stream, watches_wall_us(watch->watches, now), 0);
     stream_gap(&watch->stream, dt_ns, NULL, unknown, &members);
 }
@@ -36,55 +36,55 @@ static void publish_steps(struct watch *watch, uint64_t dt_ns)
 {
     bool omitted[EVENTS_MAX];
     struct tally counts[EVENTS_MAX];
-    steps_omit(watch->ledger.plan, omitted);
-    ledger_collect_steps(&watch->ledger);
+    steps_omit(watch->accumulator.plan, omitted);
+    accumulator_collect_steps(&watch->accumulator);
     for (struct step *step = watch->steps.items; step < watch->steps.items + watch->steps.n; step++)
-        if (step_take_news(step, watch->ledger.plan->list.n, counts))
+        if (step_take_news(step, watch->accumulator.plan->list.n, counts))
             stream_step(&watch->stream, dt_ns, step->name, counts, omitted);
 }
 
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
 static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const struct buffer *lapse)
 {
-    struct ledger *ledger = &watch->ledger;
+    struct accumulator *accumulator = &watch->accumulator;
     struct stream *stream = &watch->stream;
     uint64_t dt = now - MIN(watch->read_ns, now);
     AUTO_BUFFER struct buffer fields = {0};
-    flaw = flaw ?: ledger->short_by;
-    ledger->short_by = 0;
+    flaw = flaw ?: accumulator->short_by;
+    accumulator->short_by = 0;
     if (flaw)
         add_reason(&fields, flaw);
     stream_prepare(stream);
     stream_advance(stream, watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
     /* Counts that a flaw has cut short give no rate, now or in the summary. */
-    for (size_t e = 0; flaw && e < ledger->plan->list.n; e++)
-        ledger->totals[e].holes++;
+    for (size_t e = 0; flaw && e < accumulator->plan->list.n; e++)
+        accumulator->totals[e].holes++;
 
     bool any = false;
-    for (size_t first = 0, n; first < ledger->n_slots; first += n) {
+    for (size_t first = 0, n; first < accumulator->n_slots; first += n) {
         struct record_row socket;
         bool omitted[EVENTS_MAX];
-        const struct record_row *row = watch->options.per_cpu      ? &ledger->slots[first].row
+        const struct record_row *row = watch->options.per_cpu      ? &accumulator->slots[first].row
                                        : watch->options.per_socket ? &socket
                                                                    : NULL;
-        n = !row             ? ledger->n_slots
+        n = !row             ? accumulator->n_slots
             : row != &socket ? 1
-                             : ledger_socket_row(ledger, first, &socket, omitted);
+                             : accumulator_socket_row(accumulator, first, &socket, omitted);
         struct tally counts[EVENTS_MAX];
-        if (!ledger_settle(ledger, first, n, counts))
+        if (!accumulator_settle(accumulator, first, n, counts))
             continue;
         any = true;
-        if (row && !ledger_row_has_events(ledger, row))
+        if (row && !accumulator_row_has_events(accumulator, row))
             continue;
         /* Where a flaw kept the counters from moving, that is no true 0. */
-        for (size_t e = 0; flaw && e < ledger->plan->list.n; e++) {
+        for (size_t e = 0; flaw && e < accumulator->plan->list.n; e++) {
             if (counts[e].enabled == 0 && counts[e].count == 0) {
-                ledger->totals[e].known -= counts[e].known;
+                accumulator->totals[e].known -= counts[e].known;
                 counts[e].known = 0;
             }
-            for (size_t i = first; !ledger->totals[e].known && i < first + n; i++)
-                ledger->slots[i].totals[e].known = 0;
+            for (size_t i = first; !accumulator->totals[e].known && i < first + n; i++)
+                accumulator->slots[i].totals[e].known = 0;
             counts[e].holes++;
         }
         if (flaw || lapse)
@@ -94,14 +94,14 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     }
     if (watch->options.steps)
         publish_steps(watch, dt);
-    if (watch->sheet && !watch->lens)
-        sheet_tick(watch->sheet);
+    if (watch->region_totals && !watch->tick_driver)
+        region_totals_tick(watch->region_totals);
     if (!LIST_EMPTY(&watch->watches->pauses))
         watch_report_pauses(watch, dt);
     if (any)
         return;
     if (!flaw && watch->outlives_scopes)
-        add_reason(&fields, ledger->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP);
+        add_reason(&fields, accumulator->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP);
     else if (!flaw)
         buffer_add_text(&fields, ",\"reason\":\"offline\"");
     stream_gap(stream, dt, NULL, unknown, &fields);
@@ -115,30 +115,30 @@ void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse
 void watch_send_summary(struct watch *watch, const char *reason)
 {
     AUTO_BUFFER struct buffer fields = {0};
-    ledger_collect_steps(&watch->ledger);
-    if (watch->sheet) {
-        sheet_refresh(watch->sheet, true);
-        sheet_tick(watch->sheet);
+    accumulator_collect_steps(&watch->accumulator);
+    if (watch->region_totals) {
+        region_totals_refresh(watch->region_totals, true);
+        region_totals_tick(watch->region_totals);
     }
-    watch_conclude(watch, &watch->ledger, reason, &fields);
+    watch_conclude(watch, &watch->accumulator, reason, &fields);
     stream_summary(&watch->stream, &fields);
     buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);
 }
 
 void watch_flush(struct watch *watch)
 {
-    if (watch->lens && watch->lens->flush(watch))
+    if (watch->tick_driver && watch->tick_driver->flush(watch))
         return;
     uint64_t cpu_before = thread_cpu_ns(), now;
-    int r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+    int r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
     for (int tries = 1; r < 0 && tries < LAST_READ_TRIES; tries++) {
         sched_yield(); /* to the child whose exit is in the way */
-        r = ledger_collect(&watch->ledger, watch->watches->scheduler->round, &now);
+        r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
     }
-    unsigned flaws = (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC) | (r < 0 ? FLAW_UNREADABLE : 0) |
-                     watch_uncounted(watch);
-    watch->ledger.flaws |= flaws;
+    unsigned flaws = (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC) |
+                     (r < 0 ? FLAW_UNREADABLE : 0) | watch_uncounted(watch);
+    watch->accumulator.flaws |= flaws;
     enum flaw flaw = flaws & -flaws; /* a gap gives one reason */
     publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw, NULL);
-    watch->ticket.cost_ns += thread_cpu_ns() - cpu_before;
+    watch->tick_timer.cost_ns += thread_cpu_ns() - cpu_before;
 }

@@ -1,9 +1,9 @@
 #include "daemon/watch/steps.h"
 
+#include "daemon/base/numbers.h"
+#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/source/scheduler.h"
-#include "daemon/source/view.h"
-#include "daemon/watch/numbers.h"
-#include "pmu/scale.h"
+#include "record/scale.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -19,12 +19,12 @@ enum reading_use {
     USE_DISTRUST, /* of the counts that have bounds */
 };
 
-/* A cgroup that the census still has, on one part. */
+/* A cgroup that the cgroup table still has, on one part. */
 struct step_child {
     uint64_t id;
     size_t part;
     size_t step;
-    struct reading *cursors; /* by event */
+    struct reading *positions; /* by event */
 };
 
 void steps_forget_children(struct steps *steps)
@@ -32,7 +32,7 @@ void steps_forget_children(struct steps *steps)
     while (steps->n_children > 0) {
         struct step_child *child = &steps->children[--steps->n_children];
         steps->items[child->step].end_ns = steps->items[child->step].end_ns ?: monotonic_ns();
-        free(child->cursors);
+        free(child->positions);
     }
 }
 
@@ -97,7 +97,7 @@ static struct step_child *add_child(struct steps *steps, struct step_child model
         reallocarray(steps->children, steps->n_children + 1, sizeof(*children));
     if (children)
         steps->children = children;
-    if (!children || !(model.cursors = array_new(n_events, sizeof(*model.cursors))))
+    if (!children || !(model.positions = array_new(n_events, sizeof(*model.positions))))
         return NULL;
     size_t at = position_of(steps, model.id, model.part);
     memmove(&children[at + 1], &children[at], (steps->n_children++ - at) * sizeof(*children));
@@ -106,62 +106,66 @@ static struct step_child *add_child(struct steps *steps, struct step_child model
 }
 
 /* The ring has told only of cgroups that were made or removed while it ran. */
-static void name_children(struct census *census, const struct scope *scope)
+static void name_children(struct cgroup_table *cgroup_table, const struct scope *scope)
 {
     AUTO_DIR DIR *directory = scope->fd < 0 ? NULL : directory_open(scope->fd, ".");
     for (struct dirent *entry; directory && (entry = readdir(directory));) {
         bool is_child =
             entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
-        struct resident *resident = is_child ? census_find(census, entry->d_ino) : NULL;
-        if (resident && !resident->name &&
-            asprintf(&resident->name, "%s/%s", scope->name[1] ? scope->name : "", entry->d_name) <
-                0)
-            resident->name = NULL;
+        struct cgroup_entry *cgroup_entry =
+            is_child ? cgroup_table_find(cgroup_table, entry->d_ino) : NULL;
+        if (cgroup_entry && !cgroup_entry->name &&
+            asprintf(&cgroup_entry->name, "%s/%s", scope->name[1] ? scope->name : "",
+                     entry->d_name) < 0)
+            cgroup_entry->name = NULL;
     }
 }
 
-static struct step_child *enter_child(struct steps *steps, const struct ledger *ledger,
-                                      const struct tap *tap, struct resident *resident)
+static struct step_child *enter_child(struct steps *steps, const struct accumulator *accumulator,
+                                      const struct cursor *cursor,
+                                      struct cgroup_entry *cgroup_entry)
 {
-    size_t part = (size_t)(tap->part - ledger->plan->parts), n_events = ledger->plan->list.n;
-    size_t at = position_of(steps, resident->id, part);
-    if (at < steps->n_children && steps->children[at].id == resident->id &&
+    size_t part = (size_t)(cursor->part - accumulator->plan->parts),
+           n_events = accumulator->plan->list.n;
+    size_t at = position_of(steps, cgroup_entry->id, part);
+    if (at < steps->n_children && steps->children[at].id == cgroup_entry->id &&
         steps->children[at].part == part)
         return &steps->children[at];
-    if (!resident->name)
-        name_children(&tap->source->scheduler->engine.census, tap->source->scope);
+    if (!cgroup_entry->name)
+        name_children(&cursor->source->scheduler->engine.cgroup_table, cursor->source->scope);
     /* As records and the saved state will have it, where names that differ here can be one. */
     AUTO_BUFFER struct buffer name = {0};
-    text_add_utf8(&name, resident->name ? strrchr(resident->name, '/') + 1 : OTHER_STEPS);
+    text_add_utf8(&name, cgroup_entry->name ? strrchr(cgroup_entry->name, '/') + 1 : OTHER_STEPS);
     struct step *step = name.failed ? NULL : enter_step(steps, buffer_text(&name), n_events);
     if (!step)
         return NULL;
-    uint64_t start = MAX(resident->born_ns, ledger->since_ns);
+    uint64_t start = MAX(cgroup_entry->born_ns, accumulator->since_ns);
     step->start_ns = MIN(step->start_ns ?: start, start);
-    return add_child(steps,
-                     (struct step_child){resident->id, part, (size_t)(step - steps->items), NULL},
-                     n_events);
+    return add_child(
+        steps, (struct step_child){cgroup_entry->id, part, (size_t)(step - steps->items), NULL},
+        n_events);
 }
 
-static void advance(struct step *step, struct step_child *child, const struct tap *tap,
+static void advance(struct step *step, struct step_child *child, const struct cursor *cursor,
                     const struct reading *sums, size_t n_events, enum reading_use use)
 {
-    for (size_t e = 0; use == USE_COUNT && tap->bounds && e < n_events; e++)
-        if (tap->counters[e] >= 0 &&
-            bound_is_broken(tap->bounds[e], &child->cursors[e], &sums[tap->counters[e]]))
+    for (size_t e = 0; use == USE_COUNT && cursor->bounds && e < n_events; e++)
+        if (cursor->counters[e] >= 0 &&
+            bound_is_broken(cursor->bounds[e], &child->positions[e], &sums[cursor->counters[e]]))
             use = USE_DISTRUST;
     bool skip = use == USE_SKIP;
     for (size_t e = 0; e < n_events; e++) {
-        if (tap->counters[e] < 0)
+        if (cursor->counters[e] < 0)
             continue;
         /* What has never had a turn is left for when it has. */
-        struct reading cursor = child->cursors[e];
-        struct delta delta = scale_advance(&cursor, &sums[tap->counters[e]]);
+        struct reading position = child->positions[e];
+        struct delta delta = scale_advance(&position, &sums[cursor->counters[e]]);
         bool unknown = delta.state == DELTA_UNKNOWN;
         if (skip || !unknown)
-            child->cursors[e] = cursor;
+            child->positions[e] = position;
         struct tally *total = &step->totals[e];
-        if (use == USE_DISTRUST && tap->bounds[e].shift && (delta.running > 0 || delta.count > 0))
+        if (use == USE_DISTRUST && cursor->bounds[e].shift &&
+            (delta.running > 0 || delta.count > 0))
             tally_add(total, &(struct tally){.enabled = delta.enabled, .holes = HOLE_DISTURBED});
         else if (!skip && !unknown)
             tally_add(total, &(struct tally){delta.count, delta.enabled, delta.running, 1, 0});
@@ -172,60 +176,62 @@ static void advance(struct step *step, struct step_child *child, const struct ta
 }
 
 /* Forgets the children that have been swept, and finds when each step ended. */
-static void review(struct steps *steps, struct census *census)
+static void review(struct steps *steps, struct cgroup_table *cgroup_table)
 {
     bool live[STEPS_MAX + 1] = {false};
     size_t kept = 0;
     for (struct step_child *child = steps->children; child < steps->children + steps->n_children;
          child++) {
-        const struct resident *resident = census_find(census, child->id);
+        const struct cgroup_entry *cgroup_entry = cgroup_table_find(cgroup_table, child->id);
         struct step *step = &steps->items[child->step];
-        live[child->step] |= resident && !resident->died_ns;
-        step->end_ns = resident ? MAX(step->end_ns, resident->died_ns) : step->end_ns ?: monotonic_ns();
-        if (resident)
+        live[child->step] |= cgroup_entry && !cgroup_entry->died_ns;
+        step->end_ns = cgroup_entry ? MAX(step->end_ns, cgroup_entry->died_ns) : step->end_ns ?: monotonic_ns();
+        if (cgroup_entry)
             steps->children[kept++] = *child;
         else
-            free(child->cursors);
+            free(child->positions);
     }
     steps->n_children = kept;
     for (size_t i = 0; i < steps->n; i++)
         steps->items[i].end_ns *= !live[i];
 }
 
-static void collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
-                    enum reading_use use)
+static void collect(struct steps *steps, const struct accumulator *accumulator,
+                    const struct cursor *cursor, enum reading_use use)
 {
     bool skip = use == USE_SKIP;
-    if (!view_has_steps(tap->source->scope))
+    if (!bpf_source_has_steps(cursor->source->scope))
         return;
-    struct bank *bank = tap->source->bank;
-    struct census *census = &tap->source->scheduler->engine.census;
-    census_learn(census);
-    struct resident *resident;
-    LIST_FOREACH(resident, &view_of(tap->source)->resident->children, sibling) {
-        struct step_child *child = skip && resident->died_ns && resident->cells.size == 0
+    struct counter_set *counter_set = cursor->source->counter_set;
+    struct cgroup_table *cgroup_table = &cursor->source->scheduler->engine.cgroup_table;
+    cgroup_table_learn(cgroup_table);
+    struct cgroup_entry *cgroup_entry;
+    LIST_FOREACH(cgroup_entry, &bpf_source_of(cursor->source)->cgroup_entry->children, sibling) {
+        struct step_child *child = skip && cgroup_entry->died_ns && cgroup_entry->cells.size == 0
                                        ? NULL
-                                       : enter_child(steps, ledger, tap, resident);
+                                       : enter_child(steps, accumulator, cursor, cgroup_entry);
         if (!child)
             continue;
         steps->items[child->step].lost |=
-            bank->loss_ns > 0 && bank_loss_time(bank, resident) > ledger->since_ns;
-        struct reading sums[METER_COUNTERS_MAX];
-        bank_sum(bank, resident, ledger->cpus, sums);
-        advance(&steps->items[child->step], child, tap, sums, ledger->plan->list.n, use);
+            counter_set->loss_ns > 0 &&
+            counter_set_loss_time(counter_set, cgroup_entry) > accumulator->since_ns;
+        struct reading sums[ACCOUNTING_COUNTERS_MAX];
+        counter_set_sum(counter_set, cgroup_entry, accumulator->cpus, sums);
+        advance(&steps->items[child->step], child, cursor, sums, accumulator->plan->list.n, use);
     }
-    review(steps, census);
+    review(steps, cgroup_table);
 }
 
-void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
-                   bool skip)
+void steps_collect(struct steps *steps, const struct accumulator *accumulator,
+                   const struct cursor *cursor, bool skip)
 {
-    collect(steps, ledger, tap, skip ? USE_SKIP : USE_COUNT);
+    collect(steps, accumulator, cursor, skip ? USE_SKIP : USE_COUNT);
 }
 
-void steps_distrust(struct steps *steps, const struct ledger *ledger, const struct tap *tap)
+void steps_distrust(struct steps *steps, const struct accumulator *accumulator,
+                    const struct cursor *cursor)
 {
-    collect(steps, ledger, tap, USE_DISTRUST);
+    collect(steps, accumulator, cursor, USE_DISTRUST);
 }
 
 void steps_omit(const struct plan *plan, bool *omitted)
@@ -241,7 +247,7 @@ static int compare_starts(const void *a, const void *b)
                ?: strverscmp(x->name, y->name);
 }
 
-void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
+void steps_add_totals(const struct steps *steps, const struct accumulator *accumulator,
                       const struct record_schema *schema, uint64_t now_ns, struct buffer *out)
 {
     struct step sorted[STEPS_MAX + 1];
@@ -253,7 +259,7 @@ void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
             sorted[n++] = steps->items[i];
     qsort(sorted, n, sizeof(*sorted), compare_starts);
     bool omitted[EVENTS_MAX];
-    steps_omit(ledger->plan, omitted);
+    steps_omit(accumulator->plan, omitted);
     for (size_t i = 0; i < n; i++) {
         uint64_t end = sorted[i].end_ns ?: now_ns;
         buffer_add_text(out, i > 0 ? ",{\"step\":" : ",\"steps\":[{\"step\":");
@@ -324,7 +330,7 @@ void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
         const struct step_child *child = &steps->children[i];
         buffer_printf(out, "%s[%ju,%zu,%zu", i > 0 ? "," : "", (uintmax_t)child->id, child->part,
                       child->step);
-        numbers_add(out, child->cursors, n_events * sizeof(struct reading));
+        numbers_add(out, child->positions, n_events * sizeof(struct reading));
         buffer_add_text(out, "]");
     }
     buffer_add_text(out, "]}");
@@ -353,6 +359,6 @@ void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
                                    (size_t)json_at(item, 2), NULL};
         struct step_child *child = model.step < steps->n ? add_child(steps, model, n_events) : NULL;
         if (child)
-            numbers_read(item, &(size_t){3}, child->cursors, n_events * sizeof(struct reading));
+            numbers_read(item, &(size_t){3}, child->positions, n_events * sizeof(struct reading));
     }
 }

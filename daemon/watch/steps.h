@@ -1,10 +1,10 @@
-/* A breakdown of a ledger's cgroups by their children, which under Slurm are a job's steps. It
- * needs the BPF engine, where the children have cells anyway.
+/* A breakdown of an accumulator's cgroups by their children, which under Slurm are a job's steps.
+ * It needs the BPF engine, where the children have cells anyway.
  *
  * Children of one name add up. Past STEPS_MAX names, the rest are added up under OTHER_STEPS. */
 #pragma once
 
-#include "daemon/watch/ledger.h"
+#include "daemon/watch/accumulator.h"
 
 #define STEPS_MAX 256
 #define OTHER_STEPS "/others" /* which no cgroup can be called */
@@ -30,15 +30,16 @@ void steps_free(struct steps *steps);
 /* For when their cells have been lost. */
 void steps_forget_children(struct steps *steps);
 void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns);
-/* For a tap on a view, just after it has been collected. With `skip`, what its children have
- * counted so far is left out. */
-void steps_collect(struct steps *steps, const struct ledger *ledger, const struct tap *tap,
-                   bool skip);
-/* In place of that, for a tap that was disturbed: the hardware counts since the last call are
+/* For a cursor on a BPF source, just after it has been collected. With `skip`, what its children
+ * have counted so far is left out. */
+void steps_collect(struct steps *steps, const struct accumulator *accumulator,
+                   const struct cursor *cursor, bool skip);
+/* In place of that, for a cursor that was disturbed: the hardware counts since the last call are
  * unknown. */
-void steps_distrust(struct steps *steps, const struct ledger *ledger, const struct tap *tap);
+void steps_distrust(struct steps *steps, const struct accumulator *accumulator,
+                    const struct cursor *cursor);
 /* Appends `,"steps":[...]`, if there are any. */
-void steps_add_totals(const struct steps *steps, const struct ledger *ledger,
+void steps_add_totals(const struct steps *steps, const struct accumulator *accumulator,
                       const struct record_schema *schema, uint64_t now_ns, struct buffer *out);
 /* Gives what a step has counted since the last call; false if it is gone and has nothing new. */
 bool step_take_news(struct step *step, size_t n_events, struct tally *counts);

@@ -1,6 +1,6 @@
 #include "daemon/watch/stream.h"
 
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/random.h"
 
 void stream_rename(struct stream *stream)

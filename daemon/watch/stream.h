@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/sink/sink.h"
-#include "proto/record.h"
+#include "record/record.h"
 
 struct feed {
     struct stream *stream;

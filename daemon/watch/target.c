@@ -1,7 +1,7 @@
 /* The scopes that a watch counts: one, or for a job any number over time. */
+#include "daemon/base/cgroup_files.h"
 #include "daemon/regions/programs.h"
-#include "daemon/source/usage.h"
-#include "daemon/source/view.h"
+#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
@@ -29,9 +29,9 @@ enum reach watch_plan_reach(const json_t *target, const struct watch_options *op
 }
 
 /* A job's cgroups have the parts on CPUs, and the system has its parts on boxes. */
-#define FOREACH_PART_OF(part, watch, scope)                                              \
-    for (const struct part *(part) = (watch)->recipe->plan.parts;                        \
-         (part) < (watch)->recipe->plan.parts + (watch)->recipe->plan.n_parts; (part)++) \
+#define FOREACH_PART_OF(part, watch, scope)                                                        \
+    for (const struct part *(part) = (watch)->cached_plan->plan.parts;                             \
+         (part) < (watch)->cached_plan->plan.parts + (watch)->cached_plan->plan.n_parts; (part)++) \
         if (!(watch)->outlives_scopes || part_is_uncore(part) == ((scope)->kind == SCOPE_SYSTEM))
 
 static struct binding *find_binding(const struct watch *watch, const struct scope *scope,
@@ -64,7 +64,7 @@ void watch_unbind_all(struct watch *watch)
 {
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link) {
-        ledger_confine(&watch->ledger, &binding->spec, &(struct cpuset){0});
+        accumulator_confine(&watch->accumulator, &binding->spec, &(struct cpuset){0});
         unbind(binding);
     }
     watch_recharge(watch);
@@ -77,7 +77,7 @@ static bool is_settled(struct watch *watch)
     LIST_FOREACH(binding, &watch->bindings, link)
         if (!binding->attached && !binding->failed)
             return false;
-    if (watch->lease.pending || watch->starting)
+    if (watch->engine_ref.pending || watch->starting)
         return false;
     binding = LIST_FIRST(&watch->bindings);
     return !binding || watch->failure || binding->spec.scope->kind != SCOPE_PROCESS ||
@@ -101,7 +101,7 @@ void watch_settle(struct watch *watch)
 
 static void note_failure(struct watch *watch, const struct error *error)
 {
-    watch->ledger.flaws |= FLAW_NOT_ATTACHED;
+    watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
     if (!watch->failure && (watch->failure = malloc(sizeof(*error))))
         *watch->failure = *error;
     if (watch->hooks && watch->hooks->failed)
@@ -117,7 +117,7 @@ static void survey_bindings(struct watch *watch)
         watch->attaching |= !binding->attached && !binding->failed && !binding->resumed &&
                             !part_is_uncore(binding->spec.part);
     }
-    watch->ledger.idles = watch->outlives_scopes && !watch->lame;
+    watch->accumulator.idles = watch->outlives_scopes && !watch->lame;
     watch_touch(watch);
 }
 
@@ -154,26 +154,27 @@ static int on_admit(struct binding *binding, size_t descriptors, struct error *e
     struct watch *watch = binding->owner;
     if (!watch->stream.begun)
         return 0;
-    size_t left = account_descriptors_left(watch->account);
+    size_t left = quota_descriptors_left(watch->quota);
     if (descriptors > left)
-        return account_explain_descriptors(descriptors, left, error);
+        return quota_explain_descriptors(descriptors, left, error);
     binding->spec.max_descriptors = left;
-    account_change_descriptors(watch->account, 0, descriptors);
+    quota_change_descriptors(watch->quota, 0, descriptors);
     watch->charged += descriptors;
     return 0;
 }
 
 /* A cgroup that joins a running watch may have run before its counters were on. */
-static void check_late(struct watch *watch, const struct binding *binding, const struct tap *tap)
+static void check_late(struct watch *watch, const struct binding *binding,
+                       const struct cursor *cursor)
 {
     /* Each part would say the same. */
-    const struct tap *other;
-    LIST_FOREACH(other, &watch->ledger.taps, link)
-        if (other->source->scope == binding->spec.scope && other->part != tap->part &&
-            watch->ledger.flaws & FLAW_LATE_ATTACH)
+    const struct cursor *other;
+    LIST_FOREACH(other, &watch->accumulator.cursors, link)
+        if (other->source->scope == binding->spec.scope && other->part != cursor->part &&
+            watch->accumulator.flaws & FLAW_LATE_ATTACH)
             return;
-    struct usage usage = {.cpu_ns = tap->source->prior_cpu_ns};
-    bool late = tap->source->prior_activity;
+    struct usage usage = {.cpu_ns = cursor->source->prior_cpu_ns};
+    bool late = cursor->source->prior_activity;
     if (!binding->fresh)
         late = usage_read_cpu(binding->spec.scope->fd, &usage) < 0 || usage.cpu_ns > 0 || late;
     if (!late)
@@ -184,18 +185,18 @@ static void check_late(struct watch *watch, const struct binding *binding, const
                   json_pack("{s:o}", "missed_cpu_ns", json_u64(usage.cpu_ns)));
 }
 
-static void on_attached(struct binding *binding, struct tap *tap, const struct error *error)
+static void on_attached(struct binding *binding, struct cursor *cursor, const struct error *error)
 {
     struct watch *watch = binding->owner;
-    if (tap) {
+    if (cursor) {
         /* The first to use a source pays for its opening. */
-        watch->ticket.cost_ns += tap->source->opening_cost_ns;
-        tap->source->opening_cost_ns = 0;
+        watch->tick_timer.cost_ns += cursor->source->opening_cost_ns;
+        cursor->source->opening_cost_ns = 0;
     }
-    if (tap && watch->stream.begun && binding->spec.scope->kind == SCOPE_CGROUP)
-        check_late(watch, binding, tap);
+    if (cursor && watch->stream.begun && binding->spec.scope->kind == SCOPE_CGROUP)
+        check_late(watch, binding, cursor);
     /* A job's cgroup that came and went while it was being opened has been counted all the same. */
-    if (error && !(tap && watch->outlives_scopes))
+    if (error && !(cursor && watch->outlives_scopes))
         note_failure(watch, error);
     if (error && binding->spec.scope->gone)
         unbind(binding);
@@ -232,12 +233,12 @@ static void on_scope_ended(struct binding *binding)
         watch_end(watch, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
         return;
     }
-    /* It came and went while the bank was loading. */
+    /* It came and went while the counter set was loading. */
     if (!binding->started && !binding->resumed)
         watch_gap(watch, FLAW_NOT_ATTACHED, 0, json_object());
     /* Open counters would keep the dead cgroup's memory from the kernel. */
     uint64_t read_ns;
-    ledger_collect(&watch->ledger, watch->watches->scheduler->round, &read_ns);
+    accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &read_ns);
     unbind(binding);
     bindings_changed(watch);
 }
@@ -246,10 +247,10 @@ static void on_child_ended(struct binding *binding)
 {
     struct watch *watch = binding->owner;
     uint64_t read_ns;
-    if (!watch->ledger.steps || !watch->stream.begun)
+    if (!watch->accumulator.steps || !watch->stream.begun)
         return;
-    ledger_collect(&watch->ledger, watch->watches->scheduler->round, &read_ns);
-    ledger_collect_steps(&watch->ledger);
+    accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &read_ns);
+    accumulator_collect_steps(&watch->accumulator);
     watch_touch(watch);
 }
 
@@ -263,22 +264,23 @@ static void finish_starting(struct watch *watch)
         report_if_settled(watch);
 }
 
-static void on_lease(struct lease *lease)
+static void on_engine_ref(struct engine_ref *engine_ref)
 {
-    struct watch *watch = CONTAINER_OF(lease, struct watch, lease);
+    struct watch *watch = CONTAINER_OF(engine_ref, struct watch, engine_ref);
     watch->starting = true;
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
-        if (binding->lease && !binding->started)
+        if (binding->engine_ref && !binding->started)
             binding_start(binding);
     watch_touch(watch);
     finish_starting(watch);
 }
 
-void watch_lease(struct watch *watch)
+void watch_engine_ref(struct watch *watch)
 {
-    watch->lease.ready = on_lease;
-    lease_take(&watch->watches->scheduler->engine, &watch->lease, watch->recipe, &watch->user);
+    watch->engine_ref.ready = on_engine_ref;
+    engine_ref_take(&watch->watches->scheduler->engine, &watch->engine_ref, watch->cached_plan,
+                    &watch->user);
 }
 
 /* Finds it, or makes one that has not been started. NULL after a failure. */
@@ -290,27 +292,28 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         return binding;
     static const struct binding_hooks hooks = {on_admit, on_attached, on_missed, on_scope_ended,
                                                on_child_ended};
-    /* A cgroup that is too deep for a meter needs no bank, and its watch must not claim one. */
-    if (scope->kind == SCOPE_CGROUP && !watch->outlives_scopes && !view_is_possible(scope))
-        watch->lease.taken = true;
+    /* A cgroup that is too deep for an accounting program needs no counter set, and its watch must
+     * not claim one. */
+    if (scope->kind == SCOPE_CGROUP && !watch->outlives_scopes && !bpf_source_is_possible(scope))
+        watch->engine_ref.taken = true;
     if (scope->kind == SCOPE_CGROUP)
-        watch_lease(watch);
+        watch_engine_ref(watch);
     const struct watch_options *options = &watch->options;
     struct binding model = {
         .hooks = &hooks,
         .owner = watch,
         .scheduler = watch->watches->scheduler,
-        .ledger = &watch->ledger,
+        .accumulator = &watch->accumulator,
         .spec.scope = scope,
-        .spec.recipe = watch->recipe,
+        .spec.cached_plan = watch->cached_plan,
         .spec.part = part,
         .spec.interval_ns = options->interval_ns,
         .spec.user = watch->user,
         .spec.from_exec = options->from_exec && !watch->stream.begun,
         .spec.by_switch = options->per_thread,
-        .spec.max_descriptors = account_descriptors_left(watch->account),
-        .lease = scope->kind == SCOPE_CGROUP ? &watch->lease : NULL,
-        .by_cpu = scope->kind != SCOPE_PROCESS || watch->ledger.by_cpu || options->cpus,
+        .spec.max_descriptors = quota_descriptors_left(watch->quota),
+        .engine_ref = scope->kind == SCOPE_CGROUP ? &watch->engine_ref : NULL,
+        .by_cpu = scope->kind != SCOPE_PROCESS || watch->accumulator.by_cpu || options->cpus,
         .wanted = options->cpus,
     };
     struct cpuset sockets;
@@ -370,18 +373,18 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
 /* A sample at each change keeps the stretch that was the job's apart from the one that was not. */
 static void set_shared(struct watch *watch, bool shared)
 {
-    struct ledger *ledger = &watch->ledger;
-    if (shared == ledger->shared)
+    struct accumulator *accumulator = &watch->accumulator;
+    if (shared == accumulator->shared)
         return;
-    bool worth_keeping = ledger->shared;
-    for (size_t i = 0; i < ledger->n_slots; i++)
-        worth_keeping |= ledger->slots[i].row.box != NULL;
+    bool worth_keeping = accumulator->shared;
+    for (size_t i = 0; i < accumulator->n_slots; i++)
+        worth_keeping |= accumulator->slots[i].row.box != NULL;
     if (worth_keeping && !watch->dormant && !watch->awaited)
         watch_flush(watch);
-    ledger->shared = shared;
-    ledger->flaws |= FLAW_SHARED_SOCKET;
-    for (size_t e = 0; e < ledger->plan->list.n; e++)
-        ledger->totals[e].holes += ledger->plan->list.events[e].kind == EVENT_UNCORE;
+    accumulator->shared = shared;
+    accumulator->flaws |= FLAW_SHARED_SOCKET;
+    for (size_t e = 0; e < accumulator->plan->list.n; e++)
+        accumulator->totals[e].holes += accumulator->plan->list.events[e].kind == EVENT_UNCORE;
 }
 
 void watch_set_sockets(struct watch *watch, const struct cpuset *sockets)

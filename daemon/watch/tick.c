@@ -1,9 +1,9 @@
 /* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
-#include "daemon/regions/sheet.h"
+#include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
-#include "daemon/watch/lens.h"
-#include "daemon/watch/shortcut.h"
+#include "daemon/watch/quick_tick.h"
+#include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
 
@@ -23,11 +23,11 @@ bool watch_count_tick(struct watch *watch)
     return !watch_has_all_samples(watch) && watch_charge_log(watch);
 }
 
-static bool nearly_overflowing(const struct ledger *ledger)
+static bool nearly_overflowing(const struct accumulator *accumulator)
 {
     uint64_t bits = 0;
-    for (size_t e = 0; e < ledger->plan->list.n; e++)
-        bits |= ledger->totals[e].count | ledger->totals[e].enabled;
+    for (size_t e = 0; e < accumulator->plan->list.n; e++)
+        bits |= accumulator->totals[e].count | accumulator->totals[e].enabled;
     return bits >= TOTAL_MAX;
 }
 
@@ -36,9 +36,9 @@ static void renew(struct watch *watch)
 {
     watch_send_summary(watch, "renewed");
     watch_rename(watch);
-    ledger_reset(&watch->ledger);
+    accumulator_reset(&watch->accumulator);
     audit_renew(watch->audit);
-    steps_reset(&watch->steps, watch->ledger.plan->list.n, watch->read_ns);
+    steps_reset(&watch->steps, watch->accumulator.plan->list.n, watch->read_ns);
     if (watch->stacks)
         stacks_renew(watch->stacks);
     watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
@@ -55,9 +55,9 @@ void watch_plan_first_save(struct watch *watch)
 
 static void save_if_due(struct watch *watch, uint64_t now)
 {
-    if (watch->ledger.shrunk)
+    if (watch->accumulator.shrunk)
         watch_touch(watch);
-    watch->ledger.shrunk = false;
+    watch->accumulator.shrunk = false;
     if (now < watch->save_due_ns)
         return;
     watch->save_due_ns = now + SAVE_PERIOD_NS;
@@ -74,60 +74,60 @@ static bool is_too_soon(struct watch *watch, uint64_t now)
         return true;
     bool waited = watch->waited_for_turns;
     watch->waited_for_turns = true;
-    return !waited && !watch->ledger.paused && ledger_is_starved(&watch->ledger);
+    return !waited && !watch->accumulator.paused && accumulator_is_starved(&watch->accumulator);
 }
 
 static bool is_due(struct watch *watch, uint64_t now)
 {
     if (watch->dormant || watch->awaited)
         return false;
-    bool resting = !account_may_tick(watch->account, now);
-    watch->late_ticks += resting && !watch->lens;
-    watch->watches->late_ticks += resting && !watch->lens;
+    bool resting = !quota_may_tick(watch->quota, now);
+    watch->late_ticks += resting && !watch->tick_driver;
+    watch->watches->late_ticks += resting && !watch->tick_driver;
     return !resting;
 }
 
 /* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
  * beyond its system calls. So the watches that come next are on their way in: the further ahead one
  * is, the earlier the level of its pointers that is fetched. */
-static void prefetch_following(const struct ticket *ticket)
+static void prefetch_following(const struct tick_timer *tick_timer)
 {
-    for (int level = LEDGER_LEVELS - 1; level >= 0; level--) {
-        ticket = ticket->beat ? TAILQ_NEXT(ticket, link) : NULL;
-        if (!ticket || ticket->tick != watch_on_tick)
+    for (int level = ACCUMULATOR_LEVELS - 1; level >= 0; level--) {
+        tick_timer = tick_timer->interval_group ? TAILQ_NEXT(tick_timer, link) : NULL;
+        if (!tick_timer || tick_timer->tick != watch_on_tick)
             return;
-        const struct watch *next = CONTAINER_OF(ticket, struct watch, ticket);
-        ledger_prefetch(&next->ledger, level);
+        const struct watch *next = CONTAINER_OF(tick_timer, struct watch, tick_timer);
+        accumulator_prefetch(&next->accumulator, level);
         if (level > 0)
             continue;
         __builtin_prefetch(next->stream.identity.target);
         prefetch(LIST_FIRST(&next->stream.feeds), offsetof(struct feed, sink_link));
-        prefetch(TAILQ_NEXT(ticket, link), offsetof(struct watch, recipe));
+        prefetch(TAILQ_NEXT(tick_timer, link), offsetof(struct watch, cached_plan));
     }
 }
 
-void watch_on_tick(struct ticket *ticket)
+void watch_on_tick(struct tick_timer *tick_timer)
 {
-    struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
-    uint64_t now, started = watch->account ? monotonic_ns() : 0;
+    struct watch *watch = CONTAINER_OF(tick_timer, struct watch, tick_timer);
+    uint64_t now, started = watch->quota ? monotonic_ns() : 0;
     if (!is_due(watch, started))
         return;
-    prefetch_following(ticket);
+    prefetch_following(tick_timer);
     uint64_t round = watch->watches->scheduler->round;
-    bool plain =
-        !watch->lame && shortcut_collect(&watch->ledger, round, &watch->watches->stage, &now);
-    int r = plain ? 0 : ledger_collect(&watch->ledger, round, &now);
-    account_charge_tick(watch->account, started, now);
+    bool plain = !watch->lame &&
+                 quick_tick_collect(&watch->accumulator, round, &watch->watches->stage, &now);
+    int r = plain ? 0 : accumulator_collect(&watch->accumulator, round, &now);
+    quota_charge_tick(watch->quota, started, now);
     save_if_due(watch, now);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
-    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
+    if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC ||
         (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS)) {
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
         return;
     }
     /* The next sample covers a tick that is skipped: one that failed, one before a job's
      * cgroup is counted, or a first one that is too short to mean much. */
-    if (r < 0 || watch->ledger.n_slots == 0 || watch->attaching ||
+    if (r < 0 || watch->accumulator.n_slots == 0 || watch->attaching ||
         (watch->ticks == 0 && is_too_soon(watch, now)))
         return;
 
@@ -135,47 +135,48 @@ void watch_on_tick(struct ticket *ticket)
         audit_tick(watch->audit);
     watch_publish(watch, now, NULL);
     if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
-        shortcut_open(&watch->ledger);
+        quick_tick_open(&watch->accumulator);
     if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
         watch_finish(watch, "samples");
     else if (!watch_charge_log(watch))
         watch_finish(watch, "log-quota");
-    else if (nearly_overflowing(&watch->ledger))
+    else if (nearly_overflowing(&watch->accumulator))
         renew(watch);
 }
 
-void watch_on_batch(struct ticket *ticket)
+void watch_on_batch(struct tick_timer *tick_timer)
 {
-    struct watch *watch = CONTAINER_OF(ticket, struct watch, ticket);
+    struct watch *watch = CONTAINER_OF(tick_timer, struct watch, tick_timer);
     uint64_t started = monotonic_ns(), seq = watch->stream.place.seq;
     if (!is_due(watch, started))
         return;
-    int r = watch->lens->batch(watch);
+    int r = watch->tick_driver->batch(watch);
     uint64_t now = monotonic_ns();
-    account_charge_tick(watch->account, started, now);
-    if (watch->sheet)
-        sheet_tick(watch->sheet);
+    quota_charge_tick(watch->quota, started, now);
+    if (watch->region_totals)
+        region_totals_tick(watch->region_totals);
     save_if_due(watch, now);
     if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)
         watch_touch(watch);
     watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
-    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC ||
+    if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC ||
         (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS))
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
     else if (watch_has_all_samples(watch))
         watch_finish(watch, "samples");
     else if (!watch_charge_log(watch))
         watch_finish(watch, "log-quota");
-    else if (nearly_overflowing(&watch->ledger))
+    else if (nearly_overflowing(&watch->accumulator))
         renew(watch);
 }
 
 int watch_keep_time(struct watch *watch)
 {
-    uint64_t period_ns = watch->lens ? lens_period(watch, SIZE_MAX) : watch_interval(watch);
+    uint64_t period_ns =
+        watch->tick_driver ? tick_driver_period(watch, SIZE_MAX) : watch_interval(watch);
     if (period_ns > 0)
-        return ticker_add(&watch->watches->ticker, period_ns, &watch->ticket);
-    ticker_remove(&watch->watches->ticker, &watch->ticket);
+        return ticker_add(&watch->watches->ticker, period_ns, &watch->tick_timer);
+    ticker_remove(&watch->watches->ticker, &watch->tick_timer);
     return 0;
 }
 
@@ -194,17 +195,17 @@ void watch_lengthen(struct watch *watch, unsigned doublings)
     unsigned before = watch->doublings;
     if (doublings == before)
         return;
-    /* A pacer keeps one interval, and its frames are judged by that. */
-    bool paced = watch->pacer;
+    /* A tick thread keeps one interval, and its frames are judged by that. */
+    bool paced = watch->tick_thread;
     if (paced) {
-        watch->lens->flush(watch);
-        watch->lens->stop(watch);
+        watch->tick_driver->flush(watch);
+        watch->tick_driver->stop(watch);
     }
     watch->doublings = doublings;
     if (watch_keep_time(watch) < 0)
         watch->doublings = before;
     if (paced)
-        watch->lens->start(watch);
+        watch->tick_driver->start(watch);
     if (watch->doublings == before)
         return;
     watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);

@@ -3,10 +3,10 @@
 
 #include <search.h>
 
-#include "daemon/regions/sheet.h"
+#include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
-#include "daemon/watch/lens.h"
+#include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
 
@@ -58,21 +58,21 @@ void watch_recharge(struct watch *watch)
 {
     if (!watch->stream.begun)
         return;
-    size_t descriptors = ledger_descriptors(&watch->ledger);
-    account_change_descriptors(watch->account, watch->charged, descriptors);
+    size_t descriptors = accumulator_descriptors(&watch->accumulator);
+    quota_change_descriptors(watch->quota, watch->charged, descriptors);
     watch->charged = descriptors;
-    watch->ticket.weight = descriptors + 1;
-    if (watch->lens && watch->lens->rebound)
-        watch->lens->rebound(watch);
+    watch->tick_timer.weight = descriptors + 1;
+    if (watch->tick_driver && watch->tick_driver->rebound)
+        watch->tick_driver->rebound(watch);
 }
 
 bool watch_charge_log(struct watch *watch)
 {
-    if (!watch->account || !watch->log)
+    if (!watch->quota || !watch->log)
         return true;
     uint64_t bytes = watch->log->bytes;
     watch->log->bytes = 0;
-    return account_charge_log(watch->account, bytes, watch->read_ns);
+    return quota_charge_log(watch->quota, bytes, watch->read_ns);
 }
 
 void watch_rename(struct watch *watch)
@@ -119,11 +119,11 @@ void watch_finish(struct watch *watch, const char *reason)
 void watch_end(struct watch *watch, const char *reason)
 {
     audit_stop(watch->audit);
-    if (!watch->dormant || ledger_has_news(&watch->ledger))
+    if (!watch->dormant || accumulator_has_news(&watch->accumulator))
         watch_flush(watch);
-    if (watch->lens && watch_has_all_samples(watch))
+    if (watch->tick_driver && watch_has_all_samples(watch))
         reason = "samples";
-    if (watch->ledger.flaws & FLAW_PRIVILEGED_EXEC)
+    if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC)
         reason = flaw_name(FLAW_PRIVILEGED_EXEC);
     if (!watch->awaited) {
         watch_finish(watch, reason);
@@ -139,15 +139,16 @@ void watch_end(struct watch *watch, const char *reason)
 
 void watch_withdraw(struct watch *watch)
 {
-    watch->ledger.steps = NULL;
+    watch->accumulator.steps = NULL;
     watch_unbind_all(watch);
-    /* A watch that is being restored has taps and no bindings. */
-    for (const struct tap *tap; (tap = LIST_FIRST(&watch->ledger.taps));)
-        ledger_confine(&watch->ledger,
-                       &(struct source_spec){.scope = tap->source->scope, .part = tap->part},
-                       &(struct cpuset){0});
-    watch->ledger.flaws |= FLAW_WITHDRAWN;
-    watch->ledger.short_by |= FLAW_WITHDRAWN;
+    /* A watch that is being restored has cursors and no bindings. */
+    for (const struct cursor *cursor; (cursor = LIST_FIRST(&watch->accumulator.cursors));)
+        accumulator_confine(
+            &watch->accumulator,
+            &(struct source_spec){.scope = cursor->source->scope, .part = cursor->part},
+            &(struct cpuset){0});
+    watch->accumulator.flaws |= FLAW_WITHDRAWN;
+    watch->accumulator.short_by |= FLAW_WITHDRAWN;
 }
 
 void watch_check_log(struct watch *watch)
@@ -167,8 +168,8 @@ void watch_stop_waiting(struct watch *watch)
     watch->awaited = false;
     if (watch->put_off_end)
         watch_finish(watch, watch->put_off_end);
-    else if (watch->lens && !watch->pacer && !watch->dormant)
-        watch->lens->start(watch);
+    else if (watch->tick_driver && !watch->tick_thread && !watch->dormant)
+        watch->tick_driver->start(watch);
 }
 
 int watch_enlist(struct watch *watch)
@@ -193,24 +194,23 @@ int watch_begin(struct watch *watch, struct error *error)
 int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
 {
     struct watches *watches = watch->watches;
-    size_t descriptors = ledger_descriptors(&watch->ledger);
-    if (descriptors > account_descriptors_left(watch->account))
-        return account_explain_descriptors(descriptors, account_descriptors_left(watch->account),
-                                           error);
+    size_t descriptors = accumulator_descriptors(&watch->accumulator);
+    if (descriptors > quota_descriptors_left(watch->quota))
+        return quota_explain_descriptors(descriptors, quota_descriptors_left(watch->quota), error);
     if (watch_enlist(watch) < 0)
         return error_memory(error);
 
     watch->read_ns = ns;
-    watch->ledger.since_ns = MIN(watch->ledger.since_ns, ns);
-    struct tap *tap;
-    LIST_FOREACH(tap, &watch->ledger.taps, link) {
+    watch->accumulator.since_ns = MIN(watch->accumulator.since_ns, ns);
+    struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link) {
         /* Counters that wait for an exec hold nothing that is not the watch's. */
         if (!watch->options.from_exec &&
-            ledger_skip(&watch->ledger, &tap, watches->scheduler->round) == 0)
-            watch->read_ns = tap->source->read_ns;
+            accumulator_skip(&watch->accumulator, &cursor, watches->scheduler->round) == 0)
+            watch->read_ns = cursor->source->read_ns;
     }
-    if (watch->lens)
-        watch->lens->start(watch);
+    if (watch->tick_driver)
+        watch->tick_driver->start(watch);
     /* A node can get its name after the daemon has started. */
     gethostname(watches->host, sizeof(watches->host) - 1);
     watch->start_us = watches_wall_us(watches, watch->read_ns);
@@ -246,7 +246,7 @@ static void describe_stream(const struct stream *stream, struct buffer *out)
     watch_describe(CONTAINER_OF(stream, struct watch, stream), out);
 }
 
-int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
+int watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
               const struct watch_options *options, const struct user *user, struct watch **result,
               struct error *error)
 {
@@ -255,34 +255,34 @@ int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
         return error_memory(error);
     *watch = (struct watch){
         .watches = watches,
-        .stream.identity.schema = &recipe->schema,
+        .stream.identity.schema = &cached_plan->schema,
         .stream.scratch = &watches->scratch,
         .stream.describe = describe_stream,
         .options = *options,
-        .recipe = recipe_ref(recipe),
+        .cached_plan = cached_plan_ref(cached_plan),
         .user = *user,
         .outlives_scopes = json_object_get(target, "job"),
     };
     watch->options.cpus = NULL;
-    watch->lens = lens_choose(options, target);
-    watch->ticket.tick = watch->lens ? watch_on_batch : watch_on_tick;
-    watches->n_on_sockets += watch->outlives_scopes && recipe->plan.has_boxes;
+    watch->tick_driver = tick_driver_choose(options, target);
+    watch->tick_timer.tick = watch->tick_driver ? watch_on_batch : watch_on_tick;
+    watches->n_on_sockets += watch->outlives_scopes && cached_plan->plan.has_boxes;
     /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
      */
     bool by_cpu = options->per_cpu || options->per_socket || options->per_thread ||
-                  watch->outlives_scopes || recipe->plan.hybrid;
-    if (ledger_init(&watch->ledger, &recipe->plan, by_cpu) < 0 ||
+                  watch->outlives_scopes || cached_plan->plan.hybrid;
+    if (accumulator_init(&watch->accumulator, &cached_plan->plan, by_cpu) < 0 ||
         cpuset_assign(&watch->options.cpus, options->cpus) < 0 ||
         watch_set_target(watch, target) < 0) {
         watch_free(watch);
         return error_memory(error);
     }
-    watch->ledger.idles = watch->outlives_scopes;
-    watch->ledger.cpus = watch->options.cpus;
-    watch->ledger.since_ns = monotonic_ns();
-    watch->ledger.steps = options->steps ? &watch->steps : NULL;
-    watch->ledger.topology = options->per_socket ? &watches->scheduler->topology : NULL;
-    watch->stream.totals = watch->ledger.totals;
+    watch->accumulator.idles = watch->outlives_scopes;
+    watch->accumulator.cpus = watch->options.cpus;
+    watch->accumulator.since_ns = monotonic_ns();
+    watch->accumulator.steps = options->steps ? &watch->steps : NULL;
+    watch->accumulator.topology = options->per_socket ? &watches->scheduler->topology : NULL;
+    watch->stream.totals = watch->accumulator.totals;
     stream_rename(&watch->stream);
     *result = watch;
     return 0;
@@ -294,22 +294,22 @@ void watch_free(struct watch *watch)
         return;
     if (watch->unsaved)
         LIST_REMOVE(watch, unsaved_link);
-    ticker_remove(&watch->watches->ticker, &watch->ticket);
-    if (watch->lens)
-        watch->lens->stop(watch);
+    ticker_remove(&watch->watches->ticker, &watch->tick_timer);
+    if (watch->tick_driver)
+        watch->tick_driver->stop(watch);
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);
     audit_free(watch->audit);
     stacks_free(watch->stacks);
-    sheet_free(watch->sheet);
+    region_totals_free(watch->region_totals);
     stream_destroy(&watch->stream);
-    ledger_destroy(&watch->ledger);
+    accumulator_destroy(&watch->accumulator);
     steps_free(&watch->steps);
-    lease_drop(&watch->lease);
-    account_remove_watch(watch->account, watch->charged);
-    watch->watches->n_on_sockets -= watch->outlives_scopes && watch->recipe->plan.has_boxes;
-    recipe_unref(watch->recipe);
+    engine_ref_drop(&watch->engine_ref);
+    quota_remove_watch(watch->quota, watch->charged);
+    watch->watches->n_on_sockets -= watch->outlives_scopes && watch->cached_plan->plan.has_boxes;
+    cached_plan_unref(watch->cached_plan);
     free(watch->failure);
     free(watch->options.cpus);
     free(watch);

@@ -7,11 +7,11 @@
 
 #include <limits.h>
 
-#include "daemon/account.h"
+#include "daemon/base/quota.h"
+#include "daemon/base/ticker.h"
 #include "daemon/watch/binding.h"
 #include "daemon/watch/steps.h"
 #include "daemon/watch/stream.h"
-#include "daemon/watch/ticker.h"
 
 /* How to count: what the COUNTING options say. */
 struct watch_options {
@@ -34,9 +34,10 @@ struct watch_hooks {
     void (*bound)(struct watch *watch, const struct error *error);
     /* A scope could not be counted. */
     void (*failed)(struct watch *watch, const struct error *error);
-    /* Appends members, each after a comma: to a summary of `ledger`, or to a header if that is
+    /* Appends members, each after a comma: to a summary of `accumulator`, or to a header if that is
      * NULL. */
-    void (*annotate)(const struct watch *watch, const struct ledger *ledger, struct buffer *out);
+    void (*annotate)(const struct watch *watch, const struct accumulator *accumulator,
+                     struct buffer *out);
     /* Adds to the saved state what the owner needs to claim the watch again. */
     void (*save)(const struct watch *watch, json_t *state);
     /* The summary is about to be sent. */
@@ -47,27 +48,27 @@ struct watch_hooks {
 
 struct watch {
     /* What a tick touches comes first. */
-    struct ticket ticket;
+    struct tick_timer tick_timer;
     struct watches *watches;
-    struct ledger ledger;
+    struct accumulator accumulator;
     struct stream stream;
     struct watch_options options;
     uint64_t read_ns; /* the monotonic time that the stream has reached */
     uint64_t ticks;
-    uint64_t failing_ns;     /* since when reads have failed, or 0 */
-    uint64_t save_due_ns;    /* when a tick is next to save the state */
-    struct account *account; /* NULL for an admin */
+    uint64_t failing_ns;  /* since when reads have failed, or 0 */
+    uint64_t save_due_ns; /* when a tick is next to save the state */
+    struct quota *quota;  /* NULL for an admin */
     struct feed *log;
-    struct sheet *sheet; /* of regions; or NULL */
-    bool lame;           /* a claim has failed, so its samples would be short */
-    bool attaching;      /* a cgroup of its job, so a sample would be short */
-    bool dormant;        /* its time stands still */
+    struct region_totals *region_totals; /* of regions; or NULL */
+    bool lame;                           /* a claim has failed, so its samples would be short */
+    bool attaching;                      /* a cgroup of its job, so a sample would be short */
+    bool dormant;                        /* its time stands still */
     /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
     bool awaited;
 
     struct stacks *stacks; /* or NULL */
     struct audit *audit;   /* of a process; or NULL */
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     struct user user;
     uint64_t start_us;
     size_t charged; /* descriptors */
@@ -75,12 +76,12 @@ struct watch {
     const char *put_off_end; /* the reason, if it would have ended while awaited */
     bool interrupted;        /* its counters did not survive the last restart */
 
-    const struct lens *lens; /* or NULL */
-    struct pacer *pacer;     /* the lens's, while it runs */
-    uint64_t late_ticks;     /* beyond those that its ticket has missed */
-    uint64_t mixed_slices;   /* see slices.h */
-    unsigned doublings;      /* of its interval, by the governor */
-    float demand;            /* the governor's latest estimate */
+    const struct tick_driver *tick_driver; /* or NULL */
+    struct tick_thread *tick_thread;       /* the tick driver's, while it runs */
+    uint64_t late_ticks;                   /* beyond those that its tick timer has missed */
+    uint64_t mixed_slices;                 /* see slices.h */
+    unsigned doublings;                    /* of its interval, by the governor */
+    float demand;                          /* the governor's latest estimate */
 
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
@@ -90,7 +91,7 @@ struct watch {
     bool starting; /* its bindings, so it must not end just yet */
     struct error *failure;
     LIST_HEAD(, binding) bindings;
-    struct lease lease;
+    struct engine_ref engine_ref;
     struct steps steps;
     uint64_t until_ns; /* unless 0, its target did nothing after this */
 
@@ -106,7 +107,7 @@ struct watches {
     struct scheduler *scheduler;
     struct ticker ticker;
     struct buffer scratch;
-    struct buffer stage;   /* for a tick's shortcut */
+    struct buffer stage;   /* for a tick's quick tick */
     uint64_t offset_round; /* in which wall_offset_ns was measured */
     uint64_t wall_offset_ns;
     char host[HOST_NAME_MAX + 1];
@@ -131,8 +132,8 @@ struct watch *watches_find(struct watches *watches, const char *id);
 uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
 /* Copies the options and the target, which is as records name it: {"pid":4242}. Refers to the
- * recipe. */
-int watch_new(struct watches *watches, json_t *target, struct recipe *recipe,
+ * plan. */
+int watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
               const struct watch_options *options, const struct user *user, struct watch **result,
               struct error *error);
 /* Only for a watch that is not listed. */
@@ -181,8 +182,8 @@ void watch_describe(const struct watch *watch, struct buffer *out);
 /* Likewise for a list of watches. */
 void watch_add_listed(const struct watch *watch, struct buffer *out);
 /* Likewise for a summary. `end` is NULL for a watch that goes on. */
-void watch_conclude(const struct watch *watch, const struct ledger *ledger, const char *end,
-                    struct buffer *out);
+void watch_conclude(const struct watch *watch, const struct accumulator *accumulator,
+                    const char *end, struct buffer *out);
 /* Appends the summary that it would have now. The stream is not disturbed. */
 void watch_preview(struct watch *watch, struct buffer *out);
 
@@ -191,7 +192,7 @@ void watch_preview(struct watch *watch, struct buffer *out);
 /* How records name a scope. */
 json_t *watch_target(const struct scope *scope);
 /* Chooses its engine, if it has not: see engine.h. */
-void watch_lease(struct watch *watch);
+void watch_engine_ref(struct watch *watch);
 enum reach watch_reach(const json_t *target);
 /* What its events are planned for. Rows by thread are counted on whole CPUs, as a cgroup is. */
 enum reach watch_plan_reach(const json_t *target, const struct watch_options *options);

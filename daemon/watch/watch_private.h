@@ -14,10 +14,10 @@ void watch_finish(struct watch *watch, const char *reason);
 
 /* tick.c */
 
-void watch_on_tick(struct ticket *ticket);
-/* In place of that, for a watch with a lens. */
-void watch_on_batch(struct ticket *ticket);
-/* Gives it a ticket for the interval that it has now. */
+void watch_on_tick(struct tick_timer *tick_timer);
+/* In place of that, for a watch with a tick driver. */
+void watch_on_batch(struct tick_timer *tick_timer);
+/* Gives it a tick timer for the interval that it has now. */
 int watch_keep_time(struct watch *watch);
 void watch_plan_first_save(struct watch *watch);
 

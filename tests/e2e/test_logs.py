@@ -117,7 +117,7 @@ def test_a_sample_does_not_wait_for_a_tick_that_is_further_off_than_the_delay(ri
     )
 
 
-def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
+def test_multiplexertion_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     daemon = rig.daemon("log_rotate_size = 4K")
     workload = rig.workload("gate", "trickle=100", "gate")
     watches = [
@@ -134,7 +134,7 @@ def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     assert all(check_file(path) for path in daemon.log_files())
 
 
-def test_rotation_by_age(rig):
+def test_multiplexertion_by_age(rig):
     daemon = rig.daemon("log_rotate_age = 1s")
     began = time.monotonic()
     watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=50 * MS)

@@ -103,7 +103,7 @@ def test_every_rule_is_tested_and_documented_and_uses_series_that_exist():
     assert len(names) > 20
     assert {name for name in names if f" {name}\n" not in tests} == set()
 
-    sources = "".join(file.read_text() for file in TOP.glob("daemon/sink/metrics/*.c"))
+    sources = "".join(file.read_text() for file in TOP.glob("daemon/prometheus/*.c"))
     series = set(re.findall(r'"((?:hpcd|process)_\w+[a-z])"', sources))
     assert set(re.findall(r"(?<![:\w])(?:hpcd|process)_\w+", rules)) <= series
     assert {name for name in names | series if f"`{name}`" not in manual} == set()

@@ -26,8 +26,8 @@ tests_fuzz_fuzz_hpcd_SOURCES = \
 	tests/fuzz/targets.c tests/fuzz/targets.h
 EXTRA_tests_fuzz_fuzz_hpcd_SOURCES = tests/fuzz/engine.c tests/fuzz/replay.c
 fuzz_wrapped = cgroupfs_open fdatasync fstatfs fsync getgrnam_r getsockopt hotplug_listen \
-	inotify_init1 ioctl journal_write kernel_open proc_leader sets_load syscall vault_available \
-	vault_open_all vault_remove vault_store
+	inotify_init1 ioctl journal_write kernel_open proc_leader sets_load syscall fdstore_available \
+	fdstore_open_all fdstore_remove fdstore_add
 fuzz_wrap = -Wl,--wrap=
 tests_fuzz_fuzz_hpcd_LDFLAGS = $(AM_LDFLAGS) $(addprefix $(fuzz_wrap),$(fuzz_wrapped))
 tests_fuzz_fuzz_hpcd_LDADD = $(FUZZ_DRIVER) client/report/thresholds.$(OBJEXT) $(unit_libs) \
@@ -37,7 +37,7 @@ tests_fuzz_fuzz_hpcctl_SOURCES = tests/fuzz/fuzz.c tests/fuzz/logs.c
 tests_fuzz_fuzz_hpcctl_LDFLAGS = $(AM_LDFLAGS) $(fuzz_wrap)images_find
 tests_fuzz_fuzz_hpcctl_DEPENDENCIES = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) hpcctl
 tests_fuzz_fuzz_hpcctl_LDADD = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) \
-	$(filter-out client/main.$(OBJEXT),$(hpcctl_OBJECTS)) $(hpcctl_LDADD) $(CMOCKA_LIBS) $(FUZZ_LIBS)
+	$(filter-out client/cmd/main.$(OBJEXT),$(hpcctl_OBJECTS)) $(hpcctl_LDADD) $(CMOCKA_LIBS) $(FUZZ_LIBS)
 endif
 
 .PHONY: check-fuzz fuzz

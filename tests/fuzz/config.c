@@ -3,7 +3,7 @@
 #include "daemon/config.h"
 #include "client/report/thresholds.h"
 #include "daemon/jobs/pattern.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/targets.h"
 #include "util/text.h"

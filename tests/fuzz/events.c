@@ -1,6 +1,6 @@
 /* A list of events on the first line, and then a site's file of sets. The list is planned on the
  * modelled machine. */
-#include "daemon/source/recipe.h"
+#include "daemon/source/plan_cache.h"
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/targets.h"
 
@@ -37,26 +37,26 @@ static void check_list(const struct event_list *list)
             expect(step->input < list->n);
 }
 
-static void check_recipe(const struct recipe_key *key, struct sets *sets)
+static void check_cached_plan(const struct plan_key *key, struct sets *sets)
 {
     static struct machine machine;
     static bool probed;
     if (!probed)
         probe_machine(&machine);
     probed = true;
-    struct recipe_setup setup = {{.machine = &machine, .budget = BUDGET_DEFAULT}, sets};
-    struct recipe *recipe;
+    struct cached_plan_setup setup = {{.machine = &machine, .budget = BUDGET_DEFAULT}, sets};
+    struct cached_plan *cached_plan;
     struct error error = {0};
-    if (!accepted(recipe_make(&setup, key, &recipe, &error), &error))
+    if (!accepted(cached_plan_make(&setup, key, &cached_plan, &error), &error))
         return;
     AUTO_BUFFER struct buffer header = {0};
     buffer_add_text(&header, "{\"type\":\"header\"");
-    recipe_describe(recipe, &header);
+    cached_plan_describe(cached_plan, &header);
     buffer_add_text(&header, "}\n");
     fuzz_trace(header.data, header.size);
     json_auto_t *described = expect_json(header.data, header.size);
-    expect(json_array_size(json_object_get(described, "events")) == recipe->plan.list.n);
-    recipe_unref(recipe);
+    expect(json_array_size(json_object_get(described, "events")) == cached_plan->plan.list.n);
+    cached_plan_unref(cached_plan);
     expect(script_open_counters() == 0);
 }
 
@@ -77,14 +77,14 @@ static void run(char *text, size_t size)
                      ?: event_sets_check(sets, NULL, &error), &error))
         return;
 
-    struct recipe_key key = {text, size % 2 ? MODE_USER : MODE_ALL,
-                             size % 3 ? REACH_SYSTEM : REACH_PROCESS};
+    struct plan_key key = {text, size % 2 ? MODE_USER : MODE_ALL,
+                           size % 3 ? REACH_SYSTEM : REACH_PROCESS};
     AUTO_LIST struct event_list list = {0};
     if (!accepted(event_list_parse(text, key.mode, sets, &list, &error), &error))
         return;
     check_list(&list);
     check_restore(text, key.mode, &list);
-    check_recipe(&key, sets);
+    check_cached_plan(&key, sets);
 }
 
 const struct target target_events = {"events", run, false};

@@ -1,7 +1,7 @@
 /* A formula, in which a, b and c are inputs and every other name but `unknown` is a metric. */
 #include <math.h>
 
-#include "proto/formula.h"
+#include "record/formula.h"
 #include "tests/fuzz/targets.h"
 
 #define N_INPUTS 3

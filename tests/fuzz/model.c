@@ -11,11 +11,11 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
-#include "daemon/journal.h"
+#include "daemon/base/journal.h"
+#include "daemon/base/proc.h"
 #include "daemon/source/hotplug.h"
-#include "daemon/source/proc.h"
 #include "pmu/sets.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/ring.h"
 #include "util/cgroupfs.h"

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "daemon/server/connection.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "tests/fuzz/audit.h"
 #include "tests/fuzz/model.h"
 #include "tests/fuzz/store.h"
@@ -140,7 +140,7 @@ static bool is_busy(const struct rig *rig)
         if (connection->request)
             return true;
     return rig->admin.awaits || rig->user.awaits || rig->timer ||
-           scheduler_busy(&rig->daemon.scheduler) || worker_busy(rig->daemon.keeper.worker);
+           scheduler_busy(&rig->daemon.scheduler) || worker_busy(rig->daemon.state_writer.worker);
 }
 
 static int on_idle(sd_event_source *source, void *data)

@@ -1,6 +1,6 @@
 /* What a daemon finds when it starts: state.jsonl, and after a line "!log", the log. model.h says
- * which numbers stand for this process, its cgroups and the boot. Lines with a "vault" also fill
- * the descriptor store.
+ * which numbers stand for this process, its cgroups and the boot. Lines with a "store entry" also
+ * fill the descriptor store.
  *
  * The daemon must start or say why not, answer in JSON, and leave a state that the next one reads.
  */

@@ -10,8 +10,8 @@ static struct fixture {
     struct scheduler scheduler;
     struct watches watches;
     struct scope *system;
-    struct recipe *recipe; /* the ledger's */
-    struct ledger ledger;
+    struct cached_plan *cached_plan; /* the accumulator's */
+    struct accumulator accumulator;
     struct sink_list unflushed;
     struct recorder recorders[4];
     size_t n_recorders;
@@ -47,8 +47,8 @@ int fixture_teardown(void **state)
 {
     for (struct watch *watch; (watch = TAILQ_FIRST(&fixture.watches.list));)
         fixture_end(watch);
-    ledger_destroy(&fixture.ledger);
-    recipe_unref(fixture.recipe);
+    accumulator_destroy(&fixture.accumulator);
+    cached_plan_unref(fixture.cached_plan);
     scope_unref(fixture.system);
     wait_for_workers();
     watches_destroy(&fixture.watches);
@@ -61,7 +61,7 @@ int fixture_teardown(void **state)
 
 void fixture_probe(void)
 {
-    probe_machine(&fixture.scheduler.recipes.machine);
+    probe_machine(&fixture.scheduler.plan_cache.machine);
 }
 
 struct scheduler *fixture_scheduler(void)
@@ -72,33 +72,35 @@ struct scheduler *fixture_scheduler(void)
 void fixture_next_slice(void)
 {
     const uint64_t patience_us = 30000000;
-    for (uint64_t slice = fixture.scheduler.rota.slice; fixture.scheduler.rota.slice == slice;)
+    for (uint64_t slice = fixture.scheduler.multiplexer.slice;
+         fixture.scheduler.multiplexer.slice == slice;)
         require(sd_event_run(fixture.loop, patience_us) > 0);
 }
 
-static struct recipe *recipe_for(const char *events)
+static struct cached_plan *cached_plan_for(const char *events)
 {
-    struct recipe *recipe;
+    struct cached_plan *cached_plan;
     struct error error;
-    assert_ok(recipes_build(&fixture.scheduler.recipes,
-                            &(struct recipe_key){events, MODE_ALL, REACH_SYSTEM}, NULL, &recipe,
-                            &error));
-    return recipe;
+    assert_ok(plan_cache_build(&fixture.scheduler.plan_cache,
+                               &(struct plan_key){events, MODE_ALL, REACH_SYSTEM}, NULL,
+                               &cached_plan, &error));
+    return cached_plan;
 }
 
-struct ledger *fixture_ledger(const char *events, bool by_cpu)
+struct accumulator *fixture_accumulator(const char *events, bool by_cpu)
 {
-    fixture.recipe = recipe_for(events);
-    assert_ok(ledger_init(&fixture.ledger, &fixture.recipe->plan, by_cpu));
-    return &fixture.ledger;
+    fixture.cached_plan = cached_plan_for(events);
+    assert_ok(accumulator_init(&fixture.accumulator, &fixture.cached_plan->plan, by_cpu));
+    return &fixture.accumulator;
 }
 
 static void on_settled(UNUSED struct claim *claim, struct source *source, UNUSED bool fresh,
                        UNUSED const struct error *error)
 {
-    struct tap *tap;
+    struct cursor *cursor;
     require(source);
-    assert_ok(ledger_attach(&fixture.ledger, fixture.recipe->plan.parts, source, NULL, &tap));
+    assert_ok(accumulator_attach(&fixture.accumulator, fixture.cached_plan->plan.parts, source,
+                                 NULL, &cursor));
 }
 
 void fixture_attach(const char *cpus)
@@ -107,8 +109,8 @@ void fixture_attach(const char *cpus)
     assert_ok(cpuset_parse(cpus, &set));
     struct source_spec spec = {
         .scope = fixture.system,
-        .recipe = fixture.recipe,
-        .part = fixture.recipe->plan.parts,
+        .cached_plan = fixture.cached_plan,
+        .part = fixture.cached_plan->plan.parts,
         .cpus = &set,
         .user = admin,
         .max_descriptors = SIZE_MAX,
@@ -122,7 +124,7 @@ void fixture_attach(const char *cpus)
 int fixture_collect(void)
 {
     uint64_t read_ns;
-    int r = ledger_collect(&fixture.ledger, next_round(), &read_ns);
+    int r = accumulator_collect(&fixture.accumulator, next_round(), &read_ns);
     wait_for_workers();
     return r;
 }
@@ -174,11 +176,11 @@ struct watch *fixture_watch(const char *events, struct recorder *first)
     /* With no interval, the only ticks are the test's. */
     static const struct watch_options options = {0};
     json_auto_t *target = watch_target(fixture.system);
-    struct recipe *recipe = recipe_for(events);
+    struct cached_plan *cached_plan = cached_plan_for(events);
     struct watch *watch;
     struct error error;
-    assert_ok(watch_new(&fixture.watches, target, recipe, &options, &admin, &watch, &error));
-    recipe_unref(recipe);
+    assert_ok(watch_new(&fixture.watches, target, cached_plan, &options, &admin, &watch, &error));
+    cached_plan_unref(cached_plan);
     watch->hooks = &hooks;
     fixture_subscribe(watch, first);
     next_round();
@@ -201,7 +203,7 @@ void fixture_subscribe(struct watch *watch, struct recorder *recorder)
 void fixture_tick(struct watch *watch)
 {
     next_round();
-    watch->ticket.tick(&watch->ticket);
+    watch->tick_timer.tick(&watch->tick_timer);
 }
 
 void fixture_end(struct watch *watch)

@@ -1,10 +1,11 @@
 /* The daemon's real scheduler and watches, on the scripted PMU, with ticks made by hand.
  *
- * Only fixture.c knows how sources, watches and feeds are made. Tests see a ledger or records. */
+ * Only fixture.c knows how sources, watches and feeds are made. Tests see an accumulator or
+ * records. */
 #pragma once
 
 #include "daemon/sink/sink.h"
-#include "daemon/watch/ledger.h"
+#include "daemon/watch/accumulator.h"
 #include "tests/unit/scripted_pmu.h"
 
 struct watch;
@@ -17,11 +18,11 @@ int fixture_teardown(void **state);
 /* After a change to the script, and before anything is counted. */
 void fixture_probe(void);
 struct scheduler *fixture_scheduler(void);
-/* Runs the loop until the rota has begun its next slice. */
+/* Runs the loop until the multiplexer has begun its next slice. */
 void fixture_next_slice(void);
 
-/* The test's one ledger. */
-struct ledger *fixture_ledger(const char *events, bool by_cpu);
+/* The test's one accumulator. */
+struct accumulator *fixture_accumulator(const char *events, bool by_cpu);
 /* Counts the system on more CPUs, which this machine need not have. */
 void fixture_attach(const char *cpus);
 /* A collection in a new round. */

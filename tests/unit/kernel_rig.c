@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "daemon/source/bpf/meter.h"
+#include "daemon/source/bpf/accounting.h"
 #include "util/cgroupfs.h"
 #include "util/file.h"
 
@@ -29,9 +29,10 @@ static const char *obstacle(struct error *error)
         return "needs root";
     if ((fs.fd < 0 && cgroupfs_open(&fs) < 0) || !fs.mount || fs.legacy_perf)
         return "needs cgroup2 with the perf_event controller";
-    const struct meter_shape shape = {&(struct event_code){0}, 1, &(struct part_group){.n = 1}, 1};
-    CLEANUP(meter_free_indirect) struct meter *meter = NULL;
-    return meter_new(&shape, 1, &meter, error) < 0 ? error->text : NULL;
+    const struct accounting_shape shape = {&(struct event_code){0}, 1, &(struct part_group){.n = 1},
+                                           1};
+    CLEANUP(accounting_free_indirect) struct accounting *accounting = NULL;
+    return accounting_new(&shape, 1, &accounting, error) < 0 ? error->text : NULL;
 }
 
 void rig_begin(void)

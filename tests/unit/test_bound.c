@@ -31,7 +31,7 @@ static const json_t *last_of(const struct recorder *sink)
         assert_fields(last_of(sink), fields); \
     } while (0)
 
-/* The third tick is one that the shortcut would take. */
+/* The third tick is one that the quick tick would take. */
 static void check_recovery(uint64_t jump)
 {
     struct recorder *sink = recorder_new();
@@ -61,7 +61,7 @@ TEST(so_do_cycles_that_stand_still)
 
 TEST(a_disturbed_cpu_is_not_estimated_from_the_others)
 {
-    struct ledger *ledger = fixture_ledger("r1", true);
+    struct accumulator *accumulator = fixture_accumulator("r1", true);
     struct tally row;
     fixture_attach("0-3");
     for (int by_cpu = 0; by_cpu <= 1; by_cpu++) {
@@ -70,12 +70,12 @@ TEST(a_disturbed_cpu_is_not_estimated_from_the_others)
             run(cpu);
         assert_ok(fixture_collect());
         for (size_t first = 0, n = by_cpu ? 1 : 4; first < 4; first += n) {
-            require(ledger_settle(ledger, first, n, &row));
+            require(accumulator_settle(accumulator, first, n, &row));
             assert_int_equal(row.known, by_cpu && first != 2);
             assert_int_equal(row.count, row.known ? 10 : 0);
         }
     }
-    assert_int_equal(ledger->flaws, FLAW_DISTURBED);
+    assert_int_equal(accumulator->flaws, FLAW_DISTURBED);
 }
 
 /* In 10,000 s the jump would be a possible count. */
@@ -103,12 +103,12 @@ TEST(a_slow_watch_learns_of_it_from_a_quick_one_which_loses_no_more_for_that)
 
 static void fire_check(void)
 {
-    struct rota *rota = &fixture_scheduler()->rota;
+    struct multiplexer *multiplexer = &fixture_scheduler()->multiplexer;
     fixture_scheduler()->round++;
-    require(sd_event_source_get_enabled(rota->check_timer, NULL) > 0);
-    assert_ok(sd_event_source_set_time(rota->check_timer, 1));
-    for (uint64_t before = rota->checked_ns; rota->checked_ns == before;)
-        require(sd_event_run(sd_event_source_get_event(rota->check_timer), UINT64_MAX) > 0);
+    require(sd_event_source_get_enabled(multiplexer->check_timer, NULL) > 0);
+    assert_ok(sd_event_source_set_time(multiplexer->check_timer, 1));
+    for (uint64_t before = multiplexer->checked_ns; multiplexer->checked_ns == before;)
+        require(sd_event_run(sd_event_source_get_event(multiplexer->check_timer), UINT64_MAX) > 0);
 }
 
 TEST(counters_that_nobody_reads_are_checked_and_the_others_are_left_alone)

@@ -1,4 +1,4 @@
-#include "client/lib/digest.h"
+#include "record/digest.h"
 #include "tests/unit/unit.h"
 
 #define HEADER "{'type':'header','watch':'w','seq':0,'pid':42,'events':[{'name':'a'},{'name':'b'}]}"

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "proto/formula.h"
+#include "record/formula.h"
 #include "tests/unit/unit.h"
 
 #define AUTO_FORMULA CLEANUP(formula_free)

@@ -10,7 +10,7 @@ static struct plan plan_of(const char *events, bool hands_off)
     struct plan plan;
     struct event_list list;
     struct error error;
-    struct plan_setup setup = {&fixture_scheduler()->recipes.machine, BUDGET_DEFAULT, hands_off};
+    struct plan_setup setup = {&fixture_scheduler()->plan_cache.machine, BUDGET_DEFAULT, hands_off};
     AUTO_SETS struct sets *sets = NULL;
     assert_ok(sets_restore(
         "[s]\nevent branches\nevent branch-misses\nmetric m = branch-misses / branches", &sets,
@@ -97,7 +97,7 @@ TEST(a_cpu_that_was_offline_when_the_plan_was_made_is_counted)
 {
     model_hybrid("0-1", "1");
     fixture_probe();
-    fixture_ledger("branches", false); /* which keeps the recipe, as the one for jobs is kept */
+    fixture_accumulator("branches", false); /* which keeps the plan, as the one for jobs is kept */
     model_hybrid("0-2", "1-2");
     fixture_watch("branches", recorder_new());
     for (int cpu = 0; cpu <= 2; cpu++)

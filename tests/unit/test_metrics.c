@@ -1,6 +1,6 @@
 #include "daemon/config.h"
-#include "daemon/sink/metrics/exposition.h"
-#include "daemon/sink/metrics/finished.h"
+#include "daemon/prometheus/exposition.h"
+#include "daemon/prometheus/finished.h"
 #include "tests/unit/unit.h"
 
 static void decimals_are_exact(UNUSED void **state)

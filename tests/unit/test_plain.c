@@ -1,4 +1,4 @@
-#include "client/lib/plain.h"
+#include "record/plain.h"
 #include "tests/unit/unit.h"
 
 #define HEADER                                                                \

@@ -1,7 +1,7 @@
 #include <stdio.h>
 
-#include "proto/digits.h"
-#include "proto/record.h"
+#include "record/digits.h"
+#include "record/record.h"
 #include "tests/unit/unit.h"
 
 #define TARGET ",\"pid\":42"

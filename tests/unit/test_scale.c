@@ -1,9 +1,9 @@
-#include "pmu/scale.h"
+#include "record/scale.h"
 #include "tests/unit/unit.h"
 
-static void check(struct reading *cursor, struct reading now, unsigned kind, uint64_t count)
+static void check(struct reading *position, struct reading now, unsigned kind, uint64_t count)
 {
-    struct delta delta = scale_advance(cursor, &now);
+    struct delta delta = scale_advance(position, &now);
     assert_int_equal(delta.state, kind);
     assert_int_equal(delta.count, count);
     assert_true(delta.running <= delta.enabled);
@@ -11,28 +11,28 @@ static void check(struct reading *cursor, struct reading now, unsigned kind, uin
 
 TEST(exact_scaled_and_unknown_are_told_apart)
 {
-    struct reading cursor = {0};
-    check(&cursor, (struct reading){10, 100, 100}, DELTA_EXACT, 10);
-    check(&cursor, (struct reading){10, 100, 100}, DELTA_EXACT, 0);
-    check(&cursor, (struct reading){20, 200, 125}, DELTA_SCALED, 40);
-    check(&cursor, (struct reading){20, 300, 125}, DELTA_UNKNOWN, 0);
-    check(&cursor, (struct reading){27, 400, 225}, DELTA_EXACT, 7);
+    struct reading position = {0};
+    check(&position, (struct reading){10, 100, 100}, DELTA_EXACT, 10);
+    check(&position, (struct reading){10, 100, 100}, DELTA_EXACT, 0);
+    check(&position, (struct reading){20, 200, 125}, DELTA_SCALED, 40);
+    check(&position, (struct reading){20, 300, 125}, DELTA_UNKNOWN, 0);
+    check(&position, (struct reading){27, 400, 225}, DELTA_EXACT, 7);
 }
 
 /* Scaled as lifetime totals, these would be 10,000 and then 1,010. */
 TEST(a_quiet_interval_after_an_estimate_is_not_negative)
 {
-    struct reading cursor = {0};
-    check(&cursor, (struct reading){1000, 100, 10}, DELTA_SCALED, 10000);
-    check(&cursor, (struct reading){1001, 10000, 9910}, DELTA_EXACT, 1);
+    struct reading position = {0};
+    check(&position, (struct reading){1000, 100, 10}, DELTA_SCALED, 10000);
+    check(&position, (struct reading){1001, 10000, 9910}, DELTA_EXACT, 1);
 }
 
 TEST(a_reading_that_steps_back_is_not_counted_twice)
 {
-    struct reading cursor = {0};
-    check(&cursor, (struct reading){105, 105, 105}, DELTA_EXACT, 105);
-    check(&cursor, (struct reading){100, 100, 100}, DELTA_EXACT, 0);
-    check(&cursor, (struct reading){110, 110, 111}, DELTA_EXACT, 5);
+    struct reading position = {0};
+    check(&position, (struct reading){105, 105, 105}, DELTA_EXACT, 105);
+    check(&position, (struct reading){100, 100, 100}, DELTA_EXACT, 0);
+    check(&position, (struct reading){110, 110, 111}, DELTA_EXACT, 5);
 }
 
 TEST(estimates_are_rounded_and_capped)
@@ -47,14 +47,14 @@ TEST(estimates_are_rounded_and_capped)
 TEST(a_steady_rate_is_recovered_whatever_the_share)
 {
     struct rng rng = {10};
-    struct reading cursor = {0}, now = {0};
+    struct reading position = {0}, now = {0};
     for (int step = 0; step < 10000; step++) {
         uint64_t rate = rng_magnitude(&rng, 10), enabled = 1 + rng_magnitude(&rng, 36);
         uint64_t running = 1 + rng_below(&rng, enabled);
         now.value += rate * running;
         now.enabled += enabled;
         now.running += running;
-        check(&cursor, now, running == enabled ? DELTA_EXACT : DELTA_SCALED, rate * enabled);
+        check(&position, now, running == enabled ? DELTA_EXACT : DELTA_SCALED, rate * enabled);
     }
 }
 
@@ -88,7 +88,7 @@ TEST(deltas_add_up_to_the_highest_reading_however_it_wavers)
 {
     for (uint64_t seed = 0; seed < 2000; seed++) {
         struct rng rng = {seed};
-        struct reading cursor = {0}, truth = {0};
+        struct reading position = {0}, truth = {0};
         uint64_t counted = 0, enabled = 0, highest = 0, longest = 0;
         bool holds = true, all_exact = true;
         for (int step = 0; step < 50; step++) {
@@ -98,7 +98,7 @@ TEST(deltas_add_up_to_the_highest_reading_however_it_wavers)
             truth.running += seed % 2 ? rng_below(&rng, ns + 1) : ns;
             struct reading now = {glimpse(truth.value, &rng), glimpse(truth.enabled, &rng), 0};
             now.running = seed % 2 ? glimpse(truth.running, &rng) : now.enabled;
-            struct delta delta = scale_advance(&cursor, &now);
+            struct delta delta = scale_advance(&position, &now);
             counted += delta.count;
             enabled += delta.enabled;
             highest = MAX(highest, now.value);

@@ -1,5 +1,5 @@
 /* Whose counts a time slice gets, from a ring that is filled by hand. */
-#include "daemon/watch/slices.h"
+#include "daemon/fast/slices.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -25,7 +25,7 @@ static struct {
     uint64_t id;
     struct switches switches;
     struct source source;
-    struct crew crew;
+    struct thread_table thread_table;
     struct slices slices;
     uint64_t time_ns, faults, n_switches;
 } cpu;
@@ -37,20 +37,20 @@ static int set_up(UNUSED void **state)
         (struct ring){.page = &cpu.page, .data = (const char *)cpu.data, .size = sizeof(cpu.data)};
     cpu.switches = (struct switches){.rings = &cpu.ring, .ids = &cpu.id};
     cpu.source = (struct source){.part = &part, .n_rows = 1, .switches = &cpu.switches};
-    crew_init(&cpu.crew, &plan, OURS);
-    struct roster roster = {0};
-    buffer_add(&roster.threads, &(struct listed_thread){.pid = OURS, .tid = OURS},
+    thread_table_init(&cpu.thread_table, &plan, OURS);
+    struct task_table task_table = {0};
+    buffer_add(&task_table.threads, &(struct listed_thread){.pid = OURS, .tid = OURS},
                sizeof(struct listed_thread));
-    crew_muster(&cpu.crew, &roster);
-    buffer_free(&roster.threads);
-    cpu.slices.crew = &cpu.crew;
-    return slices_add(&cpu.slices, &(struct tap){.source = &cpu.source, .counters = (int[]){0}});
+    thread_table_muster(&cpu.thread_table, &task_table);
+    buffer_free(&task_table.threads);
+    cpu.slices.thread_table = &cpu.thread_table;
+    return slices_add(&cpu.slices, &(struct cursor){.source = &cpu.source, .counters = (int[]){0}});
 }
 
 static int tear_down(UNUSED void **state)
 {
     slices_destroy(&cpu.slices);
-    crew_destroy(&cpu.crew);
+    thread_table_destroy(&cpu.thread_table);
     return 0;
 }
 
@@ -93,7 +93,7 @@ static void run(pid_t tid, uint64_t faults, pid_t next)
 static void check(uint64_t faults, uint64_t mixed)
 {
     slices_digest(&cpu.slices);
-    const struct member *member = crew_find(&cpu.crew, OURS);
+    const struct member *member = thread_table_find(&cpu.thread_table, OURS);
     require(member);
     assert_int_equal(member->earned[0].count, faults);
     assert_int_equal(cpu.slices.mixed, mixed);

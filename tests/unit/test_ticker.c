@@ -1,4 +1,4 @@
-#include "daemon/watch/ticker.h"
+#include "daemon/base/ticker.h"
 #include "tests/unit/unit.h"
 #include "util/clock.h"
 

@@ -1,6 +1,6 @@
 #include <semaphore.h>
 
-#include "daemon/worker.h"
+#include "daemon/base/worker.h"
 #include "tests/unit/unit.h"
 
 struct queue {

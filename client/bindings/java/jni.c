@@ -2,7 +2,7 @@
 #include <jni.h>
 
 #include "client/lib/hpcd.h"
-#include "proto/limits.h"
+#include "record/limits.h"
 #include "util/macro.h"
 
 #define VALUE_WORDS 5

@@ -6,9 +6,9 @@
 
 #include "client/lib/client.h"
 #include "proto/frame.h"
-#include "proto/limits.h"
 #include "proto/regions.h"
 #include "proto/rpc.h"
+#include "record/limits.h"
 
 /* All that a daemon that hangs can cost a process, and enough for one that is being restarted. */
 #define PATIENCE_MS 2000

@@ -18,15 +18,15 @@
             ".incbin \"daemon/source/bpf/" #name ".bpf.o\"\n" #name "_end:\n" \
             ".popsection")
 
-EMBED(meter);
-EMBED(births);
+EMBED(accounting);
+EMBED(cgroup_ring);
 
 static const struct {
     const char *start;
     const char *end;
 } images[] = {
-    [OBJECT_METER] = {meter_start, meter_end},
-    [OBJECT_BIRTHS] = {births_start, births_end},
+    [OBJECT_ACCOUNTING] = {accounting_start, accounting_end},
+    [OBJECT_CGROUP_RING] = {cgroup_ring_start, cgroup_ring_end},
 };
 
 #define LIBRARY "libbpf.so.1"

@@ -1,4 +1,4 @@
-/* object_load(), in a build without BPF. A stored meter can still be adopted. */
+/* object_load(), in a build without BPF. A stored accounting program can still be adopted. */
 #include "daemon/source/bpf/object.h"
 
 int object_load(UNUSED const struct object *object, struct error *error)

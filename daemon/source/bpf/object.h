@@ -22,8 +22,8 @@ struct object_program {
 
 struct object {
     enum {
-        OBJECT_METER,
-        OBJECT_BIRTHS
+        OBJECT_ACCOUNTING,
+        OBJECT_CGROUP_RING
     } image;
     const void *constants; /* the whole of its .rodata, or NULL */
     size_t constants_size;

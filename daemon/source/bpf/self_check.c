@@ -1,7 +1,7 @@
-/* The meter's self-check. This thread makes a known number of page faults and takes naps, on one
- * CPU whose counters run only meanwhile. Others may run there too, so the exact answer is the
- * root's: it must equal what the kernel itself reads from the same counters. */
-#include "daemon/source/bpf/meter.h"
+/* The accounting program's self-check. This thread makes a known number of page faults and takes
+ * naps, on one CPU whose counters run only meanwhile. Others may run there too, so the exact answer
+ * is the root's: it must equal what the kernel itself reads from the same counters. */
+#include "daemon/source/bpf/accounting.h"
 
 #include <inttypes.h>
 #include <linux/perf_event.h>
@@ -30,14 +30,14 @@ static const struct part_group groups[N_COUNTERS] = {{CLOCK, 1, GROUP_SOFTWARE},
                                                      {FAULTS, 1, GROUP_SOFTWARE}};
 
 struct trial {
-    struct meter *meter;
+    struct accounting *accounting;
     int cpu;
     int fds[N_COUNTERS];
 };
 
 static void trial_free(struct trial *trial)
 {
-    meter_free(trial->meter);
+    accounting_free(trial->accounting);
     group_close(trial->fds, N_COUNTERS);
 }
 
@@ -70,10 +70,10 @@ static int make_faults(void)
     return 0;
 }
 
-static uint64_t switches_seen(const struct meter *meter)
+static uint64_t switches_seen(const struct accounting *accounting)
 {
-    struct meter_usage usage;
-    meter_usage(meter, &usage);
+    struct accounting_usage usage;
+    accounting_usage(accounting, &usage);
     return usage.switches;
 }
 
@@ -84,22 +84,22 @@ static int work(struct trial *trial)
         r = make_faults();
     /* On a slow machine a nap can be over before the thread has left its CPU. */
     const struct timespec nap = timespec_from_ns(200 * NS_PER_US);
-    for (int i = 0; i < N_NAPS || (i < NAPS_MAX && switches_seen(trial->meter) == 0); i++)
+    for (int i = 0; i < N_NAPS || (i < NAPS_MAX && switches_seen(trial->accounting) == 0); i++)
         nanosleep(&nap, NULL);
     if (r == 0)
         r = group_disable(&trial->fds[FAULTS]);
-    return r < 0 ? r : meter_flush(trial->meter, trial->cpu);
+    return r < 0 ? r : accounting_flush(trial->accounting, trial->cpu);
 }
 
 static int judge(const struct trial *trial, uint64_t expected, struct error *error)
 {
     struct reading own[N_COUNTERS] = {0}, root[N_COUNTERS] = {0};
-    uint32_t cell = meter_owner(trial->meter, trial->cpu);
-    if (cell != METER_NO_CELL)
-        meter_read(trial->meter, cell, own);
-    for (; cell != METER_NO_CELL; cell = meter_cell(trial->meter, cell)->parent)
-        meter_read(trial->meter, cell, root);
-    uint64_t switches = switches_seen(trial->meter);
+    uint32_t cell = accounting_owner(trial->accounting, trial->cpu);
+    if (cell != ACCOUNTING_NO_CELL)
+        accounting_read(trial->accounting, cell, own);
+    for (; cell != ACCOUNTING_NO_CELL; cell = accounting_cell(trial->accounting, cell)->parent)
+        accounting_read(trial->accounting, cell, root);
+    uint64_t switches = switches_seen(trial->accounting);
     if (own[FAULTS].value >= N_FAULTS && own[FAULTS].value <= expected &&
         root[FAULTS].value == expected && own[CLOCK].enabled > 0 && switches > 0)
         return 0;
@@ -115,7 +115,7 @@ static int check_on(struct trial *trial, struct error *error)
 {
     int r = open_counters(trial, error);
     if (r == 0)
-        r = meter_add_cpu(trial->meter, trial->cpu, trial->fds, error);
+        r = accounting_add_cpu(trial->accounting, trial->cpu, trial->fds, error);
     if (r < 0)
         return r;
     struct reading faults = {0};
@@ -127,11 +127,11 @@ static int check_on(struct trial *trial, struct error *error)
     return judge(trial, faults.value, error);
 }
 
-int meter_self_check(struct error *error)
+int accounting_self_check(struct error *error)
 {
     CLEANUP(trial_free) struct trial trial = {.fds = {-1, -1}};
-    const struct meter_shape shape = {codes, N_COUNTERS, groups, ARRAY_SIZE(groups)};
-    int r = meter_new(&shape, N_CELLS, &trial.meter, error);
+    const struct accounting_shape shape = {codes, N_COUNTERS, groups, ARRAY_SIZE(groups)};
+    int r = accounting_new(&shape, N_CELLS, &trial.accounting, error);
     if (r < 0)
         return r;
 

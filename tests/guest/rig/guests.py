@@ -61,7 +61,7 @@ def _arm64() -> Guest:
             "tests/workload",
             "tests/library/caller",
             "tests/regions",
-            "tests/unit/test_meter",
+            "tests/unit/test_accounting",
         ),
         cross="aarch64-linux-gnu",
         qemu=(

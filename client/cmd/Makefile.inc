@@ -1,0 +1,26 @@
+hpcctl_SOURCES += \
+	client/cmd/args.c client/cmd/args.h \
+	client/cmd/complete.c client/cmd/complete.h \
+	client/cmd/doctor.c \
+	client/cmd/events.c \
+	client/cmd/explain.c client/cmd/explain.h \
+	client/cmd/filter.c \
+	client/cmd/follow.c client/cmd/follow.h \
+	client/cmd/forward.c client/cmd/forward.h \
+	client/cmd/job.c \
+	client/cmd/list.c \
+	client/cmd/main.c \
+	client/cmd/pause.c \
+	client/cmd/report.c \
+	client/cmd/run.c \
+	client/cmd/session.c client/cmd/session.h \
+	client/cmd/shell.c client/cmd/shell.h \
+	client/cmd/status.c \
+	client/cmd/stop.c \
+	client/cmd/top.c \
+	client/cmd/verbs.h \
+	client/cmd/watch.c
+
+# bash-completion looks here for a prefix of /usr or /usr/local, and under $XDG_DATA_DIRS.
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = etc/completion/hpcctl

@@ -1,0 +1,380 @@
+#include "client/cmd/args.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "util/text.h"
+#include "util/units.h"
+
+#define TAKES_ALWAYS 0
+
+struct flag;
+typedef int flag_reader(const struct flag *flag, const char *text, struct args *args,
+                        struct error *error);
+
+struct flag {
+    const char *name;
+    char letter;
+    const char *operand; /* its name in the help, or NULL if it takes none */
+    unsigned group;
+    flag_reader *read;
+    const char *param;
+    const char *help;
+};
+
+static int set_param(const struct flag *flag, json_t *value, struct args *args, struct error *error)
+{
+    if (json_object_get(args->params, flag->param)) {
+        json_decref(value);
+        return error_usage(error, "--%s is given twice", flag->name);
+    }
+    return json_object_set_new(args->params, flag->param, value) < 0 ? error_memory(error) : 0;
+}
+
+static int read_true(const struct flag *flag, UNUSED const char *text, struct args *args,
+                     struct error *error)
+{
+    return set_param(flag, json_true(), args, error);
+}
+
+static int read_text(const struct flag *flag, const char *text, struct args *args,
+                     struct error *error)
+{
+    json_t *value = json_string(text);
+    return value ? set_param(flag, value, args, error)
+                 : error_usage(error, "the value of --%s is not valid UTF-8", flag->name);
+}
+
+static int read_positive(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t value;
+    if (parse_count(text, &value) < 0 || value == 0)
+        return error_usage(error, "--%s takes a whole number above 0, not '%s'", flag->name, text);
+    return set_param(flag, json_u64(value), args, error);
+}
+
+static int read_interval(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t ns;
+    if (parse_duration(text, &ns) < 0)
+        return error_usage(error, "'%s' is not an interval; give a unit, as in 100ms, 1s or 1m",
+                           text);
+    return set_param(flag, json_u64(ns), args, error);
+}
+
+static int read_events(const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    if (!json_object_get(args->params, flag->param))
+        json_object_set_new(args->params, flag->param, json_array());
+    if (json_array_append_new(json_object_get(args->params, flag->param), json_text(text)) < 0)
+        return error_memory(error);
+    return 0;
+}
+
+/* The daemon has its own working directory, so "." and "../x" are resolved here. */
+static int read_cgroup(const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    AUTO_FREE char *resolved = *text == '.' ? realpath(text, NULL) : NULL;
+    return read_text(flag, resolved ?: text, args, error);
+}
+
+static int read_uid(const struct flag *flag, const char *text, struct args *args,
+                    struct error *error)
+{
+    uint64_t uid;
+    if (parse_count(text, &uid) < 0)
+        return error_usage(error, "--uid takes a number, not '%s'; see 'id -u'", text);
+    return set_param(flag, json_u64(uid), args, error);
+}
+
+/* With job start, a number is how many CPUs the job has. Anything else is a list, as for -C. */
+static int read_job_cpus(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t n;
+    return parse_count(text, &n) == 0 && n > 0
+               ? set_param(flag, json_u64(n), args, error)
+               : read_text(&(struct flag){.name = flag->name, .param = "cpus"}, text, args, error);
+}
+
+static int read_label(const struct flag *flag, const char *text, struct args *args,
+                      struct error *error)
+{
+    AUTO_BUFFER struct buffer clean = {0};
+    text_add_utf8(&clean, text);
+    char *key = (char *)buffer_text(&clean), *value = strchr(key, '=');
+    if (!value || value == key)
+        return error_usage(error, "--label takes KEY=VALUE, not '%s'", text);
+    *value++ = '\0';
+    if (!json_object_get(args->params, flag->param))
+        json_object_set_new(args->params, flag->param, json_object());
+    json_t *labels = json_object_get(args->params, flag->param);
+    if (json_object_get(labels, key))
+        return error_usage(error, "the label '%s' is given twice", key);
+    return json_object_set_new(labels, key, json_string(value)) < 0 ? error_memory(error) : 0;
+}
+
+static int read_format(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    args->format = format_find(text);
+    args->format_given = true;
+    return args->format
+               ? 0
+               : error_usage(error,
+                             "no format '%s'; use table, json, csv or regions, or pcm or influx "
+                             "with watch, run and filter",
+                             text);
+}
+
+static int read_output(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       UNUSED struct error *error)
+{
+    args->output = text;
+    return 0;
+}
+
+static int read_socket(UNUSED const struct flag *flag, const char *text, struct args *args,
+                       struct error *error)
+{
+    args->socket = text;
+    return *text ? 0 : error_usage(error, "--socket needs a path");
+}
+
+static int read_timeout(UNUSED const struct flag *flag, const char *text, struct args *args,
+                        struct error *error)
+{
+    if (parse_duration(text, &args->timeout_ns) < 0 || args->timeout_ns < 1000)
+        return error_usage(error, "'%s' is not a time-out; give a unit, as in 500ms or 1m", text);
+    return 0;
+}
+
+static int read_help(UNUSED const struct flag *flag, UNUSED const char *text, struct args *args,
+                     UNUSED struct error *error)
+{
+    args->help = true;
+    return 0;
+}
+
+static int read_explain(UNUSED const struct flag *flag, UNUSED const char *text, struct args *args,
+                        UNUSED struct error *error)
+{
+    args->explain = true;
+    return 0;
+}
+
+static const struct flag flags[] = {
+    {"pid", 'p', "N", TAKES_WATCH, read_positive, "pid", "a process, its threads and descendants"},
+    {"cgroup", 0, "PATH", TAKES_WATCH, read_cgroup, "cgroup", "a cgroup and those below it"},
+    {"job", 'j', "ID", TAKES_WATCH, read_text, "job", "a job that is running"},
+    {"system", 0, NULL, TAKES_SYSTEM, read_true, "system", "everything on this machine"},
+    {"id", 0, "WATCH", TAKES_WATCH, read_text, "watch", "a watch that is already running"},
+    {"samples", 'n', "N", TAKES_WATCH, read_positive, "samples", "stop after N intervals"},
+    {"detach", 0, NULL, TAKES_WATCH, read_true, "detach", "leave it writing to the daemon's log"},
+    {"cgroup", 0, "PATTERN", TAKES_JOB, read_cgroup, "cgroup",
+     "its cgroup, which need not exist yet"},
+    {"alias", 0, "NAME", TAKES_JOB, read_text, "alias",
+     "another id that its cgroup may be named by"},
+    {"uid", 0, "N", TAKES_JOB, read_uid, "uid", "its owner, who may then see it"},
+    {"label", 0, "KEY=VALUE", TAKES_JOB, read_label, "labels",
+     "a note for its records; repeatable"},
+    {"cpus", 0, "N", TAKES_JOB, read_job_cpus, "allocated_cpus",
+     "the CPUs that it was given on this node"},
+    {"nodes", 0, "N", TAKES_JOB, read_positive, "allocated_nodes", "the nodes that it was given"},
+    {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
+    {"job", 'j', "ID", TAKES_PAUSE, read_text, "job", "only the CPUs that this job has to itself"},
+    {"explain", 0, NULL, TAKES_EXPLAIN, read_explain, NULL,
+     "show how events would be counted, or why not"},
+    {"target", 0, "KIND", TAKES_EXPLAIN, read_text, "target", "for a pid, cgroup, job or system"},
+    {"events", 'e', "LIST", TAKES_COUNTING, read_events, "events", "what to count; repeatable"},
+    {"interval", 'I', "TIME", TAKES_COUNTING, read_interval, "interval_ns",
+     "as in 10ms, 1s or 1m; 0 reads once, at the end"},
+    {"mode", 0, "MODE", TAKES_COUNTING | TAKES_EXPLAIN, read_text, "mode", "user, kernel or all"},
+    {"per-cpu", 0, NULL, TAKES_COUNTING, read_true, "per_cpu", "a row for each CPU"},
+    {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
+    {"per-step", 0, NULL, TAKES_COUNTING, read_true, "per_step",
+     "also a row for each child cgroup"},
+    {"per-thread", 0, NULL, TAKES_STREAM, read_true, "per_thread", "a row for each thread"},
+    {"cpus", 'C', "LIST", TAKES_STREAM, read_text, "cpus", "only these CPUs, as in 0-3,8"},
+    {"cpu-list", 'C', "LIST", TAKES_JOB, read_text, "cpus", "count only these CPUs, as in 0-3,8"},
+    {"pid", 'p', "LIST", TAKES_FILTER, read_events, "pid", "these processes, by id"},
+    {"tid", 't', "LIST", TAKES_FILTER, read_events, "tid", "these threads, by id"},
+    {"process", 'P', "LIST", TAKES_FILTER, read_events, "process",
+     "processes whose name then contained one of these"},
+    {"thread", 'T', "LIST", TAKES_FILTER, read_events, "thread", "threads, likewise"},
+    {"events", 'e', "LIST", TAKES_FILTER, read_events, "events", "these events"},
+    {"job", 'j', "LIST", TAKES_FILTER, read_events, "job", "these jobs"},
+    {"id", 0, "LIST", TAKES_FILTER, read_events, "id", "these watches"},
+    {"cpus", 'C', "LIST", TAKES_FILTER, read_events, "cpus", "these CPUs, as in 0-3,8"},
+    {"since", 0, "TIME", TAKES_FILTER, read_text, "since",
+     "as in '2026-12-25 12:00', 12:00:05, or +90s"},
+    {"until", 0, "TIME", TAKES_FILTER, read_text, "until", "up to this time, and not at it"},
+    {"invert", 'x', NULL, TAKES_FILTER, read_true, "invert",
+     "drop what matches all of those, and keep the rest"},
+    {"format", 'f', "FORMAT", TAKES_FILTER, read_format, NULL,
+     "json (the default), table, csv, regions, pcm or influx"},
+    {"output", 'o', "FILE", TAKES_FILTER, read_output, NULL, "the same as OUT"},
+    {"batch", 'b', NULL, TAKES_TOP, read_true, "batch", "print each screen as plain text"},
+    {"frames", 'n', "N", TAKES_TOP, read_positive, "frames", "stop after N screens"},
+    {"interval", 'I', "TIME", TAKES_TOP, read_interval, "interval_ns",
+     "between screens; the default is 1s"},
+    {"sort", 's', "KEY", TAKES_TOP, read_text, "sort",
+     "as in cpus, use, ipc, age or id; -KEY reverses it"},
+    {"job", 'j', "ID", TAKES_TOP, read_text, "job", "start with this job's detail"},
+    {"per-cpu", 0, NULL, TAKES_TOP, read_true, "per_cpu", "start with the CPUs"},
+    {"events", 'e', "LIST", TAKES_TOP, read_events, "events",
+     "on the CPUs; cycles,instructions gives their IPC"},
+    {"stacks", 0, "LIST", TAKES_STACKS, read_text, "stacks",
+     "sample call stacks on these events, as in cpu-clock"},
+    {"stack-rate", 0, "N", TAKES_STACKS, read_positive, "stack_rate",
+     "N times a second; the default is 997"},
+    {"stack-period", 0, "N", TAKES_STACKS, read_positive, "stack_period", "or once in N events"},
+    {"job", 'j', "ID", TAKES_REPORT, read_text, "job", "this job; with no LOG, from hpcd"},
+    {"cluster", 0, "NAME", TAKES_REPORT, read_text, "cluster", "only jobs with this cluster label"},
+    {"run", 0, "N", TAKES_REPORT, read_positive, "run", "its Nth run; the default is the last"},
+    {"given", 0, "N", TAKES_REPORT, read_positive, "given", "it was given N CPUs on each node"},
+    {"html", 0, "FILE", TAKES_REPORT, read_text, "html", "write a page with charts"},
+    {"thresholds", 0, "FILE", TAKES_REPORT, read_text, "thresholds",
+     "for findings, in place of the site's"},
+    {"show-thresholds", 0, NULL, TAKES_REPORT, read_true, "show_thresholds",
+     "check and print those"},
+    {"folded", 0, NULL, TAKES_REPORT, read_true, "folded",
+     "a line for each stack, for flame graphs"},
+    {"functions", 0, NULL, TAKES_REPORT, read_true, "functions", "each function's share"},
+    {"event", 'e', "EVENT", TAKES_REPORT, read_text, "event", "only the stacks of this event"},
+    {"id", 0, "WATCH", TAKES_REPORT, read_text, "watch", "only this watch"},
+    {"format", 'f', "FORMAT", TAKES_OUTPUT, read_format, NULL,
+     "table, json, csv, or regions for their CSV"},
+    {"format", 'f', "FORMAT", TAKES_STREAM, read_format, NULL,
+     "table, json, csv, regions, influx, or pcm for pcm-raw's CSV"},
+    {"output", 'o', "FILE", TAKES_OUTPUT, read_output, NULL, "write to this file"},
+    {"output", 'o', "FILE", TAKES_STREAM, read_output, NULL,
+     "write to this file; %r, %h and %p are rank, host and pid"},
+    {"socket", 0, "PATH", TAKES_ALWAYS, read_socket, NULL, "the daemon's socket, or $HPCD_SOCKET"},
+    {"timeout", 0, "TIME", TAKES_ALWAYS, read_timeout, NULL, "how long to wait for an answer"},
+    {"help", 'h', NULL, TAKES_ALWAYS, read_help, NULL, "show this"},
+};
+
+static bool is_taken(const struct flag *flag, unsigned takes)
+{
+    return flag->group == TAKES_ALWAYS || flag->group & takes;
+}
+
+static int code_of(const struct flag *flag)
+{
+    return flag->letter ?: UCHAR_MAX + 1 + (int)(flag - flags);
+}
+
+static int bad_option(const char *typed, unsigned takes, struct error *error)
+{
+    if (!skip_prefix(typed, "--"))
+        return error_usage(error, "unknown option '-%c'", optopt);
+    struct suggestions nearest = {.typed = typed};
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        char name[32];
+        snprintf(name, sizeof(name), "--%s", flag->name);
+        if (is_taken(flag, takes))
+            suggestions_offer(&nearest, name);
+    }
+    AUTO_BUFFER struct buffer advice = {0};
+    suggestions_format(&nearest, "", &advice);
+    return error_usage(error, "unknown option '%s'%s", typed, buffer_text(&advice));
+}
+
+int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct error *error)
+{
+    struct option options[ARRAY_SIZE(flags) + 1] = {0};
+    AUTO_BUFFER struct buffer letters = {0};
+    buffer_add_text(&letters, takes & TAKES_COMMAND ? "+:" : ":");
+    size_t n = 0;
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        if (!is_taken(flag, takes))
+            continue;
+        options[n++] = (struct option){flag->name, flag->operand != NULL, NULL, code_of(flag)};
+        if (flag->letter)
+            buffer_printf(&letters, "%c%s", flag->letter, flag->operand ? ":" : "");
+    }
+    args->params = args->params ?: json_object();
+
+    optind = 0;
+    for (int code; (code = getopt_long(argc, argv, buffer_text(&letters), options, NULL)) != -1;) {
+        if (code == ':')
+            return error_usage(error, "%s needs a value", argv[optind - 1]);
+        const struct flag *flag = flags;
+        while (flag < flags + ARRAY_SIZE(flags) &&
+               (code_of(flag) != code || !is_taken(flag, takes)))
+            flag++;
+        int r = flag < flags + ARRAY_SIZE(flags) ? flag->read(flag, optarg, args, error)
+                                                 : bad_option(argv[optind - 1], takes, error);
+        if (r < 0)
+            return r;
+    }
+    args->operands = argv + optind;
+    args->n_operands = (size_t)(argc - optind);
+    return 0;
+}
+
+int args_finish(unsigned takes, struct args *args, struct error *error)
+{
+    if (takes & TAKES_FILTER)
+        return 0;
+    const struct format *format = args->format;
+    bool per_socket = json_get_bool(args->params, "per_socket");
+    if (!format->item && (!(takes & TAKES_STREAM) || json_get_bool(args->params, "detach")))
+        return error_usage(error,
+                           "-f %s is for the samples that watch and run show; here, use table, "
+                           "json or csv",
+                           format->name);
+    if (per_socket && json_get_bool(args->params, "per_cpu"))
+        return error_usage(error, "give --per-cpu or --per-socket, not both");
+    if (format->per_cpu && json_get_bool(args->params, "per_thread"))
+        return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-thread",
+                           format->name);
+    if (per_socket && format->per_cpu)
+        return error_usage(error, "-f %s has columns for each CPU; use -f csv with --per-socket",
+                           format->name);
+    if (json_object_get(args->params, "stacks") && format != &format_json &&
+        !json_get_bool(args->params, "detach"))
+        return error_usage(error,
+                           "-f %s has no place for stacks; add '-f json -o FILE', and then run "
+                           "'hpcctl report --functions FILE'",
+                           format->name);
+    /* A watch that is joined stays as it is. */
+    if (format->per_cpu && !json_object_get(args->params, "watch") &&
+        json_object_set_new(args->params, "per_cpu", json_true()) < 0)
+        return error_memory(error);
+    return 0;
+}
+
+void args_free(struct args *args)
+{
+    json_decref(TAKE(args->params));
+}
+
+bool args_next_option(unsigned takes, size_t *at, struct option_facts *option)
+{
+    while (*at < ARRAY_SIZE(flags)) {
+        const struct flag *flag = &flags[(*at)++];
+        *option = (struct option_facts){flag->name, flag->letter, flag->operand};
+        if (is_taken(flag, takes))
+            return true;
+    }
+    return false;
+}
+
+void args_help(unsigned takes, struct buffer *out)
+{
+    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        char letter[8] = "", spelling[48];
+        if (flag->letter)
+            snprintf(letter, sizeof(letter), "-%c,", flag->letter);
+        snprintf(spelling, sizeof(spelling), "--%s %s", flag->name, flag->operand ?: "");
+        if (is_taken(flag, takes))
+            buffer_printf(out, "  %-3s %-18s %s\n", letter, spelling, flag->help);
+    }
+}

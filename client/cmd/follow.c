@@ -1,0 +1,236 @@
+#include "client/cmd/follow.h"
+
+#include <poll.h>
+
+#include "proto/rpc.h"
+#include "util/clock.h"
+
+#define STOP_PATIENCE_NS (5 * NS_PER_S)
+#define END_PATIENCE_NS (10 * NS_PER_S)
+#define RECONNECT_PATIENCE_NS (20 * NS_PER_S)
+#define RECONNECT_PAUSE_MS 50
+/* A tick's rows are sent together, so after this much silence no more of them will come. */
+#define SETTLE_MS 100
+
+void follow_free(struct follow *follow)
+{
+    digest_free(&follow->digest);
+    plain_free(&follow->plain);
+}
+
+static bool show_plain(const char *line, size_t size, void *context)
+{
+    struct follow *follow = context;
+    struct output *output = follow->output;
+    if (!output->format->plain || !plain_parse(&follow->plain, line, size) ||
+        !output->format->plain(&output->renderer, &follow->plain.sample))
+        return false;
+    plain_count(&follow->plain, &follow->digest);
+    return true;
+}
+
+/* The next message that is not a plain sample. Those are shown on the way. */
+static int next_message(struct follow *follow, struct message *message, struct error *error)
+{
+    struct client *client = &follow->session->client->link;
+    client->intercept = show_plain;
+    client->context = follow;
+    int r = client_next(client, message, error);
+    client->intercept = NULL;
+    plain_settle(&follow->plain, &follow->digest);
+    return r;
+}
+
+static void show(struct follow *follow, json_t *record)
+{
+    if (follow->amend && streq(json_get_text(record, "type"), "summary"))
+        follow->amend(record, follow->context);
+    output_record(follow->output, record);
+    digest_add(&follow->digest, record);
+    if (streq(json_get_text(record, "type"), "header"))
+        plain_expect(&follow->plain, record);
+    if (!streq(json_get_text(record, "type"), "summary"))
+        return;
+    const char *end = json_get_text(record, "end");
+    follow->ended = !streq(end, "renewed");
+    follow->interrupted = streq(end, "shutdown");
+}
+
+static void conclude(struct follow *follow, const char *end)
+{
+    json_auto_t *summary = follow->digest.header ? digest_summary(&follow->digest, end) : NULL;
+    if (summary && follow->amend)
+        follow->amend(summary, follow->context);
+    if (summary)
+        output_record(follow->output, summary);
+    follow->ended = true;
+}
+
+void follow_expect_end(struct follow *follow)
+{
+    follow->record_deadline_ns =
+        monotonic_ns() + MIN(follow->session->client->link.timeout_ns, END_PATIENCE_NS);
+}
+
+static int send_stop(struct follow *follow, struct error *error)
+{
+    follow->stop_deadline_ns = monotonic_ns() + STOP_PATIENCE_NS;
+    json_auto_t *params =
+        json_pack("{s:s}", "watch", json_get_text(follow->digest.header, "watch"));
+    /* If this fails, what the daemon sent before it went is still to be read. */
+    int r = client_send(&follow->session->client->link, "watch.stop", params, error);
+    return r == -ECONNRESET ? 0 : r;
+}
+
+static int request_stop(struct follow *follow, struct error *error)
+{
+    if (follow->guest)
+        conclude(follow, "unsubscribed");
+    return follow->guest || follow->stop_deadline_ns ? 0 : send_stop(follow, error);
+}
+
+static bool take_signal(struct follow *follow)
+{
+    struct signalfd_siginfo info;
+    return read(follow->signal_fd, &info, sizeof(info)) == sizeof(info) &&
+           (!follow->signalled || follow->signalled(&info, follow->context));
+}
+
+/* Tells a restarted daemon how far the stream had got. The answer comes in among the records. */
+static int resubscribe(struct follow *follow, struct error *error)
+{
+    const struct digest *digest = &follow->digest;
+    json_auto_t *position =
+        json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(digest->header, "watch"),
+                  "seq", json_u64(digest->seq), "totals", digest->totals, "elapsed_ns",
+                  json_u64(digest->elapsed_ns), "hold", !follow->guest);
+    int r = client_send(&follow->session->client->link, "watch.subscribe", position, error);
+    return r == 0 && follow->stop_deadline_ns ? send_stop(follow, error) : r;
+}
+
+/* `error` comes with the loss of the connection, and stays as it is if the daemon does not return.
+ */
+static int reconnect(struct follow *follow, struct error *error)
+{
+    struct client *client = &follow->session->client->link;
+    if (!follow->resume_deadline_ns)
+        follow->resume_deadline_ns =
+            monotonic_ns() + MIN(client->timeout_ns, RECONNECT_PATIENCE_NS);
+    while (monotonic_ns() < follow->resume_deadline_ns) {
+        struct error ignored;
+        client_close(client);
+        struct pollfd signals = {.fd = follow->signal_fd, .events = POLLIN};
+        if (poll(&signals, 1, RECONNECT_PAUSE_MS) > 0 && take_signal(follow)) {
+            /* Whoever interrupts does not want to wait for a daemon that may never come. */
+            follow->resume_deadline_ns = MIN(follow->resume_deadline_ns, monotonic_ns() + NS_PER_S);
+            follow->stop_deadline_ns = follow->guest ? 0 : monotonic_ns() + STOP_PATIENCE_NS;
+            if (follow->guest)
+                break;
+        }
+        if (client_connect(client, follow->session->path, &ignored) == 0 &&
+            resubscribe(follow, &ignored) == 0)
+            return 0;
+    }
+    return error_set(error, ERROR_FAILED,
+                     "hpcd went away and did not come back; see 'systemctl status hpcd'");
+}
+
+/* The only answer that matters is the one to a resumption: a stop ends in a summary either way. */
+static int take_message(struct follow *follow, const struct message *message, struct error *error)
+{
+    json_auto_t *body = message->body;
+    if (message->kind == MESSAGE_RECORD) {
+        show(follow, body);
+        return 0;
+    }
+    bool resuming = follow->resume_deadline_ns;
+    follow->resume_deadline_ns = 0;
+    if (follow->record_deadline_ns)
+        follow_expect_end(follow);
+    if (!resuming || message->kind != MESSAGE_ERROR)
+        return 0;
+    int r = rpc_error_parse(body, error);
+    error_prefix(error, "hpcd was restarted and cannot go on");
+    return r;
+}
+
+static int await_input(struct follow *follow, struct error *error)
+{
+    struct client *client = &follow->session->client->link;
+    struct pollfd fds[] = {
+        {.fd = client->fd, .events = POLLIN},
+        {.fd = follow->digest.header ? follow->signal_fd : -1, .events = POLLIN},
+    };
+    uint64_t deadline = follow->stop_deadline_ns ?: follow->resume_deadline_ns ?: follow->record_deadline_ns;
+    struct timespec left = timespec_from_ns(deadline - MIN(monotonic_ns(), deadline));
+    int n = ppoll(fds, ARRAY_SIZE(fds), deadline ? &left : NULL, NULL);
+    if (n < 0)
+        return errno == EINTR ? 0 : error_errno(error, "cannot wait for hpcd");
+    if (n == 0)
+        return error_set(error, ERROR_FAILED, "hpcd does not answer; see 'systemctl status hpcd'");
+
+    if (fds[1].revents && take_signal(follow))
+        return request_stop(follow, error);
+    int r = fds[0].revents ? client_fill(client, error) : 0;
+    bool can_resume = follow->digest.header && follow->session->private_pid == 0;
+    return r == -ECONNRESET && can_resume ? reconnect(follow, error) : r;
+}
+
+static void settle(struct follow *follow)
+{
+    struct output *output = follow->output;
+    const struct client *client = &follow->session->client->link;
+    if (output->renderer.unsettled && !client_is_midway(client) &&
+        poll(&(struct pollfd){.fd = client->fd, .events = POLLIN}, 1, SETTLE_MS) == 0)
+        output->format->settle(&output->renderer);
+}
+
+static int pump(struct follow *follow, bool header_only, struct error *error)
+{
+    int r = 0;
+    while (r >= 0 && !follow->ended && !(header_only && follow->digest.header)) {
+        struct message message;
+        r = next_message(follow, &message, error);
+        if (r > 0) {
+            r = take_message(follow, &message, error);
+            continue;
+        }
+        if (r == 0)
+            settle(follow);
+        if (r == 0 && follow->digest.header && output_flush(follow->output, error) < 0)
+            return -EIO;
+        if (r == 0)
+            r = await_input(follow, error);
+    }
+    if (header_only)
+        return MIN(r, 0);
+    if (r < 0)
+        conclude(follow, "disconnected");
+    struct error unwritten;
+    if (output_flush(follow->output, r < 0 ? &unwritten : error) < 0)
+        return -EIO;
+    return MIN(r, 0);
+}
+
+int follow_start(struct follow *follow, const json_t *params, struct error *error)
+{
+    follow->guest = json_object_get(params, "watch");
+    struct client *client = &follow->session->client->link;
+    int r = session_request(follow->session, follow->guest ? "watch.subscribe" : "watch.start",
+                            params, NULL, error);
+    follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
+    r = r ?: pump(follow, true, error);
+    follow->record_deadline_ns = 0;
+    const struct format *format = follow->output->format;
+    const char *why = r == 0 && format->refuses ? format->refuses(follow->digest.header) : NULL;
+    return why ? error_set(error, ERROR_FAILED, "%s", why) : r;
+}
+
+int follow_to_end(struct follow *follow, struct error *error)
+{
+    int r = pump(follow, false, error);
+    if (r == 0 && follow->interrupted)
+        return error_set(error, ERROR_FAILED,
+                         "hpcd stopped before the watch was over; see 'systemctl status hpcd'");
+    return r;
+}

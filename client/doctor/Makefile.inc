@@ -1,0 +1,2 @@
+hpcctl_SOURCES += \
+	client/doctor/checks.c client/doctor/checks.h

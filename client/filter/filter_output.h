@@ -1,0 +1,55 @@
+/* Where filter's records go. The formats draw one stream, and a log interleaves many, so:
+ *
+ * - JSON goes out as it comes.
+ * - CSV has one row of titles, for the events of all streams. Rows wait in a spool for the end.
+ * - Any other format draws one stream as it comes, and then each of the others from the spool. */
+#pragma once
+
+#include "client/filter/spool.h"
+#include "client/render/output.h"
+#include "record/reader.h"
+#include "util/zstd/zstd.h"
+
+/* What the filter output knows of a stream. All zeros to begin with. */
+struct filter_output_stream {
+    bool begun;
+    bool live;
+    uint64_t chain;
+    json_t *sockets; /* for CSV: an array, by CPU */
+};
+
+struct filter_output {
+    struct output output;
+    struct packer *packer; /* if the file's name ends in .zst */
+    struct buffer packed;
+    struct spool spool;
+    bool failed;
+    bool live; /* some stream is being drawn as it comes */
+
+    /* The stream being drawn. */
+    bool headed;
+    bool refused;
+    uint64_t n_drawn;
+    uint64_t n_refused;
+    const char *refusal;
+
+    /* CSV's. */
+    json_t *titles; /* a header with all the columns */
+    json_t *known;  /* the events and formulas in it */
+    uint64_t chain;
+    uint64_t n_stacks;
+};
+
+/* `path` is NULL or "-" for standard output. Close it even on failure. */
+int filter_output_open(struct filter_output *filter_output, const struct format *format,
+                       const char *path, struct error *error);
+void filter_output_close(struct filter_output *filter_output);
+
+/* `stream` is NULL for a record that belongs to none. */
+int filter_output_put(struct filter_output *filter_output, struct filter_output_stream *stream,
+                      enum log_type type, struct span text, struct error *error);
+/* Writes what is ready. */
+int filter_output_flush(struct filter_output *filter_output, struct error *error);
+/* Writes the rest. After a failure to read, an output that has nothing is left as it was. */
+int filter_output_finish(struct filter_output *filter_output, bool whole, struct error *error);
+void filter_output_stream_free(struct filter_output_stream *stream);

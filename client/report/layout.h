@@ -1,0 +1,37 @@
+/* A report laid out for people. The sections say what to show, and a layout draws that as text or
+ * as HTML. Every text that a layout is given is raw, and may be anybody's. */
+#pragma once
+
+#include "util/json.h"
+
+#define STRIP_MAX 512
+
+struct layout {
+    const struct layout_type *type;
+    size_t max_bars; /* for CPUs or nodes; more get a strip, and a bar each for three of them */
+    size_t max_rows; /* of steps or regions */
+};
+
+struct layout_type {
+    void (*title)(struct layout *layout, const char *title, const char *detail);
+    /* Where `title` is only implied by what follows, `needed` is false. */
+    void (*section)(struct layout *layout, const char *title, bool needed);
+    void (*fact)(struct layout *layout, const char *label, const char *text);
+    void (*bar)(struct layout *layout, const char *label, double share, const char *text);
+    /* A mark for each item's `use`. */
+    void (*strip)(struct layout *layout, const char *label, const json_t *items);
+    /* An array of rows of strings, the titles first. The first column holds names. */
+    void (*table)(struct layout *layout, const json_t *rows);
+    void (*finding)(struct layout *layout, const char *title, const char *evidence,
+                    const char *next);
+    void (*note)(struct layout *layout, const char *text);
+};
+
+/* These fail only for want of memory. */
+int layout_heading(struct layout *layout, const json_t *report);
+/* CPUs, memory and balance. */
+int layout_usage(struct layout *layout, const json_t *report);
+/* Events, metrics, steps and regions. */
+int layout_measures(struct layout *layout, const json_t *report);
+int layout_findings(struct layout *layout, const json_t *report);
+int layout_caveats(struct layout *layout, const json_t *report);

@@ -1,0 +1,177 @@
+#include "client/report/report.h"
+
+#include "client/report/figures.h"
+#include "client/report/measures.h"
+
+/* A mean over the nodes that have the figure. */
+struct mean {
+    double sum, weight;
+};
+
+static void mean_add(struct mean *mean, double value, double weight)
+{
+    if (isnan(value * weight))
+        return;
+    mean->sum += value * weight;
+    mean->weight += weight;
+}
+
+static json_t *mean_json(const struct mean *mean)
+{
+    return json_figure(mean->weight > 0 ? mean->sum / mean->weight : NAN);
+}
+
+/* Of a time that only some summaries have, and that the records may tell a part of. */
+static double if_known(const struct node *node, double ns)
+{
+    return node->time_is_told || ns > 0 ? ns : NAN;
+}
+
+static double higher(double a, double b)
+{
+    return isnan(a) || b > a ? b : a;
+}
+
+static json_t *describe_cpu(const struct nodes *nodes)
+{
+    struct mean use = {0}, kernel = {0}, own = {0}, others = {0};
+    long double time_ns = 0;
+    double given = 0, cores = 0, waiting_ns = NAN, suspended_ns = NAN;
+    size_t n_timed = 0, n_used = 0;
+    bool low = nodes_are_missing(nodes), use_low = false, wait_low = false, assumed = false;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        low |= node->time_is_low || isnan(node->cpu_ns);
+        if (!isnan(node->cpu_ns)) {
+            time_ns += (long double)node->cpu_ns + node->early_ns;
+            n_timed++;
+        }
+        if (!isnan(node_use(node))) {
+            given += node->given;
+            cores += node->cores;
+            n_used++;
+            assumed |= node->assumed;
+            use_low |= node_use_is_low(node);
+        }
+        double ns = node->user_ns + node->system_ns;
+        mean_add(&use, node_use(node), node->given * node->active_ns);
+        mean_add(&kernel, ns > 0 ? node->system_ns / ns : NAN, ns);
+        mean_add(&own, node->wait_own, node->active_ns);
+        mean_add(&others, node->wait_others, node->active_ns);
+        wait_low |= node->usage_is_low && !(isnan(node->wait_own) && isnan(node->wait_others));
+        waiting_ns = higher(waiting_ns, if_known(node, node->waiting_ns));
+        suspended_ns = higher(suspended_ns, if_known(node, node->suspended_ns));
+    }
+    return json_pack("{s:o, s:b, s:o, s:o, s:b, s:o, s:b, s:o, s:o, s:o, s:o, s:b, s:o, s:o}",
+                     "time_ns", json_count(n_timed > 0 ? time_ns : NAN), "at_least",
+                     n_timed > 0 && low, "given", json_count(n_used > 0 ? given : NAN), "cores",
+                     json_count(n_used > 0 ? cores : NAN), "assumed", assumed, "use",
+                     mean_json(&use), "use_at_least", use_low, "nodes", json_u64(n_used), "kernel",
+                     mean_json(&kernel), "wait_own", mean_json(&own), "wait_others",
+                     mean_json(&others), "wait_at_least", wait_low, "waiting_ns",
+                     json_count(waiting_ns), "suspended_ns", json_count(suspended_ns));
+}
+
+static json_t *describe_memory(const struct nodes *nodes)
+{
+    const struct node *fullest = NULL;
+    struct mean wait = {0}, faults = {0};
+    bool peak_low = nodes_are_missing(nodes), faults_low = peak_low, wait_low = false;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        if (node->memory_peak > (fullest ? fullest->memory_peak : 0))
+            fullest = node;
+        mean_add(&wait, node->wait_memory, node->active_ns);
+        mean_add(&faults, node->major_faults, 1);
+        peak_low |= node->usage_is_low || isnan(node->memory_peak);
+        faults_low |= node->faults_are_low || isnan(node->major_faults);
+        wait_low |= node->usage_is_low && !isnan(node->wait_memory);
+    }
+    return json_pack("{s:o, s:o?, s:b, s:o, s:b, s:o, s:b}", "peak_bytes",
+                     json_count(fullest ? fullest->memory_peak : NAN), "peak_node",
+                     fullest ? node_name(fullest) : NULL, "at_least", fullest && peak_low,
+                     "major_faults", json_count(faults.weight > 0 ? faults.sum : NAN),
+                     "faults_at_least", faults.weight > 0 && faults_low, "wait", mean_json(&wait),
+                     "wait_at_least", wait_low);
+}
+
+static json_t *describe_nodes(const struct nodes *nodes)
+{
+    json_auto_t *items = json_array();
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        json_t *item =
+            json_pack("{s:o, s:o, s:o, s:o, s:o, s:b, s:s?, s:o, s:o, s:b, s:o, s:o, s:s?}", "node",
+                      node_name(node), "elapsed_ns", json_count(node->elapsed_ns), "waiting_ns",
+                      json_count(if_known(node, node->waiting_ns)), "suspended_ns",
+                      json_count(if_known(node, node->suspended_ns)), "cpu_ns",
+                      json_count(node->cpu_ns + node->early_ns), "at_least",
+                      node->time_is_low && !isnan(node->cpu_ns), "cpus", node->cpus, "given",
+                      json_count(node->given), "use", json_figure(node_use(node)), "use_at_least",
+                      node_use_is_low(node) && !isnan(node_use(node)), "least_cpu_use",
+                      json_figure(node->cpu_use ? node->cpu_use[node->least] : NAN), "most_cpu_use",
+                      json_figure(node->cpu_use ? node->cpu_use[node->most] : NAN), "affinity",
+                      node->affinity);
+        if (json_array_append_new(items, item) < 0)
+            return NULL;
+    }
+    return json_incref(items);
+}
+
+static json_t *describe_cpus(const struct nodes *nodes)
+{
+    json_auto_t *items = json_array();
+    const struct node *node = nodes->items;
+    for (size_t cpu = 0; nodes->n == 1 && node->cpu_use && cpu < node->n_cpus; cpu++)
+        if (!isnan(node->cpu_use[cpu]) &&
+            json_array_append_new(items, json_pack("{s:o, s:o}", "cpu", json_u64(cpu), "use",
+                                                   json_figure(node->cpu_use[cpu]))) < 0)
+            return NULL;
+    return json_incref(items);
+}
+
+static const char *state_of(const struct nodes *nodes)
+{
+    bool ended = false;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        for (struct stream_totals **stream_totals = node->streams;
+             stream_totals < counted_end(node); stream_totals++) {
+            if (stream_totals_detail(*stream_totals, "running"))
+                return "running";
+            ended |= stream_totals_detail(*stream_totals, "end") != NULL;
+        }
+    return ended ? "ended" : "unknown";
+}
+
+/* What any of its streams says, since not all say all. */
+static json_t *any_member(const struct run *run, const char *key)
+{
+    for (size_t i = 0; i < run->n; i++) {
+        json_t *value = json_object_get(run->streams[i]->about, key);
+        if (value && !json_is_null(value) &&
+            (!json_is_object(value) || json_object_size(value) > 0))
+            return value;
+    }
+    return NULL;
+}
+
+json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
+                    const struct origin *origin)
+{
+    const struct run *run = nodes->run;
+    json_t *job = any_member(run, "job");
+    json_auto_t *report = json_pack(
+        "{s:s, s:O*, s:O*, s:O*, s:O*, s:o*, s:o, s:o, s:O?, s:O*, s:s, s:o, s:o, s:o, s:o, s:o, "
+        "s:o, s:o, s:O*}",
+        "type", "report", "job", job, "pid", job ? NULL : any_member(run, "pid"), "cgroup",
+        any_member(run, "cgroup"), "system", any_member(run, "system"), "watch",
+        run->n == 1 ? json_text(run->streams[0]->watch) : NULL, "run", json_u64(run->number),
+        "runs", json_u64(run->of), "owner", any_member(run, "owner"), "labels",
+        any_member(run, "labels"), "state", state_of(nodes), "start_us", json_u64(run->start_us),
+        "elapsed_ns", json_count(MIN(nodes->elapsed_ns, 9e18)), "cpu", describe_cpu(nodes),
+        "memory", describe_memory(nodes), "nodes", describe_nodes(nodes), "cpus",
+        describe_cpus(nodes), "nodes_expected",
+        nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
+        run->streams[0]->identity[IDENTITY_CLUSTER]);
+    if (!report || measures_add(report, nodes) < 0 || parts_add(report, nodes) < 0 ||
+        findings_add(report, nodes, thresholds) < 0 || caveats_add(report, nodes, origin) < 0)
+        return NULL;
+    return json_incref(report);
+}

@@ -1,0 +1,18 @@
+/* The report of a run, as the object that -f json prints and the other forms are drawn from.
+ * docs/report.md is its reference. */
+#pragma once
+
+#include "client/report/findings.h"
+
+/* Where the streams came from. */
+struct origin {
+    bool socket;
+    size_t failed_logs;
+    uint64_t bad_lines;
+};
+
+/* NULL for want of memory. */
+json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
+                    const struct origin *origin);
+/* Adds `complete`, `notes`, and what is known to be missing. */
+int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin);

@@ -1,0 +1,35 @@
+#include "daemon/base/numbers.h"
+
+#include "record/digits.h"
+
+void numbers_add(struct buffer *out, const void *words, size_t size)
+{
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const char *)words + at, sizeof(word));
+        char *end = buffer_reserve(out, 1 + U64_DIGITS_MAX);
+        if (!end)
+            return;
+        *end = ',';
+        out->size = (size_t)(digits_put(end + 1, word & INT64_MAX) - out->data);
+    }
+}
+
+bool numbers_read(const json_t *array, size_t *index, void *words, size_t size)
+{
+    bool possible = true;
+    for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+        uint64_t word = (uint64_t)json_at(array, (*index)++);
+        memcpy((char *)words + at, &word, sizeof(word));
+        possible &= word <= NUMBER_MAX;
+    }
+    return possible && *index <= json_array_size(array);
+}
+
+void numbers_add_member(struct buffer *out, const char *name, uint64_t value)
+{
+    buffer_add_text(out, ",\"");
+    buffer_add_text(out, name);
+    buffer_add_text(out, "\":");
+    buffer_add_u64(out, value);
+}

@@ -1,0 +1,336 @@
+#include "daemon/base/quota.h"
+
+#include "util/clock.h"
+#include "util/units.h"
+
+/* For all users together, unless one alone may have more: half of what the unit may lock. */
+#define SHARED_STACK_MEMORY ((uint64_t)128 << 20)
+#define SHARED_REGION_MEMORY ((uint64_t)512 << 20)
+#define SHARED_CONNECTIONS 4096 /* each can hold a subscriber's queue */
+#define SHARED_JOB_CGROUPS 1024
+#define REQUEST_BURST_S 10 /* a job's ranks all start at once */
+#define USER_PROGRAMS_MAX 2048
+#define PROGRAM_DESCRIPTORS 2
+
+void quota_table_destroy(struct quota_table *quota_table)
+{
+    struct quota *quota;
+    for (size_t i = 0; i < QUOTA_BUCKETS; i++) {
+        LIST_FOREACH_SAFE(quota, &quota_table->buckets[i], link)
+            free(quota);
+        LIST_INIT(&quota_table->buckets[i]);
+    }
+}
+
+static bool is_settled(const struct quota *quota, uint64_t now_ns)
+{
+    return quota->connections == 0 && quota->watches == 0 && quota->programs == 0 &&
+           quota->job_cgroups == 0 && quota->requests_paid_ns <= now_ns &&
+           (quota->log_bytes == 0 || now_ns - quota->log_since_ns >= NS_PER_DAY);
+}
+
+/* Also forgets the quotas that it meets and that hold nothing and owe nothing. */
+static struct quota *find(struct quota_table *quota_table, uid_t uid)
+{
+    uint64_t now = monotonic_ns();
+    struct quota *quota;
+    LIST_FOREACH_SAFE(quota, &quota_table->buckets[uid % QUOTA_BUCKETS], link) {
+        if (quota->uid == uid)
+            return quota;
+        if (is_settled(quota, now)) {
+            LIST_REMOVE(quota, link);
+            free(quota);
+        }
+    }
+    quota = malloc(sizeof(*quota));
+    if (quota) {
+        *quota = (struct quota){.quota_table = quota_table, .uid = uid};
+        LIST_INSERT_HEAD(&quota_table->buckets[uid % QUOTA_BUCKETS], quota, link);
+    }
+    return quota;
+}
+
+static int all_users_full(struct error *error)
+{
+    return error_set(error, ERROR_QUOTA,
+                     "ordinary users together hold all the descriptors that hpcd gives them; try "
+                     "again later, or ask an administrator to raise its limit on open files");
+}
+
+int quota_add_request(struct quota *quota, struct error *error)
+{
+    if (!quota)
+        return 0;
+    uint64_t rate = quota->quota_table->quotas.request_rate, now = monotonic_ns();
+    uint64_t paid_ns = MAX(quota->requests_paid_ns, now) + NS_PER_S / rate;
+    if (paid_ns > now + REQUEST_BURST_S * NS_PER_S)
+        return error_set(error, ERROR_QUOTA,
+                         "you may make %ju requests and connections a second; slow down, or ask "
+                         "for a higher user_max_request_rate",
+                         (uintmax_t)rate);
+    quota->requests_paid_ns = paid_ns;
+    return 0;
+}
+
+int quota_table_add_connection(struct quota_table *quota_table, uid_t uid, struct quota **result,
+                               struct error *error)
+{
+    struct quota *quota = find(quota_table, uid);
+    if (!quota)
+        return error_memory(error);
+    if (quota->connections >= quota_table->quotas.connections)
+        return error_set(error, ERROR_QUOTA,
+                         "you may have %ju connections at a time; close one, or ask for a higher "
+                         "user_max_connections",
+                         (uintmax_t)quota_table->quotas.connections);
+    if (quota_table->shared_used >= quota_table->shared_max)
+        return all_users_full(error);
+    uint64_t most = MAX(quota_table->quotas.connections, SHARED_CONNECTIONS);
+    if (quota_table->connections >= most)
+        return error_set(error, ERROR_QUOTA,
+                         "ordinary users together may have %ju connections at a time; try again "
+                         "later",
+                         (uintmax_t)most);
+    int r = quota_add_request(quota, error);
+    if (r < 0)
+        return r;
+    quota->connections++;
+    quota_table->connections++;
+    quota_table->shared_used++;
+    *result = quota;
+    return 0;
+}
+
+void quota_remove_connection(struct quota *quota)
+{
+    if (!quota)
+        return;
+    quota->connections--;
+    quota->quota_table->connections--;
+    quota->quota_table->shared_used--;
+}
+
+struct quota *quota_table_restore_watch(struct quota_table *quota_table, uid_t uid)
+{
+    struct quota *quota = find(quota_table, uid);
+    if (quota)
+        quota->watches++;
+    return quota;
+}
+
+int quota_add_watch(struct quota *quota, uint64_t interval_ns, struct error *error)
+{
+    if (!quota)
+        return 0;
+    const struct quotas *quotas = &quota->quota_table->quotas;
+    if (interval_ns > 0 && interval_ns < quotas->min_interval_ns)
+        return error_set(error, ERROR_QUOTA,
+                         "your shortest interval is %s; use that, or ask for a lower "
+                         "user_min_interval",
+                         label_interval(quotas->min_interval_ns).text);
+    if (quota->watches >= quotas->watches)
+        return error_set(error, ERROR_QUOTA,
+                         "you may have %ju watches at a time; stop one ('hpcctl list' shows them), "
+                         "or ask for a higher user_max_watches",
+                         (uintmax_t)quotas->watches);
+    quota->watches++;
+    return 0;
+}
+
+void quota_remove_watch(struct quota *quota, size_t descriptors)
+{
+    quota_change_descriptors(quota, descriptors, 0);
+    if (quota)
+        quota->watches--;
+}
+
+static uint64_t left(uint64_t limit, uint64_t used)
+{
+    return limit - MIN(used, limit);
+}
+
+size_t quota_descriptors_left(const struct quota *quota)
+{
+    if (!quota)
+        return SIZE_MAX;
+    const struct quota_table *quota_table = quota->quota_table;
+    return MIN(left(quota_table->quotas.descriptors, quota->descriptors),
+               left(quota_table->shared_max, quota_table->shared_used));
+}
+
+void quota_change_descriptors(struct quota *quota, size_t before, size_t after)
+{
+    if (!quota)
+        return;
+    quota->descriptors += after - before;
+    quota->quota_table->shared_used += after - before;
+}
+
+int quota_explain_descriptors(size_t needed, size_t available, struct error *error)
+{
+    return error_set(error, ERROR_QUOTA,
+                     "this watch needs %zu descriptors and your quota has %zu left; count fewer "
+                     "events, stop a watch, or ask for a higher user_max_descriptors",
+                     needed, available);
+}
+
+size_t quota_stack_memory_left(const struct quota *quota)
+{
+    if (!quota)
+        return SIZE_MAX;
+    const struct quota_table *quota_table = quota->quota_table;
+    uint64_t most_allowed = quota_table->quotas.stack_memory;
+    return MIN(left(most_allowed, quota->stack_memory),
+               left(MAX(most_allowed, SHARED_STACK_MEMORY), quota_table->stack_memory));
+}
+
+void quota_change_stack_memory(struct quota *quota, size_t before, size_t after)
+{
+    if (!quota)
+        return;
+    quota->stack_memory += after - before;
+    quota->quota_table->stack_memory += after - before;
+}
+
+struct quota *quota_table_restore_program(struct quota_table *quota_table, uid_t uid)
+{
+    struct quota *quota = find(quota_table, uid);
+    if (quota)
+        quota->programs++;
+    quota_change_descriptors(quota, 0, PROGRAM_DESCRIPTORS);
+    return quota;
+}
+
+int quota_table_add_program(struct quota_table *quota_table, uid_t uid, struct quota **result,
+                            struct error *error)
+{
+    struct quota *quota = find(quota_table, uid);
+    if (!quota)
+        return error_memory(error);
+    if (quota->programs >= USER_PROGRAMS_MAX)
+        return error_set(error, ERROR_QUOTA,
+                         "hpcd collects the regions of %d of your processes at a time; use fewer",
+                         USER_PROGRAMS_MAX);
+    if (quota_descriptors_left(quota) < PROGRAM_DESCRIPTORS)
+        return error_set(error, ERROR_QUOTA,
+                         "your quota has no descriptors left for regions; stop a watch, or ask for "
+                         "a higher user_max_descriptors");
+    if (quota_region_memory_left(quota) < (size_t)getpagesize())
+        return error_set(error, ERROR_QUOTA,
+                         "your quota has no memory left for regions; ask for a higher "
+                         "user_max_region_memory");
+    *result = quota_table_restore_program(quota_table, uid);
+    return 0;
+}
+
+void quota_remove_program(struct quota *quota, size_t memory)
+{
+    quota_change_region_memory(quota, memory, 0);
+    quota_change_descriptors(quota, PROGRAM_DESCRIPTORS, 0);
+    if (quota)
+        quota->programs--;
+}
+
+size_t quota_region_memory_left(const struct quota *quota)
+{
+    if (!quota)
+        return SIZE_MAX / 2;
+    const struct quota_table *quota_table = quota->quota_table;
+    uint64_t most_allowed = quota_table->quotas.region_memory;
+    return MIN(left(most_allowed, quota->region_memory),
+               left(MAX(most_allowed, SHARED_REGION_MEMORY), quota_table->region_memory));
+}
+
+void quota_change_region_memory(struct quota *quota, size_t before, size_t after)
+{
+    if (!quota)
+        return;
+    quota->region_memory += after - before;
+    quota->quota_table->region_memory += after - before;
+}
+
+bool quota_charge_log(struct quota *quota, uint64_t bytes, uint64_t now_ns)
+{
+    if (!quota)
+        return true;
+    if (quota->log_bytes == 0 || now_ns >= quota->log_since_ns + NS_PER_DAY) {
+        quota->log_since_ns = now_ns;
+        quota->log_bytes = 0;
+    }
+    quota->log_bytes += bytes;
+    quota->log_unsaved |= bytes > 0;
+    quota->quota_table->log_unsaved |= bytes > 0;
+    return quota->log_bytes < quota->quota_table->quotas.log_bytes;
+}
+
+/* In wall time, which outlasts a reboot. */
+static void save_log_use(const struct quota *quota, struct buffer *out)
+{
+    uint64_t age_ns = monotonic_ns() - quota->log_since_ns, now_ns = wall_ns();
+    if (quota->log_bytes > 0 && age_ns < NS_PER_DAY)
+        buffer_printf(out, "{\"type\":\"log-use\",\"uid\":%ju,\"bytes\":%ju,\"since_us\":%ju}\n",
+                      (uintmax_t)quota->uid, (uintmax_t)quota->log_bytes,
+                      (uintmax_t)((now_ns - MIN(age_ns, now_ns)) / NS_PER_US));
+}
+
+void quota_table_save_log_use(struct quota_table *quota_table, bool everything, struct buffer *out)
+{
+    struct quota *quota;
+    for (size_t i = 0; (everything || quota_table->log_unsaved) && i < QUOTA_BUCKETS; i++)
+        LIST_FOREACH(quota, &quota_table->buckets[i], link) {
+            if (everything || quota->log_unsaved)
+                save_log_use(quota, out);
+            quota->log_unsaved = false;
+        }
+    quota_table->log_unsaved = false;
+}
+
+void quota_table_restore_log_use(struct quota_table *quota_table, const json_t *line)
+{
+    uint64_t age_us = left(wall_ns() / NS_PER_US, json_get_u64(line, "since_us"));
+    struct quota *quota = age_us < NS_PER_DAY / NS_PER_US
+                              ? find(quota_table, (uid_t)json_get_u64(line, "uid"))
+                              : NULL;
+    if (!quota)
+        return;
+    quota->log_bytes = json_get_u64(line, "bytes");
+    /* After a reboot this wraps round, and so do the sums and differences that it is used in. */
+    quota->log_since_ns = monotonic_ns() - age_us * NS_PER_US;
+}
+
+int quota_table_check_job_cgroup(struct quota_table *quota_table, uid_t uid, struct error *error)
+{
+    const struct quota *quota = find(quota_table, uid);
+    if (!quota)
+        return error_memory(error);
+    uint64_t own = quota_table->quotas.jobs, all = MAX(own, SHARED_JOB_CGROUPS);
+    if (quota->job_cgroups >= own)
+        return error_set(error, ERROR_QUOTA,
+                         "uid %ju may have %ju discovered jobs at a time; start jobs from a hook, "
+                         "or raise user_max_jobs",
+                         (uintmax_t)uid, (uintmax_t)own);
+    if (quota_table->job_cgroups >= all)
+        return error_set(error, ERROR_QUOTA,
+                         "ordinary users together may have %ju discovered jobs at a time; start "
+                         "jobs from a hook, or raise user_max_jobs above that",
+                         (uintmax_t)all);
+    return 0;
+}
+
+struct quota *quota_table_add_job_cgroups(struct quota_table *quota_table, uid_t uid, size_t n)
+{
+    struct quota *quota = find(quota_table, uid);
+    if (quota) {
+        quota->job_cgroups += n;
+        quota_table->job_cgroups += n;
+    }
+    return quota;
+}
+
+void quota_remove_job_cgroups(struct quota *quota, size_t n)
+{
+    if (!quota)
+        return;
+    quota->job_cgroups -= n;
+    quota->quota_table->job_cgroups -= n;
+}

@@ -1,0 +1,16 @@
+libdaemon_a_SOURCES += \
+	daemon/jobs/cgroup_monitor.c daemon/jobs/cgroup_monitor.h \
+	daemon/jobs/discovery.c \
+	daemon/jobs/history.c daemon/jobs/history.h \
+	daemon/jobs/job.c daemon/jobs/job.h \
+	daemon/jobs/job_cgroup.c \
+	daemon/jobs/job_owner.c \
+	daemon/jobs/job_time.c daemon/jobs/job_time.h \
+	daemon/jobs/node.c daemon/jobs/node.h \
+	daemon/jobs/pattern.c daemon/jobs/pattern.h \
+	daemon/jobs/pause.c daemon/jobs/pause.h \
+	daemon/jobs/registry.c daemon/jobs/registry.h \
+	daemon/jobs/search.c daemon/jobs/search.h \
+	daemon/jobs/start.c \
+	daemon/jobs/tenancy.c daemon/jobs/tenancy.h \
+	daemon/jobs/uncounted.c daemon/jobs/uncounted.h

@@ -1,0 +1,69 @@
+/* Empties the memory of a user's program that has exited.
+ *
+ * A page that the daemon was the first to touch is charged to the daemon's cgroup for as long as
+ * anybody holds the file, and the quota has been given back by then. Emptying waits for the file's
+ * lock, which its holder can keep, so it is done on the users' thread. */
+#include <fcntl.h>
+
+#include "daemon/regions/programs.h"
+#include "daemon/watch/watch.h"
+
+struct cleanup {
+    struct task task;
+    int fd;
+    struct user user;
+    struct quota *quota;
+    LIST_ENTRY(cleanup) link;
+};
+
+static void empty(struct task *task)
+{
+    struct cleanup *cleanup = CONTAINER_OF(task, struct cleanup, task);
+    fallocate(cleanup->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, REGION_MEMORY_SIZE);
+    fd_close(&cleanup->fd);
+}
+
+static void release(struct task *task)
+{
+    struct cleanup *cleanup = CONTAINER_OF(task, struct cleanup, task);
+    fd_close(&cleanup->fd);
+    quota_remove_program(cleanup->quota, 0);
+    free(cleanup);
+}
+
+void cleanup_add(struct cleanup_list *list, struct program *program)
+{
+    struct cleanup *cleanup = program->quota ? malloc(sizeof(*cleanup)) : NULL;
+    if (!cleanup)
+        return;
+    quota_change_region_memory(program->quota, program->charged, 0);
+    *cleanup = (struct cleanup){.task = {.run = empty, .done = release},
+                                .fd = fd_take(&program->fd),
+                                .user = program->user,
+                                .quota = TAKE(program->quota)};
+    LIST_INSERT_HEAD(list, cleanup, link);
+}
+
+void cleanup_move(struct cleanup_list *to, struct cleanup_list *from)
+{
+    for (struct cleanup *cleanup; (cleanup = LIST_FIRST(from));) {
+        LIST_REMOVE(cleanup, link);
+        LIST_INSERT_HEAD(to, cleanup, link);
+    }
+}
+
+void cleanup_empty(struct cleanup_list *list, struct scheduler *scheduler)
+{
+    struct cleanup *cleanup;
+    LIST_FOREACH_SAFE(cleanup, list, link)
+        scheduler_submit(scheduler, &cleanup->user, &cleanup->task);
+    LIST_INIT(list);
+}
+
+void cleanup_drop(struct cleanup_list *list)
+{
+    struct cleanup *cleanup;
+    LIST_FOREACH_SAFE(cleanup, list, link)
+        release(&cleanup->task);
+    LIST_INIT(list);
+}

@@ -1,0 +1,44 @@
+/* What the program that logs cgroups and its reader share. The ring outlives the daemon that made
+ * it, so any change of layout or meaning here needs a new CGROUP_RING_LAYOUT. */
+#pragma once
+
+#include <linux/types.h>
+
+#define CGROUP_RING_LAYOUT 1
+
+/* The size of the kernel's own buffer for the path. */
+#define CGROUP_RING_PATH_SIZE 1024
+
+struct cgroup_ring_settings {
+    __u32 n_cpus; /* that are possible; 0 to read no usage */
+};
+
+/* A removed cgroup's use. Its CPU time is its own, and the rest includes the cgroups below it. */
+struct last_usage {
+    __u64 cpu_ns;
+    __u64 user_ticks_ns; /* these two are sampled, and give only the ratio */
+    __u64 system_ticks_ns;
+    __u64 peak_pages; /* 0 without the memory controller */
+    __u64 cpu_some_ns;
+    __u64 cpu_full_ns;
+    __u64 memory_some_ns;
+    __u64 has_pressure;
+};
+
+/* In the ring, an entry ends with its path's NUL, or with a last_usage that follows that. */
+struct cgroup_ring_entry {
+    __u64 id;
+    __u64 parent_id;
+    __u64 time;
+    __u64 serial;
+    __u32 depth;
+    __u32 uid;
+    __u8 removed;
+    char path[CGROUP_RING_PATH_SIZE];
+};
+
+struct cgroup_ring_state {
+    __u64 serial;
+    __u64 lost;
+    struct cgroup_ring_entry draft;
+};

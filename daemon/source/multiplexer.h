@@ -1,0 +1,69 @@
+/* The multiplexer says which hardware groups are on. A group is off while nobody reads it, while
+ * its CPU is paused, and out of its turn where the CPU-wide and cgroup groups together are over the
+ * budget.
+ *
+ * A task's groups are outside the budget, and the kernel gives them turns on what is left.
+ *
+ * The multiplexer also reads the groups that nobody else has read for a while, to see whether
+ * another tool has disturbed them: see pmu/bound.h. */
+#pragma once
+
+#include "daemon/source/phases.h"
+#include "daemon/source/source.h"
+
+/* Hardware events that are no source's, but go by the same rules: those that sample. */
+struct guest {
+    /* Says whether they are to be on on that CPU, whether or not that is a change. */
+    void (*mux_state)(struct guest *guest, int cpu, bool on);
+    void *owner;
+    const struct core *core;
+    struct demand demand;
+    bool on_tasks;
+    struct cpuset cpus;
+    LIST_ENTRY(guest) link;
+};
+
+struct multiplexer {
+    const struct machine *machine;
+    const struct topology *topology;
+    const struct cpuset *online;
+    struct budget budget;
+    struct cpuset paused;
+    struct cpuset sliced;
+    bool stale;
+    bool frozen; /* the groups are left as they are, for the next daemon */
+    LIST_HEAD(, source) sources;
+    LIST_HEAD(, guest) guests;
+
+    struct buffer seats; /* those that take turns */
+    uint64_t slice;      /* how many have begun */
+    uint64_t longest_ns; /* that a slice may last, for all to have a turn in each sample */
+    uint64_t cost_ns;    /* of one change of slice, on average */
+    uint64_t due_ns;
+    sd_event_source *timer;
+
+    uint64_t checked_ns;
+    sd_event_source *check_timer;
+};
+
+/* Set the first three fields, and zero the rest. */
+int multiplexer_init(struct multiplexer *multiplexer, sd_event *loop);
+void multiplexer_destroy(struct multiplexer *multiplexer);
+
+/* For a source that is adopted, or about to be opened: room is made at once. `held`, unless it is
+ * NULL, receives the CPUs or sockets on which its hardware groups must start off. */
+void multiplexer_enroll(struct multiplexer *multiplexer, struct source *source,
+                        struct cpuset *held);
+void multiplexer_withdraw(struct multiplexer *multiplexer, struct source *source);
+/* Its turns begin before this returns. */
+void multiplexer_admit(struct multiplexer *multiplexer, struct guest *guest);
+void multiplexer_dismiss(struct multiplexer *multiplexer, struct guest *guest);
+/* Something about a source has changed. It takes effect soon, or at multiplexer_settle(). */
+void multiplexer_touch(struct multiplexer *multiplexer);
+void multiplexer_settle(struct multiplexer *multiplexer);
+
+void multiplexer_set_budget(struct multiplexer *multiplexer, struct budget budget);
+/* Whether it has a group that was formed for a higher budget, and that no slicing can help. */
+bool multiplexer_is_oversized(const struct multiplexer *multiplexer, const struct source *source);
+/* The groups on those CPUs are off when this returns, but for sources that are with a worker. */
+void multiplexer_set_paused(struct multiplexer *multiplexer, const struct cpuset *cpus);

@@ -1,0 +1,222 @@
+#include "daemon/source/plan_cache.h"
+
+#include "daemon/source/scheduler.h"
+
+struct cached_plan *cached_plan_ref(struct cached_plan *cached_plan)
+{
+    cached_plan->references++;
+    return cached_plan;
+}
+
+static void unlist(struct cached_plan *cached_plan)
+{
+    if (cached_plan->listed)
+        LIST_REMOVE(cached_plan, link);
+    cached_plan->listed = false;
+}
+
+void cached_plan_unref(struct cached_plan *cached_plan)
+{
+    if (!cached_plan || --cached_plan->references > 0)
+        return;
+    unlist(cached_plan);
+    record_schema_free(&cached_plan->schema);
+    buffer_free(&cached_plan->description);
+    plan_free(&cached_plan->plan);
+    free((char *)cached_plan->key.text);
+    free(cached_plan);
+}
+
+void cached_plan_describe(struct cached_plan *cached_plan, struct buffer *out)
+{
+    struct buffer *text = &cached_plan->description;
+    if (text->size == 0 || text->failed) {
+        json_auto_t *fields =
+            json_pack("{s:o, s:o*}", "events", plan_describe_events(&cached_plan->plan), "formulas",
+                      plan_describe_formulas(&cached_plan->plan));
+        buffer_clear(text);
+        json_add_members(text, fields);
+    }
+    buffer_add(out, text->data, text->size);
+    out->failed |= text->failed;
+}
+
+void plan_cache_init(struct plan_cache *plan_cache)
+{
+    probe_machine(&plan_cache->machine);
+    plan_cache->setup.plan = (struct plan_setup){&plan_cache->machine, BUDGET_DEFAULT, false};
+}
+
+void plan_cache_configure(struct plan_cache *plan_cache, struct budget budget, struct sets *sets)
+{
+    sets_ref(sets);
+    sets_unref(plan_cache->setup.sets);
+    plan_cache->setup.sets = sets;
+    plan_cache->setup.plan.budget = budget;
+    struct cached_plan *cached_plan;
+    LIST_FOREACH_SAFE(cached_plan, &plan_cache->list, link)
+        unlist(cached_plan);
+}
+
+static int build_schema(struct record_schema *schema, const struct event_list *list)
+{
+    int r = record_schema_init(schema, list->n + list->n_metrics);
+    for (size_t i = 0; r == 0 && i < list->n; i++)
+        r = record_schema_add(schema, list->events[i].name, list->events[i].scale);
+    for (size_t i = 0; r == 0 && i < list->n_metrics; i++)
+        r = record_schema_add_metric(schema, list->metrics[i].name, &list->metrics[i].formula);
+    return r;
+}
+
+/* The blocking part. It touches nothing shared. */
+static int cook(struct cached_plan *cached_plan, const struct cached_plan_setup *setup,
+                unsigned allowed, struct error *error)
+{
+    const struct plan_key *key = &cached_plan->key;
+    CLEANUP(event_list_free) struct event_list list = {0};
+    int r = event_list_parse(key->text, key->mode, setup->sets, &list, error)
+                ?: event_permission_check_list(allowed, &list, error)
+                ?: plan_build(&cached_plan->plan, &list, key->reach, &setup->plan, error)
+                ?: plan_check_useful(&cached_plan->plan, error);
+    if (r == 0 && build_schema(&cached_plan->schema, &cached_plan->plan.list) < 0)
+        return error_memory(error);
+    return r;
+}
+
+static bool key_equal(const struct plan_key *a, const struct plan_key *b)
+{
+    return a->mode == b->mode && a->reach == b->reach && streq(a->text, b->text);
+}
+
+bool cached_plan_equal(const struct cached_plan *a, const struct cached_plan *b)
+{
+    return key_equal(&a->key, &b->key) &&
+           streq(cached_plan_definitions(a), cached_plan_definitions(b));
+}
+
+static struct cached_plan *find(const struct plan_cache *plan_cache, const struct plan_key *key,
+                                const char *definitions)
+{
+    struct cached_plan *cached_plan;
+    LIST_FOREACH(cached_plan, &plan_cache->list, link)
+        if (key_equal(&cached_plan->key, key) &&
+            (definitions ? streq(cached_plan_definitions(cached_plan), definitions)
+                         : !cached_plan->restored))
+            break;
+    return cached_plan;
+}
+
+struct cached_plan *plan_cache_find(const struct plan_cache *plan_cache, const struct plan_key *key)
+{
+    return find(plan_cache, key, NULL);
+}
+
+static struct cached_plan *uncooked(const struct plan_key *key)
+{
+    struct cached_plan *cached_plan = malloc(sizeof(*cached_plan));
+    if (!cached_plan)
+        return NULL;
+    *cached_plan =
+        (struct cached_plan){.key = {strdup(key->text), key->mode, key->reach}, .references = 1};
+    if (!cached_plan->key.text)
+        free(TAKE(cached_plan));
+    return cached_plan;
+}
+
+int cached_plan_make(const struct cached_plan_setup *setup, const struct plan_key *key,
+                     struct cached_plan **result, struct error *error)
+{
+    struct cached_plan *cached_plan = uncooked(key);
+    int r = cached_plan ? cook(cached_plan, setup, ALLOW_ANY_EVENT, error) : error_memory(error);
+    if (r < 0)
+        cached_plan_unref(cached_plan);
+    else
+        *result = cached_plan;
+    return r;
+}
+
+void plan_cache_share(struct plan_cache *plan_cache, struct cached_plan *cached_plan)
+{
+    if (!cached_plan->listed)
+        LIST_INSERT_HEAD(&plan_cache->list, cached_plan, link);
+    cached_plan->listed = true;
+}
+
+int plan_cache_build(struct plan_cache *plan_cache, const struct plan_key *key,
+                     const char *definitions, struct cached_plan **result, struct error *error)
+{
+    struct cached_plan *known = find(plan_cache, key, definitions);
+    if (known) {
+        *result = cached_plan_ref(known);
+        return 0;
+    }
+    struct cached_plan_setup setup = plan_cache->setup;
+    AUTO_SETS struct sets *saved = NULL;
+    int r = definitions ? sets_restore(definitions, &saved, error) : 0;
+    setup.sets = saved ?: setup.sets;
+    r = r ?: cached_plan_make(&setup, key, result, error);
+    if (r == 0) {
+        (*result)->restored = definitions && *definitions;
+        plan_cache_share(plan_cache, *result);
+    }
+    return r;
+}
+
+struct order {
+    struct task task;
+    struct plan_cache *plan_cache;
+    struct cached_plan_setup setup;
+    struct cached_plan *cached_plan;
+    unsigned allowed;
+    bool cooked;
+    struct error error;
+    cached_plan_callback *callback;
+    void *context;
+};
+
+static void order_run(struct task *task)
+{
+    struct order *order = CONTAINER_OF(task, struct order, task);
+    if (!order->cooked)
+        order->cooked = cook(order->cached_plan, &order->setup, order->allowed, &order->error) == 0;
+}
+
+static void order_done(struct task *task)
+{
+    struct order *order = CONTAINER_OF(task, struct order, task);
+    /* Each configuration has its own sets. */
+    if (order->cooked && order->setup.sets == order->plan_cache->setup.sets)
+        plan_cache_share(order->plan_cache, order->cached_plan);
+    order->callback(order->cooked ? order->cached_plan : NULL, order->cooked ? NULL : &order->error,
+                    order->context);
+    cached_plan_unref(order->cached_plan);
+    sets_unref(order->setup.sets);
+    free(order);
+}
+
+int plan_cache_request(struct scheduler *scheduler, const struct user *user,
+                       const struct plan_key *key, unsigned allowed, cached_plan_callback *callback,
+                       void *context)
+{
+    struct plan_cache *plan_cache = &scheduler->plan_cache;
+    AUTO_FREE struct order *order = malloc(sizeof(*order));
+    struct cached_plan *known = plan_cache_find(plan_cache, key);
+    struct cached_plan *cached_plan = !order  ? NULL
+                                      : known ? cached_plan_ref(known)
+                                              : uncooked(key);
+    if (!cached_plan)
+        return -ENOMEM;
+    *order = (struct order){
+        .task = {.run = order_run, .done = order_done},
+        .plan_cache = plan_cache,
+        .setup = plan_cache->setup,
+        .cached_plan = cached_plan,
+        .allowed = allowed,
+        .cooked = cached_plan->listed,
+        .callback = callback,
+        .context = context,
+    };
+    sets_ref(order->setup.sets);
+    scheduler_submit(scheduler, user, &TAKE(order)->task);
+    return 0;
+}

@@ -1,0 +1,10 @@
+libdaemon_a_SOURCES += \
+	daemon/stacks/drain.c \
+	daemon/stacks/encode.c \
+	daemon/stacks/sampler.c daemon/stacks/sampler.h \
+	daemon/stacks/sampler_use.c \
+	daemon/stacks/stacks.c daemon/stacks/stacks.h \
+	daemon/stacks/stacks_private.h \
+	daemon/stacks/summary.c \
+	daemon/stacks/task_cache.c daemon/stacks/task_cache.h \
+	daemon/stacks/task_scan.c daemon/stacks/task_scan.h

@@ -1,0 +1,190 @@
+#include "daemon/stacks/task_scan.h"
+
+#include <fcntl.h>
+
+#include "util/file.h"
+
+/* Applying it takes the loop a few milliseconds. Processes beyond it are scanned when needed. */
+#define TASK_SCAN_SIZE_MAX ((size_t)2 << 20)
+#define CGROUP_DEPTH_MAX 64
+
+/* A text follows each. */
+struct entry {
+    enum {
+        ENTRY_THREAD,
+        ENTRY_MAPS,
+        ENTRY_MAP
+    } kind;
+    pid_t pid;
+    pid_t tid;
+    struct mapped map;
+};
+
+static void add_entry(struct task_scan *task_scan, struct entry entry, const char *text)
+{
+    if (!buffer_reserve(&task_scan->entries, sizeof(entry) + strlen(text) + 1))
+        return;
+    buffer_add(&task_scan->entries, &entry, sizeof(entry));
+    buffer_add(&task_scan->entries, text, strlen(text) + 1);
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+    return *(const pid_t *)a - *(const pid_t *)b;
+}
+
+/* A cgroup that is removed meanwhile has no threads. */
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is limited */
+static int list_cgroup(int parent, const char *name, unsigned depth, const struct user *user,
+                       struct buffer *tids)
+{
+    AUTO_DIR DIR *dir = directory_open(parent, name);
+    AUTO_BUFFER struct buffer text = {0};
+    int r = dir ? file_read(dirfd(dir), "cgroup.threads", (size_t)TASKS_MAX * 8, &text)
+                : negative_errno();
+    if (!dir || r < 0)
+        return r == -EFBIG ? -E2BIG : is_shortage(r) ? r : 0;
+    char *rest = (char *)buffer_text(&text);
+    for (const char *line; (line = strsep(&rest, "\n")) && *line;) {
+        pid_t tid = (pid_t)strtol(line, NULL, 10);
+        if (tid > 0 && proc_check(tid, user) == TASK_ALLOWED)
+            buffer_add(tids, &tid, sizeof(tid));
+    }
+    if (tids->size > TASKS_MAX * sizeof(pid_t))
+        return -E2BIG;
+    for (struct dirent *entry; r == 0 && depth < CGROUP_DEPTH_MAX && (entry = readdir(dir));)
+        if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+            r = list_cgroup(dirfd(dir), entry->d_name, depth + 1, user, tids);
+    return r;
+}
+
+int task_scan_list(struct scope *const *scopes, size_t n, const struct user *user,
+                   struct task_list *tasks)
+{
+    if (n > 0 && scopes[0]->kind == SCOPE_PROCESS)
+        return proc_scan((pid_t)scopes[0]->id, user, tasks);
+    AUTO_BUFFER struct buffer found = {0};
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < n; i++)
+        r = list_cgroup(scopes[i]->fd, ".", 0, user, &found);
+    if (r < 0 || found.failed)
+        return r ?: -ENOMEM;
+    size_t count = found.size / sizeof(pid_t);
+    *tasks = (struct task_list){.tids = (pid_t *)TAKE(found.data)};
+    if (count > 0)
+        qsort(tasks->tids, count, sizeof(pid_t), compare_pids);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || tasks->tids[i] != tasks->tids[tasks->n - 1])
+            tasks->tids[tasks->n++] = tasks->tids[i];
+    return 0;
+}
+
+static void add_thread(struct task_scan *task_scan, pid_t pid, pid_t tid)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
+    AUTO_BUFFER struct buffer name = {0};
+    if (file_read(AT_FDCWD, path, 256, &name) < 0 || name.size == 0)
+        return;
+    name.size--; /* the newline */
+    add_entry(task_scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid},
+              buffer_text(&name));
+}
+
+/* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH" */
+static const char *parse_map(char *line, struct mapped *map)
+{
+    map->start = strtoull(line, &line, 16);
+    map->end = strtoull(line + (*line == '-'), &line, 16);
+    if (strnlen(line, 6) < 6 || line[3] != 'x' || map->start > INT64_MAX)
+        return NULL;
+    map->offset = strtoull(line + 5, &line, 16);
+    line += strspn(line, " ");
+    map->inode = strtoull(line + strcspn(line, " "), &line, 10);
+    line += strspn(line, " ");
+    line[strcspn(line, "\n")] = '\0';
+    return *line ? line : "//anon";
+}
+
+/* Through a thread, because a leader that has exited shows none. An open file stays with the
+ * address space that it was opened on, so the check that follows the opening holds for it. */
+static void add_maps(struct task_scan *task_scan, pid_t pid, pid_t tid, const struct user *user)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/maps", pid, tid);
+    AUTO_FILE FILE *file = fopen(path, "re");
+    if (!file || proc_check(tid, user) != TASK_ALLOWED)
+        return;
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0, n = 0;
+    for (bool first = true; n <= PROCESS_MAPS_MAX && getline(&line, &capacity, file) > 0;
+         first = false) {
+        if (first)
+            add_entry(task_scan, (struct entry){.kind = ENTRY_MAPS, .pid = pid}, "");
+        struct entry entry = {.kind = ENTRY_MAP, .pid = pid};
+        const char *name = parse_map(line, &entry.map);
+        if (name && strlen(name) < PATH_MAX && task_scan->entries.size < 2 * TASK_SCAN_SIZE_MAX) {
+            add_entry(task_scan, entry, name);
+            n++;
+        }
+    }
+}
+
+void task_scan_process(struct task_scan *task_scan, pid_t pid, const struct user *user)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/task", pid);
+    AUTO_DIR DIR *dir = directory_open(AT_FDCWD, path);
+    pid_t last = 0;
+    for (struct dirent *entry; dir && (entry = readdir(dir));) {
+        pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
+        int access = tid > 0 ? proc_check(tid, user) : TASK_DENIED;
+        if (access == TASK_ALLOWED || (access == TASK_GONE && tid == pid))
+            add_thread(task_scan, pid, tid);
+        if (access == TASK_ALLOWED && (!last || last == pid))
+            last = tid;
+    }
+    size_t before = task_scan->entries.size;
+    if (last)
+        add_maps(task_scan, pid, pid, user);
+    if (last && last != pid && task_scan->entries.size == before)
+        add_maps(task_scan, pid, last, user);
+}
+
+void task_scan_tasks(struct task_scan *task_scan, const struct task_list *tasks,
+                     const struct user *user)
+{
+    for (size_t i = 0; i < tasks->n; i++) {
+        pid_t tid = tasks->tids[i], pid = proc_leader(tid);
+        if (pid == tid && task_scan->entries.size < TASK_SCAN_SIZE_MAX)
+            task_scan_process(task_scan, pid, user);
+        else if (pid > 0)
+            add_thread(task_scan, pid, tid);
+    }
+}
+
+void task_scan_apply(const struct task_scan *task_scan, struct task_cache *task_cache)
+{
+    const struct buffer *entries = &task_scan->entries;
+    for (size_t at = 0; at < entries->size;) {
+        struct entry entry;
+        memcpy(&entry, entries->data + at, sizeof(entry));
+        const char *text = entries->data + at + sizeof(entry);
+        at += sizeof(entry) + strlen(text) + 1;
+        struct denizen *task = task_cache_add(task_cache, entry.pid,
+                                              entry.kind == ENTRY_THREAD ? entry.tid : entry.pid);
+        if (!task)
+            continue;
+        if (entry.kind == ENTRY_THREAD)
+            denizen_rename(task, text);
+        else if (entry.kind == ENTRY_MAPS)
+            task_cache_clear_maps(task_cache, task);
+        else
+            task_cache_map(task_cache, task, &entry.map, text);
+    }
+}
+
+void task_scan_free(struct task_scan *task_scan)
+{
+    buffer_free(&task_scan->entries);
+}

@@ -1,0 +1,220 @@
+#include "daemon/state/missed_cgroups.h"
+
+#include <stdio.h>
+
+#include "daemon/jobs/pattern.h"
+
+struct id_key {
+    char text[U64_DIGITS_MAX + 1];
+};
+
+static struct id_key id_key(uint64_t id)
+{
+    struct id_key key;
+    *put_u64(key.text, id) = '\0';
+    return key;
+}
+
+static const char *last_component(const char *path)
+{
+    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+/* `above` takes in the directories on the way to its cgroups. */
+static bool might_be_its(const struct job *job, const char *entry, bool above)
+{
+    const struct search *search;
+    LIST_FOREACH(search, &job->searches, link)
+        for (const char *part = above ? search->pattern : last_component(search->pattern); *part;
+             part = pattern_rest(part))
+            if (pattern_match_first(part, entry))
+                return true;
+    JOB_FOREACH_NAME(name, job)
+        if (streq(last_component(name), entry))
+            return true;
+    return false;
+}
+
+static bool has_one_of(const struct job *job, const struct buffer *entries, bool above)
+{
+    for (size_t at = 0; at < entries->size; at += strlen(entries->data + at) + 1)
+        if (might_be_its(job, entries->data + at, above))
+            return true;
+    return false;
+}
+
+/* A removal matters where the last daemon had seen the making, but had saved no counters. */
+static void drop_counted(struct buffer *removed, const struct state_loader *state_loader)
+{
+    size_t kept = 0;
+    for (size_t at = 0, size; at < removed->size; at += size) {
+        size = strlen(removed->data + at) + 1;
+        if (json_object_get(state_loader->counted, removed->data + at))
+            continue;
+        memmove(removed->data + kept, removed->data + at, size);
+        kept += size;
+    }
+    removed->size = kept;
+}
+
+/* The last daemon had seen these go as well, and had saved nothing of them. */
+static void add_unclaimed(struct buffer *removed, const struct state_loader *state_loader)
+{
+    size_t n;
+    struct source **sources = state_loader_sources(state_loader, &n);
+    for (size_t i = 0; i < n; i++) {
+        const struct scope *scope = sources[i]->scope;
+        const char *entry = last_component(scope->name ?: "");
+        if (scope->kind == SCOPE_CGROUP && scope->gone &&
+            json_get_u64(state_loader->counted, entry) != scope->id)
+            buffer_add(removed, entry, strlen(entry) + 1);
+    }
+}
+
+static void deposit(struct scheduler *scheduler, json_t *doubts)
+{
+    AUTO_BUFFER struct buffer note = {0};
+    json_auto_t *object = json_pack("{s:O}", "doubts", doubts);
+    json_add(&note, object);
+    struct fdstore_name name = fdstore_new_name();
+    fdstore_add(&name, &note, &(struct buffer){0});
+    buffer_add(&scheduler->spent, &name, sizeof(name));
+}
+
+struct outage {
+    struct jobs *jobs;
+    const struct state_loader *state_loader;
+    struct unseen *unseen;
+    json_t *directories;         /* the names of those that discovery searches, by id */
+    json_t *fresh;               /* as keys, cgroups that were made meanwhile */
+    struct buffer made, removed; /* last components alone */
+};
+
+static void note_directory(const char *name, UNUSED bool deepest, void *context)
+{
+    struct outage *outage = context;
+    uint64_t id = cgroup_monitor_directory_id(outage->jobs->searches.scopes, name);
+    json_object_set_new(outage->directories, id_key(id).text, json_string_nocheck(name));
+}
+
+/* The latest saved cgroup of that name that had outlived its job, or NULL. */
+static const json_t *find_dismissed(const struct state_loader *state_loader, const char *name)
+{
+    for (size_t i = json_array_size(state_loader->dismissed); i-- > 0;) {
+        const json_t *item = json_array_get(state_loader->dismissed, i);
+        if (streq(json_string_value(json_array_get(item, 3)) ?: "", name))
+            return item;
+    }
+    return NULL;
+}
+
+/* Whether the last daemon had it as a job's. */
+static bool was_known(const struct outage *outage, const char *name, const char *id)
+{
+    return json_object_get(outage->state_loader->counted, last_component(name)) ||
+           history_latest(&outage->jobs->history, id, NO_OWNER);
+}
+
+static void take_event(uint64_t directory, const char *entry, bool made, void *context)
+{
+    struct outage *outage = context;
+    struct jobs *jobs = outage->jobs;
+    buffer_add(made ? &outage->made : &outage->removed, entry, strlen(entry) + 1);
+    const char *parent = json_get_string(outage->directories, id_key(directory).text)
+                             ?: uncounted_parent(&jobs->uncounted, directory);
+    char name[PATH_MAX], id[JOB_ID_MAX + 1];
+    if (!parent || snprintf(name, sizeof(name), "%s/%s", parent, entry) > CGROUP_NAME_MAX)
+        return;
+    bool above = search_list_levels_left(&jobs->discovery, name) > 0;
+    outage->unseen->others |= above && made;
+    if (made) {
+        json_object_set_nocheck(outage->fresh, name, json_true());
+        return;
+    }
+    bool fresh = json_object_get(outage->fresh, name);
+    const json_t *dismissed = fresh ? NULL : find_dismissed(outage->state_loader, name);
+    if (dismissed) {
+        uncounted_deduct(jobs, name, json_get_u64(json_array_get(dismissed, 4), "cpu_ns"));
+        return;
+    }
+    AUTO_BUFFER struct buffer owners = {0};
+    searches_find_owners(&jobs->searches, name, &owners);
+    if (above ? fresh
+              : owners.size == 0 && search_list_matches(&jobs->discovery, name, id) &&
+                    !jobs_find(jobs, id) && (fresh || !was_known(outage, name, id)))
+        buffer_add(&outage->unseen->names, name, strlen(name) + 1);
+}
+
+/* The CPU time that its counters show, and that its removed cgroups' files were not read in time
+ * for.
+ */
+static uint64_t unread_ns(const struct job *job)
+{
+    const struct accumulator *accumulator = &job->watch->accumulator;
+    uint64_t ns = 0;
+    for (size_t e = 0; LIST_EMPTY(&job->cgroups) && e < accumulator->plan->list.n; e++)
+        if (accumulator->plan->list.events[e].kind != EVENT_UNCORE)
+            ns = MAX(ns, accumulator->totals[e].enabled + job->watch->missed_cpu_ns);
+    return ns - MIN(job->past_usage.cpu_ns, ns);
+}
+
+void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_loader,
+                          struct unseen *unseen)
+{
+    json_auto_t *directories = json_object(), *fresh = json_object();
+    struct outage outage = {jobs, state_loader, unseen, directories, fresh, {0}, {0}};
+    search_list_visit(&jobs->discovery, note_directory, &outage);
+    size_t n, n_notifiers = 0;
+    const struct leftover *leftovers = state_loader_leftovers(state_loader, &n);
+    bool whole = true;
+    for (size_t i = 0; i < n; i++) {
+        n_notifiers += leftovers[i].notifier_fd >= 0;
+        if (leftovers[i].notifier_fd >= 0)
+            whole &= notifier_read_left(leftovers[i].notifier_fd, take_event, &outage);
+    }
+    AUTO_BUFFER struct buffer made = outage.made, removed = outage.removed;
+    whole &= !made.failed && !removed.failed;
+    unseen->others |= !whole || n_notifiers == 0;
+    unseen->ring_overflowed = cgroup_table_is_losing(&state_loader->scheduler->engine.cgroup_table);
+    drop_counted(&removed, state_loader);
+    add_unclaimed(&removed, state_loader);
+
+    json_auto_t *doubts = json_object();
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link) {
+        const char *id = job->watch->stream.identity.watch;
+        unsigned *flaws = &job->watch->accumulator.flaws;
+        jobs->uncounted.excused_ns += unread_ns(job);
+        if (job->watch->interrupted)
+            continue;
+        if (!whole || n_notifiers == 0 || has_one_of(job, &made, true) ||
+            has_one_of(job, &removed, false) ||
+            (json_object_get(state_loader->doubts, id) && !(*flaws & FLAW_RESTART)))
+            discovery_miss(job, NULL, FLAW_RESTART);
+        if (*flaws & FLAW_RESTART)
+            json_object_set(doubts, id, json_true());
+    }
+    if (json_object_size(doubts) > 0)
+        deposit(state_loader->scheduler, doubts);
+}
+
+void unseen_record(struct jobs *jobs, const struct unseen *unseen)
+{
+    bool accounted = engine_ref_is_live(&jobs->engine_ref);
+    if (!jobs->cached_plan || (accounted && !unseen->ring_overflowed))
+        return;
+    for (size_t at = 0; at < unseen->names.size; at += strlen(unseen->names.data + at) + 1) {
+        const char *name = unseen->names.data + at;
+        if (search_list_levels_left(&jobs->discovery, name) > 0)
+            discovery_unsearched(&jobs->searches, name);
+        else
+            discovery_note_gone(jobs, name, accounted ? FLAW_MAP_FULL : FLAW_RESTART);
+    }
+    if (!accounted && unseen->others)
+        uncounted_doubt(jobs);
+}
+
+void unseen_free(struct unseen *unseen)
+{
+    buffer_free(&unseen->names);
+}

@@ -1,0 +1,23 @@
+/* Cgroups that may have come and gone uncounted across a restart.
+ *
+ * The last daemon's inotify descriptor, which went on listening, tells of them; without it no job
+ * can be sure. Reading it empties it, so the doubts that it raises wait in the descriptor store
+ * until the state has them. */
+#pragma once
+
+#include "daemon/state/state_loader.h"
+
+/* What discovery may have missed. It starts zeroed. */
+struct unseen {
+    struct buffer
+        names;   /* each with its terminator: of jobs' cgroups, or of directories above them */
+    bool others; /* there may be more */
+    bool ring_overflowed;
+};
+
+void unseen_free(struct unseen *unseen);
+/* Marks the jobs in doubt. Their own searches must have started. */
+void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_loader,
+                          struct unseen *unseen);
+/* After the BPF engine has recalled what it can, puts the rest on the record. */
+void unseen_record(struct jobs *jobs, const struct unseen *unseen);

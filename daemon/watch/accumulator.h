@@ -1,0 +1,148 @@
+/* An accumulator sums a changing set of sources into one stream's counts.
+ *
+ * Each source is read through a cursor, which remembers how far this accumulator has got.
+ * Collecting moves the differences into slots; settling turns a slot's share into a sample's
+ * tallies and adds the same integers to the totals, which is why samples always add up to their
+ * summary. */
+#pragma once
+
+#include "daemon/source/source.h"
+
+/* Collected and not yet settled. */
+struct pending {
+    uint64_t count;
+    uint64_t enabled;
+    uint64_t running;
+    uint64_t starved; /* the part of `enabled` on rows whose counter never ran, or was disturbed */
+};
+
+/* The share of one CPU, or of all if the accumulator is not kept by CPU; or of one box on one
+ * socket. */
+struct slot {
+    int key; /* the CPU, NO_CPU, or from accumulator_box_key() */
+    bool collected;
+    bool disturbed; /* since it was last settled */
+    struct pending
+        *pending; /* by event; read-only between accumulator_rest() and accumulator_wake() */
+    struct tally *totals; /* by event; see quick_tick.h before reading them */
+    struct record_row row;
+};
+
+struct cursor {
+    struct source *source;
+    size_t n_rows; /* of the source's that it knows; a BPF source's can grow */
+    int *counters; /* by event: its counter in the source, or -1 */
+    int *slots;    /* by row: its slot, or -1 if this accumulator does not use the row */
+    struct reading *positions; /* by row, then event */
+    const struct part *part;   /* of the accumulator's plan */
+    struct bound *bounds;      /* by event; NULL if none has one */
+    uint64_t since_ns;         /* no later than the readings at which the positions stand */
+    LIST_ENTRY(cursor) link;
+
+    /* See quick_tick.h. */
+    bool quick;
+    int clock; /* an event that it counts */
+    uint64_t short_ticks;
+    const struct buffer *stage;
+    const struct accounting_cell **cells; /* by row, for a BPF source */
+};
+
+struct accumulator {
+    const struct plan *plan;
+    bool by_cpu;
+    bool idles;  /* with no cursor the target is known to be doing nothing, as a job between cgroups
+                  */
+    bool shared; /* the target has a socket in common with others, so its uncore counts are unknown
+                  */
+    bool paused; /* that is why some of the last collection is unknown */
+    bool inexact; /* some of the last collection is estimated or unknown */
+    bool quick;   /* a hint for prefetching */
+    bool shrunk;  /* it has lost a row, or a row's counts, which the saved state does not show */
+    unsigned flaws;
+    unsigned short_by; /* flaws in what has been collected and not yet settled */
+    size_t n_slots;
+    struct slot *slots; /* sorted by key, and before that by socket if there is a topology */
+    const struct topology *topology;
+    struct tally *totals;
+    LIST_HEAD(, cursor) cursors;
+
+    /* For BPF sources. */
+    const struct cpuset *cpus; /* the only ones to count on, or NULL */
+    uint64_t since_ns;         /* a cgroup made after this is counted from its start */
+    uint64_t *prepaid;   /* NULL, or by event: counts that are in the totals before they are read */
+    struct steps *steps; /* or NULL, if no breakdown is kept */
+};
+
+int accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu);
+void accumulator_destroy(struct accumulator *accumulator);
+
+/* Takes the reference, even on failure. Uses the rows on `cpus`, or all if that is NULL, from
+ * their very start. Of a BPF source it uses all that are the accumulator's, and `cpus` only get
+ * slots. */
+int accumulator_attach(struct accumulator *accumulator, const struct part *part,
+                       struct source *source, const struct cpuset *cpus, struct cursor **result);
+/* Leaves out whatever the cursor's source has counted until now. A BPF source's cursor may move. */
+int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uint64_t round);
+/* Tells a source that has been adopted how much time its groups had missed, by restored positions.
+ */
+void accumulator_recall(const struct accumulator *accumulator, const struct cursor *cursor);
+/* Whether the cursor counts that part on that scope. */
+static inline bool cursor_is_for(const struct cursor *cursor, const struct source_spec *spec)
+{
+    return cursor->source->scope == spec->scope && cursor->part == spec->part;
+}
+/* Whether such cursors use rows outside `cpus`. */
+bool accumulator_exceeds(const struct accumulator *accumulator, const struct source_spec *spec,
+                         const struct cpuset *cpus);
+/* Stops using those. What they counted must have been collected. */
+void accumulator_confine(struct accumulator *accumulator, const struct source_spec *spec,
+                         const struct cpuset *cpus);
+/* Removes from `cpus` those on which such cursors are counting. */
+void accumulator_drop_counted(const struct accumulator *accumulator, const struct source_spec *spec,
+                              struct cpuset *cpus);
+size_t accumulator_descriptors(const struct accumulator *accumulator);
+
+/* Fetches what a collection will touch. Each level, from 0, follows pointers in the one before. */
+#define ACCUMULATOR_LEVELS 4
+void accumulator_prefetch(const struct accumulator *accumulator, int level);
+/* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
+ * failure nothing is lost: what could not be read comes with the next collection. */
+int accumulator_collect(struct accumulator *accumulator, uint64_t round, uint64_t *read_ns);
+/* Brings the breakdown, and the slots' totals, up to the last collection. */
+void accumulator_collect_steps(struct accumulator *accumulator);
+/* Collects one row from readings, by counter, that were taken before its source's latest. The row's
+ * last ones were taken at `since_ns`. */
+void accumulator_collect_earlier(struct accumulator *accumulator, struct cursor *cursor, size_t row,
+                                 const struct reading *readings, uint64_t since_ns);
+/* Whether it has a source to collect, or anything collected to settle. */
+bool accumulator_has_news(const struct accumulator *accumulator);
+/* Whether some group has not run in what has been collected, although its target has. */
+bool accumulator_is_starved(const struct accumulator *accumulator);
+/* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
+bool accumulator_settle(struct accumulator *accumulator, size_t first, size_t n, struct tally *row);
+/* An accumulator without cursors, to settle in place of the real one. Destroy it even on failure.
+ */
+int accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy);
+/* The same, with all that is pending settled into its totals. */
+int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy);
+/* Starts all totals again from nothing. */
+void accumulator_reset(struct accumulator *accumulator);
+
+/* Slots: slot.c */
+
+/* `box` is among the plan's. */
+int accumulator_box_key(int socket, size_t box);
+/* Finds or makes the slot, and returns its index. */
+int accumulator_slot(struct accumulator *accumulator, int key);
+int accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus);
+/* Frees what only a collection needs, until the next wakes it. Nothing may be pending. */
+void accumulator_rest(struct accumulator *accumulator);
+int accumulator_wake(struct accumulator *accumulator);
+void accumulator_free_slots(struct accumulator *accumulator);
+/* Describes the slots from `first` on that are on its socket as one row, and returns how many they
+ * are. `omitted` needs room for each event. */
+size_t accumulator_socket_row(const struct accumulator *accumulator, size_t first,
+                              struct record_row *row, bool *omitted);
+/* Whether any event that can be counted applies to the row. */
+bool accumulator_row_has_events(const struct accumulator *accumulator,
+                                const struct record_row *row);

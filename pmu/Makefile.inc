@@ -1,0 +1,26 @@
+libpmu_a_SOURCES += \
+	pmu/bound.h \
+	pmu/capacity.c pmu/capacity.h \
+	pmu/describe.c \
+	pmu/event.c pmu/event.h \
+	pmu/expand.c \
+	pmu/family.h \
+	pmu/generic.c \
+	pmu/group.c pmu/group.h \
+	pmu/kernel.c pmu/kernel.h \
+	pmu/list.c pmu/list.h \
+	pmu/named_pmu.c \
+	pmu/numeric.c \
+	pmu/own.c pmu/own.h \
+	pmu/packing.c pmu/packing.h \
+	pmu/part.c pmu/part.h \
+	pmu/pcm.c pmu/pcm.h \
+	pmu/pfm.c \
+	pmu/plan.c pmu/plan.h \
+	pmu/probe.c pmu/probe.h \
+	pmu/ring.c pmu/ring.h \
+	pmu/set_file.c \
+	pmu/sets.c pmu/sets.h \
+	pmu/sysfs.c pmu/sysfs.h \
+	pmu/terms.c pmu/terms.h \
+	pmu/tracepoint.c

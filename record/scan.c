@@ -1,0 +1,170 @@
+#include "record/scan.h"
+
+/* Any integer of this many digits fits in 63 bits. */
+#define SAFE_DIGITS 18
+/* The depth of the values whose members are listed. */
+#define LISTED_DEPTH 1
+
+/* The bytes that stand for themselves in a string. */
+static const bool plain[256] = {[' ' ... '!'] = true, ['#' ... '['] = true, [']' ... 0x7f] = true};
+
+static inline const char *blanks(const char *p)
+{
+    return __builtin_expect((unsigned char)*p > ' ', 1) ? p : scan_blanks(p);
+}
+
+/* One character of two to four bytes: no overlong form, no surrogate, nothing past U+10FFFF. */
+static const char *multibyte(const char *p)
+{
+    unsigned lead = (unsigned char)p[0], second = (unsigned char)p[1];
+    unsigned lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    if (lead < 0xc2 || lead > 0xf4 || second < lowest || second > highest)
+        return NULL;
+    size_t n = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    for (size_t i = 2; i < n; i++)
+        if ((p[i] & 0xc0) != 0x80)
+            return NULL;
+    return p + n;
+}
+
+static const char *escape(struct scan *scan, const char *p)
+{
+    scan->unusual |= p[1] == 'u' || p[1] == '/';
+    return p[1] && strchr("\"\\/bfnrtu", p[1]) ? p + 2 : NULL;
+}
+
+static inline const char *string(struct scan *scan, const char *p)
+{
+    for (p++; p;) {
+        while (plain[(unsigned char)*p])
+            p++;
+        if (*p == '"')
+            return p + 1;
+        p = *p == '\\' ? escape(scan, p) : (unsigned char)*p < ' ' ? NULL : multibyte(p);
+    }
+    return NULL;
+}
+
+/* One or more. */
+static inline const char *digits(const char *start)
+{
+    const char *p = start;
+    while ((unsigned)*p - '0' <= 9)
+        p++;
+    return p > start ? p : NULL;
+}
+
+static inline const char *number(struct scan *scan, const char *start)
+{
+    start += *start == '-';
+    const char *p = *start == '0' ? start + 1 : digits(start);
+    if (!p)
+        return NULL;
+    if (p - start > SAFE_DIGITS)
+        scan->unusual = true;
+    if (*p == '.')
+        p = digits(p + 1);
+    if (!p || (*p | 0x20) != 'e')
+        return p;
+    const char *exponent = p + 1 + (p[1] == '+' || p[1] == '-');
+    p = digits(exponent);
+    scan->unusual |= p && p - exponent > 2;
+    return p;
+}
+
+static const char *object(struct scan *scan, const char *p, unsigned depth, bool listed);
+static const char *array(struct scan *scan, const char *p, unsigned depth);
+
+/* NOLINTBEGIN(misc-no-recursion): SCAN_DEPTH_MAX bounds it */
+static inline __attribute__((always_inline)) const char *value(struct scan *scan, const char *p,
+                                                               unsigned depth)
+{
+    switch (*p) {
+    case '"':
+        return string(scan, p);
+    case '{':
+        return object(scan, p, depth, depth <= LISTED_DEPTH);
+    case '[':
+        return array(scan, p, depth);
+    case 't':
+        return skip_prefix(p, "true");
+    case 'f':
+        return skip_prefix(p, "false");
+    case 'n':
+        return skip_prefix(p, "null");
+    default:
+        return number(scan, p);
+    }
+}
+
+static const char *array(struct scan *scan, const char *p, unsigned depth)
+{
+    if (depth >= SCAN_DEPTH_MAX)
+        return NULL;
+    p = blanks(p + 1);
+    if (*p == ']')
+        return p + 1;
+    while ((p = value(scan, p, depth + 1))) {
+        p = blanks(p);
+        if (*p != ',')
+            return *p == ']' ? p + 1 : NULL;
+        p = blanks(p + 1);
+    }
+    return NULL;
+}
+
+static bool grow(struct scan *scan)
+{
+    size_t capacity = MAX(scan->capacity * 2, 64);
+    struct member *members = reallocarray(scan->members, capacity, sizeof(*members));
+    scan->failed = !members;
+    if (members) {
+        scan->members = members;
+        scan->capacity = capacity;
+    }
+    return members;
+}
+
+static const char *object(struct scan *scan, const char *p, unsigned depth, bool listed)
+{
+    if (depth >= SCAN_DEPTH_MAX)
+        return NULL;
+    p = blanks(p + 1);
+    if (*p == '}')
+        return p + 1;
+    for (;;) {
+        const char *key = p, *key_end = *p == '"' ? string(scan, p) : NULL;
+        if (!key_end || *(p = blanks(key_end)) != ':')
+            return NULL;
+        size_t at = scan->n;
+        if (listed && at == scan->capacity && !grow(scan))
+            return NULL;
+        scan->n += listed;
+        const char *start = blanks(p + 1);
+        if (!(p = value(scan, start, depth + 1)))
+            return NULL;
+        if (listed)
+            scan->members[at] = (struct member){{key + 1, (size_t)(key_end - key) - 2},
+                                                {start, (size_t)(p - start)},
+                                                scan->n - at - 1};
+        p = blanks(p);
+        if (*p != ',')
+            return *p == '}' ? p + 1 : NULL;
+        p = blanks(p + 1);
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
+
+const char *scan_object(struct scan *scan, const char *text)
+{
+    scan->n = 0;
+    scan->unusual = false;
+    return *text == '{' ? object(scan, text, 0, true) : NULL;
+}
+
+void scan_free(struct scan *scan)
+{
+    free(scan->members);
+    *scan = (struct scan){0};
+}

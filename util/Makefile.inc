@@ -1,0 +1,17 @@
+libcommon_a_SOURCES += \
+	util/buffer.c util/buffer.h \
+	util/cgroupfs.c util/cgroupfs.h \
+	util/clock.h \
+	util/cpuset.c util/cpuset.h \
+	util/error.c util/error.h \
+	util/file.c util/file.h \
+	util/json.c util/json.h \
+	util/json_write.c util/json_write.h \
+	util/lines.c util/lines.h \
+	util/macro.h \
+	util/map.c util/map.h \
+	util/random.c util/random.h \
+	util/statements.c util/statements.h \
+	util/text.c util/text.h \
+	util/units.c util/units.h \
+	util/zstd/zstd.h
