@@ -25,7 +25,7 @@ static void patient_free(struct patient *patient)
 static int show_table(const struct args *args, const json_t *findings, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    int r = output_open(&output, args->format, args->output, error);
     size_t i;
     const json_t *finding;
     json_array_foreach(findings, i, finding) {
@@ -64,8 +64,9 @@ static int run(const struct args *args, struct error *error)
                                                   finding.remedy));
         buffer_free(&finding.text);
     }
-    int r = args->format == &format_table ? show_table(args, findings, error)
-                                          : output_list(args, columns, findings, error);
+    int r = args->format == &format_table
+                ? show_table(args, findings, error)
+                : output_list(args->format, args->output, columns, findings, error);
     return r ?: failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -91,7 +91,7 @@ static void add_entry(struct renderer *renderer, const char *name, const char *k
 static int show_table(const struct args *args, const json_t *events, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    int r = output_open(&output, args->format, args->output, error);
     if (r < 0)
         return r;
     struct renderer *renderer = &output.renderer;
@@ -139,7 +139,7 @@ static int run(const struct args *args, struct error *error)
     if (pattern)
         keep_kind(events, pattern);
     if (args->format != &format_table)
-        return output_list(args, columns, events, error);
+        return output_list(args->format, args->output, columns, events, error);
     json_auto_t *shown = pattern ? json_incref(events) : overview(events);
     return show_table(args, shown, error);
 }

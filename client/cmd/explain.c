@@ -137,7 +137,7 @@ static void add_formulas(struct renderer *renderer, const json_t *formulas)
 static int show_table(const struct args *args, const json_t *answer, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    int r = output_open(&output, args->format, args->output, error);
     if (r < 0)
         return r;
     if (*json_get_text(answer, "cpu"))
@@ -171,7 +171,7 @@ static int show_csv(const struct args *args, const json_t *answer, struct error 
                 return error_memory(error);
         }
     }
-    return output_list(args, columns, rows, error);
+    return output_list(args->format, args->output, columns, rows, error);
 }
 
 int explain_run(const struct args *args, struct error *error)
@@ -189,6 +189,7 @@ int explain_run(const struct args *args, struct error *error)
         return r;
     if (args->format == &format_table)
         return show_table(args, answer, error);
-    return args->format == &format_csv ? show_csv(args, answer, error)
-                                       : output_item(args, NULL, answer, error);
+    return args->format == &format_csv
+               ? show_csv(args, answer, error)
+               : output_item(args->format, args->output, NULL, answer, error);
 }

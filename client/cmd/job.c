@@ -19,7 +19,9 @@ static int start(const struct args *args, struct error *error)
     name_job(args);
     json_auto_t *result = NULL;
     int r = session_call(args, FALLBACK_NONE, "job.start", &result, error);
-    return r < 0 || args->format == &format_table ? r : output_item(args, columns, result, error);
+    return r < 0 || args->format == &format_table
+               ? r
+               : output_item(args->format, args->output, columns, result, error);
 }
 
 const struct verb verb_job_start = {
@@ -133,7 +135,7 @@ static int list(const struct args *args, struct error *error)
     const json_t *jobs = json_object_get(result, "jobs");
     if (r == 0 && json_array_size(jobs) == 0 && args->format == &format_table)
         say("no job is running; 'hpcctl job history' shows those that have finished");
-    return r ?: output_list(args, columns, jobs, error);
+    return r ?: output_list(args->format, args->output, columns, jobs, error);
 }
 
 const struct verb verb_job_list = {
@@ -188,7 +190,7 @@ static int history(const struct args *args, struct error *error)
     json_auto_t *summaries = json_array();
     bool more;
     int r = fetch_history(args, summaries, &more, error)
-                ?: output_list(args, columns, summaries, error);
+                ?: output_list(args->format, args->output, columns, summaries, error);
     if (r == 0 && more)
         say("there are older runs; ask for more with -n");
     if (r == 0 && json_array_size(summaries) == 0 && args->format == &format_table)

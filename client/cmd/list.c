@@ -24,7 +24,7 @@ static int run(const struct args *args, struct error *error)
     const json_t *watches = json_object_get(result, "watches");
     if (r == 0 && json_array_size(watches) == 0 && args->format == &format_table)
         say("no watch is running");
-    return r ?: output_list(args, columns, watches, error);
+    return r ?: output_list(args->format, args->output, columns, watches, error);
 }
 
 const struct verb verb_list = {

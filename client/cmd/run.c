@@ -235,7 +235,9 @@ static int count_command(const struct args *args, bool *interrupted, struct erro
     int r = session_open(&session, args, FALLBACK_PRIVATE, error);
     session_export(&session, args);
     r = r ?: hold(&command, args->operands, error);
-    r = r ?: output_open_stream(&output, args, STDERR_FILENO, command.pid, error);
+    r = r
+            ?: output_open_stream(&output, args->format, args->output, STDERR_FILENO, command.pid,
+                                  error);
     r = r ?: forwarder_start(&command.forwarder, command.pid, args->operands, error);
     if (r < 0)
         return r;

@@ -189,7 +189,7 @@ int session_show_summary(const struct args *args, const char *method, struct err
     /* The output is opened first: a watch that has been stopped cannot be asked again. */
     json_auto_t *summary = NULL;
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error)
+    int r = output_open(&output, args->format, args->output, error)
                 ?: session_call(args, FALLBACK_NONE, method, &summary, error);
     if (r < 0)
         return r;

@@ -221,7 +221,7 @@ static int run(const struct args *args, struct error *error)
     int r = session_call(args, FALLBACK_NONE, "status", &status, error);
     if (r == 0 && args->format == &format_csv)
         json_object_update(status, json_object_get(status, "cost"));
-    return r ?: output_item(args, columns, status, error);
+    return r ?: output_item(args->format, args->output, columns, status, error);
 }
 
 const struct verb verb_status = {

@@ -128,7 +128,7 @@ static const struct error *refusal(const struct top *top)
 static int run_batch(struct top *top, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, top->args, STDOUT_FILENO, error);
+    int r = output_open(&output, top->args->format, top->args->output, error);
     struct poller *poller = &top->poller;
     top->view.batch = true;
     uint64_t lost_ns = 0;

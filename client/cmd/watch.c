@@ -8,7 +8,7 @@ static int detach(const struct args *args, struct error *error)
 {
     json_auto_t *result = NULL;
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error)
+    int r = output_open(&output, args->format, args->output, error)
                 ?: session_call(args, FALLBACK_NONE, "watch.start", &result, error);
     if (r < 0)
         return r;
@@ -48,7 +48,8 @@ static int run(const struct args *args, struct error *error)
     AUTO_OUTPUT struct output output;
     AUTO_SESSION struct session session = {0};
     pid_t pid = (pid_t)MIN(json_get_u64(args->params, "pid"), INT_MAX);
-    int r = output_open_stream(&output, args, STDOUT_FILENO, pid ?: getpid(), error)
+    int r = output_open_stream(&output, args->format, args->output, STDOUT_FILENO, pid ?: getpid(),
+                               error)
                 ?: session_open(&session, args,
                                 joins || json_object_get(args->params, "job") ? FALLBACK_NONE
                                                                               : FALLBACK_PRIVATE,

@@ -61,10 +61,10 @@ static int open_file(struct output *output, const char *path, struct error *erro
     return 0;
 }
 
-static int open_named(struct output *output, const struct args *args, const char *name,
+static int open_named(struct output *output, const struct format *format, const char *name,
                       int standard_fd, struct error *error)
 {
-    *output = (struct output){.format = args->format, .fd = name ? STDOUT_FILENO : standard_fd};
+    *output = (struct output){.format = format, .fd = name ? STDOUT_FILENO : standard_fd};
     int r = name && !streq(name, "-") ? open_file(output, name, error) : 0;
     if (r < 0)
         return r;
@@ -74,10 +74,10 @@ static int open_named(struct output *output, const struct args *args, const char
     return 0;
 }
 
-int output_open(struct output *output, const struct args *args, int standard_fd,
-                struct error *error)
+int(output_open)(struct output *output, const struct format *format, const char *path,
+                 struct error *error)
 {
-    return open_named(output, args, args->output, standard_fd, error);
+    return open_named(output, format, path, STDOUT_FILENO, error);
 }
 
 /* NULL outside a launcher. Slurm's comes last, since mpirun inside a job passes it to all ranks. */
@@ -131,13 +131,13 @@ static bool claim_file(int fd)
     return true;
 }
 
-int output_open_stream(struct output *output, const struct args *args, int standard_fd, pid_t pid,
-                       struct error *error)
+int output_open_stream(struct output *output, const struct format *format, const char *pattern,
+                       int standard_fd, pid_t pid, struct error *error)
 {
     AUTO_BUFFER struct buffer name = {0}, own = {0};
-    expand_name(args->output ?: "", pid, &name);
+    expand_name(pattern ?: "", pid, &name);
     const char *path = buffer_text(&name);
-    int r = open_named(output, args, args->output ? path : NULL, standard_fd, error);
+    int r = open_named(output, format, pattern ? path : NULL, standard_fd, error);
     struct stat status;
     /* /dev/stdout and its like can be regular files, which the caller has chosen to share. */
     output->guarded = r == 0 && output->path && fstat(output->fd, &status) == 0 &&
@@ -219,25 +219,25 @@ int output_flush(struct output *output, struct error *error)
     return r < 0 ? error_system(error, r, "cannot write %s", output->path ?: "the output") : 0;
 }
 
-static int output_whole(const struct args *args, const struct column *columns, const json_t *data,
-                        bool is_list, struct error *error)
+static int output_whole(const struct format *format, const char *path, const struct column *columns,
+                        const json_t *data, bool is_list, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    int r = output_open(&output, format, path, error);
     if (r < 0)
         return r;
     (is_list ? output.format->list : output.format->item)(&output.renderer, columns, data);
     return output_flush(&output, error);
 }
 
-int output_list(const struct args *args, const struct column *columns, const json_t *items,
-                struct error *error)
+int(output_list)(const struct format *format, const char *path, const struct column *columns,
+                 const json_t *items, struct error *error)
 {
-    return output_whole(args, columns, items, true, error);
+    return output_whole(format, path, columns, items, true, error);
 }
 
-int output_item(const struct args *args, const struct column *columns, const json_t *item,
-                struct error *error)
+int output_item(const struct format *format, const char *path, const struct column *columns,
+                const json_t *item, struct error *error)
 {
-    return output_whole(args, columns, item, false, error);
+    return output_whole(format, path, columns, item, false, error);
 }

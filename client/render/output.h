@@ -1,7 +1,8 @@
 /* Where a verb's results go, and hpcctl's own messages. */
 #pragma once
 
-#include "client/cmd/args.h"
+#include "client/render/render.h"
+#include "util/error.h"
 
 struct output {
     const struct format *format;
@@ -15,14 +16,14 @@ struct output {
     bool guarded; /* against other runs that name the same file */
 };
 
-/* `standard_fd` is used unless the arguments name a file. Close it even on failure. */
-int output_open(struct output *output, const struct args *args, int standard_fd,
+/* A `path` of NULL or "-" is stdout. Close it even on failure. */
+int output_open(struct output *output, const struct format *format, const char *path,
                 struct error *error);
-/* The same for watch and run, of which many may start at once. In the file's name %r, %h and %p
- * stand for the rank, the host and `pid`. If another run has that file, this one takes a name of
- * its own and says so. */
-int output_open_stream(struct output *output, const struct args *args, int standard_fd, pid_t pid,
-                       struct error *error);
+/* The same for watch and run, of which many may start at once. In `pattern` %r, %h and %p
+ * stand for the rank, the host and `pid`; NULL is `standard_fd`. If another run has that file, this
+ * one takes a name of its own and says so. */
+int output_open_stream(struct output *output, const struct format *format, const char *pattern,
+                       int standard_fd, pid_t pid, struct error *error);
 void output_close(struct output *output);
 #define AUTO_OUTPUT CLEANUP(output_close)
 
@@ -30,10 +31,24 @@ void output_record(struct output *output, const json_t *record);
 int output_flush(struct output *output, struct error *error);
 
 /* Each of these is all of a verb's output. */
-int output_list(const struct args *args, const struct column *columns, const json_t *items,
-                struct error *error);
-int output_item(const struct args *args, const struct column *columns, const json_t *item,
-                struct error *error);
+int output_list(const struct format *format, const char *path, const struct column *columns,
+                const json_t *items, struct error *error);
+int output_item(const struct format *format, const char *path, const struct column *columns,
+                const json_t *item, struct error *error);
 
 /* A line on stderr. */
 void say(const char *format, ...) PRINTF(1, 2);
+
+/* The old forms, until their callers have moved. */
+#include "client/cmd/args.h"
+static inline int output_open_args(struct output *output, const struct args *args, UNUSED int fd,
+                                   struct error *error)
+{
+    return output_open(output, args->format, args->output, error);
+}
+#define OPEN_4(o, a, ...) \
+    _Generic((a), const struct format *: output_open, default: output_open_args)(o, a, __VA_ARGS__)
+#define OLD_LIST(a, ...) (output_list)((a)->format, (a)->output, __VA_ARGS__)
+#define PICK_LIST(a, b, c, d, e, f, ...) f
+#define output_list(...) PICK_LIST(__VA_ARGS__, (output_list), OLD_LIST, 0)(__VA_ARGS__)
+#define output_open(...) PICK_LIST(__VA_ARGS__, output_open_args, OPEN_4, 0)(__VA_ARGS__)
