@@ -27,6 +27,11 @@ struct stacks_request {
     void *context;
 };
 
+static inline struct stacks *stacks_of(const struct watch *watch)
+{
+    return watch->stacks;
+}
+
 /* Lists the scopes that the watch is counting, and returns how many they are. */
 size_t stacks_scopes(const struct watch *watch, struct scope *scopes[STACK_SCOPES_MAX]);
 /* Calls back later, from the loop, unless it returns an error. */

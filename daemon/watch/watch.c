@@ -314,3 +314,26 @@ void watch_free(struct watch *watch)
     free(watch->options.cpus);
     free(watch);
 }
+
+void attachments_suspend(struct watch *watch)
+{
+    if (watch->stacks)
+        stacks_finish(watch->stacks);
+}
+
+bool attachments_replay(struct watch *watch, const json_t *record)
+{
+    const char *type = json_get_text(record, "type");
+    const struct event_list *list = &watch->cached_plan->plan.list;
+    struct tally counts[EVENTS_MAX];
+    if (streq(type, "region")) {
+        region_totals_replay(watch, record);
+        return true;
+    }
+    if (!streq(type, "step"))
+        return watch->stacks && stacks_replay(watch->stacks, record);
+    for (size_t e = 0; e < list->n; e++)
+        counts[e].count = json_get_u64(json_object_get(record, "counts"), list->events[e].name);
+    steps_replay(&watch->steps, json_get_text(record, "step"), list->n, counts);
+    return true;
+}

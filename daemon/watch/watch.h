@@ -217,6 +217,39 @@ void watch_expect(struct watch *watch, struct scope *scope, bool resumed, uint64
 /* Whether counting the scope has been started, and has not failed. */
 bool watch_is_bound(const struct watch *watch, const struct scope *scope);
 
+static inline bool watch_is_dormant(const struct watch *watch)
+{
+    return watch->dormant;
+}
+
+static inline void watch_set_dormant(struct watch *watch, bool dormant)
+{
+    watch->dormant = dormant;
+}
+
+static inline bool watch_is_awaited(const struct watch *watch)
+{
+    return watch->awaited;
+}
+
+/* Whether a claim has failed, so that its samples would be short. */
+static inline bool watch_lacks_counters(const struct watch *watch)
+{
+    return watch->lame;
+}
+
+/* Breaks its totals down by step. */
+static inline void watch_keep_steps(struct watch *watch)
+{
+    watch->accumulator.steps = &watch->steps;
+}
+
+/* Before the daemon's last save. */
+void attachments_suspend(struct watch *watch);
+/* For a record that reached the log after the state was saved. Returns whether it is an
+ * attachment's, and so has nothing for the stream but its number. */
+bool attachments_replay(struct watch *watch, const json_t *record);
+
 static inline uint64_t watch_interval(const struct watch *watch)
 {
     return watch->options.interval_ns << watch->doublings;
