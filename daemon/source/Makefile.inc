@@ -1,6 +1,7 @@
 libdaemon_a_SOURCES += \
 	daemon/source/claim.h \
 	daemon/source/event_permission.c daemon/source/event_permission.h \
+	daemon/source/execs.c daemon/source/execs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
 	daemon/source/multiplexer.c daemon/source/multiplexer.h \
@@ -9,4 +10,6 @@ libdaemon_a_SOURCES += \
 	daemon/source/plan_cache.c daemon/source/plan_cache.h \
 	daemon/source/scheduler.c daemon/source/scheduler.h \
 	daemon/source/scope.c daemon/source/scope.h \
-	daemon/source/source.c daemon/source/source.h
+	daemon/source/source.c daemon/source/source.h \
+	daemon/source/source_note.c daemon/source/source_note.h \
+	daemon/source/switches.c daemon/source/switches.h

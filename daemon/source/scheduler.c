@@ -3,8 +3,8 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/source/bpf/bpf_source.h"
-#include "daemon/source/perf/source_note.h"
-#include "daemon/source/perf/switches.h"
+#include "daemon/source/source_note.h"
+#include "daemon/source/switches.h"
 #include "util/clock.h"
 
 #define SPENT_MAX 256

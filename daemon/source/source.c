@@ -4,8 +4,8 @@
 #include "daemon/base/quota.h"
 #include "daemon/source/bpf/bpf_input.h"
 #include "daemon/source/bpf/bpf_source.h"
-#include "daemon/source/perf/switches.h"
 #include "daemon/source/scheduler.h"
+#include "daemon/source/switches.h"
 #include "util/clock.h"
 
 static size_t width(const struct source *source)

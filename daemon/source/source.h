@@ -54,6 +54,7 @@ struct source_follower {
 
 struct source {
     struct counter_set *counter_set; /* NULL unless it is a BPF source: see bpf_source.h */
+    bool sparse;
     struct scope *scope;
     const struct part *part;
     size_t n_rows;

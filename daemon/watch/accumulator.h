@@ -128,6 +128,23 @@ int accumulator_preview(const struct accumulator *accumulator, struct accumulato
 /* Starts all totals again from nothing. */
 void accumulator_reset(struct accumulator *accumulator);
 
+/* The saved state: accumulator_state.c */
+
+struct engine;
+struct engine_ref;
+/* Returns the source that was stored under that name, or NULL. */
+typedef struct source *source_finder(const char *name, void *context);
+
+/* Appends members. `ref` is the one that its cgroups are counted by. */
+void accumulator_save(const struct accumulator *accumulator, const struct engine_ref *ref,
+                      struct buffer *out);
+/* False if they are damaged. */
+bool accumulator_restore_totals(struct accumulator *accumulator, const json_t *saved);
+/* Returns whether it found them all. */
+bool accumulator_restore_sources(struct accumulator *accumulator, struct engine *engine,
+                                 struct engine_ref *ref, const json_t *saved, source_finder *find,
+                                 void *context);
+
 /* Slots: slot.c */
 
 /* `box` is among the plan's. */

@@ -71,6 +71,7 @@ struct source *bpf_source_new(struct counter_set *counter_set, struct scope *sco
         .source = {.scope = scope_ref(scope),
                    .part = counter_set->part,
                    .counter_set = counter_set,
+                   .sparse = true,
                    .scheduler = counter_set->scheduler,
                    .name = counter_set->name,
                    .references = 1},

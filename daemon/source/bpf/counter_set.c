@@ -3,8 +3,8 @@
 #include "daemon/base/journal.h"
 #include "daemon/source/bpf/bpf_input.h"
 #include "daemon/source/bpf/bpf_source.h"
-#include "daemon/source/perf/source_note.h"
 #include "daemon/source/scheduler.h"
+#include "daemon/source/source_note.h"
 #include "util/clock.h"
 
 #define COUNTER_SET_FORMAT 1

@@ -9,7 +9,7 @@
  * A fork copies counters early and shows its child in /proc late, so one that is under way can slip
  * past both scans. Tasks that were busy are therefore given time to finish, and checked again. A
  * child that is missed even so shows in the kernel's accounting: see daemon/watch/audit.h. */
-#include "daemon/source/perf/execs.h"
+#include "daemon/source/execs.h"
 #include "daemon/source/source.h"
 #include "util/clock.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/source/perf/source_note.h"
+#include "daemon/source/source_note.h"
 
 #define SOURCE_NOTE_FORMAT 2
 

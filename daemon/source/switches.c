@@ -1,4 +1,4 @@
-#include "daemon/source/perf/switches.h"
+#include "daemon/source/switches.h"
 
 #include <fcntl.h>
 #include <stdio.h>

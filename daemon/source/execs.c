@@ -1,4 +1,4 @@
-#include "daemon/source/perf/execs.h"
+#include "daemon/source/execs.h"
 
 #include <search.h>
 #include <sys/epoll.h>
