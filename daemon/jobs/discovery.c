@@ -219,7 +219,7 @@ static int begin_uncounted(struct jobs *jobs, const char *name, const char *id, 
     if (r < 0)
         return r;
     (*job)->owner = owner;
-    (*job)->watch->dormant = true;
+    watch_set_dormant((*job)->watch, true);
     (*job)->watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
     job_note_name(*job, name);
     return jobs_begin(*job, 0, error);

@@ -84,9 +84,9 @@ void job_check_idle(struct job *job)
     job_recharge(job);
     /* Nothing says that a discovered job will come back, so its time stops with its cgroup. */
     bool dormant = idle && !job->hooked;
-    if (dormant && !watch->dormant)
+    if (dormant && !watch_is_dormant(watch))
         watch_flush(watch);
-    watch->dormant = dormant;
+    watch_set_dormant(watch, dormant);
     watch_touch(watch);
 
     if (idle)
@@ -356,7 +356,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
     }
     watch->hooks = &hooks;
     watch->owner = job;
-    watch->accumulator.steps = &watch->steps;
+    watch_keep_steps(watch);
     jobs->tenancy_changed = true;
     return job;
 }

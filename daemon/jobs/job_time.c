@@ -17,7 +17,8 @@ static uint64_t elapsed_at(const struct job *job, uint64_t ns)
 static uint64_t elapsed_now(const struct job *job)
 {
     const struct watch *watch = job->watch;
-    return elapsed_at(job, watch->dormant || job->time.stopped ? watch->read_ns : monotonic_ns());
+    return elapsed_at(job, watch_is_dormant(watch) || job->time.stopped ? watch->read_ns
+                                                                        : monotonic_ns());
 }
 
 /* Cgroups that came and went unseen are not met in order. */

@@ -122,6 +122,14 @@ void scope_unobserve(struct scope_observer *observer)
     observer->observing = false;
 }
 
+size_t scope_depth(const struct scope *scope)
+{
+    size_t depth = 0;
+    for (const char *c = scope->name; *c; c++)
+        depth += *c == '/';
+    return depth;
+}
+
 bool scope_exists(const struct scope *scope)
 {
     if (scope->kind != SCOPE_SYSTEM && scope->fd < 0)

@@ -87,6 +87,8 @@ void scope_unref(struct scope *scope);
 DEFINE_CLEANUP(struct scope *, scope_unref)
 #define AUTO_SCOPE CLEANUP(scope_unref_indirect)
 
+/* How many slashes a cgroup's name has. */
+size_t scope_depth(const struct scope *scope);
 /* Asks the kernel now, without waiting for the loop to hear of it. Safe on any thread. */
 bool scope_exists(const struct scope *scope);
 /* Fills in the error for a scope that no longer exists. */

@@ -93,7 +93,7 @@ static struct cpuset uncounted(const struct binding *binding)
 /* NULL if the kernel's own counters are to be used. */
 static struct counter_set *counter_set_of(const struct binding *binding)
 {
-    return binding->engine_ref && bpf_source_is_possible(binding->spec.scope)
+    return binding->engine_ref && scope_depth(binding->spec.scope) <= ENGINE_DEPTH_MAX
                ? binding->engine_ref
                      ->counter_sets[binding->spec.part - binding->accumulator->plan->parts]
                : NULL;

@@ -200,7 +200,7 @@ static void collect(struct steps *steps, const struct accumulator *accumulator,
                     const struct cursor *cursor, enum reading_use use)
 {
     bool skip = use == USE_SKIP;
-    if (!bpf_source_has_steps(cursor->source->scope))
+    if (scope_depth(cursor->source->scope) >= ENGINE_DEPTH_MAX)
         return;
     struct counter_set *counter_set = cursor->source->counter_set;
     struct cgroup_table *cgroup_table = &cursor->source->scheduler->engine.cgroup_table;

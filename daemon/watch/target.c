@@ -1,7 +1,6 @@
 /* The scopes that a watch counts: one, or for a job any number over time. */
 #include "daemon/base/cgroup_files.h"
 #include "daemon/regions/programs.h"
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
@@ -294,7 +293,8 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
                                                on_child_ended};
     /* A cgroup that is too deep for an accounting program needs no counter set, and its watch must
      * not claim one. */
-    if (scope->kind == SCOPE_CGROUP && !watch->outlives_scopes && !bpf_source_is_possible(scope))
+    if (scope->kind == SCOPE_CGROUP && !watch->outlives_scopes &&
+        scope_depth(scope) > ENGINE_DEPTH_MAX)
         watch->engine_ref.taken = true;
     if (scope->kind == SCOPE_CGROUP)
         watch_engine_ref(watch);

@@ -3,24 +3,6 @@
 #include "daemon/source/scheduler.h"
 #include "util/clock.h"
 
-static size_t depth_of(const struct scope *scope)
-{
-    size_t depth = 0;
-    for (const char *c = scope->name; *c; c++)
-        depth += *c == '/';
-    return depth;
-}
-
-bool bpf_source_is_possible(const struct scope *scope)
-{
-    return depth_of(scope) <= ACCOUNTING_DEPTH_MAX;
-}
-
-bool bpf_source_has_steps(const struct scope *scope)
-{
-    return depth_of(scope) < ACCOUNTING_DEPTH_MAX;
-}
-
 static bool grow(void *array, size_t n, size_t size)
 {
     char *more = reallocarray(*(void **)array, n + 1, size);

@@ -13,10 +13,6 @@ struct bpf_source {
     LIST_ENTRY(bpf_source) link;
 };
 
-/* Whether the accounting program tells that cgroup from its ancestors. */
-bool bpf_source_is_possible(const struct scope *scope);
-/* The same for its children. */
-bool bpf_source_has_steps(const struct scope *scope);
 /* `whole` says that the cgroup was made after `since_ns`, and that the counter set has counted all
  * its life. NULL if memory is short. */
 struct source *bpf_source_new(struct counter_set *counter_set, struct scope *scope,

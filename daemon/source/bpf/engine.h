@@ -10,6 +10,7 @@
 #include "daemon/source/bpf/counter_set.h"
 
 #define COUNTER_SETS_MAX 8
+#define ENGINE_DEPTH_MAX 32
 
 enum engine_choice {
     ENGINE_AUTO,
