@@ -197,16 +197,6 @@ void config_add_unmet(struct config *config, const char *key, const char *reason
     add_unmet(config, key, NULL, reason);
 }
 
-json_t *config_unmet(const struct config *config)
-{
-    json_t *still = json_array(), *item;
-    size_t i;
-    json_array_foreach(config->unmet, i, item)
-        if (config->admin_group == NO_GROUP || !streq(json_get_text(item, "key"), "admin_group"))
-            json_array_append(still, item);
-    return still;
-}
-
 static void add_faults(struct config *config, const char *key, const json_t *faults)
 {
     size_t i;

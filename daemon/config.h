@@ -5,101 +5,12 @@
  * is therefore no error: the configuration does without it, and lists it as *unmet*. */
 #pragma once
 
-#include <sys/types.h>
-
-#include "daemon/prometheus/options.h"
+#include "daemon/base/config.h"
 #include "daemon/source/event_permission.h"
 #include "pmu/capacity.h"
 #include "pmu/sets.h"
-#include "util/json.h"
 
 #define CONFIG_SIZE_MAX ((size_t)1 << 20)
-#define CONFIG_KEYS_MAX 64
-#define NO_GROUP ((gid_t)-1)
-
-/* An idle CPU runs a task too, so for the system task-clock would only repeat the wall clock. */
-#define SYSTEM_SOFTWARE_EVENTS "context-switches,cpu-migrations,page-faults"
-#define SOFTWARE_EVENTS "task-clock," SYSTEM_SOFTWARE_EVENTS
-#define DEFAULT_SYSTEM_EVENTS SYSTEM_SOFTWARE_EVENTS ",cycles,instructions"
-#define DEFAULT_EVENTS SOFTWARE_EVENTS ",cycles,instructions"
-
-/* Bits of user_targets. */
-enum {
-    ALLOW_PID = 1 << 0,
-    ALLOW_CGROUP = 1 << 1,
-    ALLOW_SYSTEM = 1 << 2,
-    ALLOW_JOB = 1 << 3,
-};
-
-struct quotas {
-    uint64_t watches;
-    uint64_t thread_watches;
-    uint64_t jobs; /* that are discovered in their cgroups */
-    uint64_t descriptors;
-    uint64_t connections;
-    uint64_t request_rate; /* a second */
-    uint64_t min_interval_ns;
-    uint64_t log_bytes; /* a day */
-    uint64_t stack_rate;
-    uint64_t stack_memory;
-    uint64_t region_memory;
-};
-
-struct log_limits {
-    bool compress;
-    uint64_t delay_ns;
-    uint64_t rotate_size;
-    uint64_t rotate_age_ns;
-    uint64_t keep_size;
-    uint64_t keep_age_ns;
-};
-
-struct job_settings {
-    bool discovery;
-    char **cgroups; /* patterns; ends with NULL */
-    char *events;
-    uint64_t interval_ns;
-    uint64_t linger_ns;
-    uint64_t max_idle_ns;
-    uint64_t keep_size;
-    uint64_t keep_age_ns;
-};
-
-struct config {
-    char *socket;
-    char *state_dir;
-    char *log_dir;
-    bool log_in_memory;
-    unsigned engine; /* an engine_choice */
-    uint64_t bpf_cells;
-    char *sets_dir;
-    struct sets *sets;
-    struct budget budget;
-    double max_overhead; /* a share of one CPU, or 0 for no limit */
-
-    bool node_watch;
-    bool node_per_cpu;
-    char *node_events;
-    uint64_t node_interval_ns;
-
-    struct job_settings jobs;
-    struct log_limits log;
-    uint64_t subscriber_queue;
-    struct metrics_options metrics;
-
-    char *admin_group_name;
-    struct group_lookup *admin_lookup; /* if that is no number */
-    _Atomic gid_t admin_group;         /* NO_GROUP until it is found */
-    unsigned user_targets;
-    unsigned user_events;
-    bool user_counters;
-    struct quotas quotas;
-    uint64_t user_max_pause_ns;
-
-    char *origin;
-    unsigned lines[CONFIG_KEYS_MAX]; /* where each key was set, or 0 */
-    json_t *unmet;
-};
 
 /* A NULL path gives the defaults and none of the site's sets. A missing file gives the defaults,
  * unless it is `required`. */
@@ -111,8 +22,6 @@ int config_set(struct config *config, const char *key, const char *value, struct
 /* Whether the file has that key. */
 bool config_has(const struct config *config, const char *key);
 void config_add_unmet(struct config *config, const char *key, const char *reason);
-/* A new array of those that are still unmet, each with its "key", "where" and "reason". */
-json_t *config_unmet(const struct config *config);
 /* Puts text before and after one of its lists of events. */
 int config_extend_events(char **events, const char *before, const char *after, struct error *error);
 void config_free(struct config *config);

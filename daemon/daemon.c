@@ -21,25 +21,14 @@
 #define GRACE_NS (30 * NS_PER_S)
 #define DESCRIPTORS_MIN 64
 
-enum event_mode daemon_mode(const struct daemon *daemon)
+static void apply_limits(struct service *service)
 {
-    return machine_mode(&daemon->scheduler.plan_cache.machine);
-}
-
-int daemon_check_running(const struct daemon *daemon, struct error *error)
-{
-    return daemon->stopping
-               ? error_set(error, ERROR_FAILED, "hpcd is stopping; try again when it is back")
-               : 0;
-}
-
-static void apply_limits(struct daemon *daemon)
-{
+    struct daemon *daemon = &service->daemon;
     daemon->quota_table.quotas = daemon->config->quotas;
     daemon->governor.budget = daemon->config->max_overhead;
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
-    endpoint_configure(&daemon->endpoint);
+    endpoint_configure(&service->endpoint);
 }
 
 /* What the old counters alone have seen whole becomes a job with their events. */
@@ -62,70 +51,67 @@ static bool is_ready(const struct daemon *daemon)
     return !daemon->node.next && LIST_EMPTY(&daemon->scheduler.engine.pending);
 }
 
-static void start_counting(struct daemon *daemon, const struct standing_plans *plan_cache)
+static void start_counting(struct service *service, const struct standing_plans *plans)
 {
-    if (plan_cache->jobs)
-        plan_cache_share(&daemon->scheduler.plan_cache, plan_cache->jobs);
+    struct daemon *daemon = &service->daemon;
+    if (plans->jobs)
+        plan_cache_share(&daemon->scheduler.plan_cache, plans->jobs);
     /* The jobs' counters come first, so that the node can share them. */
-    jobs_stand_by(&daemon->jobs, plan_cache->jobs);
-    rights_recheck(daemon);
+    jobs_stand_by(&daemon->jobs, plans->jobs);
+    rights_recheck(&service->listener);
     change_over(daemon);
     cgroup_removal_catch_up(&daemon->cgroup_removal);
-    node_configure(&daemon->node, daemon->config, plan_cache->node);
+    node_configure(&daemon->node, daemon->config, plans->node);
     jobs_look(&daemon->jobs);
 }
 
-void daemon_configure(struct daemon *daemon, struct config *config,
-                      const struct standing_plans *plan_cache)
+void service_configure(struct service *service, struct config *config,
+                       const struct standing_plans *plans)
 {
+    struct daemon *daemon = &service->daemon;
     config_free(daemon->config);
     daemon->config = config;
-    apply_limits(daemon);
+    apply_limits(service);
     jobs_prepare(&daemon->jobs, config);
-    start_counting(daemon, plan_cache);
+    start_counting(service, plans);
     uncounted_prepare(&daemon->jobs);
-}
-
-void daemon_when_ready(struct daemon *daemon, void (*call)(struct daemon *daemon))
-{
-    daemon->when_ready = call;
 }
 
 static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
                      void *data)
 {
-    struct daemon *daemon = data;
+    struct service *service = data;
     /* A private one goes when hpcctl does, and outlasts a signal to all of a job's processes. */
-    if (daemon->flags->private_fd >= 0)
+    if (service->flags->private_fd >= 0)
         return 0;
     if (info->ssi_signo != SIGHUP)
-        daemon->stopping = true;
-    else if (!daemon->stopping)
-        settings_hang_up(daemon, info);
+        service->daemon.stopping = true;
+    else if (!service->daemon.stopping)
+        settings_hang_up(service, info);
     return 0;
 }
 
 /* Comes before any thread starts, so that they all inherit the mask. */
-static int start_loop(struct daemon *daemon)
+static int start_loop(struct service *service)
 {
     static const int handled[] = {SIGHUP, SIGINT, SIGTERM};
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    int r = sd_event_new(&daemon->loop);
+    int r = sd_event_new(&service->daemon.loop);
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(handled); i++) {
         sigset_t set;
         sigemptyset(&set);
         sigaddset(&set, handled[i]);
         sigprocmask(SIG_BLOCK, &set, NULL);
         sd_event_source *source;
-        r = sd_event_add_signal(daemon->loop, &source, handled[i], on_signal, daemon);
+        r = sd_event_add_signal(service->daemon.loop, &source, handled[i], on_signal, service);
         if (r < 0)
             break;
         sd_event_source_set_priority(source, PRIORITY_SIGNAL);
         r = sd_event_source_set_floating(source, true);
         sd_event_source_unref(source);
     }
-    return r < 0 ? r : sd_event_set_watchdog(daemon->loop, true);
+    return r < 0 ? r : sd_event_set_watchdog(service->daemon.loop, true);
 }
 
 /* Returns the limit. The table is grown now, because once there are threads each doubling waits
@@ -142,15 +128,16 @@ static uint64_t prepare_descriptors(void)
 }
 
 /* A daemon that logs nothing unasked can do without the default directory. */
-static int open_log(struct daemon *daemon, struct error *error)
+static int open_log(struct service *service, struct error *error)
 {
-    if (daemon->flags->private_fd >= 0) {
+    struct daemon *daemon = &service->daemon;
+    if (service->flags->private_fd >= 0) {
         error_set(&daemon->log.absence, ERROR_NO_LOG,
                   "a private daemon keeps no log; start hpcd, or write a file with -o");
         return 0;
     }
     int r = logfile_open(&daemon->log, daemon->config->log_dir, &daemon->config->log, error);
-    if (r == 0 || daemon->flags->log_dir || daemon->config->node_watch ||
+    if (r == 0 || service->flags->log_dir || daemon->config->node_watch ||
         daemon->config->jobs.discovery)
         return r;
     journal_warning("no watch can be detached: %s", error->text);
@@ -158,13 +145,14 @@ static int open_log(struct daemon *daemon, struct error *error)
 }
 
 /* Likewise. */
-static int open_state(struct daemon *daemon, struct error *error)
+static int open_state(struct service *service, struct error *error)
 {
-    if (daemon->flags->private_fd >= 0)
+    struct daemon *daemon = &service->daemon;
+    if (service->flags->private_fd >= 0)
         return 0;
     int r =
         state_writer_open(&daemon->state_writer, daemon->loop, daemon->config->state_dir, error);
-    if (r == 0 || daemon->flags->state_dir || daemon->config->jobs.discovery)
+    if (r == 0 || service->flags->state_dir || daemon->config->jobs.discovery)
         return r;
     journal_warning("nothing will survive a restart: %s", error->text);
     return 0;
@@ -181,22 +169,29 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     return 0;
 }
 
-static int resume(struct daemon *daemon, struct cached_plan *discovery, struct unseen *unseen,
+static int resume(struct service *service, struct cached_plan *discovery, struct unseen *unseen,
                   struct error *error)
 {
-    int r = daemon->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
+    struct daemon *daemon = &service->daemon;
+    int r = service->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
-        if (watch->awaited && !daemon->grace)
-            sd_event_add_time_relative(daemon->loop, &daemon->grace, CLOCK_MONOTONIC,
+        if (watch->awaited && !service->grace)
+            sd_event_add_time_relative(daemon->loop, &service->grace, CLOCK_MONOTONIC,
                                        GRACE_NS / NS_PER_US, 0, on_grace_over, daemon);
     return r;
 }
 
-int daemon_init(struct daemon *daemon, const struct flags *flags, struct config *config,
-                struct error *error)
+static json_t *describe_metrics(const struct listener *listener)
 {
-    daemon->flags = flags;
+    return endpoint_describe(&CONTAINER_OF(listener, struct service, listener)->endpoint);
+}
+
+int service_init(struct service *service, const struct flags *flags, struct config *config,
+                 struct error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    service->flags = flags;
     daemon->config = config;
     daemon->started_ns = monotonic_ns();
     daemon->descriptor_limit = prepare_descriptors();
@@ -205,6 +200,11 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     daemon->governor.watches = &daemon->watches;
     daemon->programs =
         (struct programs){.watches = &daemon->watches, .quota_table = &daemon->quota_table};
+    service->listener = (struct listener){
+        .private_fd = flags->private_fd,
+        .programs = &daemon->programs,
+        .describe_metrics = describe_metrics,
+    };
     logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
     mallopt(M_ARENA_MAX, 1);
@@ -217,13 +217,13 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     /* With fewer, the kernel would seem to lack BPF, or a PMU. */
     if (daemon->descriptor_limit < DESCRIPTORS_MIN + (uint64_t)MAX(sd_listen_fds(0), 0))
         return error_system(error, -EMFILE, "cannot start");
-    int r = start_loop(daemon);
+    int r = start_loop(service);
     if (r >= 0)
         r = watches_init(&daemon->watches, &daemon->scheduler, daemon->loop);
     if (r >= 0)
         r = cgroup_removal_init(&daemon->cgroup_removal, &daemon->state_writer, daemon->loop);
     if (r >= 0)
-        r = endpoint_init(&daemon->endpoint, daemon);
+        r = endpoint_init(&service->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
     daemon->watches.programs = &daemon->programs;
@@ -231,9 +231,9 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->quota_table, config);
     state_writer_init(&daemon->state_writer, &daemon->jobs);
 
-    CLEANUP(standing_plans_release) struct standing_plans plan_cache = {0};
-    r = listener_open(&daemon->listener, daemon, error) ?: open_log(daemon, error)
-            ?: open_state(daemon, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
+    CLEANUP(standing_plans_release) struct standing_plans plans = {0};
+    r = listener_open(&service->listener, daemon, error) ?: open_log(service, error)
+            ?: open_state(service, error) ?: scheduler_init(&daemon->scheduler, daemon->loop, error);
     if (r < 0)
         return r;
     /* First, so that the jobs that come and go before there are counters are on the record. The
@@ -243,18 +243,18 @@ int daemon_init(struct daemon *daemon, const struct flags *flags, struct config 
         uncounted_prepare(&daemon->jobs);
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
     struct plan_setup setup = {.machine = &daemon->scheduler.plan_cache.machine, .hands_off = true};
-    r = standing_plans_make(setup, config, &plan_cache, error)
+    r = standing_plans_make(setup, config, &plans, error)
             ?: engine_choose(&daemon->scheduler.engine,
                              flags->private_fd >= 0 ? ENGINE_PERF : config->engine,
                              config->bpf_cells, error);
     if (r < 0)
         return r;
-    apply_limits(daemon);
+    apply_limits(service);
     CLEANUP(unseen_free) struct unseen unseen = {0};
-    r = resume(daemon, plan_cache.jobs, &unseen, error);
-    daemon->endpoint.resumed = true;
+    r = resume(service, plans.jobs, &unseen, error);
+    service->endpoint.resumed = true;
     if (r == 0) {
-        start_counting(daemon, &plan_cache);
+        start_counting(service, &plans);
         resume_finish(daemon, &unseen);
         uncounted_refresh(&daemon->jobs);
     }
@@ -279,33 +279,35 @@ static void flush(struct daemon *daemon)
 }
 
 /* A turn with a tick in it is that tick's, from the wake-up to the last write. */
-static void charge_turn(struct daemon *daemon, uint64_t writer_cpu_ns)
+static void charge_turn(struct service *service, uint64_t writer_cpu_ns)
 {
-    uint64_t before = daemon->loop_cpu_ns;
-    daemon->loop_cpu_ns = thread_cpu_ns();
-    if (!daemon->watches.ticker.unsettled)
+    uint64_t before = service->loop_cpu_ns;
+    service->loop_cpu_ns = thread_cpu_ns();
+    if (!service->daemon.watches.ticker.unsettled)
         return;
-    ticker_settle(&daemon->watches.ticker, daemon->loop_cpu_ns - before,
-                  writer_cpu_ns - daemon->writer_cpu_ns);
-    daemon->writer_cpu_ns = writer_cpu_ns;
+    ticker_settle(&service->daemon.watches.ticker, service->loop_cpu_ns - before,
+                  writer_cpu_ns - service->writer_cpu_ns);
+    service->writer_cpu_ns = writer_cpu_ns;
 }
 
-static void end_turn(struct daemon *daemon)
+static void end_turn(struct service *service)
 {
-    uint64_t writer_cpu_ns = daemon->log.writer ? logwriter_cpu_ns(daemon->log.writer) : 0;
-    flush(daemon);
-    charge_turn(daemon, writer_cpu_ns);
+    uint64_t writer_cpu_ns =
+        service->daemon.log.writer ? logwriter_cpu_ns(service->daemon.log.writer) : 0;
+    flush(&service->daemon);
+    charge_turn(service, writer_cpu_ns);
 }
 
-static int turn(struct daemon *daemon, uint64_t timeout_us)
+static int turn(struct service *service, uint64_t timeout_us)
 {
+    struct daemon *daemon = &service->daemon;
     daemon->scheduler.round++;
     int r = sd_event_run(daemon->loop, timeout_us);
     if (!daemon->stopping)
         governor_adjust(&daemon->governor);
-    end_turn(daemon);
-    if (daemon->when_ready && !daemon->stopping && is_ready(daemon))
-        TAKE(daemon->when_ready)(daemon);
+    end_turn(service);
+    if (service->when_ready && !daemon->stopping && is_ready(daemon))
+        TAKE(service->when_ready)(service);
     return r;
 }
 
@@ -352,53 +354,56 @@ static void hand_over(struct daemon *daemon)
     logfile_release(&daemon->log, 0);
 }
 
-bool daemon_is_stuck(const struct daemon *daemon)
+bool service_is_stuck(const struct service *service)
 {
-    return worker_busy(daemon->state_writer.worker);
+    return worker_busy(service->daemon.state_writer.worker);
 }
 
-static void wind_down(struct daemon *daemon)
+static void wind_down(struct service *service)
 {
+    struct daemon *daemon = &service->daemon;
     daemon->stopping = true;
     daemon->scheduler.round++;
-    listener_close(&daemon->listener);
-    endpoint_destroy(&daemon->endpoint);
+    listener_close(&service->listener);
+    endpoint_destroy(&service->endpoint);
     node_cancel(&daemon->node);
     hand_over(daemon);
     uint64_t deadline = monotonic_ns() + LAST_SAVE_NS;
-    for (uint64_t now; daemon_is_stuck(daemon) && (now = monotonic_ns()) < deadline;)
-        if (turn(daemon, (deadline - now) / NS_PER_US) < 0)
+    for (uint64_t now; service_is_stuck(service) && (now = monotonic_ns()) < deadline;)
+        if (turn(service, (deadline - now) / NS_PER_US) < 0)
             break;
 
     deadline = monotonic_ns() + FAREWELL_NS;
-    for (uint64_t now; listener_has_output(&daemon->listener) && (now = monotonic_ns()) < deadline;)
-        if (turn(daemon, (deadline - now) / NS_PER_US) < 0)
+    for (uint64_t now;
+         listener_has_output(&service->listener) && (now = monotonic_ns()) < deadline;)
+        if (turn(service, (deadline - now) / NS_PER_US) < 0)
             break;
-    listener_drop_connections(&daemon->listener);
-    while (scheduler_busy(&daemon->scheduler) && turn(daemon, UINT64_MAX) >= 0)
+    listener_drop_connections(&service->listener);
+    while (scheduler_busy(&daemon->scheduler) && turn(service, UINT64_MAX) >= 0)
         continue;
 }
 
-int daemon_run(struct daemon *daemon, struct error *error)
+int service_run(struct service *service, struct error *error)
 {
-    end_turn(daemon);
+    struct daemon *daemon = &service->daemon;
+    end_turn(service);
     int r = 0;
     /* Whoever has had an answer may take the daemon to be ready, so clients wait until it is. */
-    sd_event_source *socket = daemon->listener.source;
+    sd_event_source *socket = service->listener.source;
     if (socket)
         sd_event_source_set_enabled(socket, SD_EVENT_OFF);
     while (r >= 0 && !is_ready(daemon))
-        r = turn(daemon, UINT64_MAX);
+        r = turn(service, UINT64_MAX);
     if (socket)
         sd_event_source_set_enabled(socket, SD_EVENT_ON);
-    if (daemon->flags->private_fd < 0)
+    if (service->flags->private_fd < 0)
         journal_info("version " PACKAGE_VERSION " listening on %s", daemon->config->socket);
     sd_notify(0, "READY=1");
     while (r >= 0 && !daemon->stopping)
-        r = turn(daemon, UINT64_MAX);
+        r = turn(service, UINT64_MAX);
     sd_notify(0, "STOPPING=1");
-    wind_down(daemon);
-    if (r >= 0 && daemon_is_stuck(daemon))
+    wind_down(service);
+    if (r >= 0 && service_is_stuck(service))
         return error_set(error, ERROR_FAILED,
                          "stopping with the state unsaved, because the disk of %s hangs; the next "
                          "start makes up for it from the log",
@@ -406,16 +411,17 @@ int daemon_run(struct daemon *daemon, struct error *error)
     return r < 0 ? error_system(error, r, "the event loop failed") : 0;
 }
 
-void daemon_destroy(struct daemon *daemon)
+void service_destroy(struct service *service)
 {
-    listener_close(&daemon->listener);
-    listener_drop_connections(&daemon->listener);
-    endpoint_destroy(&daemon->endpoint);
+    struct daemon *daemon = &service->daemon;
+    listener_close(&service->listener);
+    listener_drop_connections(&service->listener);
+    endpoint_destroy(&service->endpoint);
     cgroup_removal_destroy(&daemon->cgroup_removal);
     state_writer_destroy(&daemon->state_writer);
     jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);
-    sd_event_source_disable_unref(daemon->grace);
+    sd_event_source_disable_unref(service->grace);
     programs_destroy(&daemon->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);

@@ -111,13 +111,14 @@ static int serve(const struct flags *flags, struct error *error)
         settings_load(flags, &config, error) ?: settings_choose_directories(flags, config, error);
     if (r < 0)
         return r;
-    CLEANUP(daemon_destroy) struct daemon daemon = {0};
-    r = daemon_init(&daemon, flags, TAKE(config), error);
-    settings_report_unmet(daemon.config);
-    if (r == 0 && daemon.scheduler.engine.fell_back && config_has(daemon.config, "engine"))
-        journal_warning("the engine is perf, because %s", daemon.scheduler.engine.why.text);
-    r = r ?: daemon_run(&daemon, error);
-    if (r < 0 && daemon_is_stuck(&daemon)) {
+    CLEANUP(service_destroy) struct service service = {0};
+    r = service_init(&service, flags, TAKE(config), error);
+    settings_report_unmet(service.daemon.config);
+    if (r == 0 && service.daemon.scheduler.engine.fell_back &&
+        config_has(service.daemon.config, "engine"))
+        journal_warning("the engine is perf, because %s", service.daemon.scheduler.engine.why.text);
+    r = r ?: service_run(&service, error);
+    if (r < 0 && service_is_stuck(&service)) {
         journal_error("%s", error->text);
         _exit(EXIT_FAILURE);
     }

@@ -126,27 +126,26 @@ static int make_cached_plan(const struct cached_plan_setup *setup, struct config
 }
 
 int standing_plans_make(struct plan_setup setup, struct config *config,
-                        struct standing_plans *plan_cache, struct error *error)
+                        struct standing_plans *plans, struct error *error)
 {
-    *plan_cache = (struct standing_plans){0};
+    *plans = (struct standing_plans){0};
     setup.budget = config->budget;
     struct cached_plan_setup whole = {setup, config->sets};
-    int r = config->node_watch
-                ? make_cached_plan(&whole, config, REACH_SYSTEM, &plan_cache->node, error)
-                : 0;
+    int r = config->node_watch ? make_cached_plan(&whole, config, REACH_SYSTEM, &plans->node, error)
+                               : 0;
     /* Hooks use the list too. */
     if (r == 0 && (config->jobs.discovery || config_has(config, "job_events")))
-        r = make_cached_plan(&whole, config, REACH_JOB, &plan_cache->jobs, error);
+        r = make_cached_plan(&whole, config, REACH_JOB, &plans->jobs, error);
     if (!config->jobs.discovery)
-        cached_plan_unref(TAKE(plan_cache->jobs));
-    config->jobs.discovery = plan_cache->jobs != NULL;
+        cached_plan_unref(TAKE(plans->jobs));
+    config->jobs.discovery = plans->jobs != NULL;
     return r;
 }
 
-void standing_plans_release(struct standing_plans *plan_cache)
+void standing_plans_release(struct standing_plans *plans)
 {
-    cached_plan_unref(TAKE(plan_cache->node));
-    cached_plan_unref(TAKE(plan_cache->jobs));
+    cached_plan_unref(TAKE(plans->node));
+    cached_plan_unref(TAKE(plans->jobs));
 }
 
 static int check_bpf(struct error *error)
@@ -183,10 +182,10 @@ int settings_check(const struct flags *flags, struct config *config, struct erro
         check_directory(config, "log_dir", config->log_dir);
     if (!flags->state_dir)
         check_directory(config, "state_dir", config->state_dir);
-    CLEANUP(standing_plans_release) struct standing_plans plan_cache = {0};
+    CLEANUP(standing_plans_release) struct standing_plans plans = {0};
     /* A daemon may be running, and have lent the counters out. */
     struct plan_setup setup = {.machine = &machine, .hands_off = true};
-    int r = machine.counts_cpus ? standing_plans_make(setup, config, &plan_cache, error) : 0;
+    int r = machine.counts_cpus ? standing_plans_make(setup, config, &plans, error) : 0;
     settings_report_unmet(config);
     if (r < 0 || json_array_size(config->unmet) == 0)
         return r;
@@ -252,18 +251,18 @@ static void keep_engine(const struct config *old, struct config *new)
 
 static void reload_run(struct task *task)
 {
-    struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
-    struct reload *reload = &daemon->reload;
-    reload->result = settings_load(daemon->flags, &reload->config, &reload->error)
-                         ?: standing_plans_make(reload->setup, reload->config, &reload->plan_cache,
-                                                &reload->error);
+    struct service *service = CONTAINER_OF(task, struct service, reload.task);
+    struct reload *reload = &service->reload;
+    reload->result =
+        settings_load(service->flags, &reload->config, &reload->error)
+            ?: standing_plans_make(reload->setup, reload->config, &reload->plans, &reload->error);
 }
 
-static void begin_reload(struct daemon *daemon);
+static void begin_reload(struct service *service);
 
-static void finish_reload(struct daemon *daemon)
+static void finish_reload(struct service *service)
 {
-    struct reload *reload = &daemon->reload;
+    struct reload *reload = &service->reload;
     reload->running = false;
     if (reload->result == 0)
         journal_info("reloaded the configuration");
@@ -271,16 +270,17 @@ static void finish_reload(struct daemon *daemon)
     if (reload->asker > 0)
         sigqueue(reload->asker, VERDICT_SIGNAL, (union sigval){reload->result});
     if (reload->again)
-        begin_reload(daemon);
+        begin_reload(service);
 }
 
 static void reload_done(struct task *task)
 {
-    struct daemon *daemon = CONTAINER_OF(task, struct daemon, reload.task);
-    struct reload *reload = &daemon->reload;
+    struct service *service = CONTAINER_OF(task, struct service, reload.task);
+    struct daemon *daemon = &service->daemon;
+    struct reload *reload = &service->reload;
     AUTO_CONFIG struct config *config = TAKE(reload->config);
-    CLEANUP(standing_plans_release) struct standing_plans plan_cache = reload->plan_cache;
-    reload->plan_cache = (struct standing_plans){0};
+    CLEANUP(standing_plans_release) struct standing_plans plans = reload->plans;
+    reload->plans = (struct standing_plans){0};
     if (daemon->stopping)
         return;
     reload->result = reload->result ?: refuse_new_unmet(daemon->config, config, &reload->error);
@@ -291,32 +291,32 @@ static void reload_done(struct task *task)
         keep_directories(daemon->config, config);
         settings_report_unmet(config);
         keep_engine(daemon->config, config);
-        daemon_configure(daemon, TAKE(config), &plan_cache);
+        service_configure(service, TAKE(config), &plans);
     }
-    daemon_when_ready(daemon, finish_reload);
+    service->when_ready = finish_reload;
 }
 
-static void begin_reload(struct daemon *daemon)
+static void begin_reload(struct service *service)
 {
-    struct reload *reload = &daemon->reload;
+    struct reload *reload = &service->reload;
     reload->again = reload->running;
     if (reload->running)
         return;
     reload->running = true;
     reload->asker = reload->next_asker;
     reload->next_asker = 0;
-    reload->setup = daemon->scheduler.plan_cache.setup.plan;
+    reload->setup = service->daemon.scheduler.plan_cache.setup.plan;
     reload->task = (struct task){.run = reload_run, .done = reload_done};
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)(monotonic_ns() / NS_PER_US));
     /* A directory service can hang, so not on the worker that opens admins' counters. */
-    worker_submit_for(daemon->scheduler.user_worker, &reload->task, geteuid());
+    worker_submit_for(service->daemon.scheduler.user_worker, &reload->task, geteuid());
 }
 
-void settings_hang_up(struct daemon *daemon, const struct signalfd_siginfo *info)
+void settings_hang_up(struct service *service, const struct signalfd_siginfo *info)
 {
     if (info->ssi_code == SI_QUEUE)
-        daemon->reload.next_asker = (pid_t)info->ssi_pid;
-    begin_reload(daemon);
+        service->reload.next_asker = (pid_t)info->ssi_pid;
+    begin_reload(service);
 }
 
 int settings_ask_reload(pid_t daemon, struct error *error)

@@ -9,7 +9,7 @@
 #include "daemon/config.h"
 #include "daemon/source/plan_cache.h"
 
-struct daemon;
+struct service;
 
 struct flags {
     const char *config; /* or NULL for the default file, which need not exist */
@@ -36,8 +36,8 @@ struct standing_plans {
 
 /* Blocks, and is safe on any thread. Release them even on failure. It adds to what is unmet. */
 int standing_plans_make(struct plan_setup setup, struct config *config,
-                        struct standing_plans *plan_cache, struct error *error);
-void standing_plans_release(struct standing_plans *plan_cache);
+                        struct standing_plans *plans, struct error *error);
+void standing_plans_release(struct standing_plans *plans);
 /* For --check-config. It reports all that is unmet, as far as this process has the rights to find
  * out, and then fails. */
 int settings_check(const struct flags *flags, struct config *config, struct error *error);
@@ -51,12 +51,12 @@ struct reload {
     pid_t next_asker;
     int result;
     struct config *config;
-    struct standing_plans plan_cache;
+    struct standing_plans plans;
     struct error error;
 };
 
 /* At a SIGHUP, which may be from settings_ask_reload(): reads the file off the loop. Any fault in
  * it leaves every old setting in force. */
-void settings_hang_up(struct daemon *daemon, const struct signalfd_siginfo *info);
+void settings_hang_up(struct service *service, const struct signalfd_siginfo *info);
 /* In another process: has that daemon reload, and waits for its verdict. */
 int settings_ask_reload(pid_t daemon, struct error *error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pmu/event.h"
+#include "util/budget.h"
 
 #define COUNTERS_MAX 32
 #define CORE_PMUS_MAX 4
@@ -29,12 +30,6 @@ struct core {
 struct demand {
     uint16_t general;
     uint16_t dedicated[DEDICATED_KINDS];
-};
-
-/* How many of a core's general counters hpcd's CPU-wide and cgroup groups may take together. */
-struct budget {
-    unsigned amount;
-    bool percent;
 };
 
 #define BUDGET_DEFAULT ((struct budget){50, true})

@@ -5,8 +5,9 @@
  * descriptors. The other half is always there for admins. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "util/clock.h"
+#include "util/error.h"
 #include "util/json.h"
 
 #define QUOTA_BUCKETS 256

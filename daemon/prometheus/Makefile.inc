@@ -5,7 +5,6 @@ libdaemon_a_SOURCES += \
 	daemon/prometheus/finished.c daemon/prometheus/finished.h \
 	daemon/prometheus/health.c daemon/prometheus/health.h \
 	daemon/prometheus/http.h \
-	daemon/prometheus/options.c daemon/prometheus/options.h \
 	daemon/prometheus/page.c daemon/prometheus/page.h \
 	daemon/prometheus/port.c daemon/prometheus/port.h
 

@@ -1,7 +1,6 @@
 #include "daemon/prometheus/endpoint.h"
 
 #include "daemon/base/journal.h"
-#include "daemon/daemon.h"
 #include "daemon/prometheus/health.h"
 #include "daemon/prometheus/page.h"
 #include "util/clock.h"
@@ -62,7 +61,7 @@ static struct page *make_page(struct http_site *site)
     struct endpoint *endpoint = CONTAINER_OF(site, struct endpoint, site);
     const struct watch *node = endpoint->daemon->node.current;
     AUTO_BUFFER struct buffer health = {0};
-    health_add(endpoint->daemon, &health);
+    health_add(endpoint, &health);
     struct page *page = page_new(&health, &options_of(endpoint)->labels);
     if (page && node)
         page_add(page, figures_of_node(node, &endpoint->marks), false);

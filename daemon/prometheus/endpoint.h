@@ -7,8 +7,7 @@
 
 #include "daemon/prometheus/finished.h"
 #include "daemon/prometheus/port.h"
-
-struct daemon;
+#include "daemon/state/context.h"
 
 struct endpoint {
     struct daemon *daemon;

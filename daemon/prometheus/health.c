@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "daemon/daemon.h"
 #include "daemon/prometheus/exposition.h"
 #include "daemon/watch/paused.h"
 #include "util/clock.h"
@@ -26,13 +25,14 @@ static void add_seconds(struct buffer *out, const char *name, uint64_t ns, const
 }
 
 /* Under the names that Prometheus's client libraries give them. */
-static void add_process(const struct daemon *daemon, struct buffer *out)
+static void add_process(const struct endpoint *endpoint, struct buffer *out)
 {
-    add_seconds(out, "process_start_time_seconds", daemon->endpoint.started_us * NS_PER_US,
+    add_seconds(out, "process_start_time_seconds", endpoint->started_us * NS_PER_US,
                 "When hpcd started.");
     add_seconds(out, "process_cpu_seconds_total", clock_ns(CLOCK_PROCESS_CPUTIME_ID),
                 "The CPU time that hpcd has used.");
-    add_count(out, "process_max_fds", daemon->descriptor_limit, "Its limit on open files.");
+    add_count(out, "process_max_fds", endpoint->daemon->descriptor_limit,
+              "Its limit on open files.");
     AUTO_BUFFER struct buffer status = {0};
     const char *kib = file_read(AT_FDCWD, "/proc/self/status", 1 << 20, &status) < 0
                           ? NULL
@@ -77,7 +77,7 @@ static void add_load(const struct daemon *daemon, struct buffer *out)
               "CPUs whose hardware counters are lent to another tool.");
     add_count(out, "hpcd_jobs", daemon->jobs.n, "Running jobs.");
     add_count(out, "hpcd_watches", watches->n, "Running watches, with the node's and the jobs'.");
-    add_count(out, "hpcd_connections", daemon->listener.n_connections, "Clients of the socket.");
+    add_count(out, "hpcd_connections", daemon->n_connections, "Clients of the socket.");
     add_count(out, "hpcd_perf_event_fds", daemon->scheduler.n_descriptors, "Open counters.");
     add_count(out, "hpcd_ticks_total", watches->ticker.ticks, "Ticks that were made.");
     add_count(out, "hpcd_missed_ticks_total", watches->ticker.missed,
@@ -99,14 +99,15 @@ static void add_files(const struct daemon *daemon, struct buffer *out)
               "Those that wait for the disk.");
 }
 
-void health_add(const struct daemon *daemon, struct buffer *out)
+void health_add(const struct endpoint *endpoint, struct buffer *out)
 {
+    const struct daemon *daemon = endpoint->daemon;
     add_engine(&daemon->scheduler.engine, out);
-    add_process(daemon, out);
+    add_process(endpoint, out);
     add_load(daemon, out);
     add_files(daemon, out);
-    add_count(out, "hpcd_metrics_dropped_connections_total", daemon->endpoint.site.dropped,
+    add_count(out, "hpcd_metrics_dropped_connections_total", endpoint->site.dropped,
               "Scrapers that were cut off in a request, for time or for room.");
-    add_count(out, "hpcd_metrics_dropped_jobs_total", daemon->endpoint.finished.crowded_out,
+    add_count(out, "hpcd_metrics_dropped_jobs_total", endpoint->finished.crowded_out,
               "Finished runs whose series went early, for room.");
 }

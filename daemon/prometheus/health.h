@@ -1,8 +1,6 @@
 /* The series that are about hpcd itself. */
 #pragma once
 
-#include "util/buffer.h"
+#include "daemon/prometheus/endpoint.h"
 
-struct daemon;
-
-void health_add(const struct daemon *daemon, struct buffer *out);
+void health_add(const struct endpoint *endpoint, struct buffer *out);

@@ -9,7 +9,8 @@
 
 #include <systemd/sd-event.h>
 
-#include "daemon/prometheus/options.h"
+#include "daemon/base/config.h"
+#include "util/error.h"
 
 #define HTTP_CONNECTIONS_MAX 16
 #define HTTP_REPLIES_MAX 4

@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
+#include "daemon/base/config.h"
 #include "daemon/prometheus/figures.h"
-#include "daemon/prometheus/options.h"
 
 struct page;
 

@@ -1,6 +1,8 @@
 #include "daemon/prometheus/port.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon/base/priority.h"
@@ -103,4 +105,18 @@ int port_open(struct port *port, const union address *address, struct error *err
                  bind(fd, &address->any, size) == 0 && listen(fd, BACKLOG) == 0;
     int r = bound ? listen_on(port, &fd) : negative_errno();
     return r < 0 ? explain(r, address, error) : 0;
+}
+
+struct address_text address_format(const union address *address)
+{
+    struct address_text result;
+    char host[INET6_ADDRSTRLEN] = "";
+    if (address->any.sa_family == AF_INET6) {
+        inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof(host));
+        snprintf(result.text, sizeof(result.text), "[%s]:%u", host, ntohs(address->v6.sin6_port));
+    } else {
+        inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof(host));
+        snprintf(result.text, sizeof(result.text), "%s:%u", host, ntohs(address->v4.sin_port));
+    }
+    return result;
 }

@@ -21,3 +21,9 @@ bool port_is_at(const struct port *port, const union address *address);
 /* These two leave an inherited socket as it is. After a failure the port is closed. */
 int port_open(struct port *port, const union address *address, struct error *error);
 void port_close(struct port *port);
+
+struct address_text {
+    char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+struct address_text address_format(const union address *address);

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include "daemon/base/priority.h"
-#include "daemon/daemon.h"
 #include "daemon/server/methods.h"
 #include "record/limits.h"
 
@@ -31,12 +30,12 @@ static void give_back(struct listener *listener, size_t freed)
 
 void connection_free(struct connection *connection)
 {
-    struct daemon *daemon = connection->daemon;
+    struct daemon *daemon = connection->listener->daemon;
     if (connection->request)
         connection->request->connection = NULL;
     drop_feeds(connection);
     subscriber_destroy(&connection->subscriber);
-    give_back(&daemon->listener, connection->queue_peak);
+    give_back(connection->listener, connection->queue_peak);
     fd_transfer_destroy(connection);
     sd_event_source_disable_unref(connection->source);
     fd_close(&connection->fd);
@@ -44,14 +43,14 @@ void connection_free(struct connection *connection)
     quota_remove_connection(connection->quota);
     peer_free(&connection->peer);
     LIST_REMOVE(connection, link);
-    daemon->listener.n_connections--;
+    daemon->n_connections--;
     daemon->stopping |= connection->is_owner;
     free(connection);
 }
 
 static bool can_serve(const struct connection *connection)
 {
-    return !connection->request && !connection->daemon->stopping &&
+    return !connection->request && !connection->listener->daemon->stopping &&
            !subscriber_is_full(&connection->subscriber);
 }
 
@@ -89,7 +88,7 @@ static void serve(struct connection *connection, int status, const char *line, s
         rpc_add_error(&connection->subscriber.output, NULL, &error);
         return;
     }
-    struct daemon *daemon = connection->daemon;
+    struct daemon *daemon = connection->listener->daemon;
     *request =
         (struct request){daemon, connection, peer_user(&connection->peer, daemon->config), {0}};
     /* Somebody who connected as an admin and is one no longer. */
@@ -146,7 +145,7 @@ static int on_socket(UNUSED sd_event_source *source, UNUSED int fd, uint32_t eve
 /* The quota comes first, so that a refusal costs little. */
 static int admit(struct connection *connection, int fd, struct error *error)
 {
-    struct daemon *daemon = connection->daemon;
+    struct daemon *daemon = connection->listener->daemon;
     int r = peer_read(&connection->peer, fd);
     bool admin = r >= 0 && peer_user(&connection->peer, daemon->config).admin;
     if (r >= 0 && !admin &&
@@ -167,12 +166,13 @@ int connection_new(struct listener *listener, int fd, struct error *error)
     struct connection *connection = malloc(sizeof(*connection));
     if (!connection)
         return error_memory(error);
-    *connection = (struct connection){.daemon = daemon, .fd = -1, .reader.limit = REQUEST_SIZE_MAX};
+    *connection =
+        (struct connection){.listener = listener, .fd = -1, .reader.limit = REQUEST_SIZE_MAX};
     subscriber_init(&connection->subscriber, fd, daemon->config->subscriber_queue,
                     &daemon->unflushed);
     connection->subscriber.flushed = on_flushed;
     LIST_INSERT_HEAD(&listener->connections, connection, link);
-    listener->n_connections++;
+    daemon->n_connections++;
 
     int r = admit(connection, fd, error);
     if (r < 0) {
@@ -180,7 +180,7 @@ int connection_new(struct listener *listener, int fd, struct error *error)
         return r;
     }
     connection->fd = fd;
-    connection->is_owner = fd == daemon->flags->private_fd && !listener->source;
+    connection->is_owner = fd == listener->private_fd && !listener->source;
     return 0;
 }
 

@@ -9,15 +9,14 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/server/fd_transfer.h"
+#include "daemon/server/listener.h"
 #include "daemon/server/policy.h"
 #include "daemon/sink/subscriber.h"
 #include "proto/frame.h"
 #include "proto/rpc.h"
 
-struct listener;
-
 struct connection {
-    struct daemon *daemon;
+    struct listener *listener;
     struct peer peer;
     struct quota *quota; /* NULL if it connected as an admin */
     int fd;

@@ -3,7 +3,6 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
-#include "daemon/daemon.h"
 #include "daemon/server/connection.h"
 
 /* Nothing signals that a socket has been read. */
@@ -82,7 +81,7 @@ int fd_transfer_attach(struct request *request, struct buffer *fds, struct error
         return r;
     quota_change_descriptors(quota, 0, n);
     connection->fd_transfer.charged += quota ? n : 0;
-    close_later(connection->daemon->scheduler.closer, &connection->fd_transfer.fds);
+    close_later(connection->listener->daemon->scheduler.closer, &connection->fd_transfer.fds);
     connection->fd_transfer.fds = *fds;
     *fds = (struct buffer){0};
     return 0;
@@ -100,12 +99,12 @@ bool fd_transfer_settle(struct connection *connection)
 {
     struct fd_transfer *fd_transfer = &connection->fd_transfer;
     if (fd_transfer->fds.size > 0 && connection->subscriber.fds.size == 0)
-        close_later(connection->daemon->scheduler.closer, &fd_transfer->fds);
+        close_later(connection->listener->daemon->scheduler.closer, &fd_transfer->fds);
     if (fd_transfer->charged > 0 && has_been_read(connection))
         discharge(connection);
     return fd_transfer->charged > 0 &&
            (fd_transfer->timer ||
-            sd_event_add_time_relative(connection->daemon->loop, &fd_transfer->timer,
+            sd_event_add_time_relative(connection->listener->daemon->loop, &fd_transfer->timer,
                                        CLOCK_MONOTONIC, LOOK_AGAIN_US, 0, on_timer,
                                        connection) >= 0);
 }

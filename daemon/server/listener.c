@@ -9,7 +9,6 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/base/priority.h"
-#include "daemon/daemon.h"
 #include "daemon/server/connection.h"
 #include "util/file.h"
 
@@ -36,8 +35,7 @@ static int take_spare(void)
 static bool is_intruder(const struct listener *listener, int fd)
 {
     CLEANUP(peer_free) struct peer peer = {0};
-    return listener->daemon->flags->private_fd >= 0 &&
-           (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
+    return listener->private_fd >= 0 && (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
 }
 
 static int on_rested(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -172,8 +170,9 @@ static int inherited_socket(void)
 /* The descriptor after a private daemon's connection may be a socket for programs with regions. */
 int listener_open(struct listener *listener, struct daemon *daemon, struct error *error)
 {
-    *listener = (struct listener){.daemon = daemon, .spare_fd = take_spare()};
-    int private_fd = daemon->flags->private_fd;
+    listener->daemon = daemon;
+    listener->spare_fd = take_spare();
+    int private_fd = listener->private_fd;
     if (private_fd >= 0 && fcntl(private_fd, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(error, "cannot use descriptor %d", private_fd);
     int owned = private_fd >= 0 ? connection_new(listener, private_fd, error) : 0;

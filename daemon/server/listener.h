@@ -1,21 +1,22 @@
 /* The socket that clients connect to, and the list of their connections. */
 #pragma once
 
-#include <systemd/sd-event.h>
-
-#include "util/error.h"
-
-struct daemon;
+#include "daemon/regions/programs.h"
+#include "daemon/state/context.h"
 
 struct listener {
+    /* These three are set before it is opened. */
+    int private_fd; /* the one connection of a private daemon, or -1 */
+    struct programs *programs;
+    json_t *(*describe_metrics)(const struct listener *listener); /* for `status` */
+
     struct daemon *daemon;
     sd_event_source *source;
     sd_event_source *rest; /* while even the spare descriptor is not to be had */
     char *bound;           /* the path, if this process made it and must remove it */
     int spare_fd;          /* given up for a moment to tell a client that none is left */
     bool had_turn;         /* the loop's last */
-    size_t n_connections;
-    size_t freed; /* of their queues, since the heap was trimmed */
+    size_t freed;          /* of their queues, since the heap was trimmed */
     LIST_HEAD(, connection) connections;
 };
 

@@ -91,14 +91,14 @@ static json_t *describe_cost(const struct daemon *daemon)
     return fields;
 }
 
-static json_t *describe_load(const struct daemon *daemon)
+static json_t *describe_load(const struct listener *listener)
 {
+    const struct daemon *daemon = listener->daemon;
     return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "watches", json_u64(daemon->watches.n),
                      "sources", json_u64(daemon->scheduler.n_sources), "descriptors",
                      json_u64(daemon->scheduler.n_descriptors), "connections",
-                     json_u64(daemon->listener.n_connections), "programs",
-                     json_u64(daemon->programs.n), "log", describe_log(daemon), "cost",
-                     describe_cost(daemon));
+                     json_u64(daemon->n_connections), "programs", json_u64(listener->programs->n),
+                     "log", describe_log(daemon), "cost", describe_cost(daemon));
 }
 
 static json_t *describe_own_cost(const struct daemon *daemon, const struct quota *quota)
@@ -128,6 +128,7 @@ static json_t *describe_quota(const struct quota *quota)
 static int call(struct request *request, UNUSED const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
+    const struct listener *listener = request->connection->listener;
     const struct quota *quota = request_quota(request);
     json_auto_t *status =
         json_pack("{s:s, s:o, s:i, s:o, s:o, s:b, s:o, s:b}", "version", PACKAGE_VERSION, "host",
@@ -136,7 +137,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
                   json_cpuset(scheduler_online(&daemon->scheduler)), "pmu",
                   daemon->scheduler.plan_cache.machine.has_pmu, "uid", json_u64(request->user.uid),
                   "admin", request->user.admin);
-    if (json_object_update_new(status, quota ? describe_quota(quota) : describe_load(daemon)))
+    if (json_object_update_new(status, quota ? describe_quota(quota) : describe_load(listener)))
         return error_memory(error);
     json_object_set_new(status, "privileged",
                         json_boolean(daemon->scheduler.plan_cache.machine.counts_cpus));
@@ -146,7 +147,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
         json_object_set_new(status, "unmet", config_unmet(daemon->config));
-        json_object_set_new(status, "metrics", endpoint_describe(&daemon->endpoint));
+        json_object_set_new(status, "metrics", listener->describe_metrics(listener));
     }
     if (quota) {
         json_object_set_new(status, "programs", json_u64(quota->programs));

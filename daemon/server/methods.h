@@ -1,7 +1,6 @@
 /* The method table. docs/protocol.md is the reference for what each one takes and returns. */
 #pragma once
 
-#include "daemon/daemon.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/params.h"
 

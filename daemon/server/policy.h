@@ -2,8 +2,9 @@
  * off, so these are all there are. docs/access.md states the rule. */
 #pragma once
 
+#include "daemon/base/config.h"
 #include "daemon/base/user.h"
-#include "daemon/config.h"
+#include "daemon/source/event_permission.h"
 #include "daemon/source/plan_cache.h"
 #include "daemon/source/scope.h"
 

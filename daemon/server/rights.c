@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "daemon/daemon.h"
 #include "daemon/server/connection.h"
 #include "util/clock.h"
 
@@ -66,11 +65,11 @@ static bool is_allowed(struct daemon *daemon, const struct watch *watch)
            (!watch->stacks || config->quotas.stack_rate > 0);
 }
 
-static void drop_lapsed_subscribers(struct daemon *daemon)
+static void drop_lapsed_subscribers(struct listener *listener)
 {
     struct connection *connection;
-    LIST_FOREACH(connection, &daemon->listener.connections, link) {
-        struct user user = peer_user(&connection->peer, daemon->config);
+    LIST_FOREACH(connection, &listener->connections, link) {
+        struct user user = peer_user(&connection->peer, listener->daemon->config);
         struct subscriber *subscriber = &connection->subscriber;
         const struct feed *feed;
         TAILQ_FOREACH(feed, &subscriber->sink.feeds, sink_link)
@@ -84,8 +83,9 @@ static void drop_lapsed_subscribers(struct daemon *daemon)
     }
 }
 
-void rights_recheck(struct daemon *daemon)
+void rights_recheck(struct listener *listener)
 {
+    struct daemon *daemon = listener->daemon;
     daemon->scheduler.scopes.owner_changed = on_owner_changed;
     jobs_end_withdrawn(&daemon->jobs);
     struct watch *watch;
@@ -93,5 +93,5 @@ void rights_recheck(struct daemon *daemon)
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link)
         if (!is_allowed(daemon, watch))
             watch_end(watch, flaw_name(FLAW_WITHDRAWN));
-    drop_lapsed_subscribers(daemon);
+    drop_lapsed_subscribers(listener);
 }

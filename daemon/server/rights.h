@@ -2,8 +2,8 @@
  * whose cgroup has passed to another owner. */
 #pragma once
 
-struct daemon;
+#include "daemon/server/listener.h"
 
 /* Call it when the configuration is new and saved watches are back. From the first call on, it
  * follows the cgroups' owners by itself. */
-void rights_recheck(struct daemon *daemon);
+void rights_recheck(struct listener *listener);

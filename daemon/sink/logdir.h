@@ -7,8 +7,9 @@
 
 #include <sys/types.h>
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "util/buffer.h"
+#include "util/error.h"
 
 #define LOG_CURRENT "hpcd.jsonl"
 #define LOG_RECENT_MAX 16

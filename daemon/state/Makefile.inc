@@ -1,6 +1,7 @@
 libdaemon_a_SOURCES += \
 	daemon/state/cgroup_removal.c daemon/state/cgroup_removal.h \
 	daemon/state/checkpoint.c daemon/state/checkpoint.h \
+	daemon/state/context.h \
 	daemon/state/missed_cgroups.c daemon/state/missed_cgroups.h \
 	daemon/state/replay.c daemon/state/replay.h \
 	daemon/state/resume.c daemon/state/resume.h \

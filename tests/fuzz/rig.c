@@ -58,13 +58,13 @@ static int on_input(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32
     struct client *client = data;
     receive(client);
     /* Whatever it is sent, the daemon does not hang up until it stops. */
-    expect(!client->reader.ended || client->rig->daemon.stopping);
+    expect(!client->reader.ended || client->rig->service.daemon.stopping);
     return 0;
 }
 
 static void connect_client(struct client *client)
 {
-    struct daemon *daemon = &client->rig->daemon;
+    struct daemon *daemon = &client->rig->service.daemon;
     struct sockaddr_un address;
     model_connect_as(client->admin);
     client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -119,7 +119,7 @@ static int on_waited(UNUSED sd_event_source *source, UNUSED uint64_t now_us, voi
 
 void rig_wait(struct rig *rig, uint64_t ns)
 {
-    expect(sd_event_add_time(rig->daemon.loop, &rig->timer, CLOCK_MONOTONIC,
+    expect(sd_event_add_time(rig->service.daemon.loop, &rig->timer, CLOCK_MONOTONIC,
                              (monotonic_ns() + ns) / NS_PER_US, 1, on_waited, rig) >= 0);
 }
 
@@ -136,19 +136,20 @@ void rig_count(struct rig *rig)
 static bool is_busy(const struct rig *rig)
 {
     const struct connection *connection;
-    LIST_FOREACH(connection, &rig->daemon.listener.connections, link)
+    LIST_FOREACH(connection, &rig->service.listener.connections, link)
         if (connection->request)
             return true;
     return rig->admin.awaits || rig->user.awaits || rig->timer ||
-           scheduler_busy(&rig->daemon.scheduler) || worker_busy(rig->daemon.state_writer.worker);
+           scheduler_busy(&rig->service.daemon.scheduler) ||
+           worker_busy(rig->service.daemon.state_writer.worker);
 }
 
 static int on_idle(sd_event_source *source, void *data)
 {
     struct rig *rig = data;
-    if (rig->daemon.stopping || is_busy(rig))
+    if (rig->service.daemon.stopping || is_busy(rig))
         return sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    rig->daemon.stopping = !rig->step(rig);
+    rig->service.daemon.stopping = !rig->step(rig);
     return 0;
 }
 
@@ -163,11 +164,11 @@ static void serve(struct rig *rig)
 {
     sd_event_source *activity;
     struct error error;
-    expect(sd_event_add_defer(rig->daemon.loop, &rig->idle, on_idle, rig) >= 0);
-    expect(sd_event_add_post(rig->daemon.loop, &activity, on_activity, rig) >= 0);
+    expect(sd_event_add_defer(rig->service.daemon.loop, &rig->idle, on_idle, rig) >= 0);
+    expect(sd_event_add_post(rig->service.daemon.loop, &activity, on_activity, rig) >= 0);
     sd_event_source_set_priority(rig->idle, SD_EVENT_PRIORITY_IDLE);
     sd_event_source_set_enabled(rig->idle, SD_EVENT_ON);
-    expect(daemon_run(&rig->daemon, &error) == 0);
+    expect(service_run(&rig->service, &error) == 0);
     sd_event_source_disable_unref(activity);
     sd_event_source_disable_unref(rig->idle);
 }
@@ -244,11 +245,11 @@ bool rig_run(struct rig *rig)
 
     sigset_t mask;
     sigprocmask(SIG_SETMASK, NULL, &mask);
-    rig->daemon = (struct daemon){0};
+    rig->service = (struct service){0};
     rig->admin = (struct client){.rig = rig, .admin = true, .fd = -1, .streams = json_object()};
     rig->user = (struct client){.rig = rig, .fd = -1, .streams = json_object()};
     rig->memory = -1;
-    bool started = accepted(daemon_init(&rig->daemon, &flags, config, &error), &error);
+    bool started = accepted(service_init(&rig->service, &flags, config, &error), &error);
     /* Its threads have the daemon's mask. This one is to end at a signal, as any program does. */
     sigprocmask(SIG_SETMASK, &mask, NULL);
     if (started)
@@ -256,7 +257,7 @@ bool rig_run(struct rig *rig)
     client_destroy(&rig->admin);
     client_destroy(&rig->user);
     fd_close(&rig->memory);
-    daemon_destroy(&rig->daemon);
+    service_destroy(&rig->service);
     store_take_over();
     return started;
 }

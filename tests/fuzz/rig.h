@@ -28,7 +28,7 @@ struct rig {
     bool (*step)(struct rig *rig);
     const char *config;
 
-    struct daemon daemon;
+    struct service service;
     struct client admin, user;
     char watch[WATCH_ID_LENGTH + 1]; /* the last that a reply named */
     int memory;                      /* the last descriptor for regions, or -1 */

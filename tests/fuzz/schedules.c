@@ -71,14 +71,14 @@ static void plug(struct schedule *schedule)
     if (leaves)
         script_unplug(cpu);
     write_online(&schedule->online);
-    struct hotplug *hotplug = &schedule->rig.daemon.scheduler.hotplug;
+    struct hotplug *hotplug = &schedule->rig.service.daemon.scheduler.hotplug;
     hotplug->changed(hotplug, leaves ? cpu : -1);
 }
 
 static void stall(struct rig *rig, bool stalled)
 {
     const struct connection *connection;
-    LIST_FOREACH(connection, &rig->daemon.listener.connections, link)
+    LIST_FOREACH(connection, &rig->service.listener.connections, link)
         setsockopt(connection->fd, SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int));
     if (rig->user.source)
         sd_event_source_set_enabled(rig->user.source, stalled ? SD_EVENT_OFF : SD_EVENT_ON);

@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 #include "daemon/prometheus/exposition.h"
 #include "daemon/prometheus/finished.h"
+#include "daemon/prometheus/port.h"
 #include "tests/unit/unit.h"
 
 static void decimals_are_exact(UNUSED void **state)
