@@ -4,33 +4,32 @@ dist_man_MANS = \
 	docs/man/hpcd.8 \
 	docs/man/hpcd.conf.5
 dist_doc_DATA = CHANGELOG.md README.md
-manualdir = $(docdir)/docs
-dist_manual_DATA = \
-	docs/access.md \
-	docs/architecture.md \
-	docs/cost.md \
-	docs/counters.md \
-	docs/engines.md \
-	docs/events.md \
-	docs/faults.md \
-	docs/filter.md \
-	docs/influx.md \
-	docs/install.md \
-	docs/jobs.md \
-	docs/library.md \
-	docs/limits.md \
-	docs/microscope.md \
-	docs/migrating.md \
-	docs/performance.md \
-	docs/prometheus.md \
-	docs/protocol.md \
-	docs/records.md \
-	docs/regions.md \
-	docs/report.md \
-	docs/security.md \
-	docs/service.md \
-	docs/sets.md \
-	docs/stacks.md \
-	docs/testing.md \
-	docs/top.md \
-	docs/top.svg
+nobase_dist_doc_DATA = \
+	docs/admins/install.md \
+	docs/admins/security.md \
+	docs/dev/architecture.md \
+	docs/dev/testing.md \
+	docs/reference/access.md \
+	docs/reference/cost.md \
+	docs/reference/counters.md \
+	docs/reference/engines.md \
+	docs/reference/events.md \
+	docs/reference/faults.md \
+	docs/reference/filter.md \
+	docs/reference/influx.md \
+	docs/reference/jobs.md \
+	docs/reference/library.md \
+	docs/reference/limits.md \
+	docs/reference/metrics.md \
+	docs/reference/performance.md \
+	docs/reference/protocol.md \
+	docs/reference/records.md \
+	docs/reference/regions.md \
+	docs/reference/report.md \
+	docs/reference/series.md \
+	docs/reference/service.md \
+	docs/reference/sets.md \
+	docs/reference/stacks.md \
+	docs/reference/top.md \
+	docs/users/migrating.md \
+	docs/users/top.svg

@@ -10,7 +10,7 @@ from harness import ALICE, BOB, INTEL, Machine, RpcError
 
 pytestmark = pytest.mark.needs("cgroup2")
 
-PROTOCOL = Path(__file__).parents[2] / "docs/protocol.md"
+PROTOCOL = Path(__file__).parents[2] / "docs/reference/protocol.md"
 
 
 def outcome(client, method, params):

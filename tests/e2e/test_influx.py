@@ -117,7 +117,7 @@ def record(kind, seq, **fields):
 
 
 def test_the_manuals_command_posts_a_large_job_or_fails(rig, influx):
-    page = (Path(__file__).parents[2] / "docs/influx.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/influx.md").read_text()
     command = re.search(r"```sh\n(.*?)```", page, re.S)[1]
     command = command.replace("hpcctl", str(rig.binaries.hpcctl))
     command = command.replace("/var/log/hpcd/", "").replace("4101", "7")

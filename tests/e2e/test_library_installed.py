@@ -172,7 +172,8 @@ def test_the_fortran_module(rig, installed):
 
 
 def test_the_manuals_examples(rig, daemon, installed):
-    counting, control = re.findall(r"```c\n(.*?)```", (TOP / "docs/library.md").read_text(), re.S)
+    page = (TOP / "docs/reference/library.md").read_text()
+    counting, control = re.findall(r"```c\n(.*?)```", page, re.S)
     headers = "".join(f"#include <{name}.h>\n" for name in ("hpcd", "stdio", "stdlib", "unistd"))
     source = rig.folder / "manual.c"
     source.write_text(f"{headers}#define work()\nint main(void) {{\n{counting}{control}}}\n")

@@ -1,4 +1,4 @@
-"""Inputs at the limits of docs/limits.md are taken, and those just past them are refused by name.
+"""Inputs at the limits in docs/reference/limits.md are taken, and those past them refused by name.
 
 The limits of a request's line, of events and of quotas are in test_bad_input.py and test_quotas.py.
 """

@@ -7,14 +7,44 @@ from pathlib import Path
 from harness import check_stream, parse_lines
 
 TOP = Path(__file__).resolve().parents[2]
+REFERENCE = TOP / "docs" / "reference"
+PAGES = [*TOP.glob("*.md"), *TOP.glob("docs/**/*.md")]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (TOP / "docs" / page).read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (REFERENCE / page).read_text(), re.DOTALL)
 
 
 def man_page(name):
     return (TOP / "docs" / "man" / name).read_text().replace("\\-", "-")
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_resolves_and_every_page_is_linked():
+    linked, broken = {TOP / "README.md"}, []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)):
+            path, _, anchor = link.partition("#")
+            target = (page.parent / path).resolve() if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(TOP)}: {link}")
+            elif target != page:
+                linked.add(target)
+    assert broken == []
+    assert len(PAGES) > 20 and set(PAGES) - linked == set()
+
+
+def test_every_page_is_installed():
+    listed = (TOP / "docs" / "Makefile.inc").read_text().split()
+    assert [page for page in PAGES if str(page.relative_to(TOP)) not in listed] == []
 
 
 def test_the_socat_example(rig, daemon):
@@ -83,5 +113,5 @@ def test_every_method_error_and_reason_is_in_the_manual():
     protocol |= names(r'\] = \{"([a-z-]+)"', TOP / "util" / "error.c")
     flaws = names(r'"([a-z-]+)",', TOP / "daemon" / "source" / "flaw.c")
     for page, wanted in (("protocol.md", protocol), ("records.md", flaws)):
-        text = (TOP / "docs" / page).read_text()
+        text = (REFERENCE / page).read_text()
         assert {name for name in wanted if f"`{name}`" not in text} == set()

@@ -1,4 +1,4 @@
-"""Every hpcctl command in docs/migrating.md runs, on a modelled Intel server."""
+"""Every hpcctl command in docs/users/migrating.md runs, on a modelled Intel server."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from harness import until
 from harness.machine import Machine
 from harness.models import INTEL
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs" / "migrating.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/users/migrating.md").read_text()
 COMMANDS = re.findall(r"\| `hpcctl (.*)` \|", PAGE)
 
 

@@ -9,7 +9,7 @@ from harness.metrics import SHIPPED, Endpoint, Prometheus
 pytestmark = pytest.mark.needs("metrics", "prometheus")
 
 TOP = SHIPPED.parents[1]
-MANUAL = TOP / "docs" / "prometheus.md"
+MANUAL = TOP / "docs/reference/metrics.md"
 
 HOSTILE = {
     '<script>alert("x")</script>': '<script>alert("x")</script>',

@@ -424,7 +424,8 @@ def test_a_watch_computes_the_metrics_from_its_own_counts(rig):
 
 
 def test_the_manual_s_example_is_a_valid_file(rig):
-    (example,) = re.findall(r"```ini\n(.*?)```", (TOP / "docs/sets.md").read_text(), re.DOTALL)
+    page = (TOP / "docs/reference/sets.md").read_text()
+    (example,) = re.findall(r"```ini\n(.*?)```", page, re.DOTALL)
     (rig.folder / "site.sets").write_text(example)
     daemon = start(rig, CPUS["ice-lake"].id, f"sets_dir = {rig.folder}\n")
     values = {0x82D0: 400, 0x42D0: 100, **INSTRUCTIONS}

@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Make the README's picture: run real jobs under a private hpcd, and draw hpcctl top as SVG.
 
-Usage, as root: tests/picture/top.py BUILD_DIR docs/top.svg
+Usage, as root: tests/picture/top.py BUILD_DIR docs/users/top.svg
 """
 
 from __future__ import annotations
