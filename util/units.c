@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -81,16 +82,22 @@ int parse_size(const char *text, uint64_t *bytes)
     return parse_scaled(text, sizes, ARRAY_SIZE(sizes), bytes);
 }
 
+struct label label_printf(const char *format, ...)
+{
+    struct label label;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(label.text, sizeof(label.text), format, args);
+    va_end(args);
+    return label;
+}
+
 struct label label_interval(uint64_t ns)
 {
-    struct label label = {"0"};
     size_t i = ARRAY_SIZE(durations) - 1;
     while (ns % durations[i].factor)
         i--;
-    if (ns > 0)
-        snprintf(label.text, sizeof(label.text), "%" PRIu64 "%s", ns / durations[i].factor,
-                 durations[i].name);
-    return label;
+    return label_printf("%" PRIu64 "%s", ns / durations[i].factor, ns > 0 ? durations[i].name : "");
 }
 
 static struct label three_digits(double value, double step, const char *const *names)
@@ -101,9 +108,7 @@ static struct label three_digits(double value, double step, const char *const *n
         whole = false;
     }
     int decimals = whole || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-    struct label label;
-    snprintf(label.text, sizeof(label.text), "%.*f%s", decimals, value, *names);
-    return label;
+    return label_printf("%.*f%s", decimals, value, *names);
 }
 
 struct label label_duration(uint64_t ns)
@@ -111,13 +116,9 @@ struct label label_duration(uint64_t ns)
     uint64_t s = ns / NS_PER_S;
     if (s < 100)
         return three_digits((double)ns, 1000, (const char *[]){" ns", " us", " ms", " s", NULL});
-    struct label label;
     if (s < 3600)
-        snprintf(label.text, sizeof(label.text), "%" PRIu64 "m %02" PRIu64 "s", s / 60, s % 60);
-    else
-        snprintf(label.text, sizeof(label.text), "%" PRIu64 "h %02" PRIu64 "m", s / 3600,
-                 s / 60 % 60);
-    return label;
+        return label_printf("%" PRIu64 "m %02" PRIu64 "s", s / 60, s % 60);
+    return label_printf("%" PRIu64 "h %02" PRIu64 "m", s / 3600, s / 60 % 60);
 }
 
 struct label label_size(uint64_t bytes)
@@ -142,4 +143,20 @@ struct label label_exact(uint64_t value)
         label.text[length++] = digits[i];
     }
     return label;
+}
+
+struct label label_significant(double value, bool prefixes)
+{
+    double size = value < 0 ? -value : value;
+    if (size >= 999.5 && size < 1e18 && prefixes)
+        return label_printf("%s%s", value < 0 ? "-" : "", label_rounded(size).text);
+    if (size >= 999999.5 || (size > 0 && size < 0.0001))
+        return label_printf("%.1e", value);
+    int decimals = size >= 99.95    ? 0
+                   : size >= 9.995  ? 1
+                   : size >= 0.9995 ? 2
+                   : size >= 0.0995 ? 3
+                   : size >= 0.001  ? 4
+                                    : 5;
+    return size > 0 ? label_printf("%.*f", decimals, value) : (struct label){"0"};
 }

@@ -21,6 +21,8 @@ struct label {
     char text[48];
 };
 
+/* Cut short if it does not fit. */
+struct label label_printf(const char *format, ...) PRINTF(1, 2);
 /* The largest unit that holds it exactly, so that it reads back: "100ms". */
 struct label label_interval(uint64_t ns);
 /* Three digits or so, for reading: "1.23 s", "2h 05m". */
@@ -30,3 +32,6 @@ struct label label_size(uint64_t bytes);
 struct label label_rounded(double value);
 /* Every digit: "1,234,567". */
 struct label label_exact(uint64_t value);
+/* Small values keep their digits too: a miss ratio of 0.0004 is not 0.00. Large ones are as
+ * label_rounded() has them, if their unit can take `prefixes`. */
+struct label label_significant(double value, bool prefixes);

@@ -67,7 +67,7 @@ static void offer_listed(struct completion *c, const char *method, json_t *param
     size_t i;
     const json_t *item;
     json_array_foreach(json_object_get(result, list), i, item) {
-        /* Thousands of tracepoints would bury the rest, until something has been typed. */
+        /* Thousands of tracepoints would hide the rest, until something has been typed. */
         if (!*c->stem && streq(json_get_text(item, "kind"), "tracepoint"))
             continue;
         if (!json_object_get(item, "unavailable") || c->explain)

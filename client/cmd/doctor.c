@@ -15,10 +15,10 @@ static const char *const verdicts[] = {
     [VERDICT_FAILURE] = "failure",
 };
 
-static void patient_free(struct patient *patient)
+static void node_facts_free(struct node_facts *node)
 {
-    cgroupfs_close(&patient->cgroups);
-    json_decref(patient->status);
+    cgroupfs_close(&node->cgroups);
+    json_decref(node->status);
 }
 
 /* Sentences, which the columns of a listing would cut short. */
@@ -44,19 +44,19 @@ static int run(const struct args *args, struct error *error)
 {
     static const struct column columns[] = {
         {.name = "check"}, {.name = "verdict"}, {.name = "finding"}, {.name = "remedy"}, {0}};
-    CLEANUP(patient_free) struct patient patient = {0};
-    cgroupfs_open(&patient.cgroups);
-    probe_machine(&patient.machine);
+    CLEANUP(node_facts_free) struct node_facts node = {0};
+    cgroupfs_open(&node.cgroups);
+    probe_machine(&node.machine);
     struct args brief = *args;
     brief.timeout_ns = MIN(args->timeout_ns, PATIENCE_NS);
-    patient.hung = session_call(&brief, FALLBACK_NONE, "status", &patient.status,
-                                &patient.absence) == -ETIMEDOUT;
+    node.hung =
+        session_call(&brief, FALLBACK_NONE, "status", &node.status, &node.absence) == -ETIMEDOUT;
 
     json_auto_t *findings = json_array();
     bool failed = false;
     for (const struct check *check = checks; check->name; check++) {
         struct finding finding = {0};
-        enum verdict verdict = check->run(&patient, &finding);
+        enum verdict verdict = check->run(&node, &finding);
         failed |= verdict == VERDICT_FAILURE;
         json_array_append_new(findings, json_pack("{s:s, s:s, s:o, s:s*}", "check", check->name,
                                                   "verdict", verdicts[verdict], "finding",

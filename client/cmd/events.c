@@ -31,7 +31,7 @@ static const struct column columns[] = {
     {0},
 };
 
-/* Unasked for, thousands of tracepoints and the events that cannot count would bury the rest. */
+/* Unasked for, thousands of tracepoints and the events that cannot count would hide the rest. */
 static json_t *overview(const json_t *events)
 {
     json_t *shown = json_array(), *event;

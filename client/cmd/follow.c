@@ -84,9 +84,9 @@ static int send_stop(struct follow *follow, struct error *error)
 
 static int request_stop(struct follow *follow, struct error *error)
 {
-    if (follow->guest)
+    if (follow->subscriber)
         conclude(follow, "unsubscribed");
-    return follow->guest || follow->stop_deadline_ns ? 0 : send_stop(follow, error);
+    return follow->subscriber || follow->stop_deadline_ns ? 0 : send_stop(follow, error);
 }
 
 static bool take_signal(struct follow *follow)
@@ -103,7 +103,7 @@ static int resubscribe(struct follow *follow, struct error *error)
     json_auto_t *position =
         json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(digest->header, "watch"),
                   "seq", json_u64(digest->seq), "totals", digest->totals, "elapsed_ns",
-                  json_u64(digest->elapsed_ns), "hold", !follow->guest);
+                  json_u64(digest->elapsed_ns), "hold", !follow->subscriber);
     int r = client_send(&follow->session->client->link, "watch.subscribe", position, error);
     return r == 0 && follow->stop_deadline_ns ? send_stop(follow, error) : r;
 }
@@ -123,8 +123,8 @@ static int reconnect(struct follow *follow, struct error *error)
         if (poll(&signals, 1, RECONNECT_PAUSE_MS) > 0 && take_signal(follow)) {
             /* Whoever interrupts does not want to wait for a daemon that may never come. */
             follow->resume_deadline_ns = MIN(follow->resume_deadline_ns, monotonic_ns() + NS_PER_S);
-            follow->stop_deadline_ns = follow->guest ? 0 : monotonic_ns() + STOP_PATIENCE_NS;
-            if (follow->guest)
+            follow->stop_deadline_ns = follow->subscriber ? 0 : monotonic_ns() + STOP_PATIENCE_NS;
+            if (follow->subscriber)
                 break;
         }
         if (client_connect(client, follow->session->path, &ignored) == 0 &&
@@ -214,9 +214,9 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
 
 int follow_start(struct follow *follow, const json_t *params, struct error *error)
 {
-    follow->guest = json_object_get(params, "watch");
+    follow->subscriber = json_object_get(params, "watch");
     struct client *client = &follow->session->client->link;
-    int r = session_request(follow->session, follow->guest ? "watch.subscribe" : "watch.start",
+    int r = session_request(follow->session, follow->subscriber ? "watch.subscribe" : "watch.start",
                             params, NULL, error);
     follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
     r = r ?: pump(follow, true, error);

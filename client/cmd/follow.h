@@ -20,7 +20,7 @@ struct follow {
     void (*amend)(json_t *summary, void *context);
     void *context;
 
-    bool guest; /* the watch is somebody else's to stop */
+    bool subscriber; /* the watch is somebody else's to stop */
     struct digest digest;
     struct plain plain;
     uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */

@@ -19,7 +19,7 @@ static void engine(const json_t *status, bool human, struct buffer *out)
         buffer_printf(out, " (%s)", json_get_text(status, "engine_reason"));
 }
 
-static void meters(const json_t *status, UNUSED bool human, struct buffer *out)
+static void bpf_programs(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *bpf = json_object_get(status, "bpf");
     if (json_get_u64(bpf, "meters") > 0)
@@ -178,7 +178,7 @@ static const struct column columns[] = {
     {"pid", NULL, NULL},
     {"uptime_ns", NULL, NULL},
     {"engine", "engine", engine},
-    {NULL, "BPF meters", meters},
+    {NULL, "BPF programs", bpf_programs},
     {"cpus", "CPUs", NULL},
     {"pmu", NULL, NULL},
     {NULL, "hardware PMU", pmu},

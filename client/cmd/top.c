@@ -154,7 +154,7 @@ static int run_batch(struct top *top, struct error *error)
     return r;
 }
 
-static int read_order(const char *key, struct listing *listing, struct error *error)
+static int read_order(const char *key, struct top_list *listing, struct error *error)
 {
     listing->reversed = *key == '-';
     AUTO_BUFFER struct buffer names = {0};

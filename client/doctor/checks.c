@@ -22,9 +22,9 @@ static enum verdict conclude(struct finding *finding, enum verdict verdict, cons
 }
 
 /* The daemon tells only admins where its files are and what its limits are. */
-static bool is_withheld(const struct patient *patient, struct finding *finding)
+static bool is_withheld(const struct node_facts *node, struct finding *finding)
 {
-    bool withheld = patient->status && !json_get_bool(patient->status, "admin");
+    bool withheld = node->status && !json_get_bool(node->status, "admin");
     if (withheld)
         buffer_add_text(&finding->text, "not checked: hpcd tells only admins");
     finding->remedy = withheld ? "run 'hpcctl doctor' with sudo" : NULL;
@@ -46,12 +46,12 @@ static size_t count_matches(const char *directory, const char *pattern)
     return n;
 }
 
-static enum verdict check_daemon(const struct patient *patient, struct finding *finding)
+static enum verdict check_daemon(const struct node_facts *node, struct finding *finding)
 {
-    if (!patient->status) {
-        const char *text = patient->absence.text;
+    if (!node->status) {
+        const char *text = node->absence.text;
         buffer_add(&finding->text, text, strcspn(text, ";"));
-        if (patient->hung)
+        if (node->hung)
             return conclude(
                 finding, VERDICT_FAILURE,
                 "systemctl restart hpcd, which loses no counts; see 'journalctl -u hpcd'");
@@ -59,8 +59,8 @@ static enum verdict check_daemon(const struct patient *patient, struct finding *
                         "systemctl enable --now hpcd; without it there are no jobs and no logs, "
                         "though 'watch' and 'run' start a private daemon");
     }
-    const json_t *state = json_object_get(patient->status, "state");
-    buffer_printf(&finding->text, "hpcd %s answers", json_get_text(patient->status, "version"));
+    const json_t *state = json_object_get(node->status, "state");
+    buffer_printf(&finding->text, "hpcd %s answers", json_get_text(node->status, "version"));
     if (json_get_string(state, "error")) {
         buffer_printf(&finding->text, ", but cannot save its state in %s: %s",
                       json_get_text(state, "dir"), json_get_text(state, "error"));
@@ -82,26 +82,26 @@ void describe_unmet(const json_t *status, struct buffer *out)
                       json_get_text(item, "key"), json_get_text(item, "reason"));
 }
 
-static enum verdict check_settings(const struct patient *patient, struct finding *finding)
+static enum verdict check_settings(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(patient, finding))
+    if (is_withheld(node, finding))
         return VERDICT_UNKNOWN;
     struct buffer *text = &finding->text;
-    describe_unmet(patient->status, text);
-    const char *metrics = json_get_string(json_object_get(patient->status, "metrics"), "error");
+    describe_unmet(node->status, text);
+    const char *metrics = json_get_string(json_object_get(node->status, "metrics"), "error");
     if (metrics)
         buffer_printf(text, "%smetrics: %s", text->size > 0 ? " | " : "", metrics);
     if (text->size > 0)
         return conclude(finding, VERDICT_WARNING,
                         "hpcd goes on without that; mend it, or start a list of "
                         "events with ? if it is also for other nodes");
-    buffer_add_text(text, patient->status
+    buffer_add_text(text, node->status
                               ? "hpcd does all that hpcd.conf asks"
                               : "no daemon answers; 'hpcd --check-config' checks hpcd.conf");
     return VERDICT_OK;
 }
 
-static enum verdict check_paranoid(const struct patient *patient, struct finding *finding)
+static enum verdict check_paranoid(const struct node_facts *node, struct finding *finding)
 {
     int64_t level;
     if (file_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", &level) < 0) {
@@ -113,51 +113,51 @@ static enum verdict check_paranoid(const struct patient *patient, struct finding
                   : level == 2 ? "users may count their own processes, in user mode"
                   : level == 1 ? "users may count their own processes"
                                : "users may count the whole system");
-    if (patient->status || patient->machine.counts)
+    if (node->status || node->machine.counts)
         return VERDICT_OK;
     return conclude(finding, VERDICT_FAILURE,
                     "run hpcd as a service, which counts on users' behalf; or use sudo");
 }
 
-static enum verdict check_capabilities(const struct patient *patient, struct finding *finding)
+static enum verdict check_capabilities(const struct node_facts *node, struct finding *finding)
 {
     char path[64] = "/proc/self/status";
-    if (patient->status)
+    if (node->status)
         snprintf(path, sizeof(path), "/proc/%ju/status",
-                 (uintmax_t)json_get_u64(patient->status, "pid"));
+                 (uintmax_t)json_get_u64(node->status, "pid"));
     AUTO_BUFFER struct buffer status = {0};
     const char *field = file_read(AT_FDCWD, path, 1 << 20, &status) < 0
                             ? NULL
                             : file_field(buffer_text(&status), "CapEff:");
     uint64_t held = strtoull(field ?: "0", NULL, 16);
-    bool privileged = patient->status ? json_get_bool(patient->status, "privileged")
-                                      : patient->machine.counts_cpus;
+    bool privileged =
+        node->status ? json_get_bool(node->status, "privileged") : node->machine.counts_cpus;
     buffer_printf(&finding->text, "%s %s count cgroups and the system",
-                  patient->status ? "hpcd" : "this user", privileged ? "can" : "cannot");
+                  node->status ? "hpcd" : "this user", privileged ? "can" : "cannot");
     if (field)
         buffer_printf(&finding->text, " (CAP_PERFMON: %s, CAP_SYS_ADMIN: %s)",
                       held >> CAP_PERFMON & 1 ? "yes" : "no",
                       held >> CAP_SYS_ADMIN & 1 ? "yes" : "no");
     if (privileged)
         return VERDICT_OK;
-    return conclude(finding, patient->status ? VERDICT_FAILURE : VERDICT_WARNING,
+    return conclude(finding, node->status ? VERDICT_FAILURE : VERDICT_WARNING,
                     "run hpcd with the shipped hpcd.service or as root; it needs CAP_PERFMON, and "
                     "CAP_SYS_ADMIN where perf_event_paranoid is above 2");
 }
 
-static bool has_pmu(const struct patient *patient)
+static bool has_pmu(const struct node_facts *node)
 {
-    if (patient->status && json_get_bool(patient->status, "privileged"))
-        return json_get_bool(patient->status, "pmu");
-    if (patient->machine.counts)
-        return patient->machine.has_pmu;
+    if (node->status && json_get_bool(node->status, "privileged"))
+        return json_get_bool(node->status, "pmu");
+    if (node->machine.counts)
+        return node->machine.has_pmu;
     const char *devices = "/sys/bus/event_source/devices";
     return count_matches(devices, "cpu*") + count_matches(devices, "armv*") > 0;
 }
 
-static enum verdict check_pmu(const struct patient *patient, struct finding *finding)
+static enum verdict check_pmu(const struct node_facts *node, struct finding *finding)
 {
-    bool present = has_pmu(patient);
+    bool present = has_pmu(node);
     buffer_add_text(&finding->text, present ? "hardware events can be counted"
                                             : NO_PMU ", so cycles and instructions will be null");
     return present ? VERDICT_OK
@@ -165,11 +165,11 @@ static enum verdict check_pmu(const struct patient *patient, struct finding *fin
                               "in a virtual machine, have the hypervisor pass the PMU through");
 }
 
-static enum verdict check_nmi_watchdog(const struct patient *patient, struct finding *finding)
+static enum verdict check_nmi_watchdog(const struct node_facts *node, struct finding *finding)
 {
     int64_t on = 0;
     file_read_number(AT_FDCWD, "/proc/sys/kernel/nmi_watchdog", &on);
-    bool costs = on && has_pmu(patient);
+    bool costs = on && has_pmu(node);
     buffer_add_text(
         &finding->text,
         costs ? "on, and takes a hardware counter on every CPU from hpcd and from users' profilers"
@@ -180,13 +180,13 @@ static enum verdict check_nmi_watchdog(const struct patient *patient, struct fin
                  : VERDICT_OK;
 }
 
-static enum verdict check_counters(const struct patient *patient, struct finding *finding)
+static enum verdict check_counters(const struct node_facts *node, struct finding *finding)
 {
     struct buffer *text = &finding->text;
-    const json_t *pmus = json_object_get(patient->status, "counters"), *item;
+    const json_t *pmus = json_object_get(node->status, "counters"), *item;
     if (json_array_size(pmus) == 0) {
-        buffer_add_text(text, patient->status ? "hpcd has no hardware counters to share out"
-                                              : "no daemon answers that could hold any");
+        buffer_add_text(text, node->status ? "hpcd has no hardware counters to share out"
+                                           : "no daemon answers that could hold any");
         return VERDICT_OK;
     }
     size_t i;
@@ -199,11 +199,11 @@ static enum verdict check_counters(const struct patient *patient, struct finding
         greedy |= budget >= general;
     }
     buffer_add_text(text, greedy ? ", which can leave none for users' profilers" : "");
-    json_array_foreach(json_object_get(patient->status, "pauses"), i, item) {
+    json_array_foreach(json_object_get(node->status, "pauses"), i, item) {
         buffer_printf(text, "; uid %ju has paused ", (uintmax_t)json_get_u64(item, "uid"));
         render_cpus(json_get_text(item, "cpus"), text);
     }
-    const char *slicing = json_get_text(patient->status, "slicing");
+    const char *slicing = json_get_text(node->status, "slicing");
     if (*slicing) {
         buffer_add_text(text, "; more is asked for on ");
         render_cpus(slicing, text);
@@ -219,9 +219,9 @@ static enum verdict check_counters(const struct patient *patient, struct finding
                     : VERDICT_OK;
 }
 
-static enum verdict check_engine(const struct patient *patient, struct finding *finding)
+static enum verdict check_engine(const struct node_facts *node, struct finding *finding)
 {
-    const json_t *status = patient->status, *bpf = json_object_get(status, "bpf");
+    const json_t *status = node->status, *bpf = json_object_get(status, "bpf");
     if (!status) {
         buffer_add_text(&finding->text, "no daemon answers that has chosen one");
         return VERDICT_OK;
@@ -244,18 +244,18 @@ static enum verdict check_engine(const struct patient *patient, struct finding *
 
 #define UNIFY "boot with systemd.unified_cgroup_hierarchy=1"
 
-static enum verdict check_cgroups(const struct patient *patient, struct finding *finding)
+static enum verdict check_cgroups(const struct node_facts *node, struct finding *finding)
 {
     struct error error;
     char name[PATH_MAX];
-    if (cgroupfs_name(&patient->cgroups, "/", name, &error) < 0) {
+    if (cgroupfs_name(&node->cgroups, "/", name, &error) < 0) {
         buffer_add(&finding->text, error.text, strcspn(error.text, ";"));
         return conclude(finding, VERDICT_FAILURE, UNIFY);
     }
     bool hybrid =
         exists("/sys/fs/cgroup/cpuset/cpuset.cpus") || exists("/sys/fs/cgroup/memory/tasks");
     buffer_printf(&finding->text, "%s, with cgroup2 at %s", hybrid ? "hybrid" : "unified",
-                  patient->cgroups.mount);
+                  node->cgroups.mount);
     if (!hybrid)
         return VERDICT_OK;
     buffer_add_text(&finding->text, "; cgroups in the v1 hierarchies cannot be counted");
@@ -263,10 +263,10 @@ static enum verdict check_cgroups(const struct patient *patient, struct finding 
 }
 
 /* How many directories there are in which the patterns expect jobs to appear. */
-static size_t count_job_parents(const struct patient *patient)
+static size_t count_job_parents(const struct node_facts *node)
 {
     AUTO_BUFFER struct buffer all = {0};
-    const json_t *patterns = json_object_get(patient->status, "job_cgroups");
+    const json_t *patterns = json_object_get(node->status, "job_cgroups");
     for (size_t i = 0; i < json_array_size(patterns); i++)
         buffer_printf(&all, "%s,", json_string_value(json_array_get(patterns, i)) ?: "");
     buffer_add_text(&all, patterns ? "" : SLURM_CGROUPS);
@@ -274,21 +274,21 @@ static size_t count_job_parents(const struct patient *patient)
     for (char *rest = (char *)buffer_text(&all), *pattern; (pattern = strsep(&rest, ", "));) {
         char name[PATH_MAX];
         struct error error;
-        if (cgroupfs_name(&patient->cgroups, pattern, name, &error) < 0)
+        if (cgroupfs_name(&node->cgroups, pattern, name, &error) < 0)
             continue;
         *(strstr(name, "%j") ?: name + strlen(name)) = '\0';
         strrchr(name, '/')[1] = '\0';
-        n += count_matches(patient->cgroups.mount, name);
+        n += count_matches(node->cgroups.mount, name);
     }
     return n;
 }
 
-static enum verdict check_scheduler(const struct patient *patient, struct finding *finding)
+static enum verdict check_scheduler(const struct node_facts *node, struct finding *finding)
 {
     size_t legacy = count_matches("/sys/fs/cgroup", "freezer/slurm*") +
                     count_matches("/sys/fs/cgroup", "cpuset/slurm*") +
                     count_matches("/sys/fs/cgroup", "cpuset/pbs_jobs*");
-    if (count_job_parents(patient) > 0) {
+    if (count_job_parents(node) > 0) {
         buffer_add_text(&finding->text, "the directory where job_cgroups expects jobs is there");
         return VERDICT_OK;
     }
@@ -307,11 +307,11 @@ static enum verdict check_scheduler(const struct patient *patient, struct findin
                     "cgroups, set job_cgroups in hpcd.conf");
 }
 
-static enum verdict check_allocations(const struct patient *patient, struct finding *finding)
+static enum verdict check_allocations(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(patient, finding))
+    if (is_withheld(node, finding))
         return VERDICT_UNKNOWN;
-    uintmax_t unsized = json_get_u64(patient->status, "jobs_unsized");
+    uintmax_t unsized = json_get_u64(node->status, "jobs_unsized");
     if (unsized == 0) {
         buffer_add_text(&finding->text, "no running job lacks both a cpuset and a number of CPUs");
         return VERDICT_OK;
@@ -325,7 +325,7 @@ static enum verdict check_allocations(const struct patient *patient, struct find
                     "ConstrainCores=yes in Slurm's cgroup.conf");
 }
 
-static enum verdict check_pressure(UNUSED const struct patient *patient, struct finding *finding)
+static enum verdict check_pressure(UNUSED const struct node_facts *node, struct finding *finding)
 {
     AUTO_BUFFER struct buffer file = {0};
     bool on = file_read(AT_FDCWD, "/proc/pressure/cpu", 4096, &file) == 0;
@@ -337,16 +337,16 @@ static enum verdict check_pressure(UNUSED const struct patient *patient, struct 
                          "boot with psi=1, on a kernel built with CONFIG_PSI");
 }
 
-static enum verdict check_descriptors(const struct patient *patient, struct finding *finding)
+static enum verdict check_descriptors(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(patient, finding))
+    if (is_withheld(node, finding))
         return VERDICT_UNKNOWN;
     struct rlimit own = {0};
     getrlimit(RLIMIT_NOFILE, &own);
-    uint64_t limit = json_get_u64(patient->status, "descriptor_limit");
+    uint64_t limit = json_get_u64(node->status, "descriptor_limit");
     uint64_t cpus = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
     uint64_t needed = MAX(2 * cpus * cpus * EVENTS_PER_JOB, 4096);
-    uint64_t used = json_get_u64(patient->status, "descriptors");
+    uint64_t used = json_get_u64(node->status, "descriptors");
     buffer_printf(&finding->text, "%s may open %s files; a node this size can need %s",
                   limit ? "hpcd" : "this user", label_exact(limit ?: own.rlim_max).text,
                   label_exact(MAX(needed, 2 * used)).text);
@@ -355,11 +355,11 @@ static enum verdict check_descriptors(const struct patient *patient, struct find
     return conclude(finding, VERDICT_WARNING, "raise LimitNOFILE in hpcd.service, or ulimit -Hn");
 }
 
-static enum verdict check_log_space(const struct patient *patient, struct finding *finding)
+static enum verdict check_log_space(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(patient, finding))
+    if (is_withheld(node, finding))
         return VERDICT_UNKNOWN;
-    const json_t *log = json_object_get(patient->status, "log");
+    const json_t *log = json_object_get(node->status, "log");
     const char *directory = json_get_string(log, "dir") ?: DEFAULT_LOG_DIR;
     const char *remedy = "make room there, lower log_keep_size, or set log_dir in hpcd.conf";
     if (json_get_string(log, "error")) {

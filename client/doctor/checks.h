@@ -6,7 +6,7 @@
 #include "util/cgroupfs.h"
 #include "util/json.h"
 
-struct patient {
+struct node_facts {
     struct machine machine;
     struct cgroupfs cgroups;
     json_t *status;       /* the daemon's, or NULL; an ordinary user gets only a part of it */
@@ -28,7 +28,7 @@ struct finding {
 
 struct check {
     const char *name;
-    enum verdict (*run)(const struct patient *patient, struct finding *finding);
+    enum verdict (*run)(const struct node_facts *node, struct finding *finding);
 };
 
 /* Appends the settings that a daemon's status lists as unmet. */

@@ -2,6 +2,7 @@ hpcctl_SOURCES += \
 	client/render/csv.c \
 	client/render/influx.c \
 	client/render/json.c \
+	client/render/live_layout.c client/render/live_layout.h \
 	client/render/output.c client/render/output.h \
 	client/render/pcm.c \
 	client/render/pcm_columns.c client/render/pcm_columns.h \
@@ -9,10 +10,11 @@ hpcctl_SOURCES += \
 	client/render/remarks.c \
 	client/render/render.c client/render/render.h \
 	client/render/series.c client/render/series.h \
-	client/render/table.c \
-	client/render/table_layout.c client/render/table_layout.h \
+	client/render/table.c client/render/table.h \
+	client/render/table_listing.c \
 	client/render/table_regions.c \
 	client/render/table_steps.c \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
+	client/render/table_text.c \
 	client/render/usage.c client/render/usage.h

@@ -9,7 +9,7 @@
 #include "util/text.h"
 #include "util/units.h"
 
-struct sheet {
+struct pcm_state {
     json_t *header; /* the first: a renewed watch goes on under the same titles */
     struct pcm_columns columns;
     /* The line in the making. */
@@ -31,13 +31,13 @@ static const char *refuses(const json_t *header)
 
 static void release(struct renderer *renderer)
 {
-    struct sheet *sheet = TAKE(renderer->state);
-    if (!sheet)
+    struct pcm_state *pcm = TAKE(renderer->state);
+    if (!pcm)
         return;
-    pcm_columns_free(&sheet->columns);
-    json_decref(sheet->header);
-    json_decref(sheet->counts);
-    free(sheet);
+    pcm_columns_free(&pcm->columns);
+    json_decref(pcm->header);
+    json_decref(pcm->counts);
+    free(pcm);
 }
 
 static void add_titles(const struct pcm_columns *columns, struct buffer *out)
@@ -53,43 +53,43 @@ static void add_titles(const struct pcm_columns *columns, struct buffer *out)
 
 static void start(struct renderer *renderer)
 {
-    struct sheet *sheet = renderer->state = calloc(1, sizeof(*sheet));
-    if (!sheet || pcm_columns_make(renderer->header, &sheet->columns) < 0) {
+    struct pcm_state *pcm = renderer->state = calloc(1, sizeof(*pcm));
+    if (!pcm || pcm_columns_make(renderer->header, &pcm->columns) < 0) {
         renderer->out.failed = true;
         return;
     }
-    sheet->header = json_incref(renderer->header);
-    sheet->counts = json_array();
-    for (size_t i = json_array_size(json_object_get(sheet->header, "rows")); i > 0; i--)
-        renderer->out.failed |= json_array_append_new(sheet->counts, json_null()) < 0;
-    renderer->elapsed_ns = json_get_u64(sheet->header, "elapsed_ns");
-    add_titles(&sheet->columns, &renderer->out);
-    render_unavailable(sheet->header, &renderer->notes);
-    render_scales(sheet->header, &renderer->notes);
+    pcm->header = json_incref(renderer->header);
+    pcm->counts = json_array();
+    for (size_t i = json_array_size(json_object_get(pcm->header, "rows")); i > 0; i--)
+        renderer->out.failed |= json_array_append_new(pcm->counts, json_null()) < 0;
+    renderer->elapsed_ns = json_get_u64(pcm->header, "elapsed_ns");
+    add_titles(&pcm->columns, &renderer->out);
+    render_unavailable(pcm->header, &renderer->notes);
+    render_scales(pcm->header, &renderer->notes);
 }
 
 static void add_line(struct renderer *renderer)
 {
-    struct sheet *sheet = renderer->state;
+    struct pcm_state *pcm = renderer->state;
     struct buffer *out = &renderer->out;
     char when[32] = ",";
     struct tm local;
-    if (localtime_r(&(time_t){(time_t)(sheet->time_us / 1000000)}, &local))
+    if (localtime_r(&(time_t){(time_t)(pcm->time_us / 1000000)}, &local))
         strftime(when, sizeof(when), "%F,%T", &local);
-    buffer_printf(out, "%s.%03u,%ju,", when, (unsigned)(sheet->time_us / 1000 % 1000),
-                  (uintmax_t)(sheet->dt_ns / NS_PER_MS));
-    for (size_t i = 0; i < sheet->columns.n; i++) {
-        const struct pcm_column *column = &sheet->columns.items[i];
+    buffer_printf(out, "%s.%03u,%ju,", when, (unsigned)(pcm->time_us / 1000 % 1000),
+                  (uintmax_t)(pcm->dt_ns / NS_PER_MS));
+    for (size_t i = 0; i < pcm->columns.n; i++) {
+        const struct pcm_column *column = &pcm->columns.items[i];
         const json_t *count =
-            json_object_get(json_array_get(sheet->counts, column->row), column->key);
+            json_object_get(json_array_get(pcm->counts, column->row), column->key);
         if (json_is_integer(count))
             buffer_add_u64(out, (uint64_t)json_integer_value(count));
         buffer_add_text(out, ",");
     }
     buffer_add_text(out, "\n");
-    for (size_t i = 0; i < json_array_size(sheet->counts); i++)
-        json_array_set_new(sheet->counts, i, json_null());
-    sheet->n_filled = sheet->next_row = 0;
+    for (size_t i = 0; i < json_array_size(pcm->counts); i++)
+        json_array_set_new(pcm->counts, i, json_null());
+    pcm->n_filled = pcm->next_row = 0;
     renderer->unsettled = false;
 }
 
@@ -108,16 +108,16 @@ static bool is_same_row(const json_t *row, const json_t *record)
 }
 
 /* Rows come in the header's order, so the search starts after the last one. */
-static bool fill_row(struct sheet *sheet, const json_t *record)
+static bool fill_row(struct pcm_state *pcm, const json_t *record)
 {
-    const json_t *rows = json_object_get(sheet->header, "rows");
+    const json_t *rows = json_object_get(pcm->header, "rows");
     for (size_t n = json_array_size(rows), tried = 0; tried < n; tried++) {
-        size_t i = (sheet->next_row + tried) % n;
+        size_t i = (pcm->next_row + tried) % n;
         if (!is_same_row(json_array_get(rows, i), record))
             continue;
-        json_array_set(sheet->counts, i, json_object_get(record, "counts"));
-        sheet->next_row = i + 1;
-        sheet->n_filled++;
+        json_array_set(pcm->counts, i, json_object_get(record, "counts"));
+        pcm->next_row = i + 1;
+        pcm->n_filled++;
         return true;
     }
     return false;
@@ -125,32 +125,32 @@ static bool fill_row(struct sheet *sheet, const json_t *record)
 
 static void add_row(struct renderer *renderer, const json_t *record)
 {
-    struct sheet *sheet = renderer->state;
+    struct pcm_state *pcm = renderer->state;
     if (render_advance(renderer, record, &renderer->notes) || json_object_get(record, "cpus"))
         settle(renderer);
     if (json_object_get(record, "cpus") || json_get_u64(record, "dt_ns") == 0)
         return;
-    sheet->time_us = json_get_u64(record, "time_us");
-    sheet->dt_ns = json_get_u64(record, "dt_ns");
+    pcm->time_us = json_get_u64(record, "time_us");
+    pcm->dt_ns = json_get_u64(record, "dt_ns");
     /* A gap that stands for all rows has sums, which belong in no column. */
     if (!json_object_get(record, "cpu") && !json_object_get(record, "socket")) {
         add_line(renderer);
         return;
     }
-    if (!fill_row(sheet, record)) {
-        if (!sheet->said_stray)
+    if (!fill_row(pcm, record)) {
+        if (!pcm->said_stray)
             buffer_add_text(&renderer->notes, "a CPU or box that came after the start has no "
                                               "columns, and is left out; -f csv has every row\n");
-        sheet->said_stray = true;
+        pcm->said_stray = true;
         return;
     }
-    if (json_object_size(json_object_get(record, "coverage")) > 0 && !sheet->said_estimates) {
+    if (json_object_size(json_object_get(record, "coverage")) > 0 && !pcm->said_estimates) {
         buffer_add_text(&renderer->notes, "some counts are estimates, scaled up from a part of "
                                           "the time; -f csv says which\n");
-        sheet->said_estimates = true;
+        pcm->said_estimates = true;
     }
     renderer->unsettled = true;
-    if (sheet->n_filled == json_array_size(sheet->counts))
+    if (pcm->n_filled == json_array_size(pcm->counts))
         add_line(renderer);
 }
 

@@ -26,7 +26,7 @@ static const struct pmu {
 };
 
 /* A CPU or a box. */
-struct place {
+struct pcm_place {
     size_t row;
     const char *box;       /* "" for a CPU */
     size_t family_length;  /* of `box`, without its number */
@@ -42,15 +42,15 @@ static size_t family_length(const char *box)
     return numbered ? (size_t)(last - box) : strlen(box);
 }
 
-static bool is_family(const struct place *place, const char *name)
+static bool is_family(const struct pcm_place *place, const char *name)
 {
     return strlen(name) == place->family_length && !strncmp(name, place->box, place->family_length);
 }
 
-static struct place place_of(const json_t *rows, size_t index)
+static struct pcm_place place_of(const json_t *rows, size_t index)
 {
     const json_t *row = json_array_get(rows, index);
-    struct place place = {
+    struct pcm_place place = {
         .row = index,
         .box = json_get_text(row, "box"),
         .socket = (long)json_get_u64(row, "socket"),
@@ -70,7 +70,7 @@ static struct place place_of(const json_t *rows, size_t index)
 /* The PMUs that pcm-raw lacks come last, so that its own columns stay where it has them. */
 static int compare_places(const void *left, const void *right)
 {
-    const struct place *a = left, *b = right;
+    const struct pcm_place *a = left, *b = right;
     const struct pmu *end = pmus + ARRAY_SIZE(pmus);
     int order = COMPARE(a->pmu ?: end, b->pmu ?: end);
     order = order ?: strncmp(a->box, b->box, MIN(a->family_length, b->family_length));
@@ -79,7 +79,7 @@ static int compare_places(const void *left, const void *right)
     return order ?: COMPARE(a->number, b->number);
 }
 
-static struct label location_of(const struct place *place)
+static struct label location_of(const struct pcm_place *place)
 {
     struct label label;
     char kind[24] = "";
@@ -96,7 +96,7 @@ static struct label location_of(const struct place *place)
     return label;
 }
 
-static bool is_in_box(const json_t *event, const struct place *place)
+static bool is_in_box(const json_t *event, const struct pcm_place *place)
 {
     const char *pmu = json_get_string(event, "pmu");
     return pmu && *place->box && (is_family(place, pmu) || streq(pmu, place->box));
@@ -108,7 +108,7 @@ static bool is_of_core(const json_t *event)
 }
 
 /* Another PMU's event that is unavailable has no boxes, and so no place at all. */
-static bool is_by_cpu(const json_t *event, const struct place *places, size_t n)
+static bool is_by_cpu(const json_t *event, const struct pcm_place *places, size_t n)
 {
     if (is_of_core(event))
         return true;
@@ -125,14 +125,14 @@ static bool is_unnamed(const char *key)
 }
 
 /* Software events and tracepoints are in no group. */
-static bool takes_number(const json_t *event, const struct place *place)
+static bool takes_number(const json_t *event, const struct pcm_place *place)
 {
     bool hardware = json_object_get(event, "group") || json_object_get(event, "unavailable") ||
                     is_unnamed(json_get_text(event, "name"));
     return place->pmu && (*place->box || (hardware && is_of_core(event)));
 }
 
-static void add_place(const json_t *events, const bool *by_cpu, const struct place *place,
+static void add_place(const json_t *events, const bool *by_cpu, const struct pcm_place *place,
                       struct buffer *columns)
 {
     unsigned number = 0;
@@ -165,7 +165,7 @@ int pcm_columns_make(const json_t *header, struct pcm_columns *columns)
     const json_t *rows = json_object_get(header, "rows"),
                  *events = json_object_get(header, "events");
     size_t n = json_array_size(rows);
-    AUTO_FREE struct place *places = calloc(n + 1, sizeof(*places));
+    AUTO_FREE struct pcm_place *places = calloc(n + 1, sizeof(*places));
     AUTO_FREE bool *by_cpu = calloc(json_array_size(events) + 1, sizeof(*by_cpu));
     if (!places || !by_cpu)
         return -ENOMEM;

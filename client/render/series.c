@@ -1,7 +1,5 @@
 #include "client/render/series.h"
 
-#include <stdio.h>
-
 #include "client/render/usage.h"
 #include "util/clock.h"
 
@@ -79,6 +77,11 @@ const json_t *series_value(const struct series *series, const json_t *record)
     return json_object_get(values, series->name);
 }
 
+const char *series_title(const struct series *series)
+{
+    return series->kind == SERIES_METRIC && streq(series->name, "ipc") ? "IPC" : series->name;
+}
+
 bool series_has_input(const struct series *metric, const char *name)
 {
     for (size_t i = 0; i < json_array_size(metric->inputs); i++)
@@ -114,42 +117,18 @@ static bool takes_prefix(const char *unit)
     return !prefixed && unit[0] != '%';
 }
 
-/* Small values keep their digits too: a miss ratio of 0.0004 is not 0.00. */
-static struct label significant(double value, const char *unit)
-{
-    double size = value < 0 ? -value : value;
-    struct label label = {"0"};
-    if (size >= 999.5 && size < 1e18 && takes_prefix(unit))
-        snprintf(label.text, sizeof(label.text), "%s%.20s", value < 0 ? "-" : "",
-                 label_rounded(size).text);
-    else if (size >= 999999.5 || (size > 0 && size < 0.0001))
-        snprintf(label.text, sizeof(label.text), "%.1e", value);
-    else if (size > 0)
-        snprintf(label.text, sizeof(label.text), "%.*f",
-                 size >= 99.95    ? 0
-                 : size >= 9.995  ? 1
-                 : size >= 0.9995 ? 2
-                 : size >= 0.0995 ? 3
-                 : size >= 0.001  ? 4
-                                  : 5,
-                 value);
-    return label;
-}
-
 struct label series_rate(const struct series *series, const json_t *record)
 {
     double value = json_number_value(series_value(series, record)) * series->scale;
     uint64_t span = json_get_u64(record, "dt_ns") ?: json_get_u64(record, "elapsed_ns");
     double per_ns = value / (double)MAX(span, 1);
     if (series->kind == SERIES_METRIC)
-        return significant(value, series->unit);
+        return label_significant(value, takes_prefix(series->unit));
     if (series->kind == SERIES_QUANTITY)
-        return significant(per_ns * (double)NS_PER_S, series->unit);
+        return label_significant(per_ns * (double)NS_PER_S, takes_prefix(series->unit));
     if (series->kind == SERIES_COUNT)
         return label_rounded(per_ns * (double)NS_PER_S);
-    struct label label;
-    snprintf(label.text, sizeof(label.text), "%.*f", per_ns < 100 ? 3 : 1, per_ns);
-    return label;
+    return label_printf("%.*f", per_ns < 100 ? 3 : 1, per_ns);
 }
 
 struct label series_total(const struct series *series, const json_t *record)
@@ -161,26 +140,32 @@ struct label series_total(const struct series *series, const json_t *record)
     if (series->kind == SERIES_TIME && scaled >= 0 && scaled < 1e19)
         return label_duration((uint64_t)scaled);
 
-    struct label number = significant(scaled, series->unit), label;
+    struct label number = label_significant(scaled, takes_prefix(series->unit));
     if (series->kind == SERIES_QUANTITY && scaled >= 1 && scaled < 1e17) {
         uint64_t hundredths = (uint64_t)(scaled * 100 + 0.5);
-        snprintf(number.text, sizeof(number.text), "%.26s.%02u", label_exact(hundredths / 100).text,
-                 (unsigned)(hundredths % 100));
+        number = label_printf("%s.%02u", label_exact(hundredths / 100).text,
+                              (unsigned)(hundredths % 100));
     }
     /* A prefix joins its unit, unless that is no word: "12.3 GFLOP/s", but "12.3 G /s". */
     bool joined = !*series->unit || (strchr(number.text, ' ') && *series->unit != '/');
-    snprintf(label.text, sizeof(label.text), "%.26s%s%.20s", number.text, joined ? "" : " ",
-             series->unit);
-    return label;
+    return label_printf("%s%s%.20s", number.text, joined ? "" : " ", series->unit);
 }
 
 struct label series_rate_unit(const struct series *series)
 {
-    struct label label = {"CPUs"};
     if (series->kind == SERIES_QUANTITY && streq(series->unit, "Joules"))
         return (struct label){"W"};
-    if (series->kind != SERIES_TIME)
-        snprintf(label.text, sizeof(label.text), "%.20s%s", series->unit,
-                 series->kind == SERIES_METRIC ? "" : "/s");
-    return label;
+    if (series->kind == SERIES_TIME)
+        return (struct label){"CPUs"};
+    return label_printf("%.20s%s", series->unit, series->kind == SERIES_METRIC ? "" : "/s");
+}
+
+void series_add_marked(const struct series *series, const json_t *record,
+                       struct label (*label)(const struct series *, const json_t *),
+                       struct buffer *out)
+{
+    if (json_is_number(series_value(series, record)))
+        buffer_printf(out, "%s%s", series_mark(series, record), label(series, record).text);
+    else
+        buffer_add_text(out, "?");
 }

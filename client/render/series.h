@@ -36,6 +36,11 @@ bool series_is_estimate(const struct series *series, const json_t *record);
 /* What stands before the number: ">=" for a lower bound, "~" for an estimate, or nothing. */
 const char *series_mark(const struct series *series, const json_t *record);
 bool series_has_input(const struct series *metric, const char *name);
+const char *series_title(const struct series *series);
+/* Appends the mark and what `label` makes of the value, or "?" if that is no number. */
+void series_add_marked(const struct series *series, const json_t *record,
+                       struct label (*label)(const struct series *, const json_t *),
+                       struct buffer *out);
 
 /* These take a record in which the value is a number. */
 /* An event's rate over the record's span, or a metric as it is: "12.3 k". */

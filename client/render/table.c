@@ -1,163 +1,95 @@
-/* -f table: text for people. This file lays text out and draws listings. */
-#include <wchar.h>
+#include "client/render/table.h"
 
-#include "client/render/render.h"
 #include "util/text.h"
 
-#define COLUMNS_MAX 16
-#define NARROWEST 12
-
-/* The length of the first character, and the columns that it takes. */
-static size_t measure(const char *text, size_t *columns)
-{
-    wchar_t wide;
-    size_t n = mbrtowc(&wide, text, strnlen(text, 4), &(mbstate_t){0});
-    if (n <= 4) {
-        int width = wcwidth(wide);
-        *columns = width < 0 ? 1 : (size_t)width;
-        return n;
-    }
-    /* The locale is not UTF-8, though the text is. */
-    for (n = 1; (text[n] & 0xc0) == 0x80;)
-        n++;
-    *columns = 1;
-    return n;
-}
-
-/* Returns the bytes that fit in `limit` columns, and how many columns they take. */
-static size_t fit(const char *text, size_t limit, size_t *used)
-{
-    size_t size = 0;
-    for (*used = 0; text[size];) {
-        size_t columns, n = measure(text + size, &columns);
-        if (*used + columns > limit)
-            break;
-        size += n;
-        *used += columns;
-    }
-    return size;
-}
-
-size_t table_text_width(const char *text)
-{
-    AUTO_BUFFER struct buffer printable = {0};
-    text_add_printable(&printable, text);
-    size_t used;
-    fit(buffer_text(&printable), SIZE_MAX, &used);
-    return used;
-}
-
-void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right)
-{
-    AUTO_BUFFER struct buffer printable = {0};
-    text_add_printable(&printable, raw);
-    const char *text = buffer_text(&printable), *dots = "";
-    size_t used, size = fit(text, width, &used);
-    if (text[size] && width > 3) {
-        size = fit(text, width - 3, &used);
-        dots = "...";
-    }
-    int padding = (int)(width - used - strlen(dots));
-    buffer_printf(out, "%*s%.*s%s%*s", right ? padding : 0, "", (int)size, text, dots,
-                  right ? 0 : padding, "");
-}
-
-void table_end_line(struct buffer *out)
-{
-    while (out->size > 0 && out->data[out->size - 1] == ' ')
-        out->size--;
-    buffer_add_text(out, "\n");
-}
-
-void table_add_hanging(struct renderer *renderer, const char *text, size_t hang)
-{
-    for (size_t indent = 0; *text;) {
-        size_t used, line = strcspn(text, "\n");
-        size_t size =
-            renderer->width > hang + NARROWEST ? fit(text, renderer->width - indent, &used) : line;
-        const char *space = size < line ? memrchr(text, ' ', size + 1) : NULL;
-        /* The blanks that align a line's start are no place to break it. */
-        if (space && indent == 0 && (size_t)(space - text) < hang)
-            space = NULL;
-        size = space ? (size_t)(space - text) : MIN(size, line);
-        buffer_printf(&renderer->out, "%*s%.*s\n", (int)indent, "", (int)size, text);
-        indent = size < line ? hang : 0;
-        text += size + (text[size] == ' ' || text[size] == '\n');
-    }
-}
-
-void table_add_wrapped(struct renderer *renderer, const char *text)
-{
-    table_add_hanging(renderer, text, 2);
-}
-
-static const char *cell_text(const struct column *column, const json_t *item, struct buffer *text)
+static const char *cell_text(const struct table *table, size_t row,
+                             const struct table_column *column, struct buffer *text)
 {
     buffer_clear(text);
-    if (item)
-        render_cell(column, item, true, text);
-    return item ? buffer_text(text) : column->title;
+    table->cell(table->context, row, column->id, text);
+    return buffer_text(text);
 }
 
-/* The last column gives way first, and then whichever is widest. */
-static void shrink(size_t *widths, size_t n, size_t limit)
+static size_t text_width(const struct table *table, const char *raw)
 {
-    size_t total = (n - 1) * GUTTER;
-    for (size_t i = 0; i < n; i++)
-        total += widths[i];
-    for (; limit > 0 && total > limit; total--) {
-        size_t victim = n - 1;
-        for (size_t i = 1; widths[n - 1] <= 2 * (size_t)NARROWEST && i < n; i++)
-            victim = widths[i] > widths[victim] ? i : victim;
-        if (widths[victim] <= NARROWEST)
-            break;
-        widths[victim]--;
-    }
+    AUTO_BUFFER struct buffer ascii = {0};
+    if (table->ascii)
+        text_add_ascii(&ascii, raw);
+    return table_text_width(table->ascii ? buffer_text(&ascii) : raw);
 }
 
-static void list(struct renderer *renderer, const struct column *all, const json_t *items)
+/* Gives the column the width that it wants. */
+static void measure(const struct table *table, struct table_column *c)
 {
-    const struct column *columns[COLUMNS_MAX];
-    size_t n = 0, widths[COLUMNS_MAX] = {0};
-    for (const struct column *column = all; column->name || column->title; column++)
-        if (column->title && n < COLUMNS_MAX)
-            columns[n++] = column;
-    if (n == 0 || json_array_size(items) == 0)
-        return;
-
     AUTO_BUFFER struct buffer text = {0};
-    for (size_t row = 0; row <= json_array_size(items); row++) {
-        const json_t *item = row > 0 ? json_array_get(items, row - 1) : NULL;
-        for (size_t i = 0; i < n; i++) {
-            size_t width = table_text_width(cell_text(columns[i], item, &text));
-            widths[i] = MAX(widths[i], width);
-        }
+    size_t needed = 0;
+    for (size_t row = 0; row < table->n_rows; row++) {
+        size_t width = text_width(table, cell_text(table, row, c, &text));
+        needed = MAX(needed, width);
     }
-    shrink(widths, n, renderer->width);
-    for (size_t row = 0; row <= json_array_size(items); row++) {
-        const json_t *item = row > 0 ? json_array_get(items, row - 1) : NULL;
-        for (size_t i = 0; i < n; i++) {
-            const char *cell = cell_text(columns[i], item, &text);
-            table_add_cell(&renderer->out, cell, widths[i], false);
-            buffer_printf(&renderer->out, "%*s", GUTTER, "");
-        }
-        table_end_line(&renderer->out);
-    }
+    bool empty = c->optional && needed == 0;
+    needed = MAX(needed, text_width(table, c->title));
+    c->narrowest = c->kind == TABLE_TEXT ? MIN(c->least, needed) : MAX(c->least, needed);
+    size_t widest = c->kind == TABLE_TEXT ? MIN(c->most, needed) : c->most;
+    c->width = empty ? 0 : MAX(c->narrowest, widest);
 }
 
-/* A line for each field that has a value. */
-static void item(struct renderer *renderer, const struct column *columns, const json_t *object)
+/* The highest gives way next: pictures, which look well at any width, then by rank and width. */
+static uint64_t slack(const struct table_column *c)
 {
-    AUTO_BUFFER struct buffer text = {0}, line = {0};
-    for (const struct column *column = columns; column->name || column->title; column++) {
-        if (!column->title || !*cell_text(column, object, &text))
-            continue;
-        buffer_clear(&line);
-        buffer_printf(&line, "%-14s", column->title);
-        text_add_printable(&line, buffer_text(&text));
-        table_add_hanging(renderer, buffer_text(&line), 14);
-    }
+    if (c->width <= c->narrowest)
+        return 0;
+    return (uint64_t)(c->kind == TABLE_PICTURE) << 63 | (uint64_t)c->rank << 48 | c->width;
 }
 
-const struct format format_table = {
-    .name = "table", .record = table_record, .list = list, .item = item};
+bool table_fit(struct table *table, size_t limit)
+{
+    struct table_column *end = table->columns + table->n_columns;
+    unsigned last_rank = 0;
+    for (struct table_column *c = table->columns; c < end; c++) {
+        measure(table, c);
+        last_rank = MAX(last_rank, c->rank);
+    }
+    if (limit == 0)
+        return true;
+    limit += GUTTER; /* which is counted for the first column too */
+    size_t least = 0, total = 0;
+    bool all = true;
+    for (unsigned rank = 0; rank <= last_rank; rank++) {
+        for (struct table_column *c = table->columns; c < end; c++) {
+            if (c->rank != rank || c->width == 0)
+                continue;
+            if (rank == 0 || ((all || table->fills) && least + GUTTER + c->narrowest <= limit)) {
+                least += GUTTER + c->narrowest;
+                total += GUTTER + c->width;
+            } else {
+                c->width = 0;
+                all = false;
+            }
+        }
+    }
+    for (; total > MAX(limit, least); total--) {
+        struct table_column *next = end - 1;
+        for (struct table_column *c = table->columns; c < end; c++)
+            next = slack(c) > slack(next) ? c : next;
+        next->width--;
+        all = false;
+    }
+    return all;
+}
+
+void table_draw(const struct table *table, struct buffer *out)
+{
+    struct table_column *end = table->columns + table->n_columns;
+    AUTO_BUFFER struct buffer text = {0};
+    for (size_t line = 0; line <= table->n_rows; line++) {
+        for (struct table_column *c = table->columns; c < end; c++) {
+            if (c->width == 0)
+                continue;
+            table_add_cell(out, line > 0 ? cell_text(table, line - 1, c, &text) : c->title,
+                           c->width, c->kind == TABLE_NUMBER);
+            buffer_printf(out, "%*s", GUTTER, "");
+        }
+        table_end_line(out);
+    }
+}

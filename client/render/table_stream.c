@@ -2,20 +2,17 @@
  *
  * Where the columns cannot fit the terminal, each sample becomes a list. "~" marks an estimate and
  * "?" an unknown, and what does not apply to a row is blank. */
-#include <stdio.h>
-
-#include "client/render/table_layout.h"
+#include "client/render/live_layout.h"
 #include "util/clock.h"
 #include "util/text.h"
 
 static struct label value_of(const struct series *series, const json_t *record)
 {
     const json_t *value = series_value(series, record);
-    struct label label = {""};
-    if (json_is_number(value))
-        snprintf(label.text, sizeof(label.text), "%s%.20s",
-                 series_is_estimate(series, record) ? "~" : "", series_rate(series, record).text);
-    return value && !json_is_number(value) ? (struct label){"?"} : label;
+    if (!json_is_number(value))
+        return label_printf("%s", value ? "?" : "");
+    return label_printf("%s%.20s", series_is_estimate(series, record) ? "~" : "",
+                        series_rate(series, record).text);
 }
 
 static struct label time_of(const struct renderer *renderer)
@@ -23,14 +20,12 @@ static struct label time_of(const struct renderer *renderer)
     uint64_t interval = json_get_u64(renderer->header, "interval_ns");
     int decimals = interval >= 10 * NS_PER_S ? 1 : interval > 0 && interval < NS_PER_MS ? 4 : 3;
     decimals += interval > 0 && interval < 100 * NS_PER_US;
-    struct label label;
-    snprintf(label.text, sizeof(label.text), "%.*f", decimals,
-             (double)renderer->elapsed_ns / (double)NS_PER_S);
-    return label;
+    return label_printf("%.*f", decimals, (double)renderer->elapsed_ns / (double)NS_PER_S);
 }
 
 /* A step's name takes the place of the time, which is that of the line above. */
-static void add_place(struct renderer *renderer, const struct layout *layout, const json_t *record)
+static void add_place(struct renderer *renderer, const struct live_layout *layout,
+                      const json_t *record)
 {
     struct buffer *out = &renderer->out;
     const char *step = json_get_string(record, "step");
@@ -46,10 +41,10 @@ static void add_place(struct renderer *renderer, const struct layout *layout, co
     }
     buffer_printf(out, "%*s", TIME_WIDTH, time_of(renderer).text);
     if (layout->place_title)
-        table_add_cell(out, layout_place(record).text, layout->place_width, true);
+        table_add_cell(out, live_layout_place(record).text, layout->place_width, true);
 }
 
-static void add_columns(struct renderer *renderer, const struct layout *layout,
+static void add_columns(struct renderer *renderer, const struct live_layout *layout,
                         const json_t *record)
 {
     struct buffer *out = &renderer->out;
@@ -57,22 +52,23 @@ static void add_columns(struct renderer *renderer, const struct layout *layout,
         table_add_wrapped(renderer,
                           "the events behind the metrics do not fit; the summary has them");
     renderer->hid_inputs |= layout->hides_inputs;
-    if (renderer->shape != layout_shape(layout) ||
+    if (renderer->shape != live_layout_shape(layout) ||
         (renderer->height > 8 && renderer->lines >= renderer->height - 4))
         renderer->lines = 0;
-    renderer->shape = layout_shape(layout);
+    renderer->shape = live_layout_shape(layout);
     if (renderer->lines++ == 0) {
         buffer_add_text(out, "\n");
-        layout_add_titles(layout, out);
+        live_layout_add_titles(layout, out);
     }
     add_place(renderer, layout, record);
-    for (const struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++)
+    for (const struct live_column *c = layout->columns; c < layout->columns + layout->n; c++)
         table_add_cell(out, value_of(c->series, record).text, GUTTER + c->width, true);
     table_end_line(out);
 }
 
 /* Side by side, as many as fit, and read downwards. No name is cut short. */
-static void add_list(struct renderer *renderer, const struct layout *layout, const json_t *record)
+static void add_list(struct renderer *renderer, const struct live_layout *layout,
+                     const json_t *record)
 {
     struct buffer *out = &renderer->out;
     buffer_printf(out, "\nat %s s", time_of(renderer).text);
@@ -80,7 +76,7 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
         buffer_add_text(out, json_object_get(record, "cpu")   ? ", CPU "
                              : json_object_get(record, "box") ? ", "
                                                               : ", socket ");
-        text_add_printable(out, layout_place(record).text);
+        text_add_printable(out, live_layout_place(record).text);
     }
     if (json_get_string(record, "step")) {
         buffer_add_text(out, ", step ");
@@ -94,9 +90,9 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
     renderer->lines = 0;
 
     size_t unit_width = 0, name_width = 0;
-    for (const struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++) {
+    for (const struct live_column *c = layout->columns; c < layout->columns + layout->n; c++) {
         unit_width = MAX(unit_width, table_text_width(series_rate_unit(c->series).text));
-        name_width = MAX(name_width, table_text_width(layout_title(c->series)));
+        name_width = MAX(name_width, table_text_width(series_title(c->series)));
     }
     size_t indent = GUTTER + VALUE_WIDTH + 1 + unit_width + 1;
     size_t across = MAX(renderer->width / (indent + name_width), 1);
@@ -109,7 +105,7 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
             table_add_cell(&line, value_of(series, record).text, GUTTER + VALUE_WIDTH, true);
             buffer_add_text(&line, " ");
             table_add_cell(&line, series_rate_unit(series).text, unit_width + 1, false);
-            table_add_cell(&line, layout_title(series), name_width, false);
+            table_add_cell(&line, series_title(series), name_width, false);
         }
         table_end_line(&line);
         table_add_hanging(renderer, buffer_text(&line), indent);
@@ -118,8 +114,8 @@ static void add_list(struct renderer *renderer, const struct layout *layout, con
 
 static void add_row(struct renderer *renderer, const json_t *record)
 {
-    CLEANUP(layout_free) struct layout layout;
-    if (layout_plan(renderer, record, &layout) < 0)
+    CLEANUP(live_layout_free) struct live_layout layout;
+    if (live_layout_plan(renderer, record, &layout) < 0)
         renderer->out.failed = true;
     else
         (layout.fits ? add_columns : add_list)(renderer, &layout, record);

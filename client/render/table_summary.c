@@ -1,8 +1,6 @@
 /* A summary for people: each total with every digit, its rate, and all that qualifies it. */
-#include <stdio.h>
-
-#include "client/render/render.h"
 #include "client/render/series.h"
+#include "client/render/table.h"
 #include "client/render/usage.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -33,95 +31,82 @@ static const char *phrase_for(const struct phrase *phrases, const char *name)
     return phrases->text;
 }
 
-struct line {
-    struct label total;
-    const char *name;
-    char remark[112];
+enum {
+    TOTAL,
+    NAME,
+    REMARK,
+    COLUMNS
 };
 
-struct widths {
-    size_t total;
-    size_t name;
-    size_t remark;
-    size_t unit; /* within a remark */
-    bool terse;  /* an estimate gets its percentage alone */
+struct shown_totals {
+    const json_t *summary;
+    const struct series *series; /* a row each */
+    size_t unit_width;           /* within a remark */
+    bool terse;                  /* an estimate gets its percentage alone */
 };
 
-/* The heading has already named the events that are unavailable. */
-static bool is_shown(const struct series *series, const json_t *summary)
+static const char *name_of(const struct series *series)
 {
-    return series_value(series, summary) && (!series->unavailable || series->kind == SERIES_METRIC);
+    return series->kind == SERIES_METRIC && streq(series->name, "ipc") ? "instructions per cycle"
+                                                                       : series->name;
 }
 
-static void describe(const struct series *series, const json_t *summary,
-                     const struct widths *widths, struct line *line)
+static void add_remark(const struct shown_totals *shown, const struct series *series,
+                       struct buffer *text)
 {
-    bool metric = series->kind == SERIES_METRIC, estimate = series_is_estimate(series, summary);
-    *line = (struct line){
-        .total = {"?"},
-        .name = metric && streq(series->name, "ipc") ? "instructions per cycle" : series->name,
-    };
-    if (!json_is_number(series_value(series, summary))) {
-        snprintf(line->remark, sizeof(line->remark), "%s",
-                 !metric               ? "not counted"
-                 : series->unavailable ? "an input is unavailable"
-                                       : "");
+    const json_t *summary = shown->summary;
+    bool known = json_is_number(series_value(series, summary));
+    if (series->kind == SERIES_METRIC || !known) {
+        buffer_add_text(text, series->kind != SERIES_METRIC   ? "not counted"
+                              : !known && series->unavailable ? "an input is unavailable"
+                                                              : "");
         return;
     }
-    snprintf(line->total.text, sizeof(line->total.text), "%s%.38s",
-             metric             ? series_mark(series, summary)
-             : series->is_short ? "at least "
-                                : "",
-             series_total(series, summary).text);
-    if (metric)
-        return;
-    char share[32] = "";
     const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
-    if (estimate)
-        snprintf(share, sizeof(share),
-                 widths->terse      ? "  ~ %d%%"
-                 : series->is_short ? "  counted %d%% of the time"
-                                    : "  ~ from %d%% of the time",
-                 (int)whole_part(json_number_value(coverage) * 100, 100));
-    snprintf(line->remark, sizeof(line->remark), "%7.20s %-*.24s%s",
-             series_rate(series, summary).text, estimate ? (int)MIN(widths->unit, 24) : 0,
-             series_rate_unit(series).text, share);
+    buffer_printf(text, "%7s %-*s", series_rate(series, summary).text,
+                  coverage ? (int)shown->unit_width : 0, series_rate_unit(series).text);
+    if (coverage)
+        buffer_printf(text,
+                      shown->terse       ? "  ~ %d%%"
+                      : series->is_short ? "  counted %d%% of the time"
+                                         : "  ~ from %d%% of the time",
+                      (int)whole_part(json_number_value(coverage) * 100, 100));
 }
 
-/* Returns the width of the longest line. */
-static size_t measure(const struct series_list *list, const json_t *summary, struct widths *widths)
+/* A name that no remark follows need not keep to its column. */
+static void cell(const void *context, size_t row, int id, struct buffer *text)
 {
-    const struct series *end = list->items + list->n;
-    *widths = (struct widths){.total = 8, .name = 4, .terse = widths->terse};
-    for (const struct series *s = list->items; s < end; s++)
-        if (s->kind != SERIES_METRIC && series_is_estimate(s, summary))
-            widths->unit = MAX(widths->unit, strlen(series_rate_unit(s).text));
-    for (const struct series *s = list->items; s < end; s++) {
-        if (!is_shown(s, summary))
-            continue;
-        struct line line;
-        describe(s, summary, widths, &line);
-        widths->total = MAX(widths->total, table_text_width(line.total.text));
-        widths->remark = MAX(widths->remark, table_text_width(line.remark));
-        if (*line.remark)
-            widths->name = MAX(widths->name, table_text_width(line.name));
+    const struct shown_totals *shown = context;
+    const struct series *series = &shown->series[row];
+    if (id != TOTAL)
+        add_remark(shown, series, text);
+    else if (series->kind == SERIES_METRIC || !json_is_number(series_value(series, shown->summary)))
+        series_add_marked(series, shown->summary, series_total, text);
+    else
+        buffer_printf(text, "%s%s", series->is_short ? "at least " : "",
+                      series_total(series, shown->summary).text);
+    if (id == NAME && text->size > 0) {
+        buffer_clear(text);
+        buffer_add_text(text, name_of(series));
     }
-    return widths->total + widths->name + widths->remark + 3 * (size_t)GUTTER;
 }
 
 /* A name is never cut short, since its end may be what tells it from the next. */
-static void add_line(struct renderer *renderer, const struct line *line,
-                     const struct widths *widths)
+static void add_line(struct renderer *renderer, const struct shown_totals *shown, size_t row,
+                     const struct table_column *columns)
 {
-    AUTO_BUFFER struct buffer text = {0};
-    size_t indent = widths->total + 2 * (size_t)GUTTER, width = table_text_width(line->name);
-    table_add_cell(&text, line->total.text, GUTTER + widths->total, true);
+    AUTO_BUFFER struct buffer total = {0}, remark = {0}, text = {0};
+    cell(shown, row, TOTAL, &total);
+    cell(shown, row, REMARK, &remark);
+    const char *name = name_of(&shown->series[row]);
+    size_t indent = columns[TOTAL].width + 2 * (size_t)GUTTER, width = table_text_width(name);
+    table_add_cell(&text, buffer_text(&total), GUTTER + columns[TOTAL].width, true);
     buffer_printf(&text, "%*s", GUTTER, "");
-    table_add_cell(&text, line->name, MAX(width, widths->name), false);
-    if (width > widths->name && *line->remark)
-        buffer_printf(&text, "\n%*s", (int)(indent + widths->name), "");
+    table_add_cell(&text, name, MAX(width, columns[NAME].width), false);
+    if (width > columns[NAME].width && remark.size > 0)
+        buffer_printf(&text, "\n%*s", (int)(indent + columns[NAME].width), "");
     buffer_printf(&text, "%*s", GUTTER, "");
-    text_add_printable(&text, line->remark);
+    text_add_printable(&text, buffer_text(&remark));
     table_end_line(&text);
     table_add_hanging(renderer, buffer_text(&text), indent);
 }
@@ -133,30 +118,33 @@ static void add_totals(struct renderer *renderer, const json_t *summary)
         renderer->out.failed = true;
         return;
     }
-    struct widths widths = {0};
-    size_t limit = renderer->width ?: SIZE_MAX, needed = measure(&list, summary, &widths);
-    if (needed > limit) {
-        widths.terse = true;
-        needed = measure(&list, summary, &widths);
-    }
-    if (needed > limit)
-        widths.name -= MIN(needed - limit, widths.name);
-
-    size_t n_metrics = 0;
-    for (const struct series *s = list.items; s < list.items + list.n; s++)
-        n_metrics += s->kind == SERIES_METRIC && is_shown(s, summary);
+    struct shown_totals shown = {.summary = summary, .series = list.items};
+    size_t n = 0, n_metrics = 0;
     for (const struct series *s = list.items; s < list.items + list.n; s++) {
-        if (!is_shown(s, summary))
-            continue;
-        if (s->kind == SERIES_METRIC && n_metrics > 1) {
-            buffer_add_text(&renderer->out, "\n");
-            n_metrics = 0;
+        bool metric = s->kind == SERIES_METRIC;
+        if (!metric && series_is_estimate(s, summary))
+            shown.unit_width = MAX(shown.unit_width, strlen(series_rate_unit(s).text));
+        /* The heading has already named the events that are unavailable. */
+        if (series_value(s, summary) && (!s->unavailable || metric)) {
+            list.items[n++] = *s;
+            n_metrics += metric;
         }
-        struct line line;
-        describe(s, summary, &widths, &line);
-        add_line(renderer, &line, &widths);
     }
-    if (widths.terse && json_object_size(json_object_get(summary, "coverage")) > 0)
+    /* The titles are not drawn. */
+    struct table_column columns[COLUMNS] = {{"", TABLE_NUMBER, .least = 8, .id = TOTAL},
+                                            {"name", TABLE_TEXT, .most = SIZE_MAX, .id = NAME},
+                                            {"", TABLE_NUMBER, .id = REMARK}};
+    struct table table = {columns, COLUMNS, n, cell, .context = &shown};
+    size_t limit = renderer->width > GUTTER ? renderer->width - GUTTER : renderer->width;
+    shown.terse = !table_fit(&table, limit);
+    if (shown.terse)
+        table_fit(&table, limit);
+    for (size_t row = 0; row < n; row++) {
+        if (n_metrics > 1 && row == n - n_metrics)
+            buffer_add_text(&renderer->out, "\n");
+        add_line(renderer, &shown, row, columns);
+    }
+    if (shown.terse && json_object_size(json_object_get(summary, "coverage")) > 0)
         table_add_wrapped(renderer, "~ marks an estimate, from that share of the time");
 }
 

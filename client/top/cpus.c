@@ -127,7 +127,7 @@ int top_cpus_update(struct top_cpus *cpus)
         name = top_row_name(row);
         sum = json_object_get(sums, name);
         note_counted(row, sum);
-        row->severed = false;
+        row->stale = false;
         top_row_advance(
             row, json_incref(sum),
             busy_share(json_object_get(before, name), json_object_get(cpus->times, name)));

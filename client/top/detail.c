@@ -110,14 +110,6 @@ static void draw_use(const struct detail *detail, struct page *page)
     draw_lines(page, STYLE_PLAIN, &text);
 }
 
-static void add_value(struct grid_cell *cell, const struct series *series, const json_t *record,
-                      struct label (*label)(const struct series *, const json_t *))
-{
-    bool known = json_is_number(series_value(series, record));
-    buffer_printf(&cell->text, "%s%s", known ? series_mark(series, record) : "",
-                  known ? label(series, record).text : "?");
-}
-
 enum {
     EVENT_NAME,
     EVENT_NOW,
@@ -135,19 +127,19 @@ static void event_cell(const void *context, size_t row, int id, struct grid_cell
     const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
     bool metric = series->kind == SERIES_METRIC;
     if (id == EVENT_NAME) {
-        buffer_add_text(&cell->text, series->name);
+        buffer_add_text(cell->text, series->name);
         cell->style = metric ? STYLE_ACCENT : STYLE_PLAIN;
     } else if (id == EVENT_NOW && !json_object_get(summary, "end")) {
-        add_value(cell, series, detail->stretch, series_rate);
+        series_add_marked(series, detail->stretch, series_rate, cell->text);
     } else if (id == EVENT_AVERAGE) {
-        add_value(cell, series, summary, series_rate);
+        series_add_marked(series, summary, series_rate, cell->text);
     } else if (id == EVENT_UNIT) {
-        buffer_add_text(&cell->text, series_rate_unit(series).text);
+        buffer_add_text(cell->text, series_rate_unit(series).text);
         cell->style = STYLE_FAINT;
     } else if (id == EVENT_TOTAL && !metric) {
-        add_value(cell, series, summary, series_total);
+        series_add_marked(series, summary, series_total, cell->text);
     } else if (id == EVENT_COVERAGE && coverage && !metric) {
-        buffer_printf(&cell->text, "%d%%", (int)(json_number_value(coverage) * 100));
+        buffer_printf(cell->text, "%d%%", (int)(json_number_value(coverage) * 100));
     }
 }
 
@@ -163,13 +155,13 @@ static void draw_grid(const struct detail *detail, struct page *page, struct gri
 
 static void draw_events(const struct detail *detail, struct page *page)
 {
-    struct grid_column columns[] = {
-        {"EVENT", GRID_TEXT, .least = 16, .most = 255, .id = EVENT_NAME},
-        {"NOW", GRID_NUMBER, .least = 8, .rank = 1, .id = EVENT_NOW, .optional = true},
-        {"AVERAGE", GRID_NUMBER, .least = 8, .rank = 3, .id = EVENT_AVERAGE},
-        {"", GRID_TEXT, .least = 24, .rank = 2, .id = EVENT_UNIT},
-        {"TOTAL", GRID_NUMBER, .least = 11, .rank = 4, .id = EVENT_TOTAL},
-        {"COUNTED", GRID_NUMBER, .rank = 5, .id = EVENT_COVERAGE, .optional = true},
+    struct table_column columns[] = {
+        {"EVENT", TABLE_TEXT, .least = 16, .most = 255, .id = EVENT_NAME},
+        {"NOW", TABLE_NUMBER, .least = 8, .rank = 1, .id = EVENT_NOW, .optional = true},
+        {"AVERAGE", TABLE_NUMBER, .least = 8, .rank = 3, .id = EVENT_AVERAGE},
+        {"", TABLE_TEXT, .least = 24, .rank = 2, .id = EVENT_UNIT},
+        {"TOTAL", TABLE_NUMBER, .least = 11, .rank = 4, .id = EVENT_TOTAL},
+        {"COUNTED", TABLE_NUMBER, .rank = 5, .id = EVENT_COVERAGE, .optional = true},
     };
     draw_grid(detail, page,
               (struct grid){columns, ARRAY_SIZE(columns), detail->series.n, .cell = event_cell});
@@ -244,7 +236,7 @@ static void add_member(struct grid_cell *cell, const json_t *part, const char *k
                        struct label (*label)(uint64_t))
 {
     bool known = json_is_integer(json_object_get(part, key));
-    buffer_add_text(&cell->text, known ? label(json_get_u64(part, key)).text : "?");
+    buffer_add_text(cell->text, known ? label(json_get_u64(part, key)).text : "?");
 }
 
 static void part_cell(const void *context, size_t row, int id, struct grid_cell *cell)
@@ -252,14 +244,13 @@ static void part_cell(const void *context, size_t row, int id, struct grid_cell 
     const struct detail *detail = context;
     const json_t *part = json_array_get(json_object_get(detail->summary, detail->parts), row);
     if (id == PART_NAME) {
-        buffer_add_text(&cell->text,
-                        json_get_string(part, "step") ?: json_get_text(part, "region"));
+        buffer_add_text(cell->text, json_get_string(part, "step") ?: json_get_text(part, "region"));
     } else if (id == PART_BUSY && detail->clock && !json_object_get(detail->summary, "end")) {
         const json_t *earlier =
             counterpart(json_object_get(detail->before, "steps"), part, "step", row);
         struct figure cpus =
             busy(detail, clock_of(detail, part, "totals"), clock_of(detail, earlier, "totals"));
-        buffer_add_text(&cell->text, figure_label(cpus, BY_CPUS).text);
+        buffer_add_text(cell->text, figure_label(cpus, BY_CPUS).text);
     } else if (id == PART_ELAPSED) {
         add_member(cell, part, "elapsed_ns", label_duration);
     } else if (id == PART_WALL || id == PART_CPU) {
@@ -271,14 +262,14 @@ static void part_cell(const void *context, size_t row, int id, struct grid_cell 
                                      : "threads",
                    label_exact);
     } else if (id >= 0 && series_value(&detail->series.items[id], part)) {
-        add_value(cell, &detail->series.items[id], part, series_total);
+        series_add_marked(&detail->series.items[id], part, series_total, cell->text);
     }
 }
 
 /* `columns` has room for PARTS_COLUMNS_MAX. Metrics say more than counts, and so are kept longer.
  */
 static void draw_parts(struct detail *detail, struct page *page, const char *parts,
-                       struct grid_column *columns)
+                       struct table_column *columns)
 {
     size_t n = 0;
     while (columns[n].title)
@@ -287,8 +278,8 @@ static void draw_parts(struct detail *detail, struct page *page, const char *par
         for (size_t i = 0; i < detail->series.n && n < PARTS_COLUMNS_MAX; i++) {
             const struct series *series = &detail->series.items[i];
             if (counts != (series->kind == SERIES_TIME || series->kind == SERIES_METRIC))
-                columns[n++] = (struct grid_column){series->name, GRID_NUMBER, .rank = 9,
-                                                    .id = (int)i, .optional = true};
+                columns[n++] = (struct table_column){series->name, TABLE_NUMBER, .rank = 9,
+                                                     .id = (int)i, .optional = true};
         }
     }
     detail->parts = parts;
@@ -298,18 +289,18 @@ static void draw_parts(struct detail *detail, struct page *page, const char *par
 
 static void draw_steps_and_regions(struct detail *detail, struct page *page)
 {
-    struct grid_column steps[PARTS_COLUMNS_MAX] = {
-        {"STEP", GRID_TEXT, .least = 20, .most = 255, .id = PART_NAME},
-        {"CPUS NOW", GRID_NUMBER, .rank = 1, .id = PART_BUSY, .optional = true},
-        {"ELAPSED", GRID_NUMBER, .rank = 2, .id = PART_ELAPSED},
+    struct table_column steps[PARTS_COLUMNS_MAX] = {
+        {"STEP", TABLE_TEXT, .least = 20, .most = 255, .id = PART_NAME},
+        {"CPUS NOW", TABLE_NUMBER, .rank = 1, .id = PART_BUSY, .optional = true},
+        {"ELAPSED", TABLE_NUMBER, .rank = 2, .id = PART_ELAPSED},
     };
-    struct grid_column regions[PARTS_COLUMNS_MAX] = {
-        {"REGION", GRID_TEXT, .least = 20, .most = 255, .id = PART_NAME},
-        {"CALLS", GRID_NUMBER, .rank = 2, .id = PART_CALLS},
-        {"THREADS", GRID_NUMBER, .rank = 4, .id = PART_THREADS},
-        {"IN IT NOW", GRID_NUMBER, .rank = 5, .id = PART_OPEN},
-        {"LONGEST THREAD", GRID_NUMBER, .rank = 1, .id = PART_WALL},
-        {"CPU TIME", GRID_NUMBER, .rank = 3, .id = PART_CPU},
+    struct table_column regions[PARTS_COLUMNS_MAX] = {
+        {"REGION", TABLE_TEXT, .least = 20, .most = 255, .id = PART_NAME},
+        {"CALLS", TABLE_NUMBER, .rank = 2, .id = PART_CALLS},
+        {"THREADS", TABLE_NUMBER, .rank = 4, .id = PART_THREADS},
+        {"IN IT NOW", TABLE_NUMBER, .rank = 5, .id = PART_OPEN},
+        {"LONGEST THREAD", TABLE_NUMBER, .rank = 1, .id = PART_WALL},
+        {"CPU TIME", TABLE_NUMBER, .rank = 3, .id = PART_CPU},
     };
     draw_parts(detail, page, "steps", steps);
     draw_parts(detail, page, "regions", regions);

@@ -3,7 +3,7 @@
 
 #define FAR (SIZE_MAX / 2)
 
-static struct listing *listing_of(struct view *view)
+static struct top_list *listing_of(struct view *view)
 {
     return view->screen == SCREEN_CPUS ? &view->cpus : &view->jobs;
 }
@@ -26,14 +26,14 @@ static void type(struct view *view, int key)
 static void move(struct view *view, size_t distance, bool down)
 {
     bool scrolls = view->helping || view->screen == SCREEN_DETAIL;
-    struct listing *listing = listing_of(view);
+    struct top_list *listing = listing_of(view);
     size_t *position = scrolls ? &view->scroll : &listing->cursor;
     *position = down ? MIN(*position + distance, FAR) : *position - MIN(*position, distance);
     if (!scrolls)
         listing->steered = listing->moved = true;
 }
 
-static void sort_by_next(struct listing *listing, unsigned step)
+static void sort_by_next(struct top_list *listing, unsigned step)
 {
     for (int tries = 0; tries < QUANTITIES && listing->sortable; tries++) {
         listing->by = (listing->by + step) % QUANTITIES;
@@ -57,7 +57,7 @@ static void go_back(struct view *view)
 
 static void press_in_list(struct view *view, int key)
 {
-    struct listing *listing = listing_of(view);
+    struct top_list *listing = listing_of(view);
     bool jobs = view->screen == SCREEN_JOBS;
     if (key == '\t') {
         view->screen = jobs ? SCREEN_CPUS : SCREEN_JOBS;

@@ -12,32 +12,33 @@ enum {
     CELL_LABELS
 };
 
-static const struct grid_column job_columns[] = {
-    {"JOB", GRID_TEXT, .least = 10, .most = 1024, .rank = 0, .id = BY_NAME},
-    {"USER", GRID_TEXT, .least = 8, .most = 16, .rank = 5, .id = BY_USER, .optional = true},
-    {"AGE", GRID_NUMBER, .least = 7, .rank = 7, .id = BY_AGE},
-    {"CPUS", GRID_NUMBER, .least = 5, .rank = 1, .id = BY_CPUS},
-    {"OF", GRID_NUMBER, .least = 3, .rank = 3, .id = BY_GIVEN},
-    {"USE", GRID_NUMBER, .least = 4, .rank = 2, .id = BY_USE},
-    {"", GRID_BAR, .least = 8, .most = 12, .rank = 10, .id = CELL_BAR},
-    {"HISTORY", GRID_SPARKLINE, .least = 10, .most = 40, .rank = 4, .id = CELL_HISTORY},
-    {"IPC", GRID_NUMBER, .least = 5, .rank = 4, .id = BY_IPC},
-    {"CSW/s", GRID_NUMBER, .least = 6, .rank = 8, .id = BY_SWITCHES},
-    {"MIGR/s", GRID_NUMBER, .least = 6, .rank = 11, .id = BY_MIGRATIONS},
-    {"FAULT/s", GRID_NUMBER, .least = 7, .rank = 9, .id = BY_FAULTS},
-    {"NOTE", GRID_TEXT, .least = 10, .most = 10, .rank = 6, .id = CELL_NOTE, .optional = true},
-    {"LABELS", GRID_TEXT, .least = 12, .most = 40, .rank = 12, .id = CELL_LABELS, .optional = true},
+static const struct table_column job_columns[] = {
+    {"JOB", TABLE_TEXT, .least = 10, .most = 1024, .rank = 0, .id = BY_NAME},
+    {"USER", TABLE_TEXT, .least = 8, .most = 16, .rank = 5, .id = BY_USER, .optional = true},
+    {"AGE", TABLE_NUMBER, .least = 7, .rank = 7, .id = BY_AGE},
+    {"CPUS", TABLE_NUMBER, .least = 5, .rank = 1, .id = BY_CPUS},
+    {"OF", TABLE_NUMBER, .least = 3, .rank = 3, .id = BY_GIVEN},
+    {"USE", TABLE_NUMBER, .least = 4, .rank = 2, .id = BY_USE},
+    {"", TABLE_PICTURE, .least = 8, .most = 12, .rank = 10, .id = CELL_BAR},
+    {"HISTORY", TABLE_PICTURE, .least = 10, .most = 40, .rank = 4, .id = CELL_HISTORY},
+    {"IPC", TABLE_NUMBER, .least = 5, .rank = 4, .id = BY_IPC},
+    {"CSW/s", TABLE_NUMBER, .least = 6, .rank = 8, .id = BY_SWITCHES},
+    {"MIGR/s", TABLE_NUMBER, .least = 6, .rank = 11, .id = BY_MIGRATIONS},
+    {"FAULT/s", TABLE_NUMBER, .least = 7, .rank = 9, .id = BY_FAULTS},
+    {"NOTE", TABLE_TEXT, .least = 10, .most = 10, .rank = 6, .id = CELL_NOTE, .optional = true},
+    {"LABELS", TABLE_TEXT, .least = 12, .most = 40, .rank = 12, .id = CELL_LABELS,
+     .optional = true},
 };
 
-static const struct grid_column cpu_columns[] = {
-    {"CPU", GRID_NUMBER, .least = 4, .rank = 0, .id = BY_NAME},
-    {"BUSY", GRID_NUMBER, .least = 5, .rank = 1, .id = BY_USE},
-    {"", GRID_BAR, .least = 10, .most = 20, .rank = 3, .id = CELL_BAR},
-    {"HISTORY", GRID_SPARKLINE, .least = 10, .most = 60, .rank = 2, .id = CELL_HISTORY},
-    {"IPC", GRID_NUMBER, .least = 5, .rank = 2, .id = BY_IPC},
-    {"CSW/s", GRID_NUMBER, .least = 6, .rank = 4, .id = BY_SWITCHES},
-    {"MIGR/s", GRID_NUMBER, .least = 6, .rank = 6, .id = BY_MIGRATIONS},
-    {"FAULT/s", GRID_NUMBER, .least = 7, .rank = 5, .id = BY_FAULTS},
+static const struct table_column cpu_columns[] = {
+    {"CPU", TABLE_NUMBER, .least = 4, .rank = 0, .id = BY_NAME},
+    {"BUSY", TABLE_NUMBER, .least = 5, .rank = 1, .id = BY_USE},
+    {"", TABLE_PICTURE, .least = 10, .most = 20, .rank = 3, .id = CELL_BAR},
+    {"HISTORY", TABLE_PICTURE, .least = 10, .most = 60, .rank = 2, .id = CELL_HISTORY},
+    {"IPC", TABLE_NUMBER, .least = 5, .rank = 2, .id = BY_IPC},
+    {"CSW/s", TABLE_NUMBER, .least = 6, .rank = 4, .id = BY_SWITCHES},
+    {"MIGR/s", TABLE_NUMBER, .least = 6, .rank = 6, .id = BY_MIGRATIONS},
+    {"FAULT/s", TABLE_NUMBER, .least = 7, .rank = 5, .id = BY_FAULTS},
 };
 
 /* The hooks' label for the user is left out if it says what that column does. */
@@ -65,10 +66,10 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
 {
     const struct top_row *row = ((const struct top_row *const *)context)[index];
     if (id == BY_NAME || id == BY_USER) {
-        buffer_add_text(&cell->text, id == BY_NAME ? top_row_name(row) : row->user);
+        buffer_add_text(cell->text, id == BY_NAME ? top_row_name(row) : row->user);
         cell->style = id == BY_NAME ? STYLE_BOLD : STYLE_PLAIN;
     } else if (id < QUANTITIES) {
-        buffer_add_text(&cell->text, figure_label(row->figures[id], id).text);
+        buffer_add_text(cell->text, figure_label(row->figures[id], id).text);
         cell->style = row->figures[id].value > 0 ? STYLE_PLAIN : STYLE_FAINT;
     } else if (id == CELL_BAR) {
         cell->value = row->figures[BY_USE].value;
@@ -76,10 +77,10 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
         cell->value = row->figures[BY_GIVEN].value;
         cell->history = &row->history;
     } else if (id == CELL_NOTE) {
-        buffer_add_text(&cell->text, note_of(row->item));
+        buffer_add_text(cell->text, note_of(row->item));
         cell->style = STYLE_WARNING;
     } else {
-        add_labels(row, &cell->text);
+        add_labels(row, cell->text);
         cell->style = STYLE_FAINT;
     }
 }
@@ -93,7 +94,7 @@ static bool matches(const struct top_row *row, const char *search)
     return strcasestr(buffer_text(&labels), search);
 }
 
-static void place_cursor(struct listing *listing, const struct top_row **rows, size_t n,
+static void place_cursor(struct top_list *listing, const struct top_row **rows, size_t n,
                          size_t room)
 {
     const char *followed = json_get_text(listing->current, "watch");
@@ -110,13 +111,13 @@ static void place_cursor(struct listing *listing, const struct top_row **rows, s
 }
 
 /* A rate that is counted for no row gets no column. */
-static size_t choose_columns(const struct grid_column *all, size_t n_all,
-                             const struct top_rows *rows, struct listing *listing,
-                             const char *const marks[static 2], struct grid_column *chosen)
+static size_t choose_columns(const struct table_column *all, size_t n_all,
+                             const struct top_rows *rows, struct top_list *listing,
+                             struct table_column *chosen)
 {
     size_t n = 0;
     listing->sortable = 0;
-    for (const struct grid_column *column = all; column < all + n_all; column++) {
+    for (const struct table_column *column = all; column < all + n_all; column++) {
         int id = column->id;
         bool wanted = id < BY_IPC || id >= QUANTITIES;
         for (size_t i = 0; i < rows->n && !wanted; i++)
@@ -126,7 +127,6 @@ static size_t choose_columns(const struct grid_column *all, size_t n_all,
         listing->sortable |= id < QUANTITIES ? 1U << id : 0;
         chosen[n] = *column;
         if (id == (int)listing->by) {
-            chosen[n].mark = marks[(id > BY_USER) != listing->reversed];
             chosen[n].rank = MIN(column->rank, 1);
             chosen[n].optional = false;
         }
@@ -151,7 +151,7 @@ void view_draw_list(struct view *view, struct page *page, size_t height)
 {
     bool jobs = view->screen == SCREEN_JOBS;
     const struct top_rows *all = jobs ? &view->poller->jobs : &view->poller->cpus.rows;
-    struct listing *listing = jobs ? &view->jobs : &view->cpus;
+    struct top_list *listing = jobs ? &view->jobs : &view->cpus;
     AUTO_FREE const struct top_row **rows = array_new(all->n, sizeof(const struct top_row *));
     if (!rows) {
         page->text.failed = true;
@@ -170,23 +170,31 @@ void view_draw_list(struct view *view, struct page *page, size_t height)
         page_paragraph(page, STYLE_PLAIN, why_empty(view));
         return;
     }
-    static const char *const marks[][2] = {{"", ""}, {" ^", " v"}, {"↑", "↓"}};
-    struct grid_column columns[ARRAY_SIZE(job_columns)];
+    static const char *const marks[][2] = {{" ^", " v"}, {"↑", "↓"}};
+    struct table_column columns[ARRAY_SIZE(job_columns)];
     struct grid grid = {
         .columns = columns,
         .n_columns = choose_columns(jobs ? job_columns : cpu_columns,
                                     jobs ? ARRAY_SIZE(job_columns) : ARRAY_SIZE(cpu_columns), all,
-                                    listing, marks[view->batch ? 0 : 1 + page->unicode], columns),
+                                    listing, columns),
         .n_rows = MIN(n - listing->first, room),
         .selected = view->batch ? SIZE_MAX : listing->cursor - listing->first,
         .banner = !view->batch,
         .cell = cell,
         .context = rows + listing->first,
     };
-    /* Batch output does not wait for a history to fill its column. */
-    for (size_t i = 0; i < grid.n_columns && view->batch; i++)
-        if (columns[i].kind == GRID_SPARKLINE)
-            columns[i].most = columns[i].least;
+    struct label title;
+    for (struct table_column *c = columns; c < columns + grid.n_columns; c++) {
+        /* Batch output does not wait for a history to fill its column. */
+        if (c->id == CELL_HISTORY && view->batch)
+            c->most = c->least;
+        if (c->id == (int)listing->by && !view->batch) {
+            title = label_printf("%s%s", c->title,
+                                 marks[page->unicode][(c->id > BY_USER) != listing->reversed]);
+            c->title = title.text;
+            grid.sorted = c;
+        }
+    }
     grid_draw(&grid, page);
     if (tell) {
         page_printf(page, STYLE_FAINT, "(%zu-%zu of %zu)", listing->first + 1,

@@ -147,19 +147,16 @@ void page_add_plain(struct page *page, struct buffer *out)
 
 struct label figure_label(struct figure figure, enum quantity quantity)
 {
-    struct label label = {"?"};
     const char *mark = figure.estimate ? "~" : "";
     if (isnan(figure.value))
-        return figure.applies ? label : (struct label){"-"};
+        return label_printf("%s", figure.applies ? "?" : "-");
     if (quantity == BY_AGE)
         return label_duration((uint64_t)figure.value);
     if (quantity == BY_GIVEN)
-        snprintf(label.text, sizeof(label.text), "%.0f", figure.value);
-    else if (quantity == BY_USE)
-        snprintf(label.text, sizeof(label.text), "%s%.0f%%", mark, figure.value * 100);
-    else if (quantity == BY_CPUS || quantity == BY_IPC)
-        snprintf(label.text, sizeof(label.text), "%s%.2f", mark, figure.value);
-    else
-        snprintf(label.text, sizeof(label.text), "%s%.40s", mark, label_rounded(figure.value).text);
-    return label;
+        return label_printf("%.0f", figure.value);
+    if (quantity == BY_USE)
+        return label_printf("%s%.0f%%", mark, figure.value * 100);
+    if (quantity == BY_CPUS || quantity == BY_IPC)
+        return label_printf("%s%.2f", mark, figure.value);
+    return label_printf("%s%s", mark, label_rounded(figure.value).text);
 }

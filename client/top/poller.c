@@ -12,18 +12,18 @@
 #define SILENCE_NS (3 * NS_PER_S)
 #define CPU_EVENTS "context-switches,cpu-migrations,page-faults"
 
-static void sever(struct poller *poller)
+static void mark_stale(struct poller *poller)
 {
-    top_rows_sever(&poller->jobs);
-    top_rows_sever(&poller->cpus.rows);
+    top_rows_mark_stale(&poller->jobs);
+    top_rows_mark_stale(&poller->cpus.rows);
     json_decref(TAKE(poller->last_summary));
-    poller->summary_severed = true;
+    poller->summary_stale = true;
 }
 
 static void lose(struct poller *poller, const struct error *error)
 {
     poller->outage = *error;
-    sever(poller);
+    mark_stale(poller);
     client_close(&poller->client);
     poller->asked = ASKED_NOTHING;
     poller->in_round = false;
@@ -141,9 +141,6 @@ static void take_counts(struct poller *poller, const json_t *result, const struc
         return;
     }
     poller->no_jobs = *error;
-    if (!result && error->kind == ERROR_METHOD)
-        error_set(&poller->no_jobs, ERROR_FAILED,
-                  "the running hpcd is older than this hpcctl; restart it");
     if (top_rows_update(&poller->jobs, poller->gathered) < 0)
         error_memory(&poller->no_jobs);
     if (poller->chosen)
@@ -156,13 +153,13 @@ static void take_summary(struct poller *poller, json_t *result, const struct err
 {
     /* If the choice has changed meanwhile, this is not the job's. */
     if (poller->chosen && !poller->choice_is_new) {
-        bool adjoins = !poller->summary_severed && streq(json_get_text(poller->summary, "watch"),
-                                                         json_get_text(result, "watch"));
+        bool adjoins = !poller->summary_stale && streq(json_get_text(poller->summary, "watch"),
+                                                       json_get_text(result, "watch"));
         json_decref(poller->last_summary);
         poller->last_summary = adjoins ? json_incref(poller->summary) : NULL;
         json_decref(poller->summary);
         poller->summary = json_incref(result);
-        poller->summary_severed = false;
+        poller->summary_stale = false;
         poller->no_summary = *error;
     }
     if (poller->in_round)
@@ -204,7 +201,7 @@ static void take_record(struct poller *poller, const json_t *record)
     } else if (streq(type, "summary") && streq(json_get_text(record, "end"), "stopped")) {
         error_set(&poller->no_cpus, ERROR_FAILED,
                   "somebody has stopped the watch on the CPUs; start top again");
-        top_rows_sever(&poller->cpus.rows);
+        top_rows_mark_stale(&poller->cpus.rows);
     }
 }
 
@@ -259,7 +256,7 @@ bool poller_step(struct poller *poller, bool readable)
     } else if (monotonic_ns() >= poller->asked_ns + SILENCE_NS && !*poller->outage.text) {
         error_set(&poller->outage, ERROR_FAILED,
                   "hpcd does not answer; see 'systemctl status hpcd'");
-        sever(poller);
+        mark_stale(poller);
         news = true;
     }
     return news;

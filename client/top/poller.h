@@ -44,7 +44,7 @@ struct poller {
     json_t *gathered; /* its jobs so far */
     char *chosen;
     bool choice_is_new;
-    bool summary_severed;
+    bool summary_stale;
     bool in_round;
     char *cpu_watch;
     char *orphan; /* a CPU watch from before an outage, which would wait for us in vain */

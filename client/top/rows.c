@@ -84,12 +84,12 @@ void top_row_advance(struct top_row *row, json_t *stretch, double cpus)
         remember(&row->history, cpus);
 }
 
-void top_rows_sever(struct top_rows *rows)
+void top_rows_mark_stale(struct top_rows *rows)
 {
     for (struct top_row *row = rows->items; row < rows->items + rows->n; row++) {
-        if (!row->severed)
+        if (!row->stale)
             top_row_advance(row, NULL, NAN);
-        row->severed = true;
+        row->stale = true;
     }
 }
 
@@ -160,7 +160,7 @@ static void fill(struct top_row *row, const struct top_row *before)
         (struct figure){.value = (double)json_get_u64(row->item, "elapsed_ns"), .applies = true};
     if (before)
         row->history = before->history;
-    json_t *stretch = before && !before->severed ? stretch_between(before->item, row->item) : NULL;
+    json_t *stretch = before && !before->stale ? stretch_between(before->item, row->item) : NULL;
     const json_t *from = stretch ? json_object_get(before->item, "cpu_ns") : NULL;
     const json_t *to = json_object_get(row->item, "cpu_ns");
     double used = from && to ? (double)(json_integer_value(to) - json_integer_value(from)) : NAN;

@@ -37,7 +37,7 @@ struct top_row {
     const char *user;
     struct figure figures[QUANTITIES];
     struct history history; /* of BY_CPUS */
-    bool severed;           /* `item` is from before an outage */
+    bool stale;             /* `item` is from before an outage */
 };
 
 struct top_rows {
@@ -50,7 +50,7 @@ void top_rows_free(struct top_rows *rows);
 /* Replaces the jobs with those of a whole round of job.counts. */
 int top_rows_update(struct top_rows *rows, const json_t *jobs);
 /* The next stretch will not adjoin the last. */
-void top_rows_sever(struct top_rows *rows);
+void top_rows_mark_stale(struct top_rows *rows);
 /* Takes the stretch, and gives the row its rates and a point in its history. */
 void top_row_advance(struct top_row *row, json_t *stretch, double cpus);
 

@@ -5,7 +5,7 @@
 #include "client/top/poller.h"
 #include "client/top/terminal.h"
 
-struct listing {
+struct top_list {
     enum quantity by;
     bool reversed;
     unsigned sortable; /* a bit for each quantity that has a column */
@@ -27,8 +27,8 @@ struct view {
     bool helping;
     bool typing; /* the search */
     char search[64];
-    struct listing jobs;
-    struct listing cpus;
+    struct top_list jobs;
+    struct top_list cpus;
     size_t scroll; /* of the detail or the help */
     size_t room;   /* lines that the last drawing had for what scrolls */
 };

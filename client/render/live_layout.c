@@ -1,30 +1,19 @@
-#include "client/render/table_layout.h"
-
-#include <stdio.h>
+#include "client/render/live_layout.h"
 
 #define TITLE_LINES 3
 #define SHORTEST_TAIL 5 /* of a word that is broken: "migra", "tions" */
 #define SEPARATORS "-_:./,= "
 
-const char *layout_title(const struct series *series)
-{
-    return series->kind == SERIES_METRIC && streq(series->name, "ipc") ? "IPC" : series->name;
-}
-
-struct label layout_place(const json_t *row)
+struct label live_layout_place(const json_t *row)
 {
     const char *box = json_get_string(row, "box");
     const json_t *number = json_object_get(row, "cpu") ?: json_object_get(row, "socket");
-    struct label label = {"all"};
     if (json_object_get(row, "tid"))
-        snprintf(label.text, sizeof(label.text), "%.36s %7d", json_get_text(row, "comm"),
-                 (int)json_get_u64(row, "tid"));
-    else if (box)
-        snprintf(label.text, sizeof(label.text), "S%d %.32s", (int)json_get_u64(row, "socket"),
-                 skip_prefix(box, "uncore_") ?: box);
-    else if (number)
-        snprintf(label.text, sizeof(label.text), "%d", (int)json_integer_value(number));
-    return label;
+        return label_printf("%.36s %7d", json_get_text(row, "comm"), (int)json_get_u64(row, "tid"));
+    if (box)
+        return label_printf("S%d %.32s", (int)json_get_u64(row, "socket"),
+                            skip_prefix(box, "uncore_") ?: box);
+    return number ? label_printf("%d", (int)json_integer_value(number)) : (struct label){"all"};
 }
 
 /* The bytes of the title's next line: up to the last separator that fits, or else, if `force`, up
@@ -56,7 +45,7 @@ static size_t count_lines(const char *title, size_t width, bool force)
 
 static size_t narrowest(const struct series *series, size_t lines, bool force)
 {
-    const char *title = layout_title(series);
+    const char *title = series_title(series);
     size_t unit = table_text_width(series_rate_unit(series).text);
     size_t width = MAX(MAX(VALUE_WIDTH, unit), strlen(title) / lines);
     while (count_lines(title, width, force) > lines)
@@ -64,7 +53,7 @@ static size_t narrowest(const struct series *series, size_t lines, bool force)
     return width;
 }
 
-static size_t total_width(const struct layout *layout)
+static size_t total_width(const struct live_layout *layout)
 {
     size_t total = TIME_WIDTH + layout->place_width;
     for (size_t i = 0; i < layout->n; i++)
@@ -73,11 +62,11 @@ static size_t total_width(const struct layout *layout)
 }
 
 /* Breaks a word in the title where that saves most. */
-static bool break_word(struct layout *layout)
+static bool break_word(struct live_layout *layout)
 {
-    struct layout_column *best = NULL;
+    struct live_column *best = NULL;
     size_t most = 0;
-    for (struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++) {
+    for (struct live_column *c = layout->columns; c < layout->columns + layout->n; c++) {
         size_t width = narrowest(c->series, TITLE_LINES, true);
         if (c->width > width + most) {
             most = c->width - width;
@@ -89,12 +78,12 @@ static bool break_word(struct layout *layout)
     return best;
 }
 
-static bool squeeze(struct layout *layout, size_t limit)
+static bool squeeze(struct live_layout *layout, size_t limit)
 {
     if (TIME_WIDTH + layout->n * (GUTTER + VALUE_WIDTH) > limit)
         return false;
     for (size_t lines = 1; lines <= TITLE_LINES; lines++) {
-        for (struct layout_column *c = layout->columns; c < layout->columns + layout->n; c++)
+        for (struct live_column *c = layout->columns; c < layout->columns + layout->n; c++)
             c->width = narrowest(c->series, lines, false);
         if (total_width(layout) <= limit)
             return true;
@@ -106,7 +95,7 @@ static bool squeeze(struct layout *layout, size_t limit)
 }
 
 /* IPC comes unasked, so it is no reason to think that the events matter less. */
-static bool has_set_metric(const struct layout *layout)
+static bool has_set_metric(const struct live_layout *layout)
 {
     for (size_t i = 0; i < layout->n; i++)
         if (layout->columns[i].series->inputs && !streq(layout->columns[i].series->name, "ipc"))
@@ -114,7 +103,7 @@ static bool has_set_metric(const struct layout *layout)
     return false;
 }
 
-static void hide_inputs(struct layout *layout)
+static void hide_inputs(struct live_layout *layout)
 {
     size_t kept = 0;
     for (size_t i = 0; i < layout->n; i++) {
@@ -130,15 +119,15 @@ static void hide_inputs(struct layout *layout)
 }
 
 /* With a record, only what applies to it. */
-static void choose(struct layout *layout, const json_t *record)
+static void choose(struct live_layout *layout, const json_t *record)
 {
     layout->n = 0;
     for (const struct series *s = layout->all.items; s < layout->all.items + layout->all.n; s++)
         if (!s->unavailable && (!record || series_value(s, record)))
-            layout->columns[layout->n++] = (struct layout_column){.series = s};
+            layout->columns[layout->n++] = (struct live_column){.series = s};
 }
 
-static void plan_place(const json_t *header, struct layout *layout)
+static void plan_place(const json_t *header, struct live_layout *layout)
 {
     if (json_get_bool(header, "per_thread")) {
         layout->place_title = "thread";
@@ -156,16 +145,17 @@ static void plan_place(const json_t *header, struct layout *layout)
     for (size_t i = json_array_size(rows); i-- > 0;) {
         if (!json_get_string(json_array_get(rows, i), "box"))
             break;
-        size_t width = strlen(layout_place(json_array_get(rows, i)).text);
+        size_t width = strlen(live_layout_place(json_array_get(rows, i)).text);
         widest = MAX(widest, width);
         layout->place_title = "cpu/box";
     }
     layout->place_width = GUTTER + MAX(widest, strlen(layout->place_title));
 }
 
-int layout_plan(const struct renderer *renderer, const json_t *record, struct layout *layout)
+int live_layout_plan(const struct renderer *renderer, const json_t *record,
+                     struct live_layout *layout)
 {
-    *layout = (struct layout){0};
+    *layout = (struct live_layout){0};
     if (series_list_make(renderer->header, record, &layout->all) < 0 ||
         !(layout->columns = calloc(layout->all.n + 1, sizeof(*layout->columns))))
         return -ENOMEM;
@@ -187,13 +177,13 @@ int layout_plan(const struct renderer *renderer, const json_t *record, struct la
     return 0;
 }
 
-void layout_free(struct layout *layout)
+void live_layout_free(struct live_layout *layout)
 {
     series_list_free(&layout->all);
     free(TAKE(layout->columns));
 }
 
-uint64_t layout_shape(const struct layout *layout)
+uint64_t live_layout_shape(const struct live_layout *layout)
 {
     uint64_t shape = layout->n;
     for (size_t i = 0; i < layout->n; i++)
@@ -202,9 +192,9 @@ uint64_t layout_shape(const struct layout *layout)
 }
 
 /* Titles stand on the same last line, which is number 1. */
-static void add_title_line(const struct layout_column *column, size_t line, struct buffer *out)
+static void add_title_line(const struct live_column *column, size_t line, struct buffer *out)
 {
-    const char *title = layout_title(column->series);
+    const char *title = series_title(column->series);
     size_t lines = count_lines(title, column->width, true);
     for (size_t above = lines; above > line; above--)
         title += line_length(title, column->width, true);
@@ -213,21 +203,21 @@ static void add_title_line(const struct layout_column *column, size_t line, stru
     table_add_cell(out, part ?: "", GUTTER + column->width, true);
 }
 
-void layout_add_titles(const struct layout *layout, struct buffer *out)
+void live_layout_add_titles(const struct live_layout *layout, struct buffer *out)
 {
-    const struct layout_column *end = layout->columns + layout->n;
+    const struct live_column *end = layout->columns + layout->n;
     size_t lines = 1;
-    for (const struct layout_column *c = layout->columns; c < end; c++)
-        lines = MAX(lines, count_lines(layout_title(c->series), c->width, true));
+    for (const struct live_column *c = layout->columns; c < end; c++)
+        lines = MAX(lines, count_lines(series_title(c->series), c->width, true));
     for (size_t line = lines; line > 0; line--) {
         table_add_cell(out, line == 1 ? "time" : "", TIME_WIDTH, true);
         table_add_cell(out, line == 1 ? layout->place_title ?: "" : "", layout->place_width, true);
-        for (const struct layout_column *c = layout->columns; c < end; c++)
+        for (const struct live_column *c = layout->columns; c < end; c++)
             add_title_line(c, line, out);
         table_end_line(out);
     }
     buffer_printf(out, "%*s%*s", TIME_WIDTH, "s", (int)layout->place_width, "");
-    for (const struct layout_column *c = layout->columns; c < end; c++)
+    for (const struct live_column *c = layout->columns; c < end; c++)
         table_add_cell(out, series_rate_unit(c->series).text, GUTTER + c->width, true);
     table_end_line(out);
 }

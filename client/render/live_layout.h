@@ -12,9 +12,9 @@
 #define THREAD_WIDTH 23 /* a name and an id */
 #define VALUE_WIDTH 7   /* "~12.3 k" */
 
-struct layout {
+struct live_layout {
     struct series_list all;
-    struct layout_column {
+    struct live_column {
         const struct series *series;
         size_t width;
     } * columns;
@@ -26,11 +26,11 @@ struct layout {
 };
 
 /* Free it even on failure. */
-int layout_plan(const struct renderer *renderer, const json_t *record, struct layout *layout);
-void layout_free(struct layout *layout);
+int live_layout_plan(const struct renderer *renderer, const json_t *record,
+                     struct live_layout *layout);
+void live_layout_free(struct live_layout *layout);
 /* Equal for layouts with the same titles, and never 0. */
-uint64_t layout_shape(const struct layout *layout);
-void layout_add_titles(const struct layout *layout, struct buffer *out);
-const char *layout_title(const struct series *series);
+uint64_t live_layout_shape(const struct live_layout *layout);
+void live_layout_add_titles(const struct live_layout *layout, struct buffer *out);
 /* Where a row was counted: "3" for a CPU or a socket, and "S0 imc_1" for a box. */
-struct label layout_place(const json_t *row);
+struct label live_layout_place(const json_t *row);
