@@ -1,4 +1,4 @@
-/* Short intervals. The tick thread reads the groups and posts the raw readings as frames; the loop
+/* Short intervals. The tick thread reads the groups and queues the raw readings as frames; the loop
  * puts each frame through the accumulator as if it had just read it.
  *
  * The tick thread touches nothing of a source but descriptors, and holds its rows open until it has
@@ -10,7 +10,7 @@
 #define FLUSH_TRIES 8
 
 /* One row of one source. */
-struct probe {
+struct input {
     struct source *source;
     size_t row;
     struct cursor *cursor; /* during a batch; NULL if the accumulator has let the row go */
@@ -19,7 +19,7 @@ struct probe {
 struct frame {
     uint64_t time_ns;
     uint64_t throttled;
-    struct reading readings[]; /* by probe, then counter */
+    struct reading readings[]; /* by input, then counter */
 };
 
 struct fast {
@@ -28,16 +28,16 @@ struct fast {
     struct frame *frame; /* the thread's */
     uint64_t reading_ns; /* likewise: how long the last one took */
     struct buffer frames;
-    size_t n_probes;
-    struct probe probes[];
+    size_t n_inputs;
+    struct input inputs[];
 };
 
 static int read_frame(struct fast *fast)
 {
     struct reading *readings = fast->frame->readings;
-    for (const struct probe *probe = fast->probes; probe < fast->probes + fast->n_probes; probe++) {
-        const struct part *part = probe->source->part;
-        const int *fds = &probe->source->fds[probe->row * part->n_counters];
+    for (const struct input *input = fast->inputs; input < fast->inputs + fast->n_inputs; input++) {
+        const struct part *part = input->source->part;
+        const int *fds = &input->source->fds[input->row * part->n_counters];
         for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++) {
             int r = group_read(&fds[g->first], g->n, &readings[g->first]);
             if (r < 0)
@@ -60,16 +60,16 @@ static void on_tick(struct tick_thread *tick_thread, bool throttled)
     if (fast->reading_ns > 2 * usual + tick_thread->interval_ns / 4 && read_frame(fast) < 0)
         return;
     fast->frame->throttled = throttled;
-    tick_thread_post(tick_thread, fast->frame, fast->frame_size);
+    tick_thread_enqueue(tick_thread, fast->frame, fast->frame_size);
 }
 
 static void on_stopped(struct tick_thread *tick_thread)
 {
     struct fast *fast = CONTAINER_OF(tick_thread, struct fast, tick_thread);
-    for (struct probe *probe = fast->probes; probe < fast->probes + fast->n_probes; probe++) {
-        probe->source->rows[probe->row].users--;
-        if (probe + 1 == fast->probes + fast->n_probes || probe[1].source != probe->source)
-            source_unref(probe->source);
+    for (struct input *input = fast->inputs; input < fast->inputs + fast->n_inputs; input++) {
+        input->source->rows[input->row].users--;
+        if (input + 1 == fast->inputs + fast->n_inputs || input[1].source != input->source)
+            source_unref(input->source);
     }
     buffer_free(&fast->frames);
     free(fast->frame);
@@ -94,9 +94,9 @@ static size_t count_live(const struct accumulator *accumulator)
 static void start(struct watch *watch)
 {
     size_t n = count_live(&watch->accumulator);
-    struct fast *fast = n > 0 ? calloc(1, sizeof(*fast) + n * sizeof(struct probe)) : NULL;
-    if (!fast)
+    if (n == 0)
         return;
+    struct fast *fast = calloc(1, sizeof(*fast) + n * sizeof(struct input));
     fast->tick_thread = (struct tick_thread){
         .interval_ns = watch_interval(watch), .tick = on_tick, .stopped = on_stopped};
     fast->frame_size = sizeof(struct frame);
@@ -106,14 +106,14 @@ static void start(struct watch *watch)
             if (!is_live(cursor, row))
                 continue;
             cursor->source->references +=
-                fast->n_probes == 0 || fast->probes[fast->n_probes - 1].source != cursor->source;
+                fast->n_inputs == 0 || fast->inputs[fast->n_inputs - 1].source != cursor->source;
             cursor->source->rows[row].users++;
-            fast->probes[fast->n_probes++] = (struct probe){cursor->source, row, NULL};
+            fast->inputs[fast->n_inputs++] = (struct input){cursor->source, row, NULL};
             fast->frame_size += cursor->source->part->n_counters * sizeof(struct reading);
         }
     }
     fast->frame = calloc(1, fast->frame_size);
-    if (fast->frame && tick_thread_start(&fast->tick_thread, watch->quota) == 0)
+    if (tick_thread_start(&fast->tick_thread, watch->quota) == 0)
         watch->tick_thread = &fast->tick_thread;
     else
         on_stopped(&fast->tick_thread);
@@ -125,17 +125,17 @@ static void stop(struct watch *watch)
         tick_thread_stop(TAKE(watch->tick_thread), watch->watches->scheduler->closer);
 }
 
-/* Returns whether the probes are still exactly the accumulator's rows. */
+/* Returns whether the inputs are still exactly the accumulator's rows. */
 static bool find_cursors(struct fast *fast, const struct accumulator *accumulator)
 {
     size_t live = 0;
-    for (struct probe *probe = fast->probes; probe < fast->probes + fast->n_probes; probe++) {
-        LIST_FOREACH(probe->cursor, &accumulator->cursors, link)
-            if (probe->cursor->source == probe->source && probe->cursor->slots[probe->row] >= 0)
+    for (struct input *input = fast->inputs; input < fast->inputs + fast->n_inputs; input++) {
+        LIST_FOREACH(input->cursor, &accumulator->cursors, link)
+            if (input->cursor->source == input->source && input->cursor->slots[input->row] >= 0)
                 break;
-        live += probe->cursor && is_live(probe->cursor, probe->row);
+        live += input->cursor && is_live(input->cursor, input->row);
     }
-    return live == fast->n_probes && live == count_live(accumulator);
+    return live == fast->n_inputs && live == count_live(accumulator);
 }
 
 static uint64_t excess(uint64_t a, uint64_t b)
@@ -146,11 +146,11 @@ static uint64_t excess(uint64_t a, uint64_t b)
 /* Puts into the times enabled what the kernel's leave out, as the source does in its own readings
  * (see mux_state.h). Those are newer than the frame, so what a group had missed by then is what it
  * has missed by now, less what it missed in between. */
-static void correct(const struct probe *probe, struct reading *readings, uint64_t time_ns)
+static void correct(const struct input *input, struct reading *readings, uint64_t time_ns)
 {
-    const struct source *source = probe->source;
+    const struct source *source = input->source;
     const struct part *part = source->part;
-    const struct reading *newer = &source->readings[probe->row * part->n_counters];
+    const struct reading *newer = &source->readings[input->row * part->n_counters];
     uint64_t since = part_is_uncore(part) ? excess(source->read_ns, time_ns)
                                           : excess(newer->running, readings->running);
     for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++) {
@@ -162,33 +162,33 @@ static void correct(const struct probe *probe, struct reading *readings, uint64_
     }
 }
 
-static void play(struct watch *watch, const struct fast *fast, struct frame *frame)
+static void publish_frame(struct watch *watch, const struct fast *fast, struct frame *frame)
 {
     struct reading *readings = frame->readings;
     watch->accumulator.paused = false;
-    for (const struct probe *probe = fast->probes; probe < fast->probes + fast->n_probes; probe++) {
-        if (probe->cursor) {
-            correct(probe, readings, frame->time_ns);
-            accumulator_collect_earlier(&watch->accumulator, probe->cursor, probe->row, readings,
+    for (const struct input *input = fast->inputs; input < fast->inputs + fast->n_inputs; input++) {
+        if (input->cursor) {
+            correct(input, readings, frame->time_ns);
+            accumulator_collect_earlier(&watch->accumulator, input->cursor, input->row, readings,
                                         watch->read_ns);
         }
-        readings += probe->source->part->n_counters;
+        readings += input->source->part->n_counters;
     }
-    AUTO_BUFFER struct buffer lapse = {0};
+    AUTO_BUFFER struct buffer gap = {0};
     uint64_t missed = tick_thread_missed(&fast->tick_thread, watch->read_ns, frame->time_ns);
     if (missed > 0)
-        tick_driver_add_lapse(watch, &lapse, missed, frame->throttled);
-    watch_publish(watch, frame->time_ns, missed > 0 ? &lapse : NULL);
+        tick_driver_add_missed(watch, &gap, missed, frame->throttled);
+    watch_publish(watch, frame->time_ns, missed > 0 ? &gap : NULL);
 }
 
 /* Returns 1 if the watch's rows have changed. After a failure the frames wait for another try. */
-static int play_all(struct watch *watch)
+static int publish_frames(struct watch *watch)
 {
     struct fast *fast = CONTAINER_OF(watch->tick_thread, struct fast, tick_thread);
-    uint64_t paced_ns =
+    uint64_t thread_ns =
         fast->frames.size == 0 ? tick_thread_collect(&fast->tick_thread, &fast->frames) : 0;
-    watch->tick_timer.cost_ns += paced_ns;
-    watch->watches->ticker.charged_ns += paced_ns;
+    watch->tick_timer.cost_ns += thread_ns;
+    watch->watches->ticker.charged_ns += thread_ns;
     uint64_t round = ++watch->watches->scheduler->round;
     const struct cursor *cursor;
     LIST_FOREACH(cursor, &watch->accumulator.cursors, link) {
@@ -204,7 +204,7 @@ static int play_all(struct watch *watch)
         struct frame *frame = (struct frame *)(fast->frames.data + at);
         if (frame->time_ns < watch->read_ns + NS_PER_US)
             continue;
-        play(watch, fast, frame);
+        publish_frame(watch, fast, frame);
         more = watch_count_tick(watch);
     }
     buffer_clear(&fast->frames);
@@ -213,7 +213,7 @@ static int play_all(struct watch *watch)
 
 static int batch(struct watch *watch)
 {
-    int r = watch->tick_thread ? play_all(watch) : 1;
+    int r = watch->tick_thread ? publish_frames(watch) : 1;
     bool split = watch->options.per_cpu || watch->options.per_socket;
     tick_driver_set_period(watch, split ? watch->accumulator.n_slots : 1);
     if (r <= 0 || watch_has_all_samples(watch) || watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC)
@@ -224,10 +224,10 @@ static int batch(struct watch *watch)
     uint64_t now, interval = watch_interval(watch);
     r = accumulator_collect(&watch->accumulator, ++watch->watches->scheduler->round, &now);
     if (r == 0 && watch->accumulator.n_slots > 0) {
-        AUTO_BUFFER struct buffer lapse = {0};
+        AUTO_BUFFER struct buffer gap = {0};
         uint64_t missed = excess(now, watch->read_ns) / interval;
-        tick_driver_add_lapse(watch, &lapse, missed, false);
-        watch_publish(watch, now, missed > 0 ? &lapse : NULL);
+        tick_driver_add_missed(watch, &gap, missed, false);
+        watch_publish(watch, now, missed > 0 ? &gap : NULL);
         watch_count_tick(watch);
     }
     start(watch);
@@ -238,7 +238,7 @@ static bool flush(struct watch *watch)
 {
     /* Twice, in case frames were left waiting by a failure. */
     for (int tries = 0, done = 0; watch->tick_thread && done < 2 && tries < FLUSH_TRIES; tries++)
-        done += play_all(watch) >= 0;
+        done += publish_frames(watch) >= 0;
     return watch_has_all_samples(watch);
 }
 

@@ -4,8 +4,10 @@
 #pragma once
 
 #include "daemon/source/perf/switches.h"
+#include "daemon/watch/task_event.h"
+#include "util/map.h"
 
-struct earned {
+struct thread_count {
     uint64_t count;
     uint64_t enabled; /* the thread's time on CPUs that have the event */
     uint64_t running;
@@ -13,7 +15,7 @@ struct earned {
     bool spoiled;   /* another tool has written to the counter: see pmu/bound.h */
 };
 
-struct member {
+struct counted_thread {
     struct listed_thread id;
     uint64_t known_ns; /* when it last proved to be ours */
     bool held;         /* nothing counts before its exec */
@@ -21,12 +23,9 @@ struct member {
     bool exiting;      /* it ends with its time slice */
     bool vanished;     /* it ends at the next tick, whose records may yet tell more */
     bool ended;        /* it has one more row to give */
-    LIST_ENTRY(member) bucket_link;
-    TAILQ_ENTRY(member) link;
-    struct earned earned[]; /* by event */
+    TAILQ_ENTRY(counted_thread) link;
+    struct thread_count counts[]; /* by event */
 };
-
-#define THREAD_TABLE_BUCKETS 4096
 
 struct thread_table {
     const struct plan *plan;
@@ -34,33 +33,31 @@ struct thread_table {
     size_t n;
     unsigned flaws;
     bool guarded; /* it is an ordinary user's */
-    /* Records were lost, so any member may have run a set-uid program, or left its id to somebody
-     * else's task. Until the next muster none earns, is renamed or has a child. */
+    /* Records were lost, so any thread may have run a set-uid program, or left its id to somebody
+     * else's task. Until the next listing none is counted, is renamed or has a child. */
     bool suspect;
-    TAILQ_HEAD(, member) members;                      /* oldest first */
-    LIST_HEAD(, member) buckets[THREAD_TABLE_BUCKETS]; /* of those that have not ended */
+    TAILQ_HEAD(, counted_thread) threads; /* oldest first */
+    struct map by_tid;                    /* of those that have not ended */
 };
 
-/* What a tick gives for each member. */
+/* What a tick gives for each thread. */
 struct thread_table_row {
     struct listed_thread id;
     struct tally counts[]; /* by event */
 };
 
 /* It must start zeroed. */
-void thread_table_init(struct thread_table *thread_table, const struct plan *plan, pid_t target);
-void thread_table_destroy(struct thread_table *thread_table);
-struct member *thread_table_find(const struct thread_table *thread_table, pid_t tid);
+void thread_table_init(struct thread_table *table, const struct plan *plan, pid_t target);
+void thread_table_destroy(struct thread_table *table);
+struct counted_thread *thread_table_find(const struct thread_table *table, pid_t tid);
 
 /* Adds those that are new, and drops those that are no more. */
-void thread_table_muster(struct thread_table *thread_table, const struct task_table *task_table);
-void thread_table_fork(struct thread_table *thread_table, pid_t parent_tid, pid_t pid, pid_t tid,
-                       uint64_t time_ns);
-void thread_table_name(struct thread_table *thread_table, pid_t pid, pid_t tid, const char *comm,
-                       bool is_exec);
-void thread_table_exit(struct thread_table *thread_table, pid_t tid);
-void thread_table_end(struct member *member);
+void thread_table_merge(struct thread_table *table, const struct task_table *task_table);
+void thread_table_apply(struct thread_table *table, const struct task_event *event,
+                        uint64_t time_ns);
+/* `thread` may be NULL. */
+void thread_table_end(struct thread_table *table, struct counted_thread *thread);
 
-size_t thread_table_row_size(const struct thread_table *thread_table);
-/* Appends a row for each member, and starts them all again from nothing. Returns how many. */
-size_t thread_table_report(struct thread_table *thread_table, struct buffer *rows);
+size_t thread_table_row_size(const struct thread_table *table);
+/* Appends a row for each thread, and starts them all again from nothing. Returns how many. */
+size_t thread_table_report(struct thread_table *table, struct buffer *rows);

@@ -12,6 +12,7 @@
 #include "daemon/fast/tick_thread.h"
 #include "daemon/watch/paused.h"
 #include "daemon/watch/tick_driver.h"
+#include "util/json_write.h"
 
 /* A user decides how many rows a tick has, and how many subscribers it is queued for. */
 #define SHED_ROWS 1024
@@ -34,10 +35,10 @@ struct threads {
     struct buffer sources; /* of pointers, each a reference; it only grows */
     struct buffer scratch;
     uint64_t cut_ns;
-    bool needs_task_table;
-    bool listing; /* the rings must wait for that task table */
+    bool needs_listing;
+    bool listing; /* the rings must wait for that listing */
     struct slices slices;
-    struct thread_table thread_table;
+    struct thread_table table;
 };
 
 static const struct tally unknown[EVENTS_MAX];
@@ -54,8 +55,8 @@ static void note_loss(struct threads *threads)
     if (!threads->slices.lost)
         return;
     threads->slices.lost = false;
-    threads->thread_table.flaws |= FLAW_LOST;
-    threads->needs_task_table = true;
+    threads->table.flaws |= FLAW_LOST;
+    threads->needs_listing = true;
     eventfd_write(threads->nudge_fd, 1);
 }
 
@@ -63,18 +64,17 @@ static void note_loss(struct threads *threads)
 static void make_tick(struct threads *threads, struct buffer *out, bool throttled)
 {
     size_t at = out->size;
-    if (!buffer_reserve(out, sizeof(struct tick)))
-        return;
+    buffer_reserve(out, sizeof(struct tick));
     out->size += sizeof(struct tick);
     struct tick tick = {.throttled = throttled};
     tick.time_ns = threads->listing ? monotonic_ns() : slices_cut(&threads->slices, false);
     note_loss(threads);
-    tick.n_rows = thread_table_report(&threads->thread_table, out);
+    tick.n_rows = thread_table_report(&threads->table, out);
     tick.mixed_slices = threads->slices.mixed;
     threads->slices.mixed = 0;
-    tick.flaws = threads->thread_table.flaws;
-    /* Until there is a new task table, threads may be missing. */
-    threads->thread_table.flaws = threads->needs_task_table ? FLAW_LOST : 0;
+    tick.flaws = threads->table.flaws;
+    /* Until there is a new listing, threads may be missing. */
+    threads->table.flaws = threads->needs_listing ? FLAW_LOST : 0;
     threads->cut_ns = tick.time_ns;
     memcpy(out->data + at, &tick, sizeof(tick));
 }
@@ -88,8 +88,8 @@ static void on_tick(struct tick_thread *tick_thread, bool throttled)
         tick_thread_has_room(tick_thread)) {
         buffer_clear(&threads->scratch);
         make_tick(threads, &threads->scratch, throttled);
-        if (!tick_thread_post(tick_thread, threads->scratch.data, threads->scratch.size))
-            threads->thread_table.flaws |= FLAW_LOST;
+        if (!tick_thread_enqueue(tick_thread, threads->scratch.data, threads->scratch.size))
+            threads->table.flaws |= FLAW_LOST;
     }
     pthread_mutex_unlock(&threads->lock);
 }
@@ -109,20 +109,20 @@ static void keep_denied(struct buffer *tids, const struct user *user)
 
 /* Finds who has been born during a loss, and who has gained privileges. A user's records wait
  * meanwhile, lest the list bring back a task whose set-uid exec they have just told of. */
-static void muster_again(struct threads *threads)
+static void list_again(struct threads *threads)
 {
-    struct thread_table *thread_table = &threads->thread_table;
+    struct thread_table *table = &threads->table;
     struct task_table task_table = {0};
     AUTO_BUFFER struct buffer tids = {0};
-    struct member *member;
+    struct counted_thread *thread;
     pthread_mutex_lock(&threads->lock);
     const struct source *source = source_at(threads, 0);
-    slices_digest(&threads->slices);
+    slices_read(&threads->slices);
     note_loss(threads);
-    threads->listing = thread_table->guarded;
-    TAILQ_FOREACH(member, &thread_table->members, link)
-        if (thread_table->guarded && !member->ended)
-            buffer_add(&tids, &member->id.tid, sizeof(pid_t));
+    threads->listing = table->guarded;
+    TAILQ_FOREACH(thread, &table->threads, link)
+        if (table->guarded && !thread->ended)
+            buffer_add(&tids, &thread->id.tid, sizeof(pid_t));
     pthread_mutex_unlock(&threads->lock);
 
     switches_list(source, &task_table);
@@ -131,15 +131,14 @@ static void muster_again(struct threads *threads)
     pthread_mutex_lock(&threads->lock);
     for (size_t i = 0; i < tids.size / sizeof(pid_t); i++) {
         pid_t tid = ((const pid_t *)tids.data)[i];
-        thread_table->flaws |=
-            tid == thread_table->target ? FLAW_PRIVILEGED_EXEC : FLAW_NOT_PERMITTED;
-        thread_table_end(thread_table_find(thread_table, tid));
+        table->flaws |= tid == table->target ? FLAW_PRIVILEGED_EXEC : FLAW_NOT_PERMITTED;
+        thread_table_end(table, thread_table_find(table, tid));
     }
-    thread_table_muster(thread_table, &task_table);
+    thread_table_merge(table, &task_table);
     /* The exec that it waits for may have been lost. */
-    TAILQ_FOREACH(member, &thread_table->members, link)
-        member->held = false;
-    threads->needs_task_table = thread_table->suspect = tids.failed;
+    TAILQ_FOREACH(thread, &table->threads, link)
+        thread->held = false;
+    threads->needs_listing = table->suspect = false;
     threads->listing = false;
     pthread_mutex_unlock(&threads->lock);
     buffer_free(&task_table.threads);
@@ -156,7 +155,7 @@ static void recover(struct threads *threads)
             break;
         switches_provoke(source);
     }
-    muster_again(threads);
+    list_again(threads);
 }
 
 static void on_records(struct tick_thread *tick_thread)
@@ -165,11 +164,11 @@ static void on_records(struct tick_thread *tick_thread)
     struct epoll_event events[256];
     epoll_wait(tick_thread->fd, events, ARRAY_SIZE(events), 0);
     pthread_mutex_lock(&threads->lock);
-    slices_digest(&threads->slices);
+    slices_read(&threads->slices);
     note_loss(threads);
-    bool needs_task_table = threads->needs_task_table;
+    bool needs_listing = threads->needs_listing;
     pthread_mutex_unlock(&threads->lock);
-    if (needs_task_table)
+    if (needs_listing)
         recover(threads);
 }
 
@@ -179,7 +178,7 @@ static void on_stopped(struct tick_thread *tick_thread)
     fd_close(&tick_thread->fd);
     fd_close(&threads->nudge_fd);
     slices_destroy(&threads->slices);
-    thread_table_destroy(&threads->thread_table);
+    thread_table_destroy(&threads->table);
     for (size_t i = 0; source_at(threads, i); i++)
         source_unref(source_at(threads, i));
     buffer_free(&threads->sources);
@@ -197,23 +196,20 @@ static int poll_for(const struct threads *threads, int fd)
 static int create(struct watch *watch)
 {
     struct threads *threads = calloc(1, sizeof(*threads));
-    if (!threads)
-        return -ENOMEM;
     uint64_t interval = watch->options.interval_ns;
     threads->tick_thread = (struct tick_thread){
         .interval_ns = interval < FAST_BELOW_NS ? interval : 0,
         .tick = on_tick,
-        .attend = on_records,
+        .on_readable = on_records,
         .fd = epoll_create1(EPOLL_CLOEXEC),
         .stopped = on_stopped,
     };
     threads->nudge_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     threads->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    threads->slices.thread_table = &threads->thread_table;
+    threads->slices.table = &threads->table;
     json_auto_t *target = watch_get_target(watch);
-    thread_table_init(&threads->thread_table, watch->accumulator.plan,
-                      (pid_t)json_get_u64(target, "pid"));
-    threads->thread_table.guarded = !watch->user.admin;
+    thread_table_init(&threads->table, watch->accumulator.plan, (pid_t)json_get_u64(target, "pid"));
+    threads->table.guarded = !watch->user.admin;
     int r = poll_for(threads, threads->nudge_fd)
                 ?: tick_thread_start(&threads->tick_thread, watch->quota);
     if (r < 0)
@@ -230,21 +226,20 @@ static int adopt(struct threads *threads, const struct cursor *cursor)
         if (source_at(threads, i) == source)
             return 0;
     buffer_add(&threads->sources, &source, sizeof(struct source *));
-    if (threads->sources.failed)
-        return -ENOMEM;
     source->references++;
-    thread_table_muster(&threads->thread_table, &source->switches->task_table);
-    int r = slices_add(&threads->slices, cursor);
+    thread_table_merge(&threads->table, &source->switches->task_table);
+    slices_add(&threads->slices, cursor);
+    int r = 0;
     for (size_t row = 0; r == 0 && row < source->n_rows; row++)
         r = poll_for(threads, switches_fd(source, row));
     return r;
 }
 
 /* Stands for a stretch that has no rows. */
-static void send_void(struct watch *watch, uint64_t now, enum flaw flaw)
+static void send_empty_gap(struct watch *watch, uint64_t now, enum flaw flaw)
 {
     AUTO_BUFFER struct buffer fields = {0};
-    buffer_printf(&fields, ",\"reason\":\"%s\"", flaw_name(flaw));
+    json_write_text(&fields, "reason", flaw_name(flaw));
     uint64_t dt = now - MIN(watch->read_ns, now);
     watch->read_ns += dt;
     watch->accumulator.flaws |= flaw;
@@ -260,12 +255,12 @@ static uint64_t start_afresh(struct threads *threads, bool from_exec)
 {
     threads->cut_ns = slices_cut(&threads->slices, true);
     note_loss(threads);
-    thread_table_report(&threads->thread_table, &threads->scratch);
+    thread_table_report(&threads->table, &threads->scratch);
     buffer_free(&threads->scratch);
     threads->slices.mixed = 0;
-    struct member *member;
-    TAILQ_FOREACH(member, &threads->thread_table.members, link)
-        member->held = from_exec;
+    struct counted_thread *thread;
+    TAILQ_FOREACH(thread, &threads->table.threads, link)
+        thread->held = from_exec;
     return threads->cut_ns;
 }
 
@@ -284,7 +279,7 @@ static void start(struct watch *watch)
     uint64_t began = threads->cut_ns ? 0 : start_afresh(threads, watch->options.from_exec);
     pthread_mutex_unlock(&threads->lock);
     if (began && watch->stream.begun)
-        send_void(watch, began, watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
+        send_empty_gap(watch, began, watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
     else if (began)
         watch->read_ns = began;
 }
@@ -295,6 +290,7 @@ static void stop(struct watch *watch)
         tick_thread_stop(TAKE(watch->tick_thread), watch->watches->scheduler->closer);
 }
 
+/* For each row, so it is as hot as the sample encoder. */
 static void name_thread(struct buffer *out, const struct listed_thread *id, pid_t target)
 {
     buffer_clear(out);
@@ -306,17 +302,7 @@ static void name_thread(struct buffer *out, const struct listed_thread *id, pid_
     }
     buffer_add_text(out, ",\"tid\":");
     buffer_add_u64(out, (uint64_t)id->tid);
-    buffer_add_text(out, ",\"comm\":");
-    bool simple = true;
-    for (const unsigned char *c = (const unsigned char *)id->comm; *c; c++)
-        simple &= *c >= ' ' && *c <= '~' && *c != '"' && *c != '\\';
-    if (!simple) {
-        json_add_text(out, id->comm);
-        return;
-    }
-    buffer_add_text(out, "\"");
-    buffer_add_text(out, id->comm);
-    buffer_add_text(out, "\"");
+    json_write_text(out, "comm", id->comm);
 }
 
 static enum flaw why_unknown(const struct watch *watch)
@@ -331,7 +317,7 @@ static enum flaw why_unknown(const struct watch *watch)
 
 /* A row names its thread in the place of the stream's target. */
 static void send_rows(struct watch *watch, const struct threads *threads, const struct tick *tick,
-                      uint64_t dt, const struct buffer *lapse)
+                      uint64_t dt, const struct buffer *gap)
 {
     struct stream *stream = &watch->stream;
     struct record_stream identity = stream->identity;
@@ -340,22 +326,18 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
     for (size_t i = 0; i < tick->n_rows; i++) {
         const struct thread_table_row *row =
             (const struct thread_table_row *)((const char *)(tick + 1) +
-                                              i * thread_table_row_size(&threads->thread_table));
+                                              i * thread_table_row_size(&threads->table));
         if (watch->quota && i > 0 && i % SHED_ROWS == 0)
             stream_shed(stream);
-        name_thread(&name, &row->id, threads->thread_table.target);
-        if (name.failed) {
-            watch->accumulator.flaws |= FLAW_LOST;
-            continue;
-        }
+        name_thread(&name, &row->id, threads->table.target);
         for (size_t e = 0; e < watch->accumulator.plan->list.n; e++) {
             tally_add(&watch->accumulator.totals[e], &row->counts[e]);
             holes += row->counts[e].holes;
         }
         stream->identity.target = name.data;
         stream->identity.target_size = name.size;
-        if (lapse)
-            stream_gap(stream, dt, NULL, row->counts, lapse);
+        if (gap)
+            stream_gap(stream, dt, NULL, row->counts, gap);
         else
             stream_urgent_sample(stream, dt, row->counts);
     }
@@ -369,18 +351,18 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
     watch->accumulator.flaws |= tick->flaws | watch_uncounted(watch);
     watch->mixed_slices += tick->mixed_slices;
     if (tick->n_rows == 0 && tick->flaws & (FLAW_LOST | FLAW_PRIVILEGED_EXEC))
-        send_void(watch, tick->time_ns, tick->flaws & FLAW_PRIVILEGED_EXEC ?: FLAW_LOST);
+        send_empty_gap(watch, tick->time_ns, tick->flaws & FLAW_PRIVILEGED_EXEC ?: FLAW_LOST);
     if (tick->n_rows == 0)
         return;
-    AUTO_BUFFER struct buffer lapse = {0};
+    AUTO_BUFFER struct buffer gap = {0};
     uint64_t missed = tick_thread_missed(&threads->tick_thread, watch->read_ns, tick->time_ns);
     if (missed > 0)
-        tick_driver_add_lapse(watch, &lapse, missed, tick->throttled);
+        tick_driver_add_missed(watch, &gap, missed, tick->throttled);
     uint64_t dt = tick->time_ns - MIN(watch->read_ns, tick->time_ns);
     watch->read_ns += dt;
     stream_prepare(&watch->stream);
     stream_advance(&watch->stream, watches_wall_us(watch->watches, tick->time_ns), dt);
-    send_rows(watch, threads, tick, dt, missed > 0 ? &lapse : NULL);
+    send_rows(watch, threads, tick, dt, missed > 0 ? &gap : NULL);
     if (tick->flaws & FLAW_LOST)
         watch_gap(watch, FLAW_LOST, 0, json_object());
     if (tick->mixed_slices > 0)
@@ -407,7 +389,7 @@ static void send_all(struct watch *watch, bool now, bool counts)
         rows = tick->n_rows;
         if ((counts || at < queued) && !watch_count_tick(watch))
             break;
-        at += sizeof(*tick) + tick->n_rows * thread_table_row_size(&threads->thread_table);
+        at += sizeof(*tick) + tick->n_rows * thread_table_row_size(&threads->table);
     }
     if (counts && rows > 0)
         tick_driver_set_period(watch, rows);
@@ -431,7 +413,8 @@ static bool flush(struct watch *watch)
     if (watch->tick_thread)
         send_all(watch, true, false);
     else
-        send_void(watch, monotonic_ns(), watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
+        send_empty_gap(watch, monotonic_ns(),
+                       watch->interrupted ? FLAW_RESTART : FLAW_NOT_ATTACHED);
     watch->tick_timer.cost_ns += thread_cpu_ns() - cpu_before;
     return true;
 }

@@ -12,9 +12,9 @@
 #define QUEUE_SIZE ((size_t)1 << 20)
 #define ADMIN_SHARE 2
 #define ADMIN_NICE (-20) /* where the daemon may */
-#define USER_SHARE 4     /* for all of one user's pacers together */
+#define USER_SHARE 4     /* for all of one user's tick threads together */
 /* How often the thread looks at its CPU time, and for how long it can save unused time up. */
-#define AUDIT_NS (10 * NS_PER_MS)
+#define CHECK_NS (10 * NS_PER_MS)
 #define CREDIT_NS (100 * NS_PER_MS)
 #define SLICE_NS (100 * NS_PER_US)
 
@@ -58,15 +58,15 @@ static void *run(void *argument)
 {
     struct tick_thread *tick_thread = argument;
     ask_for_punctuality(tick_thread->share == ADMIN_SHARE);
-    uint64_t now = monotonic_ns(), due = next_tick(tick_thread, now), audited = now, rested = 0;
+    uint64_t now = monotonic_ns(), due = next_tick(tick_thread, now), checked = now, rested = 0;
     bool throttled = false;
     while (!tick_thread->stopping) {
         /* The cheapest way to sleep, and short enough to need no waking. */
-        if (!tick_thread->attend)
+        if (!tick_thread->on_readable)
             syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME,
                     (struct timespec[]){timespec_from_ns(due)}, NULL);
         else if (await(tick_thread, tick_thread->fd, now, due))
-            tick_thread->attend(tick_thread);
+            tick_thread->on_readable(tick_thread);
         if (monotonic_ns() >= due) {
             tick_thread->tick(tick_thread, throttled);
             throttled = false;
@@ -74,11 +74,11 @@ static void *run(void *argument)
         } else {
             now = monotonic_ns();
         }
-        if (now - audited < AUDIT_NS)
+        if (now - checked < CHECK_NS)
             continue;
 
         uint64_t cpu_ns = thread_cpu_ns();
-        rested = MAX(rested, audited - MIN(audited, CREDIT_NS)) +
+        rested = MAX(rested, checked - MIN(checked, CREDIT_NS)) +
                  (cpu_ns - tick_thread->cpu_ns) * tick_thread->share;
         tick_thread->cpu_ns = cpu_ns;
         if (rested > now) {
@@ -86,7 +86,7 @@ static void *run(void *argument)
             now = monotonic_ns();
             throttled = true;
         }
-        audited = now;
+        checked = now;
     }
     return NULL;
 }
@@ -147,10 +147,10 @@ bool tick_thread_has_room(struct tick_thread *tick_thread)
     return room;
 }
 
-bool tick_thread_post(struct tick_thread *tick_thread, const void *data, size_t size)
+bool tick_thread_enqueue(struct tick_thread *tick_thread, const void *data, size_t size)
 {
     pthread_mutex_lock(&tick_thread->lock);
-    bool room = tick_thread->queue.size < QUEUE_SIZE && buffer_reserve(&tick_thread->queue, size);
+    bool room = tick_thread->queue.size < QUEUE_SIZE;
     if (room)
         buffer_add(&tick_thread->queue, data, size);
     pthread_mutex_unlock(&tick_thread->lock);

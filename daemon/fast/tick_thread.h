@@ -1,7 +1,7 @@
 /* A tick thread is a thread that keeps one watch's time, so that the loop need not.
  *
  * It ticks on multiples of the interval in wall time, and never makes up for a tick that it missed.
- * What the ticks find is posted to a bounded queue, which the loop empties when it likes. The
+ * What the ticks find goes into a bounded queue, which the loop empties when it likes. The
  * thread rests whenever it has had more than its share of a CPU. */
 #pragma once
 
@@ -17,7 +17,7 @@ struct tick_thread {
     /* On the thread. `throttled` says that it has had to rest since the tick before. */
     void (*tick)(struct tick_thread *tick_thread, bool throttled);
     /* Optional. Also on the thread, when `fd` is readable. */
-    void (*attend)(struct tick_thread *tick_thread);
+    void (*on_readable)(struct tick_thread *tick_thread);
     int fd;
     /* On the loop, once the thread has ended. It frees the tick thread's owner. */
     void (*stopped)(struct tick_thread *tick_thread);
@@ -42,8 +42,8 @@ int tick_thread_start(struct tick_thread *tick_thread, struct quota *quota);
 void tick_thread_stop(struct tick_thread *tick_thread, struct worker *worker);
 
 bool tick_thread_has_room(struct tick_thread *tick_thread);
-/* Posts all of it or, if the queue is full, nothing; and says which. */
-bool tick_thread_post(struct tick_thread *tick_thread, const void *data, size_t size);
+/* Queues all of it or, if the queue is full, nothing; and says which. */
+bool tick_thread_enqueue(struct tick_thread *tick_thread, const void *data, size_t size);
 /* Replaces the contents of `out` with the queue's. Returns the thread's CPU time since the last
  * call. */
 uint64_t tick_thread_collect(struct tick_thread *tick_thread, struct buffer *out);

@@ -33,9 +33,9 @@ static void release(struct task *task)
 
 void cleanup_add(struct cleanup_list *list, struct program *program)
 {
-    struct cleanup *cleanup = program->quota ? malloc(sizeof(*cleanup)) : NULL;
-    if (!cleanup)
+    if (!program->quota)
         return;
+    struct cleanup *cleanup = malloc(sizeof(*cleanup));
     quota_change_region_memory(program->quota, program->charged, 0);
     *cleanup = (struct cleanup){.task = {.run = empty, .done = release},
                                 .fd = fd_take(&program->fd),

@@ -59,7 +59,7 @@ bool program_read(struct program *program, bool last)
         .now_ns = has_known_time(program) ? started : 0,
         .uptime_ns = clock_ns(CLOCK_BOOTTIME) + NS_PER_DAY,
         .room = program->charged + room,
-        .pid = alive && program->shares_pids ? program->lineage[0] : 0,
+        .pid = alive && program->shares_pids ? program->ancestors[0] : 0,
     };
     region_reader_read(&program->reader, &reading);
     size_t extent = region_reader_extent(&program->reader);
@@ -97,25 +97,21 @@ void programs_reap(struct programs *programs)
             on_exit_seen(&program->observer);
 }
 
-static void trace_lineage(struct program *program)
+static void find_ancestors(struct program *program)
 {
     pid_t pid = (pid_t)program->scope->id;
     AUTO_BUFFER struct buffer cgroup = {0};
     if (proc_cgroup(pid, &cgroup) == 0)
         program->cgroup = strdup(buffer_text(&cgroup));
     program->shares_pids = proc_shares_pids(pid) > 0;
-    for (; pid > 0 && program->n_lineage < ANCESTORS_MAX; pid = proc_parent(pid))
-        program->lineage[program->n_lineage++] = pid;
+    for (; pid > 0 && program->n_ancestors < ANCESTORS_MAX; pid = proc_parent(pid))
+        program->ancestors[program->n_ancestors++] = pid;
 }
 
 static int program_new(struct programs *programs, struct scope *process, const struct user *user,
                        struct quota *quota, int *fd, struct program **result)
 {
     struct program *program = malloc(sizeof(*program));
-    if (!program) {
-        quota_remove_program(quota, 0);
-        return -ENOMEM;
-    }
     *program = (struct program){.programs = programs,
                                 .fd = -1,
                                 .scope = scope_ref(process),
@@ -140,7 +136,7 @@ static int program_new(struct programs *programs, struct scope *process, const s
     program->charged = region_reader_extent(&program->reader);
     quota_change_region_memory(quota, 0, program->charged);
     if (!process->gone) {
-        trace_lineage(program);
+        find_ancestors(program);
         scope_observe(process, &program->observer);
     }
     *result = program;
@@ -150,8 +146,8 @@ static int program_new(struct programs *programs, struct scope *process, const s
 /* An ancestor's pid may have been reused since, but only by a process that is younger. */
 static bool descends_from(const struct program *program, const struct scope *process)
 {
-    for (size_t i = 0; i < program->n_lineage; i++)
-        if ((uint64_t)program->lineage[i] == process->id)
+    for (size_t i = 0; i < program->n_ancestors; i++)
+        if ((uint64_t)program->ancestors[i] == process->id)
             return process->birth <= program->scope->birth;
     return false;
 }

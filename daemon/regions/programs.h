@@ -32,8 +32,8 @@ struct program {
     uint64_t read_round;
 
     char *cgroup; /* or NULL */
-    size_t n_lineage;
-    pid_t lineage[ANCESTORS_MAX]; /* itself first */
+    size_t n_ancestors;
+    pid_t ancestors[ANCESTORS_MAX]; /* itself first */
 
     LIST_HEAD(, share) shares;
     LIST_ENTRY(program) link;
@@ -50,7 +50,7 @@ struct programs {
     /* For the descriptor store: programs_state.c */
     bool closed;
     bool changed;
-    unsigned deposits; /* under way */
+    unsigned n_updates; /* under way */
     sd_event_source *timer;
     struct fdstore_name stored;   /* empty if nothing is */
     struct cleanup_list departed; /* memory that a next daemon may still need */

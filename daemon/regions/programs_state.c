@@ -1,78 +1,75 @@
-/* The programs' memory in the descriptor store. All of it is in one store entry, so that no number
- * of processes can fill the store. A new store entry goes in before the old one comes out. */
+/* The programs' memory in the descriptor store. All of it is in one entry, so that no number
+ * of processes can fill the store. A new entry goes in before the old one comes out. */
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include "daemon/regions/programs.h"
 #include "daemon/watch/watch.h"
+#include "util/json_write.h"
 
 /* Processes that come and go within this time cost systemd nothing. */
 #define DELAY_US 100000
 
-struct deposit {
+struct store_update {
     struct task task;
     struct programs *programs;
     struct fdstore_name name;
     struct fdstore_name old;
     struct buffer note;
     struct buffer fds;            /* copies */
-    struct cleanup_list departed; /* that the old store entry is the last to hold */
+    struct cleanup_list departed; /* that the old entry is the last to hold */
 };
 
 static void store(struct task *task)
 {
-    struct deposit *deposit = CONTAINER_OF(task, struct deposit, task);
-    if (deposit->fds.size > 0)
-        fdstore_add(&deposit->name, &deposit->note, &deposit->fds);
-    if (*deposit->old.text)
-        fdstore_remove(&deposit->old);
-    for (size_t i = 0; i < deposit->fds.size / sizeof(int); i++)
-        close(((int *)deposit->fds.data)[i]);
+    struct store_update *update = CONTAINER_OF(task, struct store_update, task);
+    if (update->fds.size > 0)
+        fdstore_add(&update->name, &update->note, &update->fds);
+    if (*update->old.text)
+        fdstore_remove(&update->old);
+    for (size_t i = 0; i < update->fds.size / sizeof(int); i++)
+        close(((int *)update->fds.data)[i]);
 }
 
 static void on_stored(struct task *task)
 {
-    struct deposit *deposit = CONTAINER_OF(task, struct deposit, task);
-    struct programs *programs = deposit->programs;
-    cleanup_empty(&deposit->departed, programs->watches->scheduler);
-    buffer_free(&deposit->note);
-    buffer_free(&deposit->fds);
-    free(deposit);
-    if (--programs->deposits == 0 && programs->changed)
+    struct store_update *update = CONTAINER_OF(task, struct store_update, task);
+    struct programs *programs = update->programs;
+    cleanup_empty(&update->departed, programs->watches->scheduler);
+    buffer_free(&update->note);
+    buffer_free(&update->fds);
+    free(update);
+    if (--programs->n_updates == 0 && programs->changed)
         programs_touch(programs);
 }
 
-static void add_program(struct deposit *deposit, const struct program *program)
+static void add_program(struct store_update *update, const struct program *program)
 {
-    int copy =
-        buffer_reserve(&deposit->fds, sizeof(int)) ? fcntl(program->fd, F_DUPFD_CLOEXEC, 0) : -1;
+    int copy = fcntl(program->fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return;
-    json_auto_t *item = json_pack("[o, o]", scope_save(program->scope), user_save(&program->user));
-    buffer_add_text(&deposit->note, deposit->fds.size > 0 ? "," : "");
-    json_add(&deposit->note, item);
-    buffer_add(&deposit->fds, &copy, sizeof(copy));
+    json_write_value(&update->note, NULL,
+                     json_pack("[o, o]", scope_save(program->scope), user_save(&program->user)));
+    buffer_add(&update->fds, &copy, sizeof(copy));
 }
 
 static void submit(struct programs *programs)
 {
-    struct deposit *deposit = malloc(sizeof(*deposit));
-    if (!deposit)
-        return;
-    *deposit = (struct deposit){.task = {.run = store, .done = on_stored},
-                                .programs = programs,
-                                .name = fdstore_new_name(),
-                                .old = programs->stored};
-    cleanup_move(&deposit->departed, &programs->departed);
-    buffer_add_text(&deposit->note, "{\"programs\":[");
+    struct store_update *update = malloc(sizeof(*update));
+    *update = (struct store_update){.task = {.run = store, .done = on_stored},
+                                    .programs = programs,
+                                    .name = fdstore_new_name(),
+                                    .old = programs->stored};
+    cleanup_move(&update->departed, &programs->departed);
+    buffer_add_text(&update->note, "{\"programs\":[");
     const struct program *program;
     LIST_FOREACH(program, &programs->list, link)
-        add_program(deposit, program);
-    buffer_add_text(&deposit->note, "]}");
-    programs->stored = deposit->fds.size > 0 ? deposit->name : (struct fdstore_name){0};
+        add_program(update, program);
+    buffer_add_text(&update->note, "]}");
+    programs->stored = update->fds.size > 0 ? update->name : (struct fdstore_name){0};
     programs->changed = false;
-    programs->deposits++;
-    worker_submit(programs->watches->scheduler->closer, &deposit->task);
+    programs->n_updates++;
+    worker_submit(programs->watches->scheduler->closer, &update->task);
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -90,7 +87,7 @@ void programs_touch(struct programs *programs)
     if (programs->closed || !fdstore_available())
         return;
     programs->changed = true;
-    if (!programs->timer && programs->deposits == 0)
+    if (!programs->timer && programs->n_updates == 0)
         sd_event_add_time_relative(programs->watches->scheduler->scopes.loop, &programs->timer,
                                    CLOCK_MONOTONIC, DELAY_US, 1000, on_timer, programs);
 }

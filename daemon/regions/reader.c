@@ -34,7 +34,6 @@ size_t region_reader_extent(const struct region_reader *reader)
     return extent(reader->n_events, reader->n, reader->n_slabs);
 }
 
-/* NULL if memory is short. */
 static char *copy_text(const char *shared, size_t size)
 {
     char bytes[REGION_REASON_SIZE];
@@ -42,17 +41,17 @@ static char *copy_text(const char *shared, size_t size)
     bytes[size - 1] = '\0';
     AUTO_BUFFER struct buffer text = {0};
     text_add_utf8(&text, bytes);
-    return text.failed ? NULL : strdup(buffer_text(&text));
+    return strdup(buffer_text(&text));
 }
 
 /* It may be cut short, but not inside a character. */
 static void copy_field(char *field, const char *shared, size_t size)
 {
     AUTO_FREE char *text = copy_text(shared, size);
-    size_t n = text ? strnlen(text, size - 1) : 0;
+    size_t n = strnlen(text, size - 1);
     while (n > 0 && ((unsigned char)text[n] & 0xc0) == 0x80)
         n--;
-    memcpy(field, text ?: "", n);
+    memcpy(field, text, n);
     field[n] = '\0';
 }
 
@@ -76,11 +75,10 @@ static bool take_header(struct region_reader *reader, const struct region_header
 
 static void take_names(struct region_reader *reader, const struct region_header *header, size_t n)
 {
-    struct read_region *regions = reallocarray(reader->regions, n, sizeof(*regions));
-    reader->regions = regions ?: reader->regions;
-    for (char *name; regions && reader->n < n &&
-                     (name = copy_text(header->names[reader->n], REGION_NAME_SIZE));)
-        regions[reader->n++] = (struct read_region){.name = name};
+    reader->regions = reallocarray(reader->regions, n, sizeof(*reader->regions));
+    for (; reader->n < n; reader->n++)
+        reader->regions[reader->n] =
+            (struct read_region){.name = copy_text(header->names[reader->n], REGION_NAME_SIZE)};
 }
 
 static bool take_sizes(struct region_reader *reader, const struct region_header *header,
@@ -153,8 +151,6 @@ static bool read_slabs(struct region_reader *reader, const struct region_header 
                        const struct region_reading *reading)
 {
     AUTO_FREE struct region_sum *sums = array_new(reader->n, sizeof(*sums));
-    if (!sums)
-        return true;
     uint64_t offset = region_load(&header->clock_offset_ns);
     uint64_t wall_ns = region_load(&header->ended_ns)
                            ?: reading->now_ns ? reading->now_ns + offset

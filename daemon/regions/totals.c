@@ -5,28 +5,28 @@
 static void share_free(struct share *share)
 {
     LIST_REMOVE(share, program_link);
-    TAILQ_REMOVE(&share->region_totals->shares, share, region_totals_link);
+    TAILQ_REMOVE(&share->totals->shares, share, totals_link);
     free(share->lines);
     free(share);
 }
 
-void region_totals_free(struct region_totals *region_totals)
+void region_totals_free(struct region_totals *totals)
 {
-    if (!region_totals)
+    if (!totals)
         return;
     struct share *share;
-    TAILQ_FOREACH_SAFE(share, &region_totals->shares, region_totals_link)
+    TAILQ_FOREACH_SAFE(share, &totals->shares, totals_link)
         share_free(share);
-    for (size_t i = 0; i < region_totals->n; i++)
-        free(region_totals->lines[i].name);
-    free(region_totals->lines);
-    free(region_totals);
+    for (size_t i = 0; i < totals->n; i++)
+        free(totals->lines[i].name);
+    free(totals->lines);
+    free(totals);
 }
 
 struct region_totals *region_totals_of(struct watch *watch)
 {
-    if (!watch->region_totals &&
-        (watch->region_totals = calloc(1, sizeof(*watch->region_totals)))) {
+    if (!watch->region_totals) {
+        watch->region_totals = calloc(1, sizeof(*watch->region_totals));
         watch->region_totals->watch = watch;
         TAILQ_INIT(&watch->region_totals->shares);
     }
@@ -35,53 +35,44 @@ struct region_totals *region_totals_of(struct watch *watch)
 
 void region_totals_add(struct watch *watch, struct program *program)
 {
-    struct region_totals *region_totals = region_totals_of(watch);
-    if (!region_totals)
-        return;
+    struct region_totals *totals = region_totals_of(watch);
     struct share *share;
     LIST_FOREACH(share, &program->shares, program_link)
-        if (share->region_totals == region_totals)
+        if (share->totals == totals)
             return;
     share = malloc(sizeof(*share));
-    if (!share) {
-        region_totals->flaws |= REGIONS_TOO_MANY;
-        return;
-    }
-    *share = (struct share){.region_totals = region_totals, .program = program};
+    *share = (struct share){.totals = totals, .program = program};
     LIST_INSERT_HEAD(&program->shares, share, program_link);
-    TAILQ_INSERT_HEAD(&region_totals->shares, share, region_totals_link);
+    TAILQ_INSERT_HEAD(&totals->shares, share, totals_link);
     watch_touch(watch);
 }
 
-int region_totals_line(struct region_totals *region_totals, const char *name)
+int region_totals_line(struct region_totals *totals, const char *name)
 {
-    for (size_t i = 0; i < region_totals->n; i++)
-        if (streq(region_totals->lines[i].name, name))
+    for (size_t i = 0; i < totals->n; i++)
+        if (streq(totals->lines[i].name, name))
             return (int)i;
-    AUTO_FREE char *copy = region_totals->n < REGIONS_MAX ? strdup(name) : NULL;
-    struct region_totals_line *lines =
-        copy ? reallocarray(region_totals->lines, region_totals->n + 1, sizeof(*lines)) : NULL;
-    if (!lines) {
-        region_totals->flaws |= REGIONS_TOO_MANY;
+    if (totals->n == REGIONS_MAX) {
+        totals->flaws |= REGIONS_TOO_MANY;
         return -1;
     }
-    region_totals->lines = lines;
-    lines[region_totals->n] = (struct region_totals_line){.name = TAKE(copy)};
-    return (int)region_totals->n++;
+    totals->lines = reallocarray(totals->lines, totals->n + 1, sizeof(*totals->lines));
+    totals->lines[totals->n] = (struct region_line){.name = strdup(name)};
+    return (int)totals->n++;
 }
 
-int region_totals_event(struct region_totals *region_totals, const struct region_event *event)
+int region_totals_event(struct region_totals *totals, const struct region_event *event)
 {
     size_t e = 0;
-    while (e < region_totals->n_events && !streq(region_totals->events[e].name, event->name))
+    while (e < totals->n_events && !streq(totals->events[e].name, event->name))
         e++;
     if (e == REGION_EVENTS_MAX) {
-        region_totals->flaws |= REGIONS_TOO_MANY;
+        totals->flaws |= REGIONS_TOO_MANY;
         return -1;
     }
-    if (e == region_totals->n_events || !*region_totals->events[e].unavailable)
-        region_totals->events[e] = *event;
-    region_totals->n_events = MAX(region_totals->n_events, e + 1);
+    if (e == totals->n_events || !*totals->events[e].unavailable)
+        totals->events[e] = *event;
+    totals->n_events = MAX(totals->n_events, e + 1);
     return (int)e;
 }
 
@@ -89,22 +80,20 @@ static void match_names(struct share *share)
 {
     const struct region_reader *reader = &share->program->reader;
     for (size_t e = 0; !share->has_events && e < reader->n_events; e++)
-        share->events[e] = (int8_t)region_totals_event(share->region_totals, &reader->events[e]);
+        share->events[e] = (int8_t)region_totals_event(share->totals, &reader->events[e]);
     share->has_events = reader->ready;
     if (share->n_lines == reader->n)
         return;
-    int16_t *lines = reallocarray(share->lines, reader->n, sizeof(*lines));
-    share->lines = lines ?: share->lines;
-    share->region_totals->flaws |= lines ? 0 : REGIONS_TOO_MANY;
-    for (; lines && share->n_lines < reader->n; share->n_lines++)
-        lines[share->n_lines] =
-            (int16_t)region_totals_line(share->region_totals, reader->regions[share->n_lines].name);
+    share->lines = reallocarray(share->lines, reader->n, sizeof(*share->lines));
+    for (; share->n_lines < reader->n; share->n_lines++)
+        share->lines[share->n_lines] =
+            (int16_t)region_totals_line(share->totals, reader->regions[share->n_lines].name);
 }
 
 /* An event that a program does not count is unknown in every region that the program has entered.
  */
 static void add_region(const struct share *share, const struct region_sum *part,
-                       struct region_totals_line *line, struct region_sum *sum)
+                       struct region_line *line, struct region_sum *sum)
 {
     struct region_times times = part->times;
     if (times.threads == 0)
@@ -128,7 +117,7 @@ static void add_share(const struct share *share, struct region_sum *sums)
     for (size_t i = 0; i < share->n_lines; i++) {
         if (share->lines[i] < 0)
             continue;
-        struct region_totals_line *line = &share->region_totals->lines[share->lines[i]];
+        struct region_line *line = &share->totals->lines[share->lines[i]];
         add_region(share, &share->program->reader.regions[i].best, line,
                    sums ? &sums[share->lines[i]] : &line->retired);
     }
@@ -141,10 +130,9 @@ static uint64_t shortfall(uint64_t shown, uint64_t now)
 
 /* What has been shown beyond the programs that are left was the lost ones'. They may have added
  * more, and the others' work since then hides some of it, so this is a lower bound. */
-static void make_up(struct region_totals *region_totals, struct region_totals_line *line,
-                    struct region_sum *sum)
+static void make_up(struct region_totals *totals, struct region_line *line, struct region_sum *sum)
 {
-    region_totals->flaws |= line->shown.times.calls > sum->times.calls ? REGIONS_RESTART : 0;
+    totals->flaws |= line->shown.times.calls > sum->times.calls ? REGIONS_RESTART : 0;
     const struct region_times *shown = &line->shown.times, *now = &sum->times;
     struct region_sum lost = {.times = {shortfall(shown->calls, now->calls), 0,
                                         shortfall(shown->threads, now->threads),
@@ -160,96 +148,92 @@ static void make_up(struct region_totals *region_totals, struct region_totals_li
     region_sum_add(sum, &lost, REGION_EVENTS_MAX);
 }
 
-static void read_programs(struct region_totals *region_totals, bool last)
+static void read_programs(struct region_totals *totals, bool last)
 {
     struct share *share, *end = NULL;
     /* Where a user's time runs out, those that were left out come first the next time. */
-    TAILQ_FOREACH_SAFE(share, &region_totals->shares, region_totals_link) {
+    TAILQ_FOREACH_SAFE(share, &totals->shares, totals_link) {
         if (share == end)
             break;
         if (program_read(share->program, last)) {
-            TAILQ_REMOVE(&region_totals->shares, share, region_totals_link);
-            TAILQ_INSERT_TAIL(&region_totals->shares, share, region_totals_link);
+            TAILQ_REMOVE(&totals->shares, share, totals_link);
+            TAILQ_INSERT_TAIL(&totals->shares, share, totals_link);
             end = end ?: share;
         }
         match_names(share);
     }
 }
 
-void region_totals_refresh(struct region_totals *region_totals, bool last)
+void region_totals_refresh(struct region_totals *totals, bool last)
 {
-    if (!region_totals)
+    if (!totals)
         return;
-    read_programs(region_totals, last || region_totals->lost);
-    AUTO_FREE struct region_sum *sums = array_new(region_totals->n, sizeof(*sums));
-    if (!sums)
-        return;
-    for (size_t i = 0; i < region_totals->n; i++)
-        sums[i] = region_totals->lines[i].retired;
+    read_programs(totals, last || totals->lost);
+    AUTO_FREE struct region_sum *sums = array_new(totals->n, sizeof(*sums));
+    for (size_t i = 0; i < totals->n; i++)
+        sums[i] = totals->lines[i].retired;
     const struct share *share;
-    TAILQ_FOREACH(share, &region_totals->shares, region_totals_link)
+    TAILQ_FOREACH(share, &totals->shares, totals_link)
         add_share(share, sums);
-    for (size_t i = 0; i < region_totals->n; i++) {
-        struct region_totals_line *line = &region_totals->lines[i];
-        if (region_totals->lost)
-            make_up(region_totals, line, &sums[i]);
+    for (size_t i = 0; i < totals->n; i++) {
+        struct region_line *line = &totals->lines[i];
+        if (totals->lost)
+            make_up(totals, line, &sums[i]);
         struct region_sum before = line->shown;
-        region_sum_raise(&line->shown, &sums[i], region_totals->n_events);
+        region_sum_raise(&line->shown, &sums[i], totals->n_events);
         line->news |= memcmp(&before, &line->shown, sizeof(before)) != 0;
     }
-    region_totals->lost = false;
+    totals->lost = false;
 }
 
 void region_totals_retire(struct program *program)
 {
     struct share *share;
     LIST_FOREACH_SAFE(share, &program->shares, program_link) {
-        struct region_totals *region_totals = share->region_totals;
+        struct region_totals *totals = share->totals;
         match_names(share);
         add_share(share, NULL);
-        region_totals->flaws |= program_flaws(program);
-        region_reader_add_cost(&program->reader, &region_totals->retired_calls,
-                               &region_totals->retired_cost_ns);
+        totals->flaws |= program_flaws(program);
+        region_reader_add_cost(&program->reader, &totals->retired_calls, &totals->retired_cost_ns);
         share_free(share);
-        watch_touch(region_totals->watch);
+        watch_touch(totals->watch);
     }
 }
 
 void region_totals_inherit(struct watch *follower, const struct region_totals *leader)
 {
-    struct region_totals *region_totals =
+    struct region_totals *totals =
         leader && !follower->region_totals ? region_totals_of(follower) : NULL;
-    if (!region_totals)
+    if (!totals)
         return;
-    region_totals->flaws = leader->flaws;
-    region_totals->n_events = leader->n_events;
-    memcpy(region_totals->events, leader->events, sizeof(region_totals->events));
+    totals->flaws = leader->flaws;
+    totals->n_events = leader->n_events;
+    memcpy(totals->events, leader->events, sizeof(totals->events));
     for (size_t i = 0; i < leader->n; i++) {
-        int at = region_totals_line(region_totals, leader->lines[i].name);
+        int at = region_totals_line(totals, leader->lines[i].name);
         if (at < 0)
             continue;
-        region_totals->lines[at].events = leader->lines[i].events;
-        region_totals->lines[at].retired = leader->lines[i].retired;
+        totals->lines[at].events = leader->lines[i].events;
+        totals->lines[at].retired = leader->lines[i].retired;
     }
 }
 
-unsigned region_totals_flaws(const struct region_totals *region_totals)
+unsigned region_totals_flaws(const struct region_totals *totals)
 {
-    unsigned flaws = region_totals->flaws;
+    unsigned flaws = totals->flaws;
     const struct share *share;
-    TAILQ_FOREACH(share, &region_totals->shares, region_totals_link)
+    TAILQ_FOREACH(share, &totals->shares, totals_link)
         flaws |= program_flaws(share->program);
     return flaws;
 }
 
-void region_totals_add_cost(const struct region_totals *region_totals, uint64_t *calls,
-                            uint64_t *cost_ns)
+void region_totals_add_cost(const struct region_totals *totals, uint64_t *calls, uint64_t *cost_ns)
 {
-    if (!region_totals)
+    if (!totals)
         return;
-    *calls = region_add(*calls, region_totals->retired_calls);
-    *cost_ns = region_add(*cost_ns, region_totals->retired_cost_ns);
+    *calls = region_add(*calls, totals->retired_calls);
+    *cost_ns = region_add(*cost_ns, totals->retired_cost_ns);
     const struct share *share;
-    TAILQ_FOREACH(share, &region_totals->shares, region_totals_link)
+    TAILQ_FOREACH(share, &totals->shares, totals_link)
         region_reader_add_cost(&share->program->reader, calls, cost_ns);
 }

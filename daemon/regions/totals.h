@@ -1,23 +1,23 @@
-/* A region totals adds up a watch's regions by name: those of its programs, and of those that have
- * exited. A watch has none until it has had a program, and every function here takes that. */
+/* A watch's regions, added up by name: those of its programs, and of those that have exited. They
+ * are attached to the watch when it first has a program. */
 #pragma once
 
 #include "daemon/regions/programs.h"
 #include "daemon/watch/watch.h"
 
-/* One program's part in one region totals. */
+/* One program's part in one watch's totals. */
 struct share {
-    struct region_totals *region_totals;
+    struct region_totals *totals;
     struct program *program;
     bool has_events;
-    int8_t events[REGION_EVENTS_MAX]; /* the region totals's for each of the program's, or -1 */
+    int8_t events[REGION_EVENTS_MAX]; /* the totals' index for each of the program's, or -1 */
     size_t n_lines;
     int16_t *lines; /* likewise for regions */
     LIST_ENTRY(share) program_link;
-    TAILQ_ENTRY(share) region_totals_link;
+    TAILQ_ENTRY(share) totals_link;
 };
 
-struct region_totals_line {
+struct region_line {
     char *name;
     unsigned events; /* those that somebody has asked to count in it */
     bool news;       /* since its last record */
@@ -32,7 +32,7 @@ struct region_totals {
     size_t n_events;
     struct region_event events[REGION_EVENTS_MAX];
     size_t n;
-    struct region_totals_line *lines;
+    struct region_line *lines;
     uint64_t retired_calls;
     uint64_t retired_cost_ns;
     bool lost;      /* a program that `shown` includes */
@@ -40,37 +40,35 @@ struct region_totals {
     size_t next;    /* the line to be sent first */
 };
 
-void region_totals_free(struct region_totals *region_totals);
-/* NULL if memory is short. */
+void region_totals_free(struct region_totals *totals);
 struct region_totals *region_totals_of(struct watch *watch);
 /* Does nothing if the watch has the program already. */
 void region_totals_add(struct watch *watch, struct program *program);
-/* Keeps the totals of a program that has exited, in each region totals that has it. */
+/* Keeps the totals of a program that has exited, in each watch that has it. */
 void region_totals_retire(struct program *program);
 /* Gives a watch that begins to follow a job what that job's past programs did. */
 void region_totals_inherit(struct watch *follower, const struct region_totals *leader);
 /* Reads the programs, and brings `shown` up to date. */
-void region_totals_refresh(struct region_totals *region_totals, bool last);
+void region_totals_refresh(struct region_totals *totals, bool last);
 /* Each finds or adds one; -1 if there is no room. */
-int region_totals_line(struct region_totals *region_totals, const char *name);
-int region_totals_event(struct region_totals *region_totals, const struct region_event *event);
-unsigned region_totals_flaws(const struct region_totals *region_totals);
-void region_totals_add_cost(const struct region_totals *region_totals, uint64_t *calls,
-                            uint64_t *cost_ns);
+int region_totals_line(struct region_totals *totals, const char *name);
+int region_totals_event(struct region_totals *totals, const struct region_event *event);
+unsigned region_totals_flaws(const struct region_totals *totals);
+void region_totals_add_cost(const struct region_totals *totals, uint64_t *calls, uint64_t *cost_ns);
 
 /* Records: totals_encode.c */
 
 /* Reads the programs, and sends a record for each region that has changed. */
-void region_totals_tick(struct region_totals *region_totals);
+void region_totals_tick(struct region_totals *totals);
 /* Appends a summary's members, each after a comma. */
-void region_totals_conclude(const struct region_totals *region_totals, struct buffer *out);
+void region_totals_conclude(const struct region_totals *totals, struct buffer *out);
 json_t *region_flaws_describe(unsigned flaws);
 unsigned region_flaws_restore(const json_t *names);
 
 /* Saved state: totals_state.c */
 
 /* Appends a member, after a comma. */
-void region_totals_save(const struct region_totals *region_totals, struct buffer *out);
+void region_totals_save(const struct region_totals *totals, struct buffer *out);
 void region_totals_restore(struct watch *watch, const json_t *saved);
 /* For a region record that the log has, and that came after the saved state. */
 void region_totals_replay(struct watch *watch, const json_t *record);

@@ -1,6 +1,6 @@
-/* A region totals as region records, and in a summary. */
-#include "daemon/base/numbers.h"
+/* A watch's regions as region records, and in a summary. */
 #include "daemon/regions/totals.h"
+#include "util/json_write.h"
 
 /* The log and the history are everybody's, and a program chooses its names. Records hold totals,
  * so one that has to wait loses nothing. */
@@ -28,23 +28,23 @@ unsigned region_flaws_restore(const json_t *names)
     return flaws;
 }
 
-static bool is_known(const struct region_totals_line *line, size_t event)
+static bool is_known(const struct region_line *line, size_t event)
 {
     const struct region_count *count = &line->shown.counts[event];
     return !(line->shown.times.lacks & 1U << event) &&
            (count->missed == 0 || count->missed < count->enabled);
 }
 
-static void add_counts(const struct region_totals *region_totals,
-                       const struct region_totals_line *line, struct buffer *out)
+static void add_counts(const struct region_totals *totals, const struct region_line *line,
+                       struct buffer *out)
 {
-    json_t *totals = json_object(), *coverage = json_object();
-    for (size_t e = 0; e < region_totals->n_events; e++) {
+    json_t *counts = json_object(), *coverage = json_object();
+    for (size_t e = 0; e < totals->n_events; e++) {
         const struct region_count *count = &line->shown.counts[e];
-        const char *name = region_totals->events[e].name;
+        const char *name = totals->events[e].name;
         if (!(line->events & 1U << e))
             continue;
-        json_object_set_new(totals, name,
+        json_object_set_new(counts, name,
                             is_known(line, e) ? json_u64(count->scaled) : json_null());
         if (is_known(line, e) && count->missed > 0) {
             double part = 1 - (double)count->missed / (double)count->enabled;
@@ -53,93 +53,87 @@ static void add_counts(const struct region_totals *region_totals,
     }
     if (json_object_size(coverage) == 0)
         json_decref(TAKE(coverage));
-    json_auto_t *fields = json_pack("{s:o, s:o*}", "totals", totals, "coverage", coverage);
+    json_auto_t *fields = json_pack("{s:o, s:o*}", "totals", counts, "coverage", coverage);
     json_add_members(out, fields);
 }
 
-/* The first member has no comma. */
-static void add_line(const struct region_totals *region_totals,
-                     const struct region_totals_line *line, struct buffer *out)
+static void add_line(const struct region_totals *totals, const struct region_line *line,
+                     struct buffer *out)
 {
     const struct region_times *times = &line->shown.times;
-    buffer_add_text(out, "\"region\":");
-    json_add_text(out, line->name);
-    numbers_add_member(out, "calls", times->calls);
-    numbers_add_member(out, "open", times->open);
-    numbers_add_member(out, "threads", times->threads);
-    numbers_add_member(out, "wall_ns", times->wall_ns);
-    numbers_add_member(out, "max_wall_ns", times->max_wall_ns);
+    json_write_text(out, "region", line->name);
+    json_write_u64(out, "calls", times->calls);
+    json_write_u64(out, "open", times->open);
+    json_write_u64(out, "threads", times->threads);
+    json_write_u64(out, "wall_ns", times->wall_ns);
+    json_write_u64(out, "max_wall_ns", times->max_wall_ns);
     if (times->lacks & REGION_WALL_ONLY)
-        buffer_add_text(out, ",\"cpu_ns\":null");
+        json_write_raw(out, "cpu_ns", "null");
     else
-        numbers_add_member(out, "cpu_ns", times->cpu_ns);
+        json_write_u64(out, "cpu_ns", times->cpu_ns);
     if (line->events)
-        add_counts(region_totals, line, out);
+        add_counts(totals, line, out);
 }
 
-void region_totals_tick(struct region_totals *region_totals)
+void region_totals_tick(struct region_totals *totals)
 {
-    struct watch *watch = region_totals->watch;
-    region_totals_refresh(region_totals, false);
-    for (size_t i = 0; region_totals->epoch != watch->stream.epoch && i < region_totals->n; i++)
-        region_totals->lines[i].news = true;
-    region_totals->epoch = watch->stream.epoch;
+    struct watch *watch = totals->watch;
+    region_totals_refresh(totals, false);
+    for (size_t i = 0; totals->epoch != watch->stream.epoch && i < totals->n; i++)
+        totals->lines[i].news = true;
+    totals->epoch = watch->stream.epoch;
 
     AUTO_BUFFER struct buffer fields = {0};
-    size_t sent = 0, first = region_totals->next;
-    region_totals->next = 0;
-    for (size_t i = 0; i < region_totals->n; i++) {
-        struct region_totals_line *line = &region_totals->lines[(first + i) % region_totals->n];
+    size_t sent = 0, first = totals->next;
+    totals->next = 0;
+    for (size_t i = 0; i < totals->n; i++) {
+        struct region_line *line = &totals->lines[(first + i) % totals->n];
         if (!line->news || line->shown.times.threads == 0)
             continue;
         if (watch->log && sent >= LOGGED_TICK_SIZE_MAX) {
-            region_totals->next = (first + i) % region_totals->n;
+            totals->next = (first + i) % totals->n;
             return;
         }
         buffer_clear(&fields);
-        buffer_add_text(&fields, ",");
-        add_line(region_totals, line, &fields);
+        add_line(totals, line, &fields);
         stream_note(&watch->stream, "region", &fields);
         sent += watch->stream.scratch->size;
         line->news = false;
     }
 }
 
-static void add_events(const struct region_totals *region_totals, struct buffer *out)
+static void add_events(const struct region_totals *totals, struct buffer *out)
 {
-    json_auto_t *events = json_array();
-    for (const struct region_event *e = region_totals->events;
-         e < region_totals->events + region_totals->n_events; e++)
+    json_t *events = json_array();
+    for (const struct region_event *e = totals->events; e < totals->events + totals->n_events; e++)
         json_array_append_new(events, json_pack("{s:s, s:s*}", "name", e->name, "unavailable",
                                                 *e->unavailable ? e->unavailable : NULL));
-    buffer_add_text(out, ",\"region_events\":");
-    json_add(out, events);
+    json_write_value(out, "region_events", events);
 }
 
-void region_totals_conclude(const struct region_totals *region_totals, struct buffer *out)
+void region_totals_conclude(const struct region_totals *totals, struct buffer *out)
 {
-    if (!region_totals)
+    if (!totals)
         return;
-    unsigned flaws = region_totals_flaws(region_totals);
+    unsigned flaws = region_totals_flaws(totals);
     size_t start = out->size, told = 0;
-    for (const struct region_totals_line *line = region_totals->lines;
-         line < region_totals->lines + region_totals->n; line++) {
+    for (const struct region_line *line = totals->lines; line < totals->lines + totals->n; line++) {
         if (line->shown.times.threads == 0)
             continue;
         if (out->size - start > SUMMARY_SIZE_MAX) {
             flaws |= REGIONS_TOO_MANY;
             break;
         }
-        buffer_add_text(out, told++ ? ",{" : ",\"regions\":[{");
-        add_line(region_totals, line, out);
-        buffer_add_text(out, "}");
+        if (told++ == 0)
+            json_write_open(out, "regions", '[');
+        json_write_open(out, NULL, '{');
+        add_line(totals, line, out);
+        json_write_close(out, '}');
     }
-    buffer_add_text(out, told ? "]" : "");
-    if (region_totals->n_events > 0)
-        add_events(region_totals, out);
-    if (flaws) {
-        json_auto_t *names = region_flaws_describe(flaws);
-        buffer_add_text(out, ",\"regions_incomplete\":");
-        json_add(out, names);
-    }
+    if (told)
+        json_write_close(out, ']');
+    if (totals->n_events > 0)
+        add_events(totals, out);
+    if (flaws)
+        json_write_value(out, "regions_incomplete", region_flaws_describe(flaws));
 }

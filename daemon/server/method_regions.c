@@ -10,7 +10,7 @@ static int attach_copy(struct request *request, int fd, struct error *error)
     if (copy < 0)
         return error_errno(error, "hpcd cannot pass on the memory for regions");
     buffer_add(&fds, &copy, sizeof(copy));
-    int r = fds.failed ? error_memory(error) : fd_transfer_attach(request, &fds, error);
+    int r = fd_transfer_attach(request, &fds, error);
     if (r == 0)
         fd_take(&copy);
     return r;

@@ -1,8 +1,8 @@
 libdaemon_a_SOURCES += \
+	daemon/stacks/active_sampler.c \
 	daemon/stacks/drain.c \
 	daemon/stacks/encode.c \
 	daemon/stacks/sampler.c daemon/stacks/sampler.h \
-	daemon/stacks/sampler_use.c \
 	daemon/stacks/stacks.c daemon/stacks/stacks.h \
 	daemon/stacks/stacks_private.h \
 	daemon/stacks/summary.c \

@@ -1,28 +1,18 @@
 /* From the kernel's records, merged by time, to the task cache and the stream. */
 #include "daemon/stacks/stacks_private.h"
+#include "daemon/watch/task_event.h"
 
 #define SLICE_RECORDS 128
 #define SLICE_NS (500 * NS_PER_US)
 /* While a ring has room, its records wait this long for a reader whose queue is full. */
-#define READER_PATIENCE_NS (200 * NS_PER_MS)
+#define READER_WAIT_NS (200 * NS_PER_MS)
 /* What is passed on in one go at the end, room or not. */
 #define LAST_BYTES_MAX ((uint64_t)4 << 20)
 #define LAST_NS_MAX (20 * NS_PER_MS)
-#define AFTERLIFE_NS (250 * NS_PER_MS)
+#define KEPT_AFTER_EXIT_NS (250 * NS_PER_MS)
 /* A mapping with the longest path. */
 #define RECORD_SIZE_MAX 4352
 #define NEVER UINT64_MAX
-
-struct task_record {
-    struct perf_event_header header;
-    int32_t pid, ppid, tid, ptid;
-};
-
-struct comm_record {
-    struct perf_event_header header;
-    int32_t pid, tid;
-    char comm[];
-};
 
 struct map_record {
     struct perf_event_header header;
@@ -55,115 +45,113 @@ static uint64_t time_of(const struct perf_event_header *record)
     return ((const struct sample_id *)((const char *)record + record->size))[-1].time;
 }
 
-static void look(struct lane *lane)
+static void look(struct sampler_cpu *percpu)
 {
-    const struct perf_event_header *record = ring_peek(&lane->ring);
-    lane->next_ns = record ? time_of(record) : NEVER;
+    const struct perf_event_header *record = ring_peek(&percpu->ring);
+    percpu->next_ns = record ? time_of(record) : NEVER;
 }
 
 /* Returns whether any ring is over half full. */
 static bool look_at_all(struct sampler *sampler)
 {
     bool crowded = false;
-    for (struct lane *lane = sampler->lanes; lane < sampler->lanes + sampler->n_lanes; lane++) {
-        size_t used = ring_used(&lane->ring);
-        crowded |= used > lane->ring.size / 2;
-        lane->overflowing |= used + RECORD_SIZE_MAX > lane->ring.size;
-        look(lane);
+    for (struct sampler_cpu *percpu = sampler->percpus;
+         percpu < sampler->percpus + sampler->n_percpus; percpu++) {
+        size_t used = ring_used(&percpu->ring);
+        crowded |= used > percpu->ring.size / 2;
+        percpu->overflowing |= used + RECORD_SIZE_MAX > percpu->ring.size;
+        look(percpu);
     }
     return crowded;
 }
 
-static struct lane *earliest(struct sampler *sampler, uint64_t until_ns)
+static struct sampler_cpu *earliest(struct sampler *sampler, uint64_t until_ns)
 {
-    struct lane *first = sampler->lanes;
-    for (size_t i = 1; i < sampler->n_lanes; i++)
-        if (sampler->lanes[i].next_ns < first->next_ns)
-            first = &sampler->lanes[i];
+    struct sampler_cpu *first = sampler->percpus;
+    for (size_t i = 1; i < sampler->n_percpus; i++)
+        if (sampler->percpus[i].next_ns < first->next_ns)
+            first = &sampler->percpus[i];
     return first && first->next_ns <= until_ns ? first : NULL;
 }
 
-static void encode_lane(struct stacks *stacks, enum lapse lapse, const struct lane *lane,
-                        uint64_t since_ns, int64_t lost)
+static void encode_cpu(struct stacks *stacks, enum lapse lapse, const struct sampler_cpu *percpu,
+                       uint64_t since_ns, int64_t lost)
 {
     struct cpuset cpus = {0};
-    cpuset_add(&cpus, lane->cpu);
+    cpuset_add(&cpus, percpu->cpu);
     since_ns = MAX(since_ns, stacks->begun_ns);
     encode_gap(stacks, lapse, &cpus, stacks->told_ns - MIN(since_ns, stacks->told_ns), lost);
 }
 
 /* A period does not say how often an event comes, so a user's limit is kept here, by CPU. What is
  * not used is saved up for a second. */
-static bool is_over_rate(struct stacks *stacks, struct lane *lane)
+static bool is_over_rate(struct stacks *stacks, struct sampler_cpu *percpu)
 {
     if (!stacks->quota || stacks->sampling.rate > 0)
         return false;
     uint64_t now = stacks->told_ns, events = sampling_events(&stacks->sampling)->n;
-    if (lane->spent_ns <= now) {
+    if (percpu->spent_ns <= now) {
         uint64_t rate = MAX(stacks->quota->quota_table->quotas.stack_rate, 1) * events;
-        lane->spent_ns = MAX(lane->spent_ns, now - MIN(NS_PER_S, now)) + NS_PER_S / rate;
+        percpu->spent_ns = MAX(percpu->spent_ns, now - MIN(NS_PER_S, now)) + NS_PER_S / rate;
         return false;
     }
     stacks->dropped.since_ns = stacks->dropped.since_ns ?: now;
     stacks->dropped.until_ns = now;
     stacks->dropped.lost++;
-    cpuset_add(&stacks->dropped.cpus, lane->cpu);
+    cpuset_add(&stacks->dropped.cpus, percpu->cpu);
     return true;
 }
 
-static void take_sample(struct stacks *stacks, struct lane *lane, const struct sample_start *sample)
+static void take_sample(struct stacks *stacks, struct sampler_cpu *percpu,
+                        const struct sample_start *sample)
 {
     const uint64_t *word = (const uint64_t *)(sample + 1);
     const uint64_t *end = (const uint64_t *)((const char *)sample + sample->header.size);
-    int event = lane_event(lane, sample->id);
-    if (event < 0 || end - word < 1 + (stacks->sampling.rate > 0) || is_over_rate(stacks, lane))
+    int event = sampler_cpu_event(percpu, sample->id);
+    if (event < 0 || end - word < 1 + (stacks->sampling.rate > 0) || is_over_rate(stacks, percpu))
         return;
     uint64_t period = stacks->sampling.rate > 0 ? *word++ : stacks->sampling.period;
-    encode_stack(stacks, sample, lane->cpu, event, period, word + 1,
+    encode_stack(stacks, sample, percpu->cpu, event, period, word + 1,
                  MIN(*word, (uint64_t)(end - word - 1)));
 }
 
-static void take_fork(struct stacks *stacks, const struct task_record *record, bool told)
+static void take_fork(struct stacks *stacks, const struct task_event *event, bool told)
 {
-    struct task_cache *task_cache = &stacks->task_cache;
-    struct denizen *task = task_cache_add_new(task_cache, record->pid, record->tid);
-    struct denizen *parent = task_cache_find(task_cache, record->ptid);
-    if (!task || task == parent)
+    struct task_cache *cache = &stacks->task_cache;
+    struct cached_task *task = task_cache_add_new(cache, event->pid, event->tid);
+    struct cached_task *parent = task_cache_find(cache, event->ptid);
+    if (task == parent)
         return;
     task->born_ns = stacks->told_ns;
     if (parent && parent->has_name)
-        denizen_rename(task, parent->comm);
-    if (record->pid == record->tid && record->pid != record->ppid)
-        task_cache_copy_maps(task_cache, task, task_cache_find(task_cache, record->ppid));
+        cached_task_rename(task, parent->comm);
+    if (event->pid == event->tid && event->pid != event->ppid)
+        task_cache_copy_maps(cache, task, task_cache_find(cache, event->ppid));
     if (told && parent)
         encode_task(stacks, parent);
     if (told)
-        encode_fork(stacks, task, record->ppid, record->ptid);
+        encode_fork(stacks, task, event->ppid, event->ptid);
 }
 
-static void take_exit(struct stacks *stacks, const struct task_record *record, bool told)
+static void take_exit(struct stacks *stacks, const struct task_event *event, bool told)
 {
-    struct denizen *task = task_cache_add(&stacks->task_cache, record->pid, record->tid);
-    if (!task)
-        return;
+    struct cached_task *task = task_cache_add(&stacks->task_cache, event->pid, event->tid);
     if (told)
         encode_exit(stacks, task);
     task_cache_exit(&stacks->task_cache, task, stacks->told_ns);
 }
 
-static void take_comm(struct stacks *stacks, const struct comm_record *record, bool told)
+static void take_comm(struct stacks *stacks, const struct task_event *event, bool told)
 {
-    struct task_cache *task_cache = &stacks->task_cache;
-    bool exec = record->header.misc & PERF_RECORD_MISC_COMM_EXEC;
-    struct denizen *task =
-        (exec ? task_cache_add_new : task_cache_add)(task_cache, record->pid, record->tid);
-    if (!task)
-        return;
+    struct task_cache *cache = &stacks->task_cache;
+    bool exec = event->kind == TASK_EVENT_EXEC;
+    struct cached_task *task =
+        (exec ? task_cache_add_new : task_cache_add)(cache, event->pid, event->tid);
     if (told && !exec)
         encode_task(stacks, task);
-    denizen_rename(task, record->comm);
+    cached_task_rename(task, event->name);
     if (exec)
-        task_cache_clear_maps(task_cache, task);
+        task_cache_clear_maps(cache, task);
     if (told)
         encode_name(stacks, exec ? "exec" : "rename", task);
     if (told && exec)
@@ -172,12 +160,11 @@ static void take_comm(struct stacks *stacks, const struct comm_record *record, b
 
 static void take_map(struct stacks *stacks, const struct map_record *record, bool told)
 {
-    struct denizen *process = task_cache_add(&stacks->task_cache, record->pid, record->pid);
+    struct cached_task *process = task_cache_add(&stacks->task_cache, record->pid, record->pid);
     struct mapped map = {record->start, record->start + record->size, record->offset, 0, {0}, 0};
-    if (!process || map.start > INT64_MAX)
+    if (map.start > INT64_MAX)
         return;
-    if (stacks->sampler_use->sampler.build_ids &&
-        record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+    if (stacks->active->sampler.build_ids && record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
         map.build_id_size = MIN(record->build_id_size, BUILD_ID_MAX);
         memcpy(map.build_id, record->build_id, BUILD_ID_MAX);
     } else {
@@ -193,67 +180,69 @@ static void take_map(struct stacks *stacks, const struct map_record *record, boo
         process->mapped_in = 0;
 }
 
-static bool is_told(const struct stacks *stacks, const struct lane *lane)
+static void take_task_event(struct stacks *stacks, const struct perf_event_header *record,
+                            bool told)
 {
-    return stacks_are_live(stacks) && lane->next_ns >= stacks->begun_ns;
+    struct task_event event = task_event_decode(record);
+    if (event.kind == TASK_EVENT_FORK)
+        take_fork(stacks, &event, told);
+    else if (event.kind == TASK_EVENT_EXIT)
+        take_exit(stacks, &event, told);
+    else if (event.kind == TASK_EVENT_MAP)
+        take_map(stacks, (const struct map_record *)record, told);
+    else if (event.name)
+        take_comm(stacks, &event, told);
+}
+
+static bool is_told(const struct stacks *stacks, const struct sampler_cpu *percpu)
+{
+    return stacks_are_live(stacks) && percpu->next_ns >= stacks->begun_ns;
 }
 
 /* A record is stamped before it is written, so one can turn up after its time has been passed. */
-static void take(struct stacks *stacks, struct lane *lane)
+static void take(struct stacks *stacks, struct sampler_cpu *percpu)
 {
-    const struct perf_event_header *record = ring_peek(&lane->ring);
-    bool told = is_told(stacks, lane);
-    stacks->told_ns = MAX(stacks->told_ns, lane->next_ns);
+    const struct perf_event_header *record = ring_peek(&percpu->ring);
+    bool told = is_told(stacks, percpu);
+    stacks->told_ns = MAX(stacks->told_ns, percpu->next_ns);
     switch (record->type) {
     case PERF_RECORD_SAMPLE:
         if (told)
-            take_sample(stacks, lane, (const struct sample_start *)record);
-        break;
-    case PERF_RECORD_FORK:
-        take_fork(stacks, (const struct task_record *)record, told);
-        break;
-    case PERF_RECORD_EXIT:
-        take_exit(stacks, (const struct task_record *)record, told);
-        break;
-    case PERF_RECORD_COMM:
-        take_comm(stacks, (const struct comm_record *)record, told);
-        break;
-    case PERF_RECORD_MMAP2:
-        take_map(stacks, (const struct map_record *)record, told);
+            take_sample(stacks, percpu, (const struct sample_start *)record);
         break;
     case PERF_RECORD_LOST:
-        lane->lost += ((const struct lost_record *)record)->lost;
-        stacks->doubtful = true;
+        percpu->lost += ((const struct lost_record *)record)->lost;
+        stacks->stale = true;
         if (told)
-            encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns,
-                        (int64_t)((const struct lost_record *)record)->lost);
+            encode_cpu(stacks, LAPSE_LOST, percpu, percpu->last_ns,
+                       (int64_t)((const struct lost_record *)record)->lost);
         break;
     case PERF_RECORD_THROTTLE:
-        lane->throttled_ns = lane->throttled_ns ?: stacks->told_ns;
+        percpu->throttled_ns = percpu->throttled_ns ?: stacks->told_ns;
         break;
     case PERF_RECORD_UNTHROTTLE:
-        if (told && lane->throttled_ns)
-            encode_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
-        lane->throttled_ns = 0;
+        if (told && percpu->throttled_ns)
+            encode_cpu(stacks, LAPSE_THROTTLED, percpu, percpu->throttled_ns, -1);
+        percpu->throttled_ns = 0;
         break;
     default:
-        break;
+        take_task_event(stacks, record, told);
     }
-    lane->last_ns = stacks->told_ns;
-    ring_pop(&lane->ring);
-    look(lane);
+    percpu->last_ns = stacks->told_ns;
+    ring_pop(&percpu->ring);
+    look(percpu);
 }
 
-static bool is_stranger(struct stacks *stacks, const struct sample_start *sample)
+static bool is_of_unknown_task(struct stacks *stacks, const struct sample_start *sample)
 {
-    struct task_cache *task_cache = &stacks->task_cache;
+    struct task_cache *cache = &stacks->task_cache;
     if (sample->header.type != PERF_RECORD_SAMPLE || sample->pid <= 0 || sample->tid <= 0)
         return false;
-    const struct denizen *task = task_cache_find(task_cache, sample->tid);
-    const struct denizen *process =
-        sample->pid == sample->tid ? task : task_cache_find(task_cache, sample->pid);
+    const struct cached_task *task = task_cache_find(cache, sample->tid);
+    const struct cached_task *process =
+        sample->pid == sample->tid ? task : task_cache_find(cache, sample->pid);
     return !task || !process || task->pid != sample->pid ||
-           process->scanned_in != task_cache->generation;
+           process->scanned_in != cache->generation;
 }
 
 /* A reader that is behind already is not waited for. */
@@ -268,70 +257,72 @@ static bool is_blocked(const struct stream *stream)
 
 enum drained drain_slice(struct stacks *stacks, uint64_t until_ns, pid_t *pid, pid_t *tid)
 {
-    struct sampler *sampler = &stacks->sampler_use->sampler;
+    struct sampler *sampler = &stacks->active->sampler;
     uint64_t started = monotonic_ns();
     bool crowded = look_at_all(sampler);
-    task_cache_expire(&stacks->task_cache, stacks->told_ns - MIN(AFTERLIFE_NS, stacks->told_ns));
+    task_cache_expire(&stacks->task_cache,
+                      stacks->told_ns - MIN(KEPT_AFTER_EXIT_NS, stacks->told_ns));
     /* What was lost may have been an exec or a mapping, so every process is scanned again. */
-    if ((stacks->doubtful || sampler->narrowed) && started - stacks->doubted_ns > NS_PER_S) {
+    if ((stacks->stale || sampler->narrowed) && started - stacks->stale_ns > NS_PER_S) {
         stacks->task_cache.generation++;
-        stacks->doubtful = false;
-        stacks->doubted_ns = started;
+        stacks->stale = false;
+        stacks->stale_ns = started;
     }
-    struct lane *lane;
-    for (unsigned n = 0; (lane = earliest(sampler, until_ns)); n++) {
+    struct sampler_cpu *percpu;
+    for (unsigned n = 0; (percpu = earliest(sampler, until_ns)); n++) {
         if (n == SLICE_RECORDS || (n % 8 == 7 && monotonic_ns() - started > SLICE_NS))
             return DRAINED_SLICE;
-        if (is_told(stacks, lane)) {
-            const struct sample_start *sample = (const void *)ring_peek(&lane->ring);
-            if (is_stranger(stacks, sample)) {
+        if (is_told(stacks, percpu)) {
+            const struct sample_start *sample = (const void *)ring_peek(&percpu->ring);
+            if (is_of_unknown_task(stacks, sample)) {
                 *pid = sample->pid;
                 *tid = sample->tid;
-                return DRAINED_STRANGER;
+                return DRAINED_UNKNOWN_TASK;
             }
             struct stream *stream = &stacks->watch->stream;
-            if (!crowded && started - lane->next_ns < READER_PATIENCE_NS && is_blocked(stream))
+            if (!crowded && started - percpu->next_ns < READER_WAIT_NS && is_blocked(stream))
                 return DRAINED_BLOCKED;
             stream_prepare(stream);
         }
-        take(stacks, lane);
+        take(stacks, percpu);
     }
     stacks->told_ns = MAX(stacks->told_ns, until_ns);
     return DRAINED_ALL;
 }
 
-static void give_up_lane(struct stacks *stacks, struct lane *lane, uint64_t until_ns)
+static void give_up_cpu(struct stacks *stacks, struct sampler_cpu *percpu, uint64_t until_ns)
 {
     int64_t lost = 0;
-    for (; lane->next_ns <= until_ns; ring_pop(&lane->ring), look(lane))
-        lost += ring_peek(&lane->ring)->type == PERF_RECORD_SAMPLE;
+    for (; percpu->next_ns <= until_ns; ring_pop(&percpu->ring), look(percpu))
+        lost += ring_peek(&percpu->ring)->type == PERF_RECORD_SAMPLE;
     /* The kernel reports a loss only with the next record that fits. */
-    int64_t all = lane->overflowing ? lane_read_losses(&stacks->sampler_use->sampler, lane) : 0;
-    lost += MAX(all - (int64_t)lane->lost, 0);
+    int64_t all =
+        percpu->overflowing ? sampler_cpu_read_losses(&stacks->active->sampler, percpu) : 0;
+    lost += MAX(all - (int64_t)percpu->lost, 0);
     if (lost > 0)
-        encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns, lost);
+        encode_cpu(stacks, LAPSE_LOST, percpu, percpu->last_ns, lost);
     if (all < 0)
-        encode_lane(stacks, LAPSE_LOST, lane, lane->last_ns, -1);
-    if (lane->throttled_ns)
-        encode_lane(stacks, LAPSE_THROTTLED, lane, lane->throttled_ns, -1);
+        encode_cpu(stacks, LAPSE_LOST, percpu, percpu->last_ns, -1);
+    if (percpu->throttled_ns)
+        encode_cpu(stacks, LAPSE_THROTTLED, percpu, percpu->throttled_ns, -1);
 }
 
 void drain_last(struct stacks *stacks, uint64_t until_ns)
 {
-    struct sampler *sampler = &stacks->sampler_use->sampler;
+    struct sampler *sampler = &stacks->active->sampler;
     struct stream *stream = &stacks->watch->stream;
     look_at_all(sampler);
     stream_prepare(stream);
     uint64_t bytes = 0, deadline = thread_cpu_ns() + LAST_NS_MAX;
-    struct lane *lane;
-    for (unsigned n = 1; bytes < LAST_BYTES_MAX && (lane = earliest(sampler, until_ns)); n++) {
+    struct sampler_cpu *percpu;
+    for (unsigned n = 1; bytes < LAST_BYTES_MAX && (percpu = earliest(sampler, until_ns)); n++) {
         if (n % 64 == 0 && thread_cpu_ns() > deadline)
             break;
         uint64_t seq = stream->place.seq;
-        take(stacks, lane);
+        take(stacks, percpu);
         bytes += (stream->place.seq - seq) * stream->scratch->size;
     }
     stacks->told_ns = MAX(stacks->told_ns, until_ns);
-    for (size_t i = 0; i < sampler->n_lanes; i++)
-        give_up_lane(stacks, &sampler->lanes[i], until_ns);
+    for (size_t i = 0; i < sampler->n_percpus; i++)
+        give_up_cpu(stacks, &sampler->percpus[i], until_ns);
 }

@@ -5,6 +5,7 @@
  * before the first record that needs it. So every file stands alone, a new one costs no burst, and
  * a task that never runs costs nothing. */
 #include "daemon/stacks/stacks_private.h"
+#include "util/json_write.h"
 
 /* A record's fixed names and numbers. */
 #define FRAME_SIZE 320
@@ -57,8 +58,6 @@ static struct buffer *begin(struct stacks *stacks, const char *type, pid_t pid, 
     struct buffer *record = stream->scratch;
     buffer_clear(record);
     char *out = buffer_reserve(record, FRAME_SIZE + identity->target_size);
-    if (!out)
-        return record;
     out = put(put(put(out, "{\"type\":\""), type), "\",\"watch\":\"");
     out = mempcpy(out, identity->watch, WATCH_ID_LENGTH);
     out = put_u64(put(out, "\",\"seq\":"), ++stream->place.seq);
@@ -83,22 +82,21 @@ static void send_record(struct stacks *stacks, struct buffer *record)
     stream_broadcast(&stacks->watch->stream);
 }
 
-static struct buffer *begin_named(struct stacks *stacks, const char *type, struct denizen *task)
+static struct buffer *begin_named(struct stacks *stacks, const char *type, struct cached_task *task)
 {
     struct buffer *record = begin(stacks, type, task->pid, &task->tid);
-    buffer_add_text(record, ",\"comm\":");
-    json_add_text(record, task->has_name ? task->comm : "");
+    json_write_text(record, "comm", task->has_name ? task->comm : "");
     task->named_in = epoch_of(stacks);
     return record;
 }
 
-void encode_name(struct stacks *stacks, const char *type, struct denizen *task)
+void encode_name(struct stacks *stacks, const char *type, struct cached_task *task)
 {
     send_record(stacks, begin_named(stacks, type, task));
 }
 
 /* To a reader, a leader's task record starts the process afresh, with no mappings. */
-static void introduce(struct stacks *stacks, struct denizen *task)
+static void introduce(struct stacks *stacks, struct cached_task *task)
 {
     if (!task || task->named_in == epoch_of(stacks) || !task->has_name)
         return;
@@ -106,7 +104,7 @@ static void introduce(struct stacks *stacks, struct denizen *task)
     task->mapped_in = 0;
 }
 
-void encode_task(struct stacks *stacks, struct denizen *task)
+void encode_task(struct stacks *stacks, struct cached_task *task)
 {
     introduce(stacks, task_cache_find(&stacks->task_cache, task->pid));
     introduce(stacks, task);
@@ -119,7 +117,7 @@ static void send_map(struct stacks *stacks, pid_t pid, const struct mapped *map,
                   (uintmax_t)map->start, (uintmax_t)map->end, (uintmax_t)map->offset);
     json_add_text(record, path);
     if (map->inode > 0 && map->inode <= INT64_MAX)
-        buffer_printf(record, ",\"inode\":%ju", (uintmax_t)map->inode);
+        json_write_u64(record, "inode", map->inode);
     for (size_t i = 0; i < map->build_id_size; i++)
         buffer_printf(record, "%s%02x", i == 0 ? ",\"build_id\":\"" : "", map->build_id[i]);
     if (map->build_id_size > 0)
@@ -128,35 +126,36 @@ static void send_map(struct stacks *stacks, pid_t pid, const struct mapped *map,
 }
 
 /* A process whose readers lack its other mappings gets them all before its first stack. */
-void encode_map(struct stacks *stacks, struct denizen *process, const struct mapped *map,
+void encode_map(struct stacks *stacks, struct cached_task *process, const struct mapped *map,
                 const char *path)
 {
     encode_task(stacks, process);
     send_map(stacks, process->pid, map, path);
 }
 
-static void encode_process(struct stacks *stacks, struct denizen *process)
+static void encode_process(struct stacks *stacks, struct cached_task *process)
 {
     if (process->mapped_in == epoch_of(stacks) && process->named_in == epoch_of(stacks))
         return;
     struct buffer *record = begin_named(stacks, "task", process);
     if (!process->maps_whole)
-        buffer_add_text(record, ",\"maps_missing\":true");
+        json_write_bool(record, "maps_missing", true);
     send_record(stacks, record);
     for (size_t i = 0; i < process->n_maps; i++)
         send_map(stacks, process->pid, &process->maps[i]->map, process->maps[i]->path);
     process->mapped_in = epoch_of(stacks);
 }
 
-void encode_fork(struct stacks *stacks, struct denizen *task, pid_t ppid, pid_t ptid)
+void encode_fork(struct stacks *stacks, struct cached_task *task, pid_t ppid, pid_t ptid)
 {
     struct buffer *record = begin(stacks, "fork", task->pid, &task->tid);
-    buffer_printf(record, ",\"ppid\":%d,\"ptid\":%d", ppid, ptid);
+    json_write_i64(record, "ppid", ppid);
+    json_write_i64(record, "ptid", ptid);
     send_record(stacks, record);
     task->named_in = task->has_name ? epoch_of(stacks) : 0;
 }
 
-void encode_exit(struct stacks *stacks, struct denizen *task)
+void encode_exit(struct stacks *stacks, struct cached_task *task)
 {
     encode_task(stacks, task);
     send_record(stacks, begin(stacks, "exit", task->pid, &task->tid));
@@ -190,8 +189,8 @@ static char *put_chain(char *out, const uint64_t *chain, size_t length, bool wit
 void encode_stack(struct stacks *stacks, const struct sample_start *sample, int cpu, int event,
                   uint64_t period, const uint64_t *chain, size_t length)
 {
-    struct denizen *task = task_cache_find(&stacks->task_cache, sample->tid);
-    struct denizen *process =
+    struct cached_task *task = task_cache_find(&stacks->task_cache, sample->tid);
+    struct cached_task *process =
         sample->pid == sample->tid ? task : task_cache_find(&stacks->task_cache, sample->pid);
     if (process)
         encode_process(stacks, process);
@@ -201,12 +200,10 @@ void encode_stack(struct stacks *stacks, const struct sample_start *sample, int 
     struct buffer *record = begin(stacks, "stack", sample->pid, &sample->tid);
     char *out =
         buffer_reserve(record, FRAME_SIZE + strlen(stacks->keys[event]) + length * ADDRESS_SIZE);
-    if (out) {
-        out = put_u64(put(out, ",\"cpu\":"), (uint64_t)cpu);
-        out = put_u64(put(out, stacks->keys[event]), period & INT64_MAX);
-        out = put_chain(out, chain, length, stacks->sampling.user.admin);
-        record->size = (size_t)(out - record->data);
-    }
+    out = put_u64(put(out, ",\"cpu\":"), (uint64_t)cpu);
+    out = put_u64(put(out, stacks->keys[event]), period & INT64_MAX);
+    out = put_chain(out, chain, length, stacks->sampling.user.admin);
+    record->size = (size_t)(out - record->data);
     stacks->samples++;
     stacks->watch->stream.stacks++;
     send_record(stacks, record);
@@ -220,12 +217,11 @@ void encode_gap(struct stacks *stacks, enum lapse lapse, const struct cpuset *cp
         return;
     struct stream *stream = &stacks->watch->stream;
     AUTO_BUFFER struct buffer fields = {0};
-    buffer_printf(&fields, ",\"reason\":\"%s\",\"stacks\":true,\"cpus\":\"", lapse_name(lapse));
-    cpuset_format(cpus, &fields);
-    if (lost < 0)
-        buffer_add_text(&fields, "\"");
-    else
-        buffer_printf(&fields, "\",\"lost\":%jd", (intmax_t)lost);
+    json_write_text(&fields, "reason", lapse_name(lapse));
+    json_write_bool(&fields, "stacks", true);
+    json_write_cpuset(&fields, "cpus", cpus);
+    if (lost >= 0)
+        json_write_i64(&fields, "lost", lost);
     stream_prepare(stream);
     stream_advance(stream, MAX(stream->place.time_us, time_of(stacks)), 0);
     stream_gap(stream, dt_ns, NULL, unknown, &fields);

@@ -78,25 +78,24 @@ static struct perf_event_attr sampling_attr(const struct sampler *sampler,
     return attr;
 }
 
-static int add_probe(struct sampler *sampler, struct lane *lane, struct perf_event_attr *attr,
-                     int target, struct probe probe)
+static int add_event(struct sampler *sampler, struct sampler_cpu *percpu,
+                     struct perf_event_attr *attr, int target, struct open_event opened)
 {
     bool cgroup = !sampler->on_tasks && target >= 0;
-    bool held = probe.hardware && !lane->on;
+    bool held = opened.hardware && !percpu->on;
     attr->inherit = sampler->on_tasks;
     attr->disabled = held || sampler->from_exec;
     attr->enable_on_exec = !held && sampler->from_exec;
     attr->read_format = sampler->counts_losses ? FORMAT_LOST : 0;
-    AUTO_CLOSE int fd = kernel_open(attr, target, lane->cpu, -1, cgroup ? PERF_FLAG_PID_CGROUP : 0);
+    AUTO_CLOSE int fd =
+        kernel_open(attr, target, percpu->cpu, -1, cgroup ? PERF_FLAG_PID_CGROUP : 0);
     if (fd < 0)
         return fd;
-    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, lane->fd) < 0 ||
-        ioctl(fd, PERF_EVENT_IOC_ID, &probe.id) < 0)
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, percpu->fd) < 0 ||
+        ioctl(fd, PERF_EVENT_IOC_ID, &opened.id) < 0)
         return negative_errno();
-    if (!buffer_reserve(&lane->probes, sizeof(probe)))
-        return -ENOMEM;
-    probe.fd = fd_take(&fd);
-    buffer_add(&lane->probes, &probe, sizeof(probe));
+    opened.fd = fd_take(&fd);
+    buffer_add(&percpu->events, &opened, sizeof(opened));
     sampler->descriptors++;
     return 0;
 }
@@ -135,20 +134,21 @@ static int explain(const struct sampler *sampler, const char *name, int r, struc
 }
 
 /* `target` is a thread, a cgroup's descriptor, or -1 for the whole CPU. */
-static int attach_lane(struct sampler *sampler, struct lane *lane, int target, struct error *error)
+static int attach_cpu(struct sampler *sampler, struct sampler_cpu *percpu, int target,
+                      struct error *error)
 {
     const struct plan *plan = &sampler->sampling.cached_plan->plan;
     const struct part *part = plan->parts, *end = part + plan->n_parts;
-    while (part < end && part->cpus && !cpuset_has(part->cpus, lane->cpu))
+    while (part < end && part->cpus && !cpuset_has(part->cpus, percpu->cpu))
         part++;
-    if (!cpuset_has(&sampler->cpus, lane->cpu))
+    if (!cpuset_has(&sampler->cpus, percpu->cpu))
         part = end;
     int follower = follower_of(&plan->list), r = 0;
     const char *name = plan->list.events[0].name;
     if (follower < 0 || part == end) {
         struct perf_event_attr attr = idle_attr();
         follow_tasks(sampler, &attr);
-        r = add_probe(sampler, lane, &attr, target, (struct probe){.event = -1});
+        r = add_event(sampler, percpu, &attr, target, (struct open_event){.event = -1});
     }
     for (int e = 0; r == 0 && part < end && (size_t)e < plan->list.n; e++) {
         const struct event *event = &plan->list.events[e];
@@ -159,8 +159,8 @@ static int attach_lane(struct sampler *sampler, struct lane *lane, int target, s
         if (e == follower)
             follow_tasks(sampler, &attr);
         name = event->name;
-        r = add_probe(sampler, lane, &attr, target,
-                      (struct probe){.event = e, .hardware = event->kind == EVENT_HARDWARE});
+        r = add_event(sampler, percpu, &attr, target,
+                      (struct open_event){.event = e, .hardware = event->kind == EVENT_HARDWARE});
     }
     /* The task has exited, or the CPU has just gone offline. */
     return r == 0 || r == -ESRCH || r == -ENODEV ? 0 : explain(sampler, name, r, error);
@@ -169,8 +169,8 @@ static int attach_lane(struct sampler *sampler, struct lane *lane, int target, s
 static int attach(struct sampler *sampler, int target, struct error *error)
 {
     int r = 0;
-    for (size_t i = 0; r == 0 && i < sampler->n_lanes; i++)
-        r = attach_lane(sampler, &sampler->lanes[i], target, error);
+    for (size_t i = 0; r == 0 && i < sampler->n_percpus; i++)
+        r = attach_cpu(sampler, &sampler->percpus[i], target, error);
     return r;
 }
 
@@ -178,9 +178,9 @@ static int check_descriptors(const struct sampler *sampler, size_t n_targets, st
 {
     const struct event_list *list = sampling_events(&sampler->sampling);
     size_t more = cpuset_count(&sampler->cpus) * (list->n - (follower_of(list) >= 0));
-    size_t needed = sampler->n_lanes + n_targets * (sampler->n_lanes + more);
+    size_t needed = sampler->n_percpus + n_targets * (sampler->n_percpus + more);
     /* Following more CPUs than are sampled must leave room for the watch's counters. */
-    bool wide = sampler->n_lanes > cpuset_count(&sampler->cpus);
+    bool wide = sampler->n_percpus > cpuset_count(&sampler->cpus);
     if (needed <= sampler->max_descriptors / (wide ? 2 : 1))
         return 0;
     return error_set(error, ERROR_QUOTA,
@@ -191,9 +191,7 @@ static int check_descriptors(const struct sampler *sampler, size_t n_targets, st
 
 static int open_rings(struct sampler *sampler, size_t size)
 {
-    sampler->lanes = array_new(cpuset_count(&sampler->followed), sizeof(*sampler->lanes));
-    if (!sampler->lanes)
-        return -ENOMEM;
+    sampler->percpus = array_new(cpuset_count(&sampler->followed), sizeof(*sampler->percpus));
     sampler->counts_losses = true;
     CPUSET_FOREACH(cpu, &sampler->followed) {
         struct perf_event_attr attr = idle_attr();
@@ -207,14 +205,14 @@ static int open_rings(struct sampler *sampler, size_t size)
         }
         if (fd < 0)
             return fd;
-        struct lane *lane = &sampler->lanes[sampler->n_lanes++];
-        *lane = (struct lane){
+        struct sampler_cpu *percpu = &sampler->percpus[sampler->n_percpus++];
+        *percpu = (struct sampler_cpu){
             .cpu = cpu, .fd = fd, .on = sampler->on_tasks && !cpuset_has(&sampler->paused, cpu)};
         sampler->descriptors++;
-        int r = ring_map(&lane->ring, fd, size);
+        int r = ring_map(&percpu->ring, fd, size);
         if (r < 0)
             return r;
-        sampler->memory += lane->ring.size + (size_t)getpagesize();
+        sampler->memory += percpu->ring.size + (size_t)getpagesize();
     }
     return 0;
 }
@@ -324,63 +322,64 @@ int sampler_open(struct sampler *sampler, struct error *error)
     }
 }
 
-static struct probe *probes_of(const struct lane *lane, size_t *n)
+static struct open_event *events_of(const struct sampler_cpu *percpu, size_t *n)
 {
-    *n = lane->probes.size / sizeof(struct probe);
-    return (struct probe *)lane->probes.data;
+    *n = percpu->events.size / sizeof(struct open_event);
+    return (struct open_event *)percpu->events.data;
 }
 
 void sampler_close(struct sampler *sampler)
 {
-    while (sampler->n_lanes > 0) {
-        struct lane *lane = &sampler->lanes[--sampler->n_lanes];
+    while (sampler->n_percpus > 0) {
+        struct sampler_cpu *percpu = &sampler->percpus[--sampler->n_percpus];
         size_t n;
-        struct probe *probes = probes_of(lane, &n);
+        struct open_event *events = events_of(percpu, &n);
         while (n > 0)
-            fd_close(&probes[--n].fd);
-        buffer_free(&lane->probes);
-        ring_unmap(&lane->ring);
-        fd_close(&lane->fd);
+            fd_close(&events[--n].fd);
+        buffer_free(&percpu->events);
+        ring_unmap(&percpu->ring);
+        fd_close(&percpu->fd);
     }
-    free(TAKE(sampler->lanes));
+    free(TAKE(sampler->percpus));
     task_scan_free(&sampler->task_scan);
     sampler->descriptors = sampler->memory = 0;
 }
 
-static int compare_probe(const void *id, const void *item)
+static int compare_id(const void *id, const void *item)
 {
-    uint64_t a = *(const uint64_t *)id, b = ((const struct probe *)item)->id;
+    uint64_t a = *(const uint64_t *)id, b = ((const struct open_event *)item)->id;
     return (a > b) - (a < b);
 }
 
-int lane_event(const struct lane *lane, uint64_t id)
+int sampler_cpu_event(const struct sampler_cpu *percpu, uint64_t id)
 {
     size_t n;
-    const struct probe *probes = probes_of(lane, &n);
-    const struct probe *found = n ? bsearch(&id, probes, n, sizeof(*probes), compare_probe) : NULL;
+    const struct open_event *events = events_of(percpu, &n);
+    const struct open_event *found =
+        n ? bsearch(&id, events, n, sizeof(*events), compare_id) : NULL;
     return found ? found->event : -1;
 }
 
-void lane_switch(struct lane *lane, bool on)
+void sampler_cpu_switch(struct sampler_cpu *percpu, bool on)
 {
     size_t n;
-    const struct probe *probes = probes_of(lane, &n);
-    for (size_t i = 0; on != lane->on && i < n; i++)
-        if (probes[i].hardware)
-            (on ? kernel_enable : kernel_disable)(probes[i].fd);
-    lane->on = on;
+    const struct open_event *events = events_of(percpu, &n);
+    for (size_t i = 0; on != percpu->on && i < n; i++)
+        if (events[i].hardware)
+            (on ? kernel_enable : kernel_disable)(events[i].fd);
+    percpu->on = on;
 }
 
-int64_t lane_read_losses(const struct sampler *sampler, const struct lane *lane)
+int64_t sampler_cpu_read_losses(const struct sampler *sampler, const struct sampler_cpu *percpu)
 {
     if (!sampler->counts_losses)
         return -EOPNOTSUPP;
     size_t n;
-    const struct probe *probes = probes_of(lane, &n);
+    const struct open_event *events = events_of(percpu, &n);
     int64_t lost = 0;
     for (size_t i = 0; i < n; i++) {
         uint64_t values[2];
-        if (kernel_read(probes[i].fd, values, sizeof(values)) != sizeof(values))
+        if (kernel_read(events[i].fd, values, sizeof(values)) != sizeof(values))
             return -EIO;
         lost += (int64_t)values[1];
     }

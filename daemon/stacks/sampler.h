@@ -39,11 +39,11 @@ struct sample_start {
 };
 
 /* One CPU. */
-struct lane {
+struct sampler_cpu {
     int cpu;
     int fd;
     struct ring ring;
-    struct buffer probes; /* of struct probe, by rising id */
+    struct buffer events; /* of struct open_event, by rising id */
     bool on;              /* its hardware events are */
 
     /* The reader's. */
@@ -52,10 +52,10 @@ struct lane {
     uint64_t lost;         /* as the kernel has reported */
     bool overflowing;      /* it may have lost more */
     uint64_t throttled_ns; /* since when the kernel has held its events back, or 0 */
-    uint64_t spent_ns;     /* up to when the user's event permission of samples is used */
+    uint64_t spent_ns;     /* up to when the user's rate of samples is used up */
 };
 
-struct probe {
+struct open_event {
     uint64_t id;
     int fd;
     int event; /* -1 for one that only follows tasks and mappings */
@@ -74,8 +74,8 @@ struct sampler {
     size_t max_descriptors;
     size_t max_memory;
 
-    struct lane *lanes;
-    size_t n_lanes;
+    struct sampler_cpu *percpus;
+    size_t n_percpus;
     size_t descriptors;
     size_t memory; /* locked */
     bool on_tasks;
@@ -103,7 +103,7 @@ int sampler_open(struct sampler *sampler, struct error *error);
 void sampler_close(struct sampler *sampler);
 
 /* The event that a sample's id stands for, or -1. */
-int lane_event(const struct lane *lane, uint64_t id);
-void lane_switch(struct lane *lane, bool on);
+int sampler_cpu_event(const struct sampler_cpu *percpu, uint64_t id);
+void sampler_cpu_switch(struct sampler_cpu *percpu, bool on);
 /* All that its ring has dropped, reported or not; or a negative errno. */
-int64_t lane_read_losses(const struct sampler *sampler, const struct lane *lane);
+int64_t sampler_cpu_read_losses(const struct sampler *sampler, const struct sampler_cpu *percpu);

@@ -1,11 +1,12 @@
-/* The timer that drives a watch's stacks, and the errands that it gives to workers. */
+/* The timer that drives a watch's stacks, and the work that it gives to workers. */
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/stacks/stacks_private.h"
+#include "util/json_write.h"
 
 #define DRAIN_PERIOD_NS (20 * NS_PER_MS)
 #define BLOCKED_PAUSE_NS (2 * NS_PER_MS)
-#define REVIEW_PERIOD_NS NS_PER_S
+#define REPORT_PERIOD_NS NS_PER_S
 /* Time for every CPU to have written the records that it has stamped. */
 #define SETTLING_NS (2 * NS_PER_MS)
 /* Stacks stop this much short of a user's share of the loop, which is left for their ticks. */
@@ -13,7 +14,7 @@
 #define TASK_CACHE_BYTES_MAX ((size_t)64 << 20)
 
 /* Work for a worker. The stacks may be freed meanwhile. */
-struct errand {
+struct stacks_work {
     struct task task;
     struct stacks *stacks; /* NULL if they have been */
     struct scheduler *scheduler;
@@ -21,10 +22,10 @@ struct errand {
     uint64_t cost_ns;
     int result;
     struct error error;
-    /* To open a rig. */
-    struct sampler_use *sampler_use;
+    /* To open a sampler. */
+    struct active_sampler *active;
     struct stacks_request request;
-    /* To task scan a stranger. */
+    /* To scan an unknown task. */
     pid_t pid, tid;
     struct task_scan task_scan;
     /* To list a user's tasks in cgroups. */
@@ -39,161 +40,151 @@ static void wake_in(struct stacks *stacks, uint64_t ns)
     sd_event_source_set_enabled(stacks->timer, stacks->finished ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
 }
 
-static struct errand *errand_new(struct stacks *stacks)
+static struct stacks_work *work_new(struct stacks *stacks)
 {
-    struct errand *errand = calloc(1, sizeof(*errand));
-    if (!errand)
-        return NULL;
-    errand->stacks = stacks;
-    errand->scheduler = scheduler_of(stacks);
-    errand->user = stacks->sampling.user;
-    return errand;
+    struct stacks_work *work = calloc(1, sizeof(*work));
+    work->stacks = stacks;
+    work->scheduler = scheduler_of(stacks);
+    work->user = stacks->sampling.user;
+    return work;
 }
 
-static void errand_send(struct errand *errand, void (*run)(struct task *),
-                        void (*done)(struct task *))
+static void work_send(struct stacks_work *work, void (*run)(struct task *),
+                      void (*done)(struct task *))
 {
-    errand->task = (struct task){.run = run, .done = done};
-    errand->stacks->errand = errand;
-    worker_submit_for(errand->scheduler->stack_workers[errand->user.admin], &errand->task,
-                      errand->user.uid);
+    work->task = (struct task){.run = run, .done = done};
+    work->stacks->work = work;
+    worker_submit_for(work->scheduler->stack_workers[work->user.admin], &work->task,
+                      work->user.uid);
 }
 
-static void errand_free(struct errand *errand)
+static void work_free(struct stacks_work *work)
 {
-    sampler_use_free(errand->scheduler, errand->sampler_use);
-    task_scan_free(&errand->task_scan);
-    task_list_free(&errand->tasks);
-    while (errand->n_scopes > 0)
-        scope_unref(errand->scopes[--errand->n_scopes]);
-    free(errand);
+    active_sampler_free(work->scheduler, work->active);
+    task_scan_free(&work->task_scan);
+    task_list_free(&work->tasks);
+    while (work->n_scopes > 0)
+        scope_unref(work->scopes[--work->n_scopes]);
+    free(work);
 }
-DEFINE_CLEANUP(struct errand *, errand_free)
-#define AUTO_ERRAND CLEANUP(errand_free_indirect)
+DEFINE_CLEANUP(struct stacks_work *, work_free)
+#define AUTO_WORK CLEANUP(work_free_indirect)
 
 /* Returns its stacks, unless they are over. */
-static struct stacks *errand_return(const struct errand *errand)
+static struct stacks *work_return(const struct stacks_work *work)
 {
-    struct stacks *stacks = errand->stacks;
+    struct stacks *stacks = work->stacks;
     if (!stacks)
         return NULL;
-    stacks->errand = NULL;
+    stacks->work = NULL;
     if (stacks->watch)
-        stacks->watch->tick_timer.cost_ns += errand->cost_ns;
+        stacks->watch->tick_timer.cost_ns += work->cost_ns;
     wake_in(stacks, 0);
     return stacks->finished ? NULL : stacks;
 }
 
 static void open_run(struct task *task)
 {
-    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
     uint64_t before = thread_cpu_ns();
-    errand->result = sampler_open(&errand->sampler_use->sampler, &errand->error);
-    errand->cost_ns = thread_cpu_ns() - before;
+    work->result = sampler_open(&work->active->sampler, &work->error);
+    work->cost_ns = thread_cpu_ns() - before;
 }
 
 static void open_done(struct task *task)
 {
-    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
-    struct stacks *stacks = errand_return(errand);
+    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
+    struct stacks *stacks = work_return(work);
     if (!stacks)
         return;
     /* The user's other requests may have been served meanwhile. */
-    const struct sampler *sampler = &errand->sampler_use->sampler;
-    if (errand->result == 0 && (sampler->descriptors > quota_descriptors_left(stacks->quota) ||
-                                sampler->memory > quota_stack_memory_left(stacks->quota)))
-        errand->result =
-            error_set(&errand->error, ERROR_QUOTA,
-                      "your other watches have taken what these stacks need; stop one");
-    if (errand->result == 0) {
-        sampler_use_install(stacks, TAKE(errand->sampler_use));
+    const struct sampler *sampler = &work->active->sampler;
+    if (work->result == 0 && (sampler->descriptors > quota_descriptors_left(stacks->quota) ||
+                              sampler->memory > quota_stack_memory_left(stacks->quota)))
+        work->result = error_set(&work->error, ERROR_QUOTA,
+                                 "your other watches have taken what these stacks need; stop one");
+    if (work->result == 0) {
+        stacks_install_sampler(stacks, TAKE(work->active));
     } else if (stacks->watch && stacks->absence != LAPSE_NOT_ATTACHED) {
         journal_warning("watch %s has no stacks for now: %s", stacks->watch->stream.identity.watch,
-                        errand->error.text);
-        sampler_use_encode_absence(stacks);
+                        work->error.text);
+        stacks_encode_absence(stacks);
         stacks->absence = LAPSE_NOT_ATTACHED;
     }
-    if (!errand->request.opened)
+    if (!work->request.opened)
         return;
-    if (errand->result < 0)
+    if (work->result < 0)
         stacks_free(TAKE(stacks));
-    errand->request.opened(stacks, stacks ? NULL : &errand->error, errand->request.context);
+    work->request.opened(stacks, stacks ? NULL : &work->error, work->request.context);
 }
 
-static int start_opening(struct stacks *stacks, const struct stacks_request *request)
+static void start_opening(struct stacks *stacks, const struct stacks_request *request)
 {
-    AUTO_FREE struct errand *errand = errand_new(stacks);
-    AUTO_FREE struct sampler_use *sampler_use = malloc(sizeof(*sampler_use));
-    AUTO_FREE struct scope **scopes = array_new(request->n_scopes, sizeof(struct scope *));
-    if (!errand || !sampler_use || !scopes)
-        return -ENOMEM;
+    struct stacks_work *work = work_new(stacks);
+    work->active = malloc(sizeof(*work->active));
+    struct scope **scopes = array_new(request->n_scopes, sizeof(struct scope *));
     for (size_t i = 0; i < request->n_scopes; i++)
         scopes[i] = scope_ref(request->scopes[i]);
     cached_plan_ref(stacks->sampling.cached_plan);
-    *sampler_use =
-        (struct sampler_use){.sampler = {
-                                 .sampling = stacks->sampling,
-                                 .scopes = TAKE(scopes),
-                                 .n_scopes = request->n_scopes,
-                                 .cpus = stacks_cpus(stacks),
-                                 .followed = *scheduler_online(scheduler_of(stacks)),
-                                 .paused = scheduler_of(stacks)->multiplexer.paused,
-                                 .from_exec = request->from_exec,
-                                 .max_descriptors = quota_descriptors_left(stacks->quota),
-                                 /* The rest is for the task cache. */
-                                 .max_memory = quota_stack_memory_left(stacks->quota) / 2,
-                             }};
-    errand->sampler_use = TAKE(sampler_use);
-    errand->request = *request;
-    errand_send(TAKE(errand), open_run, open_done);
-    return 0;
+    *work->active =
+        (struct active_sampler){.sampler = {
+                                    .sampling = stacks->sampling,
+                                    .scopes = scopes,
+                                    .n_scopes = request->n_scopes,
+                                    .cpus = stacks_cpus(stacks),
+                                    .followed = *scheduler_online(scheduler_of(stacks)),
+                                    .paused = scheduler_of(stacks)->multiplexer.paused,
+                                    .from_exec = request->from_exec,
+                                    .max_descriptors = quota_descriptors_left(stacks->quota),
+                                    /* The rest is for the task cache. */
+                                    .max_memory = quota_stack_memory_left(stacks->quota) / 2,
+                                }};
+    work->request = *request;
+    work_send(work, open_run, open_done);
 }
 
 static void task_scan_run(struct task *task)
 {
-    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
     uint64_t before = thread_cpu_ns();
-    task_scan_process(&errand->task_scan, errand->pid, &errand->user);
-    errand->cost_ns = thread_cpu_ns() - before;
+    task_scan_process(&work->task_scan, work->pid, &work->user);
+    work->cost_ns = thread_cpu_ns() - before;
 }
 
-/* Whatever was found, the task is a stranger no more. */
+/* Whatever was found, the task is not scanned again. */
 static void task_scan_done(struct task *task)
 {
-    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
-    struct stacks *stacks = errand_return(errand);
+    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
+    struct stacks *stacks = work_return(work);
     if (!stacks)
         return;
     /* A user whose task cache does not fit would otherwise keep the worker busy for good. */
     uint64_t now = monotonic_ns();
-    quota_charge_tick(stacks->quota, now, now + errand->cost_ns);
-    struct task_cache *task_cache = &stacks->task_cache;
-    task_scan_apply(&errand->task_scan, task_cache);
-    struct denizen *thread = task_cache_add(task_cache, errand->pid, errand->tid);
-    if (!thread)
-        return;
-    task_cache_find(task_cache, errand->pid)->scanned_in = task_cache->generation;
-    stacks->acquainted = true;
+    quota_charge_tick(stacks->quota, now, now + work->cost_ns);
+    struct task_cache *cache = &stacks->task_cache;
+    task_scan_apply(&work->task_scan, cache);
+    task_cache_add(cache, work->pid, work->tid);
+    task_cache_find(cache, work->pid)->scanned_in = cache->generation;
+    stacks->just_scanned = true;
 }
 
 static void list_run(struct task *task)
 {
-    struct errand *errand = CONTAINER_OF(task, struct errand, task);
+    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
     uint64_t before = thread_cpu_ns();
-    errand->result =
-        task_scan_list(errand->scopes, errand->n_scopes, &errand->user, &errand->tasks);
-    errand->cost_ns = thread_cpu_ns() - before;
+    work->result = task_scan_list(work->scopes, work->n_scopes, &work->user, &work->tasks);
+    work->cost_ns = thread_cpu_ns() - before;
 }
 
 static void list_done(struct task *task)
 {
-    AUTO_ERRAND struct errand *errand = CONTAINER_OF(task, struct errand, task);
-    struct stacks *stacks = errand_return(errand);
-    if (!stacks || errand->result < 0)
+    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
+    struct stacks *stacks = work_return(work);
+    if (!stacks || work->result < 0)
         return;
     task_list_free(&stacks->members);
-    stacks->members = errand->tasks;
-    errand->tasks = (struct task_list){0};
+    stacks->members = work->tasks;
+    work->tasks = (struct task_list){0};
     stacks->listed_until_ns = monotonic_ns();
 }
 
@@ -205,7 +196,7 @@ static bool members_differ(const struct stacks *stacks)
     for (size_t i = 0; i < members->n; i++)
         if (!task_cache_find(&stacks->task_cache, members->tids[i]))
             return true;
-    const struct denizen *task;
+    const struct cached_task *task;
     TAILQ_FOREACH(task, &stacks->task_cache.living, link)
         if (task->has_name && task->born_ns < stacks->listed_from_ns &&
             !task_list_has(members, task->tid) &&
@@ -239,48 +230,45 @@ static bool has_scopes(const struct sampler *sampler, struct scope *const *scope
     return found == n && n == sampler->n_scopes;
 }
 
-/* Keeps the rig in step with what the watch counts. */
+/* Keeps the sampler in step with what the watch counts. */
 static void reconcile(struct stacks *stacks, uint64_t now, bool drained)
 {
     struct scope *scopes[STACK_SCOPES_MAX];
     size_t n = stacks_scopes(stacks->watch, scopes);
-    bool review = now >= stacks->review_ns;
-    if (review) {
-        stacks->review_ns = now + REVIEW_PERIOD_NS;
-        sampler_use_encode_stretches(stacks);
+    bool report = now >= stacks->report_ns;
+    if (report) {
+        stacks->report_ns = now + REPORT_PERIOD_NS;
+        stacks_encode_stretches(stacks);
     }
-    if (stacks->sampler_use && stacks->listed_until_ns &&
-        stacks->told_ns >= stacks->listed_until_ns) {
+    if (stacks->active && stacks->listed_until_ns && stacks->told_ns >= stacks->listed_until_ns) {
         stacks->listed_until_ns = 0;
         stacks->regroup |= members_differ(stacks);
     }
-    if (stacks->sampler_use && (drained || review) &&
+    if (stacks->active && (drained || report) &&
         (stacks->regroup || stacks->cpus_changed ||
-         !has_scopes(&stacks->sampler_use->sampler, scopes, n))) {
-        sampler_use_retire(stacks, now);
+         !has_scopes(&stacks->active->sampler, scopes, n))) {
+        stacks_retire_sampler(stacks, now);
         stacks->absence = stacks->cpus_changed ? LAPSE_CPU_ADDED : LAPSE_LATE_ATTACH;
         /* The change came at some time since the last look. */
         stacks->absent_ns =
-            n > 0 ? now - (stacks->regroup ? REVIEW_PERIOD_NS : DRAIN_PERIOD_NS) : 0;
+            n > 0 ? now - (stacks->regroup ? REPORT_PERIOD_NS : DRAIN_PERIOD_NS) : 0;
     }
-    if (!stacks->sampler_use && (review || stacks->absence != LAPSE_NOT_ATTACHED)) {
+    if (!stacks->active && (report || stacks->absence != LAPSE_NOT_ATTACHED)) {
         if (stacks->absence == LAPSE_NOT_ATTACHED)
-            sampler_use_encode_absence(stacks);
+            stacks_encode_absence(stacks);
         stacks->regroup = stacks->cpus_changed = false;
         stacks->frozen = (struct cpuset){0};
         start_opening(stacks, &(struct stacks_request){.scopes = scopes, .n_scopes = n});
         return;
     }
-    if (!stacks->sampler_use || !review || stacks->sampling.user.admin || n == 0 ||
+    if (!stacks->active || !report || stacks->sampling.user.admin || n == 0 ||
         scopes[0]->kind != SCOPE_CGROUP || stacks->listed_until_ns)
         return;
-    struct errand *errand = errand_new(stacks);
-    if (!errand)
-        return;
-    for (; errand->n_scopes < n; errand->n_scopes++)
-        errand->scopes[errand->n_scopes] = scope_ref(scopes[errand->n_scopes]);
+    struct stacks_work *work = work_new(stacks);
+    for (; work->n_scopes < n; work->n_scopes++)
+        work->scopes[work->n_scopes] = scope_ref(scopes[work->n_scopes]);
     stacks->listed_from_ns = now;
-    errand_send(errand, list_run, list_done);
+    work_send(work, list_run, list_done);
 }
 
 static void notice_beginning(struct stacks *stacks)
@@ -292,33 +280,33 @@ static void notice_beginning(struct stacks *stacks)
     stacks->quota = watch->quota;
     stacks->begun_ns = watch->read_ns - MIN(watch->stream.place.span_ns, watch->read_ns);
     stacks->told_ns = MAX(stacks->told_ns, stacks->begun_ns);
-    if (stacks->sampler_use)
-        sampler_use_encode_shortcomings(stacks);
+    if (stacks->active)
+        stacks_encode_shortcomings(stacks);
 }
 
 /* Returns how long to wait before the next. */
-static uint64_t work(struct stacks *stacks, uint64_t now)
+static uint64_t drain_once(struct stacks *stacks, uint64_t now)
 {
     notice_beginning(stacks);
     enum drained drained = DRAINED_ALL;
     pid_t pid = 0, tid = 0;
-    if (stacks->sampler_use) {
-        /* A task that has just been scanned gets its turn, however little memory there is. */
-        if (!stacks->acquainted && (stacks->task_cache.bytes > TASK_CACHE_BYTES_MAX ||
-                                    quota_stack_memory_left(stacks->quota) == 0))
+    if (stacks->active) {
+        /* A task that has just been scanned is kept until its sample is sent, however little memory
+         * there is. */
+        if (!stacks->just_scanned && (stacks->task_cache.bytes > TASK_CACHE_BYTES_MAX ||
+                                      quota_stack_memory_left(stacks->quota) == 0))
             task_cache_clear(&stacks->task_cache);
         drained = drain_slice(stacks, now - SETTLING_NS, &pid, &tid);
-        stacks->acquainted &= drained == DRAINED_BLOCKED;
+        stacks->just_scanned &= drained == DRAINED_BLOCKED;
         stacks_recharge(stacks);
     }
-    if (!stacks->errand && stacks_are_live(stacks))
+    if (!stacks->work && stacks_are_live(stacks))
         reconcile(stacks, now, drained == DRAINED_ALL);
-    struct errand *errand =
-        drained == DRAINED_STRANGER && !stacks->errand ? errand_new(stacks) : NULL;
-    if (errand) {
-        errand->pid = pid;
-        errand->tid = tid;
-        errand_send(errand, task_scan_run, task_scan_done);
+    if (drained == DRAINED_UNKNOWN_TASK && !stacks->work) {
+        struct stacks_work *work = work_new(stacks);
+        work->pid = pid;
+        work->tid = tid;
+        work_send(work, task_scan_run, task_scan_done);
     }
     return drained == DRAINED_SLICE     ? 0
            : drained == DRAINED_BLOCKED ? BLOCKED_PAUSE_NS
@@ -331,7 +319,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
     struct stacks *stacks = data;
     uint64_t now = monotonic_ns(), before = thread_cpu_ns();
     bool may = quota_may_tick(stacks->quota, now - MIN(TICK_RESERVE_NS, now));
-    wake_in(stacks, may ? work(stacks, now) : DRAIN_PERIOD_NS);
+    wake_in(stacks, may ? drain_once(stacks, now) : DRAIN_PERIOD_NS);
     uint64_t cost = thread_cpu_ns() - before;
     quota_charge_tick(stacks->quota, now, now + cost);
     if (!stacks->watch)
@@ -346,15 +334,15 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 static void on_cpus_changed(struct cpu_observer *observer, int offline)
 {
     struct stacks *stacks = CONTAINER_OF(observer, struct stacks, cpu_observer);
-    const struct sampler_use *sampler_use = stacks->sampler_use
-                                                ?: stacks->errand ? stacks->errand->sampler_use
-                                                                  : NULL;
+    const struct active_sampler *active = stacks->active
+                                              ?: stacks->work ? stacks->work->active
+                                                              : NULL;
     struct cpuset added = stacks_cpus(stacks);
-    if (!sampler_use)
+    if (!active)
         return;
-    if (offline >= 0 && !sampler_use->sampler.on_tasks)
+    if (offline >= 0 && !active->sampler.on_tasks)
         cpuset_add(&stacks->frozen, offline);
-    struct cpuset working = sampler_use->sampler.cpus;
+    struct cpuset working = active->sampler.cpus;
     cpuset_subtract(&working, &stacks->frozen);
     cpuset_subtract(&added, &working);
     stacks->cpus_changed |= cpuset_count(&added) > 0;
@@ -365,25 +353,22 @@ int stacks_new(struct watches *watches, const struct sampling *sampling, const s
 {
     struct scheduler *scheduler = watches->scheduler;
     struct stacks *stacks = malloc(sizeof(*stacks));
-    if (!stacks)
-        return error_memory(error);
     *stacks = (struct stacks){
         .watches = watches, .sampling = *sampling, .cpu_observer.changed = on_cpus_changed};
     cached_plan_ref(sampling->cached_plan);
     task_cache_init(&stacks->task_cache);
-    int r = cpuset_assign(&stacks->cpus, cpus);
+    cpuset_assign(&stacks->cpus, cpus);
     const struct event_list *list = sampling_events(sampling);
-    for (size_t e = 0; r == 0 && e < list->n; e++) {
+    for (size_t e = 0; e < list->n; e++) {
         AUTO_BUFFER struct buffer key = {0};
-        buffer_add_text(&key, ",\"event\":");
-        json_add_text(&key, list->events[e].name);
-        buffer_add_text(&key, ",\"period\":");
-        stacks->keys[e] = key.failed ? NULL : strdup(buffer_text(&key));
-        r = stacks->keys[e] ? 0 : -ENOMEM;
+        json_write_text(&key, "event", list->events[e].name);
+        json_write_key(&key, "period");
+        stacks->keys[e] = strdup(buffer_text(&key));
     }
     bool admin = sampling->user.admin;
     int priority = admin ? PRIORITY_ADMIN : PRIORITY_USER;
-    if (r == 0 && !scheduler->stack_workers[admin])
+    int r = 0;
+    if (!scheduler->stack_workers[admin])
         r = worker_new(scheduler->scopes.loop, "hpcd-stacks", priority,
                        &scheduler->stack_workers[admin]);
     r = r ?: scheduler_observe_cpus(scheduler, &stacks->cpu_observer);
@@ -407,10 +392,8 @@ int stacks_open(struct watches *watches, const struct stacks_request *request, s
     if (r < 0)
         return r;
     stacks->quota = request->quota;
-    if (start_opening(stacks, request) == 0)
-        return 0;
-    stacks_free(stacks);
-    return error_memory(error);
+    start_opening(stacks, request);
+    return 0;
 }
 
 void stacks_attach(struct stacks *stacks, struct watch *watch)
@@ -425,8 +408,8 @@ void stacks_finish(struct stacks *stacks)
     if (stacks->finished)
         return;
     uint64_t before = thread_cpu_ns();
-    sampler_use_encode_absence(stacks);
-    sampler_use_retire(stacks, MAX(stacks->watch->read_ns, stacks->told_ns));
+    stacks_encode_absence(stacks);
+    stacks_retire_sampler(stacks, MAX(stacks->watch->read_ns, stacks->told_ns));
     stacks->finished = true;
     sd_event_source_set_enabled(stacks->timer, SD_EVENT_OFF);
     uint64_t cost = thread_cpu_ns() - before, now = monotonic_ns();
@@ -444,9 +427,9 @@ void stacks_free(struct stacks *stacks)
 {
     if (!stacks)
         return;
-    if (stacks->errand)
-        stacks->errand->stacks = NULL;
-    sampler_use_free(scheduler_of(stacks), TAKE(stacks->sampler_use));
+    if (stacks->work)
+        stacks->work->stacks = NULL;
+    active_sampler_free(scheduler_of(stacks), TAKE(stacks->active));
     task_cache_clear(&stacks->task_cache);
     stacks_recharge(stacks);
     scheduler_unobserve_cpus(scheduler_of(stacks), &stacks->cpu_observer);

@@ -52,6 +52,6 @@ void stacks_conclude(const struct stacks *stacks, struct buffer *out);
 json_t *stacks_save(const struct stacks *stacks);
 /* Blocks. Sampling starts again once the watch has its target and its reader back. */
 int stacks_restore(struct watch *watch, const json_t *saved, struct error *error);
-/* Takes quota of a record that reached the log after the state was saved. Returns whether it is
+/* Takes account of a record that reached the log after the state was saved. Returns whether it is
  * about stacks alone. */
 bool stacks_replay(struct stacks *stacks, const json_t *record);

@@ -37,8 +37,8 @@ struct stacks {
     char *keys[STACK_EVENTS_MAX]; /* by event: `,"event":"cycles","period":` */
     sd_event_source *timer;
     struct cpu_observer cpu_observer;
-    struct sampler_use *sampler_use; /* NULL while nothing is sampled */
-    struct errand *errand;           /* with a worker */
+    struct active_sampler *active; /* NULL while nothing is sampled */
+    struct stacks_work *work;      /* with a worker */
     struct task_cache task_cache;
     size_t charged_memory;
     size_t charged_descriptors;
@@ -47,17 +47,17 @@ struct stacks {
     bool begun;
     uint64_t begun_ns;
     uint64_t told_ns;     /* the time of the latest record */
-    uint64_t review_ns;   /* when to report what goes on, and look for a user's new tasks */
-    uint64_t doubted_ns;  /* when lost records last made the task cache doubtful */
-    bool doubtful;        /* and more have been lost since */
-    bool acquainted;      /* the next sample's task has just been scanned */
+    uint64_t report_ns;   /* when to report what goes on, and look for a user's new tasks */
+    uint64_t stale_ns;    /* when lost records last made the task cache stale */
+    bool stale;           /* and more have been lost since */
+    bool just_scanned;    /* the next sample's task has just been scanned */
     struct cpuset frozen; /* CPUs whose events have stopped, because they went offline */
     bool cpus_changed;
     /* A user's tasks in their cgroups, as listed between these times; the second is 0 for none. */
     struct task_list members;
     uint64_t listed_from_ns, listed_until_ns;
     bool regroup;           /* they are not those that are sampled */
-    enum lapse absence;     /* why there is no rig */
+    enum lapse absence;     /* why there is no sampler */
     uint64_t absent_ns;     /* since when, or 0 if that is on the record */
     struct stretch dropped; /* over the user's rate */
     struct stretch paused;
@@ -69,7 +69,7 @@ struct stacks {
 };
 
 /* A sampler in use. */
-struct sampler_use {
+struct active_sampler {
     struct sampler sampler;
     struct task closing;
     struct guest guests[CORE_PMUS_MAX];
@@ -87,34 +87,34 @@ static inline bool stacks_are_live(const struct stacks *stacks)
     return stacks->begun && !stacks->watch->awaited;
 }
 
-/* Stacks that have no rig yet. */
+/* Stacks that have no sampler yet. */
 int stacks_new(struct watches *watches, const struct sampling *sampling, const struct cpuset *cpus,
                struct stacks **result, struct error *error);
 
-/* rig.c */
+/* active_sampler.c */
 
 /* The CPUs that should be sampled now. */
 struct cpuset stacks_cpus(const struct stacks *stacks);
 /* Brings the user's quota up to date. */
 void stacks_recharge(struct stacks *stacks);
-/* Takes a rig whose sampler is open. */
-void sampler_use_install(struct stacks *stacks, struct sampler_use *sampler_use);
-/* Empties the rig, if there is one, and frees it. */
-void sampler_use_retire(struct stacks *stacks, uint64_t until_ns);
-void sampler_use_free(struct scheduler *scheduler, struct sampler_use *sampler_use);
-/* Gaps: for what has gone on since the last call, for the time without a rig, and for the tasks
+/* Takes a sampler that is open. */
+void stacks_install_sampler(struct stacks *stacks, struct active_sampler *active);
+/* Empties the sampler, if there is one, and frees it. */
+void stacks_retire_sampler(struct stacks *stacks, uint64_t until_ns);
+void active_sampler_free(struct scheduler *scheduler, struct active_sampler *active);
+/* Gaps: for what has gone on since the last call, for the time without a sampler, and for the tasks
  * that this one lacks. */
-void sampler_use_encode_stretches(struct stacks *stacks);
-void sampler_use_encode_absence(struct stacks *stacks);
-void sampler_use_encode_shortcomings(struct stacks *stacks);
+void stacks_encode_stretches(struct stacks *stacks);
+void stacks_encode_absence(struct stacks *stacks);
+void stacks_encode_shortcomings(struct stacks *stacks);
 
 /* drain.c */
 
 enum drained {
     DRAINED_ALL,
-    DRAINED_SLICE,    /* more is waiting */
-    DRAINED_BLOCKED,  /* a reader needs a moment */
-    DRAINED_STRANGER, /* the next sample is of a task that must be scanned first */
+    DRAINED_SLICE,        /* more is waiting */
+    DRAINED_BLOCKED,      /* a reader needs a moment */
+    DRAINED_UNKNOWN_TASK, /* the next sample is of a task that must be scanned first */
 };
 
 /* Passes on one slice of the records up to that time, in order. */
@@ -128,13 +128,13 @@ const char *lapse_name(enum lapse lapse);
 void encode_stack(struct stacks *stacks, const struct sample_start *sample, int cpu, int event,
                   uint64_t period, const uint64_t *chain, size_t length);
 /* `task` has its new name. */
-void encode_name(struct stacks *stacks, const char *type, struct denizen *task);
-void encode_fork(struct stacks *stacks, struct denizen *task, pid_t ppid, pid_t ptid);
-void encode_exit(struct stacks *stacks, struct denizen *task);
-void encode_map(struct stacks *stacks, struct denizen *process, const struct mapped *map,
+void encode_name(struct stacks *stacks, const char *type, struct cached_task *task);
+void encode_fork(struct stacks *stacks, struct cached_task *task, pid_t ppid, pid_t ptid);
+void encode_exit(struct stacks *stacks, struct cached_task *task);
+void encode_map(struct stacks *stacks, struct cached_task *process, const struct mapped *map,
                 const char *path);
 /* Makes sure that readers have its name, and its process's. */
-void encode_task(struct stacks *stacks, struct denizen *task);
+void encode_task(struct stacks *stacks, struct cached_task *task);
 /* `lost` is negative if it is not known. This one prepares the stream itself. */
 void encode_gap(struct stacks *stacks, enum lapse lapse, const struct cpuset *cpus, uint64_t dt_ns,
                 int64_t lost);

@@ -3,14 +3,8 @@
 
 #include "daemon/stacks/stacks_private.h"
 #include "util/file.h"
+#include "util/json_write.h"
 #include "util/text.h"
-
-static void add_member(struct buffer *out, json_t *value)
-{
-    buffer_add_text(out, ",\"stacks\":");
-    json_add(out, value);
-    json_decref(value);
-}
 
 /* Kernel addresses mean something only until the next boot. */
 static json_t *boot_id(void)
@@ -33,10 +27,11 @@ void stacks_describe(const struct stacks *stacks, struct buffer *out)
         json_array_append_new(modes, json_string(event_mode_name(mode)));
         kernel |= sampling->user.admin && mode & MODE_KERNEL;
     }
-    add_member(out, json_pack("{s:o, s:o, s:o, s:o*}", "events", events,
-                              sampling->rate ? "rate" : "period",
-                              json_u64(sampling->rate ?: sampling->period), "modes", modes, "boot",
-                              kernel ? boot_id() : NULL));
+    json_write_value(out, "stacks",
+                     json_pack("{s:o, s:o, s:o, s:o*}", "events", events,
+                               sampling->rate ? "rate" : "period",
+                               json_u64(sampling->rate ?: sampling->period), "modes", modes, "boot",
+                               kernel ? boot_id() : NULL));
 }
 
 static json_t *describe_totals(const struct stacks *stacks)
@@ -51,7 +46,7 @@ static json_t *describe_totals(const struct stacks *stacks)
 
 void stacks_conclude(const struct stacks *stacks, struct buffer *out)
 {
-    add_member(out, describe_totals(stacks));
+    json_write_value(out, "stacks", describe_totals(stacks));
 }
 
 json_t *stacks_save(const struct stacks *stacks)

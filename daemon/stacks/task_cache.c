@@ -1,22 +1,15 @@
 #include "daemon/stacks/task_cache.h"
 
-#include <search.h>
 #include <stdio.h>
 
-/* With the tree's node and the allocator's headers. */
-#define DENIZEN_SIZE (sizeof(struct denizen) + 48)
+/* With the map's entries and the allocator's header. */
+#define CACHED_TASK_SIZE (sizeof(struct cached_task) + 48)
 
-static int compare(const void *a, const void *b)
+void task_cache_init(struct task_cache *cache)
 {
-    pid_t x = ((const struct denizen *)a)->tid, y = ((const struct denizen *)b)->tid;
-    return (x > y) - (x < y);
-}
-
-void task_cache_init(struct task_cache *task_cache)
-{
-    *task_cache = (struct task_cache){.generation = 1};
-    TAILQ_INIT(&task_cache->living);
-    TAILQ_INIT(&task_cache->exited);
+    *cache = (struct task_cache){.generation = 1};
+    TAILQ_INIT(&cache->living);
+    TAILQ_INIT(&cache->exited);
 }
 
 static size_t mapping_size(const char *path)
@@ -35,7 +28,7 @@ static size_t mapping_unref(struct mapping *mapping)
     return size;
 }
 
-static size_t drop_maps(struct denizen *process)
+static size_t drop_maps(struct cached_task *process)
 {
     size_t size = 0;
     while (process->n_maps > 0)
@@ -44,132 +37,124 @@ static size_t drop_maps(struct denizen *process)
     return size;
 }
 
-static void denizen_free(void *task)
+static void cached_task_free(void *task)
 {
     drop_maps(task);
     free(task);
 }
 
-void task_cache_clear(struct task_cache *task_cache)
+void task_cache_clear(struct task_cache *cache)
 {
-    tdestroy(task_cache->tree, denizen_free);
-    task_cache_init(task_cache);
+    map_free(&cache->by_tid, cached_task_free);
+    task_cache_init(cache);
 }
 
-struct denizen *task_cache_find(const struct task_cache *task_cache, pid_t tid)
+struct cached_task *task_cache_find(const struct task_cache *cache, pid_t tid)
 {
-    struct denizen **found = tfind(&(struct denizen){.tid = tid}, &task_cache->tree, compare);
-    return found ? *found : NULL;
+    return map_get(&cache->by_tid, OBJECT_KEY(tid));
 }
 
-static void set_leaving(struct task_cache *task_cache, struct denizen *task, bool leaving)
+static void set_leaving(struct task_cache *cache, struct cached_task *task, bool leaving)
 {
     if (leaving && !task->leaving)
-        TAILQ_INSERT_TAIL(&task_cache->exited, task, exit_link);
+        TAILQ_INSERT_TAIL(&cache->exited, task, exit_link);
     if (!leaving && task->leaving)
-        TAILQ_REMOVE(&task_cache->exited, task, exit_link);
+        TAILQ_REMOVE(&cache->exited, task, exit_link);
     task->leaving = leaving;
 }
 
-static void remove_task(struct task_cache *task_cache, struct denizen *task)
+static void remove_task(struct task_cache *cache, struct cached_task *task)
 {
-    struct denizen *leader = task->pid != task->tid ? task_cache_find(task_cache, task->pid) : NULL;
+    struct cached_task *leader = task->pid != task->tid ? task_cache_find(cache, task->pid) : NULL;
     if (leader && leader->n_threads > 0 && --leader->n_threads == 0 && leader->exited_ns)
-        set_leaving(task_cache, leader, true);
-    set_leaving(task_cache, task, false);
+        set_leaving(cache, leader, true);
+    set_leaving(cache, task, false);
     if (!task->exited_ns)
-        TAILQ_REMOVE(&task_cache->living, task, link);
-    task_cache->bytes -= drop_maps(task) + DENIZEN_SIZE;
-    tdelete(task, &task_cache->tree, compare);
+        TAILQ_REMOVE(&cache->living, task, link);
+    cache->bytes -= drop_maps(task) + CACHED_TASK_SIZE;
+    map_remove(&cache->by_tid, OBJECT_KEY(task->tid));
     free(task);
 }
 
-static struct denizen *add(struct task_cache *task_cache, pid_t pid, pid_t tid,
-                           struct denizen *leader)
+static struct cached_task *add(struct task_cache *cache, pid_t pid, pid_t tid,
+                               struct cached_task *leader)
 {
-    struct denizen *task = task_cache_find(task_cache, tid);
+    struct cached_task *task = task_cache_find(cache, tid);
     if (task && task->pid == pid)
         return task;
     if (task)
-        remove_task(task_cache, task);
+        remove_task(cache, task);
     task = malloc(sizeof(*task));
-    if (!task)
-        return NULL;
-    *task = (struct denizen){.pid = pid, .tid = tid};
-    if (!tsearch(task, &task_cache->tree, compare)) {
-        free(task);
-        return NULL;
-    }
+    *task = (struct cached_task){.pid = pid, .tid = tid};
+    map_put(&cache->by_tid, OBJECT_KEY(task->tid), task);
     if (leader)
         leader->n_threads++;
-    TAILQ_INSERT_TAIL(&task_cache->living, task, link);
-    task_cache->bytes += DENIZEN_SIZE;
+    TAILQ_INSERT_TAIL(&cache->living, task, link);
+    cache->bytes += CACHED_TASK_SIZE;
     return task;
 }
 
-struct denizen *task_cache_add(struct task_cache *task_cache, pid_t pid, pid_t tid)
+struct cached_task *task_cache_add(struct task_cache *cache, pid_t pid, pid_t tid)
 {
-    struct denizen *leader = add(task_cache, pid, pid, NULL);
-    return leader && tid != pid ? add(task_cache, pid, tid, leader) : leader;
+    struct cached_task *leader = add(cache, pid, pid, NULL);
+    return tid != pid ? add(cache, pid, tid, leader) : leader;
 }
 
-struct denizen *task_cache_add_new(struct task_cache *task_cache, pid_t pid, pid_t tid)
+struct cached_task *task_cache_add_new(struct task_cache *cache, pid_t pid, pid_t tid)
 {
-    struct denizen *task = task_cache_add(task_cache, pid, tid);
-    if (!task)
-        return NULL;
-    set_leaving(task_cache, task, false);
+    struct cached_task *task = task_cache_add(cache, pid, tid);
+    set_leaving(cache, task, false);
     if (task->exited_ns)
-        TAILQ_INSERT_TAIL(&task_cache->living, task, link);
+        TAILQ_INSERT_TAIL(&cache->living, task, link);
     task->exited_ns = task->named_in = 0;
     task->has_name = false;
     return task;
 }
 
-void denizen_rename(struct denizen *task, const char *comm)
+void cached_task_rename(struct cached_task *task, const char *comm)
 {
     snprintf(task->comm, sizeof(task->comm), "%s", comm);
     task->has_name = true;
     task->named_in = 0;
 }
 
-void task_cache_exit(struct task_cache *task_cache, struct denizen *task, uint64_t time_ns)
+void task_cache_exit(struct task_cache *cache, struct cached_task *task, uint64_t time_ns)
 {
     if (!task->exited_ns)
-        TAILQ_REMOVE(&task_cache->living, task, link);
+        TAILQ_REMOVE(&cache->living, task, link);
     task->exited_ns = MAX(time_ns, 1);
-    set_leaving(task_cache, task, true);
+    set_leaving(cache, task, true);
 }
 
-void task_cache_expire(struct task_cache *task_cache, uint64_t before_ns)
+void task_cache_expire(struct task_cache *cache, uint64_t before_ns)
 {
-    for (struct denizen *task;
-         (task = TAILQ_FIRST(&task_cache->exited)) && task->exited_ns < before_ns;) {
-        set_leaving(task_cache, task, false);
+    for (struct cached_task *task;
+         (task = TAILQ_FIRST(&cache->exited)) && task->exited_ns < before_ns;) {
+        set_leaving(cache, task, false);
         if (task->n_threads == 0)
-            remove_task(task_cache, task);
+            remove_task(cache, task);
     }
 }
 
-void task_cache_clear_maps(struct task_cache *task_cache, struct denizen *process)
+void task_cache_clear_maps(struct task_cache *cache, struct cached_task *process)
 {
-    task_cache->bytes -= drop_maps(process);
+    cache->bytes -= drop_maps(process);
     process->maps_whole = true;
     process->mapped_in = 0;
-    process->scanned_in = task_cache->generation;
+    process->scanned_in = cache->generation;
 }
 
-void task_cache_copy_maps(struct task_cache *task_cache, struct denizen *child,
-                          const struct denizen *parent)
+void task_cache_copy_maps(struct task_cache *cache, struct cached_task *child,
+                          const struct cached_task *parent)
 {
-    task_cache_clear_maps(task_cache, child);
+    task_cache_clear_maps(cache, child);
     child->maps = parent ? array_new(parent->n_maps, sizeof(struct mapping *)) : NULL;
     child->maps_whole = child->maps && parent->maps_whole;
     child->scanned_in = child->maps_whole ? parent->scanned_in : 0;
     for (size_t i = 0; child->maps && i < parent->n_maps; i++) {
         parent->maps[i]->references++;
         child->maps[child->n_maps++] = parent->maps[i];
-        task_cache->bytes += sizeof(struct mapping *);
+        cache->bytes += sizeof(struct mapping *);
     }
 }
 
@@ -181,8 +166,8 @@ static unsigned encoded_size(const char *path)
     return size;
 }
 
-void task_cache_map(struct task_cache *task_cache, struct denizen *process,
-                    const struct mapped *map, const char *path)
+void task_cache_map(struct task_cache *cache, struct cached_task *process, const struct mapped *map,
+                    const char *path)
 {
     /* The kernel does not say when something is unmapped, but it shows when it is replaced. */
     unsigned path_size = encoded_size(path);
@@ -190,7 +175,7 @@ void task_cache_map(struct task_cache *task_cache, struct denizen *process,
     for (size_t i = 0; i < process->n_maps; i++) {
         struct mapping *old = process->maps[i];
         if (old->map.start >= map->start && old->map.end <= map->end) {
-            task_cache->bytes -= mapping_unref(old);
+            cache->bytes -= mapping_unref(old);
         } else {
             process->maps[kept++] = old;
             paths_size += old->path_size;
@@ -198,17 +183,14 @@ void task_cache_map(struct task_cache *task_cache, struct denizen *process,
     }
     process->n_maps = kept;
 
-    struct mapping **maps = kept < PROCESS_MAPS_MAX && paths_size <= PROCESS_PATHS_SIZE_MAX
-                                ? reallocarray(process->maps, kept + 1, sizeof(struct mapping *))
-                                : NULL;
-    process->maps = maps ?: process->maps;
-    struct mapping *mapping = maps ? malloc(mapping_size(path)) : NULL;
-    if (!mapping) {
+    if (kept >= PROCESS_MAPS_MAX || paths_size > PROCESS_PATHS_SIZE_MAX) {
         process->maps_whole = false;
         return;
     }
+    struct mapping *mapping = malloc(mapping_size(path));
     *mapping = (struct mapping){1, path_size, *map};
     memcpy(mapping->path, path, strlen(path) + 1);
-    maps[process->n_maps++] = mapping;
-    task_cache->bytes += mapping_size(path) + sizeof(struct mapping *);
+    process->maps = reallocarray(process->maps, kept + 1, sizeof(struct mapping *));
+    process->maps[process->n_maps++] = mapping;
+    cache->bytes += mapping_size(path) + sizeof(struct mapping *);
 }

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "util/buffer.h"
+#include "util/map.h"
 
 #define PROCESS_MAPS_MAX 4096
 /* As JSON. They are all sent at once, whatever room the readers have. */
@@ -30,15 +31,15 @@ struct mapping {
 };
 
 /* A thread. The one whose tid is its pid stands for the process too, and outlasts the others. */
-struct denizen {
+struct cached_task {
     pid_t pid, tid;
     char comm[16];
     bool has_name;
-    uint64_t named_in;         /* the stream's epoch in which readers were told its name */
-    uint64_t born_ns;          /* or 0, if it was there already */
-    uint64_t exited_ns;        /* or 0 */
-    TAILQ_ENTRY(denizen) link; /* among the living */
-    TAILQ_ENTRY(denizen) exit_link;
+    uint64_t named_in;             /* the stream's epoch in which readers were told its name */
+    uint64_t born_ns;              /* or 0, if it was there already */
+    uint64_t exited_ns;            /* or 0 */
+    TAILQ_ENTRY(cached_task) link; /* among the living */
+    TAILQ_ENTRY(cached_task) exit_link;
     bool leaving; /* it is on that list */
 
     size_t n_threads;      /* beside the leader */
@@ -50,30 +51,30 @@ struct denizen {
 };
 
 struct task_cache {
-    void *tree;
+    struct map by_tid;
     size_t bytes;
     uint64_t generation; /* from 1; it moves on when records have been lost */
-    TAILQ_HEAD(, denizen) living;
-    TAILQ_HEAD(, denizen) exited;
+    TAILQ_HEAD(, cached_task) living;
+    TAILQ_HEAD(, cached_task) exited;
 };
 
-void task_cache_init(struct task_cache *task_cache);
-void task_cache_clear(struct task_cache *task_cache);
-struct denizen *task_cache_find(const struct task_cache *task_cache, pid_t tid);
-/* Finds or makes the thread, and its leader. NULL for lack of memory. */
-struct denizen *task_cache_add(struct task_cache *task_cache, pid_t pid, pid_t tid);
+void task_cache_init(struct task_cache *cache);
+void task_cache_clear(struct task_cache *cache);
+struct cached_task *task_cache_find(const struct task_cache *cache, pid_t tid);
+/* Finds or makes the thread, and its leader. */
+struct cached_task *task_cache_add(struct task_cache *cache, pid_t pid, pid_t tid);
 /* The same for a task that is new, whoever had its id before. */
-struct denizen *task_cache_add_new(struct task_cache *task_cache, pid_t pid, pid_t tid);
-void denizen_rename(struct denizen *task, const char *comm);
+struct cached_task *task_cache_add_new(struct task_cache *cache, pid_t pid, pid_t tid);
+void cached_task_rename(struct cached_task *task, const char *comm);
 
 /* The last samples of a task come after its exit, so it stays until task_cache_expire() passes
  * that. */
-void task_cache_exit(struct task_cache *task_cache, struct denizen *task, uint64_t time_ns);
-void task_cache_expire(struct task_cache *task_cache, uint64_t before_ns);
+void task_cache_exit(struct task_cache *cache, struct cached_task *task, uint64_t time_ns);
+void task_cache_expire(struct task_cache *cache, uint64_t before_ns);
 
 /* From here on the process's mappings are known: none so far. */
-void task_cache_clear_maps(struct task_cache *task_cache, struct denizen *process);
-void task_cache_copy_maps(struct task_cache *task_cache, struct denizen *child,
-                          const struct denizen *parent);
-void task_cache_map(struct task_cache *task_cache, struct denizen *process,
-                    const struct mapped *map, const char *path);
+void task_cache_clear_maps(struct task_cache *cache, struct cached_task *process);
+void task_cache_copy_maps(struct task_cache *cache, struct cached_task *child,
+                          const struct cached_task *parent);
+void task_cache_map(struct task_cache *cache, struct cached_task *process, const struct mapped *map,
+                    const char *path);

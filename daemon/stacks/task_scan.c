@@ -20,12 +20,10 @@ struct entry {
     struct mapped map;
 };
 
-static void add_entry(struct task_scan *task_scan, struct entry entry, const char *text)
+static void add_entry(struct task_scan *scan, struct entry entry, const char *text)
 {
-    if (!buffer_reserve(&task_scan->entries, sizeof(entry) + strlen(text) + 1))
-        return;
-    buffer_add(&task_scan->entries, &entry, sizeof(entry));
-    buffer_add(&task_scan->entries, text, strlen(text) + 1);
+    buffer_add(&scan->entries, &entry, sizeof(entry));
+    buffer_add(&scan->entries, text, strlen(text) + 1);
 }
 
 static int compare_pids(const void *a, const void *b)
@@ -67,8 +65,8 @@ int task_scan_list(struct scope *const *scopes, size_t n, const struct user *use
     int r = 0;
     for (size_t i = 0; r == 0 && i < n; i++)
         r = list_cgroup(scopes[i]->fd, ".", 0, user, &found);
-    if (r < 0 || found.failed)
-        return r ?: -ENOMEM;
+    if (r < 0)
+        return r;
     size_t count = found.size / sizeof(pid_t);
     *tasks = (struct task_list){.tids = (pid_t *)TAKE(found.data)};
     if (count > 0)
@@ -79,7 +77,7 @@ int task_scan_list(struct scope *const *scopes, size_t n, const struct user *use
     return 0;
 }
 
-static void add_thread(struct task_scan *task_scan, pid_t pid, pid_t tid)
+static void add_thread(struct task_scan *scan, pid_t pid, pid_t tid)
 {
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
@@ -87,7 +85,7 @@ static void add_thread(struct task_scan *task_scan, pid_t pid, pid_t tid)
     if (file_read(AT_FDCWD, path, 256, &name) < 0 || name.size == 0)
         return;
     name.size--; /* the newline */
-    add_entry(task_scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid},
+    add_entry(scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid},
               buffer_text(&name));
 }
 
@@ -108,7 +106,7 @@ static const char *parse_map(char *line, struct mapped *map)
 
 /* Through a thread, because a leader that has exited shows none. An open file stays with the
  * address space that it was opened on, so the check that follows the opening holds for it. */
-static void add_maps(struct task_scan *task_scan, pid_t pid, pid_t tid, const struct user *user)
+static void add_maps(struct task_scan *scan, pid_t pid, pid_t tid, const struct user *user)
 {
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task/%d/maps", pid, tid);
@@ -120,17 +118,17 @@ static void add_maps(struct task_scan *task_scan, pid_t pid, pid_t tid, const st
     for (bool first = true; n <= PROCESS_MAPS_MAX && getline(&line, &capacity, file) > 0;
          first = false) {
         if (first)
-            add_entry(task_scan, (struct entry){.kind = ENTRY_MAPS, .pid = pid}, "");
+            add_entry(scan, (struct entry){.kind = ENTRY_MAPS, .pid = pid}, "");
         struct entry entry = {.kind = ENTRY_MAP, .pid = pid};
         const char *name = parse_map(line, &entry.map);
-        if (name && strlen(name) < PATH_MAX && task_scan->entries.size < 2 * TASK_SCAN_SIZE_MAX) {
-            add_entry(task_scan, entry, name);
+        if (name && strlen(name) < PATH_MAX && scan->entries.size < 2 * TASK_SCAN_SIZE_MAX) {
+            add_entry(scan, entry, name);
             n++;
         }
     }
 }
 
-void task_scan_process(struct task_scan *task_scan, pid_t pid, const struct user *user)
+void task_scan_process(struct task_scan *scan, pid_t pid, const struct user *user)
 {
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
@@ -140,51 +138,48 @@ void task_scan_process(struct task_scan *task_scan, pid_t pid, const struct user
         pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
         int access = tid > 0 ? proc_check(tid, user) : TASK_DENIED;
         if (access == TASK_ALLOWED || (access == TASK_GONE && tid == pid))
-            add_thread(task_scan, pid, tid);
+            add_thread(scan, pid, tid);
         if (access == TASK_ALLOWED && (!last || last == pid))
             last = tid;
     }
-    size_t before = task_scan->entries.size;
+    size_t before = scan->entries.size;
     if (last)
-        add_maps(task_scan, pid, pid, user);
-    if (last && last != pid && task_scan->entries.size == before)
-        add_maps(task_scan, pid, last, user);
+        add_maps(scan, pid, pid, user);
+    if (last && last != pid && scan->entries.size == before)
+        add_maps(scan, pid, last, user);
 }
 
-void task_scan_tasks(struct task_scan *task_scan, const struct task_list *tasks,
-                     const struct user *user)
+void task_scan_tasks(struct task_scan *scan, const struct task_list *tasks, const struct user *user)
 {
     for (size_t i = 0; i < tasks->n; i++) {
         pid_t tid = tasks->tids[i], pid = proc_leader(tid);
-        if (pid == tid && task_scan->entries.size < TASK_SCAN_SIZE_MAX)
-            task_scan_process(task_scan, pid, user);
+        if (pid == tid && scan->entries.size < TASK_SCAN_SIZE_MAX)
+            task_scan_process(scan, pid, user);
         else if (pid > 0)
-            add_thread(task_scan, pid, tid);
+            add_thread(scan, pid, tid);
     }
 }
 
-void task_scan_apply(const struct task_scan *task_scan, struct task_cache *task_cache)
+void task_scan_apply(const struct task_scan *scan, struct task_cache *cache)
 {
-    const struct buffer *entries = &task_scan->entries;
+    const struct buffer *entries = &scan->entries;
     for (size_t at = 0; at < entries->size;) {
         struct entry entry;
         memcpy(&entry, entries->data + at, sizeof(entry));
         const char *text = entries->data + at + sizeof(entry);
         at += sizeof(entry) + strlen(text) + 1;
-        struct denizen *task = task_cache_add(task_cache, entry.pid,
-                                              entry.kind == ENTRY_THREAD ? entry.tid : entry.pid);
-        if (!task)
-            continue;
+        struct cached_task *task =
+            task_cache_add(cache, entry.pid, entry.kind == ENTRY_THREAD ? entry.tid : entry.pid);
         if (entry.kind == ENTRY_THREAD)
-            denizen_rename(task, text);
+            cached_task_rename(task, text);
         else if (entry.kind == ENTRY_MAPS)
-            task_cache_clear_maps(task_cache, task);
+            task_cache_clear_maps(cache, task);
         else
-            task_cache_map(task_cache, task, &entry.map, text);
+            task_cache_map(cache, task, &entry.map, text);
     }
 }
 
-void task_scan_free(struct task_scan *task_scan)
+void task_scan_free(struct task_scan *scan)
 {
-    buffer_free(&task_scan->entries);
+    buffer_free(&scan->entries);
 }

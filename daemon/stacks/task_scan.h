@@ -17,9 +17,9 @@ struct task_scan {
 int task_scan_list(struct scope *const *scopes, size_t n, const struct user *user,
                    struct task_list *tasks);
 /* Each adds what it can read, and may show to the user. */
-void task_scan_process(struct task_scan *task_scan, pid_t pid, const struct user *user);
-void task_scan_tasks(struct task_scan *task_scan, const struct task_list *tasks,
+void task_scan_process(struct task_scan *scan, pid_t pid, const struct user *user);
+void task_scan_tasks(struct task_scan *scan, const struct task_list *tasks,
                      const struct user *user);
 /* On the loop. */
-void task_scan_apply(const struct task_scan *task_scan, struct task_cache *task_cache);
-void task_scan_free(struct task_scan *task_scan);
+void task_scan_apply(const struct task_scan *scan, struct task_cache *cache);
+void task_scan_free(struct task_scan *scan);

@@ -13,6 +13,7 @@ libdaemon_a_SOURCES += \
 	daemon/watch/steps.c daemon/watch/steps.h \
 	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
+	daemon/watch/task_event.h \
 	daemon/watch/tick.c \
 	daemon/watch/tick_driver.c daemon/watch/tick_driver.h \
 	daemon/watch/watch.c daemon/watch/watch.h \

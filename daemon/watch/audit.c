@@ -390,8 +390,6 @@ bool audit_start(struct watch *watch, struct scope *target)
     sd_event_add_time(target->scopes->loop, &audit->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000,
                       on_timer, audit);
     audit->lost = lost_new(watch, target, on_followed, on_found);
-    if (!audit->lost)
-        submit_reading(audit);
     return false;
 }
 

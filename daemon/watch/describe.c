@@ -1,11 +1,11 @@
 /* What a watch's headers and summaries say beyond their counts. */
-#include "daemon/base/numbers.h"
 #include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 static void annotate(const struct watch *watch, const struct accumulator *accumulator,
                      struct buffer *out)
@@ -13,93 +13,79 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
     if (watch->hooks && watch->hooks->annotate)
         watch->hooks->annotate(watch, accumulator, out);
     if (watch->engine_ref.taken)
-        buffer_add_text(out, watch->engine_ref.counter_sets[0] ? ",\"engine\":\"bpf\""
-                                                               : ",\"engine\":\"perf\"");
+        json_write_text(out, "engine", watch->engine_ref.counter_sets[0] ? "bpf" : "perf");
     if (accumulator)
         steps_add_totals(&watch->steps, accumulator, &watch->cached_plan->schema,
                          watch->dormant ? watch->read_ns : monotonic_ns(), out);
-    buffer_add_text(out, ",\"host\":");
-    json_add_text(out, watch->watches->host);
-    numbers_add_member(out, "start_us", watch->start_us);
+    json_write_text(out, "host", watch->watches->host);
+    json_write_u64(out, "start_us", watch->start_us);
     cached_plan_describe(watch->cached_plan, out);
 }
 
 /* A job may come to have a slot anywhere. */
-static int add_possible_slots(const struct watch *watch, struct accumulator *accumulator)
+static void add_possible_slots(const struct watch *watch, struct accumulator *accumulator)
 {
     struct scheduler *scheduler = watch->watches->scheduler;
     struct cpuset cpus = *scheduler_online(scheduler);
     if (watch->options.cpus)
         cpuset_intersect(&cpus, watch->options.cpus);
     struct cpuset sockets = topology_sockets(&scheduler->topology, &cpus);
-    int r = accumulator_add_slots(accumulator, &cpus);
+    accumulator_add_slots(accumulator, &cpus);
     CPUSET_FOREACH(socket, &sockets)
-        for (size_t box = 0; r >= 0 && box < accumulator->plan->boxes.n; box++)
-            r = accumulator_slot(accumulator, accumulator_box_key(socket, box));
-    return r;
+        for (size_t box = 0; box < accumulator->plan->boxes.n; box++)
+            accumulator_slot(accumulator, accumulator_box_key(socket, box));
 }
 
 static void add_rows(const struct watch *watch, struct buffer *out)
 {
     const struct topology *topology = &watch->watches->scheduler->topology;
     CLEANUP(accumulator_destroy) struct accumulator all;
-    out->failed |= accumulator_copy(&watch->accumulator, &all) < 0 ||
-                   (watch->outlives_scopes && add_possible_slots(watch, &all) < 0);
-    const char *separator = "";
-    buffer_add_text(out, ",\"rows\":[");
+    accumulator_copy(&watch->accumulator, &all);
+    if (watch->outlives_scopes)
+        add_possible_slots(watch, &all);
+    json_write_open(out, "rows", '[');
     for (size_t first = 0, n; first < all.n_slots; first += n) {
         struct record_row row = all.slots[first].row;
         bool omitted[EVENTS_MAX];
         n = watch->options.per_socket ? accumulator_socket_row(&all, first, &row, omitted) : 1;
         if (!accumulator_row_has_events(&all, &row))
             continue;
+        json_write_open(out, NULL, '{');
         if (row.cpu != NO_CPU)
-            buffer_printf(out, "%s{\"cpu\":%d,\"socket\":%d}", separator, row.cpu,
-                          topology->socket_of[row.cpu]);
-        else if (row.box)
-            buffer_printf(out, "%s{\"socket\":%d,\"box\":\"%s\"}", separator, row.socket, row.box);
-        else
-            buffer_printf(out, "%s{\"socket\":%d}", separator, row.socket);
-        separator = ",";
+            json_write_i64(out, "cpu", row.cpu);
+        json_write_i64(out, "socket",
+                       row.cpu != NO_CPU ? topology->socket_of[row.cpu] : row.socket);
+        if (row.box)
+            json_write_text(out, "box", row.box);
+        json_write_close(out, '}');
     }
-    buffer_add_text(out, "]");
+    json_write_close(out, ']');
 }
 
-static void add_cpus(const char *key, const struct cpuset *cpus, struct buffer *out)
-{
-    if (!cpus)
-        return;
-    buffer_printf(out, ",\"%s\":\"", key);
-    cpuset_format(cpus, out);
-    buffer_add_text(out, "\"");
-}
-
-/* With few calls to jansson, because a new log file needs every watch's header in one turn. */
+/* With few calls to jansson, because a new log file needs every watch's header at once. */
 void watch_describe(const struct watch *watch, struct buffer *out)
 {
     const struct watch_options *options = &watch->options;
-    numbers_add_member(out, "format", RECORD_FORMAT);
-    numbers_add_member(out, "uid", watch->user.uid);
-    numbers_add_member(out, "interval_ns", options->interval_ns);
+    json_write_u64(out, "format", RECORD_FORMAT);
+    json_write_u64(out, "uid", watch->user.uid);
+    json_write_u64(out, "interval_ns", options->interval_ns);
     if (watch->doublings > 0)
-        numbers_add_member(out, "lengthened_ns", watch_interval(watch));
-    buffer_add_text(out, options->per_cpu ? ",\"per_cpu\":true" : ",\"per_cpu\":false");
-    add_cpus("cpus", options->cpus, out);
-    if (*watch->continues) {
-        buffer_add_text(out, ",\"continues\":");
-        json_add_text(out, watch->continues);
-    }
+        json_write_u64(out, "lengthened_ns", watch_interval(watch));
+    json_write_bool(out, "per_cpu", options->per_cpu);
+    if (options->cpus)
+        json_write_cpuset(out, "cpus", options->cpus);
+    if (*watch->continues)
+        json_write_text(out, "continues", watch->continues);
     if (options->per_socket)
-        buffer_add_text(out, ",\"per_socket\":true");
+        json_write_bool(out, "per_socket", true);
     if (options->steps)
-        buffer_add_text(out, ",\"per_step\":true");
+        json_write_bool(out, "per_step", true);
     if (options->per_thread)
-        buffer_add_text(out, ",\"per_thread\":true");
+        json_write_bool(out, "per_thread", true);
     if (options->per_cpu || options->per_socket)
         add_rows(watch, out);
     if (watch->outlives_scopes)
-        buffer_add_text(out, LIST_EMPTY(&watch->accumulator.cursors) ? ",\"attached\":false"
-                                                                     : ",\"attached\":true");
+        json_write_bool(out, "attached", !LIST_EMPTY(&watch->accumulator.cursors));
     if (watch->stacks)
         stacks_describe(watch->stacks, out);
     annotate(watch, NULL, out);
@@ -113,9 +99,11 @@ void watch_add_listed(const struct watch *watch, struct buffer *out)
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         subscribers += feed != watch->log;
     uint64_t unreported = watch->dormant ? 0 : monotonic_ns() - watch->read_ns;
-    buffer_printf(out, ",\"watch\":\"%s\"%s,\"seq\":%ju,\"elapsed_ns\":%ju,\"subscribers\":%zu",
-                  stream->identity.watch, stream->identity.target, (uintmax_t)stream->place.seq,
-                  (uintmax_t)(stream->place.span_ns + unreported), subscribers);
+    json_write_text(out, "watch", stream->identity.watch);
+    buffer_add_text(out, stream->identity.target);
+    json_write_u64(out, "seq", stream->place.seq);
+    json_write_u64(out, "elapsed_ns", stream->place.span_ns + unreported);
+    json_write_u64(out, "subscribers", subscribers);
     watch_describe(watch, out);
 }
 
@@ -134,7 +122,8 @@ void watch_conclude(const struct watch *watch, const struct accumulator *accumul
         watch->outlives_scopes && accumulator->n_slots > 0 ? json_u64(watch->missed_cpu_ns) : NULL,
         "cost", cost_describe(&cost));
     json_add_members(out, fields);
-    add_cpus("counted_cpus", watch->options.cpus, out);
+    if (watch->options.cpus)
+        json_write_cpuset(out, "counted_cpus", watch->options.cpus);
     if (watch->mixed_slices > 0)
         buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
     audit_conclude(watch->audit, out);
@@ -152,10 +141,7 @@ void watch_preview(struct watch *watch, struct buffer *out)
     accumulator_collect_steps(&watch->accumulator);
     region_totals_refresh(watch->region_totals, false);
     CLEANUP(accumulator_destroy) struct accumulator copy;
-    if (accumulator_preview(&watch->accumulator, &copy) < 0) {
-        out->failed = true;
-        return;
-    }
+    accumulator_preview(&watch->accumulator, &copy);
 
     struct record_place place = watch->stream.place;
     place.time_us = watches_wall_us(watch->watches, now);

@@ -3,7 +3,7 @@
 #include "daemon/fast/tick_thread.h"
 #include "daemon/watch/tick_driver.h"
 
-#define REVIEW_NS NS_PER_S
+#define PERIOD_NS NS_PER_S
 #define SMOOTHING_NS (5 * NS_PER_S)
 #define LONGEST_NS (600 * NS_PER_S)
 /* Shares of the budget. However much is spent on what it cannot slow, the rest keep the first. */
@@ -71,7 +71,7 @@ static double find_level(const struct need *needs, size_t n, double allowed)
 }
 
 /* Returns the load of those that are left out. */
-static double survey(struct watches *watches, struct need *needs, size_t *n)
+static double list_needs(struct watches *watches, struct need *needs, size_t *n)
 {
     double fixed = 0;
     struct watch *watch;
@@ -94,7 +94,7 @@ static void adjust(struct governor *governor)
 {
     AUTO_FREE struct need *needs = array_new(governor->watches->n, sizeof(*needs));
     size_t n = 0;
-    double fixed = needs ? survey(governor->watches, needs, &n) + governor->other_load : 0;
+    double fixed = list_needs(governor->watches, needs, &n) + governor->other_load;
     if (n == 0)
         return;
     double allowed = MAX(governor->budget - fixed, governor->budget * RESERVED), load = 0;
@@ -120,15 +120,15 @@ void governor_adjust(struct governor *governor)
     struct watches *watches = governor->watches;
     if (governor->budget <= 0 && watches->n_lengthened == 0 && !governor->alarm.interval_group)
         return;
-    uint64_t now = monotonic_ns(), span = now - governor->reviewed_ns;
-    if (span < REVIEW_NS - REVIEW_NS / 10)
+    uint64_t now = monotonic_ns(), span = now - governor->checked_ns;
+    if (span < PERIOD_NS - PERIOD_NS / 10)
         return;
     uint64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     double load = (double)(cpu_ns - governor->cpu_ns) / (double)span;
     double ticks = (double)(watches->ticker.charged_ns - governor->charged_ns) / (double)span;
     double weight = MIN((double)span / SMOOTHING_NS, 1);
     governor->other_load += (MAX(load - ticks, 0) - governor->other_load) * weight;
-    governor->reviewed_ns = now;
+    governor->checked_ns = now;
     governor->cpu_ns = cpu_ns;
     governor->charged_ns = watches->ticker.charged_ns;
     if (load > governor->budget * EXCEEDED || watches->n_lengthened > 0)
@@ -138,7 +138,7 @@ void governor_adjust(struct governor *governor)
     if (watches->n_lengthened == 0)
         governor_stop(governor);
     else if (!governor->alarm.interval_group)
-        ticker_add(&watches->ticker, REVIEW_NS, &governor->alarm);
+        ticker_add(&watches->ticker, PERIOD_NS, &governor->alarm);
 }
 
 void governor_stop(struct governor *governor)

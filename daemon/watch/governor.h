@@ -14,13 +14,13 @@ struct governor {
     struct watches *watches;
     double budget;     /* a share of one CPU, or 0 for none */
     double other_load; /* of all but ticks, smoothed */
-    /* At the last review. */
-    uint64_t reviewed_ns;
+    /* At the last check. */
+    uint64_t checked_ns;
     uint64_t cpu_ns;
     uint64_t charged_ns;
     struct tick_timer alarm; /* while anything is lengthened, since its own ticks may be rare */
 };
 
-/* After each turn of the loop. It does something at most once a second. */
+/* After each iteration of the loop. It does something at most once a second. */
 void governor_adjust(struct governor *governor);
 void governor_stop(struct governor *governor);

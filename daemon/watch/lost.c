@@ -191,9 +191,8 @@ static void on_settled(struct claim *claim, struct source *source, UNUSED bool f
         return;
     source->exclusive = true;
     struct cursor *cursor;
-    if (accumulator_attach(&watch->accumulator, &watch->accumulator.plan->parts[tree->part++],
-                           source, NULL, &cursor) < 0)
-        return;
+    accumulator_attach(&watch->accumulator, &watch->accumulator.plan->parts[tree->part++], source,
+                       NULL, &cursor);
     watch->tick_timer.cost_ns += source->opening_cost_ns;
     watch_recharge(watch);
     watch_touch(watch);
@@ -204,10 +203,6 @@ static void on_settled(struct claim *claim, struct source *source, UNUSED bool f
 static struct followed *add_tree(struct lost *lost, struct scope *scope)
 {
     struct followed *tree = malloc(sizeof(*tree));
-    if (!tree) {
-        scope_unref(scope);
-        return NULL;
-    }
     *tree = (struct followed){.lost = lost, .scope = scope, .claim.settled = on_settled};
     LIST_INSERT_HEAD(&lost->trees, tree, link);
     lost->n_trees++;
@@ -248,9 +243,7 @@ static void count_again(struct lost *lost, const struct stopped_exec *exec)
         scope_unref(scope);
         return;
     }
-    struct followed *tree = add_tree(lost, scope);
-    if (tree)
-        claim_next(tree);
+    claim_next(add_tree(lost, scope));
 }
 
 /* A CPU that has come online has no ring, so a program may have been loaded there unseen. */
@@ -293,7 +286,7 @@ static bool read_rings(struct lost *lost, bool goes_on)
     return any;
 }
 
-static void attend(struct lost *lost)
+static void read_and_rest(struct lost *lost)
 {
     uint64_t before = thread_cpu_ns();
     bool any = read_rings(lost, true);
@@ -309,13 +302,13 @@ static void attend(struct lost *lost)
 static int on_input(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                     void *lost)
 {
-    attend(lost);
+    read_and_rest(lost);
     return 0;
 }
 
 static int on_rested(UNUSED sd_event_source *source, UNUSED uint64_t now, void *lost)
 {
-    attend(lost);
+    read_and_rest(lost);
     return 0;
 }
 
@@ -334,8 +327,6 @@ struct lost *lost_new(struct watch *watch, struct scope *target, void (*ready)(s
                       void (*found)(struct watch *watch, const char *name))
 {
     struct lost *lost = malloc(sizeof(*lost));
-    if (!lost)
-        return NULL;
     *lost = (struct lost){
         .watch = watch,
         .scheduler = watch->watches->scheduler,
@@ -346,11 +337,7 @@ struct lost *lost_new(struct watch *watch, struct scope *target, void (*ready)(s
         .cpus = *scheduler_online(watch->watches->scheduler),
         .execs.fd = -1,
     };
-    struct followed *tree = add_tree(lost, scope_ref(target));
-    if (tree)
-        follow(tree);
-    else
-        free(TAKE(lost));
+    follow(add_tree(lost, scope_ref(target)));
     return lost;
 }
 

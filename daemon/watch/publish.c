@@ -6,20 +6,16 @@
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 #define LAST_READ_TRIES 8
 
 static const struct tally unknown[EVENTS_MAX];
 
-static void add_reason(struct buffer *fields, enum flaw flaw)
-{
-    buffer_printf(fields, ",\"reason\":\"%s\"", flaw_name(flaw));
-}
-
 void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fields)
 {
     AUTO_BUFFER struct buffer members = {0};
-    add_reason(&members, flaw);
+    json_write_text(&members, "reason", flaw_name(flaw));
     json_add_members(&members, fields);
     json_decref(fields);
     if (flaw & ~watch->accumulator.flaws || flaw != FLAW_PAUSED)
@@ -44,7 +40,7 @@ static void publish_steps(struct watch *watch, uint64_t dt_ns)
 }
 
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
-static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const struct buffer *lapse)
+static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const struct buffer *gap)
 {
     struct accumulator *accumulator = &watch->accumulator;
     struct stream *stream = &watch->stream;
@@ -53,7 +49,7 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     flaw = flaw ?: accumulator->short_by;
     accumulator->short_by = 0;
     if (flaw)
-        add_reason(&fields, flaw);
+        json_write_text(&fields, "reason", flaw_name(flaw));
     stream_prepare(stream);
     stream_advance(stream, watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
@@ -87,8 +83,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
                 accumulator->slots[i].totals[e].known = 0;
             counts[e].holes++;
         }
-        if (flaw || lapse)
-            stream_gap(stream, dt, row, counts, flaw ? &fields : lapse);
+        if (flaw || gap)
+            stream_gap(stream, dt, row, counts, flaw ? &fields : gap);
         else
             stream_sample(stream, dt, row, counts);
     }
@@ -101,15 +97,16 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     if (any)
         return;
     if (!flaw && watch->outlives_scopes)
-        add_reason(&fields, accumulator->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP);
+        json_write_text(&fields, "reason",
+                        flaw_name(accumulator->flaws & FLAW_NOT_ATTACHED ?: FLAW_NO_CGROUP));
     else if (!flaw)
-        buffer_add_text(&fields, ",\"reason\":\"offline\"");
+        json_write_text(&fields, "reason", "offline");
     stream_gap(stream, dt, NULL, unknown, &fields);
 }
 
-void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse)
+void watch_publish(struct watch *watch, uint64_t now, const struct buffer *gap)
 {
-    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, lapse);
+    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, gap);
 }
 
 void watch_send_summary(struct watch *watch, const char *reason)

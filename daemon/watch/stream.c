@@ -1,6 +1,7 @@
 #include "daemon/watch/stream.h"
 
 #include "record/limits.h"
+#include "util/json_write.h"
 #include "util/random.h"
 
 void stream_rename(struct stream *stream)
@@ -24,18 +25,14 @@ static size_t n_events(const struct stream *stream)
     return stream->identity.schema->n_events;
 }
 
-/* False if the record could not be encoded for lack of memory. */
-static bool deliver(struct feed *feed, bool urgent)
+static void deliver(struct feed *feed, bool urgent)
 {
     const struct buffer *record = feed->stream->scratch;
-    if (record->failed)
-        return false;
     feed->sink->type->put(feed->sink, record->data, record->size);
     feed->bytes += record->size + 1;
     feed->stream->bytes += record->size + 1;
     feed->sink->urgent |= urgent;
     sink_touch(feed->sink);
-    return true;
 }
 
 static struct buffer *fresh_scratch(const struct stream *stream)
@@ -62,8 +59,6 @@ void feed_restate(struct feed *feed)
 struct feed *feed_continue(struct stream *stream, struct sink *sink)
 {
     struct feed *feed = calloc(1, sizeof(*feed));
-    if (!feed)
-        return NULL;
     feed->stream = stream;
     feed->sink = sink;
     LIST_INSERT_HEAD(&stream->feeds, feed, stream_link);
@@ -74,8 +69,7 @@ struct feed *feed_continue(struct stream *stream, struct sink *sink)
 struct feed *feed_new(struct stream *stream, struct sink *sink)
 {
     struct feed *feed = feed_continue(stream, sink);
-    if (feed)
-        feed_restate(feed);
+    feed_restate(feed);
     return feed;
 }
 
@@ -103,19 +97,15 @@ struct feed *feed_find(const struct stream *stream, const struct sink *sink)
     return NULL;
 }
 
-/* False if memory is short, and then the feed goes on taking records. */
-static bool fall_behind(struct feed *feed, const struct record_place *place,
+static void fall_behind(struct feed *feed, const struct record_place *place,
                         const struct tally *totals)
 {
     size_t size = n_events(feed->stream) * sizeof(*totals);
     feed->marked = feed->marked ?: malloc(size);
-    if (!feed->marked)
-        return false;
     feed->behind = true;
     feed->mark = *place;
     feed->marked_stacks = feed->stream->stacks;
     memcpy(feed->marked, totals, size);
-    return true;
 }
 
 /* The gap takes the number of the last record that it stands for. */
@@ -129,16 +119,14 @@ static void catch_up(struct feed *feed, const char *reason)
         struct record_place place = stream->place;
         place.span_ns -= feed->mark.span_ns;
         AUTO_BUFFER struct buffer fields = {0};
-        buffer_printf(&fields, ",\"reason\":\"%s\"", reason);
+        json_write_text(&fields, "reason", reason);
         if (stream->interval_seq > feed->mark.seq)
-            buffer_printf(&fields, ",\"interval_ns\":%ju", (uintmax_t)stream->interval_ns);
+            json_write_u64(&fields, "interval_ns", stream->interval_ns);
         if (stream->stacks > feed->marked_stacks)
-            buffer_printf(&fields, ",\"lost\":%ju",
-                          (uintmax_t)(stream->stacks - feed->marked_stacks));
+            json_write_u64(&fields, "lost", stream->stacks - feed->marked_stacks);
         feed->stream->epoch++;
         record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, &fields);
-        if (!deliver(feed, true))
-            return;
+        deliver(feed, true);
     }
     feed->behind = false;
     free(TAKE(feed->marked));
@@ -147,12 +135,7 @@ static void catch_up(struct feed *feed, const char *reason)
 struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct resumption *from)
 {
     struct feed *feed = feed_continue(stream, sink);
-    if (!feed)
-        return NULL;
-    if (!fall_behind(feed, &from->place, from->totals)) {
-        feed_free(feed);
-        return NULL;
-    }
+    fall_behind(feed, &from->place, from->totals);
     if (from->needs_header)
         feed_restate(feed);
     for (size_t e = 0; e < n_events(stream); e++) {
@@ -250,8 +233,7 @@ void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
     struct record_row row = {NO_CPU, -1, NULL, omitted};
     struct record_place place = next_place(stream, dt_ns, &row);
     AUTO_BUFFER struct buffer fields = {0};
-    buffer_add_text(&fields, ",\"step\":");
-    json_add_text(&fields, name);
+    json_write_text(&fields, "step", name);
     record_add_step(fresh_scratch(stream), &stream->identity, &place, counts, &fields);
     stream_broadcast(stream);
 }
@@ -264,7 +246,6 @@ void stream_note(struct stream *stream, const char *type, const struct buffer *f
                   (uintmax_t)stream->place.time_us);
     buffer_add(out, fields->data, fields->size);
     buffer_add_text(out, "}");
-    out->failed |= fields->failed;
     stream_broadcast(stream);
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 /* Half of what JSON readers hold in a signed 64-bit integer. */
 #define TOTAL_MAX (UINT64_C(1) << 62)
@@ -63,17 +64,18 @@ static void save_if_due(struct watch *watch, uint64_t now)
     watch->save_due_ns = now + SAVE_PERIOD_NS;
     if (watch->lame)
         watch_retry(watch);
-    if (!watch->outlives_scopes || !watch->log) /* a job is saved at its reviews */
+    if (!watch->outlives_scopes || !watch->log) /* a job is saved when its cgroups are polled */
         watch_touch(watch);
 }
 
-/* A first stretch can be so short that some group has not had its turn. That is waited for once. */
+/* A first stretch can be so short that some group has not been on the counters. That is waited for
+ * once. */
 static bool is_too_soon(struct watch *watch, uint64_t now)
 {
     if (now - watch->read_ns < watch->options.interval_ns / 10)
         return true;
-    bool waited = watch->waited_for_turns;
-    watch->waited_for_turns = true;
+    bool waited = watch->waited_for_groups;
+    watch->waited_for_groups = true;
     return !waited && !watch->accumulator.paused && accumulator_is_starved(&watch->accumulator);
 }
 
@@ -196,23 +198,23 @@ void watch_lengthen(struct watch *watch, unsigned doublings)
     if (doublings == before)
         return;
     /* A tick thread keeps one interval, and its frames are judged by that. */
-    bool paced = watch->tick_thread;
-    if (paced) {
+    bool threaded = watch->tick_thread;
+    if (threaded) {
         watch->tick_driver->flush(watch);
         watch->tick_driver->stop(watch);
     }
     watch->doublings = doublings;
     if (watch_keep_time(watch) < 0)
         watch->doublings = before;
-    if (paced)
+    if (threaded)
         watch->tick_driver->start(watch);
     if (watch->doublings == before)
         return;
     watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);
     AUTO_BUFFER struct buffer fields = {0};
-    buffer_printf(&fields, ",\"interval_ns\":%ju,\"asked_ns\":%ju,\"reason\":\"%s\"",
-                  (uintmax_t)watch_interval(watch), (uintmax_t)watch->options.interval_ns,
-                  doublings > 0 ? "max-overhead" : "restored");
+    json_write_u64(&fields, "interval_ns", watch_interval(watch));
+    json_write_u64(&fields, "asked_ns", watch->options.interval_ns);
+    json_write_text(&fields, "reason", doublings > 0 ? "max-overhead" : "restored");
     stream_prepare(&watch->stream);
     stream_note(&watch->stream, "interval", &fields);
     watch->stream.interval_seq = watch->stream.place.seq;

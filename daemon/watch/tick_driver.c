@@ -1,4 +1,5 @@
 #include "daemon/watch/tick_driver.h"
+#include "util/json_write.h"
 
 /* A batch fits a subscriber's queue, and takes the loop well under a millisecond. */
 #define BATCH_RECORDS 256
@@ -32,11 +33,11 @@ void tick_driver_set_period(struct watch *watch, size_t rows)
     ticker_add(&watch->watches->ticker, tick_driver_period(watch, rows), &watch->tick_timer);
 }
 
-void tick_driver_add_lapse(struct watch *watch, struct buffer *fields, uint64_t missed,
-                           bool throttled)
+void tick_driver_add_missed(struct watch *watch, struct buffer *fields, uint64_t missed,
+                            bool throttled)
 {
     watch->late_ticks += missed;
     watch->watches->late_ticks += missed;
-    buffer_printf(fields, ",\"reason\":\"%s\",\"missed_ticks\":%ju",
-                  throttled ? "throttled" : "late", (uintmax_t)missed);
+    json_write_text(fields, "reason", throttled ? "throttled" : "late");
+    json_write_u64(fields, "missed_ticks", missed);
 }

@@ -34,11 +34,11 @@ const struct tick_driver *tick_driver_choose(const struct watch_options *options
 uint64_t tick_driver_period(const struct watch *watch, size_t rows);
 void tick_driver_set_period(struct watch *watch, size_t rows);
 /* Counts ticks that were not made, and appends a gap's members for them. */
-void tick_driver_add_lapse(struct watch *watch, struct buffer *fields, uint64_t missed,
-                           bool throttled);
+void tick_driver_add_missed(struct watch *watch, struct buffer *fields, uint64_t missed,
+                            bool throttled);
 
 /* Sends what the accumulator has collected: as gaps with those members, unless NULL. */
-void watch_publish(struct watch *watch, uint64_t now, const struct buffer *lapse);
+void watch_publish(struct watch *watch, uint64_t now, const struct buffer *gap);
 /* After each tick of a batch. Returns whether there may be another. */
 bool watch_count_tick(struct watch *watch);
 

@@ -1,19 +1,12 @@
 /* A watch's life, from its making to its end, and the list of them all. */
 #include "daemon/watch/watch.h"
 
-#include <search.h>
-
 #include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
-
-static int compare_ids(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
 
 int watches_init(struct watches *watches, struct scheduler *scheduler, sd_event *loop)
 {
@@ -33,8 +26,7 @@ void watches_destroy(struct watches *watches)
 
 struct watch *watches_find(struct watches *watches, const char *id)
 {
-    char **found = tfind(id, &watches->by_id, compare_ids);
-    return found ? CONTAINER_OF(*found, struct watch, stream.identity.watch) : NULL;
+    return map_get(&watches->by_id, TEXT_KEY(id));
 }
 
 uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic)
@@ -78,16 +70,16 @@ bool watch_charge_log(struct watch *watch)
 void watch_rename(struct watch *watch)
 {
     char *id = watch->stream.identity.watch;
-    tdelete(id, &watch->watches->by_id, compare_ids);
+    map_remove(&watch->watches->by_id, TEXT_KEY(id));
     memcpy(watch->continues, id, sizeof(watch->continues));
     stream_rename(&watch->stream);
-    tsearch(id, &watch->watches->by_id, compare_ids);
+    map_put(&watch->watches->by_id, TEXT_KEY(id), watch);
 }
 
 static void leave(struct watch *watch, const struct buffer *summary)
 {
     struct watches *watches = watch->watches;
-    tdelete(watch->stream.identity.watch, &watches->by_id, compare_ids);
+    map_remove(&watches->by_id, TEXT_KEY(watch->stream.identity.watch));
     if (watches->bookmark == watch)
         watches->bookmark = TAILQ_NEXT(watch, link);
     TAILQ_REMOVE(&watches->list, watch, link);
@@ -175,9 +167,10 @@ void watch_stop_waiting(struct watch *watch)
 int watch_enlist(struct watch *watch)
 {
     struct watches *watches = watch->watches;
-    if (watch_keep_time(watch) < 0 ||
-        !tsearch(watch->stream.identity.watch, &watches->by_id, compare_ids))
-        return -ENOMEM;
+    int r = watch_keep_time(watch);
+    if (r < 0)
+        return r;
+    map_put(&watches->by_id, TEXT_KEY(watch->stream.identity.watch), watch);
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
     watches->n++;
     watches->n_lengthened += watch->doublings > 0;
@@ -225,11 +218,8 @@ int watch_set_target(struct watch *watch, json_t *target)
 {
     AUTO_BUFFER struct buffer members = {0};
     json_add_members(&members, target);
-    char *text = members.failed ? NULL : strdup(buffer_text(&members));
-    if (!text)
-        return -ENOMEM;
     free(watch->stream.identity.target);
-    watch->stream.identity.target = text;
+    watch->stream.identity.target = strdup(buffer_text(&members));
     watch->stream.identity.target_size = members.size;
     return 0;
 }
@@ -248,11 +238,9 @@ static void describe_stream(const struct stream *stream, struct buffer *out)
 
 int watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
               const struct watch_options *options, const struct user *user, struct watch **result,
-              struct error *error)
+              UNUSED struct error *error)
 {
     struct watch *watch = malloc(sizeof(*watch));
-    if (!watch)
-        return error_memory(error);
     *watch = (struct watch){
         .watches = watches,
         .stream.identity.schema = &cached_plan->schema,
@@ -271,12 +259,9 @@ int watch_new(struct watches *watches, json_t *target, struct cached_plan *cache
      */
     bool by_cpu = options->per_cpu || options->per_socket || options->per_thread ||
                   watch->outlives_scopes || cached_plan->plan.hybrid;
-    if (accumulator_init(&watch->accumulator, &cached_plan->plan, by_cpu) < 0 ||
-        cpuset_assign(&watch->options.cpus, options->cpus) < 0 ||
-        watch_set_target(watch, target) < 0) {
-        watch_free(watch);
-        return error_memory(error);
-    }
+    accumulator_init(&watch->accumulator, &cached_plan->plan, by_cpu);
+    cpuset_assign(&watch->options.cpus, options->cpus);
+    watch_set_target(watch, target);
     watch->accumulator.idles = watch->outlives_scopes;
     watch->accumulator.cpus = watch->options.cpus;
     watch->accumulator.since_ns = monotonic_ns();

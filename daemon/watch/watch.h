@@ -12,6 +12,7 @@
 #include "daemon/watch/binding.h"
 #include "daemon/watch/steps.h"
 #include "daemon/watch/stream.h"
+#include "util/map.h"
 
 /* How to count: what the COUNTING options say. */
 struct watch_options {
@@ -86,7 +87,7 @@ struct watch {
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
-    bool waited_for_turns;
+    bool waited_for_groups;
     bool settling;
     bool starting; /* its bindings, so it must not end just yet */
     struct error *failure;
@@ -107,7 +108,7 @@ struct watches {
     struct scheduler *scheduler;
     struct ticker ticker;
     struct buffer scratch;
-    struct buffer stage;   /* for a tick's quick tick */
+    struct buffer stage;   /* see quick_tick.h */
     uint64_t offset_round; /* in which wall_offset_ns was measured */
     uint64_t wall_offset_ns;
     char host[HOST_NAME_MAX + 1];
@@ -118,7 +119,7 @@ struct watches {
     struct programs *programs;
     size_t n_on_sockets; /* jobs' watches with uncore events */
     LIST_HEAD(, paused) pauses;
-    void *by_id;
+    struct map by_id;
     TAILQ_HEAD(, watch) list; /* of those that have begun, oldest first */
     /* For whoever saves the state, who empties them. */
     LIST_HEAD(, watch) unsaved;

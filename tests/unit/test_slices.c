@@ -25,7 +25,7 @@ static struct {
     uint64_t id;
     struct switches switches;
     struct source source;
-    struct thread_table thread_table;
+    struct thread_table table;
     struct slices slices;
     uint64_t time_ns, faults, n_switches;
 } cpu;
@@ -37,20 +37,21 @@ static int set_up(UNUSED void **state)
         (struct ring){.page = &cpu.page, .data = (const char *)cpu.data, .size = sizeof(cpu.data)};
     cpu.switches = (struct switches){.rings = &cpu.ring, .ids = &cpu.id};
     cpu.source = (struct source){.part = &part, .n_rows = 1, .switches = &cpu.switches};
-    thread_table_init(&cpu.thread_table, &plan, OURS);
+    thread_table_init(&cpu.table, &plan, OURS);
     struct task_table task_table = {0};
     buffer_add(&task_table.threads, &(struct listed_thread){.pid = OURS, .tid = OURS},
                sizeof(struct listed_thread));
-    thread_table_muster(&cpu.thread_table, &task_table);
+    thread_table_merge(&cpu.table, &task_table);
     buffer_free(&task_table.threads);
-    cpu.slices.thread_table = &cpu.thread_table;
-    return slices_add(&cpu.slices, &(struct cursor){.source = &cpu.source, .counters = (int[]){0}});
+    cpu.slices.table = &cpu.table;
+    slices_add(&cpu.slices, &(struct cursor){.source = &cpu.source, .counters = (int[]){0}});
+    return 0;
 }
 
 static int tear_down(UNUSED void **state)
 {
     slices_destroy(&cpu.slices);
-    thread_table_destroy(&cpu.thread_table);
+    thread_table_destroy(&cpu.table);
     return 0;
 }
 
@@ -92,10 +93,10 @@ static void run(pid_t tid, uint64_t faults, pid_t next)
 
 static void check(uint64_t faults, uint64_t mixed)
 {
-    slices_digest(&cpu.slices);
-    const struct member *member = thread_table_find(&cpu.thread_table, OURS);
-    require(member);
-    assert_int_equal(member->earned[0].count, faults);
+    slices_read(&cpu.slices);
+    const struct counted_thread *thread = thread_table_find(&cpu.table, OURS);
+    require(thread);
+    assert_int_equal(thread->counts[0].count, faults);
     assert_int_equal(cpu.slices.mixed, mixed);
     assert_false(cpu.slices.lost);
 }
