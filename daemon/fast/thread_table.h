@@ -3,7 +3,7 @@
  * own. */
 #pragma once
 
-#include "daemon/source/perf/switches.h"
+#include "daemon/source/switches.h"
 #include "daemon/watch/task_event.h"
 #include "util/map.h"
 

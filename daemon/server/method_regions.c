@@ -27,7 +27,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
     int r = daemon_check_running(daemon, error)
                 ?: scope_process(&daemon->scheduler.scopes, pid, &process, error)
                 ?: policy_check_scope(&request->user, process, error)
-                ?: programs_register(&daemon->programs, process, &request->user, &program, error)
+                ?: programs_register(request->connection->listener->programs, process, &request->user, &program, error)
                 ?: attach_copy(request, program->fd, error);
     if (r == 0)
         request_reply(request, json_pack("{s:o}", "size", json_u64(REGION_MEMORY_SIZE)));

@@ -1,5 +1,6 @@
 /* The methods on watches that are running: stop, list, subscribe and unsubscribe. */
 #include "daemon/server/methods.h"
+#include "util/json_write.h"
 
 static const struct param by_id[] = {{"watch", PARAM_STRING, true}, {0}};
 
@@ -33,18 +34,19 @@ const struct method method_watch_stop = {"watch.stop", stop, by_id, true};
 static int list(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
 {
     AUTO_BUFFER struct buffer result = {0};
-    buffer_add_text(&result, "{\"watches\":[");
-    const char *separator = "";
+    json_write_open(&result, NULL, '{');
+    json_write_open(&result, "watches", '[');
     const struct watch *watch;
     TAILQ_FOREACH(watch, &request->daemon->watches.list, link) {
         if (!policy_owns(&request->user, watch->user.uid))
             continue;
-        buffer_printf(&result, "%s{\"detached\":%s", separator, watch->log ? "true" : "false");
+        json_write_open(&result, NULL, '{');
+        json_write_bool(&result, "detached", watch->log);
         watch_add_listed(watch, &result);
-        buffer_add_text(&result, "}");
-        separator = ",";
+        json_write_close(&result, '}');
     }
-    buffer_add_text(&result, "]}");
+    json_write_close(&result, ']');
+    json_write_close(&result, '}');
     request_reply_encoded(request, &result);
     return 0;
 }
@@ -103,13 +105,12 @@ static int subscribe(struct request *request, const json_t *params, struct error
         return r;
     struct subscriber *subscriber = &request->connection->subscriber;
     json_auto_t *position = json_incref((json_t *)params); /* the reply frees the request */
-    bool holds = watch->awaited && json_get_bool(position, "hold");
+    bool holds = watch_is_awaited(watch) && json_get_bool(position, "hold");
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
     if (feed_find(&watch->stream, &subscriber->sink))
         return 0;
     struct feed *feed = join(watch, position, holds, &subscriber->sink);
-    subscriber->broken |= !feed;
-    if (feed && holds) {
+    if (holds) {
         feed->holds = true;
         watch_touch(watch);
         watch_stop_waiting(watch);

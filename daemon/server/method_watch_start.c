@@ -104,14 +104,8 @@ static void on_bound(struct watch *watch, const struct error *error)
     /* The reply comes before the header. */
     struct subscriber *subscriber = &request->connection->subscriber;
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
-    if (start->detach)
-        return;
-    struct feed *feed = feed_new(&watch->stream, &subscriber->sink);
-    subscriber->broken |= !feed;
-    if (feed)
-        feed->holds = true;
-    else
-        watch_end(watch, "hangup");
+    if (!start->detach)
+        feed_new(&watch->stream, &subscriber->sink)->holds = true;
 }
 
 static unsigned allowed_events(const struct start *start)
@@ -134,8 +128,9 @@ static int create(struct start *start, struct cached_plan *cached_plan, struct w
     if (r != 0)
         return r;
     json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);
-    return watch_new(&daemon->watches, target, cached_plan, &start->counting.options,
-                     &request->user, watch, error);
+    *watch = watch_create(&daemon->watches, target, cached_plan, &start->counting.options,
+                          &request->user);
+    return 0;
 }
 
 static void on_plan(struct cached_plan *cached_plan, const struct error *error, void *context)
@@ -257,34 +252,30 @@ static int read_options(struct start *start, const json_t *params, const struct 
     return start->detach ? logfile_check(&daemon->log, error) : 0;
 }
 
-static int request_cached_plan(struct start *start, struct error *error)
+static void request_plan(struct start *start)
 {
     struct request *request = start->request;
     struct scheduler *scheduler = &request->daemon->scheduler;
     struct plan_key key = {buffer_text(&start->counting.events), start->counting.mode,
                            watch_plan_reach(request->rpc.params, &start->counting.options)};
-    if (plan_cache_request(scheduler, &request->user, &key, allowed_events(start), on_plan, start) <
-        0)
-        return error_memory(error);
-    return 0;
+    plan_cache_request(scheduler, &request->user, &key, allowed_events(start), on_plan, start);
 }
 
 static void on_stacks(struct stacks *stacks, const struct error *error, void *context)
 {
     struct start *start = context;
-    struct error own;
     start->stacks = stacks;
-    if (error || request_cached_plan(start, &own) < 0) {
-        request_fail(start->request, error ?: &own);
-        start_free(start);
+    if (!error) {
+        request_plan(start);
+        return;
     }
+    request_fail(start->request, error);
+    start_free(start);
 }
 
 static int call(struct request *request, const json_t *params, struct error *error)
 {
     AUTO_START struct start *start = calloc(1, sizeof(*start));
-    if (!start)
-        return error_memory(error);
     start->request = request;
     struct quota *quota = request_quota(request);
     struct job *job = NULL;
@@ -293,10 +284,11 @@ static int call(struct request *request, const json_t *params, struct error *err
     if (r < 0)
         return r;
     start->quota = quota;
-    r = start_stacks(request, start->scope, &start->counting, on_stacks, start, error)
-            ?: request_cached_plan(start, error);
+    r = start_stacks(request, start->scope, &start->counting, on_stacks, start, error);
     if (r < 0)
         return r;
+    if (r == 0)
+        request_plan(start);
     TAKE(start);
     return 0;
 }

@@ -8,7 +8,7 @@
 /* The kernel gives a clock no shorter period. */
 #define CLOCK_PERIOD_MIN_NS (NS_PER_S / STACK_RATE_MAX)
 
-struct order {
+struct stacks_start {
     struct request *request;
     struct scope *scope;
     const struct counting *counting;
@@ -17,10 +17,11 @@ struct order {
     void *context;
 };
 
-static int check_event(const struct order *order, const struct event *event, struct error *error)
+static int check_event(const struct stacks_start *start, const struct event *event,
+                       struct error *error)
 {
-    const struct sampling *sampling = &order->sampling;
-    const struct config *config = order->request->daemon->config;
+    const struct sampling *sampling = &start->sampling;
+    const struct config *config = start->request->daemon->config;
     bool clock = event->mode_rule == MODE_IGNORED;
     struct event sampled = *event;
     sampled.code.mode = sampling_mode(sampling, event);
@@ -51,19 +52,19 @@ static int check_event(const struct order *order, const struct event *event, str
 }
 
 /* They are on together or not at all. */
-static int check_counters(const struct order *order, struct error *error)
+static int check_counters(const struct stacks_start *start, struct error *error)
 {
-    const struct scheduler *scheduler = &order->request->daemon->scheduler;
-    const struct plan *plan = &order->sampling.cached_plan->plan;
+    const struct scheduler *scheduler = &start->request->daemon->scheduler;
+    const struct plan *plan = &start->sampling.cached_plan->plan;
     bool on_tasks =
-        !order->sampling.user.admin || (order->scope && order->scope->kind == SCOPE_PROCESS);
+        !start->sampling.user.admin || (start->scope && start->scope->kind == SCOPE_PROCESS);
     for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
         if (!part_has(part, GROUP_CORE))
             continue;
         const struct core *core = &scheduler->plan_cache.machine.cores[part->core];
         unsigned budget = core_budget(core, scheduler->multiplexer.budget);
         unsigned limit = on_tasks ? MAX(core->general - budget, budget) : budget;
-        unsigned cost = demand_cost(core, sampling_demand(&order->sampling, part, core));
+        unsigned cost = demand_cost(core, sampling_demand(&start->sampling, part, core));
         if (cost > limit)
             return error_set(error, ERROR_UNAVAILABLE,
                              "these stacks need %u hardware counters, and counter_budget allows "
@@ -73,49 +74,49 @@ static int check_counters(const struct order *order, struct error *error)
     return 0;
 }
 
-static int open_stacks(struct order *order, struct error *error)
+static int open_stacks(struct stacks_start *start, struct error *error)
 {
-    struct request *request = order->request;
-    const struct event_list *list = sampling_events(&order->sampling);
+    struct request *request = start->request;
+    const struct event_list *list = sampling_events(&start->sampling);
     if (list->n > STACK_EVENTS_MAX)
         return error_set(error, ERROR_PARAMS, "stacks can be taken on at most %d events at a time",
                          STACK_EVENTS_MAX);
     int r = daemon_check_running(request->daemon, error);
     for (size_t e = 0; r == 0 && e < list->n; e++)
-        r = check_event(order, &list->events[e], error);
+        r = check_event(start, &list->events[e], error);
     struct job *job = NULL;
-    r = r ?: check_counters(order, error);
-    if (r == 0 && !order->scope)
+    r = r ?: check_counters(start, error);
+    if (r == 0 && !start->scope)
         r = find_running_job(request, json_get_text(request->rpc.params, "job"), &job, error);
     if (r < 0)
         return r;
 
-    struct scope *scopes[STACK_SCOPES_MAX] = {order->scope};
+    struct scope *scopes[STACK_SCOPES_MAX] = {start->scope};
     struct stacks_request wanted = {
-        .sampling = &order->sampling,
+        .sampling = &start->sampling,
         .quota = request_quota(request),
         .scopes = scopes,
         .n_scopes = job ? stacks_scopes(job->watch, scopes) : 1,
-        .cpus = order->counting->options.cpus,
-        .from_exec = order->counting->options.from_exec,
-        .opened = order->callback,
-        .context = order->context,
+        .cpus = start->counting->options.cpus,
+        .from_exec = start->counting->options.from_exec,
+        .opened = start->callback,
+        .context = start->context,
     };
     return stacks_open(&request->daemon->watches, &wanted, error);
 }
 
 static void on_plan(struct cached_plan *cached_plan, const struct error *error, void *context)
 {
-    AUTO_FREE struct order *order = context;
+    AUTO_FREE struct stacks_start *start = context;
     struct error own;
-    order->sampling.cached_plan = cached_plan;
+    start->sampling.cached_plan = cached_plan;
     if (error) {
         own = *error;
         if (error->kind == ERROR_UNAVAILABLE)
             error_prefix(&own, "no stacks (cpu-clock works on any machine)");
     }
-    if (error || open_stacks(order, &own) < 0)
-        order->callback(NULL, &own, order->context);
+    if (error || open_stacks(start, &own) < 0)
+        start->callback(NULL, &own, start->context);
 }
 
 static int read_sampling(const struct request *request, const struct scope *scope,
@@ -169,17 +170,13 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
     if (!request->user.admin && !json_object_get(params, "mode"))
         key.mode = MODE_USER;
 
-    AUTO_FREE struct order *order = malloc(sizeof(*order));
-    if (!order)
-        return error_memory(error);
-    *order = (struct order){request, scope, counting, {0}, callback, context};
-    int r = read_sampling(request, scope, &order->sampling, error);
+    AUTO_FREE struct stacks_start *start = malloc(sizeof(*start));
+    *start = (struct stacks_start){request, scope, counting, {0}, callback, context};
+    int r = read_sampling(request, scope, &start->sampling, error);
     if (r < 0)
         return r;
-    if (plan_cache_request(scheduler, &request->user, &key,
-                           policy_events(request->daemon->config, &request->user), on_plan,
-                           order) < 0)
-        return error_memory(error);
-    TAKE(order);
+    plan_cache_request(scheduler, &request->user, &key,
+                       policy_events(request->daemon->config, &request->user), on_plan,
+                       TAKE(start));
     return 1;
 }

@@ -6,10 +6,10 @@
  * reach, no new watch is taken. */
 #define QUEUE_MAX ((size_t)8 << 20)
 #define QUEUE_HARD_MAX ((size_t)32 << 20)
-/* A long turn is handed over in pieces, which are still in the cache when they are written, and
- * keep the buffers small. */
+/* What a long iteration of the loop logs is handed over in pieces, which are still in the cache
+ * when they are written, and keep the buffers small. */
 #define PIECE_SIZE ((size_t)256 << 10)
-/* Of shorter turns, no more than this waits for the next. */
+/* Of shorter ones, no more than this waits for the next. */
 #define HELD_MAX ((size_t)704 << 10)
 
 static size_t queued(const struct logfile *log)
@@ -58,8 +58,6 @@ static void put(struct sink *sink, const char *record, size_t size)
 {
     struct logfile *log = CONTAINER_OF(sink, struct logfile, sink);
     char *end = buffer_reserve(&log->batch, size + 1);
-    if (!end)
-        return;
     *(char *)mempcpy(end, record, size) = '\n';
     log->batch.size += size + 1;
     if (log->file_bytes == 0)
@@ -148,13 +146,4 @@ int logfile_check(const struct logfile *log, struct error *error)
                          "the log's disk is full or hung; see 'hpcctl status', or watch without "
                          "detaching");
     return 0;
-}
-
-int logfile_follow(struct logfile *log, struct watch *watch, struct error *error)
-{
-    int r = logfile_check(log, error);
-    if (r < 0)
-        return r;
-    watch->log = feed_new(&watch->stream, &log->sink);
-    return watch->log ? 0 : error_memory(error);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/sink/logwriter.h"
-#include "daemon/watch/watch.h"
+#include "daemon/sink/stream.h"
 
 struct logfile {
     struct sink sink;
@@ -13,7 +13,7 @@ struct logfile {
     struct error absence;     /* and then, why */
     struct log_limits limits;
     struct buffer batch;   /* at first, with what the last daemon left unwritten */
-    size_t held;           /* how much of it is from earlier turns */
+    size_t held;           /* how much of it is from earlier iterations of the loop */
     uint64_t batch_due_ns; /* when that must go to the writer */
     uint64_t file_bytes;   /* beyond the headers that the file began with */
     uint64_t file_started_ns;
@@ -36,5 +36,3 @@ void logfile_add_record(struct logfile *log, const char *record, size_t size);
 
 /* Whether the log can take another watch. */
 int logfile_check(const struct logfile *log, struct error *error);
-/* Writes the watch's records from here on. */
-int logfile_follow(struct logfile *log, struct watch *watch, struct error *error);

@@ -3,69 +3,10 @@
 #include "daemon/base/numbers.h"
 #include "daemon/jobs/job.h"
 #include "daemon/regions/totals.h"
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
-#include "daemon/watch/quick_tick.h"
-
-/* Format 1 had no holes. */
-static bool read_tallies(const json_t *array, size_t *index, struct tally *tallies, size_t n,
-                         bool with_holes)
-{
-    size_t size = with_holes ? sizeof(*tallies) : offsetof(struct tally, holes);
-    bool whole = true;
-    for (size_t e = 0; e < n; e++)
-        whole &= numbers_read(array, index, &tallies[e], size);
-    return whole;
-}
-
-/* The format is these structs' fields, in order. */
-_Static_assert(sizeof(struct tally) == 5 * sizeof(uint64_t) &&
-                   sizeof(struct pending) == 4 * sizeof(uint64_t) &&
-                   sizeof(struct reading) == 3 * sizeof(uint64_t),
-               "a change here needs a new STATE_FORMAT");
-
-static void write_accumulator(const struct accumulator *accumulator, struct buffer *out)
-{
-    quick_tick_close(accumulator);
-    size_t n = accumulator->plan->list.n;
-    buffer_printf(out, ",\"totals\":[%zu", n);
-    numbers_add(out, accumulator->totals, n * sizeof(struct tally));
-    buffer_add_text(out, "],\"slots\":[");
-    for (const struct slot *slot = accumulator->slots;
-         slot < accumulator->slots + accumulator->n_slots; slot++) {
-        buffer_printf(out, "%s[%d,%d", slot > accumulator->slots ? "," : "", slot->key,
-                      slot->collected);
-        numbers_add(out, slot->pending, n * sizeof(struct pending));
-        numbers_add(out, slot->totals, n * sizeof(struct tally));
-        buffer_add_text(out, "]");
-    }
-    buffer_add_text(out, "],\"taps\":[");
-    const struct cursor *cursor;
-    LIST_FOREACH(cursor, &accumulator->cursors, link) {
-        buffer_printf(out, "%s[\"%s\",%td", cursor == LIST_FIRST(&accumulator->cursors) ? "" : ",",
-                      cursor->source->name.text, cursor->part - accumulator->plan->parts);
-        /* A BPF source is made again from its cgroup, and its rows are known by their cells. */
-        if (cursor->source->counter_set) {
-            json_auto_t *bpf_source =
-                json_pack("{s:o, s:o}", "scope", scope_save(cursor->source->scope), "since_ns",
-                          json_u64(bpf_source_of(cursor->source)->since_ns));
-            buffer_add_text(out, ",");
-            json_add(out, bpf_source);
-        }
-        for (size_t row = 0; row < cursor->n_rows; row++) {
-            if (cursor->slots[row] < 0)
-                continue;
-            buffer_add_text(out, ",[");
-            buffer_add_u64(out, cursor->source->counter_set ? cursor->source->rows[row].cell : row);
-            numbers_add(out, &cursor->positions[row * n], n * sizeof(struct reading));
-            buffer_add_text(out, "]");
-        }
-        buffer_add_text(out, "]");
-    }
-    buffer_add_text(out, "]");
-}
+#include "util/json_write.h"
 
 static bool is_held(const struct watch *watch)
 {
@@ -82,20 +23,25 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
     const struct record_place *place = &watch->stream.place;
     struct cost cost = {0};
     cost_add_watch(&cost, watch);
-    buffer_printf(out,
-                  "{\"type\":\"watch\",\"watch\":\"%s\",\"seq\":%ju,\"time_us\":%ju,"
-                  "\"elapsed_ns\":%ju,\"read_ns\":%ju,\"start_us\":%ju,\"ticks\":%ju,"
-                  "\"cost_ns\":%ju,\"missed_cpu_ns\":%ju,\"interval_ns\":%ju,\"samples\":%ju",
-                  watch->stream.identity.watch, (uintmax_t)place->seq, (uintmax_t)place->time_us,
-                  (uintmax_t)place->span_ns, (uintmax_t)watch->read_ns, (uintmax_t)watch->start_us,
-                  (uintmax_t)watch->ticks, (uintmax_t)cost.cpu_ns, (uintmax_t)watch->missed_cpu_ns,
-                  (uintmax_t)options->interval_ns, (uintmax_t)options->samples);
-    numbers_add_member(out, "late_ticks", cost.late_ticks);
-    numbers_add_member(out, "bytes", cost.bytes);
+    json_write_open(out, NULL, '{');
+    json_write_text(out, "type", "watch");
+    json_write_text(out, "watch", watch->stream.identity.watch);
+    json_write_u64(out, "seq", place->seq);
+    json_write_u64(out, "time_us", place->time_us);
+    json_write_u64(out, "elapsed_ns", place->span_ns);
+    json_write_u64(out, "read_ns", watch->read_ns);
+    json_write_u64(out, "start_us", watch->start_us);
+    json_write_u64(out, "ticks", watch->ticks);
+    json_write_u64(out, "cost_ns", cost.cpu_ns);
+    json_write_u64(out, "missed_cpu_ns", watch->missed_cpu_ns);
+    json_write_u64(out, "interval_ns", options->interval_ns);
+    json_write_u64(out, "samples", options->samples);
+    json_write_u64(out, "late_ticks", cost.late_ticks);
+    json_write_u64(out, "bytes", cost.bytes);
     if (watch->doublings > 0)
-        numbers_add_member(out, "doublings", watch->doublings);
+        json_write_u64(out, "doublings", watch->doublings);
     if (options->interval_given)
-        buffer_add_text(out, ",\"interval_given\":true");
+        json_write_bool(out, "interval_given", true);
     buffer_printf(out, ",\"target\":{%s}", watch->stream.identity.target + 1);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);
     json_auto_t *state = json_pack(
@@ -112,142 +58,19 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
         json_object_set(state, "per_socket", json_true());
     if (options->steps)
         json_object_set(state, "per_step", json_true());
-    if (watch->engine_ref.taken)
-        json_object_update_new(state, json_pack("{s:o*, s:o}", "banks",
-                                                engine_ref_save(&watch->engine_ref), "since_ns",
-                                                json_u64(watch->accumulator.since_ns)));
     if (watch->stacks)
         json_object_set_new(state, "stacks", stacks_save(watch->stacks));
     if (watch->audit)
         json_object_set_new(state, "audit", audit_save(watch->audit));
     if (options->per_thread)
         json_object_set(state, "per_thread", json_true());
-    if (state && watch->hooks && watch->hooks->save)
+    if (watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
-    write_accumulator(&watch->accumulator, out);
+    accumulator_save(&watch->accumulator, &watch->engine_ref, out);
     steps_save(&watch->steps, watch->accumulator.plan->list.n, out);
     region_totals_save(watch->region_totals, out);
     buffer_add_text(out, "}\n");
-}
-
-static bool read_slots(struct accumulator *accumulator, const json_t *saved)
-{
-    const json_t *totals = json_object_get(saved, "totals"), *item;
-    size_t n = accumulator->plan->list.n, index = 1, i;
-    bool with_holes = json_array_size(totals) > 1 + 4 * n;
-    if ((size_t)json_at(totals, 0) != n ||
-        !read_tallies(totals, &index, accumulator->totals, n, with_holes))
-        return false;
-    json_array_foreach(json_object_get(saved, "slots"), i, item) {
-        int64_t key = json_at(item, 0);
-        int at = key == (int)key ? accumulator_slot(accumulator, (int)key) : -1;
-        if (at < 0)
-            return false;
-        struct slot *slot = &accumulator->slots[at];
-        slot->collected = json_at(item, 1);
-        index = 2;
-        if (!numbers_read(item, &index, slot->pending, n * sizeof(struct pending)) ||
-            !read_tallies(item, &index, slot->totals, n, with_holes))
-            return false;
-    }
-    return true;
-}
-
-static bool read_cursor(struct accumulator *accumulator, const json_t *saved, struct source *source)
-{
-    size_t index = (size_t)json_at(saved, 1);
-    const struct part *part =
-        index < accumulator->plan->n_parts ? &accumulator->plan->parts[index] : NULL;
-    if (!source || !part || !part_covers(source->part, part))
-        return false;
-    size_t n = accumulator->plan->list.n;
-    struct cpuset cpus = {0};
-    for (size_t i = 2; i < json_array_size(saved); i++) {
-        size_t row = (size_t)json_at(json_array_get(saved, i), 0);
-        if (row >= source->n_rows || source->rows[row].closed ||
-            json_array_size(json_array_get(saved, i)) != 1 + n * 3)
-            return false;
-        if (!source->follows_tasks)
-            cpuset_add(&cpus, source->rows[row].cpu);
-    }
-    struct cursor *cursor;
-    source->references++;
-    if (accumulator_attach(accumulator, part, source, source->follows_tasks ? NULL : &cpus,
-                           &cursor) < 0)
-        return false;
-    for (size_t i = 2; i < json_array_size(saved); i++) {
-        const json_t *row = json_array_get(saved, i);
-        numbers_read(row, &(size_t){1}, &cursor->positions[(size_t)json_at(row, 0) * n],
-                     n * sizeof(struct reading));
-    }
-    accumulator_recall(accumulator, cursor);
-    return true;
-}
-
-static int row_of_cell(const struct source *bpf_source, const json_t *saved, size_t n_events)
-{
-    for (size_t row = 0; json_array_size(saved) == 1 + n_events * 3 && row < bpf_source->n_rows;
-         row++)
-        if (bpf_source->rows[row].cell == json_at(saved, 0))
-            return (int)row;
-    return -1;
-}
-
-static bool read_bpf_source(struct watch *watch, const json_t *saved)
-{
-    struct accumulator *accumulator = &watch->accumulator;
-    size_t part = (size_t)json_at(saved, 1), n = accumulator->plan->list.n;
-    const json_t *about = json_array_get(saved, 2);
-    struct counter_set *counter_set =
-        part < CORE_PMUS_MAX ? watch->engine_ref.counter_sets[part] : NULL;
-    AUTO_SCOPE struct scope *scope =
-        counter_set
-            ? scope_restore(&counter_set->scheduler->scopes, json_object_get(about, "scope"), true)
-            : NULL;
-    bool whole;
-    struct source *bpf_source =
-        scope && scope->kind == SCOPE_CGROUP ? bpf_source_new(counter_set, scope, 0, &whole) : NULL;
-    for (size_t i = 3; bpf_source && i < json_array_size(saved); i++)
-        if (row_of_cell(bpf_source, json_array_get(saved, i), n) < 0)
-            source_unref(TAKE(bpf_source));
-    struct cursor *cursor;
-    if (!bpf_source || accumulator_attach(accumulator, &accumulator->plan->parts[part], bpf_source,
-                                          &(struct cpuset){0}, &cursor) < 0)
-        return false;
-    bpf_source_of(bpf_source)->since_ns = json_get_u64(about, "since_ns");
-    for (size_t i = 3; i < json_array_size(saved); i++) {
-        const json_t *row = json_array_get(saved, i);
-        numbers_read(row, &(size_t){1},
-                     &cursor->positions[(size_t)row_of_cell(bpf_source, row, n) * n],
-                     n * sizeof(struct reading));
-    }
-    return true;
-}
-
-/* A watch keeps its engine for as long as its counters last, whichever the daemon has now. */
-static void read_sources(struct watch *watch, const json_t *saved, source_finder *find,
-                         void *context)
-{
-    const json_t *counter_sets = json_object_get(saved, "banks"), *cursor;
-    if (counter_sets && !engine_ref_restore(&watch->watches->scheduler->engine, &watch->engine_ref,
-                                            watch->accumulator.plan, counter_sets))
-        watch->interrupted = json_array_size(json_object_get(saved, "taps")) > 0;
-    size_t i;
-    json_array_foreach(json_object_get(saved, "taps"), i, cursor) {
-        const char *name = json_string_value(json_array_get(cursor, 0)) ?: "";
-        watch->interrupted |= json_is_object(json_array_get(cursor, 2))
-                                  ? !read_bpf_source(watch, cursor)
-                                  : !read_cursor(&watch->accumulator, cursor, find(name, context));
-    }
-    const struct cursor *kept;
-    LIST_FOREACH(kept, &watch->accumulator.cursors, link)
-        watch->engine_ref.taken |= kept->source->scope->kind == SCOPE_CGROUP;
-    if (!watch->interrupted && engine_ref_is_live(&watch->engine_ref))
-        watch->accumulator.since_ns = json_get_u64(saved, "since_ns");
-    steps_restore(&watch->steps, watch->accumulator.plan->list.n, json_object_get(saved, "steps"));
-    if (watch->interrupted)
-        steps_forget_children(&watch->steps);
 }
 
 bool checkpoint_is_id(const char *text)
@@ -311,9 +134,9 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     if (r < 0)
         return r;
     struct user user = user_restore(json_object_get(saved, "user"));
-    r = watch_new(watches, target, cached_plan, &options, &user, watch, error);
+    *watch = watch_create(watches, target, cached_plan, &options, &user);
     cached_plan_unref(cached_plan);
-    return r;
+    return 0;
 }
 
 static bool has_changed_hands(const struct watch *watch, const json_t *saved)
@@ -333,11 +156,15 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     int r = create(watches, saved, &watch, error);
     if (r < 0)
         return r;
-    if (!read_slots(&watch->accumulator, saved)) {
+    if (!accumulator_restore_totals(&watch->accumulator, saved)) {
         watch_free(watch);
         return error_set(error, ERROR_FAILED, "its saved totals are damaged");
     }
-    read_sources(watch, saved, find, context);
+    watch->interrupted = !accumulator_restore_sources(
+        &watch->accumulator, &watches->scheduler->engine, &watch->engine_ref, saved, find, context);
+    steps_restore(&watch->steps, watch->accumulator.plan->list.n, json_object_get(saved, "steps"));
+    if (watch->interrupted)
+        steps_forget_children(&watch->steps);
     watch->interrupted |= watch->options.per_thread; /* its counters are never kept */
 
     memcpy(watch->stream.identity.watch, json_get_text(saved, "watch"), WATCH_ID_LENGTH);

@@ -8,9 +8,6 @@
 
 void checkpoint_write(const struct watch *watch, struct buffer *out);
 
-/* Returns the source that was stored under that name, or NULL. */
-typedef struct source *source_finder(const char *name, void *context);
-
 /* Gives the watch as it was, unlisted and with no bindings. It is `interrupted` unless all its
  * sources were found. */
 int checkpoint_read(struct watches *watches, const json_t *saved, source_finder *find,

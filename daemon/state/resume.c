@@ -8,8 +8,8 @@
 #include "util/clock.h"
 
 struct resumed_watch {
-    struct replayed replayed; /* its watch is NULL once that is settled */
-    json_t *saved;            /* a reference */
+    struct replayed replayed;
+    json_t *saved; /* a reference */
     bool unsaved_job;
     struct job *job;
 };
@@ -35,10 +35,7 @@ static void prepay(struct accumulator *accumulator, size_t event, uint64_t count
 {
     accumulator->prepaid =
         accumulator->prepaid ?: array_new(accumulator->plan->list.n, sizeof(uint64_t));
-    if (accumulator->prepaid)
-        accumulator->prepaid[event] = count;
-    else
-        accumulator->since_ns = monotonic_ns();
+    accumulator->prepaid[event] = count;
 }
 
 /* Whether the log has exact counts from counters that the state never knew of. */
@@ -107,22 +104,22 @@ static void stop_at_log(struct watch *watch, struct replayed *log)
 }
 
 /* Gives the watch back to its owner, who has a part in its header. */
-static bool find_owner(struct daemon *daemon, struct resumed_watch *resumed_watch, bool same_boot)
+static bool find_owner(struct daemon *daemon, struct resumed_watch *resumed, bool same_boot)
 {
-    struct watch *watch = resumed_watch->replayed.watch;
-    const json_t *job = json_object_get(resumed_watch->saved, "job");
-    const json_t *follows = json_object_get(resumed_watch->saved, "follows");
+    struct watch *watch = resumed->replayed.watch;
+    const json_t *job = json_object_get(resumed->saved, "job");
+    const json_t *follows = json_object_get(resumed->saved, "follows");
     if (job) {
-        resumed_watch->job = job_restore(&daemon->jobs, watch, job, same_boot);
-        return resumed_watch->job != NULL;
+        resumed->job = job_restore(&daemon->jobs, watch, job, same_boot);
+        return resumed->job != NULL;
     }
     if (follows) {
         const char *id = json_string_value(json_array_get(follows, 0)) ?: "";
         const struct watch *leader = watches_find(&daemon->watches, id);
-        resumed_watch->job = leader ? jobs_find_target(&daemon->jobs, leader) : NULL;
+        resumed->job = leader ? jobs_find_target(&daemon->jobs, leader) : NULL;
         watch->job_run = (uint64_t)json_at(follows, 1);
-        job_add_follower(resumed_watch->job, watch);
-    } else if (json_get_bool(resumed_watch->saved, "node") && !daemon->node.current) {
+        job_add_follower(resumed->job, watch);
+    } else if (json_get_bool(resumed->saved, "node") && !daemon->node.current) {
         node_adopt(&daemon->node, watch);
     }
     if (!watch->user.admin)
@@ -137,24 +134,24 @@ static void end_unobserved(struct watch *watch, const char *reason)
     watch_end(watch, reason);
 }
 
-static void bind_again(struct daemon *daemon, struct resumed_watch *resumed_watch, bool same_boot)
+static void bind_again(struct daemon *daemon, struct resumed_watch *resumed, bool same_boot)
 {
-    struct watch *watch = resumed_watch->replayed.watch;
-    const json_t *job = json_object_get(resumed_watch->saved, "job");
+    struct watch *watch = resumed->replayed.watch;
+    const json_t *job = json_object_get(resumed->saved, "job");
     if (job)
-        job_restore_cgroups(resumed_watch->job, json_object_get(job, "cgroups"), same_boot);
+        job_restore_cgroups(resumed->job, json_object_get(job, "cgroups"), same_boot);
     if (!same_boot) {
         watch->awaited = false;
         end_unobserved(watch, "reboot");
     } else if (!job && watch->accumulator.flaws & FLAW_WITHDRAWN) {
         end_unobserved(watch, flaw_name(FLAW_WITHDRAWN));
-    } else if (watch->outlives_scopes && !resumed_watch->job) {
+    } else if (watch->outlives_scopes && !resumed->job) {
         end_unobserved(watch, "job-ended");
     } else if (watch->outlives_scopes && !job) {
-        job_resume_bindings(resumed_watch->job, watch);
+        job_resume_bindings(resumed->job, watch);
     } else if (!job) {
         AUTO_SCOPE struct scope *scope = scope_restore(
-            &daemon->scheduler.scopes, json_object_get(resumed_watch->saved, "scope"), true);
+            &daemon->scheduler.scopes, json_object_get(resumed->saved, "scope"), true);
         if (scope && !scope->gone) {
             watch_expect(watch, scope, true, 0);
             watch_bind(watch, scope);
@@ -174,42 +171,43 @@ static bool has_counted(const struct replayed *log)
     return false;
 }
 
-static void revive(struct daemon *daemon, struct resumed_watch *resumed_watch, bool same_boot)
+static void resume_watch(struct daemon *daemon, struct resumed_watch *resumed, bool same_boot)
 {
-    struct replayed *log = &resumed_watch->replayed;
+    struct replayed *log = &resumed->replayed;
     struct watch *watch = log->watch;
-    const json_t *job = json_object_get(resumed_watch->saved, "job");
+    const json_t *job = json_object_get(resumed->saved, "job");
     if (log->summary.size > 0 && job) {
         unsaved_job_conclude(&daemon->jobs, log->summary.data, log->summary.size);
         job_dismiss_saved(&daemon->jobs, json_object_get(job, "cgroups"), same_boot);
     }
-    bool started = resumed_watch->unsaved_job && json_get_bool(resumed_watch->saved, "started");
+    bool started = resumed->unsaved_job && json_get_bool(resumed->saved, "started");
     watch->accumulator.flaws |= started ? FLAW_RESTART : 0;
-    if (log->summary.size > 0 || (started && !has_counted(log)) || watch_enlist(watch) < 0) {
+    if (log->summary.size > 0 || (started && !has_counted(log))) {
         watch_free(watch);
         return;
     }
-    if (!find_owner(daemon, resumed_watch, same_boot)) {
+    watch_enlist(watch);
+    if (!find_owner(daemon, resumed, same_boot)) {
         watch_suspend(watch);
         return;
     }
-    if (resumed_watch->job && resumed_watch->job->watch->accumulator.flaws & FLAW_WITHDRAWN) {
+    if (resumed->job && resumed->job->watch->accumulator.flaws & FLAW_WITHDRAWN) {
         watch_withdraw(watch);
         watch->interrupted = true;
     }
-    if (resumed_watch->unsaved_job && !watch->interrupted)
+    if (resumed->unsaved_job && !watch->interrupted)
         stop_at_log(watch, log);
     catch_up(watch, log, same_boot);
     watch_recharge(watch);
     struct resumption from = {log->place, log->totals, !watch->interrupted, .needs_header = true};
-    if (json_get_bool(resumed_watch->saved, "logged") && daemon->log.writer)
+    if (json_get_bool(resumed->saved, "logged") && daemon->log.writer)
         watch->log = feed_resume(&watch->stream, &daemon->log.sink, &from);
-    bind_again(daemon, resumed_watch, same_boot);
+    bind_again(daemon, resumed, same_boot);
 }
 
-/* A cgroup that went between the loading of the state and its job's resumed watch has counters, and
+/* A cgroup that went between the loading of the state and its job's resumption has counters, and
  * no binding to read them a last time and let them go. */
-static void read_strays(struct job *job)
+static void read_unbound(struct job *job)
 {
     struct watch *watch = job->watch;
     bool any = false;
@@ -226,54 +224,48 @@ static void read_strays(struct job *job)
         watch_flush(watch);
 }
 
-/* Takes the watch, even if memory is short. Returns how many resumed watches that has made. */
-static size_t prepare(struct resumed_watch *resumed_watch, struct watch *watch, json_t *saved,
-                      bool unsaved_job)
+/* Takes the watch. */
+static void prepare(struct resumed_watch *resumed, struct watch *watch, json_t *saved,
+                    bool unsaved_job)
 {
     size_t size = watch->cached_plan->plan.list.n * sizeof(struct tally);
     struct tally *totals = malloc(size);
-    if (!totals) {
-        watch_free(watch);
-        return 0;
-    }
     memcpy(totals, watch->accumulator.totals, size);
-    *resumed_watch = (struct resumed_watch){
+    *resumed = (struct resumed_watch){
         {watch, watch->stream.place, totals, 0, {0}}, json_incref(saved), unsaved_job, NULL};
-    return 1;
 }
 
-static size_t read_watches(struct daemon *daemon, struct state_loader *state_loader,
-                           struct resumed_watch *resumed_watches)
+static size_t read_watches(struct daemon *daemon, struct state_loader *loader,
+                           struct resumed_watch *all)
 {
     size_t n = 0;
     const char *id;
     json_t *saved;
-    json_object_foreach(state_loader->watches, id, saved) {
+    json_object_foreach(loader->watches, id, saved) {
         struct watch *watch;
         struct error error;
-        if (checkpoint_read(&daemon->watches, saved, state_loader_source, state_loader, &watch,
-                            &error) < 0) {
+        if (checkpoint_read(&daemon->watches, saved, state_loader_source, loader, &watch, &error) <
+            0) {
             journal_error("cannot resume watch %s: %s", id, error.text);
             continue;
         }
-        watch->interrupted |= !state_loader->same_boot;
-        n += prepare(&resumed_watches[n], watch, saved, false);
+        watch->interrupted |= !loader->same_boot;
+        prepare(&all[n++], watch, saved, false);
     }
     return n;
 }
 
-static size_t read_unsaved_jobs(struct jobs *jobs, const struct unsaved_jobs *unsaved_jobs,
-                                struct cached_plan *cached_plan,
-                                struct resumed_watch *resumed_watches)
+static size_t read_unsaved_jobs(struct jobs *jobs, const struct unsaved_jobs *unsaved,
+                                struct cached_plan *cached_plan, struct resumed_watch *all)
 {
     size_t n = 0;
     const char *id;
     const json_t *header;
-    json_object_foreach(unsaved_jobs->headers, id, header) {
+    json_object_foreach(unsaved->headers, id, header) {
         json_auto_t *saved = NULL;
         struct watch *watch = unsaved_job_restore(jobs, header, cached_plan, &saved);
         if (watch)
-            n += prepare(&resumed_watches[n], watch, saved, true);
+            prepare(&all[n++], watch, saved, true);
     }
     return n;
 }
@@ -281,70 +273,65 @@ static size_t read_unsaved_jobs(struct jobs *jobs, const struct unsaved_jobs *un
 int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unseen *unseen,
                struct error *error)
 {
-    CLEANUP(state_loader_free) struct state_loader state_loader;
-    int r = state_loader_load(&state_loader, &daemon->state_writer, error);
+    CLEANUP(state_loader_free) struct state_loader loader;
+    int r = state_loader_load(&loader, &daemon->state_writer, error);
     if (r < 0)
         return r;
-    CLEANUP(unsaved_jobs_free) struct unsaved_jobs unsaved_jobs;
-    unsaved_jobs_find(&unsaved_jobs, &daemon->state_writer, &state_loader);
-    size_t capacity =
-        json_object_size(state_loader.watches) + json_object_size(unsaved_jobs.headers);
+    CLEANUP(unsaved_jobs_free) struct unsaved_jobs unsaved;
+    unsaved_jobs_find(&unsaved, &daemon->state_writer, &loader);
+    size_t capacity = json_object_size(loader.watches) + json_object_size(unsaved.headers);
     size_t n_logged = 0;
-    AUTO_FREE struct resumed_watch *resumed_watches = array_new(capacity, sizeof(*resumed_watches));
+    AUTO_FREE struct resumed_watch *all = array_new(capacity, sizeof(*all));
     AUTO_FREE struct replayed **logged = array_new(capacity, sizeof(struct replayed *));
-    if (!resumed_watches || !logged)
-        return error_memory(error);
 
-    if (state_loader.same_boot) {
+    if (loader.same_boot) {
         pauses_restore(&daemon->jobs.pauses,
-                       json_object_get(json_object_get(state_loader.lines, "pauses"), "pauses"));
-        jobs_restore_discovery(&daemon->jobs, json_object_get(state_loader.lines, "discovery"));
+                       json_object_get(json_object_get(loader.lines, "pauses"), "pauses"));
+        jobs_restore_discovery(&daemon->jobs, json_object_get(loader.lines, "discovery"));
     }
-    uncounted_restore(&daemon->jobs.uncounted, json_object_get(state_loader.lines, "uncounted"),
-                      state_loader.same_boot && !state_loader.damaged);
+    uncounted_restore(&daemon->jobs.uncounted, json_object_get(loader.lines, "uncounted"),
+                      loader.same_boot && !loader.damaged);
     multiplexer_settle(&daemon->scheduler.multiplexer);
-    size_t n_saved = read_watches(daemon, &state_loader, resumed_watches);
-    size_t n = n_saved + read_unsaved_jobs(&daemon->jobs, &unsaved_jobs,
-                                           daemon->jobs.cached_plan ?: discovery,
-                                           resumed_watches + n_saved);
+    size_t n_saved = read_watches(daemon, &loader, all);
+    size_t n = n_saved + read_unsaved_jobs(&daemon->jobs, &unsaved,
+                                           daemon->jobs.cached_plan ?: discovery, all + n_saved);
     for (size_t i = 0; i < n; i++)
-        if (json_get_bool(resumed_watches[i].saved, "logged"))
-            logged[n_logged++] = &resumed_watches[i].replayed;
-    replay_log(&daemon->jobs, state_loader.saved_ns, logged, n_logged);
-    uint64_t unlogged_us =
-        json_get_u64(json_object_get(state_loader.lines, "unlogged"), "since_us");
+        if (json_get_bool(all[i].saved, "logged"))
+            logged[n_logged++] = &all[i].replayed;
+    replay_log(&daemon->jobs, loader.saved_ns, logged, n_logged);
+    uint64_t unlogged_us = json_get_u64(json_object_get(loader.lines, "unlogged"), "since_us");
     if (unlogged_us && daemon->log.writer) {
-        replay_summaries(&daemon->jobs, state_loader.saved_ns, unlogged_us);
+        replay_summaries(&daemon->jobs, loader.saved_ns, unlogged_us);
         state_writer_note_logged(&daemon->state_writer, unlogged_us);
     }
 
     /* Followers come after the jobs that they follow. */
     for (int followers = 0; followers <= 1; followers++)
         for (size_t i = 0; i < n_saved; i++)
-            if ((json_object_get(resumed_watches[i].saved, "follows") != NULL) == followers)
-                revive(daemon, &resumed_watches[i], state_loader.same_boot);
-    unsaved_jobs_conclude(&unsaved_jobs, &daemon->jobs);
+            if ((json_object_get(all[i].saved, "follows") != NULL) == followers)
+                resume_watch(daemon, &all[i], loader.same_boot);
+    unsaved_jobs_conclude(&unsaved, &daemon->jobs);
     for (size_t i = n_saved; i < n; i++)
-        revive(daemon, &resumed_watches[i], true);
+        resume_watch(daemon, &all[i], true);
     for (size_t i = 0; i < n; i++) {
-        json_decref(resumed_watches[i].saved);
-        free(resumed_watches[i].replayed.totals);
-        buffer_free(&resumed_watches[i].replayed.summary);
+        json_decref(all[i].saved);
+        free(all[i].replayed.totals);
+        buffer_free(&all[i].replayed.summary);
     }
 
     struct job *job;
-    missed_cgroups_check(&daemon->jobs, &state_loader, unseen);
+    missed_cgroups_check(&daemon->jobs, &loader, unseen);
     TAILQ_FOREACH(job, &daemon->jobs.list, link) {
         watch_engine_ref(job->watch);
         job_poll(job, true);
         if (LIST_EMPTY(&job->cgroups))
-            read_strays(job);
+            read_unbound(job);
         /* As above: a discovered job whose cgroup has gone has nothing more to report. */
         job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
     }
     pauses_reap(&daemon->jobs.pauses);
     programs_reap(&daemon->programs);
-    jobs_restore_dismissed(&daemon->jobs, state_loader.dismissed, state_loader.same_boot);
+    jobs_restore_dismissed(&daemon->jobs, loader.dismissed, loader.same_boot);
     if (n > 0)
         journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,
                      daemon->watches.n - daemon->jobs.n);

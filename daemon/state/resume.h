@@ -4,7 +4,7 @@
  * if the counters survived it; if not, the gap is null and the summary will not be complete. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/state/context.h"
 #include "daemon/state/missed_cgroups.h"
 
 /* Comes before the first write to the log, and before anything looks for jobs. `discovery` is the

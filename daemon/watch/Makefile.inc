@@ -1,5 +1,6 @@
 libdaemon_a_SOURCES += \
 	daemon/watch/accumulator.c daemon/watch/accumulator.h \
+	daemon/watch/accumulator_state.c \
 	daemon/watch/audit.c daemon/watch/audit.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/cost.c daemon/watch/cost.h \
@@ -11,7 +12,6 @@ libdaemon_a_SOURCES += \
 	daemon/watch/quick_tick.c daemon/watch/quick_tick.h \
 	daemon/watch/slot.c \
 	daemon/watch/steps.c daemon/watch/steps.h \
-	daemon/watch/stream.c daemon/watch/stream.h \
 	daemon/watch/target.c \
 	daemon/watch/task_event.h \
 	daemon/watch/tick.c \

@@ -1,7 +1,7 @@
 #include "daemon/watch/lost.h"
 
 #include "daemon/base/priority.h"
-#include "daemon/source/perf/execs.h"
+#include "daemon/source/execs.h"
 #include "util/clock.h"
 
 /* For following the tasks of one tree; and at most this share of what its user has left. */

@@ -8,8 +8,8 @@ static bool touches(const struct paused *paused, const struct watch *watch)
         bool on_cpus = !source->follows_tasks && !part_is_uncore(cursor->part);
         if (!part_has(cursor->part, GROUP_CORE) && !part_is_uncore(cursor->part))
             continue;
-        /* A BPF source could gain a row on any CPU, but a job has slots only on its own. */
-        for (size_t i = 0; source->counter_set && i < watch->accumulator.n_slots; i++) {
+        /* A sparse source could gain a row on any CPU, but a job has slots only on its own. */
+        for (size_t i = 0; source->sparse && i < watch->accumulator.n_slots; i++) {
             const struct record_row *row = &watch->accumulator.slots[i].row;
             struct cpuset both = paused->cpus;
             if (watch->options.cpus)
@@ -18,7 +18,7 @@ static bool touches(const struct paused *paused, const struct watch *watch)
                 (row->cpu == NO_CPU ? cpuset_count(&both) > 0 : cpuset_has(&both, row->cpu)))
                 return true;
         }
-        for (size_t row = 0; !source->counter_set && row < cursor->n_rows; row++)
+        for (size_t row = 0; !source->sparse && row < cursor->n_rows; row++)
             if (cursor->slots[row] >= 0 && source->rows[row].paused &&
                 (!on_cpus || cpuset_has(&paused->cpus, source->rows[row].cpu)))
                 return true;

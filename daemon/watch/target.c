@@ -101,8 +101,8 @@ void watch_settle(struct watch *watch)
 static void note_failure(struct watch *watch, const struct error *error)
 {
     watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
-    if (!watch->failure && (watch->failure = malloc(sizeof(*error))))
-        *watch->failure = *error;
+    if (!watch->failure)
+        watch->failure = memcpy(malloc(sizeof(*error)), error, sizeof(*error));
     if (watch->hooks && watch->hooks->failed)
         watch->hooks->failed(watch, error);
 }

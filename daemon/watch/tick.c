@@ -172,14 +172,14 @@ void watch_on_batch(struct tick_timer *tick_timer)
         renew(watch);
 }
 
-int watch_keep_time(struct watch *watch)
+void watch_keep_time(struct watch *watch)
 {
     uint64_t period_ns =
         watch->tick_driver ? tick_driver_period(watch, SIZE_MAX) : watch_interval(watch);
     if (period_ns > 0)
-        return ticker_add(&watch->watches->ticker, period_ns, &watch->tick_timer);
-    ticker_remove(&watch->watches->ticker, &watch->tick_timer);
-    return 0;
+        ticker_add(&watch->watches->ticker, period_ns, &watch->tick_timer);
+    else
+        ticker_remove(&watch->watches->ticker, &watch->tick_timer);
 }
 
 int watch_set_interval(struct watch *watch, const struct watch_options *options)
@@ -189,7 +189,8 @@ int watch_set_interval(struct watch *watch, const struct watch_options *options)
         return 0;
     watch_lengthen(watch, 0);
     watch->options.interval_ns = options->interval_ns;
-    return watch_keep_time(watch);
+    watch_keep_time(watch);
+    return 0;
 }
 
 void watch_lengthen(struct watch *watch, unsigned doublings)
@@ -204,12 +205,9 @@ void watch_lengthen(struct watch *watch, unsigned doublings)
         watch->tick_driver->stop(watch);
     }
     watch->doublings = doublings;
-    if (watch_keep_time(watch) < 0)
-        watch->doublings = before;
+    watch_keep_time(watch);
     if (threaded)
         watch->tick_driver->start(watch);
-    if (watch->doublings == before)
-        return;
     watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);
     AUTO_BUFFER struct buffer fields = {0};
     json_write_u64(&fields, "interval_ns", watch_interval(watch));

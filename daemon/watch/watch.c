@@ -164,19 +164,24 @@ void watch_stop_waiting(struct watch *watch)
         watch->tick_driver->start(watch);
 }
 
-int watch_enlist(struct watch *watch)
+void watch_enlist(struct watch *watch)
 {
     struct watches *watches = watch->watches;
-    int r = watch_keep_time(watch);
-    if (r < 0)
-        return r;
+    watch_keep_time(watch);
     map_put(&watches->by_id, TEXT_KEY(watch->stream.identity.watch), watch);
     TAILQ_INSERT_TAIL(&watches->list, watch, link);
     watches->n++;
     watches->n_lengthened += watch->doublings > 0;
     watches->past_bytes -= watch->stream.bytes; /* an earlier daemon's */
     watch_plan_first_save(watch);
-    return 0;
+}
+
+int logfile_follow(struct logfile *log, struct watch *watch, struct error *error)
+{
+    int r = logfile_check(log, error);
+    if (r == 0)
+        watch->log = feed_new(&watch->stream, &log->sink);
+    return r;
 }
 
 int watch_begin(struct watch *watch, struct error *error)
@@ -190,8 +195,7 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
     size_t descriptors = accumulator_descriptors(&watch->accumulator);
     if (descriptors > quota_descriptors_left(watch->quota))
         return quota_explain_descriptors(descriptors, quota_descriptors_left(watch->quota), error);
-    if (watch_enlist(watch) < 0)
-        return error_memory(error);
+    watch_enlist(watch);
 
     watch->read_ns = ns;
     watch->accumulator.since_ns = MIN(watch->accumulator.since_ns, ns);
@@ -236,9 +240,8 @@ static void describe_stream(const struct stream *stream, struct buffer *out)
     watch_describe(CONTAINER_OF(stream, struct watch, stream), out);
 }
 
-int watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
-              const struct watch_options *options, const struct user *user, struct watch **result,
-              UNUSED struct error *error)
+struct watch *watch_create(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
+                           const struct watch_options *options, const struct user *user)
 {
     struct watch *watch = malloc(sizeof(*watch));
     *watch = (struct watch){
@@ -269,8 +272,7 @@ int watch_new(struct watches *watches, json_t *target, struct cached_plan *cache
     watch->accumulator.topology = options->per_socket ? &watches->scheduler->topology : NULL;
     watch->stream.totals = watch->accumulator.totals;
     stream_rename(&watch->stream);
-    *result = watch;
-    return 0;
+    return watch;
 }
 
 void watch_free(struct watch *watch)

@@ -9,9 +9,9 @@
 
 #include "daemon/base/quota.h"
 #include "daemon/base/ticker.h"
+#include "daemon/sink/logfile.h"
 #include "daemon/watch/binding.h"
 #include "daemon/watch/steps.h"
-#include "daemon/watch/stream.h"
 #include "util/map.h"
 
 /* How to count: what the COUNTING options say. */
@@ -134,9 +134,10 @@ uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
 /* Copies the options and the target, which is as records name it: {"pid":4242}. Refers to the
  * plan. */
-int watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
-              const struct watch_options *options, const struct user *user, struct watch **result,
-              struct error *error);
+struct watch *watch_create(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
+                           const struct watch_options *options, const struct user *user);
+#define watch_new(watches, target, plan, options, user, result, error) \
+    ((void)(error), *(result) = watch_create(watches, target, plan, options, user), 0)
 /* Only for a watch that is not listed. */
 void watch_free(struct watch *watch);
 int watch_set_target(struct watch *watch, json_t *target);
@@ -147,12 +148,15 @@ int watch_set_interval(struct watch *watch, const struct watch_options *options)
 /* Doubles the interval that it asked for so many times, and says so in its stream. */
 void watch_lengthen(struct watch *watch, unsigned doublings);
 
+/* Writes its records to the log from here on. */
+int logfile_follow(struct logfile *log, struct watch *watch, struct error *error);
+
 /* Counting starts here. The feeds that are to get the first header must be there already. */
 int watch_begin(struct watch *watch, struct error *error);
 /* The same for a job that has no cgroup yet, as of an earlier moment. */
 int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error);
 /* The part of that which a restored watch needs too: it is listed, and ticks. */
-int watch_enlist(struct watch *watch);
+void watch_enlist(struct watch *watch);
 /* Takes a last reading, sends the summary, which stays in `scratch`, and frees the watch. */
 void watch_end(struct watch *watch, const char *reason);
 /* For a watch whose target has passed to another owner: lets go of its counters unread, since they

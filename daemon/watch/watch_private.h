@@ -18,7 +18,7 @@ void watch_on_tick(struct tick_timer *tick_timer);
 /* In place of that, for a watch with a tick driver. */
 void watch_on_batch(struct tick_timer *tick_timer);
 /* Gives it a tick timer for the interval that it has now. */
-int watch_keep_time(struct watch *watch);
+void watch_keep_time(struct watch *watch);
 void watch_plan_first_save(struct watch *watch);
 
 /* publish.c */

@@ -90,7 +90,7 @@ static struct cached_plan *cached_plan_for(const char *events)
 struct accumulator *fixture_accumulator(const char *events, bool by_cpu)
 {
     fixture.cached_plan = cached_plan_for(events);
-    assert_ok(accumulator_init(&fixture.accumulator, &fixture.cached_plan->plan, by_cpu));
+    accumulator_init(&fixture.accumulator, &fixture.cached_plan->plan, by_cpu);
     return &fixture.accumulator;
 }
 
@@ -99,8 +99,8 @@ static void on_settled(UNUSED struct claim *claim, struct source *source, UNUSED
 {
     struct cursor *cursor;
     require(source);
-    assert_ok(accumulator_attach(&fixture.accumulator, fixture.cached_plan->plan.parts, source,
-                                 NULL, &cursor));
+    accumulator_attach(&fixture.accumulator, fixture.cached_plan->plan.parts, source, NULL,
+                       &cursor);
 }
 
 void fixture_attach(const char *cpus)
@@ -177,9 +177,7 @@ struct watch *fixture_watch(const char *events, struct recorder *first)
     static const struct watch_options options = {0};
     json_auto_t *target = watch_target(fixture.system);
     struct cached_plan *cached_plan = cached_plan_for(events);
-    struct watch *watch;
-    struct error error;
-    assert_ok(watch_new(&fixture.watches, target, cached_plan, &options, &admin, &watch, &error));
+    struct watch *watch = watch_create(&fixture.watches, target, cached_plan, &options, &admin);
     cached_plan_unref(cached_plan);
     watch->hooks = &hooks;
     fixture_subscribe(watch, first);

@@ -1,4 +1,4 @@
-#include "daemon/watch/stream.h"
+#include "daemon/sink/stream.h"
 
 #include "record/limits.h"
 #include "util/json_write.h"
