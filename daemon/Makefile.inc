@@ -1,4 +1,5 @@
 libdaemon_a_SOURCES += \
+	daemon/attachments.c daemon/attachments.h \
 	daemon/config.c daemon/config.h \
 	daemon/config_value.c daemon/config_value.h \
 	daemon/daemon.c daemon/daemon.h \

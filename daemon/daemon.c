@@ -6,10 +6,10 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/attachments.h"
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/server/rights.h"
-#include "daemon/stacks/stacks.h"
 #include "daemon/state/resume.h"
 #include "util/clock.h"
 
@@ -164,7 +164,7 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     struct watch *watch;
     /* Those that are awaited own no other watch, so each end takes only itself off the list. */
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link)
-        if (watch->awaited)
+        if (watch_is_awaited(watch))
             watch_give_up(watch, "hangup");
     return 0;
 }
@@ -174,12 +174,20 @@ static int resume(struct service *service, struct cached_plan *discovery, struct
 {
     struct daemon *daemon = &service->daemon;
     int r = service->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
+    if (r == 0)
+        programs_reap(&daemon->programs);
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
-        if (watch->awaited && !service->grace)
+        if (watch_is_awaited(watch) && !service->grace)
             sd_event_add_time_relative(daemon->loop, &service->grace, CLOCK_MONOTONIC,
                                        GRACE_NS / NS_PER_US, 0, on_grace_over, daemon);
     return r;
+}
+
+static bool adopt_programs(struct daemon *daemon, const struct fdstore_name *name,
+                           const json_t *note, int *fds, size_t n)
+{
+    return programs_adopt(&daemon->programs, name, note, fds, n);
 }
 
 static json_t *describe_metrics(const struct listener *listener)
@@ -226,7 +234,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         r = endpoint_init(&service->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
-    daemon->watches.programs = &daemon->programs;
+    attachments_register(&daemon->watches, &daemon->programs);
+    daemon->adopt_programs = adopt_programs;
     daemon->watches.ticker.logged = &daemon->log.total_bytes;
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->quota_table, config);
     state_writer_init(&daemon->state_writer, &daemon->jobs);
@@ -329,15 +338,14 @@ static void hand_over(struct daemon *daemon)
         job = jobs_find_target(&daemon->jobs, watch);
         if (!counters_survive && !(job && job->watch == watch))
             watch_give_up(watch, "shutdown");
-        else if (watch->log && !watch->dormant && watch->accumulator.n_slots > 0)
+        else if (watch->log && !watch_is_dormant(watch) && watch->accumulator.n_slots > 0)
             watch_flush(watch);
     }
     /* Their cells may not outlast the stop. */
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         accumulator_collect_steps(&watch->accumulator);
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
-        if (watch->stacks)
-            stacks_finish(watch->stacks);
+        attachments_suspend(watch);
     sinks_flush(&daemon->unflushed);
     logfile_release(&daemon->log, 0);
     state_writer_close(&daemon->state_writer);

@@ -1,7 +1,7 @@
 /* Counters on one thread, for that thread's own use. libhpcd opens them where the kernel lets it,
  * and hpcd does on its behalf where not; both go through here, and so give the same layout.
  *
- * The layout is the result of counters.open, which docs/protocol.md describes. */
+ * The layout is the result of counters.open, which docs/reference/protocol.md describes. */
 #pragma once
 
 #include "pmu/plan.h"

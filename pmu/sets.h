@@ -1,4 +1,4 @@
-/* The event sets and extra event names that apply to one CPU; docs/sets.md gives the format.
+/* The event sets and extra event names for one CPU; docs/reference/sets.md gives the format.
  *
  * Every section of every file is checked, whichever CPU it is for. Once loaded nothing changes, so
  * any thread may read; references are for one thread only. */

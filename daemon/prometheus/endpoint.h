@@ -1,4 +1,4 @@
-/* The metrics endpoint, for Prometheus: see docs/prometheus.md.
+/* The metrics endpoint, for Prometheus: see docs/reference/metrics.md.
  *
  * It takes no records and has no part in a tick. A scrape copies the totals that the node's watch
  * and the jobs have reached, and the history tells it of each run that ends. So its counters are

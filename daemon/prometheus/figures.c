@@ -77,7 +77,8 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
     figures->start_us = watch->start_us;
     figures->elapsed_ns = watch->stream.place.span_ns;
     figures->begun_ns = (int64_t)watch->read_ns - (int64_t)figures->elapsed_ns;
-    figures->complete = accumulator->n_slots > 0 && !accumulator->flaws && !watch->lame;
+    figures->complete =
+        accumulator->n_slots > 0 && !accumulator->flaws && !watch_lacks_counters(watch);
     /* Counters that are on and have had no tick stand at a true 0. */
     bool fresh = figures->elapsed_ns == 0 && accumulator->n_slots > 0;
     for (size_t e = 0; e < list->n; e++) {
@@ -88,7 +89,8 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
             .count = total->count,
             .coverage = coverage_of(total),
             .available = !event->unavailable,
-            .known = !event->unavailable && !watch->lame && (total->known > 0 || fresh),
+            .known =
+                !event->unavailable && !watch_lacks_counters(watch) && (total->known > 0 || fresh),
         };
         set_unit(&figures->events[e], event->unit, event->scale);
     }
@@ -134,7 +136,7 @@ struct figures *figures_of_job(const struct job *job)
         return NULL;
     figures->run = job->run;
     figures->owner = job->owner;
-    figures->running = !watch->dormant;
+    figures->running = !watch_is_dormant(watch);
     figures->nodes = job->allocated.nodes;
     figures->cpus_given = job->allocated.cpus > 0 || job->confined;
     if (job->n_cgroups > 0 || figures->cpus_given)

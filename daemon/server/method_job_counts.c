@@ -71,7 +71,7 @@ static void add_job(struct job *job, struct buffer *out)
 {
     struct watch *watch = job->watch;
     uint64_t now = watch->read_ns;
-    int r = watch->dormant
+    int r = watch_is_dormant(watch)
                 ? 0
                 : accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
     CLEANUP(accumulator_destroy) struct accumulator copy;

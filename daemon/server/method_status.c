@@ -78,9 +78,11 @@ static json_t *describe_setup(const struct daemon *daemon)
                      pauses_describe(&daemon->jobs.pauses));
 }
 
-static json_t *describe_cost(const struct daemon *daemon)
+static json_t *describe_cost(const struct listener *listener)
 {
+    const struct daemon *daemon = listener->daemon;
     struct cost cost = cost_of_daemon(&daemon->watches);
+    programs_add_cost(listener->programs, &cost.region_calls, &cost.region_ns);
     json_t *fields = cost_describe(&cost);
     double budget = daemon->governor.budget;
     json_object_update_new(fields,
@@ -98,7 +100,7 @@ static json_t *describe_load(const struct listener *listener)
                      "sources", json_u64(daemon->scheduler.n_sources), "descriptors",
                      json_u64(daemon->scheduler.n_descriptors), "connections",
                      json_u64(daemon->n_connections), "programs", json_u64(listener->programs->n),
-                     "log", describe_log(daemon), "cost", describe_cost(daemon));
+                     "log", describe_log(daemon), "cost", describe_cost(listener));
 }
 
 static json_t *describe_own_cost(const struct daemon *daemon, const struct quota *quota)

@@ -1,4 +1,4 @@
-/* The method table. docs/protocol.md is the reference for what each one takes and returns. */
+/* The method table. docs/reference/protocol.md says what each one takes and returns. */
 #pragma once
 
 #include "daemon/server/connection.h"

@@ -1,5 +1,5 @@
 /* Who a client is, and what they may count. The daemon's privileges switch the kernel's own checks
- * off, so these are all there are. docs/access.md states the rule. */
+ * off, so these are all there are. docs/reference/access.md states the rule. */
 #pragma once
 
 #include "daemon/base/config.h"

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "daemon/server/connection.h"
+#include "daemon/stacks/stacks.h"
 #include "util/clock.h"
 
 /* A last reading that is later than this after the change might hold the new owner's work. */
@@ -62,7 +63,7 @@ static bool is_allowed(struct daemon *daemon, const struct watch *watch)
     return policy_check_target(config, &user, kinds[watch_reach(target)], &error) == 0 &&
            (jobs_choice || event_permission_check_list(
                                config->user_events, &watch->cached_plan->plan.list, &error) == 0) &&
-           (!watch->stacks || config->quotas.stack_rate > 0);
+           (!stacks_of(watch) || config->quotas.stack_rate > 0);
 }
 
 static void drop_lapsed_subscribers(struct listener *listener)

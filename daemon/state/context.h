@@ -14,6 +14,10 @@ struct daemon {
     uint64_t descriptor_limit;
     size_t n_connections; /* to its socket */
     bool stopping;
+    /* At the start, for the descriptor store's entry of programs with regions. As a
+     * fdstore_visitor. */
+    bool (*adopt_programs)(struct daemon *daemon, const struct fdstore_name *name,
+                           const json_t *note, int *fds, size_t n);
 
     struct scheduler scheduler;
     struct watches watches;

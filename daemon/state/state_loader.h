@@ -1,7 +1,7 @@
 /* What the previous daemon left: its saved state, and whatever systemd kept open for it. */
 #pragma once
 
-#include "daemon/state/state_writer.h"
+#include "daemon/state/context.h"
 
 /* A store entry that is only to be read, and goes with the state loader. */
 struct leftover {
@@ -18,8 +18,8 @@ struct state_loader {
     json_t *lines;     /* the latest of each type that stands alone, by type */
     json_t *dismissed; /* or NULL */
 
+    struct daemon *daemon;
     struct scheduler *scheduler;
-    struct programs *programs;
     struct buffer sources; /* of struct source *, each pinned */
     /* For missed_cgroups.h. A start that was cut short leaves its own leftovers beside the earlier
      * ones. */
@@ -30,11 +30,12 @@ struct state_loader {
 
 /* Finished runs go straight into the history. A damaged line is reported and passed over. The
  * lines that remain may then not fit the counters, or each other, so the counters are given up as
- * in a full stop. A file from a later release is an error. Free it even on failure. */
-int state_loader_load(struct state_loader *state_loader, struct state_writer *state_writer,
-                      struct error *error);
+ * in a full stop. A file of another format is an error. Free it even on failure. */
+int state_loader_open(struct state_loader *loader, struct daemon *daemon, struct error *error);
+#define state_loader_load(loader, writer, error) \
+    state_loader_open(loader, CONTAINER_OF(writer, struct daemon, state_writer), error)
 /* Sources that no watch has taken up are closed. */
-void state_loader_free(struct state_loader *state_loader);
+void state_loader_free(struct state_loader *loader);
 struct source *state_loader_source(const char *name, void *context);
-struct source **state_loader_sources(const struct state_loader *state_loader, size_t *n);
-struct leftover *state_loader_leftovers(const struct state_loader *state_loader, size_t *n);
+struct source **state_loader_sources(const struct state_loader *loader, size_t *n);
+struct leftover *state_loader_leftovers(const struct state_loader *loader, size_t *n);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/statvfs.h>
 
-#include "daemon/base/hash.h"
 #include "util/file.h"
 
 #define NAME "state.jsonl"
@@ -31,10 +30,9 @@ int statefile_open(struct statefile *file, const char *directory, struct error *
         return error_set(error, ERROR_FAILED,
                          "cannot keep state in %s: %s; name another directory with --state-dir",
                          directory, strerror(-file->dir_fd));
-    char *path;
-    if (asprintf(&path, "%s/" NAME, directory) < 0)
-        return error_memory(error);
-    file->path = path;
+    struct buffer path = {0};
+    buffer_printf(&path, "%s/" NAME, directory);
+    file->path = (char *)buffer_text(&path);
     return 0;
 }
 
@@ -52,18 +50,31 @@ void statefile_close(struct statefile *file)
     free(TAKE(file->path));
 }
 
+/* FNV-1a. The saved state holds these, so it cannot change. */
+static uint32_t checksum(const char *bytes, size_t size)
+{
+    uint32_t hash = 2166136261U;
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ (unsigned char)bytes[i]) * 16777619U;
+    return hash;
+}
+
+void statefile_seal(struct buffer *out, const char *line, size_t size)
+{
+    buffer_add(out, line, size - 1);
+    buffer_printf(out, SEAL "\n", checksum(line, size - 1));
+}
+
 static int write_sealed(int fd, const char *lines, size_t size)
 {
     AUTO_BUFFER struct buffer sealed = {0};
     int r = 0;
     for (const char *line = lines, *end; r == 0 && line < lines + size; line = end + 1) {
         end = memchr(line, '\n', (size_t)(lines + size - line));
-        size_t before_brace = (size_t)(end - line) - 1;
-        buffer_add(&sealed, line, before_brace);
-        buffer_printf(&sealed, SEAL "\n", bytes_hash(line, before_brace));
+        statefile_seal(&sealed, line, (size_t)(end - line));
         if (sealed.size < PIECE_SIZE && end + 1 < lines + size)
             continue;
-        r = sealed.failed ? -ENOMEM : fd_write(fd, sealed.data, sealed.size, NULL);
+        r = fd_write(fd, sealed.data, sealed.size, NULL);
         buffer_clear(&sealed);
     }
     return r;
@@ -71,11 +82,11 @@ static int write_sealed(int fd, const char *lines, size_t size)
 
 bool statefile_unseal(char *line, size_t *size)
 {
+    if (*size < SEAL_SIZE)
+        return false;
     size_t before = *size - SEAL_SIZE;
-    if (*size < SEAL_SIZE || memcmp(line + before, SEAL_KEY, sizeof(SEAL_KEY) - 1) != 0)
-        return true;
     char seal[SEAL_SIZE + 1];
-    snprintf(seal, sizeof(seal), SEAL, bytes_hash(line, before));
+    snprintf(seal, sizeof(seal), SEAL, checksum(line, before));
     if (memcmp(line + before, seal, SEAL_SIZE) != 0)
         return false;
     line[before] = '}';
@@ -86,8 +97,6 @@ bool statefile_unseal(char *line, size_t *size)
 /* A kill can cut a write short at any page. */
 int statefile_write_batch(int fd, const struct buffer *lines)
 {
-    if (lines->failed)
-        return -ENOMEM;
     size_t n = 0;
     for (const char *at = lines->data, *end = at + lines->size;
          at < end && (at = memchr(at, '\n', (size_t)(end - at))); at++)
@@ -122,7 +131,7 @@ int statefile_begin_snapshot(struct statefile *file, bool in_reserve)
 
 int statefile_add_to_snapshot(struct statefile *file, const struct buffer *lines)
 {
-    return lines->failed ? -ENOMEM : write_sealed(file->new_fd, lines->data, lines->size);
+    return write_sealed(file->new_fd, lines->data, lines->size);
 }
 
 /* From the file, since with thousands of jobs it can come to megabytes. */

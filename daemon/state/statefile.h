@@ -32,7 +32,9 @@ struct statefile {
 int statefile_open(struct statefile *file, const char *directory, struct error *error);
 void statefile_close(struct statefile *file);
 
-/* Takes the seal off a line that has no newline, if it has one. False if that does not match. */
+/* Adds the line, which ends with its brace, with a seal and a newline. */
+void statefile_seal(struct buffer *out, const char *line, size_t size);
+/* Takes the seal off a line that has no newline. False if it has none, or a wrong one. */
 bool statefile_unseal(char *line, size_t *size);
 
 int statefile_append(struct statefile *file, const struct buffer *lines);

@@ -4,8 +4,8 @@ import json
 import signal
 
 import pytest
-from harness import ALICE, MS, check_stream, compat, until
-from harness.state import unsealed
+from harness import ALICE, MS, check_stream, until
+from harness.state import resealed
 
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
@@ -35,7 +35,7 @@ def saved(daemon, jobs, cgroup):
 
 
 def with_first_line(lines, **changes):
-    return "".join([json.dumps(json.loads(lines[0]) | changes) + "\n", *lines[1:]])
+    return resealed("".join([json.dumps(json.loads(lines[0]) | changes) + "\n", *lines[1:]]))
 
 
 @each_signal
@@ -138,7 +138,7 @@ def test_state_that_is_cut_short_is_made_up_from_the_log(daemon, jobs, saved, hi
 
 def test_damaged_lines_are_passed_over(daemon, jobs, saved, hit):
     junk = ["\0\0\0\n", "[]\n", '{"type":"summary"}\n', '{"type":"watch","watch":"short"}\n']
-    daemon.state_file.write_text("".join([*junk, *saved[1:], '{"type":"later"}\n']))
+    daemon.state_file.write_text(resealed("".join([*junk, *saved[1:], '{"type":"later"}\n'])))
     daemon.start()
     assert "3 damaged lines" in daemon.process.err
     assert "cannot resume watch short" in daemon.process.err
@@ -148,6 +148,7 @@ def test_damaged_lines_are_passed_over(daemon, jobs, saved, hit):
 
 def test_no_damaged_field_keeps_the_daemon_from_starting(daemon, jobs, saved):
     good = json.loads(saved[-1])
+    del good["sum"]
     lines = []
     for junk in (None, "x", -1, 2**62, [], [[7, "x"]], {}):
         variants = [{key: junk} for key in good]
@@ -156,7 +157,7 @@ def test_no_damaged_field_keeps_the_daemon_from_starting(daemon, jobs, saved):
             name = f"{len(lines):0{len(good['watch'])}}"
             own = {"watch": name, "target": {"job": name}, "interval_ns": 0, "logged": False}
             lines.append(json.dumps(good | own | variant) + "\n")
-    daemon.state_file.write_text("".join(saved + lines))
+    daemon.state_file.write_text(resealed("".join(saved + lines)))
     daemon.start()
     assert jobs.show("finished")["end"] == "stopped"
     for job in jobs.running():
@@ -168,7 +169,7 @@ def test_a_watch_whose_scope_is_lost_does_not_count_the_system(daemon, cgroup, h
     daemon.wait_until_saved()
     with daemon.down(signal.SIGKILL):
         daemon.state_file.write_text(
-            unsealed(daemon.state_file.read_text()).replace('"scope"', '"scrap"')
+            resealed(daemon.state_file.read_text().replace('"scope"', '"scrap"'))
         )
     assert daemon.logged_stream(watch).summary["end"] == "not-attached"
 
@@ -180,27 +181,20 @@ def test_state_from_a_later_release_is_left_alone(rig, daemon, saved):
     assert daemon.state_file.read_text() == text
 
 
-@pytest.mark.parametrize("rebooted", [False, True])
-def test_state_of_format_1_is_read(daemon, jobs, cgroup, saved, rebooted):
-    """The file is as an hpcd of that format wrote it, but for the cgroup's name."""
-    text = (compat.FOLDER / "state-format-1.jsonl").read_text()
-    lines = text.replace("/batch", cgroup.name).splitlines(keepends=True)
-    boot = "another" if rebooted else json.loads(saved[0])["boot"]
-    daemon.state_file.write_text(with_first_line(lines, boot=boot))
+def test_state_of_format_1_is_left_alone(rig, daemon, saved):
+    """That format had no checksums."""
+    text = '{"type":"state","format":1,"boot":"another"}\n{"type":"watch"}\n'
+    daemon.state_file.write_text(text)
+    complaint = rig.run(*daemon.argv, status=1).err
+    assert "in format 1" in complaint and "move the file away" in complaint
+    assert daemon.state_file.read_text() == text
+
+
+@pytest.mark.parametrize("edit", [('"sum"', '"sun"'), ('"format":2', '"format":1')])
+def test_a_line_with_no_checksum_or_a_wrong_one_is_damaged(daemon, saved, edit):
+    daemon.state_file.write_text("".join([saved[0].replace(*edit), *saved[1:]]))
     daemon.start()
-    assert jobs.show("finished")["totals"] == {"task-clock": 2085729, "page-faults": 204}
-    summary = jobs.show("7")
-    totals = {"task-clock": 2033393, "page-faults": 207}
-    assert (summary["owner"], summary["labels"], summary["totals"]) == (1000, {"k": "v"}, totals)
-    assert summary["cpu_totals"][0] == {"cpu": 0, "counts": totals}
-    if rebooted:
-        assert summary["end"] == "reboot"
-        return
-    jobs.wait_for_counters({"perf": 2, "bpf": 1}[daemon.engine])
-    jobs.work(cgroup, 1)
-    summary = jobs.stop("7")
-    assert summary["totals"]["task-clock"] > totals["task-clock"]
-    assert set(summary["incomplete"]) == {"late-attach", "restart"}
+    assert "state.jsonl:1: passed over 1 damaged line" in daemon.process.err
 
 
 def test_a_reboot_ends_the_jobs_and_keeps_their_totals(daemon, jobs, saved, hit):

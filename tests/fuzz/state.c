@@ -1,6 +1,6 @@
 /* What a daemon finds when it starts: state.jsonl, and after a line "!log", the log. model.h says
- * which numbers stand for this process, its cgroups and the boot. Lines with a "store entry" also
- * fill the descriptor store.
+ * which numbers stand for this process, its cgroups and the boot. Lines that start with "vault"
+ * go to the descriptor store instead. Each other line that ends with a brace is given its checksum.
  *
  * The daemon must start or say why not, answer in JSON, and leave a state that the next one reads.
  */
@@ -10,6 +10,7 @@
 #include "tests/fuzz/targets.h"
 
 #define LOG_MARK "!log\n"
+#define STORE_MARK "{\"vault\":"
 
 struct session {
     struct rig rig;
@@ -37,6 +38,22 @@ static bool step(struct rig *rig)
     return n <= (session->second ? 0 : ARRAY_SIZE(calls));
 }
 
+static void write_state(const char *text, size_t size)
+{
+    AUTO_BUFFER struct buffer out = {0};
+    for (const char *line = text, *end; line < text + size; line = end) {
+        const char *newline = memchr(line, '\n', (size_t)(text + size - line));
+        end = newline ? newline + 1 : text + size;
+        if (skip_prefix(line, STORE_MARK))
+            continue;
+        if (newline && newline > line && newline[-1] == '}')
+            statefile_seal(&out, line, (size_t)(newline - line));
+        else
+            buffer_add(&out, line, (size_t)(end - line));
+    }
+    scratch_write(RIG_STATE, buffer_text(&out), out.size);
+}
+
 static void run(char *text, size_t size)
 {
     rig_begin(true);
@@ -45,13 +62,13 @@ static void run(char *text, size_t size)
     const char *state = buffer_text(&input);
     const char *mark = memmem(state, input.size, LOG_MARK, strlen(LOG_MARK));
     size_t log_size = mark ? input.size - (size_t)(mark - state) - strlen(LOG_MARK) : 0;
-    scratch_write(RIG_STATE, state, mark ? (size_t)(mark - state) : input.size);
+    write_state(state, mark ? (size_t)(mark - state) : input.size);
     if (mark)
         scratch_write(RIG_LOG, mark + strlen(LOG_MARK), log_size);
 
     struct session session = {
         .rig = {.step = step, .config = strstr(text, "discovered") ? "job_discovery = yes" : ""}};
-    for (const char *at = state; (at = strstr(at, "{\"vault\":")); at++) {
+    for (const char *at = state; (at = strstr(at, STORE_MARK)); at++) {
         json_auto_t *line = json_loads(at, JSON_DISABLE_EOF_CHECK, NULL);
         store_invent(line);
     }
