@@ -1,9 +1,16 @@
 /* Open addressing with linear probing. */
 #include "util/map.h"
 
-#include <sys/auxv.h>
+#include <sys/random.h>
 
 #define CAPACITY_MIN 8
+
+static uint64_t seed[2];
+
+__attribute__((constructor)) static void choose_seed(void)
+{
+    (void)!getrandom(seed, sizeof(seed), GRND_NONBLOCK);
+}
 
 static uint64_t mix(uint64_t a, uint64_t b)
 {
@@ -13,9 +20,6 @@ static uint64_t mix(uint64_t a, uint64_t b)
 
 static uint32_t hash_of(const char *key, size_t size)
 {
-    uint64_t seed[2];
-    memcpy(seed, (const void *)getauxval(AT_RANDOM),
-           sizeof(seed)); /* NOLINT(performance-no-int-to-ptr) */
     uint64_t hash = seed[0] ^ size;
     for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
         uint64_t word = 0;
