@@ -73,6 +73,27 @@ static bool is_held(const struct watch *watch)
     return watch->awaited;
 }
 
+static json_t *save_unavailable(const struct event_list *list)
+{
+    json_t *indexes = json_array();
+    for (size_t e = 0; e < list->n; e++)
+        if (list->events[e].unavailable)
+            json_array_append_new(indexes, json_u64(e));
+    return indexes;
+}
+
+/* One that counts only from now on, as when its driver has been loaded, lacks what came before. */
+static void read_unavailable(struct ledger *ledger, const json_t *indexes)
+{
+    for (size_t i = 0; ledger->n_slots > 0 && i < json_array_size(indexes); i++) {
+        size_t e = (size_t)json_at(indexes, i);
+        if (e >= ledger->plan->list.n || ledger->plan->list.events[e].unavailable)
+            continue;
+        ledger->totals[e].holes++;
+        ledger->flaws |= FLAW_RESTART;
+    }
+}
+
 void checkpoint_write(const struct watch *watch, struct buffer *out)
 {
     const struct watch_options *options = &watch->options;
@@ -105,6 +126,7 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
         "dormant", watch->dormant);
     if (*recipe_definitions(watch->recipe))
         json_object_set_new(state, "sets", json_text(recipe_definitions(watch->recipe)));
+    json_object_set_new(state, "unavailable", save_unavailable(&watch->recipe->plan.list));
     if (options->per_socket)
         json_object_set(state, "per_socket", json_true());
     if (options->steps)
@@ -349,6 +371,7 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     sheet_restore(watch, json_object_get(saved, "regions"));
     watch->missed_cpu_ns = json_get_u64(saved, "missed_cpu_ns");
     watch->ledger.flaws = flaws_restore(json_object_get(saved, "flaws"));
+    read_unavailable(&watch->ledger, json_object_get(saved, "unavailable"));
     watch->awaited = json_get_bool(saved, "held");
     watch->dormant = json_get_bool(saved, "dormant");
     if (has_changed_hands(watch, saved)) {

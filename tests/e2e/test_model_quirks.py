@@ -4,7 +4,7 @@ import signal
 from dataclasses import replace
 
 import pytest
-from harness import AMD, HYBRID, INTEL, MS, Machine
+from harness import AMD, HYBRID, INTEL, MS, Machine, until
 from harness.models import ARM
 
 ENERGY = "power/energy-pkg/"
@@ -101,3 +101,20 @@ def test_an_arm_event_that_the_cpu_lacks_is_null(rig):
         "l2_miss_ratio": None,
         "llc_miss_ratio": None,
     }
+
+
+@pytest.mark.needs("cgroup2")
+def test_an_event_whose_driver_comes_later_is_not_taken_for_whole(rig):
+    machine = Machine(rig, INTEL, store=True)
+    power, aside = machine.folder / "devices/power", machine.folder / "power"
+    jobs, cgroup = machine.daemon.jobs, rig.subtree / "job"
+    power.rename(aside)
+    jobs.start("j", cgroup, events=f"cs,{ENERGY}")
+    cgroup.make()
+    until(lambda: jobs.show("j")["totals"]["cs"] is not None, "the cgroup to be counted")
+    cgroup.remove()
+    until(lambda: jobs.running()["j"]["state"] == "idle", "the cgroup to go")
+    assert jobs.show("j")["complete"]
+    aside.rename(power)
+    machine.daemon.restart()
+    assert jobs.stop("j")["incomplete"] == ["restart"]
