@@ -61,11 +61,27 @@ static int open_file(struct output *output, const char *path, struct error *erro
     return 0;
 }
 
+/* Opened afresh, a file behind such a name would be emptied, and written from its start. */
+static int named_descriptor(const char *name)
+{
+    uint64_t fd;
+    const char *number = skip_prefix(name, "/dev/fd/") ?: skip_prefix(name, "/proc/self/fd/");
+    if (streq(name, "-") || streq(name, "/dev/stdout"))
+        return STDOUT_FILENO;
+    if (streq(name, "/dev/stderr"))
+        return STDERR_FILENO;
+    return number && parse_count(number, &fd) == 0 && fd <= INT_MAX && fcntl((int)fd, F_GETFD) == 0
+               ? (int)fd
+               : -1;
+}
+
 static int open_named(struct output *output, const struct args *args, const char *name,
                       int standard_fd, struct error *error)
 {
-    *output = (struct output){.format = args->format, .fd = name ? STDOUT_FILENO : standard_fd};
-    int r = name && !streq(name, "-") ? open_file(output, name, error) : 0;
+    *output = (struct output){.format = args->format, .fd = standard_fd};
+    if (name)
+        output->fd = named_descriptor(name);
+    int r = output->fd < 0 ? open_file(output, name, error) : 0;
     if (r < 0)
         return r;
     output->terminal = isatty(output->fd);

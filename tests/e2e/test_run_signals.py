@@ -258,3 +258,13 @@ def test_a_rank_replaces_its_own_file_but_not_the_one_that_another_has_just_writ
 
 def test_a_writer_that_takes_no_lock_is_noticed(daemon):
     assert "damaged" in daemon.ctl("run", "-o", "shared", "sh", "-c", "seq 9999 >shared").err
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/stderr", "/dev/fd/1"])
+def test_output_to_a_standard_stream_keeps_what_the_job_has_written(rig, daemon, name):
+    run = f'"$0" --socket "$1" run -e task-clock -o {name} -- echo second'
+    script = f"(echo first; {run}; echo last) > job.out 2>&1"
+    rig.run("sh", "-c", script, rig.binaries.hpcctl, daemon.socket)
+    lines = (rig.folder / "job.out").read_text().splitlines()
+    assert (lines[0], "second" in lines, lines[-1]) == ("first", True, "last")
+    assert any("task-clock" in line for line in lines)
