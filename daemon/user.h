@@ -9,8 +9,8 @@ struct user {
     uid_t uid;
     gid_t gid;
     bool admin;
-    bool by_group; /* an admin only as a member of `group` */
-    gid_t group;
+    bool by_group;  /* an admin only as a member of admin_group, */
+    uint32_t group; /* whose setting had this hash */
 };
 
 static inline struct user user_self(void)
@@ -27,5 +27,5 @@ static inline json_t *user_save(const struct user *user)
 static inline struct user user_restore(const json_t *saved)
 {
     return (struct user){(uid_t)json_at(saved, 0), (gid_t)json_at(saved, 1), json_at(saved, 2),
-                         json_array_size(saved) > 3, (gid_t)json_at(saved, 3)};
+                         json_array_size(saved) > 3, (uint32_t)json_at(saved, 3)};
 }

@@ -8,7 +8,7 @@
 bool job_may_keep_cgroup(uid_t owner, bool hooked, uid_t before, uid_t now, uint64_t cpu_ns)
 {
     /* Whoever makes a cgroup for another hands it over a moment later. */
-    bool first_owner = before == 0 && (owner == NO_OWNER ? cpu_ns < SET_UP_CPU_NS : cpu_ns == 0);
+    bool first_owner = before == 0 && owner == NO_OWNER && cpu_ns < SET_UP_CPU_NS;
     /* Where a hook has named the owner, the cgroup may as well be the scheduler's. */
     return now == before || now == owner || first_owner || (hooked && now == 0);
 }

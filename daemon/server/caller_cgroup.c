@@ -79,7 +79,13 @@ static bool find_root(pid_t pid, int namespace, struct buffer *root)
 int caller_cgroup(const struct request *request, const char *path, struct buffer *result,
                   struct error *error)
 {
-    pid_t pid = request->connection->peer.first_pid;
+    const struct connection *connection = request->connection;
+    pid_t pid = connection->peer.first_pid;
+    /* A hook that has given up waiting is still served. */
+    int r =
+        *path && pid > 0 && !connection->subscriber.broken ? peer_pid(&connection->peer, error) : 0;
+    if (r < 0)
+        return r;
     char file[64];
     snprintf(file, sizeof(file), "/proc/%d/ns/cgroup", pid);
     struct stat ours, theirs;

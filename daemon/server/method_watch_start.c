@@ -3,6 +3,7 @@
 #include "daemon/regions/sheet.h"
 #include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
+#include "daemon/server/rights.h"
 #include "daemon/server/start_stacks.h"
 #include "daemon/source/proc.h"
 #include "proto/limits.h"
@@ -71,6 +72,8 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
     int r = daemon_check_running(request->daemon, error)
                 ?: start->scope ? policy_check_scope(&request->user, start->scope, error)
                                 : find_job(start, &job, error);
+    if (r == 0 && !rights_allow(request->daemon, watch))
+        r = error_set(error, ERROR_DENIED, "the policy has just changed; try again");
     if (r == 0 && watch->options.steps && !watch->lease.banks[0])
         r = explain_no_steps(request->daemon, error);
     r = r ?: check_thread_quota(start, error);

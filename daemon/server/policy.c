@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "daemon/hash.h"
 #include "daemon/source/proc.h"
 #include "util/file.h"
 
@@ -76,15 +77,14 @@ struct user peer_user(const struct peer *peer, const struct config *config)
         member |= peer->groups[i] == config->admin_group;
     bool always = peer->uid == 0 || peer->uid == geteuid();
     return (struct user){peer->uid, peer->gid, always || member, !always && member,
-                         config->admin_group};
+                         name_hash(config->admin_group_name)};
 }
 
+/* By the setting and not by the number, which a directory service may not have given yet. */
 struct user policy_renew(const struct user *user, const struct config *config)
 {
     struct user now = *user;
-    gid_t group = config->admin_group;
-    bool not_found_yet = config->admin_lookup && group == NO_GROUP;
-    now.admin &= !user->by_group || user->group == group || not_found_yet;
+    now.admin &= !user->by_group || user->group == name_hash(config->admin_group_name);
     return now;
 }
 

@@ -41,7 +41,7 @@ static void on_owner_changed(struct scopes *scopes, struct scope *scope, uid_t b
     jobs_pass_cgroup(&daemon->jobs, scope, before, prompt);
 }
 
-static bool is_allowed(struct daemon *daemon, const struct watch *watch)
+bool rights_allow(struct daemon *daemon, const struct watch *watch)
 {
     static const unsigned kinds[] = {
         [REACH_PROCESS] = ALLOW_PID,
@@ -91,7 +91,7 @@ void rights_review(struct daemon *daemon)
     struct watch *watch;
     /* A job's own watch is the daemon's, so each end takes only itself off the list. */
     TAILQ_FOREACH_SAFE(watch, &daemon->watches.list, link)
-        if (!is_allowed(daemon, watch))
+        if (!rights_allow(daemon, watch))
             watch_end(watch, flaw_name(FLAW_WITHDRAWN));
     drop_lapsed_subscribers(daemon);
 }

@@ -2,8 +2,13 @@
  * whose cgroup has passed to another owner. */
 #pragma once
 
+#include <stdbool.h>
+
 struct daemon;
+struct watch;
 
 /* Call it when the configuration is new and saved watches are back. From the first call on, it
  * follows the cgroups' owners by itself. */
 void rights_review(struct daemon *daemon);
+/* Whether the present policy would let its user start it. */
+bool rights_allow(struct daemon *daemon, const struct watch *watch);

@@ -163,3 +163,20 @@ def test_a_path_is_read_in_the_callers_cgroup_namespace(rig, daemon, path, meant
     (rig.folder / "own").rmdir()
     rig.run("sh", "-c", script, "-", *ctl, "job", "start", "j", "--cgroup", path)
     assert daemon.jobs.stop("j")["cgroups"] == [box.name + meant]
+
+
+@pytest.mark.engines("perf")
+def test_a_group_that_cannot_be_found_keeps_no_former_admins_watch(rig):
+    daemon = rig.daemon("admin_group = 4242\n", store=True)
+    own = daemon.connect(User(ALICE.uid, ALICE.gid, (4242,))).detach(system=True, events="cs")
+    daemon.restart()
+    assert own in daemon.watches()
+    daemon.config.write_text("admin_group = no-such-group\n")
+    daemon.restart()
+    assert daemon.logged_stream(own).summary["end"] == "withdrawn"
+
+
+def test_a_job_does_not_follow_its_unused_cgroup_to_another_user(daemon, cgroup):
+    daemon.jobs.start("j", cgroup, uid=ALICE.uid)
+    os.chown(cgroup.path, BOB.uid, BOB.gid)
+    assert daemon.jobs.wait_for_end("j")["end"] == "withdrawn"
