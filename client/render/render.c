@@ -3,6 +3,7 @@
 #include <strings.h>
 #include <time.h>
 
+#include "client/render/usage.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -63,9 +64,13 @@ void render_interval(const json_t *header, UNUSED bool human, struct buffer *out
     buffer_add_text(out, label_interval(ns).text);
 }
 
-void render_elapsed(const json_t *header, UNUSED bool human, struct buffer *out)
+void render_elapsed(const json_t *header, bool human, struct buffer *out)
 {
-    buffer_add_text(out, label_duration(json_get_u64(header, "elapsed_ns")).text);
+    uint64_t ns = json_get_u64(header, "elapsed_ns");
+    if (human)
+        buffer_add_text(out, usage_has_length(header) ? label_duration(ns).text : "?");
+    else if (usage_has_length(header))
+        buffer_add_u64(out, ns);
 }
 
 void render_events(const json_t *header, UNUSED bool human, struct buffer *out)

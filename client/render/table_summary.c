@@ -245,7 +245,10 @@ static void add_ending(struct renderer *renderer, const json_t *summary)
                       json_get_bool(summary, "core_dumped") ? " (core dumped)" : "");
     else
         buffer_printf(&text, " %s", phrase_for(endings, json_get_text(summary, "end")));
-    buffer_printf(&text, " %s", label_duration(json_get_u64(summary, "elapsed_ns")).text);
+    buffer_printf(&text, " %s",
+                  usage_has_length(summary)
+                      ? label_duration(json_get_u64(summary, "elapsed_ns")).text
+                      : "an unknown time");
     if (json_get_u64(summary, "exit_status") > 0)
         buffer_printf(&text, ", with status %ju", (uintmax_t)json_get_u64(summary, "exit_status"));
     if (json_get_string(summary, "counted_cpus")) {

@@ -98,3 +98,8 @@ uint64_t usage_active_ns(const json_t *summary)
     uint64_t held_ns = json_get_u64(summary, "waiting_ns") + json_get_u64(summary, "suspended_ns");
     return elapsed_ns - MIN(held_ns, elapsed_ns);
 }
+
+bool usage_has_length(const json_t *summary)
+{
+    return json_get_u64(summary, "elapsed_ns") > 0 || !usage_has_reason(summary, "not-attached");
+}

@@ -309,6 +309,7 @@ struct idleness {
     double given, cores; /* the second is NaN if some node does not say */
     double use;
     double wait_own;
+    bool waits_unread;
 };
 
 static const char *advise_on_idle(const struct trial *trial, const struct idleness *all)
@@ -318,6 +319,9 @@ static const char *advise_on_idle(const struct trial *trial, const struct idlene
     if (all->wait_own / (double)trial->n >= trial->thresholds->oversubscription)
         return "More tasks would not help, since those that it has queued. Check that they are "
                "spread over all its CPUs, and that no other work has those.";
+    if (all->waits_unread)
+        return "The data do not say whether it queued for CPUs that other work had. If it did not, "
+               "see what it waits for, or ask for fewer CPUs.";
     if (busy < BUSY_SHARE && all->given < 2 * (double)trial->n)
         return "It hardly computed. See what it waits for: input, files, the network, a licence or "
                "a GPU.";
@@ -350,6 +354,7 @@ static bool find_idle(struct trial *trial)
         all.given += given;
         all.cores += node->assumed ? 1 : node->cores;
         all.wait_own += known_or_zero(node->wait_own);
+        all.waits_unread |= isnan(node->wait_others) && why_unread(node, NULL);
         given_ns += given * node->active_ns;
         used_ns += node->cpu_ns;
         room_ns += cores_of(node) * node->active_ns;
@@ -442,12 +447,22 @@ static double own_wait(UNUSED const struct trial *trial, const struct node *node
     return node->wait_own;
 }
 
+/* While other work has its CPUs, the kernel cannot tell that its own tasks queue too. */
+static double own_wait_when_served(UNUSED const struct trial *trial, const struct node *node)
+{
+    return node->wait_own / MAX(1 - known_or_zero(node->wait_others), 0.01);
+}
+
 static bool find_oversubscribed(struct trial *trial)
 {
     const struct node *node = NULL;
-    size_t n = count_over(trial, own_wait, trial->thresholds->oversubscription, &node);
-    if (n == 0)
+    double threshold = trial->thresholds->oversubscription;
+    size_t n = count_over(trial, own_wait, threshold, &node);
+    if (n == 0) {
+        if (count_over(trial, own_wait_when_served, threshold, &node) > 0)
+            trial->doubt = "its tasks queued behind each other whenever other work left it a CPU";
         return false;
+    }
     say_where(trial, n, node);
     buffer_printf(&trial->evidence,
                   "For %s%s of the time, its tasks queued for a CPU behind each other.",
@@ -623,7 +638,8 @@ static const char *choose_nodes(struct trial *trial, const struct check *check)
     trial->n = 0;
     for (const struct node *node = trial->nodes->items; node < nodes_end(trial->nodes); node++) {
         double ns = node->no_cgroup ? node->elapsed_ns : node->active_ns;
-        const char *lack = ns <= 0 || ns < trial->thresholds->min_elapsed
+        const char *lack = node->elapsed_ns <= 0 ? "it was not counted"
+                           : ns <= 0 || ns < trial->thresholds->min_elapsed
                                ? "it ran too briefly to judge"
                                : check->lacks(trial, node);
         why = lack && (!why || streq(why, TOO_LITTLE)) ? lack : why;

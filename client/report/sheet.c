@@ -59,7 +59,9 @@ int sheet_heading(struct sheet *sheet, const json_t *report)
                   streq(state, "running")                                   ? "Running for"
                   : streq(state, "ended") && json_get_string(report, "job") ? "Ran for"
                                                                             : "Counted for",
-                  label_time(json_get_figure(report, "elapsed_ns")).text);
+                  json_get_figure(report, "elapsed_ns") > 0
+                      ? label_time(json_get_figure(report, "elapsed_ns")).text
+                      : "an unknown time");
     render_time(json_get_u64(report, "start_us"), true, &detail);
     buffer_add_text(&detail, json_get_bool(report, "complete") ? "" : " (incomplete data)");
     if (json_is_integer(json_object_get(report, "owner")))

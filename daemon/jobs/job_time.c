@@ -110,6 +110,8 @@ uint64_t job_suspended_ns(const struct job *job)
 
 void job_time_describe(const struct job *job, struct buffer *out)
 {
+    if (!job->time.has_begun) /* its cgroup was never seen */
+        return;
     if (!job->time.unknown)
         numbers_add_member(out, "waiting_ns", job_waiting_ns(job));
     if (!job->time.unknown || job->time.suspended_ns > 0)

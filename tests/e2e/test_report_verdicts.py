@@ -288,3 +288,20 @@ def test_a_whole_log_outweighs_its_filtered_copy(rig, report):
     for joined in (part + log, log + part):
         found = report.json(stdin=joined)
         assert (found["totals"], found["complete"]) == (stream[-1]["totals"], True)
+
+
+def test_oversubscription_does_not_pass_where_other_work_hides_it(report):
+    stalls = usage(MINUTE, cpu_some_ns=52 * SECOND, cpu_full_ns=43 * SECOND)
+    found = report.json(job_stream(busy=lambda *_: 0.25, usage=stalls))
+    assert "oversubscription" in names(found, "unchecked")
+
+
+def test_low_use_with_unread_waits_is_not_put_down_to_the_program(report):
+    unread = usage(0) | dict.fromkeys(("user_ns", "system_ns", "pressure")) | {"exact": False}
+    assert "hardly computed" not in prose(report(job_stream(busy=lambda *_: 0.02, usage=unread)))
+
+
+def test_a_job_that_was_never_counted_has_no_length(report):
+    summary = job_stream()[-1] | {"elapsed_ns": 0, "complete": False}
+    text = prose(report([summary | {"incomplete": ["not-attached"]}]))
+    assert ("for an unknown time" in text, "too briefly" in text) == (True, False)
