@@ -21,3 +21,10 @@
 #define INTERVAL_MIN_NS (100 * NS_PER_US)
 #define FAST_INTERVAL_MIN_NS (50 * NS_PER_US) /* for a watch of a pid or the system */
 #define INTERVAL_MAX_NS NS_PER_DAY
+
+/* The CPU time that counters may miss in an honest run: they never see the middle of a context
+ * switch, nor the end of an exit. */
+static inline uint64_t uncounted_slack_ns(uint64_t system_ns, uint64_t switches, uint64_t faults)
+{
+    return 20 * NS_PER_MS + system_ns / 4 * 3 + switches * 20 * NS_PER_US + faults * 2 * NS_PER_US;
+}

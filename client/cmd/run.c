@@ -12,6 +12,7 @@
 #include "client/cmd/verbs.h"
 #include "client/follow.h"
 #include "client/forward.h"
+#include "proto/limits.h"
 #include "util/clock.h"
 
 struct command {
@@ -177,8 +178,21 @@ static void refine_accounting(const struct command *command, json_t *summary)
     raise_member(accounting, "minor_faults", (uint64_t)usage->ru_minflt);
     raise_member(accounting, "major_faults", (uint64_t)usage->ru_majflt);
     raise_member(accounting, "context_switches", (uint64_t)(usage->ru_nvcsw + usage->ru_nivcsw));
-    raise_member(summary, "missed_cpu_ns",
-                 cpu_ns - MIN(json_get_u64(accounting, "counted_cpu_ns"), cpu_ns));
+    uint64_t missed_ns = cpu_ns - MIN(json_get_u64(accounting, "counted_cpu_ns"), cpu_ns);
+    /* The daemon's own check, for the stretch that it could not make it on. */
+    bool complete = json_get_bool(summary, "complete");
+    if (json_object_del(summary, "unchecked_ns") == 0 && complete) {
+        complete = missed_ns <= uncounted_slack_ns(timeval_ns(usage->ru_stime),
+                                                   (uint64_t)(usage->ru_nvcsw + usage->ru_nivcsw),
+                                                   (uint64_t)usage->ru_minflt);
+        json_object_update_new(summary, complete ? json_object()
+                                                 : json_pack("{s:b, s:[s]}", "complete", false,
+                                                             "incomplete", "missed-work"));
+    }
+    if (complete)
+        json_object_del(summary, "accounting");
+    else
+        raise_member(summary, "missed_cpu_ns", missed_ns);
 }
 
 static void amend(json_t *summary, void *context)

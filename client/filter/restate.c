@@ -6,12 +6,14 @@
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
 /* The members of a summary that are rewritten, or are true of any part of its stream. */
 static const char *const always_true[] = {
-    "type",          "watch",        "seq",         "pid",      "cgroup",       "job",
-    "system",        "time_us",      "end",         "running",  "complete",     "host",
-    "start_us",      "events",       "run",         "owner",    "labels",       "cgroups",
-    "cpus",          "stacks",       "incomplete",  "formulas", "filtered",     "original",
-    "unfiltered",    "engine",       "confined",    "cores",    "mixed_slices", "allocated",
-    "lost_programs", "counted_cpus", "exit_status", "signal",   "core_dumped",  NULL,
+    "type",          "watch",        "seq",          "pid",          "cgroup",
+    "job",           "system",       "time_us",      "end",          "running",
+    "complete",      "host",         "start_us",     "events",       "run",
+    "owner",         "labels",       "cgroups",      "cpus",         "stacks",
+    "incomplete",    "formulas",     "filtered",     "original",     "unfiltered",
+    "engine",        "confined",     "cores",        "mixed_slices", "allocated",
+    "lost_programs", "unchecked_ns", "counted_cpus", "exit_status",  "signal",
+    "core_dumped",   NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {

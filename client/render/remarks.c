@@ -119,6 +119,11 @@ void render_flaws(const json_t *summary, struct buffer *out)
         add_line(out, &text);
     }
     add_losses(summary, out);
+    if (json_get_u64(summary, "unchecked_ns") > 0)
+        buffer_printf(out,
+                      "not checked: a set-uid or unreadable program that started in the last %s "
+                      "would be missing\n",
+                      label_duration(json_get_u64(summary, "unchecked_ns")).text);
     /* Older daemons kept such slices, and called the summary complete. */
     if (json_get_u64(summary, "mixed_slices") > 0 && !usage_has_reason(summary, "mixed-slices"))
         buffer_add_text(out, "counts may be too high: some of the threads' time slices hold "
@@ -292,8 +297,7 @@ static void add_share(const json_t *summary, struct cpu_time time, struct buffer
         return;
     uint64_t used_ns = time.ns - MIN(json_get_u64(summary, "missed_cpu_ns"), time.ns);
     size_t given = usage_cpus_given(summary);
-    buffer_printf(out, ", %s%.0f%% of ",
-                  time.at_least || usage_has_reason(summary, "missed-work") ? "at least " : "",
+    buffer_printf(out, ", %s%.0f%% of ", time.at_least || used_ns < time.ns ? "at least " : "",
                   100 * (double)used_ns / (double)active_ns /
                       (double)MAX(given ?: cpuset_count(&cpus), 1));
     if (json_get_u64(json_object_get(summary, "allocated"), "cpus") > 0) {

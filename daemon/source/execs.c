@@ -239,5 +239,7 @@ bool execs_read(struct execs *execs, struct buffer *stopped)
             apply(execs, &records[i], stopped);
     if (whole_until < now || execs->records.failed)
         forget_all(execs);
+    if (whole_from > 0 || whole_until < now)
+        execs->lost_ns = monotonic_ns();
     return any;
 }

@@ -32,6 +32,7 @@ struct execs {
     struct exec_ring *rings;
     struct buffer records; /* the reader's, as is the next */
     void *processes;
+    uint64_t lost_ns; /* when it last found that records had been lost; monotonic */
 };
 
 /* Whether an ordinary user may have these events counted on a process of theirs that is not

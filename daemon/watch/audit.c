@@ -20,11 +20,6 @@
 #define AGE_SHARE 4
 #define COST_FACTOR 200
 
-/* What the counters may miss in an honest run, beside most of its system time. */
-#define SLACK_NS (20 * NS_PER_MS)
-#define SLACK_NS_PER_SWITCH (20 * NS_PER_US)
-#define SLACK_NS_PER_FAULT (2 * NS_PER_US)
-
 #define TASK_FLAWS                                                                      \
     (FLAW_ATTACH_RACE | FLAW_NOT_PERMITTED | FLAW_PRIVILEGED_EXEC | FLAW_LOST_PROGRAM | \
      FLAW_MISSED_WORK)
@@ -68,6 +63,8 @@ struct audit {
     uint64_t excess_ns;  /* the most that has been missed beyond the slack */
     bool missing;        /* that rose at the last reading */
     uint64_t switches, live_switches;
+    uint64_t checked_ns;   /* when the accounting was last read */
+    uint64_t unchecked_ns; /* the stretch after that, if no ring covered it either */
 
     sd_event_source *timer;
     uint64_t start_ns;
@@ -250,9 +247,8 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
         MAX(most->major_faults, above(usage->major_faults, audit->base.major_faults));
 
     uint64_t missed_ns = above(cpu_ns, above(counted_ns, audit->base_counted_ns));
-    uint64_t excess_ns = above(missed_ns, SLACK_NS + most->system_ns / 4 * 3 +
-                                              audit->switches * SLACK_NS_PER_SWITCH +
-                                              most->minor_faults * SLACK_NS_PER_FAULT);
+    uint64_t excess_ns =
+        above(missed_ns, uncounted_slack_ns(most->system_ns, audit->switches, most->minor_faults));
     audit->missed_ns = MAX(audit->missed_ns, audit->earlier_ns + missed_ns);
     audit->missing = excess_ns > audit->excess_ns;
     audit->excess_ns = MAX(audit->excess_ns, excess_ns);
@@ -271,11 +267,15 @@ static void take_reading(struct audit *audit, const struct tree_reading *reading
     watch->ticket.cost_ns += reading->cost_ns;
     if (reading->result < 0)
         return;
+    bool followed = lost_has_seen_all(audit->lost, audit->checked_ns);
+    audit->checked_ns = reading->time_ns;
     audit->switches += audit->has_base ? above(usage->switches, audit->live_switches) : 0;
     audit->live_switches = usage->switches;
     if (read_counters(audit, &counted_ns)) {
-        /* Work before the exec that starts the counters is not the watch's. */
-        bool early = audit->awaits_exec && json_array_size(audit->names) == 0;
+        /* Work before the exec that starts the counters is not the watch's. But a new base would
+         * hide any program that was lost unseen since. */
+        bool early = audit->awaits_exec && json_array_size(audit->names) == 0 &&
+                     (followed || counted_ns == 0);
         audit->awaits_exec &= counted_ns == 0;
         if (reading->bound == USAGE_AT_MOST || early)
             set_base(audit, reading, counted_ns);
@@ -431,6 +431,9 @@ void audit_stop(struct audit *audit)
     lost_finish(audit->lost);
     audit->last = (struct tree_reading){.bound = USAGE_AT_LEAST, .max_tasks = LAST_TASKS_MAX};
     read_tree(audit, &audit->last);
+    if (audit->last.result < 0 && audit->checked_ns > 0 &&
+        !lost_has_seen_all(audit->lost, audit->checked_ns))
+        audit->unchecked_ns = above(audit->last.time_ns, audit->checked_ns);
     if (!audit->watch->options.per_thread)
         take_reading(audit, &audit->last);
 }
@@ -444,26 +447,36 @@ void audit_finish(struct audit *audit)
     audit_stop(audit);
 }
 
+/* A lower bound of 0 says nothing, and is left out. */
+static json_t *bound(bool measured, uint64_t value)
+{
+    return measured || value > 0 ? json_u64(value) : NULL;
+}
+
 void audit_conclude(const struct audit *audit, struct buffer *out)
 {
-    if (!audit || !(audit->watch->ledger.flaws & TASK_FLAWS))
+    if (!audit || (!(audit->watch->ledger.flaws & TASK_FLAWS) && audit->unchecked_ns == 0))
         return;
     const struct figures *most = &audit->most;
     const struct ledger *ledger = &audit->watch->ledger;
     uint64_t counted_ns = 0;
     for (size_t e = 0; e < ledger->plan->list.n; e++)
         counted_ns = MAX(counted_ns, ledger->totals[e].enabled);
+    bool compared = audit->has_base && audit->last.result == 0;
     json_auto_t *fields = json_pack(
         "{s:O*, s:o*, s:o*}", "lost_programs",
         json_array_size(audit->names) > 0 ? audit->names : NULL, "missed_cpu_ns",
-        audit->has_base || audit->missed_ns > 0 ? json_u64(audit->missed_ns) : NULL, "accounting",
+        ledger->flaws & TASK_FLAWS ? bound(compared, audit->missed_ns) : NULL, "accounting",
         audit->has_base
-            ? json_pack("{s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(most->cpu_ns), "counted_cpu_ns",
-                        json_u64(counted_ns), "minor_faults", json_u64(most->minor_faults),
-                        "major_faults", json_u64(most->major_faults))
+            ? json_pack("{s:o*, s:o, s:o*, s:o*}", "cpu_ns", bound(compared, most->cpu_ns),
+                        "counted_cpu_ns", json_u64(counted_ns), "minor_faults",
+                        bound(compared, most->minor_faults), "major_faults",
+                        bound(compared, most->major_faults))
             : NULL);
     if (json_object_size(fields) > 0)
         json_add_members(out, fields);
+    if (audit->unchecked_ns > 0)
+        numbers_add_member(out, "unchecked_ns", audit->unchecked_ns);
 }
 
 static json_t *save_figures(const struct figures *figures)
@@ -487,13 +500,13 @@ static struct figures restore_figures(const json_t *saved)
 
 json_t *audit_save(const struct audit *audit)
 {
-    return json_pack("{s:i, s:o, s:O, s:o*, s:o, s:o, s:o, s:o, s:o, s:b}", "pid", (int)audit->pid,
-                     "birth", json_u64(audit->birth), "names", audit->names, "base",
-                     has_sound_base(audit) ? save_figures(&audit->base) : NULL, "most",
-                     save_figures(&audit->most), "missed_ns", json_u64(audit->missed_ns),
-                     "earlier_ns", json_u64(audit->earlier_ns), "base_counted_ns",
-                     json_u64(audit->base_counted_ns), "switches", json_u64(audit->switches),
-                     "awaits_exec", audit->awaits_exec);
+    return json_pack(
+        "{s:o, s:i, s:o, s:O, s:o*, s:o, s:o, s:o, s:o, s:o, s:b}", "checked_ns",
+        json_u64(audit->checked_ns), "pid", (int)audit->pid, "birth", json_u64(audit->birth),
+        "names", audit->names, "base", has_sound_base(audit) ? save_figures(&audit->base) : NULL,
+        "most", save_figures(&audit->most), "missed_ns", json_u64(audit->missed_ns), "earlier_ns",
+        json_u64(audit->earlier_ns), "base_counted_ns", json_u64(audit->base_counted_ns),
+        "switches", json_u64(audit->switches), "awaits_exec", audit->awaits_exec);
 }
 
 void audit_restore(struct watch *watch, const json_t *saved)
@@ -503,6 +516,7 @@ void audit_restore(struct watch *watch, const json_t *saved)
         return;
     audit->pid = (pid_t)MIN(json_get_u64(saved, "pid"), INT_MAX);
     audit->birth = json_get_u64(saved, "birth");
+    audit->checked_ns = json_get_u64(saved, "checked_ns");
     audit->has_base = json_object_get(saved, "base");
     audit->base = restore_figures(json_object_get(saved, "base"));
     audit->most = restore_figures(json_object_get(saved, "most"));

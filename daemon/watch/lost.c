@@ -39,6 +39,8 @@ struct lost {
     struct cpuset cpus; /* of the rings */
     struct execs execs;
     sd_event_source *input, *rest;
+    bool partial;      /* some task is not followed */
+    uint64_t since_ns; /* when following began */
     size_t n_trees;
     LIST_HEAD(, followed) trees;
     struct task closing;
@@ -122,8 +124,10 @@ static void follow_done(struct task *task)
     }
     bool first = !tree->scope->after_exec;
     charge(tree, tree->fds.size / sizeof(int) + (first ? lost->execs.n_rings : 0));
+    lost->partial |= tree->fds.size / sizeof(int) < tree->n_tasks * lost->execs.n_rings;
     if (!first)
         return;
+    lost->since_ns = monotonic_ns();
     if (tree->n_tasks == 1)
         execs_note_childless(&lost->execs, lost->target);
     listen_to_rings(lost);
@@ -372,4 +376,10 @@ void lost_finish(struct lost *lost)
 {
     if (lost && lost->input)
         read_rings(lost, false);
+}
+
+bool lost_has_seen_all(struct lost *lost, uint64_t since_ns)
+{
+    return lost && lost->input && !lost->partial && has_every_cpu(lost) &&
+           MAX(lost->since_ns, lost->execs.lost_ns) <= since_ns;
 }

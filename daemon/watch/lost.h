@@ -16,3 +16,5 @@ struct lost *lost_new(struct watch *watch, struct scope *target, void (*ready)(s
 void lost_free(struct lost *lost);
 /* Takes in what has happened until now, for a watch that is ending. */
 void lost_finish(struct lost *lost);
+/* Whether it would have noticed any program that was lost after that time. */
+bool lost_has_seen_all(struct lost *lost, uint64_t since_ns);

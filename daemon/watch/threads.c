@@ -374,8 +374,10 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
     stream_prepare(&watch->stream);
     stream_advance(&watch->stream, watches_wall_us(watch->watches, tick->time_ns), dt);
     send_rows(watch, threads, tick, dt, missed > 0 ? &lapse : NULL);
-    if (tick->flaws & FLAW_LOST)
-        watch_gap(watch, FLAW_LOST, 0, json_object());
+    static const enum flaw shortening[] = {FLAW_LOST, FLAW_NOT_PERMITTED, FLAW_PRIVILEGED_EXEC};
+    for (size_t i = 0; i < ARRAY_SIZE(shortening); i++)
+        if (tick->flaws & shortening[i])
+            watch_gap(watch, shortening[i], 0, json_object());
     if (tick->mixed_slices > 0)
         watch_gap(watch, FLAW_MIXED_SLICES, 0, json_object());
     watch_report_pauses(watch, dt);

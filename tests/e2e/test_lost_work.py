@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from harness import ALICE, BOB, MS, check_stream, host, parse_lines, until
@@ -206,3 +207,40 @@ def test_work_before_the_attach_or_the_exec_is_not_missed(rig, daemon, from_exec
     watch = daemon.watch(pid=workload.pid, from_exec=from_exec)
     workload.advance()
     assert watch.stop().summary["complete"]
+
+
+def test_a_stretch_that_nothing_could_check_is_named(rig, solver):
+    daemon = rig.daemon(store=True)
+    workload = rig.workload("gate", "descend", "exec", solver, SPIN, user=ALICE)
+    watch = daemon.connect(ALICE).detach(pid=workload.pid, events="task-clock")
+    with daemon.down():
+        workload.finish()
+    assert daemon.logged_stream(watch).summary["unchecked_ns"] > WORK
+    shown = daemon.ctl("filter", "-f", "table", "--id", watch, daemon.log_dir / "hpcd.jsonl")
+    assert "not checked" in shown.out
+
+
+@pytest.mark.parametrize("readable", [False, True])
+def test_run_checks_for_itself_what_ended_while_the_daemon_was_down(rig, solver, readable):
+    daemon = rig.daemon(store=True)
+    solver.chmod(0o755 if readable else 0o711)
+    script = f"echo $$ >&2; read x; ./solver {SPIN}; true"
+    ctl = daemon.spawn_ctl("run", "-f", "json", "-o", "-", "sh", "-c", script, user=ALICE)
+    ctl.wait_for("\n", stderr=True)
+    shell = Path(f"/proc/{ctl.err.split()[0]}/stat")
+    with daemon.down():
+        ctl.write(b"\n")
+        until(lambda: not shell.exists() or ") Z" in shell.read_text(), "the command to end")
+    summary = ctl.stream().summary
+    assert (summary["complete"], "unchecked_ns" in summary) == (readable, False)
+    assert readable or summary["missed_cpu_ns"] >= WORK - 2 * MS
+
+
+def test_missed_time_that_could_not_be_read_is_not_given_as_0(rig, daemon, solver):
+    workload = rig.workload("gate", "exec", solver, SPIN, user=ALICE)
+    watch = daemon.watch(ALICE, pid=workload.pid, events="task-clock")
+    with daemon.frozen():
+        workload.finish()
+    summary = watch.end().summary
+    assert (summary["lost_programs"], "missed_cpu_ns" in summary) == (["solver"], False)
+    assert "cpu_ns" not in summary["accounting"]

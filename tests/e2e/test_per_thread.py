@@ -247,6 +247,7 @@ def test_a_privileged_exec_ends_the_counting(rig, daemon, steps, expected):
     workload.finish()
     stream = watch.end()
     assert outcome(stream) == expected
+    assert expected[1][0] in [gap["reason"] for gap in stream.gaps]
     assert stream.totals["faults"] < 1000
     assert len(stream.by_thread("faults")) == 1 + len(steps)
 
