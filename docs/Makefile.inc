@@ -5,8 +5,13 @@ dist_man_MANS = \
 	docs/man/hpcd.conf.5
 dist_doc_DATA = CHANGELOG.md README.md
 nobase_dist_doc_DATA = \
+	docs/admins/configuring.md \
 	docs/admins/install.md \
+	docs/admins/prometheus.md \
 	docs/admins/security.md \
+	docs/admins/slurm.md \
+	docs/admins/troubleshooting.md \
+	docs/admins/upgrading.md \
 	docs/dev/architecture.md \
 	docs/dev/testing.md \
 	docs/reference/access.md \
@@ -16,6 +21,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/events.md \
 	docs/reference/faults.md \
 	docs/reference/filter.md \
+	docs/reference/glossary.md \
 	docs/reference/influx.md \
 	docs/reference/jobs.md \
 	docs/reference/library.md \
@@ -31,5 +37,10 @@ nobase_dist_doc_DATA = \
 	docs/reference/sets.md \
 	docs/reference/stacks.md \
 	docs/reference/top.md \
+	docs/users/instrumenting.md \
+	docs/users/job-report.md \
 	docs/users/migrating.md \
-	docs/users/top.svg
+	docs/users/profiling.md \
+	docs/users/slow-job.md \
+	docs/users/top.svg \
+	docs/users/watching.md
