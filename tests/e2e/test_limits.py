@@ -8,6 +8,7 @@ import re
 
 import pytest
 from harness import until
+from harness.state import padded_line
 
 
 @pytest.fixture
@@ -149,7 +150,7 @@ def test_a_line_of_the_state(rig, daemon):
     first, rest = daemon.state_file.read_bytes().split(b"\n", 1)
     # Nothing but its length is wrong with it.
     with daemon.state_file.open("wb") as state:
-        state.writelines([first, b'\n{"type":"wide"', *[b" " * 2**20] * 256, b"}\n", rest])
+        state.writelines([first, b"\n", padded_line(b'{"type":"wide"', 28), rest])
     daemon.start()
     assert "state.jsonl:2: passed over 1 damaged line" in daemon.process.err
     assert list(daemon.jobs.running()) == ["7"]
