@@ -73,10 +73,13 @@ def test_the_example_stream_is_sound_and_has_the_real_fields(rig, daemon):
     assert list(shown.summary) == list(real.summary)
 
 
-def test_the_example_patterns_are_valid(rig):
-    (example,) = [block for block in blocks("jobs.md", "ini") if "job_cgroups" in block]
-    (rig.folder / "hpcd.conf").write_text(example)
-    assert "valid" in rig.run(rig.binaries.hpcd, "--config", "hpcd.conf", "--check-config").out
+def test_the_example_settings_are_valid(rig):
+    (patterns,) = [block for block in blocks("jobs.md", "ini") if "job_cgroups" in block]
+    settings = blocks("../admins/configuring.md", "ini")
+    assert settings
+    for example in (patterns, *settings):
+        (rig.folder / "hpcd.conf").write_text(example)
+        assert "valid" in rig.run(rig.binaries.hpcd, "--config", "hpcd.conf", "--check-config").out
 
 
 def test_every_verb_and_option_is_in_its_man_page(rig):
