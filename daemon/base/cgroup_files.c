@@ -69,26 +69,6 @@ int usage_read(int cgroup_fd, struct usage *usage)
     return usage_read_cpu(cgroup_fd, usage);
 }
 
-bool usage_finish(struct usage *usage, const struct last_usage *last)
-{
-    if (last->cpu_ns < usage->cpu_ns || (usage->has_pressure && !last->has_pressure))
-        return false;
-    /* As the kernel divides it: by the ticks, and so that neither part shrinks. */
-    uint64_t ticks_ns = last->user_ticks_ns + last->system_ticks_ns;
-    double share = ticks_ns > 0 ? (double)last->system_ticks_ns / (double)ticks_ns : 0;
-    uint64_t system_ns = MAX((uint64_t)(share * (double)last->cpu_ns), usage->system_ns);
-    usage->cpu_ns = last->cpu_ns;
-    usage->system_ns = MIN(system_ns, last->cpu_ns - MIN(usage->user_ns, last->cpu_ns));
-    usage->user_ns = last->cpu_ns - usage->system_ns;
-    usage->memory_peak =
-        MAX(usage->memory_peak, last->peak_pages * (uint64_t)sysconf(_SC_PAGESIZE));
-    usage->cpu_some_ns = MAX(usage->cpu_some_ns, last->cpu_some_ns);
-    usage->cpu_full_ns = MAX(usage->cpu_full_ns, last->cpu_full_ns);
-    usage->memory_some_ns = MAX(usage->memory_some_ns, last->memory_some_ns);
-    usage->has_pressure = last->has_pressure;
-    return true;
-}
-
 bool usage_populated(int cgroup_fd)
 {
     AUTO_BUFFER struct buffer text = {0};

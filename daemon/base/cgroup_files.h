@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include "daemon/source/bpf/cgroup_ring_shared.h"
 #include "util/cpuset.h"
 
 struct usage {
@@ -22,9 +21,6 @@ struct usage {
 /* A task's current time slice is missing from it. */
 int usage_read_cpu(int cgroup_fd, struct usage *usage);
 int usage_read(int cgroup_fd, struct usage *usage);
-/* Brings an earlier reading up to what the BPF engine read at the cgroup's removal. Returns false,
- * and changes nothing, if that cannot be a later reading of the same. */
-bool usage_finish(struct usage *usage, const struct last_usage *last);
 /* True unless the cgroup is known to hold no process. */
 bool usage_populated(int cgroup_fd);
 /* Whether the cgroup at that path holds processes, all of them frozen. */

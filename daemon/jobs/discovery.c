@@ -6,7 +6,6 @@
 #include "daemon/base/journal.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
-#include "daemon/source/bpf/cgroup_ring_shared.h"
 #include "util/text.h"
 
 struct dismissal {
@@ -248,7 +247,7 @@ void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw)
 /* The kernel cuts a long name short. */
 static bool can_be_recalled(const char *name)
 {
-    return strlen(name) < CGROUP_RING_PATH_SIZE - 1;
+    return strlen(name) <= CGROUP_ENTRY_NAME_MAX;
 }
 
 void discovery_miss(struct job *job, const char *name, enum flaw flaw)

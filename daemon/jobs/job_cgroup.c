@@ -118,8 +118,8 @@ static void confine(const struct job_cgroup *cgroup, struct watch *watch, bool c
 
 static uint64_t accounted_ns(const struct job_cgroup *cgroup)
 {
-    const struct engine_ref *engine_ref = &cgroup->job->watch->engine_ref;
-    return engine_ref_is_live(engine_ref) ? engine_ref_time_ns(engine_ref, cgroup->scope->id) : 0;
+    const struct engine_ref *ref = &cgroup->job->watch->engine_ref;
+    return engine_ref_is_live(ref) ? ref->engine->ops->time_ns(ref, cgroup->scope->id) : 0;
 }
 
 /* What the BPF engine knows of it, or NULL. */
@@ -241,12 +241,34 @@ static void cgroup_free(struct job_cgroup *cgroup)
     free(cgroup);
 }
 
+/* Brings an earlier reading up to the one at the cgroup's removal. Returns false, and changes
+ * nothing, if that cannot be a later reading of the same. */
+static bool apply_last_usage(struct usage *usage, const struct last_usage *last)
+{
+    if (last->cpu_ns < usage->cpu_ns || (usage->has_pressure && !last->has_pressure))
+        return false;
+    /* As the kernel divides it: by the ticks, and so that neither part shrinks. */
+    uint64_t ticks_ns = last->user_ticks_ns + last->system_ticks_ns;
+    double share = ticks_ns > 0 ? (double)last->system_ticks_ns / (double)ticks_ns : 0;
+    uint64_t system_ns = MAX((uint64_t)(share * (double)last->cpu_ns), usage->system_ns);
+    usage->cpu_ns = last->cpu_ns;
+    usage->system_ns = MIN(system_ns, last->cpu_ns - MIN(usage->user_ns, last->cpu_ns));
+    usage->user_ns = last->cpu_ns - usage->system_ns;
+    usage->memory_peak =
+        MAX(usage->memory_peak, last->peak_pages * (uint64_t)sysconf(_SC_PAGESIZE));
+    usage->cpu_some_ns = MAX(usage->cpu_some_ns, last->cpu_some_ns);
+    usage->cpu_full_ns = MAX(usage->cpu_full_ns, last->cpu_full_ns);
+    usage->memory_some_ns = MAX(usage->memory_some_ns, last->memory_some_ns);
+    usage->has_pressure = last->has_pressure;
+    return true;
+}
+
 /* Takes what the BPF engine read as the cgroup went, if it could. */
 static bool finish_usage(struct job *job, const struct scope *scope, struct usage *usage)
 {
     const struct cgroup_entry *cgroup_entry = find_cgroup_entry(job, scope);
     uint64_t read_cpu_ns = usage->cpu_ns;
-    if (!cgroup_entry || !cgroup_entry->has_usage || !usage_finish(usage, &cgroup_entry->usage))
+    if (!cgroup_entry || !cgroup_entry->has_usage || !apply_last_usage(usage, &cgroup_entry->usage))
         return false;
     job->faults_stale |= usage->cpu_ns > read_cpu_ns + LAST_BREATH_NS;
     return true;

@@ -191,11 +191,11 @@ json_t *jobs_save_discovery(const struct jobs *jobs)
     const struct cached_plan *cached_plan = jobs->cached_plan;
     json_t *saved = json_pack("{s:s}", "type", "discovery");
     if (engine_ref_is_live(&jobs->engine_ref))
-        json_object_update_new(saved, json_pack("{s:o, s:s, s:o, s:o}", "events",
-                                                json_text(cached_plan->key.text), "mode",
-                                                event_mode_name(cached_plan->key.mode), "sets",
-                                                json_text(cached_plan_definitions(cached_plan)),
-                                                "banks", engine_ref_save(&jobs->engine_ref)));
+        json_object_update_new(
+            saved, json_pack("{s:o, s:s, s:o, s:o}", "events", json_text(cached_plan->key.text),
+                             "mode", event_mode_name(cached_plan->key.mode), "sets",
+                             json_text(cached_plan_definitions(cached_plan)), "banks",
+                             jobs->engine_ref.engine->ops->save(&jobs->engine_ref)));
     return saved;
 }
 
@@ -210,8 +210,8 @@ void jobs_restore_discovery(struct jobs *jobs, const json_t *saved)
         plan_cache_build(&scheduler->plan_cache, &key, json_get_text(saved, "sets"),
                          &jobs->cached_plan, &error) < 0)
         return;
-    if (!engine_ref_restore(&scheduler->engine, &jobs->engine_ref, &jobs->cached_plan->plan,
-                            counter_sets))
+    if (!scheduler->engine.ops->restore(&scheduler->engine, &jobs->engine_ref,
+                                        &jobs->cached_plan->plan, counter_sets))
         drop_current(jobs);
 }
 

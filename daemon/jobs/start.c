@@ -42,13 +42,13 @@ static int plan_searches(struct jobs *jobs, const struct job_request *request,
 static int check_steps(const struct jobs *jobs, const struct job_request *request,
                        struct error *error)
 {
-    if (!request->options.steps ||
-        engine_has_room(&jobs->watches->scheduler->engine, request->cached_plan))
+    const struct engine *engine = &jobs->watches->scheduler->engine;
+    if (!request->options.steps || engine->ops->has_room(engine, request->cached_plan))
         return 0;
     return error_set(error, ERROR_UNAVAILABLE,
                      "steps need the BPF engine, which counts at most %d event lists of up to %d "
                      "events; use a list that is being counted, or leave them out",
-                     COUNTER_SETS_MAX, ACCOUNTING_COUNTERS_MAX);
+                     COUNTER_SETS_MAX, COUNTER_SET_EVENTS_MAX);
 }
 
 static bool counts_alike(const struct watch *watch, const struct job_request *request)

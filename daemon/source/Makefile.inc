@@ -1,9 +1,13 @@
 libdaemon_a_SOURCES += \
+	daemon/source/cgroup_table.h \
 	daemon/source/claim.h \
+	daemon/source/cursor.h \
+	daemon/source/engine.c daemon/source/engine.h \
 	daemon/source/event_permission.c daemon/source/event_permission.h \
 	daemon/source/execs.c daemon/source/execs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
+	daemon/source/last_usage.h \
 	daemon/source/multiplexer.c daemon/source/multiplexer.h \
 	daemon/source/mux_state.c daemon/source/mux_state.h \
 	daemon/source/phases.c daemon/source/phases.h \

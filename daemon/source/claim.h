@@ -3,6 +3,8 @@
 
 #include "daemon/source/source.h"
 
+struct counter_set;
+
 /* Set `settled`; zero the rest. */
 struct claim {
     /* Gets a reference to the source, or NULL and the error. `fresh` says that the source was
@@ -17,10 +19,11 @@ struct claim {
 struct cpu_observer {
     /* `offline` is a CPU whose counters have frozen, or -1. */
     void (*changed)(struct cpu_observer *observer, int offline);
-    /* May be NULL. The counter set has claimed CPUs that ran without it; or, with an error, has
-     * not. */
-    void (*accounted)(struct cpu_observer *observer, const struct counter_set *counter_set,
-                      const struct cpuset *cpus, uint64_t since_ns, const struct error *error);
+    /* May be NULL. The counter set has claimed CPUs that ran without it, for the reason `flaw`; or,
+     * with an error, it has not. */
+    void (*accounted)(struct cpu_observer *observer, const struct counter_set *set,
+                      const struct cpuset *cpus, uint64_t since_ns, enum flaw flaw,
+                      const struct error *error);
     bool observing;
     LIST_ENTRY(cpu_observer) link;
 };

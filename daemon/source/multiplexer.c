@@ -73,9 +73,9 @@ static void switch_unseated(const struct multiplexer *multiplexer, struct source
                 continue;
             bool on = !off && is_wanted(source, g);
             if (!on)
-                source_switch(source, row, g, false);
+                source->ops->switch_group(source, row, g, false, false);
             else if (!is_wide(source))
-                source_leave_on(source, row, g);
+                source->ops->switch_group(source, row, g, true, true);
             source_mux_state(source, row, g)->rotation_ns =
                 on && !is_wide(source) ? part->n_groups * KERNEL_SLICE_MAX_NS : 0;
         }
@@ -206,10 +206,7 @@ static void switch_seats(const struct multiplexer *multiplexer, const struct sea
                 continue;
             source_mux_state(seat->source, seat->row, seat->group)->rotation_ns =
                 always ? 0 : 2 * length * seat->n_phases;
-            if (always)
-                source_leave_on(seat->source, seat->row, seat->group);
-            else
-                source_switch(seat->source, seat->row, seat->group, on);
+            seat->source->ops->switch_group(seat->source, seat->row, seat->group, on, always);
         }
     }
 }

@@ -50,8 +50,9 @@ uint64_t mux_state_missed(struct mux_state *mux_state, const struct reading *bef
     return missed;
 }
 
-bool turn_is_due(const struct mux_state *mux_state, const struct reading *now)
+bool mux_state_is_due(const struct mux_state *mux_state, uint64_t rotation_ns,
+                      const struct reading *now)
 {
-    return now->running > 0 && mux_state->rotation_ns > 0 &&
-           excess(now->enabled, mux_state->last_ran_ns) <= mux_state->rotation_ns;
+    return now->running > 0 && rotation_ns > 0 &&
+           excess(now->enabled, mux_state->last_ran_ns) <= rotation_ns;
 }

@@ -38,4 +38,5 @@ void mux_state_switch(struct mux_state *mux_state, const int *fds, bool on);
 uint64_t mux_state_missed(struct mux_state *mux_state, const struct reading *before,
                           const struct reading *now, enum mux_state_clock use, uint64_t clock_ns);
 /* Whether a group that has not run since the last reading is only waiting for its next turn. */
-bool turn_is_due(const struct mux_state *mux_state, const struct reading *now);
+bool mux_state_is_due(const struct mux_state *mux_state, uint64_t rotation_ns,
+                      const struct reading *now);

@@ -2,7 +2,7 @@
 
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
-#include "daemon/source/bpf/bpf_source.h"
+#include "daemon/source/perf/perf_source.h"
 #include "daemon/source/source_note.h"
 #include "daemon/source/switches.h"
 #include "util/clock.h"
@@ -42,6 +42,7 @@ static void on_hotplug(struct hotplug *hotplug, int offline)
 int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error)
 {
     scheduler->round = 1;
+    scheduler->source_ops = &perf_source_ops;
     scheduler->engine.scheduler = scheduler;
     scheduler->hotplug.changed = on_hotplug;
     plan_cache_init(&scheduler->plan_cache);
@@ -229,7 +230,7 @@ void source_trim(struct source *source)
     if (source->takers)
         multiplexer_touch(&source->scheduler->multiplexer);
     if (source->pinned || source->scheduler->suspended || source->scope->kind == SCOPE_PROCESS ||
-        source->counter_set)
+        !source->fds)
         return;
     struct trimming *trimming = NULL;
     size_t width = source->part->n_counters;
@@ -238,8 +239,6 @@ void source_trim(struct source *source)
         if (row->users > 0 || row->closed)
             continue;
         trimming = trimming ?: calloc(1, sizeof(*trimming));
-        if (!trimming || !buffer_reserve(&trimming->dropped, width * sizeof(int)))
-            break;
         for (size_t c = 0; c < width; c++)
             buffer_add(&trimming->dropped, &(int){fd_take(&source->fds[i * width + c])},
                        sizeof(int));
@@ -286,16 +285,14 @@ static bool can_wait_for_a_save(const struct source *source)
 
 void source_unref(struct source *source)
 {
-    if (!source)
-        return;
-    if (--source->references > 0) {
+    if (source && --source->references > 0)
         source_trim(source);
-        return;
-    }
-    if (source->counter_set) {
-        bpf_source_free(source);
-        return;
-    }
+    else if (source)
+        source->ops->release(source);
+}
+
+void scheduler_release(struct source *source)
+{
     source->pinned = source->scheduler->suspended;
     source->spent = !source->pinned && can_wait_for_a_save(source);
     multiplexer_withdraw(&source->scheduler->multiplexer, source);
@@ -306,32 +303,31 @@ void source_unref(struct source *source)
     worker_submit(source->scheduler->closer, &source->closing);
 }
 
-static int count_takers(struct source *source)
+static void enroll(struct source *source, struct cpuset *held)
 {
-    if (!source_competes(source))
-        return 0;
-    source->takers = array_new(source->part->n_groups, sizeof(*source->takers));
-    return source->takers ? 0 : -ENOMEM;
+    if (source_competes(source))
+        source->takers = array_new(source->part->n_groups, sizeof(*source->takers));
+    multiplexer_enroll(&source->scheduler->multiplexer, source, held);
+    LIST_INSERT_HEAD(&source->scope->sources, source, link);
+    source->scheduler->n_sources++;
 }
 
 struct source *scheduler_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
                                const json_t *note, int *fds, size_t n_fds)
 {
     struct source *source = malloc(sizeof(*source));
-    if (!source)
-        return NULL;
-    *source =
-        (struct source){.scheduler = scheduler, .name = *name, .references = 1, .pinned = true};
-    if (source_note_read(source, &scheduler->scopes, note, fds, n_fds) < 0 ||
-        count_takers(source) < 0) {
+    *source = (struct source){.ops = scheduler->source_ops,
+                              .scheduler = scheduler,
+                              .name = *name,
+                              .references = 1,
+                              .pinned = true};
+    if (source_note_read(source, &scheduler->scopes, note, fds, n_fds) < 0) {
         source_close(source);
         closing_done(&source->closing);
         return NULL;
     }
-    LIST_INSERT_HEAD(&source->scope->sources, source, link);
-    scheduler->n_sources++;
     scheduler->n_descriptors += source_descriptors(source);
-    multiplexer_enroll(&scheduler->multiplexer, source, NULL);
+    enroll(source, NULL);
     return source;
 }
 
@@ -373,7 +369,7 @@ static void opening_run(struct task *task)
 {
     struct opening *opening = CONTAINER_OF(task, struct opening, task);
     uint64_t cpu_before = thread_cpu_ns();
-    opening->result = source_open(opening->source, &opening->spec, &opening->error);
+    opening->result = opening->source->ops->open(opening->source, &opening->spec, &opening->error);
     if (opening->result < 0)
         source_close(opening->source);
     if (opening->result == 0 && fdstore_available() && !opening->source->switches) {
@@ -416,11 +412,10 @@ static void opening_done(struct task *task)
 
 static struct source *start_opening(struct scheduler *scheduler, const struct source_spec *spec)
 {
-    AUTO_FREE struct source *source = malloc(sizeof(*source));
-    AUTO_FREE struct opening *opening = malloc(sizeof(*opening));
-    if (!source || !opening)
-        return NULL;
+    struct source *source = malloc(sizeof(*source));
+    struct opening *opening = malloc(sizeof(*opening));
     *source = (struct source){
+        .ops = scheduler->source_ops,
         .scope = spec->scope,
         .part = spec->part,
         .cached_plan = spec->cached_plan,
@@ -442,25 +437,21 @@ static struct source *start_opening(struct scheduler *scheduler, const struct so
         opening->spec.cpus = &opening->cpus;
     }
     /* A copy, because hotplug changes the scheduler's own. */
-    if (part_is_uncore(spec->part) && (opening->topology = malloc(sizeof(struct topology))))
+    if (part_is_uncore(spec->part)) {
+        opening->topology = malloc(sizeof(struct topology));
         *opening->topology = scheduler->topology;
-    if (spec->by_switch && (source->switches = switches_new(spec->part)))
+    }
+    if (spec->by_switch) {
+        source->switches = switches_new(spec->part);
         source->part = &source->switches->part;
-    if ((part_is_uncore(spec->part) && !opening->topology) ||
-        (spec->by_switch && !source->switches) || count_takers(source) < 0) {
-        switches_free(source->switches);
-        free(opening->topology);
-        return NULL;
     }
     opening->spec.topology = opening->topology;
     opening->spec.held = &opening->held;
     scope_ref(spec->scope);
     cached_plan_ref(spec->cached_plan);
-    multiplexer_enroll(&scheduler->multiplexer, source, &opening->held);
-    LIST_INSERT_HEAD(&spec->scope->sources, source, link);
-    scheduler->n_sources++;
-    scheduler_submit(scheduler, &spec->user, &TAKE(opening)->task);
-    return TAKE(source);
+    enroll(source, &opening->held);
+    scheduler_submit(scheduler, &spec->user, &opening->task);
+    return source;
 }
 
 void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec,
@@ -473,11 +464,7 @@ void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec
     if (source && spec->interval_ns && spec->interval_ns < (source->interval_ns ?: UINT64_MAX))
         source->interval_ns = spec->interval_ns;
     source = source ?: start_opening(scheduler, spec);
-    if (!source) {
-        struct error error;
-        error_memory(&error);
-        claim->settled(claim, NULL, false, &error);
-    } else if (source->opening) {
+    if (source->opening) {
         LIST_INSERT_HEAD(&source->opening->claims, claim, link);
         claim->pending = true;
     } else {

@@ -4,10 +4,12 @@
 #pragma once
 
 #include "daemon/source/bpf/engine.h"
+#include "daemon/source/engine.h"
 #include "daemon/source/hotplug.h"
 #include "daemon/source/multiplexer.h"
 
 struct scheduler {
+    const struct source_ops *source_ops; /* of the sources that it opens */
     struct scopes scopes;
     struct plan_cache plan_cache;
     /* A turn of the loop. A source is read at most once in each. */
@@ -16,8 +18,7 @@ struct scheduler {
     size_t n_descriptors;
     bool suspended; /* sources are left in their store entries, for the next daemon */
     /* The names of store entries that only a crash before the next save needs. Whoever saves
-     * removes them.
-     */
+     * removes them. */
     struct buffer spent;
 
     /* Ordinary users wait behind each other, never in front of an admin. */
@@ -36,7 +37,7 @@ struct scheduler {
     LIST_HEAD(, cpu_observer) cpu_observers;
 };
 
-/* The scheduler must start zeroed, and be destroyed even on failure. */
+/* Set `source_ops` and zero the rest. Destroy it even on failure. */
 int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error);
 void scheduler_destroy(struct scheduler *scheduler);
 bool scheduler_busy(const struct scheduler *scheduler);
@@ -63,6 +64,8 @@ void scheduler_claim(struct scheduler *scheduler, const struct source_spec *spec
                      struct claim *claim);
 void claim_cancel(struct claim *claim);
 void source_unref(struct source *source);
+/* The release() of the sources that the scheduler opens. */
+void scheduler_release(struct source *source);
 /* A cursor starts or stops reading these counters; -1 is none. A group that nobody reads is off. */
 void source_take(struct source *source, const int *counters, size_t n, bool taken);
 /* Closes the rows that nobody uses. */

@@ -1,9 +1,12 @@
 /* A source is one part of a plan, open on one scope. It gives cumulative readings by row.
  *
  * A row is a CPU, a thread with all that it starts, such a thread on one CPU, or a box on a socket.
- * Wherever CPUs are asked for or counted, a part on boxes has sockets in their place. No row is
- * added once the source is open: a CPU that is needed later gets a source of its own. A worker
- * fills the source; from then on it belongs to the loop, until a worker empties it again. */
+ * Wherever CPUs are asked for or counted, a part on boxes has sockets in their place.
+ *
+ * perf/ implements the sources that the scheduler opens. No row is added to one of those: a CPU
+ * that is needed later gets a source of its own. A worker fills it; from then on it belongs to the
+ * loop, until a worker empties it again. bpf/ implements those that the engine gives: see engine.h.
+ */
 #pragma once
 
 #include "daemon/base/fdstore.h"
@@ -35,7 +38,7 @@ struct source_row {
     int cpu; /* or NO_CPU */
     pid_t tid;
     unsigned box;
-    uint32_t cell;  /* in a BPF source */
+    uint32_t id;    /* what the saved state knows it by */
     unsigned users; /* the cursors that read it */
     bool ended;     /* its readings are final, because its CPU went offline or it is closed */
     bool closed;
@@ -52,15 +55,66 @@ struct source_follower {
     LIST_ENTRY(source_follower) link;
 };
 
+#define ANY_ROW SIZE_MAX
+#define SOURCE_ROW_HEAD_WORDS 3
+
+struct cgroup_entry;
+struct cursor;
+struct source;
+
+struct source_ops {
+    /* See source_refresh(). With `again`, it reads even if it has done so in that round. */
+    int (*refresh)(struct source *source, uint64_t round, bool again);
+    /* All the reading of a quick tick: adds the cursor's rows to the stage (see cursor.h). Returns
+     * false if a count is not exact, or anything else needs a full collection. */
+    bool (*stage)(const struct cursor *cursor, size_t n_events, uint64_t round,
+                  struct buffer *stage, uint64_t *read_ns);
+    /* Whether some hardware counts of the row, or of ANY_ROW, cannot be trusted after that time. */
+    bool (*was_disturbed)(const struct source *source, size_t row, uint64_t since_ns);
+    /* Has the kernel program the row's hardware counters afresh, after an impossible reading. */
+    void (*restart)(struct source *source, size_t row);
+    bool (*is_paused)(const struct source *source, size_t row);
+    /* Within which the counter is due to run again; 0 if it takes no turns. */
+    uint64_t (*rotation_ns)(const struct source *source, size_t row, size_t counter);
+    /* Its last reference has gone. */
+    void (*release)(struct source *source);
+
+    /* Any of the next five may be NULL. */
+
+    /* Where the row is in shared memory: SOURCE_ROW_HEAD_WORDS, and then its counts. */
+    const void *(*locate)(const struct source *source, size_t row);
+    /* The cursor has just begun or ended its quick ticks. */
+    void (*quick_changed)(const struct cursor *cursor, size_t n_events);
+    /* After a refresh: looks for a disturbance that the row's own readings would not show. */
+    void (*inspect)(struct source *source, size_t row);
+    /* Sums a child of `cgroup` by counter, over `cpus` or over all if that is NULL. Returns when
+     * the child last lost counts, or 0. */
+    uint64_t (*read_child)(const struct source *source, const struct cgroup_entry *child,
+                           const struct cpuset *cpus, struct reading *sums);
+    /* For a source that has no store entry: what the engine's reopen() needs. */
+    json_t *(*save)(const struct source *source);
+
+    /* The rest are only for the sources that the scheduler opens. */
+
+    /* Blocks. The source is to be closed even after a failure. */
+    int (*open)(struct source *source, const struct source_spec *spec, struct error *error);
+    /* Switches a group. `for_good` says that it comes on, and is not going to take turns. */
+    void (*switch_group)(struct source *source, size_t row, size_t group, bool on, bool for_good);
+    /* Reads one row, and restarts it if that is needed. */
+    void (*check_row)(struct source *source, size_t row);
+    /* Takes the last readings of the rows on a CPU that went offline. */
+    void (*end_cpu)(struct source *source, int cpu);
+};
+
 struct source {
-    struct counter_set *counter_set; /* NULL unless it is a BPF source: see bpf_source.h */
-    bool sparse;
+    const struct source_ops *ops;
+    void *data; /* its implementation's */
     struct scope *scope;
     const struct part *part;
     size_t n_rows;
     struct source_row *rows;
-    int *fds;                     /* by row, then counter */
-    struct reading *readings;     /* likewise */
+    int *fds;                     /* by row, then counter; NULL if it holds none */
+    struct reading *readings;     /* by row, then counter; valid after a refresh */
     struct mux_state *mux_states; /* by row, then group; NULL if it has only software */
     uint64_t round;               /* in which it was last read */
     uint64_t read_ns;
@@ -68,7 +122,11 @@ struct source {
     struct switches *switches; /* if it counts by them */
     unsigned flaws;
     unsigned short_by; /* a flaw in what was last read, until its reader takes note */
+    /* It gains a row when its cgroup first runs on a CPU, and counts a true 0 on the others. */
+    bool sparse;
     uint64_t opening_cost_ns;
+    uint64_t origin_ns;          /* from when its readings count, if that is known; or 0 */
+    struct cgroup_entry *cgroup; /* with read_child() */
     /* Whether a cgroup had run before all its counters were on, and for how long. */
     bool prior_activity;
     bool was_running; /* on these CPUs, as they came on */
@@ -91,15 +149,22 @@ struct source {
     struct fdstore_name name;
     unsigned references;
     struct task closing;
-    LIST_ENTRY(source) link;
+    LIST_ENTRY(source) link; /* its scope's, or its cgroup entry's */
     LIST_ENTRY(source) multiplexer_link;
 };
 
 /* Reads every row, once a round however many watches ask. On failure, usually -ECHILD for a moment
  * while a child exits, the rows that could not be read keep their last readings. */
-int source_refresh(struct source *source, uint64_t round);
-/* Takes the last readings of the rows on a CPU that went offline. */
-void source_end_cpu(struct source *source, int cpu);
+static inline int source_refresh(struct source *source, uint64_t round)
+{
+    return source->ops->refresh(source, round, false);
+}
+
+static inline void source_restart(struct source *source, size_t row)
+{
+    source->ops->restart(source, row);
+}
+
 size_t source_descriptors(const struct source *source);
 
 /* Whether its counters belong to CPUs or boxes, and not to tasks. */
@@ -113,31 +178,11 @@ bool source_competes(const struct source *source);
 struct mux_state *source_mux_state(const struct source *source, size_t row, size_t group);
 /* Whether the row reads the same register as one before it. */
 bool source_row_repeats(const struct source *source, size_t row);
-bool source_is_paused(const struct source *source, size_t row);
 /* Whether a counter that has not run since the last reading is only waiting for its next turn. */
 bool source_is_due(const struct source *source, size_t row, size_t counter);
-void source_switch(struct source *source, size_t row, size_t group, bool on);
-/* Switches a group on that is not going to take turns. */
-void source_leave_on(struct source *source, size_t row, size_t group);
 
-/* Has the kernel program the row's hardware counters afresh, after an impossible reading. For a
- * BPF source those are the counter set's on the row's CPU. */
-void source_restart(struct source *source, size_t row);
-/* Reads one row, and restarts it if that is needed. */
-void source_check_row(struct source *source, size_t row);
-/* Whether some hardware counts after that time are not to be trusted. */
-bool source_was_disturbed(const struct source *source, uint64_t since_ns);
-bool source_row_was_disturbed(const struct source *source, size_t row, uint64_t since_ns);
-
-/* These block, and are for workers. */
-int source_open(struct source *source, const struct source_spec *spec, struct error *error);
+/* Makes room for so many rows with descriptors. */
+void source_reserve(struct source *source, size_t n_rows);
+void source_free_rows(struct source *source);
+/* Closes its descriptors too. Blocks. */
 void source_close(struct source *source);
-
-/* For tasks.c and source_note.c. */
-int source_open_tasks(struct source *source, const struct source_spec *spec, struct error *error);
-int source_reserve(struct source *source, const struct source_spec *spec, size_t n_rows,
-                   struct error *error);
-/* Returns -ESRCH for a task that has gone, and -EACCES where the kernel refuses. */
-int source_add_row(struct source *source, const struct source_spec *spec,
-                   const struct group_place *place, struct source_row row, struct error *error);
-void source_remove_row(struct source *source, size_t row);

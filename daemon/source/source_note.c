@@ -1,52 +1,69 @@
 #include "daemon/source/source_note.h"
 
+#include <stdio.h>
+
+#include "util/json_write.h"
+
 #define SOURCE_NOTE_FORMAT 2
+
+/* Codes are text, because JSON readers stop at 63 bits. */
+static void write_hex(struct buffer *note, uint64_t code)
+{
+    char text[17];
+    snprintf(text, sizeof(text), "%jx", (uintmax_t)code);
+    json_write_text(note, NULL, text);
+}
 
 void source_note_write_part(const struct part *part, struct buffer *note)
 {
-    /* Codes are text, because JSON readers stop at 63 bits. */
-    buffer_add_text(note, ",\"counters\":[");
-    for (size_t i = 0; i < part->n_counters; i++) {
-        const struct event_code *code = &part->counters[i];
-        buffer_printf(note, "%s[%u,%u,%u,\"%jx\",\"%jx\",\"%jx\"]", i > 0 ? "," : "", code->type,
-                      code->breakpoint_type, code->mode, (uintmax_t)code->config,
-                      (uintmax_t)code->config1, (uintmax_t)code->config2);
+    json_write_open(note, "counters", '[');
+    for (const struct event_code *code = part->counters; code < part->counters + part->n_counters;
+         code++) {
+        json_write_open(note, NULL, '[');
+        json_write_u64(note, NULL, code->type);
+        json_write_u64(note, NULL, code->breakpoint_type);
+        json_write_u64(note, NULL, code->mode);
+        write_hex(note, code->config);
+        write_hex(note, code->config1);
+        write_hex(note, code->config2);
+        json_write_close(note, ']');
     }
-    buffer_add_text(note, "],\"groups\":[");
+    json_write_close(note, ']');
+    json_write_open(note, "groups", '[');
     for (size_t i = 0; i < part->n_groups; i++)
-        buffer_printf(note, "%s[%zu,%d]", i > 0 ? "," : "", part->groups[i].n,
-                      part->groups[i].kind);
-    buffer_printf(note, "],\"core\":%zu,\"boxes\":[", part->core);
+        json_write_value(note, NULL,
+                         json_pack("[i, i]", (int)part->groups[i].n, part->groups[i].kind));
+    json_write_close(note, ']');
+    json_write_u64(note, "core", part->core);
+    json_write_open(note, "boxes", '[');
     for (size_t i = 0; i < part->boxes.n; i++)
-        buffer_printf(note, "%s\"%s\"", i > 0 ? "," : "", part->boxes.items[i].name);
-    buffer_add_text(note, "]");
-    if (part->cpus) {
-        buffer_add_text(note, ",\"cpus\":\"");
-        cpuset_format(part->cpus, note);
-        buffer_add_text(note, "\"");
-    }
+        json_write_text(note, NULL, part->boxes.items[i].name);
+    json_write_close(note, ']');
+    if (part->cpus)
+        json_write_cpuset(note, "cpus", part->cpus);
 }
 
 void source_note_write(const struct source *source, struct buffer *note, struct buffer *fds)
 {
     const struct part *part = source->part;
-    json_auto_t *head =
-        json_pack("{s:o, s:o, s:b, s:b, s:o}", "scope", scope_save(source->scope), "user",
-                  user_save(&source->user), "follows_tasks", source->follows_tasks, "exclusive",
-                  source->exclusive, "flaws", flaws_describe(source->flaws));
-    buffer_printf(note, "{\"source\":%d", SOURCE_NOTE_FORMAT);
-    json_add_members(note, head);
+    json_write_open(note, NULL, '{');
+    json_write_u64(note, "source", SOURCE_NOTE_FORMAT);
+    json_write_value(note, "scope", scope_save(source->scope));
+    json_write_value(note, "user", user_save(&source->user));
+    json_write_bool(note, "follows_tasks", source->follows_tasks);
+    json_write_bool(note, "exclusive", source->exclusive);
+    json_write_value(note, "flaws", flaws_describe(source->flaws));
     source_note_write_part(part, note);
-
-    buffer_add_text(note, ",\"rows\":[");
+    json_write_open(note, "rows", '[');
     for (size_t i = 0; i < source->n_rows; i++) {
         const struct source_row *row = &source->rows[i];
-        buffer_printf(note, "%s[%d,%d,%d,%u]", i > 0 ? "," : "", row->cpu, row->tid, !row->closed,
-                      row->box);
+        json_write_value(
+            note, NULL, json_pack("[i, i, i, i]", row->cpu, row->tid, !row->closed, (int)row->box));
         if (!row->closed)
             buffer_add(fds, &source->fds[i * part->n_counters], part->n_counters * sizeof(int));
     }
-    buffer_add_text(note, "]}");
+    json_write_close(note, ']');
+    json_write_close(note, '}');
 }
 
 static uint64_t hex_at(const json_t *array, size_t index)
@@ -62,15 +79,13 @@ static int read_part(struct part *part, const json_t *note)
     part->groups = array_new(json_array_size(groups), sizeof(*part->groups));
     const json_t *boxes = json_object_get(note, "boxes");
     part->boxes.items = array_new(json_array_size(boxes), sizeof(struct pmu));
-    if (!part->counters || !part->groups || !part->boxes.items)
-        return -ENOMEM;
     json_array_foreach(boxes, part->boxes.n, item)
         memccpy(part->boxes.items[part->boxes.n].name, json_string_value(item) ?: "", '\0',
                 PMU_NAME_MAX);
     struct cpuset cpus;
-    if (json_get_string(note, "cpus") && (cpuset_parse(json_get_text(note, "cpus"), &cpus) < 0 ||
-                                          cpuset_assign(&part->cpus, &cpus) < 0))
+    if (cpuset_parse(json_get_text(note, "cpus"), &cpus) < 0)
         return -EBADMSG;
+    cpuset_assign(&part->cpus, json_get_string(note, "cpus") ? &cpus : NULL);
     part->core = json_get_u64(note, "core") % CORE_PMUS_MAX;
     json_array_foreach(counters, part->n_counters, item)
         part->counters[part->n_counters] = (struct event_code){
@@ -93,13 +108,10 @@ static int read_part(struct part *part, const json_t *note)
 int source_note_read_cached_plan(const json_t *note, struct cached_plan **result)
 {
     struct cached_plan *cached_plan = malloc(sizeof(*cached_plan));
-    if (!cached_plan)
-        return -ENOMEM;
     *cached_plan = (struct cached_plan){.key.text = strdup(""), .references = 1};
     struct plan *plan = &cached_plan->plan;
     plan->parts = calloc(1, sizeof(*plan->parts));
-    int r = cached_plan->key.text && plan->parts ? read_part(&plan->parts[plan->n_parts++], note)
-                                                 : -ENOMEM;
+    int r = read_part(&plan->parts[plan->n_parts++], note);
     if (r < 0)
         cached_plan_unref(cached_plan);
     else
@@ -109,16 +121,14 @@ int source_note_read_cached_plan(const json_t *note, struct cached_plan **result
 
 static int read_rows(struct source *source, const json_t *rows, int *fds, size_t n_fds)
 {
-    struct error error;
     size_t width = source->part->n_counters, used = 0, i;
-    int r = source_reserve(source, &(struct source_spec){.max_descriptors = SIZE_MAX},
-                           json_array_size(rows), &error);
+    source_reserve(source, json_array_size(rows));
     const json_t *item;
     json_array_foreach(rows, i, item) {
         bool open = json_at(item, 2);
         size_t box = (size_t)json_at(item, 3);
-        if (r < 0 || used + open * width > n_fds || box >= MAX(source->part->boxes.n, 1))
-            return r ?: -EBADMSG;
+        if (used + open * width > n_fds || box >= MAX(source->part->boxes.n, 1))
+            return -EBADMSG;
         for (size_t c = 0; c < width; c++)
             source->fds[i * width + c] = open ? fd_take(&fds[used++]) : -1;
         for (size_t g = 0; source->mux_states && g < source->part->n_groups; g++)
@@ -128,30 +138,29 @@ static int read_rows(struct source *source, const json_t *rows, int *fds, size_t
             .cpu = (int)json_at(item, 0),
             .tid = (pid_t)json_at(item, 1),
             .box = (unsigned)box,
+            .id = (uint32_t)i,
             .ended = !open,
             .closed = !open,
             .unread = true,
         };
     }
-    return r ?: used == n_fds ? 0 : -EBADMSG;
+    return used == n_fds ? 0 : -EBADMSG;
 }
 
 int source_note_read(struct source *source, struct scopes *scopes, const json_t *note, int *fds,
                      size_t n_fds)
 {
     /* Version 0.1 kept one more descriptor, before the counters. */
-    bool has_setuid_detect = json_get_bool(note, "sentinel");
-    if (json_get_u64(note, "source") != SOURCE_NOTE_FORMAT || n_fds < has_setuid_detect)
+    bool extra = json_get_bool(note, "sentinel");
+    if (json_get_u64(note, "source") != SOURCE_NOTE_FORMAT || n_fds < extra)
         return -EBADMSG;
     source->user = user_restore(json_object_get(note, "user"));
     source->follows_tasks = json_get_bool(note, "follows_tasks");
     source->exclusive = json_get_bool(note, "exclusive");
     source->flaws = flaws_restore(json_object_get(note, "flaws"));
     source->scope = scope_restore(scopes, json_object_get(note, "scope"), true);
-    int r = source->scope ? source_note_read_cached_plan(note, &source->cached_plan) : -ENOMEM;
+    int r = source->scope ? source_note_read_cached_plan(note, &source->cached_plan) : -EBADMSG;
     if (r == 0)
         source->part = source->cached_plan->plan.parts;
-    return r
-               ?: read_rows(source, json_object_get(note, "rows"), fds + has_setuid_detect,
-                            n_fds - has_setuid_detect);
+    return r ?: read_rows(source, json_object_get(note, "rows"), fds + extra, n_fds - extra);
 }

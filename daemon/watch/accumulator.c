@@ -1,11 +1,8 @@
 #include "daemon/watch/accumulator.h"
 
-#include "daemon/source/bpf/bpf_input.h"
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/source/scheduler.h"
 #include "daemon/watch/quick_tick.h"
 #include "daemon/watch/steps.h"
-#include "record/scale.h"
 #include "util/clock.h"
 
 #define PREFETCH_ROWS 4
@@ -17,7 +14,7 @@ int accumulator_init(struct accumulator *accumulator, const struct plan *plan, b
         .by_cpu = by_cpu,
         .totals = array_new(plan->list.n, sizeof(struct tally)),
     };
-    return accumulator->totals ? 0 : -ENOMEM;
+    return 0;
 }
 
 static void release_row(struct accumulator *accumulator, struct cursor *cursor, size_t row)
@@ -56,34 +53,27 @@ static int slot_of(struct accumulator *accumulator, const struct source *source,
     return accumulator_slot(accumulator, accumulator_box_key(row->cpu, (size_t)box));
 }
 
-/* From when the source's readings count. */
-static uint64_t origin_ns(const struct source *source)
-{
-    return source->counter_set ? bpf_source_of(source)->cgroup_entry->born_ns : 0;
-}
-
 /* One block, because a tick's cost beyond its system calls is mostly cache misses. */
 static struct cursor *cursor_new(struct source *source, const struct part *part, size_t n_events)
 {
     size_t n_rows = source->n_rows;
-    struct cursor *cursor =
-        calloc(1, sizeof(*cursor) + n_rows * n_events * sizeof(struct reading) +
-                      n_rows * sizeof(struct accounting_cell *) +
-                      (n_events + n_rows) * sizeof(int) + n_events * sizeof(struct bound));
-    if (!cursor)
-        return NULL;
+    struct cursor *cursor = calloc(
+        1, sizeof(*cursor) + n_rows * n_events * sizeof(struct reading) + n_rows * sizeof(void *) +
+               (n_events + n_rows) * sizeof(int) + n_events * sizeof(struct bound));
     *cursor = (struct cursor){
-        .source = source, .n_rows = n_rows, .part = part, .since_ns = origin_ns(source)};
-    cursor->cells = (const struct accounting_cell **)(cursor + 1);
-    cursor->positions = (struct reading *)(cursor->cells + n_rows);
+        .source = source, .n_rows = n_rows, .part = part, .since_ns = source->origin_ns};
+    cursor->memory = (const void **)(cursor + 1);
+    cursor->positions = (struct reading *)(cursor->memory + n_rows);
     cursor->counters = (int *)(cursor->positions + n_rows * n_events);
     cursor->slots = cursor->counters + n_events;
     for (size_t e = 0; e < n_events; e++)
         cursor->counters[e] = part->counter_of[e] < 0
                                   ? -1
                                   : part_find(source->part, &part->counters[part->counter_of[e]]);
-    for (size_t row = 0; row < n_rows; row++)
+    for (size_t row = 0; row < n_rows; row++) {
         cursor->slots[row] = -1;
+        cursor->memory[row] = source->ops->locate ? source->ops->locate(source, row) : NULL;
+    }
     struct bound *bounds = (struct bound *)(cursor->slots + n_rows);
     for (size_t e = 0; e < n_events; e++) {
         if (cursor->counters[e] >= 0)
@@ -116,15 +106,11 @@ int accumulator_attach(struct accumulator *accumulator, const struct part *part,
 {
     quick_tick_close(accumulator);
     struct cursor *cursor = cursor_new(source, part, accumulator->plan->list.n);
-    if (!cursor) {
-        source_unref(source);
-        return -ENOMEM;
-    }
     LIST_INSERT_HEAD(&accumulator->cursors, cursor, link);
     source_take(source, cursor->counters, accumulator->plan->list.n, true);
-    int r = source->counter_set ? accumulator_add_slots(accumulator, cpus)
-                                      ?: use_rows(accumulator, cursor, 0, accumulator->cpus)
-                                : use_rows(accumulator, cursor, 0, cpus);
+    if (source->sparse)
+        accumulator_add_slots(accumulator, cpus);
+    int r = use_rows(accumulator, cursor, 0, source->sparse ? accumulator->cpus : cpus);
     if (r < 0)
         cursor_free(accumulator, cursor);
     else
@@ -133,16 +119,15 @@ int accumulator_attach(struct accumulator *accumulator, const struct part *part,
 }
 
 /* Reads the cursor's source, and follows it if it has gained rows. */
-static int refresh(struct accumulator *accumulator, struct cursor **cursor, uint64_t round)
+static int refresh(struct accumulator *accumulator, struct cursor **cursor, uint64_t round,
+                   bool again)
 {
     struct cursor *old = *cursor;
-    int r = source_refresh(old->source, round);
+    int r = old->source->ops->refresh(old->source, round, again);
     if (old->n_rows == old->source->n_rows)
         return r;
     size_t n_events = accumulator->plan->list.n, known = old->n_rows;
     struct cursor *grown = cursor_new(old->source, old->part, n_events);
-    if (!grown)
-        return -ENOMEM;
     memcpy(grown->positions, old->positions, known * n_events * sizeof(struct reading));
     memcpy(grown->slots, old->slots, known * sizeof(int));
     grown->since_ns = old->since_ns;
@@ -158,7 +143,7 @@ static int refresh(struct accumulator *accumulator, struct cursor **cursor, uint
 int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uint64_t round)
 {
     quick_tick_close(accumulator);
-    int r = refresh(accumulator, place, round);
+    int r = refresh(accumulator, place, round, false);
     struct cursor *cursor = *place;
     const struct source *source = cursor->source;
     size_t n_events = accumulator->plan->list.n, width = source->part->n_counters;
@@ -168,27 +153,9 @@ int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uin
                 cursor->positions[row * n_events + e] =
                     source->readings[row * width + (size_t)cursor->counters[e]];
     cursor->since_ns = source->read_ns;
-    if (source->counter_set && accumulator->steps)
+    if (accumulator->steps)
         steps_collect(accumulator->steps, accumulator, cursor, true);
     return r;
-}
-
-void accumulator_recall(const struct accumulator *accumulator, const struct cursor *cursor)
-{
-    const struct part *part = cursor->source->part;
-    size_t n_events = accumulator->plan->list.n;
-    for (size_t row = 0;
-         cursor->source->mux_states && !cursor->source->counter_set && row < cursor->n_rows;
-         row++) {
-        for (size_t e = 0; e < n_events; e++) {
-            if (cursor->counters[e] < 0)
-                continue;
-            size_t leader = part->groups[part_group_of(part, (size_t)cursor->counters[e])].first;
-            struct reading *known = &cursor->source->readings[row * part->n_counters + leader];
-            if (cursor->positions[row * n_events + e].enabled > known->enabled)
-                *known = cursor->positions[row * n_events + e];
-        }
-    }
 }
 
 bool accumulator_exceeds(const struct accumulator *accumulator, const struct source_spec *spec,
@@ -197,8 +164,7 @@ bool accumulator_exceeds(const struct accumulator *accumulator, const struct sou
     const struct cursor *cursor;
     LIST_FOREACH(cursor, &accumulator->cursors, link)
         for (size_t row = 0;
-             cursor_is_for(cursor, spec) && !cursor->source->counter_set && row < cursor->n_rows;
-             row++)
+             cursor_is_for(cursor, spec) && !cursor->source->sparse && row < cursor->n_rows; row++)
             if (cursor->slots[row] >= 0 && !cpuset_has(cpus, cursor->source->rows[row].cpu))
                 return true;
     return false;
@@ -212,7 +178,7 @@ void accumulator_confine(struct accumulator *accumulator, const struct source_sp
     LIST_FOREACH_SAFE(cursor, &accumulator->cursors, link) {
         if (!cursor_is_for(cursor, spec))
             continue;
-        if (cursor->source->counter_set && accumulator->steps)
+        if (accumulator->steps)
             steps_collect(accumulator->steps, accumulator, cursor, false);
         bool used = false;
         for (size_t row = 0; row < cursor->n_rows; row++) {
@@ -274,11 +240,9 @@ void accumulator_prefetch(const struct accumulator *accumulator, int level)
         prefetch(source->fds, source->n_rows * n_events * sizeof(int));
         prefetch(source->readings, source->n_rows * row_size);
         __builtin_prefetch(&source->scope->gone);
-    } else if (cursor->source->counter_set) {
-        const struct source *bpf_source = cursor->source;
-        for (size_t i = 0; i < MIN(bpf_source->n_rows, PREFETCH_ROWS); i++)
-            prefetch(accounting_cell(bpf_source->counter_set->accounting, bpf_source->rows[i].cell),
-                     sizeof(struct accounting_cell) + n_events * sizeof(uint64_t));
+    } else {
+        for (size_t i = 0; i < MIN(cursor->n_rows, PREFETCH_ROWS); i++)
+            prefetch(cursor->memory[i], (SOURCE_ROW_HEAD_WORDS + n_events) * sizeof(uint64_t));
     }
 }
 
@@ -290,9 +254,9 @@ static void explain_unknown(struct accumulator *accumulator, const struct cursor
     const struct source *source = cursor->source;
     size_t counter = (size_t)cursor->counters[e];
     const struct reading *now = &source->readings[row * source->part->n_counters + counter];
-    accumulator->paused |= source_is_paused(source, row);
+    accumulator->paused |= source->ops->is_paused(source, row);
     if (!source_is_due(source, row, counter) ||
-        source_row_was_disturbed(source, row, origin_ns(source)) ||
+        source->ops->was_disturbed(source, row, source->origin_ns) ||
         (cursor->bounds && bound_is_broken(cursor->bounds[e], &(struct reading){0}, now)))
         return;
     delta->state = DELTA_SCALED;
@@ -316,7 +280,7 @@ static void restart_if_needed(const struct accumulator *accumulator, struct curs
                               size_t row, const struct reading *readings)
 {
     if (is_impossible(accumulator, cursor, row, readings) &&
-        !source_row_was_disturbed(cursor->source, row, cursor->since_ns))
+        !cursor->source->ops->was_disturbed(cursor->source, row, cursor->since_ns))
         source_restart(cursor->source, row);
 }
 
@@ -324,8 +288,9 @@ static void restart_if_needed(const struct accumulator *accumulator, struct curs
 static bool is_disturbed(const struct accumulator *accumulator, const struct cursor *cursor,
                          size_t row, const struct reading *readings)
 {
-    return cursor->bounds && (source_row_was_disturbed(cursor->source, row, cursor->since_ns) ||
-                              is_impossible(accumulator, cursor, row, readings));
+    return cursor->bounds &&
+           (cursor->source->ops->was_disturbed(cursor->source, row, cursor->since_ns) ||
+            is_impossible(accumulator, cursor, row, readings));
 }
 
 /* Returns whether it had to leave counts out because the row was disturbed. */
@@ -359,8 +324,8 @@ static bool collect_cursor(struct accumulator *accumulator, struct cursor *curso
 {
     const struct source *source = cursor->source;
     size_t n_events = accumulator->plan->list.n, width = source->part->n_counters;
-    bool live = source->counter_set, lost = false;
-    for (size_t i = 0; source->counter_set && i < accumulator->n_slots; i++)
+    bool live = source->sparse, lost = false;
+    for (size_t i = 0; source->sparse && i < accumulator->n_slots; i++)
         accumulator->slots[i].collected |= !accumulator->slots[i].row.box;
     for (size_t row = 0; row < cursor->n_rows; row++) {
         if (cursor->slots[row] < 0)
@@ -377,7 +342,7 @@ static bool collect_cursor(struct accumulator *accumulator, struct cursor *curso
         else
             live = true;
     }
-    if (lost && source->counter_set && accumulator->steps)
+    if (lost && accumulator->steps)
         steps_distrust(accumulator->steps, accumulator, cursor);
     cursor->since_ns = source->read_ns;
     return live;
@@ -386,22 +351,20 @@ static bool collect_cursor(struct accumulator *accumulator, struct cursor *curso
 /* Reads again in case of a restart, so that the next stretch begins with counters that work. */
 static int refresh_and_check(struct accumulator *accumulator, struct cursor **place, uint64_t round)
 {
-    int r = refresh(accumulator, place, round);
+    int r = refresh(accumulator, place, round, false);
     struct cursor *cursor = *place;
-    const struct source *source = cursor->source;
+    struct source *source = cursor->source;
     for (size_t row = 0; cursor->bounds && row < cursor->n_rows; row++) {
         if (cursor->slots[row] < 0)
             continue;
-        if (source->counter_set)
-            bpf_inputs_check(source->counter_set, accounting_cell(source->counter_set->accounting,
-                                                                  source->rows[row].cell));
+        if (source->ops->inspect)
+            source->ops->inspect(source, row);
         restart_if_needed(accumulator, cursor, row,
                           &source->readings[row * source->part->n_counters]);
     }
-    if (r < 0 || !cursor->bounds || !source_was_disturbed(source, source->read_ns))
+    if (r < 0 || !cursor->bounds || !source->ops->was_disturbed(source, ANY_ROW, source->read_ns))
         return r;
-    *(source->counter_set ? &source->counter_set->round : &cursor->source->round) = 0;
-    return refresh(accumulator, place, round);
+    return refresh(accumulator, place, round, true);
 }
 
 void accumulator_collect_earlier(struct accumulator *accumulator, struct cursor *cursor, size_t row,
@@ -429,10 +392,7 @@ int accumulator_collect(struct accumulator *accumulator, uint64_t round, uint64_
 {
     quick_tick_close(accumulator);
     accumulator->quick = accumulator->inexact = false;
-    if (accumulator_wake(accumulator) < 0) {
-        *read_ns = monotonic_ns();
-        return -ENOMEM;
-    }
+    accumulator_wake(accumulator);
     for (size_t i = 0;
          LIST_EMPTY(&accumulator->cursors) && accumulator->idles && i < accumulator->n_slots; i++)
         accumulator->slots[i].collected = true;
@@ -451,7 +411,7 @@ int accumulator_collect(struct accumulator *accumulator, uint64_t round, uint64_
         source->short_by = 0;
         if ((collect_cursor(accumulator, cursor) && !source->scope->gone) || r < 0)
             continue;
-        if (source->counter_set && accumulator->steps)
+        if (accumulator->steps)
             steps_collect(accumulator->steps, accumulator, cursor, false);
         cursor_free(accumulator, cursor);
     }
@@ -464,11 +424,11 @@ void accumulator_collect_steps(struct accumulator *accumulator)
     quick_tick_close(accumulator);
     const struct cursor *cursor;
     LIST_FOREACH(cursor, &accumulator->cursors, link)
-        if (cursor->source->counter_set && accumulator->steps)
+        if (accumulator->steps)
             steps_collect(accumulator->steps, accumulator, cursor, false);
 }
 
-/* Rows whose counter never ran are estimated at the others' rate, as long as the others quota
+/* Rows whose counter never ran are estimated at the others' rate, as long as the others account
  * for at least half of the time. Past that the count is unknown, as it is if a row was disturbed.
  */
 static void settle_event(struct accumulator *accumulator, struct slot *slots, size_t n, size_t e,
@@ -575,9 +535,7 @@ int accumulator_copy(const struct accumulator *accumulator, struct accumulator *
 {
     quick_tick_close(accumulator);
     size_t n_events = accumulator->plan->list.n;
-    int r = accumulator_init(copy, accumulator->plan, accumulator->by_cpu);
-    if (r < 0)
-        return r;
+    accumulator_init(copy, accumulator->plan, accumulator->by_cpu);
     copy->flaws = accumulator->flaws;
     copy->topology = accumulator->topology;
     copy->shared = accumulator->shared;
@@ -585,9 +543,7 @@ int accumulator_copy(const struct accumulator *accumulator, struct accumulator *
     memcpy(copy->totals, accumulator->totals, n_events * sizeof(struct tally));
     for (const struct slot *slot = accumulator->slots;
          slot < accumulator->slots + accumulator->n_slots; slot++) {
-        r = accumulator_slot(copy, slot->key);
-        if (r < 0)
-            return r;
+        int r = accumulator_slot(copy, slot->key);
         copy->slots[r].collected = slot->collected;
         copy->slots[r].disturbed = slot->disturbed;
         memcpy(copy->slots[r].pending, slot->pending, n_events * sizeof(struct pending));

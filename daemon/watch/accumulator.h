@@ -6,7 +6,7 @@
  * summary. */
 #pragma once
 
-#include "daemon/source/source.h"
+#include "daemon/source/cursor.h"
 
 /* Collected and not yet settled. */
 struct pending {
@@ -22,39 +22,18 @@ struct slot {
     int key; /* the CPU, NO_CPU, or from accumulator_box_key() */
     bool collected;
     bool disturbed; /* since it was last settled */
-    struct pending
-        *pending; /* by event; read-only between accumulator_rest() and accumulator_wake() */
+    /* By event. It is read-only between accumulator_rest() and accumulator_wake(). */
+    struct pending *pending;
     struct tally *totals; /* by event; see quick_tick.h before reading them */
     struct record_row row;
-};
-
-struct cursor {
-    struct source *source;
-    size_t n_rows; /* of the source's that it knows; a BPF source's can grow */
-    int *counters; /* by event: its counter in the source, or -1 */
-    int *slots;    /* by row: its slot, or -1 if this accumulator does not use the row */
-    struct reading *positions; /* by row, then event */
-    const struct part *part;   /* of the accumulator's plan */
-    struct bound *bounds;      /* by event; NULL if none has one */
-    uint64_t since_ns;         /* no later than the readings at which the positions stand */
-    LIST_ENTRY(cursor) link;
-
-    /* See quick_tick.h. */
-    bool quick;
-    int clock; /* an event that it counts */
-    uint64_t short_ticks;
-    const struct buffer *stage;
-    const struct accounting_cell **cells; /* by row, for a BPF source */
 };
 
 struct accumulator {
     const struct plan *plan;
     bool by_cpu;
-    bool idles;  /* with no cursor the target is known to be doing nothing, as a job between cgroups
-                  */
-    bool shared; /* the target has a socket in common with others, so its uncore counts are unknown
-                  */
-    bool paused; /* that is why some of the last collection is unknown */
+    bool idles;   /* with no cursor its target is doing nothing, as a job between cgroups is */
+    bool shared;  /* its target shares a socket, so its uncore counts are unknown */
+    bool paused;  /* that is why some of the last collection is unknown */
     bool inexact; /* some of the last collection is estimated or unknown */
     bool quick;   /* a hint for prefetching */
     bool shrunk;  /* it has lost a row, or a row's counts, which the saved state does not show */
@@ -66,7 +45,7 @@ struct accumulator {
     struct tally *totals;
     LIST_HEAD(, cursor) cursors;
 
-    /* For BPF sources. */
+    /* For sparse sources. */
     const struct cpuset *cpus; /* the only ones to count on, or NULL */
     uint64_t since_ns;         /* a cgroup made after this is counted from its start */
     uint64_t *prepaid;   /* NULL, or by event: counts that are in the totals before they are read */
@@ -76,16 +55,13 @@ struct accumulator {
 int accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu);
 void accumulator_destroy(struct accumulator *accumulator);
 
-/* Takes the reference, even on failure. Uses the rows on `cpus`, or all if that is NULL, from
- * their very start. Of a BPF source it uses all that are the accumulator's, and `cpus` only get
- * slots. */
+/* Takes the reference. Uses the rows on `cpus`, or all if that is NULL, from their very start. Of a
+ * sparse source it uses all that are the accumulator's, and `cpus` only get slots. */
 int accumulator_attach(struct accumulator *accumulator, const struct part *part,
                        struct source *source, const struct cpuset *cpus, struct cursor **result);
-/* Leaves out whatever the cursor's source has counted until now. A BPF source's cursor may move. */
-int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uint64_t round);
-/* Tells a source that has been adopted how much time its groups had missed, by restored positions.
+/* Leaves out whatever the cursor's source has counted until now. A sparse source's cursor may move.
  */
-void accumulator_recall(const struct accumulator *accumulator, const struct cursor *cursor);
+int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uint64_t round);
 /* Whether the cursor counts that part on that scope. */
 static inline bool cursor_is_for(const struct cursor *cursor, const struct source_spec *spec)
 {
@@ -120,8 +96,7 @@ bool accumulator_has_news(const struct accumulator *accumulator);
 bool accumulator_is_starved(const struct accumulator *accumulator);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
 bool accumulator_settle(struct accumulator *accumulator, size_t first, size_t n, struct tally *row);
-/* An accumulator without cursors, to settle in place of the real one. Destroy it even on failure.
- */
+/* An accumulator without cursors, to settle in place of the real one. */
 int accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy);
 /* The same, with all that is pending settled into its totals. */
 int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy);
@@ -154,7 +129,7 @@ int accumulator_slot(struct accumulator *accumulator, int key);
 int accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus);
 /* Frees what only a collection needs, until the next wakes it. Nothing may be pending. */
 void accumulator_rest(struct accumulator *accumulator);
-int accumulator_wake(struct accumulator *accumulator);
+void accumulator_wake(struct accumulator *accumulator);
 void accumulator_free_slots(struct accumulator *accumulator);
 /* Describes the slots from `first` on that are on its socket as one row, and returns how many they
  * are. `omitted` needs room for each event. */

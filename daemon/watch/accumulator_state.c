@@ -1,6 +1,5 @@
 /* An accumulator in the saved state. The totals and the positions are of the same instant. */
 #include "daemon/base/numbers.h"
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/source/scheduler.h"
 #include "daemon/watch/quick_tick.h"
 #include "util/json_write.h"
@@ -19,15 +18,13 @@ static void save_cursor(const struct accumulator *accumulator, const struct curs
     json_write_open(out, NULL, '[');
     json_write_text(out, NULL, source->name.text);
     json_write_i64(out, NULL, cursor->part - accumulator->plan->parts);
-    if (source->counter_set)
-        json_write_value(out, NULL,
-                         json_pack("{s:o, s:o}", "scope", scope_save(source->scope), "since_ns",
-                                   json_u64(bpf_source_of(source)->since_ns)));
+    if (source->ops->save)
+        json_write_value(out, NULL, source->ops->save(source));
     for (size_t row = 0; row < cursor->n_rows; row++) {
         if (cursor->slots[row] < 0)
             continue;
         json_write_open(out, NULL, '[');
-        json_write_u64(out, NULL, source->counter_set ? source->rows[row].cell : row);
+        json_write_u64(out, NULL, source->rows[row].id);
         numbers_add(out, &cursor->positions[row * n], n * sizeof(struct reading));
         json_write_close(out, ']');
     }
@@ -40,7 +37,7 @@ void accumulator_save(const struct accumulator *accumulator, const struct engine
     quick_tick_close(accumulator);
     size_t n = accumulator->plan->list.n;
     if (engine_ref_is_live(ref))
-        json_write_value(out, "banks", engine_ref_save(ref));
+        json_write_value(out, "banks", ref->engine->ops->save(ref));
     if (ref->taken)
         json_write_u64(out, "since_ns", accumulator->since_ns);
     json_write_open(out, "totals", '[');
@@ -87,74 +84,79 @@ bool accumulator_restore_totals(struct accumulator *accumulator, const json_t *s
     return true;
 }
 
-static bool read_cursor(struct accumulator *accumulator, const json_t *saved, struct source *source)
+/* Tells a source that has been adopted how much time its groups had missed. */
+static void recall(const struct accumulator *accumulator, const struct cursor *cursor)
 {
-    size_t index = (size_t)json_at(saved, 1);
-    const struct part *part =
-        index < accumulator->plan->n_parts ? &accumulator->plan->parts[index] : NULL;
-    if (!source || !part || !part_covers(source->part, part))
-        return false;
+    const struct part *part = cursor->source->part;
+    size_t n_events = accumulator->plan->list.n;
+    for (size_t row = 0; cursor->source->mux_states && row < cursor->n_rows; row++) {
+        for (size_t e = 0; e < n_events; e++) {
+            if (cursor->counters[e] < 0)
+                continue;
+            size_t leader = part->groups[part_group_of(part, (size_t)cursor->counters[e])].first;
+            struct reading *known = &cursor->source->readings[row * part->n_counters + leader];
+            if (cursor->positions[row * n_events + e].enabled > known->enabled)
+                *known = cursor->positions[row * n_events + e];
+        }
+    }
+}
+
+/* Returns the row that a saved position is of, or SIZE_MAX. An id is often the row's number. */
+static size_t find_row(const struct source *source, const json_t *saved, size_t n_events)
+{
+    uint64_t id = (uint64_t)json_at(saved, 0);
+    size_t row = id < source->n_rows && source->rows[id].id == id ? id : 0;
+    while (row < source->n_rows && source->rows[row].id != id)
+        row++;
+    bool usable = row < source->n_rows && !source->rows[row].closed;
+    return usable && json_array_size(saved) == 1 + n_events * 3 ? row : SIZE_MAX;
+}
+
+/* Takes the reference. The positions begin at `first` in `saved`. NULL if they do not fit. */
+static struct cursor *restore_cursor(struct accumulator *accumulator, const struct part *part,
+                                     struct source *source, const json_t *saved, size_t first)
+{
     size_t n = accumulator->plan->list.n;
     struct cpuset cpus = {0};
-    for (size_t i = 2; i < json_array_size(saved); i++) {
-        size_t row = (size_t)json_at(json_array_get(saved, i), 0);
-        if (row >= source->n_rows || source->rows[row].closed ||
-            json_array_size(json_array_get(saved, i)) != 1 + n * 3)
-            return false;
-        if (!source->follows_tasks)
+    for (size_t i = first; source && i < json_array_size(saved); i++) {
+        size_t row = find_row(source, json_array_get(saved, i), n);
+        if (row == SIZE_MAX)
+            source_unref(TAKE(source));
+        else if (!source->follows_tasks)
             cpuset_add(&cpus, source->rows[row].cpu);
     }
-    struct cursor *cursor;
-    source->references++;
-    if (accumulator_attach(accumulator, part, source, source->follows_tasks ? NULL : &cpus,
-                           &cursor) < 0)
-        return false;
-    for (size_t i = 2; i < json_array_size(saved); i++) {
-        const json_t *row = json_array_get(saved, i);
-        numbers_read(row, &(size_t){1}, &cursor->positions[(size_t)json_at(row, 0) * n],
+    struct cursor *cursor = NULL;
+    if (source)
+        accumulator_attach(accumulator, part, source, source->follows_tasks ? NULL : &cpus,
+                           &cursor);
+    for (size_t i = first; cursor && i < json_array_size(saved); i++) {
+        const json_t *item = json_array_get(saved, i);
+        numbers_read(item, &(size_t){1}, &cursor->positions[find_row(source, item, n) * n],
                      n * sizeof(struct reading));
     }
-    accumulator_recall(accumulator, cursor);
-    return true;
+    return cursor;
 }
 
-static int row_of_cell(const struct source *bpf_source, const json_t *saved, size_t n_events)
+static bool restore_source(struct accumulator *accumulator, const struct engine_ref *ref,
+                           const json_t *saved, source_finder *find, void *context)
 {
-    for (size_t row = 0; json_array_size(saved) == 1 + n_events * 3 && row < bpf_source->n_rows;
-         row++)
-        if (bpf_source->rows[row].cell == json_at(saved, 0))
-            return (int)row;
-    return -1;
-}
-
-static bool read_bpf_source(struct accumulator *accumulator, const struct engine_ref *ref,
-                            const json_t *saved)
-{
-    size_t part = (size_t)json_at(saved, 1), n = accumulator->plan->list.n;
+    size_t p = (size_t)json_at(saved, 1);
+    if (p >= accumulator->plan->n_parts)
+        return false;
+    const struct part *part = &accumulator->plan->parts[p];
     const json_t *about = json_array_get(saved, 2);
-    struct counter_set *counter_set = part < CORE_PMUS_MAX ? ref->counter_sets[part] : NULL;
-    AUTO_SCOPE struct scope *scope =
-        counter_set
-            ? scope_restore(&counter_set->scheduler->scopes, json_object_get(about, "scope"), true)
-            : NULL;
-    bool whole;
-    struct source *bpf_source =
-        scope && scope->kind == SCOPE_CGROUP ? bpf_source_new(counter_set, scope, 0, &whole) : NULL;
-    for (size_t i = 3; bpf_source && i < json_array_size(saved); i++)
-        if (row_of_cell(bpf_source, json_array_get(saved, i), n) < 0)
-            source_unref(TAKE(bpf_source));
-    struct cursor *cursor;
-    if (!bpf_source || accumulator_attach(accumulator, &accumulator->plan->parts[part], bpf_source,
-                                          &(struct cpuset){0}, &cursor) < 0)
+    if (json_is_object(about))
+        return p < CORE_PMUS_MAX && ref->counter_sets[p] &&
+               restore_cursor(accumulator, part,
+                              ref->engine->ops->reopen(ref->counter_sets[p], about), saved, 3);
+    struct source *source = find(json_string_value(json_array_get(saved, 0)) ?: "", context);
+    if (!source || !part_covers(source->part, part))
         return false;
-    bpf_source_of(bpf_source)->since_ns = json_get_u64(about, "since_ns");
-    for (size_t i = 3; i < json_array_size(saved); i++) {
-        const json_t *row = json_array_get(saved, i);
-        numbers_read(row, &(size_t){1},
-                     &cursor->positions[(size_t)row_of_cell(bpf_source, row, n) * n],
-                     n * sizeof(struct reading));
-    }
-    return true;
+    source->references++;
+    const struct cursor *cursor = restore_cursor(accumulator, part, source, saved, 2);
+    if (cursor)
+        recall(accumulator, cursor);
+    return cursor != NULL;
 }
 
 /* A watch keeps its engine for as long as its counters last, whichever the daemon has now. */
@@ -164,15 +166,11 @@ bool accumulator_restore_sources(struct accumulator *accumulator, struct engine 
 {
     const json_t *sets = json_object_get(saved, "banks"), *cursors = json_object_get(saved, "taps"),
                  *item;
-    bool whole = !sets || engine_ref_restore(engine, ref, accumulator->plan, sets) ||
+    bool whole = !sets || engine->ops->restore(engine, ref, accumulator->plan, sets) ||
                  json_array_size(cursors) == 0;
     size_t i;
-    json_array_foreach(cursors, i, item) {
-        const char *name = json_string_value(json_array_get(item, 0)) ?: "";
-        whole &= json_is_object(json_array_get(item, 2))
-                     ? read_bpf_source(accumulator, ref, item)
-                     : read_cursor(accumulator, item, find(name, context));
-    }
+    json_array_foreach(cursors, i, item)
+        whole &= restore_source(accumulator, ref, item, find, context);
     const struct cursor *cursor;
     LIST_FOREACH(cursor, &accumulator->cursors, link)
         ref->taken |= cursor->source->scope->kind == SCOPE_CGROUP;

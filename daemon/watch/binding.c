@@ -1,6 +1,5 @@
 #include "daemon/watch/binding.h"
 
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/watch/steps.h"
 #include "util/clock.h"
 
@@ -24,7 +23,7 @@ static int attach(struct binding *binding, struct source *source, const struct c
         accumulator_skip(binding->accumulator, cursor, binding->scheduler->round) < 0)
         binding->accumulator->flaws |= FLAW_UNREADABLE;
     /* Children that have gone already are about to lose their cells. */
-    if (r == 0 && fresh && source->counter_set && binding->accumulator->steps) {
+    if (r == 0 && fresh && source->ops->read_child && binding->accumulator->steps) {
         source_refresh(source, binding->scheduler->round);
         steps_collect(binding->accumulator->steps, binding->accumulator, *cursor, false);
     }
@@ -39,14 +38,14 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     struct cursor *cursor = NULL;
     struct error own;
     if (source && attach(binding, source, cpus, fresh, &cursor) < 0) {
-        error_memory(&own);
+        error_set(&own, ERROR_FAILED, "a counter is on a socket or a box that the plan lacks");
         error = &own;
     }
 
     binding->failed = error != NULL;
     /* The wanted CPUs may have changed meanwhile. One that gave no row is offline again. */
-    bool recheck = !error && cpus && source && !cursor->source->counter_set &&
-                   source->n_rows >= cpuset_count(cpus);
+    bool recheck =
+        !error && cpus && source && !source->sparse && source->n_rows >= cpuset_count(cpus);
     if (binding->attached) {
         bool harmless = binding->idle && !error && source && !(fresh && source->was_running);
         binding->idle = false;
@@ -99,28 +98,14 @@ static struct counter_set *counter_set_of(const struct binding *binding)
                : NULL;
 }
 
-static void open_bpf_source(struct binding *binding, const struct cpuset *cpus)
-{
-    struct error error;
-    bool whole = false;
-    struct source *bpf_source = cpuset_assign(&binding->claimed, cpus) < 0
-                                    ? NULL
-                                    : bpf_source_new(counter_set_of(binding), binding->spec.scope,
-                                                     binding->accumulator->since_ns, &whole);
-    if (!bpf_source)
-        error_memory(&error);
-    on_settled(&binding->claim, bpf_source, whole, bpf_source ? NULL : &error);
-}
-
 static void claim(struct binding *binding, const struct cpuset *cpus)
 {
     struct error error;
     const struct part *part = binding->spec.part;
     size_t descriptors = (cpus ? cpuset_count(cpus) : 1) * part->n_counters * MAX(part->boxes.n, 1);
     binding->claimed_ns = monotonic_ns();
-    int r = cpuset_assign(&binding->claimed, cpus) < 0
-                ? error_memory(&error)
-                : binding->hooks->admit(binding, descriptors, &error);
+    cpuset_assign(&binding->claimed, cpus);
+    int r = binding->hooks->admit(binding, descriptors, &error);
     struct source_spec spec = binding->spec;
     spec.cpus = cpus;
     spec.from_exec &= !binding->attached;
@@ -141,9 +126,7 @@ static void reconcile(struct binding *binding)
     if (counter_set_of(binding)) {
         struct cpuset cpus = wanted_online(binding);
         accumulator_add_slots(binding->accumulator, &cpus);
-        if (counter_set_of(binding)->lame)
-            counter_set_reconcile(counter_set_of(binding));
-        binding->failed = counter_set_of(binding)->lame;
+        binding->failed = !binding->scheduler->engine.ops->retry(counter_set_of(binding));
         return;
     }
     if (binding->wanted &&
@@ -173,17 +156,17 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     struct cursor *cursor;
     LIST_FOREACH(cursor, &binding->accumulator->cursors, link)
         if (offline >= 0 && cursor_is_for(cursor, &binding->spec) &&
-            source_is_on_cpus(cursor->source))
-            source_end_cpu(cursor->source, offline);
+            source_is_on_cpus(cursor->source) && cursor->source->ops->end_cpu)
+            cursor->source->ops->end_cpu(cursor->source, offline);
     binding->idle = false;
     reconcile(binding);
 }
 
 static void on_accounted(struct cpu_observer *observer, const struct counter_set *counter_set,
-                         const struct cpuset *cpus, uint64_t since_ns, const struct error *error)
+                         const struct cpuset *cpus, uint64_t since_ns, enum flaw flaw,
+                         const struct error *error)
 {
     struct binding *binding = CONTAINER_OF(observer, struct binding, cpu_observer);
-    enum flaw flaw = counter_set->bereft ? FLAW_RESTART : FLAW_CPU_ADDED;
     struct cpuset mine = wanted_online(binding);
     cpuset_intersect(&mine, cpus);
     if (!binding->attached || counter_set_of(binding) != counter_set || cpuset_count(&mine) == 0)
@@ -210,8 +193,6 @@ static void on_scope_ended(struct scope_observer *observer)
 int binding_new(const struct binding *model, struct binding **result, struct error *error)
 {
     struct binding *binding = malloc(sizeof(*binding));
-    if (!binding)
-        return error_memory(error);
     *binding = *model;
     scope_ref(binding->spec.scope);
     binding->claim.settled = on_settled;
@@ -221,9 +202,9 @@ int binding_new(const struct binding *model, struct binding **result, struct err
     binding->cpu_observer.accounted = on_accounted;
 
     binding->wanted = NULL;
-    int r = cpuset_assign(&binding->wanted, model->wanted);
-    if (r == 0 && binding->by_cpu)
-        r = scheduler_observe_cpus(binding->scheduler, &binding->cpu_observer);
+    cpuset_assign(&binding->wanted, model->wanted);
+    int r =
+        binding->by_cpu ? scheduler_observe_cpus(binding->scheduler, &binding->cpu_observer) : 0;
     if (r < 0) {
         binding_free(binding);
         return error_system(error, r, "cannot follow CPU hotplug");
@@ -248,7 +229,11 @@ void binding_start(struct binding *binding)
     }
     struct cpuset cpus = uncounted(binding);
     if (counter_set_of(binding)) {
-        open_bpf_source(binding, &cpus);
+        bool whole;
+        struct source *source = binding->scheduler->engine.ops->open(
+            counter_set_of(binding), binding->spec.scope, binding->accumulator->since_ns, &whole);
+        cpuset_assign(&binding->claimed, &cpus);
+        on_settled(&binding->claim, source, whole, NULL);
         return;
     }
     /* The target may have no use for one part of several. */
@@ -262,7 +247,6 @@ void binding_start(struct binding *binding)
 
 void binding_confine(struct binding *binding, const struct cpuset *cpus, bool idle)
 {
-    /* Short of memory, it counts on more CPUs than it needs to. */
     cpuset_assign(&binding->wanted, cpus);
     binding->idle = idle && binding->attached && !binding->claim.pending;
     if (binding->attached)

@@ -1,5 +1,4 @@
 /* An accumulator's slots: their order, and which events apply to each. */
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/watch/quick_tick.h"
 #include "record/limits.h"
 
@@ -63,16 +62,9 @@ int accumulator_slot(struct accumulator *accumulator, int key)
 
     quick_tick_close(accumulator);
     struct slot *slots = reallocarray(accumulator->slots, accumulator->n_slots + 1, sizeof(*slots));
-    if (!slots)
-        return -ENOMEM;
     accumulator->slots = slots;
     slot.pending = array_new(n_events, sizeof(struct pending));
     slot.totals = array_new(n_events, sizeof(struct tally) + sizeof(bool));
-    if (!slot.pending || !slot.totals) {
-        free(slot.pending);
-        free(slot.totals);
-        return -ENOMEM;
-    }
     if (plan->hybrid || plan->has_boxes) {
         find_omitted(plan, &slot.row, (bool *)(slot.totals + n_events));
         slot.row.omitted = (bool *)(slot.totals + n_events);
@@ -97,10 +89,6 @@ int accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *
 
 void accumulator_rest(struct accumulator *accumulator)
 {
-    const struct cursor *cursor;
-    LIST_FOREACH(cursor, &accumulator->cursors, link)
-        if (cursor->source->counter_set)
-            bpf_source_rest(cursor->source);
     for (struct slot *slot = accumulator->slots; slot < accumulator->slots + accumulator->n_slots;
          slot++) {
         if (slot->pending != nothing)
@@ -109,22 +97,11 @@ void accumulator_rest(struct accumulator *accumulator)
     }
 }
 
-int accumulator_wake(struct accumulator *accumulator)
+void accumulator_wake(struct accumulator *accumulator)
 {
-    const struct cursor *cursor;
-    LIST_FOREACH(cursor, &accumulator->cursors, link)
-        if (cursor->source->counter_set && bpf_source_wake(cursor->source) < 0)
-            return -ENOMEM;
-    for (struct slot *slot = accumulator->slots; slot < accumulator->slots + accumulator->n_slots;
-         slot++) {
-        if (slot->pending != nothing)
-            continue;
-        struct pending *pending = array_new(accumulator->plan->list.n, sizeof(*pending));
-        if (!pending)
-            return -ENOMEM;
-        slot->pending = pending;
-    }
-    return 0;
+    for (size_t i = 0; i < accumulator->n_slots; i++)
+        if (accumulator->slots[i].pending == nothing)
+            accumulator->slots[i].pending = array_new(accumulator->plan->list.n, sizeof(*nothing));
 }
 
 void accumulator_free_slots(struct accumulator *accumulator)

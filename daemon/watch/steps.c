@@ -1,9 +1,7 @@
 #include "daemon/watch/steps.h"
 
 #include "daemon/base/numbers.h"
-#include "daemon/source/bpf/bpf_source.h"
 #include "daemon/source/scheduler.h"
-#include "record/scale.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -106,14 +104,14 @@ static struct step_child *add_child(struct steps *steps, struct step_child model
 }
 
 /* The ring has told only of cgroups that were made or removed while it ran. */
-static void name_children(struct cgroup_table *cgroup_table, const struct scope *scope)
+static void name_children(struct cgroup_table *table, const struct scope *scope)
 {
     AUTO_DIR DIR *directory = scope->fd < 0 ? NULL : directory_open(scope->fd, ".");
     for (struct dirent *entry; directory && (entry = readdir(directory));) {
         bool is_child =
             entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
         struct cgroup_entry *cgroup_entry =
-            is_child ? cgroup_table_find(cgroup_table, entry->d_ino) : NULL;
+            is_child ? cgroup_table_find(table, entry->d_ino) : NULL;
         if (cgroup_entry && !cgroup_entry->name &&
             asprintf(&cgroup_entry->name, "%s/%s", scope->name[1] ? scope->name : "",
                      entry->d_name) < 0)
@@ -176,13 +174,13 @@ static void advance(struct step *step, struct step_child *child, const struct cu
 }
 
 /* Forgets the children that have been swept, and finds when each step ended. */
-static void review(struct steps *steps, struct cgroup_table *cgroup_table)
+static void review(struct steps *steps, struct cgroup_table *table)
 {
     bool live[STEPS_MAX + 1] = {false};
     size_t kept = 0;
     for (struct step_child *child = steps->children; child < steps->children + steps->n_children;
          child++) {
-        const struct cgroup_entry *cgroup_entry = cgroup_table_find(cgroup_table, child->id);
+        const struct cgroup_entry *cgroup_entry = cgroup_table_find(table, child->id);
         struct step *step = &steps->items[child->step];
         live[child->step] |= cgroup_entry && !cgroup_entry->died_ns;
         step->end_ns = cgroup_entry ? MAX(step->end_ns, cgroup_entry->died_ns) : step->end_ns ?: monotonic_ns();
@@ -200,26 +198,25 @@ static void collect(struct steps *steps, const struct accumulator *accumulator,
                     const struct cursor *cursor, enum reading_use use)
 {
     bool skip = use == USE_SKIP;
-    if (scope_depth(cursor->source->scope) >= ENGINE_DEPTH_MAX)
+    const struct source *source = cursor->source;
+    if (!source->ops->read_child || scope_depth(source->scope) >= ENGINE_DEPTH_MAX)
         return;
-    struct counter_set *counter_set = cursor->source->counter_set;
-    struct cgroup_table *cgroup_table = &cursor->source->scheduler->engine.cgroup_table;
-    cgroup_table_learn(cgroup_table);
+    struct cgroup_table *table = &cursor->source->scheduler->engine.cgroup_table;
+    cgroup_table_learn(table);
     struct cgroup_entry *cgroup_entry;
-    LIST_FOREACH(cgroup_entry, &bpf_source_of(cursor->source)->cgroup_entry->children, sibling) {
+    LIST_FOREACH(cgroup_entry, &source->cgroup->children, sibling) {
         struct step_child *child = skip && cgroup_entry->died_ns && cgroup_entry->cells.size == 0
                                        ? NULL
                                        : enter_child(steps, accumulator, cursor, cgroup_entry);
         if (!child)
             continue;
+        struct reading sums[COUNTER_SET_EVENTS_MAX];
         steps->items[child->step].lost |=
-            counter_set->loss_ns > 0 &&
-            counter_set_loss_time(counter_set, cgroup_entry) > accumulator->since_ns;
-        struct reading sums[ACCOUNTING_COUNTERS_MAX];
-        counter_set_sum(counter_set, cgroup_entry, accumulator->cpus, sums);
+            source->ops->read_child(source, cgroup_entry, accumulator->cpus, sums) >
+            accumulator->since_ns;
         advance(&steps->items[child->step], child, cursor, sums, accumulator->plan->list.n, use);
     }
-    review(steps, cgroup_table);
+    review(steps, table);
 }
 
 void steps_collect(struct steps *steps, const struct accumulator *accumulator,

@@ -30,8 +30,8 @@ void steps_free(struct steps *steps);
 /* For when their cells have been lost. */
 void steps_forget_children(struct steps *steps);
 void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns);
-/* For a cursor on a BPF source, just after it has been collected. With `skip`, what its children
- * have counted so far is left out. */
+/* For a cursor that has just been collected, if its source can read children. With `skip`, what its
+ * children have counted so far is left out. */
 void steps_collect(struct steps *steps, const struct accumulator *accumulator,
                    const struct cursor *cursor, bool skip);
 /* In place of that, for a cursor that was disturbed: the hardware counts since the last call are

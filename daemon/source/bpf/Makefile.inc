@@ -5,9 +5,9 @@ libdaemon_a_SOURCES += \
 	daemon/source/bpf/bpf_input.c daemon/source/bpf/bpf_input.h \
 	daemon/source/bpf/bpf_source.c daemon/source/bpf/bpf_source.h \
 	daemon/source/bpf/cells.c \
+	daemon/source/bpf/cgroup_feed.c daemon/source/bpf/cgroup_feed.h \
 	daemon/source/bpf/cgroup_ring.c daemon/source/bpf/cgroup_ring.h \
 	daemon/source/bpf/cgroup_ring_shared.h \
-	daemon/source/bpf/cgroup_table.c daemon/source/bpf/cgroup_table.h \
 	daemon/source/bpf/counter_set.c daemon/source/bpf/counter_set.h \
 	daemon/source/bpf/engine.c daemon/source/bpf/engine.h \
 	daemon/source/bpf/object.c daemon/source/bpf/object.h \
@@ -28,7 +28,7 @@ endif
 # The prefix keeps Automake from taking this for the object's own rule, and leaving that out.
 ./daemon/source/bpf/loader.$(OBJEXT): $(bpf_objects)
 
-daemon/source/bpf/cgroup_ring.bpf.o: daemon/source/bpf/last_usage.bpf.h
+daemon/source/bpf/cgroup_ring.bpf.o: daemon/source/bpf/last_usage.bpf.h daemon/source/last_usage.h
 
 # -g is for the BTF, by which libbpf fits the programs to the running kernel.
 daemon/source/bpf/%.bpf.o: daemon/source/bpf/%.bpf.c daemon/source/bpf/%_shared.h \

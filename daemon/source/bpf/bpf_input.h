@@ -6,7 +6,7 @@
 #include "daemon/source/bpf/counter_set.h"
 
 struct bpf_input {
-    struct counter_set *counter_set;
+    struct counter_set *set;
     struct source *source;
     struct source_follower follower;
     struct cpuset cpus;
@@ -18,24 +18,20 @@ struct bpf_input {
     int counters[]; /* by the counter set's counter: the source's */
 };
 
-/* Takes the reference, even on failure. Uses the source's live rows on `cpus`. */
-struct bpf_input *bpf_input_new(struct counter_set *counter_set, struct source *source,
+/* Takes the reference. Uses the source's live rows on `cpus`. */
+struct bpf_input *bpf_input_new(struct counter_set *set, struct source *source,
                                 const struct cpuset *cpus);
-void bpf_input_free(struct bpf_input *bpf_input);
+void bpf_input_free(struct bpf_input *input);
 /* Frees the BPF input if that was its last. */
-void bpf_input_drop_cpu(struct bpf_input *bpf_input, int cpu);
+void bpf_input_drop_cpu(struct bpf_input *input, int cpu);
 
-/* For each of its CPUs, appends the number and then a descriptor for each of the counter set's
- * counters.
- */
-void bpf_input_list(const struct bpf_input *bpf_input, struct buffer *ints);
+/* For each of its CPUs, appends the number and then a descriptor for each of the set's counters. */
+void bpf_input_list(const struct bpf_input *input, struct buffer *ints);
 /* For an accounting program that has just begun to read it. */
-void bpf_input_sync(struct bpf_input *bpf_input);
+void bpf_input_sync(struct bpf_input *input);
 /* The counter set's BPF input that has the CPU, and its source's row for that; or NULL. */
-struct bpf_input *bpf_inputs_find(const struct counter_set *counter_set, int cpu, size_t *row);
+struct bpf_input *bpf_inputs_find(const struct counter_set *set, int cpu, size_t *row);
 /* Has the source look for a disturbance on the cell's CPU, if there may have been one. The jump
  * (pmu/bound.h) goes to whichever cgroup was running, so only the root's cell is sure to show it.
  */
-void bpf_inputs_check(struct counter_set *counter_set, const struct accounting_cell *cell);
-/* NULL if it does not have the CPU. */
-const struct mux_state *bpf_input_turn(const struct bpf_input *bpf_input, int cpu, size_t counter);
+void bpf_inputs_check(struct counter_set *set, const struct accounting_cell *cell);

@@ -2,7 +2,7 @@
  * it, so any change of layout or meaning here needs a new CGROUP_RING_LAYOUT. */
 #pragma once
 
-#include <linux/types.h>
+#include "daemon/source/last_usage.h"
 
 #define CGROUP_RING_LAYOUT 1
 
@@ -11,18 +11,6 @@
 
 struct cgroup_ring_settings {
     __u32 n_cpus; /* that are possible; 0 to read no usage */
-};
-
-/* A removed cgroup's use. Its CPU time is its own, and the rest includes the cgroups below it. */
-struct last_usage {
-    __u64 cpu_ns;
-    __u64 user_ticks_ns; /* these two are sampled, and give only the ratio */
-    __u64 system_ticks_ns;
-    __u64 peak_pages; /* 0 without the memory controller */
-    __u64 cpu_some_ns;
-    __u64 cpu_full_ns;
-    __u64 memory_some_ns;
-    __u64 has_pressure;
 };
 
 /* In the ring, an entry ends with its path's NUL, or with a last_usage that follows that. */

@@ -10,7 +10,7 @@
  * past both scans. Tasks that were busy are therefore given time to finish, and checked again. A
  * child that is missed even so shows in the kernel's accounting: see daemon/watch/audit.h. */
 #include "daemon/source/execs.h"
-#include "daemon/source/source.h"
+#include "daemon/source/perf/perf_source.h"
 #include "util/clock.h"
 
 #define ATTEMPTS_MAX 32
@@ -46,12 +46,12 @@ static int open_thread(struct source *source, const struct source_spec *spec, pi
                &anchor, &(size_t){0});
     struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0, TRIGGER_NONE};
     if (!spec->cpus)
-        return source_add_row(source, spec, &place,
-                              (struct source_row){.cpu = place.cpu, .tid = tid}, error);
+        return perf_source_add_row(source, spec, &place,
+                                   (struct source_row){.cpu = place.cpu, .tid = tid}, error);
     int r = 0;
     while (r == 0 && (place.cpu = cpuset_next(spec->cpus, place.cpu)) >= 0)
-        r = source_add_row(source, spec, &place, (struct source_row){.cpu = place.cpu, .tid = tid},
-                           error);
+        r = perf_source_add_row(source, spec, &place,
+                                (struct source_row){.cpu = place.cpu, .tid = tid}, error);
     return r;
 }
 
@@ -59,8 +59,8 @@ static int open_threads(struct source *source, const struct source_spec *spec,
                         const struct task_list *tasks, struct error *error)
 {
     pid_t pid = (pid_t)spec->scope->id;
-    int r =
-        source_reserve(source, spec, tasks->n * (spec->cpus ? cpuset_count(spec->cpus) : 1), error);
+    int r = perf_source_reserve(source, spec,
+                                tasks->n * (spec->cpus ? cpuset_count(spec->cpus) : 1), error);
     if (r < 0)
         return r;
     for (size_t i = 0; i < tasks->n; i++) {
@@ -82,7 +82,7 @@ static int check_again(struct source *source, const struct source_spec *spec, st
         if (r < 0)
             return error_system(error, r, "cannot examine task %d", tid);
         if (r == TASK_DENIED) {
-            source_remove_row(source, i);
+            perf_source_remove_row(source, i);
             source->flaws |= FLAW_NOT_PERMITTED;
         }
     }
@@ -176,7 +176,7 @@ static int attempt(struct source *source, const struct source_spec *spec, struct
     r = r ?: busy_tasks_forked(spec, &before, &busy, error);
     if (r < 0)
         return r;
-    if (r > 0 || busy.failed)
+    if (r > 0)
         source->flaws |= FLAW_ATTACH_RACE;
     if (before.denied > 0 || after.denied > 0)
         source->flaws |= FLAW_NOT_PERMITTED;
@@ -187,7 +187,8 @@ static int attempt(struct source *source, const struct source_spec *spec, struct
     return 0;
 }
 
-int source_open_tasks(struct source *source, const struct source_spec *spec, struct error *error)
+int perf_source_open_tasks(struct source *source, const struct source_spec *spec,
+                           struct error *error)
 {
     uint64_t deadline = monotonic_ns() + PATIENCE_NS;
     for (int attempts = 1;; attempts++) {

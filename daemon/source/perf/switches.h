@@ -1,3 +1,0 @@
-#pragma once
-
-#include "daemon/source/switches.h"
