@@ -383,8 +383,7 @@ int job_rename(struct job *job, const char *id)
 {
     AUTO_FREE char *copy = strdup(id);
     json_auto_t *target = json_pack("{s:s}", "job", id);
-    if (!copy || watch_set_target(job->watch, target) < 0)
-        return -ENOMEM;
+    watch_set_target(job->watch, target);
     jobs_unlist(job->jobs, job);
     free(job->id);
     job->id = TAKE(copy);

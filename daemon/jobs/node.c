@@ -78,14 +78,13 @@ void node_configure(struct node *node, const struct config *config, struct cache
 
     struct error error;
     AUTO_SCOPE struct scope *scope = NULL;
-    int r = scope_system(&node->watches->scheduler->scopes, &scope, &error);
-    json_auto_t *target = r < 0 ? NULL : watch_target(scope);
-    struct user self = user_self();
-    if (r < 0 ||
-        watch_new(node->watches, target, cached_plan, &options, &self, &node->next, &error) < 0) {
+    if (scope_system(&node->watches->scheduler->scopes, &scope, &error) < 0) {
         give_up(node, &error);
         return;
     }
+    json_auto_t *target = watch_target(scope);
+    struct user self = user_self();
+    node->next = watch_create(node->watches, target, cached_plan, &options, &self);
     node->next->hooks = &hooks;
     node->next->owner = node;
     watch_bind(node->next, scope);

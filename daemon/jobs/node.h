@@ -1,7 +1,7 @@
 /* The watch of the whole system that the configuration asks for, written to the log. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "daemon/sink/logfile.h"
 #include "daemon/watch/watch.h"
 

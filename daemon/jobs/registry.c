@@ -62,11 +62,8 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
         return error_set(error, ERROR_RESOURCES, "%d jobs are running; stop some", JOBS_MAX);
     json_auto_t *target = json_pack("{s:s}", "job", request->id);
     struct user self = user_self();
-    struct watch *watch;
-    int r = watch_new(jobs->watches, target, request->cached_plan, &request->options, &self, &watch,
-                      error);
-    if (r < 0)
-        return r;
+    struct watch *watch =
+        watch_create(jobs->watches, target, request->cached_plan, &request->options, &self);
     *result = job_new(jobs, request->id, watch);
     if (!*result) {
         watch_free(watch);

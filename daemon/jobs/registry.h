@@ -1,7 +1,7 @@
 /* The jobs that are running and those that have finished. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "daemon/jobs/pause.h"
 #include "daemon/jobs/uncounted.h"
 #include "daemon/sink/logfile.h"

@@ -83,8 +83,8 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
         if (!(other->name_bits & bits) || !job_has_match(other, searches))
             continue;
         if ((!job || job == other) && counts_alike(other->watch, request) &&
-            (job == other || job_rename(other, request->id) == 0) &&
-            watch_set_interval(other->watch, &request->options) == 0) {
+            (job == other || job_rename(other, request->id) == 0)) {
+            watch_set_interval(other->watch, &request->options);
             job = other;
             continue;
         }
@@ -128,8 +128,8 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                          "job %s is running, and counts other events; stop it first, or use "
                          "'hpcctl watch --job'",
                          job->id);
-    if (job && job->hooked && watch_set_interval(job->watch, &request->options) < 0)
-        return error_memory(error);
+    if (job && job->hooked)
+        watch_set_interval(job->watch, &request->options);
     job = adopt(jobs, job, request, &searches);
 
     bool is_new = !job;

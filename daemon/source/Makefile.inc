@@ -16,4 +16,5 @@ libdaemon_a_SOURCES += \
 	daemon/source/scope.c daemon/source/scope.h \
 	daemon/source/source.c daemon/source/source.h \
 	daemon/source/source_note.c daemon/source/source_note.h \
-	daemon/source/switches.c daemon/source/switches.h
+	daemon/source/switches.c daemon/source/switches.h \
+	daemon/source/task_event.h
