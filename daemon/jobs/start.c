@@ -42,13 +42,13 @@ static int plan_searches(struct jobs *jobs, const struct job_request *request,
 static int check_steps(const struct jobs *jobs, const struct job_request *request,
                        struct error *error)
 {
-    if (!request->options.steps ||
-        engine_has_room(&jobs->watches->scheduler->engine, request->cached_plan))
+    const struct engine *engine = &jobs->watches->scheduler->engine;
+    if (!request->options.steps || engine->ops->has_room(engine, request->cached_plan))
         return 0;
     return error_set(error, ERROR_UNAVAILABLE,
                      "steps need the BPF engine, which counts at most %d event lists of up to %d "
                      "events; use a list that is being counted, or leave them out",
-                     COUNTER_SETS_MAX, ACCOUNTING_COUNTERS_MAX);
+                     COUNTER_SETS_MAX, COUNTER_SET_EVENTS_MAX);
 }
 
 static bool counts_alike(const struct watch *watch, const struct job_request *request)
@@ -83,8 +83,8 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
         if (!(other->name_bits & bits) || !job_has_match(other, searches))
             continue;
         if ((!job || job == other) && counts_alike(other->watch, request) &&
-            (job == other || job_rename(other, request->id) == 0) &&
-            watch_set_interval(other->watch, &request->options) == 0) {
+            (job == other || job_rename(other, request->id) == 0)) {
+            watch_set_interval(other->watch, &request->options);
             job = other;
             continue;
         }
@@ -128,8 +128,8 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
                          "job %s is running, and counts other events; stop it first, or use "
                          "'hpcctl watch --job'",
                          job->id);
-    if (job && job->hooked && watch_set_interval(job->watch, &request->options) < 0)
-        return error_memory(error);
+    if (job && job->hooked)
+        watch_set_interval(job->watch, &request->options);
     job = adopt(jobs, job, request, &searches);
 
     bool is_new = !job;
