@@ -1,5 +1,6 @@
 #include "tests/unit/fixture.h"
 
+#include "daemon/source/perf/perf_source.h"
 #include "daemon/watch/watch.h"
 #include "tests/unit/unit.h"
 
@@ -38,6 +39,7 @@ int fixture_setup(void **state)
     fixture = (struct fixture){0};
     require(sd_event_new(&fixture.loop) >= 0);
     require(watches_init(&fixture.watches, &fixture.scheduler, fixture.loop) >= 0);
+    fixture.scheduler.source_ops = &perf_source_ops;
     assert_ok(scheduler_init(&fixture.scheduler, fixture.loop, &error));
     assert_ok(scope_system(&fixture.scheduler.scopes, &fixture.system, &error));
     return 0;
