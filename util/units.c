@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -159,4 +160,42 @@ struct label label_significant(double value, bool prefixes)
                    : size >= 0.001  ? 4
                                     : 5;
     return size > 0 ? label_printf("%.*f", decimals, value) : (struct label){"0"};
+}
+
+struct label label_many(uint64_t n, const char *noun)
+{
+    return label_printf("%s %.19s%s", label_exact(n).text, noun, n == 1 ? "" : "s");
+}
+
+static const struct label unknown = {"?"};
+
+struct label label_percent(double share)
+{
+    if (share > 0 && share < 0.005)
+        return (struct label){"<1%"};
+    return isfinite(share) ? label_printf("%.0f%%", MIN(100 * share, 1e9)) : unknown;
+}
+
+struct label label_time(double ns)
+{
+    double hours = ns / 3600 / (double)NS_PER_S;
+    if (hours >= 0 && hours < 1000)
+        return ns < 1 ? (struct label){"0 s"} : label_duration((uint64_t)ns);
+    return hours >= 0 && hours < 1e18
+               ? label_printf("%s h", label_exact((uint64_t)(hours + 0.5)).text)
+               : unknown;
+}
+
+struct label label_figure(double value)
+{
+    if (value >= 999.5 && value < 1e18)
+        return label_rounded(value);
+    return isfinite(value) ? label_printf("%.3g", value) : unknown;
+}
+
+struct label label_busy(double cpus)
+{
+    if (cpus >= 99.95 && cpus < 1e18)
+        return label_exact((uint64_t)(cpus + 0.5));
+    return cpus >= 0 && cpus < 99.95 ? label_printf("%.*f", cpus < 9.995 ? 2 : 1, cpus) : unknown;
 }

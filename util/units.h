@@ -35,3 +35,14 @@ struct label label_exact(uint64_t value);
 /* Small values keep their digits too: a miss ratio of 0.0004 is not 0.00. Large ones are as
  * label_rounded() has them, if their unit can take `prefixes`. */
 struct label label_significant(double value, bool prefixes);
+/* "1 node", "1,000 nodes". */
+struct label label_many(uint64_t n, const char *noun);
+
+/* These are for what has been worked out from counts, and give "?" for NaN. */
+struct label label_percent(double share);
+/* label_duration(), for a time that may be centuries of CPUs. */
+struct label label_time(double ns);
+/* label_rounded(), with no zeros at the end of a fraction. */
+struct label label_figure(double value);
+/* A number of CPUs that were busy: 0.07, 10.5 or 1,329. */
+struct label label_busy(double cpus);

@@ -1,4 +1,4 @@
-/* -f influx: line protocol, as docs/influx.md describes it.
+/* -f influx: line protocol, as docs/reference/influx.md describes it.
  *
  * A database keeps one point for a measurement, tags and time, and one type for a field. So
  * whatever tells rows apart is a tag, a record's seq fills the nanoseconds that time_us leaves

@@ -3,6 +3,7 @@
 #include <langinfo.h>
 #include <math.h>
 
+#include "client/render/table.h"
 #include "client/report/figures.h"
 #include "client/report/layout.h"
 #include "util/text.h"
@@ -95,31 +96,27 @@ static void draw_strip(struct layout *layout, const char *label, const json_t *i
     }
 }
 
-static const char *cell_of(const json_t *row, size_t column)
+static const char *text_at(const json_t *rows, size_t row, size_t column)
 {
-    return json_string_value(json_array_get(row, column)) ?: "";
+    return json_string_value(json_array_get(json_array_get(rows, row), column)) ?: "";
+}
+
+static void cell(const void *rows, size_t row, int column, struct buffer *text)
+{
+    buffer_add_text(text, text_at(rows, row + 1, (size_t)column));
 }
 
 /* The names give way where it is too wide. */
 static void draw_table(struct layout *layout, const json_t *rows)
 {
-    struct renderer *renderer = screen_of(layout)->renderer;
-    size_t n = MIN(json_array_size(json_array_get(rows, 0)), TABLE_COLUMNS_MAX), i;
-    size_t widths[TABLE_COLUMNS_MAX] = {0}, rest = 0;
-    const json_t *row;
-    for (size_t c = 0; c < n; c++) {
-        json_array_foreach(rows, i, row)
-            widths[c] = MAX(widths[c], table_text_width(cell_of(row, c)));
-        rest += c > 0 ? widths[c] + GUTTER : 0;
-    }
-    size_t room = renderer->width - MIN(rest, renderer->width);
-    widths[0] = MIN(widths[0], MAX(room, NAME_WIDTH_MIN));
-    json_array_foreach(rows, i, row) {
-        for (size_t c = 0; c < n; c++)
-            table_add_cell(&renderer->out, cell_of(row, c), widths[c] + (c > 0 ? GUTTER : 0),
-                           c > 0);
-        table_end_line(&renderer->out);
-    }
+    struct table_column columns[TABLE_COLUMNS_MAX] = {
+        {text_at(rows, 0, 0), TABLE_TEXT, NAME_WIDTH_MIN, .most = SIZE_MAX}};
+    size_t n = MIN(json_array_size(json_array_get(rows, 0)), TABLE_COLUMNS_MAX);
+    for (size_t i = 1; i < n; i++)
+        columns[i] = (struct table_column){text_at(rows, 0, i), TABLE_NUMBER, .id = (int)i};
+    struct table table = {columns, n, json_array_size(rows) - 1, cell, .context = rows};
+    table_fit(&table, screen_of(layout)->renderer->width);
+    table_draw(&table, &screen_of(layout)->renderer->out);
 }
 
 static void draw_finding(struct layout *layout, const char *title, const char *evidence,
