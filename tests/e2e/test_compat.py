@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import TRACEPOINT, by_watch, check_stream, compat, logs, parse_lines, until
-from harness.state import unsealed
+from harness.state import resealed
 
 each_recording = pytest.mark.parametrize(
     "recording", compat.RECORDINGS, ids=lambda path: f"{path.parent.name}-{path.name}"
@@ -117,9 +117,10 @@ def test_in_the_same_boot_a_job_goes_on_from_its_totals(rig, recording):
     ((job, stream),) = [item for item in jobs_in(recording).items() if "running" in item[1]]
     cgroup = rig.cgroup(f"job_{job}")
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    state = unsealed((recording / "state.jsonl").read_text())
+    state = (recording / "state.jsonl").read_text()
     state = state.replace(saved(recording)[0]["boot"], boot)
-    daemon = start_on(rig, recording, state.replace(known(recording)["cgroup"], rig.subtree.name))
+    state = state.replace(known(recording)["cgroup"], rig.subtree.name)
+    daemon = start_on(rig, recording, resealed(state))
     until(lambda: daemon.jobs.running()[job]["state"] == "counting", "its counters")
     daemon.jobs.work(cgroup, 7)
     summary = daemon.jobs.stop(job)

@@ -1,7 +1,7 @@
 """Rows by CPU, and watches limited to some CPUs."""
 
 import pytest
-from harness import MS, host
+from harness import MS, host, tracepoint
 
 pytestmark = pytest.mark.needs("two-cpus")
 
@@ -49,17 +49,15 @@ def test_a_list_of_cpus_leaves_the_others_out(daemon, split, cpus, hit):
 @pytest.mark.needs("tracepoints")
 def test_the_system_by_cpu(rig, daemon, cpus):
     expected = {cpus[0]: 300, cpus[1]: 40}
-    # A stranger may make the same call, but not on every attempt.
-    for _ in range(5):
+    # Something else on the machine may make the same call.
+    with tracepoint.counted(RARE) as made:
         rows = daemon.watch(system=True, events=RARE, per_cpu=True, interval_ns=10 * MS)
         second = daemon.watch(system=True, events=RARE, cpus=str(cpus[1]))
         rig.run(rig.binaries.workload, f"pin={cpus[0]}", "rare=300", f"pin={cpus[1]}", "rare=40")
         counts, alone = rows.stop().by_cpu(RARE), second.stop().totals[RARE]
-        assert sorted(counts) == host.online_cpus()
-        assert all(counts[cpu] >= n for cpu, n in expected.items())
-        if {cpu: counts[cpu] for cpu in cpus} == expected and alone == 40:
-            return
-    pytest.fail(f"read {counts} and {alone}")
+    assert sorted(counts) == host.online_cpus()
+    assert all(expected.get(cpu, 0) <= n <= made[cpu] for cpu, n in counts.items()), (counts, made)
+    assert 40 <= alone <= made[cpus[1]]
 
 
 def test_a_number_of_samples_counts_ticks_and_not_rows(rig, daemon):

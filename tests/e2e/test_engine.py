@@ -2,11 +2,9 @@
 
 import os
 import signal
-import time
 
 import pytest
-from harness import ALICE, host, until
-from test_ticks import context_switches
+from harness import ALICE, host, idle, tracepoint, until
 
 pytestmark = pytest.mark.engines("bpf")
 
@@ -229,16 +227,17 @@ def test_a_ring_that_fills_fast_is_emptied_in_time(rig, config):
     assert daemon.status()["bpf"]["lost_notices"] == 0
 
 
+@pytest.mark.needs("tracepoints", "system")
 def test_an_idle_daemon_never_wakes(rig, config):
     daemon = rig.daemon(config + "job_linger = 0\n")
     daemon.jobs.brief((rig.subtree / "job_7", 1))
     daemon.watch(cgroup=rig.cgroup("idle").name, events="cs", interval_ns=0)
     rig.workload("gate", "doze=1", cgroup=rig.cgroup("busy")).release()
 
-    # It does wake for each cgroup that is made or removed anywhere on the machine.
-    def slept_throughout():
-        before = context_switches(daemon.process.pid)
-        time.sleep(1.1)
-        return context_switches(daemon.process.pid) == before
-
-    until(slept_throughout, "a second without a wake-up")
+    # It does wake for each cgroup that is made or removed anywhere on the machine, and a few times
+    # more to deal with that.
+    with tracepoint.counted("cgroup:cgroup_mkdir", "cgroup:cgroup_rmdir") as changes:
+        uevents = idle.uevents()
+        idle.wait_until_asleep(daemon.process.pid)
+        wakeups = idle.wakeups_in_a_second(daemon.process.pid)
+    assert wakeups <= 10 * sum(changes.values()) + idle.uevents() - uevents

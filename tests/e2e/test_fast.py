@@ -30,12 +30,12 @@ def check_times(stream):
             assert tick["dt_ns"] < (tick["missed_ticks"] + 2) * interval, tick
 
 
-def pacers(daemon):
+def tick_threads(daemon):
     names = Path(f"/proc/{daemon.process.pid}/task").glob("*/comm")
     try:
         return [name.read_text() for name in names].count("hpcd-pace\n")
     except OSError:
-        return pacers(daemon)
+        return tick_threads(daemon)
 
 
 @pytest.mark.parametrize("interval_us", [50, 100, 1000])
@@ -50,7 +50,7 @@ def test_threads_and_children_are_counted_exactly(rig, daemon, hit, interval_us)
     assert not any("coverage" in record for record in stream.records)
     watch.client.close()
     daemon.settle(before)
-    assert pacers(daemon) == 0
+    assert tick_threads(daemon) == 0
 
 
 def test_every_stretch_has_its_true_length(rig, daemon):
@@ -69,20 +69,23 @@ def test_two_phases_of_2_ms_both_show(rig, daemon, hit):
     workload = rig.workload("gate", "phases=1000000")
     watch = daemon.watch(pid=workload.pid, events=[hit, "task-clock"], interval_ns=100 * US)
     workload.release()
-    stretches = []  # whether the target made hits, and for how much of its CPU time
+    phase = []  # the CPU time in each of its records
+    hitting = None
+    lengths = []
 
-    # Late ticks can blur any one phase, so four in a row are waited for.
-    def alternated(record):
-        counts = record.get("counts", {})
-        if counts.get("task-clock", 0) < 30 * US:
-            return False
-        if not stretches or stretches[-1][0] != (counts[hit] > 0):
-            stretches.append([counts[hit] > 0, 0])
-        stretches[-1][1] += counts["task-clock"]
-        whole = stretches[1:-1][-4:]
-        return len(whole) == 4 and all(1.6 * MS < length < 2.4 * MS for _, length in whole)
+    # A late tick can hide where a phase begins or ends, so only those without one are judged.
+    def seen_enough(record):
+        nonlocal phase, hitting
+        cpu_ns = record.get("counts", {}).get("task-clock", 0)
+        phase.append(cpu_ns)
+        if cpu_ns >= 30 * US and hitting != (record["counts"][hit] > 0):
+            if max(phase) < 300 * US and hitting is not None:
+                lengths.append(sum(phase[:-1]))
+            phase, hitting = [cpu_ns], record["counts"][hit] > 0
+        return len(lengths) == 40
 
-    watch.wait_for(alternated, "phases of 2 ms")
+    watch.wait_for(seen_enough, "40 phases with no late tick")
+    assert sum(1.6 * MS < length < 2.4 * MS for length in lengths) > 20, lengths
 
 
 @pytest.mark.needs("tracepoints", "system")
@@ -182,7 +185,7 @@ def test_a_logged_watch_goes_on_after_a_restart(rig, hit, number):
     daemon.wait_for_logged(watch, hit, 20)
     with daemon.down(number):
         workload.advance()
-    until(lambda: pacers(daemon) == 1, "the ticks to go on")
+    until(lambda: tick_threads(daemon) == 1, "the ticks to go on")
     workload.finish()
     stream = daemon.logged_stream(watch)
     assert (stream.totals, stream.summary["complete"]) == ({hit: 47}, True)

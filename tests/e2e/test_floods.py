@@ -100,14 +100,12 @@ def test_the_connections_of_all_users_together(rig):
 
 def test_the_rate_of_one_kind_of_message(rig):
     daemon = rig.daemon()
-    started = time.monotonic()
     for _ in range(60):
         daemon.control.call("pause.start")
         daemon.control.call("pause.stop")
     assert "reloaded" in daemon.reload("")
     told = [line for line in daemon.process.err.splitlines() if "the pause of CPUs" in line]
-    assert len(told) == 100 or time.monotonic() - started > 60
-    assert ["left out" in line for line in told[:100]] == [False] * 99 + [True]
+    assert ["left out" in line for line in told] == [False] * 99 + [True]
 
 
 @pytest.mark.needs("cgroup2")

@@ -1,7 +1,11 @@
 """The schedulers' hooks, run as a scheduler runs them: with its variables, and no PATH."""
 
+import os
+import shutil
+from decimal import Decimal
+
 import pytest
-from harness import ALICE, BOB, host, until
+from harness import ALICE, BOB, host
 
 pytestmark = pytest.mark.needs("cgroup2", "hooks")
 
@@ -15,9 +19,30 @@ CALLS = {
     "flux-epilog": FLUX,
 }
 
+# A loaded machine can exhaust the real limits, which have tests of their own.
+LONGER_TIMEOUT = f"""#!/bin/sh
+signal="$1 $2"
+shift 3
+if [ "$1 $2" = "hpcctl --timeout" ]; then shift 3; set -- hpcctl --timeout 20s "$@"; fi
+exec {shutil.which("timeout")} $signal 25 "$@"
+"""
+
+# Runs nothing. Each call notes its limit, and ends as the next of $ENDINGS says.
+SCRIPTED_TIMEOUT = """#!/bin/sh
+echo "$1 $2 $3 $4" >>"$CALLS"
+program=$4
+set -- $ENDINGS
+while read -r line; do ending=$1; shift $(($# > 0)); done <"$CALLS"
+case $ending in
+killed) exit 137 ;;
+refused) [ "$program" != hpcctl ] || echo "too many cpus or nodes" >&2; exit 1 ;;
+esac
+[ "$program" != id ] || echo 990
+"""
+
 
 class Hooks:
-    """Copies whose PATH is rewritten as 'make install' does, to a folder with a fake logger."""
+    """Copies whose PATH is rewritten as 'make install' does, to a folder with stand-ins."""
 
     def __init__(self, rig, daemon):
         self.rig, self.daemon = rig, daemon
@@ -29,6 +54,7 @@ class Hooks:
         self.journal.chmod(0o666)
         (self.folder / "hpcctl").symlink_to(rig.binaries.hpcctl)
         self.install("logger", f'#!/bin/sh\nprintf "%s\\n" "$*" >>{self.journal}\n')
+        self.install("timeout", LONGER_TIMEOUT)
         for name in CALLS:
             text = (host.HOOKS / name).read_text()
             assert "\nPATH=/usr/local/bin:" in text
@@ -48,30 +74,26 @@ class Hooks:
         )
         return self.rig.spawn(*enter, "env", "-i", *words, self.folder / name, user=user)
 
+    def run(self, name, **options):
+        """Also returns what it logged."""
+        self.journal.write_text("")
+        process = self.spawn(name, **options)
+        assert (process.wait(), process.out) == (0, ""), process
+        return process, self.journal.read_text()
+
     def succeed(self, name, **options):
-        """Run a hook until it has no complaint: a loaded machine can exhaust its time limit."""
+        process, complaint = self.run(name, **options)
+        assert not complaint
+        return process
 
-        def attempt():
-            self.journal.write_text("")
-            process = self.spawn(name, **options)
-            assert (process.wait(), process.out) == (0, ""), process
-            complaint = self.journal.read_text()
-            assert not complaint or "not finish" in complaint or "answer" in complaint, complaint
-            return None if complaint else process
-
-        return until(attempt, f"{name} to succeed")
+    def complaint(self, name, **options):
+        _, said = self.run(name, **options)
+        assert said.startswith("-t hpcd-hook"), (name, said)
+        return said
 
     def assert_all_complain(self, text, user=None):
         for name in CALLS:
-
-            def complains(name=name):
-                self.journal.write_text("")
-                process = self.spawn(name, user)
-                assert (process.wait(), process.out) == (0, ""), process
-                said = self.journal.read_text()
-                return said.startswith("-t hpcd-hook") and text in said
-
-            until(complains, f"{name} to log {text!r}")
+            assert text in self.complaint(name, user=user), name
 
 
 @pytest.fixture
@@ -103,13 +125,42 @@ def test_a_broken_hpcctl_fails_no_hook(hooks):
     hooks.assert_all_complain("hpcctl did not finish")
 
 
+def test_every_path_through_a_hook_has_limits_that_add_up_to_under_a_second(hooks):
+    # Any program that is run with no limit shows too. awk only computes.
+    hooks.install("unlimited", '#!/bin/sh\necho "no limit for ${0##*/}" >>"$CALLS"\n')
+    for program in {*os.listdir("/usr/bin"), *os.listdir("/bin"), "hpcctl"} - {"awk"}:
+        (hooks.folder / program).unlink(missing_ok=True)
+        (hooks.folder / program).symlink_to("unlimited")
+    hooks.install("timeout", SCRIPTED_TIMEOUT)
+    log = hooks.folder / "calls"
+    given = {"FLUX_OWNER_USERID": "", "FLUX_JOB_RANKS": "0-1", "SLURM_JOB_NUM_NODES": 2}
+    given |= {"SLURM_JOB_CPUS_PER_NODE": "1,2", "SLURM_NODELIST": "a,b", "SLURMD_NODENAME": "a"}
+
+    def explore(name, endings):
+        log.write_text("")
+        process = hooks.spawn(name, CALLS=log, ENDINGS=" ".join(endings), **given)
+        assert (process.wait(), process.out) == (0, ""), process
+        calls = log.read_text().splitlines()
+        assert calls and all(call.startswith("-s KILL ") for call in calls), (name, calls)
+        limits = [Decimal(call.split()[2]) for call in calls]
+        assert min(limits) > 0 and sum(limits) < 1, (name, endings, calls)
+        for at in range(len(endings), len(calls)):
+            for ending in ("killed", "refused"):
+                explore(name, [*endings, *["succeeded"] * (at - len(endings)), ending])
+
+    for name in CALLS:
+        explore(name, [])
+
+
 def test_a_frozen_daemon_holds_up_no_hook(daemon, hooks):
+    (hooks.folder / "timeout").unlink()
     with daemon.frozen():
         processes = [hooks.spawn(name) for name in CALLS]
         assert [(p.wait(), p.out) for p in processes] == [(0, "")] * len(CALLS)
 
 
 def test_a_hanging_hpcctl_and_logger_hold_up_no_hook(hooks):
+    (hooks.folder / "timeout").unlink()
     for name in ("hpcctl", "logger"):
         hooks.install(name, "#!/bin/sh\nexec sleep 60\n")
     processes = [hooks.spawn(name) for name in CALLS]
@@ -236,24 +287,15 @@ def test_a_flux_job_from_prolog_to_epilog(daemon, hooks):
 
 
 def test_the_flux_prolog_complains_if_it_cannot_tell_whose_units_jobs_are(daemon, hooks):
-    hooks.install("id", "#!/bin/sh\nexec sleep 60\n")
-
-    def complaint():
-        assert hooks.spawn("flux-prolog", FLUX_OWNER_USERID="").wait() == 0
-        assert not daemon.jobs.running()
-        return "id -u flux" in hooks.journal.read_text()
-
-    until(complaint, "the prolog to complain")
+    hooks.install("id", "#!/bin/sh\nexit 1\n")
+    assert "id -u flux" in hooks.complaint("flux-prolog", FLUX_OWNER_USERID="")
+    assert not daemon.jobs.running()
 
 
 @pytest.mark.parametrize(("name", "most"), [("SLURM_JOB_PARTITION", 1024), ("SLURM_JOB_UID", 10)])
 def test_a_variable_past_its_limit_is_a_complaint_and_no_failure(daemon, hooks, name, most):
-    def complaint():
-        hooks.journal.write_text("")
-        assert hooks.spawn("slurm-prolog", **{name: "1" * (most + 1)}).wait() == 0
-        return "may have 32 labels" in (text := hooks.journal.read_text()) or "uid is below" in text
-
-    until(complaint, "the prolog to name the limit")
+    said = hooks.complaint("slurm-prolog", **{name: "1" * (most + 1)})
+    assert "may have 32 labels" in said or "uid is below" in said
     assert not daemon.jobs.running()
     hooks.succeed("slurm-prolog", **{name: "1" * most})
     assert list(daemon.jobs.running()) == ["7"]

@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from harness import MS, TRACEPOINT, check_stream, host, parse_lines
+from harness import MS, TRACEPOINT, check_stream, host, parse_lines, tracepoint
 
 RARE = "syscalls:sys_enter_sched_rr_get_interval"
 
@@ -47,14 +47,11 @@ def test_run_leaves_out_what_comes_before_the_exec(rig, daemon):
 
 @pytest.mark.needs("tracepoints")
 def test_run_system_counts_the_whole_machine(rig, daemon):
-    # A stranger may make the same call, but not on every attempt.
-    for _ in range(5):
+    # Something else on the machine may make the same call.
+    with tracepoint.counted(RARE) as made:
         stream = run(rig, daemon, ["--system", "-e", RARE], "rare=777")
-        assert stream.header["system"] is True
-        assert stream.totals[RARE] >= 777
-        if stream.totals[RARE] == 777:
-            return
-    pytest.fail(f"777 calls read {stream.totals}")
+    assert stream.header["system"] is True
+    assert 777 <= stream.totals[RARE] <= sum(made.values())
 
 
 def test_pid_with_threads_and_a_child_before_and_after_attaching(rig, daemon, exact_event):

@@ -35,7 +35,7 @@ def wait_for_compression(daemon):
     until(lambda: not list(daemon.log_dir.glob("hpcd-2*Z.jsonl")), "all to be compressed")
 
 
-def test_multiplexerted_files_are_compressed_and_lose_nothing(rig, hit):
+def test_rotated_files_are_compressed_and_lose_nothing(rig, hit):
     daemon = rig.daemon("log_rotate_size = 4K")
     workload = rig.workload("gate", "trickle=100", "gate")
     watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=MS)

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import MS, by_watch, check_stream, logs, parse_lines, until
+from harness import MS, by_watch, check_stream, idle, logs, parse_lines, until
 
 DAY = 86_400
 
@@ -48,10 +48,14 @@ def test_a_detached_watch_outlives_its_client_and_logs_what_subscribers_get(rig,
     assert logged.records[-len(sent) :] == sent
 
 
-def log_writes(daemon):
+def log_thread(daemon):
     threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
     (thread,) = (path for path in threads if (path / "comm").read_text() == "hpcd-log\n")
-    return int((thread / "io").read_text().split("syscw:")[1].split()[0])
+    return thread
+
+
+def log_writes(daemon):
+    return int((log_thread(daemon) / "io").read_text().split("syscw:")[1].split()[0])
 
 
 def start_logged(rig, config, interval_ns):
@@ -64,31 +68,42 @@ def start_logged(rig, config, interval_ns):
 def take_new(watch, n):
     now_us = time.time_ns() // 1000
     watch.wait_for(lambda record: record["time_us"] > now_us, "a new tick")
-    watch.take(n)
+    return watch.take(n)
 
 
-def writes_in_20_ticks(daemon, clock):
+def test_short_ticks_are_written_together(rig):
+    daemon, watch, clock = start_logged(rig, "log_delay = 10s", 20 * MS)
     before = log_writes(daemon)
     take_new(clock, 20)
-    return log_writes(daemon) - before
-
-
-@pytest.mark.parametrize(
-    ("delay", "followed", "together"),
-    [("10s", False, True), ("0", False, False), ("10s", True, False)],
-    ids=["together", "no-delay", "subscriber"],
-)
-def test_short_ticks_are_written_together_where_they_may_be(rig, delay, followed, together):
-    daemon, watch, clock = start_logged(rig, f"log_delay = {delay}", 20 * MS)
-    if followed:
-        daemon.connect().subscribe(watch)
-    if together:
-        assert writes_in_20_ticks(daemon, clock) < 5
-    else:
-        # A slow disk joins writes too, but only while it is slow.
-        until(lambda: 10 <= writes_in_20_ticks(daemon, clock) < 1000, "ticks written singly")
+    assert log_writes(daemon) - before < 5
     daemon.control.call("watch.stop", watch=watch)
     assert len(daemon.logged_stream(watch).samples) > 20
+
+
+def assert_no_sample_waits(daemon, watch, clock):
+    """A slow disk joins writes too, but the thread that writes does not sleep meanwhile.
+
+    Any request would have what waits written, so none is made.
+    """
+    stretches = []
+    for _ in range(8):
+        before = idle.sleep_number(log_thread(daemon))
+        start_us = time.time_ns() // 1000
+        end_us = take_new(clock, 3)[0]["time_us"]
+        slept = before is not None and idle.sleep_number(log_thread(daemon)) == before
+        stretches.append((start_us, end_us, slept))
+    daemon.control.call("watch.stop", watch=watch)
+    times = [sample["time_us"] for sample in daemon.logged_stream(watch).samples]
+    assert any(stretches[0][0] < t <= end_us for t in times)
+    assert not [t for t in times for start, end, slept in stretches if slept and start < t <= end]
+
+
+@pytest.mark.parametrize("followed", [False, True], ids=["no-delay", "subscriber"])
+def test_short_ticks_are_written_singly_where_they_may_not_wait(rig, followed):
+    daemon, watch, clock = start_logged(rig, f"log_delay = {10 * followed}s", 20 * MS)
+    if followed:
+        daemon.connect().subscribe(watch)
+    assert_no_sample_waits(daemon, watch, clock)
 
 
 @pytest.mark.needs("system")
@@ -96,10 +111,10 @@ def test_rows_by_thread_do_not_wait_since_a_crash_would_lose_them(rig):
     daemon = rig.daemon("log_delay = 10s", engine="perf")
     workload = rig.workload("gate", "doze=5")
     target = {"pid": workload.pid, "interval_ns": 50 * MS}
-    daemon.control.detach(**target, per_thread=True)
+    watch = daemon.control.detach(**target, per_thread=True)
     workload.release()
     clock = daemon.watch(**target)
-    until(lambda: writes_in_20_ticks(daemon, clock) >= 5, "rows written as they come")
+    assert_no_sample_waits(daemon, watch, clock)
 
 
 def test_samples_that_wait_are_written_with_nothing_to_prompt_it(rig):
@@ -117,7 +132,7 @@ def test_a_sample_does_not_wait_for_a_tick_that_is_further_off_than_the_delay(ri
     )
 
 
-def test_multiplexertion_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
+def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     daemon = rig.daemon("log_rotate_size = 4K")
     workload = rig.workload("gate", "trickle=100", "gate")
     watches = [
@@ -134,7 +149,7 @@ def test_multiplexertion_by_size_loses_nothing_and_every_file_stands_alone(rig, 
     assert all(check_file(path) for path in daemon.log_files())
 
 
-def test_multiplexertion_by_age(rig):
+def test_rotation_by_age(rig):
     daemon = rig.daemon("log_rotate_age = 1s")
     began = time.monotonic()
     watch = daemon.control.detach(pid=rig.workload("gate").pid, interval_ns=50 * MS)

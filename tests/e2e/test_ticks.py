@@ -1,11 +1,9 @@
 """Intervals: shared sources, aligned ticks, a daemon that was stopped, and one that is idle."""
 
-import re
 import time
-from pathlib import Path
 
 import pytest
-from harness import MS, SECOND, host, until
+from harness import MS, SECOND, host, idle
 
 
 @pytest.mark.parametrize("kind", ["pid", "cgroup"])
@@ -82,21 +80,15 @@ def test_the_shortest_interval_conserves_counts(rig, daemon, hit):
     assert watch.end().totals == {hit: 50}
 
 
-def context_switches(pid):
-    texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
-    return sum(int(n) for text in texts for n in re.findall(r"ctxt_switches:\s*(\d+)", text))
-
-
-def test_an_idle_daemon_never_wakes(rig, daemon):
+@pytest.mark.needs("system")
+def test_an_idle_daemon_never_wakes(rig):
+    daemon = rig.daemon(engine="perf")
     pid = rig.workload("gate").pid
     daemon.logged_stream(daemon.control.detach(pid=pid, interval_ns=MS, samples=2))
-    daemon.watch(pid=pid, interval_ns=0)
+    # Not a pid, whose counts are compared with the kernel's accounting every few seconds.
+    daemon.watch(system=True, interval_ns=0)
 
-    # Closing counters takes a moment, but a timer of up to a second would spoil every window.
-    def slept_throughout():
-        before = context_switches(daemon.process.pid)
-        time.sleep(1.1)
-        return context_switches(daemon.process.pid) == before
-
-    until(slept_throughout, "a second without a wake-up", patience_s=10)
+    uevents = idle.uevents()
+    idle.wait_until_asleep(daemon.process.pid)
+    assert idle.wakeups_in_a_second(daemon.process.pid) <= idle.uevents() - uevents
     assert daemon.status()["cost"]["ticks"] <= 3
