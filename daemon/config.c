@@ -205,14 +205,12 @@ static void add_faults(struct config *config, const char *key, const json_t *fau
         add_unmet(config, key, json_get_string(fault, "where"), json_get_text(fault, "reason"));
 }
 
-int config_extend_events(char **events, const char *before, const char *after, struct error *error)
+void config_extend_events(char **events, const char *before, const char *after)
 {
-    char *longer;
-    if (asprintf(&longer, "%s%s%s", before, *events, after) < 0)
-        return error_memory(error);
+    struct buffer longer = {0};
+    buffer_printf(&longer, "%s%s%s", before, *events, after);
     free(*events);
-    *events = longer;
-    return 0;
+    *events = (char *)buffer_text(&longer);
 }
 
 /* A list with a name that is unknown here stays marked, so that jobs and saved state take it too.
@@ -223,8 +221,8 @@ static int check_events(struct config *config, const char *key, char **events, s
         return 0;
     bool marked = skip_prefix(*events, LIST_FOR_ANY_MACHINE);
     CLEANUP(event_list_free) struct event_list list = {0};
-    int r = config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "", error)
-                ?: event_list_parse(*events, MODE_ALL, config->sets, &list, error);
+    config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "");
+    int r = event_list_parse(*events, MODE_ALL, config->sets, &list, error);
     if (r < 0)
         error_prefix(error, "%s:%u: %s", config->origin, line_of(config, key), key);
     else if (!marked && list.faults)
@@ -267,8 +265,6 @@ int config_parse(struct config *config, char *text, size_t size, const char *ori
 {
     free(config->origin);
     config->origin = origin ? strdup(origin) : NULL;
-    if (origin && !config->origin)
-        return error_memory(error);
     /* The lists come last, because they may name sets, and any line may say where those are. */
     return statements_walk(text, size, origin, parse_statement, config, error)
                ?: load_sets(config, error)
@@ -280,8 +276,7 @@ int config_parse(struct config *config, char *text, size_t size, const char *ori
 int config_load(const char *path, bool required, struct config **result, struct error *error)
 {
     AUTO_CONFIG struct config *config = calloc(1, sizeof(*config));
-    if (!config || !(config->unmet = json_array()))
-        return error_memory(error);
+    config->unmet = json_array();
     int r = 0;
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++)
         r = set(config, &keys[i], keys[i].preset, error);

@@ -23,7 +23,7 @@ int config_set(struct config *config, const char *key, const char *value, struct
 bool config_has(const struct config *config, const char *key);
 void config_add_unmet(struct config *config, const char *key, const char *reason);
 /* Puts text before and after one of its lists of events. */
-int config_extend_events(char **events, const char *before, const char *after, struct error *error);
+void config_extend_events(char **events, const char *before, const char *after);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 #define AUTO_CONFIG CLEANUP(config_free_indirect)

@@ -81,8 +81,6 @@ int read_choice(const struct config_key *key, const char *text, void *field, str
 int read_set(const struct config_key *key, const char *text, void *field, struct error *error)
 {
     AUTO_FREE char *copy = strdup(strcasecmp(text, "none") == 0 ? "" : text);
-    if (!copy)
-        return error_memory(error);
     unsigned bits = 0;
     for (char *rest = copy, *word; (word = strsep(&rest, ", \t"));) {
         int index = find_word(key->words, word);
@@ -94,13 +92,11 @@ int read_set(const struct config_key *key, const char *text, void *field, struct
     return 0;
 }
 
-static int replace_text(char **field, const char *text, struct error *error)
+int read_text(UNUSED const struct config_key *key, const char *text, void *field,
+              UNUSED struct error *error)
 {
-    char *copy = strdup(text);
-    if (!copy)
-        return error_memory(error);
-    free(*field);
-    *field = copy;
+    free(*(char **)field);
+    *(char **)field = strdup(text);
     return 0;
 }
 
@@ -109,13 +105,7 @@ int read_path(const struct config_key *key, const char *text, void *field, struc
     if (!*text || strlen(text) > key->max)
         return error_set(error, ERROR_PARAMS, "the path must be 1 to %u bytes long",
                          (unsigned)key->max);
-    return replace_text(field, text, error);
-}
-
-int read_text(UNUSED const struct config_key *key, const char *text, void *field,
-              struct error *error)
-{
-    return replace_text(field, text, error);
+    return read_text(key, text, field, error);
 }
 
 int read_budget(UNUSED const struct config_key *key, const char *text, void *field,
@@ -161,8 +151,6 @@ int read_patterns(UNUSED const struct config_key *key, const char *text, void *f
         PATTERNS_MAX = 64
     };
     AUTO_FREE char **patterns = calloc(1, (PATTERNS_MAX + 1) * sizeof(char *) + strlen(text) + 1);
-    if (!patterns)
-        return error_memory(error);
     char *rest = memcpy(patterns + PATTERNS_MAX + 1, text, strlen(text) + 1);
     size_t n = 0;
     for (char *pattern; (pattern = strsep(&rest, ", \t"));) {
@@ -203,8 +191,6 @@ int read_address(UNUSED const struct config_key *key, const char *text, void *fi
 {
     const char *colon = strrchr(text, ':');
     AUTO_FREE char *host = colon ? strndup(text, (size_t)(colon - text)) : strdup("localhost");
-    if (!host)
-        return error_memory(error);
     uint64_t port;
     union address address = {0};
     if (parse_count(colon ? colon + 1 : text, &port) < 0 || port < 1 || port > UINT16_MAX ||
@@ -239,8 +225,6 @@ int read_label_keys(UNUSED const struct config_key *key, const char *text, void 
                     struct error *error)
 {
     AUTO_FREE char *copy = strdup(text);
-    if (!copy)
-        return error_memory(error);
     struct label_keys keys = {0};
     int r = 0;
     for (char *rest = copy, *word; r == 0 && (word = strsep(&rest, ", \t"));)

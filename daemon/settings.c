@@ -45,7 +45,7 @@ static int choose_directory(struct config *config, const char *key, const char *
 {
     const char *given = getenv(variable) ?: "";
     AUTO_FREE char *own = strndup(given, strcspn(given, ":"));
-    if (!own || !*own || streq(own, path))
+    if (!*own || streq(own, path))
         return 0;
     AUTO_CLOSE int fd = directory_claim(path, mode);
     if (fd >= 0 || fd == -EWOULDBLOCK || is_shortage(fd))
@@ -102,19 +102,18 @@ void settings_report_unmet(const struct config *config)
 
 /* If none of the events can be counted, one that always can is added, so that there are still
  * records, which say what is unavailable. If hpcd may not count at all, there is no plan. */
-static int make_cached_plan(const struct cached_plan_setup *setup, struct config *config,
-                            enum reach reach, struct cached_plan **cached_plan, struct error *error)
+static int make_plan(const struct cached_plan_setup *setup, struct config *config, enum reach reach,
+                     struct cached_plan **result, struct error *error)
 {
     bool node = reach == REACH_SYSTEM;
     const char *key = node ? "node_events" : "job_events";
     char **events = node ? &config->node_events : &config->jobs.events;
     enum event_mode mode = machine_mode(setup->plan.machine);
-    int r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, cached_plan, error);
+    int r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, result, error);
     if (r < 0 && error->kind == ERROR_UNAVAILABLE) {
         config_add_unmet(config, key, error->text);
-        r = config_extend_events(events, "", node ? ",context-switches" : ",task-clock", error)
-                ?: cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, cached_plan,
-                                    error);
+        config_extend_events(events, "", node ? ",context-switches" : ",task-clock");
+        r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, result, error);
     }
     if (r < 0 && error->kind == ERROR_KERNEL_DENIED) {
         config_add_unmet(config, key, error->text);
@@ -131,11 +130,10 @@ int standing_plans_make(struct plan_setup setup, struct config *config,
     *plans = (struct standing_plans){0};
     setup.budget = config->budget;
     struct cached_plan_setup whole = {setup, config->sets};
-    int r = config->node_watch ? make_cached_plan(&whole, config, REACH_SYSTEM, &plans->node, error)
-                               : 0;
+    int r = config->node_watch ? make_plan(&whole, config, REACH_SYSTEM, &plans->node, error) : 0;
     /* Hooks use the list too. */
     if (r == 0 && (config->jobs.discovery || config_has(config, "job_events")))
-        r = make_cached_plan(&whole, config, REACH_JOB, &plans->jobs, error);
+        r = make_plan(&whole, config, REACH_JOB, &plans->jobs, error);
     if (!config->jobs.discovery)
         cached_plan_unref(TAKE(plans->jobs));
     config->jobs.discovery = plans->jobs != NULL;
@@ -218,11 +216,8 @@ static void keep_path(const char *key, char **old, char **new)
     if (streq(*old, *new))
         return;
     journal_warning("%s stays %s until hpcd is restarted", key, *old);
-    char *kept = strdup(*old);
-    if (kept) {
-        free(*new);
-        *new = kept;
-    }
+    free(*new);
+    *new = strdup(*old);
 }
 
 static void keep_directories(struct config *old, struct config *new)

@@ -8,13 +8,10 @@
 
 #include "util/buffer.h"
 
-#define FRAME_FDS_MAX 253 /* the kernel's limit for one message */
-
 /* Set `limit`, and `fds` if descriptors are welcome; zero the rest. */
 struct frame_reader {
     size_t limit;       /* the longest line, in bytes */
     struct buffer *fds; /* receives ints, which its owner closes; if NULL the kernel drops them */
-    bool peek;          /* leave everything in the socket, which must have SO_PEEK_OFF set */
     struct buffer input;
     size_t start;   /* of the first line not yet returned */
     size_t scanned; /* bytes from there known to hold no newline */
@@ -28,11 +25,6 @@ int frame_receive(struct frame_reader *reader, int fd);
 /* Returns 1 and a line that lasts until the next call, 0 if there is none yet, or -EMSGSIZE once
  * for each oversized line. Blank lines are skipped, and the last line needs no newline. */
 int frame_next(struct frame_reader *reader, const char **line, size_t *size);
-
-/* Like send(). The descriptors, at most FRAME_FDS_MAX, go with the first byte. */
-ssize_t frame_send_part(int fd, const char *data, size_t size, const int *fds, size_t n, int flags);
-/* Sends a short text with at most FRAME_FDS_MAX descriptors. */
-int frame_send_fds(int fd, const char *text, const int *fds, size_t n);
 
 /* -ENAMETOOLONG if the path does not fit. */
 int frame_address(const char *path, struct sockaddr_un *address);

@@ -1,6 +1,8 @@
 #include "proto/rpc.h"
 
-#define PREAMBLE "{\"jsonrpc\":\"2.0\","
+#include "util/json_write.h"
+
+#define PREAMBLE "{\"jsonrpc\":\"2.0\""
 
 static int read_request(const char *line, size_t size, struct rpc_request *request,
                         struct error *error)
@@ -49,26 +51,24 @@ void rpc_request_free(struct rpc_request *request)
 
 void rpc_add_request(struct buffer *out, uint64_t id, const char *method, const json_t *params)
 {
-    buffer_add_text(out, PREAMBLE "\"id\":");
-    buffer_add_u64(out, id);
-    buffer_printf(out, ",\"method\":\"%s\"", method);
-    if (params) {
-        buffer_add_text(out, ",\"params\":");
-        json_add(out, params);
-    }
+    buffer_add_text(out, PREAMBLE);
+    json_write_u64(out, "id", id);
+    json_write_text(out, "method", method);
+    if (params)
+        json_write_value(out, "params", json_incref((json_t *)params));
     buffer_add_text(out, "}\n");
 }
 
 static void begin_reply(struct buffer *out, const json_t *id)
 {
-    buffer_add_text(out, PREAMBLE "\"id\":");
-    json_add(out, id ?: json_null());
+    buffer_add_text(out, PREAMBLE);
+    json_write_value(out, "id", json_incref((json_t *)id ?: json_null()));
 }
 
 void rpc_add_result(struct buffer *out, const json_t *id, const char *result, size_t size)
 {
     begin_reply(out, id);
-    buffer_add_text(out, ",\"result\":");
+    json_write_raw(out, "result", "");
     buffer_add(out, result, size);
     buffer_add_text(out, "}\n");
 }
@@ -94,9 +94,10 @@ static int standard_code(enum error_kind kind)
 void rpc_add_error(struct buffer *out, const json_t *id, const struct error *error)
 {
     begin_reply(out, id);
-    buffer_printf(out, ",\"error\":{\"code\":%d,\"message\":", standard_code(error->kind));
-    json_add_text(out, error->text);
-    buffer_printf(out, ",\"data\":{\"name\":\"%s\"}}}\n", error_name(error->kind));
+    json_write_value(out, "error",
+                     json_pack("{s:i, s:o, s:{s:s}}", "code", standard_code(error->kind), "message",
+                               json_text(error->text), "data", "name", error_name(error->kind)));
+    buffer_add_text(out, "}\n");
 }
 
 void rpc_add_record(struct buffer *out, const char *record, size_t size)

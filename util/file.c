@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #define READ_STEP 4095
+#define RECEIVE_STEP 16383
 
 int file_read(int dirfd, const char *path, size_t limit, struct buffer *out)
 {
@@ -61,6 +63,56 @@ int fd_write(int fd, const char *data, size_t size, size_t *written)
             *written += (size_t)n;
     }
     return 0;
+}
+
+union control {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(MESSAGE_FDS_MAX * sizeof(int))];
+};
+
+static int keep_fds(struct buffer *fds, struct msghdr *message)
+{
+    for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c; c = CMSG_NXTHDR(message, c))
+        if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_RIGHTS)
+            buffer_add(fds, CMSG_DATA(c), c->cmsg_len - CMSG_LEN(0));
+    return message->msg_flags & MSG_CTRUNC ? -EMFILE : 0;
+}
+
+int fd_receive(int fd, struct buffer *input, struct buffer *fds, int flags)
+{
+    union control control;
+    struct iovec space = {buffer_reserve(input, RECEIVE_STEP), RECEIVE_STEP};
+    /* Room for the descriptors comes first: once received, they must not be lost. */
+    if (!space.iov_base || (fds && !buffer_reserve(fds, sizeof(control))))
+        return -ENOMEM;
+    struct msghdr message = {
+        .msg_iov = &space,
+        .msg_iovlen = 1,
+        .msg_control = fds ? &control : NULL,
+        .msg_controllen = fds ? sizeof(control) : 0,
+    };
+    ssize_t n = recvmsg(fd, &message, MSG_CMSG_CLOEXEC | flags);
+    if (n < 0)
+        return negative_errno();
+    input->size += (size_t)n;
+    int r = fds ? keep_fds(fds, &message) : 0;
+    return r < 0 ? r : n > 0;
+}
+
+ssize_t fd_send(int fd, const char *data, size_t size, const int *fds, size_t n, int flags)
+{
+    union control control = {0};
+    struct iovec bytes = {(char *)data, size};
+    struct msghdr message = {
+        .msg_iov = &bytes,
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = CMSG_SPACE(n * sizeof(int)),
+    };
+    control.align = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(n * sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(control.bytes + CMSG_LEN(0), fds, n * sizeof(int));
+    return sendmsg(fd, &message, MSG_NOSIGNAL | flags);
 }
 
 DIR *directory_open(int dirfd, const char *path)

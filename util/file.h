@@ -1,4 +1,4 @@
-/* Whole small files and directories. */
+/* Whole small files, directories, and descriptors sent over Unix sockets. */
 #pragma once
 
 #include <dirent.h>
@@ -21,6 +21,14 @@ const char *file_field(const char *text, const char *key);
 
 /* Writes until done or an error. `written` grows by the progress made, even on failure. */
 int fd_write(int fd, const char *data, size_t size, size_t *written);
+
+#define MESSAGE_FDS_MAX 253 /* the kernel's limit */
+
+/* Like send(). The descriptors, at most MESSAGE_FDS_MAX, go with the first byte. */
+ssize_t fd_send(int fd, const char *data, size_t size, const int *fds, size_t n, int flags);
+/* One recvmsg, which appends the bytes to `input` and the descriptors, as ints, to `fds`. If that
+ * is NULL the kernel drops them. Returns 1, or 0 at the end of input. */
+int fd_receive(int fd, struct buffer *input, struct buffer *fds, int flags);
 
 /* NULL with errno set on failure. */
 DIR *directory_open(int dirfd, const char *path);

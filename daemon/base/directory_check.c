@@ -51,10 +51,10 @@ static int check_for_unit(sd_bus *bus, const char *path, const struct stat *near
                          "hpcd -m 750', and add it to ReadWritePaths= with 'systemctl edit hpcd'",
                          path);
     AUTO_FREE char *user = unit_setting(bus, "User");
-    const struct passwd *quota = getpwnam(user ?: "");
+    const struct passwd *account = getpwnam(user ?: "");
     /* The group's bit also stands for an access list, and which groups the unit has is not known.
      */
-    if (quota && quota->pw_uid != 0 && quota->pw_uid != nearest->st_uid &&
+    if (account && account->pw_uid != 0 && account->pw_uid != nearest->st_uid &&
         !(nearest->st_mode & S_IWGRP))
         return error_set(error, ERROR_UNAVAILABLE,
                          "hpcd.service runs as %s, who may not write to %s; run chown on it", user,

@@ -5,10 +5,8 @@
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
-#include "proto/frame.h"
+#include "util/file.h"
 #include "util/random.h"
-
-#define NOTE_SIZE_MAX ((size_t)16 << 20)
 
 bool fdstore_available(void)
 {
@@ -31,10 +29,10 @@ static int fill(int socket, const struct buffer *note, const struct buffer *fds)
         return -ENOBUFS;
     const int *all = (const int *)fds->data;
     size_t n = fds->size / sizeof(int);
-    int r = 0;
-    for (size_t at = 0; r == 0 && at < n; at += FRAME_FDS_MAX)
-        r = frame_send_fds(socket, "\n", all + at, MIN(n - at, FRAME_FDS_MAX));
-    return r;
+    for (size_t at = 0; at < n; at += MESSAGE_FDS_MAX)
+        if (fd_send(socket, "\n", 1, all + at, MIN(n - at, MESSAGE_FDS_MAX), 0) < 0)
+            return negative_errno();
+    return 0;
 }
 
 int fdstore_add(const struct fdstore_name *name, const struct buffer *note,
@@ -46,16 +44,15 @@ int fdstore_add(const struct fdstore_name *name, const struct buffer *note,
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
         return negative_errno();
     AUTO_CLOSE int sender = pair[0];
-    AUTO_CLOSE int fdstore = pair[1];
-    int r = note->failed || fds->failed ? -ENOMEM : fill(sender, note, fds);
+    AUTO_CLOSE int entry = pair[1];
+    int r = fill(sender, note, fds);
     fdstore_remove(name);
     if (r < 0)
         return r;
-    /* Without FDPOLL=0 systemd would take the closed sender for a hang-up, and drop the store
-     * entry. */
+    /* Without FDPOLL=0 systemd would take the closed sender for a hang-up, and drop the entry. */
     char message[64];
     snprintf(message, sizeof(message), "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name->text);
-    return MIN(sd_pid_notify_with_fds(0, 0, message, &fdstore, 1), 0);
+    return MIN(sd_pid_notify_with_fds(0, 0, message, &entry, 1), 0);
 }
 
 void fdstore_remove(const struct fdstore_name *name)
@@ -63,19 +60,17 @@ void fdstore_remove(const struct fdstore_name *name)
     sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name->text);
 }
 
-static bool open_entry(int fdstore, const struct fdstore_name *name, fdstore_visitor *visit,
+static bool open_entry(int entry, const struct fdstore_name *name, fdstore_visitor *visit,
                        void *context)
 {
-    AUTO_BUFFER struct buffer fds = {0};
-    CLEANUP(frame_reader_free)
-    struct frame_reader reader = {.limit = NOTE_SIZE_MAX, .fds = &fds, .peek = true};
-    int r = setsockopt(fdstore, SOL_SOCKET, SO_PEEK_OFF, &(int){0}, sizeof(int)) < 0 ? -EIO : 1;
+    AUTO_BUFFER struct buffer note = {0}, fds = {0};
+    int r = setsockopt(entry, SOL_SOCKET, SO_PEEK_OFF, &(int){0}, sizeof(int)) < 0 ? -EIO : 1;
     while (r > 0)
-        r = frame_receive(&reader, fdstore);
+        r = fd_receive(entry, &note, &fds, MSG_PEEK);
 
     int *all = (int *)fds.data;
     size_t n = fds.size / sizeof(int);
-    bool stays = r == 0 && visit(name, buffer_text(&reader.input), all, n, context);
+    bool stays = r == 0 && visit(name, buffer_text(&note), all, n, context);
     for (size_t i = 0; i < n; i++)
         fd_close(&all[i]);
     return stays;

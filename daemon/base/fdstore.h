@@ -25,10 +25,10 @@ int fdstore_add(const struct fdstore_name *name, const struct buffer *note,
 void fdstore_remove(const struct fdstore_name *name);
 
 /* `fds` is the visitor's to close: it sets those that it keeps to -1, and the rest are closed.
- * Returns whether the store entry stays in the store. */
+ * Returns whether the entry stays in the store. */
 typedef bool fdstore_visitor(const struct fdstore_name *name, const char *note, int *fds, size_t n,
                              void *context);
-/* Opens each store entry that systemd passed to this process, but for the marked. Call it once. */
+/* Opens each entry that systemd passed to this process, but for the marked. Call it once. */
 void fdstore_open_all(fdstore_visitor *visit, void *context);
 /* Opens those whose names start with `mark`, a capital letter. fdstore_new_name() gives none. */
 void fdstore_open_marked(char mark, fdstore_visitor *visit, void *context);

@@ -25,7 +25,7 @@ static int find(const char *name, gid_t *gid)
     size_t size = (size_t)4 << 20; /* the member list of a site's group can be long */
     AUTO_FREE char *strings = malloc(size);
     struct group entry, *found = NULL;
-    int r = strings ? getgrnam_r(name, &entry, strings, size, &found) : ENOMEM;
+    int r = getgrnam_r(name, &entry, strings, size, &found);
     if (found)
         *gid = found->gr_gid;
     return found ? 0 : -(r ?: ENOENT);
@@ -90,8 +90,6 @@ int group_lookup_start(const char *name, _Atomic gid_t *gid, struct group_lookup
                        struct error *error)
 {
     struct group_lookup *lookup = malloc(sizeof(*lookup) + strlen(name) + 1);
-    if (!lookup)
-        return error_memory(error);
     *lookup = (struct group_lookup){.lock = PTHREAD_MUTEX_INITIALIZER,
                                     .changed = PTHREAD_COND_INITIALIZER,
                                     .gid = gid,

@@ -14,7 +14,7 @@
 #define PERIOD_NS (60 * NS_PER_S)
 #define FORMATS_MAX 128 /* far more than there are; any beyond share the last place */
 
-struct ration {
+struct rate {
     const char *format;
     uint64_t since_ns;
     uint64_t n;
@@ -24,17 +24,17 @@ struct ration {
  * the one before were left out. */
 static uint64_t count_message(const char *format, uint64_t *left_out)
 {
-    static struct ration rations[FORMATS_MAX];
+    static struct rate rates[FORMATS_MAX];
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    struct ration *own = rations;
-    while (own->format && own->format != format && own < rations + FORMATS_MAX - 1)
+    struct rate *own = rates;
+    while (own->format && own->format != format && own < rates + FORMATS_MAX - 1)
         own++;
     uint64_t now = monotonic_ns();
     *left_out = 0;
     if (!own->format || now - own->since_ns >= PERIOD_NS) {
         *left_out = own->n - MIN(own->n, MESSAGES_MAX);
-        *own = (struct ration){format, now, 0};
+        *own = (struct rate){format, now, 0};
     }
     uint64_t number = ++own->n;
     pthread_mutex_unlock(&lock);

@@ -5,81 +5,78 @@
 #include <stdio.h>
 
 #include "daemon/base/fdstore.h"
-#include "daemon/base/hash.h"
 #include "daemon/base/priority.h"
 #include "util/file.h"
 #include "util/json.h"
-
-#define BUCKETS 256
-#define NAME_BUCKETS 128
+#include "util/map.h"
 
 LIST_HEAD(notice_list, notice);
+
+struct named_notices {
+    struct notice_list notices; /* never empty */
+    char entry[];
+};
 
 struct notified_directory {
     struct notifier *notifier;
     int wd;
-    bool telling;        /* it must outlive the callbacks */
-    struct notice *next; /* to be told */
-    size_t n_notices;
+    size_t references;          /* its notices, and a call of them that is under way */
     struct notice_list notices; /* those that are for any entry */
-    struct notice_list *named;  /* the others, in NAME_BUCKETS lists; or NULL */
-    LIST_ENTRY(notified_directory) link;
+    struct map named;           /* the others: named_notices, by entry */
 };
 
 struct notifier {
     sd_event *loop;
     int fd; /* opened on first use: a user may have few, and most private daemons need none */
     sd_event_source *source;
-    struct fdstore_name fdstore;
+    struct fdstore_name stored;
     bool suspended;
-    LIST_HEAD(, notified_directory) buckets[BUCKETS];
+    struct map directories; /* by wd */
+    struct notice_list all;
+    struct notice *next_in_list; /* to be called, in a walk of a directory's list */
+    struct notice *next_of_all;  /* and in one of all */
 };
 
-static struct notified_directory *find(struct notifier *notifier, int wd)
+static void directory_unref(struct notified_directory *directory)
 {
-    struct notified_directory *directory;
-    LIST_FOREACH(directory, &notifier->buckets[(unsigned)wd % BUCKETS], link)
-        if (directory->wd == wd)
-            break;
-    return directory;
-}
-
-static void drop_if_unused(struct notified_directory *directory)
-{
-    if (directory->telling || directory->n_notices > 0)
+    if (--directory->references > 0)
         return;
     if (!directory->notifier->suspended)
         inotify_rm_watch(directory->notifier->fd, directory->wd);
-    LIST_REMOVE(directory, link);
-    free(directory->named);
+    map_remove(&directory->notifier->directories, OBJECT_KEY(directory->wd));
     free(directory);
 }
 
-static void tell_list(struct notified_directory *directory, struct notice_list *list, uint32_t mask,
-                      const char *name)
+static void notify_list(struct notifier *notifier, struct notice *first, uint32_t mask,
+                        const char *name)
 {
-    directory->next = LIST_FIRST(list);
-    for (struct notice *notice; (notice = directory->next);) {
-        directory->next = LIST_NEXT(notice, link);
-        if (!name || (notice->mask & mask && (!notice->entry || streq(notice->entry, name))))
+    for (struct notice *notice = first; notice; notice = notifier->next_in_list) {
+        notifier->next_in_list = LIST_NEXT(notice, link);
+        if (notice->mask & mask)
             notice->changed(notice, mask, name);
     }
 }
 
-/* Returns the directory that follows in the bucket once the callbacks have had their way. */
-static struct notified_directory *tell(struct notified_directory *directory, uint32_t mask,
-                                       const char *name)
+static void notify(struct notified_directory *directory, uint32_t mask, const char *name)
 {
-    directory->telling = true;
-    if (directory->named && name)
-        tell_list(directory, &directory->named[name_hash(name) % NAME_BUCKETS], mask, name);
-    for (size_t i = 0; directory->named && !name && i < NAME_BUCKETS; i++)
-        tell_list(directory, &directory->named[i], mask, name);
-    tell_list(directory, &directory->notices, mask, name);
-    directory->telling = false;
-    struct notified_directory *following = LIST_NEXT(directory, link);
-    drop_if_unused(directory);
-    return following;
+    directory->references++;
+    const struct named_notices *named = map_get(&directory->named, TEXT_KEY(name));
+    if (named)
+        notify_list(directory->notifier, LIST_FIRST(&named->notices), mask, name);
+    notify_list(directory->notifier, LIST_FIRST(&directory->notices), mask, name);
+    directory_unref(directory);
+}
+
+static void notify_loss(struct notifier *notifier)
+{
+    for (struct notice *notice = LIST_FIRST(&notifier->all); notice;
+         notice = notifier->next_of_all) {
+        struct notified_directory *directory = notice->directory;
+        notifier->next_of_all = LIST_NEXT(notice, all_link);
+        directory->references++;
+        notice->changed(notice, 0, NULL);
+        directory_unref(directory);
+    }
 }
 
 struct events {
@@ -111,12 +108,12 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t m
     struct events events;
     events_read(&events, fd);
     for (const struct inotify_event *event; (event = events_next(&events));) {
-        struct notified_directory *directory = find(notifier, event->wd);
+        struct notified_directory *directory =
+            map_get(&notifier->directories, OBJECT_KEY(event->wd));
         if (directory)
-            tell(directory, event->mask, event->len ? event->name : "");
-        for (size_t i = 0; event->mask & IN_Q_OVERFLOW && i < BUCKETS; i++)
-            for (directory = LIST_FIRST(&notifier->buckets[i]); directory;)
-                directory = tell(directory, 0, NULL);
+            notify(directory, event->mask, event->len ? event->name : "");
+        if (event->mask & IN_Q_OVERFLOW)
+            notify_loss(notifier);
     }
     return 0;
 }
@@ -124,8 +121,6 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t m
 int notifier_new(sd_event *loop, struct notifier **result)
 {
     struct notifier *notifier = calloc(1, sizeof(*notifier));
-    if (!notifier)
-        return -ENOMEM;
     notifier->loop = loop;
     notifier->fd = -1;
     *result = notifier;
@@ -137,7 +132,7 @@ void notifier_free(struct notifier *notifier)
     if (!notifier)
         return;
     if (notifier->fd >= 0 && !notifier->suspended)
-        fdstore_remove(&notifier->fdstore);
+        fdstore_remove(&notifier->stored);
     sd_event_source_disable_unref(notifier->source);
     fd_close(&notifier->fd);
     free(notifier);
@@ -149,9 +144,7 @@ void notifier_suspend(struct notifier *notifier)
     notifier->source = sd_event_source_disable_unref(notifier->source);
 }
 
-/* The inode numbers of the directories, by watch descriptor in hexadecimal, as the kernel lists
- * them.
- */
+/* The directories' inode numbers, by watch descriptor in hexadecimal, as the kernel lists them. */
 static json_t *read_directories(int fd)
 {
     char path[64], line[512], wd[17], inode[17];
@@ -201,8 +194,8 @@ static int start(struct notifier *notifier)
     AUTO_BUFFER struct buffer note = {0}, fds = {0};
     buffer_add_text(&note, NOTIFIER_NOTE);
     buffer_add(&fds, &notifier->fd, sizeof(int));
-    notifier->fdstore = fdstore_new_name();
-    fdstore_add(&notifier->fdstore, &note, &fds);
+    notifier->stored = fdstore_new_name();
+    fdstore_add(&notifier->stored, &note, &fds);
     return 0;
 }
 
@@ -217,25 +210,25 @@ int notifier_add(struct notifier *notifier, int dirfd, const char *relative, str
     if (wd < 0)
         return negative_errno();
 
-    struct notified_directory *directory = find(notifier, wd);
+    struct notified_directory *directory = map_get(&notifier->directories, OBJECT_KEY(wd));
     if (!directory) {
-        directory = calloc(1, sizeof(*directory));
-        if (!directory) {
-            inotify_rm_watch(notifier->fd, wd);
-            return -ENOMEM;
-        }
-        directory->notifier = notifier;
-        directory->wd = wd;
-        LIST_INSERT_HEAD(&notifier->buckets[(unsigned)wd % BUCKETS], directory, link);
+        directory = malloc(sizeof(*directory));
+        *directory = (struct notified_directory){.notifier = notifier, .wd = wd};
+        map_put(&notifier->directories, OBJECT_KEY(directory->wd), directory);
     }
-    if (notice->entry && !directory->named)
-        directory->named = array_new(NAME_BUCKETS, sizeof(*directory->named));
-    struct notice_list *list = notice->entry && directory->named
-                                   ? &directory->named[name_hash(notice->entry) % NAME_BUCKETS]
-                                   : &directory->notices;
+    const char *entry = notice->entry;
+    struct named_notices *named = entry ? map_get(&directory->named, TEXT_KEY(entry)) : NULL;
+    if (entry && !named) {
+        named = calloc(1, sizeof(*named) + strlen(entry) + 1);
+        memcpy(named->entry, entry, strlen(entry));
+        map_put(&directory->named, TEXT_KEY(named->entry), named);
+    }
+    struct notice_list *list = named ? &named->notices : &directory->notices;
     notice->directory = directory;
-    directory->n_notices++;
+    notice->named = named;
+    directory->references++;
     LIST_INSERT_HEAD(list, notice, link);
+    LIST_INSERT_HEAD(&notifier->all, notice, all_link);
     return 0;
 }
 
@@ -244,9 +237,14 @@ void notifier_remove(struct notice *notice)
     struct notified_directory *directory = TAKE(notice->directory);
     if (!directory)
         return;
-    if (directory->next == notice)
-        directory->next = LIST_NEXT(notice, link);
+    struct notifier *notifier = directory->notifier;
+    if (notifier->next_in_list == notice)
+        notifier->next_in_list = LIST_NEXT(notice, link);
+    if (notifier->next_of_all == notice)
+        notifier->next_of_all = LIST_NEXT(notice, all_link);
     LIST_REMOVE(notice, link);
-    directory->n_notices--;
-    drop_if_unused(directory);
+    LIST_REMOVE(notice, all_link);
+    if (notice->named && LIST_EMPTY(&notice->named->notices))
+        free(map_remove(&directory->named, TEXT_KEY(notice->named->entry)));
+    directory_unref(directory);
 }

@@ -22,12 +22,13 @@ struct notice {
      * add and remove any notice. */
     void (*changed)(struct notice *notice, uint32_t mask, const char *name);
     struct notified_directory *directory;
-    LIST_ENTRY(notice) link;
+    struct named_notices *named;
+    LIST_ENTRY(notice) link, all_link;
 };
 
 int notifier_new(sd_event *loop, struct notifier **result);
 void notifier_free(struct notifier *notifier);
-/* Leaves it listening, in its store entry, for the next daemon to learn what it missed. */
+/* Leaves it listening, in the descriptor store, for the next daemon to learn what it missed. */
 void notifier_suspend(struct notifier *notifier);
 /* `directory` is the inode number of the one that `entry` was made in or removed from, or 0. */
 typedef void notifier_reader(uint64_t directory, const char *entry, bool made, void *context);

@@ -1,6 +1,6 @@
 #include "daemon/base/numbers.h"
 
-#include "record/digits.h"
+#include "util/digits.h"
 
 void numbers_add(struct buffer *out, const void *words, size_t size)
 {
@@ -8,8 +8,6 @@ void numbers_add(struct buffer *out, const void *words, size_t size)
         uint64_t word;
         memcpy(&word, (const char *)words + at, sizeof(word));
         char *end = buffer_reserve(out, 1 + U64_DIGITS_MAX);
-        if (!end)
-            return;
         *end = ',';
         out->size = (size_t)(digits_put(end + 1, word & INT64_MAX) - out->data);
     }

@@ -3,12 +3,12 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <linux/nsfs.h>
-#include <search.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/map.h"
 
 #define STATUS_SIZE_MAX ((size_t)1 << 20) /* the list of groups can be long */
 
@@ -174,7 +174,7 @@ int proc_shares_pids(pid_t pid)
     return !pids || pids[strspn(pids, "0123456789")] == '\n';
 }
 
-struct scan {
+struct tree_walk {
     const struct user *user;
     struct tree tree;
     struct buffer processes; /* of pid_t: the queue of a breadth-first walk */
@@ -189,7 +189,7 @@ static pid_t entry_pid(const struct dirent *entry)
     return isdigit((unsigned char)entry->d_name[0]) ? (pid_t)strtol(entry->d_name, NULL, 10) : 0;
 }
 
-static int read_parents(struct scan *scan)
+static int read_parents(struct tree_walk *scan)
 {
     AUTO_DIR DIR *proc = directory_open(AT_FDCWD, "/proc");
     if (!proc)
@@ -204,17 +204,17 @@ static int read_parents(struct scan *scan)
             buffer_add(&scan->parents, (pid_t[]){pid, (pid_t)stat_field(buffer_text(&line), 4)},
                        2 * sizeof(pid_t));
     }
-    return scan->parents.failed ? -ENOMEM : 0;
+    return 0;
 }
 
-static void queue_child(struct scan *scan, pid_t parent, pid_t child)
+static void queue_child(struct tree_walk *scan, pid_t parent, pid_t child)
 {
     if (parent != scan->tree.pid || !scan->tree.children_after ||
         proc_start_time(child) > scan->tree.children_after)
         buffer_add(&scan->processes, &child, sizeof(child));
 }
 
-static int queue_children(struct scan *scan, pid_t pid, pid_t tid)
+static int queue_children(struct tree_walk *scan, pid_t pid, pid_t tid)
 {
     char file[48];
     snprintf(file, sizeof(file), "task/%d/children", tid);
@@ -228,7 +228,7 @@ static int queue_children(struct scan *scan, pid_t pid, pid_t tid)
     return 0;
 }
 
-static int scan_process(struct scan *scan, pid_t pid, size_t max_tasks)
+static int scan_process(struct tree_walk *scan, pid_t pid, size_t max_tasks)
 {
     AUTO_DIR DIR *tasks = directory_open(AT_FDCWD, path_of(pid, "task").text);
     if (!tasks)
@@ -253,7 +253,7 @@ static int scan_process(struct scan *scan, pid_t pid, size_t max_tasks)
     return 0;
 }
 
-static void scan_free(struct scan *scan)
+static void scan_free(struct tree_walk *scan)
 {
     buffer_free(&scan->processes);
     buffer_free(&scan->threads);
@@ -265,7 +265,7 @@ static int compare_pids(const void *a, const void *b)
     return *(const pid_t *)a - *(const pid_t *)b;
 }
 
-static int walk(struct scan *scan, size_t max_tasks)
+static int walk(struct tree_walk *scan, size_t max_tasks)
 {
     scan->has_children_files = access("/proc/thread-self/children", R_OK) == 0;
     int r = scan->has_children_files ? 0 : read_parents(scan);
@@ -275,12 +275,12 @@ static int walk(struct scan *scan, size_t max_tasks)
         if (scan->processes.size > max_tasks * sizeof(pid_t))
             r = -E2BIG;
     }
-    return r ?: scan->processes.failed || scan->threads.failed ? -ENOMEM : 0;
+    return r;
 }
 
 int proc_scan_tree(const struct tree *tree, const struct user *user, struct task_list *list)
 {
-    CLEANUP(scan_free) struct scan scan = {.user = user, .tree = *tree};
+    CLEANUP(scan_free) struct tree_walk scan = {.user = user, .tree = *tree};
     int r = walk(&scan, TASKS_MAX);
     if (r < 0)
         return r;
@@ -350,26 +350,28 @@ static bool is_closed(pid_t pid, const struct user *user)
 int proc_tree_usage(pid_t pid, const struct user *user, enum usage_bound bound, size_t max_tasks,
                     struct tree_usage *result)
 {
-    CLEANUP(scan_free) struct scan scan = {.user = &(struct user){.admin = true}, .tree.pid = pid};
+    CLEANUP(scan_free)
+    struct tree_walk scan = {.user = &(struct user){.admin = true}, .tree.pid = pid};
     int r = walk(&scan, max_tasks);
     if (r < 0)
         return r;
-    const pid_t *pids = (const pid_t *)scan.processes.data, *tids = (pid_t *)scan.threads.data;
+    pid_t *pids = (pid_t *)scan.processes.data, *tids = (pid_t *)scan.threads.data;
     size_t n = scan.processes.size / sizeof(pid_t);
     struct tree_usage usage = {.n_tasks = scan.threads.size / sizeof(pid_t)};
-    void *seen = NULL;
+    struct map seen = {0};
     /* A child that is reaped during this moves its time to its parent. So it is left out if parents
      * are read first, and taken twice if children are. */
     for (size_t i = 0; i < n; i++) {
-        const pid_t *next = &pids[bound == USAGE_AT_LEAST ? i : n - 1 - i];
-        const pid_t *const *first = tsearch(next, &seen, compare_pids);
+        pid_t *next = &pids[bound == USAGE_AT_LEAST ? i : n - 1 - i];
+        if (map_get(&seen, OBJECT_KEY(*next)))
+            continue;
+        map_put(&seen, OBJECT_KEY(*next), next);
         struct closed_process about;
-        if (first && *first == next && add_process(*next, &usage, &about) &&
-            usage.n_closed < ARRAY_SIZE(usage.closed) && is_closed(*next, user))
+        if (add_process(*next, &usage, &about) && usage.n_closed < ARRAY_SIZE(usage.closed) &&
+            is_closed(*next, user))
             usage.closed[usage.n_closed++] = about;
     }
-    for (size_t i = 0; i < n; i++)
-        tdelete(&pids[i], &seen, compare_pids);
+    map_free(&seen, NULL);
     for (size_t i = 0; i < usage.n_tasks; i++)
         usage.switches += count_switches(tids[i]);
     *result = usage;

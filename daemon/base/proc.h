@@ -49,7 +49,7 @@ struct closed_process {
 };
 
 /* The kernel's accounting of a tree, with the children that its processes have waited for. It lacks
- * unsaved jobs, and children of a parent that ignores SIGCHLD. Any user may read all of it. */
+ * orphans, and children of a parent that ignores SIGCHLD. Any user may read all of it. */
 struct tree_usage {
     uint64_t cpu_ns;
     uint64_t system_ns;

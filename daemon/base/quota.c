@@ -11,15 +11,11 @@
 #define REQUEST_BURST_S 10 /* a job's ranks all start at once */
 #define USER_PROGRAMS_MAX 2048
 #define PROGRAM_DESCRIPTORS 2
+#define SETTLED_SLACK 256 /* more users than this come before any is forgotten */
 
-void quota_table_destroy(struct quota_table *quota_table)
+void quota_table_destroy(struct quota_table *table)
 {
-    struct quota *quota;
-    for (size_t i = 0; i < QUOTA_BUCKETS; i++) {
-        LIST_FOREACH_SAFE(quota, &quota_table->buckets[i], link)
-            free(quota);
-        LIST_INIT(&quota_table->buckets[i]);
-    }
+    map_free(&table->by_uid, free);
 }
 
 static bool is_settled(const struct quota *quota, uint64_t now_ns)
@@ -29,24 +25,33 @@ static bool is_settled(const struct quota *quota, uint64_t now_ns)
            (quota->log_bytes == 0 || now_ns - quota->log_since_ns >= NS_PER_DAY);
 }
 
-/* Also forgets the quotas that it meets and that hold nothing and owe nothing. */
-static struct quota *find(struct quota_table *quota_table, uid_t uid)
+/* Those that hold nothing and owe nothing. */
+static void forget_settled(struct quota_table *table)
 {
     uint64_t now = monotonic_ns();
+    struct map kept = {0};
     struct quota *quota;
-    LIST_FOREACH_SAFE(quota, &quota_table->buckets[uid % QUOTA_BUCKETS], link) {
-        if (quota->uid == uid)
-            return quota;
-        if (is_settled(quota, now)) {
-            LIST_REMOVE(quota, link);
+    MAP_FOREACH(quota, &table->by_uid) {
+        if (is_settled(quota, now))
             free(quota);
-        }
+        else
+            map_put(&kept, OBJECT_KEY(quota->uid), quota);
     }
+    map_free(&table->by_uid, NULL);
+    table->by_uid = kept;
+    table->n_kept = kept.n;
+}
+
+static struct quota *find(struct quota_table *table, uid_t uid)
+{
+    struct quota *quota = map_get(&table->by_uid, OBJECT_KEY(uid));
+    if (quota)
+        return quota;
+    if (table->by_uid.n >= 2 * table->n_kept + SETTLED_SLACK)
+        forget_settled(table);
     quota = malloc(sizeof(*quota));
-    if (quota) {
-        *quota = (struct quota){.quota_table = quota_table, .uid = uid};
-        LIST_INSERT_HEAD(&quota_table->buckets[uid % QUOTA_BUCKETS], quota, link);
-    }
+    *quota = (struct quota){.quota_table = table, .uid = uid};
+    map_put(&table->by_uid, OBJECT_KEY(quota->uid), quota);
     return quota;
 }
 
@@ -72,21 +77,19 @@ int quota_add_request(struct quota *quota, struct error *error)
     return 0;
 }
 
-int quota_table_add_connection(struct quota_table *quota_table, uid_t uid, struct quota **result,
+int quota_table_add_connection(struct quota_table *table, uid_t uid, struct quota **result,
                                struct error *error)
 {
-    struct quota *quota = find(quota_table, uid);
-    if (!quota)
-        return error_memory(error);
-    if (quota->connections >= quota_table->quotas.connections)
+    struct quota *quota = find(table, uid);
+    if (quota->connections >= table->quotas.connections)
         return error_set(error, ERROR_QUOTA,
                          "you may have %ju connections at a time; close one, or ask for a higher "
                          "user_max_connections",
-                         (uintmax_t)quota_table->quotas.connections);
-    if (quota_table->shared_used >= quota_table->shared_max)
+                         (uintmax_t)table->quotas.connections);
+    if (table->shared_used >= table->shared_max)
         return all_users_full(error);
-    uint64_t most = MAX(quota_table->quotas.connections, SHARED_CONNECTIONS);
-    if (quota_table->connections >= most)
+    uint64_t most = MAX(table->quotas.connections, SHARED_CONNECTIONS);
+    if (table->connections >= most)
         return error_set(error, ERROR_QUOTA,
                          "ordinary users together may have %ju connections at a time; try again "
                          "later",
@@ -95,8 +98,8 @@ int quota_table_add_connection(struct quota_table *quota_table, uid_t uid, struc
     if (r < 0)
         return r;
     quota->connections++;
-    quota_table->connections++;
-    quota_table->shared_used++;
+    table->connections++;
+    table->shared_used++;
     *result = quota;
     return 0;
 }
@@ -110,11 +113,10 @@ void quota_remove_connection(struct quota *quota)
     quota->quota_table->shared_used--;
 }
 
-struct quota *quota_table_restore_watch(struct quota_table *quota_table, uid_t uid)
+struct quota *quota_table_restore_watch(struct quota_table *table, uid_t uid)
 {
-    struct quota *quota = find(quota_table, uid);
-    if (quota)
-        quota->watches++;
+    struct quota *quota = find(table, uid);
+    quota->watches++;
     return quota;
 }
 
@@ -153,9 +155,9 @@ size_t quota_descriptors_left(const struct quota *quota)
 {
     if (!quota)
         return SIZE_MAX;
-    const struct quota_table *quota_table = quota->quota_table;
-    return MIN(left(quota_table->quotas.descriptors, quota->descriptors),
-               left(quota_table->shared_max, quota_table->shared_used));
+    const struct quota_table *table = quota->quota_table;
+    return MIN(left(table->quotas.descriptors, quota->descriptors),
+               left(table->shared_max, table->shared_used));
 }
 
 void quota_change_descriptors(struct quota *quota, size_t before, size_t after)
@@ -178,10 +180,10 @@ size_t quota_stack_memory_left(const struct quota *quota)
 {
     if (!quota)
         return SIZE_MAX;
-    const struct quota_table *quota_table = quota->quota_table;
-    uint64_t most_allowed = quota_table->quotas.stack_memory;
-    return MIN(left(most_allowed, quota->stack_memory),
-               left(MAX(most_allowed, SHARED_STACK_MEMORY), quota_table->stack_memory));
+    const struct quota_table *table = quota->quota_table;
+    uint64_t own = table->quotas.stack_memory;
+    return MIN(left(own, quota->stack_memory),
+               left(MAX(own, SHARED_STACK_MEMORY), table->stack_memory));
 }
 
 void quota_change_stack_memory(struct quota *quota, size_t before, size_t after)
@@ -192,21 +194,18 @@ void quota_change_stack_memory(struct quota *quota, size_t before, size_t after)
     quota->quota_table->stack_memory += after - before;
 }
 
-struct quota *quota_table_restore_program(struct quota_table *quota_table, uid_t uid)
+struct quota *quota_table_restore_program(struct quota_table *table, uid_t uid)
 {
-    struct quota *quota = find(quota_table, uid);
-    if (quota)
-        quota->programs++;
+    struct quota *quota = find(table, uid);
+    quota->programs++;
     quota_change_descriptors(quota, 0, PROGRAM_DESCRIPTORS);
     return quota;
 }
 
-int quota_table_add_program(struct quota_table *quota_table, uid_t uid, struct quota **result,
+int quota_table_add_program(struct quota_table *table, uid_t uid, struct quota **result,
                             struct error *error)
 {
-    struct quota *quota = find(quota_table, uid);
-    if (!quota)
-        return error_memory(error);
+    struct quota *quota = find(table, uid);
     if (quota->programs >= USER_PROGRAMS_MAX)
         return error_set(error, ERROR_QUOTA,
                          "hpcd collects the regions of %d of your processes at a time; use fewer",
@@ -219,7 +218,7 @@ int quota_table_add_program(struct quota_table *quota_table, uid_t uid, struct q
         return error_set(error, ERROR_QUOTA,
                          "your quota has no memory left for regions; ask for a higher "
                          "user_max_region_memory");
-    *result = quota_table_restore_program(quota_table, uid);
+    *result = quota_table_restore_program(table, uid);
     return 0;
 }
 
@@ -235,10 +234,10 @@ size_t quota_region_memory_left(const struct quota *quota)
 {
     if (!quota)
         return SIZE_MAX / 2;
-    const struct quota_table *quota_table = quota->quota_table;
-    uint64_t most_allowed = quota_table->quotas.region_memory;
-    return MIN(left(most_allowed, quota->region_memory),
-               left(MAX(most_allowed, SHARED_REGION_MEMORY), quota_table->region_memory));
+    const struct quota_table *table = quota->quota_table;
+    uint64_t own = table->quotas.region_memory;
+    return MIN(left(own, quota->region_memory),
+               left(MAX(own, SHARED_REGION_MEMORY), table->region_memory));
 }
 
 void quota_change_region_memory(struct quota *quota, size_t before, size_t after)
@@ -273,43 +272,39 @@ static void save_log_use(const struct quota *quota, struct buffer *out)
                       (uintmax_t)((now_ns - MIN(age_ns, now_ns)) / NS_PER_US));
 }
 
-void quota_table_save_log_use(struct quota_table *quota_table, bool everything, struct buffer *out)
+void quota_table_save_log_use(struct quota_table *table, bool everything, struct buffer *out)
 {
     struct quota *quota;
-    for (size_t i = 0; (everything || quota_table->log_unsaved) && i < QUOTA_BUCKETS; i++)
-        LIST_FOREACH(quota, &quota_table->buckets[i], link) {
+    if (everything || table->log_unsaved)
+        MAP_FOREACH(quota, &table->by_uid) {
             if (everything || quota->log_unsaved)
                 save_log_use(quota, out);
             quota->log_unsaved = false;
         }
-    quota_table->log_unsaved = false;
+    table->log_unsaved = false;
 }
 
-void quota_table_restore_log_use(struct quota_table *quota_table, const json_t *line)
+void quota_table_restore_log_use(struct quota_table *table, const json_t *line)
 {
     uint64_t age_us = left(wall_ns() / NS_PER_US, json_get_u64(line, "since_us"));
-    struct quota *quota = age_us < NS_PER_DAY / NS_PER_US
-                              ? find(quota_table, (uid_t)json_get_u64(line, "uid"))
-                              : NULL;
-    if (!quota)
+    if (age_us >= NS_PER_DAY / NS_PER_US)
         return;
+    struct quota *quota = find(table, (uid_t)json_get_u64(line, "uid"));
     quota->log_bytes = json_get_u64(line, "bytes");
     /* After a reboot this wraps round, and so do the sums and differences that it is used in. */
     quota->log_since_ns = monotonic_ns() - age_us * NS_PER_US;
 }
 
-int quota_table_check_job_cgroup(struct quota_table *quota_table, uid_t uid, struct error *error)
+int quota_table_check_job_cgroup(struct quota_table *table, uid_t uid, struct error *error)
 {
-    const struct quota *quota = find(quota_table, uid);
-    if (!quota)
-        return error_memory(error);
-    uint64_t own = quota_table->quotas.jobs, all = MAX(own, SHARED_JOB_CGROUPS);
+    const struct quota *quota = find(table, uid);
+    uint64_t own = table->quotas.jobs, all = MAX(own, SHARED_JOB_CGROUPS);
     if (quota->job_cgroups >= own)
         return error_set(error, ERROR_QUOTA,
                          "uid %ju may have %ju discovered jobs at a time; start jobs from a hook, "
                          "or raise user_max_jobs",
                          (uintmax_t)uid, (uintmax_t)own);
-    if (quota_table->job_cgroups >= all)
+    if (table->job_cgroups >= all)
         return error_set(error, ERROR_QUOTA,
                          "ordinary users together may have %ju discovered jobs at a time; start "
                          "jobs from a hook, or raise user_max_jobs above that",
@@ -317,13 +312,11 @@ int quota_table_check_job_cgroup(struct quota_table *quota_table, uid_t uid, str
     return 0;
 }
 
-struct quota *quota_table_add_job_cgroups(struct quota_table *quota_table, uid_t uid, size_t n)
+struct quota *quota_table_add_job_cgroups(struct quota_table *table, uid_t uid, size_t n)
 {
-    struct quota *quota = find(quota_table, uid);
-    if (quota) {
-        quota->job_cgroups += n;
-        quota_table->job_cgroups += n;
-    }
+    struct quota *quota = find(table, uid);
+    quota->job_cgroups += n;
+    table->job_cgroups += n;
     return quota;
 }
 

@@ -1,5 +1,5 @@
-/* What each ordinary user holds, against their quotas. Admins have no quota: every function takes
- * NULL and then allows anything.
+/* What each ordinary user holds, against the limits in hpcd.conf. Admins have no quota: every
+ * function takes NULL and then allows anything.
  *
  * One person can own many uids, so all users together are also kept to half of the daemon's
  * descriptors. The other half is always there for admins. */
@@ -9,8 +9,7 @@
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/json.h"
-
-#define QUOTA_BUCKETS 256
+#include "util/map.h"
 
 struct quota {
     struct quota_table *quota_table;
@@ -29,7 +28,6 @@ struct quota {
     bool log_unsaved;
     uint64_t rested_ns; /* when its ticks so far will have been paid for */
     unsigned pacers;
-    LIST_ENTRY(quota) link;
 };
 
 struct quota_table {
@@ -40,20 +38,21 @@ struct quota_table {
     uint64_t region_memory;
     uint64_t connections;
     uint64_t job_cgroups;
-    bool log_unsaved;                          /* of any quota */
-    LIST_HEAD(, quota) buckets[QUOTA_BUCKETS]; /* by uid */
+    bool log_unsaved; /* of any quota */
+    struct map by_uid;
+    size_t n_kept; /* when the settled ones were last forgotten */
 };
 
-void quota_table_destroy(struct quota_table *quota_table);
-/* The quota lasts while it holds a connection, a watch, a program or a job. */
-int quota_table_add_connection(struct quota_table *quota_table, uid_t uid, struct quota **result,
+void quota_table_destroy(struct quota_table *table);
+/* A user's quota lasts while it holds a connection, a watch, a program or a job. */
+int quota_table_add_connection(struct quota_table *table, uid_t uid, struct quota **result,
                                struct error *error);
 void quota_remove_connection(struct quota *quota);
 /* A connection counts as a request too. One that is refused does not count. */
 int quota_add_request(struct quota *quota, struct error *error);
 
-/* For a watch that comes back after a restart: it is counted, and no quota refuses it. */
-struct quota *quota_table_restore_watch(struct quota_table *quota_table, uid_t uid);
+/* For a watch that comes back after a restart: it is counted, and no limit refuses it. */
+struct quota *quota_table_restore_watch(struct quota_table *table, uid_t uid);
 int quota_add_watch(struct quota *quota, uint64_t interval_ns, struct error *error);
 void quota_remove_watch(struct quota *quota, size_t descriptors);
 size_t quota_descriptors_left(const struct quota *quota);
@@ -63,25 +62,25 @@ int quota_explain_descriptors(size_t needed, size_t available, struct error *err
 size_t quota_stack_memory_left(const struct quota *quota);
 void quota_change_stack_memory(struct quota *quota, size_t before, size_t after);
 /* A process with regions, which holds two descriptors. */
-int quota_table_add_program(struct quota_table *quota_table, uid_t uid, struct quota **result,
+int quota_table_add_program(struct quota_table *table, uid_t uid, struct quota **result,
                             struct error *error);
-struct quota *quota_table_restore_program(struct quota_table *quota_table, uid_t uid);
+struct quota *quota_table_restore_program(struct quota_table *table, uid_t uid);
 void quota_remove_program(struct quota *quota, size_t memory);
 size_t quota_region_memory_left(const struct quota *quota);
 void quota_change_region_memory(struct quota *quota, size_t before, size_t after);
 /* Returns whether the day's quota has room for more. */
 bool quota_charge_log(struct quota *quota, uint64_t bytes, uint64_t now_ns);
 /* Lines of the state: each user's use of the log, or only what has changed since the last time. */
-void quota_table_save_log_use(struct quota_table *quota_table, bool everything, struct buffer *out);
-void quota_table_restore_log_use(struct quota_table *quota_table, const json_t *line);
+void quota_table_save_log_use(struct quota_table *table, bool everything, struct buffer *out);
+void quota_table_restore_log_use(struct quota_table *table, const json_t *line);
 
 /* Cgroups of theirs that discovery has made jobs of. The first says whether one more is allowed. */
-int quota_table_check_job_cgroup(struct quota_table *quota_table, uid_t uid, struct error *error);
-/* Returns the quota, or NULL if memory is short. No quota refuses them. */
-struct quota *quota_table_add_job_cgroups(struct quota_table *quota_table, uid_t uid, size_t n);
+int quota_table_check_job_cgroup(struct quota_table *table, uid_t uid, struct error *error);
+/* No limit refuses them. */
+struct quota *quota_table_add_job_cgroups(struct quota_table *table, uid_t uid, size_t n);
 void quota_remove_job_cgroups(struct quota *quota, size_t n);
 
-/* A read takes longer with every thread that inherits a counter, and no quota limits those. So a
+/* A read takes longer with every thread that inherits a counter, and nothing limits those. So a
  * user's ticks are skipped while they have had more than their share of the loop's time. */
 #define TICK_SHARE 20 /* one part in this many */
 

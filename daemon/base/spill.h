@@ -4,7 +4,7 @@
 
 #include "daemon/base/fdstore.h"
 
-/* Each is the first letter of its store entries' names. */
+/* Each is the first letter of its entries' names. */
 enum spill_kind {
     SPILL_LOG = 'L',
     SPILL_STATE = 'S',

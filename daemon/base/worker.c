@@ -75,8 +75,6 @@ static int on_finished(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
 int worker_new(sd_event *loop, const char *name, int priority, struct worker **result)
 {
     struct worker *worker = malloc(sizeof(*worker));
-    if (!worker)
-        return -ENOMEM;
     *worker = (struct worker){
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE),
         .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -30,8 +30,6 @@ static void on_run_ended(void *context, const json_t *summary)
 {
     struct endpoint *endpoint = context;
     struct figures *figures = figures_of_summary(summary);
-    if (!figures)
-        return;
     int64_t now = (int64_t)monotonic_ns();
     finished_add(&endpoint->finished, figures,
                  endpoint->resumed ? now : figures->begun_ns + (int64_t)figures->elapsed_ns);
@@ -45,7 +43,7 @@ static void add_jobs(struct endpoint *endpoint, struct page *page)
     TAILQ_FOREACH(job, &endpoint->daemon->jobs.list, link) {
         struct figures *figures = figures_of_job(job);
         finished_forget(&endpoint->finished, job->id, job->run);
-        page_add(page, figures, figures && now < lead_in_end(endpoint, figures));
+        page_add(page, figures, now < lead_in_end(endpoint, figures));
     }
     expire(endpoint, now);
     const struct finished_run *past;
@@ -63,9 +61,9 @@ static struct page *make_page(struct http_site *site)
     AUTO_BUFFER struct buffer health = {0};
     health_add(endpoint, &health);
     struct page *page = page_new(&health, &options_of(endpoint)->labels);
-    if (page && node)
+    if (node)
         page_add(page, figures_of_node(node, &endpoint->marks), false);
-    if (page && options_of(endpoint)->jobs)
+    if (options_of(endpoint)->jobs)
         add_jobs(endpoint, page);
     return page;
 }

@@ -44,8 +44,6 @@ static struct figures *figures_new(size_t n, const char *job, const char *labels
     size_t texts = job ? strlen(job) + strlen(labels) + 2 : 0;
     struct figures *figures =
         calloc(1, sizeof(*figures) + n * sizeof(struct figure) + texts + more);
-    if (!figures)
-        return NULL;
     figures->references = 1;
     figures->n = n;
     *room = (char *)(figures->events + n);
@@ -71,8 +69,6 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
     const struct event_list *list = &accumulator->plan->list;
     char *room;
     struct figures *figures = figures_new(list->n, job, labels, 0, &room);
-    if (!figures)
-        return NULL;
     figures->cached_plan = cached_plan_ref(watch->cached_plan);
     figures->start_us = watch->start_us;
     figures->elapsed_ns = watch->stream.place.span_ns;
@@ -97,29 +93,26 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
     return figures;
 }
 
-static int move_marks(struct node_marks *marks, const struct watch *watch)
+static void move_marks(struct node_marks *marks, const struct watch *watch)
 {
     size_t n = watch->accumulator.plan->list.n;
     if (!marks->totals || !streq(marks->watch, watch->stream.identity.watch)) {
         node_marks_free(marks);
         marks->totals = array_new(2 * n, sizeof(struct tally));
-        if (!marks->totals)
-            return -ENOMEM;
         memcpy(marks->watch, watch->stream.identity.watch, sizeof(marks->watch));
     }
     if (marks->elapsed_ns == watch->stream.place.span_ns)
-        return 0;
+        return;
     marks->elapsed_ns = watch->stream.place.span_ns;
     memcpy(marks->totals + n, marks->totals, n * sizeof(struct tally));
     memcpy(marks->totals, watch->accumulator.totals, n * sizeof(struct tally));
-    return 0;
 }
 
 struct figures *figures_of_node(const struct watch *watch, struct node_marks *marks)
 {
-    struct figures *figures =
-        move_marks(marks, watch) < 0 ? NULL : figures_of_watch(watch, NULL, NULL);
-    for (size_t e = 0; figures && figures->elapsed_ns > 0 && e < figures->n; e++) {
+    move_marks(marks, watch);
+    struct figures *figures = figures_of_watch(watch, NULL, NULL);
+    for (size_t e = 0; figures->elapsed_ns > 0 && e < figures->n; e++) {
         struct tally lately = tally_since(&marks->totals[e], &marks->totals[figures->n + e]);
         figures->events[e].coverage = coverage_of(&lately);
         figures->events[e].known &= lately.known > 0;
@@ -132,8 +125,6 @@ struct figures *figures_of_job(const struct job *job)
     const struct watch *watch = job->watch;
     const struct accumulator *accumulator = &watch->accumulator;
     struct figures *figures = figures_of_watch(watch, job->id, job->labels ?: "");
-    if (!figures)
-        return NULL;
     figures->run = job->run;
     figures->owner = job->owner;
     figures->running = !watch_is_dormant(watch);
@@ -187,8 +178,6 @@ struct figures *figures_of_summary(const json_t *summary)
     char *room;
     struct figures *figures =
         figures_new(n, json_get_text(summary, "job"), labels ?: "", names, &room);
-    if (!figures)
-        return NULL;
     for (size_t e = 0; e < n; e++)
         figures->events[e] = read_event(summary, json_array_get(events, e), &room);
 
@@ -225,7 +214,7 @@ struct figures *figures_ref(struct figures *figures)
 
 void figures_unref(struct figures *figures)
 {
-    if (!figures || --figures->references > 0)
+    if (--figures->references > 0)
         return;
     cached_plan_unref(figures->cached_plan);
     free(figures);

@@ -60,7 +60,7 @@ struct node_marks {
     struct tally *totals; /* by event: at that tick, and then at the one that was seen before */
 };
 
-/* Each gives one reference, or NULL if memory is short. */
+/* Each gives one reference. */
 struct figures *figures_of_node(const struct watch *watch, struct node_marks *marks);
 struct figures *figures_of_job(const struct job *job);
 struct figures *figures_of_summary(const json_t *summary);

@@ -1,54 +1,43 @@
 #include "daemon/prometheus/finished.h"
 
-#include "daemon/base/hash.h"
-
-#define BUCKETS 8192
-
-static struct bucket *bucket_of(const struct finished *finished, const char *job, uint64_t run)
+static void make_key(struct buffer *key, const char *job, uint64_t run)
 {
-    return &finished->by_id[(name_hash(job) + run) % BUCKETS];
+    buffer_add(key, &run, sizeof(run));
+    buffer_add_text(key, job);
 }
 
 static void drop(struct finished *finished, struct finished_run *entry)
 {
     TAILQ_REMOVE(&finished->runs, entry, link);
-    LIST_REMOVE(entry, bucket_link);
-    finished->n--;
+    map_remove(&finished->by_key, entry->key, entry->key_size);
     figures_unref(entry->figures);
     free(entry);
 }
 
 void finished_forget(struct finished *finished, const char *job, uint64_t run)
 {
-    if (finished->n == 0)
-        return;
-    struct finished_run *entry;
-    LIST_FOREACH_SAFE(entry, bucket_of(finished, job, run), bucket_link)
-        if (entry->figures->run == run && streq(entry->figures->job, job))
-            drop(finished, entry);
+    AUTO_BUFFER struct buffer key = {0};
+    make_key(&key, job, run);
+    struct finished_run *entry = map_get(&finished->by_key, key.data, key.size);
+    if (entry)
+        drop(finished, entry);
 }
 
-int finished_add(struct finished *finished, struct figures *figures, int64_t ended_ns)
+void finished_add(struct finished *finished, struct figures *figures, int64_t ended_ns)
 {
-    if (!finished->by_id) {
-        TAILQ_INIT(&finished->runs);
-        finished->by_id = calloc(BUCKETS, sizeof(*finished->by_id));
-    }
-    struct finished_run *entry = finished->by_id ? malloc(sizeof(*entry)) : NULL;
-    if (!entry) {
-        figures_unref(figures);
-        return -ENOMEM;
-    }
     finished_forget(finished, figures->job, figures->run);
-    if (finished->n == FINISHED_MAX) {
+    if (finished->by_key.n == 0)
+        TAILQ_INIT(&finished->runs);
+    if (finished->by_key.n == FINISHED_MAX) {
         drop(finished, TAILQ_FIRST(&finished->runs));
         finished->crowded_out++;
     }
-    *entry = (struct finished_run){.figures = figures, .ended_ns = ended_ns};
+    AUTO_BUFFER struct buffer key = {0};
+    make_key(&key, figures->job, figures->run);
+    struct finished_run *entry = malloc(sizeof(*entry) + key.size);
+    *entry = (struct finished_run){.figures = figures, .ended_ns = ended_ns, .key_size = key.size};
     TAILQ_INSERT_TAIL(&finished->runs, entry, link);
-    LIST_INSERT_HEAD(bucket_of(finished, figures->job, figures->run), entry, bucket_link);
-    finished->n++;
-    return 0;
+    map_put(&finished->by_key, memcpy(entry->key, key.data, key.size), key.size, entry);
 }
 
 void finished_expire(struct finished *finished, int64_t before_ns)
@@ -64,5 +53,4 @@ void finished_expire(struct finished *finished, int64_t before_ns)
 void finished_clear(struct finished *finished)
 {
     finished_expire(finished, INT64_MAX);
-    free(TAKE(finished->by_id));
 }

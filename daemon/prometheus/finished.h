@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/prometheus/figures.h"
+#include "util/map.h"
 
 #define FINISHED_MAX 32768
 
@@ -10,18 +11,18 @@ struct finished_run {
     struct figures *figures;
     int64_t ended_ns; /* monotonic */
     TAILQ_ENTRY(finished_run) link;
-    LIST_ENTRY(finished_run) bucket_link;
+    size_t key_size;
+    char key[];
 };
 
 struct finished {
-    size_t n;
-    uint64_t crowded_out;                   /* runs that went early, for FINISHED_MAX */
-    TAILQ_HEAD(, finished_run) runs;        /* oldest first */
-    LIST_HEAD(bucket, finished_run) *by_id; /* NULL until the first is added */
+    uint64_t crowded_out;            /* runs that went early, for FINISHED_MAX */
+    TAILQ_HEAD(, finished_run) runs; /* oldest first */
+    struct map by_key;               /* the number of the run, and then the id */
 };
 
-/* Takes the reference, even on failure. */
-int finished_add(struct finished *finished, struct figures *figures, int64_t ended_ns);
+/* Takes the reference. */
+void finished_add(struct finished *finished, struct figures *figures, int64_t ended_ns);
 /* A run's number comes round again if the history has lost the job. */
 void finished_forget(struct finished *finished, const char *job, uint64_t run);
 /* Drops those that ended before that moment. */

@@ -70,8 +70,6 @@ void http_library_close(struct http_library *library)
 int http_library_open(struct http_library **result, struct error *error)
 {
     struct http_library *library = calloc(1, sizeof(*library));
-    if (!library)
-        return error_memory(error);
     library->handle = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     bool complete = library->handle != NULL;
 #define FIND(name) complete = complete && (library->name = dlsym(library->handle, #name)) != NULL;
@@ -143,10 +141,6 @@ static void on_connection(void *data, struct MHD_Connection *connection, void **
     int fd = http->library->MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
                  ->connect_fd;
     *context = scraper = calloc(1, sizeof(*scraper));
-    if (!scraper) {
-        shutdown(fd, SHUT_RDWR);
-        return;
-    }
     scraper->fd = fd;
     enter(http, scraper, false);
 }
@@ -164,10 +158,8 @@ static ssize_t read_reply(void *data, UNUSED uint64_t position, char *out, size_
     if (now >= http->slice_end_ns)
         return 0;
     reply->page = reply->page ?: http->site->make_page(http->site);
-    ssize_t n = reply->page ? page_read(reply->page, out, size) : -ENOMEM;
-    if (n == -ENODATA)
-        return MHD_CONTENT_READER_END_OF_STREAM;
-    return n < 0 ? MHD_CONTENT_READER_END_WITH_ERROR : n;
+    ssize_t n = page_read(reply->page, out, size);
+    return n < 0 ? MHD_CONTENT_READER_END_OF_STREAM : n;
 }
 
 static void reply_free(void *data)
@@ -207,8 +199,6 @@ static enum MHD_Result send_page(struct http *http, struct MHD_Connection *conne
                                  struct scraper *scraper)
 {
     struct reply *reply = malloc(sizeof(*reply));
-    if (!reply)
-        return MHD_NO;
     *reply = (struct reply){http, scraper, NULL};
     struct MHD_Response *response = http->library->MHD_create_response_from_callback(
         MHD_SIZE_UNKNOWN, POOL_SIZE, read_reply, reply, reply_free);
@@ -325,8 +315,6 @@ static int start(struct http *http, sd_event *loop)
 int http_new(sd_event *loop, struct http_site *site, struct http **result, struct error *error)
 {
     struct http *http = malloc(sizeof(*http));
-    if (!http)
-        return error_memory(error);
     *http = (struct http){.site = site, .scrapers = TAILQ_HEAD_INITIALIZER(http->scrapers)};
     int r = http_library_open(&http->library, error);
     if (r == 0 && (r = start(http, loop)) < 0)

@@ -18,7 +18,6 @@
 struct http;
 
 struct http_site {
-    /* NULL if memory is short. */
     struct page *(*make_page)(struct http_site *site);
     uint64_t timeout_ns; /* to send a request, and again to take the reply */
     uint64_t dropped;    /* connections that were cut off in either */

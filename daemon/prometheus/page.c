@@ -5,14 +5,14 @@
 /* How many entries one read looks at, though they have no sample in the family. */
 #define VISITS_MAX 2048
 
-struct entry {
+struct page_entry {
     struct figures *figures;
     bool at_start;
 };
 
 struct family {
     const char *name;
-    void (*add)(struct page *page, const struct entry *entry);
+    void (*add)(struct page *page, const struct page_entry *entry);
     enum base_unit unit; /* for add_totals() */
     const char *help;
 };
@@ -62,7 +62,7 @@ static struct buffer *sample(struct page *page, const struct figures *figures, c
     return out;
 }
 
-static void add_totals(struct page *page, const struct entry *entry)
+static void add_totals(struct page *page, const struct page_entry *entry)
 {
     const struct figures *figures = entry->figures;
     for (const struct figure *f = figures->events; f < figures->events + figures->n; f++) {
@@ -79,7 +79,7 @@ static void add_totals(struct page *page, const struct entry *entry)
     }
 }
 
-static void add_coverage(struct page *page, const struct entry *entry)
+static void add_coverage(struct page *page, const struct page_entry *entry)
 {
     const struct figures *figures = entry->figures;
     for (const struct figure *f = figures->events; f < figures->events + figures->n; f++)
@@ -87,19 +87,19 @@ static void add_coverage(struct page *page, const struct entry *entry)
             exposition_end_decimal(sample(page, figures, f->event), f->coverage, COVERAGE_PLACES);
 }
 
-static void add_available(struct page *page, const struct entry *entry)
+static void add_available(struct page *page, const struct page_entry *entry)
 {
     const struct figures *figures = entry->figures;
     for (const struct figure *f = figures->events; f < figures->events + figures->n; f++)
         exposition_end_count(sample(page, figures, f->event), f->available);
 }
 
-static void add_time(struct page *page, const struct entry *entry, uint64_t ns)
+static void add_time(struct page *page, const struct page_entry *entry, uint64_t ns)
 {
     exposition_end_decimal(sample(page, entry->figures, NULL), entry->at_start ? 0 : ns, NS_PLACES);
 }
 
-static void add_elapsed(struct page *page, const struct entry *entry)
+static void add_elapsed(struct page *page, const struct page_entry *entry)
 {
     bool counted = entry->at_start;
     for (size_t e = 0; e < entry->figures->n; e++)
@@ -108,12 +108,12 @@ static void add_elapsed(struct page *page, const struct entry *entry)
         add_time(page, entry, entry->figures->elapsed_ns);
 }
 
-static void add_start(struct page *page, const struct entry *entry)
+static void add_start(struct page *page, const struct page_entry *entry)
 {
     exposition_end_decimal(sample(page, entry->figures, NULL), entry->figures->start_us, US_PLACES);
 }
 
-static void add_info(struct page *page, const struct entry *entry)
+static void add_info(struct page *page, const struct page_entry *entry)
 {
     const struct figures *figures = entry->figures;
     struct buffer *out = open_sample(page, figures);
@@ -132,59 +132,59 @@ static void add_info(struct page *page, const struct entry *entry)
     buffer_add_text(out, "} 1\n");
 }
 
-static void add_running(struct page *page, const struct entry *entry)
+static void add_running(struct page *page, const struct page_entry *entry)
 {
     exposition_end_count(sample(page, entry->figures, NULL), entry->figures->running);
 }
 
-static void add_complete(struct page *page, const struct entry *entry)
+static void add_complete(struct page *page, const struct page_entry *entry)
 {
     exposition_end_count(sample(page, entry->figures, NULL), entry->figures->complete);
 }
 
-static void add_cpus(struct page *page, const struct entry *entry)
+static void add_cpus(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->cpus > 0)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->cpus);
 }
 
-static void add_cpus_given(struct page *page, const struct entry *entry)
+static void add_cpus_given(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->cpus > 0)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->cpus_given);
 }
 
-static void add_nodes(struct page *page, const struct entry *entry)
+static void add_nodes(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->nodes > 0)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->nodes);
 }
 
-static void add_waiting(struct page *page, const struct entry *entry)
+static void add_waiting(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->has_times)
         add_time(page, entry, entry->figures->waiting_ns);
 }
 
-static void add_suspended(struct page *page, const struct entry *entry)
+static void add_suspended(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->has_times)
         add_time(page, entry, entry->figures->suspended_ns);
 }
 
-static void add_missed(struct page *page, const struct entry *entry)
+static void add_missed(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->missed_cpu_ns > 0)
         add_time(page, entry, entry->figures->missed_cpu_ns);
 }
 
-static void add_memory_exact(struct page *page, const struct entry *entry)
+static void add_memory_exact(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->memory_peak > 0)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->usage_exact);
 }
 
-static void add_memory(struct page *page, const struct entry *entry)
+static void add_memory(struct page *page, const struct page_entry *entry)
 {
     if (entry->figures->memory_peak > 0)
         exposition_end_count(sample(page, entry->figures, NULL), entry->figures->memory_peak);
@@ -233,19 +233,17 @@ static const struct family families[] = {
 
 static size_t count_entries(const struct page *page)
 {
-    return page->entries.size / sizeof(struct entry);
+    return page->entries.size / sizeof(struct page_entry);
 }
 
-static const struct entry *entry_at(const struct page *page, size_t index)
+static const struct page_entry *entry_at(const struct page *page, size_t index)
 {
-    return (const struct entry *)page->entries.data + index;
+    return (const struct page_entry *)page->entries.data + index;
 }
 
 struct page *page_new(struct buffer *preface, const struct label_keys *labels)
 {
     struct page *page = malloc(sizeof(*page));
-    if (!page)
-        return NULL;
     *page = (struct page){.labels = *labels, .text = *preface, .family = families};
     *preface = (struct buffer){0};
     return page;
@@ -264,18 +262,13 @@ void page_free(struct page *page)
 
 void page_add(struct page *page, struct figures *figures, bool at_start)
 {
-    if (figures && buffer_reserve(&page->entries, sizeof(struct entry))) {
-        buffer_add(&page->entries, &(struct entry){figures, at_start}, sizeof(struct entry));
-        return;
-    }
-    page->entries.failed = true;
-    figures_unref(figures);
+    buffer_add(&page->entries, &(struct page_entry){figures, at_start}, sizeof(struct page_entry));
 }
 
 static void advance(struct page *page)
 {
     if (page->next < count_entries(page)) {
-        const struct entry *entry = entry_at(page, page->next++);
+        const struct page_entry *entry = entry_at(page, page->next++);
         if ((entry->figures->job != NULL) == page->of_jobs)
             page->family->add(page, entry);
         return;
@@ -290,8 +283,6 @@ ssize_t page_read(struct page *page, char *out, size_t size)
 {
     for (size_t i = 0; i < VISITS_MAX && page->family->name && page->text.size < size; i++)
         advance(page);
-    if (page->entries.failed || page->text.failed)
-        return -ENOMEM;
     size_t n = MIN(page->text.size, size);
     if (n == 0)
         return page->family->name ? 0 : -ENODATA;

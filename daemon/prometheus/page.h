@@ -9,13 +9,12 @@
 
 struct page;
 
-/* `preface` is text that comes first, and is taken. NULL if memory is short. */
+/* `preface` is text that comes first, and is taken. */
 struct page *page_new(struct buffer *preface, const struct label_keys *labels);
 void page_free(struct page *page);
-/* Takes the reference. NULL figures, as a failed allocation leaves, fail the page. With `at_start`
- * they are shown as they were when counting began. */
+/* Takes the reference. With `at_start` they are shown as they were when counting began. */
 void page_add(struct page *page, struct figures *figures, bool at_start);
 
-/* Returns how many bytes it gave, which can be 0 before the end; -ENODATA at the end; or -ENOMEM.
+/* Returns how many bytes it gave, which can be 0 before the end; or -ENODATA at the end.
  * Its work is bounded by `size`. */
 ssize_t page_read(struct page *page, char *out, size_t size);

@@ -19,7 +19,7 @@ static void drop_feeds(struct connection *connection)
 }
 
 /* The queues of slow readers lie all over the heap, and would stay resident for good. */
-static void give_back(struct listener *listener, size_t freed)
+static void trim_heap(struct listener *listener, size_t freed)
 {
     listener->freed += freed;
     if (listener->freed < TRIM_SIZE)
@@ -35,7 +35,7 @@ void connection_free(struct connection *connection)
         connection->request->connection = NULL;
     drop_feeds(connection);
     subscriber_destroy(&connection->subscriber);
-    give_back(connection->listener, connection->queue_peak);
+    trim_heap(connection->listener, connection->queue_peak);
     fd_transfer_destroy(connection);
     sd_event_source_disable_unref(connection->source);
     fd_close(&connection->fd);
@@ -83,11 +83,6 @@ static void serve(struct connection *connection, int status, const char *line, s
 {
     struct error error;
     struct request *request = malloc(sizeof(*request));
-    if (!request) {
-        error_memory(&error);
-        rpc_add_error(&connection->subscriber.output, NULL, &error);
-        return;
-    }
     struct daemon *daemon = connection->listener->daemon;
     *request =
         (struct request){daemon, connection, peer_user(&connection->peer, daemon->config), {0}};
@@ -164,8 +159,6 @@ int connection_new(struct listener *listener, int fd, struct error *error)
 {
     struct daemon *daemon = listener->daemon;
     struct connection *connection = malloc(sizeof(*connection));
-    if (!connection)
-        return error_memory(error);
     *connection =
         (struct connection){.listener = listener, .fd = -1, .reader.limit = REQUEST_SIZE_MAX};
     subscriber_init(&connection->subscriber, fd, daemon->config->subscriber_queue,
@@ -220,7 +213,7 @@ void request_reply_encoded(struct request *request, const struct buffer *result)
 {
     struct error error;
     if (result->failed)
-        error_memory(&error);
+        error_set(&error, ERROR_FAILED, "hpcd could not encode its reply; report this as a bug");
     finish(request, result, result->failed ? &error : NULL);
 }
 

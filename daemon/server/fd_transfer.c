@@ -4,11 +4,12 @@
 #include <sys/ioctl.h>
 
 #include "daemon/server/connection.h"
+#include "util/file.h"
 
 /* Nothing signals that a socket has been read. */
 #define LOOK_AGAIN_US 1000000
 
-struct closing {
+struct close_task {
     struct task task;
     struct buffer fds;
 };
@@ -21,22 +22,22 @@ static void close_now(struct buffer *fds)
 
 static void closing_run(struct task *task)
 {
-    close_now(&CONTAINER_OF(task, struct closing, task)->fds);
+    close_now(&CONTAINER_OF(task, struct close_task, task)->fds);
 }
 
 static void closing_done(struct task *task)
 {
-    free(CONTAINER_OF(task, struct closing, task));
+    free(CONTAINER_OF(task, struct close_task, task));
 }
 
 void close_later(struct worker *closer, struct buffer *fds)
 {
-    struct closing *closing = fds->size > 0 ? malloc(sizeof(*closing)) : NULL;
-    if (!closing) {
-        close_now(fds);
+    if (fds->size == 0) {
+        buffer_free(fds);
         return;
     }
-    *closing = (struct closing){{.run = closing_run, .done = closing_done}, *fds};
+    struct close_task *closing = malloc(sizeof(*closing));
+    *closing = (struct close_task){{.run = closing_run, .done = closing_done}, *fds};
     *fds = (struct buffer){0};
     worker_submit(closer, &closing->task);
 }
@@ -62,12 +63,12 @@ int fd_transfer_attach(struct request *request, struct buffer *fds, struct error
     if (!connection || !request->rpc.id)
         return error_set(error, ERROR_REQUEST,
                          "descriptors go with a reply; give the request an id");
-    if (n > FRAME_FDS_MAX)
+    if (n > MESSAGE_FDS_MAX)
         return error_set(
             error, ERROR_TOO_LARGE,
             "that takes %zu descriptors, and a reply carries at most %d; ask for fewer "
             "events at a time",
-            n, FRAME_FDS_MAX);
+            n, MESSAGE_FDS_MAX);
     if (has_been_read(connection))
         discharge(connection);
     struct quota *quota = request_quota(request);
@@ -97,16 +98,15 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t us, void *da
 
 bool fd_transfer_settle(struct connection *connection)
 {
-    struct fd_transfer *fd_transfer = &connection->fd_transfer;
-    if (fd_transfer->fds.size > 0 && connection->subscriber.fds.size == 0)
-        close_later(connection->listener->daemon->scheduler.closer, &fd_transfer->fds);
-    if (fd_transfer->charged > 0 && has_been_read(connection))
+    struct fd_transfer *transfer = &connection->fd_transfer;
+    if (transfer->fds.size > 0 && connection->subscriber.fds.size == 0)
+        close_later(connection->listener->daemon->scheduler.closer, &transfer->fds);
+    if (transfer->charged > 0 && has_been_read(connection))
         discharge(connection);
-    return fd_transfer->charged > 0 &&
-           (fd_transfer->timer ||
-            sd_event_add_time_relative(connection->listener->daemon->loop, &fd_transfer->timer,
-                                       CLOCK_MONOTONIC, LOOK_AGAIN_US, 0, on_timer,
-                                       connection) >= 0);
+    return transfer->charged > 0 &&
+           (transfer->timer || sd_event_add_time_relative(
+                                   connection->listener->daemon->loop, &transfer->timer,
+                                   CLOCK_MONOTONIC, LOOK_AGAIN_US, 0, on_timer, connection) >= 0);
 }
 
 void fd_transfer_destroy(struct connection *connection)

@@ -22,8 +22,7 @@ static void refuse(int fd, const struct error *error)
 {
     AUTO_BUFFER struct buffer reply = {0};
     rpc_add_error(&reply, NULL, error);
-    if (!reply.failed)
-        send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 static int take_spare(void)
@@ -32,7 +31,7 @@ static int take_spare(void)
 }
 
 /* Nothing keeps other users from an abstract socket. */
-static bool is_intruder(const struct listener *listener, int fd)
+static bool is_other_user(const struct listener *listener, int fd)
 {
     CLEANUP(peer_free) struct peer peer = {0};
     return listener->private_fd >= 0 && (peer_read(&peer, fd) < 0 || peer.uid != geteuid());
@@ -64,7 +63,7 @@ static bool take_connection(struct listener *listener, int socket)
         error_errno(&error, "hpcd cannot take another connection");
         fd_close(&listener->spare_fd);
         fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    } else if (fd >= 0 && is_intruder(listener, fd)) {
+    } else if (fd >= 0 && is_other_user(listener, fd)) {
         error_set(&error, ERROR_DENIED, "this hpcd is somebody's private one; use the node's");
     } else if (fd >= 0 && connection_new(listener, fd, &error) == 0) {
         return LIST_FIRST(&listener->connections)->quota != NULL;
@@ -126,11 +125,9 @@ static int clear_path(const struct sockaddr_un *address, struct error *error)
 static int bind_path(struct listener *listener, const char *path, struct error *error)
 {
     struct sockaddr_un address;
-    AUTO_FREE char *copy = strdup(path);
     AUTO_FREE char *parent = strdup(path);
-    if (!copy || !parent || frame_address(path, &address) < 0)
-        return error_memory(error);
-    int r = clear_path(&address, error);
+    int r = frame_address(path, &address);
+    r = r < 0 ? error_system(error, r, "cannot listen on %s", path) : clear_path(&address, error);
     if (r < 0)
         return r;
 
@@ -148,7 +145,7 @@ static int bind_path(struct listener *listener, const char *path, struct error *
                          "cannot listen on %s: %s; run hpcd as root, or name a path that you may "
                          "write with --socket",
                          path, strerror(-r));
-    listener->bound = TAKE(copy);
+    listener->bound = strdup(path);
     return fd_take(&fd);
 }
 

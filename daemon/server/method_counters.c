@@ -17,12 +17,12 @@
 
 /* The worker parses the list, the loop judges it, and the worker then opens it. The worker owns all
  * of this but the request and the reference to the sets. */
-struct lending {
+struct counters_call {
     struct task task;
     struct request *request;
     struct user user;
     pid_t pid;
-    uint64_t birth; /* of that process, lest its pid pass to another meanwhile */
+    uint64_t start_time; /* of that process, lest its pid pass to another meanwhile */
     struct counting counting;
     struct own_options options; /* its tid is as the caller knows it, until it is opened */
     struct cached_plan_setup setup;
@@ -55,28 +55,22 @@ static int open_if(DIR *threads, const char *name, pid_t wanted)
     return thread >= 0 && inner_tid(thread) == wanted ? fd_take(&thread) : -1;
 }
 
-static void close_directory(DIR **directory)
-{
-    if (*directory)
-        closedir(*directory);
-}
-
 /* Returns the thread's directory in /proc, which is never another's even if its id is reused, and
  * turns `tid` into the id that it has here. */
-static int find_thread(const struct lending *lending, pid_t *tid, struct error *error)
+static int find_thread(const struct counters_call *opening, pid_t *tid, struct error *error)
 {
     char name[32];
-    snprintf(name, sizeof(name), "/proc/%d/task", lending->pid);
-    CLEANUP(close_directory) DIR *threads = opendir(name);
+    snprintf(name, sizeof(name), "/proc/%d/task", opening->pid);
+    AUTO_DIR DIR *threads = opendir(name);
     if (!threads && is_shortage(-errno))
         return error_errno(error, "cannot examine the caller");
-    if (!threads || proc_start_time(lending->pid) != lending->birth)
+    if (!threads || proc_start_time(opening->pid) != opening->start_time)
         return error_set(error, ERROR_NO_PROCESS,
                          "the process that made this connection has gone; connect again");
 
     snprintf(name, sizeof(name), "%d", *tid);
     int thread = open_if(threads, name, *tid);
-    if (thread < 0 && proc_shares_pids(lending->pid) == 0)
+    if (thread < 0 && proc_shares_pids(opening->pid) == 0)
         for (const struct dirent *entry; thread < 0 && (entry = readdir(threads));)
             if ((thread = open_if(threads, entry->d_name, *tid)) >= 0)
                 *tid = (pid_t)strtol(entry->d_name, NULL, 10);
@@ -87,9 +81,9 @@ static int find_thread(const struct lending *lending, pid_t *tid, struct error *
                                    *tid);
 }
 
-static int check_thread(const struct lending *lending, int thread, struct error *error)
+static int check_thread(const struct counters_call *opening, int thread, struct error *error)
 {
-    int r = proc_check(lending->options.tid, &lending->user);
+    int r = proc_check(opening->options.tid, &opening->user);
     if (r < 0)
         return error_system(error, r, "cannot examine the caller");
     if (r == TASK_GONE || inner_tid(thread) == 0)
@@ -103,33 +97,33 @@ static int check_thread(const struct lending *lending, int thread, struct error 
 
 static void parse_run(struct task *task)
 {
-    struct lending *lending = CONTAINER_OF(task, struct lending, task);
-    lending->result = event_list_parse(buffer_text(&lending->counting.events), MODE_USER,
-                                       lending->setup.sets, &lending->list, &lending->error);
+    struct counters_call *opening = CONTAINER_OF(task, struct counters_call, task);
+    opening->result = event_list_parse(buffer_text(&opening->counting.events), MODE_USER,
+                                       opening->setup.sets, &opening->list, &opening->error);
 }
 
 static void open_run(struct task *task)
 {
-    struct lending *lending = CONTAINER_OF(task, struct lending, task);
-    const struct plan_setup *setup = &lending->setup.plan;
-    struct error *error = &lending->error;
+    struct counters_call *opening = CONTAINER_OF(task, struct counters_call, task);
+    const struct plan_setup *setup = &opening->setup.plan;
+    struct error *error = &opening->error;
     CLEANUP(plan_free) struct plan plan = {0};
-    AUTO_CLOSE int thread = find_thread(lending, &lending->options.tid, error);
-    lending->result =
-        MIN(thread, 0) ?: own_plan(&plan, &lending->list, &lending->options, setup, error)
-            ?: check_thread(lending, thread, error)
-            ?: own_open(&plan, setup->machine, &lending->options, &lending->own, error)
-            ?: check_thread(lending, thread, error);
+    AUTO_CLOSE int thread = find_thread(opening, &opening->options.tid, error);
+    opening->result =
+        MIN(thread, 0) ?: own_plan(&plan, &opening->list, &opening->options, setup, error)
+            ?: check_thread(opening, thread, error)
+            ?: own_open(&plan, setup->machine, &opening->options, &opening->own, error)
+            ?: check_thread(opening, thread, error);
 }
 
-static void lending_free(struct lending *lending, struct daemon *daemon)
+static void opening_free(struct counters_call *opening, struct daemon *daemon)
 {
-    close_later(daemon->scheduler.closer, &lending->own.fds);
-    own_free(&lending->own);
-    event_list_free(&lending->list);
-    sets_unref(lending->setup.sets);
-    buffer_free(&lending->counting.events);
-    free(lending);
+    close_later(daemon->scheduler.closer, &opening->own.fds);
+    own_free(&opening->own);
+    event_list_free(&opening->list);
+    sets_unref(opening->setup.sets);
+    buffer_free(&opening->counting.events);
+    free(opening);
 }
 
 static int check_allowed(const struct request *request, struct error *error)
@@ -156,25 +150,25 @@ static int check_event(const struct request *request, const struct event *event,
 
 static void open_done(struct task *task)
 {
-    struct lending *lending = CONTAINER_OF(task, struct lending, task);
-    struct request *request = lending->request;
+    struct counters_call *opening = CONTAINER_OF(task, struct counters_call, task);
+    struct request *request = opening->request;
     struct daemon *daemon = request->daemon;
-    if (lending->result < 0 || check_allowed(request, &lending->error) < 0 ||
-        fd_transfer_attach(request, &lending->own.fds, &lending->error) < 0)
-        request_fail(request, &lending->error);
+    if (opening->result < 0 || check_allowed(request, &opening->error) < 0 ||
+        fd_transfer_attach(request, &opening->own.fds, &opening->error) < 0)
+        request_fail(request, &opening->error);
     else
-        request_reply(request, TAKE(lending->own.layout));
-    lending_free(lending, daemon);
+        request_reply(request, TAKE(opening->own.layout));
+    opening_free(opening, daemon);
 }
 
 static void parse_done(struct task *task)
 {
-    struct lending *lending = CONTAINER_OF(task, struct lending, task);
-    struct request *request = lending->request;
-    lending->result = lending->result ?: check_allowed(request, &lending->error);
-    for (size_t e = 0; lending->result == 0 && e < lending->list.n; e++)
-        lending->result = check_event(request, &lending->list.events[e], &lending->error);
-    if (lending->result < 0) {
+    struct counters_call *opening = CONTAINER_OF(task, struct counters_call, task);
+    struct request *request = opening->request;
+    opening->result = opening->result ?: check_allowed(request, &opening->error);
+    for (size_t e = 0; opening->result == 0 && e < opening->list.n; e++)
+        opening->result = check_event(request, &opening->list.events[e], &opening->error);
+    if (opening->result < 0) {
         open_done(task);
         return;
     }
@@ -200,30 +194,28 @@ static int call(struct request *request, const json_t *params, struct error *err
 {
     struct daemon *daemon = request->daemon;
     const struct peer *peer = &request->connection->peer;
-    uint64_t birth = proc_start_time(peer->first_pid);
+    uint64_t start_time = proc_start_time(peer->first_pid);
     int r = check_allowed(request, error) ?: peer_pid(peer, error);
     if (r < 0)
         return r;
-    struct lending *lending = malloc(sizeof(*lending));
-    if (!lending)
-        return error_memory(error);
-    *lending = (struct lending){
+    struct counters_call *opening = malloc(sizeof(*opening));
+    *opening = (struct counters_call){
         .task = {.run = parse_run, .done = parse_done},
         .request = request,
         .user = request->user,
         .pid = r,
-        .birth = birth,
+        .start_time = start_time,
         .counting.mode = MODE_USER,
         .setup = daemon->scheduler.plan_cache.setup,
     };
-    sets_ref(lending->setup.sets);
-    r = read_options(params, &lending->options, error)
-            ?: params_counting(params, "", scheduler_online(&daemon->scheduler), &lending->counting,
+    sets_ref(opening->setup.sets);
+    r = read_options(params, &opening->options, error)
+            ?: params_counting(params, "", scheduler_online(&daemon->scheduler), &opening->counting,
                                error);
     if (r < 0)
-        lending_free(lending, daemon);
+        opening_free(opening, daemon);
     else
-        scheduler_submit(&daemon->scheduler, &request->user, &lending->task);
+        scheduler_submit(&daemon->scheduler, &request->user, &opening->task);
     return r;
 }
 

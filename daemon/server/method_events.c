@@ -4,11 +4,12 @@
 
 #include "daemon/server/methods.h"
 #include "pmu/family.h"
+#include "util/json_write.h"
 
 #define PATTERN_MAX 255
 
 /* The worker owns all of it but the request. */
-struct listing {
+struct event_listing {
     struct task task;
     struct request *request;
     const struct machine *machine;
@@ -17,7 +18,6 @@ struct listing {
     unsigned kinds; /* a bit for each that the caller may count */
     char pattern[PATTERN_MAX + 1];
     struct buffer result;
-    bool any;
 };
 
 static const char *kind_of(const struct catalog_entry *entry)
@@ -36,7 +36,7 @@ static bool matches(const char *pattern, const struct catalog_entry *entry)
 }
 
 /* A set is unavailable if it has nothing but software left of what it is for. */
-static const char *try_out(const struct listing *listing, const char *name)
+static const char *try_out(const struct event_listing *listing, const char *name)
 {
     CLEANUP(event_list_free) struct event_list list = {0};
     struct error error;
@@ -52,7 +52,8 @@ static const char *try_out(const struct listing *listing, const char *name)
 }
 
 /* Only the generic names are tried: the others are listed because this machine has them. */
-static const char *why_unavailable(const struct listing *listing, const struct catalog_entry *entry)
+static const char *why_unavailable(const struct event_listing *listing,
+                                   const struct catalog_entry *entry)
 {
     if (!listing->machine->counts)
         return "the kernel does not let hpcd count";
@@ -63,20 +64,18 @@ static const char *why_unavailable(const struct listing *listing, const struct c
 
 static void add_entry(const struct catalog_entry *entry, void *context)
 {
-    struct listing *listing = context;
+    struct event_listing *listing = context;
     if (!(listing->kinds & 1U << entry->kind) || !matches(listing->pattern, entry))
         return;
-    json_auto_t *item =
+    json_t *item =
         json_pack("{s:o, s:s*, s:s, s:o, s:s*}", "name", json_text(entry->name), "alias",
                   entry->alias, "kind", kind_of(entry), "description",
                   json_text(entry->description), "unavailable", why_unavailable(listing, entry));
-    buffer_add_text(&listing->result, listing->any ? "," : "");
-    json_add(&listing->result, item);
-    listing->any = true;
+    json_write_value(&listing->result, NULL, item);
 }
 
 /* What a set or an extra name counts is found by trying it, as with a generic name. */
-static void add_sets(struct listing *listing, bool names)
+static void add_sets(struct event_listing *listing, bool names)
 {
     for (size_t i = 0; i < listing->sets->n; i++) {
         const struct event_set *set = &listing->sets->items[i];
@@ -91,17 +90,19 @@ static void add_sets(struct listing *listing, bool names)
 
 static void listing_run(struct task *task)
 {
-    struct listing *listing = CONTAINER_OF(task, struct listing, task);
-    buffer_add_text(&listing->result, "{\"events\":[");
+    struct event_listing *listing = CONTAINER_OF(task, struct event_listing, task);
+    json_write_open(&listing->result, NULL, '{');
+    json_write_open(&listing->result, "events", '[');
     add_sets(listing, false);
     catalog_walk(add_entry, listing);
     add_sets(listing, true);
-    buffer_add_text(&listing->result, "]}");
+    json_write_close(&listing->result, ']');
+    json_write_close(&listing->result, '}');
 }
 
 static void listing_done(struct task *task)
 {
-    struct listing *listing = CONTAINER_OF(task, struct listing, task);
+    struct event_listing *listing = CONTAINER_OF(task, struct event_listing, task);
     request_reply_encoded(listing->request, &listing->result);
     buffer_free(&listing->result);
     sets_unref(listing->sets);
@@ -114,10 +115,8 @@ static int call(struct request *request, const json_t *params, struct error *err
     const char *pattern = json_get_text(params, "pattern");
     if (strlen(pattern) > PATTERN_MAX)
         return error_set(error, ERROR_PARAMS, "a pattern may be %d bytes long", PATTERN_MAX);
-    struct listing *listing = malloc(sizeof(*listing));
-    if (!listing)
-        return error_memory(error);
-    *listing = (struct listing){
+    struct event_listing *listing = malloc(sizeof(*listing));
+    *listing = (struct event_listing){
         .task = {.run = listing_run, .done = listing_done},
         .request = request,
         .machine = &daemon->scheduler.plan_cache.machine,

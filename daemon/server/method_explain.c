@@ -150,8 +150,6 @@ static int call(struct request *request, const json_t *params, struct error *err
 {
     struct daemon *daemon = request->daemon;
     struct explaining *explaining = malloc(sizeof(*explaining));
-    if (!explaining)
-        return error_memory(error);
     *explaining = (struct explaining){
         .task = {.run = explaining_run, .done = explaining_done},
         .request = request,

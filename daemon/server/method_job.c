@@ -13,7 +13,7 @@ struct change {
     struct request *request;
     struct counting counting;
     struct job_waiter job_waiter;
-    struct state_writer_waiter state_writer_waiter;
+    struct state_writer_waiter save_waiter;
     struct buffer pattern;
     struct buffer result;
 };
@@ -30,14 +30,14 @@ DEFINE_CLEANUP(struct change *, change_free)
 
 static void on_saved(struct state_writer_waiter *waiter)
 {
-    AUTO_CHANGE struct change *change = CONTAINER_OF(waiter, struct change, state_writer_waiter);
+    AUTO_CHANGE struct change *change = CONTAINER_OF(waiter, struct change, save_waiter);
     request_reply_encoded(change->request, &change->result);
 }
 
 static void reply_when_saved(struct change *change)
 {
-    change->state_writer_waiter.saved = on_saved;
-    state_writer_wait(&change->request->daemon->state_writer, &change->state_writer_waiter);
+    change->save_waiter.saved = on_saved;
+    state_writer_wait(&change->request->daemon->state_writer, &change->save_waiter);
 }
 
 static void fail(struct change *change, const struct error *error)
@@ -116,8 +116,6 @@ static int start(struct request *request, const json_t *params, struct error *er
     struct daemon *daemon = request->daemon;
     struct scheduler *scheduler = &daemon->scheduler;
     AUTO_CHANGE struct change *change = calloc(1, sizeof(*change));
-    if (!change)
-        return error_memory(error);
     change->request = request;
     change->counting.mode = daemon_mode(daemon);
     change->counting.options.interval_ns = daemon->config->jobs.interval_ns;
@@ -137,11 +135,9 @@ static int start(struct request *request, const json_t *params, struct error *er
     if (known) {
         on_plan(cached_plan_ref(known), NULL, TAKE(change));
         cached_plan_unref(known);
-    } else if (plan_cache_request(scheduler, &request->user, &key, ALLOW_ANY_EVENT, on_plan,
-                                  change) < 0) {
-        return error_memory(error);
+    } else {
+        plan_cache_request(scheduler, &request->user, &key, ALLOW_ANY_EVENT, on_plan, TAKE(change));
     }
-    TAKE(change);
     return 0;
 }
 
@@ -165,8 +161,6 @@ static int stop(struct request *request, const json_t *params, struct error *err
     struct jobs *jobs = &request->daemon->jobs;
     const char *id = json_get_text(params, "job");
     AUTO_CHANGE struct change *change = calloc(1, sizeof(*change));
-    if (!change)
-        return error_memory(error);
     change->request = request;
     struct job *job = jobs_find(jobs, id);
     if (job)

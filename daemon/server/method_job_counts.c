@@ -1,8 +1,8 @@
 /* job.counts: every job's totals at this moment, for those who poll. It reads the counters that the
  * jobs have anyway, and disturbs no stream. A reply ends when it has held the loop for a moment. */
-#include "daemon/base/numbers.h"
 #include "daemon/server/methods.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 #define REPLY_NS (2 * NS_PER_MS)
 #define REPLY_SIZE ((size_t)64 << 10)
@@ -19,7 +19,7 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
     const struct event_list *list = &job->watch->cached_plan->plan.list;
     for (size_t e = 0; e < list->n && !job->watch->options.cpus; e++) {
         if (is_clock(list->events[e].name) && totals[e].known) {
-            numbers_add_member(out, "cpu_ns", totals[e].count + job->watch->missed_cpu_ns);
+            json_write_u64(out, "cpu_ns", totals[e].count + job->watch->missed_cpu_ns);
             return;
         }
     }
@@ -28,7 +28,7 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
     struct usage usage;
     job_poll(job, false);
     if (job_usage(job, &usage) || usage.cpu_ns > 0 || job_has_cgroup(job, NULL))
-        numbers_add_member(out, "cpu_ns", usage.cpu_ns);
+        json_write_u64(out, "cpu_ns", usage.cpu_ns);
 }
 
 /* Coverage is of the whole run. These let a reader judge the stretch between two replies. */
@@ -41,30 +41,38 @@ static void add_doubts(const struct record_schema *schema, const struct tally *t
         uint64_t off_ns = total->enabled - MIN(total->running, total->enabled);
         if (off_ns == 0 && total->holes == 0)
             continue;
-        buffer_add_text(out, any ? "," : ",\"doubts\":{");
-        buffer_add(out, schema->keys[e].text, schema->keys[e].size);
-        buffer_printf(out, "{\"off_ns\":%ju,\"holes\":%ju}", (uintmax_t)off_ns,
-                      (uintmax_t)total->holes);
+        if (!any)
+            json_write_open(out, "doubts", '{');
         any = true;
+        json_write_raw(out, NULL, "");
+        buffer_add(out, schema->keys[e].text, schema->keys[e].size);
+        json_write_open(out, NULL, '{');
+        json_write_u64(out, "off_ns", off_ns);
+        json_write_u64(out, "holes", total->holes);
+        json_write_close(out, '}');
     }
-    buffer_add_text(out, any ? "}" : "");
+    if (any)
+        json_write_close(out, '}');
 }
 
 static void add_identity(const struct job *job, struct buffer *out)
 {
     const struct record_stream *identity = &job->watch->stream.identity;
-    buffer_printf(out, "{\"watch\":\"%s\"%s,\"state\":\"%s\",\"labels\":%s", identity->watch,
-                  identity->target, job_state(job), job->labels ?: "{}");
+    json_write_open(out, NULL, '{');
+    json_write_text(out, "watch", identity->watch);
+    buffer_add_text(out, identity->target);
+    json_write_text(out, "state", job_state(job));
+    json_write_raw(out, "labels", job->labels ?: "{}");
     if (job->owner != NO_OWNER)
-        numbers_add_member(out, "owner", job->owner);
+        json_write_u64(out, "owner", job->owner);
     if (job->allocated.cpus > 0)
-        buffer_printf(out, ",\"allocated\":{\"cpus\":%u}", job->allocated.cpus);
+        json_write_value(out, "allocated",
+                         json_pack("{s:o}", "cpus", json_u64(job->allocated.cpus)));
     if (job->names_size == 0)
         return;
     job_time_describe(job, out);
-    buffer_printf(out, ",\"confined\":%s,\"cpus\":\"", job->confined ? "true" : "false");
-    cpuset_format(job->cpus ?: scheduler_online(job->watch->watches->scheduler), out);
-    buffer_add_text(out, "\"");
+    json_write_bool(out, "confined", job->confined);
+    json_write_cpuset(out, "cpus", job->cpus ?: scheduler_online(job->watch->watches->scheduler));
 }
 
 static void add_job(struct job *job, struct buffer *out)
@@ -75,10 +83,7 @@ static void add_job(struct job *job, struct buffer *out)
                 ? 0
                 : accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
     CLEANUP(accumulator_destroy) struct accumulator copy;
-    if (accumulator_preview(&watch->accumulator, &copy) < 0) {
-        out->failed = true;
-        return;
-    }
+    accumulator_preview(&watch->accumulator, &copy);
 
     add_identity(job, out);
     record_add_totals(out, &watch->cached_plan->schema,
@@ -86,17 +91,14 @@ static void add_job(struct job *job, struct buffer *out)
                       NULL);
     add_doubts(&watch->cached_plan->schema, copy.totals, out);
     unsigned uncounted = watch_uncounted(watch) | (r < 0 ? FLAW_UNREADABLE : 0);
-    if (uncounted || copy.flaws) {
-        json_auto_t *flaws = flaws_describe(uncounted | copy.flaws);
-        buffer_add_text(out, ",\"incomplete\":");
-        json_add(out, flaws);
-    }
+    if (uncounted || copy.flaws)
+        json_write_value(out, "incomplete", flaws_describe(uncounted | copy.flaws));
     if (uncounted || watch->accumulator.short_by & FLAW_MAP_FULL)
-        buffer_add_text(out, ",\"uncounted\":true");
+        json_write_bool(out, "uncounted", true);
     if (watch->missed_cpu_ns > 0)
-        numbers_add_member(out, "missed_cpu_ns", watch->missed_cpu_ns);
+        json_write_u64(out, "missed_cpu_ns", watch->missed_cpu_ns);
     add_cpu_time(job, copy.totals, out);
-    buffer_add_text(out, "}");
+    json_write_close(out, '}');
 }
 
 static int counts(struct request *request, const json_t *params, struct error *error)
@@ -109,18 +111,21 @@ static int counts(struct request *request, const json_t *params, struct error *e
         return r;
     uint64_t start_ns = monotonic_ns(), start_cpu_ns = thread_cpu_ns();
     AUTO_BUFFER struct buffer result = {0};
-    buffer_add_text(&result, "{\"jobs\":[");
+    json_write_open(&result, NULL, '{');
+    json_write_open(&result, "jobs", '[');
     size_t n = 0;
     for (job = after ? TAILQ_NEXT(job, link) : job; job; job = TAILQ_NEXT(job, link)) {
         if (!policy_owns(&request->user, job->owner))
             continue;
         if (n > 0 && (result.size > REPLY_SIZE || monotonic_ns() - start_ns > REPLY_NS))
             break;
-        buffer_add_text(&result, n++ > 0 ? "," : "");
+        n++;
         add_job(job, &result);
     }
-    buffer_printf(&result, "],\"more\":%s,\"cost_ns\":%ju}", job ? "true" : "false",
-                  (uintmax_t)(thread_cpu_ns() - start_cpu_ns));
+    json_write_close(&result, ']');
+    json_write_bool(&result, "more", job);
+    json_write_u64(&result, "cost_ns", thread_cpu_ns() - start_cpu_ns);
+    json_write_close(&result, '}');
     request_reply_encoded(request, &result);
     return 0;
 }

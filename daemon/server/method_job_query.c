@@ -1,5 +1,6 @@
 /* job.show, job.list and job.history. Another user's job is as good as absent. */
 #include "daemon/server/methods.h"
+#include "util/json_write.h"
 
 #define HISTORY_DEFAULT 100
 #define HISTORY_REPLY_MAX ((size_t)4 << 20)
@@ -76,20 +77,22 @@ static int list(struct request *request, UNUSED const json_t *params, struct err
     if (r < 0)
         return r;
     AUTO_BUFFER struct buffer result = {0};
-    buffer_add_text(&result, "{\"jobs\":[");
-    const char *separator = "";
+    json_write_open(&result, NULL, '{');
+    json_write_open(&result, "jobs", '[');
     const struct job *job;
     TAILQ_FOREACH(job, &request->daemon->jobs.list, link) {
         if (!policy_owns(&request->user, job->owner))
             continue;
+        json_write_open(&result, NULL, '{');
+        json_write_text(&result, "state", job_state(job));
         /* A header has it only where it is true. */
-        buffer_printf(&result, "%s{\"state\":\"%s\"%s", separator, job_state(job),
-                      job->hooked ? ",\"discovered\":false" : "");
+        if (job->hooked)
+            json_write_bool(&result, "discovered", false);
         watch_add_listed(job->watch, &result);
-        buffer_add_text(&result, "}");
-        separator = ",";
+        json_write_close(&result, '}');
     }
-    buffer_add_text(&result, "]}");
+    json_write_close(&result, ']');
+    json_write_close(&result, '}');
     request_reply_encoded(request, &result);
     return 0;
 }
@@ -109,7 +112,8 @@ static int history(struct request *request, const json_t *params, struct error *
     size_t size_max = request->user.admin ? HISTORY_REPLY_MAX : USER_HISTORY_REPLY_MAX;
 
     AUTO_BUFFER struct buffer result = {0};
-    buffer_add_text(&result, "{\"summaries\":[");
+    json_write_open(&result, NULL, '{');
+    json_write_open(&result, "summaries", '[');
     const struct past_run *run;
     TAILQ_FOREACH_REVERSE(run, &past->runs, past_runs, link)
     {
@@ -121,10 +125,13 @@ static int history(struct request *request, const json_t *params, struct error *
         }
         if (n == limit || result.size > size_max)
             break;
-        buffer_add_text(&result, n++ > 0 ? "," : "");
+        n++;
+        json_write_raw(&result, NULL, "");
         buffer_add(&result, run->summary, run->size);
     }
-    buffer_printf(&result, "],\"more\":%s}", run ? "true" : "false");
+    json_write_close(&result, ']');
+    json_write_bool(&result, "more", run);
+    json_write_close(&result, '}');
     request_reply_encoded(request, &result);
     return 0;
 }

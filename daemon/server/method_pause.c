@@ -3,7 +3,7 @@
 #include "daemon/base/proc.h"
 #include "daemon/server/methods.h"
 
-struct start {
+struct pause_call {
     struct request *request;
     json_t *description;
     struct drain drain;
@@ -12,13 +12,13 @@ struct start {
 
 static void on_saved(struct state_writer_waiter *waiter)
 {
-    AUTO_FREE struct start *start = CONTAINER_OF(waiter, struct start, waiter);
+    AUTO_FREE struct pause_call *start = CONTAINER_OF(waiter, struct pause_call, waiter);
     request_reply(start->request, start->description);
 }
 
 static void on_drained(struct drain *drain)
 {
-    struct start *start = CONTAINER_OF(drain, struct start, drain);
+    struct pause_call *start = CONTAINER_OF(drain, struct pause_call, drain);
     struct daemon *daemon = start->request->daemon;
     daemon->jobs.pauses.unsaved = true;
     state_writer_wait(&daemon->state_writer, &start->waiter);
@@ -60,10 +60,9 @@ static int start(struct request *request, const json_t *params, struct error *er
     r = r ?: scope_process(&daemon->scheduler.scopes, pid, &holder, error);
     if (r < 0)
         return r;
-    AUTO_FREE struct start *start = malloc(sizeof(*start));
-    if (!start)
-        return error_memory(error);
-    *start = (struct start){.request = request, .drain.done = on_drained, .waiter.saved = on_saved};
+    AUTO_FREE struct pause_call *start = malloc(sizeof(*start));
+    *start =
+        (struct pause_call){.request = request, .drain.done = on_drained, .waiter.saved = on_saved};
     if (job)
         job_poll(job, false);
     r = pauses_hold(&daemon->jobs.pauses, holder, &request->user, job, &start->description, error);

@@ -30,10 +30,10 @@ static json_t *describe_log(const struct daemon *daemon)
 
 static json_t *describe_state(const struct daemon *daemon)
 {
-    const struct state_writer *state_writer = &daemon->state_writer;
-    const char *fault = !state_writer->worker   ? "the state directory cannot be used"
-                        : state_writer->failure ? strerror(-state_writer->failure)
-                                                : NULL;
+    const struct state_writer *writer = &daemon->state_writer;
+    const char *fault = !writer->worker   ? "the state directory cannot be used"
+                        : writer->failure ? strerror(-writer->failure)
+                                          : NULL;
     return json_pack("{s:o, s:b, s:s*}", "dir", json_text(daemon->config->state_dir),
                      "descriptor_store", fdstore_available(), "error", fault);
 }
@@ -127,7 +127,7 @@ static json_t *describe_quota(const struct quota *quota)
         json_u64(quotas->stack_memory), "stack_memory_bytes_used", json_u64(quota->stack_memory));
 }
 
-static int call(struct request *request, UNUSED const json_t *params, struct error *error)
+static int call(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
 {
     struct daemon *daemon = request->daemon;
     const struct listener *listener = request->connection->listener;
@@ -139,8 +139,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
                   json_cpuset(scheduler_online(&daemon->scheduler)), "pmu",
                   daemon->scheduler.plan_cache.machine.has_pmu, "uid", json_u64(request->user.uid),
                   "admin", request->user.admin);
-    if (json_object_update_new(status, quota ? describe_quota(quota) : describe_load(listener)))
-        return error_memory(error);
+    json_object_update_new(status, quota ? describe_quota(quota) : describe_load(listener));
     json_object_set_new(status, "privileged",
                         json_boolean(daemon->scheduler.plan_cache.machine.counts_cpus));
     json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !quota));
@@ -150,8 +149,7 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
         json_object_set_new(status, "unmet", config_unmet(daemon->config));
         json_object_set_new(status, "metrics", listener->describe_metrics(listener));
-    }
-    if (quota) {
+    } else {
         json_object_set_new(status, "programs", json_u64(quota->programs));
         json_object_set_new(status, "watches_cost", describe_own_cost(daemon, quota));
         json_object_update_new(json_object_get(status, "quota"),

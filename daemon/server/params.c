@@ -96,8 +96,6 @@ int params_counting(const json_t *params, const char *events, const struct cpuse
         buffer_add_text(&counting->events, given ? json_string_value(given) : events);
     json_array_foreach(given, i, item)
         buffer_printf(&counting->events, "%s%s", i > 0 ? "," : "", json_string_value(item));
-    if (counting->events.failed)
-        return error_memory(error);
 
     const char *mode = json_get_string(params, "mode");
     if (mode && event_mode_parse(mode, &counting->mode) < 0)

@@ -22,8 +22,6 @@ int peer_read(struct peer *peer, int fd)
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) < 0 && errno != ERANGE)
         return negative_errno();
     AUTO_FREE gid_t *groups = array_new(size, 1);
-    if (!groups)
-        return -ENOMEM;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)
         return negative_errno();
     *peer = (struct peer){
@@ -39,7 +37,7 @@ int peer_read(struct peer *peer, int fd)
 }
 
 /* Linux 6.5 and later know the very process. Before that, one that began after the connection was
- * accepted is an heir to the pid. */
+ * accepted has only reused the pid. */
 static int is_alive(const struct peer *peer)
 {
     AUTO_CLOSE int pidfd = -1;

@@ -16,12 +16,11 @@
 
 int logdir_open(struct logdir *dir, const char *path, struct error *error)
 {
-    *dir = (struct logdir){.path = strdup(path), .lock_fd = -1, .fd = -1};
+    struct buffer current = {0};
+    buffer_printf(&current, "%s/" LOG_CURRENT, path);
+    *dir =
+        (struct logdir){.path = strdup(path), .current = (char *)buffer_text(&current), .fd = -1};
     dir->wall_offset_ns = wall_ns() - monotonic_ns();
-    if (!dir->path || asprintf(&dir->current, "%s/" LOG_CURRENT, path) < 0) {
-        dir->current = NULL;
-        return error_memory(error);
-    }
     dir->lock_fd = directory_claim(path, DIRECTORY_MODE);
     if (dir->lock_fd == -EWOULDBLOCK)
         return error_set(error, ERROR_NO_LOG,
@@ -115,7 +114,7 @@ size_t logdir_overlap(const struct logdir *dir, const char *data, size_t size)
     size_t n = MIN((size_t)MAX(end, 0), size);
     AUTO_CLOSE int fd = open(dir->current, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO_FREE char *tail = malloc(n + 1);
-    if (fd < 0 || !tail || pread(fd, tail, n, end - (off_t)n) != (ssize_t)n)
+    if (fd < 0 || pread(fd, tail, n, end - (off_t)n) != (ssize_t)n)
         return 0;
     for (const char *newline; (newline = memrchr(data, '\n', MIN(n, size)));) {
         size = (size_t)(newline + 1 - data);

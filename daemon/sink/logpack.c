@@ -68,8 +68,6 @@ static int replace(struct logpack *pack)
 static int copy_slice(struct logpack *pack)
 {
     char *plain = buffer_reserve(&pack->plain, SLICE);
-    if (!plain)
-        return -ENOMEM;
     ssize_t size = read(pack->from, plain, SLICE);
     if (size < 0)
         return negative_errno();

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "proto/frame.h"
 #include "proto/rpc.h"
+#include "util/file.h"
 
 static void close_fds(struct subscriber *subscriber)
 {
@@ -15,8 +15,6 @@ static void close_fds(struct subscriber *subscriber)
 
 int subscriber_pass(struct subscriber *subscriber, const int *fds, size_t n)
 {
-    if (!buffer_reserve(&subscriber->fds, n * sizeof(int)))
-        return -ENOMEM;
     for (size_t i = 0; i < n; i++) {
         int copy = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
         if (copy < 0) {
@@ -34,8 +32,8 @@ static ssize_t send_some(struct subscriber *subscriber)
     const struct buffer *output = &subscriber->output, *fds = &subscriber->fds;
     if (fds->size == 0)
         return send(subscriber->fd, output->data, output->size, MSG_NOSIGNAL | MSG_DONTWAIT);
-    ssize_t n = frame_send_part(subscriber->fd, output->data, output->size, (int *)fds->data,
-                                fds->size / sizeof(int), MSG_DONTWAIT);
+    ssize_t n = fd_send(subscriber->fd, output->data, output->size, (int *)fds->data,
+                        fds->size / sizeof(int), MSG_DONTWAIT);
     if (n > 0)
         close_fds(subscriber);
     return n;
@@ -44,8 +42,6 @@ static ssize_t send_some(struct subscriber *subscriber)
 static void send_output(struct subscriber *subscriber)
 {
     struct buffer *output = &subscriber->output;
-    /* With a piece missing, what follows would mislead. */
-    subscriber->broken |= output->failed;
     if (output->size > 0 && !subscriber->blocked && !subscriber->broken) {
         ssize_t n = send_some(subscriber);
         subscriber->broken = n < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS;

@@ -21,6 +21,6 @@ void subscriber_init(struct subscriber *subscriber, int fd, size_t limit,
 /* Its feeds must have gone. */
 void subscriber_destroy(struct subscriber *subscriber);
 bool subscriber_is_full(const struct subscriber *subscriber);
-/* Sends copies of at most FRAME_FDS_MAX descriptors, no later than what is added to the output
+/* Sends copies of at most MESSAGE_FDS_MAX descriptors, no later than what is added to the output
  * next. Until they have gone the subscriber is full. */
 int subscriber_pass(struct subscriber *subscriber, const int *fds, size_t n);

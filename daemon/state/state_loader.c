@@ -173,8 +173,10 @@ static bool starts_with_snapshot(FILE *file)
     AUTO_BUFFER struct buffer text = {0};
     bool ended, found = false;
     rewind(file);
-    for (int n = 0; !found && n < 2 && next_line(file, &text, &ended); n++)
-        found = skip_prefix(buffer_text(&text), "{\"type\":\"state\"");
+    for (int n = 0; !found && n < 2 && next_line(file, &text, &ended); n++) {
+        json_auto_t *line = json_loads(buffer_text(&text), 0, NULL);
+        found = streq(json_get_text(line, "type"), "state");
+    }
     rewind(file);
     return found;
 }

@@ -3,7 +3,7 @@
 
 #include "daemon/state/context.h"
 
-/* A store entry that is only to be read, and goes with the state loader. */
+/* An entry of the descriptor store that is only to be read, and goes with the loader. */
 struct leftover {
     struct fdstore_name name;
     int notifier_fd; /* still listening, or -1 */

@@ -16,7 +16,7 @@
 
 struct batch {
     struct task task;
-    struct state_writer *state_writer;
+    struct state_writer *writer;
     uint64_t number;
     uint64_t log_mark;
     uint64_t due_ns; /* when it is overdue */
@@ -31,41 +31,38 @@ struct batch {
 
 /* For the first waiter, a batch that becomes overdue, or the next try after a failure, which any
  * turn makes. */
-static void arm(struct state_writer *state_writer)
+static void arm(struct state_writer *writer)
 {
-    uint64_t now = monotonic_ns(),
-             due_ns = state_writer->retry_ns > now ? state_writer->retry_ns : UINT64_MAX;
-    const struct state_writer_waiter *first = TAILQ_FIRST(&state_writer->waiters);
-    if (state_writer->writing && state_writer->writing->due_ns > now)
-        due_ns = MIN(due_ns, state_writer->writing->due_ns);
+    uint64_t now = monotonic_ns(), due_ns = writer->retry_ns > now ? writer->retry_ns : UINT64_MAX;
+    const struct state_writer_waiter *first = TAILQ_FIRST(&writer->waiters);
+    if (writer->writing && writer->writing->due_ns > now)
+        due_ns = MIN(due_ns, writer->writing->due_ns);
     if (first)
-        due_ns = MIN(due_ns, first->batch <= state_writer->batches_done ? 0 : first->due_ns);
+        due_ns = MIN(due_ns, first->batch <= writer->batches_done ? 0 : first->due_ns);
     if (due_ns < UINT64_MAX)
-        sd_event_source_set_time(state_writer->timer, due_ns / NS_PER_US + 1);
-    sd_event_source_set_enabled(state_writer->timer,
+        sd_event_source_set_time(writer->timer, due_ns / NS_PER_US + 1);
+    sd_event_source_set_enabled(writer->timer,
                                 due_ns < UINT64_MAX ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
 }
 
 /* Those whose batch is no later than `up_to`, and those who have waited long enough. */
-static void release_waiters(struct state_writer *state_writer, uint64_t up_to)
+static void release_waiters(struct state_writer *writer, uint64_t up_to)
 {
     uint64_t now = monotonic_ns();
-    for (struct state_writer_waiter *waiter; (waiter = TAILQ_FIRST(&state_writer->waiters)) &&
+    for (struct state_writer_waiter *waiter; (waiter = TAILQ_FIRST(&writer->waiters)) &&
                                              (waiter->batch <= up_to || waiter->due_ns <= now);) {
-        TAILQ_REMOVE(&state_writer->waiters, waiter, link);
+        TAILQ_REMOVE(&writer->waiters, waiter, link);
         waiter->saved(waiter);
     }
-    arm(state_writer);
+    arm(writer);
 }
 
 static int write_batch(struct statefile *file, const struct batch *batch)
 {
-    int r = batch->changes.failed     ? -ENOMEM
-            : batch->changes.size > 0 ? statefile_append(file, &batch->changes)
-                                      : 0;
+    int r = batch->changes.size > 0 ? statefile_append(file, &batch->changes) : 0;
     if (r == 0 && batch->first_part)
         r = statefile_begin_snapshot(file, batch->in_reserve);
-    if (r == 0 && (batch->part.size > 0 || batch->part.failed))
+    if (r == 0 && batch->part.size > 0)
         r = statefile_add_to_snapshot(file, &batch->part);
     if (r == 0 && batch->last_part)
         r = statefile_end_snapshot(file);
@@ -81,104 +78,103 @@ static void remove_entries(struct buffer *names)
     buffer_free(names);
 }
 
-static struct buffer *spent_of(const struct state_writer *state_writer)
+static struct buffer *spent_of(const struct state_writer *writer)
 {
-    return &state_writer->jobs->watches->scheduler->spent;
+    return &writer->jobs->watches->scheduler->spent;
 }
 
 static void batch_run(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
-    struct state_writer *state_writer = batch->state_writer;
-    if (state_writer->jobs->log->writer)
-        logwriter_wait(state_writer->jobs->log->writer, batch->log_mark);
-    batch->result = write_batch(&state_writer->file, batch);
+    struct state_writer *writer = batch->writer;
+    if (writer->jobs->log->writer)
+        logwriter_wait(writer->jobs->log->writer, batch->log_mark);
+    batch->result = write_batch(&writer->file, batch);
     remove_entries(&batch->spent);
 }
 
-static void note_spill_failure(struct state_writer *state_writer, int r)
+static void note_spill_failure(struct state_writer *writer, int r)
 {
     journal_error("cannot keep the state in the descriptor store: %s; a restart would lose jobs",
                   strerror(-r));
-    state_writer->spill_room = 0;
-    state_writer->spill_retry_ns = monotonic_ns() + RETRY_NS;
+    writer->spill_room = 0;
+    writer->spill_retry_ns = monotonic_ns() + RETRY_NS;
 }
 
-static int start_spill(struct state_writer *state_writer, const struct buffer *lines)
+static int start_spill(struct state_writer *writer, const struct buffer *lines)
 {
     AUTO_CLOSE int fd = spill_create();
-    int r = fd < 0 ? fd : statefile_write_batch(fd, lines) ?: spill_store(&state_writer->spill, SPILL_STATE, &fd);
-    state_writer->spill_room = lines->size + STATE_SLACK_SIZE;
+    int r = fd < 0 ? fd : statefile_write_batch(fd, lines) ?: spill_store(&writer->spill, SPILL_STATE, &fd);
+    writer->spill_room = lines->size + STATE_SLACK_SIZE;
     if (r < 0)
-        note_spill_failure(state_writer, r);
+        note_spill_failure(writer, r);
     return r;
 }
 
 /* The file has all that came before the batch, unless the batch is a whole snapshot. */
-static void spill_batch(struct state_writer *state_writer, const struct batch *batch)
+static void spill_batch(struct state_writer *writer, const struct batch *batch)
 {
-    if (!fdstore_available() || state_writer->spill.fd >= 0 || state_writer->needs_snapshot ||
-        monotonic_ns() < state_writer->spill_retry_ns)
+    if (!fdstore_available() || writer->spill.fd >= 0 || writer->needs_snapshot ||
+        monotonic_ns() < writer->spill_retry_ns)
         return;
-    if (state_writer->jobs->log->writer)
-        logwriter_spill(state_writer->jobs->log->writer);
-    start_spill(state_writer,
-                batch->first_part && batch->last_part ? &batch->part : &batch->changes);
+    if (writer->jobs->log->writer)
+        logwriter_spill(writer->jobs->log->writer);
+    start_spill(writer, batch->first_part && batch->last_part ? &batch->part : &batch->changes);
 }
 
 static void batch_done(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
-    struct state_writer *state_writer = batch->state_writer;
-    if (state_writer->writing == batch)
-        state_writer->writing = NULL;
+    struct state_writer *writer = batch->writer;
+    if (writer->writing == batch)
+        writer->writing = NULL;
     if (batch->result < 0)
-        spill_batch(state_writer, batch);
-    else if (!state_writer->writing && state_writer->deferred.size == 0 &&
-             (!state_writer->needs_snapshot || state_writer->closed))
-        spill_drop(&state_writer->spill);
-    if (batch->result < 0 && batch->result != state_writer->failure)
-        journal_error("cannot write %s: %s; counting goes on, %s", state_writer->file.path,
+        spill_batch(writer, batch);
+    else if (!writer->writing && writer->deferred.size == 0 &&
+             (!writer->needs_snapshot || writer->closed))
+        spill_drop(&writer->spill);
+    if (batch->result < 0 && batch->result != writer->failure)
+        journal_error("cannot write %s: %s; counting goes on, %s", writer->file.path,
                       strerror(-batch->result),
                       fdstore_available() ? "and the descriptor store has the state meanwhile"
                                           : "but a crash would lose jobs");
-    if (batch->result == 0 && state_writer->failure)
-        journal_info("%s can be written again", state_writer->file.path);
-    state_writer->failure = batch->result;
-    state_writer->needs_snapshot |= batch->result < 0;
-    state_writer->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
-    state_writer->batches_done = MAX(state_writer->batches_done, batch->number);
-    release_waiters(state_writer, state_writer->batches_done);
+    if (batch->result == 0 && writer->failure)
+        journal_info("%s can be written again", writer->file.path);
+    writer->failure = batch->result;
+    writer->needs_snapshot |= batch->result < 0;
+    writer->retry_ns = batch->result < 0 ? monotonic_ns() + RETRY_NS : 0;
+    writer->batches_done = MAX(writer->batches_done, batch->number);
+    release_waiters(writer, writer->batches_done);
     buffer_free(&batch->changes);
     buffer_free(&batch->part);
     free(batch);
 }
 
-static bool log_is_behind(const struct state_writer *state_writer)
+static bool log_is_behind(const struct state_writer *writer)
 {
-    const struct logwriter *writer = state_writer->jobs->log->writer;
-    return writer && !logwriter_has_written(writer, state_writer->unlogged_mark);
+    const struct logwriter *log = writer->jobs->log->writer;
+    return log && !logwriter_has_written(log, writer->unlogged_mark);
 }
 
-void state_writer_note_logged(struct state_writer *state_writer, uint64_t since_us)
+void state_writer_note_logged(struct state_writer *writer, uint64_t since_us)
 {
-    const struct logfile *log = state_writer->jobs->log;
-    if (!log_is_behind(state_writer))
-        state_writer->unlogged_since_us = since_us;
-    state_writer->unlogged_since_us = MIN(state_writer->unlogged_since_us, since_us);
-    state_writer->unlogged_mark = log->writer ? logwriter_mark(log->writer) + log->batch.size : 0;
+    const struct logfile *log = writer->jobs->log;
+    if (!log_is_behind(writer))
+        writer->unlogged_since_us = since_us;
+    writer->unlogged_since_us = MIN(writer->unlogged_since_us, since_us);
+    writer->unlogged_mark = log->writer ? logwriter_mark(log->writer) + log->batch.size : 0;
 }
 
 /* The log's spill does not outlast a full stop or a reboot. This line does, and has the next daemon
  * log those summaries from the history. */
-static void add_unlogged(struct state_writer *state_writer, bool everything, struct buffer *out)
+static void add_unlogged(struct state_writer *writer, bool everything, struct buffer *out)
 {
-    bool in_doubt = log_is_behind(state_writer) &&
-                    (state_writer->closed || logwriter_failure(state_writer->jobs->log->writer));
-    uint64_t since_us = in_doubt ? state_writer->unlogged_since_us : 0;
-    if (since_us != state_writer->unlogged_saved_us || (everything && since_us))
+    bool in_doubt =
+        log_is_behind(writer) && (writer->closed || logwriter_failure(writer->jobs->log->writer));
+    uint64_t since_us = in_doubt ? writer->unlogged_since_us : 0;
+    if (since_us != writer->unlogged_saved_us || (everything && since_us))
         buffer_printf(out, "{\"type\":\"unlogged\",\"since_us\":%ju}\n", (uintmax_t)since_us);
-    state_writer->unlogged_saved_us = since_us;
+    writer->unlogged_saved_us = since_us;
 }
 
 /* Takes the reference. */
@@ -190,9 +186,9 @@ static void add_line(struct buffer *out, json_t *line)
 }
 
 /* Finished runs come before the lines that end their watches: one may be cut off between them. */
-static void add_changes(struct state_writer *state_writer, bool everything, struct buffer *out)
+static void add_changes(struct state_writer *writer, bool everything, struct buffer *out)
 {
-    struct jobs *jobs = state_writer->jobs;
+    struct jobs *jobs = writer->jobs;
     struct watches *watches = jobs->watches;
     struct past_run *run = TAILQ_FIRST(&jobs->history.runs), *earlier;
     if (!everything) {
@@ -208,10 +204,10 @@ static void add_changes(struct state_writer *state_writer, bool everything, stru
         buffer_add(out, run->summary, run->size);
         buffer_add_text(out, "\n");
         if (!run->saved)
-            state_writer_note_logged(state_writer, run->time_us);
+            state_writer_note_logged(writer, run->time_us);
         run->saved = true;
     }
-    add_unlogged(state_writer, everything, out);
+    add_unlogged(writer, everything, out);
 
     for (size_t at = 0; !everything && at < watches->ended_ids.size; at += WATCH_ID_LENGTH)
         buffer_printf(out, "{\"type\":\"ended\",\"watch\":\"%.*s\"}\n", WATCH_ID_LENGTH,
@@ -219,7 +215,7 @@ static void add_changes(struct state_writer *state_writer, bool everything, stru
     buffer_clear(&watches->ended_ids);
 
     json_auto_t *dismissed = jobs_save_dismissed(jobs, everything);
-    if (everything || !dismissed || json_array_size(dismissed) > 0)
+    if (everything || json_array_size(dismissed) > 0)
         add_line(out, json_pack("{s:s, s:O}", "type", "dismissed", "cgroups", dismissed));
     quota_table_save_log_use(jobs->quota_table, everything, out);
 
@@ -237,11 +233,11 @@ static void add_changes(struct state_writer *state_writer, bool everything, stru
 
     const struct engine *engine = &watches->scheduler->engine;
     if (engine->cgroup_table.cgroup_ring &&
-        (everything || state_writer->cgroup_table_unsaved ||
-         engine->cgroup_table.handled != state_writer->cgroup_table_serial))
+        (everything || writer->cgroup_table_unsaved ||
+         engine->cgroup_table.handled != writer->cgroup_table_serial))
         add_line(out, engine_save_cgroup_table(engine));
-    state_writer->cgroup_table_serial = engine->cgroup_table.handled;
-    state_writer->cgroup_table_unsaved = false;
+    writer->cgroup_table_serial = engine->cgroup_table.handled;
+    writer->cgroup_table_unsaved = false;
 
     struct watch *watch;
     for (; (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
@@ -252,237 +248,229 @@ static void add_changes(struct state_writer *state_writer, bool everything, stru
 }
 
 /* What a snapshot has before its watches. */
-static void add_snapshot_start(struct state_writer *state_writer, struct buffer *out)
+static void add_snapshot_start(struct state_writer *writer, struct buffer *out)
 {
     buffer_printf(out, "{\"type\":\"state\",\"format\":%d,\"boot\":\"%s\"}\n", STATE_FORMAT,
-                  state_writer->boot);
-    add_changes(state_writer, true, out);
+                  writer->boot);
+    add_changes(writer, true, out);
 }
 
 /* Thousands of watches take longer to encode than a tick can wait. */
-static void add_snapshot_part(struct state_writer *state_writer, struct batch *batch)
+static void add_snapshot_part(struct state_writer *writer, struct batch *batch)
 {
-    struct watches *watches = state_writer->jobs->watches;
+    struct watches *watches = writer->jobs->watches;
     struct buffer *out = &batch->part;
     if (batch->first_part) {
-        add_snapshot_start(state_writer, out);
+        add_snapshot_start(writer, out);
         watches->bookmark = TAILQ_FIRST(&watches->list);
-        state_writer->snapshot_size = state_writer->appended_size = 0;
+        writer->snapshot_size = writer->appended_size = 0;
     }
-    for (; watches->bookmark && (state_writer->needs_snapshot || out->size < PART_SIZE);
+    for (; watches->bookmark && (writer->needs_snapshot || out->size < PART_SIZE);
          watches->bookmark = TAILQ_NEXT(watches->bookmark, link))
         checkpoint_write(watches->bookmark, out);
-    state_writer->snapshot_size += out->size;
-    state_writer->in_snapshot = watches->bookmark != NULL;
-    batch->last_part = !state_writer->in_snapshot;
+    writer->snapshot_size += out->size;
+    writer->in_snapshot = watches->bookmark != NULL;
+    batch->last_part = !writer->in_snapshot;
 }
 
 /* Puts what has changed into the spill, and keeps it for the disk. Returns whether that worked. */
-static bool spill_changes(struct state_writer *state_writer)
+static bool spill_changes(struct state_writer *writer)
 {
-    if (!fdstore_available() || monotonic_ns() < state_writer->spill_retry_ns)
+    if (!fdstore_available() || monotonic_ns() < writer->spill_retry_ns)
         return false;
-    if (state_writer->jobs->log->writer)
-        logwriter_spill(state_writer->jobs->log->writer);
+    if (writer->jobs->log->writer)
+        logwriter_spill(writer->jobs->log->writer);
     AUTO_BUFFER struct buffer lines = {0};
-    add_changes(state_writer, false, &lines);
-    bool fits = state_writer->spill.fd >= 0 && lines.size < state_writer->spill_room;
-    state_writer->needs_snapshot |= !fits;
-    if (state_writer->needs_snapshot)
-        buffer_free(&state_writer->deferred);
+    add_changes(writer, false, &lines);
+    bool fits = writer->spill.fd >= 0 && lines.size < writer->spill_room;
+    writer->needs_snapshot |= !fits;
+    if (writer->needs_snapshot)
+        buffer_free(&writer->deferred);
     else
-        buffer_add(&state_writer->deferred, lines.data, lines.size);
+        buffer_add(&writer->deferred, lines.data, lines.size);
     if (fits) {
-        state_writer->spill_room -= lines.size;
-        int r = statefile_write_batch(state_writer->spill.fd, &lines);
+        writer->spill_room -= lines.size;
+        int r = statefile_write_batch(writer->spill.fd, &lines);
         if (r < 0)
-            note_spill_failure(state_writer, r);
+            note_spill_failure(writer, r);
         return r == 0;
     }
     buffer_clear(&lines);
-    add_snapshot_start(state_writer, &lines);
+    add_snapshot_start(writer, &lines);
     const struct watch *watch;
-    TAILQ_FOREACH(watch, &state_writer->jobs->watches->list, link)
+    TAILQ_FOREACH(watch, &writer->jobs->watches->list, link)
         checkpoint_write(watch, &lines);
-    return start_spill(state_writer, &lines) == 0;
+    return start_spill(writer, &lines) == 0;
 }
 
-static void submit(struct state_writer *state_writer)
+static void submit(struct state_writer *writer)
 {
     struct batch *batch = malloc(sizeof(*batch));
-    if (!batch)
-        return;
-    if (state_writer->spill.fd >= 0)
-        spill_changes(state_writer);
-    const struct logfile *log = state_writer->jobs->log;
+    if (writer->spill.fd >= 0)
+        spill_changes(writer);
+    const struct logfile *log = writer->jobs->log;
     *batch = (struct batch){
         .task = {.run = batch_run, .done = batch_done},
-        .state_writer = state_writer,
-        .number = ++state_writer->batches,
+        .writer = writer,
+        .number = ++writer->batches,
         .log_mark = log->writer ? logwriter_mark(log->writer) : 0,
-        .changes = state_writer->deferred,
-        .spent = *spent_of(state_writer),
-        .first_part =
-            state_writer->needs_snapshot ||
-            (!state_writer->in_snapshot &&
-             state_writer->appended_size > state_writer->snapshot_size + STATE_SLACK_SIZE),
-        .in_reserve = state_writer->closed && state_writer->failure,
+        .changes = writer->deferred,
+        .spent = *spent_of(writer),
+        .first_part = writer->needs_snapshot ||
+                      (!writer->in_snapshot &&
+                       writer->appended_size > writer->snapshot_size + STATE_SLACK_SIZE),
+        .in_reserve = writer->closed && writer->failure,
     };
-    *spent_of(state_writer) = state_writer->deferred = (struct buffer){0};
-    if (state_writer->needs_snapshot)
+    *spent_of(writer) = writer->deferred = (struct buffer){0};
+    if (writer->needs_snapshot)
         buffer_free(&batch->changes);
     else
-        add_changes(state_writer, false, &batch->changes);
-    state_writer->appended_size += batch->changes.size;
-    if (batch->first_part || state_writer->in_snapshot)
-        add_snapshot_part(state_writer, batch);
-    state_writer->needs_snapshot = false;
-    state_writer->writing = batch;
+        add_changes(writer, false, &batch->changes);
+    writer->appended_size += batch->changes.size;
+    if (batch->first_part || writer->in_snapshot)
+        add_snapshot_part(writer, batch);
+    writer->needs_snapshot = false;
+    writer->writing = batch;
     batch->due_ns = monotonic_ns() + OVERDUE_NS;
-    worker_submit(state_writer->worker, &batch->task);
-    arm(state_writer);
+    worker_submit(writer->worker, &batch->task);
+    arm(writer);
 }
 
 /* Changes that neither the disk nor the spill has been given. */
-static bool has_news(const struct state_writer *state_writer)
+static bool has_news(const struct state_writer *writer)
 {
-    const struct watches *watches = state_writer->jobs->watches;
+    const struct watches *watches = writer->jobs->watches;
     return !LIST_EMPTY(&watches->unsaved) || watches->ended_ids.size > 0 ||
-           state_writer->jobs->pauses.unsaved || state_writer->jobs->discovery_unsaved ||
-           state_writer->jobs->uncounted.unsaved || state_writer->cgroup_table_unsaved ||
-           spent_of(state_writer)->size > 0;
+           writer->jobs->pauses.unsaved || writer->jobs->discovery_unsaved ||
+           writer->jobs->uncounted.unsaved || writer->cgroup_table_unsaved ||
+           spent_of(writer)->size > 0;
 }
 
-bool state_writer_has_changes(const struct state_writer *state_writer)
+bool state_writer_has_changes(const struct state_writer *writer)
 {
-    return state_writer->needs_snapshot || state_writer->in_snapshot ||
-           state_writer->deferred.size > 0 || has_news(state_writer);
+    return writer->needs_snapshot || writer->in_snapshot || writer->deferred.size > 0 ||
+           has_news(writer);
 }
 
 /* Saves with no wait for the disk. */
-static void save_in_spill(struct state_writer *state_writer)
+static void save_in_spill(struct state_writer *writer)
 {
-    if (state_writer->writing)
-        spill_batch(state_writer, state_writer->writing);
-    if (state_writer->closed || !has_news(state_writer))
+    if (writer->writing)
+        spill_batch(writer, writer->writing);
+    if (writer->closed || !has_news(writer))
         return;
-    logfile_release(state_writer->jobs->log, 0);
-    if (!spill_changes(state_writer))
+    logfile_release(writer->jobs->log, 0);
+    if (!spill_changes(writer))
         return;
-    remove_entries(spent_of(state_writer));
-    state_writer->batches_done = ++state_writer->batches;
-    arm(state_writer);
+    remove_entries(spent_of(writer));
+    writer->batches_done = ++writer->batches;
+    arm(writer);
 }
 
-static bool is_overdue(const struct state_writer *state_writer)
+static bool is_overdue(const struct state_writer *writer)
 {
-    return state_writer->writing && monotonic_ns() >= state_writer->writing->due_ns;
+    return writer->writing && monotonic_ns() >= writer->writing->due_ns;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
 {
-    struct state_writer *state_writer = data;
-    const struct state_writer_waiter *first = TAILQ_FIRST(&state_writer->waiters);
-    if (is_overdue(state_writer) ||
-        (state_writer->writing && first && first->due_ns <= monotonic_ns()))
-        save_in_spill(state_writer);
-    release_waiters(state_writer, state_writer->batches_done);
+    struct state_writer *writer = data;
+    const struct state_writer_waiter *first = TAILQ_FIRST(&writer->waiters);
+    if (is_overdue(writer) || (writer->writing && first && first->due_ns <= monotonic_ns()))
+        save_in_spill(writer);
+    release_waiters(writer, writer->batches_done);
     return 0;
 }
 
-void state_writer_flush(struct state_writer *state_writer)
+void state_writer_flush(struct state_writer *writer)
 {
-    if (!state_writer_has_changes(state_writer))
+    if (!state_writer_has_changes(writer))
         return;
-    if (state_writer->writing) {
-        if (state_writer->failure || is_overdue(state_writer))
-            save_in_spill(state_writer);
-    } else if (!state_writer->worker || state_writer->closed) {
-        buffer_clear(&state_writer->jobs->watches->ended_ids);
-        remove_entries(spent_of(state_writer));
-    } else if (monotonic_ns() >= state_writer->retry_ns) {
-        submit(state_writer);
+    if (writer->writing) {
+        if (writer->failure || is_overdue(writer))
+            save_in_spill(writer);
+    } else if (!writer->worker || writer->closed) {
+        buffer_clear(&writer->jobs->watches->ended_ids);
+        remove_entries(spent_of(writer));
+    } else if (monotonic_ns() >= writer->retry_ns) {
+        submit(writer);
     } else {
-        save_in_spill(state_writer);
+        save_in_spill(writer);
     }
 }
 
 /* After this there are no watches to make a snapshot of, so a spill must be able to follow on from
  * the batch that is being written. */
-void state_writer_close(struct state_writer *state_writer)
+void state_writer_close(struct state_writer *writer)
 {
     struct watch *watch;
-    TAILQ_FOREACH(watch, &state_writer->jobs->watches->list, link)
+    TAILQ_FOREACH(watch, &writer->jobs->watches->list, link)
         watch_touch(watch);
-    state_writer->closed = true;
-    if (!state_writer->worker ||
-        (!state_writer_has_changes(state_writer) && !log_is_behind(state_writer)))
+    writer->closed = true;
+    if (!writer->worker || (!state_writer_has_changes(writer) && !log_is_behind(writer)))
         return;
-    if (state_writer->writing)
-        spill_batch(state_writer, state_writer->writing);
-    state_writer->needs_snapshot |= state_writer->failure < 0;
-    submit(state_writer);
+    if (writer->writing)
+        spill_batch(writer, writer->writing);
+    writer->needs_snapshot |= writer->failure < 0;
+    submit(writer);
 }
 
-void state_writer_wait(struct state_writer *state_writer, struct state_writer_waiter *waiter)
+void state_writer_wait(struct state_writer *writer, struct state_writer_waiter *waiter)
 {
-    if (!state_writer->worker || state_writer->closed ||
-        (state_writer->failure && state_writer->spill.fd < 0)) {
+    if (!writer->worker || writer->closed || (writer->failure && writer->spill.fd < 0)) {
         waiter->saved(waiter);
         return;
     }
-    waiter->batch = state_writer->batches + 1;
+    waiter->batch = writer->batches + 1;
     waiter->due_ns = monotonic_ns() + PATIENCE_NS;
-    TAILQ_INSERT_TAIL(&state_writer->waiters, waiter, link);
-    if (waiter == TAILQ_FIRST(&state_writer->waiters))
-        arm(state_writer);
+    TAILQ_INSERT_TAIL(&writer->waiters, waiter, link);
+    if (waiter == TAILQ_FIRST(&writer->waiters))
+        arm(writer);
 }
 
-bool state_writer_is_behind(const struct state_writer *state_writer,
+bool state_writer_is_behind(const struct state_writer *writer,
                             const struct state_writer_waiter *waiter)
 {
-    return !state_writer->failure && state_writer->batches_done < waiter->batch;
+    return !writer->failure && writer->batches_done < waiter->batch;
 }
 
-void state_writer_init(struct state_writer *state_writer, struct jobs *jobs)
+void state_writer_init(struct state_writer *writer, struct jobs *jobs)
 {
-    *state_writer = (struct state_writer){
+    *writer = (struct state_writer){
         .jobs = jobs, .file = {.dir_fd = -1, .fd = -1, .new_fd = -1}, .spill.fd = -1};
-    TAILQ_INIT(&state_writer->waiters);
+    TAILQ_INIT(&writer->waiters);
 }
 
-int state_writer_open(struct state_writer *state_writer, sd_event *loop, const char *directory,
+int state_writer_open(struct state_writer *writer, sd_event *loop, const char *directory,
                       struct error *error)
 {
-    int r = statefile_open(&state_writer->file, directory, error);
+    int r = statefile_open(&writer->file, directory, error);
     if (r < 0)
         return r;
     AUTO_BUFFER struct buffer boot = {0};
-    r = file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", sizeof(state_writer->boot) - 1,
-                  &boot);
+    r = file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", sizeof(writer->boot) - 1, &boot);
     if (r < 0)
         return error_system(error, r, "cannot read the boot id");
-    snprintf(state_writer->boot, sizeof(state_writer->boot), "%s",
-             text_trim((char *)buffer_text(&boot)));
+    snprintf(writer->boot, sizeof(writer->boot), "%s", text_trim((char *)buffer_text(&boot)));
 
-    r = sd_event_add_time(loop, &state_writer->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_timer,
-                          state_writer);
+    r = sd_event_add_time(loop, &writer->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_timer,
+                          writer);
     if (r >= 0)
-        r = worker_new(loop, "hpcd-state", PRIORITY_ADMIN, &state_writer->worker);
-    state_writer->needs_snapshot = r >= 0;
+        r = worker_new(loop, "hpcd-state", PRIORITY_ADMIN, &writer->worker);
+    writer->needs_snapshot = r >= 0;
     if (r >= 0)
-        spill_adopt(&state_writer->spill, SPILL_STATE);
+        spill_adopt(&writer->spill, SPILL_STATE);
     return r < 0 ? error_system(error, r, "cannot start a thread") : 0;
 }
 
-void state_writer_destroy(struct state_writer *state_writer)
+void state_writer_destroy(struct state_writer *writer)
 {
-    if (!state_writer->jobs)
+    if (!writer->jobs)
         return;
-    release_waiters(state_writer, UINT64_MAX);
-    worker_free(state_writer->worker);
-    sd_event_source_disable_unref(state_writer->timer);
-    statefile_close(&state_writer->file);
-    fd_close(&state_writer->spill.fd);
-    buffer_free(&state_writer->deferred);
+    release_waiters(writer, UINT64_MAX);
+    worker_free(writer->worker);
+    sd_event_source_disable_unref(writer->timer);
+    statefile_close(&writer->file);
+    fd_close(&writer->spill.fd);
+    buffer_free(&writer->deferred);
 }

@@ -52,20 +52,20 @@ struct state_writer {
     TAILQ_HEAD(, state_writer_waiter) waiters;
 };
 
-void state_writer_init(struct state_writer *state_writer, struct jobs *jobs);
-int state_writer_open(struct state_writer *state_writer, sd_event *loop, const char *directory,
+void state_writer_init(struct state_writer *writer, struct jobs *jobs);
+int state_writer_open(struct state_writer *writer, sd_event *loop, const char *directory,
                       struct error *error);
-void state_writer_destroy(struct state_writer *state_writer);
+void state_writer_destroy(struct state_writer *writer);
 
-bool state_writer_has_changes(const struct state_writer *state_writer);
-void state_writer_flush(struct state_writer *state_writer);
+bool state_writer_has_changes(const struct state_writer *writer);
+void state_writer_flush(struct state_writer *writer);
 /* The log has just been given the summaries of runs that ended at `since_us` or later. */
-void state_writer_note_logged(struct state_writer *state_writer, uint64_t since_us);
+void state_writer_note_logged(struct state_writer *writer, uint64_t since_us);
 /* Saves every watch as it is now, and nothing after that. */
-void state_writer_close(struct state_writer *state_writer);
+void state_writer_close(struct state_writer *writer);
 /* Calls back, perhaps at once, when all that has changed is saved, or the disk has had its chance.
  */
-void state_writer_wait(struct state_writer *state_writer, struct state_writer_waiter *waiter);
+void state_writer_wait(struct state_writer *writer, struct state_writer_waiter *waiter);
 /* After the call back: whether it came only because the disk is slow. */
-bool state_writer_is_behind(const struct state_writer *state_writer,
+bool state_writer_is_behind(const struct state_writer *writer,
                             const struct state_writer_waiter *waiter);

@@ -68,7 +68,7 @@ static void the_address_is_loopback_unless_one_is_given(UNUSED void **state)
 static void finish(struct finished *finished, int run)
 {
     json_auto_t *summary = json_pack("{s:s, s:i}", "job", "7", "run", run);
-    assert_int_equal(finished_add(finished, figures_of_summary(summary), run), 0);
+    finished_add(finished, figures_of_summary(summary), run);
 }
 
 static void finished_runs_are_bounded_in_number_and_age(UNUSED void **state)
@@ -77,11 +77,11 @@ static void finished_runs_are_bounded_in_number_and_age(UNUSED void **state)
     for (int run = 1; run <= FINISHED_MAX + 5; run++)
         finish(&finished, run);
     finish(&finished, FINISHED_MAX + 5);
-    assert_int_equal(finished.n, FINISHED_MAX);
+    assert_int_equal(finished.by_key.n, FINISHED_MAX);
     assert_int_equal(finished.crowded_out, 5);
     assert_int_equal(TAILQ_FIRST(&finished.runs)->figures->run, 6);
     finished_expire(&finished, FINISHED_MAX);
-    assert_int_equal(finished.n, 6);
+    assert_int_equal(finished.by_key.n, 6);
 }
 
 int main(void)
