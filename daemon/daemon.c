@@ -10,6 +10,8 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/server/rights.h"
+#include "daemon/source/bpf/engine.h"
+#include "daemon/source/perf/perf_source.h"
 #include "daemon/state/resume.h"
 #include "util/clock.h"
 
@@ -205,6 +207,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     daemon->descriptor_limit = prepare_descriptors();
     daemon->quota_table.shared_max = daemon->descriptor_limit / 2;
     daemon->node = (struct node){.watches = &daemon->watches, .log = &daemon->log};
+    daemon->scheduler.source_ops = &perf_source_ops;
     daemon->governor.watches = &daemon->watches;
     daemon->programs =
         (struct programs){.watches = &daemon->watches, .quota_table = &daemon->quota_table};

@@ -49,7 +49,7 @@ static void add_engine(const struct engine *engine, struct buffer *out)
                   engine->bpf ? "bpf" : "perf");
     add_count(out, "hpcd_engine_fallback", engine->fell_back,
               "1 if the BPF engine was wanted and cannot run.");
-    json_auto_t *description = engine_describe(engine, true);
+    json_auto_t *description = engine->ops->describe(engine, true);
     const json_t *bpf = json_object_get(description, "bpf");
     if (json_get_u64(bpf, "cells") == 0)
         return;

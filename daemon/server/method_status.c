@@ -142,7 +142,8 @@ static int call(struct request *request, UNUSED const json_t *params, UNUSED str
     json_object_update_new(status, quota ? describe_quota(quota) : describe_load(listener));
     json_object_set_new(status, "privileged",
                         json_boolean(daemon->scheduler.plan_cache.machine.counts_cpus));
-    json_object_update_new(status, engine_describe(&daemon->scheduler.engine, !quota));
+    const struct engine *engine = &daemon->scheduler.engine;
+    json_object_update_new(status, engine->ops->describe(engine, !quota));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
     if (!quota) {
         json_object_update_new(status, describe_setup(daemon));

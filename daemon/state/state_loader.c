@@ -63,8 +63,9 @@ static bool take_entry(const struct fdstore_name *name, const char *text, int *f
     }
     if (json_object_get(note, "programs"))
         return loader->daemon->adopt_programs(loader->daemon, name, note, fds, n);
+    struct engine *engine = &loader->scheduler->engine;
     if (json_object_get(note, "bank") || json_object_get(note, "births"))
-        return engine_adopt(&loader->scheduler->engine, name, note, fds, n);
+        return engine->ops->adopt(engine, name, note, fds, n);
     struct source *source = scheduler_adopt(loader->scheduler, name, note, fds, n);
     if (source)
         buffer_add(&loader->sources, &source, sizeof(struct source *));
@@ -232,7 +233,8 @@ int state_loader_open(struct state_loader *loader, struct daemon *daemon, struct
     r = r ?: open_entries(loader, error);
     if (r < 0)
         return r;
-    engine_reconnect(&loader->scheduler->engine, json_object_get(loader->lines, "census"));
+    struct engine *engine = &loader->scheduler->engine;
+    engine->ops->reconnect(engine, json_object_get(loader->lines, "census"));
     size_t n;
     struct source **sources = state_loader_sources(loader, &n);
     if (n > 0)

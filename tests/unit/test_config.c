@@ -1,5 +1,5 @@
 #include "daemon/config.h"
-#include "daemon/source/bpf/engine.h"
+#include "daemon/source/engine.h"
 #include "tests/unit/unit.h"
 #include "util/clock.h"
 
