@@ -1,13 +1,18 @@
 libcommon_a_SOURCES += \
 	record/digest.c record/digest.h \
 	record/digits.h \
+	record/event_table.c record/event_table.h \
 	record/formula.c record/formula.h \
 	record/inputs.c record/inputs.h \
 	record/limits.h \
+	record/lines.c record/lines.h \
 	record/metrics.c record/metrics.h \
+	record/parse.c record/parse.h \
 	record/plain.c record/plain.h \
 	record/reader.c record/reader.h \
+	record/received.c record/received.h \
 	record/record.c record/record.h \
 	record/scale.h \
 	record/scan.c record/scan.h \
-	record/seen.c record/seen.h
+	record/seen.c record/seen.h \
+	record/sums.c record/sums.h

@@ -5,7 +5,6 @@
 #include <fts.h>
 #include <sys/stat.h>
 
-#include "client/render/output.h"
 #include "util/clock.h"
 #include "util/units.h"
 
@@ -14,7 +13,7 @@
 
 DEFINE_CLEANUP(FTS *, fts_close)
 
-struct reading {
+struct pass {
     struct log_inputs *inputs;
     log_visitor *visit;
     void *context;
@@ -109,30 +108,29 @@ int log_inputs_find(struct log_inputs *inputs, char *const *operands, size_t n, 
 /* The cursor is left at the start of the line, so that a message takes its place. */
 static int show_progress(void *context, UNUSED struct error *error)
 {
-    struct reading *reading = context;
+    struct pass *pass = context;
     uint64_t now = monotonic_ns();
-    if (now < reading->due_ns)
+    if (now < pass->due_ns)
         return 0;
-    reading->due_ns = now + PROGRESS_EVERY_NS;
+    pass->due_ns = now + PROGRESS_EVERY_NS;
     char share[16] = "", line[128];
-    uint64_t done = reading->size_done + (uint64_t)MAX(lseek(reading->fd, 0, SEEK_CUR), 0);
-    if (reading->sized && reading->size > 0)
+    uint64_t done = pass->size_done + (uint64_t)MAX(lseek(pass->fd, 0, SEEK_CUR), 0);
+    if (pass->sized && pass->size > 0)
         snprintf(share, sizeof(share), ", %.0f%%",
-                 MIN(100, 100 * (double)done / (double)reading->size));
-    int width =
-        snprintf(line, sizeof(line), "%s log %zu of %zu: %s records%s",
-                 reading->inputs->readings > 0 ? "charting" : "reading", reading->n_done + 1,
-                 reading->n, label_exact(reading->records).text, share);
-    reading->shown = MAX(reading->shown, width);
-    fprintf(stderr, "%-*s\r", reading->shown, line);
+                 MIN(100, 100 * (double)done / (double)pass->size));
+    int width = snprintf(line, sizeof(line), "%s log %zu of %zu: %s records%s",
+                         pass->inputs->readings > 0 ? "charting" : "reading", pass->n_done + 1,
+                         pass->n, label_exact(pass->records).text, share);
+    pass->shown = MAX(pass->shown, width);
+    fprintf(stderr, "%-*s\r", pass->shown, line);
     return 0;
 }
 
-static void hide_progress(struct reading *reading)
+static void hide_progress(struct pass *pass)
 {
-    if (reading->shown > 0)
-        fprintf(stderr, "%*s\r", reading->shown, "");
-    reading->shown = 0;
+    if (pass->shown > 0)
+        fprintf(stderr, "%*s\r", pass->shown, "");
+    pass->shown = 0;
 }
 
 static const char *temporary_directory(void)
@@ -157,9 +155,9 @@ int temporary_fail(int r, const char *otherwise, struct error *error)
                      temporary_directory(), strerror(-r), otherwise);
 }
 
-static int fail_to_copy(struct reading *reading, struct error *error)
+static int fail_to_copy(struct pass *pass, struct error *error)
 {
-    reading->fatal = true;
+    pass->fatal = true;
     return temporary_fail(negative_errno(), "give the logs as files", error);
 }
 
@@ -172,35 +170,34 @@ static FILE *open_copy(void)
     return file;
 }
 
-static int read_one(struct reading *reading, size_t index, struct error *error)
+static int read_one(struct pass *pass, size_t index, struct error *error)
 {
-    struct log_inputs *inputs = reading->inputs;
+    struct log_inputs *inputs = pass->inputs;
     struct log_input *input = &inputs->items[index];
     bool first = inputs->readings == 0;
     if (input->copy && (fflush(input->copy) != 0 || lseek(fileno(input->copy), 0, SEEK_SET) < 0))
-        return fail_to_copy(reading, error);
+        return fail_to_copy(pass, error);
+    log_warner *warn = first ? inputs->warn : NULL;
     AUTO_LOG_READER struct log_reader *reader = NULL;
-    int r = input->copy ? log_reader_borrow(fileno(input->copy), input->path, &reader, error)
-                        : log_reader_open(input->path, &reader, error);
+    int r = input->copy ? log_reader_borrow(fileno(input->copy), input->path, warn, &reader, error)
+                        : log_reader_open(input->path, warn, &reader, error);
     if (r < 0)
         return r;
     bool copying = first && inputs->twice && !input->regular;
     if (copying && !(input->copy = open_copy()))
-        return fail_to_copy(reading, error);
-    if (!first)
-        log_reader_hush(reader);
-    reading->fd = log_reader_fd(reader);
-    if (reading->on_terminal)
-        log_reader_before_read(reader, show_progress, reading);
+        return fail_to_copy(pass, error);
+    pass->fd = log_reader_fd(reader);
+    if (pass->on_terminal)
+        log_reader_before_read(reader, show_progress, pass);
 
     const struct log_record *record;
     while ((r = log_reader_next(reader, &record, error)) > 0) {
-        reading->records++;
+        pass->records++;
         if (copying && (fwrite(record->text.text, record->text.size, 1, input->copy) != 1 ||
                         putc('\n', input->copy) < 0))
-            return fail_to_copy(reading, error);
-        if ((r = reading->visit(reading->context, record, index, error)) < 0) {
-            reading->fatal = true;
+            return fail_to_copy(pass, error);
+        if ((r = pass->visit(pass->context, record, index, error)) < 0) {
+            pass->fatal = true;
             break;
         }
     }
@@ -212,7 +209,7 @@ int log_inputs_read(struct log_inputs *inputs, log_visitor *visit, void *context
                     struct error *error)
 {
     CLEANUP(hide_progress)
-    struct reading reading = {
+    struct pass pass = {
         .inputs = inputs,
         .visit = visit,
         .context = context,
@@ -222,23 +219,23 @@ int log_inputs_read(struct log_inputs *inputs, log_visitor *visit, void *context
     };
     for (size_t i = 0; i < inputs->n; i++) {
         const struct log_input *input = &inputs->items[i];
-        reading.n += !input->skipped;
-        reading.size += input->skipped ? 0 : input->size;
-        reading.sized &= input->skipped || input->regular;
+        pass.n += !input->skipped;
+        pass.size += input->skipped ? 0 : input->size;
+        pass.sized &= input->skipped || input->regular;
     }
     for (size_t i = 0; i < inputs->n; i++) {
         if (inputs->items[i].skipped)
             continue;
-        int r = read_one(&reading, i, error);
-        if (r < 0 && (reading.fatal || !inputs->lenient || inputs->n == 1))
+        int r = read_one(&pass, i, error);
+        if (r < 0 && (pass.fatal || !inputs->lenient || inputs->n == 1))
             return r;
         if (r < 0 && inputs->readings == 0) {
-            hide_progress(&reading);
-            say("%s", error->text);
+            hide_progress(&pass);
+            inputs->warn("%s", error->text);
             inputs->n_failed++;
         }
-        reading.n_done++;
-        reading.size_done += inputs->items[i].size;
+        pass.n_done++;
+        pass.size_done += inputs->items[i].size;
     }
     inputs->readings++;
     return 0;

@@ -17,8 +17,9 @@ struct log_input {
     FILE *copy;   /* of a pipe's records */
 };
 
-/* All zeros to begin with, but for the first two. */
+/* All zeros to begin with, but for the first three. */
 struct log_inputs {
+    log_warner *warn;
     bool twice;   /* what comes from a pipe is kept in a temporary file */
     bool lenient; /* among several, one that cannot be read to its end is named and counted */
     struct log_input *items;

@@ -1,4 +1,4 @@
-/* The record model and its encoder. docs/records.md is the format's reference.
+/* The record model and its encoder. docs/reference/records.md is the format's reference.
  *
  * Samples are the hot path: whatever is constant in a stream is encoded ahead of time, and
  * record_add_sample() only copies text and prints integers. No function here adds a newline. */
@@ -8,6 +8,8 @@
 #include "util/json.h"
 
 #define RECORD_FORMAT 1
+/* A record names its target by one of these. For use in an initializer. */
+#define TARGET_KEYS "pid", "cgroup", "job", "system"
 #define WATCH_ID_LENGTH 16
 #define NO_CPU (-1)
 

@@ -1,5 +1,7 @@
 #include "record/scan.h"
 
+#include "util/text.h"
+
 /* Any integer of this many digits fits in 63 bits. */
 #define SAFE_DIGITS 18
 /* The depth of the values whose members are listed. */
@@ -13,19 +15,10 @@ static inline const char *blanks(const char *p)
     return __builtin_expect((unsigned char)*p > ' ', 1) ? p : scan_blanks(p);
 }
 
-/* One character of two to four bytes: no overlong form, no surrogate, nothing past U+10FFFF. */
 static const char *multibyte(const char *p)
 {
-    unsigned lead = (unsigned char)p[0], second = (unsigned char)p[1];
-    unsigned lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    unsigned highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-    if (lead < 0xc2 || lead > 0xf4 || second < lowest || second > highest)
-        return NULL;
-    size_t n = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    for (size_t i = 2; i < n; i++)
-        if ((p[i] & 0xc0) != 0x80)
-            return NULL;
-    return p + n;
+    size_t size = text_decode(p, &(uint32_t){0});
+    return size > 0 ? p + size : NULL;
 }
 
 static const char *escape(struct scan *scan, const char *p)
@@ -161,6 +154,24 @@ const char *scan_object(struct scan *scan, const char *text)
     scan->n = 0;
     scan->unusual = false;
     return *text == '{' ? object(scan, text, 0, true) : NULL;
+}
+
+struct span scan_member(const char *text, struct span key)
+{
+    struct scan scan = {0};
+    const char *p = scan_blanks(text);
+    for (char before = '{'; *p == before; before = ',') {
+        const char *name = blanks(p + 1), *name_end = *name == '"' ? string(&scan, name) : NULL;
+        if (!name_end || *(p = blanks(name_end)) != ':')
+            break;
+        const char *start = blanks(p + 1);
+        if (!(p = value(&scan, start, LISTED_DEPTH + 1)))
+            break;
+        if (span_equal((struct span){name + 1, (size_t)(name_end - name) - 2}, key))
+            return (struct span){start, (size_t)(p - start)};
+        p = blanks(p);
+    }
+    return (struct span){0};
 }
 
 void scan_free(struct scan *scan)

@@ -1,7 +1,7 @@
 /* Checks a line of JSON and finds its members without building anything, which is where the time
  * of a parser would go. It never takes what jansson would refuse, unless it says `unusual`.
  *
- * The text must be followed, sooner or later, by a newline. Nothing is read past that. */
+ * The text must be followed, sooner or later, by a newline or a NUL. Nothing is read past that. */
 #pragma once
 
 #include "util/buffer.h"
@@ -15,6 +15,11 @@ struct span {
 };
 
 #define SPAN(literal) ((struct span){literal, sizeof(literal) - 1})
+
+static inline struct span span_of_text(const char *text)
+{
+    return (struct span){text, strlen(text)};
+}
 
 static inline bool span_equal(struct span a, struct span b)
 {
@@ -68,7 +73,15 @@ struct scan {
 
 /* Returns the end of the object that starts at `text`, or NULL if none does. */
 const char *scan_object(struct scan *scan, const char *text);
+/* The value of one member of the object there, or an absent span. It reads no further than that
+ * member, and allocates nothing. */
+struct span scan_member(const char *text, struct span key);
 void scan_free(struct scan *scan);
+
+static inline struct span scan_text(const char *text, struct span key)
+{
+    return span_unquote(scan_member(text, key));
+}
 
 static inline const char *scan_blanks(const char *text)
 {

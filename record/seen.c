@@ -43,11 +43,10 @@ bool seen_meets(const struct seen *seen, struct stretch stretch)
 /* A reader that was slow or away gets one gap in place of the records that others got. */
 static bool stands_for_many(const struct log_record *record)
 {
-    if (record->type != LOG_GAP)
-        return false;
-    struct span reason = span_unquote(record_member(record, SPAN("reason")));
-    return span_equal(reason, SPAN("restart")) || span_equal(reason, SPAN("slow-reader")) ||
-           span_equal(reason, SPAN("slow-disk"));
+    struct span reason = record->reason;
+    return record->type == LOG_GAP &&
+           (span_equal(reason, SPAN("restart")) || span_equal(reason, SPAN("slow-reader")) ||
+            span_equal(reason, SPAN("slow-disk")));
 }
 
 int seen_take(struct seen *seen, const struct log_record *record, size_t input)

@@ -2,7 +2,7 @@
  * overlap. Since seq skips, a stretch is all that lies between two records of one file. */
 #pragma once
 
-#include "record/reader.h"
+#include "record/parse.h"
 
 /* Past this many, a record joins the nearest stretch before it. */
 #define STRETCHES_MAX 4096

@@ -12,8 +12,7 @@ char *text_trim(char *text)
     return text;
 }
 
-/* The length of the character at `text`, or 0 if it is not valid UTF-8. */
-static size_t decode(const char *text, uint32_t *code)
+size_t text_decode(const char *text, uint32_t *code)
 {
     static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
@@ -50,7 +49,7 @@ static bool is_control(uint32_t code)
 size_t text_next(const char *text, bool *printable)
 {
     uint32_t code;
-    size_t n = decode(text, &code);
+    size_t n = text_decode(text, &code);
     *printable = n > 0 && !is_control(code);
     return MAX(n, 1);
 }
@@ -65,7 +64,7 @@ static void add_text(struct buffer *out, const char *text, enum escape escape)
 {
     while (*text) {
         uint32_t code;
-        size_t n = decode(text, &code);
+        size_t n = text_decode(text, &code);
         code = n > 0 ? code : 0xfffd;
         if (escape != ESCAPE_NOTHING && is_control(code) && code < 0x100)
             buffer_printf(out, "\\x%02x", code);
@@ -99,7 +98,7 @@ void text_add_printable_json(struct buffer *out, const char *json)
 {
     while (*json) {
         uint32_t code;
-        size_t n = decode(json, &code);
+        size_t n = text_decode(json, &code);
         /* Below U+0020 JSON has only its own white space. */
         if (n == 0)
             buffer_add_text(out, "\\ufffd");
@@ -117,7 +116,7 @@ bool text_is_printable(const char *text)
 {
     for (size_t n; *text; text += n) {
         uint32_t code;
-        n = decode(text, &code);
+        n = text_decode(text, &code);
         if (n == 0 || is_control(code))
             return false;
     }

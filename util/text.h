@@ -16,6 +16,8 @@ void text_add_ascii(struct buffer *out, const char *text);
 /* Appends JSON that means the same, with those characters as escapes. */
 void text_add_printable_json(struct buffer *out, const char *json);
 bool text_is_printable(const char *text);
+/* The length of the first character, or 0 if that is not valid UTF-8. */
+size_t text_decode(const char *text, uint32_t *code);
 /* The bytes in the first character of a text that is not empty; 1 if it is not valid. */
 size_t text_next(const char *text, bool *printable);
 

@@ -38,8 +38,8 @@ static bool is_next_log(const char *in, const char *out)
             fnmatch("hpcd-[0-9]*Z.jsonl*", out + folder, FNM_PATHNAME) == 0);
 }
 
-static int sift(struct selection *selection, struct log_reader *reader,
-                struct filter_output *filter_output, struct error *error)
+static int filter_log(struct selection *selection, struct log_reader *reader,
+                      struct filter_output *filter_output, struct error *error)
 {
     CLEANUP(filter_free)
     struct filter filter = {
@@ -71,7 +71,7 @@ static int run(const struct args *args, struct error *error)
     CLEANUP(selection_free) struct selection selection;
     AUTO_LOG_READER struct log_reader *reader = NULL;
     int r = selection_parse(args->params, &selection, error)
-                ?: log_reader_open(args->operands[0], &reader, error);
+                ?: log_reader_open(args->operands[0], say, &reader, error);
     if (r < 0)
         return r;
     struct stat in;
@@ -92,7 +92,7 @@ static int run(const struct args *args, struct error *error)
         if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(SIGINT, &once, NULL);
     }
-    return sift(&selection, reader, &filter_output, error)
+    return filter_log(&selection, reader, &filter_output, error)
                ?: interrupted ? 128 + SIGINT
                               : EXIT_SUCCESS;
 }

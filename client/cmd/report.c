@@ -63,7 +63,7 @@ static int read_socket(struct work *work, struct error *error)
         lseek(fd, 0, SEEK_SET) < 0)
         return error_memory(error);
     AUTO_LOG_READER struct log_reader *reader = NULL;
-    r = log_reader_borrow(fd, "hpcd's reply", &reader, error);
+    r = log_reader_borrow(fd, "hpcd's reply", say, &reader, error);
     const struct log_record *record;
     while (r == 0 && (r = log_reader_next(reader, &record, error)) > 0)
         r = runs_take(work->runs, record, 0, error);
@@ -90,6 +90,15 @@ static int check_destination(const struct work *work, const char *path, struct e
                : 0;
 }
 
+static int show_stacks(const struct args *args, struct error *error)
+{
+    if (json_get_bool(args->params, "folded") && args->format != &format_table)
+        return error_usage(error, "--folded is a format of its own; leave out -f");
+    AUTO_LOG_INPUTS struct log_inputs inputs = {.warn = say};
+    return log_inputs_find(&inputs, args->operands, args->n_operands, error)
+               ?: report_stacks(args->params, &inputs, args->format, args->output, error);
+}
+
 static int gather(struct work *work, struct error *error)
 {
     const struct args *args = work->args;
@@ -97,13 +106,14 @@ static int gather(struct work *work, struct error *error)
     struct runs *runs = work->runs = calloc(1, sizeof(struct runs));
     if (!runs)
         return error_memory(error);
+    runs->catalog.table.limit = CATALOG_EVENTS_MAX;
     runs->job = json_get_string(args->params, "job");
     runs->watch = json_get_string(args->params, "watch");
     runs->cluster = json_get_string(args->params, "cluster");
     bool from_socket = runs->job && args->n_operands == 0;
     if (!runs->job && args->n_operands == 0 && isatty(STDIN_FILENO))
         return error_usage(error, "name a job with --job, or some logs");
-    work->inputs = (struct log_inputs){.twice = html, .lenient = true};
+    work->inputs = (struct log_inputs){.warn = say, .twice = html, .lenient = true};
     int r =
         from_socket ? 0 : log_inputs_find(&work->inputs, args->operands, args->n_operands, error);
     r = r ?: check_destination(work, html ?: args->output, error)
@@ -234,7 +244,7 @@ static int show_all(struct work *work, struct error *error)
         {0},
     };
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, work->args, STDOUT_FILENO, error);
+    int r = output_open(&output, work->args->format, work->args->output, error);
     json_auto_t *rows = json_array();
     uint64_t number = json_get_u64(work->args->params, "run");
     for (size_t i = 0; r == 0 && i < work->runs->n; i++) {
@@ -277,7 +287,7 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
         for (size_t i = 0; i < work->inputs.n; i++)
             work->inputs.items[i].skipped = true;
         for (size_t i = 0; i < work->runs->appearances.size / sizeof(*all); i++)
-            work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].stream_totals);
+            work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].stream);
         int r = log_inputs_read(&work->inputs, timeline_take, timeline, error);
         if (r < 0)
             return r;
@@ -306,22 +316,21 @@ static int check_run(const struct work *work, struct error *error)
 static int show_one(struct work *work, struct error *error)
 {
     const struct runs *runs = work->runs;
-    struct args args = *work->args;
-    const char *html = json_get_string(args.params, "html");
-    uint64_t number = json_get_u64(args.params, "run");
+    const struct args *args = work->args;
+    const char *html = json_get_string(args->params, "html");
+    uint64_t number = json_get_u64(args->params, "run");
     if (number == 0 && runs->n > 1)
         say("this is the last of %zu runs; --run chooses another, from 1", runs->n);
-    args.output = html ?: args.output;
     AUTO_OUTPUT struct output output;
     CLEANUP(nodes_free) struct nodes nodes = {0};
     json_auto_t *report = NULL;
-    int r = output_open(&output, &args, STDOUT_FILENO, error)
+    int r = output_open(&output, args->format, html ?: args->output, error)
                 ?: make(work, &runs->items[(number ?: runs->n) - 1], &nodes, &report, error);
     if (r < 0)
         return r;
     if (html)
         r = draw_page(work, &nodes, report, &output.renderer.out, error);
-    else if (args.format == &format_json)
+    else if (args->format == &format_json)
         format_json.item(&output.renderer, NULL, report);
     else if (screen_draw(&output.renderer, report) < 0)
         r = error_memory(error);
@@ -358,7 +367,7 @@ static int check_options(const struct args *args, struct error *error)
 static int show_thresholds(const struct work *work, struct error *error)
 {
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, work->args, STDOUT_FILENO, error);
+    int r = output_open(&output, work->args->format, work->args->output, error);
     thresholds_format(&work->thresholds, &output.renderer.out);
     return r ?: output_flush(&output, error);
 }
@@ -369,7 +378,7 @@ static int run(const struct args *args, struct error *error)
     if (r < 0)
         return r;
     if (json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions"))
-        return report_stacks(args, error);
+        return show_stacks(args, error);
     CLEANUP(work_free) struct work work = {.args = args};
     r = thresholds_load(json_get_string(args->params, "thresholds"), &work.thresholds, error);
     if (r == 0 && json_get_bool(args->params, "show_thresholds"))

@@ -8,6 +8,6 @@ hpcctl_SOURCES += \
 	client/filter/selection.c client/filter/selection.h \
 	client/filter/spool.c client/filter/spool.h \
 	client/filter/streams.c client/filter/streams.h \
-	client/filter/sums.c client/filter/sums.h \
+	client/filter/kept.c client/filter/kept.h \
 	client/filter/time_arg.c client/filter/time_arg.h \
 	client/filter/titles.c client/filter/titles.h

@@ -115,7 +115,7 @@ int ended_store(struct ended *ended, struct span watch, const struct seen *seen,
 
 int ended_add_summary(struct ended *ended, const struct log_record *summary, struct error *error)
 {
-    uint64_t time_us = summary->time_us == LOG_ABSENT ? 0 : summary->time_us;
+    uint64_t time_us = or_zero(summary->time_us);
     return explain(put(ended, (struct slot){.key = key_of(summary->watch, summary->seq, time_us)}),
                    error);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "record/seen.h"
+#include "util/error.h"
 
 #define ENDED_FILES_MAX 12
 

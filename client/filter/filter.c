@@ -10,6 +10,12 @@ static struct span span_of(const struct buffer *buffer)
     return (struct span){buffer->data, buffer->size};
 }
 
+static struct log_stream *stream_of(const struct filter *filter, const struct log_record *record)
+{
+    struct span watch = record->watch;
+    return watch.text ? map_get(&filter->streams, watch.text, watch.size) : NULL;
+}
+
 static int fail(const struct filter *filter, const struct log_record *record, int r,
                 struct error *error)
 {
@@ -70,10 +76,10 @@ static int begin(struct filter *filter, const struct log_record *record, const j
                          "%s, line %ju: more than %d streams are open at once; filter fewer files "
                          "at a time",
                          log_reader_name(filter->reader), (uintmax_t)record->line, STREAMS_MAX);
-    struct log_stream *stream = *result = log_streams_add(&filter->streams, record->watch);
+    struct log_stream *stream = *result = log_stream_add(&filter->streams, record->watch);
     if (!stream || match_stream(filter->selection, stream, record, object) < 0)
         return error_memory(error);
-    stream->first_seq = record->seq == LOG_ABSENT ? 0 : record->seq;
+    stream->first_seq = or_zero(record->seq);
     stream->time_us = json_get_u64(object, "start_us");
     stream->bad_lines = log_reader_bad_lines(filter->reader);
     return ended_load(&filter->ended, record->watch, &stream->ever, error);
@@ -85,7 +91,7 @@ static int end(struct filter *filter, struct log_stream *stream, struct error *e
                 ? 0
                 : ended_store(&filter->ended, (struct span){stream->watch, stream->watch_size},
                               stream->ever.n > 0 ? &stream->ever : &stream->seen, error);
-    log_streams_remove(&filter->streams, stream);
+    log_stream_free(map_remove(&filter->streams, stream->watch, stream->watch_size));
     return r;
 }
 
@@ -119,23 +125,23 @@ static int take_seq(struct filter *filter, struct log_stream *stream,
 /* A header's totals can hold more than the records before it, as at the start of a file. That part
  * cannot be divided, so it is kept whole or not at all. */
 static int take_totals(struct filter *filter, struct log_stream *stream,
-                       const struct log_record *record, const json_t *header)
+                       const struct log_record *record)
 {
     struct selection *selection = filter->selection;
-    int agree = sums_reconcile(&stream->sums, selection, record);
-    if (agree < 0 || (agree && (stream->sums.any_kept || stream->cut || !record->totals)))
+    int agree = kept_reconcile(&stream->kept, selection, record);
+    if (agree < 0 || (agree && (stream->kept.any || stream->cut || !record->totals)))
         return MIN(agree, 0);
     enum verdict time = selection_time(selection, stream->time_us, record->time_us);
-    struct fate fate = fate_of(selection, verdict_and(stream->match, time));
+    struct decision decision = decision_of(selection, verdict_and(stream->match, time));
     bool all = true, some = false;
-    for (size_t i = 0; i < stream->sums.n; i++) {
-        bool matches = stream->sums.events[i].matches;
-        all &= stream->removes[matches] || fate.keep[matches] == VERDICT_YES;
-        some |= !stream->removes[matches] && fate.keep[matches] != VERDICT_NO;
+    for (size_t i = 0; i < stream->kept.sums.n; i++) {
+        bool matches = stream->kept.events[i].matches;
+        all &= stream->removes[matches] || decision.keep[matches] == VERDICT_YES;
+        some |= !stream->removes[matches] && decision.keep[matches] != VERDICT_NO;
     }
     if (all && !stream->cut) {
-        sums_adopt(&stream->sums, selection, record, json_get_u64(header, "elapsed_ns"));
-        stream->base_seq = record->seq == LOG_ABSENT ? 0 : record->seq;
+        kept_adopt(&stream->kept, record);
+        stream->base_seq = or_zero(record->seq);
     } else {
         stream->cut = true;
         stream->undivided |= some && !agree;
@@ -155,7 +161,7 @@ static int take_header(struct filter *filter, struct log_stream *stream,
     if ((r = take_seq(filter, stream, record)) <= 0)
         return r < 0 ? error_memory(error) : 0;
     r = stream->has_header ? 0 : match_stream(filter->selection, stream, record, header);
-    r = r ?: take_totals(filter, stream, record, header);
+    r = r ?: take_totals(filter, stream, record);
     r = r ?: restate_header(filter->selection, stream, header);
     if (r >= 0 && record->seq < stream->ever.highest)
         r = json_object_set_new(header, "resumed", json_true()) < 0 ? -ENOMEM : true;
@@ -173,8 +179,9 @@ static int take_header(struct filter *filter, struct log_stream *stream,
     if (stream->header.failed)
         return error_memory(error);
     stream->header_due = true;
-    /* A range of time would otherwise leave a husk of every stream outside it. */
-    bool waits = filter->selection->timed && stream->match != VERDICT_NO && !stream->sums.any_kept;
+    /* A range of time would otherwise leave a bare header and summary of every stream outside it.
+     */
+    bool waits = filter->selection->timed && stream->match != VERDICT_NO && !stream->kept.any;
     stream->shown |= stream->possible && !waits;
     return stream->shown && stream->ever.n == 0 ? put_header(filter, stream, error) : 0;
 }
@@ -205,7 +212,7 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
         return error_memory(error);
     /* Of one that cannot match, some records were not added up. */
     if (!alone && (stream->possible || !stream->cut)) {
-        r = sums_reconcile(&stream->sums, filter->selection, record);
+        r = kept_reconcile(&stream->kept, filter->selection, record);
         stream->missing = r == 0;
         stream->cut |= stream->missing;
         filter->n_missing += stream->missing;
@@ -223,10 +230,11 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
 }
 
 static int take_stack(struct filter *filter, struct log_stream *stream,
-                      const struct log_record *record, struct fate fate, struct error *error)
+                      const struct log_record *record, struct decision decision,
+                      struct error *error)
 {
     bool matches = word_list_holds(&filter->selection->events, record->event);
-    if (!fate.keep[matches] || stream->removes[matches]) {
+    if (!decision.keep[matches] || stream->removes[matches]) {
         stream->stacks_cut = true;
         return 0;
     }
@@ -236,61 +244,63 @@ static int take_stack(struct filter *filter, struct log_stream *stream,
 }
 
 static int put_restated(struct filter *filter, struct log_stream *stream,
-                        const struct log_record *record, struct fate fate, struct error *error)
+                        const struct log_record *record, struct decision decision,
+                        struct error *error)
 {
     buffer_clear(&filter->text);
-    restate_counts(filter->selection, stream, record, fate, &filter->text);
+    restate_counts(filter->selection, stream, record, decision, &filter->text);
     return filter->text.failed ? error_memory(error)
                                : put(filter, stream, record->type, span_of(&filter->text), error);
 }
 
 /* It overlaps the samples, so it is in no sum, and nothing is lost if it cannot be divided. */
 static int take_step(struct filter *filter, struct log_stream *stream,
-                     const struct log_record *record, struct fate fate, struct error *error)
+                     const struct log_record *record, struct decision decision, struct error *error)
 {
     for (int matches = 0; matches < 2; matches++)
-        fate.keep[matches] =
-            verdict_of(fate.keep[matches] == VERDICT_YES && !stream->removes[matches]);
+        decision.keep[matches] =
+            verdict_of(decision.keep[matches] == VERDICT_YES && !stream->removes[matches]);
     size_t kept = 0, all = record->counts ? record->counts->n_inner : 0;
     for (size_t i = 1; i <= all; i++) {
-        const struct event_sum *event =
-            sums_event(&stream->sums, filter->selection, record->counts[i].key);
+        const struct kept_event *event =
+            kept_event(&stream->kept, filter->selection, record->counts[i].key);
         if (!event)
             return fail(filter, record, -ENOSPC, error);
-        kept += fate.keep[event->matches] == VERDICT_YES;
+        kept += decision.keep[event->matches] == VERDICT_YES;
     }
-    if (all > 0 ? kept == 0 : !fate.keep[true])
+    if (all > 0 ? kept == 0 : !decision.keep[true])
         return 0;
     filter->n_kept++;
     return kept == all ? put(filter, stream, LOG_STEP, record->text, error)
-                       : put_restated(filter, stream, record, fate, error);
+                       : put_restated(filter, stream, record, decision, error);
 }
 
 static int take_counts(struct filter *filter, struct log_stream *stream,
-                       const struct log_record *record, struct fate fate, struct error *error)
+                       const struct log_record *record, struct decision decision,
+                       struct error *error)
 {
     struct selection *selection = filter->selection;
-    bool spared = fate.keep[true] || (selection->events.n > 0 && fate.keep[false]);
+    bool spared = decision.keep[true] || (selection->events.n > 0 && decision.keep[false]);
     for (int matches = 0; matches < 2; matches++)
-        fate.keep[matches] = stream->removes[matches] ? VERDICT_NO : fate.keep[matches];
+        decision.keep[matches] = stream->removes[matches] ? VERDICT_NO : decision.keep[matches];
     /* Whether it loses more than the events that the whole stream does. */
-    bool cut = !stream->removes[true] && fate.keep[true] != VERDICT_YES;
+    bool cut = !stream->removes[true] && decision.keep[true] != VERDICT_YES;
     if (!stream->possible && !spared) {
         stream->cut = true;
         return 0;
     }
     bool tells_loss = record->lacks_stacks && stream->keeps_stacks;
     struct outcome outcome;
-    CLEANUP(sums_free) struct sums apart = {0};
+    CLEANUP(kept_free) struct kept apart = {0};
     bool in_totals = record->seq > 0 && record->seq <= stream->base_seq;
-    int r = sums_add(in_totals ? &apart : &stream->sums, selection, record, fate,
+    int r = kept_add(in_totals ? &apart : &stream->kept, selection, record, decision,
                      tells_loss && spared, &outcome);
     if (r < 0)
         return fail(filter, record, r, error);
     stream->cut |= cut;
     stream->undivided |= outcome.nulled > 0;
 
-    bool eventless = outcome.kept + outcome.dropped == 0 && fate.keep[selection->events.n == 0];
+    bool eventless = outcome.kept + outcome.dropped == 0 && decision.keep[selection->events.n == 0];
     if (outcome.kept == 0 && !eventless && !(tells_loss && spared)) {
         stream->stacks_cut |= record->lacks_stacks;
         return 0;
@@ -301,23 +311,24 @@ static int take_counts(struct filter *filter, struct log_stream *stream,
     filter->n_kept++;
     return outcome.dropped + outcome.nulled == 0
                ? put(filter, stream, record->type, record->text, error)
-               : put_restated(filter, stream, record, fate, error);
+               : put_restated(filter, stream, record, decision, error);
 }
 
-static struct fate decide(struct filter *filter, const struct log_stream *stream,
-                          const struct log_record *record)
+static struct decision decide(struct filter *filter, const struct log_stream *stream,
+                              const struct log_record *record)
 {
     struct selection *selection = filter->selection;
-    struct fate fate =
-        fate_of(selection, match_record(selection, stream, record, &filter->n_unnamed));
+    struct decision decision =
+        decision_of(selection, match_record(selection, stream, record, &filter->n_unnamed));
     if (!record->lacks_stacks)
-        return fate;
+        return decision;
     /* Its stacks were of many tasks and CPUs, but its counts may go as the samples do. */
     struct log_record counts = *record;
     counts.lacks_stacks = false;
-    struct fate own = fate_of(selection, match_record(selection, stream, &counts, &(uint64_t){0}));
-    fate.keep[true] = MAX(fate.keep[true], own.keep[true]);
-    return fate;
+    struct decision own =
+        decision_of(selection, match_record(selection, stream, &counts, &(uint64_t){0}));
+    decision.keep[true] = MAX(decision.keep[true], own.keep[true]);
+    return decision;
 }
 
 static int take_suspension(struct filter *filter, struct log_stream *stream,
@@ -351,7 +362,7 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
     if (!selection->anchored && record->time_us != LOG_ABSENT &&
         (r = selection_anchor(selection, record->time_us, error)) < 0)
         return r;
-    struct log_stream *stream = log_streams_find(&filter->streams, record->watch);
+    struct log_stream *stream = stream_of(filter, record);
     if (stream && record->type == LOG_HEADER && goes_back(stream, record)) {
         filter->went_back = true;
         if ((r = end(filter, TAKE(stream), error)) < 0)
@@ -361,7 +372,7 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
         return take_header(filter, stream, record, error);
     if (record->type == LOG_SUMMARY) {
         r = take_summary(filter, stream, record, error);
-        stream = log_streams_find(&filter->streams, record->watch);
+        stream = stream_of(filter, record);
         return r < 0 || !stream ? r : end(filter, stream, error);
     }
     if (!stream && (record->type == LOG_OTHER || !record->watch.text))
@@ -385,10 +396,10 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
 
     filter->n_read++;
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
-    struct fate fate = decide(filter, stream, record);
+    struct decision decision = decide(filter, stream, record);
     if (record->type == LOG_STEP)
-        return take_step(filter, stream, record, fate, error);
-    return (record->type == LOG_STACK ? take_stack : take_counts)(filter, stream, record, fate,
+        return take_step(filter, stream, record, decision, error);
+    return (record->type == LOG_STACK ? take_stack : take_counts)(filter, stream, record, decision,
                                                                   error);
 }
 
@@ -432,7 +443,7 @@ void filter_remark(const struct filter *filter)
 
 void filter_free(struct filter *filter)
 {
-    log_streams_free(&filter->streams);
+    map_free(&filter->streams, log_stream_free);
     ended_free(&filter->ended);
     buffer_free(&filter->text);
 }

@@ -1,5 +1,5 @@
 /* The filter itself: takes a log's records in order, and passes on what the selection keeps.
- * docs/filter.md has the rules.
+ * docs/reference/filter.md has the rules.
  *
  * A watch that comes again after its summary, or goes back to before what has been added up, is a
  * new stream. That is added up like any other, but what was let out before is not let out again. */
@@ -14,7 +14,7 @@ struct filter {
     const struct log_reader *reader;
     struct filter_output *filter_output;
 
-    struct log_streams streams;
+    struct map streams; /* those that have begun and not ended, by watch */
     struct ended ended;
     bool again; /* the record in hand was in an earlier stream of its watch */
     struct buffer text;

@@ -8,8 +8,7 @@ int filter_output_open(struct filter_output *filter_output, const struct format 
                        const char *path, struct error *error)
 {
     *filter_output = (struct filter_output){0};
-    int r = output_open(&filter_output->output, &(struct args){.format = format, .output = path},
-                        STDOUT_FILENO, error);
+    int r = output_open(&filter_output->output, format, path, error);
     if (r < 0 || !path || !streq(strrchr(path, '.') ?: "", ZSTD_SUFFIX))
         return r;
     if (!zstd_available)

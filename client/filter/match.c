@@ -71,20 +71,20 @@ int match_stream(struct selection *selection, struct log_stream *stream,
                         : selection->timed ? VERDICT_PARTLY
                                            : VERDICT_YES;
     enum verdict match = verdict_and(stream->match, time);
-    struct fate fate = fate_of(selection, match);
+    struct decision decision = decision_of(selection, match);
     stream->removes[false] = !selection->invert;
     stream->removes[true] = selection->invert && match == VERDICT_YES;
 
     size_t i;
     const json_t *event, *events = json_object_get(object, "events");
     stream->possible = json_array_size(events) == 0 &&
-                       (fate.keep[true] || (selection->events.n && fate.keep[false]));
+                       (decision.keep[true] || (selection->events.n && decision.keep[false]));
     json_array_foreach(events, i, event)
-        if (fate.keep[match_event(selection, json_object_get(event, "name"))])
+        if (decision.keep[match_event(selection, json_object_get(event, "name"))])
             stream->possible = true;
     stream->keeps_stacks = !is_header;
     json_array_foreach(json_object_get(stacks, "events"), i, event)
-        if (fate.keep[match_event(selection, json_object_get(event, "name") ?: event)])
+        if (decision.keep[match_event(selection, json_object_get(event, "name") ?: event)])
             stream->possible = stream->keeps_stacks = true;
     return selection->events.n > 0 ? note_metrics(selection, stream, object) : 0;
 }

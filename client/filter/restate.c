@@ -6,14 +6,13 @@
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
 /* The members of a summary that are rewritten, or are true of any part of its stream. */
 static const char *const always_true[] = {
-    "type",          "watch",        "seq",          "pid",          "cgroup",
-    "job",           "system",       "time_us",      "end",          "running",
-    "complete",      "host",         "start_us",     "events",       "run",
-    "owner",         "labels",       "cgroups",      "cpus",         "stacks",
-    "incomplete",    "formulas",     "filtered",     "original",     "unfiltered",
-    "engine",        "confined",     "cores",        "mixed_slices", "allocated",
-    "lost_programs", "unchecked_ns", "counted_cpus", "exit_status",  "signal",
-    "core_dumped",   NULL,
+    "type",         "watch",      "seq",           TARGET_KEYS,    "time_us",
+    "end",          "running",    "complete",      "host",         "start_us",
+    "events",       "run",        "owner",         "labels",       "cgroups",
+    "cpus",         "stacks",     "incomplete",    "formulas",     "filtered",
+    "original",     "unfiltered", "engine",        "confined",     "cores",
+    "mixed_slices", "allocated",  "lost_programs", "unchecked_ns", "counted_cpus",
+    "exit_status",  "signal",     "core_dumped",   NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {
@@ -28,7 +27,8 @@ static bool is_among(const char *const *names, const char *name)
     return *names;
 }
 
-static enum verdict metric_fate(const struct log_stream *stream, struct span name, struct fate fate)
+static enum verdict metric_verdict(const struct log_stream *stream, struct span name,
+                                   struct decision decision)
 {
     unsigned needs = 1 << true | 1 << false; /* if the header does not say */
     const struct buffer *list = &stream->metric_needs;
@@ -37,10 +37,10 @@ static enum verdict metric_fate(const struct log_stream *stream, struct span nam
         if (span_equal(name, (struct span){list->data + at + 2, size - 2}))
             needs = (unsigned char)list->data[at];
     }
-    if (list->size == 0 && fate.keep[true] == VERDICT_PARTLY)
+    if (list->size == 0 && decision.keep[true] == VERDICT_PARTLY)
         return VERDICT_PARTLY;
-    return verdict_and(needs & 1 << true ? fate.keep[true] : VERDICT_YES,
-                       needs & 1 << false ? fate.keep[false] : VERDICT_YES);
+    return verdict_and(needs & 1 << true ? decision.keep[true] : VERDICT_YES,
+                       needs & 1 << false ? decision.keep[false] : VERDICT_YES);
 }
 
 static void add_key(struct buffer *out, const struct member *member)
@@ -58,17 +58,17 @@ static void end_object(struct buffer *out)
 /* Returns how many members are left. */
 static size_t add_by_event(struct selection *selection, struct log_stream *stream,
                            const struct log_record *record, const struct member *object,
-                           struct fate fate, struct buffer *out)
+                           struct decision decision, struct buffer *out)
 {
     size_t n = 0;
     buffer_add(out, "{", 1);
     INNER_FOREACH(member, object) {
         enum verdict keep;
         if (object == record->metrics) {
-            keep = metric_fate(stream, member->key, fate);
+            keep = metric_verdict(stream, member->key, decision);
         } else {
-            const struct event_sum *event = sums_event(&stream->sums, selection, member->key);
-            keep = event ? fate.keep[event->matches] : VERDICT_NO;
+            const struct kept_event *event = kept_event(&stream->kept, selection, member->key);
+            keep = event ? decision.keep[event->matches] : VERDICT_NO;
         }
         if (keep == VERDICT_NO || (keep == VERDICT_PARTLY && object == record->coverage))
             continue;
@@ -83,7 +83,7 @@ static size_t add_by_event(struct selection *selection, struct log_stream *strea
 }
 
 void restate_counts(struct selection *selection, struct log_stream *stream,
-                    const struct log_record *record, struct fate fate, struct buffer *out)
+                    const struct log_record *record, struct decision decision, struct buffer *out)
 {
     buffer_add(out, "{", 1);
     MEMBER_FOREACH(member, record->scan) {
@@ -91,7 +91,7 @@ void restate_counts(struct selection *selection, struct log_stream *stream,
         add_key(out, member);
         if (member != record->counts && member != record->coverage && member != record->metrics) {
             buffer_add(out, member->value.text, member->value.size);
-        } else if (add_by_event(selection, stream, record, member, fate, out) == 0 &&
+        } else if (add_by_event(selection, stream, record, member, decision, out) == 0 &&
                    member != record->counts) {
             out->size = start;
             continue;
@@ -213,7 +213,7 @@ static bool remove_events(struct selection *selection, const struct log_stream *
 
 static int replace_figures(const struct log_stream *stream, json_t *record)
 {
-    json_auto_t *fresh = sums_describe(&stream->sums, record);
+    json_auto_t *fresh = sums_describe(&stream->kept.sums, &stream->kept.table, record);
     if (!fresh)
         return -ENOMEM;
     for (const char *const *key = figures; *key; key++) {
@@ -248,7 +248,7 @@ int restate_header(struct selection *selection, const struct log_stream *stream,
 {
     bool changed = remove_events(selection, stream, header);
     changed |= remove_rows(selection, stream, json_object_get(header, "rows"));
-    if (stream->cut && !stream->sums.any_kept) {
+    if (stream->cut && !stream->kept.any) {
         for (const char *const *key = figures; *key; key++)
             json_object_del(header, *key);
     } else if (stream->cut && replace_figures(stream, header) < 0) {
@@ -265,15 +265,12 @@ int restate_progress(const struct log_stream *stream, uint64_t seq, json_t *head
     if (json_object_update_new(header, json_pack("{s:o, s:o, s:b}", "seq", json_u64(seq), "time_us",
                                                  json_u64(stream->time_us), "resumed", true)) < 0)
         return -ENOMEM;
-    if (!stream->sums.any_kept)
+    if (!stream->kept.any)
         return 0;
     json_t *totals = json_object();
-    for (size_t i = 0; i < stream->sums.n; i++) {
-        const struct event_sum *event = &stream->sums.events[i];
-        json_auto_t *name = json_loads(event->name, JSON_DECODE_ANY, NULL);
-        if (!stream->removes[event->matches])
-            json_object_set(totals, json_string_value(name), json_null());
-    }
+    for (size_t e = 0; e < stream->kept.sums.n; e++)
+        if (!stream->removes[stream->kept.events[e].matches])
+            json_object_set(totals, event_table_name(&stream->kept.table, e), json_null());
     return json_object_set_new(header, "totals", totals) < 0 ? -ENOMEM
                                                              : replace_figures(stream, header);
 }

@@ -3,9 +3,10 @@
 
 #include "client/filter/streams.h"
 
-/* Appends a sample, gap or step with the counts, coverage and metrics that its fate leaves it. */
+/* Appends a sample, gap or step with the counts, coverage and metrics that the decision leaves it.
+ */
 void restate_counts(struct selection *selection, struct log_stream *stream,
-                    const struct log_record *record, struct fate fate, struct buffer *out);
+                    const struct log_record *record, struct decision decision, struct buffer *out);
 /* These change the record in place, and return whether they did. */
 int restate_header(struct selection *selection, const struct log_stream *stream, json_t *header);
 int restate_summary(struct selection *selection, const struct log_stream *stream, json_t *summary);

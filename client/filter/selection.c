@@ -1,6 +1,5 @@
 #include "client/filter/selection.h"
 
-#include "client/cmd/args.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -41,8 +40,8 @@ static int parse_words(const json_t *options, const char *name, struct word_list
             if (add_word(list, &word) < 0)
                 return error_memory(error);
             if (list->words[list->n - 1].size == 0)
-                return error_usage(error, "--%s has an empty item in '%s'; remove it", name,
-                                   json_string_value(value));
+                return error_set(error, ERROR_PARAMS, "--%s has an empty item in '%s'; remove it",
+                                 name, json_string_value(value));
             if (!*c)
                 break;
         }
@@ -75,8 +74,9 @@ static int parse_ids(const json_t *options, const char *name, const char *by_nam
         return error_memory(error);
     for (; list->n < items.n; list->n++)
         if (parse_count(items.words[list->n].text, &list->ids[list->n]) < 0)
-            return error_usage(error, "--%s takes numbers, as in 12,34, not '%s'; %s takes names",
-                               name, items.words[list->n].text, by_name);
+            return error_set(error, ERROR_PARAMS,
+                             "--%s takes numbers, as in 12,34, not '%s'; %s takes names", name,
+                             items.words[list->n].text, by_name);
     qsort(list->ids, list->n, sizeof(*list->ids), compare_ids);
     return 0;
 }
@@ -88,8 +88,9 @@ static int parse_cpus(const json_t *options, struct selection *selection, struct
     const json_t *value;
     json_array_foreach(json_object_get(options, "cpus"), i, value) {
         if (cpuset_parse(json_string_value(value), &some) < 0 || cpuset_count(&some) == 0)
-            return error_usage(error, "'%s' is not a list of CPUs below %d; write it as in 0-3,8",
-                               json_string_value(value), CPUS_MAX);
+            return error_set(error, ERROR_PARAMS,
+                             "'%s' is not a list of CPUs below %d; write it as in 0-3,8",
+                             json_string_value(value), CPUS_MAX);
         cpuset_unite(&all, &some);
     }
     return i > 0 && cpuset_assign(&selection->cpus, &all) < 0 ? error_memory(error) : 0;
@@ -115,7 +116,8 @@ int selection_parse(const json_t *options, struct selection *selection, struct e
         .invert = json_get_bool(options, "invert"),
     };
     if (selection->invert && json_object_size(options) == 1)
-        return error_usage(error, "-x alone would keep nothing; say what to drop, as in -x -p 42");
+        return error_set(error, ERROR_PARAMS,
+                         "-x alone would keep nothing; say what to drop, as in -x -p 42");
     int r = parse_ids(options, "pid", "-P", &selection->pids, error);
     r = r ?: parse_ids(options, "tid", "-T", &selection->tids, error);
     r = r ?: parse_words(options, "process", &selection->processes, error);
@@ -146,7 +148,8 @@ int selection_anchor(struct selection *selection, uint64_t start_us, struct erro
     selection->anchored = true;
     return selection->since_us < selection->until_us
                ? 0
-               : error_usage(error, "--until is not after --since; swap them, or give the dates");
+               : error_set(error, ERROR_PARAMS,
+                           "--until is not after --since; swap them, or give the dates");
 }
 
 bool id_list_holds(const struct id_list *list, uint64_t id)

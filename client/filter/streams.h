@@ -1,15 +1,15 @@
-/* The streams of a log that have begun and not ended, by watch. */
+/* What the filter knows of one stream. */
 #pragma once
 
 #include "client/filter/filter_output.h"
+#include "client/filter/kept.h"
 #include "client/filter/names.h"
-#include "client/filter/sums.h"
 #include "record/seen.h"
+#include "util/map.h"
 
 #define STREAMS_MAX 65536
 
 struct log_stream {
-    LIST_ENTRY(log_stream) link;
     struct seen seen;
     uint64_t first_seq; /* its sums have taken each record from here on */
     uint64_t base_seq;  /* and a header's totals, which hold all up to here */
@@ -26,7 +26,7 @@ struct log_stream {
     bool has_stacks;
     enum verdict identity; /* by job and watch */
     enum verdict match;    /* by all but time and event */
-    bool removes[2];       /* events, from the whole stream; indexed as a fate is */
+    bool removes[2];       /* events, from the whole stream; indexed as a decision is */
     bool possible;         /* something of it may be kept */
     bool keeps_stacks;
     struct buffer metric_needs; /* for each metric a byte of 1 << matches, and its quoted name */
@@ -38,7 +38,7 @@ struct log_stream {
     struct filter_output_stream filter_output;
 
     struct names names;
-    struct sums sums;
+    struct kept kept;
     uint64_t stacks_kept;
     uint64_t stacks_lost; /* in the gaps that were kept */
     bool cut;             /* its totals are no longer those of what is left */
@@ -50,14 +50,6 @@ struct log_stream {
     char watch[];
 };
 
-/* All zeros to begin with. */
-struct log_streams {
-    LIST_HEAD(, log_stream) buckets[STREAMS_MAX / 8];
-    size_t n;
-};
-
-struct log_stream *log_streams_find(struct log_streams *streams, struct span watch);
-/* NULL for want of memory. */
-struct log_stream *log_streams_add(struct log_streams *streams, struct span watch);
-void log_streams_remove(struct log_streams *streams, struct log_stream *stream);
-void log_streams_free(struct log_streams *streams);
+/* Puts a new one in the map, by its watch. NULL for want of memory. */
+struct log_stream *log_stream_add(struct map *streams, struct span watch);
+void log_stream_free(void *stream);

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <time.h>
 
-#include "client/cmd/args.h"
 #include "util/clock.h"
 #include "util/units.h"
 
@@ -79,10 +78,10 @@ int time_arg_parse(const char *text, struct time_arg *time_arg, struct error *er
 {
     if (parse(text, time_arg))
         return 0;
-    return error_usage(error,
-                       "'%s' is not a time; write it as '2026-12-25 12:00:05', 12:00, +90s from "
-                       "the log's start, @SECONDS since 1970, or a record's time_us",
-                       text);
+    return error_set(error, ERROR_PARAMS,
+                     "'%s' is not a time; write it as '2026-12-25 12:00:05', 12:00, +90s from "
+                     "the log's start, @SECONDS since 1970, or a record's time_us",
+                     text);
 }
 
 uint64_t time_arg_resolve(const struct time_arg *time_arg, uint64_t start_us)

@@ -1,8 +1,10 @@
 #include "client/filter/titles.h"
 
+#include "record/record.h"
+
 json_t *titles_stand_in(const json_t *record)
 {
-    static const char *const inherited[] = {"watch", "pid", "cgroup", "job", "system"};
+    static const char *const inherited[] = {"watch", TARGET_KEYS, "target_pid"};
     json_t *events = json_array(), *count;
     const char *name;
     json_object_foreach(json_object_get(record, "counts"), name, count)
@@ -14,7 +16,6 @@ json_t *titles_stand_in(const json_t *record)
                   json_object_get(record, "tid") != NULL);
     for (size_t i = 0; i < ARRAY_SIZE(inherited); i++)
         json_object_set(header, inherited[i], json_object_get(record, inherited[i]));
-    json_object_set(header, "target_pid", json_object_get(record, "target_pid"));
     if (json_object_get(record, "socket"))
         json_object_set_new(header, "rows", json_pack("[{s:i}]", "socket", 0));
     return header;

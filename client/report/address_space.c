@@ -1,7 +1,6 @@
 #include "client/report/address_space.h"
 
 #include <pwd.h>
-#include <search.h>
 
 /* The service runs as this user, who owns its logs. */
 #define DAEMON_USER "hpcd"
@@ -30,7 +29,7 @@ struct stage {
     uid_t user; /* whose stacks they are */
     bool looked_up;
     struct symbols *kernel;
-    void *actors;
+    struct map actors; /* by tid */
 };
 
 static void region_unref(struct region *region)
@@ -68,37 +67,22 @@ static void actor_free(void *actor)
 static void stage_free(void *item)
 {
     struct stage *stage = item;
-    tdestroy(stage->actors, actor_free);
+    map_free(&stage->actors, actor_free);
     json_decref(stage->boot);
     free(stage->watch);
     free(stage);
 }
 
-static int compare_actors(const void *a, const void *b)
+static struct stage *find_stage(struct address_space *space, const struct log_record *record,
+                                bool make)
 {
-    uint64_t x = ((const struct actor *)a)->tid, y = ((const struct actor *)b)->tid;
-    return (x > y) - (x < y);
-}
-
-static int compare_stages(const void *a, const void *b)
-{
-    return strcmp(((const struct stage *)a)->watch, ((const struct stage *)b)->watch);
-}
-
-static struct stage *find_stage(struct address_space *address_space,
-                                const struct log_record *record, bool make)
-{
-    char watch[128] = "";
-    if (record->watch.text)
-        memcpy(watch, record->watch.text, MIN(record->watch.size, sizeof(watch) - 1));
-    struct stage **found =
-        tfind(&(struct stage){.watch = watch}, &address_space->streams, compare_stages);
-    struct stage *stage = found || !make ? NULL : calloc(1, sizeof(*stage));
-    if (!stage)
-        return found ? *found : NULL;
-    stage->watch = strdup(watch);
+    struct span watch = record->watch.text ? record->watch : SPAN("");
+    struct stage *stage = map_get(&space->streams, watch.text, watch.size);
+    if (stage || !make || !(stage = calloc(1, sizeof(*stage))))
+        return stage;
+    stage->watch = strndup(watch.text, watch.size);
     stage->user = SANDBOX_NOBODY;
-    if (stage->watch && tsearch(stage, &address_space->streams, compare_stages))
+    if (stage->watch && map_put(&space->streams, stage->watch, watch.size, stage) == 0)
         return stage;
     stage_free(stage);
     return NULL;
@@ -106,9 +90,7 @@ static struct stage *find_stage(struct address_space *address_space,
 
 static struct actor *find_actor(const struct stage *stage, uint64_t tid)
 {
-    struct actor **found =
-        stage ? tfind(&(struct actor){.tid = tid}, &stage->actors, compare_actors) : NULL;
-    return found ? *found : NULL;
+    return stage ? map_get(&stage->actors, OBJECT_KEY(tid)) : NULL;
 }
 
 static struct actor *make_actor(struct stage *stage, uint64_t tid)
@@ -117,7 +99,7 @@ static struct actor *make_actor(struct stage *stage, uint64_t tid)
     if (actor || !(actor = calloc(1, sizeof(*actor))))
         return actor;
     actor->tid = tid;
-    if (!tsearch(actor, &stage->actors, compare_actors))
+    if (map_put(&stage->actors, OBJECT_KEY(actor->tid), actor) < 0)
         free(TAKE(actor));
     return actor;
 }
@@ -136,16 +118,14 @@ static uid_t user_of(const json_t *header)
     return uid >= 0 && uid < (uid_t)-1 ? (uid_t)uid : SANDBOX_NOBODY;
 }
 
-static uid_t believe(struct address_space *address_space, const struct log_record *record,
-                     uid_t claimed)
+static uid_t believe(struct address_space *space, const struct log_record *record, uid_t claimed)
 {
-    if (record->author != address_space->author) {
+    if (record->author != space->author) {
         const struct passwd *daemon = getpwnam(DAEMON_USER);
-        address_space->author = record->author;
-        address_space->distrusted =
-            address_space->author != 0 && (!daemon || daemon->pw_uid != address_space->author);
+        space->author = record->author;
+        space->distrusted = space->author != 0 && (!daemon || daemon->pw_uid != space->author);
     }
-    return address_space->distrusted ? address_space->author : claimed;
+    return space->distrusted ? space->author : claimed;
 }
 
 static int take_map(struct actor *process, json_t *record, uid_t reader)
@@ -166,25 +146,25 @@ static int take_map(struct actor *process, json_t *record, uid_t reader)
     return 0;
 }
 
-int address_space_take(struct address_space *address_space, const struct log_record *record)
+int address_space_take(struct address_space *space, const struct log_record *record)
 {
     enum log_type type = record->type;
-    struct stage *stage = type == LOG_SUMMARY ? find_stage(address_space, record, false) : NULL;
+    struct stage *stage = type == LOG_SUMMARY ? find_stage(space, record, false) : NULL;
     if (stage) {
-        tdelete(stage, &address_space->streams, compare_stages);
+        map_remove(&space->streams, TEXT_KEY(stage->watch));
         stage_free(stage);
     }
     if (type != LOG_FORK && type != LOG_EXEC && type != LOG_RENAME && type != LOG_TASK &&
         type != LOG_MAP && (type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
         return 0;
     json_auto_t *json = log_record_json(record);
-    stage = find_stage(address_space, record, true);
+    stage = find_stage(space, record, true);
     if (!json || !stage)
         return -ENOMEM;
     if (type == LOG_HEADER) {
         json_decref(stage->boot);
         stage->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
-        stage->user = believe(address_space, record, user_of(json));
+        stage->user = believe(space, record, user_of(json));
         return 0;
     }
 
@@ -192,7 +172,7 @@ int address_space_take(struct address_space *address_space, const struct log_rec
     if (!actor)
         return -ENOMEM;
     if (type == LOG_MAP)
-        return take_map(actor, json, believe(address_space, record, stage->user));
+        return take_map(actor, json, believe(space, record, stage->user));
     bool leader = record->pid == record->tid;
     if (type == LOG_FORK) {
         const struct actor *parent = find_actor(stage, record->ptid);
@@ -204,13 +184,13 @@ int address_space_take(struct address_space *address_space, const struct log_rec
     set_comm(actor, json_object_get(json, "comm"));
     if (type != LOG_RENAME)
         set_regions(actor, NULL);
-    address_space->maps_missing |= json_get_bool(json, "maps_missing");
+    space->maps_missing |= json_get_bool(json, "maps_missing");
     return 0;
 }
 
 /* `back` is 1 for a return address, which can lie past the end of the function that called. */
-static struct frame user_frame(struct address_space *address_space, struct region *region,
-                               uint64_t address, unsigned back)
+static struct frame user_frame(struct address_space *space, struct region *region, uint64_t address,
+                               unsigned back)
 {
     while (region && (address - back < region->start || address - back >= region->end))
         region = region->older;
@@ -222,35 +202,34 @@ static struct frame user_frame(struct address_space *address_space, struct regio
         return (struct frame){.function = path[0] == '[' ? path : "[anonymous]", .file = ""};
     if (!region->looked_up)
         region->symbols = images_find(
-            &address_space->images,
+            &space->images,
             &(struct provenance){path, json_get_string(region->record, "build_id"),
                                  json_get_u64(region->record, "inode"),
                                  json_get_u64(region->record, "time_us"), region->reader});
     region->looked_up = true;
     uint64_t offset = address - region->start + region->offset;
-    return (struct frame){region->symbols ? symbols_find(region->symbols, offset - back,
-                                                         &address_space->images.demangler)
-                                          : NULL,
-                          path, offset, false};
+    return (struct frame){
+        region->symbols ? symbols_find(region->symbols, offset - back, &space->images.demangler)
+                        : NULL,
+        path, offset, false};
 }
 
-static struct frame kernel_frame(struct address_space *address_space, struct stage *stage,
-                                 uint64_t address)
+static struct frame kernel_frame(struct address_space *space, struct stage *stage, uint64_t address)
 {
     if (stage && !stage->looked_up) {
-        stage->kernel = images_kernel(&address_space->images, json_string_value(stage->boot) ?: "");
+        stage->kernel = images_kernel(&space->images, json_string_value(stage->boot) ?: "");
         stage->looked_up = true;
     }
     const char *name = stage && stage->kernel
-                           ? symbols_find(stage->kernel, address, &address_space->images.demangler)
+                           ? symbols_find(stage->kernel, address, &space->images.demangler)
                            : NULL;
     return (struct frame){name ?: "[kernel]", "[kernel]", 0, true};
 }
 
-size_t address_space_resolve(struct address_space *address_space, const struct log_record *stack,
+size_t address_space_resolve(struct address_space *space, const struct log_record *stack,
                              struct frame *frames, const char **name)
 {
-    struct stage *stage = find_stage(address_space, stack, false);
+    struct stage *stage = find_stage(space, stack, false);
     const struct actor *thread = find_actor(stage, stack->tid);
     const struct actor *process = find_actor(stage, stack->pid);
     *name = thread ? json_string_value(thread->comm) : NULL;
@@ -266,17 +245,17 @@ size_t address_space_resolve(struct address_space *address_space, const struct l
         uint64_t address = strtoull(chain.text + ++at, NULL, 16);
         while (at < chain.size && chain.text[at] != '"')
             at++;
-        frames[n] = n < n_kernel ? kernel_frame(address_space, stage, address - (n > 0))
-                                 : user_frame(address_space, process ? process->regions : NULL,
-                                              address, n > n_kernel);
+        frames[n] = n < n_kernel ? kernel_frame(space, stage, address - (n > 0))
+                                 : user_frame(space, process ? process->regions : NULL, address,
+                                              n > n_kernel);
         n++;
     }
-    address_space->unmapped += n > n_kernel && !frames[n_kernel].file;
+    space->unmapped += n > n_kernel && !frames[n_kernel].file;
     return n;
 }
 
-void address_space_free(struct address_space *address_space)
+void address_space_free(struct address_space *space)
 {
-    tdestroy(address_space->streams, stage_free);
-    images_free(&address_space->images);
+    map_free(&space->streams, stage_free);
+    images_free(&space->images);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/report/images.h"
-#include "record/reader.h"
+#include "record/parse.h"
 
 /* Longer chains are cut. The kernel's are at most kernel.perf_event_max_stack, usually 127. */
 #define FRAMES_MAX 8192
@@ -16,7 +16,7 @@ struct frame {
 
 /* Zero to begin with. */
 struct address_space {
-    void *streams;
+    struct map streams; /* by watch */
     struct images images;
     uid_t author;      /* of the log that is being read */
     bool distrusted;   /* that is an ordinary user, whose log may claim to be anybody's */
@@ -25,9 +25,9 @@ struct address_space {
 };
 
 /* Takes any record but a stack. */
-int address_space_take(struct address_space *address_space, const struct log_record *record);
+int address_space_take(struct address_space *space, const struct log_record *record);
 /* Fills in the frames, leaf first, and returns how many. `name` is its thread's, or NULL. All the
  * texts last until the next record is taken. */
-size_t address_space_resolve(struct address_space *address_space, const struct log_record *stack,
+size_t address_space_resolve(struct address_space *space, const struct log_record *stack,
                              struct frame *frames, const char **name);
-void address_space_free(struct address_space *address_space);
+void address_space_free(struct address_space *space);

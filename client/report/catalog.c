@@ -1,53 +1,5 @@
 #include "client/report/catalog.h"
 
-#include <search.h>
-
-bool event_is(const char *name, const char *plain)
-{
-    const char *rest = skip_prefix(name, plain);
-    return rest && (!*rest || *rest == ':');
-}
-
-json_t *span_json(struct span value)
-{
-    return value.text ? json_loadb(value.text, value.size, JSON_DECODE_ANY, NULL) : NULL;
-}
-
-size_t catalog_search(struct catalog *catalog, struct span key)
-{
-    struct catalog_event *events = catalog->events;
-    size_t e = 0;
-    while (e < catalog->n && !span_equal((struct span){events[e].key, events[e].size}, key))
-        e++;
-    if (e == CATALOG_EVENTS_MAX) {
-        catalog->full = true;
-        return NO_EVENT;
-    }
-    if (e == catalog->n) {
-        /* A key stands between its quotes. */
-        json_auto_t *name = span_json((struct span){key.text - 1, key.size + 2});
-        char *copy = name ? strndup(key.text, key.size) : NULL;
-        if (!copy) {
-            catalog->failed = true;
-            return NO_EVENT;
-        }
-        const char *text = json_string_value(name);
-        events[catalog->n++] = (struct catalog_event){
-            .name = json_incref(name),
-            .key = copy,
-            .size = key.size,
-            .is_clock = event_is(text, "task-clock") || event_is(text, "cpu-clock"),
-        };
-    }
-    events[catalog->last].next = e;
-    return catalog->last = e;
-}
-
-static int compare_lists(const void *a, const void *b)
-{
-    return strcmp(((const struct event_list *)a)->text, ((const struct event_list *)b)->text);
-}
-
 static void list_free(void *item)
 {
     struct event_list *list = item;
@@ -77,14 +29,12 @@ struct event_list *catalog_list(struct catalog *catalog, const struct log_record
     buffer_add(key, "}", 2);
     if (key->failed)
         return NULL;
-    struct event_list **found =
-        tfind(&(struct event_list){.text = key->data}, &catalog->lists, compare_lists);
-    struct event_list *list = found ? NULL : calloc(1, sizeof(*list));
-    if (!list)
-        return found ? *found : NULL;
+    struct event_list *list = map_get(&catalog->lists, TEXT_KEY(key->data));
+    if (list || !(list = calloc(1, sizeof(*list))))
+        return list;
     list->text = strdup(key->data);
     list->about = json_loads(key->data, 0, NULL);
-    if (list->text && list->about && tsearch(list, &catalog->lists, compare_lists))
+    if (list->text && list->about && map_put(&catalog->lists, TEXT_KEY(list->text), list) == 0)
         return list;
     list_free(list);
     return NULL;
@@ -105,10 +55,7 @@ int event_list_prepare(struct event_list *list, const struct catalog *catalog)
     for (list->n = 0; list->n < n; list->n++) {
         const json_t *event = json_array_get(events, list->n);
         names[list->n] = json_get_text(event, "name");
-        size_t e = 0;
-        while (e < catalog->n && !streq(json_string_value(catalog->events[e].name), names[list->n]))
-            e++;
-        list->numbers[list->n] = e < catalog->n ? e : NO_EVENT;
+        list->numbers[list->n] = event_table_find(&catalog->table, names[list->n]);
         list->scales[list->n] = json_number_value(json_object_get(event, "scale")) ?: 1;
     }
     return metrics_compile(list->about, names, n, list->metrics);
@@ -139,10 +86,7 @@ const struct formula *event_list_formula(const struct event_list *list, const js
 
 void catalog_free(struct catalog *catalog)
 {
-    for (size_t e = 0; e < catalog->n; e++) {
-        json_decref(catalog->events[e].name);
-        free(catalog->events[e].key);
-    }
-    tdestroy(catalog->lists, list_free);
+    event_table_free(&catalog->table);
+    map_free(&catalog->lists, list_free);
     buffer_free(&catalog->key);
 }

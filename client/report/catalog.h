@@ -2,19 +2,11 @@
  * thousand nodes that count the same share one list. */
 #pragma once
 
+#include "record/event_table.h"
 #include "record/metrics.h"
-#include "record/reader.h"
+#include "util/map.h"
 
 #define CATALOG_EVENTS_MAX 1024
-#define NO_EVENT SIZE_MAX
-
-struct catalog_event {
-    json_t *name;
-    char *key; /* as records spell it */
-    size_t size;
-    size_t next;   /* the one that came after it last time */
-    bool is_clock; /* it counts CPU time */
-};
 
 /* A stream's `events` and `formulas`. */
 struct event_list {
@@ -27,27 +19,12 @@ struct event_list {
     double *scales;
 };
 
-/* All zeros to begin with. */
+/* Set the table's limit, and zero the rest. */
 struct catalog {
-    struct catalog_event events[CATALOG_EVENTS_MAX];
-    size_t n;
-    size_t last;
-    bool full;   /* some events have been left out */
-    bool failed; /* for want of memory */
-    void *lists;
+    struct event_table table;
+    struct map lists; /* by their text */
     struct buffer key;
 };
-
-size_t catalog_search(struct catalog *catalog, struct span key);
-
-/* Finds or adds it. NO_EVENT if there is no room. */
-static inline size_t catalog_number(struct catalog *catalog, struct span key)
-{
-    size_t guess = catalog->events[catalog->last].next;
-    if (!span_equal((struct span){catalog->events[guess].key, catalog->events[guess].size}, key))
-        return catalog_search(catalog, key);
-    return catalog->last = guess;
-}
 
 /* The list in a header or summary, or NULL for want of memory. */
 struct event_list *catalog_list(struct catalog *catalog, const struct log_record *record);
@@ -57,8 +34,3 @@ json_t *event_list_find(const struct event_list *list, const char *kind, const c
 /* A prepared list's formula with this description, or NULL. */
 const struct formula *event_list_formula(const struct event_list *list, const json_t *description);
 void catalog_free(struct catalog *catalog);
-
-/* Whether `name` is that event, with or without a mode. */
-bool event_is(const char *name, const char *plain);
-/* A new reference to a value, or NULL if it is absent. */
-json_t *span_json(struct span value);

@@ -73,14 +73,13 @@ static json_t *describe_missing(const struct nodes *nodes)
     json_t *missing = json_pack("{s:[], s:[]}", lists[0], lists[1]), *item;
     double missed_ns = NAN;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            if (json_is_integer(stream_totals_detail(*stream_totals, "missed_cpu_ns")))
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            if (json_is_integer(stream_totals_detail(*stream, "missed_cpu_ns")))
                 missed_ns = (isnan(missed_ns) ? 0 : missed_ns) +
-                            (double)json_get_u64((*stream_totals)->about, "missed_cpu_ns");
+                            (double)json_get_u64((*stream)->about, "missed_cpu_ns");
             for (size_t l = 0, i; l < ARRAY_SIZE(lists); l++) {
                 json_t *all = json_object_get(missing, lists[l]);
-                json_array_foreach(json_object_get((*stream_totals)->about, lists[l]), i, item)
+                json_array_foreach(json_object_get((*stream)->about, lists[l]), i, item)
                     if (json_is_string(item) && json_array_size(all) < NAMES_MAX &&
                         !has_item(all, item))
                         json_array_append(all, item);
@@ -105,9 +104,8 @@ static void note_flaw(struct caveats *caveats, const char *name)
 {
     struct some some = {0};
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++)
-            some_add(&some, node, stream_totals_has_flaw(*stream_totals, name));
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+            some_add(&some, node, stream_totals_has_flaw(*stream, name));
     if (some.n == 0)
         return;
     json_auto_t *summary = json_pack("{s:[s]}", "incomplete", name);
@@ -159,18 +157,17 @@ static void note_flaws_and_gaps(struct caveats *caveats)
     const char *name;
     json_t *value;
     for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            json_auto_t *own = stream_totals_flaws(*stream_totals);
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            json_auto_t *own = stream_totals_flaws(*stream);
             size_t i;
             json_array_foreach(own, i, value)
                 if (json_object_size(flaws) < KINDS_MAX)
                     json_object_set(flaws, json_string_value(value) ?: "", json_true());
-            json_object_foreach((*stream_totals)->gaps, name, value)
+            json_object_foreach((*stream)->gaps.counts, name, value)
                 if (json_object_size(gaps) < KINDS_MAX || json_object_get(gaps, name))
                     json_object_set_new(gaps, name,
                                         json_u64(json_get_u64(gaps, name) +
-                                                 json_get_u64((*stream_totals)->gaps, name)));
+                                                 json_get_u64((*stream)->gaps.counts, name)));
         }
     json_object_foreach(flaws, name, value)
         note_flaw(caveats, name);
@@ -191,24 +188,22 @@ static void note_streams(struct caveats *caveats)
          node++) {
         some_add(&extras, node, node->n > node->n_counted);
         for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
-            const struct stream_totals *stream_totals = *at;
-            const char *end = json_get_text(stream_totals->about, "end");
-            some_add(&open, node, !stream_totals->summary_stands);
+            const struct stream_totals *stream = *at;
+            const char *end = json_get_text(stream->about, "end");
+            some_add(&open, node, !stream->summary_stands);
             some_add(&again, node,
-                     at + 1 < counted_end(node) &&
-                         json_object_get(stream_totals->about, "labels") &&
+                     at + 1 < counted_end(node) && json_object_get(stream->about, "labels") &&
                          (streq(end, "stopped") || streq(end, "superseded")));
-            some_add(&headless, node, !stream_totals->described);
-            some_add(&partial, node, stream_totals_is_partial(stream_totals));
+            some_add(&headless, node, !stream->described);
+            some_add(&partial, node, stream_totals_is_partial(stream));
             some_add(&unstopped, node, streq(end, "expired") || streq(end, "superseded"));
-            some_add(&cut, node, stream_totals_is_cut_short(stream_totals));
-            if (stream_totals->ticks == 0 ||
-                (double)stream_totals->sampled_ns >=
-                    SAMPLED_SHARE * (double)stream_totals->totals.elapsed_ns)
+            some_add(&cut, node, stream_totals_is_cut_short(stream));
+            if (stream->sampled.ticks == 0 || (double)stream->sampled.elapsed_ns >=
+                                                  SAMPLED_SHARE * (double)stream->totals.elapsed_ns)
                 continue;
             some_add(&sparse, node, true);
-            sampled_ns += (double)stream_totals->sampled_ns;
-            elapsed_ns += (double)stream_totals->totals.elapsed_ns;
+            sampled_ns += (double)stream->sampled.elapsed_ns;
+            elapsed_ns += (double)stream->totals.elapsed_ns;
         }
     }
     caveats->complete &= open.n + partial.n + cut.n == 0;
@@ -269,7 +264,7 @@ int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *
     struct caveats caveats = {.nodes = nodes,
                               .notes = notes,
                               .missing = missing,
-                              .complete = origin->failed_logs == 0 && !nodes->catalog->full &&
+                              .complete = origin->failed_logs == 0 && !nodes->catalog->table.full &&
                                           !nodes_are_missing(nodes)};
     if (nodes_are_missing(nodes))
         note(&caveats, "The data are of %s of %s.%s", label_exact(nodes->n).text,
@@ -288,7 +283,7 @@ int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *
     if (origin->bad_lines > 0)
         note(&caveats, "Skipped %s in the logs.",
              label_many(origin->bad_lines, "damaged line").text);
-    if (nodes->catalog->full)
+    if (nodes->catalog->table.full)
         note(&caveats,
              "The logs name over %d events, and the rest are left out; choose with --job "
              "or --id.",

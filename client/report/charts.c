@@ -136,7 +136,8 @@ static void open_plot(const char *label, struct buffer *out)
 
 static bool is_clock(const struct timeline *timeline, const struct curve *curve)
 {
-    return curve->event != NO_EVENT && timeline->nodes->catalog->events[curve->event].is_clock;
+    return curve->event != NO_EVENT &&
+           timeline->nodes->catalog->table.events[curve->event].is_clock;
 }
 
 static void draw_caption(const struct timeline *timeline, const struct curve *curve, bool has_given,

@@ -134,29 +134,28 @@ static const char *doubts_paging(const struct trial *trial, const struct node *n
 static double named_total(const struct trial *trial, const struct node *node, const char *event)
 {
     double total = 0;
-    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
-         stream_totals++) {
-        const struct sum *sum = stream_totals_named(*stream_totals, trial->nodes->catalog, event);
+    for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+        const struct sum *sum = stream_totals_named(*stream, trial->nodes->catalog, event);
         total += sum ? (double)sum->count : NAN;
     }
     return total;
 }
 
 /* Whether the two were counted alike, and throughout. */
-static bool has_sound_ipc(const struct trial *trial, const struct stream_totals *stream_totals)
+static bool has_sound_ipc(const struct trial *trial, const struct stream_totals *stream)
 {
     const struct catalog *catalog = trial->nodes->catalog;
-    const struct sum *pair[] = {stream_totals_named(stream_totals, catalog, "cycles"),
-                                stream_totals_named(stream_totals, catalog, "instructions")};
+    const struct sum *pair[] = {stream_totals_named(stream, catalog, "cycles"),
+                                stream_totals_named(stream, catalog, "instructions")};
     const char *modes[2];
     for (size_t i = 0; i < 2; i++) {
-        if (pair[i]->holes || sum_coverage(pair[i]) < trial->thresholds->min_coverage)
+        if (pair[i]->partial || sum_coverage(pair[i]) < trial->thresholds->min_coverage)
             return false;
-        const json_t *name = catalog->events[pair[i] - stream_totals->totals.sums].name;
-        modes[i] = json_get_text(
-            event_list_find(stream_totals->list, "events", json_string_value(name)), "mode");
+        const json_t *name = catalog->table.events[pair[i] - stream->totals.events].name;
+        modes[i] =
+            json_get_text(event_list_find(stream->list, "events", json_string_value(name)), "mode");
     }
-    json_auto_t *flaws = stream_totals_flaws(stream_totals);
+    json_auto_t *flaws = stream_totals_flaws(stream);
     size_t i;
     const json_t *flaw;
     json_array_foreach(flaws, i, flaw) {
@@ -173,9 +172,8 @@ static const char *lacks_ipc(const struct trial *trial, const struct node *node)
     double cycles = named_total(trial, node, "cycles");
     if (isnan(cycles + named_total(trial, node, "instructions")))
         return "cycles and instructions were not counted";
-    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
-         stream_totals++)
-        if (!has_sound_ipc(trial, *stream_totals))
+    for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+        if (!has_sound_ipc(trial, *stream))
             return "cycles and instructions were not counted alike for enough of the time";
     if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;

@@ -19,7 +19,7 @@ int flame_take(struct flame *flame, const struct log_record *record)
         flame->event = json_incref(json_array_get(json_object_get(stacks, "events"), 0));
     }
     if (record->type != LOG_STACK)
-        return address_space_take(&flame->address_space, record);
+        return address_space_take(&flame->space, record);
     json_auto_t *event = span_json(record_member(record, SPAN("event")));
     flame->event = flame->event ?: json_incref(event);
     if (!json_is_string(event) || !json_equal(event, flame->event)) {
@@ -33,7 +33,7 @@ int flame_take(struct flame *flame, const struct log_record *record)
     if (!span_u64(record_member(record, SPAN("period")), &period))
         period = 1;
     const char *name;
-    size_t n = address_space_resolve(&flame->address_space, record, flame->frames, &name);
+    size_t n = address_space_resolve(&flame->space, record, flame->frames, &name);
     flame->n_stacks++;
     return profile_add_folded(&flame->stacks, name, record->pid, flame->frames, n, period)
                ?: profile_add_functions(&flame->functions, "", flame->frames, n, period);
@@ -151,7 +151,7 @@ int flame_draw(struct flame *flame, struct buffer *out)
 void flame_free(struct flame *flame)
 {
     json_decref(flame->event);
-    address_space_free(&flame->address_space);
+    address_space_free(&flame->space);
     profile_free(&flame->stacks);
     profile_free(&flame->functions);
     free(flame->frames);

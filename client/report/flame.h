@@ -8,7 +8,7 @@ struct flame {
     json_t *event;
     uint64_t n_stacks;
     uint64_t n_others; /* of other events */
-    struct address_space address_space;
+    struct address_space space;
     struct profile stacks;
     struct profile functions;
     struct frame *frames;

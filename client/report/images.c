@@ -1,7 +1,6 @@
 #include "client/report/images.h"
 
 #include <fcntl.h>
-#include <search.h>
 #include <sys/stat.h>
 
 #include "client/render/output.h"
@@ -19,18 +18,12 @@ struct reply {
 };
 
 struct image {
-    char *path;
+    char *path; /* after its NUL the reader follows, to make the key */
     uid_t reader;
     bool noted;
     struct reply reply;
     struct symbols symbols;
 };
-
-static int compare(const void *left, const void *right)
-{
-    const struct image *a = left, *b = right;
-    return strcmp(a->path, b->path) ?: (a->reader > b->reader) - (a->reader < b->reader);
-}
 
 static void image_free(void *item)
 {
@@ -83,16 +76,17 @@ static bool has_changed(const struct image *image, const struct provenance *prov
 
 static struct image *find(struct images *images, const char *path, uid_t reader)
 {
-    struct image **found =
-        tfind(&(struct image){.path = (char *)path, .reader = reader}, &images->tree, compare);
-    if (found)
-        return *found;
-    struct image *image = calloc(1, sizeof(*image));
-    if (!image)
+    AUTO_BUFFER struct buffer key = {0};
+    buffer_add(&key, path, strlen(path) + 1);
+    buffer_add(&key, OBJECT_KEY(reader));
+    if (key.failed)
         return NULL;
-    image->path = strdup(path);
+    struct image *image = map_get(&images->files, key.data, key.size);
+    if (image || !(image = calloc(1, sizeof(*image))))
+        return image;
+    image->path = TAKE(key.data);
     image->reader = reader;
-    if (!image->path || !tsearch(image, &images->tree, compare)) {
+    if (map_put(&images->files, image->path, key.size, image) < 0) {
         image_free(image);
         return NULL;
     }
@@ -138,7 +132,7 @@ struct symbols *images_kernel(struct images *images, const char *boot)
 
 void images_free(struct images *images)
 {
-    tdestroy(images->tree, image_free);
+    map_free(&images->files, image_free);
     symbols_free(&images->kernel);
     sandbox_stop(&images->demangler.sandbox);
 }

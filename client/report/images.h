@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/report/symbols.h"
+#include "util/map.h"
 
 /* What a map record says of its file. */
 struct provenance {
@@ -15,7 +16,7 @@ struct provenance {
 
 /* Zero to begin with. */
 struct images {
-    void *tree;
+    struct map files; /* by path and reader */
     size_t n_notes;
     bool kernel_read;
     bool kernel_noted;

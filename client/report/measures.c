@@ -11,20 +11,19 @@ static double scale_of(const json_t *event)
  * has it. */
 static json_t *describe_event(const struct nodes *nodes, size_t e)
 {
-    json_t *name = nodes->catalog->events[e].name;
+    json_t *name = nodes->catalog->table.events[e].name;
     const struct stream_totals *chosen = NULL;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++)
-            if (e < (*stream_totals)->totals.n && (*stream_totals)->totals.sums[e].present &&
-                (!chosen || (stream_totals_sum(*stream_totals, e) &&
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+            if (sums_get(&(*stream)->totals, e)->present &&
+                (!chosen || (stream_totals_sum(*stream, e) &&
                              (!stream_totals_sum(chosen, e) || !chosen->list))))
-                chosen = *stream_totals;
+                chosen = *stream;
     if (!chosen)
         return NULL;
     return json_copy(event_list_find(chosen->list, "events", json_string_value(name)))
                ?: json_pack("{s:O, s:s*}", "name", name, "unit",
-                            nodes->catalog->events[e].is_clock ? "ns" : NULL);
+                            nodes->catalog->table.events[e].is_clock ? "ns" : NULL);
 }
 
 static int add_event(json_t *report, const struct nodes *nodes, size_t e)
@@ -41,14 +40,13 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
     bool low = nodes_are_missing(nodes);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         bool counted = false;
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            const struct sum *sum = stream_totals_sum(*stream_totals, e);
-            low = low || stream_totals_lacks_counts(*stream_totals, nodes->catalog, e);
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            const struct sum *sum = stream_totals_sum(*stream, e);
+            low = low || stream_totals_lacks_counts(*stream, nodes->catalog, e);
             if (!sum)
                 continue;
-            if ((*stream_totals)->list != list) {
-                list = (*stream_totals)->list;
+            if ((*stream)->list != list) {
+                list = (*stream)->list;
                 factor =
                     list ? scale_of(event_list_find(list, "events", name)) / scale_of(event) : 1;
             }
@@ -71,17 +69,16 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
 }
 
 /* A summary's null says that its inputs do not go together. */
-static bool has_inputs(const struct stream_totals *stream_totals, const struct formula *formula,
+static bool has_inputs(const struct stream_totals *stream, const struct formula *formula,
                        const char *name)
 {
     FORMULA_FOREACH_INPUT(step, formula) {
-        const struct sum *sum =
-            stream_totals_sum(stream_totals, stream_totals->list->numbers[step->input]);
-        if (!sum || (sum->holes && !stream_totals->summary_stands))
+        const struct sum *sum = stream_totals_sum(stream, stream->list->numbers[step->input]);
+        if (!sum || (sum->partial && !stream->summary_stands))
             return false;
     }
-    const json_t *own = json_object_get(stream_totals_detail(stream_totals, "metrics"), name);
-    json_auto_t *flaws = json_is_null(own) ? stream_totals_flaws(stream_totals) : NULL;
+    const json_t *own = json_object_get(stream_totals_detail(stream, "metrics"), name);
+    json_auto_t *flaws = json_is_null(own) ? stream_totals_flaws(stream) : NULL;
     return json_array_size(flaws) == 0;
 }
 
@@ -96,18 +93,17 @@ static int add_metric(json_t *report, const struct nodes *nodes, const struct ev
     size_t n = 0;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         bool counted = false;
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            if ((*stream_totals)->list != list) {
-                list = (*stream_totals)->list;
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            if ((*stream)->list != list) {
+                list = (*stream)->list;
                 formula = event_list_formula(list, description);
             }
-            if (!model || !formula || !has_inputs(*stream_totals, formula, name))
+            if (!model || !formula || !has_inputs(*stream, formula, name))
                 continue;
             for (size_t i = 0; i < list->n; i++)
-                if (stream_totals_sum(*stream_totals, list->numbers[i]))
+                if (stream_totals_sum(*stream, list->numbers[i]))
                     by_number[list->numbers[i]] +=
-                        (double)stream_totals_sum(*stream_totals, list->numbers[i])->count *
+                        (double)stream_totals_sum(*stream, list->numbers[i])->count *
                         list->scales[i];
             counted = true;
         }
@@ -132,13 +128,12 @@ int measures_add(json_t *report, const struct nodes *nodes)
                                                  "formulas", "totals", "coverage", "metrics")) < 0
             ? -ENOMEM
             : 0;
-    for (size_t e = 0; r == 0 && e < nodes->catalog->n; e++)
+    for (size_t e = 0; r == 0 && e < nodes->catalog->table.n; e++)
         r = add_event(report, nodes, e);
     const json_t *metrics = json_object_get(report, "metrics");
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            const struct event_list *list = (*stream_totals)->list;
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            const struct event_list *list = (*stream)->list;
             size_t i;
             json_t *item;
             json_array_foreach(json_object_get(list ? list->about : NULL, "formulas"), i, item)

@@ -14,14 +14,14 @@
 /* No cpuset lets a job use this much of its CPUs, whatever the clocks' errors. */
 #define USE_MAX 1.1
 
-static const char *host_of(const struct stream_totals *stream_totals)
+static const char *host_of(const struct stream_totals *stream)
 {
-    return json_get_string(stream_totals->about, "host") ?: "?";
+    return json_get_string(stream->about, "host") ?: "?";
 }
 
-static bool is_own(const struct stream_totals *stream_totals)
+static bool is_own(const struct stream_totals *stream)
 {
-    return json_object_get(stream_totals->about, "labels");
+    return json_object_get(stream->about, "labels");
 }
 
 /* A job's own streams by start, and then the others, the longest first. */
@@ -35,22 +35,21 @@ static int by_host(const void *left, const void *right)
                ?: strcmp(a->watch, b->watch);
 }
 
-static bool overlaps(const struct node *node, const struct stream_totals *stream_totals)
+static bool overlaps(const struct node *node, const struct stream_totals *stream)
 {
-    return stream_totals->start_us + SEAM_US < node->end_us &&
-           node->start_us < stream_totals->end_us;
+    return stream->start_us + SEAM_US < node->end_us && node->start_us < stream->end_us;
 }
 
-static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals *stream_totals)
+static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals *stream)
 {
     struct node *node = nodes->items + first_of_host, *end = nodes->items + nodes->n;
-    while (node < end && is_own(stream_totals) && overlaps(node, stream_totals))
+    while (node < end && is_own(stream) && overlaps(node, stream))
         node++;
-    bool counts = node == end || !overlaps(node, stream_totals);
+    bool counts = node == end || !overlaps(node, stream);
     if (node == end) {
-        *node = (struct node){.host = host_of(stream_totals),
+        *node = (struct node){.host = host_of(stream),
                               .twin = nodes->n - first_of_host,
-                              .start_us = stream_totals->start_us};
+                              .start_us = stream->start_us};
         nodes->n++;
     }
     struct stream_totals **streams =
@@ -58,13 +57,13 @@ static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals
     if (!streams)
         return -ENOMEM;
     node->streams = streams;
-    streams[node->n++] = stream_totals;
+    streams[node->n++] = stream;
     if (!counts)
         return 0;
     streams[node->n - 1] = streams[node->n_counted];
-    streams[node->n_counted++] = stream_totals;
-    node->start_us = MIN(node->start_us, stream_totals->start_us);
-    node->end_us = MAX(node->end_us, stream_totals->end_us);
+    streams[node->n_counted++] = stream;
+    node->start_us = MIN(node->start_us, stream->start_us);
+    node->end_us = MAX(node->end_us, stream->end_us);
     return 0;
 }
 
@@ -74,27 +73,26 @@ static double number_at(const json_t *object, const char *key)
     return json_is_number(value) && json_number_value(value) >= 0 ? json_number_value(value) : NAN;
 }
 
-static int add_cpu_time(struct node *node, const struct stream_totals *stream_totals,
+static int add_cpu_time(struct node *node, const struct stream_totals *stream,
                         const struct catalog *catalog, struct cpu_time *time)
 {
-    int r = stream_totals_cpu_time(stream_totals, catalog, time);
-    uint64_t missed_ns = stream_totals_detail(stream_totals, "missed_cpu_ns")
-                             ? json_get_u64(stream_totals->about, "missed_cpu_ns")
+    int r = stream_totals_cpu_time(stream, catalog, time);
+    uint64_t missed_ns = stream_totals_detail(stream, "missed_cpu_ns")
+                             ? json_get_u64(stream->about, "missed_cpu_ns")
                              : 0;
     /* Only a cgroup that was found late can have run before the start. */
-    bool within = json_object_get(stream_totals->about, "pid") ||
-                  (stream_totals_has_flaw(stream_totals, "missed-work") &&
-                   !stream_totals_has_flaw(stream_totals, "late-attach"));
+    bool within =
+        json_object_get(stream->about, "pid") || (stream_totals_has_flaw(stream, "missed-work") &&
+                                                  !stream_totals_has_flaw(stream, "late-attach"));
     double early_ns = within ? 0 : (double)MIN(missed_ns, time->ns);
     node->cpu_ns += time->known ? (double)time->ns - early_ns : NAN;
     node->early_ns += early_ns;
-    node->time_is_low |= time->at_least || !stream_totals->summary_stands ||
-                         stream_totals_is_cut_short(stream_totals);
+    node->time_is_low |=
+        time->at_least || !stream->summary_stands || stream_totals_is_cut_short(stream);
     /* A clock that lacks a stretch, and yet has as much as the cgroups' last word, lacks nothing.
      */
-    const json_t *usage = stream_totals_is_partial(stream_totals)
-                              ? NULL
-                              : stream_totals_detail(stream_totals, "usage");
+    const json_t *usage =
+        stream_totals_is_partial(stream) ? NULL : stream_totals_detail(stream, "usage");
     node->cpu_is_low |= time->at_least && !(json_get_bool(usage, "exact") &&
                                             json_is_integer(json_object_get(usage, "cpu_ns")));
     return r;
@@ -106,10 +104,10 @@ static double unless_unread(double value, bool stale)
     return stale && value == 0 ? NAN : value;
 }
 
-static void add_usage(struct node *node, const struct stream_totals *stream_totals,
+static void add_usage(struct node *node, const struct stream_totals *stream,
                       const struct catalog *catalog, const struct cpu_time *time)
 {
-    const json_t *usage = stream_totals_detail(stream_totals, "usage");
+    const json_t *usage = stream_totals_detail(stream, "usage");
     double user_ns = number_at(usage, "user_ns"), system_ns = number_at(usage, "system_ns");
     bool low = !json_get_bool(usage, "exact");
     /* Those two come from the same reading as the rest, which its cpu_ns need not. */
@@ -123,8 +121,8 @@ static void add_usage(struct node *node, const struct stream_totals *stream_tota
     node->memory_peak =
         isnan(node->memory_peak) || peak > node->memory_peak ? peak : node->memory_peak;
 
-    double missed = (double)json_get_u64(stream_totals->about, "missed_cpu_ns");
-    double span = MAX((double)stream_totals->totals.elapsed_ns, (double)time->ns);
+    double missed = (double)json_get_u64(stream->about, "missed_cpu_ns");
+    double span = MAX((double)stream->totals.elapsed_ns, (double)time->ns);
     usage = missed > EARLIER_SHARE_MAX * span ? NULL : usage;
     const json_t *pressure = json_object_get(usage, "pressure");
     double full = number_at(pressure, "cpu_full_ns"), some = number_at(pressure, "cpu_some_ns");
@@ -132,11 +130,10 @@ static void add_usage(struct node *node, const struct stream_totals *stream_tota
     node->wait_others += unless_unread(full, stale);
     node->wait_memory += unless_unread(number_at(pressure, "memory_some_ns"), stale);
 
-    const struct sum *counted = stream_totals_named(stream_totals, catalog, "major-faults");
+    const struct sum *counted = stream_totals_named(stream, catalog, "major-faults");
     double faults = number_at(usage, "major_faults");
-    bool lacks =
-        counted && stream_totals_lacks_counts(stream_totals, catalog,
-                                              (size_t)(counted - stream_totals->totals.sums));
+    bool lacks = counted && stream_totals_lacks_counts(stream, catalog,
+                                                       (size_t)(counted - stream->totals.events));
     if (counted && (!lacks || isnan(faults) || stale)) {
         faults = (double)counted->count;
         low = lacks;
@@ -152,11 +149,10 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
 {
     size_t n = 0;
     double sum = 0;
-    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
-         stream_totals++) {
-        n = MAX(n, (*stream_totals)->n_cpus);
-        for (size_t cpu = 0; cpu < (*stream_totals)->n_cpus; cpu++)
-            sum += (*stream_totals)->cpu_ns[cpu];
+    for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+        n = MAX(n, (*stream)->n_cpus);
+        for (size_t cpu = 0; cpu < (*stream)->n_cpus; cpu++)
+            sum += (*stream)->cpu_ns[cpu];
     }
     if (n == 0 || !(sum >= ROWS_SHARE_MIN * node->cpu_ns) || node->active_ns <= 0)
         return 0;
@@ -169,9 +165,8 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
     node->n_cpus = n;
     for (size_t cpu = 0; cpu < n; cpu++) {
         double ns = 0;
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++)
-            ns += cpu < (*stream_totals)->n_cpus ? (*stream_totals)->cpu_ns[cpu] : 0;
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+            ns += cpu < (*stream)->n_cpus ? (*stream)->cpu_ns[cpu] : 0;
         /* A scheduler's own helper runs anywhere until the cpuset is set. */
         bool shown = given ? cpuset_has(given, (int)cpu) : ns > 0;
         node->cpu_use[cpu] = shown ? ns / node->active_ns : NAN;
@@ -232,22 +227,22 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
     node->memory_peak = NAN;
     node->time_is_told = true;
     for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
-        struct stream_totals *stream_totals = *at;
+        struct stream_totals *stream = *at;
         struct cpu_time time;
-        if ((stream_totals->list && event_list_prepare(stream_totals->list, catalog) < 0) ||
-            add_cpu_time(node, stream_totals, catalog, &time) < 0)
+        if ((stream->list && event_list_prepare(stream->list, catalog) < 0) ||
+            add_cpu_time(node, stream, catalog, &time) < 0)
             return -ENOMEM;
-        add_usage(node, stream_totals, catalog, &time);
-        node->elapsed_ns += (double)stream_totals->totals.elapsed_ns;
-        node->waiting_ns += (double)stream_totals->waiting_ns;
-        node->suspended_ns += (double)stream_totals->suspended_ns;
-        node->active_ns += (double)stream_totals->active_ns;
-        node->unsure_ns += (double)stream_totals->unsure_ns;
-        bool told_time = stream_totals_detail(stream_totals, "waiting_ns");
+        add_usage(node, stream, catalog, &time);
+        node->elapsed_ns += (double)stream->totals.elapsed_ns;
+        node->waiting_ns += (double)stream->waiting_ns;
+        node->suspended_ns += (double)stream->suspended_ns;
+        node->active_ns += (double)stream->active_ns;
+        node->unsure_ns += (double)stream->unsure_ns;
+        bool told_time = stream_totals_detail(stream, "waiting_ns");
         node->time_is_told &= told_time;
-        node->overran |= stream_totals->overran && !told_time;
-        node->no_cgroup |= stream_totals_has_flaw(stream_totals, "no-cgroup");
-        node->affinity = json_string_value(stream_totals_detail(stream_totals, "affinity"));
+        node->overran |= stream->overran && !told_time;
+        node->no_cgroup |= stream_totals_has_flaw(stream, "no-cgroup");
+        node->affinity = json_string_value(stream_totals_detail(stream, "affinity"));
     }
     struct cpuset all = {0};
     find_given(node, told, &all);

@@ -78,15 +78,15 @@ static int merge(json_t *all, const struct kind *kind, json_t *item, size_t node
     return ok ? 0 : -ENOMEM;
 }
 
-static json_t *items_of(const struct stream_totals *stream_totals, const struct kind *kind)
+static json_t *items_of(const struct stream_totals *stream, const struct kind *kind)
 {
-    const char *text = kind == &steps ? stream_totals->steps : stream_totals->regions, *name;
+    const char *text = kind == &steps ? stream->steps : stream->regions, *name;
     /* A filter leaves steps as they were, and no longer part of what is left. */
-    if (text && stream_totals->summary_stands &&
-        (kind != &steps || !json_object_get(stream_totals->about, "unfiltered")))
+    if (text && stream->summary_stands &&
+        (kind != &steps || !json_object_get(stream->about, "unfiltered")))
         return json_loads(text, 0, NULL);
     json_t *items = json_array(), *latest;
-    json_object_foreach(kind == &regions ? stream_totals->live_regions : NULL, name, latest)
+    json_object_foreach(kind == &regions ? stream->live_regions : NULL, name, latest)
         json_array_append_new(items,
                               json_loads(json_string_value(json_array_get(latest, 1)), 0, NULL));
     return items;
@@ -107,12 +107,11 @@ static int by_cost(const void *left, const void *right, void *context)
 static bool may_lack(const struct nodes *nodes, const struct kind *kind)
 {
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++)
-            if (!(*stream_totals)->summary_stands || stream_totals_is_cut_short(*stream_totals) ||
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+            if (!(*stream)->summary_stands || stream_totals_is_cut_short(*stream) ||
                 (kind == &steps ? node->time_is_low || node->early_ns > 0
-                                : json_array_size(json_object_get((*stream_totals)->about,
-                                                                  "regions_incomplete")) > 0))
+                                : json_array_size(
+                                      json_object_get((*stream)->about, "regions_incomplete")) > 0))
                 return true;
     return nodes_are_missing(nodes);
 }
@@ -124,9 +123,8 @@ static int add_kind(json_t *report, const struct nodes *nodes, const struct kind
     size_t i, n = 0;
     bool low = may_lack(nodes, kind);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            json_auto_t *items = items_of(*stream_totals, kind);
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            json_auto_t *items = items_of(*stream, kind);
             if (!items)
                 return -ENOMEM;
             json_array_foreach(items, i, item)

@@ -1,7 +1,6 @@
 #include "client/report/profile.h"
 
-#include <search.h>
-
+#include "record/sums.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -30,27 +29,18 @@ static struct item *find(struct profile *profile)
     const struct buffer *key = &profile->key;
     if (key->failed)
         return NULL;
-    struct item **found =
-        tfind(&(struct item){.key = key->data, .size = key->size}, &profile->tree, compare_keys);
-    if (found)
-        return *found;
-    struct item *item = malloc(sizeof(*item) + key->size);
-    if (!item)
-        return NULL;
+    struct item *item = map_get(&profile->by_key, key->data, key->size);
+    if (item || !(item = malloc(sizeof(*item) + key->size)))
+        return item;
     *item = (struct item){.key = item->text, .size = key->size};
     memcpy(item->text, key->data, key->size);
     if (!buffer_reserve(&profile->items, sizeof(struct item *)) ||
-        !tsearch(item, &profile->tree, compare_keys)) {
+        map_put(&profile->by_key, item->key, item->size, item) < 0) {
         free(item);
         return NULL;
     }
     buffer_add(&profile->items, &item, sizeof(struct item *));
     return item;
-}
-
-static void add_weight(uint64_t *sum, uint64_t weight)
-{
-    *sum += MIN(weight, INT64_MAX - *sum);
 }
 
 static void add_label(struct buffer *out, const struct frame *frame,
@@ -101,7 +91,7 @@ int profile_add_folded(struct profile *profile, const char *name, uint64_t pid,
     struct item *item = find(profile);
     if (!item)
         return -ENOMEM;
-    add_weight(&item->self, weight);
+    add_up(&item->self, weight);
     return 0;
 }
 
@@ -114,7 +104,7 @@ int profile_add_functions(struct profile *profile, const char *event, const stru
     struct item *whole = find(profile);
     if (!whole)
         return -ENOMEM;
-    add_weight(&whole->total, weight);
+    add_up(&whole->total, weight);
     profile->n_stacks++;
     for (size_t i = 0; i < MAX(n, 1); i++) {
         const struct frame *frame = n > 0 ? &frames[i] : &(struct frame){0};
@@ -127,8 +117,8 @@ int profile_add_functions(struct profile *profile, const char *event, const stru
             return -ENOMEM;
         item->whole = whole;
         item->samples += i == 0;
-        add_weight(&item->self, i == 0 ? weight : 0);
-        add_weight(&item->total, item->last_stack != profile->n_stacks ? weight : 0);
+        add_up(&item->self, i == 0 ? weight : 0);
+        add_up(&item->total, item->last_stack != profile->n_stacks ? weight : 0);
         item->last_stack = profile->n_stacks;
     }
     return 0;
@@ -194,7 +184,7 @@ json_t *profile_functions(struct profile *profile)
 
 void profile_free(struct profile *profile)
 {
-    tdestroy(profile->tree, free);
+    map_free(&profile->by_key, free);
     buffer_free(&profile->items);
     buffer_free(&profile->key);
 }

@@ -6,7 +6,7 @@
 
 /* Zero to begin with. */
 struct profile {
-    void *tree;
+    struct map by_key;
     struct buffer items; /* of pointers */
     struct buffer key;
     uint64_t n_stacks;

@@ -131,11 +131,10 @@ static const char *state_of(const struct nodes *nodes)
 {
     bool ended = false;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        for (struct stream_totals **stream_totals = node->streams;
-             stream_totals < counted_end(node); stream_totals++) {
-            if (stream_totals_detail(*stream_totals, "running"))
+        for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
+            if (stream_totals_detail(*stream, "running"))
                 return "running";
-            ended |= stream_totals_detail(*stream_totals, "end") != NULL;
+            ended |= stream_totals_detail(*stream, "end") != NULL;
         }
     return ended ? "ended" : "unknown";
 }

@@ -1,5 +1,5 @@
 /* The report of a run, as the object that -f json prints and the other forms are drawn from.
- * docs/report.md is its reference. */
+ * docs/reference/report.md is its reference. */
 #pragma once
 
 #include "client/report/findings.h"

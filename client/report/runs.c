@@ -1,45 +1,30 @@
 #include "client/report/runs.h"
 
-#include <search.h>
-
 /* A watch's name is far shorter. One that is not goes by its start. */
 #define WATCH_SIZE_MAX 127
 /* Within which a renewed watch is followed by the next. */
 #define RENEWAL_US 1000000
 
-static int by_watch(const void *a, const void *b)
-{
-    return strcmp(((const struct stream_totals *)a)->watch,
-                  ((const struct stream_totals *)b)->watch);
-}
-
 struct stream_totals *runs_find(struct runs *runs, struct span watch)
 {
-    char name[WATCH_SIZE_MAX + 1];
-    *(char *)mempcpy(name, watch.text, MIN(watch.size, WATCH_SIZE_MAX)) = '\0';
-    if (runs->latest && streq(runs->latest->watch, name))
-        return runs->latest;
-    struct stream_totals key;
-    key.watch = name;
-    struct stream_totals **found = tfind(&key, &runs->tree, by_watch);
-    return found ? runs->latest = *found : NULL;
+    return map_get(&runs->by_watch, watch.text, MIN(watch.size, WATCH_SIZE_MAX));
 }
 
-static struct stream_totals *add_stream_totals(struct runs *runs, struct span watch)
+static struct stream_totals *add_stream(struct runs *runs, struct span watch)
 {
-    struct stream_totals *stream_totals = calloc(1, sizeof(*stream_totals));
-    if (!stream_totals)
+    struct stream_totals *stream = calloc(1, sizeof(*stream));
+    if (!stream)
         return NULL;
-    stream_totals->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
-    stream_totals->about = json_object();
-    if (!stream_totals->watch || !stream_totals->about ||
+    stream->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
+    stream->about = json_object();
+    if (!stream->watch || !stream->about ||
         !buffer_reserve(&runs->streams, sizeof(struct stream_totals *)) ||
-        !tsearch(stream_totals, &runs->tree, by_watch)) {
-        stream_totals_free(stream_totals);
+        map_put(&runs->by_watch, TEXT_KEY(stream->watch), stream) < 0) {
+        stream_totals_free(stream);
         return NULL;
     }
-    buffer_add(&runs->streams, &stream_totals, sizeof(struct stream_totals *));
-    return stream_totals;
+    buffer_add(&runs->streams, &stream, sizeof(struct stream_totals *));
+    return stream;
 }
 
 static bool is_wanted(struct runs *runs, const struct log_record *record)
@@ -59,15 +44,15 @@ int runs_take(void *context, const struct log_record *record, size_t input, stru
     struct runs *runs = context;
     if (!is_wanted(runs, record))
         return 0;
-    struct stream_totals *stream_totals = runs_find(runs, record->watch);
-    if (!stream_totals && record->type == LOG_OTHER)
+    struct stream_totals *stream = runs_find(runs, record->watch);
+    if (!stream && record->type == LOG_OTHER)
         return 0;
-    stream_totals = stream_totals ?: add_stream_totals(runs, record->watch);
-    if (stream_totals && stream_totals->input != input + 1)
-        buffer_add(&runs->appearances, &(struct appearance){stream_totals, input},
+    stream = stream ?: add_stream(runs, record->watch);
+    if (stream && stream->input != input + 1)
+        buffer_add(&runs->appearances, &(struct appearance){stream, input},
                    sizeof(struct appearance));
-    if (!stream_totals || runs->appearances.failed ||
-        stream_totals_take(stream_totals, &runs->catalog, record, input) < 0)
+    if (!stream || runs->appearances.failed ||
+        stream_totals_take(stream, &runs->catalog, record, input) < 0)
         return error_memory(error);
     return 0;
 }
@@ -78,17 +63,16 @@ enum kind {
     KIND_SYSTEM
 };
 
-static enum kind kind_of(const struct stream_totals *stream_totals)
+static enum kind kind_of(const struct stream_totals *stream)
 {
-    return json_get_string(stream_totals->about, "job")    ? KIND_JOB
-           : json_get_bool(stream_totals->about, "system") ? KIND_SYSTEM
-                                                           : KIND_OTHER;
+    return json_get_string(stream->about, "job")    ? KIND_JOB
+           : json_get_bool(stream->about, "system") ? KIND_SYSTEM
+                                                    : KIND_OTHER;
 }
 
-static const char *target_of(const struct stream_totals *stream_totals)
+static const char *target_of(const struct stream_totals *stream)
 {
-    return kind_of(stream_totals) == KIND_OTHER ? stream_totals->watch
-                                                : json_get_text(stream_totals->about, "job");
+    return kind_of(stream) == KIND_OTHER ? stream->watch : json_get_text(stream->about, "job");
 }
 
 static int compare_times(uint64_t a, uint64_t b)
@@ -122,7 +106,7 @@ static int by_identity(const void *left, const void *right)
     int order = compare_jobs(a, b);
     for (enum identity which = 0; which < IDENTITIES; which++)
         order = order ?: compare_identities(a, b, which);
-    return order ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
+    return order ?: compare_times(a->start_us, b->start_us) ?: strcmp(a->watch, b->watch);
 }
 
 static int by_target(const void *left, const void *right)
@@ -130,7 +114,7 @@ static int by_target(const void *left, const void *right)
     const struct stream_totals *a = *((const struct run *)left)->streams;
     const struct stream_totals *b = *((const struct run *)right)->streams;
     return compare_jobs(a, b) ?: compare_identities(a, b, IDENTITY_CLUSTER)
-               ?: compare_times(a->start_us, b->start_us) ?: by_watch(a, b);
+               ?: compare_times(a->start_us, b->start_us) ?: strcmp(a->watch, b->watch);
 }
 
 static bool have_one_target(const struct stream_totals *a, const struct stream_totals *b)
@@ -138,13 +122,13 @@ static bool have_one_target(const struct stream_totals *a, const struct stream_t
     return streq(target_of(a), target_of(b)) && compare_identities(a, b, IDENTITY_CLUSTER) == 0;
 }
 
-static const json_t *own_identity(const struct stream_totals *stream_totals, enum identity which)
+static const json_t *own_identity(const struct stream_totals *stream, enum identity which)
 {
     if (which == IDENTITY_OWNER) {
-        const json_t *owner = json_object_get(stream_totals->about, "owner");
+        const json_t *owner = json_object_get(stream->about, "owner");
         return json_is_integer(owner) ? owner : NULL;
     }
-    const json_t *label = json_object_get(json_object_get(stream_totals->about, "labels"),
+    const json_t *label = json_object_get(json_object_get(stream->about, "labels"),
                                           which == IDENTITY_CLUSTER ? "cluster" : "restarts");
     return json_is_string(label) ? label : NULL;
 }
@@ -215,27 +199,25 @@ static void number_runs(struct runs *runs)
 
 /* Whether another of its target's tracks, whose clock was steady, overlaps it if it starts then. */
 static bool has_company(struct stream_totals **streams, size_t n,
-                        const struct stream_totals *stream_totals, uint64_t start_us)
+                        const struct stream_totals *stream, uint64_t start_us)
 {
-    uint64_t end_us = start_us + (stream_totals->end_us - stream_totals->start_us);
+    uint64_t end_us = start_us + (stream->end_us - stream->start_us);
     for (size_t i = 0; i < n; i++)
         if (!streams[i]->unstepped_us && streams[i]->start_us < end_us &&
-            start_us < streams[i]->end_us && kind_of(streams[i]) == kind_of(stream_totals) &&
-            streq(target_of(streams[i]), target_of(stream_totals)))
+            start_us < streams[i]->end_us && kind_of(streams[i]) == kind_of(stream) &&
+            streq(target_of(streams[i]), target_of(stream)))
             return true;
     return false;
 }
 
 /* A track whose clock was stepped away from the other nodes' goes by the time before the step. */
-static void rejoin(struct stream_totals **streams, size_t n, struct stream_totals *stream_totals)
+static void rejoin(struct stream_totals **streams, size_t n, struct stream_totals *stream)
 {
-    if (!stream_totals->unstepped_us ||
-        has_company(streams, n, stream_totals, stream_totals->start_us) ||
-        !has_company(streams, n, stream_totals, stream_totals->unstepped_us))
+    if (!stream->unstepped_us || has_company(streams, n, stream, stream->start_us) ||
+        !has_company(streams, n, stream, stream->unstepped_us))
         return;
-    stream_totals->end_us =
-        stream_totals->unstepped_us + (stream_totals->end_us - stream_totals->start_us);
-    stream_totals->start_us = stream_totals->unstepped_us;
+    stream->end_us = stream->unstepped_us + (stream->end_us - stream->start_us);
+    stream->start_us = stream->unstepped_us;
 }
 
 int runs_settle(struct runs *runs)
@@ -259,37 +241,35 @@ int runs_settle(struct runs *runs)
     struct run *run = NULL;
     uint64_t reach_us = 0;
     for (size_t i = 0; i < kept; i++) {
-        const struct stream_totals *stream_totals = streams[i];
+        const struct stream_totals *stream = streams[i];
         if (runs->cluster &&
-            !streq(json_string_value(stream_totals->identity[IDENTITY_CLUSTER]) ?: "",
-                   runs->cluster))
+            !streq(json_string_value(stream->identity[IDENTITY_CLUSTER]) ?: "", runs->cluster))
             continue;
-        bool same = run && have_one_target(stream_totals, *run->streams) &&
-                    compare_identities(stream_totals, *run->streams, IDENTITY_OWNER) == 0 &&
-                    compare_identities(stream_totals, *run->streams, IDENTITY_RESTARTS) == 0;
-        if (!same ||
-            (stream_totals->start_us >= reach_us && stream_totals->start_us > run->start_us)) {
+        bool same = run && have_one_target(stream, *run->streams) &&
+                    compare_identities(stream, *run->streams, IDENTITY_OWNER) == 0 &&
+                    compare_identities(stream, *run->streams, IDENTITY_RESTARTS) == 0;
+        if (!same || (stream->start_us >= reach_us && stream->start_us > run->start_us)) {
             run = &runs->items[runs->n++];
-            *run = (struct run){.streams = &streams[i], .start_us = stream_totals->start_us};
+            *run = (struct run){.streams = &streams[i], .start_us = stream->start_us};
             reach_us = 0;
         }
         run->n++;
-        run->end_us = MAX(run->end_us, stream_totals->end_us);
-        bool renewed = streq(json_get_text(stream_totals->about, "end"), "renewed");
-        reach_us = MAX(reach_us, stream_totals->end_us + (renewed ? RENEWAL_US : 0));
+        run->end_us = MAX(run->end_us, stream->end_us);
+        bool renewed = streq(json_get_text(stream->about, "end"), "renewed");
+        reach_us = MAX(reach_us, stream->end_us + (renewed ? RENEWAL_US : 0));
     }
     number_runs(runs);
     return 0;
 }
 
-static void free_stream_totals(void *stream_totals)
+static void free_stream(void *stream)
 {
-    stream_totals_free(stream_totals);
+    stream_totals_free(stream);
 }
 
 void runs_free(struct runs *runs)
 {
-    tdestroy(runs->tree, free_stream_totals);
+    map_free(&runs->by_watch, free_stream);
     catalog_free(&runs->catalog);
     buffer_free(&runs->job_key);
     buffer_free(&runs->streams);

@@ -25,8 +25,7 @@ struct runs {
     const char *cluster;
     struct buffer job_key;
     struct catalog catalog;
-    void *tree;
-    struct stream_totals *latest;
+    struct map by_watch;
     struct buffer streams;     /* of pointers */
     struct buffer appearances; /* which stream is in which input */
     /* After runs_settle(), by target and then by time. */
@@ -37,7 +36,7 @@ struct runs {
 };
 
 struct appearance {
-    const struct stream_totals *stream_totals;
+    const struct stream_totals *stream;
     size_t input;
 };
 

@@ -1,10 +1,7 @@
 #include "client/report/stacks.h"
 
-#include <search.h>
-
 #include "client/render/output.h"
 #include "client/report/profile.h"
-#include "record/inputs.h"
 #include "record/seen.h"
 
 /* Of events, and of reasons for gaps, that the notes name. */
@@ -12,9 +9,8 @@
 
 /* A stream that has stacks. */
 struct sampled {
-    struct span watch;
     struct seen seen;
-    char text[];
+    char watch[];
 };
 
 struct report {
@@ -30,8 +26,8 @@ struct report {
     bool several_watches;
     uint64_t n_stacks;
     uint64_t lost;
-    void *streams;
-    struct address_space address_space;
+    struct map streams; /* by watch */
+    struct address_space space;
     struct profile profile;
     struct frame *frames;
 };
@@ -44,7 +40,7 @@ static void sampled_free(void *sampled)
 
 static void report_free(struct report *report)
 {
-    tdestroy(report->streams, sampled_free);
+    map_free(&report->streams, sampled_free);
     buffer_free(&report->job);
     buffer_free(&report->want);
     buffer_free(&report->seen);
@@ -52,7 +48,7 @@ static void report_free(struct report *report)
     json_decref(report->event);
     json_decref(report->others);
     json_decref(report->reasons);
-    address_space_free(&report->address_space);
+    address_space_free(&report->space);
     profile_free(&report->profile);
     free(report->frames);
 }
@@ -96,7 +92,7 @@ static int take_stack(struct report *report, const struct log_record *record)
     if (!span_u64(record_member(record, SPAN("period")), &period))
         period = 1;
     const char *name;
-    size_t n = address_space_resolve(&report->address_space, record, report->frames, &name);
+    size_t n = address_space_resolve(&report->space, record, report->frames, &name);
     if (report->folded)
         return profile_add_folded(&report->profile, name, record->pid, report->frames, n, period);
     return profile_add_functions(&report->profile, event_name, report->frames, n, period);
@@ -124,31 +120,22 @@ static void take_header(struct report *report, const struct log_record *record)
     buffer_add_text(&report->want, json_string_value(json_array_get(events, 0)) ?: "");
 }
 
-static int by_watch(const void *left, const void *right)
-{
-    struct span a = ((const struct sampled *)left)->watch;
-    struct span b = ((const struct sampled *)right)->watch;
-    return (a.size > b.size) - (a.size < b.size) ?: memcmp(a.text, b.text, a.size);
-}
-
 /* Returns whether the record is new. */
 static int take_seq(struct report *report, const struct log_record *record, size_t input)
 {
     if (!record->watch.text)
         return 1;
-    struct sampled **found =
-        tfind(&(struct sampled){.watch = record->watch}, &report->streams, by_watch);
-    if (found)
-        return seen_take(&(*found)->seen, record, input);
+    struct sampled *sampled = map_get(&report->streams, record->watch.text, record->watch.size);
+    if (sampled)
+        return seen_take(&sampled->seen, record, input);
     if (record->type != LOG_STACK && !record->lacks_stacks &&
         (record->type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
         return 1;
-    struct sampled *sampled = calloc(1, sizeof(*sampled) + record->watch.size);
+    sampled = calloc(1, sizeof(*sampled) + record->watch.size);
     if (!sampled)
         return -ENOMEM;
-    memcpy(sampled->text, record->watch.text, record->watch.size);
-    sampled->watch = (struct span){sampled->text, record->watch.size};
-    if (tsearch(sampled, &report->streams, by_watch))
+    memcpy(sampled->watch, record->watch.text, record->watch.size);
+    if (map_put(&report->streams, sampled->watch, record->watch.size, sampled) == 0)
         return seen_take(&sampled->seen, record, input);
     free(sampled);
     return -ENOMEM;
@@ -169,7 +156,7 @@ static int take(void *context, const struct log_record *record, size_t input, st
         take_gap(report, record);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
     if (r >= 0 && record->type != LOG_STACK)
-        r = address_space_take(&report->address_space, record);
+        r = address_space_take(&report->space, record);
     else if (r > 0)
         r = take_stack(report, record);
     return r < 0 ? error_memory(error) : 0;
@@ -213,10 +200,10 @@ static void say_notes(struct report *report, bool chose_event)
             join_keys(report->reasons, &names));
     else if (json_object_size(report->reasons) > 0)
         say("stacks were not taken throughout (%s)", join_keys(report->reasons, &names));
-    if (report->address_space.unmapped > 0)
+    if (report->space.unmapped > 0)
         say("%ju stacks are in code of which the log has no mapping%s",
-            (uintmax_t)report->address_space.unmapped,
-            report->address_space.maps_missing
+            (uintmax_t)report->space.unmapped,
+            report->space.maps_missing
                 ? "; a process had gone before hpcd could read them, or hpcd lacks CAP_SYS_PTRACE"
                 : "");
 }
@@ -264,45 +251,42 @@ static const struct column columns[] = {
     {0},
 };
 
-static int show(struct report *report, const struct args *args, struct error *error)
+static int show(struct report *report, const struct format *format, const char *path,
+                struct error *error)
 {
     if (!report->folded) {
         json_auto_t *rows = profile_functions(&report->profile);
-        return rows ? output_list(args, columns, rows, error) : error_memory(error);
+        return rows ? output_list(format, path, columns, rows, error) : error_memory(error);
     }
     AUTO_OUTPUT struct output output;
-    int r = output_open(&output, args, STDOUT_FILENO, error);
+    int r = output_open(&output, format, path, error);
     if (r < 0)
         return r;
     profile_fold(&report->profile, &output.renderer.out);
     return output_flush(&output, error);
 }
 
-int report_stacks(const struct args *args, struct error *error)
+int report_stacks(const json_t *params, struct log_inputs *inputs, const struct format *format,
+                  const char *path, struct error *error)
 {
-    bool folded = json_get_bool(args->params, "folded");
-    if (folded && args->format != &format_table)
-        return error_usage(error, "--folded is a format of its own; leave out -f");
     CLEANUP(report_free)
     struct report report = {
-        .folded = folded,
-        .watch = json_get_string(args->params, "watch"),
+        .folded = json_get_bool(params, "folded"),
+        .watch = json_get_string(params, "watch"),
         .others = json_object(),
         .reasons = json_object(),
         .frames = array_new(FRAMES_MAX, sizeof(struct frame)),
     };
-    buffer_add_text(&report.want, json_get_text(args->params, "event"));
-    if (json_get_string(args->params, "job"))
-        json_add_text(&report.job, json_get_text(args->params, "job"));
+    buffer_add_text(&report.want, json_get_text(params, "event"));
+    if (json_get_string(params, "job"))
+        json_add_text(&report.job, json_get_text(params, "job"));
     if (!report.frames || report.job.failed)
         return error_memory(error);
-    AUTO_LOG_INPUTS struct log_inputs inputs = {0};
-    int r = log_inputs_find(&inputs, args->operands, args->n_operands, error)
-                ?: log_inputs_read(&inputs, take, &report, error);
+    int r = log_inputs_read(inputs, take, &report, error);
     if (r < 0)
         return r;
     if (report.n_stacks == 0)
         return explain_none(&report, error);
-    say_notes(&report, json_object_get(args->params, "event"));
-    return show(&report, args, error);
+    say_notes(&report, json_object_get(params, "event"));
+    return show(&report, format, path, error);
 }

@@ -1,6 +1,9 @@
 /* hpcctl report --folded and --functions. */
 #pragma once
 
-#include "client/cmd/args.h"
+#include "client/render/render.h"
+#include "record/inputs.h"
 
-int report_stacks(const struct args *args, struct error *error);
+/* `params` has the options: folded, watch, job and event. A `path` of NULL is stdout. */
+int report_stacks(const json_t *params, struct log_inputs *inputs, const struct format *format,
+                  const char *path, struct error *error);

@@ -7,27 +7,11 @@
 #include "client/render/usage.h"
 #include "client/report/catalog.h"
 #include "record/seen.h"
+#include "record/sums.h"
 
-/* Of a stream's regions, and of the reasons for its gaps. */
-#define STREAM_TOTALS_NAMES_MAX 1024
+#define STREAM_REGIONS_MAX 1024
 /* A stream with samples for this share of its time lacks none. */
 #define SAMPLED_SHARE 0.99
-
-struct sum {
-    uint64_t count;
-    double span_ns;   /* for which it should have been counted */
-    double missed_ns; /* and was estimated */
-    bool present;
-    bool known;
-    bool holes; /* at times it was null */
-};
-
-/* By the catalog's numbers. */
-struct totals {
-    struct sum *sums;
-    size_t n;
-    uint64_t elapsed_ns;
-};
 
 /* What tells apart the streams of one job id, besides their time. */
 enum identity {
@@ -46,9 +30,9 @@ struct stream_totals {
     bool has_summary;
     bool confined_to_some_cpus; /* by -C */
 
-    struct totals totals;
-    uint64_t base_seq; /* the totals hold all up to this */
-    struct totals summed;
+    struct sums totals; /* by the catalog's numbers */
+    uint64_t base_seq;  /* the totals hold all up to this */
+    struct sums summed;
     uint64_t summary_us;
     bool summary_stands; /* after stream_totals_settle(): the totals are the summary's */
 
@@ -58,14 +42,11 @@ struct stream_totals {
     char *steps; /* the summary's arrays, as text */
     char *regions;
     json_t *live_regions; /* the latest record of each, as text */
-    json_t *gaps;         /* how many, by reason */
-    json_t *gap_flaws;    /* the reasons that left counts unknown, as keys */
+    struct gaps gaps;
 
     struct seen seen;
-    size_t input; /* that its last record was in, from 1 */
-    uint64_t ticks;
-    uint64_t sampled_ns;
-    uint64_t tick_us;
+    size_t input;        /* that its last record was in, from 1 */
+    struct sums sampled; /* the ticks and time of all its samples and gaps, with no counts */
     uint64_t first_us, last_us;
     /* Of the ticks in which something was counted: the first one's start, the last one's end, the
      * end of the one that was read last, and their length. */
@@ -86,39 +67,29 @@ struct stream_totals {
 };
 
 /* `input` tells one file from the next. */
-int stream_totals_take(struct stream_totals *stream_totals, struct catalog *catalog,
+int stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
                        const struct log_record *record, size_t input);
 /* After the last record. */
-void stream_totals_settle(struct stream_totals *stream_totals, const struct catalog *catalog);
-void stream_totals_free(struct stream_totals *stream_totals);
+void stream_totals_settle(struct stream_totals *stream, const struct catalog *catalog);
+void stream_totals_free(struct stream_totals *stream);
 
 /* NULL unless the event has a number. */
-const struct sum *stream_totals_sum(const struct stream_totals *stream_totals, size_t event);
+const struct sum *stream_totals_sum(const struct stream_totals *stream, size_t event);
 /* The first that is this event in some mode, or NULL. */
-const struct sum *stream_totals_named(const struct stream_totals *stream_totals,
+const struct sum *stream_totals_named(const struct stream_totals *stream,
                                       const struct catalog *catalog, const char *plain);
 /* A member of the summary that its totals are from, unless a filter has made it untrue. */
-json_t *stream_totals_detail(const struct stream_totals *stream_totals, const char *key);
+json_t *stream_totals_detail(const struct stream_totals *stream, const char *key);
 /* Why its counts are incomplete: a new array of names. */
-json_t *stream_totals_flaws(const struct stream_totals *stream_totals);
-bool stream_totals_has_flaw(const struct stream_totals *stream_totals, const char *name);
+json_t *stream_totals_flaws(const struct stream_totals *stream);
+bool stream_totals_has_flaw(const struct stream_totals *stream, const char *name);
 /* Whether only some CPUs were counted, or a filter has been at it. */
-bool stream_totals_is_partial(const struct stream_totals *stream_totals);
+bool stream_totals_is_partial(const struct stream_totals *stream);
 /* Whether counting was ended from outside, while its target may have gone on. */
-bool stream_totals_is_cut_short(const struct stream_totals *stream_totals);
+bool stream_totals_is_cut_short(const struct stream_totals *stream);
 /* Whether that total is a lower bound of what its target did. */
-bool stream_totals_lacks_counts(const struct stream_totals *stream_totals,
-                                const struct catalog *catalog, size_t event);
+bool stream_totals_lacks_counts(const struct stream_totals *stream, const struct catalog *catalog,
+                                size_t event);
 /* As its summary would give it, whether or not it has one. */
-int stream_totals_cpu_time(const struct stream_totals *stream_totals, const struct catalog *catalog,
+int stream_totals_cpu_time(const struct stream_totals *stream, const struct catalog *catalog,
                            struct cpu_time *time);
-
-static inline double sum_coverage(const struct sum *sum)
-{
-    return sum->span_ns > 0 ? 1 - sum->missed_ns / sum->span_ns : 1;
-}
-
-/* Whether a sample or gap lies beside the ticks and is not one of them. */
-bool record_overlaps(const struct log_record *record);
-/* Whether it starts a tick, given the time of the tick before. */
-bool record_starts_tick(const struct log_record *record, uint64_t tick_us);

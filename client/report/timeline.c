@@ -9,7 +9,7 @@
 
 /* One stream's part in the second reading. */
 struct lane {
-    struct stream_totals *stream_totals;
+    struct stream_totals *stream;
     const struct node *node;
     bool charted, mapped, stacked;
     struct seen seen;
@@ -82,7 +82,7 @@ static double value_of(const struct lane *lane, const struct curve *curve,
                    : rate_of(curve->series, lane->counts[curve->event], lane->dt_ns);
     if (!formula)
         return NAN;
-    const struct event_list *list = lane->stream_totals->list;
+    const struct event_list *list = lane->stream->list;
     double inputs[EVENTS_MAX];
     FORMULA_FOREACH_INPUT(step, formula) {
         size_t e = list->numbers[step->input];
@@ -122,7 +122,7 @@ static void end_tick(struct timeline *timeline, struct lane *lane)
                       heat->is_share ? value / lane->node->given : value);
     }
     lane->dt_ns = 0;
-    for (size_t e = 0; e < lane->stream_totals->totals.n; e++)
+    for (size_t e = 0; e < lane->stream->totals.n; e++)
         lane->counts[e] = -1;
 }
 
@@ -135,9 +135,9 @@ static void chart_counts(struct timeline *timeline, struct lane *lane,
         lane->dt_ns = record->dt_ns;
     }
     INNER_FOREACH(member, record->counts) {
-        size_t e = catalog_number(&timeline->runs->catalog, member->key);
+        size_t e = event_table_number(&timeline->runs->catalog.table, member->key);
         uint64_t count;
-        if (e < lane->stream_totals->totals.n)
+        if (e < lane->stream->totals.n)
             lane->counts[e] = !span_u64(member->value, &count) ? NAN
                               : lane->counts[e] < 0            ? (double)count
                                                                : lane->counts[e] + (double)count;
@@ -147,12 +147,12 @@ static void chart_counts(struct timeline *timeline, struct lane *lane,
 static void map_row(struct timeline *timeline, const struct lane *lane,
                     const struct log_record *record)
 {
-    if (record->cpu >= lane->stream_totals->n_rows || lane->places[record->cpu] == SIZE_MAX)
+    if (record->cpu >= lane->stream->n_rows || lane->places[record->cpu] == SIZE_MAX)
         return;
     const struct curve *curve = timeline->heat.curve;
     INNER_FOREACH(member, record->counts) {
         uint64_t count;
-        if (catalog_number(&timeline->runs->catalog, member->key) == curve->event &&
+        if (event_table_number(&timeline->runs->catalog.table, member->key) == curve->event &&
             span_u64(member->value, &count))
             map_value(timeline, lane->places[record->cpu], record->time_us, record->dt_ns,
                       rate_of(curve->series, (double)count, record->dt_ns));
@@ -188,12 +188,12 @@ static void mark_gap(struct timeline *timeline, const struct log_record *record)
 int timeline_take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
     struct timeline *timeline = context;
-    const struct stream_totals *stream_totals =
+    const struct stream_totals *stream =
         record->watch.text ? runs_find(timeline->runs, record->watch) : NULL;
-    struct lane *lane = stream_totals ? stream_totals->user : NULL;
+    struct lane *lane = stream ? stream->user : NULL;
     bool numbered = record->seq != LOG_ABSENT && record->type != LOG_SUMMARY;
     /* A log that is being written has grown since the first reading. */
-    if (!lane || (numbered && record->seq > stream_totals->seen.highest))
+    if (!lane || (numbered && record->seq > stream->seen.highest))
         return 0;
     int r = seen_take(&lane->seen, record, input);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
@@ -217,13 +217,13 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
 
 static void mark_holes(struct timeline *timeline, const struct lane *lane)
 {
-    const struct stream_totals *stream_totals = lane->stream_totals;
+    const struct stream_totals *stream = lane->stream;
     /* There a tick in which nothing ran has no rows. */
-    if (json_get_bool(stream_totals->about, "per_thread"))
+    if (json_get_bool(stream->about, "per_thread"))
         return;
     struct reach reach =
-        reach_of(timeline, stream_totals->end_us,
-                 (stream_totals->end_us - stream_totals->start_us) * NS_PER_US, TIMELINE_COLUMNS);
+        reach_of(timeline, stream->end_us, (stream->end_us - stream->start_us) * NS_PER_US,
+                 TIMELINE_COLUMNS);
     double least = MIN(0.9, MAX(0.001, HOLE_US * TIMELINE_COLUMNS / timeline->span_us));
     for (size_t c = reach.first; c < reach.end; c++)
         if (overlap(&reach, c) - lane->covered[c] > least)
@@ -242,28 +242,26 @@ void timeline_finish(struct timeline *timeline)
 }
 
 static struct lane *lane_of(struct timeline *timeline, const struct node *node,
-                            struct stream_totals *stream_totals)
+                            struct stream_totals *stream)
 {
-    size_t n = timeline->runs->catalog.n;
-    struct lane *lane = stream_totals->user;
+    size_t n = timeline->runs->catalog.table.n;
+    struct lane *lane = stream->user;
     if (lane)
         return lane;
     lane = calloc(1, sizeof(*lane) + n * sizeof(double));
-    if (!lane || (stream_totals->list &&
-                  event_list_prepare(stream_totals->list, &timeline->runs->catalog) < 0)) {
+    if (!lane || (stream->list && event_list_prepare(stream->list, &timeline->runs->catalog) < 0)) {
         free(lane);
         return NULL;
     }
     timeline->lanes[timeline->n_lanes++] = lane;
-    lane->stream_totals = stream_totals;
+    lane->stream = stream;
     lane->node = node;
     for (size_t e = 0; e < n; e++)
         lane->counts[e] = -1;
     for (size_t i = 0; i < timeline->n_curves; i++)
         if (timeline->curves[i].description)
-            lane->formulas[i] =
-                event_list_formula(stream_totals->list, timeline->curves[i].description);
-    return stream_totals->user = lane;
+            lane->formulas[i] = event_list_formula(stream->list, timeline->curves[i].description);
+    return stream->user = lane;
 }
 
 enum role {
@@ -273,20 +271,19 @@ enum role {
     ROLES
 };
 
-static uint64_t merit(const struct stream_totals *stream_totals, enum role role)
+static uint64_t merit(const struct stream_totals *stream, enum role role)
 {
-    return role == ROLE_STACKED                                ? stream_totals->stacks
-           : role == ROLE_MAPPED && stream_totals->n_rows == 0 ? 0
-                                                               : stream_totals->ticks;
+    return role == ROLE_STACKED                         ? stream->stacks
+           : role == ROLE_MAPPED && stream->n_rows == 0 ? 0
+                                                        : stream->sampled.ticks;
 }
 
 /* The streams that count, if they have enough for the role; or else the best of the extras. */
 static int cast(struct timeline *timeline, const struct node *node, enum role role)
 {
     uint64_t own = 0, enough = role == ROLE_STACKED ? 1 : 2;
-    for (struct stream_totals **stream_totals = node->streams; stream_totals < counted_end(node);
-         stream_totals++)
-        own += merit(*stream_totals, role);
+    for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
+        own += merit(*stream, role);
     size_t first = 0, end = node->n_counted;
     for (size_t i = end, best = own; own < enough && i < node->n; i++)
         if (merit(node->streams[i], role) > best) {
@@ -304,7 +301,7 @@ static int cast(struct timeline *timeline, const struct node *node, enum role ro
           : role == ROLE_MAPPED ? &lane->mapped
                                 : &lane->stacked) = true;
         timeline->has_samples |=
-            role == ROLE_CHARTED && (own > 1 || lane->stream_totals->ticks > 1);
+            role == ROLE_CHARTED && (own > 1 || lane->stream->sampled.ticks > 1);
     }
     return 0;
 }
@@ -334,15 +331,14 @@ static void choose_curves(struct timeline *timeline, const json_t *report)
     for (int rank = json_get_bool(report, "system"); rank < 3; rank++)
         for (size_t i = 0; i < timeline->series.n; i++) {
             const struct series *series = &timeline->series.items[i];
-            size_t e = series->kind == SERIES_METRIC ? catalog->n : 0;
-            while (e < catalog->n &&
-                   !streq(json_string_value(catalog->events[e].name), series->name))
-                e++;
+            size_t e = series->kind == SERIES_METRIC
+                           ? NO_EVENT
+                           : event_table_find(&catalog->table, series->name);
             if (json_is_number(series_value(series, report)) &&
-                rank == (e == catalog->n               ? 1
-                         : catalog->events[e].is_clock ? 0
-                                                       : 2))
-                add_curve(timeline, report, series, e < catalog->n ? e : NO_EVENT);
+                rank == (e == NO_EVENT                       ? 1
+                         : catalog->table.events[e].is_clock ? 0
+                                                             : 2))
+                add_curve(timeline, report, series, e);
         }
 }
 
@@ -352,7 +348,7 @@ static struct cpuset mapped_cpus(const struct node *node)
     struct cpuset cpus = {0}, given;
     for (size_t i = 0; i < node->n; i++) {
         const struct lane *lane = node->streams[i]->user;
-        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->stream_totals->n_rows; cpu++)
+        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->stream->n_rows; cpu++)
             cpuset_add(&cpus, (int)cpu);
     }
     if (node->cpus && cpuset_parse(node->cpus, &given) == 0)
@@ -381,9 +377,9 @@ static int place_node(struct timeline *timeline, const struct node *node, size_t
             lane->first_place = *place;
         if (!lane || !lane->mapped || !timeline->heat.by_cpu)
             continue;
-        if (!(lane->places = array_new(lane->stream_totals->n_rows, sizeof(size_t))))
+        if (!(lane->places = array_new(lane->stream->n_rows, sizeof(size_t))))
             return -ENOMEM;
-        for (size_t cpu = 0, at = *place; cpu < lane->stream_totals->n_rows; cpu++)
+        for (size_t cpu = 0, at = *place; cpu < lane->stream->n_rows; cpu++)
             lane->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
     }
     int r = timeline->heat.by_cpu ? 0 : label_row(timeline, (*place)++, node, -1);
@@ -416,7 +412,7 @@ static int plan_heat(struct timeline *timeline)
     if (!heat->curve)
         return 0;
     heat->is_share =
-        nodes->catalog->events[heat->curve->event].is_clock && (heat->by_cpu || all_given);
+        nodes->catalog->table.events[heat->curve->event].is_clock && (heat->by_cpu || all_given);
     size_t n = heat->by_cpu ? n_cpus : nodes->n, place = 0;
     heat->grouping = MAX((n + HEAT_ROWS_MAX - 1) / HEAT_ROWS_MAX, 1);
     heat->n_rows = (n + heat->grouping - 1) / heat->grouping;
@@ -453,7 +449,7 @@ void timeline_free(struct timeline *timeline)
 {
     for (size_t l = 0; l < timeline->n_lanes; l++) {
         struct lane *lane = timeline->lanes[l];
-        lane->stream_totals->user = NULL;
+        lane->stream->user = NULL;
         seen_free(&lane->seen);
         free(lane->places);
         free(lane);

@@ -67,9 +67,9 @@ struct timeline {
 struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, const json_t *report,
                               const char *event);
 /* Whether the second reading has any use for this stream. */
-static inline bool timeline_wants(const struct stream_totals *stream_totals)
+static inline bool timeline_wants(const struct stream_totals *stream)
 {
-    return stream_totals->user;
+    return stream->user;
 }
 /* A log_visitor. */
 int timeline_take(void *context, const struct log_record *record, size_t input,

@@ -7,11 +7,12 @@
 #include "daemon/base/spill.h"
 #include "daemon/base/worker.h"
 #include "daemon/sink/logpack.h"
+#include "record/scan.h"
 #include "util/clock.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
-#define STOP_PATIENCE_NS (5 * NS_PER_S)
-#define WAIT_PATIENCE_NS (2 * NS_PER_S)
+#define STOP_TIMEOUT_NS (5 * NS_PER_S)
+#define WAIT_TIMEOUT_NS (2 * NS_PER_S)
 #define OVERDUE_MAX 3
 #define KEPT_SIZE_MAX ((size_t)1 << 20)
 
@@ -119,7 +120,7 @@ static int write_piece(struct logwriter *writer, const char *data, size_t left, 
         return logdir_write(&writer->dir, data, size, done);
     /* Only a summary stands alone. The next file's headers hold the totals of the rest. */
     size = (size_t)((const char *)memchr(data, '\n', size) + 1 - data);
-    if (skip_prefix(data, "{\"type\":\"summary\""))
+    if (span_equal(scan_text(data, SPAN("type")), SPAN("summary")))
         return logdir_write(&writer->dir, data, size, done);
     *done = size;
     return 0;
@@ -257,8 +258,6 @@ int logwriter_new(const char *path, const struct log_limits *limits, struct logw
                   struct error *error)
 {
     struct logwriter *writer = malloc(sizeof(*writer));
-    if (!writer)
-        return error_memory(error);
     *writer = (struct logwriter){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
@@ -288,7 +287,7 @@ static int read_spill(struct logwriter *writer, struct buffer *rest)
         return -ENODATA;
     size_t size = (size_t)(end - offset);
     char *data = buffer_reserve(rest, size);
-    if (!data || pread(fd, data, size, offset) != (ssize_t)size)
+    if (pread(fd, data, size, offset) != (ssize_t)size)
         return -EIO;
     while (size > 0 && data[size - 1] != '\n' && data[size - 1] != LOG_CUT)
         size--;
@@ -322,7 +321,7 @@ void logwriter_free(struct logwriter *writer)
     pthread_cond_signal(&writer->changed);
     pthread_mutex_unlock(&writer->lock);
 
-    struct timespec deadline = timespec_from_ns(monotonic_ns() + STOP_PATIENCE_NS);
+    struct timespec deadline = timespec_from_ns(monotonic_ns() + STOP_TIMEOUT_NS);
     bool joined = pthread_clockjoin_np(writer->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0;
     pthread_mutex_lock(&writer->lock);
     start_spill(writer);
@@ -351,14 +350,11 @@ void logwriter_submit(struct logwriter *writer, struct buffer *batch)
         add_to_spill(writer, writer->spill.fd, writer->submitted, batch);
     if (writer->queued.size == 0)
         swap(&writer->queued, batch);
-    else if (buffer_reserve(&writer->queued, size))
-        buffer_add(&writer->queued, batch->data, size);
     else
-        size = 0;
+        buffer_add(&writer->queued, batch->data, size);
     writer->submitted += size;
     pthread_mutex_unlock(&writer->lock);
-    if (size > 0)
-        buffer_clear(batch);
+    buffer_clear(batch);
     if (!writer->failure) /* it retries at its own pace */
         pthread_cond_signal(&writer->changed);
 }
@@ -375,7 +371,7 @@ uint64_t logwriter_mark(const struct logwriter *writer)
 
 void logwriter_wait(struct logwriter *writer, uint64_t mark)
 {
-    struct timespec deadline = timespec_from_ns(monotonic_ns() + WAIT_PATIENCE_NS);
+    struct timespec deadline = timespec_from_ns(monotonic_ns() + WAIT_TIMEOUT_NS);
     pthread_mutex_lock(&writer->lock);
     while (writer->completed < mark && !writer->failure &&
            writer->stalled_at != writer->completed + 1)

@@ -6,8 +6,9 @@
  * From a failure or a stall until the disk has caught up, the backlog is in a spill too. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "util/buffer.h"
+#include "util/error.h"
 
 /* In the data, this byte says: start a new file here. JSON text never holds it. */
 #define LOG_CUT '\0'
@@ -22,8 +23,7 @@ void logwriter_inherit(struct logwriter *writer, struct buffer *batch);
 void logwriter_free(struct logwriter *writer);
 void logwriter_set_limits(struct logwriter *writer, const struct log_limits *limits);
 
-/* Takes the batch's contents, whole lines, and leaves it empty; or leaves it be, if memory is
- * short. */
+/* Takes the batch's contents, whole lines, and leaves it empty. */
 void logwriter_submit(struct logwriter *writer, struct buffer *batch);
 /* Bytes submitted and not yet written. */
 size_t logwriter_backlog(const struct logwriter *writer);

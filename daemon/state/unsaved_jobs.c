@@ -2,45 +2,37 @@
 
 #include "daemon/state/checkpoint.h"
 #include "daemon/state/replay.h"
+#include "record/scan.h"
 #include "util/clock.h"
 
-struct scan {
-    struct unsaved_jobs *unsaved_jobs;
-    const struct state_loader *state_loader;
-    const struct past_run *last_saved; /* or NULL */
+struct log_search {
+    struct unsaved_jobs *unsaved;
+    const json_t *saved_watches;
+    char last_saved[WATCH_ID_LENGTH + 1]; /* the watch of the latest run in the history, or "" */
 };
-
-static bool is_summary(const struct past_run *run, const char *line, size_t size)
-{
-    return run && run->size == size && memcmp(run->summary, line, size) == 0;
-}
 
 /* Jobs are saved in the order of their ends, so only the summaries after the last saved one can be
  * news. Nothing is parsed yet, since nearly every header is followed by its summary. */
 static void take_line(const char *line, size_t size, void *context)
 {
-    const struct scan *scan = context;
-    struct unsaved_jobs *unsaved_jobs = scan->unsaved_jobs;
-    const char *header = skip_prefix(line, "{\"type\":\"header\",\"watch\":\"");
-    const char *id = header ?: skip_prefix(line, "{\"type\":\"summary\",\"watch\":\"");
-    if (!id || strnlen(id, WATCH_ID_LENGTH) < WATCH_ID_LENGTH)
-        return;
-    char key[WATCH_ID_LENGTH + 1] = {0};
-    memcpy(key, id, WATCH_ID_LENGTH);
-    if (json_object_get(scan->state_loader->watches, key))
+    const struct log_search *search = context;
+    struct unsaved_jobs *unsaved = search->unsaved;
+    struct span type = scan_text(line, SPAN("type"));
+    bool header = span_equal(type, SPAN("header"));
+    char id[WATCH_ID_LENGTH + 1];
+    if ((!header && !span_equal(type, SPAN("summary"))) || !replay_watch_of(line, id) ||
+        json_object_get(search->saved_watches, id))
         return;
     if (header) {
-        if (!json_object_get(unsaved_jobs->headers, key))
-            json_object_set_new(unsaved_jobs->headers, key, json_stringn(line, size));
+        if (!json_object_get(unsaved->headers, id))
+            json_object_set_new(unsaved->headers, id, json_stringn(line, size));
         return;
     }
-    json_object_del(unsaved_jobs->headers, key);
-    if (is_summary(scan->last_saved, line, size)) {
-        buffer_clear(&unsaved_jobs->summaries);
-    } else if (buffer_reserve(&unsaved_jobs->summaries, size + 1)) {
-        buffer_add(&unsaved_jobs->summaries, line, size);
-        buffer_add_text(&unsaved_jobs->summaries, "\n");
-    }
+    json_object_del(unsaved->headers, id);
+    if (streq(id, search->last_saved))
+        buffer_clear(&unsaved->summaries);
+    else
+        buffer_add(&unsaved->summaries, line, size + 1);
 }
 
 static bool is_in_history(const struct history *history, const json_t *record)
@@ -57,35 +49,38 @@ static bool counts_as_if_discovered(const json_t *header)
            !json_get_bool(header, "per_step");
 }
 
-void unsaved_jobs_find(struct unsaved_jobs *unsaved_jobs, const struct state_writer *state_writer,
-                       const struct state_loader *state_loader)
+void unsaved_jobs_find(struct unsaved_jobs *unsaved, const struct state_writer *writer,
+                       const struct state_loader *loader)
 {
-    *unsaved_jobs = (struct unsaved_jobs){.headers = json_object()};
+    *unsaved = (struct unsaved_jobs){.headers = json_object()};
     /* Whoever has moved the state away wants none of its jobs. */
-    if (!state_loader->found)
+    if (!loader->found)
         return;
-    const struct jobs *jobs = state_writer->jobs;
-    struct scan scan = {unsaved_jobs, state_loader, TAILQ_LAST(&jobs->history.runs, past_runs)};
-    replay_lines(jobs, state_loader->saved_ns, 0, take_line, &scan);
+    const struct jobs *jobs = writer->jobs;
+    struct log_search search = {unsaved, loader->watches, ""};
+    const struct past_run *last = TAILQ_LAST(&jobs->history.runs, past_runs);
+    if (last)
+        replay_watch_of(last->summary, search.last_saved);
+    replay_lines(jobs, loader->saved_ns, 0, take_line, &search);
 
     const char *id;
     json_t *item;
     void *next;
-    json_object_foreach_safe(unsaved_jobs->headers, next, id, item)
+    json_object_foreach_safe(unsaved->headers, next, id, item)
     {
         json_auto_t *header = json_loads(json_string_value(item), 0, NULL);
         /* While the log's disk is full, an end can reach the state alone. */
         if (counts_as_if_discovered(header) && !is_in_history(&jobs->history, header))
-            json_object_set(unsaved_jobs->headers, id, header);
+            json_object_set(unsaved->headers, id, header);
         else
-            json_object_del(unsaved_jobs->headers, id);
+            json_object_del(unsaved->headers, id);
     }
 }
 
-void unsaved_jobs_free(struct unsaved_jobs *unsaved_jobs)
+void unsaved_jobs_free(struct unsaved_jobs *unsaved)
 {
-    json_decref(unsaved_jobs->headers);
-    buffer_free(&unsaved_jobs->summaries);
+    json_decref(unsaved->headers);
+    buffer_free(&unsaved->summaries);
 }
 
 /* Below 0 for a time before this boot. */
@@ -111,11 +106,7 @@ struct watch *unsaved_job_restore(struct jobs *jobs, const json_t *header,
     json_object_set(state, "started", json_boolean(!json_get_bool(header, "discovered")));
     struct watch_options options = {.interval_ns = json_get_u64(header, "interval_ns")};
     struct user self = user_self();
-    struct watch *watch;
-    struct error error;
-    if (!target || !state ||
-        watch_new(jobs->watches, target, cached_plan, &options, &self, &watch, &error) < 0)
-        return NULL;
+    struct watch *watch = watch_create(jobs->watches, target, cached_plan, &options, &self);
 
     memcpy(watch->stream.identity.watch, json_get_text(header, "watch"), WATCH_ID_LENGTH);
     watch->stream.begun = true;
@@ -146,18 +137,17 @@ static bool has_cgroup(const json_t *summary, const char *name)
 static void claim_cgroups(struct jobs *jobs, const json_t *summary)
 {
     int64_t end_ns = monotonic_of(json_get_u64(summary, "time_us"));
-    struct cgroup_entry *cgroup_entry;
-    LIST_FOREACH(cgroup_entry, &jobs->watches->scheduler->engine.cgroup_table.cgroup_entries,
-                 link) {
-        if (cgroup_entry->claimed || !cgroup_entry->name || !cgroup_entry->born_ns ||
-            (int64_t)cgroup_entry->born_ns > end_ns || !has_cgroup(summary, cgroup_entry->name))
+    struct cgroup_entry *entry;
+    LIST_FOREACH(entry, &jobs->watches->scheduler->engine.cgroup_table.cgroup_entries, link) {
+        if (entry->claimed || !entry->name || !entry->born_ns || (int64_t)entry->born_ns > end_ns ||
+            !has_cgroup(summary, entry->name))
             continue;
-        cgroup_entry->claimed = true;
+        entry->claimed = true;
         AUTO_SCOPE struct scope *scope = NULL;
         struct error error;
-        if (!cgroup_entry->died_ns &&
-            scope_cgroup(jobs->searches.scopes, cgroup_entry->name, &scope, &error) == 0 &&
-            scope->id == cgroup_entry->id)
+        if (!entry->died_ns &&
+            scope_cgroup(jobs->searches.scopes, entry->name, &scope, &error) == 0 &&
+            scope->id == entry->id)
             jobs_dismiss(jobs, scope);
     }
 }
@@ -180,9 +170,9 @@ static bool is_news(const struct history *history, const char *summary, size_t s
            !is_in_history(history, record);
 }
 
-void unsaved_jobs_conclude(const struct unsaved_jobs *unsaved_jobs, struct jobs *jobs)
+void unsaved_jobs_conclude(const struct unsaved_jobs *unsaved, struct jobs *jobs)
 {
-    const struct buffer *lines = &unsaved_jobs->summaries;
+    const struct buffer *lines = &unsaved->summaries;
     for (size_t at = 0, size; at < lines->size; at += size + 1) {
         const char *line = lines->data + at;
         size = (size_t)((const char *)memchr(line, '\n', lines->size - at) - line);

@@ -16,9 +16,9 @@ struct unsaved_jobs {
 };
 
 /* Call it before the history gains any run that the state lacks. */
-void unsaved_jobs_find(struct unsaved_jobs *unsaved_jobs, const struct state_writer *state_writer,
-                       const struct state_loader *state_loader);
-void unsaved_jobs_free(struct unsaved_jobs *unsaved_jobs);
+void unsaved_jobs_find(struct unsaved_jobs *unsaved, const struct state_writer *writer,
+                       const struct state_loader *loader);
+void unsaved_jobs_free(struct unsaved_jobs *unsaved);
 
 /* A watch as it was at the header, and what job_restore() needs. NULL if the job was not counted
  * with that plan, or not in this boot. */
@@ -27,4 +27,4 @@ struct watch *unsaved_job_restore(struct jobs *jobs, const json_t *header,
 /* For a job whose end only the log knows: it goes into the history, and the cgroups that it had
  * are kept from being discovered. */
 void unsaved_job_conclude(struct jobs *jobs, const char *summary, size_t size);
-void unsaved_jobs_conclude(const struct unsaved_jobs *unsaved_jobs, struct jobs *jobs);
+void unsaved_jobs_conclude(const struct unsaved_jobs *unsaved, struct jobs *jobs);

@@ -222,8 +222,6 @@ def test_pieces_out_of_order_and_without_headers_count_nothing_twice(sift, piece
 
 SPELLINGS = {
     "CRLF": lambda text: text.replace(b"\n", b"\r\n"),
-    "BOM": lambda text: b"\xef\xbb\xbf" + text,
-    "joined with BOMs": lambda text: text.replace(b'{"type"', b'\xef\xbb\xbf{"type"'),
     "blank lines": lambda text: text.replace(b"\n", b"\n \n\n"),
     "no last newline": lambda text: text[:-1],
     "spaces": lambda text: text.replace(b":", b" :\t").replace(b"{", b" { ").replace(b"}", b" } "),
@@ -325,11 +323,10 @@ def test_a_newer_format_is_refused(rig, sift, form):
     ("log", "remedy"),
     [
         (b"\x1f\x8b\x08\x00", "zcat"),
-        (encode(ONE).decode().encode("utf-16"), "iconv"),
         (json.dumps(ONE[0], indent=2).encode(), "jq -c"),
         (b"type,watch\nsample,a\n", "-f json"),
     ],
-    ids=["gzip", "UTF-16", "indented", "CSV"],
+    ids=["gzip", "indented", "CSV"],
 )
 def test_what_is_no_log(sift, log, remedy):
     run = sift(log, status=1)

@@ -1,4 +1,4 @@
-"""hpcctl filter against the rules in docs/filter.md, worked out here the slow way.
+"""hpcctl filter against the rules in docs/reference/filter.md, worked out here the slow way.
 
 The reference has the whole log in memory, and shares nothing with the product. It looks back
 through the stream for each name, and it takes a record that stands for many rows as the set of

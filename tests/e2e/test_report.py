@@ -289,7 +289,7 @@ def test_the_shipped_file_and_the_manual_have_the_defaults(rig, report):
     defaults = report("--show-thresholds").out.splitlines()
     shipped = (TOP / "etc" / "report.conf").read_text()
     assert re.findall(r"^#(\w+ = .*)", shipped, re.M) == defaults
-    manual = (TOP / "docs" / "report.md").read_text()
+    manual = (TOP / "docs/reference/report.md").read_text()
     for key, value in (line.split(" = ") for line in defaults):
         assert re.search(rf"`{key}`[^|]*\|[^|]* {value}[ ,]", manual), key
     (example,) = re.findall(r"```ini\n(.*?)```", manual, re.DOTALL)
@@ -356,7 +356,7 @@ def test_damaged_logs_are_named_and_the_rest_is_reported(rig, report):
     streams = [job_stream(host) for host in "abcd"]
     logs = [write_log(rig.folder / "logs" / f"{n}.jsonl", s) for n, s in enumerate(streams)]
     rig.run("zstd", "-q", "--rm", logs[0])
-    logs[1].write_bytes(b"\xef\xbb\xbf{torn\r\n" + logs[1].read_bytes().replace(b"\n", b"\r\n"))
+    logs[1].write_bytes(b"{torn\r\n" + logs[1].read_bytes().replace(b"\n", b"\r\n"))
     rig.run("chmod", "-R", "a+rX", "logs")
     logs[3].chmod(0o600)
     done = report("-fjson", "logs", user=ALICE, status=1)

@@ -1,4 +1,4 @@
-#include "record/digest.h"
+#include "record/received.h"
 #include "tests/unit/unit.h"
 
 #define HEADER "{'type':'header','watch':'w','seq':0,'pid':42,'events':[{'name':'a'},{'name':'b'}]}"
@@ -6,11 +6,18 @@
 /* The records are a JSON array. */
 static void check(const char *records, const char *expected)
 {
-    CLEANUP(digest_free) struct digest digest = {0};
+    CLEANUP(received_free) struct received received = {0};
+    CLEANUP(log_parser_free) struct log_parser parser = {0};
     json_auto_t *array = json_literal(records);
-    for (size_t i = 0; i < json_array_size(array); i++)
-        digest_add(&digest, json_array_get(array, i));
-    json_auto_t *summary = digest_summary(&digest, "lost");
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        json_t *object = json_array_get(array, i);
+        json_object_update_missing_new(object, json_literal("{'watch':'w'}"));
+        AUTO_FREE char *text = json_dumps(object, i % 2 ? JSON_SORT_KEYS : JSON_COMPACT);
+        const struct log_record *record = log_parse(&parser, text);
+        require(record);
+        assert_int_equal(received_take(&received, record), 0);
+    }
+    json_auto_t *summary = received_summary(&received, "lost");
     assert_fields(summary, expected);
 }
 
@@ -75,6 +82,34 @@ TEST(gaps_that_lack_counts_are_reasons)
           "{'totals':{'a':4,'b':2},'incomplete':['lost','map-full','late-attach']}");
 }
 
+TEST(time_with_no_cgroup_is_a_reason_only_if_it_is_all)
+{
+#define WAITS "{'type':'gap','reason':'no-cgroup','dt_ns':10,'counts':{'a':null,'b':null}}"
+    check("[" HEADER "," WAITS "]", "{'incomplete':['lost','no-cgroup']}");
+    check("[" HEADER "," WAITS ",{'type':'sample','dt_ns':10,'counts':{'a':1,'b':1}}]",
+          "{'elapsed_ns':20,'incomplete':['lost']}");
+}
+
+TEST(a_total_that_overflows_is_unknown)
+{
+    check("[" HEADER
+          ",{'type':'sample','counts':{'a':9223372036854775807,'b':9223372036854775807}},"
+          "{'type':'sample','counts':{'a':1,'b':0}}]",
+          "{'totals':{'a':null,'b':9223372036854775807}}");
+}
+
+TEST(a_member_is_found_only_at_the_top_and_in_any_place)
+{
+    static const char line[] =
+        " { \"labels\":{\"seq\":1}, \"a\":[\"\\\"seq\\\":2\"], \"seq\" : 3 }\n";
+    assert_true(span_equal(scan_member(line, SPAN("seq")), SPAN("3")));
+    assert_null(scan_member(line, SPAN("se")).text);
+    for (size_t size = 0; line[size] != '3'; size++) {
+        AUTO_FREE char *torn = strndup(line, size);
+        assert_null(scan_member(torn, SPAN("seq")).text);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -85,6 +120,9 @@ int main(void)
         cmocka_unit_test(coverage_is_the_share_that_was_measured),
         cmocka_unit_test(a_starved_sample_lowers_the_coverage),
         cmocka_unit_test(gaps_that_lack_counts_are_reasons),
+        cmocka_unit_test(time_with_no_cgroup_is_a_reason_only_if_it_is_all),
+        cmocka_unit_test(a_total_that_overflows_is_unknown),
+        cmocka_unit_test(a_member_is_found_only_at_the_top_and_in_any_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
