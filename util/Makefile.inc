@@ -1,8 +1,10 @@
 libcommon_a_SOURCES += \
+	util/budget.h \
 	util/buffer.c util/buffer.h \
 	util/cgroupfs.c util/cgroupfs.h \
 	util/clock.h \
 	util/cpuset.c util/cpuset.h \
+	util/digits.h \
 	util/error.c util/error.h \
 	util/file.c util/file.h \
 	util/json.c util/json.h \
