@@ -26,7 +26,9 @@ static const char *refuses(const json_t *header)
 {
     if (!json_get_bool(header, "per_cpu"))
         return "-f pcm has columns for each CPU, and this watch was started without --per-cpu";
-    return json_object_get(header, "rows") ? NULL : "this hpcd is too old for -f pcm; restart it";
+    return json_object_get(header, "rows")
+               ? NULL
+               : "-f pcm needs the rows that a header lists, and this one has none; use -f csv";
 }
 
 static void release(struct renderer *renderer)
