@@ -1,5 +1,5 @@
 libdaemon_a_SOURCES += \
-	daemon/fast/fast.c \
+	daemon/fast/fast.c daemon/fast/fast.h \
 	daemon/fast/slices.c daemon/fast/slices.h \
 	daemon/fast/thread_table.c daemon/fast/thread_table.h \
 	daemon/fast/threads.c \

@@ -4,6 +4,8 @@
  * The tick thread touches nothing of a source but descriptors, and holds its rows open until it has
  * ended. When the watch's rows change, it is replaced. Readings are cumulative, so a frame that is
  * missing loses no count. */
+#include "daemon/fast/fast.h"
+
 #include "daemon/fast/tick_thread.h"
 #include "daemon/watch/tick_driver.h"
 
@@ -31,6 +33,12 @@ struct fast {
     size_t n_inputs;
     struct input inputs[];
 };
+
+/* The attachment's state: NULL while no thread runs. */
+static struct fast **running(const struct watch *watch)
+{
+    return attachment_get(watch, &attachment_fast);
+}
 
 static int read_frame(struct fast *fast)
 {
@@ -91,10 +99,11 @@ static size_t count_live(const struct accumulator *accumulator)
     return n;
 }
 
+/* A failure is tried again at the next batch. */
 static void start(struct watch *watch)
 {
     size_t n = count_live(&watch->accumulator);
-    if (n == 0)
+    if (n == 0 || *running(watch))
         return;
     struct fast *fast = calloc(1, sizeof(*fast) + n * sizeof(struct input));
     fast->tick_thread = (struct tick_thread){
@@ -114,15 +123,15 @@ static void start(struct watch *watch)
     }
     fast->frame = calloc(1, fast->frame_size);
     if (tick_thread_start(&fast->tick_thread, watch->quota) == 0)
-        watch->tick_thread = &fast->tick_thread;
+        *running(watch) = fast;
     else
         on_stopped(&fast->tick_thread);
 }
 
 static void stop(struct watch *watch)
 {
-    if (watch->tick_thread)
-        tick_thread_stop(TAKE(watch->tick_thread), watch->watches->scheduler->closer);
+    if (*running(watch))
+        tick_thread_stop(&TAKE(*running(watch))->tick_thread, watch->watches->scheduler->closer);
 }
 
 /* Returns whether the inputs are still exactly the accumulator's rows. */
@@ -184,7 +193,7 @@ static void publish_frame(struct watch *watch, const struct fast *fast, struct f
 /* Returns 1 if the watch's rows have changed. After a failure the frames wait for another try. */
 static int publish_frames(struct watch *watch)
 {
-    struct fast *fast = CONTAINER_OF(watch->tick_thread, struct fast, tick_thread);
+    struct fast *fast = *running(watch);
     uint64_t thread_ns =
         fast->frames.size == 0 ? tick_thread_collect(&fast->tick_thread, &fast->frames) : 0;
     watch->tick_timer.cost_ns += thread_ns;
@@ -213,7 +222,7 @@ static int publish_frames(struct watch *watch)
 
 static int batch(struct watch *watch)
 {
-    int r = watch->tick_thread ? publish_frames(watch) : 1;
+    int r = *running(watch) ? publish_frames(watch) : 1;
     bool split = watch->options.per_cpu || watch->options.per_socket;
     tick_driver_set_period(watch, split ? watch->accumulator.n_slots : 1);
     if (r <= 0 || watch_has_all_samples(watch) || watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC)
@@ -237,10 +246,37 @@ static int batch(struct watch *watch)
 static bool flush(struct watch *watch)
 {
     /* Twice, in case frames were left waiting by a failure. */
-    for (int tries = 0, done = 0; watch->tick_thread && done < 2 && tries < FLUSH_TRIES; tries++)
+    for (int tries = 0, done = 0; *running(watch) && done < 2 && tries < FLUSH_TRIES; tries++)
         done += publish_frames(watch) >= 0;
     return watch_has_all_samples(watch);
 }
 
-const struct tick_driver tick_driver_fast = {
-    .start = start, .batch = batch, .flush = flush, .stop = stop};
+static bool halt(struct watch *watch)
+{
+    if (!*running(watch))
+        return false;
+    flush(watch);
+    stop(watch);
+    return true;
+}
+
+static double load(const struct watch *watch)
+{
+    return *running(watch) ? tick_thread_load(&(*running(watch))->tick_thread) : 0;
+}
+
+static void attach(struct watch *watch, enum reach reach)
+{
+    uint64_t interval = watch->options.interval_ns;
+    if (interval > 0 && interval < FAST_BELOW_NS && !watch->options.per_thread &&
+        (reach == REACH_PROCESS || reach == REACH_SYSTEM))
+        attachment_add(watch, &attachment_fast);
+}
+
+const struct attachment_type attachment_fast = {
+    .size = sizeof(struct fast *),
+    .attach = attach,
+    .begin = start,
+    .free = stop,
+    .tick_driver = &(const struct tick_driver){batch, flush, halt, load},
+};

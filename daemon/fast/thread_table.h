@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/source/switches.h"
-#include "daemon/watch/task_event.h"
+#include "daemon/source/task_event.h"
 #include "util/map.h"
 
 struct thread_count {

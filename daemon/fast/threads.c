@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 
 #include "daemon/base/proc.h"
+#include "daemon/fast/fast.h"
 #include "daemon/fast/slices.h"
 #include "daemon/fast/tick_thread.h"
 #include "daemon/watch/paused.h"
@@ -41,7 +42,18 @@ struct threads {
     struct thread_table table;
 };
 
+/* The attachment's state. */
+struct by_thread {
+    struct threads *running; /* NULL until its thread has started */
+    uint64_t mixed_slices;   /* see slices.h */
+};
+
 static const struct tally unknown[EVENTS_MAX];
+
+static struct by_thread *state_of(const struct watch *watch)
+{
+    return attachment_get(watch, &attachment_threads);
+}
 
 static struct source *source_at(const struct threads *threads, size_t index)
 {
@@ -215,7 +227,7 @@ static int create(struct watch *watch)
     if (r < 0)
         on_stopped(&threads->tick_thread);
     else
-        watch->tick_thread = &threads->tick_thread;
+        state_of(watch)->running = threads;
     return r;
 }
 
@@ -267,10 +279,10 @@ static uint64_t start_afresh(struct threads *threads, bool from_exec)
 /* Also takes in the sources of CPUs that have come online. */
 static void start(struct watch *watch)
 {
-    if (LIST_EMPTY(&watch->accumulator.cursors) || watch->dormant ||
-        (!watch->tick_thread && create(watch) < 0))
+    if (LIST_EMPTY(&watch->accumulator.cursors) || watch_is_dormant(watch) ||
+        (!state_of(watch)->running && create(watch) < 0))
         return;
-    struct threads *threads = CONTAINER_OF(watch->tick_thread, struct threads, tick_thread);
+    struct threads *threads = state_of(watch)->running;
     pthread_mutex_lock(&threads->lock);
     const struct cursor *cursor;
     LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
@@ -286,8 +298,8 @@ static void start(struct watch *watch)
 
 static void stop(struct watch *watch)
 {
-    if (watch->tick_thread)
-        tick_thread_stop(TAKE(watch->tick_thread), watch->watches->scheduler->closer);
+    if (state_of(watch)->running)
+        tick_thread_stop(&state_of(watch)->running->tick_thread, watch->watches->scheduler->closer);
 }
 
 /* For each row, so it is as hot as the sample encoder. */
@@ -349,7 +361,7 @@ static void send_rows(struct watch *watch, const struct threads *threads, const 
 static void send_tick(struct watch *watch, const struct threads *threads, const struct tick *tick)
 {
     watch->accumulator.flaws |= tick->flaws | watch_uncounted(watch);
-    watch->mixed_slices += tick->mixed_slices;
+    state_of(watch)->mixed_slices += tick->mixed_slices;
     if (tick->n_rows == 0 && tick->flaws & (FLAW_LOST | FLAW_PRIVILEGED_EXEC))
         send_empty_gap(watch, tick->time_ns, tick->flaws & FLAW_PRIVILEGED_EXEC ?: FLAW_LOST);
     if (tick->n_rows == 0)
@@ -375,7 +387,7 @@ static void send_tick(struct watch *watch, const struct threads *threads, const 
 /* Sends the ticks that are waiting, and with `now` one more. */
 static void send_all(struct watch *watch, bool now, bool counts)
 {
-    struct threads *threads = CONTAINER_OF(watch->tick_thread, struct threads, tick_thread);
+    struct threads *threads = state_of(watch)->running;
     pthread_mutex_lock(&threads->lock);
     slices_restart(&threads->slices);
     watch->tick_timer.cost_ns += tick_thread_collect(&threads->tick_thread, &threads->ticks);
@@ -400,11 +412,11 @@ static void send_all(struct watch *watch, bool now, bool counts)
 static int batch(struct watch *watch)
 {
     uint64_t interval = watch->options.interval_ns;
-    if (!watch->tick_thread)
+    if (!state_of(watch)->running)
         start(watch);
     /* As in any watch, the next sample covers a first one that is too short to mean much. */
     bool too_short = watch->ticks == 0 && monotonic_ns() - watch->read_ns < interval / 10;
-    if (watch->tick_thread && !too_short)
+    if (state_of(watch)->running && !too_short)
         send_all(watch, interval >= FAST_BELOW_NS, true);
     return 0;
 }
@@ -412,7 +424,7 @@ static int batch(struct watch *watch)
 static bool flush(struct watch *watch)
 {
     uint64_t cpu_before = thread_cpu_ns();
-    if (watch->tick_thread)
+    if (state_of(watch)->running)
         send_all(watch, true, false);
     else
         send_empty_gap(watch, monotonic_ns(),
@@ -421,5 +433,25 @@ static bool flush(struct watch *watch)
     return true;
 }
 
-const struct tick_driver tick_driver_threads = {
-    .start = start, .rebound = start, .batch = batch, .flush = flush, .stop = stop};
+static void attach(struct watch *watch, UNUSED enum reach reach)
+{
+    if (watch->options.per_thread)
+        attachment_add(watch, &attachment_threads);
+}
+
+static void conclude(const struct watch *watch, struct buffer *out)
+{
+    if (state_of(watch)->mixed_slices > 0)
+        json_write_u64(out, "mixed_slices", state_of(watch)->mixed_slices);
+}
+
+const struct attachment_type attachment_threads = {
+    .size = sizeof(struct by_thread),
+    .attach = attach,
+    .begin = start,
+    .rebound = start,
+    .conclude = conclude,
+    .free = stop,
+    .tick_records = TASKS_MAX,
+    .tick_driver = &(const struct tick_driver){.batch = batch, .flush = flush},
+};

@@ -169,11 +169,10 @@ static bool belongs(const struct program *program, const struct watch *watch)
     return false;
 }
 
-void programs_offer(struct programs *programs, struct watch *watch)
+void programs_offer(struct watch *watch)
 {
+    const struct programs *programs = attachment_context(watch, &attachment_regions);
     struct program *program;
-    if (!programs || !watch->stream.begun)
-        return;
     LIST_FOREACH(program, &programs->list, link)
         if (belongs(program, watch))
             region_totals_add(watch, program);

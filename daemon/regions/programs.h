@@ -68,11 +68,11 @@ int programs_restore(struct programs *programs, struct scope *process, const str
 void programs_reap(struct programs *programs);
 struct program *programs_find(const struct programs *programs, uint64_t key);
 /* Gives a watch that has begun the programs that are its own. */
-void programs_offer(struct programs *programs, struct watch *watch);
+void programs_offer(struct watch *watch);
 /* As last read, and only of programs that have been watched. */
 void programs_add_cost(const struct programs *programs, uint64_t *calls, uint64_t *cost_ns);
 
-/* At most once in a turn of the loop. Unless it is `last`, it does nothing while the user's
+/* At most once in an iteration of the loop. Unless it is `last`, it does nothing while the user's
  * programs have had more than their share of the loop's time. Returns whether it has been read. */
 bool program_read(struct program *program, bool last);
 unsigned program_flaws(const struct program *program);

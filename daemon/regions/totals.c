@@ -1,5 +1,7 @@
 #include "daemon/regions/totals.h"
 
+#include "daemon/watch/cost.h"
+
 #define ALL_EVENTS (REGION_WALL_ONLY - 1)
 
 static void share_free(struct share *share)
@@ -10,27 +12,25 @@ static void share_free(struct share *share)
     free(share);
 }
 
-void region_totals_free(struct region_totals *totals)
+static void release(struct watch *watch)
 {
-    if (!totals)
-        return;
+    struct region_totals *totals = attachment_get(watch, &attachment_regions);
     struct share *share;
     TAILQ_FOREACH_SAFE(share, &totals->shares, totals_link)
         share_free(share);
     for (size_t i = 0; i < totals->n; i++)
         free(totals->lines[i].name);
     free(totals->lines);
-    free(totals);
 }
 
 struct region_totals *region_totals_of(struct watch *watch)
 {
-    if (!watch->region_totals) {
-        watch->region_totals = calloc(1, sizeof(*watch->region_totals));
-        watch->region_totals->watch = watch;
-        TAILQ_INIT(&watch->region_totals->shares);
+    struct region_totals *totals = attachment_add(watch, &attachment_regions);
+    if (!totals->watch) {
+        totals->watch = watch;
+        TAILQ_INIT(&totals->shares);
     }
-    return watch->region_totals;
+    return totals;
 }
 
 void region_totals_add(struct watch *watch, struct program *program)
@@ -166,8 +166,6 @@ static void read_programs(struct region_totals *totals, bool last)
 
 void region_totals_refresh(struct region_totals *totals, bool last)
 {
-    if (!totals)
-        return;
     read_programs(totals, last || totals->lost);
     AUTO_FREE struct region_sum *sums = array_new(totals->n, sizeof(*sums));
     for (size_t i = 0; i < totals->n; i++)
@@ -200,12 +198,12 @@ void region_totals_retire(struct program *program)
     }
 }
 
-void region_totals_inherit(struct watch *follower, const struct region_totals *leader)
+void region_totals_inherit(struct watch *follower, const struct watch *job)
 {
-    struct region_totals *totals =
-        leader && !follower->region_totals ? region_totals_of(follower) : NULL;
-    if (!totals)
+    const struct region_totals *leader = attachment_get(job, &attachment_regions);
+    if (!leader || attachment_get(follower, &attachment_regions))
         return;
+    struct region_totals *totals = region_totals_of(follower);
     totals->flaws = leader->flaws;
     totals->n_events = leader->n_events;
     memcpy(totals->events, leader->events, sizeof(totals->events));
@@ -227,13 +225,34 @@ unsigned region_totals_flaws(const struct region_totals *totals)
     return flaws;
 }
 
-void region_totals_add_cost(const struct region_totals *totals, uint64_t *calls, uint64_t *cost_ns)
+static void add_cost(const struct watch *watch, struct cost *cost)
 {
-    if (!totals)
-        return;
-    *calls = region_add(*calls, totals->retired_calls);
-    *cost_ns = region_add(*cost_ns, totals->retired_cost_ns);
+    const struct region_totals *totals = attachment_get(watch, &attachment_regions);
+    cost->region_calls = region_add(cost->region_calls, totals->retired_calls);
+    cost->region_ns = region_add(cost->region_ns, totals->retired_cost_ns);
     const struct share *share;
     TAILQ_FOREACH(share, &totals->shares, totals_link)
-        region_reader_add_cost(&share->program->reader, calls, cost_ns);
+        region_reader_add_cost(&share->program->reader, &cost->region_calls, &cost->region_ns);
 }
+
+static void refresh(struct watch *watch, bool last)
+{
+    region_totals_refresh(region_totals_of(watch), last);
+    if (last)
+        region_totals_tick(watch, 0);
+}
+
+const struct attachment_type attachment_regions = {
+    .size = sizeof(struct region_totals),
+    .offer = programs_offer,
+    .key = "regions",
+    .restore = region_totals_restore,
+    .replay = region_totals_replay,
+    .tick = region_totals_tick,
+    .conclude = region_totals_conclude,
+    .save = region_totals_save,
+    .add_cost = add_cost,
+    .refresh = refresh,
+    .free = release,
+    .tick_records = REGIONS_MAX,
+};

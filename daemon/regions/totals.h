@@ -40,35 +40,34 @@ struct region_totals {
     size_t next;    /* the line to be sent first */
 };
 
-void region_totals_free(struct region_totals *totals);
+/* Its context is the daemon's struct programs. */
+extern const struct attachment_type attachment_regions;
+
+/* Attaches them if need be. */
 struct region_totals *region_totals_of(struct watch *watch);
 /* Does nothing if the watch has the program already. */
 void region_totals_add(struct watch *watch, struct program *program);
 /* Keeps the totals of a program that has exited, in each watch that has it. */
 void region_totals_retire(struct program *program);
 /* Gives a watch that begins to follow a job what that job's past programs did. */
-void region_totals_inherit(struct watch *follower, const struct region_totals *leader);
+void region_totals_inherit(struct watch *follower, const struct watch *job);
 /* Reads the programs, and brings `shown` up to date. */
 void region_totals_refresh(struct region_totals *totals, bool last);
 /* Each finds or adds one; -1 if there is no room. */
 int region_totals_line(struct region_totals *totals, const char *name);
 int region_totals_event(struct region_totals *totals, const struct region_event *event);
 unsigned region_totals_flaws(const struct region_totals *totals);
-void region_totals_add_cost(const struct region_totals *totals, uint64_t *calls, uint64_t *cost_ns);
 
 /* Records: totals_encode.c */
 
 /* Reads the programs, and sends a record for each region that has changed. */
-void region_totals_tick(struct region_totals *totals);
-/* Appends a summary's members, each after a comma. */
-void region_totals_conclude(const struct region_totals *totals, struct buffer *out);
+void region_totals_tick(struct watch *watch, uint64_t dt_ns);
+void region_totals_conclude(const struct watch *watch, struct buffer *out);
 json_t *region_flaws_describe(unsigned flaws);
 unsigned region_flaws_restore(const json_t *names);
 
 /* Saved state: totals_state.c */
 
-/* Appends a member, after a comma. */
-void region_totals_save(const struct region_totals *totals, struct buffer *out);
-void region_totals_restore(struct watch *watch, const json_t *saved);
-/* For a region record that the log has, and that came after the saved state. */
-void region_totals_replay(struct watch *watch, const json_t *record);
+void region_totals_save(const struct watch *watch, struct buffer *out);
+int region_totals_restore(struct watch *watch, const json_t *saved, struct error *error);
+bool region_totals_replay(struct watch *watch, const json_t *record);

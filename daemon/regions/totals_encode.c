@@ -75,9 +75,9 @@ static void add_line(const struct region_totals *totals, const struct region_lin
         add_counts(totals, line, out);
 }
 
-void region_totals_tick(struct region_totals *totals)
+void region_totals_tick(struct watch *watch, UNUSED uint64_t dt_ns)
 {
-    struct watch *watch = totals->watch;
+    struct region_totals *totals = attachment_get(watch, &attachment_regions);
     region_totals_refresh(totals, false);
     for (size_t i = 0; totals->epoch != watch->stream.epoch && i < totals->n; i++)
         totals->lines[i].news = true;
@@ -111,10 +111,9 @@ static void add_events(const struct region_totals *totals, struct buffer *out)
     json_write_value(out, "region_events", events);
 }
 
-void region_totals_conclude(const struct region_totals *totals, struct buffer *out)
+void region_totals_conclude(const struct watch *watch, struct buffer *out)
 {
-    if (!totals)
-        return;
+    const struct region_totals *totals = attachment_get(watch, &attachment_regions);
     unsigned flaws = region_totals_flaws(totals);
     size_t start = out->size, told = 0;
     for (const struct region_line *line = totals->lines; line < totals->lines + totals->n; line++) {

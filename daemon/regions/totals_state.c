@@ -16,10 +16,9 @@ static size_t used_size(const struct region_totals *totals)
     return offsetof(struct region_sum, counts) + totals->n_events * sizeof(struct region_count);
 }
 
-void region_totals_save(const struct region_totals *totals, struct buffer *out)
+void region_totals_save(const struct watch *watch, struct buffer *out)
 {
-    if (!totals)
-        return;
+    const struct region_totals *totals = attachment_get(watch, &attachment_regions);
     json_t *keys = json_array(), *events = json_array();
     const struct share *share;
     TAILQ_FOREACH(share, &totals->shares, totals_link)
@@ -76,11 +75,9 @@ static void restore_line(struct region_totals *totals, const json_t *saved)
     region_sum_add(&line->shown, &sums[1], totals->n_events);
 }
 
-void region_totals_restore(struct watch *watch, const json_t *saved)
+int region_totals_restore(struct watch *watch, const json_t *saved, UNUSED struct error *error)
 {
-    struct region_totals *totals = saved ? region_totals_of(watch) : NULL;
-    if (!totals)
-        return;
+    struct region_totals *totals = region_totals_of(watch);
     totals->flaws = region_flaws_restore(json_object_get(saved, "flaws"));
     totals->retired_calls = json_get_u64(saved, "calls");
     totals->retired_cost_ns = json_get_u64(saved, "cost_ns");
@@ -92,21 +89,24 @@ void region_totals_restore(struct watch *watch, const json_t *saved)
     json_array_foreach(json_object_get(saved, "lines"), i, item)
         restore_line(totals, item);
     json_array_foreach(json_object_get(saved, "programs"), i, item) {
-        struct program *program =
-            programs_find(watch->watches->programs, (uint64_t)json_integer_value(item));
+        struct program *program = programs_find(attachment_context(watch, &attachment_regions),
+                                                (uint64_t)json_integer_value(item));
         if (program)
             region_totals_add(watch, program);
         totals->lost |= !program;
         totals->flaws |= program ? 0 : REGIONS_RESTART;
     }
+    return 0;
 }
 
-void region_totals_replay(struct watch *watch, const json_t *record)
+bool region_totals_replay(struct watch *watch, const json_t *record)
 {
+    if (!streq(json_get_text(record, "type"), "region"))
+        return false;
     struct region_totals *totals = region_totals_of(watch);
     int at = region_totals_line(totals, json_get_text(record, "region"));
     if (at < 0)
-        return;
+        return true;
     struct region_line *line = &totals->lines[at];
     struct region_sum told = {
         .times = {json_get_u64(record, "calls"), json_get_u64(record, "open"),
@@ -127,4 +127,5 @@ void region_totals_replay(struct watch *watch, const json_t *record)
     }
     /* Its program may have come and gone since the state was saved. */
     totals->lost = true;
+    return true;
 }

@@ -83,7 +83,7 @@ static int begin(struct start *start, struct watch *watch, struct error *error)
         return r;
     if (job) {
         job_add_follower(job, watch);
-        region_totals_inherit(watch, job->watch->region_totals);
+        region_totals_inherit(watch, job->watch);
     }
     r = watch_begin(watch, error);
     if (job && r < 0)

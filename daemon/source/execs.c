@@ -1,9 +1,9 @@
 #include "daemon/source/execs.h"
 
-#include <search.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
+#include "daemon/source/task_event.h"
 #include "pmu/kernel.h"
 #include "util/clock.h"
 
@@ -14,9 +14,7 @@
 /* What matters of any of the kernel's records. */
 struct record {
     uint64_t time_ns;
-    uint32_t type;
-    pid_t pid;
-    pid_t parent;
+    struct task_event event; /* less its name */
     char name[PROGRAM_NAME_SIZE];
 };
 
@@ -55,8 +53,6 @@ static struct perf_event_attr dummy_attr(void)
 int execs_open(struct execs *execs, const struct cpuset *cpus)
 {
     execs->rings = array_new(cpuset_count(cpus), sizeof(*execs->rings));
-    if (!execs->rings)
-        return -ENOMEM;
     execs->fd = epoll_create1(EPOLL_CLOEXEC);
     int r = execs->fd >= 0 ? 0 : negative_errno();
     for (int cpu = -1; r == 0 && (cpu = cpuset_next(cpus, cpu)) >= 0;) {
@@ -78,8 +74,6 @@ int execs_open(struct execs *execs, const struct cpuset *cpus)
 static void follow_task(const struct execs *execs, pid_t tid, struct buffer *fds)
 {
     int *own = (int *)buffer_reserve(fds, execs->n_rings * sizeof(int));
-    if (!own)
-        return;
     size_t n = 0;
     bool whole = true;
     for (; whole && n < execs->n_rings; n++) {
@@ -104,11 +98,6 @@ void execs_follow(const struct execs *execs, const struct task_list *tasks, size
         follow_task(execs, tasks->tids[i], fds);
 }
 
-static void forget_all(struct execs *execs)
-{
-    tdestroy(TAKE(execs->processes), free);
-}
-
 void execs_close(struct execs *execs)
 {
     for (size_t i = 0; i < execs->n_rings; i++) {
@@ -118,54 +107,39 @@ void execs_close(struct execs *execs)
     free(execs->rings);
     fd_close(&execs->fd);
     buffer_free(&execs->records);
-    forget_all(execs);
+    map_free(&execs->processes, free);
     *execs = (struct execs){.fd = -1};
-}
-
-static int compare_processes(const void *a, const void *b)
-{
-    return ((const struct process *)a)->exec.pid - ((const struct process *)b)->exec.pid;
 }
 
 static struct process *find(struct execs *execs, pid_t pid, bool make)
 {
-    struct process key = {.exec.pid = pid}, *made;
-    struct process **found = tfind(&key, &execs->processes, compare_processes);
-    if (found || !make || !(made = malloc(sizeof(*made))))
-        return found ? *found : NULL;
-    *made = key;
-    if (!tsearch(made, &execs->processes, compare_processes))
-        free(TAKE(made));
-    return made;
+    struct process *process = map_get(&execs->processes, OBJECT_KEY(pid));
+    if (process || !make)
+        return process;
+    process = malloc(sizeof(*process));
+    *process = (struct process){.exec.pid = pid};
+    map_put(&execs->processes, OBJECT_KEY(process->exec.pid), process);
+    return process;
 }
 
 void execs_note_childless(struct execs *execs, pid_t pid)
 {
-    struct process *process = find(execs, pid, true);
-    if (process)
-        *process = (struct process){.exec = {.pid = pid, .childless = true}};
+    *find(execs, pid, true) = (struct process){.exec = {.pid = pid, .childless = true}};
 }
 
-/* The type is 0 for a record that does not matter, such as one of a thread. */
+/* The event has no kind if it does not matter, as when it is a thread's. */
 static struct record decode(const struct perf_event_header *header)
 {
-    const char *body = (const char *)(header + 1), *end = (const char *)header + header->size;
-    struct record record = {0};
-    pid_t ids[4] = {0};
-    if (header->size < sizeof(*header) + sizeof(ids) + sizeof(record.time_ns))
-        return record;
-    memcpy(ids, body, sizeof(ids));
-    memcpy(&record.time_ns, end - sizeof(record.time_ns), sizeof(record.time_ns));
-    record.pid = ids[0];
-    record.parent = ids[1];
-    if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC) {
-        const char *name = body + 2 * sizeof(pid_t);
+    struct record record = {.event = task_event_decode(header)};
+    struct task_event *event = &record.event;
+    memcpy(&record.time_ns, (const char *)header + header->size - sizeof(record.time_ns),
+           sizeof(record.time_ns));
+    const char *name = TAKE(event->name);
+    if (name)
         memcpy(record.name, name, strnlen(name, sizeof(record.name) - 1));
-        record.type = header->type;
-    }
-    bool of_task = header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_EXIT;
-    if (of_task ? ids[0] == ids[2] : header->type != PERF_RECORD_COMM)
-        record.type = header->type;
+    bool of_task = event->kind == TASK_EVENT_FORK || event->kind == TASK_EVENT_EXIT;
+    if (event->kind == TASK_EVENT_RENAME || (of_task && event->pid != event->tid))
+        event->kind = TASK_EVENT_NONE;
     return record;
 }
 
@@ -177,25 +151,25 @@ static int compare_times(const void *left, const void *right)
 
 static void apply(struct execs *execs, const struct record *record, struct buffer *stopped)
 {
-    pid_t pid = record->type == PERF_RECORD_FORK ? record->parent : record->pid;
-    struct process *process = find(execs, pid, record->type == PERF_RECORD_COMM);
-    if (record->type == PERF_RECORD_FORK)
-        execs_note_childless(execs, record->pid);
+    const struct task_event *event = &record->event;
+    pid_t pid = event->kind == TASK_EVENT_FORK ? event->ppid : event->pid;
+    struct process *process = find(execs, pid, event->kind == TASK_EVENT_EXEC);
+    if (event->kind == TASK_EVENT_FORK)
+        execs_note_childless(execs, event->pid);
     if (!process)
         return;
-    if (record->type == PERF_RECORD_FORK) {
+    if (event->kind == TASK_EVENT_FORK) {
         process->exec.childless = false;
-    } else if (record->type == PERF_RECORD_COMM) {
+    } else if (event->kind == TASK_EVENT_EXEC) {
         memcpy(process->exec.name, record->name, sizeof(record->name));
         process->exec.ticks = record->time_ns / proc_ticks_ns(1);
         process->loading = true;
-    } else if (record->type == PERF_RECORD_MMAP) {
+    } else if (event->kind == TASK_EVENT_MAP) {
         process->loading = false;
-    } else if (record->type == PERF_RECORD_EXIT) {
+    } else if (event->kind == TASK_EVENT_EXIT) {
         if (process->loading)
             buffer_add(stopped, &process->exec, sizeof(process->exec));
-        tdelete(process, &execs->processes, compare_processes);
-        free(process);
+        free(map_remove(&execs->processes, OBJECT_KEY(pid)));
     }
 }
 
@@ -218,27 +192,27 @@ bool execs_read(struct execs *execs, struct buffer *stopped)
             any = true;
             if (record.time_ns >= now)
                 break;
-            if (record.type == PERF_RECORD_LOST && last_ns > 0)
+            if (header->type == PERF_RECORD_LOST && last_ns > 0)
                 whole_until = MIN(whole_until, last_ns);
-            else if (record.type == PERF_RECORD_LOST)
+            else if (header->type == PERF_RECORD_LOST)
                 whole_from = MAX(whole_from, record.time_ns);
-            else if (record.type)
+            else if (record.event.kind)
                 buffer_add(&execs->records, &record, sizeof(record));
             last_ns = record.time_ns;
         }
         whole_until = full ? MIN(whole_until, last_ns) : whole_until;
     }
     struct record *records = (struct record *)execs->records.data;
-    size_t n = execs->records.failed ? 0 : execs->records.size / sizeof(*records);
+    size_t n = execs->records.size / sizeof(*records);
     if (n > 0)
         qsort(records, n, sizeof(*records), compare_times);
     if (whole_from > 0)
-        forget_all(execs);
+        map_free(&execs->processes, free);
     for (size_t i = 0; i < n; i++)
         if (records[i].time_ns >= whole_from && records[i].time_ns <= whole_until)
             apply(execs, &records[i], stopped);
-    if (whole_until < now || execs->records.failed)
-        forget_all(execs);
+    if (whole_until < now)
+        map_free(&execs->processes, free);
     if (whole_from > 0 || whole_until < now)
         execs->lost_ns = monotonic_ns();
     return any;

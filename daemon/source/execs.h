@@ -11,6 +11,7 @@
 #include "daemon/base/proc.h"
 #include "pmu/plan.h"
 #include "pmu/ring.h"
+#include "util/map.h"
 
 struct stopped_exec {
     pid_t pid;
@@ -31,8 +32,8 @@ struct execs {
     size_t n_rings;
     struct exec_ring *rings;
     struct buffer records; /* the reader's, as is the next */
-    void *processes;
-    uint64_t lost_ns; /* when it last found that records had been lost; monotonic */
+    struct map processes;  /* by pid */
+    uint64_t lost_ns;      /* when it last found that records had been lost; monotonic */
 };
 
 /* Whether an ordinary user may have these events counted on a process of theirs that is not

@@ -1,6 +1,6 @@
 /* From the kernel's records, merged by time, to the task cache and the stream. */
+#include "daemon/source/task_event.h"
 #include "daemon/stacks/stacks_private.h"
-#include "daemon/watch/task_event.h"
 
 #define SLICE_RECORDS 128
 #define SLICE_NS (500 * NS_PER_US)

@@ -399,11 +399,12 @@ int stacks_open(struct watches *watches, const struct stacks_request *request, s
 void stacks_attach(struct stacks *stacks, struct watch *watch)
 {
     stacks->watch = watch;
-    watch->stacks = stacks;
+    attachment_set(watch, &attachment_stacks, stacks);
 }
 
-void stacks_finish(struct stacks *stacks)
+void stacks_finish(struct watch *watch)
 {
+    struct stacks *stacks = stacks_of(watch);
     notice_beginning(stacks);
     if (stacks->finished)
         return;
@@ -416,11 +417,6 @@ void stacks_finish(struct stacks *stacks)
     stacks->watch->tick_timer.cost_ns += cost;
     quota_charge_tick(stacks->quota, now, now + cost);
     watch_touch(stacks->watch);
-}
-
-void stacks_renew(struct stacks *stacks)
-{
-    stacks->samples = stacks->lost = stacks->lapses = 0;
 }
 
 void stacks_free(struct stacks *stacks)

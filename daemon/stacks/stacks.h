@@ -27,9 +27,11 @@ struct stacks_request {
     void *context;
 };
 
+extern const struct attachment_type attachment_stacks;
+
 static inline struct stacks *stacks_of(const struct watch *watch)
 {
-    return watch->stacks;
+    return attachment_get(watch, &attachment_stacks);
 }
 
 /* Lists the scopes that the watch is counting, and returns how many they are. */
@@ -39,19 +41,3 @@ int stacks_open(struct watches *watches, const struct stacks_request *request, s
 /* The watch owns them from here on. */
 void stacks_attach(struct stacks *stacks, struct watch *watch);
 void stacks_free(struct stacks *stacks);
-
-/* Sends all that was sampled up to the watch's last reading, and stops. */
-void stacks_finish(struct stacks *stacks);
-/* The stream starts anew. */
-void stacks_renew(struct stacks *stacks);
-
-/* Each appends the member "stacks", after a comma: for a header, and for a summary. */
-void stacks_describe(const struct stacks *stacks, struct buffer *out);
-void stacks_conclude(const struct stacks *stacks, struct buffer *out);
-
-json_t *stacks_save(const struct stacks *stacks);
-/* Blocks. Sampling starts again once the watch has its target and its reader back. */
-int stacks_restore(struct watch *watch, const json_t *saved, struct error *error);
-/* Takes account of a record that reached the log after the state was saved. Returns whether it is
- * about stacks alone. */
-bool stacks_replay(struct stacks *stacks, const json_t *record);

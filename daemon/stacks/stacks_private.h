@@ -84,12 +84,15 @@ static inline struct scheduler *scheduler_of(const struct stacks *stacks)
 
 static inline bool stacks_are_live(const struct stacks *stacks)
 {
-    return stacks->begun && !stacks->watch->awaited;
+    return stacks->begun && !watch_is_awaited(stacks->watch);
 }
 
 /* Stacks that have no sampler yet. */
 int stacks_new(struct watches *watches, const struct sampling *sampling, const struct cpuset *cpus,
                struct stacks **result, struct error *error);
+
+/* Sends all that was sampled up to the watch's last reading, and stops. */
+void stacks_finish(struct watch *watch);
 
 /* active_sampler.c */
 

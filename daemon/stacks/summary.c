@@ -1,4 +1,4 @@
-/* What headers, summaries and the saved state say of stacks. */
+/* Stacks as an attachment: what headers, summaries and the saved state say of them. */
 #include <fcntl.h>
 
 #include "daemon/stacks/stacks_private.h"
@@ -15,9 +15,9 @@ static json_t *boot_id(void)
     return json_text(text_trim((char *)buffer_text(&id)));
 }
 
-void stacks_describe(const struct stacks *stacks, struct buffer *out)
+static void describe(const struct watch *watch, struct buffer *out)
 {
-    const struct sampling *sampling = &stacks->sampling;
+    const struct sampling *sampling = &stacks_of(watch)->sampling;
     const struct event_list *list = sampling_events(sampling);
     json_t *events = json_array(), *modes = json_array();
     bool kernel = false;
@@ -44,20 +44,22 @@ static json_t *describe_totals(const struct stacks *stacks)
                      json_u64(stacks->lost), "gaps", gaps);
 }
 
-void stacks_conclude(const struct stacks *stacks, struct buffer *out)
+static void conclude(const struct watch *watch, struct buffer *out)
 {
-    json_write_value(out, "stacks", describe_totals(stacks));
+    json_write_value(out, "stacks", describe_totals(stacks_of(watch)));
 }
 
-json_t *stacks_save(const struct stacks *stacks)
+static void save(const struct watch *watch, struct buffer *out)
 {
+    const struct stacks *stacks = stacks_of(watch);
     const struct sampling *sampling = &stacks->sampling;
-    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "events",
-                     json_text(sampling->cached_plan->key.text), "mode",
-                     event_mode_name(sampling->cached_plan->key.mode), "sets",
-                     json_text(cached_plan_definitions(sampling->cached_plan)), "rate",
-                     json_u64(sampling->rate), "period", json_u64(sampling->period), "told_ns",
-                     json_u64(stacks->told_ns), "totals", describe_totals(stacks));
+    json_t *saved = json_pack(
+        "{s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "events", json_text(sampling->cached_plan->key.text),
+        "mode", event_mode_name(sampling->cached_plan->key.mode), "sets",
+        json_text(cached_plan_definitions(sampling->cached_plan)), "rate", json_u64(sampling->rate),
+        "period", json_u64(sampling->period), "told_ns", json_u64(stacks->told_ns), "totals",
+        describe_totals(stacks));
+    json_write_value(out, "stacks", saved);
 }
 
 static void restore_lapse(struct stacks *stacks, const char *name)
@@ -66,7 +68,8 @@ static void restore_lapse(struct stacks *stacks, const char *name)
         stacks->lapses |= (unsigned)streq(name, lapse_name(lapse)) << lapse;
 }
 
-int stacks_restore(struct watch *watch, const json_t *saved, struct error *error)
+/* Blocks. Sampling starts again once the watch has its target and its reader back. */
+static int restore(struct watch *watch, const json_t *saved, struct error *error)
 {
     struct sampling sampling = {NULL, json_get_u64(saved, "rate"), json_get_u64(saved, "period"),
                                 watch->user};
@@ -99,13 +102,14 @@ int stacks_restore(struct watch *watch, const json_t *saved, struct error *error
     return 0;
 }
 
-bool stacks_replay(struct stacks *stacks, const json_t *record)
+static bool replay(struct watch *watch, const json_t *record)
 {
+    struct stacks *stacks = stacks_of(watch);
     const char *type = json_get_text(record, "type");
     bool ours = streq(type, "gap") && json_get_bool(record, "stacks");
     if (!ours && !json_object_get(record, "tid") && !streq(type, "map"))
         return false;
-    if (streq(type, "sample") || (streq(type, "gap") && !ours))
+    if (!stacks || streq(type, "sample") || (streq(type, "gap") && !ours))
         return false;
     stacks->samples += streq(type, "stack");
     stacks->lost += json_get_u64(record, "lost");
@@ -115,3 +119,28 @@ bool stacks_replay(struct stacks *stacks, const json_t *record)
     stacks->absent_ns = MAX(stacks->absent_ns, now - MIN(age_ns, now));
     return true;
 }
+
+static void renew(struct watch *watch)
+{
+    struct stacks *stacks = stacks_of(watch);
+    stacks->samples = stacks->lost = stacks->lapses = 0;
+}
+
+static void release(struct watch *watch)
+{
+    stacks_free(stacks_of(watch));
+}
+
+const struct attachment_type attachment_stacks = {
+    .key = "stacks",
+    .restore = restore,
+    .replay = replay,
+    .renew = renew,
+    .describe = describe,
+    .conclude = conclude,
+    .save = save,
+    .finish = stacks_finish,
+    .suspend = stacks_finish,
+    .free = release,
+    .record_ns = 100,
+};

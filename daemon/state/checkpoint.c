@@ -2,9 +2,6 @@
 
 #include "daemon/base/numbers.h"
 #include "daemon/jobs/job.h"
-#include "daemon/regions/totals.h"
-#include "daemon/stacks/stacks.h"
-#include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
 #include "util/json_write.h"
 
@@ -14,7 +11,7 @@ static bool is_held(const struct watch *watch)
     LIST_FOREACH(feed, &watch->stream.feeds, stream_link)
         if (feed->holds)
             return true;
-    return watch->awaited;
+    return watch_is_awaited(watch);
 }
 
 static json_t *save_unavailable(const struct event_list *list)
@@ -65,33 +62,34 @@ void checkpoint_write(const struct watch *watch, struct buffer *out)
         json_write_bool(out, "interval_given", true);
     buffer_printf(out, ",\"target\":{%s}", watch->stream.identity.target + 1);
     const struct binding *binding = watch->outlives_scopes ? NULL : LIST_FIRST(&watch->bindings);
-    json_auto_t *state = json_pack(
-        "{s:o*, s:o, s:s, s:o, s:b, s:o*, s:s, s:o, s:b, s:b, s:b}", "scope",
-        binding ? scope_save(binding->spec.scope) : NULL, "events",
-        json_text(watch->cached_plan->key.text), "mode",
-        event_mode_name(watch->cached_plan->key.mode), "user", user_save(&watch->user), "per_cpu",
-        options->per_cpu, "cpus", options->cpus ? json_cpuset(options->cpus) : NULL, "continues",
-        watch->continues, "flaws", flaws_describe(watch->accumulator.flaws), "logged",
-        watch->log != NULL, "held", is_held(watch), "dormant", watch->dormant);
+    if (binding)
+        json_write_value(out, "scope", scope_save(binding->spec.scope));
+    json_write_text(out, "events", watch->cached_plan->key.text);
+    json_write_text(out, "mode", event_mode_name(watch->cached_plan->key.mode));
     if (*cached_plan_definitions(watch->cached_plan))
-        json_object_set_new(state, "sets", json_text(cached_plan_definitions(watch->cached_plan)));
-    json_object_set_new(state, "unavailable", save_unavailable(&watch->cached_plan->plan.list));
+        json_write_text(out, "sets", cached_plan_definitions(watch->cached_plan));
+    json_write_value(out, "unavailable", save_unavailable(&watch->cached_plan->plan.list));
+    json_write_value(out, "user", user_save(&watch->user));
+    if (options->cpus)
+        json_write_cpuset(out, "cpus", options->cpus);
+    json_write_text(out, "continues", watch->continues);
+    json_write_value(out, "flaws", flaws_describe(watch->accumulator.flaws));
+    json_write_bool(out, "logged", watch->log);
+    json_write_bool(out, "held", is_held(watch));
+    json_write_bool(out, "dormant", watch_is_dormant(watch));
+    json_write_bool(out, "per_cpu", options->per_cpu);
     if (options->per_socket)
-        json_object_set(state, "per_socket", json_true());
+        json_write_bool(out, "per_socket", true);
     if (options->steps)
-        json_object_set(state, "per_step", json_true());
-    if (watch->stacks)
-        json_object_set_new(state, "stacks", stacks_save(watch->stacks));
-    if (watch->audit)
-        json_object_set_new(state, "audit", audit_save(watch->audit));
+        json_write_bool(out, "per_step", true);
     if (options->per_thread)
-        json_object_set(state, "per_thread", json_true());
+        json_write_bool(out, "per_thread", true);
+    json_auto_t *state = json_object();
     if (watch->hooks && watch->hooks->save)
         watch->hooks->save(watch, state);
     json_add_members(out, state);
     accumulator_save(&watch->accumulator, &watch->engine_ref, out);
-    steps_save(&watch->steps, watch->accumulator.plan->list.n, out);
-    region_totals_save(watch->region_totals, out);
+    ATTACHMENTS_CALL(watch, save, out);
     buffer_add_text(out, "}\n");
 }
 
@@ -184,9 +182,6 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     }
     watch->interrupted = !accumulator_restore_sources(
         &watch->accumulator, &watches->scheduler->engine, &watch->engine_ref, saved, find, context);
-    steps_restore(&watch->steps, watch->accumulator.plan->list.n, json_object_get(saved, "steps"));
-    if (watch->interrupted)
-        steps_forget_children(&watch->steps);
     watch->interrupted |= watch->options.per_thread; /* its counters are never kept */
 
     memcpy(watch->stream.identity.watch, json_get_text(saved, "watch"), WATCH_ID_LENGTH);
@@ -204,19 +199,16 @@ int checkpoint_read(struct watches *watches, const json_t *saved, source_finder 
     uint64_t doublings = json_get_u64(saved, "doublings");
     if (doublings < 32 && watch->options.interval_ns <= INTERVAL_MAX_NS >> doublings)
         watch->doublings = (unsigned)doublings;
-    audit_restore(watch, json_object_get(saved, "audit"));
-    region_totals_restore(watch, json_object_get(saved, "regions"));
     watch->missed_cpu_ns = json_get_u64(saved, "missed_cpu_ns");
     watch->accumulator.flaws = flaws_restore(json_object_get(saved, "flaws"));
     read_unavailable(&watch->accumulator, json_object_get(saved, "unavailable"));
-    watch->awaited = json_get_bool(saved, "held");
-    watch->dormant = json_get_bool(saved, "dormant");
+    watch->state = json_get_bool(saved, "held") ? WATCH_AWAITED : WATCH_RUNNING;
+    watch_set_dormant(watch, json_get_bool(saved, "dormant"));
     if (has_changed_hands(watch, saved)) {
         watch_withdraw(watch);
         watch->interrupted = true;
     }
-    const json_t *stacks = json_object_get(saved, "stacks");
-    r = stacks ? stacks_restore(watch, stacks, error) : 0;
+    r = attachments_restore(watch, saved, error);
     if (r < 0) {
         watch_free(watch);
         return r;

@@ -21,12 +21,9 @@ static uint64_t seq_margin(const struct watch *watch, uint64_t outage_ns)
     uint64_t interval = watch->options.interval_ns;
     bool split = watch->options.per_cpu || watch->options.per_socket;
     uint64_t rows = (split ? watch->accumulator.n_slots : 1) + 1; /* and a gap, if it is paused */
-    uint64_t stacks = watch->stacks ? outage_ns / 100 + 1000 : 0; /* none takes less than 100 ns */
-    rows += REGIONS_MAX + (watch->options.per_thread ? TASKS_MAX : 0);
+    uint64_t ticks = (interval ? outage_ns / interval : 0) + 8;
     uint64_t interval_changes = outage_ns / (NS_PER_S / 2);
-    return stacks + interval_changes +
-           ((interval ? outage_ns / interval : 0) + 8) *
-               (rows + (watch->options.steps ? STEPS_MAX + 1 : 0));
+    return interval_changes + ticks * rows + attachments_most_records(watch, ticks, outage_ns);
 }
 
 /* The log has cgroups that the state lacks. They will be found and counted from their start again,
@@ -56,11 +53,12 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
 {
     struct accumulator *accumulator = &watch->accumulator;
     struct stream *stream = &watch->stream;
-    watch->dormant &= log->ticks == 0;
+    bool dormant = watch_is_dormant(watch) && log->ticks == 0;
+    watch_set_dormant(watch, dormant);
     watch->ticks += log->ticks;
     uint64_t now = monotonic_ns();
     struct tally row[EVENTS_MAX];
-    if (!watch->dormant && !LIST_EMPTY(&accumulator->cursors))
+    if (!dormant && !LIST_EMPTY(&accumulator->cursors))
         accumulator_collect(accumulator, watch->watches->scheduler->round, &now);
     accumulator_settle(accumulator, 0, accumulator->n_slots, row);
     watch->interrupted |= has_lost_counters(watch, log);
@@ -74,22 +72,21 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
         /* An estimate over the whole stretch can come out below the sum of those already logged. */
         total->count = MAX(total->count, log->totals[e].count);
         total->known = MAX(total->known, log->totals[e].known);
-        total->holes += watch->interrupted && !watch->dormant;
+        total->holes += watch->interrupted && !dormant;
     }
     accumulator->flaws |= watch->interrupted ? FLAW_RESTART : 0;
     if (watch->interrupted)
-        steps_trust_log(&watch->steps, accumulator->plan->list.n);
+        ATTACHMENTS_CALL(watch, trust_log);
 
     uint64_t outage = same_boot ? now - MIN(watch->read_ns, now) : 0;
-    uint64_t elapsed =
-        MAX(log->place.span_ns, stream->place.span_ns + (watch->dormant ? 0 : outage));
+    uint64_t elapsed = MAX(log->place.span_ns, stream->place.span_ns + (dormant ? 0 : outage));
     stream->place = log->place;
     stream->place.span_ns = elapsed;
-    if (!watch->dormant || !same_boot)
+    if (!dormant || !same_boot)
         stream->place.seq += seq_margin(watch, outage);
-    if (!watch->dormant && same_boot)
+    if (!dormant && same_boot)
         stream->place.time_us = watches_wall_us(watch->watches, now);
-    if (!watch->dormant || !same_boot)
+    if (!dormant || !same_boot)
         watch->read_ns = now;
 }
 
@@ -100,7 +97,7 @@ static void stop_at_log(struct watch *watch, struct replayed *log)
     watch->read_ns = MIN(watch->read_ns + log->place.span_ns, monotonic_ns());
     watch->ticks = log->ticks;
     log->ticks = 0;
-    watch->dormant = true;
+    watch_set_dormant(watch, true);
 }
 
 /* Gives the watch back to its owner, who has a part in its header. */
@@ -130,7 +127,7 @@ static bool find_owner(struct daemon *daemon, struct resumed_watch *resumed, boo
 static void end_unobserved(struct watch *watch, const char *reason)
 {
     /* Whatever there was to read is in the gap. A sample of 0 would claim to know more. */
-    watch->dormant = true;
+    watch_set_dormant(watch, true);
     watch_end(watch, reason);
 }
 
@@ -141,8 +138,8 @@ static void bind_again(struct daemon *daemon, struct resumed_watch *resumed, boo
     if (job)
         job_restore_cgroups(resumed->job, json_object_get(job, "cgroups"), same_boot);
     if (!same_boot) {
-        watch->awaited = false;
-        end_unobserved(watch, "reboot");
+        watch->state = WATCH_DORMANT; /* no client outlasts that */
+        watch_end(watch, "reboot");
     } else if (!job && watch->accumulator.flaws & FLAW_WITHDRAWN) {
         end_unobserved(watch, flaw_name(FLAW_WITHDRAWN));
     } else if (watch->outlives_scopes && !resumed->job) {
@@ -220,7 +217,7 @@ static void read_unbound(struct job *job)
         if (!scope->gone)
             scope_end(scope);
     }
-    if (any && !watch->dormant)
+    if (any && !watch_is_dormant(watch))
         watch_flush(watch);
 }
 
@@ -274,7 +271,7 @@ int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unse
                struct error *error)
 {
     CLEANUP(state_loader_free) struct state_loader loader;
-    int r = state_loader_load(&loader, &daemon->state_writer, error);
+    int r = state_loader_open(&loader, daemon, error);
     if (r < 0)
         return r;
     CLEANUP(unsaved_jobs_free) struct unsaved_jobs unsaved;
@@ -327,10 +324,10 @@ int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unse
         if (LIST_EMPTY(&job->cgroups))
             read_unbound(job);
         /* As above: a discovered job whose cgroup has gone has nothing more to report. */
-        job->watch->dormant |= !job->hooked && LIST_EMPTY(&job->cgroups);
+        if (!job->hooked && LIST_EMPTY(&job->cgroups))
+            watch_set_dormant(job->watch, true);
     }
     pauses_reap(&daemon->jobs.pauses);
-    programs_reap(&daemon->programs);
     jobs_restore_dismissed(&daemon->jobs, loader.dismissed, loader.same_boot);
     if (n > 0)
         journal_info("resumed what was running (jobs: %zu, other watches: %zu)", daemon->jobs.n,

@@ -1,6 +1,7 @@
 libdaemon_a_SOURCES += \
 	daemon/watch/accumulator.c daemon/watch/accumulator.h \
 	daemon/watch/accumulator_state.c \
+	daemon/watch/attachment.c daemon/watch/attachment.h \
 	daemon/watch/audit.c daemon/watch/audit.h \
 	daemon/watch/binding.c daemon/watch/binding.h \
 	daemon/watch/cost.c daemon/watch/cost.h \
@@ -11,9 +12,9 @@ libdaemon_a_SOURCES += \
 	daemon/watch/publish.c \
 	daemon/watch/quick_tick.c daemon/watch/quick_tick.h \
 	daemon/watch/slot.c \
+	daemon/watch/step_records.c daemon/watch/step_records.h \
 	daemon/watch/steps.c daemon/watch/steps.h \
 	daemon/watch/target.c \
-	daemon/watch/task_event.h \
 	daemon/watch/tick.c \
 	daemon/watch/tick_driver.c daemon/watch/tick_driver.h \
 	daemon/watch/watch.c daemon/watch/watch.h \

@@ -8,6 +8,7 @@
 #include "daemon/watch/lost.h"
 #include "daemon/watch/tick_driver.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 #define NAMES_MAX 16
 /* The last reading is taken on the loop, so it is left out for a larger tree. */
@@ -236,6 +237,15 @@ static unsigned flaws_of(const struct watch *watch)
     return flaws;
 }
 
+/* A sample becomes a gap while work is being missed. */
+static void before_sample(struct watch *watch)
+{
+    const struct audit *audit = attachment_get(watch, &attachment_audit);
+    unsigned flaws = audit->missing ? flaws_of(watch) & TASK_FLAWS : 0;
+    if (!watch->options.per_thread)
+        watch->accumulator.short_by |= flaws & -flaws;
+}
+
 static void compare(struct audit *audit, const struct tree_usage *usage, uint64_t counted_ns)
 {
     struct watch *watch = audit->watch;
@@ -258,7 +268,7 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
         watch->accumulator.flaws |= FLAW_MISSED_WORK;
         watch_touch(watch);
     }
-    audit_tick(audit);
+    before_sample(watch);
 }
 
 static void take_reading(struct audit *audit, const struct tree_reading *reading)
@@ -321,8 +331,8 @@ static void reading_done(struct task *task)
     if (!first)
         ticker_note_routine(&watch->watches->ticker);
     audit->ready = true;
-    if (first && watch->settling)
-        watch_settle(watch);
+    if (first)
+        watch_check_settled(watch);
 }
 
 /* Only the first, which a request waits for, may go ahead of users' work. */
@@ -350,24 +360,25 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *c
 
 static void on_followed(struct watch *watch)
 {
-    submit_reading(watch->audit);
+    submit_reading(attachment_get(watch, &attachment_audit));
 }
 
 static void on_found(struct watch *watch, const char *name)
 {
-    struct audit *audit = watch->audit;
+    struct audit *audit = attachment_get(watch, &attachment_audit);
     add_name(audit, name);
     audit->start_ns = monotonic_ns();
     if (audit->timer && audit->ready && !audit->busy && !watch->options.per_thread)
         plan_reading(audit);
 }
 
-static struct audit *audit_new(struct watch *watch)
+static void attach(struct watch *watch, enum reach reach)
 {
+    if (reach != REACH_PROCESS)
+        return;
     struct audit *audit = malloc(sizeof(*audit));
-    if (audit)
-        *audit = (struct audit){.watch = watch, .user = watch->user, .names = json_array()};
-    return watch->audit = audit;
+    *audit = (struct audit){.watch = watch, .user = watch->user, .names = json_array()};
+    attachment_set(watch, &attachment_audit, audit);
 }
 
 /* A base is of no use once the counters that went with it have been lost. */
@@ -376,11 +387,13 @@ static bool has_sound_base(const struct audit *audit)
     return audit->has_base && (audit->own_base || !audit->watch->interrupted);
 }
 
-bool audit_start(struct watch *watch, struct scope *target)
+/* The first call starts it. */
+static bool is_ready(struct watch *watch)
 {
-    struct audit *audit = watch->audit ?: audit_new(watch);
-    if (!audit || audit->started)
-        return !audit || audit->ready;
+    struct audit *audit = attachment_get(watch, &attachment_audit);
+    struct scope *target = LIST_FIRST(&watch->bindings)->spec.scope;
+    if (audit->started || target->kind != SCOPE_PROCESS)
+        return audit->ready || !audit->started;
     audit->started = true;
     audit->pid = (pid_t)target->id;
     audit->birth = target->birth;
@@ -393,17 +406,9 @@ bool audit_start(struct watch *watch, struct scope *target)
     return false;
 }
 
-void audit_tick(struct audit *audit)
+static void release(struct watch *watch)
 {
-    unsigned flaws = audit->missing ? flaws_of(audit->watch) & TASK_FLAWS : 0;
-    if (!audit->watch->options.per_thread)
-        audit->watch->accumulator.short_by |= flaws & -flaws;
-}
-
-void audit_free(struct audit *audit)
-{
-    if (!audit)
-        return;
+    struct audit *audit = attachment_get(watch, &attachment_audit);
     lost_free(audit->lost);
     sd_event_source_disable_unref(audit->timer);
     json_decref(audit->names);
@@ -412,19 +417,19 @@ void audit_free(struct audit *audit)
         free(audit);
 }
 
-void audit_renew(struct audit *audit)
+static void renew(struct watch *watch)
 {
-    if (!audit)
-        return;
+    struct audit *audit = attachment_get(watch, &attachment_audit);
     json_array_clear(audit->names);
     audit->has_base = audit->missing = false;
     audit->missed_ns = audit->switches = 0;
     audit->most = (struct figures){0};
 }
 
-void audit_stop(struct audit *audit)
+static void stop(struct watch *watch)
 {
-    if (!audit || audit->stopped)
+    struct audit *audit = attachment_get(watch, &attachment_audit);
+    if (audit->stopped)
         return;
     audit->stopped = true;
     audit->has_base = has_sound_base(audit);
@@ -434,17 +439,17 @@ void audit_stop(struct audit *audit)
     if (audit->last.result < 0 && audit->checked_ns > 0 &&
         !lost_has_seen_all(audit->lost, audit->checked_ns))
         audit->unchecked_ns = above(audit->last.time_ns, audit->checked_ns);
-    if (!audit->watch->options.per_thread)
+    if (!watch->options.per_thread)
         take_reading(audit, &audit->last);
 }
 
-void audit_finish(struct audit *audit)
+static void finish(struct watch *watch)
 {
+    struct audit *audit = attachment_get(watch, &attachment_audit);
     /* Counts by thread are known only once they are sent, and none is sent past the last sample. */
-    if (audit && audit->stopped && audit->watch->options.per_thread &&
-        !watch_has_all_samples(audit->watch))
+    if (audit->stopped && watch->options.per_thread && !watch_has_all_samples(watch))
         take_reading(audit, &audit->last);
-    audit_stop(audit);
+    stop(watch);
 }
 
 /* A lower bound of 0 says nothing, and is left out. */
@@ -453,12 +458,13 @@ static json_t *bound(bool measured, uint64_t value)
     return measured || value > 0 ? json_u64(value) : NULL;
 }
 
-void audit_conclude(const struct audit *audit, struct buffer *out)
+static void conclude(const struct watch *watch, struct buffer *out)
 {
-    if (!audit || (!(audit->watch->accumulator.flaws & TASK_FLAWS) && audit->unchecked_ns == 0))
+    const struct audit *audit = attachment_get(watch, &attachment_audit);
+    if (!(watch->accumulator.flaws & TASK_FLAWS) && audit->unchecked_ns == 0)
         return;
     const struct figures *most = &audit->most;
-    const struct accumulator *accumulator = &audit->watch->accumulator;
+    const struct accumulator *accumulator = &watch->accumulator;
     uint64_t counted_ns = 0;
     for (size_t e = 0; e < accumulator->plan->list.n; e++)
         counted_ns = MAX(counted_ns, accumulator->totals[e].enabled);
@@ -476,7 +482,7 @@ void audit_conclude(const struct audit *audit, struct buffer *out)
     if (json_object_size(fields) > 0)
         json_add_members(out, fields);
     if (audit->unchecked_ns > 0)
-        numbers_add_member(out, "unchecked_ns", audit->unchecked_ns);
+        json_write_u64(out, "unchecked_ns", audit->unchecked_ns);
 }
 
 static json_t *save_figures(const struct figures *figures)
@@ -498,22 +504,24 @@ static struct figures restore_figures(const json_t *saved)
                             restore_number(saved, "major_faults")};
 }
 
-json_t *audit_save(const struct audit *audit)
+static void save(const struct watch *watch, struct buffer *out)
 {
-    return json_pack(
+    const struct audit *audit = attachment_get(watch, &attachment_audit);
+    json_t *saved = json_pack(
         "{s:o, s:i, s:o, s:O, s:o*, s:o, s:o, s:o, s:o, s:o, s:b}", "checked_ns",
         json_u64(audit->checked_ns), "pid", (int)audit->pid, "birth", json_u64(audit->birth),
         "names", audit->names, "base", has_sound_base(audit) ? save_figures(&audit->base) : NULL,
         "most", save_figures(&audit->most), "missed_ns", json_u64(audit->missed_ns), "earlier_ns",
         json_u64(audit->earlier_ns), "base_counted_ns", json_u64(audit->base_counted_ns),
         "switches", json_u64(audit->switches), "awaits_exec", audit->awaits_exec);
+    json_write_value(out, "audit", saved);
 }
 
-void audit_restore(struct watch *watch, const json_t *saved)
+static int restore(struct watch *watch, const json_t *saved, UNUSED struct error *error)
 {
-    struct audit *audit = saved ? audit_new(watch) : NULL;
+    struct audit *audit = attachment_get(watch, &attachment_audit);
     if (!audit)
-        return;
+        return 0;
     audit->pid = (pid_t)MIN(json_get_u64(saved, "pid"), INT_MAX);
     audit->birth = json_get_u64(saved, "birth");
     audit->checked_ns = json_get_u64(saved, "checked_ns");
@@ -529,4 +537,19 @@ void audit_restore(struct watch *watch, const json_t *saved)
     for (size_t i = 0; i < MIN(json_array_size(names), NAMES_MAX); i++)
         if (json_is_string(json_array_get(names, i)))
             json_array_append(audit->names, json_array_get(names, i));
+    return 0;
 }
+
+const struct attachment_type attachment_audit = {
+    .attach = attach,
+    .key = "audit",
+    .restore = restore,
+    .is_ready = is_ready,
+    .before_sample = before_sample,
+    .renew = renew,
+    .conclude = conclude,
+    .save = save,
+    .stop = stop,
+    .finish = finish,
+    .free = release,
+};

@@ -1,7 +1,5 @@
 #include "daemon/watch/cost.h"
 
-#include "daemon/regions/totals.h"
-
 void cost_add_watch(struct cost *cost, const struct watch *watch)
 {
     cost->cpu_ns += tick_timer_cost(&watch->tick_timer);
@@ -9,7 +7,7 @@ void cost_add_watch(struct cost *cost, const struct watch *watch)
     cost->late_ticks +=
         watch->late_ticks + (watch->tick_driver ? 0 : tick_timer_missed(&watch->tick_timer));
     cost->bytes += watch->stream.bytes;
-    region_totals_add_cost(watch->region_totals, &cost->region_calls, &cost->region_ns);
+    ATTACHMENTS_CALL(watch, add_cost, cost);
 }
 
 struct cost cost_of_daemon(const struct watches *watches)
@@ -23,7 +21,6 @@ struct cost cost_of_daemon(const struct watches *watches)
     const struct watch *watch;
     TAILQ_FOREACH(watch, &watches->list, link)
         cost.bytes += watch->stream.bytes;
-    programs_add_cost(watches->programs, &cost.region_calls, &cost.region_ns);
     return cost;
 }
 

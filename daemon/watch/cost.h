@@ -1,7 +1,7 @@
 /* What observation has cost, for summaries and the status.
  *
- * A watch is charged the opening of its counters, and its share of each turn of the loop in which
- * it ticked and of the writing of what that turn logged: see ticker.h. */
+ * A watch is charged the opening of its counters, and its share of each iteration of the loop in
+ * which it ticked and of the writing of what that logged: see ticker.h. */
 #pragma once
 
 #include "daemon/watch/watch.h"
@@ -16,6 +16,6 @@ struct cost {
 };
 
 void cost_add_watch(struct cost *cost, const struct watch *watch);
-/* Of the daemon's whole life. */
+/* Of the daemon's whole life, less its programs' regions. */
 struct cost cost_of_daemon(const struct watches *watches);
 json_t *cost_describe(const struct cost *cost);

@@ -1,7 +1,4 @@
 /* What a watch's headers and summaries say beyond their counts. */
-#include "daemon/regions/totals.h"
-#include "daemon/stacks/stacks.h"
-#include "daemon/watch/audit.h"
 #include "daemon/watch/cost.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
@@ -15,8 +12,7 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
     if (watch->engine_ref.taken)
         json_write_text(out, "engine", watch->engine_ref.counter_sets[0] ? "bpf" : "perf");
     if (accumulator)
-        steps_add_totals(&watch->steps, accumulator, &watch->cached_plan->schema,
-                         watch->dormant ? watch->read_ns : monotonic_ns(), out);
+        ATTACHMENTS_CALL(watch, break_down, accumulator, out);
     json_write_text(out, "host", watch->watches->host);
     json_write_u64(out, "start_us", watch->start_us);
     cached_plan_describe(watch->cached_plan, out);
@@ -86,8 +82,7 @@ void watch_describe(const struct watch *watch, struct buffer *out)
         add_rows(watch, out);
     if (watch->outlives_scopes)
         json_write_bool(out, "attached", !LIST_EMPTY(&watch->accumulator.cursors));
-    if (watch->stacks)
-        stacks_describe(watch->stacks, out);
+    ATTACHMENTS_CALL(watch, describe, out);
     annotate(watch, NULL, out);
 }
 
@@ -98,7 +93,7 @@ void watch_add_listed(const struct watch *watch, struct buffer *out)
     const struct feed *feed;
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         subscribers += feed != watch->log;
-    uint64_t unreported = watch->dormant ? 0 : monotonic_ns() - watch->read_ns;
+    uint64_t unreported = watch_is_dormant(watch) ? 0 : monotonic_ns() - watch->read_ns;
     json_write_text(out, "watch", stream->identity.watch);
     buffer_add_text(out, stream->identity.target);
     json_write_u64(out, "seq", stream->place.seq);
@@ -124,22 +119,17 @@ void watch_conclude(const struct watch *watch, const struct accumulator *accumul
     json_add_members(out, fields);
     if (watch->options.cpus)
         json_write_cpuset(out, "counted_cpus", watch->options.cpus);
-    if (watch->mixed_slices > 0)
-        buffer_printf(out, ",\"mixed_slices\":%ju", (uintmax_t)watch->mixed_slices);
-    audit_conclude(watch->audit, out);
-    region_totals_conclude(watch->region_totals, out);
-    if (watch->stacks)
-        stacks_conclude(watch->stacks, out);
+    ATTACHMENTS_CALL(watch, conclude, out);
     annotate(watch, accumulator, out);
 }
 
 void watch_preview(struct watch *watch, struct buffer *out)
 {
     uint64_t now = watch->read_ns;
-    if (!watch->dormant)
+    if (!watch_is_dormant(watch))
         accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
     accumulator_collect_steps(&watch->accumulator);
-    region_totals_refresh(watch->region_totals, false);
+    ATTACHMENTS_CALL(watch, refresh, false);
     CLEANUP(accumulator_destroy) struct accumulator copy;
     accumulator_preview(&watch->accumulator, &copy);
 

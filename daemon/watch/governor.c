@@ -1,6 +1,5 @@
 #include "daemon/watch/governor.h"
 
-#include "daemon/fast/tick_thread.h"
 #include "daemon/watch/tick_driver.h"
 
 #define PERIOD_NS NS_PER_S
@@ -29,8 +28,8 @@ static bool may_lengthen(const struct watch *watch)
 static double estimate(struct watch *watch)
 {
     double load = tick_timer_load(&watch->tick_timer);
-    if (load > 0 && watch->tick_driver == &tick_driver_fast && watch->tick_thread)
-        load += tick_thread_load(watch->tick_thread);
+    if (load > 0 && watch->tick_driver && watch->tick_driver->load)
+        load += watch->tick_driver->load(watch);
     if (load > 0)
         watch->demand = (float)(load * (double)(UINT64_C(1) << watch->doublings));
     return watch->demand;
@@ -76,7 +75,7 @@ static double list_needs(struct watches *watches, struct need *needs, size_t *n)
     double fixed = 0;
     struct watch *watch;
     TAILQ_FOREACH(watch, &watches->list, link) {
-        if (watch->options.interval_ns == 0 || watch->awaited)
+        if (watch->options.interval_ns == 0 || watch_is_awaited(watch))
             continue;
         struct need need = {watch, estimate(watch), 0};
         while (may_lengthen(watch) &&

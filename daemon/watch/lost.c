@@ -188,8 +188,8 @@ static void on_settled(struct claim *claim, struct source *source, UNUSED bool f
 {
     struct followed *tree = CONTAINER_OF(claim, struct followed, claim);
     struct watch *watch = tree->lost->watch;
-    if (source &&
-        (watch->dormant || source_descriptors(source) > quota_descriptors_left(watch->quota)))
+    if (source && (watch_is_dormant(watch) ||
+                   source_descriptors(source) > quota_descriptors_left(watch->quota)))
         source_unref(TAKE(source));
     if (!source)
         return;
@@ -216,7 +216,7 @@ static struct followed *add_tree(struct lost *lost, struct scope *scope)
 static bool may_count_again(const struct watch *watch)
 {
     return (watch->user.admin || execs_allow(watch->accumulator.plan)) &&
-           !watch->options.per_thread && !watch->dormant;
+           !watch->options.per_thread && !watch_is_dormant(watch);
 }
 
 /* Collecting lets go of the counters of those that have exited, which a watch with no ticks would

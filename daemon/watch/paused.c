@@ -32,7 +32,7 @@ static void take_samples(struct watches *watches, const struct paused *paused)
     watches->scheduler->round++;
     struct watch *watch;
     TAILQ_FOREACH(watch, &watches->list, link) {
-        if (watch->dormant || watch->awaited || !touches(paused, watch))
+        if (watch->state != WATCH_RUNNING || !touches(paused, watch))
             continue;
         watch_flush(watch);
         watch_touch(watch);

@@ -1,7 +1,6 @@
 /* Turns what a watch's accumulator has collected into the records of its stream. */
 #include <sched.h>
 
-#include "daemon/regions/totals.h"
 #include "daemon/watch/paused.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
@@ -26,17 +25,6 @@ void watch_gap(struct watch *watch, enum flaw flaw, uint64_t dt_ns, json_t *fiel
     uint64_t now = watch->tick_driver ? watch->read_ns : monotonic_ns();
     stream_advance(&watch->stream, watches_wall_us(watch->watches, now), 0);
     stream_gap(&watch->stream, dt_ns, NULL, unknown, &members);
-}
-
-static void publish_steps(struct watch *watch, uint64_t dt_ns)
-{
-    bool omitted[EVENTS_MAX];
-    struct tally counts[EVENTS_MAX];
-    steps_omit(watch->accumulator.plan, omitted);
-    accumulator_collect_steps(&watch->accumulator);
-    for (struct step *step = watch->steps.items; step < watch->steps.items + watch->steps.n; step++)
-        if (step_take_news(step, watch->accumulator.plan->list.n, counts))
-            stream_step(&watch->stream, dt_ns, step->name, counts, omitted);
 }
 
 /* Sends what has been collected: as samples, or as gaps if there is a flaw in it. */
@@ -88,10 +76,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
         else
             stream_sample(stream, dt, row, counts);
     }
-    if (watch->options.steps)
-        publish_steps(watch, dt);
-    if (watch->region_totals && !watch->tick_driver)
-        region_totals_tick(watch->region_totals);
+    if (watch->has_tick_hooks && !watch->tick_driver)
+        ATTACHMENTS_CALL(watch, tick, dt);
     if (!LIST_EMPTY(&watch->watches->pauses))
         watch_report_pauses(watch, dt);
     if (any)
@@ -106,17 +92,14 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
 
 void watch_publish(struct watch *watch, uint64_t now, const struct buffer *gap)
 {
-    publish(watch, now, watch->lame ? FLAW_NOT_ATTACHED : 0, gap);
+    publish(watch, now, watch->short_by & FLAW_NOT_ATTACHED, gap);
 }
 
 void watch_send_summary(struct watch *watch, const char *reason)
 {
     AUTO_BUFFER struct buffer fields = {0};
     accumulator_collect_steps(&watch->accumulator);
-    if (watch->region_totals) {
-        region_totals_refresh(watch->region_totals, true);
-        region_totals_tick(watch->region_totals);
-    }
+    ATTACHMENTS_CALL(watch, refresh, true);
     watch_conclude(watch, &watch->accumulator, reason, &fields);
     stream_summary(&watch->stream, &fields);
     buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);

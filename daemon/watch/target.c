@@ -1,7 +1,5 @@
 /* The scopes that a watch counts: one, or for a job any number over time. */
 #include "daemon/base/cgroup_files.h"
-#include "daemon/regions/programs.h"
-#include "daemon/watch/audit.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 
@@ -69,7 +67,7 @@ void watch_unbind_all(struct watch *watch)
     watch_recharge(watch);
 }
 
-/* A process's audit starts once its counters are open, and a new watch waits for that too. */
+/* Attachments get ready once the counters are open, and a new watch waits for that too. */
 static bool is_settled(struct watch *watch)
 {
     const struct binding *binding;
@@ -78,12 +76,10 @@ static bool is_settled(struct watch *watch)
             return false;
     if (watch->engine_ref.pending || watch->starting)
         return false;
-    binding = LIST_FIRST(&watch->bindings);
-    return !binding || watch->failure || binding->spec.scope->kind != SCOPE_PROCESS ||
-           audit_start(watch, binding->spec.scope);
+    return LIST_EMPTY(&watch->bindings) || watch->failure || attachments_are_ready(watch);
 }
 
-static void report_if_settled(struct watch *watch)
+void watch_check_settled(struct watch *watch)
 {
     if (!is_settled(watch) || !watch->settling)
         return;
@@ -95,7 +91,7 @@ static void report_if_settled(struct watch *watch)
 void watch_settle(struct watch *watch)
 {
     watch->settling = true;
-    report_if_settled(watch);
+    watch_check_settled(watch);
 }
 
 static void note_failure(struct watch *watch, const struct error *error)
@@ -107,23 +103,24 @@ static void note_failure(struct watch *watch, const struct error *error)
         watch->hooks->failed(watch, error);
 }
 
-static void survey_bindings(struct watch *watch)
+static void note_bindings(struct watch *watch)
 {
-    watch->lame = watch->attaching = false;
+    watch->short_by = 0;
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link) {
-        watch->lame |= binding->failed;
-        watch->attaching |= !binding->attached && !binding->failed && !binding->resumed &&
-                            !part_is_uncore(binding->spec.part);
+        if (binding->failed)
+            watch->short_by |= FLAW_NOT_ATTACHED;
+        else if (!binding->attached && !binding->resumed && !part_is_uncore(binding->spec.part))
+            watch->short_by |= FLAW_LATE_ATTACH;
     }
-    watch->accumulator.idles = watch->outlives_scopes && !watch->lame;
+    watch->accumulator.idles = watch->outlives_scopes && !watch_lacks_counters(watch);
     watch_touch(watch);
 }
 
 /* This undoes the charge for any claim that is pending. */
 static void bindings_changed(struct watch *watch)
 {
-    survey_bindings(watch);
+    note_bindings(watch);
     watch_recharge(watch);
 }
 
@@ -138,7 +135,7 @@ void watch_retry(struct watch *watch)
 
 unsigned watch_uncounted(const struct watch *watch)
 {
-    unsigned flaws = watch->lame ? FLAW_NOT_ATTACHED : 0;
+    unsigned flaws = watch->short_by & FLAW_NOT_ATTACHED;
     const struct binding *binding;
     LIST_FOREACH(binding, &watch->bindings, link)
         if ((binding->claim.pending || !binding->started) && !binding->resumed && !binding->idle &&
@@ -204,7 +201,7 @@ static void on_attached(struct binding *binding, struct cursor *cursor, const st
         !watch->starting)
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
     else
-        report_if_settled(watch);
+        watch_check_settled(watch);
 }
 
 static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
@@ -260,7 +257,7 @@ static void finish_starting(struct watch *watch)
     if (watch->failure && !watch->settling && watch->stream.begun && !watch->outlives_scopes)
         watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
     else
-        report_if_settled(watch);
+        watch_check_settled(watch);
 }
 
 static void on_engine_ref(struct engine_ref *engine_ref)
@@ -327,7 +324,7 @@ static struct binding *binding_for(struct watch *watch, struct scope *scope,
         return NULL;
     }
     LIST_INSERT_HEAD(&watch->bindings, binding, link);
-    programs_offer(watch->watches->programs, watch);
+    attachments_offer(watch);
     return binding;
 }
 
@@ -367,7 +364,7 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
             binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
     }
     watch->starting = false;
-    survey_bindings(watch);
+    note_bindings(watch);
 }
 
 /* A sample at each change keeps the stretch that was the job's apart from the one that was not. */
@@ -379,7 +376,7 @@ static void set_shared(struct watch *watch, bool shared)
     bool worth_keeping = accumulator->shared;
     for (size_t i = 0; i < accumulator->n_slots; i++)
         worth_keeping |= accumulator->slots[i].row.box != NULL;
-    if (worth_keeping && !watch->dormant && !watch->awaited)
+    if (worth_keeping && watch->state == WATCH_RUNNING)
         watch_flush(watch);
     accumulator->shared = shared;
     accumulator->flaws |= FLAW_SHARED_SOCKET;

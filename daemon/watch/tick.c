@@ -1,7 +1,4 @@
 /* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
-#include "daemon/regions/totals.h"
-#include "daemon/stacks/stacks.h"
-#include "daemon/watch/audit.h"
 #include "daemon/watch/quick_tick.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
@@ -38,10 +35,7 @@ static void renew(struct watch *watch)
     watch_send_summary(watch, "renewed");
     watch_rename(watch);
     accumulator_reset(&watch->accumulator);
-    audit_renew(watch->audit);
-    steps_reset(&watch->steps, watch->accumulator.plan->list.n, watch->read_ns);
-    if (watch->stacks)
-        stacks_renew(watch->stacks);
+    ATTACHMENTS_CALL(watch, renew);
     watch->start_us = watches_wall_us(watch->watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
     watch_touch(watch);
@@ -62,7 +56,7 @@ static void save_if_due(struct watch *watch, uint64_t now)
     if (now < watch->save_due_ns)
         return;
     watch->save_due_ns = now + SAVE_PERIOD_NS;
-    if (watch->lame)
+    if (watch_lacks_counters(watch))
         watch_retry(watch);
     if (!watch->outlives_scopes || !watch->log) /* a job is saved when its cgroups are polled */
         watch_touch(watch);
@@ -81,7 +75,7 @@ static bool is_too_soon(struct watch *watch, uint64_t now)
 
 static bool is_due(struct watch *watch, uint64_t now)
 {
-    if (watch->dormant || watch->awaited)
+    if (watch->state != WATCH_RUNNING)
         return false;
     bool resting = !quota_may_tick(watch->quota, now);
     watch->late_ticks += resting && !watch->tick_driver;
@@ -108,6 +102,25 @@ static void prefetch_following(const struct tick_timer *tick_timer)
     }
 }
 
+/* Takes the result of a reading, and returns whether to give up. */
+static bool is_unreadable(struct watch *watch, int r, uint64_t now)
+{
+    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
+    return watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC ||
+           (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS);
+}
+
+/* Ends or renews the watch, if it is time to. */
+static void after_ticks(struct watch *watch)
+{
+    if (watch_has_all_samples(watch))
+        watch_finish(watch, "samples");
+    else if (!watch_charge_log(watch))
+        watch_finish(watch, "log-quota");
+    else if (nearly_overflowing(&watch->accumulator))
+        renew(watch);
+}
+
 void watch_on_tick(struct tick_timer *tick_timer)
 {
     struct watch *watch = CONTAINER_OF(tick_timer, struct watch, tick_timer);
@@ -116,34 +129,28 @@ void watch_on_tick(struct tick_timer *tick_timer)
         return;
     prefetch_following(tick_timer);
     uint64_t round = watch->watches->scheduler->round;
-    bool plain = !watch->lame &&
+    bool plain = !watch_lacks_counters(watch) &&
                  quick_tick_collect(&watch->accumulator, round, &watch->watches->stage, &now);
     int r = plain ? 0 : accumulator_collect(&watch->accumulator, round, &now);
     quota_charge_tick(watch->quota, started, now);
     save_if_due(watch, now);
-    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
-    if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC ||
-        (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS)) {
+    if (is_unreadable(watch, r, now)) {
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
         return;
     }
     /* The next sample covers a tick that is skipped: one that failed, one before a job's
      * cgroup is counted, or a first one that is too short to mean much. */
-    if (r < 0 || watch->accumulator.n_slots == 0 || watch->attaching ||
+    if (r < 0 || watch->accumulator.n_slots == 0 || watch->short_by & FLAW_LATE_ATTACH ||
         (watch->ticks == 0 && is_too_soon(watch, now)))
         return;
 
-    if (watch->audit)
-        audit_tick(watch->audit);
+    if (watch->has_tick_hooks)
+        ATTACHMENTS_CALL(watch, before_sample);
     watch_publish(watch, now, NULL);
     if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
         quick_tick_open(&watch->accumulator);
-    if (++watch->ticks >= watch->options.samples && watch->options.samples > 0)
-        watch_finish(watch, "samples");
-    else if (!watch_charge_log(watch))
-        watch_finish(watch, "log-quota");
-    else if (nearly_overflowing(&watch->accumulator))
-        renew(watch);
+    watch->ticks++;
+    after_ticks(watch);
 }
 
 void watch_on_batch(struct tick_timer *tick_timer)
@@ -155,21 +162,14 @@ void watch_on_batch(struct tick_timer *tick_timer)
     int r = watch->tick_driver->batch(watch);
     uint64_t now = monotonic_ns();
     quota_charge_tick(watch->quota, started, now);
-    if (watch->region_totals)
-        region_totals_tick(watch->region_totals);
+    ATTACHMENTS_CALL(watch, tick, 0);
     save_if_due(watch, now);
     if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)
         watch_touch(watch);
-    watch->failing_ns = r < 0 ? watch->failing_ns ?: now : 0;
-    if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC ||
-        (r < 0 && now - watch->failing_ns > UNREADABLE_MAX_NS))
+    if (is_unreadable(watch, r, now))
         watch_end(watch, flaw_name(FLAW_UNREADABLE));
-    else if (watch_has_all_samples(watch))
-        watch_finish(watch, "samples");
-    else if (!watch_charge_log(watch))
-        watch_finish(watch, "log-quota");
-    else if (nearly_overflowing(&watch->accumulator))
-        renew(watch);
+    else
+        after_ticks(watch);
 }
 
 void watch_keep_time(struct watch *watch)
@@ -182,15 +182,14 @@ void watch_keep_time(struct watch *watch)
         ticker_remove(&watch->watches->ticker, &watch->tick_timer);
 }
 
-int watch_set_interval(struct watch *watch, const struct watch_options *options)
+void watch_set_interval(struct watch *watch, const struct watch_options *options)
 {
     watch->options.interval_given = options->interval_given;
     if (watch->options.interval_ns == options->interval_ns)
-        return 0;
+        return;
     watch_lengthen(watch, 0);
     watch->options.interval_ns = options->interval_ns;
     watch_keep_time(watch);
-    return 0;
 }
 
 void watch_lengthen(struct watch *watch, unsigned doublings)
@@ -199,15 +198,12 @@ void watch_lengthen(struct watch *watch, unsigned doublings)
     if (doublings == before)
         return;
     /* A tick thread keeps one interval, and its frames are judged by that. */
-    bool threaded = watch->tick_thread;
-    if (threaded) {
-        watch->tick_driver->flush(watch);
-        watch->tick_driver->stop(watch);
-    }
+    bool threaded =
+        watch->tick_driver && watch->tick_driver->halt && watch->tick_driver->halt(watch);
     watch->doublings = doublings;
     watch_keep_time(watch);
     if (threaded)
-        watch->tick_driver->start(watch);
+        ATTACHMENTS_CALL(watch, begin);
     watch->watches->n_lengthened += (size_t)(doublings > 0) - (before > 0);
     AUTO_BUFFER struct buffer fields = {0};
     json_write_u64(&fields, "interval_ns", watch_interval(watch));

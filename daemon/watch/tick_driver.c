@@ -6,16 +6,6 @@
 #define PERIOD_MIN_NS NS_PER_MS
 #define PERIOD_MAX_NS (128 * NS_PER_MS)
 
-const struct tick_driver *tick_driver_choose(const struct watch_options *options,
-                                             const json_t *target)
-{
-    if (options->per_thread)
-        return &tick_driver_threads;
-    enum reach reach = watch_reach(target);
-    bool fast = options->interval_ns > 0 && options->interval_ns < FAST_BELOW_NS;
-    return fast && (reach == REACH_PROCESS || reach == REACH_SYSTEM) ? &tick_driver_fast : NULL;
-}
-
 uint64_t tick_driver_period(const struct watch *watch, size_t rows)
 {
     uint64_t period = watch_interval(watch);

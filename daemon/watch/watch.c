@@ -1,9 +1,6 @@
 /* A watch's life, from its making to its end, and the list of them all. */
 #include "daemon/watch/watch.h"
 
-#include "daemon/regions/totals.h"
-#include "daemon/stacks/stacks.h"
-#include "daemon/watch/audit.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
@@ -54,8 +51,7 @@ void watch_recharge(struct watch *watch)
     quota_change_descriptors(watch->quota, watch->charged, descriptors);
     watch->charged = descriptors;
     watch->tick_timer.weight = descriptors + 1;
-    if (watch->tick_driver && watch->tick_driver->rebound)
-        watch->tick_driver->rebound(watch);
+    ATTACHMENTS_CALL(watch, rebound);
 }
 
 bool watch_charge_log(struct watch *watch)
@@ -100,9 +96,7 @@ void watch_finish(struct watch *watch, const char *reason)
 {
     if (watch->hooks && watch->hooks->closing)
         watch->hooks->closing(watch);
-    if (watch->stacks)
-        stacks_finish(watch->stacks);
-    audit_finish(watch->audit);
+    ATTACHMENTS_CALL(watch, finish);
     watch_send_summary(watch, reason);
     watch_charge_log(watch);
     leave(watch, &watch->watches->scratch);
@@ -110,19 +104,19 @@ void watch_finish(struct watch *watch, const char *reason)
 
 void watch_end(struct watch *watch, const char *reason)
 {
-    audit_stop(watch->audit);
-    if (!watch->dormant || accumulator_has_news(&watch->accumulator))
+    ATTACHMENTS_CALL(watch, stop);
+    if (!watch_is_dormant(watch) || accumulator_has_news(&watch->accumulator))
         watch_flush(watch);
     if (watch->tick_driver && watch_has_all_samples(watch))
         reason = "samples";
     if (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC)
         reason = flaw_name(FLAW_PRIVILEGED_EXEC);
-    if (!watch->awaited) {
+    if (!watch_is_awaited(watch)) {
         watch_finish(watch, reason);
         return;
     }
     watch->put_off_end = watch->put_off_end ?: reason;
-    watch->dormant = true;
+    watch->state = WATCH_ENDING;
     /* A job's cgroups can outlast it, and what they do from now on is not the job's. */
     if (watch->outlives_scopes)
         watch_unbind_all(watch);
@@ -149,19 +143,27 @@ void watch_check_log(struct watch *watch)
         watch_end(watch, "log-quota");
 }
 
+void watch_set_dormant(struct watch *watch, bool dormant)
+{
+    if (watch_is_awaited(watch))
+        watch->state = dormant ? WATCH_ENDING : WATCH_AWAITED;
+    else
+        watch->state = dormant ? WATCH_DORMANT : WATCH_RUNNING;
+}
+
 void watch_give_up(struct watch *watch, const char *reason)
 {
-    watch->awaited = false;
+    watch->state = watch_is_dormant(watch) ? WATCH_DORMANT : WATCH_RUNNING;
     watch_end(watch, watch->put_off_end ?: reason);
 }
 
 void watch_stop_waiting(struct watch *watch)
 {
-    watch->awaited = false;
+    watch->state = watch_is_dormant(watch) ? WATCH_DORMANT : WATCH_RUNNING;
     if (watch->put_off_end)
         watch_finish(watch, watch->put_off_end);
-    else if (watch->tick_driver && !watch->tick_thread && !watch->dormant)
-        watch->tick_driver->start(watch);
+    else if (watch->state == WATCH_RUNNING)
+        ATTACHMENTS_CALL(watch, begin);
 }
 
 void watch_enlist(struct watch *watch)
@@ -206,26 +208,24 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
             accumulator_skip(&watch->accumulator, &cursor, watches->scheduler->round) == 0)
             watch->read_ns = cursor->source->read_ns;
     }
-    if (watch->tick_driver)
-        watch->tick_driver->start(watch);
+    ATTACHMENTS_CALL(watch, begin);
     /* A node can get its name after the daemon has started. */
     gethostname(watches->host, sizeof(watches->host) - 1);
     watch->start_us = watches_wall_us(watches, watch->read_ns);
     stream_begin(&watch->stream, watch->start_us);
-    programs_offer(watches->programs, watch);
+    attachments_offer(watch);
     watch_recharge(watch);
     watch_touch(watch);
     return 0;
 }
 
-int watch_set_target(struct watch *watch, json_t *target)
+void watch_set_target(struct watch *watch, json_t *target)
 {
     AUTO_BUFFER struct buffer members = {0};
     json_add_members(&members, target);
     free(watch->stream.identity.target);
     watch->stream.identity.target = strdup(buffer_text(&members));
     watch->stream.identity.target_size = members.size;
-    return 0;
 }
 
 json_t *watch_get_target(const struct watch *watch)
@@ -255,8 +255,6 @@ struct watch *watch_create(struct watches *watches, json_t *target, struct cache
         .outlives_scopes = json_object_get(target, "job"),
     };
     watch->options.cpus = NULL;
-    watch->tick_driver = tick_driver_choose(options, target);
-    watch->tick_timer.tick = watch->tick_driver ? watch_on_batch : watch_on_tick;
     watches->n_on_sockets += watch->outlives_scopes && cached_plan->plan.has_boxes;
     /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
      */
@@ -268,10 +266,11 @@ struct watch *watch_create(struct watches *watches, json_t *target, struct cache
     watch->accumulator.idles = watch->outlives_scopes;
     watch->accumulator.cpus = watch->options.cpus;
     watch->accumulator.since_ns = monotonic_ns();
-    watch->accumulator.steps = options->steps ? &watch->steps : NULL;
     watch->accumulator.topology = options->per_socket ? &watches->scheduler->topology : NULL;
     watch->stream.totals = watch->accumulator.totals;
     stream_rename(&watch->stream);
+    attachments_attach(watch, watch_reach(target));
+    watch->tick_timer.tick = watch->tick_driver ? watch_on_batch : watch_on_tick;
     return watch;
 }
 
@@ -282,17 +281,12 @@ void watch_free(struct watch *watch)
     if (watch->unsaved)
         LIST_REMOVE(watch, unsaved_link);
     ticker_remove(&watch->watches->ticker, &watch->tick_timer);
-    if (watch->tick_driver)
-        watch->tick_driver->stop(watch);
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         binding_free(binding);
-    audit_free(watch->audit);
-    stacks_free(watch->stacks);
-    region_totals_free(watch->region_totals);
+    attachments_free(watch);
     stream_destroy(&watch->stream);
     accumulator_destroy(&watch->accumulator);
-    steps_free(&watch->steps);
     engine_ref_drop(&watch->engine_ref);
     quota_remove_watch(watch->quota, watch->charged);
     watch->watches->n_on_sockets -= watch->outlives_scopes && watch->cached_plan->plan.has_boxes;
@@ -300,27 +294,4 @@ void watch_free(struct watch *watch)
     free(watch->failure);
     free(watch->options.cpus);
     free(watch);
-}
-
-void attachments_suspend(struct watch *watch)
-{
-    if (watch->stacks)
-        stacks_finish(watch->stacks);
-}
-
-bool attachments_replay(struct watch *watch, const json_t *record)
-{
-    const char *type = json_get_text(record, "type");
-    const struct event_list *list = &watch->cached_plan->plan.list;
-    struct tally counts[EVENTS_MAX];
-    if (streq(type, "region")) {
-        region_totals_replay(watch, record);
-        return true;
-    }
-    if (!streq(type, "step"))
-        return watch->stacks && stacks_replay(watch->stacks, record);
-    for (size_t e = 0; e < list->n; e++)
-        counts[e].count = json_get_u64(json_object_get(record, "counts"), list->events[e].name);
-    steps_replay(&watch->steps, json_get_text(record, "step"), list->n, counts);
-    return true;
 }

@@ -10,8 +10,8 @@
 #include "daemon/base/quota.h"
 #include "daemon/base/ticker.h"
 #include "daemon/sink/logfile.h"
+#include "daemon/watch/attachment.h"
 #include "daemon/watch/binding.h"
-#include "daemon/watch/steps.h"
 #include "util/map.h"
 
 /* How to count: what the COUNTING options say. */
@@ -47,6 +47,14 @@ struct watch_hooks {
     void (*ended)(struct watch *watch, const struct buffer *summary);
 };
 
+/* A watch is in one of these from the moment that its stream has begun. Only the first ticks. */
+enum watch_state {
+    WATCH_RUNNING,
+    WATCH_DORMANT, /* its time stands still, as for a discovered job that has no cgroup */
+    WATCH_AWAITED, /* it counts, but the client that holds it has not come back since the restart */
+    WATCH_ENDING,  /* both: it is over, and its summary waits for that client */
+};
+
 struct watch {
     /* What a tick touches comes first. */
     struct tick_timer tick_timer;
@@ -60,41 +68,37 @@ struct watch {
     uint64_t save_due_ns; /* when a tick is next to save the state */
     struct quota *quota;  /* NULL for an admin */
     struct feed *log;
-    struct region_totals *region_totals; /* of regions; or NULL */
-    bool lame;                           /* a claim has failed, so its samples would be short */
-    bool attaching;                      /* a cgroup of its job, so a sample would be short */
-    bool dormant;                        /* its time stands still */
-    /* Since the restart, the client that holds it has not come back. It neither ticks nor ends. */
-    bool awaited;
+    const struct tick_driver *tick_driver; /* or NULL */
+    enum watch_state state;
+    /* Why a sample would be short now: FLAW_NOT_ATTACHED while a claim has failed, and
+     * FLAW_LATE_ATTACH while a cgroup of its job is being attached. */
+    unsigned short_by;
+    bool has_tick_hooks; /* among its attachments' */
+    bool waited_for_groups;
 
-    struct stacks *stacks; /* or NULL */
-    struct audit *audit;   /* of a process; or NULL */
     struct cached_plan *cached_plan;
+    void *attached[ATTACHMENTS_MAX]; /* by row of the table: an attachment's state, or NULL */
     struct user user;
     uint64_t start_us;
     size_t charged; /* descriptors */
     char continues[WATCH_ID_LENGTH + 1];
-    const char *put_off_end; /* the reason, if it would have ended while awaited */
-    bool interrupted;        /* its counters did not survive the last restart */
+    bool interrupted;        /* its counters did not survive the last restart, whatever its state */
+    const char *put_off_end; /* the reason for WATCH_ENDING; NULL if an earlier daemon had it */
+    uint64_t late_ticks;     /* beyond those that its tick timer has missed */
+    unsigned doublings;      /* of its interval, by the governor */
+    float demand;            /* the governor's latest estimate */
 
-    const struct tick_driver *tick_driver; /* or NULL */
-    struct tick_thread *tick_thread;       /* the tick driver's, while it runs */
-    uint64_t late_ticks;                   /* beyond those that its tick timer has missed */
-    uint64_t mixed_slices;                 /* see slices.h */
-    unsigned doublings;                    /* of its interval, by the governor */
-    float demand;                          /* the governor's latest estimate */
+    /* Its scopes: target.c. A job gains them in any state, so the two flags are not states. */
+    LIST_HEAD(, binding) bindings;
+    struct engine_ref engine_ref;
+    bool settling; /* the bound() hook is due */
+    bool starting; /* bindings are being started, so it must not end just yet */
+    struct error *failure;
 
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
-    bool waited_for_groups;
-    bool settling;
-    bool starting; /* its bindings, so it must not end just yet */
-    struct error *failure;
-    LIST_HEAD(, binding) bindings;
-    struct engine_ref engine_ref;
-    struct steps steps;
-    uint64_t until_ns; /* unless 0, its target did nothing after this */
+    uint64_t until_ns;      /* unless 0, its target did nothing after this */
 
     const struct watch_hooks *hooks;
     void *owner;
@@ -116,8 +120,8 @@ struct watches {
     size_t n_lengthened;
     uint64_t late_ticks; /* beyond those that the ticker has missed */
     uint64_t past_bytes; /* of the streams that have ended */
-    struct programs *programs;
-    size_t n_on_sockets; /* jobs' watches with uncore events */
+    struct attachment_row attachments[ATTACHMENTS_MAX]; /* the unused ones last */
+    size_t n_on_sockets;                                /* jobs' watches with uncore events */
     LIST_HEAD(, paused) pauses;
     struct map by_id;
     TAILQ_HEAD(, watch) list; /* of those that have begun, oldest first */
@@ -136,15 +140,13 @@ uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
  * plan. */
 struct watch *watch_create(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
                            const struct watch_options *options, const struct user *user);
-#define watch_new(watches, target, plan, options, user, result, error) \
-    ((void)(error), *(result) = watch_create(watches, target, plan, options, user), 0)
 /* Only for a watch that is not listed. */
 void watch_free(struct watch *watch);
-int watch_set_target(struct watch *watch, json_t *target);
+void watch_set_target(struct watch *watch, json_t *target);
 /* A new object. The watch keeps only the text, which is a tenth of the size. */
 json_t *watch_get_target(const struct watch *watch);
 /* Takes the interval from these options. */
-int watch_set_interval(struct watch *watch, const struct watch_options *options);
+void watch_set_interval(struct watch *watch, const struct watch_options *options);
 /* Doubles the interval that it asked for so many times, and says so in its stream. */
 void watch_lengthen(struct watch *watch, unsigned doublings);
 
@@ -164,10 +166,15 @@ void watch_end(struct watch *watch, const char *reason);
 void watch_withdraw(struct watch *watch);
 /* Frees a listed watch and says nothing. */
 void watch_suspend(struct watch *watch);
+/* Stops its time, or lets that run again. */
+void watch_set_dormant(struct watch *watch, bool dormant);
 /* Ends it even if its client is awaited. */
 void watch_give_up(struct watch *watch, const char *reason);
 /* Its client is back. It ends now if it would have ended meanwhile. */
 void watch_stop_waiting(struct watch *watch);
+
+/* Breaks its totals down by step. */
+void watch_keep_steps(struct watch *watch);
 
 /* Sends a sample now, between ticks. */
 void watch_flush(struct watch *watch);
@@ -211,6 +218,8 @@ void watch_unbind_all(struct watch *watch);
 void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset *cpus, bool idle);
 /* Calls the bound() hook, perhaps at once, when every scope is counted or has failed. */
 void watch_settle(struct watch *watch);
+/* For an attachment that has become ready. The watch may have gone when this returns. */
+void watch_check_settled(struct watch *watch);
 /* Makes again the claims that failed. */
 void watch_retry(struct watch *watch);
 /* What is going uncounted at this moment, because a claim has failed or is still pending. */
@@ -224,36 +233,19 @@ bool watch_is_bound(const struct watch *watch, const struct scope *scope);
 
 static inline bool watch_is_dormant(const struct watch *watch)
 {
-    return watch->dormant;
-}
-
-static inline void watch_set_dormant(struct watch *watch, bool dormant)
-{
-    watch->dormant = dormant;
+    return watch->state == WATCH_DORMANT || watch->state == WATCH_ENDING;
 }
 
 static inline bool watch_is_awaited(const struct watch *watch)
 {
-    return watch->awaited;
+    return watch->state == WATCH_AWAITED || watch->state == WATCH_ENDING;
 }
 
 /* Whether a claim has failed, so that its samples would be short. */
 static inline bool watch_lacks_counters(const struct watch *watch)
 {
-    return watch->lame;
+    return watch->short_by & FLAW_NOT_ATTACHED;
 }
-
-/* Breaks its totals down by step. */
-static inline void watch_keep_steps(struct watch *watch)
-{
-    watch->accumulator.steps = &watch->steps;
-}
-
-/* Before the daemon's last save. */
-void attachments_suspend(struct watch *watch);
-/* For a record that reached the log after the state was saved. Returns whether it is an
- * attachment's, and so has nothing for the stream but its number. */
-bool attachments_replay(struct watch *watch, const json_t *record);
 
 static inline uint64_t watch_interval(const struct watch *watch)
 {
