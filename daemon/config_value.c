@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "daemon/config.h"
+#include "daemon/base/config.h"
 #include "daemon/jobs/pattern.h"
+#include "pmu/capacity.h"
 #include "util/text.h"
 #include "util/units.h"
 

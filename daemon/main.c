@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "daemon/base/journal.h"
-#include "daemon/daemon.h"
+#include "daemon/service.h"
 #include "util/units.h"
 
 #define EXIT_USAGE 2

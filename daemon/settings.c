@@ -5,7 +5,7 @@
 
 #include "daemon/base/directory_check.h"
 #include "daemon/base/journal.h"
-#include "daemon/daemon.h"
+#include "daemon/service.h"
 #include "daemon/source/bpf/engine.h"
 #include "util/clock.h"
 #include "util/file.h"

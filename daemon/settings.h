@@ -6,7 +6,7 @@
 
 #include <sys/signalfd.h>
 
-#include "daemon/config.h"
+#include "daemon/config_file.h"
 #include "daemon/source/plan_cache.h"
 
 struct service;

@@ -1,5 +1,4 @@
-/* For tables of names, where those that are made to collide cost only the walk that a list would,
- * and for noticing damage. */
+/* A hash that is the same in every run, for what is saved. Tables use util/map.h. */
 #pragma once
 
 #include <stdint.h>

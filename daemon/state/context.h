@@ -3,7 +3,6 @@
 #pragma once
 
 #include "daemon/jobs/node.h"
-#include "daemon/regions/programs.h"
 #include "daemon/state/cgroup_removal.h"
 #include "daemon/watch/governor.h"
 
@@ -22,7 +21,6 @@ struct daemon {
     struct scheduler scheduler;
     struct watches watches;
     struct governor governor;
-    struct programs programs;
     struct quota_table quota_table;
     struct sink_list unflushed;
     struct logfile log;

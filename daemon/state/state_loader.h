@@ -32,8 +32,6 @@ struct state_loader {
  * lines that remain may then not fit the counters, or each other, so the counters are given up as
  * in a full stop. A file of another format is an error. Free it even on failure. */
 int state_loader_open(struct state_loader *loader, struct daemon *daemon, struct error *error);
-#define state_loader_load(loader, writer, error) \
-    state_loader_open(loader, CONTAINER_OF(writer, struct daemon, state_writer), error)
 /* Sources that no watch has taken up are closed. */
 void state_loader_free(struct state_loader *loader);
 struct source *state_loader_source(const char *name, void *context);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/statvfs.h>
 
+#include "daemon/base/hash.h"
 #include "util/file.h"
 
 #define NAME "state.jsonl"
@@ -50,19 +51,10 @@ void statefile_close(struct statefile *file)
     free(TAKE(file->path));
 }
 
-/* FNV-1a. The saved state holds these, so it cannot change. */
-static uint32_t checksum(const char *bytes, size_t size)
-{
-    uint32_t hash = 2166136261U;
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ (unsigned char)bytes[i]) * 16777619U;
-    return hash;
-}
-
 void statefile_seal(struct buffer *out, const char *line, size_t size)
 {
     buffer_add(out, line, size - 1);
-    buffer_printf(out, SEAL "\n", checksum(line, size - 1));
+    buffer_printf(out, SEAL "\n", bytes_hash(line, size - 1));
 }
 
 static int write_sealed(int fd, const char *lines, size_t size)
@@ -86,7 +78,7 @@ bool statefile_unseal(char *line, size_t *size)
         return false;
     size_t before = *size - SEAL_SIZE;
     char seal[SEAL_SIZE + 1];
-    snprintf(seal, sizeof(seal), SEAL, checksum(line, before));
+    snprintf(seal, sizeof(seal), SEAL, bytes_hash(line, before));
     if (memcmp(line + before, seal, SEAL_SIZE) != 0)
         return false;
     line[before] = '}';

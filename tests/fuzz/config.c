@@ -1,7 +1,7 @@
 /* One text as hpcd.conf and as report.conf. Its first lines also go to the parsers of single
  * values: CPU lists, numbers with units, patterns of cgroups, and text that is to be shown. */
-#include "daemon/config.h"
 #include "client/report/thresholds.h"
+#include "daemon/config_file.h"
 #include "daemon/jobs/pattern.h"
 #include "record/limits.h"
 #include "tests/fuzz/model.h"

@@ -3,7 +3,7 @@
  * Each reply is checked against its request, and each subscription is audited. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/service.h"
 #include "proto/frame.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -12,60 +12,60 @@
 static struct store {
     pthread_mutex_t lock;
     bool present;
-    struct fdstore {
+    struct stored {
         struct fdstore_name name;
         char *note; /* NULL if it is free */
         size_t n;
         int fds[FDSTORE_FDS_MAX];
-    } fdstore_entries[32];
+    } entries[32];
 } store = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-#define FOREACH_FDSTORE(v)                             \
-    for (struct fdstore * (v) = store.fdstore_entries; \
-         (v) < store.fdstore_entries + ARRAY_SIZE(store.fdstore_entries); (v)++)
+#define FOREACH_STORED(v)                                                                      \
+    for (struct stored * (v) = store.entries; (v) < store.entries + ARRAY_SIZE(store.entries); \
+         (v)++)
 
-static void empty(struct fdstore *fdstore)
+static void empty(struct stored *entry)
 {
-    free(TAKE(fdstore->note));
-    while (fdstore->n > 0)
-        fd_close(&fdstore->fds[--fdstore->n]);
+    free(TAKE(entry->note));
+    while (entry->n > 0)
+        fd_close(&entry->fds[--entry->n]);
 }
 
-static struct fdstore *add(const char *name, const char *note)
+static struct stored *add(const char *name, const char *note)
 {
-    FOREACH_FDSTORE(fdstore)
+    FOREACH_STORED(entry)
     {
-        if (fdstore->note)
+        if (entry->note)
             continue;
-        *fdstore = (struct fdstore){.note = strdup(note)};
-        memccpy(fdstore->name.text, name, '\0', sizeof(fdstore->name.text) - 1);
-        return fdstore;
+        *entry = (struct stored){.note = strdup(note)};
+        memccpy(entry->name.text, name, '\0', sizeof(entry->name.text) - 1);
+        return entry;
     }
     return NULL;
 }
 
 void store_reset(bool present)
 {
-    FOREACH_FDSTORE(fdstore)
-    empty(fdstore);
+    FOREACH_STORED(entry)
+    empty(entry);
     store.present = present;
 }
 
 void store_take_over(void)
 {
-    FOREACH_FDSTORE(fdstore)
-    for (size_t i = 0; i < fdstore->n; i++)
-        script_follow_copy(fdstore->fds[i]);
+    FOREACH_STORED(entry)
+    for (size_t i = 0; i < entry->n; i++)
+        script_follow_copy(entry->fds[i]);
 }
 
-static void invent_group(struct fdstore *fdstore, int cpu, int64_t members)
+static void invent_group(struct stored *entry, int cpu, int64_t members)
 {
     struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS};
-    for (int leader = -1; members-- > 0 && fdstore->n < 16;) {
+    for (int leader = -1; members-- > 0 && entry->n < 16;) {
         int fd = kernel_open(&attr, -1, cpu, leader, 0);
         if (fd < 0)
             return;
-        fdstore->fds[fdstore->n++] = fd;
+        entry->fds[entry->n++] = fd;
         leader = leader < 0 ? fd : leader;
     }
 }
@@ -74,22 +74,22 @@ void store_invent(const json_t *line)
 {
     const json_t *note = json_object_get(line, "note"), *row, *group;
     AUTO_FREE char *text = json_dumps(note, JSON_COMPACT);
-    struct fdstore *fdstore =
+    struct stored *entry =
         json_object_get(note, "source") ? add(json_get_text(line, "vault"), text) : NULL;
-    if (!fdstore)
+    if (!entry)
         return;
     size_t r, g;
-    invent_group(fdstore, -1, json_get_bool(note, "sentinel"));
+    invent_group(entry, -1, json_get_bool(note, "sentinel"));
     json_array_foreach(json_object_get(note, "rows"), r, row)
         json_array_foreach(json_object_get(note, "groups"), g, group)
-            invent_group(fdstore, (int)json_at(row, 0), json_at(row, 2) ? json_at(group, 0) : 0);
+            invent_group(entry, (int)json_at(row, 0), json_at(row, 2) ? json_at(group, 0) : 0);
 }
 
 void store_describe(struct buffer *out)
 {
-    FOREACH_FDSTORE(fdstore)
-    if (fdstore->note)
-        buffer_printf(out, "{\"vault\":\"%s\",\"note\":%s}\n", fdstore->name.text, fdstore->note);
+    FOREACH_STORED(entry)
+    if (entry->note)
+        buffer_printf(out, "{\"vault\":\"%s\",\"note\":%s}\n", entry->name.text, entry->note);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
@@ -103,9 +103,9 @@ WRAPPED(fdstore_remove);
 void __wrap_fdstore_remove(const struct fdstore_name *name)
 {
     pthread_mutex_lock(&store.lock);
-    FOREACH_FDSTORE(fdstore)
-    if (streq(fdstore->name.text, name->text))
-        empty(fdstore);
+    FOREACH_STORED(entry)
+    if (streq(entry->name.text, name->text))
+        empty(entry);
     pthread_mutex_unlock(&store.lock);
 }
 
@@ -119,24 +119,24 @@ int __wrap_fdstore_add(const struct fdstore_name *name, const struct buffer *not
     size_t n = fds->size / sizeof(int);
     AUTO_FREE char *text = strndup(note->data, note->size);
     pthread_mutex_lock(&store.lock);
-    struct fdstore *fdstore = n <= FDSTORE_FDS_MAX ? add(name->text, text) : NULL;
-    for (; fdstore && fdstore->n < n; fdstore->n++)
-        fdstore->fds[fdstore->n] = fcntl(((const int *)fds->data)[fdstore->n], F_DUPFD_CLOEXEC, 0);
+    struct stored *entry = n <= FDSTORE_FDS_MAX ? add(name->text, text) : NULL;
+    for (; entry && entry->n < n; entry->n++)
+        entry->fds[entry->n] = fcntl(((const int *)fds->data)[entry->n], F_DUPFD_CLOEXEC, 0);
     pthread_mutex_unlock(&store.lock);
-    return fdstore ? 0 : -ENOBUFS;
+    return entry ? 0 : -ENOBUFS;
 }
 
 /* The daemon gets the descriptors that the script knows, and the store keeps copies. */
 WRAPPED(fdstore_open_all);
 void __wrap_fdstore_open_all(fdstore_visitor *visit, void *context)
 {
-    FOREACH_FDSTORE(fdstore)
+    FOREACH_STORED(entry)
     {
         pthread_mutex_lock(&store.lock);
-        struct fdstore given = *fdstore;
-        AUTO_FREE char *note = fdstore->note ? strdup(fdstore->note) : NULL;
-        for (size_t i = 0; i < fdstore->n; i++)
-            fdstore->fds[i] = fcntl(given.fds[i], F_DUPFD_CLOEXEC, 0);
+        struct stored given = *entry;
+        AUTO_FREE char *note = entry->note ? strdup(entry->note) : NULL;
+        for (size_t i = 0; i < entry->n; i++)
+            entry->fds[i] = fcntl(given.fds[i], F_DUPFD_CLOEXEC, 0);
         pthread_mutex_unlock(&store.lock);
         if (note && !visit(&given.name, note, given.fds, given.n, context))
             __wrap_fdstore_remove(&given.name);

@@ -1,4 +1,4 @@
-#include "daemon/config.h"
+#include "daemon/config_file.h"
 #include "daemon/source/engine.h"
 #include "tests/unit/unit.h"
 #include "util/clock.h"

@@ -1,4 +1,4 @@
-#include "daemon/config.h"
+#include "daemon/config_file.h"
 #include "daemon/prometheus/exposition.h"
 #include "daemon/prometheus/finished.h"
 #include "daemon/prometheus/port.h"

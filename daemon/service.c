@@ -1,4 +1,4 @@
-#include "daemon/daemon.h"
+#include "daemon/service.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -16,7 +16,7 @@
 #include "util/clock.h"
 
 /* How long a stop waits for subscribers to take their summaries. */
-#define FAREWELL_NS (500 * NS_PER_MS)
+#define LAST_OUTPUT_NS (500 * NS_PER_MS)
 /* And for the state to be saved, which may first wait 2 s for the log. */
 #define LAST_SAVE_NS (6 * NS_PER_S)
 /* How long a watch waits for its client after a restart. */
@@ -177,7 +177,7 @@ static int resume(struct service *service, struct cached_plan *discovery, struct
     struct daemon *daemon = &service->daemon;
     int r = service->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
     if (r == 0)
-        programs_reap(&daemon->programs);
+        programs_reap(&service->programs);
     const struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link)
         if (watch_is_awaited(watch) && !service->grace)
@@ -189,7 +189,8 @@ static int resume(struct service *service, struct cached_plan *discovery, struct
 static bool adopt_programs(struct daemon *daemon, const struct fdstore_name *name,
                            const json_t *note, int *fds, size_t n)
 {
-    return programs_adopt(&daemon->programs, name, note, fds, n);
+    return programs_adopt(&CONTAINER_OF(daemon, struct service, daemon)->programs, name, note, fds,
+                          n);
 }
 
 static json_t *describe_metrics(const struct listener *listener)
@@ -209,11 +210,11 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     daemon->node = (struct node){.watches = &daemon->watches, .log = &daemon->log};
     daemon->scheduler.source_ops = &perf_source_ops;
     daemon->governor.watches = &daemon->watches;
-    daemon->programs =
+    service->programs =
         (struct programs){.watches = &daemon->watches, .quota_table = &daemon->quota_table};
     service->listener = (struct listener){
         .private_fd = flags->private_fd,
-        .programs = &daemon->programs,
+        .programs = &service->programs,
         .describe_metrics = describe_metrics,
     };
     logfile_init(&daemon->log, &daemon->unflushed);
@@ -237,7 +238,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         r = endpoint_init(&service->endpoint, daemon);
     if (r < 0)
         return error_system(error, r, "cannot set up the event loop");
-    attachments_register(&daemon->watches, &daemon->programs);
+    attachments_register(&daemon->watches, &service->programs);
     daemon->adopt_programs = adopt_programs;
     daemon->watches.ticker.logged = &daemon->log.total_bytes;
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->quota_table, config);
@@ -326,8 +327,9 @@ static int turn(struct service *service, uint64_t timeout_us)
 /* A stop and a restart look the same from here. Under systemd the counters can run on, so every
  * watch is left for the next daemon. Elsewhere only jobs are, since they have no end of their own.
  */
-static void hand_over(struct daemon *daemon)
+static void hand_over(struct service *service)
 {
+    struct daemon *daemon = &service->daemon;
     bool can_save = daemon->state_writer.worker, counters_survive = can_save && fdstore_available();
     struct watch *watch;
     struct job *job;
@@ -352,7 +354,7 @@ static void hand_over(struct daemon *daemon)
     sinks_flush(&daemon->unflushed);
     logfile_release(&daemon->log, 0);
     state_writer_close(&daemon->state_writer);
-    programs_close(&daemon->programs);
+    programs_close(&service->programs);
     governor_stop(&daemon->governor);
 
     if (counters_survive)
@@ -378,13 +380,13 @@ static void wind_down(struct service *service)
     listener_close(&service->listener);
     endpoint_destroy(&service->endpoint);
     node_cancel(&daemon->node);
-    hand_over(daemon);
+    hand_over(service);
     uint64_t deadline = monotonic_ns() + LAST_SAVE_NS;
     for (uint64_t now; service_is_stuck(service) && (now = monotonic_ns()) < deadline;)
         if (turn(service, (deadline - now) / NS_PER_US) < 0)
             break;
 
-    deadline = monotonic_ns() + FAREWELL_NS;
+    deadline = monotonic_ns() + LAST_OUTPUT_NS;
     for (uint64_t now;
          listener_has_output(&service->listener) && (now = monotonic_ns()) < deadline;)
         if (turn(service, (deadline - now) / NS_PER_US) < 0)
@@ -433,7 +435,7 @@ void service_destroy(struct service *service)
     jobs_destroy(&daemon->jobs);
     logfile_close(&daemon->log);
     sd_event_source_disable_unref(service->grace);
-    programs_destroy(&daemon->programs);
+    programs_destroy(&service->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
     quota_table_destroy(&daemon->quota_table);

@@ -10,6 +10,7 @@
 struct service {
     const struct flags *flags;
     struct daemon daemon;
+    struct programs programs;
     struct listener listener;
     struct endpoint endpoint;
     struct reload reload;

@@ -1,4 +1,4 @@
-#include "daemon/config.h"
+#include "daemon/config_file.h"
 
 #include <ctype.h>
 #include <fcntl.h>

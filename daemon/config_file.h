@@ -1,4 +1,4 @@
-/* hpcd.conf. A file is checked whole, and either gives a complete configuration or changes nothing.
+/* Loads hpcd.conf. A file is checked whole, and gives a complete configuration or changes nothing.
  * Loading looks up a group and event names, so it does not belong on the loop.
  *
  * One file serves unlike nodes. A setting that is well formed, and that this node cannot meet now,
@@ -6,9 +6,7 @@
 #pragma once
 
 #include "daemon/base/config.h"
-#include "daemon/source/event_permission.h"
-#include "pmu/capacity.h"
-#include "pmu/sets.h"
+#include "util/error.h"
 
 #define CONFIG_SIZE_MAX ((size_t)1 << 20)
 
