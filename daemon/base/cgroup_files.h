@@ -1,5 +1,5 @@
-/* What a cgroup's own files say. They go with the cgroup, unlike its counters. Safe on any thread.
- */
+/* What a cgroup's own files say. They go with the cgroup, unlike its counters. Safe on any
+ * thread. */
 #pragma once
 
 #include "util/cpuset.h"

@@ -11,7 +11,7 @@
 /* One directory. */
 struct directory {
     struct notice notice;
-    struct cgroup_monitor *cgroup_monitor;
+    struct cgroup_monitor *monitor;
     const char *below; /* the rest of the pattern */
     uid_t user; /* who owns it, or the outermost directory above it that is not root's; or 0 */
     bool unread;
@@ -35,23 +35,22 @@ static bool join(char name[static PATH_MAX], const struct directory *directory, 
 
 static void check_frozen(struct directory *directory)
 {
-    directory->cgroup_monitor->n_frozen -= directory->frozen;
-    directory->frozen =
-        usage_frozen(directory->cgroup_monitor->scopes->fs.fd, relative(directory->name));
-    directory->cgroup_monitor->n_frozen += directory->frozen;
+    directory->monitor->n_frozen -= directory->frozen;
+    directory->frozen = usage_frozen(directory->monitor->scopes->fs.fd, relative(directory->name));
+    directory->monitor->n_frozen += directory->frozen;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the pattern, which is limited
 static void read_entries(struct directory *directory, const char *component, bool report)
 {
     AUTO_DIR DIR *listing =
-        directory_open(directory->cgroup_monitor->scopes->fs.fd, relative(directory->name));
-    if (!listing && is_shortage(-errno) && directory->cgroup_monitor->blinded) {
+        directory_open(directory->monitor->scopes->fs.fd, relative(directory->name));
+    if (!listing && is_shortage(-errno) && directory->monitor->blinded) {
         if (!directory->unread)
             journal_error("cannot look for jobs in %s/: %s; hpcd will try again", directory->name,
                           strerror(errno));
         directory->unread = true;
-        directory->cgroup_monitor->blinded(directory->cgroup_monitor);
+        directory->monitor->blinded(directory->monitor);
     }
     directory->unread &= !listing || !streq(component, "*");
     for (struct dirent *entry; listing && (entry = readdir(listing));)
@@ -61,40 +60,37 @@ static void read_entries(struct directory *directory, const char *component, boo
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static int add_dir(struct cgroup_monitor *cgroup_monitor, const char *name, const char *below,
-                   uid_t user, bool report)
+static int add_dir(struct cgroup_monitor *monitor, const char *name, const char *below, uid_t user,
+                   bool report)
 {
     size_t held = 0;
     struct directory *directory;
-    LIST_FOREACH(directory, &cgroup_monitor->directories, link) {
+    LIST_FOREACH(directory, &monitor->directories, link) {
         if (streq(directory->name, name))
             return 0;
         held += user && directory->user == user;
     }
-    if (held >= cgroup_monitor->max_directories - cgroup_monitor->n_directories)
+    if (held >= monitor->max_directories - monitor->n_directories)
         return -E2BIG;
     directory = calloc(1, sizeof(*directory) + strlen(name) + 1);
-    if (!directory)
-        return -ENOMEM;
     memcpy(directory->name, name, strlen(name) + 1);
-    directory->cgroup_monitor = cgroup_monitor;
+    directory->monitor = monitor;
     directory->below = below;
     directory->user = user;
     directory->notice.mask =
-        IN_CREATE | IN_DELETE | (cgroup_monitor->activity ? IN_MODIFY | IN_ATTRIB : 0);
+        IN_CREATE | IN_DELETE | (monitor->activity ? IN_MODIFY | IN_ATTRIB : 0);
     directory->notice.changed = on_change;
-    int root = cgroup_monitor->scopes->fs.fd;
-    int r =
-        notifier_add(cgroup_monitor->scopes->notifier, root, relative(name), &directory->notice);
+    int root = monitor->scopes->fs.fd;
+    int r = notifier_add(monitor->scopes->notifier, root, relative(name), &directory->notice);
     if (r < 0) {
         free(directory);
         return r;
     }
-    LIST_INSERT_HEAD(&cgroup_monitor->directories, directory, link);
-    cgroup_monitor->n_directories++;
+    LIST_INSERT_HEAD(&monitor->directories, directory, link);
+    monitor->n_directories++;
 
     /* Also because the kernel announces changes only to files that somebody has looked up. */
-    if (cgroup_monitor->activity)
+    if (monitor->activity)
         check_frozen(directory);
     if (*below || report)
         read_entries(directory, "*", report);
@@ -116,7 +112,7 @@ uint64_t cgroup_monitor_directory_id(const struct scopes *scopes, const char *na
 /* A directory is often handed over a moment after it is made. */
 static uid_t user_of(struct directory *directory, const char *child)
 {
-    const struct scopes *scopes = directory->cgroup_monitor->scopes;
+    const struct scopes *scopes = directory->monitor->scopes;
     directory->user = directory->user ?: status_of(scopes, directory->name).st_uid;
     return directory->user ?: status_of(scopes, child).st_uid;
 }
@@ -124,21 +120,21 @@ static uid_t user_of(struct directory *directory, const char *child)
 // NOLINTNEXTLINE(misc-no-recursion)
 static void take_entry(struct directory *directory, const char *entry, bool report)
 {
-    struct cgroup_monitor *cgroup_monitor = directory->cgroup_monitor;
+    struct cgroup_monitor *monitor = directory->monitor;
     char name[PATH_MAX];
     if (!join(name, directory, entry))
         return;
-    if (!*directory->below && report && cgroup_monitor->appeared)
-        cgroup_monitor->appeared(cgroup_monitor, name);
+    if (!*directory->below && report && monitor->appeared)
+        monitor->appeared(monitor, name);
     if (!*directory->below || !pattern_match_first(directory->below, entry))
         return;
-    int r = add_dir(cgroup_monitor, name, pattern_rest(directory->below),
-                    cgroup_monitor->unsearched ? user_of(directory, name) : 0, report);
-    if (r < 0 && cgroup_monitor->unsearched && (report || r != -ENOENT))
-        cgroup_monitor->unsearched(cgroup_monitor, name);
-    if (r == -ENOENT && report && cgroup_monitor->vanished)
-        cgroup_monitor->vanished(cgroup_monitor, NULL);
-    if (r < 0 && r != -ENOENT && cgroup_monitor->appeared)
+    int r = add_dir(monitor, name, pattern_rest(directory->below),
+                    monitor->unsearched ? user_of(directory, name) : 0, report);
+    if (r < 0 && monitor->unsearched && (report || r != -ENOENT))
+        monitor->unsearched(monitor, name);
+    if (r == -ENOENT && report && monitor->vanished)
+        monitor->vanished(monitor, NULL);
+    if (r < 0 && r != -ENOENT && monitor->appeared)
         journal_error("cannot look for jobs in %s: %s", name,
                       r == -ENOSPC ? "raise fs.inotify.max_user_watches"
                       : r == -E2BIG
@@ -150,19 +146,19 @@ static void dir_free(struct directory *directory)
 {
     notifier_remove(&directory->notice);
     LIST_REMOVE(directory, link);
-    directory->cgroup_monitor->n_directories--;
-    directory->cgroup_monitor->n_frozen -= directory->frozen;
+    directory->monitor->n_directories--;
+    directory->monitor->n_frozen -= directory->frozen;
     free(directory);
 }
 
-/* Drops the posts at and below an entry, or below `post` if there is none. */
+/* Drops the directories at and below an entry, or all below this one if there is none. */
 static void drop_below(struct directory *directory, const char *entry)
 {
     char top[PATH_MAX];
     if (!*directory->below || !join(top, directory, entry ?: ""))
         return;
     struct directory *other;
-    LIST_FOREACH_SAFE(other, &directory->cgroup_monitor->directories, link) {
+    LIST_FOREACH_SAFE(other, &directory->monitor->directories, link) {
         const char *rest = skip_prefix(other->name, top);
         if (rest && (!entry || !*rest || *rest == '/'))
             dir_free(other);
@@ -172,74 +168,73 @@ static void drop_below(struct directory *directory, const char *entry)
 static void on_change(struct notice *notice, uint32_t mask, const char *entry)
 {
     struct directory *directory = CONTAINER_OF(notice, struct directory, notice);
-    struct cgroup_monitor *cgroup_monitor = directory->cgroup_monitor;
+    struct cgroup_monitor *monitor = directory->monitor;
     char name[PATH_MAX];
-    if (cgroup_monitor->vanished &&
+    if (monitor->vanished &&
         (!entry || (mask & IN_DELETE && !*directory->below && join(name, directory, entry))))
-        cgroup_monitor->vanished(cgroup_monitor, entry ? name : NULL);
+        monitor->vanished(monitor, entry ? name : NULL);
     if (!entry || mask & IN_DELETE)
         drop_below(directory, entry);
     if (!entry)
         read_entries(directory, "*", true);
     else if (mask & IN_CREATE && mask & IN_ISDIR)
         take_entry(directory, entry, true);
-    if (cgroup_monitor->activity &&
+    if (monitor->activity &&
         (!entry || streq(entry, "cgroup.events") || streq(entry, "cgroup.freeze")))
         check_frozen(directory);
-    if (cgroup_monitor->activity)
-        cgroup_monitor->activity(cgroup_monitor,
-                                 !entry || mask & IN_CREATE || streq(entry, "cgroup.procs"));
+    if (monitor->activity)
+        monitor->activity(monitor, !entry || mask & IN_CREATE || streq(entry, "cgroup.procs"));
 }
 
-int cgroup_monitor_start(struct cgroup_monitor *cgroup_monitor, const char *top)
+int cgroup_monitor_start(struct cgroup_monitor *monitor, const char *top)
 {
-    return add_dir(cgroup_monitor, streq(top, "/") ? "" : top,
-                   cgroup_monitor->pattern + strspn(cgroup_monitor->pattern, "/"), 0, false);
+    return add_dir(monitor, streq(top, "/") ? "" : top,
+                   monitor->pattern + strspn(monitor->pattern, "/"), 0, false);
 }
 
-void cgroup_monitor_stop(struct cgroup_monitor *cgroup_monitor)
+void cgroup_monitor_stop(struct cgroup_monitor *monitor)
 {
     struct directory *directory;
-    LIST_FOREACH_SAFE(directory, &cgroup_monitor->directories, link)
+    LIST_FOREACH_SAFE(directory, &monitor->directories, link)
         dir_free(directory);
 }
 
-void cgroup_monitor_check_frozen(struct cgroup_monitor *cgroup_monitor)
+void cgroup_monitor_check_frozen(struct cgroup_monitor *monitor)
 {
     struct directory *directory;
-    LIST_FOREACH(directory, &cgroup_monitor->directories, link)
+    LIST_FOREACH(directory, &monitor->directories, link)
         if (directory->frozen)
             check_frozen(directory);
 }
 
-void cgroup_monitor_visit(const struct cgroup_monitor *cgroup_monitor,
-                          cgroup_monitor_visitor *visit, void *context)
+void cgroup_monitor_visit(const struct cgroup_monitor *monitor, cgroup_monitor_visitor *visit,
+                          void *context)
 {
     const struct directory *directory;
-    LIST_FOREACH(directory, &cgroup_monitor->directories, link)
+    LIST_FOREACH(directory, &monitor->directories, link)
         visit(directory->name, !*directory->below, context);
 }
 
-/* Posts are added at the head, so the walk does not meet those that it makes. */
-void cgroup_monitor_reread(struct cgroup_monitor *cgroup_monitor)
+/* Directories are added at the head, so the walk does not meet those that it makes. */
+void cgroup_monitor_reread(struct cgroup_monitor *monitor)
 {
     struct directory *directory;
-    LIST_FOREACH(directory, &cgroup_monitor->directories, link)
+    LIST_FOREACH(directory, &monitor->directories, link)
         if (directory->unread)
             read_entries(directory, "*", true);
 }
 
-void cgroup_monitor_report(struct cgroup_monitor *cgroup_monitor, const char *component)
+void cgroup_monitor_report(struct cgroup_monitor *monitor, const char *component)
 {
     struct directory *directory;
-    LIST_FOREACH(directory, &cgroup_monitor->directories, link) {
+    LIST_FOREACH(directory, &monitor->directories, link) {
         char name[PATH_MAX];
         if (*directory->below)
             continue;
         if (strpbrk(component, "*?[%"))
             read_entries(directory, component, true);
         else if (join(name, directory, component) &&
-                 faccessat(cgroup_monitor->scopes->fs.fd, relative(name), F_OK, 0) == 0)
-            cgroup_monitor->appeared(cgroup_monitor, name);
+                 faccessat(monitor->scopes->fs.fd, relative(name), F_OK, 0) == 0)
+            monitor->appeared(monitor, name);
     }
 }

@@ -10,7 +10,7 @@
 
 struct dismissal {
     struct jobs *jobs;
-    uint64_t cpu_ns; /* that its job quotas for */
+    uint64_t cpu_ns; /* that its job accounts for */
     struct scope *scope;
     struct scope_observer observer;
     bool saved;
@@ -44,12 +44,12 @@ static bool is_dismissed(const struct scope *scope)
 
 uint64_t jobs_claim_cgroup(struct jobs *jobs, const struct scope *scope)
 {
-    struct cgroup_table *cgroup_table = &jobs->watches->scheduler->engine.cgroup_table;
-    cgroup_table_learn(cgroup_table);
-    struct cgroup_entry *cgroup_entry = cgroup_table_find(cgroup_table, scope->id);
-    uint64_t born_ns = cgroup_entry && !cgroup_entry->claimed ? cgroup_entry->born_ns : 0;
-    if (cgroup_entry)
-        cgroup_entry->claimed = true;
+    struct cgroup_table *table = &jobs->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(table);
+    struct cgroup_entry *entry = cgroup_table_find(table, scope->id);
+    uint64_t born_ns = entry && !entry->claimed ? entry->born_ns : 0;
+    if (entry)
+        entry->claimed = true;
     return born_ns;
 }
 
@@ -60,8 +60,6 @@ void jobs_dismiss(struct jobs *jobs, struct scope *scope)
         !search_list_matches(&jobs->discovery, scope->name, NULL))
         return;
     struct dismissal *dismissal = malloc(sizeof(*dismissal));
-    if (!dismissal)
-        return;
     struct usage usage = {0};
     if (jobs->uncounted.parents)
         usage_read_cpu(scope->fd, &usage);
@@ -118,8 +116,8 @@ static bool matches_outermost(const struct search_list *searches, const char *na
     return true;
 }
 
-/* A second cgroup with a job's id joins that job, but never shows its owner somebody else's work.
- */
+/* A second cgroup with a job's id joins that job, but never shows its owner somebody else's
+ * work. */
 static bool may_join(const struct job *job, const struct scope *scope, uid_t owner)
 {
     /* An unsaved job's header can be from before its cgroup was handed over. Or a hook had named
@@ -229,7 +227,7 @@ void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw)
     char raw_id[JOB_ID_MAX + 1];
     if (!matches_outermost(&jobs->discovery, name, raw_id))
         return;
-    /* An accounting program has its time, and tells when its cells are freed. */
+    /* The BPF engine has its time, and tells when its cells are freed. */
     if (!engine_ref_is_live(&jobs->engine_ref))
         uncounted_note(jobs, name, true);
     AUTO_BUFFER struct buffer id = {0};
@@ -321,13 +319,13 @@ void discovery_appeared(struct searches *searches, const char *name)
 
 void discovery_take_living(struct jobs *jobs)
 {
-    struct cgroup_table *cgroup_table = &jobs->watches->scheduler->engine.cgroup_table;
-    cgroup_table_learn(cgroup_table);
-    const struct cgroup_entry *cgroup_entry;
-    LIST_FOREACH(cgroup_entry, &cgroup_table->cgroup_entries, link)
-        if (!cgroup_entry->claimed && !cgroup_entry->died_ns && cgroup_entry->name &&
-            matches_outermost(&jobs->discovery, cgroup_entry->name, NULL))
-            discovery_appeared(&jobs->searches, cgroup_entry->name);
+    struct cgroup_table *table = &jobs->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(table);
+    const struct cgroup_entry *entry;
+    LIST_FOREACH(entry, &table->cgroup_entries, link)
+        if (!entry->claimed && !entry->died_ns && entry->name &&
+            matches_outermost(&jobs->discovery, entry->name, NULL))
+            discovery_appeared(&jobs->searches, entry->name);
 }
 
 void discovery_unsearched(struct searches *searches, const char *name)

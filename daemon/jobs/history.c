@@ -1,7 +1,5 @@
 #include "daemon/jobs/history.h"
 
-#include <search.h>
-
 #include "util/clock.h"
 
 uid_t owner_restore(const json_t *object)
@@ -21,11 +19,6 @@ void history_init(struct history *history)
     TAILQ_INIT(&history->runs);
 }
 
-static int compare_jobs(const void *a, const void *b)
-{
-    return strcmp(((const struct past_run *)a)->job, ((const struct past_run *)b)->job);
-}
-
 /* One owner's runs. */
 struct history_share {
     uid_t owner;
@@ -41,11 +34,9 @@ static struct history_share *share_of(struct history *history, uid_t owner)
         if (share->owner == owner)
             return share;
     share = calloc(1, sizeof(*share));
-    if (share) {
-        share->owner = owner;
-        TAILQ_INIT(&share->runs);
-        LIST_INSERT_HEAD(&history->shares, share, link);
-    }
+    share->owner = owner;
+    TAILQ_INIT(&share->runs);
+    LIST_INSERT_HEAD(&history->shares, share, link);
     return share;
 }
 
@@ -56,9 +47,9 @@ static void drop(struct history *history, struct past_run *run)
     if (run->later)
         run->later->earlier = run->earlier;
     else if (run->earlier)
-        *(struct past_run **)tfind(run, &history->latest, compare_jobs) = run->earlier;
+        map_put(&history->latest, TEXT_KEY(run->earlier->job), run->earlier);
     else
-        tdelete(run, &history->latest, compare_jobs);
+        map_remove(&history->latest, TEXT_KEY(run->job));
     struct history_share *share = run->share;
     TAILQ_REMOVE(&share->runs, run, share_link);
     share->size -= run->size;
@@ -124,8 +115,6 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     if (restored && has_summary(history, job, summary, size, json_get_u64(record, "run")))
         return 0;
     struct past_run *run = calloc(1, sizeof(*run) + size + strlen(job) + 1);
-    if (!run)
-        return -ENOMEM;
     run->job = memcpy(mempcpy(run->summary, summary, size), job, strlen(job) + 1);
     run->run = json_get_u64(record, "run");
     run->owner = owner_restore(record);
@@ -136,15 +125,10 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     run->end_us = (int64_t)(monotonic_ns() / NS_PER_US) - (int64_t)age_us;
     run->size = size;
     run->share = share_of(history, streq(job, UNCOUNTED_JOB) ? NO_OWNER - 1 : run->owner);
-    struct past_run **latest = run->share ? tsearch(run, &history->latest, compare_jobs) : NULL;
-    if (!latest) {
-        free(run);
-        return -ENOMEM;
-    }
-    if (*latest != run) {
-        run->earlier = *latest;
-        *latest = run->earlier->later = run;
-    }
+    run->earlier = map_get(&history->latest, TEXT_KEY(job));
+    if (run->earlier)
+        run->earlier->later = run;
+    map_put(&history->latest, TEXT_KEY(run->job), run);
     TAILQ_INSERT_TAIL(&history->runs, run, link);
     history->size += size;
     TAILQ_INSERT_TAIL(&run->share->runs, run, share_link);
@@ -167,9 +151,7 @@ int history_restore(struct history *history, const char *summary, size_t size)
 
 const struct past_run *history_latest(const struct history *history, const char *job, uid_t owner)
 {
-    struct past_run **latest =
-        tfind(&(struct past_run){.job = job}, &history->latest, compare_jobs);
-    const struct past_run *run = latest ? *latest : NULL;
+    const struct past_run *run = map_get(&history->latest, TEXT_KEY(job));
     while (run && owner != NO_OWNER && run->owner != owner)
         run = run->earlier;
     return run;

@@ -6,11 +6,11 @@
 #include <sys/types.h>
 
 #include "util/json.h"
+#include "util/map.h"
 
 #define NO_OWNER ((uid_t)-1)
 /* The job that uncounted.h's records name. Users can cause them, so they have a share to
- * themselves.
- */
+ * themselves. */
 #define UNCOUNTED_JOB "/uncounted"
 
 struct past_run {
@@ -35,7 +35,7 @@ struct history {
     uint64_t size;
     TAILQ_HEAD(past_runs, past_run) runs;
     LIST_HEAD(, history_share) shares;
-    void *latest; /* a tree of each job's latest run */
+    struct map latest; /* each job's latest run, by its id */
     /* Unless NULL, it is told of each run that is added. */
     void (*added)(void *context, const json_t *summary);
     void *context;

@@ -3,15 +3,15 @@
 #include <stdio.h>
 
 #include "daemon/base/journal.h"
-#include "daemon/base/numbers.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
 #include "daemon/watch/quick_tick.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 /* The default interval, so that it costs no wake-up of its own. */
 #define POLL_NS (10 * NS_PER_S)
-/* A brief job has no review, and this is long enough for its tasks to have been bound. */
+/* A brief job is never polled, and this is long enough for its tasks to have been bound. */
 #define FIRST_LOOK_NS NS_PER_S
 
 bool job_is_between_cgroups(const struct job *job)
@@ -45,7 +45,7 @@ void job_gap(struct job *job, enum flaw flaw)
         watch_gap(follower, flaw, 0, json_object());
 }
 
-/* On the BPF engine no count depends on a review, so jobs take turns: each comes at most once a
+/* On the BPF engine no count depends on a poll, so jobs take turns: each comes at most once a
  * minute, and about a hundred at a time. */
 static unsigned poll_spacing(const struct job *job)
 {
@@ -56,11 +56,11 @@ static unsigned poll_spacing(const struct job *job)
 static void on_poll(struct tick_timer *tick_timer)
 {
     struct job *job = CONTAINER_OF(tick_timer, struct job, poll);
-    if ((job->turn + ++job->polls) % poll_spacing(job) != 0)
+    if ((job->poll_offset + ++job->polls) % poll_spacing(job) != 0)
         return;
     job_poll(job, true);
     job_read_affinity(job);
-    job_tell_suspended(job);
+    job_send_suspended(job);
     watch_touch(job->watch);
 }
 
@@ -111,8 +111,7 @@ static void add_cpu_totals(const struct job *job, const struct accumulator *accu
                            const struct cpuset *given, struct buffer *out)
 {
     quick_tick_close(accumulator);
-    const char *separator = "";
-    buffer_add_text(out, ",\"cpu_totals\":[");
+    json_write_open(out, "cpu_totals", '[');
     for (const struct slot *slot = accumulator->slots;
          slot < accumulator->slots + accumulator->n_slots; slot++) {
         bool ran = false;
@@ -120,12 +119,13 @@ static void add_cpu_totals(const struct job *job, const struct accumulator *accu
             ran |= slot->totals[e].enabled > 0 || slot->totals[e].count > 0;
         if (slot->row.box || (!ran && !cpuset_has(given, slot->row.cpu)))
             continue;
-        buffer_printf(out, "%s{\"cpu\":%d,\"counts\":", separator, slot->row.cpu);
+        json_write_open(out, NULL, '{');
+        json_write_i64(out, "cpu", slot->row.cpu);
+        json_write_raw(out, "counts", "");
         record_add_counts(out, &job->watch->cached_plan->schema, slot->totals, slot->row.omitted);
-        buffer_add_text(out, "}");
-        separator = ",";
+        json_write_close(out, '}');
     }
-    buffer_add_text(out, "]");
+    json_write_close(out, ']');
 }
 
 static uint64_t clock_total(const struct accumulator *accumulator)
@@ -175,43 +175,36 @@ static json_t *describe_allocation(const struct job *job)
 
 static void add_allocation(const struct job *job, struct buffer *out)
 {
-    json_auto_t *allocated = describe_allocation(job);
-    if (!allocated)
-        return;
-    buffer_add_text(out, ",\"allocated\":");
-    json_add(out, allocated);
+    json_t *allocated = describe_allocation(job);
+    if (allocated)
+        json_write_value(out, "allocated", allocated);
 }
 
 static void annotate(const struct watch *watch, const struct accumulator *accumulator,
                      struct buffer *out)
 {
     const struct job *job = watch->owner;
-    numbers_add_member(out, "run", job->run);
-    if (job->owner == NO_OWNER)
-        buffer_add_text(out, ",\"owner\":null");
-    else
-        numbers_add_member(out, "owner", job->owner);
+    json_write_u64(out, "run", job->run);
+    json_write_value(out, "owner", owner_describe(job->owner));
     if (!accumulator && !job->hooked)
-        buffer_add_text(out, ",\"discovered\":true");
-    buffer_add_text(out, ",\"labels\":");
-    buffer_add_text(out, job->labels ?: "{}");
+        json_write_bool(out, "discovered", true);
+    json_write_raw(out, "labels", job->labels ?: "{}");
     add_allocation(job, out);
-    buffer_add_text(out, ",\"cgroups\":[");
-    JOB_FOREACH_NAME(name, job) {
-        buffer_add_text(out, name == job->names ? "" : ",");
-        json_add_text(out, name);
-    }
-    buffer_add_text(out, "]");
+    json_write_open(out, "cgroups", '[');
+    JOB_FOREACH_NAME(name, job)
+        json_write_text(out, NULL, name);
+    json_write_close(out, ']');
     if (!accumulator || job->names_size == 0)
         return;
 
     const struct cpuset *usable = usable_cpus(job);
-    json_auto_t *fields = json_pack(
-        "{s:o, s:o, s:b, s:o*, s:o}", "cpus", json_cpuset(usable), "cores",
-        json_u64(topology_count_cores(&watch->watches->scheduler->topology, usable)), "confined",
-        job->confined, "affinity", job->affinity ? json_cpuset(job->affinity) : NULL, "usage",
-        describe_usage(job, accumulator));
-    json_add_members(out, fields);
+    json_write_cpuset(out, "cpus", usable);
+    json_write_u64(out, "cores",
+                   topology_count_cores(&watch->watches->scheduler->topology, usable));
+    json_write_bool(out, "confined", job->confined);
+    if (job->affinity)
+        json_write_cpuset(out, "affinity", job->affinity);
+    json_write_value(out, "usage", describe_usage(job, accumulator));
     job_time_describe(job, out);
     add_cpu_totals(job, accumulator, usable, out);
 }
@@ -268,8 +261,8 @@ static void on_bound(struct watch *watch, const struct error *error)
     bool stepless = watch->options.steps && !watch->engine_ref.counter_sets[0];
     if (stepless && !error) {
         error_set(&own, ERROR_UNAVAILABLE,
-                  "steps need the BPF engine, which could not start a meter for these events (see "
-                  "hpcd's journal); leave them out");
+                  "steps need the BPF engine, which could not start a BPF program for these events "
+                  "(see hpcd's journal); leave them out");
         error = &own;
     }
     if (error && (stepless || watch->accumulator.n_slots == 0)) {
@@ -318,7 +311,7 @@ static void on_ended(struct watch *watch, const struct buffer *summary)
     struct job *job = watch->owner;
     struct job_waiter *waiter = job->waiter;
     bool kept = summary && !job->forgotten;
-    if (kept && (summary->failed || history_add(&job->jobs->history, summary->data, summary->size)))
+    if (kept && history_add(&job->jobs->history, summary->data, summary->size) < 0)
         note(job, LOG_ERR, "could not be added to the history", "");
     if (kept && job->hooked && job->names_size == 0)
         note(job, LOG_WARNING, "never had a cgroup; ", "see 'hpcctl doctor'");
@@ -338,8 +331,6 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .ended = on_ended,
     };
     struct job *job = malloc(sizeof(*job));
-    if (!job)
-        return NULL;
     const struct past_run *previous = history_latest(&jobs->history, id, NO_OWNER);
     *job = (struct job){
         .jobs = jobs,
@@ -347,13 +338,10 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .run = previous ? previous->run + 1 : 1,
         .owner = NO_OWNER,
         .watch = watch,
-        .turn = (unsigned)jobs->n,
+        .poll_offset = (unsigned)jobs->n,
         .poll.tick = on_poll,
     };
-    if (!job->id || jobs_list(jobs, job) < 0) {
-        job_free(job, false);
-        return NULL;
-    }
+    jobs_list(jobs, job);
     watch->hooks = &hooks;
     watch->owner = job;
     watch_keep_steps(watch);
@@ -367,29 +355,24 @@ void job_discard(struct job *job)
     job_free(job, false);
 }
 
-int job_set_labels(struct job *job, const json_t *labels)
+void job_set_labels(struct job *job, const json_t *labels)
 {
     if (json_object_size(labels) == 0)
-        return 0;
-    char *text = json_dumps(labels, JSON_COMPACT);
-    if (!text)
-        return -ENOMEM;
+        return;
     free(job->labels);
-    job->labels = text;
-    return 0;
+    job->labels = json_dumps(labels, JSON_COMPACT);
 }
 
-int job_rename(struct job *job, const char *id)
+void job_rename(struct job *job, const char *id)
 {
-    AUTO_FREE char *copy = strdup(id);
     json_auto_t *target = json_pack("{s:s}", "job", id);
     watch_set_target(job->watch, target);
     jobs_unlist(job->jobs, job);
     free(job->id);
-    job->id = TAKE(copy);
+    job->id = strdup(id);
     const struct past_run *previous = history_latest(&job->jobs->history, id, NO_OWNER);
     job->run = previous ? previous->run + 1 : 1;
-    return jobs_list(job->jobs, job);
+    jobs_list(job->jobs, job);
 }
 
 static void restore_cpus(struct cpuset **place, const char *text)
@@ -403,9 +386,9 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
 {
     json_auto_t *target = watch_get_target(watch);
     const char *id = json_get_text(target, "job");
-    struct job *job = !target || jobs_find(jobs, id) ? NULL : job_new(jobs, id, watch);
-    if (!job)
+    if (!target || jobs_find(jobs, id))
         return NULL;
+    struct job *job = job_new(jobs, id, watch);
     job->run = json_get_u64(saved, "run");
     job->owner = owner_restore(saved);
     job_set_labels(job, json_object_get(saved, "labels"));
@@ -443,7 +426,7 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
 static void annotate_follower(const struct watch *watch,
                               UNUSED const struct accumulator *accumulator, struct buffer *out)
 {
-    buffer_printf(out, ",\"run\":%ju", (uintmax_t)watch->job_run);
+    json_write_u64(out, "run", watch->job_run);
     if (watch->owner)
         add_allocation(watch->owner, out);
 }

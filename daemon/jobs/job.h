@@ -58,10 +58,10 @@ struct job {
     struct usage past_usage; /* of the cgroups that have gone */
     bool usage_stale;        /* one went before its last use could be read */
     bool faults_stale;       /* or before its major faults could */
-    uint64_t paused_ns;      /* of its owner's event permission, used */
+    uint64_t paused_ns;      /* of its owner's user_max_pause, used */
     uint64_t idle_since_ns;  /* since when it has had no cgroup */
     sd_event_source *timer;  /* for the limit of that, or for the first look at its threads */
-    unsigned turn;           /* among the jobs, for reviews */
+    unsigned poll_offset;    /* so that the jobs are not all polled at once */
     unsigned polls;
     struct tick_timer poll; /* while it has a cgroup */
 
@@ -72,14 +72,14 @@ struct job {
 #define JOB_FOREACH_NAME(name, job) \
     for (const char *(name) = NULL; ((name) = argz_next((job)->names, (job)->names_size, name));)
 
-/* The job takes over the watch, which has not begun or has been restored, and is listed. It is
- * NULL if memory is short. */
+/* The job takes over the watch, which has not begun or has been restored, and is listed. No job
+ * may have that id. */
 struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch);
 /* Only for a job whose watch never began. The watch is freed too. */
 void job_discard(struct job *job);
 /* No labels leave it with those that it has. */
-int job_set_labels(struct job *job, const json_t *labels);
-int job_rename(struct job *job, const char *id);
+void job_set_labels(struct job *job, const json_t *labels);
+void job_rename(struct job *job, const char *id);
 /* Whether it has had a cgroup, and has none now. */
 bool job_is_between_cgroups(const struct job *job);
 /* As job.list names it. */
@@ -131,7 +131,7 @@ json_t *job_save_cgroups(const struct job *job);
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot);
 /* For a job that is not restored, because it had ended. */
 void job_dismiss_saved(struct jobs *jobs, const json_t *saved, bool same_boot);
-/* Gives a restored watch its bindings, which the next review starts. */
+/* Gives a restored watch its bindings, which the next poll starts. */
 void job_resume_bindings(const struct job *job, struct watch *watch);
 /* `dismiss` keeps those that still exist from being discovered as a new job. */
 void job_drop_cgroups(struct job *job, bool dismiss);

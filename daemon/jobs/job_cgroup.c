@@ -1,11 +1,10 @@
 /* A job's cgroups while they exist: their cpusets, and what their files say of their use.
  *
  * The files go with the directory, which a scheduler removes moments after the last task exits. So
- * they are read whenever anything stirs in the cgroup or the two levels below it, where the steps
- * end first, and at each review in case nothing does. */
+ * they are read whenever anything changes in the cgroup or the two levels below it, where the steps
+ * end first, and at each poll in case nothing does. */
 #include <sys/stat.h>
 
-#include "daemon/base/hash.h"
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
 #include "util/clock.h"
@@ -13,16 +12,16 @@
 
 #define NAMES_MAX 8
 #define DIRECTORIES_MAX 64
-/* Between reviews. The cgroup may be a user's, who could stir it without end. */
+/* Between polls. The cgroup may be a user's, who could change it without end. */
 #define CHANGES_MAX 2000
 /* A task that has left its cgroup empty still runs for a moment. */
-#define LAST_BREATH_NS NS_PER_MS
+#define EXIT_TAIL_NS NS_PER_MS
 
 struct job_cgroup {
     struct job *job;
     struct scope *scope;
     struct scope_observer observer;
-    struct cgroup_monitor cgroup_monitor;
+    struct cgroup_monitor monitor;
     uint64_t round; /* in which it was last read */
     unsigned changes;
     struct usage usage;
@@ -126,12 +125,12 @@ static uint64_t accounted_ns(const struct job_cgroup *cgroup)
 static const struct cgroup_entry *find_cgroup_entry(const struct job *job,
                                                     const struct scope *scope)
 {
-    struct cgroup_table *cgroup_table = &job->watch->watches->scheduler->engine.cgroup_table;
-    cgroup_table_learn(cgroup_table);
-    return cgroup_table_find(cgroup_table, scope->id);
+    struct cgroup_table *table = &job->watch->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(table);
+    return cgroup_table_find(table, scope->id);
 }
 
-/* Binding anew is for reviews alone, lest a failure be repeated at every stir. */
+/* Binding anew is for polls alone, lest a failure be repeated at every change. */
 static void refresh(struct job_cgroup *cgroup, bool bind)
 {
     struct job *job = cgroup->job;
@@ -176,13 +175,13 @@ static void note_frozen(struct job *job)
     bool frozen = false;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        frozen |= cgroup->cgroup_monitor.n_frozen > 0;
+        frozen |= cgroup->monitor.n_frozen > 0;
     job_time_set_frozen(job, frozen);
 }
 
-static void on_activity(struct cgroup_monitor *cgroup_monitor, bool entered)
+static void on_activity(struct cgroup_monitor *monitor, bool entered)
 {
-    struct job_cgroup *cgroup = CONTAINER_OF(cgroup_monitor, struct job_cgroup, cgroup_monitor);
+    struct job_cgroup *cgroup = CONTAINER_OF(monitor, struct job_cgroup, monitor);
     refresh(cgroup, false);
     note_frozen(cgroup->job);
     /* It has gone before what moved in could be read. */
@@ -190,7 +189,7 @@ static void on_activity(struct cgroup_monitor *cgroup_monitor, bool entered)
         cgroup->emptied = false;
     if (++cgroup->changes < CHANGES_MAX)
         return;
-    cgroup_monitor_stop(cgroup_monitor);
+    cgroup_monitor_stop(monitor);
     cgroup->emptied = false;
 }
 
@@ -199,9 +198,9 @@ void job_poll(struct job *job, bool bind)
     struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
         if (bind && cgroup->changes >= CHANGES_MAX)
-            cgroup_monitor_start(&cgroup->cgroup_monitor, cgroup->scope->name);
+            cgroup_monitor_start(&cgroup->monitor, cgroup->scope->name);
         cgroup->changes = bind ? 0 : cgroup->changes;
-        cgroup_monitor_check_frozen(&cgroup->cgroup_monitor);
+        cgroup_monitor_check_frozen(&cgroup->monitor);
         refresh(cgroup, bind);
     }
     note_frozen(job);
@@ -234,7 +233,7 @@ static void cgroup_free(struct job_cgroup *cgroup)
 {
     cgroup->job->jobs->tenancy_changed = true;
     LIST_REMOVE(cgroup, link);
-    cgroup_monitor_stop(&cgroup->cgroup_monitor);
+    cgroup_monitor_stop(&cgroup->monitor);
     scope_unobserve(&cgroup->observer);
     scope_unref(cgroup->scope);
     free(cgroup->cpus);
@@ -266,11 +265,11 @@ static bool apply_last_usage(struct usage *usage, const struct last_usage *last)
 /* Takes what the BPF engine read as the cgroup went, if it could. */
 static bool finish_usage(struct job *job, const struct scope *scope, struct usage *usage)
 {
-    const struct cgroup_entry *cgroup_entry = find_cgroup_entry(job, scope);
+    const struct cgroup_entry *entry = find_cgroup_entry(job, scope);
     uint64_t read_cpu_ns = usage->cpu_ns;
-    if (!cgroup_entry || !cgroup_entry->has_usage || !apply_last_usage(usage, &cgroup_entry->usage))
+    if (!entry || !entry->has_usage || !apply_last_usage(usage, &entry->usage))
         return false;
-    job->faults_stale |= usage->cpu_ns > read_cpu_ns + LAST_BREATH_NS;
+    job->faults_stale |= usage->cpu_ns > read_cpu_ns + EXIT_TAIL_NS;
     return true;
 }
 
@@ -282,7 +281,7 @@ static void on_removed(struct scope_observer *observer)
         uint64_t ran_ns = accounted_ns(cgroup);
         /* The engine tells of a removal before inotify tells of what moved in before it. And a
          * reading from before anything ran is empty too, and is not the last word. */
-        bool stale = !cgroup->emptied || ran_ns > cgroup->accounted_ns + LAST_BREATH_NS ||
+        bool stale = !cgroup->emptied || ran_ns > cgroup->accounted_ns + EXIT_TAIL_NS ||
                      cgroup->usage.cpu_ns == 0;
         cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, stale ? ran_ns : 0);
         job->usage_stale |= stale;
@@ -306,7 +305,10 @@ static bool is_within(const char *inner, const char *outer)
 
 uint64_t name_bit(const char *name)
 {
-    return UINT64_C(1) << name_hash(strrchr(name, '/') ?: name) % 64;
+    unsigned sum = 0;
+    for (const char *c = strrchr(name, '/') ?: name; *c; c++)
+        sum = sum * 11 + (unsigned char)*c;
+    return UINT64_C(1) << sum % 64;
 }
 
 void job_note_name(struct job *job, const char *name)
@@ -317,29 +319,25 @@ void job_note_name(struct job *job, const char *name)
     JOB_FOREACH_NAME(known, job)
         if (streq(known, buffer_text(&text)))
             return;
-    if (!text.failed && argz_count(job->names, job->names_size) < NAMES_MAX)
+    if (argz_count(job->names, job->names_size) < NAMES_MAX)
         argz_add(&job->names, &job->names_size, buffer_text(&text));
 }
 
 static struct job_cgroup *cgroup_new(struct job *job, struct scope *scope)
 {
     struct job_cgroup *cgroup = malloc(sizeof(*cgroup));
-    if (!cgroup) {
-        job->watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
-        return NULL;
-    }
     *cgroup = (struct job_cgroup){
         .job = job,
         .scope = scope_ref(scope),
         .observer.ended = on_removed,
-        .cgroup_monitor = {scope->scopes, "*/*", DIRECTORIES_MAX, .activity = on_activity},
+        .monitor = {scope->scopes, "*/*", DIRECTORIES_MAX, .activity = on_activity},
     };
     LIST_INSERT_HEAD(&job->cgroups, cgroup, link);
     scope_observe(scope, &cgroup->observer);
     job_note_name(job, scope->name);
     /* It listens before the cpuset is read, so that no change falls between the two. */
     if (scope->fd >= 0)
-        cgroup_monitor_start(&cgroup->cgroup_monitor, scope->name);
+        cgroup_monitor_start(&cgroup->monitor, scope->name);
     return cgroup;
 }
 
@@ -356,8 +354,6 @@ void job_add_cgroup(struct job *job, struct scope *scope)
             return;
     }
     cgroup = cgroup_new(job, scope);
-    if (!cgroup)
-        return;
     job->n_cgroups++;
     cgroup->inherited = scope->handed_on && usage_read_cpu(scope->fd, &cgroup->usage) == 0;
     if (cgroup->inherited) {
@@ -365,9 +361,8 @@ void job_add_cgroup(struct job *job, struct scope *scope)
         job->watch->accumulator.flaws |= FLAW_LATE_ATTACH;
         job->usage_stale = true;
     }
-    const struct cgroup_entry *cgroup_entry = find_cgroup_entry(job, scope);
-    job_time_gain_cgroup(job, cgroup_entry && cgroup_entry->born_ns ? cgroup_entry->born_ns
-                                                                    : monotonic_ns());
+    const struct cgroup_entry *entry = find_cgroup_entry(job, scope);
+    job_time_gain_cgroup(job, entry && entry->born_ns ? entry->born_ns : monotonic_ns());
     refresh(cgroup, true);
     note_frozen(job);
     if (scope->fd >= 0)
@@ -520,9 +515,8 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
                 usage_add(&job->past_usage, &usage);
             if (scope && same_boot)
                 uncounted_deduct(job->jobs, scope->name, usage.cpu_ns);
-            const struct cgroup_entry *cgroup_entry = scope ? find_cgroup_entry(job, scope) : NULL;
-            job_time_lose_cgroup(job, cgroup_entry && cgroup_entry->died_ns ? cgroup_entry->died_ns
-                                                                            : monotonic_ns());
+            const struct cgroup_entry *entry = scope ? find_cgroup_entry(job, scope) : NULL;
+            job_time_lose_cgroup(job, entry && entry->died_ns ? entry->died_ns : monotonic_ns());
         }
     }
     job_resume_bindings(job, job->watch);

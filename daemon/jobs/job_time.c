@@ -1,8 +1,8 @@
 #include "daemon/jobs/job_time.h"
 
-#include "daemon/base/numbers.h"
 #include "daemon/jobs/job.h"
 #include "util/clock.h"
+#include "util/json_write.h"
 
 /* The kernel may take this long to tell of a thaw, and all the job's CPUs run meanwhile. */
 #define THAW_NOTICE_NS (20 * NS_PER_MS)
@@ -56,7 +56,7 @@ void job_time_set_frozen(struct job *job, bool frozen)
     if (frozen != was_frozen)
         watch_touch(job->watch);
     if (!frozen)
-        job_tell_suspended(job);
+        job_send_suspended(job);
 }
 
 void job_time_stop(struct job *job)
@@ -65,25 +65,25 @@ void job_time_stop(struct job *job)
     job->time.stopped = true;
 }
 
-static void tell(struct watch *watch, const struct buffer *fields)
+static void send_record(struct watch *watch, const struct buffer *fields)
 {
     stream_prepare(&watch->stream);
     stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
     stream_note(&watch->stream, "suspended", fields);
 }
 
-void job_tell_suspended(struct job *job)
+void job_send_suspended(struct job *job)
 {
     struct job_time *time = &job->time;
-    if (time->suspended_ns <= time->told_ns)
+    if (time->suspended_ns <= time->sent_ns)
         return;
     AUTO_BUFFER struct buffer fields = {0};
-    numbers_add_member(&fields, "dt_ns", time->suspended_ns - time->told_ns);
-    time->told_ns = time->suspended_ns;
-    tell(job->watch, &fields);
+    json_write_u64(&fields, "dt_ns", time->suspended_ns - time->sent_ns);
+    time->sent_ns = time->suspended_ns;
+    send_record(job->watch, &fields);
     struct watch *follower;
     LIST_FOREACH(follower, &job->followers, owner_link)
-        tell(follower, &fields);
+        send_record(follower, &fields);
 }
 
 bool job_is_suspended(const struct job *job)
@@ -114,16 +114,16 @@ void job_time_describe(const struct job *job, struct buffer *out)
     if (!job->time.has_begun) /* its cgroup was never seen */
         return;
     if (!job->time.unknown)
-        numbers_add_member(out, "waiting_ns", job_waiting_ns(job));
+        json_write_u64(out, "waiting_ns", job_waiting_ns(job));
     if (!job->time.unknown || job->time.suspended_ns > 0)
-        numbers_add_member(out, "suspended_ns", job_suspended_ns(job));
+        json_write_u64(out, "suspended_ns", job_suspended_ns(job));
 }
 
 json_t *job_time_save(const struct job_time *time)
 {
     return json_pack("{s:b, s:o, s:o, s:o, s:o, s:o, s:o}", "known", !time->unknown, "first_ns",
                      json_u64(time->first_ns), "last_ns", json_u64(time->last_ns), "suspended_ns",
-                     json_u64(time->suspended_ns), "told_ns", json_u64(time->told_ns), "frozen_ns",
+                     json_u64(time->suspended_ns), "told_ns", json_u64(time->sent_ns), "frozen_ns",
                      json_u64(time->frozen_ns), "frozen_cpu_ns", json_u64(time->frozen_cpu_ns));
 }
 
@@ -135,7 +135,7 @@ void job_time_restore(struct job *job, const json_t *saved, bool same_boot)
         .first_ns = json_get_u64(saved, "first_ns"),
         .last_ns = json_get_u64(saved, "last_ns"),
         .suspended_ns = json_get_u64(saved, "suspended_ns"),
-        .told_ns = json_get_u64(saved, "told_ns"),
+        .sent_ns = json_get_u64(saved, "told_ns"),
         .frozen_ns = same_boot ? json_get_u64(saved, "frozen_ns") : 0,
         .frozen_cpu_ns = json_get_u64(saved, "frozen_cpu_ns"),
     };

@@ -17,7 +17,7 @@ struct job_time {
     uint64_t first_ns;     /* the time elapsed when its first cgroup was made, */
     uint64_t last_ns;      /* and when the latest was removed */
     uint64_t suspended_ns; /* up to `frozen_ns` */
-    uint64_t told_ns;      /* the part of that which is in its stream */
+    uint64_t sent_ns;      /* the part of that which is in its stream */
     uint64_t frozen_ns;    /* when something of it was last seen frozen; 0 if nothing is */
     uint64_t frozen_cpu_ns;
     bool working; /* even so, in the stretch before that */
@@ -30,7 +30,7 @@ void job_time_lose_cgroup(struct job *job, uint64_t ns);
 void job_time_set_frozen(struct job *job, bool frozen);
 void job_time_stop(struct job *job);
 /* Sends a record, to its followers too, of any time suspended since the last one. */
-void job_tell_suspended(struct job *job);
+void job_send_suspended(struct job *job);
 
 bool job_is_suspended(const struct job *job);
 /* Both are as of now, and together no more than the time elapsed. */

@@ -8,7 +8,8 @@ static void give_up(struct node *node, const struct error *error)
     node_cancel(node);
 }
 
-/* Both happen in one turn of the loop, so a source that they share is read once for the two. */
+/* Both happen in one iteration of the loop, so a source that they share is read once for the two.
+ */
 static void on_bound(struct watch *watch, const struct error *error)
 {
     struct node *node = watch->owner;
@@ -76,12 +77,7 @@ void node_configure(struct node *node, const struct config *config, struct cache
          current->options.per_cpu == options.per_cpu))
         return;
 
-    struct error error;
-    AUTO_SCOPE struct scope *scope = NULL;
-    if (scope_system(&node->watches->scheduler->scopes, &scope, &error) < 0) {
-        give_up(node, &error);
-        return;
-    }
+    AUTO_SCOPE struct scope *scope = scope_of_system(&node->watches->scheduler->scopes);
     json_auto_t *target = watch_target(scope);
     struct user self = user_self();
     node->next = watch_create(node->watches, target, cached_plan, &options, &self);

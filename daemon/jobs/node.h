@@ -13,7 +13,7 @@ struct node {
 };
 
 /* Leaves the watch alone if nothing about it has changed. Otherwise the old one runs until the new
- * one takes over, and goes on if that fails. `plan` is NULL for no watch. */
+ * one takes over, and goes on if that fails. `cached_plan` is NULL for no watch. */
 void node_configure(struct node *node, const struct config *config,
                     struct cached_plan *cached_plan);
 /* Takes over the watch of the previous daemon. */

@@ -125,6 +125,6 @@ int pattern_for_job(const char *pattern, const char *id, char **result)
     for (const char *c = id; *c; c++)
         buffer_add(&text, *c == '[' ? "[[]" : c, *c == '[' ? 3 : 1);
     buffer_add_text(&text, mark ? mark + 2 : "");
-    *result = text.failed ? NULL : strdup(buffer_text(&text));
-    return *result ? 0 : -ENOMEM;
+    *result = strdup(buffer_text(&text));
+    return 0;
 }

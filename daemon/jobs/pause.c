@@ -110,8 +110,6 @@ static int add_holder(struct pause *pause, struct scope *scope, struct error *er
                          "all",
                          PAUSE_HOLDERS_MAX);
     struct holder *holder = malloc(sizeof(*holder));
-    if (!holder)
-        return error_memory(error);
     *holder = (struct holder){
         .pause = pause, .scope = scope_ref(scope), .observer.ended = on_holder_gone};
     scope_observe(scope, &holder->observer);
@@ -125,16 +123,13 @@ static int add_holder(struct pause *pause, struct scope *scope, struct error *er
 static struct pause *pause_new(const struct pause *model)
 {
     struct pause *pause = malloc(sizeof(*pause));
-    if (!pause)
-        return NULL;
     *pause = *model;
     pause->job = model->job ? strdup(model->job) : NULL;
     LIST_INSERT_HEAD(&pause->pauses->list, pause, link);
-    if ((model->job && !pause->job) ||
-        (pause->deadline_ns &&
-         sd_event_add_time(pause->pauses->jobs->searches.scopes->loop, &pause->timer,
-                           CLOCK_MONOTONIC, pause->deadline_ns / NS_PER_US, 1000, on_deadline,
-                           pause) < 0))
+    if (pause->deadline_ns &&
+        sd_event_add_time(pause->pauses->jobs->searches.scopes->loop, &pause->timer,
+                          CLOCK_MONOTONIC, pause->deadline_ns / NS_PER_US, 1000, on_deadline,
+                          pause) < 0)
         pause_free(TAKE(pause));
     return pause;
 }
@@ -206,7 +201,8 @@ int pauses_hold(struct pauses *pauses, struct scope *holder, const struct user *
             break;
     bool is_new = !pause;
     pause = pause ?: pause_new(&model);
-    r = pause ? add_holder(pause, holder, error) : error_memory(error);
+    r = pause ? add_holder(pause, holder, error)
+              : error_set(error, ERROR_FAILED, "cannot set a timer for the pause; try again");
     if (r < 0 && pause && is_new)
         pause_free(pause);
     if (r < 0)

@@ -1,8 +1,8 @@
 /* Pauses: CPUs whose hardware counters hpcd has let go of, for another tool.
  *
  * A pause is held by processes, so that it lasts across an exec and across a restart of the daemon,
- * and ends with the last of them. An ordinary user's also ends with their job's event permission of
- * time, and gives up any CPU that the job no longer has to itself. */
+ * and ends with the last of them. An ordinary user's also ends when their job has used up
+ * user_max_pause, and gives up any CPU that the job no longer has to itself. */
 #pragma once
 
 #include "daemon/jobs/tenancy.h"

@@ -1,22 +1,15 @@
 #include "daemon/jobs/registry.h"
 
 #include <fcntl.h>
-#include <search.h>
 
 #include "daemon/base/journal.h"
 #include "util/clock.h"
 
 #define SECOND_LOOK_NS (250 * NS_PER_MS)
 
-static int compare_jobs(const void *a, const void *b)
-{
-    return strcmp(((const struct job *)a)->id, ((const struct job *)b)->id);
-}
-
 struct job *jobs_find(struct jobs *jobs, const char *id)
 {
-    struct job **found = tfind(&(struct job){.id = (char *)id}, &jobs->by_id, compare_jobs);
-    return found ? *found : NULL;
+    return map_get(&jobs->by_id, TEXT_KEY(id));
 }
 
 struct job *jobs_find_target(struct jobs *jobs, const struct watch *watch)
@@ -25,23 +18,18 @@ struct job *jobs_find_target(struct jobs *jobs, const struct watch *watch)
     return jobs_find(jobs, json_get_text(target, "job"));
 }
 
-int jobs_list(struct jobs *jobs, struct job *job)
+void jobs_list(struct jobs *jobs, struct job *job)
 {
-    struct job **node = tsearch(job, &jobs->by_id, compare_jobs);
-    if (!node || *node != job)
-        return node ? -EEXIST : -ENOMEM;
+    map_put(&jobs->by_id, TEXT_KEY(job->id), job);
     TAILQ_INSERT_TAIL(&jobs->list, job, link);
     if (!job->hooked)
         TAILQ_INSERT_TAIL(&jobs->unhooked, job, unhooked_link);
     jobs->n++;
-    return 0;
 }
 
 void jobs_unlist(struct jobs *jobs, struct job *job)
 {
-    if (!job->id || jobs_find(jobs, job->id) != job)
-        return;
-    tdelete(job, &jobs->by_id, compare_jobs);
+    map_remove(&jobs->by_id, TEXT_KEY(job->id));
     TAILQ_REMOVE(&jobs->list, job, link);
     if (!job->hooked)
         TAILQ_REMOVE(&jobs->unhooked, job, unhooked_link);
@@ -50,7 +38,7 @@ void jobs_unlist(struct jobs *jobs, struct job *job)
 
 void jobs_set_hooked(struct jobs *jobs, struct job *job)
 {
-    if (!job->hooked && jobs_find(jobs, job->id) == job)
+    if (!job->hooked)
         TAILQ_REMOVE(&jobs->unhooked, job, unhooked_link);
     job->hooked = true;
 }
@@ -60,15 +48,13 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
 {
     if (jobs->n >= JOBS_MAX)
         return error_set(error, ERROR_RESOURCES, "%d jobs are running; stop some", JOBS_MAX);
+    if (jobs_find(jobs, request->id))
+        return error_set(error, ERROR_CONFLICT, "job %s is running; stop it first", request->id);
     json_auto_t *target = json_pack("{s:s}", "job", request->id);
     struct user self = user_self();
     struct watch *watch =
         watch_create(jobs->watches, target, request->cached_plan, &request->options, &self);
     *result = job_new(jobs, request->id, watch);
-    if (!*result) {
-        watch_free(watch);
-        return error_memory(error);
-    }
     return 0;
 }
 
@@ -153,8 +139,7 @@ void jobs_stand_by(struct jobs *jobs, struct cached_plan *cached_plan)
         jobs->cached_plan = cached_plan_ref(cached_plan);
         engine_ref_take(engine, &jobs->engine_ref, cached_plan, &self);
     }
-    /* Another engine reference holds the counter sets meanwhile, so that one that is loading goes
-     * on. */
+    /* Another reference holds the counter sets meanwhile, so that one that is loading goes on. */
     CLEANUP(engine_ref_drop) struct engine_ref bridge = {.needs_shares = true};
     engine_ref_take(engine, &bridge, cached_plan, &self);
     drop_next(jobs);
@@ -171,7 +156,7 @@ void jobs_change_over(struct jobs *jobs)
 {
     jobs->discovery_unsaved |=
         jobs->engine_ref.counter_sets[0] || jobs->next_engine_ref.counter_sets[0];
-    /* An accounting program with no shares is better than none. */
+    /* A counter set with no shares is better than none. */
     if (!jobs->next_engine_ref.counter_sets[0] && jobs->engine_ref.counter_sets[0] &&
         cached_plan_equal(jobs->cached_plan, jobs->next_cached_plan)) {
         drop_next(jobs);

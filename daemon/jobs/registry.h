@@ -31,7 +31,7 @@ struct jobs {
     struct pauses pauses;
 
     size_t n;
-    void *by_id;
+    struct map by_id;
     TAILQ_HEAD(, job) list;
     TAILQ_HEAD(, job) unhooked; /* those of them that a start may adopt */
 };
@@ -41,7 +41,8 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
 /* No job may be left. It can be called twice. */
 void jobs_destroy(struct jobs *jobs);
 /* A configuration is applied in these three steps, and saved state is restored after the first.
- * `plan` is NULL for no discovery. The last looks for every job's cgroups and for new jobs. */
+ * `cached_plan` is NULL for no discovery. The last looks for every job's cgroups and for new
+ * jobs. */
 void jobs_prepare(struct jobs *jobs, const struct config *config);
 void jobs_stand_by(struct jobs *jobs, struct cached_plan *cached_plan);
 void jobs_look(struct jobs *jobs);
@@ -49,7 +50,7 @@ void jobs_look(struct jobs *jobs);
  * discovery_take_living() and a catch-up are to come, and last jobs_change_over(). */
 bool jobs_may_change_over(const struct jobs *jobs);
 void jobs_change_over(struct jobs *jobs);
-/* Which accounting program discovery relies on, so that the next daemon can read it whatever it is
+/* Which counter sets discovery relies on, so that the next daemon can read them whatever it is
  * to count. */
 json_t *jobs_save_discovery(const struct jobs *jobs);
 void jobs_restore_discovery(struct jobs *jobs, const json_t *saved);
@@ -85,8 +86,7 @@ void discovery_unsearched(struct searches *searches, const char *name);
 /* Those that the BPF engine knows of, with no wait for inotify. */
 void discovery_take_living(struct jobs *jobs);
 /* A cgroup that has come and gone uncounted. If it was to be discovered, it gets a job that says
- * so.
- */
+ * so. */
 void discovery_note_gone(struct jobs *jobs, const char *name, enum flaw flaw);
 /* A cgroup that has come and gone unseen, and that the BPF engine has counted. */
 void discovery_recall(struct jobs *jobs, struct scope *scope);
@@ -111,6 +111,6 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
                 struct error *error);
 /* Sends it, as of `ns` or of now if that is 0. On failure the job is gone. */
 int jobs_begin(struct job *job, uint64_t ns, struct error *error);
-int jobs_list(struct jobs *jobs, struct job *job);
+void jobs_list(struct jobs *jobs, struct job *job);
 void jobs_unlist(struct jobs *jobs, struct job *job);
 void jobs_set_hooked(struct jobs *jobs, struct job *job);

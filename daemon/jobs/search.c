@@ -1,61 +1,55 @@
 #include "daemon/jobs/search.h"
 
-#include "daemon/base/hash.h"
 #include "daemon/jobs/pattern.h"
 
 #define DIRECTORIES_MAX 16384
 
-struct shared_cgroup_monitor {
-    struct cgroup_monitor cgroup_monitor;
+struct shared_monitor {
+    struct cgroup_monitor monitor;
     struct searches *searches;
     unsigned references;
-    LIST_ENTRY(shared_cgroup_monitor) link;
+    LIST_ENTRY(shared_monitor) link;
     char parents[];
 };
 
-static void on_appeared(struct cgroup_monitor *cgroup_monitor, const char *name)
+static void on_appeared(struct cgroup_monitor *monitor, const char *name)
 {
-    struct searches *searches =
-        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
+    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
     searches->appeared(searches, name);
 }
 
-static void on_vanished(struct cgroup_monitor *cgroup_monitor, const char *name)
+static void on_vanished(struct cgroup_monitor *monitor, const char *name)
 {
-    struct searches *searches =
-        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
+    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
     searches->vanished(searches, name);
 }
 
-static void on_blinded(struct cgroup_monitor *cgroup_monitor)
+static void on_blinded(struct cgroup_monitor *monitor)
 {
-    struct searches *searches =
-        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
+    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
     searches->blinded(searches);
 }
 
-static void on_unsearched(struct cgroup_monitor *cgroup_monitor, const char *name)
+static void on_unsearched(struct cgroup_monitor *monitor, const char *name)
 {
-    struct searches *searches =
-        CONTAINER_OF(cgroup_monitor, struct shared_cgroup_monitor, cgroup_monitor)->searches;
+    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
     searches->unsearched(searches, name);
 }
 
-static void release(struct shared_cgroup_monitor *shared)
+static void release(struct shared_monitor *shared)
 {
     if (--shared->references > 0)
         return;
-    cgroup_monitor_stop(&shared->cgroup_monitor);
+    cgroup_monitor_stop(&shared->monitor);
     LIST_REMOVE(shared, link);
     free(shared);
 }
 
-static int obtain(struct searches *searches, const char *pattern,
-                  struct shared_cgroup_monitor **result)
+static int obtain(struct searches *searches, const char *pattern, struct shared_monitor **result)
 {
     size_t length = (size_t)(strrchr(pattern, '/') - pattern);
-    struct shared_cgroup_monitor *shared;
-    LIST_FOREACH(shared, &searches->cgroup_monitors, link)
+    struct shared_monitor *shared;
+    LIST_FOREACH(shared, &searches->monitors, link)
         if (strlen(shared->parents) == length && memcmp(shared->parents, pattern, length) == 0)
             break;
     if (shared) {
@@ -65,17 +59,15 @@ static int obtain(struct searches *searches, const char *pattern,
     }
 
     shared = calloc(1, sizeof(*shared) + length + 1);
-    if (!shared)
-        return -ENOMEM;
     memcpy(shared->parents, pattern, length);
-    shared->cgroup_monitor = (struct cgroup_monitor){
+    shared->monitor = (struct cgroup_monitor){
         searches->scopes,           shared->parents,         DIRECTORIES_MAX,
         .appeared = on_appeared,    .vanished = on_vanished, .blinded = on_blinded,
         .unsearched = on_unsearched};
     shared->searches = searches;
     shared->references = 1;
-    LIST_INSERT_HEAD(&searches->cgroup_monitors, shared, link);
-    int r = cgroup_monitor_start(&shared->cgroup_monitor, "/");
+    LIST_INSERT_HEAD(&searches->monitors, shared, link);
+    int r = cgroup_monitor_start(&shared->monitor, "/");
     if (r < 0)
         release(shared);
     else
@@ -92,7 +84,7 @@ int search_add(struct searches *searches, struct search_list *list, const char *
     if (r < 0)
         return r;
     AUTO_FREE struct search *search = calloc(1, sizeof(*search) + strlen(name) + 1);
-    r = search ? obtain(searches, name, &search->shared) : -ENOMEM;
+    r = obtain(searches, name, &search->shared);
     if (r < 0)
         return error_system(error, r, "cannot wait for %s", name);
     memcpy(search->pattern, name, strlen(name) + 1);
@@ -108,12 +100,46 @@ int search_add(struct searches *searches, struct search_list *list, const char *
     return 0;
 }
 
+/* The searches with an owner whose last component is one plain text. */
+struct search_index {
+    struct search_list searches;
+    char component[];
+};
+
+static const char *last_component(const char *path)
+{
+    return strrchr(path, '/') ?: path;
+}
+
+static struct search_index *find_index(const struct searches *searches, const char *path)
+{
+    return map_get(&searches->plain, TEXT_KEY(last_component(path)));
+}
+
+static struct search_list *enter_index(struct searches *searches, const char *pattern)
+{
+    const char *component = last_component(pattern);
+    if (strpbrk(component, "*?[%"))
+        return &searches->wild;
+    struct search_index *index = find_index(searches, pattern);
+    if (!index) {
+        index = calloc(1, sizeof(*index) + strlen(component) + 1);
+        memcpy(index->component, component, strlen(component) + 1);
+        map_put(&searches->plain, TEXT_KEY(index->component), index);
+    }
+    return &index->searches;
+}
+
 void search_list_free(struct search_list *list)
 {
     struct search *search;
     LIST_FOREACH_SAFE(search, list, link) {
+        struct searches *searches = search->shared->searches;
+        struct search_index *index = find_index(searches, search->pattern);
         if (search->owner)
             LIST_REMOVE(search, index_link);
+        if (index && LIST_EMPTY(&index->searches))
+            free(map_remove(&searches->plain, TEXT_KEY(index->component)));
         release(search->shared);
         free(search);
     }
@@ -129,19 +155,11 @@ void search_list_move(struct search_list *to, struct search_list *from)
     LIST_INIT(from);
 }
 
-static struct search_list *bucket_of(struct searches *searches, const char *path)
-{
-    return &searches->plain[name_hash(strrchr(path, '/') ?: path) % SEARCH_BUCKETS];
-}
-
 void search_list_set_owner(struct search_list *list, void *owner)
 {
     struct search *search;
     LIST_FOREACH(search, list, link) {
-        struct searches *searches = search->shared->searches;
-        struct search_list *index = strpbrk(strrchr(search->pattern, '/'), "*?[%")
-                                        ? &searches->wild
-                                        : bucket_of(searches, search->pattern);
+        struct search_list *index = enter_index(search->shared->searches, search->pattern);
         search->owner = owner;
         LIST_INSERT_HEAD(index, search, index_link);
     }
@@ -157,7 +175,9 @@ static void add_once(struct buffer *owners, void *owner)
 
 void searches_find_owners(struct searches *searches, const char *name, struct buffer *owners)
 {
-    const struct search_list *lists[] = {bucket_of(searches, name), &searches->wild};
+    const struct search_index *index = find_index(searches, name);
+    const struct search_list *lists[] = {index ? &index->searches : &(struct search_list){0},
+                                         &searches->wild};
     const struct search *search;
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
         LIST_FOREACH(search, lists[i], index_link)
@@ -168,10 +188,10 @@ void searches_find_owners(struct searches *searches, const char *name, struct bu
 /* A report can end a job, and with it the last search that has some cgroup monitor. */
 void searches_reread(struct searches *searches)
 {
-    for (struct shared_cgroup_monitor *shared = LIST_FIRST(&searches->cgroup_monitors), *next;
-         shared; shared = next) {
+    for (struct shared_monitor *shared = LIST_FIRST(&searches->monitors), *next; shared;
+         shared = next) {
         shared->references++;
-        cgroup_monitor_reread(&shared->cgroup_monitor);
+        cgroup_monitor_reread(&shared->monitor);
         next = LIST_NEXT(shared, link);
         release(shared);
     }
@@ -181,14 +201,14 @@ void search_list_report(const struct search_list *list)
 {
     const struct search *search;
     LIST_FOREACH(search, list, link)
-        cgroup_monitor_report(&search->shared->cgroup_monitor, strrchr(search->pattern, '/') + 1);
+        cgroup_monitor_report(&search->shared->monitor, strrchr(search->pattern, '/') + 1);
 }
 
 void search_list_visit(const struct search_list *list, cgroup_monitor_visitor *visit, void *context)
 {
     const struct search *search;
     LIST_FOREACH(search, list, link)
-        cgroup_monitor_visit(&search->shared->cgroup_monitor, visit, context);
+        cgroup_monitor_visit(&search->shared->monitor, visit, context);
 }
 
 size_t search_list_levels_left(const struct search_list *list, const char *name)

@@ -4,8 +4,6 @@
 
 #include "daemon/jobs/cgroup_monitor.h"
 
-#define SEARCH_BUCKETS 512
-
 LIST_HEAD(search_list, search);
 
 /* Set the first five; zero the rest. */
@@ -19,14 +17,14 @@ struct searches {
     void (*blinded)(struct searches *searches);
     /* As for a cgroup monitor. */
     void (*unsearched)(struct searches *searches, const char *name);
-    LIST_HEAD(, shared_cgroup_monitor) cgroup_monitors;
+    LIST_HEAD(, shared_monitor) monitors;
     /* The searches that have an owner: by their last component where that is plain text. */
-    struct search_list plain[SEARCH_BUCKETS];
+    struct map plain;
     struct search_list wild;
 };
 
 struct search {
-    struct shared_cgroup_monitor *shared;
+    struct shared_monitor *shared;
     LIST_ENTRY(search) link;
     void *owner; /* or NULL */
     LIST_ENTRY(search) index_link;

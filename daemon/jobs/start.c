@@ -8,10 +8,9 @@ static int search_for(struct jobs *jobs, struct search_list *searches, const cha
     const char *ids[] = {request->id, request->alias, NULL};
     for (const char **id = ids; *id; id++) {
         AUTO_FREE char *specific = NULL;
-        int r = pattern_for_job(pattern, *id, &specific);
-        if (r == -ENOENT)
+        if (pattern_for_job(pattern, *id, &specific) < 0)
             continue;
-        r = r < 0 ? error_memory(error) : search_add(&jobs->searches, searches, specific, error);
+        int r = search_add(&jobs->searches, searches, specific, error);
         if (r < 0)
             return r;
     }
@@ -82,8 +81,9 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
     TAILQ_FOREACH_SAFE(other, &jobs->unhooked, unhooked_link) {
         if (!(other->name_bits & bits) || !job_has_match(other, searches))
             continue;
-        if ((!job || job == other) && counts_alike(other->watch, request) &&
-            (job == other || job_rename(other, request->id) == 0)) {
+        if ((!job || job == other) && counts_alike(other->watch, request)) {
+            if (job != other)
+                job_rename(other, request->id);
             watch_set_interval(other->watch, &request->options);
             job = other;
             continue;

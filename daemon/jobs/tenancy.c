@@ -30,8 +30,8 @@ void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs)
     }
 }
 
-/* With a part of some socket, the job's whole figure is unknown, so none of its sockets is counted.
- */
+/* With a part of some socket, the job's whole figure is unknown, so none of its sockets is
+ * counted. */
 static void give_sockets(const struct tenancy *tenancy, const struct job *job, struct watch *watch)
 {
     if (!watch->cached_plan->plan.has_boxes || watch->put_off_end)

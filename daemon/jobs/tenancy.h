@@ -15,5 +15,5 @@ void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs);
 struct cpuset tenancy_given(const struct tenancy *tenancy, const struct job *job);
 struct cpuset tenancy_own(const struct tenancy *tenancy, const struct job *job);
 
-/* Brings jobs' uncore counters and users' pauses into line with the changes of this turn. */
+/* Brings jobs' uncore counters and users' pauses into line with the changes of this iteration. */
 void tenancy_settle(struct jobs *jobs);

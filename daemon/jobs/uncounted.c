@@ -3,11 +3,11 @@
 #include <fcntl.h>
 
 #include "daemon/base/journal.h"
-#include "daemon/base/numbers.h"
 #include "daemon/jobs/registry.h"
 #include "record/limits.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/json_write.h"
 #include "util/random.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -105,16 +105,19 @@ static void add_record_start(const struct jobs *jobs, const char *type, const ch
                              uint64_t seq, uint64_t time_us, uint64_t start_us, struct buffer *out)
 {
     const struct past_run *previous = history_latest(&jobs->history, UNCOUNTED_JOB, NO_OWNER);
-    buffer_printf(out,
-                  "{\"type\":\"%s\",\"watch\":\"%s\",\"seq\":%ju,\"job\":\"" UNCOUNTED_JOB "\"",
-                  type, id, (uintmax_t)seq);
-    numbers_add_member(out, "time_us", time_us);
-    numbers_add_member(out, "run", previous ? previous->run + 1 : 1);
-    numbers_add_member(out, "start_us", start_us);
-    json_auto_t *names = json_incref(jobs->uncounted.names) ?: json_array();
-    json_auto_t *fields = json_pack("{s:n, s:{}, s:O, s:o, s:[]}", "owner", "labels", "cgroups",
-                                    names, "host", json_text(jobs->watches->host), "events");
-    json_add_members(out, fields);
+    json_write_open(out, NULL, '{');
+    json_write_text(out, "type", type);
+    json_write_text(out, "watch", id);
+    json_write_u64(out, "seq", seq);
+    json_write_text(out, "job", UNCOUNTED_JOB);
+    json_write_u64(out, "time_us", time_us);
+    json_write_u64(out, "run", previous ? previous->run + 1 : 1);
+    json_write_u64(out, "start_us", start_us);
+    json_write_raw(out, "owner", "null");
+    json_write_raw(out, "labels", "{}");
+    json_write_value(out, "cgroups", json_incref(jobs->uncounted.names) ?: json_array());
+    json_write_text(out, "host", jobs->watches->host);
+    json_write_raw(out, "events", "[]");
 }
 
 static void write_record(struct jobs *jobs, bool bounded, uint64_t most_ns)
@@ -125,22 +128,24 @@ static void write_record(struct jobs *jobs, bool bounded, uint64_t most_ns)
     random_name(id, WATCH_ID_LENGTH);
     AUTO_BUFFER struct buffer header = {0}, summary = {0};
     add_record_start(jobs, "header", id, 0, start_us, start_us, &header);
-    buffer_printf(&header, ",\"format\":%d,\"uid\":%u,\"interval_ns\":0,\"per_cpu\":false}",
-                  RECORD_FORMAT, geteuid());
+    json_write_u64(&header, "format", RECORD_FORMAT);
+    json_write_u64(&header, "uid", geteuid());
+    json_write_u64(&header, "interval_ns", 0);
+    json_write_bool(&header, "per_cpu", false);
+    json_write_close(&header, '}');
     add_record_start(jobs, "summary", id, 1, watches_wall_us(jobs->watches, now), start_us,
                      &summary);
-    json_auto_t *fields = json_pack(
-        "{s:o, s:{}, s:s, s:b, s:o, s:o}", "elapsed_ns", json_u64(now - since_ns), "totals", "end",
-        "removed", "complete", false, "incomplete", flaws_describe(FLAW_NOT_ATTACHED),
-        "max_missed_cpu_ns", bounded ? json_u64(most_ns) : json_null());
-    json_add_members(&summary, fields);
-    buffer_add_text(&summary, "}");
+    json_write_u64(&summary, "elapsed_ns", now - since_ns);
+    json_write_raw(&summary, "totals", "{}");
+    json_write_text(&summary, "end", "removed");
+    json_write_bool(&summary, "complete", false);
+    json_write_value(&summary, "incomplete", flaws_describe(FLAW_NOT_ATTACHED));
+    json_write_value(&summary, "max_missed_cpu_ns", bounded ? json_u64(most_ns) : json_null());
+    json_write_close(&summary, '}');
     journal_warning("jobs may have gone uncounted, with %s%s of CPU time; see "
                     "'hpcctl job show " UNCOUNTED_JOB "'",
                     bounded ? "at most " : "an unknown amount",
                     bounded ? label_duration(most_ns).text : "");
-    if (header.failed || summary.failed)
-        return;
     if (logfile_check(jobs->log, &(struct error){0}) == 0) {
         logfile_add_record(jobs->log, header.data, header.size);
         logfile_add_record(jobs->log, summary.data, summary.size);
@@ -148,7 +153,7 @@ static void write_record(struct jobs *jobs, bool bounded, uint64_t most_ns)
     history_add(&jobs->history, summary.data, summary.size);
 }
 
-/* `for_next` keeps a survey even if an accounting program runs. */
+/* `for_next` keeps a survey even if the BPF engine counts. */
 static void settle(struct jobs *jobs, bool for_next)
 {
     struct uncounted *uncounted = &jobs->uncounted;
@@ -232,7 +237,7 @@ void uncounted_deduct(struct jobs *jobs, const char *name, uint64_t cpu_ns)
     if (!uncounted->parents || uncounted->unsettled || !slash)
         return;
     AUTO_FREE char *above = strndup(name, (size_t)(slash - name));
-    if (!above || search_list_levels_left(&jobs->discovery, above) != 1)
+    if (search_list_levels_left(&jobs->discovery, above) != 1)
         return;
     AUTO_BUFFER struct buffer key = {0};
     text_add_utf8(&key, above);
@@ -299,8 +304,7 @@ void uncounted_catch_up(struct jobs *jobs)
     struct buffer *unclaimed = &jobs->watches->scheduler->engine.cgroup_table.unclaimed;
     uncounted->unsettled =
         uncounted->unsettled && !notifier_is_drained(jobs->searches.scopes->notifier);
-    /* The time before there was an accounting program is kept apart from what the accounting
-     * program tells. */
+    /* The time before the BPF engine counted is kept apart from what that tells. */
     if (uncounted->parents && !uncounted->closed && engine_ref_is_live(&jobs->engine_ref))
         settle(jobs, false);
     if (unclaimed->size > 0 && engine_ref_is_live(&jobs->engine_ref))

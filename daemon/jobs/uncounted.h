@@ -3,11 +3,11 @@
  *
  * A removed cgroup's time stays in its parent's cpu.stat. So a survey reads each directory that
  * discovery searches, and takes off the cgroups that are in it. What that has grown by since the
- * last survey, less what jobs quota for, is an upper bound: it also has the parent's own
+ * last survey, less what jobs account for, is an upper bound: it also has the parent's own
  * processes, removed cgroups that were no jobs, and what a job's cgroup used after it was last
  * read.
  *
- * While an accounting program runs for discovery no survey is needed, since it has the time of
+ * While the BPF engine counts for discovery no survey is needed, since it has the time of
  * every cgroup. */
 #pragma once
 
@@ -19,8 +19,8 @@ struct jobs;
 
 /* It starts zeroed. */
 struct uncounted {
-    /* By name, each with its "id" and the "removed_ns" that is accounted for. NULL before a survey.
-     */
+    /* By name, each with its "id" and the "removed_ns" that is accounted for. NULL before a
+     * survey. */
     json_t *parents;
     uint64_t since_ns; /* of the last survey */
     uint64_t tried_ns; /* when one was last made or given up, */
@@ -45,12 +45,12 @@ void uncounted_destroy(struct uncounted *uncounted);
 void uncounted_prepare(struct jobs *jobs);
 /* Asks for a survey, as when a cgroup has gone. They are spaced out by what they cost. */
 void uncounted_refresh(struct jobs *jobs);
-/* At the end of each turn. */
+/* At the end of each iteration of the loop. */
 void uncounted_catch_up(struct jobs *jobs);
 /* Makes a last survey, for the next daemon, and writes any record that is due. */
 void uncounted_close(struct jobs *jobs);
 
-/* A job quotas for so much of a cgroup that has been removed. */
+/* A job accounts for so much of a cgroup that has been removed. */
 void uncounted_deduct(struct jobs *jobs, const char *name, uint64_t cpu_ns);
 /* A cgroup went uncounted. `in_parent` says that it has gone, and has left its time to a survey. */
 void uncounted_note(struct jobs *jobs, const char *name, bool in_parent);

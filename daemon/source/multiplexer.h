@@ -35,10 +35,10 @@ struct multiplexer {
     LIST_HEAD(, source) sources;
     LIST_HEAD(, guest) guests;
 
-    struct buffer seats; /* those that take turns */
-    uint64_t slice;      /* how many have begun */
-    uint64_t longest_ns; /* that a slice may last, for all to have a turn in each sample */
-    uint64_t cost_ns;    /* of one change of slice, on average */
+    struct buffer places; /* those that take turns */
+    uint64_t slice;       /* how many have begun */
+    uint64_t longest_ns;  /* that a slice may last, for all to have a turn in each sample */
+    uint64_t cost_ns;     /* of one change of slice, on average */
     uint64_t due_ns;
     sd_event_source *timer;
 
@@ -47,23 +47,22 @@ struct multiplexer {
 };
 
 /* Set the first three fields, and zero the rest. */
-int multiplexer_init(struct multiplexer *multiplexer, sd_event *loop);
-void multiplexer_destroy(struct multiplexer *multiplexer);
+int multiplexer_init(struct multiplexer *mux, sd_event *loop);
+void multiplexer_destroy(struct multiplexer *mux);
 
 /* For a source that is adopted, or about to be opened: room is made at once. `held`, unless it is
  * NULL, receives the CPUs or sockets on which its hardware groups must start off. */
-void multiplexer_enroll(struct multiplexer *multiplexer, struct source *source,
-                        struct cpuset *held);
-void multiplexer_withdraw(struct multiplexer *multiplexer, struct source *source);
+void multiplexer_enroll(struct multiplexer *mux, struct source *source, struct cpuset *held);
+void multiplexer_withdraw(struct multiplexer *mux, struct source *source);
 /* Its turns begin before this returns. */
-void multiplexer_admit(struct multiplexer *multiplexer, struct guest *guest);
-void multiplexer_dismiss(struct multiplexer *multiplexer, struct guest *guest);
+void multiplexer_admit(struct multiplexer *mux, struct guest *guest);
+void multiplexer_dismiss(struct multiplexer *mux, struct guest *guest);
 /* Something about a source has changed. It takes effect soon, or at multiplexer_settle(). */
-void multiplexer_touch(struct multiplexer *multiplexer);
-void multiplexer_settle(struct multiplexer *multiplexer);
+void multiplexer_touch(struct multiplexer *mux);
+void multiplexer_settle(struct multiplexer *mux);
 
-void multiplexer_set_budget(struct multiplexer *multiplexer, struct budget budget);
+void multiplexer_set_budget(struct multiplexer *mux, struct budget budget);
 /* Whether it has a group that was formed for a higher budget, and that no slicing can help. */
-bool multiplexer_is_oversized(const struct multiplexer *multiplexer, const struct source *source);
+bool multiplexer_is_oversized(const struct multiplexer *mux, const struct source *source);
 /* The groups on those CPUs are off when this returns, but for sources that are with a worker. */
-void multiplexer_set_paused(struct multiplexer *multiplexer, const struct cpuset *cpus);
+void multiplexer_set_paused(struct multiplexer *mux, const struct cpuset *cpus);

@@ -11,15 +11,15 @@ struct mux_state mux_state_initial(enum mux_position state)
     };
 }
 
-void mux_state_switch(struct mux_state *mux_state, const int *fds, bool on)
+void mux_state_switch(struct mux_state *mux, const int *fds, bool on)
 {
     enum mux_position wanted = on ? MUX_ON : MUX_OFF;
-    if (mux_state->state == wanted || (on ? group_enable(fds) : group_disable(fds)) < 0)
+    if (mux->state == wanted || (on ? group_enable(fds) : group_disable(fds)) < 0)
         return;
-    __atomic_store_n(&mux_state->state, wanted, __ATOMIC_RELAXED);
-    __atomic_add_fetch(&mux_state->switchings, 1, __ATOMIC_RELEASE);
-    mux_state->disturbed = true;
-    mux_state->off_since_ns = on ? mux_state->off_since_ns : mux_state->off_since_ns ?: monotonic_ns();
+    __atomic_store_n(&mux->state, wanted, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&mux->switchings, 1, __ATOMIC_RELEASE);
+    mux->disturbed = true;
+    mux->off_since_ns = on ? mux->off_since_ns : mux->off_since_ns ?: monotonic_ns();
 }
 
 static uint64_t excess(uint64_t a, uint64_t b)
@@ -27,32 +27,30 @@ static uint64_t excess(uint64_t a, uint64_t b)
     return a - MIN(a, b);
 }
 
-uint64_t mux_state_missed(struct mux_state *mux_state, const struct reading *before,
+uint64_t mux_state_missed(struct mux_state *mux, const struct reading *before,
                           const struct reading *now, enum mux_state_clock use, uint64_t clock_ns)
 {
     uint64_t own = use == CLOCK_ALWAYS ? 0 : excess(now->enabled, now->running);
-    uint64_t missed = MAX(own + mux_state->off_ns, excess(before->enabled, before->running));
-    if (use == CLOCK_ALWAYS || (use == CLOCK_WHEN_DISTURBED && mux_state->disturbed))
-        missed =
-            MAX(missed, (uint64_t)MAX((int64_t)(clock_ns - now->running) - mux_state->drift_ns, 0));
+    uint64_t missed = MAX(own + mux->off_ns, excess(before->enabled, before->running));
+    if (use == CLOCK_ALWAYS || (use == CLOCK_WHEN_DISTURBED && mux->disturbed))
+        missed = MAX(missed, (uint64_t)MAX((int64_t)(clock_ns - now->running) - mux->drift_ns, 0));
     else if (use == CLOCK_WHEN_DISTURBED)
-        mux_state->drift_ns = (int64_t)(clock_ns - now->running - missed);
-    if (use == CLOCK_NONE && mux_state->off_since_ns) {
+        mux->drift_ns = (int64_t)(clock_ns - now->running - missed);
+    if (use == CLOCK_NONE && mux->off_since_ns) {
         uint64_t moment = monotonic_ns();
-        missed += excess(moment - mux_state->off_since_ns,
-                         excess(now->running, before->running) * (mux_state->state == MUX_ON));
-        mux_state->off_since_ns = mux_state->state == MUX_ON ? 0 : moment;
+        missed += excess(moment - mux->off_since_ns,
+                         excess(now->running, before->running) * (mux->state == MUX_ON));
+        mux->off_since_ns = mux->state == MUX_ON ? 0 : moment;
     }
-    mux_state->off_ns = missed - own;
-    mux_state->disturbed = mux_state->state != MUX_ON;
+    mux->off_ns = missed - own;
+    mux->disturbed = mux->state != MUX_ON;
     if (now->running > before->running)
-        mux_state->last_ran_ns = now->running + missed;
+        mux->last_ran_ns = now->running + missed;
     return missed;
 }
 
-bool mux_state_is_due(const struct mux_state *mux_state, uint64_t rotation_ns,
-                      const struct reading *now)
+bool mux_state_is_due(const struct mux_state *mux, uint64_t rotation_ns, const struct reading *now)
 {
     return now->running > 0 && rotation_ns > 0 &&
-           excess(now->enabled, mux_state->last_ran_ns) <= rotation_ns;
+           excess(now->enabled, mux->last_ran_ns) <= rotation_ns;
 }

@@ -32,11 +32,10 @@ enum mux_state_clock {
 };
 
 struct mux_state mux_state_initial(enum mux_position state);
-void mux_state_switch(struct mux_state *mux_state, const int *fds, bool on);
+void mux_state_switch(struct mux_state *mux, const int *fds, bool on);
 /* Returns all the time that the group has missed. `before` is as it was last corrected, and `now`
  * as the kernel gives it. */
-uint64_t mux_state_missed(struct mux_state *mux_state, const struct reading *before,
+uint64_t mux_state_missed(struct mux_state *mux, const struct reading *before,
                           const struct reading *now, enum mux_state_clock use, uint64_t clock_ns);
 /* Whether a group that has not run since the last reading is only waiting for its next turn. */
-bool mux_state_is_due(const struct mux_state *mux_state, uint64_t rotation_ns,
-                      const struct reading *now);
+bool mux_state_is_due(const struct mux_state *mux, uint64_t rotation_ns, const struct reading *now);

@@ -2,15 +2,16 @@
  *
  * Only the groups of the system, of the running task's cgroup and of its ancestors take counters at
  * any moment. So scopes have levels, by how many counted scopes are above them, and the scopes of
- * one level never compete: their first groups share a lane, their second groups another, and so on.
- */
+ * one level never compete: their first groups share a lane, their second groups another, and so
+ * on. */
 #pragma once
 
 #include "pmu/capacity.h"
 
 #define PHASE_ALWAYS (-1)
 
-struct seat {
+/* A hardware group on one CPU. */
+struct placement {
     int cpu;
     unsigned level;
     size_t scope; /* any number that tells scopes apart */
@@ -27,6 +28,6 @@ struct seat {
     size_t group;
 };
 
-/* The seats are one CPU's, sorted by level and then by scope. A group that is over the budget by
- * itself gets a phase of its own. Returns the number of phases. */
-int phases_assign(struct seat *seats, size_t n, const struct core *core, unsigned budget);
+/* The placements are one CPU's, sorted by level and then by scope. A group that is over the budget
+ * by itself gets a phase of its own. Returns the number of phases. */
+int phases_assign(struct placement *places, size_t n, const struct core *core, unsigned budget);

@@ -30,15 +30,13 @@ void cached_plan_unref(struct cached_plan *cached_plan)
 void cached_plan_describe(struct cached_plan *cached_plan, struct buffer *out)
 {
     struct buffer *text = &cached_plan->description;
-    if (text->size == 0 || text->failed) {
+    if (text->size == 0) {
         json_auto_t *fields =
             json_pack("{s:o, s:o*}", "events", plan_describe_events(&cached_plan->plan), "formulas",
                       plan_describe_formulas(&cached_plan->plan));
-        buffer_clear(text);
         json_add_members(text, fields);
     }
     buffer_add(out, text->data, text->size);
-    out->failed |= text->failed;
 }
 
 void plan_cache_init(struct plan_cache *plan_cache)
@@ -58,19 +56,18 @@ void plan_cache_configure(struct plan_cache *plan_cache, struct budget budget, s
         unlist(cached_plan);
 }
 
-static int build_schema(struct record_schema *schema, const struct event_list *list)
+static void build_schema(struct record_schema *schema, const struct event_list *list)
 {
-    int r = record_schema_init(schema, list->n + list->n_metrics);
-    for (size_t i = 0; r == 0 && i < list->n; i++)
-        r = record_schema_add(schema, list->events[i].name, list->events[i].scale);
-    for (size_t i = 0; r == 0 && i < list->n_metrics; i++)
-        r = record_schema_add_metric(schema, list->metrics[i].name, &list->metrics[i].formula);
-    return r;
+    record_schema_init(schema, list->n + list->n_metrics);
+    for (size_t i = 0; i < list->n; i++)
+        record_schema_add(schema, list->events[i].name, list->events[i].scale);
+    for (size_t i = 0; i < list->n_metrics; i++)
+        record_schema_add_metric(schema, list->metrics[i].name, &list->metrics[i].formula);
 }
 
 /* The blocking part. It touches nothing shared. */
-static int cook(struct cached_plan *cached_plan, const struct cached_plan_setup *setup,
-                unsigned allowed, struct error *error)
+static int build(struct cached_plan *cached_plan, const struct cached_plan_setup *setup,
+                 unsigned allowed, struct error *error)
 {
     const struct plan_key *key = &cached_plan->key;
     CLEANUP(event_list_free) struct event_list list = {0};
@@ -78,8 +75,8 @@ static int cook(struct cached_plan *cached_plan, const struct cached_plan_setup 
                 ?: event_permission_check_list(allowed, &list, error)
                 ?: plan_build(&cached_plan->plan, &list, key->reach, &setup->plan, error)
                 ?: plan_check_useful(&cached_plan->plan, error);
-    if (r == 0 && build_schema(&cached_plan->schema, &cached_plan->plan.list) < 0)
-        return error_memory(error);
+    if (r == 0)
+        build_schema(&cached_plan->schema, &cached_plan->plan.list);
     return r;
 }
 
@@ -111,23 +108,19 @@ struct cached_plan *plan_cache_find(const struct plan_cache *plan_cache, const s
     return find(plan_cache, key, NULL);
 }
 
-static struct cached_plan *uncooked(const struct plan_key *key)
+static struct cached_plan *cached_plan_new(const struct plan_key *key)
 {
     struct cached_plan *cached_plan = malloc(sizeof(*cached_plan));
-    if (!cached_plan)
-        return NULL;
     *cached_plan =
         (struct cached_plan){.key = {strdup(key->text), key->mode, key->reach}, .references = 1};
-    if (!cached_plan->key.text)
-        free(TAKE(cached_plan));
     return cached_plan;
 }
 
 int cached_plan_make(const struct cached_plan_setup *setup, const struct plan_key *key,
                      struct cached_plan **result, struct error *error)
 {
-    struct cached_plan *cached_plan = uncooked(key);
-    int r = cached_plan ? cook(cached_plan, setup, ALLOW_ANY_EVENT, error) : error_memory(error);
+    struct cached_plan *cached_plan = cached_plan_new(key);
+    int r = build(cached_plan, setup, ALLOW_ANY_EVENT, error);
     if (r < 0)
         cached_plan_unref(cached_plan);
     else
@@ -162,36 +155,37 @@ int plan_cache_build(struct plan_cache *plan_cache, const struct plan_key *key,
     return r;
 }
 
-struct order {
+struct plan_request {
     struct task task;
     struct plan_cache *plan_cache;
     struct cached_plan_setup setup;
     struct cached_plan *cached_plan;
     unsigned allowed;
-    bool cooked;
+    bool built;
     struct error error;
     cached_plan_callback *callback;
     void *context;
 };
 
-static void order_run(struct task *task)
+static void request_run(struct task *task)
 {
-    struct order *order = CONTAINER_OF(task, struct order, task);
-    if (!order->cooked)
-        order->cooked = cook(order->cached_plan, &order->setup, order->allowed, &order->error) == 0;
+    struct plan_request *request = CONTAINER_OF(task, struct plan_request, task);
+    if (!request->built)
+        request->built =
+            build(request->cached_plan, &request->setup, request->allowed, &request->error) == 0;
 }
 
-static void order_done(struct task *task)
+static void request_done(struct task *task)
 {
-    struct order *order = CONTAINER_OF(task, struct order, task);
+    struct plan_request *request = CONTAINER_OF(task, struct plan_request, task);
     /* Each configuration has its own sets. */
-    if (order->cooked && order->setup.sets == order->plan_cache->setup.sets)
-        plan_cache_share(order->plan_cache, order->cached_plan);
-    order->callback(order->cooked ? order->cached_plan : NULL, order->cooked ? NULL : &order->error,
-                    order->context);
-    cached_plan_unref(order->cached_plan);
-    sets_unref(order->setup.sets);
-    free(order);
+    if (request->built && request->setup.sets == request->plan_cache->setup.sets)
+        plan_cache_share(request->plan_cache, request->cached_plan);
+    request->callback(request->built ? request->cached_plan : NULL,
+                      request->built ? NULL : &request->error, request->context);
+    cached_plan_unref(request->cached_plan);
+    sets_unref(request->setup.sets);
+    free(request);
 }
 
 int plan_cache_request(struct scheduler *scheduler, const struct user *user,
@@ -199,24 +193,20 @@ int plan_cache_request(struct scheduler *scheduler, const struct user *user,
                        void *context)
 {
     struct plan_cache *plan_cache = &scheduler->plan_cache;
-    AUTO_FREE struct order *order = malloc(sizeof(*order));
+    struct plan_request *request = malloc(sizeof(*request));
     struct cached_plan *known = plan_cache_find(plan_cache, key);
-    struct cached_plan *cached_plan = !order  ? NULL
-                                      : known ? cached_plan_ref(known)
-                                              : uncooked(key);
-    if (!cached_plan)
-        return -ENOMEM;
-    *order = (struct order){
-        .task = {.run = order_run, .done = order_done},
+    struct cached_plan *cached_plan = known ? cached_plan_ref(known) : cached_plan_new(key);
+    *request = (struct plan_request){
+        .task = {.run = request_run, .done = request_done},
         .plan_cache = plan_cache,
         .setup = plan_cache->setup,
         .cached_plan = cached_plan,
         .allowed = allowed,
-        .cooked = cached_plan->listed,
+        .built = cached_plan->listed,
         .callback = callback,
         .context = context,
     };
-    sets_ref(order->setup.sets);
-    scheduler_submit(scheduler, user, &TAKE(order)->task);
+    sets_ref(request->setup.sets);
+    scheduler_submit(scheduler, user, &request->task);
     return 0;
 }

@@ -1,5 +1,5 @@
-/* A plan is all that follows from an event list, a mode and a kind of target: the plan, and the
- * parts of records that never change. Watches that ask for the same share one. */
+/* A cached plan is all that follows from an event list, a mode and a kind of target: the plan, and
+ * the parts of records that never change. Watches that ask for the same share one. */
 #pragma once
 
 #include "daemon/base/worker.h"
@@ -44,14 +44,14 @@ void plan_cache_init(struct plan_cache *plan_cache);
 /* The plans in use go on as they are, and are shared no more. NULL sets release the old ones. */
 void plan_cache_configure(struct plan_cache *plan_cache, struct budget budget, struct sets *sets);
 
-/* `plan` is borrowed, and NULL if there is an error. */
 struct scheduler;
 struct user;
 
+/* `cached_plan` is borrowed, and NULL if there is an error. */
 typedef void cached_plan_callback(struct cached_plan *cached_plan, const struct error *error,
                                   void *context);
 
-/* Calls back later, from the loop, unless it returns an error. An event that is not `allowed` is
+/* Calls back later, from the loop. An event that is not `allowed` is
  * never tried, but may be in a plan that exists already. */
 int plan_cache_request(struct scheduler *scheduler, const struct user *user,
                        const struct plan_key *key, unsigned allowed, cached_plan_callback *callback,

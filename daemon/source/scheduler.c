@@ -106,8 +106,8 @@ static void drain_next(struct task *task)
     struct drain *drain = CONTAINER_OF(task, struct drain, task);
     struct scheduler *scheduler = drain->scheduler;
     struct worker *workers[] = {scheduler->admin_worker, scheduler->user_worker, scheduler->closer};
-    if (drain->stage < ARRAY_SIZE(workers))
-        worker_submit(workers[drain->stage++], task);
+    if (drain->next_worker < ARRAY_SIZE(workers))
+        worker_submit(workers[drain->next_worker++], task);
     else
         drain->done(drain);
 }

@@ -12,7 +12,7 @@ struct scheduler {
     const struct source_ops *source_ops; /* of the sources that it opens */
     struct scopes scopes;
     struct plan_cache plan_cache;
-    /* A turn of the loop. A source is read at most once in each. */
+    /* An iteration of the loop. A source is read at most once in each. */
     uint64_t round;
     size_t n_sources;
     size_t n_descriptors;
@@ -55,7 +55,7 @@ struct drain {
     void (*done)(struct drain *drain);
     struct scheduler *scheduler;
     struct task task;
-    unsigned stage;
+    unsigned next_worker;
 };
 void scheduler_drain(struct scheduler *scheduler, struct drain *drain);
 

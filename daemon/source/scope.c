@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <search.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -23,31 +22,17 @@ void scopes_destroy(struct scopes *scopes)
     cgroupfs_close(&scopes->fs);
 }
 
-static int compare(const void *left, const void *right)
-{
-    const struct scope *a = left, *b = right;
-    if (a->kind != b->kind)
-        return a->kind < b->kind ? -1 : 1;
-    return (a->id > b->id) - (a->id < b->id);
-}
-
 static struct scope *find(struct scopes *scopes, enum scope_kind kind, uint64_t id)
 {
-    struct scope **found = tfind(&(struct scope){.kind = kind, .id = id}, &scopes->tree, compare);
-    return found ? *found : NULL;
+    return map_get(&scopes->by_id[kind], OBJECT_KEY(id));
 }
 
-/* Takes the descriptor on success. */
+/* Takes the descriptor. */
 static struct scope *create(struct scopes *scopes, enum scope_kind kind, uint64_t id, int *fd)
 {
     struct scope *scope = malloc(sizeof(*scope));
-    if (!scope)
-        return NULL;
     *scope = (struct scope){.kind = kind, .id = id, .scopes = scopes, .references = 1};
-    if (!tsearch(scope, &scopes->tree, compare)) {
-        free(scope);
-        return NULL;
-    }
+    map_put(&scopes->by_id[kind], OBJECT_KEY(scope->id), scope);
     scope->fd = fd_take(fd);
     return scope;
 }
@@ -55,7 +40,7 @@ static struct scope *create(struct scopes *scopes, enum scope_kind kind, uint64_
 static void unlist(struct scope *scope)
 {
     if (!scope->gone && !scope->after_exec)
-        tdelete(scope, &scope->scopes->tree, compare);
+        map_remove(&scope->scopes->by_id[scope->kind], OBJECT_KEY(scope->id));
     scope->gone = true;
     scope->exit = sd_event_source_disable_unref(scope->exit);
     notifier_remove(&scope->removal);
@@ -104,8 +89,7 @@ struct scope *scope_find_cgroup(struct scopes *scopes, uint64_t id)
 struct scope *scope_unseen(struct scopes *scopes, uint64_t id, const char *name)
 {
     struct scope *scope = create(scopes, SCOPE_CGROUP, id, &(int){-1});
-    if (scope && !(scope->name = strdup(name)))
-        scope_unref(TAKE(scope));
+    scope->name = strdup(name);
     return scope;
 }
 
@@ -156,14 +140,10 @@ int scope_explain_gone(const struct scope *scope, struct error *error)
                      scope->name);
 }
 
-int scope_system(struct scopes *scopes, struct scope **result, struct error *error)
+struct scope *scope_of_system(struct scopes *scopes)
 {
     struct scope *scope = find(scopes, SCOPE_SYSTEM, 0);
-    scope = scope ? scope_ref(scope) : create(scopes, SCOPE_SYSTEM, 0, &(int){-1});
-    if (!scope)
-        return error_memory(error);
-    *result = scope;
-    return 0;
+    return scope ? scope_ref(scope) : create(scopes, SCOPE_SYSTEM, 0, &(int){-1});
 }
 
 static int on_process_exit(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
@@ -213,8 +193,6 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
     if (fd < 0)
         return fd;
     AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_PROCESS, (uint64_t)pid, &fd);
-    if (!scope)
-        return error_memory(error);
     int r = follow_process(scope, error);
     if (r == 0)
         *result = TAKE(scope);
@@ -225,8 +203,6 @@ int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
                      struct scope **result, struct error *error)
 {
     AUTO_SCOPE struct scope *scope = malloc(sizeof(*scope));
-    if (!scope)
-        return error_memory(error);
     *scope = (struct scope){
         .kind = SCOPE_PROCESS,
         .id = (uint64_t)pid,
@@ -280,10 +256,7 @@ int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
     }
 
     AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_CGROUP, status.st_ino, &fd);
-    if (scope)
-        scope->name = strdup(name);
-    if (!scope || !scope->name)
-        return error_memory(error);
+    scope->name = strdup(name);
     scope->removal = (struct notice){.mask = IN_DELETE | IN_ATTRIB,
                                      .entry = strrchr(scope->name, '/') + 1,
                                      .changed = on_cgroup_changed};
@@ -318,13 +291,12 @@ json_t *scope_save(const struct scope *scope)
 static char *restore_name(const char *saved)
 {
     char *name = strdup(saved ?: ""), *out = name;
-    for (const char *c = name; c && *c; c++, out++) {
+    for (const char *c = name; *c; c++, out++) {
         bool escaped = c[0] == '%' && c[1] && c[2];
         *out = (char)(escaped ? strtol((char[]){c[1], c[2], 0}, NULL, 16) : *c);
         c += escaped ? 2 : 0;
     }
-    if (out)
-        *out = '\0';
+    *out = '\0';
     return name;
 }
 
@@ -343,10 +315,10 @@ struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool sam
     AUTO_SCOPE struct scope *now = NULL;
     struct error error;
     /* What is missing would read as the system, which its watch may have no right to. */
-    if (!name || !json_is_integer(json_array_get(saved, 0)))
+    if (!json_is_integer(json_array_get(saved, 0)))
         return NULL;
     if (same_boot && was.kind == SCOPE_SYSTEM)
-        scope_system(scopes, &now, &error);
+        now = scope_of_system(scopes);
     else if (same_boot && was.kind == SCOPE_PROCESS)
         scope_process(scopes, (pid_t)was.id, &now, &error);
     else if (same_boot)
@@ -355,9 +327,7 @@ struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool sam
         return TAKE(now);
 
     struct scope *gone = malloc(sizeof(*gone));
-    if (gone) {
-        *gone = was;
-        gone->name = TAKE(name);
-    }
+    *gone = was;
+    gone->name = TAKE(name);
     return gone;
 }

@@ -7,6 +7,7 @@
 #include "daemon/base/notifier.h"
 #include "util/cgroupfs.h"
 #include "util/json.h"
+#include "util/map.h"
 
 enum scope_kind {
     SCOPE_SYSTEM,
@@ -49,7 +50,7 @@ struct scopes {
     sd_event *loop;
     struct cgroupfs fs;
     struct notifier *notifier;
-    void *tree; /* of the scopes that are not gone */
+    struct map by_id[SCOPE_CGROUP + 1]; /* by kind: the scopes that are not gone */
     /* May be NULL. A cgroup that was `before`'s has another owner. */
     void (*owner_changed)(struct scopes *scopes, struct scope *scope, uid_t before);
 };
@@ -58,7 +59,8 @@ int scopes_init(struct scopes *scopes, sd_event *loop);
 void scopes_destroy(struct scopes *scopes);
 
 /* Each gives a new reference. */
-int scope_system(struct scopes *scopes, struct scope **result, struct error *error);
+struct scope *scope_of_system(struct scopes *scopes);
+#define scope_system(scopes, result, error) ((void)(error), *(result) = scope_of_system(scopes), 0)
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);
@@ -69,7 +71,7 @@ int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
                      struct scope **result, struct error *error);
 
 /* For a cgroup that had gone before anybody opened it. It lasts until scope_end(), and has no
- * descriptor. NULL if memory is short. */
+ * descriptor. */
 struct scope *scope_unseen(struct scopes *scopes, uint64_t id, const char *name);
 /* Borrowed; NULL if there is none. */
 struct scope *scope_find_cgroup(struct scopes *scopes, uint64_t id);
@@ -78,8 +80,7 @@ void scope_end(struct scope *scope);
 void scope_child_ended(struct scope *scope);
 
 json_t *scope_save(const struct scope *scope);
-/* A reference to the same thing, or else to a scope that is gone. NULL if `saved` is damaged or
- * memory is short. */
+/* A reference to the same thing, or else to a scope that is gone. NULL if `saved` is damaged. */
 struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool same_boot);
 
 struct scope *scope_ref(struct scope *scope);

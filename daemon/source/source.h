@@ -5,8 +5,8 @@
  *
  * perf/ implements the sources that the scheduler opens. No row is added to one of those: a CPU
  * that is needed later gets a source of its own. A worker fills it; from then on it belongs to the
- * loop, until a worker empties it again. bpf/ implements those that the engine gives: see engine.h.
- */
+ * loop, until a worker empties it again. bpf/ implements those that the engine gives: see
+ * engine.h. */
 #pragma once
 
 #include "daemon/base/fdstore.h"
@@ -50,9 +50,9 @@ struct source_row {
 };
 
 /* Somebody who must know of a group before it goes off, and once it is on. */
-struct source_follower {
-    void (*switching)(struct source_follower *follower, size_t row, size_t group, bool on);
-    LIST_ENTRY(source_follower) link;
+struct group_observer {
+    void (*switching)(struct group_observer *observer, size_t row, size_t group, bool on);
+    LIST_ENTRY(group_observer) link;
 };
 
 #define ANY_ROW SIZE_MAX
@@ -143,7 +143,7 @@ struct source {
     bool follows_tasks;
     bool exclusive;
     bool accounted; /* so its counters can outlast its descriptors */
-    LIST_HEAD(, source_follower) followers;
+    LIST_HEAD(, group_observer) observers;
     bool pinned; /* its rows and its store entry stay, even with no user */
     bool spent;  /* it is being closed, and its store entry stays until the next save */
     struct fdstore_name name;

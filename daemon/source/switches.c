@@ -13,23 +13,17 @@
 #define RING_SIZE_MIN ((size_t)128 << 10)
 #define RING_SIZE_MAX ((size_t)1 << 20)
 #define PROVOKE_PERIOD_NS (200 * NS_PER_US)
-#define PROVOKE_PATIENCE_NS (200 * NS_PER_MS)
+#define PROVOKE_TIMEOUT_NS (200 * NS_PER_MS)
 
 struct switches *switches_new(const struct part *part)
 {
     static const struct event_code trigger = {
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CONTEXT_SWITCHES, .mode = MODE_ALL};
     struct switches *switches = calloc(1, sizeof(*switches));
-    if (!switches)
-        return NULL;
     struct part *own = &switches->part;
     own->core = part->core;
     own->counters = array_new(part->n_counters + part->n_groups, sizeof(*own->counters));
     own->groups = array_new(part->n_groups, sizeof(*own->groups));
-    if (!own->counters || !own->groups) {
-        switches_free(switches);
-        return NULL;
-    }
     for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++) {
         own->groups[own->n_groups++] = (struct part_group){own->n_counters, g->n + 1, g->kind};
         memcpy(&own->counters[own->n_counters], &part->counters[g->first], g->n * sizeof(trigger));
@@ -76,8 +70,6 @@ int switches_open(struct source *source, struct error *error)
     struct switches *switches = source->switches;
     switches->rings = array_new(source->n_rows, sizeof(*switches->rings));
     switches->ids = array_new(source->n_rows * source->part->n_groups, sizeof(*switches->ids));
-    if (!switches->rings || !switches->ids)
-        return error_memory(error);
     size_t size = RING_SIZE_MAX;
     while (size > RING_SIZE_MIN && size * source->n_rows > RINGS_SIZE)
         size /= 2;
@@ -145,12 +137,12 @@ void switches_provoke(const struct source *source)
         uint64_t head;
         int fd;
     } *alarms = array_new(source->n_rows, sizeof(*alarms));
-    for (size_t row = 0; alarms && row < source->n_rows; row++) {
+    for (size_t row = 0; row < source->n_rows; row++) {
         alarms[row].head = head_of(source, row);
         alarms[row].fd = open_alarm(source, row);
     }
-    uint64_t deadline = monotonic_ns() + PROVOKE_PATIENCE_NS;
-    for (size_t row = 0; alarms && row < source->n_rows; row++) {
+    uint64_t deadline = monotonic_ns() + PROVOKE_TIMEOUT_NS;
+    for (size_t row = 0; row < source->n_rows; row++) {
         while (alarms[row].fd >= 0 && head_of(source, row) == alarms[row].head &&
                monotonic_ns() < deadline)
             usleep(PROVOKE_PERIOD_NS / NS_PER_US);
@@ -182,5 +174,5 @@ int switches_list(const struct source *source, struct task_table *task_table)
     /* The pid may have passed to another process. */
     if (!scope_exists(source->scope))
         buffer_clear(&task_table->threads);
-    return r ?: task_table->threads.failed ? -ENOMEM : 0;
+    return r;
 }

@@ -21,8 +21,8 @@ struct cgroup_removal {
 };
 
 /* The rest must start zeroed. */
-int cgroup_removal_init(struct cgroup_removal *cgroup_removal, struct state_writer *state_writer,
+int cgroup_removal_init(struct cgroup_removal *removal, struct state_writer *state_writer,
                         sd_event *loop);
-void cgroup_removal_destroy(struct cgroup_removal *cgroup_removal);
-/* It may start and end jobs. Call it before a request and at the end of a turn. */
-void cgroup_removal_catch_up(struct cgroup_removal *cgroup_removal);
+void cgroup_removal_destroy(struct cgroup_removal *removal);
+/* It may start and end jobs. Call it before a request and at the end of an iteration. */
+void cgroup_removal_catch_up(struct cgroup_removal *removal);

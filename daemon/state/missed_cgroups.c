@@ -44,12 +44,12 @@ static bool has_one_of(const struct job *job, const struct buffer *entries, bool
 }
 
 /* A removal matters where the last daemon had seen the making, but had saved no counters. */
-static void drop_counted(struct buffer *removed, const struct state_loader *state_loader)
+static void drop_counted(struct buffer *removed, const struct state_loader *loader)
 {
     size_t kept = 0;
     for (size_t at = 0, size; at < removed->size; at += size) {
         size = strlen(removed->data + at) + 1;
-        if (json_object_get(state_loader->counted, removed->data + at))
+        if (json_object_get(loader->counted, removed->data + at))
             continue;
         memmove(removed->data + kept, removed->data + at, size);
         kept += size;
@@ -58,20 +58,20 @@ static void drop_counted(struct buffer *removed, const struct state_loader *stat
 }
 
 /* The last daemon had seen these go as well, and had saved nothing of them. */
-static void add_unclaimed(struct buffer *removed, const struct state_loader *state_loader)
+static void add_unclaimed(struct buffer *removed, const struct state_loader *loader)
 {
     size_t n;
-    struct source **sources = state_loader_sources(state_loader, &n);
+    struct source **sources = state_loader_sources(loader, &n);
     for (size_t i = 0; i < n; i++) {
         const struct scope *scope = sources[i]->scope;
         const char *entry = last_component(scope->name ?: "");
         if (scope->kind == SCOPE_CGROUP && scope->gone &&
-            json_get_u64(state_loader->counted, entry) != scope->id)
+            json_get_u64(loader->counted, entry) != scope->id)
             buffer_add(removed, entry, strlen(entry) + 1);
     }
 }
 
-static void deposit(struct scheduler *scheduler, json_t *doubts)
+static void store_doubts(struct scheduler *scheduler, json_t *doubts)
 {
     AUTO_BUFFER struct buffer note = {0};
     json_auto_t *object = json_pack("{s:O}", "doubts", doubts);
@@ -83,7 +83,7 @@ static void deposit(struct scheduler *scheduler, json_t *doubts)
 
 struct outage {
     struct jobs *jobs;
-    const struct state_loader *state_loader;
+    const struct state_loader *loader;
     struct unseen *unseen;
     json_t *directories;         /* the names of those that discovery searches, by id */
     json_t *fresh;               /* as keys, cgroups that were made meanwhile */
@@ -98,10 +98,10 @@ static void note_directory(const char *name, UNUSED bool deepest, void *context)
 }
 
 /* The latest saved cgroup of that name that had outlived its job, or NULL. */
-static const json_t *find_dismissed(const struct state_loader *state_loader, const char *name)
+static const json_t *find_dismissed(const struct state_loader *loader, const char *name)
 {
-    for (size_t i = json_array_size(state_loader->dismissed); i-- > 0;) {
-        const json_t *item = json_array_get(state_loader->dismissed, i);
+    for (size_t i = json_array_size(loader->dismissed); i-- > 0;) {
+        const json_t *item = json_array_get(loader->dismissed, i);
         if (streq(json_string_value(json_array_get(item, 3)) ?: "", name))
             return item;
     }
@@ -111,7 +111,7 @@ static const json_t *find_dismissed(const struct state_loader *state_loader, con
 /* Whether the last daemon had it as a job's. */
 static bool was_known(const struct outage *outage, const char *name, const char *id)
 {
-    return json_object_get(outage->state_loader->counted, last_component(name)) ||
+    return json_object_get(outage->loader->counted, last_component(name)) ||
            history_latest(&outage->jobs->history, id, NO_OWNER);
 }
 
@@ -132,7 +132,7 @@ static void take_event(uint64_t directory, const char *entry, bool made, void *c
         return;
     }
     bool fresh = json_object_get(outage->fresh, name);
-    const json_t *dismissed = fresh ? NULL : find_dismissed(outage->state_loader, name);
+    const json_t *dismissed = fresh ? NULL : find_dismissed(outage->loader, name);
     if (dismissed) {
         uncounted_deduct(jobs, name, json_get_u64(json_array_get(dismissed, 4), "cpu_ns"));
         return;
@@ -146,8 +146,7 @@ static void take_event(uint64_t directory, const char *entry, bool made, void *c
 }
 
 /* The CPU time that its counters show, and that its removed cgroups' files were not read in time
- * for.
- */
+ * for. */
 static uint64_t unread_ns(const struct job *job)
 {
     const struct accumulator *accumulator = &job->watch->accumulator;
@@ -158,14 +157,14 @@ static uint64_t unread_ns(const struct job *job)
     return ns - MIN(job->past_usage.cpu_ns, ns);
 }
 
-void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_loader,
+void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
                           struct unseen *unseen)
 {
     json_auto_t *directories = json_object(), *fresh = json_object();
-    struct outage outage = {jobs, state_loader, unseen, directories, fresh, {0}, {0}};
+    struct outage outage = {jobs, loader, unseen, directories, fresh, {0}, {0}};
     search_list_visit(&jobs->discovery, note_directory, &outage);
     size_t n, n_notifiers = 0;
-    const struct leftover *leftovers = state_loader_leftovers(state_loader, &n);
+    const struct leftover *leftovers = state_loader_leftovers(loader, &n);
     bool whole = true;
     for (size_t i = 0; i < n; i++) {
         n_notifiers += leftovers[i].notifier_fd >= 0;
@@ -173,11 +172,10 @@ void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_lo
             whole &= notifier_read_left(leftovers[i].notifier_fd, take_event, &outage);
     }
     AUTO_BUFFER struct buffer made = outage.made, removed = outage.removed;
-    whole &= !made.failed && !removed.failed;
     unseen->others |= !whole || n_notifiers == 0;
-    unseen->ring_overflowed = cgroup_table_is_losing(&state_loader->scheduler->engine.cgroup_table);
-    drop_counted(&removed, state_loader);
-    add_unclaimed(&removed, state_loader);
+    unseen->ring_overflowed = cgroup_table_is_losing(&loader->scheduler->engine.cgroup_table);
+    drop_counted(&removed, loader);
+    add_unclaimed(&removed, loader);
 
     json_auto_t *doubts = json_object();
     struct job *job;
@@ -189,13 +187,13 @@ void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_lo
             continue;
         if (!whole || n_notifiers == 0 || has_one_of(job, &made, true) ||
             has_one_of(job, &removed, false) ||
-            (json_object_get(state_loader->doubts, id) && !(*flaws & FLAW_RESTART)))
+            (json_object_get(loader->doubts, id) && !(*flaws & FLAW_RESTART)))
             discovery_miss(job, NULL, FLAW_RESTART);
         if (*flaws & FLAW_RESTART)
             json_object_set(doubts, id, json_true());
     }
     if (json_object_size(doubts) > 0)
-        deposit(state_loader->scheduler, doubts);
+        store_doubts(loader->scheduler, doubts);
 }
 
 void unseen_record(struct jobs *jobs, const struct unseen *unseen)

@@ -17,7 +17,7 @@ struct unseen {
 
 void unseen_free(struct unseen *unseen);
 /* Marks the jobs in doubt. Their own searches must have started. */
-void missed_cgroups_check(struct jobs *jobs, const struct state_loader *state_loader,
+void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
                           struct unseen *unseen);
 /* After the BPF engine has recalled what it can, puts the rest on the record. */
 void unseen_record(struct jobs *jobs, const struct unseen *unseen);

@@ -7,14 +7,13 @@
 
 #define PREFETCH_ROWS 4
 
-int accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu)
+void accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu)
 {
     *accumulator = (struct accumulator){
         .plan = plan,
         .by_cpu = by_cpu,
         .totals = array_new(plan->list.n, sizeof(struct tally)),
     };
-    return 0;
 }
 
 static void release_row(struct accumulator *accumulator, struct cursor *cursor, size_t row)
@@ -428,9 +427,8 @@ void accumulator_collect_steps(struct accumulator *accumulator)
             steps_collect(accumulator->steps, accumulator, cursor, false);
 }
 
-/* Rows whose counter never ran are estimated at the others' rate, as long as the others account
- * for at least half of the time. Past that the count is unknown, as it is if a row was disturbed.
- */
+/* Rows whose counter never ran are estimated at the others' rate, as long as the others account for
+ * at least half of the time. Past that the count is unknown, as it is if a row was disturbed. */
 static void settle_event(struct accumulator *accumulator, struct slot *slots, size_t n, size_t e,
                          struct tally *row)
 {
@@ -531,7 +529,7 @@ bool accumulator_settle(struct accumulator *accumulator, size_t first, size_t n,
     return collected;
 }
 
-int accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy)
+void accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy)
 {
     quick_tick_close(accumulator);
     size_t n_events = accumulator->plan->list.n;
@@ -543,22 +541,21 @@ int accumulator_copy(const struct accumulator *accumulator, struct accumulator *
     memcpy(copy->totals, accumulator->totals, n_events * sizeof(struct tally));
     for (const struct slot *slot = accumulator->slots;
          slot < accumulator->slots + accumulator->n_slots; slot++) {
-        int r = accumulator_slot(copy, slot->key);
-        copy->slots[r].collected = slot->collected;
-        copy->slots[r].disturbed = slot->disturbed;
-        memcpy(copy->slots[r].pending, slot->pending, n_events * sizeof(struct pending));
-        memcpy(copy->slots[r].totals, slot->totals, n_events * sizeof(struct tally));
+        int at = accumulator_slot(copy, slot->key);
+        struct slot *twin = &copy->slots[at];
+        twin->collected = slot->collected;
+        twin->disturbed = slot->disturbed;
+        memcpy(twin->pending, slot->pending, n_events * sizeof(struct pending));
+        memcpy(twin->totals, slot->totals, n_events * sizeof(struct tally));
     }
-    return 0;
 }
 
 int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy)
 {
     struct tally row[EVENTS_MAX];
-    int r = accumulator_copy(accumulator, copy);
-    if (r == 0)
-        accumulator_settle(copy, 0, copy->n_slots, row);
-    return r;
+    accumulator_copy(accumulator, copy);
+    accumulator_settle(copy, 0, copy->n_slots, row);
+    return 0;
 }
 
 void accumulator_reset(struct accumulator *accumulator)

@@ -52,15 +52,16 @@ struct accumulator {
     struct steps *steps; /* or NULL, if no breakdown is kept */
 };
 
-int accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu);
+void accumulator_init(struct accumulator *accumulator, const struct plan *plan, bool by_cpu);
 void accumulator_destroy(struct accumulator *accumulator);
 
 /* Takes the reference. Uses the rows on `cpus`, or all if that is NULL, from their very start. Of a
- * sparse source it uses all that are the accumulator's, and `cpus` only get slots. */
+ * sparse source it uses all that are the accumulator's, and `cpus` only get slots. It fails only
+ * for a source whose store note was damaged. */
 int accumulator_attach(struct accumulator *accumulator, const struct part *part,
                        struct source *source, const struct cpuset *cpus, struct cursor **result);
-/* Leaves out whatever the cursor's source has counted until now. A sparse source's cursor may move.
- */
+/* Leaves out whatever the cursor's source has counted until now. A sparse source's cursor may
+ * move. */
 int accumulator_skip(struct accumulator *accumulator, struct cursor **place, uint64_t round);
 /* Whether the cursor counts that part on that scope. */
 static inline bool cursor_is_for(const struct cursor *cursor, const struct source_spec *spec)
@@ -97,7 +98,7 @@ bool accumulator_is_starved(const struct accumulator *accumulator);
 /* Settles `n` slots as one row, into a tally for each event. False if none had been collected. */
 bool accumulator_settle(struct accumulator *accumulator, size_t first, size_t n, struct tally *row);
 /* An accumulator without cursors, to settle in place of the real one. */
-int accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy);
+void accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy);
 /* The same, with all that is pending settled into its totals. */
 int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy);
 /* Starts all totals again from nothing. */
@@ -124,9 +125,9 @@ bool accumulator_restore_sources(struct accumulator *accumulator, struct engine 
 
 /* `box` is among the plan's. */
 int accumulator_box_key(int socket, size_t box);
-/* Finds or makes the slot, and returns its index. */
+/* Finds or makes the slot, and returns its index; -EBADMSG for a key that cannot be. */
 int accumulator_slot(struct accumulator *accumulator, int key);
-int accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus);
+void accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus);
 /* Frees what only a collection needs, until the next wakes it. Nothing may be pending. */
 void accumulator_rest(struct accumulator *accumulator);
 void accumulator_wake(struct accumulator *accumulator);

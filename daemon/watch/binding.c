@@ -38,7 +38,7 @@ static void on_settled(struct claim *claim, struct source *source, bool fresh,
     struct cursor *cursor = NULL;
     struct error own;
     if (source && attach(binding, source, cpus, fresh, &cursor) < 0) {
-        error_set(&own, ERROR_FAILED, "a counter is on a socket or a box that the plan lacks");
+        error_set(&own, ERROR_FAILED, "the counters that the last daemon left are damaged");
         error = &own;
     }
 

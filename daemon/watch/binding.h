@@ -12,8 +12,7 @@ struct binding_hooks {
     /* Before a claim that needs at least this many descriptors. An error is the claim's outcome. */
     int (*admit)(struct binding *binding, size_t descriptors, struct error *error);
     /* Once: the scope is counted from here on, or there is an error. `cursor` is the new one, if
-     * any.
-     */
+     * any. */
     void (*attached)(struct binding *binding, struct cursor *cursor, const struct error *error);
     /* More CPUs have been claimed. `cpus`, unless it is NULL, could run the target for a time in
      * which they were not counted; with an error, they still are not. */

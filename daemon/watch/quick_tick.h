@@ -10,16 +10,15 @@
 
 #include "daemon/watch/accumulator.h"
 
-/* Just after a settling of all slots as one row. Does nothing if the accumulator is not so simple.
- */
+/* Just after a settling of all slots as one row. Does nothing if the accumulator is not so
+ * simple. */
 void quick_tick_open(struct accumulator *accumulator);
 /* It changes nothing that can be seen. */
 void quick_tick_close(const struct accumulator *accumulator);
 
 /* In place of accumulator_collect(), which is needed after all if this returns false. It consumes
  * nothing: what it finds waits in `stage` for an accumulator_settle() of all slots, if that comes
- * next.
- */
+ * next. */
 bool quick_tick_collect(struct accumulator *accumulator, uint64_t round, struct buffer *stage,
                         uint64_t *read_ns);
 /* For accumulator_settle(). Returns whether there was such a collection. */

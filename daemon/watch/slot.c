@@ -79,12 +79,10 @@ int accumulator_slot(struct accumulator *accumulator, int key)
     return (int)at;
 }
 
-int accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus)
+void accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus)
 {
-    int r = 0;
     CPUSET_FOREACH(cpu, cpus)
-        r = r < 0 ? r : accumulator_slot(accumulator, cpu);
-    return MIN(r, 0);
+        accumulator_slot(accumulator, cpu);
 }
 
 void accumulator_rest(struct accumulator *accumulator)

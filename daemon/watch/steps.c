@@ -4,6 +4,7 @@
 #include "daemon/source/scheduler.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/json_write.h"
 #include "util/text.h"
 
 /* A total's holes have one bit for a group that is yet to have its turn, and count the stretches
@@ -63,19 +64,14 @@ static struct step *enter_step(struct steps *steps, const char *name, size_t n_e
     if (steps->n >= STEPS_MAX && !streq(name, OTHER_STEPS))
         return enter_step(steps, OTHER_STEPS, n_events);
     struct step *items = reallocarray(steps->items, steps->n + 1, sizeof(*items));
-    if (!items)
-        return NULL;
     steps->items = items;
-    AUTO_FREE char *copy = strdup(name);
-    AUTO_FREE struct tally *tallies = array_new(2 * n_events, sizeof(*tallies));
-    if (!copy || !tallies)
-        return NULL;
-    items[steps->n] = (struct step){.name = TAKE(copy), .reported = tallies + n_events};
-    items[steps->n].totals = TAKE(tallies);
+    struct tally *tallies = array_new(2 * n_events, sizeof(*tallies));
+    items[steps->n] =
+        (struct step){.name = strdup(name), .totals = tallies, .reported = tallies + n_events};
     return &items[steps->n++];
 }
 
-static size_t position_of(const struct steps *steps, uint64_t id, size_t part)
+static size_t index_of_child(const struct steps *steps, uint64_t id, size_t part)
 {
     size_t low = 0, high = steps->n_children;
     while (low < high) {
@@ -93,11 +89,9 @@ static struct step_child *add_child(struct steps *steps, struct step_child model
 {
     struct step_child *children =
         reallocarray(steps->children, steps->n_children + 1, sizeof(*children));
-    if (children)
-        steps->children = children;
-    if (!children || !(model.positions = array_new(n_events, sizeof(*model.positions))))
-        return NULL;
-    size_t at = position_of(steps, model.id, model.part);
+    steps->children = children;
+    model.positions = array_new(n_events, sizeof(*model.positions));
+    size_t at = index_of_child(steps, model.id, model.part);
     memmove(&children[at + 1], &children[at], (steps->n_children++ - at) * sizeof(*children));
     children[at] = model;
     return &children[at];
@@ -107,41 +101,35 @@ static struct step_child *add_child(struct steps *steps, struct step_child model
 static void name_children(struct cgroup_table *table, const struct scope *scope)
 {
     AUTO_DIR DIR *directory = scope->fd < 0 ? NULL : directory_open(scope->fd, ".");
-    for (struct dirent *entry; directory && (entry = readdir(directory));) {
+    for (struct dirent *item; directory && (item = readdir(directory));) {
         bool is_child =
-            entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
-        struct cgroup_entry *cgroup_entry =
-            is_child ? cgroup_table_find(table, entry->d_ino) : NULL;
-        if (cgroup_entry && !cgroup_entry->name &&
-            asprintf(&cgroup_entry->name, "%s/%s", scope->name[1] ? scope->name : "",
-                     entry->d_name) < 0)
-            cgroup_entry->name = NULL;
+            item->d_type == DT_DIR && !streq(item->d_name, ".") && !streq(item->d_name, "..");
+        struct cgroup_entry *entry = is_child ? cgroup_table_find(table, item->d_ino) : NULL;
+        if (entry && !entry->name &&
+            asprintf(&entry->name, "%s/%s", scope->name[1] ? scope->name : "", item->d_name) < 0)
+            entry->name = NULL;
     }
 }
 
 static struct step_child *enter_child(struct steps *steps, const struct accumulator *accumulator,
-                                      const struct cursor *cursor,
-                                      struct cgroup_entry *cgroup_entry)
+                                      const struct cursor *cursor, struct cgroup_entry *entry)
 {
     size_t part = (size_t)(cursor->part - accumulator->plan->parts),
            n_events = accumulator->plan->list.n;
-    size_t at = position_of(steps, cgroup_entry->id, part);
-    if (at < steps->n_children && steps->children[at].id == cgroup_entry->id &&
+    size_t at = index_of_child(steps, entry->id, part);
+    if (at < steps->n_children && steps->children[at].id == entry->id &&
         steps->children[at].part == part)
         return &steps->children[at];
-    if (!cgroup_entry->name)
+    if (!entry->name)
         name_children(&cursor->source->scheduler->engine.cgroup_table, cursor->source->scope);
     /* As records and the saved state will have it, where names that differ here can be one. */
     AUTO_BUFFER struct buffer name = {0};
-    text_add_utf8(&name, cgroup_entry->name ? strrchr(cgroup_entry->name, '/') + 1 : OTHER_STEPS);
-    struct step *step = name.failed ? NULL : enter_step(steps, buffer_text(&name), n_events);
-    if (!step)
-        return NULL;
-    uint64_t start = MAX(cgroup_entry->born_ns, accumulator->since_ns);
+    text_add_utf8(&name, entry->name ? strrchr(entry->name, '/') + 1 : OTHER_STEPS);
+    struct step *step = enter_step(steps, buffer_text(&name), n_events);
+    uint64_t start = MAX(entry->born_ns, accumulator->since_ns);
     step->start_ns = MIN(step->start_ns ?: start, start);
     return add_child(
-        steps, (struct step_child){cgroup_entry->id, part, (size_t)(step - steps->items), NULL},
-        n_events);
+        steps, (struct step_child){entry->id, part, (size_t)(step - steps->items), NULL}, n_events);
 }
 
 static void advance(struct step *step, struct step_child *child, const struct cursor *cursor,
@@ -174,17 +162,17 @@ static void advance(struct step *step, struct step_child *child, const struct cu
 }
 
 /* Forgets the children that have been swept, and finds when each step ended. */
-static void review(struct steps *steps, struct cgroup_table *table)
+static void note_ends(struct steps *steps, struct cgroup_table *table)
 {
     bool live[STEPS_MAX + 1] = {false};
     size_t kept = 0;
     for (struct step_child *child = steps->children; child < steps->children + steps->n_children;
          child++) {
-        const struct cgroup_entry *cgroup_entry = cgroup_table_find(table, child->id);
+        const struct cgroup_entry *entry = cgroup_table_find(table, child->id);
         struct step *step = &steps->items[child->step];
-        live[child->step] |= cgroup_entry && !cgroup_entry->died_ns;
-        step->end_ns = cgroup_entry ? MAX(step->end_ns, cgroup_entry->died_ns) : step->end_ns ?: monotonic_ns();
-        if (cgroup_entry)
+        live[child->step] |= entry && !entry->died_ns;
+        step->end_ns = entry ? MAX(step->end_ns, entry->died_ns) : step->end_ns ?: monotonic_ns();
+        if (entry)
             steps->children[kept++] = *child;
         else
             free(child->positions);
@@ -203,20 +191,17 @@ static void collect(struct steps *steps, const struct accumulator *accumulator,
         return;
     struct cgroup_table *table = &cursor->source->scheduler->engine.cgroup_table;
     cgroup_table_learn(table);
-    struct cgroup_entry *cgroup_entry;
-    LIST_FOREACH(cgroup_entry, &source->cgroup->children, sibling) {
-        struct step_child *child = skip && cgroup_entry->died_ns && cgroup_entry->cells.size == 0
-                                       ? NULL
-                                       : enter_child(steps, accumulator, cursor, cgroup_entry);
-        if (!child)
+    struct cgroup_entry *entry;
+    LIST_FOREACH(entry, &source->cgroup->children, sibling) {
+        if (skip && entry->died_ns && entry->cells.size == 0)
             continue;
+        struct step_child *child = enter_child(steps, accumulator, cursor, entry);
         struct reading sums[COUNTER_SET_EVENTS_MAX];
         steps->items[child->step].lost |=
-            source->ops->read_child(source, cgroup_entry, accumulator->cpus, sums) >
-            accumulator->since_ns;
+            source->ops->read_child(source, entry, accumulator->cpus, sums) > accumulator->since_ns;
         advance(&steps->items[child->step], child, cursor, sums, accumulator->plan->list.n, use);
     }
-    review(steps, table);
+    note_ends(steps, table);
 }
 
 void steps_collect(struct steps *steps, const struct accumulator *accumulator,
@@ -257,14 +242,18 @@ void steps_add_totals(const struct steps *steps, const struct accumulator *accum
     qsort(sorted, n, sizeof(*sorted), compare_starts);
     bool omitted[EVENTS_MAX];
     steps_omit(accumulator->plan, omitted);
+    if (n == 0)
+        return;
+    json_write_open(out, "steps", '[');
     for (size_t i = 0; i < n; i++) {
         uint64_t end = sorted[i].end_ns ?: now_ns;
-        buffer_add_text(out, i > 0 ? ",{\"step\":" : ",\"steps\":[{\"step\":");
-        json_add_text(out, sorted[i].name);
+        json_write_open(out, NULL, '{');
+        json_write_text(out, "step", sorted[i].name);
         record_add_totals(out, schema, end - MIN(sorted[i].start_ns, end), sorted[i].totals,
                           omitted);
-        buffer_add_text(out, i + 1 < n ? "}" : "}]");
+        json_write_close(out, '}');
     }
+    json_write_close(out, ']');
 }
 
 bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
@@ -293,7 +282,7 @@ void steps_replay(struct steps *steps, const char *name, size_t n_events,
                   const struct tally *counts)
 {
     struct step *step = enter_step(steps, name, n_events);
-    for (size_t e = 0; step && e < n_events; e++)
+    for (size_t e = 0; e < n_events; e++)
         step->reported[e].count += counts[e].count;
 }
 
@@ -314,23 +303,28 @@ void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
 {
     if (steps->n == 0)
         return;
+    json_write_open(out, "steps", '{');
+    json_write_open(out, "steps", '[');
     for (const struct step *step = steps->items; step < steps->items + steps->n; step++) {
-        buffer_add_text(out, step > steps->items ? ",[" : ",\"steps\":{\"steps\":[[");
-        json_add_text(out, step->name);
+        json_write_open(out, NULL, '[');
+        json_write_text(out, NULL, step->name);
         numbers_add(out, (uint64_t[]){step->start_ns, step->end_ns, step->lost},
                     3 * sizeof(uint64_t));
         numbers_add(out, step->totals, 2 * n_events * sizeof(struct tally));
-        buffer_add_text(out, "]");
+        json_write_close(out, ']');
     }
-    buffer_add_text(out, "],\"children\":[");
+    json_write_close(out, ']');
+    json_write_open(out, "children", '[');
     for (size_t i = 0; i < steps->n_children; i++) {
         const struct step_child *child = &steps->children[i];
-        buffer_printf(out, "%s[%ju,%zu,%zu", i > 0 ? "," : "", (uintmax_t)child->id, child->part,
-                      child->step);
+        json_write_open(out, NULL, '[');
+        json_write_u64(out, NULL, child->id);
+        numbers_add(out, (uint64_t[]){child->part, child->step}, 2 * sizeof(uint64_t));
         numbers_add(out, child->positions, n_events * sizeof(struct reading));
-        buffer_add_text(out, "]");
+        json_write_close(out, ']');
     }
-    buffer_add_text(out, "]}");
+    json_write_close(out, ']');
+    json_write_close(out, '}');
 }
 
 void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
@@ -340,8 +334,6 @@ void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
     json_array_foreach(json_object_get(saved, "steps"), i, item) {
         struct step *step =
             enter_step(steps, json_string_value(json_array_get(item, 0)) ?: "", n_events);
-        if (!step)
-            return;
         step->start_ns = (uint64_t)json_at(item, 1);
         step->end_ns = (uint64_t)json_at(item, 2);
         step->lost = json_at(item, 3);

@@ -12,7 +12,7 @@ bool reported[N_CELLS];
 pthread_t flusher;
 bool flushing;
 
-volatile struct errand *shared;
+volatile struct child_work *shared;
 static struct error error;
 
 struct event_code software(uint64_t config)

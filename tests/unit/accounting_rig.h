@@ -53,7 +53,7 @@ extern pthread_t flusher;
 extern bool flushing;
 
 /* Between a test and a child that stays on its CPU. */
-extern volatile struct errand {
+extern volatile struct child_work {
     long hits; /* to be made; 0 once they are, and -1 to exit */
 } * shared;
 

@@ -1,5 +1,5 @@
-/* The log of cgroups on the real kernel. Others may be making cgroups too; theirs are passed over.
- */
+/* The log of cgroups on the real kernel. Others may be making cgroups too; theirs are passed
+ * over. */
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/epoll.h>
@@ -146,7 +146,7 @@ TEST(an_adopted_ring_gives_all_that_was_not_acknowledged)
 
     int stored[CGROUP_RING_FDS];
     json_auto_t *note = NULL;
-    assert_int_equal(cgroup_ring_descriptors(cgroup_ring, stored, &note, &error), CGROUP_RING_FDS);
+    note = cgroup_ring_descriptors(cgroup_ring, stored);
     for (int i = 0; i < CGROUP_RING_FDS; i++)
         stored[i] = dup(stored[i]);
     cgroup_ring_free(TAKE(cgroup_ring));

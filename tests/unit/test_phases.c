@@ -7,59 +7,61 @@
 static const struct core plain = {.general = 8};
 static const struct core with_cycles = {.general = 8, .dedicated[DEDICATED_CYCLES] = true};
 
-static struct seat seat_of(unsigned level, size_t scope, uint16_t general)
+static struct placement seat_of(unsigned level, size_t scope, uint16_t general)
 {
-    return (struct seat){.level = level, .scope = scope, .demand.general = general};
+    return (struct placement){.level = level, .scope = scope, .demand.general = general};
 }
 
 TEST(scopes_side_by_side_do_not_add_up)
 {
-    struct seat seats[] = {seat_of(0, 0, 1), seat_of(1, 1, 3), seat_of(1, 2, 3), seat_of(1, 3, 2)};
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &plain, 4), 1);
-    for (size_t i = 0; i < ARRAY_SIZE(seats); i++)
-        assert_int_equal(seats[i].phase, PHASE_ALWAYS);
+    struct placement places[] = {seat_of(0, 0, 1), seat_of(1, 1, 3), seat_of(1, 2, 3),
+                                 seat_of(1, 3, 2)};
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &plain, 4), 1);
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+        assert_int_equal(places[i].phase, PHASE_ALWAYS);
 }
 
 TEST(nested_scopes_take_turns)
 {
-    struct seat seats[] = {seat_of(0, 0, 2), seat_of(1, 1, 3)};
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &plain, 4), 2);
-    assert_int_equal(seats[0].phase, 0);
-    assert_int_equal(seats[1].phase, 1);
+    struct placement places[] = {seat_of(0, 0, 2), seat_of(1, 1, 3)};
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &plain, 4), 2);
+    assert_int_equal(places[0].phase, 0);
+    assert_int_equal(places[1].phase, 1);
 }
 
 TEST(a_modest_scope_is_not_sliced_for_a_greedy_one)
 {
-    struct seat seats[] = {seat_of(0, 0, 2), seat_of(1, 1, 4), seat_of(1, 1, 4), seat_of(1, 2, 2)};
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &plain, 4), 3);
-    assert_int_not_equal(seats[0].phase, PHASE_ALWAYS);
-    assert_int_equal(seats[3].phase, PHASE_ALWAYS);
+    struct placement places[] = {seat_of(0, 0, 2), seat_of(1, 1, 4), seat_of(1, 1, 4),
+                                 seat_of(1, 2, 2)};
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &plain, 4), 3);
+    assert_int_not_equal(places[0].phase, PHASE_ALWAYS);
+    assert_int_equal(places[3].phase, PHASE_ALWAYS);
 }
 
 TEST(a_group_on_a_dedicated_counter_stays_on)
 {
-    struct seat seats[] = {
+    struct placement places[] = {
         {.demand.dedicated[DEDICATED_CYCLES] = 1}, seat_of(0, 0, 2), seat_of(0, 0, 2)};
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &with_cycles, 2), 2);
-    assert_int_equal(seats[0].phase, PHASE_ALWAYS);
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &plain, 2), 3);
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &with_cycles, 2), 2);
+    assert_int_equal(places[0].phase, PHASE_ALWAYS);
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &plain, 2), 3);
 }
 
 TEST(a_group_over_the_budget_runs_alone)
 {
-    struct seat seats[] = {seat_of(0, 0, 1), seat_of(0, 0, 5), seat_of(0, 0, 1)};
-    assert_int_equal(phases_assign(seats, ARRAY_SIZE(seats), &plain, 2), 2);
-    assert_int_equal(seats[0].phase, 0);
-    assert_int_equal(seats[1].phase, 1);
-    assert_int_equal(seats[2].phase, 0);
+    struct placement places[] = {seat_of(0, 0, 1), seat_of(0, 0, 5), seat_of(0, 0, 1)};
+    assert_int_equal(phases_assign(places, ARRAY_SIZE(places), &plain, 2), 2);
+    assert_int_equal(places[0].phase, 0);
+    assert_int_equal(places[1].phase, 1);
+    assert_int_equal(places[2].phase, 0);
 }
 
 struct forest {
     size_t n_scopes;
     int parent[SCOPES_MAX]; /* or -1 */
     unsigned level[SCOPES_MAX];
-    size_t n_seats;
-    struct seat seats[SCOPES_MAX * GROUPS_MAX];
+    size_t n_places;
+    struct placement places[SCOPES_MAX * GROUPS_MAX];
 };
 
 /* Each group is within the budget. Some scopes have none on this CPU. */
@@ -75,11 +77,11 @@ static struct forest random_forest(struct rng *rng, const struct core *core, uns
             size_t n = forest.level[s] == level ? rng_below(rng, GROUPS_MAX) + (s == 0) : 0;
             while (n-- > 0) {
                 uint16_t general = (uint16_t)rng_below(rng, budget + 1);
-                struct seat seat = seat_of(level, s, general);
-                seat.demand.dedicated[DEDICATED_CYCLES] =
+                struct placement place = seat_of(level, s, general);
+                place.demand.dedicated[DEDICATED_CYCLES] =
                     general == 0 ||
                     ((general < budget || core == &with_cycles) && rng_below(rng, 2));
-                forest.seats[forest.n_seats++] = seat;
+                forest.places[forest.n_places++] = place;
             }
         }
     }
@@ -91,13 +93,13 @@ static unsigned in_use(const struct forest *forest, const struct core *core, int
 {
     unsigned general = 0, cycles = 0;
     for (; scope >= 0; scope = forest->parent[scope]) {
-        for (const struct seat *seat = forest->seats; seat < forest->seats + forest->n_seats;
-             seat++) {
-            if (seat->scope != (size_t)scope ||
-                (seat->phase != phase && seat->phase != PHASE_ALWAYS))
+        for (const struct placement *place = forest->places;
+             place < forest->places + forest->n_places; place++) {
+            if (place->scope != (size_t)scope ||
+                (place->phase != phase && place->phase != PHASE_ALWAYS))
                 continue;
-            general += seat->demand.general;
-            cycles += seat->demand.dedicated[DEDICATED_CYCLES];
+            general += place->demand.general;
+            cycles += place->demand.dedicated[DEDICATED_CYCLES];
         }
     }
     return general + cycles - (cycles > 0 && core == &with_cycles);
@@ -111,12 +113,13 @@ TEST(no_chain_of_scopes_is_ever_over_the_budget_and_every_group_has_a_turn)
         const struct core *core = round % 2 ? &plain : &with_cycles;
         unsigned budget = 1 + (unsigned)rng_below(&rng, core->general);
         struct forest forest = random_forest(&rng, core, budget);
-        int n_phases = phases_assign(forest.seats, forest.n_seats, core, budget);
-        assert_in_range(n_phases, 1, forest.n_seats);
+        int n_phases = phases_assign(forest.places, forest.n_places, core, budget);
+        assert_in_range(n_phases, 1, forest.n_places);
         sliced += n_phases > 1;
-        for (const struct seat *seat = forest.seats; seat < forest.seats + forest.n_seats; seat++) {
-            assert_int_equal(seat->n_phases, n_phases);
-            assert_true(seat->phase >= PHASE_ALWAYS && seat->phase < n_phases);
+        for (const struct placement *place = forest.places; place < forest.places + forest.n_places;
+             place++) {
+            assert_int_equal(place->n_phases, n_phases);
+            assert_true(place->phase >= PHASE_ALWAYS && place->phase < n_phases);
         }
         for (int phase = 0; phase < n_phases; phase++)
             for (int scope = 0; scope < (int)forest.n_scopes; scope++)

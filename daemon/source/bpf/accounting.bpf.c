@@ -1,10 +1,10 @@
 /* The accounting program's kernel side: see accounting.h.
  *
  * Each CPU has an owner, the cgroup that its counters are running for. Three programs can end an
- * owner's turn: one at each switch, one wherever a task may have been moved, and one that the
+ * owner's time: one at each switch, one wherever a task may have been moved, and one that the
  * daemon runs. A CPU touches only its own cells, so they need no locks; the pool is all it shares.
  *
- * Functions that are not static are verified once, and not again for each turn of a loop. The
+ * Functions that are not static are verified once, and not again for each pass of a loop. The
  * verifier takes their pointers to be possibly NULL. */
 #include "daemon/source/bpf/accounting_shared.h"
 #include "daemon/source/bpf/kernel.bpf.h"
@@ -20,18 +20,18 @@ struct group_state {
 };
 
 /* What a CPU keeps to itself. */
-struct desk {
+struct cpu_local {
     __u64 cgroup; /* the address of the incoming cgroup */
     __u32 cell;   /* the owner's, or else that of its nearest ancestor that has one */
-    __u32 n_homeless;
+    __u32 n_refused;
     __u32 share; /* of the ancestors so far */
     bool busy;
     __u8 due[4]; /* by enum accounting_timing: events that the kernel is about to count */
     __u64 change[SLOTS];
     __u64 last[SLOTS];
     struct group_state groups[ACCOUNTING_GROUPS_MAX];
-    __u64
-        homeless[ACCOUNTING_DEPTH_MAX + 1]; /* the owner and those of its ancestors with no cell */
+    /* The owner and those of its ancestors that have no cell. */
+    __u64 refused[ACCOUNTING_DEPTH_MAX + 1];
 };
 
 const volatile struct accounting_settings settings;
@@ -83,7 +83,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);
     __uint(key_size, sizeof(__u32));
-    __uint(value_size, sizeof(struct desk));
+    __uint(value_size, sizeof(struct cpu_local));
 } hpcd_desks SEC(".maps");
 
 static __always_inline void *element(void *map, __u32 key)
@@ -119,14 +119,14 @@ static __always_inline bool read_member(__u64 event, __u64 *value)
     return *value < (__u64)-4095;
 }
 
-__noinline int note_value(struct desk *desk, __u32 counter, __u64 value)
+__noinline int note_value(struct cpu_local *local, __u32 counter, __u64 value)
 {
-    if (!desk || counter >= ACCOUNTING_COUNTERS_MAX)
+    if (!local || counter >= ACCOUNTING_COUNTERS_MAX)
         return 0;
-    value += desk->due[settings.timing[counter] & 3];
+    value += local->due[settings.timing[counter] & 3];
     __u8 word = settings.n_groups + counter;
-    desk->change[word] = growth(value, desk->last[word]);
-    desk->last[word] += desk->change[word];
+    local->change[word] = growth(value, local->last[word]);
+    local->last[word] += local->change[word];
     return 0;
 }
 
@@ -139,11 +139,12 @@ static __always_inline __u64 time_missed(__u64 clock, __u64 enabled, __u64 runni
 }
 
 /* Fills in the group's words of `change`. Group 0 comes first, for its clock. */
-__noinline int read_group(struct desk *desk, struct accounting_cpu *cpu, __u32 number, __u64 group)
+__noinline int read_group(struct cpu_local *local, struct accounting_cpu *cpu, __u32 number,
+                          __u64 group)
 {
-    if (!desk || !cpu || group >= ACCOUNTING_GROUPS_MAX)
+    if (!local || !cpu || group >= ACCOUNTING_GROUPS_MAX)
         return 0;
-    struct group_state *state = &desk->groups[group];
+    struct group_state *state = &local->groups[group];
     __u32 first = settings.group_start[group], end = settings.group_start[group + 1];
     __u64 events = (__u64)number * settings.n_counters;
 
@@ -154,7 +155,7 @@ __noinline int read_group(struct desk *desk, struct accounting_cpu *cpu, __u32 n
         if (i > 0 && !read_member(events + first + i, &value))
             read = false;
         else
-            note_value(desk, first + i, value);
+            note_value(local, first + i, value);
     }
 
     __u64 enabled = growth(leader.enabled, state->enabled);
@@ -162,49 +163,49 @@ __noinline int read_group(struct desk *desk, struct accounting_cpu *cpu, __u32 n
     if (!read || !state->known) {
         enabled = running = 0;
         for (__u32 i = 0; i < settings.n_counters && first + i < end; i++)
-            desk->change[(__u8)(settings.n_groups + first + i)] = 0;
+            local->change[(__u8)(settings.n_groups + first + i)] = 0;
     }
-    desk->change[group] =
-        group == 0 ? enabled : time_missed(desk->change[0], enabled, running, cpu->disturbed);
+    local->change[group] =
+        group == 0 ? enabled : time_missed(local->change[0], enabled, running, cpu->disturbed);
     *state = (struct group_state){leader.enabled, leader.running, read};
     cpu->failed_reads += !read;
     return read;
 }
 
 /* Returns whether every group could be read. */
-static __always_inline bool read_groups(struct desk *desk, struct accounting_cpu *cpu)
+static __always_inline bool read_groups(struct cpu_local *local, struct accounting_cpu *cpu)
 {
     __u32 number = bpf_get_smp_processor_id(), n_read = 0;
     for (__u32 group = 0; group < settings.n_groups; group++)
-        n_read += read_group(desk, cpu, number, group);
+        n_read += read_group(local, cpu, number, group);
     return n_read == settings.n_groups;
 }
 
 /* Charging */
 
 /* Returns the cell's parent. */
-__noinline int charge_cell(struct desk *desk, __u32 number)
+__noinline int charge_cell(struct cpu_local *local, __u32 number)
 {
     struct accounting_cell *cell = element(&hpcd_cells, number);
-    if (!desk || !cell)
+    if (!local || !cell)
         return (int)ACCOUNTING_NO_CELL;
     __u32 n_words = settings.n_groups + settings.n_counters;
     for (__u32 i = 0; i < n_words; i++)
-        cell->words[i] += desk->change[i];
+        cell->words[i] += local->change[i];
     return (int)cell->parent;
 }
 
-__noinline int note_loss(struct desk *desk, struct accounting_cpu *cpu)
+__noinline int note_loss(struct cpu_local *local, struct accounting_cpu *cpu)
 {
     struct accounting_pool *pool = element(&hpcd_pool, 0);
-    if (!desk || !cpu || !pool)
+    if (!local || !cpu || !pool)
         return 0;
     __u64 now = bpf_ktime_get_ns();
-    for (__u32 i = 0; i <= ACCOUNTING_DEPTH_MAX && i < desk->n_homeless; i++) {
-        pool->loss_times[accounting_loss_slot(desk->homeless[i], 0)] = now;
-        pool->loss_times[accounting_loss_slot(desk->homeless[i], 1)] = now;
+    for (__u32 i = 0; i <= ACCOUNTING_DEPTH_MAX && i < local->n_refused; i++) {
+        pool->loss_times[accounting_loss_slot(local->refused[i], 0)] = now;
+        pool->loss_times[accounting_loss_slot(local->refused[i], 1)] = now;
     }
-    cpu->lost_ns += desk->change[0];
+    cpu->lost_ns += local->change[0];
     cpu->loss_time = now;
     return 0;
 }
@@ -221,31 +222,31 @@ static __always_inline void step_sequence(struct accounting_cpu *cpu)
 
 /* An unstable clock can stand still for a whole turn, but readers look for counts only where time
  * has passed. Returns whether there is anything to charge. */
-__noinline int mend_stalled_clock(struct desk *desk)
+__noinline int mend_stalled_clock(struct cpu_local *local)
 {
-    if (!desk || !desk->groups[0].known)
+    if (!local || !local->groups[0].known)
         return false;
     __u64 any = 0;
     for (__u32 i = 0; i < settings.n_counters; i++)
-        any |= desk->change[(__u8)(settings.n_groups + i)];
-    desk->change[0] = any != 0;
+        any |= local->change[(__u8)(settings.n_groups + i)];
+    local->change[0] = any != 0;
     return any != 0;
 }
 
 /* Charges the owner with all that has been counted since the last call. */
-__noinline int settle(struct desk *desk, struct accounting_cpu *cpu)
+__noinline int settle(struct cpu_local *local, struct accounting_cpu *cpu)
 {
-    if (!desk || !cpu)
+    if (!local || !cpu)
         return 0;
-    read_groups(desk, cpu);
-    if (desk->change[0] == 0 && !mend_stalled_clock(desk))
+    read_groups(local, cpu);
+    if (local->change[0] == 0 && !mend_stalled_clock(local))
         return 0;
-    if (desk->n_homeless > 0)
-        note_loss(desk, cpu);
+    if (local->n_refused > 0)
+        note_loss(local, cpu);
     step_sequence(cpu);
-    __u32 cell = desk->cell;
+    __u32 cell = local->cell;
     for (int depth = 0; depth <= ACCOUNTING_DEPTH_MAX && cell != ACCOUNTING_NO_CELL; depth++)
-        cell = charge_cell(desk, cell);
+        cell = charge_cell(local, cell);
     step_sequence(cpu);
     return 0;
 }
@@ -345,12 +346,12 @@ static __always_inline __u32 share_of(struct cgroup *cgroup)
     return uid ? 1 + uid % ACCOUNTING_SHARES : 0;
 }
 
-/* Takes the desk's cell one step down the incoming cgroup's line of ancestors. */
-__noinline int descend(struct desk *desk, __u32 depth)
+/* Takes the CPU's cell one step down the incoming cgroup's line of ancestors. */
+__noinline int descend(struct cpu_local *local, __u32 depth)
 {
-    if (!desk)
+    if (!local)
         return 0;
-    struct cgroup *cgroup = (struct cgroup *)desk->cgroup;
+    struct cgroup *cgroup = (struct cgroup *)local->cgroup;
     __u64 id = 0;
     if (bpf_core_field_exists(cgroup->ancestors)) {
         __u64 *ancestors = __builtin_preserve_access_index((void *)&cgroup->ancestors);
@@ -367,51 +368,51 @@ __noinline int descend(struct desk *desk, __u32 depth)
     if (id == 0)
         return 0;
 
-    __u32 n_homeless = desk->n_homeless, cell = ACCOUNTING_NO_CELL;
-    bool first = desk->share == 0;
+    __u32 n_refused = local->n_refused, cell = ACCOUNTING_NO_CELL;
+    bool first = local->share == 0;
     /* Where an ancestor is not at hand, the incoming cgroup's owner stands in for its owner. */
-    if (n_homeless == 0 && first && depth > 0)
-        desk->share = share_of(cgroup ?: (struct cgroup *)desk->cgroup);
-    if (n_homeless == 0)
+    if (n_refused == 0 && first && depth > 0)
+        local->share = share_of(cgroup ?: (struct cgroup *)local->cgroup);
+    if (n_refused == 0)
         cell = find_cell(id);
-    if (n_homeless == 0 && cell == ACCOUNTING_NO_CELL && may_have_cell(desk->share, depth, first)) {
+    if (n_refused == 0 && cell == ACCOUNTING_NO_CELL && may_have_cell(local->share, depth, first)) {
         bool removed = depth > 0 && cgroup && !(BPF_CORE_READ(cgroup, self.flags) & CSS_ONLINE);
-        cell = make_cell(id, desk->cell, removed ? ACCOUNTING_CELL_POSTHUMOUS : 0, desk->share);
+        cell = make_cell(id, local->cell, removed ? ACCOUNTING_CELL_POSTHUMOUS : 0, local->share);
     }
     if (cell != ACCOUNTING_NO_CELL) {
-        desk->cell = cell;
-    } else if (n_homeless <= ACCOUNTING_DEPTH_MAX) {
-        desk->homeless[n_homeless] = id;
-        desk->n_homeless++;
+        local->cell = cell;
+    } else if (n_refused <= ACCOUNTING_DEPTH_MAX) {
+        local->refused[n_refused] = id;
+        local->n_refused++;
     }
     return 0;
 }
 
-static __always_inline void note_refusal(const struct desk *desk, struct accounting_cpu *cpu)
+static __always_inline void note_refusal(const struct cpu_local *local, struct accounting_cpu *cpu)
 {
-    struct accounting_cell *nearest = element(&hpcd_cells, desk->cell);
+    struct accounting_cell *nearest = element(&hpcd_cells, local->cell);
     if (nearest)
         nearest->flags |= ACCOUNTING_CELL_CHILD_REFUSED;
     else
         cpu->root_refused = true;
 }
 
-static __always_inline void set_owner(struct desk *desk, struct accounting_cpu *cpu,
+static __always_inline void set_owner(struct cpu_local *local, struct accounting_cpu *cpu,
                                       struct cgroup *cgroup)
 {
     cpu->owner_id = cgroup->kn->id;
-    desk->n_homeless = 0;
-    desk->cell = find_cell(cpu->owner_id);
-    if (desk->cell == ACCOUNTING_NO_CELL) {
-        desk->cgroup = (__u64)cgroup;
-        desk->share = 0;
+    local->n_refused = 0;
+    local->cell = find_cell(cpu->owner_id);
+    if (local->cell == ACCOUNTING_NO_CELL) {
+        local->cgroup = (__u64)cgroup;
+        local->share = 0;
         int level = cgroup->level;
         for (int depth = 0; depth <= ACCOUNTING_DEPTH_MAX && depth <= level; depth++)
-            descend(desk, depth);
-        if (desk->n_homeless > 0)
-            note_refusal(desk, cpu);
+            descend(local, depth);
+        if (local->n_refused > 0)
+            note_refusal(local, cpu);
     }
-    cpu->owner = desk->n_homeless == 0 ? desk->cell : ACCOUNTING_NO_CELL;
+    cpu->owner = local->n_refused == 0 ? local->cell : ACCOUNTING_NO_CELL;
 }
 
 static __always_inline struct cgroup *current_cgroup(void)
@@ -433,10 +434,10 @@ static __always_inline __u64 perf_cgroup(struct task_struct *task)
 
 /* Programs. None is preempted, but all except the first can be interrupted by another. */
 
-static __always_inline void set_busy(struct desk *desk, bool busy)
+static __always_inline void set_busy(struct cpu_local *local, bool busy)
 {
     __asm__ volatile("" : : : "memory");
-    desk->busy = busy;
+    local->busy = busy;
     __asm__ volatile("" : : : "memory");
 }
 
@@ -451,16 +452,16 @@ int hpcd_switch(__u64 *arguments)
     struct cgroup *cgroup = next->cgroups->dfl_cgrp;
     if (cgroup->kn->id == cpu->owner_id)
         return 0;
-    struct desk *desk = element(&hpcd_desks, 0);
-    if (!desk || desk->busy)
+    struct cpu_local *local = element(&hpcd_desks, 0);
+    if (!local || local->busy)
         return 0;
 
-    desk->due[ACCOUNTING_AFTER_SWITCH] = 1;
+    local->due[ACCOUNTING_AFTER_SWITCH] = 1;
     if (settings.counts_cgroup_switches)
-        desk->due[ACCOUNTING_AFTER_CGROUP_SWITCH] = perf_cgroup(previous) != perf_cgroup(next);
-    settle(desk, cpu);
-    desk->due[ACCOUNTING_AFTER_SWITCH] = desk->due[ACCOUNTING_AFTER_CGROUP_SWITCH] = 0;
-    set_owner(desk, cpu, cgroup);
+        local->due[ACCOUNTING_AFTER_CGROUP_SWITCH] = perf_cgroup(previous) != perf_cgroup(next);
+    settle(local, cpu);
+    local->due[ACCOUNTING_AFTER_SWITCH] = local->due[ACCOUNTING_AFTER_CGROUP_SWITCH] = 0;
+    set_owner(local, cpu, cgroup);
     return 0;
 }
 
@@ -473,29 +474,29 @@ int hpcd_move(void *arguments __attribute__((unused)))
     struct accounting_cpu *cpu = element(&hpcd_cpus, bpf_get_smp_processor_id());
     if (!cpu || !cpu->active || current_cgroup()->kn->id == cpu->owner_id)
         return 0;
-    struct desk *desk = element(&hpcd_desks, 0);
-    if (!desk || desk->busy)
+    struct cpu_local *local = element(&hpcd_desks, 0);
+    if (!local || local->busy)
         return 0;
-    set_busy(desk, true);
+    set_busy(local, true);
     /* An interrupt may have stopped the CPU's counting meanwhile. */
     if (cpu->active) {
         cpu->moves++;
-        settle(desk, cpu);
-        set_owner(desk, cpu, current_cgroup());
+        settle(local, cpu);
+        set_owner(local, cpu, current_cgroup());
     }
-    set_busy(desk, false);
+    set_busy(local, false);
     return 0;
 }
 
-__noinline int start(struct desk *desk, struct accounting_cpu *cpu)
+__noinline int start(struct cpu_local *local, struct accounting_cpu *cpu)
 {
-    if (!desk || !cpu)
+    if (!local || !cpu)
         return ACCOUNTING_REFUSED;
     /* New counters may stand below the old ones' last values. */
     __u32 n_words = settings.n_groups + settings.n_counters;
     for (__u32 i = 0; i < n_words; i++)
-        ((volatile __u64 *)desk->last)[i] = 0;
-    cpu->active = read_groups(desk, cpu);
+        ((volatile __u64 *)local->last)[i] = 0;
+    cpu->active = read_groups(local, cpu);
     return cpu->active ? ACCOUNTING_DONE : ACCOUNTING_UNREADABLE;
 }
 
@@ -519,18 +520,18 @@ int hpcd_order(__u64 *arguments)
 {
     __u64 order = arguments[0], argument = arguments[1];
     struct accounting_cpu *cpu = element(&hpcd_cpus, bpf_get_smp_processor_id());
-    struct desk *desk = element(&hpcd_desks, 0);
-    if (!cpu || !desk)
+    struct cpu_local *local = element(&hpcd_desks, 0);
+    if (!cpu || !local)
         return ACCOUNTING_REFUSED;
-    if (desk->busy)
+    if (local->busy)
         return ACCOUNTING_BUSY;
-    set_busy(desk, true);
+    set_busy(local, true);
 
     int answer = ACCOUNTING_DONE;
     if (cpu->active)
-        settle(desk, cpu);
+        settle(local, cpu);
     if (order == ACCOUNTING_START)
-        answer = start(desk, cpu);
+        answer = start(local, cpu);
     else if (order == ACCOUNTING_STOP)
         cpu->active = false;
     else if (order == ACCOUNTING_DISTURB)
@@ -538,8 +539,8 @@ int hpcd_order(__u64 *arguments)
     else if (order == ACCOUNTING_RELEASE)
         answer = release(argument);
     if (cpu->active)
-        set_owner(desk, cpu, current_cgroup());
+        set_owner(local, cpu, current_cgroup());
 
-    set_busy(desk, false);
+    set_busy(local, false);
     return answer;
 }

@@ -13,7 +13,7 @@
 /* Kernel memory that the daemon cannot see: a cell's entry in the index, with up to two buckets,
  * and a CPU's private state. */
 #define INDEX_ENTRY_BYTES 96
-#define DESK_BYTES 6144
+#define CPU_LOCAL_BYTES 6144
 
 /* Either x86 interrupt empties the same queue of calls. */
 #if defined(__x86_64__)
@@ -31,8 +31,6 @@ static const char *const move_tracepoints[] = {"cgroup_attach_task", CALL_TRACEP
 static struct accounting *accounting_allocate(void)
 {
     struct accounting *accounting = calloc(1, sizeof(*accounting));
-    if (!accounting)
-        return NULL;
     for (size_t i = 0; i < ACCOUNTING_FDS_MAX; i++)
         accounting->fds[i] = -1;
     accounting->switch_program = accounting->move_program = -1;
@@ -91,7 +89,7 @@ static int set_shape(struct accounting_settings *settings, const struct accounti
     }
     if (!sound || end != shape->n_counters)
         return error_set(error, ERROR_PARAMS,
-                         "a meter's groups must cover its counters in order, software first");
+                         "a BPF program's groups must cover its counters in order, software first");
 
     settings->n_counters = shape->n_counters;
     settings->n_groups = shape->n_groups;
@@ -106,7 +104,7 @@ static int set_shape(struct accounting_settings *settings, const struct accounti
 static int set_sizes(struct accounting *accounting, size_t n_cells, struct error *error)
 {
     if (n_cells > ACCOUNTING_CELLS_MAX)
-        return error_set(error, ERROR_TOO_LARGE, "a meter has at most %u cells, not %zu",
+        return error_set(error, ERROR_TOO_LARGE, "a BPF program has at most %u cells, not %zu",
                          ACCOUNTING_CELLS_MAX, n_cells);
     struct cpuset cpus;
     int r = cpuset_read(AT_FDCWD, "/sys/devices/system/cpu/possible", &cpus);
@@ -185,8 +183,6 @@ int accounting_new(const struct accounting_shape *shape, size_t n_cells,
                    struct accounting **accounting, struct error *error)
 {
     CLEANUP(accounting_free_indirect) struct accounting *made = accounting_allocate();
-    if (!made)
-        return error_memory(error);
     made->has_shares = true;
     int r = set_shape(&made->settings, shape, error);
     if (r == 0)
@@ -372,7 +368,7 @@ void accounting_usage(const struct accounting *accounting, struct accounting_usa
     *usage = (struct accounting_usage){
         .n_cells = n_cells,
         .n_used = n_cells - MAX(available, 0),
-        .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + accounting->n_cpus * DESK_BYTES +
+        .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + accounting->n_cpus * CPU_LOCAL_BYTES +
                  ACCOUNTING_SHARES * sizeof(int64_t),
         .mapped_bytes = mapped,
     };
@@ -397,16 +393,12 @@ int accounting_descriptors(struct accounting *accounting, int fds[static ACCOUNT
         return r;
     const struct accounting_settings *settings = &accounting->settings;
     json_t *ends = json_array();
-    for (size_t g = 0; ends && g < settings->n_groups; g++)
-        if (json_array_append_new(ends, json_integer(settings->group_start[g + 1])) < 0)
-            json_decref(TAKE(ends));
-    json_t *made =
+    for (size_t g = 0; g < settings->n_groups; g++)
+        json_array_append_new(ends, json_integer(settings->group_start[g + 1]));
+    *note =
         json_pack("{si si si si so sb}", "layout", ACCOUNTING_LAYOUT, "cells",
                   (int)settings->n_cells, "cpus", (int)accounting->n_cpus, "links",
                   (int)accounting->n_links, "group_ends", ends, "shares", accounting->has_shares);
-    if (!made)
-        return error_memory(error);
-    *note = made;
     size_t n = FD_LINKS + accounting->n_links;
     memcpy(fds, accounting->fds, n * sizeof(*fds));
     return (int)n;
@@ -438,10 +430,8 @@ int accounting_adopt(const json_t *note, int *fds, size_t n, struct accounting *
 {
     if (json_get_u64(note, "layout") != ACCOUNTING_LAYOUT)
         return error_set(error, ERROR_UNAVAILABLE,
-                         "the stored BPF meter is of another release of hpcd");
+                         "the stored BPF program is of another release of hpcd");
     CLEANUP(accounting_free_indirect) struct accounting *made = accounting_allocate();
-    if (!made)
-        return error_memory(error);
     struct bpf_map_info events;
     int r = read_note(made, note) && n == FD_LINKS + made->n_links ? 0 : -EINVAL;
     if (r == 0)
@@ -450,10 +440,9 @@ int accounting_adopt(const json_t *note, int *fds, size_t n, struct accounting *
         r = -EINVAL;
     if (r == 0)
         r = map_arrays(made, fds, false);
-    if (r == 0)
-        r = accounting_inherit_cells(made);
     if (r < 0)
-        return error_system(error, r, "cannot take over the stored BPF meter");
+        return error_system(error, r, "cannot take over the stored BPF program");
+    accounting_inherit_cells(made);
     for (size_t i = 0; i < n; i++)
         made->fds[i] = fd_take(&fds[i]);
     *accounting = TAKE(made);

@@ -114,7 +114,7 @@ struct accounting_usage {
     size_t n_cells;
     size_t n_used;
     size_t bytes;          /* of kernel memory, including what the daemon maps */
-    size_t mapped_bytes;   /* the part that can show in the daemon's cgroup entry size too */
+    size_t mapped_bytes;   /* the part that can show in the daemon's resident size too */
     uint64_t switches;     /* context switches seen */
     uint64_t moves;        /* changes of cgroup seen at no switch */
     uint64_t lost_ns;      /* CPU time of cgroups that had no cell */
@@ -126,8 +126,8 @@ struct accounting_usage {
 void accounting_usage(const struct accounting *accounting, struct accounting_usage *usage);
 
 #define ACCOUNTING_FDS_MAX 16
-/* Returns how many descriptors keep the accounting program counting; they stay the accounting
- * program's. `note` is a new object. Neither changes when CPUs are added or dropped. Call it after
+/* Returns how many descriptors keep the accounting program counting; they stay its
+ * own. `note` is a new object. Neither changes when CPUs are added or dropped. Call it after
  * the first accounting_add_cpu(), or sched:sched_switch would be counted for the incoming task. */
 int accounting_descriptors(struct accounting *accounting, int fds[static ACCOUNTING_FDS_MAX],
                            json_t **note, struct error *error);

@@ -47,4 +47,4 @@ static inline volatile struct accounting_cpu *accounting_cpu(const struct accoun
 }
 
 /* Has accounting_next_cell() start with the cells that exist. */
-int accounting_inherit_cells(struct accounting *accounting);
+void accounting_inherit_cells(struct accounting *accounting);

@@ -1,4 +1,4 @@
-/* What the accounting program's BPF program and its loader share. An accounting program outlives
+/* What the accounting program and its loader share. An accounting program outlives
  * the daemon that made it, so any change of layout or meaning here needs a new ACCOUNTING_LAYOUT.
  * What is said of shares holds only for an accounting program whose note says that it has them. */
 #pragma once
@@ -31,8 +31,8 @@ enum accounting_cell_flag {
 /* The totals of one cgroup and its descendants on one CPU. Only that CPU ever writes to it. */
 struct accounting_cell {
     __u64 id; /* the cgroup's, which is its directory's inode number; 0 in a free cell */
-    __u32
-        parent; /* the parent's cell on this CPU, which outlives this one; or ACCOUNTING_NO_CELL */
+    /* The parent's cell on this CPU, which outlives this one; or ACCOUNTING_NO_CELL. */
+    __u32 parent;
     __u32 children; /* how many cells have this one as their parent */
     __u32 cpu;
     __u16 depth;

@@ -21,17 +21,17 @@ static void sync_row(struct bpf_input *input, size_t row, size_t leaving)
     bool disturbed = false;
     for (size_t g = 1; g < set->part->n_groups; g++) {
         size_t group = group_of(input, set->part->groups[g].first);
-        const struct mux_state *mux_state = source_mux_state(input->source, row, group);
-        disturbed |= group == leaving || mux_state->state == MUX_OFF || mux_state->rotation_ns > 0;
+        const struct mux_state *mux = source_mux_state(input->source, row, group);
+        disturbed |= group == leaving || mux->state == MUX_OFF || mux->rotation_ns > 0;
     }
     int cpu = input->source->rows[row].cpu;
     if (disturbed != accounting_is_disturbed(set->accounting, cpu))
         accounting_disturb(set->accounting, cpu, disturbed);
 }
 
-static void on_switch(struct source_follower *follower, size_t row, size_t group, bool on)
+static void on_switch(struct group_observer *observer, size_t row, size_t group, bool on)
 {
-    sync_row(CONTAINER_OF(follower, struct bpf_input, follower), row, on ? SIZE_MAX : group);
+    sync_row(CONTAINER_OF(observer, struct bpf_input, observer), row, on ? SIZE_MAX : group);
 }
 
 void bpf_input_sync(struct bpf_input *input)
@@ -48,7 +48,7 @@ struct bpf_input *bpf_input_new(struct counter_set *set, struct source *source,
     input->roots = array_new(source->n_rows * part->n_counters, sizeof(struct reading));
     input->set = set;
     input->source = source;
-    input->follower.switching = on_switch;
+    input->observer.switching = on_switch;
     /* Only a dummy clock can be missing, and any software event serves as one. */
     for (size_t i = 0; i < part->n_counters; i++)
         input->counters[i] = MAX(part_find(source->part, &part->counters[i]), 0);
@@ -59,7 +59,7 @@ struct bpf_input *bpf_input_new(struct counter_set *set, struct source *source,
         row->users++;
     }
     source->accounted = true;
-    LIST_INSERT_HEAD(&source->followers, &input->follower, link);
+    LIST_INSERT_HEAD(&source->observers, &input->observer, link);
     LIST_INSERT_HEAD(&set->inputs, input, link);
     source_take(source, input->counters, part->n_counters, true);
     return input;
@@ -70,7 +70,7 @@ void bpf_input_free(struct bpf_input *input)
     struct source *source = input->source;
     for (size_t row = 0; row < source->n_rows; row++)
         source->rows[row].users -= uses_row(input, row);
-    LIST_REMOVE(&input->follower, link);
+    LIST_REMOVE(&input->observer, link);
     LIST_REMOVE(input, link);
     source_take(source, input->counters, input->set->part->n_counters, false);
     source_unref(source);

@@ -8,7 +8,7 @@
 struct bpf_input {
     struct counter_set *set;
     struct source *source;
-    struct source_follower follower;
+    struct group_observer observer;
     struct cpuset cpus;
     LIST_ENTRY(bpf_input) link;
     /* For bpf_inputs_check(). */
@@ -32,6 +32,6 @@ void bpf_input_sync(struct bpf_input *input);
 /* The counter set's BPF input that has the CPU, and its source's row for that; or NULL. */
 struct bpf_input *bpf_inputs_find(const struct counter_set *set, int cpu, size_t *row);
 /* Has the source look for a disturbance on the cell's CPU, if there may have been one. The jump
- * (pmu/bound.h) goes to whichever cgroup was running, so only the root's cell is sure to show it.
- */
+ * (pmu/bound.h) goes to whichever cgroup was running, so only the root's cell is sure to show
+ * it. */
 void bpf_inputs_check(struct counter_set *set, const struct accounting_cell *cell);

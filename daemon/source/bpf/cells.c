@@ -92,13 +92,11 @@ static int deepest_first(const void *a, const void *b, void *accounting)
            accounting_cell(accounting, *(const uint32_t *)a)->depth;
 }
 
-int accounting_inherit_cells(struct accounting *accounting)
+void accounting_inherit_cells(struct accounting *accounting)
 {
     uint32_t n_cells = accounting->settings.n_cells;
     AUTO_FREE bool *old = array_new(n_cells, sizeof(*old));
     accounting->inherited = array_new(n_cells, sizeof(*accounting->inherited));
-    if (!old || !accounting->inherited)
-        return -ENOMEM;
 
     accounting->reported = log_end(accounting);
     for (uint32_t i = 0; i < n_cells; i++) {
@@ -115,7 +113,6 @@ int accounting_inherit_cells(struct accounting *accounting)
             accounting->inherited[accounting->n_inherited++] = i;
     qsort_r(accounting->inherited, accounting->n_inherited, sizeof(uint32_t), deepest_first,
             accounting);
-    return 0;
 }
 
 uint64_t accounting_loss_time(const struct accounting *accounting, uint64_t cgroup_id)

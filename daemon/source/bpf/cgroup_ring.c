@@ -27,42 +27,42 @@ struct cgroup_ring {
 
 static struct cgroup_ring *cgroup_ring_allocate(void)
 {
-    struct cgroup_ring *cgroup_ring = calloc(1, sizeof(*cgroup_ring));
-    for (size_t i = 0; cgroup_ring && i < CGROUP_RING_FDS; i++)
-        cgroup_ring->fds[i] = -1;
-    return cgroup_ring;
-}
-
-void cgroup_ring_free(struct cgroup_ring *cgroup_ring)
-{
-    if (!cgroup_ring)
-        return;
-    mapping_close(&cgroup_ring->state);
-    mapping_close(&cgroup_ring->consumer);
-    mapping_close(&cgroup_ring->producer);
+    struct cgroup_ring *ring = calloc(1, sizeof(*ring));
     for (size_t i = 0; i < CGROUP_RING_FDS; i++)
-        fd_close(&cgroup_ring->fds[i]);
-    free(cgroup_ring);
+        ring->fds[i] = -1;
+    return ring;
 }
 
-static int map_ring(struct cgroup_ring *cgroup_ring, const int *fds)
+void cgroup_ring_free(struct cgroup_ring *ring)
+{
+    if (!ring)
+        return;
+    mapping_close(&ring->state);
+    mapping_close(&ring->consumer);
+    mapping_close(&ring->producer);
+    for (size_t i = 0; i < CGROUP_RING_FDS; i++)
+        fd_close(&ring->fds[i]);
+    free(ring);
+}
+
+static int map_ring(struct cgroup_ring *ring, const int *fds)
 {
     size_t page = sysconf(_SC_PAGESIZE);
     struct bpf_map_info info;
     int r = object_map_info(fds[FD_RING], BPF_MAP_TYPE_RINGBUF, &info);
     if (r < 0)
         return r;
-    cgroup_ring->size = info.max_entries;
+    ring->size = info.max_entries;
     /* Of the second copy, only as much as an entry that wraps around can reach. */
-    size_t data = cgroup_ring->size + page;
-    r = mapping_open(&cgroup_ring->producer, fds[FD_RING], page, page + data, false);
+    size_t data = ring->size + page;
+    r = mapping_open(&ring->producer, fds[FD_RING], page, page + data, false);
     if (r == 0)
-        r = mapping_open(&cgroup_ring->consumer, fds[FD_RING], 0, page, true);
+        r = mapping_open(&ring->consumer, fds[FD_RING], 0, page, true);
     if (r == 0)
-        r = mapping_open_array(&cgroup_ring->state, fds[FD_STATE], 1,
-                               sizeof(struct cgroup_ring_state), false);
+        r = mapping_open_array(&ring->state, fds[FD_STATE], 1, sizeof(struct cgroup_ring_state),
+                               false);
     if (r == 0)
-        cgroup_ring->next = *(const uint64_t *)cgroup_ring->consumer.start;
+        ring->next = *(const uint64_t *)ring->consumer.start;
     return r;
 }
 
@@ -83,14 +83,14 @@ static uint32_t count_possible_cpus(void)
     return (uint32_t)cpuset_count(&cpus);
 }
 
-static int load(struct cgroup_ring *cgroup_ring, size_t size, struct error *error)
+static int load(struct cgroup_ring *ring, size_t size, struct error *error)
 {
     struct cgroup_ring_settings settings = {count_possible_cpus()};
     AUTO_CLOSE int on_mkdir = -1;
     AUTO_CLOSE int on_rmdir = -1;
     const struct object_map maps[] = {
-        {"hpcd_births", size, 0, &cgroup_ring->fds[FD_RING]},
-        {"hpcd_tally", 0, 0, &cgroup_ring->fds[FD_STATE]},
+        {"hpcd_births", size, 0, &ring->fds[FD_RING]},
+        {"hpcd_tally", 0, 0, &ring->fds[FD_STATE]},
     };
     const struct object_program programs[] = {{"hpcd_mkdir", &on_mkdir}, {"hpcd_rmdir", &on_rmdir}};
     const struct object object = {
@@ -110,19 +110,17 @@ static int load(struct cgroup_ring *cgroup_ring, size_t size, struct error *erro
     }
     /* Removals first, so that no cgroup is seen made and then removed unseen. */
     if (r == 0)
-        r = attach(on_rmdir, "cgroup_rmdir", &cgroup_ring->fds[FD_RMDIR], error);
+        r = attach(on_rmdir, "cgroup_rmdir", &ring->fds[FD_RMDIR], error);
     if (r == 0)
-        r = attach(on_mkdir, "cgroup_mkdir", &cgroup_ring->fds[FD_MKDIR], error);
+        r = attach(on_mkdir, "cgroup_mkdir", &ring->fds[FD_MKDIR], error);
     return r;
 }
 
-int cgroup_ring_new(size_t bytes, struct cgroup_ring **cgroup_ring, struct error *error)
+int cgroup_ring_new(size_t bytes, struct cgroup_ring **ring, struct error *error)
 {
     if (bytes > BYTES_MAX)
         return error_set(error, ERROR_TOO_LARGE, "the log of cgroups takes at most 1 GiB");
     CLEANUP(cgroup_ring_free_indirect) struct cgroup_ring *made = cgroup_ring_allocate();
-    if (!made)
-        return error_memory(error);
     size_t size = sysconf(_SC_PAGESIZE);
     while (size < (bytes > 0 ? bytes : DEFAULT_BYTES))
         size *= 2;
@@ -132,29 +130,29 @@ int cgroup_ring_new(size_t bytes, struct cgroup_ring **cgroup_ring, struct error
     r = map_ring(made, made->fds);
     if (r < 0)
         return error_system(error, r, "cannot map the log of cgroups");
-    *cgroup_ring = TAKE(made);
+    *ring = TAKE(made);
     return 0;
 }
 
-int cgroup_ring_fd(const struct cgroup_ring *cgroup_ring)
+int cgroup_ring_fd(const struct cgroup_ring *ring)
 {
-    return cgroup_ring->fds[FD_RING];
+    return ring->fds[FD_RING];
 }
 
-bool cgroup_ring_next(struct cgroup_ring *cgroup_ring, struct cgroup_change *cgroup_change)
+bool cgroup_ring_next(struct cgroup_ring *ring, struct cgroup_change *change)
 {
-    const uint64_t *written = cgroup_ring->producer.start;
-    if (cgroup_ring->next == __atomic_load_n(written, __ATOMIC_ACQUIRE))
+    const uint64_t *written = ring->producer.start;
+    if (ring->next == __atomic_load_n(written, __ATOMIC_ACQUIRE))
         return false;
-    const char *data = (const char *)cgroup_ring->producer.start + cgroup_ring->consumer.size;
-    const char *record = data + (cgroup_ring->next & (cgroup_ring->size - 1));
+    const char *data = (const char *)ring->producer.start + ring->consumer.size;
+    const char *record = data + (ring->next & (ring->size - 1));
     uint32_t size = __atomic_load_n((const uint32_t *)record, __ATOMIC_ACQUIRE);
     if (size & BPF_RINGBUF_BUSY_BIT)
         return false;
 
     const struct cgroup_ring_entry *entry = (const void *)(record + BPF_RINGBUF_HDR_SZ);
-    cgroup_ring->next += (uint64_t)(BPF_RINGBUF_HDR_SZ + size + 7) / 8 * 8;
-    *cgroup_change = (struct cgroup_change){
+    ring->next += (uint64_t)(BPF_RINGBUF_HDR_SZ + size + 7) / 8 * 8;
+    *change = (struct cgroup_change){
         .removed = entry->removed,
         .id = entry->id,
         .parent_id = entry->parent_id,
@@ -164,59 +162,51 @@ bool cgroup_ring_next(struct cgroup_ring *cgroup_ring, struct cgroup_change *cgr
         .uid = entry->uid,
         .path = entry->path,
         .truncated = size == offsetof(struct cgroup_ring_entry, path) + CGROUP_RING_PATH_SIZE,
-        .position = cgroup_ring->next,
+        .position = ring->next,
     };
     const char *after_path = entry->path + strnlen(entry->path, CGROUP_RING_PATH_SIZE) + 1;
-    cgroup_change->has_usage =
-        (const char *)entry + size == after_path + sizeof(cgroup_change->usage);
-    if (cgroup_change->has_usage)
-        memcpy(&cgroup_change->usage, after_path, sizeof(cgroup_change->usage));
+    change->has_usage = (const char *)entry + size == after_path + sizeof(change->usage);
+    if (change->has_usage)
+        memcpy(&change->usage, after_path, sizeof(change->usage));
     return true;
 }
 
-void cgroup_ring_acknowledge(struct cgroup_ring *cgroup_ring, uint64_t position)
+void cgroup_ring_acknowledge(struct cgroup_ring *ring, uint64_t position)
 {
-    uint64_t *acknowledged = cgroup_ring->consumer.start;
-    if (position > *acknowledged && position <= cgroup_ring->next)
+    uint64_t *acknowledged = ring->consumer.start;
+    if (position > *acknowledged && position <= ring->next)
         __atomic_store_n(acknowledged, position, __ATOMIC_RELEASE);
 }
 
-uint64_t cgroup_ring_lost(const struct cgroup_ring *cgroup_ring)
+uint64_t cgroup_ring_lost(const struct cgroup_ring *ring)
 {
-    const struct cgroup_ring_state *state = cgroup_ring->state.start;
+    const struct cgroup_ring_state *state = ring->state.start;
     return __atomic_load_n(&state->lost, __ATOMIC_RELAXED);
 }
 
-size_t cgroup_ring_bytes(const struct cgroup_ring *cgroup_ring)
+size_t cgroup_ring_bytes(const struct cgroup_ring *ring)
 {
-    return cgroup_ring->size + 4 * cgroup_ring->consumer.size;
+    return ring->size + 4 * ring->consumer.size;
 }
 
-int cgroup_ring_descriptors(const struct cgroup_ring *cgroup_ring, int fds[static CGROUP_RING_FDS],
-                            json_t **note, struct error *error)
+json_t *cgroup_ring_descriptors(const struct cgroup_ring *ring, int fds[static CGROUP_RING_FDS])
 {
-    json_t *made = json_pack("{si}", "layout", CGROUP_RING_LAYOUT);
-    if (!made)
-        return error_memory(error);
-    *note = made;
-    memcpy(fds, cgroup_ring->fds, sizeof(cgroup_ring->fds));
-    return CGROUP_RING_FDS;
+    memcpy(fds, ring->fds, sizeof(ring->fds));
+    return json_pack("{si}", "layout", CGROUP_RING_LAYOUT);
 }
 
-int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring **cgroup_ring,
+int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring **ring,
                       struct error *error)
 {
     if (json_get_u64(note, "layout") != CGROUP_RING_LAYOUT)
         return error_set(error, ERROR_UNAVAILABLE,
                          "the stored log of cgroups is of another release of hpcd");
     CLEANUP(cgroup_ring_free_indirect) struct cgroup_ring *made = cgroup_ring_allocate();
-    if (!made)
-        return error_memory(error);
     int r = n == CGROUP_RING_FDS ? map_ring(made, fds) : -EINVAL;
     if (r < 0)
         return error_system(error, r, "cannot take over the stored log of cgroups");
     for (size_t i = 0; i < n; i++)
         made->fds[i] = fd_take(&fds[i]);
-    *cgroup_ring = TAKE(made);
+    *ring = TAKE(made);
     return 0;
 }

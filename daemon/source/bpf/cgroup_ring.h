@@ -31,27 +31,27 @@ struct cgroup_change {
 
 /* Blocks. `bytes` is rounded up to a power of two, and at most 1 GiB; 0 means 1 MiB. An entry
  * takes about 56 and its path, and a removal 64 more. */
-int cgroup_ring_new(size_t bytes, struct cgroup_ring **cgroup_ring, struct error *error);
+int cgroup_ring_new(size_t bytes, struct cgroup_ring **ring, struct error *error);
 /* Lets go of this process's hold; a stored ring goes on. */
-void cgroup_ring_free(struct cgroup_ring *cgroup_ring);
+void cgroup_ring_free(struct cgroup_ring *ring);
 DEFINE_CLEANUP(struct cgroup_ring *, cgroup_ring_free)
 
 /* Readable while any entry is unacknowledged. Each new entry is an edge, so a reader that puts off
  * acknowledging should use EPOLLET. */
-int cgroup_ring_fd(const struct cgroup_ring *cgroup_ring);
+int cgroup_ring_fd(const struct cgroup_ring *ring);
 /* The next entry that this object has not yet given, if any. No system call. */
-bool cgroup_ring_next(struct cgroup_ring *cgroup_ring, struct cgroup_change *cgroup_change);
+bool cgroup_ring_next(struct cgroup_ring *ring, struct cgroup_change *change);
 /* Frees the entry with that position, and all before it. */
-void cgroup_ring_acknowledge(struct cgroup_ring *cgroup_ring, uint64_t position);
+void cgroup_ring_acknowledge(struct cgroup_ring *ring, uint64_t position);
 
 /* Entries lost since the ring was made. */
-uint64_t cgroup_ring_lost(const struct cgroup_ring *cgroup_ring);
+uint64_t cgroup_ring_lost(const struct cgroup_ring *ring);
 /* Of kernel memory. */
-size_t cgroup_ring_bytes(const struct cgroup_ring *cgroup_ring);
+size_t cgroup_ring_bytes(const struct cgroup_ring *ring);
 
 #define CGROUP_RING_FDS 4
-/* As accounting_descriptors() and accounting_adopt(). */
-int cgroup_ring_descriptors(const struct cgroup_ring *cgroup_ring, int fds[static CGROUP_RING_FDS],
-                            json_t **note, struct error *error);
-int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring **cgroup_ring,
+/* Gives the descriptors that keep it going, which stay its own, and returns its note. */
+json_t *cgroup_ring_descriptors(const struct cgroup_ring *ring, int fds[static CGROUP_RING_FDS]);
+/* As accounting_adopt(). */
+int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring **ring,
                       struct error *error);

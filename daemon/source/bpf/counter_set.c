@@ -101,12 +101,11 @@ static void write_entry(struct counter_set *set, struct buffer *note, struct buf
     int fds[ACCOUNTING_FDS_MAX];
     json_t *accounting;
     struct error error;
-    int n =
-        fdstore_available() ? accounting_descriptors(set->accounting, fds, &accounting, &error) : 0;
-    if (n < 0)
+    int n = accounting_descriptors(set->accounting, fds, &accounting, &error);
+    if (n < 0) {
         journal_warning("some counters will not survive a restart: %s", error.text);
-    if (n <= 0)
         return;
+    }
     json_t *inputs = json_array();
     const struct bpf_input *input;
     LIST_FOREACH(input, &set->inputs, link)
@@ -160,18 +159,20 @@ static void storing_done(struct task *task)
 /* Takes the ring, which may be NULL, and stores it too if the cgroup table has a use for it. */
 static void store(struct counter_set *set, struct cgroup_ring *ring)
 {
-    struct storing model = {.task = {.run = storing_run, .done = storing_done}, .set = set};
-    if (ring)
-        engine_take_cgroup_ring(&set->scheduler->engine, ring, &model.ring.note, &model.ring.fds);
-    if (set->state == COUNTER_SET_READY)
-        write_entry(set, &model.accounting.note, &model.accounting.fds);
-    model.ring.name = cgroup_table_of(set)->name;
-    model.accounting.name = set->name;
-    set->unstored &= fdstore_available();
-    if (!fdstore_available())
-        return;
     struct storing *storing = malloc(sizeof(*storing));
-    *storing = model;
+    *storing = (struct storing){.task = {.run = storing_run, .done = storing_done}, .set = set};
+    if (ring)
+        engine_take_cgroup_ring(&set->scheduler->engine, ring, &storing->ring.note,
+                                &storing->ring.fds);
+    if (!fdstore_available()) {
+        set->unstored = false;
+        free(storing);
+        return;
+    }
+    if (set->state == COUNTER_SET_READY)
+        write_entry(set, &storing->accounting.note, &storing->accounting.fds);
+    storing->ring.name = cgroup_table_of(set)->name;
+    storing->accounting.name = set->name;
     set->references++;
     worker_submit(set->scheduler->admin_worker, &storing->task);
 }
@@ -360,36 +361,36 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     counter_set_reconcile(set);
 }
 
-struct closing {
+struct unloading {
     struct task task;
     struct accounting *accounting;
     struct fdstore_name name;
     bool stays;
 };
 
-static void closing_run(struct task *task)
+static void unloading_run(struct task *task)
 {
-    struct closing *closing = CONTAINER_OF(task, struct closing, task);
-    if (!closing->stays)
-        fdstore_remove(&closing->name);
-    accounting_free(closing->accounting);
+    struct unloading *unloading = CONTAINER_OF(task, struct unloading, task);
+    if (!unloading->stays)
+        fdstore_remove(&unloading->name);
+    accounting_free(unloading->accounting);
 }
 
-static void closing_done(struct task *task)
+static void unloading_done(struct task *task)
 {
-    free(CONTAINER_OF(task, struct closing, task));
+    free(CONTAINER_OF(task, struct unloading, task));
 }
 
 static void close_accounting(struct counter_set *set)
 {
     struct scheduler *scheduler = set->scheduler;
     cgroup_feed_forget_accounting(cgroup_table_of(set), set->accounting);
-    struct closing *closing = malloc(sizeof(*closing));
-    *closing = (struct closing){{.run = closing_run, .done = closing_done},
-                                set->accounting,
-                                set->name,
-                                scheduler->suspended};
-    worker_submit(scheduler->closer, &closing->task);
+    struct unloading *unloading = malloc(sizeof(*unloading));
+    *unloading = (struct unloading){{.run = unloading_run, .done = unloading_done},
+                                    set->accounting,
+                                    set->name,
+                                    scheduler->suspended};
+    worker_submit(scheduler->closer, &unloading->task);
 }
 
 void counter_set_unref(struct counter_set *set)
@@ -418,15 +419,14 @@ static struct counter_set *create(struct scheduler *scheduler, struct cached_pla
         .scheduler = scheduler,
         .cached_plan = cached_plan,
         .part = part,
+        .system = scope_of_system(&scheduler->scopes),
         .name = name,
         .references = 1,
         .claim.settled = on_settled,
         .cpu_observer.changed = on_cpus_changed,
     };
     LIST_INSERT_HEAD(&scheduler->engine.counter_sets, set, link);
-    struct error error;
-    if (scope_system(&scheduler->scopes, &set->system, &error) < 0 ||
-        scheduler_observe_cpus(scheduler, &set->cpu_observer) < 0)
+    if (scheduler_observe_cpus(scheduler, &set->cpu_observer) < 0)
         counter_set_unref(TAKE(set));
     return set;
 }

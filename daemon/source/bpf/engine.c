@@ -98,12 +98,10 @@ void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring, st
         return;
     }
     start_cgroup_table(engine, ring, fdstore_new_name());
-    int fds[CGROUP_RING_FDS];
-    json_t *inner;
-    struct error error;
-    if (!fdstore_available() || cgroup_ring_descriptors(ring, fds, &inner, &error) < 0)
+    if (!fdstore_available())
         return;
-    json_auto_t *outer = json_pack("{s:o}", "births", inner);
+    int fds[CGROUP_RING_FDS];
+    json_auto_t *outer = json_pack("{s:o}", "births", cgroup_ring_descriptors(ring, fds));
     json_add(note, outer);
     buffer_add(kept, fds, sizeof(fds));
 }

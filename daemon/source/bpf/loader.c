@@ -173,8 +173,6 @@ static int load(const struct object *object, struct error *error)
     if (r < 0)
         return r;
     AUTO_FREE char *log = calloc(1, LOG_SIZE);
-    if (!log)
-        return error_memory(error);
     struct bpf_object_open_opts options = {
         .sz = sizeof(options),
         .object_name = "hpcd",

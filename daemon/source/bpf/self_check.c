@@ -29,32 +29,32 @@ static const struct event_code codes[N_COUNTERS] = {
 static const struct part_group groups[N_COUNTERS] = {{CLOCK, 1, GROUP_SOFTWARE},
                                                      {FAULTS, 1, GROUP_SOFTWARE}};
 
-struct trial {
+struct self_check {
     struct accounting *accounting;
     int cpu;
     int fds[N_COUNTERS];
 };
 
-static void trial_free(struct trial *trial)
+static void check_free(struct self_check *check)
 {
-    accounting_free(trial->accounting);
-    group_close(trial->fds, N_COUNTERS);
+    accounting_free(check->accounting);
+    group_close(check->fds, N_COUNTERS);
 }
 
-static int open_counters(struct trial *trial, struct error *error)
+static int open_counters(struct self_check *check, struct error *error)
 {
-    const struct group_place place = {.kind = PLACE_CPU, .cpu = trial->cpu};
+    const struct group_place place = {.kind = PLACE_CPU, .cpu = check->cpu};
     size_t culprit;
     int r = 0;
     for (size_t i = 0; r == 0 && i < N_COUNTERS; i++)
-        r = group_open(&codes[i], 1, &place, &trial->fds[i], &culprit);
+        r = group_open(&codes[i], 1, &place, &check->fds[i], &culprit);
     if (r == 0)
-        r = group_enable(&trial->fds[CLOCK]);
+        r = group_enable(&check->fds[CLOCK]);
     if (r == -EACCES || r == -EPERM)
         return error_set(error, ERROR_KERNEL_DENIED,
                          "the kernel does not let hpcd count a whole CPU; it needs CAP_PERFMON, "
                          "and CAP_SYS_ADMIN where perf_event_paranoid is above 2");
-    return r < 0 ? error_system(error, r, "cannot count on CPU %d", trial->cpu) : 0;
+    return r < 0 ? error_system(error, r, "cannot count on CPU %d", check->cpu) : 0;
 }
 
 static int make_faults(void)
@@ -77,29 +77,29 @@ static uint64_t switches_seen(const struct accounting *accounting)
     return usage.switches;
 }
 
-static int work(struct trial *trial)
+static int work(struct self_check *check)
 {
-    int r = group_enable(&trial->fds[FAULTS]);
+    int r = group_enable(&check->fds[FAULTS]);
     if (r == 0)
         r = make_faults();
     /* On a slow machine a nap can be over before the thread has left its CPU. */
     const struct timespec nap = timespec_from_ns(200 * NS_PER_US);
-    for (int i = 0; i < N_NAPS || (i < NAPS_MAX && switches_seen(trial->accounting) == 0); i++)
+    for (int i = 0; i < N_NAPS || (i < NAPS_MAX && switches_seen(check->accounting) == 0); i++)
         nanosleep(&nap, NULL);
     if (r == 0)
-        r = group_disable(&trial->fds[FAULTS]);
-    return r < 0 ? r : accounting_flush(trial->accounting, trial->cpu);
+        r = group_disable(&check->fds[FAULTS]);
+    return r < 0 ? r : accounting_flush(check->accounting, check->cpu);
 }
 
-static int judge(const struct trial *trial, uint64_t expected, struct error *error)
+static int compare_counts(const struct self_check *check, uint64_t expected, struct error *error)
 {
     struct reading own[N_COUNTERS] = {0}, root[N_COUNTERS] = {0};
-    uint32_t cell = accounting_owner(trial->accounting, trial->cpu);
+    uint32_t cell = accounting_owner(check->accounting, check->cpu);
     if (cell != ACCOUNTING_NO_CELL)
-        accounting_read(trial->accounting, cell, own);
-    for (; cell != ACCOUNTING_NO_CELL; cell = accounting_cell(trial->accounting, cell)->parent)
-        accounting_read(trial->accounting, cell, root);
-    uint64_t switches = switches_seen(trial->accounting);
+        accounting_read(check->accounting, cell, own);
+    for (; cell != ACCOUNTING_NO_CELL; cell = accounting_cell(check->accounting, cell)->parent)
+        accounting_read(check->accounting, cell, root);
+    uint64_t switches = switches_seen(check->accounting);
     if (own[FAULTS].value >= N_FAULTS && own[FAULTS].value <= expected &&
         root[FAULTS].value == expected && own[CLOCK].enabled > 0 && switches > 0)
         return 0;
@@ -111,38 +111,38 @@ static int judge(const struct trial *trial, uint64_t expected, struct error *err
                      switches);
 }
 
-static int check_on(struct trial *trial, struct error *error)
+static int check_on(struct self_check *check, struct error *error)
 {
-    int r = open_counters(trial, error);
+    int r = open_counters(check, error);
     if (r == 0)
-        r = accounting_add_cpu(trial->accounting, trial->cpu, trial->fds, error);
+        r = accounting_add_cpu(check->accounting, check->cpu, check->fds, error);
     if (r < 0)
         return r;
     struct reading faults = {0};
-    r = work(trial);
+    r = work(check);
     if (r == 0)
-        r = group_read(&trial->fds[FAULTS], 1, &faults);
+        r = group_read(&check->fds[FAULTS], 1, &faults);
     if (r < 0)
         return error_system(error, r, "cannot carry out the BPF engine's self-check");
-    return judge(trial, faults.value, error);
+    return compare_counts(check, faults.value, error);
 }
 
 int accounting_self_check(struct error *error)
 {
-    CLEANUP(trial_free) struct trial trial = {.fds = {-1, -1}};
+    CLEANUP(check_free) struct self_check check = {.fds = {-1, -1}};
     const struct accounting_shape shape = {codes, N_COUNTERS, groups, ARRAY_SIZE(groups)};
-    int r = accounting_new(&shape, N_CELLS, &trial.accounting, error);
+    int r = accounting_new(&shape, N_CELLS, &check.accounting, error);
     if (r < 0)
         return r;
 
     struct cpuset allowed = {0}, one = {0};
-    trial.cpu = sched_getcpu();
-    if (trial.cpu >= 0)
-        cpuset_add(&one, trial.cpu);
+    check.cpu = sched_getcpu();
+    if (check.cpu >= 0)
+        cpuset_add(&one, check.cpu);
     if (sched_getaffinity(0, sizeof(allowed), (cpu_set_t *)&allowed) < 0 ||
         sched_setaffinity(0, sizeof(one), (cpu_set_t *)&one) < 0)
         return error_errno(error, "cannot stay on one CPU for the BPF engine's self-check");
-    r = check_on(&trial, error);
+    r = check_on(&check, error);
     sched_setaffinity(0, sizeof(allowed), (cpu_set_t *)&allowed);
     return r;
 }

@@ -12,11 +12,11 @@ static size_t width(const struct source *source)
     return source->part->n_counters;
 }
 
-static void tell_followers(struct source *source, size_t row, size_t group, bool on)
+static void tell_observers(struct source *source, size_t row, size_t group, bool on)
 {
-    struct source_follower *follower;
-    LIST_FOREACH(follower, &source->followers, link)
-        follower->switching(follower, row, group, on);
+    struct group_observer *observer;
+    LIST_FOREACH(observer, &source->observers, link)
+        observer->switching(observer, row, group, on);
 }
 
 static enum mux_state_clock clock_use(const struct source *source)
@@ -65,16 +65,16 @@ static int read_row(struct source *source, size_t index)
  * estimated with its neighbour. */
 static void switch_group(struct source *source, size_t row, size_t group, bool on, bool for_good)
 {
-    struct mux_state *mux_state = source_mux_state(source, row, group);
-    if (!on && !mux_state->disturbed)
+    struct mux_state *mux = source_mux_state(source, row, group);
+    if (!on && !mux->disturbed)
         read_row(source, row);
     if (!on)
-        tell_followers(source, row, group, on);
-    mux_state_switch(mux_state,
-                     &source->fds[row * width(source) + source->part->groups[group].first], on);
+        tell_observers(source, row, group, on);
+    mux_state_switch(mux, &source->fds[row * width(source) + source->part->groups[group].first],
+                     on);
     if (on)
-        tell_followers(source, row, group, on);
-    if (for_good && mux_state->disturbed)
+        tell_observers(source, row, group, on);
+    if (for_good && mux->disturbed)
         read_row(source, row);
 }
 
@@ -287,8 +287,8 @@ static int open_cpus(struct source *source, const struct source_spec *spec, stru
     return r < 0 && !scope_exists(spec->scope) ? scope_explain_gone(spec->scope, error) : r;
 }
 
-/* Every CPU of a socket would give the same counts, so a box is opened only where its driver says.
- */
+/* Every CPU of a socket would give the same counts, so a box is opened only where its driver
+ * says. */
 static int open_boxes(struct source *source, const struct source_spec *spec, struct error *error)
 {
     const struct pmus *boxes = &source->part->boxes;

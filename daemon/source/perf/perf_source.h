@@ -1,5 +1,5 @@
-/* The sources that are the kernel's own counters, with a descriptor for each counter of each row.
- */
+/* The sources that are the kernel's own counters, with a descriptor for each counter of each
+ * row. */
 #pragma once
 
 #include "daemon/source/source.h"

@@ -14,13 +14,13 @@
 #include "util/clock.h"
 
 #define ATTEMPTS_MAX 32
-#define PATIENCE_NS NS_PER_S
+#define TIMEOUT_NS NS_PER_S
 /* More CPU time than a fork takes, and then more for each KiB of page tables that it copies. */
 #define FORK_CPU_NS (5 * NS_PER_MS)
 #define FORK_CPU_NS_PER_KB (40 * NS_PER_US)
 /* What a task gets to use that time in, as a multiple of it. */
-#define FORK_PATIENCE 40
-#define FORK_PATIENCE_MAX_NS (2 * NS_PER_S)
+#define FORK_WAIT_FACTOR 40
+#define FORK_WAIT_MAX_NS (2 * NS_PER_S)
 /* Enough CPU time for the timer tick to tell where it goes. */
 #define SAMPLED_NS (40 * NS_PER_MS)
 
@@ -125,7 +125,7 @@ static bool may_be_forking(const struct busy_task *task)
 static bool await_fork(const struct busy_task *task, uint64_t start_ns)
 {
     while (may_be_forking(task)) {
-        if (monotonic_ns() > start_ns + MIN(FORK_PATIENCE * task->fork_ns, FORK_PATIENCE_MAX_NS)) {
+        if (monotonic_ns() > start_ns + MIN(FORK_WAIT_FACTOR * task->fork_ns, FORK_WAIT_MAX_NS)) {
             struct sampled_time sampled = proc_sampled_time(task->process);
             return sampled.user_ns > task->sampled.user_ns ||
                    sampled.system_ns < task->sampled.system_ns + SAMPLED_NS;
@@ -190,7 +190,7 @@ static int attempt(struct source *source, const struct source_spec *spec, struct
 int perf_source_open_tasks(struct source *source, const struct source_spec *spec,
                            struct error *error)
 {
-    uint64_t deadline = monotonic_ns() + PATIENCE_NS;
+    uint64_t deadline = monotonic_ns() + TIMEOUT_NS;
     for (int attempts = 1;; attempts++) {
         int r = attempt(source, spec, error);
         /* What a brief program did after its exec is worth keeping. */
