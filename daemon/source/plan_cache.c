@@ -188,9 +188,9 @@ static void request_done(struct task *task)
     free(request);
 }
 
-int plan_cache_request(struct scheduler *scheduler, const struct user *user,
-                       const struct plan_key *key, unsigned allowed, cached_plan_callback *callback,
-                       void *context)
+void plan_cache_request(struct scheduler *scheduler, const struct user *user,
+                        const struct plan_key *key, unsigned allowed,
+                        cached_plan_callback *callback, void *context)
 {
     struct plan_cache *plan_cache = &scheduler->plan_cache;
     struct plan_request *request = malloc(sizeof(*request));
@@ -208,5 +208,4 @@ int plan_cache_request(struct scheduler *scheduler, const struct user *user,
     };
     sets_ref(request->setup.sets);
     scheduler_submit(scheduler, user, &request->task);
-    return 0;
 }

@@ -53,9 +53,9 @@ typedef void cached_plan_callback(struct cached_plan *cached_plan, const struct 
 
 /* Calls back later, from the loop. An event that is not `allowed` is
  * never tried, but may be in a plan that exists already. */
-int plan_cache_request(struct scheduler *scheduler, const struct user *user,
-                       const struct plan_key *key, unsigned allowed, cached_plan_callback *callback,
-                       void *context);
+void plan_cache_request(struct scheduler *scheduler, const struct user *user,
+                        const struct plan_key *key, unsigned allowed,
+                        cached_plan_callback *callback, void *context);
 /* The same at once, for when it is fine to block. Gives a new reference. Sets mean what
  * `definitions` says, unless that is NULL. */
 int plan_cache_build(struct plan_cache *plan_cache, const struct plan_key *key,

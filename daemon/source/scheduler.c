@@ -2,7 +2,6 @@
 
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
-#include "daemon/source/perf/perf_source.h"
 #include "daemon/source/source_note.h"
 #include "daemon/source/switches.h"
 #include "util/clock.h"
@@ -42,7 +41,6 @@ static void on_hotplug(struct hotplug *hotplug, int offline)
 int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *error)
 {
     scheduler->round = 1;
-    scheduler->source_ops = &perf_source_ops;
     scheduler->engine.scheduler = scheduler;
     scheduler->hotplug.changed = on_hotplug;
     plan_cache_init(&scheduler->plan_cache);

@@ -3,7 +3,6 @@
  * has its multiplexer keep the hardware groups within the budget. */
 #pragma once
 
-#include "daemon/source/bpf/engine.h"
 #include "daemon/source/engine.h"
 #include "daemon/source/hotplug.h"
 #include "daemon/source/multiplexer.h"

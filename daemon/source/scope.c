@@ -11,7 +11,8 @@
 int scopes_init(struct scopes *scopes, sd_event *loop)
 {
     *scopes = (struct scopes){.loop = loop};
-    return cgroupfs_open(&scopes->fs) ?: notifier_new(loop, &scopes->notifier);
+    notifier_new(loop, &scopes->notifier);
+    return cgroupfs_open(&scopes->fs);
 }
 
 void scopes_destroy(struct scopes *scopes)

@@ -550,12 +550,11 @@ void accumulator_copy(const struct accumulator *accumulator, struct accumulator 
     }
 }
 
-int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy)
+void accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy)
 {
     struct tally row[EVENTS_MAX];
     accumulator_copy(accumulator, copy);
     accumulator_settle(copy, 0, copy->n_slots, row);
-    return 0;
 }
 
 void accumulator_reset(struct accumulator *accumulator)

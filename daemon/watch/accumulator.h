@@ -100,7 +100,7 @@ bool accumulator_settle(struct accumulator *accumulator, size_t first, size_t n,
 /* An accumulator without cursors, to settle in place of the real one. */
 void accumulator_copy(const struct accumulator *accumulator, struct accumulator *copy);
 /* The same, with all that is pending settled into its totals. */
-int accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy);
+void accumulator_preview(const struct accumulator *accumulator, struct accumulator *copy);
 /* Starts all totals again from nothing. */
 void accumulator_reset(struct accumulator *accumulator);
 

@@ -272,7 +272,7 @@ static bool restore(struct engine *engine, struct engine_ref *ref, const struct 
     return ref->taken = true;
 }
 
-bool engine_adopt(struct engine *engine, const struct fdstore_name *name, json_t *note, int *fds,
+static bool adopt(struct engine *engine, const struct fdstore_name *name, json_t *note, int *fds,
                   size_t n_fds)
 {
     const json_t *about = json_object_get(note, "births");
@@ -305,7 +305,7 @@ void engine_end_adoption(struct engine *engine)
     buffer_free(&engine->adopted);
 }
 
-void engine_reconnect(struct engine *engine, const json_t *table)
+static void reconnect(struct engine *engine, const json_t *table)
 {
     /* Without the ring, nothing would say which cells are of cgroups that have gone. */
     if (!engine->cgroup_table.cgroup_ring) {
@@ -364,7 +364,7 @@ static json_t *describe_counter_sets(const struct engine *engine)
                      "lost_notices", json_u64(ring ? cgroup_ring_lost(ring) : 0));
 }
 
-json_t *engine_describe(const struct engine *engine, bool admin)
+static json_t *describe(const struct engine *engine, bool admin)
 {
     return json_pack(
         "{s:s, s:o, s:b, s:o*}", "engine", engine->bpf ? "bpf" : "perf", "engine_reason",
@@ -387,9 +387,9 @@ static const struct engine_ops ops = {
     .lost = cgroup_feed_lost,
     .catch_up = catch_up,
     .sweep = cgroup_feed_sweep,
-    .adopt = engine_adopt,
-    .reconnect = engine_reconnect,
-    .describe = engine_describe,
+    .adopt = adopt,
+    .reconnect = reconnect,
+    .describe = describe,
 };
 
 int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cells,

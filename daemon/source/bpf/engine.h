@@ -19,8 +19,3 @@ void engine_tidy(struct engine *engine);
 void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring, struct buffer *note,
                              struct buffer *kept);
 void engine_check_refs(struct engine *engine);
-
-bool engine_adopt(struct engine *engine, const struct fdstore_name *name, json_t *note, int *fds,
-                  size_t n_fds);
-void engine_reconnect(struct engine *engine, const json_t *table);
-json_t *engine_describe(const struct engine *engine, bool admin);
