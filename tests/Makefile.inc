@@ -31,6 +31,7 @@ unit_tests = \
 	tests/unit/test_machines \
 	tests/unit/test_map \
 	tests/unit/test_phases \
+	tests/unit/test_notifier \
 	tests/unit/test_plain \
 	tests/unit/test_plan \
 	tests/unit/test_record \
@@ -69,6 +70,7 @@ tests_unit_test_accumulator_LDADD = $(unit_libs)
 tests_unit_test_json_write_LDADD = $(unit_libs)
 tests_unit_test_map_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)
+tests_unit_test_notifier_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
 tests_unit_test_plain_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
