@@ -5,6 +5,7 @@
 #include "client/cmd/session.h"
 #include "client/cmd/shell.h"
 #include "client/top/rows.h"
+#include "record/record.h"
 #include "util/clock.h"
 
 /* A shell must not hang on a daemon that does. */
@@ -130,7 +131,7 @@ static void offer_values(struct completion *c, const struct option_facts *option
     else if (streq(name, "mode"))
         offer_all(c, (const char *const[]){"user", "kernel", "all", NULL});
     else if (streq(name, "target"))
-        offer_all(c, (const char *const[]){"pid", "cgroup", "job", "system", NULL});
+        offer_all(c, (const char *const[]){TARGET_KEYS, NULL});
     else if (streq(name, "sort"))
         for (enum quantity by = 0; by < QUANTITIES; by++)
             offer(c, *c->stem == '-' ? "-" : "", quantity_name(by));

@@ -3,6 +3,7 @@
 
 #include "client/cmd/follow.h"
 #include "client/cmd/verbs.h"
+#include "record/record.h"
 
 static int detach(const struct args *args, struct error *error)
 {
@@ -33,7 +34,7 @@ static int divert_signals(struct error *error)
 
 static int run(const struct args *args, struct error *error)
 {
-    static const char *const targets[] = {"pid", "cgroup", "job", "system", "watch"};
+    static const char *const targets[] = {TARGET_KEYS, "watch"};
     size_t n_targets = 0;
     for (size_t i = 0; i < ARRAY_SIZE(targets); i++)
         n_targets += json_object_get(args->params, targets[i]) != NULL;

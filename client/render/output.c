@@ -90,8 +90,8 @@ static int open_named(struct output *output, const struct format *format, const 
     return 0;
 }
 
-int(output_open)(struct output *output, const struct format *format, const char *path,
-                 struct error *error)
+int output_open(struct output *output, const struct format *format, const char *path,
+                struct error *error)
 {
     return open_named(output, format, path, STDOUT_FILENO, error);
 }
@@ -246,8 +246,8 @@ static int output_whole(const struct format *format, const char *path, const str
     return output_flush(&output, error);
 }
 
-int(output_list)(const struct format *format, const char *path, const struct column *columns,
-                 const json_t *items, struct error *error)
+int output_list(const struct format *format, const char *path, const struct column *columns,
+                const json_t *items, struct error *error)
 {
     return output_whole(format, path, columns, items, true, error);
 }

@@ -38,17 +38,3 @@ int output_item(const struct format *format, const char *path, const struct colu
 
 /* A line on stderr. */
 void say(const char *format, ...) PRINTF(1, 2);
-
-/* The old forms, until their callers have moved. */
-#include "client/cmd/args.h"
-static inline int output_open_args(struct output *output, const struct args *args, UNUSED int fd,
-                                   struct error *error)
-{
-    return output_open(output, args->format, args->output, error);
-}
-#define OPEN_4(o, a, ...) \
-    _Generic((a), const struct format *: output_open, default: output_open_args)(o, a, __VA_ARGS__)
-#define OLD_LIST(a, ...) (output_list)((a)->format, (a)->output, __VA_ARGS__)
-#define PICK_LIST(a, b, c, d, e, f, ...) f
-#define output_list(...) PICK_LIST(__VA_ARGS__, (output_list), OLD_LIST, 0)(__VA_ARGS__)
-#define output_open(...) PICK_LIST(__VA_ARGS__, output_open_args, OPEN_4, 0)(__VA_ARGS__)
