@@ -76,7 +76,7 @@ def test_a_reload_disturbs_no_count(rig, config, hit):
     assert "bpf_cells stays" in daemon.reload(config + "bpf_cells = 1000\n")
     jobs.brief((rig.subtree / "job_same", 5))
     daemon.reload(config.replace(hit, f"{hit},cs"))
-    until(lambda: daemon.status()["bpf"]["meters"] == 2, "a meter for the new list")
+    until(lambda: daemon.status()["bpf"]["meters"] == 2, "a BPF program for the new list")
     jobs.work(old, 2)
     with daemon.frozen():
         jobs.brief((rig.subtree / "job_new", 7))
@@ -112,7 +112,7 @@ def test_a_caller_who_may_not_count_cannot_vouch_for_bpf(rig):
     rig.run(*check, "auto", user=ALICE)
 
 
-def test_steps_are_refused_where_a_job_would_get_no_meter(rig, hit):
+def test_steps_are_refused_where_a_job_would_get_no_bpf_program(rig, hit):
     daemon = rig.daemon()
     jobs, top = daemon.jobs, rig.subtree
 
@@ -122,7 +122,7 @@ def test_steps_are_refused_where_a_job_would_get_no_meter(rig, hit):
 
     # No machine has so many debug registers.
     breakpoints = ",".join(f"mem:{0x1000 + 8 * n:#x}:w" for n in range(20))
-    assert "could not start a meter" in refusal(breakpoints)
+    assert "could not start a BPF program" in refusal(breakpoints)
     lists = [
         f"{name}:{mode}" for name in ("faults", "minor-faults", "major-faults") for mode in "uk"
     ]
