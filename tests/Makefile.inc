@@ -18,7 +18,7 @@ unit_tests = \
 	tests/unit/test_buffer \
 	tests/unit/test_config \
 	tests/unit/test_cpuset \
-	tests/unit/test_digest \
+	tests/unit/test_sums \
 	tests/unit/test_event \
 	tests/unit/test_formula \
 	tests/unit/test_frame \
@@ -32,7 +32,6 @@ unit_tests = \
 	tests/unit/test_map \
 	tests/unit/test_phases \
 	tests/unit/test_notifier \
-	tests/unit/test_plain \
 	tests/unit/test_plan \
 	tests/unit/test_record \
 	tests/unit/test_multiplexer \
@@ -61,7 +60,7 @@ tests_unit_test_bound_LDADD = $(unit_libs)
 tests_unit_test_buffer_LDADD = $(unit_libs)
 tests_unit_test_config_LDADD = $(unit_libs)
 tests_unit_test_cpuset_LDADD = $(unit_libs)
-tests_unit_test_digest_LDADD = $(unit_libs)
+tests_unit_test_sums_LDADD = $(unit_libs)
 tests_unit_test_event_LDADD = $(unit_libs)
 tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
@@ -72,7 +71,6 @@ tests_unit_test_map_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_notifier_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
-tests_unit_test_plain_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)
 tests_unit_test_multiplexer_LDADD = $(unit_libs)

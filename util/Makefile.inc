@@ -9,7 +9,6 @@ libcommon_a_SOURCES += \
 	util/file.c util/file.h \
 	util/json.c util/json.h \
 	util/json_write.c util/json_write.h \
-	util/lines.c util/lines.h \
 	util/macro.h \
 	util/map.c util/map.h \
 	util/random.c util/random.h \
