@@ -118,13 +118,10 @@ static int on_readable(UNUSED sd_event_source *source, int fd, UNUSED uint32_t m
     return 0;
 }
 
-int notifier_new(sd_event *loop, struct notifier **result)
+void notifier_new(sd_event *loop, struct notifier **result)
 {
-    struct notifier *notifier = calloc(1, sizeof(*notifier));
-    notifier->loop = loop;
-    notifier->fd = -1;
-    *result = notifier;
-    return 0;
+    *result = malloc(sizeof(**result));
+    **result = (struct notifier){.loop = loop, .fd = -1};
 }
 
 void notifier_free(struct notifier *notifier)

@@ -26,7 +26,7 @@ struct notice {
     LIST_ENTRY(notice) link, all_link;
 };
 
-int notifier_new(sd_event *loop, struct notifier **result);
+void notifier_new(sd_event *loop, struct notifier **result);
 void notifier_free(struct notifier *notifier);
 /* Leaves it listening, in the descriptor store, for the next daemon to learn what it missed. */
 void notifier_suspend(struct notifier *notifier);

@@ -23,11 +23,3 @@ bool numbers_read(const json_t *array, size_t *index, void *words, size_t size)
     }
     return possible && *index <= json_array_size(array);
 }
-
-void numbers_add_member(struct buffer *out, const char *name, uint64_t value)
-{
-    buffer_add_text(out, ",\"");
-    buffer_add_text(out, name);
-    buffer_add_text(out, "\":");
-    buffer_add_u64(out, value);
-}

@@ -10,5 +10,3 @@
 void numbers_add(struct buffer *out, const void *words, size_t size);
 /* Moves `index` on, and returns whether the array had them all. */
 bool numbers_read(const json_t *array, size_t *index, void *words, size_t size);
-/* Appends a comma and a member. The name must need no escape. */
-void numbers_add_member(struct buffer *out, const char *name, uint64_t value);
