@@ -1,6 +1,5 @@
 libcommon_a_SOURCES += \
 	record/digest.c record/digest.h \
-	record/digits.h \
 	record/event_table.c record/event_table.h \
 	record/formula.c record/formula.h \
 	record/inputs.c record/inputs.h \

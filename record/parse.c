@@ -20,9 +20,10 @@ static bool take_text(const struct member *member, struct span *text)
     return text->text;
 }
 
-static bool take_number(const struct member *member, uint64_t *number)
+static inline bool take_number(const struct member *member, uint64_t *number)
 {
-    return span_u64(member->value, number) || *member->value.text == 'n';
+    *number = member->number;
+    return *number != LOG_ABSENT || *member->value.text == 'n';
 }
 
 static bool take_object(const struct member *member, const struct member **object)
@@ -54,7 +55,7 @@ static bool take_member(const struct member *m, struct log_record *record, struc
         return !IS("dt_ns") || take_number(m, &record->dt_ns);
     case 'e':
         if (IS("elapsed_ns"))
-            span_u64(m->value, &record->elapsed_ns);
+            record->elapsed_ns = or_zero(m->number);
         return !IS("event") || take_text(m, &record->event);
     case 'j':
         return !IS("job") || take_text(m, &record->job);

@@ -7,7 +7,7 @@
 #include "util/json.h"
 
 /* In place of a number that the record does not have. */
-#define LOG_ABSENT UINT64_MAX
+#define LOG_ABSENT NOT_WHOLE
 
 enum log_type {
     LOG_OTHER, /* one that few readers care for, or of a later release */

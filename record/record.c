@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "record/digits.h"
 #include "record/limits.h"
+#include "util/digits.h"
 
 /* A record's fixed names and numbers, and the longest number that follows a key. */
 #define FRAME_SIZE 400

@@ -48,14 +48,24 @@ static inline const char *digits(const char *start)
     return p > start ? p : NULL;
 }
 
-static inline const char *number(struct scan *scan, const char *start)
+static inline __attribute__((always_inline)) const char *number(struct scan *scan, const char *text,
+                                                                uint64_t *whole)
 {
-    start += *start == '-';
-    const char *p = *start == '0' ? start + 1 : digits(start);
-    if (!p)
+    const char *start = text + (*text == '-'), *p = start;
+    uint64_t sum = 0;
+    if (*p == '0')
+        p++;
+    else
+        for (unsigned digit; (digit = (unsigned char)*p - (unsigned)'0') <= 9; p++)
+            sum = sum * 10 + digit;
+    if (p == start)
         return NULL;
     if (p - start > SAFE_DIGITS)
         scan->unusual = true;
+    if (*p != '.' && (*p | 0x20) != 'e') {
+        *whole = start == text ? sum : NOT_WHOLE;
+        return p;
+    }
     if (*p == '.')
         p = digits(p + 1);
     if (!p || (*p | 0x20) != 'e')
@@ -71,8 +81,9 @@ static const char *array(struct scan *scan, const char *p, unsigned depth);
 
 /* NOLINTBEGIN(misc-no-recursion): SCAN_DEPTH_MAX bounds it */
 static inline __attribute__((always_inline)) const char *value(struct scan *scan, const char *p,
-                                                               unsigned depth)
+                                                               unsigned depth, uint64_t *whole)
 {
+    *whole = NOT_WHOLE;
     switch (*p) {
     case '"':
         return string(scan, p);
@@ -87,7 +98,7 @@ static inline __attribute__((always_inline)) const char *value(struct scan *scan
     case 'n':
         return skip_prefix(p, "null");
     default:
-        return number(scan, p);
+        return number(scan, p, whole);
     }
 }
 
@@ -98,7 +109,7 @@ static const char *array(struct scan *scan, const char *p, unsigned depth)
     p = blanks(p + 1);
     if (*p == ']')
         return p + 1;
-    while ((p = value(scan, p, depth + 1))) {
+    while ((p = value(scan, p, depth + 1, &(uint64_t){0}))) {
         p = blanks(p);
         if (*p != ',')
             return *p == ']' ? p + 1 : NULL;
@@ -135,11 +146,13 @@ static const char *object(struct scan *scan, const char *p, unsigned depth, bool
             return NULL;
         scan->n += listed;
         const char *start = blanks(p + 1);
-        if (!(p = value(scan, start, depth + 1)))
+        uint64_t whole;
+        if (!(p = value(scan, start, depth + 1, &whole)))
             return NULL;
         if (listed)
             scan->members[at] = (struct member){{key + 1, (size_t)(key_end - key) - 2},
                                                 {start, (size_t)(p - start)},
+                                                whole,
                                                 scan->n - at - 1};
         p = blanks(p);
         if (*p != ',')
@@ -165,7 +178,7 @@ struct span scan_member(const char *text, struct span key)
         if (!name_end || *(p = blanks(name_end)) != ':')
             break;
         const char *start = blanks(p + 1);
-        if (!(p = value(&scan, start, LISTED_DEPTH + 1)))
+        if (!(p = value(&scan, start, LISTED_DEPTH + 1, &(uint64_t){0})))
             break;
         if (span_equal((struct span){name + 1, (size_t)(name_end - name) - 2}, key))
             return (struct span){start, (size_t)(p - start)};

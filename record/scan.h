@@ -7,6 +7,7 @@
 #include "util/buffer.h"
 
 #define SCAN_DEPTH_MAX 64
+#define NOT_WHOLE UINT64_MAX
 
 /* A stretch of the text. `text` is NULL for a member that is absent. */
 struct span {
@@ -50,7 +51,8 @@ static inline bool span_u64(struct span value, uint64_t *number)
 struct member {
     struct span key; /* without its quotes */
     struct span value;
-    size_t n_inner; /* if the value is an object, its members; they follow this one */
+    uint64_t number; /* if the value is a whole number, and not negative; or else NOT_WHOLE */
+    size_t n_inner;  /* if the value is an object, its members; they follow this one */
 };
 
 /* All zeros to begin with. */

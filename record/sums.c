@@ -26,9 +26,16 @@ static bool has_totals(const struct log_record *record)
     return record->type == LOG_HEADER || record->type == LOG_SUMMARY;
 }
 
-void sum_add(struct sum *sum, const struct log_record *record, const struct member *count)
+static inline double span_of(const struct log_record *record)
 {
-    double span_ns = (double)(has_totals(record) ? record->elapsed_ns : or_zero(record->dt_ns));
+    return (double)(int64_t)(has_totals(record) ? record->elapsed_ns : or_zero(record->dt_ns));
+}
+
+/* Apart, so that the exact counts that most samples hold take a short way. */
+static __attribute__((noinline)) void add_inexact(struct sum *sum, const struct log_record *record,
+                                                  const struct member *count)
+{
+    double span_ns = span_of(record);
     const struct member *coverage = NULL;
     if (record->coverage)
         INNER_FOREACH(part, record->coverage)
@@ -37,19 +44,24 @@ void sum_add(struct sum *sum, const struct log_record *record, const struct memb
         double part = strtod(coverage->value.text, NULL);
         sum->missed_ns += (1 - MAX(MIN(part, 1), 0)) * span_ns;
     }
-    uint64_t value;
-    bool known = span_u64(count->value, &value);
+    if (count->number != NOT_WHOLE)
+        return;
+    sum->span_ns += coverage ? span_ns : 0;
+    sum->holes += !has_totals(record) && !record->cpus.text;
+    sum->partial |= span_ns > 0 && !record_overlaps(record) && !record_waits(record);
+}
+
+void sum_add(struct sum *sum, const struct log_record *record, const struct member *count)
+{
     sum->present = true;
-    if (known || coverage)
-        sum->span_ns += span_ns;
-    if (known) {
+    if (count->number != NOT_WHOLE) {
         sum->known++;
-        sum->overflowed |= value > INT64_MAX - sum->count;
-        add_up(&sum->count, value);
-    } else {
-        sum->holes += !has_totals(record) && !record->cpus.text;
-        sum->partial |= span_ns > 0 && !record_overlaps(record) && !record_waits(record);
+        sum->span_ns += span_of(record);
+        sum->overflowed |= count->number > INT64_MAX - sum->count;
+        add_up(&sum->count, count->number);
     }
+    if (count->number == NOT_WHOLE || record->coverage)
+        add_inexact(sum, record, count);
 }
 
 bool sums_advance(struct sums *sums, const struct log_record *record)

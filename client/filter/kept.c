@@ -46,9 +46,8 @@ int kept_add(struct kept *kept, struct selection *selection, const struct log_re
         size_t e = number_of(kept, selection, cell->key);
         if (e == NO_EVENT)
             return -ENOSPC;
-        uint64_t count = 0;
-        bool known = span_u64(cell->value, &count);
-        kept->events[e].read += count;
+        bool known = cell->number != NOT_WHOLE;
+        kept->events[e].read += or_zero(cell->number);
         enum verdict keep = decision.keep[kept->events[e].matches];
         if (keep == VERDICT_YES)
             sum_add(&kept->sums.events[e], record, cell);
@@ -79,8 +78,7 @@ int kept_reconcile(struct kept *kept, struct selection *selection, const struct 
             size_t e = number_of(kept, selection, total->key);
             if (e == NO_EVENT)
                 return -ENOSPC;
-            totals[e] = 0;
-            span_u64(total->value, &totals[e]);
+            totals[e] = or_zero(total->number);
         }
     bool agree = true;
     for (size_t e = 0; e < kept->sums.n; e++) {

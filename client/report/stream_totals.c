@@ -20,12 +20,11 @@ static void add_cpu_time(struct stream_totals *stream, struct catalog *catalog, 
 {
     INNER_FOREACH(member, counts) {
         size_t e = event_table_number(&catalog->table, member->key);
-        uint64_t ns;
         if (cpu >= CPUS_MAX || e == NO_EVENT || !catalog->table.events[e].is_clock ||
-            !span_u64(member->value, &ns))
+            member->number == NOT_WHOLE)
             continue;
         if (cpu < stream->n_cpus || grow_cpus(stream, cpu + 1))
-            stream->cpu_ns[cpu] += (double)ns;
+            stream->cpu_ns[cpu] += (double)member->number;
         else
             catalog->table.failed = true;
         return;
@@ -43,7 +42,7 @@ static void take_cpu_totals(struct stream_totals *stream, struct catalog *catalo
         const struct member *counts = NULL;
         MEMBER_FOREACH(member, &scan) {
             if (span_equal(member->key, SPAN("cpu")))
-                span_u64(member->value, &cpu);
+                cpu = member->number;
             counts = span_equal(member->key, SPAN("counts")) ? member : counts;
         }
         if (counts)

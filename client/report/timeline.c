@@ -136,11 +136,11 @@ static void chart_counts(struct timeline *timeline, struct lane *lane,
     }
     INNER_FOREACH(member, record->counts) {
         size_t e = event_table_number(&timeline->runs->catalog.table, member->key);
-        uint64_t count;
+        uint64_t count = member->number;
         if (e < lane->stream->totals.n)
-            lane->counts[e] = !span_u64(member->value, &count) ? NAN
-                              : lane->counts[e] < 0            ? (double)count
-                                                               : lane->counts[e] + (double)count;
+            lane->counts[e] = count == NOT_WHOLE    ? NAN
+                              : lane->counts[e] < 0 ? (double)count
+                                                    : lane->counts[e] + (double)count;
     }
 }
 

@@ -1,8 +1,8 @@
 #include <stdio.h>
 
-#include "record/digits.h"
 #include "record/record.h"
 #include "tests/unit/unit.h"
+#include "util/digits.h"
 
 #define TARGET ",\"pid\":42"
 #define START(type) "{\"type\":\"" type "\",\"watch\":\"0123456789abcdef\",\"seq\":7" TARGET
