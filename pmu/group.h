@@ -2,13 +2,7 @@
 #pragma once
 
 #include "pmu/event.h"
-
-/* A count means nothing without its two times, so the three travel together. All are cumulative. */
-struct reading {
-    uint64_t value;
-    uint64_t enabled;
-    uint64_t running;
-};
+#include "record/scale.h"
 
 /* What a group counts. */
 struct group_place {

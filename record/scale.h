@@ -3,7 +3,14 @@
  * Only differences are scaled. A scaled lifetime total can go backwards. */
 #pragma once
 
-#include "pmu/group.h"
+#include "util/macro.h"
+
+/* A count means nothing without its two times, so the three travel together. All are cumulative. */
+struct reading {
+    uint64_t value;
+    uint64_t enabled;
+    uint64_t running;
+};
 
 struct delta {
     enum {

@@ -134,10 +134,7 @@ static void explaining_done(struct task *task)
 static int read_reach(const struct request *request, const json_t *params, enum reach *reach,
                       struct error *error)
 {
-    static const char *const names[] = {[REACH_PROCESS] = "pid",
-                                        [REACH_CGROUP] = "cgroup",
-                                        [REACH_JOB] = "job",
-                                        [REACH_SYSTEM] = "system"};
+    static const char *const names[] = {TARGET_KEYS};
     bool wide = request->user.admin && request->daemon->scheduler.plan_cache.machine.counts_cpus;
     const char *target = json_get_string(params, "target") ?: wide ? "system" : "pid";
     for (*reach = 0; *reach < ARRAY_SIZE(names); (*reach)++)
