@@ -7,8 +7,7 @@
 #include "pmu/probe.h"
 #include "util/json.h"
 
-/* What is to be counted, as far as a plan depends on that. */
-/* In the order of TARGET_KEYS. */
+/* What is to be counted, as far as a plan depends on that. In the order of TARGET_KEYS. */
 enum reach {
     REACH_PROCESS,
     REACH_CGROUP,
