@@ -13,6 +13,7 @@ nobase_dist_doc_DATA = \
 	docs/admins/troubleshooting.md \
 	docs/admins/upgrading.md \
 	docs/dev/architecture.md \
+	docs/dev/extending.md \
 	docs/dev/testing.md \
 	docs/reference/access.md \
 	docs/reference/cost.md \
