@@ -193,10 +193,11 @@ static int find_target(const struct request *request, const json_t *params, stru
     int r = policy_check_target(request->daemon->config, &request->user, kind, error);
     if (r == 0 && has_pid)
         r = find_process(request, json_get_u64(params, "pid"), scope, error);
+    else if (r == 0 && cgroup)
+        r = caller_cgroup(request, cgroup, &path, error)
+                ?: scope_cgroup(scopes, buffer_text(&path), scope, error);
     else if (r == 0)
-        r = cgroup ? caller_cgroup(request, cgroup, &path, error)
-                         ?: scope_cgroup(scopes, buffer_text(&path), scope, error)
-                   : scope_system(scopes, scope, error);
+        *scope = scope_of_system(scopes);
     return r ?: policy_check_scope(&request->user, *scope, error);
 }
 

@@ -60,7 +60,6 @@ void scopes_destroy(struct scopes *scopes);
 
 /* Each gives a new reference. */
 struct scope *scope_of_system(struct scopes *scopes);
-#define scope_system(scopes, result, error) ((void)(error), *(result) = scope_of_system(scopes), 0)
 int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struct error *error);
 int scope_cgroup(struct scopes *scopes, const char *path, struct scope **result,
                  struct error *error);

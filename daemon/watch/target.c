@@ -386,12 +386,7 @@ static void set_shared(struct watch *watch, bool shared)
 
 void watch_set_sockets(struct watch *watch, const struct cpuset *sockets)
 {
-    AUTO_SCOPE struct scope *system = NULL;
-    struct error error;
-    if (scope_system(&watch->watches->scheduler->scopes, &system, &error) < 0) {
-        note_failure(watch, &error);
-        return;
-    }
+    AUTO_SCOPE struct scope *system = scope_of_system(&watch->watches->scheduler->scopes);
     set_shared(watch, !sockets);
     watch_touch(watch);
     FOREACH_PART_OF(part, watch, system) {

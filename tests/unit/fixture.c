@@ -41,7 +41,7 @@ int fixture_setup(void **state)
     require(watches_init(&fixture.watches, &fixture.scheduler, fixture.loop) >= 0);
     fixture.scheduler.source_ops = &perf_source_ops;
     assert_ok(scheduler_init(&fixture.scheduler, fixture.loop, &error));
-    assert_ok(scope_system(&fixture.scheduler.scopes, &fixture.system, &error));
+    fixture.system = scope_of_system(&fixture.scheduler.scopes);
     return 0;
 }
 
