@@ -1,5 +1,4 @@
 libcommon_a_SOURCES += \
-	record/digest.c record/digest.h \
 	record/event_table.c record/event_table.h \
 	record/formula.c record/formula.h \
 	record/inputs.c record/inputs.h \
@@ -7,7 +6,6 @@ libcommon_a_SOURCES += \
 	record/lines.c record/lines.h \
 	record/metrics.c record/metrics.h \
 	record/parse.c record/parse.h \
-	record/plain.c record/plain.h \
 	record/reader.c record/reader.h \
 	record/received.c record/received.h \
 	record/record.c record/record.h \

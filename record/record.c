@@ -280,11 +280,3 @@ void record_add_summary(struct buffer *out, const struct record_stream *stream,
 {
     add_record(out, stream, place, totals, more, "summary", ",\"elapsed_ns\":", ",\"totals\":");
 }
-
-bool record_advances(const json_t *record, uint64_t previous_time_us)
-{
-    bool same_tick = (json_object_get(record, "cpu") || json_object_get(record, "socket") ||
-                      json_object_get(record, "tid")) &&
-                     json_get_u64(record, "time_us") == previous_time_us;
-    return !same_tick && !json_object_get(record, "cpus");
-}

@@ -107,7 +107,3 @@ void record_add_header(struct buffer *out, const struct record_stream *stream,
 void record_add_summary(struct buffer *out, const struct record_stream *stream,
                         const struct record_place *place, const struct tally *totals,
                         const struct buffer *more);
-
-/* For readers: whether a sample or gap adds its dt_ns to the time elapsed. The rows of one tick
- * share theirs, and a gap on some CPUs overlaps the samples. */
-bool record_advances(const json_t *record, uint64_t previous_time_us);

@@ -13,7 +13,7 @@ bool record_starts_tick(const struct log_record *record, uint64_t tick_us)
 {
     bool is_row =
         record->cpu != LOG_ABSENT || record->socket != LOG_ABSENT || record->tid != LOG_ABSENT;
-    return !is_row || record->time_us != tick_us;
+    return starts_tick(is_row, record->time_us, tick_us);
 }
 
 bool record_waits(const struct log_record *record)

@@ -54,7 +54,13 @@ bool sums_advance(struct sums *sums, const struct log_record *record);
 
 /* Whether a sample or gap lies beside the ticks and is not one of them. */
 bool record_overlaps(const struct log_record *record);
-/* Whether one that does not overlap starts a tick, given the time of the tick before. */
+/* Whether one that does not overlap starts a tick, given the time of the tick before. A row is for
+ * a CPU, a socket or a thread. */
+static inline bool starts_tick(bool is_row, uint64_t time_us, uint64_t tick_us)
+{
+    return !is_row || time_us != tick_us;
+}
+
 bool record_starts_tick(const struct log_record *record, uint64_t tick_us);
 /* Whether it is a gap in which a job had no cgroup. */
 bool record_waits(const struct log_record *record);

@@ -14,30 +14,36 @@
 
 void follow_free(struct follow *follow)
 {
-    digest_free(&follow->digest);
-    plain_free(&follow->plain);
+    log_parser_free(&follow->parser);
+    received_free(&follow->received);
 }
 
-static bool show_plain(const char *line, size_t size, void *context)
+/* Adds up a record, and returns whether the format has shown it too. */
+static bool take_line(const char *line, size_t size, void *context)
 {
     struct follow *follow = context;
     struct output *output = follow->output;
-    if (!output->format->plain || !plain_parse(&follow->plain, line, size) ||
-        !output->format->plain(&output->renderer, &follow->plain.sample))
+    if (follow->session->client->link.reader.ended) /* the line may lack its newline */
         return false;
-    plain_count(&follow->plain, &follow->digest);
-    return true;
+    const char *text = skip_prefix(line, RECORD_ENVELOPE);
+    if (!text && span_equal(scan_text(line, SPAN("method")), SPAN("record")))
+        text = scan_member(line, SPAN("params")).text;
+    const struct log_record *record = text ? log_parse(&follow->parser, text) : NULL;
+    if (follow->parser.scan.failed || (record && received_take(&follow->received, record) < 0))
+        output->renderer.out.failed = true;
+    return record && follow->parser.end + 1 == line + size && output->format->scanned &&
+           (record->type == LOG_SAMPLE || record->type == LOG_GAP) &&
+           output->format->scanned(&output->renderer, record);
 }
 
-/* The next message that is not a plain sample. Those are shown on the way. */
+/* The next message that needs a tree. The others are shown on the way. */
 static int next_message(struct follow *follow, struct message *message, struct error *error)
 {
     struct client *client = &follow->session->client->link;
-    client->intercept = show_plain;
+    client->intercept = take_line;
     client->context = follow;
     int r = client_next(client, message, error);
     client->intercept = NULL;
-    plain_settle(&follow->plain, &follow->digest);
     return r;
 }
 
@@ -46,9 +52,6 @@ static void show(struct follow *follow, json_t *record)
     if (follow->amend && streq(json_get_text(record, "type"), "summary"))
         follow->amend(record, follow->context);
     output_record(follow->output, record);
-    digest_add(&follow->digest, record);
-    if (streq(json_get_text(record, "type"), "header"))
-        plain_expect(&follow->plain, record);
     if (!streq(json_get_text(record, "type"), "summary"))
         return;
     const char *end = json_get_text(record, "end");
@@ -58,7 +61,8 @@ static void show(struct follow *follow, json_t *record)
 
 static void conclude(struct follow *follow, const char *end)
 {
-    json_auto_t *summary = follow->digest.header ? digest_summary(&follow->digest, end) : NULL;
+    json_auto_t *summary =
+        follow->received.header ? received_summary(&follow->received, end) : NULL;
     if (summary && follow->amend)
         follow->amend(summary, follow->context);
     if (summary)
@@ -76,7 +80,7 @@ static int send_stop(struct follow *follow, struct error *error)
 {
     follow->stop_deadline_ns = monotonic_ns() + STOP_PATIENCE_NS;
     json_auto_t *params =
-        json_pack("{s:s}", "watch", json_get_text(follow->digest.header, "watch"));
+        json_pack("{s:s}", "watch", json_get_text(follow->received.header, "watch"));
     /* If this fails, what the daemon sent before it went is still to be read. */
     int r = client_send(&follow->session->client->link, "watch.stop", params, error);
     return r == -ECONNRESET ? 0 : r;
@@ -99,11 +103,12 @@ static bool take_signal(struct follow *follow)
 /* Tells a restarted daemon how far the stream had got. The answer comes in among the records. */
 static int resubscribe(struct follow *follow, struct error *error)
 {
-    const struct digest *digest = &follow->digest;
+    const struct received *received = &follow->received;
+    json_auto_t *so_far = received_summary(received, "");
     json_auto_t *position =
-        json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(digest->header, "watch"),
-                  "seq", json_u64(digest->seq), "totals", digest->totals, "elapsed_ns",
-                  json_u64(digest->elapsed_ns), "hold", !follow->subscriber);
+        json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(so_far, "watch"), "seq",
+                  json_u64(received->seq), "totals", json_object_get(so_far, "totals"),
+                  "elapsed_ns", json_u64(received->sums.elapsed_ns), "hold", !follow->subscriber);
     int r = client_send(&follow->session->client->link, "watch.subscribe", position, error);
     return r == 0 && follow->stop_deadline_ns ? send_stop(follow, error) : r;
 }
@@ -159,7 +164,7 @@ static int await_input(struct follow *follow, struct error *error)
     struct client *client = &follow->session->client->link;
     struct pollfd fds[] = {
         {.fd = client->fd, .events = POLLIN},
-        {.fd = follow->digest.header ? follow->signal_fd : -1, .events = POLLIN},
+        {.fd = follow->received.header ? follow->signal_fd : -1, .events = POLLIN},
     };
     uint64_t deadline = follow->stop_deadline_ns ?: follow->resume_deadline_ns ?: follow->record_deadline_ns;
     struct timespec left = timespec_from_ns(deadline - MIN(monotonic_ns(), deadline));
@@ -172,7 +177,7 @@ static int await_input(struct follow *follow, struct error *error)
     if (fds[1].revents && take_signal(follow))
         return request_stop(follow, error);
     int r = fds[0].revents ? client_fill(client, error) : 0;
-    bool can_resume = follow->digest.header && follow->session->private_pid == 0;
+    bool can_resume = follow->received.header && follow->session->private_pid == 0;
     return r == -ECONNRESET && can_resume ? reconnect(follow, error) : r;
 }
 
@@ -188,7 +193,7 @@ static void settle(struct follow *follow)
 static int pump(struct follow *follow, bool header_only, struct error *error)
 {
     int r = 0;
-    while (r >= 0 && !follow->ended && !(header_only && follow->digest.header)) {
+    while (r >= 0 && !follow->ended && !(header_only && follow->received.header)) {
         struct message message;
         r = next_message(follow, &message, error);
         if (r > 0) {
@@ -197,7 +202,7 @@ static int pump(struct follow *follow, bool header_only, struct error *error)
         }
         if (r == 0)
             settle(follow);
-        if (r == 0 && follow->digest.header && output_flush(follow->output, error) < 0)
+        if (r == 0 && follow->received.header && output_flush(follow->output, error) < 0)
             return -EIO;
         if (r == 0)
             r = await_input(follow, error);
@@ -222,7 +227,7 @@ int follow_start(struct follow *follow, const json_t *params, struct error *erro
     r = r ?: pump(follow, true, error);
     follow->record_deadline_ns = 0;
     const struct format *format = follow->output->format;
-    const char *why = r == 0 && format->refuses ? format->refuses(follow->digest.header) : NULL;
+    const char *why = r == 0 && format->refuses ? format->refuses(follow->received.header) : NULL;
     return why ? error_set(error, ERROR_FAILED, "%s", why) : r;
 }
 

@@ -7,7 +7,7 @@
 
 #include "client/cmd/session.h"
 #include "client/render/output.h"
-#include "record/plain.h"
+#include "record/received.h"
 
 /* Set the first six; zero the rest. */
 struct follow {
@@ -21,8 +21,8 @@ struct follow {
     void *context;
 
     bool subscriber; /* the watch is somebody else's to stop */
-    struct digest digest;
-    struct plain plain;
+    struct log_parser parser;
+    struct received received;
     uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */
     uint64_t resume_deadline_ns; /* 0 unless it is getting back to a restarted daemon */
     uint64_t record_deadline_ns; /* 0 unless a header or the summary is due */

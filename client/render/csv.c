@@ -143,28 +143,31 @@ static void record(struct renderer *renderer, const json_t *record)
     csv_end_row(out);
 }
 
-/* What the rows of one stream's plain samples have in common. */
-struct plain_rows {
+/* What the rows of one stream's samples have in common. */
+struct sample_rows {
     json_t *header;
     struct buffer start; /* the type and the watch */
     struct buffer target;
+    struct buffer keys; /* of the events and then the metrics, in quotes */
+    size_t n_events;
     size_t ipc;    /* among the metrics, or SIZE_MAX */
-    bool has_more; /* columns that a plain sample says nothing of */
+    bool has_more; /* columns that scanned() does not fill */
 };
 
 static void release(struct renderer *renderer)
 {
-    AUTO_FREE struct plain_rows *rows = TAKE(renderer->state);
+    AUTO_FREE struct sample_rows *rows = TAKE(renderer->state);
     if (!rows)
         return;
     json_decref(rows->header);
     buffer_free(&rows->start);
     buffer_free(&rows->target);
+    buffer_free(&rows->keys);
 }
 
-static const struct plain_rows *find_plain_rows(struct renderer *renderer)
+static const struct sample_rows *find_sample_rows(struct renderer *renderer)
 {
-    struct plain_rows *rows = renderer->state;
+    struct sample_rows *rows = renderer->state;
     if (rows && rows->header == renderer->header)
         return rows;
     release(renderer);
@@ -178,40 +181,81 @@ static const struct plain_rows *find_plain_rows(struct renderer *renderer)
     add_built(&rows->target, &target);
     csv_add_text(&rows->start, "sample");
     csv_add_text(&rows->start, json_get_text(rows->header, "watch"));
-    renderer->out.failed |= rows->start.failed || rows->target.failed;
+    const json_t *events = json_object_get(rows->header, "events");
     const json_t *formulas = json_object_get(rows->header, "formulas");
+    rows->n_events = json_array_size(events);
+    for (size_t i = 0; i < rows->n_events; i++)
+        json_add_text(&rows->keys, json_get_text(json_array_get(events, i), "name"));
     rows->ipc = SIZE_MAX;
-    for (size_t i = 0; i < json_array_size(formulas); i++)
+    for (size_t i = 0; i < json_array_size(formulas); i++) {
+        json_add_text(&rows->keys, json_get_text(json_array_get(formulas, i), "name"));
         rows->ipc = metric_at(formulas, i) ? rows->ipc : i;
+    }
+    renderer->out.failed |= rows->start.failed || rows->target.failed || rows->keys.failed;
     return rows;
 }
 
-static void add_plain(struct buffer *out, const struct plain_number *number)
+/* Whether the object's members have the next of the keys, in their order. */
+static bool has_keys(const struct member *object, const struct buffer *keys, size_t *at)
 {
-    buffer_add(out, number->text, number->size);
+    for (size_t i = 1; object && i <= object->n_inner; i++) {
+        struct span key = object[i].key;
+        if (key.size + 2 > keys->size - *at ||
+            memcmp(key.text - 1, keys->data + *at, key.size + 2) != 0)
+            return false;
+        *at += key.size + 2;
+    }
+    return true;
+}
+
+/* A tree spells these another way. */
+static bool has_exponent(const struct member *object)
+{
+    for (size_t i = 1; object && i <= object->n_inner; i++)
+        if (memchr(object[i].value.text, 'e', object[i].value.size))
+            return true;
+    return false;
+}
+
+static void add_value(struct buffer *out, const struct member *member)
+{
+    if (member && *member->value.text >= '-' && *member->value.text <= '9')
+        buffer_add(out, member->value.text, member->value.size);
     buffer_add_text(out, ",");
 }
 
-static bool plain(struct renderer *renderer, const struct plain_sample *sample)
+static void add_u64(struct buffer *out, uint64_t number)
+{
+    if (number != LOG_ABSENT)
+        buffer_add_u64(out, number);
+    buffer_add_text(out, ",");
+}
+
+/* It takes the exact samples that have the header's events and metrics. */
+static bool scanned(struct renderer *renderer, const struct log_record *sample)
 {
     struct buffer *out = &renderer->out;
-    const struct plain_rows *rows = find_plain_rows(renderer);
-    if (!rows || rows->has_more)
+    const struct sample_rows *rows = find_sample_rows(renderer);
+    const struct member *metrics = sample->metrics;
+    size_t at = 0;
+    if (!rows || rows->has_more || sample->type != LOG_SAMPLE || sample->coverage ||
+        sample->counts->n_inner != rows->n_events || !has_keys(sample->counts, &rows->keys, &at) ||
+        !has_keys(metrics, &rows->keys, &at) || at != rows->keys.size || at == 0 ||
+        has_exponent(metrics))
         return false;
     buffer_add(out, rows->start.data, rows->start.size);
-    add_plain(out, &sample->seq);
+    add_u64(out, sample->seq);
     buffer_add(out, rows->target.data, rows->target.size);
-    add_plain(out, &sample->cpu);
-    add_plain(out, &sample->time_us);
-    add_plain(out, &sample->dt_ns);
-    for (size_t e = 0; e < sample->n_events; e++)
-        add_plain(out, &sample->values[e]);
-    const struct plain_number *metrics = &sample->values[sample->n_events];
-    add_plain(out, rows->ipc == SIZE_MAX ? &(struct plain_number){0} : &metrics[rows->ipc]);
+    add_u64(out, sample->cpu);
+    add_u64(out, sample->time_us);
+    add_u64(out, sample->dt_ns);
+    INNER_FOREACH(count, sample->counts)
+        add_value(out, count);
+    add_value(out, rows->ipc == SIZE_MAX ? NULL : &metrics[1 + rows->ipc]);
     buffer_add_text(out, ",,,");
-    for (size_t i = 0; i < sample->n_metrics; i++)
+    for (size_t i = 0; metrics && i < metrics->n_inner; i++)
         if (i != rows->ipc)
-            add_plain(out, &metrics[i]);
+            add_value(out, &metrics[1 + i]);
     csv_end_row(out);
     return true;
 }
@@ -244,6 +288,6 @@ const struct format format_csv = {
     .record = record,
     .list = list,
     .item = item,
-    .plain = plain,
+    .scanned = scanned,
     .release = release,
 };

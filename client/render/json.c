@@ -7,9 +7,9 @@ static void record(struct renderer *renderer, const json_t *object)
     buffer_add_text(&renderer->out, "\n");
 }
 
-static bool plain(struct renderer *renderer, const struct plain_sample *sample)
+static bool scanned(struct renderer *renderer, const struct log_record *record)
 {
-    buffer_add(&renderer->out, sample->text, sample->size);
+    buffer_add(&renderer->out, record->text.text, record->text.size);
     buffer_add_text(&renderer->out, "\n");
     return true;
 }
@@ -28,4 +28,4 @@ static void list(struct renderer *renderer, UNUSED const struct column *columns,
 }
 
 const struct format format_json = {
-    .name = "json", .record = record, .list = list, .item = item, .plain = plain};
+    .name = "json", .record = record, .list = list, .item = item, .scanned = scanned};

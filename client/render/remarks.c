@@ -1,8 +1,8 @@
 /* What qualifies a stream's numbers, in words: its gaps, its pauses, and why it is incomplete. */
 #include "client/render/render.h"
 #include "client/render/usage.h"
-#include "record/digest.h"
 #include "record/record.h"
+#include "record/sums.h"
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -258,14 +258,24 @@ static void note_gap(const json_t *gap, struct buffer *out)
         render_cpus(json_get_text(gap, "cpus"), &text);
     }
     buffer_printf(&text, " (%s)", json_get_text(gap, "reason"));
-    if (json_get_u64(gap, "dt_ns") > 0 && digest_gap_is_short(gap) && digest_has_counts(gap))
+    bool has_counts = false;
+    const char *name;
+    json_t *count;
+    json_object_foreach(json_object_get(gap, "counts"), name, count)
+        has_counts |= json_is_integer(count);
+    if (json_get_u64(gap, "dt_ns") > 0 && has_counts &&
+        gap_is_short(json_get_text(gap, "reason"), true))
         buffer_add_text(&text, "; its counts are lower bounds");
     add_line(out, &text);
 }
 
 bool render_advance(struct renderer *renderer, const json_t *record, struct buffer *out)
 {
-    bool advances = record_advances(record, renderer->time_us);
+    bool overlaps = json_object_get(record, "cpus");
+    bool is_row = json_object_get(record, "cpu") || json_object_get(record, "socket") ||
+                  json_object_get(record, "tid");
+    bool advances =
+        !overlaps && starts_tick(is_row, json_get_u64(record, "time_us"), renderer->time_us);
     if (advances) {
         end_pauses(renderer, out);
         renderer->elapsed_ns += json_get_u64(record, "dt_ns");
@@ -273,7 +283,6 @@ bool render_advance(struct renderer *renderer, const json_t *record, struct buff
     renderer->time_us = json_get_u64(record, "time_us");
     if (!streq(json_get_text(record, "type"), "gap"))
         return advances;
-    bool overlaps = json_object_get(record, "cpus");
     if (overlaps && streq(json_get_text(record, "reason"), "paused"))
         note_pause(renderer, record, out);
     else if (overlaps || advances)

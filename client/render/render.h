@@ -1,7 +1,7 @@
 /* Verbs yield data and formats draw it. A format appends text to `out`, and never writes. */
 #pragma once
 
-#include "record/plain.h"
+#include "record/parse.h"
 
 /* One field of the things in a listing. */
 struct column {
@@ -41,8 +41,8 @@ struct format {
     bool mixes;   /* it takes the records of many streams as they come, and keeps their headers */
     /* Why it cannot draw the stream that has this header, or NULL. */
     const char *(*refuses)(const json_t *header);
-    /* Draws a plain sample as record() would, or returns false to be given it that way. */
-    bool (*plain)(struct renderer *renderer, const struct plain_sample *sample);
+    /* Draws a sample or gap as record() would, with no tree; or returns false to be given one. */
+    bool (*scanned)(struct renderer *renderer, const struct log_record *record);
     /* The stream has gone quiet, so the tick that is unsettled has all its rows. */
     void (*settle)(struct renderer *renderer);
     void (*release)(struct renderer *renderer);

@@ -95,7 +95,7 @@ def test_a_run_with_no_stop_neither_looks_idle_nor_swallows_the_next(report):
 
 
 @pytest.mark.parametrize("crashed", [False, True])
-def test_multiplexerted_files_count_once_in_any_order(rig, report, crashed):
+def test_rotated_files_count_once_in_any_order(rig, report, crashed):
     stream = job_stream(ticks=40, busy=lambda tick, cpu: (tick + cpu) % 7 / 7)
     pieces = rotated(stream[:-1] if crashed else stream, [5, 17, 30])
     files = [write_log(rig.folder / f"{n}.jsonl", piece) for n, piece in enumerate(pieces)]
