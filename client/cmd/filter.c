@@ -13,9 +13,9 @@ static void on_interrupt(UNUSED int number)
     interrupted = true;
 }
 
-static int flush(void *filter_output, struct error *error)
+static int flush(void *output, struct error *error)
 {
-    return filter_output_flush(filter_output, error);
+    return filter_output_flush(output, error);
 }
 
 static int check_distinct(const struct stat *in, const char *path, struct error *error)
@@ -39,11 +39,10 @@ static bool is_next_log(const char *in, const char *out)
 }
 
 static int filter_log(struct selection *selection, struct log_reader *reader,
-                      struct filter_output *filter_output, struct error *error)
+                      struct filter_output *output, struct error *error)
 {
     CLEANUP(filter_free)
-    struct filter filter = {
-        .selection = selection, .reader = reader, .filter_output = filter_output};
+    struct filter filter = {.selection = selection, .reader = reader, .output = output};
     const struct log_record *record;
     int r;
     while ((r = log_reader_next(reader, &record, error)) > 0)
@@ -51,7 +50,7 @@ static int filter_log(struct selection *selection, struct log_reader *reader,
             break;
     /* What came before a failure is still good. */
     struct error later;
-    int finished = filter_output_finish(filter_output, r == 0, r == 0 ? error : &later);
+    int finished = filter_output_finish(output, r == 0, r == 0 ? error : &later);
     if (r == 0 && finished == 0)
         filter_remark(&filter);
     return r ?: finished;
@@ -77,22 +76,22 @@ static int run(const struct args *args, struct error *error)
     struct stat in;
     if (fstat(log_reader_fd(reader), &in) < 0)
         return error_errno(error, "cannot read %s", log_reader_name(reader));
-    CLEANUP(filter_output_close) struct filter_output filter_output = {0};
+    CLEANUP(filter_output_close) struct filter_output output = {0};
     r = check_distinct(&in, path, error)
-            ?: filter_output_open(&filter_output, args->format_given ? args->format : &format_json,
-                                  path, error);
+            ?: filter_output_open(&output, args->format_given ? args->format : &format_json, path,
+                                  error);
     if (r < 0)
         return r;
 
     struct sigaction before;
     if (!S_ISREG(in.st_mode)) {
-        log_reader_before_read(reader, flush, &filter_output);
+        log_reader_before_read(reader, flush, &output);
         /* ^C reaches the whole pipeline, and a watch answers it with a summary. */
         struct sigaction once = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
         if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
             sigaction(SIGINT, &once, NULL);
     }
-    return filter_log(&selection, reader, &filter_output, error)
+    return filter_log(&selection, reader, &output, error)
                ?: interrupted ? 128 + SIGINT
                               : EXIT_SUCCESS;
 }

@@ -5,9 +5,9 @@
 #include "proto/rpc.h"
 #include "util/clock.h"
 
-#define STOP_PATIENCE_NS (5 * NS_PER_S)
-#define END_PATIENCE_NS (10 * NS_PER_S)
-#define RECONNECT_PATIENCE_NS (20 * NS_PER_S)
+#define STOP_TIMEOUT_NS (5 * NS_PER_S)
+#define END_TIMEOUT_NS (10 * NS_PER_S)
+#define RECONNECT_TIMEOUT_NS (20 * NS_PER_S)
 #define RECONNECT_PAUSE_MS 50
 /* A tick's rows are sent together, so after this much silence no more of them will come. */
 #define SETTLE_MS 100
@@ -73,12 +73,12 @@ static void conclude(struct follow *follow, const char *end)
 void follow_expect_end(struct follow *follow)
 {
     follow->record_deadline_ns =
-        monotonic_ns() + MIN(follow->session->client->link.timeout_ns, END_PATIENCE_NS);
+        monotonic_ns() + MIN(follow->session->client->link.timeout_ns, END_TIMEOUT_NS);
 }
 
 static int send_stop(struct follow *follow, struct error *error)
 {
-    follow->stop_deadline_ns = monotonic_ns() + STOP_PATIENCE_NS;
+    follow->stop_deadline_ns = monotonic_ns() + STOP_TIMEOUT_NS;
     json_auto_t *params =
         json_pack("{s:s}", "watch", json_get_text(follow->received.header, "watch"));
     /* If this fails, what the daemon sent before it went is still to be read. */
@@ -119,8 +119,7 @@ static int reconnect(struct follow *follow, struct error *error)
 {
     struct client *client = &follow->session->client->link;
     if (!follow->resume_deadline_ns)
-        follow->resume_deadline_ns =
-            monotonic_ns() + MIN(client->timeout_ns, RECONNECT_PATIENCE_NS);
+        follow->resume_deadline_ns = monotonic_ns() + MIN(client->timeout_ns, RECONNECT_TIMEOUT_NS);
     while (monotonic_ns() < follow->resume_deadline_ns) {
         struct error ignored;
         client_close(client);
@@ -128,7 +127,7 @@ static int reconnect(struct follow *follow, struct error *error)
         if (poll(&signals, 1, RECONNECT_PAUSE_MS) > 0 && take_signal(follow)) {
             /* Whoever interrupts does not want to wait for a daemon that may never come. */
             follow->resume_deadline_ns = MIN(follow->resume_deadline_ns, monotonic_ns() + NS_PER_S);
-            follow->stop_deadline_ns = follow->subscriber ? 0 : monotonic_ns() + STOP_PATIENCE_NS;
+            follow->stop_deadline_ns = follow->subscriber ? 0 : monotonic_ns() + STOP_TIMEOUT_NS;
             if (follow->subscriber)
                 break;
         }

@@ -33,8 +33,8 @@ static int put_header(struct filter *filter, struct log_stream *stream, struct e
     if (!stream->header_due)
         return 0;
     stream->header_due = false;
-    int r = filter_output_put(filter->filter_output, &stream->filter_output, LOG_HEADER,
-                              span_of(&stream->header), error);
+    int r = filter_output_put(filter->output, &stream->output, LOG_HEADER, span_of(&stream->header),
+                              error);
     if (stream->ever.n == 0)
         buffer_free(&stream->header);
     return r;
@@ -51,8 +51,7 @@ static int put(struct filter *filter, struct log_stream *stream, enum log_type t
         return 0;
     }
     return put_header(filter, stream, error)
-               ?: filter_output_put(filter->filter_output, &stream->filter_output, type, text,
-                                    error);
+               ?: filter_output_put(filter->output, &stream->output, type, text, error);
 }
 
 /* What follows records that were skipped needs a header with their totals, to add up. */
@@ -352,7 +351,7 @@ static int take_stray(struct filter *filter, const struct log_record *record, st
         if (named && !selection_keeps(selection, match_identity(selection, record)))
             return 0;
     }
-    return filter_output_put(filter->filter_output, NULL, LOG_OTHER, record->text, error);
+    return filter_output_put(filter->output, NULL, LOG_OTHER, record->text, error);
 }
 
 int filter_take(struct filter *filter, const struct log_record *record, struct error *error)

@@ -12,7 +12,7 @@
 struct filter {
     struct selection *selection;
     const struct log_reader *reader;
-    struct filter_output *filter_output;
+    struct filter_output *output;
 
     struct map streams; /* those that have begun and not ended, by watch */
     struct ended ended;

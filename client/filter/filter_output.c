@@ -4,11 +4,11 @@
 
 #define FLUSH_SIZE ((size_t)128 << 10)
 
-int filter_output_open(struct filter_output *filter_output, const struct format *format,
-                       const char *path, struct error *error)
+int filter_output_open(struct filter_output *output, const struct format *format, const char *path,
+                       struct error *error)
 {
-    *filter_output = (struct filter_output){0};
-    int r = output_open(&filter_output->output, format, path, error);
+    *output = (struct filter_output){0};
+    int r = output_open(&output->file, format, path, error);
     if (r < 0 || !path || !streq(strrchr(path, '.') ?: "", ZSTD_SUFFIX))
         return r;
     if (!zstd_available)
@@ -16,18 +16,18 @@ int filter_output_open(struct filter_output *filter_output, const struct format 
                          "hpcctl was built without libzstd, and cannot compress %s; pipe its "
                          "output through 'zstd'",
                          path);
-    return packer_new(&filter_output->packer) < 0 ? error_memory(error) : 0;
+    return packer_new(&output->packer) < 0 ? error_memory(error) : 0;
 }
 
-void filter_output_close(struct filter_output *filter_output)
+void filter_output_close(struct filter_output *output)
 {
-    if (filter_output->output.format)
-        output_close(&filter_output->output);
-    packer_free(filter_output->packer);
-    buffer_free(&filter_output->packed);
-    spool_free(&filter_output->spool);
-    json_decref(filter_output->titles);
-    json_decref(filter_output->known);
+    if (output->file.format)
+        output_close(&output->file);
+    packer_free(output->packer);
+    buffer_free(&output->packed);
+    spool_free(&output->spool);
+    json_decref(output->titles);
+    json_decref(output->known);
 }
 
 void filter_output_stream_free(struct filter_output_stream *stream)
@@ -35,38 +35,37 @@ void filter_output_stream_free(struct filter_output_stream *stream)
     json_decref(stream->sockets);
 }
 
-static int write_out(struct filter_output *filter_output, bool last, struct error *error)
+static int write_out(struct filter_output *output, bool last, struct error *error)
 {
-    struct buffer *out = &filter_output->output.renderer.out;
-    if (filter_output->packer && !out->failed) {
-        buffer_clear(&filter_output->packed);
-        int r =
-            packer_add(filter_output->packer, out->data, out->size, last, &filter_output->packed);
+    struct buffer *out = &output->file.renderer.out;
+    if (output->packer && !out->failed) {
+        buffer_clear(&output->packed);
+        int r = packer_add(output->packer, out->data, out->size, last, &output->packed);
         buffer_clear(out);
-        buffer_add(out, filter_output->packed.data, filter_output->packed.size);
+        buffer_add(out, output->packed.data, output->packed.size);
         out->failed |= r < 0;
     }
-    int r = output_flush(&filter_output->output, error);
-    filter_output->failed |= r < 0;
+    int r = output_flush(&output->file, error);
+    output->failed |= r < 0;
     return r;
 }
 
-int filter_output_flush(struct filter_output *filter_output, struct error *error)
+int filter_output_flush(struct filter_output *output, struct error *error)
 {
-    return filter_output->output.renderer.out.size > 0 ? write_out(filter_output, false, error) : 0;
+    return output->file.renderer.out.size > 0 ? write_out(output, false, error) : 0;
 }
 
-static int flush_if_full(struct filter_output *filter_output, struct error *error)
+static int flush_if_full(struct filter_output *output, struct error *error)
 {
-    const struct renderer *renderer = &filter_output->output.renderer;
+    const struct renderer *renderer = &output->file.renderer;
     bool full = renderer->out.size + renderer->notes.size >= FLUSH_SIZE;
-    return full ? write_out(filter_output, false, error) : 0;
+    return full ? write_out(output, false, error) : 0;
 }
 
-static void end_stream(struct filter_output *filter_output)
+static void end_stream(struct filter_output *output)
 {
-    const struct format *format = filter_output->output.format;
-    struct renderer *renderer = &filter_output->output.renderer;
+    const struct format *format = output->file.format;
+    struct renderer *renderer = &output->file.renderer;
     if (format->settle)
         format->settle(renderer);
     if (format->release)
@@ -81,24 +80,24 @@ static void end_stream(struct filter_output *filter_output)
     };
 }
 
-static void begin_stream(struct filter_output *filter_output, const json_t *first)
+static void begin_stream(struct filter_output *output, const json_t *first)
 {
-    const struct format *format = filter_output->output.format;
+    const struct format *format = output->file.format;
     const char *refusal = format->refuses ? format->refuses(first) : NULL;
-    const char *previous = json_get_string(filter_output->output.renderer.header, "watch");
-    filter_output->headed = false;
-    filter_output->refused = refusal;
-    filter_output->n_refused += filter_output->refused;
-    filter_output->refusal = refusal ?: filter_output->refusal;
+    const char *previous = json_get_string(output->file.renderer.header, "watch");
+    output->headed = false;
+    output->refused = refusal;
+    output->n_refused += output->refused;
+    output->refusal = refusal ?: output->refusal;
     if (refusal || (previous && streq(previous, json_get_text(first, "continues"))))
         return;
-    end_stream(filter_output);
-    if (filter_output->n_drawn++ > 0)
-        buffer_add_text(&filter_output->output.renderer.out, "\n");
+    end_stream(output);
+    if (output->n_drawn++ > 0)
+        buffer_add_text(&output->file.renderer.out, "\n");
 }
 
 /* A table would mix what is left with what is not, and say that the target ended after that. */
-static void draw_summary(struct filter_output *filter_output, json_t *summary)
+static void draw_summary(struct filter_output *output, json_t *summary)
 {
     bool cut = json_object_get(summary, "original");
     size_t i;
@@ -108,64 +107,63 @@ static void draw_summary(struct filter_output *filter_output, json_t *summary)
         json_object_del(summary, json_string_value(name));
     if (cut)
         json_object_set_new(summary, "end", json_string("filtered"));
-    output_record(&filter_output->output, summary);
-    if (cut && filter_output->output.format == &format_table)
-        table_add_wrapped(&filter_output->output.renderer,
-                          "these figures are of what the filter left");
+    output_record(&output->file, summary);
+    if (cut && output->file.format == &format_table)
+        table_add_wrapped(&output->file.renderer, "these figures are of what the filter left");
 }
 
 static int draw(void *context, struct span text, bool first, struct error *error)
 {
-    struct filter_output *filter_output = context;
-    if (!first && filter_output->refused)
+    struct filter_output *output = context;
+    if (!first && output->refused)
         return 0;
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
     if (!record)
         return error_memory(error);
     if (first)
-        begin_stream(filter_output, record);
-    if (filter_output->refused)
+        begin_stream(output, record);
+    if (output->refused)
         return 0;
     const char *type = json_get_text(record, "type");
     bool is_header = streq(type, "header");
-    if (!filter_output->headed && json_object_get(record, "counts")) {
+    if (!output->headed && json_object_get(record, "counts")) {
         json_auto_t *header = titles_stand_in(record);
-        output_record(&filter_output->output, header);
-        filter_output->headed = true;
+        output_record(&output->file, header);
+        output->headed = true;
     }
     if (streq(type, "summary"))
-        draw_summary(filter_output, record);
-    else if (!is_header || !filter_output->headed)
-        output_record(&filter_output->output, record);
-    filter_output->headed |= is_header;
-    return flush_if_full(filter_output, error);
+        draw_summary(output, record);
+    else if (!is_header || !output->headed)
+        output_record(&output->file, record);
+    output->headed |= is_header;
+    return flush_if_full(output, error);
 }
 
-static int put_by_stream(struct filter_output *filter_output, struct filter_output_stream *stream,
+static int put_by_stream(struct filter_output *output, struct filter_output_stream *stream,
                          enum log_type type, struct span text, struct error *error)
 {
     bool first = !stream->begun;
     stream->begun = true;
-    if (first && !filter_output->live && filter_output->spool.size == 0)
-        stream->live = filter_output->live = true;
+    if (first && !output->live && output->spool.size == 0)
+        stream->live = output->live = true;
     if (!stream->live)
-        return spool_add(&filter_output->spool, &stream->chain, text, error);
-    filter_output->live = type != LOG_SUMMARY;
-    return draw(filter_output, text, first, error);
+        return spool_add(&output->spool, &stream->chain, text, error);
+    output->live = type != LOG_SUMMARY;
+    return draw(output, text, first, error);
 }
 
-static int put_row(struct filter_output *filter_output, struct filter_output_stream *stream,
+static int put_row(struct filter_output *output, struct filter_output_stream *stream,
                    enum log_type type, struct span text, struct error *error)
 {
     bool describes = type == LOG_HEADER || type == LOG_SUMMARY || !stream->begun;
     if (!describes && !stream->sockets)
-        return spool_add(&filter_output->spool, &filter_output->chain, text, error);
+        return spool_add(&output->spool, &output->chain, text, error);
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
     if (!record)
         return error_memory(error);
     if (describes) {
         stream->begun |= type == LOG_HEADER || json_object_get(record, "counts");
-        int r = titles_add(&filter_output->titles, &filter_output->known, record, error);
+        int r = titles_add(&output->titles, &output->known, record, error);
         if (r < 0)
             return r;
     }
@@ -177,74 +175,71 @@ static int put_row(struct filter_output *filter_output, struct filter_output_str
     AUTO_BUFFER struct buffer row = {0};
     json_add(&row, record);
     return row.failed ? error_memory(error)
-                      : spool_add(&filter_output->spool, &filter_output->chain,
-                                  (struct span){row.data, row.size}, error);
+                      : spool_add(&output->spool, &output->chain, (struct span){row.data, row.size},
+                                  error);
 }
 
 static int draw_row(void *context, struct span text, bool first, struct error *error)
 {
-    struct filter_output *filter_output = context;
+    struct filter_output *output = context;
     if (first)
-        output_record(&filter_output->output, filter_output->titles);
+        output_record(&output->file, output->titles);
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
     if (!record)
         return error_memory(error);
-    format_csv.record(&filter_output->output.renderer, record);
-    return flush_if_full(filter_output, error);
+    format_csv.record(&output->file.renderer, record);
+    return flush_if_full(output, error);
 }
 
-static int put_mixed(struct filter_output *filter_output, struct span text, struct error *error)
+static int put_mixed(struct filter_output *output, struct span text, struct error *error)
 {
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
     if (!record)
         return error_memory(error);
-    output_record(&filter_output->output, record);
-    return flush_if_full(filter_output, error);
+    output_record(&output->file, record);
+    return flush_if_full(output, error);
 }
 
-int filter_output_put(struct filter_output *filter_output, struct filter_output_stream *stream,
+int filter_output_put(struct filter_output *output, struct filter_output_stream *stream,
                       enum log_type type, struct span text, struct error *error)
 {
-    const struct format *format = filter_output->output.format;
+    const struct format *format = output->file.format;
     if (format == &format_json) {
-        buffer_add(&filter_output->output.renderer.out, text.text, text.size);
-        buffer_add(&filter_output->output.renderer.out, "\n", 1);
-        return flush_if_full(filter_output, error);
+        buffer_add(&output->file.renderer.out, text.text, text.size);
+        buffer_add(&output->file.renderer.out, "\n", 1);
+        return flush_if_full(output, error);
     }
-    filter_output->n_stacks += type == LOG_STACK;
+    output->n_stacks += type == LOG_STACK;
     if (format->mixes && type < LOG_STACK)
-        return put_mixed(filter_output, text, error);
+        return put_mixed(output, text, error);
     if (!stream || type >= LOG_STACK)
         return 0;
-    int r =
-        (format == &format_csv ? put_row : put_by_stream)(filter_output, stream, type, text, error);
-    filter_output->failed |= r < 0;
+    int r = (format == &format_csv ? put_row : put_by_stream)(output, stream, type, text, error);
+    output->failed |= r < 0;
     return r;
 }
 
-int filter_output_finish(struct filter_output *filter_output, bool whole, struct error *error)
+int filter_output_finish(struct filter_output *output, bool whole, struct error *error)
 {
-    const struct format *format = filter_output->output.format;
-    if (filter_output->failed)
+    const struct format *format = output->file.format;
+    if (output->failed)
         return 0;
-    int r = spool_replay(&filter_output->spool, format == &format_csv ? draw_row : draw,
-                         filter_output, error);
+    int r = spool_replay(&output->spool, format == &format_csv ? draw_row : draw, output, error);
     if (r < 0)
         return r;
-    end_stream(filter_output);
-    if (whole && filter_output->n_refused > 0 && filter_output->n_drawn == 0)
-        return error_set(error, ERROR_FAILED, "%s; use -f csv", filter_output->refusal);
-    if (whole || filter_output->output.written || filter_output->output.renderer.out.size > 0)
-        r = write_out(filter_output, true, error);
-    if (filter_output->n_refused > 0 && whole)
-        say("streams that were left out: %ju; %s", (uintmax_t)filter_output->n_refused,
-            filter_output->refusal);
-    if (filter_output->n_drawn > 1 && format != &format_table)
+    end_stream(output);
+    if (whole && output->n_refused > 0 && output->n_drawn == 0)
+        return error_set(error, ERROR_FAILED, "%s; use -f csv", output->refusal);
+    if (whole || output->file.written || output->file.renderer.out.size > 0)
+        r = write_out(output, true, error);
+    if (output->n_refused > 0 && whole)
+        say("streams that were left out: %ju; %s", (uintmax_t)output->n_refused, output->refusal);
+    if (output->n_drawn > 1 && format != &format_table)
         say("%ju streams follow one another, each under its own titles; choose one with --job or "
             "--id",
-            (uintmax_t)filter_output->n_drawn);
-    if (filter_output->n_stacks > 0)
+            (uintmax_t)output->n_drawn);
+    if (output->n_stacks > 0)
         say("-f %s shows counts, and not the %ju stack samples; use -f json and 'hpcctl report'",
-            format->name, (uintmax_t)filter_output->n_stacks);
+            format->name, (uintmax_t)output->n_stacks);
     return r;
 }

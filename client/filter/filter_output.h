@@ -10,7 +10,7 @@
 #include "record/reader.h"
 #include "util/zstd/zstd.h"
 
-/* What the filter output knows of a stream. All zeros to begin with. */
+/* What the output knows of a stream. All zeros to begin with. */
 struct filter_output_stream {
     bool begun;
     bool live;
@@ -19,7 +19,7 @@ struct filter_output_stream {
 };
 
 struct filter_output {
-    struct output output;
+    struct output file;
     struct packer *packer; /* if the file's name ends in .zst */
     struct buffer packed;
     struct spool spool;
@@ -41,15 +41,15 @@ struct filter_output {
 };
 
 /* `path` is NULL or "-" for standard output. Close it even on failure. */
-int filter_output_open(struct filter_output *filter_output, const struct format *format,
-                       const char *path, struct error *error);
-void filter_output_close(struct filter_output *filter_output);
+int filter_output_open(struct filter_output *output, const struct format *format, const char *path,
+                       struct error *error);
+void filter_output_close(struct filter_output *output);
 
 /* `stream` is NULL for a record that belongs to none. */
-int filter_output_put(struct filter_output *filter_output, struct filter_output_stream *stream,
+int filter_output_put(struct filter_output *output, struct filter_output_stream *stream,
                       enum log_type type, struct span text, struct error *error);
 /* Writes what is ready. */
-int filter_output_flush(struct filter_output *filter_output, struct error *error);
+int filter_output_flush(struct filter_output *output, struct error *error);
 /* Writes the rest. After a failure to read, an output that has nothing is left as it was. */
-int filter_output_finish(struct filter_output *filter_output, bool whole, struct error *error);
+int filter_output_finish(struct filter_output *output, bool whole, struct error *error);
 void filter_output_stream_free(struct filter_output_stream *stream);

@@ -1,6 +1,6 @@
 /* What is known of the name that each thread of a stream has now.
  *
- * A name is judged when it is taken, and only the outcome is kept: four bits for each thread id.
+ * A name is matched when it is taken, and only the outcome is kept: four bits for each thread id.
  * So a stream needs 2 MiB at the very most, however many tasks come and go. Nothing is forgotten at
  * an exit, since a process outlives its first thread and samples can trail the exit. */
 #pragma once

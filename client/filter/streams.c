@@ -19,7 +19,7 @@ void log_stream_free(void *item)
     seen_free(&stream->ever);
     buffer_free(&stream->metric_needs);
     buffer_free(&stream->header);
-    filter_output_stream_free(&stream->filter_output);
+    filter_output_stream_free(&stream->output);
     names_free(&stream->names);
     kept_free(&stream->kept);
     free(stream);

@@ -35,7 +35,7 @@ struct log_stream {
     struct buffer header;
     bool header_due;
     bool shown;
-    struct filter_output_stream filter_output;
+    struct filter_output_stream output;
 
     struct names names;
     struct kept kept;

@@ -40,10 +40,10 @@ int client_connect(struct client *client, const char *path, struct error *error)
                          "a socket's path may be %zu bytes long; use a shorter one",
                          sizeof(address.sun_path) - 1);
     /* This also bounds connect(), which waits while a stopped daemon's backlog is full. */
-    struct timeval patience = {(time_t)(client->timeout_ns / NS_PER_S),
-                               (suseconds_t)(client->timeout_ns % NS_PER_S / NS_PER_US)};
+    struct timeval timeout = {(time_t)(client->timeout_ns / NS_PER_S),
+                              (suseconds_t)(client->timeout_ns % NS_PER_S / NS_PER_US)};
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) < 0 ||
         TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) < 0) {
         int r = negative_errno();
         if (r == -EAGAIN)

@@ -55,27 +55,27 @@ void hpcd_disconnect(struct hpcd_client *client)
 }
 
 /* Holds a client's lock until it goes out of scope. */
-struct turn {
+struct held_lock {
     struct hpcd_client *client;
     int cancel_state;
 };
 
-static int turn_take(struct turn *turn, struct hpcd_client *client)
+static int hold_lock(struct held_lock *held, struct hpcd_client *client)
 {
     if (!client)
         return failure_set(-EINVAL, "the client is NULL; check what hpcd_connect() returned");
     if (client->pid != getpid())
         return failure_set(-ECHILD, "the connection is the parent process's; call "
                                     "hpcd_disconnect(), and connect again");
-    turn->client = client;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &turn->cancel_state);
+    held->client = client;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &held->cancel_state);
     pthread_mutex_lock(&client->lock);
     return 0;
 }
 
-static void turn_end(struct turn *turn)
+static void release_lock(struct held_lock *held)
 {
-    struct hpcd_client *client = turn->client;
+    struct hpcd_client *client = held->client;
     if (!client)
         return;
     bool waiting = client->taken < client->records.size || client_has_line(&client->link);
@@ -87,10 +87,10 @@ static void turn_end(struct turn *turn)
         client->is_waiting = waiting;
     }
     pthread_mutex_unlock(&client->lock);
-    pthread_setcancelstate(turn->cancel_state, NULL);
+    pthread_setcancelstate(held->cancel_state, NULL);
 }
 
-#define AUTO_TURN CLEANUP(turn_end)
+#define AUTO_UNLOCK CLEANUP(release_lock)
 
 /* A record is passed on as hpcd spelled it. */
 static bool keep_record(const char *line, size_t size, void *context)
@@ -116,8 +116,8 @@ static void keep_records(struct hpcd_client *client, bool on)
 static int call(struct hpcd_client *client, const char *method, const json_t *params,
                 json_t **result)
 {
-    AUTO_TURN struct turn turn = {0};
-    int r = turn_take(&turn, client);
+    AUTO_UNLOCK struct held_lock held = {0};
+    int r = hold_lock(&held, client);
     if (r < 0)
         return r;
     if (client->records.size - client->taken > REPLY_SIZE_MAX)
@@ -211,8 +211,8 @@ int hpcd_watch_id(const char *json, char id[HPCD_WATCH_ID_SIZE])
 
 int hpcd_fd(struct hpcd_client *client)
 {
-    AUTO_TURN struct turn turn = {0};
-    int r = turn_take(&turn, client);
+    AUTO_UNLOCK struct held_lock held = {0};
+    int r = hold_lock(&held, client);
     if (r < 0 || client->poller >= 0)
         return r ?: client->poller;
     struct epoll_event readable = {.events = EPOLLIN};
@@ -243,9 +243,9 @@ static int gather(struct hpcd_client *client, struct error *error)
 
 static int take_record(struct hpcd_client *client, char **record)
 {
-    AUTO_TURN struct turn turn = {0};
+    AUTO_UNLOCK struct held_lock held = {0};
     struct error error;
-    int r = turn_take(&turn, client);
+    int r = hold_lock(&held, client);
     if (r < 0)
         return r;
     if (client->taken == client->records.size)

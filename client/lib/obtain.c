@@ -5,9 +5,9 @@
 #include "client/lib/client.h"
 #include "client/lib/lock.h"
 
-#define DAEMON_PATIENCE_NS (10 * NS_PER_S)
+#define DAEMON_TIMEOUT_NS (10 * NS_PER_S)
 /* Where it would only add to what the kernel has given. */
-#define EXTRA_PATIENCE_NS (2 * NS_PER_S)
+#define EXTRA_TIMEOUT_NS (2 * NS_PER_S)
 #define PROBE_DESCRIPTORS (COUNTERS_MAX + 4)
 
 /* Every thread of a program may open counters, and these take milliseconds to find out. */
@@ -93,11 +93,11 @@ static int open_here(const char *events, const struct own_options *options, stru
              ?: own_open(&plan, &machine, options, own, error);
 }
 
-static int ask_daemon(const char *events, const struct own_options *options, uint64_t patience_ns,
+static int ask_daemon(const char *events, const struct own_options *options, uint64_t timeout_ns,
                       struct own *own, struct error *error)
 {
     CLEANUP(client_close) struct client client;
-    client_init(&client, patience_ns);
+    client_init(&client, timeout_ns);
     client.reader.fds = &own->fds;
     json_auto_t *params =
         json_pack("{s:o, s:i, s:b, s:s}", "events", json_text(events), "tid", (int)gettid(),
@@ -118,7 +118,7 @@ int obtain_counters(const char *events, const struct own_options *options, struc
 
     CLEANUP(own_free) struct own lent = {0};
     struct error refusal;
-    int r = ask_daemon(events, options, here == 0 ? EXTRA_PATIENCE_NS : DAEMON_PATIENCE_NS, &lent,
+    int r = ask_daemon(events, options, here == 0 ? EXTRA_TIMEOUT_NS : DAEMON_TIMEOUT_NS, &lent,
                        &refusal);
     if (r == 0) {
         struct own ours = *own;

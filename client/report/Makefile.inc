@@ -1,7 +1,6 @@
 hpcctl_SOURCES += \
 	client/report/address_space.c client/report/address_space.h \
 	client/report/catalog.c client/report/catalog.h \
-	client/report/caveats.c \
 	client/report/charts.c client/report/charts.h \
 	client/report/figures.c client/report/figures.h \
 	client/report/findings.c client/report/findings.h \
@@ -11,6 +10,7 @@ hpcctl_SOURCES += \
 	client/report/layout.c client/report/layout.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/nodes.c client/report/nodes.h \
+	client/report/notes.c \
 	client/report/page.c client/report/page.h \
 	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \

@@ -6,9 +6,9 @@
 #define DAEMON_USER "hpcd"
 
 /* Newest first, so that a later one hides what it overlaps. A child shares its parent's. */
-struct region {
+struct mapping {
     unsigned references;
-    struct region *older;
+    struct mapping *older;
     uint64_t start, end, offset;
     json_t *record;
     uid_t reader;
@@ -16,92 +16,92 @@ struct region {
     struct symbols *symbols;
 };
 
-/* The thread whose tid is its pid holds the process's regions. */
-struct actor {
+/* The thread whose tid is its pid holds the process's mappings. */
+struct task {
     uint64_t tid;
     json_t *comm;
-    struct region *regions;
+    struct mapping *mappings;
 };
 
-struct stage {
+struct stream_tasks {
     char *watch;
     json_t *boot;
     uid_t user; /* whose stacks they are */
     bool looked_up;
     struct symbols *kernel;
-    struct map actors; /* by tid */
+    struct map tasks; /* by tid */
 };
 
-static void region_unref(struct region *region)
+static void mapping_unref(struct mapping *mapping)
 {
-    while (region && --region->references == 0) {
-        struct region *older = region->older;
-        json_decref(region->record);
-        free(region);
-        region = older;
+    while (mapping && --mapping->references == 0) {
+        struct mapping *older = mapping->older;
+        json_decref(mapping->record);
+        free(mapping);
+        mapping = older;
     }
 }
 
-static void set_regions(struct actor *actor, struct region *regions)
+static void set_mappings(struct task *task, struct mapping *mappings)
 {
-    if (regions)
-        regions->references++;
-    region_unref(actor->regions);
-    actor->regions = regions;
+    if (mappings)
+        mappings->references++;
+    mapping_unref(task->mappings);
+    task->mappings = mappings;
 }
 
-static void set_comm(struct actor *actor, json_t *comm)
+static void set_comm(struct task *task, json_t *comm)
 {
     json_incref(comm);
-    json_decref(actor->comm);
-    actor->comm = comm;
+    json_decref(task->comm);
+    task->comm = comm;
 }
 
-static void actor_free(void *actor)
+static void task_free(void *task)
 {
-    set_regions(actor, NULL);
-    set_comm(actor, NULL);
-    free(actor);
+    set_mappings(task, NULL);
+    set_comm(task, NULL);
+    free(task);
 }
 
-static void stage_free(void *item)
+static void stream_free(void *item)
 {
-    struct stage *stage = item;
-    map_free(&stage->actors, actor_free);
-    json_decref(stage->boot);
-    free(stage->watch);
-    free(stage);
+    struct stream_tasks *stream = item;
+    map_free(&stream->tasks, task_free);
+    json_decref(stream->boot);
+    free(stream->watch);
+    free(stream);
 }
 
-static struct stage *find_stage(struct address_space *space, const struct log_record *record,
-                                bool make)
+static struct stream_tasks *find_stream(struct address_space *space,
+                                        const struct log_record *record, bool make)
 {
     struct span watch = record->watch.text ? record->watch : SPAN("");
-    struct stage *stage = map_get(&space->streams, watch.text, watch.size);
-    if (stage || !make || !(stage = calloc(1, sizeof(*stage))))
-        return stage;
-    stage->watch = strndup(watch.text, watch.size);
-    stage->user = SANDBOX_NOBODY;
-    if (stage->watch && map_put(&space->streams, stage->watch, watch.size, stage) == 0)
-        return stage;
-    stage_free(stage);
+    struct stream_tasks *stream = map_get(&space->streams, watch.text, watch.size);
+    if (stream || !make || !(stream = calloc(1, sizeof(*stream))))
+        return stream;
+    stream->watch = strndup(watch.text, watch.size);
+    stream->user = SANDBOX_NOBODY;
+    if (stream->watch && map_put(&space->streams, stream->watch, watch.size, stream) == 0)
+        return stream;
+    stream_free(stream);
     return NULL;
 }
 
-static struct actor *find_actor(const struct stage *stage, uint64_t tid)
+static struct task *find_task(const struct stream_tasks *stream, uint64_t tid)
 {
-    return stage ? map_get(&stage->actors, OBJECT_KEY(tid)) : NULL;
+    return stream ? map_get(&stream->tasks, OBJECT_KEY(tid)) : NULL;
 }
 
-static struct actor *make_actor(struct stage *stage, uint64_t tid)
+static struct task *make_task(struct stream_tasks *stream, uint64_t tid)
 {
-    struct actor *actor = find_actor(stage, tid);
-    if (actor || !(actor = calloc(1, sizeof(*actor))))
-        return actor;
-    actor->tid = tid;
-    if (map_put(&stage->actors, OBJECT_KEY(actor->tid), actor) < 0)
-        free(TAKE(actor));
-    return actor;
+    struct task *task = find_task(stream, tid);
+    if (task || !(task = calloc(1, sizeof(*task))))
+        return task;
+    task->tid = tid;
+    if (map_put(&stream->tasks, OBJECT_KEY(task->tid), task) < 0)
+        free(TAKE(task));
+    return task;
 }
 
 static uint64_t address_of(const json_t *record, const char *key)
@@ -128,100 +128,101 @@ static uid_t believe(struct address_space *space, const struct log_record *recor
     return space->distrusted ? space->author : claimed;
 }
 
-static int take_map(struct actor *process, json_t *record, uid_t reader)
+static int take_map(struct task *process, json_t *record, uid_t reader)
 {
-    struct region *region = malloc(sizeof(*region));
-    if (!region)
+    struct mapping *mapping = malloc(sizeof(*mapping));
+    if (!mapping)
         return -ENOMEM;
-    *region = (struct region){
+    *mapping = (struct mapping){
         .references = 1,
-        .older = process->regions,
+        .older = process->mappings,
         .start = address_of(record, "start"),
         .end = address_of(record, "end"),
         .offset = address_of(record, "offset"),
         .record = json_incref(record),
         .reader = reader,
     };
-    process->regions = region;
+    process->mappings = mapping;
     return 0;
 }
 
 int address_space_take(struct address_space *space, const struct log_record *record)
 {
     enum log_type type = record->type;
-    struct stage *stage = type == LOG_SUMMARY ? find_stage(space, record, false) : NULL;
-    if (stage) {
-        map_remove(&space->streams, TEXT_KEY(stage->watch));
-        stage_free(stage);
+    struct stream_tasks *stream = type == LOG_SUMMARY ? find_stream(space, record, false) : NULL;
+    if (stream) {
+        map_remove(&space->streams, TEXT_KEY(stream->watch));
+        stream_free(stream);
     }
     if (type != LOG_FORK && type != LOG_EXEC && type != LOG_RENAME && type != LOG_TASK &&
         type != LOG_MAP && (type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
         return 0;
     json_auto_t *json = log_record_json(record);
-    stage = find_stage(space, record, true);
-    if (!json || !stage)
+    stream = find_stream(space, record, true);
+    if (!json || !stream)
         return -ENOMEM;
     if (type == LOG_HEADER) {
-        json_decref(stage->boot);
-        stage->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
-        stage->user = believe(space, record, user_of(json));
+        json_decref(stream->boot);
+        stream->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
+        stream->user = believe(space, record, user_of(json));
         return 0;
     }
 
-    struct actor *actor = make_actor(stage, type == LOG_MAP ? record->pid : record->tid);
-    if (!actor)
+    struct task *task = make_task(stream, type == LOG_MAP ? record->pid : record->tid);
+    if (!task)
         return -ENOMEM;
     if (type == LOG_MAP)
-        return take_map(actor, json, believe(space, record, stage->user));
+        return take_map(task, json, believe(space, record, stream->user));
     bool leader = record->pid == record->tid;
     if (type == LOG_FORK) {
-        const struct actor *parent = find_actor(stage, record->ptid);
-        const struct actor *process = find_actor(stage, json_get_u64(json, "ppid"));
-        set_comm(actor, parent ? parent->comm : NULL);
-        set_regions(actor, leader && process ? process->regions : NULL);
+        const struct task *parent = find_task(stream, record->ptid);
+        const struct task *process = find_task(stream, json_get_u64(json, "ppid"));
+        set_comm(task, parent ? parent->comm : NULL);
+        set_mappings(task, leader && process ? process->mappings : NULL);
         return 0;
     }
-    set_comm(actor, json_object_get(json, "comm"));
+    set_comm(task, json_object_get(json, "comm"));
     if (type != LOG_RENAME)
-        set_regions(actor, NULL);
+        set_mappings(task, NULL);
     space->maps_missing |= json_get_bool(json, "maps_missing");
     return 0;
 }
 
 /* `back` is 1 for a return address, which can lie past the end of the function that called. */
-static struct frame user_frame(struct address_space *space, struct region *region, uint64_t address,
-                               unsigned back)
+static struct frame user_frame(struct address_space *space, struct mapping *mapping,
+                               uint64_t address, unsigned back)
 {
-    while (region && (address - back < region->start || address - back >= region->end))
-        region = region->older;
-    if (!region)
+    while (mapping && (address - back < mapping->start || address - back >= mapping->end))
+        mapping = mapping->older;
+    if (!mapping)
         return (struct frame){0};
-    const char *path = json_get_text(region->record, "path");
+    const char *path = json_get_text(mapping->record, "path");
     /* Such as [vdso], or code that the program made itself. */
     if (path[0] != '/' || path[1] == '/')
         return (struct frame){.function = path[0] == '[' ? path : "[anonymous]", .file = ""};
-    if (!region->looked_up)
-        region->symbols = images_find(
+    if (!mapping->looked_up)
+        mapping->symbols = images_find(
             &space->images,
-            &(struct provenance){path, json_get_string(region->record, "build_id"),
-                                 json_get_u64(region->record, "inode"),
-                                 json_get_u64(region->record, "time_us"), region->reader});
-    region->looked_up = true;
-    uint64_t offset = address - region->start + region->offset;
+            &(struct provenance){path, json_get_string(mapping->record, "build_id"),
+                                 json_get_u64(mapping->record, "inode"),
+                                 json_get_u64(mapping->record, "time_us"), mapping->reader});
+    mapping->looked_up = true;
+    uint64_t offset = address - mapping->start + mapping->offset;
     return (struct frame){
-        region->symbols ? symbols_find(region->symbols, offset - back, &space->images.demangler)
-                        : NULL,
+        mapping->symbols ? symbols_find(mapping->symbols, offset - back, &space->images.demangler)
+                         : NULL,
         path, offset, false};
 }
 
-static struct frame kernel_frame(struct address_space *space, struct stage *stage, uint64_t address)
+static struct frame kernel_frame(struct address_space *space, struct stream_tasks *stream,
+                                 uint64_t address)
 {
-    if (stage && !stage->looked_up) {
-        stage->kernel = images_kernel(&space->images, json_string_value(stage->boot) ?: "");
-        stage->looked_up = true;
+    if (stream && !stream->looked_up) {
+        stream->kernel = images_kernel(&space->images, json_string_value(stream->boot) ?: "");
+        stream->looked_up = true;
     }
-    const char *name = stage && stage->kernel
-                           ? symbols_find(stage->kernel, address, &space->images.demangler)
+    const char *name = stream && stream->kernel
+                           ? symbols_find(stream->kernel, address, &space->images.demangler)
                            : NULL;
     return (struct frame){name ?: "[kernel]", "[kernel]", 0, true};
 }
@@ -229,9 +230,9 @@ static struct frame kernel_frame(struct address_space *space, struct stage *stag
 size_t address_space_resolve(struct address_space *space, const struct log_record *stack,
                              struct frame *frames, const char **name)
 {
-    struct stage *stage = find_stage(space, stack, false);
-    const struct actor *thread = find_actor(stage, stack->tid);
-    const struct actor *process = find_actor(stage, stack->pid);
+    struct stream_tasks *stream = find_stream(space, stack, false);
+    const struct task *thread = find_task(stream, stack->tid);
+    const struct task *process = find_task(stream, stack->pid);
     *name = thread ? json_string_value(thread->comm) : NULL;
     uint64_t n_kernel;
     if (!span_u64(record_member(stack, SPAN("kernel")), &n_kernel))
@@ -245,8 +246,8 @@ size_t address_space_resolve(struct address_space *space, const struct log_recor
         uint64_t address = strtoull(chain.text + ++at, NULL, 16);
         while (at < chain.size && chain.text[at] != '"')
             at++;
-        frames[n] = n < n_kernel ? kernel_frame(space, stage, address - (n > 0))
-                                 : user_frame(space, process ? process->regions : NULL, address,
+        frames[n] = n < n_kernel ? kernel_frame(space, stream, address - (n > 0))
+                                 : user_frame(space, process ? process->mappings : NULL, address,
                                               n > n_kernel);
         n++;
     }
@@ -256,6 +257,6 @@ size_t address_space_resolve(struct address_space *space, const struct log_recor
 
 void address_space_free(struct address_space *space)
 {
-    map_free(&space->streams, stage_free);
+    map_free(&space->streams, stream_free);
     images_free(&space->images);
 }

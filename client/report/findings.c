@@ -21,10 +21,10 @@
 #define UNSURE "for a time it did nothing at all, and the data do not say if it was suspended"
 #define STALE "its cgroup was last read before its work was done, so the figures are lower bounds"
 
-struct trial {
+struct checking {
     const struct nodes *nodes;
     const struct thresholds *thresholds;
-    const struct node **judged;
+    const struct node **checked;
     size_t n;
     bool one_busy; /* has been found, and explains any idle CPUs */
     bool crowded;  /* other work has left a check in doubt */
@@ -33,12 +33,12 @@ struct trial {
     const char *doubt; /* why what was not found cannot be ruled out either */
 };
 
-static const char *lacks_time(UNUSED const struct trial *trial, const struct node *node)
+static const char *lacks_time(UNUSED const struct checking *checking, const struct node *node)
 {
     return node->overran ? "the run had no stop, so its length is not the job's" : NULL;
 }
 
-static const char *lacks_given(UNUSED const struct trial *trial, const struct node *node)
+static const char *lacks_given(UNUSED const struct checking *checking, const struct node *node)
 {
     if (isnan(node->cpu_ns))
         return node->no_cgroup
@@ -52,45 +52,45 @@ static const char *lacks_given(UNUSED const struct trial *trial, const struct no
                : NULL;
 }
 
-static const char *lacks_use(const struct trial *trial, const struct node *node)
+static const char *lacks_use(const struct checking *checking, const struct node *node)
 {
     if (!isnan(node->cpu_ns) && node->cpu_is_low)
         return UNCOUNTED;
-    if (node->early_ns > (1 - trial->thresholds->min_coverage) * node->given * node->active_ns)
+    if (node->early_ns > (1 - checking->thresholds->min_coverage) * node->given * node->active_ns)
         return TOO_LATE;
-    return lacks_given(trial, node) ?: lacks_time(trial, node);
+    return lacks_given(checking, node) ?: lacks_time(checking, node);
 }
 
-static const char *lacks_allocation(const struct trial *trial, const struct node *node)
+static const char *lacks_allocation(const struct checking *checking, const struct node *node)
 {
-    return lacks_use(trial, node) ?: node->assumed ? UNALLOCATED : NULL;
+    return lacks_use(checking, node) ?: node->assumed ? UNALLOCATED : NULL;
 }
 
-static const char *lacks_cpus(const struct trial *trial, const struct node *node)
+static const char *lacks_cpus(const struct checking *checking, const struct node *node)
 {
-    const char *why = lacks_allocation(trial, node);
+    const char *why = lacks_allocation(checking, node);
     if (!why && !node->cpu_use)
         return "task-clock was not counted by CPU";
-    if (!why && node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
+    if (!why && node->cpu_ns < checking->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;
     return why;
 }
 
 /* Where the time may be too long, its shares and rates are lower bounds. */
-static const char *doubts_time(const struct trial *trial, const struct node *node)
+static const char *doubts_time(const struct checking *checking, const struct node *node)
 {
-    bool unsure = node->unsure_ns > (1 - trial->thresholds->min_coverage) * node->active_ns;
-    return lacks_time(trial, node) ?: unsure ? UNSURE : NULL;
+    bool unsure = node->unsure_ns > (1 - checking->thresholds->min_coverage) * node->active_ns;
+    return lacks_time(checking, node) ?: unsure ? UNSURE : NULL;
 }
 
-static const char *doubts_use(const struct trial *trial, const struct node *node)
+static const char *doubts_use(const struct checking *checking, const struct node *node)
 {
-    return lacks_use(trial, node) ?: doubts_time(trial, node);
+    return lacks_use(checking, node) ?: doubts_time(checking, node);
 }
 
-static const char *doubts_pressure(const struct trial *trial, const struct node *node)
+static const char *doubts_pressure(const struct checking *checking, const struct node *node)
 {
-    return node->usage_is_stale ? STALE : doubts_time(trial, node);
+    return node->usage_is_stale ? STALE : doubts_time(checking, node);
 }
 
 static const char *why_unread(const struct node *node, const char *otherwise)
@@ -104,52 +104,54 @@ static const char *lacks_wait(const struct node *node, double wait)
     return isnan(wait) ? why_unread(node, "the kernel's stall times are not in the data") : NULL;
 }
 
-static const char *lacks_own_wait(UNUSED const struct trial *trial, const struct node *node)
+static const char *lacks_own_wait(UNUSED const struct checking *checking, const struct node *node)
 {
     return lacks_wait(node, node->wait_own);
 }
 
-static const char *lacks_others_wait(UNUSED const struct trial *trial, const struct node *node)
+static const char *lacks_others_wait(UNUSED const struct checking *checking,
+                                     const struct node *node)
 {
     return lacks_wait(node, node->wait_others);
 }
 
-static const char *lacks_paging(const struct trial *trial, const struct node *node)
+static const char *lacks_paging(const struct checking *checking, const struct node *node)
 {
-    return isnan(node->wait_memory + trial->thresholds->paging_wait) &&
-                   isnan(node->major_faults + trial->thresholds->paging_faults)
+    return isnan(node->wait_memory + checking->thresholds->paging_wait) &&
+                   isnan(node->major_faults + checking->thresholds->paging_faults)
                ? why_unread(node, "neither major faults nor stall times are in the data")
                : NULL;
 }
 
-static const char *doubts_paging(const struct trial *trial, const struct node *node)
+static const char *doubts_paging(const struct checking *checking, const struct node *node)
 {
-    bool has_wait = !isnan(node->wait_memory + trial->thresholds->paging_wait);
-    bool has_faults = !isnan(node->major_faults + trial->thresholds->paging_faults);
+    bool has_wait = !isnan(node->wait_memory + checking->thresholds->paging_wait);
+    bool has_faults = !isnan(node->major_faults + checking->thresholds->paging_faults);
     return (has_wait && !node->usage_is_stale) || (has_faults && !node->faults_are_stale)
-               ? doubts_time(trial, node)
+               ? doubts_time(checking, node)
                : why_unread(node, "some of the major faults were not counted");
 }
 
-static double named_total(const struct trial *trial, const struct node *node, const char *event)
+static double named_total(const struct checking *checking, const struct node *node,
+                          const char *event)
 {
     double total = 0;
     for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
-        const struct sum *sum = stream_totals_named(*stream, trial->nodes->catalog, event);
+        const struct sum *sum = stream_totals_named(*stream, checking->nodes->catalog, event);
         total += sum ? (double)sum->count : NAN;
     }
     return total;
 }
 
 /* Whether the two were counted alike, and throughout. */
-static bool has_sound_ipc(const struct trial *trial, const struct stream_totals *stream)
+static bool has_sound_ipc(const struct checking *checking, const struct stream_totals *stream)
 {
-    const struct catalog *catalog = trial->nodes->catalog;
+    const struct catalog *catalog = checking->nodes->catalog;
     const struct sum *pair[] = {stream_totals_named(stream, catalog, "cycles"),
                                 stream_totals_named(stream, catalog, "instructions")};
     const char *modes[2];
     for (size_t i = 0; i < 2; i++) {
-        if (pair[i]->partial || sum_coverage(pair[i]) < trial->thresholds->min_coverage)
+        if (pair[i]->partial || sum_coverage(pair[i]) < checking->thresholds->min_coverage)
             return false;
         const json_t *name = catalog->table.events[pair[i] - stream->totals.events].name;
         modes[i] =
@@ -167,15 +169,15 @@ static bool has_sound_ipc(const struct trial *trial, const struct stream_totals 
     return streq(modes[0], modes[1]);
 }
 
-static const char *lacks_ipc(const struct trial *trial, const struct node *node)
+static const char *lacks_ipc(const struct checking *checking, const struct node *node)
 {
-    double cycles = named_total(trial, node, "cycles");
-    if (isnan(cycles + named_total(trial, node, "instructions")))
+    double cycles = named_total(checking, node, "cycles");
+    if (isnan(cycles + named_total(checking, node, "instructions")))
         return "cycles and instructions were not counted";
     for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
-        if (!has_sound_ipc(trial, *stream))
+        if (!has_sound_ipc(checking, *stream))
             return "cycles and instructions were not counted alike for enough of the time";
-    if (node->cpu_ns < trial->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
+    if (node->cpu_ns < checking->thresholds->min_coverage * (node->cpu_ns + node->early_ns))
         return TOO_LATE;
     return cycles < IPC_CYCLES_MIN || node->cpu_ns < IPC_CPUS_MIN * node->active_ns ? TOO_LITTLE
                                                                                     : NULL;
@@ -230,34 +232,34 @@ static const char *bound(bool low)
 }
 
 /* Starts the evidence with the nodes that it is about. */
-static void say_where(struct trial *trial, size_t n, const struct node *example)
+static void say_where(struct checking *checking, size_t n, const struct node *example)
 {
     json_auto_t *name = node_name(example);
     const char *host = json_string_value(name) ?: "";
-    if (trial->nodes->n == 1)
+    if (checking->nodes->n == 1)
         return;
     if (n == 1)
-        buffer_printf(&trial->evidence, "On %s: ", host);
+        buffer_printf(&checking->evidence, "On %s: ", host);
     else
-        buffer_printf(&trial->evidence, "On %s of %s, most of all %s: ", label_exact(n).text,
-                      label_many(trial->nodes->n, "node").text, host);
+        buffer_printf(&checking->evidence, "On %s of %s, most of all %s: ", label_exact(n).text,
+                      label_many(checking->nodes->n, "node").text, host);
 }
 
 /* Counts the nodes whose measure reaches the threshold, and finds the highest. */
-static size_t count_over(const struct trial *trial,
-                         double (*measure)(const struct trial *, const struct node *),
+static size_t count_over(const struct checking *checking,
+                         double (*measure)(const struct checking *, const struct node *),
                          double threshold, const struct node **worst)
 {
     size_t n = 0;
-    for (size_t i = 0; i < trial->n; i++) {
-        double value = measure(trial, trial->judged[i]);
-        if (value >= threshold && (n++ == 0 || value > measure(trial, *worst)))
-            *worst = trial->judged[i];
+    for (size_t i = 0; i < checking->n; i++) {
+        double value = measure(checking, checking->checked[i]);
+        if (value >= threshold && (n++ == 0 || value > measure(checking, *worst)))
+            *worst = checking->checked[i];
     }
     return n;
 }
 
-static double share_on_one_cpu(UNUSED const struct trial *trial, const struct node *node)
+static double share_on_one_cpu(UNUSED const struct checking *checking, const struct node *node)
 {
     double most = node->cpu_use[node->most];
     bool busy = most > 0 && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
@@ -271,9 +273,9 @@ static size_t count_affinity(const struct node *node)
     return node->affinity && cpuset_parse(node->affinity, &cpus) == 0 ? cpuset_count(&cpus) : 0;
 }
 
-static const char *advise_on_one_busy(const struct trial *trial, const struct node *node)
+static const char *advise_on_one_busy(const struct checking *checking, const struct node *node)
 {
-    if (!(node->wait_own >= trial->thresholds->oversubscription))
+    if (!(node->wait_own >= checking->thresholds->oversubscription))
         return "If the program is serial, ask for one CPU. If not, check that it starts its ranks "
                "or threads (srun or mpirun, OMP_NUM_THREADS).";
     if (count_affinity(node) == 1)
@@ -287,24 +289,24 @@ static const char *advise_on_one_busy(const struct trial *trial, const struct no
                  "work had the rest, and check the binding: " BINDINGS ".";
 }
 
-static bool find_one_busy(struct trial *trial)
+static bool find_one_busy(struct checking *checking)
 {
     const struct node *node = NULL;
-    size_t n = count_over(trial, share_on_one_cpu, trial->thresholds->one_busy_cpu, &node);
+    size_t n = count_over(checking, share_on_one_cpu, checking->thresholds->one_busy_cpu, &node);
     if (n == 0)
         return false;
-    say_where(trial, n, node);
-    buffer_printf(&trial->evidence,
+    say_where(checking, n, node);
+    buffer_printf(&checking->evidence,
                   "Of %s CPUs, CPU %zu did %s of the work; it was busy %s of the time.",
                   label_figure(node->given).text, node->most,
-                  label_percent(share_on_one_cpu(trial, node)).text,
+                  label_percent(share_on_one_cpu(checking, node)).text,
                   label_percent(node->cpu_use[node->most]).text);
-    trial->next = advise_on_one_busy(trial, node);
-    trial->one_busy = 2 * n >= trial->n;
+    checking->next = advise_on_one_busy(checking, node);
+    checking->one_busy = 2 * n >= checking->n;
     return true;
 }
 
-/* Sums over the nodes that are judged. */
+/* Sums over the nodes that are checked. */
 struct idleness {
     double given, cores; /* the second is NaN if some node does not say */
     double use;
@@ -312,17 +314,17 @@ struct idleness {
     bool waits_unread;
 };
 
-static const char *advise_on_idle(const struct trial *trial, const struct idleness *all)
+static const char *advise_on_idle(const struct checking *checking, const struct idleness *all)
 {
-    double given = all->given / (double)trial->n, busy = all->use * given;
-    bool several = (isnan(all->cores) ? all->given : all->cores) >= 2 * (double)trial->n;
-    if (all->wait_own / (double)trial->n >= trial->thresholds->oversubscription)
+    double given = all->given / (double)checking->n, busy = all->use * given;
+    bool several = (isnan(all->cores) ? all->given : all->cores) >= 2 * (double)checking->n;
+    if (all->wait_own / (double)checking->n >= checking->thresholds->oversubscription)
         return "More tasks would not help, since those that it has queued. Check that they are "
                "spread over all its CPUs, and that no other work has those.";
     if (all->waits_unread)
         return "The data do not say whether it queued for CPUs that other work had. If it did not, "
                "see what it waits for, or ask for fewer CPUs.";
-    if (busy < BUSY_SHARE && all->given < 2 * (double)trial->n)
+    if (busy < BUSY_SHARE && all->given < 2 * (double)checking->n)
         return "It hardly computed. See what it waits for: input, files, the network, a licence or "
                "a GPU.";
     if (busy < BUSY_SHARE)
@@ -340,15 +342,15 @@ static const char *advise_on_idle(const struct trial *trial, const struct idlene
            "look for serial phases and for waits on files.";
 }
 
-static bool find_idle(struct trial *trial)
+static bool find_idle(struct checking *checking)
 {
     struct idleness all = {0};
     double given_ns = 0, used_ns = 0, room_ns = 0, loaded_ns = 0, least_room_ns = 0, wanted_ns = 0;
-    const struct node *vaguest = trial->judged[0];
+    const struct node *vaguest = checking->checked[0];
     size_t idle = 0;
     bool by_cpu = true, assumed = false;
-    for (size_t i = 0; i < trial->n; i++) {
-        const struct node *node = trial->judged[i];
+    for (size_t i = 0; i < checking->n; i++) {
+        const struct node *node = checking->checked[i];
         double given = node->assumed ? 1 : node->given;
         assumed |= node->assumed;
         all.given += given;
@@ -366,113 +368,116 @@ static bool find_idle(struct trial *trial)
         for (size_t cpu = 0; by_cpu && cpu < node->n_cpus; cpu++)
             idle += node->cpu_use[cpu] < IDLE_SHARE;
     }
-    double threshold = trial->thresholds->idle_cpus;
+    double threshold = checking->thresholds->idle_cpus;
     if (!(wanted_ns < threshold * least_room_ns)) {
-        trial->doubt = loaded_ns < threshold * room_ns ? why_in_doubt(vaguest) : NULL;
+        checking->doubt = loaded_ns < threshold * room_ns ? why_in_doubt(vaguest) : NULL;
         return false;
     }
     all.use = used_ns / given_ns;
-    trial->next = advise_on_idle(trial, &all);
+    checking->next = advise_on_idle(checking, &all);
     if (assumed) {
-        buffer_printf(&trial->evidence,
+        buffer_printf(&checking->evidence,
                       "It kept %s CPUs busy on average. It had no cpuset or allocation, but that "
                       "is little even for one CPU a node.",
                       label_busy(all.use * all.given).text);
         return true;
     }
-    buffer_printf(&trial->evidence, "It used %s of its CPU time: %s of %s on average.",
+    buffer_printf(&checking->evidence, "It used %s of its CPU time: %s of %s on average.",
                   label_percent(all.use).text, label_busy(all.use * all.given).text,
                   label_many(whole_part(all.given + 0.5, INT64_MAX), "CPU").text);
     if (all.cores < all.given)
-        buffer_printf(&trial->evidence, " Those are the threads of %s.",
+        buffer_printf(&checking->evidence, " Those are the threads of %s.",
                       label_many(whole_part(all.cores + 0.5, INT64_MAX), "core").text);
     if (by_cpu && idle > 0 && (double)idle < all.given)
-        buffer_printf(&trial->evidence, " %s did next to nothing.", label_many(idle, "CPU").text);
+        buffer_printf(&checking->evidence, " %s did next to nothing.",
+                      label_many(idle, "CPU").text);
     return true;
 }
 
-static double use_of(UNUSED const struct trial *trial, const struct node *node)
+static double use_of(UNUSED const struct checking *checking, const struct node *node)
 {
     return node_use(node);
 }
 
-static bool find_excess(struct trial *trial)
+static bool find_excess(struct checking *checking)
 {
     const struct node *node = NULL;
-    size_t n = count_over(trial, use_of, 1 + trial->thresholds->excess_cpus, &node);
+    size_t n = count_over(checking, use_of, 1 + checking->thresholds->excess_cpus, &node);
     if (n == 0)
         return false;
-    say_where(trial, n, node);
-    buffer_printf(&trial->evidence, "It kept %s%s CPUs busy on average, and was given %s.",
+    say_where(checking, n, node);
+    buffer_printf(&checking->evidence, "It kept %s%s CPUs busy on average, and was given %s.",
                   bound(node_use_is_low(node)), label_busy(node->cpu_ns / node->active_ns).text,
                   label_figure(node->given).text);
-    trial->next = "The rest may have been other jobs'. Ask for as many CPUs as it uses, or start "
-                  "fewer ranks and threads (OMP_NUM_THREADS). If the number came from --given, "
-                  "check that.";
+    checking->next =
+        "The rest may have been other jobs'. Ask for as many CPUs as it uses, or start "
+        "fewer ranks and threads (OMP_NUM_THREADS). If the number came from --given, "
+        "check that.";
     return true;
 }
 
-static bool find_uneven(struct trial *trial)
+static bool find_uneven(struct checking *checking)
 {
-    const struct node *most = trial->judged[0], *least = NULL;
-    for (size_t i = 0; i < trial->n; i++)
-        most = load(trial->judged[i]) > load(most) ? trial->judged[i] : most;
+    const struct node *most = checking->checked[0], *least = NULL;
+    for (size_t i = 0; i < checking->n; i++)
+        most = load(checking->checked[i]) > load(most) ? checking->checked[i] : most;
     if (load(most) < BUSY_SHARE)
         return false;
     size_t n = 0;
-    double lagging = trial->thresholds->uneven_nodes * load(most);
-    for (size_t i = 0; i < trial->n; i++) {
-        const struct node *node = trial->judged[i];
+    double lagging = checking->thresholds->uneven_nodes * load(most);
+    for (size_t i = 0; i < checking->n; i++) {
+        const struct node *node = checking->checked[i];
         if (demand(node) < lagging && (n++ == 0 || load(node) < load(least)))
             least = node;
         else if (load(node) < lagging)
-            trial->doubt = why_in_doubt(node);
+            checking->doubt = why_in_doubt(node);
     }
     if (!least)
         return false;
     json_auto_t *high = node_name(most), *low = node_name(least);
-    buffer_printf(&trial->evidence, "%s used %s of its CPU time, and %s only %s.",
+    buffer_printf(&checking->evidence, "%s used %s of its CPU time, and %s only %s.",
                   json_string_value(high) ?: "", label_percent(node_use(most)).text,
                   json_string_value(low) ?: "", label_percent(node_use(least)).text);
     if (n > 1)
-        buffer_printf(&trial->evidence, " %s of %s lag that far.", label_exact(n).text,
-                      label_many(trial->nodes->n, "node").text);
-    trial->next = "Check that ranks start on every node (srun or mpirun) and get equal parts of "
-                  "the work, or ask for fewer nodes.";
+        buffer_printf(&checking->evidence, " %s of %s lag that far.", label_exact(n).text,
+                      label_many(checking->nodes->n, "node").text);
+    checking->next = "Check that ranks start on every node (srun or mpirun) and get equal parts of "
+                     "the work, or ask for fewer nodes.";
     return true;
 }
 
-static double own_wait(UNUSED const struct trial *trial, const struct node *node)
+static double own_wait(UNUSED const struct checking *checking, const struct node *node)
 {
     return node->wait_own;
 }
 
 /* While other work has its CPUs, the kernel cannot tell that its own tasks queue too. */
-static double own_wait_when_served(UNUSED const struct trial *trial, const struct node *node)
+static double own_wait_when_served(UNUSED const struct checking *checking, const struct node *node)
 {
     return node->wait_own / MAX(1 - known_or_zero(node->wait_others), 0.01);
 }
 
-static bool find_oversubscribed(struct trial *trial)
+static bool find_oversubscribed(struct checking *checking)
 {
     const struct node *node = NULL;
-    double threshold = trial->thresholds->oversubscription;
-    size_t n = count_over(trial, own_wait, threshold, &node);
+    double threshold = checking->thresholds->oversubscription;
+    size_t n = count_over(checking, own_wait, threshold, &node);
     if (n == 0) {
-        if (count_over(trial, own_wait_when_served, threshold, &node) > 0)
-            trial->doubt = "its tasks queued behind each other whenever other work left it a CPU";
+        if (count_over(checking, own_wait_when_served, threshold, &node) > 0)
+            checking->doubt =
+                "its tasks queued behind each other whenever other work left it a CPU";
         return false;
     }
-    say_where(trial, n, node);
-    buffer_printf(&trial->evidence,
+    say_where(checking, n, node);
+    buffer_printf(&checking->evidence,
                   "For %s%s of the time, its tasks queued for a CPU behind each other.",
                   bound(node->usage_is_low), label_percent(node->wait_own).text);
     size_t n_allowed = node->assumed ? 0 : count_affinity(node);
     bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * cores_of(node);
     if (bound_to_few)
-        buffer_printf(&trial->evidence, " They were bound to %s of its %s CPUs.",
+        buffer_printf(&checking->evidence, " They were bound to %s of its %s CPUs.",
                       label_exact(n_allowed).text, label_figure(node->given).text);
-    trial->next =
+    checking->next =
         bound_to_few ? "Change the binding: " BINDINGS "."
         : !node->cpu_is_low && demand(node) < SPARE_BELOW
             ? "It left CPUs unused meanwhile. Check that no two tasks are bound to one CPU (srun "
@@ -482,26 +487,26 @@ static bool find_oversubscribed(struct trial *trial)
     return true;
 }
 
-static double others_wait(UNUSED const struct trial *trial, const struct node *node)
+static double others_wait(UNUSED const struct checking *checking, const struct node *node)
 {
     return node->wait_others;
 }
 
-static bool find_contention(struct trial *trial)
+static bool find_contention(struct checking *checking)
 {
     const struct node *node = NULL;
-    size_t n = count_over(trial, others_wait, trial->thresholds->contention, &node);
-    trial->doubt = trial->crowded ? CROWDED : NULL;
+    size_t n = count_over(checking, others_wait, checking->thresholds->contention, &node);
+    checking->doubt = checking->crowded ? CROWDED : NULL;
     if (n == 0)
         return false;
-    say_where(trial, n, node);
+    say_where(checking, n, node);
     buffer_printf(
-        &trial->evidence,
+        &checking->evidence,
         "For %s%s of the time, its tasks were ready to run, and other work or a CPU quota "
         "kept them waiting.",
         bound(node->usage_is_low), label_percent(node->wait_others).text);
-    trial->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
-                  "--exclusive), or show this report to the admins.";
+    checking->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
+                     "--exclusive), or show this report to the admins.";
     return true;
 }
 
@@ -511,46 +516,47 @@ static double fault_rate(const struct node *node)
 }
 
 /* As a multiple of whichever threshold it passes most. */
-static double paging(const struct trial *trial, const struct node *node)
+static double paging(const struct checking *checking, const struct node *node)
 {
-    double wait = known_or_zero(node->wait_memory / trial->thresholds->paging_wait);
-    double faults = known_or_zero(fault_rate(node) / trial->thresholds->paging_faults);
+    double wait = known_or_zero(node->wait_memory / checking->thresholds->paging_wait);
+    double faults = known_or_zero(fault_rate(node) / checking->thresholds->paging_faults);
     return MAX(wait, faults);
 }
 
-static bool find_paging(struct trial *trial)
+static bool find_paging(struct checking *checking)
 {
     const struct node *node = NULL;
-    size_t n = count_over(trial, paging, 1, &node);
+    size_t n = count_over(checking, paging, 1, &node);
     if (n == 0)
         return false;
-    say_where(trial, n, node);
+    say_where(checking, n, node);
     if (!isnan(node->major_faults))
-        buffer_printf(&trial->evidence, "%s%s page faults a second had to read from storage.%s",
+        buffer_printf(&checking->evidence, "%s%s page faults a second had to read from storage.%s",
                       node->faults_are_low ? "At least " : "", label_figure(fault_rate(node)).text,
                       isnan(node->wait_memory) ? "" : " ");
     if (!isnan(node->wait_memory))
-        buffer_printf(&trial->evidence, "Tasks waited for memory for %s%s of the time.",
+        buffer_printf(&checking->evidence, "Tasks waited for memory for %s%s of the time.",
                       bound(node->usage_is_low), label_percent(node->wait_memory).text);
-    trial->next = "Ask for more memory, or run fewer ranks on a node. If the program maps large "
-                  "files, read them in order or from local storage.";
+    checking->next = "Ask for more memory, or run fewer ranks on a node. If the program maps large "
+                     "files, read them in order or from local storage.";
     return true;
 }
 
-static bool find_low_ipc(struct trial *trial)
+static bool find_low_ipc(struct checking *checking)
 {
     double cycles = 0, instructions = 0;
-    for (size_t i = 0; i < trial->n; i++) {
-        cycles += named_total(trial, trial->judged[i], "cycles");
-        instructions += named_total(trial, trial->judged[i], "instructions");
+    for (size_t i = 0; i < checking->n; i++) {
+        cycles += named_total(checking, checking->checked[i], "cycles");
+        instructions += named_total(checking, checking->checked[i], "instructions");
     }
-    if (!(instructions < trial->thresholds->low_ipc * cycles))
+    if (!(instructions < checking->thresholds->low_ipc * cycles))
         return false;
-    buffer_printf(&trial->evidence,
+    buffer_printf(&checking->evidence,
                   "It ran %.2f instructions a cycle; below %s, a CPU mostly waits.",
-                  instructions / cycles, label_figure(trial->thresholds->low_ipc).text);
-    trial->next = "That is often for memory, and normal for some codes. To see, count a short run "
-                  "with 'hpcctl run -e @cache', and find the place with --stacks.";
+                  instructions / cycles, label_figure(checking->thresholds->low_ipc).text);
+    checking->next =
+        "That is often for memory, and normal for some codes. To see, count a short run "
+        "with 'hpcctl run -e @cache', and find the place with --stacks.";
     return true;
 }
 
@@ -561,10 +567,10 @@ static const struct check {
     const char *title;
     size_t thresholds[2]; /* it is off if both are */
     size_t min_nodes;
-    /* Why a node cannot be judged; and why its numbers could prove a finding, but no pass. */
-    const char *(*lacks)(const struct trial *trial, const struct node *node);
-    const char *(*doubts)(const struct trial *trial, const struct node *node);
-    bool (*find)(struct trial *trial);
+    /* Why a node cannot be checked; and why its numbers could prove a finding, but no pass. */
+    const char *(*lacks)(const struct checking *checking, const struct node *node);
+    const char *(*doubts)(const struct checking *checking, const struct node *node);
+    bool (*find)(struct checking *checking);
 } checks[] = {
     {"one-busy-cpu",
      "One busy CPU",
@@ -617,36 +623,37 @@ static bool is_off(const struct thresholds *thresholds, size_t offset)
     return isnan(*(const double *)((const char *)thresholds + offset));
 }
 
-static bool applies(const struct trial *trial, const struct check *check, bool system)
+static bool applies(const struct checking *checking, const struct check *check, bool system)
 {
-    const struct nodes *nodes = trial->nodes;
+    const struct nodes *nodes = checking->nodes;
     bool declared = false;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         declared |= node->declared;
     return MAX(nodes->n, nodes->expected) >= check->min_nodes &&
            (!system || check->find == find_low_ipc || check->find == find_paging) &&
-           (check->find != find_idle || !trial->one_busy) &&
+           (check->find != find_idle || !checking->one_busy) &&
            (check->find != find_excess || declared) &&
-           !(is_off(trial->thresholds, check->thresholds[0]) &&
-             is_off(trial->thresholds, check->thresholds[1]));
+           !(is_off(checking->thresholds, check->thresholds[0]) &&
+             is_off(checking->thresholds, check->thresholds[1]));
 }
 
 /* Returns why some node is left out, or NULL. */
-static const char *choose_nodes(struct trial *trial, const struct check *check)
+static const char *choose_nodes(struct checking *checking, const struct check *check)
 {
     const char *why = NULL;
-    trial->n = 0;
-    for (const struct node *node = trial->nodes->items; node < nodes_end(trial->nodes); node++) {
+    checking->n = 0;
+    for (const struct node *node = checking->nodes->items; node < nodes_end(checking->nodes);
+         node++) {
         double ns = node->no_cgroup ? node->elapsed_ns : node->active_ns;
         const char *lack = node->elapsed_ns <= 0 ? "it was not counted"
-                           : ns <= 0 || ns < trial->thresholds->min_elapsed
+                           : ns <= 0 || ns < checking->thresholds->min_elapsed
                                ? "it ran too briefly to judge"
-                               : check->lacks(trial, node);
+                               : check->lacks(checking, node);
         why = lack && (!why || streq(why, TOO_LITTLE)) ? lack : why;
         if (!lack)
-            trial->judged[trial->n++] = node;
+            checking->checked[checking->n++] = node;
     }
-    return why ?: nodes_are_missing(trial->nodes) ? "some nodes are not in the data" : NULL;
+    return why ?: nodes_are_missing(checking->nodes) ? "some nodes are not in the data" : NULL;
 }
 
 enum outcome {
@@ -657,60 +664,60 @@ enum outcome {
 };
 
 /* Leaves the evidence of a finding, or why there could be no check. */
-static enum outcome try_check(struct trial *trial, const struct check *check)
+static enum outcome try_check(struct checking *checking, const struct check *check)
 {
-    const struct nodes *nodes = trial->nodes;
-    const char *left_out = choose_nodes(trial, check);
-    buffer_clear(&trial->evidence);
-    trial->doubt = NULL;
-    if (trial->n < check->min_nodes ||
-        (double)trial->n < trial->thresholds->min_coverage * (double)nodes->n) {
-        buffer_add_text(&trial->evidence, left_out ?: "");
+    const struct nodes *nodes = checking->nodes;
+    const char *left_out = choose_nodes(checking, check);
+    buffer_clear(&checking->evidence);
+    checking->doubt = NULL;
+    if (checking->n < check->min_nodes ||
+        (double)checking->n < checking->thresholds->min_coverage * (double)nodes->n) {
+        buffer_add_text(&checking->evidence, left_out ?: "");
         return OUTCOME_UNCHECKED;
     }
     /* Such a node has no IPC to speak of, and so hides nothing. */
     if (left_out && streq(left_out, TOO_LITTLE) && !nodes_are_missing(nodes))
         left_out = NULL;
-    if (check->find(trial)) {
-        if (trial->n < MAX(nodes->n, nodes->expected))
-            buffer_printf(&trial->evidence, " This is from the %s with sound data.",
-                          label_many(trial->n, "node").text);
+    if (check->find(checking)) {
+        if (checking->n < MAX(nodes->n, nodes->expected))
+            buffer_printf(&checking->evidence, " This is from the %s with sound data.",
+                          label_many(checking->n, "node").text);
         return OUTCOME_FOUND;
     }
-    for (size_t i = 0; !trial->doubt && check->doubts && i < trial->n; i++)
-        trial->doubt = check->doubts(trial, trial->judged[i]);
-    if (trial->doubt) {
-        trial->crowded |= streq(trial->doubt, CROWDED);
-        buffer_add_text(&trial->evidence, trial->doubt);
+    for (size_t i = 0; !checking->doubt && check->doubts && i < checking->n; i++)
+        checking->doubt = check->doubts(checking, checking->checked[i]);
+    if (checking->doubt) {
+        checking->crowded |= streq(checking->doubt, CROWDED);
+        buffer_add_text(&checking->evidence, checking->doubt);
     } else if (left_out) {
-        buffer_printf(&trial->evidence, "nothing was found on %s of %s, but %s%s",
-                      label_exact(trial->n).text,
+        buffer_printf(&checking->evidence, "nothing was found on %s of %s, but %s%s",
+                      label_exact(checking->n).text,
                       label_many(MAX(nodes->n, nodes->expected), "node").text,
-                      trial->n < nodes->n ? "elsewhere " : "", left_out);
+                      checking->n < nodes->n ? "elsewhere " : "", left_out);
     }
-    return trial->doubt || left_out ? OUTCOME_UNCHECKED : OUTCOME_PASSED;
+    return checking->doubt || left_out ? OUTCOME_UNCHECKED : OUTCOME_PASSED;
 }
 
 int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
 {
     static const char *const lists[OUTCOMES] = {"findings", "passed", "unchecked"};
-    AUTO_FREE const struct node **judged = array_new(nodes->n, sizeof(struct node *));
-    struct trial trial = {.nodes = nodes, .thresholds = thresholds, .judged = judged};
+    AUTO_FREE const struct node **checked = array_new(nodes->n, sizeof(struct node *));
+    struct checking checking = {.nodes = nodes, .thresholds = thresholds, .checked = checked};
     bool failed =
-        !judged || json_object_update_new(
-                       report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2])) < 0;
+        !checked || json_object_update_new(
+                        report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2])) < 0;
     for (const struct check *check = checks; !failed && check < checks + ARRAY_SIZE(checks);
          check++) {
-        if (!applies(&trial, check, json_get_bool(report, "system")))
+        if (!applies(&checking, check, json_get_bool(report, "system")))
             continue;
-        enum outcome outcome = try_check(&trial, check);
-        const char *text = buffer_text(&trial.evidence);
+        enum outcome outcome = try_check(&checking, check);
+        const char *text = buffer_text(&checking.evidence);
         json_t *item = json_pack("{s:s, s:s, s:s*, s:s*, s:s*}", "finding", check->name, "title",
                                  check->title, "evidence", outcome == OUTCOME_FOUND ? text : NULL,
-                                 "next", outcome == OUTCOME_FOUND ? trial.next : NULL, "why",
+                                 "next", outcome == OUTCOME_FOUND ? checking.next : NULL, "why",
                                  outcome == OUTCOME_UNCHECKED ? text : NULL);
         failed = json_array_append_new(json_object_get(report, lists[outcome]), item) < 0;
     }
-    buffer_free(&trial.evidence);
+    buffer_free(&checking.evidence);
     return failed ? -ENOMEM : 0;
 }

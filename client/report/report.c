@@ -170,7 +170,7 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);
     if (!report || measures_add(report, nodes) < 0 || parts_add(report, nodes) < 0 ||
-        findings_add(report, nodes, thresholds) < 0 || caveats_add(report, nodes, origin) < 0)
+        findings_add(report, nodes, thresholds) < 0 || notes_add(report, nodes, origin) < 0)
         return NULL;
     return json_incref(report);
 }

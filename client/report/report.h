@@ -15,4 +15,4 @@ struct origin {
 json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
                     const struct origin *origin);
 /* Adds `complete`, `notes`, and what is known to be missing. */
-int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin);
+int notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin);

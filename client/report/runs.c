@@ -197,7 +197,8 @@ static void number_runs(struct runs *runs)
     }
 }
 
-/* Whether another of its target's tracks, whose clock was steady, overlaps it if it starts then. */
+/* Whether another of its target's streams, whose clock was steady, overlaps it if it starts then.
+ */
 static bool has_company(struct stream_totals **streams, size_t n,
                         const struct stream_totals *stream, uint64_t start_us)
 {
@@ -210,7 +211,7 @@ static bool has_company(struct stream_totals **streams, size_t n,
     return false;
 }
 
-/* A track whose clock was stepped away from the other nodes' goes by the time before the step. */
+/* A stream whose clock was stepped away from the other nodes' goes by the time before the step. */
 static void rejoin(struct stream_totals **streams, size_t n, struct stream_totals *stream)
 {
     if (!stream->unstepped_us || has_company(streams, n, stream, stream->start_us) ||

@@ -84,9 +84,9 @@ int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const struct sand
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return negative_errno();
     AUTO_CLOSE int ours = pair[0], theirs = pair[1];
-    struct timeval patience = {.tv_sec = SANDBOX_PATIENCE_S};
-    setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    setsockopt(ours, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    struct timeval timeout = {.tv_sec = SANDBOX_TIMEOUT_S};
+    setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+    setsockopt(ours, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
     signal(SIGCHLD, SIG_DFL); /* so that its pid is not reused until it has been waited for */
     pid_t pid = fork();
     if (pid < 0)

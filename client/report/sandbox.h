@@ -9,7 +9,7 @@
 
 #define SANDBOX_NOBODY 65534
 /* For each read or write. */
-#define SANDBOX_PATIENCE_S 60
+#define SANDBOX_TIMEOUT_S 60
 
 /* All zeros is one that is not running. */
 struct sandbox {

@@ -13,7 +13,7 @@ struct sampled {
     char watch[];
 };
 
-struct report {
+struct stack_report {
     bool folded;
     const char *watch;  /* the one that is wanted, or NULL */
     struct buffer job;  /* likewise, as a JSON string; or empty */
@@ -38,7 +38,7 @@ static void sampled_free(void *sampled)
     free(sampled);
 }
 
-static void report_free(struct report *report)
+static void report_free(struct stack_report *report)
 {
     map_free(&report->streams, sampled_free);
     buffer_free(&report->job);
@@ -65,7 +65,7 @@ static void remember(json_t *names, const char *name)
         json_object_set(names, name, json_true());
 }
 
-static int take_stack(struct report *report, const struct log_record *record)
+static int take_stack(struct stack_report *report, const struct log_record *record)
 {
     struct span event = record_member(record, SPAN("event"));
     if (!span_unquote(event).text)
@@ -99,7 +99,7 @@ static int take_stack(struct report *report, const struct log_record *record)
 }
 
 /* A slow reader's gap stands for stacks only if it says how many. */
-static void take_gap(struct report *report, const struct log_record *record)
+static void take_gap(struct stack_report *report, const struct log_record *record)
 {
     if (!record_member(record, SPAN("stacks")).text &&
         (record->lost == LOG_ABSENT || record->cpus.text ||
@@ -111,7 +111,7 @@ static void take_gap(struct report *report, const struct log_record *record)
 }
 
 /* The first event that was asked for, which need not be the first to have a stack. */
-static void take_header(struct report *report, const struct log_record *record)
+static void take_header(struct stack_report *report, const struct log_record *record)
 {
     if (!report->folded || report->want.size > 0 || !record_member(record, SPAN("stacks")).text)
         return;
@@ -121,7 +121,7 @@ static void take_header(struct report *report, const struct log_record *record)
 }
 
 /* Returns whether the record is new. */
-static int take_seq(struct report *report, const struct log_record *record, size_t input)
+static int take_seq(struct stack_report *report, const struct log_record *record, size_t input)
 {
     if (!record->watch.text)
         return 1;
@@ -143,7 +143,7 @@ static int take_seq(struct report *report, const struct log_record *record, size
 
 static int take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
-    struct report *report = context;
+    struct stack_report *report = context;
     if (report->watch &&
         !span_equal(record->watch, (struct span){report->watch, strlen(report->watch)}))
         return 0;
@@ -172,7 +172,7 @@ static const char *join_keys(json_t *object, struct buffer *out)
     return buffer_text(out);
 }
 
-static int explain_none(struct report *report, struct error *error)
+static int explain_none(struct stack_report *report, struct error *error)
 {
     AUTO_BUFFER struct buffer names = {0};
     if (json_object_size(report->others) > 0)
@@ -186,7 +186,7 @@ static int explain_none(struct report *report, struct error *error)
                                             : "");
 }
 
-static void say_notes(struct report *report, bool chose_event)
+static void say_notes(struct stack_report *report, bool chose_event)
 {
     AUTO_BUFFER struct buffer names = {0};
     if (json_object_size(report->others) > 0 && !chose_event)
@@ -251,7 +251,7 @@ static const struct column columns[] = {
     {0},
 };
 
-static int show(struct report *report, const struct format *format, const char *path,
+static int show(struct stack_report *report, const struct format *format, const char *path,
                 struct error *error)
 {
     if (!report->folded) {
@@ -270,7 +270,7 @@ int report_stacks(const json_t *params, struct log_inputs *inputs, const struct 
                   const char *path, struct error *error)
 {
     CLEANUP(report_free)
-    struct report report = {
+    struct stack_report report = {
         .folded = json_get_bool(params, "folded"),
         .watch = json_get_string(params, "watch"),
         .others = json_object(),

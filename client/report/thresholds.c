@@ -13,7 +13,7 @@
 #define FILE_SIZE_MAX 65536
 #define AT(member) #member, offsetof(struct thresholds, member)
 
-static const struct key {
+static const struct threshold {
     const char *name;
     size_t offset;
     enum {
@@ -37,7 +37,7 @@ static const struct key {
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
 };
 
-struct parser {
+struct loading {
     struct thresholds *thresholds;
     unsigned set_on[ARRAY_SIZE(keys)];
 };
@@ -51,7 +51,7 @@ static double parse_decimal(const char *text, const char *unit)
     return plain && streq(end + strspn(end, " \t"), unit) ? value : NAN;
 }
 
-static int set(struct thresholds *thresholds, const struct key *key, const char *text,
+static int set(struct thresholds *thresholds, const struct threshold *key, const char *text,
                struct error *error)
 {
     static const char *const forms[] = {
@@ -91,7 +91,7 @@ static char *unquote(char *text)
 
 static int parse_statement(char *statement, unsigned line, void *context, struct error *error)
 {
-    struct parser *parser = context;
+    struct loading *loading = context;
     char *value = strchr(statement, '=');
     if (!value)
         return error_set(error, ERROR_FAILED, "expected 'key = value' and found '%.80s'%s",
@@ -102,12 +102,12 @@ static int parse_statement(char *statement, unsigned line, void *context, struct
         suggestions_offer(&nearest, keys[k].name);
         if (strcasecmp(keys[k].name, nearest.typed) != 0)
             continue;
-        if (parser->set_on[k])
+        if (loading->set_on[k])
             return error_set(error, ERROR_FAILED,
                              "%s was already set on line %u; remove one of them", keys[k].name,
-                             parser->set_on[k]);
-        parser->set_on[k] = line;
-        return set(parser->thresholds, &keys[k], unquote(text_trim(value + 1)), error);
+                             loading->set_on[k]);
+        loading->set_on[k] = line;
+        return set(loading->thresholds, &keys[k], unquote(text_trim(value + 1)), error);
     }
     AUTO_BUFFER struct buffer advice = {0};
     suggestions_format(&nearest, "; see report.conf in hpcctl(1)", &advice);
@@ -135,7 +135,7 @@ int thresholds_load(const char *path, struct thresholds *thresholds, struct erro
                          strerror(-r));
     if (r == 0 && text.size > 0 &&
         (r = statements_walk((char *)buffer_text(&text), text.size, name, parse_statement,
-                             &(struct parser){.thresholds = &read}, error)) < 0) {
+                             &(struct loading){.thresholds = &read}, error)) < 0) {
         error->kind = ERROR_FAILED;
         return r;
     }
@@ -145,7 +145,7 @@ int thresholds_load(const char *path, struct thresholds *thresholds, struct erro
 
 void thresholds_format(const struct thresholds *thresholds, struct buffer *out)
 {
-    for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
+    for (const struct threshold *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
         double value = *(const double *)((const char *)thresholds + key->offset);
         buffer_printf(out, "%s = ", key->name);
         if (isnan(value))

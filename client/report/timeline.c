@@ -8,7 +8,7 @@
 #define HOLE_US 50000
 
 /* One stream's part in the second reading. */
-struct lane {
+struct stream_chart {
     struct stream_totals *stream;
     const struct node *node;
     bool charted, mapped, stacked;
@@ -73,24 +73,24 @@ static double rate_of(const struct series *series, double count, uint64_t dt_ns)
     return series->kind == SERIES_TIME ? per_ns : per_ns * NS_PER_S;
 }
 
-static double value_of(const struct lane *lane, const struct curve *curve,
+static double value_of(const struct stream_chart *chart, const struct curve *curve,
                        const struct formula *formula)
 {
     if (curve->event != NO_EVENT)
-        return lane->counts[curve->event] < 0
+        return chart->counts[curve->event] < 0
                    ? NAN
-                   : rate_of(curve->series, lane->counts[curve->event], lane->dt_ns);
+                   : rate_of(curve->series, chart->counts[curve->event], chart->dt_ns);
     if (!formula)
         return NAN;
-    const struct event_list *list = lane->stream->list;
+    const struct event_list *list = chart->stream->list;
     double inputs[EVENTS_MAX];
     FORMULA_FOREACH_INPUT(step, formula) {
         size_t e = list->numbers[step->input];
-        inputs[step->input] = e == NO_EVENT || lane->counts[e] < 0
+        inputs[step->input] = e == NO_EVENT || chart->counts[e] < 0
                                   ? NAN
-                                  : lane->counts[e] * list->scales[step->input];
+                                  : chart->counts[e] * list->scales[step->input];
     }
-    return formula_evaluate(formula, inputs, (double)lane->dt_ns / NS_PER_S);
+    return formula_evaluate(formula, inputs, (double)chart->dt_ns / NS_PER_S);
 }
 
 static void map_value(struct timeline *timeline, size_t place, uint64_t end_us, uint64_t dt_ns,
@@ -100,61 +100,61 @@ static void map_value(struct timeline *timeline, size_t place, uint64_t end_us, 
     spread(timeline->heat.cells[place / timeline->heat.grouping], &reach, value);
 }
 
-static void end_tick(struct timeline *timeline, struct lane *lane)
+static void end_tick(struct timeline *timeline, struct stream_chart *chart)
 {
     const struct heat *heat = &timeline->heat;
-    struct reach reach = reach_of(timeline, lane->tick_us, lane->dt_ns, TIMELINE_COLUMNS);
-    for (size_t c = reach.first; lane->dt_ns > 0 && c < reach.end; c++)
-        lane->covered[c] += (float)overlap(&reach, c);
-    for (size_t i = 0; lane->dt_ns > 0 && reach.end > 0 && i < timeline->n_curves; i++) {
+    struct reach reach = reach_of(timeline, chart->tick_us, chart->dt_ns, TIMELINE_COLUMNS);
+    for (size_t c = reach.first; chart->dt_ns > 0 && c < reach.end; c++)
+        chart->covered[c] += (float)overlap(&reach, c);
+    for (size_t i = 0; chart->dt_ns > 0 && reach.end > 0 && i < timeline->n_curves; i++) {
         struct curve *curve = &timeline->curves[i];
-        double value = value_of(lane, curve, lane->formulas[i]);
+        double value = value_of(chart, curve, chart->formulas[i]);
         if (!(value > -1e100 && value < 1e100))
             continue;
         spread(curve->cells, &reach, value);
         if (!curve->peak_node || value > curve->peak) {
             curve->peak = value;
-            curve->peak_us = lane->tick_us;
-            curve->peak_node = lane->node;
+            curve->peak_us = chart->tick_us;
+            curve->peak_node = chart->node;
         }
         if (curve == heat->curve && !heat->by_cpu)
-            map_value(timeline, lane->first_place, lane->tick_us, lane->dt_ns,
-                      heat->is_share ? value / lane->node->given : value);
+            map_value(timeline, chart->first_place, chart->tick_us, chart->dt_ns,
+                      heat->is_share ? value / chart->node->given : value);
     }
-    lane->dt_ns = 0;
-    for (size_t e = 0; e < lane->stream->totals.n; e++)
-        lane->counts[e] = -1;
+    chart->dt_ns = 0;
+    for (size_t e = 0; e < chart->stream->totals.n; e++)
+        chart->counts[e] = -1;
 }
 
-static void chart_counts(struct timeline *timeline, struct lane *lane,
+static void chart_counts(struct timeline *timeline, struct stream_chart *chart,
                          const struct log_record *record)
 {
-    if (record_starts_tick(record, lane->tick_us) || lane->dt_ns == 0) {
-        end_tick(timeline, lane);
-        lane->tick_us = record->time_us;
-        lane->dt_ns = record->dt_ns;
+    if (record_starts_tick(record, chart->tick_us) || chart->dt_ns == 0) {
+        end_tick(timeline, chart);
+        chart->tick_us = record->time_us;
+        chart->dt_ns = record->dt_ns;
     }
     INNER_FOREACH(member, record->counts) {
         size_t e = event_table_number(&timeline->runs->catalog.table, member->key);
         uint64_t count = member->number;
-        if (e < lane->stream->totals.n)
-            lane->counts[e] = count == NOT_WHOLE    ? NAN
-                              : lane->counts[e] < 0 ? (double)count
-                                                    : lane->counts[e] + (double)count;
+        if (e < chart->stream->totals.n)
+            chart->counts[e] = count == NOT_WHOLE     ? NAN
+                               : chart->counts[e] < 0 ? (double)count
+                                                      : chart->counts[e] + (double)count;
     }
 }
 
-static void map_row(struct timeline *timeline, const struct lane *lane,
+static void map_row(struct timeline *timeline, const struct stream_chart *chart,
                     const struct log_record *record)
 {
-    if (record->cpu >= lane->stream->n_rows || lane->places[record->cpu] == SIZE_MAX)
+    if (record->cpu >= chart->stream->n_rows || chart->places[record->cpu] == SIZE_MAX)
         return;
     const struct curve *curve = timeline->heat.curve;
     INNER_FOREACH(member, record->counts) {
         uint64_t count;
         if (event_table_number(&timeline->runs->catalog.table, member->key) == curve->event &&
             span_u64(member->value, &count))
-            map_value(timeline, lane->places[record->cpu], record->time_us, record->dt_ns,
+            map_value(timeline, chart->places[record->cpu], record->time_us, record->dt_ns,
                       rate_of(curve->series, (double)count, record->dt_ns));
     }
 }
@@ -190,34 +190,34 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
     struct timeline *timeline = context;
     const struct stream_totals *stream =
         record->watch.text ? runs_find(timeline->runs, record->watch) : NULL;
-    struct lane *lane = stream ? stream->user : NULL;
+    struct stream_chart *chart = stream ? stream->user : NULL;
     bool numbered = record->seq != LOG_ABSENT && record->type != LOG_SUMMARY;
     /* A log that is being written has grown since the first reading. */
-    if (!lane || (numbered && record->seq > stream->seen.highest))
+    if (!chart || (numbered && record->seq > stream->seen.highest))
         return 0;
-    int r = seen_take(&lane->seen, record, input);
+    int r = seen_take(&chart->seen, record, input);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
-    if (r >= 0 && (r > 0 || record->type != LOG_STACK) && lane->stacked &&
+    if (r >= 0 && (r > 0 || record->type != LOG_STACK) && chart->stacked &&
         flame_take(&timeline->flame, record) < 0)
         r = -ENOMEM;
     if (r <= 0)
         return r < 0 ? error_memory(error) : 0;
-    if (lane->charted && (record->type == LOG_GAP || (record->type == LOG_OTHER &&
-                                                      record_has_type(record, SPAN("suspended")))))
+    if (chart->charted && (record->type == LOG_GAP || (record->type == LOG_OTHER &&
+                                                       record_has_type(record, SPAN("suspended")))))
         mark_gap(timeline, record);
     if ((record->type != LOG_SAMPLE && record->type != LOG_GAP) || record_overlaps(record) ||
         !record->counts || record->dt_ns == LOG_ABSENT || record->dt_ns == 0)
         return 0;
-    if (lane->charted)
-        chart_counts(timeline, lane, record);
-    if (lane->places)
-        map_row(timeline, lane, record);
+    if (chart->charted)
+        chart_counts(timeline, chart, record);
+    if (chart->places)
+        map_row(timeline, chart, record);
     return 0;
 }
 
-static void mark_holes(struct timeline *timeline, const struct lane *lane)
+static void mark_holes(struct timeline *timeline, const struct stream_chart *chart)
 {
-    const struct stream_totals *stream = lane->stream;
+    const struct stream_totals *stream = chart->stream;
     /* There a tick in which nothing ran has no rows. */
     if (json_get_bool(stream->about, "per_thread"))
         return;
@@ -226,42 +226,43 @@ static void mark_holes(struct timeline *timeline, const struct lane *lane)
                  TIMELINE_COLUMNS);
     double least = MIN(0.9, MAX(0.001, HOLE_US * TIMELINE_COLUMNS / timeline->span_us));
     for (size_t c = reach.first; c < reach.end; c++)
-        if (overlap(&reach, c) - lane->covered[c] > least)
+        if (overlap(&reach, c) - chart->covered[c] > least)
             reason_named(timeline, "not in the logs")->columns[c] = true;
 }
 
 void timeline_finish(struct timeline *timeline)
 {
-    for (size_t l = 0; l < timeline->n_lanes; l++) {
-        struct lane *lane = timeline->lanes[l];
-        if (!lane->charted)
+    for (size_t l = 0; l < timeline->n_charts; l++) {
+        struct stream_chart *chart = timeline->charts[l];
+        if (!chart->charted)
             continue;
-        end_tick(timeline, lane);
-        mark_holes(timeline, lane);
+        end_tick(timeline, chart);
+        mark_holes(timeline, chart);
     }
 }
 
-static struct lane *lane_of(struct timeline *timeline, const struct node *node,
-                            struct stream_totals *stream)
+static struct stream_chart *chart_of(struct timeline *timeline, const struct node *node,
+                                     struct stream_totals *stream)
 {
     size_t n = timeline->runs->catalog.table.n;
-    struct lane *lane = stream->user;
-    if (lane)
-        return lane;
-    lane = calloc(1, sizeof(*lane) + n * sizeof(double));
-    if (!lane || (stream->list && event_list_prepare(stream->list, &timeline->runs->catalog) < 0)) {
-        free(lane);
+    struct stream_chart *chart = stream->user;
+    if (chart)
+        return chart;
+    chart = calloc(1, sizeof(*chart) + n * sizeof(double));
+    if (!chart ||
+        (stream->list && event_list_prepare(stream->list, &timeline->runs->catalog) < 0)) {
+        free(chart);
         return NULL;
     }
-    timeline->lanes[timeline->n_lanes++] = lane;
-    lane->stream = stream;
-    lane->node = node;
+    timeline->charts[timeline->n_charts++] = chart;
+    chart->stream = stream;
+    chart->node = node;
     for (size_t e = 0; e < n; e++)
-        lane->counts[e] = -1;
+        chart->counts[e] = -1;
     for (size_t i = 0; i < timeline->n_curves; i++)
         if (timeline->curves[i].description)
-            lane->formulas[i] = event_list_formula(stream->list, timeline->curves[i].description);
-    return stream->user = lane;
+            chart->formulas[i] = event_list_formula(stream->list, timeline->curves[i].description);
+    return stream->user = chart;
 }
 
 enum role {
@@ -294,14 +295,14 @@ static int cast(struct timeline *timeline, const struct node *node, enum role ro
     for (size_t i = first; i < end; i++) {
         if (merit(node->streams[i], role) == 0)
             continue;
-        struct lane *lane = lane_of(timeline, node, node->streams[i]);
-        if (!lane)
+        struct stream_chart *chart = chart_of(timeline, node, node->streams[i]);
+        if (!chart)
             return -ENOMEM;
-        *(role == ROLE_CHARTED  ? &lane->charted
-          : role == ROLE_MAPPED ? &lane->mapped
-                                : &lane->stacked) = true;
+        *(role == ROLE_CHARTED  ? &chart->charted
+          : role == ROLE_MAPPED ? &chart->mapped
+                                : &chart->stacked) = true;
         timeline->has_samples |=
-            role == ROLE_CHARTED && (own > 1 || lane->stream->sampled.ticks > 1);
+            role == ROLE_CHARTED && (own > 1 || chart->stream->sampled.ticks > 1);
     }
     return 0;
 }
@@ -347,8 +348,8 @@ static struct cpuset mapped_cpus(const struct node *node)
 {
     struct cpuset cpus = {0}, given;
     for (size_t i = 0; i < node->n; i++) {
-        const struct lane *lane = node->streams[i]->user;
-        for (size_t cpu = 0; lane && lane->mapped && cpu < lane->stream->n_rows; cpu++)
+        const struct stream_chart *chart = node->streams[i]->user;
+        for (size_t cpu = 0; chart && chart->mapped && cpu < chart->stream->n_rows; cpu++)
             cpuset_add(&cpus, (int)cpu);
     }
     if (node->cpus && cpuset_parse(node->cpus, &given) == 0)
@@ -372,15 +373,15 @@ static int place_node(struct timeline *timeline, const struct node *node, size_t
 {
     struct cpuset cpus = timeline->heat.by_cpu ? mapped_cpus(node) : (struct cpuset){0};
     for (size_t i = 0; i < node->n; i++) {
-        struct lane *lane = node->streams[i]->user;
-        if (lane)
-            lane->first_place = *place;
-        if (!lane || !lane->mapped || !timeline->heat.by_cpu)
+        struct stream_chart *chart = node->streams[i]->user;
+        if (chart)
+            chart->first_place = *place;
+        if (!chart || !chart->mapped || !timeline->heat.by_cpu)
             continue;
-        if (!(lane->places = array_new(lane->stream->n_rows, sizeof(size_t))))
+        if (!(chart->places = array_new(chart->stream->n_rows, sizeof(size_t))))
             return -ENOMEM;
-        for (size_t cpu = 0, at = *place; cpu < lane->stream->n_rows; cpu++)
-            lane->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
+        for (size_t cpu = 0, at = *place; cpu < chart->stream->n_rows; cpu++)
+            chart->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
     }
     int r = timeline->heat.by_cpu ? 0 : label_row(timeline, (*place)++, node, -1);
     CPUSET_FOREACH(cpu, &cpus)
@@ -429,8 +430,8 @@ struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, cons
     CLEANUP(timeline_free_indirect) struct timeline *timeline = calloc(1, sizeof(*timeline));
     if (!timeline || series_list_make(report, report, &timeline->series) < 0)
         return NULL;
-    timeline->lanes = array_new(nodes->run->n, sizeof(struct lane *));
-    if (!timeline->lanes)
+    timeline->charts = array_new(nodes->run->n, sizeof(struct stream_chart *));
+    if (!timeline->charts)
         return NULL;
     timeline->runs = runs;
     timeline->nodes = nodes;
@@ -447,14 +448,14 @@ struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, cons
 
 void timeline_free(struct timeline *timeline)
 {
-    for (size_t l = 0; l < timeline->n_lanes; l++) {
-        struct lane *lane = timeline->lanes[l];
-        lane->stream->user = NULL;
-        seen_free(&lane->seen);
-        free(lane->places);
-        free(lane);
+    for (size_t l = 0; l < timeline->n_charts; l++) {
+        struct stream_chart *chart = timeline->charts[l];
+        chart->stream->user = NULL;
+        seen_free(&chart->seen);
+        free(chart->places);
+        free(chart);
     }
-    free(timeline->lanes);
+    free(timeline->charts);
     for (size_t i = 0; i < timeline->n_reasons; i++)
         json_decref(timeline->reasons[i].name);
     json_decref(timeline->heat.labels);

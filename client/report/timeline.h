@@ -59,8 +59,8 @@ struct timeline {
     } reasons[TIMELINE_REASONS_MAX]; /* for gaps; the last stands for any more */
     size_t n_reasons;
     struct flame flame;
-    struct lane **lanes;
-    size_t n_lanes;
+    struct stream_chart **charts;
+    size_t n_charts;
 };
 
 /* `event` chooses the stacks, or is NULL. It borrows the rest. NULL for want of memory. */

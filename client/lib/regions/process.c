@@ -32,25 +32,26 @@ static struct {
     struct region_event events[REGION_EVENTS_MAX];
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The program's errno stays as it was, and no cancellation strikes halfway. */
-struct shelter {
+/* The program's errno stays as it was, and no cancellation comes halfway. */
+struct caller_state {
     int saved_errno;
     int cancel_state;
 };
 
-static struct shelter shelter_enter(void)
+static struct caller_state caller_state_save(void)
 {
-    struct shelter shelter = {errno, 0};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &shelter.cancel_state);
-    return shelter;
+    struct caller_state state = {errno, 0};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state.cancel_state);
+    return state;
 }
 
-static void shelter_leave(struct shelter *shelter)
+static void caller_state_restore(struct caller_state *state)
 {
-    pthread_setcancelstate(shelter->cancel_state, NULL);
-    errno = shelter->saved_errno;
+    pthread_setcancelstate(state->cancel_state, NULL);
+    errno = state->saved_errno;
 }
-#define SHELTERED CLEANUP(shelter_leave) UNUSED struct shelter shelter = shelter_enter()
+#define KEEP_CALLER_STATE \
+    CLEANUP(caller_state_restore) UNUSED struct caller_state state = caller_state_save()
 
 static void lock(void)
 {
@@ -71,7 +72,7 @@ static void thread_free(struct region_thread *thread)
 
 static void on_thread_exit(UNUSED void *value)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     struct region_thread *thread = TAKE(region_thread);
     if (!thread)
         return;
@@ -91,7 +92,7 @@ static void on_thread_exit(UNUSED void *value)
 
 static void in_child(void)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     struct region_thread *own = TAKE(region_thread);
     if (own) {
         LIST_REMOVE(own, link);
@@ -180,7 +181,7 @@ static int fix_events(char *text, const struct region_event *events, size_t n)
 
 int region_process_set_events(const char *text)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     struct region_event events[REGION_EVENTS_MAX] = {0};
     int n = *text ? describe_events(text, events) : 0;
     if (n < 0)
@@ -211,7 +212,7 @@ static void settle_events(void)
 
 size_t region_process_event_count(void)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     if (secure_getenv("HPCD_REGION_EVENTS"))
         settle_events();
     lock();
@@ -305,7 +306,7 @@ static void forget_parent(void)
 
 int region_process_join(void)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     struct region_thread *thread = calloc(1, sizeof(*thread));
     if (!thread)
         return out_of_memory();
@@ -351,7 +352,7 @@ int region_process_define(const char *name, int wall_only)
                            "a region needs a name of 1 to %d bytes", REGION_NAME_SIZE - 1);
     int region = region_names_find(name);
     if (region < 0) {
-        SHELTERED;
+        KEEP_CALLER_STATE;
         lock();
         region = region_names_find(name);
         region = region < 0 ? region_names_add(name, wall_only > 0) : region;
@@ -396,7 +397,7 @@ static void add_threads(size_t region, struct region_sum *sum)
 
 int region_process_sum(size_t region, struct region_sum *sum)
 {
-    SHELTERED;
+    KEEP_CALLER_STATE;
     size_t n_events = region_process_event_count();
     struct region_sum now = {0};
     lock();

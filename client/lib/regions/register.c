@@ -11,7 +11,7 @@
 #include "record/limits.h"
 
 /* All that a daemon that hangs can cost a process, and enough for one that is being restarted. */
-#define PATIENCE_MS 2000
+#define TIMEOUT_MS 2000
 #define RETRY_MS 20
 
 static int remaining_ms(uint64_t deadline_ns)
@@ -95,7 +95,7 @@ static int try_once(uint64_t deadline_ns, struct error *error)
 
 int region_register(struct error *error)
 {
-    uint64_t deadline = monotonic_ns() + PATIENCE_MS * NS_PER_MS;
+    uint64_t deadline = monotonic_ns() + TIMEOUT_MS * NS_PER_MS;
     int r;
     while ((r = try_once(deadline, error)) == -EAGAIN && remaining_ms(deadline) > 2 * RETRY_MS)
         poll(NULL, 0, 1 + getpid() % RETRY_MS);

@@ -12,21 +12,21 @@
 /* Of the programs that were lost. */
 #define NAMES_MAX 64
 
-struct caveats {
+struct notes {
     const struct nodes *nodes;
-    json_t *notes;
+    json_t *list;
     json_t *missing; /* the members of a summary that say what it lacks, for all the nodes */
     bool complete;
     bool failed;
     struct buffer where;
 };
 
-static void note(struct caveats *caveats, const char *format, ...) PRINTF(2, 3);
-static void note(struct caveats *caveats, const char *format, ...)
+static void note(struct notes *notes, const char *format, ...) PRINTF(2, 3);
+static void note(struct notes *notes, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    caveats->failed |= json_array_append_new(caveats->notes, json_vsprintf(format, args)) < 0;
+    notes->failed |= json_array_append_new(notes->list, json_vsprintf(format, args)) < 0;
     va_end(args);
 }
 
@@ -46,15 +46,15 @@ static void some_add(struct some *some, const struct node *node, bool holds)
 }
 
 /* " on n1 and 3 more nodes", or nothing if there is only one. It lasts until the next call. */
-static const char *where(struct caveats *caveats, const struct some *some)
+static const char *where(struct notes *notes, const struct some *some)
 {
-    struct buffer *out = &caveats->where;
+    struct buffer *out = &notes->where;
     json_auto_t *name = node_name(some->first);
     buffer_clear(out);
-    if (caveats->nodes->n > 1)
+    if (notes->nodes->n > 1)
         buffer_printf(out, " on %s",
-                      some->n == caveats->nodes->n ? "every node" : json_string_value(name) ?: "");
-    if (some->n > 1 && some->n < caveats->nodes->n)
+                      some->n == notes->nodes->n ? "every node" : json_string_value(name) ?: "");
+    if (some->n > 1 && some->n < notes->nodes->n)
         buffer_printf(out, " and %s", label_many(some->n - 1, "other node").text);
     return buffer_text(out);
 }
@@ -90,20 +90,20 @@ static json_t *describe_missing(const struct nodes *nodes)
 }
 
 /* Makes a sentence of each line. */
-static void note_lines(struct caveats *caveats, struct buffer *lines, const char *place)
+static void note_lines(struct notes *notes, struct buffer *lines, const char *place)
 {
     char *rest = lines->size > 0 ? (char *)buffer_text(lines) : NULL;
     for (const char *line; (line = strsep(&rest, "\n")) && *line;)
         if (skip_prefix(line, "incomplete: "))
-            note(caveats, "Incomplete%s: %s.", place, skip_prefix(line, "incomplete: "));
+            note(notes, "Incomplete%s: %s.", place, skip_prefix(line, "incomplete: "));
         else
-            note(caveats, "%c%s.", toupper((unsigned char)*line), line + 1);
+            note(notes, "%c%s.", toupper((unsigned char)*line), line + 1);
 }
 
-static void note_flaw(struct caveats *caveats, const char *name)
+static void note_flaw(struct notes *notes, const char *name)
 {
     struct some some = {0};
-    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
+    for (const struct node *node = notes->nodes->items; node < nodes_end(notes->nodes); node++)
         for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
             some_add(&some, node, stream_totals_has_flaw(*stream, name));
     if (some.n == 0)
@@ -111,14 +111,14 @@ static void note_flaw(struct caveats *caveats, const char *name)
     json_auto_t *summary = json_pack("{s:[s]}", "incomplete", name);
     AUTO_BUFFER struct buffer lines = {0};
     render_flaws(summary, &lines);
-    note_lines(caveats, &lines, where(caveats, &some));
-    caveats->complete = false;
+    note_lines(notes, &lines, where(notes, &some));
+    notes->complete = false;
 }
 
 /* hpcd puts the time of jobs that it may have missed under a job of its own. */
-static void note_uncharged(struct caveats *caveats)
+static void note_uncharged(struct notes *notes)
 {
-    const struct run *run = caveats->nodes->run;
+    const struct run *run = notes->nodes->run;
     bool any = false;
     double most_ns = 0;
     for (size_t i = 0; i < run->n; i++) {
@@ -128,35 +128,35 @@ static void note_uncharged(struct caveats *caveats)
         most_ns += json_get_figure(run->streams[i]->about, "max_missed_cpu_ns");
     }
     if (any)
-        note(caveats, "CPU time that no job was charged for: %s%s.",
+        note(notes, "CPU time that no job was charged for: %s%s.",
              isnan(most_ns) ? "unknown" : "at most ",
              isnan(most_ns) ? "" : label_time(most_ns).text);
 }
 
-static void note_missing(struct caveats *caveats)
+static void note_missing(struct notes *notes)
 {
     AUTO_BUFFER struct buffer text = {0};
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(caveats->missing, "lost_programs"), i, item)
+    json_array_foreach(json_object_get(notes->missing, "lost_programs"), i, item)
         buffer_printf(&text, "%s%s", i > 0 ? ", " : "", json_string_value(item));
     if (text.size > 0)
-        note(caveats, "Programs that could not be counted: %s.", buffer_text(&text));
-    double missed_ns = json_get_figure(caveats->missing, "missed_cpu_ns");
+        note(notes, "Programs that could not be counted: %s.", buffer_text(&text));
+    double missed_ns = json_get_figure(notes->missing, "missed_cpu_ns");
     if (missed_ns > 0)
-        note(caveats, "The CPU time includes %s in which no events were counted.",
+        note(notes, "The CPU time includes %s in which no events were counted.",
              label_time(missed_ns).text);
     buffer_clear(&text);
-    render_region_notes(caveats->missing, &text);
-    note_lines(caveats, &text, "");
+    render_region_notes(notes->missing, &text);
+    note_lines(notes, &text, "");
 }
 
-static void note_flaws_and_gaps(struct caveats *caveats)
+static void note_flaws_and_gaps(struct notes *notes)
 {
     json_auto_t *flaws = json_object(), *gaps = json_object();
     const char *name;
     json_t *value;
-    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes); node++)
+    for (const struct node *node = notes->nodes->items; node < nodes_end(notes->nodes); node++)
         for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
             json_auto_t *own = stream_totals_flaws(*stream);
             size_t i;
@@ -170,22 +170,21 @@ static void note_flaws_and_gaps(struct caveats *caveats)
                                                  json_get_u64((*stream)->gaps.counts, name)));
         }
     json_object_foreach(flaws, name, value)
-        note_flaw(caveats, name);
+        note_flaw(notes, name);
     AUTO_BUFFER struct buffer list = {0};
     json_object_foreach(gaps, name, value)
         buffer_printf(&list, "%s%s (%s)", list.size > 0 ? ", " : "", name,
                       label_exact(json_get_u64(gaps, name)).text);
     if (list.size > 0)
-        note(caveats, "Gaps: %s.", buffer_text(&list));
+        note(notes, "Gaps: %s.", buffer_text(&list));
 }
 
-static void note_streams(struct caveats *caveats)
+static void note_streams(struct notes *notes)
 {
     struct some open = {0}, headless = {0}, partial = {0}, sparse = {0}, unstopped = {0};
     struct some extras = {0}, cut = {0}, again = {0};
     double sampled_ns = 0, elapsed_ns = 0;
-    for (const struct node *node = caveats->nodes->items; node < nodes_end(caveats->nodes);
-         node++) {
+    for (const struct node *node = notes->nodes->items; node < nodes_end(notes->nodes); node++) {
         some_add(&extras, node, node->n > node->n_counted);
         for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
             const struct stream_totals *stream = *at;
@@ -206,41 +205,41 @@ static void note_streams(struct caveats *caveats)
             elapsed_ns += (double)stream->totals.elapsed_ns;
         }
     }
-    caveats->complete &= open.n + partial.n + cut.n == 0;
+    notes->complete &= open.n + partial.n + cut.n == 0;
     if (open.n > 0)
-        note(caveats,
+        note(notes,
              "No summary%s: it is still running, the node went down, or a log is missing. "
              "The counts go as far as the logs do.",
-             where(caveats, &open));
+             where(notes, &open));
     if (headless.n > 0)
-        note(caveats, "No header%s, so the logs may lack its start.", where(caveats, &headless));
+        note(notes, "No header%s, so the logs may lack its start.", where(notes, &headless));
     if (cut.n > 0)
-        note(caveats,
+        note(notes,
              "Counting was cut short%s, by a reboot, hpcd's end, a log quota or a loss of rights.",
-             where(caveats, &cut));
+             where(notes, &cut));
     if (partial.n > 0)
-        note(caveats, "Only a part was counted or kept%s, with -C or by a filter.",
-             where(caveats, &partial));
+        note(notes, "Only a part was counted or kept%s, with -C or by a filter.",
+             where(notes, &partial));
     if (unstopped.n > 0)
-        note(caveats,
+        note(notes,
              "The run had no stop%s. It is taken to end with its last work, where the "
              "logs show that.",
-             where(caveats, &unstopped));
+             where(notes, &unstopped));
     if (again.n > 0)
-        note(caveats,
+        note(notes,
              "It was stopped and started again%s while another node went on, so this may be two "
              "runs. Leaving out that other node's log parts them.",
-             where(caveats, &again));
+             where(notes, &again));
     if (sparse.n > 0)
-        note(caveats, "The logs have samples for %s of the time%s. The totals cover all of it.",
-             label_percent(sampled_ns / elapsed_ns).text, where(caveats, &sparse));
+        note(notes, "The logs have samples for %s of the time%s. The totals cover all of it.",
+             label_percent(sampled_ns / elapsed_ns).text, where(notes, &sparse));
     if (extras.n > 0)
-        note(caveats, "Other watches of the same work%s are not added to the totals.",
-             where(caveats, &extras));
+        note(notes, "Other watches of the same work%s are not added to the totals.",
+             where(notes, &extras));
 }
 
 /* A sentence for each reason. */
-static void note_unavailable(struct caveats *caveats, const json_t *report)
+static void note_unavailable(struct notes *notes, const json_t *report)
 {
     json_auto_t *by_reason = json_object();
     size_t i;
@@ -255,48 +254,47 @@ static void note_unavailable(struct caveats *caveats, const json_t *report)
     }
     const char *why;
     json_object_foreach(by_reason, why, item)
-        note(caveats, "Not counted: %s (%s).", json_string_value(item), why);
+        note(notes, "Not counted: %s (%s).", json_string_value(item), why);
 }
 
-int caveats_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
+int notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
 {
-    json_auto_t *notes = json_array(), *missing = describe_missing(nodes);
-    struct caveats caveats = {.nodes = nodes,
-                              .notes = notes,
-                              .missing = missing,
-                              .complete = origin->failed_logs == 0 && !nodes->catalog->table.full &&
-                                          !nodes_are_missing(nodes)};
+    json_auto_t *list = json_array(), *missing = describe_missing(nodes);
+    struct notes notes = {.nodes = nodes,
+                          .list = list,
+                          .missing = missing,
+                          .complete = origin->failed_logs == 0 && !nodes->catalog->table.full &&
+                                      !nodes_are_missing(nodes)};
     if (nodes_are_missing(nodes))
-        note(&caveats, "The data are of %s of %s.%s", label_exact(nodes->n).text,
+        note(&notes, "The data are of %s of %s.%s", label_exact(nodes->n).text,
              label_many(nodes->expected, "node").text,
              origin->socket ? "" : " The others' logs are missing, or no hook ran there.");
     if (origin->socket && nodes->expected != 1)
-        note(&caveats, "This is one node's part; a job's other nodes keep their own.");
+        note(&notes, "This is one node's part; a job's other nodes keep their own.");
     const char *leader = json_get_string(json_object_get(report, "labels"), "het_leader");
     if (leader)
-        note(&caveats,
+        note(&notes,
              "This is one component of the heterogeneous job %s. Each has its own id and report.",
              leader);
     if (origin->failed_logs > 0)
-        note(&caveats, "%s could not be read to the end.",
+        note(&notes, "%s could not be read to the end.",
              label_many(origin->failed_logs, "log").text);
     if (origin->bad_lines > 0)
-        note(&caveats, "Skipped %s in the logs.",
-             label_many(origin->bad_lines, "damaged line").text);
+        note(&notes, "Skipped %s in the logs.", label_many(origin->bad_lines, "damaged line").text);
     if (nodes->catalog->table.full)
-        note(&caveats,
+        note(&notes,
              "The logs name over %d events, and the rest are left out; choose with --job "
              "or --id.",
              CATALOG_EVENTS_MAX);
-    note_streams(&caveats);
-    note_flaws_and_gaps(&caveats);
-    note_missing(&caveats);
-    note_uncharged(&caveats);
-    note_unavailable(&caveats, report);
-    buffer_free(&caveats.where);
-    return caveats.failed || json_object_update(report, missing) < 0 ||
+    note_streams(&notes);
+    note_flaws_and_gaps(&notes);
+    note_missing(&notes);
+    note_uncharged(&notes);
+    note_unavailable(&notes, report);
+    buffer_free(&notes.where);
+    return notes.failed || json_object_update(report, missing) < 0 ||
                    json_object_update_new(report, json_pack("{s:b, s:O}", "complete",
-                                                            caveats.complete, "notes", notes)) < 0
+                                                            notes.complete, "notes", list)) < 0
                ? -ENOMEM
                : 0;
 }
