@@ -95,7 +95,7 @@ def test_every_verb_and_option_is_in_its_man_page(rig):
 
 
 def test_every_key_is_in_the_man_page_and_the_shipped_file_with_its_default():
-    source = (TOP / "daemon" / "config.c").read_text()
+    source = (TOP / "daemon" / "config_file.c").read_text()
     shipped = (TOP / "etc" / "hpcd.conf").read_text()
     keys = re.findall(r'\{"(\w+)", read_\w+, AT\([\w.]+\),\s+(?:\.preset = )?("[^"]*"|\w+)', source)
     assert len(keys) == source.count(", read_")
