@@ -97,13 +97,13 @@ void history_prune(struct history *history)
         drop(history, run);
 }
 
-static bool has_summary(const struct history *history, const char *job, const char *summary,
-                        size_t size, uint64_t number)
+static bool has_summary(const struct history *history, const char *job, const json_t *summary)
 {
     const struct past_run *run = history_latest(history, job, NO_OWNER);
-    while (run && run->run > number)
+    while (run && run->run > json_get_u64(summary, "run"))
         run = run->earlier;
-    return run && run->size == size && memcmp(run->summary, summary, size) == 0;
+    return run && run->run == json_get_u64(summary, "run") &&
+           run->time_us == json_get_u64(summary, "time_us");
 }
 
 static int add(struct history *history, const char *summary, size_t size, bool restored)
@@ -112,7 +112,7 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     const char *job = json_get_string(record, "job");
     if (!job)
         return -EBADMSG;
-    if (restored && has_summary(history, job, summary, size, json_get_u64(record, "run")))
+    if (restored && has_summary(history, job, record))
         return 0;
     struct past_run *run = calloc(1, sizeof(*run) + size + strlen(job) + 1);
     run->job = memcpy(mempcpy(run->summary, summary, size), job, strlen(job) + 1);
