@@ -4,7 +4,7 @@
 #include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
-#include "daemon/watch/step_records.h"
+#include "daemon/watch/steps.h"
 
 void attachments_register(struct watches *watches, struct programs *programs)
 {

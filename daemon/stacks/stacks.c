@@ -17,6 +17,8 @@
 struct stacks_work {
     struct task task;
     struct stacks *stacks; /* NULL if they have been */
+    void (*run)(struct stacks_work *work);
+    void (*done)(struct stacks *stacks, struct stacks_work *work); /* unless they are over */
     struct scheduler *scheduler;
     struct user user;
     uint64_t cost_ns;
@@ -40,26 +42,26 @@ static void wake_in(struct stacks *stacks, uint64_t ns)
     sd_event_source_set_enabled(stacks->timer, stacks->finished ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
 }
 
-static struct stacks_work *work_new(struct stacks *stacks)
+static void work_run(struct task *task)
 {
-    struct stacks_work *work = calloc(1, sizeof(*work));
-    work->stacks = stacks;
-    work->scheduler = scheduler_of(stacks);
-    work->user = stacks->sampling.user;
-    return work;
+    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
+    uint64_t before = thread_cpu_ns();
+    work->run(work);
+    work->cost_ns = thread_cpu_ns() - before;
 }
 
-static void work_send(struct stacks_work *work, void (*run)(struct task *),
-                      void (*done)(struct task *))
+static void work_done(struct task *task)
 {
-    work->task = (struct task){.run = run, .done = done};
-    work->stacks->work = work;
-    worker_submit_for(work->scheduler->stack_workers[work->user.admin], &work->task,
-                      work->user.uid);
-}
-
-static void work_free(struct stacks_work *work)
-{
+    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
+    struct stacks *stacks = work->stacks;
+    if (stacks) {
+        stacks->work = NULL;
+        if (stacks->watch)
+            stacks->watch->tick_timer.cost_ns += work->cost_ns;
+        wake_in(stacks, 0);
+        if (!stacks->finished)
+            work->done(stacks, work);
+    }
     active_sampler_free(work->scheduler, work->active);
     task_scan_free(&work->task_scan);
     task_list_free(&work->tasks);
@@ -67,36 +69,26 @@ static void work_free(struct stacks_work *work)
         scope_unref(work->scopes[--work->n_scopes]);
     free(work);
 }
-DEFINE_CLEANUP(struct stacks_work *, work_free)
-#define AUTO_WORK CLEANUP(work_free_indirect)
 
-/* Returns its stacks, unless they are over. */
-static struct stacks *work_return(const struct stacks_work *work)
+/* Takes the work, which has its `run`, its `done` and what they need. */
+static void work_send(struct stacks *stacks, struct stacks_work *work)
 {
-    struct stacks *stacks = work->stacks;
-    if (!stacks)
-        return NULL;
-    stacks->work = NULL;
-    if (stacks->watch)
-        stacks->watch->tick_timer.cost_ns += work->cost_ns;
-    wake_in(stacks, 0);
-    return stacks->finished ? NULL : stacks;
+    work->task = (struct task){.run = work_run, .done = work_done};
+    work->stacks = stacks;
+    work->scheduler = scheduler_of(stacks);
+    work->user = stacks->sampling.user;
+    stacks->work = work;
+    worker_submit_for(work->scheduler->stack_workers[work->user.admin], &work->task,
+                      work->user.uid);
 }
 
-static void open_run(struct task *task)
+static void open_run(struct stacks_work *work)
 {
-    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    uint64_t before = thread_cpu_ns();
     work->result = sampler_open(&work->active->sampler, &work->error);
-    work->cost_ns = thread_cpu_ns() - before;
 }
 
-static void open_done(struct task *task)
+static void open_done(struct stacks *stacks, struct stacks_work *work)
 {
-    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    struct stacks *stacks = work_return(work);
-    if (!stacks)
-        return;
     /* The user's other requests may have been served meanwhile. */
     const struct sampler *sampler = &work->active->sampler;
     if (work->result == 0 && (sampler->descriptors > quota_descriptors_left(stacks->quota) ||
@@ -120,7 +112,7 @@ static void open_done(struct task *task)
 
 static void start_opening(struct stacks *stacks, const struct stacks_request *request)
 {
-    struct stacks_work *work = work_new(stacks);
+    struct stacks_work *work = calloc(1, sizeof(*work));
     work->active = malloc(sizeof(*work->active));
     struct scope **scopes = array_new(request->n_scopes, sizeof(struct scope *));
     for (size_t i = 0; i < request->n_scopes; i++)
@@ -140,24 +132,19 @@ static void start_opening(struct stacks *stacks, const struct stacks_request *re
                                     .max_memory = quota_stack_memory_left(stacks->quota) / 2,
                                 }};
     work->request = *request;
-    work_send(work, open_run, open_done);
+    work->run = open_run;
+    work->done = open_done;
+    work_send(stacks, work);
 }
 
-static void task_scan_run(struct task *task)
+static void task_scan_run(struct stacks_work *work)
 {
-    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    uint64_t before = thread_cpu_ns();
     task_scan_process(&work->task_scan, work->pid, &work->user);
-    work->cost_ns = thread_cpu_ns() - before;
 }
 
 /* Whatever was found, the task is not scanned again. */
-static void task_scan_done(struct task *task)
+static void task_scan_done(struct stacks *stacks, struct stacks_work *work)
 {
-    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    struct stacks *stacks = work_return(work);
-    if (!stacks)
-        return;
     /* A user whose task cache does not fit would otherwise keep the worker busy for good. */
     uint64_t now = monotonic_ns();
     quota_charge_tick(stacks->quota, now, now + work->cost_ns);
@@ -168,19 +155,14 @@ static void task_scan_done(struct task *task)
     stacks->just_scanned = true;
 }
 
-static void list_run(struct task *task)
+static void list_run(struct stacks_work *work)
 {
-    struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    uint64_t before = thread_cpu_ns();
     work->result = task_scan_list(work->scopes, work->n_scopes, &work->user, &work->tasks);
-    work->cost_ns = thread_cpu_ns() - before;
 }
 
-static void list_done(struct task *task)
+static void list_done(struct stacks *stacks, struct stacks_work *work)
 {
-    AUTO_WORK struct stacks_work *work = CONTAINER_OF(task, struct stacks_work, task);
-    struct stacks *stacks = work_return(work);
-    if (!stacks || work->result < 0)
+    if (work->result < 0)
         return;
     task_list_free(&stacks->members);
     stacks->members = work->tasks;
@@ -264,11 +246,13 @@ static void reconcile(struct stacks *stacks, uint64_t now, bool drained)
     if (!stacks->active || !report || stacks->sampling.user.admin || n == 0 ||
         scopes[0]->kind != SCOPE_CGROUP || stacks->listed_until_ns)
         return;
-    struct stacks_work *work = work_new(stacks);
+    struct stacks_work *work = calloc(1, sizeof(*work));
     for (; work->n_scopes < n; work->n_scopes++)
         work->scopes[work->n_scopes] = scope_ref(scopes[work->n_scopes]);
     stacks->listed_from_ns = now;
-    work_send(work, list_run, list_done);
+    work->run = list_run;
+    work->done = list_done;
+    work_send(stacks, work);
 }
 
 static void notice_beginning(struct stacks *stacks)
@@ -303,10 +287,12 @@ static uint64_t drain_once(struct stacks *stacks, uint64_t now)
     if (!stacks->work && stacks_are_live(stacks))
         reconcile(stacks, now, drained == DRAINED_ALL);
     if (drained == DRAINED_UNKNOWN_TASK && !stacks->work) {
-        struct stacks_work *work = work_new(stacks);
+        struct stacks_work *work = calloc(1, sizeof(*work));
         work->pid = pid;
         work->tid = tid;
-        work_send(work, task_scan_run, task_scan_done);
+        work->run = task_scan_run;
+        work->done = task_scan_done;
+        work_send(stacks, work);
     }
     return drained == DRAINED_SLICE     ? 0
            : drained == DRAINED_BLOCKED ? BLOCKED_PAUSE_NS

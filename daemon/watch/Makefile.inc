@@ -12,7 +12,6 @@ libdaemon_a_SOURCES += \
 	daemon/watch/publish.c \
 	daemon/watch/quick_tick.c daemon/watch/quick_tick.h \
 	daemon/watch/slot.c \
-	daemon/watch/step_records.c daemon/watch/step_records.h \
 	daemon/watch/steps.c daemon/watch/steps.h \
 	daemon/watch/target.c \
 	daemon/watch/tick.c \

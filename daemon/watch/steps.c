@@ -1,13 +1,32 @@
 #include "daemon/watch/steps.h"
 
 #include "daemon/base/numbers.h"
-#include "daemon/source/scheduler.h"
+#include "daemon/watch/watch.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/json_write.h"
 #include "util/text.h"
 
-/* A total's holes have one bit for a group that is yet to have its turn, and count the stretches
+#define STEPS_MAX 256
+#define OTHER_STEPS "/others" /* which no cgroup can be called */
+
+struct step {
+    char *name;
+    uint64_t start_ns; /* monotonic; 0 if only the log has told of it so far */
+    uint64_t end_ns;   /* 0 while it exists */
+    bool lost;         /* it has gone without a cell, so its counts are unknown */
+    struct tally *totals;
+    struct tally *reported;
+};
+
+struct steps {
+    size_t n;
+    struct step *items;
+    size_t n_children;
+    struct step_child *children; /* sorted by id and part */
+};
+
+/* A total's holes have one bit for a group that has not yet run, and count the stretches
  * that were disturbed above that. */
 #define HOLE_WAITING 1
 #define HOLE_DISTURBED 2
@@ -26,7 +45,7 @@ struct step_child {
     struct reading *positions; /* by event */
 };
 
-void steps_forget_children(struct steps *steps)
+static void forget_children(struct steps *steps)
 {
     while (steps->n_children > 0) {
         struct step_child *child = &steps->children[--steps->n_children];
@@ -35,23 +54,25 @@ void steps_forget_children(struct steps *steps)
     }
 }
 
-void steps_free(struct steps *steps)
+static void release(struct watch *watch)
 {
+    struct steps *steps = attachment_get(watch, &attachment_steps);
     for (size_t i = 0; i < steps->n; i++) {
         free(steps->items[i].name);
         free(steps->items[i].totals);
     }
-    steps_forget_children(steps);
+    forget_children(steps);
     free(steps->items);
     free(steps->children);
-    *steps = (struct steps){0};
 }
 
-void steps_reset(struct steps *steps, size_t n_events, uint64_t now_ns)
+static void renew(struct watch *watch)
 {
+    struct steps *steps = attachment_get(watch, &attachment_steps);
+    size_t n_events = watch->accumulator.plan->list.n;
     for (struct step *step = steps->items; step < steps->items + steps->n; step++) {
         memset(step->totals, 0, 2 * n_events * sizeof(struct tally));
-        step->start_ns = now_ns;
+        step->start_ns = watch->read_ns;
     }
 }
 
@@ -143,7 +164,7 @@ static void advance(struct step *step, struct step_child *child, const struct cu
     for (size_t e = 0; e < n_events; e++) {
         if (cursor->counters[e] < 0)
             continue;
-        /* What has never had a turn is left for when it has. */
+        /* What has never run is left for when it has. */
         struct reading position = child->positions[e];
         struct delta delta = scale_advance(&position, &sums[cursor->counters[e]]);
         bool unknown = delta.state == DELTA_UNKNOWN;
@@ -216,7 +237,8 @@ void steps_distrust(struct steps *steps, const struct accumulator *accumulator,
     collect(steps, accumulator, cursor, USE_DISTRUST);
 }
 
-void steps_omit(const struct plan *plan, bool *omitted)
+/* The events that belong to sockets, and so to no step. */
+static void find_omitted(const struct plan *plan, bool *omitted)
 {
     for (size_t e = 0; e < plan->list.n; e++)
         omitted[e] = plan->list.events[e].kind == EVENT_UNCORE;
@@ -229,9 +251,11 @@ static int compare_starts(const void *a, const void *b)
                ?: strverscmp(x->name, y->name);
 }
 
-void steps_add_totals(const struct steps *steps, const struct accumulator *accumulator,
-                      const struct record_schema *schema, uint64_t now_ns, struct buffer *out)
+static void break_down(const struct watch *watch, const struct accumulator *accumulator,
+                       struct buffer *out)
 {
+    const struct steps *steps = attachment_get(watch, &attachment_steps);
+    uint64_t now_ns = watch_is_dormant(watch) ? watch->read_ns : monotonic_ns();
     struct step sorted[STEPS_MAX + 1];
     size_t n = 0;
     /* One that had gone before counting began is no part of this. */
@@ -241,7 +265,7 @@ void steps_add_totals(const struct steps *steps, const struct accumulator *accum
             sorted[n++] = steps->items[i];
     qsort(sorted, n, sizeof(*sorted), compare_starts);
     bool omitted[EVENTS_MAX];
-    steps_omit(accumulator->plan, omitted);
+    find_omitted(accumulator->plan, omitted);
     if (n == 0)
         return;
     json_write_open(out, "steps", '[');
@@ -249,14 +273,15 @@ void steps_add_totals(const struct steps *steps, const struct accumulator *accum
         uint64_t end = sorted[i].end_ns ?: now_ns;
         json_write_open(out, NULL, '{');
         json_write_text(out, "step", sorted[i].name);
-        record_add_totals(out, schema, end - MIN(sorted[i].start_ns, end), sorted[i].totals,
-                          omitted);
+        record_add_totals(out, &watch->cached_plan->schema, end - MIN(sorted[i].start_ns, end),
+                          sorted[i].totals, omitted);
         json_write_close(out, '}');
     }
     json_write_close(out, ']');
 }
 
-bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
+/* Gives what a step has counted since the last call; false if it is gone and has nothing new. */
+static bool take_news(struct step *step, size_t n_events, struct tally *counts)
 {
     bool news = step->start_ns && !step->end_ns;
     for (size_t e = 0; e < n_events; e++) {
@@ -278,16 +303,35 @@ bool step_take_news(struct step *step, size_t n_events, struct tally *counts)
     return news;
 }
 
-void steps_replay(struct steps *steps, const char *name, size_t n_events,
-                  const struct tally *counts)
+static void tick(struct watch *watch, uint64_t dt_ns)
 {
-    struct step *step = enter_step(steps, name, n_events);
-    for (size_t e = 0; e < n_events; e++)
-        step->reported[e].count += counts[e].count;
+    struct steps *steps = attachment_get(watch, &attachment_steps);
+    bool omitted[EVENTS_MAX];
+    struct tally counts[EVENTS_MAX];
+    find_omitted(watch->accumulator.plan, omitted);
+    accumulator_collect_steps(&watch->accumulator);
+    for (struct step *step = steps->items; step < steps->items + steps->n; step++)
+        if (take_news(step, watch->accumulator.plan->list.n, counts))
+            stream_step(&watch->stream, dt_ns, step->name, counts, omitted);
 }
 
-void steps_trust_log(struct steps *steps, size_t n_events)
+static bool replay(struct watch *watch, const json_t *record)
 {
+    if (!streq(json_get_text(record, "type"), "step"))
+        return false;
+    const struct event_list *list = &watch->accumulator.plan->list;
+    struct step *step = enter_step(attachment_add(watch, &attachment_steps),
+                                   json_get_text(record, "step"), list->n);
+    for (size_t e = 0; e < list->n; e++)
+        step->reported[e].count +=
+            json_get_u64(json_object_get(record, "counts"), list->events[e].name);
+    return true;
+}
+
+static void trust_log(struct watch *watch)
+{
+    struct steps *steps = attachment_get(watch, &attachment_steps);
+    size_t n_events = watch->accumulator.plan->list.n;
     for (struct step *step = steps->items; step < steps->items + steps->n; step++) {
         step->end_ns = step->end_ns ?: monotonic_ns();
         step->start_ns = step->start_ns ?: step->end_ns;
@@ -299,8 +343,10 @@ void steps_trust_log(struct steps *steps, size_t n_events)
     }
 }
 
-void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
+static void save(const struct watch *watch, struct buffer *out)
 {
+    const struct steps *steps = attachment_get(watch, &attachment_steps);
+    size_t n_events = watch->accumulator.plan->list.n;
     if (steps->n == 0)
         return;
     json_write_open(out, "steps", '{');
@@ -327,9 +373,10 @@ void steps_save(const struct steps *steps, size_t n_events, struct buffer *out)
     json_write_close(out, '}');
 }
 
-void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
+static int restore(struct watch *watch, const json_t *saved, UNUSED struct error *error)
 {
-    size_t i;
+    struct steps *steps = attachment_add(watch, &attachment_steps);
+    size_t n_events = watch->accumulator.plan->list.n, i;
     const json_t *item;
     json_array_foreach(json_object_get(saved, "steps"), i, item) {
         struct step *step =
@@ -350,4 +397,35 @@ void steps_restore(struct steps *steps, size_t n_events, const json_t *saved)
         if (child)
             numbers_read(item, &(size_t){3}, child->positions, n_events * sizeof(struct reading));
     }
+    if (watch->interrupted)
+        forget_children(steps);
+    return 0;
 }
+
+void watch_keep_steps(struct watch *watch)
+{
+    watch->accumulator.steps = attachment_add(watch, &attachment_steps);
+}
+
+static void attach(struct watch *watch, UNUSED enum reach reach)
+{
+    if (!watch->options.steps)
+        return;
+    watch_keep_steps(watch);
+    attachment_add(watch, &attachment_step_records);
+}
+
+const struct attachment_type attachment_steps = {
+    .size = sizeof(struct steps),
+    .key = "steps",
+    .restore = restore,
+    .replay = replay,
+    .renew = renew,
+    .save = save,
+    .break_down = break_down,
+    .free = release,
+    .trust_log = trust_log,
+};
+
+const struct attachment_type attachment_step_records = {
+    .attach = attach, .tick = tick, .tick_records = STEPS_MAX + 1};
