@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import nullcontext
 
 import pytest
@@ -32,6 +33,9 @@ def hand_to_bob(daemon, cgroup, outage):
         if outage == "running":
             daemon.status()
         daemon.jobs.work(cgroup, 500)
+        if outage == "frozen":
+            # Within 10 ms of the change the daemon still takes a last reading: see PROMPT_NS.
+            time.sleep(0.02)
 
 
 def check_ended(daemon, watch, hit, outage):
