@@ -146,7 +146,7 @@ def test_cpu_time_from_before_the_job_is_no_part_of_its_use(rig, daemon, cgroup)
     rig.workload("gate", "spin=200", cgroup=cgroup).finish()
     daemon.jobs.start("7", cgroup)
     for argv in (["job", "show", "7"], ["top", "-n1", "-I100ms", "--job", "7"]):
-        assert re.search(r"CPU time .*, 0% of CPU", daemon.ctl(*argv).out)
+        assert re.search(r"CPU time .*, at least 0% of CPU", daemon.ctl(*argv).out)
 
 
 def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report, site):
