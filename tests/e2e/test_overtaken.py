@@ -45,7 +45,7 @@ def test_a_cgroup_made_twice_between_two_looks_is_counted_or_flagged(rig, daemon
     summary = daemon.control.call("job.stop", job=job)
     right = {"perf": (7, ["not-attached"]), "bpf": (1007, None)}[rig.engine]
     assert (summary["totals"][hit], summary.get("incomplete")) == right
-    assert not summary["usage"]["exact"]
+    assert summary["usage"]["exact"] == (rig.engine == "bpf")
 
 
 def test_a_follower_hears_of_a_cgroup_that_was_missed(rig, daemon, cgroup, hit, job):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import nullcontext
 
 import pytest
@@ -32,6 +33,7 @@ def hand_to_bob(daemon, cgroup, outage):
         if outage == "running":
             daemon.status()
         daemon.jobs.work(cgroup, 500)
+        time.sleep(0.02)  # Within 10 ms of the change, hpcd still takes a last reading.
 
 
 def check_ended(daemon, watch, hit, outage):
