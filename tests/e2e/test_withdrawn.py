@@ -33,9 +33,7 @@ def hand_to_bob(daemon, cgroup, outage):
         if outage == "running":
             daemon.status()
         daemon.jobs.work(cgroup, 500)
-        if outage == "frozen":
-            # Within 10 ms of the change the daemon still takes a last reading: see PROMPT_NS.
-            time.sleep(0.02)
+        time.sleep(0.02)  # Within 10 ms of the change, hpcd still takes a last reading.
 
 
 def check_ended(daemon, watch, hit, outage):
