@@ -171,8 +171,8 @@ static int on_grace_over(UNUSED sd_event_source *source, UNUSED uint64_t now_us,
     return 0;
 }
 
-static int resume(struct service *service, struct cached_plan *discovery, struct unseen *unseen,
-                  struct error *error)
+static int resume(struct service *service, struct cached_plan *discovery,
+                  struct missed_cgroups *unseen, struct error *error)
 {
     struct daemon *daemon = &service->daemon;
     int r = service->flags->private_fd >= 0 ? 0 : resume_all(daemon, discovery, unseen, error);
@@ -263,7 +263,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     if (r < 0)
         return r;
     apply_limits(service);
-    CLEANUP(unseen_free) struct unseen unseen = {0};
+    CLEANUP(missed_cgroups_free) struct missed_cgroups unseen = {0};
     r = resume(service, plans.jobs, &unseen, error);
     service->endpoint.resumed = true;
     if (r == 0) {

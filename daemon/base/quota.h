@@ -27,7 +27,7 @@ struct quota {
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
     bool log_unsaved;
     uint64_t rested_ns; /* when its ticks so far will have been paid for */
-    unsigned pacers;
+    unsigned tick_threads;
 };
 
 struct quota_table {

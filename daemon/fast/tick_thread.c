@@ -93,7 +93,7 @@ static void *run(void *argument)
 
 static unsigned share_of(const struct quota *quota)
 {
-    return quota ? USER_SHARE * quota->pacers : ADMIN_SHARE;
+    return quota ? USER_SHARE * quota->tick_threads : ADMIN_SHARE;
 }
 
 int tick_thread_start(struct tick_thread *tick_thread, struct quota *quota)
@@ -112,7 +112,7 @@ int tick_thread_start(struct tick_thread *tick_thread, struct quota *quota)
     }
     tick_thread->quota = quota;
     if (quota)
-        quota->pacers++;
+        quota->tick_threads++;
     return 0;
 }
 
@@ -132,7 +132,7 @@ static void joining_done(struct task *task)
 void tick_thread_stop(struct tick_thread *tick_thread, struct worker *worker)
 {
     if (tick_thread->quota)
-        TAKE(tick_thread->quota)->pacers--;
+        TAKE(tick_thread->quota)->tick_threads--;
     tick_thread->stopping = true;
     eventfd_write(tick_thread->stop_fd, 1);
     tick_thread->joining = (struct task){.run = joining_run, .done = joining_done};

@@ -80,7 +80,7 @@ void node_configure(struct node *node, const struct config *config, struct cache
     AUTO_SCOPE struct scope *scope = scope_of_system(&node->watches->scheduler->scopes);
     json_auto_t *target = watch_target(scope);
     struct user self = user_self();
-    node->next = watch_create(node->watches, target, cached_plan, &options, &self);
+    node->next = watch_new(node->watches, target, cached_plan, &options, &self);
     node->next->hooks = &hooks;
     node->next->owner = node;
     watch_bind(node->next, scope);

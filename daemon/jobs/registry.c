@@ -53,7 +53,7 @@ int jobs_create(struct jobs *jobs, const struct job_request *request, struct job
     json_auto_t *target = json_pack("{s:s}", "job", request->id);
     struct user self = user_self();
     struct watch *watch =
-        watch_create(jobs->watches, target, request->cached_plan, &request->options, &self);
+        watch_new(jobs->watches, target, request->cached_plan, &request->options, &self);
     *result = job_new(jobs, request->id, watch);
     return 0;
 }

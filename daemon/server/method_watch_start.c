@@ -131,8 +131,8 @@ static int create(struct start *start, struct cached_plan *cached_plan, struct w
     if (r != 0)
         return r;
     json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);
-    *watch = watch_create(&daemon->watches, target, cached_plan, &start->counting.options,
-                          &request->user);
+    *watch =
+        watch_new(&daemon->watches, target, cached_plan, &start->counting.options, &request->user);
     return 0;
 }
 

@@ -161,20 +161,23 @@ static void place_sources(const struct multiplexer *mux, struct source **sources
     }
 }
 
-/* A guest is taken to compete with everybody, so each has a level of its own above the sources. */
-static void place_guests(const struct multiplexer *mux, struct buffer *places)
+/* A sampling group is taken to compete with everybody, so each has a level of its own above the
+ * sources. */
+static void place_sampling_groups(const struct multiplexer *mux, struct buffer *places)
 {
     size_t n_sources = places->size / sizeof(struct placement);
     unsigned level = 0;
-    struct guest *guest;
-    LIST_FOREACH(guest, &mux->guests, link) {
-        struct placement place = {
-            .level = level, .scope = SIZE_MAX - level, .demand = guest->demand, .guest = guest};
-        level += !guest->on_tasks;
-        for (place.cpu = -1; (place.cpu = cpuset_next(&guest->cpus, place.cpu)) >= 0;) {
+    struct sampling_group *sampling_group;
+    LIST_FOREACH(sampling_group, &mux->sampling_groups, link) {
+        struct placement place = {.level = level,
+                                  .scope = SIZE_MAX - level,
+                                  .demand = sampling_group->demand,
+                                  .sampling_group = sampling_group};
+        level += !sampling_group->on_tasks;
+        for (place.cpu = -1; (place.cpu = cpuset_next(&sampling_group->cpus, place.cpu)) >= 0;) {
             bool paused = cpuset_has(&mux->paused, place.cpu);
-            if (paused || guest->on_tasks)
-                guest->mux_state(guest, place.cpu, !paused);
+            if (paused || sampling_group->on_tasks)
+                sampling_group->switched(sampling_group, place.cpu, !paused);
             else
                 buffer_add(places, &place, sizeof(place));
         }
@@ -197,9 +200,9 @@ static void switch_placed(const struct multiplexer *mux, const struct placement 
         for (const struct placement *place = places; place < places + n; place++) {
             bool always = place->phase == PHASE_ALWAYS;
             bool due = on == (always || mux->slice % place->n_phases == (uint64_t)place->phase);
-            if (due && place->guest)
-                place->guest->mux_state(place->guest, place->cpu, on);
-            if (!due || place->guest || place->source->opening ||
+            if (due && place->sampling_group)
+                place->sampling_group->switched(place->sampling_group, place->cpu, on);
+            if (!due || place->sampling_group || place->source->opening ||
                 place->source->rows[place->row].ended)
                 continue;
             source_mux_state(place->source, place->row, place->group)->rotation_ns =
@@ -216,7 +219,8 @@ static void keep_sliced(struct multiplexer *mux, const struct placement *places,
             continue;
         cpuset_add(&mux->sliced, place->cpu);
         buffer_add(&mux->places, place, sizeof(*place));
-        uint64_t interval = (place->guest ? 0 : place->source->interval_ns) ?: DEFAULT_INTERVAL_NS;
+        uint64_t interval =
+            (place->sampling_group ? 0 : place->source->interval_ns) ?: DEFAULT_INTERVAL_NS;
         mux->longest_ns = MIN(mux->longest_ns, interval / place->n_phases / 2);
     }
 }
@@ -233,7 +237,7 @@ static void assign_all(struct multiplexer *mux)
     }
     if (wide.size > 0)
         place_sources(mux, (struct source **)wide.data, wide.size / sizeof(struct source *), &all);
-    place_guests(mux, &all);
+    place_sampling_groups(mux, &all);
     struct placement *places = (struct placement *)all.data;
     size_t n = all.size / sizeof(*places);
     if (n == 0)
@@ -243,8 +247,8 @@ static void assign_all(struct multiplexer *mux)
     for (size_t first = 0, end = 0; first < n; first = end) {
         while (end < n && places[end].cpu == places[first].cpu)
             end++;
-        const struct core *core =
-            places[first].guest ? places[first].guest->core : core_of(mux, places[first].source);
+        const struct core *core = places[first].sampling_group ? places[first].sampling_group->core
+                                                               : core_of(mux, places[first].source);
         phases_assign(places + first, end - first, core, core_budget(core, mux->budget));
     }
     keep_sliced(mux, places, n);
@@ -355,23 +359,23 @@ void multiplexer_withdraw(struct multiplexer *mux, struct source *source)
     multiplexer_touch(mux);
 }
 
-void multiplexer_admit(struct multiplexer *mux, struct guest *guest)
+void multiplexer_admit(struct multiplexer *mux, struct sampling_group *sampling_group)
 {
-    LIST_INSERT_HEAD(&mux->guests, guest, link);
+    LIST_INSERT_HEAD(&mux->sampling_groups, sampling_group, link);
     multiplexer_touch(mux);
     multiplexer_settle(mux);
 }
 
-void multiplexer_dismiss(struct multiplexer *mux, struct guest *guest)
+void multiplexer_dismiss(struct multiplexer *mux, struct sampling_group *sampling_group)
 {
-    LIST_REMOVE(guest, link);
+    LIST_REMOVE(sampling_group, link);
     multiplexer_touch(mux);
 }
 
 void multiplexer_set_budget(struct multiplexer *mux, struct budget budget)
 {
     mux->budget = budget;
-    if (!LIST_EMPTY(&mux->sources) || !LIST_EMPTY(&mux->guests))
+    if (!LIST_EMPTY(&mux->sources) || !LIST_EMPTY(&mux->sampling_groups))
         multiplexer_touch(mux);
 }
 

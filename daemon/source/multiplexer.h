@@ -12,15 +12,15 @@
 #include "daemon/source/source.h"
 
 /* Hardware events that are no source's, but go by the same rules: those that sample. */
-struct guest {
+struct sampling_group {
     /* Says whether they are to be on on that CPU, whether or not that is a change. */
-    void (*mux_state)(struct guest *guest, int cpu, bool on);
+    void (*switched)(struct sampling_group *sampling_group, int cpu, bool on);
     void *owner;
     const struct core *core;
     struct demand demand;
     bool on_tasks;
     struct cpuset cpus;
-    LIST_ENTRY(guest) link;
+    LIST_ENTRY(sampling_group) link;
 };
 
 struct multiplexer {
@@ -33,7 +33,7 @@ struct multiplexer {
     bool stale;
     bool frozen; /* the groups are left as they are, for the next daemon */
     LIST_HEAD(, source) sources;
-    LIST_HEAD(, guest) guests;
+    LIST_HEAD(, sampling_group) sampling_groups;
 
     struct buffer places; /* those that take turns */
     uint64_t slice;       /* how many have begun */
@@ -55,8 +55,8 @@ void multiplexer_destroy(struct multiplexer *mux);
 void multiplexer_enroll(struct multiplexer *mux, struct source *source, struct cpuset *held);
 void multiplexer_withdraw(struct multiplexer *mux, struct source *source);
 /* Its turns begin before this returns. */
-void multiplexer_admit(struct multiplexer *mux, struct guest *guest);
-void multiplexer_dismiss(struct multiplexer *mux, struct guest *guest);
+void multiplexer_admit(struct multiplexer *mux, struct sampling_group *sampling_group);
+void multiplexer_dismiss(struct multiplexer *mux, struct sampling_group *sampling_group);
 /* Something about a source has changed. It takes effect soon, or at multiplexer_settle(). */
 void multiplexer_touch(struct multiplexer *mux);
 void multiplexer_settle(struct multiplexer *mux);

@@ -23,7 +23,7 @@ struct placement {
     /* The caller's. */
     size_t order;
     struct source *source;
-    struct guest *guest; /* in its place */
+    struct sampling_group *sampling_group; /* in its place */
     size_t row;
     size_t group;
 };

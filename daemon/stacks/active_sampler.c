@@ -35,8 +35,9 @@ void active_sampler_free(struct scheduler *scheduler, struct active_sampler *act
     /* Until the worker gets to them, they must not run beside those that take their place. */
     for (size_t i = 0; !active->sampler.on_tasks && i < active->sampler.n_percpus; i++)
         sampler_cpu_switch(&active->sampler.percpus[i], false);
-    while (active->n_guests > 0)
-        multiplexer_dismiss(&scheduler->multiplexer, &active->guests[--active->n_guests]);
+    while (active->n_sampling_groups > 0)
+        multiplexer_dismiss(&scheduler->multiplexer,
+                            &active->sampling_groups[--active->n_sampling_groups]);
     active->closing = (struct task){.run = active_sampler_close, .done = active_sampler_closed};
     worker_submit(scheduler->closer, &active->closing);
 }
@@ -61,9 +62,9 @@ static void extend(struct stretch *stretch, int cpu)
     cpuset_add(&stretch->cpus, cpu);
 }
 
-static void on_switched(struct guest *guest, int cpu, bool on)
+static void on_switched(struct sampling_group *sampling_group, int cpu, bool on)
 {
-    struct active_sampler *active = guest->owner;
+    struct active_sampler *active = sampling_group->owner;
     struct sampler *sampler = &active->sampler;
     struct sampler_cpu *percpu =
         bsearch(&cpu, sampler->percpus, sampler->n_percpus, sizeof(*percpu), compare_cpu);
@@ -82,9 +83,9 @@ static void on_switched(struct guest *guest, int cpu, bool on)
 static void note_pauses(struct stacks *stacks)
 {
     const struct cpuset *paused = &scheduler_of(stacks)->multiplexer.paused;
-    for (size_t g = 0; stacks->active && g < stacks->active->n_guests; g++)
+    for (size_t g = 0; stacks->active && g < stacks->active->n_sampling_groups; g++)
         CPUSET_FOREACH(cpu, paused)
-            if (cpuset_has(&stacks->active->guests[g].cpus, cpu))
+            if (cpuset_has(&stacks->active->sampling_groups[g].cpus, cpu))
                 extend(&stacks->paused, cpu);
 }
 
@@ -133,16 +134,18 @@ void stacks_install_sampler(struct stacks *stacks, struct active_sampler *active
         if (!part_has(part, GROUP_CORE) || sampler->n_percpus == 0)
             continue;
         const struct core *core = &scheduler->plan_cache.machine.cores[part->core];
-        struct guest *guest = &active->guests[active->n_guests++];
-        *guest = (struct guest){.mux_state = on_switched,
-                                .owner = active,
-                                .core = core,
-                                .demand = sampling_demand(&stacks->sampling, part, core),
-                                .on_tasks = sampler->on_tasks,
-                                .cpus = sampler->cpus};
+        struct sampling_group *sampling_group =
+            &active->sampling_groups[active->n_sampling_groups++];
+        *sampling_group =
+            (struct sampling_group){.switched = on_switched,
+                                    .owner = active,
+                                    .core = core,
+                                    .demand = sampling_demand(&stacks->sampling, part, core),
+                                    .on_tasks = sampler->on_tasks,
+                                    .cpus = sampler->cpus};
         if (part->cpus)
-            cpuset_intersect(&guest->cpus, part->cpus);
-        multiplexer_admit(&scheduler->multiplexer, guest);
+            cpuset_intersect(&sampling_group->cpus, part->cpus);
+        multiplexer_admit(&scheduler->multiplexer, sampling_group);
     }
     note_pauses(stacks);
     stacks_recharge(stacks);

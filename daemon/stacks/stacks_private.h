@@ -72,8 +72,8 @@ struct stacks {
 struct active_sampler {
     struct sampler sampler;
     struct task closing;
-    struct guest guests[CORE_PMUS_MAX];
-    size_t n_guests;
+    struct sampling_group sampling_groups[CORE_PMUS_MAX];
+    size_t n_sampling_groups;
     struct stacks *stacks;
 };
 

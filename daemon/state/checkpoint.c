@@ -154,7 +154,7 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
     if (r < 0)
         return r;
     struct user user = user_restore(json_object_get(saved, "user"));
-    *watch = watch_create(watches, target, cached_plan, &options, &user);
+    *watch = watch_new(watches, target, cached_plan, &options, &user);
     cached_plan_unref(cached_plan);
     return 0;
 }

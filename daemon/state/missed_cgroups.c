@@ -84,7 +84,7 @@ static void store_doubts(struct scheduler *scheduler, json_t *doubts)
 struct outage {
     struct jobs *jobs;
     const struct state_loader *loader;
-    struct unseen *unseen;
+    struct missed_cgroups *unseen;
     json_t *directories;         /* the names of those that discovery searches, by id */
     json_t *fresh;               /* as keys, cgroups that were made meanwhile */
     struct buffer made, removed; /* last components alone */
@@ -158,7 +158,7 @@ static uint64_t unread_ns(const struct job *job)
 }
 
 void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
-                          struct unseen *unseen)
+                          struct missed_cgroups *unseen)
 {
     json_auto_t *directories = json_object(), *fresh = json_object();
     struct outage outage = {jobs, loader, unseen, directories, fresh, {0}, {0}};
@@ -196,7 +196,7 @@ void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
         store_doubts(loader->scheduler, doubts);
 }
 
-void unseen_record(struct jobs *jobs, const struct unseen *unseen)
+void missed_cgroups_record(struct jobs *jobs, const struct missed_cgroups *unseen)
 {
     bool accounted = engine_ref_is_live(&jobs->engine_ref);
     if (!jobs->cached_plan || (accounted && !unseen->ring_overflowed))
@@ -212,7 +212,7 @@ void unseen_record(struct jobs *jobs, const struct unseen *unseen)
         uncounted_doubt(jobs);
 }
 
-void unseen_free(struct unseen *unseen)
+void missed_cgroups_free(struct missed_cgroups *unseen)
 {
     buffer_free(&unseen->names);
 }

@@ -8,16 +8,16 @@
 #include "daemon/state/state_loader.h"
 
 /* What discovery may have missed. It starts zeroed. */
-struct unseen {
+struct missed_cgroups {
     struct buffer
         names;   /* each with its terminator: of jobs' cgroups, or of directories above them */
     bool others; /* there may be more */
     bool ring_overflowed;
 };
 
-void unseen_free(struct unseen *unseen);
+void missed_cgroups_free(struct missed_cgroups *unseen);
 /* Marks the jobs in doubt. Their own searches must have started. */
 void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
-                          struct unseen *unseen);
+                          struct missed_cgroups *unseen);
 /* After the BPF engine has recalled what it can, puts the rest on the record. */
-void unseen_record(struct jobs *jobs, const struct unseen *unseen);
+void missed_cgroups_record(struct jobs *jobs, const struct missed_cgroups *unseen);

@@ -267,7 +267,7 @@ static size_t read_unsaved_jobs(struct jobs *jobs, const struct unsaved_jobs *un
     return n;
 }
 
-int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unseen *unseen,
+int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct missed_cgroups *unseen,
                struct error *error)
 {
     CLEANUP(state_loader_free) struct state_loader loader;
@@ -335,9 +335,9 @@ int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unse
     return 0;
 }
 
-void resume_finish(struct daemon *daemon, const struct unseen *unseen)
+void resume_finish(struct daemon *daemon, const struct missed_cgroups *unseen)
 {
-    unseen_record(&daemon->jobs, unseen);
+    missed_cgroups_record(&daemon->jobs, unseen);
     struct watch *watch;
     TAILQ_FOREACH(watch, &daemon->watches.list, link) {
         if (!watch->accumulator.prepaid)

@@ -9,7 +9,7 @@
 
 /* Comes before the first write to the log, and before anything looks for jobs. `discovery` is the
  * plan for discovered jobs, or NULL. */
-int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct unseen *unseen,
+int resume_all(struct daemon *daemon, struct cached_plan *discovery, struct missed_cgroups *unseen,
                struct error *error);
 /* Comes after the first look for jobs, and before the first save. */
-void resume_finish(struct daemon *daemon, const struct unseen *unseen);
+void resume_finish(struct daemon *daemon, const struct missed_cgroups *unseen);

@@ -106,7 +106,7 @@ struct watch *unsaved_job_restore(struct jobs *jobs, const json_t *header,
     json_object_set(state, "started", json_boolean(!json_get_bool(header, "discovered")));
     struct watch_options options = {.interval_ns = json_get_u64(header, "interval_ns")};
     struct user self = user_self();
-    struct watch *watch = watch_create(jobs->watches, target, cached_plan, &options, &self);
+    struct watch *watch = watch_new(jobs->watches, target, cached_plan, &options, &self);
 
     memcpy(watch->stream.identity.watch, json_get_text(header, "watch"), WATCH_ID_LENGTH);
     watch->stream.begun = true;

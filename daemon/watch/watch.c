@@ -240,8 +240,8 @@ static void describe_stream(const struct stream *stream, struct buffer *out)
     watch_describe(CONTAINER_OF(stream, struct watch, stream), out);
 }
 
-struct watch *watch_create(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
-                           const struct watch_options *options, const struct user *user)
+struct watch *watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
+                        const struct watch_options *options, const struct user *user)
 {
     struct watch *watch = malloc(sizeof(*watch));
     *watch = (struct watch){

@@ -138,8 +138,8 @@ uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
 /* Copies the options and the target, which is as records name it: {"pid":4242}. Refers to the
  * plan. */
-struct watch *watch_create(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
-                           const struct watch_options *options, const struct user *user);
+struct watch *watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
+                        const struct watch_options *options, const struct user *user);
 /* Only for a watch that is not listed. */
 void watch_free(struct watch *watch);
 void watch_set_target(struct watch *watch, json_t *target);

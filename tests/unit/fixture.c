@@ -179,7 +179,7 @@ struct watch *fixture_watch(const char *events, struct recorder *first)
     static const struct watch_options options = {0};
     json_auto_t *target = watch_target(fixture.system);
     struct cached_plan *cached_plan = cached_plan_for(events);
-    struct watch *watch = watch_create(&fixture.watches, target, cached_plan, &options, &admin);
+    struct watch *watch = watch_new(&fixture.watches, target, cached_plan, &options, &admin);
     cached_plan_unref(cached_plan);
     watch->hooks = &hooks;
     fixture_subscribe(watch, first);
