@@ -435,7 +435,7 @@ int layout_findings(struct layout *layout, const json_t *report)
     return 0;
 }
 
-int layout_caveats(struct layout *layout, const json_t *report)
+int layout_notes(struct layout *layout, const json_t *report)
 {
     layout->type->section(layout, "Completeness", false);
     bool may_have_more =

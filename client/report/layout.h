@@ -34,4 +34,4 @@ int layout_usage(struct layout *layout, const json_t *report);
 /* Events, metrics, steps and regions. */
 int layout_measures(struct layout *layout, const json_t *report);
 int layout_findings(struct layout *layout, const json_t *report);
-int layout_caveats(struct layout *layout, const json_t *report);
+int layout_notes(struct layout *layout, const json_t *report);

@@ -195,7 +195,7 @@ int page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
     struct layout *layout = &page.layout;
     int r = layout_heading(layout, report) ?: layout_findings(layout, report) ?: layout_usage(layout, report);
     draw_timeline(&page, timeline, json_get_string(report, "job"), from_socket);
-    r = r ?: draw_stacks(&page, &timeline->flame) ?: layout_measures(layout, report) ?: layout_caveats(layout, report);
+    r = r ?: draw_stacks(&page, &timeline->flame) ?: layout_measures(layout, report) ?: layout_notes(layout, report);
     buffer_add_text(out, "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
                          "</footer></body></html>\n");
     return r;

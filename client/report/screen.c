@@ -155,7 +155,7 @@ int screen_draw(struct renderer *renderer, const json_t *report)
         screen.label_width = MAX(screen.label_width, MIN(width, LABEL_WIDTH_MAX));
     }
     int r = layout_heading(layout, report) ?: layout_usage(layout, report) ?: layout_measures(layout, report)
-                ?: layout_findings(layout, report) ?: layout_caveats(layout, report);
+                ?: layout_findings(layout, report) ?: layout_notes(layout, report);
     buffer_free(&screen.line);
     return r;
 }

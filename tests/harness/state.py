@@ -28,4 +28,4 @@ def padded_line(start: bytes, power: int) -> bytes:
     term = checksum(b" " * 64, before) - factor * before
     for _ in range(power - 6):
         factor, term = factor * factor % WORD, (factor + 1) * term % WORD
-    return start + b" " * 2**power + b',"sum":"%08x"}\n' % ((factor * before + term) % WORD)
+    return bytes(start + b" " * 2**power + b',"sum":"%08x"}\n' % ((factor * before + term) % WORD))
