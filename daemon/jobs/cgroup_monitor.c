@@ -130,6 +130,8 @@ static void take_entry(struct directory *directory, const char *entry, bool repo
         return;
     int r = add_dir(monitor, name, pattern_rest(directory->below),
                     monitor->unsearched ? user_of(directory, name) : 0, report);
+    if (r == 0 && report && monitor->added && !*pattern_rest(directory->below))
+        monitor->added(monitor);
     if (r < 0 && monitor->unsearched && (report || r != -ENOENT))
         monitor->unsearched(monitor, name);
     if (r == -ENOENT && report && monitor->vanished)

@@ -21,6 +21,8 @@ struct cgroup_monitor {
     /* There was no descriptor to read a directory with. Call cgroup_monitor_reread() when there
      * is. */
     void (*blinded)(struct cgroup_monitor *monitor);
+    /* One of the deepest directories is new, so cgroups may have come and gone in it unreported. */
+    void (*added)(struct cgroup_monitor *monitor);
     /* A directory that matches had gone already, or cannot be listened to. If this is set, a user
      * gets no more directories once they have as many as are left. */
     void (*unsearched)(struct cgroup_monitor *monitor, const char *name);

@@ -356,6 +356,13 @@ void discovery_vanished(struct searches *searches, const char *name)
             discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
 
+void discovery_added(struct searches *searches)
+{
+    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    if (!engine_ref_is_live(&jobs->engine_ref))
+        uncounted_doubt(jobs);
+}
+
 void discovery_blinded(struct searches *searches)
 {
     struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);

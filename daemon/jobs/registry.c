@@ -90,6 +90,7 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
                      .appeared = discovery_appeared,
                      .vanished = discovery_vanished,
                      .blinded = discovery_blinded,
+                     .added = discovery_added,
                      .unsearched = discovery_unsearched},
     };
     TAILQ_INIT(&jobs->list);

@@ -82,6 +82,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 void discovery_appeared(struct searches *searches, const char *name);
 void discovery_vanished(struct searches *searches, const char *name);
 void discovery_blinded(struct searches *searches);
+void discovery_added(struct searches *searches);
 void discovery_unsearched(struct searches *searches, const char *name);
 /* Those that the BPF engine knows of, with no wait for inotify. */
 void discovery_take_living(struct jobs *jobs);

@@ -30,6 +30,12 @@ static void on_blinded(struct cgroup_monitor *monitor)
     searches->blinded(searches);
 }
 
+static void on_added(struct cgroup_monitor *monitor)
+{
+    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
+    searches->added(searches);
+}
+
 static void on_unsearched(struct cgroup_monitor *monitor, const char *name)
 {
     struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
@@ -60,10 +66,10 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
 
     shared = calloc(1, sizeof(*shared) + length + 1);
     memcpy(shared->parents, pattern, length);
-    shared->monitor = (struct cgroup_monitor){
-        searches->scopes,           shared->parents,         DIRECTORIES_MAX,
-        .appeared = on_appeared,    .vanished = on_vanished, .blinded = on_blinded,
-        .unsearched = on_unsearched};
+    shared->monitor = (struct cgroup_monitor){searches->scopes,        shared->parents,
+                                              DIRECTORIES_MAX,         .appeared = on_appeared,
+                                              .vanished = on_vanished, .blinded = on_blinded,
+                                              .added = on_added,       .unsearched = on_unsearched};
     shared->searches = searches;
     shared->references = 1;
     LIST_INSERT_HEAD(&searches->monitors, shared, link);

@@ -16,6 +16,7 @@ struct searches {
     /* For want of a descriptor, some may go unseen until searches_reread(). */
     void (*blinded)(struct searches *searches);
     /* As for a cgroup monitor. */
+    void (*added)(struct searches *searches);
     void (*unsearched)(struct searches *searches, const char *name);
     LIST_HEAD(, shared_monitor) monitors;
     /* The searches that have an owner: by their last component where that is plain text. */

@@ -134,6 +134,13 @@ def test_jobs_that_fall_in_an_outage_are_on_the_record(rig, config, hit, outage)
         assert (summary["cgroups"], summary["usage"]["cpu_ns"]) == ([f"{top.name}/job_{job}"], None)
 
 
+def test_a_job_in_a_directory_that_was_not_yet_searched_is_on_the_record(rig, config):
+    daemon = rig.daemon(config.replace("/job_%j", "/*.scope/job_%j"))
+    with daemon.frozen():
+        used_ns = burn(rig, rig.subtree / "new.scope/job_1", 30)
+    assert uncounted(daemon)["max_missed_cpu_ns"] == pytest.approx(used_ns, abs=5 * MS)
+
+
 @pytest.mark.engines
 def test_the_time_of_a_full_stop_is_on_the_record_without_names(rig, config):
     daemon = rig.daemon(config)
