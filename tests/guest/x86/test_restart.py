@@ -71,7 +71,7 @@ def test_jobs_and_watches_go_on_with_exact_totals(holdable, rig, cgroup, cause):
 
 
 @pytest.mark.engines
-def test_a_cgroup_that_goes_during_the_outage_keeps_its_count(holdable, rig, cgroup):
+def test_a_cgroup_that_goes_during_the_outage_keeps_its_count(holdable, rig, cgroup, engine):
     service = holdable
     resting = service.stored()
     ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
@@ -83,7 +83,11 @@ def test_a_cgroup_that_goes_during_the_outage_keeps_its_count(holdable, rig, cgr
     ctl(rig, "job", "stop", "j")
     summary = service.finished("j").summary
     assert (summary["totals"][RARE], summary["complete"]) == (8700, True)
-    assert not summary["usage"]["exact"]
+    # BPF has a last reading if its ring still holds the making of the cgroup.
+    usage = summary["usage"]
+    if usage["exact"]:
+        assert engine == "bpf"
+        assert usage["user_ns"] + usage["system_ns"] == usage["cpu_ns"] > 0
     until(lambda: service.stored() == resting, f"the store to shrink to {resting} entries")
 
 
