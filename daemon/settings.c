@@ -240,7 +240,8 @@ static void keep_engine(const struct config *old, struct config *new)
     if (new->engine != old->engine)
         journal_warning("engine stays as it is until hpcd is restarted");
     if (new->bpf_cells != old->bpf_cells)
-        journal_warning("bpf_cells stays %ju until hpcd is restarted", (uintmax_t)old->bpf_cells);
+        journal_warning("bpf_cells stays %ju until hpcd is stopped and started",
+                        (uintmax_t)old->bpf_cells);
     new->engine = old->engine;
     new->bpf_cells = old->bpf_cells;
 }

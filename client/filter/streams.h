@@ -52,4 +52,4 @@ struct log_stream {
 
 /* Puts a new one in the map, by its watch. NULL for want of memory. */
 struct log_stream *log_stream_add(struct map *streams, struct span watch);
-void log_stream_free(void *stream);
+void log_stream_free(void *item);

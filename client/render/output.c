@@ -81,7 +81,7 @@ static int open_named(struct output *output, const struct format *format, const 
     *output = (struct output){.format = format, .fd = standard_fd};
     if (name)
         output->fd = named_descriptor(name);
-    int r = output->fd < 0 ? open_file(output, name, error) : 0;
+    int r = name && output->fd < 0 ? open_file(output, name, error) : 0;
     if (r < 0)
         return r;
     output->terminal = isatty(output->fd);

@@ -102,8 +102,9 @@ static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, 
 {
     AUTO_DIR DIR *directory = directory_open(parent_fd, name);
     AUTO_BUFFER struct buffer threads = {0};
-    int r = directory ? file_read(dirfd(directory), "cgroup.threads", THREADS_SIZE_MAX, &threads)
-                      : negative_errno();
+    if (!directory)
+        return errno == ENOENT ? 0 : -errno;
+    int r = file_read(dirfd(directory), "cgroup.threads", THREADS_SIZE_MAX, &threads);
     if (r < 0)
         return r == -ENOENT || r == -ENODEV ? 0 : r;
     char *next = (char *)buffer_text(&threads);

@@ -17,14 +17,6 @@ struct cgroup_base_stat {
     struct task_cputime cputime;
 } RELOCATED;
 
-struct cgroup_rstat_base_cpu {
-    struct cgroup_base_stat bstat;
-} RELOCATED;
-
-struct cgroup_rstat_cpu {
-    struct cgroup_base_stat bstat;
-} RELOCATED;
-
 enum psi_states {
     PSI_MEM_SOME,
     PSI_CPU_SOME,
@@ -59,8 +51,10 @@ enum cgroup_subsys_id___memory {
 };
 
 struct cgroup___usage {
-    struct cgroup_rstat_base_cpu *rstat_base_cpu; /* from Linux 6.16 */
-    struct cgroup_rstat_cpu *rstat_cpu;           /* before */
+    /* Each points to a struct that starts with a cgroup_base_stat. To name one that the kernel
+     * lacks would make libbpf search the modules, which takes CAP_SYS_ADMIN. */
+    void *rstat_base_cpu; /* from Linux 6.16 */
+    void *rstat_cpu;      /* before */
     struct psi_group *psi;
     struct mem_cgroup *subsys[1];
 } RELOCATED;
@@ -123,14 +117,10 @@ static __always_inline bool read_last_usage(struct cgroup___usage *cgroup, struc
         return false;
     struct bpf_array *array = (struct bpf_array *)as_number(&hpcd_offsets, scratch);
     __u64 origin = read_u64(ADDRESS(array, pptrs));
-    __u64 times;
-    if (bpf_core_field_exists(cgroup->rstat_base_cpu)) {
-        struct cgroup_rstat_base_cpu *stats = BPF_CORE_READ(cgroup, rstat_base_cpu);
-        times = ADDRESS(stats, bstat.cputime);
-    } else {
-        struct cgroup_rstat_cpu *stats = BPF_CORE_READ(cgroup, rstat_cpu);
-        times = ADDRESS(stats, bstat.cputime);
-    }
+    struct cgroup_base_stat *stats = (struct cgroup_base_stat *)read_u64(
+        bpf_core_field_exists(cgroup->rstat_base_cpu) ? ADDRESS(cgroup, rstat_base_cpu)
+                                                      : ADDRESS(cgroup, rstat_cpu));
+    __u64 times = ADDRESS(stats, cputime);
 
     struct psi_group *psi = NULL;
     if (bpf_core_field_exists(cgroup->psi) && bpf_core_field_exists(psi->enabled))
