@@ -65,7 +65,8 @@ int group_open(const struct event_code *codes, size_t n, const struct group_plac
         if (fd < 0) {
             group_close(fds, i);
             *culprit = i;
-            return fd;
+            /* Recent kernels say so of a leader whose task has just exited. */
+            return fd == -ENODEV && i > 0 && place->kind == PLACE_TASK ? -ESRCH : fd;
         }
         fds[i] = fd;
     }

@@ -99,8 +99,8 @@ static int refusal(const struct perf_event_attr *attr, int cpu, int leader)
 int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags)
 {
     int r = leader >= 0 && !is_open(leader) ? -EBADF : refusal(attr, cpu, leader);
-    if (r < 0)
-        return r;
+    if (r < 0 || (script.task_exits && leader >= 0))
+        return r ?: -ENODEV;
     int fd = memfd_create("counter", MFD_CLOEXEC);
     require(fd >= 0 && fd < FDS_MAX);
     counters[fd] = (struct counter){

@@ -16,6 +16,7 @@ struct script {
     bool has_topdown;      /* as on Ice Lake: raw code 0x8000 opens only behind 0x400 */
     bool denies_kernel;    /* as with perf_event_paranoid at 2 */
     bool denies_all;       /* and at 3 */
+    bool task_exits;       /* as soon as it has a leader */
     const char *lacks;     /* an event that this CPU does not have, or NULL */
     const char *lacks_on;  /* the CPUs that lack it, or NULL for all */
     const char *root;      /* of a modelled /sys and /proc, or NULL for the real /sys */

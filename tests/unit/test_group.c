@@ -71,6 +71,14 @@ TEST(opening_is_all_or_nothing)
     assert_int_equal(script_open_counters(), 0);
 }
 
+TEST(a_task_that_exits_between_two_members_is_gone)
+{
+    int fds[N];
+    struct group_place task = {.kind = PLACE_TASK, .id = 42, .cpu = -1};
+    script.task_exits = true;
+    assert_int_equal(group_open(codes, N, &task, fds, &(size_t){0}), -ESRCH);
+}
+
 TEST(one_read_gives_every_member)
 {
     int fds[N];
@@ -115,6 +123,7 @@ int main(void)
         SCRIPTED_TEST(a_task_group_opens_disabled_and_inherited),
         SCRIPTED_TEST(a_cgroup_is_named_by_its_descriptor),
         SCRIPTED_TEST(opening_is_all_or_nothing),
+        SCRIPTED_TEST(a_task_that_exits_between_two_members_is_gone),
         SCRIPTED_TEST(one_read_gives_every_member),
         SCRIPTED_TEST(a_read_is_retried_while_a_child_exits),
         SCRIPTED_TEST(retrying_gives_up_and_leaves_the_readings_alone),
