@@ -96,6 +96,9 @@ uninstall-local:
 	if cmp -s $(srcdir)/etc/report.conf "$(DESTDIR)$(confdir)/report.conf"; then \
 		rm "$(DESTDIR)$(confdir)/report.conf"; fi
 
+# The hooks' launchers stay on purpose.
+distuninstallcheck_listfiles = find . -type f ! -path '*/etc/hpcd/hooks/*' -print
+
 include docs/Makefile.inc
 include tests/Makefile.inc
 include tests/library/Makefile.inc
