@@ -2,8 +2,13 @@ hpcctl_SOURCES += \
 	client/report/address_space.c client/report/address_space.h \
 	client/report/catalog.c client/report/catalog.h \
 	client/report/charts.c client/report/charts.h \
+	client/report/check.c client/report/check.h \
 	client/report/figures.c client/report/figures.h \
 	client/report/findings.c client/report/findings.h \
+	client/report/findings_cpus.c \
+	client/report/findings_ipc.c \
+	client/report/findings_memory.c \
+	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \

@@ -1,6 +1,5 @@
 #include "client/report/figures.h"
 
-#include <math.h>
 #include <stdio.h>
 
 json_t *json_count(long double value)

@@ -1,0 +1,73 @@
+/* A check looks for one finding. Each findings_*.c has a family of them, and findings.c runs them.
+ * This is what a check must provide, and what several families share. */
+#pragma once
+
+#include "client/report/figures.h"
+#include "client/report/nodes.h"
+#include "client/report/thresholds.h"
+
+/* A node that `lacks` gives this reason for hides nothing, so the others can pass the check. */
+#define TOO_LITTLE "it computed too little"
+/* Once a check is in doubt for this reason, that for contention cannot pass. */
+#define CROWDED "other work had its CPUs for long enough that it may explain the low use"
+#define TOO_LATE "too much of the CPU time came before it was counted"
+#define UNSURE "for a time it did nothing at all, and the data do not say if it was suspended"
+#define STALE "its cgroup was last read before its work was done, so the figures are lower bounds"
+#define BINDINGS "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND"
+
+struct checking {
+    const struct nodes *nodes;
+    const struct thresholds *thresholds;
+    const struct node **checked; /* those that lack nothing for this check */
+    size_t n;
+    bool one_busy; /* has been found, and explains any idle CPUs */
+    bool crowded;  /* other work has left a check in doubt */
+    struct buffer evidence;
+    const char *next;
+    const char *doubt; /* why what was not found cannot be ruled out either */
+};
+
+#define THRESHOLD(member) offsetof(struct thresholds, member)
+
+struct check {
+    const char *name; /* NULL after a family's last */
+    const char *title;
+    size_t threshold;
+    /* Why a node cannot be checked, or NULL. */
+    const char *(*lacks)(const struct checking *checking, const struct node *node);
+    /* Whether the finding holds. If so, it sets `evidence` and `next`; if not, it may set `doubt`.
+     */
+    bool (*find)(struct checking *checking);
+
+    /* The rest is optional. */
+    /* Why a node's numbers could prove the finding, but no pass; or NULL. */
+    const char *(*doubts)(const struct checking *checking, const struct node *node);
+    bool (*applies)(const struct checking *checking);
+    size_t other_threshold; /* the check is off only if this is too */
+    bool compares_nodes;    /* so it needs two */
+    bool for_system;        /* it also suits a watch of the whole system */
+};
+
+/* Counts the checked nodes whose measure reaches the threshold, and finds the highest. */
+size_t count_over(const struct checking *checking,
+                  double (*measure)(const struct checking *, const struct node *), double threshold,
+                  const struct node **worst);
+/* Starts the evidence with the nodes that it is about. */
+void say_where(struct checking *checking, size_t n, const struct node *example);
+
+const char *lacks_time(const struct checking *checking, const struct node *node);
+/* Where the time may be too long, its shares and rates are lower bounds. */
+const char *doubts_time(const struct checking *checking, const struct node *node);
+/* Why a figure from the cgroup's files is unknown: STALE, or else `otherwise`. */
+const char *why_unread(const struct node *node, const char *otherwise);
+/* Whether too much of its CPU time came before the counting. */
+bool started_late(const struct checking *checking, const struct node *node);
+
+/* A core with one thread at work is not idle, and many programs run fastest so. */
+double node_cores(const struct node *node);
+/* With no allocation or cpuset, all that is certain is that it had one. */
+double node_fewest_cores(const struct node *node);
+/* The most that it can have wanted: a CPU that other work kept from it was not left idle. */
+double node_demand(const struct node *node);
+/* How many CPUs its threads could run on; 0 if that is unknown. */
+size_t node_count_affinity(const struct node *node);

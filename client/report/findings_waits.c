@@ -1,0 +1,98 @@
+/* Whether a job's tasks had to wait for a CPU, by the kernel's stall times. */
+#include "client/report/check.h"
+
+/* Tasks that queue while the node's demand is below this are badly placed, and not too many. */
+#define SPARE_BELOW 0.75
+
+static const char *doubts_pressure(const struct checking *checking, const struct node *node)
+{
+    return node->usage_is_stale ? STALE : doubts_time(checking, node);
+}
+
+static const char *lacks_wait(const struct node *node, double wait)
+{
+    return isnan(wait) ? why_unread(node, "the kernel's stall times are not in the data") : NULL;
+}
+
+static const char *lacks_own_wait(UNUSED const struct checking *checking, const struct node *node)
+{
+    return lacks_wait(node, node->wait_own);
+}
+
+static const char *lacks_others_wait(UNUSED const struct checking *checking,
+                                     const struct node *node)
+{
+    return lacks_wait(node, node->wait_others);
+}
+
+static double own_wait(UNUSED const struct checking *checking, const struct node *node)
+{
+    return node->wait_own;
+}
+
+/* While other work has its CPUs, the kernel cannot tell that its own tasks queue too. */
+static double own_wait_when_served(UNUSED const struct checking *checking, const struct node *node)
+{
+    return node->wait_own / MAX(1 - known_or_zero(node->wait_others), 0.01);
+}
+
+static bool find_oversubscribed(struct checking *checking)
+{
+    const struct node *node = NULL;
+    double threshold = checking->thresholds->oversubscription;
+    size_t n = count_over(checking, own_wait, threshold, &node);
+    if (n == 0) {
+        if (count_over(checking, own_wait_when_served, threshold, &node) > 0)
+            checking->doubt =
+                "its tasks queued behind each other whenever other work left it a CPU";
+        return false;
+    }
+    say_where(checking, n, node);
+    buffer_printf(&checking->evidence,
+                  "For %s%s of the time, its tasks queued for a CPU behind each other.",
+                  at_least(node->usage_is_low), label_percent(node->wait_own).text);
+    size_t n_allowed = node->assumed ? 0 : node_count_affinity(node);
+    bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * node_cores(node);
+    if (bound_to_few)
+        buffer_printf(&checking->evidence, " They were bound to %s of its %s CPUs.",
+                      label_exact(n_allowed).text, label_figure(node->given).text);
+    checking->next =
+        bound_to_few ? "Change the binding: " BINDINGS "."
+        : !node->cpu_is_low && node_demand(node) < SPARE_BELOW
+            ? "It left CPUs unused meanwhile. Check that no two tasks are bound to one CPU (srun "
+              "--cpu-bind, mpirun --bind-to, OMP_PROC_BIND), and that no other work has the rest."
+            : "Run no more ranks times threads than there are CPUs. Libraries start threads "
+              "too: set OMP_NUM_THREADS, and check that no two are bound to one CPU.";
+    return true;
+}
+
+static double others_wait(UNUSED const struct checking *checking, const struct node *node)
+{
+    return node->wait_others;
+}
+
+static bool find_contention(struct checking *checking)
+{
+    const struct node *node = NULL;
+    size_t n = count_over(checking, others_wait, checking->thresholds->contention, &node);
+    checking->doubt = checking->crowded ? CROWDED : NULL;
+    if (n == 0)
+        return false;
+    say_where(checking, n, node);
+    buffer_printf(
+        &checking->evidence,
+        "For %s%s of the time, its tasks were ready to run, and other work or a CPU quota "
+        "kept them waiting.",
+        at_least(node->usage_is_low), label_percent(node->wait_others).text);
+    checking->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
+                     "--exclusive), or show this report to the admins.";
+    return true;
+}
+
+const struct check wait_checks[] = {
+    {"oversubscription", "Oversubscription", THRESHOLD(oversubscription), lacks_own_wait,
+     find_oversubscribed, .doubts = doubts_pressure},
+    {"contention", "Contention", THRESHOLD(contention), lacks_others_wait, find_contention,
+     .doubts = doubts_pressure},
+    {0},
+};
