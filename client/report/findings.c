@@ -25,6 +25,19 @@ static bool applies(const struct checking *checking, const struct check *check, 
            (!system || check->for_system) && (!check->applies || check->applies(checking));
 }
 
+static const char *why_left_out(const struct checking *checking, const struct check *check,
+                                const struct node *node)
+{
+    double ns = node->no_cgroup ? node->elapsed_ns : node->active_ns;
+    if (stream_totals_detail(*node->streams, "max_missed_cpu_ns"))
+        return "this is no job, but CPU time that no job was charged for";
+    if (node->elapsed_ns <= 0)
+        return "it was not counted";
+    if (ns <= 0 || ns < checking->thresholds->min_elapsed)
+        return "it ran too briefly to judge";
+    return check->lacks(checking, node);
+}
+
 /* Returns why some node is left out, or NULL. */
 static const char *choose_nodes(struct checking *checking, const struct check *check)
 {
@@ -32,11 +45,7 @@ static const char *choose_nodes(struct checking *checking, const struct check *c
     checking->n = 0;
     for (const struct node *node = checking->nodes->items; node < nodes_end(checking->nodes);
          node++) {
-        double ns = node->no_cgroup ? node->elapsed_ns : node->active_ns;
-        const char *lack = node->elapsed_ns <= 0 ? "it was not counted"
-                           : ns <= 0 || ns < checking->thresholds->min_elapsed
-                               ? "it ran too briefly to judge"
-                               : check->lacks(checking, node);
+        const char *lack = why_left_out(checking, check, node);
         why = lack && (!why || streq(why, TOO_LITTLE)) ? lack : why;
         if (!lack)
             checking->checked[checking->n++] = node;

@@ -52,6 +52,20 @@ def test_a_stale_reading_passes_no_check_and_is_a_bound(report):
     assert "(not all checked)" in report(stream, job_stream(job="8")).out
 
 
+@pytest.mark.parametrize("most_ns", [SECOND, None])
+def test_time_that_no_job_was_charged_for_gets_no_advice(report, most_ns):
+    header, *_, summary = job_stream(job="/uncounted")
+    for key in ("usage", "cpu_totals", "allocated"):
+        summary.pop(key, None)
+    header |= {"events": []}
+    summary |= {"events": [], "totals": {}, "seq": 1, "max_missed_cpu_ns": most_ns}
+    found = report.json([header, summary])
+    assert (found["findings"], found["passed"]) == ([], [])
+    assert {check["why"] for check in found["unchecked"]} == {
+        "this is no job, but CPU time that no job was charged for"
+    }
+
+
 def test_a_lower_bound_can_prove_a_finding(report):
     found = report.json(job_stream(**read_early(cpu_some_ns=MINUTE // 2, major_faults=30000)))
     assert names(found) == ["oversubscription", "paging"]
