@@ -260,6 +260,19 @@ static const struct flag flags[] = {
     {"help", 'h', NULL, TAKES_ALWAYS, read_help, NULL, "show this"},
 };
 
+void args_respell_flux_ids(char *list)
+{
+    static const char f58[] = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
+    for (char *id = list; *id; id += strcspn(id, ","), id += strspn(id, ", ")) {
+        const char *digits = skip_prefix(id, "ƒ") ?: "";
+        size_t n = strspn(digits, f58);
+        if (n > 0 && n == strcspn(digits, ", ")) {
+            *id = 'f';
+            memmove(id + 1, digits, strlen(digits) + 1);
+        }
+    }
+}
+
 static bool is_taken(const struct flag *flag, unsigned takes)
 {
     return flag->group == TAKES_ALWAYS || flag->group & takes;
@@ -309,8 +322,11 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
         while (flag < flags + ARRAY_SIZE(flags) &&
                (code_of(flag) != code || !is_taken(flag, takes)))
             flag++;
-        int r = flag < flags + ARRAY_SIZE(flags) ? flag->read(flag, optarg, args, error)
-                                                 : bad_option(argv[optind - 1], takes, error);
+        if (flag == flags + ARRAY_SIZE(flags))
+            return bad_option(argv[optind - 1], takes, error);
+        if (streq(flag->name, "job"))
+            args_respell_flux_ids(optarg);
+        int r = flag->read(flag, optarg, args, error);
         if (r < 0)
             return r;
     }

@@ -42,6 +42,8 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
 /* Once all are read: refuses options that do not go together, and adds what the format needs. */
 int args_finish(unsigned takes, struct args *args, struct error *error);
 void args_free(struct args *args);
+/* Flux prints a job's id as ƒ2Ab, and its hook registers that as f2Ab. Ids have commas between. */
+void args_respell_flux_ids(char *list);
 /* Appends a line of help for each option in these groups. */
 void args_help(unsigned takes, struct buffer *out);
 

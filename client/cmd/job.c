@@ -7,8 +7,10 @@
 
 static void name_job(const struct args *args)
 {
-    if (args->n_operands > 0)
-        json_object_set_new(args->params, "job", json_text(args->operands[0]));
+    if (args->n_operands == 0)
+        return;
+    args_respell_flux_ids(args->operands[0]);
+    json_object_set_new(args->params, "job", json_text(args->operands[0]));
 }
 
 /* Silent, as a hook wants it, unless a format for programs is asked for. */

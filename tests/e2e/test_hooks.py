@@ -286,6 +286,17 @@ def test_a_flux_job_from_prolog_to_epilog(daemon, hooks):
     assert summary["allocated"] == {"nodes": 7}
 
 
+def test_hpcctl_takes_a_flux_id_as_flux_prints_it(rig, daemon, hooks):
+    hooks.succeed("flux-prolog")
+    daemon.ctl("job", "start", "ƒ-of-x")
+    assert sorted(daemon.jobs.running()) == ["f2Ab", "ƒ-of-x"]
+    for verb in (("job", "show"), ("report", "--job"), ("job", "stop"), ("job", "history")):
+        assert '"job":"f2Ab"' in daemon.ctl(*verb, "ƒ2Ab", "-f", "json").out
+    log = rig.folder / "summary.jsonl"
+    daemon.ctl("job", "show", "f2Ab", "-f", "json", "-o", log)
+    assert '"job":"f2Ab"' in daemon.ctl("filter", "--job", "ƒ9z,ƒ2Ab", log).out
+
+
 def test_the_flux_prolog_complains_if_it_cannot_tell_whose_units_jobs_are(daemon, hooks):
     hooks.install("id", "#!/bin/sh\nexit 1\n")
     assert "id -u flux" in hooks.complaint("flux-prolog", FLUX_OWNER_USERID="")
