@@ -47,6 +47,16 @@ int64_t json_at(const json_t *array, size_t index)
     return json_integer_value(json_array_get(array, index));
 }
 
+json_t *json_find(const json_t *array, const char *key, const char *text)
+{
+    size_t i;
+    json_t *item;
+    json_array_foreach(array, i, item)
+        if (streq(json_get_text(item, key), text))
+            return item;
+    return NULL;
+}
+
 static int append(const char *bytes, size_t n, void *out)
 {
     buffer_add(out, bytes, n);

@@ -20,6 +20,8 @@ uint64_t json_get_u64(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
 /* 0 if the array has no integer there. */
 int64_t json_at(const json_t *array, size_t index);
+/* The first object in the array whose `key` holds that text, or NULL. */
+json_t *json_find(const json_t *array, const char *key, const char *text);
 
 /* Appends the compact encoding. A NULL value, as a failed allocation leaves, fails the buffer. */
 void json_add(struct buffer *out, const json_t *value);

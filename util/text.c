@@ -114,16 +114,11 @@ void text_add_printable_json(struct buffer *out, const char *json)
 
 bool text_is_printable(const char *text)
 {
-    for (size_t n; *text; text += n) {
-        uint32_t code;
-        n = text_decode(text, &code);
-        if (n == 0 || is_control(code))
-            return false;
-    }
-    return true;
+    bool printable = true;
+    while (printable && *text)
+        text += text_next(text, &printable);
+    return printable;
 }
-
-#define NAME_SIZE sizeof(((struct suggestions *)0)->best[0].name)
 
 static int fold(char c)
 {
@@ -133,7 +128,7 @@ static int fold(char c)
 /* Insertions, deletions, substitutions and swaps of neighbours. */
 static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b)
 {
-    uint8_t cost[NAME_SIZE][NAME_SIZE];
+    uint8_t cost[SUGGESTION_SIZE][SUGGESTION_SIZE];
     for (size_t i = 0; i <= n_a; i++) {
         for (size_t j = 0; j <= n_b; j++) {
             if (i == 0 || j == 0) {
@@ -154,7 +149,7 @@ static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b
 void suggestions_offer(struct suggestions *suggestions, const char *name)
 {
     size_t n_typed = strlen(suggestions->typed), n_name = strlen(name);
-    if (n_typed >= NAME_SIZE || n_name >= NAME_SIZE)
+    if (n_typed >= SUGGESTION_SIZE || n_name >= SUGGESTION_SIZE)
         return;
     size_t limit = MIN(n_typed / 3 + 1, 4);
     size_t distance = edit_distance(suggestions->typed, n_typed, name, n_name);
@@ -176,14 +171,22 @@ void suggestions_offer(struct suggestions *suggestions, const char *name)
     memcpy(suggestions->best[at].name, name, n_name + 1);
 }
 
+const char *suggestions_advice(struct suggestions *suggestions, const char *otherwise)
+{
+    char *end = suggestions->advice;
+    for (size_t i = 0; i < suggestions->n; i++) {
+        if (suggestions->best[i].distance > suggestions->best[0].distance + 1)
+            break;
+        end = stpcpy(end, i == 0 ? "; did you mean " : " or ");
+        end = stpcpy(end, suggestions->best[i].name);
+    }
+    stpcpy(end, "?");
+    return suggestions->n > 0 ? suggestions->advice : otherwise;
+}
+
 void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
                         struct buffer *out)
 {
-    size_t n = 0;
-    for (; n < suggestions->n; n++) {
-        if (suggestions->best[n].distance > suggestions->best[0].distance + 1)
-            break;
-        buffer_printf(out, "%s%s", n == 0 ? "; did you mean " : " or ", suggestions->best[n].name);
-    }
-    buffer_add_text(out, n > 0 ? "?" : otherwise);
+    struct suggestions copy = *suggestions;
+    buffer_add_text(out, suggestions_advice(&copy, otherwise));
 }

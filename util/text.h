@@ -21,17 +21,22 @@ size_t text_decode(const char *text, uint32_t *code);
 /* The bytes in the first character of a text that is not empty; 1 if it is not valid. */
 size_t text_next(const char *text, bool *printable);
 
+#define SUGGESTION_SIZE 96
+
 /* Collects the known names nearest to a misspelt one. Set `typed` and zero the rest. */
 struct suggestions {
     const char *typed;
     size_t n;
     struct {
         size_t distance;
-        char name[96];
+        char name[SUGGESTION_SIZE];
     } best[3];
+    char advice[3 * SUGGESTION_SIZE + 32];
 };
 
 void suggestions_offer(struct suggestions *suggestions, const char *name);
+/* Returns "; did you mean a or b?", or `otherwise` if nothing was near. */
+const char *suggestions_advice(struct suggestions *suggestions, const char *otherwise);
 /* Appends "; did you mean a or b?", or `otherwise` if nothing was near. */
 void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
                         struct buffer *out);

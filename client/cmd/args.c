@@ -2,26 +2,11 @@
 
 #include <getopt.h>
 #include <limits.h>
-#include <stdio.h>
 
 #include "util/text.h"
 #include "util/units.h"
 
 #define TAKES_ALWAYS 0
-
-struct flag;
-typedef int flag_reader(const struct flag *flag, const char *text, struct args *args,
-                        struct error *error);
-
-struct flag {
-    const char *name;
-    char letter;
-    const char *operand; /* its name in the help, or NULL if it takes none */
-    unsigned group;
-    flag_reader *read;
-    const char *param;
-    const char *help;
-};
 
 static int set_param(const struct flag *flag, json_t *value, struct args *args, struct error *error)
 {
@@ -273,9 +258,13 @@ void args_respell_flux_ids(char *list)
     }
 }
 
-static bool is_taken(const struct flag *flag, unsigned takes)
+const struct flag *args_next_flag(unsigned takes, const struct flag *after)
 {
-    return flag->group == TAKES_ALWAYS || flag->group & takes;
+    for (const struct flag *flag = after ? after + 1 : flags; flag < flags + ARRAY_SIZE(flags);
+         flag++)
+        if (flag->group == TAKES_ALWAYS || flag->group & takes)
+            return flag;
+    return NULL;
 }
 
 static int code_of(const struct flag *flag)
@@ -288,15 +277,9 @@ static int bad_option(const char *typed, unsigned takes, struct error *error)
     if (!skip_prefix(typed, "--"))
         return error_usage(error, "unknown option '-%c'", optopt);
     struct suggestions nearest = {.typed = typed};
-    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
-        char name[32];
-        snprintf(name, sizeof(name), "--%s", flag->name);
-        if (is_taken(flag, takes))
-            suggestions_offer(&nearest, name);
-    }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "", &advice);
-    return error_usage(error, "unknown option '%s'%s", typed, buffer_text(&advice));
+    for (const struct flag *flag = NULL; (flag = args_next_flag(takes, flag));)
+        suggestions_offer(&nearest, label_printf("--%s", flag->name).text);
+    return error_usage(error, "unknown option '%s'%s", typed, suggestions_advice(&nearest, ""));
 }
 
 int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct error *error)
@@ -305,9 +288,7 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
     AUTO_BUFFER struct buffer letters = {0};
     buffer_add_text(&letters, takes & TAKES_COMMAND ? "+:" : ":");
     size_t n = 0;
-    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
-        if (!is_taken(flag, takes))
-            continue;
+    for (const struct flag *flag = NULL; (flag = args_next_flag(takes, flag));) {
         options[n++] = (struct option){flag->name, flag->operand != NULL, NULL, code_of(flag)};
         if (flag->letter)
             buffer_printf(&letters, "%c%s", flag->letter, flag->operand ? ":" : "");
@@ -318,11 +299,10 @@ int args_parse(int argc, char **argv, unsigned takes, struct args *args, struct 
     for (int code; (code = getopt_long(argc, argv, buffer_text(&letters), options, NULL)) != -1;) {
         if (code == ':')
             return error_usage(error, "%s needs a value", argv[optind - 1]);
-        const struct flag *flag = flags;
-        while (flag < flags + ARRAY_SIZE(flags) &&
-               (code_of(flag) != code || !is_taken(flag, takes)))
-            flag++;
-        if (flag == flags + ARRAY_SIZE(flags))
+        const struct flag *flag = args_next_flag(takes, NULL);
+        while (flag && code_of(flag) != code)
+            flag = args_next_flag(takes, flag);
+        if (!flag)
             return bad_option(argv[optind - 1], takes, error);
         if (streq(flag->name, "job"))
             args_respell_flux_ids(optarg);
@@ -372,25 +352,12 @@ void args_free(struct args *args)
     json_decref(TAKE(args->params));
 }
 
-bool args_next_option(unsigned takes, size_t *at, struct option_facts *option)
-{
-    while (*at < ARRAY_SIZE(flags)) {
-        const struct flag *flag = &flags[(*at)++];
-        *option = (struct option_facts){flag->name, flag->letter, flag->operand};
-        if (is_taken(flag, takes))
-            return true;
-    }
-    return false;
-}
-
 void args_help(unsigned takes, struct buffer *out)
 {
-    for (const struct flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
-        char letter[8] = "", spelling[48];
-        if (flag->letter)
-            snprintf(letter, sizeof(letter), "-%c,", flag->letter);
-        snprintf(spelling, sizeof(spelling), "--%s %s", flag->name, flag->operand ?: "");
-        if (is_taken(flag, takes))
-            buffer_printf(out, "  %-3s %-18s %s\n", letter, spelling, flag->help);
+    for (const struct flag *flag = NULL; (flag = args_next_flag(takes, flag));) {
+        struct label letter =
+            flag->letter ? label_printf("-%c,", flag->letter) : (struct label){""};
+        buffer_printf(out, "  %-3s %-18s %s\n", letter.text,
+                      label_printf("--%s %s", flag->name, flag->operand ?: "").text, flag->help);
     }
 }

@@ -47,14 +47,18 @@ void args_respell_flux_ids(char *list);
 /* Appends a line of help for each option in these groups. */
 void args_help(unsigned takes, struct buffer *out);
 
-struct option_facts {
+struct flag {
     const char *name;
     char letter;         /* or 0 */
-    const char *operand; /* as the help names it, or NULL */
+    const char *operand; /* its name in the help, or NULL if it takes none */
+    unsigned group;
+    int (*read)(const struct flag *flag, const char *text, struct args *args, struct error *error);
+    const char *param;
+    const char *help;
 };
 
-/* Goes through the options in these groups, with `at` starting from 0. False after the last. */
-bool args_next_option(unsigned takes, size_t *at, struct option_facts *option);
+/* Goes through the options in these groups, starting from NULL. NULL after the last. */
+const struct flag *args_next_flag(unsigned takes, const struct flag *after);
 
 /* Wrong usage is this kind of error, and exits with 2. */
 #define error_usage(error, ...) error_set(error, ERROR_PARAMS, __VA_ARGS__)

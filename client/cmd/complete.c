@@ -35,14 +35,11 @@ struct completion {
 
 static void offer(struct completion *c, const char *prefix, const char *name)
 {
-    AUTO_FREE char *word = NULL;
-    if (!*name || asprintf(&word, "%s%s", prefix, name) < 0) {
-        word = NULL;
-        return;
-    }
-    const char *more = skip_prefix(word, c->stem);
+    AUTO_BUFFER struct buffer whole = {0};
+    buffer_printf(&whole, "%s%s", prefix, name);
+    const char *word = buffer_text(&whole), *more = skip_prefix(word, c->stem);
     /* Before "--", such a name would be taken for an option. */
-    if (!more || (c->is_operand && *word == '-' && !c->no_more_options) ||
+    if (!*name || whole.failed || !more || (c->is_operand && *word == '-' && !c->no_more_options) ||
         json_object_get(c->offered, word))
         return;
     json_object_set_new(c->offered, word, json_true());
@@ -110,7 +107,7 @@ static void offer_formats(struct completion *c)
             offer(c, "", format_at(i)->name);
 }
 
-static void offer_values(struct completion *c, const struct option_facts *option)
+static void offer_values(struct completion *c, const struct flag *option)
 {
     const char *name = option->name, *operand = option->operand;
     if (streq(operand, "LIST"))
@@ -144,9 +141,8 @@ static unsigned takes_of(const struct completion *c)
 
 static void offer_options(struct completion *c)
 {
-    struct option_facts option;
-    for (size_t at = 0; args_next_option(takes_of(c), &at, &option);)
-        offer(c, "--", option.name);
+    for (const struct flag *flag = NULL; (flag = args_next_flag(takes_of(c), flag));)
+        offer(c, "--", flag->name);
     if (c->line.n == 2)
         offer(c, "--", "version");
 }
@@ -170,9 +166,8 @@ static void offer_verbs(struct completion *c)
 static void offer_operands(struct completion *c)
 {
     const char *first = c->verb->synopsis + (*c->verb->synopsis == '[');
-    c->is_operand = true;
-    if (c->n_operands >= c->verb->max_operands) {
-        c->is_operand = false;
+    c->is_operand = c->n_operands < c->verb->max_operands;
+    if (!c->is_operand) {
         offer_options(c);
     } else if (c->verb == &verb_events) {
         offer_events(c);
@@ -187,28 +182,24 @@ static void offer_operands(struct completion *c)
 
 /* As getopt_long() would: by a name or its start, or by the first letter that takes a value.
  * `value` is that value if the word holds it, and otherwise NULL. */
-static bool find_option(const struct completion *c, const char *word, struct option_facts *found,
-                        const char **value)
+static const struct flag *find_option(const struct completion *c, const char *word,
+                                      const char **value)
 {
-    struct option_facts option;
+    const struct flag *found = NULL;
     const char *name = skip_prefix(word, "--");
     size_t size = name ? strcspn(name, "=") : 0;
-    bool any = false;
-    for (size_t at = 0; name && args_next_option(takes_of(c), &at, &option);) {
-        if (strncmp(option.name, name, size) != 0 || (any && option.name[size]))
-            continue;
-        *found = option;
+    for (const struct flag *flag = NULL; name && (flag = args_next_flag(takes_of(c), flag));) {
         *value = name[size] ? name + size + 1 : NULL;
-        any = true;
+        if (strncmp(flag->name, name, size) == 0 && (!found || !flag->name[size]))
+            found = flag;
     }
     for (const char *letter = word + 1; !name && *letter; letter++) {
-        for (size_t at = 0; args_next_option(takes_of(c), &at, found);) {
-            *value = letter[1] ? letter + 1 : NULL;
-            if (found->letter == *letter && found->operand)
-                return true;
-        }
+        *value = letter[1] ? letter + 1 : NULL;
+        for (const struct flag *flag = NULL; (flag = args_next_flag(takes_of(c), flag));)
+            if (flag->letter == *letter && flag->operand)
+                return flag;
     }
-    return any;
+    return found;
 }
 
 static bool read_verb(struct completion *c, const char *word)
@@ -234,18 +225,17 @@ static size_t answer(struct completion *c)
     for (size_t i = 1; i <= last; i++) {
         const char *word = c->line.words[i], *value = NULL;
         bool is_option = *word == '-' && (word[1] || i == last) && !c->no_more_options;
-        struct option_facts option;
+        const struct flag *option = is_option ? find_option(c, word, &value) : NULL;
         if (is_option && i < last && streq(word, "--")) {
             c->no_more_options = true;
-        } else if (is_option && find_option(c, word, &option, &value) &&
-                   (i < last || (value && option.operand))) {
-            c->explain |= streq(option.name, "explain");
-            value = option.operand ? value ?: c->line.words[++i] : NULL;
+        } else if (option && (i < last || (value && option->operand))) {
+            c->explain |= streq(option->name, "explain");
+            value = option->operand ? value ?: c->line.words[++i] : NULL;
             if (value && i == last) {
                 c->stem = value;
-                offer_values(c, &option);
+                offer_values(c, option);
             }
-            c->socket = streq(option.name, "socket") ? value : c->socket;
+            c->socket = streq(option->name, "socket") ? value : c->socket;
         } else if (is_option) {
             if (i == last)
                 offer_options(c);

@@ -56,7 +56,13 @@ static int run(const struct args *args, struct error *error)
     bool failed = false;
     for (const struct check *check = checks; check->name; check++) {
         struct finding finding = {0};
-        enum verdict verdict = check->run(&node, &finding);
+        enum verdict verdict = VERDICT_UNKNOWN;
+        if (check->audience == FOR_ADMINS && node.status && !json_get_bool(node.status, "admin")) {
+            buffer_add_text(&finding.text, "not checked: hpcd tells only admins");
+            finding.remedy = "run 'hpcctl doctor' with sudo";
+        } else {
+            verdict = check->run(&node, &finding);
+        }
         failed |= verdict == VERDICT_FAILURE;
         json_array_append_new(findings, json_pack("{s:s, s:s, s:o, s:s*}", "check", check->name,
                                                   "verdict", verdicts[verdict], "finding",

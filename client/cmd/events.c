@@ -57,9 +57,7 @@ static json_t *overview(const json_t *events)
 /* "set" and "other" are words in many descriptions too, which is not what was asked for. */
 static void keep_kind(json_t *events, const char *kind)
 {
-    bool is_kind = false;
-    for (size_t i = 0; i < json_array_size(events); i++)
-        is_kind |= streq(json_get_text(json_array_get(events, i), "kind"), kind);
+    bool is_kind = json_find(events, "kind", kind);
     for (size_t i = json_array_size(events); is_kind && i-- > 0;)
         if (!streq(json_get_text(json_array_get(events, i), "kind"), kind))
             json_array_remove(events, i);

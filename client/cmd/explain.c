@@ -7,23 +7,14 @@
 #define FIELD_WIDTH 15
 #define BOXES_NAMED 3
 
-/* Moves the text to a line of its own, after the title. */
-static void add_field(struct renderer *renderer, const char *title, struct buffer *text)
+/* A line of its own, unless the text is empty. */
+static void add_field(struct renderer *renderer, const char *title, const char *text)
 {
     AUTO_BUFFER struct buffer line = {0};
     buffer_printf(&line, "  %-*s", FIELD_WIDTH - 2, title);
-    text_add_printable(&line, buffer_text(text));
-    if (text->size > 0)
+    text_add_printable(&line, text);
+    if (*text)
         table_add_hanging(renderer, buffer_text(&line), FIELD_WIDTH);
-    buffer_clear(text);
-}
-
-static void add_member(struct renderer *renderer, const char *title, const json_t *object,
-                       const char *key)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    buffer_add_text(&text, json_get_text(object, key));
-    add_field(renderer, title, &text);
 }
 
 static void add_title(struct renderer *renderer, const char *prefix, const char *raw)
@@ -66,7 +57,8 @@ static void add_encoding(struct renderer *renderer, const json_t *event, size_t 
         buffer_add_text(&text, i == first ? "" : many ? " to " : ", ");
         add_pmu(json_array_get(encodings, i), &text);
     }
-    add_field(renderer, "PMU", &text);
+    add_field(renderer, "PMU", buffer_text(&text));
+    buffer_clear(&text);
     for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
         const char *value = json_get_string(encoding, words[i]);
         if (value && (i == 0 || !streq(value, "0x0")))
@@ -75,8 +67,8 @@ static void add_encoding(struct renderer *renderer, const json_t *event, size_t 
     const char *mode = json_get_string(encoding, "mode");
     if (mode && !streq(json_get_text(event, "kind"), "uncore"))
         buffer_printf(&text, ", in %s mode", streq(mode, "all") ? "user and kernel" : mode);
-    add_field(renderer, "encoding", &text);
-    add_member(renderer, "CPUs", encoding, "cpus");
+    add_field(renderer, "encoding", buffer_text(&text));
+    add_field(renderer, "CPUs", json_get_text(encoding, "cpus"));
 }
 
 static void add_group(struct renderer *renderer, const json_t *events, const json_t *event)
@@ -90,15 +82,15 @@ static void add_group(struct renderer *renderer, const json_t *events, const jso
     json_array_foreach(events, i, other)
         if (other != event && json_equal(json_object_get(other, "group"), group))
             buffer_printf(&text, "%s%s", others++ ? ", " : ", with ", json_get_text(other, "name"));
-    add_field(renderer, "group", &text);
+    add_field(renderer, "group", buffer_text(&text));
 }
 
 static void add_event(struct renderer *renderer, const json_t *events, const json_t *event)
 {
     add_title(renderer, "", json_get_text(event, "name"));
-    add_member(renderer, "unavailable", event, "unavailable");
-    add_member(renderer, "denied", event, "denied");
-    add_member(renderer, "kind", event, "kind");
+    add_field(renderer, "unavailable", json_get_text(event, "unavailable"));
+    add_field(renderer, "denied", json_get_text(event, "denied"));
+    add_field(renderer, "kind", json_get_text(event, "kind"));
     const json_t *encodings = json_object_get(event, "encodings");
     for (size_t first = 0, end = 0; first < json_array_size(encodings); first = end) {
         while (end < json_array_size(encodings) &&
@@ -114,7 +106,7 @@ static void add_event(struct renderer *renderer, const json_t *events, const jso
     if (scale != 1 || !streq(unit, "count"))
         buffer_printf(&text, "%.10g%s%s", scale, streq(unit, "count") ? "" : " ",
                       streq(unit, "count") ? "" : unit);
-    add_field(renderer, "a count is", &text);
+    add_field(renderer, "a count is", buffer_text(&text));
 }
 
 static void add_formulas(struct renderer *renderer, const json_t *formulas)

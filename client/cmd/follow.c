@@ -49,10 +49,11 @@ static int next_message(struct follow *follow, struct message *message, struct e
 
 static void show(struct follow *follow, json_t *record)
 {
-    if (follow->amend && streq(json_get_text(record, "type"), "summary"))
+    bool is_summary = streq(json_get_text(record, "type"), "summary");
+    if (is_summary && follow->amend)
         follow->amend(record, follow->context);
     output_record(follow->output, record);
-    if (!streq(json_get_text(record, "type"), "summary"))
+    if (!is_summary)
         return;
     const char *end = json_get_text(record, "end");
     follow->ended = !streq(end, "renewed");
@@ -63,10 +64,8 @@ static void conclude(struct follow *follow, const char *end)
 {
     json_auto_t *summary =
         follow->received.header ? received_summary(&follow->received, end) : NULL;
-    if (summary && follow->amend)
-        follow->amend(summary, follow->context);
     if (summary)
-        output_record(follow->output, summary);
+        show(follow, summary);
     follow->ended = true;
 }
 

@@ -56,9 +56,7 @@ static int find_verb(const char *name, const struct verb **verb, struct error *e
         }
         suggestions_offer(&nearest, verbs[i]->name);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "", &advice);
-    return error_usage(error, "unknown verb '%s'%s", name, buffer_text(&advice));
+    return error_usage(error, "unknown verb '%s'%s", name, suggestions_advice(&nearest, ""));
 }
 
 /* Leaves `verb` NULL only if help was asked for. */

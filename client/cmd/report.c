@@ -20,13 +20,13 @@ struct work {
     struct thresholds thresholds;
     struct log_inputs inputs;
     struct origin origin;
-    struct runs *runs;
+    struct runs runs;
 };
 
 static void work_free(struct work *work)
 {
     log_inputs_free(&work->inputs);
-    runs_free_indirect(&work->runs);
+    runs_free(&work->runs);
 }
 
 static int call(const struct args *args, const char *method, json_t *params, json_t **result,
@@ -42,7 +42,7 @@ static int call(const struct args *args, const char *method, json_t *params, jso
 /* The summaries of the job's runs are read as a log of them would be. */
 static int read_socket(struct work *work, struct error *error)
 {
-    const char *job = work->runs->job;
+    const char *job = work->runs.job;
     json_auto_t *latest = NULL, *history = NULL;
     int r = call(work->args, "job.show", json_pack("{s:s}", "job", job), &latest, error)
                 ?: call(work->args, "job.history",
@@ -66,7 +66,7 @@ static int read_socket(struct work *work, struct error *error)
     r = log_reader_borrow(fd, "hpcd's reply", say, &reader, error);
     const struct log_record *record;
     while (r == 0 && (r = log_reader_next(reader, &record, error)) > 0)
-        r = runs_take(work->runs, record, 0, error);
+        r = runs_take(&work->runs, record, 0, error);
     work->origin.socket = true;
     return r;
 }
@@ -103,9 +103,7 @@ static int gather(struct work *work, struct error *error)
 {
     const struct args *args = work->args;
     const char *html = json_get_string(args->params, "html");
-    struct runs *runs = work->runs = calloc(1, sizeof(struct runs));
-    if (!runs)
-        return error_memory(error);
+    struct runs *runs = &work->runs;
     runs->catalog.table.limit = CATALOG_EVENTS_MAX;
     runs->job = json_get_string(args->params, "job");
     runs->watch = json_get_string(args->params, "watch");
@@ -145,7 +143,7 @@ static int gather(struct work *work, struct error *error)
 static int make(const struct work *work, const struct run *run, struct nodes *nodes,
                 json_t **report, struct error *error)
 {
-    if (nodes_make(nodes, run, &work->runs->catalog, json_get_u64(work->args->params, "given")) <
+    if (nodes_make(nodes, run, &work->runs.catalog, json_get_u64(work->args->params, "given")) <
             0 ||
         !(*report = report_make(nodes, &work->thresholds, &work->origin)))
         return error_memory(error);
@@ -217,11 +215,11 @@ static json_t *brief_of(const json_t *report)
 /* In JSON each run gets its whole report, so that a program need not tell one job from many. */
 static int show_all(struct work *work, struct error *error)
 {
-    bool jobs = json_get_string(work->runs->items->streams[0]->about, "job");
+    bool jobs = json_get_string(work->runs.items->streams[0]->about, "job");
     bool clusters = false;
-    const json_t *first = work->runs->items->streams[0]->identity[IDENTITY_CLUSTER];
-    for (size_t i = 0; i < work->runs->n; i++) {
-        const json_t *own = work->runs->items[i].streams[0]->identity[IDENTITY_CLUSTER];
+    const json_t *first = work->runs.items->streams[0]->identity[IDENTITY_CLUSTER];
+    for (size_t i = 0; i < work->runs.n; i++) {
+        const json_t *own = work->runs.items[i].streams[0]->identity[IDENTITY_CLUSTER];
         clusters |= own != first && !json_equal(own, first);
     }
     const struct column columns[] = {
@@ -247,12 +245,12 @@ static int show_all(struct work *work, struct error *error)
     int r = output_open(&output, work->args->format, work->args->output, error);
     json_auto_t *rows = json_array();
     uint64_t number = json_get_u64(work->args->params, "run");
-    for (size_t i = 0; r == 0 && i < work->runs->n; i++) {
-        if (number > 0 && work->runs->items[i].number != number)
+    for (size_t i = 0; r == 0 && i < work->runs.n; i++) {
+        if (number > 0 && work->runs.items[i].number != number)
             continue;
         CLEANUP(nodes_free) struct nodes nodes = {0};
         json_auto_t *report = NULL;
-        r = make(work, &work->runs->items[i], &nodes, &report, error);
+        r = make(work, &work->runs.items[i], &nodes, &report, error);
         if (r == 0 && output.format == &format_json) {
             format_json.item(&output.renderer, NULL, report);
             r = output_flush(&output, error);
@@ -279,14 +277,14 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
 {
     CLEANUP(timeline_free_indirect)
     struct timeline *timeline =
-        timeline_new(work->runs, nodes, report, json_get_string(work->args->params, "event"));
+        timeline_new(&work->runs, nodes, report, json_get_string(work->args->params, "event"));
     if (!timeline)
         return error_memory(error);
     if (!work->origin.socket) {
-        const struct appearance *all = (struct appearance *)work->runs->appearances.data;
+        const struct appearance *all = (struct appearance *)work->runs.appearances.data;
         for (size_t i = 0; i < work->inputs.n; i++)
             work->inputs.items[i].skipped = true;
-        for (size_t i = 0; i < work->runs->appearances.size / sizeof(*all); i++)
+        for (size_t i = 0; i < work->runs.appearances.size / sizeof(*all); i++)
             work->inputs.items[all[i].input].skipped &= !timeline_wants(all[i].stream);
         int r = log_inputs_read(&work->inputs, timeline_take, timeline, error);
         if (r < 0)
@@ -304,18 +302,18 @@ static int check_run(const struct work *work, struct error *error)
 {
     uint64_t number = json_get_u64(work->args->params, "run");
     size_t most = 0;
-    for (size_t i = 0; i < work->runs->n; i++)
-        most = MAX(most, work->runs->items[i].of);
+    for (size_t i = 0; i < work->runs.n; i++)
+        most = MAX(most, work->runs.items[i].of);
     if (number <= most)
         return 0;
     return error_set(error, ERROR_FAILED,
                      "there is no run %ju: found %s%s, of which 1 is the first", (uintmax_t)number,
-                     work->runs->n_targets > 1 ? "at most " : "", label_many(most, "run").text);
+                     work->runs.n_targets > 1 ? "at most " : "", label_many(most, "run").text);
 }
 
 static int show_one(struct work *work, struct error *error)
 {
-    const struct runs *runs = work->runs;
+    const struct runs *runs = &work->runs;
     const struct args *args = work->args;
     const char *html = json_get_string(args->params, "html");
     uint64_t number = json_get_u64(args->params, "run");
@@ -386,7 +384,7 @@ static int run(const struct args *args, struct error *error)
     r = r ?: gather(&work, error);
     if (r < 0)
         return r;
-    const struct runs *runs = work.runs;
+    const struct runs *runs = &work.runs;
     bool several = runs->n_targets > 1;
     if (several && json_get_string(args->params, "html"))
         return error_set(error, ERROR_FAILED,

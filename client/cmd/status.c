@@ -110,11 +110,6 @@ static void endpoint(const json_t *status, UNUSED bool human, struct buffer *out
                       json_get_bool(metrics, "jobs") ? "with all" : "without");
 }
 
-static void unmet(const json_t *status, UNUSED bool human, struct buffer *out)
-{
-    describe_unmet(status, out);
-}
-
 static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     const json_t *spent = json_object_get(status, "cost");
@@ -194,7 +189,7 @@ static const struct column columns[] = {
     {NULL, "log", log_state},
     {NULL, "state", saved_state},
     {NULL, "metrics", endpoint},
-    {NULL, "unmet", unmet},
+    {NULL, "unmet", describe_unmet},
     {NULL, "cost", cost},
     {NULL, "max_overhead", budget},
     {NULL, "your watches", own_cost},

@@ -21,16 +21,6 @@ static enum verdict conclude(struct finding *finding, enum verdict verdict, cons
     return verdict;
 }
 
-/* The daemon tells only admins where its files are and what its limits are. */
-static bool is_withheld(const struct node_facts *node, struct finding *finding)
-{
-    bool withheld = node->status && !json_get_bool(node->status, "admin");
-    if (withheld)
-        buffer_add_text(&finding->text, "not checked: hpcd tells only admins");
-    finding->remedy = withheld ? "run 'hpcctl doctor' with sudo" : NULL;
-    return withheld;
-}
-
 static bool exists(const char *path)
 {
     return access(path, F_OK) == 0;
@@ -73,7 +63,7 @@ static enum verdict check_daemon(const struct node_facts *node, struct finding *
                     "run it under systemd, with the shipped hpcd.service");
 }
 
-void describe_unmet(const json_t *status, struct buffer *out)
+void describe_unmet(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     size_t i;
     const json_t *item;
@@ -84,10 +74,8 @@ void describe_unmet(const json_t *status, struct buffer *out)
 
 static enum verdict check_settings(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(node, finding))
-        return VERDICT_UNKNOWN;
     struct buffer *text = &finding->text;
-    describe_unmet(node->status, text);
+    describe_unmet(node->status, true, text);
     const char *metrics = json_get_string(json_object_get(node->status, "metrics"), "error");
     if (metrics)
         buffer_printf(text, "%smetrics: %s", text->size > 0 ? " | " : "", metrics);
@@ -309,8 +297,6 @@ static enum verdict check_scheduler(const struct node_facts *node, struct findin
 
 static enum verdict check_allocations(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(node, finding))
-        return VERDICT_UNKNOWN;
     uintmax_t unsized = json_get_u64(node->status, "jobs_unsized");
     if (unsized == 0) {
         buffer_add_text(&finding->text, "no running job lacks both a cpuset and a number of CPUs");
@@ -339,8 +325,6 @@ static enum verdict check_pressure(UNUSED const struct node_facts *node, struct 
 
 static enum verdict check_descriptors(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(node, finding))
-        return VERDICT_UNKNOWN;
     struct rlimit own = {0};
     getrlimit(RLIMIT_NOFILE, &own);
     uint64_t limit = json_get_u64(node->status, "descriptor_limit");
@@ -357,8 +341,6 @@ static enum verdict check_descriptors(const struct node_facts *node, struct find
 
 static enum verdict check_log_space(const struct node_facts *node, struct finding *finding)
 {
-    if (is_withheld(node, finding))
-        return VERDICT_UNKNOWN;
     const json_t *log = json_object_get(node->status, "log");
     const char *directory = json_get_string(log, "dir") ?: DEFAULT_LOG_DIR;
     const char *remedy = "make room there, lower log_keep_size, or set log_dir in hpcd.conf";
@@ -389,19 +371,19 @@ static enum verdict check_log_space(const struct node_facts *node, struct findin
 }
 
 const struct check checks[] = {
-    {"daemon", check_daemon},
-    {"settings", check_settings},
-    {"paranoid", check_paranoid},
-    {"capabilities", check_capabilities},
-    {"pmu", check_pmu},
-    {"nmi-watchdog", check_nmi_watchdog},
-    {"counters", check_counters},
-    {"cgroups", check_cgroups},
-    {"engine", check_engine},
-    {"scheduler", check_scheduler},
-    {"allocations", check_allocations},
-    {"pressure", check_pressure},
-    {"descriptors", check_descriptors},
-    {"log-space", check_log_space},
+    {"daemon", check_daemon, FOR_ANYBODY},
+    {"settings", check_settings, FOR_ADMINS},
+    {"paranoid", check_paranoid, FOR_ANYBODY},
+    {"capabilities", check_capabilities, FOR_ANYBODY},
+    {"pmu", check_pmu, FOR_ANYBODY},
+    {"nmi-watchdog", check_nmi_watchdog, FOR_ANYBODY},
+    {"counters", check_counters, FOR_ANYBODY},
+    {"cgroups", check_cgroups, FOR_ANYBODY},
+    {"engine", check_engine, FOR_ANYBODY},
+    {"scheduler", check_scheduler, FOR_ANYBODY},
+    {"allocations", check_allocations, FOR_ADMINS},
+    {"pressure", check_pressure, FOR_ANYBODY},
+    {"descriptors", check_descriptors, FOR_ADMINS},
+    {"log-space", check_log_space, FOR_ADMINS},
     {0},
 };

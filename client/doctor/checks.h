@@ -29,10 +29,14 @@ struct finding {
 struct check {
     const char *name;
     enum verdict (*run)(const struct node_facts *node, struct finding *finding);
+    enum {
+        FOR_ANYBODY,
+        FOR_ADMINS, /* the daemon tells only them where its files are and what its limits are */
+    } audience;
 };
 
 /* Appends the settings that a daemon's status lists as unmet. */
-void describe_unmet(const json_t *status, struct buffer *out);
+void describe_unmet(const json_t *status, bool human, struct buffer *out);
 
 /* Ends with a row that has no name. */
 extern const struct check checks[];

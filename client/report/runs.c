@@ -32,8 +32,7 @@ static bool is_wanted(struct runs *runs, const struct log_record *record)
     if (runs->job && runs->job_key.size == 0)
         json_add_text(&runs->job_key, runs->job);
     return record->watch.text &&
-           (!runs->watch ||
-            span_equal(record->watch, (struct span){runs->watch, strlen(runs->watch)})) &&
+           (!runs->watch || span_equal(record->watch, span_of_text(runs->watch))) &&
            (!runs->job || (runs->job_key.size >= 2 &&
                            span_equal(record->job, (struct span){runs->job_key.data + 1,
                                                                  runs->job_key.size - 2})));
@@ -276,5 +275,4 @@ void runs_free(struct runs *runs)
     buffer_free(&runs->streams);
     buffer_free(&runs->appearances);
     free(runs->items);
-    free(runs);
 }

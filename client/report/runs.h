@@ -46,4 +46,3 @@ int runs_take(void *context, const struct log_record *record, size_t input, stru
 int runs_settle(struct runs *runs);
 struct stream_totals *runs_find(struct runs *runs, struct span watch);
 void runs_free(struct runs *runs);
-DEFINE_CLEANUP(struct runs *, runs_free)

@@ -83,7 +83,7 @@ static void suggest(struct buffer *out, const char *typed)
     struct suggestions nearest = {.typed = typed};
     for (size_t i = 0; i < ARRAY_SIZE(names); i++)
         suggestions_offer(&nearest, names[i]);
-    suggestions_format(&nearest, "nothing", out);
+    buffer_add_text(out, suggestions_advice(&nearest, "nothing"));
 }
 
 TEST(suggestions_are_the_nearest_names)
