@@ -8,6 +8,7 @@
 #include "pmu/list.h"
 #include "pmu/pcm.h"
 #include "util/text.h"
+#include "util/units.h"
 
 static int rename_event(struct event *event, const char *name, struct error *error)
 {
@@ -55,28 +56,22 @@ static void note_definition(struct event_list *list, const struct event_set *set
         buffer_add(&list->definitions, text.data, text.size);
 }
 
-struct stand_in {
-    char name[32];
-};
-
 /* A spelling that is unknown when a watch starts must stay so when the watch is restored, or a
  * count of part of its life would pass for the whole. So it leaves this name in the definitions. */
-static struct stand_in stand_in_for(const char *text)
+static struct label stand_in_for(const char *text)
 {
     uint64_t hash = 0xcbf29ce484222325;
     while (*text)
         hash = (hash ^ (unsigned char)*text++) * 0x100000001b3;
-    struct stand_in result;
-    snprintf(result.name, sizeof(result.name), "unknown.%016jx", (uintmax_t)hash);
-    return result;
+    return label_printf("unknown.%016jx", (uintmax_t)hash);
 }
 
 /* Makes the event unavailable, and keeps the reason in the list. `where` may be NULL. */
 static void excuse(struct event_list *list, const char *text, const char *where,
                    struct event *event, const struct error *error)
 {
-    struct stand_in stand_in = stand_in_for(text);
-    note_definition(list, &(struct event_set){.name = stand_in.name, .is_name = true});
+    struct label stand_in = stand_in_for(text);
+    note_definition(list, &(struct event_set){.name = stand_in.text, .is_name = true});
     list->faults = list->faults ?: json_array();
     json_array_append_new(list->faults,
                           json_pack("{s:o*, s:o}", "where", where ? json_text(where) : NULL,
@@ -94,10 +89,9 @@ static int unknown_event(const char *name, const struct sets *sets, struct error
                  sets->items[i].name);
         suggestions_offer(&nearest, known);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; 'hpcctl events' lists the names that this machine knows",
-                       &advice);
-    return error_set(error, ERROR_EVENT, "unknown event '%s'%s", name, buffer_text(&advice));
+    return error_set(
+        error, ERROR_EVENT, "unknown event '%s'%s", name,
+        suggestions_advice(&nearest, "; 'hpcctl events' lists the names that this machine knows"));
 }
 
 static int resolve(struct event_list *list, const char *text, enum event_mode mode,
@@ -147,7 +141,7 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
     snprintf(name, sizeof(name), "%s", text);
     enum event_mode given = event_cut_mode(name);
     const struct event_set *extra = in_name ? NULL : sets_find(sets, name, true);
-    if (!extra && sets_find(sets, stand_in_for(text).name, true))
+    if (!extra && sets_find(sets, stand_in_for(text).text, true))
         return error_set(error, ERROR_EVENT, "'%s' was unknown when the watch began", name);
     if (!extra) {
         int r = event_parse(text, mode, event, error);

@@ -64,7 +64,8 @@ int group_open(const struct event_code *codes, size_t n, const struct group_plac
         int fd = open_member(&codes[i], place, i == 0 ? -1 : fds[0], i == n - 1);
         if (fd < 0) {
             group_close(fds, i);
-            *culprit = i;
+            if (culprit)
+                *culprit = i;
             /* Recent kernels say so of a leader whose task has just exited. */
             return fd == -ENODEV && i > 0 && place->kind == PLACE_TASK ? -ESRCH : fd;
         }

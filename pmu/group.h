@@ -31,7 +31,7 @@ struct group_place {
 extern const struct event_code clock_code;
 
 /* Opens the group disabled: a member that joins an enabled leader can read 0 for ever. All or
- * nothing; on failure `culprit` is the index of the code that the kernel refused. */
+ * nothing; on failure `culprit`, if given, is the index of the code that the kernel refused. */
 int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,
                size_t *culprit);
 int group_enable(const int *fds);

@@ -49,10 +49,8 @@ static int unknown_set(const struct parser *parser, const char *name)
         if (!parser->sets->items[i].is_name)
             suggestions_offer(&nearest, known);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; 'hpcctl events @' lists the sets", &advice);
     return error_set(parser->error, ERROR_EVENT, "unknown set '%.80s'%s", name,
-                     buffer_text(&advice));
+                     suggestions_advice(&nearest, "; 'hpcctl events @' lists the sets"));
 }
 
 static int parse_item(struct parser *parser, char *item, enum event_mode mode, unsigned bundle)

@@ -53,8 +53,7 @@ static bool exists_elsewhere(const char *name, enum event_kind *kind)
 
 static int unknown_pmu(const char *name, struct error *error)
 {
-    CLEANUP(pmus_free) struct pmus all = {0};
-    sysfs_list(&all);
+    CLEANUP(pmus_free) struct pmus all = sysfs_list();
     struct suggestions nearest = {.typed = name};
     suggestions_offer(&nearest, "core");
     for (size_t i = 0; i < all.n; i++) {
@@ -62,9 +61,8 @@ static int unknown_pmu(const char *name, struct error *error)
         if (i == 0 || !streq(all.items[i].name, all.items[i - 1].name))
             suggestions_offer(&nearest, all.items[i].name);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; see /sys/bus/event_source/devices", &advice);
-    error_set(error, ERROR_EVENT, "there is no PMU '%s'%s", name, buffer_text(&advice));
+    error_set(error, ERROR_EVENT, "there is no PMU '%s'%s", name,
+              suggestions_advice(&nearest, "; see /sys/bus/event_source/devices"));
     return -ENOENT;
 }
 
@@ -72,7 +70,7 @@ static int unknown_pmu(const char *name, struct error *error)
 static int find_pmus(const char *name, struct event *event, struct pmus *found)
 {
     if (means_any_core(name)) {
-        int r = sysfs_list(found);
+        int r = sysfs_find(NULL, found);
         size_t n = 0;
         for (size_t i = 0; i < found->n; i++)
             if (found->items[i].role == PMU_CORE)
@@ -98,8 +96,7 @@ static int find_pmus(const char *name, struct event *event, struct pmus *found)
 
 static size_t count_core_pmus(void)
 {
-    CLEANUP(pmus_free) struct pmus all = {0};
-    sysfs_list(&all);
+    CLEANUP(pmus_free) struct pmus all = sysfs_list();
     return pmus_count(&all, PMU_CORE);
 }
 
@@ -263,8 +260,7 @@ static void list_alias(const char *alias, void *context)
 
 static void list_terms(catalog_visitor *visit, void *context)
 {
-    CLEANUP(pmus_free) struct pmus all = {0};
-    sysfs_list(&all);
+    CLEANUP(pmus_free) struct pmus all = sysfs_list();
     for (size_t i = 0; i < all.n; i++) {
         struct listing listing = {&all.items[i], "", visit, context};
         if (listed_as(&all, i, listing.family))
@@ -276,10 +272,9 @@ const struct event_family terms_family = {parse_terms, list_terms};
 
 static int parse_alias(const char *name, struct event *event, struct error *error)
 {
-    CLEANUP(pmus_free) struct pmus all = {0};
+    CLEANUP(pmus_free) struct pmus all = sysfs_list();
     AUTO_BUFFER struct buffer file = {0};
     char family[PMU_NAME_MAX + 1], chosen[PMU_NAME_MAX + 1] = "";
-    sysfs_list(&all);
     for (size_t i = 0; i < all.n; i++) {
         if (!listed_as(&all, i, family) || !sysfs_read(&all.items[i], "events", name, &file))
             continue;

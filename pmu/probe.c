@@ -11,8 +11,7 @@ static const struct group_place self = {.kind = PLACE_SELF, .cpu = -1};
 static int try_open(struct event_code code, const struct group_place *place)
 {
     AUTO_CLOSE int fd = -1;
-    size_t culprit;
-    return group_open(&code, 1, place, &fd, &culprit);
+    return group_open(&code, 1, place, &fd, NULL);
 }
 
 static bool opens(uint32_t type, uint64_t config, enum event_mode mode)
@@ -22,8 +21,7 @@ static bool opens(uint32_t type, uint64_t config, enum event_mode mode)
 
 static void find_cores(struct machine *machine)
 {
-    CLEANUP(pmus_free) struct pmus all = {0};
-    sysfs_list(&all);
+    CLEANUP(pmus_free) struct pmus all = sysfs_list();
     for (size_t i = 0; i < all.n && machine->n_cores < CORE_PMUS_MAX; i++) {
         struct cpuset cpus;
         if (all.items[i].role == PMU_CORE && sysfs_cpus(&all.items[i], &cpus) == 0 &&
@@ -43,8 +41,7 @@ void probe_machine(struct machine *machine)
 {
     /* Held throughout: the kernel waits for a grace period whenever its first counter opens. */
     AUTO_CLOSE int held = -1;
-    size_t culprit;
-    *machine = (struct machine){.counts = group_open(&clock_code, 1, &self, &held, &culprit) == 0};
+    *machine = (struct machine){.counts = group_open(&clock_code, 1, &self, &held, NULL) == 0};
     machine->counts_kernel = opens(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, MODE_ALL);
     struct group_place here = {.kind = PLACE_CPU, .cpu = sched_getcpu()};
     machine->counts_cpus = try_open(clock_code, &here) == 0;
@@ -169,8 +166,7 @@ int probe_group(const struct event_code *codes, size_t n, const struct group_pla
     struct group_place checked = *place;
     checked.from_exec = place->kind == PLACE_SELF;
     int fds[EVENTS_MAX];
-    size_t culprit;
-    int r = group_open(codes, n, &checked, fds, &culprit);
+    int r = group_open(codes, n, &checked, fds, NULL);
     if (r < 0)
         return is_shortage(r) ? r : 0;
     struct reading readings[EVENTS_MAX] = {0};

@@ -186,13 +186,10 @@ static int resolve(const char *name, void *context, const struct formula **meani
     for (size_t i = 0; i < set->n_metrics; i++)
         suggestions_offer(&nearest, set->metrics[i].name);
     suggestions_offer(&nearest, "seconds");
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest,
-                       strchr(name, '-') ? "; to subtract, put blanks round the minus"
-                                         : "; define it first",
-                       &advice);
+    const char *otherwise =
+        strchr(name, '-') ? "; to subtract, put blanks round the minus" : "; define it first";
     return error_set(error, ERROR_EVENT, "'%.80s' is no event or metric above it in [%s]%s", name,
-                     set->name, buffer_text(&advice));
+                     set->name, suggestions_advice(&nearest, otherwise));
 }
 
 static int check_new(struct parser *parser, const char *name, struct error *error)

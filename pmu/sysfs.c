@@ -83,9 +83,11 @@ int sysfs_find(const char *family, struct pmus *pmus)
     return pmus->items ? 0 : -ENOMEM;
 }
 
-int sysfs_list(struct pmus *pmus)
+struct pmus sysfs_list(void)
 {
-    return sysfs_find(NULL, pmus);
+    struct pmus all = {0};
+    sysfs_find(NULL, &all);
+    return all;
 }
 
 void pmus_free(struct pmus *pmus)
@@ -238,17 +240,12 @@ static uint8_t number_package(struct topology *topology, int64_t package)
 static void learn_threads(struct topology *topology, const char *name)
 {
     struct path path = path_of("/sys/devices/system/cpu", name, "topology", "thread_siblings_list");
-    AUTO_BUFFER struct buffer text = {0};
     struct cpuset threads;
-    if (file_read(AT_FDCWD, path.text, 4096, &text) < 0 || text.size == 0 ||
-        cpuset_parse(text_trim((char *)buffer_text(&text)), &threads) < 0)
+    int first = cpuset_read(AT_FDCWD, path.text, &threads) == 0 ? cpuset_next(&threads, -1) : -1;
+    if (first < 0)
         return;
-    int first = -1;
+    cpuset_remove(&threads, first);
     CPUSET_FOREACH(cpu, &threads) {
-        if (first < 0) {
-            first = cpu;
-            continue;
-        }
         cpuset_add(&topology->later_threads, cpu);
         topology->first_thread[cpu] = (uint16_t)first;
     }

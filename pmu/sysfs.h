@@ -23,10 +23,11 @@ struct pmus {
     size_t n;
 };
 
-/* With no sysfs there are none, which is no failure. */
-int sysfs_list(struct pmus *pmus);
+/* All of them; or none, if they cannot be read. */
+struct pmus sysfs_list(void);
 /* Those that `family` stands for: the one of that name, or else those numbered FAMILY_N, or else
- * those that match it as a pattern. */
+ * those that match it as a pattern. NULL stands for all. With no sysfs there are none, which is no
+ * failure. */
 int sysfs_find(const char *family, struct pmus *pmus);
 void pmus_free(struct pmus *pmus);
 /* -1 if it is not among them. */

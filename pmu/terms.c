@@ -71,15 +71,15 @@ static int unknown_term(const struct terms *terms, const char *key, bool has_val
     sysfs_walk(terms->pmu, "format", offer, &nearest);
     if (!has_value)
         sysfs_walk(terms->pmu, "events", offer, &nearest);
-    AUTO_BUFFER struct buffer known = {0}, advice = {0};
+    AUTO_BUFFER struct buffer known = {0};
     buffer_add_text(&known, has_value ? "; it takes " : "; 'hpcctl events' lists its events");
     if (has_value) {
         sysfs_walk(terms->pmu, "format", add_name, &known);
         buffer_add_text(&known, "config, config1, config2 and name");
     }
-    suggestions_format(&nearest, buffer_text(&known), &advice);
     int r = error_set(error, ERROR_EVENT, "%s has no %s '%s'%s", terms->pmu->name,
-                      has_value ? "term" : "event", key, buffer_text(&advice));
+                      has_value ? "term" : "event", key,
+                      suggestions_advice(&nearest, buffer_text(&known)));
     return has_value ? r : -ENOENT;
 }
 

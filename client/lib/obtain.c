@@ -27,9 +27,7 @@ static int try_mode(enum event_mode mode, size_t n)
         codes[i].mode = mode;
     }
     int fds[PROBE_DESCRIPTORS];
-    size_t culprit;
-    int r =
-        group_open(codes, n, &(struct group_place){.kind = PLACE_SELF, .cpu = -1}, fds, &culprit);
+    int r = group_open(codes, n, &(struct group_place){.kind = PLACE_SELF, .cpu = -1}, fds, NULL);
     if (r == 0)
         group_close(fds, n);
     return r;

@@ -228,7 +228,7 @@ static struct frame kernel_frame(struct address_space *space, struct stream_task
 }
 
 size_t address_space_resolve(struct address_space *space, const struct log_record *stack,
-                             struct frame *frames, const char **name)
+                             const char **name)
 {
     struct stream_tasks *stream = find_stream(space, stack, false);
     const struct task *thread = find_task(stream, stack->tid);
@@ -239,6 +239,7 @@ size_t address_space_resolve(struct address_space *space, const struct log_recor
         n_kernel = 0;
 
     struct span chain = record_member(stack, SPAN("chain"));
+    struct frame *frames = space->frames;
     size_t n = 0;
     for (size_t at = 0; at < chain.size && n < FRAMES_MAX; at++) {
         if (chain.text[at] != '"')

@@ -22,12 +22,13 @@ struct address_space {
     bool distrusted;   /* that is an ordinary user, whose log may claim to be anybody's */
     uint64_t unmapped; /* stacks whose leaf was in no known mapping */
     bool maps_missing; /* the daemon could not read some process's */
+    struct frame frames[FRAMES_MAX]; /* of the latest stack, leaf first */
 };
 
 /* Takes any record but a stack. */
 int address_space_take(struct address_space *space, const struct log_record *record);
-/* Fills in the frames, leaf first, and returns how many. `name` is its thread's, or NULL. All the
- * texts last until the next record is taken. */
+/* Fills in `frames`, and returns how many. `name` is its thread's, or NULL. All the texts last
+ * until the next record is taken. */
 size_t address_space_resolve(struct address_space *space, const struct log_record *stack,
-                             struct frame *frames, const char **name);
+                             const char **name);
 void address_space_free(struct address_space *space);

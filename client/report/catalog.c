@@ -63,12 +63,7 @@ int event_list_prepare(struct event_list *list, const struct catalog *catalog)
 
 json_t *event_list_find(const struct event_list *list, const char *kind, const char *name)
 {
-    size_t i;
-    json_t *item;
-    json_array_foreach(json_object_get(list ? list->about : NULL, kind), i, item)
-        if (streq(json_get_text(item, "name"), name))
-            return item;
-    return NULL;
+    return json_find(json_object_get(list ? list->about : NULL, kind), "name", name);
 }
 
 const struct formula *event_list_formula(const struct event_list *list, const json_t *description)

@@ -26,17 +26,14 @@ int flame_take(struct flame *flame, const struct log_record *record)
         flame->n_others++;
         return 0;
     }
-    flame->frames = flame->frames ?: array_new(FRAMES_MAX, sizeof(struct frame));
-    if (!flame->frames)
-        return -ENOMEM;
     uint64_t period;
     if (!span_u64(record_member(record, SPAN("period")), &period))
         period = 1;
     const char *name;
-    size_t n = address_space_resolve(&flame->space, record, flame->frames, &name);
+    size_t n = address_space_resolve(&flame->space, record, &name);
     flame->n_stacks++;
-    return profile_add_folded(&flame->stacks, name, record->pid, flame->frames, n, period)
-               ?: profile_add_functions(&flame->functions, "", flame->frames, n, period);
+    return profile_add_folded(&flame->stacks, name, record->pid, flame->space.frames, n, period)
+               ?: profile_add_functions(&flame->functions, "", flame->space.frames, n, period);
 }
 
 struct stack {
@@ -154,5 +151,4 @@ void flame_free(struct flame *flame)
     address_space_free(&flame->space);
     profile_free(&flame->stacks);
     profile_free(&flame->functions);
-    free(flame->frames);
 }

@@ -11,7 +11,6 @@ struct flame {
     struct address_space space;
     struct profile stacks;
     struct profile functions;
-    struct frame *frames;
 };
 
 /* Takes any record of a stream that has stacks. */

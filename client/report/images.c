@@ -19,7 +19,6 @@ struct reply {
 
 struct image {
     char *path; /* after its NUL the reader follows, to make the key */
-    uid_t reader;
     bool noted;
     struct reply reply;
     struct symbols symbols;
@@ -50,12 +49,11 @@ static void serve_symbols(int socket, int file, const char *path)
         symbols_send(&symbols, socket);
 }
 
-static void load(struct image *image)
+static void load(struct image *image, uid_t reader)
 {
     CLEANUP(sandbox_stop) struct sandbox sandbox = {0};
     struct reply *reply = &image->reply;
-    int r =
-        sandbox_start(&sandbox, serve_symbols, &(struct sandbox_file){image->path, image->reader});
+    int r = sandbox_start(&sandbox, serve_symbols, image->path, reader);
     if (r < 0)
         snprintf(reply->trouble, sizeof(reply->trouble), "cannot start a process to read it: %s",
                  strerror(-r));
@@ -85,12 +83,11 @@ static struct image *find(struct images *images, const char *path, uid_t reader)
     if (image || !(image = calloc(1, sizeof(*image))))
         return image;
     image->path = TAKE(key.data);
-    image->reader = reader;
     if (map_put(&images->files, image->path, key.size, image) < 0) {
         image_free(image);
         return NULL;
     }
-    load(image);
+    load(image, reader);
     return image;
 }
 

@@ -1,8 +1,6 @@
 #include "client/report/layout.h"
 
 #include <ctype.h>
-#include <math.h>
-#include <stdio.h>
 
 #include "client/render/render.h"
 #include "client/render/series.h"
@@ -21,16 +19,13 @@ static size_t count_nodes(const json_t *report)
 
 static const char *bound(const json_t *object, const char *key)
 {
-    return json_get_bool(object, key) ? "at least " : "";
+    return at_least(json_get_bool(object, key));
 }
 
 /* A figure of an event, a step or a region. */
 static struct label label_bounded(const json_t *about, struct label label)
 {
-    struct label marked;
-    snprintf(marked.text, sizeof(marked.text), "%s%.38s",
-             *label.text ? bound(about, "at_least") : "", label.text);
-    return marked;
+    return *label.text ? label_printf("%s%.38s", bound(about, "at_least"), label.text) : label;
 }
 
 int layout_heading(struct layout *layout, const json_t *report)
@@ -239,9 +234,11 @@ int layout_usage(struct layout *layout, const json_t *report)
                ?: show_balance(layout, json_object_get(report, "cpus"), "By CPU", &text);
 }
 
-static json_t *measure_row(const struct series *series, const json_t *report, const json_t *about)
+static json_t *measure_row(const struct series *series, const json_t *report)
 {
     bool metric = series->kind == SERIES_METRIC;
+    const json_t *about =
+        json_find(json_object_get(report, metric ? "formulas" : "events"), "name", series->name);
     double value = json_number_value(series_value(series, report));
     struct label total = series->kind == SERIES_TIME    ? label_time(value * series->scale)
                          : series->kind == SERIES_COUNT ? label_figure(value)
@@ -266,17 +263,6 @@ static json_t *measure_row(const struct series *series, const json_t *report, co
                      metric && streq(series->name, "ipc") ? "instructions per cycle" : series->name,
                      json_text(buffer_text(&shown)), json_text(buffer_text(&rate)),
                      buffer_text(&basis));
-}
-
-static const json_t *description_of(const struct series *series, const json_t *report)
-{
-    size_t i;
-    const json_t *item;
-    json_array_foreach(
-        json_object_get(report, series->kind == SERIES_METRIC ? "formulas" : "events"), i, item)
-        if (streq(json_get_text(item, "name"), series->name))
-            return item;
-    return NULL;
 }
 
 /* Leaves out each column that has nothing but its title, and takes the rows. */
@@ -314,7 +300,7 @@ static int show_measures(struct layout *layout, const json_t *report)
     size_t n = 0;
     for (const struct series *s = list.items; s < list.items + list.n; s++)
         if (json_is_number(series_value(s, report)) && n++ < MEASURES_MAX &&
-            json_array_append_new(rows, measure_row(s, report, description_of(s, report))) < 0)
+            json_array_append_new(rows, measure_row(s, report)) < 0)
             json_decref(TAKE(rows));
     return show_table(layout, "Events and metrics", rows, n - MIN(n, MEASURES_MAX));
 }
@@ -331,17 +317,14 @@ static struct label label_whole(double value)
 
 static struct label label_ratio(double value)
 {
-    struct label label;
-    snprintf(label.text, sizeof(label.text), "%.2f", MIN(value, 1e20));
-    return label;
+    return label_printf("%.2f", MIN(value, 1e20));
 }
 
 static struct label ipc_of(const json_t *part)
 {
-    struct label label = if_known(label_ratio, json_get_figure(part, "ipc")), marked;
+    struct label label = if_known(label_ratio, json_get_figure(part, "ipc"));
     bool estimate = *label.text && json_object_size(json_object_get(part, "coverage")) > 0;
-    snprintf(marked.text, sizeof(marked.text), "%s%.40s", estimate ? "~" : "", label.text);
-    return marked;
+    return label_printf("%s%.40s", estimate ? "~" : "", label.text);
 }
 
 static json_t *step_row(const json_t *step, const json_t *report)

@@ -75,7 +75,7 @@ static json_t *describe_missing(const struct nodes *nodes)
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
             if (json_is_integer(stream_totals_detail(*stream, "missed_cpu_ns")))
-                missed_ns = (isnan(missed_ns) ? 0 : missed_ns) +
+                missed_ns = known_or_zero(missed_ns) +
                             (double)json_get_u64((*stream)->about, "missed_cpu_ns");
             for (size_t l = 0, i; l < ARRAY_SIZE(lists); l++) {
                 json_t *all = json_object_get(missing, lists[l]);

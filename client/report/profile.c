@@ -7,19 +7,18 @@
 /* The key is a folded stack; or an event, a function and a file, each ending in a NUL; or the event
  * alone, for the sum of its stacks. */
 struct item {
-    const char *key;
     size_t size;
     uint64_t samples;
     uint64_t self;
     uint64_t total;
     uint64_t last_stack; /* that added to its total, which a recursive function does once */
     const struct item *whole;
-    char text[];
+    char key[];
 };
 
-static int compare_keys(const void *left, const void *right)
+static int by_key(const void *left, const void *right)
 {
-    const struct item *a = left, *b = right;
+    const struct item *a = *(struct item *const *)left, *b = *(struct item *const *)right;
     return memcmp(a->key, b->key, MIN(a->size, b->size))
                ?: (a->size > b->size) - (a->size < b->size);
 }
@@ -32,8 +31,8 @@ static struct item *find(struct profile *profile)
     struct item *item = map_get(&profile->by_key, key->data, key->size);
     if (item || !(item = malloc(sizeof(*item) + key->size)))
         return item;
-    *item = (struct item){.key = item->text, .size = key->size};
-    memcpy(item->text, key->data, key->size);
+    *item = (struct item){.size = key->size};
+    memcpy(item->key, key->data, key->size);
     if (!buffer_reserve(&profile->items, sizeof(struct item *)) ||
         map_put(&profile->by_key, item->key, item->size, item) < 0) {
         free(item);
@@ -133,16 +132,11 @@ static struct item **sorted(struct profile *profile, int (*compare)(const void *
     return (struct item **)profile->items.data;
 }
 
-static int by_key(const void *a, const void *b)
-{
-    return compare_keys(*(struct item *const *)a, *(struct item *const *)b);
-}
-
 static int by_share(const void *left, const void *right)
 {
     const struct item *a = *(struct item *const *)left, *b = *(struct item *const *)right;
     return strcmp(a->key, b->key) ?: (a->self < b->self) - (a->self > b->self)
-               ?: (a->total < b->total) - (a->total > b->total) ?: compare_keys(a, b);
+               ?: (a->total < b->total) - (a->total > b->total) ?: by_key(left, right);
 }
 
 void profile_fold(struct profile *profile, struct buffer *out)

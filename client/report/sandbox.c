@@ -36,16 +36,16 @@ static bool is_real_root(void)
     return geteuid() == 0 && (stat("/proc/sys/kernel", &status) < 0 || status.st_uid == 0);
 }
 
-static int open_as(const struct sandbox_file *file)
+static int open_as(const char *path, uid_t reader)
 {
-    if (file->reader == 0 || !is_real_root())
-        return open_regular(file->path);
-    const struct passwd *user = getpwuid(file->reader);
+    if (reader == 0 || !is_real_root())
+        return open_regular(path);
+    const struct passwd *user = getpwuid(reader);
     gid_t group = user ? user->pw_gid : SANDBOX_NOBODY;
     if ((user ? initgroups(user->pw_name, group) : setgroups(0, NULL)) < 0 || setegid(group) < 0 ||
-        seteuid(file->reader) < 0)
+        seteuid(reader) < 0)
         return -EACCES;
-    int r = open_regular(file->path);
+    int r = open_regular(path);
     if (seteuid(0) < 0)
         _exit(EXIT_FAILURE);
     return r;
@@ -78,7 +78,7 @@ static bool give_up_rights(void)
            setrlimit(RLIMIT_NPROC, &(struct rlimit){0}) == 0;
 }
 
-int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const struct sandbox_file *file)
+int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const char *path, uid_t reader)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -95,9 +95,9 @@ int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const struct sand
         *sandbox = (struct sandbox){pid, fd_take(&ours)};
         return 0;
     }
-    int fd = file ? open_as(file) : -ENOENT;
+    int fd = path ? open_as(path, reader) : -ENOENT;
     if (setsid() >= 0 && close_others(theirs, fd) && give_up_rights())
-        work(theirs, fd, file ? file->path : NULL);
+        work(theirs, fd, path);
     _exit(EXIT_SUCCESS);
 }
 

@@ -17,17 +17,12 @@ struct sandbox {
     int fd;
 };
 
-/* What the child may parse: the regular file at `path`, if that user could read it. */
-struct sandbox_file {
-    const char *path;
-    uid_t reader; /* counts only if the caller is root */
-};
-
 /* `file` is an open descriptor, or a negative errno: -ENODEV for one that is not regular. */
 typedef void sandbox_work(int socket, int file, const char *path);
 
-/* `file` may be NULL. A child that cannot give up root ends without doing the work. */
-int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const struct sandbox_file *file);
+/* The child may parse the regular file at `path`, which may be NULL. Root opens that with the
+ * rights of `reader`. A child that cannot give up root ends without doing the work. */
+int sandbox_start(struct sandbox *sandbox, sandbox_work *work, const char *path, uid_t reader);
 void sandbox_stop(struct sandbox *sandbox);
 
 /* For either end of the socket. False unless all of it went or came. */

@@ -29,7 +29,6 @@ struct stack_report {
     struct map streams; /* by watch */
     struct address_space space;
     struct profile profile;
-    struct frame *frames;
 };
 
 static void sampled_free(void *sampled)
@@ -50,7 +49,6 @@ static void report_free(struct stack_report *report)
     json_decref(report->reasons);
     address_space_free(&report->space);
     profile_free(&report->profile);
-    free(report->frames);
 }
 
 static bool holds(const struct buffer *buffer, struct span text)
@@ -92,10 +90,11 @@ static int take_stack(struct stack_report *report, const struct log_record *reco
     if (!span_u64(record_member(record, SPAN("period")), &period))
         period = 1;
     const char *name;
-    size_t n = address_space_resolve(&report->space, record, report->frames, &name);
+    size_t n = address_space_resolve(&report->space, record, &name);
     if (report->folded)
-        return profile_add_folded(&report->profile, name, record->pid, report->frames, n, period);
-    return profile_add_functions(&report->profile, event_name, report->frames, n, period);
+        return profile_add_folded(&report->profile, name, record->pid, report->space.frames, n,
+                                  period);
+    return profile_add_functions(&report->profile, event_name, report->space.frames, n, period);
 }
 
 /* A slow reader's gap stands for stacks only if it says how many. */
@@ -144,8 +143,7 @@ static int take_seq(struct stack_report *report, const struct log_record *record
 static int take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
     struct stack_report *report = context;
-    if (report->watch &&
-        !span_equal(record->watch, (struct span){report->watch, strlen(report->watch)}))
+    if (report->watch && !span_equal(record->watch, span_of_text(report->watch)))
         return 0;
     if (report->job.size > 0 && !holds(&report->job, record_member(record, SPAN("job"))))
         return 0;
@@ -275,12 +273,11 @@ int report_stacks(const json_t *params, struct log_inputs *inputs, const struct 
         .watch = json_get_string(params, "watch"),
         .others = json_object(),
         .reasons = json_object(),
-        .frames = array_new(FRAMES_MAX, sizeof(struct frame)),
     };
     buffer_add_text(&report.want, json_get_text(params, "event"));
     if (json_get_string(params, "job"))
         json_add_text(&report.job, json_get_text(params, "job"));
-    if (!report.frames || report.job.failed)
+    if (report.job.failed)
         return error_memory(error);
     int r = log_inputs_read(inputs, take, &report, error);
     if (r < 0)

@@ -118,7 +118,7 @@ static char *demangle(struct demangler *demangler, const char *name)
     if (!skip_prefix(name, "_Z") || strlen(name) > MANGLED_MAX)
         return NULL;
     if (!demangler->started)
-        sandbox_start(sandbox, serve_names, NULL);
+        sandbox_start(sandbox, serve_names, NULL, SANDBOX_NOBODY);
     demangler->started = true;
     AUTO_BUFFER struct buffer result = {0};
     if (sandbox->pid == 0 || !send_block(sandbox->fd, name, strlen(name)) ||

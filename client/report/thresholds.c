@@ -109,10 +109,8 @@ static int parse_statement(char *statement, unsigned line, void *context, struct
         loading->set_on[k] = line;
         return set(loading->thresholds, &keys[k], unquote(text_trim(value + 1)), error);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; see report.conf in hpcctl(1)", &advice);
     return error_set(error, ERROR_FAILED, "unknown key '%.80s'%s", nearest.typed,
-                     buffer_text(&advice));
+                     suggestions_advice(&nearest, "; see report.conf in hpcctl(1)"));
 }
 
 int thresholds_load(const char *path, struct thresholds *thresholds, struct error *error)

@@ -24,12 +24,6 @@ static const char *clean(const struct page *page, const char *raw, struct buffer
     return buffer_text(out);
 }
 
-size_t page_measure(const struct page *page, const char *raw)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    return table_text_width(clean(page, raw, &text));
-}
-
 void page_cell(struct page *page, enum style style, const char *raw, size_t width, bool right)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -48,7 +42,8 @@ void page_printf(struct page *page, enum style style, const char *format, ...)
         raw = NULL;
     va_end(args);
     page->text.failed |= !raw;
-    page_cell(page, style, raw ?: "", page_measure(page, raw ?: ""), false);
+    AUTO_BUFFER struct buffer text = {0};
+    page_cell(page, style, raw ?: "", table_text_width(clean(page, raw ?: "", &text)), false);
 }
 
 void page_paragraph(struct page *page, enum style style, const char *raw)

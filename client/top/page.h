@@ -29,8 +29,6 @@ struct page {
 };
 
 void page_clear(struct page *page);
-/* The columns that a text would take. */
-size_t page_measure(const struct page *page, const char *raw);
 /* In exactly `width` columns: padded, on the left if `right` is set, or cut short with dots. */
 void page_cell(struct page *page, enum style style, const char *raw, size_t width, bool right);
 void page_printf(struct page *page, enum style style, const char *format, ...) PRINTF(3, 4);

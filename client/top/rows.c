@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "client/render/usage.h"
+#include "record/event_table.h"
 #include "util/clock.h"
 
 const char *quantity_name(enum quantity quantity)
@@ -35,11 +36,9 @@ const char *top_find_event(const json_t *counts, const char *event)
 {
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)counts, name, value) {
-        const char *rest = skip_prefix(name, event);
-        if (rest && (!*rest || *rest == ':'))
+    json_object_foreach((json_t *)counts, name, value)
+        if (event_is(name, event))
             return name;
-    }
     return NULL;
 }
 

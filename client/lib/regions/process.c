@@ -179,17 +179,17 @@ static int fix_events(char *text, const struct region_event *events, size_t n)
     return late ? -EBUSY : 0;
 }
 
-int region_process_set_events(const char *text)
+int hpcd_region_events(const char *events)
 {
     KEEP_CALLER_STATE;
-    struct region_event events[REGION_EVENTS_MAX] = {0};
-    int n = *text ? describe_events(text, events) : 0;
+    struct region_event described[REGION_EVENTS_MAX] = {0};
+    int n = events && *events ? describe_events(events, described) : 0;
     if (n < 0)
         return n;
-    char *copy = n > 0 ? strdup(text) : NULL;
+    char *copy = n > 0 ? strdup(events) : NULL;
     if (n > 0 && !copy)
         return out_of_memory();
-    if (fix_events(copy, events, (size_t)n) < 0)
+    if (fix_events(copy, described, (size_t)n) < 0)
         return failure_set(-EBUSY, "the regions' events are fixed already; choose them once, "
                                    "before the first region begins");
     return 0;
@@ -202,7 +202,7 @@ static void settle_events(void)
     bool fixed = process.events_fixed;
     unlock();
     const char *text = secure_getenv("HPCD_REGION_EVENTS") ?: "";
-    if (fixed || region_process_set_events(text) == 0)
+    if (fixed || hpcd_region_events(text) == 0)
         return;
     struct region_event refused = {0};
     copy_text(refused.name, sizeof(refused.name), text);
@@ -221,9 +221,16 @@ size_t region_process_event_count(void)
     return n;
 }
 
-const struct region_event *region_process_event(size_t index)
+const char *hpcd_region_event_name(size_t index)
 {
-    return index < region_process_event_count() ? &process.events[index] : NULL;
+    return index < region_process_event_count() ? process.events[index].name : NULL;
+}
+
+const char *hpcd_region_event_unavailable(size_t index)
+{
+    if (index >= region_process_event_count())
+        return "regions have no event with that index";
+    return *process.events[index].unavailable ? process.events[index].unavailable : NULL;
 }
 
 /* Many threads with many events would else leave the program no descriptor for its results. */
@@ -339,7 +346,7 @@ bool region_process_end_inherited(size_t region)
     return true;
 }
 
-int region_process_connect(void)
+int hpcd_region_connect(void)
 {
     int r = region_thread ? 0 : region_process_join();
     return r < 0 || process.outcome == 0 ? r : failure_take(process.outcome, &process.error);

@@ -14,12 +14,8 @@ int region_process_join(void);
 bool region_process_end_inherited(size_t region);
 /* `wall_only` is below 0 to accept whichever the name has. */
 int region_process_define(const char *name, int wall_only);
-int region_process_connect(void);
 
-int region_process_set_events(const char *text);
 size_t region_process_event_count(void);
-/* NULL past the last. */
-const struct region_event *region_process_event(size_t index);
 
 /* Over all threads, past and present, and never less than before. Returns the number of events. */
 int region_process_sum(size_t region, struct region_sum *sum);

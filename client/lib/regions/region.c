@@ -1,4 +1,4 @@
-/* The public functions for regions. Whatever is not the usual case is kept out of line. */
+/* Beginning, ending and reading regions. Whatever is not the usual case is kept out of line. */
 #include "client/lib/failure.h"
 #include "client/lib/regions/names.h"
 #include "client/lib/regions/process.h"
@@ -124,30 +124,6 @@ int hpcd_region_define(const char *name, unsigned flags)
 const char *hpcd_region_name(int region)
 {
     return (size_t)region < region_names_count() ? region_names_text((size_t)region) : NULL;
-}
-
-int hpcd_region_connect(void)
-{
-    return region_process_connect();
-}
-
-int hpcd_region_events(const char *events)
-{
-    return region_process_set_events(events ?: "");
-}
-
-const char *hpcd_region_event_name(size_t index)
-{
-    const struct region_event *event = region_process_event(index);
-    return event ? event->name : NULL;
-}
-
-const char *hpcd_region_event_unavailable(size_t index)
-{
-    const struct region_event *event = region_process_event(index);
-    if (!event)
-        return "regions have no event with that index";
-    return *event->unavailable ? event->unavailable : NULL;
 }
 
 static size_t sum_own(struct region_thread *thread, size_t region, struct region_sum *sum)
