@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from harness import ALICE, Cgroup, Rig
+from harness import ALICE, Cgroup, Rig, host
 
 SHIPPED_CONFIG = Path("/etc/hpcd/hpcd.conf")
 INSTRUCTIONS = "instructions:u"
@@ -28,5 +28,7 @@ def perf_stat(rig: Rig, n: int, turns: int, cgroup: Cgroup | None = None, cpu: i
     assert len(rows) == n, process
     ((count, percentage),) = {(row[0], float(row[4])) for row in rows}
     if percentage == 100:
-        assert 2 * turns < int(count) < 2 * turns + 1_000_000, process
+        assert int(count) > 2 * turns, process
+        # With two CPUs, the emulator adds whatever the other one does meanwhile.
+        assert int(count) < 2 * turns + 1_000_000 or not host.meets("exact-guest"), process
     return percentage

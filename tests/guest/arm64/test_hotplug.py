@@ -105,14 +105,31 @@ def start_job(rig, daemon, job, cpus, **params):
     return cgroup, daemon.jobs.start(job, cgroup, **params)["watch"]
 
 
+@pytest.fixture
+def gather(daemon):
+    """Puts the test, its later children and all of hpcd on one CPU, so that the other is idle.
+
+    The emulator runs one CPU at a time, and a call to a busy one can take 100 ms to return. hpcd
+    would rightly make its slices ten times as long as such a change of slice.
+    """
+    before = os.sched_getaffinity(0)
+
+    def on(cpu):
+        for task in (*map(int, os.listdir(f"/proc/{daemon.process.pid}/task")), 0):
+            os.sched_setaffinity(task, {cpu})
+
+    yield on
+    os.sched_setaffinity(0, before)
+
+
 @pytest.mark.parametrize(("kind", "engine"), [("system", "perf"), ("job", "perf"), ("job", "bpf")])
 @pytest.mark.parametrize("n", [3, 6], ids=["within-budget", "sliced"])
 @pytest.mark.usefixtures("users_may_count")
 def test_hardware_events_count_again_and_keep_to_the_budget(
-    rig, daemon, set_online, undisturbed, kind, n
+    rig, daemon, set_online, undisturbed, gather, kind, n
 ):
     events = instructions(n)
-    # The emulator runs one CPU at a time, so a call to the other would hold up a change of slice.
+    gather(0)
     params = {"events": events, "cpus": "1", "interval_ns": 100 * MS}
     cgroup = rig.cgroup("job")
     if kind == "job":
@@ -128,8 +145,8 @@ def test_hardware_events_count_again_and_keep_to_the_budget(
     watch.wait_for(lambda record: record.get("reason") == "cpu-added", "the CPU's return")
     assert daemon.status()["slicing"] == whole
 
-    os.sched_setaffinity(daemon.process.pid, {1})
-    workload = rig.workload("pin=1", "gate", f"loop={3 * TURNS}", cgroup=cgroup)
+    gather(1)
+    workload = rig.workload("gate", "pin=1", f"loop={3 * TURNS}", cgroup=cgroup)
     # The truth is the loop's own count: how much of an interval it gets is up to the emulator.
     truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=100 * MS)
     undisturbed(workload, daemon)
@@ -147,13 +164,8 @@ def test_hardware_events_count_again_and_keep_to_the_budget(
         # The loop can run on between the two reads of one tick, so the spans may differ.
         rate = reference["counts"][INSTRUCTIONS] / reference["dt_ns"]
         assert busy["counts"] == dict.fromkeys(events, about(rate * busy["dt_ns"])), reference
-        if without:
-            # Slicing CPU 0 takes slow calls to it, so a turn can outlast a sample. The turns still
-            # fill the budget.
-            assert sum(busy["coverage"].get(event, 1) for event in events) == about(3)
-        else:
-            shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
-            assert busy.get("coverage") == shares
+        shares = dict.fromkeys(events, pytest.approx(0.5, abs=0.15)) if n > 3 else None
+        assert busy.get("coverage") == shares
     assert perf_stat(rig, 3, TURNS // 4, cgroup, cpu=1) == 100
 
 
