@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import TRACEPOINT, Binaries, Cgroup, Daemon, Rig, host
+from harness import TRACEPOINT, Binaries, Cgroup, Daemon, Rig, host, tracepoint
 
 BINARIES = {"HPCD": "hpcd", "HPCCTL": "hpcctl", "HPCD_WORKLOAD": "workload"}
 ENGINES = ("perf", "bpf")
@@ -125,9 +125,15 @@ def breakpoint_event(binaries: Binaries) -> str:
         return f"mem:{made.run(binaries.workload, 'address').out.strip()}:w"
 
 
+@pytest.fixture(scope="session")
+def held_tracepoint() -> Iterator[str]:
+    """Its last user's close waits for the kernel, which takes longer than many a test."""
+    with tracepoint.counted(TRACEPOINT):
+        yield TRACEPOINT
+
+
 @pytest.fixture
 def hit(request: pytest.FixtureRequest) -> str:
     """An event that counts the workload's hits exactly, and that this user may open."""
-    if host.meets("tracepoints"):
-        return TRACEPOINT
-    return str(request.getfixturevalue("breakpoint_event"))
+    name = "held_tracepoint" if host.meets("tracepoints") else "breakpoint_event"
+    return str(request.getfixturevalue(name))
