@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import signal
 from decimal import Decimal
 
 import pytest
@@ -177,12 +178,13 @@ def test_a_suspension_is_shown_and_adds_no_time(rig):
 
 
 def test_a_gap_and_the_summary_that_hpcctl_makes_keep_their_reason(rig):
-    with replay(rig, "watch", "--system", "--timeout", "100ms") as daemon:
+    with replay(rig, "watch", "--id", "w") as daemon:
         daemon.answer({"watch": "w"})
         daemon.send(header(EVENTS[1:2]), gap(1, "map-full", {"faults": 5}))
         daemon.send(gap(2, "slow-reader", {"faults": 7}))
         daemon.ctl.wait_for("slow-reader")
-    daemon.ctl.wait()
+        daemon.ctl.signal(signal.SIGINT)
+        assert daemon.ctl.wait() == 0
     text = daemon.ctl.out
     assert "(map-full); its counts are lower bounds\n" in text and "(slow-reader)\n" in text
     assert "at least 12  faults" in text and "the BPF engine had no room" in text

@@ -1,6 +1,6 @@
 """What hpcd says that it costs, against the kernel's account; and the budget for that.
 
-Only CPU times are compared with each other, so a busy machine changes no outcome.
+A busy machine changes what a tick costs, so no test takes that to stay the same.
 """
 
 import time
@@ -112,9 +112,9 @@ def test_the_budget_holds_under_a_threefold_load_and_no_count_is_lost(rig, hit):
     daemon.reload(f"{config}max_overhead = {budget * 100:.3f}%\n")
     daemon.jobs.work(cgroups[0], 1000)
     until(lambda: daemon.status()["cost"]["lengthened"] > 0, "intervals to be lengthened")
-    # Rarer ticks each cost more, which takes it another review or two to learn.
-    until(lambda: load(daemon, 1) <= budget, "the load to fall")
-    assert load(daemon, 2) <= budget
+    # Rarer ticks each cost more, and so do those on a machine that has just become busy. It learns
+    # that at its next review. Two seconds hold two reviews, so a load that swings does not pass.
+    until(lambda: load(daemon, 2) <= budget, "the load to fall and stay down")
     assert "lengthened" in daemon.ctl("status").out
     daemon.jobs.work(cgroups[0], 234)
 
@@ -135,7 +135,10 @@ def test_the_budget_holds_under_a_threefold_load_and_no_count_is_lost(rig, hit):
 def test_an_interval_is_restored_when_the_load_has_gone_even_after_a_restart(rig):
     daemon = rig.daemon("job_interval = 20ms\n", store=True)
     watch = daemon.jobs.start("0", rig.cgroup("0"))["watch"]
-    budget = load(daemon, 0.5) * 4
+    before = kernel_ns(daemon)
+    until(lambda: len(daemon.log(watch)) > 25, "25 ticks")
+    # By the tick, because a daemon that is held up makes fewer.
+    budget = 4 * (kernel_ns(daemon) - before) / daemon.status()["cost"]["ticks"] / (20 * MS)
     daemon.reload(f"job_interval = 20ms\nmax_overhead = {budget * 100:.3f}%\n")
     # It costs more than the budget by itself, and is exempt.
     hog = daemon.control.detach(system=True, interval_ns=MS // 10)
@@ -143,10 +146,10 @@ def test_an_interval_is_restored_when_the_load_has_gone_even_after_a_restart(rig
     first = until(lambda: changes(daemon.log(watch)), "the interval to be lengthened")[0]
     assert (first["asked_ns"], first["reason"]) == (20 * MS, "max-overhead")
     assert "lengthened_ns" not in daemon.watches()[hog]
-    daemon.control.call("watch.stop", watch=hog)
 
     daemon.restart()
     assert daemon.watches()[watch]["lengthened_ns"] > 20 * MS
+    daemon.control.call("watch.stop", watch=hog)
     for job in others:
         daemon.control.call("job.stop", job=job)
     # To ask the daemon again and again would be a load of its own, and most of this budget.

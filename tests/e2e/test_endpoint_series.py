@@ -235,8 +235,8 @@ def test_counters_go_on_across_a_reload_and_a_restart(rig, endpoint, config, cgr
 def test_health_agrees_with_status(rig, endpoint, config, cgroup):
     daemon = rig.daemon(config)
     daemon.jobs.start("7", cgroup)
-    before = until(lambda: (now := daemon.status())["cost"]["ticks"] and now, "a tick")
-    page, after = endpoint.scrape(), daemon.status()
+    until(lambda: (now := daemon.status())["cost"]["ticks"] and now["log"]["bytes"], "a tick")
+    before, page, after = daemon.status(), endpoint.scrape(), daemon.status()
     assert page.value("hpcd_build_info", version=after["version"], engine=rig.engine) == 1
     for name in ("jobs", "watches", "connections"):
         assert page.value(f"hpcd_{name}") == after[name]

@@ -1,14 +1,14 @@
 """Known answers where an engine has to share a CPU's counts out: running, moved and nested."""
 
 import pytest
-from harness import ALICE, MS, host, until
+from harness import ALICE, LONG_QUEUE, MS, host, until
 
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines]
 
 
 @pytest.fixture
 def daemon(rig, hit):
-    return rig.daemon(f"job_events = {hit}\n")
+    return rig.daemon(f"{LONG_QUEUE}job_events = {hit}\n")
 
 
 @pytest.fixture

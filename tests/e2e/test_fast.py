@@ -8,10 +8,15 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ALICE, MS, SECOND, check_stream, host, parse_lines, until
+from harness import ALICE, LONG_QUEUE, MS, SECOND, check_stream, host, parse_lines, until
 
 US = 1000
 RARE = "syscalls:sys_enter_sched_rr_get_interval"
+
+
+@pytest.fixture
+def daemon(rig):
+    return rig.daemon(LONG_QUEUE)
 
 
 def check_times(stream):
@@ -122,7 +127,7 @@ def test_ticks_that_were_missed_are_one_gap_with_their_counts(rig, daemon, hit):
 
 @pytest.mark.needs("root")
 def test_a_users_watch_that_costs_too_much_is_throttled(rig):
-    daemon = rig.daemon("user_min_interval = 50us")
+    daemon = rig.daemon(LONG_QUEUE + "user_min_interval = 50us")
     workload = rig.workload("brood=200", user=ALICE)
     children = Path(f"/proc/{workload.pid}/task/{workload.pid}/children")
     until(lambda: len(children.read_text().split()) == 200, "the children")

@@ -112,12 +112,10 @@ def test_the_affinity_is_that_of_the_threads_that_run(rig, jobs, cgroup, bound):
 
 def work_in_two_steps(rig, cgroup):
     """They compete for one CPU, and the cgroup goes as soon as they end."""
-    steps = (f"pin={min(os.sched_getaffinity(0))}", "gate", "spin=100", "faults=4096")
-    rivals = [rig.workload(*steps, cgroup=cgroup.child(name)) for name in "ab"]
-    for rival in rivals:
-        rival.release()
-    for rival in rivals:
-        rival.finish()
+    pin, work = f"pin={min(os.sched_getaffinity(0))}", ("spin=100", "faults=4096")
+    rival = rig.workload(pin, "vigil", *work, cgroup=cgroup.child("a"))
+    rig.workload(pin, "gate", *work, cgroup=cgroup.child("b")).finish()
+    rival.finish()
     cgroup.remove()
 
 

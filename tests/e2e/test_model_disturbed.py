@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import INTEL, MS, Machine, host, until
+from harness import INTEL, LONG_QUEUE, MS, Machine, host, until
 from harness.library import Caller, counts, finish
 from harness.machine import JUMP, borrowed
 
@@ -115,7 +115,7 @@ def disturb(machine, watch, workload, jump=JUMP):
     ids=["pid", "pid-by-cpu", "fast-pid", "system", "fast-system"],
 )
 def test_a_jump_is_null_and_the_counter_is_started_again(rig, options):
-    machine = Machine(rig, INTEL)
+    machine = Machine(rig, INTEL, LONG_QUEUE)
     workload = start_workload(rig, machine)
     target = {} if "system" in options else {"pid": workload.pid}
     watch = machine.daemon.watch(**{"events": EVENTS, "interval_ns": 20 * MS} | target | options)

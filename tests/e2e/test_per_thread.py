@@ -12,9 +12,14 @@ import signal
 import sys
 
 import pytest
-from harness import ALICE, BOB, MS, check_stream, host, parse_lines, preload, until
+from harness import ALICE, BOB, LONG_QUEUE, MS, check_stream, host, parse_lines, preload, until
 
 pytestmark = pytest.mark.needs("system")
+
+
+@pytest.fixture
+def daemon(rig):
+    return rig.daemon(LONG_QUEUE)
 
 
 def by_thread(daemon, workload, events, user=None, interval_ns=0, **params):
@@ -64,10 +69,16 @@ def test_every_thread_is_exact_however_short_its_life(rig, daemon, hit, interval
 def test_a_thread_that_never_leaves_its_cpu_is_counted_at_each_tick(rig, daemon):
     workload = rig.workload("gate", "spin=60000")
     workload.release()
-    stream = by_thread(daemon, workload, "task-clock", interval_ns=20 * MS, samples=5).end()
-    assert [row["tid"] for row in stream.samples] == [workload.pid] * 5
-    # Load can keep it off its CPU for a whole tick, or come between a reading and its time.
-    assert sum(0 < row["counts"]["task-clock"] <= row["dt_ns"] + MS for row in stream.samples) >= 3
+    watch = by_thread(daemon, workload, ["task-clock", "cs"], interval_ns=2 * MS)
+
+    # Load can take its CPU, or come between a reading and its time, so such ticks are waited for.
+    def ran_throughout(row):
+        counts = row.get("counts", {})
+        return counts.get("cs") == 0 and abs(counts["task-clock"] / row["dt_ns"] - 1) < 0.1
+
+    for _ in range(5):
+        watch.wait_for(ran_throughout, "a tick with no switch", len(watch.records))
+    assert {row["tid"] for row in watch.stop().samples} == {workload.pid}
 
 
 def test_it_agrees_with_inherited_counters(rig, daemon):

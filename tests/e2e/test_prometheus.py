@@ -45,11 +45,12 @@ def test_three_nodes_add_up_to_the_jobs_total(rig, hit):
     prometheus.wait_for(total, 321_000)
     prometheus.wait_for('jobid:hpcd_job_nodes:count{jobid="42"}', 3)
     prometheus.wait_for('jobid:hpcd_job_cpu_use:ratio_rate5m{jobid="42"} <= bool 1', 1)
-    assert prometheus.values('count(hpcd_job_info{uid="1234",label_user="ada"})') == [3]
+    # A scrape that runs out of time takes its node's series away until the next.
+    prometheus.wait_for('count(hpcd_job_info{uid="1234",label_user="ada"})', 3)
     (examples,) = re.findall(r"```promql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     weeks_total, by_user = examples.split("\n\n")
     assert prometheus.values(weeks_total) == [321_000]
-    assert len(prometheus.values(by_user)) == 1
+    assert len(until(lambda: prometheus.values(by_user), "the users' CPUs")) == 1
     assert set(prometheus.get("label/jobid/values")) == {"42", *HOSTILE.values()}
 
     # What comes after the last tick and the last scrape of a running job is not lost.
@@ -59,7 +60,7 @@ def test_three_nodes_add_up_to_the_jobs_total(rig, hit):
         daemon.jobs.work(cgroup, 7)
         cpu_ns += daemon.jobs.stop("42")["totals"]["task-clock"]
     prometheus.wait_for('hpcd_job_running{jobid="42"}', 0, 0, 0)
-    assert prometheus.values(total) == [321_021]
+    prometheus.wait_for(total, 321_021)
     prometheus.wait_for(f'jobid:hpcd_job_events:sum{{jobid="42",event="{hit}"}}', 321_021)
     seconds = [pytest.approx(cpu_ns / SECOND, abs=1e-9)]
     until(lambda: prometheus.values("jobid:hpcd_job_cpu_seconds:sum") == seconds, "the CPU time")

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import signal
+import time
 
 import pytest
 from harness import ALICE, BOB, MS, SECOND, TRACEPOINT, parse_lines, regions, until
@@ -122,11 +123,13 @@ def test_a_region_that_is_open_at_exit_ends_there(rig, daemon):
     program, watch = watched(rig, daemon, "connect gate begin=a spin=10 own=a", interval_ns=0)
     program.advance()
     with daemon.frozen():
+        began = time.monotonic_ns()
         program.finish()
-        rig.run("sleep", "0.3")
+        lived_ns = time.monotonic_ns() - began
+        time.sleep(0.3)
     found = check_regions(watch.end().records)["a"]
     assert found["cpu_ns"] >= 10 * MS
-    assert 0 <= found["wall_ns"] - printed(program)[0]["wall_ns"] < 250 * MS
+    assert printed(program)[0]["wall_ns"] <= found["wall_ns"] <= lived_ns
 
 
 def test_a_watch_that_starts_late_has_the_totals_since_the_program_began(rig, daemon):
@@ -326,14 +329,20 @@ def test_names_stay_text_in_every_format(rig, daemon, cgroup):
 
 
 def test_regions_stay_out_of_the_counts_csv_and_pass_through_filter(rig, daemon):
-    steps = ["events=page-faults", "begin=a", "sleep=50"]
+    steps = ["events=page-faults", "begin=a", "gate"]
     command = ["-I", "10ms", "--", regions.program(rig), *steps]
-    rows = csv.DictReader(io.StringIO(daemon.ctl("run", "-f", "csv", "-o", "-", *command).out))
-    assert "region" not in {row["type"] for row in rows}
-    daemon.ctl("run", "-f", "json", "-o", "log.jsonl", *command)
-    told = [r for r in parse_lines((rig.folder / "log.jsonl").read_text()) if "region" in r]
-    rows = csv.DictReader(io.StringIO(daemon.ctl("filter", "-f", "regions", "log.jsonl").out))
+    log = rig.folder / "log.jsonl"
+    ctl = daemon.spawn_ctl("run", "-f", "json", "-o", log, *command)
+    until(lambda: log.exists() and '"type":"region"' in log.read_text(), "a region's record")
+    (watch,) = daemon.watches()
+    sheet = daemon.spawn_ctl("watch", "--id", watch, "-f", "csv")
+    sheet.wait_for("sample", 3)
+    ctl.close_input()
+    assert ctl.wait() == sheet.wait() == 0
+    assert "region" not in {row["type"] for row in csv.DictReader(io.StringIO(sheet.out))}
+
+    told = [record for record in parse_lines(log.read_text()) if "region" in record]
+    rows = csv.DictReader(io.StringIO(daemon.ctl("filter", "-f", "regions", log).out))
     assert [int(row["wall_ns"]) for row in rows if row["type"] == "region"] == [
         record["wall_ns"] for record in told
     ]
-    assert told

@@ -404,6 +404,9 @@ def test_a_long_reading_shows_progress_on_a_terminal(rig):
         process.stdin.write(header)
         shown = until(lambda: process.stdin.write(sample) and screen.read(), "progress")
         out, _ = process.communicate(b"".join(rest))
-        shown += screen.read() or b""
-    assert re.fullmatch(rb"(reading log 1 of 1: [\d,]+ records *\r)+ +\r", shown)
+        terminal.write(b"$")
+        os.set_blocking(ours, True)
+        while not shown.endswith(b"$"):
+            shown += screen.read(4096)
+    assert re.fullmatch(rb"(reading log 1 of 1: [\d,]+ records *\r)+ +\r\$", shown)
     assert out.startswith(b"Job 7 on n1\n") and process.returncode == 0

@@ -50,9 +50,11 @@ def run_job(rig, daemon, cgroup, tasks, cpus=None):
         workload.release()
     enough = max(LENGTH_NS, 5 * daemon.jobs.show("7")["elapsed_ns"])
     until(lambda: daemon.jobs.show("7")["elapsed_ns"] > enough, "the job to have run")
+    # The stop comes first, since any delay after the work's end would be the job's idle time.
+    summary = daemon.jobs.stop("7")
     for workload in workloads:
         workload.kill()
-    return daemon.jobs.stop("7")
+    return summary
 
 
 @pytest.mark.needs("two-cpus", "pressure")

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ALICE, BOB, MS, host, until
+from harness import ALICE, BOB, LONG_QUEUE, MS, host, until
 from harness.stacks import check_split, check_stacks, of_type, report, shares
 
 pytestmark = pytest.mark.needs("system")
@@ -20,6 +20,11 @@ KERNEL = 1 << 63
 FAST = {"stacks": "cpu-clock:u", "stack_rate": 9973}
 FAST_OPTIONS = ("--stacks", "cpu-clock:u", "--stack-rate", 9973)
 EACH_FAULT = {"stacks": "page-faults", "stack_period": 1}
+
+
+@pytest.fixture
+def daemon(rig):
+    return rig.daemon(LONG_QUEUE)
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +88,7 @@ def test_a_three_to_one_split_is_reported(rig, daemon, split, program, how):
 
 @pytest.mark.needs("symbols")
 def test_a_process_that_was_already_running_is_reported_to_its_owner(rig, split):
-    daemon = rig.daemon("user_max_stack_rate = 10000")
+    daemon = rig.daemon(LONG_QUEUE + "user_max_stack_rate = 10000")
     process = rig.spawn(split / "shared", "wait", 400, user=ALICE)
     process.wait_for("ready")
     watch = daemon.watch(ALICE, pid=process.pid, **FAST)
@@ -341,8 +346,7 @@ def test_a_users_samples_over_the_rate_are_counted_as_throttled(rig):
 
 
 @pytest.mark.parametrize("more", [[], ["gate", "faults=50"]], ids=["at-the-end", "midway"])
-def test_what_a_full_ring_drops_is_counted(rig, more):
-    daemon = rig.daemon("subscriber_queue = 16M")
+def test_what_a_full_ring_drops_is_counted(rig, daemon, more):
     cpu = host.usable_cpus()[0]
     workload = rig.workload(f"pin={cpu}", "gate", "faults=20000", *more, "gate")
     watch = daemon.watch(pid=workload.pid, mode="user", **EACH_FAULT)

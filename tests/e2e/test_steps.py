@@ -4,14 +4,14 @@ import signal
 from collections import Counter
 
 import pytest
-from harness import MS, check_stream, until
+from harness import LONG_QUEUE, MS, check_stream, until
 
 pytestmark = pytest.mark.engines("bpf")
 
 
 @pytest.fixture
 def daemon(rig, hit):
-    return rig.daemon(f"job_events = {hit}\n", store=True)
+    return rig.daemon(f"{LONG_QUEUE}job_events = {hit}\n", store=True)
 
 
 @pytest.fixture

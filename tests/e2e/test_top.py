@@ -69,7 +69,9 @@ def test_a_busy_job_and_a_sleeping_one(rig, daemon):
         daemon.jobs.start(name, cgroup)
         workload = rig.workload(*steps, cgroup=cgroup)
     workload.release()
-    shown = rows(daemon.ctl("top", "-I", "300ms", "-n1").out)
+    # A delay can spoil any one frame, so the middle one is judged.
+    frames = map(rows, daemon.ctl(*FAST, "-n5").out.split("\n\n"))
+    shown = sorted(frames, key=lambda frame: float(frame["busy"][1]))[2]
     assert list(shown) == ["JOB", "busy", "asleep"]
     assert shown["asleep"][1:4] == ["0.00", str(len(host.online_cpus())), "0%"]
     assert 0 < float(shown["busy"][1]) < 1.1

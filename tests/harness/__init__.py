@@ -18,12 +18,16 @@ SECOND = 1000 * MS
 TRACEPOINT = "syscalls:sys_enter_getppid"
 """Fires once for each of the workload's hits."""
 
+LONG_QUEUE = "subscriber_queue = 256M\n"
+"""For tests that need every record of a fast stream, even if their reader is held up."""
+
 __all__ = [
     "ALICE",
     "AMD",
     "BOB",
     "HYBRID",
     "INTEL",
+    "LONG_QUEUE",
     "MS",
     "SECOND",
     "TRACEPOINT",

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE_S = 30.0
-"""Only a failing test waits this long, so it is sized for a machine under load."""
+PATIENCE_S = 120.0 if os.environ.get("HPCD_GUEST", "").startswith("debian") else 30.0
+"""Only a failing test waits this long, so it is sized for a machine under load. The x86-64 guests
+are emulated in real time."""
 
 
 def until(probe: Callable[[], T | None], what: str, patience_s: float = PATIENCE_S) -> T:
