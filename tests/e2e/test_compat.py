@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import TRACEPOINT, by_watch, check_stream, compat, logs, parse_lines, until
+from harness import TRACEPOINT, by_watch, check_stream, compat, host, logs, parse_lines, until
 from harness.state import resealed
 
 each_recording = pytest.mark.parametrize(
@@ -111,9 +111,8 @@ def test_after_a_reboot_the_history_is_whole_and_the_rest_ends_with_its_totals(r
 
 @each_recording
 @pytest.mark.engines
-@pytest.mark.needs("zstd", "cgroup2", "tracepoints", "no-pmu")
+@pytest.mark.needs("zstd", "cgroup2", "tracepoints")
 def test_in_the_same_boot_a_job_goes_on_from_its_totals(rig, recording):
-    """The recordings have cycles as unavailable, and no machine gains a PMU within one boot."""
     ((job, stream),) = [item for item in jobs_in(recording).items() if "running" in item[1]]
     cgroup = rig.cgroup(f"job_{job}")
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -123,7 +122,12 @@ def test_in_the_same_boot_a_job_goes_on_from_its_totals(rig, recording):
     daemon = start_on(rig, recording, resealed(state))
     until(lambda: daemon.jobs.running()[job]["state"] == "counting", "its counters")
     daemon.jobs.work(cgroup, 7)
-    summary = daemon.jobs.stop(job)
+    summary = daemon.control.call("job.stop", job=job)
+    until(lambda: summary in daemon.log(summary["watch"]), "the logged summary")
+    records = daemon.log(summary["watch"])
+    if host.meets("pmu"):  # which the machine that made the recording lacked
+        records[0]["events"] = [{"name": event["name"]} for event in records[0]["events"]]
+    assert check_stream(records).summary == summary
     assert (summary["watch"], summary["owner"]) == (stream["watch"], known(recording)["owner"])
     assert summary["totals"][TRACEPOINT] == stream["total"] + 7
     assert {r["region"]: r["calls"] for r in summary["regions"]} == stream["regions"]
