@@ -15,6 +15,13 @@ struct fdstore_name {
     char text[13];
 };
 
+/* What is on its way to the store. */
+struct fdstore_entry {
+    struct fdstore_name name;
+    struct buffer note;
+    struct buffer fds;
+};
+
 /* Whether there is a systemd to store anything. */
 bool fdstore_available(void);
 struct fdstore_name fdstore_new_name(void);
@@ -23,6 +30,14 @@ struct fdstore_name fdstore_new_name(void);
 int fdstore_add(const struct fdstore_name *name, const struct buffer *note,
                 const struct buffer *fds);
 void fdstore_remove(const struct fdstore_name *name);
+
+/* Takes a buffer of names. */
+static inline void fdstore_remove_all(struct buffer *names)
+{
+    for (size_t at = 0; at < names->size; at += sizeof(struct fdstore_name))
+        fdstore_remove((const struct fdstore_name *)(names->data + at));
+    buffer_free(names);
+}
 
 /* `fds` is the visitor's to close: it sets those that it keeps to -1, and the rest are closed.
  * Returns whether the entry stays in the store. */

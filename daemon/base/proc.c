@@ -9,18 +9,13 @@
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/map.h"
+#include "util/units.h"
 
 #define STATUS_SIZE_MAX ((size_t)1 << 20) /* the list of groups can be long */
 
-struct proc_path {
-    char text[64];
-};
-
-static struct proc_path path_of(pid_t pid, const char *file)
+static struct label path_of(pid_t pid, const char *file)
 {
-    struct proc_path path;
-    snprintf(path.text, sizeof(path.text), "/proc/%d/%s", pid, file);
-    return path;
+    return label_printf("/proc/%d/%s", pid, file);
 }
 
 static bool is_gone(int r)
@@ -127,11 +122,21 @@ uint64_t proc_busy_ns(pid_t tid)
            (read_proc(tid, "schedstat", &text) < 0 ? 0 : strtoull(buffer_text(&text), NULL, 10));
 }
 
-uint64_t proc_page_table_kb(pid_t pid)
+uint64_t proc_status_number(pid_t pid, const char *key)
 {
     AUTO_BUFFER struct buffer status = {0};
     read_proc(pid, "status", &status);
-    return strtoull(file_field(buffer_text(&status), "VmPTE:") ?: "0", NULL, 10);
+    return strtoull(file_field(buffer_text(&status), key) ?: "0", NULL, 10);
+}
+
+bool proc_thread_name(pid_t pid, pid_t tid, char name[static PROGRAM_NAME_SIZE])
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (read_proc(pid, label_printf("task/%d/comm", tid).text, &text) < 0 || text.size == 0)
+        return false;
+    text.size--; /* the newline */
+    snprintf(name, PROGRAM_NAME_SIZE, "%s", buffer_text(&text));
+    return true;
 }
 
 uint64_t proc_ticks_ns(uint64_t ticks)
@@ -157,10 +162,7 @@ int proc_parent(pid_t tid)
 
 int proc_leader(pid_t tid)
 {
-    AUTO_BUFFER struct buffer status = {0};
-    int r = read_proc(tid, "status", &status);
-    const char *leader = r < 0 ? NULL : file_field(buffer_text(&status), "Tgid:");
-    return leader ? (int)strtol(leader, NULL, 10) : -ESRCH;
+    return (int)proc_status_number(tid, "Tgid:") ?: -ESRCH;
 }
 
 int proc_shares_pids(pid_t pid)
@@ -216,10 +218,8 @@ static void queue_child(struct tree_walk *scan, pid_t parent, pid_t child)
 
 static int queue_children(struct tree_walk *scan, pid_t pid, pid_t tid)
 {
-    char file[48];
-    snprintf(file, sizeof(file), "task/%d/children", tid);
     AUTO_BUFFER struct buffer text = {0};
-    int r = read_proc(pid, file, &text);
+    int r = read_proc(pid, label_printf("task/%d/children", tid).text, &text);
     if (r < 0)
         return is_gone(r) ? 0 : r;
     char *rest = (char *)buffer_text(&text);
@@ -278,6 +278,18 @@ static int walk(struct tree_walk *scan, size_t max_tasks)
     return r;
 }
 
+struct task_list task_list_take(struct buffer *found)
+{
+    struct task_list list = {.tids = (pid_t *)TAKE(found->data)};
+    size_t n = found->size / sizeof(pid_t);
+    if (n > 0)
+        qsort(list.tids, n, sizeof(pid_t), compare_pids);
+    for (size_t i = 0; i < n; i++)
+        if (i == 0 || list.tids[list.n - 1] != list.tids[i])
+            list.tids[list.n++] = list.tids[i];
+    return list;
+}
+
 int proc_scan_tree(const struct tree *tree, const struct user *user, struct task_list *list)
 {
     CLEANUP(scan_free) struct tree_walk scan = {.user = user, .tree = *tree};
@@ -286,14 +298,8 @@ int proc_scan_tree(const struct tree *tree, const struct user *user, struct task
         return r;
 
     /* A child whose parent exits during the walk can be met twice. */
-    pid_t *tids = (pid_t *)TAKE(scan.threads.data);
-    size_t found = scan.threads.size / sizeof(pid_t), n = 0;
-    if (found > 0)
-        qsort(tids, found, sizeof(pid_t), compare_pids);
-    for (size_t i = 0; i < found; i++)
-        if (n == 0 || tids[n - 1] != tids[i])
-            tids[n++] = tids[i];
-    *list = (struct task_list){tids, n, scan.denied};
+    *list = task_list_take(&scan.threads);
+    list->denied = scan.denied;
     return 0;
 }
 

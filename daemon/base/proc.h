@@ -36,6 +36,8 @@ struct task_list {
 /* Every thread of the process and of its descendants that the user may watch. */
 int proc_scan(pid_t pid, const struct user *user, struct task_list *list);
 int proc_scan_tree(const struct tree *tree, const struct user *user, struct task_list *list);
+/* From pids in any order, some perhaps twice. Takes the buffer's memory. */
+struct task_list task_list_take(struct buffer *found);
 bool task_list_has(const struct task_list *list, pid_t tid);
 void task_list_free(struct task_list *list);
 
@@ -87,7 +89,9 @@ struct sampled_time {
 };
 
 struct sampled_time proc_sampled_time(pid_t pid);
-uint64_t proc_page_table_kb(pid_t pid);
+/* A field of its status, such as "VmRSS:"; 0 if that cannot be read. */
+uint64_t proc_status_number(pid_t pid, const char *key);
+bool proc_thread_name(pid_t pid, pid_t tid, char name[static PROGRAM_NAME_SIZE]);
 int proc_parent(pid_t tid);
 /* The process that a thread belongs to. */
 int proc_leader(pid_t tid);

@@ -1,5 +1,6 @@
 #include "daemon/base/quota.h"
 
+#include "daemon/base/numbers.h"
 #include "util/clock.h"
 #include "util/units.h"
 
@@ -146,18 +147,13 @@ void quota_remove_watch(struct quota *quota, size_t descriptors)
         quota->watches--;
 }
 
-static uint64_t left(uint64_t limit, uint64_t used)
-{
-    return limit - MIN(used, limit);
-}
-
 size_t quota_descriptors_left(const struct quota *quota)
 {
     if (!quota)
         return SIZE_MAX;
     const struct quota_table *table = quota->quota_table;
-    return MIN(left(table->quotas.descriptors, quota->descriptors),
-               left(table->shared_max, table->shared_used));
+    return MIN(excess(table->quotas.descriptors, quota->descriptors),
+               excess(table->shared_max, table->shared_used));
 }
 
 void quota_change_descriptors(struct quota *quota, size_t before, size_t after)
@@ -176,22 +172,22 @@ int quota_explain_descriptors(size_t needed, size_t available, struct error *err
                      needed, available);
 }
 
-size_t quota_stack_memory_left(const struct quota *quota)
+size_t quota_memory_left(const struct quota *quota, enum quota_memory kind)
 {
     if (!quota)
-        return SIZE_MAX;
+        return SIZE_MAX / 2;
     const struct quota_table *table = quota->quota_table;
-    uint64_t own = table->quotas.stack_memory;
-    return MIN(left(own, quota->stack_memory),
-               left(MAX(own, SHARED_STACK_MEMORY), table->stack_memory));
+    uint64_t own = kind == STACK_MEMORY ? table->quotas.stack_memory : table->quotas.region_memory;
+    uint64_t all = MAX(own, kind == STACK_MEMORY ? SHARED_STACK_MEMORY : SHARED_REGION_MEMORY);
+    return MIN(excess(own, quota->memory[kind]), excess(all, table->memory[kind]));
 }
 
-void quota_change_stack_memory(struct quota *quota, size_t before, size_t after)
+void quota_change_memory(struct quota *quota, enum quota_memory kind, size_t before, size_t after)
 {
     if (!quota)
         return;
-    quota->stack_memory += after - before;
-    quota->quota_table->stack_memory += after - before;
+    quota->memory[kind] += after - before;
+    quota->quota_table->memory[kind] += after - before;
 }
 
 struct quota *quota_table_restore_program(struct quota_table *table, uid_t uid)
@@ -214,7 +210,7 @@ int quota_table_add_program(struct quota_table *table, uid_t uid, struct quota *
         return error_set(error, ERROR_QUOTA,
                          "your quota has no descriptors left for regions; stop a watch, or ask for "
                          "a higher user_max_descriptors");
-    if (quota_region_memory_left(quota) < (size_t)getpagesize())
+    if (quota_memory_left(quota, REGION_MEMORY) < (size_t)getpagesize())
         return error_set(error, ERROR_QUOTA,
                          "your quota has no memory left for regions; ask for a higher "
                          "user_max_region_memory");
@@ -224,28 +220,10 @@ int quota_table_add_program(struct quota_table *table, uid_t uid, struct quota *
 
 void quota_remove_program(struct quota *quota, size_t memory)
 {
-    quota_change_region_memory(quota, memory, 0);
+    quota_change_memory(quota, REGION_MEMORY, memory, 0);
     quota_change_descriptors(quota, PROGRAM_DESCRIPTORS, 0);
     if (quota)
         quota->programs--;
-}
-
-size_t quota_region_memory_left(const struct quota *quota)
-{
-    if (!quota)
-        return SIZE_MAX / 2;
-    const struct quota_table *table = quota->quota_table;
-    uint64_t own = table->quotas.region_memory;
-    return MIN(left(own, quota->region_memory),
-               left(MAX(own, SHARED_REGION_MEMORY), table->region_memory));
-}
-
-void quota_change_region_memory(struct quota *quota, size_t before, size_t after)
-{
-    if (!quota)
-        return;
-    quota->region_memory += after - before;
-    quota->quota_table->region_memory += after - before;
 }
 
 bool quota_charge_log(struct quota *quota, uint64_t bytes, uint64_t now_ns)
@@ -286,7 +264,7 @@ void quota_table_save_log_use(struct quota_table *table, bool everything, struct
 
 void quota_table_restore_log_use(struct quota_table *table, const json_t *line)
 {
-    uint64_t age_us = left(wall_ns() / NS_PER_US, json_get_u64(line, "since_us"));
+    uint64_t age_us = excess(wall_ns() / NS_PER_US, json_get_u64(line, "since_us"));
     if (age_us >= NS_PER_DAY / NS_PER_US)
         return;
     struct quota *quota = find(table, (uid_t)json_get_u64(line, "uid"));

@@ -11,6 +11,12 @@
 #include "util/json.h"
 #include "util/map.h"
 
+enum quota_memory {
+    STACK_MEMORY, /* rings, and what is remembered of tasks */
+    REGION_MEMORY,
+    MEMORY_KINDS,
+};
+
 struct quota {
     struct quota_table *quota_table;
     uid_t uid;
@@ -19,9 +25,8 @@ struct quota {
     uint64_t watches;
     uint64_t job_cgroups;
     uint64_t descriptors;
-    uint64_t stack_memory;
+    uint64_t memory[MEMORY_KINDS];
     uint64_t programs;
-    uint64_t region_memory;
     uint64_t regions_rested_ns; /* like rested_ns, for the reading of its programs */
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
@@ -34,8 +39,7 @@ struct quota_table {
     struct quotas quotas;
     uint64_t shared_max;
     uint64_t shared_used;
-    uint64_t stack_memory; /* of all users together */
-    uint64_t region_memory;
+    uint64_t memory[MEMORY_KINDS]; /* of all users together */
     uint64_t connections;
     uint64_t job_cgroups;
     bool log_unsaved; /* of any quota */
@@ -58,16 +62,13 @@ void quota_remove_watch(struct quota *quota, size_t descriptors);
 size_t quota_descriptors_left(const struct quota *quota);
 void quota_change_descriptors(struct quota *quota, size_t before, size_t after);
 int quota_explain_descriptors(size_t needed, size_t available, struct error *error);
-/* Rings, and what is remembered of tasks. */
-size_t quota_stack_memory_left(const struct quota *quota);
-void quota_change_stack_memory(struct quota *quota, size_t before, size_t after);
+size_t quota_memory_left(const struct quota *quota, enum quota_memory kind);
+void quota_change_memory(struct quota *quota, enum quota_memory kind, size_t before, size_t after);
 /* A process with regions, which holds two descriptors. */
 int quota_table_add_program(struct quota_table *table, uid_t uid, struct quota **result,
                             struct error *error);
 struct quota *quota_table_restore_program(struct quota_table *table, uid_t uid);
 void quota_remove_program(struct quota *quota, size_t memory);
-size_t quota_region_memory_left(const struct quota *quota);
-void quota_change_region_memory(struct quota *quota, size_t before, size_t after);
 /* Returns whether the day's quota has room for more. */
 bool quota_charge_log(struct quota *quota, uint64_t bytes, uint64_t now_ns);
 /* Lines of the state: each user's use of the log, or only what has changed since the last time. */

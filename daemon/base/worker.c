@@ -34,6 +34,11 @@ int thread_start(pthread_t *thread, const char *name, void *(*function)(void *),
     return -r;
 }
 
+void task_free(struct task *task)
+{
+    free(task);
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
@@ -47,7 +52,8 @@ static void *work(void *argument)
         TAILQ_REMOVE(&worker->waiting, task, link);
         worker->round = task->round;
         pthread_mutex_unlock(&worker->lock);
-        task->run(task);
+        if (task->run)
+            task->run(task);
         pthread_mutex_lock(&worker->lock);
         TAILQ_INSERT_TAIL(&worker->finished, task, link);
         eventfd_write(worker->wake_fd, 1);

@@ -10,13 +10,16 @@
 #include "util/macro.h"
 
 struct task {
-    void (*run)(struct task *task);
+    void (*run)(struct task *task); /* NULL for a task that only waits its turn */
     void (*done)(struct task *task);
     /* The worker's. */
     uid_t uid;
     uint64_t round;
     TAILQ_ENTRY(task) link;
 };
+
+/* The done() of a task that is the first member of its allocation, and leaves nothing else. */
+void task_free(struct task *task);
 
 struct worker;
 

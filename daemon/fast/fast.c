@@ -6,6 +6,7 @@
  * missing loses no count. */
 #include "daemon/fast/fast.h"
 
+#include "daemon/base/numbers.h"
 #include "daemon/fast/tick_thread.h"
 #include "daemon/watch/tick_driver.h"
 
@@ -145,11 +146,6 @@ static bool find_cursors(struct fast *fast, const struct accumulator *accumulato
         live += input->cursor && is_live(input->cursor, input->row);
     }
     return live == fast->n_inputs && live == count_live(accumulator);
-}
-
-static uint64_t excess(uint64_t a, uint64_t b)
-{
-    return a - MIN(a, b);
 }
 
 /* Puts into the times enabled what the kernel's leave out, as the source does in its own readings

@@ -35,17 +35,8 @@ struct slice_cpu {
     struct cpu_group *groups;
 };
 
-/* What every record ends with, but a sample, which starts with the same in another order. */
-struct trailer {
-    pid_t pid, tid;
-    uint64_t time_ns, id;
-};
-
 struct sample {
-    struct perf_event_header header;
-    uint64_t id;
-    pid_t pid, tid;
-    uint64_t time_ns;
+    struct sample_start start;
     /* A trigger's only. */
     uint64_t n, enabled, running;
     uint64_t values[];
@@ -233,9 +224,9 @@ static void take_sample(struct slices *slices, struct slice_cpu *cpu, const stru
 {
     const struct part *part = cpu->source->part;
     const uint64_t *ids = &cpu->source->switches->ids[cpu->row * part->n_groups];
-    note_running(slices, cpu, sample->pid, sample->tid, false);
+    note_running(slices, cpu, sample->start.pid, sample->start.tid, false);
     for (size_t g = 0; g < part->n_groups; g++) {
-        if (ids[g] != sample->id || sample->n != part->groups[g].n)
+        if (ids[g] != sample->start.id || sample->n != part->groups[g].n)
             continue;
         advance(slices, cpu, g, sample->enabled, sample->running, sample->values);
         cpu->groups[g].sampled = true;
@@ -266,11 +257,6 @@ static void lose(struct slices *slices, struct slice_cpu *cpu)
     forget(cpu);
 }
 
-static const struct trailer *trailer_of(const struct perf_event_header *record)
-{
-    return (const struct trailer *)((const char *)record + record->size) - 1;
-}
-
 static void take(struct slices *slices, struct slice_cpu *cpu,
                  const struct perf_event_header *record)
 {
@@ -282,7 +268,7 @@ static void take(struct slices *slices, struct slice_cpu *cpu,
         lose(slices, cpu);
     bool is_switch = record->type == PERF_RECORD_SWITCH_CPU_WIDE;
     bool is_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
-    note_running(slices, cpu, trailer_of(record)->pid, trailer_of(record)->tid,
+    note_running(slices, cpu, sample_id_of(record)->pid, sample_id_of(record)->tid,
                  is_switch && !is_out);
     if (!is_switch) {
         struct task_event event = task_event_decode(record);
@@ -298,8 +284,7 @@ static bool is_due(struct slice_cpu *cpu, uint64_t horizon)
     const struct perf_event_header *record = ring_peek(cpu->ring);
     if (!record)
         return false;
-    cpu->next_ns = record->type == PERF_RECORD_SAMPLE ? ((const struct sample *)record)->time_ns
-                                                      : trailer_of(record)->time_ns;
+    cpu->next_ns = sample_time(record);
     return cpu->next_ns <= horizon;
 }
 

@@ -13,7 +13,7 @@ struct cleanup {
     int fd;
     struct user user;
     struct quota *quota;
-    LIST_ENTRY(cleanup) link;
+    SLIST_ENTRY(cleanup) link;
 };
 
 static void empty(struct task *task)
@@ -36,34 +36,26 @@ void cleanup_add(struct cleanup_list *list, struct program *program)
     if (!program->quota)
         return;
     struct cleanup *cleanup = malloc(sizeof(*cleanup));
-    quota_change_region_memory(program->quota, program->charged, 0);
+    quota_change_memory(program->quota, REGION_MEMORY, program->charged, 0);
     *cleanup = (struct cleanup){.task = {.run = empty, .done = release},
                                 .fd = fd_take(&program->fd),
                                 .user = program->user,
                                 .quota = TAKE(program->quota)};
-    LIST_INSERT_HEAD(list, cleanup, link);
-}
-
-void cleanup_move(struct cleanup_list *to, struct cleanup_list *from)
-{
-    for (struct cleanup *cleanup; (cleanup = LIST_FIRST(from));) {
-        LIST_REMOVE(cleanup, link);
-        LIST_INSERT_HEAD(to, cleanup, link);
-    }
+    SLIST_INSERT_HEAD(list, cleanup, link);
 }
 
 void cleanup_empty(struct cleanup_list *list, struct scheduler *scheduler)
 {
-    struct cleanup *cleanup;
-    LIST_FOREACH_SAFE(cleanup, list, link)
+    for (struct cleanup *cleanup; (cleanup = SLIST_FIRST(list));) {
+        SLIST_REMOVE_HEAD(list, link);
         scheduler_submit(scheduler, &cleanup->user, &cleanup->task);
-    LIST_INIT(list);
+    }
 }
 
 void cleanup_drop(struct cleanup_list *list)
 {
-    struct cleanup *cleanup;
-    LIST_FOREACH_SAFE(cleanup, list, link)
+    for (struct cleanup *cleanup; (cleanup = SLIST_FIRST(list));) {
+        SLIST_REMOVE_HEAD(list, link);
         release(&cleanup->task);
-    LIST_INIT(list);
+    }
 }

@@ -36,12 +36,6 @@ void programs_destroy(struct programs *programs)
     programs->timer = sd_event_source_disable_unref(programs->timer);
 }
 
-/* It has no scope that exists if it exited while no daemon ran. */
-static bool has_known_time(const struct program *program)
-{
-    return program->scope->fd >= 0;
-}
-
 bool program_read(struct program *program, bool last)
 {
     struct quota *quota = program->quota;
@@ -52,18 +46,19 @@ bool program_read(struct program *program, bool last)
         return false;
     program->read_round = round + 1;
     bool alive = !program->scope->gone;
-    size_t room = quota_region_memory_left(quota);
+    size_t room = quota_memory_left(quota, REGION_MEMORY);
     if (quota && quota->regions_rested_ns > started + OVERDRAWN_NS)
         room = MIN(room, OVERDRAWN_ROOM);
     struct region_reading reading = {
-        .now_ns = has_known_time(program) ? started : 0,
+        /* Its scope has no descriptor if it exited while no daemon ran. */
+        .now_ns = program->scope->fd >= 0 ? started : 0,
         .uptime_ns = clock_ns(CLOCK_BOOTTIME) + NS_PER_DAY,
         .room = program->charged + room,
         .pid = alive && program->shares_pids ? program->ancestors[0] : 0,
     };
     region_reader_read(&program->reader, &reading);
     size_t extent = region_reader_extent(&program->reader);
-    quota_change_region_memory(quota, program->charged, extent);
+    quota_change_memory(quota, REGION_MEMORY, program->charged, extent);
     program->charged = extent;
     if (quota)
         quota->regions_rested_ns = rest_after(quota->regions_rested_ns, started, monotonic_ns());
@@ -108,8 +103,9 @@ static void find_ancestors(struct program *program)
         program->ancestors[program->n_ancestors++] = pid;
 }
 
-static int program_new(struct programs *programs, struct scope *process, const struct user *user,
-                       struct quota *quota, int *fd, struct program **result)
+/* NULL if the memory cannot be mapped. */
+static struct program *program_new(struct programs *programs, struct scope *process,
+                                   const struct user *user, struct quota *quota, int *fd)
 {
     struct program *program = malloc(sizeof(*program));
     *program = (struct program){.programs = programs,
@@ -126,7 +122,7 @@ static int program_new(struct programs *programs, struct scope *process, const s
                        : mmap(NULL, REGION_MEMORY_SIZE, PROT_READ, MAP_SHARED, *fd, 0);
     if (memory == MAP_FAILED) {
         program_free(program);
-        return -ENOMEM;
+        return NULL;
     }
     madvise(memory, REGION_MEMORY_SIZE, MADV_NOHUGEPAGE);
     madvise(memory, REGION_MEMORY_SIZE, MADV_DONTDUMP);
@@ -134,13 +130,12 @@ static int program_new(struct programs *programs, struct scope *process, const s
     program->key = status.st_ino;
     program->fd = fd_take(fd);
     program->charged = region_reader_extent(&program->reader);
-    quota_change_region_memory(quota, 0, program->charged);
+    quota_change_memory(quota, REGION_MEMORY, 0, program->charged);
     if (!process->gone) {
         find_ancestors(program);
         scope_observe(process, &program->observer);
     }
-    *result = program;
-    return 0;
+    return program;
 }
 
 /* An ancestor's pid may have been reused since, but only by a process that is younger. */
@@ -202,7 +197,8 @@ int programs_register(struct programs *programs, struct scope *process, const st
                 : quota_table_add_program(programs->quota_table, user->uid, &quota, error);
     if (r < 0)
         return r;
-    if (program_new(programs, process, user, quota, &fd, result) < 0)
+    *result = program_new(programs, process, user, quota, &fd);
+    if (!*result)
         return error_memory(error);
     struct watch *watch;
     TAILQ_FOREACH(watch, &programs->watches->list, link)
@@ -212,13 +208,12 @@ int programs_register(struct programs *programs, struct scope *process, const st
     return 0;
 }
 
-int programs_restore(struct programs *programs, struct scope *process, const struct user *user,
-                     int *fd)
+void programs_restore(struct programs *programs, struct scope *process, const struct user *user,
+                      int *fd)
 {
     struct quota *quota =
         user->admin ? NULL : quota_table_restore_program(programs->quota_table, user->uid);
-    struct program *program;
-    return program_new(programs, process, user, quota, fd, &program);
+    program_new(programs, process, user, quota, fd);
 }
 
 struct program *programs_find(const struct programs *programs, uint64_t key)

@@ -16,7 +16,7 @@
 
 struct scheduler;
 struct watch;
-LIST_HEAD(cleanup_list, cleanup);
+SLIST_HEAD(cleanup_list, cleanup);
 
 struct program {
     struct programs *programs;
@@ -62,8 +62,8 @@ void programs_destroy(struct programs *programs);
 int programs_register(struct programs *programs, struct scope *process, const struct user *user,
                       struct program **result, struct error *error);
 /* Takes the descriptor of memory that an earlier daemon made, on success. */
-int programs_restore(struct programs *programs, struct scope *process, const struct user *user,
-                     int *fd);
+void programs_restore(struct programs *programs, struct scope *process, const struct user *user,
+                      int *fd);
 /* Once the watches are back: lets go of the programs that exited while no daemon ran. */
 void programs_reap(struct programs *programs);
 struct program *programs_find(const struct programs *programs, uint64_t key);
@@ -91,7 +91,6 @@ bool programs_adopt(struct programs *programs, const struct fdstore_name *name, 
 
 /* If the program is an ordinary user's, takes its descriptor and its place in the quota. */
 void cleanup_add(struct cleanup_list *list, struct program *program);
-void cleanup_move(struct cleanup_list *to, struct cleanup_list *from);
 /* Both take all from the list. The second leaves the memory as it is. */
 void cleanup_empty(struct cleanup_list *list, struct scheduler *scheduler);
 void cleanup_drop(struct cleanup_list *list);

@@ -5,6 +5,7 @@
 
 #include "daemon/regions/programs.h"
 #include "daemon/watch/watch.h"
+#include "pmu/group.h"
 #include "util/json_write.h"
 
 /* Processes that come and go within this time cost systemd nothing. */
@@ -27,8 +28,7 @@ static void store(struct task *task)
         fdstore_add(&update->name, &update->note, &update->fds);
     if (*update->old.text)
         fdstore_remove(&update->old);
-    for (size_t i = 0; i < update->fds.size / sizeof(int); i++)
-        close(((int *)update->fds.data)[i]);
+    group_close((int *)update->fds.data, update->fds.size / sizeof(int));
 }
 
 static void on_stored(struct task *task)
@@ -59,8 +59,9 @@ static void submit(struct programs *programs)
     *update = (struct store_update){.task = {.run = store, .done = on_stored},
                                     .programs = programs,
                                     .name = fdstore_new_name(),
-                                    .old = programs->stored};
-    cleanup_move(&update->departed, &programs->departed);
+                                    .old = programs->stored,
+                                    .departed = programs->departed};
+    SLIST_INIT(&programs->departed);
     buffer_add_text(&update->note, "{\"programs\":[");
     const struct program *program;
     LIST_FOREACH(program, &programs->list, link)

@@ -1,5 +1,6 @@
 #include "daemon/regions/totals.h"
 
+#include "daemon/base/numbers.h"
 #include "daemon/watch/cost.h"
 
 #define ALL_EVENTS (REGION_WALL_ONLY - 1)
@@ -123,26 +124,21 @@ static void add_share(const struct share *share, struct region_sum *sums)
     }
 }
 
-static uint64_t shortfall(uint64_t shown, uint64_t now)
-{
-    return shown - MIN(shown, now);
-}
-
 /* What has been shown beyond the programs that are left was the lost ones'. They may have added
  * more, and the others' work since then hides some of it, so this is a lower bound. */
 static void make_up(struct region_totals *totals, struct region_line *line, struct region_sum *sum)
 {
     totals->flaws |= line->shown.times.calls > sum->times.calls ? REGIONS_RESTART : 0;
     const struct region_times *shown = &line->shown.times, *now = &sum->times;
-    struct region_sum lost = {.times = {shortfall(shown->calls, now->calls), 0,
-                                        shortfall(shown->threads, now->threads),
-                                        shortfall(shown->wall_ns, now->wall_ns), shown->max_wall_ns,
-                                        shortfall(shown->cpu_ns, now->cpu_ns), shown->lacks}};
+    struct region_sum lost = {.times = {excess(shown->calls, now->calls), 0,
+                                        excess(shown->threads, now->threads),
+                                        excess(shown->wall_ns, now->wall_ns), shown->max_wall_ns,
+                                        excess(shown->cpu_ns, now->cpu_ns), shown->lacks}};
     for (size_t e = 0; e < REGION_EVENTS_MAX; e++) {
         const struct region_count *was = &line->shown.counts[e], *is = &sum->counts[e];
         lost.counts[e] = (struct region_count){
-            shortfall(was->raw, is->raw), shortfall(was->scaled, is->scaled),
-            shortfall(was->enabled, is->enabled), shortfall(was->missed, is->missed)};
+            excess(was->raw, is->raw), excess(was->scaled, is->scaled),
+            excess(was->enabled, is->enabled), excess(was->missed, is->missed)};
     }
     region_sum_add(&line->retired, &lost, REGION_EVENTS_MAX);
     region_sum_add(sum, &lost, REGION_EVENTS_MAX);
@@ -209,8 +205,6 @@ void region_totals_inherit(struct watch *follower, const struct watch *job)
     memcpy(totals->events, leader->events, sizeof(totals->events));
     for (size_t i = 0; i < leader->n; i++) {
         int at = region_totals_line(totals, leader->lines[i].name);
-        if (at < 0)
-            continue;
         totals->lines[at].events = leader->lines[i].events;
         totals->lines[at].retired = leader->lines[i].retired;
     }

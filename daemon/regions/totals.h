@@ -63,8 +63,7 @@ unsigned region_totals_flaws(const struct region_totals *totals);
 /* Reads the programs, and sends a record for each region that has changed. */
 void region_totals_tick(struct watch *watch, uint64_t dt_ns);
 void region_totals_conclude(const struct watch *watch, struct buffer *out);
-json_t *region_flaws_describe(unsigned flaws);
-unsigned region_flaws_restore(const json_t *names);
+extern const char *const region_flaw_names[];
 
 /* Saved state: totals_state.c */
 

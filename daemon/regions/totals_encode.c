@@ -1,4 +1,5 @@
 /* A watch's regions as region records, and in a summary. */
+#include "daemon/base/numbers.h"
 #include "daemon/regions/totals.h"
 #include "util/json_write.h"
 
@@ -7,26 +8,8 @@
 #define LOGGED_TICK_SIZE_MAX ((size_t)8 << 10)
 #define SUMMARY_SIZE_MAX ((size_t)256 << 10)
 
-static const char *const flaw_names[] = {"damaged", "not-shared", "too-many", "quota", "restart"};
-
-json_t *region_flaws_describe(unsigned flaws)
-{
-    json_t *names = json_array();
-    for (size_t i = 0; i < ARRAY_SIZE(flaw_names); i++)
-        if (flaws & 1U << i)
-            json_array_append_new(names, json_string(flaw_names[i]));
-    return names;
-}
-
-unsigned region_flaws_restore(const json_t *names)
-{
-    unsigned flaws = 0;
-    for (size_t i = 0; i < json_array_size(names); i++)
-        for (size_t f = 0; f < ARRAY_SIZE(flaw_names); f++)
-            if (streq(json_string_value(json_array_get(names, i)) ?: "", flaw_names[f]))
-                flaws |= 1U << f;
-    return flaws;
-}
+const char *const region_flaw_names[] = {"damaged", "not-shared", "too-many",
+                                         "quota",   "restart",    NULL};
 
 static bool is_known(const struct region_line *line, size_t event)
 {
@@ -134,5 +117,5 @@ void region_totals_conclude(const struct watch *watch, struct buffer *out)
     if (totals->n_events > 0)
         add_events(totals, out);
     if (flaws)
-        json_write_value(out, "regions_incomplete", region_flaws_describe(flaws));
+        json_write_value(out, "regions_incomplete", bits_describe(region_flaw_names, flaws));
 }

@@ -25,10 +25,10 @@ void region_totals_save(const struct watch *watch, struct buffer *out)
         json_array_append_new(keys, json_u64(share->program->key));
     for (const struct region_event *e = totals->events; e < totals->events + totals->n_events; e++)
         json_array_append_new(events, json_pack("[s, s]", e->name, e->unavailable));
-    json_auto_t *fields =
-        json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}", "programs", keys, "events", events, "flaws",
-                  region_flaws_describe(totals->flaws), "calls", json_u64(totals->retired_calls),
-                  "cost_ns", json_u64(totals->retired_cost_ns), "lost", totals->lost);
+    json_auto_t *fields = json_pack(
+        "{s:o, s:o, s:o, s:o, s:o, s:b}", "programs", keys, "events", events, "flaws",
+        bits_describe(region_flaw_names, totals->flaws), "calls", json_u64(totals->retired_calls),
+        "cost_ns", json_u64(totals->retired_cost_ns), "lost", totals->lost);
     json_write_open(out, "regions", '{');
     json_write_open(out, "lines", '[');
     for (const struct region_line *line = totals->lines; line < totals->lines + totals->n; line++) {
@@ -78,7 +78,7 @@ static void restore_line(struct region_totals *totals, const json_t *saved)
 int region_totals_restore(struct watch *watch, const json_t *saved, UNUSED struct error *error)
 {
     struct region_totals *totals = region_totals_of(watch);
-    totals->flaws = region_flaws_restore(json_object_get(saved, "flaws"));
+    totals->flaws = bits_restore(region_flaw_names, json_object_get(saved, "flaws"), 0);
     totals->retired_calls = json_get_u64(saved, "calls");
     totals->retired_cost_ns = json_get_u64(saved, "cost_ns");
     totals->lost = json_get_bool(saved, "lost");

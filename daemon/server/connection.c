@@ -203,12 +203,6 @@ void request_fail(struct request *request, const struct error *error)
     finish(request, NULL, error);
 }
 
-int request_pass(struct request *request, const int *fds, size_t n, struct error *error)
-{
-    int r = request->connection ? subscriber_pass(&request->connection->subscriber, fds, n) : 0;
-    return r < 0 ? error_system(error, r, "cannot pass descriptors") : 0;
-}
-
 void request_reply_encoded(struct request *request, const struct buffer *result)
 {
     struct error error;

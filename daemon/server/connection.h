@@ -46,9 +46,6 @@ struct request {
 /* Takes the result. NULL, as json_pack() gives for text that is not UTF-8, becomes an error. */
 void request_reply(struct request *request, json_t *result);
 void request_reply_encoded(struct request *request, const struct buffer *result);
-/* Just before the reply: copies of at most MESSAGE_FDS_MAX descriptors arrive no later than it
- * does. The daemon takes none from a client, since closing one can block for good. */
-int request_pass(struct request *request, const int *fds, size_t n, struct error *error);
 void request_fail(struct request *request, const struct error *error);
 /* The quota that the request is charged to, or NULL. */
 struct quota *request_quota(const struct request *request);

@@ -25,11 +25,6 @@ static void closing_run(struct task *task)
     close_now(&CONTAINER_OF(task, struct close_task, task)->fds);
 }
 
-static void closing_done(struct task *task)
-{
-    free(CONTAINER_OF(task, struct close_task, task));
-}
-
 void close_later(struct worker *closer, struct buffer *fds)
 {
     if (fds->size == 0) {
@@ -37,7 +32,7 @@ void close_later(struct worker *closer, struct buffer *fds)
         return;
     }
     struct close_task *closing = malloc(sizeof(*closing));
-    *closing = (struct close_task){{.run = closing_run, .done = closing_done}, *fds};
+    *closing = (struct close_task){{.run = closing_run, .done = task_free}, *fds};
     *fds = (struct buffer){0};
     worker_submit(closer, &closing->task);
 }
@@ -77,9 +72,7 @@ int fd_transfer_attach(struct request *request, struct buffer *fds, struct error
                          "that takes %zu descriptors and your quota has %zu left; count fewer "
                          "events, stop a watch, or ask for a higher user_max_descriptors",
                          n, quota_descriptors_left(quota));
-    int r = request_pass(request, (const int *)fds->data, n, error);
-    if (r < 0)
-        return r;
+    buffer_add(&connection->subscriber.fds, fds->data, fds->size);
     quota_change_descriptors(quota, 0, n);
     connection->fd_transfer.charged += quota ? n : 0;
     close_later(connection->listener->daemon->scheduler.closer, &connection->fd_transfer.fds);

@@ -16,12 +16,13 @@ struct worker;
 
 /* All zeros is empty. */
 struct fd_transfer {
-    struct buffer fds; /* of int: held until the copies have gone, so as to be closed last */
+    struct buffer fds; /* of int: open until the subscriber has sent them */
     size_t charged;
     sd_event_source *timer;
 };
 
-/* They go with the request's reply, which must come next. Takes them, unless it fails. */
+/* They go with the request's reply, which must come next. Takes them, unless it fails. The daemon
+ * takes none from a client, since closing one can block for good. */
 int fd_transfer_attach(struct request *request, struct buffer *fds, struct error *error);
 /* After each flush. Returns whether the connection must stay for their sake. */
 bool fd_transfer_settle(struct connection *connection);

@@ -25,11 +25,6 @@ static void refuse(int fd, const struct error *error)
     send(fd, reply.data, reply.size, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static int take_spare(void)
-{
-    return eventfd(0, EFD_CLOEXEC);
-}
-
 /* Nothing keeps other users from an abstract socket. */
 static bool is_other_user(const struct listener *listener, int fd)
 {
@@ -75,7 +70,7 @@ static bool take_connection(struct listener *listener, int socket)
         refuse(fd, &error);
     fd_close(&fd);
     if (listener->spare_fd < 0)
-        listener->spare_fd = take_spare();
+        listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     return refused;
 }
 
@@ -168,7 +163,7 @@ static int inherited_socket(void)
 int listener_open(struct listener *listener, struct daemon *daemon, struct error *error)
 {
     listener->daemon = daemon;
-    listener->spare_fd = take_spare();
+    listener->spare_fd = eventfd(0, EFD_CLOEXEC);
     int private_fd = listener->private_fd;
     if (private_fd >= 0 && fcntl(private_fd, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(error, "cannot use descriptor %d", private_fd);

@@ -190,7 +190,7 @@ static int read_options(const json_t *params, struct own_options *options, struc
     return error_set(error, ERROR_PARAMS, "the grouping must be packed, together or singly");
 }
 
-static int call(struct request *request, const json_t *params, struct error *error)
+int method_counters_open(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
     const struct peer *peer = &request->connection->peer;
@@ -218,13 +218,3 @@ static int call(struct request *request, const json_t *params, struct error *err
         scheduler_submit(&daemon->scheduler, &request->user, &opening->task);
     return r;
 }
-
-static const struct param params[] = {
-    {"events", PARAM_STRINGS, true},
-    {"tid", PARAM_COUNT, true},
-    {"children", PARAM_BOOL, false},
-    {"grouping", PARAM_STRING, false},
-    {0},
-};
-
-const struct method method_counters_open = {"counters.open", call, params, true};

@@ -109,7 +109,7 @@ static void listing_done(struct task *task)
     free(listing);
 }
 
-static int call(struct request *request, const json_t *params, struct error *error)
+int method_events_list(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
     const char *pattern = json_get_text(params, "pattern");
@@ -129,6 +129,3 @@ static int call(struct request *request, const json_t *params, struct error *err
     worker_submit_for(daemon->scheduler.user_worker, &listing->task, request->user.uid);
     return 0;
 }
-
-const struct method method_events_list = {
-    "events.list", call, (const struct param[]){{"pattern", PARAM_STRING, false}, {0}}, true};

@@ -11,21 +11,13 @@ struct explaining {
     enum reach reach;
     unsigned allowed;
     struct cached_plan_setup setup;
-    struct plan plan;
-    json_t *events;
     int result;
+    json_t *reply;
     struct error error;
 };
 
 /* What the kernel says of an event, such as a breakpoint in it, is not for everybody to learn. */
 static const char untried[] = "it was not tried";
-
-static json_t *json_hex(uint64_t value)
-{
-    char text[24];
-    snprintf(text, sizeof(text), "0x%jx", (uintmax_t)value);
-    return json_string(text);
-}
 
 /* `pmu` is NULL where the machine has none for it. */
 static json_t *describe_code(const struct event *event, const struct event_code *code,
@@ -39,21 +31,23 @@ static json_t *describe_code(const struct event *event, const struct event_code 
                                                        : event_kind_name(event->kind);
     uint32_t type = pmu && pmu->role == PMU_UNCORE ? pmu->type : code->type;
     return json_pack("{s:o, s:o*, s:o, s:o, s:o, s:s, s:o*}", "pmu", json_text(name), "type",
-                     type == NO_TYPE ? NULL : json_u64(type), "config", json_hex(code->config),
-                     "config1", json_hex(code->config1), "config2", json_hex(code->config2), "mode",
+                     type == NO_TYPE ? NULL : json_u64(type), "config",
+                     json_sprintf("0x%jx", (uintmax_t)code->config), "config1",
+                     json_sprintf("0x%jx", (uintmax_t)code->config1), "config2",
+                     json_sprintf("0x%jx", (uintmax_t)code->config2), "mode",
                      event_mode_name(code->mode), "cpus", placed ? json_cpuset(&cpus) : NULL);
 }
 
-static json_t *describe_encodings(const struct explaining *explaining, size_t index)
+static json_t *describe_encodings(const struct machine *machine, const struct plan *plan,
+                                  size_t index)
 {
-    const struct plan *plan = &explaining->plan;
     const struct event *event = &plan->list.events[index];
     json_t *list = json_array();
     for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
         if (part->counter_of[index] < 0)
             continue;
         const struct event_code *code = &part->counters[part->counter_of[index]];
-        const struct core *core = &explaining->setup.plan.machine->cores[part->core];
+        const struct core *core = &machine->cores[part->core];
         for (size_t box = 0; box < part->boxes.n; box++)
             json_array_append_new(list, describe_code(event, code, &part->boxes.items[box]));
         if (event->kind == EVENT_HARDWARE)
@@ -66,37 +60,53 @@ static json_t *describe_encodings(const struct explaining *explaining, size_t in
     return list;
 }
 
+static json_t *describe_events(const struct explaining *explaining, const struct plan *plan)
+{
+    json_t *events = plan_describe_events(plan), *item;
+    size_t i;
+    json_array_foreach(events, i, item) {
+        const struct event *event = &plan->list.events[i];
+        json_t *encodings = describe_encodings(explaining->setup.plan.machine, plan, i);
+        json_object_update_new(item, json_pack("{s:s, s:o}", "kind", event_kind_name(event->kind),
+                                               "encodings", encodings));
+        struct error why;
+        if (event_permission_check(explaining->allowed, event, &why) == 0)
+            continue;
+        json_object_set_new(item, "denied", json_text(why.text));
+        if (event->unavailable == untried)
+            json_object_del(item, "unavailable");
+        /* Their numbers come from a place that the caller may not read. */
+        if (event->kind == EVENT_TRACEPOINT)
+            json_array_clear(encodings);
+    }
+    return events;
+}
+
 static void explaining_run(struct task *task)
 {
     struct explaining *explaining = CONTAINER_OF(task, struct explaining, task);
+    const struct cached_plan_setup *setup = &explaining->setup;
     struct counting *counting = &explaining->counting;
     struct error *error = &explaining->error;
     struct event_list list;
-    explaining->result = event_list_parse(buffer_text(&counting->events), counting->mode,
-                                          explaining->setup.sets, &list, error);
+    explaining->result =
+        event_list_parse(buffer_text(&counting->events), counting->mode, setup->sets, &list, error);
     if (explaining->result < 0)
         return;
     for (struct event *event = list.events; event < list.events + list.n; event++)
         if (!event->unavailable && event_permission_check(explaining->allowed, event, error) < 0)
             event->unavailable = untried;
-    explaining->result =
-        plan_build(&explaining->plan, &list, explaining->reach, &explaining->setup.plan, error);
+    CLEANUP(plan_free) struct plan plan = {0};
+    explaining->result = plan_build(&plan, &list, explaining->reach, &setup->plan, error);
     if (explaining->result < 0)
         return;
-    explaining->events = plan_describe_events(&explaining->plan);
-    size_t i;
-    json_t *item;
-    json_array_foreach(explaining->events, i, item)
-        json_object_update_new(item,
-                               json_pack("{s:s, s:o}", "kind",
-                                         event_kind_name(explaining->plan.list.events[i].kind),
-                                         "encodings", describe_encodings(explaining, i)));
+    explaining->reply =
+        json_pack("{s:o, s:o*, s:o}", "cpu", json_text(setup->sets->cpu.text), "formulas",
+                  plan_describe_formulas(&plan), "events", describe_events(explaining, &plan));
 }
 
 static void explaining_free(struct explaining *explaining)
 {
-    json_decref(explaining->events);
-    plan_free(&explaining->plan);
     sets_unref(explaining->setup.sets);
     buffer_free(&explaining->counting.events);
     free(explaining);
@@ -105,29 +115,10 @@ static void explaining_free(struct explaining *explaining)
 static void explaining_done(struct task *task)
 {
     struct explaining *explaining = CONTAINER_OF(task, struct explaining, task);
-    struct request *request = explaining->request;
-    const struct plan *plan = &explaining->plan;
-    size_t i;
-    json_t *item;
-    json_array_foreach(explaining->events, i, item) {
-        struct error why;
-        const struct event *event = &plan->list.events[i];
-        if (event_permission_check(explaining->allowed, event, &why) == 0)
-            continue;
-        json_object_set_new(item, "denied", json_text(why.text));
-        if (event->unavailable == untried)
-            json_object_del(item, "unavailable");
-        /* Their numbers come from a place that the caller may not read. */
-        if (event->kind == EVENT_TRACEPOINT)
-            json_array_clear(json_object_get(item, "encodings"));
-    }
     if (explaining->result < 0)
-        request_fail(request, &explaining->error);
+        request_fail(explaining->request, &explaining->error);
     else
-        request_reply(request,
-                      json_pack("{s:o, s:o*, s:O}", "cpu",
-                                json_text(explaining->setup.sets->cpu.text), "formulas",
-                                plan_describe_formulas(plan), "events", explaining->events));
+        request_reply(explaining->request, explaining->reply);
     explaining_free(explaining);
 }
 
@@ -143,7 +134,7 @@ static int read_reach(const struct request *request, const json_t *params, enum 
     return error_set(error, ERROR_PARAMS, "the target must be pid, cgroup, job or system");
 }
 
-static int call(struct request *request, const json_t *params, struct error *error)
+int method_events_explain(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
     struct explaining *explaining = malloc(sizeof(*explaining));
@@ -164,12 +155,3 @@ static int call(struct request *request, const json_t *params, struct error *err
         worker_submit_for(daemon->scheduler.user_worker, &explaining->task, request->user.uid);
     return r;
 }
-
-static const struct param params[] = {
-    {"events", PARAM_STRINGS, true},
-    {"mode", PARAM_STRING, false},
-    {"target", PARAM_STRING, false},
-    {0},
-};
-
-const struct method method_events_explain = {"events.explain", call, params, true};

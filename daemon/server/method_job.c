@@ -111,7 +111,7 @@ static int check_identity(const json_t *params, struct error *error)
     return 0;
 }
 
-static int start(struct request *request, const json_t *params, struct error *error)
+int method_job_start(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
     struct scheduler *scheduler = &daemon->scheduler;
@@ -141,22 +141,8 @@ static int start(struct request *request, const json_t *params, struct error *er
     return 0;
 }
 
-static const struct param start_params[] = {
-    {"job", PARAM_STRING, true},
-    {"cgroup", PARAM_STRING, false},
-    {"alias", PARAM_STRING, false},
-    {"uid", PARAM_COUNT, false},
-    {"labels", PARAM_OBJECT, false},
-    {"allocated_cpus", PARAM_COUNT, false},
-    {"allocated_nodes", PARAM_COUNT, false},
-    COUNTING_PARAMS,
-    {0},
-};
-
-const struct method method_job_start = {"job.start", start, start_params, false};
-
 /* A job that has already ended gives its last summary again. */
-static int stop(struct request *request, const json_t *params, struct error *error)
+int method_job_stop(struct request *request, const json_t *params, struct error *error)
 {
     struct jobs *jobs = &request->daemon->jobs;
     const char *id = json_get_text(params, "job");
@@ -175,6 +161,3 @@ static int stop(struct request *request, const json_t *params, struct error *err
         request_reply_encoded(request, &change->result);
     return 0;
 }
-
-const struct method method_job_stop = {
-    "job.stop", stop, (const struct param[]){{"job", PARAM_STRING, true}, {0}}, false};

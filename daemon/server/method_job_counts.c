@@ -101,12 +101,11 @@ static void add_job(struct job *job, struct buffer *out)
     json_write_close(out, '}');
 }
 
-static int counts(struct request *request, const json_t *params, struct error *error)
+int method_job_counts(struct request *request, const json_t *params, struct error *error)
 {
     struct job *job = TAILQ_FIRST(&request->daemon->jobs.list);
     const char *after = json_get_string(params, "after");
-    int r = after ? find_running_job(request, after, &job, error)
-                  : policy_check_target(request->daemon->config, &request->user, ALLOW_JOB, error);
+    int r = after ? find_running_job(request, after, &job, error) : 0;
     if (r < 0)
         return r;
     uint64_t start_ns = monotonic_ns(), start_cpu_ns = thread_cpu_ns();
@@ -129,6 +128,3 @@ static int counts(struct request *request, const json_t *params, struct error *e
     request_reply_encoded(request, &result);
     return 0;
 }
-
-const struct method method_job_counts = {
-    "job.counts", counts, (const struct param[]){{"after", PARAM_STRING, false}, {0}}, true};

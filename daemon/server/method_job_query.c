@@ -15,11 +15,6 @@ int explain_no_job(const struct request *request, const char *id, struct error *
                      id, request->user.admin ? "" : " of yours");
 }
 
-static int check_allowed(const struct request *request, struct error *error)
-{
-    return policy_check_target(request->daemon->config, &request->user, ALLOW_JOB, error);
-}
-
 static const struct past_run *latest_visible(const struct request *request, const char *id)
 {
     return history_latest(&request->daemon->jobs.history, id,
@@ -29,27 +24,22 @@ static const struct past_run *latest_visible(const struct request *request, cons
 int find_running_job(const struct request *request, const char *id, struct job **result,
                      struct error *error)
 {
-    int r = check_allowed(request, error);
+    int r = policy_check_target(request->daemon->config, &request->user, ALLOW_JOB, error);
     if (r < 0)
         return r;
-    struct jobs *jobs = &request->daemon->jobs;
-    struct job *job = jobs_find(jobs, id);
+    struct job *job = jobs_find(&request->daemon->jobs, id);
     if (job && policy_owns(&request->user, job->owner)) {
         *result = job;
         return 0;
     }
-    const struct past_run *run = latest_visible(request, id);
-    if (run)
+    if (latest_visible(request, id))
         return error_set(error, ERROR_NO_JOB,
                          "job '%s' has finished; 'hpcctl job show' gives its summary", id);
     return explain_no_job(request, id, error);
 }
 
-static int show(struct request *request, const json_t *params, struct error *error)
+int method_job_show(struct request *request, const json_t *params, struct error *error)
 {
-    int r = check_allowed(request, error);
-    if (r < 0)
-        return r;
     struct jobs *jobs = &request->daemon->jobs;
     const char *id = json_get_text(params, "job");
     history_prune(&jobs->history);
@@ -68,14 +58,9 @@ static int show(struct request *request, const json_t *params, struct error *err
     return 0;
 }
 
-const struct method method_job_show = {
-    "job.show", show, (const struct param[]){{"job", PARAM_STRING, true}, {0}}, true};
-
-static int list(struct request *request, UNUSED const json_t *params, struct error *error)
+int method_job_list(struct request *request, UNUSED const json_t *params,
+                    UNUSED struct error *error)
 {
-    int r = check_allowed(request, error);
-    if (r < 0)
-        return r;
     AUTO_BUFFER struct buffer result = {0};
     json_write_open(&result, NULL, '{');
     json_write_open(&result, "jobs", '[');
@@ -97,13 +82,8 @@ static int list(struct request *request, UNUSED const json_t *params, struct err
     return 0;
 }
 
-const struct method method_job_list = {"job.list", list, (const struct param[]){{0}}, true};
-
-static int history(struct request *request, const json_t *params, struct error *error)
+int method_job_history(struct request *request, const json_t *params, UNUSED struct error *error)
 {
-    int r = check_allowed(request, error);
-    if (r < 0)
-        return r;
     struct history *past = &request->daemon->jobs.history;
     history_prune(past);
     const char *id = json_get_string(params, "job");
@@ -135,8 +115,3 @@ static int history(struct request *request, const json_t *params, struct error *
     request_reply_encoded(request, &result);
     return 0;
 }
-
-static const struct param history_params[] = {
-    {"job", PARAM_STRING, false}, {"limit", PARAM_COUNT, false}, {"skip", PARAM_COUNT, false}, {0}};
-
-const struct method method_job_history = {"job.history", history, history_params, true};

@@ -45,7 +45,7 @@ static int find_callers_job(const struct request *request, pid_t pid, struct job
     return find_running_job(request, innermost->id, result, error);
 }
 
-static int start(struct request *request, const json_t *params, struct error *error)
+int method_pause_start(struct request *request, const json_t *params, struct error *error)
 {
     struct daemon *daemon = request->daemon;
     const char *id = json_get_string(params, "job");
@@ -71,10 +71,7 @@ static int start(struct request *request, const json_t *params, struct error *er
     return r;
 }
 
-const struct method method_pause_start = {
-    "pause.start", start, (const struct param[]){{"job", PARAM_STRING, false}, {0}}, true};
-
-static int stop(struct request *request, UNUSED const json_t *params, struct error *error)
+int method_pause_stop(struct request *request, UNUSED const json_t *params, struct error *error)
 {
     pid_t pid = peer_pid(&request->connection->peer, error);
     if (pid < 0)
@@ -83,5 +80,3 @@ static int stop(struct request *request, UNUSED const json_t *params, struct err
     request_reply(request, json_pack("{s:b}", "held", held));
     return 0;
 }
-
-const struct method method_pause_stop = {"pause.stop", stop, (const struct param[]){{0}}, true};

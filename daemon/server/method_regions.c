@@ -16,7 +16,8 @@ static int attach_copy(struct request *request, int fd, struct error *error)
     return r;
 }
 
-static int call(struct request *request, UNUSED const json_t *params, struct error *error)
+int method_regions_register(struct request *request, UNUSED const json_t *params,
+                            struct error *error)
 {
     struct daemon *daemon = request->daemon;
     pid_t pid = peer_pid(&request->connection->peer, error);
@@ -33,6 +34,3 @@ static int call(struct request *request, UNUSED const json_t *params, struct err
         request_reply(request, json_pack("{s:o}", "size", json_u64(REGION_MEMORY_SIZE)));
     return r;
 }
-
-const struct method method_regions_register = {"regions.register", call,
-                                               (const struct param[]){{0}}, true};

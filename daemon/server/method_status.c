@@ -1,19 +1,11 @@
 /* status: the daemon's health and cost for admins, and their own quotas for anyone else. */
 #include <fcntl.h>
 
+#include "daemon/base/proc.h"
 #include "daemon/server/methods.h"
 #include "daemon/watch/cost.h"
 #include "util/clock.h"
 #include "util/file.h"
-
-static json_t *resident_bytes(void)
-{
-    AUTO_BUFFER struct buffer status = {0};
-    const char *kib = file_read(AT_FDCWD, "/proc/self/status", 1 << 20, &status) < 0
-                          ? NULL
-                          : file_field(buffer_text(&status), "VmRSS:");
-    return kib ? json_u64(strtoull(kib, NULL, 10) * 1024) : json_null();
-}
 
 static json_t *describe_log(const struct daemon *daemon)
 {
@@ -85,11 +77,13 @@ static json_t *describe_cost(const struct listener *listener)
     programs_add_cost(listener->programs, &cost.region_calls, &cost.region_ns);
     json_t *fields = cost_describe(&cost);
     double budget = daemon->governor.budget;
+    uint64_t resident = proc_status_number(getpid(), "VmRSS:") * 1024;
     json_object_update_new(fields,
-                           json_pack("{s:o, s:o, s:o*, s:o}", "resident_bytes", resident_bytes(),
-                                     "missed_ticks", json_u64(daemon->watches.ticker.missed),
-                                     "max_overhead", budget > 0 ? json_real(budget) : NULL,
-                                     "lengthened", json_u64(daemon->watches.n_lengthened)));
+                           json_pack("{s:o, s:o, s:o*, s:o}", "resident_bytes",
+                                     resident ? json_u64(resident) : json_null(), "missed_ticks",
+                                     json_u64(daemon->watches.ticker.missed), "max_overhead",
+                                     budget > 0 ? json_real(budget) : NULL, "lengthened",
+                                     json_u64(daemon->watches.n_lengthened)));
     return fields;
 }
 
@@ -124,10 +118,11 @@ static json_t *describe_quota(const struct quota *quota)
         json_u64(quotas->request_rate), "min_interval_ns", json_u64(quotas->min_interval_ns),
         "log_bytes", json_u64(quotas->log_bytes), "log_bytes_used", json_u64(quota->log_bytes),
         "stack_rate", json_u64(quotas->stack_rate), "stack_memory_bytes",
-        json_u64(quotas->stack_memory), "stack_memory_bytes_used", json_u64(quota->stack_memory));
+        json_u64(quotas->stack_memory), "stack_memory_bytes_used",
+        json_u64(quota->memory[STACK_MEMORY]));
 }
 
-static int call(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
+int method_status(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
 {
     struct daemon *daemon = request->daemon;
     const struct listener *listener = request->connection->listener;
@@ -157,10 +152,8 @@ static int call(struct request *request, UNUSED const json_t *params, UNUSED str
                                json_pack("{s:o, s:o}", "region_memory_bytes",
                                          json_u64(daemon->quota_table.quotas.region_memory),
                                          "region_memory_bytes_used",
-                                         json_u64(quota->region_memory)));
+                                         json_u64(quota->memory[REGION_MEMORY])));
     }
     request_reply(request, TAKE(status));
     return 0;
 }
-
-const struct method method_status = {"status", call, (const struct param[]){{0}}, true};

@@ -2,8 +2,6 @@
 #include "daemon/server/methods.h"
 #include "util/json_write.h"
 
-static const struct param by_id[] = {{"watch", PARAM_STRING, true}, {0}};
-
 /* Another user's watch is as good as absent. */
 static int find(const struct request *request, const json_t *params, struct watch **result,
                 struct error *error)
@@ -18,7 +16,7 @@ static int find(const struct request *request, const json_t *params, struct watc
     return 0;
 }
 
-static int stop(struct request *request, const json_t *params, struct error *error)
+int method_watch_stop(struct request *request, const json_t *params, struct error *error)
 {
     struct watch *watch;
     int r = find(request, params, &watch, error);
@@ -29,9 +27,8 @@ static int stop(struct request *request, const json_t *params, struct error *err
     return 0;
 }
 
-const struct method method_watch_stop = {"watch.stop", stop, by_id, true};
-
-static int list(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
+int method_watch_list(struct request *request, UNUSED const json_t *params,
+                      UNUSED struct error *error)
 {
     AUTO_BUFFER struct buffer result = {0};
     json_write_open(&result, NULL, '{');
@@ -50,8 +47,6 @@ static int list(struct request *request, UNUSED const json_t *params, UNUSED str
     request_reply_encoded(request, &result);
     return 0;
 }
-
-const struct method method_watch_list = {"watch.list", list, (const struct param[]){{0}}, true};
 
 /* Returns false if the client claims more than the watch has. That can be so for the holder of a
  * watch that is in no log, whose totals since the last save only the client knows: its word is
@@ -97,7 +92,7 @@ static struct feed *join(struct watch *watch, const json_t *params, bool holds, 
     return up_to_date ? feed_continue(&watch->stream, sink) : feed_new(&watch->stream, sink);
 }
 
-static int subscribe(struct request *request, const json_t *params, struct error *error)
+int method_watch_subscribe(struct request *request, const json_t *params, struct error *error)
 {
     struct watch *watch;
     int r = find(request, params, &watch, error);
@@ -118,15 +113,7 @@ static int subscribe(struct request *request, const json_t *params, struct error
     return 0;
 }
 
-static const struct param subscribe_params[] = {
-    {"watch", PARAM_STRING, true},   {"seq", PARAM_COUNT, false},
-    {"totals", PARAM_OBJECT, false}, {"elapsed_ns", PARAM_COUNT, false},
-    {"hold", PARAM_BOOL, false},     {0},
-};
-
-const struct method method_watch_subscribe = {"watch.subscribe", subscribe, subscribe_params, true};
-
-static int unsubscribe(struct request *request, const json_t *params, struct error *error)
+int method_watch_unsubscribe(struct request *request, const json_t *params, struct error *error)
 {
     struct watch *watch;
     int r = find(request, params, &watch, error);
@@ -141,5 +128,3 @@ static int unsubscribe(struct request *request, const json_t *params, struct err
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
     return 0;
 }
-
-const struct method method_watch_unsubscribe = {"watch.unsubscribe", unsubscribe, by_id, true};

@@ -277,7 +277,7 @@ static void on_stacks(struct stacks *stacks, const struct error *error, void *co
     start_free(start);
 }
 
-static int call(struct request *request, const json_t *params, struct error *error)
+int method_watch_start(struct request *request, const json_t *params, struct error *error)
 {
     AUTO_START struct start *start = calloc(1, sizeof(*start));
     start->request = request;
@@ -296,19 +296,3 @@ static int call(struct request *request, const json_t *params, struct error *err
     TAKE(start);
     return 0;
 }
-
-static const struct param params[] = {
-    {"pid", PARAM_COUNT, false},
-    {"cgroup", PARAM_STRING, false},
-    {"job", PARAM_STRING, false},
-    {"system", PARAM_BOOL, false},
-    COUNTING_PARAMS,
-    STACKS_PARAMS,
-    {"samples", PARAM_COUNT, false},
-    {"detach", PARAM_BOOL, false},
-    {"from_exec", PARAM_BOOL, false},
-    {"per_thread", PARAM_BOOL, false},
-    {0},
-};
-
-const struct method method_watch_start = {"watch.start", call, params, true};

@@ -18,15 +18,6 @@ struct param {
     bool required;
 };
 
-/* The parameters that say how to count. */
-#define COUNTING_PARAMS                                                     \
-    {"events", PARAM_STRINGS, false}, {"interval_ns", PARAM_COUNT, false},  \
-        {"mode", PARAM_STRING, false}, {"per_cpu", PARAM_BOOL, false},      \
-        {"per_socket", PARAM_BOOL, false}, {"per_step", PARAM_BOOL, false}, \
-    {                                                                       \
-        "cpus", PARAM_STRING, false                                         \
-    }
-
 /* `known` ends with a row that has no name. A null value counts as absent, and is removed. */
 int params_check(json_t *params, const struct param *known, struct error *error);
 

@@ -45,8 +45,7 @@ static int is_alive(const struct peer *peer)
         return poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, 0) <= 0;
     if (errno != ENOPROTOOPT)
         return is_shortage(-errno) ? negative_errno() : 0;
-    uint64_t tick_ns = NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK);
-    return proc_start_time(peer->first_pid) * tick_ns <= peer->since_ns;
+    return proc_ticks_ns(proc_start_time(peer->first_pid)) <= peer->since_ns;
 }
 
 int peer_pid(const struct peer *peer, struct error *error)

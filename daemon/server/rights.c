@@ -10,18 +10,13 @@
 /* A last reading that is later than this after the change might hold the new owner's work. */
 #define PROMPT_NS (10 * NS_PER_MS)
 
-static uint64_t timespec_to_ns(struct timespec time)
-{
-    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
-}
-
 /* A change below the directory moves both times, and hides when the owner changed. */
 static bool has_just_changed(const struct scope *scope)
 {
     struct stat status;
     return fstat(scope->fd, &status) == 0 &&
-           timespec_to_ns(status.st_ctim) > timespec_to_ns(status.st_mtim) &&
-           wall_ns() - timespec_to_ns(status.st_ctim) < PROMPT_NS;
+           timespec_ns(status.st_ctim) > timespec_ns(status.st_mtim) &&
+           wall_ns() - timespec_ns(status.st_ctim) < PROMPT_NS;
 }
 
 static void on_owner_changed(struct scopes *scopes, struct scope *scope, uid_t before)

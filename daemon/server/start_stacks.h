@@ -6,12 +6,6 @@
 #include "daemon/server/params.h"
 #include "daemon/stacks/stacks.h"
 
-#define STACKS_PARAMS                                                    \
-    {"stacks", PARAM_STRING, false}, {"stack_rate", PARAM_COUNT, false}, \
-    {                                                                    \
-        "stack_period", PARAM_COUNT, false                               \
-    }
-
 /* Gets the stacks, or NULL and the error. */
 typedef void stacks_callback(struct stacks *stacks, const struct error *error, void *context);
 

@@ -6,27 +6,6 @@
 #include "proto/rpc.h"
 #include "util/file.h"
 
-static void close_fds(struct subscriber *subscriber)
-{
-    for (size_t i = 0; i < subscriber->fds.size / sizeof(int); i++)
-        close(((int *)subscriber->fds.data)[i]);
-    buffer_free(&subscriber->fds);
-}
-
-int subscriber_pass(struct subscriber *subscriber, const int *fds, size_t n)
-{
-    for (size_t i = 0; i < n; i++) {
-        int copy = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
-        if (copy < 0) {
-            int r = negative_errno();
-            close_fds(subscriber);
-            return r;
-        }
-        buffer_add(&subscriber->fds, &copy, sizeof(copy));
-    }
-    return 0;
-}
-
 static ssize_t send_some(struct subscriber *subscriber)
 {
     const struct buffer *output = &subscriber->output, *fds = &subscriber->fds;
@@ -35,7 +14,7 @@ static ssize_t send_some(struct subscriber *subscriber)
     ssize_t n = fd_send(subscriber->fd, output->data, output->size, (int *)fds->data,
                         fds->size / sizeof(int), MSG_DONTWAIT);
     if (n > 0)
-        close_fds(subscriber);
+        buffer_free(&subscriber->fds);
     return n;
 }
 
@@ -52,7 +31,7 @@ static void send_output(struct subscriber *subscriber)
         buffer_free(output);
     /* A request that wants no reply leaves them nothing to go with. */
     if (output->size == 0 && subscriber->fds.size > 0)
-        close_fds(subscriber);
+        buffer_free(&subscriber->fds);
 }
 
 bool subscriber_is_full(const struct subscriber *subscriber)
@@ -92,5 +71,5 @@ void subscriber_destroy(struct subscriber *subscriber)
 {
     sink_untouch(&subscriber->sink);
     buffer_free(&subscriber->output);
-    close_fds(subscriber);
+    buffer_free(&subscriber->fds);
 }

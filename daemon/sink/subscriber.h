@@ -9,9 +9,11 @@ struct subscriber {
     int fd; /* borrowed */
     size_t limit;
     struct buffer output;
-    struct buffer fds; /* ints, to go with the next bytes that are sent */
-    bool blocked;      /* the socket was full, so wait until it is writable */
-    bool broken;       /* nothing more can be sent */
+    /* At most MESSAGE_FDS_MAX borrowed ints, to go with the next bytes that are sent. Until they
+     * have gone the subscriber is full. */
+    struct buffer fds;
+    bool blocked; /* the socket was full, so wait until it is writable */
+    bool broken;  /* nothing more can be sent */
     /* After each flush. It may free the subscriber. */
     void (*flushed)(struct subscriber *subscriber);
 };
@@ -21,6 +23,3 @@ void subscriber_init(struct subscriber *subscriber, int fd, size_t limit,
 /* Its feeds must have gone. */
 void subscriber_destroy(struct subscriber *subscriber);
 bool subscriber_is_full(const struct subscriber *subscriber);
-/* Sends copies of at most MESSAGE_FDS_MAX descriptors, no later than what is added to the output
- * next. Until they have gone the subscriber is full. */
-int subscriber_pass(struct subscriber *subscriber, const int *fds, size_t n);

@@ -88,7 +88,6 @@ struct engine {
     size_t n_cells;
     size_t n_sources;
     LIST_HEAD(, counter_set) counter_sets;
-    struct buffer adopted;
 };
 
 /* It does nothing to a reference that has been taken. */

@@ -1,5 +1,6 @@
 #include "daemon/source/mux_state.h"
 
+#include "daemon/base/numbers.h"
 #include "util/clock.h"
 
 struct mux_state mux_state_initial(enum mux_position state)
@@ -20,11 +21,6 @@ void mux_state_switch(struct mux_state *mux, const int *fds, bool on)
     __atomic_add_fetch(&mux->switchings, 1, __ATOMIC_RELEASE);
     mux->disturbed = true;
     mux->off_since_ns = on ? mux->off_since_ns : mux->off_since_ns ?: monotonic_ns();
-}
-
-static uint64_t excess(uint64_t a, uint64_t b)
-{
-    return a - MIN(a, b);
 }
 
 uint64_t mux_state_missed(struct mux_state *mux, const struct reading *before,

@@ -94,10 +94,6 @@ void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus)
     multiplexer_set_paused(&scheduler->multiplexer, cpus);
 }
 
-static void drain_run(UNUSED struct task *task)
-{
-}
-
 /* The closer comes last, since the others can give it work. */
 static void drain_next(struct task *task)
 {
@@ -112,7 +108,7 @@ static void drain_next(struct task *task)
 
 void scheduler_drain(struct scheduler *scheduler, struct drain *drain)
 {
-    *drain = (struct drain){drain->done, scheduler, {.run = drain_run, .done = drain_next}, 0};
+    *drain = (struct drain){drain->done, scheduler, {.done = drain_next}, 0};
     drain_next(&drain->task);
 }
 
@@ -175,36 +171,27 @@ void scheduler_unobserve_cpus(struct scheduler *scheduler, struct cpu_observer *
         hotplug_stop(&scheduler->hotplug);
 }
 
-void scheduler_keep(const struct fdstore_name *name, const struct buffer *note,
-                    const struct buffer *fds)
+void scheduler_keep(struct fdstore_entry *entry)
 {
-    int r = fdstore_add(name, note, fds);
+    int r = entry->note.size > 0 ? fdstore_add(&entry->name, &entry->note, &entry->fds) : 0;
     if (r < 0)
         journal_warning("some counters will not survive a restart: %s", strerror(-r));
+    buffer_free(&entry->note);
+    buffer_free(&entry->fds);
 }
 
 struct trimming {
     struct task task;
-    struct fdstore_name name;
-    struct buffer note;
-    struct buffer kept;    /* of ints; open until the source closes, which comes later */
-    struct buffer dropped; /* of ints */
+    struct fdstore_entry kept; /* open until the source closes, which comes later */
+    struct buffer dropped;     /* of ints */
 };
 
 static void trimming_run(struct task *task)
 {
     struct trimming *trimming = CONTAINER_OF(task, struct trimming, task);
-    scheduler_keep(&trimming->name, &trimming->note, &trimming->kept);
+    scheduler_keep(&trimming->kept);
     group_close((int *)trimming->dropped.data, trimming->dropped.size / sizeof(int));
-}
-
-static void trimming_done(struct task *task)
-{
-    struct trimming *trimming = CONTAINER_OF(task, struct trimming, task);
-    buffer_free(&trimming->note);
-    buffer_free(&trimming->kept);
     buffer_free(&trimming->dropped);
-    free(trimming);
 }
 
 void source_take(struct source *source, const int *counters, size_t n, bool taken)
@@ -245,10 +232,9 @@ void source_trim(struct source *source)
     }
     if (!trimming)
         return;
-    trimming->task = (struct task){.run = trimming_run, .done = trimming_done};
-    trimming->name = source->name;
+    trimming->task = (struct task){.run = trimming_run, .done = task_free};
     if (fdstore_available())
-        source_note_write(source, &trimming->note, &trimming->kept);
+        trimming->kept = source_note_write(source);
     worker_submit(source->scheduler->closer, &trimming->task);
 }
 
@@ -371,9 +357,8 @@ static void opening_run(struct task *task)
     if (opening->result < 0)
         source_close(opening->source);
     if (opening->result == 0 && fdstore_available() && !opening->source->switches) {
-        AUTO_BUFFER struct buffer note = {0}, fds = {0};
-        source_note_write(opening->source, &note, &fds);
-        scheduler_keep(&opening->source->name, &note, &fds);
+        struct fdstore_entry entry = source_note_write(opening->source);
+        scheduler_keep(&entry);
     }
     opening->source->opening_cost_ns = thread_cpu_ns() - cpu_before;
 }

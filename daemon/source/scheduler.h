@@ -70,10 +70,10 @@ void source_take(struct source *source, const int *counters, size_t n, bool take
 /* Closes the rows that nobody uses. */
 void source_trim(struct source *source);
 
-/* For a worker: fdstore_add(), with a warning if it fails. New counters go in before their first
- * watch starts, and not by way of the closer, which can be seconds behind. */
-void scheduler_keep(const struct fdstore_name *name, const struct buffer *note,
-                    const struct buffer *fds);
+/* For a worker: fdstore_add(), with a warning if it fails, and frees the buffers. An entry with no
+ * note is left out. New counters go in before their first watch starts, and not by way of the
+ * closer, which can be seconds behind. */
+void scheduler_keep(struct fdstore_entry *entry);
 /* Takes over a source from its store entry, as a pinned reference; or returns NULL. */
 struct source *scheduler_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
                                const json_t *note, int *fds, size_t n_fds);

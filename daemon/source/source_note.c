@@ -6,26 +6,16 @@
 
 #define SOURCE_NOTE_FORMAT 2
 
-/* Codes are text, because JSON readers stop at 63 bits. */
-static void write_hex(struct buffer *note, uint64_t code)
-{
-    char text[17];
-    snprintf(text, sizeof(text), "%jx", (uintmax_t)code);
-    json_write_text(note, NULL, text);
-}
-
 void source_note_write_part(const struct part *part, struct buffer *note)
 {
     json_write_open(note, "counters", '[');
+    /* Codes are text, because JSON readers stop at 63 bits. */
     for (const struct event_code *code = part->counters; code < part->counters + part->n_counters;
          code++) {
         json_write_open(note, NULL, '[');
-        json_write_u64(note, NULL, code->type);
-        json_write_u64(note, NULL, code->breakpoint_type);
-        json_write_u64(note, NULL, code->mode);
-        write_hex(note, code->config);
-        write_hex(note, code->config1);
-        write_hex(note, code->config2);
+        buffer_printf(note, "%u,%u,%u,\"%jx\",\"%jx\",\"%jx\"", code->type, code->breakpoint_type,
+                      code->mode, (uintmax_t)code->config, (uintmax_t)code->config1,
+                      (uintmax_t)code->config2);
         json_write_close(note, ']');
     }
     json_write_close(note, ']');
@@ -43,8 +33,10 @@ void source_note_write_part(const struct part *part, struct buffer *note)
         json_write_cpuset(note, "cpus", part->cpus);
 }
 
-void source_note_write(const struct source *source, struct buffer *note, struct buffer *fds)
+struct fdstore_entry source_note_write(const struct source *source)
 {
+    struct fdstore_entry entry = {.name = source->name};
+    struct buffer *note = &entry.note;
     const struct part *part = source->part;
     json_write_open(note, NULL, '{');
     json_write_u64(note, "source", SOURCE_NOTE_FORMAT);
@@ -60,10 +52,12 @@ void source_note_write(const struct source *source, struct buffer *note, struct 
         json_write_value(
             note, NULL, json_pack("[i, i, i, i]", row->cpu, row->tid, !row->closed, (int)row->box));
         if (!row->closed)
-            buffer_add(fds, &source->fds[i * part->n_counters], part->n_counters * sizeof(int));
+            buffer_add(&entry.fds, &source->fds[i * part->n_counters],
+                       part->n_counters * sizeof(int));
     }
     json_write_close(note, ']');
     json_write_close(note, '}');
+    return entry;
 }
 
 static uint64_t hex_at(const json_t *array, size_t index)

@@ -6,8 +6,8 @@
 
 #include "daemon/source/source.h"
 
-/* `fds` receives ints, which stay the source's. */
-void source_note_write(const struct source *source, struct buffer *note, struct buffer *fds);
+/* The descriptors stay the source's. */
+struct fdstore_entry source_note_write(const struct source *source);
 /* Fills in a zeroed source, with references to its scope and plan, and takes the descriptors
  * that it needs by setting them to -1. After a failure the source must still be emptied. */
 int source_note_read(struct source *source, struct scopes *scopes, const json_t *note, int *fds,

@@ -150,25 +150,16 @@ void switches_provoke(const struct source *source)
     }
 }
 
-static void list_thread(pid_t tid, struct buffer *threads)
-{
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", tid, tid);
-    AUTO_BUFFER struct buffer comm = {0};
-    struct listed_thread thread = {.pid = proc_leader(tid), .tid = tid};
-    if (thread.pid <= 0 || file_read(AT_FDCWD, path, 256, &comm) < 0 || comm.size == 0)
-        return;
-    memcpy(thread.comm, comm.data, MIN(comm.size, COMM_SIZE) - 1); /* less its newline */
-    buffer_add(threads, &thread, sizeof(thread));
-}
-
 int switches_list(const struct source *source, struct task_table *task_table)
 {
     CLEANUP(task_list_free) struct task_list tasks = {0};
     task_table->from_ns = monotonic_ns();
     int r = proc_scan((pid_t)source->scope->id, &source->user, &tasks);
-    for (size_t i = 0; r == 0 && i < tasks.n; i++)
-        list_thread(tasks.tids[i], &task_table->threads);
+    for (size_t i = 0; r == 0 && i < tasks.n; i++) {
+        struct listed_thread thread = {.pid = proc_leader(tasks.tids[i]), .tid = tasks.tids[i]};
+        if (thread.pid > 0 && proc_thread_name(thread.tid, thread.tid, thread.comm))
+            buffer_add(&task_table->threads, &thread, sizeof(thread));
+    }
     task_table->until_ns = monotonic_ns();
     task_table->denied = tasks.denied > 0;
     /* The pid may have passed to another process. */

@@ -3,6 +3,34 @@
 
 #include "pmu/ring.h"
 
+/* Where the identifier, the task and the time are asked for, a sample starts with these. */
+struct sample_start {
+    struct perf_event_header header;
+    uint64_t id;
+    pid_t pid, tid;
+    uint64_t time;
+};
+
+/* And every other record ends with them. */
+struct sample_id {
+    pid_t pid, tid;
+    uint64_t time;
+    uint64_t id;
+};
+
+static inline const struct sample_id *sample_id_of(const struct perf_event_header *record)
+{
+    return (const struct sample_id *)((const char *)record + record->size) - 1;
+}
+
+static inline uint64_t sample_time(const struct perf_event_header *record)
+{
+    if (record->size < sizeof(struct sample_start))
+        return 0;
+    return record->type == PERF_RECORD_SAMPLE ? ((const struct sample_start *)record)->time
+                                              : sample_id_of(record)->time;
+}
+
 struct task_event {
     enum {
         TASK_EVENT_NONE, /* the record is about something else */

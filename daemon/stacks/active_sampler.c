@@ -7,7 +7,7 @@ void stacks_recharge(struct stacks *stacks)
     size_t descriptors = sampler ? sampler->descriptors : 0;
     size_t memory = (sampler ? sampler->memory : 0) + stacks->task_cache.bytes;
     quota_change_descriptors(stacks->quota, stacks->charged_descriptors, descriptors);
-    quota_change_stack_memory(stacks->quota, stacks->charged_memory, memory);
+    quota_change_memory(stacks->quota, STACK_MEMORY, stacks->charged_memory, memory);
     scheduler_of(stacks)->n_descriptors += descriptors - stacks->charged_descriptors;
     stacks->charged_descriptors = descriptors;
     stacks->charged_memory = memory;
@@ -129,7 +129,7 @@ void stacks_install_sampler(struct stacks *stacks, struct active_sampler *active
     active->stacks = stacks;
     task_cache_clear(&stacks->task_cache);
     task_scan_apply(&sampler->task_scan, &stacks->task_cache);
-    task_scan_free(&sampler->task_scan);
+    buffer_free(&sampler->task_scan);
     for (const struct part *part = plan->parts; part < plan->parts + plan->n_parts; part++) {
         if (!part_has(part, GROUP_CORE) || sampler->n_percpus == 0)
             continue;

@@ -36,19 +36,10 @@ struct lost_record {
     uint64_t id, lost;
 };
 
-static uint64_t time_of(const struct perf_event_header *record)
-{
-    if (record->size < sizeof(struct sample_start))
-        return 0;
-    if (record->type == PERF_RECORD_SAMPLE)
-        return ((const struct sample_start *)record)->time;
-    return ((const struct sample_id *)((const char *)record + record->size))[-1].time;
-}
-
 static void look(struct sampler_cpu *percpu)
 {
     const struct perf_event_header *record = ring_peek(&percpu->ring);
-    percpu->next_ns = record ? time_of(record) : NEVER;
+    percpu->next_ns = record ? sample_time(record) : NEVER;
 }
 
 /* Returns whether any ring is over half full. */
@@ -102,6 +93,7 @@ static bool is_over_rate(struct stacks *stacks, struct sampler_cpu *percpu)
     return true;
 }
 
+/* After its start come the period, if there is a rate, and the chain's length and entries. */
 static void take_sample(struct stacks *stacks, struct sampler_cpu *percpu,
                         const struct sample_start *sample)
 {

@@ -11,14 +11,10 @@
 #define FRAME_SIZE 320
 #define ADDRESS_SIZE sizeof("\"0xffffffffffffffff\",")
 
-const char *lapse_name(enum lapse lapse)
-{
-    static const char *const names[LAPSES] = {
-        "lost",        "throttled",    "paused",      "sliced",        "restart",    "cpu-added",
-        "late-attach", "not-attached", "attach-race", "not-permitted", "unfollowed",
-    };
-    return names[lapse];
-}
+const char *const lapse_names[LAPSES + 1] = {
+    "lost",        "throttled",    "paused",      "sliced",        "restart",    "cpu-added",
+    "late-attach", "not-attached", "attach-race", "not-permitted", "unfollowed",
+};
 
 static inline char *put(char *out, const char *text)
 {
@@ -217,7 +213,7 @@ void encode_gap(struct stacks *stacks, enum lapse lapse, const struct cpuset *cp
         return;
     struct stream *stream = &stacks->watch->stream;
     AUTO_BUFFER struct buffer fields = {0};
-    json_write_text(&fields, "reason", lapse_name(lapse));
+    json_write_text(&fields, "reason", lapse_names[lapse]);
     json_write_bool(&fields, "stacks", true);
     json_write_cpuset(&fields, "cpus", cpus);
     if (lost >= 0)

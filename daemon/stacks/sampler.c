@@ -341,7 +341,7 @@ void sampler_close(struct sampler *sampler)
         fd_close(&percpu->fd);
     }
     free(TAKE(sampler->percpus));
-    task_scan_free(&sampler->task_scan);
+    buffer_free(&sampler->task_scan);
     sampler->descriptors = sampler->memory = 0;
 }
 

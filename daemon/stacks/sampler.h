@@ -10,6 +10,7 @@
 #pragma once
 
 #include "daemon/source/multiplexer.h"
+#include "daemon/source/task_event.h"
 #include "daemon/stacks/task_scan.h"
 #include "pmu/ring.h"
 
@@ -21,21 +22,6 @@ struct sampling {
     uint64_t rate;   /* a second, or 0 */
     uint64_t period; /* events, or 0 */
     struct user user;
-};
-
-/* Every record ends so, but for a sample. */
-struct sample_id {
-    uint32_t pid, tid;
-    uint64_t time;
-    uint64_t id;
-};
-
-/* Then come the period, if there is a rate, and the chain's length and entries. */
-struct sample_start {
-    struct perf_event_header header;
-    uint64_t id;
-    int32_t pid, tid;
-    uint64_t time;
 };
 
 /* One CPU. */
@@ -81,10 +67,10 @@ struct sampler {
     bool on_tasks;
     bool build_ids; /* mappings come with those, where a file has one */
     bool counts_losses;
-    bool narrowed;              /* the quota allowed only the sampled CPUs to be followed */
-    bool raced;                 /* a task may have been missed */
-    bool denied;                /* some descendants are not the user's */
-    struct task_scan task_scan; /* of the tasks that were there */
+    bool narrowed;           /* the quota allowed only the sampled CPUs to be followed */
+    bool raced;              /* a task may have been missed */
+    bool denied;             /* some descendants are not the user's */
+    struct buffer task_scan; /* of the tasks that were there */
 };
 
 static inline const struct event_list *sampling_events(const struct sampling *sampling)

@@ -29,7 +29,7 @@ struct stacks_work {
     struct stacks_request request;
     /* To scan an unknown task. */
     pid_t pid, tid;
-    struct task_scan task_scan;
+    struct buffer task_scan;
     /* To list a user's tasks in cgroups. */
     struct scope *scopes[STACK_SCOPES_MAX];
     size_t n_scopes;
@@ -63,7 +63,7 @@ static void work_done(struct task *task)
             work->done(stacks, work);
     }
     active_sampler_free(work->scheduler, work->active);
-    task_scan_free(&work->task_scan);
+    buffer_free(&work->task_scan);
     task_list_free(&work->tasks);
     while (work->n_scopes > 0)
         scope_unref(work->scopes[--work->n_scopes]);
@@ -92,7 +92,7 @@ static void open_done(struct stacks *stacks, struct stacks_work *work)
     /* The user's other requests may have been served meanwhile. */
     const struct sampler *sampler = &work->active->sampler;
     if (work->result == 0 && (sampler->descriptors > quota_descriptors_left(stacks->quota) ||
-                              sampler->memory > quota_stack_memory_left(stacks->quota)))
+                              sampler->memory > quota_memory_left(stacks->quota, STACK_MEMORY)))
         work->result = error_set(&work->error, ERROR_QUOTA,
                                  "your other watches have taken what these stacks need; stop one");
     if (work->result == 0) {
@@ -118,19 +118,19 @@ static void start_opening(struct stacks *stacks, const struct stacks_request *re
     for (size_t i = 0; i < request->n_scopes; i++)
         scopes[i] = scope_ref(request->scopes[i]);
     cached_plan_ref(stacks->sampling.cached_plan);
-    *work->active =
-        (struct active_sampler){.sampler = {
-                                    .sampling = stacks->sampling,
-                                    .scopes = scopes,
-                                    .n_scopes = request->n_scopes,
-                                    .cpus = stacks_cpus(stacks),
-                                    .followed = *scheduler_online(scheduler_of(stacks)),
-                                    .paused = scheduler_of(stacks)->multiplexer.paused,
-                                    .from_exec = request->from_exec,
-                                    .max_descriptors = quota_descriptors_left(stacks->quota),
-                                    /* The rest is for the task cache. */
-                                    .max_memory = quota_stack_memory_left(stacks->quota) / 2,
-                                }};
+    *work->active = (struct active_sampler){
+        .sampler = {
+            .sampling = stacks->sampling,
+            .scopes = scopes,
+            .n_scopes = request->n_scopes,
+            .cpus = stacks_cpus(stacks),
+            .followed = *scheduler_online(scheduler_of(stacks)),
+            .paused = scheduler_of(stacks)->multiplexer.paused,
+            .from_exec = request->from_exec,
+            .max_descriptors = quota_descriptors_left(stacks->quota),
+            /* The rest is for the task cache. */
+            .max_memory = quota_memory_left(stacks->quota, STACK_MEMORY) / 2,
+        }};
     work->request = *request;
     work->run = open_run;
     work->done = open_done;
@@ -278,7 +278,7 @@ static uint64_t drain_once(struct stacks *stacks, uint64_t now)
         /* A task that has just been scanned is kept until its sample is sent, however little memory
          * there is. */
         if (!stacks->just_scanned && (stacks->task_cache.bytes > TASK_CACHE_BYTES_MAX ||
-                                      quota_stack_memory_left(stacks->quota) == 0))
+                                      quota_memory_left(stacks->quota, STACK_MEMORY) == 0))
             task_cache_clear(&stacks->task_cache);
         drained = drain_slice(stacks, now - SETTLING_NS, &pid, &tid);
         stacks->just_scanned &= drained == DRAINED_BLOCKED;

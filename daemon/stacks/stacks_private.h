@@ -20,6 +20,8 @@ enum lapse {
     LAPSES,
 };
 
+extern const char *const lapse_names[];
+
 /* Something that goes on, and is put on the record from time to time. */
 struct stretch {
     uint64_t since_ns; /* 0 if there is none */
@@ -127,7 +129,6 @@ void drain_last(struct stacks *stacks, uint64_t until_ns);
 
 /* encode.c. Each follows stream_prepare(), and first restates whatever the record needs. */
 
-const char *lapse_name(enum lapse lapse);
 void encode_stack(struct stacks *stacks, const struct sample_start *sample, int cpu, int event,
                   uint64_t period, const uint64_t *chain, size_t length);
 /* `task` has its new name. */

@@ -1,6 +1,7 @@
 /* Stacks as an attachment: what headers, summaries and the saved state say of them. */
 #include <fcntl.h>
 
+#include "daemon/base/numbers.h"
 #include "daemon/stacks/stacks_private.h"
 #include "util/file.h"
 #include "util/json_write.h"
@@ -36,10 +37,7 @@ static void describe(const struct watch *watch, struct buffer *out)
 
 static json_t *describe_totals(const struct stacks *stacks)
 {
-    json_t *gaps = stacks->lapses ? json_array() : NULL;
-    for (enum lapse lapse = 0; lapse < LAPSES; lapse++)
-        if (stacks->lapses & 1U << lapse)
-            json_array_append_new(gaps, json_string(lapse_name(lapse)));
+    json_t *gaps = stacks->lapses ? bits_describe(lapse_names, stacks->lapses) : NULL;
     return json_pack("{s:o, s:o, s:o*}", "samples", json_u64(stacks->samples), "lost",
                      json_u64(stacks->lost), "gaps", gaps);
 }
@@ -60,12 +58,6 @@ static void save(const struct watch *watch, struct buffer *out)
         "period", json_u64(sampling->period), "told_ns", json_u64(stacks->told_ns), "totals",
         describe_totals(stacks));
     json_write_value(out, "stacks", saved);
-}
-
-static void restore_lapse(struct stacks *stacks, const char *name)
-{
-    for (enum lapse lapse = 0; name && lapse < LAPSES; lapse++)
-        stacks->lapses |= (unsigned)streq(name, lapse_name(lapse)) << lapse;
 }
 
 /* Blocks. Sampling starts again once the watch has its target and its reader back. */
@@ -90,13 +82,11 @@ static int restore(struct watch *watch, const json_t *saved, struct error *error
     if (r < 0)
         return r;
     stacks_attach(stacks, watch);
-    const json_t *totals = json_object_get(saved, "totals"), *name;
+    const json_t *totals = json_object_get(saved, "totals");
     stacks->samples = json_get_u64(totals, "samples");
     stacks->lost = json_get_u64(totals, "lost");
-    size_t i;
-    json_array_foreach(json_object_get(totals, "gaps"), i, name)
-        restore_lapse(stacks, json_string_value(name));
-    stacks->lapses |= 1U << LAPSE_RESTART;
+    stacks->lapses =
+        bits_restore(lapse_names, json_object_get(totals, "gaps"), 0) | 1U << LAPSE_RESTART;
     stacks->absence = LAPSE_RESTART;
     stacks->absent_ns = stacks->told_ns = json_get_u64(saved, "told_ns") ?: watch->read_ns;
     return 0;
@@ -113,7 +103,9 @@ static bool replay(struct watch *watch, const json_t *record)
         return false;
     stacks->samples += streq(type, "stack");
     stacks->lost += json_get_u64(record, "lost");
-    restore_lapse(stacks, json_get_string(record, "reason"));
+    for (enum lapse lapse = 0; lapse < LAPSES; lapse++)
+        if (streq(json_get_text(record, "reason"), lapse_names[lapse]))
+            stacks->lapses |= 1U << lapse;
     uint64_t age_ns = wall_ns() - MIN(json_get_u64(record, "time_us") * NS_PER_US, wall_ns());
     uint64_t now = monotonic_ns();
     stacks->absent_ns = MAX(stacks->absent_ns, now - MIN(age_ns, now));

@@ -20,15 +20,10 @@ struct entry {
     struct mapped map;
 };
 
-static void add_entry(struct task_scan *scan, struct entry entry, const char *text)
+static void add_entry(struct buffer *scan, struct entry entry, const char *text)
 {
-    buffer_add(&scan->entries, &entry, sizeof(entry));
-    buffer_add(&scan->entries, text, strlen(text) + 1);
-}
-
-static int compare_pids(const void *a, const void *b)
-{
-    return *(const pid_t *)a - *(const pid_t *)b;
+    buffer_add(scan, &entry, sizeof(entry));
+    buffer_add(scan, text, strlen(text) + 1);
 }
 
 /* A cgroup that is removed meanwhile has no threads. */
@@ -65,28 +60,16 @@ int task_scan_list(struct scope *const *scopes, size_t n, const struct user *use
     int r = 0;
     for (size_t i = 0; r == 0 && i < n; i++)
         r = list_cgroup(scopes[i]->fd, ".", 0, user, &found);
-    if (r < 0)
-        return r;
-    size_t count = found.size / sizeof(pid_t);
-    *tasks = (struct task_list){.tids = (pid_t *)TAKE(found.data)};
-    if (count > 0)
-        qsort(tasks->tids, count, sizeof(pid_t), compare_pids);
-    for (size_t i = 0; i < count; i++)
-        if (i == 0 || tasks->tids[i] != tasks->tids[tasks->n - 1])
-            tasks->tids[tasks->n++] = tasks->tids[i];
-    return 0;
+    if (r == 0)
+        *tasks = task_list_take(&found);
+    return r;
 }
 
-static void add_thread(struct task_scan *scan, pid_t pid, pid_t tid)
+static void add_thread(struct buffer *scan, pid_t pid, pid_t tid)
 {
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%d/task/%d/comm", pid, tid);
-    AUTO_BUFFER struct buffer name = {0};
-    if (file_read(AT_FDCWD, path, 256, &name) < 0 || name.size == 0)
-        return;
-    name.size--; /* the newline */
-    add_entry(scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid},
-              buffer_text(&name));
+    char name[PROGRAM_NAME_SIZE];
+    if (proc_thread_name(pid, tid, name))
+        add_entry(scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid}, name);
 }
 
 /* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH" */
@@ -106,7 +89,7 @@ static const char *parse_map(char *line, struct mapped *map)
 
 /* Through a thread, because a leader that has exited shows none. An open file stays with the
  * address space that it was opened on, so the check that follows the opening holds for it. */
-static void add_maps(struct task_scan *scan, pid_t pid, pid_t tid, const struct user *user)
+static void add_maps(struct buffer *scan, pid_t pid, pid_t tid, const struct user *user)
 {
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task/%d/maps", pid, tid);
@@ -121,14 +104,14 @@ static void add_maps(struct task_scan *scan, pid_t pid, pid_t tid, const struct 
             add_entry(scan, (struct entry){.kind = ENTRY_MAPS, .pid = pid}, "");
         struct entry entry = {.kind = ENTRY_MAP, .pid = pid};
         const char *name = parse_map(line, &entry.map);
-        if (name && strlen(name) < PATH_MAX && scan->entries.size < 2 * TASK_SCAN_SIZE_MAX) {
+        if (name && strlen(name) < PATH_MAX && scan->size < 2 * TASK_SCAN_SIZE_MAX) {
             add_entry(scan, entry, name);
             n++;
         }
     }
 }
 
-void task_scan_process(struct task_scan *scan, pid_t pid, const struct user *user)
+void task_scan_process(struct buffer *scan, pid_t pid, const struct user *user)
 {
     char path[64];
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
@@ -142,31 +125,30 @@ void task_scan_process(struct task_scan *scan, pid_t pid, const struct user *use
         if (access == TASK_ALLOWED && (!last || last == pid))
             last = tid;
     }
-    size_t before = scan->entries.size;
+    size_t before = scan->size;
     if (last)
         add_maps(scan, pid, pid, user);
-    if (last && last != pid && scan->entries.size == before)
+    if (last && last != pid && scan->size == before)
         add_maps(scan, pid, last, user);
 }
 
-void task_scan_tasks(struct task_scan *scan, const struct task_list *tasks, const struct user *user)
+void task_scan_tasks(struct buffer *scan, const struct task_list *tasks, const struct user *user)
 {
     for (size_t i = 0; i < tasks->n; i++) {
         pid_t tid = tasks->tids[i], pid = proc_leader(tid);
-        if (pid == tid && scan->entries.size < TASK_SCAN_SIZE_MAX)
+        if (pid == tid && scan->size < TASK_SCAN_SIZE_MAX)
             task_scan_process(scan, pid, user);
         else if (pid > 0)
             add_thread(scan, pid, tid);
     }
 }
 
-void task_scan_apply(const struct task_scan *scan, struct task_cache *cache)
+void task_scan_apply(const struct buffer *scan, struct task_cache *cache)
 {
-    const struct buffer *entries = &scan->entries;
-    for (size_t at = 0; at < entries->size;) {
+    for (size_t at = 0; at < scan->size;) {
         struct entry entry;
-        memcpy(&entry, entries->data + at, sizeof(entry));
-        const char *text = entries->data + at + sizeof(entry);
+        memcpy(&entry, scan->data + at, sizeof(entry));
+        const char *text = scan->data + at + sizeof(entry);
         at += sizeof(entry) + strlen(text) + 1;
         struct cached_task *task =
             task_cache_add(cache, entry.pid, entry.kind == ENTRY_THREAD ? entry.tid : entry.pid);
@@ -177,9 +159,4 @@ void task_scan_apply(const struct task_scan *scan, struct task_cache *cache)
         else
             task_cache_map(cache, task, &entry.map, text);
     }
-}
-
-void task_scan_free(struct task_scan *scan)
-{
-    buffer_free(&scan->entries);
 }

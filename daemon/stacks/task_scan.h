@@ -8,18 +8,11 @@
 #include "daemon/source/scope.h"
 #include "daemon/stacks/task_cache.h"
 
-/* Zero is an empty one. */
-struct task_scan {
-    struct buffer entries;
-};
-
 /* The threads of those processes or cgroups, and of all below them, that the user may watch. */
 int task_scan_list(struct scope *const *scopes, size_t n, const struct user *user,
                    struct task_list *tasks);
-/* Each adds what it can read, and may show to the user. */
-void task_scan_process(struct task_scan *scan, pid_t pid, const struct user *user);
-void task_scan_tasks(struct task_scan *scan, const struct task_list *tasks,
-                     const struct user *user);
+/* Each adds to `scan` what it can read, and may show to the user. */
+void task_scan_process(struct buffer *scan, pid_t pid, const struct user *user);
+void task_scan_tasks(struct buffer *scan, const struct task_list *tasks, const struct user *user);
 /* On the loop. */
-void task_scan_apply(const struct task_scan *scan, struct task_cache *cache);
-void task_scan_free(struct task_scan *scan);
+void task_scan_apply(const struct buffer *scan, struct task_cache *cache);

@@ -3,16 +3,11 @@
 #include <stdio.h>
 
 #include "daemon/jobs/pattern.h"
+#include "util/units.h"
 
-struct id_key {
-    char text[U64_DIGITS_MAX + 1];
-};
-
-static struct id_key id_key(uint64_t id)
+static struct label id_key(uint64_t id)
 {
-    struct id_key key;
-    *put_u64(key.text, id) = '\0';
-    return key;
+    return label_printf("%ju", (uintmax_t)id);
 }
 
 static const char *last_component(const char *path)
@@ -35,39 +30,26 @@ static bool might_be_its(const struct job *job, const char *entry, bool above)
     return false;
 }
 
-static bool has_one_of(const struct job *job, const struct buffer *entries, bool above)
+static bool has_one_of(const struct job *job, json_t *entries, bool above)
 {
-    for (size_t at = 0; at < entries->size; at += strlen(entries->data + at) + 1)
-        if (might_be_its(job, entries->data + at, above))
+    const char *entry;
+    const json_t *value;
+    json_object_foreach(entries, entry, value)
+        if (might_be_its(job, entry, above))
             return true;
     return false;
 }
 
-/* A removal matters where the last daemon had seen the making, but had saved no counters. */
-static void drop_counted(struct buffer *removed, const struct state_loader *loader)
-{
-    size_t kept = 0;
-    for (size_t at = 0, size; at < removed->size; at += size) {
-        size = strlen(removed->data + at) + 1;
-        if (json_object_get(loader->counted, removed->data + at))
-            continue;
-        memmove(removed->data + kept, removed->data + at, size);
-        kept += size;
-    }
-    removed->size = kept;
-}
-
 /* The last daemon had seen these go as well, and had saved nothing of them. */
-static void add_unclaimed(struct buffer *removed, const struct state_loader *loader)
+static void add_unclaimed(json_t *removed, const struct state_loader *loader)
 {
-    size_t n;
-    struct source **sources = state_loader_sources(loader, &n);
-    for (size_t i = 0; i < n; i++) {
-        const struct scope *scope = sources[i]->scope;
+    const struct source *source;
+    MAP_FOREACH(source, &loader->sources) {
+        const struct scope *scope = source->scope;
         const char *entry = last_component(scope->name ?: "");
         if (scope->kind == SCOPE_CGROUP && scope->gone &&
             json_get_u64(loader->counted, entry) != scope->id)
-            buffer_add(removed, entry, strlen(entry) + 1);
+            json_object_set_nocheck(removed, entry, json_true());
     }
 }
 
@@ -85,9 +67,9 @@ struct outage {
     struct jobs *jobs;
     const struct state_loader *loader;
     struct missed_cgroups *unseen;
-    json_t *directories;         /* the names of those that discovery searches, by id */
-    json_t *fresh;               /* as keys, cgroups that were made meanwhile */
-    struct buffer made, removed; /* last components alone */
+    json_t *directories;    /* the names of those that discovery searches, by id */
+    json_t *fresh;          /* as keys, cgroups that were made meanwhile */
+    json_t *made, *removed; /* likewise, but their last components alone */
 };
 
 static void note_directory(const char *name, UNUSED bool deepest, void *context)
@@ -119,7 +101,9 @@ static void take_event(uint64_t directory, const char *entry, bool made, void *c
 {
     struct outage *outage = context;
     struct jobs *jobs = outage->jobs;
-    buffer_add(made ? &outage->made : &outage->removed, entry, strlen(entry) + 1);
+    /* A removal matters where the last daemon had seen the making, but had saved no counters. */
+    if (made || !json_object_get(outage->loader->counted, entry))
+        json_object_set_nocheck(made ? outage->made : outage->removed, entry, json_true());
     const char *parent = json_get_string(outage->directories, id_key(directory).text)
                              ?: uncounted_parent(&jobs->uncounted, directory);
     char name[PATH_MAX], id[JOB_ID_MAX + 1];
@@ -161,21 +145,16 @@ void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
                           struct missed_cgroups *unseen)
 {
     json_auto_t *directories = json_object(), *fresh = json_object();
-    struct outage outage = {jobs, loader, unseen, directories, fresh, {0}, {0}};
+    json_auto_t *made = json_object(), *removed = json_object();
+    struct outage outage = {jobs, loader, unseen, directories, fresh, made, removed};
     search_list_visit(&jobs->discovery, note_directory, &outage);
-    size_t n, n_notifiers = 0;
-    const struct leftover *leftovers = state_loader_leftovers(loader, &n);
-    bool whole = true;
-    for (size_t i = 0; i < n; i++) {
-        n_notifiers += leftovers[i].notifier_fd >= 0;
-        if (leftovers[i].notifier_fd >= 0)
-            whole &= notifier_read_left(leftovers[i].notifier_fd, take_event, &outage);
-    }
-    AUTO_BUFFER struct buffer made = outage.made, removed = outage.removed;
-    unseen->others |= !whole || n_notifiers == 0;
+    const int *notifiers = (const int *)loader->notifiers.data;
+    bool whole = loader->notifiers.size > 0;
+    for (size_t i = 0; i < loader->notifiers.size / sizeof(int); i++)
+        whole &= notifier_read_left(notifiers[i], take_event, &outage);
+    unseen->others |= !whole;
     unseen->ring_overflowed = cgroup_table_is_losing(&loader->scheduler->engine.cgroup_table);
-    drop_counted(&removed, loader);
-    add_unclaimed(&removed, loader);
+    add_unclaimed(removed, loader);
 
     json_auto_t *doubts = json_object();
     struct job *job;
@@ -185,8 +164,7 @@ void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,
         jobs->uncounted.excused_ns += unread_ns(job);
         if (job->watch->interrupted)
             continue;
-        if (!whole || n_notifiers == 0 || has_one_of(job, &made, true) ||
-            has_one_of(job, &removed, false) ||
+        if (!whole || has_one_of(job, made, true) || has_one_of(job, removed, false) ||
             (json_object_get(loader->doubts, id) && !(*flaws & FLAW_RESTART)))
             discovery_miss(job, NULL, FLAW_RESTART);
         if (*flaws & FLAW_RESTART)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "daemon/base/journal.h"
+#include "pmu/group.h"
 #include "util/clock.h"
 #include "util/file.h"
 
@@ -12,39 +13,14 @@
 /* The widest line is a process's, with a position for each event of 100,000 threads. */
 #define STATE_LINE_MAX ((size_t)256 << 20)
 
-struct source **state_loader_sources(const struct state_loader *loader, size_t *n)
-{
-    *n = loader->sources.size / sizeof(struct source *);
-    return (struct source **)loader->sources.data;
-}
-
-static int compare_name(const void *name, const void *item)
-{
-    return strcmp(name, (*(struct source *const *)item)->name.text);
-}
-
-static int compare_sources(const void *a, const void *b)
-{
-    return compare_name((*(struct source *const *)a)->name.text, b);
-}
-
-struct leftover *state_loader_leftovers(const struct state_loader *loader, size_t *n)
-{
-    *n = loader->leftovers.size / sizeof(struct leftover);
-    return (struct leftover *)loader->leftovers.data;
-}
-
 struct source *state_loader_source(const char *name, void *context)
 {
     struct state_loader *loader = context;
-    size_t n;
-    struct source **sources = state_loader_sources(loader, &n);
-    struct source **found =
-        n ? bsearch(name, sources, n, sizeof(struct source *), compare_name) : NULL;
-    const char *slash = found ? strrchr((*found)->scope->name ?: "", '/') : NULL;
+    struct source *source = map_get(&loader->sources, TEXT_KEY(name));
+    const char *slash = source ? strrchr(source->scope->name ?: "", '/') : NULL;
     if (slash)
-        json_object_set_new_nocheck(loader->counted, slash + 1, json_u64((*found)->scope->id));
-    return found ? *found : NULL;
+        json_object_set_new_nocheck(loader->counted, slash + 1, json_u64(source->scope->id));
+    return source;
 }
 
 static bool take_entry(const struct fdstore_name *name, const char *text, int *fds, size_t n,
@@ -57,8 +33,9 @@ static bool take_entry(const struct fdstore_name *name, const char *text, int *f
     json_t *doubts = json_object_get(note, "doubts");
     if (doubts || (json_object_get(note, "notifier") && n == 1)) {
         json_object_update(loader->doubts, doubts);
-        struct leftover leftover = {*name, doubts ? -1 : fd_take(&fds[0])};
-        buffer_add(&loader->leftovers, &leftover, sizeof(leftover));
+        buffer_add(&loader->leftovers, name, sizeof(*name));
+        if (!doubts)
+            buffer_add(&loader->notifiers, &(int){fd_take(&fds[0])}, sizeof(int));
         return true;
     }
     if (json_object_get(note, "programs"))
@@ -66,9 +43,11 @@ static bool take_entry(const struct fdstore_name *name, const char *text, int *f
     struct engine *engine = &loader->scheduler->engine;
     if (json_object_get(note, "bank") || json_object_get(note, "births"))
         return engine->ops->adopt(engine, name, note, fds, n);
+    if (map_get(&loader->sources, TEXT_KEY(name->text)))
+        return true;
     struct source *source = scheduler_adopt(loader->scheduler, name, note, fds, n);
     if (source)
-        buffer_add(&loader->sources, &source, sizeof(struct source *));
+        map_put(&loader->sources, TEXT_KEY(source->name.text), source);
     return source != NULL;
 }
 
@@ -235,28 +214,20 @@ int state_loader_open(struct state_loader *loader, struct daemon *daemon, struct
         return r;
     struct engine *engine = &loader->scheduler->engine;
     engine->ops->reconnect(engine, json_object_get(loader->lines, "census"));
-    size_t n;
-    struct source **sources = state_loader_sources(loader, &n);
-    if (n > 0)
-        qsort(sources, n, sizeof(struct source *), compare_sources);
     return 0;
 }
 
 void state_loader_free(struct state_loader *loader)
 {
-    size_t n;
-    struct source **sources = state_loader_sources(loader, &n);
-    for (size_t i = 0; i < n; i++) {
-        sources[i]->pinned = false;
-        source_unref(sources[i]);
+    struct source *source;
+    MAP_FOREACH(source, &loader->sources) {
+        source->pinned = false;
+        source_unref(source);
     }
-    buffer_free(&loader->sources);
-    struct leftover *leftovers = state_loader_leftovers(loader, &n);
-    for (size_t i = 0; i < n; i++) {
-        fdstore_remove(&leftovers[i].name);
-        fd_close(&leftovers[i].notifier_fd);
-    }
-    buffer_free(&loader->leftovers);
+    map_free(&loader->sources, NULL);
+    fdstore_remove_all(&loader->leftovers);
+    group_close((int *)loader->notifiers.data, loader->notifiers.size / sizeof(int));
+    buffer_free(&loader->notifiers);
     json_decref(loader->doubts);
     json_decref(loader->counted);
     json_decref(loader->watches);

@@ -3,12 +3,6 @@
 
 #include "daemon/state/context.h"
 
-/* An entry of the descriptor store that is only to be read, and goes with the loader. */
-struct leftover {
-    struct fdstore_name name;
-    int notifier_fd; /* still listening, or -1 */
-};
-
 struct state_loader {
     bool found;        /* whether there is a file of state */
     uint64_t saved_ns; /* the wall time at which it was last written */
@@ -20,11 +14,12 @@ struct state_loader {
 
     struct daemon *daemon;
     struct scheduler *scheduler;
-    struct buffer sources; /* of struct source *, each pinned */
+    struct map sources; /* by name, each pinned */
     /* For missed_cgroups.h. A start that was cut short leaves its own leftovers beside the earlier
      * ones. */
-    struct buffer leftovers;
-    json_t *doubts;  /* as keys, watches */
+    struct buffer leftovers; /* the names of entries that are only to be read, and go with it */
+    struct buffer notifiers; /* of ints: their inotify descriptors, still listening */
+    json_t *doubts;          /* as keys, watches */
     json_t *counted; /* the ids of the cgroups whose sources were found, by last component */
 };
 
@@ -35,5 +30,3 @@ int state_loader_open(struct state_loader *loader, struct daemon *daemon, struct
 /* Sources that no watch has taken up are closed. */
 void state_loader_free(struct state_loader *loader);
 struct source *state_loader_source(const char *name, void *context);
-struct source **state_loader_sources(const struct state_loader *loader, size_t *n);
-struct leftover *state_loader_leftovers(const struct state_loader *loader, size_t *n);

@@ -5,6 +5,7 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/state/checkpoint.h"
+#include "record/limits.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -71,13 +72,6 @@ static int write_batch(struct statefile *file, const struct batch *batch)
     return r;
 }
 
-static void remove_entries(struct buffer *names)
-{
-    for (size_t at = 0; at < names->size; at += sizeof(struct fdstore_name))
-        fdstore_remove((const struct fdstore_name *)(names->data + at));
-    buffer_free(names);
-}
-
 static struct buffer *spent_of(const struct state_writer *writer)
 {
     return &writer->jobs->watches->scheduler->spent;
@@ -90,7 +84,7 @@ static void batch_run(struct task *task)
     if (writer->jobs->log->writer)
         logwriter_wait(writer->jobs->log->writer, batch->log_mark);
     batch->result = write_batch(&writer->file, batch);
-    remove_entries(&batch->spent);
+    fdstore_remove_all(&batch->spent);
 }
 
 static void note_spill_failure(struct state_writer *writer, int r)
@@ -362,7 +356,7 @@ static void save_in_spill(struct state_writer *writer)
     logfile_release(writer->jobs->log, 0);
     if (!spill_changes(writer))
         return;
-    remove_entries(spent_of(writer));
+    fdstore_remove_all(spent_of(writer));
     writer->batches_done = ++writer->batches;
     arm(writer);
 }
@@ -391,7 +385,7 @@ void state_writer_flush(struct state_writer *writer)
             save_in_spill(writer);
     } else if (!writer->worker || writer->closed) {
         buffer_clear(&writer->jobs->watches->ended_ids);
-        remove_entries(spent_of(writer));
+        fdstore_remove_all(spent_of(writer));
     } else if (monotonic_ns() >= writer->retry_ns) {
         submit(writer);
     } else {
@@ -448,7 +442,7 @@ int state_writer_open(struct state_writer *writer, sd_event *loop, const char *d
     if (r < 0)
         return r;
     AUTO_BUFFER struct buffer boot = {0};
-    r = file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", sizeof(writer->boot) - 1, &boot);
+    r = file_read(AT_FDCWD, BOOT_ID_PATH, sizeof(writer->boot) - 1, &boot);
     if (r < 0)
         return error_system(error, r, "cannot read the boot id");
     snprintf(writer->boot, sizeof(writer->boot), "%s", text_trim((char *)buffer_text(&boot)));

@@ -112,7 +112,7 @@ def test_every_method_error_and_reason_is_in_the_manual():
         assert len(found) > 5
         return found
 
-    protocol = names(r'method_\w+ = \{\s*"([a-z.]+)"', *TOP.glob("daemon/server/*.c"))
+    protocol = names(r'"([a-z.]+)", method_', TOP / "daemon" / "server" / "methods.c")
     protocol |= names(r'\] = \{"([a-z-]+)"', TOP / "util" / "error.c")
     flaws = names(r'"([a-z-]+)",', TOP / "daemon" / "source" / "flaw.c")
     for page, wanted in (("protocol.md", protocol), ("records.md", flaws)):

@@ -3,7 +3,7 @@
 volatile uint64_t watched;
 struct event_code codes[ACCOUNTING_COUNTERS_MAX];
 struct part_group groups[ACCOUNTING_GROUPS_MAX];
-struct accounting_shape shape;
+struct part shape;
 struct accounting *accounting;
 int cpus[N_CPUS];
 size_t n_cpus;
@@ -48,7 +48,7 @@ void prepare(void)
     codes[MIGRATIONS] = software(PERF_COUNT_SW_CPU_MIGRATIONS);
     groups[0] = (struct part_group){0, N_SOFTWARE, GROUP_SOFTWARE};
     groups[1] = (struct part_group){SLICED_CALLS, 1, GROUP_CORE};
-    shape = (struct accounting_shape){codes, N_COUNTERS, groups, 2};
+    shape = (struct part){codes, N_COUNTERS, groups, .n_groups = 2};
 
     cpu_set_t allowed;
     assert_ok(sched_getaffinity(0, sizeof(allowed), &allowed));
@@ -146,7 +146,7 @@ struct reading charged(uint64_t id, size_t counter)
     for (uint32_t cell = 0; cell < N_CELLS; cell++) {
         if (!reported[cell] || accounting_cell(accounting, cell)->id != id)
             continue;
-        accounting_read(accounting, cell, readings);
+        accounting_read(accounting, accounting_cell(accounting, cell), readings);
         sum.value += readings[counter].value;
         sum.enabled += readings[counter].enabled;
         sum.running += readings[counter].running;

@@ -43,7 +43,7 @@ enum {
 extern volatile uint64_t watched;
 extern struct event_code codes[ACCOUNTING_COUNTERS_MAX];
 extern struct part_group groups[ACCOUNTING_GROUPS_MAX];
-extern struct accounting_shape shape;
+extern struct part shape;
 extern struct accounting *accounting;
 extern int cpus[N_CPUS];
 extern size_t n_cpus;

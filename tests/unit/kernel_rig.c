@@ -29,8 +29,8 @@ static const char *obstacle(struct error *error)
         return "needs root";
     if ((fs.fd < 0 && cgroupfs_open(&fs) < 0) || !fs.mount || fs.legacy_perf)
         return "needs cgroup2 with the perf_event controller";
-    const struct accounting_shape shape = {&(struct event_code){0}, 1, &(struct part_group){.n = 1},
-                                           1};
+    const struct part shape = {&(struct event_code){0}, 1, &(struct part_group){.n = 1},
+                               .n_groups = 1};
     CLEANUP(accounting_free_indirect) struct accounting *accounting = NULL;
     return accounting_new(&shape, 1, &accounting, error) < 0 ? error->text : NULL;
 }

@@ -43,13 +43,13 @@ TEST(a_bad_shape_is_refused)
     struct part_group bad[] = {{0, ACCOUNTING_COUNTERS_MAX + 1, GROUP_SOFTWARE},
                                {3, 1, GROUP_CORE}};
     assert_int_equal(
-        accounting_new(&(struct accounting_shape){codes, bad[0].n, bad, 1}, 0, &none, &error),
+        accounting_new(&(struct part){codes, bad[0].n, bad, .n_groups = 1}, 0, &none, &error),
         -EMSGSIZE);
     assert_contains(error.text, "at most 128 counters");
     bad[0].n = 2;
-    assert_int_equal(accounting_new(&(struct accounting_shape){codes, 3, bad, 2}, 0, &none, &error),
+    assert_int_equal(accounting_new(&(struct part){codes, 3, bad, .n_groups = 2}, 0, &none, &error),
                      -EINVAL);
-    assert_int_equal(accounting_new(&(struct accounting_shape){codes, 2, bad, 1},
+    assert_int_equal(accounting_new(&(struct part){codes, 2, bad, .n_groups = 1},
                                     ACCOUNTING_CELLS_MAX + 1, &none, &error),
                      -EMSGSIZE);
     assert_null(none);
@@ -63,7 +63,7 @@ TEST(the_largest_shape_counts)
     for (size_t g = 0; g < ACCOUNTING_GROUPS_MAX; g++)
         groups[g] = (struct part_group){2 * g, 2, g > 0 ? GROUP_CORE : GROUP_SOFTWARE};
     shape =
-        (struct accounting_shape){codes, ACCOUNTING_COUNTERS_MAX, groups, ACCOUNTING_GROUPS_MAX};
+        (struct part){codes, ACCOUNTING_COUNTERS_MAX, groups, .n_groups = ACCOUNTING_GROUPS_MAX};
     start_accounting(N_CELLS);
     uint64_t id = rig_mkdir("a");
     run("a", hit, 77);
@@ -345,7 +345,7 @@ static void begin_hardware(size_t n_groups)
         groups[g] = (struct part_group){3 * g - 2, 3, GROUP_CORE};
     for (size_t i = 1; i <= 3 * n_groups; i++)
         codes[i] = instructions;
-    shape = (struct accounting_shape){codes, 1 + 3 * n_groups, groups, 1 + n_groups};
+    shape = (struct part){codes, 1 + 3 * n_groups, groups, .n_groups = 1 + n_groups};
     start_accounting(N_CELLS);
 }
 

@@ -71,31 +71,31 @@ static enum accounting_timing timing(const struct event_code *code)
                                                          : ACCOUNTING_PROMPT;
 }
 
-static int set_shape(struct accounting_settings *settings, const struct accounting_shape *shape,
+static int set_shape(struct accounting_settings *settings, const struct part *part,
                      struct error *error)
 {
-    if (shape->n_counters > ACCOUNTING_COUNTERS_MAX || shape->n_groups > ACCOUNTING_GROUPS_MAX)
+    if (part->n_counters > ACCOUNTING_COUNTERS_MAX || part->n_groups > ACCOUNTING_GROUPS_MAX)
         return error_set(error, ERROR_TOO_LARGE,
                          "the BPF engine takes at most %d counters in %d groups, not %zu in %zu; "
                          "count fewer events",
-                         ACCOUNTING_COUNTERS_MAX, ACCOUNTING_GROUPS_MAX, shape->n_counters,
-                         shape->n_groups);
-    bool sound = shape->n_groups > 0 && shape->groups[0].kind == GROUP_SOFTWARE;
+                         ACCOUNTING_COUNTERS_MAX, ACCOUNTING_GROUPS_MAX, part->n_counters,
+                         part->n_groups);
+    bool sound = part->n_groups > 0 && part->groups[0].kind == GROUP_SOFTWARE;
     size_t end = 0;
-    for (size_t g = 0; sound && g < shape->n_groups; g++) {
-        sound = shape->groups[g].first == end && shape->groups[g].n > 0;
-        end += shape->groups[g].n;
+    for (size_t g = 0; sound && g < part->n_groups; g++) {
+        sound = part->groups[g].first == end && part->groups[g].n > 0;
+        end += part->groups[g].n;
         settings->group_start[g + 1] = (uint8_t)end;
     }
-    if (!sound || end != shape->n_counters)
+    if (!sound || end != part->n_counters)
         return error_set(error, ERROR_PARAMS,
                          "a BPF program's groups must cover its counters in order, software first");
 
-    settings->n_counters = shape->n_counters;
-    settings->n_groups = shape->n_groups;
+    settings->n_counters = part->n_counters;
+    settings->n_groups = part->n_groups;
     settings->weak_ordering = WEAK_ORDERING;
-    for (size_t i = 0; i < shape->groups[0].n; i++) {
-        settings->timing[i] = timing(&shape->counters[i]);
+    for (size_t i = 0; i < part->groups[0].n; i++) {
+        settings->timing[i] = timing(&part->counters[i]);
         settings->counts_cgroup_switches |= settings->timing[i] == ACCOUNTING_AFTER_CGROUP_SWITCH;
     }
     return 0;
@@ -179,12 +179,12 @@ static void fill_pool(struct accounting *accounting)
     pool->returned = pool->available = accounting->settings.n_cells;
 }
 
-int accounting_new(const struct accounting_shape *shape, size_t n_cells,
-                   struct accounting **accounting, struct error *error)
+int accounting_new(const struct part *part, size_t n_cells, struct accounting **accounting,
+                   struct error *error)
 {
     CLEANUP(accounting_free_indirect) struct accounting *made = accounting_allocate();
     made->has_shares = true;
-    int r = set_shape(&made->settings, shape, error);
+    int r = set_shape(&made->settings, part, error);
     if (r == 0)
         r = set_sizes(made, n_cells, error);
     if (r == 0)
@@ -370,7 +370,6 @@ void accounting_usage(const struct accounting *accounting, struct accounting_usa
         .n_used = n_cells - MAX(available, 0),
         .bytes = mapped + n_cells * INDEX_ENTRY_BYTES + accounting->n_cpus * CPU_LOCAL_BYTES +
                  ACCOUNTING_SHARES * sizeof(int64_t),
-        .mapped_bytes = mapped,
     };
     for (int cpu = 0; (size_t)cpu < accounting->n_cpus; cpu++) {
         const volatile struct accounting_cpu *state = accounting_cpu(accounting, cpu);

@@ -32,19 +32,12 @@
 
 struct accounting;
 
-/* Group 0 is software and is never disabled: its time enabled is the clock. The groups follow each
- * other without gaps. At most ACCOUNTING_COUNTERS_MAX counters and ACCOUNTING_GROUPS_MAX groups. */
-struct accounting_shape {
-    const struct event_code *counters;
-    size_t n_counters;
-    const struct part_group *groups;
-    size_t n_groups;
-};
-
-/* Blocks. `n_cells` is at most ACCOUNTING_CELLS_MAX, or 0 for 512 a CPU: at least 32,768, but no
- * more than fit in 32 MiB. */
-int accounting_new(const struct accounting_shape *shape, size_t n_cells,
-                   struct accounting **accounting, struct error *error);
+/* Blocks. The part's group 0 is software and is never disabled: its time enabled is the clock. It
+ * has at most ACCOUNTING_COUNTERS_MAX counters and ACCOUNTING_GROUPS_MAX groups, with no gaps.
+ * `n_cells` is at most ACCOUNTING_CELLS_MAX, or 0 for 512 a CPU: at least 32,768, but no more than
+ * fit in 32 MiB. */
+int accounting_new(const struct part *part, size_t n_cells, struct accounting **accounting,
+                   struct error *error);
 /* Lets go of this process's hold; a stored accounting program goes on. The last holder's call can
  * block. */
 void accounting_free(struct accounting *accounting);
@@ -87,9 +80,8 @@ uint32_t accounting_next_cell(struct accounting *accounting);
 const struct accounting_cell *accounting_cell(const struct accounting *accounting, uint32_t cell);
 /* A consistent reading for each counter: `enabled` is the cgroup's time on that CPU, and `running`
  * equals it unless the counter's group missed some. */
-void accounting_read(const struct accounting *accounting, uint32_t cell, struct reading *readings);
-void accounting_read_cell(const struct accounting *accounting, const struct accounting_cell *cell,
-                          struct reading *readings);
+void accounting_read(const struct accounting *accounting, const struct accounting_cell *cell,
+                     struct reading *readings);
 
 /* Nanoseconds on the CPU. While it stands still, so does the rest of the cell. */
 static inline uint64_t accounting_cell_time(const struct accounting_cell *cell)
@@ -114,7 +106,6 @@ struct accounting_usage {
     size_t n_cells;
     size_t n_used;
     size_t bytes;          /* of kernel memory, including what the daemon maps */
-    size_t mapped_bytes;   /* the part that can show in the daemon's resident size too */
     uint64_t switches;     /* context switches seen */
     uint64_t moves;        /* changes of cgroup seen at no switch */
     uint64_t lost_ns;      /* CPU time of cgroups that had no cell */

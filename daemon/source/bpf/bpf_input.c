@@ -147,7 +147,7 @@ void bpf_inputs_check(struct counter_set *set, const struct accounting_cell *cel
         cell = accounting_cell(set->accounting, cell->parent);
     size_t row = row_on(input, cpu), width = set->part->n_counters;
     struct reading now[ACCOUNTING_COUNTERS_MAX], *before = &input->roots[row * width];
-    accounting_read_cell(set->accounting, cell, now);
+    accounting_read(set->accounting, cell, now);
     bool suspect = now->enabled - before->enabled > BOUND_STRETCH_NS ||
                    input->source->rows[row].disturbed_ns == UINT64_MAX;
     for (size_t i = set->part->groups->n; i < width; i++)

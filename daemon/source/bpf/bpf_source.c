@@ -86,7 +86,7 @@ static int refresh(struct source *source, uint64_t round, bool again)
         counter_set_flush_cell(set, cell);
         if (accounting_cell_time(cell) == readings->enabled)
             continue;
-        accounting_read_cell(set->accounting, cell, readings);
+        accounting_read(set->accounting, cell, readings);
         for (size_t g = 1; g < part->n_groups; g++)
             note_run(source, row, g, &readings[part->groups[g].first]);
     }
@@ -132,7 +132,7 @@ static bool stage(const struct cursor *cursor, size_t n_events, uint64_t round, 
             cursor->positions[row * n_events + (size_t)cursor->clock].enabled)
             continue;
         struct reading readings[ACCOUNTING_COUNTERS_MAX];
-        accounting_read_cell(set->accounting, cell, readings);
+        accounting_read(set->accounting, cell, readings);
         if (cursor->bounds)
             bpf_inputs_check(set, cell);
         if (!stage_add_row(out, cursor, n_events, row, readings))

@@ -9,13 +9,8 @@ const struct accounting_cell *accounting_cell(const struct accounting *accountin
     return (const void *)((const char *)accounting->cells.start + cell * accounting->cell_size);
 }
 
-void accounting_read(const struct accounting *accounting, uint32_t cell, struct reading *readings)
-{
-    accounting_read_cell(accounting, accounting_cell(accounting, cell), readings);
-}
-
-void accounting_read_cell(const struct accounting *accounting, const struct accounting_cell *cell,
-                          struct reading *readings)
+void accounting_read(const struct accounting *accounting, const struct accounting_cell *cell,
+                     struct reading *readings)
 {
     const struct accounting_settings *settings = &accounting->settings;
     const volatile __u64 *words = cell->words;

@@ -83,11 +83,11 @@ void counter_set_sum(const struct counter_set *set, const struct cgroup_entry *e
     size_t width = set->part->n_counters;
     memset(sums, 0, width * sizeof(*sums));
     CELL_REFS_FOREACH(ref, entry) {
-        if (ref->accounting != set->accounting ||
-            (cpus && !cpuset_has(cpus, (int)accounting_cell(set->accounting, ref->cell)->cpu)))
+        const struct accounting_cell *cell = accounting_cell(ref->accounting, ref->cell);
+        if (ref->accounting != set->accounting || (cpus && !cpuset_has(cpus, (int)cell->cpu)))
             continue;
         struct reading readings[ACCOUNTING_COUNTERS_MAX];
-        accounting_read(set->accounting, ref->cell, readings);
+        accounting_read(set->accounting, cell, readings);
         for (size_t c = 0; c < width; c++) {
             sums[c].value += readings[c].value;
             sums[c].enabled += readings[c].enabled;
@@ -96,8 +96,9 @@ void counter_set_sum(const struct counter_set *set, const struct cgroup_entry *e
     }
 }
 
-static void write_entry(struct counter_set *set, struct buffer *note, struct buffer *kept)
+static void write_entry(struct counter_set *set, struct fdstore_entry *entry)
 {
+    struct buffer *note = &entry->note;
     int fds[ACCOUNTING_FDS_MAX];
     json_t *accounting;
     struct error error;
@@ -118,7 +119,8 @@ static void write_entry(struct counter_set *set, struct buffer *note, struct buf
     json_write_value(note, "inlets", inputs);
     source_note_write_part(set->part, note);
     json_write_close(note, '}');
-    buffer_add(kept, fds, (size_t)n * sizeof(int));
+    entry->name = set->name;
+    buffer_add(&entry->fds, fds, (size_t)n * sizeof(int));
 }
 
 /* Store entries on their way to the store. A reference to the counter set keeps their descriptors
@@ -126,31 +128,20 @@ static void write_entry(struct counter_set *set, struct buffer *note, struct buf
 struct storing {
     struct task task;
     struct counter_set *set;
-    struct {
-        struct fdstore_name name;
-        struct buffer note; /* empty if there is nothing to store */
-        struct buffer fds;
-    } ring, accounting;
+    struct fdstore_entry ring, accounting;
 };
 
 static void storing_run(struct task *task)
 {
     struct storing *storing = CONTAINER_OF(task, struct storing, task);
-    if (storing->ring.note.size > 0)
-        scheduler_keep(&storing->ring.name, &storing->ring.note, &storing->ring.fds);
-    if (storing->accounting.note.size > 0)
-        scheduler_keep(&storing->accounting.name, &storing->accounting.note,
-                       &storing->accounting.fds);
+    scheduler_keep(&storing->ring);
+    scheduler_keep(&storing->accounting);
 }
 
 static void storing_done(struct task *task)
 {
     AUTO_FREE struct storing *storing = CONTAINER_OF(task, struct storing, task);
     struct counter_set *set = storing->set;
-    buffer_free(&storing->ring.note);
-    buffer_free(&storing->ring.fds);
-    buffer_free(&storing->accounting.note);
-    buffer_free(&storing->accounting.fds);
     set->unstored = false;
     engine_check_refs(&set->scheduler->engine);
     counter_set_unref(set);
@@ -162,17 +153,14 @@ static void store(struct counter_set *set, struct cgroup_ring *ring)
     struct storing *storing = malloc(sizeof(*storing));
     *storing = (struct storing){.task = {.run = storing_run, .done = storing_done}, .set = set};
     if (ring)
-        engine_take_cgroup_ring(&set->scheduler->engine, ring, &storing->ring.note,
-                                &storing->ring.fds);
+        engine_take_cgroup_ring(&set->scheduler->engine, ring, &storing->ring);
     if (!fdstore_available()) {
         set->unstored = false;
         free(storing);
         return;
     }
     if (set->state == COUNTER_SET_READY)
-        write_entry(set, &storing->accounting.note, &storing->accounting.fds);
-    storing->ring.name = cgroup_table_of(set)->name;
-    storing->accounting.name = set->name;
+        write_entry(set, &storing->accounting);
     set->references++;
     worker_submit(set->scheduler->admin_worker, &storing->task);
 }
@@ -216,11 +204,9 @@ static void loading_run(struct task *task)
 {
     struct loading *loading = CONTAINER_OF(task, struct loading, task);
     const struct part *part = loading->set->part;
-    struct accounting_shape shape = {part->counters, part->n_counters, part->groups,
-                                     part->n_groups};
     struct error *error = &loading->error;
     int r = loading->needs_cgroup_ring ? cgroup_ring_new(0, &loading->ring, error) : 0;
-    r = r ?: accounting_new(&shape, loading->n_cells, &loading->accounting, error)
+    r = r ?: accounting_new(part, loading->n_cells, &loading->accounting, error)
             ?: add_cpus(loading->accounting, &loading->ints, part->n_counters, error);
     if (r < 0)
         accounting_free(TAKE(loading->accounting));
@@ -376,17 +362,12 @@ static void unloading_run(struct task *task)
     accounting_free(unloading->accounting);
 }
 
-static void unloading_done(struct task *task)
-{
-    free(CONTAINER_OF(task, struct unloading, task));
-}
-
 static void close_accounting(struct counter_set *set)
 {
     struct scheduler *scheduler = set->scheduler;
     cgroup_feed_forget_accounting(cgroup_table_of(set), set->accounting);
     struct unloading *unloading = malloc(sizeof(*unloading));
-    *unloading = (struct unloading){{.run = unloading_run, .done = unloading_done},
+    *unloading = (struct unloading){{.run = unloading_run, .done = task_free},
                                     set->accounting,
                                     set->name,
                                     scheduler->suspended};
@@ -444,7 +425,7 @@ struct counter_set *counter_set_new(struct scheduler *scheduler, struct cached_p
 }
 
 struct counter_set *counter_set_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
-                                      const json_t *note, int *fds, size_t n_fds)
+                                      json_t *note, int *fds, size_t n_fds)
 {
     struct cached_plan *cached_plan;
     if (json_get_u64(note, "bank") != COUNTER_SET_FORMAT ||
@@ -460,15 +441,16 @@ struct counter_set *counter_set_adopt(struct scheduler *scheduler, const struct 
     if (set) {
         set->state = COUNTER_SET_READY;
         set->since_ns = json_get_u64(note, "since_ns");
+        set->adopted = json_incref(note);
     }
     return set;
 }
 
-void counter_set_reconnect(struct counter_set *set, const json_t *note)
+void counter_set_reconnect(struct counter_set *set)
 {
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(note, "inlets"), i, item) {
+    json_array_foreach(json_object_get(set->adopted, "inlets"), i, item) {
         const char *name = json_string_value(json_array_get(item, 0)) ?: "";
         struct source *source;
         LIST_FOREACH(source, &set->system->sources, link)

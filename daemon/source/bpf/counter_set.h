@@ -29,6 +29,7 @@ struct counter_set {
     bool lacks_cpus;   /* some CPU could not be claimed */
     bool lost_sources; /* the store lost some of its sources, which are yet to be replaced */
     bool root_refused; /* as accounting_usage() last said */
+    json_t *adopted;   /* its note, which stands for a reference until engine_end_adoption() */
     unsigned references;
     unsigned standing; /* of those, the ones that last as long as the configuration */
 
@@ -47,9 +48,9 @@ void counter_set_unref(struct counter_set *set);
 
 /* Takes a counter set over from its store entry, as a reference; or returns NULL. */
 struct counter_set *counter_set_adopt(struct scheduler *scheduler, const struct fdstore_name *name,
-                                      const json_t *note, int *fds, size_t n_fds);
+                                      json_t *note, int *fds, size_t n_fds);
 /* Its sources, which have been adopted too. */
-void counter_set_reconnect(struct counter_set *set, const json_t *note);
+void counter_set_reconnect(struct counter_set *set);
 /* Claims the CPUs that it is not counting on. */
 void counter_set_reconcile(struct counter_set *set);
 

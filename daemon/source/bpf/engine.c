@@ -13,11 +13,6 @@ _Static_assert(COUNTER_SET_EVENTS_MAX == ACCOUNTING_COUNTERS_MAX &&
                    CGROUP_ENTRY_NAME_MAX == CGROUP_RING_PATH_SIZE - 2,
                "the interface states the programs' limits");
 
-struct adoption {
-    struct counter_set *set;
-    json_t *note;
-};
-
 int engine_check_bpf(const struct cgroupfs *fs, struct error *error)
 {
     struct stat namespace;
@@ -51,14 +46,9 @@ static void retiring_close(struct task *task)
     cgroup_ring_free(CONTAINER_OF(task, struct retiring, task)->ring);
 }
 
-static void retiring_closed(struct task *task)
-{
-    free(CONTAINER_OF(task, struct retiring, task));
-}
-
 static void retiring_unstored(struct task *task)
 {
-    *task = (struct task){.run = retiring_close, .done = retiring_closed};
+    *task = (struct task){.run = retiring_close, .done = task_free};
     worker_submit(CONTAINER_OF(task, struct retiring, task)->closer, task);
 }
 
@@ -90,8 +80,8 @@ static void start_cgroup_table(struct engine *engine, struct cgroup_ring *ring,
         journal_warning("short-lived cgroups will be noticed late: %s", strerror(-r));
 }
 
-void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring, struct buffer *note,
-                             struct buffer *kept)
+void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring,
+                             struct fdstore_entry *entry)
 {
     if (engine->cgroup_table.cgroup_ring) {
         retire(engine, ring, (struct fdstore_name){0});
@@ -102,8 +92,9 @@ void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring, st
         return;
     int fds[CGROUP_RING_FDS];
     json_auto_t *outer = json_pack("{s:o}", "births", cgroup_ring_descriptors(ring, fds));
-    json_add(note, outer);
-    buffer_add(kept, fds, sizeof(fds));
+    entry->name = engine->cgroup_table.name;
+    json_add(&entry->note, outer);
+    buffer_add(&entry->fds, fds, sizeof(fds));
 }
 
 static size_t hardware_counters(const struct part *part)
@@ -283,26 +274,20 @@ static bool adopt(struct engine *engine, const struct fdstore_name *name, json_t
         start_cgroup_table(engine, ring, *name);
         return true;
     }
-    if (about)
-        return false;
-    struct adoption adoption = {counter_set_adopt(engine->scheduler, name, note, fds, n_fds), note};
-    if (adoption.set) {
-        json_incref(note);
-        buffer_add(&engine->adopted, &adoption, sizeof(adoption));
-    }
-    return adoption.set != NULL;
+    return !about && counter_set_adopt(engine->scheduler, name, note, fds, n_fds);
 }
 
 void engine_end_adoption(struct engine *engine)
 {
-    const struct adoption *all = (const struct adoption *)engine->adopted.data;
-    for (size_t i = 0; i < engine->adopted.size / sizeof(*all); i++) {
-        if (all[i].set->references > 1)
-            counter_set_reconcile(all[i].set);
-        counter_set_unref(all[i].set);
-        json_decref(all[i].note);
+    struct counter_set *set;
+    LIST_FOREACH_SAFE(set, &engine->counter_sets, link) {
+        if (!set->adopted)
+            continue;
+        json_decref(TAKE(set->adopted));
+        if (set->references > 1)
+            counter_set_reconcile(set);
+        counter_set_unref(set);
     }
-    buffer_free(&engine->adopted);
 }
 
 static void reconnect(struct engine *engine, const json_t *table)
@@ -318,9 +303,10 @@ static void reconnect(struct engine *engine, const json_t *table)
         engine->cgroup_table.lost = json_get_u64(table, "lost");
     }
     cgroup_table_learn(&engine->cgroup_table);
-    const struct adoption *all = (const struct adoption *)engine->adopted.data;
-    for (size_t i = 0; i < engine->adopted.size / sizeof(*all); i++)
-        counter_set_reconnect(all[i].set, all[i].note);
+    struct counter_set *set;
+    LIST_FOREACH(set, &engine->counter_sets, link)
+        if (set->adopted)
+            counter_set_reconnect(set);
 }
 
 static bool retry(struct counter_set *set)

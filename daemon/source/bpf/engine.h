@@ -14,8 +14,7 @@ void engine_end_adoption(struct engine *engine);
 /* Lets go of what no counter set needs any more. Not for use during a walk of the cgroup table. */
 void engine_tidy(struct engine *engine);
 
-/* For counter sets. If the cgroup table takes up that ring, `note` and `kept` get what its store
- * entry is to hold. */
-void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring, struct buffer *note,
-                             struct buffer *kept);
+/* For counter sets. If the cgroup table takes up that ring, `entry` gets what is to be stored. */
+void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring,
+                             struct fdstore_entry *entry);
 void engine_check_refs(struct engine *engine);

@@ -135,7 +135,7 @@ static int adjust(const struct library *library, struct bpf_object *opened,
         if (r == 0 && wanted->value_size > 0)
             r = library->bpf_map__set_value_size(map, wanted->value_size);
     }
-    if (r < 0 || !object->constants)
+    if (r < 0)
         return r;
     struct bpf_map *map = library->bpf_object__find_map_by_name(opened, ".rodata");
     return map ? library->bpf_map__set_initial_value(map, object->constants, object->constants_size)

@@ -25,7 +25,7 @@ struct object {
         OBJECT_ACCOUNTING,
         OBJECT_CGROUP_RING
     } image;
-    const void *constants; /* the whole of its .rodata, or NULL */
+    const void *constants; /* the whole of its .rodata */
     size_t constants_size;
     const struct object_map *maps;
     size_t n_maps;

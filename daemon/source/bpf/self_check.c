@@ -96,9 +96,9 @@ static int compare_counts(const struct self_check *check, uint64_t expected, str
     struct reading own[N_COUNTERS] = {0}, root[N_COUNTERS] = {0};
     uint32_t cell = accounting_owner(check->accounting, check->cpu);
     if (cell != ACCOUNTING_NO_CELL)
-        accounting_read(check->accounting, cell, own);
+        accounting_read(check->accounting, accounting_cell(check->accounting, cell), own);
     for (; cell != ACCOUNTING_NO_CELL; cell = accounting_cell(check->accounting, cell)->parent)
-        accounting_read(check->accounting, cell, root);
+        accounting_read(check->accounting, accounting_cell(check->accounting, cell), root);
     uint64_t switches = switches_seen(check->accounting);
     if (own[FAULTS].value >= N_FAULTS && own[FAULTS].value <= expected &&
         root[FAULTS].value == expected && own[CLOCK].enabled > 0 && switches > 0)
@@ -130,8 +130,9 @@ static int check_on(struct self_check *check, struct error *error)
 int accounting_self_check(struct error *error)
 {
     CLEANUP(check_free) struct self_check check = {.fds = {-1, -1}};
-    const struct accounting_shape shape = {codes, N_COUNTERS, groups, ARRAY_SIZE(groups)};
-    int r = accounting_new(&shape, N_CELLS, &check.accounting, error);
+    const struct part part = {(struct event_code *)codes, N_COUNTERS, (struct part_group *)groups,
+                              .n_groups = N_COUNTERS};
+    int r = accounting_new(&part, N_CELLS, &check.accounting, error);
     if (r < 0)
         return r;
 

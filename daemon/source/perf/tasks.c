@@ -105,7 +105,7 @@ static void find_busy(const struct task_list *tasks, struct buffer *busy)
             continue;
         task.process = proc_leader(task.tid);
         task.sampled = proc_sampled_time(task.process);
-        task.fork_ns = FORK_CPU_NS + proc_page_table_kb(task.tid) * FORK_CPU_NS_PER_KB;
+        task.fork_ns = FORK_CPU_NS + proc_status_number(task.tid, "VmPTE:") * FORK_CPU_NS_PER_KB;
         buffer_add(busy, &task, sizeof(task));
     }
 }
