@@ -301,15 +301,15 @@ int config_load(const char *path, bool required, struct config **result, struct 
 
 void config_free(struct config *config)
 {
-    for (size_t i = 0; config && i < ARRAY_SIZE(keys); i++)
+    if (!config)
+        return;
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         if (keys[i].read == read_path || keys[i].read == read_text || keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));
-    if (config) {
-        group_lookup_free(config->admin_lookup);
-        json_decref(config->unmet);
-        free(config->origin);
-        sets_unref(config->sets);
-        http_library_close(config->metrics.library);
-    }
+    group_lookup_free(config->admin_lookup);
+    json_decref(config->unmet);
+    free(config->origin);
+    sets_unref(config->sets);
+    http_library_close(config->metrics.library);
     free(config);
 }

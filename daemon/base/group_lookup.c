@@ -3,9 +3,9 @@
 #include <grp.h>
 #include <pthread.h>
 #include <signal.h>
-#include <time.h>
 
 #include "daemon/base/journal.h"
+#include "util/clock.h"
 
 #define FIRST_ANSWER_S 2
 #define RETRY_MAX_S 30
@@ -33,9 +33,7 @@ static int find(const char *name, gid_t *gid)
 
 static void wait_for_change(struct group_lookup *lookup, int seconds)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += seconds;
+    struct timespec until = timespec_from_ns(monotonic_ns() + (uint64_t)seconds * NS_PER_S);
     pthread_cond_clockwait(&lookup->changed, &lookup->lock, CLOCK_MONOTONIC, &until);
 }
 

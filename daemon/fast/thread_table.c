@@ -31,12 +31,11 @@ static struct counted_thread *add(struct thread_table *table, const struct liste
                                   uint64_t known_ns)
 {
     size_t size = sizeof(struct counted_thread) + table->plan->list.n * sizeof(struct thread_count);
-    bool room = table->n < MIN(TASKS_MAX, THREAD_TABLE_SIZE_MAX / size);
-    struct counted_thread *thread = room ? calloc(1, size) : NULL;
-    if (!thread) {
+    if (table->n >= MIN(TASKS_MAX, THREAD_TABLE_SIZE_MAX / size)) {
         table->flaws |= FLAW_LOST;
         return NULL;
     }
+    struct counted_thread *thread = calloc(1, size);
     thread->id = *id;
     thread->known_ns = known_ns;
     map_put(&table->by_tid, OBJECT_KEY(thread->id.tid), thread);

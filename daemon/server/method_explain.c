@@ -1,5 +1,4 @@
 /* events.explain: how a list would be counted, without counting it. */
-#include <stdio.h>
 
 #include "daemon/server/methods.h"
 

@@ -1,11 +1,8 @@
 /* status: the daemon's health and cost for admins, and their own quotas for anyone else. */
-#include <fcntl.h>
-
 #include "daemon/base/proc.h"
 #include "daemon/server/methods.h"
 #include "daemon/watch/cost.h"
 #include "util/clock.h"
-#include "util/file.h"
 
 static json_t *describe_log(const struct daemon *daemon)
 {
@@ -111,15 +108,17 @@ static json_t *describe_quota(const struct quota *quota)
 {
     const struct quotas *quotas = &quota->quota_table->quotas;
     return json_pack(
-        "{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}}", "watches",
-        json_u64(quota->watches), "descriptors", json_u64(quota->descriptors), "connections",
-        json_u64(quota->connections), "quota", "watches", json_u64(quotas->watches), "descriptors",
-        json_u64(quotas->descriptors), "connections", json_u64(quotas->connections), "request_rate",
-        json_u64(quotas->request_rate), "min_interval_ns", json_u64(quotas->min_interval_ns),
-        "log_bytes", json_u64(quotas->log_bytes), "log_bytes_used", json_u64(quota->log_bytes),
-        "stack_rate", json_u64(quotas->stack_rate), "stack_memory_bytes",
-        json_u64(quotas->stack_memory), "stack_memory_bytes_used",
-        json_u64(quota->memory[STACK_MEMORY]));
+        "{s:o, s:o, s:o, s:{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}}",
+        "watches", json_u64(quota->watches), "descriptors", json_u64(quota->descriptors),
+        "connections", json_u64(quota->connections), "quota", "watches", json_u64(quotas->watches),
+        "descriptors", json_u64(quotas->descriptors), "connections", json_u64(quotas->connections),
+        "request_rate", json_u64(quotas->request_rate), "min_interval_ns",
+        json_u64(quotas->min_interval_ns), "log_bytes", json_u64(quotas->log_bytes),
+        "log_bytes_used", json_u64(quota->log_bytes), "stack_rate", json_u64(quotas->stack_rate),
+        "stack_memory_bytes", json_u64(quotas->stack_memory), "stack_memory_bytes_used",
+        json_u64(quota->memory[STACK_MEMORY]), "region_memory_bytes",
+        json_u64(quotas->region_memory), "region_memory_bytes_used",
+        json_u64(quota->memory[REGION_MEMORY]));
 }
 
 int method_status(struct request *request, UNUSED const json_t *params, UNUSED struct error *error)
@@ -148,11 +147,6 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
     } else {
         json_object_set_new(status, "programs", json_u64(quota->programs));
         json_object_set_new(status, "watches_cost", describe_own_cost(daemon, quota));
-        json_object_update_new(json_object_get(status, "quota"),
-                               json_pack("{s:o, s:o}", "region_memory_bytes",
-                                         json_u64(daemon->quota_table.quotas.region_memory),
-                                         "region_memory_bytes_used",
-                                         json_u64(quota->memory[REGION_MEMORY])));
     }
     request_reply(request, TAKE(status));
     return 0;

@@ -6,7 +6,6 @@
 
 #include "daemon/base/hash.h"
 #include "daemon/base/proc.h"
-#include "util/file.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77

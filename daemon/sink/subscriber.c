@@ -1,6 +1,5 @@
 #include "daemon/sink/subscriber.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "proto/rpc.h"

@@ -1,7 +1,5 @@
 #include "daemon/source/source_note.h"
 
-#include <stdio.h>
-
 #include "util/json_write.h"
 
 #define SOURCE_NOTE_FORMAT 2

@@ -1,13 +1,10 @@
 #include "daemon/source/switches.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "daemon/base/proc.h"
 #include "pmu/kernel.h"
 #include "util/clock.h"
-#include "util/file.h"
 
 #define RINGS_SIZE ((size_t)16 << 20)
 #define RING_SIZE_MIN ((size_t)128 << 10)

@@ -1,7 +1,5 @@
 #include "daemon/state/missed_cgroups.h"
 
-#include <stdio.h>
-
 #include "daemon/jobs/pattern.h"
 #include "util/units.h"
 

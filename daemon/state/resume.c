@@ -1,7 +1,6 @@
 #include "daemon/state/resume.h"
 
 #include "daemon/base/journal.h"
-#include "daemon/base/proc.h"
 #include "daemon/state/checkpoint.h"
 #include "daemon/state/replay.h"
 #include "daemon/state/unsaved_jobs.h"

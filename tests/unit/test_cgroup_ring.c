@@ -26,7 +26,7 @@ static int end(void **state)
 static bool next_of_ours(struct cgroup_change *cgroup_change)
 {
     while (cgroup_ring_next(cgroup_ring, cgroup_change)) {
-        const char *rest = skip_prefix(cgroup_change->path, rig_path());
+        const char *rest = skip_prefix(cgroup_change->entry->path, rig_path());
         if (rest && *rest == '/')
             return true;
     }
@@ -37,9 +37,9 @@ static struct cgroup_change expect(bool removed, uint64_t id, const char *name)
 {
     struct cgroup_change cgroup_change;
     require(next_of_ours(&cgroup_change));
-    assert_int_equal(cgroup_change.removed, removed);
-    assert_int_equal(cgroup_change.id, id);
-    assert_string_equal(cgroup_change.path + strlen(rig_path()) + 1, name);
+    assert_int_equal(cgroup_change.entry->removed, removed);
+    assert_int_equal(cgroup_change.entry->id, id);
+    assert_string_equal(cgroup_change.entry->path + strlen(rig_path()) + 1, name);
     assert_false(cgroup_change.truncated);
     return cgroup_change;
 }
@@ -55,15 +55,15 @@ TEST(cgroups_are_reported_in_order)
     uint64_t again = rig_mkdir("a");
 
     struct cgroup_change first = expect(false, a, "a");
-    assert_int_equal(first.parent_id, rig_id("."));
-    assert_int_equal(first.depth, 2);
-    assert_in_range(first.time, start, monotonic_ns());
-    assert_int_equal(expect(false, b, "a/b \xff").parent_id, a);
+    assert_int_equal(first.entry->parent_id, rig_id("."));
+    assert_int_equal(first.entry->depth, 2);
+    assert_in_range(first.entry->time, start, monotonic_ns());
+    assert_int_equal(expect(false, b, "a/b \xff").entry->parent_id, a);
     struct cgroup_change removal = expect(true, b, "a/b \xff");
-    assert_int_equal(removal.parent_id, a);
-    assert_int_equal(removal.uid, 1234);
-    assert_int_equal(expect(true, a, "a").uid, 0);
-    assert_true(expect(false, again, "a").serial >= first.serial + 4);
+    assert_int_equal(removal.entry->parent_id, a);
+    assert_int_equal(removal.entry->uid, 1234);
+    assert_int_equal(expect(true, a, "a").entry->uid, 0);
+    assert_true(expect(false, again, "a").entry->serial >= first.entry->serial + 4);
     assert_false(next_of_ours(&first));
     assert_int_equal(cgroup_ring_lost(cgroup_ring), 0);
 }
@@ -92,9 +92,9 @@ TEST(a_long_path_is_marked_as_cut)
         uint64_t id = rig_mkdir(name);
         struct cgroup_change cgroup_change;
         require(next_of_ours(&cgroup_change));
-        assert_int_equal(cgroup_change.id, id);
+        assert_int_equal(cgroup_change.entry->id, id);
         assert_int_equal(cgroup_change.truncated, depth == 4);
-        assert_int_equal(strlen(cgroup_change.path),
+        assert_int_equal(strlen(cgroup_change.entry->path),
                          MIN(strlen(rig_path()) + 1 + strlen(name), 1023));
         name[depth * 241 + 240] = '/';
     }
@@ -124,7 +124,7 @@ TEST(a_full_ring_counts_its_losses_and_recovers)
     }
     struct cgroup_change cgroup_change = {0};
     for (; cgroup_ring_next(cgroup_ring, &cgroup_change); kept++)
-        assert_int_equal(cgroup_change.serial, kept);
+        assert_int_equal(cgroup_change.entry->serial, kept);
     assert_true(kept > 0 && kept + cgroup_ring_lost(cgroup_ring) >= made);
     cgroup_ring_acknowledge(cgroup_ring, cgroup_change.position);
 
@@ -132,7 +132,7 @@ TEST(a_full_ring_counts_its_losses_and_recovers)
     for (size_t i = 0; i < 2 * kept; i++) {
         uint64_t id = rig_mkdir("another");
         rig_rmdir("another");
-        assert_true(expect(false, id, "another").serial >= kept + 10);
+        assert_true(expect(false, id, "another").entry->serial >= kept + 10);
         cgroup_ring_acknowledge(cgroup_ring, expect(true, id, "another").position);
     }
 }

@@ -66,7 +66,7 @@ static void take_usage(struct cgroup_table *table, struct cgroup_entry *entry,
                        struct cgroup_change *change)
 {
     if (!change->has_usage)
-        table->whole_ns = change->time;
+        table->whole_ns = change->entry->time;
     add_cpu_time(&change->usage, &entry->usage);
     entry->usage = change->usage;
     entry->has_usage = entry->born_ns && entry->born_ns >= table->whole_ns;
@@ -77,21 +77,22 @@ static void take_usage(struct cgroup_table *table, struct cgroup_entry *entry,
 void cgroup_feed_learn(struct cgroup_table *table)
 {
     for (struct cgroup_change change; cgroup_ring_next(table->cgroup_ring, &change);) {
-        table->whole_ns = change.serial == table->serial ? table->whole_ns : change.time;
-        table->serial = change.serial + 1;
+        const struct cgroup_ring_entry *told = change.entry;
+        table->whole_ns = told->serial == table->serial ? table->whole_ns : told->time;
+        table->serial = told->serial + 1;
         table->position = change.position;
         table->unacknowledged = true;
-        struct cgroup_entry *entry = cgroup_feed_enter(table, change.id);
-        set_parent(table, entry, change.parent_id);
+        struct cgroup_entry *entry = cgroup_feed_enter(table, told->id);
+        set_parent(table, entry, told->parent_id);
         if (!entry->name && !change.truncated)
-            entry->name = strdup(change.path);
-        entry->owner = change.uid;
-        entry->claimed |= change.removed && change.serial < table->resumed;
-        if (change.removed) {
+            entry->name = strdup(told->path);
+        entry->owner = told->uid;
+        entry->claimed |= told->removed && told->serial < table->resumed;
+        if (told->removed) {
             take_usage(table, entry, &change);
-            note_death(table, entry, change.time);
+            note_death(table, entry, told->time);
         } else {
-            entry->born_ns = change.time;
+            entry->born_ns = told->time;
         }
     }
 }

@@ -153,14 +153,7 @@ bool cgroup_ring_next(struct cgroup_ring *ring, struct cgroup_change *change)
     const struct cgroup_ring_entry *entry = (const void *)(record + BPF_RINGBUF_HDR_SZ);
     ring->next += (uint64_t)(BPF_RINGBUF_HDR_SZ + size + 7) / 8 * 8;
     *change = (struct cgroup_change){
-        .removed = entry->removed,
-        .id = entry->id,
-        .parent_id = entry->parent_id,
-        .time = entry->time,
-        .serial = entry->serial,
-        .depth = entry->depth,
-        .uid = entry->uid,
-        .path = entry->path,
+        .entry = entry,
         .truncated = size == offsetof(struct cgroup_ring_entry, path) + CGROUP_RING_PATH_SIZE,
         .position = ring->next,
     };

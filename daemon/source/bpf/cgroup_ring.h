@@ -12,17 +12,8 @@
 struct cgroup_ring;
 
 struct cgroup_change {
-    bool removed;
-    uint64_t id; /* the inode number of the cgroup's directory */
-    uint64_t parent_id;
-    uint64_t time;   /* CLOCK_MONOTONIC */
-    uint64_t serial; /* from 0, counting lost entries too: a gap shows where they were */
-    uint32_t depth;  /* 1 for a child of the root */
-    uint32_t uid;    /* the directory's owner at that moment, in the first user namespace */
-    /* "/a/b", from the hierarchy's true root whatever the cgroup namespace of the reader or the
-     * maker. Valid until the entry is acknowledged. The entry is written just before the directory
-     * becomes visible. */
-    const char *path;
+    /* Valid until it is acknowledged. It is written just before the directory becomes visible. */
+    const struct cgroup_ring_entry *entry;
     bool truncated; /* the kernel gives 1,023 bytes at most, and this path may be longer */
     bool has_usage; /* a removal has, unless the kernel is too old or the path too long */
     struct last_usage usage;

@@ -15,13 +15,14 @@ struct cgroup_ring_settings {
 
 /* In the ring, an entry ends with its path's NUL, or with a last_usage that follows that. */
 struct cgroup_ring_entry {
-    __u64 id;
+    __u64 id; /* the inode number of the cgroup's directory */
     __u64 parent_id;
-    __u64 time;
-    __u64 serial;
-    __u32 depth;
-    __u32 uid;
+    __u64 time;   /* CLOCK_MONOTONIC */
+    __u64 serial; /* from 0, counting lost entries too: a gap shows where they were */
+    __u32 depth;  /* 1 for a child of the root */
+    __u32 uid;    /* the directory's owner at that moment, in the first user namespace */
     __u8 removed;
+    /* "/a/b", from the true root, whatever the cgroup namespace of the reader or the maker. */
     char path[CGROUP_RING_PATH_SIZE];
 };
 
