@@ -120,9 +120,8 @@ static int find_key(const char *typed, struct error *error)
     struct suggestions nearest = {.typed = name};
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         suggestions_offer(&nearest, keys[i].name);
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; hpcd.conf(5) lists the keys", &advice);
-    return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", typed, buffer_text(&advice));
+    return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", typed,
+                     suggestions_advice(&nearest, "; hpcd.conf(5) lists the keys"));
 }
 
 int config_set(struct config *config, const char *key, const char *value, struct error *error)

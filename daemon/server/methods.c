@@ -106,9 +106,9 @@ static int unknown_method(const char *name, struct error *error)
     struct suggestions nearest = {.typed = name};
     for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
         suggestions_offer(&nearest, methods[i].name);
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; the manual's protocol page lists the methods", &advice);
-    return error_set(error, ERROR_METHOD, "unknown method \"%.80s\"%s", name, buffer_text(&advice));
+    return error_set(
+        error, ERROR_METHOD, "unknown method \"%.80s\"%s", name,
+        suggestions_advice(&nearest, "; the manual's protocol page lists the methods"));
 }
 
 int methods_call(struct request *request, struct error *error)

@@ -44,10 +44,8 @@ static int check_one(const char *name, const json_t *value, const struct param *
         else
             return error_set(error, ERROR_PARAMS, "\"%s\" must be %s", name, expected[param->type]);
     }
-    AUTO_BUFFER struct buffer advice = {0};
-    suggestions_format(&nearest, "; leave it out", &advice);
     return error_set(error, ERROR_PARAMS, "unknown parameter \"%.80s\"%s", name,
-                     buffer_text(&advice));
+                     suggestions_advice(&nearest, "; leave it out"));
 }
 
 int params_check(json_t *params, const struct param *known, struct error *error)

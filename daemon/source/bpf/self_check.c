@@ -44,10 +44,9 @@ static void check_free(struct self_check *check)
 static int open_counters(struct self_check *check, struct error *error)
 {
     const struct group_place place = {.kind = PLACE_CPU, .cpu = check->cpu};
-    size_t culprit;
     int r = 0;
     for (size_t i = 0; r == 0 && i < N_COUNTERS; i++)
-        r = group_open(&codes[i], 1, &place, &check->fds[i], &culprit);
+        r = group_open(&codes[i], 1, &place, &check->fds[i], NULL);
     if (r == 0)
         r = group_enable(&check->fds[CLOCK]);
     if (r == -EACCES || r == -EPERM)

@@ -43,7 +43,7 @@ static int open_thread(struct source *source, const struct source_spec *spec, pi
      * member join their group. It does not while the task has one that children do not inherit. */
     AUTO_CLOSE int anchor = -1;
     group_open(&clock_code, 1, &(struct group_place){.kind = PLACE_SELF, .id = tid, .cpu = NO_CPU},
-               &anchor, &(size_t){0});
+               &anchor, NULL);
     struct group_place place = {PLACE_TASK, tid, NO_CPU, spec->from_exec, 0, TRIGGER_NONE};
     if (!spec->cpus)
         return perf_source_add_row(source, spec, &place,
