@@ -183,10 +183,3 @@ const char *suggestions_advice(struct suggestions *suggestions, const char *othe
     stpcpy(end, "?");
     return suggestions->n > 0 ? suggestions->advice : otherwise;
 }
-
-void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
-                        struct buffer *out)
-{
-    struct suggestions copy = *suggestions;
-    buffer_add_text(out, suggestions_advice(&copy, otherwise));
-}

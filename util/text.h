@@ -37,6 +37,3 @@ struct suggestions {
 void suggestions_offer(struct suggestions *suggestions, const char *name);
 /* Returns "; did you mean a or b?", or `otherwise` if nothing was near. */
 const char *suggestions_advice(struct suggestions *suggestions, const char *otherwise);
-/* Appends "; did you mean a or b?", or `otherwise` if nothing was near. */
-void suggestions_format(const struct suggestions *suggestions, const char *otherwise,
-                        struct buffer *out);
