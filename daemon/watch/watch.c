@@ -1,6 +1,7 @@
 /* A watch's life, from its making to its end, and the list of them all. */
 #include "daemon/watch/watch.h"
 
+#include "daemon/base/numbers.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
@@ -195,7 +196,7 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error)
 {
     struct watches *watches = watch->watches;
     size_t descriptors = accumulator_descriptors(&watch->accumulator);
-    if (descriptors > quota_descriptors_left(watch->quota))
+    if (excess(descriptors, watch->charged) > quota_descriptors_left(watch->quota))
         return quota_explain_descriptors(descriptors, quota_descriptors_left(watch->quota), error);
     watch_enlist(watch);
 
