@@ -100,6 +100,10 @@ static void follow_run(struct task *task)
     struct lost *lost = tree->lost;
     size_t n_rings = cpuset_count(&lost->cpus);
     if (!tree->scope->after_exec) {
+        /* What a first try has opened: see follow_done(). */
+        close_tree(task);
+        buffer_clear(&tree->fds);
+        execs_close(&lost->execs);
         if (tree->max_fds < 2 * n_rings || execs_open(&lost->execs, &lost->cpus) < 0)
             return;
         tree->max_fds -= n_rings;
@@ -111,6 +115,12 @@ static void follow_run(struct task *task)
     tree->n_tasks = tasks.n + tasks.denied;
 }
 
+static size_t allowance(const struct watch *watch)
+{
+    return MIN(quota_descriptors_left(watch->quota) / QUOTA_SHARE, TREE_DESCRIPTORS_MAX);
+}
+
+static void follow(struct followed *tree, size_t max_fds);
 static void listen_to_rings(struct lost *lost);
 
 static void follow_done(struct task *task)
@@ -123,7 +133,16 @@ static void follow_done(struct task *task)
         return;
     }
     bool first = !tree->scope->after_exec;
-    charge(tree, tree->fds.size / sizeof(int) + (first ? lost->execs.n_rings : 0));
+    size_t held = tree->fds.size / sizeof(int) + (first ? lost->execs.n_rings : 0);
+    size_t allowed = allowance(lost->watch);
+    /* The user's other watches have been served meanwhile. It starts over with its share of what
+     * they have left, which it is now known to need, and so is charged for at once. */
+    if (first && tree->charged == 0 && held > allowed) {
+        charge(tree, allowed);
+        follow(tree, allowed);
+        return;
+    }
+    charge(tree, held);
     lost->partial |= tree->fds.size / sizeof(int) < tree->n_tasks * lost->execs.n_rings;
     if (!first)
         return;
@@ -134,16 +153,12 @@ static void follow_done(struct task *task)
     lost->ready(lost->watch);
 }
 
-static void follow(struct followed *tree)
+static void follow(struct followed *tree, size_t max_fds)
 {
-    struct watch *watch = tree->lost->watch;
-    size_t left = quota_descriptors_left(watch->quota);
-    /* A watch is charged for its counters only when it begins. */
-    left -= watch->stream.begun ? 0 : MIN(accumulator_descriptors(&watch->accumulator), left);
-    tree->max_fds = MIN(left / QUOTA_SHARE, TREE_DESCRIPTORS_MAX);
+    tree->max_fds = max_fds;
     tree->task = (struct task){.run = follow_run, .done = follow_done};
     tree->busy = true;
-    scheduler_submit(tree->lost->scheduler, &watch->user, &tree->task);
+    scheduler_submit(tree->lost->scheduler, &tree->lost->user, &tree->task);
 }
 
 /* NULL if its rows are to follow their tasks. */
@@ -179,7 +194,7 @@ static void claim_next(struct followed *tree)
             return;
         }
     }
-    follow(tree);
+    follow(tree, allowance(watch));
 }
 
 /* After a failure the audit tells how much was missed. */
@@ -341,7 +356,13 @@ struct lost *lost_new(struct watch *watch, struct scope *target, void (*ready)(s
         .cpus = *scheduler_online(watch->watches->scheduler),
         .execs.fd = -1,
     };
-    follow(add_tree(lost, scope_ref(target)));
+    /* Its counters come first, or another watch's tree could take their room before it begins. */
+    size_t counters = accumulator_descriptors(&watch->accumulator);
+    if (!watch->stream.begun && counters <= quota_descriptors_left(watch->quota)) {
+        quota_change_descriptors(watch->quota, watch->charged, counters);
+        watch->charged = counters;
+    }
+    follow(add_tree(lost, scope_ref(target)), allowance(watch));
     return lost;
 }
 

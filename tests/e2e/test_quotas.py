@@ -64,6 +64,19 @@ def test_descriptors(rig, pid):
     assert alice.watch(pid=pid, events="task-clock,cpu-clock").stop().summary["complete"]
 
 
+def test_watches_that_start_together_leave_each_other_room(rig):
+    # Each needs 6 for its counters, and follows execs with up to a quarter of what is then left.
+    # One after the other, five leave at least 58, 39, 25 and 15 for the next.
+    daemon = rig.daemon("user_max_descriptors = 84")
+    six_tasks = rig.workload("tree=1", user=ALICE).pid
+    clients = [daemon.connect(ALICE) for _ in range(5)]
+    with daemon.frozen():
+        for client in clients:
+            client.send("watch.start", pid=six_tasks, events="cs")
+    assert [client.reply().get("error") for client in clients] == [None] * 5
+    assert 5 * 6 <= daemon.connect(ALICE).call("status")["descriptors"] <= 84
+
+
 def test_connections(rig):
     daemon = rig.daemon("user_max_connections = 2")
     first, second, third = (daemon.connect(ALICE) for _ in range(3))
