@@ -4,6 +4,7 @@
 #include "daemon/regions/totals.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/watch/audit.h"
+#include "daemon/watch/measurements.h"
 #include "daemon/watch/steps.h"
 
 void attachments_register(struct watches *watches, struct programs *programs)
@@ -18,6 +19,7 @@ void attachments_register(struct watches *watches, struct programs *programs)
         {&attachment_audit, NULL},
         {&attachment_regions, programs},
         {&attachment_stacks, NULL},
+        {&attachment_measurements, NULL},
     };
     /* clang-format on */
     memcpy(watches->attachments, rows, sizeof(rows));

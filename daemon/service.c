@@ -28,6 +28,7 @@ static void apply_limits(struct service *service)
     struct daemon *daemon = &service->daemon;
     daemon->quota_table.quotas = daemon->config->quotas;
     daemon->governor.budget = daemon->config->max_overhead;
+    daemon->watches.looks.period_ns = daemon->config->measure_interval_ns;
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);
@@ -392,7 +393,8 @@ static void wind_down(struct service *service)
         if (turn(service, (deadline - now) / NS_PER_US) < 0)
             break;
     listener_drop_connections(&service->listener);
-    while (scheduler_busy(&daemon->scheduler) && turn(service, UINT64_MAX) >= 0)
+    while ((scheduler_busy(&daemon->scheduler) || looks_busy(&daemon->watches.looks)) &&
+           turn(service, LAST_OUTPUT_NS / NS_PER_US) >= 0)
         continue;
 }
 

@@ -4,6 +4,7 @@ libcommon_a_SOURCES += \
 	record/inputs.c record/inputs.h \
 	record/limits.h \
 	record/lines.c record/lines.h \
+	record/measurement.c record/measurement.h \
 	record/metrics.c record/metrics.h \
 	record/parse.c record/parse.h \
 	record/reader.c record/reader.h \

@@ -62,7 +62,8 @@ static bool take_member(const struct member *m, struct log_record *record, struc
     case 'l':
         return !IS("lost") || take_number(m, &record->lost);
     case 'm':
-        return !IS("metrics") || take_object(m, &record->metrics);
+        return IS("measured") ? take_counts(m, &record->measured)
+                              : !IS("metrics") || take_object(m, &record->metrics);
     case 'p':
         return IS("pid") ? take_number(m, &record->pid)
                          : !IS("ptid") || take_number(m, &record->ptid);

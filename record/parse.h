@@ -38,8 +38,8 @@ struct log_record {
     uint64_t elapsed_ns; /* 0 if it has none */
     bool lacks_stacks;   /* a gap that tells of missing stack samples */
     bool only_stacks;    /* and of nothing else */
-    /* Objects, or NULL. In the first two each value is a whole number or null. */
-    const struct member *counts, *totals, *coverage, *metrics;
+    /* Objects, or NULL. In the first three each value is a whole number or null. */
+    const struct member *counts, *totals, *measured, *coverage, *metrics;
 };
 
 /* All zeros to begin with. */

@@ -9,6 +9,8 @@ struct received {
     json_t *header;
     struct event_table events;
     struct sums sums;
+    struct event_table measurements;
+    struct sums measured;
     struct gaps gaps;
     uint64_t seq;
     uint64_t time_us;

@@ -112,6 +112,36 @@ int sums_take(struct sums *sums, struct event_table *table, const struct log_rec
     return table->failed ? -ENOMEM : 0;
 }
 
+int sums_take_measured(struct sums *sums, struct event_table *table,
+                       const struct log_record *record)
+{
+    if (has_totals(record))
+        sums_free(sums);
+    if (!record->measured)
+        return 0;
+    add_up(&sums->elapsed_ns, record_measured_ns(record));
+    INNER_FOREACH(value, record->measured) {
+        size_t m = event_table_number(table, value->key);
+        if (m == NO_EVENT || value->number == NOT_WHOLE)
+            continue;
+        if (sums_grow(sums, m + 1) < 0)
+            return -ENOMEM;
+        sums->events[m].known++;
+        sums->events[m].highest = MAX(sums->events[m].highest, value->number);
+        add_up(&sums->events[m].count, value->number);
+    }
+    return table->failed ? -ENOMEM : 0;
+}
+
+bool sums_get_measured(const struct sums *sums, const struct event_table *table,
+                       const json_t *descriptor, uint64_t *total)
+{
+    const struct sum *sum =
+        sums_get(sums, event_table_find(table, json_get_text(descriptor, "name")));
+    *total = streq(json_get_text(descriptor, "kind"), "sum") ? sum->count : sum->highest;
+    return sum->known > 0;
+}
+
 const struct sum *sums_get(const struct sums *sums, size_t event)
 {
     static const struct sum empty;

@@ -14,6 +14,7 @@
 /* One event's. All zeros is empty. */
 struct sum {
     uint64_t count;   /* it stops at INT64_MAX */
+    uint64_t highest; /* of a measurement */
     uint64_t known;   /* records that gave a number */
     uint64_t holes;   /* samples and gaps that gave null, but for gaps on some CPUs */
     double span_ns;   /* for which it has a count or a coverage */
@@ -40,6 +41,12 @@ struct gaps {
 
 /* Adds any record. An event for which the table has no room is left out. */
 int sums_take(struct sums *sums, struct event_table *table, const struct log_record *record);
+/* The same for its measurements, in sums and a table of their own. */
+int sums_take_measured(struct sums *sums, struct event_table *table,
+                       const struct log_record *record);
+/* The total of the measurement with this descriptor, or false if it has none. */
+bool sums_get_measured(const struct sums *sums, const struct event_table *table,
+                       const json_t *descriptor, uint64_t *total);
 /* The sum of an event, or an empty one. */
 const struct sum *sums_get(const struct sums *sums, size_t event);
 void sums_free(struct sums *sums);
@@ -84,6 +91,13 @@ int gaps_take(struct gaps *gaps, const struct log_record *gap);
 /* Appends to an array the reasons why a stream of this many ticks is incomplete. */
 void gaps_list_flaws(const struct gaps *gaps, uint64_t ticks, json_t *flaws);
 void gaps_free(struct gaps *gaps);
+
+/* The length of the stretch that its measurements are of. */
+static inline uint64_t record_measured_ns(const struct log_record *record)
+{
+    uint64_t ns;
+    return span_u64(record_member(record, SPAN("measured_ns")), &ns) ? ns : 0;
+}
 
 static inline void add_up(uint64_t *sum, uint64_t more)
 {

@@ -388,6 +388,10 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
     if (record->type == LOG_OTHER || record->type > LOG_STACK) {
         if (!stream->possible && !stream->shown)
             return 0;
+        if (record->measured && !decide(filter, stream, record).keep[true]) {
+            stream->cut = true;
+            return 0;
+        }
         return selection->timed && record_has_type(record, SPAN("suspended"))
                    ? take_suspension(filter, stream, record, error)
                    : put(filter, stream, record->type, record->text, error);

@@ -5,20 +5,20 @@
 
 static const char *const figures[] = {"elapsed_ns", "totals", "coverage", "metrics", NULL};
 /* The members of a summary that are rewritten, or are true of any part of its stream. */
+/* clang-format off */
 static const char *const always_true[] = {
-    "type",         "watch",      "seq",           TARGET_KEYS,    "time_us",
-    "end",          "running",    "complete",      "host",         "start_us",
-    "events",       "run",        "owner",         "labels",       "cgroups",
-    "cpus",         "stacks",     "incomplete",    "formulas",     "filtered",
-    "original",     "unfiltered", "engine",        "confined",     "cores",
-    "mixed_slices", "allocated",  "lost_programs", "unchecked_ns", "counted_cpus",
-    "exit_status",  "signal",     "core_dumped",   NULL,
+    "type", "watch", "seq", TARGET_KEYS, "time_us", "end", "running", "complete", "host",
+    "start_us", "events", "run", "owner", "labels", "cgroups", "cpus", "stacks", "incomplete",
+    "formulas", "filtered", "original", "unfiltered", "engine", "confined", "cores", "mixed_slices",
+    "allocated", "lost_programs", "unchecked_ns", "counted_cpus", "exit_status", "signal",
+    "core_dumped", "measurements", "unmeasured", "measured_at_least", "measured_estimates", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {
-    "cpu_totals", "steps",        "usage",    "cost",       "missed_cpu_ns",
-    "waiting_ns", "suspended_ns", "affinity", "accounting", "max_missed_cpu_ns",
-    NULL};
+    "cpu_totals", "steps", "usage", "cost", "missed_cpu_ns", "waiting_ns", "suspended_ns",
+    "affinity", "accounting", "max_missed_cpu_ns", "measured", "measured_ns", NULL,
+};
+/* clang-format on */
 
 static bool is_among(const char *const *names, const char *name)
 {
@@ -248,6 +248,10 @@ int restate_header(struct selection *selection, const struct log_stream *stream,
 {
     bool changed = remove_events(selection, stream, header);
     changed |= remove_rows(selection, stream, json_object_get(header, "rows"));
+    if (stream->cut) {
+        json_object_del(header, "measured");
+        json_object_del(header, "measured_ns");
+    }
     if (stream->cut && !stream->kept.any) {
         for (const char *const *key = figures; *key; key++)
             json_object_del(header, *key);

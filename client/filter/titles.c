@@ -42,13 +42,15 @@ static int add_columns(json_t *titles, json_t *known, const json_t *header, cons
 int titles_add(json_t **titles, json_t **known, const json_t *record, struct error *error)
 {
     if (!*titles) {
-        *titles = json_pack("{s:s, s:[], s:[]}", "type", "header", "events", "formulas");
-        *known = json_pack("{s:{}, s:{}}", "events", "formulas");
+        *titles = json_pack("{s:s, s:[], s:[], s:[]}", "type", "header", "events", "formulas",
+                            "measurements");
+        *known = json_pack("{s:{}, s:{}, s:{}}", "events", "formulas", "measurements");
     }
     json_auto_t *made = json_object_get(record, "counts") ? titles_stand_in(record) : NULL;
     const json_t *header = made ?: record;
     int r = *titles && *known ? add_columns(*titles, *known, header, "events") : -ENOMEM;
-    r = r ?: add_columns(*titles, *known, header, "formulas");
+    r = r ?: add_columns(*titles, *known, header, "formulas")
+ ?: add_columns(*titles, *known, header, "measurements");
     if (r == -E2BIG)
         return error_set(error, ERROR_FAILED,
                          "the streams have more than %d events or metrics between them; choose "

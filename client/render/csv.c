@@ -1,5 +1,6 @@
 /* -f csv: RFC 4180 with plain newlines. An empty cell is unknown, or does not apply. */
 #include "client/render/render.h"
+#include "client/render/usage.h"
 #include "util/text.h"
 
 void csv_add_text(struct buffer *out, const char *raw)
@@ -75,6 +76,10 @@ static void add_titles(struct buffer *out, const json_t *header)
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             csv_add_text(out, metric_at(formulas, i));
+    const json_t *measurements = json_object_get(header, "measurements");
+    buffer_add_text(out, json_array_size(measurements) > 0 ? "measured_ns,inexact," : "");
+    for (size_t i = 0; i < json_array_size(measurements); i++)
+        csv_add_text(out, json_get_text(json_array_get(measurements, i), "name"));
     csv_end_row(out);
 }
 
@@ -94,6 +99,23 @@ static void add_remarks(struct buffer *out, const json_t *record)
     add_built(out, &text);
 }
 
+static void add_measured(struct buffer *out, const json_t *measurements, const json_t *record)
+{
+    const json_t *measured = json_object_get(record, "measured");
+    AUTO_BUFFER struct buffer marks = {0};
+    for (size_t i = 0; measured && i < json_array_size(measurements); i++) {
+        const char *name = json_get_text(json_array_get(measurements, i), "name");
+        if (*measured_mark(record, name))
+            buffer_printf(&marks, "%s%s%s", marks.size > 0 ? " " : "", measured_mark(record, name),
+                          name);
+    }
+    csv_add_number(out, json_object_get(record, "measured_ns"));
+    add_built(out, &marks);
+    for (size_t i = 0; i < json_array_size(measurements); i++)
+        csv_add_number(
+            out, json_object_get(measured, json_get_text(json_array_get(measurements, i), "name")));
+}
+
 static void record(struct renderer *renderer, const json_t *record)
 {
     struct buffer *out = &renderer->out;
@@ -109,7 +131,8 @@ static void record(struct renderer *renderer, const json_t *record)
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
     render_interval_change(renderer, record, &renderer->notes);
     bool suspended = streq(json_get_text(record, "type"), "suspended");
-    if ((!counts && !suspended) || json_object_get(record, "region"))
+    if ((!counts && !suspended && !json_object_get(record, "measured")) ||
+        json_object_get(record, "region"))
         return;
 
     AUTO_BUFFER struct buffer target = {0};
@@ -140,6 +163,8 @@ static void record(struct renderer *renderer, const json_t *record)
     for (size_t i = 0; i < json_array_size(formulas); i++)
         if (metric_at(formulas, i))
             csv_add_number(out, json_object_get(metrics, metric_at(formulas, i)));
+    if (json_array_size(json_object_get(header, "measurements")) > 0)
+        add_measured(out, json_object_get(header, "measurements"), record);
     csv_end_row(out);
 }
 
@@ -150,6 +175,7 @@ struct sample_rows {
     struct buffer target;
     struct buffer keys; /* of the events and then the metrics, in quotes */
     size_t n_events;
+    size_t n_measurements;
     size_t ipc;    /* among the metrics, or SIZE_MAX */
     bool has_more; /* columns that scanned() does not fill */
 };
@@ -184,6 +210,7 @@ static const struct sample_rows *find_sample_rows(struct renderer *renderer)
     const json_t *events = json_object_get(rows->header, "events");
     const json_t *formulas = json_object_get(rows->header, "formulas");
     rows->n_events = json_array_size(events);
+    rows->n_measurements = json_array_size(json_object_get(rows->header, "measurements"));
     for (size_t i = 0; i < rows->n_events; i++)
         json_add_text(&rows->keys, json_get_text(json_array_get(events, i), "name"));
     rows->ipc = SIZE_MAX;
@@ -239,9 +266,9 @@ static bool scanned(struct renderer *renderer, const struct log_record *sample)
     const struct member *metrics = sample->metrics;
     size_t at = 0;
     if (!rows || rows->has_more || sample->type != LOG_SAMPLE || sample->coverage ||
-        sample->counts->n_inner != rows->n_events || !has_keys(sample->counts, &rows->keys, &at) ||
-        !has_keys(metrics, &rows->keys, &at) || at != rows->keys.size || at == 0 ||
-        has_exponent(metrics))
+        sample->measured || sample->counts->n_inner != rows->n_events ||
+        !has_keys(sample->counts, &rows->keys, &at) || !has_keys(metrics, &rows->keys, &at) ||
+        at != rows->keys.size || at == 0 || has_exponent(metrics))
         return false;
     buffer_add(out, rows->start.data, rows->start.size);
     add_u64(out, sample->seq);
@@ -256,6 +283,8 @@ static bool scanned(struct renderer *renderer, const struct log_record *sample)
     for (size_t i = 0; metrics && i < metrics->n_inner; i++)
         if (i != rows->ipc)
             add_value(out, &metrics[1 + i]);
+    for (size_t i = 0; rows->n_measurements > 0 && i < rows->n_measurements + 2; i++)
+        buffer_add_text(out, ",");
     csv_end_row(out);
     return true;
 }

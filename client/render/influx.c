@@ -196,6 +196,9 @@ static void add_description(struct point *point, const json_t *record)
         add_string(point, "unavailable.", name, json_get_text(item, "unavailable"));
     }
     add_list(point, "lost_programs", record);
+    add_list(point, "measured_at_least", record);
+    add_list(point, "measured_estimates", record);
+    add_members(point, "unmeasured.", json_object_get(record, "unmeasured"));
     json_t *usage = json_object_get(record, "usage");
     add_members(point, "usage.", usage);
     add_members(point, "usage.pressure.", json_object_get(usage, "pressure"));
@@ -219,7 +222,7 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
         "open",         "threads",     "wall_ns",      "max_wall_ns",  "missed_cpu_ns",
         "cpu_ns",       "filtered",    "cores",        "confined",     "affinity",
         "counted_cpus", "waiting_ns",  "suspended_ns", "mixed_slices", "max_missed_cpu_ns",
-        "exit_status",  "signal",      "core_dumped",
+        "exit_status",  "signal",      "core_dumped",  "measured_ns",
     };
     struct point point = {
         .renderer = renderer,
@@ -240,6 +243,7 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
     for (size_t i = 0; i < ARRAY_SIZE(members); i++)
         add_field(&point, "", members[i], json_object_get(part, members[i]));
     add_counts(&point, part);
+    add_members(&point, "measured.", json_object_get(part, "measured"));
     add_description(&point, part);
     /* What a summary lacks, its steps or regions lack too. */
     add_list(&point, json_object_get(part, "region") ? "regions_incomplete" : "incomplete", record);
@@ -286,6 +290,7 @@ static void record(struct renderer *renderer, const json_t *record)
     static const char *const measurements[][2] = {
         {"sample", "hpcd"},
         {"gap", "hpcd"},
+        {"measured", "hpcd"},
         {"step", "hpcd_step"},
         {"region", "hpcd_region"},
         {"header", "hpcd_header"},

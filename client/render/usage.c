@@ -1,13 +1,25 @@
 #include "client/render/usage.h"
 
-bool usage_has_reason(const json_t *summary, const char *reason)
+static bool lists(const json_t *summary, const char *key, const char *word)
 {
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(summary, "incomplete"), i, item)
-        if (streq(json_string_value(item) ?: "", reason))
+    json_array_foreach(json_object_get(summary, key), i, item)
+        if (streq(json_string_value(item) ?: "", word))
             return true;
     return false;
+}
+
+bool usage_has_reason(const json_t *summary, const char *reason)
+{
+    return lists(summary, "incomplete", reason);
+}
+
+const char *measured_mark(const json_t *summary, const char *name)
+{
+    return lists(summary, "measured_estimates", name)  ? "~"
+           : lists(summary, "measured_at_least", name) ? ">="
+                                                       : "";
 }
 
 static bool has_box(const json_t *event)

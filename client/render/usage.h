@@ -19,6 +19,9 @@ size_t usage_cpus_given(const json_t *summary);
 /* The time elapsed, less that in which the job had no cgroup or was suspended. */
 uint64_t usage_active_ns(const json_t *summary);
 
+/* What stands before one of a summary's measurements: "~", ">=" or nothing. */
+const char *measured_mark(const json_t *summary, const char *name);
+
 /* False for a job that came and went uncounted. */
 bool usage_has_length(const json_t *summary);
 bool usage_has_reason(const json_t *summary, const char *reason);

@@ -13,6 +13,7 @@ hpcctl_SOURCES += \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
+	client/report/measured.c client/report/measured.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/notes.c \

@@ -1,5 +1,7 @@
 #include "client/report/catalog.h"
 
+#include "record/measurement.h"
+
 static void list_free(void *item)
 {
     struct event_list *list = item;
@@ -38,6 +40,30 @@ struct event_list *catalog_list(struct catalog *catalog, const struct log_record
         return list;
     list_free(list);
     return NULL;
+}
+
+/* Nearly every stream has the same. Only a header's have titles. */
+int catalog_take_descriptors(struct catalog *catalog, const struct log_record *record)
+{
+    struct span text = record_member(record, SPAN("measurements"));
+    struct buffer *last = &catalog->described[record->type == LOG_SUMMARY];
+    if (!text.text || span_equal(text, (struct span){last->data, last->size}))
+        return 0;
+    buffer_clear(last);
+    buffer_add(last, text.text, text.size);
+    catalog->descriptors = catalog->descriptors ?: json_object();
+    json_auto_t *all = span_json(text);
+    size_t i;
+    json_t *descriptor;
+    json_array_foreach(all, i, descriptor) {
+        const char *name = json_get_string(descriptor, "name");
+        const json_t *known = name ? json_object_get(catalog->descriptors, name) : NULL;
+        bool wanted = known ? !json_object_get(known, "title")
+                            : name && json_object_size(catalog->descriptors) < MEASUREMENTS_MAX;
+        if (wanted && json_object_set(catalog->descriptors, name, descriptor) < 0)
+            return -ENOMEM;
+    }
+    return 0;
 }
 
 int event_list_prepare(struct event_list *list, const struct catalog *catalog)
@@ -84,4 +110,8 @@ void catalog_free(struct catalog *catalog)
     event_table_free(&catalog->table);
     map_free(&catalog->lists, list_free);
     buffer_free(&catalog->key);
+    event_table_free(&catalog->measurements);
+    json_decref(catalog->descriptors);
+    buffer_free(&catalog->described[0]);
+    buffer_free(&catalog->described[1]);
 }

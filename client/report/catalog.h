@@ -24,10 +24,14 @@ struct catalog {
     struct event_table table;
     struct map lists; /* by their text */
     struct buffer key;
+    struct event_table measurements;
+    json_t *descriptors;        /* of those, by name; or NULL */
+    struct buffer described[2]; /* the latest that a header gave, and a summary */
 };
 
 /* The list in a header or summary, or NULL for want of memory. */
 struct event_list *catalog_list(struct catalog *catalog, const struct log_record *record);
+int catalog_take_descriptors(struct catalog *catalog, const struct log_record *record);
 int event_list_prepare(struct event_list *list, const struct catalog *catalog);
 /* The list's description of an event or formula, by `kind`, or NULL. `list` may be NULL. */
 json_t *event_list_find(const struct event_list *list, const char *kind, const char *name);

@@ -1,6 +1,7 @@
 #include "client/report/report.h"
 
 #include "client/report/figures.h"
+#include "client/report/measured.h"
 #include "client/report/measures.h"
 
 /* A mean over the nodes that have the figure. */
@@ -169,8 +170,9 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         describe_cpus(nodes), "nodes_expected",
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);
-    if (!report || measures_add(report, nodes) < 0 || parts_add(report, nodes) < 0 ||
-        findings_add(report, nodes, thresholds) < 0 || notes_add(report, nodes, origin) < 0)
+    if (!report || measures_add(report, nodes) < 0 || measured_add_to(report, nodes) < 0 ||
+        parts_add(report, nodes) < 0 || findings_add(report, nodes, thresholds) < 0 ||
+        notes_add(report, nodes, origin) < 0)
         return NULL;
     return json_incref(report);
 }

@@ -75,6 +75,17 @@ static int describe(struct stream_totals *stream, struct catalog *catalog,
     return stream->list ? keep_members(stream, record, names) : -ENOMEM;
 }
 
+/* A summary's take the place of all others, unless a filter has cut its stream. */
+static int take_measured(struct stream_totals *stream, struct catalog *catalog,
+                         const struct log_record *record)
+{
+    bool summary = record->type == LOG_SUMMARY;
+    if (summary ? !!record_member(record, SPAN("original")).text : stream->measured_is_summarys)
+        return 0;
+    stream->measured_is_summarys = summary;
+    return sums_take_measured(&stream->measured, &catalog->measurements, record);
+}
+
 static int take_header(struct stream_totals *stream, struct catalog *catalog,
                        const struct log_record *record)
 {
@@ -82,7 +93,8 @@ static int take_header(struct stream_totals *stream, struct catalog *catalog,
     bool newest = seq >= stream->seen.highest;
     stream->confined_to_some_cpus |= record->cpus.text != NULL;
     if (record->totals && newest) {
-        if (sums_take(&stream->totals, &catalog->table, record) < 0)
+        if (sums_take(&stream->totals, &catalog->table, record) < 0 ||
+            take_measured(stream, catalog, record) < 0)
             return -ENOMEM;
         stream->base_seq = seq;
         stream->last_us = MAX(stream->last_us, or_zero(record->time_us));
@@ -90,6 +102,7 @@ static int take_header(struct stream_totals *stream, struct catalog *catalog,
     int r = !stream->has_summary && (newest || !stream->described)
                 ? describe(stream, catalog, record)
                 : 0;
+    r = r ?: catalog_take_descriptors(catalog, record);
     return r ?: keep_members(stream, record, (const char *[]){"per_thread", "stacks", NULL});
 }
 
@@ -105,24 +118,13 @@ static int keep_array(char **text, struct span value)
 static int take_summary(struct stream_totals *stream, struct catalog *catalog,
                         const struct log_record *record)
 {
-    static const char *const names[] = {"end",
-                                        "running",
-                                        "incomplete",
-                                        "cpus",
-                                        "usage",
-                                        "confined",
-                                        "missed_cpu_ns",
-                                        "metrics",
-                                        "unfiltered",
-                                        "cores",
-                                        "waiting_ns",
-                                        "suspended_ns",
-                                        "affinity",
-                                        "lost_programs",
-                                        "regions_incomplete",
-                                        "max_missed_cpu_ns",
-                                        "filtered",
-                                        NULL};
+    static const char *const names[] = {
+        "end",        "running",       "incomplete",         "cpus",
+        "usage",      "confined",      "missed_cpu_ns",      "metrics",
+        "unfiltered", "cores",         "waiting_ns",         "suspended_ns",
+        "affinity",   "lost_programs", "regions_incomplete", "max_missed_cpu_ns",
+        "filtered",   "unmeasured",    "measured_at_least",  "measured_estimates",
+        NULL};
     /* Of two copies of one summary, a filtered one gives way. */
     bool better =
         json_get_bool(stream->about, "filtered") && !record_member(record, SPAN("filtered")).text;
@@ -133,7 +135,8 @@ static int take_summary(struct stream_totals *stream, struct catalog *catalog,
         json_object_del(stream->about, *name);
     stream->has_summary = true;
     stream->summary_us = or_zero(record->time_us);
-    if (sums_take(&stream->summed, &catalog->table, record) < 0)
+    if (sums_take(&stream->summed, &catalog->table, record) < 0 ||
+        take_measured(stream, catalog, record) < 0 || catalog_take_descriptors(catalog, record) < 0)
         return -ENOMEM;
     struct span rows = record_member(record, SPAN("cpu_totals"));
     if (rows.text && *rows.text == '[' && !record_member(record, SPAN("original")).text)
@@ -208,6 +211,8 @@ int stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
         if (!stream->described && json_object_size(stream->about) == 0)
             r = keep_members(stream, record, (const char *[]){TARGET_KEYS, NULL});
         stream->stacks += record->type == LOG_STACK;
+        if (record->measured && record->seq > stream->base_seq)
+            r = r ?: take_measured(stream, catalog, record);
         if (record->type == LOG_SAMPLE || record->type == LOG_GAP)
             r = r ?: take_counts(stream, catalog, record);
         else if (record_has_type(record, SPAN("region")))
@@ -329,6 +334,7 @@ void stream_totals_free(struct stream_totals *stream)
     json_decref(stream->about);
     sums_free(&stream->totals);
     sums_free(&stream->summed);
+    sums_free(&stream->measured);
     free(stream->cpu_ns);
     free(stream->steps);
     free(stream->regions);

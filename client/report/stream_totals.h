@@ -36,6 +36,9 @@ struct stream_totals {
     uint64_t summary_us;
     bool summary_stands; /* after stream_totals_settle(): the totals are the summary's */
 
+    struct sums measured; /* by the numbers of the catalog's measurements */
+    bool measured_is_summarys;
+
     double *cpu_ns; /* by CPU number */
     size_t n_cpus;
     bool cpus_from_summary;

@@ -100,6 +100,36 @@ static void map_value(struct timeline *timeline, size_t place, uint64_t end_us, 
     spread(timeline->heat.cells[place / timeline->heat.grouping], &reach, value);
 }
 
+static void plot(struct curve *curve, const struct stream_chart *chart, const struct reach *reach,
+                 uint64_t time_us, double value)
+{
+    spread(curve->cells, reach, value);
+    if (!curve->peak_node || value > curve->peak) {
+        curve->peak = value;
+        curve->peak_us = time_us;
+        curve->peak_node = chart->node;
+    }
+}
+
+/* A stretch of under a millisecond is only the end of a run, and gives no rate. */
+static void chart_measured(struct timeline *timeline, const struct stream_chart *chart,
+                           const struct log_record *record)
+{
+    uint64_t span_ns = record_measured_ns(record);
+    struct reach reach = reach_of(timeline, record->time_us, span_ns, TIMELINE_COLUMNS);
+    INNER_FOREACH(member, record->measured) {
+        size_t m = event_table_number(&timeline->runs->catalog.measurements, member->key);
+        const struct measured_curve *measured =
+            m < MEASUREMENTS_MAX ? &timeline->measured[m] : NULL;
+        if (!measured || !measured->curve || member->number == NOT_WHOLE || reach.end == 0 ||
+            (measured->is_sum && span_ns < NS_PER_MS))
+            continue;
+        plot(measured->curve, chart, &reach, record->time_us,
+             measured->is_sum ? rate_of(&measured->series, (double)member->number, span_ns)
+                              : (double)member->number * measured->series.scale);
+    }
+}
+
 static void end_tick(struct timeline *timeline, struct stream_chart *chart)
 {
     const struct heat *heat = &timeline->heat;
@@ -111,12 +141,7 @@ static void end_tick(struct timeline *timeline, struct stream_chart *chart)
         double value = value_of(chart, curve, chart->formulas[i]);
         if (!(value > -1e100 && value < 1e100))
             continue;
-        spread(curve->cells, &reach, value);
-        if (!curve->peak_node || value > curve->peak) {
-            curve->peak = value;
-            curve->peak_us = chart->tick_us;
-            curve->peak_node = chart->node;
-        }
+        plot(curve, chart, &reach, chart->tick_us, value);
         if (curve == heat->curve && !heat->by_cpu)
             map_value(timeline, chart->first_place, chart->tick_us, chart->dt_ns,
                       heat->is_share ? value / chart->node->given : value);
@@ -205,6 +230,9 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
     if (chart->charted && (record->type == LOG_GAP || (record->type == LOG_OTHER &&
                                                        record_has_type(record, SPAN("suspended")))))
         mark_gap(timeline, record);
+    if (chart->charted && record->measured && record->type != LOG_HEADER &&
+        record->type != LOG_SUMMARY && record->time_us != LOG_ABSENT)
+        chart_measured(timeline, chart, record);
     if ((record->type != LOG_SAMPLE && record->type != LOG_GAP) || record_overlaps(record) ||
         !record->counts || record->dt_ns == LOG_ABSENT || record->dt_ns == 0)
         return 0;
@@ -310,7 +338,7 @@ static int cast(struct timeline *timeline, const struct node *node, enum role ro
 static void add_curve(struct timeline *timeline, const json_t *report, const struct series *series,
                       size_t event)
 {
-    if (timeline->n_curves == TIMELINE_CURVES_MAX) {
+    if (timeline->n_curves == TIMELINE_COUNTED_MAX) {
         timeline->n_left_out++;
         return;
     }
@@ -341,6 +369,37 @@ static void choose_curves(struct timeline *timeline, const json_t *report)
                                                              : 2))
                 add_curve(timeline, report, series, e);
         }
+}
+
+/* Those that were ever above 0. A sum is drawn as a rate. */
+static void add_measured_curves(struct timeline *timeline, const json_t *report)
+{
+    static const struct {
+        const char *unit, *level, *rate;
+        double scale;
+    } units[] = {{"ns", "s", "seconds a second", 1e-9},
+                 {"uJ", "J", "W", 1e-6},
+                 {"bytes", "bytes", "bytes a second", 1},
+                 {NULL, "", "a second", 1}};
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(report, "measured"), i, item) {
+        const char *name = json_get_text(item, "name");
+        size_t m = event_table_find(&timeline->runs->catalog.measurements, name), u = 0;
+        if (m >= MEASUREMENTS_MAX || json_number_value(json_object_get(item, "value")) <= 0)
+            continue;
+        while (units[u].unit && !streq(units[u].unit, json_get_text(item, "unit")))
+            u++;
+        struct measured_curve *measured = &timeline->measured[m];
+        measured->is_sum = streq(json_get_text(item, "kind"), "sum");
+        measured->series = (struct series){json_get_string(item, "title") ?: name, SERIES_METRIC,
+                                           measured->is_sum ? units[u].rate : units[u].level,
+                                           .scale = units[u].scale};
+        measured->curve = &timeline->curves[timeline->n_curves++];
+        measured->curve->series = &measured->series;
+        measured->curve->event = NO_EVENT;
+        measured->curve->estimated = json_get_bool(item, "estimate");
+    }
 }
 
 /* The CPUs that it was given, or else all that have rows. */
@@ -439,6 +498,7 @@ struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, cons
     timeline->span_us = (double)MAX(nodes->run->end_us - nodes->run->start_us, 1);
     timeline->flame.event = event ? json_string(event) : NULL;
     choose_curves(timeline, report);
+    add_measured_curves(timeline, report);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (enum role role = 0; role < ROLES; role++)
             if (cast(timeline, node, role) < 0)

@@ -9,9 +9,11 @@
 #include "client/render/series.h"
 #include "client/report/flame.h"
 #include "client/report/nodes.h"
+#include "record/measurement.h"
 
 #define TIMELINE_COLUMNS 480
-#define TIMELINE_CURVES_MAX 16
+#define TIMELINE_COUNTED_MAX 16 /* curves of events and metrics */
+#define TIMELINE_CURVES_MAX (TIMELINE_COUNTED_MAX + MEASUREMENTS_MAX)
 #define TIMELINE_REASONS_MAX 8
 #define HEAT_COLUMNS 240
 #define HEAT_ROWS_MAX 128
@@ -23,7 +25,7 @@ struct cell {
 
 struct curve {
     const struct series *series;
-    size_t event;              /* its number, or NO_EVENT for a metric */
+    size_t event;              /* its number, or NO_EVENT for a metric or a measurement */
     const json_t *description; /* of a metric */
     struct cell cells[TIMELINE_COLUMNS];
     double peak;
@@ -52,6 +54,11 @@ struct timeline {
     struct curve curves[TIMELINE_CURVES_MAX];
     size_t n_curves;
     size_t n_left_out;
+    struct measured_curve {
+        struct curve *curve; /* NULL if it has none */
+        struct series series;
+        bool is_sum;
+    } measured[MEASUREMENTS_MAX]; /* by the catalog's numbers */
     struct heat heat;
     struct reason {
         json_t *name;

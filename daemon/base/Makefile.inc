@@ -6,6 +6,7 @@ libdaemon_a_SOURCES += \
 	daemon/base/group_lookup.c daemon/base/group_lookup.h \
 	daemon/base/hash.h \
 	daemon/base/journal.c daemon/base/journal.h \
+	daemon/base/last_usage.h \
 	daemon/base/notifier.c daemon/base/notifier.h \
 	daemon/base/numbers.c daemon/base/numbers.h \
 	daemon/base/priority.h \

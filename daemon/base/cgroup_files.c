@@ -11,72 +11,46 @@
 #define THREADS_SIZE_MAX 16384
 #define AFFINITY_READS_MAX 512
 
-static uint64_t microseconds(const char *text, const char *key)
+bool cgroup_read(int cgroup_fd, const char *file, struct buffer *text)
 {
-    return strtoull(file_field(text, key) ?: "0", NULL, 10) * NS_PER_US;
+    bool read = file_read(cgroup_fd, file, FILE_SIZE_MAX, text) == 0;
+    if (!read)
+        buffer_clear(text);
+    return read;
 }
 
-int usage_read_cpu(int cgroup_fd, struct usage *usage)
+bool cgroup_field(struct buffer *text, const char *key, uint64_t *value)
 {
-    AUTO_BUFFER struct buffer contents = {0};
-    int r = file_read(cgroup_fd, "cpu.stat", FILE_SIZE_MAX, &contents);
-    const char *text = buffer_text(&contents);
-    if (r < 0 || !file_field(text, "usage_usec"))
+    const char *field = file_field(buffer_text(text), key);
+    if (field)
+        *value = strtoull(field, NULL, 10);
+    return field;
+}
+
+bool cgroup_is_removed(int cgroup_fd)
+{
+    return faccessat(cgroup_fd, "cgroup.events", F_OK, 0) < 0;
+}
+
+int cgroup_read_cpu(int cgroup_fd, uint64_t *cpu_ns)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    uint64_t us;
+    int r = file_read(cgroup_fd, "cpu.stat", FILE_SIZE_MAX, &text);
+    if (r < 0 || !cgroup_field(&text, "usage_usec", &us))
         return r ?: -ENODATA;
-    usage->cpu_ns = microseconds(text, "usage_usec");
-    usage->user_ns = microseconds(text, "user_usec");
-    usage->system_ns = microseconds(text, "system_usec");
+    *cpu_ns = us * NS_PER_US;
     return 0;
 }
 
-static uint64_t stall_ns(const char *text, const char *kind)
-{
-    const char *total = strstr(file_field(text, kind) ?: "", "total=");
-    return total ? strtoull(total + strlen("total="), NULL, 10) * NS_PER_US : 0;
-}
-
-static void read_pressure(int cgroup_fd, struct usage *usage)
-{
-    AUTO_BUFFER struct buffer cpu = {0}, memory = {0};
-    if (file_read(cgroup_fd, "cpu.pressure", FILE_SIZE_MAX, &cpu) < 0 ||
-        !file_field(buffer_text(&cpu), "full") ||
-        file_read(cgroup_fd, "memory.pressure", FILE_SIZE_MAX, &memory) < 0)
-        return;
-    usage->cpu_some_ns = stall_ns(buffer_text(&cpu), "some");
-    usage->cpu_full_ns = stall_ns(buffer_text(&cpu), "full");
-    usage->memory_some_ns = stall_ns(buffer_text(&memory), "some");
-    usage->has_pressure = true;
-}
-
-static void read_major_faults(int cgroup_fd, struct usage *usage)
-{
-    AUTO_BUFFER struct buffer text = {0};
-    const char *count = file_read(cgroup_fd, "memory.stat", FILE_SIZE_MAX, &text) < 0
-                            ? NULL
-                            : file_field(buffer_text(&text), "pgmajfault");
-    if (count)
-        usage->major_faults = strtoull(count, NULL, 10);
-    usage->has_major_faults |= count != NULL;
-}
-
-int usage_read(int cgroup_fd, struct usage *usage)
-{
-    read_pressure(cgroup_fd, usage);
-    read_major_faults(cgroup_fd, usage);
-    int64_t peak;
-    if (file_read_number(cgroup_fd, "memory.peak", &peak) == 0)
-        usage->memory_peak = (uint64_t)peak;
-    return usage_read_cpu(cgroup_fd, usage);
-}
-
-bool usage_populated(int cgroup_fd)
+bool cgroup_is_populated(int cgroup_fd)
 {
     AUTO_BUFFER struct buffer text = {0};
     return file_read(cgroup_fd, "cgroup.events", FILE_SIZE_MAX, &text) < 0 ||
            *(file_field(buffer_text(&text), "populated") ?: "1") != '0';
 }
 
-bool usage_frozen(int dirfd, const char *path)
+bool cgroup_is_frozen(int dirfd, const char *path)
 {
     AUTO_BUFFER struct buffer file = {0}, text = {0};
     buffer_printf(&file, "%s/cgroup.events", path);
@@ -85,7 +59,7 @@ bool usage_frozen(int dirfd, const char *path)
            *(file_field(buffer_text(&text), "frozen") ?: "0") == '1';
 }
 
-int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own)
+int cgroup_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own)
 {
     struct cpuset asked;
     int r = cpuset_read(cgroup_fd, "cpuset.cpus.effective", cpus)
@@ -123,7 +97,7 @@ static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, 
     return r;
 }
 
-int usage_read_affinity(int cgroup_fd, struct cpuset *cpus)
+int cgroup_read_affinity(int cgroup_fd, struct cpuset *cpus)
 {
     return add_affinities(cgroup_fd, ".", cpus, &(int){AFFINITY_READS_MAX});
 }

@@ -2,30 +2,22 @@
  * thread. */
 #pragma once
 
+#include "util/buffer.h"
 #include "util/cpuset.h"
 
-struct usage {
-    uint64_t cpu_ns;
-    uint64_t user_ns;
-    uint64_t system_ns;
-    uint64_t memory_peak; /* 0 if there is no such file */
-    /* The kernel's pressure stall times. Like the faults, they are known only if their flag is. */
-    uint64_t cpu_some_ns;
-    uint64_t cpu_full_ns;
-    uint64_t memory_some_ns;
-    uint64_t major_faults;
-    bool has_pressure;
-    bool has_major_faults;
-};
-
-/* A task's current time slice is missing from it. */
-int usage_read_cpu(int cgroup_fd, struct usage *usage);
-int usage_read(int cgroup_fd, struct usage *usage);
+/* Replaces the text with one of those files, or empties it and returns false. */
+bool cgroup_read(int cgroup_fd, const char *file, struct buffer *text);
+/* The number after that key, at the start of one of the text's lines. */
+bool cgroup_field(struct buffer *text, const char *key, uint64_t *value);
+/* So that a file that has gone with it is not taken for one that the kernel lacks. */
+bool cgroup_is_removed(int cgroup_fd);
+/* A task's current time slice is missing from it. On failure `cpu_ns` stays as it is. */
+int cgroup_read_cpu(int cgroup_fd, uint64_t *cpu_ns);
 /* True unless the cgroup is known to hold no process. */
-bool usage_populated(int cgroup_fd);
+bool cgroup_is_populated(int cgroup_fd);
 /* Whether the cgroup at that path holds processes, all of them frozen. */
-bool usage_frozen(int dirfd, const char *path);
+bool cgroup_is_frozen(int dirfd, const char *path);
 /* -ENOENT if the cgroup has no cpuset. `own` is false if it only inherits one. */
-int usage_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own);
+int cgroup_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own);
 /* Adds the CPUs that its running threads may use. It fails if there are too many to ask. */
-int usage_read_affinity(int cgroup_fd, struct cpuset *cpus);
+int cgroup_read_affinity(int cgroup_fd, struct cpuset *cpus);

@@ -100,6 +100,7 @@ struct config {
     uint64_t node_interval_ns;
 
     struct job_settings jobs;
+    uint64_t measure_interval_ns;
     struct log_limits log;
     uint64_t subscriber_queue;
     struct metrics_options metrics;

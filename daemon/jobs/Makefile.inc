@@ -6,6 +6,7 @@ libdaemon_a_SOURCES += \
 	daemon/jobs/job_cgroup.c \
 	daemon/jobs/job_owner.c \
 	daemon/jobs/job_time.c daemon/jobs/job_time.h \
+	daemon/jobs/job_usage.c \
 	daemon/jobs/node.c daemon/jobs/node.h \
 	daemon/jobs/pattern.c daemon/jobs/pattern.h \
 	daemon/jobs/pause.c daemon/jobs/pause.h \

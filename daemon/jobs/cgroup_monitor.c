@@ -36,7 +36,8 @@ static bool join(char name[static PATH_MAX], const struct directory *directory, 
 static void check_frozen(struct directory *directory)
 {
     directory->monitor->n_frozen -= directory->frozen;
-    directory->frozen = usage_frozen(directory->monitor->scopes->fs.fd, relative(directory->name));
+    directory->frozen =
+        cgroup_is_frozen(directory->monitor->scopes->fs.fd, relative(directory->name));
     directory->monitor->n_frozen += directory->frozen;
 }
 

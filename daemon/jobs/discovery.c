@@ -60,11 +60,11 @@ void jobs_dismiss(struct jobs *jobs, struct scope *scope)
         !search_list_matches(&jobs->discovery, scope->name, NULL))
         return;
     struct dismissal *dismissal = malloc(sizeof(*dismissal));
-    struct usage usage = {0};
+    uint64_t cpu_ns = 0;
     if (jobs->uncounted.parents)
-        usage_read_cpu(scope->fd, &usage);
-    *dismissal = (struct dismissal){jobs, usage.cpu_ns, scope_ref(scope),
-                                    .observer.ended = on_dismissed_removed};
+        cgroup_read_cpu(scope->fd, &cpu_ns);
+    *dismissal =
+        (struct dismissal){jobs, cpu_ns, scope_ref(scope), .observer.ended = on_dismissed_removed};
     scope_observe(scope, &dismissal->observer);
     LIST_INSERT_HEAD(&jobs->dismissed, dismissal, link);
 }

@@ -39,10 +39,8 @@ size_t job_count_cpus(const struct job *job)
 void job_gap(struct job *job, enum flaw flaw)
 {
     job->usage_stale = true;
-    watch_gap(job->watch, flaw, 0, json_object());
-    struct watch *follower;
-    LIST_FOREACH(follower, &job->followers, owner_link)
-        watch_gap(follower, flaw, 0, json_object());
+    JOB_FOREACH_WATCH(watch, job)
+        watch_gap(watch, flaw, 0, json_object());
 }
 
 /* On the BPF engine no count depends on a poll, so jobs take turns: each comes at most once a
@@ -128,42 +126,6 @@ static void add_cpu_totals(const struct job *job, const struct accumulator *accu
     json_write_close(out, ']');
 }
 
-static uint64_t clock_total(const struct accumulator *accumulator)
-{
-    for (size_t e = 0; e < accumulator->plan->list.n; e++)
-        if (accumulator->plan->list.events[e].kind == EVENT_SOFTWARE &&
-            accumulator->plan->list.events[e].mode_rule == MODE_IGNORED)
-            return accumulator->totals[e].count;
-    return 0;
-}
-
-static json_t *known_number(bool known, uint64_t value)
-{
-    return known ? json_u64(value) : json_null();
-}
-
-static json_t *describe_usage(const struct job *job, const struct accumulator *accumulator)
-{
-    struct usage usage;
-    bool final = job_usage(job, &usage);
-    /* A reading from before anything had run says nothing. The counters outlast the files. */
-    bool read = final || usage.user_ns + usage.system_ns > 0;
-    uint64_t cpu_ns = MAX(usage.cpu_ns, job->usage_stale ? clock_total(accumulator) : 0);
-    json_t *pressure =
-        read && usage.has_pressure
-            ? json_pack("{s:o, s:o, s:o}", "cpu_some_ns", json_u64(usage.cpu_some_ns),
-                        "cpu_full_ns", json_u64(usage.cpu_full_ns), "memory_some_ns",
-                        json_u64(usage.memory_some_ns))
-            : json_null();
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:b}", "cpu_ns",
-                     known_number(read || cpu_ns > 0, cpu_ns), "user_ns",
-                     known_number(read, usage.user_ns), "system_ns",
-                     known_number(read, usage.system_ns), "memory_peak_bytes",
-                     known_number(read && usage.memory_peak > 0, usage.memory_peak), "major_faults",
-                     known_number(read && usage.has_major_faults, usage.major_faults), "pressure",
-                     pressure, "exact", final);
-}
-
 static json_t *describe_allocation(const struct job *job)
 {
     const struct allocation *given = &job->allocated;
@@ -204,7 +166,7 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
     json_write_bool(out, "confined", job->confined);
     if (job->affinity)
         json_write_cpuset(out, "affinity", job->affinity);
-    json_write_value(out, "usage", describe_usage(job, accumulator));
+    json_write_value(out, "usage", job_describe_usage(job, accumulator));
     job_time_describe(job, out);
     add_cpu_totals(job, accumulator, usable, out);
 }
@@ -225,15 +187,14 @@ static void save(const struct watch *watch, json_t *state)
                   json_loads(job->labels ?: "{}", 0, NULL), "hooked", job->hooked, "named",
                   job->named, "patterns", patterns, "cgroup_names", names, "cgroups",
                   job_save_cgroups(job), "cpus", job->cpus ? json_cpuset(job->cpus) : NULL,
-                  "past_usage", usage_save(&job->past_usage), "usage_stale", job->usage_stale,
+                  "past_usage", usage_save(job->past_cpu_ns), "usage_stale", job->usage_stale,
                   "idle_since_ns", json_u64(job->idle_since_ns), "n_cgroups",
                   json_u64(job->n_cgroups), "paused_ns", json_u64(job->paused_ns)));
     json_object_update_new(json_object_get(state, "job"),
-                           json_pack("{s:b, s:o*, s:b, s:o*, s:o}", "faults_stale",
-                                     job->faults_stale, "allocated", describe_allocation(job),
-                                     "confined", job->confined, "affinity",
-                                     job->affinity ? json_cpuset(job->affinity) : NULL, "time",
-                                     job_time_save(&job->time)));
+                           json_pack("{s:o*, s:b, s:o*, s:o}", "allocated",
+                                     describe_allocation(job), "confined", job->confined,
+                                     "affinity", job->affinity ? json_cpuset(job->affinity) : NULL,
+                                     "time", job_time_save(&job->time)));
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -401,9 +362,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     if (json_get_bool(saved, "hooked"))
         jobs_set_hooked(jobs, job);
     job->named = json_get_bool(saved, "named");
-    job->past_usage = usage_restore(json_object_get(saved, "past_usage"));
+    job->past_cpu_ns = job_restore_usage(job, NULL, json_object_get(saved, "past_usage"));
     job->usage_stale = json_get_bool(saved, "usage_stale");
-    job->faults_stale = json_get_bool(saved, "faults_stale");
     job->idle_since_ns = same_boot ? json_get_u64(saved, "idle_since_ns") : 0;
     restore_cpus(&job->cpus, json_get_string(saved, "cpus"));
     restore_cpus(&job->affinity, json_get_string(saved, "affinity"));

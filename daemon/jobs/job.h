@@ -55,19 +55,24 @@ struct job {
     bool confined;           /* those are their own, and not inherited */
     struct cpuset *affinity; /* of the threads that were seen running; NULL for none */
     struct job_time time;
-    struct usage past_usage; /* of the cgroups that have gone */
-    bool usage_stale;        /* one went before its last use could be read */
-    bool faults_stale;       /* or before its major faults could */
-    uint64_t paused_ns;      /* of its owner's user_max_pause, used */
-    uint64_t idle_since_ns;  /* since when it has had no cgroup */
-    sd_event_source *timer;  /* for the limit of that, or for the first look at its threads */
-    unsigned poll_offset;    /* so that the jobs are not all polled at once */
+    uint64_t past_cpu_ns;   /* of the cgroups that have gone */
+    bool usage_stale;       /* one went before its last use could be read */
+    uint64_t paused_ns;     /* of its owner's user_max_pause, used */
+    uint64_t idle_since_ns; /* since when it has had no cgroup */
+    sd_event_source *timer; /* for the limit of that, or for the first look at its threads */
+    unsigned poll_offset;   /* so that the jobs are not all polled at once */
     unsigned polls;
     struct tick_timer poll; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;
     TAILQ_ENTRY(job) unhooked_link;
 };
+
+/* Its own watch, and then its followers. */
+#define JOB_FOREACH_WATCH(each, job)                                                              \
+    for (struct watch * (each) = (job)->watch; each; (each) = (each) == (job)->watch              \
+                                                                  ? LIST_FIRST(&(job)->followers) \
+                                                                  : LIST_NEXT(each, owner_link))
 
 #define JOB_FOREACH_NAME(name, job) \
     for (const char *(name) = NULL; ((name) = argz_next((job)->names, (job)->names_size, name));)
@@ -117,8 +122,8 @@ void job_bind(struct job *job, struct watch *watch);
 void job_poll(struct job *job, bool bind);
 /* Adds the CPUs that its running threads may use to its `affinity`. */
 void job_read_affinity(struct job *job);
-/* The sum over all its cgroups. Returns whether that is known to be the last word. */
-bool job_usage(const struct job *job, struct usage *usage);
+/* By the accounting of all its cgroups. Returns whether that is known to be the last word. */
+bool job_cpu_time(const struct job *job, uint64_t *cpu_ns);
 /* Whether it counts a cgroup that exists now, with that name unless that is NULL. */
 bool job_has_cgroup(const struct job *job, const char *name);
 /* Whether a process has been in one of the cgroups that it has now. */
@@ -145,8 +150,13 @@ bool job_saved_cgroup_passed(struct scopes *scopes, const json_t *saved);
 
 /* The user that a cgroup has been handed to, or NO_OWNER. */
 uid_t cgroup_owner(const struct scope *scope);
-json_t *usage_save(const struct usage *usage);
-struct usage usage_restore(const json_t *saved);
+
+/* `usage` in its summary and its saved state: job_usage.c */
+
+json_t *job_describe_usage(const struct job *job, const struct accumulator *accumulator);
+json_t *usage_save(uint64_t cpu_ns);
+/* Of that cgroup, or with NULL of those that had gone. Returns the CPU time. */
+uint64_t job_restore_usage(struct job *job, const struct scope *scope, const json_t *saved);
 
 /* When its cgroups change hands: job_owner.c */
 

@@ -7,6 +7,7 @@
 
 #include "daemon/jobs/job.h"
 #include "daemon/jobs/registry.h"
+#include "daemon/watch/measurements.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -24,7 +25,8 @@ struct job_cgroup {
     struct cgroup_monitor monitor;
     uint64_t round; /* in which it was last read */
     unsigned changes;
-    struct usage usage;
+    uint64_t cpu_ns;
+    bool measured;         /* by the collectors too, at that reading */
     bool emptied;          /* before that reading, so it can only change if a process moves in */
     uint64_t accounted_ns; /* the BPF engine's time for it, when it was last read empty */
     bool used;
@@ -59,38 +61,6 @@ void job_recharge(struct job *job)
         n++;
     job->charged = MAX(n, 1);
     job->quota = quota_table_add_job_cgroups(job->jobs->quota_table, job->owner, job->charged);
-}
-
-json_t *usage_save(const struct usage *usage)
-{
-    return json_pack("[o, o, o, o, o, o, o, o, i, i]", json_u64(usage->cpu_ns),
-                     json_u64(usage->user_ns), json_u64(usage->system_ns),
-                     json_u64(usage->memory_peak), json_u64(usage->cpu_some_ns),
-                     json_u64(usage->cpu_full_ns), json_u64(usage->memory_some_ns),
-                     json_u64(usage->major_faults), usage->has_pressure, usage->has_major_faults);
-}
-
-struct usage usage_restore(const json_t *saved)
-{
-    return (struct usage){(uint64_t)json_at(saved, 0), (uint64_t)json_at(saved, 1),
-                          (uint64_t)json_at(saved, 2), (uint64_t)json_at(saved, 3),
-                          (uint64_t)json_at(saved, 4), (uint64_t)json_at(saved, 5),
-                          (uint64_t)json_at(saved, 6), (uint64_t)json_at(saved, 7),
-                          json_at(saved, 8) != 0,      json_at(saved, 9) != 0};
-}
-
-static void usage_add(struct usage *sum, const struct usage *part)
-{
-    sum->cpu_ns += part->cpu_ns;
-    sum->user_ns += part->user_ns;
-    sum->system_ns += part->system_ns;
-    sum->memory_peak = MAX(sum->memory_peak, part->memory_peak);
-    sum->cpu_some_ns += part->cpu_some_ns;
-    sum->cpu_full_ns += part->cpu_full_ns;
-    sum->memory_some_ns += part->memory_some_ns;
-    sum->major_faults += part->major_faults;
-    sum->has_pressure |= part->has_pressure;
-    sum->has_major_faults |= part->has_major_faults;
 }
 
 static void note_cpus(struct job *job)
@@ -134,22 +104,26 @@ static const struct cgroup_entry *find_cgroup_entry(const struct job *job,
 static void refresh(struct job_cgroup *cgroup, bool bind)
 {
     struct job *job = cgroup->job;
-    uint64_t round = job->watch->watches->scheduler->round, cpu_before = cgroup->usage.cpu_ns;
+    uint64_t round = job->watch->watches->scheduler->round, cpu_before = cgroup->cpu_ns;
     if ((cgroup->round == round && !bind) || job->watch->accumulator.flaws & FLAW_WITHDRAWN)
         return;
     int fd = cgroup->scope->fd;
-    bool emptied = !usage_populated(fd);
-    if (usage_read(fd, &cgroup->usage) == 0) {
+    bool emptied = !cgroup_is_populated(fd);
+    if (cgroup_read_cpu(fd, &cgroup->cpu_ns) == 0) {
+        cgroup->measured = emptied || !bind;
+        JOB_FOREACH_WATCH(watch, job)
+            if (cgroup->measured)
+                measurements_read_cgroup(watch, cgroup->scope);
         cgroup->emptied = emptied && cgroup->changes < CHANGES_MAX;
         cgroup->accounted_ns = emptied ? accounted_ns(cgroup) : 0;
         cgroup->round = round;
-        job->jobs->tenancy_changed |= !cgroup->used && (!emptied || cgroup->usage.cpu_ns > 0);
-        cgroup->used |= !emptied || cgroup->usage.cpu_ns > 0;
+        job->jobs->tenancy_changed |= !cgroup->used && (!emptied || cgroup->cpu_ns > 0);
+        cgroup->used |= !emptied || cgroup->cpu_ns > 0;
     }
 
     struct cpuset cpus;
     bool owned = cgroup->own_cpus;
-    int r = usage_read_cpuset(fd, &cpus, &cgroup->own_cpus);
+    int r = cgroup_read_cpuset(fd, &cpus, &cgroup->own_cpus);
     bool changed = r == 0 ? !cgroup->cpus || memcmp(&cpus, cgroup->cpus, sizeof(cpus)) != 0
                           : r == -ENOENT && cgroup->cpus && scope_exists(cgroup->scope);
     if (changed)
@@ -158,15 +132,13 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         note_cpus(job);
     /* Whoever makes a cgroup for a user hands it over a moment later. */
     if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1 &&
-        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cgroup->usage.cpu_ns))
+        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cgroup->cpu_ns))
         job->owner = cgroup_owner(cgroup->scope);
     if (!changed && !bind)
         return;
-    bool idle = cgroup->usage.cpu_ns == cpu_before;
-    confine(cgroup, job->watch, changed, idle);
-    struct watch *follower;
-    LIST_FOREACH(follower, &job->followers, owner_link)
-        confine(cgroup, follower, changed, idle);
+    bool idle = cgroup->cpu_ns == cpu_before;
+    JOB_FOREACH_WATCH(watch, job)
+        confine(cgroup, watch, changed, idle);
 }
 
 /* After its cgroups have been read. */
@@ -215,7 +187,7 @@ void job_read_affinity(struct job *job)
         return;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        if (usage_read_affinity(cgroup->scope->fd, &cpus) < 0)
+        if (cgroup_read_affinity(cgroup->scope->fd, &cpus) < 0)
             return;
     if (cpuset_count(&cpus) > 0)
         cpuset_assign(&job->affinity, &cpus);
@@ -224,8 +196,10 @@ void job_read_affinity(struct job *job)
 void job_bind(struct job *job, struct watch *watch)
 {
     const struct job_cgroup *cgroup;
-    LIST_FOREACH(cgroup, &job->cgroups, link)
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        measurements_add_cgroup(watch, cgroup->scope, false);
         confine(cgroup, watch, true, false);
+    }
     job->jobs->tenancy_changed = true;
 }
 
@@ -240,55 +214,35 @@ static void cgroup_free(struct job_cgroup *cgroup)
     free(cgroup);
 }
 
-/* Brings an earlier reading up to the one at the cgroup's removal. Returns false, and changes
- * nothing, if that cannot be a later reading of the same. */
-static bool apply_last_usage(struct usage *usage, const struct last_usage *last)
-{
-    if (last->cpu_ns < usage->cpu_ns || (usage->has_pressure && !last->has_pressure))
-        return false;
-    /* As the kernel divides it: by the ticks, and so that neither part shrinks. */
-    uint64_t ticks_ns = last->user_ticks_ns + last->system_ticks_ns;
-    double share = ticks_ns > 0 ? (double)last->system_ticks_ns / (double)ticks_ns : 0;
-    uint64_t system_ns = MAX((uint64_t)(share * (double)last->cpu_ns), usage->system_ns);
-    usage->cpu_ns = last->cpu_ns;
-    usage->system_ns = MIN(system_ns, last->cpu_ns - MIN(usage->user_ns, last->cpu_ns));
-    usage->user_ns = last->cpu_ns - usage->system_ns;
-    usage->memory_peak =
-        MAX(usage->memory_peak, last->peak_pages * (uint64_t)sysconf(_SC_PAGESIZE));
-    usage->cpu_some_ns = MAX(usage->cpu_some_ns, last->cpu_some_ns);
-    usage->cpu_full_ns = MAX(usage->cpu_full_ns, last->cpu_full_ns);
-    usage->memory_some_ns = MAX(usage->memory_some_ns, last->memory_some_ns);
-    usage->has_pressure = last->has_pressure;
-    return true;
-}
-
-/* Takes what the BPF engine read as the cgroup went, if it could. */
-static bool finish_usage(struct job *job, const struct scope *scope, struct usage *usage)
+/* Brings its CPU time up to what the BPF engine read as it went, if that could. Returns whether
+ * anything ran in it after its last reading. */
+static bool finish_usage(struct job *job, const struct scope *scope, uint64_t *cpu_ns, bool stale)
 {
     const struct cgroup_entry *entry = find_cgroup_entry(job, scope);
-    uint64_t read_cpu_ns = usage->cpu_ns;
-    if (!entry || !entry->has_usage || !apply_last_usage(usage, &entry->usage))
-        return false;
-    job->faults_stale |= usage->cpu_ns > read_cpu_ns + EXIT_TAIL_NS;
-    return true;
+    if (!entry || !entry->has_usage || entry->usage.cpu_ns < *cpu_ns) {
+        job->usage_stale |= stale;
+        return stale;
+    }
+    bool ran = entry->usage.cpu_ns > *cpu_ns + EXIT_TAIL_NS;
+    *cpu_ns = entry->usage.cpu_ns;
+    return ran;
 }
 
 static void on_removed(struct scope_observer *observer)
 {
     struct job_cgroup *cgroup = CONTAINER_OF(observer, struct job_cgroup, observer);
     struct job *job = cgroup->job;
-    if (!finish_usage(job, cgroup->scope, &cgroup->usage)) {
-        uint64_t ran_ns = accounted_ns(cgroup);
-        /* The engine tells of a removal before inotify tells of what moved in before it. And a
-         * reading from before anything ran is empty too, and is not the last word. */
-        bool stale = !cgroup->emptied || ran_ns > cgroup->accounted_ns + EXIT_TAIL_NS ||
-                     cgroup->usage.cpu_ns == 0;
-        cgroup->usage.cpu_ns = MAX(cgroup->usage.cpu_ns, stale ? ran_ns : 0);
-        job->usage_stale |= stale;
-    }
-    if (!cgroup->inherited)
-        usage_add(&job->past_usage, &cgroup->usage);
-    uncounted_deduct(job->jobs, cgroup->scope->name, cgroup->usage.cpu_ns);
+    uint64_t ran_ns = accounted_ns(cgroup), read_ns = cgroup->cpu_ns;
+    /* The engine tells of a removal before inotify tells of what moved in before it. And a reading
+     * from before anything ran is empty too, and is not the last word. */
+    bool stale = !cgroup->emptied || ran_ns > cgroup->accounted_ns + EXIT_TAIL_NS || read_ns == 0;
+    bool ran = finish_usage(job, cgroup->scope, &cgroup->cpu_ns, stale);
+    if (ran && cgroup->cpu_ns == read_ns)
+        cgroup->cpu_ns = MAX(read_ns, ran_ns);
+    JOB_FOREACH_WATCH(watch, job)
+        measurements_lose_cgroup(watch, cgroup->scope, !ran && cgroup->measured);
+    job->past_cpu_ns += cgroup->inherited ? 0 : cgroup->cpu_ns;
+    uncounted_deduct(job->jobs, cgroup->scope->name, cgroup->cpu_ns);
     job->watch->until_ns = cgroup->scope->died_ns;
     job_time_lose_cgroup(job, cgroup->scope->died_ns ?: monotonic_ns());
     cgroup_free(cgroup);
@@ -355,14 +309,16 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     }
     cgroup = cgroup_new(job, scope);
     job->n_cgroups++;
-    cgroup->inherited = scope->handed_on && usage_read_cpu(scope->fd, &cgroup->usage) == 0;
+    cgroup->inherited = scope->handed_on && cgroup_read_cpu(scope->fd, &cgroup->cpu_ns) == 0;
     if (cgroup->inherited) {
-        watch_expect(job->watch, scope, true, cgroup->usage.cpu_ns);
+        watch_expect(job->watch, scope, true, cgroup->cpu_ns);
         job->watch->accumulator.flaws |= FLAW_LATE_ATTACH;
         job->usage_stale = true;
     }
     const struct cgroup_entry *entry = find_cgroup_entry(job, scope);
     job_time_gain_cgroup(job, entry && entry->born_ns ? entry->born_ns : monotonic_ns());
+    JOB_FOREACH_WATCH(watch, job)
+        measurements_add_cgroup(watch, scope, !cgroup->inherited);
     refresh(cgroup, true);
     note_frozen(job);
     if (scope->fd >= 0)
@@ -370,17 +326,15 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     job_check_idle(job);
 }
 
-bool job_usage(const struct job *job, struct usage *usage)
+bool job_cpu_time(const struct job *job, uint64_t *cpu_ns)
 {
-    *usage = job->past_usage;
+    *cpu_ns = job->past_cpu_ns;
     bool final = !job->usage_stale;
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link) {
-        if (!cgroup->inherited)
-            usage_add(usage, &cgroup->usage);
+        *cpu_ns += cgroup->inherited ? 0 : cgroup->cpu_ns;
         final &= cgroup->emptied;
     }
-    usage->has_major_faults &= !job->faults_stale;
     return final;
 }
 
@@ -429,7 +383,7 @@ json_t *job_save_cgroups(const struct job *job)
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
         json_array_append_new(saved, json_pack("[o, o, {s:o, s:b}]", scope_save(cgroup->scope),
-                                               usage_save(&cgroup->usage), "owner",
+                                               usage_save(cgroup->cpu_ns), "owner",
                                                json_u64(cgroup->scope->owner), "inherited",
                                                cgroup->inherited));
     return saved;
@@ -441,10 +395,10 @@ bool job_check_cgroup_owner(struct job *job, struct scope *scope, uid_t before)
     LIST_FOREACH(cgroup, &job->cgroups, link) {
         if (cgroup->scope != scope)
             continue;
-        struct usage usage = cgroup->usage;
-        usage_read_cpu(scope->fd, &usage);
+        uint64_t cpu_ns = cgroup->cpu_ns;
+        cgroup_read_cpu(scope->fd, &cpu_ns);
         cgroup->passed =
-            !job_may_keep_cgroup(job->owner, job->hooked, before, scope->owner, usage.cpu_ns);
+            !job_may_keep_cgroup(job->owner, job->hooked, before, scope->owner, cpu_ns);
         scope->handed_on |= cgroup->passed;
         watch_touch(job->watch);
         return cgroup->passed;
@@ -465,10 +419,9 @@ static bool has_passed(const struct scope *scope, const json_t *saved_cgroup, ui
                        bool hooked)
 {
     const json_t *before = json_object_get(json_array_get(saved_cgroup, 2), "owner");
-    struct usage usage = usage_restore(json_array_get(saved_cgroup, 1));
     return scope && !scope->gone && before &&
            !job_may_keep_cgroup(owner, hooked, (uid_t)json_integer_value(before), scope->owner,
-                                usage.cpu_ns);
+                                (uint64_t)json_at(json_array_get(saved_cgroup, 1), 0));
 }
 
 bool job_saved_cgroup_passed(struct scopes *scopes, const json_t *saved)
@@ -486,9 +439,12 @@ bool job_saved_cgroup_passed(struct scopes *scopes, const json_t *saved)
 void job_resume_bindings(const struct job *job, struct watch *watch)
 {
     const struct job_cgroup *cgroup;
-    LIST_FOREACH(cgroup, &job->cgroups, link)
-        if (!(job->watch->accumulator.flaws & FLAW_WITHDRAWN))
-            watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->usage.cpu_ns);
+    LIST_FOREACH(cgroup, &job->cgroups, link) {
+        if (job->watch->accumulator.flaws & FLAW_WITHDRAWN)
+            break;
+        measurements_add_cgroup(watch, cgroup->scope, watch == job->watch && !cgroup->inherited);
+        watch_expect(watch, cgroup->scope, watch->interrupted, cgroup->cpu_ns);
+    }
 }
 
 void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
@@ -498,23 +454,26 @@ void job_restore_cgroups(struct job *job, const json_t *saved, bool same_boot)
     json_array_foreach(saved, i, item) {
         AUTO_SCOPE struct scope *scope =
             scope_restore(job->jobs->searches.scopes, json_array_get(item, 0), same_boot);
-        struct usage usage = usage_restore(json_array_get(item, 1));
+        uint64_t cpu_ns = job_restore_usage(job, scope, json_array_get(item, 1));
         bool inherited = json_get_bool(json_array_get(item, 2), "inherited");
         if (scope)
             jobs_claim_cgroup(job->jobs, scope);
         struct job_cgroup *cgroup =
             scope && scope->kind == SCOPE_CGROUP && !scope->gone ? cgroup_new(job, scope) : NULL;
         if (cgroup) {
-            cgroup->usage = usage;
+            cgroup->cpu_ns = cpu_ns;
             cgroup->inherited = inherited;
             cgroup->passed = has_passed(scope, item, job->owner, job->hooked);
             scope->handed_on |= cgroup->passed;
         } else {
-            job->usage_stale |= !scope || !same_boot || !finish_usage(job, scope, &usage);
-            if (!inherited)
-                usage_add(&job->past_usage, &usage);
-            if (scope && same_boot)
-                uncounted_deduct(job->jobs, scope->name, usage.cpu_ns);
+            job->usage_stale |= !scope || !same_boot;
+            if (scope && same_boot) {
+                finish_usage(job, scope, &cpu_ns, true);
+                measurements_add_cgroup(job->watch, scope, !inherited);
+                measurements_lose_cgroup(job->watch, scope, false);
+                uncounted_deduct(job->jobs, scope->name, cpu_ns);
+            }
+            job->past_cpu_ns += inherited ? 0 : cpu_ns;
             const struct cgroup_entry *entry = scope ? find_cgroup_entry(job, scope) : NULL;
             job_time_lose_cgroup(job, entry && entry->died_ns ? entry->died_ns : monotonic_ns());
         }

@@ -41,18 +41,18 @@ void job_time_set_frozen(struct job *job, bool frozen)
     bool was_frozen = time->frozen_ns > 0;
     if (!frozen && !was_frozen)
         return;
-    struct usage usage;
-    job_usage(job, &usage);
+    uint64_t cpu_ns;
+    job_cpu_time(job, &cpu_ns);
     uint64_t now = monotonic_ns();
     uint64_t dt_ns = was_frozen ? now - MIN(time->frozen_ns, now) : 0;
     uint64_t free_ns =
         time->frozen_cpu_ns + (frozen ? 0 : (job_count_cpus(job) - 1) * THAW_NOTICE_NS);
-    uint64_t ran_ns = MIN(usage.cpu_ns - MIN(free_ns, usage.cpu_ns), dt_ns);
+    uint64_t ran_ns = MIN(cpu_ns - MIN(free_ns, cpu_ns), dt_ns);
     time->suspended_ns += dt_ns - ran_ns;
     if (!was_frozen || dt_ns > THAW_NOTICE_NS)
         time->working = ran_ns > dt_ns / 2;
     time->frozen_ns = frozen ? now : 0;
-    time->frozen_cpu_ns = usage.cpu_ns;
+    time->frozen_cpu_ns = cpu_ns;
     if (frozen != was_frozen)
         watch_touch(job->watch);
     if (!frozen)
@@ -65,13 +65,6 @@ void job_time_stop(struct job *job)
     job->time.stopped = true;
 }
 
-static void send_record(struct watch *watch, const struct buffer *fields)
-{
-    stream_prepare(&watch->stream);
-    stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
-    stream_note(&watch->stream, "suspended", fields);
-}
-
 void job_send_suspended(struct job *job)
 {
     struct job_time *time = &job->time;
@@ -80,10 +73,11 @@ void job_send_suspended(struct job *job)
     AUTO_BUFFER struct buffer fields = {0};
     json_write_u64(&fields, "dt_ns", time->suspended_ns - time->sent_ns);
     time->sent_ns = time->suspended_ns;
-    send_record(job->watch, &fields);
-    struct watch *follower;
-    LIST_FOREACH(follower, &job->followers, owner_link)
-        send_record(follower, &fields);
+    JOB_FOREACH_WATCH(watch, job) {
+        stream_prepare(&watch->stream);
+        stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
+        stream_note(&watch->stream, "suspended", &fields);
+    }
 }
 
 bool job_is_suspended(const struct job *job)

@@ -1,6 +1,7 @@
 /* What a start by name means: a new run, a repeat, or the true name of a discovered job. */
 #include "daemon/jobs/pattern.h"
 #include "daemon/jobs/registry.h"
+#include "daemon/watch/measurements.h"
 
 static int search_for(struct jobs *jobs, struct search_list *searches, const char *pattern,
                       const struct job_request *request, struct error *error)
@@ -116,6 +117,8 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 
     /* A start for a job whose cgroup has been and gone is a requeue whose epilog was lost. */
     struct job *job = jobs_find(jobs, request->id);
+    if (job && measurements_are_awaited(job->watch))
+        watch_end(TAKE(job)->watch, "stopped"); /* as it was about to be */
     bool other_owner =
         job && request->owner != NO_OWNER && job->owner != NO_OWNER && job->owner != request->owner;
     if (job && (job->hooked ? job_is_between_cgroups(job) || other_owner

@@ -38,24 +38,24 @@ static uint64_t growth(uint64_t now, uint64_t before)
 static int read_removed(int root, const char *name, uint64_t *least_ns, uint64_t *most_ns)
 {
     AUTO_DIR DIR *directory = directory_open(root, name + 1);
-    struct usage before, after, child;
-    if (!directory || usage_read_cpu(dirfd(directory), &before) < 0)
+    uint64_t before, after, child = 0;
+    if (!directory || cgroup_read_cpu(dirfd(directory), &before) < 0)
         return -ENODATA;
     uint64_t living_ns = 0;
     for (struct dirent *entry; (entry = readdir(directory));) {
         if (entry->d_type != DT_DIR || streq(entry->d_name, ".") || streq(entry->d_name, ".."))
             continue;
         AUTO_CLOSE int fd = openat(dirfd(directory), entry->d_name, O_PATH | O_CLOEXEC);
-        int r = fd < 0 ? negative_errno() : usage_read_cpu(fd, &child);
+        int r = fd < 0 ? negative_errno() : cgroup_read_cpu(fd, &child);
         if (is_shortage(r))
             return r;
-        living_ns += r == 0 ? child.cpu_ns : 0;
+        living_ns += r == 0 ? child : 0;
     }
-    int r = usage_read_cpu(dirfd(directory), &after);
+    int r = cgroup_read_cpu(dirfd(directory), &after);
     if (r < 0)
         return r;
-    *least_ns = growth(before.cpu_ns, living_ns);
-    *most_ns = growth(after.cpu_ns, living_ns);
+    *least_ns = growth(before, living_ns);
+    *most_ns = growth(after, living_ns);
     return 0;
 }
 

@@ -132,9 +132,8 @@ struct figures *figures_of_job(const struct job *job)
     figures->cpus_given = job->allocated.cpus > 0 || job->confined;
     if (job->n_cgroups > 0 || figures->cpus_given)
         figures->cpus = (uint32_t)job_count_cpus(job);
-    struct usage usage;
-    figures->usage_exact = job_usage(job, &usage);
-    figures->memory_peak = usage.memory_peak;
+    figures->usage_exact = job_cpu_time(job, &(uint64_t){0});
+    figures->measured = measurements_now(watch);
     figures->missed_cpu_ns = watch->missed_cpu_ns;
     /* The wait for its first cgroup joins the time elapsed only with its first tick. */
     figures->waiting_ns = MIN(job_waiting_ns(job), figures->elapsed_ns);
@@ -191,7 +190,11 @@ struct figures *figures_of_summary(const json_t *summary)
     figures->owner = owner_restore(summary);
     figures->complete = json_get_bool(summary, "complete");
     const json_t *usage = json_object_get(summary, "usage");
-    figures->memory_peak = json_get_u64(usage, "memory_peak_bytes");
+    const struct measurement_table *table = &collectors.table;
+    figures->measured = (struct measured_now){
+        measured_read(table, summary),
+        measurements_read_names(table, json_object_get(summary, "measured_at_least")),
+        measurements_read_names(table, json_object_get(summary, "measured_estimates"))};
     figures->usage_exact = json_get_bool(usage, "exact");
     figures->missed_cpu_ns = json_get_u64(summary, "missed_cpu_ns");
     figures->waiting_ns = json_get_u64(summary, "waiting_ns");

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/jobs/job.h"
+#include "daemon/watch/measurements.h"
 
 #define COVERAGE_PLACES 6
 #define COVERAGE_WHOLE 1000000
@@ -37,9 +38,9 @@ struct figures {
     const char *labels;
     uint64_t run;
     uid_t owner;
-    uint32_t cpus;        /* 0 if unknown */
-    uint32_t nodes;       /* likewise */
-    uint64_t memory_peak; /* likewise */
+    uint32_t cpus;  /* 0 if unknown */
+    uint32_t nodes; /* likewise */
+    struct measured_now measured;
     uint64_t missed_cpu_ns;
     uint64_t waiting_ns;
     uint64_t suspended_ns;

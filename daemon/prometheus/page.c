@@ -1,5 +1,7 @@
 #include "daemon/prometheus/page.h"
 
+#include <stdio.h>
+
 #include "daemon/prometheus/exposition.h"
 
 /* How many entries one read looks at, though they have no sample in the family. */
@@ -26,6 +28,10 @@ struct page {
     bool of_jobs;                /* which that family is */
     bool introduced;
     size_t next; /* entry */
+    /* After the table of families comes one for each measurement. */
+    struct family made;
+    size_t row;
+    char name[96];
 };
 
 static void add_label(struct buffer *out, const char *opening, const char *value)
@@ -180,14 +186,35 @@ static void add_missed(struct page *page, const struct page_entry *entry)
 
 static void add_memory_exact(struct page *page, const struct page_entry *entry)
 {
-    if (entry->figures->memory_peak > 0)
-        exposition_end_count(sample(page, entry->figures, NULL), entry->figures->usage_exact);
+    bool at_least = !entry->figures->usage_exact;
+    if (measured_get(&entry->figures->measured, "memory.peak_bytes", &(uint64_t){0}, &at_least))
+        exposition_end_count(sample(page, entry->figures, NULL), !at_least);
 }
 
-static void add_memory(struct page *page, const struct page_entry *entry)
+static void add_inexact(struct page *page, const struct page_entry *entry)
 {
-    if (entry->figures->memory_peak > 0)
-        exposition_end_count(sample(page, entry->figures, NULL), entry->figures->memory_peak);
+    const struct measured_now *now = &entry->figures->measured;
+    MASK_FOREACH(row, now->at_least | now->estimates)
+        buffer_printf(open_sample(page, entry->figures), ",measurement=\"%s\",mark=\"%s\"} 1\n",
+                      collectors.table.rows[row]->name,
+                      now->estimates & ROW_BIT(row) ? "estimate" : "at-least");
+}
+
+/* A run that has ended has no level. */
+static void add_measurement(struct page *page, const struct page_entry *entry)
+{
+    const struct measurement *measurement = collectors.table.rows[page->row];
+    const struct measured *measured = &entry->figures->measured.measured;
+    if (!(measured->known & ROW_BIT(page->row)) ||
+        (measurement->kind == MEASUREMENT_LEVEL && !entry->figures->running))
+        return;
+    bool from_zero = entry->at_start && measurement->kind == MEASUREMENT_SUM;
+    uint64_t value = from_zero ? 0 : measured->values[page->row];
+    unsigned places = measurement_unit(measurement->name)->places;
+    if (places > 0)
+        exposition_end_decimal(sample(page, entry->figures, NULL), value, places);
+    else
+        exposition_end_count(sample(page, entry->figures, NULL), value);
 }
 
 #define JOB_PREFIX "hpcd_job_"
@@ -220,8 +247,9 @@ static const struct family families[] = {
     {"hpcd_job_cpus_given", add_cpus_given,
      .help = "1 if those are an allocation or a cpuset, and 0 if merely the node's."},
     {"hpcd_job_allocated_nodes", add_nodes, .help = "The nodes that the scheduler gave the job."},
-    {"hpcd_job_memory_peak_bytes", add_memory, .help = "The most memory that the run has held."},
-    {"hpcd_job_memory_peak_exact", add_memory_exact, .help = "0 if that is a lower bound."},
+    {"hpcd_job_memory_peak_exact", add_memory_exact, .help = "0 if its peak is a lower bound."},
+    {"hpcd_job_measurement_inexact", add_inexact,
+     .help = "1 for each measurement that is a lower bound or an estimate."},
     {"hpcd_job_events_total", add_totals, BASE_COUNT, "Events in the run's cgroups."},
     {"hpcd_job_event_seconds_total", add_totals, BASE_SECONDS, "Events that measure time."},
     {"hpcd_job_event_bytes_total", add_totals, BASE_BYTES, "Events that measure data."},
@@ -265,6 +293,24 @@ void page_add(struct page *page, struct figures *figures, bool at_start)
     buffer_add(&page->entries, &(struct page_entry){figures, at_start}, sizeof(struct page_entry));
 }
 
+/* "cpu.user_ns" becomes hpcd_job_cpu_user_seconds_total. */
+static const struct family *make_family(struct page *page, size_t row)
+{
+    page->made = (struct family){0};
+    page->row = row;
+    if (row == collectors.table.n)
+        return &page->made;
+    const struct measurement *measurement = collectors.table.rows[row];
+    const struct measurement_unit *unit = measurement_unit(measurement->name);
+    snprintf(page->name, sizeof(page->name), JOB_PREFIX "%.*s%s%s",
+             (int)(strlen(measurement->name) - strlen(unit->ending)), measurement->name, unit->base,
+             measurement->kind == MEASUREMENT_SUM ? "_total" : "");
+    for (char *dot; (dot = strchr(page->name, '.'));)
+        *dot = '_';
+    page->made = (struct family){page->name, add_measurement, .help = measurement->title};
+    return &page->made;
+}
+
 static void advance(struct page *page)
 {
     if (page->next < count_entries(page)) {
@@ -273,7 +319,10 @@ static void advance(struct page *page)
             page->family->add(page, entry);
         return;
     }
-    page->family++;
+    if (page->family == &page->made)
+        page->family = make_family(page, page->row + 1);
+    else if (!(++page->family)->name)
+        page->family = make_family(page, 0);
     page->of_jobs = page->family->name && skip_prefix(page->family->name, JOB_PREFIX);
     page->introduced = false;
     page->next = 0;

@@ -3,6 +3,7 @@
 #include "daemon/jobs/pattern.h"
 #include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
+#include "daemon/watch/measurements.h"
 
 #define LABELS_MAX 32
 #define LABEL_KEY_MAX 64
@@ -16,6 +17,7 @@ struct change {
     struct state_writer_waiter save_waiter;
     struct buffer pattern;
     struct buffer result;
+    bool was_running;
 };
 
 static void change_free(struct change *change)
@@ -141,23 +143,36 @@ int method_job_start(struct request *request, const json_t *params, struct error
     return 0;
 }
 
-/* A job that has already ended gives its last summary again. */
-int method_job_stop(struct request *request, const json_t *params, struct error *error)
+/* `watch` is NULL if the job has ended already. */
+static void finish_stop(struct watch *watch, void *context)
 {
-    struct jobs *jobs = &request->daemon->jobs;
-    const char *id = json_get_text(params, "job");
-    AUTO_CHANGE struct change *change = calloc(1, sizeof(*change));
-    change->request = request;
-    struct job *job = jobs_find(jobs, id);
-    if (job)
-        watch_end(job->watch, "stopped");
-    const struct past_run *run = history_latest(&jobs->history, id, NO_OWNER);
-    if (!run)
-        return explain_no_job(request, id, error);
+    struct change *change = context;
+    const char *id = json_get_text(change->request->rpc.params, "job");
+    if (watch)
+        watch_end(watch, "stopped");
+    const struct past_run *run =
+        history_latest(&change->request->daemon->jobs.history, id, NO_OWNER);
+    struct error error;
+    if (!run) {
+        explain_no_job(change->request, id, &error);
+        fail(change, &error);
+        return;
+    }
     buffer_add(&change->result, run->summary, run->size);
-    if (job)
-        reply_when_saved(TAKE(change));
+    if (change->was_running)
+        reply_when_saved(change);
     else
-        request_reply_encoded(request, &change->result);
+        on_saved(&change->save_waiter);
+}
+
+/* A job that has already ended gives its last summary again. */
+int method_job_stop(struct request *request, const json_t *params, UNUSED struct error *error)
+{
+    struct job *job = jobs_find(&request->daemon->jobs, json_get_text(params, "job"));
+    struct change *change = calloc(1, sizeof(*change));
+    change->request = request;
+    change->was_running = job;
+    if (!job || !measurements_await(job->watch, finish_stop, change))
+        finish_stop(job ? job->watch : NULL, change);
     return 0;
 }

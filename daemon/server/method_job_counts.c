@@ -25,10 +25,10 @@ static void add_cpu_time(struct job *job, const struct tally *totals, struct buf
     }
     if (job->names_size == 0)
         return;
-    struct usage usage;
+    uint64_t cpu_ns;
     job_poll(job, false);
-    if (job_usage(job, &usage) || usage.cpu_ns > 0 || job_has_cgroup(job, NULL))
-        json_write_u64(out, "cpu_ns", usage.cpu_ns);
+    if (job_cpu_time(job, &cpu_ns) || cpu_ns > 0 || job_has_cgroup(job, NULL))
+        json_write_u64(out, "cpu_ns", cpu_ns);
 }
 
 /* Coverage is of the whole run. These let a reader judge the stretch between two replies. */

@@ -1,5 +1,6 @@
 /* The methods on watches that are running: stop, list, subscribe and unsubscribe. */
 #include "daemon/server/methods.h"
+#include "daemon/watch/measurements.h"
 #include "util/json_write.h"
 
 /* Another user's watch is as good as absent. */
@@ -16,14 +17,23 @@ static int find(const struct request *request, const json_t *params, struct watc
     return 0;
 }
 
+/* A watch that something else has ended has just left its summary in the same place. */
+static void finish_stop(struct watch *watch, void *context)
+{
+    struct request *request = context;
+    if (watch)
+        watch_give_up(watch, "stopped");
+    request_reply_encoded(request, &request->daemon->watches.scratch);
+}
+
 int method_watch_stop(struct request *request, const json_t *params, struct error *error)
 {
     struct watch *watch;
     int r = find(request, params, &watch, error);
     if (r < 0)
         return r;
-    watch_give_up(watch, "stopped");
-    request_reply_encoded(request, &request->daemon->watches.scratch);
+    if (!measurements_await(watch, finish_stop, request))
+        finish_stop(watch, request);
     return 0;
 }
 
@@ -86,8 +96,14 @@ static struct feed *join(struct watch *watch, const json_t *params, bool holds, 
 {
     struct tally totals[EVENTS_MAX];
     struct resumption from;
-    if (read_position(watch, params, holds && !watch->log, totals, &from))
+    struct measured measured = measured_read(&collectors.table, params);
+    bool trusted = holds && !watch->log, tells = json_object_get(params, "measured");
+    if (trusted && tells)
+        measurements_trust(watch, &measured);
+    if (read_position(watch, params, trusted, totals, &from)) {
+        from.measured = tells ? &measured : NULL;
         return feed_resume(&watch->stream, sink, &from);
+    }
     bool up_to_date = json_object_get(params, "seq") && from.place.seq == watch->stream.place.seq;
     return up_to_date ? feed_continue(&watch->stream, sink) : feed_new(&watch->stream, sink);
 }

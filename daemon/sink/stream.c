@@ -50,6 +50,8 @@ void feed_restate(struct feed *feed)
     const struct record_place *place = feed->behind ? &feed->mark : &stream->place;
     const struct tally *totals = feed->behind ? feed->marked : stream->totals;
     AUTO_BUFFER struct buffer fields = {0};
+    if (stream->measured)
+        measured_write(&fields, stream->measurements, feed->marked_measured ?: stream->measured, 0);
     stream->describe(stream, &fields);
     record_add_header(fresh_scratch(stream), &stream->identity, place,
                       place->seq > 0 ? totals : NULL, &fields);
@@ -79,6 +81,7 @@ void feed_free(struct feed *feed)
     TAILQ_REMOVE(&feed->sink->feeds, feed, sink_link);
     sink_touch(feed->sink); /* it may have been waiting for its last feed to end */
     free(feed->marked);
+    free(feed->marked_measured);
     free(feed);
 }
 
@@ -98,7 +101,7 @@ struct feed *feed_find(const struct stream *stream, const struct sink *sink)
 }
 
 static void fall_behind(struct feed *feed, const struct record_place *place,
-                        const struct tally *totals)
+                        const struct tally *totals, const struct measured *measured)
 {
     size_t size = n_events(feed->stream) * sizeof(*totals);
     feed->marked = feed->marked ?: malloc(size);
@@ -106,6 +109,8 @@ static void fall_behind(struct feed *feed, const struct record_place *place,
     feed->mark = *place;
     feed->marked_stacks = feed->stream->stacks;
     memcpy(feed->marked, totals, size);
+    if (measured)
+        feed->marked_measured = memcpy(malloc(sizeof(*measured)), measured, sizeof(*measured));
 }
 
 /* The gap takes the number of the last record that it stands for. */
@@ -124,18 +129,24 @@ static void catch_up(struct feed *feed, const char *reason)
             json_write_u64(&fields, "interval_ns", stream->interval_ns);
         if (stream->stacks > feed->marked_stacks)
             json_write_u64(&fields, "lost", stream->stacks - feed->marked_stacks);
+        if (feed->marked_measured) {
+            struct measured part =
+                measured_since(stream->measurements, stream->measured, feed->marked_measured);
+            measured_write(&fields, stream->measurements, &part, 0);
+        }
         feed->stream->epoch++;
         record_add_gap(fresh_scratch(stream), &stream->identity, &place, missed, &fields);
         deliver(feed, true);
     }
     feed->behind = false;
     free(TAKE(feed->marked));
+    free(TAKE(feed->marked_measured));
 }
 
 struct feed *feed_resume(struct stream *stream, struct sink *sink, const struct resumption *from)
 {
     struct feed *feed = feed_continue(stream, sink);
-    fall_behind(feed, &from->place, from->totals);
+    fall_behind(feed, &from->place, from->totals, stream->measured ? from->measured : NULL);
     if (from->needs_header)
         feed_restate(feed);
     for (size_t e = 0; e < n_events(stream); e++) {
@@ -166,7 +177,7 @@ void stream_prepare(struct stream *stream)
         if (feed->behind && room)
             catch_up(feed, feed->sink->type->lag_reason);
         else if (!feed->behind && !room)
-            fall_behind(feed, &stream->place, stream->totals);
+            fall_behind(feed, &stream->place, stream->totals, stream->measured);
     }
 }
 
@@ -175,7 +186,7 @@ void stream_shed(struct stream *stream)
     struct feed *feed;
     LIST_FOREACH(feed, &stream->feeds, stream_link)
         if (!feed->holds && !feed->behind && !feed->sink->type->has_room(feed->sink))
-            fall_behind(feed, &stream->place, stream->totals);
+            fall_behind(feed, &stream->place, stream->totals, stream->measured);
 }
 
 void stream_advance(struct stream *stream, uint64_t time_us, uint64_t dt_ns)
@@ -203,11 +214,31 @@ static struct record_place next_place(struct stream *stream, uint64_t span_ns,
     return (struct record_place){++stream->place.seq, stream->place.time_us, span_ns, row};
 }
 
+static void add_unsent(struct stream *stream, struct buffer *out)
+{
+    measured_write(out, stream->measurements, stream->unsent, 0);
+    measured_add(stream->measurements, stream->measured, TAKE(stream->unsent));
+}
+
+void stream_send_measured(struct stream *stream)
+{
+    if (!stream->unsent)
+        return;
+    AUTO_BUFFER struct buffer fields = {0};
+    add_unsent(stream, &fields);
+    stream_note(stream, "measured", &fields);
+}
+
 void stream_sample(struct stream *stream, uint64_t dt_ns, const struct record_row *row,
                    const struct tally *counts)
 {
     struct record_place place = next_place(stream, dt_ns, row);
     record_add_sample(fresh_scratch(stream), &stream->identity, &place, counts);
+    if (stream->unsent && !row) {
+        stream->scratch->size--; /* the closing brace */
+        add_unsent(stream, stream->scratch);
+        buffer_add_text(stream->scratch, "}");
+    }
     const struct feed *first = LIST_FIRST(&stream->feeds);
     broadcast(stream, first && LIST_NEXT(first, stream_link));
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/sink/sink.h"
+#include "record/measurement.h"
 #include "record/record.h"
 
 struct feed {
@@ -20,6 +21,7 @@ struct feed {
     /* While behind: the last record that it got, and the totals up to there. */
     struct record_place mark;
     struct tally *marked;
+    struct measured *marked_measured; /* NULL if it has had all of those */
 };
 
 struct stream {
@@ -32,6 +34,11 @@ struct stream {
     bool begun;
     uint64_t bytes; /* that its feeds have got */
     LIST_HEAD(, feed) feeds;
+    /* Measurements for the next record to carry, or NULL. They then join the totals in `measured`,
+     * which is NULL for a stream that has none. */
+    const struct measured *unsent;
+    struct measured *measured;
+    const struct measurement_table *measurements;
     uint64_t epoch;        /* moves on when a reader starts afresh, or has missed records */
     uint64_t interval_seq; /* of its latest interval record, and what that said */
     uint64_t interval_ns;
@@ -53,6 +60,7 @@ struct resumption {
     const struct tally *totals;
     bool counted; /* the counters ran on meanwhile */
     bool needs_header;
+    const struct measured *measured; /* NULL if it lacks none, or has not said */
 };
 
 /* A new feed that begins with a gap for all that the reader missed. */
@@ -77,6 +85,8 @@ void stream_gap(struct stream *stream, uint64_t dt_ns, const struct record_row *
                 const struct tally *counts, const struct buffer *fields);
 void stream_step(struct stream *stream, uint64_t dt_ns, const char *name,
                  const struct tally *counts, const bool *omitted);
+/* Sends any measurements that no sample has carried, as when a tick has several rows. */
+void stream_send_measured(struct stream *stream);
 /* Sends a record that has no counts and no length. `fields` are members, each after a comma. */
 void stream_note(struct stream *stream, const char *type, const struct buffer *fields);
 /* Sends the record that the caller has numbered and put in `scratch`. */

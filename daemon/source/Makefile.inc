@@ -7,7 +7,6 @@ libdaemon_a_SOURCES += \
 	daemon/source/execs.c daemon/source/execs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
-	daemon/source/last_usage.h \
 	daemon/source/multiplexer.c daemon/source/multiplexer.h \
 	daemon/source/mux_state.c daemon/source/mux_state.h \
 	daemon/source/phases.c daemon/source/phases.h \

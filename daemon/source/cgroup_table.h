@@ -9,7 +9,7 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/base/fdstore.h"
-#include "daemon/source/last_usage.h"
+#include "daemon/base/last_usage.h"
 #include "util/map.h"
 
 /* The kernel cuts a longer name short, and the table then goes without it. */

@@ -136,7 +136,7 @@ static uint64_t unread_ns(const struct job *job)
     for (size_t e = 0; LIST_EMPTY(&job->cgroups) && e < accumulator->plan->list.n; e++)
         if (accumulator->plan->list.events[e].kind != EVENT_UNCORE)
             ns = MAX(ns, accumulator->totals[e].enabled + job->watch->missed_cpu_ns);
-    return ns - MIN(job->past_usage.cpu_ns, ns);
+    return ns - MIN(job->past_cpu_ns, ns);
 }
 
 void missed_cgroups_check(struct jobs *jobs, const struct state_loader *loader,

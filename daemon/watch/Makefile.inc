@@ -7,12 +7,16 @@ libdaemon_a_SOURCES += \
 	daemon/watch/cost.c daemon/watch/cost.h \
 	daemon/watch/describe.c \
 	daemon/watch/governor.c daemon/watch/governor.h \
+	daemon/watch/looks.c daemon/watch/looks.h \
 	daemon/watch/lost.c daemon/watch/lost.h \
+	daemon/watch/measurements.c daemon/watch/measurements.h \
+	daemon/watch/measurements_state.c \
 	daemon/watch/paused.c daemon/watch/paused.h \
 	daemon/watch/publish.c \
 	daemon/watch/quick_tick.c daemon/watch/quick_tick.h \
 	daemon/watch/slot.c \
 	daemon/watch/steps.c daemon/watch/steps.h \
+	daemon/watch/subject.h \
 	daemon/watch/target.c \
 	daemon/watch/tick.c \
 	daemon/watch/tick_driver.c daemon/watch/tick_driver.h \

@@ -76,6 +76,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
         else
             stream_sample(stream, dt, row, counts);
     }
+    if (any && stream->unsent)
+        stream_send_measured(stream);
     if (watch->has_tick_hooks && !watch->tick_driver)
         ATTACHMENTS_CALL(watch, tick, dt);
     if (!LIST_EMPTY(&watch->watches->pauses))
@@ -105,20 +107,25 @@ void watch_send_summary(struct watch *watch, const char *reason)
     buffer_add(&watch->watches->ended_ids, watch->stream.identity.watch, WATCH_ID_LENGTH);
 }
 
-void watch_flush(struct watch *watch)
+enum flaw watch_collect(struct watch *watch, uint64_t *read_ns)
 {
-    if (watch->tick_driver && watch->tick_driver->flush(watch))
-        return;
-    uint64_t cpu_before = thread_cpu_ns(), now;
-    int r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
+    int r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, read_ns);
     for (int tries = 1; r < 0 && tries < LAST_READ_TRIES; tries++) {
         sched_yield(); /* to the child whose exit is in the way */
-        r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, &now);
+        r = accumulator_collect(&watch->accumulator, watch->watches->scheduler->round, read_ns);
     }
     unsigned flaws = (watch->accumulator.flaws & FLAW_PRIVILEGED_EXEC) |
                      (r < 0 ? FLAW_UNREADABLE : 0) | watch_uncounted(watch);
     watch->accumulator.flaws |= flaws;
-    enum flaw flaw = flaws & -flaws; /* a gap gives one reason */
+    return flaws & -flaws; /* a gap gives one reason */
+}
+
+void watch_flush(struct watch *watch)
+{
+    if (watch->tick_driver && watch->tick_driver->flush(watch))
+        return;
+    uint64_t cpu_before = thread_cpu_ns(), now = 0;
+    enum flaw flaw = watch->state == WATCH_CLOSING ? 0 : watch_collect(watch, &now);
     publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw, NULL);
     watch->tick_timer.cost_ns += thread_cpu_ns() - cpu_before;
 }

@@ -169,16 +169,16 @@ static void check_late(struct watch *watch, const struct binding *binding,
         if (other->source->scope == binding->spec.scope && other->part != cursor->part &&
             watch->accumulator.flaws & FLAW_LATE_ATTACH)
             return;
-    struct usage usage = {.cpu_ns = cursor->source->prior_cpu_ns};
+    uint64_t cpu_ns = cursor->source->prior_cpu_ns;
     bool late = cursor->source->prior_activity;
     if (!binding->fresh)
-        late = usage_read_cpu(binding->spec.scope->fd, &usage) < 0 || usage.cpu_ns > 0 || late;
+        late = cgroup_read_cpu(binding->spec.scope->fd, &cpu_ns) < 0 || cpu_ns > 0 || late;
     if (!late)
         return;
-    watch->missed_cpu_ns += usage.cpu_ns - MIN(binding->known_cpu_ns, usage.cpu_ns);
+    watch->missed_cpu_ns += cpu_ns - MIN(binding->known_cpu_ns, cpu_ns);
     if (!binding->resumed)
         watch_gap(watch, FLAW_LATE_ATTACH, 0,
-                  json_pack("{s:o}", "missed_cpu_ns", json_u64(usage.cpu_ns)));
+                  json_pack("{s:o}", "missed_cpu_ns", json_u64(cpu_ns)));
 }
 
 static void on_attached(struct binding *binding, struct cursor *cursor, const struct error *error)
@@ -226,7 +226,7 @@ static void on_scope_ended(struct binding *binding)
         return;
     }
     if (!watch->outlives_scopes) {
-        watch_end(watch, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
+        watch_end_soon(watch, binding->spec.scope->kind == SCOPE_PROCESS ? "exited" : "removed");
         return;
     }
     /* It came and went while the counter set was loading. */

@@ -162,6 +162,7 @@ void watch_on_batch(struct tick_timer *tick_timer)
     int r = watch->tick_driver->batch(watch);
     uint64_t now = monotonic_ns();
     quota_charge_tick(watch->quota, started, now);
+    stream_send_measured(&watch->stream);
     ATTACHMENTS_CALL(watch, tick, 0);
     save_if_due(watch, now);
     if (seq / SAVE_RECORDS != watch->stream.place.seq / SAVE_RECORDS)

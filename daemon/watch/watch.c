@@ -2,6 +2,7 @@
 #include "daemon/watch/watch.h"
 
 #include "daemon/base/numbers.h"
+#include "daemon/watch/measurements.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
@@ -11,12 +12,14 @@ int watches_init(struct watches *watches, struct scheduler *scheduler, sd_event 
     *watches = (struct watches){.scheduler = scheduler};
     TAILQ_INIT(&watches->list);
     gethostname(watches->host, sizeof(watches->host) - 1);
-    return ticker_init(&watches->ticker, loop);
+    int r = ticker_init(&watches->ticker, loop);
+    return r < 0 ? r : looks_init(&watches->looks, loop);
 }
 
 void watches_destroy(struct watches *watches)
 {
     ticker_destroy(&watches->ticker);
+    looks_destroy(&watches->looks);
     buffer_free(&watches->scratch);
     buffer_free(&watches->stage);
     buffer_free(&watches->ended_ids);
@@ -105,8 +108,13 @@ void watch_finish(struct watch *watch, const char *reason)
 
 void watch_end(struct watch *watch, const char *reason)
 {
-    ATTACHMENTS_CALL(watch, stop);
-    if (!watch_is_dormant(watch) || accumulator_has_news(&watch->accumulator))
+    if (watch->state == WATCH_CLOSING)
+        reason = watch->put_off_end;
+    else
+        ATTACHMENTS_CALL(watch, stop);
+    if (watch->state == WATCH_CLOSING
+            ? !watch->tick_driver
+            : !watch_is_dormant(watch) || accumulator_has_news(&watch->accumulator))
         watch_flush(watch);
     if (watch->tick_driver && watch_has_all_samples(watch))
         reason = "samples";
@@ -122,6 +130,30 @@ void watch_end(struct watch *watch, const char *reason)
     if (watch->outlives_scopes)
         watch_unbind_all(watch);
     watch_touch(watch);
+}
+
+static void on_measured(struct watch *watch, UNUSED void *context)
+{
+    if (watch)
+        watch_end(watch, watch->put_off_end);
+}
+
+void watch_end_soon(struct watch *watch, const char *reason)
+{
+    if (watch->state == WATCH_CLOSING)
+        return;
+    if (watch->state != WATCH_RUNNING || !measurements_await(watch, on_measured, NULL)) {
+        watch_end(watch, reason);
+        return;
+    }
+    ATTACHMENTS_CALL(watch, stop);
+    if (watch->tick_driver)
+        watch_flush(watch);
+    else
+        watch->accumulator.short_by =
+            watch_collect(watch, &watch->until_ns) ?: watch->accumulator.short_by;
+    watch->put_off_end = reason;
+    watch->state = WATCH_CLOSING;
 }
 
 void watch_withdraw(struct watch *watch)
@@ -154,7 +186,8 @@ void watch_set_dormant(struct watch *watch, bool dormant)
 
 void watch_give_up(struct watch *watch, const char *reason)
 {
-    watch->state = watch_is_dormant(watch) ? WATCH_DORMANT : WATCH_RUNNING;
+    if (watch_is_awaited(watch))
+        watch->state = watch_is_dormant(watch) ? WATCH_DORMANT : WATCH_RUNNING;
     watch_end(watch, watch->put_off_end ?: reason);
 }
 

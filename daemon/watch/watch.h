@@ -12,6 +12,7 @@
 #include "daemon/sink/logfile.h"
 #include "daemon/watch/attachment.h"
 #include "daemon/watch/binding.h"
+#include "daemon/watch/looks.h"
 #include "util/map.h"
 
 /* How to count: what the COUNTING options say. */
@@ -53,6 +54,7 @@ enum watch_state {
     WATCH_DORMANT, /* its time stands still, as for a discovered job that has no cgroup */
     WATCH_AWAITED, /* it counts, but the client that holds it has not come back since the restart */
     WATCH_ENDING,  /* both: it is over, and its summary waits for that client */
+    WATCH_CLOSING, /* it is over, and its last sample waits for the collectors */
 };
 
 struct watch {
@@ -82,11 +84,12 @@ struct watch {
     uint64_t start_us;
     size_t charged; /* descriptors */
     char continues[WATCH_ID_LENGTH + 1];
-    bool interrupted;        /* its counters did not survive the last restart, whatever its state */
-    const char *put_off_end; /* the reason for WATCH_ENDING; NULL if an earlier daemon had it */
-    uint64_t late_ticks;     /* beyond those that its tick timer has missed */
-    unsigned doublings;      /* of its interval, by the governor */
-    float demand;            /* the governor's latest estimate */
+    bool interrupted; /* its counters did not survive the last restart, whatever its state */
+    const char
+        *put_off_end;    /* the reason, in the last two states; NULL if an earlier daemon had it */
+    uint64_t late_ticks; /* beyond those that its tick timer has missed */
+    unsigned doublings;  /* of its interval, by the governor */
+    float demand;        /* the governor's latest estimate */
 
     /* Its scopes: target.c. A job gains them in any state, so the two flags are not states. */
     LIST_HEAD(, binding) bindings;
@@ -111,6 +114,7 @@ struct watch {
 struct watches {
     struct scheduler *scheduler;
     struct ticker ticker;
+    struct looks looks;
     struct buffer scratch;
     struct buffer stage;   /* see quick_tick.h */
     uint64_t offset_round; /* in which wall_offset_ns was measured */
@@ -161,6 +165,8 @@ int watch_begin_at(struct watch *watch, uint64_t ns, struct error *error);
 void watch_enlist(struct watch *watch);
 /* Takes a last reading, sends the summary, which stays in `scratch`, and frees the watch. */
 void watch_end(struct watch *watch, const char *reason);
+/* The same for a target that has ended, but the summary waits for the collectors' last looks. */
+void watch_end_soon(struct watch *watch, const char *reason);
 /* For a watch whose target has passed to another owner: lets go of its counters unread, since they
  * may hold that owner's work. It is then to be ended. */
 void watch_withdraw(struct watch *watch);

@@ -23,4 +23,6 @@ void watch_plan_first_save(struct watch *watch);
 
 /* publish.c */
 
+/* Takes the reading that watch_flush() sends. Returns its flaw, or 0. */
+enum flaw watch_collect(struct watch *watch, uint64_t *read_ns);
 void watch_send_summary(struct watch *watch, const char *reason);

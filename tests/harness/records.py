@@ -60,6 +60,11 @@ class Stream:
     def events(self) -> dict[str, Record]:
         return {event["name"]: event for event in self.header["events"]}
 
+    def measured(self, name: str) -> list[int]:
+        """Its values, from the records between the header and the summary that have it."""
+        between = (r for r in self.records if r["type"] not in ("header", "summary"))
+        return [r["measured"][name] for r in between if name in r.get("measured", {})]
+
     def by_row(self, event: str) -> dict[Row, int]:
         """The sums of the rows to which the event applies."""
         sums: dict[Row, int] = {}
@@ -101,6 +106,30 @@ def _check_summary(summary: Record, totals: dict[str, int | None]) -> None:
     assert summary["complete"] == (not summary.get("incomplete")), summary
 
 
+def _check_measured(records: Sequence[Record]) -> None:
+    """Sums add up, and a level or a peak has the highest of its records. Unknown counts as 0."""
+    kinds = {item["name"]: item["kind"] for item in records[0].get("measurements", [])}
+    kinds["measured_ns"] = "sum"
+    totals: dict[str, int] = {}
+    lagged = False
+    for record in records:
+        values = record.get("measured", {}) | {"measured_ns": record.get("measured_ns", 0)}
+        values = {name: value for name, value in values.items() if value}
+        assert values.keys() <= kinds.keys(), f"not all are in the header: {record}"
+        if record["type"] == "header":
+            totals = values
+        elif record["type"] != "summary":
+            lagged |= record["type"] == "gap"
+            for name, value in values.items():
+                before = totals.get(name, 0)
+                totals[name] = before + value if kinds[name] == "sum" else max(before, value)
+        elif "measured" in record and "measured" not in record.get("unfiltered", []):
+            for name, kind in kinds.items():
+                # A reader that falls behind misses the levels of that time.
+                missed = lagged and kind == "level" and totals.get(name, 0) < values.get(name, 0)
+                assert missed or totals.get(name) == values.get(name), (name, totals, record)
+
+
 def check_stream(records: Sequence[Record], *, ended: bool = True) -> Stream:
     """Assert that a header comes first, that seq rises, and that counts are conserved.
 
@@ -133,5 +162,6 @@ def check_stream(records: Sequence[Record], *, ended: bool = True) -> Stream:
         elif record["type"] == "summary":
             assert record is records[-1], "records follow the summary"
             _check_summary(record, totals)
+    _check_measured(records)
     assert not ended or records[-1]["type"] == "summary", f"no summary after {records[-1]}"
     return Stream(records, totals)

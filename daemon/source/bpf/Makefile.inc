@@ -28,7 +28,7 @@ endif
 # The prefix keeps Automake from taking this for the object's own rule, and leaving that out.
 ./daemon/source/bpf/loader.$(OBJEXT): $(bpf_objects)
 
-daemon/source/bpf/cgroup_ring.bpf.o: daemon/source/bpf/last_usage.bpf.h daemon/source/last_usage.h
+daemon/source/bpf/cgroup_ring.bpf.o: daemon/source/bpf/last_usage.bpf.h daemon/base/last_usage.h
 
 # -g is for the BTF, by which libbpf fits the programs to the running kernel.
 daemon/source/bpf/%.bpf.o: daemon/source/bpf/%.bpf.c daemon/source/bpf/%_shared.h \

@@ -2,7 +2,7 @@
  * it, so any change of layout or meaning here needs a new CGROUP_RING_LAYOUT. */
 #pragma once
 
-#include "daemon/source/last_usage.h"
+#include "daemon/base/last_usage.h"
 
 #define CGROUP_RING_LAYOUT 1
 

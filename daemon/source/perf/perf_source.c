@@ -264,10 +264,10 @@ static void check_prior_use(struct source *source)
     for (size_t i = 0; !source->was_running && i < source->n_rows; i++)
         source->was_running =
             read_row(source, i) < 0 || source->readings[i * width(source)].enabled > 0;
-    struct usage usage = {0};
+    uint64_t cpu_ns = 0;
     source->prior_activity =
-        usage_read_cpu(source->scope->fd, &usage) < 0 || usage.cpu_ns > 0 || source->was_running;
-    source->prior_cpu_ns = usage.cpu_ns;
+        cgroup_read_cpu(source->scope->fd, &cpu_ns) < 0 || cpu_ns > 0 || source->was_running;
+    source->prior_cpu_ns = cpu_ns;
 }
 
 static int open_cpus(struct source *source, const struct source_spec *spec, struct error *error)

@@ -1,0 +1,99 @@
+/* A collector reads some measurements of a cgroup or a process tree. Each is a row of the table in
+ * collectors.c, and all else is done for it: when to look, adding up a job's cgroups, records,
+ * restarts, and every output.
+ *
+ * It is called on a thread of its own, so it may block, and may keep data in static variables. One
+ * that hangs costs only its own figures. It gets a look when a target is new, then at intervals,
+ * and when the target has gone or its watch ends. */
+#pragma once
+
+#include "daemon/base/last_usage.h"
+#include "record/measurement.h"
+
+#define COLLECTORS_MAX 16
+#define COLLECTOR_MEASUREMENTS_MAX 16
+
+struct look_target {
+    bool is_process;  /* with its descendants; or else it is a cgroup, with those below it */
+    uint64_t id;      /* the pid, or the cgroup's id */
+    int fd;           /* a pidfd, or the cgroup's directory; below 0 if it went unseen */
+    const char *name; /* a cgroup's */
+    /* All that it has ever done is the watch's. Otherwise that begins with the first look. */
+    bool whole;
+    bool gone;     /* so this look is its last. A process may be a zombie */
+    bool has_last; /* the BPF engine has read the cgroup as it went */
+    struct last_usage last;
+};
+
+/* One that the collector leaves alone keeps its value. If the target has gone, a sum or a peak is
+ * then marked as a lower bound. */
+struct look_value {
+    enum {
+        LOOK_NONE,
+        LOOK_SET,
+        LOOK_ADDED,
+        LOOK_UNKNOWN,
+    } how;
+    uint64_t value;
+    const char *why; /* it is unknown */
+    bool at_least;   /* these two mark the total for good */
+    bool estimate;
+    uint64_t before; /* given: what was last set for this target, or 0 */
+};
+
+struct look {
+    struct look_target target;
+    struct look_value values[COLLECTOR_MEASUREMENTS_MAX]; /* in the order of `measurements` */
+};
+
+/* A level as it is now, or a sum or a peak as the kernel keeps it, since any time in the past. A
+ * sum that falls has been reset, and its total becomes a lower bound. */
+static inline void look_set(struct look *look, size_t index, uint64_t value)
+{
+    look->values[index].how = LOOK_SET;
+    look->values[index].value = value;
+}
+
+/* An amount since the last look, for a sum; and for the others, a value reached since then. */
+static inline void look_add(struct look *look, size_t index, uint64_t value)
+{
+    look->values[index].how = LOOK_ADDED;
+    look->values[index].value = value;
+}
+
+/* `why` must last for ever. Users read it, after "not measured: ". */
+static inline void look_unknown(struct look *look, size_t index, const char *why)
+{
+    look->values[index].how = LOOK_UNKNOWN;
+    look->values[index].why = why;
+}
+
+struct collector {
+    const char *name;
+    const struct measurement *measurements;
+    size_t n;
+    void (*read)(struct look *look);
+
+    /* The rest is optional. */
+    bool of_processes; /* as well as of cgroups */
+    /* It reads only files that never block and that go with the cgroup, and keeps no static data.
+     * It is then also called on the loop, at the moments when those may be about to go. */
+    bool prompt;
+};
+
+struct collectors {
+    size_t n;
+    const struct collector *rows[COLLECTORS_MAX];
+    size_t first[COLLECTORS_MAX]; /* each one's first row in `table` */
+    struct measurement_table table;
+};
+
+/* Filled by collectors_init(), and constant after that. */
+extern struct collectors collectors;
+void collectors_init(void);
+
+/* Its rows in `table`. */
+static inline uint64_t collector_rows(size_t collector)
+{
+    return (ROW_BIT(collectors.rows[collector]->n) - 1) << collectors.first[collector];
+}

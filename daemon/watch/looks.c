@@ -1,0 +1,404 @@
+#include "daemon/watch/looks.h"
+
+#include "daemon/base/priority.h"
+#include "daemon/base/worker.h"
+#include "daemon/watch/subject.h"
+#include "util/clock.h"
+
+/* A batch that takes longer is taken to hang, and nobody waits for its collector any more. */
+#define HANG_NS (5 * NS_PER_S)
+/* An epilog has a second in all. */
+#define JOB_PATIENCE_NS (500 * NS_PER_MS)
+#define LEAD_MAX_NS (200 * NS_PER_MS)
+#define YOUNG_MIN_NS (20 * NS_PER_MS)
+/* Of a CPU: for all jobs together, and for all other watches. */
+#define JOB_SHARE 0.0025
+#define OTHER_SHARE 0.01
+
+#define HUNG "its source does not answer"
+
+struct batch {
+    struct task task;
+    struct look_queue *queue;
+    size_t collector;
+    uint64_t cpu_ns;
+    size_t n;
+    struct look *looks;
+    struct origin {
+        struct subject *subject; /* NULL once that has been freed */
+        struct scope *scope;     /* a reference, for the target's descriptor and name */
+    } * origins;
+};
+
+static struct looks *looks_of(const struct subject *subject)
+{
+    return &subject->watch->watches->looks;
+}
+
+static bool is_job(const struct subject *subject)
+{
+    return subject->watch->outlives_scopes && !subject->watch->job_run;
+}
+
+static bool hangs(const struct look_queue *queue)
+{
+    return queue->batch && monotonic_ns() - queue->begun_ns > HANG_NS;
+}
+
+uint64_t looks_slow_collectors(const struct subject *subject)
+{
+    uint64_t slow = 0;
+    MASK_FOREACH(c, subject->collectors)
+        slow |= collectors.rows[c]->prompt ? 0 : ROW_BIT(c);
+    return slow;
+}
+
+/* A cgroup that has passed to another owner may hold that owner's work. */
+static bool may_look(const struct subject *subject)
+{
+    return !subject->closed && !(subject->watch->accumulator.flaws & FLAW_WITHDRAWN);
+}
+
+static bool needs_look(const struct subject_target *target, size_t collector)
+{
+    return target->scope && (!target->target.gone || target->unfinished & ROW_BIT(collector));
+}
+
+static void prepare_look(struct look *look, const struct subject_target *target, size_t collector)
+{
+    *look = (struct look){.target = target->target};
+    for (size_t i = 0; i < collectors.rows[collector]->n; i++)
+        look->values[i].before = target->readings.values[collectors.first[collector] + i];
+}
+
+void looks_take_prompt(struct subject *subject, struct subject_target *only)
+{
+    if (!may_look(subject))
+        return;
+    subject->read_ns = monotonic_ns();
+    MASK_FOREACH(c, subject->collectors & ~looks_slow_collectors(subject)) {
+        struct subject_target *target;
+        LIST_FOREACH_SAFE(target, &subject->targets, link) {
+            if ((only && target != only) || !needs_look(target, c))
+                continue;
+            struct look look;
+            prepare_look(&look, target, c);
+            collectors.rows[c]->read(&look);
+            subject_take(subject, target, c, &look);
+        }
+    }
+}
+
+static void run(struct task *task)
+{
+    struct batch *batch = CONTAINER_OF(task, struct batch, task);
+    uint64_t before_ns = thread_cpu_ns();
+    for (size_t i = 0; i < batch->n; i++)
+        collectors.rows[batch->collector]->read(&batch->looks[i]);
+    batch->cpu_ns = thread_cpu_ns() - before_ns;
+}
+
+/* The watch has gone when this returns. */
+static void stop_waiting(struct subject *subject, struct watch *watch)
+{
+    subject->deadline = sd_event_source_disable_unref(subject->deadline);
+    TAKE(subject->done)(watch, subject->context);
+}
+
+static void close_looks(struct subject *subject)
+{
+    subject_give_up(subject, (subject->waiting | subject->looking) & looks_slow_collectors(subject),
+                    HUNG);
+    subject->closed = true;
+    subject_release(subject, subject->asked_ns);
+}
+
+/* The watch may have gone when this returns. */
+static void end_round(struct subject *subject)
+{
+    MASK_FOREACH(c, subject->waiting | subject->looking)
+        if (!hangs(&looks_of(subject)->queues[c]))
+            return;
+    if (subject->done) {
+        close_looks(subject);
+        stop_waiting(subject, subject->watch);
+    } else if (subject->asked_ns && !subject->closed) {
+        subject_release(subject, subject->asked_ns);
+        subject->asked_ns = 0;
+    }
+}
+
+static void take_result(const struct batch *batch, size_t index)
+{
+    struct subject *subject = batch->origins[index].subject;
+    subject->watch->tick_timer.cost_ns += batch->queue->cost_ns;
+    /* What was read on the loop meanwhile is newer. */
+    bool outdated =
+        collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
+    struct subject_target *target;
+    LIST_FOREACH_SAFE(target, &subject->targets, link)
+        if (target->scope == batch->origins[index].scope && may_look(subject) && !outdated)
+            subject_take(subject, target, batch->collector, &batch->looks[index]);
+}
+
+static void start_batch(struct look_queue *queue);
+
+static void on_done(struct task *task)
+{
+    AUTO_FREE struct batch *batch = CONTAINER_OF(task, struct batch, task);
+    struct look_queue *queue = batch->queue;
+    queue->cost_ns = batch->cpu_ns / batch->n;
+    for (size_t i = 0; i < batch->n; i++) {
+        struct subject *subject = batch->origins[i].subject;
+        if (subject)
+            take_result(batch, i);
+        scope_unref(batch->origins[i].scope);
+        if (!subject || (i + 1 < batch->n && batch->origins[i + 1].subject == subject))
+            continue;
+        subject->looking &= ~ROW_BIT(batch->collector);
+        end_round(subject);
+    }
+    free(batch->looks);
+    free(batch->origins);
+    queue->batch = NULL;
+    start_batch(queue);
+    ticker_note_routine(&CONTAINER_OF(queue->looks, struct watches, looks)->ticker);
+}
+
+static void start_batch(struct look_queue *queue)
+{
+    size_t c = (size_t)(queue - queue->looks->queues);
+    struct buffer looks = {0}, origins = {0};
+    for (struct queue_place *place; !queue->batch && (place = TAILQ_FIRST(&queue->waiting));) {
+        struct subject *subject = place->subject;
+        TAILQ_REMOVE(&queue->waiting, place, link);
+        subject->waiting &= ~ROW_BIT(c);
+        const struct subject_target *target;
+        LIST_FOREACH(target, &subject->targets, link) {
+            if (!needs_look(target, c))
+                continue;
+            prepare_look((struct look *)buffer_reserve(&looks, sizeof(struct look)), target, c);
+            looks.size += sizeof(struct look);
+            buffer_add(&origins, &(struct origin){subject, scope_ref(target->scope)},
+                       sizeof(struct origin));
+            subject->looking |= ROW_BIT(c);
+        }
+        /* What it was waiting for has been done by the batch before. */
+        if (subject->deadline && !(subject->waiting | subject->looking))
+            sd_event_source_set_time(subject->deadline, 0);
+    }
+    if (looks.size == 0)
+        return;
+    queue->batch = malloc(sizeof(*queue->batch));
+    *queue->batch = (struct batch){
+        .task = {.run = run, .done = on_done},
+        .queue = queue,
+        .collector = c,
+        .n = looks.size / sizeof(struct look),
+        .looks = (struct look *)looks.data,
+        .origins = (struct origin *)origins.data,
+    };
+    queue->begun_ns = monotonic_ns();
+    worker_submit(queue->worker, &queue->batch->task);
+}
+
+static void start_batches(struct looks *looks)
+{
+    for (size_t c = 0; c < collectors.n; c++)
+        start_batch(&looks->queues[c]);
+}
+
+static void enqueue(struct subject *subject, uint64_t those)
+{
+    MASK_FOREACH(c, may_look(subject) ? those : 0) {
+        struct look_queue *queue = &looks_of(subject)->queues[c];
+        if (hangs(queue)) {
+            subject_give_up(subject, ROW_BIT(c), HUNG);
+        } else if (!(subject->waiting & ROW_BIT(c))) {
+            subject->places[c].subject = subject;
+            TAILQ_INSERT_TAIL(&queue->waiting, &subject->places[c], link);
+            subject->waiting |= ROW_BIT(c);
+        }
+    }
+}
+
+static void look_now(struct subject *subject)
+{
+    looks_take_prompt(subject, NULL);
+    enqueue(subject, looks_slow_collectors(subject));
+    start_batches(looks_of(subject));
+}
+
+void looks_take(struct subject *subject)
+{
+    subject->asked_ns = monotonic_ns();
+    look_now(subject);
+    if (!subject->done)
+        end_round(subject);
+}
+
+static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct subject *subject = data;
+    close_looks(subject);
+    stop_waiting(subject, subject->watch);
+    return 0;
+}
+
+bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, void *context),
+                        void *context)
+{
+    struct subject *subject = subject_of(watch);
+    if (!subject || subject->done || !may_look(subject) || !looks_slow_collectors(subject) ||
+        LIST_EMPTY(&subject->targets))
+        return false;
+    struct scope *scope = watch->outlives_scopes ? NULL : LIST_FIRST(&subject->targets)->scope;
+    if (scope && scope->gone)
+        measurements_lose_cgroup(watch, scope, false);
+    else
+        looks_take(subject);
+    if (!subject->asked_ns) {
+        subject->closed = true;
+        return false;
+    }
+    subject->done = done;
+    subject->context = context;
+    sd_event_add_time_relative(looks_of(subject)->loop, &subject->deadline, CLOCK_MONOTONIC,
+                               (is_job(subject) ? JOB_PATIENCE_NS : HANG_NS) / NS_PER_US, 1000,
+                               on_deadline, subject);
+    return true;
+}
+
+bool measurements_are_awaited(const struct watch *watch)
+{
+    return subject_of(watch) && subject_of(watch)->done;
+}
+
+static uint64_t period_of(const struct subject *subject)
+{
+    uint64_t most_ns = looks_of(subject)->period_ns;
+    return is_job(subject) ? most_ns
+                           : MIN(MAX(subject->watch->options.interval_ns, NS_PER_S), most_ns);
+}
+
+/* A watch that is young gets more looks, so that a brief one has some. */
+static void plan_look(struct subject *subject, uint64_t now, bool first)
+{
+    struct looks *looks = looks_of(subject);
+    uint64_t stretch = looks->stretch[is_job(subject)], period_ns = period_of(subject) * stretch;
+    uint64_t lead_ns = MIN(period_of(subject) / 10, LEAD_MAX_NS), offset_ns = wall_ns() - now;
+    uint64_t age_ns = now - MIN(subject->watch->accumulator.since_ns, now);
+    subject->due_ns = ticker_align(now + lead_ns * 3 / 2, period_ns, offset_ns) - lead_ns;
+    if (is_job(subject) && first)
+        subject->due_ns =
+            MIN(subject->due_ns, ticker_align(now + NS_PER_S / 2, NS_PER_S, offset_ns));
+    else if (!is_job(subject) && age_ns < period_of(subject))
+        subject->due_ns = MIN(subject->due_ns, now + MAX(age_ns / 2, YOUNG_MIN_NS) * stretch);
+}
+
+static void arm(struct looks *looks, uint64_t due_ns)
+{
+    if (due_ns >= looks->due_ns)
+        return;
+    looks->due_ns = due_ns;
+    sd_event_source_set_time(looks->timer, due_ns / NS_PER_US + 1);
+    sd_event_source_set_enabled(looks->timer, SD_EVENT_ONESHOT);
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct looks *looks = data;
+    uint64_t now = monotonic_ns(), next_ns = looks->due_ns = UINT64_MAX;
+    double demand[2] = {0};
+    struct subject *subject;
+    LIST_FOREACH_SAFE(subject, &looks->subjects, link) {
+        if (LIST_EMPTY(&subject->targets) || !may_look(subject)) {
+            LIST_REMOVE(subject, link);
+            subject->due_ns = 0;
+            continue;
+        }
+        if (subject->due_ns <= now + NS_PER_MS && !subject->done) {
+            subject->asked_ns = now;
+            enqueue(subject, subject->collectors);
+            plan_look(subject, now, false);
+        }
+        MASK_FOREACH(c, subject->collectors)
+            demand[is_job(subject)] +=
+                (double)looks->queues[c].cost_ns / (double)period_of(subject);
+        next_ns = subject->done ? next_ns : MIN(next_ns, subject->due_ns);
+    }
+    looks->stretch[false] = 1 + (uint64_t)(demand[false] / OTHER_SHARE);
+    looks->stretch[true] = 1 + (uint64_t)(demand[true] / JOB_SHARE);
+    start_batches(looks);
+    arm(looks, next_ns);
+    ticker_note_routine(&CONTAINER_OF(looks, struct watches, looks)->ticker);
+    return 0;
+}
+
+void looks_begin(struct subject *subject)
+{
+    if (!subject->due_ns)
+        LIST_INSERT_HEAD(&looks_of(subject)->subjects, subject, link);
+    plan_look(subject, monotonic_ns(), true);
+    arm(looks_of(subject), subject->due_ns);
+    look_now(subject);
+}
+
+void looks_forget(struct subject *subject)
+{
+    struct looks *looks = looks_of(subject);
+    if (subject->due_ns)
+        LIST_REMOVE(subject, link);
+    if (LIST_EMPTY(&looks->subjects)) {
+        sd_event_source_set_enabled(looks->timer, SD_EVENT_OFF);
+        looks->due_ns = UINT64_MAX;
+    }
+    MASK_FOREACH(c, subject->waiting)
+        TAILQ_REMOVE(&looks->queues[c].waiting, &subject->places[c], link);
+    MASK_FOREACH(c, subject->looking)
+        for (size_t i = 0; i < looks->queues[c].batch->n; i++)
+            if (looks->queues[c].batch->origins[i].subject == subject)
+                looks->queues[c].batch->origins[i].subject = NULL;
+    if (subject->done)
+        stop_waiting(subject, NULL);
+}
+
+int looks_init(struct looks *looks, sd_event *loop)
+{
+    *looks = (struct looks){.loop = loop, .due_ns = UINT64_MAX, .stretch = {1, 1}};
+    collectors_init();
+    int r =
+        sd_event_add_time(loop, &looks->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_timer, looks);
+    struct worker *shared = NULL;
+    for (size_t c = 0; r >= 0 && c < collectors.n; c++) {
+        struct look_queue *queue = &looks->queues[c];
+        bool prompt = collectors.rows[c]->prompt;
+        *queue = (struct look_queue){.looks = looks, .worker = prompt ? shared : NULL};
+        TAILQ_INIT(&queue->waiting);
+        if (!queue->worker)
+            r = worker_new(loop, "hpcd-collect", PRIORITY_ADMIN, &queue->worker);
+        shared = prompt ? queue->worker : shared;
+    }
+    return r;
+}
+
+bool looks_busy(const struct looks *looks)
+{
+    for (size_t c = 0; c < collectors.n; c++)
+        if (looks->queues[c].batch && monotonic_ns() - looks->queues[c].begun_ns < NS_PER_S)
+            return true;
+    return false;
+}
+
+void looks_destroy(struct looks *looks)
+{
+    sd_event_source_disable_unref(looks->timer);
+    for (size_t c = 0; c < collectors.n; c++) {
+        struct worker *worker = looks->queues[c].worker;
+        for (size_t other = c; other < collectors.n; other++)
+            if (looks->queues[other].worker == worker)
+                looks->queues[other].worker = NULL;
+        if (!worker_busy(worker))
+            worker_free(worker);
+    }
+}

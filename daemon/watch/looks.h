@@ -1,0 +1,36 @@
+/* When the collectors look, and on which threads.
+ *
+ * A round of looks comes shortly before a tick, so that the tick's sample carries it. A collector
+ * has one batch under way at a time, of all the watches that were waiting for it. A batch holds
+ * copies, so no thread touches a watch. If the rounds cost more than their share of a CPU, they
+ * come less often. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "daemon/collect/collector.h"
+
+struct subject;
+
+struct looks {
+    sd_event *loop;
+    sd_event_source *timer;
+    uint64_t period_ns;  /* for jobs, and the longest for any watch */
+    uint64_t due_ns;     /* of the timer, or UINT64_MAX */
+    uint64_t stretch[2]; /* of the periods, to keep within the share: for others, and for jobs */
+    LIST_HEAD(, subject) subjects; /* that have a target */
+    struct look_queue {
+        struct looks *looks;
+        struct worker *worker; /* those that are prompt share one */
+        struct batch *batch;   /* under way, or NULL */
+        uint64_t begun_ns;
+        uint64_t cost_ns; /* of a look, lately */
+        TAILQ_HEAD(, queue_place) waiting;
+    } queues[COLLECTORS_MAX];
+};
+
+int looks_init(struct looks *looks, sd_event *loop);
+/* Whether a batch is under way, other than one that hangs. */
+bool looks_busy(const struct looks *looks);
+/* A thread that hangs is left to do so. */
+void looks_destroy(struct looks *looks);

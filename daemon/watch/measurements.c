@@ -1,0 +1,401 @@
+/* How the collectors' readings become a watch's totals, and what its header and summary say. */
+#include "daemon/watch/subject.h"
+#include "util/clock.h"
+#include "util/json_write.h"
+#include "util/units.h"
+
+static const struct measurement_table *const table = &collectors.table;
+
+static uint64_t rows_of(uint64_t those)
+{
+    uint64_t rows = 0;
+    MASK_FOREACH(c, those)
+        rows |= collector_rows(c);
+    return rows;
+}
+
+/* A level is known only at the moments of the looks, so there is nothing that it could lack. */
+static void mark_short(struct subject *subject, uint64_t rows)
+{
+    MASK_FOREACH(row, rows)
+        if (table->rows[row]->kind != MEASUREMENT_LEVEL)
+            subject->at_least |= ROW_BIT(row);
+}
+
+static void raise_to(struct measured *measured, size_t row, uint64_t value)
+{
+    measured->known |= ROW_BIT(row);
+    measured->values[row] = MAX(measured->values[row], value);
+}
+
+static uint64_t level_now(const struct subject *subject, size_t row)
+{
+    uint64_t sum = 0;
+    const struct subject_target *target;
+    LIST_FOREACH(target, &subject->targets, link)
+        sum += target->target.gone || !target->scope ? 0 : target->readings.values[row];
+    return sum;
+}
+
+static void take_value(struct subject *subject, struct subject_target *target, size_t row,
+                       const struct look_value *reading)
+{
+    enum measurement_kind kind = table->rows[row]->kind;
+    struct measured *totals = &subject->totals;
+    uint64_t value = reading->value, before = target->readings.values[row];
+    bool set = reading->how == LOOK_SET;
+    if (set && !target->target.whole && !(target->readings.known & ROW_BIT(row)))
+        before = value;
+    if (set) {
+        target->readings.known |= ROW_BIT(row);
+        target->readings.values[row] = value;
+    }
+    if (kind == MEASUREMENT_SUM) {
+        /* After a crash the log can be ahead. What is set catches up with it by itself. */
+        raise_to(totals, row, set ? 0 : subject->sent.values[row]);
+        totals->values[row] += set ? value - MIN(before, value) : value;
+        mark_short(subject, set && value < before ? ROW_BIT(row) : 0);
+    } else if (kind == MEASUREMENT_LEVEL) {
+        value = set ? level_now(subject, row) : value;
+        raise_to(totals, row, value);
+        raise_to(&subject->levels, row, value);
+    } else if (!set || target->target.whole || value > before) {
+        raise_to(totals, row, value);
+    } else {
+        subject->why[row] = "it was reached before the watch began";
+    }
+}
+
+static void drop_target(struct subject *subject, struct subject_target *target)
+{
+    mark_short(subject, target->stale_rows);
+    LIST_REMOVE(target, link);
+    scope_unref(target->scope);
+    free(target);
+}
+
+static void finish_target(struct subject *subject, struct subject_target *target, uint64_t those)
+{
+    target->unfinished &= ~those;
+    if (!target->unfinished)
+        drop_target(subject, target);
+}
+
+void subject_take(struct subject *subject, struct subject_target *target, size_t collector,
+                  const struct look *look)
+{
+    bool lacks = look->target.gone && !(target->settled && collectors.rows[collector]->prompt);
+    MASK_FOREACH(row, collector_rows(collector)) {
+        const struct look_value *reading = &look->values[row - collectors.first[collector]];
+        subject->at_least |= reading->at_least ? ROW_BIT(row) : 0;
+        subject->estimates |= reading->estimate ? ROW_BIT(row) : 0;
+        if (reading->how == LOOK_SET || reading->how == LOOK_ADDED) {
+            target->stale_rows &= ~ROW_BIT(row);
+            take_value(subject, target, row, reading);
+        } else if (reading->how == LOOK_UNKNOWN || lacks) {
+            target->stale_rows |= ROW_BIT(row);
+            subject->why[row] = reading->why ?: subject->why[row];
+        }
+    }
+    if (look->target.gone)
+        finish_target(subject, target, ROW_BIT(collector));
+}
+
+void subject_give_up(struct subject *subject, uint64_t those, const char *why)
+{
+    MASK_FOREACH(row, rows_of(those))
+        subject->why[row] = subject->why[row] ?: why;
+    struct subject_target *target;
+    LIST_FOREACH_SAFE(target, &subject->targets, link) {
+        target->stale_rows |= rows_of(target->target.gone ? those & target->unfinished : those);
+        if (target->target.gone)
+            finish_target(subject, target, those);
+    }
+}
+
+static uint64_t stale_rows(const struct subject *subject)
+{
+    uint64_t rows = 0;
+    const struct subject_target *target;
+    LIST_FOREACH(target, &subject->targets, link)
+        rows |= target->stale_rows;
+    return rows;
+}
+
+static uint64_t elapsed_at(const struct watch *watch, uint64_t ns)
+{
+    uint64_t sum = watch->stream.place.span_ns + (watch_is_dormant(watch) ? watch->read_ns : ns);
+    return sum - MIN(watch->read_ns, sum);
+}
+
+void subject_release(struct subject *subject, uint64_t ns)
+{
+    struct stream *stream = &subject->watch->stream;
+    struct measured *unsent = &subject->unsent;
+    if (!stream->begun)
+        return;
+    subject->totals.span_ns = MAX(subject->totals.span_ns, elapsed_at(subject->watch, ns));
+    struct measured levels = subject->levels;
+    if (stream->unsent)
+        MASK_FOREACH(row, unsent->known)
+            if (table->rows[row]->kind == MEASUREMENT_LEVEL)
+                raise_to(&levels, row, unsent->values[row]);
+    *unsent = measured_since(table, &subject->totals, &subject->sent);
+    measured_add(table, unsent, &levels);
+    subject->levels = (struct measured){0};
+    /* For what could not be read, an amount of 0 would be no true 0. */
+    MASK_FOREACH(row, stale_rows(subject) | subject->at_least)
+        if (unsent->values[row] == 0 &&
+            (stale_rows(subject) & ROW_BIT(row) || LIST_EMPTY(&subject->targets)))
+            unsent->known &= ~ROW_BIT(row);
+    stream->unsent = unsent->known ? unsent : NULL;
+}
+
+struct subject_target *subject_add_target(struct subject *subject, uint64_t id)
+{
+    struct subject_target *target;
+    LIST_FOREACH(target, &subject->targets, link)
+        if (target->target.id == id)
+            return target;
+    target = calloc(1, sizeof(*target));
+    target->target.id = id;
+    LIST_INSERT_HEAD(&subject->targets, target, link);
+    return target;
+}
+
+static struct subject_target *find_target(const struct subject *subject, const struct scope *scope)
+{
+    struct subject_target *target = subject ? LIST_FIRST(&subject->targets) : NULL;
+    while (target && target->scope != scope)
+        target = LIST_NEXT(target, link);
+    return target;
+}
+
+void measurements_add_cgroup(struct watch *watch, struct scope *scope, bool whole)
+{
+    struct subject *subject = subject_of(watch);
+    struct subject_target *target = subject ? subject_add_target(subject, scope->id) : NULL;
+    if (!target || target->scope)
+        return;
+    target->scope = scope_ref(scope);
+    target->target = (struct look_target){scope->kind == SCOPE_PROCESS, scope->id, scope->fd,
+                                          scope->name, .whole = whole || target->target.whole};
+    if (!watch->stream.begun || scope->gone)
+        return;
+    /* What it did before its first look is missing. */
+    if (!target->target.whole && !target->readings.known &&
+        (subject->begun || watch->stream.place.seq > 0))
+        mark_short(subject, rows_of(subject->collectors));
+    looks_begin(subject);
+}
+
+void measurements_read_cgroup(struct watch *watch, struct scope *scope)
+{
+    struct subject_target *target = find_target(subject_of(watch), scope);
+    if (target && watch->stream.begun)
+        looks_take_prompt(subject_of(watch), target);
+}
+
+void measurements_lose_cgroup(struct watch *watch, struct scope *scope, bool settled)
+{
+    struct subject *subject = subject_of(watch);
+    struct subject_target *target = find_target(subject, scope);
+    if (!target || target->target.gone)
+        return;
+    struct cgroup_table *cgroups = &watch->watches->scheduler->engine.cgroup_table;
+    cgroup_table_learn(cgroups);
+    const struct cgroup_entry *entry = cgroup_table_find(cgroups, scope->id);
+    target->target.has_last = scope->kind == SCOPE_CGROUP && entry && entry->has_usage;
+    if (target->target.has_last)
+        target->target.last = entry->usage;
+    target->target.gone = true;
+    target->settled = settled;
+    target->unfinished = subject->collectors;
+    looks_take(subject);
+}
+
+static void attach(struct watch *watch, enum reach reach)
+{
+    uint64_t those = 0;
+    for (size_t c = 0; c < collectors.n && reach != REACH_SYSTEM; c++)
+        if (reach != REACH_PROCESS || collectors.rows[c]->of_processes)
+            those |= ROW_BIT(c);
+    if (!those)
+        return;
+    struct subject *subject = attachment_add(watch, &attachment_measurements);
+    subject->watch = watch;
+    subject->collectors = those;
+    subject->rows = rows_of(those);
+    watch->stream.measurements = table;
+    watch->stream.measured = &subject->sent;
+}
+
+static void offer(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    const struct binding *binding = LIST_FIRST(&watch->bindings);
+    if (!subject || subject->begun || (!binding && !watch->outlives_scopes))
+        return;
+    if (!watch->outlives_scopes)
+        measurements_add_cgroup(watch, binding->spec.scope, watch->options.from_exec);
+    else if (!subject->due_ns && !LIST_EMPTY(&subject->targets))
+        looks_begin(subject);
+    subject->begun = true;
+}
+
+static void take_last_look(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    struct subject_target *target = LIST_FIRST(&subject->targets);
+    if (subject->closed)
+        return;
+    if (!watch->outlives_scopes && target && target->scope && target->scope->gone)
+        measurements_lose_cgroup(watch, target->scope, false);
+    looks_take_prompt(subject, NULL);
+    bool withdrawn = watch->accumulator.flaws & FLAW_WITHDRAWN;
+    subject_give_up(subject, withdrawn ? subject->collectors : looks_slow_collectors(subject),
+                    "the watch ended before it was read");
+    subject->closed = true;
+    subject_release(subject, watch->until_ns ?: monotonic_ns());
+}
+
+static void stop(struct watch *watch)
+{
+    if (!measurements_are_awaited(watch))
+        take_last_look(watch);
+}
+
+static void refresh(struct watch *watch, bool last)
+{
+    if (!last) {
+        looks_take_prompt(subject_of(watch), NULL);
+        return;
+    }
+    take_last_look(watch);
+    stream_send_measured(&watch->stream);
+}
+
+static void renew(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    subject->totals = subject->sent = (struct measured){0};
+    subject->at_least = subject->estimates = 0;
+    subject->closed = false;
+    struct subject_target *target;
+    LIST_FOREACH(target, &subject->targets, link)
+        target->target.whole = false;
+}
+
+static struct measured_now totals_of(const struct subject *subject)
+{
+    struct measured_now now = {subject->totals, subject->at_least, subject->estimates};
+    MASK_FOREACH(row, subject->sent.known)
+        raise_to(&now.measured, row, subject->sent.values[row]);
+    const struct subject_target *target;
+    LIST_FOREACH(target, &subject->targets, link)
+        MASK_FOREACH(row, target->scope ? target->stale_rows : now.measured.known)
+            now.at_least |= table->rows[row]->kind == MEASUREMENT_LEVEL ? 0 : ROW_BIT(row);
+    /* "At least 0" says nothing. */
+    MASK_FOREACH(row, now.at_least)
+        now.measured.known &= now.measured.values[row] == 0 ? ~ROW_BIT(row) : UINT64_MAX;
+    now.at_least &= now.measured.known;
+    now.estimates &= now.measured.known;
+    return now;
+}
+
+struct measured_now measurements_now(const struct watch *watch)
+{
+    const struct subject *subject = subject_of(watch);
+    struct measured_now now = subject ? totals_of(subject) : (struct measured_now){0};
+    MASK_FOREACH(row, now.measured.known) {
+        if (table->rows[row]->kind != MEASUREMENT_LEVEL)
+            continue;
+        now.measured.values[row] = level_now(subject, row);
+        now.measured.known &= stale_rows(subject) & ROW_BIT(row) ? ~ROW_BIT(row) : UINT64_MAX;
+    }
+    return now;
+}
+
+bool measured_get(const struct measured_now *now, const char *name, uint64_t *value, bool *at_least)
+{
+    uint64_t bit = measurement_bit(table, name) & now->measured.known;
+    *value = bit ? now->measured.values[__builtin_ctzll(bit)] : 0;
+    if (at_least)
+        *at_least |= now->at_least & bit;
+    return bit;
+}
+
+static void describe(const struct watch *watch, struct buffer *out)
+{
+    measurements_write(out, table, rows_of(subject_of(watch)->collectors), true);
+}
+
+/* The rows whose names start alike, up to the dot. */
+static uint64_t group_of(size_t row, struct label *name)
+{
+    size_t length = strcspn(table->rows[row]->name, ".");
+    uint64_t rows = 0;
+    for (size_t other = row; other < table->n; other++)
+        rows |= strncmp(table->rows[other]->name, table->rows[row]->name, length + 1)
+                    ? 0
+                    : ROW_BIT(other);
+    *name = label_printf("%.*s", (int)length, table->rows[row]->name);
+    return rows;
+}
+
+/* A group of which nothing is known is named once, in place of its measurements. */
+static void conclude(const struct watch *watch, struct buffer *out)
+{
+    const struct subject *subject = subject_of(watch);
+    struct measured_now now = totals_of(subject);
+    uint64_t known = now.measured.known, shown = 0;
+    AUTO_BUFFER struct buffer reasons = {0};
+    for (uint64_t left = subject->rows, rows; left; left &= ~rows) {
+        struct label group;
+        rows = left & group_of(__builtin_ctzll(left), &group);
+        shown |= known & rows ? rows : 0;
+        MASK_FOREACH(row, known & rows ? rows & ~known : rows & -rows)
+            json_write_text(&reasons, known & rows ? table->rows[row]->name : group.text,
+                            subject->why[row] ?: "it was never read, or not after anything ran");
+    }
+    if (known)
+        measurements_write(out, table, shown, false);
+    now.measured.span_ns =
+        subject->closed ? subject->sent.span_ns : elapsed_at(watch, monotonic_ns());
+    measured_write(out, table, &now.measured, shown);
+    measurements_write_names(out, "measured_at_least", table, now.at_least);
+    measurements_write_names(out, "measured_estimates", table, now.estimates);
+    if (reasons.size > 0)
+        buffer_printf(out, ",\"unmeasured\":{%s}", buffer_text(&reasons) + 1);
+}
+
+static void free_subject(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    looks_forget(subject);
+    while (!LIST_EMPTY(&subject->targets))
+        drop_target(subject, LIST_FIRST(&subject->targets));
+}
+
+static void suspend(struct watch *watch)
+{
+    looks_take_prompt(subject_of(watch), NULL);
+}
+
+const struct attachment_type attachment_measurements = {
+    .size = sizeof(struct subject),
+    .attach = attach,
+    .offer = offer,
+    .key = "measurements",
+    .restore = subject_restore,
+    .replay = subject_replay,
+    .renew = renew,
+    .describe = describe,
+    .conclude = conclude,
+    .save = subject_save,
+    .refresh = refresh,
+    .stop = stop,
+    .suspend = suspend,
+    .free = free_subject,
+    .tick_records = 1,
+};
