@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/base/last_usage.h"
+#include "daemon/base/user.h"
 #include "record/measurement.h"
 
 #define COLLECTORS_MAX 16
@@ -41,8 +42,21 @@ struct look_value {
     uint64_t before; /* given: what was last set for this target, or 0 */
 };
 
+/* What is known of the job that the target is a cgroup of, as of this look. */
+struct look_job {
+    bool exists;             /* or else the watch is of a process or a cgroup, and the rest is 0 */
+    uint32_t allocated_cpus; /* 0 if the scheduler has not told */
+    struct cpuset cpus;      /* that it may run on */
+    bool confined;           /* those were given to it */
+};
+
 struct look {
     struct look_target target;
+    struct look_job job;
+    struct user user; /* whose watch it is. A job's own is an admin's, and its owner reads it */
+    bool first;       /* this collector has had no look at this target, even before a restart */
+    bool last;        /* the target has gone, or the watch is ending */
+    void *state;      /* see `size`. The looks at one job's cgroups share it */
     struct look_value values[COLLECTOR_MEASUREMENTS_MAX]; /* in the order of `measurements` */
 };
 
@@ -79,6 +93,23 @@ struct collector {
     /* It reads only files that never block and that go with the cgroup, and keeps no static data.
      * It is then also called on the loop, at the moments when those may be about to go. */
     bool prompt;
+    /* Its figures are the node's or a device's, so of a job's cgroups it looks only at the oldest.
+     */
+    bool once;
+    /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
+     * watch, so it may look for a file but not read one. */
+    const char *(*absent)(void);
+    /* Before read() is called for each of these. */
+    void (*prepare)(const struct look *looks, size_t n);
+
+    /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
+     * a copy, which then takes the place of the original. The three hooks run on the loop. */
+    size_t size;
+    /* Appends members to a summary, each after a comma. */
+    void (*conclude)(const void *state, struct buffer *out);
+    /* Likewise to the object that restore() gets after a restart, where it may be damaged. */
+    void (*save)(const void *state, struct buffer *out);
+    void (*restore)(void *state, const json_t *saved);
 };
 
 struct collectors {

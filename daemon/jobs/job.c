@@ -197,6 +197,13 @@ static void save(const struct watch *watch, json_t *state)
                                      "time", job_time_save(&job->time)));
 }
 
+static void inform(const struct watch *watch, struct look_job *facts)
+{
+    const struct job *job = watch->owner;
+    if (job)
+        *facts = (struct look_job){true, job->allocated.cpus, *usable_cpus(job), job->confined};
+}
+
 static void note(const struct job *job, int priority, const char *what, const char *detail)
 {
     char field[JOB_ID_MAX * 4];
@@ -288,6 +295,7 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
         .failed = on_failed,
         .annotate = annotate,
         .save = save,
+        .inform = inform,
         .closing = on_closing,
         .ended = on_ended,
     };
@@ -407,8 +415,10 @@ static void save_follower(const struct watch *watch, json_t *state)
 
 void job_add_follower(struct job *job, struct watch *watch)
 {
-    static const struct watch_hooks hooks = {
-        .annotate = annotate_follower, .save = save_follower, .ended = on_follower_ended};
+    static const struct watch_hooks hooks = {.annotate = annotate_follower,
+                                             .save = save_follower,
+                                             .inform = inform,
+                                             .ended = on_follower_ended};
     watch->hooks = &hooks;
     watch->owner = job;
     if (!job)

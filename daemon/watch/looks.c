@@ -64,9 +64,29 @@ static bool needs_look(const struct subject_target *target, size_t collector)
     return target->scope && (!target->target.gone || target->unfinished & ROW_BIT(collector));
 }
 
-static void prepare_look(struct look *look, const struct subject_target *target, size_t collector)
+bool looks_skip(const struct subject_target *target, size_t collector)
 {
-    *look = (struct look){.target = target->target};
+    /* The list has the newest first. */
+    while (collectors.rows[collector]->once && (target = LIST_NEXT(target, link)))
+        if (needs_look(target, collector))
+            return true;
+    return false;
+}
+
+static void prepare_look(struct look *look, const struct subject *subject,
+                         const struct subject_target *target, size_t collector, void *state)
+{
+    const struct watch *watch = subject->watch;
+    *look = (struct look){
+        .target = target->target,
+        .user = watch->user,
+        .first = !(target->seen & ROW_BIT(collector)),
+        .last = target->target.gone || subject->ending,
+        .state = state,
+    };
+    look->target.whole &= !collectors.rows[collector]->once;
+    if (watch->hooks && watch->hooks->inform)
+        watch->hooks->inform(watch, &look->job);
     for (size_t i = 0; i < collectors.rows[collector]->n; i++)
         look->values[i].before = target->readings.values[collectors.first[collector] + i];
 }
@@ -79,10 +99,10 @@ void looks_take_prompt(struct subject *subject, struct subject_target *only)
     MASK_FOREACH(c, subject->collectors & ~looks_slow_collectors(subject)) {
         struct subject_target *target;
         LIST_FOREACH_SAFE(target, &subject->targets, link) {
-            if ((only && target != only) || !needs_look(target, c))
+            if ((only && target != only) || !needs_look(target, c) || looks_skip(target, c))
                 continue;
             struct look look;
-            prepare_look(&look, target, c);
+            prepare_look(&look, subject, target, c, subject->states[c]);
             collectors.rows[c]->read(&look);
             subject_take(subject, target, c, &look);
         }
@@ -93,8 +113,11 @@ static void run(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
     uint64_t before_ns = thread_cpu_ns();
+    const struct collector *collector = collectors.rows[batch->collector];
+    if (collector->prepare)
+        collector->prepare(batch->looks, batch->n);
     for (size_t i = 0; i < batch->n; i++)
-        collectors.rows[batch->collector]->read(&batch->looks[i]);
+        collector->read(&batch->looks[i]);
     batch->cpu_ns = thread_cpu_ns() - before_ns;
 }
 
@@ -135,9 +158,14 @@ static void take_result(const struct batch *batch, size_t index)
     /* What was read on the loop meanwhile is newer. */
     bool outdated =
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
+    if (outdated || !may_look(subject))
+        return;
+    if (batch->looks[index].state)
+        memcpy(subject->states[batch->collector], batch->looks[index].state,
+               collectors.rows[batch->collector]->size);
     struct subject_target *target;
     LIST_FOREACH_SAFE(target, &subject->targets, link)
-        if (target->scope == batch->origins[index].scope && may_look(subject) && !outdated)
+        if (target->scope == batch->origins[index].scope)
             subject_take(subject, target, batch->collector, &batch->looks[index]);
 }
 
@@ -153,6 +181,8 @@ static void on_done(struct task *task)
         if (subject)
             take_result(batch, i);
         scope_unref(batch->origins[i].scope);
+        if (i + 1 == batch->n || batch->looks[i + 1].state != batch->looks[i].state)
+            free(batch->looks[i].state);
         if (!subject || (i + 1 < batch->n && batch->origins[i + 1].subject == subject))
             continue;
         subject->looking &= ~ROW_BIT(batch->collector);
@@ -167,17 +197,21 @@ static void on_done(struct task *task)
 
 static void start_batch(struct look_queue *queue)
 {
-    size_t c = (size_t)(queue - queue->looks->queues);
+    size_t c = (size_t)(queue - queue->looks->queues), size = collectors.rows[c]->size;
     struct buffer looks = {0}, origins = {0};
     for (struct queue_place *place; !queue->batch && (place = TAILQ_FIRST(&queue->waiting));) {
         struct subject *subject = place->subject;
         TAILQ_REMOVE(&queue->waiting, place, link);
         subject->waiting &= ~ROW_BIT(c);
+        void *state = NULL;
         const struct subject_target *target;
         LIST_FOREACH(target, &subject->targets, link) {
-            if (!needs_look(target, c))
+            if (!needs_look(target, c) || looks_skip(target, c))
                 continue;
-            prepare_look((struct look *)buffer_reserve(&looks, sizeof(struct look)), target, c);
+            if (!state && subject->states[c])
+                state = memcpy(malloc(size), subject->states[c], size);
+            prepare_look((struct look *)buffer_reserve(&looks, sizeof(struct look)), subject,
+                         target, c, state);
             looks.size += sizeof(struct look);
             buffer_add(&origins, &(struct origin){subject, scope_ref(target->scope)},
                        sizeof(struct origin));
@@ -252,6 +286,7 @@ bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, v
     if (!subject || subject->done || !may_look(subject) || !looks_slow_collectors(subject) ||
         LIST_EMPTY(&subject->targets))
         return false;
+    subject->ending = true;
     struct scope *scope = watch->outlives_scopes ? NULL : LIST_FIRST(&subject->targets)->scope;
     if (scope && scope->gone)
         measurements_lose_cgroup(watch, scope, false);

@@ -37,14 +37,14 @@ static uint64_t level_now(const struct subject *subject, size_t row)
     return sum;
 }
 
-static void take_value(struct subject *subject, struct subject_target *target, size_t row,
-                       const struct look_value *reading)
+static void take_value(struct subject *subject, struct subject_target *target, bool whole,
+                       size_t row, const struct look_value *reading)
 {
     enum measurement_kind kind = table->rows[row]->kind;
     struct measured *totals = &subject->totals;
     uint64_t value = reading->value, before = target->readings.values[row];
     bool set = reading->how == LOOK_SET;
-    if (set && !target->target.whole && !(target->readings.known & ROW_BIT(row)))
+    if (set && !whole && !(target->readings.known & ROW_BIT(row)))
         before = value;
     if (set) {
         target->readings.known |= ROW_BIT(row);
@@ -59,7 +59,7 @@ static void take_value(struct subject *subject, struct subject_target *target, s
         value = set ? level_now(subject, row) : value;
         raise_to(totals, row, value);
         raise_to(&subject->levels, row, value);
-    } else if (!set || target->target.whole || value > before) {
+    } else if (!set || whole || value > before) {
         raise_to(totals, row, value);
     } else {
         subject->why[row] = "it was reached before the watch began";
@@ -84,6 +84,7 @@ static void finish_target(struct subject *subject, struct subject_target *target
 void subject_take(struct subject *subject, struct subject_target *target, size_t collector,
                   const struct look *look)
 {
+    target->seen |= ROW_BIT(collector);
     bool lacks = look->target.gone && !(target->settled && collectors.rows[collector]->prompt);
     MASK_FOREACH(row, collector_rows(collector)) {
         const struct look_value *reading = &look->values[row - collectors.first[collector]];
@@ -91,7 +92,7 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
         subject->estimates |= reading->estimate ? ROW_BIT(row) : 0;
         if (reading->how == LOOK_SET || reading->how == LOOK_ADDED) {
             target->stale_rows &= ~ROW_BIT(row);
-            take_value(subject, target, row, reading);
+            take_value(subject, target, look->target.whole, row, reading);
         } else if (reading->how == LOOK_UNKNOWN || lacks) {
             target->stale_rows |= ROW_BIT(row);
             subject->why[row] = reading->why ?: subject->why[row];
@@ -174,7 +175,8 @@ static struct subject_target *find_target(const struct subject *subject, const s
 void measurements_add_cgroup(struct watch *watch, struct scope *scope, bool whole)
 {
     struct subject *subject = subject_of(watch);
-    struct subject_target *target = subject ? subject_add_target(subject, scope->id) : NULL;
+    struct subject_target *target =
+        subject && subject->collectors ? subject_add_target(subject, scope->id) : NULL;
     if (!target || target->scope)
         return;
     target->scope = scope_ref(scope);
@@ -210,7 +212,8 @@ void measurements_lose_cgroup(struct watch *watch, struct scope *scope, bool set
         target->target.last = entry->usage;
     target->target.gone = true;
     target->settled = settled;
-    target->unfinished = subject->collectors;
+    MASK_FOREACH(c, subject->collectors)
+        target->unfinished |= looks_skip(target, c) ? 0 : ROW_BIT(c);
     looks_take(subject);
 }
 
@@ -224,8 +227,15 @@ static void attach(struct watch *watch, enum reach reach)
         return;
     struct subject *subject = attachment_add(watch, &attachment_measurements);
     subject->watch = watch;
-    subject->collectors = those;
     subject->rows = rows_of(those);
+    MASK_FOREACH(c, those) {
+        const struct collector *collector = collectors.rows[c];
+        const char *why = collector->absent ? collector->absent() : NULL;
+        MASK_FOREACH(row, collector_rows(c))
+            subject->why[row] = why;
+        subject->collectors |= why ? 0 : ROW_BIT(c);
+        subject->states[c] = !why && collector->size > 0 ? calloc(1, collector->size) : NULL;
+    }
     watch->stream.measurements = table;
     watch->stream.measured = &subject->sent;
 }
@@ -251,6 +261,7 @@ static void take_last_look(struct watch *watch)
         return;
     if (!watch->outlives_scopes && target && target->scope && target->scope->gone)
         measurements_lose_cgroup(watch, target->scope, false);
+    subject->ending = true;
     looks_take_prompt(subject, NULL);
     bool withdrawn = watch->accumulator.flaws & FLAW_WITHDRAWN;
     subject_give_up(subject, withdrawn ? subject->collectors : looks_slow_collectors(subject),
@@ -280,7 +291,7 @@ static void renew(struct watch *watch)
     struct subject *subject = subject_of(watch);
     subject->totals = subject->sent = (struct measured){0};
     subject->at_least = subject->estimates = 0;
-    subject->closed = false;
+    subject->closed = subject->ending = false;
     struct subject_target *target;
     LIST_FOREACH(target, &subject->targets, link)
         target->target.whole = false;
@@ -358,6 +369,9 @@ static void conclude(const struct watch *watch, struct buffer *out)
             json_write_text(&reasons, known & rows ? table->rows[row]->name : group.text,
                             subject->why[row] ?: "it was never read, or not after anything ran");
     }
+    MASK_FOREACH(c, subject->collectors)
+        if (collectors.rows[c]->conclude)
+            collectors.rows[c]->conclude(subject->states[c], out);
     if (known)
         measurements_write(out, table, shown, false);
     now.measured.span_ns =
@@ -373,6 +387,8 @@ static void free_subject(struct watch *watch)
 {
     struct subject *subject = subject_of(watch);
     looks_forget(subject);
+    MASK_FOREACH(c, subject->collectors)
+        free(subject->states[c]);
     while (!LIST_EMPTY(&subject->targets))
         drop_target(subject, LIST_FIRST(&subject->targets));
 }

@@ -18,12 +18,22 @@ void subject_save(const struct watch *watch, struct buffer *out)
     json_write_open(out, "sent", '{');
     measured_write(out, table, &subject->sent, 0);
     json_write_close(out, '}');
+    json_write_open(out, "collectors", '{');
+    MASK_FOREACH(c, subject->collectors) {
+        if (!collectors.rows[c]->save)
+            continue;
+        json_write_open(out, collectors.rows[c]->name, '{');
+        collectors.rows[c]->save(subject->states[c], out);
+        json_write_close(out, '}');
+    }
+    json_write_close(out, '}');
     json_write_open(out, "targets", '[');
     const struct subject_target *target;
     LIST_FOREACH(target, &subject->targets, link) {
         json_write_open(out, NULL, '{');
         json_write_u64(out, "id", target->target.id);
         json_write_bool(out, "whole", target->target.whole);
+        json_write_bool(out, "seen", target->seen);
         measured_write(out, table, &target->readings, 0);
         json_write_close(out, '}');
     }
@@ -40,11 +50,18 @@ int subject_restore(struct watch *watch, const json_t *saved, UNUSED struct erro
     subject->sent = measured_read(table, json_object_get(saved, "sent"));
     subject->at_least = measurements_read_names(table, json_object_get(saved, "at_least"));
     subject->estimates = measurements_read_names(table, json_object_get(saved, "estimates"));
+    MASK_FOREACH(c, subject->collectors) {
+        const json_t *own =
+            json_object_get(json_object_get(saved, "collectors"), collectors.rows[c]->name);
+        if (own && collectors.rows[c]->restore)
+            collectors.rows[c]->restore(subject->states[c], own);
+    }
     size_t i;
     const json_t *item;
     json_array_foreach(json_object_get(saved, "targets"), i, item) {
         struct subject_target *target = subject_add_target(subject, json_get_u64(item, "id"));
         target->target.whole = json_get_bool(item, "whole");
+        target->seen = json_get_bool(item, "seen") ? subject->collectors : 0;
         target->readings = measured_read(table, item);
     }
     return 0;

@@ -9,6 +9,7 @@ struct subject_target {
     struct look_target target;
     struct scope *scope;      /* NULL until it has been found again after a restart */
     bool settled;             /* see measurements_lose_cgroup() */
+    uint64_t seen;            /* those that have had a look at it */
     uint64_t unfinished;      /* once it has gone: those that have not had their last look */
     uint64_t stale_rows;      /* that its latest look could not read */
     struct measured readings; /* as last set */
@@ -33,7 +34,9 @@ struct subject {
     uint64_t at_least;
     uint64_t estimates;
     const char *why[MEASUREMENTS_MAX];
+    void *states[COLLECTORS_MAX];
     bool begun;
+    bool ending; /* the looks that it waits for are its last */
     bool closed; /* it has had its last look */
 
     /* looks.c's */
@@ -82,4 +85,6 @@ void looks_take_prompt(struct subject *subject, struct subject_target *only);
 void looks_take(struct subject *subject);
 /* Those that are not prompt. */
 uint64_t looks_slow_collectors(const struct subject *subject);
+/* Whether a collector that looks at only one of a job's cgroups has an older one. */
+bool looks_skip(const struct subject_target *target, size_t collector);
 void looks_forget(struct subject *subject);

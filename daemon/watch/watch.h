@@ -42,6 +42,8 @@ struct watch_hooks {
                      struct buffer *out);
     /* Adds to the saved state what the owner needs to claim the watch again. */
     void (*save)(const struct watch *watch, json_t *state);
+    /* Tells a collector of the job that the watch counts. */
+    void (*inform)(const struct watch *watch, struct look_job *job);
     /* The summary is about to be sent. */
     void (*closing)(struct watch *watch);
     /* The watch is about to be freed. `summary` is NULL if it was suspended. */
