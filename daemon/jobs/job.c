@@ -39,6 +39,7 @@ size_t job_count_cpus(const struct job *job)
 void job_gap(struct job *job, enum flaw flaw)
 {
     job->usage_stale = true;
+    tenancy_note(job);
     JOB_FOREACH_WATCH(watch, job)
         watch_gap(watch, flaw, 0, json_object());
 }
@@ -80,6 +81,7 @@ void job_check_idle(struct job *job)
     struct watch *watch = job->watch;
     bool idle = LIST_EMPTY(&job->cgroups);
     job_recharge(job);
+    tenancy_note(job);
     /* Nothing says that a discovered job will come back, so its time stops with its cgroup. */
     bool dormant = idle && !job->hooked;
     if (dormant && !watch_is_dormant(watch))
@@ -262,6 +264,8 @@ static void job_free(struct job *job, bool dismiss)
     LIST_FOREACH(follower, &job->followers, owner_link)
         follower->owner = NULL;
     job_drop_cgroups(job, dismiss);
+    if (job->tenant.present)
+        tenancy_note(job);
     quota_remove_job_cgroups(job->quota, job->charged);
     search_list_free(&job->searches);
     sd_event_source_disable_unref(job->timer);

@@ -27,6 +27,14 @@ struct allocation {
     uint32_t nodes;
 };
 
+/* See tenancy.h. A job is present on the node while it has a cgroup, used or not. */
+struct tenant {
+    bool present;
+    uint64_t turnover;    /* its part of that of all */
+    uint64_t alone_after; /* the turnover of all when it was last found alone */
+    size_t own_cpus;      /* all that it was given, or else 0 */
+};
+
 struct job {
     struct jobs *jobs;
     char *id;
@@ -55,6 +63,7 @@ struct job {
     bool confined;           /* those are their own, and not inherited */
     struct cpuset *affinity; /* of the threads that were seen running; NULL for none */
     struct job_time time;
+    struct tenant tenant;
     uint64_t past_cpu_ns;   /* of the cgroups that have gone */
     bool usage_stale;       /* one went before its last use could be read */
     uint64_t paused_ns;     /* of its owner's user_max_pause, used */

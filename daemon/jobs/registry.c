@@ -96,6 +96,7 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
     TAILQ_INIT(&jobs->list);
     TAILQ_INIT(&jobs->unhooked);
     history_init(&jobs->history);
+    tenancy_init(jobs);
 }
 
 void jobs_prepare(struct jobs *jobs, const struct config *config)

@@ -28,6 +28,7 @@ struct jobs {
     LIST_HEAD(, dismissal) dismissed; /* the newest first */
     sd_event_source *second_look;     /* after a shortage of descriptors */
     bool tenancy_changed;
+    struct tenants tenants;
     struct pauses pauses;
 
     size_t n;

@@ -48,6 +48,22 @@ static void give_sockets(const struct tenancy *tenancy, const struct job *job, s
     watch_set_sockets(watch, cpuset_count(&shared) > 0 ? NULL : &sockets);
 }
 
+void tenancy_init(struct jobs *jobs)
+{
+    jobs->tenants = (struct tenants){0};
+}
+
+void tenancy_note(struct job *job)
+{
+    struct tenants *tenants = &job->jobs->tenants;
+    tenants->present -= job->tenant.present;
+    job->tenant.present = !LIST_EMPTY(&job->cgroups);
+    tenants->present += job->tenant.present;
+    tenants->turnover++;
+    job->tenant.turnover++;
+    job->jobs->tenancy_changed = true;
+}
+
 void tenancy_settle(struct jobs *jobs)
 {
     if (!jobs->tenancy_changed)

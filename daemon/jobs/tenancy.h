@@ -5,6 +5,13 @@
 
 #include "daemon/jobs/job.h"
 
+/* The sum of each struct tenant. */
+struct tenants {
+    size_t present;
+    uint64_t turnover; /* how often a job has gained or lost a cgroup, or may have */
+    bool crowded;      /* there are more of them than CPUs, so none has `own_cpus` */
+};
+
 struct tenancy {
     const struct cpuset *online;
     struct cpuset contested;
@@ -15,5 +22,8 @@ void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs);
 struct cpuset tenancy_given(const struct tenancy *tenancy, const struct job *job);
 struct cpuset tenancy_own(const struct tenancy *tenancy, const struct job *job);
 
+void tenancy_init(struct jobs *jobs);
+/* The job has gained or lost a cgroup, or may have had one unseen. */
+void tenancy_note(struct job *job);
 /* Brings jobs' uncore counters and users' pauses into line with the changes of this iteration. */
 void tenancy_settle(struct jobs *jobs);

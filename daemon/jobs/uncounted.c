@@ -262,6 +262,7 @@ static void note_loss(struct jobs *jobs)
 void uncounted_note(struct jobs *jobs, const char *name, bool in_parent)
 {
     struct uncounted *uncounted = &jobs->uncounted;
+    jobs->tenants.turnover++;
     bool unbounded = !in_parent || uncounted->unsettled;
     uncounted->unsaved |= unbounded && !uncounted->unbounded;
     uncounted->unbounded |= unbounded;
