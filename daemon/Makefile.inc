@@ -5,5 +5,4 @@ libdaemon_a_SOURCES += \
 	daemon/service.c daemon/service.h \
 	daemon/settings.c daemon/settings.h
 
-# In the program alone: it takes the place of malloc().
 hpcd_SOURCES += daemon/memory.c

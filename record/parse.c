@@ -143,7 +143,11 @@ static bool respell(struct log_parser *parser, struct span *text)
     buffer_add_text(&parser->respelled, "\n");
     parser->scan.failed |= parser->respelled.failed;
     *text = (struct span){parser->respelled.data, parser->respelled.size - 1};
-    return !parser->scan.failed && scan_object(&parser->scan, text->text);
+    if (parser->scan.failed || !scan_object(&parser->scan, text->text))
+        return false;
+    /* With fewer digits, the largest numbers round to one that is out of range. */
+    json_auto_t *again = parser->scan.unusual ? span_json(*text) : json_null();
+    return again;
 }
 
 const struct log_record *log_parse(struct log_parser *parser, const char *start)

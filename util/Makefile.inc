@@ -16,3 +16,7 @@ libcommon_a_SOURCES += \
 	util/text.c util/text.h \
 	util/units.c util/units.h \
 	util/zstd/zstd.h
+
+# In the programs alone: it takes the place of malloc().
+hpcd_SOURCES += util/memory.c util/memory.h
+hpcctl_SOURCES += util/memory.c util/memory.h

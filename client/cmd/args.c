@@ -14,7 +14,8 @@ static int set_param(const struct flag *flag, json_t *value, struct args *args, 
         json_decref(value);
         return error_usage(error, "--%s is given twice", flag->name);
     }
-    return json_object_set_new(args->params, flag->param, value) < 0 ? error_memory(error) : 0;
+    json_object_set_new(args->params, flag->param, value);
+    return 0;
 }
 
 static int read_true(const struct flag *flag, UNUSED const char *text, struct args *args,
@@ -51,12 +52,11 @@ static int read_interval(const struct flag *flag, const char *text, struct args 
 }
 
 static int read_events(const struct flag *flag, const char *text, struct args *args,
-                       struct error *error)
+                       UNUSED struct error *error)
 {
     if (!json_object_get(args->params, flag->param))
         json_object_set_new(args->params, flag->param, json_array());
-    if (json_array_append_new(json_object_get(args->params, flag->param), json_text(text)) < 0)
-        return error_memory(error);
+    json_array_append_new(json_object_get(args->params, flag->param), json_text(text));
     return 0;
 }
 
@@ -101,7 +101,8 @@ static int read_label(const struct flag *flag, const char *text, struct args *ar
     json_t *labels = json_object_get(args->params, flag->param);
     if (json_object_get(labels, key))
         return error_usage(error, "the label '%s' is given twice", key);
-    return json_object_set_new(labels, key, json_string(value)) < 0 ? error_memory(error) : 0;
+    json_object_set_new(labels, key, json_string(value));
+    return 0;
 }
 
 static int read_format(UNUSED const struct flag *flag, const char *text, struct args *args,
@@ -341,9 +342,8 @@ int args_finish(unsigned takes, struct args *args, struct error *error)
                            "'hpcctl report --functions FILE'",
                            format->name);
     /* A watch that is joined stays as it is. */
-    if (format->per_cpu && !json_object_get(args->params, "watch") &&
-        json_object_set_new(args->params, "per_cpu", json_true()) < 0)
-        return error_memory(error);
+    if (format->per_cpu && !json_object_get(args->params, "watch"))
+        json_object_set_new(args->params, "per_cpu", json_true());
     return 0;
 }
 

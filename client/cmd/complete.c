@@ -39,7 +39,7 @@ static void offer(struct completion *c, const char *prefix, const char *name)
     buffer_printf(&whole, "%s%s", prefix, name);
     const char *word = buffer_text(&whole), *more = skip_prefix(word, c->stem);
     /* Before "--", such a name would be taken for an option. */
-    if (!*name || whole.failed || !more || (c->is_operand && *word == '-' && !c->no_more_options) ||
+    if (!*name || !more || (c->is_operand && *word == '-' && !c->no_more_options) ||
         json_object_get(c->offered, word))
         return;
     json_object_set_new(c->offered, word, json_true());
@@ -158,7 +158,7 @@ static void offer_verbs(struct completion *c)
     for (size_t i = 0; i < c->n_verbs; i++) {
         const char *name = own_name(c, c->verbs[i]) ?: "";
         AUTO_FREE char *word = strndup(name, strcspn(name, " "));
-        offer(c, "", word ?: "");
+        offer(c, "", word);
     }
 }
 

@@ -159,8 +159,7 @@ static int show_csv(const struct args *args, const json_t *answer, struct error 
         for (size_t e = 0; e < MAX(json_array_size(encodings), 1); e++) {
             json_t *row = json_copy(event);
             json_object_update(row, json_array_get(encodings, e));
-            if (json_array_append_new(rows, row) < 0)
-                return error_memory(error);
+            json_array_append_new(rows, row);
         }
     }
     return output_list(args->format, args->output, columns, rows, error);
@@ -173,8 +172,7 @@ int explain_run(const struct args *args, struct error *error)
     json_t *lists = json_array();
     for (size_t i = 0; i < args->n_operands; i++)
         json_array_append_new(lists, json_text(args->operands[i]));
-    if (json_object_set_new(args->params, "events", lists) < 0)
-        return error_memory(error);
+    json_object_set_new(args->params, "events", lists);
     json_auto_t *answer = NULL;
     int r = session_call(args, FALLBACK_PRIVATE, "events.explain", &answer, error);
     if (r < 0)

@@ -29,8 +29,8 @@ static bool take_line(const char *line, size_t size, void *context)
     if (!text && span_equal(scan_text(line, SPAN("method")), SPAN("record")))
         text = scan_member(line, SPAN("params")).text;
     const struct log_record *record = text ? log_parse(&follow->parser, text) : NULL;
-    if (follow->parser.scan.failed || (record && received_take(&follow->received, record) < 0))
-        output->renderer.out.failed = true;
+    if (record)
+        received_take(&follow->received, record);
     return record && follow->parser.end + 1 == line + size && output->format->scanned &&
            (record->type == LOG_SAMPLE || record->type == LOG_GAP) &&
            output->format->scanned(&output->renderer, record);

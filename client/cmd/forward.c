@@ -3,12 +3,11 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-
-#include "util/file.h"
 
 #define WITNESS_NAME "signal-witness"
 /* For whoever signals processes one by one to get from hpcctl to the witness. */
@@ -25,13 +24,18 @@ enum request {
                      */
 };
 
+/* gather() stops at 2 * ROUND_MAX, and each of its two calls may go one reply past that. */
+struct signals {
+    size_t n;
+    struct signalfd_siginfo items[2 * (ROUND_MAX + REPLY_MAX)];
+};
+
 static bool is_stopped(pid_t pid)
 {
-    char path[32];
+    char path[32], line[256] = "";
     snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-    AUTO_BUFFER struct buffer line = {0};
-    file_read(AT_FDCWD, path, 4096, &line);
-    return skip_prefix(strrchr(buffer_text(&line), ')') ?: "", ") T");
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return read(fd, line, sizeof(line) - 1) > 0 && skip_prefix(strrchr(line, ')') ?: "", ") T");
 }
 
 /* Or else pkill and killall would signal it together with hpcctl, and so hide that signal. */
@@ -106,7 +110,7 @@ static void ask(const struct forwarder *forwarder, enum request request)
 }
 
 /* Returns whether the witness may have more. One that has died has seen nothing. */
-static bool add_witnessed(struct forwarder *forwarder, struct buffer *seen)
+static bool add_witnessed(struct forwarder *forwarder, struct signals *seen)
 {
     struct signalfd_siginfo reply[1 + REPLY_MAX];
     struct pollfd answer = {.fd = forwarder->witness_fd, .events = POLLIN};
@@ -119,8 +123,8 @@ static bool add_witnessed(struct forwarder *forwarder, struct buffer *seen)
     ssize_t size = recv(answer.fd, reply, sizeof(reply), MSG_DONTWAIT);
     if (size <= 0)
         fd_close(&forwarder->witness_fd);
-    else
-        buffer_add(seen, reply + 1, (size_t)size - sizeof(*reply));
+    for (ssize_t i = 1; i < size / (ssize_t)sizeof(*reply); i++)
+        seen->items[seen->n++] = reply[i];
     return size == sizeof(reply);
 }
 
@@ -132,25 +136,24 @@ static bool is_for_command(const struct forwarder *forwarder, const struct signa
     return (pid_t)info->ssi_pid != getpid() && (pid_t)info->ssi_pid != forwarder->witness;
 }
 
-static bool add_waiting(const struct forwarder *forwarder, struct buffer *got)
+static bool add_waiting(const struct forwarder *forwarder, struct signals *got)
 {
-    size_t before = got->size;
+    size_t before = got->n;
     struct signalfd_siginfo info;
-    while (got->size < ROUND_MAX * sizeof(info) &&
-           read(forwarder->signal_fd, &info, sizeof(info)) == sizeof(info))
+    while (got->n < ROUND_MAX && read(forwarder->signal_fd, &info, sizeof(info)) == sizeof(info))
         if (is_for_command(forwarder, &info))
-            buffer_add(got, &info, sizeof(info));
-    return got->size > before;
+            got->items[got->n++] = info;
+    return got->n > before;
 }
 
 /* Zeroes the numbers of those that the witness has had, and returns whether any is left. Real-time
  * signals are queued, so they pair off; of any other, several may have become one. */
-static bool cross_off(struct buffer *got, struct buffer *seen)
+static bool cross_off(struct signals *got, struct signals *seen)
 {
-    struct signalfd_siginfo *ours = (void *)got->data, *theirs = (void *)seen->data;
+    struct signalfd_siginfo *ours = got->items, *theirs = seen->items;
     bool left = false;
-    for (size_t i = 0; i < got->size / sizeof(*ours); i++) {
-        for (size_t j = 0; ours[i].ssi_signo && j < seen->size / sizeof(*theirs); j++) {
+    for (size_t i = 0; i < got->n; i++) {
+        for (size_t j = 0; ours[i].ssi_signo && j < seen->n; j++) {
             if (ours[i].ssi_signo != theirs[j].ssi_signo || ours[i].ssi_pid != theirs[j].ssi_pid)
                 continue;
             if ((int)ours[i].ssi_signo >= SIGRTMIN)
@@ -163,24 +166,25 @@ static bool cross_off(struct buffer *got, struct buffer *seen)
 }
 
 /* Goes on until both have had the same signals to the group. */
-static void gather(struct forwarder *forwarder, struct buffer *got, struct buffer *seen)
+static void gather(struct forwarder *forwarder, struct signals *got, struct signals *seen)
 {
     for (bool more = true; more;) {
         more = add_witnessed(forwarder, seen);
         more |= add_waiting(forwarder, got);
-        more &= seen->size < sizeof(struct signalfd_siginfo) * 2 * ROUND_MAX;
+        more &= seen->n / 2 < ROUND_MAX;
     }
 }
 
 void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *first)
 {
-    AUTO_BUFFER struct buffer got = {0}, seen = {0};
+    static struct signals got, seen;
     if (!is_for_command(forwarder, first))
         return;
-    buffer_add(&got, first, sizeof(*first));
+    got.n = seen.n = 0;
+    got.items[got.n++] = *first;
     gather(forwarder, &got, &seen);
-    const struct signalfd_siginfo *all = (const void *)got.data;
-    for (size_t i = 0; i < got.size / sizeof(*all); i++)
+    const struct signalfd_siginfo *all = got.items;
+    for (size_t i = 0; i < got.n; i++)
         forwarder->interrupted |= all[i].ssi_signo == SIGINT && all[i].ssi_code == SI_KERNEL;
 
     /* A command that has left the group gets nothing by itself. */
@@ -189,8 +193,7 @@ void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *
         gather(forwarder, &got, &seen);
         cross_off(&got, &seen);
     }
-    all = (const void *)got.data;
-    for (size_t i = 0; i < got.size / sizeof(*all); i++) {
+    for (size_t i = 0; i < got.n; i++) {
         union sigval value;
         memcpy(&value, &all[i].ssi_ptr, sizeof(value));
         if (all[i].ssi_signo && all[i].ssi_code == SI_QUEUE)

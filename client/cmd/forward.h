@@ -3,7 +3,9 @@
  * The command stays in hpcctl's process group, where the terminal and the shell expect it. A signal
  * to that group reaches it by itself, and nothing in a signal says whether it was sent to the
  * group. So an idle child, the witness, stays in the group too, and a signal that it has also got
- * is not passed on. That covers a scheduler that signals each process of a job in turn as well. */
+ * is not passed on. That covers a scheduler that signals each process of a job in turn as well.
+ *
+ * Nothing here allocates, so it still works once hpcctl has run out of memory. */
 #pragma once
 
 #include <sys/signalfd.h>

@@ -159,7 +159,7 @@ static int fetch_history(const struct args *args, json_t *all, bool *more, struc
         if (r < 0)
             return r;
         if (json_array_extend(all, json_object_get(result, "summaries")) < 0)
-            return error_memory(error);
+            return error_set(error, ERROR_FAILED, "hpcd's answer has no list of summaries");
         *more = json_get_bool(result, "more");
     }
     return 0;

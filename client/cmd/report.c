@@ -35,8 +35,7 @@ static int call(const struct args *args, const char *method, json_t *params, jso
     json_auto_t *taken = params;
     struct args request = *args;
     request.params = taken;
-    return taken ? session_call(&request, FALLBACK_NONE, method, result, error)
-                 : error_memory(error);
+    return session_call(&request, FALLBACK_NONE, method, result, error);
 }
 
 /* The summaries of the job's runs are read as a log of them would be. */
@@ -59,9 +58,8 @@ static int read_socket(struct work *work, struct error *error)
         buffer_add_text(&text, "\n");
     }
     AUTO_CLOSE int fd = memfd_create("summaries", MFD_CLOEXEC);
-    if (text.failed || fd < 0 || fd_write(fd, text.data, text.size, NULL) < 0 ||
-        lseek(fd, 0, SEEK_SET) < 0)
-        return error_memory(error);
+    if (fd < 0 || fd_write(fd, text.data, text.size, NULL) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+        return error_errno(error, "cannot keep hpcd's reply");
     AUTO_LOG_READER struct log_reader *reader = NULL;
     r = log_reader_borrow(fd, "hpcd's reply", say, &reader, error);
     const struct log_record *record;
@@ -120,8 +118,7 @@ static int gather(struct work *work, struct error *error)
         return r;
     work->origin.failed_logs = work->inputs.n_failed;
     work->origin.bad_lines = work->inputs.bad_lines;
-    if (runs_settle(runs) < 0)
-        return error_memory(error);
+    runs_settle(runs);
     if (runs->n > 0)
         return 0;
     if (runs->cluster)
@@ -140,14 +137,10 @@ static int gather(struct work *work, struct error *error)
         "the logs hold no counts; make one with 'hpcctl run -f json -o FILE -- COMMAND'");
 }
 
-static int make(const struct work *work, const struct run *run, struct nodes *nodes,
-                json_t **report, struct error *error)
+static json_t *make(const struct work *work, const struct run *run, struct nodes *nodes)
 {
-    if (nodes_make(nodes, run, &work->runs.catalog, json_get_u64(work->args->params, "given")) <
-            0 ||
-        !(*report = report_make(nodes, &work->thresholds, &work->origin)))
-        return error_memory(error);
-    return 0;
+    nodes_make(nodes, run, &work->runs.catalog, json_get_u64(work->args->params, "given"));
+    return report_make(nodes, &work->thresholds, &work->origin);
 }
 
 static void started_cell(const json_t *row, bool human, struct buffer *out)
@@ -200,9 +193,9 @@ static json_t *brief_of(const json_t *report)
     /* A row has no place to say that a share is of CPUs that the job may not have been given. */
     json_t *use = json_get_bool(cpu, "assumed") ? json_null() : json_object_get(cpu, "use");
     json_t *row =
-        json_pack("{s:s, s:o, s:O, s:O, s:o, s:o}", "target", buffer_text(&target), "nodes",
-                  json_u64(json_array_size(json_object_get(report, "nodes"))), "cpu_use", use,
-                  "cpu_use_at_least", json_object_get(cpu, "use_at_least"), "findings",
+        json_pack("{s:o, s:o, s:O, s:O, s:o, s:o}", "target", json_text(buffer_text(&target)),
+                  "nodes", json_u64(json_array_size(json_object_get(report, "nodes"))), "cpu_use",
+                  use, "cpu_use_at_least", json_object_get(cpu, "use_at_least"), "findings",
                   join_checks(report, "findings"), "unchecked", join_checks(report, "unchecked"));
     static const char *const kept[] = {"job",      "watch",          "run",
                                        "owner",    "start_us",       "elapsed_ns",
@@ -249,16 +242,15 @@ static int show_all(struct work *work, struct error *error)
         if (number > 0 && work->runs.items[i].number != number)
             continue;
         CLEANUP(nodes_free) struct nodes nodes = {0};
-        json_auto_t *report = NULL;
-        r = make(work, &work->runs.items[i], &nodes, &report, error);
-        if (r == 0 && output.format == &format_json) {
+        json_auto_t *report = make(work, &work->runs.items[i], &nodes);
+        if (output.format == &format_json) {
             format_json.item(&output.renderer, NULL, report);
             r = output_flush(&output, error);
-        } else if (r == 0 && output.format == &format_regions) {
+        } else if (output.format == &format_regions) {
             format_regions.record(&output.renderer, report);
             r = output_flush(&output, error);
-        } else if (r == 0 && json_array_append_new(rows, brief_of(report)) < 0) {
-            r = error_memory(error);
+        } else {
+            json_array_append_new(rows, brief_of(report));
         }
     }
     if (r < 0 || output.format == &format_regions)
@@ -278,8 +270,6 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
     CLEANUP(timeline_free_indirect)
     struct timeline *timeline =
         timeline_new(&work->runs, nodes, report, json_get_string(work->args->params, "event"));
-    if (!timeline)
-        return error_memory(error);
     if (!work->origin.socket) {
         const struct appearance *all = (struct appearance *)work->runs.appearances.data;
         for (size_t i = 0; i < work->inputs.n; i++)
@@ -295,7 +285,8 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
         say("%s, so the page has no time series; it says how to get them",
             work->origin.socket ? "the socket gives a job's summary and not its samples"
                                 : "the logs hold at most one sample");
-    return page_draw(report, timeline, work->origin.socket, out) < 0 ? error_memory(error) : 0;
+    page_draw(report, timeline, work->origin.socket, out);
+    return 0;
 }
 
 static int check_run(const struct work *work, struct error *error)
@@ -320,18 +311,17 @@ static int show_one(struct work *work, struct error *error)
     if (number == 0 && runs->n > 1)
         say("this is the last of %zu runs; --run chooses another, from 1", runs->n);
     AUTO_OUTPUT struct output output;
-    CLEANUP(nodes_free) struct nodes nodes = {0};
-    json_auto_t *report = NULL;
-    int r = output_open(&output, args->format, html ?: args->output, error)
-                ?: make(work, &runs->items[(number ?: runs->n) - 1], &nodes, &report, error);
+    int r = output_open(&output, args->format, html ?: args->output, error);
     if (r < 0)
         return r;
+    CLEANUP(nodes_free) struct nodes nodes = {0};
+    json_auto_t *report = make(work, &runs->items[(number ?: runs->n) - 1], &nodes);
     if (html)
         r = draw_page(work, &nodes, report, &output.renderer.out, error);
     else if (args->format == &format_json)
         format_json.item(&output.renderer, NULL, report);
-    else if (screen_draw(&output.renderer, report) < 0)
-        r = error_memory(error);
+    else
+        screen_draw(&output.renderer, report);
     return r ?: output_flush(&output, error);
 }
 

@@ -14,6 +14,7 @@
 #include "client/cmd/verbs.h"
 #include "record/limits.h"
 #include "util/clock.h"
+#include "util/memory.h"
 
 struct command {
     pid_t pid;
@@ -27,6 +28,9 @@ struct command {
     struct follow *follow;
     bool stops_watch; /* the daemon does not see its exit */
 };
+
+/* Static for end_with_command(). */
+static struct command child = {.fd = -1, .forwarder = {.signal_fd = -1, .witness_fd = -1}};
 
 /* Timers last through an exec, but a child does not inherit them. */
 static const int timer_kinds[] = {ITIMER_REAL, ITIMER_VIRTUAL, ITIMER_PROF};
@@ -97,6 +101,8 @@ static void command_free(struct command *command)
     if (command->pid > 0)
         TEMP_FAILURE_RETRY(waitpid(command->pid, NULL, 0));
 }
+
+DEFINE_CLEANUP(struct command *, command_free)
 
 /* Only the system call gives the usage without reaping. */
 static void check_state(struct command *command)
@@ -224,58 +230,75 @@ static void amend(json_t *summary, void *context)
         render_flaws(summary, &output->renderer.notes);
 }
 
-/* Returns the exit status. */
-static int conclude(const struct command *command, const char *name)
+static int exit_status(const struct command *command)
+{
+    return fatal_signal(command) ? 128 + fatal_signal(command) : command->end.si_status;
+}
+
+/* After ^C, a shell goes on with its script unless what it was running has died of that signal. */
+static void share_interrupt(const struct command *command)
+{
+    if (command->forwarder.interrupted && fatal_signal(command) == SIGINT)
+        signal_self(SIGINT);
+}
+
+/* Without memory there is no report, but the command still gets its signals and gives the status.
+ */
+static void end_with_command(void)
+{
+    if (child.forwarder.signal_fd >= 0) {
+        await_end(&child);
+        command_free(&child);
+    }
+    share_interrupt(&child);
+    _exit(exit_status(&child) ?: EXIT_FAILURE);
+}
+
+static void say_killed(const struct command *command, const char *name)
 {
     int number = fatal_signal(command);
     json_auto_t *signal = number && !command->end_shown ? signal_name(number) : NULL;
     if (signal)
         say("%s was killed by %s%s", name, json_string_value(signal),
             command->end.si_code == CLD_DUMPED ? " (core dumped)" : "");
-    return number ? 128 + number : command->end.si_status;
 }
 
-/* `interrupted` is set if the terminal's interrupt has killed the command. */
-static int count_command(const struct args *args, bool *interrupted, struct error *error)
+static int count_command(const struct args *args, struct error *error)
 {
     AUTO_OUTPUT struct output output = {0};
     AUTO_SESSION struct session session = {0};
-    CLEANUP(command_free)
-    struct command command = {
-        .fd = -1,
-        .forwarder = {.signal_fd = -1, .witness_fd = -1},
-        .stops_watch = json_get_bool(args->params, "system"),
-    };
+    CLEANUP(command_free_indirect) struct command *command = &child;
+    command->stops_watch = json_get_bool(args->params, "system");
     int r = session_open(&session, args, FALLBACK_PRIVATE, error);
     session_export(&session, args);
-    r = r ?: hold(&command, args->operands, error);
+    r = r ?: hold(command, args->operands, error);
     r = r
-            ?: output_open_stream(&output, args->format, args->output, STDERR_FILENO, command.pid,
+            ?: output_open_stream(&output, args->format, args->output, STDERR_FILENO, command->pid,
                                   error);
-    r = r ?: forwarder_start(&command.forwarder, command.pid, args->operands, error);
+    r = r ?: forwarder_start(&command->forwarder, command->pid, args->operands, error);
     if (r < 0)
         return r;
     close_inherited(output.fd);
 
-    json_auto_t *params = command.stops_watch
+    json_auto_t *params = command->stops_watch
                               ? json_pack("{s:i}", "interval_ns", 0)
                               : json_pack("{s:i, s:i, s:b}", "interval_ns", 0, "pid",
-                                          (int)command.pid, "from_exec", true);
-    if (json_object_update(params, args->params) < 0)
-        return error_memory(error);
+                                          (int)command->pid, "from_exec", true);
+    json_object_update(params, args->params);
     AUTO_FOLLOW struct follow follow = {
         .session = &session,
         .output = &output,
-        .signal_fd = command.forwarder.signal_fd,
+        .signal_fd = command->forwarder.signal_fd,
         .signalled = on_signal,
         .amend = amend,
-        .context = &command,
+        .context = command,
     };
-    command.follow = &follow;
+    command->follow = &follow;
     r = follow_start(&follow, params, error) ?: output_flush(&output, error);
     if (r < 0)
         return r;
-    int failure = release(&command);
+    int failure = release(command);
+    memory_policy.before_end = end_with_command;
     if (failure) {
         say("cannot run %s: %s", args->operands[0], strerror(failure));
         /* A file that has a header gets its summary. */
@@ -287,18 +310,15 @@ static int count_command(const struct args *args, bool *interrupted, struct erro
     r = follow_to_end(&follow, error);
     if (r < 0)
         say("%s", error->text);
-    await_end(&command);
-    *interrupted = command.forwarder.interrupted && fatal_signal(&command) == SIGINT;
-    return conclude(&command, args->operands[0]) ?: r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    await_end(command);
+    say_killed(command, args->operands[0]);
+    return exit_status(command) ?: r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-/* After ^C, a shell goes on with its script unless what it was running has died of that signal. */
 static int run(const struct args *args, struct error *error)
 {
-    bool interrupted = false;
-    int r = count_command(args, &interrupted, error);
-    if (interrupted)
-        signal_self(SIGINT);
+    int r = count_command(args, error);
+    share_interrupt(&child);
     return r;
 }
 

@@ -29,7 +29,7 @@ const int *inherited_descriptors(struct buffer *list)
             buffer_add(list, &fd, sizeof(fd));
     }
     buffer_add(list, &end, sizeof(end));
-    return list->failed ? &end : (const int *)list->data;
+    return (const int *)list->data;
 }
 
 /* The daemon that was built or installed with this program comes first. */
@@ -66,8 +66,7 @@ static int start_private(struct session *session, uint64_t timeout_ns, struct er
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot start a private hpcd");
     AUTO_CLOSE int theirs = pair[1];
-    if (control_adopt(pair[0], timeout_ns, &session->client) < 0)
-        return error_memory(error);
+    control_adopt(pair[0], timeout_ns, &session->client);
 
     AUTO_CLOSE int programs = listen_for_programs(session);
 
@@ -167,13 +166,11 @@ int session_request(struct session *session, const char *method, const json_t *p
 {
     AUTO_FREE char *text = params ? json_dumps(params, JSON_COMPACT) : NULL;
     AUTO_FREE char *reply = NULL;
-    if (params && !text)
-        return error_memory(error);
     int r = failure_give(call_library(session->client, method, params, text, &reply), error);
     if (r < 0 || !result)
         return r;
     *result = reply ? json_loads(reply, JSON_DECODE_ANY, NULL) : json_object();
-    return *result ? 0 : error_memory(error);
+    return *result ? 0 : error_set(error, ERROR_FAILED, "hpcd's answer has a number out of range");
 }
 
 int session_call(const struct args *args, enum fallback fallback, const char *method,

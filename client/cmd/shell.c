@@ -49,8 +49,6 @@ int shell_split(const char *text, struct shell_line *line)
 {
     *line = (struct shell_line){.tail = "", .storage = malloc(strlen(text) + 1)};
     char *out = line->storage;
-    if (!out)
-        return -ENOMEM;
     for (const char *at = text; line->n < SHELL_WORDS_MAX;) {
         at += strspn(at, " \t\n");
         line->starts[line->n] = (size_t)(at - text);
@@ -105,6 +103,6 @@ void shell_add_completion(const struct shell_line *line, const char *typed, cons
     /* What several completions have in common can end within an escape. */
     const char *rest = skip_prefix(buffer_text(&text), line->tail);
     bool reopened = strchr(line->tail, '\'');
-    if (rest && !text.failed)
+    if (rest)
         buffer_printf(out, "%s%s%s\n", typed, rest, reopened ? "''" : "");
 }

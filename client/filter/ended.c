@@ -98,8 +98,7 @@ int ended_load(struct ended *ended, struct span watch, struct seen *seen, struct
         int r = find(ended, &key, &stretch, &(struct place){0});
         if (r <= 0)
             return explain(r, error);
-        if (seen_append(seen, stretch) < 0)
-            return error_memory(error);
+        seen_append(seen, stretch);
     }
     return 0;
 }

@@ -16,11 +16,9 @@ static struct log_stream *stream_of(const struct filter *filter, const struct lo
     return watch.text ? map_get(&filter->streams, watch.text, watch.size) : NULL;
 }
 
-static int fail(const struct filter *filter, const struct log_record *record, int r,
-                struct error *error)
+static int too_many_events(const struct filter *filter, const struct log_record *record,
+                           struct error *error)
 {
-    if (r != -ENOSPC)
-        return error_memory(error);
     return error_set(error, ERROR_FAILED,
                      "%s, line %ju: its stream has more than %d events, as no watch can; remove "
                      "that line",
@@ -55,16 +53,14 @@ static int put(struct filter *filter, struct log_stream *stream, enum log_type t
 }
 
 /* What follows records that were skipped needs a header with their totals, to add up. */
-static int catch_up(struct log_stream *stream, uint64_t seq)
+static void catch_up(struct log_stream *stream, uint64_t seq)
 {
     stream->skipped = false;
     json_auto_t *header = json_loadb(stream->header.data, stream->header.size, 0, NULL);
-    if (!header || restate_progress(stream, seq, header) < 0)
-        return -ENOMEM;
+    restate_progress(stream, seq, header);
     buffer_clear(&stream->header);
     json_add(&stream->header, header);
     stream->header_due = true;
-    return stream->header.failed ? -ENOMEM : 0;
 }
 
 static int begin(struct filter *filter, const struct log_record *record, const json_t *object,
@@ -76,8 +72,7 @@ static int begin(struct filter *filter, const struct log_record *record, const j
                          "at a time",
                          log_reader_name(filter->reader), (uintmax_t)record->line, STREAMS_MAX);
     struct log_stream *stream = *result = log_stream_add(&filter->streams, record->watch);
-    if (!stream || match_stream(filter->selection, stream, record, object) < 0)
-        return error_memory(error);
+    match_stream(filter->selection, stream, record, object);
     stream->first_seq = or_zero(record->seq);
     stream->time_us = json_get_u64(object, "start_us");
     stream->bad_lines = log_reader_bad_lines(filter->reader);
@@ -102,20 +97,21 @@ static bool goes_back(const struct log_stream *stream, const struct log_record *
 }
 
 /* Returns whether the record is new to the stream, and notes whether it is new to its watch. */
-static int take_seq(struct filter *filter, struct log_stream *stream,
-                    const struct log_record *record)
+static bool take_seq(struct filter *filter, struct log_stream *stream,
+                     const struct log_record *record)
 {
     uint64_t before = stream->seen.highest;
-    int fresh = seen_take(&stream->seen, record, 0);
-    int first = stream->ever.n > 0 ? seen_take(&stream->ever, record, 0) : 1;
-    if (fresh < 0 || first < 0)
-        return -ENOMEM;
+    bool fresh = seen_take(&stream->seen, record, 0);
+    bool first = stream->ever.n == 0 || seen_take(&stream->ever, record, 0);
     filter->again = !first;
     /* With no header to bring up to date, what is not let out cannot be in the sums. */
     if (!first && !stream->has_header)
-        return 0;
-    if (record->type != LOG_HEADER)
-        return fresh && first && stream->skipped ? catch_up(stream, before) ?: 1 : fresh;
+        return false;
+    if (record->type != LOG_HEADER) {
+        if (fresh && first && stream->skipped)
+            catch_up(stream, before);
+        return fresh;
+    }
     if (record->seq != LOG_ABSENT && record->seq > before)
         stream->first_seq = record->seq;
     return record->seq >= before;
@@ -152,31 +148,26 @@ static int take_header(struct filter *filter, struct log_stream *stream,
                        const struct log_record *record, struct error *error)
 {
     json_auto_t *header = log_record_json(record);
-    if (!header)
-        return error_memory(error);
     int r = stream ? 0 : begin(filter, record, header, &stream, error);
-    if (r < 0)
+    if (r < 0 || !take_seq(filter, stream, record))
         return r;
-    if ((r = take_seq(filter, stream, record)) <= 0)
-        return r < 0 ? error_memory(error) : 0;
-    r = stream->has_header ? 0 : match_stream(filter->selection, stream, record, header);
-    r = r ?: take_totals(filter, stream, record);
-    r = r ?: restate_header(filter->selection, stream, header);
-    if (r >= 0 && record->seq < stream->ever.highest)
-        r = json_object_set_new(header, "resumed", json_true()) < 0 ? -ENOMEM : true;
-    if (r < 0)
-        return fail(filter, record, r, error);
+    if (!stream->has_header)
+        match_stream(filter->selection, stream, record, header);
+    if (take_totals(filter, stream, record) < 0)
+        return too_many_events(filter, record, error);
+    bool changed = restate_header(filter->selection, stream, header);
+    bool resumed = record->seq < stream->ever.highest;
+    if (resumed)
+        json_object_set_new(header, "resumed", json_true());
     stream->time_us = record->time_us == LOG_ABSENT ? stream->time_us : record->time_us;
     filter->saw_tasks |= stream->per_thread || stream->has_stacks;
     filter->saw_cpus |= stream->per_cpu || stream->has_stacks;
 
     buffer_clear(&stream->header);
-    if (r > 0)
+    if (changed || resumed)
         json_add(&stream->header, header);
     else
         buffer_add(&stream->header, record->text.text, record->text.size);
-    if (stream->header.failed)
-        return error_memory(error);
     stream->header_due = true;
     /* A range of time would otherwise leave a bare header and summary of every stream outside it.
      */
@@ -191,8 +182,6 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
     if (stream && !stream->shown)
         return 0;
     json_auto_t *summary = log_record_json(record);
-    if (!summary)
-        return error_memory(error);
     int r;
     bool alone = !stream;
     if (alone) {
@@ -207,8 +196,7 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
         filter->n_repeats += r == 0;
         return r;
     }
-    if (take_seq(filter, stream, record) < 0)
-        return error_memory(error);
+    take_seq(filter, stream, record);
     /* Of one that cannot match, some records were not added up. */
     if (!alone && (stream->possible || !stream->cut)) {
         r = kept_reconcile(&stream->kept, filter->selection, record);
@@ -219,13 +207,13 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
             log_reader_bad_lines(filter->reader) > stream->bad_lines &&
             stream->stacks_kept != json_get_u64(json_object_get(summary, "stacks"), "samples");
     }
-    r = r < 0 ? r : restate_summary(filter->selection, stream, summary);
+    bool changed = restate_summary(filter->selection, stream, summary);
+    if (r < 0 || !json_object_get(summary, "totals"))
+        return too_many_events(filter, record, error);
     buffer_clear(&filter->text);
-    if (r > 0)
+    if (changed)
         json_add(&filter->text, summary);
-    if (r < 0 || filter->text.failed)
-        return fail(filter, record, r, error);
-    return put(filter, stream, LOG_SUMMARY, r > 0 ? span_of(&filter->text) : record->text, error);
+    return put(filter, stream, LOG_SUMMARY, changed ? span_of(&filter->text) : record->text, error);
 }
 
 static int take_stack(struct filter *filter, struct log_stream *stream,
@@ -248,8 +236,7 @@ static int put_restated(struct filter *filter, struct log_stream *stream,
 {
     buffer_clear(&filter->text);
     restate_counts(filter->selection, stream, record, decision, &filter->text);
-    return filter->text.failed ? error_memory(error)
-                               : put(filter, stream, record->type, span_of(&filter->text), error);
+    return put(filter, stream, record->type, span_of(&filter->text), error);
 }
 
 /* It overlaps the samples, so it is in no sum, and nothing is lost if it cannot be divided. */
@@ -264,7 +251,7 @@ static int take_step(struct filter *filter, struct log_stream *stream,
         const struct kept_event *event =
             kept_event(&stream->kept, filter->selection, record->counts[i].key);
         if (!event)
-            return fail(filter, record, -ENOSPC, error);
+            return too_many_events(filter, record, error);
         kept += decision.keep[event->matches] == VERDICT_YES;
     }
     if (all > 0 ? kept == 0 : !decision.keep[true])
@@ -295,7 +282,7 @@ static int take_counts(struct filter *filter, struct log_stream *stream,
     int r = kept_add(in_totals ? &apart : &stream->kept, selection, record, decision,
                      tells_loss && spared, &outcome);
     if (r < 0)
-        return fail(filter, record, r, error);
+        return too_many_events(filter, record, error);
     stream->cut |= cut;
     stream->undivided |= outcome.nulled > 0;
 
@@ -334,12 +321,11 @@ static int take_suspension(struct filter *filter, struct log_stream *stream,
                            const struct log_record *record, struct error *error)
 {
     json_auto_t *object = log_record_json(record);
-    int r = object ? restate_suspension(filter->selection, stream, object) : -ENOMEM;
+    if (!restate_suspension(filter->selection, stream, object))
+        return 0;
     buffer_clear(&filter->text);
     json_add(&filter->text, object);
-    if (r < 0 || filter->text.failed)
-        return error_memory(error);
-    return r > 0 ? put(filter, stream, LOG_OTHER, span_of(&filter->text), error) : 0;
+    return put(filter, stream, LOG_OTHER, span_of(&filter->text), error);
 }
 
 /* One of a later release, from no stream that is open. */
@@ -379,12 +365,12 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
     if (!stream && (r = begin(filter, record, NULL, &stream, error)) < 0)
         return r;
 
-    if ((r = take_seq(filter, stream, record)) <= 0) {
+    if (!take_seq(filter, stream, record)) {
         filter->n_repeats++;
-        return r < 0 ? error_memory(error) : 0;
+        return 0;
     }
-    if (record->type != LOG_OTHER && match_learn(selection, stream, record) < 0)
-        return error_memory(error);
+    if (record->type != LOG_OTHER)
+        match_learn(selection, stream, record);
     if (record->type == LOG_OTHER || record->type > LOG_STACK) {
         if (!stream->possible && !stream->shown)
             return 0;

@@ -16,7 +16,8 @@ int filter_output_open(struct filter_output *output, const struct format *format
                          "hpcctl was built without libzstd, and cannot compress %s; pipe its "
                          "output through 'zstd'",
                          path);
-    return packer_new(&output->packer) < 0 ? error_memory(error) : 0;
+    packer_new(&output->packer);
+    return 0;
 }
 
 void filter_output_close(struct filter_output *output)
@@ -38,12 +39,11 @@ void filter_output_stream_free(struct filter_output_stream *stream)
 static int write_out(struct filter_output *output, bool last, struct error *error)
 {
     struct buffer *out = &output->file.renderer.out;
-    if (output->packer && !out->failed) {
+    if (output->packer) {
         buffer_clear(&output->packed);
-        int r = packer_add(output->packer, out->data, out->size, last, &output->packed);
+        packer_add(output->packer, out->data, out->size, last, &output->packed);
         buffer_clear(out);
         buffer_add(out, output->packed.data, output->packed.size);
-        out->failed |= r < 0;
     }
     int r = output_flush(&output->file, error);
     output->failed |= r < 0;
@@ -118,8 +118,6 @@ static int draw(void *context, struct span text, bool first, struct error *error
     if (!first && output->refused)
         return 0;
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    if (!record)
-        return error_memory(error);
     if (first)
         begin_stream(output, record);
     if (output->refused)
@@ -159,8 +157,6 @@ static int put_row(struct filter_output *output, struct filter_output_stream *st
     if (!describes && !stream->sockets)
         return spool_add(&output->spool, &output->chain, text, error);
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    if (!record)
-        return error_memory(error);
     if (describes) {
         stream->begun |= type == LOG_HEADER || json_object_get(record, "counts");
         int r = titles_add(&output->titles, &output->known, record, error);
@@ -174,9 +170,7 @@ static int put_row(struct filter_output *output, struct filter_output_stream *st
         json_object_set(record, "socket", socket);
     AUTO_BUFFER struct buffer row = {0};
     json_add(&row, record);
-    return row.failed ? error_memory(error)
-                      : spool_add(&output->spool, &output->chain, (struct span){row.data, row.size},
-                                  error);
+    return spool_add(&output->spool, &output->chain, (struct span){row.data, row.size}, error);
 }
 
 static int draw_row(void *context, struct span text, bool first, struct error *error)
@@ -185,8 +179,6 @@ static int draw_row(void *context, struct span text, bool first, struct error *e
     if (first)
         output_record(&output->file, output->titles);
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    if (!record)
-        return error_memory(error);
     format_csv.record(&output->file.renderer, record);
     return flush_if_full(output, error);
 }
@@ -194,8 +186,6 @@ static int draw_row(void *context, struct span text, bool first, struct error *e
 static int put_mixed(struct filter_output *output, struct span text, struct error *error)
 {
     json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    if (!record)
-        return error_memory(error);
     output_record(&output->file, record);
     return flush_if_full(output, error);
 }

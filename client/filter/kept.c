@@ -8,22 +8,21 @@ void kept_free(struct kept *kept)
 }
 
 /* Gives each event that is new in the table its entries. */
-static bool grow(struct kept *kept, struct selection *selection)
+static void grow(struct kept *kept, struct selection *selection)
 {
-    struct kept_event *events = reallocarray(kept->events, kept->table.n, sizeof(*events));
-    if (!events)
-        return false;
-    kept->events = events;
+    kept->events = reallocarray(kept->events, kept->table.n, sizeof(*kept->events));
     for (size_t e = kept->sums.n; e < kept->table.n; e++)
-        events[e] = (struct kept_event){
+        kept->events[e] = (struct kept_event){
             .matches = word_list_holds(&selection->events, kept->table.events[e].key)};
-    return sums_grow(&kept->sums, kept->table.n) == 0;
+    sums_grow(&kept->sums, kept->table.n);
 }
 
 static inline size_t number_of(struct kept *kept, struct selection *selection, struct span key)
 {
     size_t e = event_table_number(&kept->table, key);
-    return e < kept->sums.n || (e != NO_EVENT && grow(kept, selection)) ? e : NO_EVENT;
+    if (e >= kept->sums.n && e != NO_EVENT)
+        grow(kept, selection);
+    return e;
 }
 
 struct kept_event *kept_event(struct kept *kept, struct selection *selection, struct span key)

@@ -28,7 +28,7 @@ struct kept {
 };
 
 void kept_free(struct kept *kept);
-/* Finds or adds the event. NULL past EVENTS_MAX, or for want of memory. */
+/* Finds or adds the event. NULL past EVENTS_MAX. */
 struct kept_event *kept_event(struct kept *kept, struct selection *selection, struct span key);
 
 /* What a decision does to a record. */

@@ -9,8 +9,7 @@ bool match_event(struct selection *selection, const json_t *name)
 {
     AUTO_BUFFER struct buffer quoted = {0};
     json_add_text(&quoted, json_string_value(name) ?: "");
-    return !quoted.failed &&
-           word_list_holds(&selection->events, (struct span){quoted.data + 1, quoted.size - 2});
+    return word_list_holds(&selection->events, (struct span){quoted.data + 1, quoted.size - 2});
 }
 
 enum verdict match_identity(struct selection *selection, const struct log_record *record)
@@ -36,8 +35,8 @@ static enum verdict match_target(const struct selection *selection, const struct
     return match;
 }
 
-static int note_metrics(struct selection *selection, struct log_stream *stream,
-                        const json_t *header)
+static void note_metrics(struct selection *selection, struct log_stream *stream,
+                         const json_t *header)
 {
     size_t i, j;
     const json_t *formula, *input;
@@ -50,11 +49,10 @@ static int note_metrics(struct selection *selection, struct log_stream *stream,
         json_add_text(&stream->metric_needs, json_get_text(formula, "name"));
         buffer_add(&stream->metric_needs, "", 1);
     }
-    return stream->metric_needs.failed ? -ENOMEM : 0;
 }
 
-int match_stream(struct selection *selection, struct log_stream *stream,
-                 const struct log_record *record, const json_t *object)
+void match_stream(struct selection *selection, struct log_stream *stream,
+                  const struct log_record *record, const json_t *object)
 {
     bool is_header = record->type == LOG_HEADER;
     const json_t *stacks = is_header ? json_object_get(object, "stacks") : NULL;
@@ -86,7 +84,8 @@ int match_stream(struct selection *selection, struct log_stream *stream,
     json_array_foreach(json_object_get(stacks, "events"), i, event)
         if (decision.keep[match_event(selection, json_object_get(event, "name") ?: event)])
             stream->possible = stream->keeps_stacks = true;
-    return selection->events.n > 0 ? note_metrics(selection, stream, object) : 0;
+    if (selection->events.n > 0)
+        note_metrics(selection, stream, object);
 }
 
 static unsigned bits_of(struct selection *selection, struct span name)
@@ -95,19 +94,18 @@ static unsigned bits_of(struct selection *selection, struct span name)
            (word_list_holds(&selection->threads, name) ? NAME_AS_THREAD : 0);
 }
 
-int match_learn(struct selection *selection, struct log_stream *stream,
-                const struct log_record *record)
+void match_learn(struct selection *selection, struct log_stream *stream,
+                 const struct log_record *record)
 {
     if (!asks_names(selection) || stream->identity == VERDICT_NO)
-        return 0;
+        return;
     /* A sample tells of a whole stretch, so it yields to the records that tell of a moment. */
     if (record->type == LOG_SAMPLE && stream->has_stacks && names_get(&stream->names, record->tid))
-        return 0;
+        return;
     if (record->comm.text)
-        return names_set(&stream->names, record->tid, bits_of(selection, record->comm));
-    if (record->type == LOG_FORK)
-        return names_set(&stream->names, record->tid, names_get(&stream->names, record->ptid));
-    return 0;
+        names_set(&stream->names, record->tid, bits_of(selection, record->comm));
+    else if (record->type == LOG_FORK)
+        names_set(&stream->names, record->tid, names_get(&stream->names, record->ptid));
 }
 
 static bool match_names(struct selection *selection, const struct log_stream *stream,

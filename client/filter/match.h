@@ -6,13 +6,13 @@
 
 /* Fills in what the stream's first record, or a later header, tells. `object` is that record
  * parsed, if it is a header or a summary. */
-int match_stream(struct selection *selection, struct log_stream *stream,
-                 const struct log_record *record, const json_t *object);
+void match_stream(struct selection *selection, struct log_stream *stream,
+                  const struct log_record *record, const json_t *object);
 /* By job and watch alone. */
 enum verdict match_identity(struct selection *selection, const struct log_record *record);
 /* Notes the name that the record gives to a thread, if any. */
-int match_learn(struct selection *selection, struct log_stream *stream,
-                const struct log_record *record);
+void match_learn(struct selection *selection, struct log_stream *stream,
+                 const struct log_record *record);
 /* A sample, gap, step or stack. `unnamed` counts those that failed only for want of a name. */
 enum verdict match_record(struct selection *selection, const struct log_stream *stream,
                           const struct log_record *record, uint64_t *unnamed);

@@ -11,18 +11,15 @@ unsigned names_get(const struct names *names, uint64_t tid)
     return page ? page[tid % PAGE_TIDS / 2] >> (tid % 2 * 4) & 0xf : 0;
 }
 
-int names_set(struct names *names, uint64_t tid, unsigned bits)
+void names_set(struct names *names, uint64_t tid, unsigned bits)
 {
     unsigned change = names_get(names, tid) ^ bits;
     if (tid >= TIDS || change == 0)
-        return 0;
-    if (!names->pages && !(names->pages = calloc(PAGES, sizeof(*names->pages))))
-        return -ENOMEM;
+        return;
+    names->pages = names->pages ?: calloc(PAGES, sizeof(*names->pages));
     uint8_t **page = &names->pages[tid / PAGE_TIDS];
-    if (!*page && !(*page = calloc(PAGE_TIDS / 2, 1)))
-        return -ENOMEM;
+    *page = *page ?: calloc(PAGE_TIDS / 2, 1);
     (*page)[tid % PAGE_TIDS / 2] ^= (uint8_t)(change << (tid % 2 * 4));
-    return 0;
 }
 
 void names_free(struct names *names)

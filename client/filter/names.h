@@ -19,5 +19,5 @@ struct names {
 };
 
 unsigned names_get(const struct names *names, uint64_t tid);
-int names_set(struct names *names, uint64_t tid, unsigned bits);
+void names_set(struct names *names, uint64_t tid, unsigned bits);
 void names_free(struct names *names);

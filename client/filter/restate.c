@@ -211,19 +211,17 @@ static bool remove_events(struct selection *selection, const struct log_stream *
     return true;
 }
 
-static int replace_figures(const struct log_stream *stream, json_t *record)
+/* It takes them out if they cannot be made, as with more than EVENTS_MAX totals. */
+static void replace_figures(const struct log_stream *stream, json_t *record)
 {
     json_auto_t *fresh = sums_describe(&stream->kept.sums, &stream->kept.table, record);
-    if (!fresh)
-        return -ENOMEM;
     for (const char *const *key = figures; *key; key++) {
         json_t *value = json_object_get(fresh, *key);
         if (!value)
             json_object_del(record, *key);
-        else if (json_object_set(record, *key, value) < 0)
-            return -ENOMEM;
+        else
+            json_object_set(record, *key, value);
     }
-    return 0;
 }
 
 static bool remove_rows(const struct selection *selection, const struct log_stream *stream,
@@ -239,12 +237,7 @@ static bool remove_rows(const struct selection *selection, const struct log_stre
     return json_array_size(rows) < before;
 }
 
-static int mark(json_t *record)
-{
-    return json_object_set_new(record, "filtered", json_true()) < 0 ? -ENOMEM : true;
-}
-
-int restate_header(struct selection *selection, const struct log_stream *stream, json_t *header)
+bool restate_header(struct selection *selection, const struct log_stream *stream, json_t *header)
 {
     bool changed = remove_events(selection, stream, header);
     changed |= remove_rows(selection, stream, json_object_get(header, "rows"));
@@ -255,32 +248,34 @@ int restate_header(struct selection *selection, const struct log_stream *stream,
     if (stream->cut && !stream->kept.any) {
         for (const char *const *key = figures; *key; key++)
             json_object_del(header, *key);
-    } else if (stream->cut && replace_figures(stream, header) < 0) {
-        return -ENOMEM;
+    } else if (stream->cut) {
+        replace_figures(stream, header);
     }
     enum verdict match =
         verdict_and(stream->match, selection->timed ? VERDICT_PARTLY : VERDICT_YES);
     bool may_be_cut = match == VERDICT_PARTLY || !stream->possible;
-    return changed || stream->cut || may_be_cut ? mark(header) : false;
+    changed |= stream->cut || may_be_cut;
+    if (changed)
+        json_object_set_new(header, "filtered", json_true());
+    return changed;
 }
 
-int restate_progress(const struct log_stream *stream, uint64_t seq, json_t *header)
+void restate_progress(const struct log_stream *stream, uint64_t seq, json_t *header)
 {
-    if (json_object_update_new(header, json_pack("{s:o, s:o, s:b}", "seq", json_u64(seq), "time_us",
-                                                 json_u64(stream->time_us), "resumed", true)) < 0)
-        return -ENOMEM;
+    json_object_update_new(header, json_pack("{s:o, s:o, s:b}", "seq", json_u64(seq), "time_us",
+                                             json_u64(stream->time_us), "resumed", true));
     if (!stream->kept.any)
-        return 0;
+        return;
     json_t *totals = json_object();
     for (size_t e = 0; e < stream->kept.sums.n; e++)
         if (!stream->removes[stream->kept.events[e].matches])
             json_object_set(totals, event_table_name(&stream->kept.table, e), json_null());
-    return json_object_set_new(header, "totals", totals) < 0 ? -ENOMEM
-                                                             : replace_figures(stream, header);
+    json_object_set_new(header, "totals", totals);
+    replace_figures(stream, header);
 }
 
-int restate_suspension(const struct selection *selection, const struct log_stream *stream,
-                       json_t *record)
+bool restate_suspension(const struct selection *selection, const struct log_stream *stream,
+                        json_t *record)
 {
     /* With -x and another selector, some rows or events are left at every time. */
     if (selection->invert && (stream->match != VERDICT_YES || selection->events.n > 0))
@@ -293,69 +288,69 @@ int restate_suspension(const struct selection *selection, const struct log_strea
     uint64_t within_ns = (to_us - from_us) * NS_PER_US;
     if (selection->invert)
         to_us = to_us < end_us ? end_us : from_us;
-    return json_object_update_new(
-               record, json_pack("{s:o, s:o}", "time_us", json_u64(to_us), "dt_ns",
-                                 json_u64(selection->invert ? dt_ns - within_ns : within_ns))) < 0
-               ? -ENOMEM
-               : true;
+    json_object_update_new(record,
+                           json_pack("{s:o, s:o}", "time_us", json_u64(to_us), "dt_ns",
+                                     json_u64(selection->invert ? dt_ns - within_ns : within_ns)));
+    return true;
 }
 
-static int add_to_list(json_t *record, const char *key, const char *item)
+static void add_to_list(json_t *record, const char *key, const char *item)
 {
-    if (!json_is_array(json_object_get(record, key)) &&
-        json_object_set_new(record, key, json_array()) < 0)
-        return -ENOMEM;
+    if (!json_is_array(json_object_get(record, key)))
+        json_object_set_new(record, key, json_array());
     size_t i;
     json_t *list = json_object_get(record, key), *listed;
     json_array_foreach(list, i, listed)
         if (streq(json_string_value(listed) ?: "", item))
-            return 0;
-    return json_array_append_new(list, json_string(item)) < 0 ? -ENOMEM : 0;
+            return;
+    json_array_append_new(list, json_string(item));
 }
 
-static int add_flaw(json_t *summary, const char *flaw)
+static void add_flaw(json_t *summary, const char *flaw)
 {
-    return json_object_set_new(summary, "complete", json_false()) < 0
-               ? -ENOMEM
-               : add_to_list(summary, "incomplete", flaw);
+    json_object_set_new(summary, "complete", json_false());
+    add_to_list(summary, "incomplete", flaw);
 }
 
-static int list_unfiltered(const struct log_stream *stream, json_t *summary)
+static void list_unfiltered(const struct log_stream *stream, json_t *summary)
 {
     json_auto_t *members = json_copy(summary);
-    int r = members ? 0 : -ENOMEM;
     const char *key;
     json_t *value;
     json_object_foreach(members, key, value)
         if (!is_among(figures, key) && !is_among(always_true, key) &&
             (stream->cut || !is_among(true_of_all_rows, key)))
-            r = r ?: add_to_list(summary, "unfiltered", key);
-    return r;
+            add_to_list(summary, "unfiltered", key);
 }
 
-static int recount(const struct log_stream *stream, json_t *summary)
+static void recount(const struct log_stream *stream, json_t *summary)
 {
-    if (!json_object_get(summary, "original") &&
+    if (!json_object_get(summary, "original"))
         json_object_set_new(summary, "original",
                             json_pack("{s:O*, s:O}", "elapsed_ns",
                                       json_object_get(summary, "elapsed_ns"), "totals",
-                                      json_object_get(summary, "totals"))) < 0)
-        return -ENOMEM;
-    int r = replace_figures(stream, summary);
-    r = r ?: (stream->undivided ? add_flaw(summary, "undivided") : 0);
-    return r ?: (stream->missing ? add_flaw(summary, "missing-records") : 0);
+                                      json_object_get(summary, "totals")));
+    replace_figures(stream, summary);
+    if (stream->undivided)
+        add_flaw(summary, "undivided");
+    if (stream->missing)
+        add_flaw(summary, "missing-records");
 }
 
-int restate_summary(struct selection *selection, const struct log_stream *stream, json_t *summary)
+bool restate_summary(struct selection *selection, const struct log_stream *stream, json_t *summary)
 {
     bool changed = remove_events(selection, stream, summary) || stream->cut;
-    int r = stream->cut ? recount(stream, summary) : 0;
+    if (stream->cut)
+        recount(stream, summary);
     json_t *stacks = json_object_get(summary, "stacks");
-    if (r == 0 && json_is_object(stacks) && (stream->stacks_cut || stream->cut)) {
+    if (json_is_object(stacks) && (stream->stacks_cut || stream->cut)) {
         changed = true;
-        if (json_object_set_new(stacks, "samples", json_u64(stream->stacks_kept)) < 0 ||
-            json_object_set_new(stacks, "lost", json_u64(stream->stacks_lost)) < 0)
-            r = -ENOMEM;
+        json_object_set_new(stacks, "samples", json_u64(stream->stacks_kept));
+        json_object_set_new(stacks, "lost", json_u64(stream->stacks_lost));
     }
-    return r < 0 || !changed ? r : list_unfiltered(stream, summary) ?: mark(summary);
+    if (changed) {
+        list_unfiltered(stream, summary);
+        json_object_set_new(summary, "filtered", json_true());
+    }
+    return changed;
 }

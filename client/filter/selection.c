@@ -3,22 +3,14 @@
 #include "util/text.h"
 #include "util/units.h"
 
-static int add_word(struct word_list *list, struct buffer *text)
+static void add_word(struct word_list *list, struct buffer *text)
 {
-    struct word *words = reallocarray(list->words, list->n + 1, sizeof(*words));
-    if (!words)
-        return -ENOMEM;
-    list->words = words;
+    list->words = reallocarray(list->words, list->n + 1, sizeof(*list->words));
     char *copy = strdup(buffer_text(text));
-    if (!copy || text->failed) {
-        free(copy);
-        return -ENOMEM;
-    }
     char *trimmed = list->substrings ? copy : text_trim(copy);
     memmove(copy, trimmed, strlen(trimmed) + 1);
-    words[list->n++] = (struct word){.text = copy, .size = strlen(copy)};
+    list->words[list->n++] = (struct word){.text = copy, .size = strlen(copy)};
     buffer_clear(text);
-    return 0;
 }
 
 /* Commas divide the items, unless they follow a backslash or are within an event's slashes. */
@@ -37,8 +29,7 @@ static int parse_words(const json_t *options, const char *name, struct word_list
                 buffer_add(&word, c, 1);
                 continue;
             }
-            if (add_word(list, &word) < 0)
-                return error_memory(error);
+            add_word(list, &word);
             if (list->words[list->n - 1].size == 0)
                 return error_set(error, ERROR_PARAMS, "--%s has an empty item in '%s'; remove it",
                                  name, json_string_value(value));
@@ -70,8 +61,6 @@ static int parse_ids(const json_t *options, const char *name, const char *by_nam
     if (r < 0)
         return r;
     list->ids = array_new(items.n, sizeof(*list->ids));
-    if (!list->ids)
-        return error_memory(error);
     for (; list->n < items.n; list->n++)
         if (parse_count(items.words[list->n].text, &list->ids[list->n]) < 0)
             return error_set(error, ERROR_PARAMS,
@@ -93,7 +82,9 @@ static int parse_cpus(const json_t *options, struct selection *selection, struct
                              json_string_value(value), CPUS_MAX);
         cpuset_unite(&all, &some);
     }
-    return i > 0 && cpuset_assign(&selection->cpus, &all) < 0 ? error_memory(error) : 0;
+    if (i > 0)
+        cpuset_assign(&selection->cpus, &all);
+    return 0;
 }
 
 static int parse_times(const json_t *options, struct selection *selection, struct error *error)
@@ -191,7 +182,7 @@ enum verdict selection_cpus(const struct selection *selection, struct span list)
 {
     AUTO_FREE char *text = strndup(list.text, list.size);
     struct cpuset cpus;
-    if (!text || cpuset_parse(text, &cpus) < 0)
+    if (cpuset_parse(text, &cpus) < 0)
         return VERDICT_PARTLY;
     size_t all = cpuset_count(&cpus);
     cpuset_intersect(&cpus, selection->cpus);

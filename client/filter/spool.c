@@ -34,7 +34,7 @@ int spool_add(struct spool *spool, uint64_t *chain, struct span text, struct err
     buffer_add(&spool->entry, &(struct entry){.size = text.size}, sizeof(struct entry));
     buffer_add(&spool->entry, text.text, text.size);
     uint64_t place = spool->size + 1;
-    int r = spool->entry.failed ? -ENOMEM : spool->open ? 0 : create(spool);
+    int r = spool->open ? 0 : create(spool);
     r = r ?: fd_write(spool->fd, spool->entry.data, spool->entry.size, NULL);
     if (r == 0 && *chain)
         r = link_from(spool, *chain, offsetof(struct entry, next), place);
@@ -67,7 +67,7 @@ int spool_replay(struct spool *spool,
             return fail(r, error);
         buffer_clear(&spool->entry);
         char *text = buffer_reserve(&spool->entry, entry.size);
-        r = text ? read_at(spool, place + sizeof(entry), text, entry.size) : -ENOMEM;
+        r = read_at(spool, place + sizeof(entry), text, entry.size);
         if (r < 0)
             return fail(r, error);
         if ((r = take(context, (struct span){text, entry.size}, first, error)) < 0)

@@ -3,12 +3,9 @@
 struct log_stream *log_stream_add(struct map *streams, struct span watch)
 {
     struct log_stream *stream = calloc(1, sizeof(*stream) + watch.size + 1);
-    if (!stream)
-        return NULL;
     memcpy(stream->watch, watch.text, watch.size);
     stream->watch_size = watch.size;
-    if (map_put(streams, stream->watch, watch.size, stream) < 0)
-        free(TAKE(stream));
+    map_put(streams, stream->watch, watch.size, stream);
     return stream;
 }
 

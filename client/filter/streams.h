@@ -50,6 +50,6 @@ struct log_stream {
     char watch[];
 };
 
-/* Puts a new one in the map, by its watch. NULL for want of memory. */
+/* Puts a new one in the map, by its watch. */
 struct log_stream *log_stream_add(struct map *streams, struct span watch);
 void log_stream_free(void *item);

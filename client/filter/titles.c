@@ -21,22 +21,21 @@ json_t *titles_stand_in(const json_t *record)
     return header;
 }
 
-static int add_columns(json_t *titles, json_t *known, const json_t *header, const char *key)
+/* Returns whether they fit. */
+static bool add_columns(json_t *titles, json_t *known, const json_t *header, const char *key)
 {
     json_t *columns = json_object_get(titles, key), *places = json_object_get(known, key), *item;
     size_t i;
     json_array_foreach(json_object_get(header, key), i, item) {
         const char *name = json_get_text(item, "name");
-        int r = 0;
-        if (!json_object_get(places, name))
-            r = json_object_set_new(places, name, json_u64(json_array_size(columns)))
-                    ?: json_array_append(columns, item);
-        else if (!json_object_get(item, "unavailable")) /* only if it is so in every stream */
-            r = json_array_set(columns, json_get_u64(places, name), item);
-        if (r < 0)
-            return -ENOMEM;
+        if (!json_object_get(places, name)) {
+            json_object_set_new(places, name, json_u64(json_array_size(columns)));
+            json_array_append(columns, item);
+        } else if (!json_object_get(item, "unavailable")) { /* only if it is so in every stream */
+            json_array_set(columns, json_get_u64(places, name), item);
+        }
     }
-    return json_array_size(columns) > TITLES_MAX ? -E2BIG : 0;
+    return json_array_size(columns) <= TITLES_MAX;
 }
 
 int titles_add(json_t **titles, json_t **known, const json_t *record, struct error *error)
@@ -48,16 +47,13 @@ int titles_add(json_t **titles, json_t **known, const json_t *record, struct err
     }
     json_auto_t *made = json_object_get(record, "counts") ? titles_stand_in(record) : NULL;
     const json_t *header = made ?: record;
-    int r = *titles && *known ? add_columns(*titles, *known, header, "events") : -ENOMEM;
-    r = r ?: add_columns(*titles, *known, header, "formulas")
- ?: add_columns(*titles, *known, header, "measurements");
-    if (r == -E2BIG)
+    if (!add_columns(*titles, *known, header, "events") ||
+        !add_columns(*titles, *known, header, "formulas") ||
+        !add_columns(*titles, *known, header, "measurements"))
         return error_set(error, ERROR_FAILED,
                          "the streams have more than %d events or metrics between them; choose "
                          "some with -e",
                          TITLES_MAX);
-    if (r < 0)
-        return error_memory(error);
     if (json_get_bool(header, "per_thread"))
         json_object_set_new(*titles, "per_thread", json_true());
     if (json_get_bool(header, "per_step"))
@@ -78,8 +74,8 @@ json_t *titles_sockets(const json_t *header)
         if (!json_object_get(row, "cpu") || cpu >= CPUS_MAX)
             continue;
         sockets = sockets ?: json_array();
-        while (json_array_size(sockets) <= cpu && json_array_append_new(sockets, json_null()) == 0)
-            continue;
+        while (json_array_size(sockets) <= cpu)
+            json_array_append_new(sockets, json_null());
         json_array_set(sockets, cpu, json_object_get(row, "socket"));
     }
     return sockets;

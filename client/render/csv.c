@@ -32,8 +32,7 @@ void csv_add_number(struct buffer *out, const json_t *value)
 
 void csv_end_row(struct buffer *out)
 {
-    if (!out->failed)
-        out->data[out->size - 1] = '\n';
+    out->data[out->size - 1] = '\n';
 }
 
 /* The last of the header's rows tells, as sockets and boxes come after CPUs. */
@@ -197,8 +196,7 @@ static const struct sample_rows *find_sample_rows(struct renderer *renderer)
     if (rows && rows->header == renderer->header)
         return rows;
     release(renderer);
-    if (!(renderer->state = rows = calloc(1, sizeof(*rows))))
-        return NULL;
+    renderer->state = rows = calloc(1, sizeof(*rows));
     rows->header = json_incref(renderer->header);
     rows->has_more = has_sockets(rows->header) || json_get_bool(rows->header, "per_step") ||
                      json_get_bool(rows->header, "per_thread");
@@ -218,7 +216,6 @@ static const struct sample_rows *find_sample_rows(struct renderer *renderer)
         json_add_text(&rows->keys, json_get_text(json_array_get(formulas, i), "name"));
         rows->ipc = metric_at(formulas, i) ? rows->ipc : i;
     }
-    renderer->out.failed |= rows->start.failed || rows->target.failed || rows->keys.failed;
     return rows;
 }
 
@@ -265,10 +262,10 @@ static bool scanned(struct renderer *renderer, const struct log_record *sample)
     const struct sample_rows *rows = find_sample_rows(renderer);
     const struct member *metrics = sample->metrics;
     size_t at = 0;
-    if (!rows || rows->has_more || sample->type != LOG_SAMPLE || sample->coverage ||
-        sample->measured || sample->counts->n_inner != rows->n_events ||
-        !has_keys(sample->counts, &rows->keys, &at) || !has_keys(metrics, &rows->keys, &at) ||
-        at != rows->keys.size || at == 0 || has_exponent(metrics))
+    if (rows->has_more || sample->type != LOG_SAMPLE || sample->coverage || sample->measured ||
+        sample->counts->n_inner != rows->n_events || !has_keys(sample->counts, &rows->keys, &at) ||
+        !has_keys(metrics, &rows->keys, &at) || at != rows->keys.size || at == 0 ||
+        has_exponent(metrics))
         return false;
     buffer_add(out, rows->start.data, rows->start.size);
     add_u64(out, sample->seq);

@@ -278,7 +278,6 @@ static void add_summary(struct renderer *renderer, const json_t *record)
         json_object_set_new(summary, "usage", usage);
     if (json_object_get(record, "original"))
         json_object_set(summary, "filtered", json_true());
-    renderer->out.failed |= !summary;
     add_point(renderer, "hpcd_summary", summary, summary, 0);
     add_parts(renderer, "hpcd_step_summary", summary, "steps");
     add_parts(renderer, "hpcd_region_summary", summary, "regions");
@@ -300,8 +299,8 @@ static void record(struct renderer *renderer, const json_t *record)
     const char *type = json_get_text(record, "type");
     if (streq(type, "header")) {
         renderer->state = renderer->state ?: json_object();
-        renderer->out.failed |= json_object_set_new(renderer->state, json_get_text(record, "watch"),
-                                                    json_deep_copy(record)) < 0;
+        json_object_set_new(renderer->state, json_get_text(record, "watch"),
+                            json_deep_copy(record));
     }
     if (streq(type, "summary"))
         add_summary(renderer, record);

@@ -152,29 +152,27 @@ static void plan_place(const json_t *header, struct live_layout *layout)
     layout->place_width = GUTTER + MAX(widest, strlen(layout->place_title));
 }
 
-int live_layout_plan(const struct renderer *renderer, const json_t *record,
-                     struct live_layout *layout)
+void live_layout_plan(const struct renderer *renderer, const json_t *record,
+                      struct live_layout *layout)
 {
     *layout = (struct live_layout){0};
-    if (series_list_make(renderer->header, record, &layout->all) < 0 ||
-        !(layout->columns = calloc(layout->all.n + 1, sizeof(*layout->columns))))
-        return -ENOMEM;
+    series_list_make(renderer->header, record, &layout->all);
+    layout->columns = array_new(layout->all.n, sizeof(*layout->columns));
     plan_place(renderer->header, layout);
 
     size_t limit = renderer->width ?: SIZE_MAX;
     choose(layout, NULL);
     layout->fits = squeeze(layout, limit);
     if (layout->fits)
-        return 0;
+        return;
     choose(layout, record);
     layout->fits = squeeze(layout, limit);
     if (layout->fits || !has_set_metric(layout))
-        return 0;
+        return;
     hide_inputs(layout);
     layout->fits = layout->hides_inputs = squeeze(layout, limit);
     if (!layout->fits)
         choose(layout, record);
-    return 0;
 }
 
 void live_layout_free(struct live_layout *layout)
@@ -200,7 +198,7 @@ static void add_title_line(const struct live_column *column, size_t line, struct
         title += line_length(title, column->width, true);
     AUTO_FREE char *part =
         strndup(title, line <= lines ? line_length(title, column->width, true) : 0);
-    table_add_cell(out, part ?: "", GUTTER + column->width, true);
+    table_add_cell(out, part, GUTTER + column->width, true);
 }
 
 void live_layout_add_titles(const struct live_layout *layout, struct buffer *out)

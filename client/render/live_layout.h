@@ -26,8 +26,8 @@ struct live_layout {
 };
 
 /* Free it even on failure. */
-int live_layout_plan(const struct renderer *renderer, const json_t *record,
-                     struct live_layout *layout);
+void live_layout_plan(const struct renderer *renderer, const json_t *record,
+                      struct live_layout *layout);
 void live_layout_free(struct live_layout *layout);
 /* Equal for layouts with the same titles, and never 0. */
 uint64_t live_layout_shape(const struct live_layout *layout);

@@ -10,12 +10,19 @@
 #include <time.h>
 
 #include "util/file.h"
+#include "util/memory.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #define RANK_ATTRIBUTE "user.hpcd.rank"
 /* For so long after a rank has written a file, the others leave it alone. */
 #define RANK_CLAIM_S 600
+
+struct memory_policy memory_policy = {
+    .waiting = "hpcctl: out of memory; waiting for some\n",
+    .ending = "hpcctl: out of memory, so its output ends here; see 'ulimit -v' and the node's "
+              "vm.overcommit_memory\n",
+};
 
 void say(const char *format, ...)
 {
@@ -49,8 +56,7 @@ static int open_file(struct output *output, const char *path, struct error *erro
     if (output->path)
         fd_close(&output->fd);
     free(output->path);
-    if (!(output->path = strdup(path)))
-        return error_memory(error);
+    output->path = strdup(path);
     output->fd = open(path, flags | O_EXCL, 0666);
     output->created = output->fd >= 0;
     if (output->fd < 0 && errno == EEXIST)
@@ -205,7 +211,6 @@ static void guard_terminal(struct output *output)
 {
     struct buffer *out = &output->renderer.out, safe = {0};
     text_add_printable_json(&safe, buffer_text(out));
-    safe.failed |= out->failed;
     buffer_free(out);
     *out = safe;
 }
@@ -219,8 +224,6 @@ int output_flush(struct output *output, struct error *error)
     buffer_clear(&renderer->notes);
     if (output->format == &format_json && output->terminal)
         guard_terminal(output);
-    if (renderer->out.failed)
-        return error_memory(error);
 
     struct stat status;
     int r = 0;

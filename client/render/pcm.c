@@ -56,14 +56,11 @@ static void add_titles(const struct pcm_columns *columns, struct buffer *out)
 static void start(struct renderer *renderer)
 {
     struct pcm_state *pcm = renderer->state = calloc(1, sizeof(*pcm));
-    if (!pcm || pcm_columns_make(renderer->header, &pcm->columns) < 0) {
-        renderer->out.failed = true;
-        return;
-    }
+    pcm_columns_make(renderer->header, &pcm->columns);
     pcm->header = json_incref(renderer->header);
     pcm->counts = json_array();
     for (size_t i = json_array_size(json_object_get(pcm->header, "rows")); i > 0; i--)
-        renderer->out.failed |= json_array_append_new(pcm->counts, json_null()) < 0;
+        json_array_append_new(pcm->counts, json_null());
     renderer->elapsed_ns = json_get_u64(pcm->header, "elapsed_ns");
     add_titles(&pcm->columns, &renderer->out);
     render_unavailable(pcm->header, &renderer->notes);
@@ -178,7 +175,7 @@ static void record(struct renderer *renderer, const json_t *record)
     const char *type = json_get_text(record, "type");
     if (!renderer->state && streq(type, "header"))
         start(renderer);
-    if (!renderer->state || renderer->out.failed)
+    if (!renderer->state)
         return;
     render_interval_change(renderer, record, &renderer->notes);
     render_suspension(record, &renderer->notes);

@@ -160,15 +160,13 @@ static void add_place(const json_t *events, const bool *by_cpu, const struct pcm
     }
 }
 
-int pcm_columns_make(const json_t *header, struct pcm_columns *columns)
+void pcm_columns_make(const json_t *header, struct pcm_columns *columns)
 {
     const json_t *rows = json_object_get(header, "rows"),
                  *events = json_object_get(header, "events");
     size_t n = json_array_size(rows);
     AUTO_FREE struct pcm_place *places = calloc(n + 1, sizeof(*places));
     AUTO_FREE bool *by_cpu = calloc(json_array_size(events) + 1, sizeof(*by_cpu));
-    if (!places || !by_cpu)
-        return -ENOMEM;
     for (size_t i = 0; i < n; i++)
         places[i] = place_of(rows, i);
     qsort(places, n, sizeof(*places), compare_places);
@@ -178,11 +176,8 @@ int pcm_columns_make(const json_t *header, struct pcm_columns *columns)
     AUTO_BUFFER struct buffer made = {0};
     for (size_t i = 0; i < n; i++)
         add_place(events, by_cpu, &places[i], &made);
-    if (made.failed)
-        return -ENOMEM;
     columns->n = made.size / sizeof(*columns->items);
     columns->items = (void *)TAKE(made.data);
-    return 0;
 }
 
 void pcm_columns_free(struct pcm_columns *columns)

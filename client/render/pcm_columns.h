@@ -17,5 +17,5 @@ struct pcm_columns {
     size_t n;
 };
 
-int pcm_columns_make(const json_t *header, struct pcm_columns *columns);
+void pcm_columns_make(const json_t *header, struct pcm_columns *columns);
 void pcm_columns_free(struct pcm_columns *columns);

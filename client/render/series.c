@@ -43,15 +43,13 @@ static void add_metric(struct series_list *list, const char *name, const json_t 
     list->items[list->n++] = metric;
 }
 
-int series_list_make(const json_t *header, const json_t *record, struct series_list *list)
+void series_list_make(const json_t *header, const json_t *record, struct series_list *list)
 {
     const json_t *events = json_object_get(header, "events");
     const json_t *formulas = json_object_get(header, "formulas");
     json_t *metrics = json_object_get(record, "metrics"), *item;
     size_t i, n = json_array_size(events) + json_array_size(formulas) + json_object_size(metrics);
     *list = (struct series_list){.items = calloc(n + 1, sizeof(*list->items))};
-    if (!list->items)
-        return -ENOMEM;
     json_array_foreach(events, i, item)
         list->items[list->n++] = from_event(item, record);
     json_array_foreach(formulas, i, item)
@@ -60,7 +58,6 @@ int series_list_make(const json_t *header, const json_t *record, struct series_l
     json_object_foreach(metrics, name, item)
         if (!has_metric(list, name))
             add_metric(list, name, NULL);
-    return 0;
 }
 
 void series_list_free(struct series_list *list)

@@ -26,7 +26,7 @@ struct series_list {
 };
 
 /* The header's events and then its metrics, and then any other metric that `record` has. */
-int series_list_make(const json_t *header, const json_t *record, struct series_list *list);
+void series_list_make(const json_t *header, const json_t *record, struct series_list *list);
 void series_list_free(struct series_list *list);
 #define AUTO_SERIES CLEANUP(series_list_free)
 

@@ -99,8 +99,7 @@ void table_regions(struct renderer *renderer, const json_t *summary)
     const json_t *listed = json_object_get(summary, "regions");
     size_t n = json_array_size(listed);
     AUTO_FREE const json_t **regions = array_new(n, sizeof(const json_t *));
-    renderer->out.failed |= !regions;
-    if (regions && n > 0) {
+    if (n > 0) {
         for (size_t i = 0; i < n; i++)
             regions[i] = json_array_get(listed, i);
         qsort(regions, n, sizeof(const json_t *), longest_first);

@@ -33,12 +33,8 @@ void table_steps(struct renderer *renderer, const json_t *summary)
     if (json_array_size(steps) == 0)
         return;
     AUTO_SERIES struct series_list list;
-    int r = series_list_make(renderer->header ?: summary, summary, &list);
-    AUTO_FREE struct table_column *columns = r < 0 ? NULL : calloc(list.n + 2, sizeof(*columns));
-    if (!columns) {
-        renderer->out.failed = true;
-        return;
-    }
+    series_list_make(renderer->header ?: summary, summary, &list);
+    AUTO_FREE struct table_column *columns = calloc(list.n + 2, sizeof(*columns));
     size_t n = 0;
     columns[n++] = (struct table_column){"  step", TABLE_TEXT, 2 + NAME_WIDTH_MAX, .id = STEP_NAME};
     columns[n++] = (struct table_column){"elapsed", TABLE_NUMBER, 9, .id = STEP_ELAPSED};

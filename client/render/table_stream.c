@@ -115,10 +115,8 @@ static void add_list(struct renderer *renderer, const struct live_layout *layout
 static void add_row(struct renderer *renderer, const json_t *record)
 {
     CLEANUP(live_layout_free) struct live_layout layout;
-    if (live_layout_plan(renderer, record, &layout) < 0)
-        renderer->out.failed = true;
-    else
-        (layout.fits ? add_columns : add_list)(renderer, &layout, record);
+    live_layout_plan(renderer, record, &layout);
+    (layout.fits ? add_columns : add_list)(renderer, &layout, record);
 }
 
 static void add_heading(struct renderer *renderer, const json_t *header)

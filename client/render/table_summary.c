@@ -114,10 +114,7 @@ static void add_line(struct renderer *renderer, const struct shown_totals *shown
 static void add_totals(struct renderer *renderer, const json_t *summary)
 {
     AUTO_SERIES struct series_list list;
-    if (series_list_make(renderer->header ?: summary, summary, &list) < 0) {
-        renderer->out.failed = true;
-        return;
-    }
+    series_list_make(renderer->header ?: summary, summary, &list);
     struct shown_totals shown = {.summary = summary, .series = list.items};
     size_t n = 0, n_metrics = 0;
     for (const struct series *s = list.items; s < list.items + list.n; s++) {

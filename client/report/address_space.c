@@ -78,14 +78,13 @@ static struct stream_tasks *find_stream(struct address_space *space,
 {
     struct span watch = record->watch.text ? record->watch : SPAN("");
     struct stream_tasks *stream = map_get(&space->streams, watch.text, watch.size);
-    if (stream || !make || !(stream = calloc(1, sizeof(*stream))))
+    if (stream || !make)
         return stream;
+    stream = calloc(1, sizeof(*stream));
     stream->watch = strndup(watch.text, watch.size);
     stream->user = SANDBOX_NOBODY;
-    if (stream->watch && map_put(&space->streams, stream->watch, watch.size, stream) == 0)
-        return stream;
-    stream_free(stream);
-    return NULL;
+    map_put(&space->streams, stream->watch, watch.size, stream);
+    return stream;
 }
 
 static struct task *find_task(const struct stream_tasks *stream, uint64_t tid)
@@ -96,11 +95,11 @@ static struct task *find_task(const struct stream_tasks *stream, uint64_t tid)
 static struct task *make_task(struct stream_tasks *stream, uint64_t tid)
 {
     struct task *task = find_task(stream, tid);
-    if (task || !(task = calloc(1, sizeof(*task))))
+    if (task)
         return task;
+    task = calloc(1, sizeof(*task));
     task->tid = tid;
-    if (map_put(&stream->tasks, OBJECT_KEY(task->tid), task) < 0)
-        free(TAKE(task));
+    map_put(&stream->tasks, OBJECT_KEY(task->tid), task);
     return task;
 }
 
@@ -128,11 +127,9 @@ static uid_t believe(struct address_space *space, const struct log_record *recor
     return space->distrusted ? space->author : claimed;
 }
 
-static int take_map(struct task *process, json_t *record, uid_t reader)
+static void take_map(struct task *process, json_t *record, uid_t reader)
 {
     struct mapping *mapping = malloc(sizeof(*mapping));
-    if (!mapping)
-        return -ENOMEM;
     *mapping = (struct mapping){
         .references = 1,
         .older = process->mappings,
@@ -143,10 +140,9 @@ static int take_map(struct task *process, json_t *record, uid_t reader)
         .reader = reader,
     };
     process->mappings = mapping;
-    return 0;
 }
 
-int address_space_take(struct address_space *space, const struct log_record *record)
+void address_space_take(struct address_space *space, const struct log_record *record)
 {
     enum log_type type = record->type;
     struct stream_tasks *stream = type == LOG_SUMMARY ? find_stream(space, record, false) : NULL;
@@ -156,36 +152,33 @@ int address_space_take(struct address_space *space, const struct log_record *rec
     }
     if (type != LOG_FORK && type != LOG_EXEC && type != LOG_RENAME && type != LOG_TASK &&
         type != LOG_MAP && (type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
-        return 0;
+        return;
     json_auto_t *json = log_record_json(record);
     stream = find_stream(space, record, true);
-    if (!json || !stream)
-        return -ENOMEM;
     if (type == LOG_HEADER) {
         json_decref(stream->boot);
         stream->boot = json_incref(json_object_get(json_object_get(json, "stacks"), "boot"));
         stream->user = believe(space, record, user_of(json));
-        return 0;
+        return;
     }
 
     struct task *task = make_task(stream, type == LOG_MAP ? record->pid : record->tid);
-    if (!task)
-        return -ENOMEM;
-    if (type == LOG_MAP)
-        return take_map(task, json, believe(space, record, stream->user));
+    if (type == LOG_MAP) {
+        take_map(task, json, believe(space, record, stream->user));
+        return;
+    }
     bool leader = record->pid == record->tid;
     if (type == LOG_FORK) {
         const struct task *parent = find_task(stream, record->ptid);
         const struct task *process = find_task(stream, json_get_u64(json, "ppid"));
         set_comm(task, parent ? parent->comm : NULL);
         set_mappings(task, leader && process ? process->mappings : NULL);
-        return 0;
+        return;
     }
     set_comm(task, json_object_get(json, "comm"));
     if (type != LOG_RENAME)
         set_mappings(task, NULL);
     space->maps_missing |= json_get_bool(json, "maps_missing");
-    return 0;
 }
 
 /* `back` is 1 for a return address, which can lie past the end of the function that called. */

@@ -26,7 +26,7 @@ struct address_space {
 };
 
 /* Takes any record but a stack. */
-int address_space_take(struct address_space *space, const struct log_record *record);
+void address_space_take(struct address_space *space, const struct log_record *record);
 /* Fills in `frames`, and returns how many. `name` is its thread's, or NULL. All the texts last
  * until the next record is taken. */
 size_t address_space_resolve(struct address_space *space, const struct log_record *stack,

@@ -29,26 +29,23 @@ struct event_list *catalog_list(struct catalog *catalog, const struct log_record
     add_array(key, "{\"events\":", record_member(record, SPAN("events")));
     add_array(key, ",\"formulas\":", record_member(record, SPAN("formulas")));
     buffer_add(key, "}", 2);
-    if (key->failed)
-        return NULL;
     struct event_list *list = map_get(&catalog->lists, TEXT_KEY(key->data));
-    if (list || !(list = calloc(1, sizeof(*list))))
+    if (list)
         return list;
+    list = calloc(1, sizeof(*list));
     list->text = strdup(key->data);
     list->about = json_loads(key->data, 0, NULL);
-    if (list->text && list->about && map_put(&catalog->lists, TEXT_KEY(list->text), list) == 0)
-        return list;
-    list_free(list);
-    return NULL;
+    map_put(&catalog->lists, TEXT_KEY(list->text), list);
+    return list;
 }
 
 /* Nearly every stream has the same. Only a header's have titles. */
-int catalog_take_descriptors(struct catalog *catalog, const struct log_record *record)
+void catalog_take_descriptors(struct catalog *catalog, const struct log_record *record)
 {
     struct span text = record_member(record, SPAN("measurements"));
     struct buffer *last = &catalog->described[record->type == LOG_SUMMARY];
     if (!text.text || span_equal(text, (struct span){last->data, last->size}))
-        return 0;
+        return;
     buffer_clear(last);
     buffer_add(last, text.text, text.size);
     catalog->descriptors = catalog->descriptors ?: json_object();
@@ -60,23 +57,20 @@ int catalog_take_descriptors(struct catalog *catalog, const struct log_record *r
         const json_t *known = name ? json_object_get(catalog->descriptors, name) : NULL;
         bool wanted = known ? !json_object_get(known, "title")
                             : name && json_object_size(catalog->descriptors) < MEASUREMENTS_MAX;
-        if (wanted && json_object_set(catalog->descriptors, name, descriptor) < 0)
-            return -ENOMEM;
+        if (wanted)
+            json_object_set(catalog->descriptors, name, descriptor);
     }
-    return 0;
 }
 
-int event_list_prepare(struct event_list *list, const struct catalog *catalog)
+void event_list_prepare(struct event_list *list, const struct catalog *catalog)
 {
     if (list->metrics)
-        return 0;
+        return;
     const json_t *events = json_object_get(list->about, "events");
     size_t n = MIN(json_array_size(events), EVENTS_MAX);
     list->metrics = calloc(1, sizeof(*list->metrics));
     list->numbers = array_new(n, sizeof(*list->numbers));
     list->scales = array_new(n, sizeof(*list->scales));
-    if (!list->metrics || !list->numbers || !list->scales)
-        return -ENOMEM;
     const char *names[EVENTS_MAX];
     for (list->n = 0; list->n < n; list->n++) {
         const json_t *event = json_array_get(events, list->n);
@@ -84,7 +78,7 @@ int event_list_prepare(struct event_list *list, const struct catalog *catalog)
         list->numbers[list->n] = event_table_find(&catalog->table, names[list->n]);
         list->scales[list->n] = json_number_value(json_object_get(event, "scale")) ?: 1;
     }
-    return metrics_compile(list->about, names, n, list->metrics);
+    metrics_compile(list->about, names, n, list->metrics);
 }
 
 json_t *event_list_find(const struct event_list *list, const char *kind, const char *name)

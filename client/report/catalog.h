@@ -29,10 +29,10 @@ struct catalog {
     struct buffer described[2]; /* the latest that a header gave, and a summary */
 };
 
-/* The list in a header or summary, or NULL for want of memory. */
+/* The list in a header or summary. */
 struct event_list *catalog_list(struct catalog *catalog, const struct log_record *record);
-int catalog_take_descriptors(struct catalog *catalog, const struct log_record *record);
-int event_list_prepare(struct event_list *list, const struct catalog *catalog);
+void catalog_take_descriptors(struct catalog *catalog, const struct log_record *record);
+void event_list_prepare(struct event_list *list, const struct catalog *catalog);
 /* The list's description of an event or formula, by `kind`, or NULL. `list` may be NULL. */
 json_t *event_list_find(const struct event_list *list, const char *kind, const char *name);
 /* A prepared list's formula with this description, or NULL. */

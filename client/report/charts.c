@@ -88,7 +88,6 @@ static void draw_curve(const struct cell *cells, const struct scale *scale, stru
             buffer_printf(out, "V%dh-1%s", y_of(scale, cells[c].low), c == first ? "z" : "");
     }
     buffer_printf(out, "\"/><path class=\"line\" d=\"%s\"/>", buffer_text(&line));
-    out->failed |= line.failed;
 }
 
 static struct label label_signed(double value)

@@ -97,28 +97,25 @@ static enum outcome try_check(struct checking *checking, const struct check *che
 
 static const char *const lists[OUTCOMES] = {"findings", "passed", "unchecked"};
 
-static int add_check(json_t *report, struct checking *checking, const struct check *check)
+static void add_check(json_t *report, struct checking *checking, const struct check *check)
 {
     enum outcome outcome = try_check(checking, check);
-    const char *text = buffer_text(&checking->evidence);
-    json_t *item = json_pack("{s:s, s:s, s:s*, s:s*, s:s*}", "finding", check->name, "title",
+    json_auto_t *text = json_text(buffer_text(&checking->evidence));
+    json_t *item = json_pack("{s:s, s:s, s:O*, s:s*, s:O*}", "finding", check->name, "title",
                              check->title, "evidence", outcome == OUTCOME_FOUND ? text : NULL,
                              "next", outcome == OUTCOME_FOUND ? checking->next : NULL, "why",
                              outcome == OUTCOME_UNCHECKED ? text : NULL);
-    return json_array_append_new(json_object_get(report, lists[outcome]), item);
+    json_array_append_new(json_object_get(report, lists[outcome]), item);
 }
 
-int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
+void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
 {
     AUTO_FREE const struct node **checked = array_new(nodes->n, sizeof(struct node *));
     struct checking checking = {.nodes = nodes, .thresholds = thresholds, .checked = checked};
-    bool failed =
-        !checked || json_object_update_new(
-                        report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2])) < 0;
+    json_object_update_new(report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2]));
     for (size_t i = 0; i < ARRAY_SIZE(families); i++)
-        for (const struct check *check = families[i]; !failed && check->name; check++)
+        for (const struct check *check = families[i]; check->name; check++)
             if (applies(&checking, check, json_get_bool(report, "system")))
-                failed = add_check(report, &checking, check) < 0;
+                add_check(report, &checking, check);
     buffer_free(&checking.evidence);
-    return failed ? -ENOMEM : 0;
 }

@@ -9,4 +9,4 @@
 #include "client/report/thresholds.h"
 
 /* Adds `findings`, `passed` and `unchecked` to the report. */
-int findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds);
+void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds);

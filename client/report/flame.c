@@ -12,19 +12,21 @@
 /* In place of a semicolon, so that a stack sorts next to those that go on from it. */
 #define JOINT "\1"
 
-int flame_take(struct flame *flame, const struct log_record *record)
+void flame_take(struct flame *flame, const struct log_record *record)
 {
     if (record->type == LOG_HEADER && !flame->event) {
         json_auto_t *stacks = span_json(record_member(record, SPAN("stacks")));
         flame->event = json_incref(json_array_get(json_object_get(stacks, "events"), 0));
     }
-    if (record->type != LOG_STACK)
-        return address_space_take(&flame->space, record);
+    if (record->type != LOG_STACK) {
+        address_space_take(&flame->space, record);
+        return;
+    }
     json_auto_t *event = span_json(record_member(record, SPAN("event")));
     flame->event = flame->event ?: json_incref(event);
     if (!json_is_string(event) || !json_equal(event, flame->event)) {
         flame->n_others++;
-        return 0;
+        return;
     }
     uint64_t period;
     if (!span_u64(record_member(record, SPAN("period")), &period))
@@ -32,8 +34,8 @@ int flame_take(struct flame *flame, const struct log_record *record)
     const char *name;
     size_t n = address_space_resolve(&flame->space, record, &name);
     flame->n_stacks++;
-    return profile_add_folded(&flame->stacks, name, record->pid, flame->space.frames, n, period)
-               ?: profile_add_functions(&flame->functions, "", flame->space.frames, n, period);
+    profile_add_folded(&flame->stacks, name, record->pid, flame->space.frames, n, period);
+    profile_add_functions(&flame->functions, "", flame->space.frames, n, period);
 }
 
 struct stack {
@@ -103,13 +105,13 @@ static void draw_level(struct drawing *drawing, const struct stack *stacks, size
     }
 }
 
-int flame_draw(struct flame *flame, struct buffer *out)
+void flame_draw(struct flame *flame, struct buffer *out)
 {
     AUTO_BUFFER struct buffer folded = {0}, items = {0};
     profile_fold(&flame->stacks, &folded);
     struct drawing drawing = {.out = out, .narrowest = NARROWEST_SHARE};
     char *rest = folded.size > 0 ? (char *)buffer_text(&folded) : NULL;
-    for (char *line; !folded.failed && (line = strsep(&rest, "\n")) && *line;) {
+    for (char *line; (line = strsep(&rest, "\n")) && *line;) {
         char *space = strrchr(line, ' ');
         *space = '\0';
         struct stack stack = {line, strtod(space + 1, NULL)};
@@ -119,10 +121,8 @@ int flame_draw(struct flame *flame, struct buffer *out)
         drawing.total += stack.weight;
     }
     size_t n = items.size / sizeof(struct stack);
-    if (folded.failed || items.failed)
-        return -ENOMEM;
     if (n == 0 || drawing.total <= 0)
-        return 0;
+        return;
     qsort(items.data, n, sizeof(struct stack), by_text);
     buffer_add_text(out, "<div class=\"flame\">");
     size_t start = out->size;
@@ -142,7 +142,6 @@ int flame_draw(struct flame *flame, struct buffer *out)
         "Frames under %g%% or over %d deep are left out.</p>\n",
         100 * drawing.narrowest, DEPTH_MAX);
     buffer_free(&drawing.name);
-    return 0;
 }
 
 void flame_free(struct flame *flame)

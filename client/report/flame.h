@@ -14,7 +14,7 @@ struct flame {
 };
 
 /* Takes any record of a stream that has stacks. */
-int flame_take(struct flame *flame, const struct log_record *record);
+void flame_take(struct flame *flame, const struct log_record *record);
 /* Appends HTML. Frames too narrow to read are left out, as many as keep it within 400 kB. */
-int flame_draw(struct flame *flame, struct buffer *out);
+void flame_draw(struct flame *flame, struct buffer *out);
 void flame_free(struct flame *flame);

@@ -7,7 +7,6 @@ void html_add_text(struct buffer *out, const char *raw, size_t limit)
     AUTO_BUFFER struct buffer printable = {0};
     text_add_printable(&printable, raw);
     const char *text = buffer_text(&printable);
-    out->failed |= printable.failed;
     size_t size = strnlen(text, limit);
     while ((text[size] & 0xc0) == 0x80)
         size--;

@@ -77,16 +77,12 @@ static struct image *find(struct images *images, const char *path, uid_t reader)
     AUTO_BUFFER struct buffer key = {0};
     buffer_add(&key, path, strlen(path) + 1);
     buffer_add(&key, OBJECT_KEY(reader));
-    if (key.failed)
-        return NULL;
     struct image *image = map_get(&images->files, key.data, key.size);
-    if (image || !(image = calloc(1, sizeof(*image))))
+    if (image)
         return image;
+    image = calloc(1, sizeof(*image));
     image->path = TAKE(key.data);
-    if (map_put(&images->files, image->path, key.size, image) < 0) {
-        image_free(image);
-        return NULL;
-    }
+    map_put(&images->files, image->path, key.size, image);
     load(image, reader);
     return image;
 }
@@ -94,8 +90,6 @@ static struct image *find(struct images *images, const char *path, uid_t reader)
 struct symbols *images_find(struct images *images, const struct provenance *provenance)
 {
     struct image *image = find(images, provenance->path, provenance->reader);
-    if (!image)
-        return NULL;
     const char *trouble = *image->reply.trouble ? image->reply.trouble : NULL;
     if (!trouble && has_changed(image, provenance))
         trouble = "it has changed since it was sampled";

@@ -28,7 +28,7 @@ static struct label label_bounded(const json_t *about, struct label label)
     return *label.text ? label_printf("%s%.38s", bound(about, "at_least"), label.text) : label;
 }
 
-int layout_heading(struct layout *layout, const json_t *report)
+void layout_heading(struct layout *layout, const json_t *report)
 {
     AUTO_BUFFER struct buffer title = {0}, detail = {0};
     const json_t *nodes = json_object_get(report, "nodes");
@@ -66,7 +66,6 @@ int layout_heading(struct layout *layout, const json_t *report)
     json_object_foreach(json_object_get(report, "labels"), key, value)
         buffer_printf(&detail, "; %s=%s", key, json_string_value(value) ?: "");
     layout->type->title(layout, buffer_text(&title), buffer_text(&detail));
-    return title.failed || detail.failed ? -ENOMEM : 0;
 }
 
 static void show_cpu(struct layout *layout, const json_t *report, struct buffer *text)
@@ -189,12 +188,10 @@ static int by_use(const void *left, const void *right, void *key)
     return (a > b) - (a < b);
 }
 
-static int show_balance(struct layout *layout, const json_t *items, const char *title,
-                        struct buffer *text)
+static void show_balance(struct layout *layout, const json_t *items, const char *title,
+                         struct buffer *text)
 {
     AUTO_FREE json_t **known = array_new(json_array_size(items), sizeof(json_t *));
-    if (!known)
-        return -ENOMEM;
     const char *key = "cpu_ns";
     size_t i, n = 0;
     json_t *item;
@@ -204,12 +201,12 @@ static int show_balance(struct layout *layout, const json_t *items, const char *
         if (!isnan(json_get_figure(item, key)))
             known[n++] = item;
     if (json_array_size(items) < 2 || n == 0)
-        return 0;
+        return;
     layout->type->section(layout, title, false);
     if (json_array_size(items) <= layout->max_bars) {
         json_array_foreach(items, i, item)
             show_bar(layout, item, NULL, text);
-        return 0;
+        return;
     }
     if (json_array_size(items) <= STRIP_MAX && streq(key, "use"))
         layout->type->strip(layout, title, items);
@@ -217,21 +214,20 @@ static int show_balance(struct layout *layout, const json_t *items, const char *
     show_bar(layout, known[n - 1], "Busiest", text);
     show_bar(layout, known[n / 2], "Median", text);
     show_bar(layout, known[0], "Idlest", text);
-    return 0;
 }
 
-int layout_usage(struct layout *layout, const json_t *report)
+void layout_usage(struct layout *layout, const json_t *report)
 {
     AUTO_BUFFER struct buffer text = {0};
     if (json_get_bool(report, "system"))
-        return 0;
+        return;
     layout->type->section(layout, "Use", false);
     show_cpu(layout, report, &text);
     show_held(layout, report, &text);
     show_waits(layout, report, &text);
     show_memory(layout, report, &text);
-    return show_balance(layout, json_object_get(report, "nodes"), "By node", &text)
-               ?: show_balance(layout, json_object_get(report, "cpus"), "By CPU", &text);
+    show_balance(layout, json_object_get(report, "nodes"), "By node", &text);
+    show_balance(layout, json_object_get(report, "cpus"), "By CPU", &text);
 }
 
 static json_t *measure_row(const struct series *series, const json_t *report)
@@ -266,13 +262,11 @@ static json_t *measure_row(const struct series *series, const json_t *report)
 }
 
 /* Leaves out each column that has nothing but its title, and takes the rows. */
-static int show_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out)
+static void show_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out)
 {
     json_auto_t *rows = taken;
-    if (!rows)
-        return -ENOMEM;
     if (json_array_size(rows) < 2)
-        return 0;
+        return;
     for (size_t column = json_array_size(json_array_get(rows, 0)); column-- > 1;) {
         size_t i, filled = 0;
         json_t *row;
@@ -287,22 +281,19 @@ static int show_table(struct layout *layout, const char *title, json_t *taken, s
     json_auto_t *more =
         json_sprintf("and %s more, which -f json lists", label_exact(n_left_out).text);
     if (n_left_out > 0)
-        layout->type->note(layout, json_string_value(more) ?: "");
-    return 0;
+        layout->type->note(layout, json_string_value(more));
 }
 
-static int show_measures(struct layout *layout, const json_t *report)
+static void show_measures(struct layout *layout, const json_t *report)
 {
     AUTO_SERIES struct series_list list;
-    if (series_list_make(report, report, &list) < 0)
-        return -ENOMEM;
+    series_list_make(report, report, &list);
     json_t *rows = json_pack("[[s, s, s, s]]", "Measured", "Total", "Rate", "From");
     size_t n = 0;
     for (const struct series *s = list.items; s < list.items + list.n; s++)
-        if (json_is_number(series_value(s, report)) && n++ < MEASURES_MAX &&
-            json_array_append_new(rows, measure_row(s, report)) < 0)
-            json_decref(TAKE(rows));
-    return show_table(layout, "Events and metrics", rows, n - MIN(n, MEASURES_MAX));
+        if (json_is_number(series_value(s, report)) && n++ < MEASURES_MAX)
+            json_array_append_new(rows, measure_row(s, report));
+    show_table(layout, "Events and metrics", rows, n - MIN(n, MEASURES_MAX));
 }
 
 static struct label if_known(struct label (*label)(double), double value)
@@ -351,25 +342,28 @@ static json_t *region_row(const json_t *region, UNUSED const json_t *report)
         ipc_of(region).text);
 }
 
-static int show_parts(struct layout *layout, const json_t *report, const char *key,
-                      const char *title, json_t *rows,
-                      json_t *(*row_of)(const json_t *, const json_t *))
+static void show_parts(struct layout *layout, const json_t *report, const char *key,
+                       const char *title, json_t *rows,
+                       json_t *(*row_of)(const json_t *, const json_t *))
 {
     const json_t *parts = json_object_get(report, key);
     size_t n = MIN(json_array_size(parts), layout->max_rows);
     for (size_t i = 0; i < n; i++)
-        if (json_array_append_new(rows, row_of(json_array_get(parts, i), report)) < 0)
-            json_decref(TAKE(rows));
-    return show_table(layout, title, rows, json_array_size(parts) - n);
+        json_array_append_new(rows, row_of(json_array_get(parts, i), report));
+    show_table(layout, title, rows, json_array_size(parts) - n);
 }
 
-int layout_measures(struct layout *layout, const json_t *report)
+void layout_measures(struct layout *layout, const json_t *report)
 {
-    return show_measures(layout, report)
-               ?: show_parts(layout, report, "steps", "Steps",
-                             json_pack("[[s, s, s, s, s, s]]", "Step", "Nodes", "Elapsed", "CPU time", "CPUs", "IPC"), step_row)
-               ?: show_parts(layout, report, "regions", "Regions",
-                             json_pack("[[s, s, s, s, s, s, s]]", "Region", "Calls", "Threads", "Mean thread", "Slowest", "CPU time", "IPC"), region_row);
+    show_measures(layout, report);
+    show_parts(
+        layout, report, "steps", "Steps",
+        json_pack("[[s, s, s, s, s, s]]", "Step", "Nodes", "Elapsed", "CPU time", "CPUs", "IPC"),
+        step_row);
+    show_parts(layout, report, "regions", "Regions",
+               json_pack("[[s, s, s, s, s, s, s]]", "Region", "Calls", "Threads", "Mean thread",
+                         "Slowest", "CPU time", "IPC"),
+               region_row);
 }
 
 static void add_title(struct buffer *text, const json_t *check, bool first)
@@ -378,7 +372,7 @@ static void add_title(struct buffer *text, const json_t *check, bool first)
     buffer_printf(text, "%s%c%s", first ? "" : ", ", tolower(*title), title + 1);
 }
 
-int layout_findings(struct layout *layout, const json_t *report)
+void layout_findings(struct layout *layout, const json_t *report)
 {
     const json_t *found = json_object_get(report, "findings"), *item;
     const json_t *passed = json_object_get(report, "passed");
@@ -415,10 +409,9 @@ int layout_findings(struct layout *layout, const json_t *report)
         buffer_printf(&text, ": %s.", why);
         layout->type->note(layout, buffer_text(&text));
     }
-    return 0;
 }
 
-int layout_notes(struct layout *layout, const json_t *report)
+void layout_notes(struct layout *layout, const json_t *report)
 {
     layout->type->section(layout, "Completeness", false);
     bool may_have_more =
@@ -432,5 +425,4 @@ int layout_notes(struct layout *layout, const json_t *report)
     const json_t *note;
     json_array_foreach(json_object_get(report, "notes"), i, note)
         layout->type->fact(layout, "", json_string_value(note) ?: "");
-    return 0;
 }

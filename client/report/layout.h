@@ -27,11 +27,10 @@ struct layout_type {
     void (*note)(struct layout *layout, const char *text);
 };
 
-/* These fail only for want of memory. */
-int layout_heading(struct layout *layout, const json_t *report);
+void layout_heading(struct layout *layout, const json_t *report);
 /* CPUs, memory and balance. */
-int layout_usage(struct layout *layout, const json_t *report);
+void layout_usage(struct layout *layout, const json_t *report);
 /* Events, metrics, steps and regions. */
-int layout_measures(struct layout *layout, const json_t *report);
-int layout_findings(struct layout *layout, const json_t *report);
-int layout_notes(struct layout *layout, const json_t *report);
+void layout_measures(struct layout *layout, const json_t *report);
+void layout_findings(struct layout *layout, const json_t *report);
+void layout_notes(struct layout *layout, const json_t *report);

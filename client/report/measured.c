@@ -66,9 +66,9 @@ struct measured_figure nodes_measured(const struct nodes *nodes, const char *nam
     return settle(whole);
 }
 
-int measured_add_to(json_t *report, const struct nodes *nodes)
+void measured_add_to(json_t *report, const struct nodes *nodes)
 {
-    json_auto_t *items = json_array();
+    json_t *items = json_array();
     const char *name;
     json_t *descriptor;
     json_object_foreach(nodes->catalog->descriptors, name, descriptor) {
@@ -78,9 +78,8 @@ int measured_add_to(json_t *report, const struct nodes *nodes)
         json_t *item =
             json_pack("{s:o, s:b, s:b, s:s*}", "value", json_count(figure.value), "at_least",
                       figure.at_least, "estimate", figure.estimate, "unknown", figure.why);
-        if (json_array_append_new(items, item) < 0 ||
-            json_object_update_missing(item, descriptor) < 0)
-            return -ENOMEM;
+        json_object_update_missing(item, descriptor);
+        json_array_append_new(items, item);
     }
-    return json_object_set(report, "measured", items) < 0 ? -ENOMEM : 0;
+    json_object_set_new(report, "measured", items);
 }

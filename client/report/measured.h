@@ -15,4 +15,4 @@ struct measured_figure node_measured(const struct node *node, const struct catal
                                      const char *name);
 struct measured_figure nodes_measured(const struct nodes *nodes, const char *name);
 /* Adds `measured` to the report. */
-int measured_add_to(json_t *report, const struct nodes *nodes);
+void measured_add_to(json_t *report, const struct nodes *nodes);

@@ -26,11 +26,11 @@ static json_t *describe_event(const struct nodes *nodes, size_t e)
                             nodes->catalog->table.events[e].is_clock ? "ns" : NULL);
 }
 
-static int add_event(json_t *report, const struct nodes *nodes, size_t e)
+static void add_event(json_t *report, const struct nodes *nodes, size_t e)
 {
     json_auto_t *event = describe_event(nodes, e);
     if (!event)
-        return 0;
+        return;
     const char *name = json_get_text(event, "name");
     long double total = 0; /* exact for as long as it fits an integer */
     struct sum whole = {0};
@@ -57,15 +57,14 @@ static int add_event(json_t *report, const struct nodes *nodes, size_t e)
         }
         n += counted;
     }
-    bool failed = json_object_set_new(event, "nodes", json_u64(n)) < 0 ||
-                  json_object_set_new(event, "at_least", json_boolean(n > 0 && low)) < 0 ||
-                  json_array_append(json_object_get(report, "events"), event) < 0 ||
-                  json_object_set_new(json_object_get(report, "totals"), name,
-                                      n > 0 ? json_count(total) : json_null()) < 0;
+    json_object_set_new(event, "nodes", json_u64(n));
+    json_object_set_new(event, "at_least", json_boolean(n > 0 && low));
+    json_array_append(json_object_get(report, "events"), event);
+    json_object_set_new(json_object_get(report, "totals"), name,
+                        n > 0 ? json_count(total) : json_null());
     if (whole.missed_ns > 0)
-        failed |= json_object_set_new(json_object_get(report, "coverage"), name,
-                                      json_figure(sum_coverage(&whole))) < 0;
-    return failed ? -ENOMEM : 0;
+        json_object_set_new(json_object_get(report, "coverage"), name,
+                            json_figure(sum_coverage(&whole)));
 }
 
 /* A summary's null says that its inputs do not go together. */
@@ -83,8 +82,8 @@ static bool has_inputs(const struct stream_totals *stream, const struct formula 
 }
 
 /* A metric is its formula over the sums of the nodes that have all its inputs. */
-static int add_metric(json_t *report, const struct nodes *nodes, const struct event_list *first,
-                      json_t *description)
+static void add_metric(json_t *report, const struct nodes *nodes, const struct event_list *first,
+                       json_t *description)
 {
     const char *name = json_get_text(description, "name");
     const struct formula *model = event_list_formula(first, description), *formula = NULL;
@@ -113,23 +112,17 @@ static int add_metric(json_t *report, const struct nodes *nodes, const struct ev
         inputs[i] = first->numbers[i] == NO_EVENT ? NAN : by_number[first->numbers[i]];
     double value = n > 0 ? formula_evaluate(model, inputs, nodes->elapsed_ns / 1e9) : NAN;
     json_auto_t *copy = json_copy(description);
-    return json_object_set_new(copy, "nodes", json_u64(n)) < 0 ||
-                   json_array_append(json_object_get(report, "formulas"), copy) < 0 ||
-                   json_object_set_new(json_object_get(report, "metrics"), name,
-                                       json_figure(value)) < 0
-               ? -ENOMEM
-               : 0;
+    json_object_set_new(copy, "nodes", json_u64(n));
+    json_array_append(json_object_get(report, "formulas"), copy);
+    json_object_set_new(json_object_get(report, "metrics"), name, json_figure(value));
 }
 
-int measures_add(json_t *report, const struct nodes *nodes)
+void measures_add(json_t *report, const struct nodes *nodes)
 {
-    int r =
-        json_object_update_new(report, json_pack("{s:[], s:[], s:{}, s:{}, s:{}}", "events",
-                                                 "formulas", "totals", "coverage", "metrics")) < 0
-            ? -ENOMEM
-            : 0;
-    for (size_t e = 0; r == 0 && e < nodes->catalog->table.n; e++)
-        r = add_event(report, nodes, e);
+    json_object_update_new(report, json_pack("{s:[], s:[], s:{}, s:{}, s:{}}", "events", "formulas",
+                                             "totals", "coverage", "metrics"));
+    for (size_t e = 0; e < nodes->catalog->table.n; e++)
+        add_event(report, nodes, e);
     const json_t *metrics = json_object_get(report, "metrics");
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
@@ -137,10 +130,9 @@ int measures_add(json_t *report, const struct nodes *nodes)
             size_t i;
             json_t *item;
             json_array_foreach(json_object_get(list ? list->about : NULL, "formulas"), i, item)
-                if (r == 0 && json_get_string(item, "name") &&
+                if (json_get_string(item, "name") &&
                     json_object_size(metrics) < CATALOG_EVENTS_MAX &&
                     !json_object_get(metrics, json_get_text(item, "name")))
-                    r = add_metric(report, nodes, list, item);
+                    add_metric(report, nodes, list, item);
         }
-    return r;
 }

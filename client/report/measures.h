@@ -4,6 +4,6 @@
 #include "client/report/nodes.h"
 
 /* Adds `events`, `formulas`, `totals`, `coverage` and `metrics` to the report, as in a summary. */
-int measures_add(json_t *report, const struct nodes *nodes);
+void measures_add(json_t *report, const struct nodes *nodes);
 /* Adds `steps` and `regions`, the costliest first. */
-int parts_add(json_t *report, const struct nodes *nodes);
+void parts_add(json_t *report, const struct nodes *nodes);

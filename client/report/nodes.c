@@ -40,7 +40,7 @@ static bool overlaps(const struct node *node, const struct stream_totals *stream
     return stream->start_us + SEAM_US < node->end_us && node->start_us < stream->end_us;
 }
 
-static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals *stream)
+static void place(struct nodes *nodes, size_t first_of_host, struct stream_totals *stream)
 {
     struct node *node = nodes->items + first_of_host, *end = nodes->items + nodes->n;
     while (node < end && is_own(stream) && overlaps(node, stream))
@@ -54,17 +54,14 @@ static int place(struct nodes *nodes, size_t first_of_host, struct stream_totals
     }
     struct stream_totals **streams =
         reallocarray(node->streams, node->n + 1, sizeof(struct stream_totals *));
-    if (!streams)
-        return -ENOMEM;
     node->streams = streams;
     streams[node->n++] = stream;
     if (!counts)
-        return 0;
+        return;
     streams[node->n - 1] = streams[node->n_counted];
     streams[node->n_counted++] = stream;
     node->start_us = MIN(node->start_us, stream->start_us);
     node->end_us = MAX(node->end_us, stream->end_us);
-    return 0;
 }
 
 static double number_at(const json_t *object, const char *key)
@@ -73,10 +70,10 @@ static double number_at(const json_t *object, const char *key)
     return json_is_number(value) && json_number_value(value) >= 0 ? json_number_value(value) : NAN;
 }
 
-static int add_cpu_time(struct node *node, const struct stream_totals *stream,
-                        const struct catalog *catalog, struct cpu_time *time)
+static void add_cpu_time(struct node *node, const struct stream_totals *stream,
+                         const struct catalog *catalog, struct cpu_time *time)
 {
-    int r = stream_totals_cpu_time(stream, catalog, time);
+    *time = stream_totals_cpu_time(stream, catalog);
     uint64_t missed_ns = stream_totals_detail(stream, "missed_cpu_ns")
                              ? json_get_u64(stream->about, "missed_cpu_ns")
                              : 0;
@@ -95,7 +92,6 @@ static int add_cpu_time(struct node *node, const struct stream_totals *stream,
         stream_totals_is_partial(stream) ? NULL : stream_totals_detail(stream, "usage");
     node->cpu_is_low |= time->at_least && !(json_get_bool(usage, "exact") &&
                                             json_is_integer(json_object_get(usage, "cpu_ns")));
-    return r;
 }
 
 /* A lower bound of 0 says nothing. Older logs have one for what was never read. */
@@ -145,7 +141,7 @@ static void add_usage(struct node *node, const struct stream_totals *stream,
 }
 
 /* `given` is NULL if it is not known which CPUs those were. */
-static int divide_by_cpu(struct node *node, const struct cpuset *given)
+static void divide_by_cpu(struct node *node, const struct cpuset *given)
 {
     size_t n = 0;
     double sum = 0;
@@ -155,13 +151,11 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
             sum += (*stream)->cpu_ns[cpu];
     }
     if (n == 0 || !(sum >= ROWS_SHARE_MIN * node->cpu_ns) || node->active_ns <= 0)
-        return 0;
+        return;
     if (given)
         CPUSET_FOREACH(cpu, given)
             n = MAX(n, (size_t)cpu + 1);
     node->cpu_use = array_new(n, sizeof(double));
-    if (!node->cpu_use)
-        return -ENOMEM;
     node->n_cpus = n;
     for (size_t cpu = 0; cpu < n; cpu++) {
         double ns = 0;
@@ -179,7 +173,6 @@ static int divide_by_cpu(struct node *node, const struct cpuset *given)
     }
     if (node->n_in_use == 0)
         free(TAKE(node->cpu_use));
-    return 0;
 }
 
 static double share_of_time(const struct node *node, double ns)
@@ -222,16 +215,16 @@ static void find_given(struct node *node, uint64_t told, struct cpuset *all)
     node->core_share = has_cores && (node->cpus || !told) ? cores / usable : 1;
 }
 
-static int measure(struct node *node, const struct catalog *catalog, uint64_t told)
+static void measure(struct node *node, const struct catalog *catalog, uint64_t told)
 {
     node->memory_peak = NAN;
     node->time_is_told = true;
     for (struct stream_totals **at = node->streams; at < counted_end(node); at++) {
         struct stream_totals *stream = *at;
         struct cpu_time time;
-        if ((stream->list && event_list_prepare(stream->list, catalog) < 0) ||
-            add_cpu_time(node, stream, catalog, &time) < 0)
-            return -ENOMEM;
+        if (stream->list)
+            event_list_prepare(stream->list, catalog);
+        add_cpu_time(node, stream, catalog, &time);
         add_usage(node, stream, catalog, &time);
         node->elapsed_ns += (double)stream->totals.elapsed_ns;
         node->waiting_ns += (double)stream->waiting_ns;
@@ -249,33 +242,29 @@ static int measure(struct node *node, const struct catalog *catalog, uint64_t to
     node->wait_own = share_of_time(node, node->wait_own);
     node->wait_others = share_of_time(node, node->wait_others);
     node->wait_memory = share_of_time(node, node->wait_memory);
-    return divide_by_cpu(node, node->cpus ? &all : NULL);
+    divide_by_cpu(node, node->cpus ? &all : NULL);
 }
 
-int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
-               uint64_t given)
+void nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
+                uint64_t given)
 {
     *nodes = (struct nodes){
         .run = run, .catalog = catalog, .items = array_new(run->n, sizeof(struct node))};
     AUTO_FREE struct stream_totals **streams = array_new(run->n, sizeof(struct stream_totals *));
-    if (!streams || !nodes->items)
-        return -ENOMEM;
     memcpy(streams, run->streams, run->n * sizeof(struct stream_totals *));
     qsort(streams, run->n, sizeof(struct stream_totals *), by_host);
-    int r = 0;
-    for (size_t i = 0, first = 0; r == 0 && i < run->n; i++) {
+    for (size_t i = 0, first = 0; i < run->n; i++) {
         first = i > 0 && streq(host_of(streams[i]), host_of(streams[i - 1])) ? first : nodes->n;
-        r = place(nodes, first, streams[i]);
+        place(nodes, first, streams[i]);
         uint64_t allocated = json_get_u64(json_object_get(streams[i]->about, "allocated"), "nodes");
         nodes->expected = MAX(nodes->expected, allocated);
     }
     for (struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        r = r ?: measure(node, catalog, given);
+        measure(node, catalog, given);
     /* Only the wall clock relates one stream to another. */
     nodes->elapsed_ns = nodes->n == 1 && nodes->items->n_counted == 1
                             ? nodes->items->elapsed_ns
                             : (double)(run->end_us - run->start_us) * NS_PER_US;
-    return r;
 }
 
 void nodes_free(struct nodes *nodes)

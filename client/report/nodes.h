@@ -75,8 +75,8 @@ static inline struct stream_totals **counted_end(const struct node *node)
 }
 
 /* `given` is the user's word on the CPUs on each node, or 0. Free them even on failure. */
-int nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
-               uint64_t given);
+void nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
+                uint64_t given);
 void nodes_free(struct nodes *nodes);
 
 /* Its CPU time as a share of what it was given. */

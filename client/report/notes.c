@@ -1,6 +1,7 @@
 /* How complete a run's data are, in sentences. */
 #include <ctype.h>
 #include <stdarg.h>
+#include <stdio.h>
 
 #include "client/render/render.h"
 #include "client/report/figures.h"
@@ -17,16 +18,17 @@ struct notes {
     json_t *list;
     json_t *missing; /* the members of a summary that say what it lacks, for all the nodes */
     bool complete;
-    bool failed;
     struct buffer where;
 };
 
 static void note(struct notes *notes, const char *format, ...) PRINTF(2, 3);
 static void note(struct notes *notes, const char *format, ...)
 {
+    AUTO_FREE char *text = NULL;
     va_list args;
     va_start(args, format);
-    notes->failed |= json_array_append_new(notes->list, json_vsprintf(format, args)) < 0;
+    if (vasprintf(&text, format, args) >= 0)
+        json_array_append_new(notes->list, json_text(text));
     va_end(args);
 }
 
@@ -53,7 +55,7 @@ static const char *where(struct notes *notes, const struct some *some)
     buffer_clear(out);
     if (notes->nodes->n > 1)
         buffer_printf(out, " on %s",
-                      some->n == notes->nodes->n ? "every node" : json_string_value(name) ?: "");
+                      some->n == notes->nodes->n ? "every node" : json_string_value(name));
     if (some->n > 1 && some->n < notes->nodes->n)
         buffer_printf(out, " and %s", label_many(some->n - 1, "other node").text);
     return buffer_text(out);
@@ -257,7 +259,7 @@ static void note_unavailable(struct notes *notes, const json_t *report)
         note(notes, "Not counted: %s (%s).", json_string_value(item), why);
 }
 
-int notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
+void notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
 {
     json_auto_t *list = json_array(), *missing = describe_missing(nodes);
     struct notes notes = {.nodes = nodes,
@@ -292,9 +294,7 @@ int notes_add(json_t *report, const struct nodes *nodes, const struct origin *or
     note_uncharged(&notes);
     note_unavailable(&notes, report);
     buffer_free(&notes.where);
-    return notes.failed || json_object_update(report, missing) < 0 ||
-                   json_object_update_new(report, json_pack("{s:b, s:O}", "complete",
-                                                            notes.complete, "notes", list)) < 0
-               ? -ENOMEM
-               : 0;
+    json_object_update(report, missing);
+    json_object_update_new(report,
+                           json_pack("{s:b, s:O}", "complete", notes.complete, "notes", list));
 }

@@ -161,16 +161,16 @@ static void draw_timeline(struct page *page, const struct timeline *timeline, bo
                       "<code>--per-cpu</code> to get one.");
 }
 
-static int draw_stacks(struct page *page, struct flame *flame)
+static void draw_stacks(struct page *page, struct flame *flame)
 {
     if (flame->n_stacks + flame->n_others == 0)
-        return 0;
+        return;
     open_section(page, "Where in the code", true);
     json_auto_t *note = json_sprintf(
         "From %s of %s.%s", label_many(flame->n_stacks, "stack").text,
         json_string_value(flame->event) ?: "",
         flame->n_others > 0 ? " There are stacks of other events, which -e chooses." : "");
-    draw_note(&page->layout, json_string_value(note) ?: "");
+    draw_note(&page->layout, json_string_value(note));
     json_auto_t *functions = profile_functions(&flame->functions);
     json_auto_t *rows = json_pack("[[s, s, s]]", "Function", "Itself", "With its calls");
     for (size_t i = 0; i < MIN(json_array_size(functions), FUNCTIONS_SHOWN); i++) {
@@ -181,22 +181,25 @@ static int draw_stacks(struct page *page, struct flame *flame)
                                 label_percent(json_get_figure(function, "self")).text,
                                 label_percent(json_get_figure(function, "total")).text));
     }
-    int r = flame_draw(flame, page->out);
+    flame_draw(flame, page->out);
     if (json_array_size(rows) > 1)
         draw_table(&page->layout, rows);
-    return functions && rows ? r : -ENOMEM;
 }
 
-int page_draw(const json_t *report, struct timeline *timeline, bool from_socket, struct buffer *out)
+void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
+               struct buffer *out)
 {
     static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
                                             draw_strip, draw_table,   draw_finding, draw_note};
     struct page page = {.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
     struct layout *layout = &page.layout;
-    int r = layout_heading(layout, report) ?: layout_findings(layout, report) ?: layout_usage(layout, report);
+    layout_heading(layout, report);
+    layout_findings(layout, report);
+    layout_usage(layout, report);
     draw_timeline(&page, timeline, json_get_string(report, "job"), from_socket);
-    r = r ?: draw_stacks(&page, &timeline->flame) ?: layout_measures(layout, report) ?: layout_notes(layout, report);
+    draw_stacks(&page, &timeline->flame);
+    layout_measures(layout, report);
+    layout_notes(layout, report);
     buffer_add_text(out, "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
                          "</footer></body></html>\n");
-    return r;
 }

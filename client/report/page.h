@@ -7,5 +7,5 @@
 extern const char *const page_style[];
 
 /* `from_socket` says why there may be no samples. */
-int page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
-              struct buffer *out);
+void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
+               struct buffer *out);

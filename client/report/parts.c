@@ -25,10 +25,10 @@ static long double exact(const json_t *value)
                                   : NAN;
 }
 
-static bool add_to(json_t *sums, const char *key, const json_t *more, bool first)
+static void add_to(json_t *sums, const char *key, const json_t *more, bool first)
 {
     long double sum = (first ? 0 : exact(json_object_get(sums, key))) + exact(more);
-    return json_object_set_new(sums, key, json_count(sum)) == 0;
+    json_object_set_new(sums, key, json_count(sum));
 }
 
 static json_t *total_named(const json_t *item, const char *plain)
@@ -41,41 +41,41 @@ static json_t *total_named(const json_t *item, const char *plain)
     return NULL;
 }
 
-static int merge(json_t *all, const struct kind *kind, json_t *item, size_t node)
+static void merge(json_t *all, const struct kind *kind, json_t *item, size_t node)
 {
     const char *name = json_get_string(item, kind->name), *event;
     json_t *sums = name ? json_object_get(all, name) : NULL, *value;
-    bool first = !sums, ok = true;
+    bool first = !sums;
     if (!name)
-        return 0;
-    if (first && json_object_set_new(all, name,
-                                     sums = json_pack("{s:s, s:{}, s:{}}", kind->name, name,
-                                                      "totals", "coverage")) < 0)
-        return -ENOMEM;
-    if (json_get_u64(sums, "last") != node)
-        ok = json_object_set_new(sums, "nodes", json_u64(json_get_u64(sums, "nodes") + 1)) == 0 &&
-             json_object_set_new(sums, "last", json_u64(node)) == 0;
+        return;
+    if (first) {
+        sums = json_pack("{s:s, s:{}, s:{}}", kind->name, name, "totals", "coverage");
+        json_object_set_new(all, name, sums);
+    }
+    if (json_get_u64(sums, "last") != node) {
+        json_object_set_new(sums, "nodes", json_u64(json_get_u64(sums, "nodes") + 1));
+        json_object_set_new(sums, "last", json_u64(node));
+    }
     if (kind == &steps)
         json_object_set(item, "cpu_ns",
                         total_named(item, "task-clock") ?: total_named(item, "cpu-clock"));
     for (const char *const *key = kind->sums; *key; key++)
-        ok &= add_to(sums, *key, json_object_get(item, *key), first);
+        add_to(sums, *key, json_object_get(item, *key), first);
     long double longest = exact(json_object_get(item, kind->longest));
     long double before = first ? 0 : exact(json_object_get(sums, kind->longest));
-    ok &=
-        json_object_set_new(sums, kind->longest,
-                            json_count(isnan(before) || before > longest ? before : longest)) == 0;
+
+    json_object_set_new(sums, kind->longest,
+                        json_count(isnan(before) || before > longest ? before : longest));
 
     json_t *totals = json_object_get(sums, "totals"), *coverage = json_object_get(sums, "coverage");
     json_object_foreach(totals, event, value)
         if (!json_object_get(json_object_get(item, "totals"), event))
             json_object_set_new(totals, event, json_null());
     json_object_foreach(json_object_get(item, "totals"), event, value)
-        ok &= add_to(totals, event, value, first);
+        add_to(totals, event, value, first);
     json_object_foreach(json_object_get(item, "coverage"), event, value)
         if (!(json_get_figure(coverage, event) < json_number_value(value)))
-            ok &= json_object_set(coverage, event, value) == 0;
-    return ok ? 0 : -ENOMEM;
+            json_object_set(coverage, event, value);
 }
 
 static json_t *items_of(const struct stream_totals *stream, const struct kind *kind)
@@ -116,7 +116,7 @@ static bool may_lack(const struct nodes *nodes, const struct kind *kind)
     return nodes_are_missing(nodes);
 }
 
-static int add_kind(json_t *report, const struct nodes *nodes, const struct kind *kind)
+static void add_kind(json_t *report, const struct nodes *nodes, const struct kind *kind)
 {
     json_auto_t *all = json_object(), *sorted = json_array();
     json_t *item;
@@ -125,33 +125,27 @@ static int add_kind(json_t *report, const struct nodes *nodes, const struct kind
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++) {
             json_auto_t *items = items_of(*stream, kind);
-            if (!items)
-                return -ENOMEM;
             json_array_foreach(items, i, item)
-                if (merge(all, kind, item, (size_t)(node - nodes->items) + 1) < 0)
-                    return -ENOMEM;
+                merge(all, kind, item, (size_t)(node - nodes->items) + 1);
         }
     AUTO_FREE json_t **order = array_new(json_object_size(all), sizeof(json_t *));
-    if (!order)
-        return -ENOMEM;
     const char *name;
     json_object_foreach(all, name, item) {
         json_object_del(item, "last");
         long double ipc =
             exact(total_named(item, "instructions")) / exact(total_named(item, "cycles"));
         json_object_set_new(item, "ipc", json_figure((double)ipc));
-        if (json_object_set_new(item, "at_least", json_boolean(low)) < 0)
-            return -ENOMEM;
+        json_object_set_new(item, "at_least", json_boolean(low));
         order[n++] = item;
     }
     qsort_r(order, n, sizeof(json_t *), by_cost, (void *)kind);
     for (i = 0; i < n; i++)
-        if (json_array_append(sorted, order[i]) < 0)
-            return -ENOMEM;
-    return json_object_set(report, kind->plural, sorted) < 0 ? -ENOMEM : 0;
+        json_array_append(sorted, order[i]);
+    json_object_set(report, kind->plural, sorted);
 }
 
-int parts_add(json_t *report, const struct nodes *nodes)
+void parts_add(json_t *report, const struct nodes *nodes)
 {
-    return add_kind(report, nodes, &steps) ?: add_kind(report, nodes, &regions);
+    add_kind(report, nodes, &steps);
+    add_kind(report, nodes, &regions);
 }

@@ -26,18 +26,13 @@ static int by_key(const void *left, const void *right)
 static struct item *find(struct profile *profile)
 {
     const struct buffer *key = &profile->key;
-    if (key->failed)
-        return NULL;
     struct item *item = map_get(&profile->by_key, key->data, key->size);
-    if (item || !(item = malloc(sizeof(*item) + key->size)))
+    if (item)
         return item;
+    item = malloc(sizeof(*item) + key->size);
     *item = (struct item){.size = key->size};
     memcpy(item->key, key->data, key->size);
-    if (!buffer_reserve(&profile->items, sizeof(struct item *)) ||
-        map_put(&profile->by_key, item->key, item->size, item) < 0) {
-        free(item);
-        return NULL;
-    }
+    map_put(&profile->by_key, item->key, item->size, item);
     buffer_add(&profile->items, &item, sizeof(struct item *));
     return item;
 }
@@ -61,15 +56,14 @@ static void add_folded_text(struct buffer *out, const char *text)
         return;
     }
     AUTO_FREE char *copy = strdup(text);
-    out->failed |= !copy;
     for (char *rest = copy, *piece; (piece = strsep(&rest, ";"));) {
         text_add_printable(out, piece);
         buffer_add_text(out, rest ? "\\x3b" : "");
     }
 }
 
-int profile_add_folded(struct profile *profile, const char *name, uint64_t pid,
-                       const struct frame *frames, size_t n, uint64_t weight)
+void profile_add_folded(struct profile *profile, const char *name, uint64_t pid,
+                        const struct frame *frames, size_t n, uint64_t weight)
 {
     struct buffer *key = &profile->key;
     buffer_clear(key);
@@ -87,22 +81,16 @@ int profile_add_folded(struct profile *profile, const char *name, uint64_t pid,
         buffer_add_text(key, frames[i].kernel && !nameless ? "_[k]" : "");
     }
     buffer_add(key, "", 1);
-    struct item *item = find(profile);
-    if (!item)
-        return -ENOMEM;
-    add_up(&item->self, weight);
-    return 0;
+    add_up(&find(profile)->self, weight);
 }
 
-int profile_add_functions(struct profile *profile, const char *event, const struct frame *frames,
-                          size_t n, uint64_t weight)
+void profile_add_functions(struct profile *profile, const char *event, const struct frame *frames,
+                           size_t n, uint64_t weight)
 {
     struct buffer *key = &profile->key;
     buffer_clear(key);
     buffer_add(key, event, strlen(event) + 1);
     struct item *whole = find(profile);
-    if (!whole)
-        return -ENOMEM;
     add_up(&whole->total, weight);
     profile->n_stacks++;
     for (size_t i = 0; i < MAX(n, 1); i++) {
@@ -112,15 +100,12 @@ int profile_add_functions(struct profile *profile, const char *event, const stru
         buffer_add(key, "", 1);
         buffer_add(key, frame->file ?: "", strlen(frame->file ?: "") + 1);
         struct item *item = find(profile);
-        if (!item)
-            return -ENOMEM;
         item->whole = whole;
         item->samples += i == 0;
         add_up(&item->self, i == 0 ? weight : 0);
         add_up(&item->total, item->last_stack != profile->n_stacks ? weight : 0);
         item->last_stack = profile->n_stacks;
     }
-    return 0;
 }
 
 static struct item **sorted(struct profile *profile, int (*compare)(const void *, const void *),
@@ -157,7 +142,7 @@ json_t *profile_functions(struct profile *profile)
 {
     size_t n;
     struct item **items = sorted(profile, by_share, &n);
-    json_auto_t *rows = json_array();
+    json_t *rows = json_array();
     for (size_t i = 0; i < n; i++) {
         const struct item *item = items[i];
         if (!item->whole)
@@ -170,10 +155,9 @@ json_t *profile_functions(struct profile *profile)
                       "self", share(item->self, item->whole->total), "total",
                       share(item->total, item->whole->total), "samples", json_u64(item->samples),
                       "self_count", json_u64(item->self), "total_count", json_u64(item->total));
-        if (json_array_append_new(rows, row) < 0)
-            return NULL;
+        json_array_append_new(rows, row);
     }
-    return json_incref(rows);
+    return rows;
 }
 
 void profile_free(struct profile *profile)

@@ -96,7 +96,7 @@ static json_t *describe_memory(const struct nodes *nodes)
 
 static json_t *describe_nodes(const struct nodes *nodes)
 {
-    json_auto_t *items = json_array();
+    json_t *items = json_array();
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         json_t *item =
             json_pack("{s:o, s:o, s:o, s:o, s:o, s:b, s:s?, s:o, s:o, s:b, s:o, s:o, s:s?}", "node",
@@ -110,22 +110,20 @@ static json_t *describe_nodes(const struct nodes *nodes)
                       json_figure(node->cpu_use ? node->cpu_use[node->least] : NAN), "most_cpu_use",
                       json_figure(node->cpu_use ? node->cpu_use[node->most] : NAN), "affinity",
                       node->affinity);
-        if (json_array_append_new(items, item) < 0)
-            return NULL;
+        json_array_append_new(items, item);
     }
-    return json_incref(items);
+    return items;
 }
 
 static json_t *describe_cpus(const struct nodes *nodes)
 {
-    json_auto_t *items = json_array();
+    json_t *items = json_array();
     const struct node *node = nodes->items;
     for (size_t cpu = 0; nodes->n == 1 && node->cpu_use && cpu < node->n_cpus; cpu++)
-        if (!isnan(node->cpu_use[cpu]) &&
+        if (!isnan(node->cpu_use[cpu]))
             json_array_append_new(items, json_pack("{s:o, s:o}", "cpu", json_u64(cpu), "use",
-                                                   json_figure(node->cpu_use[cpu]))) < 0)
-            return NULL;
-    return json_incref(items);
+                                                   json_figure(node->cpu_use[cpu])));
+    return items;
 }
 
 static const char *state_of(const struct nodes *nodes)
@@ -157,7 +155,7 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
 {
     const struct run *run = nodes->run;
     json_t *job = any_member(run, "job");
-    json_auto_t *report = json_pack(
+    json_t *report = json_pack(
         "{s:s, s:O*, s:O*, s:O*, s:O*, s:o*, s:o, s:o, s:O?, s:O*, s:s, s:o, s:o, s:o, s:o, s:o, "
         "s:o, s:o, s:O*}",
         "type", "report", "job", job, "pid", job ? NULL : any_member(run, "pid"), "cgroup",
@@ -170,9 +168,10 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         describe_cpus(nodes), "nodes_expected",
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);
-    if (!report || measures_add(report, nodes) < 0 || measured_add_to(report, nodes) < 0 ||
-        parts_add(report, nodes) < 0 || findings_add(report, nodes, thresholds) < 0 ||
-        notes_add(report, nodes, origin) < 0)
-        return NULL;
-    return json_incref(report);
+    measures_add(report, nodes);
+    measured_add_to(report, nodes);
+    parts_add(report, nodes);
+    findings_add(report, nodes, thresholds);
+    notes_add(report, nodes, origin);
+    return report;
 }

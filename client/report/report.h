@@ -11,8 +11,7 @@ struct origin {
     uint64_t bad_lines;
 };
 
-/* NULL for want of memory. */
 json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
                     const struct origin *origin);
 /* Adds `complete`, `notes`, and what is known to be missing. */
-int notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin);
+void notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin);

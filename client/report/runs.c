@@ -13,16 +13,9 @@ struct stream_totals *runs_find(struct runs *runs, struct span watch)
 static struct stream_totals *add_stream(struct runs *runs, struct span watch)
 {
     struct stream_totals *stream = calloc(1, sizeof(*stream));
-    if (!stream)
-        return NULL;
     stream->watch = strndup(watch.text, MIN(watch.size, WATCH_SIZE_MAX));
     stream->about = json_object();
-    if (!stream->watch || !stream->about ||
-        !buffer_reserve(&runs->streams, sizeof(struct stream_totals *)) ||
-        map_put(&runs->by_watch, TEXT_KEY(stream->watch), stream) < 0) {
-        stream_totals_free(stream);
-        return NULL;
-    }
+    map_put(&runs->by_watch, TEXT_KEY(stream->watch), stream);
     buffer_add(&runs->streams, &stream, sizeof(struct stream_totals *));
     return stream;
 }
@@ -33,12 +26,12 @@ static bool is_wanted(struct runs *runs, const struct log_record *record)
         json_add_text(&runs->job_key, runs->job);
     return record->watch.text &&
            (!runs->watch || span_equal(record->watch, span_of_text(runs->watch))) &&
-           (!runs->job || (runs->job_key.size >= 2 &&
-                           span_equal(record->job, (struct span){runs->job_key.data + 1,
-                                                                 runs->job_key.size - 2})));
+           (!runs->job ||
+            span_equal(record->job, (struct span){runs->job_key.data + 1, runs->job_key.size - 2}));
 }
 
-int runs_take(void *context, const struct log_record *record, size_t input, struct error *error)
+int runs_take(void *context, const struct log_record *record, size_t input,
+              UNUSED struct error *error)
 {
     struct runs *runs = context;
     if (!is_wanted(runs, record))
@@ -47,12 +40,10 @@ int runs_take(void *context, const struct log_record *record, size_t input, stru
     if (!stream && record->type == LOG_OTHER)
         return 0;
     stream = stream ?: add_stream(runs, record->watch);
-    if (stream && stream->input != input + 1)
+    if (stream->input != input + 1)
         buffer_add(&runs->appearances, &(struct appearance){stream, input},
                    sizeof(struct appearance));
-    if (!stream || runs->appearances.failed ||
-        stream_totals_take(stream, &runs->catalog, record, input) < 0)
-        return error_memory(error);
+    stream_totals_take(stream, &runs->catalog, record, input);
     return 0;
 }
 
@@ -220,13 +211,11 @@ static void rejoin(struct stream_totals **streams, size_t n, struct stream_total
     stream->start_us = stream->unstepped_us;
 }
 
-int runs_settle(struct runs *runs)
+void runs_settle(struct runs *runs)
 {
     struct stream_totals **streams = (struct stream_totals **)runs->streams.data;
     size_t n = runs->streams.size / sizeof(struct stream_totals *), kept = 0;
     runs->items = array_new(n, sizeof(*runs->items));
-    if (!runs->items)
-        return -ENOMEM;
     for (size_t i = 0; i < n; i++)
         stream_totals_settle(streams[i], &runs->catalog);
     for (size_t i = 0; i < n; i++)
@@ -259,7 +248,6 @@ int runs_settle(struct runs *runs)
         reach_us = MAX(reach_us, stream->end_us + (renewed ? RENEWAL_US : 0));
     }
     number_runs(runs);
-    return 0;
 }
 
 static void free_stream(void *stream)

@@ -43,6 +43,6 @@ struct appearance {
 /* A log_visitor. */
 int runs_take(void *context, const struct log_record *record, size_t input, struct error *error);
 /* Keeps the jobs; or if there are none, the pids and cgroups; or else the system. */
-int runs_settle(struct runs *runs);
+void runs_settle(struct runs *runs);
 struct stream_totals *runs_find(struct runs *runs, struct span watch);
 void runs_free(struct runs *runs);

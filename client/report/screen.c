@@ -36,7 +36,6 @@ static void finish(struct screen *screen, const char *raw, size_t hang)
 {
     text_add_printable(&screen->line, raw);
     table_end_line(&screen->line);
-    screen->renderer->out.failed |= screen->line.failed;
     table_add_hanging(screen->renderer, buffer_text(&screen->line), hang);
     buffer_clear(&screen->line);
 }
@@ -135,7 +134,7 @@ static void draw_note(struct layout *layout, const char *text)
     finish(screen_of(layout), text, 4);
 }
 
-int screen_draw(struct renderer *renderer, const json_t *report)
+void screen_draw(struct renderer *renderer, const json_t *report)
 {
     static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
                                             draw_strip, draw_table,   draw_finding, draw_note};
@@ -154,8 +153,10 @@ int screen_draw(struct renderer *renderer, const json_t *report)
         size_t width = table_text_width(json_get_text(json_array_get(nodes, i), "node"));
         screen.label_width = MAX(screen.label_width, MIN(width, LABEL_WIDTH_MAX));
     }
-    int r = layout_heading(layout, report) ?: layout_usage(layout, report) ?: layout_measures(layout, report)
-                ?: layout_findings(layout, report) ?: layout_notes(layout, report);
+    layout_heading(layout, report);
+    layout_usage(layout, report);
+    layout_measures(layout, report);
+    layout_findings(layout, report);
+    layout_notes(layout, report);
     buffer_free(&screen.line);
-    return r;
 }

@@ -3,4 +3,4 @@
 
 #include "client/render/render.h"
 
-int screen_draw(struct renderer *renderer, const json_t *report);
+void screen_draw(struct renderer *renderer, const json_t *report);

@@ -63,7 +63,7 @@ static void remember(json_t *names, const char *name)
         json_object_set(names, name, json_true());
 }
 
-static int take_stack(struct stack_report *report, const struct log_record *record)
+static void take_stack(struct stack_report *report, const struct log_record *record)
 {
     struct span event = record_member(record, SPAN("event"));
     if (!span_unquote(event).text)
@@ -80,7 +80,7 @@ static int take_stack(struct stack_report *report, const struct log_record *reco
         buffer_add_text(&report->want, event_name);
     if (report->want.size > 0 && !streq(buffer_text(&report->want), event_name)) {
         remember(report->others, event_name);
-        return 0;
+        return;
     }
     if (report->n_stacks++ == 0)
         buffer_add(&report->first_watch, record->watch.text, record->watch.size);
@@ -92,9 +92,9 @@ static int take_stack(struct stack_report *report, const struct log_record *reco
     const char *name;
     size_t n = address_space_resolve(&report->space, record, &name);
     if (report->folded)
-        return profile_add_folded(&report->profile, name, record->pid, report->space.frames, n,
-                                  period);
-    return profile_add_functions(&report->profile, event_name, report->space.frames, n, period);
+        profile_add_folded(&report->profile, name, record->pid, report->space.frames, n, period);
+    else
+        profile_add_functions(&report->profile, event_name, report->space.frames, n, period);
 }
 
 /* A slow reader's gap stands for stacks only if it says how many. */
@@ -120,44 +120,41 @@ static void take_header(struct stack_report *report, const struct log_record *re
 }
 
 /* Returns whether the record is new. */
-static int take_seq(struct stack_report *report, const struct log_record *record, size_t input)
+static bool take_seq(struct stack_report *report, const struct log_record *record, size_t input)
 {
     if (!record->watch.text)
-        return 1;
+        return true;
     struct sampled *sampled = map_get(&report->streams, record->watch.text, record->watch.size);
     if (sampled)
         return seen_take(&sampled->seen, record, input);
     if (record->type != LOG_STACK && !record->lacks_stacks &&
         (record->type != LOG_HEADER || !record_member(record, SPAN("stacks")).text))
-        return 1;
+        return true;
     sampled = calloc(1, sizeof(*sampled) + record->watch.size);
-    if (!sampled)
-        return -ENOMEM;
     memcpy(sampled->watch, record->watch.text, record->watch.size);
-    if (map_put(&report->streams, sampled->watch, record->watch.size, sampled) == 0)
-        return seen_take(&sampled->seen, record, input);
-    free(sampled);
-    return -ENOMEM;
+    map_put(&report->streams, sampled->watch, record->watch.size, sampled);
+    return seen_take(&sampled->seen, record, input);
 }
 
-static int take(void *context, const struct log_record *record, size_t input, struct error *error)
+static int take(void *context, const struct log_record *record, size_t input,
+                UNUSED struct error *error)
 {
     struct stack_report *report = context;
     if (report->watch && !span_equal(record->watch, span_of_text(report->watch)))
         return 0;
     if (report->job.size > 0 && !holds(&report->job, record_member(record, SPAN("job"))))
         return 0;
-    int r = take_seq(report, record, input);
+    bool fresh = take_seq(report, record, input);
     if (record->type == LOG_HEADER)
         take_header(report, record);
-    if (r > 0 && record->type == LOG_GAP)
+    if (fresh && record->type == LOG_GAP)
         take_gap(report, record);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
-    if (r >= 0 && record->type != LOG_STACK)
-        r = address_space_take(&report->space, record);
-    else if (r > 0)
-        r = take_stack(report, record);
-    return r < 0 ? error_memory(error) : 0;
+    if (record->type != LOG_STACK)
+        address_space_take(&report->space, record);
+    else if (fresh)
+        take_stack(report, record);
+    return 0;
 }
 
 static const char *join_keys(json_t *object, struct buffer *out)
@@ -254,7 +251,7 @@ static int show(struct stack_report *report, const struct format *format, const 
 {
     if (!report->folded) {
         json_auto_t *rows = profile_functions(&report->profile);
-        return rows ? output_list(format, path, columns, rows, error) : error_memory(error);
+        return output_list(format, path, columns, rows, error);
     }
     AUTO_OUTPUT struct output output;
     int r = output_open(&output, format, path, error);
@@ -277,8 +274,6 @@ int report_stacks(const json_t *params, struct log_inputs *inputs, const struct 
     buffer_add_text(&report.want, json_get_text(params, "event"));
     if (json_get_string(params, "job"))
         json_add_text(&report.job, json_get_text(params, "job"));
-    if (report.job.failed)
-        return error_memory(error);
     int r = log_inputs_read(inputs, take, &report, error);
     if (r < 0)
         return r;

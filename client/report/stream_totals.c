@@ -4,17 +4,6 @@
 
 #define US_PER_S UINT64_C(1000000)
 
-static bool grow_cpus(struct stream_totals *stream, size_t n)
-{
-    double *cpu_ns = reallocarray(stream->cpu_ns, n, sizeof(*cpu_ns));
-    if (!cpu_ns)
-        return false;
-    while (stream->n_cpus < n)
-        cpu_ns[stream->n_cpus++] = 0;
-    stream->cpu_ns = cpu_ns;
-    return true;
-}
-
 static void add_cpu_time(struct stream_totals *stream, struct catalog *catalog, uint64_t cpu,
                          const struct member *counts)
 {
@@ -23,10 +12,11 @@ static void add_cpu_time(struct stream_totals *stream, struct catalog *catalog, 
         if (cpu >= CPUS_MAX || e == NO_EVENT || !catalog->table.events[e].is_clock ||
             member->number == NOT_WHOLE)
             continue;
-        if (cpu < stream->n_cpus || grow_cpus(stream, cpu + 1))
-            stream->cpu_ns[cpu] += (double)member->number;
-        else
-            catalog->table.failed = true;
+        if (cpu >= stream->n_cpus)
+            stream->cpu_ns = reallocarray(stream->cpu_ns, cpu + 1, sizeof(double));
+        while (stream->n_cpus <= cpu)
+            stream->cpu_ns[stream->n_cpus++] = 0;
+        stream->cpu_ns[cpu] += (double)member->number;
         return;
     }
 }
@@ -50,73 +40,66 @@ static void take_cpu_totals(struct stream_totals *stream, struct catalog *catalo
         at = scan_blanks(at);
         at = scan_blanks(at + (*at == ','));
     }
-    catalog->table.failed |= scan.failed;
 }
 
-static int keep_members(struct stream_totals *stream, const struct log_record *record,
-                        const char *const *names)
+static void keep_members(struct stream_totals *stream, const struct log_record *record,
+                         const char *const *names)
 {
     for (; *names; names++) {
         struct span value = record_member(record, span_of_text(*names));
-        if (value.text && json_object_set_new(stream->about, *names, span_json(value)) < 0)
-            return -ENOMEM;
+        if (value.text)
+            json_object_set_new(stream->about, *names, span_json(value));
     }
-    return 0;
 }
 
-static int describe(struct stream_totals *stream, struct catalog *catalog,
-                    const struct log_record *record)
+static void describe(struct stream_totals *stream, struct catalog *catalog,
+                     const struct log_record *record)
 {
     static const char *const names[] = {TARGET_KEYS,  "host",      "owner",
                                         "labels",     "start_us",  "filtered",
                                         "discovered", "allocated", NULL};
     stream->described = true;
     stream->list = catalog_list(catalog, record);
-    return stream->list ? keep_members(stream, record, names) : -ENOMEM;
+    keep_members(stream, record, names);
 }
 
 /* A summary's take the place of all others, unless a filter has cut its stream. */
-static int take_measured(struct stream_totals *stream, struct catalog *catalog,
-                         const struct log_record *record)
+static void take_measured(struct stream_totals *stream, struct catalog *catalog,
+                          const struct log_record *record)
 {
     bool summary = record->type == LOG_SUMMARY;
     if (summary ? !!record_member(record, SPAN("original")).text : stream->measured_is_summarys)
-        return 0;
+        return;
     stream->measured_is_summarys = summary;
-    return sums_take_measured(&stream->measured, &catalog->measurements, record);
+    sums_take_measured(&stream->measured, &catalog->measurements, record);
 }
 
-static int take_header(struct stream_totals *stream, struct catalog *catalog,
-                       const struct log_record *record)
+static void take_header(struct stream_totals *stream, struct catalog *catalog,
+                        const struct log_record *record)
 {
     uint64_t seq = or_zero(record->seq);
     bool newest = seq >= stream->seen.highest;
     stream->confined_to_some_cpus |= record->cpus.text != NULL;
     if (record->totals && newest) {
-        if (sums_take(&stream->totals, &catalog->table, record) < 0 ||
-            take_measured(stream, catalog, record) < 0)
-            return -ENOMEM;
+        sums_take(&stream->totals, &catalog->table, record);
+        take_measured(stream, catalog, record);
         stream->base_seq = seq;
         stream->last_us = MAX(stream->last_us, or_zero(record->time_us));
     }
-    int r = !stream->has_summary && (newest || !stream->described)
-                ? describe(stream, catalog, record)
-                : 0;
-    r = r ?: catalog_take_descriptors(catalog, record);
-    return r ?: keep_members(stream, record, (const char *[]){"per_thread", "stacks", NULL});
+    if (!stream->has_summary && (newest || !stream->described))
+        describe(stream, catalog, record);
+    catalog_take_descriptors(catalog, record);
+    keep_members(stream, record, (const char *[]){"per_thread", "stacks", NULL});
 }
 
-static int keep_array(char **text, struct span value)
+static void keep_array(char **text, struct span value)
 {
-    free(TAKE(*text));
-    if (!value.text || *value.text != '[')
-        return 0;
-    *text = strndup(value.text, value.size);
-    return *text ? 0 : -ENOMEM;
+    free(*text);
+    *text = value.text && *value.text == '[' ? strndup(value.text, value.size) : NULL;
 }
 
-static int take_summary(struct stream_totals *stream, struct catalog *catalog,
-                        const struct log_record *record)
+static void take_summary(struct stream_totals *stream, struct catalog *catalog,
+                         const struct log_record *record)
 {
     static const char *const names[] = {
         "end",        "running",       "incomplete",         "cpus",
@@ -129,22 +112,22 @@ static int take_summary(struct stream_totals *stream, struct catalog *catalog,
     bool better =
         json_get_bool(stream->about, "filtered") && !record_member(record, SPAN("filtered")).text;
     if (stream->has_summary && or_zero(record->time_us) + better <= stream->summary_us)
-        return 0;
+        return;
     stream->confined_to_some_cpus |= record_member(record, SPAN("counted_cpus")).text != NULL;
     for (const char *const *name = names; *name; name++)
         json_object_del(stream->about, *name);
     stream->has_summary = true;
     stream->summary_us = or_zero(record->time_us);
-    if (sums_take(&stream->summed, &catalog->table, record) < 0 ||
-        take_measured(stream, catalog, record) < 0 || catalog_take_descriptors(catalog, record) < 0)
-        return -ENOMEM;
+    sums_take(&stream->summed, &catalog->table, record);
+    take_measured(stream, catalog, record);
+    catalog_take_descriptors(catalog, record);
     struct span rows = record_member(record, SPAN("cpu_totals"));
     if (rows.text && *rows.text == '[' && !record_member(record, SPAN("original")).text)
         take_cpu_totals(stream, catalog, rows);
-    return describe(stream, catalog, record)
-               ?: keep_members(stream, record, names)
-               ?: keep_array(&stream->steps, record_member(record, SPAN("steps")))
-               ?: keep_array(&stream->regions, record_member(record, SPAN("regions")));
+    describe(stream, catalog, record);
+    keep_members(stream, record, names);
+    keep_array(&stream->steps, record_member(record, SPAN("steps")));
+    keep_array(&stream->regions, record_member(record, SPAN("regions")));
 }
 
 static bool counted_something(const struct member *counts)
@@ -155,8 +138,8 @@ static bool counted_something(const struct member *counts)
     return false;
 }
 
-static int take_counts(struct stream_totals *stream, struct catalog *catalog,
-                       const struct log_record *record)
+static void take_counts(struct stream_totals *stream, struct catalog *catalog,
+                        const struct log_record *record)
 {
     uint64_t dt_ns = or_zero(record->dt_ns), time_us = or_zero(record->time_us);
     uint64_t from_us = time_us - MIN(dt_ns / NS_PER_US, time_us);
@@ -171,56 +154,54 @@ static int take_counts(struct stream_totals *stream, struct catalog *catalog,
         stream->work_tick_us = time_us;
         add_up(&stream->work_ns, dt_ns);
     }
-    if (record->seq > stream->base_seq && sums_take(&stream->totals, &catalog->table, record) < 0)
-        return -ENOMEM;
+    if (record->seq > stream->base_seq)
+        sums_take(&stream->totals, &catalog->table, record);
     if (record->cpu < CPUS_MAX)
         stream->n_rows = MAX(stream->n_rows, record->cpu + 1);
     if (record->counts && record->cpu != LOG_ABSENT && !stream->cpus_from_summary)
         add_cpu_time(stream, catalog, record->cpu, record->counts);
-    return record->type == LOG_GAP ? gaps_take(&stream->gaps, record) : 0;
+    if (record->type == LOG_GAP)
+        gaps_take(&stream->gaps, record);
 }
 
 /* Each holds the totals so far, so the one with the highest seq is kept. */
-static int take_region(struct stream_totals *stream, const struct log_record *record)
+static void take_region(struct stream_totals *stream, const struct log_record *record)
 {
     json_auto_t *value = span_json(record_member(record, SPAN("region")));
     const char *name = json_string_value(value);
     const json_t *known = json_object_get(stream->live_regions, name);
     if (!name || record->seq < (uint64_t)json_at(known, 0) ||
         (!known && json_object_size(stream->live_regions) == STREAM_REGIONS_MAX))
-        return 0;
+        return;
     stream->live_regions = stream->live_regions ?: json_object();
     json_t *latest = json_pack("[o, o]", json_u64(or_zero(record->seq)),
                                json_stringn_nocheck(record->text.text, record->text.size));
-    return json_object_set_new(stream->live_regions, name, latest) < 0 ? -ENOMEM : 0;
+    json_object_set_new(stream->live_regions, name, latest);
 }
 
-int stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
-                       const struct log_record *record, size_t input)
+void stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
+                        const struct log_record *record, size_t input)
 {
     stream->input = input + 1;
-    int r = seen_take(&stream->seen, record, input);
-    if (r <= 0)
-        return r;
+    if (!seen_take(&stream->seen, record, input))
+        return;
     if (record->type == LOG_HEADER) {
-        r = take_header(stream, catalog, record);
+        take_header(stream, catalog, record);
     } else if (record->type == LOG_SUMMARY) {
-        r = take_summary(stream, catalog, record);
+        take_summary(stream, catalog, record);
     } else {
-        r = 0;
         if (!stream->described && json_object_size(stream->about) == 0)
-            r = keep_members(stream, record, (const char *[]){TARGET_KEYS, NULL});
+            keep_members(stream, record, (const char *[]){TARGET_KEYS, NULL});
         stream->stacks += record->type == LOG_STACK;
         if (record->measured && record->seq > stream->base_seq)
-            r = r ?: take_measured(stream, catalog, record);
+            take_measured(stream, catalog, record);
         if (record->type == LOG_SAMPLE || record->type == LOG_GAP)
-            r = r ?: take_counts(stream, catalog, record);
+            take_counts(stream, catalog, record);
         else if (record_has_type(record, SPAN("region")))
-            r = r ?: take_region(stream, record);
+            take_region(stream, record);
         else if (record_has_type(record, SPAN("suspended")))
             add_up(&stream->suspended_ns, or_zero(record->dt_ns));
     }
-    return catalog->table.failed ? -ENOMEM : r;
 }
 
 /* A run that had no stop goes on long after its job, and would join the next run to this one. */
@@ -409,11 +390,11 @@ bool stream_totals_lacks_counts(const struct stream_totals *stream, const struct
         return true;
     json_auto_t *summary = json_pack("{s:o}", "incomplete", stream_totals_flaws(stream));
     const char *name = event_table_name(&catalog->table, event);
-    return !summary || usage_is_short(summary, event_list_find(stream->list, "events", name));
+    return usage_is_short(summary, event_list_find(stream->list, "events", name));
 }
 
-int stream_totals_cpu_time(const struct stream_totals *stream, const struct catalog *catalog,
-                           struct cpu_time *time)
+struct cpu_time stream_totals_cpu_time(const struct stream_totals *stream,
+                                       const struct catalog *catalog)
 {
     bool partial = stream_totals_is_partial(stream);
     json_t *flaws = stream_totals_flaws(stream), *events = json_array(), *totals = json_object();
@@ -422,19 +403,16 @@ int stream_totals_cpu_time(const struct stream_totals *stream, const struct cata
         totals, "usage", partial ? NULL : stream_totals_detail(stream, "usage"), "missed_cpu_ns",
         stream_totals_detail(stream, "missed_cpu_ns"), "system",
         json_object_get(stream->about, "system"), "pid", json_object_get(stream->about, "pid"));
-    bool failed = !summary;
-    for (size_t e = 0; !failed && e < stream->totals.n; e++) {
+    for (size_t e = 0; e < stream->totals.n; e++) {
         const struct sum *sum = stream_totals_sum(stream, e);
         if (!sum || !catalog->table.events[e].is_clock)
             continue;
         const char *name = event_table_name(&catalog->table, e);
         const char *mode = json_get_string(event_list_find(stream->list, "events", name), "mode");
-        failed = json_array_append_new(
-                     events, json_pack("{s:s, s:s}", "name", name, "mode", mode ?: "all")) < 0 ||
-                 json_object_set_new(totals, name, json_u64(sum->count)) < 0 ||
-                 ((partial || sum->partial || sum_coverage(sum) < 1) &&
-                  json_array_append_new(flaws, json_string("missing-records")) < 0);
+        json_array_append_new(events, json_pack("{s:s, s:s}", "name", name, "mode", mode ?: "all"));
+        json_object_set_new(totals, name, json_u64(sum->count));
+        if (partial || sum->partial || sum_coverage(sum) < 1)
+            json_array_append_new(flaws, json_string("missing-records"));
     }
-    *time = usage_cpu_time(summary);
-    return failed ? -ENOMEM : 0;
+    return usage_cpu_time(summary);
 }

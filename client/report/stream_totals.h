@@ -70,8 +70,8 @@ struct stream_totals {
 };
 
 /* `input` tells one file from the next. */
-int stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
-                       const struct log_record *record, size_t input);
+void stream_totals_take(struct stream_totals *stream, struct catalog *catalog,
+                        const struct log_record *record, size_t input);
 /* After the last record. */
 void stream_totals_settle(struct stream_totals *stream, const struct catalog *catalog);
 void stream_totals_free(struct stream_totals *stream);
@@ -94,5 +94,5 @@ bool stream_totals_is_cut_short(const struct stream_totals *stream);
 bool stream_totals_lacks_counts(const struct stream_totals *stream, const struct catalog *catalog,
                                 size_t event);
 /* As its summary would give it, whether or not it has one. */
-int stream_totals_cpu_time(const struct stream_totals *stream, const struct catalog *catalog,
-                           struct cpu_time *time);
+struct cpu_time stream_totals_cpu_time(const struct stream_totals *stream,
+                                       const struct catalog *catalog);

@@ -29,7 +29,7 @@ void symbols_add(struct symbols *symbols, uint64_t start, uint64_t size, unsigne
     size_t length = strcspn(name, "@");
     struct symbol symbol = {
         start, size, symbols->names.size, rank + 4 * (unsigned)strspn(name, "_"), false, NULL};
-    if (length == 0 || !buffer_reserve(&symbols->names, length + 1))
+    if (length == 0)
         return;
     buffer_add(&symbols->names, name, length);
     buffer_add(&symbols->names, "", 1);

@@ -210,7 +210,8 @@ static void mark_gap(struct timeline *timeline, const struct log_record *record)
         reason->columns[c] = true;
 }
 
-int timeline_take(void *context, const struct log_record *record, size_t input, struct error *error)
+int timeline_take(void *context, const struct log_record *record, size_t input,
+                  UNUSED struct error *error)
 {
     struct timeline *timeline = context;
     const struct stream_totals *stream =
@@ -220,13 +221,12 @@ int timeline_take(void *context, const struct log_record *record, size_t input, 
     /* A log that is being written has grown since the first reading. */
     if (!chart || (numbered && record->seq > stream->seen.highest))
         return 0;
-    int r = seen_take(&chart->seen, record, input);
+    bool fresh = seen_take(&chart->seen, record, input);
     /* The stacks that are new in a file need its tasks and mappings, repeated or not. */
-    if (r >= 0 && (r > 0 || record->type != LOG_STACK) && chart->stacked &&
-        flame_take(&timeline->flame, record) < 0)
-        r = -ENOMEM;
-    if (r <= 0)
-        return r < 0 ? error_memory(error) : 0;
+    if ((fresh || record->type != LOG_STACK) && chart->stacked)
+        flame_take(&timeline->flame, record);
+    if (!fresh)
+        return 0;
     if (chart->charted && (record->type == LOG_GAP || (record->type == LOG_OTHER &&
                                                        record_has_type(record, SPAN("suspended")))))
         mark_gap(timeline, record);
@@ -277,11 +277,8 @@ static struct stream_chart *chart_of(struct timeline *timeline, const struct nod
     if (chart)
         return chart;
     chart = calloc(1, sizeof(*chart) + n * sizeof(double));
-    if (!chart ||
-        (stream->list && event_list_prepare(stream->list, &timeline->runs->catalog) < 0)) {
-        free(chart);
-        return NULL;
-    }
+    if (stream->list)
+        event_list_prepare(stream->list, &timeline->runs->catalog);
     timeline->charts[timeline->n_charts++] = chart;
     chart->stream = stream;
     chart->node = node;
@@ -308,7 +305,7 @@ static uint64_t merit(const struct stream_totals *stream, enum role role)
 }
 
 /* The streams that count, if they have enough for the role; or else the best of the extras. */
-static int cast(struct timeline *timeline, const struct node *node, enum role role)
+static void cast(struct timeline *timeline, const struct node *node, enum role role)
 {
     uint64_t own = 0, enough = role == ROLE_STACKED ? 1 : 2;
     for (struct stream_totals **stream = node->streams; stream < counted_end(node); stream++)
@@ -324,15 +321,12 @@ static int cast(struct timeline *timeline, const struct node *node, enum role ro
         if (merit(node->streams[i], role) == 0)
             continue;
         struct stream_chart *chart = chart_of(timeline, node, node->streams[i]);
-        if (!chart)
-            return -ENOMEM;
         *(role == ROLE_CHARTED  ? &chart->charted
           : role == ROLE_MAPPED ? &chart->mapped
                                 : &chart->stacked) = true;
         timeline->has_samples |=
             role == ROLE_CHARTED && (own > 1 || chart->stream->sampled.ticks > 1);
     }
-    return 0;
 }
 
 static void add_curve(struct timeline *timeline, const json_t *report, const struct series *series,
@@ -416,19 +410,19 @@ static struct cpuset mapped_cpus(const struct node *node)
     return cpus;
 }
 
-static int label_row(struct timeline *timeline, size_t place, const struct node *node, int cpu)
+static void label_row(struct timeline *timeline, size_t place, const struct node *node, int cpu)
 {
     if (place % timeline->heat.grouping != 0)
-        return 0;
+        return;
     json_auto_t *name = node_name(node);
     bool alone = timeline->nodes->n == 1;
     json_t *label = cpu < 0 ? json_incref(name)
-                            : json_sprintf("%s%sCPU %d", alone ? "" : json_string_value(name) ?: "",
+                            : json_sprintf("%s%sCPU %d", alone ? "" : json_string_value(name),
                                            alone ? "" : " ", cpu);
-    return json_array_append_new(timeline->heat.labels, label) < 0 ? -ENOMEM : 0;
+    json_array_append_new(timeline->heat.labels, label);
 }
 
-static int place_node(struct timeline *timeline, const struct node *node, size_t *place)
+static void place_node(struct timeline *timeline, const struct node *node, size_t *place)
 {
     struct cpuset cpus = timeline->heat.by_cpu ? mapped_cpus(node) : (struct cpuset){0};
     for (size_t i = 0; i < node->n; i++) {
@@ -437,18 +431,17 @@ static int place_node(struct timeline *timeline, const struct node *node, size_t
             chart->first_place = *place;
         if (!chart || !chart->mapped || !timeline->heat.by_cpu)
             continue;
-        if (!(chart->places = array_new(chart->stream->n_rows, sizeof(size_t))))
-            return -ENOMEM;
+        chart->places = array_new(chart->stream->n_rows, sizeof(size_t));
         for (size_t cpu = 0, at = *place; cpu < chart->stream->n_rows; cpu++)
             chart->places[cpu] = cpuset_has(&cpus, (int)cpu) ? at++ : SIZE_MAX;
     }
-    int r = timeline->heat.by_cpu ? 0 : label_row(timeline, (*place)++, node, -1);
+    if (!timeline->heat.by_cpu)
+        label_row(timeline, (*place)++, node, -1);
     CPUSET_FOREACH(cpu, &cpus)
-        r = r ?: label_row(timeline, (*place)++, node, cpu);
-    return r;
+        label_row(timeline, (*place)++, node, cpu);
 }
 
-static int plan_heat(struct timeline *timeline)
+static void plan_heat(struct timeline *timeline)
 {
     struct heat *heat = &timeline->heat;
     const struct nodes *nodes = timeline->nodes;
@@ -470,28 +463,23 @@ static int plan_heat(struct timeline *timeline)
             heat->curve = curve;
     }
     if (!heat->curve)
-        return 0;
+        return;
     heat->is_share =
         nodes->catalog->table.events[heat->curve->event].is_clock && (heat->by_cpu || all_given);
     size_t n = heat->by_cpu ? n_cpus : nodes->n, place = 0;
     heat->grouping = MAX((n + HEAT_ROWS_MAX - 1) / HEAT_ROWS_MAX, 1);
     heat->n_rows = (n + heat->grouping - 1) / heat->grouping;
     heat->labels = json_array();
-    int r = 0;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
-        r = r ?: place_node(timeline, node, &place);
-    return r;
+        place_node(timeline, node, &place);
 }
 
 struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, const json_t *report,
                               const char *event)
 {
-    CLEANUP(timeline_free_indirect) struct timeline *timeline = calloc(1, sizeof(*timeline));
-    if (!timeline || series_list_make(report, report, &timeline->series) < 0)
-        return NULL;
+    struct timeline *timeline = calloc(1, sizeof(*timeline));
+    series_list_make(report, report, &timeline->series);
     timeline->charts = array_new(nodes->run->n, sizeof(struct stream_chart *));
-    if (!timeline->charts)
-        return NULL;
     timeline->runs = runs;
     timeline->nodes = nodes;
     timeline->start_us = nodes->run->start_us;
@@ -501,9 +489,9 @@ struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, cons
     add_measured_curves(timeline, report);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
         for (enum role role = 0; role < ROLES; role++)
-            if (cast(timeline, node, role) < 0)
-                return NULL;
-    return plan_heat(timeline) < 0 ? NULL : TAKE(timeline);
+            cast(timeline, node, role);
+    plan_heat(timeline);
+    return timeline;
 }
 
 void timeline_free(struct timeline *timeline)

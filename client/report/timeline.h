@@ -70,7 +70,7 @@ struct timeline {
     size_t n_charts;
 };
 
-/* `event` chooses the stacks, or is NULL. It borrows the rest. NULL for want of memory. */
+/* `event` chooses the stacks, or is NULL. It borrows the rest. */
 struct timeline *timeline_new(struct runs *runs, const struct nodes *nodes, const json_t *report,
                               const char *event);
 /* Whether the second reading has any use for this stream. */

@@ -84,21 +84,18 @@ static double busy_share(const json_t *before, const json_t *after)
     return before && after && total > 0 && busy >= 0 ? MIN((double)busy / (double)total, 1) : NAN;
 }
 
-static struct top_row *row_for(struct top_rows *rows, const char *name, size_t guess)
+/* Unless it is there. */
+static void add_row(struct top_rows *rows, const char *name, size_t guess)
 {
     for (size_t i = 0; i < rows->n; i++)
         if (streq(top_row_name(&rows->items[(guess + i) % rows->n]), name))
-            return &rows->items[(guess + i) % rows->n];
-    struct top_row *items = reallocarray(rows->items, rows->n + 1, sizeof(*items));
-    if (!items)
-        return NULL;
-    rows->items = items;
-    items[rows->n] = (struct top_row){
+            return;
+    rows->items = reallocarray(rows->items, rows->n + 1, sizeof(*rows->items));
+    rows->items[rows->n++] = (struct top_row){
         .item = json_pack("{s:s, s:s, s:{}}", "job", name, "watch", name, "totals"),
         .user = "",
         .figures[BY_GIVEN].value = 1,
     };
-    return &items[rows->n++];
 }
 
 /* An event that has once been counted keeps its column. */
@@ -111,18 +108,17 @@ static void note_counted(struct top_row *row, const json_t *sum)
             json_object_set(json_object_get(row->item, "totals"), event, count);
 }
 
-int top_cpus_update(struct top_cpus *cpus)
+void top_cpus_update(struct top_cpus *cpus)
 {
     if (json_object_size(cpus->sums) == 0)
-        return 0;
+        return;
     json_auto_t *before = cpus->times, *sums = TAKE(cpus->sums);
     cpus->times = read_times();
     const char *name;
     json_t *sum;
     size_t i = 0;
     json_object_foreach(sums, name, sum)
-        if (!row_for(&cpus->rows, name, i++))
-            return -ENOMEM;
+        add_row(&cpus->rows, name, i++);
     for (struct top_row *row = cpus->rows.items; row < cpus->rows.items + cpus->rows.n; row++) {
         name = top_row_name(row);
         sum = json_object_get(sums, name);
@@ -132,5 +128,4 @@ int top_cpus_update(struct top_cpus *cpus)
             row, json_incref(sum),
             busy_share(json_object_get(before, name), json_object_get(cpus->times, name)));
     }
-    return 0;
 }

@@ -14,4 +14,4 @@ void top_cpus_free(struct top_cpus *cpus);
 /* Any record of the watch. */
 void top_cpus_take(struct top_cpus *cpus, const json_t *record);
 /* Makes rows of what has been taken. With nothing taken, the rows stay as they are. */
-int top_cpus_update(struct top_cpus *cpus);
+void top_cpus_update(struct top_cpus *cpus);

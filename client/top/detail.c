@@ -36,8 +36,7 @@ static void add_metrics(struct detail *detail)
         values[n] = json_is_number(count) ? json_number_value(count) * event->scale : NAN;
     }
     CLEANUP(metrics_free) struct metrics metrics = {0};
-    if (metrics_compile(detail->summary, names, n, &metrics) < 0)
-        return;
+    metrics_compile(detail->summary, names, n, &metrics);
     json_t *results = json_object();
     double seconds = (double)json_get_u64(detail->stretch, "dt_ns") / 1e9;
     for (size_t i = 0; i < metrics.n; i++)
@@ -336,10 +335,7 @@ void view_draw_detail(const struct view *view, struct page *page)
         if (json_equal(json_object_get(poller->jobs.items[i].item, "watch"),
                        json_object_get(detail.summary, "watch")))
             detail.row = &poller->jobs.items[i];
-    if (series_list_make(detail.summary, detail.summary, &detail.series) < 0) {
-        page->text.failed = true;
-        return;
-    }
+    series_list_make(detail.summary, detail.summary, &detail.series);
     detail.stretch = detail.row ? json_copy(detail.row->stretch) : NULL;
     add_metrics(&detail);
     drop_unavailable(&detail.series);

@@ -153,10 +153,6 @@ void view_draw_list(struct view *view, struct page *page, size_t height)
     const struct top_rows *all = jobs ? &view->poller->jobs : &view->poller->cpus.rows;
     struct top_list *listing = jobs ? &view->jobs : &view->cpus;
     AUTO_FREE const struct top_row **rows = array_new(all->n, sizeof(const struct top_row *));
-    if (!rows) {
-        page->text.failed = true;
-        return;
-    }
     size_t n = 0;
     for (size_t i = 0; i < all->n; i++)
         if (jobs ? matches(&all->items[i], view->search) : !*view->poller->no_cpus.text)

@@ -4,6 +4,7 @@
 #include <termios.h>
 
 #include "client/top/terminal.h"
+#include "util/memory.h"
 
 /* Those that end a process and that top does not handle itself. */
 static const int fatal_signals[] = {SIGQUIT, SIGILL,  SIGABRT, SIGBUS,  SIGFPE,  SIGSEGV, SIGUSR1,
@@ -18,11 +19,23 @@ static struct {
     struct sigaction actions[ARRAY_SIZE(fatal_signals)];
 } terminal;
 
-/* endwin() is not safe here, so what it would write has been put together beforehand. */
-static void on_fatal_signal(int number)
+/* For where endwin() is not safe. What it would write has been put together beforehand. */
+static void restore(void)
 {
     UNUSED ssize_t n = write(STDOUT_FILENO, terminal.farewell, strlen(terminal.farewell));
     tcsetattr(STDIN_FILENO, TCSANOW, &terminal.modes);
+}
+
+/* The reason has gone with the screen. */
+static void on_no_memory(void)
+{
+    restore();
+    memory_say(memory_policy.ending);
+}
+
+static void on_fatal_signal(int number)
+{
+    restore();
     for (size_t i = 0; i < ARRAY_SIZE(fatal_signals); i++)
         sigaction(fatal_signals[i], &terminal.actions[i], NULL);
     raise(number);
@@ -93,6 +106,7 @@ int terminal_open(struct error *error)
                          getenv("TERM") ?: "");
     }
     guard();
+    memory_policy.before_end = on_no_memory;
     cbreak();
     noecho();
     nonl();
@@ -109,6 +123,7 @@ void terminal_close(void)
     if (!terminal.screen)
         return;
     endwin();
+    memory_policy.before_end = NULL;
     delscreen(TAKE(terminal.screen));
     for (size_t i = 0; i < ARRAY_SIZE(fatal_signals) && *terminal.farewell; i++)
         sigaction(fatal_signals[i], &terminal.actions[i], NULL);

@@ -41,7 +41,6 @@ void page_printf(struct page *page, enum style style, const char *format, ...)
     if (vasprintf(&raw, format, args) < 0)
         raw = NULL;
     va_end(args);
-    page->text.failed |= !raw;
     AUTO_BUFFER struct buffer text = {0};
     page_cell(page, style, raw ?: "", table_text_width(clean(page, raw ?: "", &text)), false);
 }
@@ -126,7 +125,6 @@ void page_add_lines(struct page *page, struct page *other, size_t first, size_t 
         }
         line += size + (line[size] == '\n');
     }
-    page->text.failed |= other->text.failed;
 }
 
 void page_add_plain(struct page *page, struct buffer *out)
@@ -137,7 +135,6 @@ void page_add_plain(struct page *page, struct buffer *out)
         else if (*c < STYLE_PLAIN || *c >= STYLE_END)
             buffer_add(out, c, 1);
     }
-    out->failed |= page->text.failed;
 }
 
 struct label figure_label(struct figure figure, enum quantity quantity)

@@ -61,7 +61,7 @@ int poller_start(struct poller *poller, uint64_t timeout_ns, struct error *error
     client_init(&poller->client, MIN(timeout_ns, RETRY_NS));
     poller->period_ns = poller->interval_ns;
     poller->gathered = json_array();
-    return poller->gathered ? connect_again(poller, error) : error_memory(error);
+    return connect_again(poller, error);
 }
 
 void poller_free(struct poller *poller)
@@ -121,8 +121,7 @@ static void end_round(struct poller *poller)
     poller->period_ns = intervals * interval;
     poller->due_ns = monotonic_ns() + wait;
     poller->in_round = false;
-    if (top_cpus_update(&poller->cpus) < 0)
-        error_memory(&poller->no_cpus);
+    top_cpus_update(&poller->cpus);
 }
 
 static void take_counts(struct poller *poller, const json_t *result, const struct error *error)
@@ -141,8 +140,7 @@ static void take_counts(struct poller *poller, const json_t *result, const struc
         return;
     }
     poller->no_jobs = *error;
-    if (top_rows_update(&poller->jobs, poller->gathered) < 0)
-        error_memory(&poller->no_jobs);
+    top_rows_update(&poller->jobs, poller->gathered);
     if (poller->chosen)
         ask_for_summary(poller);
     else

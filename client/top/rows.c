@@ -170,13 +170,10 @@ static void fill(struct top_row *row, const struct top_row *before)
         row->figures[BY_USE] = (struct figure){.value = NAN};
 }
 
-int top_rows_update(struct top_rows *rows, const json_t *jobs)
+void top_rows_update(struct top_rows *rows, const json_t *jobs)
 {
     json_auto_t *places = json_object(), *seen = json_object();
-    struct top_row *fresh =
-        places && seen ? array_new(json_array_size(jobs), sizeof(*fresh)) : NULL;
-    if (!fresh)
-        return -ENOMEM;
+    struct top_row *fresh = array_new(json_array_size(jobs), sizeof(*fresh));
     for (size_t i = 0; i < rows->n; i++)
         json_object_set_new(places, json_get_text(rows->items[i].item, "watch"), json_u64(i + 1));
     size_t i, n = 0;
@@ -194,7 +191,6 @@ int top_rows_update(struct top_rows *rows, const json_t *jobs)
     drop_rows(rows);
     rows->items = fresh;
     rows->n = n;
-    return 0;
 }
 
 struct order {

@@ -48,7 +48,7 @@ struct top_rows {
 
 void top_rows_free(struct top_rows *rows);
 /* Replaces the jobs with those of a whole round of job.counts. */
-int top_rows_update(struct top_rows *rows, const json_t *jobs);
+void top_rows_update(struct top_rows *rows, const json_t *jobs);
 /* The next stretch will not adjoin the last. */
 void top_rows_mark_stale(struct top_rows *rows);
 /* Takes the stretch, and gives the row its rates and a point in its history. */

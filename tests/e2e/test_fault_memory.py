@@ -1,5 +1,6 @@
-"""Allocations that fail: hpcd waits for the memory, and if none comes, ends as in a crash."""
+"""Allocations that fail: hpcd and hpcctl wait for the memory, and end if none comes."""
 
+import os
 import random
 import signal
 
@@ -73,3 +74,44 @@ def test_memory_that_runs_out_for_good_at_any_allocation_is_a_restart(rig, hit):
 
     churn.beside(starve)
     churn.check()
+
+
+def test_hpcctl_gives_the_whole_answer_or_says_that_memory_ran_out(rig, hit):
+    mishaps, log = Mishaps(rig, spared=True), rig.new_path("log")
+    workload = [rig.binaries.workload, "hits=17"]
+    mishaps.daemon.ctl("run", "-f", "json", "-o", log, "-e", f"{hit},task-clock", *workload)
+    chance = random.Random(seed())
+    for words in (["report", "--html", "-"], ["filter", "-e", hit, "-f", "csv"]):
+        argv = [*mishaps.wrapper, rig.binaries.hpcctl, *words, log]
+        before = mishaps.allocations
+        whole = rig.run(*argv).out
+        needed, before = mishaps.allocations - before, mishaps.refused
+        mishaps.refuse_every(2)
+        assert rig.run(*argv).out == whole
+        assert mishaps.refused - before > needed / 2
+        mishaps.refill()
+        for _ in range(sweep(4)):
+            mishaps.run_out(chance.randrange(needed // 2, needed))
+            assert "out of memory, so its output ends here" in rig.run(*argv, status=1).err
+            mishaps.refill()
+
+
+@pytest.mark.parametrize(
+    ("last", "status"), [(signal.SIGPWR, 1), (signal.SIGKILL, 128 + signal.SIGKILL)]
+)
+def test_hpcctl_run_without_memory_stays_with_its_command(rig, last, status):
+    """The workload ends well at SIGPWR, but the report is lost, so that is a failure."""
+    mishaps = Mishaps(rig, spared=True)
+    script = 'unset LD_PRELOAD; echo $$; exec "$0" signals'
+    words = ["run", "-I", "10ms", "sh", "-c", script, rig.binaries.workload]
+    ctl = rig.spawn(
+        *mishaps.wrapper, rig.binaries.hpcctl, "--socket", mishaps.daemon.socket, *words
+    )
+    ctl.wait_for("ready")
+    mishaps.run_out()
+    ctl.wait_for("its output ends here", stderr=True)
+    os.kill(ctl.pid, signal.SIGUSR1)
+    ctl.wait_for("got")
+    command = int(ctl.out.split()[0])
+    os.kill(ctl.pid if last == signal.SIGPWR else command, last)
+    assert (ctl.wait(), ctl.out) == (status, f"{command}\nready\ngot {signal.SIGUSR1:d} 0\n")

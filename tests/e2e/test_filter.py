@@ -454,3 +454,10 @@ def test_memory_does_not_grow_with_the_log(rig, form):
     process.close_input()
     assert process.wait() == 0
     assert (rig.folder / "out").read_text().count("summary") == 4500
+
+
+def test_a_number_that_cannot_be_written_back_makes_a_damaged_line(rig):
+    line = b'{"type":"summary","watch":"w","totals":{},"metrics":{"x":1.7976931348623157e308}}\n'
+    good = b'{"type":"summary","watch":"v","totals":{}}\n'
+    ctl = rig.run(rig.binaries.hpcctl, "filter", stdin=line + good)
+    assert (ctl.out, "line 1" in ctl.err) == (good.decode(), True)

@@ -37,7 +37,8 @@ tests_fuzz_fuzz_hpcctl_SOURCES = tests/fuzz/fuzz.c tests/fuzz/logs.c
 tests_fuzz_fuzz_hpcctl_LDFLAGS = $(AM_LDFLAGS) $(fuzz_wrap)images_find
 tests_fuzz_fuzz_hpcctl_DEPENDENCIES = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) hpcctl
 tests_fuzz_fuzz_hpcctl_LDADD = $(FUZZ_DRIVER) tests/unit/unit.$(OBJEXT) \
-	$(filter-out client/cmd/main.$(OBJEXT),$(hpcctl_OBJECTS)) $(hpcctl_LDADD) $(CMOCKA_LIBS) $(FUZZ_LIBS)
+	$(filter-out client/cmd/main.$(OBJEXT) util/memory.$(OBJEXT),$(hpcctl_OBJECTS)) \
+	$(hpcctl_LDADD) $(CMOCKA_LIBS) $(FUZZ_LIBS)
 endif
 
 .PHONY: check-fuzz fuzz

@@ -51,15 +51,18 @@ def seed() -> int:
 
 
 class Mishaps:
-    """What is set holds across the daemon's restarts. The options are those of Rig.daemon()."""
+    """What is set holds across the daemon's restarts. The options are those of Rig.daemon().
 
-    def __init__(self, rig: Rig, config: str = "", **options: Any) -> None:
+    With `spared` the daemon has none, and they are for what is started behind `wrapper`.
+    """
+
+    def __init__(self, rig: Rig, config: str = "", *, spared: bool = False, **options: Any) -> None:
         path = rig.new_path("mishaps")
         path.write_bytes(bytes(ctypes.sizeof(_Controls)))
         with path.open("r+b") as file:
             self._controls = _Controls.from_buffer(mmap.mmap(file.fileno(), 0))
-        wrapper = ["sh", "-c", _ENTER, preload.library("mishaps"), path]
-        self.daemon = rig.daemon(config, wrapper=wrapper, **options)
+        self.wrapper = ["sh", "-c", _ENTER, preload.library("mishaps"), path]
+        self.daemon = rig.daemon(config, wrapper=[] if spared else self.wrapper, **options)
 
     @property
     def allocations(self) -> int:
