@@ -13,6 +13,7 @@
 
 #define COLLECTORS_MAX 16
 #define COLLECTOR_MEASUREMENTS_MAX 16
+#define GPU_LIST_MAX 1024
 
 struct look_target {
     bool is_process;  /* with its descendants; or else it is a cgroup, with those below it */
@@ -48,6 +49,9 @@ struct look_job {
     uint32_t allocated_cpus; /* 0 if the scheduler has not told */
     struct cpuset cpus;      /* that it may run on */
     bool confined;           /* those were given to it */
+    uint64_t memory_bytes;   /* allocated on this node; 0 if the scheduler has not told */
+    bool gpus_told;          /* so an empty list means that it was given none */
+    char gpus[GPU_LIST_MAX + 1]; /* indices or UUIDs, with commas between them */
 };
 
 struct look {
@@ -57,7 +61,8 @@ struct look {
     bool first;       /* this collector has had no look at this target, even before a restart */
     bool last;        /* the target has gone, or the watch is ending */
     void *state;      /* see `size`. The looks at one job's cgroups share it */
-    struct look_value values[COLLECTOR_MEASUREMENTS_MAX]; /* in the order of `measurements` */
+    /* In the order of `measurements`, and then of `assists`. */
+    struct look_value values[COLLECTOR_MEASUREMENTS_MAX];
 };
 
 /* A level as it is now, or a sum or a peak as the kernel keeps it, since any time in the past. A
@@ -96,6 +101,9 @@ struct collector {
     /* Its figures are the node's or a device's, so of a job's cgroups it looks only at the oldest.
      */
     bool once;
+    /* Names of earlier collectors' measurements that it may give too, where those leave them
+     * alone. A NULL ends them. One that it leaves alone lacks nothing for that. */
+    const char *const *assists;
     /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
      * watch, so it may look for a file but not read one. */
     const char *(*absent)(void);
@@ -115,7 +123,9 @@ struct collector {
 struct collectors {
     size_t n;
     const struct collector *rows[COLLECTORS_MAX];
-    size_t first[COLLECTORS_MAX]; /* each one's first row in `table` */
+    size_t first[COLLECTORS_MAX];    /* each one's first row in `table` */
+    size_t n_values[COLLECTORS_MAX]; /* in a look, and the row of each */
+    uint8_t row_of[COLLECTORS_MAX][COLLECTOR_MEASUREMENTS_MAX];
     struct measurement_table table;
 };
 

@@ -23,7 +23,15 @@ void collectors_init(void)
         const struct collector *collector = collectors.rows[collectors.n] = rows[collectors.n];
         assert(collector->n <= MIN(COLLECTOR_MEASUREMENTS_MAX, MEASUREMENTS_MAX - table->n));
         collectors.first[collectors.n] = table->n;
-        for (size_t i = 0; i < collector->n; i++)
-            table->rows[table->n++] = &collector->measurements[i];
+        size_t *n = &collectors.n_values[collectors.n];
+        for (*n = 0; *n < collector->n; ++*n) {
+            collectors.row_of[collectors.n][*n] = (uint8_t)table->n;
+            table->rows[table->n++] = &collector->measurements[*n];
+        }
+        for (const char *const *name = collector->assists; name && *name; name++) {
+            uint64_t bit = measurement_bit(table, *name);
+            assert(bit && *n < COLLECTOR_MEASUREMENTS_MAX);
+            collectors.row_of[collectors.n][(*n)++] = (uint8_t)__builtin_ctzll(bit);
+        }
     }
 }

@@ -87,8 +87,8 @@ static void prepare_look(struct look *look, const struct subject *subject,
     look->target.whole &= !collectors.rows[collector]->once;
     if (watch->hooks && watch->hooks->inform)
         watch->hooks->inform(watch, &look->job);
-    for (size_t i = 0; i < collectors.rows[collector]->n; i++)
-        look->values[i].before = target->readings.values[collectors.first[collector] + i];
+    for (size_t i = 0; i < collectors.n_values[collector]; i++)
+        look->values[i].before = target->readings.values[collectors.row_of[collector][i]];
 }
 
 void looks_take_prompt(struct subject *subject, struct subject_target *only)

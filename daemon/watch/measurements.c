@@ -86,8 +86,13 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
 {
     target->seen |= ROW_BIT(collector);
     bool lacks = look->target.gone && !(target->settled && collectors.rows[collector]->prompt);
-    MASK_FOREACH(row, collector_rows(collector)) {
-        const struct look_value *reading = &look->values[row - collectors.first[collector]];
+    for (size_t i = 0; i < collectors.n_values[collector]; i++) {
+        const struct look_value *reading = &look->values[i];
+        size_t row = collectors.row_of[collector][i];
+        bool assists = i >= collectors.rows[collector]->n;
+        if (assists && (reading->how == LOOK_NONE || !(subject->rows & ROW_BIT(row))))
+            continue;
+        subject->assisted[collector] |= assists ? ROW_BIT(row) : 0;
         subject->at_least |= reading->at_least ? ROW_BIT(row) : 0;
         subject->estimates |= reading->estimate ? ROW_BIT(row) : 0;
         if (reading->how == LOOK_SET || reading->how == LOOK_ADDED) {
@@ -102,13 +107,22 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
         finish_target(subject, target, ROW_BIT(collector));
 }
 
+static uint64_t rows_given(const struct subject *subject, uint64_t those)
+{
+    uint64_t rows = rows_of(those);
+    MASK_FOREACH(c, those)
+        rows |= subject->assisted[c];
+    return rows;
+}
+
 void subject_give_up(struct subject *subject, uint64_t those, const char *why)
 {
-    MASK_FOREACH(row, rows_of(those))
+    MASK_FOREACH(row, rows_given(subject, those))
         subject->why[row] = subject->why[row] ?: why;
     struct subject_target *target;
     LIST_FOREACH_SAFE(target, &subject->targets, link) {
-        target->stale_rows |= rows_of(target->target.gone ? those & target->unfinished : those);
+        target->stale_rows |=
+            rows_given(subject, target->target.gone ? those & target->unfinished : those);
         if (target->target.gone)
             finish_target(subject, target, those);
     }

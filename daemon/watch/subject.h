@@ -35,6 +35,7 @@ struct subject {
     uint64_t estimates;
     const char *why[MEASUREMENTS_MAX];
     void *states[COLLECTORS_MAX];
+    uint64_t assisted[COLLECTORS_MAX]; /* the rows of others that each has given */
     bool begun;
     bool ending; /* the looks that it waits for are its last */
     bool closed; /* it has had its last look */
