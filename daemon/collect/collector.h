@@ -54,9 +54,21 @@ struct look_job {
     char gpus[GPU_LIST_MAX + 1]; /* indices or UUIDs, with commas between them */
 };
 
+/* How the target shares the node with jobs, as of this look. */
+struct look_tenancy {
+    bool in_job; /* it is a job, or lies within one that its user may see */
+    bool alone;  /* no other job has a cgroup */
+    /* It differs between two looks if another job had a cgroup for any of that time, or may have.
+     */
+    uint64_t turnover;
+    bool owns_cpus; /* it is a job, and no other may run on its CPUs */
+    bool goes_on;   /* it, or another cgroup of its job, still exists */
+};
+
 struct look {
     struct look_target target;
     struct look_job job;
+    struct look_tenancy tenancy; /* for a collector that `needs_tenancy` */
     struct user user; /* whose watch it is. A job's own is an admin's, and its owner reads it */
     bool first;       /* this collector has had no look at this target, even before a restart */
     bool last;        /* the target has gone, or the watch is ending */
@@ -104,6 +116,8 @@ struct collector {
     /* Names of earlier collectors' measurements that it may give too, where those leave them
      * alone. A NULL ends them. One that it leaves alone lacks nothing for that. */
     const char *const *assists;
+    /* It also gets a look at a job that is left alone on the node, or whose own CPUs change. */
+    bool needs_tenancy;
     /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
      * watch, so it may look for a file but not read one. */
     const char *(*absent)(void);

@@ -87,6 +87,9 @@ static void prepare_look(struct look *look, const struct subject *subject,
     look->target.whole &= !collectors.rows[collector]->once;
     if (watch->hooks && watch->hooks->inform)
         watch->hooks->inform(watch, &look->job);
+    const struct looks *looks = looks_of(subject);
+    if (collectors.rows[collector]->needs_tenancy && looks->survey)
+        looks->survey(looks->survey_context, subject->watch, look);
     for (size_t i = 0; i < collectors.n_values[collector]; i++)
         look->values[i].before = target->readings.values[collectors.row_of[collector][i]];
 }
@@ -269,6 +272,16 @@ void looks_take(struct subject *subject)
     look_now(subject);
     if (!subject->done)
         end_round(subject);
+}
+
+void measurements_note_tenancy(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    if (!subject || !subject->due_ns || subject->ending)
+        return;
+    MASK_FOREACH(c, subject->collectors)
+        enqueue(subject, collectors.rows[c]->needs_tenancy ? ROW_BIT(c) : 0);
+    start_batches(looks_of(subject));
 }
 
 static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)

@@ -11,6 +11,7 @@
 #include "daemon/collect/collector.h"
 
 struct subject;
+struct watch;
 
 struct looks {
     sd_event *loop;
@@ -19,6 +20,9 @@ struct looks {
     uint64_t due_ns;     /* of the timer, or UINT64_MAX */
     uint64_t stretch[2]; /* of the periods, to keep within the share: for others, and for jobs */
     LIST_HEAD(, subject) subjects; /* that have a target */
+    /* Fills in a look's `tenancy`. It is set by whoever knows the jobs, and may be NULL. */
+    void (*survey)(void *context, struct watch *watch, struct look *look);
+    void *survey_context;
     struct look_queue {
         struct looks *looks;
         struct worker *worker; /* those that are prompt share one */

@@ -18,6 +18,8 @@ void measurements_add_cgroup(struct watch *watch, struct scope *scope, bool whol
 void measurements_read_cgroup(struct watch *watch, struct scope *scope);
 /* `settled` says that nothing has run in it since that was last called. */
 void measurements_lose_cgroup(struct watch *watch, struct scope *scope, bool settled);
+/* Gives a look to the collectors that have `needs_tenancy`. */
+void measurements_note_tenancy(struct watch *watch);
 /* For state that was saved with no measurements: a reading of that cgroup, before it is added; or
  * with NULL, the total of those that had gone. */
 void measurements_import(struct watch *watch, const struct scope *scope, const char *name,

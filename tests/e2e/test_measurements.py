@@ -69,7 +69,7 @@ def test_a_jobs_samples_add_up_to_the_kernels_figures(daemon, cgroup, finished):
     }
     assert sum(sample.get("measured", {}).get(USER, 0) > 0 for sample in stream.samples) >= 2
     assert finished["measured_ns"] <= finished["elapsed_ns"]
-    assert "measured_at_least" not in finished
+    assert not {USER, SYSTEM} & {*finished.get("measured_at_least", [])}
     described = {item["name"]: item for item in stream.header["measurements"]}
     assert described[USER] == {
         "name": USER,
@@ -182,7 +182,9 @@ def test_a_restart_loses_and_doubles_nothing(rig, daemon, cgroup, number):
     expected = kernels(cgroup)
     ctl.signal(signal.SIGINT)
     for summary in (daemon.jobs.stop("7"), ctl.stream().summary):
-        assert (cpu_of(summary), summary.get("measured_at_least")) == (expected, None)
+        # Nobody knows what other jobs ran during the outage, so the node's figures leave it out.
+        short = {name.split(".")[0] for name in summary.get("measured_at_least", [])}
+        assert (cpu_of(summary), short - {"network", "energy"}) == (expected, set())
 
 
 def test_every_output_has_them(rig, daemon, finished):
