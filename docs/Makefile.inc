@@ -28,6 +28,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/library.md \
 	docs/reference/limits.md \
 	docs/reference/measurements.md \
+	docs/reference/memory.md \
 	docs/reference/metrics.md \
 	docs/reference/performance.md \
 	docs/reference/protocol.md \

@@ -37,8 +37,9 @@ struct look_value {
         LOOK_UNKNOWN,
     } how;
     uint64_t value;
-    const char *why; /* it is unknown */
-    bool at_least;   /* these two mark the total for good */
+    uint64_t highest; /* of a level that is set: the most that it has been since the last look */
+    const char *why;  /* it is unknown */
+    bool at_least;    /* these two mark the total for good */
     bool estimate;
     uint64_t before; /* given: what was last set for this target, or 0 */
 };
@@ -72,6 +73,7 @@ struct look {
     struct user user; /* whose watch it is. A job's own is an admin's, and its owner reads it */
     bool first;       /* this collector has had no look at this target, even before a restart */
     bool last;        /* the target has gone, or the watch is ending */
+    bool settled;     /* it has gone, and nothing ran in it after the prompt ones last looked */
     void *state;      /* see `size`. The looks at one job's cgroups share it */
     /* In the order of `measurements`, and then of `assists`. */
     struct look_value values[COLLECTOR_MEASUREMENTS_MAX];

@@ -82,6 +82,7 @@ static void prepare_look(struct look *look, const struct subject *subject,
         .user = watch->user,
         .first = !(target->seen & ROW_BIT(collector)),
         .last = target->target.gone || subject->ending,
+        .settled = target->settled,
         .state = state,
     };
     look->target.whole &= !collectors.rows[collector]->once;

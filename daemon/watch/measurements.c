@@ -56,7 +56,7 @@ static void take_value(struct subject *subject, struct subject_target *target, b
         totals->values[row] += set ? value - MIN(before, value) : value;
         mark_short(subject, set && value < before ? ROW_BIT(row) : 0);
     } else if (kind == MEASUREMENT_LEVEL) {
-        value = set ? level_now(subject, row) : value;
+        value = set ? MAX(level_now(subject, row), reading->highest) : value;
         raise_to(totals, row, value);
         raise_to(&subject->levels, row, value);
     } else if (!set || whole || value > before) {

@@ -18,6 +18,7 @@ struct cgroup_base_stat {
 } RELOCATED;
 
 enum psi_states {
+    PSI_IO_SOME,
     PSI_MEM_SOME,
     PSI_CPU_SOME,
     PSI_CPU_FULL,
@@ -40,10 +41,20 @@ struct psi_group {
 
 struct page_counter {
     unsigned long watermark;
+    unsigned long max;
 } RELOCATED;
+
+enum memcg_memory_event {
+    MEMCG_OOM,
+    MEMCG_OOM_KILL,
+    MEMCG_NR_MEMORY_EVENTS,
+};
 
 struct mem_cgroup {
     struct page_counter memory;
+    struct {
+        long counter;
+    } memory_events[1];
 } RELOCATED;
 
 enum cgroup_subsys_id___memory {
@@ -106,6 +117,20 @@ static __always_inline void read_stall_totals(struct psi_group *psi, struct last
     usage->cpu_some_ns = read_u64(ADDRESS(psi, total) + 8 * STATE(PSI_CPU_SOME));
     usage->cpu_full_ns = read_u64(ADDRESS(psi, total) + 8 * STATE(PSI_CPU_FULL));
     usage->memory_some_ns = read_u64(ADDRESS(psi, total) + 8 * STATE(PSI_MEM_SOME));
+    usage->io_some_ns = read_u64(ADDRESS(psi, total) + 8 * STATE(PSI_IO_SOME));
+}
+
+#define EVENT(name) bpf_core_enum_value(enum memcg_memory_event, name)
+
+static __always_inline void read_memory(struct mem_cgroup *memory, struct last_usage *usage)
+{
+    usage->peak_pages = BPF_CORE_READ(memory, memory.watermark);
+    usage->limit_pages = BPF_CORE_READ(memory, memory.max) ?: 1;
+    /* The low half of each is enough, whichever width this kernel gives them. */
+    __u64 width = bpf_core_field_size(memory->memory_events) / EVENT(MEMCG_NR_MEMORY_EVENTS);
+    usage->ooms = (__u32)read_u64(ADDRESS(memory, memory_events) + width * EVENT(MEMCG_OOM));
+    usage->oom_kills =
+        (__u32)read_u64(ADDRESS(memory, memory_events) + width * EVENT(MEMCG_OOM_KILL));
 }
 
 /* `usage` must be zeroed. */
@@ -149,6 +174,7 @@ static __always_inline bool read_last_usage(struct cgroup___usage *cgroup, struc
         recent.cpu_some_ns += weight * stall_since(stalls + offset, STATE(PSI_CPU_SOME));
         recent.cpu_full_ns += weight * stall_since(stalls + offset, STATE(PSI_CPU_FULL));
         recent.memory_some_ns += weight * stall_since(stalls + offset, STATE(PSI_MEM_SOME));
+        recent.io_some_ns += weight * stall_since(stalls + offset, STATE(PSI_IO_SOME));
     }
 
     if (stalls) {
@@ -156,15 +182,18 @@ static __always_inline bool read_last_usage(struct cgroup___usage *cgroup, struc
         /* Otherwise the kernel was adding them up at the same time. */
         usage->has_pressure = !read_u64(ADDRESS(psi, avgs_lock)) &&
                               usage->cpu_some_ns == before.cpu_some_ns &&
-                              usage->memory_some_ns == before.memory_some_ns;
+                              usage->memory_some_ns == before.memory_some_ns &&
+                              usage->io_some_ns == before.io_some_ns;
         usage->cpu_some_ns += recent.cpu_some_ns / (weights ?: 1);
         usage->cpu_full_ns += recent.cpu_full_ns / (weights ?: 1);
         usage->memory_some_ns += recent.memory_some_ns / (weights ?: 1);
+        usage->io_some_ns += recent.io_some_ns / (weights ?: 1);
     }
     if (bpf_core_enum_value_exists(enum cgroup_subsys_id___memory, memory_cgrp_id___memory)) {
         __u64 id = bpf_core_enum_value(enum cgroup_subsys_id___memory, memory_cgrp_id___memory);
         struct mem_cgroup *memory = (struct mem_cgroup *)read_u64(ADDRESS(cgroup, subsys) + 8 * id);
-        usage->peak_pages = memory ? BPF_CORE_READ(memory, memory.watermark) : 0;
+        if (memory)
+            read_memory(memory, usage);
     }
     return true;
 }

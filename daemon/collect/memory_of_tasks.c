@@ -1,0 +1,519 @@
+/* A target's memory, from its processes.
+ *
+ * The kernel keeps each one's resident pages and their highest sum, which cost nothing to read. Two
+ * things take more. Pages that processes share are told apart by smaps_rollup, within a budget. And
+ * the need between two looks is estimated from the processes whose own peak has risen. */
+#include "daemon/collect/memory_of_tasks.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "daemon/base/cgroup_files.h"
+#include "daemon/base/proc.h"
+#include "util/cgroupfs.h"
+#include "util/clock.h"
+#include "util/file.h"
+#include "util/json_write.h"
+
+#define FILE_SIZE_MAX 65536
+#define HOLDER_BYTES_MIN (1 << 20)
+/* A process that is older than this at the first look has a past that was not seen. */
+#define LATE_NS NS_PER_S
+
+/* smaps_rollup walks the page tables, and the process can map nothing meanwhile. */
+#define ROLLUP_PAGE_NS 20
+#define ROLLUP_PROCESS_NS (100 * NS_PER_US)
+#define ROLLUP_HOLD_MAX_NS (12 * NS_PER_MS)
+#define ROLLUP_LOOK_MAX_NS (60 * NS_PER_MS)
+#define ROLLUP_CREDIT_MAX_NS (500 * NS_PER_MS)
+#define ROLLUP_CREDIT_EVERY 4000 /* a thread's targets earn a nanosecond in so many */
+#define ROLLUP_AGE_MAX_NS (600 * NS_PER_S)
+
+static _Thread_local struct {
+    bool read;
+    uint64_t kills, huge_pages;
+} node;
+
+static _Thread_local uint64_t rollup_credit_ns = ROLLUP_CREDIT_MAX_NS, rollup_credited_ns;
+
+struct census {
+    struct process_memory *processes; /* by pid */
+    size_t n;
+    uint64_t now_ns;
+    /* Of those that live. */
+    uint64_t summed;  /* with shared pages as often as they are mapped */
+    uint64_t least;   /* as if all that can be shared were */
+    uint64_t guessed; /* from the page faults */
+    uint64_t swap;
+    /* Of all. */
+    uint64_t shmem; /* the most of one */
+    uint64_t oldest_ns;
+    uint64_t kills;
+};
+
+void memory_of_tasks_prepare(void)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    uint64_t faulted = 0, collapsed = 0;
+    node.read = file_read(AT_FDCWD, "/proc/vmstat", FILE_SIZE_MAX, &text) == 0 &&
+                cgroup_field(&text, "oom_kill", &node.kills);
+    cgroup_field(&text, "thp_fault_alloc", &faulted);
+    cgroup_field(&text, "thp_collapse_alloc", &collapsed);
+    node.huge_pages = faulted + collapsed;
+}
+
+static int by_pid(const void *a, const void *b)
+{
+    return ((const struct process_memory *)a)->pid - ((const struct process_memory *)b)->pid;
+}
+
+/* One with no memory if the parent is not the target's. */
+static const struct process_memory *parent_of(const struct census *census,
+                                              const struct process_memory *process)
+{
+    static const struct process_memory none;
+    const struct process_memory key = {.pid = process->parent};
+    return bsearch(&key, census->processes, census->n, sizeof(key), by_pid) ?: &none;
+}
+
+/* After vfork(). A fork() would not have copied the entries for files. */
+static bool borrows_memory(const struct census *census, const struct process_memory *process)
+{
+    const struct process_memory *parent = parent_of(census, process);
+    return process->forked && process->file == parent->file && process->anon == parent->anon;
+}
+
+/* A forked process starts with its parent's pages, and takes a fault for each that it adds or
+ * copies, unless that is a huge one. */
+static uint64_t not_inherited(const struct process_memory *process, uint64_t bytes,
+                              uint64_t parents)
+{
+    return MIN(bytes, MAX(excess(bytes, parents), process->faults * page_bytes()));
+}
+
+static uint64_t own_bytes(const struct census *census, const struct process_memory *process)
+{
+    return process->forked ? not_inherited(process, process->anon, parent_of(census, process)->anon)
+                           : process->anon;
+}
+
+static struct census take_census(struct process_memory *processes, size_t n)
+{
+    static struct process_memory none;
+    struct census census = {n > 0 ? processes : &none, n, monotonic_ns(), .oldest_ns = UINT64_MAX};
+    qsort(census.processes, n, sizeof(*processes), by_pid);
+    uint64_t shmem = 0;
+    for (size_t i = 0; i < n; i++) {
+        const struct process_memory *process = &processes[i];
+        census.shmem = MAX(census.shmem, process->shmem);
+        census.oldest_ns = MIN(census.oldest_ns, process->start_ns);
+        census.kills += process->oom_killed;
+        if (process->end_ns || borrows_memory(&census, process))
+            continue;
+        const struct process_memory *parent = parent_of(&census, process);
+        census.summed += process->anon + process->shmem;
+        census.least += excess(process->anon, process->forked ? parent->anon : 0);
+        census.guessed += own_bytes(&census, process);
+        census.swap += excess(process->swap, process->forked ? parent->swap : 0);
+        shmem = MAX(shmem, process->shmem);
+    }
+    census.least += shmem;
+    census.guessed += shmem;
+    /* Forked processes can share pages that no parent of theirs has any more. */
+    uint64_t orphaned = 0, largest = 0;
+    for (size_t i = 0; i < n; i++) {
+        const struct process_memory *process = &processes[i];
+        uint64_t bytes = process->forked && !process->end_ns
+                             ? excess(process->anon, parent_of(&census, process)->anon)
+                             : 0;
+        orphaned += bytes;
+        largest = MAX(largest, bytes);
+    }
+    census.least = excess(census.least, orphaned - largest);
+    return census;
+}
+
+static uint64_t rollup_cost_ns(const struct process_memory *process)
+{
+    return ROLLUP_PROCESS_NS +
+           (process->anon + process->shmem + process->file) / page_bytes() * ROLLUP_PAGE_NS;
+}
+
+static bool holds_pages(const struct census *census, const struct process_memory *process)
+{
+    return !process->end_ns && process->anon + process->shmem > 0 &&
+           !borrows_memory(census, process);
+}
+
+static bool can_afford_rollups(const struct census *census)
+{
+    rollup_credit_ns +=
+        (census->now_ns - (rollup_credited_ns ?: census->now_ns)) / ROLLUP_CREDIT_EVERY;
+    rollup_credit_ns = MIN(rollup_credit_ns, ROLLUP_CREDIT_MAX_NS);
+    rollup_credited_ns = census->now_ns;
+    uint64_t cost_ns = 0;
+    for (size_t i = 0; i < census->n; i++) {
+        uint64_t ns =
+            holds_pages(census, &census->processes[i]) ? rollup_cost_ns(&census->processes[i]) : 0;
+        if (ns > ROLLUP_HOLD_MAX_NS)
+            return false;
+        cost_ns += ns;
+    }
+    return cost_ns <= MIN(rollup_credit_ns, ROLLUP_LOOK_MAX_NS);
+}
+
+static bool read_process(pid_t pid, const char *file, struct buffer *text)
+{
+    char path[48];
+    snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+    return file_read(AT_FDCWD, path, FILE_SIZE_MAX, text) == 0;
+}
+
+/* Each process's share of each page. That rises as others let go of the page, so the sum holds only
+ * if none has shrunk meanwhile. Returns 0 otherwise. */
+static uint64_t sum_rollups(const struct census *census)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    uint64_t sum = 0, lost = 0;
+    for (size_t i = 0; i < census->n; i++) {
+        const struct process_memory *process = &census->processes[i];
+        uint64_t anon_kib, shmem_kib;
+        if (!holds_pages(census, process))
+            continue;
+        if (read_process(process->pid, "smaps_rollup", &text) &&
+            cgroup_field(&text, "Pss_Anon:", &anon_kib) &&
+            cgroup_field(&text, "Pss_Shmem:", &shmem_kib))
+            sum += (anon_kib + shmem_kib) << 10;
+        else
+            lost += process->anon + process->shmem;
+    }
+    for (size_t i = 0; i < census->n; i++) {
+        const struct process_memory *process = &census->processes[i];
+        if (!holds_pages(census, process))
+            continue;
+        const char *resident =
+            read_process(process->pid, "statm", &text) ? strchr(buffer_text(&text), ' ') : NULL;
+        lost += excess(process->anon + process->shmem + process->file,
+                       strtoull(resident ?: "0", NULL, 10) * page_bytes() + HOLDER_BYTES_MIN);
+    }
+    return clearly_exceeds(sum + lost, sum) ? 0 : sum;
+}
+
+static bool differ(uint64_t a, uint64_t b, uint64_t scale)
+{
+    return clearly_exceeds(scale + excess(a, b) + excess(b, a), scale);
+}
+
+/* What the processes hold now, with shared pages once. */
+static uint64_t held_now(struct memory_of_tasks *state, const struct census *census)
+{
+    struct sharing *known = &state->sharing;
+    if (!clearly_exceeds(census->summed, census->least))
+        return census->guessed;
+    bool outdated = differ(census->summed, known->summed, known->distinct) ||
+                    differ(census->guessed, known->guessed, known->distinct);
+    if ((outdated || census->now_ns - known->ns > ROLLUP_AGE_MAX_NS) &&
+        can_afford_rollups(census)) {
+        uint64_t before_ns = thread_cpu_ns(), distinct = sum_rollups(census);
+        rollup_credit_ns = excess(rollup_credit_ns, thread_cpu_ns() - before_ns);
+        if (distinct > 0) {
+            *known = (struct sharing){census->now_ns, census->summed, census->guessed, distinct};
+            return distinct;
+        }
+    }
+    if (outdated) {
+        state->doubt = MAX(state->doubt, census->summed);
+        return census->guessed;
+    }
+    return known->distinct;
+}
+
+static struct memory_holder find_holder(const struct memory_of_tasks *state, pid_t pid)
+{
+    for (size_t i = 0; i < state->n_holders; i++)
+        if (state->holders[i].pid == pid)
+            return state->holders[i];
+    return (struct memory_holder){0};
+}
+
+static void note_holders(struct memory_of_tasks *state, const struct census *census)
+{
+    state->look_ns = census->now_ns;
+    state->n_holders = 0;
+    for (size_t i = 0; i < census->n; i++) {
+        const struct process_memory *process = &census->processes[i];
+        if (process->end_ns || process->peak < HOLDER_BYTES_MIN)
+            continue;
+        struct memory_holder holder = {process->pid,
+                                       (uint32_t)(own_bytes(census, process) / page_bytes()),
+                                       (uint32_t)((process->file + process->shmem) / page_bytes()),
+                                       (uint32_t)(process->peak / page_bytes())};
+        struct memory_holder *least = state->holders;
+        for (size_t h = 0; h < state->n_holders; h++)
+            least = state->holders[h].peak < least->peak ? &state->holders[h] : least;
+        if (state->n_holders < MEMORY_HOLDERS_MAX)
+            state->holders[state->n_holders++] = holder;
+        else if (least->peak < holder.peak)
+            *least = holder;
+    }
+}
+
+/* The kernel's peak includes mapped files, which take far fewer faults than pages. Where it is all
+ * that is known of a process that has ended, it may be from before an exec. */
+static uint64_t own_peak(const struct memory_of_tasks *state, const struct census *census,
+                         const struct process_memory *process, const struct memory_holder *before)
+{
+    uint64_t shared = MAX(process->file + process->shmem, before->shared * page_bytes());
+    uint64_t peak = MIN(excess(process->peak, shared),
+                        process->faults * page_bytes() + state->huge * huge_page_bytes());
+    return process->forked || process->file == 0
+               ? not_inherited(process, peak,
+                               parent_of(census, process)->anon ?: parent_of(census, process)->peak)
+               : peak;
+}
+
+struct change {
+    uint64_t ns;
+    int64_t bytes;
+};
+
+static int by_time(const void *a, const void *b)
+{
+    const struct change *x = a, *y = b;
+    return x->ns != y->ns ? (x->ns < y->ns ? -1 : 1)
+                          : (x->bytes > y->bytes) - (x->bytes < y->bytes);
+}
+
+/* The most that it needed since the last look, or 0 if no process shows a peak that the looks have
+ * missed. Such a peak is taken to have lasted for the process's life, and any other process to have
+ * held the less of what it had then and has now. `largest` is raised to any one's peak ever. */
+static uint64_t need_between(const struct memory_of_tasks *state, const struct census *census,
+                             uint64_t *largest)
+{
+    AUTO_FREE struct change *changes = array_new(2 * census->n, sizeof(*changes));
+    size_t n = 0;
+    bool any = false;
+    for (size_t i = 0; i < census->n; i++) {
+        const struct process_memory *process = &census->processes[i];
+        struct memory_holder before = find_holder(state, process->pid);
+        uint64_t now = own_bytes(census, process), peak = own_peak(state, census, process, &before);
+        /* One that is no holder was small, unless there was no room or no look. */
+        bool known = before.pid || process->start_ns >= state->look_ns ||
+                     (state->n_holders < MEMORY_HOLDERS_MAX && state->look_ns != UINT64_MAX);
+        bool risen = known && clearly_exceeds(process->peak, before.peak * page_bytes()) &&
+                     (process->end_ns || clearly_exceeds(peak, now));
+        uint64_t bytes = risen ? peak : known ? MIN(before.own * page_bytes(), now) : now;
+        any |= risen;
+        *largest = MAX(*largest, peak + process->shmem);
+        changes[n++] = (struct change){process->start_ns, (int64_t)bytes};
+        changes[n++] = (struct change){process->end_ns ?: UINT64_MAX, -(int64_t)bytes};
+    }
+    if (!any)
+        return 0;
+    qsort(changes, n, sizeof(*changes), by_time);
+    int64_t bytes = 0, most = 0;
+    for (size_t i = 0; i < n; i++) {
+        bytes += changes[i].bytes;
+        most = MAX(most, bytes);
+    }
+    return (uint64_t)most + census->shmem;
+}
+
+/* No need was above the controller's peak. */
+static uint64_t within_peak(const struct look_target *target, uint64_t bytes)
+{
+    int64_t peak = target->has_last ? (int64_t)(target->last.peak_pages * page_bytes()) : 0;
+    if (peak == 0)
+        file_read_number(target->fd, "memory.peak", &peak);
+    return peak > 0 ? MIN(bytes, (uint64_t)peak) : bytes;
+}
+
+static void give_need(struct look *look, size_t index, struct memory_of_tasks *state,
+                      const struct census *census, bool followed)
+{
+    struct look_value *value = &look->values[index];
+    uint64_t now = state->controlled ? value->before
+                   : followed        ? held_now(state, census)
+                                     : census->guessed;
+    uint64_t largest = 0, between = 0;
+    if (followed) {
+        /* What was guessed too high now was too high then. */
+        between = excess(need_between(state, census, &largest),
+                         look->target.gone ? 0 : excess(census->guessed, now));
+        note_holders(state, census);
+        if (look->target.whole && largest > state->most)
+            between = MAX(between, largest);
+    }
+    bool hidden = clearly_exceeds(between, now) || (now == 0 && between > 0);
+    if (hidden && state->controlled)
+        between = within_peak(&look->target, between);
+    if (!state->controlled && (now > 0 || hidden || state->most > 0)) {
+        look_set(look, index, now);
+        value->highest = hidden ? between : now;
+        if (followed && !look->target.gone)
+            memory_facts_add(&state->facts, census->now_ns, now);
+    } else if (hidden) {
+        look_add(look, index, between);
+    }
+    state->most = MAX(state->most, now);
+    value->estimate = hidden && clearly_exceeds(between, state->most);
+    state->most = MAX(state->most, hidden ? between : 0);
+}
+
+static int open_cgroup_of(pid_t pid)
+{
+    CLEANUP(cgroupfs_close) struct cgroupfs cgroups = {.fd = -1};
+    AUTO_BUFFER struct buffer name = {0};
+    return cgroupfs_open(&cgroups) < 0 || proc_cgroup(pid, &name) < 0
+               ? -1
+               : cgroupfs_open_name(&cgroups, buffer_text(&name), &(struct error){0});
+}
+
+/* By SIGKILL, or with the status that a shell has when its command was. It must be a zombie. */
+static bool was_killed(pid_t pid)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    const char *last = read_process(pid, "stat", &text) ? strrchr(buffer_text(&text), ' ') : NULL;
+    long status = strtol(last ?: "0", NULL, 10);
+    return status == SIGKILL || status == W_EXITCODE(128 + SIGKILL, 0);
+}
+
+static void give_bound(struct look *look, size_t index)
+{
+    if (look->values[index].how == LOOK_NONE)
+        look_add(look, index, 0);
+    look->values[index].at_least = true;
+}
+
+/* Without the controller. `kills` are those that were seen, and `sure` says that those are all. */
+static void give_ooms(struct look *look, size_t first, struct memory_limit *limit, uint64_t kills,
+                      bool sure)
+{
+    const struct look_target *target = &look->target;
+    bool fresh = kills > 0 || !sure;
+    bool due = fresh || monotonic_ns() >= limit->due_ns;
+    AUTO_CLOSE int own = target->is_process && due ? open_cgroup_of((pid_t)target->id) : -1;
+    bool at_limit = memory_limit_update(limit, target->is_process ? own : target->fd,
+                                        target->is_process, fresh);
+    memory_limit_give(limit, look, first + MEMORY_LIMIT);
+
+    bool inferred = !sure && target->is_process && target->gone && was_killed((pid_t)target->id);
+    kills = MAX(kills, inferred);
+    look_add(look, first + MEMORY_OOM_KILLS, kills);
+    look_add(look, first + MEMORY_LIMIT_OOMS, at_limit ? kills : 0);
+    look->values[first + MEMORY_OOM_KILLS].estimate = inferred;
+    if (!sure && !inferred) {
+        look_unknown(
+            look, first + MEMORY_OOM_KILLS,
+            "the kernel killed some process on the node, and only the memory controller or "
+            "BPF could tell whose");
+        look->values[first + MEMORY_OOM_KILLS].at_least = true;
+    }
+    if ((!sure && !inferred) || (kills > 0 && !limit->controllable)) {
+        look_unknown(look, first + MEMORY_LIMIT_OOMS,
+                     "only the memory controller could tell why a process was killed");
+        look->values[first + MEMORY_LIMIT_OOMS].at_least = true;
+    }
+}
+
+/* For a cgroup that has gone with its files unread. */
+static void complete_controller(struct look *look, size_t first,
+                                const struct memory_of_tasks *state, bool exits_seen, bool sure)
+{
+    if (!exits_seen)
+        give_bound(look, first + MEMORY_NEEDED);
+    if (!sure || (look->target.has_last && look->target.last.limit_pages > 0))
+        return;
+    uint64_t unread = excess(state->kills, look->values[first + MEMORY_OOM_KILLS].before);
+    look_add(look, first + MEMORY_OOM_KILLS, unread);
+    if (unread == 0)
+        look_add(look, first + MEMORY_LIMIT_OOMS, 0);
+}
+
+void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_tasks *state,
+                          struct process_memory *processes, size_t n, bool exits_seen)
+{
+    const struct look_target *target = &look->target;
+    struct census census = take_census(processes, n);
+    bool late = look->first && census.oldest_ns < excess(census.now_ns, LATE_NS);
+    if (!state->facts.any) {
+        state->node_kills = late && target->whole ? 0 : node.kills;
+        state->huge_first = late ? 0 : node.huge_pages;
+    }
+    bool is_new = state->facts.id != target->id;
+    bool followed = memory_facts_follow(&state->facts, target);
+    if (followed && (is_new || state->look_ns == 0)) {
+        state->look_ns = look->first && target->whole && !late ? 1 : UINT64_MAX;
+        state->n_holders = 0;
+    }
+    state->huge = excess(node.huge_pages, state->huge_first);
+    state->controlled |= target->has_last && target->last.limit_pages > 0;
+    state->controlled = state->controlled ||
+                        (!target->is_process && faccessat(target->fd, "memory.max", F_OK, 0) == 0);
+    for (size_t i = 0; i < n; i++)
+        state->mapped = MAX(state->mapped, processes[i].file);
+
+    give_need(look, first + MEMORY_NEEDED, state, &census, followed);
+    bool sure = (exits_seen && !late) || (node.read && node.kills == state->node_kills);
+    state->node_kills = node.kills;
+    state->kills += census.kills;
+    if (state->controlled) {
+        if (target->gone && !look->settled)
+            complete_controller(look, first, state, exits_seen, sure);
+        return;
+    }
+    look_set(look, first + MEMORY_SWAP, census.swap);
+    give_ooms(look, first, followed ? &state->facts.limit : &(struct memory_limit){0}, census.kills,
+              sure);
+    if (!followed)
+        look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
+    bool lacks_exits = !exits_seen && (!look->first || (late && target->whole));
+    state->lacks_exits |= lacks_exits && target->is_process;
+    if (lacks_exits || (look->last && state->doubt > state->most + state->most / 20))
+        give_bound(look, first + MEMORY_NEEDED);
+}
+
+void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer *out)
+{
+    if (!state->facts.any || state->controlled)
+        return;
+    json_write_open(out, "memory", '{');
+    memory_facts_conclude(&state->facts, out);
+    if (state->lacks_exits) {
+        json_write_u64(out, "mapped_bytes", state->mapped);
+        json_write_u64(out, "huge_bytes", state->huge * huge_page_bytes());
+    }
+    json_write_close(out, '}');
+}
+
+void memory_of_tasks_save(const struct memory_of_tasks *state, struct buffer *out)
+{
+    if (!state->facts.any)
+        return;
+    json_write_open(out, "memory", '{');
+    memory_facts_save(&state->facts, out);
+    json_write_bool(out, "controlled", state->controlled);
+    json_write_u64(out, "most", state->most);
+    json_write_u64(out, "doubt", state->doubt);
+    json_write_u64(out, "mapped", state->mapped);
+    json_write_u64(out, "kills", state->kills);
+    json_write_u64(out, "node_kills", state->node_kills);
+    json_write_u64(out, "huge_first", state->huge_first);
+    json_write_close(out, '}');
+}
+
+void memory_of_tasks_restore(struct memory_of_tasks *state, const json_t *saved)
+{
+    saved = json_object_get(saved, "memory");
+    *state = (struct memory_of_tasks){
+        .controlled = json_get_bool(saved, "controlled"),
+        .most = json_get_u64(saved, "most"),
+        .doubt = json_get_u64(saved, "doubt"),
+        .mapped = json_get_u64(saved, "mapped"),
+        .kills = json_get_u64(saved, "kills"),
+        .node_kills = json_get_u64(saved, "node_kills"),
+        .huge_first = json_get_u64(saved, "huge_first"),
+    };
+    memory_facts_restore(&state->facts, saved);
+}
