@@ -6,6 +6,11 @@ bool event_is(const char *name, const char *plain)
     return rest && (!*rest || *rest == ':');
 }
 
+bool event_is_clock(const char *name)
+{
+    return event_is(name, "task-clock") || event_is(name, "cpu-clock");
+}
+
 static bool append(struct event_table *table, struct span key)
 {
     struct event_name *events = reallocarray(table->events, table->n + 1, sizeof(*events));
@@ -17,11 +22,10 @@ static bool append(struct event_table *table, struct span key)
     char *copy = name ? strndup(quoted.text, quoted.size) : NULL;
     if (!copy)
         return false;
-    const char *text = json_string_value(name);
     events[table->n++] = (struct event_name){
         .name = json_incref(name),
         .key = {copy + 1, key.size},
-        .is_clock = event_is(text, "task-clock") || event_is(text, "cpu-clock"),
+        .is_clock = event_is_clock(json_string_value(name)),
     };
     return true;
 }

@@ -46,3 +46,4 @@ static inline const char *event_table_name(const struct event_table *table, size
 
 /* Whether `name` is that event, with or without a mode. */
 bool event_is(const char *name, const char *plain);
+bool event_is_clock(const char *name);

@@ -40,21 +40,13 @@ static size_t bind(struct binder *binder, const char *name)
     return chosen;
 }
 
-static bool is_input(const struct binder *binder, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(binder->inputs); i++)
-        if (streq(json_string_value(json_array_get(binder->inputs, i)) ?: "", name))
-            return true;
-    return false;
-}
-
 static int resolve(const char *name, void *context, const struct formula **meaning,
                    UNUSED struct error *error)
 {
     struct binder *binder = context;
     *meaning = NULL;
     for (size_t i = 0; i < binder->earlier->n; i++)
-        if (streq(binder->earlier->names[i], name) && !is_input(binder, name))
+        if (streq(binder->earlier->names[i], name) && !json_has_text(binder->inputs, name))
             *meaning = &binder->earlier->formulas[i];
     if (!*meaning) {
         size_t e = bind(binder, name);
@@ -73,7 +65,7 @@ static bool uses_just_its_inputs(const struct binder *binder)
 {
     size_t n_used = 0;
     for (size_t e = 0; e < binder->n_events; e++) {
-        if (binder->used[e] && !is_input(binder, binder->events[e]))
+        if (binder->used[e] && !json_has_text(binder->inputs, binder->events[e]))
             return false;
         n_used += binder->used[e];
     }

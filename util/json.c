@@ -47,6 +47,21 @@ int64_t json_at(const json_t *array, size_t index)
     return json_integer_value(json_array_get(array, index));
 }
 
+bool json_has_text(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (streq(json_string_value(json_array_get(array, i)) ?: "", text))
+            return true;
+    return false;
+}
+
+void json_append_once(json_t *array, const char *text, size_t limit)
+{
+    json_auto_t *item = text ? json_text(text) : NULL;
+    if (item && json_array_size(array) < limit && !json_has_text(array, json_string_value(item)))
+        json_array_append(array, item);
+}
+
 json_t *json_find(const json_t *array, const char *key, const char *text)
 {
     size_t i;

@@ -20,6 +20,9 @@ uint64_t json_get_u64(const json_t *object, const char *key);
 bool json_get_bool(const json_t *object, const char *key);
 /* 0 if the array has no integer there. */
 int64_t json_at(const json_t *array, size_t index);
+bool json_has_text(const json_t *array, const char *text);
+/* Appends json_text(), unless `text` is NULL, or the array has it or has `limit` items. */
+void json_append_once(json_t *array, const char *text, size_t limit);
 /* The first object in the array whose `key` holds that text, or NULL. */
 json_t *json_find(const json_t *array, const char *key, const char *text);
 

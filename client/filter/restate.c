@@ -160,14 +160,6 @@ static void remove_formulas(struct removal *removal, json_t *record)
     drop_if_empty(record, "formulas");
 }
 
-static bool has_formula(const json_t *formulas, const char *name)
-{
-    for (size_t i = 0; i < json_array_size(formulas); i++)
-        if (streq(json_get_text(json_array_get(formulas, i), "name"), name))
-            return true;
-    return false;
-}
-
 /* From a record, or from a part of one that has figures of its own. */
 static void remove_figures(struct removal *removal, const json_t *formulas, json_t *part)
 {
@@ -178,7 +170,7 @@ static void remove_figures(struct removal *removal, const json_t *formulas, json
     void *next;
     json_object_foreach_safe(metrics, next, name, value)
     {
-        if (!has_formula(formulas, name))
+        if (!json_find(formulas, "name", name))
             json_object_del(metrics, name);
     }
     drop_if_empty(part, "coverage");
@@ -298,12 +290,7 @@ static void add_to_list(json_t *record, const char *key, const char *item)
 {
     if (!json_is_array(json_object_get(record, key)))
         json_object_set_new(record, key, json_array());
-    size_t i;
-    json_t *list = json_object_get(record, key), *listed;
-    json_array_foreach(list, i, listed)
-        if (streq(json_string_value(listed) ?: "", item))
-            return;
-    json_array_append_new(list, json_string(item));
+    json_append_once(json_object_get(record, key), item, SIZE_MAX);
 }
 
 static void add_flaw(json_t *summary, const char *flaw)

@@ -81,10 +81,7 @@ const char *series_title(const struct series *series)
 
 bool series_has_input(const struct series *metric, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(metric->inputs); i++)
-        if (streq(json_string_value(json_array_get(metric->inputs, i)) ?: "", name))
-            return true;
-    return false;
+    return json_has_text(metric->inputs, name);
 }
 
 bool series_is_estimate(const struct series *series, const json_t *record)

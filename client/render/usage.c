@@ -2,12 +2,7 @@
 
 static bool lists(const json_t *summary, const char *key, const char *word)
 {
-    size_t i;
-    const json_t *item;
-    json_array_foreach(json_object_get(summary, key), i, item)
-        if (streq(json_string_value(item) ?: "", word))
-            return true;
-    return false;
+    return json_has_text(json_object_get(summary, key), word);
 }
 
 bool usage_has_reason(const json_t *summary, const char *reason)

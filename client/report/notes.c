@@ -61,14 +61,6 @@ static const char *where(struct notes *notes, const struct some *some)
     return buffer_text(out);
 }
 
-static bool has_item(const json_t *list, const json_t *item)
-{
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (json_equal(json_array_get(list, i), item))
-            return true;
-    return false;
-}
-
 static json_t *describe_missing(const struct nodes *nodes)
 {
     static const char *const lists[] = {"lost_programs", "regions_incomplete"};
@@ -82,9 +74,7 @@ static json_t *describe_missing(const struct nodes *nodes)
             for (size_t l = 0, i; l < ARRAY_SIZE(lists); l++) {
                 json_t *all = json_object_get(missing, lists[l]);
                 json_array_foreach(json_object_get((*stream)->about, lists[l]), i, item)
-                    if (json_is_string(item) && json_array_size(all) < NAMES_MAX &&
-                        !has_item(all, item))
-                        json_array_append(all, item);
+                    json_append_once(all, json_string_value(item), NAMES_MAX);
             }
         }
     json_object_set_new(missing, "missed_cpu_ns", json_count(missed_ns));

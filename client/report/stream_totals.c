@@ -342,11 +342,8 @@ const struct sum *stream_totals_named(const struct stream_totals *stream,
 
 json_t *stream_totals_detail(const struct stream_totals *stream, const char *key)
 {
-    size_t i;
-    const json_t *name;
-    json_array_foreach(json_object_get(stream->about, "unfiltered"), i, name)
-        if (streq(json_string_value(name) ?: "", key))
-            return NULL;
+    if (json_has_text(json_object_get(stream->about, "unfiltered"), key))
+        return NULL;
     return stream->summary_stands ? json_object_get(stream->about, key) : NULL;
 }
 
@@ -363,10 +360,7 @@ json_t *stream_totals_flaws(const struct stream_totals *stream)
 bool stream_totals_has_flaw(const struct stream_totals *stream, const char *name)
 {
     json_auto_t *flaws = stream_totals_flaws(stream);
-    for (size_t i = 0; i < json_array_size(flaws); i++)
-        if (streq(json_string_value(json_array_get(flaws, i)) ?: "", name))
-            return true;
-    return false;
+    return json_has_text(flaws, name);
 }
 
 bool stream_totals_is_partial(const struct stream_totals *stream)

@@ -46,12 +46,12 @@ static void read_entries(struct directory *directory, const char *component, boo
 {
     AUTO_DIR DIR *listing =
         directory_open(directory->monitor->scopes->fs.fd, relative(directory->name));
-    if (!listing && is_shortage(-errno) && directory->monitor->blinded) {
+    if (!listing && is_shortage(-errno) && directory->monitor->listener) {
         if (!directory->unread)
             journal_error("cannot look for jobs in %s/: %s; hpcd will try again", directory->name,
                           strerror(errno));
         directory->unread = true;
-        directory->monitor->blinded(directory->monitor);
+        directory->monitor->listener->blinded(directory->monitor->listener);
     }
     directory->unread &= !listing || !streq(component, "*");
     for (struct dirent *entry; listing && (entry = readdir(listing));)
@@ -125,19 +125,22 @@ static void take_entry(struct directory *directory, const char *entry, bool repo
     char name[PATH_MAX];
     if (!join(name, directory, entry))
         return;
-    if (!*directory->below && report && monitor->appeared)
-        monitor->appeared(monitor, name);
+    struct cgroup_listener *listener = monitor->listener;
+    if (!*directory->below && report && listener)
+        listener->appeared(listener, name);
     if (!*directory->below || !pattern_match_first(directory->below, entry))
         return;
     int r = add_dir(monitor, name, pattern_rest(directory->below),
-                    monitor->unsearched ? user_of(directory, name) : 0, report);
-    if (r == 0 && report && monitor->added && !*pattern_rest(directory->below))
-        monitor->added(monitor);
-    if (r < 0 && monitor->unsearched && (report || r != -ENOENT))
-        monitor->unsearched(monitor, name);
-    if (r == -ENOENT && report && monitor->vanished)
-        monitor->vanished(monitor, NULL);
-    if (r < 0 && r != -ENOENT && monitor->appeared)
+                    listener ? user_of(directory, name) : 0, report);
+    if (!listener)
+        return;
+    if (r == 0 && report && !*pattern_rest(directory->below))
+        listener->added(listener);
+    if (r < 0 && (report || r != -ENOENT))
+        listener->unsearched(listener, name);
+    if (r == -ENOENT && report)
+        listener->vanished(listener, NULL);
+    if (r < 0 && r != -ENOENT)
         journal_error("cannot look for jobs in %s: %s", name,
                       r == -ENOSPC ? "raise fs.inotify.max_user_watches"
                       : r == -E2BIG
@@ -173,9 +176,9 @@ static void on_change(struct notice *notice, uint32_t mask, const char *entry)
     struct directory *directory = CONTAINER_OF(notice, struct directory, notice);
     struct cgroup_monitor *monitor = directory->monitor;
     char name[PATH_MAX];
-    if (monitor->vanished &&
+    if (monitor->listener &&
         (!entry || (mask & IN_DELETE && !*directory->below && join(name, directory, entry))))
-        monitor->vanished(monitor, entry ? name : NULL);
+        monitor->listener->vanished(monitor->listener, entry ? name : NULL);
     if (!entry || mask & IN_DELETE)
         drop_below(directory, entry);
     if (!entry)
@@ -238,6 +241,6 @@ void cgroup_monitor_report(struct cgroup_monitor *monitor, const char *component
             read_entries(directory, component, true);
         else if (join(name, directory, component) &&
                  faccessat(monitor->scopes->fs.fd, relative(name), F_OK, 0) == 0)
-            monitor->appeared(monitor, name);
+            monitor->listener->appeared(monitor->listener, name);
     }
 }

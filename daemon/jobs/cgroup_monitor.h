@@ -5,7 +5,21 @@
 
 #include "daemon/source/scope.h"
 
-/* Set the fields down to `unsearched`; zero the rest. Only activity() may stop the cgroup
+/* What is told of the cgroups that come and go. */
+struct cgroup_listener {
+    /* One of the deepest directories has this cgroup in it. It may have been reported before. */
+    void (*appeared)(struct cgroup_listener *listener, const char *name);
+    /* It had, and no longer has. `name` is NULL if cgroups may have come and gone unreported. */
+    void (*vanished)(struct cgroup_listener *listener, const char *name);
+    /* There was no descriptor to read a directory with. Read it again when there is. */
+    void (*blinded)(struct cgroup_listener *listener);
+    /* One of the deepest directories is new, so cgroups may have come and gone in it unreported. */
+    void (*added)(struct cgroup_listener *listener);
+    /* A directory that matches had gone already, or cannot be listened to. */
+    void (*unsearched)(struct cgroup_listener *listener, const char *name);
+};
+
+/* Set the fields down to `listener`; zero the rest. Only activity() may stop the cgroup
  * monitor. */
 struct cgroup_monitor {
     struct scopes *scopes;
@@ -14,18 +28,8 @@ struct cgroup_monitor {
     /* Something changed in one of the directories. If set, changes to files count too.
      * `entered` says that a process may have moved in. */
     void (*activity)(struct cgroup_monitor *monitor, bool entered);
-    /* One of the deepest directories has this cgroup in it. It may have been reported before. */
-    void (*appeared)(struct cgroup_monitor *monitor, const char *name);
-    /* It had, and no longer has. `name` is NULL if cgroups may have come and gone unreported. */
-    void (*vanished)(struct cgroup_monitor *monitor, const char *name);
-    /* There was no descriptor to read a directory with. Call cgroup_monitor_reread() when there
-     * is. */
-    void (*blinded)(struct cgroup_monitor *monitor);
-    /* One of the deepest directories is new, so cgroups may have come and gone in it unreported. */
-    void (*added)(struct cgroup_monitor *monitor);
-    /* A directory that matches had gone already, or cannot be listened to. If this is set, a user
-     * gets no more directories once they have as many as are left. */
-    void (*unsearched)(struct cgroup_monitor *monitor, const char *name);
+    /* Or NULL. With one, a user gets no more directories once they have as many as are left. */
+    struct cgroup_listener *listener;
 
     size_t n_directories;
     size_t n_frozen; /* of them; kept only with activity() */

@@ -278,17 +278,17 @@ static void missed(struct jobs *jobs, struct job *job, const char *name, int r,
         discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
 
-void discovery_appeared(struct searches *searches, const char *name)
+void discovery_appeared(struct cgroup_listener *listener, const char *name)
 {
-    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct jobs *jobs = CONTAINER_OF(listener, struct jobs, searches.listener);
     AUTO_SCOPE struct scope *scope = NULL;
     struct error error;
     AUTO_BUFFER struct buffer owners = {0};
-    searches_find_owners(searches, name, &owners);
+    searches_find_owners(&jobs->searches, name, &owners);
     bool claimed = owners.size > 0;
     for (size_t i = 0; i < owners.size / sizeof(void *); i++) {
         struct job *job = ((void **)owners.data)[i];
-        int r = scope ? 0 : scope_cgroup(searches->scopes, name, &scope, &error);
+        int r = scope ? 0 : scope_cgroup(jobs->searches.scopes, name, &scope, &error);
         if (r == 0)
             job_add_cgroup(job, scope);
         else
@@ -298,7 +298,7 @@ void discovery_appeared(struct searches *searches, const char *name)
     char id[JOB_ID_MAX + 1];
     if (claimed || !jobs->cached_plan || !search_list_matches(&jobs->discovery, name, id))
         return;
-    int r = scope_cgroup(searches->scopes, name, &scope, &error);
+    int r = scope_cgroup(jobs->searches.scopes, name, &scope, &error);
     if (r == 0) {
         if (!is_dismissed(scope))
             discover(jobs, scope, id);
@@ -325,12 +325,12 @@ void discovery_take_living(struct jobs *jobs)
     LIST_FOREACH(entry, &table->cgroup_entries, link)
         if (!entry->claimed && !entry->died_ns && entry->name &&
             matches_outermost(&jobs->discovery, entry->name, NULL))
-            discovery_appeared(&jobs->searches, entry->name);
+            discovery_appeared(&jobs->searches.listener, entry->name);
 }
 
-void discovery_unsearched(struct searches *searches, const char *name)
+void discovery_unsearched(struct cgroup_listener *listener, const char *name)
 {
-    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct jobs *jobs = CONTAINER_OF(listener, struct jobs, searches.listener);
     /* The BPF engine recalls the jobs in it when they go. */
     if (!engine_ref_is_live(&jobs->engine_ref) &&
         search_list_levels_left(&jobs->discovery, name) > 0)
@@ -338,16 +338,16 @@ void discovery_unsearched(struct searches *searches, const char *name)
 }
 
 /* If a cgroup of that name is counted even so, the one that went was an earlier one, never seen. */
-void discovery_vanished(struct searches *searches, const char *name)
+void discovery_vanished(struct cgroup_listener *listener, const char *name)
 {
-    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct jobs *jobs = CONTAINER_OF(listener, struct jobs, searches.listener);
     bool in_doubt = cgroup_table_is_losing(&jobs->watches->scheduler->engine.cgroup_table) ||
                     (name && !can_be_recalled(name));
     if (name)
         uncounted_refresh(jobs);
     else if (!engine_ref_is_live(&jobs->engine_ref))
         uncounted_doubt(jobs);
-    if (name && faccessat(searches->scopes->fs.fd, name + 1, F_OK, 0) < 0 && errno == ENOENT)
+    if (name && faccessat(jobs->searches.scopes->fs.fd, name + 1, F_OK, 0) < 0 && errno == ENOENT)
         return;
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link)
@@ -356,18 +356,18 @@ void discovery_vanished(struct searches *searches, const char *name)
             discovery_miss(job, name, FLAW_NOT_ATTACHED);
 }
 
-void discovery_added(struct searches *searches)
+void discovery_added(struct cgroup_listener *listener)
 {
-    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct jobs *jobs = CONTAINER_OF(listener, struct jobs, searches.listener);
     if (!engine_ref_is_live(&jobs->engine_ref))
         uncounted_doubt(jobs);
 }
 
-void discovery_blinded(struct searches *searches)
+void discovery_blinded(struct cgroup_listener *listener)
 {
-    struct jobs *jobs = CONTAINER_OF(searches, struct jobs, searches);
+    struct jobs *jobs = CONTAINER_OF(listener, struct jobs, searches.listener);
     if (!jobs->second_look)
-        discovery_vanished(searches, NULL);
+        discovery_vanished(listener, NULL);
     jobs_look_later(jobs);
 }
 

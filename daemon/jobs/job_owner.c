@@ -28,10 +28,8 @@ void job_drop_other_followers(struct job *job)
 static void withdraw(struct job *job)
 {
     job->usage_stale = true;
-    watch_withdraw(job->watch);
-    struct watch *follower;
-    LIST_FOREACH(follower, &job->followers, owner_link)
-        watch_withdraw(follower);
+    JOB_FOREACH_WATCH(watch, job)
+        watch_withdraw(watch);
 }
 
 void jobs_pass_cgroup(struct jobs *jobs, struct scope *scope, uid_t before, bool prompt)
@@ -47,7 +45,7 @@ void jobs_pass_cgroup(struct jobs *jobs, struct scope *scope, uid_t before, bool
         passed = true;
     }
     if (passed)
-        discovery_appeared(&jobs->searches, scope->name);
+        discovery_appeared(&jobs->searches.listener, scope->name);
 }
 
 void jobs_end_withdrawn(struct jobs *jobs)
@@ -62,7 +60,7 @@ void jobs_end_withdrawn(struct jobs *jobs)
         job->usage_stale = true;
         watch_end(job->watch, flaw_name(FLAW_WITHDRAWN));
         if (passed)
-            discovery_appeared(&jobs->searches, passed->name);
+            discovery_appeared(&jobs->searches.listener, passed->name);
         job = TAILQ_FIRST(&jobs->list);
     }
 }

@@ -86,12 +86,9 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .engine_ref = standing_engine_ref(false),
         .next_engine_ref = standing_engine_ref(true),
         .pauses.jobs = jobs,
-        .searches = {.scopes = &watches->scheduler->scopes,
-                     .appeared = discovery_appeared,
-                     .vanished = discovery_vanished,
-                     .blinded = discovery_blinded,
-                     .added = discovery_added,
-                     .unsearched = discovery_unsearched},
+        .searches.scopes = &watches->scheduler->scopes,
+        .searches.listener = {discovery_appeared, discovery_vanished, discovery_blinded,
+                              discovery_added, discovery_unsearched},
     };
     TAILQ_INIT(&jobs->list);
     TAILQ_INIT(&jobs->unhooked);

@@ -79,11 +79,11 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
 
 /* Discovery: discovery.c */
 
-void discovery_appeared(struct searches *searches, const char *name);
-void discovery_vanished(struct searches *searches, const char *name);
-void discovery_blinded(struct searches *searches);
-void discovery_added(struct searches *searches);
-void discovery_unsearched(struct searches *searches, const char *name);
+void discovery_appeared(struct cgroup_listener *listener, const char *name);
+void discovery_vanished(struct cgroup_listener *listener, const char *name);
+void discovery_blinded(struct cgroup_listener *listener);
+void discovery_added(struct cgroup_listener *listener);
+void discovery_unsearched(struct cgroup_listener *listener, const char *name);
 /* Those that the BPF engine knows of, with no wait for inotify. */
 void discovery_take_living(struct jobs *jobs);
 /* A cgroup that has come and gone uncounted. If it was to be discovered, it gets a job that says

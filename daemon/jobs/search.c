@@ -12,36 +12,6 @@ struct shared_monitor {
     char parents[];
 };
 
-static void on_appeared(struct cgroup_monitor *monitor, const char *name)
-{
-    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
-    searches->appeared(searches, name);
-}
-
-static void on_vanished(struct cgroup_monitor *monitor, const char *name)
-{
-    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
-    searches->vanished(searches, name);
-}
-
-static void on_blinded(struct cgroup_monitor *monitor)
-{
-    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
-    searches->blinded(searches);
-}
-
-static void on_added(struct cgroup_monitor *monitor)
-{
-    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
-    searches->added(searches);
-}
-
-static void on_unsearched(struct cgroup_monitor *monitor, const char *name)
-{
-    struct searches *searches = CONTAINER_OF(monitor, struct shared_monitor, monitor)->searches;
-    searches->unsearched(searches, name);
-}
-
 static void release(struct shared_monitor *shared)
 {
     if (--shared->references > 0)
@@ -56,20 +26,16 @@ static int obtain(struct searches *searches, const char *pattern, struct shared_
     size_t length = (size_t)(strrchr(pattern, '/') - pattern);
     struct shared_monitor *shared;
     LIST_FOREACH(shared, &searches->monitors, link)
-        if (strlen(shared->parents) == length && memcmp(shared->parents, pattern, length) == 0)
-            break;
-    if (shared) {
-        shared->references++;
-        *result = shared;
-        return 0;
-    }
+        if (strlen(shared->parents) == length && memcmp(shared->parents, pattern, length) == 0) {
+            shared->references++;
+            *result = shared;
+            return 0;
+        }
 
     shared = calloc(1, sizeof(*shared) + length + 1);
     memcpy(shared->parents, pattern, length);
-    shared->monitor = (struct cgroup_monitor){searches->scopes,        shared->parents,
-                                              DIRECTORIES_MAX,         .appeared = on_appeared,
-                                              .vanished = on_vanished, .blinded = on_blinded,
-                                              .added = on_added,       .unsearched = on_unsearched};
+    shared->monitor = (struct cgroup_monitor){searches->scopes, shared->parents, DIRECTORIES_MAX,
+                                              .listener = &searches->listener};
     shared->searches = searches;
     shared->references = 1;
     LIST_INSERT_HEAD(&searches->monitors, shared, link);

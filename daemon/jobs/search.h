@@ -6,18 +6,11 @@
 
 LIST_HEAD(search_list, search);
 
-/* Set the first five; zero the rest. */
+/* Set the first two; zero the rest. */
 struct searches {
     struct scopes *scopes;
-    /* A cgroup has appeared near what some search wants. Whether it matches is still to be seen. */
-    void (*appeared)(struct searches *searches, const char *name);
-    /* One has gone. Without a name, any may have come and gone unseen. */
-    void (*vanished)(struct searches *searches, const char *name);
-    /* For want of a descriptor, some may go unseen until searches_reread(). */
-    void (*blinded)(struct searches *searches);
-    /* As for a cgroup monitor. */
-    void (*added)(struct searches *searches);
-    void (*unsearched)(struct searches *searches, const char *name);
+    /* Told of cgroups near what some search wants. Whether they match is still to be seen. */
+    struct cgroup_listener listener;
     LIST_HEAD(, shared_monitor) monitors;
     /* The searches that have an owner: by their last component where that is plain text. */
     struct map plain;

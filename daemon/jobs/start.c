@@ -149,7 +149,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
     if (!is_new && job->watch->log)
         feed_restate(job->watch->log);
 
-    free(TAKE(job->watch->failure));
+    free(TAKE(job->watch->settling.failure));
     search_list_report(&job->searches);
     job_check_idle(job);
     if (job->waiter) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "daemon/base/journal.h"
+#include "daemon/base/numbers.h"
 #include "daemon/jobs/registry.h"
 #include "record/limits.h"
 #include "util/clock.h"
@@ -30,11 +31,6 @@ struct survey {
     bool whole;
 };
 
-static uint64_t growth(uint64_t now, uint64_t before)
-{
-    return now - MIN(now, before);
-}
-
 static int read_removed(int root, const char *name, uint64_t *least_ns, uint64_t *most_ns)
 {
     AUTO_DIR DIR *directory = directory_open(root, name + 1);
@@ -54,8 +50,8 @@ static int read_removed(int root, const char *name, uint64_t *least_ns, uint64_t
     int r = cgroup_read_cpu(dirfd(directory), &after);
     if (r < 0)
         return r;
-    *least_ns = growth(before, living_ns);
-    *most_ns = growth(after, living_ns);
+    *least_ns = excess(before, living_ns);
+    *most_ns = excess(after, living_ns);
     return 0;
 }
 
@@ -83,8 +79,8 @@ static void survey_parent(const char *name, bool deepest, void *context)
     bool replaced = json_get_u64(last, "id") && json_get_u64(last, "id") != id;
     uint64_t known_ns = replaced ? 0 : json_get_u64(last, "removed_ns");
     survey->whole &= !replaced;
-    survey->most_ns += growth(most_ns, known_ns);
-    survey->least_ns += growth(least_ns, known_ns + (most_ns - least_ns));
+    survey->most_ns += excess(most_ns, known_ns);
+    survey->least_ns += excess(least_ns, known_ns + (most_ns - least_ns));
 }
 
 static struct survey make_survey(struct jobs *jobs)
@@ -266,12 +262,7 @@ void uncounted_note(struct jobs *jobs, const char *name, bool in_parent)
     uncounted->unsaved |= unbounded && !uncounted->unbounded;
     uncounted->unbounded |= unbounded;
     uncounted->names = uncounted->names ?: json_array();
-    json_auto_t *text = json_text(name);
-    size_t n = json_array_size(uncounted->names), i = 0;
-    while (i < n && !json_equal(json_array_get(uncounted->names, i), text))
-        i++;
-    if (i == n && n < NAMES_MAX)
-        json_array_append(uncounted->names, text);
+    json_append_once(uncounted->names, name, NAMES_MAX);
     note_loss(jobs);
 }
 
@@ -351,7 +342,6 @@ void uncounted_restore(struct uncounted *uncounted, const json_t *saved, bool cu
         json_get_bool(saved, "unbounded") || (!current && !uncounted->accounted_ns);
     uncounted->names = uncounted->names ?: json_array();
     const json_t *names = json_object_get(saved, "names");
-    for (size_t i = 0; i < MIN(json_array_size(names), NAMES_MAX); i++)
-        if (json_is_string(json_array_get(names, i)))
-            json_array_append(uncounted->names, json_array_get(names, i));
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_append_once(uncounted->names, json_string_value(json_array_get(names, i)), NAMES_MAX);
 }

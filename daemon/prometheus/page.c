@@ -210,11 +210,8 @@ static void add_measurement(struct page *page, const struct page_entry *entry)
         return;
     bool from_zero = entry->at_start && measurement->kind == MEASUREMENT_SUM;
     uint64_t value = from_zero ? 0 : measured->values[page->row];
-    unsigned places = measurement_unit(measurement->name)->places;
-    if (places > 0)
-        exposition_end_decimal(sample(page, entry->figures, NULL), value, places);
-    else
-        exposition_end_count(sample(page, entry->figures, NULL), value);
+    exposition_end_decimal(sample(page, entry->figures, NULL), value,
+                           measurement_unit(measurement->name)->places);
 }
 
 #define JOB_PREFIX "hpcd_job_"

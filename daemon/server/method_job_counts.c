@@ -1,24 +1,19 @@
 /* job.counts: every job's totals at this moment, for those who poll. It reads the counters that the
  * jobs have anyway, and disturbs no stream. A reply ends when it has held the loop for a moment. */
 #include "daemon/server/methods.h"
+#include "record/event_table.h"
 #include "util/clock.h"
 #include "util/json_write.h"
 
 #define REPLY_NS (2 * NS_PER_MS)
 #define REPLY_SIZE ((size_t)64 << 10)
 
-static bool is_clock(const char *name)
-{
-    const char *rest = skip_prefix(name, "task-clock") ?: skip_prefix(name, "cpu-clock");
-    return rest && (!*rest || *rest == ':');
-}
-
 /* From a clock among its events; only failing that from its cgroups' files, which cost more. */
 static void add_cpu_time(struct job *job, const struct tally *totals, struct buffer *out)
 {
     const struct event_list *list = &job->watch->cached_plan->plan.list;
     for (size_t e = 0; e < list->n && !job->watch->options.cpus; e++) {
-        if (is_clock(list->events[e].name) && totals[e].known) {
+        if (event_is_clock(list->events[e].name) && totals[e].known) {
             json_write_u64(out, "cpu_ns", totals[e].count + job->watch->missed_cpu_ns);
             return;
         }

@@ -180,7 +180,7 @@ void missed_cgroups_record(struct jobs *jobs, const struct missed_cgroups *unsee
     for (size_t at = 0; at < unseen->names.size; at += strlen(unseen->names.data + at) + 1) {
         const char *name = unseen->names.data + at;
         if (search_list_levels_left(&jobs->discovery, name) > 0)
-            discovery_unsearched(&jobs->searches, name);
+            discovery_unsearched(&jobs->searches.listener, name);
         else
             discovery_note_gone(jobs, name, accounted ? FLAW_MAP_FULL : FLAW_RESTART);
     }

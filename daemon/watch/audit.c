@@ -75,11 +75,6 @@ struct audit {
     struct tree_reading last;
 };
 
-static uint64_t above(uint64_t a, uint64_t b)
-{
-    return a - MIN(a, b);
-}
-
 static void read_tree(const struct audit *audit, struct tree_reading *reading)
 {
     uint64_t before = thread_cpu_ns();
@@ -126,8 +121,8 @@ static struct reading read_event(const struct watch *watch, size_t e)
             const struct reading *now =
                 &cursor->source->readings[row * cursor->source->part->n_counters +
                                           (size_t)cursor->counters[e]];
-            sum.value += above(now->value, position->value);
-            sum.enabled += above(now->enabled, position->enabled);
+            sum.value += excess(now->value, position->value);
+            sum.enabled += excess(now->enabled, position->enabled);
         }
     }
     return sum;
@@ -197,11 +192,9 @@ static void set_base(struct audit *audit, const struct tree_reading *reading, ui
 static void add_name(struct audit *audit, const char *name)
 {
     json_auto_t *text = json_text(name);
-    for (size_t i = 0; i < json_array_size(audit->names); i++)
-        if (json_equal(json_array_get(audit->names, i), text))
-            return;
-    if (json_array_size(audit->names) < NAMES_MAX)
-        json_array_append(audit->names, text);
+    if (json_has_text(audit->names, json_string_value(text)))
+        return;
+    json_append_once(audit->names, name, NAMES_MAX);
     watch_touch(audit->watch);
 }
 
@@ -250,17 +243,17 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
 {
     struct watch *watch = audit->watch;
     struct figures *most = &audit->most;
-    uint64_t cpu_ns = above(usage->cpu_ns, audit->base.cpu_ns);
+    uint64_t cpu_ns = excess(usage->cpu_ns, audit->base.cpu_ns);
     most->cpu_ns = MAX(most->cpu_ns, cpu_ns);
-    most->system_ns = MAX(most->system_ns, above(usage->system_ns, audit->base.system_ns));
+    most->system_ns = MAX(most->system_ns, excess(usage->system_ns, audit->base.system_ns));
     most->minor_faults =
-        MAX(most->minor_faults, above(usage->minor_faults, audit->base.minor_faults));
+        MAX(most->minor_faults, excess(usage->minor_faults, audit->base.minor_faults));
     most->major_faults =
-        MAX(most->major_faults, above(usage->major_faults, audit->base.major_faults));
+        MAX(most->major_faults, excess(usage->major_faults, audit->base.major_faults));
 
-    uint64_t missed_ns = above(cpu_ns, above(counted_ns, audit->base_counted_ns));
+    uint64_t missed_ns = excess(cpu_ns, excess(counted_ns, audit->base_counted_ns));
     uint64_t excess_ns =
-        above(missed_ns, uncounted_slack_ns(most->system_ns, audit->switches, most->minor_faults));
+        excess(missed_ns, uncounted_slack_ns(most->system_ns, audit->switches, most->minor_faults));
     audit->missed_ns = MAX(audit->missed_ns, audit->earlier_ns + missed_ns);
     audit->missing = excess_ns > audit->excess_ns;
     audit->excess_ns = MAX(audit->excess_ns, excess_ns);
@@ -281,7 +274,7 @@ static void take_reading(struct audit *audit, const struct tree_reading *reading
         return;
     bool followed = lost_has_seen_all(audit->lost, audit->checked_ns);
     audit->checked_ns = reading->time_ns;
-    audit->switches += audit->has_base ? above(usage->switches, audit->live_switches) : 0;
+    audit->switches += audit->has_base ? excess(usage->switches, audit->live_switches) : 0;
     audit->live_switches = usage->switches;
     if (read_counters(audit, &counted_ns)) {
         /* Work before the exec that starts the counters is not the watch's. But a new base would
@@ -327,12 +320,12 @@ static void reading_done(struct task *task)
     /* Counts by thread are known only at ticks, so they are checked once, at the end. */
     if (audit->timer && !audit->stopped && !watch->options.per_thread)
         plan_reading(audit);
-    bool first = !audit->ready;
-    if (!first)
+    if (audit->ready) {
         ticker_note_routine(&watch->watches->ticker);
+        return;
+    }
     audit->ready = true;
-    if (first)
-        watch_check_settled(watch);
+    watch_check_settled(watch);
 }
 
 /* Only the first, which a request waits for, may go ahead of users' work. */
@@ -438,7 +431,7 @@ static void stop(struct watch *watch)
     read_tree(audit, &audit->last);
     if (audit->last.result < 0 && audit->checked_ns > 0 &&
         !lost_has_seen_all(audit->lost, audit->checked_ns))
-        audit->unchecked_ns = above(audit->last.time_ns, audit->checked_ns);
+        audit->unchecked_ns = excess(audit->last.time_ns, audit->checked_ns);
     if (!watch->options.per_thread)
         take_reading(audit, &audit->last);
 }
@@ -534,9 +527,8 @@ static int restore(struct watch *watch, const json_t *saved, UNUSED struct error
     audit->switches = restore_number(saved, "switches");
     audit->awaits_exec = json_get_bool(saved, "awaits_exec");
     const json_t *names = json_object_get(saved, "names");
-    for (size_t i = 0; i < MIN(json_array_size(names), NAMES_MAX); i++)
-        if (json_is_string(json_array_get(names, i)))
-            json_array_append(audit->names, json_array_get(names, i));
+    for (size_t i = 0; i < json_array_size(names); i++)
+        json_append_once(audit->names, json_string_value(json_array_get(names, i)), NAMES_MAX);
     return 0;
 }
 

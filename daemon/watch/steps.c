@@ -393,9 +393,9 @@ static int restore(struct watch *watch, const json_t *saved, UNUSED struct error
     json_array_foreach(json_object_get(saved, "children"), i, item) {
         struct step_child model = {(uint64_t)json_at(item, 0), (size_t)json_at(item, 1),
                                    (size_t)json_at(item, 2), NULL};
-        struct step_child *child = model.step < steps->n ? add_child(steps, model, n_events) : NULL;
-        if (child)
-            numbers_read(item, &(size_t){3}, child->positions, n_events * sizeof(struct reading));
+        if (model.step < steps->n)
+            numbers_read(item, &(size_t){3}, add_child(steps, model, n_events)->positions,
+                         n_events * sizeof(struct reading));
     }
     if (watch->interrupted)
         forget_children(steps);

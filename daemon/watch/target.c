@@ -74,31 +74,31 @@ static bool is_settled(struct watch *watch)
     LIST_FOREACH(binding, &watch->bindings, link)
         if (!binding->attached && !binding->failed)
             return false;
-    if (watch->engine_ref.pending || watch->starting)
+    if (watch->engine_ref.pending || watch->settling.starting)
         return false;
-    return LIST_EMPTY(&watch->bindings) || watch->failure || attachments_are_ready(watch);
+    return LIST_EMPTY(&watch->bindings) || watch->settling.failure || attachments_are_ready(watch);
 }
 
 void watch_check_settled(struct watch *watch)
 {
-    if (!is_settled(watch) || !watch->settling)
+    if (!is_settled(watch) || !watch->settling.awaited)
         return;
-    AUTO_FREE struct error *failure = TAKE(watch->failure);
-    watch->settling = false;
+    AUTO_FREE struct error *failure = TAKE(watch->settling.failure);
+    watch->settling.awaited = false;
     watch->hooks->bound(watch, failure);
 }
 
 void watch_settle(struct watch *watch)
 {
-    watch->settling = true;
+    watch->settling.awaited = true;
     watch_check_settled(watch);
 }
 
 static void note_failure(struct watch *watch, const struct error *error)
 {
     watch->accumulator.flaws |= FLAW_NOT_ATTACHED;
-    if (!watch->failure)
-        watch->failure = memcpy(malloc(sizeof(*error)), error, sizeof(*error));
+    if (!watch->settling.failure)
+        watch->settling.failure = memcpy(malloc(sizeof(*error)), error, sizeof(*error));
     if (watch->hooks && watch->hooks->failed)
         watch->hooks->failed(watch, error);
 }
@@ -181,6 +181,16 @@ static void check_late(struct watch *watch, const struct binding *binding,
                   json_pack("{s:o}", "missed_cpu_ns", json_u64(cpu_ns)));
 }
 
+/* The watch may have gone when this returns. */
+static void end_or_settle(struct watch *watch, const struct error *failure)
+{
+    if (failure && !watch->settling.awaited && !watch->settling.starting && watch->stream.begun &&
+        !watch->outlives_scopes)
+        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
+    else
+        watch_check_settled(watch);
+}
+
 static void on_attached(struct binding *binding, struct cursor *cursor, const struct error *error)
 {
     struct watch *watch = binding->owner;
@@ -197,11 +207,7 @@ static void on_attached(struct binding *binding, struct cursor *cursor, const st
     if (error && binding->spec.scope->gone)
         unbind(binding);
     bindings_changed(watch);
-    if (error && !watch->settling && watch->stream.begun && !watch->outlives_scopes &&
-        !watch->starting)
-        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
-    else
-        watch_check_settled(watch);
+    end_or_settle(watch, error);
 }
 
 static void on_missed(struct binding *binding, const struct cpuset *cpus, uint64_t since_ns,
@@ -250,20 +256,16 @@ static void on_child_ended(struct binding *binding)
     watch_touch(watch);
 }
 
-/* The watch may have gone when this returns. */
 static void finish_starting(struct watch *watch)
 {
-    watch->starting = false;
-    if (watch->failure && !watch->settling && watch->stream.begun && !watch->outlives_scopes)
-        watch_end(watch, flaw_name(FLAW_NOT_ATTACHED));
-    else
-        watch_check_settled(watch);
+    watch->settling.starting = false;
+    end_or_settle(watch, watch->settling.failure);
 }
 
 static void on_engine_ref(struct engine_ref *engine_ref)
 {
     struct watch *watch = CONTAINER_OF(engine_ref, struct watch, engine_ref);
-    watch->starting = true;
+    watch->settling.starting = true;
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)
         if (binding->engine_ref && !binding->started)
@@ -341,7 +343,7 @@ void watch_expect(struct watch *watch, struct scope *scope, bool resumed, uint64
 
 void watch_bind(struct watch *watch, struct scope *scope)
 {
-    watch->starting = true;
+    watch->settling.starting = true;
     FOREACH_PART_OF(part, watch, scope) {
         struct binding *binding = binding_for(watch, scope, part);
         if (binding)
@@ -357,13 +359,13 @@ void watch_confine(struct watch *watch, struct scope *scope, const struct cpuset
         memset(&wanted, 0xff, sizeof(wanted));
     if (watch->options.cpus)
         cpuset_intersect(&wanted, watch->options.cpus);
-    watch->starting = true;
+    watch->settling.starting = true;
     FOREACH_PART_OF(part, watch, scope) {
         struct binding *binding = binding_for(watch, scope, part);
         if (binding)
             binding_confine(binding, cpus || watch->options.cpus ? &wanted : NULL, idle);
     }
-    watch->starting = false;
+    watch->settling.starting = false;
     note_bindings(watch);
 }
 

@@ -325,7 +325,7 @@ void watch_free(struct watch *watch)
     quota_remove_watch(watch->quota, watch->charged);
     watch->watches->n_on_sockets -= watch->outlives_scopes && watch->cached_plan->plan.has_boxes;
     cached_plan_unref(watch->cached_plan);
-    free(watch->failure);
+    free(watch->settling.failure);
     free(watch->options.cpus);
     free(watch);
 }

@@ -85,18 +85,20 @@ struct watch {
     size_t charged; /* descriptors */
     char continues[WATCH_ID_LENGTH + 1];
     bool interrupted; /* its counters did not survive the last restart, whatever its state */
-    const char
-        *put_off_end;    /* the reason, in the last two states; NULL if an earlier daemon had it */
+    /* The reason, in the last two states; NULL if an earlier daemon had it. */
+    const char *put_off_end;
     uint64_t late_ticks; /* beyond those that its tick timer has missed */
     unsigned doublings;  /* of its interval, by the governor */
     float demand;        /* the governor's latest estimate */
 
-    /* Its scopes: target.c. A job gains them in any state, so the two flags are not states. */
+    /* Its scopes: target.c. */
     LIST_HEAD(, binding) bindings;
     struct engine_ref engine_ref;
-    bool settling; /* the bound() hook is due */
-    bool starting; /* bindings are being started, so it must not end just yet */
-    struct error *failure;
+    struct {           /* a job gains scopes in any state, so this is apart from that */
+        bool awaited;  /* the bound() hook is due */
+        bool starting; /* bindings are being started, so it must not end just yet */
+        struct error *failure;
+    } settling;
 
     bool outlives_scopes;   /* its target is a job */
     uint64_t job_run;       /* that it follows */

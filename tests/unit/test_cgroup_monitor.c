@@ -7,15 +7,19 @@
 static struct buffer found;
 static size_t n_unsearched;
 
-static void on_appeared(UNUSED struct cgroup_monitor *cgroup_monitor, const char *name)
+static void on_appeared(UNUSED struct cgroup_listener *listener, const char *name)
 {
     buffer_add_text(&found, name + strlen(rig_path()));
 }
 
-static void on_unsearched(UNUSED struct cgroup_monitor *cgroup_monitor, const char *name)
+static void on_unsearched(UNUSED struct cgroup_listener *listener, const char *name)
 {
     assert_contains(name, "/alice/");
     n_unsearched++;
+}
+
+static void on_added(UNUSED struct cgroup_listener *listener)
+{
 }
 
 TEST(one_users_directories_leave_room_for_everybody_elses)
@@ -32,8 +36,8 @@ TEST(one_users_directories_leave_room_for_everybody_elses)
         snprintf(name, sizeof(name), "alice/%d", n);
         rig_mkdir(name);
     }
-    struct cgroup_monitor cgroup_monitor = {&scopes, "*/*", 21, .appeared = on_appeared,
-                                            .unsearched = on_unsearched};
+    struct cgroup_listener listener = {on_appeared, .added = on_added, .unsearched = on_unsearched};
+    struct cgroup_monitor cgroup_monitor = {&scopes, "*/*", 21, .listener = &listener};
     assert_ok(cgroup_monitor_start(&cgroup_monitor, rig_path()));
     /* The top, and ten of the other twenty: her own, and nine below it. */
     assert_int_equal(cgroup_monitor.n_directories, 11);
