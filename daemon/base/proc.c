@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/nsfs.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "util/clock.h"
@@ -23,9 +25,17 @@ static bool is_gone(int r)
     return r == -ENOENT || r == -ESRCH;
 }
 
-static int read_proc(pid_t pid, const char *file, struct buffer *out)
+int proc_read(pid_t pid, const char *file, struct buffer *out)
 {
     return file_read(AT_FDCWD, path_of(pid, file).text, STATUS_SIZE_MAX, out);
+}
+
+int proc_hold_io(pid_t pid)
+{
+    if (geteuid() == 0 ||
+        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_IS_SET, CAP_DAC_READ_SEARCH, 0, 0) > 0)
+        return -1;
+    return open(path_of(pid, "io").text, O_RDONLY | O_CLOEXEC);
 }
 
 /* The real, effective and saved ids. */
@@ -64,7 +74,7 @@ static bool holds_capabilities(pid_t tid, const char *status, uid_t uid)
         return users < 0 || outermost_owner(&users) != uid;
     /* Without CAP_SYS_PTRACE, hpcd can tell only whether it is in another one. */
     AUTO_BUFFER struct buffer theirs = {0}, ours = {0};
-    return read_proc(tid, "uid_map", &theirs) < 0 || read_proc(getpid(), "uid_map", &ours) < 0 ||
+    return proc_read(tid, "uid_map", &theirs) < 0 || proc_read(getpid(), "uid_map", &ours) < 0 ||
            streq(buffer_text(&theirs), buffer_text(&ours));
 }
 
@@ -82,7 +92,7 @@ int proc_check_owner(pid_t tid, const struct user *user, bool undumpable_too)
     struct stat file;
     AUTO_BUFFER struct buffer contents = {0};
     int r = stat(path_of(tid, "status").text, &file) < 0 ? negative_errno()
-                                                         : read_proc(tid, "status", &contents);
+                                                         : proc_read(tid, "status", &contents);
     if (r < 0)
         return is_gone(r) ? TASK_GONE : r == -EACCES || r == -EPERM ? TASK_DENIED : r;
 
@@ -96,8 +106,8 @@ int proc_check_owner(pid_t tid, const struct user *user, bool undumpable_too)
     return passes && !holds_capabilities(tid, status, user->uid) ? TASK_ALLOWED : TASK_DENIED;
 }
 
-/* "PID (NAME) STATE PARENT ...", where the name may hold anything. Fields count from 1. */
-static uint64_t stat_field(const char *line, int number)
+/* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
+uint64_t proc_stat_field(const char *line, int number)
 {
     const char *field = strrchr(line, ')');
     for (int i = 2; field && i < number; i++)
@@ -108,31 +118,31 @@ static uint64_t stat_field(const char *line, int number)
 uint64_t proc_start_time(pid_t pid)
 {
     AUTO_BUFFER struct buffer line = {0};
-    return read_proc(pid, "stat", &line) < 0 ? 0 : stat_field(buffer_text(&line), 22);
+    return proc_read(pid, "stat", &line) < 0 ? 0 : proc_stat_field(buffer_text(&line), 22);
 }
 
 uint64_t proc_busy_ns(pid_t tid)
 {
     AUTO_BUFFER struct buffer text = {0};
     const char *state =
-        read_proc(tid, "status", &text) < 0 ? NULL : file_field(buffer_text(&text), "State:");
+        proc_read(tid, "status", &text) < 0 ? NULL : file_field(buffer_text(&text), "State:");
     if (!state || (*state != 'R' && *state != 'D'))
         return 0;
     return 1 +
-           (read_proc(tid, "schedstat", &text) < 0 ? 0 : strtoull(buffer_text(&text), NULL, 10));
+           (proc_read(tid, "schedstat", &text) < 0 ? 0 : strtoull(buffer_text(&text), NULL, 10));
 }
 
 uint64_t proc_status_number(pid_t pid, const char *key)
 {
     AUTO_BUFFER struct buffer status = {0};
-    read_proc(pid, "status", &status);
+    proc_read(pid, "status", &status);
     return strtoull(file_field(buffer_text(&status), key) ?: "0", NULL, 10);
 }
 
 bool proc_thread_name(pid_t pid, pid_t tid, char name[static PROGRAM_NAME_SIZE])
 {
     AUTO_BUFFER struct buffer text = {0};
-    if (read_proc(pid, label_printf("task/%d/comm", tid).text, &text) < 0 || text.size == 0)
+    if (proc_read(pid, label_printf("task/%d/comm", tid).text, &text) < 0 || text.size == 0)
         return false;
     text.size--; /* the newline */
     snprintf(name, PROGRAM_NAME_SIZE, "%s", buffer_text(&text));
@@ -157,7 +167,7 @@ struct sampled_time proc_sampled_time(pid_t pid)
 int proc_parent(pid_t tid)
 {
     AUTO_BUFFER struct buffer line = {0};
-    return read_proc(tid, "stat", &line) < 0 ? -ESRCH : (int)stat_field(buffer_text(&line), 4);
+    return proc_read(tid, "stat", &line) < 0 ? -ESRCH : (int)proc_stat_field(buffer_text(&line), 4);
 }
 
 int proc_leader(pid_t tid)
@@ -169,7 +179,7 @@ int proc_shares_pids(pid_t pid)
 {
     /* NSpid lists a pid for each namespace from ours inwards. A peer outside ours has pid 0. */
     AUTO_BUFFER struct buffer status = {0};
-    int r = pid > 0 ? read_proc(pid, "status", &status) : -ESRCH;
+    int r = pid > 0 ? proc_read(pid, "status", &status) : -ESRCH;
     if (r < 0)
         return is_shortage(r) ? r : 0;
     const char *pids = file_field(buffer_text(&status), "NSpid:");
@@ -199,11 +209,12 @@ static int read_parents(struct tree_walk *scan)
     AUTO_BUFFER struct buffer line = {0};
     for (struct dirent *entry; (entry = readdir(proc));) {
         pid_t pid = entry_pid(entry);
-        int r = pid ? read_proc(pid, "stat", &line) : -ENOENT;
+        int r = pid ? proc_read(pid, "stat", &line) : -ENOENT;
         if (is_shortage(r))
             return r;
         if (r == 0)
-            buffer_add(&scan->parents, (pid_t[]){pid, (pid_t)stat_field(buffer_text(&line), 4)},
+            buffer_add(&scan->parents,
+                       (pid_t[]){pid, (pid_t)proc_stat_field(buffer_text(&line), 4)},
                        2 * sizeof(pid_t));
     }
     return 0;
@@ -219,7 +230,7 @@ static void queue_child(struct tree_walk *scan, pid_t parent, pid_t child)
 static int queue_children(struct tree_walk *scan, pid_t pid, pid_t tid)
 {
     AUTO_BUFFER struct buffer text = {0};
-    int r = read_proc(pid, label_printf("task/%d/children", tid).text, &text);
+    int r = proc_read(pid, label_printf("task/%d/children", tid).text, &text);
     if (r < 0)
         return is_gone(r) ? 0 : r;
     char *rest = (char *)buffer_text(&text);
@@ -308,27 +319,37 @@ int proc_scan(pid_t pid, const struct user *user, struct task_list *list)
     return proc_scan_tree(&(struct tree){.pid = pid}, user, list);
 }
 
+int proc_descendants(pid_t pid, struct buffer *pids)
+{
+    CLEANUP(scan_free)
+    struct tree_walk scan = {.user = &(struct user){.admin = true}, .tree.pid = pid};
+    int r = walk(&scan, TASKS_MAX);
+    buffer_add(pids, scan.processes.data, scan.processes.size);
+    return r;
+}
+
 /* Returns whether the process is undumpable, or root's. */
 static bool add_process(pid_t pid, struct tree_usage *usage, struct closed_process *about)
 {
     AUTO_BUFFER struct buffer text = {0};
     struct stat file;
     clockid_t clock;
-    if (read_proc(pid, "stat", &text) < 0 || clock_getcpuclockid(pid, &clock) != 0)
+    if (proc_read(pid, "stat", &text) < 0 || clock_getcpuclockid(pid, &clock) != 0)
         return false;
     const char *line = buffer_text(&text);
-    uint64_t threads = stat_field(line, 20);
-    usage->cpu_ns += clock_ns(clock) + proc_ticks_ns(stat_field(line, 16) + stat_field(line, 17));
-    usage->system_ns += proc_ticks_ns(stat_field(line, 15) + stat_field(line, 17));
-    usage->minor_faults += stat_field(line, 10) + stat_field(line, 11);
-    usage->major_faults += stat_field(line, 12) + stat_field(line, 13);
-    usage->n_reapers += stat_field(line, 11) > 0;
+    uint64_t threads = proc_stat_field(line, 20);
+    usage->cpu_ns +=
+        clock_ns(clock) + proc_ticks_ns(proc_stat_field(line, 16) + proc_stat_field(line, 17));
+    usage->system_ns += proc_ticks_ns(proc_stat_field(line, 15) + proc_stat_field(line, 17));
+    usage->minor_faults += proc_stat_field(line, 10) + proc_stat_field(line, 11);
+    usage->major_faults += proc_stat_field(line, 12) + proc_stat_field(line, 13);
+    usage->n_reapers += proc_stat_field(line, 11) > 0;
 
     const char *name = strchr(line, '('), *end = strrchr(line, ')');
     if (!name || !end || end < name)
         return false;
     usage->n_active += threads > 1 || skip_prefix(end, ") R") ? threads : 0;
-    *about = (struct closed_process){.pid = pid, .parent = (pid_t)stat_field(line, 4)};
+    *about = (struct closed_process){.pid = pid, .parent = (pid_t)proc_stat_field(line, 4)};
     memcpy(about->name, name + 1, MIN((size_t)(end - name - 1), sizeof(about->name) - 1));
     return stat(path_of(pid, "stat").text, &file) == 0 && file.st_uid == 0;
 }
@@ -337,7 +358,7 @@ static uint64_t count_switches(pid_t tid)
 {
     AUTO_BUFFER struct buffer text = {0};
     const char *last =
-        read_proc(tid, "schedstat", &text) < 0 ? NULL : strrchr(buffer_text(&text), ' ');
+        proc_read(tid, "schedstat", &text) < 0 ? NULL : strrchr(buffer_text(&text), ' ');
     return last ? strtoull(last, NULL, 10) : 0;
 }
 
@@ -346,7 +367,7 @@ static uint64_t count_switches(pid_t tid)
 static bool is_closed(pid_t pid, const struct user *user)
 {
     AUTO_BUFFER struct buffer text = {0};
-    const char *status = read_proc(pid, "status", &text) < 0 ? "" : buffer_text(&text);
+    const char *status = proc_read(pid, "status", &text) < 0 ? "" : buffer_text(&text);
     if (!file_field(status, "VmSize:"))
         return false;
     bool unprivileged = !user->admin || (user->uid != 0 && user->uid == geteuid());
@@ -398,7 +419,7 @@ void task_list_free(struct task_list *list)
 int proc_cgroup(pid_t pid, struct buffer *name)
 {
     AUTO_BUFFER struct buffer file = {0};
-    int r = read_proc(pid, "cgroup", &file);
+    int r = proc_read(pid, "cgroup", &file);
     for (char *rest = (char *)buffer_text(&file), *line; r == 0 && (line = strsep(&rest, "\n"));) {
         if (!skip_prefix(line, "0::"))
             continue;

@@ -6,6 +6,14 @@
 
 #define TASKS_MAX 100000
 
+/* Replaces the text with that of a file in the task's directory. */
+int proc_read(pid_t pid, const char *file, struct buffer *out);
+/* Its file `io`, which is root's from the moment that it exits; or -1, also if hpcd could open that
+ * then. */
+int proc_hold_io(pid_t pid);
+/* A number in the text of a `stat` file, whose fields count from 1. */
+uint64_t proc_stat_field(const char *line, int number);
+
 enum task_access {
     TASK_ALLOWED,
     TASK_DENIED,
@@ -36,6 +44,8 @@ struct task_list {
 /* Every thread of the process and of its descendants that the user may watch. */
 int proc_scan(pid_t pid, const struct user *user, struct task_list *list);
 int proc_scan_tree(const struct tree *tree, const struct user *user, struct task_list *list);
+/* Appends the pids of that process and of its descendants, whoever they belong to. */
+int proc_descendants(pid_t pid, struct buffer *pids);
 /* From pids in any order, some perhaps twice. Takes the buffer's memory. */
 struct task_list task_list_take(struct buffer *found);
 bool task_list_has(const struct task_list *list, pid_t tid);

@@ -19,6 +19,7 @@ struct look_target {
     bool is_process;  /* with its descendants; or else it is a cgroup, with those below it */
     uint64_t id;      /* the pid, or the cgroup's id */
     int fd;           /* a pidfd, or the cgroup's directory; below 0 if it went unseen */
+    int io_fd;        /* a process's, from proc_hold_io() */
     const char *name; /* a cgroup's */
     /* All that it has ever done is the watch's. Otherwise that begins with the first look. */
     bool whole;
@@ -109,6 +110,8 @@ struct collector {
 
     /* The rest is optional. */
     bool of_processes; /* as well as of cgroups */
+    /* It stands in, for processes alone, for the one before it, and has the same measurements. */
+    bool stands_in;
     /* It reads only files that never block and that go with the cgroup, and keeps no static data.
      * It is then also called on the loop, at the moments when those may be about to go. */
     bool prompt;

@@ -14,13 +14,12 @@ void collectors_init(void)
 {
     /* Their order is that of their measurements in a record. */
     const struct collector *const rows[COLLECTORS_MAX] = {
-        ROW(collector_cpu),
-        ROW(collector_pressure),
-        ROW(collector_memory),
+        ROW(collector_cpu),   ROW(collector_pressure), ROW(collector_memory),
     };
     struct measurement_table *table = &collectors.table;
     for (; collectors.n < COLLECTORS_MAX && rows[collectors.n]; collectors.n++) {
         const struct collector *collector = collectors.rows[collectors.n] = rows[collectors.n];
+        table->n -= collector->stands_in ? collector->n : 0;
         assert(collector->n <= MIN(COLLECTOR_MEASUREMENTS_MAX, MEASUREMENTS_MAX - table->n));
         collectors.first[collectors.n] = table->n;
         size_t *n = &collectors.n_values[collectors.n];

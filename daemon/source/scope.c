@@ -32,7 +32,7 @@ static struct scope *find(struct scopes *scopes, enum scope_kind kind, uint64_t 
 static struct scope *create(struct scopes *scopes, enum scope_kind kind, uint64_t id, int *fd)
 {
     struct scope *scope = malloc(sizeof(*scope));
-    *scope = (struct scope){.kind = kind, .id = id, .scopes = scopes, .references = 1};
+    *scope = (struct scope){.kind = kind, .id = id, .io_fd = -1, .scopes = scopes, .references = 1};
     map_put(&scopes->by_id[kind], OBJECT_KEY(scope->id), scope);
     scope->fd = fd_take(fd);
     return scope;
@@ -59,6 +59,7 @@ void scope_unref(struct scope *scope)
         return;
     unlist(scope);
     fd_close(&scope->fd);
+    fd_close(&scope->io_fd);
     free(scope->name);
     free(scope);
 }
@@ -194,6 +195,7 @@ int scope_process(struct scopes *scopes, pid_t pid, struct scope **result, struc
     if (fd < 0)
         return fd;
     AUTO_SCOPE struct scope *scope = create(scopes, SCOPE_PROCESS, (uint64_t)pid, &fd);
+    scope->io_fd = proc_hold_io(pid);
     int r = follow_process(scope, error);
     if (r == 0)
         *result = TAKE(scope);
@@ -208,6 +210,7 @@ int scope_after_exec(struct scopes *scopes, pid_t pid, uint64_t children_after,
         .kind = SCOPE_PROCESS,
         .id = (uint64_t)pid,
         .fd = open_pidfd(pid, error),
+        .io_fd = -1,
         .after_exec = true,
         .children_after = children_after,
         .scopes = scopes,
@@ -308,6 +311,7 @@ struct scope *scope_restore(struct scopes *scopes, const json_t *saved, bool sam
         .id = (uint64_t)json_at(saved, 1),
         .birth = (uint64_t)json_at(saved, 2),
         .fd = -1,
+        .io_fd = -1,
         .scopes = scopes,
         .references = 1,
         .gone = true,

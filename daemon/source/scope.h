@@ -24,11 +24,12 @@ struct scope_observer {
     LIST_ENTRY(scope_observer) link;
 };
 
-/* Workers may read the first seven fields, which never change. */
+/* Workers may read the first eight fields, which never change. */
 struct scope {
     enum scope_kind kind;
     uint64_t id; /* the pid, or the cgroup's inode number */
     int fd;
+    int io_fd;               /* as in a struct look_target */
     char *name;              /* a cgroup's */
     uint64_t birth;          /* a process's start time */
     bool after_exec;         /* see scope_after_exec() */

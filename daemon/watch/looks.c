@@ -21,7 +21,8 @@ struct batch {
     struct task task;
     struct look_queue *queue;
     size_t collector;
-    uint64_t cpu_ns;
+    uint64_t prepare_ns;
+    uint64_t cpu_ns; /* after that */
     size_t n;
     struct look *looks;
     struct origin {
@@ -120,9 +121,10 @@ static void run(struct task *task)
     const struct collector *collector = collectors.rows[batch->collector];
     if (collector->prepare)
         collector->prepare(batch->looks, batch->n);
+    batch->prepare_ns = thread_cpu_ns() - before_ns;
     for (size_t i = 0; i < batch->n; i++)
         collector->read(&batch->looks[i]);
-    batch->cpu_ns = thread_cpu_ns() - before_ns;
+    batch->cpu_ns = thread_cpu_ns() - before_ns - batch->prepare_ns;
 }
 
 /* The watch has gone when this returns. */
@@ -158,7 +160,7 @@ static void end_round(struct subject *subject)
 static void take_result(const struct batch *batch, size_t index)
 {
     struct subject *subject = batch->origins[index].subject;
-    subject->watch->tick_timer.cost_ns += batch->queue->cost_ns;
+    subject->watch->tick_timer.cost_ns += (batch->prepare_ns + batch->cpu_ns) / batch->n;
     /* What was read on the loop meanwhile is newer. */
     bool outdated =
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
@@ -180,6 +182,7 @@ static void on_done(struct task *task)
     AUTO_FREE struct batch *batch = CONTAINER_OF(task, struct batch, task);
     struct look_queue *queue = batch->queue;
     queue->cost_ns = batch->cpu_ns / batch->n;
+    queue->prepare_ns = batch->prepare_ns;
     for (size_t i = 0; i < batch->n; i++) {
         struct subject *subject = batch->origins[i].subject;
         if (subject)
@@ -358,7 +361,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 {
     struct looks *looks = data;
     uint64_t now = monotonic_ns(), next_ns = looks->due_ns = UINT64_MAX;
-    double demand[2] = {0};
+    double demand[2] = {0}, preparing[2][COLLECTORS_MAX] = {0};
     struct subject *subject;
     LIST_FOREACH_SAFE(subject, &looks->subjects, link) {
         if (LIST_EMPTY(&subject->targets) || !may_look(subject)) {
@@ -371,9 +374,13 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
             enqueue(subject, subject->collectors);
             plan_look(subject, now, false);
         }
-        MASK_FOREACH(c, subject->collectors)
-            demand[is_job(subject)] +=
-                (double)looks->queues[c].cost_ns / (double)period_of(subject);
+        /* Watches of one period share their batches. */
+        MASK_FOREACH(c, subject->collectors) {
+            double period_ns = (double)period_of(subject), *most = &preparing[is_job(subject)][c];
+            double more = MAX((double)looks->queues[c].prepare_ns / period_ns - *most, 0);
+            demand[is_job(subject)] += (double)looks->queues[c].cost_ns / period_ns + more;
+            *most += more;
+        }
         next_ns = subject->done ? next_ns : MIN(next_ns, subject->due_ns);
     }
     looks->stretch[false] = 1 + (uint64_t)(demand[false] / OTHER_SHARE);

@@ -28,7 +28,8 @@ struct looks {
         struct worker *worker; /* those that are prompt share one */
         struct batch *batch;   /* under way, or NULL */
         uint64_t begun_ns;
-        uint64_t cost_ns; /* of a look, lately */
+        uint64_t cost_ns;    /* of a look, lately, */
+        uint64_t prepare_ns; /* and of preparing a batch, however small */
         TAILQ_HEAD(, queue_place) waiting;
     } queues[COLLECTORS_MAX];
 };

@@ -194,8 +194,9 @@ void measurements_add_cgroup(struct watch *watch, struct scope *scope, bool whol
     if (!target || target->scope)
         return;
     target->scope = scope_ref(scope);
-    target->target = (struct look_target){scope->kind == SCOPE_PROCESS, scope->id, scope->fd,
-                                          scope->name, .whole = whole || target->target.whole};
+    target->target = (struct look_target){
+        scope->kind == SCOPE_PROCESS,          scope->id, scope->fd, scope->io_fd, scope->name,
+        .whole = whole || target->target.whole};
     if (!watch->stream.begun || scope->gone)
         return;
     /* What it did before its first look is missing. */
@@ -235,7 +236,8 @@ static void attach(struct watch *watch, enum reach reach)
 {
     uint64_t those = 0;
     for (size_t c = 0; c < collectors.n && reach != REACH_SYSTEM; c++)
-        if (reach != REACH_PROCESS || collectors.rows[c]->of_processes)
+        if (reach == REACH_PROCESS ? collectors.rows[c]->of_processes
+                                   : !collectors.rows[c]->stands_in)
             those |= ROW_BIT(c);
     if (!those)
         return;
