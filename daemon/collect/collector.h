@@ -126,6 +126,10 @@ struct collector {
     /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
      * watch, so it may look for a file but not read one. */
     const char *(*absent)(void);
+    /* What is missing or less exact on this node and could be mended, or NULL; and how to mend it.
+     * It is called on the loop for `status`, even if absent() gives a reason, and must not block.
+     * `cgroups` is the root of cgroup2, or below 0. */
+    const char *(*limitation)(int cgroups, const char **remedy);
     /* Before read() is called for each of these. */
     void (*prepare)(const struct look *looks, size_t n);
 
