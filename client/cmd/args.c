@@ -51,6 +51,16 @@ static int read_interval(const struct flag *flag, const char *text, struct args 
     return set_param(flag, json_u64(ns), args, error);
 }
 
+static int read_size(const struct flag *flag, const char *text, struct args *args,
+                     struct error *error)
+{
+    uint64_t bytes;
+    if (parse_size(text, &bytes) < 0 || bytes < 1 << 20)
+        return error_usage(error, "--%s takes a size from 1M up, as in 500M or 16G, not '%s'",
+                           flag->name, text);
+    return set_param(flag, json_u64(bytes), args, error);
+}
+
 static int read_events(const struct flag *flag, const char *text, struct args *args,
                        UNUSED struct error *error)
 {
@@ -172,6 +182,10 @@ static const struct flag flags[] = {
     {"cpus", 0, "N", TAKES_JOB, read_job_cpus, "allocated_cpus",
      "the CPUs that it was given on this node"},
     {"nodes", 0, "N", TAKES_JOB, read_positive, "allocated_nodes", "the nodes that it was given"},
+    {"memory", 0, "SIZE", TAKES_JOB, read_size, "allocated_memory_bytes",
+     "its memory on this node, as in 16G"},
+    {"gpus", 0, "LIST", TAKES_JOB, read_text, "allocated_gpus",
+     "its GPUs on this node, by index or UUID"},
     {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
     {"job", 'j', "ID", TAKES_PAUSE, read_text, "job", "only the CPUs that this job has to itself"},
     {"explain", 0, NULL, TAKES_EXPLAIN, read_explain, NULL,

@@ -131,10 +131,12 @@ static void add_cpu_totals(const struct job *job, const struct accumulator *accu
 static json_t *describe_allocation(const struct job *job)
 {
     const struct allocation *given = &job->allocated;
-    if (!given->cpus && !given->nodes)
+    if (!given->cpus && !given->nodes && !given->memory_bytes && !given->gpus)
         return NULL;
-    return json_pack("{s:o*, s:o*}", "cpus", given->cpus ? json_u64(given->cpus) : NULL, "nodes",
-                     given->nodes ? json_u64(given->nodes) : NULL);
+    return json_pack("{s:o*, s:o*, s:o*, s:s*}", "cpus", given->cpus ? json_u64(given->cpus) : NULL,
+                     "nodes", given->nodes ? json_u64(given->nodes) : NULL, "memory_bytes",
+                     given->memory_bytes ? json_u64(given->memory_bytes) : NULL, "gpus",
+                     given->gpus);
 }
 
 static void add_allocation(const struct job *job, struct buffer *out)
@@ -202,8 +204,15 @@ static void save(const struct watch *watch, json_t *state)
 static void inform(const struct watch *watch, struct look_job *facts)
 {
     const struct job *job = watch->owner;
-    if (job)
-        *facts = (struct look_job){true, job->allocated.cpus, *usable_cpus(job), job->confined};
+    if (!job)
+        return;
+    *facts = (struct look_job){.exists = true,
+                               .allocated_cpus = job->allocated.cpus,
+                               .cpus = *usable_cpus(job),
+                               .confined = job->confined,
+                               .memory_bytes = job->allocated.memory_bytes,
+                               .gpus_told = job->allocated.gpus};
+    snprintf(facts->gpus, sizeof(facts->gpus), "%s", job->allocated.gpus ?: "");
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)
@@ -271,6 +280,7 @@ static void job_free(struct job *job, bool dismiss)
     sd_event_source_disable_unref(job->timer);
     ticker_remove(&job->jobs->watches->ticker, &job->poll);
     free(job->labels);
+    free(job->allocated.gpus);
     free(job->names);
     free(job->cpus);
     free(job->affinity);
@@ -336,6 +346,18 @@ void job_set_labels(struct job *job, const json_t *labels)
     job->labels = json_dumps(labels, JSON_COMPACT);
 }
 
+void job_allocate(struct job *job, const struct allocation *told)
+{
+    struct allocation *given = &job->allocated;
+    given->cpus = told->cpus ?: given->cpus;
+    given->nodes = told->nodes ?: given->nodes;
+    given->memory_bytes = told->memory_bytes ?: given->memory_bytes;
+    if (!told->gpus)
+        return;
+    free(given->gpus);
+    given->gpus = strdup(told->gpus);
+}
+
 void job_rename(struct job *job, const char *id)
 {
     json_auto_t *target = json_pack("{s:s}", "job", id);
@@ -381,8 +403,10 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     restore_cpus(&job->affinity, json_get_string(saved, "affinity"));
     job->confined = json_get_bool(saved, "confined");
     const json_t *allocated = json_object_get(saved, "allocated");
-    job->allocated = (struct allocation){(uint32_t)json_get_u64(allocated, "cpus"),
-                                         (uint32_t)json_get_u64(allocated, "nodes")};
+    job_allocate(job, &(struct allocation){(uint32_t)json_get_u64(allocated, "cpus"),
+                                           (uint32_t)json_get_u64(allocated, "nodes"),
+                                           json_get_u64(allocated, "memory_bytes"),
+                                           (char *)json_get_string(allocated, "gpus")});
     job_time_restore(job, json_object_get(saved, "time"), same_boot);
 
     const json_t *pattern;

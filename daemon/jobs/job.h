@@ -25,6 +25,8 @@ struct job_waiter {
 struct allocation {
     uint32_t cpus; /* on this node */
     uint32_t nodes;
+    uint64_t memory_bytes; /* on this node, like the next */
+    char *gpus;            /* a list, which is empty if it was given none. A job owns its own */
 };
 
 /* See tenancy.h. A job is present on the node while it has a cgroup, used or not. */
@@ -93,6 +95,8 @@ struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch);
 void job_discard(struct job *job);
 /* No labels leave it with those that it has. */
 void job_set_labels(struct job *job, const json_t *labels);
+/* What it does not tell stays as it was. */
+void job_allocate(struct job *job, const struct allocation *told);
 void job_rename(struct job *job, const char *id);
 /* Whether it has had a cgroup, and has none now. */
 bool job_is_between_cgroups(const struct job *job);

@@ -103,8 +103,7 @@ static void describe(struct job *job, const struct job_request *request)
     job->owner = request->owner == NO_OWNER ? job->owner : request->owner;
     job_drop_other_followers(job);
     job_set_labels(job, request->labels);
-    job->allocated.cpus = request->allocated.cpus ?: job->allocated.cpus;
-    job->allocated.nodes = request->allocated.nodes ?: job->allocated.nodes;
+    job_allocate(job, &request->allocated);
 }
 
 int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,

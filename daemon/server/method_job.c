@@ -1,10 +1,15 @@
 /* job.start and job.stop. Each is answered once the change is saved, so that a job is not lost to
  * a crash that follows its prolog. */
+#include <ctype.h>
+
+#include "daemon/collect/collector.h"
 #include "daemon/jobs/pattern.h"
 #include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
 #include "daemon/watch/measurements.h"
+#include "util/units.h"
 
+#define MEMORY_MAX (UINT64_C(1) << 50)
 #define LABELS_MAX 32
 #define LABEL_KEY_MAX 64
 #define LABEL_VALUE_MAX 1024
@@ -74,7 +79,9 @@ static void on_plan(struct cached_plan *cached_plan, const struct error *error, 
         .owner = json_object_get(params, "uid") ? (uid_t)json_get_u64(params, "uid") : NO_OWNER,
         .labels = json_object_get(params, "labels"),
         .allocated = {(uint32_t)json_get_u64(params, "allocated_cpus"),
-                      (uint32_t)json_get_u64(params, "allocated_nodes")},
+                      (uint32_t)json_get_u64(params, "allocated_nodes"),
+                      json_get_u64(params, "allocated_memory_bytes"),
+                      (char *)json_get_string(params, "allocated_gpus")},
         .cached_plan = cached_plan,
         .options = change->counting.options,
     };
@@ -83,6 +90,17 @@ static void on_plan(struct cached_plan *cached_plan, const struct error *error, 
     if (error || daemon_check_running(daemon, &own) < 0 ||
         jobs_start(&daemon->jobs, &wanted, &change->job_waiter, &own) < 0)
         fail(change, error ?: &own);
+}
+
+/* The older UUIDs of MIG instances have slashes. */
+static bool is_gpu_list(const char *list)
+{
+    size_t length = strlen(list);
+    for (size_t i = 0; i < length; i++)
+        if (list[i] == ',' ? i == 0 || i + 1 == length || list[i + 1] == ','
+                           : !isalnum((unsigned char)list[i]) && !strchr("-/", list[i]))
+            return false;
+    return length <= GPU_LIST_MAX;
 }
 
 static int check_identity(const json_t *params, struct error *error)
@@ -100,6 +118,15 @@ static int check_identity(const json_t *params, struct error *error)
                          "a job may have %d nodes and %d CPUs on each; give its CPUs on this node "
                          "alone",
                          NODES_MAX, CPUS_MAX);
+    if (json_get_u64(params, "allocated_memory_bytes") > MEMORY_MAX)
+        return error_set(error, ERROR_PARAMS,
+                         "a job may have %s of memory; give its memory on this node alone",
+                         label_size(MEMORY_MAX).text);
+    if (!is_gpu_list(json_get_text(params, "allocated_gpus")))
+        return error_set(error, ERROR_PARAMS,
+                         "a job's GPUs are indices or UUIDs with commas between them, as in "
+                         "--gpus 0,2, in at most %d bytes",
+                         GPU_LIST_MAX);
     json_t *labels = json_object_get(params, "labels"), *value;
     const char *key;
     json_object_foreach(labels, key, value)

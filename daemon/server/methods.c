@@ -29,6 +29,8 @@ static const struct param job_start[] = {
     {"labels", PARAM_OBJECT, false},
     {"allocated_cpus", PARAM_COUNT, false},
     {"allocated_nodes", PARAM_COUNT, false},
+    {"allocated_memory_bytes", PARAM_COUNT, false},
+    {"allocated_gpus", PARAM_STRING, false},
     COUNTING_PARAMS,
     {0},
 };
