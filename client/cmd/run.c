@@ -11,6 +11,7 @@
 
 #include "client/cmd/follow.h"
 #include "client/cmd/forward.h"
+#include "client/cmd/run_memory.h"
 #include "client/cmd/verbs.h"
 #include "record/limits.h"
 #include "util/clock.h"
@@ -209,6 +210,7 @@ static void amend(json_t *summary, void *context)
     if (counted_to_end) {
         await_end(command);
         refine_accounting(command, summary);
+        run_memory_refine(summary, &command->usage);
     }
     if (fatal_signal(command)) {
         json_object_set_new(summary, "signal", signal_name(fatal_signal(command)));

@@ -15,6 +15,7 @@ hpcctl_SOURCES += \
 	client/report/layout.c client/report/layout.h \
 	client/report/measured.c client/report/measured.h \
 	client/report/measures.c client/report/measures.h \
+	client/report/memory.c client/report/memory.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/notes.c \
 	client/report/page.c client/report/page.h \

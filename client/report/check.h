@@ -20,11 +20,14 @@ struct checking {
     const struct thresholds *thresholds;
     const struct node **checked; /* those that lack nothing for this check */
     size_t n;
-    bool one_busy; /* has been found, and explains any idle CPUs */
-    bool crowded;  /* other work has left a check in doubt */
+    bool one_busy;        /* has been found, and explains any idle CPUs */
+    bool crowded;         /* other work has left a check in doubt */
+    bool killed;          /* for lack of memory, which has been found */
+    bool short_of_memory; /* by any finding so far, so it is not to ask for less */
     struct buffer evidence;
     const char *next;
-    const char *doubt; /* why what was not found cannot be ruled out either */
+    struct buffer advice; /* empty, for a `next` that has figures in it */
+    const char *doubt;    /* why what was not found cannot be ruled out either */
 };
 
 #define THRESHOLD(member) offsetof(struct thresholds, member)
@@ -45,6 +48,8 @@ struct check {
     bool (*applies)(const struct checking *checking);
     size_t other_threshold; /* the check is off only if this is too */
     bool compares_nodes;    /* so it needs two */
+    bool any_length;        /* the run may be as brief as it likes */
+    bool of_idleness;       /* which says little of a job that was killed for memory */
     bool for_system;        /* it also suits a watch of the whole system */
 };
 

@@ -2,10 +2,11 @@
 
 #include "client/report/check.h"
 
-extern const struct check cpu_checks[], wait_checks[], memory_checks[], ipc_checks[];
+extern const struct check oom_checks[], cpu_checks[], wait_checks[], memory_checks[], ipc_checks[];
 
 /* In the order of the report. A check can go by what an earlier one has left in `checking`. */
-static const struct check *const families[] = {cpu_checks, wait_checks, memory_checks, ipc_checks};
+static const struct check *const families[] = {oom_checks, cpu_checks, wait_checks, memory_checks,
+                                               ipc_checks};
 
 static bool is_off(const struct thresholds *thresholds, size_t offset)
 {
@@ -33,8 +34,10 @@ static const char *why_left_out(const struct checking *checking, const struct ch
         return "this is no job, but CPU time that no job was charged for";
     if (node->elapsed_ns <= 0)
         return "it was not counted";
-    if (ns <= 0 || ns < checking->thresholds->min_elapsed)
+    if (!check->any_length && (ns <= 0 || ns < checking->thresholds->min_elapsed))
         return "it ran too briefly to judge";
+    if (check->of_idleness && checking->killed)
+        return "it ran out of memory, and may not have got to its work";
     return check->lacks(checking, node);
 }
 
@@ -66,6 +69,7 @@ static enum outcome try_check(struct checking *checking, const struct check *che
     const struct nodes *nodes = checking->nodes;
     const char *left_out = choose_nodes(checking, check);
     buffer_clear(&checking->evidence);
+    buffer_clear(&checking->advice);
     checking->doubt = NULL;
     if (checking->n < min_nodes(check) ||
         (double)checking->n < checking->thresholds->min_coverage * (double)nodes->n) {
@@ -118,4 +122,5 @@ void findings_add(json_t *report, const struct nodes *nodes, const struct thresh
             if (applies(&checking, check, json_get_bool(report, "system")))
                 add_check(report, &checking, check);
     buffer_free(&checking.evidence);
+    buffer_free(&checking.advice);
 }

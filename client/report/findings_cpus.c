@@ -264,11 +264,11 @@ static bool find_excess(struct checking *checking)
 
 const struct check cpu_checks[] = {
     {"one-busy-cpu", "One busy CPU", THRESHOLD(one_busy_cpu), lacks_cpus, find_one_busy,
-     .doubts = doubts_time},
+     .doubts = doubts_time, .of_idleness = true},
     {"idle-cpus", "Idle CPUs", THRESHOLD(idle_cpus), lacks_use, find_idle,
-     .applies = idleness_is_unexplained},
+     .applies = idleness_is_unexplained, .of_idleness = true},
     {"uneven-nodes", "Uneven nodes", THRESHOLD(uneven_nodes), lacks_allocation, find_uneven,
-     .doubts = doubts_time, .compares_nodes = true},
+     .doubts = doubts_time, .compares_nodes = true, .of_idleness = true},
     {"excess-cpus", "More CPUs than given", THRESHOLD(excess_cpus), lacks_given, find_excess,
      .doubts = doubts_use, .applies = has_declared_cpus},
     {0},

@@ -11,6 +11,17 @@ static const char *why_unknown(const struct stream_totals *stream, const char *n
     return json_get_string(reasons, name) ?: json_get_string(reasons, group.text);
 }
 
+/* A figure can be an estimate and a lower bound at once. */
+static bool lists(const json_t *summary, const char *key, const char *name)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(summary, key), i, item)
+        if (streq(json_string_value(item) ?: "", name))
+            return true;
+    return false;
+}
+
 static void combine(struct measured_figure *whole, const struct measured_figure *part, bool adds)
 {
     whole->at_least |= part->at_least || isnan(part->value);
@@ -39,12 +50,11 @@ struct measured_figure node_measured(const struct node *node, const struct catal
         uint64_t total;
         bool known =
             sums_get_measured(&stream->measured, &catalog->measurements, descriptor, &total);
-        const char *mark = measured_mark(stream->about, name);
         struct measured_figure part = {
             .value = known ? (double)total : NAN,
-            .at_least =
-                *mark == '>' || !stream->measured_is_summarys || stream_totals_is_cut_short(stream),
-            .estimate = *mark == '~',
+            .at_least = lists(stream->about, "measured_at_least", name) ||
+                        !stream->measured_is_summarys || stream_totals_is_cut_short(stream),
+            .estimate = lists(stream->about, "measured_estimates", name),
             .why = known ? NULL : why_unknown(stream, name),
         };
         combine(&whole, &part, streq(json_get_text(descriptor, "kind"), "sum"));

@@ -3,6 +3,7 @@
 #include "client/report/figures.h"
 #include "client/report/measured.h"
 #include "client/report/measures.h"
+#include "client/report/memory.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -70,28 +71,6 @@ static json_t *describe_cpu(const struct nodes *nodes)
                      mean_json(&kernel), "wait_own", mean_json(&own), "wait_others",
                      mean_json(&others), "wait_at_least", wait_low, "waiting_ns",
                      json_count(waiting_ns), "suspended_ns", json_count(suspended_ns));
-}
-
-static json_t *describe_memory(const struct nodes *nodes)
-{
-    const struct node *fullest = NULL;
-    struct mean wait = {0}, faults = {0};
-    bool peak_low = nodes_are_missing(nodes), faults_low = peak_low, wait_low = false;
-    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
-        if (node->memory_peak > (fullest ? fullest->memory_peak : 0))
-            fullest = node;
-        mean_add(&wait, node->wait_memory, node->active_ns);
-        mean_add(&faults, node->major_faults, 1);
-        peak_low |= node->usage_is_low || isnan(node->memory_peak);
-        faults_low |= node->faults_are_low || isnan(node->major_faults);
-        wait_low |= node->usage_is_low && !isnan(node->wait_memory);
-    }
-    return json_pack("{s:o, s:o?, s:b, s:o, s:b, s:o, s:b}", "peak_bytes",
-                     json_count(fullest ? fullest->memory_peak : NAN), "peak_node",
-                     fullest ? node_name(fullest) : NULL, "at_least", fullest && peak_low,
-                     "major_faults", json_count(faults.weight > 0 ? faults.sum : NAN),
-                     "faults_at_least", faults.weight > 0 && faults_low, "wait", mean_json(&wait),
-                     "wait_at_least", wait_low);
 }
 
 static json_t *describe_nodes(const struct nodes *nodes)
@@ -164,7 +143,7 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         "runs", json_u64(run->of), "owner", any_member(run, "owner"), "labels",
         any_member(run, "labels"), "state", state_of(nodes), "start_us", json_u64(run->start_us),
         "elapsed_ns", json_count(MIN(nodes->elapsed_ns, 9e18)), "cpu", describe_cpu(nodes),
-        "memory", describe_memory(nodes), "nodes", describe_nodes(nodes), "cpus",
+        "memory", memory_describe(nodes), "nodes", describe_nodes(nodes), "cpus",
         describe_cpus(nodes), "nodes_expected",
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);

@@ -15,6 +15,10 @@ struct thresholds {
     double uneven_nodes;
     double oversubscription;
     double contention;
+    double out_of_memory;
+    double memory_growth;
+    double memory_growth_time; /* ns */
+    double memory_unused;
     double paging_wait;
     double paging_faults;
     double low_ipc;

@@ -431,6 +431,11 @@ static void complete_controller(struct look *look, size_t first,
         look_add(look, first + MEMORY_LIMIT_OOMS, 0);
 }
 
+static bool sharing_is_unknown(const struct memory_of_tasks *state)
+{
+    return state->doubt > state->most + state->most / 20;
+}
+
 void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_tasks *state,
                           struct process_memory *processes, size_t n, bool exits_seen)
 {
@@ -470,7 +475,7 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
         look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
     bool lacks_exits = !exits_seen && (!look->first || (late && target->whole));
     state->lacks_exits |= lacks_exits && target->is_process;
-    if (lacks_exits || (look->last && state->doubt > state->most + state->most / 20))
+    if (lacks_exits || (look->last && sharing_is_unknown(state)))
         give_bound(look, first + MEMORY_NEEDED);
 }
 
@@ -483,6 +488,7 @@ void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer
     if (state->lacks_exits) {
         json_write_u64(out, "mapped_bytes", state->mapped);
         json_write_u64(out, "huge_bytes", state->huge * huge_page_bytes());
+        json_write_bool(out, "sharing_unknown", sharing_is_unknown(state));
     }
     json_write_close(out, '}');
 }

@@ -1,0 +1,14 @@
+/* A run's memory: each node's, and the report's `memory`. */
+#pragma once
+
+#include "client/report/measured.h"
+
+struct node_memory {
+    struct measured_figure needed, limit, swap, kills, limit_ooms, refaults;
+    const json_t *facts;    /* the `memory` of its latest summary, or NULL */
+    const char *limit_from; /* as that has it, or "" */
+    bool running;
+};
+
+struct node_memory node_memory(const struct nodes *nodes, const struct node *node);
+json_t *memory_describe(const struct nodes *nodes);
