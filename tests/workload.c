@@ -65,6 +65,65 @@ static void faults(long n)
     munmap(memory, size);
 }
 
+static char *touch(char *memory, size_t size)
+{
+    check(memory != MAP_FAILED, "mmap");
+    for (size_t at = 0; at < size; at += (size_t)getpagesize())
+        ((volatile char *)memory)[at] = 1;
+    return memory;
+}
+
+/* These take MiB, and keep them to the end. */
+static void hold(long n)
+{
+    size_t size = (size_t)n << 20;
+    touch(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size);
+}
+
+static char *segment;
+static size_t segment_size;
+
+static void shared(long n)
+{
+    segment_size = (size_t)n << 20;
+    segment =
+        touch(mmap(NULL, segment_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+              segment_size);
+}
+
+/* Forks children that write to all of the shared memory, and last as long as this process. */
+static void workers(long n)
+{
+    int done[2];
+    check(pipe(done) == 0, "pipe");
+    for (long i = 0; i < n; i++) {
+        pid_t child = fork();
+        check(child >= 0, "fork");
+        if (child == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            touch(segment, segment_size);
+            check(write(done[1], "", 1) == 1, "write");
+            for (;;)
+                pause();
+        }
+        check(read(done[0], &(char){0}, 1) == 1, "read");
+    }
+}
+
+/* Takes a MiB every 50 ms, up to that many. */
+static void leak(long n)
+{
+    struct timespec next;
+    clock_gettime(CLOCK_MONOTONIC, &next);
+    for (long i = 0; i < n; i++) {
+        hold(1);
+        next.tv_nsec += 50000000;
+        next.tv_sec += next.tv_nsec / 1000000000;
+        next.tv_nsec %= 1000000000;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
+    }
+}
+
 /* Exactly two instructions a turn. */
 static inline __attribute__((always_inline)) void loop(long n)
 {
@@ -397,6 +456,7 @@ static const struct {
     {"brood", brood},   {"descend", descend}, {"phases", phases},   {"split", split},
     {"usurp", usurp},   {"blinks", blinks},   {"vigil", vigil},     {"brief", brief},
     {"sparse", sparse}, {"sibling", sibling}, {"reap", reap},       {"signals", signals},
+    {"hold", hold},     {"shared", shared},   {"workers", workers}, {"leak", leak},
 };
 
 /* A step is NAME or NAME=N. "exec" runs the rest of the arguments as a command. */
