@@ -80,6 +80,7 @@ class Service:
         self.engine = engine
         self._shipped = CONFIG.read_text()
         self._cursor = parse_lines(command("journalctl", "-n1", "-ojson"))[0]["__CURSOR"]
+        self.configure()
 
     def close(self) -> None:
         self.stop()

@@ -115,7 +115,7 @@ def cluster(*lines: str, constrain_cores: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def patient_hooks(timeout: str = "5s") -> Iterator[None]:
+def patient_hooks(timeout: str = "15s") -> Iterator[None]:
     """Lengthen the hooks' time limits, which an emulated CPU on a busy host cannot meet."""
     installed = {hook: hook.read_text() for hook in Path("/usr/share/hpcd/hooks").glob("slurm-*")}
     assert installed

@@ -3,6 +3,7 @@
 import errno
 from pathlib import Path
 
+import pytest
 from harness import parse_lines, until
 from harness.library import PROGRAM, counts
 from service import command, ctl, user
@@ -10,6 +11,7 @@ from service import command, ctl, user
 STEPS = "events faults begin work touch 1000 end work open faults 0 mark touch 2000 since"
 
 
+@pytest.mark.engines("perf")
 def test_a_user_gets_region_times_by_default_and_counters_by_policy(service, rig):
     assert Path("/proc/sys/kernel/perf_event_paranoid").read_text() == "3\n"
 

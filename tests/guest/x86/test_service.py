@@ -1,4 +1,4 @@
-"""The installed units, with the shipped configuration."""
+"""The installed units, with the shipped configuration or just another engine."""
 
 import json
 import os
@@ -15,6 +15,8 @@ from service import CONFIG, LOG_DIR, RARE, SOCKET, STATE_DIR, command, ctl, spaw
 
 PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
 WORKLOAD = os.environ.get("HPCD_WORKLOAD")
+# For tests to which the engine is nothing. Under emulation, a start on BPF takes many seconds.
+any_engine = pytest.mark.engines("perf")
 
 
 def sysctls():
@@ -75,10 +77,12 @@ def test_the_first_client_starts_it(service, rig):
     assert stat.S_IMODE(SOCKET.stat().st_mode) == 0o666
 
 
+@any_engine
 def test_the_watchdog_is_fed_and_replaces_a_hung_daemon(service):
     service.start()
     assert service.show("WatchdogUSec") == "2min"
-    service.override("WatchdogSec=6s", "LimitCORE=0")
+    # A ping may wait for three quarters of this, and the rest must outlast any stall of the guest.
+    service.override("WatchdogSec=10s", "LimitCORE=0")
     service.restart()
     pid = service.pid()
     pings = set()
@@ -96,6 +100,7 @@ def test_the_watchdog_is_fed_and_replaces_a_hung_daemon(service):
     assert service.show("NRestarts") == "1"
 
 
+@any_engine
 def test_reload_takes_a_good_file_and_names_the_line_of_a_bad_one(service, rig):
     service.start()
     pid = service.pid()
@@ -116,6 +121,7 @@ def test_reload_takes_a_good_file_and_names_the_line_of_a_bad_one(service, rig):
     assert service.show("ActiveState") == "active"
 
 
+@any_engine
 def test_it_goes_on_without_what_does_not_fit_the_node(service, rig, cgroup):
     def unmet():
         return [item["key"] for item in service.call("status")["unmet"]]
@@ -155,6 +161,7 @@ def test_it_goes_on_without_what_does_not_fit_the_node(service, rig, cgroup):
         rig.spawn("groupdel", "late").wait()
 
 
+@any_engine
 def test_its_sandbox_lets_it_read_a_path_in_the_callers_cgroup_namespace(service, rig, cgroup):
     service.start()
     watch = ("watch", "--cgroup", "/", "-e", "cs", "-n", 1, "-I", "10ms", "-f", "json")
@@ -164,6 +171,7 @@ def test_its_sandbox_lets_it_read_a_path_in_the_callers_cgroup_namespace(service
     assert parse_lines(caller.out.removeprefix("ready\n"))[0]["cgroup"] == cgroup.name
 
 
+@any_engine
 def test_journal_entries_have_a_priority_and_name_their_job(service, rig):
     service.start()
     started = service.wait_for_message("listening on")
@@ -174,6 +182,7 @@ def test_journal_entries_have_a_priority_and_name_their_job(service, rig):
     assert (warning["PRIORITY"], warning["HPCD_JOB"]) == ("4", "77")
 
 
+@any_engine
 def test_it_counts_for_root_and_for_users_whom_the_kernel_shuts_out(service, rig):
     assert PARANOID.read_text() == "3\n"
     service.start()
@@ -216,6 +225,7 @@ def test_its_sandbox_lets_it_hear_of_cpu_hotplug(service, rig):
     assert watcher.stream().totals == {RARE: 600}
 
 
+@any_engine
 def test_stacks_come_from_a_cpu_that_has_been_offline(service, rig):
     service.start()
     online = Path("/sys/devices/system/cpu/cpu1/online")
@@ -236,7 +246,7 @@ def test_stacks_come_from_a_cpu_that_has_been_offline(service, rig):
 def start_without(service, *capabilities):
     dropped = " ".join(capabilities)
     service.override(f"AmbientCapabilities=~{dropped}", f"CapabilityBoundingSet=~{dropped}")
-    CONFIG.write_text("")
+    CONFIG.write_text("engine = perf\n" if service.engine == "perf" else "")
     service.start()
 
 
@@ -274,6 +284,7 @@ def test_cap_bpf_is_needed_only_for_the_bpf_engine(service, paranoid, rig, cgrou
     count("perf")
 
 
+@any_engine
 def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
     start_without(service, "CAP_DAC_READ_SEARCH")
     assert "/sys/kernel/tracing" in ctl(rig, "run", "-e", TRACEPOINT, "--", "true", status=1).err
@@ -281,6 +292,7 @@ def test_cap_dac_read_search_is_needed_only_for_tracepoints(service, rig):
 
 
 @pytest.mark.parametrize("capable", [True, False])
+@any_engine
 def test_cap_sys_ptrace_is_needed_only_for_the_stacks_of_what_was_running(service, rig, capable):
     if capable:
         service.start()
@@ -300,6 +312,7 @@ def test_cap_sys_ptrace_is_needed_only_for_the_stacks_of_what_was_running(servic
     assert not missing if capable else missing or os.environ["HPCD_GUEST"] != "debian12"
 
 
+@any_engine
 def test_a_misspelt_tracepoint_gets_a_suggestion_where_debugfs_is_mounted(service, rig):
     assert Path("/sys/kernel/debug/tracing/events").is_dir()
     service.start()

@@ -48,7 +48,7 @@ def service_with_strict_hooks(shared_service, cluster, rig, engine):
 @pytest.fixture
 def patience():
     """How long a hook waits for hpcd's answer."""
-    return "5s"
+    return "15s"
 
 
 @pytest.fixture
@@ -131,6 +131,16 @@ def test_a_job_is_counted_from_its_first_instruction(service):
     (summary,) = service.call("job.history", limit=1)["summaries"]
     check_honesty(service.finished(summary["job"]))
     assert (by_step(summary), summary["owner"]) == ({"step_0": 777}, user("bob").uid)
+
+
+def test_hooks_with_their_own_time_limits_cost_no_count(service_with_strict_hooks):
+    """Any of them may be cut short here, and then discovery has the job."""
+    service = service_with_strict_hooks
+    job = slurm.sbatch("alice", f"{WORKLOAD} rare=555")
+    assert job.wait() == "COMPLETED", job.output()
+    slurm.wait_idle()
+    summary = service.call("job.stop", job=job.id)
+    assert (summary["totals"][RARE], summary["complete"]) == (555, True)
 
 
 @pytest.mark.engines
@@ -283,6 +293,7 @@ def test_without_hpcd_jobs_run_and_the_node_is_not_drained(service_with_strict_h
     ("engine", "outage", "cause"),
     [("bpf", stopped, "cannot reach hpcd"), ("perf", frozen, "did not answer")],
 )
+@pytest.mark.parametrize("patience", ["500ms"])
 def test_without_hpcd_each_hook_complains_in_the_journal(service, outage, cause):
     with outage(service):
         job = slurm.sbatch("alice", "true")

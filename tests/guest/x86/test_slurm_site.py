@@ -52,6 +52,7 @@ def test_a_busy_job_on_one_cpu_is_not_blamed_for_the_node_a_prolog_or_a_suspensi
         tasks = Path(f"/sys/fs/cgroup{name}/step_batch/user/cgroup.events")
         job.control("suspend")
         until(lambda: "frozen 1" in tasks.read_text(), "the job to freeze")
+        service.wait_for_state(job.id, "suspended")
         time.sleep(DELAY_S)
         job.control("resume")
         done.touch()
