@@ -130,8 +130,9 @@ static void record(struct renderer *renderer, const json_t *record)
     const json_t *counts = json_object_get(record, "counts") ?: json_object_get(record, "totals");
     render_interval_change(renderer, record, &renderer->notes);
     bool suspended = streq(json_get_text(record, "type"), "suspended");
-    if ((!counts && !suspended && !json_object_get(record, "measured")) ||
-        json_object_get(record, "region"))
+    bool measured = json_object_get(record, "measured") &&
+                    json_array_size(json_object_get(header, "measurements")) > 0;
+    if ((!counts && !suspended && !measured) || json_object_get(record, "region"))
         return;
 
     AUTO_BUFFER struct buffer target = {0};

@@ -289,7 +289,6 @@ static void record(struct renderer *renderer, const json_t *record)
     static const char *const measurements[][2] = {
         {"sample", "hpcd"},
         {"gap", "hpcd"},
-        {"measured", "hpcd"},
         {"step", "hpcd_step"},
         {"region", "hpcd_region"},
         {"header", "hpcd_header"},
@@ -304,6 +303,16 @@ static void record(struct renderer *renderer, const json_t *record)
     }
     if (streq(type, "summary"))
         add_summary(renderer, record);
+    json_auto_t *rest = NULL;
+    if (!streq(type, "summary") && !streq(type, "header") && json_object_get(record, "measured")) {
+        json_auto_t *part =
+            json_pack("{s:O, s:O*}", "measured", json_object_get(record, "measured"), "measured_ns",
+                      json_object_get(record, "measured_ns"));
+        add_point(renderer, "hpcd_measured", record, part, 0);
+        record = rest = json_copy((json_t *)record);
+        json_object_del(rest, "measured");
+        json_object_del(rest, "measured_ns");
+    }
     for (size_t i = 0; i < ARRAY_SIZE(measurements); i++)
         if (streq(type, measurements[i][0]))
             add_point(renderer, measurements[i][1], record, record, 0);

@@ -277,8 +277,8 @@ bool measurements_are_awaited(const struct watch *watch)
 static uint64_t period_of(const struct subject *subject)
 {
     uint64_t most_ns = looks_of(subject)->period_ns;
-    return is_job(subject) ? most_ns
-                           : MIN(MAX(subject->watch->options.interval_ns, NS_PER_S), most_ns);
+    uint64_t interval_ns = is_job(subject) ? 0 : subject->watch->options.interval_ns;
+    return interval_ns > 0 ? MIN(MAX(interval_ns, NS_PER_S), most_ns) : most_ns;
 }
 
 /* A watch that is young gets more looks, so that a brief one has some. */

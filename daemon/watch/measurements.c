@@ -243,12 +243,12 @@ static void offer(struct watch *watch)
     subject->begun = true;
 }
 
-static void take_last_look(struct watch *watch)
+void measurements_close(struct watch *watch)
 {
     struct subject *subject = subject_of(watch);
-    struct subject_target *target = LIST_FIRST(&subject->targets);
-    if (subject->closed)
+    if (!subject || subject->closed)
         return;
+    struct subject_target *target = LIST_FIRST(&subject->targets);
     if (!watch->outlives_scopes && target && target->scope && target->scope->gone)
         measurements_lose_cgroup(watch, target->scope, false);
     looks_take_prompt(subject, NULL);
@@ -262,7 +262,7 @@ static void take_last_look(struct watch *watch)
 static void stop(struct watch *watch)
 {
     if (!measurements_are_awaited(watch))
-        take_last_look(watch);
+        measurements_close(watch);
 }
 
 static void refresh(struct watch *watch, bool last)
@@ -271,7 +271,7 @@ static void refresh(struct watch *watch, bool last)
         looks_take_prompt(subject_of(watch), NULL);
         return;
     }
-    take_last_look(watch);
+    measurements_close(watch);
     stream_send_measured(&watch->stream);
 }
 

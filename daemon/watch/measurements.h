@@ -29,6 +29,9 @@ void measurements_import(struct watch *watch, const struct scope *scope, const c
 bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, void *context),
                         void *context);
 bool measurements_are_awaited(const struct watch *watch);
+/* Takes the last look of the prompt collectors alone, for the sample that is about to be its last.
+ */
+void measurements_close(struct watch *watch);
 
 /* As of the latest look, with levels as they were then. */
 struct measured_now {

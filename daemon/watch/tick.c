@@ -1,4 +1,5 @@
 /* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
+#include "daemon/watch/measurements.h"
 #include "daemon/watch/quick_tick.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
@@ -146,6 +147,8 @@ void watch_on_tick(struct tick_timer *tick_timer)
 
     if (watch->has_tick_hooks)
         ATTACHMENTS_CALL(watch, before_sample);
+    if (watch->ticks + 1 == watch->options.samples)
+        measurements_close(watch);
     watch_publish(watch, now, NULL);
     if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
         quick_tick_open(&watch->accumulator);

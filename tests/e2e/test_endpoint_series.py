@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 from harness import INTEL, MS, SECOND, Machine, host, until
-from harness.metrics import Endpoint
+from harness.metrics import Endpoint, measurement_series
 
 pytestmark = pytest.mark.needs("metrics", "cgroup2")
 
@@ -51,10 +51,18 @@ def test_a_runs_series_are_its_summary_and_a_requeue_gets_its_own(
     page = endpoint.wait_for(EVENTS, 30, run="2")
 
     peak = summary["usage"]["memory_peak_bytes"]
+    measured = {}
+    for item in summary["measurements"]:
+        series, divisor = measurement_series(item)
+        if item["kind"] != "level" and summary["measured"][item["name"]] is not None:
+            measured[series] = Decimal(summary["measured"][item["name"]]) / divisor
+    assert "hpcd_job_cpu_user_seconds_total" in measured
+    if "measured_at_least" in summary or "measured_estimates" in summary:
+        measured["hpcd_job_measurement_inexact"] = 1
     absent = dict.fromkeys(["hpcd_job_memory_peak_bytes", "hpcd_job_memory_peak_exact"])
     assert absent | {
         name: value for name, labels, value in page.samples if labels.get("run") == "1"
-    } == {
+    } == measured | {
         "hpcd_job_info": 1,
         "hpcd_job_running": 0,
         "hpcd_job_complete": 1,

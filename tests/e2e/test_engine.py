@@ -231,7 +231,9 @@ def test_a_ring_that_fills_fast_is_emptied_in_time(rig, config):
 def test_an_idle_daemon_never_wakes(rig, config):
     daemon = rig.daemon(config + "job_linger = 0\n")
     daemon.jobs.brief((rig.subtree / "job_7", 1))
-    daemon.watch(cgroup=rig.cgroup("idle").name, events="cs", interval_ns=0)
+    # A cgroup is looked at for as long as it is watched, and the system never is.
+    daemon.watch(cgroup=rig.cgroup("idle").name, events="cs", interval_ns=0).stop()
+    daemon.watch(system=True, events="cs", interval_ns=0)
     rig.workload("gate", "doze=1", cgroup=rig.cgroup("busy")).release()
 
     # It does wake for each cgroup that is made or removed anywhere on the machine, and a few times

@@ -90,7 +90,9 @@ def test_what_is_unknown_has_a_reason_and_no_number(daemon, finished):
 def test_the_manual_has_every_measurement(daemon, cgroup):
     manual = (Path(__file__).parents[2] / "docs/reference/measurements.md").read_text()
     header = daemon.watch(cgroup=cgroup.name, events="task-clock").stop().header
-    assert [item["name"] for item in header["measurements"] if f"`{item['name']}`" not in manual] == []
+    assert [
+        item["name"] for item in header["measurements"] if f"`{item['name']}`" not in manual
+    ] == []
 
 
 def test_a_watch_of_a_cgroup_has_only_its_own_stretch(rig, daemon, cgroup):
@@ -191,7 +193,10 @@ def test_every_output_has_them(rig, daemon, finished):
     assert sum(int(row[USER] or 0) for row in rows if row["type"] == "sample") == total
     assert int(rows[-1][USER]) == total
     points = daemon.ctl("filter", "-f", "influx", log).out
-    assert sum(map(int, re.findall(rf"^hpcd,.*,measured\.{USER}=(\d+)i", points, re.M))) == total
+    assert (
+        sum(map(int, re.findall(rf"^hpcd_measured,.*,measured\.{USER}=(\d+)i", points, re.M)))
+        == total
+    )
     report = json.loads(daemon.ctl("report", "-f", "json", log).out)
     (item,) = (item for item in report["measured"] if item["name"] == USER)
     assert (item["value"], item["at_least"]) == (total, False)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import MS, SECOND, until
-from harness.metrics import SHIPPED, Endpoint, Prometheus
+from harness.metrics import SHIPPED, Endpoint, Prometheus, measurement_series
 
 pytestmark = pytest.mark.needs("metrics", "prometheus")
 
@@ -106,5 +106,10 @@ def test_every_rule_is_tested_and_documented_and_uses_series_that_exist():
 
     sources = "".join(file.read_text() for file in TOP.glob("daemon/prometheus/*.c"))
     series = set(re.findall(r'"((?:hpcd|process)_\w+[a-z])"', sources))
-    assert set(re.findall(r"(?<![:\w])(?:hpcd|process)_\w+", rules)) <= series
+    collectors = "".join(file.read_text() for file in TOP.glob("daemon/collect/**/*.c"))
+    measured = {
+        measurement_series({"name": name, "kind": kind.lower()})[0]
+        for name, kind in re.findall(r'"([\w.]+)",\s+MEASUREMENT_(\w+)', collectors)
+    }
+    assert set(re.findall(r"(?<![:\w])(?:hpcd|process)_\w+", rules)) <= series | measured
     assert {name for name in names | series if f"`{name}`" not in manual} == set()

@@ -71,6 +71,7 @@ def test_a_job_ends_when_its_cgroup_passes_to_another(rig, daemon, hit, outage, 
     for each in (watch, follower):
         daemon.wait_for_logged(each, hit, 1000)
     daemon.wait_until_saved()
+    alices_us = cgroup.stat("cpu.stat")["usage_usec"]
     hand_to_bob(daemon, cgroup, outage)
 
     summary = check_ended(daemon, watch, hit, outage)
@@ -80,7 +81,10 @@ def test_a_job_ends_when_its_cgroup_passes_to_another(rig, daemon, hit, outage, 
     jobs.work(cgroup, 30)
     bobs = jobs.stop("7")
     assert bobs["totals"][hit] in (30, 530)
-    assert (bobs["incomplete"], bobs["usage"]["user_ns"]) == (["late-attach"], None)
+    assert (bobs["incomplete"], bobs["usage"]["exact"]) == (["late-attach"], False)
+    own_ns = (bobs["usage"]["user_ns"] or 0) + (bobs["usage"]["system_ns"] or 0)
+    # Each of the two is rounded down to a microsecond at its start.
+    assert own_ns <= (cgroup.stat("cpu.stat")["usage_usec"] - alices_us + 2) * 1000
     assert [run["owner"] for run in daemon.connect(ALICE).call("job.history")["summaries"]] == [
         ALICE.uid
     ]

@@ -26,6 +26,15 @@ _SAMPLE = re.compile(rf"(?P<name>\w+)(?P<labels>\{{{_LABEL}(?:,{_LABEL})*\}})? (
 _chosen: set[int] = set()
 
 
+def measurement_series(descriptor: dict[str, Any]) -> tuple[str, int]:
+    """The name of a job's series, and by how much its value is less than a record's."""
+    name, divisor = "hpcd_job_" + descriptor["name"].replace(".", "_"), 1
+    for ending, base, factor in (("_ns", "_seconds", 10**9), ("_uj", "_joules", 10**6)):
+        if name.endswith(ending):
+            name, divisor = name.removesuffix(ending) + base, factor
+    return name + ("_total" if descriptor["kind"] == "sum" else ""), divisor
+
+
 def free_port() -> int:
     """One on loopback that nothing has, and that no earlier call gave."""
     while True:

@@ -108,7 +108,10 @@ def _check_summary(summary: Record, totals: dict[str, int | None]) -> None:
 
 def _check_measured(records: Sequence[Record]) -> None:
     """Sums add up, and a level or a peak has the highest of its records. Unknown counts as 0."""
-    kinds = {item["name"]: item["kind"] for item in records[0].get("measurements", [])}
+    headers = [record for record in records if record["type"] == "header"]
+    kinds = {m["name"]: m["kind"] for header in headers for m in header.get("measurements", [])}
+    if not kinds and "measurements" not in records[0]:
+        return  # a reader that went on across an upgrade got no header that describes them
     kinds["measured_ns"] = "sum"
     totals: dict[str, int] = {}
     lagged = False
