@@ -32,7 +32,7 @@ def sample(pid: int, folder: Path) -> Counter[str]:
 
 
 def main() -> None:
-    for count in tick.GOALS:
+    for count in tick.COUNTS:
         config = rig.jobs_config("bpf") + tick.NO_ROTATION
         with (
             rig.crowd(count),
