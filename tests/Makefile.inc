@@ -30,6 +30,7 @@ unit_tests = \
 	tests/unit/test_json_write \
 	tests/unit/test_machines \
 	tests/unit/test_map \
+	tests/unit/test_memory \
 	tests/unit/test_phases \
 	tests/unit/test_notifier \
 	tests/unit/test_plan \
@@ -68,6 +69,7 @@ tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_accumulator_LDADD = $(unit_libs)
 tests_unit_test_json_write_LDADD = $(unit_libs)
 tests_unit_test_map_LDADD = $(unit_libs)
+tests_unit_test_memory_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_notifier_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)

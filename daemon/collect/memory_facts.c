@@ -87,6 +87,9 @@ static void write_growth(const struct memory_facts *facts, struct buffer *out)
         last -= 2;
     else if (last->bytes < last[-1].bytes / 2)
         last--;
+    /* A step that has just begun may not have had its highest yet. */
+    if (last->bytes <= last[-1].bytes && last->ns - last[-1].ns < facts->step_ns / 2)
+        last--;
     while (last - first >= STRETCH_POINTS_MIN - 1 && !grows_steadily(first, last))
         first++;
     first = last - first >= STRETCH_POINTS_MIN - 1 ? first : last;

@@ -100,11 +100,13 @@ class Job:
 
 
 @contextlib.contextmanager
-def cluster(*lines: str, constrain_cores: bool = True) -> Iterator[None]:
+def cluster(
+    *lines: str, constrain_cores: bool = True, constrain_memory: bool = False
+) -> Iterator[None]:
     """Run an idle cluster with these extra slurm.conf lines. Job ids start again at 1."""
     if "HPCD_GUEST" not in os.environ:
         raise SlurmError("this overwrites /etc/slurm: run it through tests/guest/run")
-    _configure(lines, constrain_cores)
+    _configure(lines, {"ConstrainCores": constrain_cores, "ConstrainRAMSpace": constrain_memory})
     try:
         _check("systemctl", "start", "munge", "slurmctld", "slurmd")
         wait_idle()
@@ -175,14 +177,16 @@ def cancel_all() -> None:
     _poll("an empty queue", lambda: _check("squeue", "-h"), lambda seen: not seen, TIMEOUT_S)
 
 
-def _configure(lines: tuple[str, ...], constrain_cores: bool) -> None:
+def _configure(lines: tuple[str, ...], constraints: dict[str, bool]) -> None:
     # The first line is the hardware as slurmd sees it: any other description drains the node.
     hardware = _check("slurmd", "-C").splitlines()[0]
     base = Path(__file__).with_name("slurm.conf").read_text()
     node = f"{hardware} NodeAddr=127.0.0.1"
     partition = f"PartitionName=main Nodes={NODE} Default=YES"
     (CONFIG_DIR / "slurm.conf").write_text("\n".join([base, node, partition, *lines, ""]))
-    (CONFIG_DIR / "cgroup.conf").write_text("ConstrainCores=yes\n" if constrain_cores else "")
+    (CONFIG_DIR / "cgroup.conf").write_text(
+        "".join(f"{name}=yes\n" for name, on in constraints.items() if on)
+    )
 
     for folder in (STATE_DIR, STATE_DIR.with_name("slurmd")):
         if folder.exists():
