@@ -30,6 +30,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/measurements.md \
 	docs/reference/memory.md \
 	docs/reference/metrics.md \
+	docs/reference/network-energy.md \
 	docs/reference/performance.md \
 	docs/reference/protocol.md \
 	docs/reference/records.md \

@@ -16,6 +16,7 @@ hpcctl_SOURCES += \
 	client/report/measured.c client/report/measured.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/memory.c client/report/memory.h \
+	client/report/node_figures.c client/report/node_figures.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/notes.c \
 	client/report/page.c client/report/page.h \

@@ -4,6 +4,7 @@
 #include "client/report/measured.h"
 #include "client/report/measures.h"
 #include "client/report/memory.h"
+#include "client/report/node_figures.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -149,6 +150,7 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         run->streams[0]->identity[IDENTITY_CLUSTER]);
     measures_add(report, nodes);
     measured_add_to(report, nodes);
+    node_figures_add(report, nodes);
     parts_add(report, nodes);
     findings_add(report, nodes, thresholds);
     notes_add(report, nodes, origin);

@@ -14,7 +14,9 @@ void collectors_init(void)
 {
     /* Their order is that of their measurements in a record. */
     const struct collector *const rows[COLLECTORS_MAX] = {
-        ROW(collector_cpu),   ROW(collector_pressure), ROW(collector_memory),
+        ROW(collector_cpu),      ROW(collector_pressure),   ROW(collector_memory),
+        ROW(collector_ethernet), ROW(collector_infiniband), ROW(collector_nfs),
+        ROW(collector_lustre),   ROW(collector_energy),
     };
     struct measurement_table *table = &collectors.table;
     for (; collectors.n < COLLECTORS_MAX && rows[collectors.n]; collectors.n++) {

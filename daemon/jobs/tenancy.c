@@ -1,6 +1,8 @@
 #include "daemon/jobs/tenancy.h"
 
+#include "daemon/base/proc.h"
 #include "daemon/jobs/registry.h"
+#include "daemon/watch/measurements.h"
 
 struct cpuset tenancy_given(const struct tenancy *tenancy, const struct job *job)
 {
@@ -48,9 +50,66 @@ static void give_sockets(const struct tenancy *tenancy, const struct job *job, s
     watch_set_sockets(watch, cpuset_count(&shared) > 0 ? NULL : &sockets);
 }
 
+/* It is looked for only while there is one job, since it matters only then. */
+static const struct job *find_enclosing(struct jobs *jobs, struct watch *watch,
+                                        const struct look_target *target)
+{
+    if (jobs->tenants.present == 1 && watch->enclosing_turnover != jobs->tenants.turnover) {
+        watch->enclosing_turnover = jobs->tenants.turnover;
+        AUTO_BUFFER struct buffer name = {0};
+        if (target->is_process)
+            proc_cgroup((pid_t)target->id, &name);
+        const struct job *job;
+        TAILQ_FOREACH(job, &jobs->list, link)
+            if (job_encloses(job, target->is_process ? buffer_text(&name) : target->name))
+                memcpy(watch->enclosing, job->watch->stream.identity.watch, WATCH_ID_LENGTH);
+    }
+    const struct watch *own = watches_find(jobs->watches, watch->enclosing);
+    const struct job *job = own ? own->owner : NULL;
+    return job && (watch->user.admin || job->owner == watch->user.uid || job->owner == NO_OWNER)
+               ? job
+               : NULL;
+}
+
+static void survey_look(void *context, struct watch *watch, struct look *look)
+{
+    struct jobs *jobs = context;
+    bool is_job = look->job.exists && watch->owner;
+    const struct job *job = is_job ? watch->owner : find_enclosing(jobs, watch, &look->target);
+    struct tenant own = job ? job->tenant : (struct tenant){0};
+    look->tenancy = (struct look_tenancy){
+        .in_job = job,
+        .alone = jobs->tenants.present == own.present,
+        .turnover = jobs->tenants.turnover - own.turnover,
+        .owns_cpus = is_job && own.own_cpus > 0,
+        .goes_on = !look->target.gone || (is_job && job_has_cgroup(job, NULL)),
+    };
+}
+
 void tenancy_init(struct jobs *jobs)
 {
-    jobs->tenants = (struct tenants){0};
+    jobs->watches->looks.survey = survey_look;
+    jobs->watches->looks.survey_context = jobs;
+}
+
+/* Gives a look to each job whose own CPUs have changed, or that has been left alone. */
+static void tell_collectors(struct jobs *jobs, const struct tenancy *tenancy)
+{
+    const struct tenants *all = &jobs->tenants;
+    struct job *job;
+    TAILQ_FOREACH(job, &jobs->list, link) {
+        struct tenant *tenant = &job->tenant;
+        struct cpuset given = tenancy_given(tenancy, job), own = tenancy_own(tenancy, job);
+        size_t n = !all->crowded && memcmp(&given, &own, sizeof(own)) == 0 ? cpuset_count(&own) : 0;
+        bool left_alone = tenant->present && all->present == 1 &&
+                          tenant->alone_after != all->turnover - tenant->turnover;
+        if (n == tenant->own_cpus && !left_alone)
+            continue;
+        tenant->own_cpus = n;
+        tenant->alone_after = left_alone ? all->turnover - tenant->turnover : tenant->alone_after;
+        JOB_FOREACH_WATCH(watch, job)
+            measurements_note_tenancy(watch);
+    }
 }
 
 void tenancy_note(struct job *job)
@@ -69,10 +128,16 @@ void tenancy_settle(struct jobs *jobs)
     if (!jobs->tenancy_changed)
         return;
     jobs->tenancy_changed = false;
-    if (jobs->watches->n_on_sockets == 0 && LIST_EMPTY(&jobs->pauses.list))
+    /* A survey at each change would be dear with thousands of jobs. */
+    bool was_crowded = jobs->tenants.crowded;
+    jobs->tenants.crowded =
+        jobs->tenants.present > cpuset_count(scheduler_online(jobs->watches->scheduler));
+    if (was_crowded && jobs->tenants.crowded && jobs->watches->n_on_sockets == 0 &&
+        LIST_EMPTY(&jobs->pauses.list))
         return;
     struct tenancy tenancy;
     tenancy_survey(&tenancy, jobs);
+    tell_collectors(jobs, &tenancy);
     pauses_confine(&jobs->pauses, &tenancy);
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link) {

@@ -157,6 +157,20 @@ static void end_round(struct subject *subject)
     }
 }
 
+/* The node's figures are not the target's if another job came while they were being read. */
+static void drop_if_joined(const struct subject *subject, const struct collector *collector,
+                           struct look *look)
+{
+    const struct looks *looks = looks_of(subject);
+    uint64_t turnover = look->tenancy.turnover;
+    if (collector->needs_tenancy && look->tenancy.alone && looks->survey)
+        looks->survey(looks->survey_context, subject->watch, look);
+    for (size_t i = 0; turnover != look->tenancy.turnover && i < collector->n; i++)
+        if (collector->measurements[i].of == OF_NODE && look->values[i].how == LOOK_ADDED)
+            look->values[i] = (struct look_value){
+                LOOK_UNKNOWN, .why = "another job was on the node", .at_least = true};
+}
+
 static void take_result(const struct batch *batch, size_t index)
 {
     struct subject *subject = batch->origins[index].subject;
@@ -166,6 +180,7 @@ static void take_result(const struct batch *batch, size_t index)
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
     if (outdated || !may_look(subject))
         return;
+    drop_if_joined(subject, collectors.rows[batch->collector], &batch->looks[index]);
     if (batch->looks[index].state)
         memcpy(subject->states[batch->collector], batch->looks[index].state,
                collectors.rows[batch->collector]->size);

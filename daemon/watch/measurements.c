@@ -94,6 +94,9 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
             continue;
         subject->assisted[collector] |= assists ? ROW_BIT(row) : 0;
         subject->at_least |= reading->at_least ? ROW_BIT(row) : 0;
+        /* The log, from which totals are made up after a crash, does not tell of estimates. */
+        if (reading->estimate && !(subject->estimates & ROW_BIT(row)))
+            watch_touch(subject->watch);
         subject->estimates |= reading->estimate ? ROW_BIT(row) : 0;
         if (reading->how == LOOK_SET || reading->how == LOOK_ADDED) {
             target->stale_rows &= ~ROW_BIT(row);

@@ -87,6 +87,9 @@ void measurements_import(struct watch *watch, const struct scope *scope, const c
     MASK_FOREACH(row, part.known)
         part.values[row] = value;
     measured_add(table, &subject->totals, &part);
+    /* What the node counted until now cannot be divided among its jobs any more. */
+    MASK_FOREACH(c, subject->collectors)
+        subject->at_least |= collectors.rows[c]->needs_tenancy ? collector_rows(c) : 0;
     if (scope)
         measured_add(table, &subject_add_target(subject, scope->id)->readings, &part);
 }

@@ -57,7 +57,8 @@ def test_a_run_as_a_table(rig, daemon, hit):
 
 def test_a_run_as_csv(rig, daemon, hit):
     options = ["-f", "csv", "-o", "-", "-e", hit, "-I", "2ms", "--per-cpu"]
-    *samples, summary = rows(daemon.ctl("run", *options, rig.binaries.workload, "trickle=30").out)
+    sheet = rows(daemon.ctl("run", *options, rig.binaries.workload, "trickle=30").out)
+    *samples, summary = (row for row in sheet if row["type"] != "measured")
     assert {row["type"] for row in samples} == {"sample"}
     assert {int(row["cpu"]) for row in samples} == set(host.online_cpus())
     assert sum(int(row[hit]) for row in samples) == int(summary[hit]) == 30

@@ -120,6 +120,7 @@ class Machine:
         self._write_drivers(stuck or {})
         (self.folder / "cpusets").mkdir()
         wrapper = [
+            *options.pop("wrapper", ()),
             "unshare",
             "--mount",
             "sh",

@@ -37,7 +37,12 @@ def _x86(name: str, suite: str) -> Guest:
         bootstrap=("--architectures=amd64", "--variant=apt"),
         programs=("tests/workload", "tests/library/caller", "tests/regions"),
         cross=None,
-        qemu=("qemu-system-x86_64", "-M", "q35", "-device", "isa-serial,chardev=output,index=1"),
+        qemu=(
+            *("qemu-system-x86_64", "-M", "q35", "-device", "isa-serial,chardev=output,index=1"),
+            # Two cards that reach only each other. A test that uses them loads the driver.
+            *("-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,romfile="),
+            *("-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,romfile="),
+        ),
         console="ttyS0",
         cpus=2,
     )

@@ -1,0 +1,7 @@
+/* What a run had of the things that a node counts as a whole: its network, and its energy. */
+#pragma once
+
+#include "client/report/nodes.h"
+
+/* Adds `network` and `energy` to the report. */
+void node_figures_add(json_t *report, const struct nodes *nodes);
