@@ -1,19 +1,93 @@
 #include "daemon/base/cgroup_files.h"
 
+#include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "daemon/base/proc.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/map.h"
 
 #define FILE_SIZE_MAX 65536
+/* Each open file takes a page of the kernel's memory. */
+#define KEPT_MAX 2048
+#define KEPT_SIZE 4095
 /* These keep a look at a job's threads to a few milliseconds. */
 #define THREADS_SIZE_MAX 16384
 #define AFFINITY_READS_MAX 512
 
+/* The open files of one cgroup. */
+struct kept {
+    int cgroup_fd;
+    size_t n;
+    struct {
+        char name[24];
+        int fd;
+    } files[12];
+};
+
+static pthread_mutex_t kept_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct map kept_by_fd;
+static size_t n_kept, kept_max;
+
+void cgroup_keep_files(int cgroup_fd)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    pthread_mutex_lock(&kept_lock);
+    kept_max = MIN(limit.rlim_cur / 16, KEPT_MAX);
+    if (cgroup_fd >= 0 && n_kept < kept_max && !map_get(&kept_by_fd, OBJECT_KEY(cgroup_fd))) {
+        struct kept *kept = calloc(1, sizeof(*kept));
+        kept->cgroup_fd = cgroup_fd;
+        map_put(&kept_by_fd, OBJECT_KEY(kept->cgroup_fd), kept);
+    }
+    pthread_mutex_unlock(&kept_lock);
+}
+
+void cgroup_close_files(int cgroup_fd)
+{
+    pthread_mutex_lock(&kept_lock);
+    AUTO_FREE struct kept *kept = map_remove(&kept_by_fd, OBJECT_KEY(cgroup_fd));
+    n_kept -= kept ? kept->n : 0;
+    pthread_mutex_unlock(&kept_lock);
+    for (size_t i = 0; kept && i < kept->n; i++)
+        close(kept->files[i].fd);
+}
+
+/* A descriptor that stays open, or a negative errno. -ENOSPC if none may be kept. */
+static int find_kept(int cgroup_fd, const char *name)
+{
+    pthread_mutex_lock(&kept_lock);
+    struct kept *kept = map_get(&kept_by_fd, OBJECT_KEY(cgroup_fd));
+    size_t i = 0;
+    while (kept && i < kept->n && !streq(kept->files[i].name, name))
+        i++;
+    int fd = kept && i < kept->n ? kept->files[i].fd : -ENOSPC;
+    if (kept && fd < 0 && i < ARRAY_SIZE(kept->files) && n_kept < kept_max &&
+        memccpy(kept->files[i].name, name, '\0', sizeof(kept->files[i].name))) {
+        fd = openat(cgroup_fd, name, O_RDONLY | O_CLOEXEC);
+        kept->files[i].fd = fd = fd < 0 ? negative_errno() : fd;
+        kept->n += fd >= 0;
+        n_kept += fd >= 0;
+    }
+    pthread_mutex_unlock(&kept_lock);
+    return fd;
+}
+
+/* A file that was kept is dead once its controller has been disabled, though a new one may be
+ * there. */
 bool cgroup_read(int cgroup_fd, const char *file, struct buffer *text)
 {
-    bool read = file_read(cgroup_fd, file, FILE_SIZE_MAX, text) == 0;
+    buffer_clear(text);
+    int fd = find_kept(cgroup_fd, file);
+    ssize_t n = fd < 0 ? -1 : pread(fd, buffer_reserve(text, KEPT_SIZE), KEPT_SIZE, 0);
+    if (n >= 0 && n < KEPT_SIZE) {
+        text->size = (size_t)n;
+        return true;
+    }
+    bool read = fd != -ENOENT && file_read(cgroup_fd, file, FILE_SIZE_MAX, text) == 0;
     if (!read)
         buffer_clear(text);
     return read;

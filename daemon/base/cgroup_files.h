@@ -5,6 +5,10 @@
 #include "util/buffer.h"
 #include "util/cpuset.h"
 
+/* From now on cgroup_read() keeps open the files of that directory, which more than halves its
+ * cost. Call the other before the directory is closed, when no thread is reading there. */
+void cgroup_keep_files(int cgroup_fd);
+void cgroup_close_files(int cgroup_fd);
 /* Replaces the text with one of those files, or empties it and returns false. */
 bool cgroup_read(int cgroup_fd, const char *file, struct buffer *text);
 /* The number after that key, at the start of one of the text's lines. */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "daemon/base/cgroup_files.h"
 #include "daemon/base/priority.h"
 #include "daemon/base/proc.h"
 
@@ -58,6 +59,7 @@ void scope_unref(struct scope *scope)
     if (!scope || --scope->references > 0)
         return;
     unlist(scope);
+    cgroup_close_files(scope->fd);
     fd_close(&scope->fd);
     fd_close(&scope->io_fd);
     free(scope->name);

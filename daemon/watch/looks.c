@@ -22,12 +22,14 @@ struct batch {
     struct look_queue *queue;
     size_t collector;
     uint64_t prepare_ns;
-    uint64_t cpu_ns; /* after that */
+    uint64_t job_ns; /* for each look at a job */
     size_t n;
     struct look *looks;
     struct origin {
         struct subject *subject; /* NULL once that has been freed */
         struct scope *scope;     /* a reference, for the target's descriptor and name */
+        bool is_job;
+        uint64_t cpu_ns; /* unless it is */
     } * origins;
 };
 
@@ -122,9 +124,17 @@ static void run(struct task *task)
     if (collector->prepare)
         collector->prepare(batch->looks, batch->n);
     batch->prepare_ns = thread_cpu_ns() - before_ns;
-    for (size_t i = 0; i < batch->n; i++)
+    /* Reading the clock would be much of the cost of a look at one job among hundreds. */
+    uint64_t others_ns = 0, jobs = 0;
+    for (size_t i = 0; i < batch->n; i++) {
+        struct origin *origin = &batch->origins[i];
+        uint64_t start_ns = origin->is_job ? 0 : thread_cpu_ns();
         collector->read(&batch->looks[i]);
-    batch->cpu_ns = thread_cpu_ns() - before_ns - batch->prepare_ns;
+        origin->cpu_ns = origin->is_job ? 0 : thread_cpu_ns() - start_ns;
+        others_ns += origin->cpu_ns;
+        jobs += origin->is_job;
+    }
+    batch->job_ns = (thread_cpu_ns() - before_ns - batch->prepare_ns - others_ns) / MAX(jobs, 1);
 }
 
 /* The watch has gone when this returns. */
@@ -174,7 +184,9 @@ static void drop_if_joined(const struct subject *subject, const struct collector
 static void take_result(const struct batch *batch, size_t index)
 {
     struct subject *subject = batch->origins[index].subject;
-    subject->watch->tick_timer.cost_ns += (batch->prepare_ns + batch->cpu_ns) / batch->n;
+    uint64_t cpu_ns = batch->origins[index].is_job ? batch->job_ns : batch->origins[index].cpu_ns;
+    subject->watch->tick_timer.cost_ns += cpu_ns + batch->prepare_ns / batch->n;
+    subject->places[batch->collector].cost_ns += cpu_ns + batch->prepare_ns / batch->n;
     /* What was read on the loop meanwhile is newer. */
     bool outdated =
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
@@ -196,8 +208,6 @@ static void on_done(struct task *task)
 {
     AUTO_FREE struct batch *batch = CONTAINER_OF(task, struct batch, task);
     struct look_queue *queue = batch->queue;
-    queue->cost_ns = batch->cpu_ns / batch->n;
-    queue->prepare_ns = batch->prepare_ns;
     for (size_t i = 0; i < batch->n; i++) {
         struct subject *subject = batch->origins[i].subject;
         if (subject)
@@ -226,6 +236,7 @@ static void start_batch(struct look_queue *queue)
         TAILQ_REMOVE(&queue->waiting, place, link);
         subject->waiting &= ~ROW_BIT(c);
         void *state = NULL;
+        place->cost_ns = 0;
         const struct subject_target *target;
         LIST_FOREACH(target, &subject->targets, link) {
             if (!needs_look(target, c) || looks_skip(target, c))
@@ -235,8 +246,10 @@ static void start_batch(struct look_queue *queue)
             prepare_look((struct look *)buffer_reserve(&looks, sizeof(struct look)), subject,
                          target, c, state);
             looks.size += sizeof(struct look);
-            buffer_add(&origins, &(struct origin){subject, scope_ref(target->scope)},
-                       sizeof(struct origin));
+            buffer_add(
+                &origins,
+                &(struct origin){subject, scope_ref(target->scope), .is_job = is_job(subject)},
+                sizeof(struct origin));
             subject->looking |= ROW_BIT(c);
         }
         /* What it was waiting for has been done by the batch before. */
@@ -348,11 +361,31 @@ static uint64_t period_of(const struct subject *subject)
     return interval_ns > 0 ? MIN(MAX(interval_ns, NS_PER_S), most_ns) : most_ns;
 }
 
+/* The share of a CPU that its looks would take, by the cost of the latest. */
+static double share_wanted(const struct subject *subject)
+{
+    uint64_t cost_ns = 0;
+    MASK_FOREACH(c, subject->collectors)
+        cost_ns += subject->places[c].cost_ns;
+    return (double)cost_ns / (double)period_of(subject);
+}
+
+/* When they want too much between them, each may have an equal part, so one that is costly to look
+ * at slows only its own looks. A job's first looks have few others with them,
+ * and tell nothing of a round's cost. */
+static uint64_t stretch_of(const struct subject *subject)
+{
+    const struct look_demand *all = &looks_of(subject)->demands[is_job(subject)];
+    double share = is_job(subject) ? JOB_SHARE : OTHER_SHARE;
+    if (all->share <= share || (is_job(subject) && subject->rounds < 2))
+        return 1;
+    return 1 + (uint64_t)(share_wanted(subject) * (double)all->n / share);
+}
+
 /* A watch that is young gets more looks, so that a brief one has some. */
 static void plan_look(struct subject *subject, uint64_t now, bool first)
 {
-    struct looks *looks = looks_of(subject);
-    uint64_t stretch = looks->stretch[is_job(subject)], period_ns = period_of(subject) * stretch;
+    uint64_t stretch = stretch_of(subject), period_ns = period_of(subject) * stretch;
     uint64_t lead_ns = MIN(period_of(subject) / 10, LEAD_MAX_NS), offset_ns = wall_ns() - now;
     uint64_t age_ns = now - MIN(subject->watch->accumulator.since_ns, now);
     subject->due_ns = ticker_align(now + lead_ns * 3 / 2, period_ns, offset_ns) - lead_ns;
@@ -376,7 +409,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 {
     struct looks *looks = data;
     uint64_t now = monotonic_ns(), next_ns = looks->due_ns = UINT64_MAX;
-    double demand[2] = {0}, preparing[2][COLLECTORS_MAX] = {0};
+    struct look_demand demands[2] = {0};
     struct subject *subject;
     LIST_FOREACH_SAFE(subject, &looks->subjects, link) {
         if (LIST_EMPTY(&subject->targets) || !may_look(subject)) {
@@ -388,18 +421,13 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
             subject->asked_ns = now;
             enqueue(subject, subject->collectors);
             plan_look(subject, now, false);
+            subject->rounds++;
         }
-        /* Watches of one period share their batches. */
-        MASK_FOREACH(c, subject->collectors) {
-            double period_ns = (double)period_of(subject), *most = &preparing[is_job(subject)][c];
-            double more = MAX((double)looks->queues[c].prepare_ns / period_ns - *most, 0);
-            demand[is_job(subject)] += (double)looks->queues[c].cost_ns / period_ns + more;
-            *most += more;
-        }
+        demands[is_job(subject)].share += share_wanted(subject);
+        demands[is_job(subject)].n++;
         next_ns = subject->done ? next_ns : MIN(next_ns, subject->due_ns);
     }
-    looks->stretch[false] = 1 + (uint64_t)(demand[false] / OTHER_SHARE);
-    looks->stretch[true] = 1 + (uint64_t)(demand[true] / JOB_SHARE);
+    memcpy(looks->demands, demands, sizeof(demands));
     start_batches(looks);
     arm(looks, next_ns);
     ticker_note_routine(&CONTAINER_OF(looks, struct watches, looks)->ticker);
@@ -436,7 +464,7 @@ void looks_forget(struct subject *subject)
 
 int looks_init(struct looks *looks, sd_event *loop)
 {
-    *looks = (struct looks){.loop = loop, .due_ns = UINT64_MAX, .stretch = {1, 1}};
+    *looks = (struct looks){.loop = loop, .due_ns = UINT64_MAX};
     collectors_init();
     int r =
         sd_event_add_time(loop, &looks->timer, CLOCK_MONOTONIC, UINT64_MAX, 1000, on_timer, looks);

@@ -16,9 +16,12 @@ struct watch;
 struct looks {
     sd_event *loop;
     sd_event_source *timer;
-    uint64_t period_ns;  /* for jobs, and the longest for any watch */
-    uint64_t due_ns;     /* of the timer, or UINT64_MAX */
-    uint64_t stretch[2]; /* of the periods, to keep within the share: for others, and for jobs */
+    uint64_t period_ns; /* for jobs, and the longest for any watch */
+    uint64_t due_ns;    /* of the timer, or UINT64_MAX */
+    struct look_demand {
+        double share; /* of a CPU */
+        size_t n;
+    } demands[2];                  /* of the other watches, and of jobs */
     LIST_HEAD(, subject) subjects; /* that have a target */
     /* Fills in a look's `tenancy`. It is set by whoever knows the jobs, and may be NULL. */
     void (*survey)(void *context, struct watch *watch, struct look *look);
@@ -28,8 +31,6 @@ struct looks {
         struct worker *worker; /* those that are prompt share one */
         struct batch *batch;   /* under way, or NULL */
         uint64_t begun_ns;
-        uint64_t cost_ns;    /* of a look, lately, */
-        uint64_t prepare_ns; /* and of preparing a batch, however small */
         TAILQ_HEAD(, queue_place) waiting;
     } queues[COLLECTORS_MAX];
 };

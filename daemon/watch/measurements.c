@@ -1,4 +1,5 @@
 /* How the collectors' readings become a watch's totals, and what its header and summary say. */
+#include "daemon/base/cgroup_files.h"
 #include "daemon/watch/subject.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -197,6 +198,8 @@ void measurements_add_cgroup(struct watch *watch, struct scope *scope, bool whol
     if (!target || target->scope)
         return;
     target->scope = scope_ref(scope);
+    if (scope->kind == SCOPE_CGROUP && !watch->quota)
+        cgroup_keep_files(scope->fd);
     target->target = (struct look_target){
         scope->kind == SCOPE_PROCESS,          scope->id, scope->fd, scope->io_fd, scope->name,
         .whole = whole || target->target.whole};

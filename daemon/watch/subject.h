@@ -18,6 +18,7 @@ struct subject_target {
 
 struct queue_place {
     struct subject *subject;
+    uint64_t cost_ns; /* of that collector's latest looks at it */
     TAILQ_ENTRY(queue_place) link;
 };
 
@@ -46,6 +47,7 @@ struct subject {
     uint64_t asked_ns; /* when the round that is under way began, or 0 */
     uint64_t read_ns;  /* when the prompt ones last looked on the loop */
     uint64_t due_ns;
+    uint64_t rounds;
     sd_event_source *deadline; /* of measurements_await() */
     void (*done)(struct watch *watch, void *context);
     void *context;
