@@ -314,14 +314,20 @@ static bool add_process(pid_t pid, struct tree_usage *usage, struct closed_proce
     AUTO_BUFFER struct buffer text = {0};
     struct stat file;
     clockid_t clock;
-    if (read_proc(pid, "stat", &text) < 0 || clock_getcpuclockid(pid, &clock) != 0)
+    if (clock_getcpuclockid(pid, &clock) != 0)
+        return false;
+    /* First, so that any exit whose time this has is also seen in the pages and threads. */
+    uint64_t own_ns = clock_ns(clock);
+    if (read_proc(pid, "stat", &text) < 0)
         return false;
     const char *line = buffer_text(&text);
     uint64_t threads = stat_field(line, 20);
-    usage->cpu_ns += clock_ns(clock) + proc_ticks_ns(stat_field(line, 16) + stat_field(line, 17));
+    usage->cpu_ns += own_ns + proc_ticks_ns(stat_field(line, 16) + stat_field(line, 17));
     usage->system_ns += proc_ticks_ns(stat_field(line, 15) + stat_field(line, 17));
     usage->minor_faults += stat_field(line, 10) + stat_field(line, 11);
     usage->major_faults += stat_field(line, 12) + stat_field(line, 13);
+    usage->pages += stat_field(line, 24);
+    usage->n_alive += stat_field(line, 23) > 0 ? threads : 0;
     usage->n_reapers += stat_field(line, 11) > 0;
 
     const char *name = strchr(line, '('), *end = strrchr(line, ')');

@@ -58,7 +58,9 @@ struct tree_usage {
     uint64_t minor_faults;
     uint64_t major_faults;
     uint64_t switches; /* of the threads that are alive */
+    uint64_t pages;    /* resident ones */
     size_t n_tasks;
+    size_t n_alive;   /* those whose process still has its memory */
     size_t n_active;  /* those that may be running, whose latest time is not accounted yet */
     size_t n_reapers; /* processes with children's times, each rounded down by up to two ticks */
     size_t n_closed;

@@ -34,6 +34,7 @@ struct figures {
     uint64_t system_ns;
     uint64_t minor_faults;
     uint64_t major_faults;
+    uint64_t exits_ns; /* see exits_ns(); the difference is by how much that has fallen */
 };
 
 struct tree_reading {
@@ -169,6 +170,13 @@ static uint64_t accounting_delay_ns(void)
                : 10 * NS_PER_MS;
 }
 
+/* A bound on the uncounted time that ending the tasks would take. For those that are older than the
+ * watch, neither their faults nor their system time, which comes in whole ticks, allows for it. */
+static uint64_t exits_ns(const struct tree_usage *usage)
+{
+    return usage->n_alive * 500 * NS_PER_US + usage->pages * 2 * NS_PER_US;
+}
+
 static void set_base(struct audit *audit, const struct tree_reading *reading, uint64_t counted_ns)
 {
     const struct tree_usage *usage = &reading->usage;
@@ -180,6 +188,7 @@ static void set_base(struct audit *audit, const struct tree_reading *reading, ui
         .system_ns = usage->system_ns,
         .minor_faults = usage->minor_faults,
         .major_faults = usage->major_faults,
+        .exits_ns = exits_ns(usage),
     };
     /* A watch that begins drops what has been counted before. */
     audit->base_counted_ns = audit->watch->stream.begun ? counted_ns : 0;
@@ -250,10 +259,12 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
         MAX(most->minor_faults, excess(usage->minor_faults, audit->base.minor_faults));
     most->major_faults =
         MAX(most->major_faults, excess(usage->major_faults, audit->base.major_faults));
+    most->exits_ns = MAX(most->exits_ns, excess(audit->base.exits_ns, exits_ns(usage)));
 
     uint64_t missed_ns = excess(cpu_ns, excess(counted_ns, audit->base_counted_ns));
     uint64_t excess_ns =
-        excess(missed_ns, uncounted_slack_ns(most->system_ns, audit->switches, most->minor_faults));
+        excess(missed_ns, most->exits_ns + uncounted_slack_ns(most->system_ns, audit->switches,
+                                                              most->minor_faults));
     audit->missed_ns = MAX(audit->missed_ns, audit->earlier_ns + missed_ns);
     audit->missing = excess_ns > audit->excess_ns;
     audit->excess_ns = MAX(audit->excess_ns, excess_ns);
@@ -480,9 +491,10 @@ static void conclude(const struct watch *watch, struct buffer *out)
 
 static json_t *save_figures(const struct figures *figures)
 {
-    return json_pack("{s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(figures->cpu_ns), "system_ns",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "cpu_ns", json_u64(figures->cpu_ns), "system_ns",
                      json_u64(figures->system_ns), "minor_faults", json_u64(figures->minor_faults),
-                     "major_faults", json_u64(figures->major_faults));
+                     "major_faults", json_u64(figures->major_faults), "exits_ns",
+                     json_u64(figures->exits_ns));
 }
 
 static uint64_t restore_number(const json_t *saved, const char *key)
@@ -494,7 +506,8 @@ static struct figures restore_figures(const json_t *saved)
 {
     return (struct figures){restore_number(saved, "cpu_ns"), restore_number(saved, "system_ns"),
                             restore_number(saved, "minor_faults"),
-                            restore_number(saved, "major_faults")};
+                            restore_number(saved, "major_faults"),
+                            restore_number(saved, "exits_ns")};
 }
 
 static void save(const struct watch *watch, struct buffer *out)

@@ -199,6 +199,24 @@ def test_honest_work_that_counters_partly_miss_raises_no_alarm(rig, daemon, opti
     assert not {"missed_cpu_ns", "lost_programs", "accounting"} & set(summary)
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [["sparse=300", *["sibling=0"] * 250], ["sparse=50000", "sibling=0"]],
+    ids=["many", "large"],
+)
+def test_the_exits_of_processes_from_before_the_attach_raise_no_alarm(rig, daemon, steps):
+    """Nobody reaps them, so their system time is read one by one, in whole clock ticks."""
+    workload = rig.workload(*steps, "gate", "nap=60000")
+    workload.wait_until_asleep()
+    children = Path(f"/proc/{workload.pid}/task/{workload.pid}/children").read_text().split()
+    watch = daemon.watch(pid=workload.pid, events="task-clock", interval_ns=0)
+    workload.close_input()
+    for child in children:
+        until(lambda child=child: ") Z " in Path(f"/proc/{child}/stat").read_text(), "an exit")
+    summary = watch.stop().summary
+    assert summary["complete"], summary
+
+
 @pytest.mark.parametrize("from_exec", [False, True])
 def test_work_before_the_attach_or_the_exec_is_not_missed(rig, daemon, from_exec):
     last = ["exec", rig.binaries.workload, "gate"]
