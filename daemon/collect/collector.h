@@ -10,6 +10,7 @@
 #include "daemon/base/last_usage.h"
 #include "daemon/base/user.h"
 #include "record/measurement.h"
+#include "record/record.h"
 
 #define COLLECTORS_MAX 16
 #define COLLECTOR_MEASUREMENTS_MAX 16
@@ -69,13 +70,16 @@ struct look_tenancy {
 
 struct look {
     struct look_target target;
+    char watch[WATCH_ID_LENGTH + 1];
     struct look_job job;
     struct look_tenancy tenancy; /* for a collector that `needs_tenancy` */
-    struct user user; /* whose watch it is. A job's own is an admin's, and its owner reads it */
-    bool first;       /* this collector has had no look at this target, even before a restart */
-    bool last;        /* the target has gone, or the watch is ending */
-    bool settled;     /* it has gone, and nothing ran in it after the prompt ones last looked */
-    void *state;      /* see `size`. The looks at one job's cgroups share it */
+    struct user user;   /* whose watch it is. A job's own is an admin's, and its owner reads it */
+    bool first;         /* this collector has had no look at this target, even before a restart */
+    bool last;          /* the target has gone, or the watch is ending */
+    bool settled;       /* it has gone, and nothing ran in it after the prompt ones last looked */
+    bool paused;        /* for a collector that `pauses` */
+    uint64_t period_ns; /* between its regular looks */
+    void *state;        /* see `size`. The looks at one job's cgroups share it */
     /* In the order of `measurements`, and then of `assists`. */
     struct look_value values[COLLECTOR_MEASUREMENTS_MAX];
 };
@@ -132,6 +136,11 @@ struct collector {
     const char *(*limitation)(int cgroups, const char **remedy);
     /* Before read() is called for each of these. */
     void (*prepare)(const struct look *looks, size_t n);
+    /* In place of read(), for one that is not prompt. The looks at one watch are side by side. */
+    void (*read_all)(struct look *looks, size_t n);
+    /* It holds something that another tool may need. It gets a look as a pause begins or ends, and
+     * the tool starts after that. A pause is the target's if it is of its job or of the node. */
+    bool pauses;
 
     /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
      * a copy, which then takes the place of the original. The three hooks run on the loop. */

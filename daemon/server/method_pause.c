@@ -7,6 +7,7 @@ struct pause_call {
     struct request *request;
     json_t *description;
     struct drain drain;
+    struct pause_waiter looked;
     struct state_writer_waiter waiter;
 };
 
@@ -16,12 +17,19 @@ static void on_saved(struct state_writer_waiter *waiter)
     request_reply(start->request, start->description);
 }
 
-static void on_drained(struct drain *drain)
+static void on_looked(struct pause_waiter *waiter)
 {
-    struct pause_call *start = CONTAINER_OF(drain, struct pause_call, drain);
+    struct pause_call *start = CONTAINER_OF(waiter, struct pause_call, looked);
     struct daemon *daemon = start->request->daemon;
     daemon->jobs.pauses.unsaved = true;
     state_writer_wait(&daemon->state_writer, &start->waiter);
+}
+
+static void on_drained(struct drain *drain)
+{
+    struct pause_call *start = CONTAINER_OF(drain, struct pause_call, drain);
+    start->looked.done = on_looked;
+    looks_await_pause(&start->request->daemon->watches.looks, &start->looked);
 }
 
 static int find_callers_job(const struct request *request, pid_t pid, struct job **result,

@@ -2,6 +2,7 @@
 
 #include "daemon/base/priority.h"
 #include "daemon/base/worker.h"
+#include "daemon/watch/paused.h"
 #include "daemon/watch/subject.h"
 #include "util/clock.h"
 
@@ -41,6 +42,34 @@ static struct looks *looks_of(const struct subject *subject)
 static bool is_job(const struct subject *subject)
 {
     return subject->watch->outlives_scopes && !subject->watch->job_run;
+}
+
+static uint64_t period_of(const struct subject *subject)
+{
+    uint64_t most_ns = looks_of(subject)->period_ns;
+    uint64_t interval_ns = is_job(subject) ? 0 : subject->watch->options.interval_ns;
+    return interval_ns > 0 ? MIN(MAX(interval_ns, NS_PER_S), most_ns) : most_ns;
+}
+
+/* The share of a CPU that its looks would take, by the cost of the latest. */
+static double share_wanted(const struct subject *subject)
+{
+    uint64_t cost_ns = 0;
+    MASK_FOREACH(c, subject->collectors)
+        cost_ns += subject->places[c].cost_ns;
+    return (double)cost_ns / (double)period_of(subject);
+}
+
+/* When they want too much between them, each may have an equal part, so one that is costly to look
+ * at slows only its own looks. A job's first looks have few others with them,
+ * and tell nothing of a round's cost. */
+static uint64_t stretch_of(const struct subject *subject)
+{
+    const struct look_demand *all = &looks_of(subject)->demands[is_job(subject)];
+    double share = is_job(subject) ? JOB_SHARE : OTHER_SHARE;
+    if (all->share <= share || (is_job(subject) && subject->rounds < 2))
+        return 1;
+    return 1 + (uint64_t)(share_wanted(subject) * (double)all->n / share);
 }
 
 static bool hangs(const struct look_queue *queue)
@@ -86,11 +115,16 @@ static void prepare_look(struct look *look, const struct subject *subject,
         .first = !(target->seen & ROW_BIT(collector)),
         .last = target->target.gone || subject->ending,
         .settled = target->settled,
+        .period_ns = period_of(subject) * stretch_of(subject),
         .state = state,
     };
+    memcpy(look->watch, watch->stream.identity.watch, sizeof(look->watch));
     look->target.whole &= !collectors.rows[collector]->once;
     if (watch->hooks && watch->hooks->inform)
         watch->hooks->inform(watch, &look->job);
+    look->paused =
+        collectors.rows[collector]->pauses &&
+        watches_pause_covers(watch->watches, look->job.confined ? &look->job.cpus : NULL);
     const struct looks *looks = looks_of(subject);
     if (collectors.rows[collector]->needs_tenancy && looks->survey)
         looks->survey(looks->survey_context, subject->watch, look);
@@ -123,10 +157,12 @@ static void run(struct task *task)
     const struct collector *collector = collectors.rows[batch->collector];
     if (collector->prepare)
         collector->prepare(batch->looks, batch->n);
+    if (collector->read_all)
+        collector->read_all(batch->looks, batch->n);
     batch->prepare_ns = thread_cpu_ns() - before_ns;
     /* Reading the clock would be much of the cost of a look at one job among hundreds. */
     uint64_t others_ns = 0, jobs = 0;
-    for (size_t i = 0; i < batch->n; i++) {
+    for (size_t i = 0; collector->read && i < batch->n; i++) {
         struct origin *origin = &batch->origins[i];
         uint64_t start_ns = origin->is_job ? 0 : thread_cpu_ns();
         collector->read(&batch->looks[i]);
@@ -202,6 +238,20 @@ static void take_result(const struct batch *batch, size_t index)
             subject_take(subject, target, batch->collector, &batch->looks[index]);
 }
 
+static void settle_pause(struct looks *looks)
+{
+    for (size_t c = 0; c < collectors.n; c++) {
+        const struct look_queue *queue = &looks->queues[c];
+        if (collectors.rows[c]->pauses && queue->batch && queue->done_ns < looks->pause_ns &&
+            !hangs(queue))
+            return;
+    }
+    for (struct pause_waiter *waiter; (waiter = LIST_FIRST(&looks->pause_waiters));) {
+        LIST_REMOVE(waiter, link);
+        waiter->done(waiter);
+    }
+}
+
 static void start_batch(struct look_queue *queue);
 
 static void on_done(struct task *task)
@@ -223,7 +273,9 @@ static void on_done(struct task *task)
     free(batch->looks);
     free(batch->origins);
     queue->batch = NULL;
+    queue->done_ns = queue->begun_ns;
     start_batch(queue);
+    settle_pause(queue->looks);
     ticker_note_routine(&CONTAINER_OF(queue->looks, struct watches, looks)->ticker);
 }
 
@@ -316,6 +368,22 @@ void measurements_note_tenancy(struct watch *watch)
     start_batches(looks_of(subject));
 }
 
+void looks_note_pause(struct looks *looks)
+{
+    struct subject *subject;
+    LIST_FOREACH(subject, &looks->subjects, link)
+        MASK_FOREACH(c, subject->ending ? 0 : subject->collectors)
+            enqueue(subject, collectors.rows[c]->pauses ? ROW_BIT(c) : 0);
+    looks->pause_ns = monotonic_ns();
+    start_batches(looks);
+}
+
+void looks_await_pause(struct looks *looks, struct pause_waiter *waiter)
+{
+    LIST_INSERT_HEAD(&looks->pause_waiters, waiter, link);
+    settle_pause(looks);
+}
+
 static int on_deadline(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
 {
     struct subject *subject = data;
@@ -352,34 +420,6 @@ bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, v
 bool measurements_are_awaited(const struct watch *watch)
 {
     return subject_of(watch) && subject_of(watch)->done;
-}
-
-static uint64_t period_of(const struct subject *subject)
-{
-    uint64_t most_ns = looks_of(subject)->period_ns;
-    uint64_t interval_ns = is_job(subject) ? 0 : subject->watch->options.interval_ns;
-    return interval_ns > 0 ? MIN(MAX(interval_ns, NS_PER_S), most_ns) : most_ns;
-}
-
-/* The share of a CPU that its looks would take, by the cost of the latest. */
-static double share_wanted(const struct subject *subject)
-{
-    uint64_t cost_ns = 0;
-    MASK_FOREACH(c, subject->collectors)
-        cost_ns += subject->places[c].cost_ns;
-    return (double)cost_ns / (double)period_of(subject);
-}
-
-/* When they want too much between them, each may have an equal part, so one that is costly to look
- * at slows only its own looks. A job's first looks have few others with them,
- * and tell nothing of a round's cost. */
-static uint64_t stretch_of(const struct subject *subject)
-{
-    const struct look_demand *all = &looks_of(subject)->demands[is_job(subject)];
-    double share = is_job(subject) ? JOB_SHARE : OTHER_SHARE;
-    if (all->share <= share || (is_job(subject) && subject->rounds < 2))
-        return 1;
-    return 1 + (uint64_t)(share_wanted(subject) * (double)all->n / share);
 }
 
 /* A watch that is young gets more looks, so that a brief one has some. */

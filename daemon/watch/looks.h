@@ -13,16 +13,23 @@
 struct subject;
 struct watch;
 
+struct pause_waiter {
+    void (*done)(struct pause_waiter *waiter);
+    LIST_ENTRY(pause_waiter) link;
+};
+
 struct looks {
     sd_event *loop;
     sd_event_source *timer;
     uint64_t period_ns; /* for jobs, and the longest for any watch */
     uint64_t due_ns;    /* of the timer, or UINT64_MAX */
+    uint64_t pause_ns;  /* when a pause last began or ended */
     struct look_demand {
         double share; /* of a CPU */
         size_t n;
     } demands[2];                  /* of the other watches, and of jobs */
     LIST_HEAD(, subject) subjects; /* that have a target */
+    LIST_HEAD(, pause_waiter) pause_waiters;
     /* Fills in a look's `tenancy`. It is set by whoever knows the jobs, and may be NULL. */
     void (*survey)(void *context, struct watch *watch, struct look *look);
     void *survey_context;
@@ -31,6 +38,7 @@ struct looks {
         struct worker *worker; /* those that are prompt share one */
         struct batch *batch;   /* under way, or NULL */
         uint64_t begun_ns;
+        uint64_t done_ns; /* when the last batch that is over began */
         TAILQ_HEAD(, queue_place) waiting;
     } queues[COLLECTORS_MAX];
 };
@@ -38,5 +46,8 @@ struct looks {
 int looks_init(struct looks *looks, sd_event *loop);
 /* Whether a batch is under way, other than one that hangs. */
 bool looks_busy(const struct looks *looks);
+/* Gives the collectors that `pause` a look, and calls `done` once they have had it. */
+void looks_note_pause(struct looks *looks);
+void looks_await_pause(struct looks *looks, struct pause_waiter *waiter);
 /* A thread that hangs is left to do so. */
 void looks_destroy(struct looks *looks);

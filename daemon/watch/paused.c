@@ -55,6 +55,7 @@ void watches_pause(struct watches *watches, struct paused *paused)
     switch_counters(watches, paused);
     take_samples(watches, paused);
     LIST_INSERT_HEAD(&watches->pauses, paused, link);
+    looks_note_pause(&watches->looks);
 }
 
 void watches_unpause(struct watches *watches, struct paused *paused)
@@ -62,6 +63,20 @@ void watches_unpause(struct watches *watches, struct paused *paused)
     take_samples(watches, paused);
     LIST_REMOVE(paused, link);
     switch_counters(watches, NULL);
+    looks_note_pause(&watches->looks);
+}
+
+bool watches_pause_covers(const struct watches *watches, const struct cpuset *own)
+{
+    const struct cpuset *cpus = own ?: scheduler_online(watches->scheduler);
+    const struct paused *paused;
+    LIST_FOREACH(paused, &watches->pauses, link) {
+        struct cpuset both = paused->cpus;
+        cpuset_intersect(&both, cpus);
+        if (own ? cpuset_count(&both) > 0 : cpuset_count(&both) == cpuset_count(cpus))
+            return true;
+    }
+    return false;
 }
 
 void watches_narrow_pause(struct watches *watches, struct paused *paused, const struct cpuset *kept)

@@ -15,5 +15,7 @@ void watches_unpause(struct watches *watches, struct paused *paused);
 /* Ends it but for some of its CPUs, whose counters stay off throughout. */
 void watches_narrow_pause(struct watches *watches, struct paused *paused,
                           const struct cpuset *kept);
+/* Whether one has any of a job's own CPUs; or with NULL, all of the node's. */
+bool watches_pause_covers(const struct watches *watches, const struct cpuset *own);
 /* After a tick of that length. */
 void watch_report_pauses(struct watch *watch, uint64_t dt_ns);
