@@ -54,7 +54,7 @@ EXTRA_DIST += \
 	debian/changelog debian/control debian/copyright debian/hpcd.install debian/hpcd.postrm \
 	debian/hpcd.preinst debian/libhpcd-dev.install debian/libhpcd-java.install \
 	debian/libhpcd-java.links debian/libhpcd1.install debian/libhpcd1.symbols debian/rules \
-	debian/source/format debian/source/options rpm/hpcd.spec
+	debian/hpcd.prerm debian/source/format debian/source/options rpm/hpcd.spec
 
 unitdir = $(prefix)/lib/systemd/system
 unit_DATA = systemd/hpcd.service
@@ -126,6 +126,7 @@ include daemon/source/perf/Makefile.inc
 include daemon/stacks/Makefile.inc
 include daemon/state/Makefile.inc
 include daemon/watch/Makefile.inc
+include gpu/Makefile.inc
 include pmu/Makefile.inc
 include proto/Makefile.inc
 include record/Makefile.inc

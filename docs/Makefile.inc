@@ -1,6 +1,7 @@
 dist_man_MANS = \
 	docs/man/hpcctl.1 \
 	docs/man/hpcd_region_begin.3 \
+	docs/man/hpcd-gpu.8 \
 	docs/man/hpcd.8 \
 	docs/man/hpcd.conf.5
 dist_doc_DATA = CHANGELOG.md README.md
@@ -23,6 +24,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/faults.md \
 	docs/reference/filter.md \
 	docs/reference/glossary.md \
+	docs/reference/gpus.md \
 	docs/reference/influx.md \
 	docs/reference/jobs.md \
 	docs/reference/library.md \

@@ -4,7 +4,7 @@
 %bcond_without java
 %{!?_vpath_builddir:%global _vpath_builddir build/rpm}
 %global _configure "$source/configure"
-%global units hpcd.socket hpcd-metrics.socket hpcd.service
+%global units hpcd.socket hpcd-metrics.socket hpcd.service hpcd-gpu.socket hpcd-gpu.service
 
 Name:           hpcd
 Version:        0.1.0
@@ -143,6 +143,7 @@ fi
 %ghost %config(noreplace) %{_sysconfdir}/hpcd/hooks/*
 %{_bindir}/hpcctl
 %{_sbindir}/hpcd
+%{_sbindir}/hpcd-gpu
 %{_prefix}/lib/systemd/system/hpcd*
 %{_prefix}/lib/sysusers.d/hpcd.conf
 %{_prefix}/lib/tmpfiles.d/hpcd.conf

@@ -16,7 +16,8 @@ static const char *const always_true[] = {
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {
     "cpu_totals", "steps", "usage", "cost", "missed_cpu_ns", "waiting_ns", "suspended_ns",
-    "affinity", "accounting", "max_missed_cpu_ns", "measured", "measured_ns", "memory", NULL,
+    "affinity", "accounting", "max_missed_cpu_ns", "measured", "measured_ns", "memory",
+    "gpus", NULL,
 };
 /* clang-format on */
 

@@ -6,10 +6,12 @@ hpcctl_SOURCES += \
 	client/report/figures.c client/report/figures.h \
 	client/report/findings.c client/report/findings.h \
 	client/report/findings_cpus.c \
+	client/report/findings_gpus.c \
 	client/report/findings_ipc.c \
 	client/report/findings_memory.c \
 	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
+	client/report/gpus.c client/report/gpus.h \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \

@@ -2,11 +2,12 @@
 
 #include "client/report/check.h"
 
-extern const struct check oom_checks[], cpu_checks[], wait_checks[], memory_checks[], ipc_checks[];
+extern const struct check oom_checks[], cpu_checks[], wait_checks[], memory_checks[], ipc_checks[],
+    gpu_checks[];
 
 /* In the order of the report. A check can go by what an earlier one has left in `checking`. */
-static const struct check *const families[] = {oom_checks, cpu_checks, wait_checks, memory_checks,
-                                               ipc_checks};
+static const struct check *const families[] = {oom_checks,    cpu_checks, wait_checks,
+                                               memory_checks, ipc_checks, gpu_checks};
 
 static bool is_off(const struct thresholds *thresholds, size_t offset)
 {

@@ -1,6 +1,7 @@
 #include "client/report/report.h"
 
 #include "client/report/figures.h"
+#include "client/report/gpus.h"
 #include "client/report/measured.h"
 #include "client/report/measures.h"
 #include "client/report/memory.h"
@@ -151,6 +152,7 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);
+    json_object_set_new(report, "gpus", gpus_describe(nodes));
     parts_add(report, nodes);
     findings_add(report, nodes, thresholds);
     notes_add(report, nodes, origin);

@@ -101,13 +101,28 @@ static void keep_array(char **text, struct span value)
 static void take_summary(struct stream_totals *stream, struct catalog *catalog,
                          const struct log_record *record)
 {
-    static const char *const names[] = {
-        "end",        "running",       "incomplete",         "cpus",
-        "usage",      "confined",      "missed_cpu_ns",      "metrics",
-        "unfiltered", "cores",         "waiting_ns",         "suspended_ns",
-        "affinity",   "lost_programs", "regions_incomplete", "max_missed_cpu_ns",
-        "filtered",   "unmeasured",    "measured_at_least",  "measured_estimates",
-        NULL};
+    static const char *const names[] = {"end",
+                                        "running",
+                                        "incomplete",
+                                        "cpus",
+                                        "usage",
+                                        "confined",
+                                        "missed_cpu_ns",
+                                        "metrics",
+                                        "unfiltered",
+                                        "cores",
+                                        "waiting_ns",
+                                        "suspended_ns",
+                                        "affinity",
+                                        "lost_programs",
+                                        "regions_incomplete",
+                                        "max_missed_cpu_ns",
+                                        "filtered",
+                                        "unmeasured",
+                                        "measured_at_least",
+                                        "measured_estimates",
+                                        "gpus",
+                                        NULL};
     /* Of two copies of one summary, a filtered one gives way. */
     bool better =
         json_get_bool(stream->about, "filtered") && !record_member(record, SPAN("filtered")).text;

@@ -39,6 +39,7 @@ static const struct threshold {
     {AT(paging_wait), KIND_SHARE, "10%", false},
     {AT(paging_faults), KIND_NUMBER, "200", false},
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
+    {AT(idle_gpu), KIND_SHARE, "15%", false},
 };
 
 struct loading {

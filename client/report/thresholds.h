@@ -22,6 +22,7 @@ struct thresholds {
     double paging_wait;
     double paging_faults;
     double low_ipc;
+    double idle_gpu;
 };
 
 /* NULL is the site's file, which need not exist. */

@@ -5,6 +5,8 @@ libdaemon_a_SOURCES += \
 	daemon/collect/cpu.c \
 	daemon/collect/energy.c \
 	daemon/collect/energy_counters.c daemon/collect/energy_counters.h \
+	daemon/collect/gpu.c \
+	daemon/collect/gpu_helper.c daemon/collect/gpu_helper.h \
 	daemon/collect/memory.c \
 	daemon/collect/memory.h \
 	daemon/collect/memory_facts.c \

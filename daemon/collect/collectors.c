@@ -16,7 +16,7 @@ void collectors_init(void)
     const struct collector *const rows[COLLECTORS_MAX] = {
         ROW(collector_cpu),      ROW(collector_pressure),   ROW(collector_memory),
         ROW(collector_ethernet), ROW(collector_infiniband), ROW(collector_nfs),
-        ROW(collector_lustre),   ROW(collector_energy),
+        ROW(collector_lustre),   ROW(collector_energy),     ROW(collector_gpu),
     };
     struct measurement_table *table = &collectors.table;
     for (; collectors.n < COLLECTORS_MAX && rows[collectors.n]; collectors.n++) {

@@ -59,6 +59,7 @@ class Hooks:
             text = (host.HOOKS / name).read_text()
             assert "\nPATH=/usr/local/bin:" in text
             text = text.replace("/sys/fs/cgroup", str(host.cgroup_mount()))
+            text = text.replace("/sys/module/nvidia", str(self.folder / "nvidia"))
             self.install(name, text.replace("\nPATH=/usr/local/bin:", f"\nPATH={self.folder}:"))
 
     def install(self, name, text):
@@ -132,6 +133,7 @@ def test_every_path_through_a_hook_has_limits_that_add_up_to_under_a_second(hook
         (hooks.folder / program).unlink(missing_ok=True)
         (hooks.folder / program).symlink_to("unlimited")
     hooks.install("timeout", SCRIPTED_TIMEOUT)
+    hooks.install("nvidia", "")
     log = hooks.folder / "calls"
     given = {"FLUX_OWNER_USERID": "", "FLUX_JOB_RANKS": "0-1", "SLURM_JOB_NUM_NODES": 2}
     given |= {"SLURM_JOB_CPUS_PER_NODE": "1,2", "SLURM_NODELIST": "a,b", "SLURMD_NODENAME": "a"}
@@ -150,6 +152,41 @@ def test_every_path_through_a_hook_has_limits_that_add_up_to_under_a_second(hook
 
     for name in CALLS:
         explore(name, [])
+
+
+@pytest.mark.parametrize(
+    ("indices", "devices", "given"),
+    [
+        ("1,3", "1,3", "1,3"),
+        ("0,2", "MIG-5c1e,2", "MIG-5c1e,2"),
+        ("4", "MIG-GPU-5c1e/9/0", "4"),
+        ("", "GPU-5c1e", None),
+        ("1 3", "", None),
+    ],
+)
+def test_slurms_prolog_tells_of_the_gpus(daemon, hooks, indices, devices, given):
+    hooks.succeed("slurm-prolog", SLURM_JOB_GPUS=indices, CUDA_VISIBLE_DEVICES=devices)
+    assert daemon.jobs.show("7").get("allocated", {}).get("gpus") == given
+
+
+@pytest.mark.parametrize(
+    ("children", "given"),
+    [("core[0-7],gpu[0-2,5]", "0,1,2,5"), ("core0,gpu3", "3"), ("core[0-7]", None)],
+)
+def test_fluxs_prolog_asks_for_the_gpus_of_its_rank(daemon, hooks, children, given):
+    hooks.install("nvidia", "")
+    hooks.install(
+        "flux",
+        f"""#!/bin/sh
+        case $* in
+        "getattr rank") echo 2 ;;
+        "job info {FLUX["FLUX_JOB_ID"]} R") echo resources ;;
+        "R decode --short --include 2") grep -q resources && echo "rank2/{children}" ;;
+        esac
+        """,
+    )
+    hooks.succeed("flux-prolog")
+    assert daemon.jobs.show("f2Ab").get("allocated", {}).get("gpus") == given
 
 
 def test_a_frozen_daemon_holds_up_no_hook(daemon, hooks):

@@ -61,6 +61,13 @@ def _finds_release() -> bool:
     return _succeeds("git", "-C", str(SOURCE), "cat-file", "-e", commit)
 
 
+def nvml_folder() -> Path | None:
+    """One that has NVIDIA's header."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hpcd/nvml"
+    folders = (cache, Path("/usr/include"), Path("/usr/local/cuda/include"))
+    return next((folder for folder in folders if (folder / "nvml.h").exists()), None)
+
+
 def paranoid() -> int:
     return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 
@@ -164,6 +171,11 @@ REQUIREMENTS = {
         lambda: shutil.which("cc"), "no C compiler", after=("system", "namespaces", "two-cpus")
     ),
     "cc": Requirement(lambda: shutil.which("cc"), "no C compiler"),
+    "nvml": Requirement(
+        nvml_folder,
+        "NVIDIA's nvml.h is not here; tests/fetch-nvml-header gets it on Debian",
+        after=("cc",),
+    ),
     "c++": Requirement(lambda: shutil.which("c++"), "no C++ compiler"),
     "gfortran": Requirement(lambda: shutil.which("gfortran"), "gfortran is not installed"),
     "java": Requirement(
