@@ -13,6 +13,7 @@ hpcctl_SOURCES += \
 	client/cmd/pause.c \
 	client/cmd/report.c \
 	client/cmd/run.c \
+	client/cmd/run_cpus.c client/cmd/run_cpus.h \
 	client/cmd/run_memory.c client/cmd/run_memory.h \
 	client/cmd/session.c client/cmd/session.h \
 	client/cmd/shell.c client/cmd/shell.h \

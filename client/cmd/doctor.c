@@ -34,7 +34,8 @@ static int show_table(const struct args *args, const json_t *findings, struct er
                       json_get_text(finding, "check"));
         text_add_printable(&text, json_get_text(finding, "finding"));
         if (json_get_string(finding, "remedy"))
-            buffer_printf(&text, "\n%8s%-14s%s", "", "  remedy", json_get_text(finding, "remedy"));
+            buffer_printf(&text, "\n%8s%-14s", "", "  remedy");
+        text_add_printable(&text, json_get_text(finding, "remedy"));
         table_add_hanging(&output.renderer, buffer_text(&text), 22);
     }
     return r ?: output_flush(&output, error);
@@ -55,7 +56,7 @@ static int run(const struct args *args, struct error *error)
     json_auto_t *findings = json_array();
     bool failed = false;
     for (const struct check *check = checks; check->name; check++) {
-        struct finding finding = {0};
+        struct finding finding = {.check = check->name};
         enum verdict verdict = VERDICT_UNKNOWN;
         if (check->audience == FOR_ADMINS && node.status && !json_get_bool(node.status, "admin")) {
             buffer_add_text(&finding.text, "not checked: hpcd tells only admins");

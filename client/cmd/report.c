@@ -185,6 +185,25 @@ static json_t *join_checks(const json_t *report, const char *list)
     return json_string(buffer_text(&names));
 }
 
+/* A name with a dot cannot be that of another column. */
+static void add_measured(json_t *row, const json_t *report)
+{
+    AUTO_BUFFER struct buffer inexact = {0};
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_object_get(report, "measured"), i, item) {
+        const char *name = json_get_text(item, "name");
+        bool low = json_get_bool(item, "at_least"), estimate = json_get_bool(item, "estimate");
+        if (!strchr(name, '.'))
+            continue;
+        json_object_set(row, name, json_object_get(item, "value"));
+        if (low || estimate)
+            buffer_printf(&inexact, "%s%s%s%s", inexact.size > 0 ? " " : "", low ? ">=" : "",
+                          estimate ? "~" : "", name);
+    }
+    json_object_set_new(row, "inexact", json_string(buffer_text(&inexact)));
+}
+
 static json_t *brief_of(const json_t *report)
 {
     AUTO_BUFFER struct buffer target = {0};
@@ -202,6 +221,7 @@ static json_t *brief_of(const json_t *report)
                                        "complete", "nodes_expected", "cluster"};
     for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
         json_object_set(row, kept[i], json_object_get(report, kept[i]));
+    add_measured(row, report);
     return row;
 }
 
@@ -215,7 +235,7 @@ static int show_all(struct work *work, struct error *error)
         const json_t *own = work->runs.items[i].streams[0]->identity[IDENTITY_CLUSTER];
         clusters |= own != first && !json_equal(own, first);
     }
-    const struct column columns[] = {
+    const struct column fixed[] = {
         {"target", jobs ? NULL : "TARGET", NULL},
         {"job", jobs ? "JOB" : NULL, NULL},
         {"watch", jobs ? NULL : "WATCH", NULL},
@@ -232,8 +252,15 @@ static int show_all(struct work *work, struct error *error)
         {"cpu_use_at_least", NULL, NULL},
         {"nodes_expected", NULL, NULL},
         {"cluster", clusters ? "CLUSTER" : NULL, NULL},
-        {0},
+        {"inexact", NULL, NULL},
     };
+    struct column columns[ARRAY_SIZE(fixed) + MEASUREMENTS_MAX + 1] = {0};
+    struct column *next = mempcpy(columns, fixed, sizeof(fixed));
+    const char *name;
+    json_t *descriptor;
+    json_object_foreach(work->runs.catalog.descriptors, name, descriptor)
+        if (strchr(name, '.'))
+            next++->name = name;
     AUTO_OUTPUT struct output output;
     int r = output_open(&output, work->args->format, work->args->output, error);
     json_auto_t *rows = json_array();
@@ -392,7 +419,8 @@ static int run(const struct args *args, struct error *error)
 const struct verb verb_report = {
     .name = "report",
     .synopsis = "[OPTION]... [LOG]...",
-    .purpose = "say how well a job used its CPUs, or sum up stacks, from logs or from hpcd",
+    .purpose =
+        "say how well a job used what it was given, or sum up stacks, from logs or from hpcd",
     .takes = TAKES_REPORT | TAKES_OUTPUT,
     .max_operands = SIZE_MAX,
     .run = run,

@@ -11,14 +11,18 @@
 
 #include "client/cmd/follow.h"
 #include "client/cmd/forward.h"
+#include "client/cmd/run_cpus.h"
 #include "client/cmd/run_memory.h"
 #include "client/cmd/verbs.h"
+#include "client/report/report.h"
 #include "record/limits.h"
 #include "util/clock.h"
 #include "util/memory.h"
 
 struct command {
     pid_t pid;
+    const char *name; /* of its program; NULL until that has started */
+    struct run_cpus cpus;
     int fd;           /* a byte lets it go; an errno comes back if the exec fails */
     uint64_t held_ns; /* the CPU time that it had used by then */
     bool ended;
@@ -202,6 +206,19 @@ static void refine_accounting(const struct command *command, json_t *summary)
         raise_member(summary, "missed_cpu_ns", missed_ns);
 }
 
+/* A site's faulty thresholds must not cost the counts. */
+static json_t *find_findings(const json_t *summary)
+{
+    struct thresholds thresholds;
+    struct error error;
+    if (thresholds_load(NULL, &thresholds, &error) < 0) {
+        say("no findings: %s", error.text);
+        return NULL;
+    }
+    json_auto_t *report = report_of_summary(summary, &thresholds);
+    return json_incref(json_object_get(report, "findings"));
+}
+
 static void amend(json_t *summary, void *context)
 {
     struct command *command = context;
@@ -221,6 +238,10 @@ static void amend(json_t *summary, void *context)
     } else if (command->ended) {
         json_object_set_new(summary, "exit_status", json_integer(command->end.si_status));
     }
+    if (command->name && !command->stops_watch) {
+        json_object_set_new(summary, "command", json_text(command->name));
+        run_cpus_describe(&command->cpus, summary);
+    }
 
     /* What the report says where nobody may be looking, or has no place for, goes to stderr too. */
     struct output *output = command->follow->output;
@@ -228,6 +249,8 @@ static void amend(json_t *summary, void *context)
     bool shown = output->fd == STDERR_FILENO &&
                  (format == &format_table || format == &format_json || format == &format_influx);
     command->end_shown = shown && command->ended;
+    if (format == &format_table && command->ended && !output->renderer.findings)
+        output->renderer.findings = find_findings(summary);
     if (!shown && format != &format_pcm)
         render_flaws(summary, &output->renderer.notes);
 }
@@ -296,9 +319,13 @@ static int count_command(const struct args *args, struct error *error)
         .context = command,
     };
     command->follow = &follow;
+    output.renderer.only_summary =
+        !json_get_u64(params, "interval_ns") && !json_get_bool(params, "per_cpu") &&
+        !json_get_bool(params, "per_socket") && !json_get_bool(params, "per_thread");
     r = follow_start(&follow, params, error) ?: output_flush(&output, error);
     if (r < 0)
         return r;
+    run_cpus_begin(&command->cpus);
     int failure = release(command);
     memory_policy.before_end = end_with_command;
     if (failure) {
@@ -309,6 +336,7 @@ static int count_command(const struct args *args, struct error *error)
         return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
     }
 
+    command->name = basename(args->operands[0]);
     r = follow_to_end(&follow, error);
     if (r < 0)
         say("%s", error->text);

@@ -323,6 +323,35 @@ static enum verdict check_pressure(UNUSED const struct node_facts *node, struct 
                          "boot with psi=1, on a kernel built with CONFIG_PSI");
 }
 
+/* The check has the name of a group of measurements. What a node lacks the hardware for is no
+ * fault.
+ */
+static enum verdict check_measurements(const struct node_facts *node, struct finding *finding)
+{
+    struct buffer *text = &finding->text;
+    json_auto_t *measured = json_array(), *reasons = json_array();
+    size_t i, n = 0;
+    const json_t *item;
+    json_array_foreach(json_object_get(node->status, "collectors"), i, item) {
+        if (!streq(json_get_text(item, "group"), finding->check))
+            continue;
+        n++;
+        const char *why = json_get_string(item, "limitation") ?: json_get_string(item, "absent");
+        json_append_once(why ? reasons : measured, why ?: json_get_text(item, "name"), SIZE_MAX);
+        finding->remedy = finding->remedy ?: json_get_string(item, "remedy");
+    }
+    if (n == 0)
+        buffer_add_text(text, "no daemon answers that measures it");
+    else if (json_array_size(reasons) == 0)
+        buffer_add_text(text, "measured in full");
+    else if (json_array_size(measured) > 0 && !finding->remedy)
+        json_array_foreach(measured, i, item)
+            buffer_printf(text, "%s%s", i > 0 ? ", " : "measured: ", json_string_value(item));
+    json_array_foreach(reasons, i, item)
+        buffer_printf(text, "%s%s", text->size > 0 ? "; " : "", json_string_value(item));
+    return finding->remedy ? VERDICT_WARNING : VERDICT_OK;
+}
+
 static enum verdict check_descriptors(const struct node_facts *node, struct finding *finding)
 {
     struct rlimit own = {0};
@@ -383,6 +412,11 @@ const struct check checks[] = {
     {"scheduler", check_scheduler, FOR_ANYBODY},
     {"allocations", check_allocations, FOR_ADMINS},
     {"pressure", check_pressure, FOR_ANYBODY},
+    {"memory", check_measurements, FOR_ANYBODY},
+    {"io", check_measurements, FOR_ANYBODY},
+    {"gpu", check_measurements, FOR_ANYBODY},
+    {"network", check_measurements, FOR_ANYBODY},
+    {"energy", check_measurements, FOR_ANYBODY},
     {"descriptors", check_descriptors, FOR_ADMINS},
     {"log-space", check_log_space, FOR_ADMINS},
     {0},

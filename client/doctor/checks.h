@@ -22,6 +22,7 @@ enum verdict {
 };
 
 struct finding {
+    const char *check; /* given: its name */
     struct buffer text;
     const char *remedy; /* NULL if none is needed */
 };

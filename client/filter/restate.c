@@ -11,13 +11,14 @@ static const char *const always_true[] = {
     "start_us", "events", "run", "owner", "labels", "cgroups", "cpus", "stacks", "incomplete",
     "formulas", "filtered", "original", "unfiltered", "engine", "confined", "cores", "mixed_slices",
     "allocated", "lost_programs", "unchecked_ns", "counted_cpus", "exit_status", "signal",
-    "core_dumped", "measurements", "unmeasured", "measured_at_least", "measured_estimates", NULL,
+    "core_dumped", "measurements", "unmeasured", "measured_at_least", "measured_estimates",
+    "command", "programs_sampled", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {
     "cpu_totals", "steps", "usage", "cost", "missed_cpu_ns", "waiting_ns", "suspended_ns",
     "affinity", "accounting", "max_missed_cpu_ns", "measured", "measured_ns", "memory",
-    "gpus", NULL,
+    "programs", "gpus", "energy", "idle_cpu_ns", NULL,
 };
 /* clang-format on */
 

@@ -9,6 +9,7 @@ hpcctl_SOURCES += \
 	client/render/regions_csv.c \
 	client/render/remarks.c \
 	client/render/render.c client/render/render.h \
+	client/render/resources.c client/render/resources.h \
 	client/render/series.c client/render/series.h \
 	client/render/table.c client/render/table.h \
 	client/render/table_listing.c \

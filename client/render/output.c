@@ -102,8 +102,8 @@ int output_open(struct output *output, const struct format *format, const char *
     return open_named(output, format, path, STDOUT_FILENO, error);
 }
 
-/* NULL outside a launcher. Slurm's comes last, since mpirun inside a job passes it to all ranks. */
-static const char *find_rank(void)
+/* Slurm's comes last, since mpirun inside a job passes it to all ranks. */
+const char *output_rank(void)
 {
     static const char *const variables[] = {
         "OMPI_COMM_WORLD_RANK", "PMIX_RANK",      "PMI_RANK",
@@ -128,7 +128,7 @@ static void expand_name(const char *pattern, pid_t pid, struct buffer *name)
         else if (*c == 'p')
             buffer_printf(name, "%d", pid);
         else
-            buffer_add_text(name, *c == 'h' ? host : find_rank() ?: "0");
+            buffer_add_text(name, *c == 'h' ? host : output_rank() ?: "0");
     }
 }
 
@@ -136,7 +136,7 @@ static void expand_name(const char *pattern, pid_t pid, struct buffer *name)
  * file. A file system may have neither, which output_close() then notices if it can. */
 static bool claim_file(int fd)
 {
-    const char *rank = find_rank();
+    const char *rank = output_rank();
     char owner[32] = "";
     struct stat status;
     if (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
@@ -190,6 +190,7 @@ void output_close(struct output *output)
     if (output->format && output->format->release)
         output->format->release(&output->renderer);
     json_decref(output->renderer.pauses);
+    json_decref(output->renderer.findings);
     buffer_free(&output->renderer.out);
     buffer_free(&output->renderer.notes);
     json_decref(output->renderer.header);

@@ -36,5 +36,8 @@ int output_list(const struct format *format, const char *path, const struct colu
 int output_item(const struct format *format, const char *path, const struct column *columns,
                 const json_t *item, struct error *error);
 
+/* This process's rank, or NULL outside a launcher. */
+const char *output_rank(void);
+
 /* A line on stderr. */
 void say(const char *format, ...) PRINTF(1, 2);

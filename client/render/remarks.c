@@ -320,16 +320,12 @@ static void add_share(const json_t *summary, struct cpu_time time, struct buffer
 static void add_use(const json_t *summary, struct buffer *out)
 {
     AUTO_BUFFER struct buffer text = {0};
-    const json_t *usage = json_object_get(summary, "usage");
     struct cpu_time time = usage_cpu_time(summary);
     buffer_printf(&text, "CPU time %s%s", time.known && time.at_least ? "at least " : "",
                   time.known ? label_duration(time.ns).text
                              : "unknown: its cgroup went before it could be read");
     if (time.known)
         add_share(summary, time, &text);
-    if (json_get_u64(usage, "memory_peak_bytes"))
-        buffer_printf(&text, "; peak memory %s%s", json_get_bool(usage, "exact") ? "" : "at least ",
-                      label_size(json_get_u64(usage, "memory_peak_bytes")).text);
     add_line(out, &text);
     uint64_t missed_ns = json_get_u64(summary, "missed_cpu_ns");
     if (time.known && time.from_usage)

@@ -50,6 +50,9 @@ void render_target(const json_t *record, bool human, struct buffer *out)
         buffer_printf(out, "job%c%s", separator, json_get_text(record, "job"));
     else if (json_get_string(record, "cgroup"))
         buffer_printf(out, "cgroup%c%s", separator, json_get_text(record, "cgroup"));
+    else if (human && json_get_string(record, "command"))
+        buffer_printf(out, "%s (pid %ju)", json_get_text(record, "command"),
+                      (uintmax_t)json_get_u64(record, "pid"));
     else if (json_get_u64(record, "pid"))
         buffer_printf(
             out, "pid%c%ju", separator,

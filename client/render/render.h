@@ -24,8 +24,11 @@ struct renderer {
     uint64_t shape;  /* of the columns under those titles */
     bool hid_inputs; /* and has said so */
     json_t *pauses;  /* those that go on, each with the time elapsed at its last gap */
-    bool unsettled;  /* a tick is held back, as more of its rows may come */
-    void *state;     /* the format's own */
+    /* For `hpcctl run`: one block at the end, with no heading before the command's own output. */
+    bool only_summary;
+    json_t *findings; /* to go with the summary, or NULL */
+    bool unsettled;   /* a tick is held back, as more of its rows may come */
+    void *state;      /* the format's own */
 };
 
 struct format {
@@ -63,7 +66,7 @@ const struct format *format_find(const char *name);
 void render_cell(const struct column *column, const json_t *item, bool human, struct buffer *out);
 /* An array of strings, with a space between them. */
 void render_words(const json_t *words, struct buffer *out);
-/* "pid 4242" for people and "pid:4242" for programs. */
+/* "pid 4242" or "make (pid 4242)" for people and "pid:4242" for programs. */
 void render_target(const json_t *record, bool human, struct buffer *out);
 /* Cells for what a header says. */
 void render_interval(const json_t *header, bool human, struct buffer *out);
@@ -91,7 +94,7 @@ bool render_advance(struct renderer *renderer, const json_t *record, struct buff
 void render_cpus(const char *list, struct buffer *out);
 /* A line, if the record is of a stretch in which the job was suspended. */
 void render_suspension(const json_t *record, struct buffer *out);
-/* Lines on a job's CPU time against its CPUs, and its memory, if its summary has those. */
+/* Lines on a job's CPU time against its CPUs, if its summary has that. */
 void render_usage(const json_t *summary, struct buffer *out);
 /* `time_us` as local time for people, and as it is for programs. */
 void render_time(uint64_t time_us, bool human, struct buffer *out);
@@ -108,6 +111,8 @@ void table_record(struct renderer *renderer, const json_t *record);
 void table_steps(struct renderer *renderer, const json_t *summary);
 void table_regions(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
+void table_finding(struct renderer *renderer, const char *title, const char *evidence,
+                   const char *next);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */
 void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right);

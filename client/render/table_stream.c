@@ -144,7 +144,7 @@ static void add_heading(struct renderer *renderer, const json_t *header)
 void table_record(struct renderer *renderer, const json_t *record)
 {
     const char *type = json_get_text(record, "type");
-    if (streq(type, "header"))
+    if (streq(type, "header") && !renderer->only_summary)
         add_heading(renderer, record);
     if (streq(type, "summary"))
         table_summary(renderer, record);

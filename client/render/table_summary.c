@@ -1,4 +1,5 @@
 /* A summary for people: each total with every digit, its rate, and all that qualifies it. */
+#include "client/render/resources.h"
 #include "client/render/series.h"
 #include "client/render/table.h"
 #include "client/render/usage.h"
@@ -218,7 +219,27 @@ static void add_usage(struct renderer *renderer, const json_t *summary)
     AUTO_BUFFER struct buffer text = {0};
     render_usage(summary, &text);
     table_add_wrapped(renderer, buffer_text(&text));
-    add_balance(renderer, summary);
+    json_auto_t *lines = resources_describe(summary, false);
+    size_t i;
+    const json_t *line;
+    json_array_foreach(lines, i, line) {
+        buffer_clear(&text);
+        buffer_printf(&text, "%-*s ", RESOURCE_LABEL_WIDTH, json_get_text(line, "label"));
+        text_add_printable(&text, json_get_text(line, "text"));
+        table_add_hanging(renderer, buffer_text(&text), RESOURCE_LABEL_WIDTH + 1);
+    }
+}
+
+void table_finding(struct renderer *renderer, const char *title, const char *evidence,
+                   const char *next)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    buffer_printf(&text, "! %s. ", title);
+    text_add_printable(&text, evidence);
+    table_add_hanging(renderer, buffer_text(&text), 2);
+    buffer_clear(&text);
+    buffer_printf(&text, "  Next: %s", next);
+    table_add_hanging(renderer, buffer_text(&text), 8);
 }
 
 static void add_ending(struct renderer *renderer, const json_t *summary)
@@ -246,19 +267,28 @@ static void add_ending(struct renderer *renderer, const json_t *summary)
 void table_summary(struct renderer *renderer, const json_t *summary)
 {
     AUTO_BUFFER struct buffer text = {0};
-    buffer_add_text(&renderer->out, renderer->header ? "\n" : "");
+    buffer_add_text(&renderer->out, renderer->header && !renderer->only_summary ? "\n" : "");
     add_ending(renderer, summary);
     if (json_object_get(summary, "labels"))
         add_job_identity(renderer, summary);
+    add_usage(renderer, summary);
     add_totals(renderer, summary);
     table_steps(renderer, summary);
     table_regions(renderer, summary);
-    add_usage(renderer, summary);
-    if (!renderer->header)
-        render_unavailable(summary, &text);
+    add_balance(renderer, summary);
+    if (renderer->only_summary && render_is_user_mode(summary))
+        buffer_add_text(&text, "events were counted in user mode\n");
+    if (!renderer->header || renderer->only_summary)
+        render_unavailable(renderer->header ?: summary, &text);
     render_flaws(summary, &text);
     table_add_wrapped(renderer, buffer_text(&text));
     buffer_clear(&text);
+
+    size_t i;
+    const json_t *finding;
+    json_array_foreach(renderer->findings, i, finding)
+        table_finding(renderer, json_get_text(finding, "title"), json_get_text(finding, "evidence"),
+                      json_get_text(finding, "next"));
 
     const json_t *cost = json_object_get(summary, "cost");
     if (cost) {

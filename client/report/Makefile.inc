@@ -15,6 +15,7 @@ hpcctl_SOURCES += \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
+	client/report/layout_resources.c \
 	client/report/measured.c client/report/measured.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/memory.c client/report/memory.h \
@@ -24,6 +25,7 @@ hpcctl_SOURCES += \
 	client/report/page.c client/report/page.h \
 	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \
+	client/report/programs.c client/report/programs.h \
 	client/report/report.c client/report/report.h \
 	client/report/runs.c client/report/runs.h \
 	client/report/sandbox.c client/report/sandbox.h \

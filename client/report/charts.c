@@ -10,6 +10,7 @@
 /* Columns that share one tool-tip. */
 #define TIP_COLUMNS 6
 #define TICKS_MAX 7
+#define LIMIT_DRAWN 10
 #define HEAT_LEVELS 10
 #define HEAT_LABELS_MAX 32
 
@@ -60,6 +61,14 @@ static double round_up(double value)
     return value > 0 ? steps[i] * power : 0;
 }
 
+static double round_up_in(const struct curve *curve, double value)
+{
+    double unit = 1;
+    while (curve->in_bytes && value >= 1000 * unit)
+        unit *= 1024;
+    return round_up(value / unit) * unit;
+}
+
 struct scale {
     double low, high;
 };
@@ -98,18 +107,24 @@ static struct label label_signed(double value)
     return label;
 }
 
-static void draw_tips(const struct timeline *timeline, const struct cell *cells, struct buffer *out)
+static struct label label_value(const struct curve *curve, double value)
+{
+    return curve->in_bytes ? label_size(whole_part(value + 0.5, UINT64_MAX)) : label_signed(value);
+}
+
+static void draw_tips(const struct timeline *timeline, const struct curve *curve,
+                      struct buffer *out)
 {
     for (size_t first = 0; first < TIMELINE_COLUMNS; first += TIP_COLUMNS) {
         struct cell all = {0};
         for (size_t c = first; c < first + TIP_COLUMNS; c++)
-            cell_merge(&all, &cells[c]);
+            cell_merge(&all, &curve->cells[c]);
         buffer_printf(out, "<rect x=\"%zu\" width=\"%d\" height=\"%d\"><title>%s to %s: ", first,
                       TIP_COLUMNS, HEIGHT, time_at(timeline, first).text,
                       time_at(timeline, first + TIP_COLUMNS).text);
         if (all.weight > 0)
-            buffer_printf(out, "mean %s, from %s to %s", label_signed(cell_mean(&all)).text,
-                          label_signed(all.low).text, label_signed(all.high).text);
+            buffer_printf(out, "mean %s, from %s to %s", label_value(curve, cell_mean(&all)).text,
+                          label_value(curve, all.low).text, label_value(curve, all.high).text);
         buffer_printf(out, "%s</title></rect>", all.weight > 0 ? "" : "not known");
     }
 }
@@ -139,11 +154,14 @@ static bool is_clock(const struct timeline *timeline, const struct curve *curve)
            timeline->nodes->catalog->table.events[curve->event].is_clock;
 }
 
-static void draw_caption(const struct timeline *timeline, const struct curve *curve, bool has_given,
+static void draw_caption(const struct timeline *timeline, const struct curve *curve, bool dashed,
                          struct buffer *out)
 {
     const struct series *series = curve->series;
     struct label unit = series_rate_unit(series);
+    struct label limit =
+        label_printf("(%s %.20s)",
+                     dashed ? "dashed: limit of" : "limit:", label_value(curve, curve->limit).text);
     bool ipc = series->kind == SERIES_METRIC && streq(series->name, "ipc");
     html_add_between(out, "<figcaption><b>",
                      is_clock(timeline, curve) ? "CPUs busy"
@@ -151,13 +169,14 @@ static void draw_caption(const struct timeline *timeline, const struct curve *cu
                                                : series->name,
                      HTML_NAME_MAX, "</b>");
     html_add_between(out, " ",
-                     has_given                   ? "(dashed: given)"
+                     curve->limit > 0            ? limit.text
+                     : dashed                    ? "(dashed: given)"
                      : is_clock(timeline, curve) ? ""
                      : streq(unit.text, "/s")    ? "a second"
                                                  : unit.text,
                      HTML_NAME_MAX, curve->estimated ? " (estimated)" : "");
     uint64_t after_us = curve->peak_us - MIN(timeline->start_us, curve->peak_us);
-    buffer_printf(out, "<span>peak %s at %s", label_signed(curve->peak).text,
+    buffer_printf(out, "<span>peak %s at %s", label_value(curve, curve->peak).text,
                   label_time((double)after_us * NS_PER_US).text);
     json_auto_t *name = node_name(curve->peak_node);
     if (timeline->nodes->n > 1)
@@ -171,7 +190,8 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
     struct cell all = {0};
     for (size_t c = 0; c < TIMELINE_COLUMNS; c++)
         cell_merge(&all, &curve->cells[c]);
-    double given = 0;
+    /* A limit that is far above would flatten the curve. */
+    double given = curve->limit <= LIMIT_DRAWN * all.high ? curve->limit : 0;
     for (const struct node *node = timeline->nodes->items; node < nodes_end(timeline->nodes);
          node++)
         given = is_clock(timeline, curve) && !node->assumed && node->given > given ? node->given
@@ -179,12 +199,13 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
     /* A sample is read a moment off its time, and can so pass what was given. */
     struct scale scale = {-round_up(-all.low), given > 0 && all.high <= 1.02 * given
                                                    ? given
-                                                   : round_up(MAX(all.high, given))};
+                                                   : round_up_in(curve, MAX(all.high, given))};
     scale.high += scale.high == scale.low;
     buffer_printf(out, "<figure class=\"chart%s\">", curve == timeline->curves ? " wide" : "");
     draw_caption(timeline, curve, given > 0, out);
     buffer_printf(out, "<div class=\"scale\"><span>%s</span><span>%s</span><span>%s</span></div>",
-                  label_signed(scale.high).text, label_signed((scale.high + scale.low) / 2).text,
+                  label_value(curve, scale.high).text,
+                  label_value(curve, (scale.high + scale.low) / 2).text,
                   label_signed(scale.low + 0.0).text);
     open_plot(curve->series->name, out);
     buffer_printf(out, "<path class=\"grid\" d=\"M0 0h%dM0 %dh%d\"/>", TIMELINE_COLUMNS, HEIGHT / 2,
@@ -194,7 +215,7 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
         buffer_printf(out, "<path class=\"given\" d=\"M0 %dh%d\"/>", y_of(&scale, given),
                       TIMELINE_COLUMNS);
     draw_curve(curve->cells, &scale, out);
-    draw_tips(timeline, curve->cells, out);
+    draw_tips(timeline, curve, out);
     buffer_add_text(out, "</svg>");
     draw_axis(timeline, out);
     buffer_add_text(out, "</figure>\n");
@@ -224,10 +245,14 @@ void charts_draw_curves(const struct timeline *timeline, struct buffer *out)
                   timeline->nodes->n > 1 ? "Values are per node. The line is the mean of the nodes"
                                          : "The line is the mean",
                   timeline->n_reasons > 0 ? " Shaded stretches are gaps." : "");
-    for (size_t i = 0; i < timeline->n_curves; i++) {
-        if (timeline->curves[i].peak_node)
-            draw_chart(timeline, &timeline->curves[i], gaps, out);
-        if (i == 0)
+    /* The first, then the measurements, and then the other events and metrics. */
+    for (int rank = 0; rank < 3; rank++) {
+        for (size_t i = 0; i < timeline->n_curves; i++) {
+            const struct curve *curve = &timeline->curves[i];
+            if (curve->peak_node && rank == (i == 0 ? 0 : curve->is_measurement ? 1 : 2))
+                draw_chart(timeline, curve, gaps, out);
+        }
+        if (rank == 0)
             draw_gaps(timeline, out);
     }
     buffer_add_text(out, "</div>");

@@ -62,6 +62,9 @@ double node_demand(const struct node *node)
 {
     double room_ns = node_fewest_cores(node) * (node->active_ns - node->unsure_ns);
     double most = room_ns > 0 ? (node->cpu_ns + node->early_ns) / room_ns : 1;
+    /* A command has no stall times, but it cannot have left more unused than was idle. */
+    if (room_ns > 0 && 1 - node->idle_ns / room_ns > most)
+        most = 1 - node->idle_ns / room_ns;
     return MIN(most + known_or_zero(node->wait_others), 1);
 }
 

@@ -61,6 +61,8 @@ static const char *why_in_doubt(const struct node *node)
 {
     double early = node->early_ns / (node_cores(node) * node->active_ns);
     double others = known_or_zero(node->wait_others);
+    if (node->idle_ns < (1 - load(node)) * node_cores(node) * node->active_ns / 2)
+        return CROWDED;
     if (node->assumed)
         return UNALLOCATED;
     if (node->unsure_ns > 0 && node_demand(node) - load(node) > 2 * (early + others))

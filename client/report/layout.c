@@ -6,7 +6,7 @@
 #include "client/render/series.h"
 #include "client/report/figures.h"
 
-/* Less waiting than this is not worth a line. */
+/* Less time held than this is not worth a line. */
 #define WAIT_SHOWN 0.01
 /* Nor is less of a difference between a node's CPUs. */
 #define SPREAD_SHOWN 0.02
@@ -32,6 +32,7 @@ void layout_heading(struct layout *layout, const json_t *report)
 {
     AUTO_BUFFER struct buffer title = {0}, detail = {0};
     const json_t *nodes = json_object_get(report, "nodes");
+    buffer_add_text(&title, json_get_string(report, "command") ? "command " : "");
     render_target(report, true, &title);
     if (title.size > 0)
         title.data[0] = (char)toupper(title.data[0]);
@@ -50,15 +51,20 @@ void layout_heading(struct layout *layout, const json_t *report)
         buffer_add_text(&title, label_many(n, "node").text);
 
     const char *state = json_get_text(report, "state");
+    bool whole = json_get_string(report, "job") || json_get_string(report, "command");
     buffer_printf(&detail, "%s %s, from ",
-                  streq(state, "running")                                   ? "Running for"
-                  : streq(state, "ended") && json_get_string(report, "job") ? "Ran for"
-                                                                            : "Counted for",
+                  streq(state, "running")          ? "Running for"
+                  : streq(state, "ended") && whole ? "Ran for"
+                                                   : "Counted for",
                   json_get_figure(report, "elapsed_ns") > 0
                       ? label_time(json_get_figure(report, "elapsed_ns")).text
                       : "an unknown time");
     render_time(json_get_u64(report, "start_us"), true, &detail);
     buffer_add_text(&detail, json_get_bool(report, "complete") ? "" : " (incomplete data)");
+    if (json_get_string(report, "signal"))
+        buffer_printf(&detail, "; killed by %s", json_get_text(report, "signal"));
+    if (json_get_u64(report, "exit_status") > 0)
+        buffer_printf(&detail, "; exit status %ju", (uintmax_t)json_get_u64(report, "exit_status"));
     if (json_is_integer(json_object_get(report, "owner")))
         buffer_printf(&detail, "; uid %ju", (uintmax_t)json_get_u64(report, "owner"));
     const char *key;
@@ -118,42 +124,6 @@ static void show_held(struct layout *layout, const json_t *report, struct buffer
         return;
     buffer_add_text(text, ", which CPU use leaves out");
     layout->type->fact(layout, "Held", buffer_text(text));
-}
-
-static void show_waits(struct layout *layout, const json_t *report, struct buffer *text)
-{
-    static const char *const waits[][3] = {
-        {"cpu", "wait_own", "for CPUs that its own tasks had"},
-        {"cpu", "wait_others", "for CPUs that other work had"},
-        {"memory", "wait", "for memory"},
-    };
-    buffer_clear(text);
-    for (size_t i = 0; i < ARRAY_SIZE(waits); i++) {
-        const json_t *part = json_object_get(report, waits[i][0]);
-        double share = json_get_figure(part, waits[i][1]);
-        if (share >= WAIT_SHOWN)
-            buffer_printf(text, "%s%s%s%s %s", text->size > 0 ? "; " : "",
-                          bound(part, "wait_at_least"), label_percent(share).text,
-                          text->size > 0 ? "" : " of the time", waits[i][2]);
-    }
-    if (text->size > 0)
-        layout->type->fact(layout, "Waiting", buffer_text(text));
-}
-
-static void show_memory(struct layout *layout, const json_t *report, struct buffer *text)
-{
-    const json_t *memory = json_object_get(report, "memory");
-    buffer_clear(text);
-    if (json_get_u64(memory, "peak_bytes"))
-        buffer_printf(text, "%s%s at its peak", bound(memory, "at_least"),
-                      label_size(json_get_u64(memory, "peak_bytes")).text);
-    if (text->size > 0 && count_nodes(report) > 1)
-        buffer_printf(text, ", on %s", json_get_text(memory, "peak_node"));
-    if (json_is_integer(json_object_get(memory, "major_faults")))
-        buffer_printf(text, "%s%s%s", text->size > 0 ? "; " : "", bound(memory, "faults_at_least"),
-                      label_many(json_get_u64(memory, "major_faults"), "major page fault").text);
-    if (text->size > 0)
-        layout->type->fact(layout, "Memory", buffer_text(text));
 }
 
 /* `rank` is NULL where each has a bar. */
@@ -224,8 +194,7 @@ void layout_usage(struct layout *layout, const json_t *report)
     layout->type->section(layout, "Use", false);
     show_cpu(layout, report, &text);
     show_held(layout, report, &text);
-    show_waits(layout, report, &text);
-    show_memory(layout, report, &text);
+    layout_resources(layout, report);
     show_balance(layout, json_object_get(report, "nodes"), "By node", &text);
     show_balance(layout, json_object_get(report, "cpus"), "By CPU", &text);
 }
@@ -261,8 +230,7 @@ static json_t *measure_row(const struct series *series, const json_t *report)
                      buffer_text(&basis));
 }
 
-/* Leaves out each column that has nothing but its title, and takes the rows. */
-static void show_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out)
+void layout_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out)
 {
     json_auto_t *rows = taken;
     if (json_array_size(rows) < 2)
@@ -293,7 +261,7 @@ static void show_measures(struct layout *layout, const json_t *report)
     for (const struct series *s = list.items; s < list.items + list.n; s++)
         if (json_is_number(series_value(s, report)) && n++ < MEASURES_MAX)
             json_array_append_new(rows, measure_row(s, report));
-    show_table(layout, "Events and metrics", rows, n - MIN(n, MEASURES_MAX));
+    layout_table(layout, "Events and metrics", rows, n - MIN(n, MEASURES_MAX));
 }
 
 static struct label if_known(struct label (*label)(double), double value)
@@ -350,11 +318,12 @@ static void show_parts(struct layout *layout, const json_t *report, const char *
     size_t n = MIN(json_array_size(parts), layout->max_rows);
     for (size_t i = 0; i < n; i++)
         json_array_append_new(rows, row_of(json_array_get(parts, i), report));
-    show_table(layout, title, rows, json_array_size(parts) - n);
+    layout_table(layout, title, rows, json_array_size(parts) - n);
 }
 
 void layout_measures(struct layout *layout, const json_t *report)
 {
+    layout_resource_tables(layout, report);
     show_measures(layout, report);
     show_parts(
         layout, report, "steps", "Steps",
@@ -425,4 +394,5 @@ void layout_notes(struct layout *layout, const json_t *report)
     const json_t *note;
     json_array_foreach(json_object_get(report, "notes"), i, note)
         layout->type->fact(layout, "", json_string_value(note) ?: "");
+    layout_unmeasured(layout, report);
 }

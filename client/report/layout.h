@@ -28,9 +28,16 @@ struct layout_type {
 };
 
 void layout_heading(struct layout *layout, const json_t *report);
-/* CPUs, memory and balance. */
+/* CPUs, other resources and balance. */
 void layout_usage(struct layout *layout, const json_t *report);
-/* Events, metrics, steps and regions. */
+/* Programs, GPUs, events, metrics, steps and regions. */
 void layout_measures(struct layout *layout, const json_t *report);
 void layout_findings(struct layout *layout, const json_t *report);
 void layout_notes(struct layout *layout, const json_t *report);
+
+/* Parts of those. */
+void layout_resources(struct layout *layout, const json_t *report);
+void layout_resource_tables(struct layout *layout, const json_t *report);
+void layout_unmeasured(struct layout *layout, const json_t *report);
+/* Leaves out each column that has nothing but its title, and takes the rows. */
+void layout_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out);

@@ -1,5 +1,6 @@
 #include "client/report/nodes.h"
 
+#include "client/report/measured.h"
 #include "util/clock.h"
 
 /* One stream's end and the next one's start are read off the wall clock apart. */
@@ -236,6 +237,13 @@ static void measure(struct node *node, const struct catalog *catalog, uint64_t t
         node->overran |= stream->overran && !told_time;
         node->no_cgroup |= stream_totals_has_flaw(stream, "no-cgroup");
         node->affinity = json_string_value(stream_totals_detail(stream, "affinity"));
+        node->idle_ns +=
+            stream->summary_stands && !told ? number_at(stream->about, "idle_cpu_ns") : NAN;
+    }
+    if (!stream_totals_detail(*node->streams, "usage")) {
+        struct measured_figure user = node_measured(node, catalog, "cpu.user_ns");
+        node->user_ns = user.at_least ? NAN : user.value;
+        node->system_ns = node_measured(node, catalog, "cpu.system_ns").value;
     }
     struct cpuset all = {0};
     find_given(node, told, &all);

@@ -36,6 +36,7 @@ struct node {
     bool declared;     /* by the scheduler or the user, so nothing held it to them */
     bool outgrew;      /* it used more than its last cpuset had, so what it was given is unknown */
     const char *affinity;
+    double idle_ns; /* that those CPUs were idle while a command ran; unknown with --given */
 
     double user_ns, system_ns, memory_peak, major_faults;
     /* Shares of the time in which a task waited: behind the job's own, behind others, for memory.

@@ -6,6 +6,7 @@
 #include "client/report/measures.h"
 #include "client/report/memory.h"
 #include "client/report/node_figures.h"
+#include "client/report/programs.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -149,12 +150,34 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
         describe_cpus(nodes), "nodes_expected",
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);
+    static const char *const of_command[] = {"command", "exit_status", "signal"};
+    for (size_t i = 0; i < ARRAY_SIZE(of_command); i++)
+        json_object_set(report, of_command[i], any_member(run, of_command[i]));
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);
     json_object_set_new(report, "gpus", gpus_describe(nodes));
+    programs_add(report, nodes);
     parts_add(report, nodes);
     findings_add(report, nodes, thresholds);
     notes_add(report, nodes, origin);
     return report;
+}
+
+json_t *report_of_summary(const json_t *summary, const struct thresholds *thresholds)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    json_add(&text, summary);
+    buffer_add_text(&text, "\n");
+    CLEANUP(log_parser_free) struct log_parser parser = {0};
+    CLEANUP(runs_free) struct runs runs = {.catalog.table.limit = CATALOG_EVENTS_MAX};
+    const struct log_record *record = log_parse(&parser, buffer_text(&text));
+    if (record)
+        runs_take(&runs, record, 0, NULL);
+    runs_settle(&runs);
+    if (runs.n == 0)
+        return NULL;
+    CLEANUP(nodes_free) struct nodes nodes = {0};
+    nodes_make(&nodes, runs.items, &runs.catalog, 0);
+    return report_make(&nodes, thresholds, &(struct origin){0});
 }

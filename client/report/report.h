@@ -13,5 +13,7 @@ struct origin {
 
 json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
                     const struct origin *origin);
+/* The report of a log that has only this summary; NULL if that is no record. */
+json_t *report_of_summary(const json_t *summary, const struct thresholds *thresholds);
 /* Adds `complete`, `notes`, and what is known to be missing. */
 void notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin);

@@ -121,11 +121,7 @@ static void draw_table(struct layout *layout, const json_t *rows)
 static void draw_finding(struct layout *layout, const char *title, const char *evidence,
                          const char *next)
 {
-    struct screen *screen = screen_of(layout);
-    buffer_printf(&screen->line, "! %s. ", title);
-    finish(screen, evidence, 2);
-    buffer_add_text(&screen->line, "  Next: ");
-    finish(screen, next, 8);
+    table_finding(screen_of(layout)->renderer, title, evidence, next);
 }
 
 static void draw_note(struct layout *layout, const char *text)

@@ -101,28 +101,15 @@ static void keep_array(char **text, struct span value)
 static void take_summary(struct stream_totals *stream, struct catalog *catalog,
                          const struct log_record *record)
 {
-    static const char *const names[] = {"end",
-                                        "running",
-                                        "incomplete",
-                                        "cpus",
-                                        "usage",
-                                        "confined",
-                                        "missed_cpu_ns",
-                                        "metrics",
-                                        "unfiltered",
-                                        "cores",
-                                        "waiting_ns",
-                                        "suspended_ns",
-                                        "affinity",
-                                        "lost_programs",
-                                        "regions_incomplete",
-                                        "max_missed_cpu_ns",
-                                        "filtered",
-                                        "unmeasured",
-                                        "measured_at_least",
-                                        "measured_estimates",
-                                        "gpus",
-                                        NULL};
+    /* clang-format off */
+    static const char *const names[] = {
+        "end", "running", "incomplete", "cpus", "usage", "confined", "missed_cpu_ns", "metrics",
+        "unfiltered", "cores", "waiting_ns", "suspended_ns", "affinity", "lost_programs",
+        "regions_incomplete", "max_missed_cpu_ns", "filtered", "unmeasured", "measured_at_least",
+        "measured_estimates", "memory", "gpus", "programs_sampled", "command", "exit_status",
+        "signal", "idle_cpu_ns", NULL,
+    };
+    /* clang-format on */
     /* Of two copies of one summary, a filtered one gives way. */
     bool better =
         json_get_bool(stream->about, "filtered") && !record_member(record, SPAN("filtered")).text;
@@ -143,6 +130,7 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
     keep_members(stream, record, names);
     keep_array(&stream->steps, record_member(record, SPAN("steps")));
     keep_array(&stream->regions, record_member(record, SPAN("regions")));
+    keep_array(&stream->programs, record_member(record, SPAN("programs")));
 }
 
 static bool counted_something(const struct member *counts)
@@ -334,6 +322,7 @@ void stream_totals_free(struct stream_totals *stream)
     free(stream->cpu_ns);
     free(stream->steps);
     free(stream->regions);
+    free(stream->programs);
     json_decref(stream->live_regions);
     gaps_free(&stream->gaps);
     seen_free(&stream->seen);

@@ -44,6 +44,7 @@ struct stream_totals {
     bool cpus_from_summary;
     char *steps; /* the summary's arrays, as text */
     char *regions;
+    char *programs;
     json_t *live_regions; /* the latest record of each, as text */
     struct gaps gaps;
 

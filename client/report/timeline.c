@@ -6,6 +6,10 @@
 #define HEAT_CPUS_MAX 512
 /* Less than this is the clocks' jitter, and no hole in a log. */
 #define HOLE_US 50000
+/* A measurement gets no chart for less: of the time, in all, and on average. */
+#define TRIVIAL_SHARE 0.02
+#define TRIVIAL_BYTES (1 << 20)
+#define TRIVIAL_CALLS_A_NS 1e-6
 
 /* One stream's part in the second reading. */
 struct stream_chart {
@@ -365,35 +369,82 @@ static void choose_curves(struct timeline *timeline, const json_t *report)
         }
 }
 
-/* Those that were ever above 0. A sum is drawn as a rate. */
-static void add_measured_curves(struct timeline *timeline, const json_t *report)
+/* The groups that come first, in their order, and what a second a second means in each. */
+static const struct group {
+    const char *prefix, *busy;
+} groups[] = {{"memory.", NULL},
+              {"gpu.", "GPUs"},
+              {"io.", "threads"},
+              {"cpu.", NULL},
+              {"pressure.", "share of the time"},
+              {"", NULL}};
+
+static const struct group *group_of(const char *name)
+{
+    const struct group *group = groups;
+    while (!skip_prefix(name, group->prefix))
+        group++;
+    return group;
+}
+
+/* Some only explain another, or repeat it. Of the rest, a mere trickle gets no chart. */
+static bool is_worth_a_chart(const struct timeline *timeline, const json_t *item)
+{
+    static const char *const unwanted[] = {"memory.limit_bytes", "memory.peak_bytes",
+                                           "memory.limit_ooms",  "memory.major_faults",
+                                           "gpu.given_ns",       "network.alone_ns"};
+    const char *name = json_get_text(item, "name"), *unit = json_get_text(item, "unit");
+    for (size_t i = 0; i < ARRAY_SIZE(unwanted); i++)
+        if (streq(name, unwanted[i]))
+            return false;
+    double time_ns = timeline->span_us * NS_PER_US * (double)timeline->nodes->n;
+    double least = streq(unit, "ns")      ? TRIVIAL_SHARE * time_ns
+                   : streq(unit, "bytes") ? TRIVIAL_BYTES
+                   : streq(strrchr(name, '_') ?: "", "_calls") ? TRIVIAL_CALLS_A_NS * time_ns
+                                                               : 0;
+    return json_number_value(json_object_get(item, "value")) > least;
+}
+
+/* A sum is drawn as a rate. */
+static void add_measured_curve(struct timeline *timeline, const json_t *report, const json_t *item)
 {
     static const struct {
         const char *unit, *level, *rate;
         double scale;
     } units[] = {{"ns", "s", "seconds a second", 1e-9},
                  {"uJ", "J", "W", 1e-6},
-                 {"bytes", "bytes", "bytes a second", 1},
+                 {"bytes", "", "a second", 1},
                  {NULL, "", "a second", 1}};
+    const char *name = json_get_text(item, "name"), *unit = json_get_text(item, "unit");
+    size_t m = event_table_find(&timeline->runs->catalog.measurements, name), u = 0;
+    if (m >= MEASUREMENTS_MAX)
+        return;
+    while (units[u].unit && !streq(units[u].unit, unit))
+        u++;
+    struct measured_curve *measured = &timeline->measured[m];
+    const char *rate = (streq(unit, "ns") ? group_of(name)->busy : NULL) ?: units[u].rate;
+    measured->is_sum = streq(json_get_text(item, "kind"), "sum");
+    measured->series =
+        (struct series){json_get_string(item, "title") ?: name, SERIES_METRIC,
+                        measured->is_sum ? rate : units[u].level, .scale = units[u].scale};
+    struct curve *curve = measured->curve = &timeline->curves[timeline->n_curves++];
+    curve->series = &measured->series;
+    curve->event = NO_EVENT;
+    curve->estimated = json_get_bool(item, "estimate");
+    curve->is_measurement = true;
+    curve->in_bytes = streq(unit, "bytes");
+    if (streq(name, "memory.needed_bytes"))
+        curve->limit = (double)json_get_u64(json_object_get(report, "memory"), "limit_bytes");
+}
+
+static void add_measured_curves(struct timeline *timeline, const json_t *report)
+{
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(report, "measured"), i, item) {
-        const char *name = json_get_text(item, "name");
-        size_t m = event_table_find(&timeline->runs->catalog.measurements, name), u = 0;
-        if (m >= MEASUREMENTS_MAX || json_number_value(json_object_get(item, "value")) <= 0)
-            continue;
-        while (units[u].unit && !streq(units[u].unit, json_get_text(item, "unit")))
-            u++;
-        struct measured_curve *measured = &timeline->measured[m];
-        measured->is_sum = streq(json_get_text(item, "kind"), "sum");
-        measured->series = (struct series){json_get_string(item, "title") ?: name, SERIES_METRIC,
-                                           measured->is_sum ? units[u].rate : units[u].level,
-                                           .scale = units[u].scale};
-        measured->curve = &timeline->curves[timeline->n_curves++];
-        measured->curve->series = &measured->series;
-        measured->curve->event = NO_EVENT;
-        measured->curve->estimated = json_get_bool(item, "estimate");
-    }
+    for (const struct group *group = groups; group < groups + ARRAY_SIZE(groups); group++)
+        json_array_foreach(json_object_get(report, "measured"), i, item)
+            if (group_of(json_get_text(item, "name")) == group && is_worth_a_chart(timeline, item))
+                add_measured_curve(timeline, report, item);
 }
 
 /* The CPUs that it was given, or else all that have rows. */

@@ -32,6 +32,9 @@ struct curve {
     uint64_t peak_us;
     const struct node *peak_node; /* NULL if there was no value */
     bool estimated;
+    bool is_measurement;
+    bool in_bytes;
+    double limit; /* to be drawn with it; or 0 */
 };
 
 struct heat {

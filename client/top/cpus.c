@@ -11,7 +11,7 @@ void top_cpus_free(struct top_cpus *cpus)
     json_decref(TAKE(cpus->times));
 }
 
-static json_t *read_times(void)
+json_t *top_cpu_times(void)
 {
     enum {
         USER,
@@ -33,13 +33,15 @@ static json_t *read_times(void)
         if (!at || !isdigit((unsigned char)*name))
             continue;
         *at++ = '\0';
-        uint64_t busy = 0, total = 0;
+        uint64_t busy = 0, idle = 0, total = 0;
         for (int field = USER; field < FIELDS; field++) {
             uint64_t ticks = strtoull(at, &at, 10);
             total += ticks;
+            idle += field == IDLE || field == IOWAIT ? ticks : 0;
             busy += field == IDLE || field == IOWAIT || field == STEAL ? 0 : ticks;
         }
-        json_object_set_new(times, name, json_pack("[o, o]", json_u64(busy), json_u64(total)));
+        json_object_set_new(
+            times, name, json_pack("[o, o, o]", json_u64(busy), json_u64(total), json_u64(idle)));
     }
     fclose(file);
     return times;
@@ -64,7 +66,7 @@ void top_cpus_take(struct top_cpus *cpus, const json_t *record)
     const char *type = json_get_text(record, "type");
     if (streq(type, "header")) {
         json_decref(cpus->times);
-        cpus->times = read_times();
+        cpus->times = top_cpu_times();
         json_object_clear(cpus->sums);
     }
     if (!streq(type, "sample") || !json_object_get(record, "cpu"))
@@ -113,7 +115,7 @@ void top_cpus_update(struct top_cpus *cpus)
     if (json_object_size(cpus->sums) == 0)
         return;
     json_auto_t *before = cpus->times, *sums = TAKE(cpus->sums);
-    cpus->times = read_times();
+    cpus->times = top_cpu_times();
     const char *name;
     json_t *sum;
     size_t i = 0;

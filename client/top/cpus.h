@@ -10,6 +10,9 @@ struct top_cpus {
     json_t *times; /* by CPU: its busy and total time at the last update */
 };
 
+/* By CPU: its busy, total and idle ticks. NULL if they cannot be read. */
+json_t *top_cpu_times(void);
+
 void top_cpus_free(struct top_cpus *cpus);
 /* Any record of the watch. */
 void top_cpus_take(struct top_cpus *cpus, const json_t *record);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "client/render/render.h"
+#include "client/render/resources.h"
 #include "client/render/series.h"
 #include "client/render/usage.h"
 #include "client/top/grid.h"
@@ -20,6 +21,7 @@ struct detail {
     struct series_list series; /* those that can be counted */
     const char *clock;         /* the event that is CPU time, or NULL */
     const char *parts;         /* "steps" or "regions", while those are drawn */
+    json_t **processes;        /* likewise */
 };
 
 static void add_metrics(struct detail *detail)
@@ -92,6 +94,7 @@ static void draw_use(const struct detail *detail, struct page *page)
 {
     AUTO_BUFFER struct buffer text = {0};
     render_usage(detail->summary, &text);
+    json_auto_t *lines = resources_describe(detail->summary, false);
     if (text.size == 0)
         return;
     page_end_line(page);
@@ -107,6 +110,14 @@ static void draw_use(const struct detail *detail, struct page *page)
         page_end_line(page);
     }
     draw_lines(page, STYLE_PLAIN, &text);
+    size_t i;
+    const json_t *line;
+    json_array_foreach(lines, i, line) {
+        buffer_printf(&text, "%-*s %s", RESOURCE_LABEL_WIDTH, json_get_text(line, "label"),
+                      json_get_text(line, "text"));
+        page_paragraph(page, STYLE_PLAIN, buffer_text(&text));
+        buffer_clear(&text);
+    }
 }
 
 enum {
@@ -308,6 +319,87 @@ static void draw_steps_and_regions(struct detail *detail, struct page *page)
     draw_lines(page, STYLE_WARNING, &notes);
 }
 
+enum {
+    PROCESS_PID,
+    PROCESS_NAME,
+    PROCESS_STATE,
+    PROCESS_CPU,
+    PROCESS_CPUS,
+    PROCESS_THREADS,
+    PROCESS_TIME,
+    PROCESS_MEMORY,
+};
+
+static const char *state_name(const char *letter)
+{
+    static const char *const names[][2] = {{"R", "running"}, {"S", "sleeping"}, {"D", "blocked"},
+                                           {"T", "stopped"}, {"t", "traced"},   {"Z", "zombie"}};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (streq(letter, names[i][0]))
+            return names[i][1];
+    return letter;
+}
+
+static struct label label_plain(uint64_t number)
+{
+    return label_printf("%ju", (uintmax_t)number);
+}
+
+static void process_cell(const void *context, size_t row, int id, struct grid_cell *cell)
+{
+    const json_t *process = ((const struct detail *)context)->processes[row];
+    const char *state = json_get_text(process, "state");
+    if (id == PROCESS_NAME || id == PROCESS_CPUS) {
+        buffer_add_text(cell->text, json_get_text(process, id == PROCESS_NAME ? "name" : "cpus"));
+    } else if (id == PROCESS_STATE) {
+        buffer_add_text(cell->text, state_name(state));
+        cell->style = streq(state, "R")   ? STYLE_GOOD
+                      : streq(state, "S") ? STYLE_FAINT
+                                          : STYLE_WARNING;
+    } else if (id == PROCESS_TIME) {
+        add_member(cell, process, "cpu_ns", label_duration);
+    } else if (id == PROCESS_MEMORY) {
+        add_member(cell, process, "memory_bytes", label_size);
+    } else {
+        add_member(cell, process,
+                   id == PROCESS_PID   ? "pid"
+                   : id == PROCESS_CPU ? "cpu"
+                                       : "threads",
+                   label_plain);
+    }
+}
+
+static int by_pid(const void *left, const void *right)
+{
+    uint64_t a = json_get_u64(*(json_t *const *)left, "pid");
+    uint64_t b = json_get_u64(*(json_t *const *)right, "pid");
+    return (a > b) - (a < b);
+}
+
+/* By pid, so that rows stay in their places and ranks in their order. */
+static void draw_processes(struct detail *detail, struct page *page, const json_t *answer)
+{
+    struct table_column columns[] = {
+        {"PID", TABLE_NUMBER, .id = PROCESS_PID},
+        {"PROCESS", TABLE_TEXT, .least = 10, .most = 64, .id = PROCESS_NAME},
+        {"STATE", TABLE_TEXT, .least = 8, .most = 8, .rank = 1, .id = PROCESS_STATE},
+        {"ON CPU", TABLE_NUMBER, .rank = 2, .id = PROCESS_CPU},
+        {"MAY USE", TABLE_TEXT, .least = 10, .most = 64, .rank = 3, .id = PROCESS_CPUS},
+        {"THREADS", TABLE_NUMBER, .rank = 6, .id = PROCESS_THREADS},
+        {"CPU TIME", TABLE_NUMBER, .rank = 4, .id = PROCESS_TIME},
+        {"RESIDENT", TABLE_NUMBER, .rank = 5, .id = PROCESS_MEMORY},
+    };
+    const json_t *processes = json_object_get(answer, "processes");
+    size_t n = json_array_size(processes);
+    AUTO_FREE json_t **order = detail->processes = array_new(n, sizeof(json_t *));
+    for (size_t i = 0; i < n; i++)
+        order[i] = json_array_get(processes, i);
+    qsort(order, n, sizeof(json_t *), by_pid);
+    draw_grid(detail, page, (struct grid){columns, ARRAY_SIZE(columns), n, .cell = process_cell});
+    if (json_get_bool(answer, "more"))
+        page_paragraph(page, STYLE_FAINT, "the job has more processes than these");
+}
+
 static void drop_unavailable(struct series_list *list)
 {
     size_t n = 0;
@@ -346,6 +438,7 @@ void view_draw_detail(const struct view *view, struct page *page)
     draw_events(&detail, page);
     draw_cpus(&detail, page);
     draw_steps_and_regions(&detail, page);
+    draw_processes(&detail, page, poller->processes);
     json_decref(detail.stretch);
     series_list_free(&detail.series);
 }

@@ -19,14 +19,18 @@ static const struct table_column job_columns[] = {
     {"CPUS", TABLE_NUMBER, .least = 5, .rank = 1, .id = BY_CPUS},
     {"OF", TABLE_NUMBER, .least = 3, .rank = 3, .id = BY_GIVEN},
     {"USE", TABLE_NUMBER, .least = 4, .rank = 2, .id = BY_USE},
-    {"", TABLE_PICTURE, .least = 8, .most = 12, .rank = 10, .id = CELL_BAR},
+    {"", TABLE_PICTURE, .least = 8, .most = 12, .rank = 11, .id = CELL_BAR},
     {"HISTORY", TABLE_PICTURE, .least = 10, .most = 40, .rank = 4, .id = CELL_HISTORY},
+    {"MEMORY", TABLE_NUMBER, .least = 8, .rank = 4, .id = BY_MEMORY},
+    {"READ/s", TABLE_NUMBER, .least = 8, .rank = 8, .id = BY_READ},
+    {"WRITE/s", TABLE_NUMBER, .least = 8, .rank = 8, .id = BY_WRITE},
+    {"GPU", TABLE_NUMBER, .least = 4, .rank = 4, .id = BY_GPU},
     {"IPC", TABLE_NUMBER, .least = 5, .rank = 4, .id = BY_IPC},
-    {"CSW/s", TABLE_NUMBER, .least = 6, .rank = 8, .id = BY_SWITCHES},
-    {"MIGR/s", TABLE_NUMBER, .least = 6, .rank = 11, .id = BY_MIGRATIONS},
-    {"FAULT/s", TABLE_NUMBER, .least = 7, .rank = 9, .id = BY_FAULTS},
+    {"CSW/s", TABLE_NUMBER, .least = 6, .rank = 9, .id = BY_SWITCHES},
+    {"MIGR/s", TABLE_NUMBER, .least = 6, .rank = 12, .id = BY_MIGRATIONS},
+    {"FAULT/s", TABLE_NUMBER, .least = 7, .rank = 10, .id = BY_FAULTS},
     {"NOTE", TABLE_TEXT, .least = 10, .most = 10, .rank = 6, .id = CELL_NOTE, .optional = true},
-    {"LABELS", TABLE_TEXT, .least = 12, .most = 40, .rank = 12, .id = CELL_LABELS,
+    {"LABELS", TABLE_TEXT, .least = 12, .most = 40, .rank = 13, .id = CELL_LABELS,
      .optional = true},
 };
 
@@ -119,7 +123,7 @@ static size_t choose_columns(const struct table_column *all, size_t n_all,
     listing->sortable = 0;
     for (const struct table_column *column = all; column < all + n_all; column++) {
         int id = column->id;
-        bool wanted = id < BY_IPC || id >= QUANTITIES;
+        bool wanted = id < BY_MEMORY || id >= QUANTITIES;
         for (size_t i = 0; i < rows->n && !wanted; i++)
             wanted = rows->items[i].figures[id].applies;
         if (!wanted)

@@ -139,14 +139,16 @@ void page_add_plain(struct page *page, struct buffer *out)
 
 struct label figure_label(struct figure figure, enum quantity quantity)
 {
-    const char *mark = figure.estimate ? "~" : "";
+    const char *mark = figure.estimate ? "~" : figure.at_least ? ">=" : "";
     if (isnan(figure.value))
         return label_printf("%s", figure.applies ? "?" : "-");
     if (quantity == BY_AGE)
         return label_duration((uint64_t)figure.value);
     if (quantity == BY_GIVEN)
         return label_printf("%.0f", figure.value);
-    if (quantity == BY_USE)
+    if (quantity == BY_MEMORY || quantity == BY_READ || quantity == BY_WRITE)
+        return label_printf("%s%.20s", mark, label_size(whole_part(figure.value, UINT64_MAX)).text);
+    if (quantity == BY_USE || quantity == BY_GPU)
         return label_printf("%s%.0f%%", mark, figure.value * 100);
     if (quantity == BY_CPUS || quantity == BY_IPC)
         return label_printf("%s%.2f", mark, figure.value);

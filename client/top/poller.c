@@ -7,6 +7,8 @@
 
 /* Rounds are spaced so that they take at most one part in this many of the daemon's time. */
 #define SPACING 50
+/* About what it takes the daemon to read one from /proc. */
+#define PROCESS_COST_NS (50 * NS_PER_US)
 #define RETRY_NS (250 * NS_PER_MS)
 #define FIRST_RATES_NS (300 * NS_PER_MS)
 #define SILENCE_NS (3 * NS_PER_S)
@@ -17,6 +19,7 @@ static void mark_stale(struct poller *poller)
     top_rows_mark_stale(&poller->jobs);
     top_rows_mark_stale(&poller->cpus.rows);
     json_decref(TAKE(poller->last_summary));
+    json_decref(TAKE(poller->processes));
     poller->summary_stale = true;
 }
 
@@ -83,6 +86,7 @@ void poller_choose(struct poller *poller, const char *job)
     poller->choice_is_new = poller->chosen;
     json_decref(TAKE(poller->summary));
     json_decref(TAKE(poller->last_summary));
+    json_decref(TAKE(poller->processes));
     *poller->no_summary.text = '\0';
 }
 
@@ -147,6 +151,15 @@ static void take_counts(struct poller *poller, const json_t *result, const struc
         end_round(poller);
 }
 
+static void take_processes(struct poller *poller, json_t *result)
+{
+    json_decref(poller->processes);
+    poller->processes = poller->choice_is_new ? NULL : json_incref(result);
+    poller->cost_ns += json_array_size(json_object_get(result, "processes")) * PROCESS_COST_NS;
+    if (poller->in_round)
+        end_round(poller);
+}
+
 static void take_summary(struct poller *poller, json_t *result, const struct error *error)
 {
     /* If the choice has changed meanwhile, this is not the job's. */
@@ -160,8 +173,10 @@ static void take_summary(struct poller *poller, json_t *result, const struct err
         poller->summary_stale = false;
         poller->no_summary = *error;
     }
-    if (poller->in_round)
-        end_round(poller);
+    if (poller->chosen && json_get_bool(result, "running"))
+        ask(poller, ASKED_PROCESSES, "job.processes", json_pack("{s:s}", "job", poller->chosen));
+    else
+        take_processes(poller, NULL);
 }
 
 static void take_reply(struct poller *poller, const struct message *message)
@@ -186,6 +201,8 @@ static void take_reply(struct poller *poller, const struct message *message)
         take_counts(poller, result, &error);
     } else if (asked == ASKED_SHOW) {
         take_summary(poller, result, &error);
+    } else if (asked == ASKED_PROCESSES) {
+        take_processes(poller, result);
     }
 }
 

@@ -21,6 +21,7 @@ struct poller {
     struct top_cpus cpus;
     json_t *summary;      /* of the chosen job, or NULL */
     json_t *last_summary; /* the one before, if it is of the same run and no outage lies between */
+    json_t *processes;    /* its answer to job.processes, or NULL */
     uint64_t rounds;      /* that it has finished */
     uint64_t period_ns;   /* the interval, or more if rounds cost the daemon too much */
     /* Why there is nothing to show, or an empty text. */
@@ -36,7 +37,8 @@ struct poller {
         ASKED_STOP,
         ASKED_CPUS,
         ASKED_COUNTS,
-        ASKED_SHOW
+        ASKED_SHOW,
+        ASKED_PROCESSES
     } asked;
     uint64_t asked_ns;
     uint64_t due_ns;

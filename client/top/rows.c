@@ -11,7 +11,8 @@
 const char *quantity_name(enum quantity quantity)
 {
     static const char *const names[QUANTITIES] = {
-        "id", "user", "age", "cpus", "given", "use", "ipc", "switches", "migrations", "faults",
+        "id",   "user",  "age", "cpus", "given",    "use",        "memory",
+        "read", "write", "gpu", "ipc",  "switches", "migrations", "faults",
     };
     return names[quantity];
 }
@@ -21,6 +22,8 @@ static void drop_rows(struct top_rows *rows)
     for (size_t i = 0; i < rows->n; i++) {
         json_decref(rows->items[i].item);
         json_decref(rows->items[i].stretch);
+        json_decref(rows->items[i].looks[0]);
+        json_decref(rows->items[i].looks[1]);
     }
     free(TAKE(rows->items));
     rows->n = 0;
@@ -88,6 +91,8 @@ void top_rows_mark_stale(struct top_rows *rows)
     for (struct top_row *row = rows->items; row < rows->items + rows->n; row++) {
         if (!row->stale)
             top_row_advance(row, NULL, NAN);
+        for (enum quantity by = BY_MEMORY; by <= BY_GPU; by++)
+            row->figures[by].value = NAN;
         row->stale = true;
     }
 }
@@ -147,6 +152,50 @@ static bool has_changed(const struct top_row *before, const struct top_row *row,
     return json_get_u64(before->item, key) != json_get_u64(row->item, key);
 }
 
+static double measured(const json_t *item, const char *name)
+{
+    const json_t *value = json_object_get(json_object_get(item, "measured"), name);
+    return json_is_integer(value) ? json_number_value(value) : NAN;
+}
+
+static struct figure measured_figure(const json_t *item, const char *name, double value)
+{
+    return (struct figure){
+        .value = value >= 0 && isfinite(value) ? value : NAN,
+        .estimate = json_has_text(json_object_get(item, "measured_estimates"), name),
+        .at_least = json_has_text(json_object_get(item, "measured_at_least"), name),
+        .applies = !isnan(measured(item, name)),
+    };
+}
+
+/* The daemon looks less often than top asks. A rate is of the time between the last two looks that
+ * top has seen, and until there are two it is the mean since the start. */
+static void fill_measured(struct top_row *row, const struct top_row *before)
+{
+    static const struct {
+        enum quantity by;
+        const char *sum, *per; /* NULL is a second */
+    } rates[] = {{BY_READ, "io.read_bytes", NULL},
+                 {BY_WRITE, "io.write_bytes", NULL},
+                 {BY_GPU, "gpu.busy_ns", "gpu.given_ns"}};
+    const json_t *item = row->item;
+    bool looked = !before || has_changed(before, row, "measured_ns");
+    row->looks[0] = json_incref(!before ? NULL : before->looks[looked]);
+    row->looks[1] = json_incref(looked ? row->item : before->looks[1]);
+    const json_t *from = row->looks[0], *to = row->looks[1];
+    double seconds =
+        ((double)json_get_u64(to, "measured_ns") - (double)json_get_u64(from, "measured_ns")) / 1e9;
+    bool has_start = json_get_u64(from, "measured_ns") > 0;
+    for (size_t i = 0; i < ARRAY_SIZE(rates); i++) {
+        const char *sum = rates[i].sum, *per = rates[i].per;
+        double amount = measured(to, sum) - (has_start ? measured(from, sum) : 0);
+        double span = per ? measured(to, per) - (has_start ? measured(from, per) : 0) : seconds;
+        row->figures[rates[i].by] = measured_figure(item, sum, amount / span);
+    }
+    row->figures[BY_MEMORY] =
+        measured_figure(item, "memory.needed_bytes", measured(item, "memory.needed_bytes"));
+}
+
 static void fill(struct top_row *row, const struct top_row *before)
 {
     struct cpuset all;
@@ -157,6 +206,7 @@ static void fill(struct top_row *row, const struct top_row *before)
         (struct figure){.value = given > 0 ? (double)given : NAN, .applies = true};
     row->figures[BY_AGE] =
         (struct figure){.value = (double)json_get_u64(row->item, "elapsed_ns"), .applies = true};
+    fill_measured(row, before);
     if (before)
         row->history = before->history;
     json_t *stretch = before && !before->stale ? stretch_between(before->item, row->item) : NULL;

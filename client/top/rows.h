@@ -8,6 +8,7 @@
 struct figure {
     double value; /* NaN if it is unknown */
     bool estimate;
+    bool at_least;
     bool applies; /* it is being counted, so that a NaN is worth showing */
 };
 
@@ -19,6 +20,10 @@ enum quantity {
     BY_CPUS,
     BY_GIVEN,
     BY_USE,
+    BY_MEMORY,
+    BY_READ,
+    BY_WRITE,
+    BY_GPU,
     BY_IPC,
     BY_SWITCHES,
     BY_MIGRATIONS,
@@ -32,8 +37,9 @@ struct history {
 };
 
 struct top_row {
-    json_t *item;    /* a job's, from job.counts; for a CPU, only its name as "job" and "watch" */
-    json_t *stretch; /* like a sample: dt_ns, counts and coverage. NULL if nothing is known */
+    json_t *item;     /* a job's, from job.counts; for a CPU, only its name as "job" and "watch" */
+    json_t *stretch;  /* like a sample: dt_ns, counts and coverage. NULL if nothing is known */
+    json_t *looks[2]; /* items with the measurements of the last two looks; the first may be NULL */
     const char *user;
     struct figure figures[QUANTITIES];
     struct history history; /* of BY_CPUS */

@@ -1,6 +1,8 @@
 /* job.counts: every job's totals at this moment, for those who poll. It reads the counters that the
  * jobs have anyway, and disturbs no stream. A reply ends when it has held the loop for a moment. */
+#include "daemon/collect/collector.h"
 #include "daemon/server/methods.h"
+#include "daemon/watch/measurements.h"
 #include "record/event_table.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -50,6 +52,21 @@ static void add_doubts(const struct record_schema *schema, const struct tally *t
         json_write_close(out, '}');
 }
 
+/* As of the latest look, which `measured_ns` tells the time of. */
+static void add_measured(const struct watch *watch, struct buffer *out)
+{
+    static const char *const names[] = {"memory.needed_bytes", "io.read_bytes", "io.write_bytes",
+                                        "gpu.busy_ns", "gpu.given_ns"};
+    uint64_t rows = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        rows |= measurement_bit(&collectors.table, names[i]);
+    struct measured_now now = measurements_now(watch);
+    now.measured.known &= rows;
+    measured_write(out, &collectors.table, &now.measured, 0);
+    measurements_write_names(out, "measured_at_least", &collectors.table, now.at_least & rows);
+    measurements_write_names(out, "measured_estimates", &collectors.table, now.estimates & rows);
+}
+
 static void add_identity(const struct job *job, struct buffer *out)
 {
     const struct record_stream *identity = &job->watch->stream.identity;
@@ -93,6 +110,7 @@ static void add_job(struct job *job, struct buffer *out)
     if (watch->missed_cpu_ns > 0)
         json_write_u64(out, "missed_cpu_ns", watch->missed_cpu_ns);
     add_cpu_time(job, copy.totals, out);
+    add_measured(watch, out);
     json_write_close(out, '}');
 }
 

@@ -1,5 +1,6 @@
 /* status: the daemon's health and cost for admins, and their own quotas for anyone else. */
 #include "daemon/base/proc.h"
+#include "daemon/collect/collector.h"
 #include "daemon/server/methods.h"
 #include "daemon/watch/cost.h"
 #include "util/clock.h"
@@ -54,6 +55,25 @@ static json_t *describe_counters(const struct scheduler *scheduler)
             list,
             json_pack("{s:s, s:o, s:o}", "pmu", core->pmu.name, "general", json_u64(core->general),
                       "budget", json_u64(core_budget(core, scheduler->multiplexer.budget))));
+    return list;
+}
+
+static json_t *describe_collectors(const struct scheduler *scheduler)
+{
+    json_t *list = json_array();
+    for (size_t c = 0; c < collectors.n; c++) {
+        const struct collector *collector = collectors.rows[c];
+        const char *remedy = NULL;
+        const char *limitation =
+            collector->limitation ? collector->limitation(scheduler->scopes.fs.fd, &remedy) : NULL;
+        const char *first = collector->measurements->name;
+        const char *absent = collector->absent ? collector->absent() : NULL;
+        json_t *item = json_pack("{s:s, s:s%, s:s*, s:o*, s:s*}", "name", collector->name, "group",
+                                 first, strcspn(first, "."), "absent", absent, "limitation",
+                                 limitation ? json_text(limitation) : NULL, "remedy",
+                                 limitation ? remedy : NULL);
+        json_array_append_new(list, item);
+    }
     return list;
 }
 
@@ -139,6 +159,7 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
     const struct engine *engine = &daemon->scheduler.engine;
     json_object_update_new(status, engine->ops->describe(engine, !quota));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
+    json_object_set_new(status, "collectors", describe_collectors(&daemon->scheduler));
     if (!quota) {
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));

@@ -108,7 +108,7 @@ def test_a_job_has_one_cpu_time(rig, more, seconds, exact):
             ["at least 20% of", "than was counted, by 1.00 s", "includes the 1.00 s"],
         ),
         ({"counted_cpus": "0"}, ["counting only CPU 0", "CPU time at least 4.00 s"]),
-        ({"usage": UNREAD | {"memory_peak_bytes": 2**20}}, ["peak memory at least 1"]),
+        ({"usage": UNREAD | {"memory_peak_bytes": 2**20}}, ["at least 1.00 MiB at its peak"]),
     ],
 )
 def test_use_is_of_the_cpus_and_the_time_that_it_was_given(rig, more, phrases):

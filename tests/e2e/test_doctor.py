@@ -11,7 +11,8 @@ pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
     *("daemon", "settings", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
-    *("cgroups", "engine", "scheduler", "allocations", "pressure", "descriptors", "log-space"),
+    *("cgroups", "engine", "scheduler", "allocations", "pressure"),
+    *("memory", "io", "gpu", "network", "energy", "descriptors", "log-space"),
 ]
 
 

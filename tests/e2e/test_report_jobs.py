@@ -165,11 +165,10 @@ def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report
     assert (names(found), names(found, "passed")) == ([], ["paging"])
 
 
-def test_a_saved_run_is_judged_only_if_told_its_cpus(rig, daemon, report, site):
+def test_a_saved_run_is_judged_by_the_cpus_that_it_is_told(rig, daemon, report, site):
     daemon.ctl("run", "-fjson", "-o", "log", "--", rig.binaries.workload, "nap=200")
-    assert "idle-cpus" in names(report.json("--thresholds", site, "log"), "unchecked")
     assert names(report.json("--thresholds", site, "--given", 4, "log")) == ["idle-cpus"]
-    assert report("log").out.startswith("Pid ")
+    assert report("log").out.startswith("Command workload (pid ")
 
 
 @pytest.mark.engines

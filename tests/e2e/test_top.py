@@ -165,6 +165,23 @@ def test_estimates_are_marked_and_nothing_unknown_is_a_number(rig):
     ]
 
 
+def test_rates_of_measurements_are_those_between_two_looks(rig):
+    def looked(seconds, look_s, read, **more):
+        values = {"memory.needed_bytes": look_s << 20, "io.read_bytes": read, "io.write_bytes": 0}
+        values |= {"gpu.busy_ns": (look_s - 5) * SECOND, "gpu.given_ns": 2 * look_s * SECOND}
+        return job("7", seconds, seconds, measured_ns=look_s * SECOND, measured=values, **more)
+
+    later = {"measured_at_least": ["io.read_bytes"]}
+    states = [looked(11, 10, 10240), looked(12, 10, 10240)]
+    states += [looked(seconds, 20, 51200, **later) for seconds in (21, 22)]
+    argv = scripted(rig, {"job.counts": [*map(listing, states)]})
+    frames = [rows(frame)["7"][4:8] for frame in rig.run(*argv, "-n3").out.split("\n\n")]
+    assert frames == [
+        ["10.0 MiB", "1.00 KiB", "0 B", "25%"],
+        *[["20.0 MiB", ">=4.00 KiB", "0 B", "50%"]] * 2,
+    ]
+
+
 def test_it_slows_down_for_a_daemon_that_it_costs_too_much(rig):
     argv = scripted(rig, {"job.counts": [listing(cost_ns=5 * MS)]})
     assert "every 300ms, to spare hpcd" in rig.run(*argv, "-n1").out
