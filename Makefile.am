@@ -113,7 +113,9 @@ include client/report/Makefile.inc
 include client/top/Makefile.inc
 include daemon/Makefile.inc
 include daemon/base/Makefile.inc
+include daemon/base/bpf/Makefile.inc
 include daemon/collect/Makefile.inc
+include daemon/collect/tasks/Makefile.inc
 include daemon/fast/Makefile.inc
 include daemon/jobs/Makefile.inc
 include daemon/prometheus/Makefile.inc

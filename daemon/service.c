@@ -9,6 +9,7 @@
 #include "daemon/attachments.h"
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
+#include "daemon/collect/tasks/tracker.h"
 #include "daemon/server/rights.h"
 #include "daemon/source/bpf/engine.h"
 #include "daemon/source/perf/perf_source.h"
@@ -263,6 +264,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
                              config->bpf_cells, error);
     if (r < 0)
         return r;
+    if (flags->private_fd < 0)
+        tracker_start(daemon->scheduler.engine.bpf, daemon->scheduler.scopes.fs.fd);
     apply_limits(service);
     CLEANUP(missed_cgroups_free) struct missed_cgroups unseen = {0};
     r = resume(service, plans.jobs, &unseen, error);

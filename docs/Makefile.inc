@@ -26,6 +26,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/glossary.md \
 	docs/reference/gpus.md \
 	docs/reference/influx.md \
+	docs/reference/io.md \
 	docs/reference/jobs.md \
 	docs/reference/library.md \
 	docs/reference/limits.md \

@@ -16,6 +16,8 @@
 #define KEPT_SIZE 4095
 /* These keep a look at a job's threads to a few milliseconds. */
 #define THREADS_SIZE_MAX 16384
+#define CGROUPS_MAX 10000
+#define DEPTH_MAX 32
 #define AFFINITY_READS_MAX 512
 
 /* The open files of one cgroup. */
@@ -144,6 +146,11 @@ int cgroup_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own)
     return cpuset_count(cpus) == 0 ? -ENOENT : 0;
 }
 
+bool cgroup_is_child(const struct dirent *entry)
+{
+    return entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
+}
+
 /* Each directory and each question to /proc takes 1 from `budget`. */
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by the budget */
 static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, int *budget)
@@ -166,7 +173,7 @@ static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, 
     }
     r = --*budget < 0 ? -E2BIG : 0;
     for (struct dirent *entry; r == 0 && (entry = readdir(directory));)
-        if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+        if (cgroup_is_child(entry))
             r = add_affinities(dirfd(directory), entry->d_name, cpus, budget);
     return r;
 }
@@ -174,4 +181,33 @@ static int add_affinities(int parent_fd, const char *name, struct cpuset *cpus, 
 int cgroup_read_affinity(int cgroup_fd, struct cpuset *cpus)
 {
     return add_affinities(cgroup_fd, ".", cpus, &(int){AFFINITY_READS_MAX});
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by the depth */
+static int add_processes(int parent_fd, const char *name, size_t depth, size_t max, int *budget,
+                         struct buffer *pids)
+{
+    AUTO_DIR DIR *directory = directory_open(parent_fd, name);
+    if (!directory)
+        return is_shortage(-errno) ? negative_errno() : 0;
+    /* A threaded cgroup has no list: its processes are on that of an ancestor. */
+    AUTO_BUFFER struct buffer text = {0};
+    int r = file_read(dirfd(directory), "cgroup.procs", max * 8, &text);
+    if (r < 0)
+        return r == -EFBIG ? -E2BIG : is_shortage(r) ? r : 0;
+    char *next = (char *)buffer_text(&text);
+    for (const char *line; (line = strsep(&next, "\n"));) {
+        pid_t pid = (pid_t)strtol(line, NULL, 10); /* 0 for one outside our pid namespace */
+        buffer_add(pids, &pid, pid > 0 ? sizeof(pid) : 0);
+    }
+    r = --*budget < 0 || depth > DEPTH_MAX || pids->size > max * sizeof(pid_t) ? -E2BIG : 0;
+    for (struct dirent *entry; r == 0 && (entry = readdir(directory));)
+        if (cgroup_is_child(entry))
+            r = add_processes(dirfd(directory), entry->d_name, depth + 1, max, budget, pids);
+    return r;
+}
+
+int cgroup_read_processes(int cgroup_fd, size_t max, struct buffer *pids)
+{
+    return add_processes(cgroup_fd, ".", 0, max, &(int){CGROUPS_MAX}, pids);
 }

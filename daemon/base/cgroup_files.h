@@ -2,6 +2,8 @@
  * thread. */
 #pragma once
 
+#include <dirent.h>
+
 #include "util/buffer.h"
 #include "util/cpuset.h"
 
@@ -23,5 +25,10 @@ bool cgroup_is_populated(int cgroup_fd);
 bool cgroup_is_frozen(int dirfd, const char *path);
 /* -ENOENT if the cgroup has no cpuset. `own` is false if it only inherits one. */
 int cgroup_read_cpuset(int cgroup_fd, struct cpuset *cpus, bool *own);
+/* For an entry of its directory. */
+bool cgroup_is_child(const struct dirent *entry);
+/* Appends the pids of its processes and of those below it. -E2BIG past `max` in all, 10,000
+ * cgroups or 32 levels. */
+int cgroup_read_processes(int cgroup_fd, size_t max, struct buffer *pids);
 /* Adds the CPUs that its running threads may use. It fails if there are too many to ask. */
 int cgroup_read_affinity(int cgroup_fd, struct cpuset *cpus);

@@ -1,4 +1,5 @@
-/* A cgroup's CPU time, by the kernel's own accounting. A task's current time slice is missing. */
+/* A cgroup's CPU time, by the kernel's own accounting. A task's current time slice is missing.
+ * The collector of tasks gives a process tree's. */
 #include "daemon/base/cgroup_files.h"
 #include "daemon/collect/collector.h"
 #include "util/clock.h"
@@ -31,6 +32,8 @@ static void read_cpu(struct look *look)
 {
     AUTO_BUFFER struct buffer text = {0};
     uint64_t user_us, system_us;
+    if (look->target.is_process)
+        return;
     if (look->target.has_last) {
         take_last(look, &look->target.last);
     } else if (cgroup_read(look->target.fd, "cpu.stat", &text) &&
@@ -41,5 +44,5 @@ static void read_cpu(struct look *look)
     }
 }
 
-const struct collector collector_cpu = {"cpu", measurements, ARRAY_SIZE(measurements), read_cpu,
-                                        .prompt = true};
+const struct collector collector_cpu = {"cpu",    measurements,         ARRAY_SIZE(measurements),
+                                        read_cpu, .of_processes = true, .prompt = true};

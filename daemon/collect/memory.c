@@ -214,6 +214,7 @@ const struct collector collector_memory = {
     measurements,
     ARRAY_SIZE(measurements),
     read_memory,
+    .of_processes = true,
     .prompt = true,
     .size = sizeof(struct state),
     .conclude = conclude,

@@ -7,7 +7,8 @@
 enum {
     CPU_SOME,
     CPU_FULL,
-    MEMORY_SOME
+    MEMORY_SOME,
+    IO_SOME,
 };
 
 static const struct measurement measurements[] = {
@@ -15,6 +16,7 @@ static const struct measurement measurements[] = {
     [CPU_FULL] = {"pressure.cpu_full_ns", MEASUREMENT_SUM,
                   .title = "Waiting for a CPU that other work had"},
     [MEMORY_SOME] = {"pressure.memory_some_ns", MEASUREMENT_SUM, .title = "Waiting for memory"},
+    [IO_SOME] = {"pressure.io_some_ns", MEASUREMENT_SUM, .title = "Waiting for a disk"},
 };
 
 static void take(struct look *look, size_t index, struct buffer *text, const char *line)
@@ -30,7 +32,8 @@ static void read_pressure(struct look *look)
 {
     const struct last_usage *last = &look->target.last;
     if (look->target.has_last && last->has_pressure) {
-        const uint64_t values[] = {last->cpu_some_ns, last->cpu_full_ns, last->memory_some_ns};
+        const uint64_t values[] = {last->cpu_some_ns, last->cpu_full_ns, last->memory_some_ns,
+                                   last->io_some_ns};
         for (size_t i = 0; i < ARRAY_SIZE(values); i++)
             look_set(look, i, MAX(values[i], look->values[i].before));
         return;
@@ -41,6 +44,8 @@ static void read_pressure(struct look *look)
     take(look, CPU_FULL, &text, "full");
     cgroup_read(look->target.fd, "memory.pressure", &text);
     take(look, MEMORY_SOME, &text, "some");
+    cgroup_read(look->target.fd, "io.pressure", &text);
+    take(look, IO_SOME, &text, "some");
 }
 
 const struct collector collector_pressure = {"pressure", measurements, ARRAY_SIZE(measurements),

@@ -119,6 +119,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
 
 /* Its cgroups: job_cgroup.c */
 
+/* Appends a new reference to each that is still its owner's. */
+void job_list_scopes(const struct job *job, struct buffer *scopes);
 /* One of 64 bits, by the last part of a cgroup's name. */
 uint64_t name_bit(const char *name);
 /* Remembers that it has had a cgroup of that name. */

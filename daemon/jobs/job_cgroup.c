@@ -326,6 +326,14 @@ void job_add_cgroup(struct job *job, struct scope *scope)
     job_check_idle(job);
 }
 
+void job_list_scopes(const struct job *job, struct buffer *scopes)
+{
+    const struct job_cgroup *cgroup;
+    LIST_FOREACH(cgroup, &job->cgroups, link)
+        if (!cgroup->passed && !(job->watch->accumulator.flaws & FLAW_WITHDRAWN))
+            buffer_add(scopes, &(struct scope *){scope_ref(cgroup->scope)}, sizeof(struct scope *));
+}
+
 bool job_cpu_time(const struct job *job, uint64_t *cpu_ns)
 {
     *cpu_ns = job->past_cpu_ns;

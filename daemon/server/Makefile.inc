@@ -8,6 +8,7 @@ libdaemon_a_SOURCES += \
 	daemon/server/method_explain.c \
 	daemon/server/method_job.c \
 	daemon/server/method_job_counts.c \
+	daemon/server/method_job_processes.c \
 	daemon/server/method_job_query.c \
 	daemon/server/method_pause.c \
 	daemon/server/method_regions.c \

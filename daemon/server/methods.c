@@ -100,6 +100,7 @@ static const struct method {
     {"pause.start", method_pause_start, pause_start, FOR_ANYONE},
     {"pause.stop", method_pause_stop, none, FOR_ANYONE},
     {"job.counts", method_job_counts, job_counts, FOR_JOB_WATCHERS},
+    {"job.processes", method_job_processes, by_job, FOR_JOB_WATCHERS},
     {"regions.register", method_regions_register, none, FOR_ANYONE},
     {"counters.open", method_counters_open, counters_open, FOR_ANYONE},
 };

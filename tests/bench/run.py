@@ -15,6 +15,7 @@ import growth
 import idle
 import merge
 import micro
+import peers
 import prolog
 import regions
 import scale
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "switch": switch.main,
     "slowdown": slowdown.main,
     "footprint": footprint.main,
+    "peers": peers.main,
     "idle": idle.main,
     "prolog": prolog.main,
     "micro": micro.main,

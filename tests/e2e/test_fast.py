@@ -22,9 +22,7 @@ def daemon(rig):
 def check_times(stream):
     """The stretches adjoin, and each that spans a tick which was not made is a gap."""
     interval = stream.header["interval_ns"]
-    ticks = [
-        next(rows) for _, rows in itertools.groupby(stream.records[1:-1], lambda r: r["time_us"])
-    ]
+    ticks = [next(rows) for _, rows in itertools.groupby(stream.rows, lambda r: r["time_us"])]
     assert sum(tick["dt_ns"] for tick in ticks) == stream.summary["elapsed_ns"]
     for tick in ticks[:-1]:
         if tick["type"] == "sample":
@@ -150,7 +148,7 @@ def test_it_ends_after_exactly_so_many_ticks(rig, daemon, exits):
         time.sleep(0.05)
         workload.finish()
     stream = watch.end()
-    ticks, end = len(stream.records) - 2, stream.summary["end"]
+    ticks, end = len(stream.rows), stream.summary["end"]
     assert (ticks, end) == (7, "samples") or (exits and ticks <= 7 and end == "exited")
 
 
@@ -227,6 +225,6 @@ def test_hpcctl_sums_a_fast_stream_that_it_leaves(rig, daemon):
     guest.signal(signal.SIGINT)
     assert guest.wait() == 0
     stream = check_stream(parse_lines(guest.out))
-    ticks = {record["time_us"]: record["dt_ns"] for record in stream.records[1:-1]}
+    ticks = {record["time_us"]: record["dt_ns"] for record in stream.rows}
     elapsed = stream.header.get("elapsed_ns", 0) + sum(ticks.values())
     assert 0 < elapsed == stream.summary["elapsed_ns"] < 60 * SECOND

@@ -71,7 +71,7 @@ def test_the_example_stream_is_sound_and_has_the_real_fields(rig, daemon):
 
     def fields(record):
         """Those of measurements depend on the node, and have their own page."""
-        return [key for key in record if "measure" not in key and key != "energy"]
+        return [key for key in record if not re.search("measure|energy|memory|programs", key)]
 
     assert fields(shown.header) == fields(real.header)
     assert fields(shown.samples[0]) == fields(real.samples[0])

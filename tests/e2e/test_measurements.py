@@ -186,7 +186,8 @@ def test_a_restart_loses_and_doubles_nothing(rig, daemon, cgroup, number):
     for summary in (daemon.jobs.stop("7"), ctl.stream().summary):
         # Nobody knows what other jobs ran during the outage, so the node's figures leave it out.
         short = {name.split(".")[0] for name in summary.get("measured_at_least", [])}
-        assert (cpu_of(summary), short - {"network", "energy"}) == (expected, set())
+        polled = {"io", "memory"} if daemon.engine == "perf" else set()
+        assert (cpu_of(summary), short - {"network", "energy"} - polled) == (expected, set())
 
 
 def test_every_output_has_them(rig, daemon, finished):

@@ -55,7 +55,7 @@ def test_every_thread_is_exact_however_short_its_life(rig, daemon, hit, interval
     assert all(clocks[tid] for tid, hits in stream.by_thread(hit).items() if hits)
     assert (stream.header["per_thread"], outcome(stream)) == (True, ("exited", []))
 
-    rows = [row for row in stream.records[1:-1] if row.get("reason") != "mixed-slices"]
+    rows = [row for row in stream.rows if row.get("reason") != "mixed-slices"]
     assert len({row["pid"] for row in rows}) == 9
     assert all(("target_pid" in row) == (row["pid"] != workload.pid) for row in rows)
     assert {row["comm"] for row in rows} == {"workload"}

@@ -158,6 +158,7 @@ REQUIREMENTS = {
         "unshare cannot make mount and pid namespaces",
         after=("root",),
     ),
+    "fuse": Requirement(lambda: os.access("/dev/fuse", os.W_OK), "no FUSE", after=("namespaces",)),
     "user-namespaces": Requirement(
         lambda: _succeeds(
             "setpriv", "--reuid=1", "--regid=1", "--clear-groups", "unshare", "-r", "true"

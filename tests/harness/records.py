@@ -48,6 +48,11 @@ class Stream:
         return [record for record in self.records if record["type"] == "gap"]
 
     @property
+    def rows(self) -> list[Record]:
+        """The samples and gaps."""
+        return [record for record in self.records if record["type"] in ("sample", "gap")]
+
+    @property
     def steps(self) -> list[Record]:
         return [record for record in self.records if record["type"] == "step"]
 
@@ -129,7 +134,10 @@ def _check_measured(records: Sequence[Record]) -> None:
         elif "measured" in record and "measured" not in record.get("unfiltered", []):
             for name, kind in kinds.items():
                 # A reader that falls behind misses the levels of that time.
-                missed = lagged and kind == "level" and totals.get(name, 0) < values.get(name, 0)
+                # hpcctl run learns of a peak that no look saw.
+                amended = name == "memory.needed_bytes" and {"exit_status", "signal"} & {*record}
+                unseen = (lagged and kind == "level") or amended
+                missed = unseen and totals.get(name, 0) < values.get(name, 0)
                 assert missed or totals.get(name) == values.get(name), (name, totals, record)
 
 

@@ -6,8 +6,8 @@
  *
  * Functions that are not static are verified once, and not again for each pass of a loop. The
  * verifier takes their pointers to be possibly NULL. */
+#include "daemon/base/bpf/kernel.bpf.h"
 #include "daemon/source/bpf/accounting_shared.h"
-#include "daemon/source/bpf/kernel.bpf.h"
 
 /* Indexed by a byte, which spares the verifier a proof. */
 #define SLOTS 256

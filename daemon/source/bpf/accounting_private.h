@@ -2,8 +2,8 @@
  * reads it. */
 #pragma once
 
+#include "daemon/base/bpf/object.h"
 #include "daemon/source/bpf/accounting.h"
-#include "daemon/source/bpf/object.h"
 
 /* In the order in which they are stored. The links, which come last, vary in number. */
 enum accounting_fd {

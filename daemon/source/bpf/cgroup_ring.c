@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "daemon/source/bpf/object.h"
+#include "daemon/base/bpf/object.h"
 
 #define DEFAULT_BYTES ((size_t)1 << 20)
 #define BYTES_MAX ((size_t)1 << 30)

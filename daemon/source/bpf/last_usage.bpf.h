@@ -4,8 +4,8 @@
  * Their fields are found as in kernel.bpf.h. */
 #pragma once
 
+#include "daemon/base/bpf/kernel.bpf.h"
 #include "daemon/source/bpf/cgroup_ring_shared.h"
-#include "daemon/source/bpf/kernel.bpf.h"
 
 struct task_cputime {
     __u64 stime;

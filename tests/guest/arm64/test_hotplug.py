@@ -86,7 +86,7 @@ def test_a_fast_watch_follows_a_cpu_that_goes_and_returns(rig, daemon, set_onlin
     rig.run(rig.binaries.workload, "pin=1", "rare=3000")
     watch.wait_for_total(RARE, 3100)
     stream = watch.stop()
-    assert {r["cpu"] for r in stream.records[1:-1] if r["counts"][RARE] and "cpu" in r} == {1}
+    assert {r["cpu"] for r in stream.rows if r["counts"][RARE] and "cpu" in r} == {1}
     assert (stream.totals[RARE], stream.summary["incomplete"]) == (3100, ["cpu-added"])
 
 

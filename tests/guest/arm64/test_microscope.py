@@ -81,10 +81,7 @@ def test_a_pause_is_on_the_record(rig, daemon, params):
     assert stream.totals[INSTRUCTIONS] == pytest.approx(20_000_000, rel=0.01)
     assert stream.summary["incomplete"] == ["paused"]
     assert "paused" in {gap["reason"] for gap in stream.gaps}
-    assert any(
-        r["counts"]["task-clock"] and r["counts"][INSTRUCTIONS] is None
-        for r in stream.records[1:-1]
-    )
+    assert any(r["counts"]["task-clock"] and r["counts"][INSTRUCTIONS] is None for r in stream.rows)
 
 
 def test_each_thread_has_its_own_instructions(rig, daemon):

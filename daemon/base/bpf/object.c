@@ -1,4 +1,4 @@
-#include "daemon/source/bpf/object.h"
+#include "daemon/base/bpf/object.h"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>

@@ -23,7 +23,8 @@ struct object_program {
 struct object {
     enum {
         OBJECT_ACCOUNTING,
-        OBJECT_CGROUP_RING
+        OBJECT_CGROUP_RING,
+        OBJECT_TRACKER
     } image;
     const void *constants; /* the whole of its .rodata */
     size_t constants_size;

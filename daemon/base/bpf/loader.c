@@ -1,5 +1,5 @@
 /* object_load(), with libbpf. */
-#include "daemon/source/bpf/object.h"
+#include "daemon/base/bpf/object.h"
 
 #include <bpf/libbpf.h>
 #include <dlfcn.h>
@@ -7,26 +7,28 @@
 #include <malloc.h>
 #include <pthread.h>
 
-/* Defines NAME_start and NAME_end around the compiled program, a file of the build tree. They are
+/* Defines NAME_image and NAME_end around the compiled program, a file of the build tree. They are
  * global because link-time optimisation may put them and their users in different objects. */
-#define EMBED(name)                                                           \
-    extern const char name##_start[], name##_end[];                           \
+#define EMBED(folder, name)                                                   \
+    extern const char name##_image[], name##_end[];                           \
     __asm__(".pushsection .rodata\n"                                          \
-            ".globl " #name "_start, " #name "_end\n"                         \
-            ".hidden " #name "_start, " #name "_end\n"                        \
-            ".balign 8\n" #name "_start:\n"                                   \
-            ".incbin \"daemon/source/bpf/" #name ".bpf.o\"\n" #name "_end:\n" \
+            ".globl " #name "_image, " #name "_end\n"                         \
+            ".hidden " #name "_image, " #name "_end\n"                        \
+            ".balign 8\n" #name "_image:\n"                                   \
+            ".incbin \"daemon/" folder "/" #name ".bpf.o\"\n" #name "_end:\n" \
             ".popsection")
 
-EMBED(accounting);
-EMBED(cgroup_ring);
+EMBED("source/bpf", accounting);
+EMBED("source/bpf", cgroup_ring);
+EMBED("collect/tasks", tracker);
 
 static const struct {
     const char *start;
     const char *end;
 } images[] = {
-    [OBJECT_ACCOUNTING] = {accounting_start, accounting_end},
-    [OBJECT_CGROUP_RING] = {cgroup_ring_start, cgroup_ring_end},
+    [OBJECT_ACCOUNTING] = {accounting_image, accounting_end},
+    [OBJECT_CGROUP_RING] = {cgroup_ring_image, cgroup_ring_end},
+    [OBJECT_TRACKER] = {tracker_image, tracker_end},
 };
 
 #define LIBRARY "libbpf.so.1"

@@ -1,5 +1,5 @@
 /* object_load(), in a build without BPF. A stored accounting program can still be adopted. */
-#include "daemon/source/bpf/object.h"
+#include "daemon/base/bpf/object.h"
 
 int object_load(UNUSED const struct object *object, struct error *error)
 {

@@ -1,0 +1,36 @@
+/* One process, as /proc shows it. Safe on any thread. */
+#pragma once
+
+#include "daemon/collect/memory_of_tasks.h"
+#include "daemon/collect/tasks/tracker_shared.h"
+
+struct process {
+    struct process_memory memory;
+    uint64_t start_ticks; /* with the pid, it tells this process from all others */
+    char name[TASK_NAME_SIZE];
+    char state; /* a letter, as in ps: that of its most active thread */
+    int cpu;    /* where that one last ran */
+    uint32_t n_threads;
+    uint32_t n_blocked;
+    uint64_t cpu_ns;
+    uint64_t system_ns; /* a part of that */
+    /* Of the children that it has waited for. The times are rounded down to ticks. */
+    uint64_t children_cpu_ns;
+    uint64_t children_system_ns;
+    uint64_t children_faults;
+    bool ignores_children; /* so it gets nothing of theirs */
+};
+
+/* What is `public` leaves out where its threads sleep. `cpus` is NULL, or gains those that they may
+ * use. Each thread after the first takes 1 from `budget`, and is left out once that is spent.
+ * -ESRCH if it has been reaped, or is being. */
+int process_read(pid_t pid, bool public, size_t *budget, struct cpuset *cpus,
+                 struct process *process);
+/* Whether it has still not been reaped. */
+bool process_remains(pid_t pid, uint64_t start_ticks);
+
+/* Each sets the counts of I/O, or returns false. The first two include the children that it has
+ * waited for, and the last has only the threads that live. `fd` is its file `io`. */
+bool process_read_io(pid_t pid, uint64_t counts[static TASK_COUNTS]);
+bool process_reread_io(int fd, uint64_t counts[static TASK_COUNTS]);
+bool process_read_own_io(pid_t pid, uint64_t counts[static TASK_COUNTS]);

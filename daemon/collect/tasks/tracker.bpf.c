@@ -1,0 +1,694 @@
+/* The tracker's kernel side: see tracker.h.
+ *
+ * The kernel counts for each task. To *settle* a task is to add what its counts have gained to its
+ * cgroup and to each ancestor, in all and under its program's name. That is done at each walk, and
+ * when it changes its cgroup or its program, or ends. Any CPU may settle any task at any time,
+ * since a gain belongs to whoever has raised the task's settled count.
+ *
+ * Functions that are not static are verified once. They take kernel addresses as numbers. */
+#include "daemon/base/bpf/kernel.bpf.h"
+#include "daemon/collect/tasks/tracker_shared.h"
+
+#define TASK_INTERRUPTIBLE 0x1
+#define TASK_UNINTERRUPTIBLE 0x2
+#define TASK_NOLOAD 0x400
+#define PF_EXITING 0x4
+#define PF_FORKNOEXEC 0x40
+#define PF_KTHREAD 0x200000
+
+#define MOVED_THREADS_MAX 1024
+#define REMOVED_MAX 4096 /* cgroups that are kept after their removal, */
+#define REMOVED_MIN 256  /* and when room is short */
+#define EXIT_KEPT_NS (120 * 1000000000ULL)
+/* A cgroup's later names go only to tasks that have used this much CPU time, doubled for each. */
+#define FREE_NAMES 20
+#define NAME_PRICE_NS 4000000ULL
+
+struct list_head {
+    struct list_head *next;
+} RELOCATED;
+
+struct percpu_counter {
+    __s64 count;
+} RELOCATED;
+
+enum {
+    MM_FILEPAGES,
+    MM_ANONPAGES,
+    MM_SWAPENTS,
+    MM_SHMEMPAGES
+};
+
+struct mm_struct {
+    unsigned long hiwater_rss;
+    struct percpu_counter rss_stat[1];
+} RELOCATED;
+
+struct mm_struct___before_6_2 {
+    struct {
+        long counts[4];
+    } rss_stat;
+} RELOCATED;
+
+struct signal_struct {
+    struct {
+        int counter;
+    } RELOCATED live;
+    struct list_head thread_head;
+    unsigned long min_flt, maj_flt, maxrss;
+    struct mm_struct *oom_mm;
+} RELOCATED;
+
+struct task_struct___tracked {
+    unsigned int __state;
+    unsigned int flags;
+    int pid, tgid;
+    struct {
+        __u64 sum_exec_runtime;
+    } RELOCATED se;
+    struct {
+        __u64 rchar, wchar, syscr, syscw, read_bytes, write_bytes;
+    } RELOCATED ioac;
+    struct mm_struct *mm;
+    struct signal_struct *signal;
+    struct task_struct___tracked *real_parent, *group_leader;
+    struct list_head thread_node;
+    __u64 start_time;
+    unsigned long min_flt, maj_flt;
+    char comm[TASK_NAME_SIZE];
+    struct css_set *cgroups;
+} RELOCATED;
+
+#define TASK(address) ((struct task_struct___tracked *)(address))
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+} RELOCATED;
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+} RELOCATED;
+
+union name {
+    char text[TASK_NAME_SIZE];
+    __u64 words[2];
+};
+
+struct tracked {
+    __u64 settled[TASK_COUNTS];
+    __u64 cgroup;    /* its own, or else the nearest ancestor that is in the map */
+    union name name; /* as of its process's exec, whatever it has called itself since */
+    __u64 asleep_ns; /* its CPU time when `awaits_fuse` was found */
+    __u32 awaits_fuse;
+    __u32 earlier_peak; /* the kernel's peak for a process includes its earlier programs */
+};
+
+struct charge {
+    __u64 counts[TASK_COUNTS];
+    union name name;
+    __u64 task_cpu_ns;
+    __u64 peak_pages;
+};
+
+struct tracker_state {
+    __s64 n_cgroups;
+    __s64 n_programs;
+    __u64 n_removed;
+    __u64 n_dropped;
+    __u64 removed[REMOVED_MAX];
+    __u64 waits[256];            /* addresses where tasks have slept, above a bit for FUSE */
+    struct tracker_cgroup blank; /* too large for the stack */
+};
+
+const volatile struct tracker_settings settings;
+
+#define MAP(name, kind, n, key, value)     \
+    struct {                               \
+        __uint(type, kind);                \
+        __uint(max_entries, n);            \
+        __uint(key_size, sizeof(key));     \
+        __uint(value_size, sizeof(value)); \
+    } name SEC(".maps")
+
+MAP(hpcd_tasks, BPF_MAP_TYPE_HASH, 1 /* the loader sets it */, __u64, struct tracked);
+MAP(hpcd_cgroups, BPF_MAP_TYPE_HASH, TRACKER_CGROUPS_MAX, __u64, struct tracker_cgroup);
+MAP(hpcd_programs, BPF_MAP_TYPE_HASH, TRACKER_PROGRAMS_MAX, struct tracker_program_key,
+    struct tracker_program);
+MAP(hpcd_tracker, BPF_MAP_TYPE_ARRAY, 1, __u32, struct tracker_state);
+
+static __always_inline struct tracker_state *get_state(void)
+{
+    __u32 key = 0;
+    return bpf_map_lookup_elem(&hpcd_tracker, &key);
+}
+
+static __always_inline struct tracker_cgroup *find_cgroup(__u64 id)
+{
+    return bpf_map_lookup_elem(&hpcd_cgroups, &id);
+}
+
+static __always_inline struct tracked *find_task(__u64 task)
+{
+    return bpf_map_lookup_elem(&hpcd_tasks, &task);
+}
+
+/* From the cgroup with that id up to the root. */
+#define FOREACH_ANCESTOR(cgroup, id)                                              \
+    for (int step = 0; step <= TRACKER_DEPTH_MAX && ((cgroup) = find_cgroup(id)); \
+         step++, (id) = (cgroup)->parent)
+
+/* Cgroups */
+
+static __always_inline __u32 depth_of(struct cgroup *cgroup)
+{
+    __u32 depth = BPF_CORE_READ(cgroup, level);
+    return depth < TRACKER_DEPTH_MAX ? depth : TRACKER_DEPTH_MAX;
+}
+
+__noinline int read_ancestor(__u64 address, __u32 depth, __u64 *id)
+{
+    struct cgroup *cgroup = (struct cgroup *)address;
+    if (!id)
+        return 0;
+    if (bpf_core_field_exists(cgroup->ancestors)) {
+        __u64 *ancestors = __builtin_preserve_access_index((void *)&cgroup->ancestors);
+        bpf_probe_read_kernel(&cgroup, sizeof(cgroup), ancestors + depth);
+        *id = BPF_CORE_READ(cgroup, kn, id);
+    } else {
+        struct cgroup___before_6_1 *old = (void *)cgroup;
+        __u64 *ids = __builtin_preserve_access_index((void *)&old->ancestor_ids);
+        bpf_probe_read_kernel(id, sizeof(*id), ids + depth);
+    }
+    return 0;
+}
+
+/* Returns whether it is in the map. The last quarter of that is for the cgroups that root makes. */
+__noinline int add_cgroup(__u64 id, __u64 parent, __u32 is_new)
+{
+    struct tracker_state *state = get_state();
+    struct tracker_cgroup *cgroup = find_cgroup(id);
+    if (cgroup || !state)
+        return cgroup && cgroup->parent;
+    bool by_root = is_new && (__u32)bpf_get_current_uid_gid() == 0;
+    if ((!by_root && state->n_cgroups >= TRACKER_CGROUPS_MAX / 4 * 3) ||
+        bpf_map_update_elem(&hpcd_cgroups, &id, &state->blank, BPF_NOEXIST) != 0 ||
+        !(cgroup = find_cgroup(id)))
+        return false;
+    __sync_fetch_and_add(&state->n_cgroups, 1);
+    cgroup->lost_ns = is_new ? 0 : bpf_ktime_get_ns();
+    *(volatile __u64 *)&cgroup->parent = parent;
+    return true;
+}
+
+/* Gives the id of that cgroup, or of its nearest ancestor for which there is room. */
+__noinline int enter_cgroup(__u64 address, __u32 is_new, __u64 *nearest)
+{
+    struct cgroup *cgroup = (struct cgroup *)address;
+    if (!nearest)
+        return 0;
+    __u64 id = *nearest = BPF_CORE_READ(cgroup, kn, id), own_id = id;
+    struct tracker_cgroup *known = find_cgroup(id);
+    if (known && known->parent)
+        return 0;
+    *nearest = TRACKER_NO_PARENT;
+    __u32 last = depth_of(cgroup);
+    for (__u32 depth = 0; depth <= TRACKER_DEPTH_MAX && depth <= last; depth++) {
+        read_ancestor(address, depth, &id);
+        if (!add_cgroup(id, *nearest, is_new && id == own_id))
+            break;
+        *nearest = id;
+    }
+    return 0;
+}
+
+__noinline int note_loss(__u64 id)
+{
+    struct tracker_cgroup *cgroup;
+    FOREACH_ANCESTOR(cgroup, id)
+    cgroup->lost_ns = bpf_ktime_get_ns();
+    return 0;
+}
+
+__noinline int drop_removed(void)
+{
+    struct tracker_state *state = get_state();
+    if (!state)
+        return 0;
+    __u64 n = state->n_removed - state->n_dropped;
+    bool is_short = state->n_cgroups > TRACKER_CGROUPS_MAX / 8 * 5 ||
+                    state->n_programs > TRACKER_PROGRAMS_MAX / 8 * 5;
+    if (n < (is_short ? REMOVED_MIN : REMOVED_MAX))
+        return 0;
+    struct tracker_program_key key = {state->removed[state->n_dropped++ % REMOVED_MAX], 0};
+    struct tracker_cgroup *cgroup = find_cgroup(key.cgroup);
+    if (!cgroup)
+        return 0;
+    for (__u32 i = 0; i < TRACKER_NAMES_MAX && i < cgroup->n_names; i++) {
+        key.name = cgroup->names[i];
+        __sync_fetch_and_add(&state->n_programs,
+                             bpf_map_delete_elem(&hpcd_programs, &key) ? 0 : -1);
+    }
+    bpf_map_delete_elem(&hpcd_cgroups, &key.cgroup);
+    __sync_fetch_and_add(&state->n_cgroups, -1);
+    return 0;
+}
+
+/* Charging */
+
+static __always_inline struct tracker_program *
+add_program(struct tracker_cgroup *cgroup, struct tracker_program_key *key, struct charge *charge)
+{
+    struct tracker_state *state = get_state();
+    __u32 n = cgroup->n_names;
+    if (!state || n >= TRACKER_NAMES_MAX ||
+        (n >= FREE_NAMES && charge->task_cpu_ns < NAME_PRICE_NS << (n - FREE_NAMES)))
+        return NULL;
+    struct tracker_program program = {0};
+    __builtin_memcpy(program.name, charge->name.text, sizeof(program.name));
+    if (bpf_map_update_elem(&hpcd_programs, key, &program, BPF_NOEXIST) == 0) {
+        __u64 place = __sync_fetch_and_add(&cgroup->n_names, 1);
+        __asm__ volatile("" : "+r"(place));
+        if (place < TRACKER_NAMES_MAX) {
+            cgroup->names[place] = key->name;
+            __sync_fetch_and_add(&state->n_programs, 1);
+        } else {
+            bpf_map_delete_elem(&hpcd_programs, key);
+        }
+    }
+    return bpf_map_lookup_elem(&hpcd_programs, key);
+}
+
+__noinline int charge_cgroup(struct tracker_cgroup *cgroup, __u64 id, struct charge *charge)
+{
+    if (!cgroup || !charge)
+        return 0;
+    const __u64 odd = 0x9e3779b97f4a7c15;
+    struct tracker_program_key key = {
+        id, (charge->name.words[0] * odd + charge->name.words[1]) * odd >> 32};
+    for (int i = 0; i < TASK_COUNTS; i++)
+        if (charge->counts[i])
+            __sync_fetch_and_add(&cgroup->counts[i], charge->counts[i]);
+    struct tracker_program *program =
+        bpf_map_lookup_elem(&hpcd_programs, &key) ?: add_program(cgroup, &key, charge);
+    if (!program) {
+        cgroup->unnamed = true;
+        return 0;
+    }
+    for (int i = 0; i < PROGRAM_COUNTS; i++)
+        if (charge->counts[i])
+            __sync_fetch_and_add(&program->counts[i], charge->counts[i]);
+    if (charge->peak_pages > program->peak_pages)
+        program->peak_pages = charge->peak_pages;
+    return 0;
+}
+
+__noinline int charge_ancestors(__u64 id, struct charge *charge)
+{
+    struct tracker_cgroup *cgroup;
+    FOREACH_ANCESTOR(cgroup, id)
+    charge_cgroup(cgroup, id, charge);
+    return 0;
+}
+
+/* Turns `count` into the gain. What it loses to other CPUs is left for the next time. */
+__noinline int take_gain(__u64 *settled, __u64 *count)
+{
+    if (!settled || !count)
+        return false;
+    __u64 now = *count;
+    *count = 0;
+    for (int tries = 0; tries < 3; tries++) {
+        __u64 before = *(volatile __u64 *)settled;
+        if (before >= now)
+            break;
+        if (__sync_val_compare_and_swap(settled, before, now) == before)
+            *count = now - before;
+    }
+    return *count != 0;
+}
+
+/* A task that is about to take another name or cgroup is not `counted`, unless it was before. */
+__noinline int settle(struct tracked *tracked, __u64 address, __u32 counted, __u64 peak_pages)
+{
+    struct task_struct___tracked *task = TASK(address);
+    if (!tracked)
+        return 0;
+    struct charge charge = {
+        .counts[COUNT_CPU_NS] = BPF_CORE_READ(task, se.sum_exec_runtime),
+        .counts[COUNT_PROCESSES] = counted && BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid),
+        .counts[COUNT_THREADS] = counted,
+        .counts[COUNT_READ_BYTES] = BPF_CORE_READ(task, ioac.rchar),
+        .counts[COUNT_WRITE_BYTES] = BPF_CORE_READ(task, ioac.wchar),
+        .counts[COUNT_READ_CALLS] = BPF_CORE_READ(task, ioac.syscr),
+        .counts[COUNT_WRITE_CALLS] = BPF_CORE_READ(task, ioac.syscw),
+        .counts[COUNT_STORAGE_READ_BYTES] = BPF_CORE_READ(task, ioac.read_bytes),
+        .counts[COUNT_STORAGE_WRITE_BYTES] = BPF_CORE_READ(task, ioac.write_bytes),
+        .name = tracked->name,
+        .peak_pages = peak_pages,
+    };
+    charge.task_cpu_ns = charge.counts[COUNT_CPU_NS];
+    __u64 any = peak_pages;
+    for (int i = 0; i < TASK_COUNTS; i++)
+        any |= take_gain(&tracked->settled[i], &charge.counts[i]);
+    if (any)
+        charge_ancestors(tracked->cgroup, &charge);
+    return 0;
+}
+
+/* Tasks */
+
+static __always_inline struct cgroup *cgroup_of(__u64 task)
+{
+    return BPF_CORE_READ(TASK(task), cgroups, dfl_cgrp);
+}
+
+static __always_inline void take_name(struct tracked *tracked, __u64 task)
+{
+    union name name = {0};
+    BPF_CORE_READ_STR_INTO(&name.text, TASK(task), group_leader, comm);
+    tracked->name = name;
+}
+
+/* `maker` is the task that has just made it, or 0. An entry that is there already is then one that
+ * an earlier task at that address has left behind. */
+__noinline int add_task(__u64 task, __u64 maker)
+{
+    struct tracked tracked = {.earlier_peak = BPF_CORE_READ(TASK(task), signal, maxrss)};
+    struct tracked *before = find_task(maker);
+    if (before)
+        tracked.name = before->name;
+    else
+        take_name(&tracked, task);
+    enter_cgroup((__u64)cgroup_of(task), false, &tracked.cgroup);
+    if (bpf_map_update_elem(&hpcd_tasks, &task, &tracked, maker ? BPF_ANY : BPF_NOEXIST) != 0 &&
+        !find_task(task))
+        note_loss(tracked.cgroup);
+    return 0;
+}
+
+static __always_inline struct tracked *track(__u64 task)
+{
+    struct tracked *tracked = find_task(task);
+    if (tracked || BPF_CORE_READ(TASK(task), flags) & PF_KTHREAD)
+        return tracked;
+    add_task(task, 0);
+    return find_task(task);
+}
+
+/* Returns whether it has moved. It counts as a thread only where it ends up. */
+__noinline int follow_move(struct tracked *tracked, __u64 task)
+{
+    struct cgroup *cgroup = cgroup_of(task);
+    if (!tracked || BPF_CORE_READ(cgroup, kn, id) == tracked->cgroup)
+        return false;
+    __u64 id = 0;
+    enter_cgroup((__u64)cgroup, false, &id);
+    if (id == tracked->cgroup)
+        return false;
+    settle(tracked, task, false, 0);
+    __u64 left = __sync_lock_test_and_set(&tracked->cgroup, id);
+    struct charge charge = {
+        .counts[COUNT_PROCESSES] = -__sync_lock_test_and_set(&tracked->settled[COUNT_PROCESSES], 0),
+        .counts[COUNT_THREADS] = -__sync_lock_test_and_set(&tracked->settled[COUNT_THREADS], 0),
+        .name = tracked->name,
+    };
+    if (charge.counts[COUNT_THREADS])
+        charge_ancestors(left, &charge);
+    return true;
+}
+
+/* One that is exiting settles itself, and its entry may go at any moment. */
+__noinline int move_thread(__u64 task)
+{
+    return BPF_CORE_READ(TASK(task), flags) & PF_EXITING ? false : follow_move(track(task), task);
+}
+
+static __always_inline __u32 read_pages(struct mm_struct *mm, int kind)
+{
+    struct mm_struct___before_6_2 *old = (void *)mm;
+    __s64 pages;
+    if (bpf_core_field_exists(old->rss_stat)) {
+        __s64 *counts = __builtin_preserve_access_index((void *)&old->rss_stat);
+        bpf_probe_read_kernel(&pages, sizeof(pages), counts + kind);
+    } else {
+        char *counters = __builtin_preserve_access_index((void *)&mm->rss_stat);
+        struct percpu_counter *counter =
+            (void *)(counters + kind * bpf_core_type_size(struct percpu_counter));
+        pages = BPF_CORE_READ(counter, count);
+    }
+    return pages > 0 ? pages : 0;
+}
+
+__noinline int read_process(__u64 address, struct tracker_process *process)
+{
+    struct task_struct___tracked *task = TASK(address), *leader = BPF_CORE_READ(task, group_leader);
+    struct signal_struct *signal = BPF_CORE_READ(task, signal);
+    struct mm_struct *mm = BPF_CORE_READ(task, mm);
+    if (!process)
+        return 0;
+    process->start_ns = BPF_CORE_READ(leader, start_time);
+    process->faults = BPF_CORE_READ(signal, min_flt) + BPF_CORE_READ(signal, maj_flt);
+    process->pid = BPF_CORE_READ(task, tgid);
+    process->parent = BPF_CORE_READ(leader, real_parent, tgid);
+    process->forked = (BPF_CORE_READ(leader, flags) & PF_FORKNOEXEC) != 0;
+    process->oom_killed = BPF_CORE_READ(signal, oom_mm) != NULL;
+    if (!mm)
+        return 0;
+    process->anon = read_pages(mm, MM_ANONPAGES);
+    process->shmem = read_pages(mm, MM_SHMEMPAGES);
+    process->file = read_pages(mm, MM_FILEPAGES);
+    process->swap = read_pages(mm, MM_SWAPENTS);
+    __u32 now = process->anon + process->shmem + process->file;
+    __u32 peak = BPF_CORE_READ(mm, hiwater_rss);
+    process->peak = peak > now ? peak : now;
+    return 0;
+}
+
+static __always_inline __u64 faults_of(__u64 task)
+{
+    return BPF_CORE_READ(TASK(task), min_flt) + BPF_CORE_READ(TASK(task), maj_flt);
+}
+
+static __always_inline __u64 rank(const struct tracker_process *process)
+{
+    return (__u64)process->oom_killed << 32 | process->peak;
+}
+
+/* Returns whether it has taken that place. */
+__noinline int replace_exit(struct tracker_cgroup *cgroup, __u64 place, __u64 most,
+                            struct tracker_process *ended)
+{
+    if (!cgroup || !ended || place >= TRACKER_EXITS_MAX)
+        return false;
+    struct tracker_process *slot = &cgroup->exits[place];
+    __u64 end_ns = slot->end_ns;
+    bool is_old = end_ns + EXIT_KEPT_NS < ended->end_ns;
+    if (end_ns == TRACKER_BUSY || (end_ns && !is_old && rank(slot) > most) ||
+        __sync_val_compare_and_swap(&slot->end_ns, end_ns, TRACKER_BUSY) != end_ns)
+        return false;
+    if (is_old && end_ns > cgroup->exits_lost_ns)
+        cgroup->exits_lost_ns = end_ns;
+    __builtin_memcpy(&slot->start_ns, &ended->start_ns, sizeof(*slot) - sizeof(slot->end_ns));
+    __sync_lock_test_and_set(&slot->end_ns, ended->end_ns);
+    return true;
+}
+
+/* It takes a place that is free or old, or else that of the smallest. */
+__noinline int note_exit(struct tracker_cgroup *cgroup, struct tracker_process *ended)
+{
+    if (!cgroup || !ended)
+        return 0;
+    __u64 least = rank(ended);
+    for (__u64 i = 0; i < TRACKER_EXITS_MAX; i++) {
+        if (replace_exit(cgroup, i, 0, ended))
+            return 0;
+        if (rank(&cgroup->exits[i]) < least)
+            least = rank(&cgroup->exits[i]);
+    }
+    for (__u64 i = 0; i < TRACKER_EXITS_MAX; i++)
+        if (replace_exit(cgroup, i, least, ended))
+            break;
+    return 0;
+}
+
+/* The kernel has no flag for it, and the sleep can be interrupted, unlike other waits for files. */
+__noinline int is_fuse_wait(__u64 address)
+{
+    struct tracker_state *state = get_state();
+    if (!state)
+        return false;
+    __u64 *place = &state->waits[(__u8)(address ^ address >> 8)], known = *place;
+    if ((known | 1) == (address << 1 | 1))
+        return known & 1;
+    union name name = {0};
+    bpf_snprintf(name.text, sizeof(name.text), (const char *)settings.symbol_format, &address,
+                 sizeof(address));
+    /* "request_wait_answer", as far as it fits, on a little-endian machine. */
+    bool is_fuse = name.words[0] == 0x5f74736575716572 && name.words[1] == 0x6e615f74696177;
+    *place = address << 1 | is_fuse;
+    return is_fuse;
+}
+
+static __always_inline bool is_blocked(struct tracked *tracked, struct task_struct *task)
+{
+    __u32 state = BPF_CORE_READ(TASK(task), __state);
+    if (!(state & TASK_INTERRUPTIBLE) || !tracked)
+        return (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
+    __u64 address = 0;
+    if (tracked->asleep_ns != tracked->settled[COUNT_CPU_NS]) {
+        tracked->asleep_ns = tracked->settled[COUNT_CPU_NS];
+        tracked->awaits_fuse =
+            bpf_get_task_stack(task, &address, sizeof(address), 0) > 0 && is_fuse_wait(address);
+    }
+    return tracked->awaits_fuse;
+}
+
+/* Programs */
+
+SEC("raw_tp")
+int hpcd_newtask(__u64 *arguments)
+{
+    if (!(BPF_CORE_READ(TASK(arguments[0]), flags) & PF_KTHREAD))
+        add_task(arguments[0], bpf_get_current_task());
+    return 0;
+}
+
+SEC("raw_tp")
+int hpcd_exec(__u64 *arguments)
+{
+    __u64 task = arguments[0];
+    struct tracked *tracked = track(task);
+    if (!tracked)
+        return 0;
+    settle(tracked, task, false, 0);
+    take_name(tracked, task);
+    tracked->earlier_peak = BPF_CORE_READ(TASK(task), signal, maxrss);
+    tracked->settled[COUNT_PROCESSES] = tracked->settled[COUNT_THREADS] = 0;
+    return settle(tracked, task, true, 0);
+}
+
+SEC("raw_tp")
+int hpcd_move(__u64 *arguments)
+{
+    __u64 task = arguments[2];
+    if (BPF_CORE_READ((struct cgroup *)arguments[0], root, hierarchy_id) != 0)
+        return 0;
+    if (!(__u8)arguments[3]) {
+        move_thread(task);
+        return 0;
+    }
+    struct signal_struct *signal = BPF_CORE_READ(TASK(task), signal);
+    struct list_head *head = __builtin_preserve_access_index(&signal->thread_head), *node = head;
+    __u64 offset = __builtin_preserve_field_info(TASK(task)->thread_node, BPF_FIELD_BYTE_OFFSET);
+    for (int i = 0; i <= MOVED_THREADS_MAX; i++) {
+        node = BPF_CORE_READ(node, next);
+        if (node == head)
+            return 0;
+        move_thread((__u64)node - offset);
+    }
+    return note_loss(BPF_CORE_READ((struct cgroup *)arguments[0], kn, id));
+}
+
+SEC("raw_tp")
+int hpcd_exit(__u64 *arguments)
+{
+    __u64 task = arguments[0];
+    struct tracked *tracked = track(task);
+    if (!tracked)
+        return 0;
+    follow_move(tracked, task);
+    struct tracker_process ended = {0};
+    if (BPF_CORE_READ(TASK(task), signal, live.counter) == 0) {
+        read_process(task, &ended);
+        /* Before Linux 6.16, its memory has gone by now. */
+        __u32 peak = BPF_CORE_READ(TASK(task), signal, maxrss);
+        if (!ended.peak && peak > tracked->earlier_peak)
+            ended.peak = peak;
+        ended.faults += faults_of(task);
+        ended.end_ns = bpf_ktime_get_ns();
+    }
+    settle(tracked, task, true, ended.peak);
+    if (ended.peak < settings.exit_pages_min && !ended.oom_killed)
+        return 0;
+    __u64 id = tracked->cgroup;
+    struct tracker_cgroup *cgroup;
+    FOREACH_ANCESTOR(cgroup, id)
+    note_exit(cgroup, &ended);
+    return 0;
+}
+
+/* At its exit, a task's CPU time lacks its last slice, which is all that a brief one has. */
+SEC("raw_tp")
+int hpcd_free(__u64 *arguments)
+{
+    __u64 task = arguments[0];
+    settle(find_task(task), task, true, 0);
+    bpf_map_delete_elem(&hpcd_tasks, &task);
+    return 0;
+}
+
+SEC("raw_tp")
+int hpcd_made(__u64 *arguments)
+{
+    __u64 id = 0;
+    if (BPF_CORE_READ((struct cgroup *)arguments[0], root, hierarchy_id) == 0)
+        enter_cgroup(arguments[0], true, &id);
+    return 0;
+}
+
+/* The kernel holds a lock around this. */
+SEC("raw_tp")
+int hpcd_removed(__u64 *arguments)
+{
+    struct cgroup *cgroup = (struct cgroup *)arguments[0];
+    struct tracker_state *state = get_state();
+    __u64 id = BPF_CORE_READ(cgroup, kn, id);
+    if (!state || BPF_CORE_READ(cgroup, root, hierarchy_id) != 0 || !find_cgroup(id))
+        return 0;
+    for (int i = 0; i < 4; i++)
+        drop_removed();
+    state->removed[state->n_removed++ % REMOVED_MAX] = id;
+    return 0;
+}
+
+SEC("iter/task")
+int hpcd_walk(struct bpf_iter__task *context)
+{
+    struct task_struct *pointer = context->task, *copy = pointer;
+    if (!pointer)
+        return 0;
+    __u64 task;
+    bpf_probe_read_kernel(&task, sizeof(task), &copy);
+    if (BPF_CORE_READ(TASK(task), flags) & (PF_KTHREAD | PF_EXITING))
+        return 0;
+    struct tracked *tracked = track(task);
+    follow_move(tracked, task);
+    settle(tracked, task, true, 0);
+
+    struct task_struct___tracked *leader = BPF_CORE_READ(TASK(task), group_leader);
+    struct cgroup *cgroup = cgroup_of(task);
+    struct tracker_thread thread = {
+        .faults = faults_of(task),
+        .pid = BPF_CORE_READ(TASK(task), tgid),
+        .blocked = is_blocked(tracked, pointer),
+    };
+    if ((__u64)leader == task || BPF_CORE_READ(leader, flags) & PF_EXITING)
+        thread.n_cgroups = depth_of(cgroup) + 1;
+    struct seq_file *out = context->meta->seq;
+    bpf_seq_write(out, &thread, sizeof(thread));
+    if (thread.n_cgroups == 0)
+        return 0;
+
+    struct tracker_member member = {0};
+    read_process(task, &member.process);
+    if (tracked)
+        __builtin_memcpy(member.name, tracked->name.text, sizeof(member.name));
+    bpf_seq_write(out, &member, sizeof(member));
+    for (__u32 depth = 0; depth <= TRACKER_DEPTH_MAX && depth < thread.n_cgroups; depth++) {
+        __u64 id = 0;
+        read_ancestor((__u64)cgroup, depth, &id);
+        bpf_seq_write(out, &id, sizeof(id));
+    }
+    return 0;
+}
