@@ -22,12 +22,11 @@ def vlan():
     command("modprobe", "-a", "virtio_pci", "virtio_net", "8021q")
     command("ip", "link", "add", "link", "eth0", "name", "vlan7", "type", "vlan", "id", "7")
     for name in ("eth0", "eth1", "vlan7"):
-        command("ip", "link", "set", name, "addrgenmode", "none")
-        command("ip", "link", "set", name, "up")
+        Path(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6").write_text("1")
+        command("ip", "link", "set", name, "promisc", "on", "up")
     until(lambda: Path("/sys/class/net/vlan7/operstate").read_text() == "up\n", "the link")
     yield "vlan7"
     command("ip", "link", "delete", "vlan7")
-    command("modprobe", "-r", "virtio_net")
 
 
 @pytest.fixture
