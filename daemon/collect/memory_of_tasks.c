@@ -18,6 +18,7 @@
 
 #define FILE_SIZE_MAX 65536
 #define HOLDER_BYTES_MIN (1 << 20)
+#define COUNT_SLACK (256 << 10)
 /* A process that is older than this at the first look has a past that was not seen. */
 #define LATE_NS NS_PER_S
 
@@ -85,17 +86,19 @@ static bool borrows_memory(const struct census *census, const struct process_mem
 }
 
 /* A forked process starts with its parent's pages, and takes a fault for each that it adds or
- * copies, unless that is a huge one. */
-static uint64_t not_inherited(const struct process_memory *process, uint64_t bytes,
-                              uint64_t parents)
+ * copies, unless that is a huge one. An orphan has only its faults to go by. */
+static uint64_t not_inherited(const struct census *census, const struct process_memory *process,
+                              uint64_t bytes, uint64_t shared)
 {
-    return MIN(bytes, MAX(excess(bytes, parents), process->faults * page_bytes()));
+    const struct process_memory *parent = parent_of(census, process);
+    uint64_t added = excess(bytes, parent->anon ?: parent->peak ?: bytes);
+    uint64_t faulted = excess(process->faults * page_bytes(), shared);
+    return process->forked ? MIN(bytes, MAX(added, faulted)) : bytes;
 }
 
 static uint64_t own_bytes(const struct census *census, const struct process_memory *process)
 {
-    return process->forked ? not_inherited(process, process->anon, parent_of(census, process)->anon)
-                           : process->anon;
+    return not_inherited(census, process, process->anon, process->shmem);
 }
 
 static struct census take_census(struct process_memory *processes, size_t n)
@@ -103,34 +106,26 @@ static struct census take_census(struct process_memory *processes, size_t n)
     static struct process_memory none;
     struct census census = {n > 0 ? processes : &none, n, monotonic_ns(), .oldest_ns = UINT64_MAX};
     qsort(census.processes, n, sizeof(*processes), by_pid);
-    uint64_t shmem = 0;
+    /* The most of one: what may be the same pages in all, and is in no parent. */
+    uint64_t shmem = 0, forked = 0, orphaned = 0;
     for (size_t i = 0; i < n; i++) {
-        const struct process_memory *process = &processes[i];
+        const struct process_memory *process = &processes[i], *parent = parent_of(&census, process);
         census.shmem = MAX(census.shmem, process->shmem);
         census.oldest_ns = MIN(census.oldest_ns, process->start_ns);
         census.kills += process->oom_killed;
         if (process->end_ns || borrows_memory(&census, process))
             continue;
-        const struct process_memory *parent = parent_of(&census, process);
+        uint64_t own = own_bytes(&census, process), parents = parent->end_ns ? 0 : parent->anon;
         census.summed += process->anon + process->shmem;
-        census.least += excess(process->anon, process->forked ? parent->anon : 0);
-        census.guessed += own_bytes(&census, process);
+        census.least += process->forked ? 0 : process->anon;
+        census.guessed += own;
         census.swap += excess(process->swap, process->forked ? parent->swap : 0);
         shmem = MAX(shmem, process->shmem);
+        forked = MAX(forked, process->forked ? excess(process->anon, parents) : 0);
+        orphaned = MAX(orphaned, excess(process->anon, own + parents));
     }
-    census.least += shmem;
-    census.guessed += shmem;
-    /* Forked processes can share pages that no parent of theirs has any more. */
-    uint64_t orphaned = 0, largest = 0;
-    for (size_t i = 0; i < n; i++) {
-        const struct process_memory *process = &processes[i];
-        uint64_t bytes = process->forked && !process->end_ns
-                             ? excess(process->anon, parent_of(&census, process)->anon)
-                             : 0;
-        orphaned += bytes;
-        largest = MAX(largest, bytes);
-    }
-    census.least = excess(census.least, orphaned - largest);
+    census.least += shmem + forked;
+    census.guessed += shmem + orphaned;
     return census;
 }
 
@@ -170,15 +165,19 @@ static bool read_process(pid_t pid, const char *file, struct buffer *text)
     return file_read(AT_FDCWD, path, FILE_SIZE_MAX, text) == 0;
 }
 
-/* Each process's share of each page. That rises as others let go of the page, so the sum holds only
- * if none has shrunk meanwhile. Returns 0 otherwise. */
-static uint64_t sum_rollups(const struct census *census)
+static uint64_t distance(uint64_t a, uint64_t b)
+{
+    return MAX(a, b) - MIN(a, b);
+}
+
+/* Each process's share of each page. A share changes as others map the page or let go of it, so
+ * the sum is -EAGAIN if a process has ended meanwhile, or its shared memory has changed. */
+static int64_t sum_rollups(const struct census *census)
 {
     AUTO_BUFFER struct buffer text = {0};
-    uint64_t sum = 0, lost = 0;
+    uint64_t sum = 0, unread = 0, changed = 0, anon_kib, shmem_kib;
     for (size_t i = 0; i < census->n; i++) {
         const struct process_memory *process = &census->processes[i];
-        uint64_t anon_kib, shmem_kib;
         if (!holds_pages(census, process))
             continue;
         if (read_process(process->pid, "smaps_rollup", &text) &&
@@ -186,23 +185,21 @@ static uint64_t sum_rollups(const struct census *census)
             cgroup_field(&text, "Pss_Shmem:", &shmem_kib))
             sum += (anon_kib + shmem_kib) << 10;
         else
-            lost += process->anon + process->shmem;
+            unread += process->anon + process->shmem;
     }
     for (size_t i = 0; i < census->n; i++) {
         const struct process_memory *process = &census->processes[i];
         if (!holds_pages(census, process))
             continue;
-        const char *resident =
-            read_process(process->pid, "statm", &text) ? strchr(buffer_text(&text), ' ') : NULL;
-        lost += excess(process->anon + process->shmem + process->file,
-                       strtoull(resident ?: "0", NULL, 10) * page_bytes() + HOLDER_BYTES_MIN);
+        bool lives = read_process(process->pid, "status", &text) &&
+                     cgroup_field(&text, "RssShmem:", &shmem_kib);
+        /* The kernel's quick count of each can be off by a little. */
+        changed += lives ? excess(distance(process->shmem, shmem_kib << 10), COUNT_SLACK)
+                         : process->anon + process->shmem;
     }
-    return clearly_exceeds(sum + lost, sum) ? 0 : sum;
-}
-
-static bool differ(uint64_t a, uint64_t b, uint64_t scale)
-{
-    return clearly_exceeds(scale + excess(a, b) + excess(b, a), scale);
+    return clearly_exceeds(sum + changed, sum)  ? -EAGAIN
+           : clearly_exceeds(sum + unread, sum) ? -EACCES
+                                                : (int64_t)sum;
 }
 
 /* What the processes hold now, with shared pages once. */
@@ -211,22 +208,28 @@ static uint64_t held_now(struct memory_of_tasks *state, const struct census *cen
     struct sharing *known = &state->sharing;
     if (!clearly_exceeds(census->summed, census->least))
         return census->guessed;
-    bool outdated = differ(census->summed, known->summed, known->distinct) ||
-                    differ(census->guessed, known->guessed, known->distinct);
+    uint64_t moved =
+        MAX(distance(census->summed, known->summed), distance(census->guessed, known->guessed));
+    bool outdated = clearly_exceeds(known->distinct + moved, known->distinct);
     if ((outdated || census->now_ns - known->ns > ROLLUP_AGE_MAX_NS) &&
         can_afford_rollups(census)) {
-        uint64_t before_ns = thread_cpu_ns(), distinct = sum_rollups(census);
+        uint64_t before_ns = thread_cpu_ns();
+        int64_t sum = sum_rollups(census);
         rollup_credit_ns = excess(rollup_credit_ns, thread_cpu_ns() - before_ns);
-        if (distinct > 0) {
-            *known = (struct sharing){census->now_ns, census->summed, census->guessed, distinct};
-            return distinct;
+        if (sum == -EAGAIN)
+            return census->least;
+        if (sum >= 0) {
+            *known =
+                (struct sharing){census->now_ns, census->summed, census->guessed, (uint64_t)sum};
+            return known->distinct;
         }
     }
-    if (outdated) {
-        state->doubt = MAX(state->doubt, census->summed);
-        return census->guessed;
-    }
-    return known->distinct;
+    if (!outdated)
+        return known->distinct;
+    uint64_t most = known->distinct + excess(census->summed, known->summed) +
+                    excess(census->guessed, known->guessed);
+    state->doubt = MAX(state->doubt, MIN(most, census->summed));
+    return census->guessed;
 }
 
 static struct memory_holder find_holder(const struct memory_of_tasks *state, pid_t pid)
@@ -259,18 +262,14 @@ static void note_holders(struct memory_of_tasks *state, const struct census *cen
     }
 }
 
-/* The kernel's peak includes mapped files, which take far fewer faults than pages. Where it is all
- * that is known of a process that has ended, it may be from before an exec. */
+/* The kernel's peak includes mapped files, which take far fewer faults than pages. */
 static uint64_t own_peak(const struct memory_of_tasks *state, const struct census *census,
                          const struct process_memory *process, const struct memory_holder *before)
 {
     uint64_t shared = MAX(process->file + process->shmem, before->shared * page_bytes());
     uint64_t peak = MIN(excess(process->peak, shared),
                         process->faults * page_bytes() + state->huge * huge_page_bytes());
-    return process->forked || process->file == 0
-               ? not_inherited(process, peak,
-                               parent_of(census, process)->anon ?: parent_of(census, process)->peak)
-               : peak;
+    return not_inherited(census, process, peak, process->file > 0 ? process->shmem : shared);
 }
 
 struct change {
@@ -338,9 +337,10 @@ static void give_need(struct look *look, size_t index, struct memory_of_tasks *s
                                      : census->guessed;
     uint64_t largest = 0, between = 0;
     if (followed) {
-        /* What was guessed too high now was too high then. */
-        between = excess(need_between(state, census, &largest),
-                         look->target.gone ? 0 : excess(census->guessed, now));
+        /* What was guessed too high at either look was too high between them. */
+        uint64_t surplus = excess(census->guessed, now);
+        between = excess(need_between(state, census, &largest), MAX(state->surplus, surplus));
+        state->surplus = surplus;
         note_holders(state, census);
         if (look->target.whole && largest > state->most)
             between = MAX(between, largest);

@@ -1,12 +1,24 @@
 """Memory, by programs that hold a known amount."""
 
+import re
 import signal
+import sys
 
 import pytest
+from harness import until
+from harness.cluster import Reporter, job_stream, names, usage
 
 pytestmark = pytest.mark.needs("cgroup2")
 
 CONFIG = "job_events = task-clock\njob_interval = 20ms\nmeasure_interval = 20ms\nlog_delay = 0\n"
+RARE_LOOKS = "job_events = task-clock\nlog_delay = 0\n"
+MIB, GIB, MINUTE = 2**20, 2**30, 60 * 10**9
+NEEDED = "memory.needed_bytes"
+MAP_AND_DROP = """
+import mmap, sys
+with open(sys.argv[1]) as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
+    memory[::mmap.PAGESIZE]
+"""
 
 
 @pytest.fixture
@@ -31,3 +43,208 @@ def test_the_memory_and_gpus_that_were_given_are_checked(daemon):
         assert said in daemon.ctl("job", "start", "j", option, value, status=2).err
     daemon.ctl("job", "start", "j", "--gpus", "")
     assert daemon.jobs.stop("j")["allocated"] == {"gpus": ""}
+
+
+@pytest.fixture
+def report(rig):
+    return Reporter(rig)
+
+
+def about(mib):
+    return pytest.approx(mib * MIB, rel=0.05)
+
+
+def wait_for_need(daemon, mib):
+    def need():
+        return daemon.jobs.show("7").get("measured", {}).get(NEEDED) or 0
+
+    until(lambda: need() >= 0.95 * mib * MIB, f"a need of {mib} MiB")
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize(
+    "steps", [["hold=100"], ["hold=100", "workers=4"], ["hold=40", "shared=60", "workers=4"]]
+)
+def test_what_a_job_holds_counts_once(rig, daemon, cgroup, steps):
+    daemon.jobs.start("7", cgroup)
+    workload = rig.workload("gate", *steps, "gate", cgroup=cgroup)
+    workload.advance()
+    wait_for_need(daemon, 100)
+    daemon.restart(signal.SIGKILL)
+    looked = daemon.jobs.show("7")["watch"]
+    before = len(daemon.log(looked))
+    until(
+        lambda: sum(NEEDED in r.get("measured", {}) for r in daemon.log(looked)[before:]) > 2,
+        "more looks",
+    )
+    workload.finish()
+    measured = daemon.jobs.stop("7")["measured"]
+    assert (measured[NEEDED], measured["memory.swap_bytes"]) == (about(100), 0)
+
+
+@pytest.mark.engines
+def test_a_peak_between_two_looks_is_not_missed(rig, cgroup):
+    daemon = rig.daemon(RARE_LOOKS)
+    daemon.jobs.start("7", cgroup)
+    workload = rig.workload("gate", "hold=40", "faults=15360", "gate", cgroup=cgroup)
+    with daemon.frozen():
+        workload.advance()
+    summary = daemon.jobs.stop("7")
+    assert (summary["measured"][NEEDED], NEEDED in summary["measured_estimates"]) == (
+        about(100),
+        True,
+    )
+
+
+@pytest.mark.needs("bpf")
+def test_programs_that_end_between_looks_add_up_only_if_they_ran_together(rig, cgroup):
+    daemon = rig.daemon(RARE_LOOKS, engine="bpf")
+    one = f"{rig.binaries.workload} hold=60"
+    # The first waits for the second to end, and the second for the first to be ready.
+    both = f"mkfifo f; {one} gate <f | (exec 3>f; read x; {one})"
+    for script, mib in [(f"{one}; {one}; {one}", 60), (both, 120)]:
+        child = cgroup.child(str(mib))
+        daemon.jobs.start(str(mib), child)
+        shell = rig.workload("gate", "exec", "sh", "-c", script, cgroup=child)
+        with daemon.frozen():
+            shell.finish()
+        summary = daemon.jobs.stop(str(mib))
+        assert summary["measured"][NEEDED] == about(mib)
+        assert NEEDED not in summary.get("measured_at_least", [])
+
+
+@pytest.fixture(params=["private", "service"])
+def run(request, rig, report):
+    """The report's `memory` of a command, by a daemon without BPF and by one that may have it."""
+    private = request.param == "private"
+    ctl = rig.private_ctl if private else rig.daemon(engine="auto").ctl
+
+    def measure(*command):
+        path = rig.new_path("run")
+        ctl("run", "-e", "task-clock", "-f", "json", "-o", path, "--", *command)
+        return report.json(path)["memory"]
+
+    return measure
+
+
+def test_a_commands_need_is_what_gnu_time_would_say(rig, run):
+    for steps in (["hold=100"], ["faults=25600"], ["descend", "faults=25600"]):
+        memory = run(rig.binaries.workload, *steps)
+        assert (memory["needed_bytes"], memory["needed_at_least"]) == (about(100), False)
+        assert (memory["peak_bytes"], "cgroup" in memory["unknown"]["peak_bytes"]) == (None, True)
+
+
+def test_files_that_are_read_written_or_mapped_are_not_needed(rig, run):
+    for command in (
+        ["dd", "if=/dev/zero", "of=big", "bs=1M", "count=150"],
+        ["md5sum", "big"],
+        [sys.executable, "-c", MAP_AND_DROP, "big"],
+    ):
+        assert run(*command)["needed_bytes"] < 40 * MIB, command
+
+
+def test_a_running_job_that_leaks_is_told_how_long_it_has(rig, daemon, cgroup, report):
+    (rig.folder / "site").write_text("min_elapsed = 1ms\nmemory_growth_time = 1s\n")
+    daemon.jobs.start("7", cgroup, allocated_memory_bytes=GIB)
+    rig.workload("gate", "leak=600", "gate", cgroup=cgroup).release()
+
+    def finding():
+        found = report.json("--thresholds", "site", "--socket", daemon.socket, "--job", "7")
+        assert "memory-unused" not in names(found)
+        return next((f for f in found["findings"] if f["finding"] == "memory-growth"), None)
+
+    evidence = until(finding, "the leak to be found")["evidence"]
+    assert re.search(r"will reach its limit of 1.00 GiB in another \d", evidence), evidence
+
+
+def measured_job(host="n1", *, low=(), growth=None, limit_from="cgroup", more=None, **figures):
+    """A minute's job that needed 1 GiB of 8, unless the figures say otherwise."""
+    usual = {"needed_bytes": GIB, "limit_bytes": 8 * GIB, "swap_bytes": 0}
+    usual |= {"oom_kills": 0, "limit_ooms": 0, "refaults": 0}
+    measured = {f"memory.{name}": value for name, value in (usual | figures).items()}
+    described = [
+        {"name": name, "kind": "level", "unit": "bytes", "by_node": True}
+        if name.endswith("_bytes")
+        else {"name": name, "kind": "sum", "unit": "count"}
+        for name in measured
+    ]
+    span, start, end = growth or (0, GIB, GIB)
+    facts = {"node_bytes": 64 * GIB, "limit_from": limit_from}
+    facts["growth"] = {"span_ns": span, "from_bytes": start, "to_bytes": end}
+    summary = {"measurements": described, "measured": measured, "measured_ns": MINUTE}
+    summary |= {"memory": facts, "measured_at_least": [f"memory.{name}" for name in low]}
+    return job_stream(host, **summary, **(more or {}))
+
+
+def said(found, name):
+    (check,) = (c for c in found["findings"] + found["unchecked"] if c["finding"] == name)
+    return check.get("why") or f"{check['evidence']} {check['next']}"
+
+
+AT_LIMIT = {"usage": usage(4 * MINUTE) | {"memory_peak_bytes": 8 * GIB}}
+
+
+@pytest.mark.parametrize(
+    ("figures", "cause", "words"),
+    [
+        ({"limit_ooms": 1, "more": AT_LIMIT}, "limit", r"its limit of 8.00 GiB.*--mem=16G"),
+        ({"limit_ooms": 1}, "limit", r"below the job's 8.00 GiB.*srun --mem=8192M"),
+        ({}, "node", "The node ran out"),
+        ({"limit_ooms": None}, None, "do not say whether"),
+    ],
+)
+def test_a_kill_comes_first_and_says_what_ran_out(report, figures, cause, words):
+    idle = {"busy": lambda _tick, _cpu: 0.1}
+    killed = measured_job("n2", oom_kills=2, **figures | {"more": figures.get("more", {}) | idle})
+    found = report.json(measured_job(more=idle), killed)
+    assert (names(found), "idle-cpus" in names(found, "unchecked")) == (["out-of-memory"], True)
+    assert re.search(f"On n2: The kernel killed 2 .*{words}", said(found, "out-of-memory"))
+    assert (found["memory"]["oom_kills"], found["memory"]["oom_cause"]) == (2, cause)
+
+
+def test_a_kill_is_found_however_brief_the_job(rig, report):
+    (rig.folder / "site").write_text("min_elapsed = 1h\n")
+    found = report.json("--thresholds", "site", measured_job(oom_kills=1))
+    assert names(found) == ["out-of-memory"]
+
+
+def test_the_node_that_needed_most_says_what_to_ask_for(report):
+    found = report.json(measured_job(), measured_job("n2", needed_bytes=2 * GIB, swap_bytes=GIB))
+    assert names(found) == ["memory-unused"]
+    assert re.search(r"2.00 GiB .* 25.* of the 8.00 GiB.*=3700M", said(found, "memory-unused"))
+    wanted = {"needed_bytes": 2 * GIB, "needed_node": "n2", "limit_bytes": 8 * GIB, "oom_kills": 0}
+    assert wanted.items() <= found["memory"].items()
+    enough = report.json(measured_job(), measured_job("n2", needed_bytes=4 * GIB))
+    assert (names(enough), "memory-unused" in names(enough, "passed")) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("figures", "why"),
+    [
+        ({"low": ["needed_bytes"]}, "lower bound"),
+        ({"refaults": 30000}, "evicted pages"),
+        ({"limit_ooms": 1}, "ran out"),
+        ({"more": {"running": True}}, "still running"),
+        ({"more": AT_LIMIT | {"programs_sampled": True}}, "brief processes"),
+        ({"more": {"allocated": {"nodes": 2}}}, "some nodes"),
+        ({"limit_from": "above"}, None),
+        ({"more": {"usage": usage(4 * MINUTE, major_faults=30000)}}, None),
+    ],
+)
+def test_less_memory_is_advised_only_on_sound_numbers(report, figures, why):
+    found = report.json(measured_job(**figures))
+    assert "memory-unused" not in names(found) + names(found, "passed")
+    assert not why or why in said(found, "memory-unused")
+
+
+def test_growth_gives_the_time_left_and_no_advice_to_ask_for_less(report):
+    found = report.json(measured_job(needed_bytes=2 * GIB, growth=(MINUTE, GIB, 2 * GIB)))
+    assert names(found) == ["memory-growth"]
+    words = (
+        "1.00 GiB a minute. At that rate it would have reached its limit of 8.00 GiB in another 6m"
+    )
+    assert words in said(found, "memory-growth")
+    unlimited = report.json(measured_job(limit_bytes=None, growth=(MINUTE, GIB, 2 * GIB)))
+    assert "the node's memory of 64.0 GiB in another 1h 02m" in said(unlimited, "memory-growth")
+    for slight in ((MINUTE, GIB, GIB + 100 * MIB), (MINUTE // 10, GIB, 2 * GIB)):
+        assert "memory-growth" in names(report.json(measured_job(growth=slight)), "passed")
