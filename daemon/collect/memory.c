@@ -8,7 +8,6 @@
 
 #include "daemon/base/cgroup_files.h"
 #include "util/clock.h"
-#include "util/file.h"
 #include "util/json_write.h"
 
 #define NOT_KEPT "this kernel does not keep it"
@@ -77,9 +76,9 @@ static uint64_t need_between(const struct reading *before, const struct reading 
 
 static void give_number(struct look *look, size_t index, const char *file)
 {
-    int64_t number;
-    if (file_read_number(look->target.fd, file, &number) == 0)
-        look_set(look, index, (uint64_t)number);
+    AUTO_BUFFER struct buffer text = {0};
+    if (cgroup_read(look->target.fd, file, &text))
+        look_set(look, index, strtoull(buffer_text(&text), NULL, 10));
     else if (!cgroup_is_removed(look->target.fd))
         look_unknown(look, index, NOT_KEPT);
 }
@@ -177,6 +176,16 @@ static void read_memory(struct look *look)
         look_set(look, MEMORY_LIMIT, other.facts.limit.bytes);
 }
 
+static const char *limitation(int cgroups, const char **remedy)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (!cgroup_read(cgroups, "cgroup.controllers", &text) || strstr(buffer_text(&text), "memory"))
+        return NULL;
+    *remedy = "boot with systemd.unified_cgroup_hierarchy=1, and without cgroup_disable=memory";
+    return "cgroup2 has no memory controller, so a job's memory is that of its processes, with no "
+           "peak with cache and no cause for an OOM kill";
+}
+
 static void conclude(const void *data, struct buffer *out)
 {
     const struct state *state = data;
@@ -216,6 +225,7 @@ const struct collector collector_memory = {
     read_memory,
     .of_processes = true,
     .prompt = true,
+    .limitation = limitation,
     .size = sizeof(struct state),
     .conclude = conclude,
     .save = save,
