@@ -307,15 +307,16 @@ static const char *bound_need(const struct checking *checking, const struct node
         return memory.kills.why ?: "it ran out of memory";
     if (memory.refaults.value * PAGE_BYTES >= REFAULTS_SHARE * memory.limit.value)
         return "it had to read evicted pages again, so it needs room for its cache";
-    if (memory.needed.at_least || node->usage_is_stale)
-        return "its need of memory is only a lower bound";
-    if (!json_is_true(stream_totals_detail(*node->streams, "programs_sampled")))
+    if (!memory.needed.at_least && !node->usage_is_stale)
         return NULL;
-    /* Then only the peak with cache covers the processes that came and went between looks. */
-    *most = MAX(node->memory_peak + swap, *most);
-    return *most < checking->thresholds->memory_unused * memory.limit.value
-               ? NULL
-               : "its cache may hide the need of brief processes";
+    /* The peak with cache is above all that the looks can have missed. */
+    struct measured_figure peak =
+        node_measured(node, checking->nodes->catalog, "memory.peak_bytes");
+    if (peak.at_least || node->usage_is_stale ||
+        !(peak.value + swap < checking->thresholds->memory_unused * memory.limit.value))
+        return "its need of memory is only a lower bound";
+    *most = peak.value + swap;
+    return NULL;
 }
 
 /* Memory is asked for by node, so the node that needed most decides. */
@@ -345,6 +346,9 @@ static bool find_unused(struct checking *checking)
                   checking->n > 1 ? " on the node that needed most" : "",
                   label_percent(memory.needed.value / memory.limit.value).text,
                   label_bytes(memory.limit.value).text);
+    if (memory.needed.at_least)
+        buffer_printf(&checking->evidence, " It never held over %s, even with its cache.",
+                      label_bytes(need).text);
     if (memory.swap.value > 0)
         buffer_printf(&checking->evidence, " Up to %s more was in swap.",
                       label_bytes(memory.swap.value).text);

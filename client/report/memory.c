@@ -16,6 +16,8 @@ struct node_memory node_memory(const struct nodes *nodes, const struct node *nod
         memory.facts = stream_totals_detail(*stream, "memory") ?: memory.facts;
         memory.running |= stream_totals_detail(*stream, "running") != NULL;
     }
+    if (json_get_u64(memory.facts, "limit_bytes") > 0)
+        memory.limit.value = (double)json_get_u64(memory.facts, "limit_bytes");
     memory.limit_from = json_get_text(memory.facts, "limit_from");
     return memory;
 }

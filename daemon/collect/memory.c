@@ -7,6 +7,7 @@
 #include <sys/sysinfo.h>
 
 #include "daemon/base/cgroup_files.h"
+#include "daemon/collect/tasks/tracker.h"
 #include "util/clock.h"
 #include "util/json_write.h"
 
@@ -35,6 +36,7 @@ struct reading {
 
 struct state {
     struct memory_facts facts;
+    uint64_t most;         /* that it has been found to need */
     struct reading before; /* of the cgroup that those follow, like the next */
     uint64_t above_kills;  /* its processes that a limit above it has killed */
 };
@@ -119,7 +121,7 @@ static void give_ooms(struct look *look, struct state *state)
                  (cgroup_read(target->fd, "memory.events", &text) &&
                   cgroup_field(&text, "oom_kill", &kills) && cgroup_field(&text, "oom", &ooms));
     uint64_t new_kills = known ? excess(kills, look->values[MEMORY_OOM_KILLS].before) : 0;
-    if (memory_limit_update(&state->facts.limit, target->fd, false, new_kills > 0))
+    if (memory_limit_update(&state->facts.limit, target->fd, false, new_kills > 0 || look->last))
         state->above_kills += new_kills;
     if (!known)
         return;
@@ -134,8 +136,40 @@ static void take_last(struct look *look, struct memory_limit *limit)
         look_set(look, MEMORY_PEAK, last->peak_pages * page_bytes());
     uint64_t bytes = last->limit_pages * page_bytes();
     /* No limit is one of nearly 2^63 bytes. */
-    if (bytes < (limit->bytes ?: UINT64_C(1) << 62))
-        *limit = (struct memory_limit){.bytes = bytes, .origin = LIMIT_CGROUP};
+    if (bytes < (limit->bytes ?: UINT64_C(1) << 62)) {
+        limit->bytes = bytes;
+        limit->origin = LIMIT_CGROUP;
+    }
+}
+
+/* At its own limit, the kernel kills only when there is nothing left to drop. The limit of a step
+ * is not known here, and the last reading does not tell which of the two it was. */
+static void raise_need_to_limit(struct look *look, const struct memory_limit *limit)
+{
+    struct look_value *needed = &look->values[MEMORY_NEEDED];
+    const struct look_value *ooms = &look->values[MEMORY_LIMIT_OOMS];
+    AUTO_BUFFER struct buffer text = {0};
+    uint64_t own = 1, bytes = MIN(limit->bytes, look->values[MEMORY_PEAK].value);
+    if (ooms->value <= ooms->before || (look->first && !look->target.whole) ||
+        limit->origin != LIMIT_CGROUP || !clearly_exceeds(bytes, needed->highest))
+        return;
+    cgroup_read(look->target.fd, "memory.events.local", &text);
+    cgroup_field(&text, "oom", &own);
+    if (own == 0)
+        return;
+    if (needed->how == LOOK_NONE)
+        look_set(look, MEMORY_NEEDED, 0);
+    needed->highest = bytes;
+    needed->estimate = true;
+}
+
+/* With no record of exits, cache can hide a process that came and went between two looks. */
+static void bound_need(struct look *look, struct state *state)
+{
+    struct look_value *needed = &look->values[MEMORY_NEEDED], *peak = &look->values[MEMORY_PEAK];
+    state->most = MAX(state->most, needed->highest);
+    uint64_t highest = MAX(peak->value, peak->before) ?: UINT64_MAX;
+    needed->at_least = look->last && tracker_absence() && highest > state->most + state->most / 20;
 }
 
 static void read_memory(struct look *look)
@@ -145,8 +179,10 @@ static void read_memory(struct look *look)
     AUTO_BUFFER struct buffer stat = {0};
     bool has_last = target->has_last && target->last.limit_pages > 0;
     if (target->is_process || (!cgroup_read(target->fd, "memory.stat", &stat) && !has_last)) {
-        if (target->gone && followed->facts.id == target->id)
+        if (target->gone && followed->facts.id == target->id) {
             followed->facts.id = 0;
+            bound_need(look, followed);
+        }
         if (!target->is_process && cgroup_is_removed(target->fd))
             return;
         for (size_t i = MEMORY_PEAK; i < ARRAY_SIZE(measurements); i++)
@@ -168,6 +204,8 @@ static void read_memory(struct look *look)
     give_ooms(look, state);
     if (has_last)
         take_last(look, &state->facts.limit);
+    raise_need_to_limit(look, &state->facts.limit);
+    bound_need(look, state);
     /* An allocation, or a limit above them all, counts once for all of a job's cgroups. */
     if (state == followed)
         memory_limit_give(&state->facts.limit, look, MEMORY_LIMIT);
@@ -202,6 +240,7 @@ static void save(const void *data, struct buffer *out)
     if (!state->facts.any)
         return;
     memory_facts_save(&state->facts, out);
+    json_write_u64(out, "most", state->most);
     json_write_u64(out, "needed", state->before.needed);
     json_write_u64(out, "cache", state->before.cache);
     json_write_u64(out, "peak", state->before.peak);
@@ -215,6 +254,7 @@ static void restore(void *data, const json_t *saved)
     memory_facts_restore(&state->facts, saved);
     state->before = (struct reading){json_get_u64(saved, "needed"), json_get_u64(saved, "cache"),
                                      json_get_u64(saved, "peak"), json_get_u64(saved, "faulted")};
+    state->most = json_get_u64(saved, "most");
     state->above_kills = json_get_u64(saved, "above_kills");
 }
 

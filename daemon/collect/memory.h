@@ -48,6 +48,8 @@ struct memory_limit {
         LIMIT_CGROUP, /* its own, or those below it together */
         LIMIT_ABOVE,  /* so other work may share it */
     } origin;
+    enum limit_origin given; /* the origin of the last that was given as a value */
+    bool replaced; /* by one of another origin, so the highest value may be no limit of its own */
     bool controllable;   /* the memory controller is on it or above it */
     uint64_t above_ooms; /* how often the limit above it has been the cause of an OOM */
     uint64_t first_ns, due_ns;

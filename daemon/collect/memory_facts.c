@@ -106,6 +106,8 @@ void memory_facts_conclude(const struct memory_facts *facts, struct buffer *out)
     sysinfo(&node);
     json_write_u64(out, "node_bytes", (uint64_t)node.totalram * node.mem_unit);
     json_write_text(out, "limit_from", origins[facts->limit.origin]);
+    if (facts->limit.replaced && facts->limit.bytes > 0)
+        json_write_u64(out, "limit_bytes", facts->limit.bytes);
     write_growth(facts, out);
 }
 
@@ -114,6 +116,7 @@ void memory_facts_save(const struct memory_facts *facts, struct buffer *out)
     json_write_u64(out, "id", facts->id);
     json_write_u64(out, "limit_bytes", facts->limit.bytes);
     json_write_text(out, "limit_from", origins[facts->limit.origin]);
+    json_write_bool(out, "limit_replaced", facts->limit.replaced);
     json_write_u64(out, "above_ooms", facts->limit.above_ooms);
     json_write_u64(out, "origin_ns", facts->origin_ns);
     json_write_u64(out, "step_ns", facts->step_ns);
@@ -131,13 +134,14 @@ void memory_facts_restore(struct memory_facts *facts, const json_t *saved)
         .id = json_get_u64(saved, "id"),
         .any = json_object_get(saved, "id"),
         .limit = {json_get_u64(saved, "limit_bytes"),
+                  .replaced = json_get_bool(saved, "limit_replaced"),
                   .above_ooms = json_get_u64(saved, "above_ooms")},
         .origin_ns = json_get_u64(saved, "origin_ns"),
         .step_ns = MAX(json_get_u64(saved, "step_ns"), FIRST_STEP_NS),
     };
     for (size_t i = LIMIT_ALLOCATION; i < ARRAY_SIZE(origins); i++)
         if (streq(json_get_text(saved, "limit_from"), origins[i]))
-            facts->limit.origin = i;
+            facts->limit.origin = facts->limit.given = i;
     const json_t *points = json_object_get(saved, "points");
     for (size_t i = 0; i + 1 < json_array_size(points); i += 2)
         if (json_at(points, i) >= 0 && json_at(points, i + 1) >= 0)

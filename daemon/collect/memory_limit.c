@@ -105,6 +105,8 @@ void memory_limit_give(struct memory_limit *limit, struct look *look, size_t ind
         look_unknown(look, index, "it has no limit, and no allocation of memory");
         return;
     }
+    limit->replaced |= limit->given != LIMIT_NONE && limit->given != limit->origin;
+    limit->given = limit->origin;
     look_set(look, index, limit->bytes);
     look->values[index].highest = limit->bytes;
 }

@@ -355,6 +355,9 @@ static void give_need(struct look *look, size_t index, struct memory_of_tasks *s
             memory_facts_add(&state->facts, census->now_ns, now);
     } else if (hidden) {
         look_add(look, index, between);
+    } else if (!state->controlled) {
+        look_unknown(look, index,
+                     "no look has found a process, and none of any size was seen to end");
     }
     state->most = MAX(state->most, now);
     value->estimate = hidden && clearly_exceeds(between, state->most);
@@ -379,13 +382,6 @@ static bool was_killed(pid_t pid)
     return status == SIGKILL || status == W_EXITCODE(128 + SIGKILL, 0);
 }
 
-static void give_bound(struct look *look, size_t index)
-{
-    if (look->values[index].how == LOOK_NONE)
-        look_add(look, index, 0);
-    look->values[index].at_least = true;
-}
-
 /* Without the controller. `kills` are those that were seen, and `sure` says that those are all. */
 static void give_ooms(struct look *look, size_t first, struct memory_limit *limit, uint64_t kills,
                       bool sure)
@@ -403,14 +399,12 @@ static void give_ooms(struct look *look, size_t first, struct memory_limit *limi
     look_add(look, first + MEMORY_OOM_KILLS, kills);
     look_add(look, first + MEMORY_LIMIT_OOMS, at_limit ? kills : 0);
     look->values[first + MEMORY_OOM_KILLS].estimate = inferred;
-    if (!sure && !inferred) {
-        look_unknown(
-            look, first + MEMORY_OOM_KILLS,
-            "the kernel killed some process on the node, and only the memory controller or "
-            "BPF could tell whose");
-        look->values[first + MEMORY_OOM_KILLS].at_least = true;
-    }
-    if ((!sure && !inferred) || (kills > 0 && !limit->controllable)) {
+    look->values[first + MEMORY_OOM_KILLS].at_least = !sure && !inferred;
+    if (!sure && kills == 0)
+        look_unknown(look, first + MEMORY_OOM_KILLS,
+                     "the kernel killed some process on the node, and only the memory controller "
+                     "or BPF could tell whose");
+    if (kills > 0 ? !limit->controllable : !sure) {
         look_unknown(look, first + MEMORY_LIMIT_OOMS,
                      "only the memory controller could tell why a process was killed");
         look->values[first + MEMORY_LIMIT_OOMS].at_least = true;
@@ -418,11 +412,9 @@ static void give_ooms(struct look *look, size_t first, struct memory_limit *limi
 }
 
 /* For a cgroup that has gone with its files unread. */
-static void complete_controller(struct look *look, size_t first,
-                                const struct memory_of_tasks *state, bool exits_seen, bool sure)
+static void complete_kills(struct look *look, size_t first, const struct memory_of_tasks *state,
+                           bool sure)
 {
-    if (!exits_seen)
-        give_bound(look, first + MEMORY_NEEDED);
     if (!sure || (look->target.has_last && look->target.last.limit_pages > 0))
         return;
     uint64_t unread = excess(state->kills, look->values[first + MEMORY_OOM_KILLS].before);
@@ -465,7 +457,7 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
     state->kills += census.kills;
     if (state->controlled) {
         if (target->gone && !look->settled)
-            complete_controller(look, first, state, exits_seen, sure);
+            complete_kills(look, first, state, sure);
         return;
     }
     look_set(look, first + MEMORY_SWAP, census.swap);
@@ -475,8 +467,8 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
         look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
     bool lacks_exits = !exits_seen && (!look->first || (late && target->whole));
     state->lacks_exits |= lacks_exits && target->is_process;
-    if (lacks_exits || (look->last && sharing_is_unknown(state)))
-        give_bound(look, first + MEMORY_NEEDED);
+    look->values[first + MEMORY_NEEDED].at_least =
+        lacks_exits || (look->last && sharing_is_unknown(state));
 }
 
 void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer *out)

@@ -225,7 +225,8 @@ def test_the_node_that_needed_most_says_what_to_ask_for(report):
         ({"refaults": 30000}, "evicted pages"),
         ({"limit_ooms": 1}, "ran out"),
         ({"more": {"running": True}}, "still running"),
-        ({"more": AT_LIMIT | {"programs_sampled": True}}, "brief processes"),
+        ({"low": ["needed_bytes"], "peak_bytes": 8 * GIB}, "lower bound"),
+        ({"low": ["needed_bytes", "peak_bytes"], "peak_bytes": 2 * GIB}, "lower bound"),
         ({"more": {"allocated": {"nodes": 2}}}, "some nodes"),
         ({"limit_from": "above"}, None),
         ({"more": {"usage": usage(4 * MINUTE, major_faults=30000)}}, None),
@@ -235,6 +236,21 @@ def test_less_memory_is_advised_only_on_sound_numbers(report, figures, why):
     found = report.json(measured_job(**figures))
     assert "memory-unused" not in names(found) + names(found, "passed")
     assert not why or why in said(found, "memory-unused")
+
+
+def test_where_the_need_is_a_lower_bound_the_peak_with_cache_says_what_to_ask_for(report):
+    found = report.json(measured_job(low=["needed_bytes"], peak_bytes=2 * GIB))
+    assert re.search("at least 1.00 GiB.*over 2.00 GiB.*=2500M", said(found, "memory-unused"))
+
+
+def test_an_allocation_that_comes_late_is_the_limit(daemon, cgroup, report):
+    daemon.jobs.start("7", cgroup)
+    asked = ("--socket", daemon.socket, "--job", "7")
+    until(lambda: "memory" in daemon.jobs.show("7"), "a look")
+    daemon.ctl("job", "start", "7", "--cgroup", cgroup.name, "--memory", "64M")
+    daemon.jobs.stop("7")
+    memory = report.json(*asked)["memory"]
+    assert (memory["limit_bytes"], memory["limit_from"]) == (64 * MIB, "allocation")
 
 
 def test_growth_gives_the_time_left_and_no_advice_to_ask_for_less(report):

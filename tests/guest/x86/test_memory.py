@@ -69,7 +69,7 @@ def run_unseen(service, workload, then=lambda: None):
 def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
     cgroup = top.child("job")
     service.call("job.start", job="held", cgroup=cgroup.name)
-    script = f'dd if=/dev/zero of=/var/tmp/big bs=1M count=40; exec {WORKLOAD} "$@"'
+    script = f'dd if=/dev/zero of=/var/tmp/big bs=1M count=16; exec {WORKLOAD} "$@"'
     steps = ("hold=20", "shared=30", "workers=2", "gate")
     workload = rig.workload("gate", "exec", "sh", "-c", script, "sh", *steps, cgroup=cgroup)
     workload.advance()
@@ -77,20 +77,20 @@ def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
     measured = service.call("job.stop", job="held")["measured"]
     Path("/var/tmp/big").unlink()
     assert measured[NEEDED] == pytest.approx(50 * MIB, rel=0.05)
-    assert 90 * MIB <= peak <= measured["memory.peak_bytes"]
+    assert 66 * MIB <= peak <= measured["memory.peak_bytes"]
     assert (measured[KILLS], measured[LIMIT]) == (0, None)
 
 
 def test_a_brief_peak_is_found_under_cache_that_fills_the_limit(rig, service, top):
-    cgroup = limited(top.child("job"), 64)
+    cgroup = limited(top.child("job"), 36)
     service.call("job.start", job="peak", cgroup=cgroup.name)
-    fill = "dd if=/dev/zero of=/var/tmp/big bs=1M count=70"
-    script = f"{fill}; {WORKLOAD} hold=40; {fill}"
+    fill = "dd if=/dev/zero of=/var/tmp/big bs=1M count=40"
+    script = f"{fill}; {WORKLOAD} hold=24; {fill}"
     assert run_unseen(service, rig.workload("gate", "exec", "sh", "-c", script, cgroup=cgroup)) == 0
     measured = service.call("job.stop", job="peak")["measured"]
     Path("/var/tmp/big").unlink()
-    assert measured[NEEDED] == pytest.approx(40 * MIB, rel=0.05)
-    assert (measured[LIMIT], measured[KILLS]) == (64 * MIB, 0)
+    assert measured[NEEDED] == pytest.approx(24 * MIB, rel=0.05)
+    assert (measured[LIMIT], measured[KILLS]) == (36 * MIB, 0)
 
 
 @pytest.mark.parametrize("where", ["own", "above", "below", "uncontrolled"])
@@ -133,10 +133,10 @@ def test_slurms_jobs_that_are_killed_fill_the_cache_and_leak(rig, service):
     with slurm.cluster(*lines, constrain_memory=True), slurm.patient_hooks():
         killed = slurm.sbatch("alice", f"{WORKLOAD} hold=100", "--mem=48M")
         cached = slurm.sbatch(
-            "bob", "dd if=/dev/zero of=big bs=1M count=80 && md5sum big && rm big", "--mem=500M"
+            "bob", "dd if=/dev/zero of=big bs=1M count=40 && md5sum big && rm big", "--mem=500M"
         )
-        assert (killed.wait(), cached.wait()) == ("OUT_OF_MEMORY", "COMPLETED")
         leaking = slurm.sbatch("alice", f"{WORKLOAD} leak=900", "--mem=1000M")
+        assert (killed.wait(), cached.wait()) == ("OUT_OF_MEMORY", "COMPLETED")
         for job in (killed, cached):
             service.finished(job.id)
 
@@ -148,7 +148,7 @@ def test_slurms_jobs_that_are_killed_fill_the_cache_and_leak(rig, service):
 
         found = report(rig, cached.id)
         memory = found["memory"]
-        assert memory["needed_bytes"] < 30 * MIB < 80 * MIB < memory["peak_bytes"], memory
+        assert memory["needed_bytes"] < 20 * MIB < 40 * MIB < memory["peak_bytes"], memory
         assert (memory["limit_bytes"], "memory-unused" in names(found)) == (500 * MIB, True), found
 
         service.wait_for_state(leaking.id, "counting")
