@@ -162,7 +162,7 @@ def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report
     daemon.ctl(*run, rig.binaries.workload, "faults=20000", "nap=200")
     found = report.json("--thresholds", site, "log")
     assert found["totals"]["page-faults"] >= 20000
-    assert (names(found), names(found, "passed")) == ([], ["paging"])
+    assert (names(found), names(found, "passed")) == ([], ["out-of-memory", "paging"])
 
 
 def test_a_saved_run_is_judged_by_the_cpus_that_it_is_told(rig, daemon, report, site):
