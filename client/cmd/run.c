@@ -228,6 +228,7 @@ static void amend(json_t *summary, void *context)
         await_end(command);
         refine_accounting(command, summary);
         run_memory_refine(summary, &command->usage);
+        raise_member(summary, "max_resident_bytes", (uint64_t)command->usage.ru_maxrss << 10);
     }
     if (fatal_signal(command)) {
         json_object_set_new(summary, "signal", signal_name(fatal_signal(command)));

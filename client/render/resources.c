@@ -8,7 +8,7 @@
 #include "util/units.h"
 
 /* A smaller share of the time is not worth a mention. */
-#define WAIT_SHOWN 0.01
+#define SHARE_SHOWN 0.01
 /* Nor, in brief, is traffic of fewer bytes in all, or a second. */
 #define TRAFFIC_SHOWN 1e6
 #define PROGRAMS_NAMED 3
@@ -58,7 +58,7 @@ static struct label size_of(struct amount bytes)
 
 static struct label time_of(struct amount ns)
 {
-    return marked(ns, ns.value == 0 ? label_printf("0 s") : label_time(ns.value));
+    return marked(ns, label_time(ns.value));
 }
 
 static struct label count_of(struct amount count, const char *noun)
@@ -125,7 +125,7 @@ static void describe_waits(struct writer *writer)
         {take(writer, "pressure.io_some_ns"), "for local storage"},
     };
     for (size_t i = 0, n = 0; i < ARRAY_SIZE(waits) && writer->time_ns > 0; i++)
-        if (waits[i].ns.value >= WAIT_SHOWN * writer->time_ns)
+        if (waits[i].ns.value >= SHARE_SHOWN * writer->time_ns)
             buffer_printf(clause(writer), "%s%s %s", share_of(waits[i].ns, writer->time_ns).text,
                           n++ > 0 ? "" : " of the time", waits[i].text);
     end_line(writer, "Waiting", NULL);
@@ -168,6 +168,10 @@ static void describe_memory(struct writer *writer)
         peak = (struct amount){number_at(usage, "memory_peak_bytes"),
                                .at_least = !json_get_bool(usage, "exact")};
     add_need(writer);
+    uint64_t resident = json_get_u64(writer->summary, "max_resident_bytes");
+    if (resident > 0)
+        buffer_printf(clause(writer), "its largest process had %s resident",
+                      label_size(resident).text);
     if (peak.value > 0)
         buffer_printf(clause(writer), "with cache, %s at its peak%s%s", size_of(peak).text,
                       fullest ? " on " : "", fullest ?: "");
@@ -195,51 +199,64 @@ static void describe_memory(struct writer *writer)
 static void add_transfer(struct writer *writer, const char *verb, struct amount bytes,
                          struct amount calls)
 {
-    if (isnan(bytes.value))
-        return;
     buffer_printf(clause(writer), "%s %s", verb,
-                  bytes.value > 0 || bytes.at_least ? size_of(bytes).text : "nothing");
+                  isnan(bytes.value)                  ? "an unknown amount"
+                  : bytes.value > 0 || bytes.at_least ? size_of(bytes).text
+                                                      : "nothing");
     if (calls.value > 0)
         buffer_printf(&writer->text, " in %s", count_of(calls, "call").text);
 }
 
 static void describe_io(struct writer *writer)
 {
-    struct amount read = take(writer, "io.read_bytes"), blocked = take(writer, "io.blocked_ns"),
-                  fetched = take(writer, "io.storage_read_bytes"),
-                  stored = take(writer, "io.storage_write_bytes"), no_calls = {.value = NAN};
-    add_transfer(writer, "read", read, take(writer, "io.read_calls"));
-    add_transfer(writer, "wrote", take(writer, "io.write_bytes"), take(writer, "io.write_calls"));
-    if (writer->text.size == 0 && read.why)
+    struct amount read = take(writer, "io.read_bytes"), read_calls = take(writer, "io.read_calls");
+    struct amount written = take(writer, "io.write_bytes");
+    struct amount write_calls = take(writer, "io.write_calls");
+    if (!isnan(read.value) || !isnan(written.value)) {
+        add_transfer(writer, "read", read, read_calls);
+        add_transfer(writer, "wrote", written, write_calls);
+    } else if (read.why) {
         buffer_printf(clause(writer), "not measured: %s", read.why);
+    }
     end_line(writer, "I/O", NULL);
-    if (writer->full || fetched.value > 0 || stored.value > 0) {
+
+    struct amount fetched = take(writer, "io.storage_read_bytes");
+    struct amount stored = take(writer, "io.storage_write_bytes");
+    struct amount blocked = take(writer, "io.blocked_ns"), no_calls = {.value = NAN};
+    if (fetched.value > 0 || stored.value > 0 ||
+        (writer->full && fetched.value + stored.value == 0)) {
         add_transfer(writer, "read", fetched, no_calls);
         add_transfer(writer, "wrote", stored, no_calls);
     }
-    if (blocked.value > WAIT_SHOWN * writer->time_ns)
+    if (blocked.value > SHARE_SHOWN * writer->time_ns)
         buffer_printf(clause(writer), "threads were blocked for %s in all", time_of(blocked).text);
     end_line(writer, "Storage", NULL);
 }
 
-/* A report has a table of them. */
+/* A report has a table of them. One program alone needs no line. */
 static void describe_programs(struct writer *writer)
 {
     const json_t *programs = json_object_get(writer->summary, "programs"), *program;
-    double all_ns = 0;
+    bool sampled = json_get_bool(writer->summary, "programs_sampled");
+    double all_ns = 0, rest = 1;
     size_t i, n = 0;
     json_array_foreach(programs, i, program)
         all_ns += (double)json_get_u64(program, "cpu_ns");
-    if (json_array_size(programs) < 2 || !json_get_string(json_array_get(programs, 1), "name"))
-        return;
     json_array_foreach(programs, i, program) {
         double share = (double)json_get_u64(program, "cpu_ns") / all_ns;
-        if (json_get_string(program, "name") && share >= 0.005 && n++ < PROGRAMS_NAMED)
-            buffer_printf(&writer->text, "%s%s %s%s%s", n > 1 ? ", " : "",
-                          json_get_text(program, "name"),
-                          json_get_bool(writer->summary, "programs_sampled") ? "~" : "",
-                          label_percent(share).text, n > 1 ? "" : " of the CPU time");
+        if (!json_get_string(program, "name") || !(share >= SHARE_SHOWN) || n == PROGRAMS_NAMED)
+            continue;
+        buffer_printf(&writer->text, "%s%s %s%s%s", n > 0 ? ", " : "",
+                      json_get_text(program, "name"), sampled ? "~" : "", label_percent(share).text,
+                      n > 0 ? "" : " of the CPU time");
+        rest -= share;
+        n++;
     }
+    if (n > 0 && rest >= SHARE_SHOWN)
+        buffer_printf(&writer->text, ", %s %s", sampled ? "brief or other ones" : "others",
+                      label_percent(rest).text);
+    if (n == 1 && rest < SHARE_SHOWN)
+        buffer_clear(&writer->text);
     end_line(writer, "Programs", NULL);
 }
 
@@ -273,7 +290,7 @@ static void describe_gpus(struct writer *writer)
     else
         buffer_printf(clause(writer), "use not measured: %s",
                       busy.why ?: "the data do not have it");
-    if (throttled.value > WAIT_SHOWN * given.value)
+    if (throttled.value > SHARE_SHOWN * given.value)
         buffer_printf(clause(writer), "throttled for %s", share_of(throttled, given.value).text);
     if (memory.value > 0)
         buffer_printf(clause(writer), "%s of memory", size_of(memory).text);
@@ -314,7 +331,7 @@ static void describe_network(struct writer *writer)
         buffer_add_text(&writer->text, "no traffic");
     if (writer->text.size > 0 && isnan(alone.value) && !json_object_get(writer->summary, "job"))
         buffer_add_text(&writer->text, " (the whole node's, whoever caused it)");
-    else if (writer->text.size > 0 && alone.value < (1 - WAIT_SHOWN) * writer->time_ns)
+    else if (writer->text.size > 0 && alone.value < (1 - SHARE_SHOWN) * writer->time_ns)
         buffer_printf(&writer->text, " (the node's, in the %s of the time that the job was alone)",
                       label_percent(alone.value / writer->time_ns).text);
     else if (writer->text.size > 0)

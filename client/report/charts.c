@@ -160,8 +160,8 @@ static void draw_caption(const struct timeline *timeline, const struct curve *cu
     const struct series *series = curve->series;
     struct label unit = series_rate_unit(series);
     struct label limit =
-        label_printf("(%s %.20s)",
-                     dashed ? "dashed: limit of" : "limit:", label_value(curve, curve->limit).text);
+        dashed ? label_printf("(dashed: limit)")
+               : label_printf("(limit: %.20s)", label_value(curve, curve->limit).text);
     bool ipc = series->kind == SERIES_METRIC && streq(series->name, "ipc");
     html_add_between(out, "<figcaption><b>",
                      is_clock(timeline, curve) ? "CPUs busy"

@@ -375,7 +375,7 @@ static const struct group {
 } groups[] = {{"memory.", NULL},
               {"gpu.", "GPUs"},
               {"io.", "threads"},
-              {"cpu.", NULL},
+              {"cpu.", "CPUs"},
               {"pressure.", "share of the time"},
               {"", NULL}};
 
@@ -387,8 +387,26 @@ static const struct group *group_of(const char *name)
     return group;
 }
 
+static double total_of(const json_t *report, const char *name)
+{
+    const json_t *item = json_find(json_object_get(report, "measured"), "name", name);
+    return json_number_value(json_object_get(item, "value"));
+}
+
+static bool repeats_another(const json_t *report, const char *name)
+{
+    static const char *const pairs[][2] = {{"io.storage_read_bytes", "io.read_bytes"},
+                                           {"io.storage_write_bytes", "io.write_bytes"},
+                                           {"pressure.cpu_some_ns", "pressure.cpu_full_ns"}};
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+        if (streq(name, pairs[i][0]))
+            return fabs(total_of(report, pairs[i][1]) / total_of(report, name) - 1) < TRIVIAL_SHARE;
+    return false;
+}
+
 /* Some only explain another, or repeat it. Of the rest, a mere trickle gets no chart. */
-static bool is_worth_a_chart(const struct timeline *timeline, const json_t *item)
+static bool is_worth_a_chart(const struct timeline *timeline, const json_t *report,
+                             const json_t *item)
 {
     static const char *const unwanted[] = {"memory.limit_bytes", "memory.peak_bytes",
                                            "memory.limit_ooms",  "memory.major_faults",
@@ -397,12 +415,15 @@ static bool is_worth_a_chart(const struct timeline *timeline, const json_t *item
     for (size_t i = 0; i < ARRAY_SIZE(unwanted); i++)
         if (streq(name, unwanted[i]))
             return false;
+    const struct curve *first = timeline->curves;
+    if (streq(name, "cpu.user_ns") && timeline->n_curves > 0 && first->series->kind == SERIES_TIME)
+        return false;
     double time_ns = timeline->span_us * NS_PER_US * (double)timeline->nodes->n;
     double least = streq(unit, "ns")      ? TRIVIAL_SHARE * time_ns
                    : streq(unit, "bytes") ? TRIVIAL_BYTES
                    : streq(strrchr(name, '_') ?: "", "_calls") ? TRIVIAL_CALLS_A_NS * time_ns
                                                                : 0;
-    return json_number_value(json_object_get(item, "value")) > least;
+    return total_of(report, name) > least && !repeats_another(report, name);
 }
 
 /* A sum is drawn as a rate. */
@@ -443,7 +464,8 @@ static void add_measured_curves(struct timeline *timeline, const json_t *report)
     const json_t *item;
     for (const struct group *group = groups; group < groups + ARRAY_SIZE(groups); group++)
         json_array_foreach(json_object_get(report, "measured"), i, item)
-            if (group_of(json_get_text(item, "name")) == group && is_worth_a_chart(timeline, item))
+            if (group_of(json_get_text(item, "name")) == group &&
+                is_worth_a_chart(timeline, report, item))
                 add_measured_curve(timeline, report, item);
 }
 

@@ -57,6 +57,14 @@ def test_it_says_whether_a_restart_would_stop_the_counters(rig, store, verdict):
     assert str(daemon.log_dir) in findings["log-space"]["finding"]
 
 
+@pytest.mark.engines
+def test_it_says_what_cannot_be_measured(rig, daemon):
+    findings = ask(daemon, user=ALICE)
+    has_memory = "memory" in (host.cgroup_mount() / "cgroup.controllers").read_text().split()
+    assert (findings["memory"]["verdict"] == "ok") == has_memory
+    assert (findings["io"]["verdict"] == "ok") == (rig.engine == "bpf")
+
+
 def test_a_frozen_daemon_is_reported(daemon):
     with daemon.frozen():
         finding = ask(daemon, "--timeout", "100ms")["daemon"]

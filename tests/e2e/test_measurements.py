@@ -203,9 +203,8 @@ def test_every_output_has_them(rig, daemon, finished):
     report = json.loads(daemon.ctl("report", "-f", "json", log).out)
     (item,) = (item for item in report["measured"] if item["name"] == USER)
     assert (item["value"], item["at_least"]) == (total, False)
-    page = rig.new_path("page.html")
-    daemon.ctl("report", "--html", page, log)
-    assert "<b>CPU time in user mode</b> seconds a second" in page.read_text()
+    (row,) = csv.DictReader(daemon.ctl("report", "-f", "csv", log).out.splitlines())
+    assert int(row[USER]) == total
 
 
 def test_a_report_adds_up_a_stream_that_has_no_summary(rig, daemon, finished):

@@ -105,14 +105,16 @@ def test_each_figure_says_how_it_is_known(rig, report):
 
 def test_charts_are_in_order_and_in_units_and_none_is_trivial(report):
     values = {"fan.speed": 7, "io.write_bytes": 600, "io.read_bytes": 600 << 20}
+    values |= {"io.storage_read_bytes": 606 << 20}
     values |= {"memory.limit_bytes": 4 * GIB, "memory.needed_bytes": GIB}
     page = report("--html", "-", measured(values)).out
     assert re.findall(r"<figcaption><b>(.*?)</b> ?(.*?)<span>peak (.*?) at", page)[1:5] == [
-        ("MEMORY.NEEDED_BYTES", "(dashed: limit of 4.00 GiB)", "1.00 GiB"),
+        ("MEMORY.NEEDED_BYTES", "(dashed: limit)", "1.00 GiB"),
         ("IO.READ_BYTES", "a second", "10.0 MiB"),
         ("FAN.SPEED", "", "7"),
         ("Instructions per cycle", "", "2"),
     ]
+    assert '<div class="scale"><span>4.00 GiB</span><span>2.00 GiB</span>' in page
 
 
 def test_what_is_unknown_has_its_reason_and_no_gpu_is_no_complaint(rig, report):
@@ -165,6 +167,14 @@ def test_a_command_gets_one_block_with_its_name_and_none_of_its_arguments(rig, d
     assert re.fullmatch(r"sh \(pid \d+\) exited after .*, with status 3", ending)
     assert "secret" not in daemon.ctl("run", "-f", "json", *command, status=3).err
     assert "secret" not in daemon.ctl("run", "-fjson", "-o-", "--", "x secret", status=127).out
+
+
+def test_a_commands_block_has_its_time_memory_and_io(daemon):
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=3", "status=none"]
+    block = daemon.ctl("run", "--", *command).err
+    assert re.search(r"^CPU time .* user, .* system$", block, re.M), block
+    assert re.search(r"^Memory .* needed.*; its largest process had .* MiB resident", block, re.M)
+    assert re.search(r"^I/O +read 192 MiB in \d+ calls; wrote 192 MiB in 3 calls$", block, re.M)
 
 
 def saved_run(rig, daemon, *wrapper):

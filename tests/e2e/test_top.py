@@ -42,6 +42,22 @@ def test_counts_are_exact_at_once_and_leave_the_stream_alone(daemon, cgroup, hit
     assert len(daemon.logged_stream(summary["watch"]).samples) == 1
 
 
+def test_a_real_jobs_memory_and_processes(rig, daemon, cgroup):
+    daemon.jobs.start("7", cgroup, uid=ALICE.uid)
+    cpu = host.online_cpus()[0]
+    pid = rig.workload(f"pin={cpu}", "hold=8", "gate", cgroup=cgroup).pid
+    until(
+        lambda: "memory.needed_bytes" in counts(daemon.control)[0]["7"].get("measured", {}),
+        "a look",
+    )
+    assert "MEMORY" in daemon.ctl(*FAST, "-n1").out
+
+    def process():
+        return rows(daemon.ctl(*FAST, "-n1", "-j", "7", user=ALICE).out)[str(pid)][:5]
+
+    until(lambda: process() == ["workload", "sleeping", str(cpu), str(cpu), "1"], "its row")
+
+
 def test_many_jobs_come_in_pieces_and_a_user_needs_no_quota(rig):
     daemon = rig.daemon("user_max_watches = 1\n")
     names = [str(n) for n in range(40)]

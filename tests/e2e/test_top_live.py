@@ -19,7 +19,7 @@ def terminal(rig, daemon):
     """With a job that sleeps, 10, and one that is busy in a step, 9."""
     daemon.jobs.start("10", rig.cgroup("10"), labels={"name": "café"})
     daemon.jobs.start("9", busy := rig.cgroup("9"))
-    rig.workload("gate", "spin=60000", cgroup=busy.child("step_0")).release()
+    rig.workload("gate", "hold=8", "spin=60000", cgroup=busy.child("step_0")).release()
     return Terminal(rig, daemon, 130, 24)
 
 
@@ -46,8 +46,10 @@ def test_keys_sort_search_and_open_a_job(daemon, terminal):
     terminal.press("Escape")
     wait_for_order(terminal, "10", "9")
 
+    terminal.resize(130, 48)
     terminal.press("Down", "Enter")
     terminal.wait_for("job 9", "complete: all", "task-clock", "USE OF EACH CPU, NOW", "step_0")
+    terminal.wait_for(" needed", "MAY USE", "running")
     daemon.jobs.stop("9")
     terminal.wait_for("ended (stopped)", "ON AVERAGE")
     terminal.press("Escape")
