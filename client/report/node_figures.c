@@ -53,9 +53,9 @@ static json_t *describe_network(const struct nodes *nodes)
     return network;
 }
 
-static const char *basis_of(struct measured_figure figure)
+static const char *basis_of(double value, bool apportioned)
 {
-    return isnan(figure.value) ? NULL : figure.estimate ? "apportioned" : "measured";
+    return isnan(value) ? NULL : apportioned ? "apportioned" : "measured";
 }
 
 static json_t *describe_energy(const struct nodes *nodes)
@@ -63,24 +63,30 @@ static json_t *describe_energy(const struct nodes *nodes)
     static const char *const parts[][2] = {
         {"cpu", "energy.cpu_uj"}, {"memory", "energy.memory_uj"}, {"gpu", "gpu.energy_uj"}};
     struct measured_figure total = {.value = NAN};
+    bool any_apportioned = false;
     json_auto_t *items = json_object();
     for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
         struct measured_figure part = nodes_measured(nodes, parts[i][1]);
         bool known = !isnan(part.value);
         total.value = known ? known_or_zero(total.value) + part.value : total.value;
         total.at_least |= part.at_least;
-        total.estimate |= known && part.estimate;
+        /* A GPU's is never divided. It is an estimate if it is made up from readings of power. */
+        bool apportioned = known && part.estimate && !streq(parts[i][0], "gpu");
+        any_apportioned |= apportioned;
         total.why = i == 0 ? part.why : total.why;
-        json_t *item = known ? json_pack("{s:o, s:s, s:b}", "joules", json_figure(part.value / 1e6),
-                                         "basis", basis_of(part), "at_least", part.at_least)
-                             : json_null();
+        json_t *item =
+            known ? json_pack("{s:o, s:s, s:b, s:b}", "joules", json_figure(part.value / 1e6),
+                              "basis", basis_of(part.value, apportioned), "estimate", part.estimate,
+                              "at_least", part.at_least)
+                  : json_null();
         json_object_set_new(items, parts[i][0], item);
     }
     /* The GPUs' alone is not the job's whole. */
     total.at_least |= !isnan(total.value) && json_is_null(json_object_get(items, "cpu"));
-    json_t *energy = json_pack("{s:s?, s:o, s:b, s:s*}", "basis", basis_of(total), "total_j",
-                               json_figure(total.value / 1e6), "at_least", total.at_least,
-                               "unknown", isnan(total.value) ? total.why : NULL);
+    json_t *energy =
+        json_pack("{s:s?, s:o, s:b, s:s*}", "basis", basis_of(total.value, any_apportioned),
+                  "total_j", json_figure(total.value / 1e6), "at_least", total.at_least, "unknown",
+                  isnan(total.value) ? total.why : NULL);
     json_object_update(energy, items);
     return energy;
 }

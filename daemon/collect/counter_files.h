@@ -12,8 +12,8 @@
 const char *node_root(void);
 /* Whether the path exists there. It never blocks. */
 bool node_has(const char *path);
-/* The paths that match, in order. */
-glob_t counter_glob(const char *root, const char *pattern);
+/* The paths that match those two joined, in order. */
+glob_t counter_glob(const char *start, const char *pattern);
 
 /* Replaces the text with the file's. On failure it is left empty. */
 int counter_read_text(const char *folder, const char *name, struct buffer *text);

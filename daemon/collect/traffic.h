@@ -38,7 +38,7 @@ struct traffic_window {
 };
 
 /* `age_ns` is how long the device has been counting, or UINT64_MAX. */
-void traffic_note(struct traffic *traffic, const char *device,
+void traffic_note(struct traffic *traffic, const char *name,
                   const uint64_t values[static TRAFFIC_COUNTERS], uint64_t age_ns);
 /* `why` may be NULL, for a counter that cannot be read or makes no sense. */
 void traffic_fail(struct traffic *traffic, const char *why);

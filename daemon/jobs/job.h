@@ -33,7 +33,7 @@ struct allocation {
 struct tenant {
     bool present;
     uint64_t turnover;    /* its part of that of all */
-    uint64_t alone_after; /* the turnover of all when it was last found alone */
+    uint64_t alone_after; /* the others' turnover when it was last found alone */
     size_t own_cpus;      /* all that it was given, or else 0 */
 };
 

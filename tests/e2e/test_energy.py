@@ -184,6 +184,32 @@ def test_crays_counters_are_for_the_whole_node(rig, node, cgroup):
     assert (joules(summary), summary["energy"]) == ((3000, 0), {"basis": "measured"})
 
 
+def test_counters_that_are_closed_to_hpcd_give_a_remedy(rig, node, cgroup):
+    node.write("sys/class/powercap/intel-rapl:0/name", "package-0")
+    node.write("sys/class/powercap/intel-rapl:0/energy_uj", 5)
+    node.nfs(0, ("/home", 50, 9000, 0, 0))
+    (node.folder / "sys/fs/lustre/llite").mkdir(parents=True)
+    for name in ("sys/class/powercap/intel-rapl:0/energy_uj", "proc/1/mountstats"):
+        (node.folder / name).chmod(0)
+    unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    daemon = rig.daemon(CONFIG, wrapper=[*node.wrapper, *unprivileged])
+    daemon.jobs.start("7", cgroup)
+    expected = {
+        "energy": "only to root",
+        "network.nfs_read_bytes": "CAP_DAC_READ_SEARCH",
+        "network.lustre_calls": "debugfs",
+    }
+
+    def is_told():
+        reasons = daemon.jobs.show("7")["unmeasured"]
+        return all(words in reasons.get(name, "") for name, words in expected.items())
+
+    until(is_told, "the reasons")
+    remedies = {item["name"]: item.get("remedy") for item in daemon.status()["collectors"]}
+    assert "CAP_DAC_READ_SEARCH" in remedies["energy"]
+    assert "mount debugfs" in remedies["lustre"]
+
+
 def test_a_node_with_no_counters_says_so(rig, node, cgroup):
     daemon = rig.daemon(CONFIG, wrapper=node.wrapper)
     daemon.jobs.start("7", cgroup)

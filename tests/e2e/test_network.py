@@ -281,6 +281,10 @@ def test_a_file_that_hangs_holds_up_nothing(rig, node, cgroup):
         assert stream.summary["unmeasured"][WORDS] == "its source does not answer"
         daemon.jobs.start("7", cgroup)
         wait_for(daemon, "7", {SENT: 0})
+    node.interface("eth0", 1000, 2003)
+    watch = daemon.jobs.show("7")["watch"]
+    until(lambda: daemon.log(watch), "the header")
+    until(lambda: sum(check_stream(daemon.log(watch), ended=False).measured(SENT)), "a sample")
     served.answering.set()
     wait_for(daemon, "7", {WORDS: 0})
     served.hang()
