@@ -338,6 +338,7 @@ static void hand_over(struct service *service)
     struct watch *watch;
     struct job *job;
     cgroup_removal_catch_up(&daemon->cgroup_removal);
+    watches_hasten_ends(&daemon->watches);
     while (!can_save && (job = TAILQ_FIRST(&daemon->jobs.list)))
         watch_end(job->watch, "shutdown");
     uncounted_close(&daemon->jobs);

@@ -396,8 +396,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     if (json_get_bool(saved, "hooked"))
         jobs_set_hooked(jobs, job);
     job->named = json_get_bool(saved, "named");
-    job->past_cpu_ns = job_restore_usage(job, NULL, json_object_get(saved, "past_usage"));
     job->usage_stale = json_get_bool(saved, "usage_stale");
+    job->past_cpu_ns = job_restore_usage(job, NULL, json_object_get(saved, "past_usage"));
     job->idle_since_ns = same_boot ? json_get_u64(saved, "idle_since_ns") : 0;
     restore_cpus(&job->cpus, json_get_string(saved, "cpus"));
     restore_cpus(&job->affinity, json_get_string(saved, "affinity"));

@@ -63,6 +63,7 @@ uint64_t job_restore_usage(struct job *job, const struct scope *scope, const jso
     };
     for (size_t i = 0; i < ARRAY_SIZE(rest) && i + 1 < json_array_size(saved); i++)
         if (json_at(saved, rest[i].flag) != 0)
-            measurements_import(job->watch, scope, rest[i].name, (uint64_t)json_at(saved, i + 1));
+            measurements_import(job->watch, scope, rest[i].name, (uint64_t)json_at(saved, i + 1),
+                                job->usage_stale);
     return (uint64_t)json_at(saved, 0);
 }

@@ -82,6 +82,10 @@ static struct job *adopt(struct jobs *jobs, struct job *job, const struct job_re
     TAILQ_FOREACH_SAFE(other, &jobs->unhooked, unhooked_link) {
         if (!(other->name_bits & bits) || !job_has_match(other, searches))
             continue;
+        if (measurements_are_awaited(other->watch)) {
+            measurements_stop_waiting(other->watch);
+            continue;
+        }
         if ((!job || job == other) && counts_alike(other->watch, request)) {
             if (job != other)
                 job_rename(other, request->id);
@@ -117,7 +121,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
     /* A start for a job whose cgroup has been and gone is a requeue whose epilog was lost. */
     struct job *job = jobs_find(jobs, request->id);
     if (job && measurements_are_awaited(job->watch))
-        watch_end(TAKE(job)->watch, "stopped"); /* as it was about to be */
+        measurements_stop_waiting(TAKE(job)->watch);
     bool other_owner =
         job && request->owner != NO_OWNER && job->owner != NO_OWNER && job->owner != request->owner;
     if (job && (job->hooked ? job_is_between_cgroups(job) || other_owner

@@ -10,6 +10,11 @@
 #define HANG_NS (5 * NS_PER_S)
 /* An epilog has a second in all. */
 #define JOB_PATIENCE_NS (500 * NS_PER_MS)
+/* hpcctl waits 5 s for the answer to a stop. */
+#define PATIENCE_NS (3 * NS_PER_S)
+/* What users' watches may add to a batch, behind which a job's last look may have to wait. One
+ * whose cost is not yet known counts for half. */
+#define USERS_BATCH_NS (50 * NS_PER_MS)
 #define LEAD_MAX_NS (200 * NS_PER_MS)
 #define YOUNG_MIN_NS (20 * NS_PER_MS)
 /* Of a CPU: for all jobs together, and for all other watches. */
@@ -24,13 +29,14 @@ struct batch {
     size_t collector;
     uint64_t prepare_ns;
     uint64_t job_ns; /* for each look at a job */
+    bool partial;    /* it has left some in the queue */
     size_t n;
     struct look *looks;
     struct origin {
         struct subject *subject; /* NULL once that has been freed */
         struct scope *scope;     /* a reference, for the target's descriptor and name */
         bool is_job;
-        uint64_t cpu_ns; /* unless it is */
+        uint64_t cpu_ns, wall_ns; /* unless it is */
     } * origins;
 };
 
@@ -165,7 +171,9 @@ static void run(struct task *task)
     for (size_t i = 0; collector->read && i < batch->n; i++) {
         struct origin *origin = &batch->origins[i];
         uint64_t start_ns = origin->is_job ? 0 : thread_cpu_ns();
+        uint64_t begun_ns = origin->is_job ? 0 : monotonic_ns();
         collector->read(&batch->looks[i]);
+        origin->wall_ns = origin->is_job ? 0 : monotonic_ns() - begun_ns;
         origin->cpu_ns = origin->is_job ? 0 : thread_cpu_ns() - start_ns;
         others_ns += origin->cpu_ns;
         jobs += origin->is_job;
@@ -223,6 +231,7 @@ static void take_result(const struct batch *batch, size_t index)
     uint64_t cpu_ns = batch->origins[index].is_job ? batch->job_ns : batch->origins[index].cpu_ns;
     subject->watch->tick_timer.cost_ns += cpu_ns + batch->prepare_ns / batch->n;
     subject->places[batch->collector].cost_ns += cpu_ns + batch->prepare_ns / batch->n;
+    subject->places[batch->collector].wall_ns += batch->origins[index].wall_ns + 1;
     /* What was read on the loop meanwhile is newer. */
     bool outdated =
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
@@ -273,7 +282,7 @@ static void on_done(struct task *task)
     free(batch->looks);
     free(batch->origins);
     queue->batch = NULL;
-    queue->done_ns = queue->begun_ns;
+    queue->done_ns = batch->partial ? queue->done_ns : queue->begun_ns;
     start_batch(queue);
     settle_pause(queue->looks);
     ticker_note_routine(&CONTAINER_OF(queue->looks, struct watches, looks)->ticker);
@@ -283,12 +292,15 @@ static void start_batch(struct look_queue *queue)
 {
     size_t c = (size_t)(queue - queue->looks->queues), size = collectors.rows[c]->size;
     struct buffer looks = {0}, origins = {0};
-    for (struct queue_place *place; !queue->batch && (place = TAILQ_FIRST(&queue->waiting));) {
+    uint64_t users_ns = 0;
+    for (struct queue_place *place;
+         !queue->batch && users_ns < USERS_BATCH_NS && (place = TAILQ_FIRST(&queue->waiting));) {
         struct subject *subject = place->subject;
         TAILQ_REMOVE(&queue->waiting, place, link);
         subject->waiting &= ~ROW_BIT(c);
         void *state = NULL;
-        place->cost_ns = 0;
+        uint64_t took_ns = subject->watch->quota ? place->wall_ns ?: USERS_BATCH_NS / 2 : 0;
+        place->cost_ns = place->wall_ns = 0;
         const struct subject_target *target;
         LIST_FOREACH(target, &subject->targets, link) {
             if (!needs_look(target, c) || looks_skip(target, c))
@@ -304,6 +316,7 @@ static void start_batch(struct look_queue *queue)
                 sizeof(struct origin));
             subject->looking |= ROW_BIT(c);
         }
+        users_ns += subject->looking & ROW_BIT(c) ? took_ns : 0;
         /* What it was waiting for has been done by the batch before. */
         if (subject->deadline && !(subject->waiting | subject->looking))
             sd_event_source_set_time(subject->deadline, 0);
@@ -315,6 +328,7 @@ static void start_batch(struct look_queue *queue)
         .task = {.run = run, .done = on_done},
         .queue = queue,
         .collector = c,
+        .partial = !TAILQ_EMPTY(&queue->waiting),
         .n = looks.size / sizeof(struct look),
         .looks = (struct look *)looks.data,
         .origins = (struct origin *)origins.data,
@@ -337,7 +351,10 @@ static void enqueue(struct subject *subject, uint64_t those)
             subject_give_up(subject, ROW_BIT(c), HUNG);
         } else if (!(subject->waiting & ROW_BIT(c))) {
             subject->places[c].subject = subject;
-            TAILQ_INSERT_TAIL(&queue->waiting, &subject->places[c], link);
+            if (is_job(subject))
+                TAILQ_INSERT_HEAD(&queue->waiting, &subject->places[c], link);
+            else
+                TAILQ_INSERT_TAIL(&queue->waiting, &subject->places[c], link);
             subject->waiting |= ROW_BIT(c);
         }
     }
@@ -396,6 +413,11 @@ bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, v
                         void *context)
 {
     struct subject *subject = subject_of(watch);
+    if (subject && subject->done && (!context || !subject->context)) {
+        subject->done = context ? done : subject->done;
+        subject->context = context ?: subject->context;
+        return true;
+    }
     if (!subject || subject->done || !may_look(subject) || !looks_slow_collectors(subject) ||
         LIST_EMPTY(&subject->targets))
         return false;
@@ -412,9 +434,14 @@ bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, v
     subject->done = done;
     subject->context = context;
     sd_event_add_time_relative(looks_of(subject)->loop, &subject->deadline, CLOCK_MONOTONIC,
-                               (is_job(subject) ? JOB_PATIENCE_NS : HANG_NS) / NS_PER_US, 1000,
+                               (is_job(subject) ? JOB_PATIENCE_NS : PATIENCE_NS) / NS_PER_US, 1000,
                                on_deadline, subject);
     return true;
+}
+
+void measurements_stop_waiting(struct watch *watch)
+{
+    on_deadline(NULL, 0, subject_of(watch));
 }
 
 bool measurements_are_awaited(const struct watch *watch)
@@ -458,6 +485,10 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
             continue;
         }
         if (subject->due_ns <= now + NS_PER_MS && !subject->done) {
+            /* A collector that is always late would otherwise hold back the others for good. */
+            if (subject->asked_ns &&
+                !((subject->waiting | subject->looking) & ~looks_slow_collectors(subject)))
+                subject_release(subject, subject->asked_ns);
             subject->asked_ns = now;
             enqueue(subject, subject->collectors);
             plan_look(subject, now, false);

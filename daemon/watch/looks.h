@@ -1,9 +1,9 @@
 /* When the collectors look, and on which threads.
  *
  * A round of looks comes shortly before a tick, so that the tick's sample carries it. A collector
- * has one batch under way at a time, of all the watches that were waiting for it. A batch holds
- * copies, so no thread touches a watch. If the rounds cost more than their share of a CPU, they
- * come less often. */
+ * has one batch under way at a time, of the watches that were waiting for it: jobs first, and only
+ * so many of users' as take little time. A batch holds copies, so no thread touches a watch. If the
+ * rounds cost more than their share of a CPU, they come less often. */
 #pragma once
 
 #include <systemd/sd-event.h>

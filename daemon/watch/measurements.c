@@ -82,9 +82,20 @@ static void finish_target(struct subject *subject, struct subject_target *target
         drop_target(subject, target);
 }
 
+/* A sum is counted from its first reading. So that must be saved, and the total lacks whatever came
+ * before one that is late. */
+static void note_first_reading(struct subject *subject, size_t row, bool late)
+{
+    if (table->rows[row]->kind != MEASUREMENT_SUM)
+        return;
+    subject->at_least |= late ? ROW_BIT(row) : 0;
+    watch_touch(subject->watch);
+}
+
 void subject_take(struct subject *subject, struct subject_target *target, size_t collector,
                   const struct look *look)
 {
+    bool seen = target->seen & ROW_BIT(collector);
     target->seen |= ROW_BIT(collector);
     bool lacks = look->target.gone && !(target->settled && collectors.rows[collector]->prompt);
     for (size_t i = 0; i < collectors.n_values[collector]; i++) {
@@ -100,6 +111,9 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
             watch_touch(subject->watch);
         subject->estimates |= reading->estimate ? ROW_BIT(row) : 0;
         if (reading->how == LOOK_SET || reading->how == LOOK_ADDED) {
+            if (reading->how == LOOK_SET && !look->target.whole &&
+                !(target->readings.known & ROW_BIT(row)))
+                note_first_reading(subject, row, seen || target->stale_rows & ROW_BIT(row));
             target->stale_rows &= ~ROW_BIT(row);
             take_value(subject, target, look->target.whole, row, reading);
         } else if (reading->how == LOOK_UNKNOWN || lacks) {
@@ -163,10 +177,11 @@ void subject_release(struct subject *subject, uint64_t ns)
     measured_add(table, unsent, &levels);
     subject->levels = (struct measured){0};
     /* For what could not be read, an amount of 0 would be no true 0. */
-    MASK_FOREACH(row, stale_rows(subject) | subject->at_least)
-        if (unsent->values[row] == 0 &&
-            (stale_rows(subject) & ROW_BIT(row) || LIST_EMPTY(&subject->targets)))
-            unsent->known &= ~ROW_BIT(row);
+    uint64_t unread =
+        stale_rows(subject) | (LIST_EMPTY(&subject->targets) ? subject->at_least : 0) |
+        rows_given(subject, (subject->waiting | subject->looking) & looks_slow_collectors(subject));
+    MASK_FOREACH(row, unread)
+        unsent->known &= unsent->values[row] == 0 ? ~ROW_BIT(row) : UINT64_MAX;
     stream->unsent = unsent->known ? unsent : NULL;
 }
 

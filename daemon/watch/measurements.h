@@ -23,14 +23,18 @@ void measurements_note_tenancy(struct watch *watch);
 /* For state that was saved with no measurements: a reading of that cgroup, before it is added; or
  * with NULL, the total of those that had gone. */
 void measurements_import(struct watch *watch, const struct scope *scope, const char *name,
-                         uint64_t value);
+                         uint64_t value, bool at_least);
 
 /* Takes the last look of a watch that is to end, with no wait on the loop. `done` must end it; it
  * gets NULL if something else has. Returns false, and never calls that, if there is nothing to wait
- * for. A watch that ends otherwise has lower bounds from the collectors that are not prompt. */
+ * for. A watch that ends otherwise has lower bounds from the collectors that are not prompt.
+ *
+ * Of two callers, one with no context gives way to the other, whose `done` serves for both. */
 bool measurements_await(struct watch *watch, void (*done)(struct watch *watch, void *context),
                         void *context);
 bool measurements_are_awaited(const struct watch *watch);
+/* Ends one that is awaited, without the looks that are missing. */
+void measurements_stop_waiting(struct watch *watch);
 /* Takes the last look of the prompt collectors alone, for the sample that is about to be its last.
  */
 void measurements_close(struct watch *watch);

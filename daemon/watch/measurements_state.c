@@ -80,13 +80,18 @@ bool subject_replay(struct watch *watch, const json_t *record)
 }
 
 void measurements_import(struct watch *watch, const struct scope *scope, const char *name,
-                         uint64_t value)
+                         uint64_t value, bool at_least)
 {
     struct subject *subject = subject_of(watch);
     struct measured part = {.known = measurement_bit(table, name)};
     MASK_FOREACH(row, part.known)
         part.values[row] = value;
     measured_add(table, &subject->totals, &part);
+    /* Of the cgroups that had gone, nothing is known but what is imported. */
+    MASK_FOREACH(row, scope ? 0 : subject->rows & ~subject->totals.known)
+        subject->at_least |= table->rows[row]->kind == MEASUREMENT_LEVEL ? 0 : ROW_BIT(row);
+    subject->at_least &= scope ? UINT64_MAX : ~part.known;
+    subject->at_least |= at_least ? part.known : 0;
     /* What the node counted until now cannot be divided among its jobs any more. */
     MASK_FOREACH(c, subject->collectors)
         subject->at_least |= collectors.rows[c]->needs_tenancy ? collector_rows(c) : 0;

@@ -19,6 +19,7 @@ struct subject_target {
 struct queue_place {
     struct subject *subject;
     uint64_t cost_ns; /* of that collector's latest looks at it */
+    uint64_t wall_ns; /* that those took, unless it is a job; 0 before the first */
     TAILQ_ENTRY(queue_place) link;
 };
 

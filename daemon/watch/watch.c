@@ -156,6 +156,17 @@ void watch_end_soon(struct watch *watch, const char *reason)
     watch->state = WATCH_CLOSING;
 }
 
+void watches_hasten_ends(struct watches *watches)
+{
+    /* From the start each time, because a job takes its followers with it. */
+    for (struct watch *watch = TAILQ_FIRST(&watches->list); watch;) {
+        bool awaited = measurements_are_awaited(watch);
+        if (awaited)
+            measurements_stop_waiting(watch);
+        watch = awaited ? TAILQ_FIRST(&watches->list) : TAILQ_NEXT(watch, link);
+    }
+}
+
 void watch_withdraw(struct watch *watch)
 {
     watch->accumulator.steps = NULL;

@@ -174,6 +174,8 @@ void watch_enlist(struct watch *watch);
 void watch_end(struct watch *watch, const char *reason);
 /* The same for a target that has ended, but the summary waits for the collectors' last looks. */
 void watch_end_soon(struct watch *watch, const char *reason);
+/* Ends all those that wait for the collectors, and so answers the stops that wait with them. */
+void watches_hasten_ends(struct watches *watches);
 /* For a watch whose target has passed to another owner: lets go of its counters unread, since they
  * may hold that owner's work. It is then to be ended. */
 void watch_withdraw(struct watch *watch);

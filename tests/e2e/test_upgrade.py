@@ -209,6 +209,24 @@ def test_an_upgrade_keeps_every_count_the_history_and_the_logs(rig, released, nu
         node.check_job(node.end(job), 5)
 
 
+@pytest.mark.engines("perf")
+def test_what_the_release_did_not_read_of_a_cgroup_that_went_is_not_exact(rig, released):
+    node = Node(rig, released)
+    node.start(released / "hpcd", released / "hpcctl")
+    cgroup = node.begin("hooked", 100)
+    with node.daemon.frozen():
+        node.jobs.work(cgroup / "step_0", 100)
+        cgroup.remove()
+    until(lambda: node.jobs.running()["hooked"]["state"] == "idle", "the removal to be seen")
+    node.daemon.stop()
+    node.start(rig.binaries.hpcd, rig.binaries.hpcctl)
+    node.jobs.work(cgroup.make(), 100)
+    summary = node.jobs.stop("hooked")
+    sums = {item["name"] for item in summary["measurements"] if item["kind"] == "sum"}
+    known = {name for name in sums if summary["measured"][name] is not None}
+    assert known and known <= {*summary.get("measured_at_least", [])}
+
+
 def test_the_released_hpcctl_hooks_and_library_work_with_todays_daemon(rig, released):
     node = Node(rig, released)
     node.start(rig.binaries.hpcd, released / "hpcctl")

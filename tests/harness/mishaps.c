@@ -1,4 +1,4 @@
-/* Preloaded into hpcd: allocations that fail, writes and closes that hang, and its own wall clock.
+/* Preloaded into hpcd: allocations that fail, calls that hang, and its own wall clock.
  *
  * The test sets these in the file that HPCD_MISHAPS names, which both sides map. See mishaps.py. */
 #include <dlfcn.h>
@@ -27,6 +27,8 @@ struct controls {
     _Atomic int64_t wall_offset_ns;
     _Atomic int64_t hangs;         /* whether writes below `folder` wait */
     _Atomic int64_t closing_hangs; /* whether the thread that closes counters waits */
+    _Atomic int64_t looks_hang; /* unless 0, the one thread of the collectors that does not wait */
+    _Atomic int64_t look_delay_us; /* unless 0, the others wait only that long */
     _Atomic int64_t hanging;
     _Atomic int64_t no_spills;
     char folder[256];
@@ -95,8 +97,30 @@ int nanosleep(const struct timespec *requested_time, struct timespec *remaining)
     return was_refused && controls->hurry ? 0 : NEXT(nanosleep)(requested_time, remaining);
 }
 
+static void hang_while(const _Atomic int64_t *flag)
+{
+    controls->hanging++;
+    while (*flag)
+        usleep(2000);
+    controls->hanging--;
+}
+
+static bool is_thread(const char *name)
+{
+    char thread[16] = {0};
+    return prctl(PR_GET_NAME, thread) == 0 && strcmp(thread, name) == 0;
+}
+
 int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
+    /* Each batch of looks begins by reading this clock. */
+    if (controls && controls->looks_hang && clock_id == CLOCK_THREAD_CPUTIME_ID &&
+        is_thread("hpcd-collect") && gettid() != controls->looks_hang) {
+        if (controls->look_delay_us)
+            usleep((useconds_t)controls->look_delay_us);
+        else
+            hang_while(&controls->looks_hang);
+    }
     int r = NEXT(clock_gettime)(clock_id, tp);
     if (r == 0 && controls && clock_id == CLOCK_REALTIME) {
         int64_t ns = tp->tv_sec * NS_PER_S + tp->tv_nsec + controls->wall_offset_ns;
@@ -112,14 +136,6 @@ static bool is_below(int fd, const char *folder)
     return readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0;
 }
 
-static void hang_while(const _Atomic int64_t *flag)
-{
-    controls->hanging++;
-    while (*flag)
-        usleep(2000);
-    controls->hanging--;
-}
-
 ssize_t write(int fd, const void *buf, size_t n)
 {
     if (controls && controls->hangs && is_below(fd, controls->folder))
@@ -129,9 +145,7 @@ ssize_t write(int fd, const void *buf, size_t n)
 
 int close(int fd)
 {
-    char thread[16] = {0};
-    if (controls && controls->closing_hangs && prctl(PR_GET_NAME, thread) == 0 &&
-        strcmp(thread, "hpcd-close") == 0)
+    if (controls && controls->closing_hangs && is_thread("hpcd-close"))
         hang_while(&controls->closing_hangs);
     return NEXT(close)(fd);
 }

@@ -34,6 +34,8 @@ class _Controls(ctypes.Structure):
         ("wall_offset_ns", ctypes.c_int64),
         ("hangs", ctypes.c_int64),
         ("closing_hangs", ctypes.c_int64),
+        ("looks_hang", ctypes.c_int64),
+        ("look_delay_us", ctypes.c_int64),
         ("hanging", ctypes.c_int64),
         ("no_spills", ctypes.c_int64),
         ("folder", ctypes.c_char * 256),
@@ -115,6 +117,19 @@ class Mishaps:
             yield
         finally:
             self._controls.closing_hangs = False
+
+    @contextmanager
+    def looks_hung(self, only_ms: int = 0) -> Iterator[None]:
+        """Meanwhile no look returns, but those of the prompt collectors, whose thread is first."""
+        tasks = Path(f"/proc/{self.daemon.process.pid}/task").iterdir()
+        first = next(task for task in tasks if (task / "comm").read_text() == "hpcd-collect\n")
+        self._controls.hanging = 0
+        self._controls.look_delay_us = only_ms * 1000
+        self._controls.looks_hang = int(first.name)
+        try:
+            yield
+        finally:
+            self._controls.looks_hang = 0
 
     def wait_for_hanging(self) -> None:
         until(lambda: bool(self._controls.hanging), "a call to hang")

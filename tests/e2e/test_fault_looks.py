@@ -1,0 +1,127 @@
+"""Watches and jobs while the collectors are slow or hang, and above all as they end."""
+
+import os
+from array import array
+from fcntl import ioctl
+from termios import TIOCOUTQ
+
+import pytest
+from harness import ALICE, BOB, MS, until
+from harness.mishaps import Mishaps
+
+pytestmark = pytest.mark.needs("root", "cgroup2")
+
+CONFIG = "job_events = task-clock\njob_interval = 20ms\nmeasure_interval = 20ms\nlog_delay = 0\n"
+USER = "cpu.user_ns"
+CUT_SHORT = "the watch ended before it was read"
+
+
+@pytest.fixture
+def mishaps(rig):
+    discovery = f"job_discovery = yes\njob_cgroups = {rig.subtree.name}/job_%j\n"
+    return Mishaps(rig, CONFIG + discovery, store=True)
+
+
+@pytest.fixture
+def daemon(mishaps):
+    return mishaps.daemon
+
+
+def work(rig, cgroup):
+    rig.workload("gate", "spin=30", cgroup=cgroup).finish()
+
+
+def begin(client, method, **params):
+    """Returns once the daemon has read the request."""
+    client.send(method, **params)
+    unread = array("i", [0])
+    until(lambda: ioctl(client.socket, TIOCOUTQ, unread) or not unread[0], "it to be read")
+
+
+def test_a_stop_that_waits_at_shutdown_gets_its_own_summary(rig, mishaps, daemon):
+    alice, epilog = daemon.connect(ALICE), daemon.connect()
+    watch = alice.detach(cgroup=rig.cgroup("own", ALICE).name, events="task-clock")
+    daemon.control.detach(cgroup=rig.cgroup("others", BOB).name, events="task-clock")
+    job = daemon.jobs.start("7", rig.cgroup("hooked"))["watch"]
+    with mishaps.looks_hung():
+        begin(alice, "watch.stop", watch=watch)
+        begin(epilog, "job.stop", job="7")
+        daemon.stop()
+    for client, stopped in ((alice, watch), (epilog, job)):
+        summary = client.reply()["result"]
+        assert (summary["watch"], summary["end"]) == (stopped, "stopped")
+    daemon.start()
+    assert not {watch, job} & {*daemon.watches()}
+
+
+@pytest.mark.parametrize("first", ["stop", "removal"])
+def test_a_stop_as_the_target_goes_still_waits_for_the_last_look(rig, mishaps, daemon, first):
+    cgroup = rig.cgroup("own")
+    client = daemon.connect()
+    watch = client.detach(cgroup=cgroup.name, events="task-clock")
+    steps = [lambda: begin(client, "watch.stop", watch=watch), cgroup.remove]
+    with mishaps.looks_hung():
+        for step in steps if first == "stop" else reversed(steps):
+            step()
+            daemon.status()
+    reply = client.reply()
+    summary = daemon.logged_stream(watch).summary
+    # If this test was held up, the watch had ended before the stop came.
+    assert reply.get("result", summary) == summary
+    assert CUT_SHORT not in summary["unmeasured"].values()
+
+
+def test_a_job_that_is_stopping_is_not_taken_for_the_next(rig, mishaps, daemon):
+    cgroup = rig.cgroup("job_7")
+    until(lambda: "7" in daemon.jobs.running(), "the job to be discovered")
+    client = daemon.connect()
+    with mishaps.looks_hung():
+        begin(client, "job.stop", job="7")
+        daemon.control.send("job.start", job="8", cgroup=cgroup.name)
+        assert client.reply()["result"]["job"] == "7"
+    assert daemon.control.reply()["result"]["job"] == "8"
+    assert [*daemon.jobs.running()] == ["8"]
+
+
+def test_a_slow_source_does_not_hold_back_the_others(rig, mishaps, daemon, cgroup):
+    """It is never slow enough to be taken for hung, and its next look is always due."""
+    with mishaps.looks_hung(only_ms=100):
+        watch = daemon.watch(cgroup=cgroup.name, events="task-clock", interval_ns=20 * MS)
+        work(rig, cgroup)
+        watch.wait_for(lambda record: record.get("measured", {}).get(USER), "some CPU time")
+    assert sum(watch.stop().measured(USER)) > 0
+
+
+def test_a_source_that_hangs_costs_a_job_only_its_own_figures(rig, mishaps, daemon, cgroup):
+    with mishaps.looks_hung():
+        daemon.jobs.start("7", cgroup)
+        work(rig, cgroup)
+        summary = daemon.jobs.stop("7")
+    assert summary["measured"][USER] > 0 and USER not in summary.get("measured_at_least", [])
+    assert "its source does not answer" in summary["unmeasured"].values()
+
+
+def test_a_sum_that_could_not_be_read_at_first_is_not_exact(rig, daemon, cgroup):
+    switch, name = cgroup.path / "cgroup.pressure", "pressure.cpu_some_ns"
+    if not switch.exists():
+        pytest.skip("the kernel cannot switch a cgroup's stall times off")
+    switch.write_text("0")
+    watch = daemon.watch(cgroup=cgroup.name, events="task-clock", interval_ns=20 * MS)
+    switch.write_text("1")
+    summary = watch.stop().summary
+    assert summary["measured"].get(name) is None or name in summary.get("measured_at_least", [])
+
+
+@pytest.mark.parametrize("hooked", [False, True], ids=["watch", "job"])
+def test_the_next_owners_use_is_not_measured(rig, daemon, hooked):
+    cgroup = rig.cgroup("own", ALICE)
+    if hooked:
+        watch = daemon.jobs.start("7", cgroup, uid=ALICE.uid)["watch"]
+    else:
+        watch = daemon.connect(ALICE).detach(cgroup=cgroup.name, events="task-clock")
+    with daemon.frozen():
+        os.chown(cgroup.path, BOB.uid, BOB.gid)
+        work(rig, cgroup)
+    summary = daemon.logged_stream(watch).summary
+    assert summary["end"] == "withdrawn"
+    assert not any(summary.get("measured", {}).get(name) for name in (USER, "cpu.system_ns"))
