@@ -109,7 +109,12 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         return;
     int fd = cgroup->scope->fd;
     bool emptied = !cgroup_is_populated(fd);
-    if (cgroup_read_cpu(fd, &cgroup->cpu_ns) == 0) {
+    /* News of a new owner may be behind this in the queue, and the files hold that one's work. */
+    bool unheard = cgroup_owner(cgroup->scope) != (cgroup->scope->owner ?: NO_OWNER);
+    cgroup->emptied &= !unheard;
+    uint64_t cpu_ns = cgroup->cpu_ns;
+    if (cgroup_read_cpu(fd, &cpu_ns) == 0 && !unheard) {
+        cgroup->cpu_ns = cpu_ns;
         cgroup->measured = emptied || !bind;
         JOB_FOREACH_WATCH(watch, job)
             if (cgroup->measured)
@@ -132,11 +137,11 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         note_cpus(job);
     /* Whoever makes a cgroup for a user hands it over a moment later. */
     if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1 &&
-        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cgroup->cpu_ns))
+        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cpu_ns))
         job->owner = cgroup_owner(cgroup->scope);
     if (!changed && !bind)
         return;
-    bool idle = cgroup->cpu_ns == cpu_before;
+    bool idle = cpu_ns == cpu_before;
     JOB_FOREACH_WATCH(watch, job)
         confine(cgroup, watch, changed, idle);
 }

@@ -39,7 +39,7 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
     if (flaw)
         json_write_text(&fields, "reason", flaw_name(flaw));
     stream_prepare(stream);
-    stream_advance(stream, watches_wall_us(watch->watches, now), dt);
+    stream_advance(stream, watch->until_us ?: watches_wall_us(watch->watches, now), dt);
     watch->read_ns += dt;
     /* Counts that a flaw has cut short give no rate, now or in the summary. */
     for (size_t e = 0; flaw && e < accumulator->plan->list.n; e++)

@@ -1,5 +1,4 @@
 /* When a watch ticks, and what it does then. A tick may end the watch, and so free it. */
-#include "daemon/watch/measurements.h"
 #include "daemon/watch/quick_tick.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
@@ -130,7 +129,8 @@ void watch_on_tick(struct tick_timer *tick_timer)
         return;
     prefetch_following(tick_timer);
     uint64_t round = watch->watches->scheduler->round;
-    bool plain = !watch_lacks_counters(watch) &&
+    bool last = watch->ticks + 1 == watch->options.samples;
+    bool plain = !last && !watch_lacks_counters(watch) &&
                  quick_tick_collect(&watch->accumulator, round, &watch->watches->stage, &now);
     int r = plain ? 0 : accumulator_collect(&watch->accumulator, round, &now);
     quota_charge_tick(watch->quota, started, now);
@@ -147,8 +147,10 @@ void watch_on_tick(struct tick_timer *tick_timer)
 
     if (watch->has_tick_hooks)
         ATTACHMENTS_CALL(watch, before_sample);
-    if (watch->ticks + 1 == watch->options.samples)
-        measurements_close(watch);
+    if (last && watch_await_last_sample(watch, now)) {
+        watch->ticks++;
+        return;
+    }
     watch_publish(watch, now, NULL);
     if (!plain && !watch->options.per_cpu && !watch->options.per_socket && !watch->options.steps)
         quick_tick_open(&watch->accumulator);

@@ -156,6 +156,20 @@ void watch_end_soon(struct watch *watch, const char *reason)
     watch->state = WATCH_CLOSING;
 }
 
+bool watch_await_last_sample(struct watch *watch, uint64_t now)
+{
+    if (!measurements_await(watch, on_measured, NULL)) {
+        measurements_close(watch);
+        return false;
+    }
+    watch->accumulator.short_by |= watch->short_by & FLAW_NOT_ATTACHED;
+    watch->until_ns = now;
+    watch->until_us = watches_wall_us(watch->watches, now);
+    watch->put_off_end = "samples";
+    watch->state = WATCH_CLOSING;
+    return true;
+}
+
 void watches_hasten_ends(struct watches *watches)
 {
     /* From the start each time, because a job takes its followers with it. */

@@ -106,6 +106,7 @@ struct watch {
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
     uint64_t until_ns;      /* unless 0, its target did nothing after this */
+    uint64_t until_us;      /* unless 0, the time of the tick whose sample is waiting */
     /* The watch of the job that its target lies within, as of that turnover of jobs. */
     char enclosing[WATCH_ID_LENGTH + 1];
     uint64_t enclosing_turnover;

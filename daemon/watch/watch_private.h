@@ -9,6 +9,9 @@
 bool watch_charge_log(struct watch *watch);
 /* Gives a listed watch a new id, which continues the old one. */
 void watch_rename(struct watch *watch);
+/* For the last tick that was asked for. Returns true if its sample is to wait for the collectors,
+ * and the watch then ends by itself. */
+bool watch_await_last_sample(struct watch *watch, uint64_t now);
 /* As watch_end(), with no last reading and no waiting for its client. */
 void watch_finish(struct watch *watch, const char *reason);
 

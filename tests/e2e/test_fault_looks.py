@@ -71,6 +71,16 @@ def test_a_stop_as_the_target_goes_still_waits_for_the_last_look(rig, mishaps, d
     assert CUT_SHORT not in summary["unmeasured"].values()
 
 
+@pytest.mark.parametrize("target", ["cgroup", "job"])
+def test_a_watch_that_ends_by_its_count_gets_a_last_look(daemon, cgroup, target):
+    daemon.jobs.start("7", cgroup)
+    params = {target: "7" if target == "job" else cgroup.name}
+    stream = daemon.watch(**params, events="task-clock", interval_ns=20 * MS, samples=3).end()
+    summary = stream.summary
+    assert (summary["end"], len(stream.samples), summary["cost"]["ticks"]) == ("samples", 3, 3)
+    assert CUT_SHORT not in summary["unmeasured"].values()
+
+
 def test_a_job_that_is_stopping_is_not_taken_for_the_next(rig, mishaps, daemon):
     cgroup = rig.cgroup("job_7")
     until(lambda: "7" in daemon.jobs.running(), "the job to be discovered")
@@ -120,8 +130,10 @@ def test_the_next_owners_use_is_not_measured(rig, daemon, hooked):
     else:
         watch = daemon.connect(ALICE).detach(cgroup=cgroup.name, events="task-clock")
     with daemon.frozen():
+        cgroup.child("step")  # The daemon hears of this first, and then reads the cgroup.
         os.chown(cgroup.path, BOB.uid, BOB.gid)
         work(rig, cgroup)
     summary = daemon.logged_stream(watch).summary
     assert summary["end"] == "withdrawn"
+    assert not summary.get("usage", {}).get("cpu_ns")
     assert not any(summary.get("measured", {}).get(name) for name in (USER, "cpu.system_ns"))
