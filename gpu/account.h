@@ -58,9 +58,10 @@ struct gpu_use {
 
 struct gpu_account {
     char key[17];
-    bool open;    /* hpcd-gpu has been asked for it, and not yet for the last time */
-    bool partial; /* a stretch or a device is missing altogether */
-    bool behind;  /* only in hpcd: the last answer was not fresh */
+    bool open;         /* hpcd-gpu has been asked for it, and not yet for the last time */
+    bool partial;      /* a stretch or a device is missing altogether */
+    bool behind;       /* only in hpcd: the last answer was not fresh, or never came */
+    uint64_t first_ns; /* likewise: of the first look */
     size_t n;
     struct gpu_use uses[GPU_ACCOUNT_DEVICES_MAX];
 };

@@ -132,14 +132,16 @@ static void *make_rounds(void *data)
 {
     struct helper *helper = data;
     struct devices devices = {0};
-    uint64_t retry_ns = 0;
+    uint64_t retry_ns = 0, due_ns = 0;
     pthread_mutex_lock(&helper->lock);
     while (!helper->leaving || devices.attached) {
-        if (helper->leaving || helper->asked > helper->begun ||
-            monotonic_ns() >= helper->begun_ns + ROUND_NS)
+        if (helper->leaving || helper->asked > helper->begun || monotonic_ns() >= due_ns) {
             make_round(helper, &devices, &retry_ns);
-        else
-            await_change(helper, helper->begun_ns + ROUND_NS);
+            /* A slow driver gets a rest too. */
+            due_ns = MAX(helper->begun_ns + ROUND_NS, monotonic_ns() + ROUND_NS / 2);
+        } else {
+            await_change(helper, due_ns);
+        }
     }
     pthread_mutex_unlock(&helper->lock);
     return NULL;

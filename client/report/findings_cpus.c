@@ -1,5 +1,6 @@
 /* Whether a job used the CPUs that it was given. */
 #include "client/report/check.h"
+#include "client/report/gpus.h"
 
 /* A CPU or a node is busy from this share of its time, and idle below the next. */
 #define BUSY_SHARE 0.5
@@ -115,6 +116,7 @@ struct idleness {
     double given, cores; /* the second is NaN if some node does not say */
     double use;
     double wait_own;
+    size_t busy_gpus;
     bool waits_unread;
 };
 
@@ -125,6 +127,8 @@ static const char *advise_on_idle(const struct checking *checking, const struct 
     if (all->wait_own / (double)checking->n >= checking->thresholds->oversubscription)
         return "More tasks would not help, since those that it has queued. Check that they are "
                "spread over all its CPUs, and that no other work has those.";
+    if (all->busy_gpus > 0)
+        return "Its work is on its GPUs, and it keeps those busy. Fewer CPUs would do as well.";
     if (all->waits_unread)
         return "The data do not say whether it queued for CPUs that other work had. If it did not, "
                "see what it waits for, or ask for fewer CPUs.";
@@ -164,6 +168,7 @@ static bool find_idle(struct checking *checking)
         assumed |= node->assumed;
         all.given += given;
         all.cores += node->assumed ? 1 : node->cores;
+        all.busy_gpus += node_busy_gpus(node, checking->thresholds->idle_cpus);
         all.wait_own += known_or_zero(node->wait_own);
         all.waits_unread |= isnan(node->wait_others) && why_unread(node, NULL);
         given_ns += given * node->active_ns;
@@ -178,6 +183,9 @@ static bool find_idle(struct checking *checking)
         for (size_t cpu = 0; by_cpu && cpu < node->n_cpus; cpu++)
             idle += node->cpu_use[cpu] < IDLE_SHARE;
     }
+    /* A GPU needs a core to feed it, however little that has to do. */
+    if ((isnan(all.cores) ? all.given : all.cores) <= (double)all.busy_gpus)
+        return false;
     double threshold = checking->thresholds->idle_cpus;
     if (!(wanted_ns < threshold * least_room_ns)) {
         checking->doubt = loaded_ns < threshold * room_ns ? why_in_doubt(vaguest) : NULL;

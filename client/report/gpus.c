@@ -84,6 +84,16 @@ void node_gpus(const struct node *node, struct node_gpus *gpus)
     }
 }
 
+size_t node_busy_gpus(const struct node *node, double share)
+{
+    struct node_gpus gpus;
+    size_t n = 0;
+    node_gpus(node, &gpus);
+    for (const struct gpu *gpu = gpus.items; gpu < gpus.items + gpus.n; gpu++)
+        n += gpu->shares[SHARE_USE] * gpu->use_ns >= share * node->active_ns;
+    return n;
+}
+
 static json_t *describe_gpu(const struct node *node, const struct gpu *gpu)
 {
     json_t *item = json_pack(

@@ -34,5 +34,7 @@ struct node_gpus {
 
 /* Its texts last as long as the node. */
 void node_gpus(const struct node *node, struct node_gpus *gpus);
+/* How many worked for at least that share of its active time. */
+size_t node_busy_gpus(const struct node *node, double share);
 /* The report's `gpus`: null if the run had none. */
 json_t *gpus_describe(const struct nodes *nodes);

@@ -143,8 +143,10 @@ struct collector {
     bool pauses;
 
     /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
-     * a copy, which then takes the place of the original. The three hooks run on the loop. */
+     * a copy, which then takes the place of the original. These hooks run on the loop. */
     size_t size;
+    /* A look has been given up on, so the state may be out of date. */
+    void (*give_up)(void *state);
     /* Appends members to a summary, each after a comma. */
     void (*conclude)(const void *state, struct buffer *out);
     /* Likewise to the object that restore() gets after a restart, where it may be damaged. */

@@ -11,6 +11,7 @@
 
 /* How long hpcd can be down before hpcd-gpu forgets a watch. */
 #define OUTAGE_MAX_NS (120 * NS_PER_S)
+#define YOUNG_NS (200 * NS_PER_MS)
 #define REASONS_MAX 32
 
 /* The first are those of enum gpu_figure. */
@@ -140,8 +141,10 @@ static void take_answer(struct look *looks, size_t n, const json_t *answer, cons
         for (size_t index = 0; index < SUMS; index++) {
             struct gpu_sum total = total_of(account, index);
             uint64_t gain = look == looks ? total.amount - MIN(before[index], total.amount) : 0;
+            if (total.ns > 0 && total.amount == 0 && total.partial)
+                look_unknown(look, index, why ?: "none was seen, but part of the time is missing");
             /* While the driver is silent, a gain of 0 would be no true 0. */
-            if (total.ns == 0 ||
+            if (total.ns == 0 || look->values[index].how == LOOK_UNKNOWN ||
                 (total.amount == before[index] && (account->behind || look->paused)))
                 continue;
             look_set(look, index, look->values[index].before + gain);
@@ -165,19 +168,37 @@ static void read_all(struct look *looks, size_t n)
 {
     AUTO_BUFFER struct buffer request = {0};
     const struct look *end = looks + n;
+    bool any = false;
     json_write_open(&request, NULL, '{');
     json_write_open(&request, "accounts", '[');
-    for (const struct look *look = looks; look < end; look += count_group(look, end))
+    for (const struct look *look = looks; look < end; look += count_group(look, end)) {
+        struct gpu_account *account = look->state;
+        account->first_ns = account->first_ns ?: monotonic_ns();
+        /* Most commands are over too soon to have started on a GPU, and need not wait for this. */
+        if (look->target.is_process && look->target.whole && !*account->key &&
+            monotonic_ns() - account->first_ns < YOUNG_NS)
+            continue;
         write_request(look, count_group(look, end), &request);
+        any = true;
+    }
     buffer_add_text(&request, "]}\n");
 
-    const char *why;
-    json_auto_t *answer = gpu_helper_ask(&request, &why);
+    const char *why = NULL;
+    json_auto_t *answer = any ? gpu_helper_ask(&request, &why) : NULL;
     const json_t *accounts = json_object_get(answer, "accounts");
-    last_failure = why ?: keep_reason(json_get_string(answer, "why"));
+    if (any)
+        last_failure = why ?: keep_reason(json_get_string(answer, "why"));
     size_t i = 0;
-    for (struct look *look = looks; look < end; look += count_group(look, end))
-        take_answer(look, count_group(look, end), json_array_get(accounts, i++), why);
+    for (struct look *look = looks; look < end; look += count_group(look, end)) {
+        bool asked = *((const struct gpu_account *)look->state)->key;
+        take_answer(look, count_group(look, end), asked ? json_array_get(accounts, i++) : NULL,
+                    asked ? why : "it ran too briefly for its GPUs to be read");
+    }
+}
+
+static void give_up(void *state)
+{
+    ((struct gpu_account *)state)->behind = true;
 }
 
 static void write_ratio(struct buffer *out, const char *key, double amount, double whole)
@@ -258,6 +279,7 @@ const struct collector collector_gpu = {
     .absent = absent,
     .limitation = limitation,
     .size = sizeof(struct gpu_account),
+    .give_up = give_up,
     .conclude = conclude,
     .save = save,
     .restore = restore,

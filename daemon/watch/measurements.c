@@ -135,6 +135,9 @@ static uint64_t rows_given(const struct subject *subject, uint64_t those)
 
 void subject_give_up(struct subject *subject, uint64_t those, const char *why)
 {
+    MASK_FOREACH(c, those)
+        if (collectors.rows[c]->give_up)
+            collectors.rows[c]->give_up(subject->states[c]);
     MASK_FOREACH(row, rows_given(subject, those))
         subject->why[row] = subject->why[row] ?: why;
     struct subject_target *target;

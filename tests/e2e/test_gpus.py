@@ -256,6 +256,17 @@ def test_the_service_counts_through_a_restart_of_hpcd(rig, node, number):
     assert children(daemon) == [] and len(node.calls("init")) == 1
 
 
+def test_a_helper_that_stands_still_holds_up_no_job(rig, node):
+    node.add(0, use=50, energy=0)
+    helper, env = node.service()
+    job = Job(rig, node.daemon(CONFIG, env=env), "7", "0")
+    job.wait_for_gpus("energy_j")
+    helper.signal(signal.SIGSTOP)
+    until(lambda: helper.states() == {"T"}, "hpcd-gpu to stand still")
+    summary = job.stop()
+    assert "gpu.energy_uj" in summary["measured_at_least"] and summary["gpus"][0]["energy_at_least"]
+
+
 def test_a_helper_that_dies_is_replaced_and_its_totals_are_kept(rig, node):
     node.add(0, use=50, energy=0)
     daemon = node.daemon(CONFIG)
@@ -325,6 +336,7 @@ def test_each_reason_for_no_figures_is_told(rig, node):
     put(node.nvml, mismatch="")
     job = Job(rig, daemon, "2", "0")
     job.wait_for_reason("Driver/library version mismatch")
+    assert "Driver/library version mismatch" in str(daemon.status())
     put(node.nvml, mismatch=None)
     Job(rig, daemon, "3", "5").wait_for_reason("no GPU of a name or number")
     job.wait_for_gpus("use")
@@ -367,3 +379,14 @@ def test_a_suspended_job_is_not_blamed_and_one_with_no_gpu_is_not_checked(rig):
     assert outcomes(gpus=[device(0, 0.1)], suspended_ns=30 * 10**9, waiting_ns=0) == ["passed"]
     assert outcomes(gpus=[device(0, 0.01, given=False, watched_ns=10**9, use_ns=10**9)]) == []
     assert outcomes() == []
+
+
+def test_the_cpus_that_feed_busy_gpus_are_not_idle(rig):
+    def advice(cpus, *uses):
+        gpus = [device(index, use) for index, use in enumerate(uses)]
+        report = Reporter(rig).json(job_stream(cpus=cpus, busy=lambda *_: 0.05, gpus=gpus))
+        return [item["next"] for item in report["findings"] if item["finding"] == "idle-cpus"]
+
+    assert advice(2, 0.9, 0.7) == []
+    assert "on its GPUs" in advice(2, 0.9, 0.3)[0]
+    assert "hardly computed" in advice(2, 0.3, 0.3)[0]

@@ -58,6 +58,8 @@ static nvmlReturn_t scan(const struct nvmlDevice_st *device, const char *name, c
 static void note(const char *word)
 {
     int fd = open(path_of(&root, "calls"), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd < 0)
+        return;
     dprintf(fd, "%s %d\n", word, getpid());
     close(fd);
 }
