@@ -1,7 +1,10 @@
 """What people see of memory, I/O, programs, GPUs, network and energy."""
 
 import csv
+import json
 import re
+import socket
+import threading
 
 import pytest
 from harness import SECOND, host
@@ -177,6 +180,34 @@ def test_a_commands_block_has_its_time_memory_and_io(daemon):
     assert re.search(r"^I/O +read 192 MiB in \d+ calls; wrote 192 MiB in 3 calls$", block, re.M)
 
 
+def as_process(stream):
+    of_jobs = ("job", "labels", "usage")
+    return [{k: v for k, v in r.items() if k not in of_jobs} | {"pid": 5} for r in stream]
+
+
+@pytest.mark.parametrize("kills", [0, 1])
+def test_a_commands_block_has_the_findings_of_its_report(rig, report, kills):
+    values = {"memory.needed_bytes": GIB, "memory.oom_kills": kills}
+    header, *_, summary = as_process(measured(values, end="exited"))
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(path := rig.new_path("scripted")))
+    server.listen()
+
+    def serve():
+        with server, server.accept()[0] as connection, connection.makefile("rw") as stream:
+            reply = {"id": json.loads(stream.readline())["id"], "result": {}}
+            for message in (reply, *({"method": "record", "params": r} for r in (header, summary))):
+                print(json.dumps({"jsonrpc": "2.0", **message}), file=stream, flush=True)
+            stream.read()
+
+    threading.Thread(target=serve, daemon=True).start()
+    block = prose(rig.run(rig.binaries.hpcctl, "--socket", path, "run", "true").err)
+    found = report.json([header, summary])["findings"]
+    assert len(found) == block.count("! ") == kills
+    assert all(f"! {f['title']}. {f['evidence']} Next: {f['next']}" in block for f in found)
+    assert "Not checked" not in block
+
+
 def saved_run(rig, daemon, *wrapper):
     log = rig.new_path("run.jsonl")
     run = [rig.binaries.hpcctl, "--socket", daemon.socket, "run", "-fjson", "-o", log, "true"]
@@ -208,6 +239,4 @@ def test_a_command_is_given_the_cpus_of_its_affinity(rig, daemon, report):
 def test_a_command_is_blamed_only_for_its_own_idle_cpus(report, busy, confined, idle_s, verdict):
     facts = {"confined": confined, "idle_cpu_ns": idle_s * SECOND, "cpu_totals": []}
     stream = job_stream(busy=lambda _, cpu: busy * (cpu == 0), **facts)
-    of_jobs = ("job", "labels", "usage")
-    stream = [{k: v for k, v in r.items() if k not in of_jobs} | {"pid": 5} for r in stream]
-    assert "idle-cpus" in names(report.json(stream), verdict)
+    assert "idle-cpus" in names(report.json(as_process(stream)), verdict)
