@@ -23,11 +23,11 @@
 #define LATE_NS NS_PER_S
 
 /* smaps_rollup walks the page tables, and the process can map nothing meanwhile. */
-#define ROLLUP_PAGE_NS 20
+#define ROLLUP_PAGE_NS 55
 #define ROLLUP_PROCESS_NS (100 * NS_PER_US)
-#define ROLLUP_HOLD_MAX_NS (12 * NS_PER_MS)
-#define ROLLUP_LOOK_MAX_NS (60 * NS_PER_MS)
-#define ROLLUP_CREDIT_MAX_NS (500 * NS_PER_MS)
+#define ROLLUP_HOLD_MAX_NS (30 * NS_PER_MS)
+#define ROLLUP_LOOK_MAX_NS (120 * NS_PER_MS)
+#define ROLLUP_CREDIT_MAX_NS (400 * NS_PER_MS)
 #define ROLLUP_CREDIT_EVERY 4000 /* a thread's targets earn a nanosecond in so many */
 #define ROLLUP_AGE_MAX_NS (600 * NS_PER_S)
 

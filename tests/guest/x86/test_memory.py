@@ -9,7 +9,7 @@ import pytest
 import slurm
 from harness import host, until
 from harness.cluster import names
-from service import Service, ctl
+from service import SOCKET, Service, ctl
 
 WORKLOAD = os.environ.get("HPCD_WORKLOAD")
 MIB = 2**20
@@ -124,6 +124,18 @@ def test_a_kill_by_the_node_is_told_from_one_at_the_limit(rig, service, top):
     service.call("job.stop", job="node")
     memory = report(rig, "node")["memory"]
     assert (memory["oom_kills"], memory["oom_cause"]) == (1, "node")
+
+
+def test_a_command_that_is_killed_at_the_limit_around_it(rig, service, top):
+    run = (os.environ["HPCCTL"], "--socket", SOCKET, "run", "-e", "cs", "-f", "json", "-o", "log")
+    cgroup = limited(top.child("shell"), 32)
+    workload = rig.workload("gate", "exec", *run, "--", WORKLOAD, "hold=64", cgroup=cgroup)
+    workload.close_input()
+    assert workload.wait() == 128 + signal.SIGKILL, workload
+    (found,) = ctl(rig, "report", "-f", "json", "log").records
+    memory = found["memory"]
+    assert (names(found), memory["oom_cause"]) == (["out-of-memory"], "limit"), memory
+    assert 0.8 * 32 * MIB < memory["needed_bytes"] < 1.05 * memory["limit_bytes"] == 1.05 * 32 * MIB
 
 
 def test_slurms_jobs_that_are_killed_fill_the_cache_and_leak(rig, service):
