@@ -21,6 +21,9 @@
 #define COUNT_SLACK (256 << 10)
 /* A process that is older than this at the first look has a past that was not seen. */
 #define LATE_NS NS_PER_S
+#define DYING_NS (60 * NS_PER_S)
+/* The kernel's quick counts lag by some pages for each CPU, which matters below this. */
+#define COARSE_BYTES (4 << 20)
 
 /* smaps_rollup walks the page tables, and the process can map nothing meanwhile. */
 #define ROLLUP_PAGE_NS 55
@@ -107,7 +110,7 @@ static struct census take_census(struct process_memory *processes, size_t n)
     struct census census = {n > 0 ? processes : &none, n, monotonic_ns(), .oldest_ns = UINT64_MAX};
     qsort(census.processes, n, sizeof(*processes), by_pid);
     /* The most of one: what may be the same pages in all, and is in no parent. */
-    uint64_t shmem = 0, forked = 0, orphaned = 0;
+    uint64_t shmem = 0, forked = 0, orphaned = 0, living = 0;
     for (size_t i = 0; i < n; i++) {
         const struct process_memory *process = &processes[i], *parent = parent_of(&census, process);
         census.shmem = MAX(census.shmem, process->shmem);
@@ -119,13 +122,15 @@ static struct census take_census(struct process_memory *processes, size_t n)
         census.summed += process->anon + process->shmem;
         census.least += process->forked ? 0 : process->anon;
         census.guessed += own;
+        living++;
         census.swap += excess(process->swap, process->forked ? parent->swap : 0);
         shmem = MAX(shmem, process->shmem);
         forked = MAX(forked, process->forked ? excess(process->anon, parents) : 0);
         orphaned = MAX(orphaned, excess(process->anon, own + parents));
     }
     census.least += shmem + forked;
-    census.guessed += shmem + orphaned;
+    /* Each has a stack, even if that is not counted yet. */
+    census.guessed = MAX(census.guessed + shmem + orphaned, living * page_bytes());
     return census;
 }
 
@@ -362,6 +367,7 @@ static void give_need(struct look *look, size_t index, struct memory_of_tasks *s
     state->most = MAX(state->most, now);
     value->estimate = hidden && clearly_exceeds(between, state->most);
     state->most = MAX(state->most, hidden ? between : 0);
+    value->estimate |= look->last && !state->controlled && state->most < COARSE_BYTES;
 }
 
 static int open_cgroup_of(pid_t pid)
@@ -383,8 +389,8 @@ static bool was_killed(pid_t pid)
 }
 
 /* Without the controller. `kills` are those that were seen, and `sure` says that those are all. */
-static void give_ooms(struct look *look, size_t first, struct memory_limit *limit, uint64_t kills,
-                      bool sure)
+static void give_ooms(struct look *look, size_t first, struct memory_of_tasks *state,
+                      struct memory_limit *limit, uint64_t kills, bool sure)
 {
     const struct look_target *target = &look->target;
     bool fresh = kills > 0 || !sure;
@@ -394,7 +400,15 @@ static void give_ooms(struct look *look, size_t first, struct memory_limit *limi
                                         target->is_process, fresh);
     memory_limit_give(limit, look, first + MEMORY_LIMIT);
 
-    bool inferred = !sure && target->is_process && target->gone && was_killed((pid_t)target->id);
+    /* A victim takes a while to end, so the kill may have been noticed at an earlier look. */
+    bool suspected = monotonic_ns() < state->suspect_until_ns;
+    at_limit |= suspected && state->suspect_at_limit;
+    if (!sure) {
+        state->suspect_until_ns = monotonic_ns() + DYING_NS;
+        state->suspect_at_limit = at_limit;
+    }
+    bool inferred =
+        (suspected || !sure) && target->is_process && target->gone && was_killed((pid_t)target->id);
     kills = MAX(kills, inferred);
     look_add(look, first + MEMORY_OOM_KILLS, kills);
     look_add(look, first + MEMORY_LIMIT_OOMS, at_limit ? kills : 0);
@@ -461,8 +475,8 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
         return;
     }
     look_set(look, first + MEMORY_SWAP, census.swap);
-    give_ooms(look, first, followed ? &state->facts.limit : &(struct memory_limit){0}, census.kills,
-              sure);
+    give_ooms(look, first, state, followed ? &state->facts.limit : &(struct memory_limit){0},
+              census.kills, sure);
     if (!followed)
         look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
     bool lacks_exits = !exits_seen && (!look->first || (late && target->whole));

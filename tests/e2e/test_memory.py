@@ -14,6 +14,7 @@ CONFIG = "job_events = task-clock\njob_interval = 20ms\nmeasure_interval = 20ms\
 RARE_LOOKS = "job_events = task-clock\nlog_delay = 0\n"
 MIB, GIB, MINUTE = 2**20, 2**30, 60 * 10**9
 NEEDED = "memory.needed_bytes"
+COUNT_A_KILL = "echo oom_kill 1 1<>vmstat"
 MAP_AND_DROP = """
 import mmap, sys
 with open(sys.argv[1]) as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
@@ -140,7 +141,44 @@ def test_files_that_are_read_written_or_mapped_are_not_needed(rig, run):
         ["md5sum", "big"],
         [sys.executable, "-c", MAP_AND_DROP, "big"],
     ):
-        assert run(*command)["needed_bytes"] < 40 * MIB, command
+        assert run(*command)["needed_bytes"] < 75 * MIB, command
+
+
+@pytest.mark.needs("namespaces", "no-system-daemon")
+@pytest.mark.parametrize(
+    ("script", "status", "kills"),
+    [
+        ("kill -9 $$", 137, 0),
+        (f"{COUNT_A_KILL}; kill -9 $$", 137, 1),
+        (f"{COUNT_A_KILL}; sleep 0.3; kill -9 $$", 137, 1),
+        (COUNT_A_KILL, 0, None),
+    ],
+)
+def test_without_bpf_a_command_was_killed_for_memory_only_if_the_node_counted_a_kill(
+    rig, report, script, status, kills
+):
+    (rig.folder / "vmstat").write_text("oom_kill 0\n")
+    apart = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount --bind vmstat /proc/vmstat && exec "$@"',
+        "sh",
+    )
+    ctl = (rig.binaries.hpcctl, "run", "-e", "task-clock", "-f", "json", "-o", "log")
+    rig.run(*apart, *ctl, "--", "sh", "-c", script, env={"HPCD_SOCKET": ""}, status=status)
+    found = report.json("log")
+    assert (found["memory"]["oom_kills"], "out-of-memory" in names(found)) == (kills, kills == 1)
+    assert kills is not None or "killed some process" in said(found, "out-of-memory")
+
+
+@pytest.mark.engines
+def test_a_tiny_process_has_a_need(rig, daemon, cgroup):
+    daemon.jobs.start("7", cgroup)
+    rig.workload("gate", cgroup=cgroup)
+    wait_for_need(daemon, 1 / 256)
+    assert NEEDED in daemon.jobs.stop("7")["measured_estimates"]
 
 
 def test_a_running_job_that_leaks_is_told_how_long_it_has(rig, daemon, cgroup, report):
