@@ -564,6 +564,11 @@ void looks_destroy(struct looks *looks)
 {
     sd_event_source_disable_unref(looks->timer);
     for (size_t c = 0; c < collectors.n; c++) {
+        /* A batch that hangs keeps its scopes, which must not stay in the scheduler's lists. */
+        const struct batch *batch = looks->queues[c].batch;
+        for (size_t i = 0; batch && i < batch->n; i++)
+            if (!batch->origins[i].scope->gone)
+                scope_end(batch->origins[i].scope);
         struct worker *worker = looks->queues[c].worker;
         for (size_t other = c; other < collectors.n; other++)
             if (looks->queues[other].worker == worker)

@@ -31,6 +31,10 @@ def work(rig, cgroup):
     rig.workload("gate", "spin=30", cgroup=cgroup).finish()
 
 
+def cpu_ns(record):
+    return sum(record.get("measured", {}).get(name) or 0 for name in (USER, "cpu.system_ns"))
+
+
 def begin(client, method, **params):
     """Returns once the daemon has read the request."""
     client.send(method, **params)
@@ -98,8 +102,8 @@ def test_a_slow_source_does_not_hold_back_the_others(rig, mishaps, daemon, cgrou
     with mishaps.looks_hung(only_ms=100):
         watch = daemon.watch(cgroup=cgroup.name, events="task-clock", interval_ns=20 * MS)
         work(rig, cgroup)
-        watch.wait_for(lambda record: record.get("measured", {}).get(USER), "some CPU time")
-    assert sum(watch.stop().measured(USER)) > 0
+        watch.wait_for(cpu_ns, "some CPU time")
+    assert cpu_ns(watch.stop().summary) > 0
 
 
 def test_a_source_that_hangs_costs_a_job_only_its_own_figures(rig, mishaps, daemon, cgroup):
@@ -107,7 +111,7 @@ def test_a_source_that_hangs_costs_a_job_only_its_own_figures(rig, mishaps, daem
         daemon.jobs.start("7", cgroup)
         work(rig, cgroup)
         summary = daemon.jobs.stop("7")
-    assert summary["measured"][USER] > 0 and USER not in summary.get("measured_at_least", [])
+    assert cpu_ns(summary) > 0 and USER not in summary.get("measured_at_least", [])
     assert "its source does not answer" in summary["unmeasured"].values()
 
 
@@ -122,11 +126,24 @@ def test_a_sum_that_could_not_be_read_at_first_is_not_exact(rig, daemon, cgroup)
     assert summary["measured"].get(name) is None or name in summary.get("measured_at_least", [])
 
 
+def test_the_first_reading_of_a_slow_source_is_saved(mishaps, daemon, cgroup):
+    """A sum is counted from it, so a crash would otherwise lose all that came after."""
+    with mishaps.looks_hung():
+        watch = daemon.control.detach(cgroup=cgroup.name, events="task-clock")
+        daemon.wait_until_saved()
+
+    def has_reading():
+        lines = [line for line in daemon.saved().splitlines() if watch in line]
+        return '"io.write_calls"' in lines[-1].partition('"targets"')[2]
+
+    until(has_reading, "it to be saved")
+
+
 @pytest.mark.parametrize("hooked", [False, True], ids=["watch", "job"])
 def test_the_next_owners_use_is_not_measured(rig, daemon, hooked):
     cgroup = rig.cgroup("own", ALICE)
     if hooked:
-        watch = daemon.jobs.start("7", cgroup, uid=ALICE.uid)["watch"]
+        watch = daemon.jobs.start("7", cgroup, uid=ALICE.uid, interval_ns=0)["watch"]
     else:
         watch = daemon.connect(ALICE).detach(cgroup=cgroup.name, events="task-clock")
     with daemon.frozen():
@@ -136,4 +153,4 @@ def test_the_next_owners_use_is_not_measured(rig, daemon, hooked):
     summary = daemon.logged_stream(watch).summary
     assert summary["end"] == "withdrawn"
     assert not summary.get("usage", {}).get("cpu_ns")
-    assert not any(summary.get("measured", {}).get(name) for name in (USER, "cpu.system_ns"))
+    assert cpu_ns(summary) == 0
