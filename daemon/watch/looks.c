@@ -190,6 +190,11 @@ static void stop_waiting(struct subject *subject, struct watch *watch)
 
 static void close_looks(struct subject *subject)
 {
+    /* Its counters have run on meanwhile, and are about to be read. */
+    if (subject->watch->state != WATCH_CLOSING) {
+        subject->asked_ns = monotonic_ns();
+        looks_take_prompt(subject, NULL);
+    }
     subject_give_up(subject, (subject->waiting | subject->looking) & looks_slow_collectors(subject),
                     HUNG);
     subject->closed = true;

@@ -85,6 +85,18 @@ def test_a_watch_that_ends_by_its_count_gets_a_last_look(daemon, cgroup, target)
     assert CUT_SHORT not in summary["unmeasured"].values()
 
 
+def test_what_runs_while_a_stop_waits_is_measured_if_it_is_counted(rig, mishaps, daemon, cgroup):
+    client = daemon.connect()
+    watch = client.detach(cgroup=cgroup.name, events="task-clock")
+    with mishaps.looks_hung():
+        begin(client, "watch.stop", watch=watch)
+        daemon.status()
+        with daemon.frozen():
+            work(rig, cgroup)
+    summary = client.reply()["result"]
+    assert (cpu_ns(summary) > 0) == (summary["totals"]["task-clock"] > 0)
+
+
 def test_a_job_that_is_stopping_is_not_taken_for_the_next(rig, mishaps, daemon):
     cgroup = rig.cgroup("job_7")
     until(lambda: "7" in daemon.jobs.running(), "the job to be discovered")
