@@ -104,6 +104,10 @@ def test_a_registered_job_whose_cgroup_comes_and_goes_during_the_outage(holdable
     summary = service.finished("j").summary
     assert (summary["totals"][RARE], summary["complete"]) == (7600, True)
     assert by_step(summary) == {"a": 600, "b": 7000}
+    # Each has read the end of its input.
+    assert summary["measured"]["io.read_calls"] == 2
+    assert [(row["name"], row["processes"]) for row in summary["programs"]] == [("workload", 2)]
+    assert not summary["programs_sampled"]
 
 
 @pytest.mark.engines

@@ -68,6 +68,15 @@ def test_its_sandbox_lets_the_bpf_engine_run(service, rig):
     assert [entry["MESSAGE"] for entry in complaints] == []
 
 
+@any_engine
+def test_its_sandbox_lets_it_read_a_users_command_that_has_exited(service, rig):
+    service.start()
+    script = "dd if=/dev/zero of=/dev/null bs=1001 count=7 status=none; :"
+    summary = counted_run(rig, "task-clock", "exec", "sh", "-c", script, user=user("alice")).summary
+    assert summary["measured"]["io.write_bytes"] == 7007
+    assert "io.write_bytes" not in summary.get("measured_at_least", [])
+
+
 def test_the_first_client_starts_it(service, rig):
     command("systemctl", "start", "hpcd.socket")
     assert service.show("ActiveState") == "inactive"

@@ -125,6 +125,19 @@ def test_two_users_jobs_at_once(service, rig, new_actor, engine):
     until(lambda: service.descriptors() == resting, "the counters to close")
 
 
+def test_a_jobs_brief_programs_and_their_io_are_exact(service):
+    copy = "dd if=/dev/zero of=/dev/null bs=8M count=1 status=none"
+    job = slurm.sbatch("alice", f"{copy}; srun sh -c '{copy}; {copy}'")
+    assert job.wait() == "COMPLETED", job.output()
+    summary = service.finished(job.id).summary
+    (dd,) = [row for row in summary["programs"] if row["name"] == "dd"]
+    assert (dd["processes"], dd["write_bytes"], summary["programs_sampled"]) == (3, 24 << 20, False)
+    assert 8 << 20 < dd["memory_bytes"] < 32 << 20
+    written = sum(row["write_bytes"] for row in summary["programs"])
+    assert summary["measured"]["io.write_bytes"] == written
+    assert "io.write_bytes" not in summary.get("measured_at_least", [])
+
+
 def test_a_job_is_counted_from_its_first_instruction(service):
     assert slurm.srun("bob", WORKLOAD, "rare=777").returncode == 0
     slurm.wait_idle()
