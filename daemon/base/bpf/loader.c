@@ -33,7 +33,8 @@ static const struct {
 
 #define LIBRARY "libbpf.so.1"
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
-#define LOG_SIZE ((size_t)64 << 10)
+/* Before Linux 6.4, a full log loses its end, which has the reason. Only a failure touches it. */
+#define LOG_SIZE ((size_t)16 << 20)
 
 #define LIBRARY_FUNCTIONS(F)            \
     F(bpf_map__fd)                      \

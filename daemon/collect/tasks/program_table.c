@@ -96,15 +96,21 @@ static void write_counts(struct buffer *out, const uint64_t *counts)
         json_write_u64(out, keys[i], counts[i]);
 }
 
+static void write_number(struct buffer *out, const char *key, uint64_t value, bool never_zero)
+{
+    if (value == 0 && never_zero)
+        json_write_raw(out, key, "null");
+    else
+        json_write_u64(out, key, value);
+}
+
 static void write_row(struct buffer *out, const struct program_row *row)
 {
     json_write_open(out, NULL, '{');
     json_write_text(out, "name", *row->name ? row->name : NULL);
-    write_counts(out, row->counts);
-    if (row->memory_bytes > 0)
-        json_write_u64(out, "memory_bytes", row->memory_bytes);
-    else
-        json_write_raw(out, "memory_bytes", "null");
+    for (size_t i = 0; i < PROGRAM_COUNTS; i++)
+        write_number(out, keys[i], row->counts[i], i == COUNT_PROCESSES || i == COUNT_THREADS);
+    write_number(out, "memory_bytes", row->memory_bytes, true);
     json_write_close(out, '}');
 }
 

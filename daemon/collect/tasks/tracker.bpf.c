@@ -5,7 +5,8 @@
  * when it changes its cgroup or its program, or ends. Any CPU may settle any task at any time,
  * since a gain belongs to whoever has raised the task's settled count.
  *
- * Functions that are not static are verified once. They take kernel addresses as numbers. */
+ * Functions that are not static are verified once. They take kernel addresses as numbers. The
+ * frames of a chain of calls have 512 bytes between them, and older kernels round each up to 32. */
 #include "daemon/base/bpf/kernel.bpf.h"
 #include "daemon/collect/tasks/tracker_shared.h"
 
@@ -80,6 +81,8 @@ struct task_struct___tracked {
 } RELOCATED;
 
 #define TASK(address) ((struct task_struct___tracked *)(address))
+
+struct seq_file;
 
 struct bpf_iter_meta {
     struct seq_file *seq;
@@ -396,17 +399,11 @@ static __always_inline struct tracked *track(__u64 task)
     return find_task(task);
 }
 
-/* Returns whether it has moved. It counts as a thread only where it ends up. */
-__noinline int follow_move(struct tracked *tracked, __u64 task)
+/* It counts as a thread only where it ends up. */
+__noinline int change_cgroup(struct tracked *tracked, __u64 id)
 {
-    struct cgroup *cgroup = cgroup_of(task);
-    if (!tracked || BPF_CORE_READ(cgroup, kn, id) == tracked->cgroup)
-        return false;
-    __u64 id = 0;
-    enter_cgroup((__u64)cgroup, false, &id);
-    if (id == tracked->cgroup)
-        return false;
-    settle(tracked, task, false, 0);
+    if (!tracked)
+        return 0;
     __u64 left = __sync_lock_test_and_set(&tracked->cgroup, id);
     struct charge charge = {
         .counts[COUNT_PROCESSES] = -__sync_lock_test_and_set(&tracked->settled[COUNT_PROCESSES], 0),
@@ -415,13 +412,26 @@ __noinline int follow_move(struct tracked *tracked, __u64 task)
     };
     if (charge.counts[COUNT_THREADS])
         charge_ancestors(left, &charge);
-    return true;
+    return 0;
+}
+
+__noinline int follow_move(struct tracked *tracked, __u64 task)
+{
+    struct cgroup *cgroup = cgroup_of(task);
+    if (!tracked || BPF_CORE_READ(cgroup, kn, id) == tracked->cgroup)
+        return 0;
+    __u64 id = 0;
+    enter_cgroup((__u64)cgroup, false, &id);
+    if (id == tracked->cgroup)
+        return 0;
+    settle(tracked, task, false, 0);
+    return change_cgroup(tracked, id);
 }
 
 /* One that is exiting settles itself, and its entry may go at any moment. */
 __noinline int move_thread(__u64 task)
 {
-    return BPF_CORE_READ(TASK(task), flags) & PF_EXITING ? false : follow_move(track(task), task);
+    return BPF_CORE_READ(TASK(task), flags) & PF_EXITING ? 0 : follow_move(track(task), task);
 }
 
 static __always_inline __u32 read_pages(struct mm_struct *mm, int kind)
@@ -652,20 +662,9 @@ int hpcd_removed(__u64 *arguments)
     return 0;
 }
 
-SEC("iter/task")
-int hpcd_walk(struct bpf_iter__task *context)
+static __noinline int write_task(struct seq_file *out, struct task_struct *pointer, __u64 task,
+                                 struct tracked *tracked)
 {
-    struct task_struct *pointer = context->task, *copy = pointer;
-    if (!pointer)
-        return 0;
-    __u64 task;
-    bpf_probe_read_kernel(&task, sizeof(task), &copy);
-    if (BPF_CORE_READ(TASK(task), flags) & (PF_KTHREAD | PF_EXITING))
-        return 0;
-    struct tracked *tracked = track(task);
-    follow_move(tracked, task);
-    settle(tracked, task, true, 0);
-
     struct task_struct___tracked *leader = BPF_CORE_READ(TASK(task), group_leader);
     struct cgroup *cgroup = cgroup_of(task);
     struct tracker_thread thread = {
@@ -675,7 +674,6 @@ int hpcd_walk(struct bpf_iter__task *context)
     };
     if ((__u64)leader == task || BPF_CORE_READ(leader, flags) & PF_EXITING)
         thread.n_cgroups = depth_of(cgroup) + 1;
-    struct seq_file *out = context->meta->seq;
     bpf_seq_write(out, &thread, sizeof(thread));
     if (thread.n_cgroups == 0)
         return 0;
@@ -691,4 +689,21 @@ int hpcd_walk(struct bpf_iter__task *context)
         bpf_seq_write(out, &id, sizeof(id));
     }
     return 0;
+}
+
+SEC("iter/task")
+int hpcd_walk(struct bpf_iter__task *context)
+{
+    struct task_struct *pointer = context->task, *copy = pointer;
+    if (!pointer)
+        return 0;
+    __u64 task;
+    bpf_probe_read_kernel(&task, sizeof(task), &copy);
+    if (BPF_CORE_READ(TASK(task), flags) & (PF_KTHREAD | PF_EXITING))
+        return 0;
+    struct tracked *tracked = track(task);
+    follow_move(tracked, task);
+    settle(tracked, task, true, 0);
+
+    return write_task(context->meta->seq, pointer, task, tracked);
 }
