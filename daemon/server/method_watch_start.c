@@ -1,6 +1,7 @@
 /* watch.start. It takes three steps, with a worker between each and the next: check the target,
  * plan the events, open the counters. A failure at any point leaves nothing behind. */
 #include "daemon/base/proc.h"
+#include "daemon/collect/tasks/tracker.h"
 #include "daemon/regions/totals.h"
 #include "daemon/server/caller_cgroup.h"
 #include "daemon/server/methods.h"
@@ -288,6 +289,8 @@ int method_watch_start(struct request *request, const json_t *params, struct err
     if (r < 0)
         return r;
     start->quota = quota;
+    if (start->counting.options.from_exec)
+        tracker_expect_tree((pid_t)start->scope->id, start->scope->birth);
     r = start_stacks(request, start->scope, &start->counting, on_stacks, start, error);
     if (r < 0)
         return r;

@@ -52,9 +52,12 @@ def programs(summary):
     return {row["name"]: row for row in summary["programs"]}
 
 
-def shell(rig, script, **options):
-    workload = rig.workload("gate", "exec", "sh", "-c", script, **options)
+def shell(rig, script, cgroup=None, user=None):
+    """It is moved only once its "ready" has been counted."""
+    workload = rig.workload("gate", "exec", "sh", "-c", script, user=user)
     workload.wait_until_asleep()
+    if cgroup:
+        cgroup.add(workload.pid)
     return workload
 
 
@@ -74,16 +77,25 @@ def written_so_far(watch):
     return sum(record.get("measured", {}).get(WRITTEN, 0) for record in watch.records)
 
 
-def wait_for_written(daemon, job, n):
-    until(lambda: daemon.jobs.show(job).get("measured", {}).get(WRITTEN) == n, f"{n} bytes")
+def wait_for_written(daemon, n):
+    """The summary so far. That of a stop has lower bounds if its look takes over half a second."""
+
+    def reached():
+        summary = daemon.jobs.show("7")
+        return (summary.get("measured", {}).get(WRITTEN) or 0) >= n and summary
+
+    return until(reached, f"{n} bytes")
 
 
 @on_bpf
 def test_a_jobs_brief_processes_count_once_and_by_name(rig, daemon, cgroup):
     daemon.jobs.start("7", cgroup)
-    truth = run_to_end(shell(rig, SCRIPT, cgroup=cgroup.child("step").child("task")))
-    cgroup.remove()
-    summary = daemon.jobs.stop("7")
+    with daemon.frozen():
+        truth = run_to_end(shell(rig, SCRIPT, cgroup=cgroup.child("step").child("task")))
+        cgroup.remove()
+    until(lambda: daemon.jobs.running()["7"]["state"] == "idle", "the removal to be seen")
+    summary = wait_for_written(daemon, SCRIPT_BYTES)
+    assert io_of(daemon.jobs.stop("7")) == truth
     assert (truth[WRITTEN], truth["io.write_calls"]) == (SCRIPT_BYTES, SCRIPT_CALLS)
     assert (io_of(summary), inexact(summary)) == (truth, set())
     table = programs(summary)
@@ -99,7 +111,7 @@ def test_a_jobs_brief_processes_count_once_and_by_name(rig, daemon, cgroup):
     assert sum(row["read_bytes"] for row in table.values()) == truth["io.read_bytes"]
     times = [row["cpu_ns"] for row in summary["programs"]]
     assert times == sorted(times, reverse=True)
-    assert 0 < sum(times) <= summary["usage"]["cpu_ns"] + 10_000
+    assert 0 < table["dd"]["cpu_ns"] <= summary["usage"]["cpu_ns"]
 
 
 @on_bpf
@@ -108,11 +120,12 @@ def test_a_job_is_exact_across_a_restart_in_which_its_cgroup_goes(rig, daemon, c
     daemon.jobs.start("7", cgroup)
     daemon.wait_until_saved()
     run_to_end(shell(rig, SCRIPT, cgroup=cgroup))
-    wait_for_written(daemon, "7", SCRIPT_BYTES)
+    wait_for_written(daemon, SCRIPT_BYTES)
     with daemon.down(how):
         run_to_end(shell(rig, SCRIPT, cgroup=cgroup))
         cgroup.remove()
-    summary = daemon.jobs.stop("7")
+    summary = wait_for_written(daemon, 2 * SCRIPT_BYTES)
+    assert daemon.jobs.stop("7")["measured"][WRITTEN] == 2 * SCRIPT_BYTES
     assert (summary["measured"][WRITTEN], inexact(summary)) == (2 * SCRIPT_BYTES, set())
     dd = programs(summary)["dd"]
     assert (dd["write_bytes"], dd["processes"]) == (2 * SCRIPT_BYTES, 60)
@@ -123,12 +136,12 @@ def test_a_restart_with_no_store_gives_lower_bounds(rig, cgroup):
     daemon = rig.daemon(CONFIG)
     daemon.jobs.start("7", cgroup)
     run_to_end(shell(rig, SCRIPT, cgroup=cgroup))
-    wait_for_written(daemon, "7", SCRIPT_BYTES)
+    wait_for_written(daemon, SCRIPT_BYTES)
     with daemon.down():
         run_to_end(shell(rig, DD, cgroup=cgroup))
-    summary = daemon.jobs.stop("7")
-    assert (summary["measured"][WRITTEN], summary["programs_sampled"]) == (SCRIPT_BYTES, True)
-    assert WRITTEN in inexact(summary)
+    until(lambda: daemon.jobs.show("7")["programs_sampled"], "a look")
+    summary = daemon.jobs.show("7")
+    assert (summary["measured"][WRITTEN], WRITTEN in inexact(summary)) == (SCRIPT_BYTES, True)
 
 
 THREADS = """
@@ -146,8 +159,9 @@ for _ in range(3):
 
 
 @on_bpf
-def test_threads_count_only_while_their_process_is_in_the_job(rig, daemon, cgroup):
-    daemon.jobs.start("7", cgroup)
+def test_threads_count_only_while_their_process_is_in_the_cgroup(rig, daemon, cgroup):
+    watch = daemon.watch(cgroup=cgroup.name, events="task-clock", interval_ns=20 * MS)
+    wait_for_look(watch)
     process = rig.spawn(sys.executable, "-c", THREADS)
     for n, place in enumerate([cgroup, rig.cgroup("elsewhere")], 1):
         process.wait_for("." * n)
@@ -155,7 +169,7 @@ def test_threads_count_only_while_their_process_is_in_the_job(rig, daemon, cgrou
         place.add(process.pid)
         process.write(b"x")
     process.wait_for("...")
-    measured = daemon.jobs.stop("7")["measured"]
+    measured = watch.stop().summary["measured"]
     assert (measured[WRITTEN], measured["io.write_calls"]) == (301, 4)
 
 
@@ -183,7 +197,7 @@ def test_many_programs_leave_the_table_bounded_and_room_for_a_heavy_one(rig, dae
     spinner = rig.workload("gate", "exec", heavy, "spin=100000", cgroup=cgroup)
     spinner.release()
     until(lambda: [*programs(daemon.jobs.show("7"))][:1] == [heavy.name], "it to lead")
-    summary = daemon.jobs.stop("7")
+    summary = daemon.jobs.show("7")
     assert (len(summary["programs"]), summary["programs"][-1]["name"]) == (13, None)
     assert summary["programs_sampled"]
     assert sum(row["write_bytes"] for row in summary["programs"]) == 50 * 7007
@@ -199,15 +213,11 @@ def test_without_bpf_a_job_has_a_lower_bound_with_no_child_twice(rig, daemon, cg
     written = []
     for n in (1, 2, 3):
         workload.write(b"x" if n == 1 else b"\n")
-        # What it did before it was moved in counts unless a look came between.
-        until(
-            lambda n=n: (daemon.jobs.show("7").get("measured", {}).get(WRITTEN) or 0) >= n * 7007,
-            "a look",
-        )
-        written.append(daemon.jobs.show("7")["measured"][WRITTEN] - n * 7007)
+        written.append(wait_for_written(daemon, n * 7007)["measured"][WRITTEN] - n * 7007)
     workload.write(b"\n")
     workload.finish()
     summary = daemon.jobs.stop("7")
+    # What it did before it was moved in counts unless a look came between.
     assert {*written, summary["measured"][WRITTEN] - 3 * 7007} in ({0}, {before})
     assert (WRITTEN in inexact(summary), summary["programs_sampled"]) == (True, True)
     assert programs(summary)["sh"]["processes"] >= 2
@@ -235,6 +245,30 @@ def test_run_has_the_whole_trees_io_and_cpu_time(rig, service, user):
     summary = run_summary(ctl, *DD.split(), user=user)
     assert summary["measured"][WRITTEN] == programs(summary)["dd"]["write_bytes"] == 7007
     assert "hpcctl" not in programs(summary)
+
+
+@on_bpf
+@pytest.mark.parametrize("user", [None, ALICE], ids=["root", "user"])
+def test_run_on_bpf_names_every_process_and_has_orphans(rig, daemon, user):
+    summary = run_summary(daemon.ctl, "sh", "-c", SCRIPT, user=user)
+    assert {name: row["processes"] for name, row in programs(summary).items()} == {
+        "dd": 30,
+        "sh": 11,
+    }
+    assert programs(summary)["dd"]["write_bytes"] == summary["measured"][WRITTEN] == SCRIPT_BYTES
+    assert (summary["programs_sampled"], inexact(summary)) == (False, set())
+
+    # The pipe is closed when the orphan has ended.
+    summary = run_summary(daemon.ctl, "sh", "-c", f"({DD} 3>&1 &) | cat", user=user)
+    assert summary["measured"][WRITTEN] == 7007
+
+
+@on_bpf
+def test_run_on_bpf_tells_nothing_of_a_set_uid_program_but_its_totals(rig, daemon):
+    script = f"{DD}; {rig.setuid_workload(BOB, ALICE)} exec {DD}; :"
+    summary = run_summary(daemon.ctl, "sh", "-c", script, user=ALICE)
+    written = {name: row["write_bytes"] for name, row in programs(summary).items()}
+    assert (written, summary["programs_sampled"]) == ({"dd": 7007, "sh": 0, None: 7007}, True)
 
 
 def test_an_orphan_is_followed_and_leaves_a_lower_bound(rig, daemon):

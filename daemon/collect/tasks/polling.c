@@ -233,6 +233,7 @@ static struct seen add_found(struct task_reading *reading, struct past *past,
     for (size_t i = 0; moved_in && i < SUMS; i++)
         past->offsets[i] -= (int64_t)seen.sums[i];
     bool is_root = target->is_process && seen.pid == (pid_t)target->id;
+    reading->start_ticks = is_root ? seen.start_ticks : reading->start_ticks;
     if (is_root && target->whole && memory.forked && !*before->name && !reading->look->last)
         *seen.name = '\0';
     else

@@ -90,6 +90,17 @@ void program_table_add(struct program_table *table, struct map *round, bool whol
     qsort(table->rows, table->n, sizeof(*table->rows), compare_rows);
 }
 
+void program_table_restart(struct program_table *table, const struct map *round)
+{
+    for (size_t i = 0; i < table->n; i++) {
+        struct program_reading *reading = map_get(round, OBJECT_KEY(table->rows[i].name));
+        if (reading)
+            reading->peak_bytes = MAX(reading->peak_bytes, table->rows[i].memory_bytes);
+    }
+    table->sampled = table->overflowed = false;
+    table->n = 0;
+}
+
 static void write_counts(struct buffer *out, const uint64_t *counts)
 {
     for (size_t i = 0; i < PROGRAM_COUNTS; i++)

@@ -39,6 +39,8 @@ void program_counts_add(uint64_t *sums, const uint64_t *counts);
 
 /* Empties `round`. `whole` says that all that its readings have ever counted is the watch's. */
 void program_table_add(struct program_table *table, struct map *round, bool whole);
+/* Before a round that has it all again. Only the memory of the names in that round is kept. */
+void program_table_restart(struct program_table *table, const struct map *round);
 
 /* As the hooks of a collector. */
 void program_table_conclude(const struct program_table *table, struct buffer *out);

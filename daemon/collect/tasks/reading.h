@@ -19,8 +19,9 @@ struct task_reading {
     uint64_t counts[TASK_COUNTS];
     uint64_t system_ns; /* of a process tree: the kernel's part of the CPU time */
 
-    const char *failure; /* why nothing is known */
-    const char *no_io;   /* or the counts of I/O */
+    const char *failure;  /* why nothing is known */
+    const char *no_io;    /* or the counts of I/O */
+    uint64_t start_ticks; /* of a tree's root, or 0 if that has been reaped */
     bool has_cpu;
     bool io_at_least;
     bool cpu_at_least;

@@ -92,6 +92,8 @@ static void read_target(struct look *look, struct state *state, struct round *ro
     }
     if (look->target.is_process || !tracker_read(&reading))
         polling_read(&reading);
+    if (look->last && look->target.whole && reading.start_ticks && tracker_read_tree(&reading))
+        program_table_restart(&state->programs, &round->programs);
 
     AUTO_BUFFER struct buffer processes = reading.processes;
     state->programs.sampled |= reading.programs_sampled || reading.failure;

@@ -16,10 +16,13 @@
 #define PF_EXITING 0x4
 #define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
+#define BINPRM_FLAGS_ENFORCE_NONDUMP 0x1
+#define TICK_NS 10000000 /* in /proc */
 
 #define MOVED_THREADS_MAX 1024
-#define REMOVED_MAX 4096 /* cgroups that are kept after their removal, */
-#define REMOVED_MIN 256  /* and when room is short */
+/* Cgroups that are kept after their removal. The same number are spare in the queue. */
+#define REMOVED_MIN 256
+#define REMOVED_MAX 4096
 #define EXIT_KEPT_NS (120 * 1000000000ULL)
 /* A cgroup's later names go only to tasks that have used this much CPU time, doubled for each. */
 #define FREE_NAMES 20
@@ -74,13 +77,19 @@ struct task_struct___tracked {
     struct signal_struct *signal;
     struct task_struct___tracked *real_parent, *group_leader;
     struct list_head thread_node;
-    __u64 start_time;
+    struct pid *thread_pid;
+    __u64 start_time, start_boottime;
     unsigned long min_flt, maj_flt;
     char comm[TASK_NAME_SIZE];
     struct css_set *cgroups;
 } RELOCATED;
 
 #define TASK(address) ((struct task_struct___tracked *)(address))
+
+struct linux_binprm {
+    unsigned int per_clear; /* not 0 if it gains privileges */
+    unsigned int interp_flags;
+} RELOCATED;
 
 struct seq_file;
 
@@ -101,6 +110,7 @@ union name {
 struct tracked {
     __u64 settled[TASK_COUNTS];
     __u64 cgroup;    /* its own, or else the nearest ancestor that is in the map */
+    __u64 tree;      /* the innermost that it is in, or 0 */
     union name name; /* as of its process's exec, whatever it has called itself since */
     __u64 asleep_ns; /* its CPU time when `awaits_fuse` was found */
     __u32 awaits_fuse;
@@ -138,6 +148,8 @@ MAP(hpcd_tasks, BPF_MAP_TYPE_HASH, 1 /* the loader sets it */, __u64, struct tra
 MAP(hpcd_cgroups, BPF_MAP_TYPE_HASH, TRACKER_CGROUPS_MAX, __u64, struct tracker_cgroup);
 MAP(hpcd_programs, BPF_MAP_TYPE_HASH, TRACKER_PROGRAMS_MAX, struct tracker_program_key,
     struct tracker_program);
+/* The trees that are to begin at their root's next exec. */
+MAP(hpcd_expected, BPF_MAP_TYPE_LRU_HASH, 1 /* likewise */, __u64, __u64);
 MAP(hpcd_tracker, BPF_MAP_TYPE_ARRAY, 1, __u32, struct tracker_state);
 
 static __always_inline struct tracker_state *get_state(void)
@@ -193,7 +205,7 @@ __noinline int add_cgroup(__u64 id, __u64 parent, __u32 is_new)
     struct tracker_cgroup *cgroup = find_cgroup(id);
     if (cgroup || !state)
         return cgroup && cgroup->parent;
-    bool by_root = is_new && (__u32)bpf_get_current_uid_gid() == 0;
+    bool by_root = is_new && !(id & TRACKER_TREE_BIT) && (__u32)bpf_get_current_uid_gid() == 0;
     if ((!by_root && state->n_cgroups >= TRACKER_CGROUPS_MAX / 4 * 3) ||
         bpf_map_update_elem(&hpcd_cgroups, &id, &state->blank, BPF_NOEXIST) != 0 ||
         !(cgroup = find_cgroup(id)))
@@ -238,12 +250,13 @@ __noinline int drop_removed(void)
     struct tracker_state *state = get_state();
     if (!state)
         return 0;
-    __u64 n = state->n_removed - state->n_dropped;
+    __u64 next = state->n_dropped, n = state->n_removed - next;
     bool is_short = state->n_cgroups > TRACKER_CGROUPS_MAX / 8 * 5 ||
                     state->n_programs > TRACKER_PROGRAMS_MAX / 8 * 5;
-    if (n < (is_short ? REMOVED_MIN : REMOVED_MAX))
+    if (n < (is_short ? REMOVED_MIN : REMOVED_MAX - REMOVED_MIN) ||
+        __sync_val_compare_and_swap(&state->n_dropped, next, next + 1) != next)
         return 0;
-    struct tracker_program_key key = {state->removed[state->n_dropped++ % REMOVED_MAX], 0};
+    struct tracker_program_key key = {state->removed[next % REMOVED_MAX], 0};
     struct tracker_cgroup *cgroup = find_cgroup(key.cgroup);
     if (!cgroup)
         return 0;
@@ -257,6 +270,18 @@ __noinline int drop_removed(void)
     return 0;
 }
 
+/* For a cgroup that has been removed, or a tree whose root has been reaped. */
+__noinline int retire(__u64 id)
+{
+    struct tracker_state *state = get_state();
+    if (!state || !find_cgroup(id))
+        return 0;
+    for (int i = 0; i < 4; i++)
+        drop_removed();
+    state->removed[__sync_fetch_and_add(&state->n_removed, 1) % REMOVED_MAX] = id;
+    return 0;
+}
+
 /* Charging */
 
 static __always_inline struct tracker_program *
@@ -265,6 +290,7 @@ add_program(struct tracker_cgroup *cgroup, struct tracker_program_key *key, stru
     struct tracker_state *state = get_state();
     __u32 n = cgroup->n_names;
     if (!state || n >= TRACKER_NAMES_MAX ||
+        (key->cgroup & TRACKER_TREE_BIT && state->n_programs >= TRACKER_PROGRAMS_MAX / 4 * 3) ||
         (n >= FREE_NAMES && charge->task_cpu_ns < NAME_PRICE_NS << (n - FREE_NAMES)))
         return NULL;
     struct tracker_program program = {0};
@@ -356,6 +382,8 @@ __noinline int settle(struct tracked *tracked, __u64 address, __u32 counted, __u
         any |= take_gain(&tracked->settled[i], &charge.counts[i]);
     if (any)
         charge_ancestors(tracked->cgroup, &charge);
+    if (any && tracked->tree)
+        charge_ancestors(tracked->tree, &charge);
     return 0;
 }
 
@@ -379,14 +407,18 @@ __noinline int add_task(__u64 task, __u64 maker)
 {
     struct tracked tracked = {.earlier_peak = BPF_CORE_READ(TASK(task), signal, maxrss)};
     struct tracked *before = find_task(maker);
-    if (before)
+    if (before) {
         tracked.name = before->name;
-    else
+        tracked.tree = before->tree;
+    } else {
         take_name(&tracked, task);
+    }
     enter_cgroup((__u64)cgroup_of(task), false, &tracked.cgroup);
     if (bpf_map_update_elem(&hpcd_tasks, &task, &tracked, maker ? BPF_ANY : BPF_NOEXIST) != 0 &&
-        !find_task(task))
+        !find_task(task)) {
         note_loss(tracked.cgroup);
+        note_loss(tracked.tree);
+    }
     return 0;
 }
 
@@ -410,8 +442,10 @@ __noinline int change_cgroup(struct tracked *tracked, __u64 id)
         .counts[COUNT_THREADS] = -__sync_lock_test_and_set(&tracked->settled[COUNT_THREADS], 0),
         .name = tracked->name,
     };
-    if (charge.counts[COUNT_THREADS])
+    if (charge.counts[COUNT_THREADS]) {
         charge_ancestors(left, &charge);
+        charge_ancestors(tracked->tree, &charge);
+    }
     return 0;
 }
 
@@ -554,6 +588,28 @@ static __always_inline bool is_blocked(struct tracked *tracked, struct task_stru
     return tracked->awaits_fuse;
 }
 
+static __always_inline __u64 tree_rooted_at(__u64 task)
+{
+    return TRACKER_TREE_ID((__u32)BPF_CORE_READ(TASK(task), pid),
+                           BPF_CORE_READ(TASK(task), start_boottime) / TICK_NS);
+}
+
+/* A tree's watcher may learn nothing of a set-uid or unreadable program, or of what that starts. */
+static __always_inline void choose_tree(struct tracked *tracked, __u64 task,
+                                        struct linux_binprm *exec)
+{
+    __u64 id = tree_rooted_at(task);
+    bool expected = bpf_map_delete_elem(&hpcd_expected, &id) == 0;
+    if (BPF_CORE_READ(exec, per_clear) ||
+        BPF_CORE_READ(exec, interp_flags) & BINPRM_FLAGS_ENFORCE_NONDUMP) {
+        note_loss(tracked->tree);
+        tracked->tree = 0;
+    } else if (expected && !find_cgroup(id) &&
+               add_cgroup(id, tracked->tree ?: TRACKER_NO_PARENT, true)) {
+        tracked->tree = id;
+    }
+}
+
 /* Programs */
 
 SEC("raw_tp")
@@ -573,6 +629,7 @@ int hpcd_exec(__u64 *arguments)
         return 0;
     settle(tracked, task, false, 0);
     take_name(tracked, task);
+    choose_tree(tracked, task, (struct linux_binprm *)arguments[2]);
     tracked->earlier_peak = BPF_CORE_READ(TASK(task), signal, maxrss);
     tracked->settled[COUNT_PROCESSES] = tracked->settled[COUNT_THREADS] = 0;
     return settle(tracked, task, true, 0);
@@ -635,7 +692,7 @@ int hpcd_free(__u64 *arguments)
     __u64 task = arguments[0];
     settle(find_task(task), task, true, 0);
     bpf_map_delete_elem(&hpcd_tasks, &task);
-    return 0;
+    return retire(tree_rooted_at(task));
 }
 
 SEC("raw_tp")
@@ -647,19 +704,11 @@ int hpcd_made(__u64 *arguments)
     return 0;
 }
 
-/* The kernel holds a lock around this. */
 SEC("raw_tp")
 int hpcd_removed(__u64 *arguments)
 {
     struct cgroup *cgroup = (struct cgroup *)arguments[0];
-    struct tracker_state *state = get_state();
-    __u64 id = BPF_CORE_READ(cgroup, kn, id);
-    if (!state || BPF_CORE_READ(cgroup, root, hierarchy_id) != 0 || !find_cgroup(id))
-        return 0;
-    for (int i = 0; i < 4; i++)
-        drop_removed();
-    state->removed[state->n_removed++ % REMOVED_MAX] = id;
-    return 0;
+    return BPF_CORE_READ(cgroup, root, hierarchy_id) ? 0 : retire(BPF_CORE_READ(cgroup, kn, id));
 }
 
 static __noinline int write_task(struct seq_file *out, struct task_struct *pointer, __u64 task,
@@ -699,7 +748,11 @@ int hpcd_walk(struct bpf_iter__task *context)
         return 0;
     __u64 task;
     bpf_probe_read_kernel(&task, sizeof(task), &copy);
-    if (BPF_CORE_READ(TASK(task), flags) & (PF_KTHREAD | PF_EXITING))
+    __u32 flags = BPF_CORE_READ(TASK(task), flags);
+    /* A task that still has its pid is not freed before this returns. */
+    if (flags & PF_EXITING && BPF_CORE_READ(TASK(task), thread_pid))
+        settle(find_task(task), task, true, 0);
+    if (flags & (PF_KTHREAD | PF_EXITING))
         return 0;
     struct tracked *tracked = track(task);
     follow_move(tracked, task);

@@ -15,6 +15,7 @@
 #define THREADS_MIN 32768
 #define THREADS_PER_CPU 512
 #define EXIT_BYTES_MIN ((uint64_t)4 << 20)
+#define EXPECTED_PER_CPU 256 /* each CPU sets half of that aside */
 #define READ_SIZE ((size_t)32 << 10)
 
 /* In the order of attaching, so that nothing is seen to begin and then ends unseen. */
@@ -33,6 +34,7 @@ enum {
     FD_WALK = ARRAY_SIZE(hooks),
     FD_CGROUPS,
     FD_PROGRAMS,
+    FD_EXPECTED,
     N_FDS
 };
 
@@ -69,6 +71,24 @@ static int call_on_element(enum bpf_cmd command, int map, const void *key, void 
     return object_call(command, &attr);
 }
 
+/* Returns whether it got to the end. `take` consumes what it can of the records, or is NULL. */
+static bool walk(void (*take)(struct buffer *input))
+{
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    attr.iter_create.link_fd = (uint32_t)tracker.fds[FD_WALK];
+    AUTO_CLOSE int records = object_call(BPF_ITER_CREATE, &attr);
+    AUTO_BUFFER struct buffer input = {0};
+    ssize_t size = -1;
+    while (records >= 0 &&
+           (size = read(records, buffer_reserve(&input, READ_SIZE), READ_SIZE)) > 0) {
+        input.size += take ? (size_t)size : 0;
+        if (take)
+            take(&input);
+    }
+    return size == 0;
+}
+
 /* Starting */
 
 static int attach_walk(int program)
@@ -95,6 +115,7 @@ static int load(struct error *error)
     const struct tracker_settings settings = {EXIT_BYTES_MIN / (uint64_t)getpagesize(), "%ps"};
     const struct object_map maps[] = {
         {"hpcd_tasks", MAX(THREADS_MIN, THREADS_PER_CPU * get_nprocs()), 0, NULL},
+        {"hpcd_expected", EXPECTED_PER_CPU * get_nprocs_conf(), 0, &tracker.fds[FD_EXPECTED]},
         {"hpcd_cgroups", 0, 0, &tracker.fds[FD_CGROUPS]},
         {"hpcd_programs", 0, 0, &tracker.fds[FD_PROGRAMS]},
     };
@@ -165,8 +186,7 @@ void tracker_start(bool wanted, int cgroup_root)
     tracker.running = true;
     enter_cgroups(cgroup_root, ".", TRACKER_NO_PARENT, 0, &(size_t){TRACKER_CGROUPS_MAX / 8});
     /* A task that moves before it is known takes its past along. */
-    tracker_walk(NULL, 0);
-    tracker_forget_walk();
+    walk(NULL);
 
     AUTO_BUFFER struct buffer note = {0}, fds = {0};
     buffer_printf(&note, "{\"layout\":%d}", TRACKER_LAYOUT);
@@ -239,20 +259,7 @@ void tracker_walk(const struct look *looks, size_t n)
         members->id = looks[i].target.id;
         map_put(&tracker.targets, OBJECT_KEY(members->id), members);
     }
-    if (looks && tracker.targets.n == 0)
-        return;
-
-    union bpf_attr attr;
-    memset(&attr, 0, sizeof(attr));
-    attr.iter_create.link_fd = (uint32_t)tracker.fds[FD_WALK];
-    AUTO_CLOSE int walk = object_call(BPF_ITER_CREATE, &attr);
-    AUTO_BUFFER struct buffer input = {0};
-    ssize_t size = -1;
-    while (walk >= 0 && (size = read(walk, buffer_reserve(&input, READ_SIZE), READ_SIZE)) > 0) {
-        input.size += (size_t)size;
-        take_records(&input);
-    }
-    tracker.walked = size == 0 && tracker.threads.size > 0;
+    tracker.walked = tracker.targets.n > 0 && walk(take_records) && tracker.threads.size > 0;
     if (!tracker.walked)
         return;
 
@@ -358,6 +365,54 @@ static struct program_reading *add_counts(struct task_reading *reading, const ch
     return program;
 }
 
+static void read_programs(struct task_reading *reading, uint64_t id,
+                          const struct tracker_cgroup *cgroup)
+{
+    for (size_t i = 0; i < MIN(cgroup->n_names, TRACKER_NAMES_MAX); i++) {
+        struct tracker_program_key key = {id, cgroup->names[i]};
+        struct tracker_program found;
+        if (call_on_element(BPF_MAP_LOOKUP_ELEM, FD_PROGRAMS, &key, &found) < 0)
+            continue;
+        struct program_reading *program = add_counts(reading, found.name, found.counts);
+        if (reading->look->target.whole)
+            program->peak_bytes =
+                MAX(program->peak_bytes, found.peak_pages * (uint64_t)getpagesize());
+    }
+}
+
+void tracker_expect_tree(pid_t pid, uint64_t start_ticks)
+{
+    uint64_t id = TRACKER_TREE_ID((uint64_t)pid, start_ticks);
+    if (tracker.running)
+        call_on_element(BPF_MAP_UPDATE_ELEM, FD_EXPECTED, &id, &id);
+}
+
+bool tracker_read_tree(struct task_reading *reading)
+{
+    uint64_t id = TRACKER_TREE_ID(reading->look->target.id, reading->start_ticks);
+    struct tracker_cgroup tree;
+    if (!tracker.running || call_on_element(BPF_MAP_LOOKUP_ELEM, FD_CGROUPS, &id, &tree) < 0 ||
+        !walk(NULL) || call_on_element(BPF_MAP_LOOKUP_ELEM, FD_CGROUPS, &id, &tree) < 0)
+        return false;
+    /* /proc lacks orphans, and the tracker lacks what came before the exec or after a set-uid one.
+     */
+    reading->programs_sampled = tree.lost_ns || tree.unnamed ||
+                                tree.counts[COUNT_WRITE_CALLS] < reading->counts[COUNT_WRITE_CALLS];
+    bool orphaned = false;
+    for (size_t i = COUNT_READ_BYTES; i < TASK_COUNTS; i++) {
+        orphaned |= tree.counts[i] > reading->counts[i] && reading->look->target.gone;
+        reading->counts[i] = MAX(reading->counts[i], tree.counts[i]);
+    }
+    reading->cpu_at_least |= orphaned;
+    reading->io_at_least |= orphaned;
+    for (size_t i = 0; reading->programs_sampled && i < PROGRAM_COUNTS; i++)
+        tree.counts[i] = MAX(reading->counts[i], tree.counts[i]);
+    map_free(reading->programs, free);
+    add_counts(reading, NULL, tree.counts);
+    read_programs(reading, id, &tree);
+    return true;
+}
+
 bool tracker_read(struct task_reading *reading)
 {
     const struct look_target *target = &reading->look->target;
@@ -366,16 +421,7 @@ bool tracker_read(struct task_reading *reading)
         return false;
     memcpy(reading->counts, cgroup.counts, sizeof(reading->counts));
     add_counts(reading, NULL, cgroup.counts);
-    for (size_t i = 0; i < MIN(cgroup.n_names, TRACKER_NAMES_MAX); i++) {
-        struct tracker_program_key key = {target->id, cgroup.names[i]};
-        struct tracker_program found;
-        if (call_on_element(BPF_MAP_LOOKUP_ELEM, FD_PROGRAMS, &key, &found) < 0)
-            continue;
-        struct program_reading *program = add_counts(reading, found.name, found.counts);
-        if (target->whole)
-            program->peak_bytes =
-                MAX(program->peak_bytes, found.peak_pages * (uint64_t)getpagesize());
-    }
+    read_programs(reading, target->id, &cgroup);
     read_exits(reading, &cgroup);
 
     struct members *members = map_get(&tracker.targets, OBJECT_KEY(target->id));

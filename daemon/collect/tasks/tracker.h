@@ -16,6 +16,12 @@ void tracker_start(bool wanted, int cgroup_root);
 /* Why there is none: "" if it was not wanted. NULL if there is one. */
 const char *tracker_absence(void);
 
+/* The tracker also keeps the programs of a process tree, from its root's next exec until that is
+ * reaped. These two are safe on any thread. The second is for a tree's last look, after /proc has
+ * been read. It returns false if it does not know the tree, and otherwise replaces its programs. */
+void tracker_expect_tree(pid_t pid, uint64_t start_ticks);
+bool tracker_read_tree(struct task_reading *reading);
+
 /* These are for one thread. The walk serves those looks, and lasts until it is forgotten. */
 void tracker_walk(const struct look *looks, size_t n);
 void tracker_forget_walk(void);

@@ -14,6 +14,10 @@
 #define TRACKER_NO_PARENT (~(__u64)0)
 #define TASK_NAME_SIZE 16
 
+/* A process tree is kept as a cgroup is, below any other tree that it began in. */
+#define TRACKER_TREE_BIT ((__u64)1 << 63)
+#define TRACKER_TREE_ID(pid, start_ticks) (TRACKER_TREE_BIT | (__u64)(start_ticks) << 22 | (pid))
+
 enum task_count {
     COUNT_CPU_NS,
     COUNT_PROCESSES,
