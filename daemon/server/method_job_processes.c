@@ -43,7 +43,7 @@ static void listing_run(struct task *task)
     struct buffer pids = {0}, *out = &listing->result;
     int r = 0;
     SCOPES_FOREACH(scope, listing)
-    r = r ?: (*scope)->fd < 0 ? 0 : cgroup_read_processes((*scope)->fd, TASKS_MAX, &pids);
+        r = r ?: (*scope)->fd < 0 ? 0 : cgroup_read_processes((*scope)->fd, TASKS_MAX, &pids);
     CLEANUP(task_list_free) struct task_list list = task_list_take(&pids);
     bool more = r == -E2BIG;
     r = more ? 0 : r;
@@ -72,7 +72,7 @@ static void listing_done(struct task *task)
     AUTO_FREE struct process_listing *listing = CONTAINER_OF(task, struct process_listing, task);
     AUTO_BUFFER struct buffer result = listing->result;
     SCOPES_FOREACH(scope, listing)
-    scope_unref(*scope);
+        scope_unref(*scope);
     buffer_free(&listing->scopes);
     struct error error;
     if (listing->failure < 0) {

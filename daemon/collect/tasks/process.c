@@ -30,7 +30,7 @@ enum {
 static char state_of(struct buffer *stat)
 {
     const char *end = strrchr(buffer_text(stat), ')');
-    return end && end[1] ? end[2] : 'X';
+    return *(end && end[1] ? end + 2 : "X");
 }
 
 static DIR *open_threads(pid_t pid)

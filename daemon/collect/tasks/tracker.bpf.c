@@ -168,6 +168,16 @@ static __always_inline struct tracked *find_task(__u64 task)
     return bpf_map_lookup_elem(&hpcd_tasks, &task);
 }
 
+/* Hides a value from the compiler, which would else test only i != n. Linux 6.1 finds no end to
+ * that. */
+static __always_inline __u64 opaque(__u64 value)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value;
+}
+
+#define FOREACH_BELOW(i, n, max) for (__u64(i) = 0; (i) < (max) && opaque(i) < (n); (i)++)
+
 /* From the cgroup with that id up to the root. */
 #define FOREACH_ANCESTOR(cgroup, id)                                              \
     for (int step = 0; step <= TRACKER_DEPTH_MAX && ((cgroup) = find_cgroup(id)); \
@@ -227,8 +237,8 @@ __noinline int enter_cgroup(__u64 address, __u32 is_new, __u64 *nearest)
     if (known && known->parent)
         return 0;
     *nearest = TRACKER_NO_PARENT;
-    __u32 last = depth_of(cgroup);
-    for (__u32 depth = 0; depth <= TRACKER_DEPTH_MAX && depth <= last; depth++) {
+    __u32 n = depth_of(cgroup) + 1;
+    FOREACH_BELOW(depth, n, TRACKER_DEPTH_MAX + 1) {
         read_ancestor(address, depth, &id);
         if (!add_cgroup(id, *nearest, is_new && id == own_id))
             break;
@@ -241,7 +251,7 @@ __noinline int note_loss(__u64 id)
 {
     struct tracker_cgroup *cgroup;
     FOREACH_ANCESTOR(cgroup, id)
-    cgroup->lost_ns = bpf_ktime_get_ns();
+        cgroup->lost_ns = bpf_ktime_get_ns();
     return 0;
 }
 
@@ -260,7 +270,7 @@ __noinline int drop_removed(void)
     struct tracker_cgroup *cgroup = find_cgroup(key.cgroup);
     if (!cgroup)
         return 0;
-    for (__u32 i = 0; i < TRACKER_NAMES_MAX && i < cgroup->n_names; i++) {
+    FOREACH_BELOW(i, cgroup->n_names, TRACKER_NAMES_MAX) {
         key.name = cgroup->names[i];
         __sync_fetch_and_add(&state->n_programs,
                              bpf_map_delete_elem(&hpcd_programs, &key) ? 0 : -1);
@@ -336,7 +346,7 @@ __noinline int charge_ancestors(__u64 id, struct charge *charge)
 {
     struct tracker_cgroup *cgroup;
     FOREACH_ANCESTOR(cgroup, id)
-    charge_cgroup(cgroup, id, charge);
+        charge_cgroup(cgroup, id, charge);
     return 0;
 }
 
@@ -681,7 +691,7 @@ int hpcd_exit(__u64 *arguments)
     __u64 id = tracked->cgroup;
     struct tracker_cgroup *cgroup;
     FOREACH_ANCESTOR(cgroup, id)
-    note_exit(cgroup, &ended);
+        note_exit(cgroup, &ended);
     return 0;
 }
 
@@ -732,7 +742,7 @@ static __noinline int write_task(struct seq_file *out, struct task_struct *point
     if (tracked)
         __builtin_memcpy(member.name, tracked->name.text, sizeof(member.name));
     bpf_seq_write(out, &member, sizeof(member));
-    for (__u32 depth = 0; depth <= TRACKER_DEPTH_MAX && depth < thread.n_cgroups; depth++) {
+    FOREACH_BELOW(depth, thread.n_cgroups, TRACKER_DEPTH_MAX + 1) {
         __u64 id = 0;
         read_ancestor((__u64)cgroup, depth, &id);
         bpf_seq_write(out, &id, sizeof(id));
