@@ -70,7 +70,7 @@ def run_to_end(workload):
 
 
 def wait_for_look(watch):
-    watch.wait_for(lambda record: BLOCKED in record.get("measured", {}), "a look")
+    watch.wait_for(lambda record: {WRITTEN, BLOCKED} & {*record.get("measured", {})}, "a look")
 
 
 def written_so_far(watch):
