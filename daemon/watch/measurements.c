@@ -138,7 +138,7 @@ void subject_give_up(struct subject *subject, uint64_t those, const char *why)
     MASK_FOREACH(c, those)
         if (collectors.rows[c]->give_up)
             collectors.rows[c]->give_up(subject->states[c]);
-    MASK_FOREACH(row, rows_given(subject, those))
+    MASK_FOREACH(row, LIST_EMPTY(&subject->targets) ? 0 : rows_given(subject, those))
         subject->why[row] = subject->why[row] ?: why;
     struct subject_target *target;
     LIST_FOREACH_SAFE(target, &subject->targets, link) {

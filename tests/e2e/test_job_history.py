@@ -7,6 +7,9 @@ from harness import ALICE, BOB, until
 
 pytestmark = pytest.mark.needs("cgroup2")
 
+# Three summaries with these fit in 40K, whatever else they hold, and four do not.
+PADDING = {str(n): "x" * 1024 for n in range(10)}
+
 
 @pytest.fixture
 def finish(rig):
@@ -40,8 +43,8 @@ def test_hpcctl_joins_the_pages_of_a_long_history(daemon, finish):
 
 
 def test_the_oldest_go_when_the_size_is_reached(rig, finish):
-    daemon = rig.daemon("job_keep_size = 4K\n")
-    runs = finish(daemon, range(10), labels={"padding": "x" * 700})
+    daemon = rig.daemon("job_keep_size = 40K\n")
+    runs = finish(daemon, range(10), labels=PADDING)
     assert daemon.jobs.history() == runs[:3]
     assert daemon.control.refused("job.show", job="0").name == "no-such-job"
     daemon.restart()
@@ -86,28 +89,26 @@ def test_a_user_gets_shorter_pages(daemon, finish):
 
 
 def test_a_jobs_latest_run_is_found_as_its_earlier_ones_go(rig, finish):
-    daemon = rig.daemon("job_keep_size = 4K\n")
-    padding = {"padding": "x" * 700}
-    [own] = finish(daemon, "a", uid=ALICE.uid, labels=padding)
-    runs = finish(daemon, "b", uid=ALICE.uid, labels=padding)
-    runs = finish(daemon, "a", labels=padding) + runs
+    daemon = rig.daemon("job_keep_size = 40K\n")
+    [own] = finish(daemon, "a", uid=ALICE.uid, labels=PADDING)
+    runs = finish(daemon, "b", uid=ALICE.uid, labels=PADDING)
+    runs = finish(daemon, "a", labels=PADDING) + runs
     alice = daemon.connect(ALICE)
     assert (daemon.jobs.show("a"), alice.call("job.show", job="a")) == (runs[0], own)
-    finish(daemon, "c", uid=ALICE.uid, labels=padding)
+    finish(daemon, "c", uid=ALICE.uid, labels=PADDING)
     assert alice.refused("job.show", job="a").name == "no-such-job"
     assert daemon.jobs.show("a") == runs[0]
-    assert [run["run"] for run in finish(daemon, "ccca", labels=padding)] == [1, 4, 3, 2]
+    assert [run["run"] for run in finish(daemon, "ccca", labels=PADDING)] == [1, 4, 3, 2]
 
 
 def test_one_owners_runs_push_out_only_their_own(rig, finish):
-    daemon = rig.daemon("job_keep_size = 8K\n")
-    padding = {"padding": "x" * 700}
-    others = finish(daemon, "ab", uid=BOB.uid, labels=padding)
-    others = finish(daemon, "c", labels=padding) + others
-    flood = finish(daemon, [*range(30), "a"], uid=ALICE.uid, labels=padding)
+    daemon = rig.daemon("job_keep_size = 80K\n")
+    others = finish(daemon, "ab", uid=BOB.uid, labels=PADDING)
+    others = finish(daemon, "c", labels=PADDING) + others
+    flood = finish(daemon, [*range(30), "a"], uid=ALICE.uid, labels=PADDING)
     kept = daemon.jobs.history()
     assert 3 < len(kept) < 10 and kept == flood[: len(kept) - 3] + others
     daemon.restart()
     assert daemon.jobs.history() == kept
-    finish(daemon, range(30), uid=ALICE.uid, labels=padding)
+    finish(daemon, range(30), uid=ALICE.uid, labels=PADDING)
     assert daemon.jobs.show("a") == others[-1]
