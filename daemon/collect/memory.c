@@ -7,7 +7,6 @@
 #include <sys/sysinfo.h>
 
 #include "daemon/base/cgroup_files.h"
-#include "daemon/collect/tasks/tracker.h"
 #include "util/clock.h"
 #include "util/json_write.h"
 
@@ -36,7 +35,6 @@ struct reading {
 
 struct state {
     struct memory_facts facts;
-    uint64_t most;         /* that it has been found to need */
     struct reading before; /* of the cgroup that those follow, like the next */
     uint64_t above_kills;  /* its processes that a limit above it has killed */
 };
@@ -163,15 +161,6 @@ static void raise_need_to_limit(struct look *look, const struct memory_limit *li
     needed->estimate = true;
 }
 
-/* With no record of exits, cache can hide a process that came and went between two looks. */
-static void bound_need(struct look *look, struct state *state)
-{
-    struct look_value *needed = &look->values[MEMORY_NEEDED], *peak = &look->values[MEMORY_PEAK];
-    state->most = MAX(state->most, needed->highest);
-    uint64_t highest = MAX(peak->value, peak->before) ?: UINT64_MAX;
-    needed->at_least = look->last && tracker_absence() && highest > state->most + state->most / 20;
-}
-
 static void read_memory(struct look *look)
 {
     const struct look_target *target = &look->target;
@@ -179,10 +168,8 @@ static void read_memory(struct look *look)
     AUTO_BUFFER struct buffer stat = {0};
     bool has_last = target->has_last && target->last.limit_pages > 0;
     if (target->is_process || (!cgroup_read(target->fd, "memory.stat", &stat) && !has_last)) {
-        if (target->gone && followed->facts.id == target->id) {
+        if (target->gone && followed->facts.id == target->id)
             followed->facts.id = 0;
-            bound_need(look, followed);
-        }
         if (!target->is_process && cgroup_is_removed(target->fd))
             return;
         for (size_t i = MEMORY_PEAK; i < ARRAY_SIZE(measurements); i++)
@@ -205,7 +192,6 @@ static void read_memory(struct look *look)
     if (has_last)
         take_last(look, &state->facts.limit);
     raise_need_to_limit(look, &state->facts.limit);
-    bound_need(look, state);
     /* An allocation, or a limit above them all, counts once for all of a job's cgroups. */
     if (state == followed)
         memory_limit_give(&state->facts.limit, look, MEMORY_LIMIT);
@@ -240,7 +226,6 @@ static void save(const void *data, struct buffer *out)
     if (!state->facts.any)
         return;
     memory_facts_save(&state->facts, out);
-    json_write_u64(out, "most", state->most);
     json_write_u64(out, "needed", state->before.needed);
     json_write_u64(out, "cache", state->before.cache);
     json_write_u64(out, "peak", state->before.peak);
@@ -254,7 +239,6 @@ static void restore(void *data, const json_t *saved)
     memory_facts_restore(&state->facts, saved);
     state->before = (struct reading){json_get_u64(saved, "needed"), json_get_u64(saved, "cache"),
                                      json_get_u64(saved, "peak"), json_get_u64(saved, "faulted")};
-    state->most = json_get_u64(saved, "most");
     state->above_kills = json_get_u64(saved, "above_kills");
 }
 

@@ -437,9 +437,14 @@ static void complete_kills(struct look *look, size_t first, const struct memory_
         look_add(look, first + MEMORY_LIMIT_OOMS, 0);
 }
 
+static uint64_t with_tolerance(uint64_t bytes)
+{
+    return bytes + bytes / 20;
+}
+
 static bool sharing_is_unknown(const struct memory_of_tasks *state)
 {
-    return state->doubt > state->most + state->most / 20;
+    return state->doubt > with_tolerance(state->most);
 }
 
 void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_tasks *state,
@@ -469,7 +474,14 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
     bool sure = (exits_seen && !late) || (node.read && node.kills == state->node_kills);
     state->node_kills = node.kills;
     state->kills += census.kills;
+    bool lacks_exits = !exits_seen && (!look->first || target->gone || (late && target->whole));
+    state->lacks_exits |= lacks_exits;
+    state->is_process = target->is_process;
     if (state->controlled) {
+        /* Cache can hide a process that came and went between two looks. */
+        look->values[first + MEMORY_NEEDED].at_least =
+            look->last && state->lacks_exits &&
+            within_peak(target, UINT64_MAX) > with_tolerance(state->most);
         if (target->gone && !look->settled)
             complete_kills(look, first, state, sure);
         return;
@@ -479,8 +491,6 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
               census.kills, sure);
     if (!followed)
         look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
-    bool lacks_exits = !exits_seen && (!look->first || (late && target->whole));
-    state->lacks_exits |= lacks_exits && target->is_process;
     look->values[first + MEMORY_NEEDED].at_least =
         lacks_exits || (look->last && sharing_is_unknown(state));
 }
@@ -491,7 +501,7 @@ void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer
         return;
     json_write_open(out, "memory", '{');
     memory_facts_conclude(&state->facts, out);
-    if (state->lacks_exits) {
+    if (state->is_process) {
         json_write_u64(out, "mapped_bytes", state->mapped);
         json_write_u64(out, "huge_bytes", state->huge * huge_page_bytes());
         json_write_bool(out, "sharing_unknown", sharing_is_unknown(state));
@@ -506,6 +516,7 @@ void memory_of_tasks_save(const struct memory_of_tasks *state, struct buffer *ou
     json_write_open(out, "memory", '{');
     memory_facts_save(&state->facts, out);
     json_write_bool(out, "controlled", state->controlled);
+    json_write_bool(out, "lacks_exits", state->lacks_exits);
     json_write_u64(out, "most", state->most);
     json_write_u64(out, "doubt", state->doubt);
     json_write_u64(out, "mapped", state->mapped);
@@ -520,6 +531,7 @@ void memory_of_tasks_restore(struct memory_of_tasks *state, const json_t *saved)
     saved = json_object_get(saved, "memory");
     *state = (struct memory_of_tasks){
         .controlled = json_get_bool(saved, "controlled"),
+        .lacks_exits = json_get_bool(saved, "lacks_exits"),
         .most = json_get_u64(saved, "most"),
         .doubt = json_get_u64(saved, "doubt"),
         .mapped = json_get_u64(saved, "mapped"),

@@ -35,7 +35,8 @@ struct memory_of_tasks {
     uint64_t kills;  /* that were seen */
     uint64_t node_kills;       /* as of the last look */
     uint64_t huge_first, huge; /* the node's huge pages ever: before the target's, and since */
-    bool lacks_exits;          /* of a process tree, whose parent knows more */
+    bool lacks_exits;          /* of some time */
+    bool is_process;           /* whose parent may know more */
 
     /* The rest is of the target that the facts follow, and is not saved. */
     uint64_t look_ns;
