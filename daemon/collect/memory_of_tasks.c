@@ -54,6 +54,7 @@ struct census {
     uint64_t shmem; /* the most of one */
     uint64_t oldest_ns;
     uint64_t kills;
+    bool has_unsized_victim;
 };
 
 void memory_of_tasks_prepare(void)
@@ -116,6 +117,7 @@ static struct census take_census(struct process_memory *processes, size_t n)
         census.shmem = MAX(census.shmem, process->shmem);
         census.oldest_ns = MIN(census.oldest_ns, process->start_ns);
         census.kills += process->oom_killed;
+        census.has_unsized_victim |= process->oom_killed && process->peak == 0;
         if (process->end_ns || borrows_memory(&census, process))
             continue;
         uint64_t own = own_bytes(&census, process), parents = parent->end_ns ? 0 : parent->anon;
@@ -477,11 +479,16 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
     bool lacks_exits = !exits_seen && (!look->first || target->gone || (late && target->whole));
     state->lacks_exits |= lacks_exits;
     state->is_process = target->is_process;
+    /* Cache can hide a process that came and went between two looks. */
+    bool low = state->controlled ? look->last && state->lacks_exits &&
+                                       within_peak(target, UINT64_MAX) > with_tolerance(state->most)
+                                 : lacks_exits || (look->last && sharing_is_unknown(state));
+    struct look_value *needed = &look->values[first + MEMORY_NEEDED];
+    needed->at_least = low || census.has_unsized_victim;
+    if (needed->at_least && needed->how == LOOK_NONE)
+        look_add(look, first + MEMORY_NEEDED, target->gone ? 0 : needed->before);
+
     if (state->controlled) {
-        /* Cache can hide a process that came and went between two looks. */
-        look->values[first + MEMORY_NEEDED].at_least =
-            look->last && state->lacks_exits &&
-            within_peak(target, UINT64_MAX) > with_tolerance(state->most);
         if (target->gone && !look->settled)
             complete_kills(look, first, state, sure);
         return;
@@ -491,8 +498,6 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
               census.kills, sure);
     if (!followed)
         look->values[first + MEMORY_LIMIT].how = LOOK_NONE;
-    look->values[first + MEMORY_NEEDED].at_least =
-        lacks_exits || (look->last && sharing_is_unknown(state));
 }
 
 void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer *out)

@@ -121,6 +121,16 @@ TEST(memory_that_passes_from_one_process_to_another_counts_once)
     assert_int_equal(need_of(&kept, both, 2).highest, GIB);
 }
 
+TEST(a_victim_of_unknown_size_makes_the_need_a_bound)
+{
+    for (int controlled = 0; controlled < 2; controlled++) {
+        struct process_memory victim = {PID, 1, monotonic_ns(), monotonic_ns(), .oom_killed = true};
+        struct look_value need =
+            need_of(&(struct memory_of_tasks){.controlled = controlled}, &victim, 1);
+        assert_true(need.at_least && need.how != LOOK_NONE);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +138,7 @@ int main(void)
         cmocka_unit_test(a_need_that_levels_off_steps_up_or_comes_and_goes_is_no_growth),
         cmocka_unit_test(processes_too_large_to_walk_give_a_bound_from_their_faults),
         cmocka_unit_test(memory_that_passes_from_one_process_to_another_counts_once),
+        cmocka_unit_test(a_victim_of_unknown_size_makes_the_need_a_bound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -110,7 +110,9 @@ def test_a_kill_at_a_limit_outlasts_the_cgroup(rig, service, top, where):
     assert (memory["oom_kills"], memory["oom_cause"]) == (1, "limit"), memory
     assert (memory["limit_bytes"], names(found)[0]) == (24 * MIB, "out-of-memory")
     assert memory["limit_from"] == ("cgroup" if where in ("own", "below") else "above")
-    assert memory["needed_bytes"] == pytest.approx(24 * MIB, rel=0.1)
+    # Before Linux 6.16, the victim's own peak is hidden by that of pytest, which started it.
+    bounded = where in ("above", "uncontrolled") and memory["needed_at_least"]
+    assert bounded or memory["needed_bytes"] == pytest.approx(24 * MIB, rel=0.1)
 
 
 def test_a_kill_by_the_node_is_told_from_one_at_the_limit(rig, service, top):
