@@ -10,7 +10,8 @@
  *   answered  fresh: the figures are recent; why: some could not be read
  *             memory_bytes: the most since the last answer
  *
- * The answer itself has a `why` too, if a driver is failing. */
+ * The request also has `forget`, the keys of watches that ended without a last request. The answer
+ * has a `why` too, if a driver is failing. */
 #pragma once
 
 #include "util/json.h"

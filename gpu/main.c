@@ -179,6 +179,7 @@ static int answer(struct helper *helper, const char *line, size_t size, struct b
     AUTO_FREE struct watch **watches = array_new(n, sizeof(struct watch *));
     if (!json_is_array(accounts) || !watches)
         return -EBADMSG;
+    watches_forget(&helper->watches, json_object_get(request, "forget"));
     for (size_t i = 0; i < n; i++) {
         watches[i] = watches_take(&helper->watches, json_array_get(accounts, i));
         if (!watches[i])

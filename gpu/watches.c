@@ -76,6 +76,17 @@ void watches_sweep(struct watches *watches)
     }
 }
 
+void watches_forget(struct watches *watches, const json_t *keys)
+{
+    size_t i;
+    const json_t *key;
+    struct watch *watch;
+    json_array_foreach(keys, i, key)
+        LIST_FOREACH(watch, &watches->list, link)
+            watch->account.open &= !streq(watch->account.key, json_string_value(key) ?: "");
+    watches_sweep(watches);
+}
+
 /* A job can end while hpcd is down. */
 static bool is_alive(const struct watches *watches, const struct watch *watch)
 {

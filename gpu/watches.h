@@ -43,6 +43,8 @@ struct watch *watches_take(struct watches *watches, json_t *asked);
 void watch_answer(struct watch *watch, bool current, bool stuck, struct buffer *out);
 /* Frees those that have had their last answer, or that hpcd has forgotten. */
 void watches_sweep(struct watches *watches);
+/* Frees those that have one of these keys. */
+void watches_forget(struct watches *watches, const json_t *keys);
 /* Whether it was given a GPU, or has used one. */
 bool watch_has_gpus(const struct watch *watch);
 

@@ -116,8 +116,7 @@ static json_t *describe_gpu(const struct node *node, const struct gpu *gpu)
 json_t *gpus_describe(const struct nodes *nodes)
 {
     json_auto_t *devices = json_array();
-    size_t given = 0, used = 0, shared = 0;
-    double busy_ns = 0, use_ns = 0, memory = NAN;
+    double given = 0, used = 0, shared = 0, busy_ns = 0, use_ns = 0, memory = NAN;
     bool any = false, estimate = false;
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         struct node_gpus gpus;
@@ -139,9 +138,11 @@ json_t *gpus_describe(const struct nodes *nodes)
         return json_null();
     struct measured_figure energy = nodes_measured(nodes, "gpu.energy_uj");
     const char *why = nodes_measured(nodes, "gpu.given_ns").why ?: "the logs do not have it";
+    if (json_array_size(devices) == 0)
+        given = used = shared = NAN;
     return json_pack("{s:s, s:o, s:o, s:o, s:o, s:b, s:s*, s:o, s:o, s:b, s:b, s:O}", "basis",
-                     "measured", "given", json_u64(given), "used", json_u64(used), "shared",
-                     json_u64(shared), "use", json_figure(use_ns > 0 ? busy_ns / use_ns : NAN),
+                     "measured", "given", json_count(given), "used", json_count(used), "shared",
+                     json_count(shared), "use", json_figure(use_ns > 0 ? busy_ns / use_ns : NAN),
                      "use_estimate", use_ns > 0 && (estimate || nodes_are_missing(nodes)), "why",
                      use_ns > 0 ? NULL : why, "memory_bytes", json_count(memory), "energy_j",
                      json_figure(energy.value / 1e6), "energy_estimate", energy.estimate,

@@ -1,5 +1,6 @@
 /* A watch's GPUs. hpcd-gpu reads them and keeps each watch's account: see gpu/account.h. A look
  * fetches that, and gives out what it has gained. */
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "daemon/collect/collector.h"
@@ -164,6 +165,21 @@ static void take_answer(struct look *looks, size_t n, const json_t *answer, cons
     }
 }
 
+/* The keys of watches that have had no last look. hpcd-gpu would keep the driver for them. */
+static struct buffer abandoned;
+static pthread_mutex_t abandoned_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void write_abandoned(struct buffer *out)
+{
+    pthread_mutex_lock(&abandoned_lock);
+    json_write_open(out, "forget", '[');
+    for (size_t at = 0; at < abandoned.size; at += strlen(abandoned.data + at) + 1)
+        json_write_text(out, NULL, abandoned.data + at);
+    json_write_close(out, ']');
+    buffer_free(&abandoned);
+    pthread_mutex_unlock(&abandoned_lock);
+}
+
 static void read_all(struct look *looks, size_t n)
 {
     AUTO_BUFFER struct buffer request = {0};
@@ -181,7 +197,10 @@ static void read_all(struct look *looks, size_t n)
         write_request(look, count_group(look, end), &request);
         any = true;
     }
-    buffer_add_text(&request, "]}\n");
+    json_write_close(&request, ']');
+    if (any)
+        write_abandoned(&request);
+    buffer_add_text(&request, "}\n");
 
     const char *why = NULL;
     json_auto_t *answer = any ? gpu_helper_ask(&request, &why) : NULL;
@@ -198,7 +217,12 @@ static void read_all(struct look *looks, size_t n)
 
 static void give_up(void *state)
 {
-    ((struct gpu_account *)state)->behind = true;
+    struct gpu_account *account = state;
+    account->behind = true;
+    pthread_mutex_lock(&abandoned_lock);
+    if (account->open)
+        buffer_add(&abandoned, account->key, strlen(account->key) + 1);
+    pthread_mutex_unlock(&abandoned_lock);
 }
 
 static void write_ratio(struct buffer *out, const char *key, double amount, double whole)

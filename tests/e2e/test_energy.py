@@ -25,6 +25,7 @@ class Sockets:
     def __init__(self, node, busy=()):
         self.values = {"0": RAPL_RANGE_UJ - 100 * J, "0:1": 0, "1": 10**11, "1:0": 0}
         self.always = {}
+        self.moves = 0
         self._stat = node.folder / "proc/stat"
         self._busy = busy
         self._asked = []
@@ -51,6 +52,7 @@ class Sockets:
         for zone, value in self.values.items():
             if isinstance(value, int):
                 self.values[zone] = (value + joules.get(zone, 0) * J + 1) % RAPL_RANGE_UJ
+        self.moves += 1
         return self.values["0"]
 
     def use(self, joules):
@@ -74,8 +76,8 @@ def report(daemon, job):
 
 
 def wait_for_a_reading(sockets):
-    n = len(sockets.first.times)
-    until(lambda: len(sockets.first.times) > n, "a reading")
+    n = sockets.moves
+    until(lambda: sockets.moves > n, "a reading")
 
 
 def test_the_jobs_shares_and_the_rest_add_up_to_the_counters(rig, node):

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,10 @@ class Job:
         return self.daemon.jobs.stop(self.name)
 
 
+def wait_for_use(watch):
+    watch.wait_for(lambda record: record.get("measured", {}).get("gpu.busy_ns"), "a GPU's use")
+
+
 def children(daemon):
     files = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
     return [int(pid) for file in files for pid in file.read_text().split()]
@@ -116,6 +121,8 @@ def test_the_driver_is_held_only_while_a_gpu_job_runs_and_is_not_paused(rig, nod
     job = Job(rig, daemon, "7", "0")
     job.wait_for_gpus("use")
     assert node.is_attached()
+    with closing(daemon.connect()) as client:
+        wait_for_use(client.watch(job="7", events="task-clock", interval_ns=50 * MS))
     asked = time.monotonic()
     holder = daemon.pause()
     # The command waits for that, but for no more than two seconds.
@@ -149,7 +156,8 @@ def test_a_shared_gpu_tells_nothing_of_the_other_work(rig, node, wide):
     follower = daemon.watch(job="7", events="task-clock", interval_ns=50 * MS)
     job.wait_for_gpus("memory_bytes")
     job.wait_for_gpus("use")
-    node.wait_for_round()
+    wait_for_use(follower)
+    neighbour.wait("the sharing", lambda s: s["gpus"][0]["shared"])
     by_process, by_grant, own = job.stop()["gpus"]
     for gpu in (by_process, by_grant):
         assert gpu["shared"] and "shared" in gpu["why"]
@@ -167,9 +175,10 @@ def test_a_watch_within_a_job_has_the_gpu_that_its_process_holds(rig, node):
     node.hold(0, {job.pid: GIB})
     job.wait_for_gpus("memory_bytes")
     targets = ({"pid": job.pid}, {"cgroup": f"{job.cgroup.name}/step"})
-    watches = [daemon.watch(events="task-clock", **target) for target in targets]
+    watches = [daemon.watch(events="task-clock", interval_ns=50 * MS, **t) for t in targets]
     bystander = daemon.watch(events="task-clock", pid=rig.workload("gate").pid)
-    node.wait_for_round()
+    for watch in watches:
+        wait_for_use(watch)
     node.hold(0, {})
     node.wait_for_round()
     for watch in watches:
@@ -368,6 +377,11 @@ def test_idle_gpus_are_found_only_on_sound_figures(rig, gpus, outcome, words):
     report = Reporter(rig).json(job_stream(gpus=gpus, allocated={"gpus": "0"}))
     (item,) = [item for item in report[outcome] if item["finding"] == "idle-gpu"]
     assert words in " ".join(item.values())
+
+
+def test_gpus_that_could_not_be_read_are_not_counted_as_none(rig):
+    gpus = Reporter(rig).json(job_stream(allocated={"gpus": "0,1"}))["gpus"]
+    assert [gpus[key] for key in ("given", "used", "shared", "use")] == [None] * 4
 
 
 def test_a_suspended_job_is_not_blamed_and_one_with_no_gpu_is_not_checked(rig):

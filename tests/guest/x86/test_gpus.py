@@ -19,6 +19,8 @@ def classes(rig, service):
     put(folder)
     command("mount", "--bind", str(folder), "/sys/class")
     yield folder
+    # Or its next look would start hpcd-gpu again, to outlast the test by minutes.
+    service.stop()
     command("systemctl", "stop", "hpcd-gpu.service")
     command("umount", "--lazy", "/sys/class")
 
