@@ -31,11 +31,11 @@ for i in range({THREADS // JOBS} - 1):
 """
 
 
-def ms_a_minute(pid: int, port: int | None = None) -> float:
+def ms_a_minute(pid: int, port: int | None = None, windows: int = 1) -> float:
     """With a port, it is scraped there meanwhile. Threads that have ended count too."""
     clock = ~pid << 3 | 2  # as clock_getcpuclockid() gives it
     before, began = time.clock_gettime_ns(clock), time.monotonic()
-    for end_s in range(SCRAPE_S, WINDOW_S + 1, SCRAPE_S):
+    for end_s in range(SCRAPE_S, windows * WINDOW_S + 1, SCRAPE_S):
         if port:
             scrape(port)
         time.sleep(max(began + end_s - time.monotonic(), 0))
@@ -50,14 +50,14 @@ def scrape(port: int) -> bool:
         return False
 
 
-def measure_hpcd(engine: str) -> tuple[float, float]:
+def measure_hpcd(engine: str, windows: int = 1) -> tuple[float, float]:
     """Returns its CPU time, and the most memory that it had after its start."""
     config = f"{rig.shipped_config()}engine = {engine}\n"
     with tempfile.TemporaryDirectory() as folder, rig.daemon(Path(folder), config) as hpcd:
         hpcd.wait_for_jobs(JOBS)
         rig.reset_peak(hpcd.pid)
         time.sleep(2 * SCRAPE_S)  # for the first looks, and then for their cost to take effect
-        return ms_a_minute(hpcd.pid), rig.resident_mb(hpcd.pid, "VmHWM")
+        return ms_a_minute(hpcd.pid, windows=windows), rig.resident_mb(hpcd.pid, "VmHWM")
 
 
 def measure_node_exporter(program: str) -> float:
@@ -105,7 +105,7 @@ def main() -> None:
             print(f"  {measure(program):7.1f}  {name}" if program else f"  not installed: {name}")
         with many_threads(names):
             for engine in ("bpf", "perf"):
-                cpu_ms, resident = measure_hpcd(engine)
+                cpu_ms, resident = measure_hpcd(engine, 5)  # its looks can be minutes apart
                 print(
                     f"  {cpu_ms:7.1f}  hpcd on {engine} with {THREADS:,} threads in those jobs:"
                     f" {cpu_ms / 600:.2f}% of a CPU (goal: 0.3%), at most {resident:.1f} MB"
