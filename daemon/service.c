@@ -22,7 +22,7 @@
 #define LAST_SAVE_NS (6 * NS_PER_S)
 /* How long a watch waits for its client after a restart. */
 #define GRACE_NS (30 * NS_PER_S)
-#define DESCRIPTORS_MIN 64
+#define DESCRIPTORS_MIN 96
 
 static void apply_limits(struct service *service)
 {

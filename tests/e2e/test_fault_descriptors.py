@@ -98,12 +98,12 @@ def test_a_restart_with_too_few_gives_no_wrong_count(rig, daemon, hit):
     for cgroup in cgroups:
         jobs.work(cgroup, 20)
     stored = len(daemon.store.names())
-    daemon.argv = ["prlimit", f"--nofile={stored + 63}", *argv]
+    daemon.argv = ["prlimit", f"--nofile={stored + 95}", *argv]
     daemon.launch()
     assert "Too many open files" in daemon.reap().err
     assert len(daemon.store.names()) == stored
 
-    daemon.argv = ["prlimit", f"--nofile={stored + 64}", *argv]
+    daemon.argv = ["prlimit", f"--nofile={stored + 96}", *argv]
     daemon.start()
     daemon.argv = argv
     daemon.restart()
