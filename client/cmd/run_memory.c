@@ -1,6 +1,7 @@
 #include "client/cmd/run_memory.h"
 
 #define NEEDED "memory.needed_bytes"
+#define SLACK_BYTES (4 << 20)
 
 /* Leaves no empty list behind. */
 static void unlist(json_t *summary, const char *key)
@@ -21,15 +22,18 @@ void run_memory_refine(json_t *summary, const struct rusage *usage)
         return;
     /* The largest process's peak has its mapped files in it, which take fewer faults than pages. */
     uint64_t peak = (uint64_t)usage->ru_maxrss << 10;
-    uint64_t faulted = (uint64_t)(usage->ru_minflt + usage->ru_majflt) * (uint64_t)getpagesize() +
-                       json_get_u64(facts, "huge_bytes");
+    uint64_t faults = (uint64_t)(usage->ru_minflt + usage->ru_majflt);
+    uint64_t faulted = faults * (uint64_t)getpagesize() + json_get_u64(facts, "huge_bytes");
     peak = MIN(peak - MIN(json_get_u64(facts, "mapped_bytes"), peak), faulted);
     peak = MAX(peak, json_get_u64(measured, NEEDED));
     if (peak == 0)
         return;
     json_object_set_new(measured, NEEDED, json_u64(peak));
     json_object_del(json_object_get(summary, "unmeasured"), NEEDED);
-    if (!json_get_bool(facts, "sharing_unknown"))
+    /* Several processes may have held all of that at one moment between two looks. */
+    bool may_be_more =
+        faults > json_get_u64(facts, "faults") && faulted > peak + peak / 20 + SLACK_BYTES;
+    if (!may_be_more && !json_get_bool(facts, "sharing_unknown"))
         unlist(summary, "measured_at_least");
     unlist(summary, "measured_estimates");
     if (!json_object_get(summary, "measured_estimates"))

@@ -454,7 +454,9 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
 {
     const struct look_target *target = &look->target;
     struct census census = take_census(processes, n);
-    bool late = look->first && census.oldest_ns < excess(census.now_ns, LATE_NS);
+    /* A command is held until its watch begins, however long that takes. */
+    bool late = look->first && !(target->is_process && target->whole) &&
+                census.oldest_ns < excess(census.now_ns, LATE_NS);
     if (!state->facts.any) {
         state->node_kills = late && target->whole ? 0 : node.kills;
         state->huge_first = late ? 0 : node.huge_pages;
@@ -462,15 +464,17 @@ void memory_of_tasks_read(struct look *look, size_t first, struct memory_of_task
     bool is_new = state->facts.id != target->id;
     bool followed = memory_facts_follow(&state->facts, target);
     if (followed && (is_new || state->look_ns == 0)) {
-        state->look_ns = look->first && target->whole && !late ? 1 : UINT64_MAX;
+        state->look_ns = look->first && target->whole && (!late || exits_seen) ? 1 : UINT64_MAX;
         state->n_holders = 0;
     }
     state->huge = excess(node.huge_pages, state->huge_first);
     state->controlled |= target->has_last && target->last.limit_pages > 0;
     state->controlled = state->controlled ||
                         (!target->is_process && faccessat(target->fd, "memory.max", F_OK, 0) == 0);
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++) {
         state->mapped = MAX(state->mapped, processes[i].file);
+        state->faults = MAX(state->faults, processes[i].faults);
+    }
 
     give_need(look, first + MEMORY_NEEDED, state, &census, followed);
     bool sure = (exits_seen && !late) || (node.read && node.kills == state->node_kills);
@@ -508,6 +512,7 @@ void memory_of_tasks_conclude(const struct memory_of_tasks *state, struct buffer
     memory_facts_conclude(&state->facts, out);
     if (state->is_process) {
         json_write_u64(out, "mapped_bytes", state->mapped);
+        json_write_u64(out, "faults", state->faults);
         json_write_u64(out, "huge_bytes", state->huge * huge_page_bytes());
         json_write_bool(out, "sharing_unknown", sharing_is_unknown(state));
     }

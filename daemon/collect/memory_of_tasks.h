@@ -40,6 +40,7 @@ struct memory_of_tasks {
 
     /* The rest is of the target that the facts follow, and is not saved. */
     uint64_t look_ns;
+    uint64_t faults;           /* the most that one process has taken */
     uint64_t suspect_until_ns; /* a kill on the node may have been of one of its processes */
     bool suspect_at_limit;
     uint64_t surplus; /* by which the guess from page faults was too high then */

@@ -66,6 +66,15 @@ def run_unseen(service, workload, then=lambda: None):
     return status
 
 
+def wait_for_need(service, job, mib):
+    """A job's stop does not wait long for a look, so a test must."""
+
+    def need():
+        return service.call("job.show", job=job).get("measured", {}).get(NEEDED) or 0
+
+    until(lambda: need() >= mib * MIB, f"a need of {mib} MiB")
+
+
 def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
     cgroup = top.child("job")
     service.call("job.start", job="held", cgroup=cgroup.name)
@@ -87,6 +96,7 @@ def test_a_brief_peak_is_found_under_cache_that_fills_the_limit(rig, service, to
     fill = "dd if=/dev/zero of=/var/tmp/big bs=1M count=40"
     script = f"{fill}; {WORKLOAD} hold=24; {fill}"
     assert run_unseen(service, rig.workload("gate", "exec", "sh", "-c", script, cgroup=cgroup)) == 0
+    wait_for_need(service, "peak", 0.95 * 24)
     measured = service.call("job.stop", job="peak")["measured"]
     Path("/var/tmp/big").unlink()
     assert measured[NEEDED] == pytest.approx(24 * MIB, rel=0.05)
@@ -104,6 +114,7 @@ def test_a_kill_at_a_limit_outlasts_the_cgroup(rig, service, top, where):
     service.call("job.start", job=where, cgroup=cgroup.name)
     assert run_unseen(service, workload, then=cgroup.remove) == -signal.SIGKILL
     service.wait_for_state(where, "idle")
+    wait_for_need(service, where, 0.9 * 24)
     service.call("job.stop", job=where)
     found = report(rig, where)
     memory = found["memory"]
@@ -149,8 +160,8 @@ def test_slurms_jobs_that_are_killed_fill_the_cache_and_leak(rig, service):
         cached = slurm.sbatch(
             "bob", "dd if=/dev/zero of=big bs=1M count=40 && md5sum big && rm big", "--mem=500M"
         )
-        leaking = slurm.sbatch("alice", f"{WORKLOAD} leak=900", "--mem=1000M")
         assert (killed.wait(), cached.wait()) == ("OUT_OF_MEMORY", "COMPLETED")
+        leaking = slurm.sbatch("alice", f"{WORKLOAD} leak=900", "--mem=1000M")
         for job in (killed, cached):
             service.finished(job.id)
 
