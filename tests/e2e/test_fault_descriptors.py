@@ -97,11 +97,11 @@ def test_a_restart_with_too_few_gives_no_wrong_count(rig, daemon, hit):
     daemon.stop(signal.SIGKILL)
     for cgroup in cgroups:
         jobs.work(cgroup, 20)
-    stored = len(daemon.store.names())
+    stored = daemon.store.count_all()
     daemon.argv = ["prlimit", f"--nofile={stored + 95}", *argv]
     daemon.launch()
     assert "Too many open files" in daemon.reap().err
-    assert len(daemon.store.names()) == stored
+    assert daemon.store.count_all() == stored
 
     daemon.argv = ["prlimit", f"--nofile={stored + 96}", *argv]
     daemon.start()

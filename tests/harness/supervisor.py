@@ -68,13 +68,18 @@ class Supervisor:
         self._drop(None)
 
     def names(self) -> list[str]:
-        """What is stored, after every message so far, but for spills: any slow disk causes one."""
+        """What is stored, after every message so far, but for the tracker of tasks, and for spills:
+        any slow disk causes one."""
         with self._up_to_date():
             return [name for name, _ in self._store if not name[0].isupper()]
 
     def count_spills(self) -> int:
         with self._up_to_date():
-            return sum(name[0].isupper() for name, _ in self._store)
+            return sum(name[0].isupper() and name != "Ttasktracker" for name, _ in self._store)
+
+    def count_all(self) -> int:
+        with self._up_to_date():
+            return len(self._store)
 
     def unwritten_log(self) -> bytes:
         """What the log's spill has that the disk is not known to have taken."""
