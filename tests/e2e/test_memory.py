@@ -122,6 +122,20 @@ def test_programs_that_end_between_looks_add_up_only_if_they_ran_together(rig, c
         assert NEEDED not in summary.get("measured_at_least", [])
 
 
+@pytest.mark.needs("bpf")
+def test_more_programs_than_are_kept_between_looks_leave_a_lower_bound(rig, cgroup):
+    daemon = rig.daemon(CONFIG, engine="bpf")
+    daemon.jobs.start("7", cgroup)
+    crowd = [rig.workload("gate", "hold=8", "gate", cgroup=cgroup) for _ in range(12)]
+    with daemon.frozen():
+        for workload in crowd:
+            workload.advance()
+        for workload in crowd:
+            workload.finish()
+    wait_for_need(daemon, 8)
+    assert NEEDED in daemon.jobs.stop("7")["measured_at_least"]
+
+
 def huge_bytes():
     """What the node has handed out in huge pages. hpcd cannot tell whose they are."""
     counts = re.findall(r"thp_(?:fault|collapse)_alloc (\d+)", Path("/proc/vmstat").read_text())
