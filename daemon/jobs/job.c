@@ -58,7 +58,11 @@ static void on_poll(struct tick_timer *tick_timer)
     if ((job->poll_offset + ++job->polls) % poll_spacing(job) != 0)
         return;
     job_poll(job, true);
-    job_read_affinity(job);
+    /* Threads that hardly run are seldom seen running, and each takes a read to ask. */
+    uint64_t before_ns = job->polled_cpu_ns;
+    job_cpu_time(job, &job->polled_cpu_ns);
+    if (job->polled_cpu_ns > before_ns + poll_spacing(job) * POLL_NS / 100)
+        job_read_affinity(job);
     job_send_suspended(job);
     watch_touch(job->watch);
 }

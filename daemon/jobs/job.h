@@ -73,6 +73,7 @@ struct job {
     sd_event_source *timer; /* for the limit of that, or for the first look at its threads */
     unsigned poll_offset;   /* so that the jobs are not all polled at once */
     unsigned polls;
+    uint64_t polled_cpu_ns;
     struct tick_timer poll; /* while it has a cgroup */
 
     TAILQ_ENTRY(job) link;

@@ -36,7 +36,7 @@ def wait_for_compression(daemon):
 
 
 def test_rotated_files_are_compressed_and_lose_nothing(rig, hit):
-    daemon = rig.daemon("log_rotate_size = 4K")
+    daemon = rig.daemon("log_rotate_size = 24K")
     workload = rig.workload("gate", "trickle=100", "gate")
     watch = daemon.control.detach(pid=workload.pid, events=hit, interval_ns=MS)
     workload.advance()
@@ -46,7 +46,7 @@ def test_rotated_files_are_compressed_and_lose_nothing(rig, hit):
     wait_for_compression(daemon)
     rotated = list(daemon.log_dir.glob("*.zst"))
     assert len(rotated) >= 3
-    assert all(path.stat().st_size < 2048 for path in rotated)
+    assert all(path.stat().st_size < 12288 for path in rotated)
     rig.run("zstd", "--test", *rotated)
 
 

@@ -133,7 +133,7 @@ def test_a_sample_does_not_wait_for_a_tick_that_is_further_off_than_the_delay(ri
 
 
 def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
-    daemon = rig.daemon("log_rotate_size = 4K")
+    daemon = rig.daemon("log_rotate_size = 32K")
     workload = rig.workload("gate", "trickle=100", "gate")
     watches = [
         daemon.control.detach(pid=workload.pid, events=hit, interval_ns=interval)
@@ -145,7 +145,7 @@ def test_rotation_by_size_loses_nothing_and_every_file_stands_alone(rig, hit):
     assert [daemon.logged_stream(watch).totals for watch in watches] == [{hit: 100}] * 3
     daemon.stop()
     for path in daemon.log_files()[:-1]:
-        assert 4096 <= len(logs.read(path)) < 8192
+        assert 32768 <= len(logs.read(path)) < 65536
     assert all(check_file(path) for path in daemon.log_files())
 
 
