@@ -224,6 +224,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     mallopt(M_ARENA_MAX, 1);
     /* Left to itself the threshold rises, and a backlog of the log stays resident for good. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    /* Otherwise each round of looks faults in the memory that the one before gave back. */
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
     /* A private daemon is no service, even if its caller is one. */
     if (flags->private_fd >= 0)
         unsetenv("NOTIFY_SOCKET");

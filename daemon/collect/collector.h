@@ -48,13 +48,12 @@ struct look_value {
 
 /* What is known of the job that the target is a cgroup of, as of this look. */
 struct look_job {
-    bool exists;             /* or else the watch is of a process or a cgroup, and the rest is 0 */
-    uint32_t allocated_cpus; /* 0 if the scheduler has not told */
-    struct cpuset cpus;      /* that it may run on */
-    bool confined;           /* those were given to it */
-    uint64_t memory_bytes;   /* allocated on this node; 0 if the scheduler has not told */
-    bool gpus_told;          /* so an empty list means that it was given none */
-    char gpus[GPU_LIST_MAX + 1]; /* indices or UUIDs, with commas between them */
+    bool exists;           /* or else the watch is of a process or a cgroup, and the rest is 0 */
+    bool confined;         /* its CPUs were given to it */
+    uint64_t memory_bytes; /* allocated on this node; 0 if the scheduler has not told */
+    /* These are NULL unless the collector `needs_lists`. */
+    const struct cpuset *cpus; /* that it may run on */
+    const char *gpus;          /* that it was given: indices or UUIDs, with commas between them */
 };
 
 /* How the target shares the node with jobs, as of this look. */
@@ -127,6 +126,7 @@ struct collector {
     const char *const *assists;
     /* It also gets a look at a job that is left alone on the node, or whose own CPUs change. */
     bool needs_tenancy;
+    bool needs_lists; /* of the job's CPUs and GPUs. Not for one that is prompt */
     /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
      * watch, so it may look for a file but not read one. */
     const char *(*absent)(void);

@@ -148,7 +148,7 @@ static void renew_terms(struct account *account, const struct look *look)
     }
     account->owned = owned;
     account->all_cpus = !look->job.exists;
-    account->cpus = look->job.cpus;
+    account->cpus = look->job.cpus ? *look->job.cpus : (struct cpuset){0};
     account->sums = energy_sum(account->all_cpus ? NULL : &account->cpus);
     account->read_ns = reading.ns;
 }
@@ -217,6 +217,7 @@ const struct collector collector_energy = {
     read_energy,
     .of_processes = true,
     .needs_tenancy = true,
+    .needs_lists = true,
     .absent = absent,
     .limitation = energy_limitation,
     .prepare = prepare,

@@ -117,7 +117,7 @@ static void write_request(const struct look *looks, size_t n, struct buffer *out
     }
     for (size_t i = 0; i < n; i++)
         last &= looks[i].last;
-    json_write_text(out, "given", looks->job.gpus);
+    json_write_text(out, "given", looks->job.gpus ?: "");
     json_write_bool(out, "paused", looks->paused);
     json_write_bool(out, "last", last);
     json_write_u64(out, "keep_ns", 3 * looks->period_ns + OUTAGE_MAX_NS);
@@ -300,6 +300,7 @@ const struct collector collector_gpu = {
     .read_all = read_all,
     .of_processes = true,
     .pauses = true,
+    .needs_lists = true,
     .absent = absent,
     .limitation = limitation,
     .size = sizeof(struct gpu_account),

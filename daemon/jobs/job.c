@@ -208,15 +208,9 @@ static void save(const struct watch *watch, json_t *state)
 static void inform(const struct watch *watch, struct look_job *facts)
 {
     const struct job *job = watch->owner;
-    if (!job)
-        return;
-    *facts = (struct look_job){.exists = true,
-                               .allocated_cpus = job->allocated.cpus,
-                               .cpus = *usable_cpus(job),
-                               .confined = job->confined,
-                               .memory_bytes = job->allocated.memory_bytes,
-                               .gpus_told = job->allocated.gpus};
-    snprintf(facts->gpus, sizeof(facts->gpus), "%s", job->allocated.gpus ?: "");
+    if (job)
+        *facts = (struct look_job){true, job->confined, job->allocated.memory_bytes,
+                                   usable_cpus(job), job->allocated.gpus ?: ""};
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)

@@ -128,9 +128,12 @@ static void prepare_look(struct look *look, const struct subject *subject,
     look->target.whole &= !collectors.rows[collector]->once;
     if (watch->hooks && watch->hooks->inform)
         watch->hooks->inform(watch, &look->job);
-    look->paused =
-        collectors.rows[collector]->pauses &&
-        watches_pause_covers(watch->watches, look->job.confined ? &look->job.cpus : NULL);
+    look->paused = collectors.rows[collector]->pauses &&
+                   watches_pause_covers(watch->watches, look->job.confined ? look->job.cpus : NULL);
+    bool lists = look->job.exists && collectors.rows[collector]->needs_lists;
+    look->job.cpus =
+        lists ? memcpy(malloc(sizeof(struct cpuset)), look->job.cpus, sizeof(struct cpuset)) : NULL;
+    look->job.gpus = lists ? strdup(look->job.gpus) : NULL;
     const struct looks *looks = looks_of(subject);
     if (collectors.rows[collector]->needs_tenancy && looks->survey)
         looks->survey(looks->survey_context, subject->watch, look);
@@ -277,6 +280,8 @@ static void on_done(struct task *task)
         if (subject)
             take_result(batch, i);
         scope_unref(batch->origins[i].scope);
+        free((void *)batch->looks[i].job.cpus);
+        free((void *)batch->looks[i].job.gpus);
         if (i + 1 == batch->n || batch->looks[i + 1].state != batch->looks[i].state)
             free(batch->looks[i].state);
         if (!subject || (i + 1 < batch->n && batch->origins[i + 1].subject == subject))
