@@ -56,7 +56,7 @@ void watch_answer(struct watch *watch, bool current, bool stuck, struct buffer *
     bool fresh = current || (watch->counted && !stuck);
     watch->account.partial |= !current && !watch->account.open && watch_has_gpus(watch);
     gpu_account_write(&watch->account, out);
-    if (watch->memory_known && fresh)
+    if (watch->memory_known && !watch->memory_lacks && fresh)
         json_write_u64(out, "memory_bytes", watch->most_memory_bytes);
     if (watch->why || !fresh)
         json_write_text(out, "why", fresh ? watch->why : WHY_LATE);
@@ -267,6 +267,7 @@ static void take_device(const struct watches *watches, struct watch *watch,
     use->memory_known |= memory_known;
     use->memory_bytes = MAX(use->memory_bytes, bytes);
     watch->memory_known |= memory_known;
+    watch->memory_lacks |= has && !memory_known;
     watch->memory_bytes += bytes;
     if (has && watch->follows)
         add_span(use, device, shared);
@@ -283,7 +284,7 @@ void watches_end_round(struct watches *watches, const struct devices *devices, b
             continue;
         bool counts = !watch->paused && (watch->alive || watch->follows);
         size_t n_given = 0;
-        watch->memory_known = false;
+        watch->memory_known = watch->memory_lacks = false;
         watch->memory_bytes = 0;
         watch->why = watch->paused ? WHY_PAUSED : NULL;
         for (size_t i = 0; counts && i < devices->n; i++) {

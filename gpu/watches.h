@@ -23,6 +23,7 @@ struct watch {
     bool answered; /* and hpcd has had the latest */
     const char *why;
     bool memory_known;
+    bool memory_lacks; /* that of one of its devices, so the sum would be short */
     uint64_t memory_bytes, most_memory_bytes; /* now, and since the last answer */
     struct {
         bool own, others;

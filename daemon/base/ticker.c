@@ -3,6 +3,8 @@
 #include "daemon/base/priority.h"
 #include "util/clock.h"
 
+#define HELD_UP_NS (10 * NS_PER_MS)
+
 /* The timers that share an interval. */
 struct interval_group {
     uint64_t interval_ns;
@@ -159,13 +161,20 @@ static void run_group(struct ticker *ticker, struct interval_group *group)
     group->missed += missed;
 }
 
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due_us, void *data)
+static int on_timer(UNUSED sd_event_source *source, uint64_t due_us, void *data)
 {
     struct ticker *ticker = data;
-    ticker->ticking = true;
     struct interval_group *group;
     /* Deadlines that should coincide differ by the jitter of reading two clocks. */
     uint64_t now = monotonic_ns() + 2 * NS_PER_US;
+    /* The loop may have chosen this tick before it was held up. What the kernel has told since goes
+     * first, since a cgroup may have changed hands. */
+    ticker->put_off = !ticker->put_off && now > due_us * NS_PER_US + HELD_UP_NS;
+    if (ticker->put_off) {
+        arm(ticker);
+        return 0;
+    }
+    ticker->ticking = true;
     LIST_FOREACH(group, &ticker->groups, link)
         if (group->deadline_ns <= now)
             run_group(ticker, group);

@@ -29,6 +29,7 @@ struct ticker {
     sd_event_source *timer;
     LIST_HEAD(, interval_group) groups;
     bool ticking;
+    bool put_off; /* the tick that is due, by one turn of the loop */
     uint64_t rest_until_ns;
     uint64_t next_ns; /* after a tick: when the next is due, or UINT64_MAX */
     uint64_t ticks;
