@@ -219,4 +219,10 @@ def test_jobs_leave_no_cells_and_nothing_in_the_store(rig, daemon, jobs, config)
     until(lambda: len(daemon.store.names()) <= 1, "the store to keep only inotify")
     status = daemon.status()
     assert (status["descriptors"], status["bpf"]["meters"], status["bpf"]["bytes"]) == (0, 0, 0)
-    until(lambda: not any("bpf" in link for link in daemon.descriptors().values()), "no BPF")
+
+    def bpf_objects(of):
+        return sorted(link for link in of.descriptors().values() if "bpf" in link)
+
+    # The tracker of I/O stays for as long as the daemon does.
+    unused = bpf_objects(rig.daemon())
+    until(lambda: bpf_objects(daemon) == unused, "no more BPF than if it had counted nothing")

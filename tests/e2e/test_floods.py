@@ -15,10 +15,10 @@ pytestmark = pytest.mark.needs("system")
 
 
 def test_an_admin_behind_a_flood_of_connections_passes_the_requests_of_users(rig):
-    daemon = rig.daemon("user_max_connections = 100")
-    pid = rig.workload("gate", user=ALICE).pid
+    daemon = rig.daemon("user_max_connections = 100\nuser_targets = system")
     crowd = [daemon.connect(ALICE) for _ in range(100)]
-    watch = crowd[-1].detach(pid=pid, interval_ns=0)
+    # The looks at any other target would take turns of the loop too.
+    watch = crowd[-1].detach(system=True, interval_ns=0)
     with daemon.frozen():
         for client in crowd:
             client.send("watch.subscribe", watch=watch)

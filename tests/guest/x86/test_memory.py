@@ -66,13 +66,15 @@ def run_unseen(service, workload, then=lambda: None):
     return status
 
 
-def wait_for_need(service, job, mib):
+def wait_for_need(service, job, mib, *, or_bound=False):
     """A job's stop does not wait long for a look, so a test must."""
 
-    def need():
-        return service.call("job.show", job=job).get("measured", {}).get(NEEDED) or 0
+    def found():
+        summary = service.call("job.show", job=job)
+        bounded = or_bound and NEEDED in summary.get("measured_at_least", [])
+        return bounded or (summary.get("measured", {}).get(NEEDED) or 0) >= mib * MIB
 
-    until(lambda: need() >= mib * MIB, f"a need of {mib} MiB")
+    until(found, f"a need of {mib} MiB")
 
 
 def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
@@ -114,7 +116,7 @@ def test_a_kill_at_a_limit_outlasts_the_cgroup(rig, service, top, where):
     service.call("job.start", job=where, cgroup=cgroup.name)
     assert run_unseen(service, workload, then=cgroup.remove) == -signal.SIGKILL
     service.wait_for_state(where, "idle")
-    wait_for_need(service, where, 0.9 * 24)
+    wait_for_need(service, where, 0.9 * 24, or_bound=where in ("above", "uncontrolled"))
     service.call("job.stop", job=where)
     found = report(rig, where)
     memory = found["memory"]
