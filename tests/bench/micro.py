@@ -30,6 +30,7 @@ def _series(daemon: rig.Daemon, out: Path, interval_us: int) -> None:
     command = [os.environ["HPCD_WORKLOAD"], f"spin={SERIES_MS}"]
     subprocess.run(_watch(daemon, "run", *options, "--", *command), check=True)
     *records, summary = map(json.loads, out.read_text().splitlines()[1:])
+    records = [record for record in records if record["type"] in ("sample", "gap")]
     samples = sum(record["type"] == "sample" for record in records)
     sums = {name: sum(record["counts"][name] for record in records) for name in summary["totals"]}
     exact = sums == summary["totals"] and summary["complete"]
