@@ -136,6 +136,27 @@ def test_more_programs_than_are_kept_between_looks_leave_a_lower_bound(rig, cgro
     assert NEEDED in daemon.jobs.stop("7")["measured_at_least"]
 
 
+@pytest.mark.needs("bpf")
+def test_programs_that_find_no_place_among_larger_ones_leave_a_lower_bound(rig, cgroup):
+    daemon = rig.daemon(CONFIG, engine="bpf")
+    watch = daemon.jobs.start("7", cgroup)["watch"]
+
+    def rounds():
+        return sum("io.read_calls" in record.get("measured", {}) for record in daemon.log(watch))
+
+    for _ in range(8):
+        rig.workload("gate", "hold=16", cgroup=cgroup).finish()
+        seen = rounds()
+        until(lambda seen=seen: rounds() > seen + 2, "a look at that exit")
+    crowd = [rig.workload("gate", "hold=8", "gate", cgroup=cgroup) for _ in range(4)]
+    with daemon.frozen():
+        for workload in crowd:
+            workload.advance()
+        for workload in crowd:
+            workload.finish()
+    until(lambda: NEEDED in daemon.jobs.show("7").get("measured_at_least", []), "a lower bound")
+
+
 def huge_bytes():
     """What the node has handed out in huge pages. hpcd cannot tell whose they are."""
     counts = re.findall(r"thp_(?:fault|collapse)_alloc (\d+)", Path("/proc/vmstat").read_text())

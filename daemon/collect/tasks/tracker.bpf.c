@@ -541,7 +541,7 @@ __noinline int replace_exit(struct tracker_cgroup *cgroup, __u64 place, __u64 mo
     if (end_ns == TRACKER_BUSY || (end_ns && !is_old && rank(slot) > most) ||
         __sync_val_compare_and_swap(&slot->end_ns, end_ns, TRACKER_BUSY) != end_ns)
         return false;
-    if (is_old && end_ns > cgroup->exits_lost_ns)
+    if (end_ns > cgroup->exits_lost_ns)
         cgroup->exits_lost_ns = end_ns;
     __builtin_memcpy(&slot->start_ns, &ended->start_ns, sizeof(*slot) - sizeof(slot->end_ns));
     __sync_lock_test_and_set(&slot->end_ns, ended->end_ns);
@@ -562,7 +562,8 @@ __noinline int note_exit(struct tracker_cgroup *cgroup, struct tracker_process *
     }
     for (__u64 i = 0; i < TRACKER_EXITS_MAX; i++)
         if (replace_exit(cgroup, i, least, ended))
-            break;
+            return 0;
+    cgroup->exits_lost_ns = ended->end_ns;
     return 0;
 }
 

@@ -341,17 +341,13 @@ static void read_exits(struct task_reading *reading, const struct tracker_cgroup
                         : reading_is_baseline(reading) ? reading->now_ns
                                                        : 0;
     uint64_t until_ns = reading->look->last ? TRACKER_BUSY - 1 : reading->now_ns;
-    size_t n_new = 0;
     for (size_t i = 0; i < TRACKER_EXITS_MAX; i++) {
         struct process_memory process = convert(&cgroup->exits[i]);
-        n_new += process.end_ns > after_ns;
         if (process.end_ns > after_ns && process.end_ns <= until_ns &&
             !is_repeated(cgroup, &cgroup->exits[i]))
             buffer_add(&reading->processes, &process, sizeof(process));
     }
-    /* If they fill the table, any number of others may have found no room. */
-    reading->exits_seen =
-        MAX(cgroup->lost_ns, cgroup->exits_lost_ns) <= after_ns && n_new < TRACKER_EXITS_MAX;
+    reading->exits_seen = MAX(cgroup->lost_ns, cgroup->exits_lost_ns) <= after_ns;
 }
 
 static struct program_reading *add_counts(struct task_reading *reading, const char *name,

@@ -56,7 +56,7 @@ struct tracker_cgroup {
     __u64 parent;  /* 0 while this is being made */
     __u64 lost_ns; /* the latest time before which something may be missing; or 0 */
     __u64 counts[TASK_COUNTS];
-    __u64 exits_lost_ns; /* the latest end that has been dropped for its age */
+    __u64 exits_lost_ns; /* the latest end that has been dropped */
     struct tracker_process exits[TRACKER_EXITS_MAX];
     __u32 unnamed; /* a program has found no room */
     __u32 n_names; /* it can pass the limit */
