@@ -154,6 +154,8 @@ def test_cpu_time_from_before_the_job_is_no_part_of_its_use(rig, daemon, cgroup)
 def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report, site):
     # Far below the default, which a busy disk might not reach.
     site.write_text(site.read_text() + "paging_faults = 30\n")
+    # Both commands mostly wait, which is a finding only while the machine is idle too.
+    site.write_text(site.read_text() + "idle_cpus = off\n")
     run = ("run", "-e", "task-clock,page-faults,major-faults", "-fjson", "-o", "log", "--")
     daemon.ctl(*run, sys.executable, "-Sc", PAGER, "/var/tmp")
     found = report.json("--thresholds", site, "log")
