@@ -32,7 +32,7 @@ void run_memory_refine(json_t *summary, const struct rusage *usage)
     json_object_del(json_object_get(summary, "unmeasured"), NEEDED);
     /* Several processes may have held all of that at one moment between two looks. */
     bool may_be_more =
-        faults > json_get_u64(facts, "faults") && faulted > peak + peak / 20 + SLACK_BYTES;
+        faults > json_get_u64(facts, "faults") && faulted > peak + MAX(peak / 20, SLACK_BYTES);
     if (!may_be_more && !json_get_bool(facts, "sharing_unknown"))
         unlist(summary, "measured_at_least");
     unlist(summary, "measured_estimates");

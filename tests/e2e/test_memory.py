@@ -187,9 +187,9 @@ def test_a_commands_need_is_what_gnu_time_would_say(rig, run):
 
 
 def test_a_command_whose_brief_processes_ran_together_has_a_lower_bound(rig, run):
-    one = f"{rig.binaries.workload} hold=30"
+    one = f"{rig.binaries.workload} hold=50"
     memory = run("sh", "-c", f"rm -f f; mkfifo f; {one} gate <f | (exec 3>f; read x; {one})")
-    assert memory["needed_bytes"] == about(60) or memory["needed_at_least"]
+    assert memory["needed_bytes"] == about(100) or memory["needed_at_least"]
 
 
 def test_files_that_are_read_written_or_mapped_are_not_needed(rig, run):
