@@ -12,6 +12,8 @@
 /* A reading of those files that has this share of the CPU time lacks only a scheduler's clean-up.
  */
 #define READ_SHARE_MIN 0.98
+/* The two clocks differ by a little at each switch, which is most of an idle job's time. */
+#define READ_SLACK_NS 1e6
 /* No cpuset lets a job use this much of its CPUs, whatever the clocks' errors. */
 #define USE_MAX 1.1
 
@@ -109,7 +111,7 @@ static void add_usage(struct node *node, const struct stream_totals *stream,
     bool low = !json_get_bool(usage, "exact");
     /* Those two come from the same reading as the rest, which its cpu_ns need not. */
     bool stale = low && !(time->known && !time->at_least && user_ns + system_ns > 0 &&
-                          user_ns + system_ns >= READ_SHARE_MIN * (double)time->ns);
+                          user_ns + system_ns + READ_SLACK_NS >= READ_SHARE_MIN * (double)time->ns);
     node->usage_is_low |= low;
     node->usage_is_stale |= stale;
     node->user_ns += stale ? NAN : user_ns;
