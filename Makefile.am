@@ -110,6 +110,7 @@ include client/filter/Makefile.inc
 include client/lib/Makefile.inc
 include client/render/Makefile.inc
 include client/report/Makefile.inc
+include client/slurm/Makefile.inc
 include client/top/Makefile.inc
 include daemon/Makefile.inc
 include daemon/base/Makefile.inc

@@ -9,6 +9,8 @@ struct origin {
     bool socket;
     size_t failed_logs;
     uint64_t bad_lines;
+    /* The `facts` of client/slurm/slurm.h, or NULL. A report uses only those of its own run. */
+    const json_t *scheduler;
 };
 
 json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,

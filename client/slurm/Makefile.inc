@@ -1,0 +1,2 @@
+hpcctl_SOURCES += \
+	client/slurm/slurm.h
