@@ -1,0 +1,2 @@
+hpcctl_SOURCES += \
+	client/archive/layout.c client/archive/layout.h
