@@ -48,8 +48,7 @@ static void draw_axis(const struct timeline *timeline, struct buffer *out)
     buffer_add_text(out, "</div>");
 }
 
-/* The least round number that is no less. */
-static double round_up(double value)
+double charts_round_up(double value)
 {
     static const double steps[] = {1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10};
     double power = 1e-12;
@@ -66,7 +65,7 @@ static double round_up_in(const struct curve *curve, double value)
     double unit = 1;
     while (curve->in_bytes && value >= 1000 * unit)
         unit *= 1024;
-    return round_up(value / unit) * unit;
+    return charts_round_up(value / unit) * unit;
 }
 
 struct scale {
@@ -197,9 +196,9 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
         given = is_clock(timeline, curve) && !node->assumed && node->given > given ? node->given
                                                                                    : given;
     /* A sample is read a moment off its time, and can so pass what was given. */
-    struct scale scale = {-round_up(-all.low), given > 0 && all.high <= 1.02 * given
-                                                   ? given
-                                                   : round_up_in(curve, MAX(all.high, given))};
+    struct scale scale = {
+        -charts_round_up(-all.low),
+        given > 0 && all.high <= 1.02 * given ? given : round_up_in(curve, MAX(all.high, given))};
     scale.high += scale.high == scale.low;
     buffer_printf(out, "<figure class=\"chart%s\">", curve == timeline->curves ? " wide" : "");
     draw_caption(timeline, curve, given > 0, out);

@@ -4,6 +4,8 @@
 
 #include "client/report/timeline.h"
 
+/* For the top of a scale: the least round number that is no less. */
+double charts_round_up(double value);
 /* The curves, and a row for each kind of gap. */
 void charts_draw_curves(const struct timeline *timeline, struct buffer *out);
 /* Only if it has a map. */

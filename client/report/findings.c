@@ -9,6 +9,15 @@ extern const struct check oom_checks[], cpu_checks[], wait_checks[], memory_chec
 static const struct check *const families[] = {oom_checks,    cpu_checks, wait_checks,
                                                memory_checks, ipc_checks, gpu_checks};
 
+const char *findings_name(size_t index)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(families); i++)
+        for (const struct check *check = families[i]; check->name; check++)
+            if (index-- == 0)
+                return check->name;
+    return NULL;
+}
+
 static bool is_off(const struct thresholds *thresholds, size_t offset)
 {
     return isnan(*(const double *)((const char *)thresholds + offset));

@@ -8,5 +8,7 @@
 #include "client/report/nodes.h"
 #include "client/report/thresholds.h"
 
+/* The name of each finding there is, and then NULL. */
+const char *findings_name(size_t index);
 /* Adds `findings`, `passed` and `unchecked` to the report. */
 void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds);

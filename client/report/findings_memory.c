@@ -273,8 +273,7 @@ static bool find_growth(struct checking *checking)
 static bool has_own_limit(const struct checking *checking, const struct node *node)
 {
     struct node_memory memory = memory_of(checking, node);
-    return stream_totals_detail(*node->streams, "usage") && memory.limit.value > 0 &&
-           (streq(memory.limit_from, "allocation") || streq(memory.limit_from, "cgroup"));
+    return stream_totals_detail(*node->streams, "usage") && node_memory_is_given(&memory);
 }
 
 static bool may_ask_for_less(const struct checking *checking)

@@ -22,6 +22,12 @@ struct node_memory node_memory(const struct nodes *nodes, const struct node *nod
     return memory;
 }
 
+bool node_memory_is_given(const struct node_memory *memory)
+{
+    return memory->limit.value > 0 &&
+           (streq(memory->limit_from, "allocation") || streq(memory->limit_from, "cgroup"));
+}
+
 /* The figures of a summary's `usage`, which the logs of every release have. */
 static json_t *describe_usage(const struct nodes *nodes)
 {

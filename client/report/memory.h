@@ -11,4 +11,6 @@ struct node_memory {
 };
 
 struct node_memory node_memory(const struct nodes *nodes, const struct node *node);
+/* Whether the limit is one that the job was given, and not one that it shares. */
+bool node_memory_is_given(const struct node_memory *memory);
 json_t *memory_describe(const struct nodes *nodes);

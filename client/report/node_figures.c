@@ -1,7 +1,6 @@
 #include "client/report/node_figures.h"
 
 #include "client/report/figures.h"
-#include "client/report/measured.h"
 
 static const struct {
     const char *name;
@@ -58,31 +57,45 @@ static const char *basis_of(double value, bool apportioned)
     return isnan(value) ? NULL : apportioned ? "apportioned" : "measured";
 }
 
+static const struct {
+    const char *name, *measurement;
+} energy_parts[] = {
+    {"cpu", "energy.cpu_uj"}, {"memory", "energy.memory_uj"}, {"gpu", "gpu.energy_uj"}};
+
+struct measured_figure nodes_energy(const struct nodes *nodes)
+{
+    struct measured_figure total = nodes_measured(nodes, energy_parts[0].measurement);
+    bool lacks_cpus = isnan(total.value);
+    for (size_t i = 1; i < ARRAY_SIZE(energy_parts); i++) {
+        struct measured_figure part = nodes_measured(nodes, energy_parts[i].measurement);
+        if (isnan(part.value))
+            continue;
+        total.value = known_or_zero(total.value) + part.value;
+        /* The GPUs' alone is not the job's whole. */
+        total.at_least |= part.at_least || lacks_cpus;
+        total.estimate |= part.estimate;
+    }
+    return total;
+}
+
 static json_t *describe_energy(const struct nodes *nodes)
 {
-    static const char *const parts[][2] = {
-        {"cpu", "energy.cpu_uj"}, {"memory", "energy.memory_uj"}, {"gpu", "gpu.energy_uj"}};
-    struct measured_figure total = {.value = NAN};
+    struct measured_figure total = nodes_energy(nodes);
     bool any_apportioned = false;
     json_auto_t *items = json_object();
-    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-        struct measured_figure part = nodes_measured(nodes, parts[i][1]);
+    for (size_t i = 0; i < ARRAY_SIZE(energy_parts); i++) {
+        struct measured_figure part = nodes_measured(nodes, energy_parts[i].measurement);
         bool known = !isnan(part.value);
-        total.value = known ? known_or_zero(total.value) + part.value : total.value;
-        total.at_least |= part.at_least;
         /* A GPU's is never divided. It is an estimate if it is made up from readings of power. */
-        bool apportioned = known && part.estimate && !streq(parts[i][0], "gpu");
+        bool apportioned = known && part.estimate && !streq(energy_parts[i].name, "gpu");
         any_apportioned |= apportioned;
-        total.why = i == 0 ? part.why : total.why;
         json_t *item =
             known ? json_pack("{s:o, s:s, s:b, s:b}", "joules", json_figure(part.value / 1e6),
                               "basis", basis_of(part.value, apportioned), "estimate", part.estimate,
                               "at_least", part.at_least)
                   : json_null();
-        json_object_set_new(items, parts[i][0], item);
+        json_object_set_new(items, energy_parts[i].name, item);
     }
-    /* The GPUs' alone is not the job's whole. */
-    total.at_least |= !isnan(total.value) && json_is_null(json_object_get(items, "cpu"));
     json_t *energy =
         json_pack("{s:s?, s:o, s:b, s:s*}", "basis", basis_of(total.value, any_apportioned),
                   "total_j", json_figure(total.value / 1e6), "at_least", total.at_least, "unknown",
