@@ -1,2 +1,4 @@
 hpcctl_SOURCES += \
-	client/archive/layout.c client/archive/layout.h
+	client/archive/files.c client/archive/files.h \
+	client/archive/layout.c client/archive/layout.h \
+	client/archive/reading.c client/archive/reading.h
