@@ -3,7 +3,6 @@
 #include "client/report/charts.h"
 #include "client/report/figures.h"
 #include "client/report/html.h"
-#include "client/report/layout.h"
 
 #define FUNCTIONS_SHOWN 10
 
@@ -186,20 +185,33 @@ static void draw_stacks(struct page *page, struct flame *flame)
         draw_table(&page->layout, rows);
 }
 
-void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
-               struct buffer *out)
+struct layout *page_open(struct buffer *out)
 {
     static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
                                             draw_strip, draw_table,   draw_finding, draw_note};
-    struct page page = {.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
-    struct layout *layout = &page.layout;
+    struct page *page = malloc(sizeof(*page));
+    *page = (struct page){.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
+    return &page->layout;
+}
+
+void page_close(struct layout *layout)
+{
+    buffer_add_text(out_of(layout), "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
+                                    "</footer></body></html>\n");
+    free(CONTAINER_OF(layout, struct page, layout));
+}
+
+void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
+               struct buffer *out)
+{
+    struct layout *layout = page_open(out);
+    struct page *page = CONTAINER_OF(layout, struct page, layout);
     layout_heading(layout, report);
     layout_findings(layout, report);
     layout_usage(layout, report);
-    draw_timeline(&page, timeline, json_get_string(report, "job"), from_socket);
-    draw_stacks(&page, &timeline->flame);
+    draw_timeline(page, timeline, json_get_string(report, "job"), from_socket);
+    draw_stacks(page, &timeline->flame);
     layout_measures(layout, report);
     layout_notes(layout, report);
-    buffer_add_text(out, "</section></main>\n<footer>Made by hpcctl " PACKAGE_VERSION
-                         "</footer></body></html>\n");
+    page_close(layout);
 }

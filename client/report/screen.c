@@ -5,7 +5,6 @@
 
 #include "client/render/table.h"
 #include "client/report/figures.h"
-#include "client/report/layout.h"
 #include "util/text.h"
 
 #define WIDTH 80
@@ -130,29 +129,42 @@ static void draw_note(struct layout *layout, const char *text)
     finish(screen_of(layout), text, 4);
 }
 
-void screen_draw(struct renderer *renderer, const json_t *report)
+struct layout *screen_open(struct renderer *renderer)
 {
     static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
                                             draw_strip, draw_table,   draw_finding, draw_note};
     renderer->width = renderer->width ? MIN(renderer->width, WIDTH_MAX) : WIDTH;
-    struct screen screen = {
+    struct screen *screen = malloc(sizeof(*screen));
+    *screen = (struct screen){
         .layout = {.type = &type, .max_bars = 8, .max_rows = 5},
         .renderer = renderer,
         .label_width = LABEL_WIDTH,
         .bar_width = renderer->width >= WIDTH - 4 ? BAR_WIDTH : BAR_WIDTH / 2,
         .unicode = streq(nl_langinfo(CODESET), "UTF-8"),
     };
-    struct layout *layout = &screen.layout;
+    return &screen->layout;
+}
+
+void screen_close(struct layout *layout)
+{
+    buffer_free(&screen_of(layout)->line);
+    free(screen_of(layout));
+}
+
+void screen_draw(struct renderer *renderer, const json_t *report)
+{
+    struct layout *layout = screen_open(renderer);
+    struct screen *screen = screen_of(layout);
     const json_t *nodes = json_object_get(report, "nodes");
     size_t n = json_array_size(nodes);
     for (size_t i = 0; n > 1 && n <= layout->max_bars && i < n; i++) {
         size_t width = table_text_width(json_get_text(json_array_get(nodes, i), "node"));
-        screen.label_width = MAX(screen.label_width, MIN(width, LABEL_WIDTH_MAX));
+        screen->label_width = MAX(screen->label_width, MIN(width, LABEL_WIDTH_MAX));
     }
     layout_heading(layout, report);
     layout_usage(layout, report);
     layout_measures(layout, report);
     layout_findings(layout, report);
     layout_notes(layout, report);
-    buffer_free(&screen.line);
+    screen_close(layout);
 }
