@@ -5,7 +5,10 @@
 
 #include "proto/rpc.h"
 #include "record/limits.h"
+#include "util/file.h"
 #include "util/units.h"
+
+#define COPY_SIZE ((size_t)64 << 10)
 
 const char *client_default_socket(void)
 {
@@ -142,10 +145,10 @@ static int wait_and_fill(struct client *client, uint64_t deadline_ns, struct err
     return r == 0 ? timed_out(client, error) : client_fill(client, error);
 }
 
-int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
-                struct error *error)
+/* `intercept` may put the deadline off. */
+static int call(struct client *client, const char *method, const json_t *params,
+                const uint64_t *deadline_ns, json_t **result, struct error *error)
 {
-    uint64_t deadline = monotonic_ns() + client->timeout_ns;
     int r = client_send(client, method, params, error);
     /* A daemon that turns a connection away says why before it closes it. */
     if (r == -ECONNRESET)
@@ -154,7 +157,7 @@ int client_call(struct client *client, const char *method, const json_t *params,
         struct message message;
         r = client_next(client, &message, error);
         if (r <= 0) {
-            r = r ?: wait_and_fill(client, deadline, error);
+            r = r ?: wait_and_fill(client, *deadline_ns, error);
             continue;
         }
         json_auto_t *body = message.body;
@@ -168,5 +171,59 @@ int client_call(struct client *client, const char *method, const json_t *params,
             return 0;
         }
     }
+    return r;
+}
+
+int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
+                struct error *error)
+{
+    uint64_t deadline_ns = monotonic_ns() + client->timeout_ns;
+    return call(client, method, params, &deadline_ns, result, error);
+}
+
+struct copy {
+    struct client *client;
+    uint64_t deadline_ns;
+    int fd;
+    int failure;
+    struct buffer records;
+};
+
+static bool copy_record(const char *line, size_t size, void *context)
+{
+    struct copy *copy = context;
+    size_t envelope = strlen(RECORD_ENVELOPE);
+    bool is_record = size > envelope && memcmp(line, RECORD_ENVELOPE, envelope) == 0;
+    if (is_record) {
+        buffer_add(&copy->records, line + envelope, size - envelope - 1);
+        buffer_add_text(&copy->records, "\n");
+    }
+    if (!is_record || copy->records.size >= COPY_SIZE) {
+        struct buffer *records = &copy->records;
+        copy->failure = copy->failure
+                            ?: records->failed
+                               ? -ENOMEM
+                               : fd_write(copy->fd, records->data, records->size, NULL);
+        buffer_clear(records);
+    }
+    copy->deadline_ns = monotonic_ns() + copy->client->timeout_ns;
+    return is_record;
+}
+
+int client_job_records(struct client *client, const json_t *params, int fd, json_t **result,
+                       struct error *error)
+{
+    struct copy copy = {client, monotonic_ns() + client->timeout_ns, fd, 0, {0}};
+    client->intercept = copy_record;
+    client->context = &copy;
+    json_auto_t *reply = NULL;
+    int r = call(client, "job.records", params, &copy.deadline_ns, &reply, error);
+    client->intercept = NULL;
+    client->context = NULL;
+    buffer_free(&copy.records);
+    if (copy.failure < 0)
+        return error_system(error, copy.failure, "cannot write the job's records");
+    if (r == 0)
+        *result = TAKE(reply);
     return r;
 }

@@ -49,3 +49,11 @@ bool client_has_line(const struct client *client);
 /* Sends a request and waits for its reply. Records that `intercept` does not take are dropped. */
 int client_call(struct client *client, const char *method, const json_t *params, json_t **result,
                 struct error *error);
+
+/* Calls job.records, and writes the records to `fd` as a log: a header, samples and gaps that add
+ * up to the summary, and that last. `params` has `job`, and perhaps `run`, `watch` and `watches`.
+ * The result's `missing_ns` is the time whose samples are gone. The timeout is for each silence,
+ * and not for the whole. After a failure what was written is only a part, and the client must be
+ * closed. `fd` should be a file, since hpcd gives up on a reader that stops. */
+int client_job_records(struct client *client, const json_t *params, int fd, json_t **result,
+                       struct error *error);
