@@ -1,17 +1,12 @@
 #include "daemon/config_file.h"
 
-#include <ctype.h>
-#include <fcntl.h>
-#include <stdio.h>
-
 #include "daemon/base/group_lookup.h"
 #include "daemon/config_value.h"
 #include "daemon/prometheus/http.h"
 #include "daemon/source/bpf/accounting_shared.h"
 #include "pmu/list.h"
 #include "record/limits.h"
-#include "util/file.h"
-#include "util/statements.h"
+#include "util/site_config.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -110,19 +105,15 @@ static int set(struct config *config, const struct config_key *key, const char *
     return r;
 }
 
-/* Letter case does not matter, and a dash is an underscore. */
-static int find_key(const char *typed, struct error *error)
+static int find_key(const char *name, struct error *error)
 {
-    char name[64] = {0};
-    for (size_t i = 0; typed[i] && i + 1 < sizeof(name); i++)
-        name[i] = (char)(typed[i] == '-' ? '_' : tolower((unsigned char)typed[i]));
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         if (streq(keys[i].name, name))
             return (int)i;
     struct suggestions nearest = {.typed = name};
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         suggestions_offer(&nearest, keys[i].name);
-    return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", typed,
+    return error_set(error, ERROR_PARAMS, "unknown key '%.80s'%s", name,
                      suggestions_advice(&nearest, "; hpcd.conf(5) lists the keys"));
 }
 
@@ -132,55 +123,39 @@ int config_set(struct config *config, const char *key, const char *value, struct
     return index < 0 ? index : set(config, &keys[index], value, error);
 }
 
-static int unquote(char **value, struct error *error)
-{
-    char *text = *value;
-    size_t n = strlen(text);
-    if (*text != '"' && *text != '\'')
-        return 0;
-    if (n < 2 || strchr(text + 1, *text) != text + n - 1)
-        return error_set(error, ERROR_PARAMS, "put one pair of quotes round the whole value");
-    text[n - 1] = '\0';
-    *value = text + 1;
-    return 0;
-}
-
-static int parse_statement(char *statement, unsigned line, void *context, struct error *error)
+static int take_setting(const struct setting *setting, void *context, struct error *error)
 {
     struct config *config = context;
-    char *value = strchr(statement, '=');
-    if (!value)
-        return error_set(error, ERROR_PARAMS, "expected 'key = value' and found '%.80s'%s",
-                         statement, *statement == '[' ? "; the file has no sections" : "");
-    *value = '\0';
-    value = text_trim(value + 1);
-    int index = find_key(text_trim(statement), error);
+    int index = find_key(setting->key, error);
     if (index < 0)
         return index;
-    if (config->lines[index])
+    struct config_place *place = &config->places[index];
+    if (place->path && streq(place->path, setting->path))
         return error_set(error, ERROR_PARAMS, "%s was already set on line %u; remove one of them",
-                         keys[index].name, config->lines[index]);
-    config->lines[index] = line;
-    return unquote(&value, error) ?: set(config, &keys[index], value, error);
+                         setting->key, place->line);
+    free(place->path);
+    *place = (struct config_place){strdup(setting->path), setting->line};
+    return set(config, &keys[index], setting->value, error);
 }
 
-static unsigned line_of(const struct config *config, const char *key)
+static struct config_place place_of(const struct config *config, const char *key)
 {
-    return config->lines[find_key(key, &(struct error){0})];
+    return config->places[find_key(key, &(struct error){0})];
 }
 
 bool config_has(const struct config *config, const char *key)
 {
-    return line_of(config, key) > 0;
+    return place_of(config, key).path;
 }
 
 /* `where` is NULL for the key's own line. */
 static void add_unmet(struct config *config, const char *key, const char *where, const char *reason)
 {
     AUTO_BUFFER struct buffer place = {0};
-    buffer_add_text(&place, where ?: config->origin ?: "");
-    if (!where && config_has(config, key))
-        buffer_printf(&place, ":%u", line_of(config, key));
+    struct config_place own = place_of(config, key);
+    buffer_add_text(&place, where ?: own.path ?: config->origin ?: "");
+    if (!where && own.path)
+        buffer_printf(&place, ":%u", own.line);
     json_auto_t *item = json_pack("{s:s, s:o, s:o}", "key", key, "where",
                                   json_text(buffer_text(&place)), "reason", json_text(reason));
     size_t i;
@@ -218,14 +193,15 @@ void config_extend_events(char **events, const char *before, const char *after)
  */
 static int check_events(struct config *config, const char *key, char **events, struct error *error)
 {
-    if (!config_has(config, key))
+    struct config_place place = place_of(config, key);
+    if (!place.path)
         return 0;
     bool marked = skip_prefix(*events, LIST_FOR_ANY_MACHINE);
     CLEANUP(event_list_free) struct event_list list = {0};
     config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "");
     int r = event_list_parse(*events, MODE_ALL, config->sets, &list, error);
     if (r < 0)
-        error_prefix(error, "%s:%u: %s", config->origin, line_of(config, key), key);
+        error_prefix(error, "%s:%u: %s", place.path, place.line, key);
     else if (!marked && list.faults)
         add_faults(config, key, list.faults);
     else if (!marked)
@@ -261,36 +237,22 @@ static int find_admin_group(struct config *config, struct error *error)
     return config->admin_lookup ? 0 : r;
 }
 
-int config_parse(struct config *config, char *text, size_t size, const char *origin,
-                 struct error *error)
-{
-    free(config->origin);
-    config->origin = origin ? strdup(origin) : NULL;
-    /* The lists come last, because they may name sets, and any line may say where those are. */
-    return statements_walk(text, size, origin, parse_statement, config, error)
-               ?: load_sets(config, error)
-               ?: check_events(config, "node_events", &config->node_events, error)
-               ?: check_events(config, "job_events", &config->jobs.events, error)
-               ?: find_admin_group(config, error);
-}
-
-int config_load(const char *path, bool required, struct config **result, struct error *error)
+int config_load(const char *path, struct config **result, struct error *error)
 {
     AUTO_CONFIG struct config *config = calloc(1, sizeof(*config));
     config->unmet = json_array();
     int r = 0;
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(keys); i++)
         r = set(config, &keys[i], keys[i].preset, error);
-    if (r < 0)
-        return r;
-
-    AUTO_BUFFER struct buffer text = {0};
-    r = path ? file_read(AT_FDCWD, path, CONFIG_SIZE_MAX, &text) : -ENOENT;
-    if (r == -EFBIG)
-        return error_set(error, ERROR_TOO_LARGE, "%s is over 1 MiB; is it the right file?", path);
-    if (r < 0 && (r != -ENOENT || required))
-        return error_system(error, r, "cannot read %s", path);
-    r = config_parse(config, (char *)buffer_text(&text), text.size, path, error);
+    if (r == 0 && path) {
+        config->origin = strdup(path);
+        r = site_config_walk(path, take_setting, config, error);
+    }
+    /* The lists come last, because they may name sets, and any line may say where those are. */
+    r = r ?: load_sets(config, error)
+          ?: check_events(config, "node_events", &config->node_events, error)
+          ?: check_events(config, "job_events", &config->jobs.events, error)
+          ?: find_admin_group(config, error);
     if (r == 0 && config->metrics.on && http_library_open(&config->metrics.library, error) < 0) {
         config_add_unmet(config, "metrics", error->text);
         config->metrics.on = config->metrics.jobs = false;
@@ -304,6 +266,8 @@ void config_free(struct config *config)
 {
     if (!config)
         return;
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+        free(config->places[i].path);
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         if (keys[i].read == read_path || keys[i].read == read_text || keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));

@@ -1,5 +1,5 @@
-/* Loads hpcd.conf. A file is checked whole, and gives a complete configuration or changes nothing.
- * Loading looks up a group and event names, so it does not belong on the loop.
+/* Loads hpcd.conf and its drop-ins. They are checked whole, and give a complete configuration or
+ * change nothing. Loading looks up a group and event names, so it does not belong on the loop.
  *
  * One file serves unlike nodes. A setting that is well formed, and that this node cannot meet now,
  * is therefore no error: the configuration does without it, and lists it as *unmet*. */
@@ -8,16 +8,10 @@
 #include "daemon/base/config.h"
 #include "util/error.h"
 
-#define CONFIG_SIZE_MAX ((size_t)1 << 20)
-
-/* A NULL path gives the defaults and none of the site's sets. A missing file gives the defaults,
- * unless it is `required`. */
-int config_load(const char *path, bool required, struct config **result, struct error *error);
-/* `text` is cut up. `origin` names it in errors. */
-int config_parse(struct config *config, char *text, size_t size, const char *origin,
-                 struct error *error);
+/* A NULL path gives the defaults and none of the site's sets. */
+int config_load(const char *path, struct config **result, struct error *error);
 int config_set(struct config *config, const char *key, const char *value, struct error *error);
-/* Whether the file has that key. */
+/* Whether a file has that key. */
 bool config_has(const struct config *config, const char *key);
 void config_add_unmet(struct config *config, const char *key, const char *reason);
 /* Puts text before and after one of its lists of events. */

@@ -1,6 +1,7 @@
 #include "daemon/config_value.h"
 
 #include <arpa/inet.h>
+#include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -103,10 +104,16 @@ int read_text(UNUSED const struct config_key *key, const char *text, void *field
 
 int read_path(const struct config_key *key, const char *text, void *field, struct error *error)
 {
-    if (!*text || strlen(text) > key->max)
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof(host));
+    AUTO_BUFFER struct buffer path = {0};
+    for (const char *mark; (mark = strstr(text, "%H")); text = mark + strlen("%H"))
+        buffer_printf(&path, "%.*s%s", (int)(mark - text), text, host);
+    buffer_add_text(&path, text);
+    if (path.size == 0 || path.size > key->max)
         return error_set(error, ERROR_PARAMS, "the path must be 1 to %u bytes long",
                          (unsigned)key->max);
-    return read_text(key, text, field, error);
+    return read_text(key, buffer_text(&path), field, error);
 }
 
 int read_budget(UNUSED const struct config_key *key, const char *text, void *field,

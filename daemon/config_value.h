@@ -22,7 +22,7 @@ config_reader read_size;       /* uint64_t */
 config_reader read_duration;   /* uint64_t */
 config_reader read_choice;     /* unsigned: the word's index */
 config_reader read_set;        /* unsigned: a bit for each word */
-config_reader read_path;       /* char *, at most `max` bytes */
+config_reader read_path;       /* char *, at most `max` bytes; %H is the host's name */
 config_reader read_text;       /* char *, which is checked once the whole file is read */
 config_reader read_budget;     /* struct budget */
 config_reader read_share;      /* double, 0 for "none" */

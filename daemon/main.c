@@ -4,6 +4,7 @@
 
 #include "daemon/base/journal.h"
 #include "daemon/service.h"
+#include "util/site_config.h"
 #include "util/units.h"
 
 #define EXIT_USAGE 2
@@ -13,7 +14,7 @@ static const char usage[] =
     "Usage: hpcd [OPTION]...\n"
     "Hold performance counters and stream their samples. Runs in the foreground.\n"
     "\n"
-    "  --config FILE    read this instead of " SYSCONFDIR "/hpcd/hpcd.conf\n"
+    "  --config FILE    read this and FILE.d, instead of " SITE_CONFIG "\n"
     "  --socket PATH    listen here\n"
     "  --state-dir DIR  keep saved state here\n"
     "  --log-dir DIR    write logs here\n"

@@ -9,22 +9,22 @@
 #include "daemon/source/bpf/engine.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/site_config.h"
 
-#define DEFAULT_CONFIG SYSCONFDIR "/hpcd/hpcd.conf"
 /* A process that does not expect it ignores it. */
 #define VERDICT_SIGNAL SIGURG
 #define VERDICT_PATIENCE_S 60
 
 int settings_load(const struct flags *flags, struct config **result, struct error *error)
 {
-    const char *path = flags->private_fd >= 0 ? NULL : flags->config ?: DEFAULT_CONFIG;
+    const char *path = flags->private_fd >= 0 ? NULL : flags->config ?: site_config_path();
     AUTO_CONFIG struct config *config = NULL;
-    int r = config_load(path, path && flags->config, &config, error);
+    int r = config_load(path, &config, error);
 
     const char *overrides[][2] = {
         {"socket", flags->socket},
-        {"state-dir", flags->state_dir},
-        {"log-dir", flags->log_dir},
+        {"state_dir", flags->state_dir},
+        {"log_dir", flags->log_dir},
         {"engine", flags->engine},
     };
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(overrides); i++)

@@ -12,7 +12,7 @@
 struct service;
 
 struct flags {
-    const char *config; /* or NULL for the default file, which need not exist */
+    const char *config; /* or NULL for the site's */
     const char *socket;
     const char *state_dir;
     const char *log_dir;

@@ -12,6 +12,7 @@ libcommon_a_SOURCES += \
 	util/macro.h \
 	util/map.c util/map.h \
 	util/random.c util/random.h \
+	util/site_config.c util/site_config.h \
 	util/statements.c util/statements.h \
 	util/text.c util/text.h \
 	util/units.c util/units.h \

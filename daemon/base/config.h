@@ -82,6 +82,12 @@ struct metrics_options {
     struct http_library *library; /* loaded if `on` */
 };
 
+/* Where a key was last set. */
+struct config_place {
+    char *path; /* NULL if it has its default */
+    unsigned line;
+};
+
 struct config {
     char *socket;
     char *state_dir;
@@ -115,7 +121,7 @@ struct config {
     uint64_t user_max_pause_ns;
 
     char *origin;
-    unsigned lines[CONFIG_KEYS_MAX]; /* where each key was set, or 0 */
+    struct config_place places[CONFIG_KEYS_MAX];
     json_t *unmet; /* what is well formed, and this node cannot do: see config_unmet() */
 };
 

@@ -1,7 +1,9 @@
 """hpcd.conf as people save it, and the daemon's own command line."""
 
+import os
 import re
 import signal
+import socket
 
 import pytest
 from harness import ALICE, MS
@@ -91,6 +93,65 @@ def test_a_check_makes_nothing(rig):
     paths = f"socket = {made}/s\nlog_dir = {made}/log\nstate_dir = {made}/state\n"
     assert "valid" in check(rig, PLAIN + paths, 0).out
     assert not made.exists()
+
+
+def drop_ins(config, files):
+    folder = config.with_name(f"{config.name}.d")
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.mark.needs("system")
+def test_drop_ins_override_in_order_and_leftovers_are_not_read(rig):
+    daemon = rig.daemon(PLAIN, start=False)
+    leftovers = ("z.conf~", ".z.conf.swp", ".#z.conf", "._z.conf", "#z.conf#", "z.conf.rpmnew")
+    leftovers += ("z.conf.dpkg-old", "z.conf.bak", "README")
+    files = {"9-last.conf": "\ufeffnode_interval = 3s\r\n", "10-first.conf": "node_interval = 2s"}
+    folder = drop_ins(daemon.config, files | dict.fromkeys(leftovers, "nonsense"))
+    (folder / "masked.conf").symlink_to("/dev/null")
+    daemon.start()
+    assert daemon.node_watch()["interval_ns"] == 3000 * MS
+    assert [event["name"] for event in daemon.node_watch()["events"]] == ["faults", "cs"]
+
+    (folder / "9-last.conf").unlink()
+    assert "not reloaded" not in daemon.reload(PLAIN)
+    assert daemon.node_watch()["interval_ns"] == 2000 * MS
+    (folder / "10-first.conf").write_text("node_interval = 4s\nbogus = 1\n")
+    assert f"{folder}/10-first.conf:2: unknown key" in daemon.reload(PLAIN)
+    assert daemon.node_watch()["interval_ns"] == 2000 * MS
+
+
+def test_a_fault_in_a_drop_in_is_named_with_its_file(rig):
+    for text, said in {
+        "\nnode_interval = 10": "a.conf:2: node_interval",
+        "engine = auto\nengine = perf": "a.conf:2: engine was already set on line 1",
+        "\n\nnode_events = cs,cycels": "a.conf:3: node_events",
+        "\nnode_events = {cs": "a.conf:2: node_events",
+    }.items():
+        folder = drop_ins(rig.folder / "hpcd.conf", {"a.conf": text, "b.conf": "log_delay = 2s"})
+        assert f"{folder}/{said}" in check(rig, PLAIN, 1).err
+
+    (folder / "a.conf").unlink()
+    for make, remove in ((os.mkfifo, os.unlink), (os.mkdir, os.rmdir)):
+        make(folder / "a.conf")
+        assert f"{folder}/a.conf" in check(rig, "", 1).err
+        remove(folder / "a.conf")
+    drop_ins(rig.folder / "hpcd.conf", {f"{n}.conf": "" for n in range(255)})
+    assert "valid" in check(rig, "", 0).out
+    (folder / "one-more.conf").touch()
+    assert "may have 256" in check(rig, "", 1).err
+
+
+def test_the_hosts_name_in_a_path(rig):
+    daemon = rig.daemon(start=False)
+    daemon.config.write_text(f"log_dir = {rig.folder}/%H/100%/%h%%j.%H\n")
+    at = daemon.argv.index("--log-dir")
+    del daemon.argv[at : at + 2]
+    daemon.start()
+    host = socket.gethostname()
+    assert daemon.status()["log"]["dir"] == f"{rig.folder}/{host}/100%/%h%%j.{host}"
 
 
 def test_a_bad_file_stops_the_start(rig):

@@ -15,7 +15,7 @@ static void check_daemons(const char *path)
 {
     AUTO_CONFIG struct config *config = NULL;
     struct error error = {0};
-    if (!accepted(config_load(path, true, &config, &error), &error)) {
+    if (!accepted(config_load(path, &config, &error), &error)) {
         expect(!config && strstr(error.text, path));
         return;
     }

@@ -1,37 +1,34 @@
+#include <stdio.h>
+#include <sys/mman.h>
+
 #include "daemon/config_file.h"
 #include "daemon/source/engine.h"
 #include "tests/unit/unit.h"
 #include "util/clock.h"
 
-static struct config *defaults(void)
+static int load(const char *bytes, size_t size, struct config **config, struct error *error)
 {
-    struct config *config;
-    struct error error;
-    assert_ok(config_load(NULL, false, &config, &error));
-    return config;
-}
-
-static int parse_bytes(struct config *config, const char *bytes, size_t size, struct error *error)
-{
-    AUTO_BUFFER struct buffer copy = {0};
-    buffer_add(&copy, bytes, size);
-    return config_parse(config, (char *)buffer_text(&copy), size, "f", error);
+    AUTO_CLOSE int fd = memfd_create("hpcd.conf", 0);
+    assert_int_equal(write(fd, bytes, size), size);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return config_load(path, config, error);
 }
 
 static struct config *parse(const char *text)
 {
-    struct config *config = defaults();
+    struct config *config = NULL;
     struct error error;
-    if (parse_bytes(config, text, strlen(text), &error) < 0)
+    if (load(text, strlen(text), &config, &error) < 0)
         fail_msg("%s", error.text);
     return config;
 }
 
 static void check_refused(const char *text, size_t size, const char *message)
 {
-    AUTO_CONFIG struct config *config = defaults();
+    AUTO_CONFIG struct config *config = NULL;
     struct error error = {0};
-    assert_int_equal(parse_bytes(config, text, size, &error), -EINVAL);
+    assert_int_equal(load(text, size, &config, &error), -EINVAL);
     assert_contains(error.text, message);
 }
 
@@ -115,23 +112,23 @@ TEST(a_fault_is_named_with_its_line)
 {
     static const char *const examples[][2] = {
         {"\r\n\r\nnode_intervall=1s",
-         "f:3: unknown key 'node_intervall'; did you mean node_interval"},
-        {"[main]", "f:1: expected 'key = value' and found '[main]'; the file has no sections"},
-        {"engine=auto\nENGINE=perf", "f:2: engine was already set on line 1"},
+         ":3: unknown key 'node_intervall'; did you mean node_interval"},
+        {"[main]", ":1: expected 'key = value' and found '[main]'; the file has no sections"},
+        {"engine=auto\nENGINE=perf", ":2: engine was already set on line 1"},
         {"node_events=cs,\\\n faults\nnode_watch=maybe",
-         "f:3: node_watch: 'maybe' is not yes or no"},
-        {"#\nnode_events=cs,\\\n {faults", "f:2: node_events: the group '{faults' lacks"},
-        {"node_interval=10", "f:1: node_interval: '10' is not a time with its unit"},
-        {"node_interval=99us", "f:1: node_interval: '99us' is not between 100us and 1d"},
-        {"user_max_watches=100001", "f:1: user_max_watches: '100001' is not between 0 and 100,000"},
-        {"user_targets=pid,all", "f:1: user_targets: 'all' is not pid, cgroup, system or job"},
-        {"log_dir=\"/a", "f:1: put one pair of quotes"},
-        {"socket=", "f:1: socket: the path must be 1 to 107 bytes"},
+         ":3: node_watch: 'maybe' is not yes or no"},
+        {"#\nnode_events=cs,\\\n {faults", ":2: node_events: the group '{faults' lacks"},
+        {"node_interval=10", ":1: node_interval: '10' is not a time with its unit"},
+        {"node_interval=99us", ":1: node_interval: '99us' is not between 100us and 1d"},
+        {"user_max_watches=100001", ":1: user_max_watches: '100001' is not between 0 and 100,000"},
+        {"user_targets=pid,all", ":1: user_targets: 'all' is not pid, cgroup, system or job"},
+        {"log_dir=\"/a", ":1: put one pair of quotes"},
+        {"socket=", ":1: socket: the path must be 1 to 107 bytes"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(examples); i++)
         check_refused(examples[i][0], strlen(examples[i][0]), examples[i][1]);
     static const char with_nul[] = "engine=auto\nn\0o\0d\0e\0";
-    check_refused(with_nul, sizeof(with_nul) - 1, "f:2: the line holds a NUL byte");
+    check_refused(with_nul, sizeof(with_nul) - 1, ":2: the line holds a NUL byte");
 }
 
 int main(void)

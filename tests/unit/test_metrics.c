@@ -56,7 +56,7 @@ static void the_address_is_loopback_unless_one_is_given(UNUSED void **state)
     };
     AUTO_CONFIG struct config *config = NULL;
     struct error error;
-    assert_ok(config_load(NULL, false, &config, &error));
+    assert_ok(config_load(NULL, &config, &error));
     assert_false(config->metrics.on || config->metrics.jobs);
     assert_string_equal(address_format(&config->metrics.listen).text, "127.0.0.1:14723");
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
