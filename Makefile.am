@@ -54,7 +54,7 @@ EXTRA_DIST += \
 	debian/changelog debian/control debian/copyright debian/hpcd.install debian/hpcd.postrm \
 	debian/hpcd.preinst debian/libhpcd-dev.install debian/libhpcd-java.install \
 	debian/libhpcd-java.links debian/libhpcd1.install debian/libhpcd1.symbols debian/rules \
-	debian/hpcd.prerm debian/source/format debian/source/options rpm/hpcd.spec
+	debian/hpcd.prerm debian/hpcctl.install debian/source/format debian/source/options rpm/hpcd.spec
 
 unitdir = $(prefix)/lib/systemd/system
 unit_DATA = systemd/hpcd.service
@@ -74,6 +74,7 @@ confdir = $(sysconfdir)/hpcd
 hookdir = $(pkgdatadir)/hooks
 install-data-local:
 	$(MKDIR_P) "$(DESTDIR)$(confdir)/hooks" "$(DESTDIR)$(confdir)/sets" \
+		"$(DESTDIR)$(confdir)/hpcd.conf.d" \
 		"$(DESTDIR)$(docdir)/sets" "$(DESTDIR)$(hookdir)"
 	$(INSTALL_DATA) $(shipped_sets) "$(DESTDIR)$(docdir)/sets"
 	test -e "$(DESTDIR)$(confdir)/hpcd.conf" || \

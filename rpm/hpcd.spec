@@ -7,7 +7,7 @@
 %global units hpcd.socket hpcd-metrics.socket hpcd.service hpcd-gpu.socket hpcd-gpu.service
 
 Name:           hpcd
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Performance counter daemon for jobs, cgroups and nodes
 License:        MIT
@@ -32,10 +32,10 @@ BuildRequires:  pkgconfig(cmocka)
 BuildRequires:  java-devel >= 1:11
 %endif
 
+Requires:       hpcctl%{?_isa} = %{version}-%{release}
 # These are opened with dlopen(), which rpm cannot see.
 Requires:       libbpf.so.1()(64bit)
 Requires:       libmicrohttpd.so.12()(64bit)
-Requires:       libstdc++.so.6()(64bit)
 Requires(post): systemd >= 247
 Requires(preun): systemd
 Requires(postun): systemd
@@ -45,8 +45,21 @@ hpcd counts a process tree, a cgroup, a batch job or the whole node, and
 streams the samples to a log and to subscribers. Ordinary users can count
 their own work through it, even where the kernel shuts them out.
 
-This package has the daemon, its client hpcctl, hooks for Slurm and Flux, and
-the manual.
+This package is for compute nodes. It has the daemon, its units, and hooks for
+Slurm and Flux.
+
+%package -n hpcctl
+Summary:        Reports of how batch jobs ran, and the client of hpcd
+# This is opened with dlopen().
+Requires:       libstdc++.so.6()(64bit)
+Conflicts:      hpcd < 0.2.0
+
+%description -n hpcctl
+hpcctl tells a job's owner how well the job ran and what to change, and tells
+administrators what a cluster's jobs have used and wasted.
+
+This package is all that a login node needs. It has hpcctl, the manual, and the
+files for Prometheus and Grafana, and no daemon.
 
 %package libs
 Summary:        Library for a program's own performance counters
@@ -134,22 +147,30 @@ if [ -d /run/systemd/system ]; then
 fi
 
 %files
-%license LICENSE
-%doc %{_docdir}/hpcd
-%dir %{_sysconfdir}/hpcd
 %dir %{_sysconfdir}/hpcd/hooks
 %dir %{_sysconfdir}/hpcd/sets
-%config(noreplace) %{_sysconfdir}/hpcd/*.conf
+%config(noreplace) %{_sysconfdir}/hpcd/hpcd.conf
 %ghost %config(noreplace) %{_sysconfdir}/hpcd/hooks/*
-%{_bindir}/hpcctl
 %{_sbindir}/hpcd
 %{_sbindir}/hpcd-gpu
 %{_prefix}/lib/systemd/system/hpcd*
 %{_prefix}/lib/sysusers.d/hpcd.conf
 %{_prefix}/lib/tmpfiles.d/hpcd.conf
+%{_datadir}/hpcd/hooks
+%{_datadir}/hpcd/launchers
+%{_mandir}/man8/*
+
+%files -n hpcctl
+%license LICENSE
+%doc %{_docdir}/hpcd
+%dir %{_sysconfdir}/hpcd
+%dir %{_sysconfdir}/hpcd/hpcd.conf.d
+%config(noreplace) %{_sysconfdir}/hpcd/report.conf
+%{_bindir}/hpcctl
 %{_datadir}/bash-completion
-%{_datadir}/hpcd
-%{_mandir}/man[158]/*
+%dir %{_datadir}/hpcd
+%{_datadir}/hpcd/prometheus
+%{_mandir}/man[15]/*
 
 %files libs
 %license LICENSE
@@ -168,5 +189,9 @@ fi
 %endif
 
 %changelog
+* Fri Jan 01 2027 The hpcd authors <hpcd@example.org> - 0.2.0-1
+- See CHANGELOG.md.
+- hpcctl and the manual are in a package of their own, for login nodes.
+
 * Wed Dec 30 2026 The hpcd authors <hpcd@example.org> - 0.1.0-1
 - First release.

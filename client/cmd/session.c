@@ -60,7 +60,8 @@ static int listen_for_programs(struct session *session)
     return fcntl(fd, F_DUPFD_CLOEXEC, PRIVATE_FD + 2);
 }
 
-static int start_private(struct session *session, uint64_t timeout_ns, struct error *error)
+static int start_private(struct session *session, const char *path, uint64_t timeout_ns,
+                         struct error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -92,8 +93,7 @@ static int start_private(struct session *session, uint64_t timeout_ns, struct er
     sigfillset(&all);
     posix_spawnattr_setsigmask(&attributes, &all);
 
-    char path[PATH_MAX], option[32];
-    find_daemon(path);
+    char option[32];
     snprintf(option, sizeof(option), "--private=%d", PRIVATE_FD);
     pid_t pid;
     int r =
@@ -102,7 +102,7 @@ static int start_private(struct session *session, uint64_t timeout_ns, struct er
     posix_spawnattr_destroy(&attributes);
     if (r != 0)
         return error_set(error, ERROR_FAILED,
-                         "no daemon is running, and %s cannot be started: %s; install hpcd", path,
+                         "no daemon is running, and %s cannot be started: %s; reinstall hpcd", path,
                          strerror(r));
     session->private_pid = pid;
     return 0;
@@ -117,8 +117,16 @@ int session_open(struct session *session, const struct args *args, enum fallback
     if (fallback == FALLBACK_NONE || args->socket ||
         (r != -ENOENT && r != -ECONNREFUSED && r != -EACCES))
         return r;
+    char daemon[PATH_MAX];
+    find_daemon(daemon);
+    if (access(daemon, F_OK) < 0)
+        return error_set(error, ERROR_FAILED,
+                         "counting needs hpcd, and this machine has only hpcctl, as a login node "
+                         "does (there is no %s); run the same command on a compute node, as in "
+                         "'srun hpcctl run -- ./program', or have the package hpcd installed here",
+                         daemon);
     say("no daemon at " DEFAULT_SOCKET "; using a private one with your rights");
-    return start_private(session, args->timeout_ns, error);
+    return start_private(session, daemon, args->timeout_ns, error);
 }
 
 void session_close(struct session *session)

@@ -3,16 +3,19 @@
 import re
 import tarfile
 
+import pytest
 from builds import output
 
-PROGRAMS = ("usr/sbin/hpcd", "usr/bin/hpcctl")
+PROGRAMS = {"hpcd": "usr/sbin/hpcd", "hpcctl": "usr/bin/hpcctl"}
+OPENED = {"hpcd": {"libbpf.so.1", "libmicrohttpd.so.12"}, "hpcctl": {"libstdc++.so.6"}}
+each_package = pytest.mark.parametrize("package", PROGRAMS)
 
 
-def named_libraries(root):
-    """Those that the programs are linked with, and those that they open themselves."""
-    data = b"".join((root / program).read_bytes() for program in PROGRAMS)
+def named_libraries(root, package):
+    """Those that its program is linked with, and those that it opens itself."""
+    data = (root / PROGRAMS[package]).read_bytes()
     names = {name.decode() for name in re.findall(rb"\0(lib[\w+-]+\.so\.\d+)(?=\0)", data)}
-    assert {"libc.so.6", "libbpf.so.1", "libmicrohttpd.so.12", "libstdc++.so.6"} <= names
+    assert {"libc.so.6"} | OPENED[package] <= names
     return names
 
 
@@ -22,8 +25,9 @@ def configuration(root):
     return files
 
 
-def rpm(builds, *options):
-    return output("rpm", "--dbpath", builds.folder / "rpm/db", "-qp", *options, builds.rpms["hpcd"])
+def rpm(builds, *options, package="hpcd"):
+    database = builds.folder / "rpm/db"
+    return output("rpm", "--dbpath", database, "-qp", *options, builds.rpms[package])
 
 
 def test_the_tarball_has_all_of_the_source(builds):
@@ -35,8 +39,8 @@ def test_the_tarball_has_all_of_the_source(builds):
 
 
 def test_the_packages_have_the_tarballs_version(builds):
-    assert {"hpcd", "libhpcd1", "libhpcd-dev", "libhpcd-java"} <= builds.debs.keys()
-    assert {"hpcd", "hpcd-libs", "hpcd-devel", "hpcd-java"} == builds.rpms.keys()
+    assert {"hpcd", "hpcctl", "libhpcd1", "libhpcd-dev", "libhpcd-java"} <= builds.debs.keys()
+    assert {"hpcd", "hpcctl", "hpcd-libs", "hpcd-devel", "hpcd-java"} == builds.rpms.keys()
     assert output("dpkg-deb", "-f", builds.debs["hpcd"], "Version").strip() == builds.version
     assert rpm(builds, "--qf", "%{VERSION}") == builds.version
 
@@ -47,25 +51,41 @@ def test_lintian_finds_nothing(builds):
     builds.shell("lintian", script, folder)
 
 
-def test_the_deb_depends_on_every_library(builds):
-    depends = output("dpkg-deb", "-f", builds.debs["hpcd"], "Depends")
+@each_package
+def test_the_deb_depends_on_every_library(builds, package):
+    depends = output("dpkg-deb", "-f", builds.debs[package], "Depends")
     declared = {entry.split()[0] for entry in depends.split(",")}
     # Debian 13 renamed some, and they still provide the old names.
     declared |= {f"{name}t64" for name in declared}
     installed = output("dpkg-query", "-Wf", "${Package} ").split()
     files = output("dpkg", "-L", *sorted(declared & set(installed))).splitlines()
-    assert named_libraries(builds.deb_root) - {name.rpartition("/")[2] for name in files} == set()
+    assert named_libraries(builds.deb_root, package) <= {name.rpartition("/")[2] for name in files}
 
 
-def test_the_rpm_requires_every_library(builds):
-    declared = {line.partition("(")[0] for line in rpm(builds, "--requires").splitlines()}
-    assert named_libraries(builds.rpm_root) - declared == set()
+@each_package
+def test_the_rpm_requires_every_library(builds, package):
+    required = rpm(builds, "--requires", package=package).splitlines()
+    assert named_libraries(builds.rpm_root, package) <= {r.partition("(")[0] for r in required}
+
+
+def test_the_login_package_has_nothing_of_the_daemon_and_the_daemons_needs_it(builds):
+    deb = builds.debs["hpcctl"]
+    for files in (output("dpkg-deb", "-c", deb), rpm(builds, "--list", package="hpcctl")):
+        assert "/usr/bin/hpcctl" in files and "/etc/hpcd/hpcd.conf.d" in files
+        assert re.findall(r"/sbin|/systemd|/sysusers|/tmpfiles|/hooks", files) == []
+    control = output("bash", "-co", "pipefail", 'dpkg-deb --ctrl-tarfile "$0" | tar -t', deb)
+    assert set(control.split()) == {"./", "./control", "./conffiles", "./md5sums"}
+    assert rpm(builds, "--scripts", package="hpcctl") == ""
+    depends = output("dpkg-deb", "-f", builds.debs["hpcd"], "Depends")
+    assert f"hpcctl (= {builds.version})" in depends
+    assert re.search(rf"^hpcctl\S* = {builds.version}", rpm(builds, "--requires"), re.M)
 
 
 def test_an_upgrade_keeps_whatever_a_site_has_edited(builds):
-    conffiles = output("dpkg-deb", "-I", builds.debs["hpcd"], "conffiles")
+    conffiles = "".join(output("dpkg-deb", "-I", builds.debs[p], "conffiles") for p in PROGRAMS)
     assert set(conffiles.split()) == configuration(builds.deb_root)
-    flags = rpm(builds, "--qf", r"[%{FILENAMES} %{FILEFLAGS:fflags}\n]")
+    query = r"[%{FILENAMES} %{FILEFLAGS:fflags}\n]"
+    flags = "".join(rpm(builds, "--qf", query, package=package) for package in PROGRAMS)
     kept = set(re.findall(r"^(\S+) cng?$", flags, re.M))
     assert configuration(builds.deb_root) <= kept
 

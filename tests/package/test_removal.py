@@ -1,7 +1,11 @@
-"""However hpcd is removed, a scheduler that still names its hooks finds them, and they succeed."""
+"""Installing, upgrading and removing, in a copy of this machine. However hpcd is removed, a
+scheduler that still names its hooks finds them, and they succeed."""
+
+import shutil
+from pathlib import Path
 
 import pytest
-from builds import output
+from builds import CHECKOUT, output
 
 # A copy of this machine that goes with the shell, and in which nothing is running.
 IN_A_COPY = """
@@ -47,18 +51,23 @@ hooks_call_hpcctl
 DPKG, RPM = "dpkg --force-unsafe-io --no-triggers", "rpm --dbpath /run/rpm --nodeps"
 
 
+def in_a_copy(builds, packages, script):
+    apart = ("unshare", "--mount", "--pid", "--fork", "--kill-child")
+    folder = builds.folder
+    return output(*apart, "sh", "-ec", IN_A_COPY, folder, packages, script, cwd=folder)
+
+
 def deb(action):
     def commands(builds):
-        package = builds.debs["hpcd"]
-        install = f"{DPKG} --install /mnt/{package.name} </dev/null"
-        return package.parent, install, f"{DPKG} --{action} hpcd"
+        install = f"{DPKG} --install /mnt/hpcctl_*.deb /mnt/hpcd_*.deb </dev/null"
+        return builds.debs["hpcd"].parent, install, f"{DPKG} --{action} hpcd hpcctl"
 
     return pytest.param(commands, id=f"deb-{action}")
 
 
 def rpm(builds):
-    package = builds.rpms["hpcd"]
-    return package.parent, f"{RPM} -i /mnt/{package.name}", f"{RPM} -e hpcd"
+    install = f"{RPM} -i /mnt/hpcctl-[0-9]*.rpm /mnt/hpcd-[0-9]*.rpm"
+    return builds.rpms["hpcd"].parent, install, f"{RPM} -e hpcd hpcctl"
 
 
 def make(builds):
@@ -70,6 +79,33 @@ def make(builds):
 @pytest.mark.parametrize("way", [deb("remove"), deb("purge"), rpm, make])
 def test_the_hooks_outlast_a_removal_and_work_again_after_an_installation(builds, way):
     packages, install, remove = way(builds)
-    life = LIFE.format(install=install, remove=remove)
-    apart = ("unshare", "--mount", "--pid", "--fork", "--kill-child")
-    output(*apart, "sh", "-ec", IN_A_COPY, builds.folder, packages, life, cwd=builds.folder)
+    in_a_copy(builds, packages, LIFE.format(install=install, remove=remove))
+
+
+@pytest.mark.parametrize("order", ["hpcctl hpcd", "hpcd hpcctl"])
+def test_an_upgrade_from_the_release_moves_the_files_and_keeps_the_edits(builds, order):
+    released = Path(output(CHECKOUT / "tests/compat/build", "--deb").splitlines()[-1], "hpcd.deb")
+    new = " ".join(f"/mnt/{builds.debs[name].name}" for name in order.split())
+    script = f"""
+        {DPKG} --install {shutil.copy(released, builds.folder)} </dev/null
+        echo '# edited' | tee -a /etc/hpcd/hpcd.conf /etc/hpcd/report.conf
+        {DPKG} --force-confold --install {new} </dev/null
+        [ "$(dpkg -S /usr/bin/hpcctl /etc/hpcd/report.conf | cut -d: -f1 | uniq)" = hpcctl ]
+        [ $(cat /etc/hpcd/*.conf | grep -c '^# edited') = 2 ]
+        {DPKG} --purge hpcd
+        grep -q '^# edited' /etc/hpcd/report.conf
+        hpcctl --version
+    """
+    said = in_a_copy(builds, builds.debs["hpcd"].parent, script)
+    assert f"hpcctl {builds.version}" in said
+
+
+def test_a_login_node_needs_no_daemon_and_says_where_to_count(builds):
+    script = f"""
+        {DPKG} --install /mnt/hpcctl_*.deb
+        hpcctl run -- true || echo "run gave $?"
+        hpcctl doctor
+    """
+    said = in_a_copy(builds, builds.debs["hpcctl"].parent, script)
+    assert "srun hpcctl run" in said and "\nrun gave 1\n" in said
+    assert "systemctl" not in said

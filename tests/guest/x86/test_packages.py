@@ -44,6 +44,7 @@ def hook(rig):
     """Go back to the released package, and give one of its hooks, which the site has edited."""
     path = HOOKS / "slurm-prolog"
     shipped = path.read_text()
+    command(*DPKG, "--force-depends", "--purge", "hpcctl")
     dpkg(rig, "--force-confnew", "--install", "/hpcd/released.deb")
     path.write_text(f"{path.read_text()}# edited\n")
     yield path
@@ -52,14 +53,14 @@ def hook(rig):
 
 @pytest.fixture
 def todays_files():
-    paths = (Path("/usr/sbin/hpcd"), HOOKS / "slurm-epilog")
+    paths = (Path("/usr/sbin/hpcd"), Path("/usr/bin/hpcctl"), HOOKS / "slurm-epilog")
     return {path: path.read_bytes() for path in paths}
 
 
 def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
     service, rig, cgroup, todays_files, hook
 ):
-    (package,) = [path for path in PACKAGES if path.name.startswith("hpcd_")]
+    packages = [path for path in PACKAGES if path.name.startswith(("hpcd_", "hpcctl_"))]
     service.configure(*COUNTING)
     service.start()
     edited = (CONFIG.read_text(), hook.read_text())
@@ -72,7 +73,7 @@ def test_an_upgrade_from_the_release_loses_no_count_and_no_edit(
     ctl(rig, "job", "start", "j", "--cgroup", cgroup.name)
     workload = rig.workload("gate", *["rare=7", "nap=20", "gate"] * 5000, cgroup=cgroup)
     workload.advance()
-    dpkg(rig, "--force-confold", "--install", package, meanwhile=workload.advance)
+    dpkg(rig, "--force-confold", "--install", *packages, meanwhile=workload.advance)
 
     assert all(path.read_bytes() == data for path, data in todays_files.items())
     assert service.pid() != pid
