@@ -37,13 +37,14 @@ def counted(records):
 
     Before Linux 6.2, once a cgroup's hardware events have been off and on, the kernel calls them
     idle for a microsecond of each switch between cgroups. So they may be estimates, but only just.
+    That holds for the whole: one tick may catch only a few microseconds of the work.
     """
-    total = 0
+    total = scaled = 0
     for record in records:
-        if record["counts"][INSTRUCTIONS]:
-            part = record.get("coverage", {}).get(INSTRUCTIONS, 1)
-            assert part > 0.995, record
-            total += record["counts"][INSTRUCTIONS] * part
+        count = record["counts"][INSTRUCTIONS] or 0
+        total += count * record.get("coverage", {}).get(INSTRUCTIONS, 1)
+        scaled += count
+    assert total >= 0.995 * scaled, records
     return total
 
 
