@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/attachments.h"
+#include "daemon/base/fdstore.h"
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/collect/tasks/tracker.h"
@@ -231,7 +232,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         unsetenv("NOTIFY_SOCKET");
 
     /* With fewer, the kernel would seem to lack BPF, or a PMU. */
-    if (daemon->descriptor_limit < DESCRIPTORS_MIN + (uint64_t)MAX(sd_listen_fds(0), 0))
+    if (daemon->descriptor_limit < DESCRIPTORS_MIN + (uint64_t)fdstore_count_passed())
         return error_system(error, -EMFILE, "cannot start");
     int r = start_loop(service);
     if (r >= 0)
@@ -256,7 +257,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     /* First, so that the jobs that come and go before there are counters are on the record. The
      * state tells of that time if there are stored descriptors. */
     jobs_prepare(&daemon->jobs, config);
-    if (sd_listen_fds(0) <= 1)
+    if (fdstore_count_passed() <= 1)
         uncounted_prepare(&daemon->jobs);
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
     struct plan_setup setup = {.machine = &daemon->scheduler.plan_cache.machine, .hands_off = true};

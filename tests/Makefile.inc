@@ -20,6 +20,7 @@ unit_tests = \
 	tests/unit/test_cpuset \
 	tests/unit/test_sums \
 	tests/unit/test_event \
+	tests/unit/test_fdstore \
 	tests/unit/test_formula \
 	tests/unit/test_frame \
 	tests/unit/test_group \
@@ -63,6 +64,7 @@ tests_unit_test_config_LDADD = $(unit_libs)
 tests_unit_test_cpuset_LDADD = $(unit_libs)
 tests_unit_test_sums_LDADD = $(unit_libs)
 tests_unit_test_event_LDADD = $(unit_libs)
+tests_unit_test_fdstore_LDADD = $(unit_libs)
 tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)

@@ -76,12 +76,23 @@ static bool open_entry(int entry, const struct fdstore_name *name, fdstore_visit
     return stays;
 }
 
+/* The name of each descriptor that systemd passed, until it is opened. They are asked for only
+ * once, since libsystemd gives none if any of those descriptors has been closed. */
+static char **passed_names;
+static int n_passed = -1;
+
+int fdstore_count_passed(void)
+{
+    if (n_passed < 0)
+        n_passed = sd_listen_fds_with_names(0, &passed_names);
+    n_passed = MAX(n_passed, 0);
+    return n_passed;
+}
+
 void fdstore_open_marked(char mark, fdstore_visitor *visit, void *context)
 {
-    AUTO_FREE char **names = NULL;
-    int n = sd_listen_fds_with_names(0, &names);
-    for (int i = 0; i < n; i++) {
-        AUTO_FREE char *text = names[i];
+    for (int i = 0; i < fdstore_count_passed(); i++) {
+        const char *text = passed_names[i] ?: "";
         struct fdstore_name name = {0};
         int fd = SD_LISTEN_FDS_START + i;
         if (strlen(text) != sizeof(name.text) - 1 ||
@@ -89,6 +100,7 @@ void fdstore_open_marked(char mark, fdstore_visitor *visit, void *context)
             sd_is_socket_unix(fd, SOCK_STREAM, 0, NULL, 0) <= 0)
             continue;
         memcpy(name.text, text, sizeof(name.text));
+        free(TAKE(passed_names[i]));
         if (!open_entry(fd, &name, visit, context))
             fdstore_remove(&name);
         close(fd);

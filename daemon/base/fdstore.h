@@ -25,6 +25,8 @@ struct fdstore_entry {
 /* Whether there is a systemd to store anything. */
 bool fdstore_available(void);
 struct fdstore_name fdstore_new_name(void);
+/* How many descriptors systemd passed to this process, listening sockets included. */
+int fdstore_count_passed(void);
 
 /* `fds` holds ints. It replaces what was stored under that name. */
 int fdstore_add(const struct fdstore_name *name, const struct buffer *note,

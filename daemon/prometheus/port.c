@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/base/fdstore.h"
 #include "daemon/base/priority.h"
 #include "util/clock.h"
 
@@ -54,7 +55,7 @@ static int listen_on(struct port *port, int *fd)
 int port_init(struct port *port, sd_event *loop)
 {
     *port = (struct port){.loop = loop};
-    int end = SD_LISTEN_FDS_START + sd_listen_fds(0);
+    int end = SD_LISTEN_FDS_START + fdstore_count_passed();
     for (int fd = SD_LISTEN_FDS_START; fd < end; fd++) {
         if (sd_is_socket_inet(fd, AF_UNSPEC, SOCK_STREAM, 1, 0) <= 0)
             continue;

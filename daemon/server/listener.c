@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/base/fdstore.h"
 #include "daemon/base/priority.h"
 #include "daemon/server/connection.h"
 #include "util/file.h"
@@ -152,7 +153,7 @@ static bool is_listening(int fd)
 
 static int inherited_socket(void)
 {
-    int end = SD_LISTEN_FDS_START + sd_listen_fds(0);
+    int end = SD_LISTEN_FDS_START + fdstore_count_passed();
     for (int fd = SD_LISTEN_FDS_START; fd < end; fd++)
         if (is_listening(fd))
             return fd;
