@@ -169,6 +169,7 @@ fi
 %{_bindir}/hpcctl
 %{_datadir}/bash-completion
 %dir %{_datadir}/hpcd
+%{_datadir}/hpcd/grafana
 %{_datadir}/hpcd/prometheus
 %{_mandir}/man[15]/*
 

@@ -5,3 +5,5 @@ dist_prometheus_DATA = \
 	etc/prometheus/hpcd-rules.yml \
 	etc/prometheus/hpcd-alerts.yml \
 	etc/prometheus/hpcd-tests.yml
+grafanadir = $(pkgdatadir)/grafana
+dist_grafana_DATA = etc/grafana/hpcd.json

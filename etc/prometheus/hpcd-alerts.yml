@@ -66,30 +66,67 @@ groups:
           summary: >-
             {{ $labels.event }} on {{ $labels.instance }} is mostly estimated. Count fewer events.
 
-  # These need hpcd-rules.yml. None rests on a job whose counts are incomplete, or whose CPUs are
-  # not known because it has neither an allocation nor a cpuset.
+  # These need hpcd-rules.yml. CPU use is not judged for a job whose counts are incomplete, or whose
+  # CPUs are not known because it has neither an allocation nor a cpuset.
   - name: hpcd-job-alerts
     rules:
       - alert: HpcdJobIdle
         expr: |
-          jobid:hpcd_job_cpu_use:ratio_rate5m < 0.05
-            and jobid:hpcd_job_complete:min == 1
-            unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
+          (
+            jobid:hpcd_job_cpu_use:ratio_rate5m < 0.05
+              and jobid:hpcd_job_complete:min == 1
+              unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
+          ) * on (cluster, jobid) group_left (instance, user) jobid:hpcd_job_user:info
         for: 30m
         labels:
           severity: info
         annotations:
           summary: >-
-            Job {{ $labels.jobid }} uses under 5% of its CPUs. See hpcctl report --job.
+            Job {{ $labels.jobid }}{{ with $labels.user }} of {{ . }}{{ end }}, which started on
+            {{ $labels.instance }}, uses under 5% of its CPUs. See hpcctl report --job.
+      # One for each node at fault. A mean over many nodes would hide a single one.
       - alert: HpcdJobImbalanced
         expr: |
-          jobid:hpcd_job_node_imbalance:ratio_rate5m > 0.4
-            and jobid:hpcd_job_cpu_use:ratio_rate5m >= 0.05
-            and jobid:hpcd_job_complete:min == 1
+          instance:hpcd_job_user:info
+            and on (cluster, instance, jobid) (
+              instance:hpcd_job_relative_cpu_use:ratio_rate5m < 0.25
+                or instance:hpcd_job_relative_cpu_use:ratio_rate5m < 0.6
+                  and on (cluster, jobid) jobid:hpcd_job_node_imbalance:ratio_rate5m > 0.4
+            )
+            and on (cluster, jobid) jobid:hpcd_job_cpu_use:ratio_rate5m >= 0.05
+            and on (cluster, jobid) jobid:hpcd_job_complete:min == 1
             unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
         for: 30m
         labels:
           severity: info
+          cause: idle
         annotations:
           summary: >-
-            Job {{ $labels.jobid }} loads its nodes unevenly. Check how its ranks are placed.
+            Job {{ $labels.jobid }}{{ with $labels.user }} of {{ . }}{{ end }} does far less on
+            {{ $labels.instance }} than on its busiest node. Check that node, and how the ranks are
+            placed.
+      - alert: HpcdJobImbalanced
+        expr: instance:hpcd_job_user:info unless on (cluster, instance, jobid) hpcd_job_running
+        for: 30m
+        labels:
+          severity: info
+          cause: silent
+        annotations:
+          summary: >-
+            Job {{ $labels.jobid }}{{ with $labels.user }} of {{ . }}{{ end }} goes on, but
+            {{ $labels.instance }} has stopped reporting it. Check that node.
+      - alert: HpcdJobImbalanced
+        expr: |
+          (
+            max by (cluster, jobid) (hpcd_job_allocated_nodes and hpcd_job_running == 1)
+              - count by (cluster, jobid) (instance:hpcd_job_user:info) > 0
+          ) * on (cluster, jobid) group_left (instance, user) jobid:hpcd_job_user:info
+        for: 30m
+        labels:
+          severity: info
+          cause: missing
+        annotations:
+          summary: >-
+            Job {{ $labels.jobid }}{{ with $labels.user }} of {{ . }}{{ end }}, which started on
+            {{ $labels.instance }}, is not reported by {{ $value }} of its nodes. Check that they
+            run hpcd and are scraped, and that Slurm has PrologFlags=Contain.

@@ -25,6 +25,28 @@ groups:
         expr: count by (cluster, jobid) (hpcd_job_running == 1)
       - record: jobid:hpcd_job_cpus:sum
         expr: sum by (cluster, jobid) (hpcd_job_cpus and hpcd_job_running == 1)
+      # 1 for each node of a job, with its user's name or else number. A node whose series vanish
+      # in the middle of a run stays here, for as long as the job runs on others.
+      - record: instance:hpcd_job_user:info
+        expr: |
+          max by (cluster, instance, jobid, user) (
+            label_replace(
+              label_replace(hpcd_job_info, "user", "$1", "uid", "(.+)"),
+              "user", "$1", "label_user", "(.+)"
+            ) and on (cluster, instance, jobid, run) hpcd_job_running == 1
+            or on (cluster, instance, jobid) hpcd_job_running == 1
+          ) or (
+            instance:hpcd_job_user:info
+              unless on (cluster, instance, jobid) hpcd_job_running
+              and on (cluster, jobid) jobid:hpcd_job_nodes:count
+          )
+      # The same for the one node on which the job started first.
+      - record: jobid:hpcd_job_user:info
+        expr: |
+          instance:hpcd_job_user:info and on (cluster, instance, jobid)
+            bottomk by (cluster, jobid) (
+              1, hpcd_job_start_time_seconds and hpcd_job_running == 1 or hpcd_job_running == 1
+            )
 
       # Counters move at hpcd's ticks and not at scrapes, so rate() wobbles, and it is too low while
       # a job is younger than the window. The time that the same ticks cover has both faults too,
@@ -67,6 +89,11 @@ groups:
         expr: |
           1 - avg by (cluster, jobid) (instance:hpcd_job_cpu_use:ratio_rate5m)
             / (max by (cluster, jobid) (instance:hpcd_job_cpu_use:ratio_rate5m) > 0)
+      # A node's CPU use as a share of the busiest node's.
+      - record: instance:hpcd_job_relative_cpu_use:ratio_rate5m
+        expr: |
+          instance:hpcd_job_cpu_use:ratio_rate5m / on (cluster, jobid) group_left ()
+            (max by (cluster, jobid) (instance:hpcd_job_cpu_use:ratio_rate5m) > 0)
       - record: jobid:hpcd_job_instructions_per_cycle:ratio_rate5m
         expr: |
           sum by (cluster, jobid) (

@@ -119,6 +119,11 @@ tests:
       - series: hpcd_job_event_seconds_total{instance="a", jobid="7", run="1", event="task-clock"}
         values: _x8 1 81 241
     promql_expr_test:
+      - expr: jobid:hpcd_job_user:info
+        eval_time: 8m
+        exp_samples:
+          - labels: jobid:hpcd_job_user:info{jobid="7", instance="a"}
+            value: 1
       - expr: jobid:hpcd_job_cpu_seconds:sum
         eval_time: 8m
         exp_samples:
@@ -246,6 +251,8 @@ tests:
     input_series:
       - series: hpcd_job_running{instance="a", jobid="idle", run="1"}
         values: 1x40
+      - series: hpcd_job_info{instance="a", jobid="idle", run="1", uid="1000", label_user="ada"}
+        values: 1x40
       - series: hpcd_job_complete{instance="a", jobid="idle", run="1"}
         values: 1x40
       - series: hpcd_job_cpus{instance="a", jobid="idle", run="1"}
@@ -256,6 +263,10 @@ tests:
         values: 0+4x40
       - series: hpcd_job_running{instance="b", jobid="idle", run="1"}
         values: 1x40
+      - series: hpcd_job_start_time_seconds{instance="a", jobid="idle", run="1"}
+        values: 100x40
+      - series: hpcd_job_start_time_seconds{instance="b", jobid="idle", run="1"}
+        values: 101x40
       - series: hpcd_job_complete{instance="b", jobid="idle", run="1"}
         values: 1x40
       - series: hpcd_job_cpus{instance="b", jobid="idle", run="1"}
@@ -321,23 +332,29 @@ tests:
       - alertname: HpcdJobIdle
         eval_time: 40m
         exp_alerts:
-          - exp_labels: {jobid: "idle", severity: info}
+          - exp_labels: {jobid: "idle", instance: "a", user: "ada", severity: info}
             exp_annotations:
-              summary: Job idle uses under 5% of its CPUs. See hpcctl report --job.
+              summary: >-
+                Job idle of ada, which started on a, uses under 5% of its CPUs.
+                See hpcctl report --job.
       - alertname: HpcdJobImbalanced
         eval_time: 20m
         exp_alerts: []
       - alertname: HpcdJobImbalanced
         eval_time: 40m
         exp_alerts:
-          - exp_labels: {jobid: "uneven", severity: info}
+          - exp_labels: {jobid: "uneven", instance: "b", cause: idle, severity: info}
             exp_annotations:
-              summary: Job uneven loads its nodes unevenly. Check how its ranks are placed.
+              summary: >-
+                Job uneven does far less on b than on its busiest node.
+                Check that node, and how the ranks are placed.
 
   - name: No job is reported for time that the scheduler took, or for CPUs that were not its own
     interval: 1m
     input_series:
       - series: hpcd_job_running{instance="a", jobid="idle", run="1"}
+        values: 1x40
+      - series: hpcd_job_info{instance="a", jobid="idle", run="1", uid="1000", label_user="ada"}
         values: 1x40
       - series: hpcd_job_complete{instance="a", jobid="idle", run="1"}
         values: 1x40
@@ -477,9 +494,11 @@ tests:
       - alertname: HpcdJobIdle
         eval_time: 40m
         exp_alerts:
-          - exp_labels: {jobid: "idle", severity: info}
+          - exp_labels: {jobid: "idle", instance: "a", user: "ada", severity: info}
             exp_annotations:
-              summary: Job idle uses under 5% of its CPUs. See hpcctl report --job.
+              summary: >-
+                Job idle of ada, which started on a, uses under 5% of its CPUs.
+                See hpcctl report --job.
       - alertname: HpcdJobImbalanced
         eval_time: 40m
         exp_alerts: []

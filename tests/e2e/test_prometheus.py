@@ -1,5 +1,6 @@
 """The real Prometheus and promtool, on the shipped configuration and rules."""
 
+import json
 import re
 
 import pytest
@@ -95,6 +96,63 @@ def test_any_text_stays_plain_and_distinct_and_promtool_finds_no_fault(rig):
 def test_the_shipped_files_pass_promtool(rig):
     assert "2 rule files" in rig.run("promtool", "check", "config", SHIPPED / "prometheus.yml").out
     assert "SUCCESS" in rig.run("promtool", "test", "rules", SHIPPED / "hpcd-tests.yml").out
+
+
+def job_on_node(cluster, node, user, use, *, nodes=64, minutes=100):
+    """The series of job 7 on a node with 4 CPUs, which is last scraped after those minutes."""
+    labels = f'cluster="{cluster}", instance="n{node}", jobid="7", run="1"'
+    owner = f'uid="{user}"' if user.isdigit() else f'uid="1", label_user="{user}"'
+    values = {
+        f"info{{{labels}, {owner}}}": "1",
+        f"running{{{labels}}}": "1",
+        f"complete{{{labels}}}": "1",
+        f"cpus{{{labels}}}": "4",
+        f"allocated_nodes{{{labels}}}": nodes,
+        f"start_time_seconds{{{labels}}}": node,
+        f"elapsed_seconds_total{{{labels}}}": "0+60",
+        f'event_seconds_total{{{labels}, event="task-clock"}}': f"0+{240 * use}",
+    }
+    return [
+        {"series": f"hpcd_job_{name}", "values": f"{value}x{minutes} stale"}
+        for name, value in values.items()
+    ]
+
+
+def test_one_dead_node_of_64_is_named_with_the_user(rig):
+    """Each cluster has a job 7, on nodes of the same names."""
+    series = []
+    for node in range(64):
+        series += job_on_node("idle", node, "ada", 0.01 if node == 17 else 1)
+        series += job_on_node("silent", node, "1234", 1, minutes=9 if node == 40 else 100)
+    for node in range(3):
+        series += job_on_node("well", node, "bob", 1 - node / 5, nodes=3)
+        series += job_on_node("missing", node, "eve", 1, nodes=4)
+        series += job_on_node("gone", node, "kim", 1, nodes=3, minutes=9 + node)
+        series += job_on_node("asleep", node, "tom", 0, nodes=3)
+
+    def firing(minute, *alerts):
+        keys = ("alertname", "cluster", "user", "instance", "cause")
+        samples = [",".join(f'{k}="{v}"' for k, v in zip(keys, a, strict=False)) for a in alerts]
+        return {
+            "expr": f'sum by ({",".join(keys)}) (ALERTS{{alertstate="firing"}})',
+            "eval_time": f"{minute}m",
+            "exp_samples": [{"labels": f"{{{labels}}}", "value": 1} for labels in samples],
+        }
+
+    alerts = (
+        ("HpcdJobImbalanced", "idle", "ada", "n17", "idle"),
+        ("HpcdJobImbalanced", "silent", "1234", "n40", "silent"),
+        ("HpcdJobImbalanced", "missing", "eve", "n0", "missing"),
+        ("HpcdJobIdle", "asleep", "tom", "n0"),
+    )
+    checks = [firing(25), firing(45, *alerts), firing(100, *alerts), firing(102)]
+    tests = {
+        "rule_files": [str(SHIPPED / "hpcd-rules.yml"), str(SHIPPED / "hpcd-alerts.yml")],
+        "group_eval_order": ["hpcd-jobs", "hpcd-health", "hpcd-job-alerts"],
+        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": checks}],
+    }
+    (rig.folder / "tests.yml").write_text(json.dumps(tests))
+    assert "SUCCESS" in rig.run("promtool", "test", "rules", rig.folder / "tests.yml").out
 
 
 def test_every_rule_is_tested_and_documented_and_uses_series_that_exist():
