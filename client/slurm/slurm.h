@@ -8,13 +8,16 @@
  *   shown                  the id as squeue shows it: "8", "8_1", "8+1", or "8_[2-5]" if pending
  *   cluster, name, account, partition
  *   owner                  a uid
- *   state                  as in a report, or "pending"
- *   exit_code, exit_signal
- *   start_us, end_us       by the controller's clock, to the second
- *   time_limit_ns, nodes
- *   memory_bytes           asked for, on all nodes together
- *   array                  {"job": "8", "task": 1}; no task for those that are pending together
- *   het_leader             "8"
+ *   state                  "pending", "running", or one of a report's outcomes
+ *   submit_us, start_us, end_us        by the controller's clock, to the second
+ *   time_limit_ns, restarts, suspended
+ *   nodes, nodelist        how many, and which: "n[1-3]"
+ *   memory_bytes           given, on all nodes together
+ *   exit_code or exit_signal
+ *   array                  {"job": "8", "task": 1}, or {"job": "8", "pending": 4} for that many
+ *                          elements that wait under one raw id
+ *   het_leader, het_offset "8" and 1
+ *   local                  true if this cluster's controller has it
  */
 #pragma once
 
@@ -22,11 +25,15 @@
 #include "util/json.h"
 
 struct slurm_jobs {
-    /* The raw ids that were meant: one, or those of an array's elements in order. Never empty. */
+    /* The raw ids that were meant: one, or in order those of an array's elements or of a
+     * heterogeneous job's components. */
     json_t *ids;
     bool is_array;
     json_t *facts; /* empty if Slurm is absent, or does not know the job */
-    /* Why Slurm is there but gave no answer, for a person; or empty. */
+    bool answered; /* the controller or the database did, even if it knows no such job */
+    /* The database did. If not, `ids` lacks any elements that the controller has forgotten. */
+    bool has_history;
+    /* Why one of them is there but gave no answer, for a person; or empty. */
     struct error trouble;
 };
 
