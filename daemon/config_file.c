@@ -82,6 +82,7 @@ static const struct config_key keys[] = {
      .max = 1000000},
     {"user_min_interval", read_duration, AT(quotas.min_interval_ns), "10ms",
      .min = FAST_INTERVAL_MIN_NS, .max = INTERVAL_MAX_NS},
+    {"user_max_log_reading", read_size, AT(quotas.log_reading), "16G", .max = SIZE_LIMIT},
     {"user_max_log_size", read_size, AT(quotas.log_bytes), "16M", .max = SIZE_LIMIT},
     {"user_max_stack_rate", read_count, AT(quotas.stack_rate), "1000", .max = STACK_RATE_MAX},
     {"user_max_stack_memory", read_size, AT(quotas.stack_memory), "32M", .max = SIZE_LIMIT},

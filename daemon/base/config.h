@@ -31,7 +31,8 @@ struct quotas {
     uint64_t connections;
     uint64_t request_rate; /* a second */
     uint64_t min_interval_ns;
-    uint64_t log_bytes; /* a day */
+    uint64_t log_bytes;   /* a day */
+    uint64_t log_reading; /* bytes an hour */
     uint64_t stack_rate;
     uint64_t stack_memory;
     uint64_t region_memory;
