@@ -58,6 +58,10 @@ static const struct config_key keys[] = {
     {"log_keep_age", read_duration, AT(log.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
     {"subscriber_queue", read_size, AT(subscriber_queue), "256K", .min = 4 * KIB, .max = KIB << 20},
 
+    {"archive_dir", read_shared_path, AT(archive_dir), "", .max = 3000},
+    {"archive_keep_age", read_lifetime, AT(archive_keep_age_ns), "400d", .min = NS_PER_S,
+     .max = AGE_LIMIT},
+
     {"metrics", read_bool, AT(metrics.on), .preset = "no"},
     {"metrics_listen", read_address, AT(metrics.listen), .preset = "127.0.0.1:14723"},
     {"metrics_timeout", read_duration, AT(metrics.timeout_ns), "30s", .min = 100 * NS_PER_MS,
@@ -270,7 +274,8 @@ void config_free(struct config *config)
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         free(config->places[i].path);
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-        if (keys[i].read == read_path || keys[i].read == read_text || keys[i].read == read_patterns)
+        if (keys[i].read == read_path || keys[i].read == read_shared_path ||
+            keys[i].read == read_text || keys[i].read == read_patterns)
             free(*(void **)field_of(config, &keys[i]));
     group_lookup_free(config->admin_lookup);
     json_decref(config->unmet);

@@ -71,6 +71,15 @@ int read_duration(const struct config_key *key, const char *text, void *field, s
                        "a time with its unit, such as 100ms, 2.5s, 5m, 12h or 30d", error);
 }
 
+int read_lifetime(const struct config_key *key, const char *text, void *field, struct error *error)
+{
+    *(uint64_t *)field = 0;
+    return strcasecmp(text, "forever") == 0
+               ? 0
+               : read_number(key, text, field, parse_duration, label_interval,
+                             "a time with its unit, such as 90d, nor 'forever'", error);
+}
+
 int read_choice(const struct config_key *key, const char *text, void *field, struct error *error)
 {
     int index = find_word(key->words, text);
@@ -114,6 +123,17 @@ int read_path(const struct config_key *key, const char *text, void *field, struc
         return error_set(error, ERROR_PARAMS, "the path must be 1 to %u bytes long",
                          (unsigned)key->max);
     return read_text(key, buffer_text(&path), field, error);
+}
+
+int read_shared_path(const struct config_key *key, const char *text, void *field,
+                     struct error *error)
+{
+    if ((*text && *text != '/') || strlen(text) > key->max || strstr(text, "%H"))
+        return error_set(error, ERROR_PARAMS,
+                         "the path must be absolute, of at most %u bytes, and without %%H, since "
+                         "all nodes share it",
+                         (unsigned)key->max);
+    return read_text(key, text, field, error);
 }
 
 int read_budget(UNUSED const struct config_key *key, const char *text, void *field,

@@ -111,6 +111,8 @@ struct config {
     struct log_limits log;
     uint64_t subscriber_queue;
     struct metrics_options metrics;
+    char *archive_dir;            /* empty for none */
+    uint64_t archive_keep_age_ns; /* 0 for ever */
 
     char *admin_group_name;
     struct group_lookup *admin_lookup; /* if that is no number */
