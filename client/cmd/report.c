@@ -65,7 +65,7 @@ static int read_socket(struct work *work, struct error *error)
     const struct log_record *record;
     while (r == 0 && (r = log_reader_next(reader, &record, error)) > 0)
         r = runs_take(&work->runs, record, 0, error);
-    work->origin.socket = true;
+    work->origin.asked = true;
     return r;
 }
 
@@ -297,7 +297,7 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
     CLEANUP(timeline_free_indirect)
     struct timeline *timeline =
         timeline_new(&work->runs, nodes, report, json_get_string(work->args->params, "event"));
-    if (!work->origin.socket) {
+    if (!work->origin.asked) {
         const struct appearance *all = (struct appearance *)work->runs.appearances.data;
         for (size_t i = 0; i < work->inputs.n; i++)
             work->inputs.items[i].skipped = true;
@@ -310,9 +310,9 @@ static int draw_page(struct work *work, const struct nodes *nodes, const json_t 
     timeline_finish(timeline);
     if (!timeline->has_samples)
         say("%s, so the page has no time series; it says how to get them",
-            work->origin.socket ? "the socket gives a job's summary and not its samples"
+            work->origin.asked ? "the socket gives a job's summary and not its samples"
                                 : "the logs hold at most one sample");
-    page_draw(report, timeline, work->origin.socket, out);
+    page_draw(report, timeline, work->origin.asked, out);
     return 0;
 }
 

@@ -12,6 +12,7 @@ hpcctl_SOURCES += \
 	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
 	client/report/gpus.c client/report/gpus.h \
+	client/report/hostlist.c client/report/hostlist.h \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
@@ -22,6 +23,7 @@ hpcctl_SOURCES += \
 	client/report/node_figures.c client/report/node_figures.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/notes.c \
+	client/report/origin.c client/report/origin.h \
 	client/report/page.c client/report/page.h \
 	client/report/parts.c \
 	client/report/profile.c client/report/profile.h \

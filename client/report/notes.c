@@ -5,6 +5,7 @@
 
 #include "client/render/render.h"
 #include "client/report/figures.h"
+#include "client/report/hostlist.h"
 #include "client/report/report.h"
 #include "util/clock.h"
 
@@ -12,6 +13,8 @@
 #define KINDS_MAX 24
 /* Of the programs that were lost. */
 #define NAMES_MAX 64
+/* Of the nodes that have not reported. */
+#define ABSENT_NAMED 8
 
 struct notes {
     const struct nodes *nodes;
@@ -249,30 +252,68 @@ static void note_unavailable(struct notes *notes, const json_t *report)
         note(notes, "Not counted: %s (%s).", json_string_value(item), why);
 }
 
+/* Null unless the job's list of nodes accounts for exactly those that are there. */
+static json_t *name_absent_nodes(const struct nodes *nodes, const json_t *report)
+{
+    const char *list = json_get_string(report, "nodelist")
+                           ?: json_get_string(json_object_get(report, "labels"), "nodelist");
+    json_auto_t *all = hostlist_expand(list), *present = json_object(), *absent = json_array();
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
+        AUTO_FREE char *brief = strndup(node->host, strcspn(node->host, "."));
+        json_object_set(present, node->host, json_true());
+        json_object_set(present, brief, json_true());
+    }
+    size_t i;
+    json_t *name;
+    json_array_foreach(all, i, name)
+        if (!json_object_get(present, json_string_value(name)))
+            json_array_append(absent, name);
+    return json_array_size(absent) == nodes->expected - nodes->n ? TAKE(absent) : json_null();
+}
+
+static void note_nodes(struct notes *notes, json_t *report, const struct origin *origin)
+{
+    const struct nodes *nodes = notes->nodes;
+    json_t *absent = nodes_are_missing(nodes) ? name_absent_nodes(nodes, report)
+                     : nodes->expected > 0    ? json_array()
+                                              : json_null();
+    json_object_set_new(report, "nodes_missing", absent);
+    AUTO_BUFFER struct buffer names = {0};
+    size_t n = json_array_size(absent);
+    for (size_t i = 0; i < MIN(n, ABSENT_NAMED); i++)
+        buffer_printf(&names, "%s%s",
+                      i > 0 ? ", " : " Missing: ", json_string_value(json_array_get(absent, i)));
+    if (n > ABSENT_NAMED)
+        buffer_printf(&names, " and %s more", label_exact(n - ABSENT_NAMED).text);
+    buffer_add_text(&names, n > 0 ? "." : "");
+    struct label some = label_printf("%.15s of %.25s", label_exact(nodes->n).text,
+                                     label_many(nodes->expected, "node").text);
+    if (nodes_are_missing(nodes) && origin->whole_job)
+        note(notes, "%s %s reported.%s", some.text, nodes->n == 1 ? "has" : "have",
+             buffer_text(&names));
+    else if (nodes_are_missing(nodes))
+        note(notes, "The data are of %s.%s%s", some.text,
+             origin->asked ? "" : " The others' logs are missing, or no hook ran there.",
+             buffer_text(&names));
+    if (origin->asked && !origin->whole_job && nodes->expected != 1)
+        note(notes, "This is one node's part; a job's other nodes keep their own.");
+}
+
 void notes_add(json_t *report, const struct nodes *nodes, const struct origin *origin)
 {
     json_auto_t *list = json_array(), *missing = describe_missing(nodes);
     struct notes notes = {.nodes = nodes,
                           .list = list,
                           .missing = missing,
-                          .complete = origin->failed_logs == 0 && !nodes->catalog->table.full &&
-                                      !nodes_are_missing(nodes)};
-    if (nodes_are_missing(nodes))
-        note(&notes, "The data are of %s of %s.%s", label_exact(nodes->n).text,
-             label_many(nodes->expected, "node").text,
-             origin->socket ? "" : " The others' logs are missing, or no hook ran there.");
-    if (origin->socket && nodes->expected != 1)
-        note(&notes, "This is one node's part; a job's other nodes keep their own.");
+                          .complete = origin->failed_logs + origin->n_passed_over == 0 &&
+                                      !nodes->catalog->table.full && !nodes_are_missing(nodes)};
+    note_nodes(&notes, report, origin);
     const char *leader = json_get_string(json_object_get(report, "labels"), "het_leader");
     if (leader)
         note(&notes,
              "This is one component of the heterogeneous job %s. Each has its own id and report.",
              leader);
-    if (origin->failed_logs > 0)
-        note(&notes, "%s could not be read to the end.",
-             label_many(origin->failed_logs, "log").text);
-    if (origin->bad_lines > 0)
-        note(&notes, "Skipped %s in the logs.", label_many(origin->bad_lines, "damaged line").text);
+    origin_describe(origin, report, list);
     if (nodes->catalog->table.full)
         note(&notes,
              "The logs name over %d events, and the rest are left out; choose with --job "

@@ -3,15 +3,7 @@
 #pragma once
 
 #include "client/report/findings.h"
-
-/* Where the streams came from. */
-struct origin {
-    bool socket;
-    size_t failed_logs;
-    uint64_t bad_lines;
-    /* The `facts` of client/slurm/slurm.h, or NULL. A report uses only those of its own run. */
-    const json_t *scheduler;
-};
+#include "client/report/origin.h"
 
 json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
                     const struct origin *origin);
