@@ -13,6 +13,7 @@ static int read_chunk(struct lines *lines, struct buffer *into)
     if (n < 0)
         return negative_errno();
     into->size += (size_t)n;
+    lines->position += (size_t)n;
     return n > 0;
 }
 
@@ -22,6 +23,8 @@ static int unpack_chunk(struct lines *lines)
     for (;;) {
         step->out = buffer_reserve(&lines->text, CHUNK);
         step->out_size = CHUNK;
+        if (!step->mid_frame)
+            lines->frame = lines->position - step->in_size;
         int r = step->out ? unpacker_run(lines->unpacker, step) : -ENOMEM;
         lines->fault = step->fault;
         if (r < 0)
@@ -85,7 +88,11 @@ int lines_next(struct lines *lines, struct line_view *line)
             line->text = text->data + lines->start;
             line->size = (size_t)(end - line->text);
             line->too_long |= line->size > LINE_SIZE_MAX;
+            line->offset = lines->offset;
             lines->searched = lines->start += line->size + 1;
+            lines->offset =
+                lines->unpacker ? lines->frame : lines->position - (text->size - lines->start);
+            lines->bytes += line->size + 1;
             return 1;
         }
         line->too_long |= text->size - lines->start > LINE_SIZE_MAX;
@@ -98,6 +105,20 @@ int lines_next(struct lines *lines, struct line_view *line)
         lines->ended = r <= 0;
         lines->failure = MIN(r, 0);
     }
+}
+
+int lines_seek(struct lines *lines, uint64_t offset)
+{
+    lines_free(lines);
+    *lines = (struct lines){
+        .fd = lines->fd,
+        .before_read = lines->before_read,
+        .context = lines->context,
+        .bytes = lines->bytes,
+        .offset = offset,
+        .position = offset,
+    };
+    return lseek(lines->fd, (off_t)offset, SEEK_SET) < 0 ? negative_errno() : 0;
 }
 
 void lines_free(struct lines *lines)

@@ -210,7 +210,8 @@ json_t *sums_describe(const struct sums *sums, const struct event_table *table,
 
 bool gap_is_short(const char *reason, bool has_counts)
 {
-    static const char *const whole[] = {"slow-reader", "slow-disk", "late", "throttled", "offline"};
+    static const char *const whole[] = {"slow-reader", "slow-disk", "late",
+                                        "throttled",   "offline",   "unlogged"};
     for (size_t i = 0; i < ARRAY_SIZE(whole); i++)
         if (streq(reason, whole[i]))
             return false;
@@ -229,6 +230,8 @@ static int put(json_t **object, const char *reason, json_t *value)
 
 int gaps_take(struct gaps *gaps, const struct log_record *gap)
 {
+    if (record_is_unfinished(gap))
+        return 0;
     json_auto_t *value = span_json(record_member(gap, SPAN("reason")));
     const char *reason = json_string_value(value) ?: "no reason given";
     bool has_counts = false;

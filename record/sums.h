@@ -72,6 +72,12 @@ bool record_starts_tick(const struct log_record *record, uint64_t tick_us);
 /* Whether it is a gap in which a job had no cgroup. */
 bool record_waits(const struct log_record *record);
 
+/* Whether it is the gap from a running job's last tick until now, in which nothing was missed. */
+static inline bool record_is_unfinished(const struct log_record *record)
+{
+    return span_equal(record->reason, SPAN("running"));
+}
+
 static inline double sum_coverage(const struct sum *sum)
 {
     return sum->span_ns > 0 ? 1 - sum->missed_ns / sum->span_ns : 1;

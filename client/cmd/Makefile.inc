@@ -8,6 +8,7 @@ hpcctl_SOURCES += \
 	client/cmd/follow.c client/cmd/follow.h \
 	client/cmd/forward.c client/cmd/forward.h \
 	client/cmd/job.c \
+	client/cmd/job_records.c \
 	client/cmd/list.c \
 	client/cmd/main.c \
 	client/cmd/pause.c \

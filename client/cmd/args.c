@@ -186,6 +186,8 @@ static const struct flag flags[] = {
      "its memory on this node, as in 16G"},
     {"gpus", 0, "LIST", TAKES_JOB, read_text, "allocated_gpus",
      "its GPUs on this node, by index or UUID"},
+    {"run", 0, "N", TAKES_RUN, read_positive, "run",
+     "the run of that number; the default is the last"},
     {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
     {"job", 'j', "ID", TAKES_PAUSE, read_text, "job", "only the CPUs that this job has to itself"},
     {"explain", 0, NULL, TAKES_EXPLAIN, read_explain, NULL,

@@ -19,6 +19,7 @@ enum {
     TAKES_COMMAND = 1 << 8,
     TAKES_STREAM = 1 << 9, /* in place of TAKES_OUTPUT: it has more formats */
     TAKES_TOP = 1 << 10,
+    TAKES_RUN = 1 << 11,
     TAKES_FILTER = 1 << 12,
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,

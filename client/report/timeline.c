@@ -205,7 +205,8 @@ static void mark_gap(struct timeline *timeline, const struct log_record *record)
     struct reach reach =
         reach_of(timeline, record->time_us, record->dt_ns == LOG_ABSENT ? 0 : record->dt_ns,
                  TIMELINE_COLUMNS);
-    if (reach.end == 0 || span_equal(record_member(record, SPAN("stacks")), SPAN("true")))
+    if (reach.end == 0 || record_is_unfinished(record) ||
+        span_equal(record_member(record, SPAN("stacks")), SPAN("true")))
         return;
     json_auto_t *name =
         span_json(record_member(record, record->type == LOG_GAP ? SPAN("reason") : SPAN("type")));

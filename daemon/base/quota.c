@@ -9,6 +9,9 @@
 #define SHARED_REGION_MEMORY ((uint64_t)512 << 20)
 #define SHARED_CONNECTIONS 4096 /* each can hold a subscriber's queue */
 #define SHARED_JOB_CGROUPS 1024
+#define SHARED_LOG_READERS 128
+#define USER_LOG_READERS_MAX 4
+#define NS_PER_HOUR (3600 * NS_PER_S)
 #define REQUEST_BURST_S 10 /* a job's ranks all start at once */
 #define USER_PROGRAMS_MAX 2048
 #define PROGRAM_DESCRIPTORS 2
@@ -23,6 +26,7 @@ static bool is_settled(const struct quota *quota, uint64_t now_ns)
 {
     return quota->connections == 0 && quota->watches == 0 && quota->programs == 0 &&
            quota->job_cgroups == 0 && quota->requests_paid_ns <= now_ns &&
+           quota->log_readers == 0 && quota->reading_paid_ns <= now_ns &&
            (quota->log_bytes == 0 || now_ns - quota->log_since_ns >= NS_PER_DAY);
 }
 
@@ -271,6 +275,47 @@ void quota_table_restore_log_use(struct quota_table *table, const json_t *line)
     quota->log_bytes = json_get_u64(line, "bytes");
     /* After a reboot this wraps round, and so do the sums and differences that it is used in. */
     quota->log_since_ns = monotonic_ns() - age_us * NS_PER_US;
+}
+
+int quota_add_log_reader(struct quota *quota, struct error *error)
+{
+    if (!quota)
+        return 0;
+    struct quota_table *table = quota->quota_table;
+    uint64_t wait_ns = excess(quota->reading_paid_ns, monotonic_ns() + NS_PER_HOUR);
+    if (table->quotas.log_reading == 0)
+        return error_set(error, ERROR_QUOTA,
+                         "only admins get the records of jobs here; 'hpcctl job show' gives the "
+                         "summary, or ask for a user_max_log_reading above 0");
+    if (wait_ns > 0)
+        return error_set(error, ERROR_QUOTA,
+                         "hpcd reads %s of its log an hour for you, and has read more; try again "
+                         "in %s, or ask for a higher user_max_log_reading",
+                         label_size(table->quotas.log_reading).text, label_duration(wait_ns).text);
+    if (quota->log_readers >= USER_LOG_READERS_MAX)
+        return error_set(error, ERROR_QUOTA,
+                         "you may ask for the records of %d jobs at a time; read those first",
+                         USER_LOG_READERS_MAX);
+    if (table->log_readers >= SHARED_LOG_READERS)
+        return error_set(error, ERROR_QUOTA,
+                         "ordinary users together may ask for the records of %d jobs at a time; "
+                         "try again later",
+                         SHARED_LOG_READERS);
+    quota->log_readers++;
+    table->log_readers++;
+    return 0;
+}
+
+void quota_remove_log_reader(struct quota *quota, uint64_t bytes)
+{
+    if (!quota)
+        return;
+    struct quota_table *table = quota->quota_table;
+    double hours = (double)bytes / (double)MAX(table->quotas.log_reading, 1);
+    quota->reading_paid_ns =
+        MAX(quota->reading_paid_ns, monotonic_ns()) + (uint64_t)(MIN(hours, 24) * NS_PER_HOUR);
+    quota->log_readers--;
+    table->log_readers--;
 }
 
 int quota_table_check_job_cgroup(struct quota_table *table, uid_t uid, struct error *error)

@@ -31,7 +31,9 @@ struct quota {
     uint64_t log_bytes;
     uint64_t log_since_ns; /* when the day began that log_bytes belongs to */
     bool log_unsaved;
-    uint64_t rested_ns; /* when its ticks so far will have been paid for */
+    uint64_t log_readers;
+    uint64_t reading_paid_ns; /* like requests_paid_ns, for what those have read */
+    uint64_t rested_ns;       /* when its ticks so far will have been paid for */
     unsigned tick_threads;
 };
 
@@ -42,6 +44,7 @@ struct quota_table {
     uint64_t memory[MEMORY_KINDS]; /* of all users together */
     uint64_t connections;
     uint64_t job_cgroups;
+    uint64_t log_readers;
     bool log_unsaved; /* of any quota */
     struct map by_uid;
     size_t n_kept; /* when the settled ones were last forgotten */
@@ -74,6 +77,11 @@ bool quota_charge_log(struct quota *quota, uint64_t bytes, uint64_t now_ns);
 /* Lines of the state: each user's use of the log, or only what has changed since the last time. */
 void quota_table_save_log_use(struct quota_table *table, bool everything, struct buffer *out);
 void quota_table_restore_log_use(struct quota_table *table, const json_t *line);
+
+/* A thread that reads the log for the user. One that has begun is not stopped, and is charged for
+ * at its end. */
+int quota_add_log_reader(struct quota *quota, struct error *error);
+void quota_remove_log_reader(struct quota *quota, uint64_t bytes);
 
 /* Cgroups of theirs that discovery has made jobs of. The first says whether one more is allowed. */
 int quota_table_check_job_cgroup(struct quota_table *table, uid_t uid, struct error *error);

@@ -137,8 +137,12 @@ static void refresh(struct job_cgroup *cgroup, bool bind)
         note_cpus(job);
     /* Whoever makes a cgroup for a user hands it over a moment later. */
     if (!job->hooked && job->owner == NO_OWNER && job->n_cgroups == 1 &&
-        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cpu_ns))
+        job_may_keep_cgroup(NO_OWNER, false, 0, cgroup_owner(cgroup->scope), cpu_ns)) {
         job->owner = cgroup_owner(cgroup->scope);
+        /* The log must tell whose the samples are, in case a hook names another owner. */
+        if (job->owner != NO_OWNER && job->watch->log)
+            feed_restate(job->watch->log);
+    }
     if (!changed && !bind)
         return;
     bool idle = cpu_ns == cpu_before;

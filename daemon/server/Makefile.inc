@@ -10,6 +10,7 @@ libdaemon_a_SOURCES += \
 	daemon/server/method_job_counts.c \
 	daemon/server/method_job_processes.c \
 	daemon/server/method_job_query.c \
+	daemon/server/method_job_records.c \
 	daemon/server/method_pause.c \
 	daemon/server/method_regions.c \
 	daemon/server/method_status.c \
@@ -18,5 +19,6 @@ libdaemon_a_SOURCES += \
 	daemon/server/methods.c daemon/server/methods.h \
 	daemon/server/params.c daemon/server/params.h \
 	daemon/server/policy.c daemon/server/policy.h \
+	daemon/server/relay.c daemon/server/relay.h \
 	daemon/server/rights.c daemon/server/rights.h \
 	daemon/server/start_stacks.c daemon/server/start_stacks.h

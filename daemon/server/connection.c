@@ -4,6 +4,7 @@
 
 #include "daemon/base/priority.h"
 #include "daemon/server/methods.h"
+#include "daemon/server/relay.h"
 #include "record/limits.h"
 
 #define TRIM_SIZE ((size_t)4 << 20)
@@ -31,6 +32,8 @@ static void trim_heap(struct listener *listener, size_t freed)
 void connection_free(struct connection *connection)
 {
     struct daemon *daemon = connection->listener->daemon;
+    if (connection->request && connection->request->relay)
+        relay_abandon(connection->request->relay);
     if (connection->request)
         connection->request->connection = NULL;
     drop_feeds(connection);
@@ -61,6 +64,8 @@ static void on_flushed(struct subscriber *subscriber)
     connection->queue_peak = MAX(connection->queue_peak, subscriber->output.capacity);
     if (subscriber->broken)
         drop_feeds(connection);
+    if (connection->request && connection->request->relay)
+        relay_resume(connection->request->relay);
     bool has_input = !connection->reader.ended || connection->more_lines;
     bool awaited = fd_transfer_settle(connection);
     if (!has_input && !awaited && !connection->request && subscriber->output.size == 0 &&
@@ -84,8 +89,8 @@ static void serve(struct connection *connection, int status, const char *line, s
     struct error error;
     struct request *request = malloc(sizeof(*request));
     struct daemon *daemon = connection->listener->daemon;
-    *request =
-        (struct request){daemon, connection, peer_user(&connection->peer, daemon->config), {0}};
+    *request = (struct request){
+        daemon, connection, peer_user(&connection->peer, daemon->config), {0}, NULL};
     /* Somebody who connected as an admin and is one no longer. */
     if (!request->user.admin && !connection->quota)
         status = quota_table_add_connection(&daemon->quota_table, request->user.uid,

@@ -41,6 +41,7 @@ struct request {
     struct connection *connection; /* NULL only once the daemon is stopping */
     struct user user;
     struct rpc_request rpc;
+    struct relay *relay; /* of the records that come before its reply, or NULL */
 };
 
 /* Takes the result. NULL, as json_pack() gives for text that is not UTF-8, becomes an error. */

@@ -21,6 +21,14 @@ static const struct param job_counts[] = {{"after", PARAM_STRING, false}, {0}};
 static const struct param job_history[] = {
     {"job", PARAM_STRING, false}, {"limit", PARAM_COUNT, false}, {"skip", PARAM_COUNT, false}, {0}};
 
+static const struct param job_records[] = {
+    {"job", PARAM_STRING, true},
+    {"run", PARAM_COUNT, false},
+    {"watch", PARAM_STRING, false},
+    {"watches", PARAM_BOOL, false},
+    {0},
+};
+
 static const struct param job_start[] = {
     {"job", PARAM_STRING, true},
     {"cgroup", PARAM_STRING, false},
@@ -101,6 +109,7 @@ static const struct method {
     {"pause.stop", method_pause_stop, none, FOR_ANYONE},
     {"job.counts", method_job_counts, job_counts, FOR_JOB_WATCHERS},
     {"job.processes", method_job_processes, by_job, FOR_JOB_WATCHERS},
+    {"job.records", method_job_records, job_records, FOR_JOB_WATCHERS},
     {"regions.register", method_regions_register, none, FOR_ANYONE},
     {"counters.open", method_counters_open, counters_open, FOR_ANYONE},
 };

@@ -12,7 +12,10 @@
 #define DIRECTORY_MODE 0750
 #define FILE_MODE 0640
 #define TIME_FORMAT "%Y%m%dT%H%M%S"
-#define ROTATED_PATTERN "hpcd-[0-9]???????T??????.??????Z.jsonl"
+#define SUFFIX ".jsonl"
+#define INDEX_SUFFIX ".index"
+#define ROTATED_STEM "hpcd-[0-9]???????T??????.??????Z"
+#define ROTATED_PATTERN ROTATED_STEM SUFFIX
 
 int logdir_open(struct logdir *dir, const char *path, struct error *error)
 {
@@ -145,7 +148,7 @@ char *logdir_last_plain(const struct logdir *dir, const char *before)
     return name;
 }
 
-static uint64_t time_of(const char *name)
+uint64_t logdir_time_of(const char *name)
 {
     struct tm utc = {0};
     const char *rest = strptime(name, "hpcd-" TIME_FORMAT ".", &utc);
@@ -164,7 +167,7 @@ int logdir_rotate(struct logdir *dir)
         return negative_errno();
     uint64_t newest_us = 0;
     for (; n-- > 0; free(entries[n]))
-        newest_us = newest_us ?: time_of(entries[n]->d_name);
+        newest_us = newest_us ?: logdir_time_of(entries[n]->d_name);
 
     /* Restarts, retention and readers all go by the order of the names, whatever the clock does. */
     char path[PATH_MAX];
@@ -192,6 +195,58 @@ void logdir_list_recent(const char *directory, uint64_t since_ns, int earlier, s
     for (int i = 0; i < n; free(entries[i++]))
         if (i >= first - earlier && i >= n - LOG_RECENT_MAX)
             buffer_printf(paths, "%s/%s%c", directory, entries[i]->d_name, '\0');
+}
+
+static int stem_size(const char *name, const char *suffix)
+{
+    return (int)(strstr(name, suffix) - name);
+}
+
+int logdir_list_after(int directory, const char *after, struct buffer *names)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int n = scandirat(directory, ".", &entries, is_rotated, alphasort);
+    if (n < 0)
+        return negative_errno();
+    for (int i = 0; i < n; i++) {
+        char *name = entries[i]->d_name;
+        name[stem_size(name, SUFFIX) + strlen(SUFFIX)] = '\0';
+        if (strcmp(name, after) > 0) {
+            buffer_add(names, name, strlen(name) + 1);
+            after = name;
+        }
+    }
+    while (n-- > 0)
+        free(entries[n]);
+    return 0;
+}
+
+char *logdir_index_name(const char *name)
+{
+    struct buffer index = {0};
+    buffer_printf(&index, ".%.*s" INDEX_SUFFIX, stem_size(name, SUFFIX), name);
+    return (char *)buffer_text(&index);
+}
+
+static int is_index(const struct dirent *entry)
+{
+    return fnmatch("." ROTATED_STEM INDEX_SUFFIX, entry->d_name, 0) == 0;
+}
+
+/* Of the files that have gone, whoever deleted them. */
+static void prune_indexes(int directory)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    for (int n = scandirat(directory, ".", &entries, is_index, NULL); n-- > 0; free(entries[n])) {
+        const char *index = entries[n]->d_name;
+        char name[NAME_MAX + 1];
+        int size = snprintf(name, sizeof(name), "%.*s" SUFFIX ZSTD_SUFFIX,
+                            stem_size(index + 1, INDEX_SUFFIX), index + 1);
+        bool packed = faccessat(directory, name, F_OK, 0) == 0;
+        name[(size_t)size - strlen(ZSTD_SUFFIX)] = '\0';
+        if (!packed && faccessat(directory, name, F_OK, 0) < 0)
+            unlinkat(directory, index, 0);
+    }
 }
 
 /* A step ahead of the wall clock makes no file older. One whose time the clock would not have
@@ -223,5 +278,6 @@ uint64_t logdir_prune(const struct logdir *dir, const struct log_limits *limits)
         else if (next == 0 || left < next)
             next = left;
     }
+    prune_indexes(fd);
     return next ? monotonic_ns() + next : 0;
 }

@@ -1,8 +1,9 @@
-/* The files in the log directory. Everything here blocks, and belongs to the writer's thread.
+/* The files in the log directory. Everything here blocks, and a `struct logdir` belongs to the
+ * writer's thread.
  *
  * Records go to hpcd.jsonl. Rotation renames it to hpcd-TIME.jsonl, with the time in UTC, so the
- * names sort by age and the current file sorts last. Compression adds .zst. Retention touches no
- * other name. */
+ * names sort by age and the current file sorts last. Compression adds .zst. A file's index is
+ * .hpcd-TIME.index. Retention touches no other name. */
 #pragma once
 
 #include <sys/types.h>
@@ -46,6 +47,12 @@ int logdir_rotate(struct logdir *dir);
  * written at or after a wall time, and of so many `earlier` ones; LOG_RECENT_MAX at most. */
 void logdir_list_recent(const char *directory, uint64_t since_ns, int earlier,
                         struct buffer *paths);
+/* Appends the names of the rotated files that sort after one, oldest first, each with its
+ * terminator and as it is before compression. */
+int logdir_list_after(int directory, const char *after, struct buffer *names);
+/* When a file was rotated, by its name, in microseconds. */
+uint64_t logdir_time_of(const char *name);
+char *logdir_index_name(const char *name);
 /* The name of the newest that is not compressed, and sorts before `before` if that is given. */
 char *logdir_last_plain(const struct logdir *dir, const char *before);
 /* Deletes rotated files that the limits no longer allow. Returns the monotonic time at which the

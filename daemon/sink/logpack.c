@@ -9,6 +9,8 @@
 
 #define UNFINISHED ".hpcd-compressing"
 #define SLICE ((size_t)128 << 10)
+/* Reading can begin at any frame. */
+#define FRAME_SLICES 8
 
 static void release(struct logpack *pack)
 {
@@ -28,6 +30,7 @@ static void release(struct logpack *pack)
 static int begin(struct logpack *pack, const struct logdir *dir)
 {
     pack->directory = pack->from = pack->to = -1;
+    pack->slices = 0;
     int r = packer_new(&pack->packer);
     if (r < 0)
         return r;
@@ -72,7 +75,8 @@ static int copy_slice(struct logpack *pack)
     if (size < 0)
         return negative_errno();
     buffer_clear(&pack->packed);
-    int r = packer_add(pack->packer, plain, (size_t)size, size == 0, &pack->packed)
+    bool ends_frame = ++pack->slices % FRAME_SLICES == 0 || size == 0;
+    int r = packer_add(pack->packer, plain, (size_t)size, ends_frame, &pack->packed)
                 ?: fd_write(pack->to, pack->packed.data, pack->packed.size, NULL);
     return r ?: size > 0 ? 1 : replace(pack);
 }

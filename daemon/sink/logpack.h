@@ -21,6 +21,7 @@ struct logpack {
     int directory;
     int from;
     int to;
+    size_t slices;
     struct buffer plain;
     struct buffer packed;
 };

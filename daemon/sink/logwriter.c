@@ -14,6 +14,7 @@
 #define STOP_TIMEOUT_NS (5 * NS_PER_S)
 #define WAIT_TIMEOUT_NS (2 * NS_PER_S)
 #define OVERDUE_MAX 3
+#define PEEK_SIZE ((size_t)128 << 10)
 #define KEPT_SIZE_MAX ((size_t)1 << 20)
 
 struct logwriter {
@@ -385,6 +386,25 @@ void logwriter_wait(struct logwriter *writer, uint64_t mark)
 bool logwriter_has_written(const struct logwriter *writer, uint64_t mark)
 {
     return writer->completed >= mark;
+}
+
+bool logwriter_peek(struct logwriter *writer, uint64_t *at, struct buffer *out)
+{
+    pthread_mutex_lock(&writer->lock);
+    *at = MAX(*at, writer->completed);
+    uint64_t queued_at = writer->submitted - writer->queued.size;
+    const struct buffer *data = *at < queued_at ? &writer->writing : &writer->queued;
+    size_t size = (*at < queued_at ? queued_at : writer->submitted) - *at;
+    if (size > 0) {
+        const char *start = data->data + data->size - size;
+        const char *end =
+            size > PEEK_SIZE ? memchr(start + PEEK_SIZE, '\n', size - PEEK_SIZE) : NULL;
+        size = end ? (size_t)(end + 1 - start) : size;
+        buffer_add(out, start, size);
+    }
+    pthread_mutex_unlock(&writer->lock);
+    *at += size;
+    return size > 0;
 }
 
 void logwriter_spill(struct logwriter *writer)

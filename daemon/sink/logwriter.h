@@ -32,6 +32,9 @@ size_t logwriter_backlog(const struct logwriter *writer);
 uint64_t logwriter_mark(const struct logwriter *writer);
 void logwriter_wait(struct logwriter *writer, uint64_t mark);
 bool logwriter_has_written(const struct logwriter *writer, uint64_t mark);
+/* On any thread: appends some whole lines that are not written yet, from the mark `at` on, and
+ * moves that past them. A line may have LOG_CUT before it. Returns whether there were any. */
+bool logwriter_peek(struct logwriter *writer, uint64_t *at, struct buffer *out);
 /* Sees that all that has been submitted will outlast the daemon, with no wait for the disk. */
 void logwriter_spill(struct logwriter *writer);
 /* The negative errno of the write that is being retried, or 0. */

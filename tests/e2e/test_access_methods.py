@@ -55,7 +55,7 @@ def test_no_method_shows_or_changes_what_is_anothers(rig, daemon):
         ("regions.register", {}, "denied"),
     ]
     by_job = {"watch.start": "job", "job.show": "job", "job.counts": "after", "pause.start": "job"}
-    by_job["job.processes"] = "job"
+    by_job |= {"job.processes": "job", "job.records": "job"}
     hidden = [
         (method, key, name, "no-such-job")
         for method, key in by_job.items()

@@ -46,7 +46,7 @@ static bool receive(struct client *client)
         json_auto_t *message = expect_json(line, size);
         if (streq(json_get_text(message, "method"), "record"))
             audit_record(client->streams, json_object_get(message, "params"));
-        else
+        else if (!streq(json_get_text(message, "method"), "progress"))
             take_reply(client, message);
     }
     return r > 0;

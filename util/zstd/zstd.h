@@ -11,7 +11,8 @@ struct packer;
 
 int packer_new(struct packer **result);
 void packer_free(struct packer *packer);
-/* Appends what is ready to `out`. With `last`, that is everything, and a checksum. */
+/* Appends what is ready to `out`. With `last`, that is everything, and a checksum; any more data
+ * then begins another frame. */
 int packer_add(struct packer *packer, const char *data, size_t size, bool last, struct buffer *out);
 
 struct unpacker;
