@@ -154,6 +154,18 @@ uint64_t proc_ticks_ns(uint64_t ticks)
     return ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
 }
 
+uint64_t proc_interrupted_ns(void)
+{
+    AUTO_FILE FILE *file = fopen("/proc/stat", "re");
+    char line[256] = "", *at = file && fgets(line, sizeof(line), file) ? line + 3 : line;
+    uint64_t ticks = 0;
+    for (int column = 1; column <= 8; column++) {
+        uint64_t value = strtoull(at, &at, 10);
+        ticks += column >= 6 ? value : 0;
+    }
+    return proc_ticks_ns(ticks);
+}
+
 struct sampled_time proc_sampled_time(pid_t pid)
 {
     /* The two low bits of a CPU clock's id choose user and system time (0), or user time (1). */

@@ -88,6 +88,9 @@ int proc_tree_usage(pid_t pid, const struct user *user, enum usage_bound bound, 
                     struct tree_usage *result);
 
 uint64_t proc_ticks_ns(uint64_t ticks);
+/* The time of all CPUs that has gone to interrupts or to a hypervisor. Counters give that to the
+ * task that was running, and the kernel's accounting may not. */
+uint64_t proc_interrupted_ns(void);
 /* In clock ticks since the boot; with the pid, it tells one process from all others. 0 if unknown.
  */
 uint64_t proc_start_time(pid_t pid);

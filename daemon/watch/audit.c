@@ -6,6 +6,7 @@
 #include "daemon/base/numbers.h"
 #include "daemon/base/proc.h"
 #include "daemon/watch/lost.h"
+#include "daemon/watch/measurements.h"
 #include "daemon/watch/tick_driver.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -42,6 +43,7 @@ struct tree_reading {
     size_t max_tasks;
     int result;
     struct tree_usage usage;
+    uint64_t interrupted_ns; /* read only for a base */
     uint64_t time_ns, cost_ns;
 };
 
@@ -60,6 +62,7 @@ struct audit {
     bool awaits_exec;
     struct figures base, most;
     uint64_t base_counted_ns;
+    uint64_t base_accounted_ns, base_interrupted_ns; /* not saved */
     uint64_t missed_ns;
     uint64_t earlier_ns; /* the part of that from before this base */
     uint64_t excess_ns;  /* the most that has been missed beyond the slack */
@@ -80,6 +83,8 @@ static void read_tree(const struct audit *audit, struct tree_reading *reading)
 {
     uint64_t before = thread_cpu_ns();
     struct tree_usage again;
+    if (reading->bound == USAGE_AT_MOST)
+        reading->interrupted_ns = proc_interrupted_ns();
     reading->time_ns = monotonic_ns();
     reading->result = proc_tree_usage(audit->pid, &audit->user, reading->bound, reading->max_tasks,
                                       &reading->usage);
@@ -192,6 +197,8 @@ static void set_base(struct audit *audit, const struct tree_reading *reading, ui
     };
     /* A watch that begins drops what has been counted before. */
     audit->base_counted_ns = audit->watch->stream.begun ? counted_ns : 0;
+    audit->base_accounted_ns = usage->cpu_ns;
+    audit->base_interrupted_ns = reading->interrupted_ns ?: audit->base_interrupted_ns;
     audit->earlier_ns = audit->missed_ns;
     audit->excess_ns = 0;
     audit->has_base = audit->own_base = true;
@@ -275,6 +282,20 @@ static void compare(struct audit *audit, const struct tree_usage *usage, uint64_
     before_sample(watch);
 }
 
+/* The other way round: what the counters have beyond the accounting was done by orphans. */
+static bool lacks_orphans(const struct audit *audit, const struct tree_reading *reading,
+                          uint64_t counted_ns)
+{
+    const struct tree_usage *usage = &reading->usage;
+    size_t cpus = cpuset_count(scheduler_online(audit->watch->watches->scheduler));
+    uint64_t unread_ns = accounting_delay_ns() + (monotonic_ns() - reading->time_ns);
+    uint64_t accounted_ns = excess(usage->cpu_ns, audit->base_accounted_ns) +
+                            MIN(usage->n_active, cpus) * unread_ns +
+                            proc_ticks_ns(2 * usage->n_reapers + 2);
+    uint64_t more_ns = excess(excess(counted_ns, audit->base_counted_ns), accounted_ns);
+    return more_ns > 0 && more_ns > excess(proc_interrupted_ns(), audit->base_interrupted_ns);
+}
+
 static void take_reading(struct audit *audit, const struct tree_reading *reading)
 {
     struct watch *watch = audit->watch;
@@ -297,6 +318,8 @@ static void take_reading(struct audit *audit, const struct tree_reading *reading
             set_base(audit, reading, counted_ns);
         else if (audit->has_base)
             compare(audit, usage, counted_ns);
+        if (audit->stopped && audit->own_base && lacks_orphans(audit, reading, counted_ns))
+            measurements_lack_processes(watch);
     }
     if (audit->missing || flaws_of(watch) & FLAW_NOT_PERMITTED)
         name_closed(audit, usage);

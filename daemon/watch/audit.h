@@ -6,7 +6,9 @@
  * and the accounting loses orphans. So the difference is a lower bound, and the largest is kept.
  *
  * Counters never see the middle of a context switch, nor the end of an exit. A difference that
- * those could explain is no reason to call a watch incomplete. */
+ * those could explain is no reason to call a watch incomplete.
+ *
+ * If the accounting has less at the end, the measurements that come from it are lower bounds. */
 #pragma once
 
 #include "daemon/watch/attachment.h"

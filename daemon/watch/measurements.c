@@ -394,6 +394,15 @@ static uint64_t group_of(size_t row, struct label *name)
     return rows;
 }
 
+void measurements_lack_processes(struct watch *watch)
+{
+    struct subject *subject = subject_of(watch);
+    for (size_t row = 0; row < table->n; row++)
+        if (skip_prefix(table->rows[row]->name, "io.") ||
+            skip_prefix(table->rows[row]->name, "cpu."))
+            mark_short(subject, ROW_BIT(row));
+}
+
 /* A group of which nothing is known is named once, in place of its measurements. */
 static void conclude(const struct watch *watch, struct buffer *out)
 {

@@ -20,6 +20,8 @@ void measurements_read_cgroup(struct watch *watch, struct scope *scope);
 void measurements_lose_cgroup(struct watch *watch, struct scope *scope, bool settled);
 /* Gives a look to the collectors that have `needs_tenancy`. */
 void measurements_note_tenancy(struct watch *watch);
+/* Some of a tree's processes were never read, so its sums are lower bounds. */
+void measurements_lack_processes(struct watch *watch);
 /* For state that was saved with no measurements: a reading of that cgroup, before it is added; or
  * with NULL, the total of those that had gone. */
 void measurements_import(struct watch *watch, const struct scope *scope, const char *name,

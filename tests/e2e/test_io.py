@@ -292,6 +292,21 @@ def test_an_orphan_is_followed_and_leaves_a_lower_bound(rig, daemon):
     assert WRITTEN in inexact(summary)
 
 
+def interrupted_ns():
+    return sum(map(int, Path("/proc/stat").read_text().split()[6:9])) * 10 * MS
+
+
+def test_an_orphan_that_no_look_finds_leaves_lower_bounds(rig):
+    spin = "import time\nwhile time.process_time() < 0.5: pass"
+    script = f'{DD}; ("$0" -c "$1" 3>&1 &) | cat'
+    before = interrupted_ns()
+    summary = run_summary(rig.private_ctl, "sh", "-c", script, sys.executable, spin)
+    hidden = interrupted_ns() - before > 400 * MS
+    assert summary["totals"]["task-clock"] >= 450 * MS
+    assert summary["measured"][WRITTEN] == 7007
+    assert WRITTEN in inexact(summary) or hidden
+
+
 def test_a_user_gets_no_io_of_a_set_uid_child_while_it_runs(rig, daemon):
     other = rig.setuid_workload(BOB, ALICE)
     workload = shell(rig, f"{other} gate; :", user=ALICE)
