@@ -105,9 +105,11 @@ include tests/Makefile.inc
 include tests/library/Makefile.inc
 include tests/fuzz/Makefile.inc
 include etc/prometheus/Makefile.inc
+include client/archive/Makefile.inc
 include client/cmd/Makefile.inc
 include client/doctor/Makefile.inc
 include client/filter/Makefile.inc
+include client/gather/Makefile.inc
 include client/lib/Makefile.inc
 include client/render/Makefile.inc
 include client/report/Makefile.inc

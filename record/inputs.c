@@ -105,6 +105,20 @@ int log_inputs_find(struct log_inputs *inputs, char *const *operands, size_t n, 
     return r;
 }
 
+int log_inputs_adopt(struct log_inputs *inputs, const char *name, int fd, struct error *error)
+{
+    AUTO_CLOSE int taken = fd;
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return error_errno(error, "cannot read %s", name);
+    int r = add(inputs, name, &status, error);
+    if (r == 0 && !(inputs->items[inputs->n - 1].copy = fdopen(fd, "r+")))
+        return error_memory(error);
+    if (r == 0)
+        fd_take(&taken);
+    return r;
+}
+
 /* The cursor is left at the start of the line, so that a message takes its place. */
 static int show_progress(void *context, UNUSED struct error *error)
 {

@@ -14,7 +14,7 @@ struct log_input {
     uint64_t size;
     bool regular;
     bool skipped; /* the caller may set it between readings */
-    FILE *copy;   /* of a pipe's records */
+    FILE *copy;   /* of a pipe's records; or the file itself, if it has no path */
 };
 
 /* All zeros to begin with, but for the first three. */
@@ -39,6 +39,8 @@ typedef int log_visitor(void *context, const struct log_record *record, size_t i
  * their names, which for the daemon's is oldest first. */
 int log_inputs_find(struct log_inputs *inputs, char *const *operands, size_t n,
                     struct error *error);
+/* Adds a file that has no path, and takes its descriptor. */
+int log_inputs_adopt(struct log_inputs *inputs, const char *name, int fd, struct error *error);
 int log_inputs_read(struct log_inputs *inputs, log_visitor *visit, void *context,
                     struct error *error);
 void log_inputs_free(struct log_inputs *inputs);

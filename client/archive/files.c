@@ -92,49 +92,78 @@ static int run(struct archive_files *files, int (*call)(struct archive_files *),
     return -ETIMEDOUT;
 }
 
-/* Opens the directory `name`, and those above it with `how`. */
-static int descend(struct archive_files *files, int how)
+/* Opens a directory below `top`, and those above it with `how`. */
+static int descend(int top, const char *path, int how)
 {
-    AUTO_FREE char *path = strdup(files->name);
-    char *rest = *path ? path : NULL;
-    int flags = O_DIRECTORY | O_CLOEXEC;
-    AUTO_CLOSE int fd = open(files->directory, flags | (rest ? how : O_RDONLY));
-    if (fd < 0 || fstat(fd, &files->status) < 0)
-        return negative_errno();
-    files->top_owner = files->status.st_uid;
-    while (rest) {
+    AUTO_FREE char *levels = strdup(*path ? path : ".");
+    AUTO_CLOSE int fd = -1;
+    for (char *rest = levels; rest;) {
         const char *level = strsep(&rest, "/");
         AUTO_CLOSE int above = fd;
-        fd = openat(above, level, flags | O_NOFOLLOW | (rest ? how : O_RDONLY));
+        fd = openat(above < 0 ? top : above, level,
+                    O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC | (rest ? how : O_RDONLY));
         if (fd < 0)
             return errno == ELOOP ? -ENOTDIR : negative_errno();
     }
     return fd_take(&fd);
 }
 
-static int list(struct archive_files *files)
+static int open_listed(struct archive_files *files, const char *path)
 {
     closedir_indirect(&files->listed);
     files->listed = NULL;
-    AUTO_CLOSE int fd = descend(files, O_PATH);
+    AUTO_CLOSE int top = open(files->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (top < 0 || fstat(top, &files->status) < 0)
+        return errno == ENOENT || errno == ENOTDIR ? -ENODEV : negative_errno();
+    files->top_owner = files->status.st_uid;
+    AUTO_CLOSE int fd = descend(top, path, O_PATH);
     /* NFS remembers for up to a minute that a name was absent, unless its directory is opened. */
-    if (fd == -ENOENT && (fd = descend(files, O_RDONLY)) == -EACCES)
-        return -ENOENT;
+    if (fd == -ENOENT) {
+        AUTO_CLOSE int opened = open(files->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        fd = descend(top, path, O_RDONLY);
+    }
     if (fd < 0)
         return fd;
     if (fstat(fd, &files->status) < 0 || !(files->listed = fdopendir(fd)))
         return negative_errno();
     fd_take(&fd);
+    return 0;
+}
+
+/* A directory that anybody may enter is no proof of the caller's rights, and may be a bait. */
+static bool holds(const struct archive_files *files, const char *owner, const char *path)
+{
+    struct stat status;
+    AUTO_CLOSE int home =
+        openat(dirfd(files->listed), owner, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int fd = home >= 0 ? descend(home, path, O_PATH) : -1;
+    return fd >= 0 && fstat(home, &status) == 0 &&
+           (!(status.st_mode & S_IXOTH) || geteuid() == 0 || geteuid() == files->top_owner);
+}
+
+static int list_if(struct archive_files *files, const char *path, const char *held)
+{
+    int r = open_listed(files, path);
     buffer_clear(&files->data);
-    for (size_t n = 0; n <= ARCHIVE_NAMES_MAX + 2; n++) {
+    for (size_t n = 0; r == 0 && n <= ARCHIVE_NAMES_MAX + 2; n++) {
         errno = 0;
         const struct dirent *entry = readdir(files->listed);
         if (!entry)
             return -errno;
-        if (*entry->d_name != '.')
+        if (*entry->d_name != '.' && (!held || holds(files, entry->d_name, held)))
             buffer_add(&files->data, entry->d_name, strlen(entry->d_name) + 1);
     }
-    return -E2BIG;
+    return r ?: -E2BIG;
+}
+
+static int list(struct archive_files *files)
+{
+    return list_if(files, files->name, NULL);
+}
+
+static int list_holders(struct archive_files *files)
+{
+    return list_if(files, "", files->name);
 }
 
 static int by_version(const void *left, const void *right)
@@ -142,11 +171,9 @@ static int by_version(const void *left, const void *right)
     return strverscmp(*(char *const *)left, *(char *const *)right);
 }
 
-int archive_files_list(struct archive_files *files, const char *path,
-                       struct archive_listing *listing)
+static int take_names(struct archive_files *files, int r, struct archive_listing *listing)
 {
     archive_listing_free(listing);
-    int r = run(files, list, path);
     if (r < 0)
         return r;
     struct buffer names = {0};
@@ -157,6 +184,18 @@ int archive_files_list(struct archive_files *files, const char *path,
     if (listing->n > 1)
         qsort(listing->names, listing->n, sizeof(char *), by_version);
     return 0;
+}
+
+int archive_files_list(struct archive_files *files, const char *path,
+                       struct archive_listing *listing)
+{
+    return take_names(files, run(files, list, path), listing);
+}
+
+int archive_files_holders(struct archive_files *files, const char *path,
+                          struct archive_listing *listing)
+{
+    return take_names(files, run(files, list_holders, path), listing);
 }
 
 void archive_listing_free(struct archive_listing *listing)

@@ -35,10 +35,13 @@ struct archive_listing {
 void archive_listing_free(struct archive_listing *listing);
 #define AUTO_ARCHIVE_LISTING CLEANUP(archive_listing_free)
 
-/* `path` is below the archive, or "" for its top. -ENOTDIR is for a link too, and -E2BIG for too
- * many names. */
+/* `path` is below the archive, or "" for its top. -ENOTDIR is for a link too, -E2BIG for too
+ * many names, and -ENODEV if the archive itself is not there. */
 int archive_files_list(struct archive_files *files, const char *path,
                        struct archive_listing *listing);
+/* Lists those at the top that have a directory `path` which the caller's rights let it read. */
+int archive_files_holders(struct archive_files *files, const char *path,
+                          struct archive_listing *listing);
 /* These two take a name in the directory that was listed last. */
 int archive_files_status(struct archive_files *files, const char *name, struct stat *status);
 /* Replaces the buffer's contents. -EINVAL if it is no plain file, and -EFBIG past `limit`. */

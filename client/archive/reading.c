@@ -217,6 +217,11 @@ int archive_fail(const struct archive_files *files, int r, struct error *error)
                      "the archive %s does not answer; try again once its file system is back, or "
                      "wait longer with --timeout",
                      directory);
+    else if (r == -ENODEV)
+        error_format(error, ERROR_FAILED,
+                     "there is no archive at %s; see that its file system is mounted, or name "
+                     "another with --archive",
+                     directory);
     else
         error_format(error, ERROR_FAILED, "cannot read the archive %s: %s", directory,
                      strerror(-r));

@@ -13,6 +13,8 @@ hpcctl_SOURCES += \
 	client/cmd/main.c \
 	client/cmd/pause.c \
 	client/cmd/report.c \
+	client/cmd/report_input.c client/cmd/report_input.h \
+	client/cmd/report_show.c client/cmd/report_show.h \
 	client/cmd/run.c \
 	client/cmd/run_cpus.c client/cmd/run_cpus.h \
 	client/cmd/run_memory.c client/cmd/run_memory.h \

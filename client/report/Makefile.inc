@@ -1,5 +1,6 @@
 hpcctl_SOURCES += \
 	client/report/address_space.c client/report/address_space.h \
+	client/report/array.c client/report/array.h \
 	client/report/catalog.c client/report/catalog.h \
 	client/report/charts.c client/report/charts.h \
 	client/report/check.c client/report/check.h \
@@ -16,7 +17,9 @@ hpcctl_SOURCES += \
 	client/report/html.c client/report/html.h \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
+	client/report/layout_array.c \
 	client/report/layout_resources.c \
+	client/report/listing.c client/report/listing.h \
 	client/report/measured.c client/report/measured.h \
 	client/report/measures.c client/report/measures.h \
 	client/report/memory.c client/report/memory.h \

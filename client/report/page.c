@@ -123,31 +123,20 @@ static void explain(struct page *page, const char *markup)
     buffer_printf(page->out, "<p>%s</p>\n", markup);
 }
 
-static void explain_no_samples(struct page *page, bool is_job, bool from_socket)
+static void explain_no_samples(struct page *page, bool is_job)
 {
-    explain(page,
-            from_socket
-                ? "There are no time series, heat map or flame graph here: hpcd keeps only a job's "
-                  "summary for its owner, and its samples go to a log that is for admins."
-                : "There are no time series or heat map here: the logs hold at most one sample.");
-    if (!is_job) {
-        explain(page, "Record with an interval: "
-                      "<code>hpcctl run -I 1s --per-cpu -f json -o FILE -- COMMAND</code>");
-        return;
-    }
-    explain(page, "An admin can make the whole page from the log: "
-                  "<code>hpcctl report --job ID --html FILE " DEFAULT_LOG_DIR "</code>");
-    explain(page, "Or record the job yourself while it runs, and report on that file: "
-                  "<code>hpcctl watch --job ID --per-cpu -I 10s -f json -o FILE</code>. Afterwards "
-                  "<code>hpcctl job show ID -f json &gt;&gt; FILE</code> adds its summary.");
+    explain(page, "There are no time series or heat map here: the data hold at most one sample.");
+    explain(page, is_job ? "The job may have been too brief, or its samples may have left the log. "
+                           "The other nodes of a running job give theirs once it has ended."
+                         : "Record with an interval: "
+                           "<code>hpcctl run -I 1s --per-cpu -f json -o FILE -- COMMAND</code>");
 }
 
-static void draw_timeline(struct page *page, const struct timeline *timeline, bool is_job,
-                          bool from_socket)
+static void draw_timeline(struct page *page, const struct timeline *timeline, bool is_job)
 {
     open_section(page, "Over time", true);
     if (!timeline->has_samples) {
-        explain_no_samples(page, is_job, from_socket);
+        explain_no_samples(page, is_job);
         return;
     }
     charts_draw_curves(timeline, page->out);
@@ -201,15 +190,14 @@ void page_close(struct layout *layout)
     free(CONTAINER_OF(layout, struct page, layout));
 }
 
-void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
-               struct buffer *out)
+void page_draw(const json_t *report, struct timeline *timeline, struct buffer *out)
 {
     struct layout *layout = page_open(out);
     struct page *page = CONTAINER_OF(layout, struct page, layout);
     layout_heading(layout, report);
     layout_findings(layout, report);
     layout_usage(layout, report);
-    draw_timeline(page, timeline, json_get_string(report, "job"), from_socket);
+    draw_timeline(page, timeline, json_get_string(report, "job"));
     draw_stacks(page, &timeline->flame);
     layout_measures(layout, report);
     layout_notes(layout, report);

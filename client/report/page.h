@@ -11,6 +11,4 @@ extern const char *const page_style[];
 struct layout *page_open(struct buffer *out);
 void page_close(struct layout *layout);
 
-/* `from_socket` says why there may be no samples. */
-void page_draw(const json_t *report, struct timeline *timeline, bool from_socket,
-               struct buffer *out);
+void page_draw(const json_t *report, struct timeline *timeline, struct buffer *out);

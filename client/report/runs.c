@@ -231,9 +231,11 @@ void runs_settle(struct runs *runs)
     uint64_t reach_us = 0;
     for (size_t i = 0; i < kept; i++) {
         const struct stream_totals *stream = streams[i];
-        if (runs->cluster &&
-            !streq(json_string_value(stream->identity[IDENTITY_CLUSTER]) ?: "", runs->cluster))
+        const char *cluster = json_string_value(stream->identity[IDENTITY_CLUSTER]);
+        if (runs->cluster && (cluster ? !streq(cluster, runs->cluster) : !runs->unlabelled_too)) {
+            runs->other_cluster = cluster ?: runs->other_cluster;
             continue;
+        }
         bool same = run && have_one_target(stream, *run->streams) &&
                     compare_identities(stream, *run->streams, IDENTITY_OWNER) == 0 &&
                     compare_identities(stream, *run->streams, IDENTITY_RESTARTS) == 0;

@@ -18,11 +18,12 @@ struct run {
     size_t of;
 };
 
-/* All zeros to begin with, but for the first three. */
+/* All zeros to begin with, but for the first four. */
 struct runs {
     const char *job; /* only this one, or NULL */
     const char *watch;
     const char *cluster;
+    bool unlabelled_too; /* a stream that names no cluster is of that one */
     struct buffer job_key;
     struct catalog catalog;
     struct map by_watch;
@@ -32,7 +33,8 @@ struct runs {
     struct run *items;
     size_t n;
     size_t n_targets;
-    size_t n_passed_over; /* watches of a lesser kind */
+    size_t n_passed_over;      /* watches of a lesser kind */
+    const char *other_cluster; /* of some stream that `cluster` has left out */
 };
 
 struct appearance {

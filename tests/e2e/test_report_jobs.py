@@ -188,9 +188,7 @@ def test_an_owner_asks_through_the_socket(rig, daemon, cgroup, report, hit):
             daemon.jobs.stop("7")
     assert ask("-fjson", "--run", 1).records[0]["totals"][hit] == 100
     assert "one node's part" in ask().out
-    page = ask("--html", "-")
-    assert "no time series" in page.err
-    assert "log that is for admins" in page.out and "CPU use" in page.out
+    assert "CPU use" in ask("--html", "-").out
     assert "no job '7' of yours" in ask(user=BOB, status=1).err
 
 
