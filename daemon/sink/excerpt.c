@@ -42,6 +42,19 @@ static void give(struct excerpt *excerpt, const char *record, size_t size)
     rpc_add_record(&excerpt->out, record, size);
 }
 
+/* With another value for one of its members. */
+static void give_changed(struct excerpt *excerpt, const struct log_record *record, struct span key,
+                         struct span value)
+{
+    struct span text = record->text, old = record_member(record, key);
+    const char *rest = old.text + old.size;
+    AUTO_BUFFER struct buffer changed = {0};
+    buffer_add(&changed, text.text, (size_t)(old.text - text.text));
+    buffer_add(&changed, value.text, value.size);
+    buffer_add(&changed, rest, (size_t)(text.text + text.size - rest));
+    give(excerpt, changed.data, changed.size);
+}
+
 static void copy_member(struct buffer *out, const struct log_record *record, const char *key)
 {
     struct span value = record_member(record, span_of_text(key));
@@ -51,14 +64,14 @@ static void copy_member(struct buffer *out, const struct log_record *record, con
     }
 }
 
-static void open_record(struct buffer *out, const char *type, const struct log_record *like,
-                        uint64_t seq)
+static void open_record(const struct excerpt *excerpt, struct buffer *out, const char *type,
+                        const struct log_record *like, uint64_t seq)
 {
     json_write_open(out, NULL, '{');
     json_write_text(out, "type", type);
     copy_member(out, like, "watch");
     json_write_u64(out, "seq", seq);
-    copy_member(out, like, "job");
+    copy_member(out, &excerpt->end.record, "job");
     copy_member(out, like, "time_us");
 }
 
@@ -111,7 +124,7 @@ static uint64_t give_gap(struct excerpt *excerpt, const struct log_record *next,
     /* After a damaged line no number is left for it. It can share a summary's, and a header's
      * totals take its place. */
     bool numbered = seq > excerpt->seq;
-    open_record(&gap, "gap", next, seq + !numbered);
+    open_record(excerpt, &gap, "gap", next, seq + !numbered);
     json_write_u64(&gap, "dt_ns", dt_ns);
     if (!add_missing_counts(excerpt, next, &gap) && (dt_ns == 0 || !numbered))
         return 0;
@@ -125,7 +138,12 @@ static uint64_t give_gap(struct excerpt *excerpt, const struct log_record *next,
 
 static void give_own(struct excerpt *excerpt, const struct log_record *record)
 {
-    give(excerpt, record->text.text, record->text.size);
+    /* It may have been discovered under another id. */
+    const struct log_record *summary = &excerpt->end.record;
+    if (record->job.text && !span_equal(record->job, summary->job))
+        give_changed(excerpt, record, SPAN("job"), record_member(summary, SPAN("job")));
+    else
+        give(excerpt, record->text.text, record->text.size);
     sums_take(&excerpt->counts, &excerpt->events, record);
     sums_take_measured(&excerpt->measured, &excerpt->measured_names, record);
     excerpt->seq = record->seq;
@@ -212,7 +230,7 @@ static void give_late_header(struct excerpt *excerpt)
     };
     const struct log_record *summary = &excerpt->end.record;
     AUTO_BUFFER struct buffer header = {0};
-    open_record(&header, "header", summary, excerpt->end_seq);
+    open_record(excerpt, &header, "header", summary, excerpt->end_seq);
     json_write_u64(&header, "format", RECORD_FORMAT);
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
         copy_member(&header, summary, keys[i]);
@@ -237,11 +255,7 @@ void excerpt_end(struct excerpt *excerpt)
         return;
     }
     /* A summary so far is numbered after its gap. */
-    struct span text = summary->text, number = record_member(summary, SPAN("seq"));
-    const char *rest = number.text + number.size;
-    AUTO_BUFFER struct buffer renumbered = {0};
-    buffer_add(&renumbered, text.text, (size_t)(number.text - text.text));
-    buffer_add_u64(&renumbered, seq + 1);
-    buffer_add(&renumbered, rest, (size_t)(text.text + text.size - rest));
-    give(excerpt, renumbered.data, renumbered.size);
+    char digits[U64_DIGITS_MAX];
+    give_changed(excerpt, summary, SPAN("seq"),
+                 (struct span){digits, (size_t)(put_u64(digits, seq + 1) - digits)});
 }

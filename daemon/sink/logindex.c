@@ -108,6 +108,7 @@ int logindex_find(int directory, const char *name, struct lines *lines, const ch
         buffer_clear(&index);
         buffer_add(&index, &(struct head){.format = INDEX_FORMAT}, sizeof(struct head));
     }
+    lines->bytes += index.size;
     size_t saved = index.size;
     uint64_t covered = head_of(&index)->covered;
     int r = extend(&index, lines);

@@ -12,6 +12,6 @@
 
 /* `lines` is open on the file `name` of that directory, and has not been read. Returns 1 and an
  * offset at or before the watch's first header, from which lines can be read; or 0 if the file has
- * none. It leaves `lines` somewhere in the file. */
+ * none. It leaves `lines` somewhere in the file, and adds the index's size to its `bytes`. */
 int logindex_find(int directory, const char *name, struct lines *lines, const char *watch,
                   uint64_t *offset);

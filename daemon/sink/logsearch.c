@@ -9,6 +9,8 @@
 #include "record/scan.h"
 
 #define BEGAN_EARLIER 2
+/* To open a file and its index, and read ahead, costs about as much as to read this. */
+#define FILE_BYTES ((uint64_t)128 << 10)
 
 struct walk {
     struct log_search *search;
@@ -67,7 +69,7 @@ static int read_file(struct walk *walk, const char *name, int opened)
     int r = logindex_find(walk->directory, name, &lines, walk->search->watch, &offset);
     if (r > 0)
         r = lines_seek(&lines, offset) ?: read_lines(walk, &lines);
-    walk->search->bytes += lines.bytes;
+    walk->search->bytes += FILE_BYTES + lines.bytes;
     return walk->stopped ?: r == BEGAN_EARLIER ? r : 0;
 }
 

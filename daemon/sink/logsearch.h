@@ -16,7 +16,7 @@ struct log_search {
     /* Called often. A negative errno ends the search. */
     int (*poll)(void *context);
     void *context;
-    uint64_t bytes; /* grows by what it reads, after decompression */
+    uint64_t bytes; /* grows by what it reads, after decompression, and a little for each file */
 };
 
 /* Returns what ended it, or 0 at the end of the log. */

@@ -106,7 +106,10 @@ def test_after_a_reboot_the_history_is_whole_and_the_rest_ends_with_its_totals(r
         assert (summary["end"] == "reboot") == ("running" in stream)
     for job, stream in jobs_in(recording).items():
         (summary,) = daemon.jobs.history(job=job)
-        assert summary == daemon.logged_stream(stream["watch"]).summary
+        logged, client = daemon.logged_stream(stream["watch"]), daemon.connect()
+        assert summary == logged.summary
+        assert client.call("job.records", job=job)["missing_ns"] == 0
+        assert check_stream(client.records[stream["watch"]]).rows == logged.rows
 
 
 @each_recording

@@ -31,6 +31,13 @@ def begin(rig, daemon, hit, name, hits, owner=ALICE, interval_ns=OFTEN):
     return cgroup, watch["watch"]
 
 
+def discovering(rig, hit):
+    return rig.daemon(
+        f"job_discovery = yes\njob_cgroups = {rig.subtree.name}/job_%j\n"
+        f"job_events = {hit}\njob_interval = 5ms"
+    )
+
+
 def across_files(rig, daemon, hit):
     """A finished job, with 1, 20 and 300 hits in three files of the log."""
     cgroup, watch = begin(rig, daemon, hit, "7", 1)
@@ -246,10 +253,7 @@ def test_each_owner_of_an_id_gets_only_their_own_run(rig, daemon, hit):
 
 @pytest.mark.parametrize("handed_over", [False, True])
 def test_the_stretch_in_which_a_discovered_job_was_anothers_is_left_out(rig, hit, handed_over):
-    daemon = rig.daemon(
-        f"job_discovery = yes\njob_cgroups = {rig.subtree.name}/job_%j\n"
-        f"job_events = {hit}\njob_interval = 5ms"
-    )
+    daemon = discovering(rig, hit)
     with daemon.frozen():
         cgroup = rig.cgroup("job_7", None if handed_over else BOB)
     daemon.jobs.wait_for_counters(1)
@@ -270,6 +274,19 @@ def test_the_stretch_in_which_a_discovered_job_was_anothers_is_left_out(rig, hit
     assert daemon.connect(BOB).refused("job.records", job="7").name == "no-such-job"
 
 
+def test_a_job_that_was_discovered_under_another_id_is_whole_under_its_own(rig, hit):
+    daemon = discovering(rig, hit)
+    cgroup = daemon.jobs.make(rig.subtree / "job_alias")
+    daemon.jobs.work(cgroup, 20)
+    watch = daemon.jobs.running()["alias"]["watch"]
+    daemon.wait_for_logged(watch, hit, 20)
+    daemon.jobs.start("7", alias="alias", uid=ALICE.uid)
+    daemon.control.call("job.stop", job="7")
+    result, records = fetch(daemon, "7", ALICE)
+    assert (result["missing_ns"], {record["job"] for record in records}) == (0, {"7"})
+    assert check_stream(records).totals == {hit: 20}
+
+
 def test_detached_watches_of_the_job_go_to_who_started_them(rig, daemon, hit):
     begin(rig, daemon, hit, "7", 1)
     earlier = daemon.connect(ALICE).detach(job="7", events="faults")
@@ -286,6 +303,25 @@ def test_detached_watches_of_the_job_go_to_who_started_them(rig, daemon, hit):
         for watch, records in client.records.items():
             assert records == daemon.log(watch)
     assert fetch(daemon, "7", ALICE)[0]["watch"] == own
+
+
+def test_the_owners_report_has_charts_and_stacks_with_no_log_named(rig, daemon, hit):
+    cgroup, watch = begin(rig, daemon, hit, "7", 1)
+    daemon.wait_for_logged(watch, hit, 1)
+    workload = rig.workload("gate", "faults=50", user=ALICE, cgroup=cgroup)
+    daemon.connect(ALICE).detach(job="7", events="faults", stacks="faults", stack_period=1)
+    workload.finish()
+    daemon.jobs.stop("7")
+
+    def report(*options):
+        return daemon.ctl("report", "--job", "7", *options, user=ALICE).out
+
+    page = report("--html", "-")
+    assert "Over time" in page and "may have left the log" not in page
+    stacks = [record for record in daemon.log() if record["type"] == "stack"]
+    assert len(stacks) >= 50 and f"From {len(stacks)} stacks" in page
+    folded = report("--folded").splitlines()
+    assert sum(int(line.split()[-1]) for line in folded) == len(stacks)
 
 
 def long_job(rig, daemon, hit):

@@ -44,10 +44,11 @@ static bool receive(struct client *client)
     for (size_t size; frame_next(&client->reader, &line, &size) > 0;) {
         fuzz_trace(line, size + 1);
         json_auto_t *message = expect_json(line, size);
-        if (streq(json_get_text(message, "method"), "record"))
-            audit_record(client->streams, json_object_get(message, "params"));
-        else if (!streq(json_get_text(message, "method"), "progress"))
+        const char *method = json_get_string(message, "method");
+        if (!method)
             take_reply(client, message);
+        else if (!streq(method, "progress") && !client->mixed)
+            audit_record(client->streams, json_object_get(message, "params"));
     }
     return r > 0;
 }
@@ -90,6 +91,11 @@ void rig_send(struct client *client, const char *line, size_t size)
     CLEANUP(rpc_request_free) struct rpc_request request = {0};
     struct error error = {0};
     bool valid = accepted(rpc_request_parse(line, size, &request, &error), &error);
+    const char *watch;
+    const json_t *stream;
+    if (valid && streq(request.method, "job.records"))
+        json_object_foreach(client->streams, watch, stream)
+            client->mixed |= !json_object_get(stream, "summary");
     size_t blanks = 0;
     while (blanks < size && line[blanks] && strchr(" \t\r\v\f", line[blanks]))
         blanks++;

@@ -21,6 +21,7 @@ struct client {
     json_t *id;      /* which must have this, unless it is NULL */
     json_t *reply;   /* the last one */
     json_t *streams; /* see audit.h */
+    bool mixed;      /* it has asked for past records while it may be getting live ones */
 };
 
 struct rig {
