@@ -51,6 +51,26 @@ static int read_interval(const struct flag *flag, const char *text, struct args 
     return set_param(flag, json_u64(ns), args, error);
 }
 
+static int read_count(const struct flag *flag, const char *text, struct args *args,
+                      struct error *error)
+{
+    uint64_t value;
+    if (parse_count(text, &value) < 0)
+        return error_usage(error, "--%s takes a whole number, not '%s'", flag->name, text);
+    return set_param(flag, json_u64(value), args, error);
+}
+
+static int read_duration(const struct flag *flag, const char *text, struct args *args,
+                         struct error *error)
+{
+    uint64_t ns;
+    if (parse_duration(text, &ns) < 0 || ns == 0)
+        return error_usage(error,
+                           "--%s takes a time above 0 with a unit, as in 90m or 2d, not '%s'",
+                           flag->name, text);
+    return set_param(flag, json_u64(ns), args, error);
+}
+
 static int read_size(const struct flag *flag, const char *text, struct args *args,
                      struct error *error)
 {
@@ -186,6 +206,10 @@ static const struct flag flags[] = {
      "its memory on this node, as in 16G"},
     {"gpus", 0, "LIST", TAKES_JOB, read_text, "allocated_gpus",
      "its GPUs on this node, by index or UUID"},
+    {"time-limit", 0, "TIME", TAKES_JOB, read_duration, "allocated_time_limit_ns",
+     "how long it may run, as in 90m or 2d"},
+    {"exit-code", 0, "N", TAKES_EXIT, read_count, "exit_code", "what it exited with"},
+    {"exit-signal", 0, "N", TAKES_EXIT, read_positive, "exit_signal", "the signal that killed it"},
     {"run", 0, "N", TAKES_RUN, read_positive, "run",
      "the run of that number; the default is the last"},
     {"limit", 'n', "N", TAKES_LIMIT, read_positive, "limit", "at most N runs; the default is 100"},
@@ -242,6 +266,7 @@ static const struct flag flags[] = {
      "look for it there, and not in the site's archive"},
     {"user", 0, "NAME", TAKES_REPORT, read_text, "user", "it is that user's, for an admin"},
     {"local", 0, NULL, TAKES_REPORT, read_true, "local", "ask only this node's hpcd"},
+    {"brief", 0, NULL, TAKES_REPORT, read_true, "brief", "likewise, and print only a few lines"},
     {"cluster", 0, "NAME", TAKES_REPORT, read_text, "cluster", "the job of that cluster"},
     {"run", 0, "N", TAKES_REPORT, read_positive, "run", "its Nth run; the default is the last"},
     {"given", 0, "N", TAKES_REPORT, read_positive, "given", "it was given N CPUs on each node"},

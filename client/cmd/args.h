@@ -21,6 +21,7 @@ enum {
     TAKES_TOP = 1 << 10,
     TAKES_RUN = 1 << 11,
     TAKES_FILTER = 1 << 12,
+    TAKES_EXIT = 1 << 13, /* what a job is stopped with */
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
 };

@@ -1,6 +1,7 @@
 /* hpcctl job start, stop, show, list and history */
 #include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
+#include "client/render/outcome.h"
 #include "client/render/output.h"
 #include "client/render/usage.h"
 #include "util/units.h"
@@ -46,7 +47,7 @@ const struct verb verb_job_stop = {
     .name = "job stop",
     .synopsis = "ID [OPTION]...",
     .purpose = "end a job and show its summary",
-    .takes = TAKES_OUTPUT,
+    .takes = TAKES_EXIT | TAKES_OUTPUT,
     .min_operands = 1,
     .max_operands = 1,
     .run = stop,
@@ -107,6 +108,16 @@ static void allocated_cpus(const json_t *job, bool human, struct buffer *out)
 static void allocated_nodes(const json_t *job, bool human, struct buffer *out)
 {
     render_cell(&(struct column){.name = "nodes"}, json_object_get(job, "allocated"), human, out);
+}
+
+static void ending(const json_t *summary, bool human, struct buffer *out)
+{
+    buffer_add_text(out, (human ? outcome_of(summary) : NULL) ?: json_get_text(summary, "end"));
+}
+
+static void outcome(const json_t *summary, UNUSED bool human, struct buffer *out)
+{
+    buffer_add_text(out, outcome_of(summary) ?: "");
 }
 
 static void incomplete(const json_t *summary, UNUSED bool human, struct buffer *out)
@@ -174,7 +185,7 @@ static int history(const struct args *args, struct error *error)
         {"start_us", "STARTED", started},
         {"elapsed_ns", "ELAPSED", render_elapsed},
         {"cpu_ns", "CPU TIME", cpu_time},
-        {"end", "END", NULL},
+        {"end", "END", ending},
         {"complete", "COMPLETE", NULL},
         {"watch", NULL, NULL},
         {"labels", "LABELS", labels},
@@ -184,6 +195,9 @@ static int history(const struct args *args, struct error *error)
         {"allocated_nodes", NULL, allocated_nodes},
         {"waiting_ns", NULL, NULL},
         {"suspended_ns", NULL, NULL},
+        {"outcome", NULL, outcome},
+        {"exit_code", NULL, NULL},
+        {"exit_signal", NULL, NULL},
         {0},
     };
     name_job(args);

@@ -89,7 +89,8 @@ static int open_sources(const struct args *args, struct sources *sources, struct
         .archive = json_get_string(params, "archive"),
         .socket = args->socket,
         .timeout_ns = args->timeout_ns,
-        .local = json_get_bool(params, "local") || wants_stacks(args),
+        .local =
+            json_get_bool(params, "local") || json_get_bool(params, "brief") || wants_stacks(args),
         .samples = json_object_get(params, "html") || wants_stacks(args),
     };
     return sources_open(sources, &wanted, error);
@@ -149,7 +150,7 @@ static int report_on_stacks(const struct args *args, bool of_logs, struct error 
 
 static int check_options(const struct args *args, struct error *error)
 {
-    static const char *const modes[] = {"folded", "functions", "html", "show_thresholds"};
+    static const char *const modes[] = {"folded", "functions", "html", "brief", "show_thresholds"};
     static const char *const not_for_stacks[] = {"run", "given", "thresholds", "cluster"};
     size_t n = 0;
     for (size_t i = 0; i < ARRAY_SIZE(modes); i++)
@@ -157,8 +158,8 @@ static int check_options(const struct args *args, struct error *error)
     bool html = json_object_get(args->params, "html");
     bool stacks = wants_stacks(args);
     if (n > 1)
-        return error_usage(error,
-                           "give only one of --folded, --functions, --html and --show-thresholds");
+        return error_usage(
+            error, "give only one of --folded, --functions, --html, --brief and --show-thresholds");
     if (html && (args->format_given || args->output))
         return error_usage(error, "--html names the format and the file; leave out -f and -o");
     if (!html && !stacks && json_object_get(args->params, "event"))
@@ -169,15 +170,19 @@ static int check_options(const struct args *args, struct error *error)
                                "--%s is not for --folded or --functions; choose stacks with "
                                "--job, --id and -e",
                                not_for_stacks[i]);
-    static const char *const not_for_logs[] = {"archive", "user", "local"};
+    static const char *const not_for_logs[] = {"archive", "user", "local", "brief"};
     for (size_t i = 0; args->n_operands > 0 && i < ARRAY_SIZE(not_for_logs); i++)
         if (json_object_get(args->params, not_for_logs[i]))
             return error_usage(error,
                                "--%s is for finding a job with no LOG named; leave out one "
                                "or the other",
                                not_for_logs[i]);
-    if (json_object_get(args->params, "local") && json_object_get(args->params, "archive"))
-        return error_usage(error, "--local reads no archive; leave out one or the other");
+    bool brief = json_get_bool(args->params, "brief");
+    if ((brief || json_get_bool(args->params, "local")) && json_object_get(args->params, "archive"))
+        return error_usage(error, "--%s reads no archive; leave out one or the other",
+                           brief ? "brief" : "local");
+    if (brief && args->format != &format_table)
+        return error_usage(error, "--brief is a format of its own; leave out -f");
     if (json_get_u64(args->params, "given") > CPUS_MAX)
         return error_usage(error, "--given is the CPUs on one node, so at most %d", CPUS_MAX);
     return 0;
@@ -205,7 +210,7 @@ static int run(const struct args *args, struct error *error)
     if (r < 0 || json_get_bool(params, "show_thresholds"))
         return r ?: show_thresholds(&showing, error);
     bool seeks = job || json_object_get(params, "archive") || json_object_get(params, "user") ||
-                 json_object_get(params, "local");
+                 json_object_get(params, "local") || json_object_get(params, "brief");
     return logs || (!seeks && report_input_is_log()) ? report_logs(&showing, error)
                                                      : report_job(&showing, error);
 }

@@ -2,6 +2,7 @@
 
 #include "client/render/output.h"
 #include "client/report/array.h"
+#include "client/report/brief.h"
 #include "client/report/listing.h"
 #include "client/report/page.h"
 #include "client/report/screen.h"
@@ -84,7 +85,8 @@ static int show_one(const struct showing *showing, struct gathered *gathered, st
 {
     size_t n = gathered->runs.n;
     uint64_t number = json_get_u64(showing->args->params, "run");
-    if (number == 0 && n > 1)
+    bool brief = json_get_bool(showing->args->params, "brief");
+    if (number == 0 && n > 1 && !brief)
         say("this is the last of %zu runs; --run chooses another, from 1", n);
     AUTO_OUTPUT struct output output;
     int r = open_output(showing, &output, error);
@@ -96,6 +98,8 @@ static int show_one(const struct showing *showing, struct gathered *gathered, st
         r = draw_page(showing, gathered, &nodes, report, &output.renderer.out, error);
     else if (output.format == &format_json)
         format_json.item(&output.renderer, NULL, report);
+    else if (brief)
+        brief_draw(&output.renderer, report);
     else
         screen_draw(&output.renderer, report);
     return r ?: output_flush(&output, error);

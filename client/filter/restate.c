@@ -12,7 +12,7 @@ static const char *const always_true[] = {
     "formulas", "filtered", "original", "unfiltered", "engine", "confined", "cores", "mixed_slices",
     "allocated", "lost_programs", "unchecked_ns", "counted_cpus", "exit_status", "signal",
     "core_dumped", "measurements", "unmeasured", "measured_at_least", "measured_estimates",
-    "command", "programs_sampled", NULL,
+    "command", "programs_sampled", "exit_code", "exit_signal", NULL,
 };
 /* And those that stay true as long as only events are taken out. */
 static const char *const true_of_all_rows[] = {

@@ -3,6 +3,7 @@ hpcctl_SOURCES += \
 	client/render/influx.c \
 	client/render/json.c \
 	client/render/live_layout.c client/render/live_layout.h \
+	client/render/outcome.c client/render/outcome.h \
 	client/render/output.c client/render/output.h \
 	client/render/pcm.c \
 	client/render/pcm_columns.c client/render/pcm_columns.h \

@@ -222,7 +222,8 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
         "open",         "threads",     "wall_ns",      "max_wall_ns",  "missed_cpu_ns",
         "cpu_ns",       "filtered",    "cores",        "confined",     "affinity",
         "counted_cpus", "waiting_ns",  "suspended_ns", "mixed_slices", "max_missed_cpu_ns",
-        "exit_status",  "signal",      "core_dumped",  "measured_ns",
+        "exit_code",    "exit_signal", "exit_status",  "signal",       "core_dumped",
+        "measured_ns",
     };
     struct point point = {
         .renderer = renderer,

@@ -1,4 +1,5 @@
 /* A summary for people: each total with every digit, its rate, and all that qualifies it. */
+#include "client/render/outcome.h"
 #include "client/render/resources.h"
 #include "client/render/series.h"
 #include "client/render/table.h"
@@ -162,6 +163,9 @@ static void add_job_identity(struct renderer *renderer, const json_t *summary)
     render_time(json_get_u64(summary, "start_us"), true, &text);
     if (json_is_integer(json_object_get(summary, "owner")))
         buffer_printf(&text, ", uid %ju", (uintmax_t)json_get_u64(summary, "owner"));
+    uint64_t limit_ns = json_get_u64(json_object_get(summary, "allocated"), "time_limit_ns");
+    if (limit_ns > 0)
+        buffer_printf(&text, ", time limit %s", label_duration(limit_ns).text);
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(summary, "labels"), key, value)
@@ -257,6 +261,10 @@ static void add_ending(struct renderer *renderer, const json_t *summary)
                       : "an unknown time");
     if (json_get_u64(summary, "exit_status") > 0)
         buffer_printf(&text, ", with status %ju", (uintmax_t)json_get_u64(summary, "exit_status"));
+    AUTO_BUFFER struct buffer outcome = {0};
+    render_outcome(outcome_of(summary), summary, &outcome);
+    if (outcome.size > 0)
+        buffer_printf(&text, ": %s", buffer_text(&outcome));
     if (json_get_string(summary, "counted_cpus")) {
         buffer_add_text(&text, ", counting only ");
         render_cpus(json_get_text(summary, "counted_cpus"), &text);

@@ -1,11 +1,13 @@
 hpcctl_SOURCES += \
 	client/report/address_space.c client/report/address_space.h \
 	client/report/array.c client/report/array.h \
+	client/report/brief.c client/report/brief.h \
 	client/report/catalog.c client/report/catalog.h \
 	client/report/charts.c client/report/charts.h \
 	client/report/check.c client/report/check.h \
 	client/report/figures.c client/report/figures.h \
 	client/report/findings.c client/report/findings.h \
+	client/report/findings_allocation.c \
 	client/report/findings_cpus.c \
 	client/report/findings_gpus.c \
 	client/report/findings_ipc.c \
@@ -34,6 +36,7 @@ hpcctl_SOURCES += \
 	client/report/report.c client/report/report.h \
 	client/report/runs.c client/report/runs.h \
 	client/report/sandbox.c client/report/sandbox.h \
+	client/report/scheduler.c client/report/scheduler.h \
 	client/report/screen.c client/report/screen.h \
 	client/report/stacks.c client/report/stacks.h \
 	client/report/stream_totals.c client/report/stream_totals.h \

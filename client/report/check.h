@@ -10,17 +10,24 @@
 #define TOO_LITTLE "it computed too little"
 /* Once a check is in doubt for this reason, that for contention cannot pass. */
 #define CROWDED "other work had its CPUs for long enough that it may explain the low use"
+#define TOO_BRIEF "it ran too briefly to judge"
+#define OUT_OF_MEMORY "it ran out of memory, and may not have got to its work"
+#define NO_CGROUP "on a node it had no cgroup: nothing ran there, or nothing could be counted"
+#define NO_CLOCK "CPU time was not counted; add task-clock to the events"
+#define PART_UNCOUNTED "some of the CPU time was not counted"
 #define TOO_LATE "too much of the CPU time came before it was counted"
 #define UNSURE "for a time it did nothing at all, and the data do not say if it was suspended"
 #define STALE "its cgroup was last read before its work was done, so the figures are lower bounds"
 #define BINDINGS "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND"
 
 struct checking {
-    const struct nodes *nodes;
+    const json_t *report;      /* all but the checks and the notes */
+    const struct nodes *nodes; /* `used`, once unused nodes have been found */
+    struct nodes used;
     const struct thresholds *thresholds;
     const struct node **checked; /* those that lack nothing for this check */
     size_t n;
-    bool one_busy;        /* has been found, and explains any idle CPUs */
+    bool one_busy;        /* CPU has been found, which explains any idle ones */
     bool crowded;         /* other work has left a check in doubt */
     bool killed;          /* for lack of memory, which has been found */
     bool short_of_memory; /* by any finding so far, so it is not to ask for less */

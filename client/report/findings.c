@@ -2,12 +2,12 @@
 
 #include "client/report/check.h"
 
-extern const struct check oom_checks[], cpu_checks[], wait_checks[], memory_checks[], ipc_checks[],
-    gpu_checks[];
+extern const struct check oom_checks[], node_checks[], cpu_checks[], wait_checks[], memory_checks[],
+    ipc_checks[], gpu_checks[], time_checks[];
 
 /* In the order of the report. A check can go by what an earlier one has left in `checking`. */
-static const struct check *const families[] = {oom_checks,    cpu_checks, wait_checks,
-                                               memory_checks, ipc_checks, gpu_checks};
+static const struct check *const families[] = {oom_checks,    node_checks, cpu_checks, wait_checks,
+                                               memory_checks, ipc_checks,  gpu_checks, time_checks};
 
 const char *findings_name(size_t index)
 {
@@ -45,9 +45,9 @@ static const char *why_left_out(const struct checking *checking, const struct ch
     if (node->elapsed_ns <= 0)
         return "it was not counted";
     if (!check->any_length && (ns <= 0 || ns < checking->thresholds->min_elapsed))
-        return "it ran too briefly to judge";
+        return TOO_BRIEF;
     if (check->of_idleness && checking->killed)
-        return "it ran out of memory, and may not have got to its work";
+        return OUT_OF_MEMORY;
     return check->lacks(checking, node);
 }
 
@@ -125,12 +125,14 @@ static void add_check(json_t *report, struct checking *checking, const struct ch
 void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
 {
     AUTO_FREE const struct node **checked = array_new(nodes->n, sizeof(struct node *));
-    struct checking checking = {.nodes = nodes, .thresholds = thresholds, .checked = checked};
+    struct checking checking = {
+        .report = report, .nodes = nodes, .thresholds = thresholds, .checked = checked};
     json_object_update_new(report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2]));
     for (size_t i = 0; i < ARRAY_SIZE(families); i++)
         for (const struct check *check = families[i]; check->name; check++)
             if (applies(&checking, check, json_get_bool(report, "system")))
                 add_check(report, &checking, check);
+    free(checking.used.items);
     buffer_free(&checking.evidence);
     buffer_free(&checking.advice);
 }

@@ -11,9 +11,7 @@
 static const char *lacks_given(UNUSED const struct checking *checking, const struct node *node)
 {
     if (isnan(node->cpu_ns))
-        return node->no_cgroup
-                   ? "on a node it had no cgroup: nothing ran there, or nothing could be counted"
-                   : "CPU time was not counted; add task-clock to the events";
+        return node->no_cgroup ? NO_CGROUP : NO_CLOCK;
     if (node->outgrew)
         return "it used more CPUs than its cpuset had at the end; say how many it was given with "
                "--given";
@@ -25,7 +23,7 @@ static const char *lacks_given(UNUSED const struct checking *checking, const str
 static const char *lacks_use(const struct checking *checking, const struct node *node)
 {
     if (!isnan(node->cpu_ns) && node->cpu_is_low)
-        return "some of the CPU time was not counted";
+        return PART_UNCOUNTED;
     if (node->early_ns > (1 - checking->thresholds->min_coverage) * node->given * node->active_ns)
         return TOO_LATE;
     return lacks_given(checking, node) ?: lacks_time(checking, node);
@@ -274,7 +272,7 @@ static bool find_excess(struct checking *checking)
 
 const struct check cpu_checks[] = {
     {"one-busy-cpu", "One busy CPU", THRESHOLD(one_busy_cpu), lacks_cpus, find_one_busy,
-     .doubts = doubts_time, .of_idleness = true},
+     .doubts = doubts_time, .applies = idleness_is_unexplained, .of_idleness = true},
     {"idle-cpus", "Idle CPUs", THRESHOLD(idle_cpus), lacks_use, find_idle,
      .applies = idleness_is_unexplained, .of_idleness = true},
     {"uneven-nodes", "Uneven nodes", THRESHOLD(uneven_nodes), lacks_allocation, find_uneven,

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "client/render/outcome.h"
 #include "client/render/render.h"
 #include "client/render/series.h"
 #include "client/report/figures.h"
@@ -28,6 +29,33 @@ static struct label label_bounded(const json_t *about, struct label label)
     return *label.text ? label_printf("%s%.38s", bound(about, "at_least"), label.text) : label;
 }
 
+static void add_outcome(const json_t *report, struct buffer *detail)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    render_outcome(json_get_string(report, "outcome"), report, &text);
+    if (text.size > 0)
+        buffer_printf(detail, "; %s", buffer_text(&text));
+    if (json_get_u64(report, "time_limit_ns") > 0)
+        buffer_printf(detail, "; time limit %s",
+                      label_duration(json_get_u64(report, "time_limit_ns")).text);
+}
+
+/* The report has its own place for the nodes. */
+static void add_labels(const json_t *report, struct buffer *detail)
+{
+    static const char *const newer[] = {"name", "account", "partition"};
+    json_auto_t *labels = json_object();
+    json_object_update(labels, json_object_get(report, "labels"));
+    json_object_del(labels, "nodelist");
+    for (size_t i = 0; i < ARRAY_SIZE(newer); i++)
+        if (json_get_string(report, newer[i]))
+            json_object_set(labels, newer[i], json_object_get(report, newer[i]));
+    const char *key;
+    json_t *value;
+    json_object_foreach(labels, key, value)
+        buffer_printf(detail, "; %s=%s", key, json_string_value(value) ?: "");
+}
+
 void layout_heading(struct layout *layout, const json_t *report)
 {
     AUTO_BUFFER struct buffer title = {0}, detail = {0};
@@ -36,6 +64,10 @@ void layout_heading(struct layout *layout, const json_t *report)
     render_target(report, true, &title);
     if (title.size > 0)
         title.data[0] = (char)toupper(title.data[0]);
+    const json_t *array = json_object_get(report, "array");
+    if (json_get_string(array, "job"))
+        buffer_printf(&title, " (%s_%ju)", json_get_text(array, "job"),
+                      (uintmax_t)json_get_u64(array, "task"));
     if (json_get_u64(report, "runs") > 1)
         buffer_printf(&title, ", run %ju of %ju,", (uintmax_t)json_get_u64(report, "run"),
                       (uintmax_t)json_get_u64(report, "runs"));
@@ -65,12 +97,10 @@ void layout_heading(struct layout *layout, const json_t *report)
         buffer_printf(&detail, "; killed by %s", json_get_text(report, "signal"));
     if (json_get_u64(report, "exit_status") > 0)
         buffer_printf(&detail, "; exit status %ju", (uintmax_t)json_get_u64(report, "exit_status"));
+    add_outcome(report, &detail);
     if (json_is_integer(json_object_get(report, "owner")))
         buffer_printf(&detail, "; uid %ju", (uintmax_t)json_get_u64(report, "owner"));
-    const char *key;
-    json_t *value;
-    json_object_foreach(json_object_get(report, "labels"), key, value)
-        buffer_printf(&detail, "; %s=%s", key, json_string_value(value) ?: "");
+    add_labels(report, &detail);
     layout->type->title(layout, buffer_text(&title), buffer_text(&detail));
 }
 

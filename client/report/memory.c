@@ -2,6 +2,16 @@
 
 #include "client/report/figures.h"
 
+/* Slurm tells only of all the nodes together, and may divide that by node or by CPU. */
+static double allocated_to(const struct nodes *nodes, const struct node *node)
+{
+    double bytes = json_get_figure(nodes->scheduler, "memory_bytes");
+    for (size_t i = 0; bytes > 0 && i < nodes->n; i++)
+        if (nodes->items + i != node && nodes->items[i].given != node->given)
+            return NAN;
+    return bytes / json_get_figure(nodes->scheduler, "nodes");
+}
+
 struct node_memory node_memory(const struct nodes *nodes, const struct node *node)
 {
     struct node_memory memory = {
@@ -19,6 +29,11 @@ struct node_memory node_memory(const struct nodes *nodes, const struct node *nod
     if (json_get_u64(memory.facts, "limit_bytes") > 0)
         memory.limit.value = (double)json_get_u64(memory.facts, "limit_bytes");
     memory.limit_from = json_get_text(memory.facts, "limit_from");
+    double allocated = node_memory_is_given(&memory) ? NAN : allocated_to(nodes, node);
+    if (allocated > 0 && isfinite(allocated) && !(memory.limit.value < allocated)) {
+        memory.limit = (struct measured_figure){allocated, .node = node};
+        memory.limit_from = "allocation";
+    }
     return memory;
 }
 

@@ -58,6 +58,7 @@ struct nodes {
     size_t n;
     uint64_t expected; /* that the job was allocated, or 0 */
     double elapsed_ns;
+    const json_t *scheduler; /* its answer about this run, or NULL */
 };
 
 static inline struct node *nodes_end(const struct nodes *nodes)

@@ -7,6 +7,7 @@
 #include "client/report/memory.h"
 #include "client/report/node_figures.h"
 #include "client/report/programs.h"
+#include "client/report/scheduler.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -132,10 +133,13 @@ static json_t *any_member(const struct run *run, const char *key)
     return NULL;
 }
 
-json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
+json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
                     const struct origin *origin)
 {
-    const struct run *run = nodes->run;
+    const struct run *run = counted->run;
+    struct nodes told = *counted, *nodes = &told;
+    nodes->scheduler = scheduler_match(origin->scheduler, run);
+    nodes->expected = nodes->expected ?: json_get_u64(nodes->scheduler, "nodes");
     json_t *job = any_member(run, "job");
     json_t *report = json_pack(
         "{s:s, s:O*, s:O*, s:O*, s:O*, s:o*, s:o, s:o, s:O?, s:O*, s:s, s:o, s:o, s:o, s:o, s:o, "
@@ -153,6 +157,8 @@ json_t *report_make(const struct nodes *nodes, const struct thresholds *threshol
     static const char *const of_command[] = {"command", "exit_status", "signal"};
     for (size_t i = 0; i < ARRAY_SIZE(of_command); i++)
         json_object_set(report, of_command[i], any_member(run, of_command[i]));
+    if (job)
+        scheduler_add(report, nodes);
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);

@@ -5,7 +5,7 @@
 #include "client/report/findings.h"
 #include "client/report/origin.h"
 
-json_t *report_make(const struct nodes *nodes, const struct thresholds *thresholds,
+json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
                     const struct origin *origin);
 /* The report of a log that has only this summary; NULL if that is no record. */
 json_t *report_of_summary(const json_t *summary, const struct thresholds *thresholds);

@@ -107,7 +107,7 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
         "unfiltered", "cores", "waiting_ns", "suspended_ns", "affinity", "lost_programs",
         "regions_incomplete", "max_missed_cpu_ns", "filtered", "unmeasured", "measured_at_least",
         "measured_estimates", "memory", "gpus", "programs_sampled", "command", "exit_status",
-        "signal", "idle_cpu_ns", NULL,
+        "signal", "idle_cpu_ns", "exit_code", "exit_signal", NULL,
     };
     /* clang-format on */
     /* Of two copies of one summary, a filtered one gives way. */

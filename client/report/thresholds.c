@@ -26,6 +26,7 @@ static const struct threshold {
 } keys[] = {
     {AT(min_elapsed), KIND_TIME, "2s", true},
     {AT(min_coverage), KIND_SHARE, "75%", true},
+    {AT(unused_nodes), KIND_SHARE, "5%", false},
     {AT(idle_cpus), KIND_SHARE, "60%", false},
     {AT(excess_cpus), KIND_SHARE, "10%", false},
     {AT(one_busy_cpu), KIND_SHARE, "90%", false},
@@ -40,6 +41,8 @@ static const struct threshold {
     {AT(paging_faults), KIND_NUMBER, "200", false},
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
     {AT(idle_gpu), KIND_SHARE, "15%", false},
+    {AT(time_unused), KIND_SHARE, "25%", false},
+    {AT(time_unused_saving), KIND_TIME, "15m", true},
 };
 
 struct loading {

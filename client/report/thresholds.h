@@ -9,6 +9,7 @@
 struct thresholds {
     double min_elapsed; /* ns */
     double min_coverage;
+    double unused_nodes;
     double idle_cpus;
     double excess_cpus;
     double one_busy_cpu;
@@ -23,6 +24,8 @@ struct thresholds {
     double paging_faults;
     double low_ipc;
     double idle_gpu;
+    double time_unused;
+    double time_unused_saving; /* ns */
 };
 
 /* NULL is the site's file, which need not exist. */

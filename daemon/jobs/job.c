@@ -132,15 +132,20 @@ static void add_cpu_totals(const struct job *job, const struct accumulator *accu
     json_write_close(out, ']');
 }
 
+static json_t *unless_zero(uint64_t value)
+{
+    return value > 0 ? json_u64(value) : NULL;
+}
+
 static json_t *describe_allocation(const struct job *job)
 {
     const struct allocation *given = &job->allocated;
-    if (!given->cpus && !given->nodes && !given->memory_bytes && !given->gpus)
+    if (!given->cpus && !given->nodes && !given->memory_bytes && !given->gpus &&
+        !given->time_limit_ns)
         return NULL;
-    return json_pack("{s:o*, s:o*, s:o*, s:s*}", "cpus", given->cpus ? json_u64(given->cpus) : NULL,
-                     "nodes", given->nodes ? json_u64(given->nodes) : NULL, "memory_bytes",
-                     given->memory_bytes ? json_u64(given->memory_bytes) : NULL, "gpus",
-                     given->gpus);
+    return json_pack("{s:o*, s:o*, s:o*, s:s*, s:o*}", "cpus", unless_zero(given->cpus), "nodes",
+                     unless_zero(given->nodes), "memory_bytes", unless_zero(given->memory_bytes),
+                     "gpus", given->gpus, "time_limit_ns", unless_zero(given->time_limit_ns));
 }
 
 static void add_allocation(const struct job *job, struct buffer *out)
@@ -160,6 +165,8 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
         json_write_bool(out, "discovered", true);
     json_write_raw(out, "labels", job->labels ?: "{}");
     add_allocation(job, out);
+    if (accumulator && json_object_size(job->exit) > 0)
+        json_add_members(out, job->exit);
     json_write_open(out, "cgroups", '[');
     JOB_FOREACH_NAME(name, job)
         json_write_text(out, NULL, name);
@@ -279,6 +286,7 @@ static void job_free(struct job *job, bool dismiss)
     ticker_remove(&job->jobs->watches->ticker, &job->poll);
     free(job->labels);
     free(job->allocated.gpus);
+    json_decref(job->exit);
     free(job->names);
     free(job->cpus);
     free(job->affinity);
@@ -350,6 +358,7 @@ void job_allocate(struct job *job, const struct allocation *told)
     given->cpus = told->cpus ?: given->cpus;
     given->nodes = told->nodes ?: given->nodes;
     given->memory_bytes = told->memory_bytes ?: given->memory_bytes;
+    given->time_limit_ns = told->time_limit_ns ?: given->time_limit_ns;
     if (!told->gpus)
         return;
     free(given->gpus);
@@ -404,7 +413,8 @@ struct job *job_restore(struct jobs *jobs, struct watch *watch, const json_t *sa
     job_allocate(job, &(struct allocation){(uint32_t)json_get_u64(allocated, "cpus"),
                                            (uint32_t)json_get_u64(allocated, "nodes"),
                                            json_get_u64(allocated, "memory_bytes"),
-                                           (char *)json_get_string(allocated, "gpus")});
+                                           (char *)json_get_string(allocated, "gpus"),
+                                           json_get_u64(allocated, "time_limit_ns")});
     job_time_restore(job, json_object_get(saved, "time"), same_boot);
 
     const json_t *pattern;

@@ -27,6 +27,7 @@ struct allocation {
     uint32_t nodes;
     uint64_t memory_bytes; /* on this node, like the next */
     char *gpus;            /* a list, which is empty if it was given none. A job owns its own */
+    uint64_t time_limit_ns;
 };
 
 /* See tenancy.h. A job is present on the node while it has a cgroup, used or not. */
@@ -46,6 +47,7 @@ struct job {
     bool hooked;  /* it was started by name, and not only discovered */
     bool named;   /* and with its own cgroup pattern */
     struct allocation allocated;
+    json_t *exit; /* the members that its stop gave its summary; or NULL */
     struct search_list searches;
     struct quota *quota; /* its owner's, while it is only discovered */
     size_t charged;      /* to that quota */

@@ -14,6 +14,8 @@
 #define LABEL_KEY_MAX 64
 #define LABEL_VALUE_MAX 1024
 #define NODES_MAX 1000000
+#define EXIT_CODE_MAX 255
+#define EXIT_SIGNAL_MAX 127
 
 struct change {
     struct request *request;
@@ -81,7 +83,8 @@ static void on_plan(struct cached_plan *cached_plan, const struct error *error, 
         .allocated = {(uint32_t)json_get_u64(params, "allocated_cpus"),
                       (uint32_t)json_get_u64(params, "allocated_nodes"),
                       json_get_u64(params, "allocated_memory_bytes"),
-                      (char *)json_get_string(params, "allocated_gpus")},
+                      (char *)json_get_string(params, "allocated_gpus"),
+                      json_get_u64(params, "allocated_time_limit_ns")},
         .cached_plan = cached_plan,
         .options = change->counting.options,
     };
@@ -193,9 +196,18 @@ static void finish_stop(struct watch *watch, void *context)
 }
 
 /* A job that has already ended gives its last summary again. */
-int method_job_stop(struct request *request, const json_t *params, UNUSED struct error *error)
+int method_job_stop(struct request *request, const json_t *params, struct error *error)
 {
+    if (json_get_u64(params, "exit_code") > EXIT_CODE_MAX ||
+        json_get_u64(params, "exit_signal") > EXIT_SIGNAL_MAX)
+        return error_set(error, ERROR_PARAMS, "an exit code is at most %d, and an exit signal %d",
+                         EXIT_CODE_MAX, EXIT_SIGNAL_MAX);
     struct job *job = jobs_find(&request->daemon->jobs, json_get_text(params, "job"));
+    if (job && json_object_size(job->exit) == 0) {
+        json_decref(job->exit);
+        job->exit = json_pack("{s:O*, s:O*}", "exit_code", json_object_get(params, "exit_code"),
+                              "exit_signal", json_object_get(params, "exit_signal"));
+    }
     struct change *change = calloc(1, sizeof(*change));
     change->request = request;
     change->was_running = job;

@@ -39,7 +39,15 @@ static const struct param job_start[] = {
     {"allocated_nodes", PARAM_COUNT, false},
     {"allocated_memory_bytes", PARAM_COUNT, false},
     {"allocated_gpus", PARAM_STRING, false},
+    {"allocated_time_limit_ns", PARAM_COUNT, false},
     COUNTING_PARAMS,
+    {0},
+};
+
+static const struct param job_stop[] = {
+    {"job", PARAM_STRING, true},
+    {"exit_code", PARAM_COUNT, false},
+    {"exit_signal", PARAM_COUNT, false},
     {0},
 };
 
@@ -100,7 +108,7 @@ static const struct method {
     {"watch.subscribe", method_watch_subscribe, watch_subscribe, FOR_ANYONE},
     {"watch.unsubscribe", method_watch_unsubscribe, by_watch, FOR_ANYONE},
     {"job.start", method_job_start, job_start, FOR_ADMINS},
-    {"job.stop", method_job_stop, by_job, FOR_ADMINS},
+    {"job.stop", method_job_stop, job_stop, FOR_ADMINS},
     {"job.show", method_job_show, by_job, FOR_JOB_WATCHERS},
     {"job.list", method_job_list, none, FOR_JOB_WATCHERS},
     {"job.history", method_job_history, job_history, FOR_JOB_WATCHERS},

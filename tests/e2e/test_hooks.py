@@ -1,11 +1,12 @@
 """The schedulers' hooks, run as a scheduler runs them: with its variables, and no PATH."""
 
+import csv
 import os
 import shutil
 from decimal import Decimal
 
 import pytest
-from harness import ALICE, BOB, host
+from harness import ALICE, BOB, SECOND, host
 
 pytestmark = pytest.mark.needs("cgroup2", "hooks")
 
@@ -35,7 +36,7 @@ set -- $ENDINGS
 while read -r line; do ending=$1; shift $(($# > 0)); done <"$CALLS"
 case $ending in
 killed) exit 137 ;;
-refused) [ "$program" != hpcctl ] || echo "too many cpus or nodes" >&2; exit 1 ;;
+refused) [ "$program" != hpcctl ] || echo "too many cpus, or a bad exit" >&2; exit 1 ;;
 esac
 [ "$program" != id ] || echo 990
 """
@@ -214,9 +215,11 @@ def test_a_hook_that_is_given_nothing_starts_nothing(rig, daemon, hooks):
 def test_a_slurm_job_from_prolog_to_epilog(rig, daemon, hooks, hit):
     extras = {"SLURM_JOB_PARTITION": "a b;*", "SLURM_CLUSTER_NAME": "east"}
     extras |= {"SLURM_JOB_RESTART_COUNT": 2, "SLURM_HET_JOB_ID": 6}
+    extras |= {"SLURM_JOB_ACCOUNT": "physics", "SLURM_JOB_RESERVATION": "course"}
     hooks.succeed("slurm-prolog", SLURM_JOB_SLUID="s5K1KKYAYG5D00", **extras)
     daemon.jobs.step(rig.subtree / "s5K1KKYAYG5D00", 1234)
-    assert f"1,234  {hit}" in hooks.succeed("slurm-task-epilog", user=ALICE).err
+    said = hooks.succeed("slurm-task-epilog", user=ALICE).err
+    assert said.startswith("hpcd: job 7 ran for") and said.endswith(": hpcctl report --job 7\n")
     hooks.succeed("slurm-epilog")
     summary = daemon.jobs.wait_for_end("7")
     assert (summary["owner"], summary["totals"]) == (ALICE.uid, {hit: 1234})
@@ -226,6 +229,8 @@ def test_a_slurm_job_from_prolog_to_epilog(rig, daemon, hooks, hit):
         "cluster": "east",
         "restarts": "2",
         "het_leader": "6",
+        "account": "physics",
+        "reservation": "course",
     }
     assert "allocated" not in summary
 
@@ -252,7 +257,10 @@ def test_the_prolog_passes_this_nodes_cpus_or_none(daemon, hooks):
         given |= {"SLURM_NODELIST": names, "SLURMD_NODENAME": name}
         hooks.succeed("slurm-prolog", SLURM_JOB_ID=job, **given)
         allocated = {"nodes": nodes} | ({"cpus": cpus} if cpus else {})
-        assert daemon.jobs.stop(str(job))["allocated"] == allocated, given
+        summary = daemon.jobs.stop(str(job))
+        assert summary["allocated"] == allocated, given
+        whole = cpus and nodes > 1 and names != "n2"
+        assert summary["labels"].get("nodelist") == (names if whole else None), given
 
 
 @pytest.mark.parametrize(
@@ -275,6 +283,7 @@ def test_the_task_epilog_speaks_once_a_job(daemon, hooks):
         ({"ENVIRONMENT": "BATCH", "SLURM_PROCID": 0, "SLURM_STEP_ID": 0}, False),
         ({"SLURM_PROCID": 0, "SLURM_STEP_ID": 0}, True),
         ({"SLURM_PROCID": 1, "SLURM_STEP_ID": 0}, False),
+        ({"ENVIRONMENT": "BATCH", "SLURM_PROCID": 0, "HPCD_TASK_EPILOG": "off"}, False),
     ]:
         said = hooks.succeed("slurm-task-epilog", user=ALICE, **variables).err
         assert ("job 7" in said) == speaks, variables
@@ -308,10 +317,12 @@ def test_the_task_epilog_goes_by_its_cgroup(rig, hooks, step, beside, variables,
 
 
 def test_the_task_epilog_says_when_it_shows_one_node_of_several(hooks):
-    hooks.succeed("slurm-prolog")
     for nodes in (1, 2):
-        said = hooks.succeed("slurm-task-epilog", SLURM_JOB_NUM_NODES=nodes, SLURMD_NODENAME="n1")
-        assert ("of n1 only" in said.err) == (nodes > 1)
+        hooks.succeed("slurm-prolog", SLURM_JOB_NUM_NODES=nodes)
+        said = hooks.succeed("slurm-task-epilog").err
+        assert ("It has 2 nodes" in said, "of all its nodes" in said) == (nodes > 1,) * 2
+        assert "hpcctl:" not in said
+        hooks.succeed("slurm-epilog")
 
 
 def test_a_flux_job_from_prolog_to_epilog(daemon, hooks):
@@ -340,10 +351,71 @@ def test_the_flux_prolog_complains_if_it_cannot_tell_whose_units_jobs_are(daemon
     assert not daemon.jobs.running()
 
 
-@pytest.mark.parametrize(("name", "most"), [("SLURM_JOB_PARTITION", 1024), ("SLURM_JOB_UID", 10)])
-def test_a_variable_past_its_limit_is_a_complaint_and_no_failure(daemon, hooks, name, most):
-    said = hooks.complaint("slurm-prolog", **{name: "1" * (most + 1)})
-    assert "may have 32 labels" in said or "uid is below" in said
+def test_a_uid_past_its_limit_is_a_complaint_and_no_failure(daemon, hooks):
+    assert "uid is below" in hooks.complaint("slurm-prolog", SLURM_JOB_UID="1" * 11)
     assert not daemon.jobs.running()
-    hooks.succeed("slurm-prolog", **{name: "1" * most})
+    hooks.succeed("slurm-prolog", SLURM_JOB_UID="1" * 10)
     assert list(daemon.jobs.running()) == ["7"]
+
+
+def test_a_job_of_any_name_keeps_its_owner_and_its_allocation(daemon, hooks):
+    for job, (name, kept) in enumerate(
+        [
+            ("--uid 0\n$(id) `id` *=|%s", "--uid 0\n$(id) `id` *=|%s"),
+            ("x" * 5000, "x" * 315),
+            (os.fsdecode(b"\xff" * 5000), "\ufffd" * 315),
+        ]
+    ):
+        hooks.succeed("slurm-prolog", SLURM_JOB_ID=job, SLURM_JOB_NAME=name, SLURM_JOB_NUM_NODES=1)
+        summary = daemon.jobs.stop(str(job))
+        assert (summary["owner"], summary["allocated"]) == (ALICE.uid, {"nodes": 1})
+        assert summary["labels"] == {"user": "alice", "name": kept}
+
+
+def test_the_prolog_passes_a_time_limit_only_if_there_is_one(daemon, hooks):
+    for job, (start, end, minutes) in enumerate(
+        [
+            (1798200000, 1798205400, 90),
+            (1798200000, 1798200000 + 365 * 86400, None),
+            (1798200000, 1798100000, None),
+            (1798200000, "", None),
+            ("09", 1798200000, None),
+            ("1+", "1:2", None),
+            (1, "9" * 40, None),
+        ]
+    ):
+        times = {"SLURM_JOB_START_TIME": start, "SLURM_JOB_END_TIME": end}
+        hooks.succeed("slurm-prolog", SLURM_JOB_ID=job, **times)
+        allocated = minutes and {"time_limit_ns": minutes * 60 * SECOND}
+        assert daemon.jobs.stop(str(job)).get("allocated") == allocated, times
+
+
+def test_the_epilog_stops_the_job_whatever_it_is_told_of_its_exit(daemon, hooks):
+    for job, (told, code, signal) in enumerate(
+        [
+            ("0:0", 0, None),
+            ("137:0", 137, None),
+            ("0:125", None, 125),
+            ("256:0", None, None),
+            ("0:x y", None, None),
+            ("", None, None),
+        ]
+    ):
+        daemon.jobs.start(str(job))
+        hooks.succeed("slurm-epilog", SLURM_JOB_ID=job, SLURM_JOB_EXIT_CODE2=told)
+        summary = daemon.jobs.show(str(job))
+        got = (summary["end"], summary.get("exit_code"), summary.get("exit_signal"))
+        assert got == ("stopped", code, signal), told
+
+
+def test_the_limit_and_the_exit_outlive_a_restart_and_are_shown(daemon, hooks):
+    hooks.succeed("slurm-prolog", SLURM_JOB_START_TIME=100, SLURM_JOB_END_TIME=7300)
+    daemon.restart()
+    hooks.succeed("slurm-epilog", SLURM_JOB_EXIT_CODE2="3:0")
+    daemon.restart()
+    hooks.succeed("slurm-epilog", SLURM_JOB_EXIT_CODE2="4:0")
+    shown = " ".join(daemon.ctl("job", "show", "7").out.split())
+    assert "failed, with exit code 3" in shown and "time limit 2h 00m" in shown
+    assert " failed " in daemon.ctl("job", "history").out
+    (row,) = csv.DictReader(daemon.ctl("job", "history", "-f", "csv").out.splitlines())
+    assert (row["end"], row["outcome"], row["exit_code"]) == ("stopped", "failed", "3")

@@ -170,7 +170,7 @@ def test_names_in_a_log_stay_text(rig, browser, show):
     check_plain(browser, Reporter(rig)(*logs).out, shown)
     assert browser.each("td").count(shown) == 3
     assert shown in browser.each(".rows span") and browser.each(".gaps b") == [shown]
-    assert browser.each(".finding p")[2].startswith(shown + " used")
+    assert f"while {shown} kept" in browser.each(".finding p")[0]
     assert browser.each(".flame b", "e.title")[0] == shown.replace(";", r"\x3b") + ": 100.0%"
     listed = Reporter(rig)(*logs, job_stream()).out
     assert shown in listed and len(listed.splitlines()) == 3

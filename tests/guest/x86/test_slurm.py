@@ -224,18 +224,48 @@ def test_the_summary_appears_once_in_a_jobs_output(service, new_actor):
     await_actor(service, job.id, actor)
     show = (os.environ["HPCCTL"], "job", "show", job.id)
     shown = slurm.srun("alice", f"--jobid={job.id}", "--overlap", "-n1", *show)
-    assert printed_totals(shown.stdout + shown.stderr) == ["0"], shown
+    assert (printed_totals(shown.stdout), shown.stderr) == (["0"], ""), shown
     actor.dismiss()
     assert job.wait() == "COMPLETED", job.output()
     stream = service.finished(job.id)
     check_honesty(stream)
     assert (stream.totals[RARE], stream.summary["allocated"]["cpus"]) == (821, 2)
     assert by_step(stream.summary) == {"step_batch": 0, "step_0": 0, "step_1": 800, "step_2": 21}
-    assert printed_totals(job.output()) == ["821"]
+    assert job.output().count("hpcd: job ") == 1, job.output()
+    assert job.output().endswith(f"hpcctl report --job {job.id}\n")
 
     alone = slurm.srun("bob", "-n2", WORKLOAD, "rare=5")
     assert (alone.returncode, alone.stdout) == (0, ""), alone
-    assert len(printed_totals(alone.stderr)) == 1, alone
+    assert alone.stderr.count("hpcd: job ") == 1, alone
+    quiet = slurm.sbatch("alice", "echo done", "--export=ALL,HPCD_TASK_EPILOG=off")
+    assert (quiet.wait(), quiet.output()) == ("COMPLETED", "done\n")
+
+
+def test_a_report_has_what_slurm_told_the_hooks_and_what_it_answers(service, rig, new_actor):
+    def report(*words):
+        patient = {"HPCD_SLURM_TIMEOUT": "120s"}
+        process = ctl(rig, "report", "-fjson", *words, user=user("alice"), env=patient)
+        assert process.err == ""
+        return process.records[0]
+
+    name = "a|b c"
+    failed = slurm.sbatch("alice", "exit 200", "-t", "1-2", "-A", "physics", "-J", name)
+    assert failed.wait() == "FAILED"
+    summary = service.finished(failed.id).summary
+    assert (summary["exit_code"], summary["labels"]["account"]) == (200, "physics")
+    found = report()
+    assert (found["job"], found["name"], found["exit_code"]) == (failed.id, name, 200)
+    assert (found["outcome"], found["outcome_from"]) == ("failed", "scheduler")
+    assert found["time_limit_ns"] == 26 * 3600 * 10**9
+
+    actor = new_actor()
+    array = slurm.sbatch("alice", actor.command, "--array=5")
+    await_actor(service, array.id, actor)
+    array.cancel()
+    service.finished(array.id)
+    found = report("--job", f"{array.id}_5.batch")
+    assert (found["outcome"], found["array"]) == ("cancelled", {"job": array.id, "task": 5})
+    assert report("--job", array.id, "--local")["outcome"] is None
 
 
 @pytest.mark.engines
