@@ -34,6 +34,7 @@ static void apply_limits(struct service *service)
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);
+    archive_wake_configure(&service->archive_wake, daemon->config);
 }
 
 /* What the old counters alone have seen whole becomes a job with their events. */
@@ -248,6 +249,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     daemon->watches.ticker.logged = &daemon->log.total_bytes;
     jobs_init(&daemon->jobs, &daemon->watches, &daemon->log, &daemon->quota_table, config);
     state_writer_init(&daemon->state_writer, &daemon->jobs);
+    service->archive_wake =
+        (struct archive_wake){.loop = daemon->loop, .history = &daemon->jobs.history};
 
     CLEANUP(standing_plans_release) struct standing_plans plans = {0};
     r = listener_open(&service->listener, daemon, error) ?: open_log(service, error)
@@ -315,6 +318,9 @@ static void end_turn(struct service *service)
     uint64_t writer_cpu_ns =
         service->daemon.log.writer ? logwriter_cpu_ns(service->daemon.log.writer) : 0;
     flush(&service->daemon);
+    /* Its request would start hpcd again. The next daemon tells it. */
+    if (!service->daemon.stopping)
+        archive_wake_catch_up(&service->archive_wake);
     charge_turn(service, writer_cpu_ns);
 }
 
@@ -439,6 +445,7 @@ void service_destroy(struct service *service)
     listener_close(&service->listener);
     listener_drop_connections(&service->listener);
     endpoint_destroy(&service->endpoint);
+    archive_wake_destroy(&service->archive_wake);
     cgroup_removal_destroy(&daemon->cgroup_removal);
     state_writer_destroy(&daemon->state_writer);
     jobs_destroy(&daemon->jobs);

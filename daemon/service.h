@@ -2,6 +2,7 @@
  * down in order. */
 #pragma once
 
+#include "daemon/jobs/archive_wake.h"
 #include "daemon/prometheus/endpoint.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
@@ -13,6 +14,7 @@ struct service {
     struct programs programs;
     struct listener listener;
     struct endpoint endpoint;
+    struct archive_wake archive_wake;
     struct reload reload;
 
     /* Called once, at the end of a turn, when all that is configured is being counted. Or NULL. */

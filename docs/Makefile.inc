@@ -17,6 +17,7 @@ nobase_dist_doc_DATA = \
 	docs/dev/extending.md \
 	docs/dev/testing.md \
 	docs/reference/access.md \
+	docs/reference/archive.md \
 	docs/reference/cost.md \
 	docs/reference/counters.md \
 	docs/reference/engines.md \

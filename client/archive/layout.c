@@ -16,10 +16,16 @@
 #define GROUP_DIGITS 4
 #define NOBODY 65534
 
+const char *archive_variable(void)
+{
+    const char *dir = getenv("HPCD_ARCHIVE");
+    return dir && *dir ? dir : NULL;
+}
+
 int archive_find(const char *given, char **dir, struct error *error)
 {
-    given = given ?: getenv("HPCD_ARCHIVE");
-    if (!given || !*given)
+    given = given ?: archive_variable();
+    if (!given)
         return site_setting("archive_dir", dir, error);
     *dir = strdup(given);
     return 0;
@@ -87,6 +93,13 @@ bool archive_names_owner(const char *name, uid_t *owner)
         return false;
     *owner = (uid_t)number;
     return true;
+}
+
+bool archive_names_group(const char *name)
+{
+    size_t size = strlen(name);
+    return *name == 'x' ? size == 3 && strspn(name + 1, DIGITS "abcdef") == 2
+                        : size <= NUMBER_DIGITS_MAX - GROUP_DIGITS && strspn(name, DIGITS) == size;
 }
 
 static bool ends_with(const char *text, const char *ending)

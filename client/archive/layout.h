@@ -14,6 +14,8 @@
 #define PART_SIZE_MAX ((size_t)16 << 20)
 #define PART_TEXT_MAX ((size_t)32 << 20)
 
+/* $HPCD_ARCHIVE, or NULL if that is unset or empty. */
+const char *archive_variable(void);
 /* `given` unless it is NULL, else $HPCD_ARCHIVE, else the site's archive_dir. The result is to be
  * freed, and is NULL if there is no archive. */
 int archive_find(const char *given, char **dir, struct error *error);
@@ -31,6 +33,8 @@ struct archive_name archive_part_name(const char *host, const char *watch);
 
 /* Whether a name in DIR is an owner's, and whose. */
 bool archive_names_owner(const char *name, uid_t *owner);
+/* Whether a name in an owner's directory is a group's. */
+bool archive_names_group(const char *name);
 /* Whether a name in a job's directory is a part's. */
 bool archive_names_part(const char *name);
 /* Whether a file with this st_uid is that owner's. Under root_squash, root's are nobody's. */

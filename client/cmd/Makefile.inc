@@ -1,4 +1,5 @@
 hpcctl_SOURCES += \
+	client/cmd/archive.c \
 	client/cmd/args.c client/cmd/args.h \
 	client/cmd/complete.c client/cmd/complete.h \
 	client/cmd/doctor.c \

@@ -28,6 +28,7 @@ extern const struct verb verb_job_show;
 extern const struct verb verb_job_list;
 extern const struct verb verb_job_history;
 extern const struct verb verb_job_records;
+extern const struct verb verb_archive;
 extern const struct verb verb_doctor;
 extern const struct verb verb_events;
 extern const struct verb verb_filter;

@@ -181,45 +181,67 @@ int client_call(struct client *client, const char *method, const json_t *params,
     return call(client, method, params, &deadline_ns, result, error);
 }
 
-struct copy {
+struct stream_call {
     struct client *client;
     uint64_t deadline_ns;
+    record_taker *take;
+    void *context;
+};
+
+static bool pass_record(const char *line, size_t size, void *context)
+{
+    struct stream_call *stream = context;
+    size_t envelope = strlen(RECORD_ENVELOPE);
+    bool is_record = size > envelope && memcmp(line, RECORD_ENVELOPE, envelope) == 0;
+    if (is_record && !stream->client->reader.ended)
+        stream->take(line + envelope, size - envelope - 1, stream->context);
+    stream->deadline_ns = monotonic_ns() + stream->client->timeout_ns;
+    return is_record;
+}
+
+int client_job_records_each(struct client *client, const json_t *params, record_taker *take,
+                            void *context, json_t **result, struct error *error)
+{
+    struct stream_call stream = {client, monotonic_ns() + client->timeout_ns, take, context};
+    client->intercept = pass_record;
+    client->context = &stream;
+    int r = call(client, "job.records", params, &stream.deadline_ns, result, error);
+    client->intercept = NULL;
+    client->context = NULL;
+    return r;
+}
+
+struct copy {
     int fd;
     int failure;
     struct buffer records;
 };
 
-static bool copy_record(const char *line, size_t size, void *context)
+static void flush_copy(struct copy *copy)
+{
+    struct buffer *records = &copy->records;
+    if (copy->failure == 0)
+        copy->failure =
+            records->failed ? -ENOMEM : fd_write(copy->fd, records->data, records->size, NULL);
+    buffer_clear(records);
+}
+
+static void copy_record(const char *text, size_t size, void *context)
 {
     struct copy *copy = context;
-    size_t envelope = strlen(RECORD_ENVELOPE);
-    bool is_record = size > envelope && memcmp(line, RECORD_ENVELOPE, envelope) == 0;
-    if (is_record) {
-        buffer_add(&copy->records, line + envelope, size - envelope - 1);
-        buffer_add_text(&copy->records, "\n");
-    }
-    if (!is_record || copy->records.size >= COPY_SIZE) {
-        struct buffer *records = &copy->records;
-        copy->failure = copy->failure
-                            ?: records->failed
-                               ? -ENOMEM
-                               : fd_write(copy->fd, records->data, records->size, NULL);
-        buffer_clear(records);
-    }
-    copy->deadline_ns = monotonic_ns() + copy->client->timeout_ns;
-    return is_record;
+    buffer_add(&copy->records, text, size);
+    buffer_add_text(&copy->records, "\n");
+    if (copy->records.size >= COPY_SIZE)
+        flush_copy(copy);
 }
 
 int client_job_records(struct client *client, const json_t *params, int fd, json_t **result,
                        struct error *error)
 {
-    struct copy copy = {client, monotonic_ns() + client->timeout_ns, fd, 0, {0}};
-    client->intercept = copy_record;
-    client->context = &copy;
+    struct copy copy = {.fd = fd};
     json_auto_t *reply = NULL;
-    int r = call(client, "job.records", params, &copy.deadline_ns, &reply, error);
-    client->intercept = NULL;
-    client->context = NULL;
+    int r = client_job_records_each(client, params, copy_record, &copy, &reply, error);
+    flush_copy(&copy);
     buffer_free(&copy.records);
     if (copy.failure < 0)
         return error_system(error, copy.failure, "cannot write the job's records");

@@ -57,3 +57,7 @@ int client_call(struct client *client, const char *method, const json_t *params,
  * closed. `fd` should be a file, since hpcd gives up on a reader that stops. */
 int client_job_records(struct client *client, const json_t *params, int fd, json_t **result,
                        struct error *error);
+/* The same, but each record goes to a function. A newline follows its text, a little further on. */
+typedef void record_taker(const char *text, size_t size, void *context);
+int client_job_records_each(struct client *client, const json_t *params, record_taker *take,
+                            void *context, json_t **result, struct error *error);

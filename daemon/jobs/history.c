@@ -133,6 +133,7 @@ static int add(struct history *history, const char *summary, size_t size, bool r
     history->size += size;
     TAILQ_INSERT_TAIL(&run->share->runs, run, share_link);
     run->share->size += size;
+    history->n_added++;
     if (history->added)
         history->added(history->context, record);
     history_prune(history);

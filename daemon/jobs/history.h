@@ -33,6 +33,7 @@ struct history {
     uint64_t keep_size;
     uint64_t keep_age_ns;
     uint64_t size;
+    uint64_t n_added; /* ever */
     TAILQ_HEAD(past_runs, past_run) runs;
     LIST_HEAD(, history_share) shares;
     struct map latest; /* each job's latest run, by its id */

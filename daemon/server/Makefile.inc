@@ -3,6 +3,7 @@ libdaemon_a_SOURCES += \
 	daemon/server/connection.c daemon/server/connection.h \
 	daemon/server/fd_transfer.c daemon/server/fd_transfer.h \
 	daemon/server/listener.c daemon/server/listener.h \
+	daemon/server/method_archive.c \
 	daemon/server/method_counters.c \
 	daemon/server/method_events.c \
 	daemon/server/method_explain.c \

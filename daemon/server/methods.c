@@ -112,6 +112,7 @@ static const struct method {
     {"job.show", method_job_show, by_job, FOR_JOB_WATCHERS},
     {"job.list", method_job_list, none, FOR_JOB_WATCHERS},
     {"job.history", method_job_history, job_history, FOR_JOB_WATCHERS},
+    {"archive.jobs", method_archive_jobs, none, FOR_ADMINS},
     {"events.explain", method_events_explain, events_explain, FOR_ANYONE},
     {"pause.start", method_pause_start, pause_start, FOR_ANYONE},
     {"pause.stop", method_pause_stop, none, FOR_ANYONE},

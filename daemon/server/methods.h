@@ -7,7 +7,7 @@
 /* Either answers the request, now or later, or returns an error and leaves it alone. */
 typedef int method_function(struct request *request, const json_t *params, struct error *error);
 
-method_function method_status, method_counters_open, method_regions_register;
+method_function method_status, method_counters_open, method_regions_register, method_archive_jobs;
 method_function method_events_list, method_events_explain;
 method_function method_pause_start, method_pause_stop;
 method_function method_watch_start, method_watch_stop, method_watch_list;

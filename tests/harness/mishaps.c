@@ -31,6 +31,7 @@ struct controls {
     _Atomic int64_t look_delay_us; /* unless 0, the others wait only that long */
     _Atomic int64_t hanging;
     _Atomic int64_t no_spills;
+    _Atomic int64_t fsync_errno, close_errno; /* unless 0, for writes below `folder` */
     char folder[256];
 };
 
@@ -143,8 +144,26 @@ ssize_t write(int fd, const void *buf, size_t n)
     return NEXT(write)(fd, buf, n);
 }
 
+static bool fails(int fd, int64_t number)
+{
+    return number && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY && is_below(fd, controls->folder);
+}
+
+int fsync(int fd)
+{
+    if (!controls || !fails(fd, controls->fsync_errno))
+        return NEXT(fsync)(fd);
+    errno = (int)controls->fsync_errno;
+    return -1;
+}
+
 int close(int fd)
 {
+    if (controls && fails(fd, controls->close_errno)) {
+        NEXT(close)(fd);
+        errno = (int)controls->close_errno;
+        return -1;
+    }
     if (controls && controls->closing_hangs && is_thread("hpcd-close"))
         hang_while(&controls->closing_hangs);
     return NEXT(close)(fd);

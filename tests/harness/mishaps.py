@@ -38,6 +38,8 @@ class _Controls(ctypes.Structure):
         ("look_delay_us", ctypes.c_int64),
         ("hanging", ctypes.c_int64),
         ("no_spills", ctypes.c_int64),
+        ("fsync_errno", ctypes.c_int64),
+        ("close_errno", ctypes.c_int64),
         ("folder", ctypes.c_char * 256),
     )
 
@@ -107,6 +109,16 @@ class Mishaps:
             yield
         finally:
             self._controls.hangs = False
+
+    @contextmanager
+    def failing(self, folder: Path, call: str, number: int) -> Iterator[None]:
+        """Meanwhile "fsync" or "close" fails for what was written below the folder, as on NFS."""
+        self._controls.folder = bytes(folder.resolve()) + b"/"
+        setattr(self._controls, f"{call}_errno", number)
+        try:
+            yield
+        finally:
+            setattr(self._controls, f"{call}_errno", 0)
 
     @contextmanager
     def closing_hung(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ _FDS_MAX = 253
 _SO_PEEK_OFF = 42
 
 # Runs in the child, since only that knows its pid. The descriptors first move out of the way.
-_LAUNCHER = """
+LAUNCHER = """
 import fcntl, os, sys
 given = [int(word) for word in sys.argv[1].split()]
 spare = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3 + len(given)) for fd in given]
@@ -115,7 +115,7 @@ class Supervisor:
             env = {"NOTIFY_SOCKET": str(self._path)}
             if fds:
                 env |= {"LISTEN_FDS": str(len(fds)), "LISTEN_FDNAMES": ":".join(names)}
-                argv = [sys.executable, "-IS", "-c", _LAUNCHER, " ".join(map(str, fds)), *argv]
+                argv = [sys.executable, "-IS", "-c", LAUNCHER, " ".join(map(str, fds)), *argv]
             yield Launch(argv, env, fds)
 
     @contextmanager

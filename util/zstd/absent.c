@@ -12,6 +12,10 @@ void packer_free(UNUSED struct packer *packer)
 {
 }
 
+void packer_set_level(UNUSED struct packer *packer, UNUSED int level)
+{
+}
+
 int packer_add(UNUSED struct packer *packer, UNUSED const char *data, UNUSED size_t size,
                UNUSED bool last, UNUSED struct buffer *out)
 {

@@ -24,6 +24,11 @@ void packer_free(struct packer *packer)
     ZSTD_freeCCtx((ZSTD_CCtx *)packer);
 }
 
+void packer_set_level(struct packer *packer, int level)
+{
+    ZSTD_CCtx_setParameter((ZSTD_CCtx *)packer, ZSTD_c_compressionLevel, level);
+}
+
 int packer_add(struct packer *packer, const char *data, size_t size, bool last, struct buffer *out)
 {
     ZSTD_inBuffer in = {data, size, 0};

@@ -11,6 +11,8 @@ struct packer;
 
 int packer_new(struct packer **result);
 void packer_free(struct packer *packer);
+/* Before anything is added, in place of the fastest. */
+void packer_set_level(struct packer *packer, int level);
 /* Appends what is ready to `out`. With `last`, that is everything, and a checksum; any more data
  * then begins another frame. */
 int packer_add(struct packer *packer, const char *data, size_t size, bool last, struct buffer *out);
