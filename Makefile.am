@@ -115,6 +115,7 @@ include client/render/Makefile.inc
 include client/report/Makefile.inc
 include client/slurm/Makefile.inc
 include client/top/Makefile.inc
+include client/usage/Makefile.inc
 include daemon/Makefile.inc
 include daemon/base/Makefile.inc
 include daemon/base/bpf/Makefile.inc

@@ -60,6 +60,14 @@ AS_IF([test "$with_libdw" != no],
     [AS_IF([test "$with_libdw" = yes], [HPCD_MISSING([libdw], [libdw-dev], [elfutils-devel])])])])
 AM_CONDITIONAL([HAVE_LIBDW], [test "$have_libdw" = yes])
 
+AC_ARG_WITH([sqlite], [AS_HELP_STRING([--without-sqlite], [leave out hpcctl usage])])
+have_sqlite=no
+AS_IF([test "$with_sqlite" != no],
+  [PKG_CHECK_MODULES([SQLITE], [sqlite3 >= 3.31], [have_sqlite=yes],
+    [AS_IF([test "$with_sqlite" = yes],
+      [HPCD_MISSING([SQLite], [libsqlite3-dev], [sqlite-devel])])])])
+AM_CONDITIONAL([HAVE_SQLITE], [test "$have_sqlite" = yes])
+
 dnl Only its header is needed here: hpcd opens the library if the endpoint is turned on.
 AC_ARG_WITH([microhttpd],
   [AS_HELP_STRING([--without-microhttpd], [leave out the endpoint for Prometheus])])
@@ -130,6 +138,7 @@ hpcd $PACKAGE_VERSION
   symbols        $have_libdw
   Prometheus     $have_microhttpd
   live top       $have_ncurses
+  hpcctl usage   $have_sqlite
   Java binding   $have_java
   sanitizers     ${enable_sanitizers:-no}
   unit tests     $have_cmocka

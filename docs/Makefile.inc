@@ -13,6 +13,7 @@ nobase_dist_doc_DATA = \
 	docs/admins/slurm.md \
 	docs/admins/troubleshooting.md \
 	docs/admins/upgrading.md \
+	docs/admins/usage.md \
 	docs/dev/architecture.md \
 	docs/dev/extending.md \
 	docs/dev/testing.md \
@@ -45,6 +46,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/sets.md \
 	docs/reference/stacks.md \
 	docs/reference/top.md \
+	docs/reference/usage.md \
 	docs/users/instrumenting.md \
 	docs/users/job-report.md \
 	docs/users/migrating.md \

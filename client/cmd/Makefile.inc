@@ -24,6 +24,7 @@ hpcctl_SOURCES += \
 	client/cmd/status.c \
 	client/cmd/stop.c \
 	client/cmd/top.c \
+	client/cmd/usage.c \
 	client/cmd/verbs.h \
 	client/cmd/watch.c
 

@@ -24,6 +24,7 @@ enum {
     TAKES_EXIT = 1 << 13, /* what a job is stopped with */
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
+    TAKES_USAGE = 1 << 20,
 };
 
 struct args {

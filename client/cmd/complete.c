@@ -5,6 +5,7 @@
 #include "client/cmd/session.h"
 #include "client/cmd/shell.h"
 #include "client/top/rows.h"
+#include "client/usage/usage.h"
 #include "record/record.h"
 #include "util/clock.h"
 
@@ -129,6 +130,10 @@ static void offer_values(struct completion *c, const struct flag *option)
         offer_all(c, (const char *const[]){"user", "kernel", "all", NULL});
     else if (streq(name, "target"))
         offer_all(c, (const char *const[]){TARGET_KEYS, NULL});
+    else if (streq(name, "by"))
+        offer_all(c, grouping_names);
+    else if (streq(name, "sort") && c->verb == &verb_usage)
+        offer_all(c, resource_names);
     else if (streq(name, "sort"))
         for (enum quantity by = 0; by < QUANTITIES; by++)
             offer(c, *c->stem == '-' ? "-" : "", quantity_name(by));

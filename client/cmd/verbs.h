@@ -36,3 +36,4 @@ extern const struct verb verb_pause;
 extern const struct verb verb_report;
 extern const struct verb verb_status;
 extern const struct verb verb_top;
+extern const struct verb verb_usage;

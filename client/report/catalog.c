@@ -2,6 +2,22 @@
 
 #include "record/measurement.h"
 
+#define PARSED_MAX 64
+#define PARSED_SIZE_MAX 16384
+
+static json_t *parse(struct catalog *catalog, const char *text)
+{
+    json_t *value = json_incref(json_object_get(catalog->parsed, text));
+    if (value)
+        return value;
+    value = json_loads(text, 0, NULL);
+    if (json_object_size(catalog->parsed) == PARSED_MAX)
+        json_object_clear(catalog->parsed);
+    if (catalog->parsed && strlen(text) <= PARSED_SIZE_MAX)
+        json_object_set_nocheck(catalog->parsed, text, value);
+    return value;
+}
+
 static void list_free(void *item)
 {
     struct event_list *list = item;
@@ -34,7 +50,7 @@ struct event_list *catalog_list(struct catalog *catalog, const struct log_record
         return list;
     list = calloc(1, sizeof(*list));
     list->text = strdup(key->data);
-    list->about = json_loads(key->data, 0, NULL);
+    list->about = parse(catalog, key->data);
     map_put(&catalog->lists, TEXT_KEY(list->text), list);
     return list;
 }
@@ -49,7 +65,7 @@ void catalog_take_descriptors(struct catalog *catalog, const struct log_record *
     buffer_clear(last);
     buffer_add(last, text.text, text.size);
     catalog->descriptors = catalog->descriptors ?: json_object();
-    json_auto_t *all = span_json(text);
+    json_auto_t *all = parse(catalog, buffer_text(last));
     size_t i;
     json_t *descriptor;
     json_array_foreach(all, i, descriptor) {

@@ -27,6 +27,9 @@ struct catalog {
     struct event_table measurements;
     json_t *descriptors;        /* of those, by name; or NULL */
     struct buffer described[2]; /* the latest that a header gave, and a summary */
+    /* Optional, and borrowed. An object in which one catalog leaves what it has parsed to the next.
+     */
+    json_t *parsed;
 };
 
 /* The list in a header or summary. */

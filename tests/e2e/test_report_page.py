@@ -9,6 +9,7 @@ import pytest
 from harness import MS, SECOND, host
 from harness.browser import Browser
 from harness.cluster import Reporter, job_stream, rotated
+from harness.usage import DAY_S, Usage
 
 SIZE_MAX = 2_000_000
 WEEK_S = 7 * 86400
@@ -194,3 +195,16 @@ def test_a_real_job_with_such_names(rig, daemon, cgroup, browser, show):
     assert all("k=<i>\ufffd\\x1b" in found for found in (text, browser.each("header p")[0]))
     assert "<img src=x>\\x1b\ufffd" in browser.each(".flame > div > b")
     assert browser.each(".rows span")[0] == "CPU 0"
+
+
+def test_the_page_of_usage_draws_each_day_to_scale(rig, browser):
+    usage, page = Usage(rig), rig.new_path("page").with_suffix(".html")
+    name = "<script>alert(1)</script>"
+    usage.job(1, 0.25, labels={"account": name})
+    usage.job(2, 0.5, end_s=2 * DAY_S, length_s=1800)
+    usage("--by", "account", "--html", page)
+    assert browser.visit(page, "dark") == []
+    for piece, heights in (("used", [250, 0, 250]), ("wasted", [750, 0, 250])):
+        assert [box[3] for box in boxes(browser, f".chart.wide .{piece}")] == heights
+    assert browser.each("td:first-child") == [name, "(unknown)"]
+    assert name in browser.each(".ranked span")

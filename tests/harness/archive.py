@@ -85,6 +85,11 @@ class Archive:
         self._give(hidden, owner, 0o640)
         return hidden.rename(folder / name)
 
+    def age(self) -> None:
+        """Make every folder look as if it had not changed for a long time."""
+        for folder, _, _ in os.walk(self.path):
+            os.utime(folder, (0, 0))
+
     def add(self, records: Sequence[Record], *, plain: bool = False) -> Path:
         """A stream, as from part(), where its summary says that it belongs."""
         last, data = records[-1], as_lines(records)

@@ -28,3 +28,8 @@ def test_auto_falls_back_and_says_why(rig, cgroup, hit):
     daemon.jobs.work(cgroup, 1234)
     summary = daemon.jobs.stop("7")
     assert (summary["engine"], summary["totals"]) == ("perf", {hit: 1234})
+
+
+def test_usage_says_what_it_lacks(rig):
+    said = rig.run(rig.binaries.hpcctl, "usage", "--archive", rig.folder, status=1).err
+    assert "built without SQLite; install libsqlite3-dev" in said
