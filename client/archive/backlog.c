@@ -1,5 +1,7 @@
 #include "client/archive/backlog.h"
 
+#include <stdio.h>
+
 #include "client/archive/staging.h"
 
 static void count(struct archive_backlog *backlog, uint64_t end_us)
@@ -14,6 +16,7 @@ int archive_backlog(struct client *client, struct archive_backlog *backlog, stru
     int r = client_call(client, "archive.jobs", NULL, &answer, error);
     if (r < 0 || !json_get_string(answer, "dir"))
         return r;
+    snprintf(backlog->dir, sizeof(backlog->dir), "%s", json_get_text(answer, "dir"));
     AUTO_CLOSE int spool = staging_open(json_get_text(answer, "state_dir"), NULL, false, error);
     AUTO_STAGED_LIST struct staged_list list = {0};
     r = spool == -ENOENT ? 0 : spool < 0 ? spool : staging_list(spool, &list, error);

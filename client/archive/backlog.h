@@ -2,9 +2,12 @@
  * never touches the archive. */
 #pragma once
 
+#include <limits.h>
+
 #include "client/lib/client.h"
 
 struct archive_backlog {
+    char dir[PATH_MAX]; /* the daemon's archive_dir, or "" */
     uint64_t parts;
     uint64_t since_us; /* when the oldest one's job ended */
     char why[640];     /* the last failure, or "" */

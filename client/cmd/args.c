@@ -262,6 +262,7 @@ static const struct flag flags[] = {
     {"stack-period", 0, "N", TAKES_STACKS, read_positive, "stack_period", "or once in N events"},
     {"job", 'j', "ID", TAKES_REPORT, read_text, "job",
      "this job, as squeue shows it; the default is your latest"},
+    {"archive", 0, "DIR", TAKES_DOCTOR, read_text, "archive", "check this, and not the site's"},
     {"archive", 0, "DIR", TAKES_REPORT, read_text, "archive",
      "look for it there, and not in the site's archive"},
     {"user", 0, "NAME", TAKES_REPORT, read_text, "user", "it is that user's, for an admin"},

@@ -22,6 +22,7 @@ enum {
     TAKES_RUN = 1 << 11,
     TAKES_FILTER = 1 << 12,
     TAKES_EXIT = 1 << 13, /* what a job is stopped with */
+    TAKES_DOCTOR = 1 << 14,
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
     TAKES_USAGE = 1 << 20,

@@ -1,25 +1,16 @@
 /* hpcctl doctor */
+#include "client/archive/layout.h"
 #include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
 #include "client/doctor/checks.h"
 #include "client/render/output.h"
+#include "record/limits.h"
 #include "util/clock.h"
 #include "util/text.h"
 
-#define PATIENCE_NS (5 * NS_PER_S)
-
-static const char *const verdicts[] = {
-    [VERDICT_OK] = "ok",
-    [VERDICT_UNKNOWN] = "unknown",
-    [VERDICT_WARNING] = "warning",
-    [VERDICT_FAILURE] = "failure",
-};
-
-static void node_facts_free(struct node_facts *node)
-{
-    cgroupfs_close(&node->cgroups);
-    json_decref(node->status);
-}
+#define DAEMON_PATIENCE_NS (5 * NS_PER_S)
+#define FILES_PATIENCE_NS (10 * NS_PER_S)
+#define RECENT_JOBS 20
 
 /* Sentences, which the columns of a listing would cut short. */
 static int show_table(const struct args *args, const json_t *findings, struct error *error)
@@ -41,36 +32,49 @@ static int show_table(const struct args *args, const json_t *findings, struct er
     return r ?: output_flush(&output, error);
 }
 
+static void ask_daemon(const struct args *args, struct node_facts *node)
+{
+    struct args brief = *args;
+    brief.timeout_ns = MIN(args->timeout_ns, DAEMON_PATIENCE_NS);
+    brief.params = NULL;
+    node->hung =
+        session_call(&brief, FALLBACK_NONE, "status", &node->status, &node->absence) == -ETIMEDOUT;
+    AUTO_SESSION struct session session = {0};
+    if (!json_get_bool(node->status, "admin") ||
+        session_open(&session, &brief, FALLBACK_NONE, &node->no_backlog) < 0)
+        return;
+    json_auto_t *recent = json_pack("{s:i}", "limit", RECENT_JOBS);
+    session_request(&session, "job.history", recent, &node->history, &(struct error){0});
+    struct error error;
+    if (archive_backlog(&session.client->link, &node->backlog, &error) < 0)
+        node->no_backlog = error;
+    /* It may have been started with another file. */
+    if (!node->archive && *node->backlog.dir)
+        node->archive = strdup(node->backlog.dir);
+}
+
 static int run(const struct args *args, struct error *error)
 {
     static const struct column columns[] = {
         {.name = "check"}, {.name = "verdict"}, {.name = "finding"}, {.name = "remedy"}, {0}};
-    CLEANUP(node_facts_free) struct node_facts node = {0};
+    char program[PATH_MAX];
+    CLEANUP(node_facts_free)
+    struct node_facts node = {
+        .patience_ns = MIN(args->timeout_ns, FILES_PATIENCE_NS),
+        .socket = args->socket ?: DEFAULT_SOCKET,
+        .installed = find_daemon(program),
+    };
     cgroupfs_open(&node.cgroups);
     probe_machine(&node.machine);
-    struct args brief = *args;
-    brief.timeout_ns = MIN(args->timeout_ns, PATIENCE_NS);
-    node.hung =
-        session_call(&brief, FALLBACK_NONE, "status", &node.status, &node.absence) == -ETIMEDOUT;
+    archive_find(json_get_string(args->params, "archive"), &node.archive, &node.no_archive);
+    ask_daemon(args, &node);
 
-    json_auto_t *findings = json_array();
+    json_auto_t *findings = checks_run(&node);
     bool failed = false;
-    for (const struct check *check = checks; check->name; check++) {
-        struct finding finding = {.check = check->name};
-        enum verdict verdict = VERDICT_UNKNOWN;
-        if (check->audience == FOR_ADMINS && node.status && !json_get_bool(node.status, "admin")) {
-            buffer_add_text(&finding.text, "not checked: hpcd tells only admins");
-            finding.remedy = "run 'hpcctl doctor' with sudo";
-        } else {
-            verdict = check->run(&node, &finding);
-        }
-        failed |= verdict == VERDICT_FAILURE;
-        json_array_append_new(findings, json_pack("{s:s, s:s, s:o, s:s*}", "check", check->name,
-                                                  "verdict", verdicts[verdict], "finding",
-                                                  json_text(buffer_text(&finding.text)), "remedy",
-                                                  finding.remedy));
-        buffer_free(&finding.text);
-    }
+    size_t i;
+    const json_t *finding;
+    json_array_foreach(findings, i, finding)
+        failed |= streq(json_get_text(finding, "verdict"), "failure");
     int r = args->format == &format_table
                 ? show_table(args, findings, error)
                 : output_list(args->format, args->output, columns, findings, error);
@@ -81,6 +85,6 @@ const struct verb verb_doctor = {
     .name = "doctor",
     .synopsis = "[OPTION]...",
     .purpose = "check this node's set-up, daemon or not, and say what to mend",
-    .takes = TAKES_OUTPUT,
+    .takes = TAKES_OUTPUT | TAKES_DOCTOR,
     .run = run,
 };

@@ -32,8 +32,7 @@ const int *inherited_descriptors(struct buffer *list)
     return (const int *)list->data;
 }
 
-/* The daemon that was built or installed with this program comes first. */
-static void find_daemon(char path[static PATH_MAX])
+bool find_daemon(char path[static PATH_MAX])
 {
     static const char *const neighbours[] = {"hpcd", "../sbin/hpcd"};
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
@@ -41,8 +40,9 @@ static void find_daemon(char path[static PATH_MAX])
     for (size_t i = 0; directory && i < ARRAY_SIZE(neighbours); i++)
         if (snprintf(path, PATH_MAX, "%s/%s", directory, neighbours[i]) < PATH_MAX &&
             access(path, X_OK) == 0)
-            return;
+            return true;
     snprintf(path, PATH_MAX, "%s", SBINDIR "/hpcd");
+    return access(path, F_OK) == 0;
 }
 
 /* It is kept above the places where it and the connection will go. Without it all but regions work.
@@ -118,8 +118,7 @@ int session_open(struct session *session, const struct args *args, enum fallback
         (r != -ENOENT && r != -ECONNREFUSED && r != -EACCES))
         return r;
     char daemon[PATH_MAX];
-    find_daemon(daemon);
-    if (access(daemon, F_OK) < 0)
+    if (!find_daemon(daemon))
         return error_set(error, ERROR_FAILED,
                          "counting needs hpcd, and this machine has only hpcctl, as a login node "
                          "does (there is no %s); run the same command on a compute node, as in "

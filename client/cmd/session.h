@@ -1,6 +1,8 @@
 /* hpcctl's way to a daemon: the one at the socket, or else a private one of its own. */
 #pragma once
 
+#include <limits.h>
+
 #include "client/cmd/args.h"
 #include "client/lib/control.h"
 
@@ -16,6 +18,10 @@ enum fallback {
     /* If no socket was named and the default one is absent or refuses. */
     FALLBACK_PRIVATE,
 };
+
+/* Whether this machine has the daemon's program, and where it is or would be. The one that was
+ * built or installed with this program comes first. */
+bool find_daemon(char path[static PATH_MAX]);
 
 /* Close it even on failure. */
 int session_open(struct session *session, const struct args *args, enum fallback fallback,

@@ -5,14 +5,16 @@ import io
 
 import pytest
 from harness import ALICE, host, until
+from harness.metrics import Endpoint
 from harness.replay import answered
 
 pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
     *("daemon", "settings", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
-    *("cgroups", "engine", "scheduler", "allocations", "pressure"),
-    *("memory", "io", "gpu", "network", "energy", "descriptors", "log-space"),
+    *("cgroups", "engine", "scheduler", "slurm", "hooks", "prolog-flags", "slurm-cgroups"),
+    *("allocations", "pressure", "memory", "io", "gpu", "network", "energy"),
+    *("descriptors", "log-space", "archive", "backlog", "endpoint"),
 ]
 
 
@@ -143,3 +145,15 @@ def test_it_says_which_engine_counts_and_why(rig, more, verdict, said):
     status = {"privileged": True, "engine": "bpf", "engine_reason": "the reason"} | more
     finding = examine(answered(rig, status, "doctor", "-f", "json"))["engine"]
     assert (finding["verdict"], said in finding["finding"]) == (verdict, True), finding
+
+
+@pytest.mark.needs("metrics")
+def test_it_asks_the_endpoint(rig):
+    endpoint = Endpoint()
+    finding = ask(rig.daemon(endpoint.with_jobs))["endpoint"]
+    assert f"127.0.0.1:{endpoint.port}/metrics answers, with every job's" in finding["finding"]
+    taken = ask(rig.daemon(endpoint.config))["endpoint"]
+    assert taken["verdict"] == "warning" and "in use" in taken["finding"]
+    status = {"admin": True, "metrics": {"listen": f"127.0.0.1:{Endpoint().port}"}}
+    closed = examine(answered(rig, status, "doctor", "-f", "json"))["endpoint"]
+    assert closed["verdict"] == "warning" and "refused" in closed["finding"]

@@ -192,14 +192,6 @@ def test_metrics_without_their_library(rig):
     assert daemon.node_watch()
 
 
-@pytest.mark.needs("metrics")
-def test_the_doctor_knows_of_a_port_that_is_taken(rig):
-    config = Endpoint().config
-    assert doctor(rig.daemon(config), "settings")["verdict"] == "ok"
-    finding = doctor(rig.daemon(config), "settings")
-    assert finding["verdict"] == "warning" and "in use" in finding["finding"]
-
-
 @pytest.mark.needs("bpf")
 def test_a_file_that_asks_for_bpf_where_that_cannot_run(rig):
     daemon = rig.daemon("engine = bpf\nnode_watch = yes", wrapper=("unshare", "-C"), start=False)

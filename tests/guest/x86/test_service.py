@@ -164,6 +164,11 @@ def test_it_goes_on_without_what_does_not_fit_the_node(service, rig, cgroup):
         service.restart()
         assert unmet() == []
         until((folder / "hpcd.jsonl").exists, "a log in the site's directory")
+
+        service.configure(f"log_dir = {folder}/%H/log")
+        assert rig.run(*check).err == ""
+        service.restart()
+        until((folder / os.uname().nodename / "log/hpcd.jsonl").exists, "a log by the host's name")
     finally:
         service.stop()
         shutil.rmtree(folder)
