@@ -4,7 +4,7 @@
 %bcond_without java
 %{!?_vpath_builddir:%global _vpath_builddir build/rpm}
 %global _configure "$source/configure"
-%global units hpcd.socket hpcd-metrics.socket hpcd.service hpcd-gpu.socket hpcd-gpu.service
+%global units hpcd.socket hpcd-metrics.socket hpcd.service hpcd-gpu.socket hpcd-gpu.service hpcd-archive.socket hpcd-archive.service
 
 Name:           hpcd
 Version:        0.2.0
@@ -25,6 +25,7 @@ BuildRequires:  pkgconfig(libmicrohttpd) >= 0.9.71
 BuildRequires:  pkgconfig(libsystemd) >= 247
 BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(ncursesw)
+BuildRequires:  pkgconfig(sqlite3) >= 3.31
 %if %{with check}
 BuildRequires:  pkgconfig(cmocka)
 %endif
@@ -93,7 +94,7 @@ mkdir -p %{_vpath_builddir}
 cd %{_vpath_builddir}
 # By name, so that a missing library stops the build and does not just drop a feature.
 %configure --docdir=%{_docdir}/hpcd --with-bpf --with-zstd --with-libdw --with-microhttpd \
-    --with-ncurses --with-java=%{?with_java:yes}%{!?with_java:no}
+    --with-ncurses --with-sqlite --with-java=%{?with_java:yes}%{!?with_java:no}
 %make_build
 
 %install
