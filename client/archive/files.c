@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "client/archive/layout.h"
 #include "util/clock.h"
@@ -13,6 +14,8 @@ struct archive_files {
     char *directory;
     uint64_t timeout_ns;
     log_warner *warn;
+    struct archive_files *original; /* itself, unless it is a fork */
+    atomic_bool warned;
     bool hung;
 
     /* A call touches nothing but these, so that it can outlive its caller. */
@@ -30,8 +33,16 @@ struct archive_files *archive_files_new(const char *directory, uint64_t timeout_
                                         log_warner *warn)
 {
     struct archive_files *files = malloc(sizeof(*files));
-    *files = (struct archive_files){strdup(directory), timeout_ns, .warn = warn};
+    *files = (struct archive_files){strdup(directory), timeout_ns, .warn = warn, .original = files};
     return files;
+}
+
+struct archive_files *archive_files_fork(struct archive_files *files)
+{
+    struct archive_files *fork =
+        archive_files_new(files->directory, files->timeout_ns, files->warn);
+    fork->original = files;
+    return fork;
 }
 
 void archive_files_free(struct archive_files *files)
@@ -83,8 +94,9 @@ static int run(struct archive_files *files, int (*call)(struct archive_files *),
     uint64_t quiet_ns = MIN(WARN_AFTER_NS, files->timeout_ns);
     if (ends_within(thread, quiet_ns))
         return files->result;
-    if (files->warn && quiet_ns < files->timeout_ns)
-        TAKE(files->warn)("waiting for the file system of the archive %s", files->directory);
+    if (files->warn && quiet_ns < files->timeout_ns &&
+        !atomic_exchange(&files->original->warned, true))
+        files->warn("waiting for the file system of the archive %s", files->directory);
     files->hung = !ends_within(thread, files->timeout_ns - quiet_ns);
     if (!files->hung)
         return files->result;

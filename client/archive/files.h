@@ -16,6 +16,8 @@ struct archive_files;
 /* With a `timeout_ns` of 0 it waits for ever. Otherwise `warn` is told once of a long wait. */
 struct archive_files *archive_files_new(const char *directory, uint64_t timeout_ns,
                                         log_warner *warn);
+/* The same archive, for another thread. Between them they warn once. Free it first. */
+struct archive_files *archive_files_fork(struct archive_files *files);
 void archive_files_free(struct archive_files *files);
 DEFINE_CLEANUP(struct archive_files *, archive_files_free)
 #define AUTO_ARCHIVE_FILES CLEANUP(archive_files_free_indirect)

@@ -14,6 +14,7 @@ hpcctl_SOURCES += \
 	client/cmd/main.c \
 	client/cmd/pause.c \
 	client/cmd/report.c \
+	client/cmd/report_array.c \
 	client/cmd/report_input.c client/cmd/report_input.h \
 	client/cmd/report_show.c client/cmd/report_show.h \
 	client/cmd/run.c \

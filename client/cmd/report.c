@@ -104,7 +104,7 @@ static int gather_owners(struct sources *sources, struct gathered *all, size_t *
     for (size_t owner = 0; r == 0 && owner < sources_n_owners(sources); owner++) {
         gathered_free(&all[*n]);
         all[*n] = (struct gathered){0};
-        r = sources_gather(sources, 0, owner, &all[*n], error);
+        r = sources_gather(sources, owner, &all[*n], error);
         *n += all[*n].runs.n > 0;
     }
     return r;
@@ -141,7 +141,7 @@ static int report_on_stacks(const struct args *args, bool of_logs, struct error 
     AUTO_GATHERED struct gathered gathered = {.inputs.warn = say};
     int r = of_logs ? log_inputs_find(&gathered.inputs, args->operands, args->n_operands, error)
                     : open_sources(args, &sources, error)
-                          ?: sources_gather(&sources, 0, 0, &gathered, error);
+                          ?: sources_gather(&sources, 0, &gathered, error);
     if (r == 0 && !of_logs && gathered.runs.n == 0)
         return error_set(error, ERROR_FAILED, "stacks are only in the nodes' own logs: %s",
                          sources.local.refusal.text);

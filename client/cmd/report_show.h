@@ -3,14 +3,22 @@
 
 #include "client/cmd/args.h"
 #include "client/gather/sources.h"
+#include "client/render/output.h"
 
 struct showing {
     const struct args *args;
     struct thresholds thresholds;
 };
 
+/* Where the page goes, or NULL if none was asked for. */
+const char *showing_page(const struct showing *showing);
+int showing_open(const struct showing *showing, struct output *output, struct error *error);
+/* A new report of one of the runs. The caller frees `nodes` too. */
+json_t *showing_make(const struct showing *showing, const struct gathered *gathered, size_t run,
+                     struct nodes *nodes);
+
 /* One run's report, or a row for each where there are several targets. Each of `all` has runs. */
 int report_show_runs(const struct showing *showing, struct gathered *all, size_t n,
                      struct error *error);
-/* An array or a heterogeneous job. It gathers the elements one at a time. */
+/* An array or a heterogeneous job. It gathers a few elements at a time. */
 int report_show_array(const struct showing *showing, struct sources *sources, struct error *error);

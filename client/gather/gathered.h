@@ -13,6 +13,7 @@ struct gathered {
     struct archive_files *files; /* NULL unless some are from the archive */
     uid_t owner;
     bool denied;          /* the archive has that owner's files, and not for the caller */
+    struct error unread;  /* why the archive failed; or empty */
     struct error ungiven; /* why Slurm did not give all of a running job; or empty */
 };
 

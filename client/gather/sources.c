@@ -278,17 +278,12 @@ static int add_running(struct sources *sources, const json_t *facts, struct gath
     return r;
 }
 
-static int read_sources(struct sources *sources, const json_t *facts, struct gathered *gathered,
-                        struct error *error)
+static int read_nodes(struct sources *sources, const json_t *facts, struct gathered *gathered,
+                      struct error *error)
 {
     const char *state = json_get_text(facts, "state");
-    struct error failure;
-    if (has_archive(sources) && gathered_read_archive(gathered, &sources->archive, &failure) < 0)
-        sources->archive_failure = failure;
-    gathered->origin.whole_job = has_archive(sources) && !gathered->denied;
     AUTO_CLOSE int fd = -1;
-    bool enough = sources->jobs.is_array && (gathered->files || streq(state, "pending"));
-    int r = enough ? 0 : add_local(sources, gathered, &fd, error);
+    int r = add_local(sources, gathered, &fd, error);
     bool all_here = r > 0 && json_get_u64(facts, "nodes") == 1;
     /* An array would take a step for each element. */
     if (r >= 0 && streq(state, "running") && !all_here && !sources->jobs.is_array)
@@ -317,23 +312,53 @@ static void note_shortfalls(const struct sources *sources, const json_t *facts,
         origin_note(origin, "Slurm has a later run of the job, which no node has reported.");
 }
 
-int sources_gather(struct sources *sources, size_t id, size_t owner, struct gathered *gathered,
-                   struct error *error)
+/* NULL also where Slurm's job of that id is not the one that --user names. */
+static const json_t *facts_of(const struct sources *sources, const struct gathered *gathered)
 {
-    gathered->owner = owner_at(sources, owner);
-    gathered->runs =
-        (struct runs){sources_id(sources, id), sources->wanted.watch, .cluster = sources->cluster};
-    gathered->origin = (struct origin){.asked = true, .scheduler = sources->jobs.facts};
     const json_t *facts = slurm_latest(sources->jobs.facts, gathered->runs.job);
-    /* Slurm's job of that id is not the one that --user names. */
-    if (json_is_integer(json_object_get(facts, "owner")) &&
-        json_get_u64(facts, "owner") != gathered->owner)
-        facts = NULL;
-    gathered->runs.unlabelled_too = !sources->wanted.cluster || facts;
-    int r = read_sources(sources, facts, gathered, error);
+    bool other = json_is_integer(json_object_get(facts, "owner")) &&
+                 json_get_u64(facts, "owner") != gathered->owner;
+    return other ? NULL : facts;
+}
+
+bool sources_begin(const struct sources *sources, struct archive_reader *reader, size_t id,
+                   size_t owner, struct gathered *gathered)
+{
+    struct runs *runs = &gathered->runs;
+    gathered->owner = owner_at(sources, owner);
+    gathered->origin = (struct origin){.asked = true, .scheduler = sources->jobs.facts};
+    runs->job = sources_id(sources, id);
+    runs->watch = sources->wanted.watch;
+    runs->cluster = sources->cluster;
+    runs->unlabelled_too = !sources->wanted.cluster || facts_of(sources, gathered);
+    bool read =
+        has_archive(sources) && gathered_read_archive(gathered, reader, &gathered->unread) == 0;
+    if (read)
+        *gathered->unread.text = '\0';
+    gathered->origin.whole_job = gathered->files || (read && !gathered->denied);
+    if (!read || !gathered->files || !sources->jobs.is_array)
+        return false;
+    runs_settle(runs);
+    return true;
+}
+
+int sources_finish(struct sources *sources, struct gathered *gathered, struct error *error)
+{
+    const json_t *facts = facts_of(sources, gathered);
+    if (*gathered->unread.text)
+        sources->archive_failure = gathered->unread;
+    int r = read_nodes(sources, facts, gathered, error);
     if (r < 0)
         return r;
     runs_settle(&gathered->runs);
     note_shortfalls(sources, facts, gathered);
     return 0;
+}
+
+int sources_gather(struct sources *sources, size_t owner, struct gathered *gathered,
+                   struct error *error)
+{
+    return sources_begin(sources, &sources->archive, 0, owner, gathered)
+               ? 0
+               : sources_finish(sources, gathered, error);
 }

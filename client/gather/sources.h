@@ -53,9 +53,15 @@ static inline const char *sources_id(const struct sources *sources, size_t index
     return json_string_value(json_array_get(sources->jobs.ids, index));
 }
 
-/* Gathers and settles one of the ids, for one of the owners. It may have no runs. */
-int sources_gather(struct sources *sources, size_t id, size_t owner, struct gathered *gathered,
+/* Gathers and settles the first id, for one of the owners. It may have no runs. */
+int sources_gather(struct sources *sources, size_t owner, struct gathered *gathered,
                    struct error *error);
+/* The same in two steps, for any id. The first reads the archive, and may run in several threads
+ * with a reader each. It returns true if the second is not needed. */
+bool sources_begin(const struct sources *sources, struct archive_reader *reader, size_t id,
+                   size_t owner, struct gathered *gathered);
+int sources_finish(struct sources *sources, struct gathered *gathered, struct error *error);
+
 /* For a lone id that Slurm does not know: sets `several` if the labels in the archive show that it
  * names an array or a heterogeneous job. */
 void sources_widen(struct sources *sources, const struct gathered *gathered);

@@ -147,9 +147,10 @@ const json_t *array_add_element(struct array *array, const char *id, const json_
     share_facts(array->report, report);
 
     json_t *name = name_of(id, facts, report);
-    json_t *element = json_pack(
-        "{s:o, s:o, s:s, s:O?, s:b}", "element", name, "job", json_text(id), "state", state,
-        "exit_code", json_object_get(report ?: facts, "exit_code"), "reported", report != NULL);
+    json_t *code = json_object_get(report, "exit_code");
+    code = json_is_integer(code) ? code : json_object_get(facts, "exit_code");
+    json_t *element = json_pack("{s:o, s:o, s:s, s:O?, s:b}", "element", name, "job", json_text(id),
+                                "state", state, "exit_code", code, "reported", report != NULL);
     json_array_append_new(array->elements, element);
     const json_t *cpu = json_object_get(report, "cpu"), *memory = json_object_get(report, "memory");
     if (report)

@@ -8,6 +8,12 @@ static struct label label_bytes(double bytes)
     return label_size(whole_part(bytes, INT64_MAX));
 }
 
+static struct label label_hours(double hours)
+{
+    return hours >= 100 ? label_exact(whole_part(hours + 0.5, INT64_MAX))
+                        : label_significant(hours, false);
+}
+
 static const struct figure {
     const char *key, *title;
     struct label (*label)(double value);
@@ -64,8 +70,8 @@ static void show_hours(struct layout *layout, const json_t *report)
             continue;
         buffer_clear(&text);
         buffer_printf(&text, "%s%s of %s %s%s", at_least(json_get_bool(hours, "at_least")),
-                      label_significant(used, true).text, label_significant(given, true).text,
-                      kinds[i][2], json_get_u64(hours, "left_out") > 0 ? ", where known" : "");
+                      label_hours(used).text, label_hours(given).text, kinds[i][2],
+                      json_get_u64(hours, "left_out") > 0 ? ", where known" : "");
         layout->type->bar(layout, kinds[i][1], used / given, buffer_text(&text));
     }
 }

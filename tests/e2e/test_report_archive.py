@@ -194,7 +194,7 @@ def test_a_job_with_no_report_is_explained(ask, slurm):
 
 def test_no_id_means_the_latest_job_unless_a_log_is_piped(rig, archive, ask, slurm):
     for age, id in enumerate(("5", "20005", "6")):
-        os.utime(archive.add(mine(job=id)).parent, (START - age, START - age))
+        os.utime(archive.add(mine(job=id)).parent, (10 - age, 10 - age))
     assert of(ask)["job"] == "5"
     slurm.know(history=[job(6, START, START + 60, UID=ME)])
     assert of(ask, env=slurm.env)["job"] == "6"
@@ -202,7 +202,10 @@ def test_no_id_means_the_latest_job_unless_a_log_is_piped(rig, archive, ask, slu
     write_log(rig.folder / "log", job_stream(job="piped"))
     command = f"{rig.binaries.hpcctl} report --thresholds /dev/null -f json"
     env = {"HPCD_ARCHIVE": str(archive.path), "SSH_CONNECTION": "a 1 b 22"}
-    for line, id in ((f"{command} </dev/null", "5"), (f"(sleep 1.2; cat log) | {command}", "piped")):
+    for line, id in (
+        (f"{command} </dev/null", "5"),
+        (f"(sleep 1.2; cat log) | {command}", "piped"),
+    ):
         assert rig.run("sh", "-c", line, env=env).records[0]["job"] == id
     assert "no counts" in rig.run("sh", "-c", f"true | {command}", env=env, status=1).err
     over_ssh = rig.spawn(*command.split(), env=env)
@@ -220,10 +223,10 @@ def start_on_nodes(rig, hit, n):
 
 @pytest.mark.needs("cgroup2")
 def test_a_running_job_is_gathered_through_slurm(rig, archive, ask, slurm, hit):
-    archive.add(mine(start_s=-(10**7)))
+    archive.add(mine(start_s=-(10**9)))
     daemons = start_on_nodes(rig, hit, 2)
     nodes = [{"HPCD_SOCKET": str(daemon.socket)} for daemon in daemons]
-    running = [job(7, START - 10**6, UID=ME, State="RUNNING", NNodes=2)]
+    running = [job(7, int(time.time()), UID=ME, State="RUNNING", NNodes=2)]
     env = slurm.env | {"PATH": f"{rig.binaries.hpcctl.parent}:{slurm.env['PATH']}"}
     slurm.know(queue=running, nodes=nodes)
     report = of(ask, "--job", "7", env=env)
