@@ -49,7 +49,7 @@ static bool is_old(const struct walk *walk, DIR *directory, const char *name, mo
     struct stat status;
     return fstatat(dirfd(directory), name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
            (status.st_mode & S_IFMT) == type &&
-           status.st_mtime < (time_t)(walk->now_ns / NS_PER_S) - (time_t)(age_ns / NS_PER_S);
+           timespec_ns(status.st_mtim) < walk->now_ns - MIN(age_ns, walk->now_ns);
 }
 
 static bool remove_if_old(const struct walk *walk, DIR *directory, const char *name,

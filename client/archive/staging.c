@@ -53,7 +53,7 @@ int staging_list(int spool, struct staged_list *list, struct error *error)
         buffer_add(&list->items, &part, sizeof(part));
     }
     struct staged *parts = (struct staged *)list->items.data;
-    for (size_t i = 0; i < list->items.size / sizeof(*parts); i++)
+    for (size_t i = 0; parts && i < list->items.size / sizeof(*parts); i++)
         map_put(&list->by_watch, TEXT_KEY(parts[i].watch), &parts[i]);
     return 0;
 }
@@ -87,6 +87,8 @@ static int create(int spool, const char *name, const char *data, size_t size)
 
 int staging_add(int spool, const struct staged *part, const struct buffer *data, uint64_t end_us)
 {
+    if (strlen(part->watch) != WATCH_ID_LENGTH || strpbrk(part->watch, "./"))
+        return -EINVAL;
     AUTO_CLOSE int lock = descend(spool, ".", false);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
         return negative_errno();

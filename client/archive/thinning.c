@@ -320,11 +320,13 @@ static void describe_counts(const struct thinning *thinning, const struct layer 
     CLEANUP(sums_free) struct sums sums = {0};
     sums_merge(&sums, &layer->counts);
     sums.elapsed_ns = layer->dt_ns;
-    for (struct sum *sum = sums.events; sum < sums.events + sums.n; sum++)
+    for (size_t e = 0; e < sums.n; e++) {
+        struct sum *sum = &sums.events[e];
         if (sum->partial && sum->known > 0 && sum->missed_ns == 0) {
             sum->missed_ns = sum->span_ns * (double)sum->holes / (double)sum->known;
             sum->span_ns += sum->missed_ns;
         }
+    }
     json_auto_t *figures = sums_describe(&sums, &thinning->events, summary);
     json_object_set(record, "counts", json_object_get(figures, "totals"));
     json_object_set(record, "coverage", json_object_get(figures, "coverage"));

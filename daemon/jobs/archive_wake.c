@@ -7,7 +7,7 @@
 #include "util/clock.h"
 
 #define SOCKET_VARIABLE "HPCD_ARCHIVE_SOCKET"
-#define RETRY_NS (5 * NS_PER_S)
+#define RETRY_NS (2 * NS_PER_S)
 
 static int send_datagram(const char *path)
 {

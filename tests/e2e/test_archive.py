@@ -361,6 +361,19 @@ def test_the_unit_is_woken_only_with_an_archive_and_goes_when_it_is_done(rig):
     assert node.is_woken()
 
 
+def test_a_job_that_ends_while_the_socket_is_down_wakes_the_unit_later(rig):
+    node = Node(rig, named=False)
+    away = node.wake_path.rename(rig.new_path("away"))
+    node.daemon.reload(f"archive_dir = {node.dir}")
+    node.job("1")
+    node.daemon.process.wait_for("systemctl start hpcd-archive.socket", stderr=True)
+    node.daemon.status()
+    assert not node.is_woken()
+    away.rename(node.wake_path)
+    node.activate()
+    until(node.parts, "the part")
+
+
 def test_the_unit_stages_through_a_hang_and_keeps_trying(rig):
     node = Node(rig)
     watches = {node.job("1")["watch"]}
