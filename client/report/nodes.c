@@ -112,6 +112,9 @@ static void add_usage(struct node *node, const struct stream_totals *stream,
     /* Those two come from the same reading as the rest, which its cpu_ns need not. */
     bool stale = low && !(time->known && !time->at_least && user_ns + system_ns > 0 &&
                           user_ns + system_ns + READ_SLACK_NS >= READ_SHARE_MIN * (double)time->ns);
+    /* The counters can be ahead by a hypervisor's time, or by a delay in reading them. */
+    struct measured_figure read = node_measured(node, catalog, "cpu.user_ns");
+    stale &= isnan(read.value) || read.at_least;
     node->usage_is_low |= low;
     node->usage_is_stale |= stale;
     node->user_ns += stale ? NAN : user_ns;

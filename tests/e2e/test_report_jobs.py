@@ -81,7 +81,7 @@ def test_a_workload_gets_its_finding_and_no_other(
     found = report.json("--thresholds", site, daemon.log_dir)
     one_core = summary["cores"] == 1 and kind == "imbalanced"
     assert names(found) == ([] if one_core else expected), found
-    assert all("other work had its CPUs" in check["why"] for check in found["unchecked"])
+    assert [c for c in found["unchecked"] if "other work had its CPUs" not in c["why"]] == []
     assert found["totals"] == summary["totals"]
     assert found["cpu"]["given"] == len(each)
     asked = report.json("--thresholds", site, "--socket", daemon.socket, "--job", "7")

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from harness import SECOND, host
-from harness.cluster import Reporter, job_stream, names, write_log
+from harness.cluster import Reporter, job_stream, names, usage, write_log
 
 GIB = 1 << 30
 UNITS = {"ns": "ns", "bytes": "bytes", "uj": "uJ"}
@@ -50,6 +50,15 @@ def forms(rig, report, stream):
     log = write_log(rig.new_path("log"), stream)
     table = rig.run(rig.binaries.hpcctl, "filter", "-f", "table", log).out
     return prose(report(stream).out), prose(page), prose(table)
+
+
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_reading_is_stale_only_if_its_cgroup_went_unread(report, gone):
+    """The counters have a tenth more, as they do when a hypervisor takes that much."""
+    read = {"usage": usage(216 * SECOND) | {"cpu_ns": 240 * SECOND, "exact": False}}
+    marks = {"measured_at_least": ["cpu.user_ns"]} if gone else {}
+    found = report.json(measured({"cpu.user_ns": 216 * SECOND}, **read, **marks))
+    assert ("contention" in names(found, "unchecked")) == gone
 
 
 EVERYTHING = {
