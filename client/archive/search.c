@@ -107,6 +107,19 @@ int archive_search_latest(struct archive_files *files, uid_t owner, json_t **lat
     return r;
 }
 
+int archive_search_recent(struct archive_files *files, uid_t owner, size_t most, json_t *names)
+{
+    AUTO_ARCHIVE_LISTING struct archive_listing groups = {0}, jobs = {0};
+    int r = list_below(files, owner, NULL, &groups);
+    for (size_t g = groups.n; r == 0 && g-- > 0 && json_array_size(names) < most;) {
+        r = list_below(files, owner, groups.names[g], &jobs);
+        for (size_t j = jobs.n; j-- > 0 && json_array_size(names) < most;)
+            if (!strpbrk(jobs.names[j], "%~"))
+                json_array_append_new(names, json_text(jobs.names[j]));
+    }
+    return r;
+}
+
 static bool add_member(const json_t *about, const char *leader, const char *cluster,
                        json_t *members)
 {

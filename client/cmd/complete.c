@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "client/archive/layout.h"
+#include "client/archive/search.h"
 #include "client/cmd/session.h"
 #include "client/cmd/shell.h"
 #include "client/top/rows.h"
@@ -22,7 +24,7 @@ struct completion {
     /* What the words before the last have said. */
     const struct verb *verb;
     const char *family;
-    const char *socket;
+    const char *socket, *archive;
     size_t n_operands;
     bool no_more_options;
     bool explain;
@@ -74,6 +76,20 @@ static void offer_listed(struct completion *c, const char *method, json_t *param
     }
 }
 
+static void offer_archived(struct completion *c)
+{
+    AUTO_FREE char *directory = NULL;
+    struct error ignored;
+    if (archive_find(c->archive, &directory, &ignored) < 0 || !directory)
+        return;
+    AUTO_ARCHIVE_FILES struct archive_files *files =
+        archive_files_new(directory, PATIENCE_NS, NULL);
+    json_auto_t *names = json_array();
+    archive_search_recent(files, geteuid(), FINISHED_JOBS, names);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        offer(c, "", json_string_value(json_array_get(names, i)));
+}
+
 static void offer_jobs(struct completion *c)
 {
     static const char *const of_running_jobs[] = {"watch", "pause", "job stop"};
@@ -82,6 +98,8 @@ static void offer_jobs(struct completion *c)
         if (streq(c->verb->name, of_running_jobs[i]))
             return;
     offer_listed(c, "job.history", json_pack("{s:i}", "limit", FINISHED_JOBS), "summaries", "job");
+    if (c->verb == &verb_report)
+        offer_archived(c);
 }
 
 static void offer_watches(struct completion *c)
@@ -241,6 +259,7 @@ static size_t answer(struct completion *c)
                 offer_values(c, option);
             }
             c->socket = streq(option->name, "socket") ? value : c->socket;
+            c->archive = streq(option->name, "archive") ? value : c->archive;
         } else if (is_option) {
             if (i == last)
                 offer_options(c);

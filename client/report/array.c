@@ -18,8 +18,8 @@ enum resource {
 
 struct hours {
     double given, used;
-    bool at_least;  /* of those that are used */
-    size_t unknown; /* the nodes that are left out of both */
+    bool at_least, estimate; /* of those that are used */
+    size_t unknown;          /* the nodes that are left out of both */
 };
 
 struct array {
@@ -50,7 +50,7 @@ void array_free(struct array *array)
     free(array);
 }
 
-static void hours_add(struct hours *hours, double given_ns, double used_ns, bool low)
+static void hours_add(struct hours *hours, double given_ns, double used_ns, bool low, bool estimate)
 {
     if (!isfinite(given_ns + used_ns)) {
         hours->unknown++;
@@ -59,24 +59,28 @@ static void hours_add(struct hours *hours, double given_ns, double used_ns, bool
     hours->given += given_ns / HOUR_NS;
     hours->used += used_ns / HOUR_NS;
     hours->at_least |= low;
+    hours->estimate |= estimate;
 }
 
 void array_add_hours(struct array *array, const struct nodes *nodes)
 {
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++) {
         double given_ns = node->assumed ? NAN : node->given * node->active_ns;
-        hours_add(&array->hours[RESOURCE_CPU], given_ns, node->cpu_ns, node_use_is_low(node));
+        hours_add(&array->hours[RESOURCE_CPU], given_ns, node->cpu_ns, node_use_is_low(node),
+                  false);
         array->unused_ns += known_or_zero(given_ns - node->cpu_ns);
         struct node_memory memory = node_memory(nodes, node);
         double limit = node_memory_is_given(&memory) ? memory.limit.value : NAN;
         hours_add(&array->hours[RESOURCE_MEMORY], limit / GIB * node->active_ns,
-                  memory.needed.value / GIB * node->active_ns, memory.needed.at_least);
+                  memory.needed.value / GIB * node->active_ns, memory.needed.at_least,
+                  memory.needed.estimate);
         struct node_gpus gpus;
         node_gpus(node, &gpus);
         for (const struct gpu *gpu = gpus.items; gpu < gpus.items + gpus.n; gpu++)
             if (gpu->given)
                 hours_add(&array->hours[RESOURCE_GPU], gpu->watched_ns,
-                          gpu->shares[SHARE_USE] * gpu->use_ns, gpu->use_ns < gpu->watched_ns);
+                          gpu->shares[SHARE_USE] * gpu->use_ns, gpu->use_ns < gpu->watched_ns,
+                          gpu->use_estimate);
     }
 }
 
@@ -155,13 +159,14 @@ const json_t *array_add_element(struct array *array, const char *id, const json_
     const json_t *cpu = json_object_get(report, "cpu"), *memory = json_object_get(report, "memory");
     if (report)
         json_object_update_new(
-            element, json_pack("{s:O, s:O?, s:O, s:o, s:O, s:O, s:o, s:O}", "elapsed_ns",
+            element, json_pack("{s:O, s:O?, s:O, s:o, s:O, s:O, s:O, s:o, s:O}", "elapsed_ns",
                                json_object_get(report, "elapsed_ns"), "cpu_use",
                                json_get_bool(cpu, "assumed") ? NULL : json_object_get(cpu, "use"),
                                "cpu_use_at_least", json_object_get(cpu, "use_at_least"),
                                "unused_cpu_ns", json_count(MAX(array->unused_ns, 0)),
                                "memory_bytes", json_object_get(memory, "needed_bytes"),
                                "memory_bytes_at_least", json_object_get(memory, "needed_at_least"),
+                               "memory_bytes_estimate", json_object_get(memory, "needed_estimate"),
                                "findings", count_findings(array, report, name), "complete",
                                json_object_get(report, "complete")));
     array->unused_ns = 0;
@@ -178,22 +183,24 @@ static int by_value(const void *left, const void *right)
 static json_t *describe_spread(const struct array *array, const char *key)
 {
     AUTO_FREE double *values = array_new(json_array_size(array->elements), sizeof(double));
-    struct label bound = label_printf("%s_at_least", key);
+    struct label bound = label_printf("%s_at_least", key), doubt = label_printf("%s_estimate", key);
     size_t i, n = 0;
-    bool low = false;
+    bool low = false, estimate = false;
     const json_t *element;
     json_array_foreach(array->elements, i, element) {
         values[n] = json_get_figure(element, key);
         if (isnan(values[n]))
             continue;
         low |= json_get_bool(element, bound.text);
+        estimate |= json_get_bool(element, doubt.text);
         n++;
     }
     if (n == 0)
         return json_null();
     qsort(values, n, sizeof(double), by_value);
     double three[] = {values[0], (values[(n - 1) / 2] + values[n / 2]) / 2, values[n - 1]};
-    json_t *spread = json_pack("{s:o, s:b}", "elements", json_u64(n), "at_least", low);
+    json_t *spread = json_pack("{s:o, s:b, s:b}", "elements", json_u64(n), "at_least", low,
+                               "estimate", estimate);
     static const char *const names[] = {"least", "median", "most"};
     for (i = 0; i < ARRAY_SIZE(names); i++)
         json_object_set_new(spread, names[i],
@@ -205,9 +212,9 @@ static json_t *describe_hours(const struct hours *hours)
 {
     if (hours->given <= 0)
         return json_null();
-    return json_pack("{s:o, s:o, s:b, s:o}", "given", json_figure(hours->given), "used",
-                     json_figure(hours->used), "at_least", hours->at_least, "left_out",
-                     json_u64(hours->unknown));
+    return json_pack("{s:o, s:o, s:b, s:b, s:o}", "given", json_figure(hours->given), "used",
+                     json_figure(hours->used), "at_least", hours->at_least, "estimate",
+                     hours->estimate, "left_out", json_u64(hours->unknown));
 }
 
 static bool has_failed(const json_t *element)

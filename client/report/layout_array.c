@@ -8,10 +8,19 @@ static struct label label_bytes(double bytes)
     return label_size(whole_part(bytes, INT64_MAX));
 }
 
-static struct label label_hours(double hours)
+static struct label label_amount(double value)
 {
-    return hours >= 100 ? label_exact(whole_part(hours + 0.5, INT64_MAX))
-                        : label_significant(hours, false);
+    return value >= 100                ? label_exact(whole_part(value + 0.5, INT64_MAX))
+           : value > 0 && value < 0.01 ? (struct label){"<0.01"}
+                                       : label_figure(value);
+}
+
+/* What goes before a figure, by the members `at_least` and `estimate` that follow the prefix. */
+static struct label label_doubt(const json_t *object, const char *prefix)
+{
+    return label_printf("%s%s",
+                        at_least(json_get_bool(object, label_printf("%sat_least", prefix).text)),
+                        json_get_bool(object, label_printf("%sestimate", prefix).text) ? "~" : "");
 }
 
 static const struct figure {
@@ -52,9 +61,8 @@ static void show_heading(struct layout *layout, const json_t *report)
 
 static void show_hours(struct layout *layout, const json_t *report)
 {
-    static const char *const kinds[][3] = {{"cpu", "CPU use", "CPU hours"},
-                                           {"memory_gib", "Memory", "GiB hours"},
-                                           {"gpu", "GPU use", "GPU hours"}};
+    static const char *const kinds[][3] = {
+        {"cpu", "CPU use", "CPU"}, {"memory_gib", "Memory", "GiB"}, {"gpu", "GPU use", "GPU"}};
     AUTO_BUFFER struct buffer text = {0};
     const char *state;
     json_t *n;
@@ -69,17 +77,19 @@ static void show_hours(struct layout *layout, const json_t *report)
         if (isnan(given))
             continue;
         buffer_clear(&text);
-        buffer_printf(&text, "%s%s of %s %s%s", at_least(json_get_bool(hours, "at_least")),
-                      label_hours(used).text, label_hours(given).text, kinds[i][2],
+        double scale = given < 1 ? 60 : 1;
+        buffer_printf(&text, "%s%s of %s %s %s%s", label_doubt(hours, "").text,
+                      label_amount(used * scale).text, label_amount(given * scale).text,
+                      kinds[i][2], scale > 1 ? "minutes" : "hours",
                       json_get_u64(hours, "left_out") > 0 ? ", where known" : "");
         layout->type->bar(layout, kinds[i][1], used / given, buffer_text(&text));
     }
 }
 
-static json_t *cell_of(const struct figure *figure, double value, bool low)
+static json_t *cell_of(const struct figure *figure, double value, struct label doubt)
 {
     return isnan(value) ? json_string("")
-                        : json_sprintf("%s%s", at_least(low), figure->label(value).text);
+                        : json_sprintf("%s%s", doubt.text, figure->label(value).text);
 }
 
 static void show_spread(struct layout *layout, const json_t *report)
@@ -92,8 +102,8 @@ static void show_spread(struct layout *layout, const json_t *report)
             continue;
         json_t *row = json_pack("[s]", figure->title);
         for (size_t i = 0; i < ARRAY_SIZE(ranks); i++)
-            json_array_append_new(row, cell_of(figure, json_get_figure(spread, ranks[i]),
-                                               json_get_bool(spread, "at_least")));
+            json_array_append_new(
+                row, cell_of(figure, json_get_figure(spread, ranks[i]), label_doubt(spread, "")));
         json_array_append_new(rows, row);
     }
     layout_table(layout, "Spread", rows, 0);
@@ -149,9 +159,9 @@ static json_t *element_row(const json_t *element)
         buffer_printf(&state, " (%ju)", (uintmax_t)json_get_u64(element, "exit_code"));
     json_t *row = json_pack("[s, s]", json_get_text(element, "element"), buffer_text(&state));
     for (const struct figure *figure = figures; figure < figures + ARRAY_SIZE(figures); figure++)
-        json_array_append_new(
-            row, cell_of(figure, json_get_figure(element, figure->key),
-                         json_get_bool(element, label_printf("%s_at_least", figure->key).text)));
+        json_array_append_new(row,
+                              cell_of(figure, json_get_figure(element, figure->key),
+                                      label_doubt(element, label_printf("%s_", figure->key).text)));
     const json_t *names = json_object_get(element, "findings");
     buffer_add_text(&findings, json_string_value(json_array_get(names, 0)) ?: "");
     if (json_array_size(names) > 1)

@@ -196,6 +196,9 @@ def test_no_id_means_the_latest_job_unless_a_log_is_piped(rig, archive, ask, slu
     for age, id in enumerate(("5", "20005", "6")):
         os.utime(archive.add(mine(job=id)).parent, (10 - age, 10 - age))
     assert of(ask)["job"] == "5"
+    line = f"hpcctl report --archive {archive.path} --job "
+    offered = rig.run(rig.binaries.hpcctl, "--complete", line, "").out.split()
+    assert sorted(offered) == ["20005", "5", "6", "words"]
     slurm.know(history=[job(6, START, START + 60, UID=ME)])
     assert of(ask, env=slurm.env)["job"] == "6"
 
