@@ -23,9 +23,12 @@ void local_free(struct local *local)
 
 static bool reach(struct local *local)
 {
-    if (local->client.fd < 0 && !local->absent)
-        local->absent = client_connect(&local->client, local->socket, &local->refusal) < 0;
-    return !local->absent;
+    if (local->client.fd >= 0 || local->absent)
+        return !local->absent;
+    int r = client_connect(&local->client, local->socket, &local->refusal);
+    local->absent = r < 0;
+    local->failed = r < 0 && r != -ENOENT;
+    return r == 0;
 }
 
 /* Takes the parameters. NULL if there is no answer. */
@@ -35,7 +38,7 @@ static json_t *ask(struct local *local, const char *method, json_t *params)
     json_t *result = NULL;
     if (!reach(local) || client_call(&local->client, method, taken, &result, &local->refusal) == 0)
         return result;
-    local->absent = local->refusal.kind != ERROR_NO_JOB;
+    local->absent = local->failed = local->refusal.kind != ERROR_NO_JOB;
     return NULL;
 }
 

@@ -7,6 +7,7 @@ struct local {
     const char *socket;
     struct client client;
     bool absent;          /* it could not be reached, and is not tried again */
+    bool failed;          /* and yet it is there */
     struct error refusal; /* why the last question had no answer */
     char *job;            /* that `summaries` are of */
     json_t *summaries;

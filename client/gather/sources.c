@@ -302,6 +302,8 @@ static void note_shortfalls(const struct sources *sources, const json_t *facts,
     struct origin *origin = &gathered->origin;
     if (*sources->archive_failure.text)
         origin_note(origin, "Not read: %s.", sources->archive_failure.text);
+    if (sources->local.failed)
+        origin_note(origin, "Not read: %s.", sources->local.refusal.text);
     if (*gathered->ungiven.text)
         origin_note(origin, "Not gathered: %s.", gathered->ungiven.text);
     if (sources->several)
