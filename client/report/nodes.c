@@ -146,6 +146,18 @@ static void add_usage(struct node *node, const struct stream_totals *stream,
     node->faults_are_stale |= stale;
 }
 
+/* With no summary yet, a job's samples have its stall times and faults so far. */
+static void add_sampled_usage(struct node *node, const struct catalog *catalog)
+{
+    double some = node_measured(node, catalog, "pressure.cpu_some_ns").value;
+    double full = node_measured(node, catalog, "pressure.cpu_full_ns").value;
+    node->wait_own = some < full ? 0 : some - full;
+    node->wait_others = full;
+    node->wait_memory = node_measured(node, catalog, "pressure.memory_some_ns").value;
+    if (isnan(node->major_faults))
+        node->major_faults = node_measured(node, catalog, "memory.major_faults").value;
+}
+
 /* `given` is NULL if it is not known which CPUs those were. */
 static void divide_by_cpu(struct node *node, const struct cpuset *given)
 {
@@ -250,6 +262,9 @@ static void measure(struct node *node, const struct catalog *catalog, uint64_t t
         node->user_ns = user.at_least ? NAN : user.value;
         node->system_ns = node_measured(node, catalog, "cpu.system_ns").value;
     }
+    const struct stream_totals *last = counted_end(node)[-1];
+    if (is_own(last) && !last->summary_stands && !stream_totals_has_flaw(last, "late-attach"))
+        add_sampled_usage(node, catalog);
     struct cpuset all = {0};
     find_given(node, told, &all);
     node->wait_own = share_of_time(node, node->wait_own);

@@ -3,6 +3,8 @@
 #include "util/clock.h"
 
 #define US_PER_S UINT64_C(1000000)
+/* hpcd logs a suspension that still goes on once a minute, or less often with over 600 jobs. */
+#define SUSPENSION_LAG_NS (300 * NS_PER_S)
 
 static void add_cpu_time(struct stream_totals *stream, struct catalog *catalog, uint64_t cpu,
                          const struct member *counts)
@@ -263,7 +265,10 @@ static void infer_time(struct stream_totals *stream, const struct catalog *catal
             add_up(&stream->waiting_ns, after_ns);
     }
     uint64_t still_ns = less(less(stream->sampled.elapsed_ns, cut_ns), stream->work_ns);
-    stream->unsure_ns += less(still_ns, stream->waiting_ns + stream->suspended_ns);
+    still_ns = less(still_ns, stream->waiting_ns + stream->suspended_ns);
+    /* hpcd 0.1.0 logged neither measurements nor suspensions. */
+    bool logs_suspensions = stream->measured.n > 0 && !stream_totals_is_partial(stream);
+    stream->unsure_ns += logs_suspensions ? MIN(still_ns, SUSPENSION_LAG_NS) : still_ns;
 }
 
 /* `cut_ns` is what cut_overrun() took, most of which a summary has as waiting too. */

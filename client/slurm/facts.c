@@ -219,12 +219,12 @@ static void add_run(json_t *facts, json_t *job)
 }
 
 /* Each field ends with the mark. The first follows a newline, and whatever else was printed. */
-static void read_jobs(char *text, const char *mark, size_t n_fields, const char *cluster,
+static void read_jobs(char *text, const char *mark, bool from_controller, const char *cluster,
                       json_t *facts)
 {
     for (;;) {
-        char *fields[SQUEUE_FIELDS];
-        for (size_t i = 0; i < n_fields; i++) {
+        char *fields[SQUEUE_FIELDS] = {0};
+        for (size_t i = 0; i < (from_controller ? SQUEUE_FIELDS : SACCT_FIELDS); i++) {
             char *end = strstr(text, mark);
             if (!end)
                 return;
@@ -237,7 +237,7 @@ static void read_jobs(char *text, const char *mark, size_t n_fields, const char 
         if (parse_count(fields[FIELD_RAW_ID], &(uint64_t){0}) < 0 ||
             (cluster && !streq(cluster, fields[FIELD_CLUSTER])))
             continue;
-        json_auto_t *job = describe(fields, n_fields == SQUEUE_FIELDS);
+        json_auto_t *job = describe(fields, from_controller);
         add_run(facts, job);
     }
 }
@@ -286,11 +286,9 @@ void facts_ask(const struct question *question, struct slurm_jobs *jobs)
     json_decref(jobs->facts);
     jobs->facts = json_object();
     if (jobs->has_history)
-        read_jobs((char *)buffer_text(&sacct.out), mark, SACCT_FIELDS, question->cluster,
-                  jobs->facts);
+        read_jobs((char *)buffer_text(&sacct.out), mark, false, question->cluster, jobs->facts);
     if (has_queue)
-        read_jobs((char *)buffer_text(&squeue.out), mark, SQUEUE_FIELDS, question->cluster,
-                  jobs->facts);
+        read_jobs((char *)buffer_text(&squeue.out), mark, true, question->cluster, jobs->facts);
 }
 
 const json_t *slurm_latest(const json_t *facts, const char *id)

@@ -30,7 +30,7 @@ static bool parse_name(const char *typed, struct name *name)
     if (!end)
         return false;
     name->number = label_printf("%.*s", (int)(end - typed), typed);
-    name->joint = *end == '_' || *end == '+' ? *end : '\0';
+    name->joint = (char)(*end == '_' || *end == '+' ? *end : '\0');
     end = name->joint ? skip_number(end + 1) : end;
     if (!end)
         return false;

@@ -201,3 +201,17 @@ def test_a_running_job_is_judged_from_its_log(report):
     assert names(report.json(*nodes)) == ["unused-nodes"]
     # The log of a node that went down early proves nothing of the rest of its time.
     assert "unused-nodes" in names(report.json(nodes[0], nodes[1][:2]), "unchecked")
+
+
+def test_a_running_jobs_samples_tell_of_its_waits_and_of_a_hang(report):
+    def findings(stalled, **options):
+        waits = {f"pressure.cpu_{kind}_ns": int(stalled * 10 * SECOND) for kind in ("some", "full")}
+        header, *samples, _ = stream(measured=waits, **options)
+        more = {"measured": waits, "measured_ns": 10 * SECOND}
+        return names(report.json([header, *(sample | more for sample in samples)]))
+
+    assert findings(0.8, busy=lambda *_: 0.2) == ["contention"]
+    # Only a short stretch with no work may be a suspension that is yet to be logged.
+    hung = {"busy": lambda tick, _: tick < 6, "faults": lambda _: 0}
+    assert findings(0, **hung, ticks=30) == []
+    assert findings(0, **hung, ticks=100) == ["idle-cpus"]

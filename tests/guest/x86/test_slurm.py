@@ -237,20 +237,21 @@ def test_the_summary_appears_once_in_a_jobs_output(service, new_actor):
     alone = slurm.srun("bob", "-n2", WORKLOAD, "rare=5")
     assert (alone.returncode, alone.stdout) == (0, ""), alone
     assert alone.stderr.count("hpcd: job ") == 1, alone
-    quiet = slurm.sbatch("alice", "echo done", "--export=ALL,HPCD_TASK_EPILOG=off")
-    assert (quiet.wait(), quiet.output()) == ("COMPLETED", "done\n")
 
 
 def test_a_report_has_what_slurm_told_the_hooks_and_what_it_answers(service, rig, new_actor):
     def report(*words):
-        patient = {"HPCD_SLURM_TIMEOUT": "120s"}
-        process = ctl(rig, "report", "-fjson", *words, user=user("alice"), env=patient)
+        # As in a shell inside some other job.
+        env = {"SLURM_JOB_ID": "999", "SLURM_NTASKS": "64", "SLURM_MEM_PER_CPU": "99999"}
+        env |= {"SLURM_STDOUTMODE": "none", "HPCD_SLURM_TIMEOUT": "120s"}
+        process = ctl(rig, "report", "-fjson", *words, user=user("alice"), env=env)
         assert process.err == ""
         return process.records[0]
 
     name = "a|b c"
-    failed = slurm.sbatch("alice", "exit 200", "-t", "1-2", "-A", "physics", "-J", name)
-    assert failed.wait() == "FAILED"
+    options = ("-t", "1-2", "-A", "physics", "-J", name, "--export=ALL,HPCD_TASK_EPILOG=off")
+    failed = slurm.sbatch("alice", "echo done; exit 200", *options)
+    assert (failed.wait(), failed.output()) == ("FAILED", "done\n")
     summary = service.finished(failed.id).summary
     assert (summary["exit_code"], summary["labels"]["account"]) == (200, "physics")
     found = report()
@@ -261,6 +262,10 @@ def test_a_report_has_what_slurm_told_the_hooks_and_what_it_answers(service, rig
     actor = new_actor()
     array = slurm.sbatch("alice", actor.command, "--array=5")
     await_actor(service, array.id, actor)
+    actor.do("rare=77")
+    # With no daemon at hand, as on a login node, it has to go through srun.
+    found = report("--job", f"{array.id}_5", "--socket", rig.folder / "none")
+    assert (found["state"], found["totals"][RARE]) == ("running", 77)
     array.cancel()
     service.finished(array.id)
     found = report("--job", f"{array.id}_5.batch")
