@@ -11,7 +11,7 @@
 #include "util/clock.h"
 
 #define READERS 8
-#define BATCH_NODES 128
+#define BATCH_NODES 64
 #define PROGRESS_EVERY_NS (500 * NS_PER_MS)
 
 struct element {

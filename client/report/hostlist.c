@@ -15,6 +15,7 @@ static const char *read_number(const char *text, unsigned long *number)
 
 /* Adds each name that starts with the first `size` bytes of `name` and goes on as `rest` says.
  * Returns the end of that item of the list, or NULL. */
+/* NOLINTNEXTLINE(misc-no-recursion): each level makes the name longer, and that is limited */
 static const char *expand(char *name, size_t size, const char *rest, json_t *names)
 {
     size_t plain = strcspn(rest, "[,");
