@@ -8,8 +8,6 @@
 #include "util/units.h"
 
 #define DEFAULT_PERIOD_US ((int64_t)(30 * NS_PER_DAY / NS_PER_US))
-/* In the year 2286. */
-#define TIME_US_MAX UINT64_C(10000000000000000)
 #define DEFAULT_JOBS 20
 #define DEFAULT_ROWS 20000
 

@@ -133,13 +133,9 @@ static json_t *any_member(const struct run *run, const char *key)
     return NULL;
 }
 
-json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
-                    const struct origin *origin)
+json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *thresholds)
 {
-    const struct run *run = counted->run;
-    struct nodes told = *counted, *nodes = &told;
-    nodes->scheduler = scheduler_match(origin->scheduler, run);
-    nodes->expected = nodes->expected ?: json_get_u64(nodes->scheduler, "nodes");
+    const struct run *run = nodes->run;
     json_t *job = any_member(run, "job");
     json_t *report = json_pack(
         "{s:s, s:O*, s:O*, s:O*, s:O*, s:o*, s:o, s:o, s:O?, s:O*, s:s, s:o, s:o, s:o, s:o, s:o, "
@@ -159,13 +155,23 @@ json_t *report_make(const struct nodes *counted, const struct thresholds *thresh
         json_object_set(report, of_command[i], any_member(run, of_command[i]));
     if (job)
         scheduler_add(report, nodes);
+    programs_add(report, nodes);
+    findings_add(report, nodes, thresholds);
+    return report;
+}
+
+json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
+                    const struct origin *origin)
+{
+    struct nodes told = *counted, *nodes = &told;
+    nodes->scheduler = scheduler_match(origin->scheduler, counted->run);
+    nodes->expected = nodes->expected ?: json_get_u64(nodes->scheduler, "nodes");
+    json_t *report = report_make_brief(nodes, thresholds);
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);
     json_object_set_new(report, "gpus", gpus_describe(nodes));
-    programs_add(report, nodes);
     parts_add(report, nodes);
-    findings_add(report, nodes, thresholds);
     notes_add(report, nodes, origin);
     return report;
 }

@@ -5,6 +5,8 @@
 #include "client/report/findings.h"
 #include "client/report/origin.h"
 
+/* The start of one: what ran, its CPUs, memory and programs, and the findings. */
+json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *thresholds);
 json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
                     const struct origin *origin);
 /* The report of a log that has only this summary; NULL if that is no record. */

@@ -42,6 +42,20 @@ static void qualify(struct charge *charge, enum resource resource, bool at_least
     doubt_if(charge, resource, DOUBT_USED_ESTIMATE, known && estimate);
 }
 
+static const json_t *allocation_of(const struct node *node)
+{
+    return json_object_get(counted_end(node)[-1]->about, "allocated");
+}
+
+static double count_allocated_gpus(const struct node *node)
+{
+    const char *list = json_get_text(allocation_of(node), "gpus");
+    double n = *list != '\0';
+    for (; *list; list++)
+        n += *list == ',';
+    return n;
+}
+
 static void charge_gpus(const struct node *node, struct charge *charge)
 {
     struct node_gpus gpus;
@@ -55,12 +69,8 @@ static void charge_gpus(const struct node *node, struct charge *charge)
         used_ns = add_known(used_ns, use * gpu->use_ns);
         estimate |= gpu->use_estimate;
     }
-    if (gpus.n == 0 && gpus.allocated) {
-        const json_t *allocated = json_object_get(node->streams[0]->about, "allocated");
-        for (const char *item = json_get_text(allocated, "gpus"); item;
-             item = strchr(item + 1, ','))
-            given_ns += *item ? node->active_ns : NAN;
-    }
+    if (gpus.n == 0 && gpus.allocated)
+        given_ns = count_allocated_gpus(node) * node->active_ns;
     set(charge, RESOURCE_GPU, given_ns / NS_PER_HOUR, judged_ns / NS_PER_HOUR,
         used_ns / NS_PER_HOUR);
     doubt_if(charge, RESOURCE_GPU, DOUBT_USED_UNKNOWN, judged_ns < SAMPLED_SHARE * given_ns);
@@ -78,9 +88,9 @@ static bool is_possible(const struct node *node, const struct charge *charge)
     return hours <= RUN_HOURS_MAX;
 }
 
-bool charge_of_node(const struct nodes *nodes, const struct node *node, struct charge *charge)
+static void charge_measured(const struct nodes *nodes, const struct node *node,
+                            struct charge *charge)
 {
-    *charge = (struct charge){0};
     double hours = node->active_ns / NS_PER_HOUR;
 
     double given = node->assumed ? NAN : node->given * hours;
@@ -93,13 +103,52 @@ bool charge_of_node(const struct nodes *nodes, const struct node *node, struct c
     qualify(charge, RESOURCE_MEMORY, memory.needed.at_least, memory.needed.estimate);
 
     charge_gpus(node, charge);
+}
 
+/* It never had a cgroup, and so has no active time, but nobody else could have it. */
+static void charge_allocation(const struct node *node, double ns, double used,
+                              struct charge *charge)
+{
+    double hours = ns / NS_PER_HOUR, n_gpus = count_allocated_gpus(node);
+    double gpus = n_gpus > 0 ? n_gpus * hours : 0;
+    double cpus = json_get_figure(allocation_of(node), "cpus") * hours;
+    double memory = json_get_figure(allocation_of(node), "memory_bytes") / GIB * hours;
+    set(charge, RESOURCE_CPU, cpus, cpus, used);
+    set(charge, RESOURCE_MEMORY, memory, memory, used);
+    set(charge, RESOURCE_GPU, gpus, gpus, n_gpus > 0 ? used : 0);
+}
+
+static void charge_energy(const struct nodes *nodes, const struct node *node, struct charge *charge)
+{
     struct nodes alone = {nodes->run, nodes->catalog, nodes->items + (node - nodes->items), .n = 1};
     struct measured_figure energy = nodes_energy(&alone);
     charge->figures[FIGURE(RESOURCE_ENERGY, AMOUNT_USED)] = energy.value / UJ_PER_KWH;
     doubt_if(charge, RESOURCE_ENERGY, DOUBT_USED_UNKNOWN, isnan(energy.value));
     qualify(charge, RESOURCE_ENERGY, energy.at_least, energy.estimate);
-    return is_possible(node, charge);
+}
+
+bool charge_nodes(const struct nodes *nodes, const json_t *report, struct charge *charges)
+{
+    bool unused = json_find(json_object_get(report, "findings"), "finding", "unused-nodes");
+    double longest_ns = 0;
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
+        longest_ns = MAX(longest_ns, node->active_ns);
+    for (const struct node *node = nodes->items; node < nodes_end(nodes); node++, charges++) {
+        *charges = (struct charge){0};
+        /* A run whose epilog was lost goes on long after its job. */
+        bool stopped = streq(json_get_text(counted_end(node)[-1]->about, "end"), "stopped");
+        double held_ns = longest_ns > 0 ? MIN(longest_ns, node->elapsed_ns)
+                         : stopped      ? node->elapsed_ns
+                                        : NAN;
+        if (node->no_cgroup && !(node->cpu_ns > 0))
+            charge_allocation(node, held_ns, unused ? 0 : NAN, charges);
+        else
+            charge_measured(nodes, node, charges);
+        charge_energy(nodes, node, charges);
+        if (!is_possible(node, charges))
+            return false;
+    }
+    return true;
 }
 
 struct charge charge_of_run(const struct charge *of_nodes, size_t n, bool incomplete)

@@ -48,8 +48,8 @@ struct charge {
     uint32_t doubts;
 };
 
-/* Returns false if its numbers are beyond any real node. */
-bool charge_of_node(const struct nodes *nodes, const struct node *node, struct charge *charge);
+/* Fills one for each node. Returns false if their numbers are beyond any real node. */
+bool charge_nodes(const struct nodes *nodes, const json_t *report, struct charge *charges);
 /* From one for each of its nodes. It is `incomplete` if others are missing. */
 struct charge charge_of_run(const struct charge *of_nodes, size_t n, bool incomplete);
 

@@ -202,7 +202,7 @@ static int attach(struct index *index, struct error *error)
     sqlite3_busy_timeout(index->db, PATIENCE_MS);
     add_functions(index->db);
     execute(index, "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL;"
-                   "PRAGMA cache_size = -8192; PRAGMA secure_delete = FAST");
+                   "PRAGMA cache_size = -4096; PRAGMA secure_delete = FAST");
     /* SQLite keeps such a journal's name, once it has cleared up after any run that was killed. */
     if (index->file.shared)
         execute(index, "PRAGMA journal_mode = TRUNCATE");

@@ -22,9 +22,8 @@ static bool is_remote(const char *directory)
         GPFS = 0x47504653,
         BEEGFS = 0x19830326,
         CEPH = 0x00c36400,
-        FUSE = 0x65735546,
     };
-    static const uint32_t types[] = {NFS_SUPER_MAGIC, LUSTRE, GPFS, BEEGFS, CEPH, FUSE};
+    static const uint32_t types[] = {NFS_SUPER_MAGIC, LUSTRE, GPFS, BEEGFS, CEPH};
     struct statfs status;
     bool known = statfs(directory, &status) == 0;
     for (size_t i = 0; known && i < ARRAY_SIZE(types); i++)

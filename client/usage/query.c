@@ -62,15 +62,39 @@ static void add_sums(struct query *query, enum grouping by, const char *key, con
     buffer_add_text(&query->sql, " GROUP BY 1");
 }
 
+/* The last that the request is narrowed by, or else `otherwise`. */
+static enum grouping last_filter(const struct usage_request *request, enum grouping otherwise)
+{
+    for (enum grouping what = 0; what < PER_JOB; what++)
+        otherwise = request->only[what] ? what : otherwise;
+    return otherwise;
+}
+
+/* A day's sums are by one thing only, so they cannot be narrowed by another. */
+static void choose_days(struct query *query, enum grouping by)
+{
+    const struct usage_request *request = query->request;
+    query->sums_from_us = (request->since_us + US_PER_DAY - 1) / US_PER_DAY * US_PER_DAY;
+    query->sums_to_us = MIN(request->until_us, request->now_us) / US_PER_DAY * US_PER_DAY;
+    bool none = request->cluster || query->sums_from_us >= query->sums_to_us;
+    for (enum grouping what = 0; what < PER_JOB; what++)
+        none |= what != by && request->only[what];
+    if (none)
+        query->sums_from_us = query->sums_to_us = request->until_us;
+}
+
 /* The period's `name` and `subtotal`, where a run's name is `key` and a day's is `column`. */
 static void add_period(struct query *query, enum grouping by, const char *key, const char *column)
 {
-    buffer_printf(
-        &query->sql,
-        "(SELECT name, add_up(subtotal) AS subtotal FROM (SELECT %s AS name, subtotal FROM days"
-        " WHERE grouping = %d AND day >= " SUMS_FROM " / %jd AND day < " SUMS_TO " / %jd"
-        " UNION ALL ",
-        column, by, (intmax_t)US_PER_DAY, (intmax_t)US_PER_DAY);
+    choose_days(query, by);
+    buffer_printf(&query->sql,
+                  "(SELECT name, add_up(subtotal) AS subtotal FROM"
+                  " (SELECT %s AS name, subtotal FROM days WHERE grouping = %d"
+                  " AND day >= " SUMS_FROM " / %jd AND day < " SUMS_TO " / %jd",
+                  column, by, (intmax_t)US_PER_DAY, (intmax_t)US_PER_DAY);
+    if (query->request->only[by])
+        buffer_printf(&query->sql, " AND days.name = ?%d", FIRST_FILTER + (int)by);
+    buffer_add_text(&query->sql, " UNION ALL ");
     add_sums(query, by, key, SINCE, SUMS_FROM);
     buffer_add_text(&query->sql, " UNION ALL ");
     add_sums(query, by, key, SUMS_TO, UNTIL);
@@ -207,8 +231,8 @@ static void find_totals(struct query *query, struct answer *answer)
 {
     buffer_add_text(&query->sql,
                     "SELECT name, subtotal, min(name) OVER (), max(name) OVER () FROM ");
-    add_period(query, PER_PARTITION, label_printf("r.end_us / %jd", (intmax_t)US_PER_DAY).text,
-               "day");
+    add_period(query, last_filter(query->request, PER_PARTITION),
+               label_printf("r.end_us / %jd", (intmax_t)US_PER_DAY).text, "day");
     sqlite3_stmt *days = start(query);
     while (index_step(query->index, days)) {
         struct subtotal subtotal;
@@ -245,19 +269,7 @@ static void find_problems(struct query *query, struct answer *answer)
 
 void query_answer(struct index *index, uid_t owner, struct answer *answer)
 {
-    const struct usage_request *request = answer->request;
-    struct query query = {
-        .index = index,
-        .request = request,
-        .owner = owner,
-        .sums_from_us = (request->since_us + US_PER_DAY - 1) / US_PER_DAY * US_PER_DAY,
-        .sums_to_us = MIN(request->until_us, request->now_us) / US_PER_DAY * US_PER_DAY,
-    };
-    bool filtered = request->cluster;
-    for (enum grouping what = 0; what < GROUPINGS; what++)
-        filtered |= request->only[what] != NULL;
-    if (filtered || query.sums_from_us >= query.sums_to_us)
-        query.sums_from_us = query.sums_to_us = request->until_us;
+    struct query query = {index, answer->request, .owner = owner};
     find_totals(&query, answer);
     find_rows(&query, answer);
     find_problems(&query, answer);

@@ -1,11 +1,9 @@
 #include "client/usage/runs.h"
 
-#include "client/report/findings.h"
-#include "client/report/programs.h"
+#include "client/report/figures.h"
+#include "client/report/report.h"
 
 #define NAME_SIZE_MAX 255
-/* In the year 2286. */
-#define TIME_US_MAX UINT64_C(10000000000000000)
 
 struct entry {
     struct index *index;
@@ -27,14 +25,6 @@ static const char *shorten(const char *text, struct name *name)
 }
 
 #define SHORT(text) shorten(text, &(struct name){0})
-
-static const char *label_of(const struct run *run, const char *key)
-{
-    const char *text = NULL;
-    for (size_t i = 0; !text && i < run->n; i++)
-        text = json_get_string(json_object_get(run->streams[i]->about, "labels"), key);
-    return text;
-}
 
 static void add_program(void *context, const char *name, const struct charge *charge)
 {
@@ -61,32 +51,29 @@ static bool add_run(struct index *index, int64_t folder, const struct nodes *nod
 {
     const struct run *run = nodes->run;
     AUTO_FREE struct charge *charges = array_new(nodes->n, sizeof(*charges));
-    for (size_t i = 0; i < nodes->n; i++)
-        if (!charge_of_node(nodes, &nodes->items[i], &charges[i]) || run->end_us > TIME_US_MAX)
-            return false;
+    json_auto_t *report = report_make_brief(nodes, thresholds);
+    if (!charge_nodes(nodes, report, charges) || run->end_us > TIME_US_MAX)
+        return false;
     incomplete = nodes->expected > 0 ? nodes_are_missing(nodes) : incomplete;
     struct charge whole = charge_of_run(charges, nodes->n, incomplete);
 
-    json_auto_t *report = json_object();
-    findings_add(report, nodes, thresholds);
-    programs_add(report, nodes);
     AUTO_BUFFER struct buffer findings = {0};
     size_t i;
     const json_t *finding;
     json_array_foreach(json_object_get(report, "findings"), i, finding)
         buffer_printf(&findings, "%s%s", i > 0 ? " " : "", json_get_text(finding, "finding"));
 
-    const struct stream_totals *first = run->streams[0];
-    const json_t *owner = first->identity[IDENTITY_OWNER];
     index_run(index,
               "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), "
               "?, " CHARGE_PARAMETERS ")",
-              "itittdtttiiiitc", folder, SHORT(json_get_string(first->about, "job")),
-              (int64_t)run->number, SHORT(json_string_value(first->identity[IDENTITY_CLUSTER])),
-              SHORT(label_of(run, "name")), owner ? json_number_value(owner) : NAN,
-              SHORT(label_of(run, "user")), SHORT(label_of(run, "account")),
-              SHORT(label_of(run, "partition")), (int64_t)run->start_us, (int64_t)run->end_us,
-              (int64_t)nodes->n, (int64_t)nodes->expected, buffer_text(&findings), &whole);
+              "itittdtttiiiitc", folder, SHORT(json_get_string(report, "job")),
+              (int64_t)run->number, SHORT(json_get_string(report, "cluster")),
+              SHORT(json_get_string(report, "name")), json_get_figure(report, "owner"),
+              SHORT(json_get_string(json_object_get(report, "labels"), "user")),
+              SHORT(json_get_string(report, "account")),
+              SHORT(json_get_string(report, "partition")), (int64_t)run->start_us,
+              (int64_t)run->end_us, (int64_t)nodes->n, (int64_t)nodes->expected,
+              buffer_text(&findings), &whole);
     struct entry entry = {index, .id = sqlite3_last_insert_rowid(index->db)};
     add_nodes(&entry, nodes, charges, thresholds);
     charge_divide(&whole, report, add_program, &entry);

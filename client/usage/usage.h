@@ -5,6 +5,9 @@
 #include "client/render/render.h"
 #include "client/report/thresholds.h"
 
+/* In the year 2286. */
+#define TIME_US_MAX UINT64_C(10000000000000000)
+
 /* What a row stands for. Those before PER_JOB have sums by day in the index. */
 enum grouping {
     PER_USER,

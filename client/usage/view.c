@@ -8,6 +8,7 @@
 
 #define NAME_WIDTH_MIN 10
 #define NAME_WIDTH_MAX 32
+#define FINDINGS_WIDTH_MIN 20
 #define FINDINGS_IN_TOTAL 5
 #define FINDINGS_IN_ROW 2
 
@@ -164,7 +165,7 @@ static size_t choose_columns(const struct answer *answer, struct table_column co
         {"GPU GIVEN", FIGURE(RESOURCE_GPU, AMOUNT_GIVEN), 6},
         {"GPU USED", FIGURE(RESOURCE_GPU, AMOUNT_USED), 6},
         {"GPU WASTED", FIGURE(RESOURCE_GPU, AMOUNT_WASTED), 2},
-        {"KWH", FIGURE(RESOURCE_ENERGY, AMOUNT_USED), 3},
+        {"KWH", FIGURE(RESOURCE_ENERGY, AMOUNT_USED), 4},
     };
     const struct usage_request *request = answer->request;
     size_t n = 0;
@@ -182,9 +183,8 @@ static size_t choose_columns(const struct answer *answer, struct table_column co
                 (struct table_column){figures[i].title, TABLE_NUMBER,
                                       .rank = leads ? 1 : figures[i].rank, (int)figures[i].figure};
     }
-    columns[n++] = (struct table_column){"FINDINGS",      TABLE_TEXT, 2 * (size_t)NAME_WIDTH_MIN,
-                                         SIZE_MAX,        5,          COLUMN_FINDINGS,
-                                         .optional = true};
+    columns[n++] = (struct table_column){
+        "FINDINGS", TABLE_TEXT, FINDINGS_WIDTH_MIN, SIZE_MAX, .rank = 3, COLUMN_FINDINGS, true};
     return n;
 }
 
@@ -214,7 +214,7 @@ void answer_as_text(const struct answer *answer, struct renderer *renderer)
     screen_close(layout);
 }
 
-static void show_page_table(struct layout *layout, const struct answer *answer)
+static void show_page_table(struct layout *layout, const struct answer *answer, struct buffer *out)
 {
     struct table_column columns[COLUMNS];
     size_t n = choose_columns(answer, columns);
@@ -231,7 +231,9 @@ static void show_page_table(struct layout *layout, const struct answer *answer)
     }
     layout->type->section(layout, label_printf("Each %s", grouping_names[answer->request->by]).text,
                           true);
+    buffer_add_text(out, "<div class=\"dense\">");
     layout->type->table(layout, rows);
+    buffer_add_text(out, "</div>");
 }
 
 void answer_as_page(const struct answer *answer, struct buffer *out)
@@ -248,7 +250,7 @@ void answer_as_page(const struct answer *answer, struct buffer *out)
         layout->type->section(
             layout, answer->request->sort == RESOURCE_ENERGY ? "Most used" : "Most wasted", true);
         plots_draw_rows(answer, out);
-        show_page_table(layout, answer);
+        show_page_table(layout, answer, out);
     } else {
         layout->type->section(layout, "No jobs", true);
     }

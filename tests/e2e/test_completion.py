@@ -45,6 +45,8 @@ def test_values(rig, daemon, offers):
         "list -f ": ["table", "json", "csv", "regions"],
         "watch --system --form i": ["influx"],
         "top -bs -fa": ["-faults"],
+        "usage --by p": ["partition", "program"],
+        "usage -s e": ["energy"],
         "watch --mode k": ["kernel"],
         "nonsense ": [],
         f"--socket {rig.folder}/absent.sock job show ": [],

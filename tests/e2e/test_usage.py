@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import ALICE, BOB, SECOND
+from harness.archiving import Node
 from harness.cluster import Reporter, names
 from harness.usage import DAY_S, GIB, HOUR_S, Usage
 
@@ -92,6 +93,9 @@ def test_each_grouping_has_the_known_sums(usage):
         ("--program", "gzip", {"1": (2, 1.5, 0.5)}),
         ("--account", "none", {}),
     ]:
+        own = usage.json("--by", option[2:], option, name)
+        assert [amounts(row) for row in own["rows"]] == list(jobs.values())
+        assert [amounts(own["total"])] == (list(jobs.values()) or [(0, 0, 0)])
         assert {job: amounts(row) for job, row in usage.rows("job", option, name).items()} == jobs
     first = usage.json("--by", "job", "-n", 1)
     assert (len(first["rows"]), first["rows_left_out"], first["total"]["jobs"]) == (1, 1, 2)
@@ -133,6 +137,31 @@ def test_what_is_unknown_distorts_nothing(usage):
     assert "at least 5.00 hours given, 8.00 used" in text
     assert "CPU: for 1 job some or all of what was given is unknown." in text
     assert re.search(rf"^{BOB.uid} +1 +\? +4.00 +\? ", text, re.M)
+
+
+def test_a_node_that_the_job_never_used_is_wasted(usage):
+    allocated = {"cpus": 4, "nodes": 2, "memory_bytes": 4 * GIB, "time_limit_ns": 9 * HOUR}
+    never = {"totals": {}, "usage": None, "waiting_ns": HOUR, "incomplete": ["no-cgroup"]}
+    usage.job(1, 0.25, allocated=allocated)
+    usage.job(1, 0, hosts=["n2"], allocated=allocated | {"gpus": "0"}, **never)
+    usage.job(2, 0, hosts=["n3"], **never)
+    rows = usage.rows("node")
+    assert [amounts(rows[node]) for node in ("n2", "n3")] == [(4, 0, 4), (4, None, None)]
+    assert (amounts(rows["n2"], "memory"), amounts(rows["n2"], "gpu")) == ((4, 0, 4), (1, 0, 1))
+    assert {"unused-nodes", "time-unused"} <= set(rows["n2"]["findings"])
+
+
+@pytest.mark.needs("cgroup2", "root", "cc")
+def test_a_real_job_goes_from_the_daemon_to_its_row(rig, usage):
+    node, cgroup = Node(rig), rig.cgroup("job")
+    node.daemon.jobs.start("9", cgroup, uid=ALICE.uid, allocated_cpus=2, labels={"account": "a"})
+    node.daemon.jobs.work(cgroup, 1000)
+    node.daemon.jobs.stop("9")
+    node.archive()
+    row = usage.rows("account", "--archive", node.dir, "--since", "1d", user=ALICE)["a"]
+    report = Reporter(rig).json(node.dir)
+    assert row["cpu_used_hours"] * HOUR == pytest.approx(report["cpu"]["time_ns"], rel=1e-5)
+    assert row["cpu_used_hours"] > 0
 
 
 def test_adjacent_periods_add_up_wherever_they_are_cut(usage):
@@ -228,6 +257,7 @@ def test_a_straggler_is_named_and_chance_or_rank_0_is_not(usage):
             odd = rng.randrange(n)
             uses = [use(host, place, odd) for place, host in enumerate(chosen)]
             usage.job(next(ids), uses, hosts=chosen, labels={"partition": partition})
+    usage.archive.age()
     for partition, (_, _, expected) in cases.items():
         assert stragglers(usage, partition) == expected, partition
     text = " ".join(usage("--by", "node", "--partition", "held").out.split())

@@ -48,7 +48,7 @@ class Usage:
             "memory.oom_kills": 0,
         } | options.pop("measured", {})
         uses = use if isinstance(use, Sequence) else [use] * len(hosts)
-        defaults = {"owner": ALICE.uid, "allocated": {"cpus": 4, "nodes": len(hosts)}}
+        defaults: Record = {"owner": ALICE.uid, "allocated": {"cpus": 4, "nodes": len(hosts)}}
         paths = []
         for host, share in zip(hosts, uses, strict=True):
             records = part(
