@@ -124,7 +124,7 @@ tests_bench_region_calls_LDADD = libhpcd.so.1.0.0
 CLEANFILES += $(EXTRA_PROGRAMS)
 
 bench: all tests/workload $(EXTRA_PROGRAMS)
-	$(TEST_ENVIRONMENT) $(PYTHON) $(srcdir)/tests/bench/run.py $(BENCH_ARGS)
+	$(TEST_ENVIRONMENT) PYTHONPATH=$(srcdir)/tests $(PYTHON) $(srcdir)/tests/bench/run.py $(BENCH_ARGS)
 
 EXTRA_DIST += .clang-format quickstart
 

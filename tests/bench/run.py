@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 
+import archived
 import counter_read
 import floods
 import footprint
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "read": counter_read.main,
     "filter": sift.main,
     "merge": merge.main,
+    "archive": archived.main,
     "floods": floods.main,
     "growth": growth.main,
     "soak": soak.main,
