@@ -121,6 +121,7 @@ include daemon/base/Makefile.inc
 include daemon/base/bpf/Makefile.inc
 include daemon/collect/Makefile.inc
 include daemon/collect/tasks/Makefile.inc
+include daemon/collect/time/Makefile.inc
 include daemon/fast/Makefile.inc
 include daemon/jobs/Makefile.inc
 include daemon/prometheus/Makefile.inc

@@ -11,6 +11,7 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
 #include "daemon/collect/tasks/tracker.h"
+#include "daemon/collect/time/bpf_sampler.h"
 #include "daemon/server/rights.h"
 #include "daemon/source/bpf/engine.h"
 #include "daemon/source/perf/perf_source.h"
@@ -272,6 +273,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         return r;
     if (flags->private_fd < 0)
         tracker_start(daemon->scheduler.engine.bpf, daemon->scheduler.scopes.fs.fd);
+    if (flags->private_fd < 0 && !tracker_absence())
+        bpf_sampler_start();
     apply_limits(service);
     CLEANUP(missed_cgroups_free) struct missed_cgroups unseen = {0};
     r = resume(service, plans.jobs, &unseen, error);

@@ -110,6 +110,29 @@ static void describe_cpu(struct writer *writer)
     end_line(writer, "CPU time", NULL);
 }
 
+/* A report has the whole division. */
+static void describe_libraries(struct writer *writer)
+{
+    static const char *const parts[][2] = {
+        {"time.mpi_ns", "in MPI"},
+        {"time.openmp_ns", "waiting in OpenMP"},
+        {"time.gpu_ns", "waiting for a GPU"},
+    };
+    static const char *const others[] = {
+        "time.computing_ns",  "time.kernel_ns", "time.unknown_ns", "time.queued_ns",
+        "time.gpu_asleep_ns", "time.samples",   "time.stalled_ns"};
+    double cpu_ns = take(writer, "cpu.user_ns").value + take(writer, "cpu.system_ns").value;
+    for (size_t i = 0, n = 0; i < ARRAY_SIZE(parts); i++) {
+        struct amount ns = take(writer, parts[i][0]);
+        if (ns.value > SHARE_SHOWN * cpu_ns)
+            buffer_printf(clause(writer), "%s%s %s", share_of(ns, cpu_ns).text,
+                          n++ > 0 ? "" : " of the CPU time", parts[i][1]);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        take(writer, others[i]);
+    end_line(writer, "Libraries", NULL);
+}
+
 static void describe_waits(struct writer *writer)
 {
     struct amount some = take(writer, "pressure.cpu_some_ns"),
@@ -389,8 +412,8 @@ static void describe_rest(struct writer *writer)
 json_t *resources_describe(const json_t *summary, bool full)
 {
     static void (*const topics[])(struct writer *) = {
-        describe_cpu,  describe_waits,   describe_memory, describe_io,  describe_programs,
-        describe_gpus, describe_network, describe_energy, describe_rest};
+        describe_cpu,      describe_libraries, describe_waits,   describe_memory, describe_io,
+        describe_programs, describe_gpus,      describe_network, describe_energy, describe_rest};
     json_auto_t *taken = json_object();
     struct writer writer = {summary, full, (double)usage_active_ns(summary), taken,
                             .lines = json_array()};

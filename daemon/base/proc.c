@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "util/clock.h"
 #include "util/file.h"
@@ -76,6 +77,11 @@ static bool holds_capabilities(pid_t tid, const char *status, uid_t uid)
     AUTO_BUFFER struct buffer theirs = {0}, ours = {0};
     return proc_read(tid, "uid_map", &theirs) < 0 || proc_read(getpid(), "uid_map", &ours) < 0 ||
            streq(buffer_text(&theirs), buffer_text(&ours));
+}
+
+bool proc_holds_pid(int pidfd)
+{
+    return syscall(SYS_pidfd_send_signal, pidfd, 0, NULL, 0) == 0 || errno == EPERM;
 }
 
 int proc_check(pid_t tid, const struct user *user)

@@ -11,6 +11,8 @@ int proc_read(pid_t pid, const char *file, struct buffer *out);
 /* Its file `io`, which is root's from the moment that it exits; or -1, also if hpcd could open that
  * then. */
 int proc_hold_io(pid_t pid);
+/* Whether the process of that pidfd has not been reaped, so that its pid is nobody else's. */
+bool proc_holds_pid(int pidfd);
 /* A number in the text of a `stat` file, whose fields count from 1. */
 uint64_t proc_stat_field(const char *line, int number);
 

@@ -78,7 +78,9 @@ struct look {
     bool settled;       /* it has gone, and nothing ran in it after the prompt ones last looked */
     bool paused;        /* for a collector that `pauses` */
     uint64_t period_ns; /* between its regular looks */
-    void *state;        /* see `size`. The looks at one job's cgroups share it */
+    uint64_t age_ns;    /* of the watch, by the time that its records cover */
+    void *state;        /* see `size`. The looks at one job's cgroups share it, */
+    void *scratch;      /* and this: see `scratch_size` */
     /* In the order of `measurements`, and then of `assists`. */
     struct look_value values[COLLECTOR_MEASUREMENTS_MAX];
 };
@@ -141,10 +143,24 @@ struct collector {
     /* It holds something that another tool may need. It gets a look as a pause begins or ends, and
      * the tool starts after that. A pause is the target's if it is of its job or of the node. */
     bool pauses;
+    /* It samples, so it has no part in the regular rounds. Its looks come at random times, on
+     * average this far apart. That is asked on the loop after each. */
+    uint64_t (*pace)(const void *state, uint64_t age_ns);
+    /* It has this much memory for each watch, which starts as zeros. Only its looks use it, so it
+     * may hold pointers. The hook releases those, on the loop, and must not block. */
+    size_t scratch_size;
+    void (*free_scratch)(void *scratch);
 
     /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
      * a copy, which then takes the place of the original. These hooks run on the loop. */
     size_t size;
+    size_t loop_size; /* so much more follows, which is in no look's copy */
+    /* The copy has come back. `look` is the watch's first in that batch, and is yet to be added. */
+    void (*take)(void *state, struct look *look, struct measured *totals);
+    /* Works out some of its sums from the watch's other totals, before a record or a summary. Only
+     * the prompt collectors' are up to date unless it is `after_round`. Returns the rows that it
+     * has given, which are estimates. */
+    uint64_t (*derive)(void *state, struct measured *totals, uint64_t age_ns, bool after_round);
     /* A look has been given up on, so the state may be out of date. */
     void (*give_up)(void *state);
     /* Appends members to a summary, each after a comma. */

@@ -14,10 +14,11 @@ void collectors_init(void)
 {
     /* Their order is that of their measurements in a record. */
     const struct collector *const rows[COLLECTORS_MAX] = {
-        ROW(collector_cpu),        ROW(collector_pressure), ROW(collector_memory),
-        ROW(collector_tasks),      ROW(collector_tree),     ROW(collector_ethernet),
-        ROW(collector_infiniband), ROW(collector_nfs),      ROW(collector_lustre),
-        ROW(collector_energy),     ROW(collector_gpu),
+        ROW(collector_cpu),       ROW(collector_pressure), ROW(collector_memory),
+        ROW(collector_tasks),     ROW(collector_tree),     ROW(collector_time),
+        ROW(collector_tree_time), ROW(collector_ethernet), ROW(collector_infiniband),
+        ROW(collector_nfs),       ROW(collector_lustre),   ROW(collector_energy),
+        ROW(collector_gpu),
     };
     struct measurement_table *table = &collectors.table;
     for (; collectors.n < COLLECTORS_MAX && rows[collectors.n]; collectors.n++) {

@@ -1,5 +1,7 @@
 #include "daemon/watch/looks.h"
 
+#include <sys/random.h>
+
 #include "daemon/base/priority.h"
 #include "daemon/base/worker.h"
 #include "daemon/watch/paused.h"
@@ -20,6 +22,8 @@
 /* Of a CPU: for all jobs together, and for all other watches. */
 #define JOB_SHARE 0.0025
 #define OTHER_SHARE 0.01
+/* And for each collector with a pace. */
+#define PACED_SHARE 0.01
 
 #define HUNG "its source does not answer"
 
@@ -36,6 +40,7 @@ struct batch {
         struct subject *subject; /* NULL once that has been freed */
         struct scope *scope;     /* a reference, for the target's descriptor and name */
         bool is_job;
+        bool owns_scratch;        /* it has outlived its watch */
         uint64_t cpu_ns, wall_ns; /* unless it is */
     } * origins;
 };
@@ -91,6 +96,14 @@ uint64_t looks_slow_collectors(const struct subject *subject)
     return slow;
 }
 
+static uint64_t paced_collectors(const struct subject *subject)
+{
+    uint64_t paced = 0;
+    MASK_FOREACH(c, subject->collectors)
+        paced |= collectors.rows[c]->pace ? ROW_BIT(c) : 0;
+    return paced;
+}
+
 /* A cgroup that has passed to another owner may hold that owner's work. */
 static bool may_look(const struct subject *subject)
 {
@@ -122,7 +135,9 @@ static void prepare_look(struct look *look, const struct subject *subject,
         .last = target->target.gone || subject->ending,
         .settled = target->settled,
         .period_ns = period_of(subject) * stretch_of(subject),
+        .age_ns = subject_age(subject, monotonic_ns()),
         .state = state,
+        .scratch = subject->places[collector].scratch,
     };
     memcpy(look->watch, watch->stream.identity.watch, sizeof(look->watch));
     look->target.whole &= !collectors.rows[collector]->once;
@@ -246,9 +261,13 @@ static void take_result(const struct batch *batch, size_t index)
     if (outdated || !may_look(subject))
         return;
     drop_if_joined(subject, collectors.rows[batch->collector], &batch->looks[index]);
-    if (batch->looks[index].state)
-        memcpy(subject->states[batch->collector], batch->looks[index].state,
-               collectors.rows[batch->collector]->size);
+    const struct collector *collector = collectors.rows[batch->collector];
+    struct look *look = &batch->looks[index];
+    if (look->state && (index == 0 || look[-1].state != look->state)) {
+        memcpy(subject->states[batch->collector], look->state, collector->size);
+        if (collector->take)
+            collector->take(subject->states[batch->collector], look, &subject->totals);
+    }
     struct subject_target *target;
     LIST_FOREACH_SAFE(target, &subject->targets, link)
         if (target->scope == batch->origins[index].scope)
@@ -269,17 +288,59 @@ static void settle_pause(struct looks *looks)
     }
 }
 
+static void arm(struct looks *looks, uint64_t due_ns)
+{
+    if (due_ns >= looks->due_ns)
+        return;
+    looks->due_ns = due_ns;
+    sd_event_source_set_time(looks->timer, due_ns / NS_PER_US + 1);
+    sd_event_source_set_enabled(looks->timer, SD_EVENT_ONESHOT);
+}
+
+/* `chance` is from 0 to 1. Watches that get the same one stay together. */
+static void plan_paced(struct subject *subject, size_t collector, uint64_t now, double chance)
+{
+    struct looks *looks = looks_of(subject);
+    struct look_queue *queue = &looks->queues[collector];
+    struct queue_place *place = &subject->places[collector];
+    uint64_t pace_ns =
+        collectors.rows[collector]->pace(subject->states[collector], subject_age(subject, now));
+    place->pace_ns = MIN(pace_ns, looks->period_ns);
+    place->due_ns = now + (uint64_t)((0.5 + chance) * (double)place->pace_ns);
+    queue->due_ns = MIN(queue->due_ns, place->due_ns);
+    arm(looks, MAX(queue->due_ns, queue->rested_ns));
+}
+
+static double draw_chance(void)
+{
+    uint32_t bits = 0;
+    (void)!getrandom(&bits, sizeof(bits), GRND_INSECURE);
+    return (double)bits / UINT32_MAX;
+}
+
+static void free_scratch(size_t collector, void *scratch)
+{
+    if (scratch)
+        collectors.rows[collector]->free_scratch(scratch);
+    free(scratch);
+}
+
 static void start_batch(struct look_queue *queue);
 
 static void on_done(struct task *task)
 {
     AUTO_FREE struct batch *batch = CONTAINER_OF(task, struct batch, task);
     struct look_queue *queue = batch->queue;
+    bool paced = collectors.rows[batch->collector]->pace;
+    double chance = paced ? draw_chance() : 0;
+    queue->rested_ns = queue->begun_ns + (uint64_t)((double)batch->prepare_ns / PACED_SHARE);
     for (size_t i = 0; i < batch->n; i++) {
         struct subject *subject = batch->origins[i].subject;
         if (subject)
             take_result(batch, i);
         scope_unref(batch->origins[i].scope);
+        if (batch->origins[i].owns_scratch)
+            free_scratch(batch->collector, batch->looks[i].scratch);
         free((void *)batch->looks[i].job.cpus);
         free((void *)batch->looks[i].job.gpus);
         if (i + 1 == batch->n || batch->looks[i + 1].state != batch->looks[i].state)
@@ -287,6 +348,8 @@ static void on_done(struct task *task)
         if (!subject || (i + 1 < batch->n && batch->origins[i + 1].subject == subject))
             continue;
         subject->looking &= ~ROW_BIT(batch->collector);
+        if (paced && subject->due_ns && !LIST_EMPTY(&subject->targets) && !subject->ending)
+            plan_paced(subject, batch->collector, queue->begun_ns, chance);
         end_round(subject);
     }
     free(batch->looks);
@@ -370,17 +433,17 @@ static void enqueue(struct subject *subject, uint64_t those)
     }
 }
 
-static void look_now(struct subject *subject)
+static void look_now(struct subject *subject, uint64_t left_out)
 {
     looks_take_prompt(subject, NULL);
-    enqueue(subject, looks_slow_collectors(subject));
+    enqueue(subject, looks_slow_collectors(subject) & ~left_out);
     start_batches(looks_of(subject));
 }
 
 void looks_take(struct subject *subject)
 {
     subject->asked_ns = monotonic_ns();
-    look_now(subject);
+    look_now(subject, 0);
     if (!subject->done)
         end_round(subject);
 }
@@ -473,13 +536,24 @@ static void plan_look(struct subject *subject, uint64_t now, bool first)
         subject->due_ns = MIN(subject->due_ns, now + MAX(age_ns / 2, YOUNG_MIN_NS) * stretch);
 }
 
-static void arm(struct looks *looks, uint64_t due_ns)
+/* Returns when that collector is next due. */
+static uint64_t enqueue_paced(struct looks *looks, size_t collector, uint64_t now)
 {
-    if (due_ns >= looks->due_ns)
-        return;
-    looks->due_ns = due_ns;
-    sd_event_source_set_time(looks->timer, due_ns / NS_PER_US + 1);
-    sd_event_source_set_enabled(looks->timer, SD_EVENT_ONESHOT);
+    struct look_queue *queue = &looks->queues[collector];
+    if (MAX(queue->due_ns, queue->rested_ns) > now)
+        return MAX(queue->due_ns, queue->rested_ns);
+    queue->due_ns = UINT64_MAX;
+    struct subject *subject;
+    LIST_FOREACH(subject, &looks->subjects, link) {
+        struct queue_place *place = &subject->places[collector];
+        if (place->due_ns > now + place->pace_ns / 2) {
+            queue->due_ns = MIN(queue->due_ns, place->due_ns);
+        } else if (place->due_ns) {
+            place->due_ns = 0;
+            enqueue(subject, subject->ending ? 0 : ROW_BIT(collector));
+        }
+    }
+    return queue->due_ns;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -500,13 +574,20 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
                 !((subject->waiting | subject->looking) & ~looks_slow_collectors(subject)))
                 subject_release(subject, subject->asked_ns);
             subject->asked_ns = now;
-            enqueue(subject, subject->collectors);
+            /* One that hangs is given up on. */
+            MASK_FOREACH(c, subject->collectors)
+                if (!collectors.rows[c]->pace || hangs(&looks->queues[c]))
+                    enqueue(subject, ROW_BIT(c));
             plan_look(subject, now, false);
             subject->rounds++;
         }
         demands[is_job(subject)].share += share_wanted(subject);
         demands[is_job(subject)].n++;
         next_ns = subject->done ? next_ns : MIN(next_ns, subject->due_ns);
+    }
+    for (size_t c = 0; c < collectors.n; c++) {
+        uint64_t due_ns = enqueue_paced(looks, c, now);
+        next_ns = MIN(next_ns, due_ns);
     }
     memcpy(looks->demands, demands, sizeof(demands));
     start_batches(looks);
@@ -521,7 +602,9 @@ void looks_begin(struct subject *subject)
         LIST_INSERT_HEAD(&looks_of(subject)->subjects, subject, link);
     plan_look(subject, monotonic_ns(), true);
     arm(looks_of(subject), subject->due_ns);
-    look_now(subject);
+    MASK_FOREACH(c, paced_collectors(subject))
+        plan_paced(subject, c, monotonic_ns(), 0);
+    look_now(subject, paced_collectors(subject));
 }
 
 void looks_forget(struct subject *subject)
@@ -535,10 +618,17 @@ void looks_forget(struct subject *subject)
     }
     MASK_FOREACH(c, subject->waiting)
         TAILQ_REMOVE(&looks->queues[c].waiting, &subject->places[c], link);
-    MASK_FOREACH(c, subject->looking)
-        for (size_t i = 0; i < looks->queues[c].batch->n; i++)
-            if (looks->queues[c].batch->origins[i].subject == subject)
-                looks->queues[c].batch->origins[i].subject = NULL;
+    MASK_FOREACH(c, subject->looking) {
+        for (size_t i = 0; i < looks->queues[c].batch->n; i++) {
+            struct origin *origin = &looks->queues[c].batch->origins[i];
+            if (origin->subject != subject)
+                continue;
+            origin->subject = NULL;
+            origin->owns_scratch = TAKE(subject->places[c].scratch) != NULL;
+        }
+    }
+    MASK_FOREACH(c, subject->collectors)
+        free_scratch(c, subject->places[c].scratch);
     if (subject->done)
         stop_waiting(subject, NULL);
 }
@@ -553,7 +643,8 @@ int looks_init(struct looks *looks, sd_event *loop)
     for (size_t c = 0; r >= 0 && c < collectors.n; c++) {
         struct look_queue *queue = &looks->queues[c];
         bool prompt = collectors.rows[c]->prompt;
-        *queue = (struct look_queue){.looks = looks, .worker = prompt ? shared : NULL};
+        *queue = (struct look_queue){
+            .looks = looks, .worker = prompt ? shared : NULL, .due_ns = UINT64_MAX};
         TAILQ_INIT(&queue->waiting);
         if (!queue->worker)
             r = worker_new(loop, "hpcd-collect", PRIORITY_ADMIN, &queue->worker);

@@ -3,7 +3,10 @@
  * A round of looks comes shortly before a tick, so that the tick's sample carries it. A collector
  * has one batch under way at a time, of the watches that were waiting for it: jobs first, and only
  * so many of users' as take little time. A batch holds copies, so no thread touches a watch. If the
- * rounds cost more than their share of a CPU, they come less often. */
+ * rounds cost more than their share of a CPU, they come less often.
+ *
+ * A collector with a pace is left out of the rounds, whose rhythm a program may share. When one
+ * watch is due for it, those that soon will be come along. It then rests, to keep to its share. */
 #pragma once
 
 #include <systemd/sd-event.h>
@@ -38,7 +41,9 @@ struct looks {
         struct worker *worker; /* those that are prompt share one */
         struct batch *batch;   /* under way, or NULL */
         uint64_t begun_ns;
-        uint64_t done_ns; /* when the last batch that is over began */
+        uint64_t done_ns;   /* when the last batch that is over began */
+        uint64_t due_ns;    /* with a pace: the earliest of the watches', or UINT64_MAX, */
+        uint64_t rested_ns; /* and the earliest that it may come */
         TAILQ_HEAD(, queue_place) waiting;
     } queues[COLLECTORS_MAX];
 };

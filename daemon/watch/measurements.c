@@ -158,10 +158,24 @@ static uint64_t stale_rows(const struct subject *subject)
     return rows;
 }
 
-static uint64_t elapsed_at(const struct watch *watch, uint64_t ns)
+uint64_t subject_age(const struct subject *subject, uint64_t ns)
 {
+    const struct watch *watch = subject->watch;
     uint64_t sum = watch->stream.place.span_ns + (watch_is_dormant(watch) ? watch->read_ns : ns);
     return sum - MIN(watch->read_ns, sum);
+}
+
+static void derive(struct subject *subject, uint64_t ns, bool after_round)
+{
+    MASK_FOREACH(c, subject->collectors) {
+        if (!collectors.rows[c]->derive)
+            continue;
+        /* After a crash the log can be ahead. */
+        MASK_FOREACH(row, collector_rows(c) & subject->sent.known)
+            raise_to(&subject->totals, row, subject->sent.values[row]);
+        subject->estimates |= collectors.rows[c]->derive(subject->states[c], &subject->totals,
+                                                         subject_age(subject, ns), after_round);
+    }
 }
 
 void subject_release(struct subject *subject, uint64_t ns)
@@ -170,7 +184,8 @@ void subject_release(struct subject *subject, uint64_t ns)
     struct measured *unsent = &subject->unsent;
     if (!stream->begun)
         return;
-    subject->totals.span_ns = MAX(subject->totals.span_ns, elapsed_at(subject->watch, ns));
+    derive(subject, ns, true);
+    subject->totals.span_ns = MAX(subject->totals.span_ns, subject_age(subject, ns));
     struct measured levels = subject->levels;
     if (stream->unsent)
         MASK_FOREACH(row, unsent->known)
@@ -274,7 +289,10 @@ static void attach(struct watch *watch, enum reach reach)
         MASK_FOREACH(row, collector_rows(c))
             subject->why[row] = why;
         subject->collectors |= why ? 0 : ROW_BIT(c);
-        subject->states[c] = !why && collector->size > 0 ? calloc(1, collector->size) : NULL;
+        if (!why && collector->size > 0)
+            subject->states[c] = calloc(1, collector->size + collector->loop_size);
+        if (!why && collector->scratch_size > 0)
+            subject->places[c].scratch = calloc(1, collector->scratch_size);
     }
     watch->stream.measurements = table;
     watch->stream.measured = &subject->sent;
@@ -320,6 +338,7 @@ static void refresh(struct watch *watch, bool last)
 {
     if (!last) {
         looks_take_prompt(subject_of(watch), NULL);
+        derive(subject_of(watch), monotonic_ns(), false);
         return;
     }
     measurements_close(watch);
@@ -332,6 +351,10 @@ static void renew(struct watch *watch)
     subject->totals = subject->sent = (struct measured){0};
     subject->at_least = subject->estimates = 0;
     subject->closed = subject->ending = false;
+    MASK_FOREACH(c, subject->collectors)
+        if (collectors.rows[c]->loop_size > 0)
+            memset((char *)subject->states[c] + collectors.rows[c]->size, 0,
+                   collectors.rows[c]->loop_size);
     struct subject_target *target;
     LIST_FOREACH(target, &subject->targets, link)
         target->target.whole = false;
@@ -424,7 +447,7 @@ static void conclude(const struct watch *watch, struct buffer *out)
     if (known)
         measurements_write(out, table, shown, false);
     now.measured.span_ns =
-        subject->closed ? subject->sent.span_ns : elapsed_at(watch, monotonic_ns());
+        subject->closed ? subject->sent.span_ns : subject_age(subject, monotonic_ns());
     measured_write(out, table, &now.measured, shown);
     measurements_write_names(out, "measured_at_least", table, now.at_least);
     measurements_write_names(out, "measured_estimates", table, now.estimates);

@@ -20,6 +20,9 @@ struct queue_place {
     struct subject *subject;
     uint64_t cost_ns; /* of that collector's latest looks at it */
     uint64_t wall_ns; /* that those took, unless it is a job; 0 before the first */
+    /* For a collector with a pace: that, and when its next look is due, or 0. */
+    uint64_t pace_ns, due_ns;
+    void *scratch;
     TAILQ_ENTRY(queue_place) link;
 };
 
@@ -70,6 +73,8 @@ void subject_take(struct subject *subject, struct subject_target *target, size_t
                   const struct look *look);
 /* For collectors that will not look again: their totals become lower bounds. */
 void subject_give_up(struct subject *subject, uint64_t those, const char *why);
+/* The time that its records would cover by then. */
+uint64_t subject_age(const struct subject *subject, uint64_t ns);
 /* Readies for the next record all that has been read up to that time. */
 void subject_release(struct subject *subject, uint64_t ns);
 

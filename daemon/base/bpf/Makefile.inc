@@ -2,7 +2,7 @@ libdaemon_a_SOURCES += daemon/base/bpf/object.c daemon/base/bpf/object.h
 EXTRA_DIST += daemon/base/bpf/kernel.bpf.h
 
 # The BPF programs are compiled by clang, and loader.c embeds them.
-bpf_objects = daemon/collect/tasks/tracker.bpf.o \
+bpf_objects = daemon/collect/tasks/tracker.bpf.o daemon/collect/time/bpf_sampler.bpf.o \
 	daemon/source/bpf/accounting.bpf.o daemon/source/bpf/cgroup_ring.bpf.o
 CLEANFILES += $(bpf_objects)
 

@@ -60,5 +60,24 @@ struct task_struct {
     struct css_set *cgroups;
 } RELOCATED;
 
+struct seq_file;
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+} RELOCATED;
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+} RELOCATED;
+
+#define MAP(name, kind, n, key, value)     \
+    struct {                               \
+        __uint(type, kind);                \
+        __uint(max_entries, n);            \
+        __uint(key_size, sizeof(key));     \
+        __uint(value_size, sizeof(value)); \
+    } name SEC(".maps")
+
 /* The kernel lends its tracing helpers only to programs that are compatible with the GPL. */
 char program_license[] SEC("license") = "Dual MIT/GPL";

@@ -21,6 +21,7 @@
 EMBED("source/bpf", accounting);
 EMBED("source/bpf", cgroup_ring);
 EMBED("collect/tasks", tracker);
+EMBED("collect/time", bpf_sampler);
 
 static const struct {
     const char *start;
@@ -29,6 +30,7 @@ static const struct {
     [OBJECT_ACCOUNTING] = {accounting_image, accounting_end},
     [OBJECT_CGROUP_RING] = {cgroup_ring_image, cgroup_ring_end},
     [OBJECT_TRACKER] = {tracker_image, tracker_end},
+    [OBJECT_SAMPLER] = {bpf_sampler_image, bpf_sampler_end},
 };
 
 #define LIBRARY "libbpf.so.1"
@@ -100,7 +102,7 @@ static const char *verdict(char *log)
     return last;
 }
 
-static int explain(int r, char *log, struct error *error)
+static int explain(const struct object *object, int r, char *log, struct error *error)
 {
     const char *reason = verdict(log);
     if (is_shortage(r))
@@ -119,9 +121,10 @@ static int explain(int r, char *log, struct error *error)
                          "release of the kernel, and one not in lockdown for confidentiality",
                          reason);
     return error_set(error, ERROR_UNAVAILABLE,
-                     "this kernel refuses hpcd's BPF program (%s: %s); it needs Linux 5.14, or "
+                     "this kernel refuses hpcd's BPF program (%s: %s); it needs Linux %s, or "
                      "5.18 on arm64, built with CONFIG_BPF_EVENTS",
-                     strerror(-r), reason ?: first_warning);
+                     strerror(-r), reason ?: first_warning,
+                     object->image == OBJECT_SAMPLER ? "5.17" : "5.14");
 }
 
 static int adjust(const struct library *library, struct bpf_object *opened,
@@ -192,7 +195,7 @@ static int load(const struct object *object, struct error *error)
     if (r == 0)
         r = take_descriptors(&library, opened, object);
     library.bpf_object__close(opened);
-    return r < 0 ? explain(r, log, error) : 0;
+    return r < 0 ? explain(object, r, log, error) : 0;
 }
 
 int object_load(const struct object *object, struct error *error)

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#define READ_SIZE ((size_t)32 << 10)
+
 int object_call(enum bpf_cmd command, union bpf_attr *attr)
 {
     int r = (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
@@ -16,6 +18,32 @@ int object_attach(int program, const char *tracepoint)
     attr.raw_tracepoint.name = (uintptr_t)tracepoint;
     attr.raw_tracepoint.prog_fd = program;
     return object_call(BPF_RAW_TRACEPOINT_OPEN, &attr);
+}
+
+int object_attach_iterator(int program)
+{
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    attr.link_create.prog_fd = (uint32_t)program;
+    attr.link_create.attach_type = BPF_TRACE_ITER;
+    return object_call(BPF_LINK_CREATE, &attr);
+}
+
+bool object_iterate(int link, void (*take)(struct buffer *input, void *context), void *context)
+{
+    union bpf_attr attr;
+    memset(&attr, 0, sizeof(attr));
+    attr.iter_create.link_fd = (uint32_t)link;
+    AUTO_CLOSE int records = object_call(BPF_ITER_CREATE, &attr);
+    AUTO_BUFFER struct buffer input = {0};
+    ssize_t size = -1;
+    while (records >= 0 &&
+           (size = read(records, buffer_reserve(&input, READ_SIZE), READ_SIZE)) > 0) {
+        input.size += take ? (size_t)size : 0;
+        if (take)
+            take(&input, context);
+    }
+    return size == 0;
 }
 
 int object_map_info(int map, enum bpf_map_type type, struct bpf_map_info *info)

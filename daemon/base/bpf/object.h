@@ -6,6 +6,7 @@
 
 #include <linux/bpf.h>
 
+#include "util/buffer.h"
 #include "util/error.h"
 
 struct object_map {
@@ -24,7 +25,8 @@ struct object {
     enum {
         OBJECT_ACCOUNTING,
         OBJECT_CGROUP_RING,
-        OBJECT_TRACKER
+        OBJECT_TRACKER,
+        OBJECT_SAMPLER
     } image;
     const void *constants; /* the whole of its .rodata */
     size_t constants_size;
@@ -41,6 +43,11 @@ int object_call(enum bpf_cmd command, union bpf_attr *attr);
 /* Returns a descriptor that keeps the program attached. `tracepoint` is NULL for a program that
  * was loaded for one. -ENOENT if the kernel has no such tracepoint. */
 int object_attach(int program, const char *tracepoint);
+/* Likewise for an iterator. */
+int object_attach_iterator(int program);
+/* Runs that once, and returns whether it got to the end. `take` consumes what it can of the
+ * records, or is NULL. */
+bool object_iterate(int link, void (*take)(struct buffer *input, void *context), void *context);
 /* -EINVAL unless the descriptor is a map of that type. */
 int object_map_info(int map, enum bpf_map_type type, struct bpf_map_info *info);
 

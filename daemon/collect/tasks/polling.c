@@ -1,7 +1,5 @@
 #include "daemon/collect/tasks/polling.h"
 
-#include <sys/syscall.h>
-
 #include "daemon/base/cgroup_files.h"
 #include "daemon/base/proc.h"
 #include "daemon/collect/tasks/process.h"
@@ -101,17 +99,11 @@ static struct seen *find_seen(const struct past *past, const struct process *pro
 
 /* Finding the processes */
 
-/* Until it is reaped, its pid is nobody else's. */
-static bool holds_pid(const struct look_target *target)
-{
-    return syscall(SYS_pidfd_send_signal, target->fd, 0, NULL, 0) == 0 || errno == EPERM;
-}
-
 /* With the orphans that it has been seen to leave. */
 static int list_tree(const struct look_target *target, const struct past *past, struct buffer *pids)
 {
     int r = proc_descendants((pid_t)target->id, pids);
-    if (!holds_pid(target))
+    if (!proc_holds_pid(target->fd))
         buffer_clear(pids);
     struct buffer copy = {0};
     buffer_add(&copy, pids->data, pids->size);
@@ -239,7 +231,6 @@ static struct seen add_found(struct task_reading *reading, struct past *past,
     else
         add_to_program(reading, before, &seen, moved_in || reading_is_baseline(reading));
 
-    reading->n_blocked += found->process.n_blocked;
     memory.end_ns = found->process.state == 'Z' ? reading->now_ns : 0;
     if (found->allowed && (is_root || !memory.end_ns))
         reading_add_process(reading, *seen.name ? seen.name : NULL, &memory);

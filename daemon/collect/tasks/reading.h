@@ -26,7 +26,6 @@ struct task_reading {
     bool io_at_least;
     bool cpu_at_least;
     bool programs_sampled;
-    size_t n_blocked;        /* threads */
     struct buffer processes; /* of struct process_memory, as memory_of_tasks_read() takes them */
     bool exits_seen;
 };

@@ -1,4 +1,4 @@
-/* What the kernel keeps for each task: I/O, time blocked, programs, and what the memory collector
+/* What the kernel keeps for each task: I/O, programs, and what the memory collector
  * needs. Cgroups and process trees have a collector each, so that no user's /proc holds up a job.
  */
 #include "daemon/collect/tasks/polling.h"
@@ -8,8 +8,7 @@
 
 enum {
     N_IO = TASK_COUNTS - COUNT_READ_BYTES, /* those come first, in their own order */
-    BLOCKED = N_IO,
-    USER,
+    USER = N_IO,
     SYSTEM,
     MEMORY,
 };
@@ -21,7 +20,6 @@ static const struct measurement measurements[] = {
     {"io.write_calls", MEASUREMENT_SUM, .title = "Calls to write"},
     {"io.storage_read_bytes", MEASUREMENT_SUM, .title = "Read from storage"},
     {"io.storage_write_bytes", MEASUREMENT_SUM, .title = "Written for storage"},
-    [BLOCKED] = {"io.blocked_ns", MEASUREMENT_SUM, .title = "Threads blocked"},
 };
 
 static const char *const assists[] = {"cpu.user_ns", "cpu.system_ns", MEMORY_OF_TASKS_ASSISTS,
@@ -30,21 +28,16 @@ static const char *const assists[] = {"cpu.user_ns", "cpu.system_ns", MEMORY_OF_
 struct state {
     uint64_t since_ns;  /* its first round of looks */
     uint64_t looked_ns; /* and its latest */
-    bool found;         /* a living process, at some look */
     struct program_table programs;
     struct memory_of_tasks memory;
 
-    /* These are not saved. */
-    uint64_t watch;   /* see struct task_reading; 0 until the first round */
-    bool follows;     /* this daemon made the latest round, */
-    size_t n_blocked; /* and found so many */
+    uint64_t watch; /* see struct task_reading; 0 until the first round. It is not saved */
 };
 
 /* The looks at one watch's targets. */
 struct round {
     uint64_t now_ns;
     struct map programs;
-    size_t n_blocked;
     bool failed;
 };
 
@@ -98,7 +91,7 @@ static void read_target(struct look *look, struct state *state, struct round *ro
     AUTO_BUFFER struct buffer processes = reading.processes;
     state->programs.sampled |= reading.programs_sampled || reading.failure;
     if (reading.failure) {
-        for (size_t i = 0; i <= (look->target.is_process ? SYSTEM : BLOCKED); i++)
+        for (size_t i = 0; i < (look->target.is_process ? MEMORY : N_IO); i++)
             look_unknown(look, i, reading.failure);
         look_unknown(look, MEMORY + MEMORY_NEEDED, reading.failure);
         round->failed = true;
@@ -109,32 +102,17 @@ static void read_target(struct look *look, struct state *state, struct round *ro
         give_cpu(look, &reading);
     struct process_memory *all = (struct process_memory *)processes.data;
     size_t n = processes.size / sizeof(*all);
-    for (size_t i = 0; i < n; i++)
-        state->found |= all[i].end_ns == 0;
-    round->n_blocked += reading.n_blocked;
-    if (state->found)
-        look_add(look, BLOCKED, 0);
-    else
-        look_unknown(look, BLOCKED, "it is sampled, and no look has found a process");
     memory_of_tasks_read(look, MEMORY, &state->memory, all, n, reading.exits_seen);
 }
 
-/* Between two rounds, as many threads are taken to be blocked as at their mean. */
-static void end_round(struct look *look, struct state *state, struct round *round)
+static void end_round(const struct look *look, struct state *state, struct round *round)
 {
-    if (state->follows && look->values[BLOCKED].how == LOOK_ADDED)
-        look_add(look, BLOCKED,
-                 (state->n_blocked + round->n_blocked) * (round->now_ns - state->looked_ns) / 2);
-    look->values[BLOCKED].estimate = true;
-    state->n_blocked = round->n_blocked;
     state->looked_ns = round->now_ns;
-    state->follows = true;
     /* After a round that lacks a target, the next would take all of that one's for new. */
     if (round->failed)
         map_free(&round->programs, free);
     else
         program_table_add(&state->programs, &round->programs, look->target.whole);
-    round->n_blocked = 0;
     round->failed = false;
 }
 
@@ -189,7 +167,6 @@ static void save(const void *data, struct buffer *out)
     const struct state *state = data;
     json_write_u64(out, "since_ns", state->since_ns);
     json_write_u64(out, "looked_ns", state->looked_ns);
-    json_write_bool(out, "found", state->found);
     program_table_save(&state->programs, out);
     memory_of_tasks_save(&state->memory, out);
 }
@@ -199,7 +176,6 @@ static void restore(void *data, const json_t *saved)
     struct state *state = data;
     state->since_ns = json_get_u64(saved, "since_ns");
     state->looked_ns = MIN(json_get_u64(saved, "looked_ns"), monotonic_ns());
-    state->found = json_get_bool(saved, "found");
     program_table_restore(&state->programs, saved);
     memory_of_tasks_restore(&state->memory, saved);
 }

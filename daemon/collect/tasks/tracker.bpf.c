@@ -10,9 +10,6 @@
 #include "daemon/base/bpf/kernel.bpf.h"
 #include "daemon/collect/tasks/tracker_shared.h"
 
-#define TASK_INTERRUPTIBLE 0x1
-#define TASK_UNINTERRUPTIBLE 0x2
-#define TASK_NOLOAD 0x400
 #define PF_EXITING 0x4
 #define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
@@ -91,17 +88,6 @@ struct linux_binprm {
     unsigned int interp_flags;
 } RELOCATED;
 
-struct seq_file;
-
-struct bpf_iter_meta {
-    struct seq_file *seq;
-} RELOCATED;
-
-struct bpf_iter__task {
-    struct bpf_iter_meta *meta;
-    struct task_struct *task;
-} RELOCATED;
-
 union name {
     char text[TASK_NAME_SIZE];
     __u64 words[2];
@@ -109,11 +95,9 @@ union name {
 
 struct tracked {
     __u64 settled[TASK_COUNTS];
-    __u64 cgroup;    /* its own, or else the nearest ancestor that is in the map */
-    __u64 tree;      /* the innermost that it is in, or 0 */
-    union name name; /* as of its process's exec, whatever it has called itself since */
-    __u64 asleep_ns; /* its CPU time when `awaits_fuse` was found */
-    __u32 awaits_fuse;
+    __u64 cgroup;       /* its own, or else the nearest ancestor that is in the map */
+    __u64 tree;         /* the innermost that it is in, or 0 */
+    union name name;    /* as of its process's exec, whatever it has called itself since */
     __u32 earlier_peak; /* the kernel's peak for a process includes its earlier programs */
 };
 
@@ -130,19 +114,10 @@ struct tracker_state {
     __u64 n_removed;
     __u64 n_dropped;
     __u64 removed[REMOVED_MAX];
-    __u64 waits[256];            /* addresses where tasks have slept, above a bit for FUSE */
     struct tracker_cgroup blank; /* too large for the stack */
 };
 
 const volatile struct tracker_settings settings;
-
-#define MAP(name, kind, n, key, value)     \
-    struct {                               \
-        __uint(type, kind);                \
-        __uint(max_entries, n);            \
-        __uint(key_size, sizeof(key));     \
-        __uint(value_size, sizeof(value)); \
-    } name SEC(".maps")
 
 MAP(hpcd_tasks, BPF_MAP_TYPE_HASH, 1 /* the loader sets it */, __u64, struct tracked);
 MAP(hpcd_cgroups, BPF_MAP_TYPE_HASH, TRACKER_CGROUPS_MAX, __u64, struct tracker_cgroup);
@@ -567,38 +542,6 @@ __noinline int note_exit(struct tracker_cgroup *cgroup, struct tracker_process *
     return 0;
 }
 
-/* The kernel has no flag for it, and the sleep can be interrupted, unlike other waits for files. */
-__noinline int is_fuse_wait(__u64 address)
-{
-    struct tracker_state *state = get_state();
-    if (!state)
-        return false;
-    __u64 *place = &state->waits[(__u8)(address ^ address >> 8)], known = *place;
-    if ((known | 1) == (address << 1 | 1))
-        return known & 1;
-    union name name = {0};
-    bpf_snprintf(name.text, sizeof(name.text), (const char *)settings.symbol_format, &address,
-                 sizeof(address));
-    /* "request_wait_answer", as far as it fits, on a little-endian machine. */
-    bool is_fuse = name.words[0] == 0x5f74736575716572 && name.words[1] == 0x6e615f74696177;
-    *place = address << 1 | is_fuse;
-    return is_fuse;
-}
-
-static __always_inline bool is_blocked(struct tracked *tracked, struct task_struct *task)
-{
-    __u32 state = BPF_CORE_READ(TASK(task), __state);
-    if (!(state & TASK_INTERRUPTIBLE) || !tracked)
-        return (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
-    __u64 address = 0;
-    if (tracked->asleep_ns != tracked->settled[COUNT_CPU_NS]) {
-        tracked->asleep_ns = tracked->settled[COUNT_CPU_NS];
-        tracked->awaits_fuse =
-            bpf_get_task_stack(task, &address, sizeof(address), 0) > 0 && is_fuse_wait(address);
-    }
-    return tracked->awaits_fuse;
-}
-
 static __always_inline __u64 tree_rooted_at(__u64 task)
 {
     return TRACKER_TREE_ID((__u32)BPF_CORE_READ(TASK(task), pid),
@@ -722,15 +665,13 @@ int hpcd_removed(__u64 *arguments)
     return BPF_CORE_READ(cgroup, root, hierarchy_id) ? 0 : retire(BPF_CORE_READ(cgroup, kn, id));
 }
 
-static __noinline int write_task(struct seq_file *out, struct task_struct *pointer, __u64 task,
-                                 struct tracked *tracked)
+static __noinline int write_task(struct seq_file *out, __u64 task, struct tracked *tracked)
 {
     struct task_struct___tracked *leader = BPF_CORE_READ(TASK(task), group_leader);
     struct cgroup *cgroup = cgroup_of(task);
     struct tracker_thread thread = {
         .faults = faults_of(task),
         .pid = BPF_CORE_READ(TASK(task), tgid),
-        .blocked = is_blocked(tracked, pointer),
     };
     if ((__u64)leader == task || BPF_CORE_READ(leader, flags) & PF_EXITING)
         thread.n_cgroups = depth_of(cgroup) + 1;
@@ -769,5 +710,5 @@ int hpcd_walk(struct bpf_iter__task *context)
     follow_move(tracked, task);
     settle(tracked, task, true, 0);
 
-    return write_task(context->meta->seq, pointer, task, tracked);
+    return write_task(context->meta->seq, task, tracked);
 }

@@ -16,7 +16,6 @@
 #define THREADS_PER_CPU 512
 #define EXIT_BYTES_MIN ((uint64_t)4 << 20)
 #define EXPECTED_PER_CPU 256 /* each CPU sets half of that aside */
-#define READ_SIZE ((size_t)32 << 10)
 
 /* In the order of attaching, so that nothing is seen to begin and then ends unseen. */
 static const struct {
@@ -56,7 +55,6 @@ struct members {
 
 struct threads {
     uint32_t pid;
-    uint32_t n_blocked;
     uint64_t faults;
 };
 
@@ -71,34 +69,12 @@ static int call_on_element(enum bpf_cmd command, int map, const void *key, void 
     return object_call(command, &attr);
 }
 
-/* Returns whether it got to the end. `take` consumes what it can of the records, or is NULL. */
-static bool walk(void (*take)(struct buffer *input))
+static bool walk(void (*take)(struct buffer *input, void *context))
 {
-    union bpf_attr attr;
-    memset(&attr, 0, sizeof(attr));
-    attr.iter_create.link_fd = (uint32_t)tracker.fds[FD_WALK];
-    AUTO_CLOSE int records = object_call(BPF_ITER_CREATE, &attr);
-    AUTO_BUFFER struct buffer input = {0};
-    ssize_t size = -1;
-    while (records >= 0 &&
-           (size = read(records, buffer_reserve(&input, READ_SIZE), READ_SIZE)) > 0) {
-        input.size += take ? (size_t)size : 0;
-        if (take)
-            take(&input);
-    }
-    return size == 0;
+    return object_iterate(tracker.fds[FD_WALK], take, NULL);
 }
 
 /* Starting */
-
-static int attach_walk(int program)
-{
-    union bpf_attr attr;
-    memset(&attr, 0, sizeof(attr));
-    attr.link_create.prog_fd = (uint32_t)program;
-    attr.link_create.attach_type = BPF_TRACE_ITER;
-    return object_call(BPF_LINK_CREATE, &attr);
-}
 
 static int load(struct error *error)
 {
@@ -112,7 +88,7 @@ static int load(struct error *error)
         programs[i] =
             (struct object_program){i == FD_WALK ? "hpcd_walk" : hooks[i].program, &loaded[i]};
     }
-    const struct tracker_settings settings = {EXIT_BYTES_MIN / (uint64_t)getpagesize(), "%ps"};
+    const struct tracker_settings settings = {EXIT_BYTES_MIN / (uint64_t)getpagesize()};
     const struct object_map maps[] = {
         {"hpcd_tasks", MAX(THREADS_MIN, THREADS_PER_CPU * get_nprocs()), 0, NULL},
         {"hpcd_expected", EXPECTED_PER_CPU * get_nprocs_conf(), 0, &tracker.fds[FD_EXPECTED]},
@@ -126,8 +102,8 @@ static int load(struct error *error)
         AUTO_CLOSE int program = loaded[i];
         if (r < 0)
             continue;
-        r = tracker.fds[i] =
-            i == FD_WALK ? attach_walk(program) : object_attach(program, hooks[i].tracepoint);
+        r = tracker.fds[i] = i == FD_WALK ? object_attach_iterator(program)
+                                          : object_attach(program, hooks[i].tracepoint);
         if (r < 0)
             error_system(error, r, "cannot attach the BPF program %s", programs[i].name);
     }
@@ -208,7 +184,6 @@ static void add_threads(struct buffer *all, const struct threads *threads)
 {
     struct threads *last = all->size > 0 ? (struct threads *)(all->data + all->size) - 1 : NULL;
     if (last && last->pid == threads->pid) {
-        last->n_blocked += threads->n_blocked;
         last->faults += threads->faults;
     } else {
         buffer_add(all, threads, sizeof(*threads));
@@ -216,7 +191,7 @@ static void add_threads(struct buffer *all, const struct threads *threads)
 }
 
 /* Takes the whole records from the start of the input. */
-static void take_records(struct buffer *input)
+static void take_records(struct buffer *input, UNUSED void *context)
 {
     size_t at = 0;
     while (input->size - at >= sizeof(struct tracker_thread)) {
@@ -227,8 +202,7 @@ static void take_records(struct buffer *input)
         if (input->size - at < size)
             break;
         at += size;
-        add_threads(&tracker.threads,
-                    &(struct threads){thread->pid, thread->blocked, thread->faults});
+        add_threads(&tracker.threads, &(struct threads){thread->pid, thread->faults});
         for (size_t i = 0; i < thread->n_cgroups; i++) {
             struct members *members =
                 map_get(&tracker.targets, (const uint64_t *)(member + 1) + i, sizeof(uint64_t));
@@ -319,7 +293,6 @@ static void read_members(struct task_reading *reading, struct buffer *all)
                     tracker.threads.size / sizeof(*threads), sizeof(*threads), compare_threads);
         struct process_memory process = convert(&members[i].process);
         process.faults += threads->faults;
-        reading->n_blocked += threads->n_blocked;
         reading_add_process(reading, *members[i].name ? members[i].name : NULL, &process);
     }
 }

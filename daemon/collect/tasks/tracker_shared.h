@@ -34,7 +34,6 @@ enum task_count {
 
 struct tracker_settings {
     __u32 exit_pages_min; /* a smaller process is not noted as it exits */
-    char symbol_format[4];
 };
 
 /* Sizes are in pages. */
@@ -79,7 +78,7 @@ struct tracker_program {
 struct tracker_thread {
     __u64 faults;
     __u32 pid; /* of its process */
-    __u16 blocked;
+    __u16 unused;
     __u16 n_cgroups;
 };
 

@@ -41,7 +41,8 @@ struct code_place {
 /* These libraries work for whoever calls them, as the vdso does. A sample in one is placed at its
  * caller: the first address on the stack that is in other code. The stack also has addresses left
  * from earlier calls, so that is sought only in so many words: enough for a function such as
- * memcpy, or for the few frames around a system call or the vdso. */
+ * memcpy, or for the few frames around a system call or the vdso. Only every second word can be a
+ * return address: those that lie 8 bytes past a multiple of 16. */
 #define CALLER_WORDS 4
 #define CALLER_WORDS_DEEP 32
 

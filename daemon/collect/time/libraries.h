@@ -3,9 +3,10 @@
 
 #include "daemon/collect/time/reading.h"
 
-/* `patterns` are the site's for that class, and end with NULL. They go before the built-in ones,
- * and replace those that it gave before. Safe on any thread, like the rest. */
-void libraries_extend(enum time_class class, char *const *patterns);
+/* `prefixes` are how the names of the site's libraries of that class begin, with commas or spaces
+ * between them. They go before the built-in ones, and replace those that it gave before. Safe on
+ * any thread, like the rest. */
+void libraries_extend(enum time_class class, const char *prefixes);
 
 /* TIME_COMPUTING for a file that is in no table. */
 enum time_class library_class(const char *name);

@@ -59,8 +59,9 @@ struct time_sampler {
     /* Whether it can read that target. The first sampler that can is kept for it. */
     bool (*serves)(const struct look *look);
     /* One thread calls it for process trees while another does for cgroups. It is not called for a
-     * cgroup that has gone. */
+     * target that has gone. */
     void (*read)(struct time_reading *readings, size_t n);
-    /* Optional. It is called after the target's last look, or on the loop if there was none. */
+    /* For an `own` that is not NULL. It is called after the target's last look, or on the loop if
+     * there was none. */
     void (*release)(void *own);
 };

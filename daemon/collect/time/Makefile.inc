@@ -1,0 +1,13 @@
+libdaemon_a_SOURCES += \
+	daemon/collect/time/bpf_sampler.c daemon/collect/time/bpf_sampler.h \
+	daemon/collect/time/bpf_sampler_shared.h \
+	daemon/collect/time/classes.h \
+	daemon/collect/time/gains.c daemon/collect/time/gains.h \
+	daemon/collect/time/libraries.c daemon/collect/time/libraries.h \
+	daemon/collect/time/reading.h \
+	daemon/collect/time/stretches.c daemon/collect/time/stretches.h \
+	daemon/collect/time/time.c \
+	daemon/collect/time/timeline.c daemon/collect/time/timeline.h
+
+EXTRA_DIST += daemon/collect/time/bpf_sampler.bpf.c
+daemon/collect/time/bpf_sampler.bpf.o: daemon/collect/time/classes.h

@@ -1,0 +1,15 @@
+/* Samples threads with no interrupt of its own.
+ *
+ * A BPF program notes where a thread is at each timer tick that the kernel takes anyway, and keeps
+ * the last few beside the thread. A look walks over the node's threads, and finds the files in
+ * which those addresses lie. Nothing here needs to outlive the daemon. */
+#pragma once
+
+#include "daemon/collect/time/reading.h"
+
+extern const struct time_sampler bpf_sampler;
+
+/* It blocks, and comes before the first look. If it fails, the sampler serves no target. */
+void bpf_sampler_start(void);
+/* Why it failed, or NULL. */
+const char *bpf_sampler_failure(void);
