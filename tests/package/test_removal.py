@@ -98,6 +98,7 @@ def test_an_upgrade_from_the_release_moves_the_files_and_keeps_the_edits(builds,
     """
     said = in_a_copy(builds, builds.debs["hpcd"].parent, script)
     assert f"hpcctl {builds.version}" in said
+    assert "warning" not in said.partition("--purge")[0], said
 
 
 def test_a_login_node_needs_no_daemon_and_says_where_to_count(builds):
