@@ -46,6 +46,10 @@ static const struct config_key keys[] = {
     {"job_max_idle", read_duration, AT(jobs.max_idle_ns), "1d", .min = NS_PER_S, .max = AGE_LIMIT},
     {"measure_interval", read_duration, AT(measure_interval_ns), "10s", .min = 10 * NS_PER_MS,
      .max = 3600 * NS_PER_S},
+    {"mpi_libraries", read_text, AT(libraries.mpi), .preset = ""},
+    {"openmp_libraries", read_text, AT(libraries.openmp), .preset = ""},
+    {"gpu_libraries", read_text, AT(libraries.gpu), .preset = ""},
+    {"computing_libraries", read_text, AT(libraries.computing), .preset = ""},
     {"job_keep_size", read_size, AT(jobs.keep_size), "16M", .min = 4 * KIB, .max = KIB << 20},
     {"job_keep_age", read_duration, AT(jobs.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
 

@@ -12,6 +12,7 @@
 #include "daemon/base/priority.h"
 #include "daemon/collect/tasks/tracker.h"
 #include "daemon/collect/time/bpf_sampler.h"
+#include "daemon/collect/time/libraries.h"
 #include "daemon/server/rights.h"
 #include "daemon/source/bpf/engine.h"
 #include "daemon/source/perf/perf_source.h"
@@ -32,6 +33,10 @@ static void apply_limits(struct service *service)
     daemon->quota_table.quotas = daemon->config->quotas;
     daemon->governor.budget = daemon->config->max_overhead;
     daemon->watches.looks.period_ns = daemon->config->measure_interval_ns;
+    libraries_extend(TIME_COMPUTING, daemon->config->libraries.computing);
+    libraries_extend(TIME_MPI, daemon->config->libraries.mpi);
+    libraries_extend(TIME_OPENMP, daemon->config->libraries.openmp);
+    libraries_extend(TIME_GPU, daemon->config->libraries.gpu);
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);

@@ -108,6 +108,9 @@ struct config {
 
     struct job_settings jobs;
     uint64_t measure_interval_ns;
+    struct {
+        char *computing, *mpi, *openmp, *gpu;
+    } libraries;
     struct log_limits log;
     uint64_t subscriber_queue;
     struct metrics_options metrics;
