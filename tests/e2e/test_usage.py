@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import ALICE, BOB, SECOND
+from harness.archive import as_lines, part
 from harness.archiving import Node
 from harness.cluster import Reporter, names
 from harness.usage import DAY_S, GIB, HOUR_S, Usage
@@ -46,7 +47,7 @@ def test_each_grouping_has_the_known_sums(usage):
         1,
         [1, 0.5],
         hosts=["n1", "n2"],
-        labels={"account": "chem", "partition": "wide", "user": "alice"},
+        labels={"account": "chem", "partition": "wide", "user": "ada-7"},
         measured={"energy.cpu_uj": KWH_UJ},
         programs=programs(lmp=0.75, gzip=0.25),
     )
@@ -86,7 +87,7 @@ def test_each_grouping_has_the_known_sums(usage):
     assert "~energy_kwh" in usage.rows("program")["gzip"]["inexact"].split()
     assert list(usage.rows("user", "--sort", "memory")) == [ALICE.uid, BOB.uid]
     for option, name, jobs in [
-        ("--user", "alice", {"1": (8, 6, 2)}),
+        ("--user", "ada-7", {"1": (8, 6, 2)}),
         ("--user", BOB.uid, {"20002": (4, 1, 3)}),
         ("--partition", "gpu", {"20002": (4, 1, 3)}),
         ("--node", "n2", {"1": (4, 2, 2)}),
@@ -234,6 +235,24 @@ def test_one_owner_cannot_wreck_the_rows_of_others(usage):
     assert f"{BOB.uid}/0/1/n1.x.jsonl.zst: it is damaged" in " ".join(answer["notes"])
     assert usage.json("--user", ALICE.uid)["complete"]
     assert usage.rows("user")[ALICE.uid]["user"] == str(ALICE.uid)
+
+
+def test_odd_values_in_any_member_leave_other_rows_alone(usage):
+    usage.job(1)
+    odd = (-1, 2**63 - 1, 1e308, "x", [None, {"use": 1e308, "cpu_ns": 1e308, "name": 1}] * 2)
+    measured = {"memory.needed_bytes": GIB, "memory.limit_bytes": GIB, "energy.cpu_uj": 1}
+    more = {"gpus": [], "programs": [], "memory": {}, "waiting_ns": 0, "allocated": {"cpus": 1}}
+    ids = itertools.count(2)
+    for member, value in itertools.product(part(measured=measured, **more)[-1], odd):
+        job = str(next(ids))
+        header, *_, summary = part(job=job, owner=BOB.uid, measured=measured, ticks=1, **more)
+        inner = summary[member]
+        summary[member] = dict.fromkeys(inner, value) if isinstance(inner, dict) else value
+        usage.archive.put(job, BOB.uid, "n1.x.jsonl", as_lines([header, summary]))
+    always = ("--since", "1970-01-02", "--until", "2200-01")
+    assert amounts(usage.rows("user", *always)[ALICE.uid]) == (4, 2, 2)
+    for by in ("program", "node", "job"):
+        assert not re.search(r"\b(nan|inf)\b", usage("--by", by, "--html", "-", *always).out)
 
 
 def stragglers(usage, partition):
