@@ -6,6 +6,7 @@ This file is also those programs. They refuse any option or field that they do n
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import re
@@ -122,6 +123,7 @@ def srun(known: dict[str, Any]) -> None:
 if __name__ == "__main__":
     ours = {name for name in os.environ if re.match("SLURM_|SRUN_|SQUEUE_|SACCT_", name)}
     assert ours <= {"SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_BITSTR_LEN"}, ours
+    assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(errors="surrogateescape")
     program = Path(sys.argv[0])
     commands = {"sacct": sacct, "squeue": squeue, "srun": srun}
