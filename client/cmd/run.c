@@ -207,7 +207,7 @@ static void refine_accounting(const struct command *command, json_t *summary)
 }
 
 /* A site's faulty thresholds must not cost the counts. */
-static json_t *find_findings(const json_t *summary)
+static json_t *make_report(const json_t *summary)
 {
     struct thresholds thresholds;
     struct error error;
@@ -215,8 +215,7 @@ static json_t *find_findings(const json_t *summary)
         say("no findings: %s", error.text);
         return NULL;
     }
-    json_auto_t *report = report_of_summary(summary, &thresholds);
-    return json_incref(json_object_get(report, "findings"));
+    return report_of_summary(summary, &thresholds);
 }
 
 static void amend(json_t *summary, void *context)
@@ -250,8 +249,8 @@ static void amend(json_t *summary, void *context)
     bool shown = output->fd == STDERR_FILENO &&
                  (format == &format_table || format == &format_json || format == &format_influx);
     command->end_shown = shown && command->ended;
-    if (format == &format_table && command->ended && !output->renderer.findings)
-        output->renderer.findings = find_findings(summary);
+    if (format == &format_table && command->ended && !output->renderer.report)
+        output->renderer.report = make_report(summary);
     if (!shown && format != &format_pcm)
         render_flaws(summary, &output->renderer.notes);
 }

@@ -19,4 +19,5 @@ hpcctl_SOURCES += \
 	client/render/table_stream.c \
 	client/render/table_summary.c \
 	client/render/table_text.c \
+	client/render/time_bar.c client/render/time_bar.h \
 	client/render/usage.c client/render/usage.h

@@ -91,6 +91,8 @@ static int open_named(struct output *output, const struct format *format, const 
     if (r < 0)
         return r;
     output->terminal = isatty(output->fd);
+    output->renderer.colored = output->terminal && !*(getenv("NO_COLOR") ?: "") &&
+                               !streq(getenv("TERM") ?: "dumb", "dumb");
     if (output->format == &format_table)
         measure_terminal(output);
     return 0;
@@ -190,7 +192,7 @@ void output_close(struct output *output)
     if (output->format && output->format->release)
         output->format->release(&output->renderer);
     json_decref(output->renderer.pauses);
-    json_decref(output->renderer.findings);
+    json_decref(output->renderer.report);
     buffer_free(&output->renderer.out);
     buffer_free(&output->renderer.notes);
     json_decref(output->renderer.header);

@@ -16,6 +16,7 @@ struct renderer {
     struct buffer notes; /* lines for stderr, where the format has no place for them */
     unsigned width;      /* of the terminal, or 0 for no limit */
     unsigned height;
+    bool colored;
     /* The stream so far. */
     json_t *header;
     uint64_t lines; /* since the column titles */
@@ -26,9 +27,9 @@ struct renderer {
     json_t *pauses;  /* those that go on, each with the time elapsed at its last gap */
     /* For `hpcctl run`: one block at the end, with no heading before the command's own output. */
     bool only_summary;
-    json_t *findings; /* to go with the summary, or NULL */
-    bool unsettled;   /* a tick is held back, as more of its rows may come */
-    void *state;      /* the format's own */
+    json_t *report; /* whose bar and findings go with the summary, or NULL */
+    bool unsettled; /* a tick is held back, as more of its rows may come */
+    void *state;    /* the format's own */
 };
 
 struct format {
@@ -111,8 +112,7 @@ void table_record(struct renderer *renderer, const json_t *record);
 void table_steps(struct renderer *renderer, const json_t *summary);
 void table_regions(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
-void table_finding(struct renderer *renderer, const char *title, const char *evidence,
-                   const char *next);
+void table_finding(struct renderer *renderer, const json_t *finding);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */
 void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right);

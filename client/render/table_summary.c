@@ -3,7 +3,9 @@
 #include "client/render/resources.h"
 #include "client/render/series.h"
 #include "client/render/table.h"
+#include "client/render/time_bar.h"
 #include "client/render/usage.h"
+#include "util/clock.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -234,16 +236,24 @@ static void add_usage(struct renderer *renderer, const json_t *summary)
     }
 }
 
-void table_finding(struct renderer *renderer, const char *title, const char *evidence,
-                   const char *next)
+void table_finding(struct renderer *renderer, const json_t *finding)
 {
     AUTO_BUFFER struct buffer text = {0};
-    buffer_printf(&text, "! %s. ", title);
-    text_add_printable(&text, evidence);
+    buffer_printf(&text, "! %s. ", json_get_text(finding, "title"));
+    text_add_printable(&text, json_get_text(finding, "evidence"));
     table_add_hanging(renderer, buffer_text(&text), 2);
     buffer_clear(&text);
-    buffer_printf(&text, "  Next: %s", next);
+    buffer_printf(&text, "  Next: %s", json_get_text(finding, "next"));
     table_add_hanging(renderer, buffer_text(&text), 8);
+    /* These are for copying, so they are never broken. */
+    static const char *const lines[][2] = {{"command", "Try:"}, {"link", "See:"}};
+    for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
+        if (!json_get_string(finding, lines[i][0]))
+            continue;
+        buffer_printf(&renderer->out, "  %-5s ", lines[i][1]);
+        text_add_printable(&renderer->out, json_get_text(finding, lines[i][0]));
+        buffer_add_text(&renderer->out, "\n");
+    }
 }
 
 static void add_ending(struct renderer *renderer, const json_t *summary)
@@ -292,11 +302,14 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     table_add_wrapped(renderer, buffer_text(&text));
     buffer_clear(&text);
 
+    /* A bar of a few samples would only mislead. */
+    if (json_get_u64(summary, "elapsed_ns") >= NS_PER_S &&
+        json_get_bool(json_object_get(renderer->report, "time_basis"), "sampled"))
+        time_bar_draw(renderer, renderer->report);
     size_t i;
     const json_t *finding;
-    json_array_foreach(renderer->findings, i, finding)
-        table_finding(renderer, json_get_text(finding, "title"), json_get_text(finding, "evidence"),
-                      json_get_text(finding, "next"));
+    json_array_foreach(json_object_get(renderer->report, "findings"), i, finding)
+        table_finding(renderer, finding);
 
     const json_t *cost = json_object_get(summary, "cost");
     if (cost) {

@@ -38,6 +38,7 @@ hpcctl_SOURCES += \
 	client/report/sandbox.c client/report/sandbox.h \
 	client/report/scheduler.c client/report/scheduler.h \
 	client/report/screen.c client/report/screen.h \
+	client/report/spent.c client/report/spent.h \
 	client/report/stacks.c client/report/stacks.h \
 	client/report/stream_totals.c client/report/stream_totals.h \
 	client/report/symbols.c client/report/symbols.h \
@@ -50,7 +51,7 @@ else
 hpcctl_SOURCES += client/report/no_libdw.c
 endif
 AM_CPPFLAGS += $(LIBDW_CFLAGS)
-hpcctl_LDADD += $(LIBDW_LIBS)
+hpcctl_LDADD += $(LIBDW_LIBS) -lm
 
 nodist_hpcctl_SOURCES = client/report/page_style.c
 client/report/page_style.c: $(srcdir)/client/report/page.css Makefile

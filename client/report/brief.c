@@ -1,6 +1,7 @@
 #include "client/report/brief.h"
 
 #include "client/render/table.h"
+#include "client/render/time_bar.h"
 #include "client/report/figures.h"
 #include "util/text.h"
 
@@ -58,10 +59,11 @@ void brief_draw(struct renderer *renderer, const json_t *report)
                       label_many(expected, "node").text);
         add_line(renderer, &text);
     }
+    if (json_get_bool(json_object_get(report, "time_basis"), "sampled"))
+        time_bar_draw(renderer, report);
     size_t i;
     json_array_foreach(json_object_get(report, "findings"), i, finding)
-        table_finding(renderer, json_get_text(finding, "title"), json_get_text(finding, "evidence"),
-                      json_get_text(finding, "next"));
+        table_finding(renderer, finding);
     buffer_printf(&text, "For the full report%s: hpcctl report --job %s",
                   is_part ? ", of all its nodes" : "", job);
     add_line(renderer, &text);

@@ -1,5 +1,7 @@
 #include "client/report/check.h"
 
+#include "client/report/measured.h"
+
 size_t count_over(const struct checking *checking,
                   double (*measure)(const struct checking *, const struct node *), double threshold,
                   const struct node **worst)
@@ -24,6 +26,31 @@ void say_where(struct checking *checking, size_t n, const struct node *example)
     else
         buffer_printf(&checking->evidence, "On %s of %s, most of all %s: ", label_exact(n).text,
                       label_many(checking->nodes->n, "node").text, host);
+}
+
+void dig_into_stacks(struct checking *checking)
+{
+    buffer_add_text(&checking->command, "hpcctl run --stacks -f json -o app.jsonl -- COMMAND; "
+                                        "hpcctl report --functions app.jsonl");
+}
+
+bool tells_of_samples(const struct checking *checking)
+{
+    return json_object_get(checking->nodes->catalog->descriptors, "time.samples");
+}
+
+const char *lacks_samples(const struct checking *checking, const struct node *node)
+{
+    if (!node->sampled)
+        return node_measured(node, checking->nodes->catalog, "time.samples").why
+                   ?: "its threads were not sampled";
+    return node->cpu_is_low ? PART_UNCOUNTED : lacks_time(checking, node);
+}
+
+const char *doubts_samples(const struct checking *checking, const struct node *node)
+{
+    return json_get_string(counted_end(node)[-1]->about, "time_unchecked")
+               ?: doubts_time(checking, node);
 }
 
 const char *lacks_time(UNUSED const struct checking *checking, const struct node *node)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/report/figures.h"
-#include "client/report/nodes.h"
+#include "client/report/spent.h"
 #include "client/report/thresholds.h"
 
 /* A node that `lacks` gives this reason for hides nothing, so the others can pass the check. */
@@ -31,10 +31,21 @@ struct checking {
     bool crowded;         /* other work has left a check in doubt */
     bool killed;          /* for lack of memory, which has been found */
     bool short_of_memory; /* by any finding so far, so it is not to ask for less */
+    struct phases phases; /* of `nodes` */
+
+    /* The rest is about one check, and is cleared before it. */
+    struct spent spent; /* of the nodes that are checked */
     struct buffer evidence;
     const char *next;
     struct buffer advice; /* empty, for a `next` that has figures in it */
     const char *doubt;    /* why what was not found cannot be ruled out either */
+    /* A finding may set these. */
+    double cost_ns;             /* the time of its CPUs that this cost; NaN at first */
+    double start_ns, length_ns; /* when in the run it was; NaN at first */
+    struct buffer command;      /* that digs deeper */
+    /* The names of findings that this one causes, with blanks between. Each is dropped, unless it
+     * cost over twice as much. The order of the checks matters only if two name each other. */
+    const char *explains;
 };
 
 #define THRESHOLD(member) offsetof(struct thresholds, member)
@@ -66,6 +77,15 @@ size_t count_over(const struct checking *checking,
                   const struct node **worst);
 /* Starts the evidence with the nodes that it is about. */
 void say_where(struct checking *checking, size_t n, const struct node *example);
+
+/* Sets `command` to one that shows where in the code the time goes. */
+void dig_into_stacks(struct checking *checking);
+
+/* For a check that goes by `spent`. Logs that tell of no samples at all get no word about it. */
+bool tells_of_samples(const struct checking *checking);
+const char *lacks_samples(const struct checking *checking, const struct node *node);
+/* Why some of its computing may be a library's waiting, or NULL. */
+const char *doubts_samples(const struct checking *checking, const struct node *node);
 
 const char *lacks_time(const struct checking *checking, const struct node *node);
 /* Where the time may be too long, its shares and rates are lower bounds. */

@@ -2,10 +2,13 @@
 
 #include "client/report/check.h"
 
+/* A finding explains another if it accounts for this share of what that cost. */
+#define EXPLAINED_SHARE 0.5
+
 extern const struct check oom_checks[], node_checks[], cpu_checks[], wait_checks[], memory_checks[],
     ipc_checks[], gpu_checks[], time_checks[];
 
-/* In the order of the report. A check can go by what an earlier one has left in `checking`. */
+/* A check can go by what an earlier one has left in `checking`. */
 static const struct check *const families[] = {oom_checks,    node_checks, cpu_checks, wait_checks,
                                                memory_checks, ipc_checks,  gpu_checks, time_checks};
 
@@ -56,12 +59,15 @@ static const char *choose_nodes(struct checking *checking, const struct check *c
 {
     const char *why = NULL;
     checking->n = 0;
+    checking->spent = (struct spent){0};
     for (const struct node *node = checking->nodes->items; node < nodes_end(checking->nodes);
          node++) {
         const char *lack = why_left_out(checking, check, node);
         why = lack && (!why || streq(why, TOO_LITTLE)) ? lack : why;
-        if (!lack)
-            checking->checked[checking->n++] = node;
+        if (lack)
+            continue;
+        checking->checked[checking->n++] = node;
+        spent_add(&checking->spent, node->spent, 1);
     }
     return why ?: nodes_are_missing(checking->nodes) ? "some nodes are not in the data" : NULL;
 }
@@ -80,7 +86,9 @@ static enum outcome try_check(struct checking *checking, const struct check *che
     const char *left_out = choose_nodes(checking, check);
     buffer_clear(&checking->evidence);
     buffer_clear(&checking->advice);
-    checking->doubt = NULL;
+    buffer_clear(&checking->command);
+    checking->doubt = checking->explains = NULL;
+    checking->cost_ns = checking->start_ns = checking->length_ns = NAN;
     if (checking->n < min_nodes(check) ||
         (double)checking->n < checking->thresholds->min_coverage * (double)nodes->n) {
         buffer_add_text(&checking->evidence, left_out ?: "");
@@ -111,28 +119,102 @@ static enum outcome try_check(struct checking *checking, const struct check *che
 
 static const char *const lists[OUTCOMES] = {"findings", "passed", "unchecked"};
 
+static json_t *split_words(const char *text)
+{
+    json_t *words = json_array();
+    for (size_t n; (n = strcspn(text, " ")) > 0; text += n + (text[n] == ' '))
+        json_array_append_new(words, json_stringn(text, n));
+    return words;
+}
+
+static void describe_finding(json_t *item, struct checking *checking, const struct check *check)
+{
+    const char *link = thresholds_link(checking->thresholds, check->threshold)
+                           ?: thresholds_link(checking->thresholds, check->other_threshold);
+    json_object_update_new(
+        item,
+        json_pack("{s:o?, s:s?, s:o, s:o, s:s*, s:s*}", "evidence",
+                  json_text(buffer_text(&checking->evidence)), "next", checking->next, "cost_ns",
+                  json_count(checking->cost_ns), "explains", split_words(checking->explains ?: ""),
+                  "command", checking->command.size > 0 ? buffer_text(&checking->command) : NULL,
+                  "link", link));
+    if (!isnan(checking->start_ns))
+        json_object_update_new(item,
+                               json_pack("{s:o, s:o}", "start_ns", json_count(checking->start_ns),
+                                         "length_ns", json_count(checking->length_ns)));
+}
+
 static void add_check(json_t *report, struct checking *checking, const struct check *check)
 {
     enum outcome outcome = try_check(checking, check);
-    json_auto_t *text = json_text(buffer_text(&checking->evidence));
-    json_t *item = json_pack("{s:s, s:s, s:O*, s:s*, s:O*}", "finding", check->name, "title",
-                             check->title, "evidence", outcome == OUTCOME_FOUND ? text : NULL,
-                             "next", outcome == OUTCOME_FOUND ? checking->next : NULL, "why",
-                             outcome == OUTCOME_UNCHECKED ? text : NULL);
+    json_t *item = json_pack("{s:s, s:s}", "finding", check->name, "title", check->title);
+    if (outcome == OUTCOME_FOUND)
+        describe_finding(item, checking, check);
+    else if (outcome == OUTCOME_UNCHECKED)
+        json_object_set_new(item, "why", json_text(buffer_text(&checking->evidence)));
     json_array_append_new(json_object_get(report, lists[outcome]), item);
+}
+
+static double cost_of(const json_t *finding)
+{
+    return json_get_figure(finding, "cost_ns");
+}
+
+/* Afterwards `explains` has only those that were dropped. */
+static void drop_explained(json_t *found)
+{
+    for (size_t i = 0; i < json_array_size(found); i++) {
+        json_t *cause = json_array_get(found, i), *dropped = json_array();
+        for (size_t k = 0; k < json_array_size(found); k++) {
+            json_t *effect = json_array_get(found, k);
+            if (k == i || cost_of(cause) < EXPLAINED_SHARE * cost_of(effect) ||
+                !json_has_text(json_object_get(cause, "explains"),
+                               json_get_text(effect, "finding")))
+                continue;
+            json_array_append(dropped, json_object_get(effect, "finding"));
+            if (k < i) {
+                json_array_extend(dropped, json_object_get(effect, "explains"));
+                i--;
+            }
+            json_array_remove(found, k--);
+        }
+        json_object_set_new(cause, "explains", dropped);
+    }
+}
+
+/* Those with no cost in CPU time come last, in the order of their checks. */
+static void rank_by_cost(json_t *found)
+{
+    for (size_t i = 1; i < json_array_size(found); i++) {
+        json_t *finding = json_array_get(found, i);
+        size_t place = 0;
+        while (place < i && cost_of(json_array_get(found, place)) >= cost_of(finding))
+            place++;
+        if (place == i || isnan(cost_of(finding)))
+            continue;
+        json_array_insert(found, place, finding);
+        json_array_remove(found, i + 1);
+    }
 }
 
 void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds)
 {
     AUTO_FREE const struct node **checked = array_new(nodes->n, sizeof(struct node *));
+    struct thresholds own = *thresholds;
+    if (json_get_string(report, "job"))
+        own.min_elapsed = own.min_job_elapsed;
     struct checking checking = {
-        .report = report, .nodes = nodes, .thresholds = thresholds, .checked = checked};
+        .report = report, .nodes = nodes, .thresholds = &own, .checked = checked};
+    nodes_phases(nodes, &checking.phases);
     json_object_update_new(report, json_pack("{s:[], s:[], s:[]}", lists[0], lists[1], lists[2]));
     for (size_t i = 0; i < ARRAY_SIZE(families); i++)
         for (const struct check *check = families[i]; check->name; check++)
             if (applies(&checking, check, json_get_bool(report, "system")))
                 add_check(report, &checking, check);
+    drop_explained(json_object_get(report, lists[OUTCOME_FOUND]));
+    rank_by_cost(json_object_get(report, lists[OUTCOME_FOUND]));
     free(checking.used.items);
     buffer_free(&checking.evidence);
     buffer_free(&checking.advice);
+    buffer_free(&checking.command);
 }

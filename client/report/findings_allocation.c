@@ -81,6 +81,7 @@ static void leave_out(struct checking *checking, const struct node **unused, siz
         else
             used->items[used->n++] = all->items[i];
     checking->nodes = used;
+    nodes_phases(used, &checking->phases);
 }
 
 static bool find_unused_nodes(struct checking *checking)

@@ -380,8 +380,7 @@ void layout_findings(struct layout *layout, const json_t *report)
     size_t i;
     layout->type->section(layout, "Findings", true);
     json_array_foreach(found, i, item)
-        layout->type->finding(layout, json_get_text(item, "title"), json_get_text(item, "evidence"),
-                              json_get_text(item, "next"));
+        layout->type->finding(layout, item);
     if (json_array_size(found) == 0) {
         buffer_add_text(&text, json_array_size(passed) == 0
                                    ? "Nothing was found, but no check could be made in full"

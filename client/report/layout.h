@@ -22,8 +22,8 @@ struct layout_type {
     void (*strip)(struct layout *layout, const char *label, const json_t *items);
     /* An array of rows of strings, the titles first. The first column holds names. */
     void (*table)(struct layout *layout, const json_t *rows);
-    void (*finding)(struct layout *layout, const char *title, const char *evidence,
-                    const char *next);
+    /* It has `title`, `evidence` and `next`, and may have `command` and `link`. */
+    void (*finding)(struct layout *layout, const json_t *finding);
     void (*note)(struct layout *layout, const char *text);
 };
 

@@ -202,8 +202,10 @@ static void show_findings(struct layout *layout, const json_t *report)
                                           label_many(n, array_noun(report)).text);
         json_auto_t *evidence = json_sprintf("%s: %s", json_get_text(finding, "example"),
                                              json_get_text(finding, "evidence"));
-        layout->type->finding(layout, json_string_value(title), json_string_value(evidence),
-                              json_get_text(finding, "next"));
+        json_auto_t *shown = json_deep_copy(finding);
+        json_object_set(shown, "title", title);
+        json_object_set(shown, "evidence", evidence);
+        layout->type->finding(layout, shown);
     }
     if (json_array_size(findings) == 0)
         layout->type->note(layout, "Nothing was found. Each one's own report says which checks "

@@ -1,6 +1,7 @@
 #include "client/report/nodes.h"
 
 #include "client/report/measured.h"
+#include "client/report/spent.h"
 #include "util/clock.h"
 
 /* One stream's end and the next one's start are read off the wall clock apart. */
@@ -271,6 +272,7 @@ static void measure(struct node *node, const struct catalog *catalog, uint64_t t
     node->wait_others = share_of_time(node, node->wait_others);
     node->wait_memory = share_of_time(node, node->wait_memory);
     divide_by_cpu(node, node->cpus ? &all : NULL);
+    node_divide_time(node, catalog);
 }
 
 void nodes_make(struct nodes *nodes, const struct run *run, const struct catalog *catalog,
@@ -300,6 +302,8 @@ void nodes_free(struct nodes *nodes)
     for (size_t i = 0; i < nodes->n; i++) {
         free(nodes->items[i].streams);
         free(nodes->items[i].cpu_use);
+        free(nodes->items[i].spent);
+        free(nodes->items[i].phases);
     }
     free(nodes->items);
 }

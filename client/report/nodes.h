@@ -49,6 +49,11 @@ struct node {
     size_t n_cpus;
     size_t n_in_use; /* of those, how many are known */
     size_t least, most;
+
+    struct spent *spent;   /* see spent.h */
+    struct phases *phases; /* or NULL */
+    bool sampled;          /* so that tells computing from waiting */
+    double meant;          /* how many CPUs its ranks or its pool of threads were for; or else 1 */
 };
 
 struct nodes {

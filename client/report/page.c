@@ -104,13 +104,23 @@ static void draw_table(struct layout *layout, const json_t *rows)
     buffer_add_text(out, "</table></div>");
 }
 
-static void draw_finding(struct layout *layout, const char *title, const char *evidence,
-                         const char *next)
+static void draw_finding(struct layout *layout, const json_t *finding)
 {
     struct buffer *out = out_of(layout);
-    html_add_between(out, "<div class=\"finding\"><h3>", title, HTML_NAME_MAX, "</h3>");
-    html_add_between(out, "<p>", evidence, HTML_TEXT_MAX, "</p>");
-    html_add_between(out, "<p><b>Next:</b> ", next, HTML_TEXT_MAX, "</p></div>\n");
+    html_add_between(out, "<div class=\"finding\"><h3>", json_get_text(finding, "title"),
+                     HTML_NAME_MAX, "</h3>");
+    html_add_between(out, "<p>", json_get_text(finding, "evidence"), HTML_TEXT_MAX, "</p>");
+    html_add_between(out, "<p><b>Next:</b> ", json_get_text(finding, "next"), HTML_TEXT_MAX,
+                     "</p>");
+    const char *command = json_get_string(finding, "command");
+    const char *link = json_get_string(finding, "link");
+    if (command)
+        html_add_between(out, "<p><b>Try:</b> <code>", command, HTML_TEXT_MAX, "</code></p>");
+    if (link) {
+        html_add_between(out, "<p><b>See:</b> <a href=\"", link, HTML_TEXT_MAX, "\">");
+        html_add_between(out, "", link, HTML_TEXT_MAX, "</a></p>");
+    }
+    buffer_add_text(out, "</div>\n");
 }
 
 static void draw_note(struct layout *layout, const char *text)

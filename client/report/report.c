@@ -8,6 +8,7 @@
 #include "client/report/node_figures.h"
 #include "client/report/programs.h"
 #include "client/report/scheduler.h"
+#include "client/report/spent.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -167,6 +168,7 @@ json_t *report_make(const struct nodes *counted, const struct thresholds *thresh
     nodes->scheduler = scheduler_match(origin->scheduler, counted->run);
     nodes->expected = nodes->expected ?: json_get_u64(nodes->scheduler, "nodes");
     json_t *report = report_make_brief(nodes, thresholds);
+    spent_add_to(report, nodes);
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "client/render/table.h"
+#include "client/render/time_bar.h"
 #include "client/report/figures.h"
 #include "util/text.h"
 
@@ -117,10 +118,9 @@ static void draw_table(struct layout *layout, const json_t *rows)
     table_draw(&table, &screen_of(layout)->renderer->out);
 }
 
-static void draw_finding(struct layout *layout, const char *title, const char *evidence,
-                         const char *next)
+static void draw_finding(struct layout *layout, const json_t *finding)
 {
-    table_finding(screen_of(layout)->renderer, title, evidence, next);
+    table_finding(screen_of(layout)->renderer, finding);
 }
 
 static void draw_note(struct layout *layout, const char *text)
@@ -162,6 +162,9 @@ void screen_draw(struct renderer *renderer, const json_t *report)
         screen->label_width = MAX(screen->label_width, MIN(width, LABEL_WIDTH_MAX));
     }
     layout_heading(layout, report);
+    if (json_is_object(json_object_get(report, "time")))
+        draw_section(layout, "Where the time went", true);
+    time_bar_draw(renderer, report);
     layout_usage(layout, report);
     layout_measures(layout, report);
     layout_findings(layout, report);

@@ -109,7 +109,8 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
         "unfiltered", "cores", "waiting_ns", "suspended_ns", "affinity", "lost_programs",
         "regions_incomplete", "max_missed_cpu_ns", "filtered", "unmeasured", "measured_at_least",
         "measured_estimates", "memory", "gpus", "programs_sampled", "command", "exit_status",
-        "signal", "idle_cpu_ns", "exit_code", "exit_signal", NULL,
+        "signal", "idle_cpu_ns", "exit_code", "exit_signal", "time_effective_samples",
+        "time_unchecked", NULL,
     };
     /* clang-format on */
     /* Of two copies of one summary, a filtered one gives way. */
@@ -133,6 +134,9 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
     keep_array(&stream->steps, record_member(record, SPAN("steps")));
     keep_array(&stream->regions, record_member(record, SPAN("regions")));
     keep_array(&stream->programs, record_member(record, SPAN("programs")));
+    struct span phases = record_member(record, SPAN("phases"));
+    free(stream->phases);
+    stream->phases = phases.text ? strndup(phases.text, phases.size) : NULL;
 }
 
 static bool counted_something(const struct member *counts)
@@ -328,6 +332,7 @@ void stream_totals_free(struct stream_totals *stream)
     free(stream->steps);
     free(stream->regions);
     free(stream->programs);
+    free(stream->phases);
     json_decref(stream->live_regions);
     gaps_free(&stream->gaps);
     seen_free(&stream->seen);

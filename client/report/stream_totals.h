@@ -45,6 +45,7 @@ struct stream_totals {
     char *steps; /* the summary's arrays, as text */
     char *regions;
     char *programs;
+    char *phases;         /* likewise, though an object */
     json_t *live_regions; /* the latest record of each, as text */
     struct gaps gaps;
 

@@ -25,6 +25,7 @@ static const struct threshold {
     bool always_on;
 } keys[] = {
     {AT(min_elapsed), KIND_TIME, "2s", true},
+    {AT(min_job_elapsed), KIND_TIME, "5s", true},
     {AT(min_coverage), KIND_SHARE, "75%", true},
     {AT(unused_nodes), KIND_SHARE, "5%", false},
     {AT(idle_cpus), KIND_SHARE, "60%", false},
@@ -39,15 +40,25 @@ static const struct threshold {
     {AT(memory_unused), KIND_SHARE, "40%", false},
     {AT(paging_wait), KIND_SHARE, "10%", false},
     {AT(paging_faults), KIND_NUMBER, "200", false},
+    {AT(stalled), KIND_SHARE, "25%", false},
+    {AT(stalled_time), KIND_TIME, "30m", true},
+    {AT(serial_phase), KIND_SHARE, "12%", false},
+    {AT(openmp_wait), KIND_SHARE, "25%", false},
+    {AT(io_wait), KIND_SHARE, "25%", false},
+    {AT(io_wait_rate), KIND_NUMBER, "50", true},
+    {AT(small_io), KIND_SHARE, "20%", false},
+    {AT(small_io_bytes), KIND_NUMBER, "1024", true},
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
     {AT(idle_gpu), KIND_SHARE, "15%", false},
     {AT(time_unused), KIND_SHARE, "25%", false},
     {AT(time_unused_saving), KIND_TIME, "15m", true},
 };
 
+_Static_assert(ARRAY_SIZE(keys) <= THRESHOLD_KEYS_MAX, "each key has room for a link");
+
 struct loading {
     struct thresholds *thresholds;
-    unsigned set_on[ARRAY_SIZE(keys)];
+    unsigned set_on[ARRAY_SIZE(keys)][2]; /* the threshold, and its link */
 };
 
 /* Digits with at most one point, and then the unit. NaN for anything else. */
@@ -88,6 +99,22 @@ static int set(struct thresholds *thresholds, const struct threshold *key, const
     return 0;
 }
 
+/* A page makes it a link, so it must be no other kind of URL. */
+static int set_link(char *link, const char *name, const char *text, struct error *error)
+{
+    bool plain = strlen(text) < LINK_SIZE &&
+                 (strncmp(text, "https://", 8) == 0 || strncmp(text, "http://", 7) == 0);
+    for (const char *at = text; *at; at++)
+        plain &= *at > ' ' && *at <= '~' && *at != '"' && *at != '\'';
+    if (!plain)
+        return error_set(error, ERROR_FAILED,
+                         "%s takes an https:// or http:// address of up to %d ASCII characters, "
+                         "with no blank or quote; not '%.80s'",
+                         name, LINK_SIZE - 1, text);
+    memcpy(link, text, strlen(text) + 1);
+    return 0;
+}
+
 static char *unquote(char *text)
 {
     size_t n = strlen(text);
@@ -106,16 +133,20 @@ static int parse_statement(char *statement, unsigned line, void *context, struct
                          statement, *statement == '[' ? "; the file has no sections" : "");
     *value = '\0';
     struct suggestions nearest = {.typed = text_trim(statement)};
+    value = unquote(text_trim(value + 1));
     for (size_t k = 0; k < ARRAY_SIZE(keys); k++) {
+        struct label link = label_printf("%s_link", keys[k].name);
+        bool is_link = !keys[k].always_on && strcasecmp(link.text, nearest.typed) == 0;
         suggestions_offer(&nearest, keys[k].name);
-        if (strcasecmp(keys[k].name, nearest.typed) != 0)
+        if (!is_link && strcasecmp(keys[k].name, nearest.typed) != 0)
             continue;
-        if (loading->set_on[k])
+        if (loading->set_on[k][is_link])
             return error_set(error, ERROR_FAILED,
-                             "%s was already set on line %u; remove one of them", keys[k].name,
-                             loading->set_on[k]);
-        loading->set_on[k] = line;
-        return set(loading->thresholds, &keys[k], unquote(text_trim(value + 1)), error);
+                             "%s was already set on line %u; remove one of them",
+                             is_link ? link.text : keys[k].name, loading->set_on[k][is_link]);
+        loading->set_on[k][is_link] = line;
+        return is_link ? set_link(loading->thresholds->links[k], link.text, value, error)
+                       : set(loading->thresholds, &keys[k], value, error);
     }
     return error_set(error, ERROR_FAILED, "unknown key '%.80s'%s", nearest.typed,
                      suggestions_advice(&nearest, "; see report.conf in hpcctl(1)"));
@@ -139,14 +170,26 @@ int thresholds_load(const char *path, struct thresholds *thresholds, struct erro
         return error_set(error, ERROR_FAILED,
                          "cannot read %s: %s; '--thresholds /dev/null' gives the defaults", name,
                          strerror(-r));
+    struct loading loading = {.thresholds = &read};
     if (r == 0 && text.size > 0 &&
-        (r = statements_walk((char *)buffer_text(&text), text.size, name, parse_statement,
-                             &(struct loading){.thresholds = &read}, error)) < 0) {
+        (r = statements_walk((char *)buffer_text(&text), text.size, name, parse_statement, &loading,
+                             error)) < 0) {
         error->kind = ERROR_FAILED;
         return r;
     }
+    /* A site that sets only the first key means it for jobs too, which have the second. */
+    if (*loading.set_on[0] && !*loading.set_on[1])
+        read.min_job_elapsed = read.min_elapsed;
     *thresholds = read;
     return 0;
+}
+
+const char *thresholds_link(const struct thresholds *thresholds, size_t offset)
+{
+    for (size_t k = 0; k < ARRAY_SIZE(keys); k++)
+        if (keys[k].offset == offset && *thresholds->links[k])
+            return thresholds->links[k];
+    return NULL;
 }
 
 void thresholds_format(const struct thresholds *thresholds, struct buffer *out)
@@ -161,5 +204,7 @@ void thresholds_format(const struct thresholds *thresholds, struct buffer *out)
         else
             buffer_printf(out, key->kind == KIND_SHARE ? "%.10g%%\n" : "%.10g\n",
                           key->kind == KIND_SHARE ? 100 * value : value);
+        if (*thresholds->links[key - keys])
+            buffer_printf(out, "%s_link = \"%s\"\n", key->name, thresholds->links[key - keys]);
     }
 }

@@ -17,7 +17,7 @@ hpcctl_SOURCES += \
 	client/usage/usage.c \
 	client/usage/view.c \
 	client/usage/wording.c client/usage/wording.h
-hpcctl_LDADD += $(SQLITE_LIBS) -lm
+hpcctl_LDADD += $(SQLITE_LIBS)
 else
 hpcctl_SOURCES += client/usage/no_sqlite.c
 endif

@@ -98,8 +98,9 @@ static void show_stragglers(struct layout *layout, const struct answer *answer)
             "Check its clock speed, memory, network and stray processes. For its jobs, add "
             "'--by job --node %s'.",
             node);
-        layout->type->finding(layout, json_string_value(title), json_string_value(evidence),
-                              json_string_value(next));
+        json_auto_t *finding =
+            json_pack("{s:O*, s:O*, s:O*}", "title", title, "evidence", evidence, "next", next);
+        layout->type->finding(layout, finding);
     }
 }
 
