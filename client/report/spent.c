@@ -79,13 +79,12 @@ static double take(double *left_ns, double ns)
 /* `others_ns` is the most of the time in the run queue that can have been behind other work. */
 static struct spent divide(const double *figures, double cpus, double length_ns, double others_ns)
 {
-    struct spent spent = {length_ns,
-                          {[SPENT_COMPUTING] = figures[FIGURE_COMPUTING],
-                           [SPENT_KERNEL] = figures[FIGURE_KERNEL],
-                           [SPENT_MPI] = figures[FIGURE_MPI],
-                           [SPENT_OPENMP] = figures[FIGURE_OPENMP],
-                           [SPENT_GPU] = figures[FIGURE_GPU],
-                           [SPENT_UNKNOWN] = figures[FIGURE_UNKNOWN]}};
+    struct spent spent = {length_ns, .ns = {[SPENT_COMPUTING] = figures[FIGURE_COMPUTING],
+                                            [SPENT_KERNEL] = figures[FIGURE_KERNEL],
+                                            [SPENT_MPI] = figures[FIGURE_MPI],
+                                            [SPENT_OPENMP] = figures[FIGURE_OPENMP],
+                                            [SPENT_GPU] = figures[FIGURE_GPU],
+                                            [SPENT_UNKNOWN] = figures[FIGURE_UNKNOWN]}};
     double left_ns = MAX(cpus * length_ns - on_cpu(figures), 0);
     spent.ns[SPENT_OTHERS] = take(&left_ns, others_ns);
     spent.ns[SPENT_IO] = take(&left_ns, figures[FIGURE_BLOCKED]);
@@ -170,7 +169,7 @@ static struct phases *read_phases(const struct node *node, double cpus)
     if (!(span_ns >= 1 && stretch_ns >= 1 && span_ns <= PHASES_MAX * stretch_ns))
         return NULL;
     struct phases *phases = malloc(sizeof(*phases));
-    *phases = (struct phases){(size_t)ceil(span_ns / stretch_ns), stretch_ns, span_ns};
+    *phases = (struct phases){(size_t)ceil(span_ns / stretch_ns), stretch_ns, .span_ns = span_ns};
 
     double figures[PHASES_MAX][FIGURES], lengths[PHASES_MAX];
     for (size_t f = 0; f < FIGURES; f++) {
