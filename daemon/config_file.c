@@ -50,6 +50,7 @@ static const struct config_key keys[] = {
     {"openmp_libraries", read_text, AT(libraries.openmp), .preset = ""},
     {"gpu_libraries", read_text, AT(libraries.gpu), .preset = ""},
     {"computing_libraries", read_text, AT(libraries.computing), .preset = ""},
+    {"sample_tickless", read_bool, AT(sample_tickless), .preset = "no"},
     {"job_keep_size", read_size, AT(jobs.keep_size), "16M", .min = 4 * KIB, .max = KIB << 20},
     {"job_keep_age", read_duration, AT(jobs.keep_age_ns), "30d", .min = NS_PER_S, .max = AGE_LIMIT},
 

@@ -13,6 +13,7 @@
 #include "daemon/collect/tasks/tracker.h"
 #include "daemon/collect/time/bpf_sampler.h"
 #include "daemon/collect/time/libraries.h"
+#include "daemon/collect/time/tickless.h"
 #include "daemon/server/rights.h"
 #include "daemon/source/bpf/engine.h"
 #include "daemon/source/perf/perf_source.h"
@@ -37,6 +38,7 @@ static void apply_limits(struct service *service)
     libraries_extend(TIME_MPI, daemon->config->libraries.mpi);
     libraries_extend(TIME_OPENMP, daemon->config->libraries.openmp);
     libraries_extend(TIME_GPU, daemon->config->libraries.gpu);
+    tickless_allow_sampling(daemon->config->sample_tickless);
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);

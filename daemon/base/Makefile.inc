@@ -11,6 +11,7 @@ libdaemon_a_SOURCES += \
 	daemon/base/numbers.c daemon/base/numbers.h \
 	daemon/base/priority.h \
 	daemon/base/proc.c daemon/base/proc.h \
+	daemon/base/proc_maps.c daemon/base/proc_maps.h \
 	daemon/base/quota.c daemon/base/quota.h \
 	daemon/base/spill.c daemon/base/spill.h \
 	daemon/base/ticker.c daemon/base/ticker.h \

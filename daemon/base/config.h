@@ -111,6 +111,7 @@ struct config {
     struct {
         char *computing, *mpi, *openmp, *gpu;
     } libraries;
+    bool sample_tickless;
     struct log_limits log;
     uint64_t subscriber_queue;
     struct metrics_options metrics;

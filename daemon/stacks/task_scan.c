@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "daemon/base/proc_maps.h"
 #include "util/file.h"
 
 /* Applying it takes the loop a few milliseconds. Processes beyond it are scanned when needed. */
@@ -72,29 +73,10 @@ static void add_thread(struct buffer *scan, pid_t pid, pid_t tid)
         add_entry(scan, (struct entry){.kind = ENTRY_THREAD, .pid = pid, .tid = tid}, name);
 }
 
-/* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH" */
-static const char *parse_map(char *line, struct mapped *map)
-{
-    map->start = strtoull(line, &line, 16);
-    map->end = strtoull(line + (*line == '-'), &line, 16);
-    if (strnlen(line, 6) < 6 || line[3] != 'x' || map->start > INT64_MAX)
-        return NULL;
-    map->offset = strtoull(line + 5, &line, 16);
-    line += strspn(line, " ");
-    map->inode = strtoull(line + strcspn(line, " "), &line, 10);
-    line += strspn(line, " ");
-    line[strcspn(line, "\n")] = '\0';
-    return *line ? line : "//anon";
-}
-
-/* Through a thread, because a leader that has exited shows none. An open file stays with the
- * address space that it was opened on, so the check that follows the opening holds for it. */
 static void add_maps(struct buffer *scan, pid_t pid, pid_t tid, const struct user *user)
 {
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%d/task/%d/maps", pid, tid);
-    AUTO_FILE FILE *file = fopen(path, "re");
-    if (!file || proc_check(tid, user) != TASK_ALLOWED)
+    AUTO_FILE FILE *file = proc_maps_open(pid, tid, user);
+    if (!file)
         return;
     AUTO_FREE char *line = NULL;
     size_t capacity = 0, n = 0;
@@ -102,10 +84,12 @@ static void add_maps(struct buffer *scan, pid_t pid, pid_t tid, const struct use
          first = false) {
         if (first)
             add_entry(scan, (struct entry){.kind = ENTRY_MAPS, .pid = pid}, "");
-        struct entry entry = {.kind = ENTRY_MAP, .pid = pid};
-        const char *name = parse_map(line, &entry.map);
-        if (name && strlen(name) < PATH_MAX && scan->size < 2 * TASK_SCAN_SIZE_MAX) {
-            add_entry(scan, entry, name);
+        struct proc_map map;
+        if (proc_maps_parse(line, &map) && strlen(map.path) < PATH_MAX &&
+            scan->size < 2 * TASK_SCAN_SIZE_MAX) {
+            struct mapped mapped = {map.start, map.end, map.offset, .inode = map.inode};
+            add_entry(scan, (struct entry){ENTRY_MAP, pid, .map = mapped},
+                      *map.path ? map.path : "//anon");
             n++;
         }
     }

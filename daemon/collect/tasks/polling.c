@@ -1,6 +1,5 @@
 #include "daemon/collect/tasks/polling.h"
 
-#include "daemon/base/cgroup_files.h"
 #include "daemon/base/proc.h"
 #include "daemon/collect/tasks/process.h"
 #include "util/clock.h"
@@ -99,24 +98,6 @@ static struct seen *find_seen(const struct past *past, const struct process *pro
 
 /* Finding the processes */
 
-/* With the orphans that it has been seen to leave. */
-static int list_tree(const struct look_target *target, const struct past *past, struct buffer *pids)
-{
-    int r = proc_descendants((pid_t)target->id, pids);
-    if (!proc_holds_pid(target->fd))
-        buffer_clear(pids);
-    struct buffer copy = {0};
-    buffer_add(&copy, pids->data, pids->size);
-    CLEANUP(task_list_free) struct task_list tree = task_list_take(&copy);
-    for (const struct seen *seen = past->processes; r == 0 && seen < past->processes + past->n;
-         seen++) {
-        if (!task_list_has(&tree, seen->pid) && process_remains(seen->pid, seen->start_ticks))
-            r = proc_descendants(seen->pid, pids);
-        r = r ?: pids->size > TASKS_MAX * sizeof(pid_t) ? -E2BIG : 0;
-    }
-    return r;
-}
-
 static int read_found(const struct look *look, const struct past *past, pid_t pid, size_t *budget,
                       struct found *found)
 {
@@ -144,11 +125,12 @@ static int read_found(const struct look *look, const struct past *past, pid_t pi
  * may be in its parent's reading as well as in its own, so those are left out. */
 static int find_processes(const struct look *look, const struct past *past, struct buffer *all)
 {
-    struct buffer pids = {0};
-    int r = look->target.is_process ? list_tree(&look->target, past, &pids)
-            : look->target.gone     ? 0
-                                    : cgroup_read_processes(look->target.fd, TASKS_MAX, &pids);
-    CLEANUP(task_list_free) struct task_list list = task_list_take(&pids);
+    AUTO_BUFFER struct buffer earlier = {0};
+    for (const struct seen *seen = past->processes; seen < past->processes + past->n; seen++)
+        buffer_add(&earlier, &(struct process_id){seen->pid, seen->start_ticks},
+                   sizeof(struct process_id));
+    CLEANUP(task_list_free) struct task_list list = {0};
+    int r = process_list(&look->target, &earlier, &list);
     struct found *found = (struct found *)buffer_reserve(all, list.n * sizeof(*found));
     size_t n = 0, n_left = 0, budget = TASKS_MAX;
     for (size_t i = 0; r == 0 && i < list.n; i++) {
@@ -352,8 +334,7 @@ void polling_read(struct task_reading *reading)
     AUTO_BUFFER struct buffer all = {0};
     int r = find_processes(look, past, &all);
     if (r < 0)
-        reading->failure = r == -E2BIG ? "it has over 100,000 threads, 10,000 cgroups or 32 levels"
-                                       : "hpcd could not read /proc";
+        reading->failure = process_explain(r);
     else
         take_found(reading, past, &all, r > 0);
     reading->programs_sampled = true;

@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 
-#include "daemon/base/proc.h"
+#include "daemon/base/cgroup_files.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/units.h"
@@ -19,7 +19,9 @@ enum {
     STAT_CHILDREN_MINOR_FAULTS,
     STAT_MAJOR_FAULTS,
     STAT_CHILDREN_MAJOR_FAULTS,
-    STAT_CHILDREN_USER = 16,
+    STAT_USER,
+    STAT_SYSTEM,
+    STAT_CHILDREN_USER,
     STAT_CHILDREN_SYSTEM,
     STAT_THREADS = 20,
     STAT_START = 22,
@@ -33,13 +35,12 @@ static char state_of(struct buffer *stat)
     return *(end && end[1] ? end + 2 : "X");
 }
 
-static DIR *open_threads(pid_t pid)
+DIR *process_open_threads(pid_t pid)
 {
     return directory_open(AT_FDCWD, label_printf("/proc/%d/task", pid).text);
 }
 
-/* 0 after the last. */
-static pid_t next_thread(DIR *threads)
+pid_t process_next_thread(DIR *threads)
 {
     pid_t tid = 0;
     for (const struct dirent *entry; !tid && threads && (entry = readdir(threads));)
@@ -71,7 +72,6 @@ static void add_thread(struct process *process, pid_t tid, struct buffer *stat, 
     char state = state_of(stat);
     if (state == 'S' && !public && awaits_fuse(process->memory.pid, tid))
         state = 'D';
-    process->n_blocked += state == 'D';
     if (activity(state) > activity(process->state)) {
         process->state = state;
         process->cpu = (int)proc_stat_field(buffer_text(stat), STAT_CPU);
@@ -98,16 +98,23 @@ static int read_sizes(pid_t tid, struct process_memory *memory)
     return is_shortage(r) ? r : 0;
 }
 
+/* The ticks include any time for which the node was suspended. */
+static uint64_t start_ns_of(uint64_t start_ticks)
+{
+    uint64_t start_ns = proc_ticks_ns(start_ticks);
+    uint64_t awake_ns = monotonic_ns(), suspended_ns = clock_ns(CLOCK_BOOTTIME) - awake_ns;
+    return start_ns - MIN(suspended_ns, start_ns);
+}
+
 static void take_stat(pid_t pid, struct buffer *stat, struct process *process)
 {
     const char *line = buffer_text(stat), *name = strchr(line, '(') + 1;
-    uint64_t start_ticks = proc_stat_field(line, STAT_START), start_ns = proc_ticks_ns(start_ticks);
-    uint64_t awake_ns = monotonic_ns(), suspended_ns = clock_ns(CLOCK_BOOTTIME) - awake_ns;
+    uint64_t start_ticks = proc_stat_field(line, STAT_START);
     uint64_t system_ns = proc_ticks_ns(proc_stat_field(line, STAT_CHILDREN_SYSTEM));
     *process = (struct process){
         .memory.pid = pid,
         .memory.parent = (pid_t)proc_stat_field(line, STAT_PARENT),
-        .memory.start_ns = start_ns - MIN(suspended_ns, start_ns),
+        .memory.start_ns = start_ns_of(start_ticks),
         .memory.forked = proc_stat_field(line, STAT_FLAGS) & PF_FORKNOEXEC,
         .memory.faults =
             proc_stat_field(line, STAT_MINOR_FAULTS) + proc_stat_field(line, STAT_MAJOR_FAULTS),
@@ -148,8 +155,8 @@ int process_read(pid_t pid, bool public, size_t *budget, struct cpuset *cpus,
 
     /* The first thread can end before the others, and then shows no memory. */
     pid_t living = process->state == 'Z' ? 0 : pid;
-    AUTO_DIR DIR *threads = process->n_threads > 1 ? open_threads(pid) : NULL;
-    for (pid_t tid; *budget > 0 && (tid = next_thread(threads));) {
+    AUTO_DIR DIR *threads = process->n_threads > 1 ? process_open_threads(pid) : NULL;
+    for (pid_t tid; *budget > 0 && (tid = process_next_thread(threads));) {
         if (tid == pid || read_of_thread(pid, tid, "stat", &stat) < 0)
             continue;
         add_thread(process, tid, &stat, public, cpus);
@@ -164,6 +171,41 @@ bool process_remains(pid_t pid, uint64_t start_ticks)
     AUTO_BUFFER struct buffer stat = {0};
     return read_of_thread(pid, pid, "stat", &stat) == 0 && state_of(&stat) != 'X' &&
            proc_stat_field(buffer_text(&stat), STAT_START) == start_ticks;
+}
+
+static int list_tree(const struct look_target *target, const struct buffer *earlier,
+                     struct buffer *pids)
+{
+    int r = proc_descendants((pid_t)target->id, pids);
+    if (!proc_holds_pid(target->fd))
+        buffer_clear(pids);
+    struct buffer copy = {0};
+    buffer_add(&copy, pids->data, pids->size);
+    CLEANUP(task_list_free) struct task_list tree = task_list_take(&copy);
+    const struct process_id *ids = (const struct process_id *)earlier->data;
+    for (size_t i = 0; r == 0 && i < earlier->size / sizeof(*ids); i++) {
+        if (!task_list_has(&tree, ids[i].pid) && process_remains(ids[i].pid, ids[i].start_ticks))
+            r = proc_descendants(ids[i].pid, pids);
+        r = r ?: pids->size > TASKS_MAX * sizeof(pid_t) ? -E2BIG : 0;
+    }
+    return r;
+}
+
+int process_list(const struct look_target *target, const struct buffer *earlier,
+                 struct task_list *list)
+{
+    struct buffer pids = {0};
+    int r = target->is_process ? list_tree(target, earlier, &pids)
+            : target->gone     ? 0
+                               : cgroup_read_processes(target->fd, TASKS_MAX, &pids);
+    *list = task_list_take(&pids);
+    return r;
+}
+
+const char *process_explain(int r)
+{
+    return r == -E2BIG ? "it has over 100,000 threads, 10,000 cgroups or 32 levels"
+                       : "hpcd could not read /proc";
 }
 
 static bool parse_io(const char *text, uint64_t counts[static TASK_COUNTS])
@@ -198,10 +240,10 @@ bool process_read_io(pid_t pid, uint64_t counts[static TASK_COUNTS])
 bool process_read_own_io(pid_t pid, uint64_t counts[static TASK_COUNTS])
 {
     AUTO_BUFFER struct buffer text = {0};
-    AUTO_DIR DIR *threads = open_threads(pid);
+    AUTO_DIR DIR *threads = process_open_threads(pid);
     uint64_t sums[TASK_COUNTS] = {0}, own[TASK_COUNTS];
     bool any = false;
-    for (pid_t tid; (tid = next_thread(threads));) {
+    for (pid_t tid; (tid = process_next_thread(threads));) {
         if (read_of_thread(pid, tid, "io", &text) < 0 || !parse_io(buffer_text(&text), own))
             continue;
         for (size_t i = COUNT_READ_BYTES; i < TASK_COUNTS; i++)
@@ -209,4 +251,24 @@ bool process_read_own_io(pid_t pid, uint64_t counts[static TASK_COUNTS])
         any = true;
     }
     return any;
+}
+
+bool process_read_thread(pid_t pid, pid_t tid, struct thread *thread)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (read_of_thread(pid, tid, "stat", &text) < 0 || activity(state_of(&text)) == 0)
+        return false;
+    const char *line = buffer_text(&text);
+    uint64_t start_ticks = proc_stat_field(line, STAT_START);
+    *thread = (struct thread){
+        .start_ticks = start_ticks,
+        .start_ns = start_ns_of(start_ticks),
+        .state = state_of(&text) == 'S' && awaits_fuse(pid, tid) ? 'D' : state_of(&text),
+        .cpu = (int)proc_stat_field(line, STAT_CPU),
+        .user_ticks = proc_stat_field(line, STAT_USER),
+        .system_ticks = proc_stat_field(line, STAT_SYSTEM),
+    };
+    if (read_of_thread(pid, tid, "io", &text) == 0)
+        parse_io(buffer_text(&text), thread->counts);
+    return true;
 }

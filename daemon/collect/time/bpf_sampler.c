@@ -8,6 +8,7 @@
 #include "daemon/base/proc.h"
 #include "daemon/collect/time/bpf_sampler_shared.h"
 #include "daemon/collect/time/libraries.h"
+#include "daemon/collect/time/tickless.h"
 #include "util/map.h"
 
 static struct {
@@ -56,7 +57,7 @@ const char *bpf_sampler_failure(void)
 
 static bool serves(UNUSED const struct look *look)
 {
-    return sampler.running;
+    return sampler.running && !tickless_needs_clocks();
 }
 
 /* A reading in a walk. Those of one target are in a list. */
@@ -113,8 +114,7 @@ static void take_sample(const struct walk *walk, const struct sampler_sample *sa
     {
         const struct buffer *threads = &(*reading)->threads;
         if (sample->ns > (*reading)->before_ns)
-            thread_add_sample(*reading,
-                              (struct thread_reading *)(threads->data + threads->size) - 1,
+            thread_add_sample((struct thread_reading *)(threads->data + threads->size) - 1,
                               sample->mode, &place, sample->yields);
     }
 }

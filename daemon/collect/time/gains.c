@@ -97,6 +97,7 @@ static void add_thread(struct time_gains *gains, struct thread_past *past,
     add_last_gain(&gains->seen, past);
     for (size_t i = 0; i < TIME_CLASSES; i++)
         thread->class_ns[i] = (uint64_t)(own.ns[CPU_USER][i] + own.ns[CPU_SYSTEM][i]);
+    thread->cpu_ns = cpu_ns;
     thread->queued_ns = gained[THREAD_QUEUED_NS];
     gains->n_samples += n_samples;
     gains->variance += cpu_ns > 0 ? variance_of((double)cpu_ns, MAX(n_samples, 1)) : 0;

@@ -81,8 +81,16 @@ enum time_class library_class(const char *name)
     return recent->class;
 }
 
-void thread_add_sample(UNUSED struct time_reading *reading, struct thread_reading *thread,
-                       enum cpu_mode mode, const struct code_place *place, bool yields)
+bool library_is_mpi(const char *name)
+{
+    pthread_mutex_lock(&lock);
+    bool is_mpi = skip_prefix(name, "libmpi") || matches(name, of_site[TIME_MPI]);
+    pthread_mutex_unlock(&lock);
+    return is_mpi;
+}
+
+void thread_add_sample(struct thread_reading *thread, enum cpu_mode mode,
+                       const struct code_place *place, bool yields)
 {
     enum time_class class = place ? library_class(place->name) : TIME_UNKNOWN;
     /* Whoever else yields is waiting for another thread, as OpenBLAS's idle ones do. */
@@ -90,4 +98,6 @@ void thread_add_sample(UNUSED struct time_reading *reading, struct thread_readin
         class = yields ? TIME_OPENMP : mode == CPU_SYSTEM ? TIME_KERNEL : TIME_COMPUTING;
     thread->samples[mode][class]++;
     thread->latest = class;
+    thread->in_program |=
+        place && place->inode && !skip_prefix(place->name, "lib") && !strstr(place->name, ".so");
 }

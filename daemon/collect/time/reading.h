@@ -35,8 +35,10 @@ struct thread_reading {
     uint64_t counts[THREAD_COUNTS]; /* since it began */
     uint32_t samples[CPU_MODES][TIME_CLASSES];
     enum time_class latest; /* of those, if there are any */
+    bool in_program;        /* one was in the program's own file */
 
     /* From the collector: its CPU time and its time in the run queue since the last look. */
+    uint64_t cpu_ns;
     uint64_t class_ns[TIME_CLASSES];
     uint64_t queued_ns;
 };

@@ -3,6 +3,9 @@
 #include <stdio.h>
 
 #include "daemon/collect/time/bpf_sampler.h"
+#include "daemon/collect/time/perf_sampler.h"
+#include "daemon/collect/time/static_runtimes.h"
+#include "daemon/collect/time/tickless.h"
 #include "daemon/collect/time/timeline.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -37,11 +40,12 @@ static const struct measurement measurements[] = {
                  .by_node = true},
 };
 
-static const struct time_sampler *const samplers[] = {&bpf_sampler};
+static const struct time_sampler *const samplers[] = {&bpf_sampler, &perf_sampler};
 
 struct state {
     bool found;          /* a thread, at some look */
     char unchecked[200]; /* as in a reading */
+    struct static_runtimes static_runtimes;
 
     /* These are not saved. */
     uint64_t looked_ns;
@@ -54,7 +58,7 @@ struct state {
 /* A watch's scratch memory is a list of these. */
 struct target {
     uint64_t id;
-    const struct time_sampler *sampler; /* or NULL */
+    const struct time_sampler *sampler;
     void *own;
     uint64_t looked_ns;
     struct thread_pasts pasts;
@@ -119,15 +123,15 @@ static void take_reading(struct look *look, struct time_reading *reading)
     struct state *state = look->state;
     struct target **place = find_target(look), *target = *place;
     target->own = reading->own;
-    if (!target->sampler)
-        reading->failure = reading->unchecked = "hpcd cannot sample threads here";
-    if (reading->unchecked)
-        snprintf(state->unchecked, sizeof(state->unchecked), "%s", reading->unchecked);
     if (!reading->failure) {
         gains_add(&state->gains, &target->pasts, reading);
         target->looked_ns = reading->now_ns;
         /* Here the reading's threads are sorted, and have their gains. */
+        static_runtimes_examine(&state->static_runtimes, reading);
+        tickless_check(reading);
     }
+    if (reading->unchecked)
+        snprintf(state->unchecked, sizeof(state->unchecked), "%s", reading->unchecked);
     state->found |= state->gains.n_threads > 0 || look->target.is_process;
     const char *why = reading->failure
                           ?: state->found ? NULL
@@ -220,8 +224,9 @@ static void conclude(const void *data, struct buffer *out)
     const struct state *state = data;
     if (state->found)
         timeline_conclude(&state->timeline, out);
-    if (*state->unchecked)
-        json_write_text(out, "time_unchecked", state->unchecked);
+    const char *doubt = static_runtimes_doubt(&state->static_runtimes) ?: state->unchecked;
+    if (*doubt)
+        json_write_text(out, "time_unchecked", doubt);
 }
 
 static void save(const void *data, struct buffer *out)
@@ -229,6 +234,7 @@ static void save(const void *data, struct buffer *out)
     const struct state *state = data;
     json_write_bool(out, "found", state->found);
     json_write_text(out, "unchecked", state->unchecked);
+    static_runtimes_save(&state->static_runtimes, out);
     timeline_save(&state->timeline, out);
 }
 
@@ -237,6 +243,7 @@ static void restore(void *data, const json_t *saved)
     struct state *state = data;
     state->found = json_get_bool(saved, "found");
     snprintf(state->unchecked, sizeof(state->unchecked), "%s", json_get_text(saved, "unchecked"));
+    static_runtimes_restore(&state->static_runtimes, saved);
     timeline_restore(&state->timeline, saved);
 }
 
