@@ -7,7 +7,7 @@
 #include "util/units.h"
 
 /* Raise it with any change to the tables, to `struct subtotal` or to how a run is charged. */
-#define SCHEMA_VERSION 1
+#define SCHEMA_VERSION 2
 /* For an admin's own query to end. */
 #define PATIENCE_MS 60000
 #define CHARGE_ARGUMENTS ((int)FIGURES + 2)
@@ -23,10 +23,11 @@
 static const char schema[] =
     "CREATE TABLE made_with (settings TEXT);\n"
     /* The archive's directories, of which 0 is its top. One is `settled` if any later change must
-     * show in its `changed_ns`, and `done` once what it then held has been read. */
+     * show in its `changed_ns`, and `done` once what it then held has been read. A job's has
+     * `edited_ns` once it or a part has been found to have changed later. */
     "CREATE TABLE folders (id INTEGER PRIMARY KEY,\n"
     "  parent INTEGER REFERENCES folders ON DELETE CASCADE, name TEXT, changed_ns INTEGER,\n"
-    "  settled INTEGER, done INTEGER, problem TEXT, UNIQUE (parent, name));\n"
+    "  settled INTEGER, done INTEGER, edited_ns INTEGER, problem TEXT, UNIQUE (parent, name));\n"
     "INSERT INTO folders (id) VALUES (0);\n"
     "CREATE INDEX problems ON folders (changed_ns) WHERE problem IS NOT NULL;\n"
     "CREATE TABLE runs (id INTEGER PRIMARY KEY,\n"

@@ -18,6 +18,8 @@
  * NFS, which can show its jobs' times as they were a minute ago. */
 #define JOB_SETTLES_S 2
 #define GROUP_SETTLES_S 120
+/* The parts and jobs' directories in which each run looks for edits. */
+#define EDITS_SOUGHT INT64_C(2000)
 
 struct update {
     struct index *index;
@@ -172,6 +174,46 @@ static int list_owners(struct update *update, uid_t only, struct error *error)
     return r;
 }
 
+/* The last change to a job's directory or its parts, or 0 if it cannot be listed. Each file that
+ * is looked at comes off `left`. */
+static int64_t last_change_ns(struct archive_files *files, const char *path, int64_t *left)
+{
+    AUTO_ARCHIVE_LISTING struct archive_listing listing = {0};
+    int r = archive_files_list(files, path, &listing);
+    uint64_t last_ns = r < 0 ? 0 : timespec_ns(listing.status.st_ctim);
+    struct stat status;
+    for (size_t i = 0; i < MIN(listing.n, (size_t)EDITS_SOUGHT); i++)
+        if (archive_files_status(files, listing.names[i], &status) == 0)
+            last_ns = MAX(last_ns, timespec_ns(status.st_ctim));
+    *left -= 1 + (int64_t)listing.n;
+    return (int64_t)last_ns;
+}
+
+/* A part that its owner edits or deletes changes no group. To look at every part would take
+ * minutes in a large archive, so this goes through the jobs with the highest ids. */
+static void find_edits(struct update *update, uid_t only)
+{
+    struct index *index = update->index;
+    sqlite3_stmt *jobs = index_start(
+        index,
+        "SELECT j.id, g.id, g.path || '/' || j.name, max(j.changed_ns, coalesce(j.edited_ns, 0))"
+        " FROM (SELECT g.id, o.name || '/' || g.name AS path, CAST(g.name AS INTEGER) AS number"
+        "  FROM folders o CROSS JOIN folders g ON g.parent = o.id"
+        "  WHERE o.parent = ?1 AND (?2 IS NULL OR o.name = ?2) ORDER BY number DESC LIMIT ?3) g"
+        " CROSS JOIN folders j ON j.parent = g.id WHERE j.done"
+        " ORDER BY g.number DESC, CAST(j.name AS INTEGER) DESC LIMIT ?3",
+        "iti", TOP, only == EVERY_OWNER ? NULL : archive_owner_name(only).text, EDITS_SOUGHT);
+    for (int64_t left = EDITS_SOUGHT; left > 0 && index_step(index, jobs);) {
+        int64_t job = sqlite3_column_int64(jobs, 0), group = sqlite3_column_int64(jobs, 1);
+        int64_t last_ns = last_change_ns(update->files, column_text(jobs, 2) ?: "", &left);
+        if (last_ns == sqlite3_column_int64(jobs, 3))
+            continue;
+        index_run(index, "UPDATE folders SET done = 0, edited_ns = ? WHERE id IN (?, ?)", "iii",
+                  last_ns, job, group);
+    }
+    sqlite3_reset(jobs);
+}
+
 static int take(void *context, const struct log_record *record, size_t input, struct error *error)
 {
     return runs_take(((struct update *)context)->runs, record, input, error);
@@ -280,7 +322,11 @@ int index_update(struct index *index, const struct usage_request *request, uid_t
         .progress_due_ns = isatty(STDERR_FILENO) ? monotonic_ns() + PROGRESS_AFTER_NS : UINT64_MAX,
     };
     index_run(index, "BEGIN", "");
-    int r = list_owners(&update, owner, error) ?: read_groups(&update, owner, error);
+    int r = list_owners(&update, owner, error);
+    if (r == 0) {
+        find_edits(&update, owner);
+        r = read_groups(&update, owner, error);
+    }
     if (r == 0) {
         sum_days(&update);
         index_run(index, "COMMIT", "");

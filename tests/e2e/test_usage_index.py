@@ -39,19 +39,39 @@ def own_index(usage, uid=None):
     return path
 
 
+def change_index(usage, statement):
+    with closing(sqlite3.connect(own_index(usage), isolation_level=None)) as database:
+        database.execute(statement)
+
+
 def test_only_what_has_changed_is_read(usage):
     assert given(usage) == BOTH
-    (unread,) = usage.archive.folder("1", ALICE.uid).iterdir()
-    unread.write_bytes(b"damaged in place")
+    change_index(usage, "UPDATE runs SET name = 'unread' WHERE job = '1'")
     usage.job(2)
     usage.job(30003, owner=BOB.uid)
     assert given(usage) == {ALICE.uid: 4.4, BOB.uid: 8}
     shutil.rmtree(usage.archive.folder("2", ALICE.uid))
     shutil.rmtree(usage.archive.folder("20002", BOB.uid).parent)
     assert given(usage) == BOTH
-    assert given(usage, "--rebuild") == {BOB.uid: 4}
+    assert usage.rows("job")["1"]["name"] == "unread"
+    assert usage.rows("job", "--rebuild")["1"]["name"] is None
     shutil.rmtree(usage.archive.path / str(BOB.uid))
-    assert given(usage) == {}
+    assert given(usage) == {ALICE.uid: 0.4}
+
+
+def test_a_part_that_is_edited_or_deleted_in_place_shows(usage):
+    edited, deleted = usage.job(3, hosts=["n1", "n2"])
+    whole = edited.read_bytes()
+    usage.archive.age()
+    assert given(usage)[ALICE.uid] == 8.4
+    edited.write_bytes(b"damaged in place")
+    assert (given(usage)[ALICE.uid], usage.json()["passed_over"]) == (4.4, 1)
+    edited.write_bytes(whole)
+    assert given(usage, "--user", ALICE.uid) == {ALICE.uid: 8.4}
+    change_index(usage, "UPDATE runs SET name = 'unread'")
+    assert usage.rows("job")["3"]["name"] == "unread"
+    deleted.unlink()
+    assert given(usage) == BOTH | {ALICE.uid: 4.4}
 
 
 def test_it_is_rebuilt_when_it_cannot_serve(rig, usage):
@@ -63,8 +83,7 @@ def test_it_is_rebuilt_when_it_cannot_serve(rig, usage):
         assert "rebuilding" in usage().err
         assert given(usage) == BOTH
     for change in ("UPDATE made_with SET settings = 'older'", "UPDATE days SET subtotal = 'x'"):
-        with closing(sqlite3.connect(index, isolation_level=None)) as database:
-            database.execute(change)
+        change_index(usage, change)
         assert given(usage) == BOTH
     thresholds = rig.new_path("thresholds")
     thresholds.write_text("idle_cpus = off\n")
