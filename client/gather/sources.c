@@ -179,6 +179,11 @@ int sources_open(struct sources *sources, const struct wanted *wanted, struct er
     local_init(&sources->local, wanted->socket, wanted->timeout_ns);
     AUTO_FREE char *directory = NULL;
     int r = wanted->local ? 0 : archive_find(wanted->archive, &directory, error);
+    /* A site may keep hpcd.conf from its users, who can still ask the daemon. */
+    if (r == -EACCES) {
+        say("%s, so no archive is looked in", error->text);
+        r = 0;
+    }
     if (directory)
         sources->archive.files = archive_files_new(directory, wanted->timeout_ns, say);
     if ((r = r ?: find_jobs(sources, error)) < 0)

@@ -349,3 +349,15 @@ def test_a_thousand_nodes_fit_on_a_screen(archive, ask):
         (folder / f"n{n}.jsonl").write_bytes(own)
     text = ask("--job", "7").out
     assert "1,000 of 1,020 nodes have reported" in text and text.count("\n") < 50
+
+
+@pytest.mark.needs("cgroup2", "root")
+def test_a_private_hpcd_conf_leaves_a_user_the_daemon(rig):
+    daemon, private = rig.daemon(), rig.new_path("private")
+    daemon.jobs.start("7", uid=ALICE.uid)
+    daemon.jobs.stop("7")
+    private.touch(0o600)
+    site = {"HPCD_CONFIG": str(private), "HPCD_ARCHIVE": ""}
+    process = daemon.ctl("report", "--job", "7", "-f", "json", user=ALICE, env=site)
+    assert process.records[0]["job"] == "7"
+    assert f"cannot read {private}" in process.err
