@@ -106,8 +106,8 @@ void scheduler_add(json_t *report, const struct nodes *nodes)
     bool running = said && streq(said, "running");
     if (running && streq(json_get_text(report, "state"), "unknown"))
         json_object_set_new(report, "state", json_string("running"));
-    /* The database may not have heard of the end yet. */
-    bool is_final = said && !running;
+    /* The database may not have heard of the end yet. A job whose nodes boot is pending. */
+    bool is_final = said && !running && !streq(said, "pending");
     const char *outcome = is_final ? said : outcome_of(told);
     /* An administrator may have changed the limit since the prolog. */
     const json_t *limits = fact ?: json_object_get(told, "allocated");

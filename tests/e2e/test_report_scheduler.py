@@ -110,6 +110,8 @@ def test_a_run_gets_only_its_own_facts(archive, slurm, ask):
     assert outcomes(1, 2) == [None, "timeout"]
     slurm.know([mine(7, 9000, State="FAILED")])
     assert outcomes(2) == [None]
+    slurm.know([second | {"State": "RUNNING"}], [second | {"State": "CONFIGURING"}])
+    assert outcomes(2) == [None]
 
     archive.add(stream(job="8", labels={"cluster": "west"}))
     slurm.know([mine(8, State="FAILED")], [mine(8, State="FAILED")])
