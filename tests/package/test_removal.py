@@ -82,8 +82,13 @@ def test_the_hooks_outlast_a_removal_and_work_again_after_an_installation(builds
     in_a_copy(builds, packages, LIFE.format(install=install, remove=remove))
 
 
-@pytest.mark.parametrize("order", ["hpcctl hpcd", "hpcd hpcctl"])
-def test_an_upgrade_from_the_release_moves_the_files_and_keeps_the_edits(builds, order):
+@pytest.mark.parametrize(
+    ("order", "spooled"),
+    [("hpcctl hpcd", "k3x9q2m7b4c8d1e5.1042"), ("hpcd hpcctl", "k3x9q2m7b4c8d1e5")],
+)
+def test_an_upgrade_from_the_release_moves_the_files_and_keeps_the_edits(builds, order, spooled):
+    """The purge that follows keeps only a part that waits, which has its owner in its name."""
+    kept = spooled if "." in spooled else ""
     released = Path(output(CHECKOUT / "tests/compat/build", "--deb").splitlines()[-1], "hpcd.deb")
     new = " ".join(f"/mnt/{builds.debs[name].name}" for name in order.split())
     script = f"""
@@ -92,12 +97,16 @@ def test_an_upgrade_from_the_release_moves_the_files_and_keeps_the_edits(builds,
         {DPKG} --force-confold --install {new} </dev/null
         [ "$(dpkg -S /usr/bin/hpcctl /etc/hpcd/report.conf | cut -d: -f1 | uniq)" = hpcctl ]
         [ $(cat /etc/hpcd/*.conf | grep -c '^# edited') = 2 ]
+        mkdir -p /var/lib/hpcd/archive/site
+        touch /var/lib/hpcd/state /var/lib/hpcd/archive/site/{spooled}
         {DPKG} --purge hpcd
+        [ "$(find /var/lib/hpcd -type f -printf %f)" = "{kept}" ]
         grep -q '^# edited' /etc/hpcd/report.conf
         hpcctl --version
     """
     said = in_a_copy(builds, builds.debs["hpcd"].parent, script)
     assert f"hpcctl {builds.version}" in said
+    assert ("wait for the archive" in said) == bool(kept)
     assert "warning" not in said.partition("--purge")[0], said
 
 
