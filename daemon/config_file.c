@@ -201,6 +201,11 @@ static int check_events(struct config *config, const char *key, char **events, s
     struct config_place place = place_of(config, key);
     if (!place.path)
         return 0;
+    if (!**events)
+        return error_set(error, ERROR_PARAMS,
+                         "%s:%u: %s: the list is empty; name some events, or remove the line for "
+                         "the default ones",
+                         place.path, place.line, key);
     bool marked = skip_prefix(*events, LIST_FOR_ANY_MACHINE);
     CLEANUP(event_list_free) struct event_list list = {0};
     config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "");

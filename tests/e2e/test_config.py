@@ -62,6 +62,7 @@ def test_a_fault_is_named_with_its_line(rig):
         "node_per_cpu = maybe": "yes or no",
         "node_watch = no": "line 2",
         "node_events = cs,cycels": "cycles",
+        "job_events =": "the list is empty",
         'node_events = "cs': "quotes",
         "log_keep_size = -1G": "size",
         "log_rotate_size = 1K": "between",
