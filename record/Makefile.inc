@@ -7,6 +7,7 @@ libcommon_a_SOURCES += \
 	record/measurement.c record/measurement.h \
 	record/metrics.c record/metrics.h \
 	record/parse.c record/parse.h \
+	record/ranks.h \
 	record/reader.c record/reader.h \
 	record/received.c record/received.h \
 	record/record.c record/record.h \

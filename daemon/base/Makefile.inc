@@ -13,6 +13,7 @@ libdaemon_a_SOURCES += \
 	daemon/base/proc.c daemon/base/proc.h \
 	daemon/base/proc_maps.c daemon/base/proc_maps.h \
 	daemon/base/quota.c daemon/base/quota.h \
+	daemon/base/rank.c daemon/base/rank.h \
 	daemon/base/spill.c daemon/base/spill.h \
 	daemon/base/ticker.c daemon/base/ticker.h \
 	daemon/base/user.h \

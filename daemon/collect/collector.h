@@ -154,7 +154,8 @@ struct collector {
     /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
      * a copy, which then takes the place of the original. These hooks run on the loop. */
     size_t size;
-    size_t loop_size; /* so much more follows, which is in no look's copy */
+    size_t loop_size;             /* so much more follows, which is in no look's copy */
+    void (*release)(void *state); /* what that part points to, before it is cleared or freed */
     /* The copy has come back. `look` is the watch's first in that batch, and is yet to be added. */
     void (*take)(void *state, struct look *look, struct measured *totals);
     /* Works out some of its sums from the watch's other totals, before a record or a summary. Only

@@ -345,9 +345,17 @@ static void refresh(struct watch *watch, bool last)
     stream_send_measured(&watch->stream);
 }
 
+static void release_states(const struct subject *subject)
+{
+    MASK_FOREACH(c, subject->collectors)
+        if (collectors.rows[c]->release)
+            collectors.rows[c]->release(subject->states[c]);
+}
+
 static void renew(struct watch *watch)
 {
     struct subject *subject = subject_of(watch);
+    release_states(subject);
     subject->totals = subject->sent = (struct measured){0};
     subject->at_least = subject->estimates = 0;
     subject->closed = subject->ending = false;
@@ -459,6 +467,7 @@ static void free_subject(struct watch *watch)
 {
     struct subject *subject = subject_of(watch);
     looks_forget(subject);
+    release_states(subject);
     MASK_FOREACH(c, subject->collectors)
         free(subject->states[c]);
     while (!LIST_EMPTY(&subject->targets))

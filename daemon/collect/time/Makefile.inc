@@ -4,8 +4,10 @@ libdaemon_a_SOURCES += \
 	daemon/collect/time/classes.h \
 	daemon/collect/time/code_map.c daemon/collect/time/code_map.h \
 	daemon/collect/time/gains.c daemon/collect/time/gains.h \
+	daemon/collect/time/launches.c daemon/collect/time/launches.h \
 	daemon/collect/time/libraries.c daemon/collect/time/libraries.h \
 	daemon/collect/time/perf_sampler.c daemon/collect/time/perf_sampler.h \
+	daemon/collect/time/rank_finder.c daemon/collect/time/rank_finder.h \
 	daemon/collect/time/reading.h \
 	daemon/collect/time/static_runtimes.c daemon/collect/time/static_runtimes.h \
 	daemon/collect/time/stretches.c daemon/collect/time/stretches.h \

@@ -78,7 +78,7 @@ static double variance_of(double cpu_ns, uint32_t n_samples)
 static void add_thread(struct time_gains *gains, struct thread_past *past,
                        struct thread_reading *thread)
 {
-    uint64_t gained[THREAD_COUNTS];
+    uint64_t *gained = thread->gained;
     for (size_t i = 0; i < THREAD_COUNTS; i++) {
         gained[i] = thread->counts[i] - MIN(past->counts[i], thread->counts[i]);
         past->counts[i] += gained[i];
@@ -97,10 +97,9 @@ static void add_thread(struct time_gains *gains, struct thread_past *past,
     add_last_gain(&gains->seen, past);
     for (size_t i = 0; i < TIME_CLASSES; i++)
         thread->class_ns[i] = (uint64_t)(own.ns[CPU_USER][i] + own.ns[CPU_SYSTEM][i]);
-    thread->cpu_ns = cpu_ns;
-    thread->queued_ns = gained[THREAD_QUEUED_NS];
+    thread->variance = cpu_ns > 0 ? variance_of((double)cpu_ns, MAX(n_samples, 1)) : 0;
     gains->n_samples += n_samples;
-    gains->variance += cpu_ns > 0 ? variance_of((double)cpu_ns, MAX(n_samples, 1)) : 0;
+    gains->variance += thread->variance;
     gains->n_threads++;
     gains->n_blocked += thread->state == THREAD_BLOCKED;
     /* A GPU's runtime has threads of its own, which always sleep there. */

@@ -37,10 +37,10 @@ struct thread_reading {
     enum time_class latest; /* of those, if there are any */
     bool in_program;        /* one was in the program's own file */
 
-    /* From the collector: its CPU time and its time in the run queue since the last look. */
-    uint64_t cpu_ns;
+    /* From the collector: what it has gained since the last look. */
+    uint64_t gained[THREAD_COUNTS];
     uint64_t class_ns[TIME_CLASSES];
-    uint64_t queued_ns;
+    double variance; /* as in struct time_gains */
 };
 
 struct time_reading {

@@ -48,7 +48,7 @@ static void examine_process(struct static_runtimes *found, const struct user *us
     size_t n_in_program = 0;
     for (size_t i = 0; i < n; i++) {
         cpu_ns += threads[i].counts[THREAD_CPU_NS];
-        gained_ns += threads[i].cpu_ns;
+        gained_ns += threads[i].gained[THREAD_CPU_NS];
         n_in_program += threads[i].in_program;
     }
     uint64_t before_ns = cpu_ns - MIN(gained_ns, cpu_ns);

@@ -51,8 +51,8 @@ void tickless_check(struct time_reading *reading)
 {
     const struct thread_reading *threads = (const struct thread_reading *)reading->threads.data;
     for (size_t i = 0; i < reading->threads.size / sizeof(*threads); i++)
-        if (threads[i].cpu_ns > SURELY_SAMPLED_NS && tickless_forbids_sampling(threads[i].cpu) &&
-            !has_samples(&threads[i]))
+        if (threads[i].gained[THREAD_CPU_NS] > SURELY_SAMPLED_NS &&
+            tickless_forbids_sampling(threads[i].cpu) && !has_samples(&threads[i]))
             reading->unchecked = "it ran on CPUs with no timer tick (nohz_full), which are sampled "
                                  "only where the site sets sample_tickless";
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "daemon/collect/time/bpf_sampler.h"
+#include "daemon/collect/time/launches.h"
 #include "daemon/collect/time/perf_sampler.h"
 #include "daemon/collect/time/static_runtimes.h"
 #include "daemon/collect/time/tickless.h"
@@ -53,9 +54,9 @@ struct state {
     struct time_gains gains;
 
     struct timeline timeline; /* from here on, it stays on the loop */
+    struct launches launches;
 };
 
-/* A watch's scratch memory is a list of these. */
 struct target {
     uint64_t id;
     const struct time_sampler *sampler;
@@ -65,9 +66,19 @@ struct target {
     struct target *next;
 };
 
+struct scratch {
+    struct target *targets;
+    struct rank_finder ranks;
+};
+
+static struct scratch *scratch_of(const struct look *look)
+{
+    return look->scratch;
+}
+
 static struct target **find_target(const struct look *look)
 {
-    struct target **place = look->scratch;
+    struct target **place = &scratch_of(look)->targets;
     while (*place && (*place)->id != look->target.id)
         place = &(*place)->next;
     if (*place)
@@ -88,10 +99,12 @@ static void drop_target(struct target **place)
     free(target->pasts.threads);
 }
 
-static void free_scratch(void *scratch)
+static void free_scratch(void *data)
 {
-    while (*(struct target **)scratch)
-        drop_target(scratch);
+    struct scratch *scratch = data;
+    while (scratch->targets)
+        drop_target(&scratch->targets);
+    rank_finder_free(&scratch->ranks);
 }
 
 /* Each sampler reads all of its targets in one call. */
@@ -129,6 +142,7 @@ static void take_reading(struct look *look, struct time_reading *reading)
         /* Here the reading's threads are sorted, and have their gains. */
         static_runtimes_examine(&state->static_runtimes, reading);
         tickless_check(reading);
+        rank_finder_add(&scratch_of(look)->ranks, reading, state->gains.dt_ns);
     }
     if (reading->unchecked)
         snprintf(state->unchecked, sizeof(state->unchecked), "%s", reading->unchecked);
@@ -155,6 +169,7 @@ static void end_watch(struct look *look, bool has_queues)
 {
     struct state *state = look->state;
     const struct time_gains *gains = &state->gains;
+    rank_finder_end_look(&scratch_of(look)->ranks, look);
     look->values[BLOCKED].value = gains->n_blocked * gains->dt_ns;
     look->values[GPU_ASLEEP].value = gains->n_gpu_asleep * gains->dt_ns;
     look->values[QUEUED].value = gains->counts[THREAD_QUEUED_NS];
@@ -206,6 +221,14 @@ static void take(void *data, struct look *look, struct measured *totals)
         timeline_derive(&state->timeline, totals, look->age_ns, false);
     timeline_add(&state->timeline, &state->gains, look->age_ns);
     look->values[STALLED].value = state->timeline.stalled_ns;
+    const struct buffer *gains = &scratch_of(look)->ranks.gains;
+    launches_add(&state->launches, (struct rank_gain *)gains->data,
+                 gains->size / sizeof(struct rank_gain), look->age_ns);
+}
+
+static void release(void *data)
+{
+    launches_free(&((struct state *)data)->launches);
 }
 
 static uint64_t derive(void *data, struct measured *totals, uint64_t age_ns, bool after_round)
@@ -224,6 +247,7 @@ static void conclude(const void *data, struct buffer *out)
     const struct state *state = data;
     if (state->found)
         timeline_conclude(&state->timeline, out);
+    launches_write(&state->launches, false, out);
     const char *doubt = static_runtimes_doubt(&state->static_runtimes) ?: state->unchecked;
     if (*doubt)
         json_write_text(out, "time_unchecked", doubt);
@@ -236,6 +260,7 @@ static void save(const void *data, struct buffer *out)
     json_write_text(out, "unchecked", state->unchecked);
     static_runtimes_save(&state->static_runtimes, out);
     timeline_save(&state->timeline, out);
+    launches_write(&state->launches, true, out);
 }
 
 static void restore(void *data, const json_t *saved)
@@ -245,14 +270,15 @@ static void restore(void *data, const json_t *saved)
     snprintf(state->unchecked, sizeof(state->unchecked), "%s", json_get_text(saved, "unchecked"));
     static_runtimes_restore(&state->static_runtimes, saved);
     timeline_restore(&state->timeline, saved);
+    launches_restore(&state->launches, saved);
 }
 
-#define COLLECTOR(name)                                                               \
-    name, measurements, ARRAY_SIZE(measurements),                                     \
-        .read_all = read_all, .pace = pace, .size = offsetof(struct state, timeline), \
-        .loop_size = sizeof(struct timeline), .take = take, .derive = derive,         \
-        .scratch_size = sizeof(struct target *), .free_scratch = free_scratch,        \
-        .conclude = conclude, .save = save, .restore = restore
+#define COLLECTOR(name)                                                                           \
+    name, measurements, ARRAY_SIZE(measurements),                                                 \
+        .read_all = read_all, .pace = pace, .size = offsetof(struct state, timeline),             \
+        .loop_size = sizeof(struct state) - offsetof(struct state, timeline), .release = release, \
+        .take = take, .derive = derive, .scratch_size = sizeof(struct scratch),                   \
+        .free_scratch = free_scratch, .conclude = conclude, .save = save, .restore = restore
 
 const struct collector collector_time = {COLLECTOR("time"), .limitation = limitation};
 const struct collector collector_tree_time = {COLLECTOR("tree_time"), .of_processes = true,
