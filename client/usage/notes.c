@@ -27,8 +27,10 @@ json_t *answer_notes(const struct answer *answer)
                                                   label_exact(answer->n).text,
                                                   label_many(answer->n_all, "row").text));
     if (answer->n_closed > 0)
-        json_array_append_new(notes, json_sprintf("You may not read the jobs of %s.",
-                                                  label_many(answer->n_closed, "other user").text));
+        json_array_append_new(
+            notes,
+            json_sprintf("You may not read the jobs of %s. That takes the archive's admin group.",
+                         label_many(answer->n_closed, "other user").text));
     if (answer->total.incomplete > 0)
         json_array_append_new(notes, json_sprintf("Some nodes have not reported for %s.",
                                                   label_jobs(answer->total.incomplete).text));

@@ -116,7 +116,8 @@ def test_runs_at_once_and_a_kill(rig, usage):
 
 def test_users_see_their_own_and_admins_all(usage):
     assert given(usage, user=ALICE) == {ALICE.uid: 0.4}
-    assert "You may not read the jobs of 1 other user." in usage(user=ALICE).out
+    said = " ".join(usage(user=ALICE).out.split())
+    assert "You may not read the jobs of 1 other user. That takes the archive's admin" in said
     assert "may not read" in usage("--user", BOB.uid, user=ALICE, status=1).err
     assert given(usage, user=ADMIN) == BOTH
     index = own_index(usage, ADMIN.uid)
