@@ -10,8 +10,10 @@ hpcctl_SOURCES += \
 	client/report/findings_allocation.c \
 	client/report/findings_cpus.c \
 	client/report/findings_gpus.c \
+	client/report/findings_io.c \
 	client/report/findings_ipc.c \
 	client/report/findings_memory.c \
+	client/report/findings_phases.c \
 	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
 	client/report/gpus.c client/report/gpus.h \

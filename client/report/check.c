@@ -82,13 +82,36 @@ double node_cores(const struct node *node)
 
 double node_fewest_cores(const struct node *node)
 {
-    return node->assumed ? 1 : node_cores(node);
+    return node->assumed ? node->meant : node_cores(node);
+}
+
+double node_own_cpus(const struct node *node)
+{
+    return node->assumed || isnan(node->given) ? node->meant : node->given;
+}
+
+double checked_cpus(const struct checking *checking)
+{
+    double cpus = 0;
+    for (size_t i = 0; i < checking->n; i++)
+        cpus += node_own_cpus(checking->checked[i]);
+    return cpus;
+}
+
+double node_unused_ns(const struct node *node)
+{
+    double ns = node_own_cpus(node) * node->active_ns - known_or_zero(node->cpu_ns) -
+                node->spent->ns[SPENT_OTHERS] - node->spent->ns[SPENT_IO];
+    return MAX(ns, 0);
 }
 
 double node_demand(const struct node *node)
 {
     double room_ns = node_fewest_cores(node) * (node->active_ns - node->unsure_ns);
-    double most = room_ns > 0 ? (node->cpu_ns + node->early_ns) / room_ns : 1;
+    double wanted_ns = node->cpu_ns + node->early_ns + node->spent->ns[SPENT_IO];
+    double most = room_ns > 0 ? wanted_ns / room_ns : 1;
+    if (room_ns > 0 && isnan(node->wait_others))
+        most += node->spent->ns[SPENT_OTHERS] / room_ns;
     /* A command has no stall times, but it cannot have left more unused than was idle. */
     if (room_ns > 0 && 1 - node->idle_ns / room_ns > most)
         most = 1 - node->idle_ns / room_ns;

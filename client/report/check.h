@@ -19,6 +19,9 @@
 #define UNSURE "for a time it did nothing at all, and the data do not say if it was suspended"
 #define STALE "its cgroup was last read before its work was done, so the figures are lower bounds"
 #define BINDINGS "srun --cpu-bind, mpirun --bind-to, OMP_PROC_BIND"
+/* For `explains`. */
+#define IDLENESS "idle-cpus one-busy-cpu uneven-nodes"
+#define WAITS "mpi-wait rank-imbalance openmp-wait"
 
 struct checking {
     const json_t *report;      /* all but the checks and the notes */
@@ -97,9 +100,14 @@ bool started_late(const struct checking *checking, const struct node *node);
 
 /* A core with one thread at work is not idle, and many programs run fastest so. */
 double node_cores(const struct node *node);
-/* With no allocation or cpuset, all that is certain is that it had one. */
+/* With no allocation or cpuset, all that is certain is that it had those that it meant to use. */
 double node_fewest_cores(const struct node *node);
-/* The most that it can have wanted: a CPU that other work kept from it was not left idle. */
+/* The same in CPUs; their sum over the nodes that are checked; and how long they stood unused. */
+double node_own_cpus(const struct node *node);
+double checked_cpus(const struct checking *checking);
+double node_unused_ns(const struct node *node);
+/* The most that it can have wanted: a CPU that other work kept from it, or whose thread waited for
+ * I/O, was not left idle. */
 double node_demand(const struct node *node);
 /* How many CPUs its threads could run on; 0 if that is unknown. */
 size_t node_count_affinity(const struct node *node);

@@ -6,11 +6,12 @@
 #define EXPLAINED_SHARE 0.5
 
 extern const struct check oom_checks[], node_checks[], cpu_checks[], wait_checks[], memory_checks[],
-    ipc_checks[], gpu_checks[], time_checks[];
+    phase_checks[], io_checks[], ipc_checks[], gpu_checks[], time_checks[];
 
 /* A check can go by what an earlier one has left in `checking`. */
-static const struct check *const families[] = {oom_checks,    node_checks, cpu_checks, wait_checks,
-                                               memory_checks, ipc_checks,  gpu_checks, time_checks};
+static const struct check *const families[] = {oom_checks,    node_checks,  cpu_checks, wait_checks,
+                                               memory_checks, phase_checks, io_checks,  ipc_checks,
+                                               gpu_checks,    time_checks};
 
 const char *findings_name(size_t index)
 {
@@ -183,11 +184,11 @@ static void drop_explained(json_t *found)
 }
 
 /* Those with no cost in CPU time come last, in the order of their checks. */
-static void rank_by_cost(json_t *found)
+static void rank_by_cost(json_t *found, size_t n_fixed)
 {
-    for (size_t i = 1; i < json_array_size(found); i++) {
+    for (size_t i = n_fixed; i < json_array_size(found); i++) {
         json_t *finding = json_array_get(found, i);
-        size_t place = 0;
+        size_t place = n_fixed;
         while (place < i && cost_of(json_array_get(found, place)) >= cost_of(finding))
             place++;
         if (place == i || isnan(cost_of(finding)))
@@ -212,7 +213,8 @@ void findings_add(json_t *report, const struct nodes *nodes, const struct thresh
             if (applies(&checking, check, json_get_bool(report, "system")))
                 add_check(report, &checking, check);
     drop_explained(json_object_get(report, lists[OUTCOME_FOUND]));
-    rank_by_cost(json_object_get(report, lists[OUTCOME_FOUND]));
+    /* A kill comes first, whatever the rest cost. */
+    rank_by_cost(json_object_get(report, lists[OUTCOME_FOUND]), checking.killed);
     free(checking.used.items);
     buffer_free(&checking.evidence);
     buffer_free(&checking.advice);

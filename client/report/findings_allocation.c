@@ -92,12 +92,14 @@ static bool find_unused_nodes(struct checking *checking)
             busiest = checking->checked[i];
     AUTO_FREE const struct node **unused = array_new(checking->n, sizeof(struct node *));
     size_t n = 0, all = MAX(checking->nodes->n, checking->nodes->expected);
-    double most_ns = 0;
+    double most_ns = 0, cost_ns = 0;
     for (size_t i = 0; busy(busiest) >= WORKING_CPUS && i < checking->n; i++) {
         const struct node *node = checking->checked[i];
         if (node == busiest || !is_unused(checking, node, busiest))
             continue;
         unused[n++] = node;
+        cost_ns += (isnan(node->given) ? busiest->given : node->given) *
+                   (node->no_cgroup ? node->elapsed_ns : node->active_ns);
         most_ns = MAX(most_ns, known_or_zero(node->cpu_ns) + node->early_ns);
     }
     if (n == 0)
@@ -126,6 +128,7 @@ static bool find_unused_nodes(struct checking *checking)
                       checking->one_busy ? "CPU (sbatch --nodes=1 --ntasks=1)"
                                          : "node (sbatch --nodes=1)");
     checking->next = buffer_text(&checking->advice);
+    checking->cost_ns = cost_ns;
     leave_out(checking, unused, n);
     return true;
 }

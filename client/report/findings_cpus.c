@@ -49,10 +49,16 @@ static const char *doubts_use(const struct checking *checking, const struct node
     return lacks_use(checking, node) ?: doubts_time(checking, node);
 }
 
-/* The share of its cores that it kept busy. */
+/* A command that meant to use several is judged by those. */
+static double cores_of(const struct node *node)
+{
+    return node->assumed && node->meant > 1 ? node->meant : node_cores(node);
+}
+
+/* The share of its cores that it kept busy, or waiting for I/O. */
 static double load(const struct node *node)
 {
-    return MIN(node->cpu_ns / (node_cores(node) * node->active_ns), 1);
+    return MIN((node->cpu_ns + node->spent->ns[SPENT_IO]) / (cores_of(node) * node->active_ns), 1);
 }
 
 /* For a node whose load is low, and whose demand is not. */
@@ -60,7 +66,8 @@ static const char *why_in_doubt(const struct node *node)
 {
     double early = node->early_ns / (node_cores(node) * node->active_ns);
     double others = known_or_zero(node->wait_others);
-    if (node->idle_ns < (1 - load(node)) * node_cores(node) * node->active_ns / 2)
+    double unloaded_ns = (1 - load(node)) * cores_of(node) * node->active_ns;
+    if (node->idle_ns < unloaded_ns / 2 || node->spent->ns[SPENT_OTHERS] > unloaded_ns / 2)
         return CROWDED;
     if (node->assumed)
         return UNALLOCATED;
@@ -106,6 +113,10 @@ static bool find_one_busy(struct checking *checking)
                   label_percent(node->cpu_use[node->most]).text);
     checking->next = advise_on_one_busy(checking, node);
     checking->one_busy = 2 * n >= checking->n;
+    checking->cost_ns = 0;
+    for (size_t i = 0; i < checking->n; i++)
+        if (share_on_one_cpu(checking, checking->checked[i]) >= checking->thresholds->one_busy_cpu)
+            checking->cost_ns += node_unused_ns(checking->checked[i]);
     return true;
 }
 
@@ -157,22 +168,24 @@ static bool find_idle(struct checking *checking)
 {
     struct idleness all = {0};
     double given_ns = 0, used_ns = 0, room_ns = 0, loaded_ns = 0, least_room_ns = 0, wanted_ns = 0;
+    double unused_ns = 0;
     const struct node *vaguest = checking->checked[0];
     size_t idle = 0;
     bool by_cpu = true, assumed = false;
     for (size_t i = 0; i < checking->n; i++) {
         const struct node *node = checking->checked[i];
-        double given = node->assumed ? 1 : node->given;
+        double given = node_own_cpus(node);
+        unused_ns += node_unused_ns(node);
         assumed |= node->assumed;
         all.given += given;
-        all.cores += node->assumed ? 1 : node->cores;
+        all.cores += node->assumed ? node->meant : node->cores;
         all.busy_gpus += node_busy_gpus(node, checking->thresholds->idle_cpus);
         all.wait_own += known_or_zero(node->wait_own);
         all.waits_unread |= isnan(node->wait_others) && why_unread(node, NULL);
         given_ns += given * node->active_ns;
         used_ns += node->cpu_ns;
-        room_ns += node_cores(node) * node->active_ns;
-        loaded_ns += node_cores(node) * node->active_ns * load(node);
+        room_ns += cores_of(node) * node->active_ns;
+        loaded_ns += cores_of(node) * node->active_ns * load(node);
         least_room_ns += node_fewest_cores(node) * node->active_ns;
         wanted_ns += node_fewest_cores(node) * node->active_ns * node_demand(node);
         vaguest =
@@ -191,6 +204,13 @@ static bool find_idle(struct checking *checking)
     }
     all.use = used_ns / given_ns;
     checking->next = advise_on_idle(checking, &all);
+    checking->cost_ns = unused_ns;
+    if (assumed && all.given > (double)checking->n) {
+        buffer_printf(&checking->evidence,
+                      "It kept %s CPUs busy on average, though it had ranks or threads for %s.",
+                      label_busy(all.use * all.given).text, label_figure(all.given).text);
+        return true;
+    }
     if (assumed) {
         buffer_printf(&checking->evidence,
                       "It kept %s CPUs busy on average. It had no cpuset or allocation, but that "
@@ -218,9 +238,10 @@ static bool find_uneven(struct checking *checking)
     if (load(most) < BUSY_SHARE)
         return false;
     size_t n = 0;
-    double lagging = checking->thresholds->uneven_nodes * load(most);
+    double lag_ns = 0, lagging = checking->thresholds->uneven_nodes * load(most);
     for (size_t i = 0; i < checking->n; i++) {
         const struct node *node = checking->checked[i];
+        lag_ns += node_demand(node) < lagging ? node_unused_ns(node) : 0;
         if (node_demand(node) < lagging && (n++ == 0 || load(node) < load(least)))
             least = node;
         else if (load(node) < lagging)
@@ -228,6 +249,8 @@ static bool find_uneven(struct checking *checking)
     }
     if (!least)
         return false;
+    checking->cost_ns = lag_ns;
+    checking->explains = "idle-cpus";
     json_auto_t *high = node_name(most), *low = node_name(least);
     buffer_printf(&checking->evidence, "%s used %s of its CPU time, and %s only %s.",
                   json_string_value(high) ?: "", label_percent(node_use(most)).text,

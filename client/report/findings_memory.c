@@ -10,6 +10,8 @@
 #define SAVING_MIN (128 * MIB)
 #define GROWTH_MIN (16 * MIB)
 #define GROWTH_HORIZON_NS (7.0 * NS_PER_DAY)
+/* What a program keeps for a byte that it reads can be this much, as in a compressor's index. */
+#define BYTES_PER_BYTE_READ 16
 /* Of the limit, with the smallest pages. */
 #define REFAULTS_SHARE 0.01
 #define PAGE_BYTES 4096
@@ -184,6 +186,7 @@ static bool find_paging(struct checking *checking)
                       at_least(node->usage_is_low), label_percent(node->wait_memory).text);
     checking->next = "Ask for more memory, or run fewer ranks on a node. If the program maps large "
                      "files, read them in order or from local storage.";
+    checking->explains = "io-wait";
     checking->short_of_memory = true;
     return true;
 }
@@ -223,15 +226,27 @@ static const char *doubts_growth(const struct checking *checking, const struct n
     return isnan(growth_of(&memory).span_ns) ? "its memory was read too few times" : NULL;
 }
 
+/* How much it read in that much time before its end. */
+static double bytes_read_in(const struct node *node, double ns)
+{
+    struct spent late = node->phases ? (struct spent){0} : *node->spent;
+    for (size_t i = node->phases ? node->phases->n : 0; i-- > 0 && late.length_ns < ns;)
+        spent_add(&late, &node->phases->stretches[i], 1);
+    return late.bytes[TRANSFER_READ] * MIN(ns / late.length_ns, 1);
+}
+
 /* Above 1 if it holds, and the more so the sooner the memory runs out. */
 static double growth_urgency(const struct checking *checking, const struct node *node)
 {
     struct node_memory memory = memory_of(checking, node);
     struct growth growth = growth_of(&memory);
     double gained = growth.to - growth.from, base = MIN(growth.from, growth.ceiling - growth.to);
+    /* Memory that fills with its input is no leak, and matters only if the room is about to end. */
+    bool fills = gained <= BYTES_PER_BYTE_READ * bytes_read_in(node, growth.span_ns);
+    double horizon_ns = fills ? node->active_ns : GROWTH_HORIZON_NS;
     return growth.span_ns >= checking->thresholds->memory_growth_time && gained >= GROWTH_MIN &&
                    gained >= checking->thresholds->memory_growth * base
-               ? GROWTH_HORIZON_NS / (growth.left_ns + 1)
+               ? horizon_ns / (growth.left_ns + 1)
                : 0;
 }
 

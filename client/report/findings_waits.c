@@ -1,8 +1,53 @@
-/* Whether a job's tasks had to wait for a CPU, by the kernel's stall times. */
+/* Whether a job's tasks had to wait for a CPU, by the kernel's stall times, or else by the
+ * tasks' own accounts. */
 #include "client/report/check.h"
+#include "client/report/measured.h"
 
 /* Tasks that queue while the node's demand is below this are badly placed, and not too many. */
 #define SPARE_BELOW 0.75
+/* A queue below this share of the CPU time harms nothing, unless threads spin for the next share or
+ * CPUs stand idle for it. A pipeline or a build has one, and keeps its CPUs full that way. */
+#define SHORT_QUEUE 0.75
+#define HARM_SHARE 0.2
+
+/* Time in the run queue tells only if something shows whom the threads waited for. */
+static bool has_queue_times(const struct checking *checking, const struct node *node)
+{
+    return node->sampled && (node->cpu_use || !isnan(node->idle_ns)) &&
+           !isnan(node_measured(node, checking->nodes->catalog, "time.queued_ns").value);
+}
+
+static double share_queued(const struct checking *checking, const struct node *node, double ns)
+{
+    return has_queue_times(checking, node) ? ns / MAX(node->cpu_ns + ns, node->active_ns) : NAN;
+}
+
+static double own_wait(const struct checking *checking, const struct node *node)
+{
+    return isnan(node->wait_own) ? share_queued(checking, node, node->spent->queued_ns)
+                                 : node->wait_own;
+}
+
+static double others_wait(const struct checking *checking, const struct node *node)
+{
+    return isnan(node->wait_others) ? share_queued(checking, node, node->spent->ns[SPENT_OTHERS])
+                                    : node->wait_others;
+}
+
+/* The time of its CPUs that went unused, or to spinning, while its own tasks queued. */
+static double lost_to_queue(const struct node *node)
+{
+    double queued_ns = MAX(node->spent->queued_ns, known_or_zero(node->wait_own * node->cpu_ns));
+    return MIN(queued_ns, spent_spinning(node->spent) + node_unused_ns(node));
+}
+
+static double harmful_wait(const struct checking *checking, const struct node *node)
+{
+    bool harmless = has_queue_times(checking, node) &&
+                    node->spent->queued_ns < SHORT_QUEUE * node->cpu_ns &&
+                    lost_to_queue(node) < HARM_SHARE * node->cpu_ns;
+    return harmless ? 0 : own_wait(checking, node);
+}
 
 static const char *doubts_pressure(const struct checking *checking, const struct node *node)
 {
@@ -14,33 +59,27 @@ static const char *lacks_wait(const struct node *node, double wait)
     return isnan(wait) ? why_unread(node, "the kernel's stall times are not in the data") : NULL;
 }
 
-static const char *lacks_own_wait(UNUSED const struct checking *checking, const struct node *node)
+static const char *lacks_own_wait(const struct checking *checking, const struct node *node)
 {
-    return lacks_wait(node, node->wait_own);
+    return lacks_wait(node, own_wait(checking, node));
 }
 
-static const char *lacks_others_wait(UNUSED const struct checking *checking,
-                                     const struct node *node)
+static const char *lacks_others_wait(const struct checking *checking, const struct node *node)
 {
-    return lacks_wait(node, node->wait_others);
-}
-
-static double own_wait(UNUSED const struct checking *checking, const struct node *node)
-{
-    return node->wait_own;
+    return lacks_wait(node, others_wait(checking, node));
 }
 
 /* While other work has its CPUs, the kernel cannot tell that its own tasks queue too. */
-static double own_wait_when_served(UNUSED const struct checking *checking, const struct node *node)
+static double own_wait_when_served(const struct checking *checking, const struct node *node)
 {
-    return node->wait_own / MAX(1 - known_or_zero(node->wait_others), 0.01);
+    return harmful_wait(checking, node) / MAX(1 - known_or_zero(node->wait_others), 0.01);
 }
 
 static bool find_oversubscribed(struct checking *checking)
 {
     const struct node *node = NULL;
     double threshold = checking->thresholds->oversubscription;
-    size_t n = count_over(checking, own_wait, threshold, &node);
+    size_t n = count_over(checking, harmful_wait, threshold, &node);
     if (n == 0) {
         if (count_over(checking, own_wait_when_served, threshold, &node) > 0)
             checking->doubt =
@@ -50,7 +89,16 @@ static bool find_oversubscribed(struct checking *checking)
     say_where(checking, n, node);
     buffer_printf(&checking->evidence,
                   "For %s%s of the time, its tasks queued for a CPU behind each other.",
-                  at_least(node->usage_is_low), label_percent(node->wait_own).text);
+                  at_least(node->usage_is_low), label_percent(own_wait(checking, node)).text);
+    double cost_ns = 0;
+    for (size_t i = 0; i < checking->n; i++)
+        if (harmful_wait(checking, checking->checked[i]) >= threshold)
+            cost_ns += lost_to_queue(checking->checked[i]);
+    /* What switching and cold caches cost is not measured. */
+    if (cost_ns >= checking->spent.length_ns / 100) {
+        checking->cost_ns = cost_ns;
+        checking->explains = IDLENESS " " WAITS " serial-phase";
+    }
     size_t n_allowed = node->assumed ? 0 : node_count_affinity(node);
     bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * node_cores(node);
     if (bound_to_few)
@@ -66,11 +114,6 @@ static bool find_oversubscribed(struct checking *checking)
     return true;
 }
 
-static double others_wait(UNUSED const struct checking *checking, const struct node *node)
-{
-    return node->wait_others;
-}
-
 static bool find_contention(struct checking *checking)
 {
     const struct node *node = NULL;
@@ -83,9 +126,11 @@ static bool find_contention(struct checking *checking)
         &checking->evidence,
         "For %s%s of the time, its tasks were ready to run, and other work or a CPU quota "
         "kept them waiting.",
-        at_least(node->usage_is_low), label_percent(node->wait_others).text);
+        at_least(node->usage_is_low), label_percent(others_wait(checking, node)).text);
     checking->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
                      "--exclusive), or show this report to the admins.";
+    checking->cost_ns = checking->spent.ns[SPENT_OTHERS];
+    checking->explains = IDLENESS " " WAITS " serial-phase";
     return true;
 }
 

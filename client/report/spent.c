@@ -10,9 +10,7 @@
 #define USED_SHARE 0.02
 /* Its busiest time must last this long to show how many CPUs it meant to use. */
 #define PEAK_SHARE 0.1
-#define PEAK_MIN_NS (0.5 * NS_PER_S)
-/* From this share of its CPU time, a library for parallel work is in use. */
-#define LIBRARY_SHARE 0.005
+#define PEAK_MIN_NS (0.75 * NS_PER_S)
 /* A pool is one program with this share of the CPU time. Its processes may have a few helpers. */
 #define POOL_SHARE 0.75
 #define POOL_HELPERS 3
@@ -241,6 +239,14 @@ void node_divide_time(struct node *node, const struct catalog *catalog)
     divide_whole(node, catalog, cpus);
     node->phases = read_phases(node, cpus);
     node->meant = find_meant(node, cpus);
+    if (!isnan(node->given))
+        return;
+    /* It was given no number of CPUs, so those that it used will have to do. */
+    free(node->spent);
+    free(node->phases);
+    cpus = fmax(node->meant, ceil(node->cpu_ns / MAX(node->active_ns, 1)));
+    divide_whole(node, catalog, cpus);
+    node->phases = read_phases(node, cpus);
 }
 
 static void add_stretches(struct phases *all, const struct phases *own, double start_ns)

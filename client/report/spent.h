@@ -8,6 +8,8 @@
 #include "client/report/nodes.h"
 
 #define PHASES_MAX 48
+/* From this share of the CPU time, a library for parallel work is in use. */
+#define LIBRARY_SHARE 0.005
 
 enum transfer {
     TRANSFER_READ,

@@ -59,7 +59,7 @@ static double bytes_at(const struct memory_point *points, uint64_t ns)
                                          (double)(points[1].ns - points[0].ns);
 }
 
-/* It grew in every quarter, and in the last step too. A first quarter that is much steeper than the
+/* It grew in every quarter, and up to its very end. A first quarter that is much steeper than the
  * rest has the program's start in it, and would make the rate too high. */
 static bool grows_steadily(const struct memory_point *first, const struct memory_point *last)
 {
@@ -72,7 +72,7 @@ static bool grows_steadily(const struct memory_point *first, const struct memory
             return false;
         before = bytes;
     }
-    return true;
+    return before - bytes_at(first, last->ns - (last->ns - first->ns) / QUARTERS / 3) >= mean / 10;
 }
 
 static void write_growth(const struct memory_facts *facts, struct buffer *out)
