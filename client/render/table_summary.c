@@ -303,7 +303,7 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     buffer_clear(&text);
 
     /* A bar of a few samples would only mislead. */
-    if (json_get_u64(summary, "elapsed_ns") >= NS_PER_S &&
+    if (json_get_u64(summary, "elapsed_ns") >= 2 * NS_PER_S &&
         json_get_bool(json_object_get(renderer->report, "time_basis"), "sampled"))
         time_bar_draw(renderer, renderer->report);
     size_t i;

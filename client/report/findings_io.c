@@ -15,6 +15,11 @@ static double working_time(const struct spent *spent)
     return MAX(spent_working(spent) + spent->ns[SPENT_IO], spent->length_ns);
 }
 
+static double in_kernel(const struct spent *spent)
+{
+    return spent->ns[SPENT_KERNEL] + spent->ns[SPENT_IO];
+}
+
 static double mean_size(const struct spent *spent, enum transfer way)
 {
     return spent->bytes[way] / MAX(spent->calls[way], 1);
@@ -43,6 +48,17 @@ static double bytes_moved(const struct checking *checking)
                stored);
 }
 
+/* One that spent little time on I/O passes, whatever it moved. */
+static const char *lacks_calls(const struct checking *checking, const struct node *node)
+{
+    struct measured_figure calls = node_measured(node, checking->nodes->catalog, "io.read_calls");
+    double share = in_kernel(node->spent) / working_time(node->spent);
+    if (isnan(calls.value) &&
+        share >= fmin(checking->thresholds->io_wait, checking->thresholds->small_io))
+        return lacks_samples(checking, node) ?: calls.why ?: "its I/O is not in the data";
+    return lacks_samples(checking, node);
+}
+
 static bool find_wait(struct checking *checking)
 {
     const struct spent *spent = &checking->spent;
@@ -69,14 +85,6 @@ static bool find_wait(struct checking *checking)
     return true;
 }
 
-static const char *lacks_calls(const struct checking *checking, const struct node *node)
-{
-    struct measured_figure calls = node_measured(node, checking->nodes->catalog, "io.read_calls");
-    return lacks_samples(checking, node)
-               ?: isnan(calls.value) ? calls.why ?: "its I/O is not in the data"
-                                     : NULL;
-}
-
 static bool find_small(struct checking *checking)
 {
     const struct spent *spent = &checking->spent;
@@ -85,7 +93,7 @@ static bool find_small(struct checking *checking)
         calls[way] =
             mean_size(spent, way) < checking->thresholds->small_io_bytes ? spent->calls[way] : 0;
     double all = calls[TRANSFER_READ] + calls[TRANSFER_WRITE];
-    double share = MIN(spent->ns[SPENT_KERNEL] + spent->ns[SPENT_IO], all * CALL_NS_MAX) / work_ns;
+    double share = MIN(in_kernel(spent), all * CALL_NS_MAX) / work_ns;
     if (share < checking->thresholds->small_io)
         return false;
     enum transfer way =
@@ -95,8 +103,7 @@ static bool find_small(struct checking *checking)
         "It made %s of %s on average, and spent %s of its time in the kernel or waiting "
         "for it.",
         label_many(whole_part(calls[way], INT64_MAX), way == TRANSFER_READ ? "read" : "write").text,
-        label_bytes(mean_size(spent, way)).text,
-        label_percent((spent->ns[SPENT_KERNEL] + spent->ns[SPENT_IO]) / work_ns).text);
+        label_bytes(mean_size(spent, way)).text, label_percent(in_kernel(spent) / work_ns).text);
     checking->next =
         way == TRANSFER_READ
             ? "Read through a buffer, 64 KiB or more at a time (fread, setvbuf)."

@@ -180,7 +180,8 @@ static bool find_stall(struct checking *checking)
         quiet.ns < MIN(thresholds->stalled * all_ns, thresholds->stalled_time))
         return false;
     /* What ends well may only have communicated, flushed its files, or been meant to sleep. */
-    bool worked = spent_working(&before.spent) > WORKED_SHARE * MAX(before.ns, NS_PER_S);
+    bool worked = spent_working(&before.spent) + before.spent.ns[SPENT_OTHERS] >
+                  WORKED_SHARE * MAX(before.ns, NS_PER_S);
     if (is_blocked(checking, &quiet.spent) || spins(checking, &quiet.spent)
             ? has_succeeded(report)
             : !worked && !running && !has_failed(report))

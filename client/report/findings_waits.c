@@ -1,7 +1,6 @@
 /* Whether a job's tasks had to wait for a CPU, by the kernel's stall times, or else by the
  * tasks' own accounts. */
 #include "client/report/check.h"
-#include "client/report/measured.h"
 
 /* Tasks that queue while the node's demand is below this are badly placed, and not too many. */
 #define SPARE_BELOW 0.75
@@ -10,27 +9,19 @@
 #define SHORT_QUEUE 0.75
 #define HARM_SHARE 0.2
 
-/* Time in the run queue tells only if something shows whom the threads waited for. */
-static bool has_queue_times(const struct checking *checking, const struct node *node)
+static double share_queued(const struct node *node, double ns)
 {
-    return node->sampled && (node->cpu_use || !isnan(node->idle_ns)) &&
-           !isnan(node_measured(node, checking->nodes->catalog, "time.queued_ns").value);
+    return node->queue_is_told ? ns / MAX(node->cpu_ns + ns, node->active_ns) : NAN;
 }
 
-static double share_queued(const struct checking *checking, const struct node *node, double ns)
+static double own_wait(UNUSED const struct checking *checking, const struct node *node)
 {
-    return has_queue_times(checking, node) ? ns / MAX(node->cpu_ns + ns, node->active_ns) : NAN;
+    return isnan(node->wait_own) ? share_queued(node, node->spent->queued_ns) : node->wait_own;
 }
 
-static double own_wait(const struct checking *checking, const struct node *node)
+static double others_wait(UNUSED const struct checking *checking, const struct node *node)
 {
-    return isnan(node->wait_own) ? share_queued(checking, node, node->spent->queued_ns)
-                                 : node->wait_own;
-}
-
-static double others_wait(const struct checking *checking, const struct node *node)
-{
-    return isnan(node->wait_others) ? share_queued(checking, node, node->spent->ns[SPENT_OTHERS])
+    return isnan(node->wait_others) ? share_queued(node, node->spent->ns[SPENT_OTHERS])
                                     : node->wait_others;
 }
 
@@ -43,15 +34,14 @@ static double lost_to_queue(const struct node *node)
 
 static double harmful_wait(const struct checking *checking, const struct node *node)
 {
-    bool harmless = has_queue_times(checking, node) &&
-                    node->spent->queued_ns < SHORT_QUEUE * node->cpu_ns &&
+    bool harmless = node->queue_is_told && node->spent->queued_ns < SHORT_QUEUE * node->cpu_ns &&
                     lost_to_queue(node) < HARM_SHARE * node->cpu_ns;
     return harmless ? 0 : own_wait(checking, node);
 }
 
 static const char *doubts_pressure(const struct checking *checking, const struct node *node)
 {
-    return node->usage_is_stale ? STALE : doubts_time(checking, node);
+    return node->usage_is_stale && !isnan(node->wait_own) ? STALE : doubts_time(checking, node);
 }
 
 static const char *lacks_wait(const struct node *node, double wait)
@@ -89,7 +79,8 @@ static bool find_oversubscribed(struct checking *checking)
     say_where(checking, n, node);
     buffer_printf(&checking->evidence,
                   "For %s%s of the time, its tasks queued for a CPU behind each other.",
-                  at_least(node->usage_is_low), label_percent(own_wait(checking, node)).text);
+                  at_least(node->usage_is_low && !isnan(node->wait_own)),
+                  label_percent(own_wait(checking, node)).text);
     double cost_ns = 0;
     for (size_t i = 0; i < checking->n; i++)
         if (harmful_wait(checking, checking->checked[i]) >= threshold)
@@ -126,7 +117,8 @@ static bool find_contention(struct checking *checking)
         &checking->evidence,
         "For %s%s of the time, its tasks were ready to run, and other work or a CPU quota "
         "kept them waiting.",
-        at_least(node->usage_is_low), label_percent(others_wait(checking, node)).text);
+        at_least(node->usage_is_low && !isnan(node->wait_own)),
+        label_percent(others_wait(checking, node)).text);
     checking->next = "That is not the program's doing. Ask for CPUs or nodes of its own (sbatch "
                      "--exclusive), or show this report to the admins.";
     checking->cost_ns = checking->spent.ns[SPENT_OTHERS];

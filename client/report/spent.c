@@ -96,6 +96,12 @@ static struct spent divide(const double *figures, double cpus, double length_ns,
     return spent;
 }
 
+/* Of a command's CPUs, if those are the ones that it was given. */
+static double idle_time(const struct node *node)
+{
+    return node->cpus ? json_get_figure((*node->streams)->about, "idle_cpu_ns") : NAN;
+}
+
 /* Threads that are bound to one CPU queue too, while the other CPUs stand idle. */
 static double time_behind_others(const struct node *node, double queued_ns, double cpus)
 {
@@ -104,7 +110,7 @@ static double time_behind_others(const struct node *node, double queued_ns, doub
         return node->wait_others * MAX(node->cpu_ns / MAX(1 - node->wait_others, 0.01), 0);
     for (size_t cpu = 0; node->cpu_use && cpu < node->n_cpus; cpu++)
         beside += node->cpu_use[cpu] >= USED_SHARE ? 1 - node->cpu_use[cpu] : 0;
-    return fmin(fmin(queued_ns, room_ns - node->cpu_ns - node->idle_ns),
+    return fmin(fmin(queued_ns, room_ns - node->cpu_ns - idle_time(node)),
                 fmin(beside * node->active_ns, node->wait_others * room_ns));
 }
 
@@ -129,13 +135,15 @@ static void divide_whole(struct node *node, const struct catalog *catalog, doubl
     double figures[FIGURES];
     for (size_t i = 0; i < FIGURES; i++)
         figures[i] = node_measured(node, catalog, figure_names[i]).value;
-    node->sampled = !isnan(on_cpu(figures) + figures[FIGURE_BLOCKED]);
+    node->sampled = !isnan(on_cpu(figures) + node_measured(node, catalog, "time.samples").value);
+    node->queue_is_told = node->sampled && !isnan(figures[FIGURE_QUEUED]) &&
+                          (node->cpu_use || !isnan(idle_time(node)));
     fit_to_cpu_time(node, figures);
     double others_ns = time_behind_others(node, figures[FIGURE_QUEUED], cpus);
     struct spent *spent = node->spent = malloc(sizeof(*spent));
     *spent = divide(figures, cpus, node->active_ns, others_ns);
-    bool told = !isnan(figures[FIGURE_BLOCKED] + others_ns + node->cpu_ns) && !node->cpu_is_low &&
-                !node->overran;
+    bool told = (node->sampled || !isnan(figures[FIGURE_BLOCKED])) &&
+                !isnan(others_ns + node->cpu_ns) && !node->cpu_is_low && !node->overran;
     spent->ns[SPENT_UNKNOWN] +=
         take(&spent->ns[SPENT_IDLE], told ? cpus * node->unsure_ns + node->early_ns : INFINITY);
     node->sampled &= spent->ns[SPENT_UNKNOWN] < spent_total(spent) &&

@@ -32,7 +32,7 @@ struct phases {
     struct spent stretches[PHASES_MAX];
 };
 
-/* Sets `spent`, `phases`, `sampled` and `meant` of a node that has the rest of its figures. */
+/* Sets `spent` and the members after them of a node that has the rest of its figures. */
 void node_divide_time(struct node *node, const struct catalog *catalog);
 /* Of all the nodes, by the wall clock. `n` is 0 unless each has its own. */
 void nodes_phases(const struct nodes *nodes, struct phases *phases);

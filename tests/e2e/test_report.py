@@ -57,7 +57,8 @@ def test_a_wide_job_fits_one_screen_and_its_sums_outgrow_63_bits(report):
     records = [record for stream in streams for record in stream]
     assert report.json(records)["totals"]["instructions"] == pytest.approx(299 * 8e16)
     lines = report(records).out.splitlines()
-    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    below_bar = lines[lines.index("", lines.index("Where the time went")) :]
+    assert len(lines) <= 30 and len(below_bar) <= 22 and max(map(len, lines)) <= 80
     assert any(re.match(r"Idlest .* 0% +n77$", line) for line in lines)
     assert max(map(len, report(records, env={"COLUMNS": "50"}).out.splitlines())) <= 50
 
@@ -118,7 +119,7 @@ def test_a_node_with_no_summary_is_counted_but_not_judged(report):
     assert (found["totals"], found["complete"]) == (totals(whole, crashed), False)
     assert (found["cpu"]["use"], found["cpu"]["nodes"], names(found)) == (1, 1, [])
     assert found["notes"][0].startswith("No summary on b")
-    assert names(report.json("--given", 4, whole, crashed[:-1])) == ["idle-cpus", "uneven-nodes"]
+    assert names(report.json("--given", 4, whole, crashed[:-1])) == ["uneven-nodes"]
 
 
 def test_a_follower_is_not_added_and_a_second_daemon_is(report):
@@ -253,7 +254,8 @@ def test_nodes_with_a_thread_to_a_core_can_be_uneven(report):
         ({"busy": lambda *_: 0.5}, ["two hardware threads"]),
         ({"busy": lambda *_: 0.5, "cores": 4}, ["Ask for fewer CPUs"]),
         ({"busy": lambda *_: 0.55, "cpus": 1}, ["See what it waits for"]),
-        (waits(0.5, cpu_some_ns=MINUTE), ["More tasks would not help", "left CPUs unused"]),
+        (waits(0.5, cpu_some_ns=MINUTE), ["left CPUs unused"]),
+        (waits(0.2, cpu_some_ns=MINUTE), ["More tasks would not help", "left CPUs unused"]),
         (waits(1, cpu_some_ns=MINUTE), ["no more ranks"]),
     ],
 )

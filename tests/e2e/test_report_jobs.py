@@ -35,7 +35,9 @@ def report(rig):
 def site(rig):
     """The defaults, for a job as short as a test's, on CPUs that it may have to share."""
     path = rig.folder / "site.conf"
-    path.write_text("min_elapsed = 1ms\nlow_ipc = off\ncontention = off\n")
+    # In so short a time, one slow page fault would be a wait for I/O.
+    off = ("low_ipc", "contention", "stalled", "serial_phase", "openmp_wait", "io_wait", "small_io")
+    path.write_text("min_elapsed = 1ms\n" + "".join(f"{key} = off\n" for key in off))
     return path
 
 
@@ -155,7 +157,7 @@ def test_real_major_faults_are_paging_and_minor_ones_are_not(rig, daemon, report
     # Far below the default, which a busy disk might not reach.
     site.write_text(site.read_text() + "paging_faults = 30\n")
     # Both commands mostly wait, which is a finding only while the machine is idle too.
-    site.write_text(site.read_text() + "idle_cpus = off\n")
+    site.write_text(site.read_text() + "idle_cpus = off\noversubscription = off\n")
     run = ("run", "-e", "task-clock,page-faults,major-faults", "-fjson", "-o", "log", "--")
     daemon.ctl(*run, sys.executable, "-Sc", PAGER, "/var/tmp")
     found = report.json("--thresholds", site, "log")

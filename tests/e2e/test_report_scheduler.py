@@ -167,7 +167,7 @@ def test_unused_nodes_hide_no_other_cause_and_are_blamed_for_none(report):
         return names(report.json(*nodes))
 
     assert findings(1, 1, 0, 0) == ["unused-nodes"]
-    assert findings(0.3, 0.3, 0) == ["unused-nodes", "idle-cpus"]
+    assert findings(0.3, 0.3, 0) == ["idle-cpus", "unused-nodes"]
     assert findings(1, 1, 0.1) == ["uneven-nodes"]
     assert findings(0.01, 0) == ["idle-cpus"]
 
