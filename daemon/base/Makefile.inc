@@ -14,6 +14,7 @@ libdaemon_a_SOURCES += \
 	daemon/base/proc_maps.c daemon/base/proc_maps.h \
 	daemon/base/quota.c daemon/base/quota.h \
 	daemon/base/rank.c daemon/base/rank.h \
+	daemon/base/side_call.c daemon/base/side_call.h \
 	daemon/base/spill.c daemon/base/spill.h \
 	daemon/base/ticker.c daemon/base/ticker.h \
 	daemon/base/user.h \

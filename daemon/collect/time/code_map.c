@@ -2,6 +2,7 @@
 
 #include "daemon/base/proc.h"
 #include "daemon/base/proc_maps.h"
+#include "daemon/base/side_call.h"
 #include "daemon/collect/time/libraries.h"
 #include "util/file.h"
 
@@ -35,25 +36,69 @@ static void add_range(struct code_map *map, const struct proc_map *mapped)
     map->has_mpi |= library_is_mpi(range.start.name);
 }
 
-void code_map_update(struct code_map *map, pid_t pid, pid_t tid, const struct user *user)
+struct code_map code_map_read(pid_t pid, pid_t tid, const struct user *user)
 {
-    struct code_map new = {.signature = signature_of(tid), .known = true};
-    if (new.signature == map->signature)
-        return;
+    struct code_map map = {0};
     AUTO_FILE FILE *file = proc_maps_open(pid, tid, user);
     AUTO_FREE char *line = NULL;
-    for (size_t capacity = 0; file && new.known &&getline(&line, &capacity, file) > 0;) {
+    for (size_t capacity = 0; file && !map.unreadable && getline(&line, &capacity, file) > 0;) {
         struct proc_map mapped;
         if (proc_maps_parse(line, &mapped) && *mapped.path)
-            add_range(&new, &mapped);
-        new.known = new.ranges.size <= RANGES_MAX * sizeof(struct range);
+            add_range(&map, &mapped);
+        map.unreadable = map.ranges.size > RANGES_MAX * sizeof(struct range);
     }
-    /* One that is exiting has none, and its last samples need those that it had. */
-    if (new.ranges.size == 0 && proc_status_number(tid, "VmSize:") == 0)
+    /* The list of one that exits meanwhile is empty or cut short. */
+    bool lives = proc_status_number(tid, "VmSize:") > 0;
+    map.unreadable |= !file && lives;
+    map.known = !map.unreadable && lives;
+    return map;
+}
+
+struct request {
+    pid_t pid, tid;
+    struct user user;
+    uint64_t signature;
+    struct code_map result;
+};
+
+static void serve(void *argument)
+{
+    struct request *request = argument;
+    request->result = code_map_read(request->pid, request->tid, &request->user);
+}
+
+static void request_free(void *argument)
+{
+    struct request *request = argument;
+    code_map_free(&request->result);
+    free(request);
+}
+
+void code_map_update(struct code_map *map, pid_t pid, pid_t tid, const struct user *user,
+                     uint64_t *patience_ns)
+{
+    bool is_new = !map->reading;
+    if (is_new) {
+        struct request wanted = {pid, tid, *user, .signature = signature_of(tid)};
+        if (wanted.signature == map->signature)
+            return;
+        void *copy = memcpy(malloc(sizeof(wanted)), &wanted, sizeof(wanted));
+        map->reading = side_call_start(user, serve, copy, request_free);
+    }
+    struct request *request = side_call_wait(map->reading, is_new ? *patience_ns : 0);
+    if (!request) {
+        *patience_ns = is_new ? 0 : *patience_ns;
         return;
-    new.known &= new.ranges.size > 0;
-    code_map_free(map);
-    *map = new;
+    }
+    /* The last samples of one that is exiting need the map that it had. */
+    struct side_call *call = TAKE(map->reading);
+    if (request->result.known || request->result.unreadable) {
+        struct code_map old = *map;
+        *map = request->result;
+        map->signature = request->signature;
+        request->result = old;
+    }
+    side_call_free(call);
 }
 
 static int compare_address(const void *key, const void *item)
@@ -76,6 +121,7 @@ bool code_map_find(const struct code_map *map, uint64_t address, struct code_pla
 
 void code_map_free(struct code_map *map)
 {
+    side_call_free(map->reading);
     buffer_free(&map->ranges);
     *map = (struct code_map){0};
 }

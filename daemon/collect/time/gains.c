@@ -17,6 +17,7 @@ struct thread_past {
     float system_share;
     uint8_t n_misses;
     bool computes;
+    bool in_program;
     bool in_gpu; /* at its latest sample */
 };
 
@@ -97,6 +98,7 @@ static void add_thread(struct time_gains *gains, struct thread_past *past,
     add_last_gain(&gains->seen, past);
     for (size_t i = 0; i < TIME_CLASSES; i++)
         thread->class_ns[i] = (uint64_t)(own.ns[CPU_USER][i] + own.ns[CPU_SYSTEM][i]);
+    thread->in_program = past->in_program |= thread->in_program;
     thread->variance = cpu_ns > 0 ? variance_of((double)cpu_ns, MAX(n_samples, 1)) : 0;
     gains->n_samples += n_samples;
     gains->variance += thread->variance;

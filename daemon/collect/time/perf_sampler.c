@@ -20,6 +20,9 @@
 #define TARGET_CLOCKS_PER_CPU 2
 /* A thread that has used less is not yet worth a clock. */
 #define WORK_MIN_NS (2 * NS_PER_MS)
+/* A clock is ready for its thread to work for this part of the time, whatever it has done. */
+#define BUSY_PART_MIN 4
+#define MAPS_PATIENCE_NS (20 * NS_PER_MS)
 #define WORTH_TELLING_NS NS_PER_S
 
 #define TOO_MANY "it had more threads at work than hpcd can sample"
@@ -43,7 +46,6 @@ struct known_process {
 
 struct known_target {
     struct map processes;
-    uint64_t look_ns; /* about the longest time between its recent looks */
     size_t n_clocks;
     bool
         crowded; /* at the last look, a thread had to go without one, so idle ones give theirs up */
@@ -55,7 +57,9 @@ struct visit {
     const struct user *user;
     const struct known_target *before;
     struct known_target now;
-    size_t n_opened; /* clocks */
+    uint64_t look_ns;     /* since the last, or 0 */
+    size_t n_opened;      /* clocks */
+    uint64_t patience_ns; /* for a process's mappings */
 };
 
 static _Atomic size_t pools[2];
@@ -98,7 +102,7 @@ static const char *give_clock(struct visit *visit, struct known_thread *thread)
 {
     thread->pool = &pools[visit->user->admin];
     int r = has_room(visit, *thread->pool)
-                ? thread_clock_open(thread->tid, visit->now.look_ns, &thread->clock)
+                ? thread_clock_open(thread->tid, visit->look_ns, &thread->clock)
                 : -ENOBUFS;
     if (r == -ENOBUFS || is_shortage(r)) {
         visit->now.crowded = true;
@@ -124,15 +128,15 @@ static void sample_thread(struct visit *visit, const struct code_map *code, bool
         code->known && !code->has[TIME_MPI] && !code->has[TIME_OPENMP] && !code->has[TIME_GPU];
     if (known->clock) {
         thread_clock_read(known->clock, code, cpu_ns, thread);
-        thread_clock_adjust(known->clock, visit->now.look_ns);
+        thread_clock_adjust(known->clock, MAX(cpu_ns, visit->look_ns / BUSY_PART_MIN));
     } else if (plain) {
         thread_add_sample(thread, CPU_USER, &(struct code_place){0}, false);
     }
     if ((plain && alone) || tickless_forbids_sampling(thread->cpu)) {
         drop_clock(known);
-    } else if (!known->clock && thread->counts[THREAD_CPU_NS] >= WORK_MIN_NS &&
-               !reading->look->last) {
-        const char *why = code->known ? give_clock(visit, known) : UNMAPPED;
+    } else if (!known->clock && (code->known || code->unreadable) &&
+               thread->counts[THREAD_CPU_NS] >= WORK_MIN_NS && !reading->look->last) {
+        const char *why = code->unreadable ? UNMAPPED : give_clock(visit, known);
         if (why && !plain && thread->counts[THREAD_CPU_NS] >= WORTH_TELLING_NS)
             reading->unchecked = why;
     }
@@ -204,7 +208,8 @@ static void read_threads(struct visit *visit, struct known_process *process)
         uint64_t cpu_ns = thread.counts[THREAD_CPU_NS];
         if (cpu_ns > before_ns) {
             if (!mapped)
-                code_map_update(&process->code, process->id.pid, tid, visit->user);
+                code_map_update(&process->code, process->id.pid, tid, visit->user,
+                                &visit->patience_ns);
             mapped = true;
             sample_thread(visit, &process->code, n == 1, known, cpu_ns - before_ns, &thread);
         } else if (visit->before->crowded) {
@@ -228,9 +233,8 @@ static void read_target(struct time_reading *reading)
         buffer_add(&earlier, &process->id, sizeof(process->id));
     CLEANUP(task_list_free) struct task_list list = {0};
     int r = process_list(&look->target, &earlier, &list);
-    struct visit visit = {reading, &look->user, .before = known};
-    uint64_t since_ns = reading->before_ns ? reading->now_ns - reading->before_ns : 0;
-    visit.now.look_ns = MAX(since_ns, known->look_ns - known->look_ns / 16);
+    struct visit visit = {reading, &look->user, .before = known, .patience_ns = MAPS_PATIENCE_NS};
+    visit.look_ns = reading->before_ns ? reading->now_ns - reading->before_ns : 0;
     for (size_t i = 0; r == 0 && i < list.n; i++) {
         pid_t pid = list.tids[i];
         if (proc_check(pid, &look->user) != TASK_ALLOWED)

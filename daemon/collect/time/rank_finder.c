@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "daemon/base/proc.h"
-#include "daemon/base/worker.h"
+#include "daemon/base/side_call.h"
 #include "util/clock.h"
 #include "util/file.h"
 
@@ -12,8 +12,6 @@
 #define ASKED_CPU_NS (NS_PER_MS / 2)
 #define ASKED_AGE_NS (100 * NS_PER_MS)
 #define ASKED_GROWTH 8
-/* Threads that ask: for admins' watches, which include jobs, and as many again for users'. */
-#define ASKERS_MAX 64
 /* A thread is at work if it has this part of the CPU time of its process's busiest, and a process
  * if it wants a CPU for this part of the time. */
 #define WORKING_PART 20
@@ -28,7 +26,6 @@ struct known_process {
 };
 
 struct rank_question {
-    _Atomic unsigned n_owners; /* 1 once it is answered, or nobody wants the answer */
     struct user user;
     size_t n;
     struct rank_answer {
@@ -38,42 +35,25 @@ struct rank_question {
     } answers[];
 };
 
-static _Atomic unsigned n_askers[2];
-
-static void question_release(struct rank_question *question)
-{
-    if (question && --question->n_owners == 0)
-        free(question);
-}
-
-static void *answer(void *argument)
+static void answer(void *argument)
 {
     struct rank_question *question = argument;
     for (struct rank_answer *each = question->answers; each < question->answers + question->n;
          each++)
         each->is_rank = rank_identify(each->pid, &question->user, &each->identity);
-    n_askers[question->user.admin]--;
-    question_release(question);
-    return NULL;
 }
 
 static void ask(struct rank_finder *finder, const struct user *user, size_t n_due)
 {
     struct rank_question *question = malloc(sizeof(*question) + n_due * sizeof(struct rank_answer));
-    *question = (struct rank_question){.n_owners = 2, .user = *user};
+    *question = (struct rank_question){.user = *user};
     struct known_process *process;
     MAP_FOREACH(process, &finder->processes)
         if (process->due)
             question->answers[question->n++] = (struct rank_answer){.pid = process->pid};
-    pthread_t thread;
-    if (n_askers[user->admin]++ >= ASKERS_MAX ||
-        thread_start(&thread, "hpcd-ranks", answer, question) < 0) {
-        n_askers[user->admin]--;
-        free(question);
+    finder->question = side_call_start(user, answer, question, free);
+    if (!finder->question)
         return;
-    }
-    pthread_detach(thread);
-    finder->question = question;
     MAP_FOREACH(process, &finder->processes) {
         process->asked = process->due;
         process->due = false;
@@ -82,8 +62,8 @@ static void ask(struct rank_finder *finder, const struct user *user, size_t n_du
 
 static void take_answers(struct rank_finder *finder)
 {
-    const struct rank_question *question = finder->question;
-    if (!question || question->n_owners > 1)
+    const struct rank_question *question = side_call_wait(finder->question, 0);
+    if (!question)
         return;
     for (const struct rank_answer *each = question->answers; each < question->answers + question->n;
          each++) {
@@ -94,7 +74,7 @@ static void take_answers(struct rank_finder *finder)
         process->is_rank = each->is_rank;
         process->gain.identity = each->identity;
     }
-    question_release(TAKE(finder->question));
+    side_call_free(TAKE(finder->question));
 }
 
 static void process_free(void *data)
@@ -247,7 +227,7 @@ void rank_finder_end_look(struct rank_finder *finder, const struct look *look)
 
 void rank_finder_free(struct rank_finder *finder)
 {
-    question_release(finder->question);
+    side_call_free(finder->question);
     map_free(&finder->processes, process_free);
     buffer_free(&finder->gains);
 }

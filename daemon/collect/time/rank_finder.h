@@ -25,8 +25,8 @@ struct rank_gain {
 /* All zeros is empty. */
 struct rank_finder {
     struct map processes;
-    struct rank_question *question; /* that is being asked, or NULL */
-    struct buffer gains;            /* of struct rank_gain. They last until the next look */
+    struct side_call *question; /* that is being asked, or NULL */
+    struct buffer gains;        /* of struct rank_gain. They last until the next look */
 };
 
 /* For each of a look's readings, after gains_add(). `dt_ns` is the time since the last look. */

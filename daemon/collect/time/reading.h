@@ -35,7 +35,7 @@ struct thread_reading {
     uint64_t counts[THREAD_COUNTS]; /* since it began */
     uint32_t samples[CPU_MODES][TIME_CLASSES];
     enum time_class latest; /* of those, if there are any */
-    bool in_program;        /* one was in the program's own file */
+    bool in_program;        /* one was in the program's own file; later, whether any ever was */
 
     /* From the collector: what it has gained since the last look. */
     uint64_t gained[THREAD_COUNTS];

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include "daemon/base/proc.h"
+#include "daemon/base/rank.h"
+#include "daemon/base/side_call.h"
 #include "daemon/collect/time/code_map.h"
 #include "util/file.h"
 #include "util/json_write.h"
@@ -11,38 +13,57 @@
 /* About a quarter of a second. */
 #define FIRST_NS (UINT64_C(1) << 28)
 #define ENVIRONMENT_MAX ((size_t)1 << 20)
+#define DUE_MAX 1024
 
-struct hints {
-    bool among_ranks;
-    bool openmp_set;
+struct suspect {
+    pid_t pid, tid;
+    uint64_t cpu_ns; /* that the result stands for */
+    bool has_team;   /* several threads that work in the program's own code */
 };
 
-static bool tells_of_ranks(const char *variable)
-{
-    static const char *const sizes[] = {
-        "OMPI_COMM_WORLD_SIZE=", "PMI_SIZE=", "PALS_LOCAL_SIZE=", "SLURM_STEP_NUM_TASKS="};
-    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
-        if (strtol(skip_prefix(variable, sizes[i]) ?: "", NULL, 10) > 1)
-            return true;
-    return false;
-}
+struct examination {
+    struct user user;
+    struct static_runtimes found;
+    size_t n;
+    struct suspect suspects[];
+};
 
-static struct hints read_hints(pid_t tid)
+static bool sets_openmp(pid_t tid)
 {
-    struct hints hints = {0};
     AUTO_BUFFER struct buffer text = {0};
     if (file_read(AT_FDCWD, label_printf("/proc/%d/environ", tid).text, ENVIRONMENT_MAX, &text) < 0)
-        return hints;
-    for (const char *first = buffer_text(&text), *at = first; at < first + text.size;
-         at += strlen(at) + 1) {
-        hints.among_ranks |= tells_of_ranks(at);
-        hints.openmp_set |= skip_prefix(at, "OMP_") || skip_prefix(at, "KMP_");
-    }
-    return hints;
+        return false;
+    const char *at = buffer_text(&text), *end = at + text.size;
+    while (at < end && !skip_prefix(at, "OMP_") && !skip_prefix(at, "KMP_"))
+        at += strlen(at) + 1;
+    return at < end;
 }
 
-static void examine_process(struct static_runtimes *found, const struct user *user,
-                            const struct thread_reading *threads, size_t n)
+static void examine_one(struct examination *all, const struct suspect *suspect)
+{
+    bool is_rank = rank_identify(suspect->pid, &all->user, &(struct rank_identity){0});
+    CLEANUP(code_map_free) struct code_map code = {0};
+    if (is_rank || suspect->has_team)
+        code = code_map_read(suspect->pid, suspect->tid, &all->user);
+    if (code.known && is_rank && !code.has_mpi)
+        all->found.mpi_ns += suspect->cpu_ns;
+    if (code.known && suspect->has_team && !code.has[TIME_OPENMP] &&
+        (!code.has_libc || sets_openmp(suspect->tid)))
+        all->found.openmp_ns += suspect->cpu_ns;
+    /* Of one that has gone, nothing has been learnt. */
+    if (proc_status_number(suspect->tid, "VmSize:") > 0)
+        all->found.examined_ns += suspect->cpu_ns;
+}
+
+static void examine(void *argument)
+{
+    struct examination *all = argument;
+    for (size_t i = 0; i < all->n; i++)
+        examine_one(all, &all->suspects[i]);
+}
+
+static void add_process(struct static_search *search, const struct thread_reading *threads,
+                        size_t n)
 {
     uint64_t cpu_ns = 0, gained_ns = 0;
     size_t n_in_program = 0;
@@ -52,33 +73,47 @@ static void examine_process(struct static_runtimes *found, const struct user *us
         n_in_program += threads[i].in_program;
     }
     uint64_t before_ns = cpu_ns - MIN(gained_ns, cpu_ns);
-    bool doubled = (cpu_ns ^ before_ns) > before_ns;
-    if (cpu_ns < FIRST_NS || !doubled)
-        return;
-    pid_t tid = threads[n - 1].tid;
-    struct hints hints = read_hints(tid);
-    CLEANUP(code_map_free) struct code_map code = {0};
-    if (hints.among_ranks || n_in_program > 1)
-        code_map_update(&code, threads->pid, tid, user);
-    found->examined_ns += cpu_ns / 2;
-    if (!code.known)
-        return;
-    if (hints.among_ranks && !code.has_mpi)
-        found->mpi_ns += cpu_ns / 2;
-    if (n_in_program > 1 && !code.has[TIME_OPENMP] && (hints.openmp_set || !code.has_libc))
-        found->openmp_ns += cpu_ns / 2;
+    bool passed_power_of_2 = (cpu_ns ^ before_ns) > before_ns;
+    struct suspect suspect = {threads->pid, threads->tid, cpu_ns / 2, n_in_program > 1};
+    if (cpu_ns >= FIRST_NS && passed_power_of_2 && search->due.size < DUE_MAX * sizeof(suspect))
+        buffer_add(&search->due, &suspect, sizeof(suspect));
 }
 
-void static_runtimes_examine(struct static_runtimes *found, const struct time_reading *reading)
+void static_search_add(struct static_search *search, const struct time_reading *reading)
 {
     const struct thread_reading *threads = (const struct thread_reading *)reading->threads.data;
     size_t n = reading->threads.size / sizeof(*threads);
-    for (size_t first = 0, end = 1; first < n; end++) {
-        if (end < n && threads[end].pid == threads[first].pid)
-            continue;
-        examine_process(found, &reading->look->user, threads + first, end - first);
-        first = end;
+    for (size_t first = 0, end = 0; first < n; first = end) {
+        while (end < n && threads[end].pid == threads[first].pid)
+            end++;
+        add_process(search, threads + first, end - first);
     }
+}
+
+void static_search_end_look(struct static_search *search, const struct user *user,
+                            struct static_runtimes *found)
+{
+    const struct examination *done = side_call_wait(search->call, 0);
+    if (done) {
+        found->examined_ns += done->found.examined_ns;
+        found->mpi_ns += done->found.mpi_ns;
+        found->openmp_ns += done->found.openmp_ns;
+        side_call_free(TAKE(search->call));
+    }
+    if (search->call || search->due.size == 0)
+        return;
+    struct examination *next = malloc(sizeof(*next) + search->due.size);
+    *next = (struct examination){*user, .n = search->due.size / sizeof(struct suspect)};
+    memcpy(next->suspects, search->due.data, search->due.size);
+    search->call = side_call_start(user, examine, next, free);
+    if (search->call)
+        buffer_free(&search->due);
+}
+
+void static_search_free(struct static_search *search)
+{
+    side_call_free(search->call);
+    buffer_free(&search->due);
 }
 
 const char *static_runtimes_doubt(const struct static_runtimes *found)

@@ -14,8 +14,19 @@ struct static_runtimes {
     uint64_t openmp_ns;
 };
 
-/* The threads are sorted, and have their gains. It reads /proc, and may block. */
-void static_runtimes_examine(struct static_runtimes *found, const struct time_reading *reading);
+/* The processes of a watch that are due, and those that are being examined. Zero to begin with. */
+struct static_search {
+    struct buffer due;
+    struct side_call *call;
+};
+
+/* For each of a look's readings, after gains_add(). */
+void static_search_add(struct static_search *search, const struct time_reading *reading);
+/* After the last of those. It adds what has been found since an earlier look. */
+void static_search_end_look(struct static_search *search, const struct user *user,
+                            struct static_runtimes *found);
+void static_search_free(struct static_search *search);
+
 /* Why time that counts as computing may be a library's, or NULL. */
 const char *static_runtimes_doubt(const struct static_runtimes *found);
 void static_runtimes_save(const struct static_runtimes *found, struct buffer *out);

@@ -23,11 +23,14 @@
 /* `link` is where the thread went on after its last system call on x86-64, and after its last call
  * of a function on arm64. */
 #ifdef __aarch64__
-#define REGISTERS \
-    (1ULL << PERF_REG_ARM64_LR | 1ULL << PERF_REG_ARM64_SP | 1ULL << PERF_REG_ARM64_PC)
+#define REGISTERS                                                                         \
+    (1ULL << PERF_REG_ARM64_X29 | 1ULL << PERF_REG_ARM64_LR | 1ULL << PERF_REG_ARM64_SP | \
+     1ULL << PERF_REG_ARM64_PC)
 #define LINKS_CALLS true
 #else
-#define REGISTERS (1ULL << PERF_REG_X86_CX | 1ULL << PERF_REG_X86_SP | 1ULL << PERF_REG_X86_IP)
+#define REGISTERS                                                                  \
+    (1ULL << PERF_REG_X86_CX | 1ULL << PERF_REG_X86_BP | 1ULL << PERF_REG_X86_SP | \
+     1ULL << PERF_REG_X86_IP)
 #define LINKS_CALLS false
 #endif
 /* The rest of a return address may be a signature. */
@@ -37,7 +40,11 @@
 struct sample {
     struct perf_event_header header;
     uint64_t abi;
-    uint64_t link;
+#ifdef __aarch64__
+    uint64_t frame, link;
+#else
+    uint64_t link, frame;
+#endif
     uint64_t stack_start;
     uint64_t address;
     uint64_t stack_room;
@@ -54,6 +61,7 @@ struct sighting {
 struct thread_clock {
     int fd;
     struct ring ring;
+    uint64_t look_ns;
     uint64_t period_ns;
 
     bool user_only; /* the rest is for that case */
@@ -97,7 +105,8 @@ int thread_clock_open(pid_t tid, uint64_t look_ns, struct thread_clock **result)
 
 void thread_clock_adjust(struct thread_clock *clock, uint64_t look_ns)
 {
-    uint64_t period_ns = period_for(look_ns);
+    clock->look_ns = MAX(look_ns, clock->look_ns - clock->look_ns / 8);
+    uint64_t period_ns = period_for(clock->look_ns);
     if ((period_ns > clock->period_ns / 4 * 5 || period_ns < clock->period_ns / 2) &&
         ioctl(clock->fd, PERF_EVENT_IOC_PERIOD, &period_ns) == 0)
         clock->period_ns = period_ns;
@@ -109,9 +118,8 @@ static struct code_place yield_place;
 
 static void find_yield(void)
 {
-    struct code_map own = {0};
     struct user self = user_self();
-    code_map_update(&own, getpid(), getpid(), &self);
+    struct code_map own = code_map_read(getpid(), getpid(), &self);
     code_map_find(&own, (uintptr_t)dlsym(RTLD_NEXT, "sched_yield"), &yield_place);
     code_map_free(&own);
 }
@@ -157,8 +165,11 @@ static struct sighting locate(const struct sample *sample, const struct code_map
         return seen;
     bool deep = seen.in_call || is_vdso(&seen.place) || mode == CPU_SYSTEM;
     size_t n = MIN(sample->stack_size / sizeof(uint64_t), deep ? CALLER_WORDS_DEEP : CALLER_WORDS);
-    for (size_t i = sample->stack_start % 16 == 0;
-         i < n && !take_caller(map, sample->stack[i], &seen.place); i += 2)
+    /* The vdso has frame pointers, and a large frame that is full of old return addresses. */
+    uint64_t in_frame = (sample->frame - sample->stack_start) / sizeof(uint64_t);
+    size_t first =
+        is_vdso(&seen.place) && in_frame < n ? in_frame + 1 : sample->stack_start % 16 == 0;
+    for (size_t i = first; i < n && !take_caller(map, sample->stack[i], &seen.place); i += 2)
         continue;
     return seen;
 }

@@ -10,7 +10,8 @@
 
 struct thread_clock;
 
-/* `look_ns` is the time between looks. Samples are spaced so that the ring holds those of one. */
+/* `look_ns` is the CPU time to expect between two looks. Samples are spaced so that the ring holds
+ * those of the most that it has lately been. */
 int thread_clock_open(pid_t tid, uint64_t look_ns, struct thread_clock **result);
 void thread_clock_adjust(struct thread_clock *clock, uint64_t look_ns);
 /* Adds its samples to the thread, which has used `cpu_ns` since the last call. */

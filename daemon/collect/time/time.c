@@ -69,6 +69,7 @@ struct target {
 struct scratch {
     struct target *targets;
     struct rank_finder ranks;
+    struct static_search static_search;
 };
 
 static struct scratch *scratch_of(const struct look *look)
@@ -104,6 +105,7 @@ static void free_scratch(void *data)
     struct scratch *scratch = data;
     while (scratch->targets)
         drop_target(&scratch->targets);
+    static_search_free(&scratch->static_search);
     rank_finder_free(&scratch->ranks);
 }
 
@@ -140,7 +142,7 @@ static void take_reading(struct look *look, struct time_reading *reading)
         gains_add(&state->gains, &target->pasts, reading);
         target->looked_ns = reading->now_ns;
         /* Here the reading's threads are sorted, and have their gains. */
-        static_runtimes_examine(&state->static_runtimes, reading);
+        static_search_add(&scratch_of(look)->static_search, reading);
         tickless_check(reading);
         rank_finder_add(&scratch_of(look)->ranks, reading, state->gains.dt_ns);
     }
@@ -169,6 +171,7 @@ static void end_watch(struct look *look, bool has_queues)
 {
     struct state *state = look->state;
     const struct time_gains *gains = &state->gains;
+    static_search_end_look(&scratch_of(look)->static_search, &look->user, &state->static_runtimes);
     rank_finder_end_look(&scratch_of(look)->ranks, look);
     look->values[BLOCKED].value = gains->n_blocked * gains->dt_ns;
     look->values[GPU_ASLEEP].value = gains->n_gpu_asleep * gains->dt_ns;
