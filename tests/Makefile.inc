@@ -43,6 +43,7 @@ unit_tests = \
 	tests/unit/test_terms \
 	tests/unit/test_text \
 	tests/unit/test_ticker \
+	tests/unit/test_time \
 	tests/unit/test_units \
 	tests/unit/test_watch \
 	tests/unit/test_worker
@@ -84,6 +85,7 @@ tests_unit_test_slices_LDADD = $(unit_libs)
 tests_unit_test_terms_LDADD = $(unit_libs)
 tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)
+tests_unit_test_time_LDADD = $(unit_libs)
 tests_unit_test_units_LDADD = $(unit_libs)
 tests_unit_test_watch_LDADD = $(unit_libs)
 tests_unit_test_worker_LDADD = $(unit_libs)

@@ -67,7 +67,7 @@ static double share_wanted(const struct subject *subject)
 {
     uint64_t cost_ns = 0;
     MASK_FOREACH(c, subject->collectors)
-        cost_ns += subject->places[c].cost_ns;
+        cost_ns += collectors.rows[c]->pace ? 0 : subject->places[c].cost_ns;
     return (double)cost_ns / (double)period_of(subject);
 }
 

@@ -173,8 +173,8 @@ static void derive(struct subject *subject, uint64_t ns, bool after_round)
         /* After a crash the log can be ahead. */
         MASK_FOREACH(row, collector_rows(c) & subject->sent.known)
             raise_to(&subject->totals, row, subject->sent.values[row]);
-        subject->estimates |= collectors.rows[c]->derive(subject->states[c], &subject->totals,
-                                                         subject_age(subject, ns), after_round);
+        subject->derived |= collectors.rows[c]->derive(subject->states[c], &subject->totals,
+                                                       subject_age(subject, ns), after_round);
     }
 }
 
@@ -370,13 +370,15 @@ static void renew(struct watch *watch)
 
 static struct measured_now totals_of(const struct subject *subject)
 {
-    struct measured_now now = {subject->totals, subject->at_least, subject->estimates};
+    struct measured_now now = {subject->totals, subject->at_least,
+                               subject->estimates | subject->derived};
     MASK_FOREACH(row, subject->sent.known)
         raise_to(&now.measured, row, subject->sent.values[row]);
     const struct subject_target *target;
     LIST_FOREACH(target, &subject->targets, link)
         MASK_FOREACH(row, target->scope ? target->stale_rows : now.measured.known)
             now.at_least |= table->rows[row]->kind == MEASUREMENT_LEVEL ? 0 : ROW_BIT(row);
+    now.at_least &= ~subject->derived;
     /* "At least 0" says nothing. */
     MASK_FOREACH(row, now.at_least)
         now.measured.known &= now.measured.values[row] == 0 ? ~ROW_BIT(row) : UINT64_MAX;

@@ -16,11 +16,13 @@
 #define TICKS_KEPT 16
 #define CALLERS_KEPT 6
 #define DEPTH_MAX 32
+#define VDSO_SIZE 8192
+#define VDSO_FRAME_MAX 1024
 #define ADDRESS_MASK ((1ULL << 48) - 1) /* arm64 signs a return address in the bits above */
 #define YIELD_SIZE 16                   /* of the C library's function, around its system call */
 
 struct pt_regs___x86 {
-    unsigned long ip, sp, orig_ax;
+    unsigned long ip, sp, bp, orig_ax;
 } RELOCATED;
 
 struct pt_regs___arm64 {
@@ -58,7 +60,6 @@ struct mm_struct {
 
 struct vm_area_struct {
     unsigned long vm_start, vm_flags, vm_pgoff;
-    struct mm_struct *vm_mm;
     struct file *vm_file;
 } RELOCATED;
 
@@ -78,6 +79,7 @@ struct task_struct___sampled {
         __u64 rchar, wchar, syscr, syscw;
     } RELOCATED ioac;
     __u64 utime, stime, start_time;
+    struct mm_struct *mm;
     struct task_struct___sampled *real_parent;
 } RELOCATED;
 
@@ -88,7 +90,7 @@ struct tick {
     __u64 address;
     __u64 callers[CALLERS_KEPT]; /* what may be return addresses, nearest first */
     __u16 n_callers, n_near;     /* the latter are within CALLER_WORDS */
-    __u8 mode, in_call, yields;
+    __u8 mode, in_call, in_vdso, yields;
 };
 
 struct history {
@@ -133,25 +135,46 @@ __noinline int note_caller(struct tick *tick, __u64 word, __u64 stack, __u32 is_
     return 0;
 }
 
+/* Its frames are large, and mostly hold what earlier calls have left. But it has frame pointers.
+ * Returns the stack as of the call that entered it. */
+__noinline __u64 leave_vdso(__u64 vdso, __u64 stack, __u64 frame)
+{
+    for (int i = 0; i < 3 && frame - stack < VDSO_FRAME_MAX; i++) {
+        __u64 record[2];
+        bpf_probe_read_user(record, sizeof(record), (void *)frame);
+        stack = frame;
+        if ((record[1] & ADDRESS_MASK) - vdso >= VDSO_SIZE)
+            break;
+        frame = record[0];
+    }
+    return stack;
+}
+
 static __always_inline void note_registers(struct task_struct *task, struct history *history,
                                            struct tick *tick)
 {
     struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(task);
     struct pt_regs___arm64 *arm64 = (void *)x86;
-    __u64 stack = 0, words[CALLER_WORDS_DEEP];
+    __u64 stack = 0, frame = 0, words[CALLER_WORDS_DEEP];
     __s32 call = -1;
     if (bpf_core_field_exists(x86->orig_ax)) {
         tick->address = x86->ip;
         stack = x86->sp;
+        frame = x86->bp;
         call = x86->orig_ax;
     } else if (bpf_core_field_exists(arm64->syscallno)) {
         tick->address = BPF_CORE_READ(arm64, pc);
         stack = BPF_CORE_READ(arm64, sp);
+        frame = BPF_CORE_READ(arm64, regs[29]);
         call = BPF_CORE_READ(arm64, syscallno);
         note_caller(tick, BPF_CORE_READ(arm64, regs[30]), stack, true);
     }
     if (call == settings.yield_call)
         history->yield_address = tick->address;
+    __u64 vdso = (__u64)BPF_CORE_READ(TASK(task), mm, context.vdso);
+    tick->in_vdso = tick->address - vdso < VDSO_SIZE;
+    if (tick->in_vdso)
+        stack = leave_vdso(vdso, stack, frame);
     tick->in_call = call >= 0;
     tick->yields = tick->address - history->yield_address + YIELD_SIZE < 2 * YIELD_SIZE &&
                    (call < 0 || call == settings.yield_call);
@@ -191,8 +214,7 @@ int hpcd_tick(void *context __attribute__((unused)))
 enum {
     CODE_NONE,
     CODE_OWN,
-    CODE_SERVING,
-    CODE_VDSO
+    CODE_SERVING
 };
 
 struct search {
@@ -205,18 +227,17 @@ static long take_mapping(struct task_struct *task __attribute__((unused)),
                          struct vm_area_struct *mapping, struct search *search)
 {
     struct code_place *place = &search->sample.place;
-    struct file *file = mapping->vm_file;
+    struct file *file = BPF_CORE_READ(mapping, vm_file);
     if (!(mapping->vm_flags & VM_EXEC))
         return 0;
     *place = (struct code_place){search->address, 0, 0, 0, ""};
     if (!file) {
-        void *vdso = BPF_CORE_READ(mapping, vm_mm, context.vdso);
-        search->found = mapping->vm_start == (__u64)vdso ? CODE_VDSO : CODE_OWN;
+        search->found = CODE_OWN;
         return 0;
     }
     place->offset = search->address - mapping->vm_start + mapping->vm_pgoff * settings.page_size;
-    place->inode = file->f_inode->i_ino;
-    place->device = file->f_inode->i_sb->s_dev;
+    place->inode = BPF_CORE_READ(file, f_inode, i_ino);
+    place->device = BPF_CORE_READ(file, f_inode, i_sb, s_dev);
     bpf_probe_read_kernel_str(place->name, sizeof(place->name),
                               BPF_CORE_READ(file, f_path.dentry, d_name.name));
     search->found = code_serves_caller(place->name) ? CODE_SERVING : CODE_OWN;
@@ -250,7 +271,9 @@ static long write_sample(__u32 index, struct writer *writer)
     __u64 found = find_code(writer->task, tick->address, &search);
     if (found == CODE_NONE)
         return 0;
-    __u32 n = found == CODE_VDSO || tick->in_call ? tick->n_callers : tick->n_near;
+    __u32 n = tick->in_vdso || tick->in_call ? tick->n_callers : tick->n_near;
+    if (tick->in_vdso)
+        found = CODE_SERVING;
     for (__u32 i = 0; i < CALLERS_KEPT && i < n && found != CODE_OWN; i++)
         found = find_code(writer->task, tick->callers[i], &search);
     bpf_seq_write(writer->out, &search.sample, sizeof(search.sample));

@@ -57,6 +57,42 @@ static void advance(struct timeline *timeline, uint64_t now_ns)
     timeline->until_ns = now_ns;
 }
 
+static bool is_waiting(enum time_class class)
+{
+    return class == TIME_MPI || class == TIME_OPENMP;
+}
+
+/* `gain` has the amounts in some time, and `ns` is the length of that. */
+static bool is_progress(struct progress gain)
+{
+    double dt_ns = (double)gain.ns;
+    double noise_ns =
+        MIN(PROGRESS_OF_WAITING * (double)gain.waiting_ns, PROGRESS_OF_WAITING_MAX_CPUS * dt_ns);
+    return (double)gain.working_ns > PROGRESS_CPUS * dt_ns + noise_ns ||
+           (double)gain.bytes > PROGRESS_BYTES_PER_S * dt_ns / NS_PER_S;
+}
+
+static void note_progress_of_look(struct timeline *timeline, const struct time_gains *gains,
+                                  uint64_t now_ns)
+{
+    struct progress gain = {
+        .ns = gains->dt_ns,
+        .bytes = gains->counts[THREAD_READ_BYTES] + gains->counts[THREAD_WRITE_BYTES],
+    };
+    for (size_t i = 0; i < TIME_CLASSES; i++)
+        *(is_waiting(i) ? &gain.waiting_ns : &gain.working_ns) +=
+            (uint64_t)(gains->seen.ns[CPU_USER][i] + gains->seen.ns[CPU_SYSTEM][i]);
+    if (is_progress(gain))
+        timeline->progress_ns = now_ns;
+}
+
+uint64_t timeline_stalled_ns(const struct timeline *timeline, uint64_t now_ns)
+{
+    /* Until a round has confirmed it, the work may be going on where no look sees it. */
+    return timeline->progress_ns < timeline->round.ns ? now_ns - MIN(timeline->progress_ns, now_ns)
+                                                      : 0;
+}
+
 void timeline_add(struct timeline *timeline, const struct time_gains *gains, uint64_t now_ns)
 {
     uint64_t from_ns = now_ns - MIN(gains->dt_ns, now_ns);
@@ -65,6 +101,7 @@ void timeline_add(struct timeline *timeline, const struct time_gains *gains, uin
     timeline->changing = gains->n_changed > 0;
     timeline->until_ns = MAX(timeline->until_ns, from_ns);
     advance(timeline, now_ns);
+    note_progress_of_look(timeline, gains, now_ns);
     mix_add(&timeline->recent, &gains->seen, 1);
     mix_add(&timeline->ended, &gains->ended, 1);
     timeline->sampled_ns += gains->n_samples > 0 ? mix_sum(&gains->seen) : 0;
@@ -144,7 +181,9 @@ static void divide(struct timeline *timeline, struct measured *totals)
     fade(&timeline->ended);
 }
 
-static void note_progress(struct timeline *timeline, const uint64_t *totals, uint64_t now_ns)
+/* The totals also have brief processes, and GPUs. */
+static void note_progress_of_round(struct timeline *timeline, const uint64_t *totals,
+                                   uint64_t now_ns)
 {
     const struct progress before = timeline->round;
     struct progress now = {
@@ -153,17 +192,12 @@ static void note_progress(struct timeline *timeline, const uint64_t *totals, uin
         .bytes = totals[row_of(COLUMN_READ_BYTES)] + totals[row_of(COLUMN_WRITE_BYTES)],
     };
     for (size_t i = 0; i < TIME_CLASSES; i++)
-        *(i == TIME_MPI || i == TIME_OPENMP ? &now.waiting_ns : &now.working_ns) +=
-            totals[row_of(i)];
-    double dt_ns = (double)(now.ns - before.ns);
-    double noise_ns = MIN(PROGRESS_OF_WAITING * (double)(now.waiting_ns - before.waiting_ns),
-                          PROGRESS_OF_WAITING_MAX_CPUS * dt_ns);
-    bool works = (double)(now.working_ns - before.working_ns) > PROGRESS_CPUS * dt_ns + noise_ns ||
-                 (double)(now.bytes - before.bytes) > PROGRESS_BYTES_PER_S * dt_ns / NS_PER_S;
+        *(is_waiting(i) ? &now.waiting_ns : &now.working_ns) += totals[row_of(i)];
+    struct progress gain = {now.ns - before.ns, now.working_ns - before.working_ns,
+                            now.waiting_ns - before.waiting_ns, now.bytes - before.bytes};
     /* After a restart there is no round to compare with. */
-    if (works && (before.ns > 0 || timeline->stalled_ns == 0))
+    if (before.ns > 0 && timeline->progress_ns <= before.ns && is_progress(gain))
         timeline->progress_ns = now_ns;
-    timeline->stalled_ns = now_ns - MIN(timeline->progress_ns, now_ns);
     timeline->round = now;
 }
 
@@ -184,7 +218,7 @@ uint64_t timeline_derive(struct timeline *timeline, struct measured *totals, uin
     for (size_t i = 0; i < (after_round ? COLUMNS : COLUMN_READ_BYTES); i++)
         stretches_settle(&timeline->stretches, i, totals->values[row_of(i)], now_ns);
     if (after_round)
-        note_progress(timeline, totals->values, now_ns);
+        note_progress_of_round(timeline, totals->values, now_ns);
     return rows;
 }
 
@@ -201,7 +235,6 @@ void timeline_save(const struct timeline *timeline, struct buffer *out)
     json_write_value(out, "sampled_ns", json_real(timeline->sampled_ns));
     json_write_value(out, "variance", json_real(timeline->variance));
     json_write_u64(out, "progress_ns", timeline->progress_ns);
-    json_write_u64(out, "stalled_ns", timeline->stalled_ns);
 }
 
 void timeline_restore(struct timeline *timeline, const json_t *saved)
@@ -210,5 +243,4 @@ void timeline_restore(struct timeline *timeline, const json_t *saved)
     timeline->sampled_ns = MAX(json_number_value(json_object_get(saved, "sampled_ns")), 0);
     timeline->variance = MAX(json_number_value(json_object_get(saved, "variance")), 0);
     timeline->progress_ns = json_get_u64(saved, "progress_ns");
-    timeline->stalled_ns = json_get_u64(saved, "stalled_ns");
 }

@@ -14,7 +14,6 @@ struct timeline {
     struct stretches stretches;
     double sampled_ns, variance; /* of all the gains */
     uint64_t progress_ns;        /* when it last got on with its work */
-    uint64_t stalled_ns;
 
     /* The rest is not saved. */
     struct time_mix rates; /* in CPUs, at the latest look */
@@ -31,6 +30,8 @@ struct timeline {
 };
 
 void timeline_add(struct timeline *timeline, const struct time_gains *gains, uint64_t now_ns);
+/* For how long it has made no progress. */
+uint64_t timeline_stalled_ns(const struct timeline *timeline, uint64_t now_ns);
 /* As a collector's derive(). */
 uint64_t timeline_derive(struct timeline *timeline, struct measured *totals, uint64_t now_ns,
                          bool after_round);
