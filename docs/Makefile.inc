@@ -45,6 +45,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/service.md \
 	docs/reference/sets.md \
 	docs/reference/stacks.md \
+	docs/reference/time.md \
 	docs/reference/top.md \
 	docs/reference/usage.md \
 	docs/users/instrumenting.md \
