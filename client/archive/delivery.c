@@ -60,6 +60,7 @@ static int put(const struct delivery *delivery, int home, struct child_news *new
 int deliver(const void *context, struct child_news *news)
 {
     const struct delivery *delivery = context;
+    destination_make(delivery->destination);
     AUTO_CLOSE int home = destination_enter(delivery->destination, delivery->owner, true, news);
     if (home < 0)
         return home;

@@ -56,6 +56,12 @@ static int check_mounted(const struct destination *destination, int fd, struct c
     return 0;
 }
 
+void destination_make(const struct destination *destination)
+{
+    if (destination->is_new)
+        mkdir(destination->dir, 0755);
+}
+
 int destination_open(const struct destination *destination, struct child_news *news)
 {
     AUTO_CLOSE int fd = open(destination->dir, O_PATH | O_DIRECTORY);

@@ -12,11 +12,14 @@
 
 struct destination {
     char *dir;
+    bool is_new; /* it is named by hand for the first time, so its absence is no outage */
     gid_t admin_group;
     uint64_t keep_age_ns; /* 0 for ever */
     char mount[PATH_MAX]; /* the mount point that last held it, or "" */
 };
 
+/* Makes the top if it is new. destination_open() tells of a failure. */
+void destination_make(const struct destination *destination);
 /* Returns a descriptor of the top, and puts its mount point in the news. It fails if a file system
  * that belongs there, by /etc/fstab or by `mount`, is not mounted. */
 int destination_open(const struct destination *destination, struct child_news *news);

@@ -158,6 +158,7 @@ int expire(const void *context, struct child_news *news)
 {
     const struct expiry *expiry = context;
     struct walk walk = {expiry->destination, wall_ns(), 0};
+    destination_make(walk.destination);
     /* Under root_squash it is the group that may write at the top. */
     if (geteuid() == 0 && walk.destination->admin_group != NO_GROUP &&
         setegid(walk.destination->admin_group) < 0)

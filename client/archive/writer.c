@@ -167,9 +167,13 @@ static int take_settings(struct writer *writer, const json_t *answer, struct err
     destination->keep_age_ns = json_get_u64(answer, "keep_age_ns");
     if (writer->spool >= 0)
         return 0;
-    bool is_sites = site && streq(site, destination->dir);
-    writer->spool = staging_open(json_get_text(answer, "state_dir"),
-                                 is_sites ? NULL : destination->dir, true, error);
+    const char *state_dir = json_get_text(answer, "state_dir");
+    const char *other = site && streq(site, destination->dir) ? NULL : destination->dir;
+    writer->spool = staging_open(state_dir, other, false, error);
+    if (writer->spool == -ENOENT) {
+        destination->is_new = other && writer->options->dir;
+        writer->spool = staging_open(state_dir, other, true, error);
+    }
     staging_read_note(writer->spool, NOTE_MOUNT, destination->mount, sizeof(destination->mount));
     return MIN(writer->spool, 0);
 }

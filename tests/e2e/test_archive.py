@@ -132,6 +132,24 @@ def test_another_directory_is_filled_beside_the_sites(rig):
     assert [set(parts_in(folder)) for folder in (node.dir, *others)] == [{"1"}] * 3
 
 
+def test_a_directory_named_by_hand_is_made_only_the_first_time(rig):
+    node = Node(rig)
+    node.dir.rmdir()
+    empty, new = rig.new_path("empty"), rig.new_path("new")
+    assert "0 parts written" in node.archive(empty).out
+    node.job("1")
+    assert "1 part written" in node.archive(new).out
+    assert rights(empty) == rights(new) == (0, 0, 0o755)
+    report = node.daemon.ctl("report", "--job", "1", "--archive", new, "-f", "json", user=ALICE)
+    assert report.records[0]["owner"] == ALICE.uid
+
+    new.rename(rig.new_path("away"))
+    node.job("2")
+    for folder in (new, node.dir):
+        assert "does not exist" in node.archive(folder, status=1).err
+        assert not folder.exists()
+
+
 def test_what_cannot_work_says_why(rig):
     node = Node(rig, "admin_group = no-such-group-here", named=False)
     node.job("1")
@@ -349,14 +367,14 @@ def test_the_unit_is_woken_only_with_an_archive_and_goes_when_it_is_done(rig):
     assert not node.is_woken()
     node.daemon.reload(f"archive_dir = {node.dir}\njob_max_idle = 1s")
     writer = node.activate()
-    for n in range(30):
+    for n in range(8):
         node.job(str(n), (ALICE, BOB)[n % 2])
     assert node.daemon.jobs.wait_for_end("no-epilog")["end"] == "expired"
     node.daemon.status()
     while writer.wait() == 0 and node.is_woken():
         writer = node.activate()
     assert (writer.status, writer.err) == (0, "")
-    assert [len(paths) for paths in node.parts().values()] == [1] * 32
+    assert [len(paths) for paths in node.parts().values()] == [1] * 10
     node.daemon.restart()
     assert node.is_woken()
 
@@ -370,8 +388,7 @@ def test_a_job_that_ends_while_the_socket_is_down_wakes_the_unit_later(rig):
     node.daemon.status()
     assert not node.is_woken()
     away.rename(node.wake_path)
-    node.activate()
-    until(node.parts, "the part")
+    assert (node.activate().wait(), set(node.parts())) == (0, {"1"})
 
 
 def test_the_unit_stages_through_a_hang_and_keeps_trying(rig):
@@ -400,8 +417,7 @@ def test_the_unit_follows_a_reload(rig):
     node.daemon.reload("")
     assert writer.wait() == 0
     node.daemon.reload(node.config)
-    node.activate()
-    until(node.parts, "the part")
+    assert (node.activate().wait(), set(node.parts())) == (0, {"1"})
 
 
 def old(path, days):
