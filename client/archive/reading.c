@@ -10,12 +10,19 @@
 #define RECORDS_MAX 16384
 #define MEMBERS_MAX 1000000
 #define MEMBERS_KEPT 1024
+/* A part's weight is about the most memory that a visitor can need for it. */
+#define PART_WEIGHT_MAX ((uint64_t)128 << 20)
+#define JOB_WEIGHT_MAX ((uint64_t)2 << 30)
+#define VALUE_WEIGHT 64
+#define SMALL_RECORD 16384
 
 struct part {
     const char *folder, *name;
     uid_t owner;
     uid_t author;
     size_t n_records, n_members;
+    uint64_t weight;
+    uint64_t *job_weight; /* of the parts that have been taken */
     struct error why;
     int unread; /* the errno, if the fault may not be the part's own */
 };
@@ -85,6 +92,8 @@ static int check_record(const struct log_record *record, const struct log_record
                         struct part *part)
 {
     bool describes = record->type == LOG_HEADER || record->type == LOG_SUMMARY;
+    if (record == first && !describes)
+        return refuse(part, "it does not begin with a header");
     if (record == first && !is_in_place(record, part))
         return refuse(part, "it is not of the job that its path names");
     if (!span_equal(record->watch, first->watch) ||
@@ -99,6 +108,34 @@ static int check_record(const struct log_record *record, const struct log_record
         return refuse(part, "it is not of the owner that its path names");
     if (format.text && (!span_u64(format, &number) || number != RECORD_FORMAT))
         return refuse(part, "its format is not %d, so it needs a newer hpcctl", RECORD_FORMAT);
+    return 0;
+}
+
+/* Most records are only added up, and so are a summary's rows by CPU. */
+static uint64_t weight_of(const struct log_record *record)
+{
+    bool kept = record->type == LOG_HEADER || record->type == LOG_SUMMARY ||
+                record->type == LOG_GAP ||
+                (record->type == LOG_OTHER && record_has_type(record, SPAN("region")));
+    if (!kept && record->text.size <= SMALL_RECORD)
+        return 0;
+    uint64_t values = 0;
+    MEMBER_FOREACH(member, record->scan) {
+        struct span value = span_equal(member->key, SPAN("cpu_totals")) ? SPAN("") : member->value;
+        for (const char *c = value.text; c < value.text + value.size; c++)
+            values += *c == ',' || *c == '[' || *c == '{';
+    }
+    return record->text.size + VALUE_WEIGHT * values;
+}
+
+static int weigh(struct part *part)
+{
+    if (part->weight > PART_WEIGHT_MAX)
+        return refuse(part, "it would take over %s of memory", label_size(PART_WEIGHT_MAX).text);
+    if (*part->job_weight + part->weight > JOB_WEIGHT_MAX)
+        return refuse(part, "with it the job would take over %s of memory",
+                      label_size(JOB_WEIGHT_MAX).text);
+    *part->job_weight += part->weight;
     return 0;
 }
 
@@ -131,6 +168,7 @@ static int parse(struct archive_reader *reader, struct part *part)
         parser->record.line = line;
         parser->record.author = part->author;
         part->n_members += parser->scan.n;
+        part->weight += weight_of(record);
         int r = check_record(record, &reader->parsers->record, part);
         if (r < 0)
             return r;
@@ -158,7 +196,7 @@ static void pass_over(const struct archive_reader *reader, const struct part *pa
 
 static int read_part(struct archive_reader *reader, struct part *part, struct error *error)
 {
-    int checked = load(reader, part) ?: parse(reader, part), r = 0;
+    int checked = load(reader, part) ?: parse(reader, part) ?: weigh(part), r = 0;
     /* One that has gone since the listing has expired. */
     if (checked == -ETIMEDOUT || checked == -ENOENT)
         return checked == -ENOENT ? 0 : archive_fail(reader->files, checked, error);
@@ -186,9 +224,11 @@ int archive_read_directory(struct archive_reader *reader, uid_t owner, const cha
     }
     if (r < 0)
         return archive_fail(reader->files, r, error);
-    for (size_t i = 0; r == 0 && i < listing.n; i++)
-        if (archive_names_part(listing.names[i]))
-            r = read_part(reader, &(struct part){path, listing.names[i], .owner = owner}, error);
+    uint64_t weight = 0;
+    for (size_t i = 0; r == 0 && i < listing.n; i++) {
+        struct part part = {path, listing.names[i], .owner = owner, .job_weight = &weight};
+        r = archive_names_part(part.name) ? read_part(reader, &part, error) : 0;
+    }
     return r;
 }
 

@@ -45,6 +45,12 @@ def mine(host="n1", **options):
     return part(host, **{"owner": ME} | options)
 
 
+def bloated(host, values):
+    """A sound part. No report keeps the member that they are in, so they cost a test little."""
+    padding = b'"padding":[' + b"0," * values + b'0],"totals"'
+    return compressed(as_lines(mine(host)).replace(b'"totals"', padding))
+
+
 def of(ask, *args, **options):
     (report,) = ask("-f", "json", *args, **options).records
     return report
@@ -87,6 +93,8 @@ def test_each_bad_part_is_named_and_passed_over_whole(rig, archive, ask):
         "torn.jsonl": (lines.replace(b'"dt_ns"', b"dt_ns", 1), "line 2 is damaged"),
         "open.jsonl": (as_lines(mine("n2")[:-1]), "ends before its summary"),
         "empty.jsonl": (b"", "ends before its summary"),
+        "headless.jsonl": (as_lines(mine("n2")[1:]), "does not begin with a header"),
+        "heavy.jsonl.zst": (bloated("n2", 2_100_000), "over 128 MiB of memory"),
         "two.jsonl": (lines + as_lines(mine("n3")), "more than one stream"),
         "job.jsonl": (as_lines(mine("n2", job="8")), "not of the job"),
         "owner.jsonl": (as_lines(mine("n2", owner=ME + 1)), "not of the owner"),
@@ -120,6 +128,15 @@ def test_each_bad_part_is_named_and_passed_over_whole(rig, archive, ask):
     archive.folder("8", ME).symlink_to(folder)
     refused = ask("--job", "8", status=1).err
     assert "through a link" in refused and "no part of job 8" in refused
+
+
+def test_many_bloated_parts_of_one_job_have_a_limit_too(archive, ask):
+    for n in range(17):
+        archive.put("7", ME, f"n{n}.jsonl.zst", bloated(f"n{n}", 2_000_000))
+    archive.add(mine("other"))
+    report = of(ask, "--job", "7")
+    assert (report["totals"]["task-clock"], report["complete"]) == (17 * NODE_NS, False)
+    assert ["job would take over 2" in item["why"] for item in report["passed_over"]] == [True]
 
 
 @pytest.mark.needs("root")
@@ -248,7 +265,7 @@ def test_the_daemon_fills_in_what_is_not_archived(rig, archive, ask, hit):
     for _ in ("before it is archived", "after"):
         report = of(ask, "--job", "7", "--socket", here.socket)
         assert (report["totals"][hit], len(report["nodes"])) == (11, 2)
-        assert "Over time" in ask("--job", "7", "--socket", here.socket, "--html", "-").out
+        assert "n2" in ask("--job", "7", "--socket", here.socket, "--html", "-").out
         archive.add([own])
     assert of(ask, "--job", "7", "--socket", here.socket, "--local")["totals"][hit] == 1
 
