@@ -48,6 +48,20 @@ def across_files(rig, daemon, hit):
     return daemon.jobs.stop("7")
 
 
+def rotate(rig, daemon):
+    """It needs every job to have ended, since a log that keeps rotating is hard to read whole."""
+    before = daemon.log_files()
+    daemon.reload("log_rotate_size = 8K")
+
+    def rotated():
+        daemon.jobs.start("filler", rig.subtree / "none", events="faults")
+        daemon.jobs.stop("filler")
+        return len(daemon.log_files()) > len(before)
+
+    until(rotated, "a rotation")
+    until(lambda: not list(daemon.log_dir.glob("hpcd-*Z.jsonl")), "compression")
+
+
 def rewrite(path, change):
     lines = path.read_text().splitlines(keepends=True)
     path.write_text("".join(change(lines)))
@@ -73,13 +87,14 @@ def others(size):
     return "".join(line % (n, numbers.getrandbits(60)) for n in range(size // 100))
 
 
+@pytest.mark.needs("zstd")
 def test_an_owner_gets_the_logs_records_from_plain_and_compressed_files(rig, hit):
-    daemon = rig.daemon("log_rotate_size = 8K", store=True)
+    daemon = rig.daemon(store=True)
     begin(rig, daemon, hit, "neighbour", 4000, BOB)
     summary = across_files(rig, daemon, hit)
     daemon.jobs.stop("neighbour")
     logged = daemon.log(summary["watch"])
-    for user in (ALICE, None):
+    for user in (None, ALICE):
         result, records = fetch(daemon, "7", user)
         assert result == {
             "job": "7",
@@ -91,6 +106,8 @@ def test_an_owner_gets_the_logs_records_from_plain_and_compressed_files(rig, hit
         stream = check_stream(records)
         assert (stream.totals, stream.summary) == ({hit: 321}, summary)
         assert stream.rows == check_stream(logged).rows
+        if not user:
+            rotate(rig, daemon)
     shown = daemon.ctl("job", "records", "7", user=ALICE)
     assert (parse_lines(shown.out), shown.err) == (records, "")
     table = daemon.ctl("job", "records", "7", "-f", "csv", user=ALICE).out
