@@ -57,10 +57,16 @@ static void elements_free(struct elements *elements)
 
 static void make_report(const struct elements *elements, struct element *element)
 {
-    size_t n = element->gathered.runs.n;
-    if (n > 0)
-        element->report =
-            showing_make(elements->showing, &element->gathered, n - 1, &element->nodes);
+    const struct showing *showing = elements->showing;
+    const struct runs *runs = &element->gathered.runs;
+    if (runs->n == 0)
+        return;
+    nodes_make(&element->nodes, &runs->items[runs->n - 1], &runs->catalog,
+               json_get_u64(showing->args->params, "given"));
+    bool listed =
+        elements->output.format == &format_csv || elements->output.format == &format_regions;
+    element->report = (listed ? report_make : report_make_verdict)(
+        &element->nodes, &showing->thresholds, &element->gathered.origin);
 }
 
 static void *read_elements(void *context)

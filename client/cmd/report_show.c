@@ -18,8 +18,8 @@ int showing_open(const struct showing *showing, struct output *output, struct er
     return output_open(output, args->format, showing_page(showing) ?: args->output, error);
 }
 
-json_t *showing_make(const struct showing *showing, const struct gathered *gathered, size_t run,
-                     struct nodes *nodes)
+static json_t *showing_make(const struct showing *showing, const struct gathered *gathered,
+                            size_t run, struct nodes *nodes)
 {
     nodes_make(nodes, &gathered->runs.items[run], &gathered->runs.catalog,
                json_get_u64(showing->args->params, "given"));

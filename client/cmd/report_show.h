@@ -13,9 +13,6 @@ struct showing {
 /* Where the page goes, or NULL if none was asked for. */
 const char *showing_page(const struct showing *showing);
 int showing_open(const struct showing *showing, struct output *output, struct error *error);
-/* A new report of one of the runs. The caller frees `nodes` too. */
-json_t *showing_make(const struct showing *showing, const struct gathered *gathered, size_t run,
-                     struct nodes *nodes);
 
 /* One run's report, or a row for each where there are several targets. Each of `all` has runs. */
 int report_show_runs(const struct showing *showing, struct gathered *all, size_t n,

@@ -160,12 +160,26 @@ json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *th
     return report;
 }
 
+static struct nodes with_facts(struct nodes nodes, const struct origin *origin)
+{
+    nodes.scheduler = scheduler_match(origin->scheduler, nodes.run);
+    nodes.expected = nodes.expected ?: json_get_u64(nodes.scheduler, "nodes");
+    return nodes;
+}
+
+json_t *report_make_verdict(const struct nodes *counted, const struct thresholds *thresholds,
+                            const struct origin *origin)
+{
+    struct nodes told = with_facts(*counted, origin);
+    json_t *report = report_make_brief(&told, thresholds);
+    notes_add(report, &told, origin);
+    return report;
+}
+
 json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
                     const struct origin *origin)
 {
-    struct nodes told = *counted, *nodes = &told;
-    nodes->scheduler = scheduler_match(origin->scheduler, counted->run);
-    nodes->expected = nodes->expected ?: json_get_u64(nodes->scheduler, "nodes");
+    struct nodes told = with_facts(*counted, origin), *nodes = &told;
     json_t *report = report_make_brief(nodes, thresholds);
     measures_add(report, nodes);
     measured_add_to(report, nodes);

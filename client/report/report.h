@@ -7,6 +7,9 @@
 
 /* The start of one: what ran, its CPUs, memory and programs, and the findings. */
 json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *thresholds);
+/* That, with the scheduler's facts and whether the data are complete. */
+json_t *report_make_verdict(const struct nodes *counted, const struct thresholds *thresholds,
+                            const struct origin *origin);
 json_t *report_make(const struct nodes *counted, const struct thresholds *thresholds,
                     const struct origin *origin);
 /* The report of a log that has only this summary; NULL if that is no record. */
