@@ -18,7 +18,7 @@ static const char *const always_true[] = {
 static const char *const true_of_all_rows[] = {
     "cpu_totals", "steps", "usage", "cost", "missed_cpu_ns", "waiting_ns", "suspended_ns",
     "affinity", "accounting", "max_missed_cpu_ns", "measured", "measured_ns", "memory",
-    "programs", "gpus", "energy", "idle_cpu_ns", "max_resident_bytes", NULL,
+    "programs", "gpus", "energy", "idle_cpu_ns", "max_resident_bytes", "ranks", NULL,
 };
 /* clang-format on */
 

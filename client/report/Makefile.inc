@@ -14,6 +14,7 @@ hpcctl_SOURCES += \
 	client/report/findings_ipc.c \
 	client/report/findings_memory.c \
 	client/report/findings_phases.c \
+	client/report/findings_ranks.c \
 	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
 	client/report/gpus.c client/report/gpus.h \
@@ -22,6 +23,7 @@ hpcctl_SOURCES += \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
 	client/report/layout_array.c \
+	client/report/layout_ranks.c \
 	client/report/layout_resources.c \
 	client/report/listing.c client/report/listing.h \
 	client/report/measured.c client/report/measured.h \
@@ -33,8 +35,10 @@ hpcctl_SOURCES += \
 	client/report/origin.c client/report/origin.h \
 	client/report/page.c client/report/page.h \
 	client/report/parts.c \
+	client/report/placement.c client/report/placement.h \
 	client/report/profile.c client/report/profile.h \
 	client/report/programs.c client/report/programs.h \
+	client/report/ranks.c client/report/ranks.h client/report/ranks_json.c \
 	client/report/report.c client/report/report.h \
 	client/report/runs.c client/report/runs.h \
 	client/report/sandbox.c client/report/sandbox.h \

@@ -6,12 +6,12 @@
 #define EXPLAINED_SHARE 0.5
 
 extern const struct check oom_checks[], node_checks[], cpu_checks[], wait_checks[], memory_checks[],
-    phase_checks[], io_checks[], ipc_checks[], gpu_checks[], time_checks[];
+    phase_checks[], rank_checks[], io_checks[], ipc_checks[], gpu_checks[], time_checks[];
 
 /* A check can go by what an earlier one has left in `checking`. */
-static const struct check *const families[] = {oom_checks,    node_checks,  cpu_checks, wait_checks,
-                                               memory_checks, phase_checks, io_checks,  ipc_checks,
-                                               gpu_checks,    time_checks};
+static const struct check *const families[] = {
+    oom_checks,  node_checks, cpu_checks, wait_checks, memory_checks, phase_checks,
+    rank_checks, io_checks,   ipc_checks, gpu_checks,  time_checks};
 
 const char *findings_name(size_t index)
 {

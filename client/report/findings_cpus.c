@@ -1,6 +1,7 @@
 /* Whether a job used the CPUs that it was given. */
 #include "client/report/check.h"
 #include "client/report/gpus.h"
+#include "client/report/placement.h"
 
 /* A CPU or a node is busy from this share of its time, and idle below the next. */
 #define BUSY_SHARE 0.5
@@ -111,7 +112,8 @@ static bool find_one_busy(struct checking *checking)
                   label_figure(node->given).text, node->most,
                   label_percent(share_on_one_cpu(checking, node)).text,
                   label_percent(node->cpu_use[node->most]).text);
-    checking->next = advise_on_one_busy(checking, node);
+    checking->next = sharing_explain_node(checking->nodes->ranks, node, &checking->evidence)
+                         ?: advise_on_one_busy(checking, node);
     checking->one_busy = 2 * n >= checking->n;
     checking->cost_ns = 0;
     for (size_t i = 0; i < checking->n; i++)

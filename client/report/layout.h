@@ -25,11 +25,14 @@ struct layout_type {
     /* It has `title`, `evidence` and `next`, and may have `command` and `link`. */
     void (*finding)(struct layout *layout, const json_t *finding);
     void (*note)(struct layout *layout, const char *text);
+    /* Each row is a label and its cells, as in a report's `rank_map`. `all` can stand for them. */
+    void (*grid)(struct layout *layout, const json_t *rows, const char *all);
 };
 
 void layout_heading(struct layout *layout, const json_t *report);
 /* CPUs, other resources and balance. */
 void layout_usage(struct layout *layout, const json_t *report);
+void layout_ranks(struct layout *layout, const json_t *report);
 /* Programs, GPUs, events, metrics, steps and regions. */
 void layout_measures(struct layout *layout, const json_t *report);
 void layout_findings(struct layout *layout, const json_t *report);

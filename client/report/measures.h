@@ -7,3 +7,5 @@
 void measures_add(json_t *report, const struct nodes *nodes);
 /* Adds `steps` and `regions`, the costliest first. */
 void parts_add(json_t *report, const struct nodes *nodes);
+/* A new array of those regions. */
+json_t *parts_regions(const struct nodes *nodes);

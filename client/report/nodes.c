@@ -1,6 +1,7 @@
 #include "client/report/nodes.h"
 
 #include "client/report/measured.h"
+#include "client/report/ranks.h"
 #include "client/report/spent.h"
 #include "util/clock.h"
 
@@ -295,6 +296,7 @@ void nodes_make(struct nodes *nodes, const struct run *run, const struct catalog
     nodes->elapsed_ns = nodes->n == 1 && nodes->items->n_counted == 1
                             ? nodes->items->elapsed_ns
                             : (double)(run->end_us - run->start_us) * NS_PER_US;
+    nodes->ranks = ranks_make(nodes);
 }
 
 void nodes_free(struct nodes *nodes)
@@ -306,6 +308,7 @@ void nodes_free(struct nodes *nodes)
         free(nodes->items[i].phases);
     }
     free(nodes->items);
+    ranks_free(nodes->ranks);
 }
 
 json_t *node_name(const struct node *node)

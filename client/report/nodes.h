@@ -64,6 +64,7 @@ struct nodes {
     size_t n;
     uint64_t expected; /* that the job was allocated, or 0 */
     double elapsed_ns;
+    struct ranks *ranks;     /* see ranks.h */
     const json_t *scheduler; /* its answer about this run, or NULL */
 };
 

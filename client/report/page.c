@@ -5,6 +5,8 @@
 #include "client/report/html.h"
 
 #define FUNCTIONS_SHOWN 10
+#define GRID_LABELS_MAX 16
+#define GRID_SIZE_MAX 200000 /* bytes. A grid that takes more has only its last row */
 
 struct page {
     struct layout layout;
@@ -128,6 +130,50 @@ static void draw_note(struct layout *layout, const char *text)
     html_add_between(out_of(layout), "<p class=\"note\">", text, HTML_TEXT_MAX, "</p>\n");
 }
 
+static void draw_cells(struct buffer *out, const char *label, const char *cells, bool labelled)
+{
+    html_add_between(out, "<span>", labelled ? label : "", HTML_NAME_MAX, "</span>");
+    html_add_between(out, "<div title=\"", label, HTML_NAME_MAX, "\">");
+    for (size_t n; *cells; cells += n) {
+        n = strspn(cells, (char[]){*cells, 0});
+        buffer_printf(out, "<i class=\"%s\" style=\"flex:%zu\"></i>",
+                      *cells == '!'   ? "wasted"
+                      : *cells == '+' ? "h3"
+                      : *cells == '#' ? "used"
+                                      : "h0",
+                      n);
+    }
+    buffer_add_text(out, "</div>\n");
+}
+
+static void draw_grid(struct layout *layout, const json_t *rows, const char *all)
+{
+    struct buffer *out = out_of(layout);
+    size_t n = json_array_size(rows), step = 1 + (n - MIN(n, 1)) / GRID_LABELS_MAX,
+           before = out->size;
+    for (size_t i = 0; i < n && out->size - before < GRID_SIZE_MAX; i++) {
+        const json_t *row = json_array_get(rows, i);
+        if (i == 0)
+            buffer_printf(out, "<div class=\"cores\" style=\"--n:%zu;--row:%.2fpx\">", strlen(all),
+                          18.0 / (double)step);
+        draw_cells(out, json_string_value(json_array_get(row, 0)) ?: "",
+                   json_string_value(json_array_get(row, 1)) ?: "", i % step == 0);
+    }
+    buffer_add_text(out, n > 0 ? "</div>" : "");
+    if (n == 0 || out->size - before >= GRID_SIZE_MAX) {
+        out->size = before;
+        n = 0;
+    }
+    if (n != 1) {
+        buffer_printf(out, "<div class=\"cores\" style=\"--n:%zu;--row:18px\">", strlen(all));
+        draw_cells(out, "all ranks", all, true);
+        buffer_add_text(out, "</div>");
+    }
+    buffer_add_text(out, "<p class=\"legend\"><span><i class=\"used\"></i>&nbsp;not shared</span>"
+                         "<span><i class=\"h3\"></i>&nbsp;shares a core</span>"
+                         "<span><i class=\"wasted\"></i>&nbsp;shares a CPU</span></p>\n");
+}
+
 static void explain(struct page *page, const char *markup)
 {
     buffer_printf(page->out, "<p>%s</p>\n", markup);
@@ -186,8 +232,9 @@ static void draw_stacks(struct page *page, struct flame *flame)
 
 struct layout *page_open(struct buffer *out)
 {
-    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
-                                            draw_strip, draw_table,   draw_finding, draw_note};
+    static const struct layout_type type = {draw_title,   draw_section, draw_fact,
+                                            draw_bar,     draw_strip,   draw_table,
+                                            draw_finding, draw_note,    draw_grid};
     struct page *page = malloc(sizeof(*page));
     *page = (struct page){.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
     return &page->layout;
@@ -207,6 +254,7 @@ void page_draw(const json_t *report, struct timeline *timeline, struct buffer *o
     layout_heading(layout, report);
     layout_findings(layout, report);
     layout_usage(layout, report);
+    layout_ranks(layout, report);
     draw_timeline(page, timeline, json_get_string(report, "job"));
     draw_stacks(page, &timeline->flame);
     layout_measures(layout, report);

@@ -116,10 +116,10 @@ static bool may_lack(const struct nodes *nodes, const struct kind *kind)
     return nodes_are_missing(nodes);
 }
 
-static void add_kind(json_t *report, const struct nodes *nodes, const struct kind *kind)
+static json_t *describe_kind(const struct nodes *nodes, const struct kind *kind)
 {
-    json_auto_t *all = json_object(), *sorted = json_array();
-    json_t *item;
+    json_auto_t *all = json_object();
+    json_t *sorted = json_array(), *item;
     size_t i, n = 0;
     bool low = may_lack(nodes, kind);
     for (const struct node *node = nodes->items; node < nodes_end(nodes); node++)
@@ -141,11 +141,16 @@ static void add_kind(json_t *report, const struct nodes *nodes, const struct kin
     qsort_r(order, n, sizeof(json_t *), by_cost, (void *)kind);
     for (i = 0; i < n; i++)
         json_array_append(sorted, order[i]);
-    json_object_set(report, kind->plural, sorted);
+    return sorted;
+}
+
+json_t *parts_regions(const struct nodes *nodes)
+{
+    return describe_kind(nodes, &regions);
 }
 
 void parts_add(json_t *report, const struct nodes *nodes)
 {
-    add_kind(report, nodes, &steps);
-    add_kind(report, nodes, &regions);
+    json_object_set_new(report, steps.plural, describe_kind(nodes, &steps));
+    json_object_set_new(report, regions.plural, parts_regions(nodes));
 }

@@ -6,6 +6,7 @@
 #include "client/report/measures.h"
 #include "client/report/memory.h"
 #include "client/report/node_figures.h"
+#include "client/report/placement.h"
 #include "client/report/programs.h"
 #include "client/report/scheduler.h"
 #include "client/report/spent.h"
@@ -157,6 +158,7 @@ json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *th
     if (job)
         scheduler_add(report, nodes);
     programs_add(report, nodes);
+    ranks_add_to(report, nodes);
     findings_add(report, nodes, thresholds);
     return report;
 }
@@ -188,6 +190,7 @@ json_t *report_make(const struct nodes *counted, const struct thresholds *thresh
     node_figures_add(report, nodes);
     json_object_set_new(report, "gpus", gpus_describe(nodes));
     parts_add(report, nodes);
+    placement_add_map(report, nodes);
     notes_add(report, nodes, origin);
     return report;
 }

@@ -129,10 +129,33 @@ static void draw_note(struct layout *layout, const char *text)
     finish(screen_of(layout), text, 4);
 }
 
+static void draw_cells(struct screen *screen, const char *label, const char *cells, size_t each)
+{
+    for (size_t at = 0, n = MIN(strlen(cells), STRIP_MAX); at < n; at += each) {
+        add_label(screen, at == 0 ? label : "");
+        buffer_add(&screen->line, cells + at, MIN(n - at, each));
+        finish(screen, "", screen->label_width + 1);
+    }
+}
+
+static void draw_grid(struct layout *layout, const json_t *rows, const char *all)
+{
+    struct screen *screen = screen_of(layout);
+    size_t n = json_array_size(rows), each = screen->renderer->width >= WIDTH - 4 ? 64 : 16;
+    bool fits = n > 0 && n <= layout->max_bars && strlen(all) <= each;
+    for (size_t i = 0; fits && i < n; i++)
+        draw_cells(screen, text_at(rows, i, 0), text_at(rows, i, 1), each);
+    if (!fits)
+        draw_cells(screen, "all ranks", all, each);
+    if (strpbrk(all, "+!"))
+        draw_fact(layout, "", "(! shares a CPU, + shares a core, # does not)");
+}
+
 struct layout *screen_open(struct renderer *renderer)
 {
-    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
-                                            draw_strip, draw_table,   draw_finding, draw_note};
+    static const struct layout_type type = {draw_title,   draw_section, draw_fact,
+                                            draw_bar,     draw_strip,   draw_table,
+                                            draw_finding, draw_note,    draw_grid};
     renderer->width = renderer->width ? MIN(renderer->width, WIDTH_MAX) : WIDTH;
     struct screen *screen = malloc(sizeof(*screen));
     *screen = (struct screen){
@@ -166,6 +189,7 @@ void screen_draw(struct renderer *renderer, const json_t *report)
         draw_section(layout, "Where the time went", true);
     time_bar_draw(renderer, report);
     layout_usage(layout, report);
+    layout_ranks(layout, report);
     layout_measures(layout, report);
     layout_findings(layout, report);
     layout_notes(layout, report);

@@ -94,10 +94,10 @@ static void take_header(struct stream_totals *stream, struct catalog *catalog,
     keep_members(stream, record, (const char *[]){"per_thread", "stacks", NULL});
 }
 
-static void keep_array(char **text, struct span value)
+static void keep_text(char **text, struct span value, char bracket)
 {
     free(*text);
-    *text = value.text && *value.text == '[' ? strndup(value.text, value.size) : NULL;
+    *text = value.text && *value.text == bracket ? strndup(value.text, value.size) : NULL;
 }
 
 static void take_summary(struct stream_totals *stream, struct catalog *catalog,
@@ -131,12 +131,11 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
         take_cpu_totals(stream, catalog, rows);
     describe(stream, catalog, record);
     keep_members(stream, record, names);
-    keep_array(&stream->steps, record_member(record, SPAN("steps")));
-    keep_array(&stream->regions, record_member(record, SPAN("regions")));
-    keep_array(&stream->programs, record_member(record, SPAN("programs")));
-    struct span phases = record_member(record, SPAN("phases"));
-    free(stream->phases);
-    stream->phases = phases.text ? strndup(phases.text, phases.size) : NULL;
+    keep_text(&stream->steps, record_member(record, SPAN("steps")), '[');
+    keep_text(&stream->regions, record_member(record, SPAN("regions")), '[');
+    keep_text(&stream->programs, record_member(record, SPAN("programs")), '[');
+    keep_text(&stream->phases, record_member(record, SPAN("phases")), '{');
+    keep_text(&stream->ranks, record_member(record, SPAN("ranks")), '{');
 }
 
 static bool counted_something(const struct member *counts)
@@ -333,6 +332,7 @@ void stream_totals_free(struct stream_totals *stream)
     free(stream->regions);
     free(stream->programs);
     free(stream->phases);
+    free(stream->ranks);
     json_decref(stream->live_regions);
     gaps_free(&stream->gaps);
     seen_free(&stream->seen);

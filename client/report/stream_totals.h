@@ -45,7 +45,7 @@ struct stream_totals {
     char *steps; /* the summary's arrays, as text */
     char *regions;
     char *programs;
-    char *phases;         /* likewise, though an object */
+    char *phases, *ranks; /* likewise, though objects */
     json_t *live_regions; /* the latest record of each, as text */
     struct gaps gaps;
 

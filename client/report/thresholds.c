@@ -43,6 +43,8 @@ static const struct threshold {
     {AT(stalled), KIND_SHARE, "25%", false},
     {AT(stalled_time), KIND_TIME, "30m", true},
     {AT(serial_phase), KIND_SHARE, "12%", false},
+    {AT(rank_imbalance), KIND_SHARE, "15%", false},
+    {AT(mpi_wait), KIND_SHARE, "50%", false},
     {AT(openmp_wait), KIND_SHARE, "25%", false},
     {AT(io_wait), KIND_SHARE, "25%", false},
     {AT(io_wait_rate), KIND_NUMBER, "50", true},

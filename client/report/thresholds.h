@@ -28,6 +28,8 @@ struct thresholds {
     double stalled;
     double stalled_time; /* ns */
     double serial_phase;
+    double rank_imbalance;
+    double mpi_wait;
     double openmp_wait;
     double io_wait;
     double io_wait_rate; /* MiB/s */
