@@ -167,6 +167,7 @@ static int read_timeout(UNUSED const struct flag *flag, const char *text, struct
 {
     if (parse_duration(text, &args->timeout_ns) < 0 || args->timeout_ns < 1000)
         return error_usage(error, "'%s' is not a time-out; give a unit, as in 500ms or 1m", text);
+    args->timeout_given = true;
     return 0;
 }
 

@@ -31,6 +31,7 @@ enum {
 struct args {
     const char *socket; /* NULL if none was named */
     uint64_t timeout_ns;
+    bool timeout_given;
     const struct format *format;
     bool format_given;
     const char *output; /* or NULL */

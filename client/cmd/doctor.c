@@ -35,7 +35,7 @@ static int show_table(const struct args *args, const json_t *findings, struct er
 static void ask_daemon(const struct args *args, struct node_facts *node)
 {
     struct args brief = *args;
-    brief.timeout_ns = MIN(args->timeout_ns, DAEMON_PATIENCE_NS);
+    brief.timeout_ns = args->timeout_given ? args->timeout_ns : DAEMON_PATIENCE_NS;
     brief.params = NULL;
     node->hung =
         session_call(&brief, FALLBACK_NONE, "status", &node->status, &node->absence) == -ETIMEDOUT;
@@ -60,7 +60,7 @@ static int run(const struct args *args, struct error *error)
     char program[PATH_MAX];
     CLEANUP(node_facts_free)
     struct node_facts node = {
-        .patience_ns = MIN(args->timeout_ns, FILES_PATIENCE_NS),
+        .patience_ns = args->timeout_given ? args->timeout_ns : FILES_PATIENCE_NS,
         .socket = args->socket ?: DEFAULT_SOCKET,
         .installed = find_daemon(program),
     };
