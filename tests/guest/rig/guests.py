@@ -33,13 +33,20 @@ def _x86(name: str, suite: str) -> Guest:
             *("libdw1", "libzstd1", "libmicrohttpd12", "libncursesw6", "libtinfo6"),
             *("linux-image-cloud-amd64", "tiny-initramfs", "systemd", "dbus"),
             *("munge", "slurmctld", "slurmd", "slurm-client"),
+            # For a cluster. A second image would take longer to build than these do.
+            *("slurmdbd", "mariadb-server-core", "mariadb-client-core"),
+            *("nfs-kernel-server", "libmpich12", "libsqlite3-0", "sudo"),
         ),
-        bootstrap=("--architectures=amd64", "--variant=apt"),
+        bootstrap=(
+            *("--architectures=amd64", "--variant=apt"),
+            '--customize-hook=chroot "$1" mariadb-install-db --force --user=root --skip-test-db'
+            " --datadir=/var/lib/mysql --innodb-log-file-size=8M",
+        ),
         programs=("tests/workload", "tests/library/caller", "tests/regions"),
         cross=None,
         qemu=(
             *("qemu-system-x86_64", "-M", "q35", "-device", "isa-serial,chardev=output,index=1"),
-            # Two cards that reach only each other. A test that uses them loads the driver.
+            # Two cards on a hub, which in a cluster reaches the other hosts. Tests load the driver.
             *("-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,romfile="),
             *("-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,romfile="),
         ),
