@@ -1,6 +1,7 @@
 #include "client/archive/child.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -74,6 +75,15 @@ bool child_check(struct child *child, struct child_news *news)
                  "the archive did not answer in %s; see whether its file server is up",
                  label_interval(child->patience_ns).text);
     return true;
+}
+
+void child_wait(struct child *child, struct child_news *news, struct child_news *own)
+{
+    while (!child_check(child, news)) {
+        if (own)
+            child_beat(own);
+        poll(&(struct pollfd){child->fd, POLLIN, 0}, 1, milliseconds_until(child_deadline(child)));
+    }
 }
 
 void child_free(struct child *child)

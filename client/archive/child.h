@@ -38,6 +38,8 @@ void child_beat(struct child_news *news);
 /* Never waits. It is true once for each child, when that has ended or is given up, and then copies
  * its news. The result of one that is given up is -ETIMEDOUT. `pid` is 0 once it is gone. */
 bool child_check(struct child *child, struct child_news *news);
+/* Waits for that. It beats `own` meanwhile, unless that is NULL. */
+void child_wait(struct child *child, struct child_news *news, struct child_news *own);
 /* When it will be given up, unless it beats. UINT64_MAX if there is none to wait for. */
 uint64_t child_deadline(const struct child *child);
 /* Kills it if need be, and does not wait. */

@@ -73,6 +73,16 @@ int destination_open(const struct destination *destination, struct child_news *n
     return check_mounted(destination, fd, news) ?: fd_take(&fd);
 }
 
+int destination_is_empty(const void *context, struct child_news *news)
+{
+    AUTO_CLOSE int top = destination_open(context, news);
+    AUTO_DIR DIR *owners = top < 0 ? NULL : directory_open(top, ".");
+    for (const struct dirent *entry; owners && (entry = readdir(owners));)
+        if (archive_names_owner(entry->d_name, &(uid_t){0}))
+            return 0;
+    return owners != NULL;
+}
+
 static int keep_capabilities(uint32_t mask)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

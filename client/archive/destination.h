@@ -23,6 +23,8 @@ void destination_make(const struct destination *destination);
 /* Returns a descriptor of the top, and puts its mount point in the news. It fails if a file system
  * that belongs there, by /etc/fstab or by `mount`, is not mounted. */
 int destination_open(const struct destination *destination, struct child_news *news);
+/* A child's work, on a destination. Its result is 1 if the top is there and holds no owner. */
+int destination_is_empty(const void *context, struct child_news *news);
 /* Takes the owner's identity for good, and returns a descriptor of their directory. */
 int destination_enter(const struct destination *destination, uid_t owner, bool make,
                       struct child_news *news);

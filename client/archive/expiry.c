@@ -1,7 +1,6 @@
 #include "client/archive/expiry.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 #include "client/archive/layout.h"
@@ -118,10 +117,7 @@ static int visit_owner(const struct expiry *expiry, const struct walk *walk,
     if (r < 0)
         return r;
     struct child_news own;
-    while (!child_check(&child, &own)) {
-        child_beat(news);
-        poll(&(struct pollfd){child.fd, POLLIN, 0}, 1, milliseconds_until(child_deadline(&child)));
-    }
+    child_wait(&child, &own, news);
     news->n_seen += own.n_seen;
     news->n_removed += own.n_removed;
     return 0;

@@ -48,6 +48,7 @@ struct writer {
     struct destination destination;
     bool knows_group;
     int spool;
+    bool must_refill; /* what the spool marks as delivered is gone */
 
     bool must_ask;
     uint64_t asked_ns;
@@ -149,6 +150,18 @@ static char *absolute(const char *path)
     return strdup(plain.size > 0 ? buffer_text(&plain) : "/");
 }
 
+/* Expiry leaves each owner's directory, so one with none has been made afresh. */
+static bool has_been_emptied(const struct writer *writer)
+{
+    CLEANUP(child_free) struct child child = {0};
+    struct child_news news;
+    if (child_start(&child, destination_is_empty, &writer->destination, writer->options->timeout_ns,
+                    &news.error) < 0)
+        return false;
+    child_wait(&child, &news, NULL);
+    return news.result > 0;
+}
+
 /* Leaves the destination without a directory if there is no archive. */
 static int take_settings(struct writer *writer, const json_t *answer, struct error *error)
 {
@@ -175,6 +188,7 @@ static int take_settings(struct writer *writer, const json_t *answer, struct err
         writer->spool = staging_open(state_dir, other, true, error);
     }
     staging_read_note(writer->spool, NOTE_MOUNT, destination->mount, sizeof(destination->mount));
+    writer->must_refill = other && writer->spool >= 0 && has_been_emptied(writer);
     return MIN(writer->spool, 0);
 }
 
@@ -194,9 +208,14 @@ static int take_jobs(struct writer *writer, const json_t *jobs, uint64_t listed_
     writer->n_tried = writer->n_staged = 0;
     size_t i;
     json_t *job;
-    json_array_foreach(jobs, i, job)
-        if (!map_remove(&list.by_watch, TEXT_KEY(json_get_text(job, "watch"))))
+    json_array_foreach(jobs, i, job) {
+        part = map_remove(&list.by_watch, TEXT_KEY(json_get_text(job, "watch")));
+        bool gone = part && part->delivered && writer->must_refill;
+        if (gone)
+            staging_forget(writer->spool, part, UINT64_MAX);
+        if (!part || gone)
             json_array_append(writer->unstaged, job);
+    }
     MAP_FOREACH(part, &list.by_watch)
         if (part->delivered)
             staging_forget(writer->spool, part, listed_ns);

@@ -132,7 +132,7 @@ def test_another_directory_is_filled_beside_the_sites(rig):
     assert [set(parts_in(folder)) for folder in (node.dir, *others)] == [{"1"}] * 3
 
 
-def test_a_directory_named_by_hand_is_made_only_the_first_time(rig):
+def test_a_directory_named_by_hand_is_made_once_and_filled_again_if_emptied(rig):
     node = Node(rig)
     node.dir.rmdir()
     empty, new = rig.new_path("empty"), rig.new_path("new")
@@ -148,6 +148,9 @@ def test_a_directory_named_by_hand_is_made_only_the_first_time(rig):
     for folder in (new, node.dir):
         assert "does not exist" in node.archive(folder, status=1).err
         assert not folder.exists()
+    new.mkdir()
+    assert "2 parts written" in node.archive(new).out
+    assert "0 parts written" in node.archive(new).out
 
 
 def test_what_cannot_work_says_why(rig):
