@@ -24,6 +24,8 @@
 #define OTHER_SHARE 0.01
 /* And for each collector with a pace. */
 #define PACED_SHARE 0.01
+/* It can save up its share of this time, for the costly first looks at new processes. */
+#define PACED_SAVING_NS (2 * NS_PER_S)
 
 #define HUNG "its source does not answer"
 
@@ -333,7 +335,10 @@ static void on_done(struct task *task)
     struct look_queue *queue = batch->queue;
     bool paced = collectors.rows[batch->collector]->pace;
     double chance = paced ? draw_chance() : 0;
-    queue->rested_ns = queue->begun_ns + (uint64_t)((double)batch->prepare_ns / PACED_SHARE);
+    uint64_t saved_ns =
+        MIN(queue->begun_ns - MIN(queue->rested_ns, queue->begun_ns), PACED_SAVING_NS);
+    queue->rested_ns =
+        queue->begun_ns - saved_ns + (uint64_t)((double)batch->prepare_ns / PACED_SHARE);
     for (size_t i = 0; i < batch->n; i++) {
         struct subject *subject = batch->origins[i].subject;
         if (subject)
@@ -574,9 +579,9 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
                 !((subject->waiting | subject->looking) & ~looks_slow_collectors(subject)))
                 subject_release(subject, subject->asked_ns);
             subject->asked_ns = now;
-            /* One that hangs is given up on. */
+            /* One with a pace is among them if it has planned no look, as after a hang. */
             MASK_FOREACH(c, subject->collectors)
-                if (!collectors.rows[c]->pace || hangs(&looks->queues[c]))
+                if (!subject->places[c].due_ns)
                     enqueue(subject, ROW_BIT(c));
             plan_look(subject, now, false);
             subject->rounds++;
