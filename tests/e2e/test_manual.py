@@ -71,7 +71,8 @@ def test_the_example_stream_is_sound_and_has_the_real_fields(rig, daemon):
 
     def fields(record):
         """Those of measurements depend on the node, and have their own page."""
-        return [key for key in record if not re.search("measure|energy|memory|programs", key)]
+        theirs = "measure|energy|memory|programs|phases|time_effective|time_unchecked"
+        return [key for key in record if not re.search(theirs, key)]
 
     assert fields(shown.header) == fields(real.header)
     assert fields(shown.samples[0]) == fields(real.samples[0])
