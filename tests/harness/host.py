@@ -244,6 +244,9 @@ REQUIREMENTS = {
         "git cannot find the released commit; a shallow clone needs 'git fetch --unshallow'",
         after=("git-history",),
     ),
+    "user-perf": Requirement(
+        lambda: paranoid() <= 2, "ordinary users may not count", after=("perf",), expected=True
+    ),
     "pmu": Requirement(lambda: _opens(_HARDWARE), "no hardware PMU", ("perf",), expected=True),
     "no-pmu": Requirement(
         lambda: not _opens(_HARDWARE), "this machine has a hardware PMU", ("perf",), expected=True

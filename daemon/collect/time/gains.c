@@ -12,6 +12,7 @@ struct thread_past {
     pid_t tid;
     uint64_t start_ns;
     uint64_t counts[THREAD_COUNTS];
+    uint64_t watched_ns;
     float mode_ns[CPU_MODES];              /* its last gain */
     float shares[CPU_MODES][TIME_CLASSES]; /* of each mode; all 0 before its first sample */
     float system_share;
@@ -99,6 +100,7 @@ static void add_thread(struct time_gains *gains, struct thread_past *past,
     for (size_t i = 0; i < TIME_CLASSES; i++)
         thread->class_ns[i] = (uint64_t)(own.ns[CPU_USER][i] + own.ns[CPU_SYSTEM][i]);
     thread->in_program = past->in_program |= thread->in_program;
+    thread->watched_ns = past->watched_ns += cpu_ns;
     thread->variance = cpu_ns > 0 ? variance_of((double)cpu_ns, MAX(n_samples, 1)) : 0;
     gains->n_samples += n_samples;
     gains->variance += thread->variance;

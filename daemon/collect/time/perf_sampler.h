@@ -2,7 +2,7 @@
  * (thread_clock.h) to each that it finds at work.
  *
  * A process with one thread and no library of any class can only be computing. It gets no clock, so
- * that a build or a serial program is never interrupted. */
+ * that a build or a serial program is seldom interrupted. */
 #pragma once
 
 #include "daemon/collect/time/reading.h"

@@ -39,6 +39,7 @@ struct thread_reading {
 
     /* From the collector: what it has gained since the last look. */
     uint64_t gained[THREAD_COUNTS];
+    uint64_t watched_ns; /* all that its CPU time has gained since it was found */
     uint64_t class_ns[TIME_CLASSES];
     double variance; /* as in struct time_gains */
 };

@@ -68,7 +68,7 @@ static void add_process(struct static_search *search, const struct thread_readin
     uint64_t cpu_ns = 0, gained_ns = 0;
     size_t n_in_program = 0;
     for (size_t i = 0; i < n; i++) {
-        cpu_ns += threads[i].counts[THREAD_CPU_NS];
+        cpu_ns += threads[i].watched_ns;
         gained_ns += threads[i].gained[THREAD_CPU_NS];
         n_in_program += threads[i].in_program;
     }

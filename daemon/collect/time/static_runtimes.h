@@ -1,8 +1,8 @@
 /* Notices programs that may have MPI or an OpenMP runtime linked into them. Time in that would read
  * as computing, since hpcd goes by the names of libraries and never opens a user's file.
  *
- * A process is examined each time its CPU time doubles, and the result stands for the half that
- * came last. So one that loads its library late is not taken for static. */
+ * A process is examined each time its CPU time in the watch doubles, and the result stands for the
+ * half that came last. So one that loads its library late is not taken for static. */
 #pragma once
 
 #include "daemon/collect/time/reading.h"

@@ -6,8 +6,7 @@
 #include "util/clock.h"
 #include "util/cpuset.h"
 
-/* Where there is a tick, a thread that has run for this long has been sampled. */
-#define SURELY_SAMPLED_NS (20 * NS_PER_MS)
+#define WORTH_TELLING_NS (100 * NS_PER_MS)
 
 static struct cpuset tickless;
 static _Atomic bool sampled;
@@ -51,7 +50,7 @@ void tickless_check(struct time_reading *reading)
 {
     const struct thread_reading *threads = (const struct thread_reading *)reading->threads.data;
     for (size_t i = 0; i < reading->threads.size / sizeof(*threads); i++)
-        if (threads[i].gained[THREAD_CPU_NS] > SURELY_SAMPLED_NS &&
+        if (threads[i].gained[THREAD_CPU_NS] > 0 && threads[i].watched_ns > WORTH_TELLING_NS &&
             tickless_forbids_sampling(threads[i].cpu) && !has_samples(&threads[i]))
             reading->unchecked = "it ran on CPUs with no timer tick (nohz_full), which are sampled "
                                  "only where the site sets sample_tickless";
