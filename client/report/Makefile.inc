@@ -49,6 +49,7 @@ hpcctl_SOURCES += \
 	client/report/stream_totals.c client/report/stream_totals.h \
 	client/report/symbols.c client/report/symbols.h \
 	client/report/thresholds.c client/report/thresholds.h \
+	client/report/time_chart.c client/report/time_chart.h \
 	client/report/timeline.c client/report/timeline.h
 
 if HAVE_LIBDW

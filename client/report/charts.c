@@ -19,7 +19,7 @@ static struct label time_at(const struct timeline *timeline, size_t column)
     return label_time(timeline->span_us * NS_PER_US * (double)column / TIMELINE_COLUMNS);
 }
 
-static void draw_axis(const struct timeline *timeline, struct buffer *out)
+void charts_draw_axis(double span_us, struct buffer *out)
 {
     static const struct {
         double us;
@@ -36,7 +36,7 @@ static void draw_axis(const struct timeline *timeline, struct buffer *out)
     buffer_add_text(out, "<div class=\"axis\">");
     for (size_t u = 0; u < ARRAY_SIZE(units); u++)
         for (const unsigned *step = units[u].steps; *step; step++) {
-            double share = *step * units[u].us / timeline->span_us;
+            double share = *step * units[u].us / span_us;
             if (share * TICKS_MAX < 1)
                 continue;
             for (unsigned i = 0; i * share < 0.97; i++)
@@ -216,7 +216,7 @@ static void draw_chart(const struct timeline *timeline, const struct curve *curv
     draw_curve(curve->cells, &scale, out);
     draw_tips(timeline, curve, out);
     buffer_add_text(out, "</svg>");
-    draw_axis(timeline, out);
+    charts_draw_axis(timeline->span_us, out);
     buffer_add_text(out, "</figure>\n");
 }
 
@@ -353,7 +353,7 @@ void charts_draw_heat(const struct timeline *timeline, struct buffer *out)
                          heat->grouping > 1 ? " and on</title></rect>" : "</title></rect>");
     }
     buffer_add_text(out, "</svg>");
-    draw_axis(timeline, out);
+    charts_draw_axis(timeline->span_us, out);
     buffer_add_text(out, "</figure>");
     draw_legend(heat, top, out);
     buffer_add_text(out, "</div>\n");

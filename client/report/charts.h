@@ -6,6 +6,8 @@
 
 /* For the top of a scale: the least round number that is no less. */
 double charts_round_up(double value);
+/* The times under a plot of that length. */
+void charts_draw_axis(double span_us, struct buffer *out);
 /* The curves, and a row for each kind of gap. */
 void charts_draw_curves(const struct timeline *timeline, struct buffer *out);
 /* Only if it has a map. */

@@ -78,7 +78,8 @@ static bool is_blocked(const struct checking *checking, const struct spent *spen
 
 static bool spins(const struct checking *checking, const struct spent *spent)
 {
-    return spent_spinning(spent) > length_of(checking, spent) / 4;
+    return spent_spinning(spent) > spent_working(spent) &&
+           spent_spinning(spent) + spent->ns[SPENT_OTHERS] > length_of(checking, spent) / 4;
 }
 
 static bool makes_progress(const struct checking *checking, const struct spent *spent)

@@ -3,6 +3,7 @@
 #include "client/report/charts.h"
 #include "client/report/figures.h"
 #include "client/report/html.h"
+#include "client/report/time_chart.h"
 
 #define FUNCTIONS_SHOWN 10
 #define GRID_LABELS_MAX 16
@@ -252,6 +253,10 @@ void page_draw(const json_t *report, struct timeline *timeline, struct buffer *o
     struct layout *layout = page_open(out);
     struct page *page = CONTAINER_OF(layout, struct page, layout);
     layout_heading(layout, report);
+    if (json_is_object(json_object_get(report, "time"))) {
+        open_section(page, "Where the time went", true);
+        time_chart_draw(report, timeline->nodes, out);
+    }
     layout_findings(layout, report);
     layout_usage(layout, report);
     layout_ranks(layout, report);

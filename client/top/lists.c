@@ -29,7 +29,7 @@ static const struct table_column job_columns[] = {
     {"CSW/s", TABLE_NUMBER, .least = 6, .rank = 9, .id = BY_SWITCHES},
     {"MIGR/s", TABLE_NUMBER, .least = 6, .rank = 12, .id = BY_MIGRATIONS},
     {"FAULT/s", TABLE_NUMBER, .least = 7, .rank = 10, .id = BY_FAULTS},
-    {"NOTE", TABLE_TEXT, .least = 10, .most = 10, .rank = 6, .id = CELL_NOTE, .optional = true},
+    {"NOTE", TABLE_TEXT, .least = 10, .most = 26, .rank = 6, .id = CELL_NOTE, .optional = true},
     {"LABELS", TABLE_TEXT, .least = 12, .most = 40, .rank = 13, .id = CELL_LABELS,
      .optional = true},
 };
@@ -81,7 +81,9 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
         cell->value = row->figures[BY_GIVEN].value;
         cell->history = &row->history;
     } else if (id == CELL_NOTE) {
-        buffer_add_text(cell->text, note_of(row->item));
+        struct label stall = top_row_stall(row);
+        bool counting = streq(json_get_text(row->item, "state"), "counting");
+        buffer_add_text(cell->text, counting && *stall.text ? stall.text : note_of(row->item));
         cell->style = STYLE_WARNING;
     } else {
         add_labels(row, cell->text);

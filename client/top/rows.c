@@ -8,6 +8,11 @@
 #include "record/event_table.h"
 #include "util/clock.h"
 
+#define STALL_SHOWN_NS (10.0 * NS_PER_S)
+#define STALL_SHOWN_AT_START_NS (300.0 * NS_PER_S)
+/* With fewer threads than this blocked or spinning, a stalled job is asleep. */
+#define STALL_CPUS 0.05
+
 const char *quantity_name(enum quantity quantity)
 {
     static const char *const names[QUANTITIES] = {
@@ -194,6 +199,25 @@ static void fill_measured(struct top_row *row, const struct top_row *before)
     }
     row->figures[BY_MEMORY] =
         measured_figure(item, "memory.needed_bytes", measured(item, "memory.needed_bytes"));
+}
+
+/* A job that has hardly begun may be waiting for its input, or for its other nodes. */
+struct label top_row_stall(const struct top_row *row)
+{
+    static const char *const waits[][2] = {
+        {"io.blocked_ns", " in I/O"}, {"time.mpi_ns", " in MPI"}, {"time.openmp_ns", " in OpenMP"}};
+    const json_t *from = row->looks[0], *to = row->looks[1];
+    double ns = measured(to, "time.stalled_ns");
+    bool has_worked = json_get_u64(row->item, "cpu_ns") >= NS_PER_S;
+    if (!(ns >= (has_worked ? STALL_SHOWN_NS : STALL_SHOWN_AT_START_NS)))
+        return (struct label){""};
+    double dt_ns =
+        (double)json_get_u64(to, "measured_ns") - (double)json_get_u64(from, "measured_ns");
+    const char *in = from ? " asleep" : "";
+    for (size_t i = ARRAY_SIZE(waits); from && i-- > 0;)
+        if (measured(to, waits[i][0]) - measured(from, waits[i][0]) > STALL_CPUS * dt_ns)
+            in = waits[i][1];
+    return label_printf("stalled %.15s%s", label_time(ns).text, in);
 }
 
 static void fill(struct top_row *row, const struct top_row *before)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/json.h"
+#include "util/units.h"
 
 #define HISTORY_MAX 120
 
@@ -64,6 +65,9 @@ static inline const char *top_row_name(const struct top_row *row)
 {
     return json_get_text(row->item, "job");
 }
+
+/* For how long a job has made no progress, and in what; empty if that is not worth a note. */
+struct label top_row_stall(const struct top_row *row);
 
 /* The name of the member that is that event, in any mode; or NULL. */
 const char *top_find_event(const json_t *counts, const char *event);

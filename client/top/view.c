@@ -71,6 +71,7 @@ static void draw_help(struct page *page)
         {"waiting", "no cgroup of the job has been seen yet"},
         {"idle", "it has had a cgroup, and has none now"},
         {"suspended", "its cgroup is frozen, so it has no USE"},
+        {"stalled", "it has neither computed, read nor written here for that long"},
         {"incomplete", "something of its run was not counted; its detail says what"},
         {"whole node", "it has no allocation or cpuset, so OF is all of the CPUs"},
     };

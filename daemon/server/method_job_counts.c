@@ -55,8 +55,9 @@ static void add_doubts(const struct record_schema *schema, const struct tally *t
 /* As of the latest look, which `measured_ns` tells the time of. */
 static void add_measured(const struct watch *watch, struct buffer *out)
 {
-    static const char *const names[] = {"memory.needed_bytes", "io.read_bytes", "io.write_bytes",
-                                        "gpu.busy_ns", "gpu.given_ns"};
+    static const char *const names[] = {"memory.needed_bytes", "io.read_bytes",  "io.write_bytes",
+                                        "gpu.busy_ns",         "gpu.given_ns",   "time.stalled_ns",
+                                        "time.mpi_ns",         "time.openmp_ns", "io.blocked_ns"};
     uint64_t rows = 0;
     for (size_t i = 0; i < ARRAY_SIZE(names); i++)
         rows |= measurement_bit(&collectors.table, names[i]);

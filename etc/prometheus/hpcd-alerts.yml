@@ -70,12 +70,38 @@ groups:
   # CPUs are not known because it has neither an allocation nor a cpuset.
   - name: hpcd-job-alerts
     rules:
+      - alert: HpcdJobStalled
+        expr: |
+          (
+            label_replace(
+              sum by (cluster, jobid) (rate(hpcd_job_io_blocked_seconds_total[10m])) > 0.5,
+              "cause", "blocked", "", ""
+            ) or on (cluster, jobid) label_replace(
+              sum by (cluster, jobid) (
+                rate(hpcd_job_time_mpi_seconds_total[10m])
+                  + rate(hpcd_job_time_openmp_seconds_total[10m])
+              ) > 0.25,
+              "cause", "spinning", "", ""
+            ) or on (cluster, jobid) label_replace(
+              jobid:hpcd_job_stalled_seconds:min, "cause", "asleep", "", ""
+            )
+          ) * on (cluster, jobid) group_left (instance, user) jobid:hpcd_job_user:info
+            and on (cluster, jobid) jobid:hpcd_job_stalled_seconds:min > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Job {{ $labels.jobid }}{{ with $labels.user }} of {{ . }}{{ end }}, which started on
+            {{ $labels.instance }}, makes no progress: its threads are {{ $labels.cause }}. See
+            hpcctl report --job.
       - alert: HpcdJobIdle
         expr: |
           (
             jobid:hpcd_job_cpu_use:ratio_rate5m < 0.05
               and jobid:hpcd_job_complete:min == 1
               unless on (cluster, jobid) (hpcd_job_cpus_given == 0 and hpcd_job_running == 1)
+              unless on (cluster, jobid) jobid:hpcd_job_stalled_seconds:min > 900
           ) * on (cluster, jobid) group_left (instance, user) jobid:hpcd_job_user:info
         for: 30m
         labels:

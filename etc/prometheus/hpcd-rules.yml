@@ -47,6 +47,11 @@ groups:
             bottomk by (cluster, jobid) (
               1, hpcd_job_start_time_seconds and hpcd_job_running == 1 or hpcd_job_running == 1
             )
+      # For how long none of its nodes has made progress. A suspension is no stall.
+      - record: jobid:hpcd_job_stalled_seconds:min
+        expr: |
+          min by (cluster, jobid) (hpcd_job_time_stalled_seconds)
+            unless on (cluster, jobid) delta(hpcd_job_suspended_seconds[15m]) > 0
 
       # Counters move at hpcd's ticks and not at scrapes, so rate() wobbles, and it is too low while
       # a job is younger than the window. The time that the same ticks cover has both faults too,

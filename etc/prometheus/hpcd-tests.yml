@@ -600,3 +600,71 @@ tests:
           - exp_labels: {job: "hpcd", instance: "ill", event: "cycles", severity: info}
             exp_annotations:
               summary: cycles on ill is mostly estimated. Count fewer events.
+
+  - name: Jobs that stall, one that works on its other node, and one that is suspended
+    interval: 1m
+    input_series:
+      - series: hpcd_job_running{instance="a", jobid="1", run="1"}
+        values: 1x30
+      - series: hpcd_job_time_stalled_seconds{instance="a", jobid="1", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_time_mpi_seconds_total{instance="a", jobid="1", run="1"}
+        values: 0+240x30
+      - series: hpcd_job_time_openmp_seconds_total{instance="a", jobid="1", run="1"}
+        values: 0x30
+      - series: hpcd_job_running{instance="a", jobid="2", run="1"}
+        values: 1x30
+      - series: hpcd_job_time_stalled_seconds{instance="a", jobid="2", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_io_blocked_seconds_total{instance="a", jobid="2", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_running{instance="a", jobid="3", run="1"}
+        values: 1x30
+      - series: hpcd_job_time_stalled_seconds{instance="a", jobid="3", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_running{instance="a", jobid="4", run="1"}
+        values: 1x30
+      - series: hpcd_job_time_stalled_seconds{instance="a", jobid="4", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_running{instance="a", jobid="5", run="1"}
+        values: 1x30
+      - series: hpcd_job_time_stalled_seconds{instance="a", jobid="5", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_suspended_seconds{instance="a", jobid="5", run="1"}
+        values: 0+60x30
+      - series: hpcd_job_time_stalled_seconds{instance="b", jobid="4", run="1"}
+        values: 0x30
+    promql_expr_test:
+      - expr: jobid:hpcd_job_stalled_seconds:min
+        eval_time: 10m
+        exp_samples:
+          - labels: jobid:hpcd_job_stalled_seconds:min{jobid="1"}
+            value: 600
+          - labels: jobid:hpcd_job_stalled_seconds:min{jobid="2"}
+            value: 600
+          - labels: jobid:hpcd_job_stalled_seconds:min{jobid="3"}
+            value: 600
+          - labels: jobid:hpcd_job_stalled_seconds:min{jobid="4"}
+            value: 0
+    alert_rule_test:
+      - alertname: HpcdJobStalled
+        eval_time: 19m
+        exp_alerts: []
+      - alertname: HpcdJobStalled
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {jobid: "1", instance: "a", cause: spinning, severity: warning}
+            exp_annotations:
+              summary: >-
+                Job 1, which started on a, makes no progress: its threads are spinning. See hpcctl
+                report --job.
+          - exp_labels: {jobid: "2", instance: "a", cause: blocked, severity: warning}
+            exp_annotations:
+              summary: >-
+                Job 2, which started on a, makes no progress: its threads are blocked. See hpcctl
+                report --job.
+          - exp_labels: {jobid: "3", instance: "a", cause: asleep, severity: warning}
+            exp_annotations:
+              summary: >-
+                Job 3, which started on a, makes no progress: its threads are asleep. See hpcctl
+                report --job.
