@@ -25,6 +25,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/events.md \
 	docs/reference/faults.md \
 	docs/reference/filter.md \
+	docs/reference/findings.md \
 	docs/reference/glossary.md \
 	docs/reference/gpus.md \
 	docs/reference/influx.md \

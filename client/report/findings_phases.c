@@ -2,12 +2,14 @@
 #include "client/report/check.h"
 #include "client/report/gpus.h"
 #include "client/report/measured.h"
+#include "client/report/ranks.h"
 #include "util/clock.h"
 
-/* Progress is more than these. A library's loop has a little code that passes for the program's,
- * but that must not hide one thread that works among hundreds that wait. */
-#define PROGRESS_CPUS 0.02
-#define PROGRESS_OF_SPINNING 0.15
+/* Progress is more than these, as for time.stalled_ns. A library's loop has a little code that
+ * passes for the program's, but that must not hide one thread that works among hundreds that wait.
+ */
+#define PROGRESS_CPUS 0.01
+#define PROGRESS_OF_SPINNING 0.02
 #define PROGRESS_OF_SPINNING_MAX_CPUS 0.5
 #define PROGRESS_BYTES_PER_NS (10e3 / NS_PER_S)
 /* A thread that slow storage keeps blocked still runs between its requests. */
@@ -194,7 +196,7 @@ static bool find_stall(struct checking *checking)
     checking->start_ns = start_of(checking, &quiet);
     checking->length_ns = quiet.ns;
     checking->cost_ns = checked_cpus(checking) * quiet.ns;
-    checking->explains = IDLENESS " " WAITS " serial-phase io-wait idle-gpu low-ipc memory-unused "
+    checking->explains = IDLENESS " " WAITS " io-wait idle-gpu low-ipc memory-unused "
                                   "time-unused";
     return true;
 }
@@ -214,7 +216,7 @@ static bool is_serial(const struct checking *checking, size_t i)
     if (i >= checking->phases.n)
         return false;
     double cpus = useful_cpus(checking, &checking->phases.stretches[i]);
-    return cpus >= SERIAL_CPUS_MIN && cpus <= SERIAL_CPUS_MAX;
+    return !is_quiet(checking, i) && cpus >= SERIAL_CPUS_MIN && cpus <= SERIAL_CPUS_MAX;
 }
 
 /* One stretch that is only a little off, between two serial ones, is taken for noise. */
@@ -223,6 +225,20 @@ static bool goes_on(const struct checking *checking, size_t i)
     return is_serial(checking, i) ||
            (is_serial(checking, i + 1) && is_serial(checking, i + 2) &&
             useful_cpus(checking, &checking->phases.stretches[i]) < PARALLEL_CPUS);
+}
+
+/* Two ranks that each spend half of their time in MPI add up to the same as one that waits for the
+ * other. Only their own figures tell the two apart. */
+static bool ranks_wait_alike(const struct checking *checking, const struct spent *serial)
+{
+    const struct ranks *ranks = checking->nodes->ranks;
+    double ns = length_of(checking, serial), apart_ns = NAN;
+    for (const struct launch *launch = ranks->launches; launch < ranks->launches + ranks->n;
+         launch++)
+        if (launch->slowest)
+            apart_ns = known_or_zero(apart_ns) +
+                       (launch->most_waiting - launch->slowest->waiting) * launch->elapsed_ns;
+    return serial->ns[SPENT_MPI] > ns / 2 && apart_ns < ns / 2;
 }
 
 static void describe_serial(struct checking *checking, const struct period *phases, size_t n,
@@ -272,7 +288,7 @@ static bool find_serial(struct checking *checking)
             checking->thresholds->serial_phase * cpus * checking->spent.length_ns ||
         both.length_ns < PHASES_SHARE * serial.length_ns ||
         parallel.length_ns < PARALLEL_SHARE * checking->spent.length_ns ||
-        useful_cpus(checking, &parallel) < PARALLEL_CPUS)
+        useful_cpus(checking, &parallel) < PARALLEL_CPUS || ranks_wait_alike(checking, &both))
         return false;
     checking->start_ns = start_of(checking, longest);
     checking->length_ns = longest->ns;

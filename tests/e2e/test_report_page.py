@@ -9,6 +9,7 @@ import pytest
 from harness import MS, SECOND, host
 from harness.browser import Browser
 from harness.cluster import Reporter, job_stream, rotated
+from harness.phases import sampled_job, seconds
 from harness.usage import DAY_S, Usage
 
 SIZE_MAX = 2_000_000
@@ -55,6 +56,12 @@ def test_the_browser_would_notice_an_error_or_a_request(rig, browser):
     noticed = browser.visit(page)
     assert any("oops" in line for line in noticed)
     assert (rig.folder / "absent.png").as_uri() in noticed
+
+
+def test_the_shares_are_drawn_over_time(browser, show):
+    show(sampled_job(seconds(3, computing=2) + seconds(1, computing=1, mpi=1)))
+    assert browser.each(".kinds span") == ["computing 88%", "MPI 12%"]
+    assert boxes(browser, ".course .mpi") == [pytest.approx([750, 0, 250, 500], abs=0.2)]
 
 
 def test_the_heat_map_shows_which_cpu_was_busy_when(browser, show):

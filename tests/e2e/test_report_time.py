@@ -10,7 +10,7 @@ from harness.phases import sampled_command, sampled_job, seconds
 MIB = 1 << 20
 KINDS = ("computing", "kernel", "mpi", "openmp", "gpu", "io", "others", "idle", "unknown")
 WORK = seconds(10, computing=1.8, mpi=0.2)
-SPIN = seconds(10, computing=0.05, mpi=1.95)
+SPIN = seconds(10, computing=0.02, mpi=1.98)
 ALONE = seconds(8, computing=1)
 EVERYTHING = seconds(10, computing=3, kernel=1, mpi=1, openmp=1, gpu=0.5, gpu_asleep=0.5)
 EVERYTHING = [second | {"blocked": 1, "queued": 1} for second in EVERYTHING]
@@ -73,13 +73,15 @@ def test_the_bar_fills_its_width_and_its_shares_add_up(report, locale, marks, wi
     [
         (sampled_job(WORK + SPIN), "stalled", "From 10.0 s on, for 10.0 s"),
         (sampled_job(SPIN, running=True), "stalled", "so far, it neither"),
-        (sampled_command(WORK + SPIN, exit_status=124), "stalled", "1.95 CPUs spinning in MPI"),
+        (sampled_command(WORK + SPIN, exit_status=124), "stalled", "1.98 CPUs spinning in MPI"),
         (sampled_job(WORK + seconds(15) + seconds(1, kernel=0.3)), "stalled", "threads slept"),
         (sampled_job(WORK + seconds(10, blocked=2)), "stalled", "blocked in the kernel"),
         (sampled_job(WORK + seconds(9, computing=1, mpi=1) + WORK), "serial-phase", "spun in MPI"),
         (sampled_job(ALONE + WORK + ALONE), "serial-phase", "and for 8.00 s from 18.0 s"),
         (
-            sampled_command(ALONE + seconds(9, computing=4), cpus=64, **program(threads=4, processes=1)),
+            sampled_command(
+                ALONE + seconds(9, computing=4), cpus=64, **program(threads=4, processes=1)
+            ),
             "serial-phase",
             "For 8.00 s from its start, only one of 4 CPUs",
         ),
@@ -140,11 +142,12 @@ def test_a_healthy_run_that_looks_odd_gets_no_finding(report, log):
     [
         ([sampled_command(WORK + SPIN)], "stalled"),
         ([sampled_job(WORK + SPIN + WORK)], "stalled"),
+        ([sampled_job(seconds(20, computing=0.2, mpi=1.8))], "stalled"),
         ([sampled_job(WORK + SPIN), sampled_job(WORK + WORK, "n2")], "stalled"),
         ([sampled_job(seconds(20, computing=1, mpi=1))], "serial-phase"),
         ([sampled_job((WORK[:2] + seconds(4, computing=1, mpi=1)) * 6)], "serial-phase"),
     ],
-    ids=["ended-well", "went-on", "another-node-works", "always-uneven", "uneven-steps"],
+    ids=["ended-well", "went-on", "talks", "another-node-works", "always-uneven", "uneven-steps"],
 )
 def test_what_only_resembles_a_finding_passes(report, logs, finding):
     assert finding in names(report.json(*logs), "passed")
@@ -155,6 +158,11 @@ def test_a_finding_has_its_time_its_cost_and_what_it_explains(report):
     (stall,) = report.json(*hosts)["findings"]
     assert (stall["start_ns"], stall["length_ns"]) == (10 * SECOND, 20 * SECOND)
     assert (stall["cost_ns"], stall["explains"]) == (80 * SECOND, ["idle-cpus"])
+
+
+def test_two_causes_at_different_times_give_two_findings(report):
+    log = sampled_job(WORK + seconds(14, computing=1, mpi=1) + SPIN)
+    assert names(report.json(log)) == ["stalled", "serial-phase"]
 
 
 def test_findings_are_ranked_by_cost_and_a_small_cause_hides_no_large_one(report):
@@ -202,7 +210,9 @@ def test_a_site_adds_a_link(rig, report):
     asked = ("--thresholds", "site", job_stream(busy=lambda *_: 0, usage=usage(0)))
     assert report.json(*asked)["findings"][0]["link"] == link
     assert f"See:  {link}\n" in report(*asked).out
-    assert f'href="{link.replace("&", "&amp;")}"' in report("--html", "-", *asked).out.replace("&#38;", "&amp;")
+    assert f'href="{link.replace("&", "&amp;")}"' in report("--html", "-", *asked).out.replace(
+        "#38", "amp"
+    )
     (rig.folder / "site").write_text("idle_cpus_link = javascript:alert(1)\n")
     assert "takes an https:// or http:// address" in report(*asked, status=1).err
 

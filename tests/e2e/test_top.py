@@ -198,6 +198,21 @@ def test_rates_of_measurements_are_those_between_two_looks(rig):
     ]
 
 
+def test_a_stalled_job_is_noted_with_how_long_and_in_what(rig):
+    def looked(name, seconds, stalled_s):
+        values = {"time.stalled_ns": stalled_s * SECOND, "time.mpi_ns": 0, "io.blocked_ns": 0}
+        values[name] = seconds * SECOND
+        return job(name, seconds, seconds, measured_ns=seconds * SECOND, measured=values)
+
+    stalls = {"time.mpi_ns": 40, "io.blocked_ns": 40, "other": 40, "brief": 2}
+    states = [listing(*(looked(name, s, stalls[name]) for name in stalls)) for s in (50, 60)]
+    shown = rows(rig.run(*scripted(rig, {"job.counts": states}), "-n1").out)
+    assert [shown[name][-1] for name in list(stalls)[:3]] == [
+        f"stalled 40.0 s {what}" for what in ("in MPI", "in I/O", "asleep")
+    ]
+    assert "stalled" not in shown["brief"][-1]
+
+
 def test_it_slows_down_for_a_daemon_that_it_costs_too_much(rig):
     argv = scripted(rig, {"job.counts": [listing(cost_ns=5 * MS)]})
     assert "every 300ms, to spare hpcd" in rig.run(*argv, "-n1").out
