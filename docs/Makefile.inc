@@ -39,6 +39,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/network-energy.md \
 	docs/reference/performance.md \
 	docs/reference/protocol.md \
+	docs/reference/ranks.md \
 	docs/reference/records.md \
 	docs/reference/regions.md \
 	docs/reference/report.md \

@@ -34,10 +34,10 @@ static bool has_launch(const struct checking *checking)
 
 static bool has_ranks(const struct checking *checking)
 {
-    const json_t *time = json_object_get(checking->report, "time");
-    double total_ns = json_get_figure(json_object_get(checking->report, "time_basis"), "total_ns");
-    return has_launch(checking) ||
-           json_get_figure(time, "mpi") * total_ns > MPI_SHARE_MIN * run_cpu_ns(checking);
+    double mpi_ns = 0;
+    for (size_t i = 0; i < checking->nodes->n; i++)
+        mpi_ns += checking->nodes->items[i].spent->ns[SPENT_MPI];
+    return has_launch(checking) || mpi_ns > MPI_SHARE_MIN * run_cpu_ns(checking);
 }
 
 /* The CPU time that its ranks' threads could have had while they waited beyond that share. */

@@ -1,6 +1,7 @@
 /* Whether a job's tasks had to wait for a CPU, by the kernel's stall times, or else by the
  * tasks' own accounts. */
 #include "client/report/check.h"
+#include "client/report/placement.h"
 
 /* Tasks that queue while the node's demand is below this are badly placed, and not too many. */
 #define SPARE_BELOW 0.75
@@ -65,6 +66,28 @@ static double own_wait_when_served(const struct checking *checking, const struct
     return harmful_wait(checking, node) / MAX(1 - known_or_zero(node->wait_others), 0.01);
 }
 
+/* Two ranks on one CPU hold up all the others, and hardly show in their node's figures. */
+static bool find_crowded_ranks(struct checking *checking)
+{
+    const struct ranks *ranks = checking->nodes->ranks;
+    const struct launch *launch = ranks->launches;
+    struct sharing sharing = {0};
+    if (ranks->n > 0 && launch->waiting >= HARM_SHARE)
+        sharing_find_worst(ranks, launch, NULL, &sharing);
+    if (!sharing.rank || sharing.rank->queued < checking->thresholds->oversubscription)
+        return false;
+    double cost_ns = launch->waiting * launch->cpu_ns;
+    if (cost_ns < HARM_SHARE / 2 * (spent_working(&checking->spent) + cost_ns))
+        return false;
+    say_where(checking, 1, sharing.rank->node);
+    buffer_printf(&checking->evidence, "For %s of the time, rank %u queued for a CPU.",
+                  label_percent(sharing.rank->queued).text, sharing.rank->number);
+    checking->next = sharing_explain(&sharing, &checking->evidence);
+    checking->cost_ns = cost_ns;
+    checking->explains = IDLENESS " " WAITS " serial-phase";
+    return true;
+}
+
 static bool find_oversubscribed(struct checking *checking)
 {
     const struct node *node = NULL;
@@ -74,7 +97,7 @@ static bool find_oversubscribed(struct checking *checking)
         if (count_over(checking, own_wait_when_served, threshold, &node) > 0)
             checking->doubt =
                 "its tasks queued behind each other whenever other work left it a CPU";
-        return false;
+        return find_crowded_ranks(checking);
     }
     say_where(checking, n, node);
     buffer_printf(&checking->evidence,
@@ -90,6 +113,9 @@ static bool find_oversubscribed(struct checking *checking)
         checking->cost_ns = cost_ns;
         checking->explains = IDLENESS " " WAITS " serial-phase";
     }
+    checking->next = sharing_explain_node(checking->nodes->ranks, node, &checking->evidence);
+    if (checking->next)
+        return true;
     size_t n_allowed = node->assumed ? 0 : node_count_affinity(node);
     bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * node_cores(node);
     if (bound_to_few)

@@ -1,5 +1,7 @@
 #include "client/usage/straggler.h"
 
+#include "client/report/ranks.h"
+
 /* A node stands out if its use or the median is below this share of the other. */
 #define APART 0.8
 /* And the higher of the two is at least this. */
@@ -37,6 +39,15 @@ static bool is_far_below(double low, double high)
     return high >= BUSY_MIN && low < APART * high;
 }
 
+/* Ranks that spin while they wait keep every node equally busy. */
+static const struct node *find_awaited(const struct nodes *nodes)
+{
+    const struct launch *launch = nodes->ranks->launches;
+    const struct rank *rank =
+        nodes->ranks->n > 0 && launch->n_nodes == nodes->n ? launch_awaited(launch) : NULL;
+    return rank ? rank->node : NULL;
+}
+
 void standings_find(const struct nodes *nodes, double min_active_ns, struct standing *standings)
 {
     size_t n = nodes->n;
@@ -51,6 +62,7 @@ void standings_find(const struct nodes *nodes, double min_active_ns, struct stan
         return;
     qsort(uses, n, sizeof(double), by_value);
     size_t first = find_first(nodes);
+    const struct node *awaited = find_awaited(nodes);
     double compared = 0, counts[SIDES + 1] = {0};
     for (size_t i = 0; i < n; i++) {
         if (i == first && n > 2)
@@ -59,7 +71,8 @@ void standings_find(const struct nodes *nodes, double min_active_ns, struct stan
         standings[i].place = n > 2        ? PLACE_LATER
                              : i == first ? PLACE_FIRST_OF_TWO
                                           : PLACE_SECOND_OF_TWO;
-        standings[i].side = is_far_below(use, uses[n / 2])               ? SIDE_LEAST
+        standings[i].side = awaited ? (awaited == &nodes->items[i] ? SIDE_MOST : SIDES)
+                            : is_far_below(use, uses[n / 2])             ? SIDE_LEAST
                             : is_far_below(uses[n > 2 ? n / 2 : 0], use) ? SIDE_MOST
                                                                          : SIDES;
         counts[standings[i].side]++;

@@ -21,8 +21,8 @@ static const struct launcher {
 };
 
 /* They have the number of their node as that of a rank. The kernel keeps 15 bytes of a name. */
-static const char *const agents[] = {"(orted)", "(prted)", "(hydra_pmi_proxy)", "(hydra_bstrap_pr)",
-                                     "(pmi_proxy)"};
+static const char *const agents[] = {"orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_pr",
+                                     "pmi_proxy"};
 
 struct marks {
     const struct launcher *launcher; /* NULL if it is no rank */
@@ -39,6 +39,21 @@ static const char *find_variable(struct buffer *environment, const char *prefix)
     return value;
 }
 
+static bool is_agent(pid_t pid)
+{
+    char name[PROGRAM_NAME_SIZE] = "";
+    proc_thread_name(pid, pid, name);
+    for (size_t i = 0; i < ARRAY_SIZE(agents); i++)
+        if (streq(name, agents[i]))
+            return true;
+    return false;
+}
+
+static bool may_be_rank(pid_t pid, const struct user *user)
+{
+    return !is_agent(pid) && proc_check(pid, user) == TASK_ALLOWED;
+}
+
 static struct marks read_marks(pid_t pid, const struct user *user)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -46,12 +61,8 @@ static struct marks read_marks(pid_t pid, const struct user *user)
         return (struct marks){0};
     struct marks marks = {.parent = (pid_t)proc_stat_field(buffer_text(&text), 4),
                           .start_ticks = proc_stat_field(buffer_text(&text), 22)};
-    for (size_t i = 0; i < ARRAY_SIZE(agents); i++)
-        if (strstr(buffer_text(&text), agents[i]))
-            return marks;
-    /* The second check is for a set-uid exec in between. */
-    if (proc_check(pid, user) != TASK_ALLOWED || proc_read(pid, "environ", &text) < 0 ||
-        proc_check(pid, user) != TASK_ALLOWED)
+    /* The second check is for an exec in between. */
+    if (!may_be_rank(pid, user) || proc_read(pid, "environ", &text) < 0 || !may_be_rank(pid, user))
         return marks;
     for (const struct launcher *each = launchers; each < launchers + ARRAY_SIZE(launchers);
          each++) {

@@ -284,6 +284,21 @@ def test_a_straggler_is_named_and_chance_or_rank_0_is_not(usage):
     assert "Chance would give 6.67." in text
 
 
+def test_a_node_that_spinning_ranks_wait_for_is_a_straggler(usage):
+    hosts, hour = [f"n{n}" for n in range(6, 12)], {"unit": 36 * 10**9, "values": [100]}
+    for job, chosen in enumerate([*itertools.combinations(hosts, 4)] * 2):
+        for rank, host in enumerate(chosen):
+            measured = dict.fromkeys(["elapsed_ns", "cpu_ns", "main_cpu_ns"], hour)
+            measured["main_mpi_ns"] = hour | {"values": [5 if host == "n9" else 40]}
+            measured["effective_samples"] = {"unit": 1, "values": [500]}
+            launch = {"start_ns": 0, "end_ns": 3600 * 10**9, "numbers": [rank]}
+            about = {"labels": {"partition": "mpi"}, "allocated": {"cpus": 4, "nodes": 4}}
+            ranks = {"launches": [launch | {"measured": measured}]}
+            usage.job(job, 1, hosts=[host], ranks=ranks, **about)
+    usage.archive.age()
+    assert stragglers(usage, "mpi") == {"n9": "busiest"}
+
+
 def test_csv_and_text_keep_names_as_text(usage):
     name = '=x,"\x1b[2J'
     usage.job(1, labels={"account": name})

@@ -26,6 +26,7 @@ struct controls {
     _Atomic int64_t hurry; /* a thread that was refused memory does not sleep */
     _Atomic int64_t wall_offset_ns;
     _Atomic int64_t hangs;         /* whether writes below `folder` wait */
+    _Atomic int64_t reads_hang;    /* and whether reads there do */
     _Atomic int64_t closing_hangs; /* whether the thread that closes counters waits */
     _Atomic int64_t looks_hang; /* unless 0, the one thread of the collectors that does not wait */
     _Atomic int64_t look_delay_us; /* unless 0, the others wait only that long */
@@ -135,6 +136,13 @@ static bool is_below(int fd, const char *folder)
     char link[32], path[sizeof(controls->folder)] = {0};
     snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
     return readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0;
+}
+
+ssize_t read(int fd, void *buf, size_t nbytes)
+{
+    if (controls && controls->reads_hang && is_below(fd, controls->folder))
+        hang_while(&controls->reads_hang);
+    return NEXT(read)(fd, buf, nbytes);
 }
 
 ssize_t write(int fd, const void *buf, size_t n)

@@ -33,6 +33,7 @@ class _Controls(ctypes.Structure):
         ("hurry", ctypes.c_int64),
         ("wall_offset_ns", ctypes.c_int64),
         ("hangs", ctypes.c_int64),
+        ("reads_hang", ctypes.c_int64),
         ("closing_hangs", ctypes.c_int64),
         ("looks_hang", ctypes.c_int64),
         ("look_delay_us", ctypes.c_int64),
@@ -119,6 +120,16 @@ class Mishaps:
             yield
         finally:
             setattr(self._controls, f"{call}_errno", 0)
+
+    @contextmanager
+    def reading_hung(self, path: str) -> Iterator[None]:
+        self._controls.hanging = 0
+        self._controls.folder = path.encode()
+        self._controls.reads_hang = True
+        try:
+            yield
+        finally:
+            self._controls.reads_hang = False
 
     @contextmanager
     def closing_hung(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 /* From made-up threads to the division of a watch's CPU time. */
 #include <stdio.h>
 
+#include "daemon/collect/time/launches.h"
 #include "daemon/collect/time/libraries.h"
 #include "daemon/collect/time/timeline.h"
 #include "tests/unit/unit.h"
@@ -199,6 +200,37 @@ TEST(work_that_only_the_totals_show_is_progress)
     assert_int_equal(timeline_stalled_ns(&rig.timeline, 51 * NS_PER_S), 0);
 }
 
+/* One look, at the end of that second, at a launch whose ranks each used that much. */
+static void look_at_launch(struct launches *all, uint64_t second, uint32_t n_ranks, double cpu_ns)
+{
+    AUTO_FREE struct rank_gain *gains = array_new(n_ranks, sizeof(*gains));
+    for (uint32_t i = 0; i < n_ranks; i++)
+        gains[i] = (struct rank_gain){.identity = {second, n_ranks - 1 - i},
+                                      .sums = {[RANK_ELAPSED] = NS_PER_S, [RANK_CPU] = cpu_ns}};
+    launches_add(all, gains, n_ranks, second * NS_PER_S);
+}
+
+TEST(the_costliest_launches_are_kept_and_the_rest_is_accounted_for)
+{
+    CLEANUP(launches_free) struct launches all = {0}, restored = {0};
+    look_at_launch(&all, 1, 512, 1000);
+    look_at_launch(&all, 2, 511, 1);
+    look_at_launch(&all, 3, 510, 1);
+    assert_true(all.n == 2 && all.n_ranks == 512 + 510 && all.left_out_ns == 511);
+
+    AUTO_BUFFER struct buffer first = {0}, second = {0};
+    launches_write(&all, true, &first);
+    buffer_printf(&second, "{%s}", buffer_text(&first) + 1);
+    json_auto_t *saved = json_loads(buffer_text(&second), 0, NULL);
+    launches_restore(&restored, saved);
+    buffer_clear(&second);
+    launches_write(&restored, true, &second);
+    assert_string_equal(buffer_text(&first), buffer_text(&second));
+
+    look_at_launch(&restored, 4, NODE_RANKS_MAX + 3, 1);
+    assert_true(restored.n == 1 && restored.left_out_ns == 512000 + 511 + 510 + 3);
+}
+
 int main(void)
 {
     collectors_init();
@@ -210,6 +242,7 @@ int main(void)
         cmocka_unit_test(time_with_no_sample_is_unknown),
         cmocka_unit_test(phases_tell_when_it_hung_and_survive_a_restart),
         cmocka_unit_test(work_that_only_the_totals_show_is_progress),
+        cmocka_unit_test(the_costliest_launches_are_kept_and_the_rest_is_accounted_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
