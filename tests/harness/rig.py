@@ -42,6 +42,7 @@ class Rig:
         self._env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         # Up to GCC 13, the leak check can crash on thread-local data of a library from dlopen().
         self._env["ASAN_OPTIONS"] = "intercept_tls_get_addr=0:" + self._env.get("ASAN_OPTIONS", "")
+        self._env["LSAN_OPTIONS"] = "print_suppressions=0:" + self._env.get("LSAN_OPTIONS", "")
         # A named socket keeps hpcctl away from a daemon that the machine may be running.
         self._env |= {"LC_ALL": "C.UTF-8", "HPCD_SOCKET": str(self.folder / "absent.sock")}
         self._numbers = itertools.count()
