@@ -72,11 +72,14 @@ static bool find_crowded_ranks(struct checking *checking)
     const struct ranks *ranks = checking->nodes->ranks;
     const struct launch *launch = ranks->launches;
     struct sharing sharing = {0};
-    if (ranks->n > 0 && launch->waiting >= HARM_SHARE)
+    if (ranks->n > 0)
         sharing_find_worst(ranks, launch, NULL, &sharing);
     if (!sharing.rank || sharing.rank->queued < checking->thresholds->oversubscription)
         return false;
-    double cost_ns = launch->waiting * launch->cpu_ns;
+    double wanted = fmin(sharing.n_threads, sharing.rank->node->given);
+    double denied = MAX(wanted - (double)cpuset_count(&sharing.cpus), 0);
+    double spun_ns = launch->waiting >= HARM_SHARE ? launch->waiting * launch->cpu_ns : 0;
+    double cost_ns = spun_ns + denied * launch->elapsed_ns;
     if (cost_ns < HARM_SHARE / 2 * (spent_working(&checking->spent) + cost_ns))
         return false;
     say_where(checking, 1, sharing.rank->node);

@@ -65,7 +65,7 @@ static void show_launch(struct layout *layout, const json_t *report, const json_
     bool several_nodes = json_array_size(json_object_get(report, "nodes")) > 1;
     AUTO_BUFFER struct buffer text = {0};
     say_launch(launch, several_nodes, &text);
-    layout->type->section(layout, "Ranks", false);
+    layout->type->section(layout, "Ranks", true);
     layout->type->fact(layout, "Launch", buffer_text(&text));
 
     AUTO_FREE json_t **own = array_new(json_array_size(ranks), sizeof(json_t *));

@@ -173,6 +173,12 @@ def test_two_ranks_on_one_cpu_are_oversubscribed_and_mapped(report):
     assert 'title="ranks 1-2"' in report("--html", "-", stream).out
 
 
+@pytest.mark.parametrize(("cpus", "expected"), [(2, ["oversubscription"]), (1, [])])
+def test_sharing_without_spinning_harms_only_if_a_cpu_was_spare(report, cpus, expected):
+    ranks = launch([0.1, 0.1], cpus=["0", 0], queued={0: 0.5, 1: 0.5})
+    assert names(report.json(node(ranks, cpus=cpus, busy=1 / cpus))) == expected
+
+
 def test_the_map_shows_ranks_on_the_threads_of_one_core(report):
     ranks = launch([0.1, 0.1], cpus=["0", "2"])
     found = report.json(node(ranks, cpus=4, ranks={"core_of": [0, 1, 0, 1]}))["rank_map"]
