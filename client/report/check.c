@@ -30,8 +30,9 @@ void say_where(struct checking *checking, size_t n, const struct node *example)
 
 void dig_into_stacks(struct checking *checking)
 {
-    buffer_add_text(&checking->command, "hpcctl run --stacks -f json -o app.jsonl -- COMMAND; "
-                                        "hpcctl report --functions app.jsonl");
+    buffer_add_text(&checking->command,
+                    "hpcctl run --stacks cpu-clock -f json -o app.jsonl -- COMMAND; "
+                    "hpcctl report --functions app.jsonl");
 }
 
 bool tells_of_samples(const struct checking *checking)

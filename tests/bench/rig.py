@@ -33,18 +33,18 @@ def cgroup_root() -> Path:
     raise SystemExit("the benchmarks need a cgroup2 mount")
 
 
-def _schedstat(pid: int, field: int) -> int:
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[field]) for thread in threads)
-
-
 def cpu_ns(pid: int) -> int:
-    """CPU time of all threads, as the scheduler charged it."""
-    return _schedstat(pid, 0)
+    """The process's CPU clock, which also has the threads that have ended."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
 
 
 def wake_ups(pid: int) -> int:
-    return _schedstat(pid, 2)
+    """Of the threads that live."""
+    total = 0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            total += int((thread / "schedstat").read_text().split()[2])
+    return total
 
 
 def resident_mb(pid: int, field: str = "VmRSS") -> float:

@@ -4,7 +4,6 @@ A busy machine changes what a tick costs, so no test takes that to stay the same
 """
 
 import time
-from pathlib import Path
 
 import pytest
 from harness import ALICE, MS, SECOND, check_stream, regions, until
@@ -13,8 +12,8 @@ LOGGED = 40
 
 
 def kernel_ns(daemon):
-    threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
+    """The process's CPU clock, which also has the threads that have ended."""
+    return time.clock_gettime_ns(~daemon.process.pid << 3 | 2)
 
 
 def load(daemon, seconds):

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import ALICE, MS, host, until
+from harness import ALICE, MS, host, idle, until
 from harness.cluster import Reporter, job_stream
 from harness.gpus import GIB, GpuNode, add_amd, put
 
@@ -67,8 +67,8 @@ def wait_for_use(watch):
 
 
 def children(daemon):
-    files = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
-    return [int(pid) for file in files for pid in file.read_text().split()]
+    lists = idle.thread_files(daemon.process.pid, "children").values()
+    return [int(pid) for text in lists for pid in text.split()]
 
 
 def test_a_job_has_the_figures_of_its_own_gpus(rig, node):

@@ -49,8 +49,8 @@ def test_a_detached_watch_outlives_its_client_and_logs_what_subscribers_get(rig,
 
 
 def log_thread(daemon):
-    threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
-    (thread,) = (path for path in threads if (path / "comm").read_text() == "hpcd-log\n")
+    names = idle.thread_files(daemon.process.pid, "comm")
+    (thread,) = (path for path, name in names.items() if name == "hpcd-log\n")
     return thread
 
 

@@ -12,8 +12,17 @@ from .wait import until
 _NO_TIMEOUT = ("0x0", "0xffffffff", "0xffffffffffffffff")
 
 
+def thread_files(pid: int, name: str) -> dict[Path, str]:
+    """That file of each thread, by its folder. hpcd has brief ones, which may be left out."""
+    texts = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            texts[thread] = (thread / name).read_text()
+    return texts
+
+
 def _switches(pid: int, kinds: str = "(?:non)?voluntary") -> int:
-    texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
+    texts = thread_files(pid, "status").values()
     return sum(int(n) for text in texts for n in re.findall(rf"\n{kinds}_ctxt.*\t(\d+)", text))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import preload
+from .idle import thread_files
 from .rig import Rig
 from .wait import until
 
@@ -144,8 +145,8 @@ class Mishaps:
     @contextmanager
     def looks_hung(self, only_ms: int = 0) -> Iterator[None]:
         """Meanwhile no look returns, but those of the prompt collectors, whose thread is first."""
-        tasks = Path(f"/proc/{self.daemon.process.pid}/task").iterdir()
-        first = next(task for task in tasks if (task / "comm").read_text() == "hpcd-collect\n")
+        names = thread_files(self.daemon.process.pid, "comm")
+        first = next(task for task, name in names.items() if name == "hpcd-collect\n")
         self._controls.hanging = 0
         self._controls.look_delay_us = only_ms * 1000
         self._controls.looks_hang = int(first.name)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .idle import thread_files
 from .records import Record, Stream, check_stream, parse_lines
 from .wait import until
 
@@ -96,8 +97,7 @@ class Process:
 
     def states(self) -> set[str]:
         """The scheduler's letter for each of its threads."""
-        files = Path(f"/proc/{self.pid}/task").glob("*/stat")
-        return {file.read_text().rpartition(") ")[2][0] for file in files}
+        return {text.rpartition(") ")[2][0] for text in thread_files(self.pid, "stat").values()}
 
     def write(self, data: bytes) -> None:
         assert self._child.stdin

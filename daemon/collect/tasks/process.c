@@ -263,11 +263,13 @@ bool process_read_thread(pid_t pid, pid_t tid, struct thread *thread)
     *thread = (struct thread){
         .start_ticks = start_ticks,
         .start_ns = start_ns_of(start_ticks),
-        .state = state_of(&text) == 'S' && awaits_fuse(pid, tid) ? 'D' : state_of(&text),
+        .state = state_of(&text),
         .cpu = (int)proc_stat_field(line, STAT_CPU),
         .user_ticks = proc_stat_field(line, STAT_USER),
         .system_ticks = proc_stat_field(line, STAT_SYSTEM),
     };
+    if (thread->state == 'S' && awaits_fuse(pid, tid))
+        thread->state = 'D';
     if (read_of_thread(pid, tid, "io", &text) == 0)
         parse_io(buffer_text(&text), thread->counts);
     return true;

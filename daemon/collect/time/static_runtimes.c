@@ -120,10 +120,10 @@ const char *static_runtimes_doubt(const struct static_runtimes *found)
 {
     if (found->mpi_ns > found->examined_ns / 4)
         return "its ranks load no MPI library, and time in a statically linked one counts as "
-               "computing; hpcctl run --stacks shows such functions by name";
+               "computing; hpcctl run --stacks cpu-clock shows such functions by name";
     if (found->openmp_ns > found->examined_ns / 4)
         return "its threads load no OpenMP library, and time in a statically linked one counts as "
-               "computing; hpcctl run --stacks shows such functions by name";
+               "computing; hpcctl run --stacks cpu-clock shows such functions by name";
     return NULL;
 }
 

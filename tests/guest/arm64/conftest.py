@@ -1,6 +1,7 @@
 """Settings of the guest's kernel that tests change."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,8 @@ def undisturbed(unthrottled):
     def raise_priorities(workload, daemon):
         threads = map(int, os.listdir(f"/proc/{daemon.process.pid}/task"))
         for task in (0, *threads):
-            os.sched_setscheduler(task, os.SCHED_FIFO, os.sched_param(2))
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(task, os.SCHED_FIFO, os.sched_param(2))
         os.sched_setscheduler(workload.pid, os.SCHED_FIFO, os.sched_param(1))
 
     yield raise_priorities

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 import pytest
 from arm_pmu import INSTRUCTIONS, instructions, perf_stat
@@ -116,7 +117,8 @@ def gather(daemon):
 
     def on(cpu):
         for task in (*map(int, os.listdir(f"/proc/{daemon.process.pid}/task")), 0):
-            os.sched_setaffinity(task, {cpu})
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(task, {cpu})
 
     yield on
     os.sched_setaffinity(0, before)
