@@ -162,9 +162,11 @@ static void add_rank(struct cpu_map *map, const struct launch *launch, const str
 
 static char state_of(const struct cpu_map *map, int cpu)
 {
-    return map->load[cpu] > SHARED_LOAD                      ? '!'
-           : map->core_load[map->core_of[cpu]] > SHARED_LOAD ? '+'
-                                                             : '#';
+    if (map->load[cpu] > SHARED_LOAD)
+        return '!';
+    if (map->core_load[map->core_of[cpu]] > SHARED_LOAD)
+        return '+';
+    return '#';
 }
 
 /* A letter for each of the cores, by the worst of those CPUs that it has. */
@@ -256,8 +258,8 @@ void placement_add_map(json_t *report, const struct nodes *nodes)
     if (ranks->n > 0) {
         struct sharing sharing;
         sharing_find_worst(ranks, ranks->launches, NULL, &sharing);
-        const struct rank *rank = sharing.rank ?: launch_awaited(ranks->launches);
-        map = describe_map(ranks, (rank ?: ranks->launches->ranks)->node);
+        const struct rank *rank = sharing.rank ?: launch_awaited(ranks->launches) ?: ranks->launches->ranks;
+        map = rank ? describe_map(ranks, rank->node) : map;
     }
     json_object_set_new(report, "rank_map", map);
 }

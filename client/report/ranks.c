@@ -144,9 +144,9 @@ static void compare_ranks(struct launch *launch)
         n_awake += !sleeps;
     }
     double n = (double)launch->n_compared, mean = launch->waiting = n > 0 ? sum / n : NAN;
-    if (n < 2)
-        return;
     bool held_up = least[1] && (!least[0] || least[0]->waiting >= HELD_UP_SHARE);
+    if (n < 2 || !least[held_up])
+        return;
     launch->slowest = least[held_up];
     /* The errors are those that the ranks would have if they were all alike. */
     double spread = MAX(mean * (1 - mean), 0), own = held_up ? 0 : weight_of(launch->slowest);
