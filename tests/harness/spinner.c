@@ -9,10 +9,10 @@
     void name(void);                    \
     void name(void)                     \
     {                                   \
-        step;                           \
+        (step);                         \
         if (write(1, "ready\n", 6) > 0) \
             for (;;)                    \
-                step;                   \
+                (step);                 \
     }
 
 static char from[1 << 16], to[1 << 16];
