@@ -382,6 +382,7 @@ static struct measured_now totals_of(const struct subject *subject)
     /* "At least 0" says nothing. */
     MASK_FOREACH(row, now.at_least)
         now.measured.known &= now.measured.values[row] == 0 ? ~ROW_BIT(row) : UINT64_MAX;
+    now.at_least |= now.at_least & measurement_bit(table, "cpu.user_ns") ? subject->derived : 0;
     now.at_least &= now.measured.known;
     now.estimates &= now.measured.known;
     return now;

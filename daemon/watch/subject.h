@@ -38,7 +38,7 @@ struct subject {
     struct measured unsent; /* what the next record is to carry */
     uint64_t at_least;
     uint64_t estimates;
-    uint64_t derived; /* estimates too, which no missing look leaves short */
+    uint64_t derived; /* estimated parts of the CPU time, which are short only if that is */
     const char *why[MEASUREMENTS_MAX];
     void *states[COLLECTORS_MAX];
     uint64_t assisted[COLLECTORS_MAX]; /* the rows of others that each has given */
