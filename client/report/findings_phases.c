@@ -14,8 +14,12 @@
 #define PROGRESS_BYTES_PER_NS (10e3 / NS_PER_S)
 /* A thread that slow storage keeps blocked still runs between its requests. */
 #define PROGRESS_CPUS_WHEN_BLOCKED 0.0005
-/* Being killed takes a little work, for two stretches or this share of the stall's length. */
+/* Being killed takes a little work: for two stretches or this share of the stall's length, or else
+ * no more CPU time than the next share of it, which rare looks can spread over longer. */
 #define ENDING_SHARE 0.2
+#define ENDING_WORK_SHARE 0.02
+/* Over a whole deadlock, less than this share of the spinning passes for computing. */
+#define DEADLOCK_SHARE 0.01
 /* It had got to its work if it kept a CPU busy for this share of its time before. */
 #define WORKED_SHARE 0.25
 
@@ -59,7 +63,7 @@ static const char *lacks_phases(const struct checking *checking, const struct no
 {
     const char *why = lacks_samples(checking, node);
     if (!why && checking->phases.n == 0)
-        return "its course is not in the data, which need each node's summary";
+        return "the data do not show its whole course";
     if (!why && nodes_are_missing(checking->nodes))
         return "some nodes are not in the data";
     return why;
@@ -120,7 +124,11 @@ static struct period find_quiet(const struct checking *checking, bool running)
         struct period quiet = period_of(checking, first, end);
         double ending_ns =
             running ? 0 : MAX(2 * checking->phases.stretch_ns, ENDING_SHARE * quiet.ns);
-        if (quiet.ns > longest.ns && period_of(checking, end, n).ns <= ending_ns)
+        struct period rest = period_of(checking, end, n);
+        bool lasts =
+            rest.ns <= ending_ns || (!running && rest.ns < quiet.ns &&
+                                     spent_working(&rest.spent) < ENDING_WORK_SHARE * quiet.ns);
+        if (quiet.ns > longest.ns && lasts)
             longest = quiet;
     }
     return longest;
@@ -181,6 +189,9 @@ static bool find_stall(struct checking *checking)
     double all_ns = length_of(checking, &checking->spent);
     if (quiet.ns <= 0 || quiet.ns < thresholds->min_elapsed / 2 ||
         quiet.ns < MIN(thresholds->stalled * all_ns, thresholds->stalled_time))
+        return false;
+    if (spins(checking, &quiet.spent) &&
+        quiet.spent.ns[SPENT_COMPUTING] > DEADLOCK_SHARE * spent_spinning(&quiet.spent))
         return false;
     /* What ends well may only have communicated, flushed its files, or been meant to sleep. */
     bool worked = spent_working(&before.spent) + before.spent.ns[SPENT_OTHERS] >

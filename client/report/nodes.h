@@ -53,7 +53,7 @@ struct node {
     struct spent *spent;   /* see spent.h */
     struct phases *phases; /* or NULL */
     bool sampled;          /* so that tells computing from waiting */
-    bool queue_is_told;    /* and whom its threads queued behind */
+    bool queue_is_told;    /* whom its threads queued behind */
     double meant;          /* how many CPUs its ranks or its pool of threads were for; or else 1 */
 };
 

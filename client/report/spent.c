@@ -6,6 +6,7 @@
 
 /* The samples divide the kernel's account, which may be this share of the counters'. */
 #define ACCOUNTED_SHARE 0.9
+#define SLACK_NS (0.1 * NS_PER_S)
 /* A CPU that it used less than this had none of its threads in the queue for long. */
 #define USED_SHARE 0.02
 /* Its busiest time must last this long to show how many CPUs it meant to use. */
@@ -110,8 +111,9 @@ static double time_behind_others(const struct node *node, double queued_ns, doub
         return node->wait_others * MAX(node->cpu_ns / MAX(1 - node->wait_others, 0.01), 0);
     for (size_t cpu = 0; node->cpu_use && cpu < node->n_cpus; cpu++)
         beside += node->cpu_use[cpu] >= USED_SHARE ? 1 - node->cpu_use[cpu] : 0;
-    return fmin(fmin(queued_ns, room_ns - node->cpu_ns - idle_time(node)),
-                fmin(beside * node->active_ns, node->wait_others * room_ns));
+    double waits = node->wait_others + node->wait_own;
+    double most_ns = waits > 0 ? queued_ns * node->wait_others / waits : beside * node->active_ns;
+    return fmin(fmin(queued_ns, most_ns), room_ns - node->cpu_ns - idle_time(node));
 }
 
 /* Makes the figures on a CPU add up to the CPU time that the report gives. */
@@ -136,8 +138,8 @@ static void divide_whole(struct node *node, const struct catalog *catalog, doubl
     for (size_t i = 0; i < FIGURES; i++)
         figures[i] = node_measured(node, catalog, figure_names[i]).value;
     node->sampled = !isnan(on_cpu(figures) + node_measured(node, catalog, "time.samples").value);
-    node->queue_is_told = node->sampled && !isnan(figures[FIGURE_QUEUED]) &&
-                          (node->cpu_use || !isnan(idle_time(node)));
+    node->queue_is_told =
+        !isnan(figures[FIGURE_QUEUED]) && (node->cpu_use || !isnan(idle_time(node)));
     fit_to_cpu_time(node, figures);
     double others_ns = time_behind_others(node, figures[FIGURE_QUEUED], cpus);
     struct spent *spent = node->spent = malloc(sizeof(*spent));
@@ -147,7 +149,7 @@ static void divide_whole(struct node *node, const struct catalog *catalog, doubl
     spent->ns[SPENT_UNKNOWN] +=
         take(&spent->ns[SPENT_IDLE], told ? cpus * node->unsure_ns + node->early_ns : INFINITY);
     node->sampled &= spent->ns[SPENT_UNKNOWN] < spent_total(spent) &&
-                     figures[FIGURE_UNKNOWN] <= on_cpu(figures) / 2 + NS_PER_S / 10.0;
+                     figures[FIGURE_UNKNOWN] <= on_cpu(figures) / 2 + SLACK_NS;
 }
 
 /* The summary does not say when it was held, but nothing ran then. */
@@ -174,7 +176,7 @@ static struct phases *read_phases(const struct node *node, double cpus)
     double span_ns = MIN(node->elapsed_ns, json_get_figure(told, "span_ns"));
     if (!(span_ns >= 1 && stretch_ns >= 1 && span_ns <= PHASES_MAX * stretch_ns))
         return NULL;
-    struct phases *phases = malloc(sizeof(*phases));
+    AUTO_FREE struct phases *phases = malloc(sizeof(*phases));
     *phases = (struct phases){(size_t)ceil(span_ns / stretch_ns), stretch_ns, .span_ns = span_ns};
 
     double figures[PHASES_MAX][FIGURES], lengths[PHASES_MAX];
@@ -185,15 +187,21 @@ static struct phases *read_phases(const struct node *node, double cpus)
         for (size_t i = 0; i < phases->n; i++)
             figures[i][f] = unit * (double)MAX(json_at(values, i), 0);
     }
-    for (size_t i = 0; i < phases->n; i++)
+    double placed_ns = 0;
+    for (size_t i = 0; i < phases->n; i++) {
         lengths[i] = MIN(span_ns - (double)i * stretch_ns, stretch_ns);
+        placed_ns += on_cpu(figures[i]);
+    }
+    /* CPU time that is in no stretch would make some of them look idle. */
+    if (placed_ns + SLACK_NS < ACCOUNTED_SHARE * node->cpu_ns)
+        return NULL;
     leave_out_held(node, figures, lengths, phases->n);
     double others_ns = node->spent->ns[SPENT_OTHERS];
     double behind_others = others_ns / MAX(others_ns + node->spent->queued_ns, 1);
     for (size_t i = 0; i < phases->n; i++)
         phases->stretches[i] =
             divide(figures[i], cpus, lengths[i], behind_others * figures[i][FIGURE_QUEUED]);
-    return phases;
+    return TAKE(phases);
 }
 
 static double runnable_cpus(const struct spent *spent)

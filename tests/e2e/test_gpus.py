@@ -376,7 +376,7 @@ def device(index, use, **more):
 def test_idle_gpus_are_found_only_on_sound_figures(rig, gpus, outcome, words):
     report = Reporter(rig).json(job_stream(gpus=gpus, allocated={"gpus": "0"}))
     (item,) = [item for item in report[outcome] if item["finding"] == "idle-gpu"]
-    assert words in " ".join(item.values())
+    assert words in " ".join(map(str, item.values()))
 
 
 def test_gpus_that_could_not_be_read_are_not_counted_as_none(rig):

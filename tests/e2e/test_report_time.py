@@ -10,7 +10,7 @@ from harness.phases import sampled_command, sampled_job, seconds
 MIB = 1 << 20
 KINDS = ("computing", "kernel", "mpi", "openmp", "gpu", "io", "others", "idle", "unknown")
 WORK = seconds(10, computing=1.8, mpi=0.2)
-SPIN = seconds(10, computing=0.02, mpi=1.98)
+SPIN = seconds(10, computing=0.01, mpi=1.99)
 ALONE = seconds(8, computing=1)
 EVERYTHING = seconds(10, computing=3, kernel=1, mpi=1, openmp=1, gpu=0.5, gpu_asleep=0.5)
 EVERYTHING = [second | {"blocked": 1, "queued": 1} for second in EVERYTHING]
@@ -73,8 +73,9 @@ def test_the_bar_fills_its_width_and_its_shares_add_up(report, locale, marks, wi
     [
         (sampled_job(WORK + SPIN), "stalled", "From 10.0 s on, for 10.0 s"),
         (sampled_job(SPIN, running=True), "stalled", "so far, it neither"),
-        (sampled_command(WORK + SPIN, exit_status=124), "stalled", "1.98 CPUs spinning in MPI"),
+        (sampled_command(WORK + SPIN, exit_status=124), "stalled", "1.99 CPUs spinning in MPI"),
         (sampled_job(WORK + seconds(15) + seconds(1, kernel=0.3)), "stalled", "threads slept"),
+        (sampled_job(WORK + seconds(15) + seconds(6, kernel=0.02)), "stalled", "for 15.0 s"),
         (sampled_job(WORK + seconds(10, blocked=2)), "stalled", "blocked in the kernel"),
         (sampled_job(WORK + seconds(9, computing=1, mpi=1) + WORK), "serial-phase", "spun in MPI"),
         (sampled_job(ALONE + WORK + ALONE), "serial-phase", "and for 8.00 s from 18.0 s"),
@@ -142,7 +143,7 @@ def test_a_healthy_run_that_looks_odd_gets_no_finding(report, log):
     [
         ([sampled_command(WORK + SPIN)], "stalled"),
         ([sampled_job(WORK + SPIN + WORK)], "stalled"),
-        ([sampled_job(seconds(20, computing=0.2, mpi=1.8))], "stalled"),
+        ([sampled_job(seconds(20, computing=0.03, mpi=1.97))], "stalled"),
         ([sampled_job(WORK + SPIN), sampled_job(WORK + WORK, "n2")], "stalled"),
         ([sampled_job(seconds(20, computing=1, mpi=1))], "serial-phase"),
         ([sampled_job((WORK[:2] + seconds(4, computing=1, mpi=1)) * 6)], "serial-phase"),
@@ -176,6 +177,13 @@ def test_findings_are_ranked_by_cost_and_a_small_cause_hides_no_large_one(report
     ]
 
 
+def test_a_job_that_other_work_kept_from_one_cpu_is_not_blamed(report):
+    stalls = usage(10 * SECOND, cpu_some_ns=5 * SECOND, cpu_full_ns=5 * SECOND)
+    rows = [{"cpu": 0, "counts": {"task-clock": 10 * SECOND}}]
+    log = sampled_job(seconds(10, computing=1, queued=1), usage=stalls, cpu_totals=rows)
+    assert names(report.json(log)) == ["contention"]
+
+
 def test_a_command_is_judged_sooner_than_a_job(rig, report):
     assert names(report.json(sampled_command(seconds(3)))) == ["idle-cpus"]
     (rig.folder / "site").write_text("min_elapsed = 1s\n")
@@ -202,6 +210,13 @@ def test_damaged_phases_leave_the_whole_as_it_is(report, phases):
     log = sampled_job(WORK, phases=phases)
     assert report.json(log)["time"] == shares(computing=0.9, mpi=0.1)
     assert "Where the time went" in report("--html", "-", log).out
+
+
+def test_a_course_that_lacks_some_cpu_time_shows_no_stall(report):
+    log = sampled_job(WORK * 3)
+    for column in log[-1]["phases"]["measured"].values():
+        del column["values"][20:]
+    assert "stalled" in names(report.json(log), "unchecked")
 
 
 def test_a_site_adds_a_link(rig, report):
