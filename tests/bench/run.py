@@ -10,6 +10,7 @@ import sys
 
 import archived
 import counter_read
+import diagnosis
 import floods
 import footprint
 import growth
@@ -47,6 +48,7 @@ BENCHMARKS = {
     "filter": sift.main,
     "merge": merge.main,
     "archive": archived.main,
+    "diagnosis": diagnosis.main,
     "floods": floods.main,
     "growth": growth.main,
     "soak": soak.main,
