@@ -18,17 +18,18 @@ import rig
 
 PACKAGES = "lammps gromacs hpcc libopenmpi-dev libmpich-dev python3-numpy samtools g++ linux-perf"
 SECONDS = 8
+TIMED_OUT = 124
 OPEN_MPI = "mpirun.openmpi --allow-run-as-root -np 2"
 MPICH = "mpirun.mpich -bind-to core -np 2"
 GROMACS = f"gmx mdrun -s water.tpr -nobackup -noconfout -maxh {SECONDS / 3600} -ntmpi 1"
-IN_MPI = re.compile(r"mpi|mca_|open-pal|libuc[mpst]")
+IN_MPI = re.compile(r"^(libmpi|mca_|libmca|libopen-pal|libuc[mpst])")
 ONE_BUSY = "one-busy-cpu idle-cpus"
 
 
 @dataclass(frozen=True)
 class Case:
     command: str
-    found: str = ""  # any one of these findings names the mistake
+    found: str = ""  # any of these findings names the mistake, and any other is wrong
     cure: str = ""  # the healthy case that follows the report's advice
     cpus: int = 2
     allocated: bool = False  # it is a mistake only by what it was given, so hpcctl run is told that
@@ -53,6 +54,7 @@ def mpi_cases(name: str, launcher: str) -> dict[str, Case]:
         f"{name}-exchange": Case(run("exchange")),
         f"{name}-uneven": Case(run("uneven"), "rank-imbalance", f"{name}-even", profiled=True),
         f"{name}-serial": Case(run("serial"), "serial-phase", f"{name}-even"),
+        f"{name}-chatty": Case(run("chatty"), "mpi-wait", f"{name}-even"),
         f"{name}-deadlock": Case(f"timeout {SECONDS} {run('deadlock')}", "stalled", f"{name}-even"),
     }
 
@@ -79,7 +81,6 @@ CASES = {
     "hpcc": Case(f"OMP_NUM_THREADS=1 {OPEN_MPI} hpcc"),
     **mpi_cases("openmpi", OPEN_MPI),
     **mpi_cases("mpich", MPICH),
-    "mpich-chatty": Case(f"{MPICH} ./ranks.mpich chatty {SECONDS}", "mpi-wait", "mpich-even"),
     "openmp": Case(f"OMP_SCHEDULE=dynamic ./threads uneven {SECONDS}"),
     "openmp-uneven": Case(
         f"OMP_SCHEDULE=static ./threads uneven {SECONDS}", "openmp-wait", "openmp"
@@ -97,11 +98,15 @@ CASES = {
     "memory-leak": Case(python("leak", 2 * SECONDS), "memory-growth", "memory-fills", cpus=1),
     "buffered": Case(python("buffered"), cpus=1),
     "unbuffered": Case(python("unbuffered"), "small-io", "buffered", cpus=1),
+    "dd-small-blocks": Case("dd if=reads.sam of=copy bs=64", "small-io", "stream", cpus=1),
     "many-files": Case(python("files"), "many-files", "buffered", cpus=1),
     "sync-seldom": Case(python("sync-seldom"), cpus=1),
     "sync-each": Case(python("sync-each"), "io-wait", "sync-seldom", cpus=1),
     "stream": Case("for i in $(seq 12); do cp reads.sam copy; md5sum copy; done", cpus=1),
     "pipeline": Case("samtools view -u reads.sam | samtools sort -@ 2 -o sorted.bam -"),
+    "pipeline-serial": Case(
+        "samtools sort -o sorted.bam reads.sam", ONE_BUSY, "pipeline", allocated=True
+    ),
     "build": Case("make -j 2"),
     "build-serial": Case("make", ONE_BUSY, "build", allocated=True),
 }
@@ -113,7 +118,7 @@ class Corpus:
         self.cpus = sorted(os.sched_getaffinity(0))[:2]
 
     def call(self, *argv: object, cpus: int = 2) -> None:
-        subprocess.run(
+        done = subprocess.run(
             ["taskset", "-c", ",".join(map(str, self.cpus[:cpus])), *map(str, argv)],
             cwd=self.folder,
             env=os.environ | {"FIRST": str(self.cpus[0]), "HPCD_SOCKET": ""},
@@ -121,6 +126,8 @@ class Corpus:
             capture_output=True,
             check=False,
         )
+        if done.returncode not in (0, TIMED_OUT):
+            raise SystemExit(f"{argv[-1]} failed: {(done.stdout + done.stderr).decode()[-2000:]}")
 
     def as_job(self, name: str, case: Case, command: str, log: Path) -> list[str]:
         with rig.cgroup(f"{rig.top()}/job_{name}") as cgroup:
@@ -137,7 +144,7 @@ class Corpus:
 
     def peers(self, case: Case) -> str:
         """Their shares of the CPU time in MPI."""
-        argv = ["perf", "script", "-F", "ip,dso"]
+        argv = ["perf", "script", "-i", "perf.data", "-F", "ip,dso"]
         samples = subprocess.check_output(argv, cwd=self.folder, text=True).splitlines()
         objects = [Path(line).name for line in samples]
         said = f"perf record {sum(map(bool, map(IN_MPI.search, objects))) / len(objects):.0%}"
@@ -149,14 +156,14 @@ class Corpus:
 
     def judge(self, name: str, way: str) -> bool:
         case, log = CASES[name], Path(os.environ.get("BENCH_KEEP", self.folder), f"{name}.{way}")
-        command = f"perf record -F 199 -e cpu-clock -- {case.command}"
+        command = f"perf record -o perf.data -F 199 -e cpu-clock -- {case.command}"
         command = command if case.profiled else case.command
         options = (self.as_job if way == "job" else self.as_command)(name, case, command, log)
         shutil.rmtree(self.folder / "files", ignore_errors=True)
         argv = [os.environ["HPCCTL"], "report", "-f", "json", "--thresholds=/dev/null", *options]
         report: Any = json.loads(subprocess.check_output([*argv, log]))
         found = [finding["finding"] for finding in report["findings"]]
-        right = bool({*found} & {*case.found.split()}) if case.found else not found
+        right = {*found} <= {*case.found.split()} and bool(found) == bool(case.found)
         line = f"  {name:22} {'right' if right else 'WRONG'}  {' '.join(found) or '-':32}"
         if case.profiled:
             time = report["time"]
