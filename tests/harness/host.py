@@ -178,6 +178,10 @@ REQUIREMENTS = {
         after=("cc",),
     ),
     "c++": Requirement(lambda: shutil.which("c++"), "no C++ compiler"),
+    "mpich": Requirement(
+        lambda: shutil.which("mpirun.mpich") and shutil.which("mpicc.mpich"),
+        "Debian's MPICH is not installed",
+    ),
     "gfortran": Requirement(lambda: shutil.which("gfortran"), "gfortran is not installed"),
     "java": Requirement(
         lambda: shutil.which("java") and Path(os.environ["HPCD"]).with_name("hpcd.jar").exists(),
