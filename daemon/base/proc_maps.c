@@ -1,5 +1,6 @@
 #include "daemon/base/proc_maps.h"
 
+#include <stdio_ext.h>
 #include <sys/sysmacros.h>
 
 #include "daemon/base/proc.h"
@@ -11,6 +12,9 @@
 FILE *proc_maps_open(pid_t pid, pid_t tid, const struct user *user)
 {
     AUTO_FILE FILE *file = fopen(label_printf("/proc/%d/task/%d/maps", pid, tid).text, "re");
+    /* A read can wait for good, and exit() would wait for the stream's lock. */
+    if (file)
+        __fsetlocking(file, FSETLOCKING_BYCALLER);
     return file && proc_check(tid, user) == TASK_ALLOWED ? TAKE(file) : NULL;
 }
 
