@@ -169,7 +169,7 @@ def test_a_list_that_fails_half_way_registers_nothing(rig, client):
 
 def leave_free(daemon, n):
     """Lower the daemon's soft limit until n descriptors are left."""
-    used = daemon.descriptors()
+    used = daemon.lasting_descriptors()
     free = [fd for fd in range(len(used) + n + 1) if fd not in used]
     _, hard = resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE)
     return resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (free[n], hard))

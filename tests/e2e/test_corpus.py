@@ -33,19 +33,22 @@ def test_the_rank_with_more_work_is_named(start):
     def sampled():
         found = report()
         ranks = found["ranks"] or []
-        return len(ranks) == 2 and ranks[1]["useful_ns"] > 1e9 and found
+        if len(ranks) < 2 or any(None in (rank["useful_ns"], rank["mpi"]) for rank in ranks):
+            return None
+        # While other work has the first rank's CPU, the second waits for it.
+        return ranks[1]["useful_ns"] > 1e9 and ranks[0]["mpi"] > ranks[1]["mpi"] and found
 
-    found = until(sampled, "a second of work")
+    found = until(sampled, "a second of work, for which the first rank waits")
     idle, busy = found["ranks"]
-    assert idle["useful_ns"] < busy["useful_ns"] and idle["mpi"] > busy["mpi"], found
+    assert idle["useful_ns"] < busy["useful_ns"], found
     assert sum(found["time"].values()) == pytest.approx(1)
 
 
 def test_a_deadlock_is_a_stall_in_mpi(start):
     report = start("deadlock", 0.5)
 
-    def stalls():
-        return [row for row in report()["findings"] if row["finding"] == "stalled"]
+    def stall():
+        return "".join(r["evidence"] for r in report()["findings"] if r["finding"] == "stalled")
 
-    (stall,) = until(stalls, "the finding")
-    assert "spinning in MPI" in stall["evidence"]
+    # A launch that is slow to begin is a stall of another kind.
+    until(lambda: "spinning in MPI" in stall(), "the finding")

@@ -6,7 +6,7 @@ A busy machine changes what a tick costs, so no test takes that to stay the same
 import time
 
 import pytest
-from harness import ALICE, MS, SECOND, check_stream, regions, until
+from harness import ALICE, MS, SECOND, check_stream, idle, regions, until
 
 LOGGED = 40
 
@@ -14,6 +14,12 @@ LOGGED = 40
 def kernel_ns(daemon):
     """The process's CPU clock, which also has the threads that have ended."""
     return time.clock_gettime_ns(~daemon.process.pid << 3 | 2)
+
+
+def apart_from_looks_ns(daemon):
+    names, times = (idle.thread_files(daemon.process.pid, name) for name in ("comm", "schedstat"))
+    looks = (times[thread] for thread, name in names.items() if name == "hpcd-collect\n")
+    return kernel_ns(daemon) - sum(int(text.split()[0]) for text in looks)
 
 
 def load(daemon, seconds):
@@ -134,10 +140,12 @@ def test_the_budget_holds_under_a_threefold_load_and_no_count_is_lost(rig, hit):
 def test_an_interval_is_restored_when_the_load_has_gone_even_after_a_restart(rig):
     daemon = rig.daemon("job_interval = 20ms\n", store=True)
     watch = daemon.jobs.start("0", rig.cgroup("0"))["watch"]
-    before = kernel_ns(daemon)
+    # A job gets many looks only while it is young.
+    before = apart_from_looks_ns(daemon)
     until(lambda: len(daemon.log(watch)) > 25, "25 ticks")
     # By the tick, because a daemon that is held up makes fewer.
-    budget = 4 * (kernel_ns(daemon) - before) / daemon.status()["cost"]["ticks"] / (20 * MS)
+    spent_ns = apart_from_looks_ns(daemon) - before
+    budget = 4 * spent_ns / daemon.status()["cost"]["ticks"] / (20 * MS)
     daemon.reload(f"job_interval = 20ms\nmax_overhead = {budget * 100:.3f}%\n")
     # It costs more than the budget by itself, and is exempt.
     hog = daemon.control.detach(system=True, interval_ns=MS // 10)

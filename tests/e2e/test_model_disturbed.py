@@ -27,7 +27,10 @@ def add_to_cells(pid, amount, running):
     """As the BPF engine charges a jump to the running cgroup and the root: to the last counter."""
     changed = 0
     for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        found = re.search(r"value_size:\s*(\d+)\nmax_entries:\s*(\d+)", info.read_text())
+        try:
+            found = re.search(r"value_size:\s*(\d+)\nmax_entries:\s*(\d+)", info.read_text())
+        except FileNotFoundError:  # a look had it open
+            continue
         size, n = map(int, found.groups()) if found else (0, 0)
         if size <= 24 or n < 32768:
             continue

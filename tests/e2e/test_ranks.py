@@ -12,8 +12,8 @@ from harness.mishaps import Mishaps
 pytestmark = [pytest.mark.needs("cgroup2"), pytest.mark.engines("bpf", "perf")]
 
 CONFIG = "job_events = task-clock\nmeasure_interval = 50ms\n"
-# It uses a little CPU time, and stays until the launcher's input ends.
-WORK = "-c 'i=0; while [ $i -lt 9000 ]; do i=$((i+1)); done; echo ready; read x <&3'"
+# It uses far more CPU time than a wrapper or an exec, and stays until the launcher's input ends.
+WORK = "-c 'i=0; while [ $i -lt 40000 ]; do i=$((i+1)); done; echo ready; read x <&3'"
 SPIN = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).spins()"
 
 

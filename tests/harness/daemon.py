@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import logs
+from . import idle, logs
 from .cgroup import Cgroup
 from .jobs import Jobs
 from .process import Process, User, Workload
@@ -225,6 +225,24 @@ class Daemon:
             with suppress(FileNotFoundError):
                 found[int(link.name)] = os.readlink(link)
         return found
+
+    def lasting_descriptors(self) -> dict[int, str]:
+        """The same between two looks, which open files of their own."""
+        pid = self.process.pid
+
+        def sleeps() -> list[str | None]:
+            names = idle.thread_files(pid, "comm")
+            looking = ("hpcd-collect\n", "hpcd-proc\n")
+            return [idle.sleep_number(path) for path, name in names.items() if name in looking]
+
+        def listed() -> dict[int, str] | None:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                before, found = sleeps(), self.descriptors()
+                if all(before) and sleeps() == before:
+                    return found
+            return None
+
+        return until(listed, "a pause between looks")
 
     def settle(self, before: dict[int, str]) -> None:
         """Wait until it holds no more than it did. Counters are closed in the background."""

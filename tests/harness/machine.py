@@ -11,7 +11,7 @@ import fcntl
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -169,12 +169,12 @@ class Machine:
         folder = Path(f"/proc/{pid or self.daemon.process.pid}/fd")
         groups: dict[int, list[int]] = {}
         for fd, made in self._opens().items():
-            link = folder / str(fd)
-            if made.counter.type in _KERNEL_TYPES.values() or not link.is_symlink():
+            if made.counter.type in _KERNEL_TYPES.values():
                 continue
-            if "perf_event" in os.readlink(link):
-                members = groups.setdefault(fd if made.leader < 0 else made.leader, [])
-                members += [fd] * (made.leader >= 0)
+            with suppress(FileNotFoundError):
+                if "perf_event" in os.readlink(folder / str(fd)):
+                    members = groups.setdefault(fd if made.leader < 0 else made.leader, [])
+                    members += [fd] * (made.leader >= 0)
         return groups
 
     def offset(self, amount: int, pid: int | None = None) -> None:

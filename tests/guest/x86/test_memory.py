@@ -149,7 +149,10 @@ def test_a_command_that_is_killed_at_the_limit_around_it(rig, service, top):
     assert workload.wait() == 128 + signal.SIGKILL, workload
     (found,) = ctl(rig, "report", "-f", "json", "log").records
     memory = found["memory"]
-    assert (names(found), memory["oom_cause"]) == (["out-of-memory"], "limit"), memory
+    # A busy host can draw it out until its waits are judged too.
+    waits = ("stalled", "io-wait", "many-files", "contention", "oversubscription")
+    others = [name for name in names(found) if name not in waits]
+    assert (others, memory["oom_cause"]) == (["out-of-memory"], "limit"), found
     assert 0.8 * 32 * MIB < memory["needed_bytes"] < 1.05 * memory["limit_bytes"] == 1.05 * 32 * MIB
 
 
