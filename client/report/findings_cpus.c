@@ -113,6 +113,7 @@ static bool find_one_busy(struct checking *checking)
 struct idleness {
     double given, cores; /* the second is NaN if some node does not say */
     double use;
+    double most_busy; /* CPUs, on any one node */
     double wait_own;
     size_t busy_gpus;
     bool waits_unread;
@@ -130,6 +131,8 @@ static const char *advise_on_idle(const struct checking *checking, const struct 
     if (all->waits_unread)
         return "The data do not say whether it queued for CPUs that other work had. If it did not, "
                "see what it waits for, or ask for fewer CPUs.";
+    if (busy < BUSY_SHARE && all->most_busy >= BUSY_SHARE)
+        return "Some of its nodes did far less than others. Spread the work, or ask for fewer.";
     if (busy < BUSY_SHARE && all->given < 2 * (double)checking->n)
         return "It hardly computed. See what it waits for: input, files, the network, a licence or "
                "a GPU.";
@@ -167,6 +170,7 @@ static bool find_idle(struct checking *checking)
         all.given += given;
         all.cores += node->assumed ? 1 : node->cores;
         all.busy_gpus += node_busy_gpus(node, checking->thresholds->idle_cpus);
+        all.most_busy = MAX(all.most_busy, node->cpu_ns / node->active_ns);
         all.wait_own += known_or_zero(node->wait_own);
         all.waits_unread |= isnan(node->wait_others) && why_unread(node, NULL);
         given_ns += given * node->active_ns;

@@ -262,6 +262,12 @@ def test_the_advice_fits_the_evidence(report, stream, advice):
     assert all(words in item["next"] for item, words in zip(findings, advice, strict=True))
 
 
+def test_a_job_with_one_busy_node_is_not_told_that_it_hardly_computed(report):
+    busy = job_stream("a", cpus=1, busy=lambda *_: 0.84)
+    findings = report.json(busy, job_stream("b", cpus=1, busy=lambda *_: 0.08))["findings"]
+    assert (findings[0]["finding"], findings[0]["next"][:17]) == ("idle-cpus", "Some of its nodes")
+
+
 def test_a_filtered_log_is_not_judged_by_what_was_cut_from_it(rig, report):
     log = write_log(rig.folder / "log", job_stream(per_cpu=True))
     kept = rig.run(rig.binaries.hpcctl, "filter", "-C0", log).out.encode()
