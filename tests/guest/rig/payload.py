@@ -31,7 +31,7 @@ def pack(guest: Guest, command: list[str], tree: Path, work: Path) -> Path:
 
     path = work / "payload.tar"
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
-        for folder in ("tests", "docs", "etc/hooks"):
+        for folder in ("tests", "docs", "etc"):
             archive.add(CHECKOUT / folder, f"hpcd/{folder}", filter=_from_checkout)
         archive.add(tree, ".", filter=_owned_by_root)
     return path
