@@ -120,7 +120,7 @@ static void describe_libraries(struct writer *writer)
     };
     static const char *const others[] = {
         "time.computing_ns",  "time.kernel_ns", "time.unknown_ns", "time.queued_ns",
-        "time.gpu_asleep_ns", "time.samples",   "time.stalled_ns"};
+        "time.gpu_asleep_ns", "time.samples",   "time.stalled_ns", "time.files_ns"};
     double cpu_ns = take(writer, "cpu.user_ns").value + take(writer, "cpu.system_ns").value;
     for (size_t i = 0, n = 0; i < ARRAY_SIZE(parts); i++) {
         struct amount ns = take(writer, parts[i][0]);

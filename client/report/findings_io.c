@@ -8,6 +8,8 @@
 #define CALL_NS_MAX 20e3
 /* Storage is at its best with requests of about this size. */
 #define LARGE_BYTES (256 * 1024)
+/* A program may take less than this to find its libraries and modules. */
+#define FILES_MIN_NS (0.4 * NS_PER_S)
 
 /* The time of the threads that hold the run up, and of one at least. */
 static double working_time(const struct spent *spent)
@@ -115,7 +117,40 @@ static bool find_small(struct checking *checking)
     return true;
 }
 
+static bool tells_of_files(const struct checking *checking)
+{
+    return json_object_get(checking->nodes->catalog->descriptors, "time.files_ns");
+}
+
+static bool find_many_files(struct checking *checking)
+{
+    const struct spent *spent = &checking->spent;
+    double files_ns = 0, work_ns = working_time(spent);
+    double waited_ns = spent->ns[SPENT_KERNEL] + spent->ns[SPENT_IO];
+    for (size_t i = 0; i < checking->n; i++)
+        files_ns += known_or_zero(
+            node_measured(checking->checked[i], checking->nodes->catalog, "time.files_ns").value);
+    /* Threads that wait side by side hold the run up only once. */
+    files_ns = MIN(files_ns, waited_ns);
+    if (files_ns < FILES_MIN_NS || files_ns < checking->thresholds->many_files * work_ns)
+        return false;
+    buffer_printf(&checking->evidence,
+                  "About %s of its time went to opening, creating, examining and removing files, "
+                  "and %s to the kernel and I/O in all.",
+                  label_percent(files_ns / work_ns).text, label_percent(waited_ns / work_ns).text);
+    checking->next = "Use fewer and larger files: one HDF5, SQLite or tar file in place of many "
+                     "small ones. If they must be many, keep them on the node's own storage "
+                     "($TMPDIR), and copy them to and from it as one archive.";
+    buffer_add_text(&checking->command, "strace -f -c -w -e trace=%file,%desc COMMAND");
+    /* Each file also takes its own small reads and writes. */
+    set_cost(checking, waited_ns / work_ns);
+    checking->explains = IDLENESS " " WAITS " serial-phase io-wait small-io";
+    return true;
+}
+
 const struct check io_checks[] = {
+    {"many-files", "Many small files", THRESHOLD(many_files), lacks_samples, find_many_files,
+     .doubts = doubts_time, .applies = tells_of_files},
     {"io-wait", "Waiting for I/O", THRESHOLD(io_wait), lacks_calls, find_wait,
      .doubts = doubts_time, .applies = tells_of_samples},
     {"small-io", "Small reads or writes", THRESHOLD(small_io), lacks_calls, find_small,

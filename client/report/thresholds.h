@@ -35,6 +35,7 @@ struct thresholds {
     double io_wait_rate; /* MiB/s */
     double small_io;
     double small_io_bytes;
+    double many_files;
     double low_ipc;
     double idle_gpu;
     double time_unused;

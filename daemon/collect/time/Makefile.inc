@@ -3,6 +3,7 @@ libdaemon_a_SOURCES += \
 	daemon/collect/time/bpf_sampler_shared.h \
 	daemon/collect/time/classes.h \
 	daemon/collect/time/code_map.c daemon/collect/time/code_map.h \
+	daemon/collect/time/file_calls.c daemon/collect/time/file_calls.h \
 	daemon/collect/time/gains.c daemon/collect/time/gains.h \
 	daemon/collect/time/launches.c daemon/collect/time/launches.h \
 	daemon/collect/time/libraries.c daemon/collect/time/libraries.h \

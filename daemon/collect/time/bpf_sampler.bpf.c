@@ -18,6 +18,7 @@
 #define DEPTH_MAX 32
 #define VDSO_SIZE 8192
 #define VDSO_FRAME_MAX 1024
+#define REGISTER_WORDS 21               /* all of x86-64's */
 #define ADDRESS_MASK ((1ULL << 48) - 1) /* arm64 signs a return address in the bits above */
 #define YIELD_SIZE 16                   /* of the C library's function, around its system call */
 
@@ -91,6 +92,7 @@ struct tick {
     __u64 callers[CALLERS_KEPT]; /* what may be return addresses, nearest first */
     __u16 n_callers, n_near;     /* the latter are within CALLER_WORDS */
     __u8 mode, in_call, in_vdso, yields;
+    __s32 new_call;
 };
 
 struct history {
@@ -98,6 +100,7 @@ struct history {
     __u64 yield_address;
     __u64 asleep_ns; /* its CPU time when `awaits_fuse` was found */
     __u32 awaits_fuse;
+    __u32 call_mark; /* at the last tick */
     __u32 n_ticks;
     struct tick ticks[TICKS_KEPT];
 };
@@ -119,6 +122,21 @@ MAP(hpcd_waits, BPF_MAP_TYPE_ARRAY, 256, __u32, __u64);
 static __always_inline struct history *history_of(struct task_struct *task)
 {
     return bpf_task_storage_get(&hpcd_histories, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+/* The system call that it is in, or -1. */
+static __always_inline __s32 call_of(struct task_struct *task, __u32 *mark)
+{
+    struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(task);
+    struct pt_regs___arm64 *arm64 = (void *)x86;
+    __u64 words[REGISTER_WORDS];
+    bpf_probe_read_kernel(words, sizeof(words), x86);
+    *mark = mark_of(words, REGISTER_WORDS);
+    if (bpf_core_field_exists(x86->orig_ax))
+        return is_native_stack(x86->sp) ? x86->orig_ax : -1;
+    if (bpf_core_field_exists(arm64->syscallno) && is_native_stack(BPF_CORE_READ(arm64, sp)))
+        return BPF_CORE_READ(arm64, syscallno);
+    return -1;
 }
 
 /* At a tick */
@@ -179,6 +197,11 @@ static __always_inline void note_registers(struct task_struct *task, struct hist
     tick->yields = tick->address - history->yield_address + YIELD_SIZE < 2 * YIELD_SIZE &&
                    (call < 0 || call == settings.yield_call);
     bpf_probe_read_user(words, sizeof(words), (void *)(stack | 8));
+    __u32 mark = 0;
+    call = tick->mode == CPU_SYSTEM ? call_of(task, &mark) : -1;
+    mark += call >= 0 ? mark_of(words, CALLER_WORDS_DEEP) : 0;
+    tick->new_call = mark != history->call_mark ? call : -1;
+    history->call_mark = mark;
 #pragma unroll
     for (int i = 0; i < CALLER_WORDS_DEEP; i += 2)
         note_caller(tick, words[i], stack, i < CALLER_WORDS);
@@ -267,7 +290,8 @@ static long write_sample(__u32 index, struct writer *writer)
     struct tick *tick = &writer->history->ticks[(writer->oldest + index) % TICKS_KEPT];
     if (tick->ns <= writer->after_ns)
         return 0;
-    struct search search = {.sample = {SAMPLER_SAMPLE, tick->ns, tick->mode, tick->yields, {}}};
+    struct search search = {
+        .sample = {SAMPLER_SAMPLE, tick->ns, tick->mode, tick->yields, tick->new_call, {}}};
     __u64 found = find_code(writer->task, tick->address, &search);
     if (found == CODE_NONE)
         return 0;
@@ -370,6 +394,7 @@ static __always_inline int walk(struct bpf_iter__task *context, bool of_trees)
         .runnable = TASK(task)->__state == 0,
         .blocked = is_blocked(task, history),
     };
+    thread.call = thread.blocked ? call_of(task, &thread.call_mark) : -1;
     if (bpf_core_field_exists(TASK(task)->sched_info.run_delay))
         thread.queued_ns = TASK(task)->sched_info.run_delay;
     if (bpf_core_field_exists(TASK(task)->ioac.rchar)) {

@@ -7,6 +7,7 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/proc.h"
 #include "daemon/collect/time/bpf_sampler_shared.h"
+#include "daemon/collect/time/file_calls.h"
 #include "daemon/collect/time/libraries.h"
 #include "daemon/collect/time/tickless.h"
 #include "util/map.h"
@@ -100,6 +101,7 @@ static void take_thread(struct walk *walk, const struct sampler_thread *found)
         .cpu = (int)found->cpu,
         .counts = {found->cpu_ns, found->user_ticks, found->system_ticks, found->queued_ns,
                    found->read_bytes, found->write_bytes, found->read_calls, found->write_calls},
+        .file_wait = found->blocked && is_file_wait(found->call) ? found->call_mark : 0,
     };
     walk->after_thread = true;
     FOREACH_CURRENT(reading, walk)
@@ -113,9 +115,12 @@ static void take_sample(const struct walk *walk, const struct sampler_sample *sa
     FOREACH_CURRENT(reading, walk)
     {
         const struct buffer *threads = &(*reading)->threads;
-        if (sample->ns > (*reading)->before_ns)
-            thread_add_sample((struct thread_reading *)(threads->data + threads->size) - 1,
-                              sample->mode, &place, sample->yields);
+        struct thread_reading *thread =
+            (struct thread_reading *)(threads->data + threads->size) - 1;
+        if (sample->ns <= (*reading)->before_ns)
+            continue;
+        thread_add_sample(thread, sample->mode, &place, sample->yields);
+        thread->file_samples += (float)is_file_call(sample->new_call);
     }
 }
 

@@ -32,11 +32,14 @@ struct sampler_thread {
     __u64 read_bytes, write_bytes, read_calls, write_calls;
     __u32 pid, tid, cpu;
     __u16 runnable, blocked;
+    __s32 call; /* the system call that it is blocked in, or -1 */
+    __u32 call_mark;
 };
 
 struct sampler_sample {
     __u64 kind;
     __u64 ns;
-    __u32 mode, yields;
+    __u16 mode, yields;
+    __s32 new_call; /* the system call that it was in, unless the last tick was in it too; or -1 */
     struct code_place place; /* its device is still in the kernel's own form */
 };

@@ -51,3 +51,18 @@ static inline int code_serves_caller(const char name[static CODE_NAME_SIZE])
     return NAME_BEGINS(name, "libc.") | NAME_BEGINS(name, "libc-") | NAME_BEGINS(name, "ld-") |
            NAME_BEGINS(name, "libpthread") | NAME_BEGINS(name, "libevent");
 }
+
+/* A 32-bit program has other numbers for its system calls. */
+static inline int is_native_stack(__u64 address)
+{
+    return address >> 32 != 0;
+}
+
+/* Of a thread's registers or stack, to tell many calls from one that lasts. It is never 0. */
+static inline __u32 mark_of(const __u64 *words, unsigned n)
+{
+    __u64 mark = 0;
+    for (unsigned i = 0; i < n; i++)
+        mark = (mark + words[i]) * 0x9e3779b97f4a7c15;
+    return (__u32)(mark >> 32) | 1;
+}

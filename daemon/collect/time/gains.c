@@ -6,6 +6,9 @@
 #define SURELY_SAMPLED_NS (20 * NS_PER_MS)
 /* After so many looks with no sample, the earlier ones tell nothing. */
 #define MISSES_MAX 3
+/* A thread that so many looks find blocked in what seems one call is not going from file to file.
+ */
+#define SAME_WAITS_MAX 3
 
 struct thread_past {
     pid_t pid;
@@ -16,6 +19,9 @@ struct thread_past {
     float mode_ns[CPU_MODES];              /* its last gain */
     float shares[CPU_MODES][TIME_CLASSES]; /* of each mode; all 0 before its first sample */
     float system_share;
+    float file_share; /* of that */
+    uint32_t file_wait;
+    uint8_t n_same_waits;
     uint8_t n_misses;
     bool computes;
     bool in_program;
@@ -47,6 +53,8 @@ static uint32_t take_samples(struct thread_past *past, const struct thread_readi
             n += thread->samples[mode][i];
         for (size_t i = 0; n > 0 && i < TIME_CLASSES; i++)
             past->shares[mode][i] = (float)thread->samples[mode][i] / (float)n;
+        if (mode == CPU_SYSTEM && n > 0)
+            past->file_share = MIN(thread->file_samples / (float)n, 1);
         all += n;
     }
     if (all > 0) {
@@ -56,6 +64,7 @@ static uint32_t take_samples(struct thread_past *past, const struct thread_readi
     } else if (cpu_ns > SURELY_SAMPLED_NS && past->n_misses < MISSES_MAX &&
                ++past->n_misses == MISSES_MAX) {
         memset(past->shares, 0, sizeof(past->shares));
+        past->file_share = 0;
         past->shares[CPU_USER][TIME_UNKNOWN] = past->shares[CPU_SYSTEM][TIME_UNKNOWN] = 1;
     }
     return all;
@@ -75,6 +84,17 @@ static double variance_of(double cpu_ns, uint32_t n_samples)
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     double covered = MIN((double)n_samples * (double)tick.tv_nsec / cpu_ns, 1);
     return cpu_ns * cpu_ns * (1 - covered + covered / n_samples);
+}
+
+static bool awaits_new_file(struct thread_past *past, const struct thread_reading *thread,
+                            const uint64_t *gained)
+{
+    bool same =
+        thread->file_wait == past->file_wait &&
+        gained[THREAD_USER_TICKS] + gained[THREAD_READ_CALLS] + gained[THREAD_WRITE_CALLS] == 0;
+    past->n_same_waits = same ? (uint8_t)MIN(past->n_same_waits + 1, SAME_WAITS_MAX) : 0;
+    past->file_wait = thread->file_wait;
+    return thread->file_wait && gained[THREAD_CPU_NS] > 0 && past->n_same_waits < SAME_WAITS_MAX;
 }
 
 static void add_thread(struct time_gains *gains, struct thread_past *past,
@@ -106,6 +126,8 @@ static void add_thread(struct time_gains *gains, struct thread_past *past,
     gains->variance += thread->variance;
     gains->n_threads++;
     gains->n_blocked += thread->state == THREAD_BLOCKED;
+    gains->files_ns += (double)(past->mode_ns[CPU_SYSTEM] * past->file_share);
+    gains->files_ns += awaits_new_file(past, thread, gained) ? (double)gains->dt_ns : 0;
     /* A GPU's runtime has threads of its own, which always sleep there. */
     gains->n_gpu_asleep += thread->state == THREAD_ASLEEP && past->in_gpu && past->computes;
 }

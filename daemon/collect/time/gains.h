@@ -22,6 +22,7 @@ struct time_gains {
     size_t n_threads;
     size_t n_blocked;
     size_t n_gpu_asleep;
+    double files_ns;  /* in the calls of file_calls.h, on a CPU or blocked */
     size_t n_changed; /* threads that have begun or gone, which hints at others that were missed */
 };
 

@@ -5,6 +5,7 @@
 
 #include "daemon/base/proc.h"
 #include "daemon/collect/tasks/process.h"
+#include "daemon/collect/time/file_calls.h"
 #include "daemon/collect/time/libraries.h"
 #include "daemon/collect/time/thread_clock.h"
 #include "daemon/collect/time/tickless.h"
@@ -23,6 +24,9 @@
 /* A clock is ready for its thread to work for this part of the time, whatever it has done. */
 #define BUSY_PART_MIN 4
 #define MAPS_PATIENCE_NS (20 * NS_PER_MS)
+/* From this much time in the kernel, and this share of its own, one may be busy with files. */
+#define KERNEL_MIN_NS (30 * NS_PER_MS)
+#define KERNEL_MIN_SHARE 0.15
 #define WORTH_TELLING_NS NS_PER_S
 
 #define TOO_MANY "it had more threads at work than hpcd can sample"
@@ -118,6 +122,13 @@ static const char *give_clock(struct visit *visit, struct known_thread *thread)
     return NULL;
 }
 
+static bool works_in_kernel(const struct thread_reading *thread)
+{
+    uint64_t ns = proc_ticks_ns(thread->counts[THREAD_SYSTEM_TICKS]);
+    return ns >= KERNEL_MIN_NS &&
+           (double)ns >= KERNEL_MIN_SHARE * (double)thread->counts[THREAD_CPU_NS];
+}
+
 /* `cpu_ns` is what it has used since the last look, and is not 0. */
 static void sample_thread(struct visit *visit, const struct code_map *code, bool alone,
                           struct known_thread *known, uint64_t cpu_ns,
@@ -132,7 +143,7 @@ static void sample_thread(struct visit *visit, const struct code_map *code, bool
     } else if (plain) {
         thread_add_sample(thread, CPU_USER, &(struct code_place){0}, false);
     }
-    if ((plain && alone) || tickless_forbids_sampling(thread->cpu)) {
+    if ((plain && alone && !works_in_kernel(thread)) || tickless_forbids_sampling(thread->cpu)) {
         drop_clock(known);
     } else if (!known->clock && (code->known || code->unreadable) &&
                thread->counts[THREAD_CPU_NS] >= WORK_MIN_NS && !reading->look->last) {
@@ -168,6 +179,7 @@ static bool update_thread(pid_t pid, struct known_thread *known)
                   : thread.state == 'D' ? THREAD_BLOCKED
                                         : THREAD_ASLEEP;
     last->cpu = thread.cpu;
+    last->file_wait = last->state == THREAD_BLOCKED ? file_wait_of(pid, known->tid) : 0;
     uint64_t counts[THREAD_COUNTS] = {
         [THREAD_CPU_NS] = cpu_ns ?: proc_ticks_ns(thread.user_ticks + thread.system_ticks),
         [THREAD_USER_TICKS] = thread.user_ticks,

@@ -36,6 +36,8 @@ struct thread_reading {
     uint32_t samples[CPU_MODES][TIME_CLASSES];
     enum time_class latest; /* of those, if there are any */
     bool in_program;        /* one was in the program's own file; later, whether any ever was */
+    float file_samples;     /* of those in the kernel, how many began a call of file_calls.h */
+    uint32_t file_wait;     /* if it is blocked in such a call, a mark of that one; or 0 */
 
     /* From the collector: what it has gained since the last look. */
     uint64_t gained[THREAD_COUNTS];

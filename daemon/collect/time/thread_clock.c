@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/ioctl.h>
 
+#include "daemon/collect/time/file_calls.h"
 #include "daemon/collect/time/libraries.h"
 #include "pmu/kernel.h"
 #include "pmu/ring.h"
@@ -19,6 +20,10 @@
 #define PERIODS_PER_CALL 16
 #define PERIODS_AHEAD_MAX 64
 #define YIELD_CODE_SIZE 24
+/* See take_file_share(). */
+#define PERIODS_PER_FILE_CALL 64
+#define FILE_PERIODS_MAX 256
+#define CALLS_KEPT 0.97f
 
 /* `link` is where the thread went on after its last system call on x86-64, and after its last call
  * of a function on arm64. */
@@ -56,6 +61,7 @@ struct sighting {
     struct code_place place; /* the caller's, if its own code serves one */
     bool yields;
     bool in_call; /* to the kernel, or just back from one */
+    bool on_file; /* that is one of file_calls.h */
 };
 
 struct thread_clock {
@@ -63,11 +69,14 @@ struct thread_clock {
     struct ring ring;
     uint64_t look_ns;
     uint64_t period_ns;
+    uint32_t call_mark; /* of the last sample */
 
     bool user_only; /* the rest is for that case */
     int64_t unsampled_ns;
     struct sighting last_call;
     unsigned periods_ahead;
+    float n_calls, n_file_calls; /* these two fade */
+    float file_periods;
 };
 
 static uint64_t period_for(uint64_t look_ns)
@@ -152,6 +161,20 @@ static bool take_caller(const struct code_map *map, uint64_t word, struct code_p
     return true;
 }
 
+/* From glibc 2.41, open() and close() make their calls through two functions that have no name. */
+static bool is_on_file(const struct sample *sample, const struct code_map *map,
+                       const struct code_place *place)
+{
+    struct code_place at = *place;
+    size_t n = MIN(sample->stack_size / sizeof(uint64_t), CALLER_WORDS_DEEP), depth = 0;
+    for (size_t i = sample->stack_start % 16 == 0; !is_file_function(&at); i += 2) {
+        if (i >= n || depth == 2 || (at.inode && !serves_caller(&at)))
+            return false;
+        depth += code_map_find(map, sample->stack[i] & ADDRESS_MASK, &at);
+    }
+    return true;
+}
+
 static struct sighting locate(const struct sample *sample, const struct code_map *map,
                               enum cpu_mode mode)
 {
@@ -161,6 +184,7 @@ static struct sighting locate(const struct sample *sample, const struct code_map
     seen.yields = is_yield(&seen.place);
     /* On arm64 a system call leaves no mark, so any sample in the C library may be in one. */
     seen.in_call = LINKS_CALLS ? serves : sample->address - sample->link < 16;
+    seen.on_file = serves && seen.in_call && is_on_file(sample, map, &seen.place);
     if (!serves || (LINKS_CALLS && take_caller(map, sample->link, &seen.place)))
         return seen;
     bool deep = seen.in_call || is_vdso(&seen.place) || mode == CPU_SYSTEM;
@@ -172,6 +196,24 @@ static struct sighting locate(const struct sample *sample, const struct code_map
     for (size_t i = first; i < n && !take_caller(map, sample->stack[i], &seen.place); i += 2)
         continue;
     return seen;
+}
+
+static void count_call(struct thread_clock *clock, bool on_file)
+{
+    /* A lone one may be chance, as among the few thousand of a program's start. */
+    if (on_file && clock->n_file_calls > 0)
+        clock->file_periods = MIN(clock->file_periods + PERIODS_PER_FILE_CALL, FILE_PERIODS_MAX);
+    clock->n_calls = CALLS_KEPT * clock->n_calls + 1;
+    clock->n_file_calls = CALLS_KEPT * clock->n_file_calls + (float)on_file;
+}
+
+/* With user mode alone, a period in the kernel is divided as the recent calls are. A call can stand
+ * for only so many periods, since the rest may be page faults. */
+static float take_file_share(struct thread_clock *clock)
+{
+    float share = MIN(clock->n_file_calls / MAX(clock->n_calls, 1), clock->file_periods);
+    clock->file_periods -= share;
+    return share;
 }
 
 /* Where only user mode may be sampled, a period that ends in the kernel gives no sample. But
@@ -186,6 +228,7 @@ static void add_kernel_samples(struct thread_clock *clock, struct thread_reading
             clock->periods_ahead > 0 ? &clock->last_call : &(struct sighting){0};
         clock->periods_ahead -= clock->periods_ahead > 0;
         thread_add_sample(thread, CPU_SYSTEM, &seen->place, seen->yields);
+        thread->file_samples += take_file_share(clock);
     }
     clock->unsampled_ns = MAX(clock->unsampled_ns, -period_ns);
 }
@@ -205,7 +248,11 @@ void thread_clock_read(struct thread_clock *clock, const struct code_map *map, u
         struct sighting seen = locate(sample, map, mode);
         thread_add_sample(thread, mode, map->known ? &seen.place : NULL, seen.yields);
         clock->unsampled_ns -= (int64_t)clock->period_ns;
+        uint32_t mark = mark_of((const __u64 *)sample->stack, CALLER_WORDS_DEEP);
+        thread->file_samples += (float)(!in_user && seen.on_file && mark != clock->call_mark);
+        clock->call_mark = mark;
         if (seen.in_call) {
+            count_call(clock, seen.on_file);
             clock->last_call = seen;
             clock->periods_ahead = MIN(clock->periods_ahead + PERIODS_PER_CALL, PERIODS_AHEAD_MAX);
         }

@@ -22,6 +22,7 @@ enum {
     FIRST_CLASS,
     QUEUED = FIRST_CLASS + TIME_CLASSES,
     GPU_ASLEEP,
+    FILES,
     SAMPLES,
     STALLED,
 };
@@ -36,6 +37,7 @@ static const struct measurement measurements[] = {
     {"time.unknown_ns", MEASUREMENT_SUM, .title = "CPU time not sampled"},
     [QUEUED] = {"time.queued_ns", MEASUREMENT_SUM, .title = "Threads waiting for a CPU"},
     [GPU_ASLEEP] = {"time.gpu_asleep_ns", MEASUREMENT_SUM, .title = "Threads asleep for a GPU"},
+    [FILES] = {"time.files_ns", MEASUREMENT_SUM, .title = "Threads opening and examining files"},
     [SAMPLES] = {"time.samples", MEASUREMENT_SUM, .title = "Samples of threads"},
     [STALLED] = {"time.stalled_ns", MEASUREMENT_LEVEL, .title = "Time without progress",
                  .by_node = true},
@@ -175,6 +177,7 @@ static void end_watch(struct look *look, bool has_queues)
     rank_finder_end_look(&scratch_of(look)->ranks, look);
     look->values[BLOCKED].value = gains->n_blocked * gains->dt_ns;
     look->values[GPU_ASLEEP].value = gains->n_gpu_asleep * gains->dt_ns;
+    look->values[FILES].value = (uint64_t)gains->files_ns;
     look->values[QUEUED].value = gains->counts[THREAD_QUEUED_NS];
     look->values[SAMPLES].value = gains->n_samples;
     if (!has_queues)
