@@ -19,6 +19,7 @@ nobase_dist_doc_DATA = \
 	docs/dev/testing.md \
 	docs/reference/access.md \
 	docs/reference/archive.md \
+	docs/reference/compare.md \
 	docs/reference/cost.md \
 	docs/reference/counters.md \
 	docs/reference/engines.md \

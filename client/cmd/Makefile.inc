@@ -1,6 +1,7 @@
 hpcctl_SOURCES += \
 	client/cmd/archive.c \
 	client/cmd/args.c client/cmd/args.h \
+	client/cmd/compare.c \
 	client/cmd/complete.c client/cmd/complete.h \
 	client/cmd/doctor.c \
 	client/cmd/events.c \
@@ -15,6 +16,7 @@ hpcctl_SOURCES += \
 	client/cmd/pause.c \
 	client/cmd/report.c \
 	client/cmd/report_array.c \
+	client/cmd/report_find.c client/cmd/report_find.h \
 	client/cmd/report_input.c client/cmd/report_input.h \
 	client/cmd/report_show.c client/cmd/report_show.h \
 	client/cmd/run.c \

@@ -98,7 +98,7 @@ static void offer_jobs(struct completion *c)
         if (streq(c->verb->name, of_running_jobs[i]))
             return;
     offer_listed(c, "job.history", json_pack("{s:i}", "limit", FINISHED_JOBS), "summaries", "job");
-    if (c->verb == &verb_report)
+    if (c->verb == &verb_report || c->verb == &verb_compare)
         offer_archived(c);
 }
 
@@ -196,6 +196,8 @@ static void offer_operands(struct completion *c)
         offer_events(c);
     } else if (skip_prefix(first, "WATCH")) {
         offer_watches(c);
+    } else if (c->verb == &verb_compare && *c->stem >= '0' && *c->stem <= '9') {
+        offer_jobs(c);
     } else if (!skip_prefix(first, "ID")) {
         c->answer = "files";
     } else if (c->verb != &verb_job_start) {

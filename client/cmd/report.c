@@ -1,38 +1,14 @@
 /* hpcctl report */
-#include <pwd.h>
-#include <sys/stat.h>
-
+#include "client/cmd/report_find.h"
 #include "client/cmd/report_input.h"
 #include "client/cmd/report_show.h"
 #include "client/cmd/verbs.h"
 #include "client/render/output.h"
 #include "client/report/stacks.h"
-#include "util/units.h"
 
 static bool wants_stacks(const struct args *args)
 {
     return json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions");
-}
-
-/* "report --html *.jsonl" would write the page over the first log. */
-static int check_destination(const struct args *args, const struct log_inputs *inputs,
-                             struct error *error)
-{
-    const char *path = json_get_string(args->params, "html") ?: args->output;
-    struct stat out, in;
-    if (!path || streq(path, "-") || stat(path, &out) < 0 || !S_ISREG(out.st_mode))
-        return 0;
-    bool is_log = json_get_string(args->params, "html") && strstr(basename(path), ".json") &&
-                  !strstr(basename(path), ".htm");
-    for (size_t i = 0; !is_log && i < inputs->n; i++) {
-        const char *name = inputs->items[i].path;
-        is_log = (streq(name, "-") ? fstat(STDIN_FILENO, &in) : stat(name, &in)) == 0 &&
-                 in.st_dev == out.st_dev && in.st_ino == out.st_ino;
-    }
-    return is_log
-               ? error_usage(error,
-                             "the report would be written over the log %s; name another file", path)
-               : 0;
 }
 
 static int explain_no_runs(const struct runs *runs, struct error *error)
@@ -62,7 +38,7 @@ static int report_logs(const struct showing *showing, struct error *error)
         .inputs = {.warn = say, .twice = json_object_get(args->params, "html"), .lenient = true},
     };
     int r = log_inputs_find(&gathered.inputs, args->operands, args->n_operands, error)
-                ?: check_destination(args, &gathered.inputs, error)
+                ?: report_check_destination(args, &gathered.inputs, error)
                 ?: gathered_read_inputs(&gathered, error);
     if (r < 0)
         return r;
@@ -73,63 +49,17 @@ static int report_logs(const struct showing *showing, struct error *error)
     return r ?: gathered.origin.failed_logs > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int open_sources(const struct args *args, struct sources *sources, struct error *error)
-{
-    const json_t *params = args->params;
-    const char *user = json_get_string(params, "user");
-    uint64_t owner = ANY_OWNER;
-    const struct passwd *entry = user ? getpwnam(user) : NULL;
-    if (user && !entry && (parse_count(user, &owner) < 0 || owner >= ANY_OWNER))
-        return error_usage(error, "there is no user '%.100s'; give a name or a uid", user);
-    struct wanted wanted = {
-        .job = json_get_string(params, "job"),
-        .watch = json_get_string(params, "watch"),
-        .cluster = json_get_string(params, "cluster"),
-        .owner = entry ? entry->pw_uid : (uid_t)owner,
-        .archive = json_get_string(params, "archive"),
-        .socket = args->socket,
-        .timeout_ns = args->timeout_ns,
-        .local =
-            json_get_bool(params, "local") || json_get_bool(params, "brief") || wants_stacks(args),
-        .samples = json_object_get(params, "html") || wants_stacks(args),
-    };
-    return sources_open(sources, &wanted, error);
-}
-
-/* Those of `all` that have runs come first, and `n` counts them. Only one more is kept. */
-static int gather_owners(struct sources *sources, struct gathered *all, size_t *n,
-                         struct error *error)
-{
-    int r = 0;
-    for (size_t owner = 0; r == 0 && owner < sources_n_owners(sources); owner++) {
-        gathered_free(&all[*n]);
-        all[*n] = (struct gathered){0};
-        r = sources_gather(sources, owner, &all[*n], error);
-        *n += all[*n].runs.n > 0;
-    }
-    return r;
-}
-
 static int report_job(const struct showing *showing, struct error *error)
 {
     const struct args *args = showing->args;
     AUTO_SOURCES struct sources sources = {0};
-    int r = check_destination(args, &(struct log_inputs){0}, error)
-                ?: open_sources(args, &sources, error);
-    if (r < 0 || sources.several)
-        return r ?: report_show_array(showing, &sources, error);
-    size_t n = 0, n_owners = sources_n_owners(&sources);
-    AUTO_FREE struct gathered *all = array_new(n_owners, sizeof(*all));
-    r = gather_owners(&sources, all, &n, error);
-    if (r == 0 && !json_object_get(args->params, "run"))
-        sources_widen(&sources, all);
-    if (r == 0)
-        r = sources.several ? report_show_array(showing, &sources, error)
-            : n > 0         ? report_show_runs(showing, all, n, error)
-                            : sources_explain_absence(&sources, all, error);
-    for (size_t i = 0; i < n_owners; i++)
-        gathered_free(&all[i]);
-    return r;
+    CLEANUP(found_job_free) struct found_job found = {0};
+    int r = report_check_destination(args, &(struct log_inputs){0}, error)
+                ?: report_open_sources(args, json_get_string(args->params, "job"), false, &sources, error)
+                ?: report_find_job(&sources, !json_object_get(args->params, "run"), &found, error);
+    return r
+               ?: sources.several ? report_show_array(showing, &sources, error)
+                                  : report_show_runs(showing, found.owners, found.n, error);
 }
 
 /* The archive keeps no stacks, so a job's are those that this node has logged. */
@@ -140,7 +70,7 @@ static int report_on_stacks(const struct args *args, bool of_logs, struct error 
     AUTO_SOURCES struct sources sources = {0};
     AUTO_GATHERED struct gathered gathered = {.inputs.warn = say};
     int r = of_logs ? log_inputs_find(&gathered.inputs, args->operands, args->n_operands, error)
-                    : open_sources(args, &sources, error)
+                    : report_open_sources(args, json_get_string(args->params, "job"), true, &sources, error)
                           ?: sources_gather(&sources, 0, &gathered, error);
     if (r == 0 && !of_logs && gathered.runs.n == 0)
         return error_set(error, ERROR_FAILED, "stacks are only in the nodes' own logs: %s",
@@ -178,14 +108,9 @@ static int check_options(const struct args *args, struct error *error)
                                "or the other",
                                not_for_logs[i]);
     bool brief = json_get_bool(args->params, "brief");
-    if ((brief || json_get_bool(args->params, "local")) && json_object_get(args->params, "archive"))
-        return error_usage(error, "--%s reads no archive; leave out one or the other",
-                           brief ? "brief" : "local");
     if (brief && args->format != &format_table)
         return error_usage(error, "--brief is a format of its own; leave out -f");
-    if (json_get_u64(args->params, "given") > CPUS_MAX)
-        return error_usage(error, "--given is the CPUs on one node, so at most %d", CPUS_MAX);
-    return 0;
+    return report_check_shared_options(args, error);
 }
 
 static int show_thresholds(const struct showing *showing, struct error *error)

@@ -29,6 +29,7 @@ extern const struct verb verb_job_list;
 extern const struct verb verb_job_history;
 extern const struct verb verb_job_records;
 extern const struct verb verb_archive;
+extern const struct verb verb_compare;
 extern const struct verb verb_doctor;
 extern const struct verb verb_events;
 extern const struct verb verb_filter;

@@ -5,6 +5,8 @@ hpcctl_SOURCES += \
 	client/report/catalog.c client/report/catalog.h \
 	client/report/charts.c client/report/charts.h \
 	client/report/check.c client/report/check.h \
+	client/report/comparable.c \
+	client/report/comparison.c client/report/comparison.h \
 	client/report/figures.c client/report/figures.h \
 	client/report/findings.c client/report/findings.h \
 	client/report/findings_allocation.c \
@@ -23,6 +25,7 @@ hpcctl_SOURCES += \
 	client/report/images.c client/report/images.h \
 	client/report/layout.c client/report/layout.h \
 	client/report/layout_array.c \
+	client/report/layout_comparison.c \
 	client/report/layout_ranks.c \
 	client/report/layout_resources.c \
 	client/report/listing.c client/report/listing.h \

@@ -38,6 +38,7 @@ def test_values(rig, daemon, offers):
         "job stop -- ": ["41", "-3"],
         "job show 4": ["41", "42"],
         "watch -j4": ["-j41"],
+        "compare 41 4": ["41", "42"],
         "filter --job=7,4": ["7,41", "7,42"],
         f"stop {watch[:9]}": [watch],
         "run -e page-faults,task-c": ["page-faults,task-clock"],
