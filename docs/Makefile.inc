@@ -38,6 +38,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/memory.md \
 	docs/reference/metrics.md \
 	docs/reference/network-energy.md \
+	docs/reference/next-time.md \
 	docs/reference/performance.md \
 	docs/reference/protocol.md \
 	docs/reference/ranks.md \

@@ -113,6 +113,8 @@ void table_steps(struct renderer *renderer, const json_t *summary);
 void table_regions(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
 void table_finding(struct renderer *renderer, const json_t *finding);
+/* A report's `suggest`, under a title, if it has anything to say. */
+void table_suggestion(struct renderer *renderer, const json_t *suggest);
 /* Appends the text made printable, in at most `width` columns, and pads it to that width: on the
  * left if `right` is set. */
 void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right);

@@ -256,6 +256,22 @@ void table_finding(struct renderer *renderer, const json_t *finding)
     }
 }
 
+/* The lines are for pasting, and sbatch takes only those that are not indented. */
+void table_suggestion(struct renderer *renderer, const json_t *suggest)
+{
+    const json_t *lines = json_object_get(suggest, "lines"), *item;
+    const json_t *notes = json_object_get(suggest, "notes");
+    size_t i;
+    if (json_array_size(lines) + json_array_size(notes) > 0)
+        buffer_add_text(&renderer->out, "\nNext time\n");
+    json_array_foreach(lines, i, item)
+        buffer_printf(&renderer->out, "%s\n", json_string_value(item));
+    json_array_foreach(notes, i, item) {
+        json_auto_t *note = json_sprintf("  %s", json_string_value(item));
+        table_add_hanging(renderer, json_string_value(note), 4);
+    }
+}
+
 static void add_ending(struct renderer *renderer, const json_t *summary)
 {
     AUTO_BUFFER struct buffer text = {0};
@@ -310,6 +326,7 @@ void table_summary(struct renderer *renderer, const json_t *summary)
     const json_t *finding;
     json_array_foreach(json_object_get(renderer->report, "findings"), i, finding)
         table_finding(renderer, finding);
+    table_suggestion(renderer, json_object_get(renderer->report, "suggest"));
 
     const json_t *cost = json_object_get(summary, "cost");
     if (cost) {

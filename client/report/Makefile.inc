@@ -47,9 +47,11 @@ hpcctl_SOURCES += \
 	client/report/sandbox.c client/report/sandbox.h \
 	client/report/scheduler.c client/report/scheduler.h \
 	client/report/screen.c client/report/screen.h \
+	client/report/sizing.c client/report/sizing.h \
 	client/report/spent.c client/report/spent.h \
 	client/report/stacks.c client/report/stacks.h \
 	client/report/stream_totals.c client/report/stream_totals.h \
+	client/report/suggest.c client/report/suggest.h \
 	client/report/symbols.c client/report/symbols.h \
 	client/report/thresholds.c client/report/thresholds.h \
 	client/report/time_chart.c client/report/time_chart.h \

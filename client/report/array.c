@@ -3,6 +3,7 @@
 #include "client/report/figures.h"
 #include "client/report/gpus.h"
 #include "client/report/memory.h"
+#include "client/report/suggest.h"
 #include "util/clock.h"
 
 #define WORST_MAX 10
@@ -27,6 +28,7 @@ struct array {
     json_t *elements, *states, *findings; /* the last by name */
     struct hours hours[RESOURCES];
     double unused_ns; /* by the element that is being added */
+    struct shared_request request;
     bool all_known;
     uint64_t n, n_reported, n_running, n_unreported, n_incomplete;
 };
@@ -38,6 +40,7 @@ struct array *array_begin(const char *job, bool heterogeneous, bool all_known)
         (struct array){json_pack("{s:s, s:o}", "type", heterogeneous ? "heterogeneous" : "array",
                                  "job", json_text(job)),
                        json_array(), json_object(), json_object(), .all_known = all_known};
+    shared_request_begin(&array->request);
     return array;
 }
 
@@ -113,7 +116,7 @@ static json_t *count_findings(struct array *array, const json_t *report, json_t 
         const char *name = json_get_text(finding, "finding");
         json_t *known = json_object_get(array->findings, name);
         if (!known) {
-            json_object_set_new(array->findings, name, known = json_copy(finding));
+            json_object_set_new(array->findings, name, known = json_deep_copy(finding));
             json_object_set(known, "example", element);
         }
         count(known, "elements", 1);
@@ -146,6 +149,8 @@ const json_t *array_add_element(struct array *array, const char *id, const json_
     array->n_running += !report && running;
     array->n_unreported += !report && !running && started;
     array->n_incomplete += report && !json_get_bool(report, "complete");
+    if (report || started)
+        shared_request_add(&array->request, report);
     count(array->states, state, n);
     share_facts(array->report, facts);
     share_facts(array->report, report);
@@ -303,5 +308,14 @@ json_t *array_report(struct array *array, const struct origin *origin)
                   "worst", describe_worst(array), "elements", array->elements, "complete", complete,
                   "notes", notes));
     origin_describe(origin, report, notes);
+    /* A heterogeneous job's components each have a request of their own. */
+    json_object_set_new(report, "suggest", json_null());
+    if (!complete)
+        array->request.request.why = array->request.request.why ?: "its data are incomplete";
+    if (streq(json_get_text(report, "type"), "array"))
+        shared_request_finish(&array->request, report,
+                              (double[]){array->hours[RESOURCE_CPU].given,
+                                         array->hours[RESOURCE_MEMORY].given,
+                                         array->hours[RESOURCE_GPU].given});
     return report;
 }

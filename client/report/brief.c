@@ -64,6 +64,8 @@ void brief_draw(struct renderer *renderer, const json_t *report)
     size_t i;
     json_array_foreach(json_object_get(report, "findings"), i, finding)
         table_finding(renderer, finding);
+    if (!is_part)
+        table_suggestion(renderer, json_object_get(report, "suggest"));
     buffer_printf(&text, "For the full report%s: hpcctl report --job %s",
                   is_part ? ", of all its nodes" : "", job);
     add_line(renderer, &text);

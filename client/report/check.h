@@ -4,6 +4,7 @@
 
 #include "client/report/figures.h"
 #include "client/report/spent.h"
+#include "client/report/suggest.h"
 #include "client/report/thresholds.h"
 
 /* A node that `lacks` gives this reason for hides nothing, so the others can pass the check. */
@@ -46,6 +47,7 @@ struct checking {
     double cost_ns;             /* the time of its CPUs that this cost; NaN at first */
     double start_ns, length_ns; /* when in the run it was; NaN at first */
     struct buffer command;      /* that digs deeper */
+    double ask[ASKS];           /* what `next` advises, from sizing.h. See ASK_HERE */
     /* The names of findings that this one causes, with blanks between. Each is dropped, unless it
      * cost over twice as much. The order of the checks matters only if two name each other. */
     const char *explains;

@@ -88,6 +88,7 @@ static enum outcome try_check(struct checking *checking, const struct check *che
     buffer_clear(&checking->evidence);
     buffer_clear(&checking->advice);
     buffer_clear(&checking->command);
+    asks_clear(checking->ask);
     checking->doubt = checking->explains = NULL;
     checking->cost_ns = checking->start_ns = checking->length_ns = NAN;
     if (checking->n < min_nodes(check) ||
@@ -139,6 +140,7 @@ static void describe_finding(json_t *item, struct checking *checking, const stru
                   json_count(checking->cost_ns), "explains", split_words(checking->explains ?: ""),
                   "command", checking->command.size > 0 ? buffer_text(&checking->command) : NULL,
                   "link", link));
+    json_object_set_new(item, "suggests", asks_describe(checking->ask));
     if (!isnan(checking->start_ns))
         json_object_update_new(item,
                                json_pack("{s:o, s:o}", "start_ns", json_count(checking->start_ns),
@@ -215,6 +217,7 @@ void findings_add(json_t *report, const struct nodes *nodes, const struct thresh
     drop_explained(json_object_get(report, lists[OUTCOME_FOUND]));
     /* A kill comes first, whatever the rest cost. */
     rank_by_cost(json_object_get(report, lists[OUTCOME_FOUND]), checking.killed);
+    suggest_add(report, nodes, checking.nodes);
     free(checking.used.items);
     buffer_free(&checking.evidence);
     buffer_free(&checking.advice);

@@ -10,5 +10,5 @@
 
 /* The name of each finding there is, and then NULL. */
 const char *findings_name(size_t index);
-/* Adds `findings`, `passed` and `unchecked` to the report. */
+/* Adds `findings`, `passed`, `unchecked` and `suggest` to the report. */
 void findings_add(json_t *report, const struct nodes *nodes, const struct thresholds *thresholds);

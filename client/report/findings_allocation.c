@@ -7,10 +7,6 @@
 #define WORKING_CPUS 0.1
 #define SERIAL_CPUS 1.1
 #define NAMES_SHOWN 3
-#define NS_PER_MINUTE (60.0 * NS_PER_S)
-/* The time to ask for, as a multiple of what it took, and in steps of this many minutes. */
-#define TIME_MARGIN 1.5
-#define TIME_STEP 5
 
 /* The CPUs that it kept busy, on average. */
 static double busy(const struct node *node)
@@ -119,50 +115,32 @@ static bool find_unused_nodes(struct checking *checking)
     checking->one_busy = all - n == 1 && busy(busiest) < SERIAL_CPUS;
     if (all - n > 1)
         buffer_printf(&checking->advice,
-                      "Start ranks on every node (srun or mpirun), or ask for %s.",
+                      "Start ranks on every node (srun or mpirun), or ask for %s" ASK_HERE ".",
                       label_many(all - n, "node").text);
     else
         buffer_printf(&checking->advice,
                       "A batch script runs on only one node. Start the program on all with srun "
-                      "or mpirun, or if it cannot use them, ask for one %s.",
-                      checking->one_busy ? "CPU (sbatch --nodes=1 --ntasks=1)"
-                                         : "node (sbatch --nodes=1)");
+                      "or mpirun, or if it cannot use them, ask for one %s" ASK_HERE ".",
+                      checking->one_busy ? "CPU" : "node");
     checking->next = buffer_text(&checking->advice);
     checking->cost_ns = cost_ns;
     leave_out(checking, unused, n);
+    checking->ask[ASK_NODES] = (double)(all - n);
+    size_cpus(checking->nodes, false, checking->ask);
+    if (checking->one_busy)
+        size_cpus(checking->nodes, true, checking->ask);
     return true;
 }
 
-/* A job that was cut off says nothing of the time that its work takes. Nor does one that was run
- * again, or whose end is not in the data. */
 static bool may_have_completed(const struct checking *checking)
 {
-    const json_t *report = checking->report;
-    const struct run *run = checking->nodes->run;
-    if (json_get_u64(report, "time_limit_ns") == 0)
-        return false;
-    if (json_get_string(report, "outcome"))
-        return streq(json_get_text(report, "outcome"), "completed");
-    bool stopped = true;
-    for (const struct node *node = checking->nodes->items; node < nodes_end(checking->nodes);
-         node++)
-        stopped &= streq(json_get_text(counted_end(node)[-1]->about, "end"), "stopped");
-    return stopped && run->number == run->of && json_get_u64(report, "exit_signal") == 0;
-}
-
-/* Slurm's limit takes in the time before a job's first step, but not the time suspended. */
-static double time_taken_ns(const struct checking *checking)
-{
-    const json_t *fact = checking->nodes->scheduler;
-    double by_scheduler =
-        (json_get_figure(fact, "end_us") - json_get_figure(fact, "start_us")) * 1e3;
-    return MAX(known_or_zero(by_scheduler), checking->nodes->elapsed_ns) -
-           known_or_zero(json_get_figure(json_object_get(checking->report, "cpu"), "suspended_ns"));
+    return json_get_u64(checking->report, "time_limit_ns") > 0 &&
+           !isnan(size_time(checking->report, checking->nodes));
 }
 
 static const char *lacks_length(const struct checking *checking, const struct node *node)
 {
-    if (time_taken_ns(checking) < checking->thresholds->min_elapsed)
+    if (time_taken_ns(checking->report, checking->nodes) < checking->thresholds->min_elapsed)
         return TOO_BRIEF;
     return checking->killed ? OUT_OF_MEMORY : lacks_time(checking, node);
 }
@@ -170,21 +148,20 @@ static const char *lacks_length(const struct checking *checking, const struct no
 static bool find_unused_time(struct checking *checking)
 {
     double limit_ns = json_get_figure(checking->report, "time_limit_ns");
-    double taken_ns = time_taken_ns(checking);
-    uint64_t minutes =
-        TIME_STEP * (whole_part(TIME_MARGIN * taken_ns / NS_PER_MINUTE / TIME_STEP, INT32_MAX) + 1);
+    double taken_ns = time_taken_ns(checking->report, checking->nodes);
+    checking->ask[ASK_TIME] = size_time(checking->report, checking->nodes);
     if (!(taken_ns < checking->thresholds->time_unused * limit_ns) ||
-        limit_ns - (double)minutes * NS_PER_MINUTE < checking->thresholds->time_unused_saving)
+        limit_ns - checking->ask[ASK_TIME] * NS_PER_S < checking->thresholds->time_unused_saving)
+        return false;
+    if ((checking->doubt = why_not_lower(checking->report, checking->nodes)))
         return false;
     buffer_printf(&checking->evidence, "It took %s, which is %s of its time limit of %s.",
                   label_time(taken_ns).text, label_percent(taken_ns / limit_ns).text,
                   label_time(limit_ns).text);
     buffer_printf(&checking->advice,
-                  "%s for less time, so that it fits into gaps and starts sooner "
-                  "(sbatch --time=%ju:%02ju:00).",
+                  "%s for less time, so that it fits into gaps and starts sooner" ASK_HERE ".",
                   json_get_string(checking->report, "outcome") ? "Ask"
-                                                               : "Unless it was cancelled, ask",
-                  (uintmax_t)(minutes / 60), (uintmax_t)(minutes % 60));
+                                                               : "Unless it was cancelled, ask");
     checking->next = buffer_text(&checking->advice);
     return true;
 }

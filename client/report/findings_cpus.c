@@ -115,6 +115,10 @@ static bool find_one_busy(struct checking *checking)
     checking->next = sharing_explain_node(checking->nodes->ranks, node, &checking->evidence)
                          ?: advise_on_one_busy(checking, node);
     checking->one_busy = 2 * n >= checking->n;
+    if (node->wait_own >= checking->thresholds->oversubscription)
+        size_queue(checking->nodes, node, true, checking->ask);
+    else if (n == checking->nodes->n)
+        size_cpus(checking->nodes, true, checking->ask);
     checking->cost_ns = 0;
     for (size_t i = 0; i < checking->n; i++)
         if (share_on_one_cpu(checking, checking->checked[i]) >= checking->thresholds->one_busy_cpu)
@@ -211,6 +215,9 @@ static bool find_idle(struct checking *checking)
     all.use = used_ns / given_ns;
     checking->next = advise_on_idle(checking, &all);
     checking->cost_ns = unused_ns;
+    if (all.wait_own / (double)checking->n < checking->thresholds->oversubscription &&
+        !all.waits_unread)
+        size_cpus(checking->nodes, true, checking->ask);
     if (assumed && all.given > (double)checking->n) {
         buffer_printf(&checking->evidence,
                       "It kept %s CPUs busy on average, though it had ranks or threads for %s.",
@@ -292,6 +299,7 @@ static bool find_excess(struct checking *checking)
     buffer_printf(&checking->evidence, "It kept %s%s CPUs busy on average, and was given %s.",
                   at_least(node_use_is_low(node)), label_busy(node->cpu_ns / node->active_ns).text,
                   label_figure(node->given).text);
+    size_queue(checking->nodes, node, false, checking->ask);
     checking->next =
         "The rest may have been other jobs'. Ask for as many CPUs as it uses, or start "
         "fewer ranks and threads (OMP_NUM_THREADS). If the number came from --given, "

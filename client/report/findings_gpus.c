@@ -103,6 +103,7 @@ static bool find_idle(struct checking *checking)
     else
         buffer_printf(out, "worked for %s%s of the time.", worst.use_estimate ? "about " : "",
                       label_percent(least).text);
+    checking->ask[ASK_GPUS] = n_unused > 0 ? size_gpus(checking->nodes) : NAN;
     checking->next =
         n_unused == n
             ? "Check that the program was built for GPUs and finds them. If it has no use "

@@ -4,17 +4,11 @@
 #include "util/clock.h"
 
 #define MIB 1048576.0
-#define GIB (1024 * MIB)
-#define MARGIN 1.2
-#define ASK_MIN (100 * MIB)
 #define SAVING_MIN (128 * MIB)
 #define GROWTH_MIN (16 * MIB)
 #define GROWTH_HORIZON_NS (7.0 * NS_PER_DAY)
 /* What a program keeps for a byte that it reads can be this much, as in a compressor's index. */
 #define BYTES_PER_BYTE_READ 16
-/* Of the limit, with the smallest pages. */
-#define REFAULTS_SHARE 0.01
-#define PAGE_BYTES 4096
 
 static struct node_memory memory_of(const struct checking *checking, const struct node *node)
 {
@@ -24,23 +18,6 @@ static struct node_memory memory_of(const struct checking *checking, const struc
 static struct label label_bytes(double bytes)
 {
     return label_size(whole_part(bytes, INT64_MAX));
-}
-
-/* Upwards, to two digits in the unit that label_ask() uses. */
-static double round_ask(double bytes)
-{
-    bytes = MIN(bytes, (double)INT64_MAX);
-    double unit = bytes < 10 * GIB ? MIB : GIB;
-    while (bytes > 100 * unit)
-        unit *= 10;
-    return (double)(whole_part((MAX(bytes, ASK_MIN) - 1) / unit, 100) + 1) * unit;
-}
-
-/* As a scheduler takes it. */
-static struct label label_ask(double bytes)
-{
-    return bytes < 10 * GIB ? label_printf("%.0fM", round_ask(bytes) / MIB)
-                            : label_printf("%.0fG", round_ask(bytes) / GIB);
 }
 
 static const char *about(struct measured_figure figure)
@@ -91,10 +68,10 @@ static void advise_after_kill(struct checking *checking, const struct node *node
                       streq(memory->limit_from, "above") ? "the limit of the cgroup around it,"
                                                          : "its limit",
                       label_bytes(limit).text);
-        buffer_printf(advice,
-                      "Ask for more memory, and for twice as much if you know no better (sbatch "
-                      "--mem=%s). The report of a run that finishes will say what it needs.",
-                      label_ask(2 * limit).text);
+        buffer_add_text(advice,
+                        "Ask for more memory, and for twice as much if you know no better" ASK_HERE
+                        ". The report of a run that finishes will say what it needs.");
+        checking->ask[ASK_MEMORY] = size_more_memory(limit);
     } else if (at_limit) {
         buffer_add_text(evidence, " It reached a limit on its memory.");
         buffer_add_text(advice, "Ask for more memory (sbatch --mem, srun --mem).");
@@ -106,8 +83,10 @@ static void advise_after_kill(struct checking *checking, const struct node *node
     } else {
         buffer_add_text(evidence, " The data do not say whether a limit was reached, or the node "
                                   "ran out.");
-        buffer_add_text(advice, "Ask for more memory, or run fewer ranks on a node. The kernel's "
+        buffer_add_text(advice, "Ask for more memory" ASK_HERE
+                                ", or run fewer ranks on a node. The kernel's "
                                 "log says which ran out.");
+        checking->ask[ASK_MEMORY] = size_more_memory(limit);
     }
     checking->next = buffer_text(advice);
 }
@@ -274,11 +253,10 @@ static bool find_growth(struct checking *checking)
     double twice = growth.to + rate * node->active_ns;
     buffer_printf(&checking->advice,
                   "Unless it is meant to grow, look for a leak (heaptrack, valgrind "
-                  "--leak-check=full). To run twice as long, it would need %s",
+                  "--leak-check=full). To run twice as long, it would need %s" ASK_HERE ".",
                   label_bytes(twice).text);
-    if (MARGIN * twice > memory.limit.value)
-        buffer_printf(&checking->advice, " (sbatch --mem=%s)", label_ask(MARGIN * twice).text);
-    buffer_add_text(&checking->advice, ".");
+    if (size_memory(twice) > memory.limit.value)
+        checking->ask[ASK_MEMORY] = size_memory(twice);
     checking->next = buffer_text(&checking->advice);
     checking->short_of_memory = true;
     return true;
@@ -308,36 +286,11 @@ static const char *lacks_limit(const struct checking *checking, const struct nod
                                           : NULL;
 }
 
-/* Sets `most` to the most that it can have needed, or returns why that is not known. */
-static const char *bound_need(const struct checking *checking, const struct node *node,
-                              double *most)
-{
-    struct node_memory memory = memory_of(checking, node);
-    double swap = known_or_zero(memory.swap.value);
-    *most = memory.needed.value + swap;
-    if (memory.running)
-        return "it is still running, and may yet need more";
-    if (memory.kills.value != 0 || memory.limit_ooms.value > 0)
-        return memory.kills.why ?: "it ran out of memory";
-    if (memory.refaults.value * PAGE_BYTES >= REFAULTS_SHARE * memory.limit.value)
-        return "it had to read evicted pages again, so it needs room for its cache";
-    if (!memory.needed.at_least && !node->usage_is_stale)
-        return NULL;
-    /* The peak with cache is above all that the looks can have missed. */
-    struct measured_figure peak =
-        node_measured(node, checking->nodes->catalog, "memory.peak_bytes");
-    if (peak.at_least || node->usage_is_stale ||
-        !(peak.value + swap < checking->thresholds->memory_unused * memory.limit.value))
-        return "its need of memory is only a lower bound";
-    *most = peak.value + swap;
-    return NULL;
-}
-
 /* Memory is asked for by node, so the node that needed most decides. */
 static bool find_unused(struct checking *checking)
 {
     const struct node *neediest = *checking->checked;
-    const char *doubt = NULL;
+    const char *doubt = why_not_lower(checking->report, checking->nodes);
     double need = 0;
     for (size_t i = 0; i < checking->n; i++) {
         struct node_memory memory = memory_of(checking, checking->checked[i]);
@@ -345,12 +298,15 @@ static bool find_unused(struct checking *checking)
             checking->thresholds->memory_unused * memory.limit.value)
             return false;
         double most;
-        doubt = bound_need(checking, checking->checked[i], &most) ?: doubt;
+        const char *why = bound_need(checking->nodes, checking->checked[i], &most);
+        bool loose = most >= checking->thresholds->memory_unused * memory.limit.value;
+        doubt = doubt ?: why ?: loose ? NEED_IS_LOW : NULL;
         neediest = most > need ? checking->checked[i] : neediest;
         need = MAX(most, need);
     }
     struct node_memory memory = memory_of(checking, neediest);
-    if (round_ask(MARGIN * need) > memory.limit.value - SAVING_MIN && !doubt)
+    double ask = checking->ask[ASK_MEMORY] = size_memory(need);
+    if (ask > memory.limit.value - SAVING_MIN && !doubt)
         return false;
     checking->doubt = doubt;
     if (doubt || checking->n < MAX(checking->nodes->n, checking->nodes->expected))
@@ -366,9 +322,8 @@ static bool find_unused(struct checking *checking)
     if (memory.swap.value > 0)
         buffer_printf(&checking->evidence, " Up to %s more was in swap.",
                       label_bytes(memory.swap.value).text);
-    buffer_printf(&checking->advice, "Ask for less, so that it starts sooner (sbatch --mem=%s).",
-                  label_ask(MARGIN * need).text);
-    if (neediest->memory_peak > round_ask(MARGIN * need))
+    buffer_add_text(&checking->advice, "Ask for less, so that it starts sooner" ASK_HERE ".");
+    if (neediest->memory_peak > ask)
         buffer_printf(&checking->advice,
                       " With its cache it held %s, so leave room for any files that it reads more "
                       "than once.",

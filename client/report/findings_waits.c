@@ -116,11 +116,14 @@ static bool find_oversubscribed(struct checking *checking)
         checking->cost_ns = cost_ns;
         checking->explains = IDLENESS " " WAITS " serial-phase";
     }
+    size_t n_allowed = node->assumed ? 0 : node_count_affinity(node);
+    bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * node_cores(node);
+    size_queue(checking->nodes, node,
+               bound_to_few || (!node->cpu_is_low && node_demand(node) < SPARE_BELOW),
+               checking->ask);
     checking->next = sharing_explain_node(checking->nodes->ranks, node, &checking->evidence);
     if (checking->next)
         return true;
-    size_t n_allowed = node->assumed ? 0 : node_count_affinity(node);
-    bool bound_to_few = n_allowed > 0 && (double)n_allowed < SPARE_BELOW * node_cores(node);
     if (bound_to_few)
         buffer_printf(&checking->evidence, " They were bound to %s of its %s CPUs.",
                       label_exact(n_allowed).text, label_figure(node->given).text);

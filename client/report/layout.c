@@ -407,6 +407,7 @@ void layout_findings(struct layout *layout, const json_t *report)
         buffer_printf(&text, ": %s.", why);
         layout->type->note(layout, buffer_text(&text));
     }
+    layout->type->suggestion(layout, json_object_get(report, "suggest"));
 }
 
 void layout_notes(struct layout *layout, const json_t *report)

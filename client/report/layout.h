@@ -24,6 +24,8 @@ struct layout_type {
     void (*table)(struct layout *layout, const json_t *rows);
     /* It has `title`, `evidence` and `next`, and may have `command` and `link`. */
     void (*finding)(struct layout *layout, const json_t *finding);
+    /* A report's `suggest`, if that has anything to say. */
+    void (*suggestion)(struct layout *layout, const json_t *suggest);
     void (*note)(struct layout *layout, const char *text);
     /* Each row is a label and its cells, as in a report's `rank_map`. `all` can stand for them. */
     void (*grid)(struct layout *layout, const json_t *rows, const char *all);

@@ -222,6 +222,7 @@ void layout_array(struct layout *layout, const json_t *report, bool charts)
     if (is_array(report) && charts)
         show_charts(layout, report);
     show_findings(layout, report);
+    layout->type->suggestion(layout, json_object_get(report, "suggest"));
     layout->type->section(layout, "Completeness", false);
     layout->type->fact(layout, "Data",
                        json_get_bool(report, "complete") ? "The totals are complete."

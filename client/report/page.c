@@ -175,6 +175,20 @@ static void draw_grid(struct layout *layout, const json_t *rows, const char *all
                          "<span><i class=\"wasted\"></i>&nbsp;shares a CPU</span></p>\n");
 }
 
+static void draw_suggestion(struct layout *layout, const json_t *suggest)
+{
+    const json_t *lines = json_object_get(suggest, "lines"), *item;
+    const json_t *notes = json_object_get(suggest, "notes");
+    size_t i, n = json_array_size(lines);
+    if (n + json_array_size(notes) > 0)
+        draw_section(layout, "Next time", true);
+    json_array_foreach(lines, i, item)
+        html_add_between(out_of(layout), i == 0 ? "<pre>" : "", json_string_value(item),
+                         HTML_TEXT_MAX, i == n - 1 ? "\n</pre>" : "\n");
+    json_array_foreach(notes, i, item)
+        draw_note(layout, json_string_value(item));
+}
+
 static void explain(struct page *page, const char *markup)
 {
     buffer_printf(page->out, "<p>%s</p>\n", markup);
@@ -233,9 +247,9 @@ static void draw_stacks(struct page *page, struct flame *flame)
 
 struct layout *page_open(struct buffer *out)
 {
-    static const struct layout_type type = {draw_title,   draw_section, draw_fact,
-                                            draw_bar,     draw_strip,   draw_table,
-                                            draw_finding, draw_note,    draw_grid};
+    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                            draw_strip, draw_table,   draw_finding, draw_suggestion,
+                                            draw_note,  draw_grid};
     struct page *page = malloc(sizeof(*page));
     *page = (struct page){.layout = {.type = &type, .max_bars = 8, .max_rows = 50}, .out = out};
     return &page->layout;

@@ -123,6 +123,11 @@ static void draw_finding(struct layout *layout, const json_t *finding)
     table_finding(screen_of(layout)->renderer, finding);
 }
 
+static void draw_suggestion(struct layout *layout, const json_t *suggest)
+{
+    table_suggestion(screen_of(layout)->renderer, suggest);
+}
+
 static void draw_note(struct layout *layout, const char *text)
 {
     buffer_add_text(&screen_of(layout)->line, "  ");
@@ -153,9 +158,9 @@ static void draw_grid(struct layout *layout, const json_t *rows, const char *all
 
 struct layout *screen_open(struct renderer *renderer)
 {
-    static const struct layout_type type = {draw_title,   draw_section, draw_fact,
-                                            draw_bar,     draw_strip,   draw_table,
-                                            draw_finding, draw_note,    draw_grid};
+    static const struct layout_type type = {draw_title, draw_section, draw_fact,    draw_bar,
+                                            draw_strip, draw_table,   draw_finding, draw_suggestion,
+                                            draw_note,  draw_grid};
     renderer->width = renderer->width ? MIN(renderer->width, WIDTH_MAX) : WIDTH;
     struct screen *screen = malloc(sizeof(*screen));
     *screen = (struct screen){
