@@ -6,7 +6,7 @@ import random
 
 import pytest
 from harness import SECOND
-from harness.cluster import Reporter, job_stream, names
+from harness.cluster import Reporter, job_stream, names, usage
 
 MINUTE = 60 * SECOND
 BOTH = {"rank-imbalance", "mpi-wait"}
@@ -238,3 +238,29 @@ def test_damaged_ranks_are_survived(report, odd):
     assert json.dumps(report.json(stream), allow_nan=False)
     assert "\x1b" not in report(stream).out
     assert "<b>\\" not in report("--html", "-", stream).out
+
+
+@pytest.mark.parametrize(
+    ("n", "options", "wanted"),
+    [
+        (4, {"threads": dict.fromkeys(range(4), 4)}, {"threads": 1}),
+        (8, {}, {"tasks": 4, "cpus_per_task": 1}),
+        (4, {"cpus": ["0", "0", "1", "1"]}, {"binding": "ranks", "cpus_per_task": 1}),
+    ],
+)
+def test_ranks_that_queue_are_told_how_to_divide_their_cpus(report, n, options, wanted):
+    ranks = launch([0] * n, queued=dict.fromkeys(range(n), 0.5), **{"cpus": ["0-3"] * n} | options)
+    queued = usage(4 * MINUTE, cpu_some_ns=MINUTE)
+    (finding,) = report.json(node(ranks, cpus=4, usage=queued))["findings"]
+    assert (finding["finding"], finding["suggests"]) == ("oversubscription", wanted)
+
+
+def test_fewer_cpus_leave_each_rank_a_core(report):
+    rows = [{"cpu": cpu, "counts": {"task-clock": MINUTE * (cpu < 3)}} for cpu in range(16)]
+    log = node(launch([0] * 3), cpus=16, busy=3 / 16, cores=8, cpu_totals=rows)
+    lines = report.json(log)["suggest"]["lines"]
+    assert lines[1:] == [
+        "#SBATCH --ntasks=3",
+        "#SBATCH --cpus-per-task=2",
+        "export SRUN_CPUS_PER_TASK=2",
+    ]
