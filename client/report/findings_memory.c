@@ -194,7 +194,7 @@ static bool may_have_grown(const struct checking *checking)
     for (const struct node *node = checking->nodes->items; node < nodes_end(checking->nodes);
          node++)
         if (node->active_ns >= checking->thresholds->memory_growth_time &&
-            json_is_object(json_object_get(memory_of(checking, node).facts, "growth")))
+            json_object_get(memory_of(checking, node).facts, "growth"))
             return true;
     return false;
 }

@@ -86,6 +86,7 @@ static bool find_crowded_ranks(struct checking *checking)
     buffer_printf(&checking->evidence, "For %s of the time, rank %u queued for a CPU.",
                   label_percent(sharing.rank->queued).text, sharing.rank->number);
     checking->next = sharing_explain(&sharing, &checking->evidence);
+    size_queue(checking->nodes, sharing.rank->node, denied > 0, checking->ask);
     checking->cost_ns = cost_ns;
     checking->explains = IDLENESS " " WAITS " serial-phase";
     return true;

@@ -56,7 +56,9 @@ def test_a_wide_job_fits_one_screen_and_its_sums_outgrow_63_bits(report):
     ]
     records = [record for stream in streams for record in stream]
     assert report.json(records)["totals"]["instructions"] == pytest.approx(299 * 8e16)
-    lines = report(records).out.splitlines()
+    text = report(records).out
+    (advice,) = re.findall(r"\nNext time\n#SBATCH --nodes=299\n(?:  .*\n){2,3}", text)
+    lines = text.replace(advice, "").splitlines()
     below_bar = lines[lines.index("", lines.index("Where the time went")) :]
     assert len(lines) <= 30 and len(below_bar) <= 22 and max(map(len, lines)) <= 80
     assert any(re.match(r"Idlest .* 0% +n77$", line) for line in lines)

@@ -37,6 +37,9 @@ def site(rig):
     path = rig.folder / "site.conf"
     # In so short a time, one slow page fault would be a wait for I/O.
     off = ("low_ipc", "contention", "stalled", "serial_phase", "openmp_wait", "io_wait", "small_io")
+    off += ("many_files",)
+    # A job that a busy machine draws out would be listed as having too few looks for this.
+    off += ("memory_growth",)
     path.write_text("min_elapsed = 1ms\n" + "".join(f"{key} = off\n" for key in off))
     return path
 

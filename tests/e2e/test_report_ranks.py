@@ -250,8 +250,9 @@ def test_damaged_ranks_are_survived(report, odd):
 )
 def test_ranks_that_queue_are_told_how_to_divide_their_cpus(report, n, options, wanted):
     ranks = launch([0] * n, queued=dict.fromkeys(range(n), 0.5), **{"cpus": ["0-3"] * n} | options)
-    queued = usage(4 * MINUTE, cpu_some_ns=MINUTE)
-    (finding,) = report.json(node(ranks, cpus=4, usage=queued))["findings"]
+    log = node(ranks, cpus=4, usage=usage(4 * MINUTE, cpu_some_ns=MINUTE))
+    log[0]["measured"]["time.queued_ns"] = 4 * MINUTE
+    (finding,) = report.json(log)["findings"]
     assert (finding["finding"], finding["suggests"]) == ("oversubscription", wanted)
 
 

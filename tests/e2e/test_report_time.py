@@ -240,3 +240,8 @@ def test_memory_that_fills_with_its_input_is_no_leak(report, read, limit, expect
     memory = {"node_bytes": int(limit * 1024 * MIB), "growth": growth}
     log = sampled_command(seconds(20, computing=1, read_bytes=read * MIB), memory=memory)
     assert names(report.json(log)) == ["memory-growth"] * expected
+
+
+def test_memory_that_was_read_too_seldom_is_listed_as_not_checked(report):
+    log = sampled_job(WORK * 2, memory={"growth": None})
+    assert "memory-growth" in names(report.json(log), "unchecked")
