@@ -114,9 +114,8 @@ static bool find_unused_nodes(struct checking *checking)
         json_string_value(name) ?: "", label_busy(busy(busiest)).text);
     checking->one_busy = all - n == 1 && busy(busiest) < SERIAL_CPUS;
     if (all - n > 1)
-        buffer_printf(&checking->advice,
-                      "Start ranks on every node (srun or mpirun), or ask for %s" ASK_HERE ".",
-                      label_many(all - n, "node").text);
+        buffer_add_text(&checking->advice,
+                        "Use them all (srun, mpirun), or ask for fewer" ASK_HERE ".");
     else
         buffer_printf(&checking->advice,
                       "A batch script runs on only one node. Start the program on all with srun "

@@ -75,7 +75,7 @@ struct walk {
 };
 
 #define FOREACH_CURRENT(each, walk)                                                                \
-    for (struct time_reading **each = (void *)(walk)->current.data;                                \
+    for (struct time_reading * *(each) = (void *)(walk)->current.data;                             \
          (walk)->current.size > 0 && (char *)(each) < (walk)->current.data + (walk)->current.size; \
          (each)++)
 
