@@ -9,6 +9,8 @@
 #define SLACK_NS (0.1 * NS_PER_S)
 /* A CPU that it used less than this had none of its threads in the queue for long. */
 #define USED_SHARE 0.02
+/* It was not held for long in a stretch in which it kept more CPUs busy. */
+#define HELD_CPUS_MAX 0.25
 /* Its busiest time must last this long to show how many CPUs it meant to use. */
 #define PEAK_SHARE 0.1
 #define PEAK_MIN_NS (0.75 * NS_PER_S)
@@ -152,7 +154,8 @@ static void divide_whole(struct node *node, const struct catalog *catalog, doubl
                      figures[FIGURE_UNKNOWN] <= on_cpu(figures) / 2 + SLACK_NS;
 }
 
-/* The summary does not say when it was held, but nothing ran then. */
+/* The summary does not say when it was held, but nothing ran then. So that is taken from the
+ * emptiest stretches, which may have a little of the CPU time that no look could place. */
 static void leave_out_held(const struct node *node, double (*figures)[FIGURES], double *lengths,
                            size_t n)
 {
@@ -160,9 +163,19 @@ static void leave_out_held(const struct node *node, double (*figures)[FIGURES], 
     for (size_t i = 0; i < n && on_cpu(figures[i]) == 0; i++)
         lengths[i] -= take(&waiting_ns, lengths[i]);
     double held_ns = waiting_ns + node->suspended_ns;
-    for (size_t i = n; i-- > 0;)
-        if (on_cpu(figures[i]) == 0)
-            lengths[i] -= take(&held_ns, lengths[i]);
+    while (held_ns > 0) {
+        size_t emptiest = n;
+        double least = HELD_CPUS_MAX;
+        for (size_t i = 0; i < n; i++) {
+            if (lengths[i] > 0 && on_cpu(figures[i]) <= least * lengths[i]) {
+                least = on_cpu(figures[i]) / lengths[i];
+                emptiest = i;
+            }
+        }
+        if (emptiest == n)
+            break;
+        lengths[emptiest] -= take(&held_ns, lengths[emptiest]);
+    }
 }
 
 static struct phases *read_phases(const struct node *node, double cpus)

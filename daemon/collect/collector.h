@@ -50,6 +50,7 @@ struct look_value {
 struct look_job {
     bool exists;           /* or else the watch is of a process or a cgroup, and the rest is 0 */
     bool confined;         /* its CPUs were given to it */
+    bool suspended;        /* it is frozen */
     uint64_t memory_bytes; /* allocated on this node; 0 if the scheduler has not told */
     /* These are NULL unless the collector `needs_lists`. */
     const struct cpuset *cpus; /* that it may run on */

@@ -216,8 +216,12 @@ static void inform(const struct watch *watch, struct look_job *facts)
 {
     const struct job *job = watch->owner;
     if (job)
-        *facts = (struct look_job){true, job->confined, job->allocated.memory_bytes,
-                                   usable_cpus(job), job->allocated.gpus ?: ""};
+        *facts = (struct look_job){true,
+                                   job->confined,
+                                   job_is_suspended(job),
+                                   job->allocated.memory_bytes,
+                                   usable_cpus(job),
+                                   job->allocated.gpus ?: ""};
 }
 
 static void note(const struct job *job, int priority, const char *what, const char *detail)

@@ -44,6 +44,10 @@ def site(rig):
     return path
 
 
+def n_queued(summary):
+    return (summary.get("measured", {}).get("time.queued_ns") or 0) / summary["elapsed_ns"]
+
+
 def run_job(rig, daemon, cgroup, tasks, cpus=None):
     """Until the work has lasted four times as long as it took to start."""
     workloads = [rig.workload("gate", *steps) for steps in tasks]
@@ -55,6 +59,9 @@ def run_job(rig, daemon, cgroup, tasks, cpus=None):
         workload.release()
     enough = max(LENGTH_NS, 5 * daemon.jobs.show("7")["elapsed_ns"])
     until(lambda: daemon.jobs.show("7")["elapsed_ns"] > enough, "the job to have run")
+    if len(tasks) > 2 * cpus:
+        # A queue counts from the look that finds its threads, which may be late.
+        until(lambda: n_queued(daemon.jobs.show("7")) > len(tasks) / 2, "the queue to be seen")
     # The stop comes first, since any delay after the work's end would be the job's idle time.
     summary = daemon.jobs.stop("7")
     for workload in workloads:

@@ -132,6 +132,10 @@ PIPES = {"computing": 1.2, "kernel": 0.8, "queued": 0.9, "read_bytes": 4e8, "rea
             sampled_job(seconds(10) + WORK + seconds(20), waiting_ns=30 * SECOND), id="held"
         ),
         pytest.param(sampled_job(WORK + seconds(20), suspended_ns=20 * SECOND), id="suspended"),
+        pytest.param(
+            sampled_job(WORK + seconds(20, computing=0.001), suspended_ns=20 * SECOND),
+            id="suspended-with-a-trace",
+        ),
     ],
 )
 def test_a_healthy_run_that_looks_odd_gets_no_finding(report, log):

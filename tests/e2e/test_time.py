@@ -151,6 +151,21 @@ def test_a_hung_jobs_time_and_phases_survive_a_restart(rig, daemon, cgroup, numb
         assert sum(column["values"]) * column["unit"] == pytest.approx(total, abs=rounding + MS)
 
 
+def test_a_suspended_job_has_not_stalled(rig, daemon, cgroup):
+    rig.workload("gate", cgroup=cgroup).wait_until_asleep()
+    daemon.jobs.start("7", cgroup)
+
+    def stalled_ns():
+        (job,) = daemon.control.call("job.counts")["jobs"]
+        return job.get("measured", {}).get("time.stalled_ns")
+
+    until(stalled_ns, "its sleep to be a stall")
+    (cgroup.path / "cgroup.freeze").write_text("1")
+    until(lambda: stalled_ns() == 0, "the stall to end")
+    (cgroup.path / "cgroup.freeze").write_text("0")
+    until(stalled_ns, "another stall")
+
+
 def show_after(daemon, name, amount):
     def shown():
         summary = daemon.jobs.show("7")

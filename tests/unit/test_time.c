@@ -200,6 +200,23 @@ TEST(work_that_only_the_totals_show_is_progress)
     assert_int_equal(timeline_stalled_ns(&rig.timeline, 51 * NS_PER_S), 0);
 }
 
+TEST(one_that_is_starved_of_cpu_time_has_not_stalled)
+{
+    for (uint32_t computing = 0; computing <= 1; computing++) {
+        CLEANUP(rig_free) struct rig rig = {0};
+        for (uint64_t s = 1; s <= 5; s++) {
+            struct thread_reading *rank = add_thread(&rig, 1, 40 * s, 0);
+            rank->counts[THREAD_QUEUED_NS] = 960 * s * NS_PER_MS;
+            rank->samples[CPU_USER][TIME_MPI] = 9;
+            rank->samples[CPU_USER][TIME_COMPUTING] = computing;
+            look_at(&rig, 1000 * s);
+            end_round(&rig, 1000 * s, 40 * s, 0);
+        }
+        assert_int_equal(timeline_stalled_ns(&rig.timeline, 5 * NS_PER_S),
+                         computing ? 0 : 5 * NS_PER_S);
+    }
+}
+
 /* One look, at the end of that second, at a launch whose ranks each used that much. */
 static void look_at_launch(struct launches *all, uint64_t second, uint32_t n_ranks, double cpu_ns)
 {
@@ -242,6 +259,7 @@ int main(void)
         cmocka_unit_test(time_with_no_sample_is_unknown),
         cmocka_unit_test(phases_tell_when_it_hung_and_survive_a_restart),
         cmocka_unit_test(work_that_only_the_totals_show_is_progress),
+        cmocka_unit_test(one_that_is_starved_of_cpu_time_has_not_stalled),
         cmocka_unit_test(the_costliest_launches_are_kept_and_the_rest_is_accounted_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

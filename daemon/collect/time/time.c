@@ -226,6 +226,8 @@ static void take(void *data, struct look *look, struct measured *totals)
     if (state->gains.dt_ns == 0)
         timeline_derive(&state->timeline, totals, look->age_ns, false);
     timeline_add(&state->timeline, &state->gains, look->age_ns);
+    if (look->job.suspended)
+        state->timeline.progress_ns = look->age_ns;
     look->values[STALLED].value = timeline_stalled_ns(&state->timeline, look->age_ns);
     const struct buffer *gains = &scratch_of(look)->ranks.gains;
     launches_add(&state->launches, (struct rank_gain *)gains->data,

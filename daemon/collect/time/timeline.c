@@ -79,9 +79,12 @@ static void note_progress_of_look(struct timeline *timeline, const struct time_g
         .ns = gains->dt_ns,
         .bytes = gains->counts[THREAD_READ_BYTES] + gains->counts[THREAD_WRITE_BYTES],
     };
+    /* Threads that queue for a CPU would have gone on as they did when they had one. */
+    double wanted =
+        1 + (double)gains->counts[THREAD_QUEUED_NS] / (double)MAX(gains->counts[THREAD_CPU_NS], 1);
     for (size_t i = 0; i < TIME_CLASSES; i++)
         *(is_waiting(i) ? &gain.waiting_ns : &gain.working_ns) +=
-            (uint64_t)(gains->seen.ns[CPU_USER][i] + gains->seen.ns[CPU_SYSTEM][i]);
+            (uint64_t)(wanted * (gains->seen.ns[CPU_USER][i] + gains->seen.ns[CPU_SYSTEM][i]));
     if (is_progress(gain))
         timeline->progress_ns = now_ns;
 }

@@ -13,7 +13,7 @@
 struct timeline {
     struct stretches stretches;
     double sampled_ns, variance; /* of all the gains */
-    uint64_t progress_ns;        /* when it last got on with its work */
+    uint64_t progress_ns;        /* when it last got on with its work, or was suspended */
 
     /* The rest is not saved. */
     struct time_mix rates; /* in CPUs, at the latest look */
