@@ -537,6 +537,8 @@ static void plan_look(struct subject *subject, uint64_t now, bool first)
     if (is_job(subject) && first)
         subject->due_ns =
             MIN(subject->due_ns, ticker_align(now + NS_PER_S / 2, NS_PER_S, offset_ns));
+    else if (is_job(subject) && age_ns < 2 * period_of(subject) && period_ns >= 4 * NS_PER_S)
+        subject->due_ns = ticker_align(now + lead_ns * 3 / 2, period_ns / 4, offset_ns) - lead_ns;
     else if (!is_job(subject) && age_ns < period_of(subject))
         subject->due_ns = MIN(subject->due_ns, now + MAX(age_ns / 2, YOUNG_MIN_NS) * stretch);
 }
