@@ -81,6 +81,9 @@ static double share_on_one_cpu(UNUSED const struct checking *checking, const str
 {
     double most = node->cpu_use[node->most];
     bool busy = most > 0 && most + known_or_zero(node->wait_others) >= BUSY_SHARE;
+    /* One that had work for a second CPU, and was kept from it, is not to blame. */
+    busy &= !node->queue_is_told ||
+            node->cpu_ns + node->spent->ns[SPENT_OTHERS] < (1 + BUSY_SHARE) * node->active_ns;
     return node_cores(node) >= 2 && busy ? MIN(most * node->active_ns / node->cpu_ns, 1) : 0;
 }
 
