@@ -8,8 +8,11 @@ from harness.archive import part
 from harness.cluster import Reporter, names
 
 LOOP = """
-import itertools, os
+import itertools, os, time
 zeros = os.open("/dev/zero", os.O_RDONLY)
+end = time.process_time() + 0.2  # until BPF has forgotten the ticks of its start
+while time.process_time() < end:
+    pass
 print("ready", flush=True)
 for i in itertools.count():
     {}
