@@ -197,7 +197,7 @@ static const struct flag flags[] = {
      "its cgroup, which need not exist yet"},
     {"alias", 0, "NAME", TAKES_JOB, read_text, "alias",
      "another id that its cgroup may be named by"},
-    {"uid", 0, "N", TAKES_JOB, read_uid, "uid", "its owner, who may then see it"},
+    {"uid", 0, "N", TAKES_JOB | TAKES_EXIT, read_uid, "uid", "its owner, who may then see it"},
     {"label", 0, "KEY=VALUE", TAKES_JOB, read_label, "labels",
      "a note for its records; repeatable"},
     {"cpus", 0, "N", TAKES_JOB, read_job_cpus, "allocated_cpus",

@@ -180,6 +180,8 @@ uint64_t job_restore_usage(struct job *job, const struct scope *scope, const jso
 
 /* For a job of that owner, and a cgroup that was `before`'s, is `now`'s, and has used `cpu_ns`. */
 bool job_may_keep_cgroup(uid_t owner, bool hooked, uid_t before, uid_t now, uint64_t cpu_ns);
+/* For a job that is about to stop, and whose prolog may have been lost. An owner stays as it is. */
+void job_set_late_owner(struct job *job, uid_t owner);
 /* Ends the watches of those who are not its owner, now that a hook has named one. */
 void job_drop_other_followers(struct job *job);
 /* Ends the jobs that lose the cgroup. Unless that is `prompt`, they take no last reading. */

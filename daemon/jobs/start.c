@@ -110,6 +110,15 @@ static void describe(struct job *job, const struct job_request *request)
     job_allocate(job, &request->allocated);
 }
 
+void job_set_late_owner(struct job *job, uid_t owner)
+{
+    if (job->owner != NO_OWNER)
+        return;
+    job->owner = owner;
+    if (job->watch->log)
+        feed_restate(job->watch->log);
+}
+
 int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_waiter *waiter,
                struct error *error)
 {

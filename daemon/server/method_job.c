@@ -203,6 +203,8 @@ int method_job_stop(struct request *request, const json_t *params, struct error 
         return error_set(error, ERROR_PARAMS, "an exit code is at most %d, and an exit signal %d",
                          EXIT_CODE_MAX, EXIT_SIGNAL_MAX);
     struct job *job = jobs_find(&request->daemon->jobs, json_get_text(params, "job"));
+    if (job && json_object_get(params, "uid") && json_get_u64(params, "uid") < NO_OWNER)
+        job_set_late_owner(job, (uid_t)json_get_u64(params, "uid"));
     if (job && json_object_size(job->exit) == 0) {
         json_decref(job->exit);
         job->exit = json_pack("{s:O*, s:O*}", "exit_code", json_object_get(params, "exit_code"),

@@ -46,6 +46,7 @@ static const struct param job_start[] = {
 
 static const struct param job_stop[] = {
     {"job", PARAM_STRING, true},
+    {"uid", PARAM_COUNT, false},
     {"exit_code", PARAM_COUNT, false},
     {"exit_signal", PARAM_COUNT, false},
     {0},

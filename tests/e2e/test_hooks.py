@@ -6,7 +6,7 @@ import shutil
 from decimal import Decimal
 
 import pytest
-from harness import ALICE, BOB, SECOND, host
+from harness import ALICE, BOB, SECOND, host, parse_lines, until
 
 pytestmark = pytest.mark.needs("cgroup2", "hooks")
 
@@ -406,6 +406,23 @@ def test_the_epilog_stops_the_job_whatever_it_is_told_of_its_exit(daemon, hooks)
         summary = daemon.jobs.show(str(job))
         got = (summary["end"], summary.get("exit_code"), summary.get("exit_signal"))
         assert got == ("stopped", code, signal), told
+
+
+def test_the_epilog_gives_a_job_its_owner_if_the_prolog_was_lost(rig, daemon, hooks, hit):
+    daemon.reload(daemon.config.read_text() + "job_discovery = yes\n")
+    cgroup = rig.cgroup("7")
+    until(lambda: daemon.jobs.running().get("7", {}).get("state") == "counting", "the job")
+    daemon.jobs.work(cgroup, 12)
+    hooks.succeed("slurm-epilog")
+    daemon.ctl("archive", rig.folder / "archive")
+    for where in (["--local"], ["--archive", rig.folder / "archive", "--socket", "absent"]):
+        (report,) = daemon.ctl("report", "--job", "7", "-f", "json", *where, user=ALICE).records
+        assert (report["owner"], report["totals"]) == (ALICE.uid, {hit: 12})
+    assert parse_lines(daemon.ctl("job", "records", "7", user=ALICE).out)[0]["type"] == "header"
+
+    daemon.jobs.start("8", uid=BOB.uid)
+    hooks.succeed("slurm-epilog", SLURM_JOB_ID=8)
+    assert daemon.jobs.wait_for_end("8")["owner"] == BOB.uid
 
 
 def test_the_limit_and_the_exit_outlive_a_restart_and_are_shown(daemon, hooks):
