@@ -53,10 +53,10 @@ AS_IF([test "$with_zstd" != no],
     [AS_IF([test "$with_zstd" = yes], [HPCD_MISSING([libzstd], [libzstd-dev], [libzstd-devel])])])])
 AM_CONDITIONAL([HAVE_ZSTD], [test "$have_zstd" = yes])
 
-AC_ARG_WITH([libdw], [AS_HELP_STRING([--without-libdw], [report stacks with no names of functions])])
+AC_ARG_WITH([libdw], [AS_HELP_STRING([--without-libdw], [neither unwind stacks nor name their functions])])
 have_libdw=no
 AS_IF([test "$with_libdw" != no],
-  [PKG_CHECK_MODULES([LIBDW], [libdw >= 0.170], [have_libdw=yes],
+  [PKG_CHECK_MODULES([LIBDW], [libdw >= 0.170 libelf], [have_libdw=yes],
     [AS_IF([test "$with_libdw" = yes], [HPCD_MISSING([libdw], [libdw-dev], [elfutils-devel])])])])
 AM_CONDITIONAL([HAVE_LIBDW], [test "$have_libdw" = yes])
 

@@ -3,6 +3,7 @@ libcommon_a_SOURCES += \
 	record/formula.c record/formula.h \
 	record/inputs.c record/inputs.h \
 	record/limits.h \
+	record/stack_copy.h \
 	record/lines.c record/lines.h \
 	record/measurement.c record/measurement.h \
 	record/metrics.c record/metrics.h \

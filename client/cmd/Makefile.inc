@@ -26,6 +26,7 @@ hpcctl_SOURCES += \
 	client/cmd/shell.c client/cmd/shell.h \
 	client/cmd/status.c \
 	client/cmd/stop.c \
+	client/cmd/threads.c \
 	client/cmd/top.c \
 	client/cmd/usage.c \
 	client/cmd/verbs.h \

@@ -23,6 +23,7 @@ enum {
     TAKES_FILTER = 1 << 12,
     TAKES_EXIT = 1 << 13, /* what a job is stopped with */
     TAKES_DOCTOR = 1 << 14,
+    TAKES_THREADS = 1 << 15,
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
     TAKES_USAGE = 1 << 20,

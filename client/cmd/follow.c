@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "client/report/unwind.h"
 #include "proto/rpc.h"
 #include "util/clock.h"
 
@@ -14,8 +15,24 @@
 
 void follow_free(struct follow *follow)
 {
+    if (follow->space)
+        address_space_free(follow->space);
+    free(follow->space);
     log_parser_free(&follow->parser);
     received_free(&follow->received);
+}
+
+/* Returns whether it has written the record. Only JSON has stacks. */
+static bool unwind(struct follow *follow, const struct log_record *record)
+{
+    if (record->type != LOG_STACK) {
+        address_space_take(follow->space, record);
+        address_space_prune(follow->space, record);
+        return false;
+    }
+    unwind_record(follow->space, record, &follow->output->renderer.out);
+    buffer_add_text(&follow->output->renderer.out, "\n");
+    return true;
 }
 
 /* Adds up a record, and returns whether the format has shown it too. */
@@ -31,6 +48,8 @@ static bool take_line(const char *line, size_t size, void *context)
     const struct log_record *record = text ? log_parse(&follow->parser, text) : NULL;
     if (record)
         received_take(&follow->received, record);
+    if (record && follow->space && unwind(follow, record))
+        return true;
     return record && follow->parser.end + 1 == line + size && output->format->scanned &&
            (record->type == LOG_SAMPLE || record->type == LOG_GAP) &&
            output->format->scanned(&output->renderer, record);
@@ -50,6 +69,7 @@ static int next_message(struct follow *follow, struct message *message, struct e
 static void show(struct follow *follow, json_t *record)
 {
     bool is_summary = streq(json_get_text(record, "type"), "summary");
+    json_object_del(record, "copy"); /* as of the last line of a daemon that died */
     if (is_summary && follow->amend)
         follow->amend(record, follow->context);
     output_record(follow->output, record);
@@ -221,11 +241,21 @@ int follow_start(struct follow *follow, const json_t *params, struct error *erro
 {
     follow->subscriber = json_object_get(params, "watch");
     struct client *client = &follow->session->client->link;
+    json_auto_t *request = json_deep_copy(params);
+    if (json_object_del(request, "no_unwind") < 0 && json_object_get(params, "stacks") &&
+        frame_rules_available) {
+        json_object_set(request, "stack_copies", json_true());
+        follow->space = calloc(1, sizeof(*follow->space));
+    }
     int r = session_request(follow->session, follow->subscriber ? "watch.subscribe" : "watch.start",
-                            params, NULL, error);
+                            request, NULL, error);
     follow->record_deadline_ns = monotonic_ns() + client->timeout_ns;
     r = r ?: pump(follow, true, error);
     follow->record_deadline_ns = 0;
+    if (r == 0 && follow->space && follow->output->fd != STDERR_FILENO &&
+        !json_object_get(json_object_get(follow->received.header, "stacks"), "copy_bytes"))
+        say("these stacks are not unwound, so callers need frame pointers; unwinding takes a rate "
+            "that hpcd has the memory for, and processes of your own");
     const struct format *format = follow->output->format;
     const char *why = r == 0 && format->refuses ? format->refuses(follow->received.header) : NULL;
     return why ? error_set(error, ERROR_FAILED, "%s", why) : r;

@@ -20,7 +20,8 @@ struct follow {
     void (*amend)(json_t *summary, void *context);
     void *context;
 
-    bool subscriber; /* the watch is somebody else's to stop */
+    bool subscriber;             /* the watch is somebody else's to stop */
+    struct address_space *space; /* NULL unless stacks are unwound */
     struct log_parser parser;
     struct received received;
     uint64_t stop_deadline_ns;   /* 0 until the watch is told to stop */

@@ -8,7 +8,8 @@
 
 static bool wants_stacks(const struct args *args)
 {
-    return json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions");
+    return json_get_bool(args->params, "folded") || json_get_bool(args->params, "functions") ||
+           json_get_bool(args->params, "libraries");
 }
 
 static int explain_no_runs(const struct runs *runs, struct error *error)
@@ -80,7 +81,8 @@ static int report_on_stacks(const struct args *args, bool of_logs, struct error 
 
 static int check_options(const struct args *args, struct error *error)
 {
-    static const char *const modes[] = {"folded", "functions", "html", "brief", "show_thresholds"};
+    static const char *const modes[] = {"folded", "functions", "libraries",
+                                        "html",   "brief",     "show_thresholds"};
     static const char *const not_for_stacks[] = {"run", "given", "thresholds", "cluster"};
     size_t n = 0;
     for (size_t i = 0; i < ARRAY_SIZE(modes); i++)
@@ -88,12 +90,17 @@ static int check_options(const struct args *args, struct error *error)
     bool html = json_object_get(args->params, "html");
     bool stacks = wants_stacks(args);
     if (n > 1)
-        return error_usage(
-            error, "give only one of --folded, --functions, --html, --brief and --show-thresholds");
+        return error_usage(error, "give only one of --folded, --functions, --libraries, --html, "
+                                  "--brief and --show-thresholds");
     if (html && (args->format_given || args->output))
         return error_usage(error, "--html names the format and the file; leave out -f and -o");
     if (!html && !stacks && json_object_get(args->params, "event"))
         return error_usage(error, "-e chooses stacks, for --folded, --functions or --html");
+    if (!stacks &&
+        (json_object_get(args->params, "rank") || json_object_get(args->params, "per_rank") ||
+         json_object_get(args->params, "offsets")))
+        return error_usage(error, "--rank, --per-rank and --offsets are for stacks; add "
+                                  "--functions, --libraries or --folded");
     for (size_t i = 0; stacks && i < ARRAY_SIZE(not_for_stacks); i++)
         if (json_object_get(args->params, not_for_stacks[i]))
             return error_usage(error,

@@ -36,5 +36,6 @@ extern const struct verb verb_filter;
 extern const struct verb verb_pause;
 extern const struct verb verb_report;
 extern const struct verb verb_status;
+extern const struct verb verb_threads;
 extern const struct verb verb_top;
 extern const struct verb verb_usage;

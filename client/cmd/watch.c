@@ -7,6 +7,7 @@
 
 static int detach(const struct args *args, struct error *error)
 {
+    json_object_del(args->params, "no_unwind"); /* nobody will be there to do it */
     json_auto_t *result = NULL;
     AUTO_OUTPUT struct output output;
     int r = output_open(&output, args->format, args->output, error)

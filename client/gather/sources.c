@@ -274,7 +274,7 @@ static int add_running(struct sources *sources, const json_t *facts, struct gath
     if (gathered->owner != geteuid() && geteuid() != 0)
         error_format(&gathered->ungiven, ERROR_FAILED,
                      "job %.100s is running, and only its owner can ask its nodes", sources->job);
-    else if (slurm_gather(facts, &log, &gathered->ungiven) == 0)
+    else if (slurm_gather(facts, "job show", &log, &gathered->ungiven) == 0)
         *gathered->ungiven.text = '\0';
     gathered->origin.whole_job |= log.size > 0;
     int r = log.size > 0 ? spool(sources, fd, error) : 0;

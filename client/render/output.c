@@ -105,15 +105,16 @@ int output_open(struct output *output, const struct format *format, const char *
 }
 
 /* Slurm's comes last, since mpirun inside a job passes it to all ranks. */
+const char *const rank_variables[] = {
+    "OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "PALS_RANKID",
+    "FLUX_TASK_RANK",       "SLURM_PROCID", NULL};
+
 const char *output_rank(void)
 {
-    static const char *const variables[] = {
-        "OMPI_COMM_WORLD_RANK", "PMIX_RANK",      "PMI_RANK",
-        "PALS_RANKID",          "FLUX_TASK_RANK", "SLURM_PROCID"};
     uint64_t rank;
-    for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
-        if (parse_count(getenv(variables[i]) ?: "", &rank) == 0)
-            return getenv(variables[i]);
+    for (const char *const *name = rank_variables; *name; name++)
+        if (parse_count(getenv(*name) ?: "", &rank) == 0)
+            return getenv(*name);
     return NULL;
 }
 

@@ -36,6 +36,8 @@ int output_list(const struct format *format, const char *path, const struct colu
 int output_item(const struct format *format, const char *path, const struct column *columns,
                 const json_t *item, struct error *error);
 
+/* Those in which launchers give a rank, the most telling first, and then NULL. */
+extern const char *const rank_variables[];
 /* This process's rank, or NULL outside a launcher. */
 const char *output_rank(void);
 

@@ -19,6 +19,7 @@ hpcctl_SOURCES += \
 	client/report/findings_ranks.c \
 	client/report/findings_waits.c \
 	client/report/flame.c client/report/flame.h \
+	client/report/frame_rules.c client/report/frame_rules.h \
 	client/report/gpus.c client/report/gpus.h \
 	client/report/hostlist.c client/report/hostlist.h \
 	client/report/html.c client/report/html.h \
@@ -55,10 +56,11 @@ hpcctl_SOURCES += \
 	client/report/symbols.c client/report/symbols.h \
 	client/report/thresholds.c client/report/thresholds.h \
 	client/report/time_chart.c client/report/time_chart.h \
-	client/report/timeline.c client/report/timeline.h
+	client/report/timeline.c client/report/timeline.h \
+	client/report/unwind.c client/report/unwind.h
 
 if HAVE_LIBDW
-hpcctl_SOURCES += client/report/libdw.c
+hpcctl_SOURCES += client/report/libdw.c client/report/libdw_rules.c
 else
 hpcctl_SOURCES += client/report/no_libdw.c
 endif

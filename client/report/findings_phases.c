@@ -175,8 +175,16 @@ static void describe_stall(struct checking *checking, const struct period *quiet
                       "Check that each receive has its send, and that all ranks make the same "
                       "collective calls."
                  : "Check that every thread reaches each barrier, and that each lock is released.",
-        running ? " See where its threads are, and then cancel it." : "");
+        running ? " See where its threads are, and then cancel it."
+                : " If it hangs again, see where its threads are.");
     checking->next = buffer_text(&checking->advice);
+    /* The command is for pasting, so it has an id only if that means nothing to a shell. */
+    const char *job = json_get_text(checking->report, "job");
+    bool plain = running && !job[strspn(job, "0123456789_+")];
+    buffer_printf(&checking->command, "hpcctl threads %s %s", *job ? "--job" : "--pid",
+                  !*job   ? "PID"
+                  : plain ? job
+                          : "ID");
 }
 
 static bool find_stall(struct checking *checking)

@@ -28,14 +28,14 @@ void flame_take(struct flame *flame, const struct log_record *record)
         flame->n_others++;
         return;
     }
-    uint64_t period;
-    if (!span_u64(record_member(record, SPAN("period")), &period))
-        period = 1;
-    const char *name;
-    size_t n = address_space_resolve(&flame->space, record, &name);
+    struct named_stack stack = address_space_resolve(&flame->space, record);
     flame->n_stacks++;
-    profile_add_folded(&flame->stacks, name, record->pid, flame->space.frames, n, period);
-    profile_add_functions(&flame->functions, "", flame->space.frames, n, period);
+    flame->libraries.libraries = flame->ranks.libraries = flame->ranks.per_rank = true;
+    profile_add_folded(&flame->stacks, &stack);
+    profile_add_functions(&flame->functions, "", &stack);
+    profile_add_functions(&flame->libraries, "", &stack);
+    if (stack.rank != LOG_ABSENT)
+        profile_add_functions(&flame->ranks, "", &stack);
 }
 
 struct stack {
@@ -150,4 +150,6 @@ void flame_free(struct flame *flame)
     address_space_free(&flame->space);
     profile_free(&flame->stacks);
     profile_free(&flame->functions);
+    profile_free(&flame->libraries);
+    profile_free(&flame->ranks);
 }

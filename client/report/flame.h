@@ -11,6 +11,8 @@ struct flame {
     struct address_space space;
     struct profile stacks;
     struct profile functions;
+    struct profile libraries;
+    struct profile ranks; /* their libraries */
 };
 
 /* Takes any record of a stream that has stacks. */

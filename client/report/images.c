@@ -9,12 +9,14 @@
 #include "util/text.h"
 
 #define NOTES_MAX 10
+#define PERF_MAP_PREFIX "/tmp/perf-"
 
 /* What the sandbox says of a file, before its symbols. */
 struct reply {
     char trouble[80]; /* why it has none, or "" */
     uint64_t inode;
     uint64_t modified_us;
+    uid_t owner;
 };
 
 struct image {
@@ -39,10 +41,14 @@ static void serve_symbols(int socket, int file, const char *path)
     const char *trouble = file == -ENOENT   ? "it is missing"
                           : file == -ENODEV ? "it is not a regular file"
                           : file == -EACCES ? "it cannot be read by you, or by whoever was sampled"
-                          : file < 0 || fstat(file, &status) < 0
-                              ? "it cannot be read"
-                              : symbols_read_file(&symbols, path, file);
+                          : file < 0 || fstat(file, &status) < 0 ? "it cannot be read"
+                                                                 : NULL;
+    if (!trouble && skip_prefix(path, PERF_MAP_PREFIX) && streq(strrchr(path, '.') ?: "", ".map"))
+        symbols_read_perf_map(&symbols, file);
+    else if (!trouble)
+        trouble = symbols_read_file(&symbols, path, file);
     struct reply reply = {.inode = status.st_ino,
+                          .owner = status.st_uid,
                           .modified_us = timespec_ns(status.st_mtim) / NS_PER_US};
     snprintf(reply.trouble, sizeof(reply.trouble), "%s", trouble ?: "");
     if (sandbox_send(socket, &reply, sizeof(reply)))
@@ -96,11 +102,21 @@ struct symbols *images_find(struct images *images, const struct provenance *prov
     if (!trouble)
         return &image->symbols;
     if (!image->noted && images->n_notes++ < NOTES_MAX)
-        say("%s has offsets in place of names: %s", image->path, trouble);
+        say("%s has no names: %s", image->path, trouble);
     else if (!image->noted && images->n_notes == NOTES_MAX + 1)
-        say("so have more files");
+        say("nor have more files");
     image->noted = true;
     return NULL;
+}
+
+/* Anybody can make a file of that name. Root watches anybody's processes. */
+struct symbols *images_perf_map(struct images *images, uint64_t pid, uid_t reader)
+{
+    char path[64];
+    snprintf(path, sizeof(path), PERF_MAP_PREFIX "%ju.map", (uintmax_t)pid);
+    struct image *image = find(images, path, reader);
+    return !*image->reply.trouble && (reader == 0 || image->reply.owner == reader) ? &image->symbols
+                                                                                   : NULL;
 }
 
 struct symbols *images_kernel(struct images *images, const char *boot)

@@ -26,6 +26,8 @@ struct images {
 
 /* NULL if they cannot be had or trusted, which is said once on stderr. */
 struct symbols *images_find(struct images *images, const struct provenance *provenance);
-/* Likewise. `boot` is the header's. */
+/* Those in a process's /tmp/perf-PID.map, which are none unless that belongs to the reader. */
+struct symbols *images_perf_map(struct images *images, uint64_t pid, uid_t reader);
+/* As for images_find(). `boot` is the header's. */
 struct symbols *images_kernel(struct images *images, const char *boot);
 void images_free(struct images *images);

@@ -1,7 +1,6 @@
 /* Symbols through elfutils, which also finds separate debug files. */
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
-#include <stdio.h>
 
 #include "client/report/symbols.h"
 
@@ -34,6 +33,16 @@ static uint64_t section_room(Elf *elf, uint64_t address, uint64_t otherwise)
     return otherwise;
 }
 
+/* A stripped program has no name for it. A library's entry point means nothing. */
+static void add_entry_point(struct symbols *symbols, Elf *elf, const char *path)
+{
+    GElf_Ehdr header;
+    uint64_t offset, room;
+    if (!strstr(basename(path), ".so") && gelf_getehdr(elf, &header) &&
+        find_offset(elf, header.e_entry, &offset, &room))
+        symbols_add(symbols, offset, header.e_machine == EM_X86_64 ? 34 : 56, 100, "_start");
+}
+
 const char *symbols_read_file(struct symbols *symbols, const char *path, int fd)
 {
     static const Dwfl_Callbacks callbacks = {
@@ -53,10 +62,9 @@ const char *symbols_read_file(struct symbols *symbols, const char *path, int fd)
     GElf_Addr bias, address;
     Elf *elf = dwfl_module_getelf(module, &bias);
 
-    const unsigned char *id;
+    const unsigned char *id = NULL;
     int id_size = dwfl_module_build_id(module, &id, &address);
-    for (size_t i = 0; (int)i < id_size && 2 * i + 2 < sizeof(symbols->build_id); i++)
-        snprintf(symbols->build_id + 2 * i, 3, "%02x", id[i]);
+    build_id_spell(symbols->build_id, id, (size_t)MAX(id_size, 0));
 
     for (int i = 1, n = elf ? dwfl_module_getsymtab(module) : 0; i < n; i++) {
         GElf_Sym symbol;
@@ -70,6 +78,8 @@ const char *symbols_read_file(struct symbols *symbols, const char *path, int fd)
         symbols_add(symbols, offset, symbol.st_size ?: section_room(elf, address - bias, room),
                     GELF_ST_BIND(symbol.st_info) != STB_GLOBAL, name);
     }
+    if (elf)
+        add_entry_point(symbols, elf, path);
     symbols_sort(symbols);
     return NULL;
 }

@@ -220,29 +220,65 @@ static void draw_timeline(struct page *page, const struct timeline *timeline, bo
                       "<code>--per-cpu</code> to get one.");
 }
 
+/* `key` is "function" or "library". */
+static void draw_profile(struct page *page, struct profile *profile, const char *title,
+                         const char *key)
+{
+    json_auto_t *items = profile_functions(profile);
+    json_auto_t *rows = json_pack("[[s, s, s]]", title, "Itself", "With its calls");
+    for (size_t i = 0; i < MIN(json_array_size(items), FUNCTIONS_SHOWN); i++) {
+        const json_t *item = json_array_get(items, i);
+        if (json_get_u64(item, "samples") > 0)
+            json_array_append_new(rows,
+                                  json_pack("[s, s, s]", json_get_text(item, key),
+                                            label_percent(json_get_figure(item, "self")).text,
+                                            label_percent(json_get_figure(item, "total")).text));
+    }
+    if (json_array_size(rows) > 1)
+        draw_table(&page->layout, rows);
+}
+
+/* A row for each rank, with the two libraries that come first in it. */
+static void draw_ranks_libraries(struct page *page, struct profile *profile)
+{
+    json_auto_t *items = profile_functions(profile);
+    json_auto_t *rows = json_pack("[[s, s, s]]", "Rank", "Mostly in", "Then in");
+    json_t *row = NULL, *item;
+    size_t i;
+    json_array_foreach(items, i, item) {
+        uint64_t rank = json_get_u64(item, "rank");
+        if (i == 0 || rank != json_get_u64(json_array_get(items, i - 1), "rank")) {
+            if (json_array_size(rows) > page->layout.max_rows)
+                break;
+            json_array_append_new(
+                rows, row = json_pack("[o, s, s]", json_sprintf("%ju", (uintmax_t)rank), "", ""));
+        }
+        size_t cell = *json_string_value(json_array_get(row, 1)) ? 2 : 1;
+        if (!*json_string_value(json_array_get(row, cell)) && json_get_u64(item, "samples") > 0)
+            json_array_set_new(row, cell,
+                               json_sprintf("%s %s", json_get_text(item, "library"),
+                                            label_percent(json_get_figure(item, "self")).text));
+    }
+    if (json_array_size(rows) > 2)
+        draw_table(&page->layout, rows);
+}
+
 static void draw_stacks(struct page *page, struct flame *flame)
 {
     if (flame->n_stacks + flame->n_others == 0)
         return;
     open_section(page, "Where in the code", true);
-    json_auto_t *note = json_sprintf(
-        "From %s of %s.%s", label_many(flame->n_stacks, "stack").text,
-        json_string_value(flame->event) ?: "",
-        flame->n_others > 0 ? " There are stacks of other events, which -e chooses." : "");
-    draw_note(&page->layout, json_string_value(note));
-    json_auto_t *functions = profile_functions(&flame->functions);
-    json_auto_t *rows = json_pack("[[s, s, s]]", "Function", "Itself", "With its calls");
-    for (size_t i = 0; i < MIN(json_array_size(functions), FUNCTIONS_SHOWN); i++) {
-        const json_t *function = json_array_get(functions, i);
-        if (json_get_u64(function, "samples") > 0)
-            json_array_append_new(
-                rows, json_pack("[s, s, s]", json_get_text(function, "function"),
-                                label_percent(json_get_figure(function, "self")).text,
-                                label_percent(json_get_figure(function, "total")).text));
-    }
+    AUTO_BUFFER struct buffer note = {0};
+    buffer_printf(&note, "From %s of %s. ", label_many(flame->n_stacks, "stack").text,
+                  json_string_value(flame->event) ?: "");
+    address_space_describe_chains(&flame->space, &note);
+    buffer_add_text(
+        &note, flame->n_others > 0 ? ". There are stacks of other events, which -e chooses." : ".");
+    draw_note(&page->layout, buffer_text(&note));
     flame_draw(flame, page->out);
-    if (json_array_size(rows) > 1)
-        draw_table(&page->layout, rows);
+    draw_profile(page, &flame->functions, "Function", "function");
+    draw_profile(page, &flame->libraries, "Library", "library");
+    draw_ranks_libraries(page, &flame->ranks);
 }
 
 struct layout *page_open(struct buffer *out)

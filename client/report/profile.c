@@ -4,13 +4,15 @@
 #include "util/text.h"
 #include "util/units.h"
 
-/* The key is a folded stack; or an event, a function and a file, each ending in a NUL; or the event
- * alone, for the sum of its stacks. */
+/* The key is a folded stack; or an event, a rank, a function and a file, of which the texts end in
+ * a NUL; or the first two alone, for the sum of their stacks. */
 struct item {
     size_t size;
     uint64_t samples;
     uint64_t self;
     uint64_t total;
+    uint64_t broken; /* of such a sum */
+    uint64_t rank;
     uint64_t last_stack; /* that added to its total, which a recursive function does once */
     const struct item *whole;
     char key[];
@@ -37,15 +39,38 @@ static struct item *find(struct profile *profile)
     return item;
 }
 
-static void add_label(struct buffer *out, const struct frame *frame,
+static void add_file(struct buffer *out, const struct frame *frame,
+                     void (*add)(struct buffer *, const char *))
+{
+    if (!frame->file || *frame->file)
+        add(out, frame->file ? basename(frame->file) : "[unknown]");
+    else
+        add(out, streq(frame->function ?: "", VDSO) ? VDSO : "[anonymous]");
+}
+
+static void add_label(struct buffer *out, const struct frame *frame, bool offsets,
                       void (*add)(struct buffer *, const char *))
 {
     if (frame->function || !frame->file) {
         add(out, frame->function ?: "[unknown]");
         return;
     }
-    add(out, strrchr(frame->file, '/') + 1);
-    buffer_printf(out, "+0x%jx", (uintmax_t)frame->offset);
+    buffer_add_text(out, offsets ? "" : "[");
+    add_file(out, frame, add);
+    if (offsets)
+        buffer_printf(out, "+0x%jx", (uintmax_t)frame->offset);
+    else
+        buffer_add_text(out, "]");
+}
+
+void frame_add_label(struct buffer *out, const struct frame *frame)
+{
+    add_label(out, frame, false, buffer_add_text);
+}
+
+bool frames_are_alike(const struct frame *a, const struct frame *b)
+{
+    return !a->function && !b->function && streq(a->file ?: "", b->file ?: "");
 }
 
 /* The format has no escapes, so a name's own semicolon is spelled as a control character is. */
@@ -62,45 +87,57 @@ static void add_folded_text(struct buffer *out, const char *text)
     }
 }
 
-void profile_add_folded(struct profile *profile, const char *name, uint64_t pid,
-                        const struct frame *frames, size_t n, uint64_t weight)
+void profile_add_folded(struct profile *profile, const struct named_stack *stack)
 {
+    const struct frame *frames = stack->frames;
     struct buffer *key = &profile->key;
     buffer_clear(key);
-    if (name && *name)
-        add_folded_text(key, name);
+    if (profile->per_rank && stack->rank != LOG_ABSENT)
+        buffer_printf(key, "[rank %ju];", (uintmax_t)stack->rank);
+    if (stack->thread && *stack->thread)
+        add_folded_text(key, stack->thread);
     else
-        buffer_printf(key, "[pid %ju]", (uintmax_t)pid);
-    for (size_t i = n; i-- > 0;) {
+        buffer_printf(key, "[pid %ju]", (uintmax_t)stack->pid);
+    buffer_add_text(key, stack->cut ? ";[broken]" : "");
+    for (size_t i = stack->n; i-- > 0;) {
         /* Frames that cannot be told apart are one. */
         bool nameless = frames[i].kernel && streq(frames[i].function, frames[i].file);
-        if (i > 0 && (nameless || (!frames[i].file && !frames[i - 1].file)))
+        if (i > 0 && (nameless || (frames_are_alike(&frames[i], &frames[i - 1]) &&
+                                   !(profile->offsets && frames[i].file))))
             continue;
         buffer_add_text(key, ";");
-        add_label(key, &frames[i], add_folded_text);
+        add_label(key, &frames[i], profile->offsets, add_folded_text);
         buffer_add_text(key, frames[i].kernel && !nameless ? "_[k]" : "");
     }
     buffer_add(key, "", 1);
-    add_up(&find(profile)->self, weight);
+    add_up(&find(profile)->self, stack->weight);
 }
 
-void profile_add_functions(struct profile *profile, const char *event, const struct frame *frames,
-                           size_t n, uint64_t weight)
+void profile_add_functions(struct profile *profile, const char *event,
+                           const struct named_stack *stack)
 {
     struct buffer *key = &profile->key;
+    uint64_t rank = profile->per_rank ? stack->rank : LOG_ABSENT, weight = stack->weight;
     buffer_clear(key);
     buffer_add(key, event, strlen(event) + 1);
+    buffer_add(key, OBJECT_KEY(rank));
     struct item *whole = find(profile);
+    whole->rank = rank;
     add_up(&whole->total, weight);
+    add_up(&whole->broken, stack->broken ? weight : 0);
     profile->n_stacks++;
-    for (size_t i = 0; i < MAX(n, 1); i++) {
-        const struct frame *frame = n > 0 ? &frames[i] : &(struct frame){0};
+    for (size_t i = 0; i < MAX(stack->n, 1); i++) {
+        const struct frame *frame = stack->n > 0 ? &stack->frames[i] : &(struct frame){0};
         key->size = whole->size;
-        add_label(key, frame, buffer_add_text);
+        if (profile->libraries)
+            add_file(key, frame, buffer_add_text);
+        else
+            add_label(key, frame, profile->offsets, buffer_add_text);
         buffer_add(key, "", 1);
         buffer_add(key, frame->file ?: "", strlen(frame->file ?: "") + 1);
         struct item *item = find(profile);
         item->whole = whole;
+        item->rank = rank;
         item->samples += i == 0;
         add_up(&item->self, i == 0 ? weight : 0);
         add_up(&item->total, item->last_stack != profile->n_stacks ? weight : 0);
@@ -120,7 +157,7 @@ static struct item **sorted(struct profile *profile, int (*compare)(const void *
 static int by_share(const void *left, const void *right)
 {
     const struct item *a = *(struct item *const *)left, *b = *(struct item *const *)right;
-    return strcmp(a->key, b->key) ?: (a->self < b->self) - (a->self > b->self)
+    return strcmp(a->key, b->key) ?: (a->rank > b->rank) - (a->rank < b->rank) ?: (a->self < b->self) - (a->self > b->self)
                ?: (a->total < b->total) - (a->total > b->total) ?: by_key(left, right);
 }
 
@@ -149,12 +186,17 @@ json_t *profile_functions(struct profile *profile)
             continue;
         const char *function = item->key + item->whole->size;
         const char *file = function + strlen(function) + 1;
-        json_t *row =
-            json_pack("{s:o, s:o, s:o?, s:f, s:f, s:o, s:o, s:o}", "event", json_text(item->key),
-                      "function", json_text(function), "file", *file ? json_text(file) : NULL,
-                      "self", share(item->self, item->whole->total), "total",
-                      share(item->total, item->whole->total), "samples", json_u64(item->samples),
-                      "self_count", json_u64(item->self), "total_count", json_u64(item->total));
+        json_t *row = json_pack(
+            "{s:o, s:o, s:o?, s:f, s:f, s:o, s:o, s:o}", "event", json_text(item->key),
+            profile->libraries ? "library" : "function", json_text(function), "file",
+            *file ? json_text(file) : NULL, "self", share(item->self, item->whole->total), "total",
+            share(item->total, item->whole->total), "samples", json_u64(item->samples),
+            "self_count", json_u64(item->self), "total_count", json_u64(item->total));
+        json_object_set_new(row, "broken",
+                            json_real(share(item->whole->broken, item->whole->total)));
+        if (profile->per_rank)
+            json_object_set_new(row, "rank",
+                                item->rank == LOG_ABSENT ? json_null() : json_u64(item->rank));
         json_array_append_new(rows, row);
     }
     return rows;

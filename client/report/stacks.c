@@ -24,6 +24,8 @@ struct stack_report {
     json_t *reasons;    /* for which stacks are missing, as keys */
     struct buffer first_watch;
     bool several_watches;
+    bool ranked;
+    uint64_t rank; /* the one that is wanted, or LOG_ABSENT */
     uint64_t n_stacks;
     uint64_t lost;
     struct map streams; /* by watch */
@@ -65,6 +67,10 @@ static void remember(json_t *names, const char *name)
 
 static void take_stack(struct stack_report *report, const struct log_record *record)
 {
+    uint64_t rank;
+    if (report->rank != LOG_ABSENT &&
+        (!span_u64(record_member(record, SPAN("rank")), &rank) || rank != report->rank))
+        return;
     struct span event = record_member(record, SPAN("event"));
     if (!span_unquote(event).text)
         event = SPAN("\"\"");
@@ -86,15 +92,12 @@ static void take_stack(struct stack_report *report, const struct log_record *rec
         buffer_add(&report->first_watch, record->watch.text, record->watch.size);
     report->several_watches |= record->watch.size && !holds(&report->first_watch, record->watch);
 
-    uint64_t period;
-    if (!span_u64(record_member(record, SPAN("period")), &period))
-        period = 1;
-    const char *name;
-    size_t n = address_space_resolve(&report->space, record, &name);
+    struct named_stack stack = address_space_resolve(&report->space, record);
+    report->ranked |= stack.rank != LOG_ABSENT;
     if (report->folded)
-        profile_add_folded(&report->profile, name, record->pid, report->space.frames, n, period);
+        profile_add_folded(&report->profile, &stack);
     else
-        profile_add_functions(&report->profile, event_name, report->space.frames, n, period);
+        profile_add_functions(&report->profile, event_name, &stack);
 }
 
 /* A slow reader's gap stands for stacks only if it says how many. */
@@ -176,9 +179,10 @@ static int explain_none(struct stack_report *report, struct error *error)
     return error_set(error, ERROR_FAILED,
                      "there are no stacks%s; record some with 'hpcctl run --stacks cpu-clock -f "
                      "json -o FILE -- COMMAND', for long enough that it is sampled",
-                     report->watch          ? " of that watch"
-                     : report->job.size > 0 ? " of that job"
-                                            : "");
+                     report->rank != LOG_ABSENT ? " of that rank"
+                     : report->watch            ? " of that watch"
+                     : report->job.size > 0     ? " of that job"
+                                                : "");
 }
 
 static void say_notes(struct stack_report *report, bool chose_event)
@@ -195,6 +199,15 @@ static void say_notes(struct stack_report *report, bool chose_event)
             join_keys(report->reasons, &names));
     else if (json_object_size(report->reasons) > 0)
         say("stacks were not taken throughout (%s)", join_keys(report->reasons, &names));
+    buffer_clear(&names);
+    address_space_describe_chains(&report->space, &names);
+    if (report->space.broken > 0)
+        say("%s", buffer_text(&names));
+    if (report->space.interpreted && !report->space.scripted)
+        say("for Python's own functions, run Python 3.12 or later with PYTHONPERFSUPPORT=1, and "
+            "report on the node where it ran");
+    if (report->profile.per_rank && !report->ranked)
+        say("no process that was sampled is a rank of mpirun, srun or their like");
     if (report->space.unmapped > 0)
         say("%ju stacks are in code of which the log has no mapping%s",
             (uintmax_t)report->space.unmapped,
@@ -235,6 +248,7 @@ static void file_cell(const json_t *row, bool human, struct buffer *out)
 
 /* The function comes last, so that one long name widens no other row. */
 static const struct column columns[] = {
+    {"rank", "RANK", NULL},
     {"event", "EVENT", NULL},
     {"self", "  SELF", self_cell},
     {"total", " TOTAL", total_cell},
@@ -251,7 +265,13 @@ static int show(struct stack_report *report, const struct format *format, const 
 {
     if (!report->folded) {
         json_auto_t *rows = profile_functions(&report->profile);
-        return output_list(format, path, columns, rows, error);
+        struct column shown[ARRAY_SIZE(columns)];
+        memcpy(shown, columns, sizeof(columns));
+        if (report->profile.libraries) {
+            shown[ARRAY_SIZE(shown) - 3].title = NULL;
+            shown[ARRAY_SIZE(shown) - 2] = (struct column){"library", "LIBRARY", NULL};
+        }
+        return output_list(format, path, shown + !report->profile.per_rank, rows, error);
     }
     AUTO_OUTPUT struct output output;
     int r = output_open(&output, format, path, error);
@@ -268,6 +288,10 @@ int report_stacks(const json_t *params, struct log_inputs *inputs, const struct 
     struct stack_report report = {
         .folded = json_get_bool(params, "folded"),
         .watch = json_get_string(params, "watch"),
+        .rank = json_object_get(params, "rank") ? json_get_u64(params, "rank") : LOG_ABSENT,
+        .profile = {.offsets = json_get_bool(params, "offsets"),
+                    .libraries = json_get_bool(params, "libraries"),
+                    .per_rank = json_get_bool(params, "per_rank")},
         .others = json_object(),
         .reasons = json_object(),
     };

@@ -26,7 +26,7 @@ void symbols_add(struct symbols *symbols, uint64_t start, uint64_t size, unsigne
                  const char *name)
 {
     /* Without its version, as in memcpy@@GLIBC_2.14. Of aliases, "read" is better than "__read". */
-    size_t length = strcspn(name, "@");
+    size_t length = strchr(name, '/') ? strlen(name) : strcspn(name, "@");
     struct symbol symbol = {
         start, size, symbols->names.size, rank + 4 * (unsigned)strspn(name, "_"), false, NULL};
     if (length == 0)
@@ -156,6 +156,27 @@ void symbols_free(struct symbols *symbols)
         free(entries[i].demangled);
     buffer_free(&symbols->entries);
     buffer_free(&symbols->names);
+}
+
+void build_id_spell(char text[BUILD_ID_TEXT_SIZE], const unsigned char *id, size_t size)
+{
+    for (size_t i = 0; i < size && 2 * i + 2 < BUILD_ID_TEXT_SIZE; i++)
+        snprintf(text + 2 * i, 3, "%02x", id[i]);
+}
+
+/* "ADDRESS SIZE NAME" */
+void symbols_read_perf_map(struct symbols *symbols, int fd)
+{
+    AUTO_FILE FILE *file = fdopen(fd, "r");
+    char line[4096];
+    while (file && symbols->names.size < SYMBOLS_BYTES_MAX / 8 && fgets(line, sizeof(line), file)) {
+        char *rest;
+        uint64_t address = strtoull(line, &rest, 16), size = strtoull(rest, &rest, 16);
+        rest[strcspn(rest, "\n")] = '\0';
+        if (size > 0 && *rest == ' ')
+            symbols_add(symbols, address, size, 0, rest + 1);
+    }
+    symbols_sort(symbols);
 }
 
 /* "ADDRESS TYPE NAME\t[MODULE]" */

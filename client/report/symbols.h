@@ -7,11 +7,13 @@
 /* Of a table's entries, and of its names. */
 #define SYMBOLS_BYTES_MAX ((size_t)1 << 30)
 
+#define BUILD_ID_TEXT_SIZE 129
+
 /* Zero is an empty table. */
 struct symbols {
     struct buffer entries;
     struct buffer names;
-    char build_id[129]; /* in hexadecimal, or "" */
+    char build_id[BUILD_ID_TEXT_SIZE]; /* in hexadecimal, or "" */
 };
 
 /* Zero to begin with. It starts when it is first needed, and not again if it fails. */
@@ -32,6 +34,11 @@ bool symbols_send(const struct symbols *symbols, int socket);
 bool symbols_receive(struct symbols *symbols, int socket);
 void symbols_free(struct symbols *symbols);
 
+void build_id_spell(char text[BUILD_ID_TEXT_SIZE], const unsigned char *id, size_t size);
+
+/* Those that a process has listed for the code that it made, by address. Call it only in a sandbox.
+ */
+void symbols_read_perf_map(struct symbols *symbols, int fd);
 /* Those of the running kernel, by address. None if it hides them from this user. */
 void symbols_read_kernel(struct symbols *symbols);
 

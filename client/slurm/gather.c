@@ -1,4 +1,4 @@
-/* Asks each node of a running job for its summary, with a step that shares all that the job has. */
+/* Asks each node of a running job a question, with a step that shares all that the job has. */
 #include "client/slurm/command.h"
 #include "client/slurm/slurm.h"
 #include "util/text.h"
@@ -9,7 +9,7 @@
 
 /* A task that failed would show in the job's derived exit code. Its complaint takes the place of
  * its summary. */
-#define SCRIPT "PATH=$PATH:/usr/local/bin:/usr/bin hpcctl job show -f json \"$0\" 2>&1; exit 0"
+#define SCRIPT "PATH=$PATH:/usr/local/bin:/usr/bin hpcctl $1 \"$0\" -f json 2>&1; exit 0"
 
 /* srun passes output on in pieces of 1 KiB, each on a line with its task's number in front. */
 static void sort_pieces(char *text, struct buffer *tasks, size_t n)
@@ -48,7 +48,7 @@ static int take_summaries(char *text, size_t nodes, struct buffer *log, struct e
                                     complaint.size > 0 ? ": " : "", buffer_text(&complaint));
 }
 
-int slurm_gather(const json_t *job, struct buffer *log, struct error *error)
+int slurm_gather(const json_t *job, const char *verb, struct buffer *log, struct error *error)
 {
     const char *shown = json_get_text(job, "shown"), *id = json_get_text(job, "job");
     size_t nodes = MIN(json_get_u64(job, "nodes"), NODES_MAX);
@@ -70,14 +70,14 @@ int slurm_gather(const json_t *job, struct buffer *log, struct error *error)
         "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--job-name=hpcctl", "--chdir=/",
         "--export=PATH,HPCD_TASK_EPILOG=off", "--input=none", "--label", "--quiet"};
     /* clang-format on */
-    const char *argv[ARRAY_SIZE(common) + 8], **next = mempcpy(argv, common, sizeof(common));
+    const char *argv[ARRAY_SIZE(common) + 9], **next = mempcpy(argv, common, sizeof(common));
     if (leader)
         *next++ = group.text;
     if (!json_get_bool(job, "local")) {
         *next++ = "--clusters";
         *next++ = json_get_text(job, "cluster");
     }
-    memcpy(next, (const char *[]){"/bin/sh", "-c", SCRIPT, id, NULL}, 5 * sizeof(*next));
+    memcpy(next, (const char *[]){"/bin/sh", "-c", SCRIPT, id, verb, NULL}, 6 * sizeof(*next));
 
     AUTO_SLURM_COMMAND struct slurm_command srun = {.argv = argv};
     slurm_run((struct slurm_command *[]){&srun}, 1, GATHER_NS);

@@ -50,7 +50,7 @@ int slurm_find(const char *typed, const char *cluster, struct slurm_jobs *jobs,
 /* The last of the facts of that raw id, which say whether it is pending or running now; or NULL. */
 const json_t *slurm_latest(const json_t *facts, const char *id);
 
-/* Appends to `log` a line for each node of a running job that answers: its summary so far, as
- * 'hpcctl job show -f json' prints it. `job` is from slurm_latest(). On failure, `log` still has
+/* Appends to `log` a line for each node of a running job that answers: the one object that
+ * 'hpcctl VERB ID -f json' prints there. `job` is from slurm_latest(). On failure, `log` still has
  * the nodes that did answer. */
-int slurm_gather(const json_t *job, struct buffer *log, struct error *error);
+int slurm_gather(const json_t *job, const char *verb, struct buffer *log, struct error *error);

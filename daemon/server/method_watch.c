@@ -117,12 +117,14 @@ int method_watch_subscribe(struct request *request, const json_t *params, struct
     struct subscriber *subscriber = &request->connection->subscriber;
     json_auto_t *position = json_incref((json_t *)params); /* the reply frees the request */
     bool holds = watch_is_awaited(watch) && json_get_bool(position, "hold");
+    bool same_user = request->user.uid == watch->user.uid;
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
     if (feed_find(&watch->stream, &subscriber->sink))
         return 0;
     struct feed *feed = join(watch, position, holds, &subscriber->sink);
     if (holds) {
         feed->holds = true;
+        feed->is_requesters = same_user;
         watch_touch(watch);
         watch_stop_waiting(watch);
     }

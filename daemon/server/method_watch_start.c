@@ -108,8 +108,10 @@ static void on_bound(struct watch *watch, const struct error *error)
     /* The reply comes before the header. */
     struct subscriber *subscriber = &request->connection->subscriber;
     request_reply(request, json_pack("{s:s}", "watch", watch->stream.identity.watch));
-    if (!start->detach)
-        feed_new(&watch->stream, &subscriber->sink)->holds = true;
+    if (start->detach)
+        return;
+    struct feed *feed = feed_new(&watch->stream, &subscriber->sink);
+    feed->holds = feed->is_requesters = true;
 }
 
 static unsigned allowed_events(const struct start *start)

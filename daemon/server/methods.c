@@ -61,6 +61,7 @@ static const struct param watch_start[] = {
     {"stacks", PARAM_STRING, false},
     {"stack_rate", PARAM_COUNT, false},
     {"stack_period", PARAM_COUNT, false},
+    {"stack_copies", PARAM_BOOL, false},
     {"samples", PARAM_COUNT, false},
     {"detach", PARAM_BOOL, false},
     {"from_exec", PARAM_BOOL, false},

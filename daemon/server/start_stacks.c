@@ -2,6 +2,7 @@
 
 #include "daemon/server/methods.h"
 #include "daemon/stacks/sampler.h"
+#include "record/stack_copy.h"
 
 /* Not a round number, lest it keep step with a program's timers. */
 #define DEFAULT_RATE 997
@@ -127,8 +128,16 @@ static int read_sampling(const struct request *request, const struct scope *scop
         request->user.admin ? STACK_RATE_MAX : request->daemon->config->quotas.stack_rate;
     bool has_rate = json_object_get(params, "stack_rate");
     bool has_period = json_object_get(params, "stack_period");
-    *sampling = (struct sampling){NULL, json_get_u64(params, "stack_rate"),
-                                  json_get_u64(params, "stack_period"), request->user};
+    *sampling = (struct sampling){
+        .rate = json_get_u64(params, "stack_rate"),
+        .period = json_get_u64(params, "stack_period"),
+        .user = request->user,
+        .copy_size = json_get_bool(params, "stack_copies") ? STACK_COPY_MAX : 0,
+        .rate_is_open = !has_rate && !has_period,
+    };
+    if (sampling->copy_size > 0 && json_get_bool(params, "detach"))
+        return error_set(error, ERROR_PARAMS,
+                         "copies of the stack are never logged; leave out stack_copies or detach");
     if (has_rate && has_period)
         return error_set(error, ERROR_PARAMS, "give stacks a rate or a period, not both");
     if (has_rate && (sampling->rate == 0 || sampling->rate > STACK_RATE_MAX))
@@ -149,7 +158,7 @@ static int read_sampling(const struct request *request, const struct scope *scop
                          "you may take %ju stacks a second; use that, or ask for a higher "
                          "user_max_stack_rate",
                          (uintmax_t)most);
-    if (!has_rate && !has_period)
+    if (sampling->rate_is_open)
         sampling->rate = MIN(DEFAULT_RATE, most);
     return 0;
 }

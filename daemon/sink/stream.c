@@ -208,6 +208,19 @@ void stream_broadcast(struct stream *stream)
     broadcast(stream, true);
 }
 
+void stream_broadcast_private(struct stream *stream, size_t private_at)
+{
+    struct feed *feed;
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (!feed->behind && feed->is_requesters)
+            deliver(feed, true);
+    stream->scratch->size = private_at;
+    buffer_add_text(stream->scratch, "}");
+    LIST_FOREACH(feed, &stream->feeds, stream_link)
+        if (!feed->behind && !feed->is_requesters)
+            deliver(feed, true);
+}
+
 static struct record_place next_place(struct stream *stream, uint64_t span_ns,
                                       const struct record_row *row)
 {

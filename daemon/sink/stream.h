@@ -12,7 +12,8 @@
 struct feed {
     struct stream *stream;
     struct sink *sink;
-    bool holds; /* the watch ends when this feed's sink goes */
+    bool holds;         /* the watch ends when this feed's sink goes */
+    bool is_requesters; /* it holds the watch for the user who asked for that */
     bool behind;
     uint64_t bytes;
     uint64_t marked_stacks; /* while behind, the stream's at the mark */
@@ -91,5 +92,7 @@ void stream_send_measured(struct stream *stream);
 void stream_note(struct stream *stream, const char *type, const struct buffer *fields);
 /* Sends the record that the caller has numbered and put in `scratch`. */
 void stream_broadcast(struct stream *stream);
+/* The same, but only the requester's feed gets the members from `private_at` on. */
+void stream_broadcast_private(struct stream *stream, size_t private_at);
 /* Brings every feed up to date first, room or not. The record stays in `scratch`. */
 void stream_summary(struct stream *stream, const struct buffer *fields);

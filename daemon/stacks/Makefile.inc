@@ -1,5 +1,6 @@
 libdaemon_a_SOURCES += \
 	daemon/stacks/active_sampler.c \
+	daemon/stacks/copy.c daemon/stacks/copy.h \
 	daemon/stacks/drain.c \
 	daemon/stacks/encode.c \
 	daemon/stacks/sampler.c daemon/stacks/sampler.h \

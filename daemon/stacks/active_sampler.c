@@ -127,6 +127,10 @@ void stacks_install_sampler(struct stacks *stacks, struct active_sampler *active
     const struct plan *plan = &sampler->sampling.cached_plan->plan;
     stacks->active = active;
     active->stacks = stacks;
+    if (!stacks->watch) {
+        stacks->sampling = sampler->sampling;
+        stacks->sampling.rate_is_open = false;
+    }
     task_cache_clear(&stacks->task_cache);
     task_scan_apply(&sampler->task_scan, &stacks->task_cache);
     buffer_free(&sampler->task_scan);

@@ -237,6 +237,14 @@ static bool is_of_unknown_task(struct stacks *stacks, const struct sample_start 
            process->scanned_in != cache->generation;
 }
 
+static bool is_of_unknown_rank(const struct stacks *stacks, const struct sample_start *sample)
+{
+    const struct cached_task *process = sample->header.type == PERF_RECORD_SAMPLE && sample->pid > 0
+                                            ? task_cache_find(&stacks->task_cache, sample->pid)
+                                            : NULL;
+    return process && process->rank == RANK_UNASKED;
+}
+
 /* A reader that is behind already is not waited for. */
 static bool is_blocked(const struct stream *stream)
 {
@@ -266,10 +274,11 @@ enum drained drain_slice(struct stacks *stacks, uint64_t until_ns, pid_t *pid, p
             return DRAINED_SLICE;
         if (is_told(stacks, percpu)) {
             const struct sample_start *sample = (const void *)ring_peek(&percpu->ring);
-            if (is_of_unknown_task(stacks, sample)) {
+            bool unknown = is_of_unknown_task(stacks, sample);
+            if (unknown || is_of_unknown_rank(stacks, sample)) {
                 *pid = sample->pid;
                 *tid = sample->tid;
-                return DRAINED_UNKNOWN_TASK;
+                return unknown ? DRAINED_UNKNOWN_TASK : DRAINED_UNKNOWN_RANK;
             }
             struct stream *stream = &stacks->watch->stream;
             if (!crowded && started - percpu->next_ns < READER_WAIT_NS && is_blocked(stream))

@@ -4,6 +4,7 @@
  * task and process remembers the epoch in which it was last described, and is described again
  * before the first record that needs it. So every file stands alone, a new one costs no burst, and
  * a task that never runs costs nothing. */
+#include "daemon/stacks/copy.h"
 #include "daemon/stacks/stacks_private.h"
 #include "util/json_write.h"
 
@@ -199,10 +200,15 @@ void encode_stack(struct stacks *stacks, const struct sample_start *sample, int 
     out = put_u64(put(out, ",\"cpu\":"), (uint64_t)cpu);
     out = put_u64(put(out, stacks->keys[event]), period & INT64_MAX);
     out = put_chain(out, chain, length, stacks->sampling.user.admin);
-    record->size = (size_t)(out - record->data);
+    if (process && process->rank >= 0)
+        out = put_u64(put(out, ",\"rank\":"), (uint64_t)process->rank);
+    size_t private_at = record->size = (size_t)(out - record->data);
+    copy_encode(record, chain + length,
+                (const uint64_t *)((const char *)sample + sample->header.size));
+    buffer_add_text(record, "}");
     stacks->samples++;
     stacks->watch->stream.stacks++;
-    send_record(stacks, record);
+    stream_broadcast_private(&stacks->watch->stream, private_at);
 }
 
 void encode_gap(struct stacks *stacks, enum lapse lapse, const struct cpuset *cpus, uint64_t dt_ns,

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include "daemon/base/quota.h"
+#include "daemon/stacks/copy.h"
 #include "pmu/kernel.h"
 #include "util/file.h"
 #include "util/units.h"
@@ -14,6 +15,13 @@
 #define RING_MAX ((size_t)512 << 10)
 /* A quarter of a second, of samples with 60 frames. */
 #define RING_BYTES_PER_HZ 128
+/* With copies of the stack: one ring, and all together, which also bounds the work of passing the
+ * copies on. A ring must last for an eighth of a second. */
+#define COPY_RING_MAX ((size_t)4 << 20)
+#define COPY_RINGS_MAX ((size_t)32 << 20)
+#define COPY_RINGFULS_PER_S 8
+#define COPY_SIZE_MIN ((size_t)8 << 10)
+#define COPY_RATE_MIN 31
 /* PERF_FORMAT_LOST, of Linux 6.0. */
 #define FORMAT_LOST (1U << 4)
 
@@ -69,6 +77,8 @@ static struct perf_event_attr sampling_attr(const struct sampler *sampler,
     attr.sample_period = sampling->rate ?: sampling->period;
     /* Asked for its period, a software event with a fixed one would be sampled every time. */
     attr.sample_type |= PERF_SAMPLE_CALLCHAIN | (attr.freq ? PERF_SAMPLE_PERIOD : 0);
+    if (sampling->copy_size > 0)
+        copy_request(&attr, sampling->copy_size);
     attr.exclude_user = !(mode & MODE_USER);
     attr.exclude_kernel = !(mode & MODE_KERNEL);
     attr.exclude_hv = mode != MODE_ALL;
@@ -209,7 +219,8 @@ static int open_rings(struct sampler *sampler, size_t size)
         *percpu = (struct sampler_cpu){
             .cpu = cpu, .fd = fd, .on = sampler->on_tasks && !cpuset_has(&sampler->paused, cpu)};
         sampler->descriptors++;
-        int r = ring_map(&percpu->ring, fd, size);
+        int r = ring_map(&percpu->ring, fd,
+                         cpuset_has(&sampler->cpus, cpu) ? size : MIN(size, RING_USUAL));
         if (r < 0)
             return r;
         sampler->memory += percpu->ring.size + (size_t)getpagesize();
@@ -217,21 +228,68 @@ static int open_rings(struct sampler *sampler, size_t size)
     return 0;
 }
 
-/* Smaller rings will do where memory is short. */
-static int make_rings(struct sampler *sampler, struct error *error)
+/* The most samples that a CPU can take in a second, or 0 if that is not known. */
+static uint64_t most_samples(const struct sampling *sampling)
 {
-    const struct sampling *sampling = &sampler->sampling;
-    size_t page = (size_t)getpagesize(), n = cpuset_count(&sampler->followed), size = RING_USUAL;
-    size_t wanted = sampling->rate * sampling_events(sampling)->n * RING_BYTES_PER_HZ ?: RING_MAX;
+    const struct event_list *list = sampling_events(sampling);
+    for (size_t e = 0; !sampling->rate && e < list->n; e++)
+        if (list->events[e].mode_rule != MODE_IGNORED)
+            return 0;
+    return list->n * (sampling->rate ?: NS_PER_S / sampling->period + 1);
+}
+
+/* Returns whether copies fit rings of that size. A default rate gives way first. */
+static bool fit_copies(struct sampling *sampling, size_t ring_size)
+{
+    uint64_t room = ring_size * COPY_RINGFULS_PER_S, rate = sampling->rate;
+    if (sampling->copy_size > 0 && sampling->rate_is_open) {
+        uint64_t fitting = room / sampling->copy_size / sampling_events(sampling)->n;
+        sampling->rate = MIN(rate, MAX(fitting, COPY_RATE_MIN + 1) - 1);
+    }
+    uint64_t samples = most_samples(sampling);
+    while (sampling->copy_size >= COPY_SIZE_MIN &&
+           (samples == 0 || samples * sampling->copy_size > room))
+        sampling->copy_size /= 2;
+    if (sampling->copy_size >= COPY_SIZE_MIN)
+        return true;
+    sampling->copy_size = 0;
+    sampling->rate = rate;
+    return false;
+}
+
+static size_t memory_of_rings(const struct sampler *sampler, size_t size)
+{
+    size_t n = cpuset_count(&sampler->followed), sampled = MIN(cpuset_count(&sampler->cpus), n);
+    return sampled * size + (n - sampled) * MIN(size, RING_USUAL) + n * (size_t)getpagesize();
+}
+
+/* Smaller rings will do where memory is short. */
+static size_t largest_ring(const struct sampler *sampler)
+{
+    struct sampling sampling = sampler->sampling;
+    size_t wanted = sampling.rate * sampling_events(&sampling)->n * RING_BYTES_PER_HZ ?: RING_MAX;
+    size_t size = RING_USUAL;
     while (size < MIN(wanted, RING_MAX))
         size *= 2;
+    if (fit_copies(&sampling, COPY_RING_MAX))
+        while (size < COPY_RING_MAX && 2 * size * cpuset_count(&sampler->cpus) <= COPY_RINGS_MAX)
+            size *= 2;
+    while (size > 0 && memory_of_rings(sampler, size) > sampler->max_memory)
+        size /= 2;
+    return size;
+}
+
+static int make_rings(struct sampler *sampler, struct error *error)
+{
+    struct sampling *sampling = &sampler->sampling;
+    size_t page = (size_t)getpagesize();
     int r = 0;
-    for (; size >= MAX(RING_MIN, page); size /= 2) {
-        if (n * (size + page) > sampler->max_memory)
-            continue;
+    for (size_t size = largest_ring(sampler); size >= MAX(RING_MIN, page); size /= 2) {
         r = open_rings(sampler, size);
-        if (r == 0)
+        if (r == 0) {
+            fit_copies(sampling, size);
             return 0;
+        }
         if (r != -ENOBUFS)
             return explain(sampler, sampling_events(sampling)->events[0].name, r, error);
         sampler_close(sampler);
@@ -243,7 +301,7 @@ static int make_rings(struct sampler *sampler, struct error *error)
     return error_set(error, ERROR_QUOTA,
                      "these stacks need %s of memory and your quota has %s left for it; sample "
                      "fewer CPUs with -C, stop a watch, or ask for a higher user_max_stack_memory",
-                     label_size(n * (MAX(RING_MIN, page) + page)).text,
+                     label_size(memory_of_rings(sampler, MAX(RING_MIN, page))).text,
                      label_size(sampler->max_memory).text);
 }
 
@@ -255,18 +313,36 @@ static int list_tasks(const struct sampler *sampler, struct task_list *tasks, st
     return r < 0 ? error_system(error, r, "cannot list the target's threads") : 0;
 }
 
+/* A member of admin_group may sample anybody, but may not read their memory. */
+static bool may_copy_any(const struct user *user)
+{
+    return user->uid == 0 || user->uid == geteuid();
+}
+
+static bool are_all_allowed(const struct task_list *tasks, const struct user *user)
+{
+    for (size_t i = 0; i < tasks->n; i++) {
+        int access = proc_check(tasks->tids[i], user);
+        if (access != TASK_ALLOWED && access != TASK_GONE)
+            return false;
+    }
+    return true;
+}
+
 /* As in tasks.c, only tasks of the first scan get events, so none is sampled twice; and an attempt
  * holds if the second finds nobody new. Returns 1 if a task has ceased to be the user's. */
 static int attach_tasks(struct sampler *sampler, struct error *error)
 {
     CLEANUP(task_list_free) struct task_list before = {0}, after = {0};
     int r = list_tasks(sampler, &before, error) ?: check_descriptors(sampler, before.n, error);
+    struct sampling *sampling = &sampler->sampling;
+    struct user reader = sampling->user;
+    reader.admin &= may_copy_any(&reader);
+    if (sampling->user.admin && !reader.admin && !are_all_allowed(&before, &reader))
+        sampling->copy_size = 0;
     for (size_t i = 0; r == 0 && i < before.n; i++)
         r = attach(sampler, before.tids[i], error);
-    for (size_t i = 0; r == 0 && i < before.n; i++) {
-        int access = proc_check(before.tids[i], &sampler->sampling.user);
-        r = access != TASK_ALLOWED && access != TASK_GONE;
-    }
+    r = r ?: !are_all_allowed(&before, sampling->copy_size > 0 ? &reader : &sampling->user);
     r = r ?: list_tasks(sampler, &after, error);
     sampler->raced = false;
     for (size_t i = 0; i < after.n; i++)
@@ -297,8 +373,12 @@ int sampler_open(struct sampler *sampler, struct error *error)
     /* The flag that marks a build id leaks into the records of whoever is served next, and perf
      * then misreads them. CPU-wide events are served first, and for everybody's processes. */
     sampler->build_ids = sampler->on_tasks;
-    if (sampler->n_scopes == 0)
+    if (!sampler->on_tasks && !may_copy_any(&sampler->sampling.user))
+        sampler->sampling.copy_size = 0;
+    if (sampler->n_scopes == 0) {
+        fit_copies(&sampler->sampling, largest_ring(sampler));
         return 0;
+    }
     uint64_t deadline = monotonic_ns() + NS_PER_S;
     for (int attempts = 1;; attempts++) {
         int r = make_rings(sampler, error)

@@ -22,6 +22,10 @@ struct sampling {
     uint64_t rate;   /* a second, or 0 */
     uint64_t period; /* events, or 0 */
     struct user user;
+    /* Of each sample's copy of the stack, or 0. A sampler lowers its own to what its rings hold
+     * and its user may read, and lowers an open rate first. */
+    size_t copy_size;
+    bool rate_is_open; /* the user named none, and no header has yet */
 };
 
 /* One CPU. */

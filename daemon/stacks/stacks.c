@@ -1,6 +1,7 @@
 /* The timer that drives a watch's stacks, and the work that it gives to workers. */
 #include "daemon/base/journal.h"
 #include "daemon/base/priority.h"
+#include "daemon/base/rank.h"
 #include "daemon/stacks/stacks_private.h"
 #include "util/json_write.h"
 
@@ -30,6 +31,7 @@ struct stacks_work {
     /* To scan an unknown task. */
     pid_t pid, tid;
     struct buffer task_scan;
+    int64_t rank;
     /* To list a user's tasks in cgroups. */
     struct scope *scopes[STACK_SCOPES_MAX];
     size_t n_scopes;
@@ -137,22 +139,38 @@ static void start_opening(struct stacks *stacks, const struct stacks_request *re
     work_send(stacks, work);
 }
 
+static void rank_run(struct stacks_work *work)
+{
+    struct rank_identity identity;
+    work->rank =
+        rank_identify(work->pid, &work->user, &identity) ? (int64_t)identity.number : RANK_NONE;
+}
+
+static void rank_done(struct stacks *stacks, struct stacks_work *work)
+{
+    /* A user whose task cache does not fit would otherwise keep the worker busy for good. */
+    uint64_t now = monotonic_ns();
+    quota_charge_tick(stacks->quota, now, now + work->cost_ns);
+    struct cached_task *process = task_cache_find(&stacks->task_cache, work->pid);
+    if (process)
+        process->rank = work->rank;
+    stacks->just_scanned = true;
+}
+
 static void task_scan_run(struct stacks_work *work)
 {
+    rank_run(work);
     task_scan_process(&work->task_scan, work->pid, &work->user);
 }
 
 /* Whatever was found, the task is not scanned again. */
 static void task_scan_done(struct stacks *stacks, struct stacks_work *work)
 {
-    /* A user whose task cache does not fit would otherwise keep the worker busy for good. */
-    uint64_t now = monotonic_ns();
-    quota_charge_tick(stacks->quota, now, now + work->cost_ns);
     struct task_cache *cache = &stacks->task_cache;
     task_scan_apply(&work->task_scan, cache);
     task_cache_add(cache, work->pid, work->tid);
     task_cache_find(cache, work->pid)->scanned_in = cache->generation;
-    stacks->just_scanned = true;
+    rank_done(stacks, work);
 }
 
 static void list_run(struct stacks_work *work)
@@ -286,12 +304,13 @@ static uint64_t drain_once(struct stacks *stacks, uint64_t now)
     }
     if (!stacks->work && stacks_are_live(stacks))
         reconcile(stacks, now, drained == DRAINED_ALL);
-    if (drained == DRAINED_UNKNOWN_TASK && !stacks->work) {
+    bool scans = drained == DRAINED_UNKNOWN_TASK;
+    if ((scans || drained == DRAINED_UNKNOWN_RANK) && !stacks->work) {
         struct stacks_work *work = calloc(1, sizeof(*work));
         work->pid = pid;
         work->tid = tid;
-        work->run = task_scan_run;
-        work->done = task_scan_done;
+        work->run = scans ? task_scan_run : rank_run;
+        work->done = scans ? task_scan_done : rank_done;
         work_send(stacks, work);
     }
     return drained == DRAINED_SLICE     ? 0

@@ -120,6 +120,7 @@ enum drained {
     DRAINED_SLICE,        /* more is waiting */
     DRAINED_BLOCKED,      /* a reader needs a moment */
     DRAINED_UNKNOWN_TASK, /* the next sample is of a task that must be scanned first */
+    DRAINED_UNKNOWN_RANK, /* or of a process whose rank must be looked up */
 };
 
 /* Passes on one slice of the records up to that time, in order. */
@@ -129,6 +130,7 @@ void drain_last(struct stacks *stacks, uint64_t until_ns);
 
 /* encode.c. Each follows stream_prepare(), and first restates whatever the record needs. */
 
+/* Any copy of the stack follows the chain. */
 void encode_stack(struct stacks *stacks, const struct sample_start *sample, int cpu, int event,
                   uint64_t period, const uint64_t *chain, size_t length);
 /* `task` has its new name. */

@@ -3,6 +3,7 @@
 
 #include "daemon/base/numbers.h"
 #include "daemon/stacks/stacks_private.h"
+#include "record/stack_copy.h"
 #include "util/file.h"
 #include "util/json_write.h"
 #include "util/text.h"
@@ -14,6 +15,11 @@ static json_t *boot_id(void)
     if (file_read(AT_FDCWD, BOOT_ID_PATH, 64, &id) < 0)
         return NULL;
     return json_text(text_trim((char *)buffer_text(&id)));
+}
+
+static json_t *describe_copy(const struct sampling *sampling)
+{
+    return sampling->copy_size > 0 ? json_u64(sampling->copy_size) : NULL;
 }
 
 static void describe(const struct watch *watch, struct buffer *out)
@@ -29,10 +35,10 @@ static void describe(const struct watch *watch, struct buffer *out)
         kernel |= sampling->user.admin && mode & MODE_KERNEL;
     }
     json_write_value(out, "stacks",
-                     json_pack("{s:o, s:o, s:o, s:o*}", "events", events,
+                     json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "events", events,
                                sampling->rate ? "rate" : "period",
                                json_u64(sampling->rate ?: sampling->period), "modes", modes, "boot",
-                               kernel ? boot_id() : NULL));
+                               kernel ? boot_id() : NULL, "copy_bytes", describe_copy(sampling)));
 }
 
 static json_t *describe_totals(const struct stacks *stacks)
@@ -51,20 +57,25 @@ static void save(const struct watch *watch, struct buffer *out)
 {
     const struct stacks *stacks = stacks_of(watch);
     const struct sampling *sampling = &stacks->sampling;
-    json_t *saved = json_pack(
-        "{s:o, s:s, s:o, s:o, s:o, s:o, s:o}", "events", json_text(sampling->cached_plan->key.text),
-        "mode", event_mode_name(sampling->cached_plan->key.mode), "sets",
-        json_text(cached_plan_definitions(sampling->cached_plan)), "rate", json_u64(sampling->rate),
-        "period", json_u64(sampling->period), "told_ns", json_u64(stacks->told_ns), "totals",
-        describe_totals(stacks));
+    json_t *saved = json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:o*}", "events",
+                              json_text(sampling->cached_plan->key.text), "mode",
+                              event_mode_name(sampling->cached_plan->key.mode), "sets",
+                              json_text(cached_plan_definitions(sampling->cached_plan)), "rate",
+                              json_u64(sampling->rate), "period", json_u64(sampling->period),
+                              "told_ns", json_u64(stacks->told_ns), "totals",
+                              describe_totals(stacks), "copy_bytes", describe_copy(sampling));
     json_write_value(out, "stacks", saved);
 }
 
 /* Blocks. Sampling starts again once the watch has its target and its reader back. */
 static int restore(struct watch *watch, const json_t *saved, struct error *error)
 {
-    struct sampling sampling = {NULL, json_get_u64(saved, "rate"), json_get_u64(saved, "period"),
-                                watch->user};
+    struct sampling sampling = {
+        .rate = json_get_u64(saved, "rate"),
+        .period = json_get_u64(saved, "period"),
+        .user = watch->user,
+        .copy_size = json_get_u64(saved, "copy_bytes") > 0 ? STACK_COPY_MAX : 0,
+    };
     json_auto_t *target = watch_get_target(watch);
     struct plan_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target)};
     if (event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||

@@ -85,7 +85,7 @@ static struct cached_task *add(struct task_cache *cache, pid_t pid, pid_t tid,
     if (task)
         remove_task(cache, task);
     task = malloc(sizeof(*task));
-    *task = (struct cached_task){.pid = pid, .tid = tid};
+    *task = (struct cached_task){.pid = pid, .tid = tid, .rank = RANK_UNASKED};
     map_put(&cache->by_tid, OBJECT_KEY(task->tid), task);
     if (leader)
         leader->n_threads++;
@@ -108,6 +108,7 @@ struct cached_task *task_cache_add_new(struct task_cache *cache, pid_t pid, pid_
         TAILQ_INSERT_TAIL(&cache->living, task, link);
     task->exited_ns = task->named_in = 0;
     task->has_name = false;
+    task->rank = RANK_UNASKED;
     return task;
 }
 

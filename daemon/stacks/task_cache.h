@@ -14,6 +14,8 @@
 /* As JSON. They are all sent at once, whatever room the readers have. */
 #define PROCESS_PATHS_SIZE_MAX ((size_t)512 << 10)
 #define BUILD_ID_MAX 20
+#define RANK_NONE (-1)
+#define RANK_UNASKED (-2)
 
 struct mapped {
     uint64_t start, end, offset;
@@ -42,6 +44,7 @@ struct cached_task {
     TAILQ_ENTRY(cached_task) exit_link;
     bool leaving; /* it is on that list */
 
+    int64_t rank;          /* of the process, RANK_NONE or RANK_UNASKED */
     size_t n_threads;      /* beside the leader */
     struct mapping **maps; /* oldest first; a later one hides what it overlaps */
     size_t n_maps;

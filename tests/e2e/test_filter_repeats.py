@@ -128,10 +128,10 @@ def test_stacks_count_once_and_keep_their_names(rig):
     files = [write_log(rig.new_path("log"), piece) for piece in pieces]
     for logs, stdin in ((files, b""), ([], encode(*pieces))):
         done = rig.run(rig.binaries.hpcctl, "report", "--folded", *logs, stdin=stdin)
-        assert done.out.splitlines() == ["new;new+0x10 4", "old;old+0x10 4"]
+        assert done.out.splitlines() == ["new;[new] 4", "old;[old] 4"]
         assert "at least 6 records are missing" in done.err
     page = Reporter(rig)("--html", "-", *pieces).out
-    assert 'title="new+0x10: 50.0%"' in page and "From 8 stacks" in page
+    assert 'title="[new]: 50.0%"' in page and "From 8 stacks" in page
 
 
 @pytest.mark.parametrize(

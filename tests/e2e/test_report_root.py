@@ -76,7 +76,7 @@ def test_elfutils_runs_as_nobody_and_its_crash_costs_only_the_names(rig, program
     assert check_powerless(pid) == [str(program), "socket"]
     os.kill(pid, signal.SIGKILL)
     assert process.wait() == 0
-    assert "solver+0x80000" in process.out and "process that reads it failed" in process.err
+    assert "[solver]" in process.out and "process that reads it failed" in process.err
 
 
 @pytest.mark.needs("c++")
@@ -85,7 +85,7 @@ def test_names_are_demangled_by_nobody(rig, program):
     # The report names the second file once it is done with the first stack.
     records = stacks(program, uid=ALICE.uid) + [r | {"watch": "x"} for r in stacks("/absent")]
     process.write("".join(json.dumps(record) + "\n" for record in records).encode())
-    process.wait_for("/absent has offsets", stderr=True)
+    process.wait_for("/absent has no names", stderr=True)
     _, demangler = family(process)
     assert check_powerless(demangler) == ["socket"]
     process.close_input()
@@ -113,5 +113,5 @@ def test_a_private_program_is_named_only_for_those_who_can_read_it(
     log = write_log(private / "log", stacks(program, **header))
     os.chown(log, author, 0)
     done = rig.run(rig.binaries.hpcctl, "report", "--folded", log, "-o", private / "out")
-    assert ("solver+0x" not in (private / "out").read_text()) == named
+    assert ("[solver]" not in (private / "out").read_text()) == named
     assert ("cannot be read" not in done.err) == named

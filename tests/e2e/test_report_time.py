@@ -188,6 +188,15 @@ def test_a_job_that_other_work_kept_from_one_cpu_is_not_blamed(report):
     assert names(report.json(log)) == ["contention"]
 
 
+def test_a_stall_names_the_command_that_shows_where_it_is(report):
+    for log, target in (
+        (sampled_job(SPIN, running=True), "--job 7"),
+        (sampled_job(SPIN, running=True, job="7;x"), "--job ID"),
+        (sampled_command(WORK + SPIN, exit_status=124), "--pid PID"),
+    ):
+        assert report.json(log)["findings"][0]["command"] == f"hpcctl threads {target}"
+
+
 def test_a_command_is_judged_sooner_than_a_job(rig, report):
     assert names(report.json(sampled_command(seconds(3)))) == ["idle-cpus"]
     (rig.folder / "site").write_text("min_elapsed = 1s\n")

@@ -407,7 +407,8 @@ def test_a_restart_is_a_gap_and_sampling_goes_on(rig, split, number):
     daemon = rig.daemon(store=True)
     process = rig.spawn(split / "pie", "plain", 60000)
     logged = daemon.control.detach(pid=process.pid, stacks="cpu-clock")
-    ctl = daemon.spawn_ctl("watch", "--pid", process.pid, "--stacks", "cpu-clock", "-f", "json")
+    options = ("--stacks", "cpu-clock", "--no-unwind", "-f", "json")
+    ctl = daemon.spawn_ctl("watch", "--pid", process.pid, *options)
     ctl.wait_for('"stack"')
     daemon.wait_until_saved()
     until(lambda: len(of_type(daemon.log(logged), "stack")) > 50, "stacks in the log")
@@ -430,7 +431,7 @@ def test_a_restart_is_a_gap_and_sampling_goes_on(rig, split, number):
 
 @pytest.mark.needs("symbols")
 @pytest.mark.parametrize("target", [[], ["--system"]], ids=["by-build-id", "by-inode"])
-def test_a_changed_or_missing_file_gives_offsets_and_a_note(rig, daemon, split, target):
+def test_a_changed_or_missing_file_gives_no_names_and_a_note(rig, daemon, split, target):
     program = rig.folder / "solver"
     program.write_bytes((split / "pie").read_bytes())
     program.chmod(0o755)
@@ -444,7 +445,7 @@ def test_a_changed_or_missing_file_gives_offsets_and_a_note(rig, daemon, split, 
     ):
         change()
         done = report(rig, records, "--folded")
-        assert ";solver+0x" in done.out and ";major" not in done.out
+        assert ";[solver]" in done.out and ";major" not in done.out
         assert [note in line for line in done.err.split("\n") if str(program) in line] == [True]
 
 
@@ -489,13 +490,14 @@ def test_report_follows_forks_execs_and_recursion(rig):
         stack(3, 1),
     ]
     records = [{"watch": "w", "seq": i, **found} for i, found in enumerate(records)]
-    assert report(rig, records, "--folded").out.splitlines() == [
+    assert report(rig, records, "--folded").out.splitlines()[2:] == ["sh;[=sh] 6", "sh;[later] 2"]
+    assert report(rig, records, "--folded", "--offsets").out.splitlines() == [
         "[pid 3] 1",
         "ls;[unknown] 1",
         "sh;=sh+0x1010;=sh+0x15;=sh+0x15 6",
         "sh;later+0x10 2",
     ]
-    assert report(rig, records, "--functions", "-f", "csv").out.splitlines()[:2] == [
+    assert report(rig, records, "--functions", "--offsets", "-f", "csv").out.splitlines()[:2] == [
         "event,self,total,samples,self_count,total_count,file,function",
         "e,0.600000,0.600000,1,6,6,/absent/=sh,'=sh+0x15",
     ]

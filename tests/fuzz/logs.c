@@ -63,7 +63,7 @@ static bool run_command(const char *command, struct buffer *out)
     if (html)
         json_object_set_new(args.params, "html", json_string(output.text));
     if (verb == &verb_report && !json_get_bool(args.params, "folded") &&
-        !json_get_bool(args.params, "functions"))
+        !json_get_bool(args.params, "functions") && !json_get_bool(args.params, "libraries"))
         json_object_set_new(args.params, "thresholds", json_string("/dev/null"));
     if (html && json_get_bool(args.params, "show_thresholds"))
         return false;
@@ -89,9 +89,11 @@ static void check_filter_settles(const char *command)
 static void run(char *text, size_t size)
 {
     static const char *const commands[] = {
-        "filter -f table",  "filter -f csv",   "filter -f regions",  "filter -f pcm",
-        "filter -f influx", "report",          "report -f json",     "report -f csv",
-        "report --html -",  "report --folded", "report --functions", "filter"};
+        "filter -f table", "filter -f csv",      "filter -f regions",
+        "filter -f pcm",   "filter -f influx",   "report",
+        "report -f json",  "report -f csv",      "report --html -",
+        "report --folded", "report --functions", "report --libraries --per-rank",
+        "filter"};
     char *rest = text;
     const char *end = text + size;
     const char *command = skip_prefix(text, "hpcctl ");

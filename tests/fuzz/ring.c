@@ -71,6 +71,9 @@ static void add_body(struct buffer *out, uint32_t type, const json_t *descriptio
     }
     for (size_t i = 0; i < n_words; i++)
         add_word(out, (uint64_t)json_at(words, i));
+    const json_t *copy = type == PERF_RECORD_SAMPLE ? json_object_get(description, "copy") : NULL;
+    for (size_t i = 0; i < MIN(json_array_size(copy), CHAIN_MAX); i++)
+        add_word(out, (uint64_t)json_at(copy, i));
     if (type == PERF_RECORD_COMM || type == PERF_RECORD_MMAP2)
         add_text(out, json_get_text(description, "text"), type == PERF_RECORD_COMM ? 15 : 512);
     if (type != PERF_RECORD_SAMPLE) {
