@@ -78,11 +78,16 @@ static void put_measured(json_t *all, const json_t *report)
         bool of_io = skip_prefix(name, "io.") || streq(name, "time.files_ns");
         const char *section = of_io ? "io" : skip_prefix(name, "memory.") ? "memory" : "other";
         /* The shares tell of these, with their uncertainty. */
-        if (of_io || !skip_prefix(name, "time."))
+        if (!of_io && skip_prefix(name, "time."))
+            continue;
+        bool estimate = json_get_bool(item, "estimate");
+        json_t *figure =
             put(&(struct place){all, .section = section},
                 (struct figure){name, json_get_string(item, "title") ?: name,
                                 json_get_text(item, "unit"), json_get_figure(item, "value"),
-                                json_get_bool(item, "at_least"), json_get_bool(item, "estimate")});
+                                json_get_bool(item, "at_least"), estimate});
+        json_object_set_new(figure, "sampled",
+                            json_boolean(estimate && json_get_bool(report, "complete")));
     }
     /* Logs with no measurements have this too. */
     put(&(struct place){all, .section = "memory"},

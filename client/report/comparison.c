@@ -72,6 +72,10 @@ static json_t *compare_figure(json_t *const *sides, double length_ns)
                               label_printf("%s_estimate", side_keys[i]).text,
                               json_get_bool(sides[i], "estimate")));
     }
+    /* What was seen of each is an estimate of the same kind, though brief peaks may be missing. */
+    if (low[0] && low[1] && json_get_bool(sides[0], "sampled") &&
+        json_get_bool(sides[1], "sampled"))
+        low[0] = low[1] = false;
     double difference = values[1] - values[0];
     double tolerance = isnan(difference) ? NAN : tolerance_of(sides, estimate, length_ns);
     bool alike = has_unit(sides[0], json_get_text(sides[1], "unit")) &&

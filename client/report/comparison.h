@@ -17,5 +17,6 @@ void layout_comparison(struct layout *layout, const json_t *comparison,
 
 /* An object with a member for each figure of a report, under a key that is the same in any other.
  * Each has `section`, `part`, `name`, `title`, `unit`, `value`, `at_least` and `estimate`. It may
- * have an `uncertainty` from sampling, and a `basis` that must be the same to compare it. */
+ * have an `uncertainty` from sampling, and a `basis` that must be the same to compare it. It is
+ * `sampled` if that alone makes it a lower bound. */
 json_t *comparable_figures(const json_t *report);

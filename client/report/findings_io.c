@@ -10,6 +10,10 @@
 #define LARGE_BYTES (256 * 1024)
 /* A program may take less than this to find its libraries and modules. */
 #define FILES_MIN_NS (0.4 * NS_PER_S)
+/* Of the threshold, the part that must be calls on files. Their reads and writes are the rest. */
+#define FILES_PART 0.4
+/* File systems free a large file's space faster than this. */
+#define FREED_BYTES_PER_NS 0.2
 
 /* The time of the threads that hold the run up, and of one at least. */
 static double working_time(const struct spent *spent)
@@ -132,7 +136,13 @@ static bool find_many_files(struct checking *checking)
             node_measured(checking->checked[i], checking->nodes->catalog, "time.files_ns").value);
     /* Threads that wait side by side hold the run up only once. */
     files_ns = MIN(files_ns, waited_ns);
-    if (files_ns < FILES_MIN_NS || files_ns < checking->thresholds->many_files * work_ns)
+    double least_ns = checking->thresholds->many_files * work_ns;
+    if (waited_ns < least_ns || files_ns < MAX(FILES_PART * least_ns, FILES_MIN_NS))
+        return false;
+    /* To remove or replace a large file takes time too. */
+    double bytes = spent->bytes[TRANSFER_READ] + spent->bytes[TRANSFER_WRITE];
+    if (bytes > LARGE_BYTES / 4.0 * (spent->calls[TRANSFER_READ] + spent->calls[TRANSFER_WRITE]) &&
+        bytes > FREED_BYTES_PER_NS * files_ns)
         return false;
     buffer_printf(&checking->evidence,
                   "About %s of its time went to opening, creating, examining and removing files, "

@@ -50,7 +50,7 @@ static const struct threshold {
     {AT(io_wait_rate), KIND_NUMBER, "50", true},
     {AT(small_io), KIND_SHARE, "20%", false},
     {AT(small_io_bytes), KIND_NUMBER, "1024", true},
-    {AT(many_files), KIND_SHARE, "15%", false},
+    {AT(many_files), KIND_SHARE, "25%", false},
     {AT(low_ipc), KIND_NUMBER, "0.4", false},
     {AT(idle_gpu), KIND_SHARE, "15%", false},
     {AT(time_unused), KIND_SHARE, "25%", false},

@@ -89,6 +89,14 @@ def test_a_lower_bound_proves_only_that_it_is_the_greater(compare):
     assert cpu_time(9) == ("more", 120 * SECOND, True)
 
 
+def test_two_sampled_needs_of_memory_are_compared_as_estimates(compare):
+    name = "memory.needed_bytes"
+    marks = {"measured_at_least": [name], "measured_estimates": [name]}
+    small, large = (part(measured={name: size}, **marks) for size in (GIB, 4 * GIB))
+    assert ">=~1.00 GiB >=~4.00 GiB ~x4" in " ".join(compare(small, large).out.split())
+    assert changes(compare("-fjson", small, part(measured={name: 4 * GIB})))[name] == "unknown"
+
+
 def test_runs_may_differ_in_size_and_in_what_they_counted(compare):
     wide = part() + part("n2")
     for record in wide:

@@ -42,14 +42,14 @@ def test_calls_on_files_are_told_from_other_work_in_the_kernel(rig):
     assert summary["measured"]["time.files_ns"] == 0
 
 
-def job(kernel, files, blocked=0, calls=10**7, seconds=60):
+def job(kernel, files, blocked=0, calls=10**7, size=200, seconds=60):
     """On one CPU. The times are shares of the run."""
     shares = {"computing": 1 - kernel - blocked, "kernel": kernel, "files": files}
     shares |= dict.fromkeys(OTHERS, 0)
     measured = {f"time.{name}_ns": int(share * seconds * SECOND) for name, share in shares.items()}
     measured |= {"io.blocked_ns": int(blocked * seconds * SECOND), "time.samples": 1000}
     measured |= {"io.read_calls": 0, "io.read_bytes": 0}
-    measured |= {"io.write_calls": calls, "io.write_bytes": 200 * calls}
+    measured |= {"io.write_calls": calls, "io.write_bytes": size * calls}
     busy = {"busy": lambda *_: 1 - blocked, "ticks": 1, "interval_s": seconds}
     return part(cpus=1, measured=measured, time_effective_samples=1000, **busy)
 
@@ -61,6 +61,7 @@ def job(kernel, files, blocked=0, calls=10**7, seconds=60):
         ({"kernel": 0.05, "blocked": 0.8, "files": 0.7}, ["many-files"]),
         ({"kernel": 0.6, "files": 0.05}, ["small-io"]),
         ({"kernel": 0.2, "files": 0.1, "calls": 1000}, []),
+        ({"kernel": 0.9, "files": 0.2, "calls": 60000, "size": 2**20}, []),
     ],
 )
 def test_many_files_is_the_one_finding_where_they_cost_time(rig, figures, found):
