@@ -58,7 +58,7 @@ static int report_job(const struct showing *showing, char *id, json_t **report, 
     CLEANUP(found_job_free) struct found_job found = {0};
     int r = report_open_sources(showing->args, id, false, &sources, error)
                 ?: report_find_job(&sources, true, &found, error);
-    if (r < 0)
+    if (r != 0)
         return r;
     if (sources.several)
         return error_usage(error,

@@ -6,7 +6,7 @@
 #define MIB 1048576.0
 #define GIB (1024 * MIB)
 #define HOUR_NS (3600.0 * NS_PER_S)
-#define BIT(ask) (1u << (ask))
+#define BIT(ask) (1U << (ask))
 #define DIVISION (BIT(ASKS) - BIT(ASK_AMOUNTS))
 
 static const char *const keys[ASKS] = {"nodes",         "cpus",    "gpus",
@@ -219,7 +219,8 @@ static void add_request(json_t *report, struct request *request, const double *h
     } else if (ask[ASK_MEMORY] == request->had[ASK_MEMORY]) {
         request->advised &= ~BIT(ASK_MEMORY);
     }
-    request->advised &= ask[ASK_TIME] == request->had[ASK_TIME] ? ~BIT(ASK_TIME) : ~0u;
+    if (ask[ASK_TIME] == request->had[ASK_TIME])
+        request->advised &= ~BIT(ASK_TIME);
     size_t i;
     json_t *finding, *lines = list_lines(request), *notes = json_array();
     json_array_foreach(json_object_get(report, "findings"), i, finding)
@@ -258,8 +259,8 @@ static double cured_hours(const json_t *report)
     return ns / HOUR_NS;
 }
 
-/* The costliest finding comes first, and has its way with the CPUs. But more is needed before less.
- */
+/* Only one finding can divide the CPUs: the first that cures a queue, or else the one that needs
+ * fewest. Of other figures, the highest holds. */
 static void take_findings(struct request *request, const json_t *report)
 {
     size_t i;
@@ -272,12 +273,11 @@ static void take_findings(struct request *request, const json_t *report)
             request->withheld |= mask != raised(&own);
             mask = raised(&own);
         }
-        if (is_cure(mask) && !is_cure(mask_of(request->ask)))
-            forget(request->ask, DIVISION | BIT(ASK_CPUS));
-        else if (mask_of(request->ask) & DIVISION && !(own.ask[ASK_CPUS] < request->ask[ASK_CPUS]))
-            mask &= ~(DIVISION | BIT(ASK_CPUS));
-        else if (mask & BIT(ASK_CPUS))
-            forget(request->ask, DIVISION | BIT(ASK_CPUS));
+        unsigned so_far = mask_of(request->ask), of_cpus = DIVISION | BIT(ASK_CPUS);
+        if ((is_cure(mask) && !is_cure(so_far)) || own.ask[ASK_CPUS] < request->ask[ASK_CPUS])
+            forget(request->ask, of_cpus);
+        else if (so_far & DIVISION)
+            mask &= ~of_cpus;
         for (size_t k = 0; k < ASKS; k++)
             request->ask[k] = mask & BIT(k) ? fmax(request->ask[k], own.ask[k]) : request->ask[k];
     }
@@ -373,7 +373,7 @@ void shared_request_finish(const struct shared_request *shared, json_t *report,
     unsigned lower = (BIT(ASK_AMOUNTS) - 1) & ~raised(&request);
     request.withheld = request.advised & lower;
     request.advised |= raised(&request);
-    forget(ask, lower & (request.why ? ~0u : shared->lacking));
+    forget(ask, lower & (request.why ? ~0U : shared->lacking));
     if (isnan(ask[ASK_CPUS]))
         memcpy(ask + ASK_AMOUNTS, shared->cure + ASK_AMOUNTS, (ASKS - ASK_AMOUNTS) * sizeof(*ask));
     else

@@ -95,6 +95,16 @@ def test_unused_nodes_go_and_the_rest_keep_their_cpus(report):
     assert found["suggest"]["saves"]["cpu_hours"] == pytest.approx(4)
 
 
+def test_only_the_gpus_that_it_used_are_asked_for(report):
+    given = {"given": True, "watched_ns": HOUR, "use_ns": HOUR}
+    gpus = [
+        given | {"uuid": f"GPU-{i}", "index": i, "use": int(i < 1), "used": i < 1} for i in range(3)
+    ]
+    found = report.json(stream(working=4, need=5 * GIB, gpus=gpus, allocated={"gpus": "0,1,2"}))
+    assert advice(found) == ["#SBATCH --gres=gpu:1"]
+    assert found["suggest"]["saves"]["gpu_hours"] == pytest.approx(2)
+
+
 def test_each_thread_keeps_a_whole_core(report):
     assert report.json(stream(working=3, cpus=16))["suggest"]["cpus"] == 3
     assert report.json(stream(working=3, cpus=16, cores=8))["suggest"]["cpus"] == 6
