@@ -98,7 +98,7 @@ static int check_options(const struct args *args, struct error *error)
         return error_usage(error, "-e chooses stacks, for --folded, --functions or --html");
     if (!stacks &&
         (json_object_get(args->params, "rank") || json_object_get(args->params, "per_rank") ||
-         json_object_get(args->params, "offsets")))
+         (!html && json_object_get(args->params, "offsets"))))
         return error_usage(error, "--rank, --per-rank and --offsets are for stacks; add "
                                   "--functions, --libraries or --folded");
     for (size_t i = 0; stacks && i < ARRAY_SIZE(not_for_stacks); i++)

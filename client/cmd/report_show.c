@@ -67,6 +67,8 @@ static int draw_page(const struct showing *showing, struct gathered *gathered,
     CLEANUP(timeline_free_indirect)
     struct timeline *timeline = timeline_new(&gathered->runs, nodes, report,
                                              json_get_string(showing->args->params, "event"));
+    timeline->flame.stacks.offsets = timeline->flame.functions.offsets =
+        json_get_bool(showing->args->params, "offsets");
     int r = gathered_chart(gathered, timeline, error);
     if (r < 0)
         return r;

@@ -133,7 +133,7 @@ def test_the_least_compressible_page_is_small_enough(browser, show):
         for n in range(20)
     ]
     chains = [[f"{rng.randrange(1 << 24):x}" for _ in range(40)] for _ in range(200)]
-    show(stream[:-1] + stacks(stream[0], chains + chains[:3] * 20) + stream[-1:])
+    show("--offsets", stream[:-1] + stacks(stream[0], chains + chains[:3] * 20) + stream[-1:])
     assert len(browser.each(".chart")) == 16
     assert len(browser.each(".flame b")) == 1 + 3 * 40
 
@@ -142,7 +142,7 @@ def test_a_flame_graph_has_the_shares_of_its_stacks(browser, show):
     stream = job_stream()
     chains = [["10", "100"]] * 2 + [["100"], ["1000"]]
     records = stream[:-1] + stacks(stream[0], chains) + stream[-1:]
-    show(records, records)
+    show("--offsets", records, records)
     widths = browser.each(".flame b", "e.offsetWidth / e.closest('.flame').offsetWidth")
     assert widths == pytest.approx([1, 0.75, 0.5, 0.25], abs=0.005)
     assert "From 4 stacks of cpu-clock." in browser.each(".note")
@@ -191,7 +191,7 @@ def test_a_real_job_with_such_names(rig, daemon, cgroup, browser, show):
     job = MARKUP + CONTROLS
     daemon.ctl("job", "start", job, "--cgroup", cgroup.name, "--label", "k=<i>\udcff\x1b")
     watch = ("watch", "--job", job, "--per-cpu", "-I20ms", "--stacks", "cpu-clock", "-fjson")
-    follower = daemon.spawn_ctl(*watch)
+    follower = daemon.spawn_ctl(*watch, "--no-unwind")
     follower.wait_for("header")
     rig.workload("gate", "exec", program, "spin=100", cgroup=cgroup).finish()
     assert daemon.jobs.stop(job)["totals"]["task-clock"] > 50 * MS

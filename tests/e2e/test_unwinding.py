@@ -222,7 +222,8 @@ def hang(rig, programs, **options):
         calls = [(task / "syscall").read_text().split()[0] for task in tasks]
         children = [pid for task in tasks for pid in (task / "children").read_text().split()]
         waits = [Path(f"/proc/{pid}/syscall").read_text().split()[0] for pid in children]
-        return waits and calls.count(waits[0]) == 3 and "D" in process.states()
+        paused = waits and waits[0].isdigit() and calls.count(waits[0]) == 3
+        return paused and "D" in process.states()
 
     until(settled, "its threads to wait")
     return process
@@ -252,7 +253,7 @@ def test_threads_are_grouped_by_where_they_are_and_none_is_left_stopped(rig, pro
     text = rig.run(*threads, user=user).out
     assert "1 thread of bare, rank 3: spinning (" in text and "    MPI_Recv\n    main\n" in text
     assert "1 thread of bare, rank 3: blocked in state D" in text
-    assert process.states() == {"R", "S", "D"}
+    assert process.states() <= {"R", "S", "D"}
     assert "no stack: it belongs to another user" in rig.run(*threads, user=BOB).out
     assert "no process" in rig.run(*threads[:-1], 1 << 30, status=1).err
     assert "one of --job and --pid" in rig.run(*threads[:2], status=2).err

@@ -244,7 +244,7 @@ def test_stacks_come_from_a_cpu_that_has_been_offline(service, rig):
     service.start()
     online = Path("/sys/devices/system/cpu/cpu1/online")
     options = ["-C", 1, "--stacks", "cpu-clock", "--stack-rate", 100, "-f", "json"]
-    watcher = spawn_ctl(rig, "watch", "--system", "-e", "cs", *options)
+    watcher = spawn_ctl(rig, "watch", "--system", "-e", "cs", "--no-unwind", *options)
     watcher.wait_for('"type":"header"')
     try:
         online.write_text("0")
@@ -315,7 +315,7 @@ def test_cap_sys_ptrace_is_needed_only_for_the_stacks_of_what_was_running(servic
     bob = user("bob")
     workload = rig.workload("gate", "descend", "split=30000", user=bob)
     options = ["--pid", workload.pid, "--stacks", "cpu-clock", "--stack-rate", 200, "-f", "json"]
-    watcher = spawn_ctl(rig, "watch", *options, user=bob)
+    watcher = spawn_ctl(rig, "watch", "--no-unwind", *options, user=bob)
     watcher.wait_for('"type":"header"')
     workload.finish()
     stream = watcher.stream()
