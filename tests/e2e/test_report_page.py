@@ -145,7 +145,8 @@ def test_a_flame_graph_has_the_shares_of_its_stacks(browser, show):
     show("--offsets", records, records)
     widths = browser.each(".flame b", "e.offsetWidth / e.closest('.flame').offsetWidth")
     assert widths == pytest.approx([1, 0.75, 0.5, 0.25], abs=0.005)
-    assert "From 4 stacks of cpu-clock." in browser.each(".note")
+    said = "From 4 stacks of cpu-clock. 4 of 4 chains (100.0%) are broken, "
+    assert any(note.startswith(said) for note in browser.each(".note"))
 
 
 MARKUP = "=\"'></title></svg><script>alert(1)</script><img src=x onerror=alert(1)>&amp;"
