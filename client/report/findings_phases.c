@@ -227,6 +227,8 @@ static double useful_cpus(const struct checking *checking, const struct spent *s
     double ran_ns = MAX(ns + spent_spinning(spent), 1);
     ns -= MIN(USEFUL_OF_SPINNING * spent_spinning(spent), ns / 4);
     ns *= 1 + (spent->ns[SPENT_OTHERS] + spent->queued_ns) / ran_ns;
+    /* Time that waited for its first samples can land in a later stretch, and overfill that. */
+    ns *= MIN(checked_cpus(checking) * length_of(checking, spent) / ran_ns, 1);
     return (ns + spent->ns[SPENT_IO]) / length_of(checking, spent);
 }
 

@@ -258,3 +258,9 @@ def test_memory_that_fills_with_its_input_is_no_leak(report, read, limit, expect
 def test_memory_that_was_read_too_seldom_is_listed_as_not_checked(report):
     log = sampled_job(WORK * 2, memory={"growth": None})
     assert "memory-growth" in names(report.json(log), "unchecked")
+
+
+def test_time_that_is_sampled_late_makes_no_parallel_phase(report):
+    late = seconds(1, computing=1.8, mpi=1.2)
+    found = report.json(sampled_job(late + seconds(10, computing=1.2, mpi=0.8)))
+    assert "serial-phase" not in names(found)
