@@ -65,6 +65,18 @@ static const char *lacks_calls(const struct checking *checking, const struct nod
     return lacks_samples(checking, node);
 }
 
+/* Other work lengthens a run, and so makes every share of it smaller. */
+static const char *doubts_io(const struct checking *checking, const struct node *node)
+{
+    const struct thresholds *thresholds = checking->thresholds;
+    double least = fmin(thresholds->many_files, fmin(thresholds->io_wait, thresholds->small_io));
+    double ns = in_kernel(node->spent), all_ns = working_time(node->spent);
+    bool hidden = ns < least * all_ns && ns > least * (all_ns - node->spent->ns[SPENT_OTHERS]) &&
+                  ns > least * (spent_working(node->spent) + node->spent->ns[SPENT_IO]);
+    return hidden ? "other work had its CPUs for long enough to hide that"
+                  : doubts_time(checking, node);
+}
+
 static bool find_wait(struct checking *checking)
 {
     const struct spent *spent = &checking->spent;
@@ -160,10 +172,10 @@ static bool find_many_files(struct checking *checking)
 
 const struct check io_checks[] = {
     {"many-files", "Many small files", THRESHOLD(many_files), lacks_samples, find_many_files,
-     .doubts = doubts_time, .applies = tells_of_files},
-    {"io-wait", "Waiting for I/O", THRESHOLD(io_wait), lacks_calls, find_wait,
-     .doubts = doubts_time, .applies = tells_of_samples},
+     .doubts = doubts_io, .applies = tells_of_files},
+    {"io-wait", "Waiting for I/O", THRESHOLD(io_wait), lacks_calls, find_wait, .doubts = doubts_io,
+     .applies = tells_of_samples},
     {"small-io", "Small reads or writes", THRESHOLD(small_io), lacks_calls, find_small,
-     .doubts = doubts_time, .applies = tells_of_samples},
+     .doubts = doubts_io, .applies = tells_of_samples},
     {0},
 };

@@ -184,6 +184,7 @@ static const char *explain_slowest(struct checking *checking, const struct launc
     buffer_printf(&checking->evidence, " It computed for %s, and the mean rank for %s.",
                   label_time(slowest->figures[RANK_USEFUL]).text, label_time(useful_ns).text);
     dig_into_stacks(checking);
+    buffer_add_text(&checking->command, " --per-rank");
     return "Divide the work more evenly: turn on the program's load balancing, or change how it "
            "splits the problem. Until then, fewer ranks would waste less.";
 }

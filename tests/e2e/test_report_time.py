@@ -264,3 +264,10 @@ def test_time_that_is_sampled_late_makes_no_parallel_phase(report):
     late = seconds(1, computing=1.8, mpi=1.2)
     found = report.json(sampled_job(late + seconds(10, computing=1.2, mpi=0.8)))
     assert "serial-phase" not in names(found)
+
+
+def test_other_work_leaves_the_checks_of_io_in_doubt(report):
+    calls = {"write_calls": 50_000, "write_bytes": 800_000}
+    course = seconds(10, computing=0.1, kernel=0.15, queued=0.75, **calls)
+    found = report.json(sampled_command(course, cpus=1, idle_cpu_ns=0))
+    assert "small-io" in names(found, "unchecked"), found
