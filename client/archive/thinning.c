@@ -198,8 +198,8 @@ static void move_peak(struct peak *peak, struct merged *stretch, double rate)
     *peak = (struct peak){rate, stretch};
 }
 
-/* Merging keeps a level's highest value anyway. As in a chart, under a millisecond gives no rate.
- */
+/* Merging keeps a level's highest value anyway, and the peak of a sampled share of time is mostly
+ * chance. As in a chart, under a millisecond gives no rate. */
 static void find_measured_peaks(struct thinning *thinning, struct merged *stretch,
                                 const struct sums *measured)
 {
@@ -209,7 +209,8 @@ static void find_measured_peaks(struct thinning *thinning, struct merged *stretc
         if (rate <= peak->rate)
             continue;
         const char *name = event_table_name(&thinning->measurements, m);
-        if (streq(json_get_text(json_find(thinning->descriptors, "name", name), "kind"), "sum"))
+        if (streq(json_get_text(json_find(thinning->descriptors, "name", name), "kind"), "sum") &&
+            !skip_prefix(name, "time."))
             move_peak(peak, stretch, rate);
         else
             peak->rate = INFINITY;

@@ -22,8 +22,9 @@ def archived(rig, records):
 
 
 def peaks(records):
-    """The highest rate of each event and sum, and when that was."""
+    """The highest rate of each event and sum but the sampled shares, and when that was."""
     sums = {m["name"] for m in records[0]["measurements"] if m["kind"] == "sum"}
+    sums = {name for name in sums if not name.startswith("time.")}
     found = {}
     for record in (r for r in records if r["type"] == "sample"):
         values = record["counts"] | {k: v for k, v in record["measured"].items() if k in sums}
