@@ -23,6 +23,15 @@
 #define EARLY __attribute__((no_sanitize("address", "undefined")))
 #define EXPORTED __attribute__((used, visibility("default"))) EARLY
 
+#ifdef __SANITIZE_ADDRESS__
+/* The leak check passes over the loader's own memory only if the loader calls it directly. */
+const char *__lsan_default_suppressions(void);
+EXPORTED const char *__lsan_default_suppressions(void)
+{
+    return "leak:ld-linux";
+}
+#endif
+
 /* The allocator that this file hides, which need not be libc's. */
 #define NEXT(name)                               \
     ({                                           \
