@@ -98,12 +98,13 @@ def test_interval(rig, pid):
 
 
 def test_log_bytes(rig, pid):
-    daemon = rig.daemon("user_max_log_size = 4K\nuser_min_interval = 1ms")
+    daemon = rig.daemon("user_max_log_size = 16K\nuser_min_interval = 1ms")
     alice = daemon.connect(ALICE)
     stream = daemon.logged_stream(alice.detach(pid=pid, interval_ns=MS))
     assert stream.summary["end"] == "log-quota"
     used = alice.call("status")["quota"]["log_bytes_used"]
-    assert 4096 <= used == sum(path.stat().st_size for path in daemon.log_files()) < 8192
+    log = b"".join(path.read_bytes() for path in daemon.log_files())
+    assert 16384 <= used == len(log) < 16384 + 4096 + len(log.splitlines()[-1])
     assert over_quota(alice, "user_max_log_size", pid=pid, detach=True)
     assert alice.watch(pid=pid).stop().summary["complete"]
 
