@@ -61,7 +61,7 @@ def timeout(deployed):
 def jobs(timeout):
     """These have ended, and their parts are in the archive."""
     again = f'[ -z "$SLURM_RESTART_COUNT" ] || exec {WRITE}=50; {WRITE}=3; {STARTED}; sleep inf'
-    requeued = sbatch("alice", again, "--requeue")
+    requeued = sbatch("alice", again, "--requeue", "--nodelist=node1")
     rank = f"{WRITE}=$((100 + SLURM_PROCID)); {WORKLOAD} spin=1000; exec {HERE}/allreduce"
     mpi = sbatch("alice", f"srun --mpi=pmi2 sh -c '{rank}'", "-N2", "--job-name=all reduce")
     element = f"{WRITE}=$((10 + SLURM_ARRAY_TASK_ID)); exit $((SLURM_ARRAY_TASK_ID == 2 ? 3 : 0))"
@@ -72,11 +72,11 @@ def jobs(timeout):
     # Slurm holds it back, lest slurmd take the new run's credential for the revoked one.
     requeued.wait_for_parts(1)
     until(lambda: run(LOGIN, f"squeue -ho %T -j {requeued.id}") == "PENDING\n", "the requeue")
-    run(LOGIN, f"scontrol update JobId={requeued.id} StartTime=now+5")
-
-    requeued.wait_for_parts(2)
     mpi.wait_for_parts(2)
     until(lambda: len(list(ARCHIVE.glob("2002/0/*/[!.]*"))) >= 3, "the array's parts")
+    # slurmd skips the prolog of a run this early, if another job has just begun or ended there.
+    run(LOGIN, f"scontrol update JobId={requeued.id} StartTime=now+5")
+    requeued.wait_for_parts(2)
     return SimpleNamespace(requeued=requeued, mpi=mpi, array=array)
 
 

@@ -95,8 +95,9 @@ class Job:
         self.control("requeue")
         self.wait("PENDING")
         # Slurm holds the job back for two minutes, lest slurmd take the new run's credential for
-        # the revoked one. They are told apart by the second, so the next second is late enough.
-        _check("scontrol", "update", f"JobId={self.id}", "StartTime=now+1")
+        # the revoked one. slurmd also runs no prolog until it has forgotten the last run, and it
+        # puts that off if it has looked through its credentials in the last two seconds.
+        _check("scontrol", "update", f"JobId={self.id}", "StartTime=now+4")
 
 
 @contextlib.contextmanager
