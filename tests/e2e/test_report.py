@@ -266,9 +266,12 @@ def test_the_advice_fits_the_evidence(report, stream, advice):
     assert all(words in item["next"] for item, words in zip(findings, advice, strict=True))
 
 
-def test_a_job_with_one_busy_node_is_not_told_that_it_hardly_computed(report):
+def test_a_job_with_one_busy_node_is_not_told_that_it_hardly_computed(rig, report):
     busy = job_stream("a", cpus=1, busy=lambda *_: 0.84)
-    findings = report.json(busy, job_stream("b", cpus=1, busy=lambda *_: 0.08))["findings"]
+    idle = job_stream("b", cpus=1, busy=lambda *_: 0.08)
+    assert names(report.json(busy, idle)) == ["uneven-nodes"]
+    (rig.folder / "site.conf").write_text("uneven_nodes = off\n")
+    findings = report.json("--thresholds", "site.conf", busy, idle)["findings"]
     assert (findings[0]["finding"], findings[0]["next"][:17]) == ("idle-cpus", "Some of its nodes")
 
 
