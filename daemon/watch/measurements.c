@@ -176,6 +176,11 @@ void subject_release(struct subject *subject, uint64_t ns)
         MASK_FOREACH(row, unsent->known)
             if (table->rows[row]->kind == MEASUREMENT_LEVEL)
                 raise_to(&levels, row, unsent->values[row]);
+    /* The last daemon may have read a level's highest value, and never sent it. */
+    MASK_FOREACH(row, subject->totals.known)
+        if (table->rows[row]->kind == MEASUREMENT_LEVEL &&
+            subject->totals.values[row] > subject->sent.values[row])
+            raise_to(&levels, row, subject->totals.values[row]);
     *unsent = measured_since(table, &subject->totals, &subject->sent);
     measured_add(table, unsent, &levels);
     subject->levels = (struct measured){0};
