@@ -196,9 +196,8 @@ static void offer_operands(struct completion *c)
         offer_events(c);
     } else if (skip_prefix(first, "WATCH")) {
         offer_watches(c);
-    } else if (c->verb == &verb_compare && *c->stem >= '0' && *c->stem <= '9') {
-        offer_jobs(c);
-    } else if (!skip_prefix(first, "ID")) {
+    } else if (!skip_prefix(first, "ID") &&
+               !(c->verb == &verb_compare && *c->stem >= '0' && *c->stem <= '9')) {
         c->answer = "files";
     } else if (c->verb != &verb_job_start) {
         offer_jobs(c);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from .cluster import job_stream, usage
 from .records import Record
@@ -24,7 +25,7 @@ def seconds(n: int, **rates: float) -> list[Second]:
 
 
 def sampled_job(
-    course: Sequence[Second], host: str = "n1", *, cpus: int = 2, **summary: object
+    course: Sequence[Second], host: str = "n1", *, cpus: int = 2, **summary: Any
 ) -> list[Record]:
     """One node's stream, with no stall times, and with its work spread evenly over its CPUs."""
     columns = {
@@ -33,7 +34,7 @@ def sampled_job(
     }
     measured = {name: sum(values) for name, values in columns.items()} | {"time.samples": 900}
     busy = [sum(second.get(key, 0) for key in ON_CPU) / cpus for second in course]
-    members = {
+    members: dict[str, Any] = {
         "usage": usage(round(sum(busy) * cpus * SECOND)) | {"pressure": None},
         "waiting_ns": 0,
         "suspended_ns": 0,
@@ -46,14 +47,15 @@ def sampled_job(
             "measured": {name: {"unit": 1, "values": values} for name, values in columns.items()},
         },
     }
-    shape = {"ticks": len(course), "interval_s": 1, "cpus": cpus}
+    shape: dict[str, Any] = {"ticks": len(course), "interval_s": 1, "cpus": cpus}
     return job_stream(host, busy=lambda tick, _: busy[tick], **shape, **members | summary)
 
 
-def sampled_command(course: Sequence[Second], *, cpus: int = 2, **summary: object) -> list[Record]:
+def sampled_command(course: Sequence[Second], *, cpus: int = 2, **summary: Any) -> list[Record]:
     """The summary of `hpcctl run`, on an idle node that it does not own."""
     used = sum(second.get(key, 0) for second in course for key in ON_CPU)
-    members = {"pid": 5, "command": "app", "end": "exited", "exit_status": 0, "confined": False}
+    members: dict[str, Any] = {"pid": 5, "command": "app", "end": "exited", "exit_status": 0}
+    members["confined"] = False
     members["idle_cpu_ns"] = round((cpus * len(course) - used) * SECOND)
     record = sampled_job(course, cpus=cpus, **members | summary)[-1]
     of_jobs = ("job", "labels", "usage", "cpu_totals", "run")
