@@ -1,4 +1,5 @@
 libcommon_a_SOURCES += \
+	record/ceilings.h \
 	record/event_table.c record/event_table.h \
 	record/formula.c record/formula.h \
 	record/inputs.c record/inputs.h \
