@@ -1,5 +1,7 @@
-/* Arithmetic on counts: numbers, names, + - * / and brackets. The name `seconds` is the length of
- * the stretch. NaN stands for unknown, and is also what a division by zero gives. */
+/* Arithmetic on counts, with the operators of perf's metrics; docs/reference/sets.md lists them.
+ * The name `seconds` is the length of the stretch. NaN stands for unknown, and is also what a
+ * division by zero gives. An unknown operand makes the result unknown, unless it is in the branch
+ * of a conditional that is not taken. */
 #pragma once
 
 #include "util/error.h"
@@ -9,7 +11,7 @@
 struct formula {
     size_t n;
     struct formula_step { /* in postfix order */
-        enum {
+        enum formula_op {
             STEP_NUMBER,
             STEP_INPUT,
             STEP_SECONDS,
@@ -18,6 +20,15 @@ struct formula {
             STEP_SUBTRACT,
             STEP_MULTIPLY,
             STEP_DIVIDE,
+            STEP_REMAINDER,
+            STEP_LESS,
+            STEP_GREATER,
+            STEP_AND,
+            STEP_XOR,
+            STEP_OR,
+            STEP_MIN,
+            STEP_MAX,
+            STEP_IF, /* after the value if true, the condition, and the value if false */
         } op;
         unsigned input;
         double number;

@@ -31,11 +31,19 @@ static void write_infix(const struct formula *formula, struct buffer *out)
     for (const struct formula_step *step = formula->steps; step < formula->steps + formula->n;
          step++) {
         struct buffer text = {0};
-        size_t operands = step->op >= STEP_ADD ? 2 : step->op == STEP_NEGATE;
+        size_t operands = step->op == STEP_IF    ? 3
+                          : step->op >= STEP_ADD ? 2
+                                                 : step->op == STEP_NEGATE;
         expect(top >= stack + operands && step->input < N_INPUTS);
-        if (operands == 2)
-            buffer_printf(&text, "(%s %c %s)", buffer_text(top - 2), "+-*/"[step->op - STEP_ADD],
+        if (operands == 3)
+            buffer_printf(&text, "(%s if %s else %s)", buffer_text(top - 3), buffer_text(top - 2),
                           buffer_text(top - 1));
+        else if (step->op >= STEP_MIN)
+            buffer_printf(&text, "%s(%s, %s)", step->op == STEP_MIN ? "min" : "max",
+                          buffer_text(top - 2), buffer_text(top - 1));
+        else if (operands == 2)
+            buffer_printf(&text, "(%s %c %s)", buffer_text(top - 2),
+                          "+-*/%<>&^|"[step->op - STEP_ADD], buffer_text(top - 1));
         else if (operands == 1)
             buffer_printf(&text, "-%s", buffer_text(top - 1));
         else if (step->op == STEP_NUMBER)
@@ -58,15 +66,20 @@ static void check_values(const struct formula *formula)
     bool uses[N_INPUTS] = {0};
     FORMULA_FOREACH_INPUT(step, formula)
         uses[step->input] = true;
+    bool branches = false;
+    for (size_t i = 0; i < formula->n; i++)
+        branches |= formula->steps[i].op == STEP_IF;
     double value = formula_evaluate(formula, inputs, 2);
-    /* What is unknown makes the result unknown if it is used, and otherwise changes nothing. */
+    /* What is unknown makes the result unknown if it is used, but for a branch that is not taken,
+     * and otherwise changes nothing. */
     for (size_t i = 0; i <= N_INPUTS; i++) {
         double partial[N_INPUTS];
         for (size_t k = 0; k < N_INPUTS; k++)
             partial[k] = k == i ? NAN : inputs[k];
         double other = formula_evaluate(formula, partial, i == N_INPUTS ? NAN : 2);
         bool used = i == N_INPUTS ? formula->uses_time : uses[i];
-        expect(used || isnan(value) ? isnan(other) : other == value);
+        bool same = isnan(value) ? isnan(other) : other == value;
+        expect(used ? isnan(other) || (branches && same) : same);
     }
 }
 

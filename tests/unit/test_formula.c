@@ -51,9 +51,33 @@ TEST(operators_bind_as_in_arithmetic)
         const char *text;
         double value;
     } cases[] = {
-        {"1 + 2 * 3", 7},     {"(1 + 2) * 3", 9},   {"10 - 3 - 2", 5},     {"24 / 4 / 2", 3},
-        {"7 / 2", 3.5},       {"-a * -2", 12},      {"2 - -a", 8},         {"-(1 + a)", -7},
-        {"1e3 + .5", 1000.5}, {"\ta/seconds ", 12}, {"task-clock - a", 4}, {"1-a", -5},
+        {"1 + 2 * 3", 7},
+        {"(1 + 2) * 3", 9},
+        {"10 - 3 - 2", 5},
+        {"24 / 4 / 2", 3},
+        {"7 / 2", 3.5},
+        {"-a * -2", 12},
+        {"2 - -a", 8},
+        {"-(1 + a)", -7},
+        {"1e3 + .5", 1000.5},
+        {"\ta/seconds ", 12},
+        {"task-clock - a", 4},
+        {"1-a", -5},
+        {"min(a, 2) + max(a, 2 * 5)", 12},
+        {"max (1 - a, 0)", 0},
+        {"d_ratio(a, 1 + 2)", 2},
+        {"7.9 % 4", 3},
+        {"1 + 1 < a", 1},
+        {"a > a", 0},
+        {"1 | 0 & 0", 1},
+        {"1 ^ 1 & 0", 1},
+        {"1 | 1 ^ 1", 1},
+        {"2 ^ 3", 0},
+        {"1 + 1 if a > 5 else 3 + 3", 2},
+        {"1 if 0 else 2 if 0 else 3", 3},
+        {"1 if 1 else 2 if 0 else 3", 1},
+        {"a / 0 if 0 else 4", 4},
+        {"4 if a else unknown", 4},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
         if (value_of(cases[i].text) != cases[i].value)
@@ -62,8 +86,13 @@ TEST(operators_bind_as_in_arithmetic)
 
 TEST(nothing_makes_the_unknown_known)
 {
-    static const char *const texts[] = {"0 * unknown", "unknown - unknown", "a / 0",
-                                        "0 / 0",       "1 / (1 / 0)",       "-unknown"};
+    static const char *const texts[] = {"0 * unknown",     "unknown - unknown",
+                                        "a / 0",           "0 / 0",
+                                        "1 / (1 / 0)",     "-unknown",
+                                        "min(1, unknown)", "max(unknown, 1)",
+                                        "unknown < 1",     "1 if unknown else 1",
+                                        "d_ratio(a, 0)",   "a % 0.5",
+                                        "1e30 % 7"};
     for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
         assert_true(isnan(value_of(texts[i])));
 }
@@ -74,7 +103,11 @@ TEST(a_mistake_is_pointed_at)
     check_refused("a +", "a number, a name or '(' at the end of 'a +'");
     check_refused("(a + 1", "')' at the end");
     check_refused("a + 1)", "at ')'");
-    check_refused("2a", "one of + - * / at 'a'");
+    check_refused("2a", "an operator at 'a'");
+    check_refused("min(a)", "',' at ')'");
+    check_refused("min + 1", "no name 'min'");
+    check_refused("a if a", "'else' at the end");
+    check_refused("a iffy a else 1", "an operator at 'iffy");
     check_refused("a ** 2", "at '* 2'");
     check_refused("1,5 * a", "at ',5 * a'");
     check_refused("1e999", "below 1e308");
