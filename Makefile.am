@@ -105,6 +105,7 @@ include tests/Makefile.inc
 include tests/library/Makefile.inc
 include tests/fuzz/Makefile.inc
 include etc/prometheus/Makefile.inc
+include etc/tables/Makefile.inc
 include client/archive/Makefile.inc
 include client/cmd/Makefile.inc
 include client/doctor/Makefile.inc

@@ -107,6 +107,26 @@ AS_IF([test "$with_java" = yes || { test -z "$with_java" && test "$cross_compili
 AC_SUBST([JDK])
 AM_CONDITIONAL([HAVE_JAVA], [test "$have_java" = yes])
 
+AC_ARG_WITH([pmu-events], [AS_HELP_STRING([--without-pmu-events],
+  [leave out perf's tables of events (default: take them if the kernel's source is there)])])
+AC_ARG_VAR([KERNEL_SOURCE],
+  [a tree, a tarball or a source RPM of Linux (default: the newest in /usr/src)])
+AS_IF([test "$with_pmu_events" = no], [KERNEL_SOURCE= have_pmu_events=no], [
+  AS_CASE([$with_pmu_events], [yes|""], [],
+    [AC_MSG_ERROR([--with-pmu-events takes no path; use KERNEL_SOURCE=$with_pmu_events])])
+  AC_MSG_CHECKING([for the kernel's source])
+  AS_IF([test -z "$KERNEL_SOURCE"], [KERNEL_SOURCE=$("$srcdir/etc/tables/unpack")],
+    [test -r "$KERNEL_SOURCE"], [KERNEL_SOURCE=$(readlink -f "$KERNEL_SOURCE")],
+    [AC_MSG_ERROR([cannot read KERNEL_SOURCE, which is $KERNEL_SOURCE])])
+  AC_MSG_RESULT([${KERNEL_SOURCE:-no}])
+  have_pmu_events="from $KERNEL_SOURCE"
+  AS_IF([test -z "$KERNEL_SOURCE"], [
+    remedy="install the newest linux-source package (Debian), or set KERNEL_SOURCE"
+    have_pmu_events="no ($remedy)"
+    AS_IF([test "$with_pmu_events" = yes],
+      [AC_MSG_ERROR([the kernel's source is missing; $remedy])])])])
+AM_CONDITIONAL([HAVE_PMU_EVENTS], [test -n "$KERNEL_SOURCE"])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
@@ -134,6 +154,7 @@ hpcd $PACKAGE_VERSION
   prefix         $prefix
   configuration  $sysconfdir/hpcd/hpcd.conf
   BPF engine     $have_bpf
+  event tables   $have_pmu_events
   zstd logs      $have_zstd
   symbols        $have_libdw
   Prometheus     $have_microhttpd

@@ -9,7 +9,8 @@ tests_regions_LDADD = libhpcd.a libpmu.a libcommon.a $(PFM_LIBS) $(JANSSON_LIBS)
 
 # The tests leave nothing in the source tree, which may be read-only or another user's.
 TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
-	HPCCTL="$(abs_builddir)/hpcctl" HPCD_WORKLOAD="$(abs_builddir)/tests/workload"
+	HPCCTL="$(abs_builddir)/hpcctl" HPCD_WORKLOAD="$(abs_builddir)/tests/workload" \
+	HPCD_PMU_EVENTS="$(abs_builddir)/pmu-events"
 
 if HAVE_CMOCKA
 unit_tests = \

@@ -1,7 +1,8 @@
 """Fixtures and skip rules for every test that runs the real binaries, on the host or in a guest.
 
-HPCD, HPCCTL and HPCD_WORKLOAD name the binaries. With HPCD_STRICT_SKIPS=1, a skip is a failure
-unless harness/host.py marks its reason as expected.
+HPCD, HPCCTL and HPCD_WORKLOAD name the binaries, and HPCD_PMU_EVENTS the tables of events if they
+are not the installed ones. With HPCD_STRICT_SKIPS=1, a skip is a failure unless harness/host.py
+marks its reason as expected.
 
 A test with the mark `engines` runs once on each engine, or on those that the mark names, and
 HPCD_ENGINE keeps a run to one. Any other test gets perf, which starts faster.
@@ -87,6 +88,13 @@ def binaries() -> Iterator[Binaries]:
     for variable, name in BINARIES.items():
         shutil.copyfile(os.environ[variable], folder / name)
         (folder / name).chmod(0o755)
+    if "HPCD_PMU_EVENTS" in os.environ:
+        tables = folder / "tables"
+        tables.mkdir()
+        if host.meets("tables"):
+            shutil.copytree(host.tables(), tables, dirs_exist_ok=True)
+        tables.chmod(0o755)
+        os.environ["HPCD_PMU_EVENTS"] = str(tables)
     yield Binaries(*(folder / name for name in BINARIES.values()))
     shutil.rmtree(folder)
 

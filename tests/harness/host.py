@@ -68,6 +68,11 @@ def nvml_folder() -> Path | None:
     return next((folder for folder in folders if (folder / "nvml.h").exists()), None)
 
 
+def tables() -> Path:
+    """Where hpcd finds perf's tables of events: the folder that holds arch/."""
+    return Path(os.environ.get("HPCD_PMU_EVENTS", "/usr/share/hpcd/pmu-events"))
+
+
 def paranoid() -> int:
     return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 
@@ -170,6 +175,10 @@ REQUIREMENTS = {
     "two-cpus": Requirement(lambda: len(usable_cpus()) > 1, "only one CPU"),
     "models": Requirement(
         lambda: shutil.which("cc"), "no C compiler", after=("system", "namespaces", "two-cpus")
+    ),
+    "tables": Requirement(
+        (tables() / "arch").is_dir,
+        "built without perf's tables of events, which come from the kernel's source",
     ),
     "cc": Requirement(lambda: shutil.which("cc"), "no C compiler"),
     "nvml": Requirement(

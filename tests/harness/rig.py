@@ -22,7 +22,8 @@ from .process import Process, User, Workload, kill_session
 
 P = TypeVar("P", bound=Process)
 
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS")
+_SANITIZERS = ("ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS")
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "HPCD_PMU_EVENTS", *_SANITIZERS)
 
 
 @dataclass(frozen=True)
