@@ -222,7 +222,15 @@ class Machine:
         for name in ("online", "possible", "present"):
             _write(self.folder / "cpu" / name, cpu_list(model.cpus))
         for cpu, socket in enumerate(model.sockets):
-            _write(self.folder / f"cpu/cpu{cpu}/topology/physical_package_id", socket)
+            folder, siblings = self.folder / f"cpu/cpu{cpu}", model.siblings(cpu)
+            _write(folder / "topology/physical_package_id", socket)
+            _write(folder / "topology/die_id", 0)
+            _write(folder / "topology/core_id", siblings[0])
+            for name in ("thread_siblings_list", "core_cpus_list"):
+                _write(folder / "topology" / name, cpu_list(siblings))
+            if model.vendor == "ARM":
+                _write(folder / "regs/identification/midr_el1", model.cpuid)
+        _write(self.folder / "cpu/smt/active", int(model.threads > 1))
         stanzas = (
             f"processor\t: {cpu}\nvendor_id\t: {model.vendor}\ncpu family\t: {model.family}\n"
             f"model\t\t: {model.model}\nmodel name\t: A modelled CPU\n"
@@ -231,7 +239,8 @@ class Machine:
         )
         arm = (
             f"processor\t: {cpu}\nCPU implementer\t: {model.family:#x}\n"
-            f"CPU part\t: {model.model:#x}\n"
+            f"CPU variant\t: {model.stepping // 16:#x}\nCPU part\t: {model.model:#05x}\n"
+            f"CPU revision\t: {model.stepping % 16}\n"
             for cpu in model.cpus
         )
         _write(self.folder / "cpuinfo", "\n".join(arm if model.vendor == "ARM" else stanzas))
@@ -251,7 +260,8 @@ class Machine:
             folder = self._add_device(pmu.name, self.model.type(pmu.name))
             if pmu.cpus:
                 _write(folder / ("cpus" if pmu.kind == "core" else "cpumask"), cpu_list(pmu.cpus))
-            for part, words in (("format", pmu.formats), ("events", pmu.events)):
+            parts = {"format": pmu.formats, "events": pmu.events, "caps": pmu.caps}
+            for part, words in parts.items():
                 for name, _, contents in (word.partition("=") for word in words.split()):
                     _write(folder / part / name, contents)
 
