@@ -44,6 +44,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/ranks.md \
 	docs/reference/records.md \
 	docs/reference/regions.md \
+	docs/reference/repeat.md \
 	docs/reference/report.md \
 	docs/reference/series.md \
 	docs/reference/service.md \

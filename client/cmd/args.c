@@ -226,6 +226,8 @@ static const struct flag flags[] = {
     {"per-socket", 0, NULL, TAKES_COUNTING, read_true, "per_socket", "a row for each socket"},
     {"per-step", 0, NULL, TAKES_COUNTING, read_true, "per_step",
      "also a row for each child cgroup"},
+    {"repeat", 'r', "N", TAKES_REPEAT, read_count, "repeat",
+     "run it N times, and give means and their spread"},
     {"per-thread", 0, NULL, TAKES_STREAM, read_true, "per_thread", "a row for each thread"},
     {"cpus", 'C', "LIST", TAKES_STREAM, read_text, "cpus", "only these CPUs, as in 0-3,8"},
     {"cpu-list", 'C', "LIST", TAKES_JOB, read_text, "cpus", "count only these CPUs, as in 0-3,8"},

@@ -26,6 +26,7 @@ enum {
     TAKES_THREADS = 1 << 15,
     TAKES_STACKS = 1 << 16,
     TAKES_REPORT = 1 << 17,
+    TAKES_REPEAT = 1 << 19,
     TAKES_USAGE = 1 << 20,
     TAKES_COMPARE = 1 << 21,
 };

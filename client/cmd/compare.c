@@ -14,8 +14,17 @@ static bool names_a_log(const char *name)
            access(name, F_OK) == 0;
 }
 
-static int report_last_run(const struct showing *showing, const struct gathered *gathered,
-                           const char *name, json_t **report, struct error *error)
+static void add_run(const struct showing *showing, const struct gathered *gathered,
+                    const struct run *run, struct side *side)
+{
+    CLEANUP(nodes_free) struct nodes nodes = {0};
+    nodes_make(&nodes, run, &gathered->runs.catalog, json_get_u64(showing->args->params, "given"));
+    side_add_run(side, report_make(&nodes, &showing->thresholds, &gathered->origin));
+}
+
+/* Those that count in the means of `hpcctl run -r`, or else the last. */
+static int add_runs(const struct showing *showing, const struct gathered *gathered,
+                    const char *name, struct side *side, struct error *error)
 {
     size_t n = gathered->runs.n;
     if (gathered->runs.n_targets > 1)
@@ -24,16 +33,18 @@ static int report_last_run(const struct showing *showing, const struct gathered 
                              ? "is a job on several clusters; choose one with --cluster"
                              : "holds several jobs or watches; take one out with 'hpcctl filter "
                                "--job ID' or '--id WATCH'");
+    for (const struct run *run = gathered->runs.items; run < gathered->runs.items + n; run++)
+        if (json_get_bool(json_object_get(run->streams[0]->about, "repeat"), "counted"))
+            add_run(showing, gathered, run, side);
+    if (side->n_runs > 0)
+        return 0;
     if (n > 1)
         say("%s has %zu runs, and this is the last", name, n);
-    CLEANUP(nodes_free) struct nodes nodes = {0};
-    nodes_make(&nodes, &gathered->runs.items[n - 1], &gathered->runs.catalog,
-               json_get_u64(showing->args->params, "given"));
-    *report = report_make(&nodes, &showing->thresholds, &gathered->origin);
+    add_run(showing, gathered, &gathered->runs.items[n - 1], side);
     return 0;
 }
 
-static int report_log(const struct showing *showing, char *name, json_t **report,
+static int report_log(const struct showing *showing, char *name, struct side *side,
                       struct error *error)
 {
     AUTO_GATHERED struct gathered gathered = {.inputs.warn = say};
@@ -48,10 +59,11 @@ static int report_log(const struct showing *showing, char *name, json_t **report
                          "%.255s holds no counts; make a log with 'hpcctl run -f json -o FILE -- "
                          "COMMAND'",
                          name);
-    return report_last_run(showing, &gathered, name, report, error);
+    return add_runs(showing, &gathered, name, side, error);
 }
 
-static int report_job(const struct showing *showing, char *id, json_t **report, struct error *error)
+static int report_job(const struct showing *showing, char *id, struct side *side,
+                      struct error *error)
 {
     args_respell_flux_ids(id);
     AUTO_SOURCES struct sources sources = {0};
@@ -67,7 +79,7 @@ static int report_job(const struct showing *showing, char *id, json_t **report, 
                            id, id, sources.jobs.is_array ? "_1" : "+1");
     if (found.n > 1)
         return error_usage(error, "several users have a job %.100s; choose one with --user", id);
-    return report_last_run(showing, found.owners, id, report, error);
+    return add_runs(showing, found.owners, id, side, error);
 }
 
 static int run(const struct args *args, struct error *error)
@@ -80,7 +92,7 @@ static int run(const struct args *args, struct error *error)
     if (!*names[0] || !*names[1])
         return error_usage(error, "an argument is empty; give two jobs or logs");
     struct showing showing = {.args = args};
-    json_auto_t *a = NULL, *b = NULL;
+    CLEANUP(side_free) struct side a = {0}, b = {0};
     int r = report_check_shared_options(args, error)
                 ?: thresholds_load(json_get_string(args->params, "thresholds"), &showing.thresholds,
                                    error);
@@ -89,8 +101,8 @@ static int run(const struct args *args, struct error *error)
                                                               error);
     if (r < 0)
         return r;
-    json_t *reports[] = {a, b};
-    json_auto_t *comparison = comparison_make(reports, (const char *const *)names);
+    json_t *reports[] = {a.report, b.report};
+    json_auto_t *comparison = comparison_make((struct side[]){a, b}, (const char *const *)names);
     AUTO_OUTPUT struct output output;
     r = showing_open(&showing, &output, error);
     if (args->format == &format_json) {

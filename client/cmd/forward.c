@@ -175,6 +175,13 @@ static void gather(struct forwarder *forwarder, struct signals *got, struct sign
     }
 }
 
+static bool tells_to_end(int number)
+{
+    struct sigaction action;
+    return (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT) &&
+           sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
+}
+
 void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *first)
 {
     static struct signals got, seen;
@@ -184,8 +191,11 @@ void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *
     got.items[got.n++] = *first;
     gather(forwarder, &got, &seen);
     const struct signalfd_siginfo *all = got.items;
-    for (size_t i = 0; i < got.n; i++)
+    for (size_t i = 0; i < got.n; i++) {
         forwarder->interrupted |= all[i].ssi_signo == SIGINT && all[i].ssi_code == SI_KERNEL;
+        if (tells_to_end((int)all[i].ssi_signo))
+            forwarder->told_to_end = (int)all[i].ssi_signo;
+    }
 
     /* A command that has left the group gets nothing by itself. */
     if (getpgid(forwarder->command) == getpgrp() && cross_off(&got, &seen)) {

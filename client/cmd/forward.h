@@ -19,6 +19,7 @@ struct forwarder {
     pid_t witness;
     int witness_fd;
     bool interrupted; /* by the terminal */
+    int told_to_end;  /* by this signal, which hpcctl was not started to ignore; or 0 */
 };
 
 /* Blocks every signal. `argv` is the end of main's, whose text the witness overwrites. */

@@ -1,7 +1,9 @@
 /* hpcctl run. The command is forked first and held until its counters are open; they start at its
  * exec. Once it has been let go, nothing that happens to hpcd or to the report disturbs it. It is
- * reaped only after the summary, so that hpcd can still read the kernel's accounting of it. */
+ * reaped only after the summary, so that hpcd can still read the kernel's accounting of it. With
+ * -r all that is done again for each run, on one connection and into one output. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -13,11 +15,32 @@
 #include "client/cmd/forward.h"
 #include "client/cmd/run_cpus.h"
 #include "client/cmd/run_memory.h"
+#include "client/cmd/run_repeat.h"
 #include "client/cmd/verbs.h"
 #include "client/report/report.h"
 #include "record/limits.h"
 #include "util/clock.h"
 #include "util/memory.h"
+
+#define STOP_CHECK_MS 50
+
+/* What all the runs share. */
+struct runner {
+    const struct args *args;
+    struct session session;
+    struct output output;
+    struct run_repeat repeat;
+    sigset_t mask; /* this and the next as hpcctl was given them, for the command */
+    sighandler_t on_child;
+    bool failed; /* to count or to write, as has been said */
+};
+
+static void runner_free(struct runner *runner)
+{
+    session_close(&runner->session);
+    output_close(&runner->output);
+    run_repeat_free(&runner->repeat);
+}
 
 struct command {
     pid_t pid;
@@ -31,16 +54,18 @@ struct command {
     bool end_shown; /* on stderr */
     struct forwarder forwarder;
     struct follow *follow;
+    struct run_repeat *repeat;
     bool stops_watch; /* the daemon does not see its exit */
 };
 
 /* Static for end_with_command(). */
-static struct command child = {.fd = -1, .forwarder = {.signal_fd = -1, .witness_fd = -1}};
+static struct command child;
 
-/* Timers last through an exec, but a child does not inherit them. */
+/* Timers last through an exec, but a child does not inherit them. Until the last run they stay with
+ * hpcctl, which passes on their signals. */
 static const int timer_kinds[] = {ITIMER_REAL, ITIMER_VIRTUAL, ITIMER_PROF};
 
-static __attribute__((noreturn)) void be_command(char **argv, int fd,
+static __attribute__((noreturn)) void be_command(const struct runner *runner, int fd,
                                                  const struct itimerval *timers)
 {
     char go;
@@ -48,32 +73,35 @@ static __attribute__((noreturn)) void be_command(char **argv, int fd,
     if (TEMP_FAILURE_RETRY(read(fd, &go, 1)) == 1) {
         for (size_t i = 0; i < ARRAY_SIZE(timer_kinds); i++)
             setitimer(timer_kinds[i], &timers[i], NULL);
-        execvp(argv[0], argv);
+        signal(SIGCHLD, runner->on_child);
+        sigprocmask(SIG_SETMASK, &runner->mask, NULL);
+        execvp(runner->args->operands[0], runner->args->operands);
         failure = errno;
         send(fd, &failure, sizeof(failure), MSG_NOSIGNAL);
     }
     _exit(failure == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
 }
 
-static int hold(struct command *command, char **argv, struct error *error)
+static int hold(struct command *command, const struct runner *runner, struct error *error)
 {
+    char **argv = runner->args->operands;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_errno(error, "cannot start %s", argv[0]);
     command->fd = pair[0];
     AUTO_CLOSE int theirs = pair[1];
     struct itimerval timers[ARRAY_SIZE(timer_kinds)] = {0};
-    for (size_t i = 0; i < ARRAY_SIZE(timer_kinds); i++)
+    for (size_t i = 0; run_repeat_is_last(&runner->repeat) && i < ARRAY_SIZE(timer_kinds); i++)
         setitimer(timer_kinds[i], &(struct itimerval){0}, &timers[i]);
+    malloc_trim(0); /* the kernel's peak for the child starts at what it inherits */
     pid_t pid = fork();
     if (pid < 0)
         return error_errno(error, "cannot start %s", argv[0]);
     if (pid == 0) {
         fd_close(&command->fd);
-        be_command(argv, theirs, timers);
+        be_command(runner, theirs, timers);
     }
     command->pid = pid;
-    signal(SIGCHLD, SIG_DFL); /* only now: the command inherits it as it was */
     return 0;
 }
 
@@ -85,17 +113,6 @@ static void close_inherited(int output_fd)
     for (const int *fd = inherited_descriptors(&list); null >= 0 && *fd >= 0; fd++)
         if (*fd != output_fd && *fd != STDERR_FILENO)
             dup3(null, *fd, O_CLOEXEC);
-}
-
-/* Returns the errno of a failed exec, or 0. */
-static int release(struct command *command)
-{
-    int failure = 0;
-    clockid_t clock;
-    command->held_ns = clock_getcpuclockid(command->pid, &clock) == 0 ? clock_ns(clock) : 0;
-    send(command->fd, "", 1, MSG_NOSIGNAL);
-    TEMP_FAILURE_RETRY(recv(command->fd, &failure, sizeof(failure), MSG_WAITALL));
-    return failure;
 }
 
 /* One that is still held sees the end of its input, and exits. */
@@ -118,6 +135,19 @@ static void check_state(struct command *command)
     command->ended = syscall(SYS_waitid, P_PID, command->pid, &command->end,
                              WEXITED | WNOHANG | WNOWAIT, &command->usage) < 0 ||
                      command->end.si_pid;
+}
+
+/* Returns the errno of a failed exec, or 0. A ^Z can stop the command before it gets that far. */
+static int release(struct command *command)
+{
+    int failure = 0;
+    clockid_t clock;
+    command->held_ns = clock_getcpuclockid(command->pid, &clock) == 0 ? clock_ns(clock) : 0;
+    send(command->fd, "", 1, MSG_NOSIGNAL);
+    while (poll(&(struct pollfd){.fd = command->fd, .events = POLLIN}, 1, STOP_CHECK_MS) == 0)
+        check_state(command);
+    TEMP_FAILURE_RETRY(recv(command->fd, &failure, sizeof(failure), MSG_WAITALL));
+    return failure;
 }
 
 /* Once the command has ended, a signal means that somebody is tired of waiting for hpcd. */
@@ -242,6 +272,10 @@ static void amend(json_t *summary, void *context)
         json_object_set_new(summary, "command", json_text(command->name));
         run_cpus_describe(&command->cpus, summary);
     }
+    bool whole = command->stops_watch ? command->ended && streq(end, "stopped") : counted_to_end;
+    if (command->name)
+        run_repeat_take(command->repeat, summary,
+                        !whole || fatal_signal(command) || command->forwarder.told_to_end);
 
     /* What the report says where nobody may be looking, or has no place for, goes to stderr too. */
     struct output *output = command->follow->output;
@@ -249,7 +283,8 @@ static void amend(json_t *summary, void *context)
     bool shown = output->fd == STDERR_FILENO &&
                  (format == &format_table || format == &format_json || format == &format_influx);
     command->end_shown = shown && command->ended;
-    if (format == &format_table && command->ended && !output->renderer.report)
+    if (format == &format_table && command->ended && !output->renderer.report &&
+        table_shows_summary(&output->renderer, summary))
         output->renderer.report = make_report(summary);
     if (!shown && format != &format_pcm)
         render_flaws(summary, &output->renderer.notes);
@@ -288,41 +323,49 @@ static void say_killed(const struct command *command, const char *name)
             command->end.si_code == CLD_DUMPED ? " (core dumped)" : "");
 }
 
-static int count_command(const struct args *args, struct error *error)
+/* Returns the exit status, or a negative errno if the command was not run. */
+static int count_command(struct runner *runner, struct error *error)
 {
-    AUTO_OUTPUT struct output output = {0};
-    AUTO_SESSION struct session session = {0};
+    const struct args *args = runner->args;
+    struct output *output = &runner->output;
+    memory_policy.before_end = NULL;
+    child = (struct command){
+        .fd = -1,
+        .forwarder = {.signal_fd = -1, .witness_fd = -1},
+        .repeat = &runner->repeat,
+        .stops_watch = json_get_bool(args->params, "system"),
+    };
     CLEANUP(command_free_indirect) struct command *command = &child;
-    command->stops_watch = json_get_bool(args->params, "system");
-    int r = session_open(&session, args, FALLBACK_PRIVATE, error);
-    session_export(&session, args);
-    r = r ?: hold(command, args->operands, error);
-    r = r
-            ?: output_open_stream(&output, args->format, args->output, STDERR_FILENO, command->pid,
-                                  error);
+    int r = hold(command, runner, error);
+    if (r == 0 && !output->format)
+        r = output_open_stream(output, args->format, args->output, STDERR_FILENO, command->pid,
+                               error);
     r = r ?: forwarder_start(&command->forwarder, command->pid, args->operands, error);
     if (r < 0)
         return r;
-    close_inherited(output.fd);
+    if (run_repeat_is_last(&runner->repeat))
+        close_inherited(output->fd);
+    json_decref(TAKE(output->renderer.report));
 
     json_auto_t *params = command->stops_watch
                               ? json_pack("{s:i}", "interval_ns", 0)
                               : json_pack("{s:i, s:i, s:b}", "interval_ns", 0, "pid",
                                           (int)command->pid, "from_exec", true);
     json_object_update(params, args->params);
+    json_object_del(params, "repeat");
     AUTO_FOLLOW struct follow follow = {
-        .session = &session,
-        .output = &output,
+        .session = &runner->session,
+        .output = output,
         .signal_fd = command->forwarder.signal_fd,
         .signalled = on_signal,
         .amend = amend,
         .context = command,
     };
     command->follow = &follow;
-    output.renderer.only_summary =
+    output->renderer.only_summary =
         !json_get_u64(params, "interval_ns") && !json_get_bool(params, "per_cpu") &&
         !json_get_bool(params, "per_socket") && !json_get_bool(params, "per_thread");
-    r = follow_start(&follow, params, error) ?: output_flush(&output, error);
+    r = follow_start(&follow, params, error) ?: output_flush(output, error);
     if (r < 0)
         return r;
     run_cpus_begin(&command->cpus);
@@ -331,7 +374,7 @@ static int count_command(const struct args *args, struct error *error)
     if (failure) {
         say("cannot run %s: %s", args->operands[0], strerror(failure));
         /* A file that has a header gets its summary. */
-        if (output.path)
+        if (output->path)
             follow_to_end(&follow, error);
         return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
     }
@@ -340,14 +383,47 @@ static int count_command(const struct args *args, struct error *error)
     r = follow_to_end(&follow, error);
     if (r < 0)
         say("%s", error->text);
+    runner->failed = r < 0;
     await_end(command);
     say_killed(command, args->operands[0]);
-    return exit_status(command) ?: r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return exit_status(command);
+}
+
+/* The status is that of the first run that failed. */
+static int count_runs(const struct args *args, struct error *error)
+{
+    CLEANUP(runner_free) struct runner runner = {.args = args};
+    struct run_repeat *repeat = &runner.repeat;
+    int r = run_repeat_init(repeat, args, error)
+                ?: session_open(&runner.session, args, FALLBACK_PRIVATE, error);
+    if (r < 0)
+        return r;
+    session_export(&runner.session, args);
+    sigprocmask(SIG_BLOCK, NULL, &runner.mask);
+    runner.on_child = signal(SIGCHLD, SIG_DFL);
+    int status = 0;
+    while (r >= 0 && !runner.failed && !child.forwarder.told_to_end && run_repeat_next(repeat)) {
+        r = count_command(&runner, error);
+        status = status ?: MAX(r, 0);
+    }
+    memory_policy.before_end = NULL;
+    struct error unwritten;
+    if (run_repeat_show(repeat, &runner.output, &unwritten) < 0) {
+        if (!runner.failed)
+            say("%s", unwritten.text);
+        runner.failed = true;
+    }
+    if (r < 0 || status != 0)
+        return r < 0 ? r : status;
+    bool unfinished = repeat->counted < repeat->asked;
+    return unfinished && child.forwarder.told_to_end ? 128 + child.forwarder.told_to_end
+           : unfinished || runner.failed             ? EXIT_FAILURE
+                                                     : EXIT_SUCCESS;
 }
 
 static int run(const struct args *args, struct error *error)
 {
-    int r = count_command(args, error);
+    int r = count_runs(args, error);
     share_interrupt(&child);
     return r;
 }
@@ -356,7 +432,8 @@ const struct verb verb_run = {
     .name = "run",
     .synopsis = "[OPTION]... -- COMMAND [ARGUMENT]...",
     .purpose = "run a command and count it, from its first instruction",
-    .takes = TAKES_SYSTEM | TAKES_COUNTING | TAKES_STACKS | TAKES_STREAM | TAKES_COMMAND,
+    .takes =
+        TAKES_SYSTEM | TAKES_COUNTING | TAKES_STACKS | TAKES_STREAM | TAKES_REPEAT | TAKES_COMMAND,
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .run = run,

@@ -328,10 +328,13 @@ static int take_suspension(struct filter *filter, struct log_stream *stream,
     return put(filter, stream, LOG_OTHER, span_of(&filter->text), error);
 }
 
-/* One of a later release, from no stream that is open. */
+/* One that is from no stream that is open, such as one of a later release. */
 static int take_stray(struct filter *filter, const struct log_record *record, struct error *error)
 {
     struct selection *selection = filter->selection;
+    /* The statistics of `run -r` are of all that the runs counted. */
+    if (record_member(record, SPAN("repeat")).text && !selection_is_empty(selection))
+        return 0;
     if (record->watch.text || record->job.text) {
         bool named = selection->jobs.n > 0 || selection->watches.n > 0;
         if (named && !selection_keeps(selection, match_identity(selection, record)))

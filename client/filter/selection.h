@@ -56,6 +56,12 @@ void selection_free(struct selection *selection);
 /* Gives the time of the log's first record. */
 int selection_anchor(struct selection *selection, uint64_t start_us, struct error *error);
 
+static inline bool selection_is_empty(const struct selection *s)
+{
+    return !(s->pids.n || s->tids.n || s->processes.n || s->threads.n || s->events.n || s->jobs.n ||
+             s->watches.n || s->cpus || s->timed);
+}
+
 bool id_list_holds(const struct id_list *list, uint64_t id);
 /* `text` is escaped, as in a log. */
 bool word_list_holds(struct word_list *list, struct span text);

@@ -12,8 +12,10 @@ hpcctl_SOURCES += \
 	client/render/render.c client/render/render.h \
 	client/render/resources.c client/render/resources.h \
 	client/render/series.c client/render/series.h \
+	client/render/statistics.c client/render/statistics.h \
 	client/render/table.c client/render/table.h \
 	client/render/table_listing.c \
+	client/render/table_means.c \
 	client/render/table_regions.c \
 	client/render/table_steps.c \
 	client/render/table_stream.c \

@@ -4,6 +4,7 @@
  * whatever tells rows apart is a tag, a record's seq fills the nanoseconds that time_us leaves
  * free, and each name that a user chose has a prefix for its kind. */
 #include "client/render/render.h"
+#include "client/render/statistics.h"
 #include "client/render/usage.h"
 #include "util/clock.h"
 #include "util/text.h"
@@ -204,6 +205,7 @@ static void add_description(struct point *point, const json_t *record)
     add_members(point, "usage.pressure.", json_object_get(usage, "pressure"));
     add_members(point, "allocated.", json_object_get(record, "allocated"));
     add_members(point, "accounting.", json_object_get(record, "accounting"));
+    add_members(point, "repeat.", json_object_get(record, "repeat"));
     add_members(point, "cost.", json_object_get(record, "cost"));
     struct cpu_time time = usage_cpu_time(record);
     if (usage && time.known) {
@@ -285,6 +287,40 @@ static void add_summary(struct renderer *renderer, const json_t *record)
     json_object_del(renderer->state, json_get_text(record, "watch"));
 }
 
+/* `part` is the record or one of its regions. A mean that happens to be whole is a float too. */
+static void add_statistic(struct renderer *renderer, const json_t *record, json_t *part)
+{
+    struct point point = {.renderer = renderer, .out = &renderer->out};
+    json_t *repeat = json_object_get(record, "repeat"), *value;
+    buffer_add_text(point.out, part == record ? "hpcd_repeat" : "hpcd_region_repeat");
+    add_tag(point.out, "", "command", json_object_get(record, "command"));
+    add_tag(point.out, "", "repeat", json_object_get(repeat, "id"));
+    add_tag(point.out, "", "statistic", json_object_get(record, "type"));
+    add_tags(&point, record, part);
+    add_field(&point, "", "runs", json_object_get(repeat, "runs"));
+    const char *key;
+    json_object_foreach(part, key, value)
+        if (json_is_number(value) && !streq(key, "time_us"))
+            add_float(&point, "", key, json_number_value(value));
+    add_floats(&point, "count.", json_object_get(part, "totals"));
+    add_floats(&point, "coverage.", json_object_get(part, "coverage"));
+    add_floats(&point, "metric.", json_object_get(part, "metrics"));
+    add_floats(&point, "measured.", json_object_get(part, "measured"));
+    add_list(&point, "measured_at_least", part);
+    add_list(&point, "measured_estimates", part);
+    add_list(&point, part == record ? "incomplete" : "regions_incomplete", record);
+    buffer_printf(point.out, " %ju\n", (uintmax_t)(json_get_u64(record, "time_us") * NS_PER_US));
+}
+
+static void add_statistics(struct renderer *renderer, const json_t *record)
+{
+    size_t i;
+    json_t *region;
+    add_statistic(renderer, record, (json_t *)record);
+    json_array_foreach(json_object_get(record, "regions"), i, region)
+        add_statistic(renderer, record, region);
+}
+
 static void record(struct renderer *renderer, const json_t *record)
 {
     static const char *const measurements[][2] = {
@@ -297,6 +333,11 @@ static void record(struct renderer *renderer, const json_t *record)
         {"suspended", "hpcd_suspended"},
     };
     const char *type = json_get_text(record, "type");
+    for (enum statistic which = 0; which < STATISTICS; which++)
+        if (streq(type, statistic_names[which])) {
+            add_statistics(renderer, record);
+            return;
+        }
     if (streq(type, "header")) {
         renderer->state = renderer->state ?: json_object();
         json_object_set_new(renderer->state, json_get_text(record, "watch"),

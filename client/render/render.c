@@ -50,6 +50,8 @@ void render_target(const json_t *record, bool human, struct buffer *out)
         buffer_printf(out, "job%c%s", separator, json_get_text(record, "job"));
     else if (json_get_string(record, "cgroup"))
         buffer_printf(out, "cgroup%c%s", separator, json_get_text(record, "cgroup"));
+    else if (json_get_string(record, "command") && !json_object_get(record, "pid"))
+        buffer_printf(out, "%s%s", human ? "" : "command:", json_get_text(record, "command"));
     else if (human && json_get_string(record, "command"))
         buffer_printf(out, "%s (pid %ju)", json_get_text(record, "command"),
                       (uintmax_t)json_get_u64(record, "pid"));

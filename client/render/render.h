@@ -112,6 +112,10 @@ void table_record(struct renderer *renderer, const json_t *record);
 void table_steps(struct renderer *renderer, const json_t *summary);
 void table_regions(struct renderer *renderer, const json_t *summary);
 void table_summary(struct renderer *renderer, const json_t *summary);
+/* False for a run that will only be a part of the means. */
+bool table_shows_summary(const struct renderer *renderer, const json_t *summary);
+/* `records` has one for each enum statistic. */
+void table_means(struct renderer *renderer, const json_t *header, json_t *const *records);
 void table_finding(struct renderer *renderer, const json_t *finding);
 /* A report's `suggest`, under a title, if it has anything to say. */
 void table_suggestion(struct renderer *renderer, const json_t *suggest);

@@ -141,12 +141,17 @@ static void add_heading(struct renderer *renderer, const json_t *header)
     renderer->lines = 0;
 }
 
+bool table_shows_summary(const struct renderer *renderer, const json_t *summary)
+{
+    return !renderer->only_summary || !json_get_bool(json_object_get(summary, "repeat"), "counted");
+}
+
 void table_record(struct renderer *renderer, const json_t *record)
 {
     const char *type = json_get_text(record, "type");
     if (streq(type, "header") && !renderer->only_summary)
         add_heading(renderer, record);
-    if (streq(type, "summary"))
+    if (streq(type, "summary") && table_shows_summary(renderer, record))
         table_summary(renderer, record);
     if (streq(type, "step") && json_get_u64(renderer->header, "interval_ns") > 0 &&
         json_get_u64(record, "dt_ns") > 0)

@@ -1,5 +1,6 @@
 /* The figures of a report, all in one form. */
 #include "client/render/series.h"
+#include "client/render/statistics.h"
 #include "client/render/time_bar.h"
 #include "client/report/comparison.h"
 #include "client/report/figures.h"
@@ -164,7 +165,7 @@ static void put_parts(json_t *all, const json_t *report, const struct kind *kind
     }
 }
 
-json_t *comparable_figures(const json_t *report)
+static json_t *figures_of(const json_t *report)
 {
     json_t *all = json_object();
     put_size_and_time(all, report);
@@ -174,4 +175,50 @@ json_t *comparable_figures(const json_t *report)
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
         put_parts(all, report, &kinds[i]);
     return all;
+}
+
+void side_add_run(struct side *side, json_t *report)
+{
+    json_decref(side->report);
+    side->report = report;
+    side->n_runs++;
+    side->figures = side->figures ?: json_object();
+    side->sums = side->sums ?: json_object();
+    json_auto_t *figures = figures_of(report), *values = json_object();
+    const char *key;
+    json_t *figure;
+    json_object_foreach(figures, key, figure) {
+        const json_t *before = json_object_get(side->figures, key);
+        if (json_get_bool(before, "at_least") && !json_get_bool(before, "sampled"))
+            json_object_del(figure, "sampled");
+        if (json_get_bool(before, "at_least"))
+            json_object_set(figure, "at_least", json_true());
+        if (json_get_bool(before, "estimate"))
+            json_object_set(figure, "estimate", json_true());
+        json_object_set(side->figures, key, figure);
+        json_object_set(values, key, json_object_get(figure, "value"));
+    }
+    statistics_add(side->sums, values);
+}
+
+void side_free(struct side *side)
+{
+    json_decref(side->report);
+    json_decref(side->figures);
+    json_decref(side->sums);
+}
+
+json_t *comparable_figures(const struct side *side)
+{
+    json_auto_t *means = statistics_get(side->sums, STATISTIC_MEAN);
+    json_auto_t *errors = statistics_get(side->sums, STATISTIC_STDERR);
+    json_auto_t *runs = statistics_get(side->sums, STATISTIC_RUNS);
+    json_t *figures = json_deep_copy(side->figures), *figure;
+    const char *key;
+    json_object_foreach(figures, key, figure) {
+        json_object_set(figure, "value", json_object_get(means, key));
+        json_object_set(figure, "stderr", json_object_get(errors, key));
+        json_object_set(figure, "runs", json_object_get(runs, key));
+    }
+    return figures;
 }

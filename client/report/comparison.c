@@ -38,8 +38,17 @@ static bool has_unit(const json_t *figure, const char *unit)
     return streq(json_get_text(figure, "unit"), unit);
 }
 
-/* A difference up to this proves nothing. */
-static double tolerance_of(json_t *const *sides, bool estimate, double length_ns)
+/* Half of the 95% confidence interval of a mean, by Student's t; 0 for a single run. */
+static double spread_of(const json_t *figure)
+{
+    static const double t[] = {0, 0, 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26};
+    uint64_t n = json_get_u64(figure, "runs");
+    return (n < ARRAY_SIZE(t) ? t[n] : 1.96 + 2.7 / (double)(n - 1)) *
+           known_or_zero(json_get_figure(figure, "stderr"));
+}
+
+/* What two runs of the same work can differ by, apart from the spread that repeats have shown. */
+static double usual_difference(json_t *const *sides, bool estimate, double length_ns)
 {
     const json_t *a = sides[0], *b = sides[1];
     if (is_in(a, "size") || streq(json_get_text(a, "name"), "memory.oom_kills"))
@@ -49,8 +58,16 @@ static double tolerance_of(json_t *const *sides, bool estimate, double length_ns
                     USUAL_POINTS);
     double most = MAX(fabs(json_get_figure(a, "value")), fabs(json_get_figure(b, "value")));
     double least = estimate && has_unit(a, "ns") ? LOOK_SHARE * length_ns : 0;
-    return MAX((estimate ? USUAL_PART_OF_ESTIMATE : USUAL_PART) * most,
-               MAX(least, unit_of(a)->least));
+    bool repeated = json_get_u64(a, "runs") > 1 && json_get_u64(b, "runs") > 1;
+    double part = estimate ? USUAL_PART_OF_ESTIMATE : repeated ? 0 : USUAL_PART;
+    return MAX(part * most, MAX(least, unit_of(a)->least));
+}
+
+/* A difference up to this proves nothing. */
+static double tolerance_of(json_t *const *sides, bool estimate, double length_ns)
+{
+    return fmax(usual_difference(sides, estimate, length_ns),
+                hypot(spread_of(sides[0]), spread_of(sides[1])));
 }
 
 /* `sides` are the figure as each run has it, or NULL. */
@@ -67,10 +84,12 @@ static json_t *compare_figure(json_t *const *sides, double length_ns)
         low[i] = json_get_bool(sides[i], "at_least");
         estimate |= json_get_bool(sides[i], "estimate");
         json_object_update_new(
-            figure, json_pack("{s:O?, s:b, s:b}", side_keys[i], json_object_get(sides[i], "value"),
-                              label_printf("%s_at_least", side_keys[i]).text, low[i],
-                              label_printf("%s_estimate", side_keys[i]).text,
-                              json_get_bool(sides[i], "estimate")));
+            figure,
+            json_pack(
+                "{s:O?, s:b, s:b, s:O?}", side_keys[i], json_object_get(sides[i], "value"),
+                label_printf("%s_at_least", side_keys[i]).text, low[i],
+                label_printf("%s_estimate", side_keys[i]).text, json_get_bool(sides[i], "estimate"),
+                label_printf("%s_stderr", side_keys[i]).text, json_object_get(sides[i], "stderr")));
     }
     /* What was seen of each is an estimate of the same kind, though brief peaks may be missing. */
     if (low[0] && low[1] && json_get_bool(sides[0], "sampled") &&
@@ -176,20 +195,22 @@ static json_t *compare_findings(json_t *const *reports)
     return all;
 }
 
-static json_t *describe_run(const json_t *report, const char *name)
+static json_t *describe_run(const struct side *side, const char *name)
 {
     static const char *const keys[] = {
         "job",     "pid",       "cgroup",      "command", "run",      "start_us", "state",
         "outcome", "exit_code", "exit_status", "signal",  "complete", "notes"};
-    json_t *run = json_pack("{s:o}", "source", json_text(name));
+    json_t *run =
+        json_pack("{s:o, s:o}", "source", json_text(name), "runs", json_u64(side->n_runs));
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-        json_object_set(run, keys[i], json_object_get(report, keys[i]));
+        json_object_set(run, keys[i], json_object_get(side->report, keys[i]));
     return run;
 }
 
-json_t *comparison_make(json_t *const reports[SIDES], const char *const names[SIDES])
+json_t *comparison_make(const struct side sides[SIDES], const char *const names[SIDES])
 {
-    json_auto_t *a = comparable_figures(reports[0]), *b = comparable_figures(reports[1]);
+    json_t *reports[] = {sides[0].report, sides[1].report};
+    json_auto_t *a = comparable_figures(&sides[0]), *b = comparable_figures(&sides[1]);
     json_auto_t *either = json_copy(a);
     json_object_update_missing(either, b);
     double length_ns =
@@ -201,7 +222,7 @@ json_t *comparison_make(json_t *const reports[SIDES], const char *const names[SI
             figures, compare_figure((json_t *[]){json_object_get(a, key), json_object_get(b, key)},
                                     length_ns));
     return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o}", "type", "comparison", "a",
-                     describe_run(reports[0], names[0]), "b", describe_run(reports[1], names[1]),
+                     describe_run(&sides[0], names[0]), "b", describe_run(&sides[1], names[1]),
                      "biggest", find_biggest(figures, length_ns), "findings",
                      compare_findings(reports), "figures", figures);
 }
@@ -237,6 +258,8 @@ void comparison_draw_csv(const json_t *comparison, struct buffer *out)
                                           "b_at_least",
                                           "a_estimate",
                                           "b_estimate",
+                                          "a_stderr",
+                                          "b_stderr",
                                           NULL};
     size_t i;
     json_t *item;

@@ -31,6 +31,9 @@ static struct label label_value(const json_t *figure, const char *side)
         : counts               ? label_figure(value)
                                : label_printf("%.20s%s%.20s", label_significant(value, false).text,
                                 *unit ? " " : "", unit);
+    double error = json_get_figure(figure, label_printf("%s_stderr", side).text) / fabs(value);
+    if (error > 0 && error < 1e3 && !streq(unit, "share"))
+        label = label_printf("%.28s +-%.1f%%", label.text, 100 * error);
     return label_printf(
         "%s%s%.40s", json_get_bool(figure, label_printf("%s_at_least", side).text) ? ">=" : "",
         json_get_bool(figure, label_printf("%s_estimate", side).text) ? "~" : "", label.text);
@@ -172,8 +175,11 @@ void layout_comparison(struct layout *layout, const json_t *comparison,
         {"regions", "Regions"},
     };
     for (size_t i = 0; i < SIDES; i++) {
+        const json_t *side = json_object_get(comparison, side_keys[i]);
+        uint64_t n = json_get_u64(side, "runs");
         json_auto_t *name = json_sprintf(
-            "%c: %s", "AB"[i], json_get_text(json_object_get(comparison, side_keys[i]), "source"));
+            "%c: %s%s", "AB"[i], json_get_text(side, "source"),
+            n > 1 ? label_printf(", the mean of %ju runs. The last:", (uintmax_t)n).text : "");
         layout->type->section(layout, json_string_value(name), true);
         layout_heading(layout, reports[i]);
     }

@@ -152,7 +152,7 @@ json_t *report_make_brief(const struct nodes *nodes, const struct thresholds *th
         describe_cpus(nodes), "nodes_expected",
         nodes->expected > 0 ? json_u64(nodes->expected) : json_null(), "cluster",
         run->streams[0]->identity[IDENTITY_CLUSTER]);
-    static const char *const of_command[] = {"command", "exit_status", "signal"};
+    static const char *const of_command[] = {"command", "exit_status", "signal", "repeat"};
     for (size_t i = 0; i < ARRAY_SIZE(of_command); i++)
         json_object_set(report, of_command[i], any_member(run, of_command[i]));
     if (job)

@@ -60,9 +60,17 @@ static enum kind kind_of(const struct stream_totals *stream)
                                                     : KIND_OTHER;
 }
 
+/* Empty unless the stream is one of the runs of `hpcctl run -r`. */
+static const char *repeat_id(const struct stream_totals *stream)
+{
+    return json_get_text(json_object_get(stream->about, "repeat"), "id");
+}
+
 static const char *target_of(const struct stream_totals *stream)
 {
-    return kind_of(stream) == KIND_OTHER ? stream->watch : json_get_text(stream->about, "job");
+    return *repeat_id(stream)              ? repeat_id(stream)
+           : kind_of(stream) == KIND_OTHER ? stream->watch
+                                           : json_get_text(stream->about, "job");
 }
 
 static int compare_times(uint64_t a, uint64_t b)
@@ -86,7 +94,7 @@ static int compare_jobs(const struct stream_totals *a, const struct stream_total
 {
     return (int)kind_of(a) - (int)kind_of(b)
                ?: kind_of(a) == KIND_JOB ? strverscmp(target_of(a), target_of(b))
-                                         : 0;
+                                         : strcmp(repeat_id(a), repeat_id(b));
 }
 
 static int by_identity(const void *left, const void *right)
@@ -239,7 +247,8 @@ void runs_settle(struct runs *runs)
         bool same = run && have_one_target(stream, *run->streams) &&
                     compare_identities(stream, *run->streams, IDENTITY_OWNER) == 0 &&
                     compare_identities(stream, *run->streams, IDENTITY_RESTARTS) == 0;
-        if (!same || (stream->start_us >= reach_us && stream->start_us > run->start_us)) {
+        if (!same || *repeat_id(stream) ||
+            (stream->start_us >= reach_us && stream->start_us > run->start_us)) {
             run = &runs->items[runs->n++];
             *run = (struct run){.streams = &streams[i], .start_us = stream->start_us};
             reach_us = 0;

@@ -3,7 +3,7 @@
  * A run is the streams of one job that overlap in time. A node's own `run` number cannot tell, as
  * each counts for itself. Jobs of one id on two clusters are two targets, and streams with another
  * owner or count of restarts are another run. The system's streams are joined likewise, and any
- * other is a run alone.
+ * other is a run alone. The runs of one `hpcctl run -r` are one target.
  */
 #pragma once
 

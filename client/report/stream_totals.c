@@ -110,7 +110,7 @@ static void take_summary(struct stream_totals *stream, struct catalog *catalog,
         "regions_incomplete", "max_missed_cpu_ns", "filtered", "unmeasured", "measured_at_least",
         "measured_estimates", "memory", "gpus", "programs_sampled", "command", "exit_status",
         "signal", "idle_cpu_ns", "exit_code", "exit_signal", "time_effective_samples",
-        "time_unchecked", NULL,
+        "time_unchecked", "repeat", NULL,
     };
     /* clang-format on */
     /* Of two copies of one summary, a filtered one gives way. */
