@@ -28,6 +28,7 @@ static json_t *add_number(const json_t *sum, double value)
                      n > 1 ? MAX(value, part(sum, MOST)) : value);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): jansson limits the depth of what it parses */
 void statistics_add(json_t *sums, const json_t *values)
 {
     const char *key;
@@ -56,6 +57,7 @@ static json_t *get_number(const json_t *sum, enum statistic which)
                                                          : json_real(value);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as those values */
 json_t *statistics_get(const json_t *sums, enum statistic which)
 {
     json_t *values = json_object(), *sum;
