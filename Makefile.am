@@ -1,5 +1,5 @@
 AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE \
-	-DSYSCONFDIR='"$(sysconfdir)"' -DSBINDIR='"$(sbindir)"' \
+	-DSYSCONFDIR='"$(sysconfdir)"' -DDATADIR='"$(datadir)"' -DSBINDIR='"$(sbindir)"' \
 	$(SYSTEMD_CFLAGS) $(JANSSON_CFLAGS) $(LIBBPF_CFLAGS) $(CMOCKA_CFLAGS)
 WARNINGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla $(WERROR_CFLAGS)

@@ -22,5 +22,8 @@ libpmu_a_SOURCES += \
 	pmu/set_file.c \
 	pmu/sets.c pmu/sets.h \
 	pmu/sysfs.c pmu/sysfs.h \
+	pmu/table_event.c pmu/table_event.h \
+	pmu/table_file.c \
+	pmu/tables.c pmu/tables.h \
 	pmu/terms.c pmu/terms.h \
 	pmu/tracepoint.c

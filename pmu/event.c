@@ -6,8 +6,8 @@
 #include "util/text.h"
 
 static const struct event_family *const families[] = {
-    &generic_family, &cache_family, &raw_family, &breakpoint_family, &terms_family,
-    &pfm_family,     &alias_family, &hex_family, &tracepoint_family,
+    &generic_family, &cache_family, &raw_family,   &breakpoint_family, &terms_family,
+    &table_family,   &pfm_family,   &alias_family, &hex_family,        &tracepoint_family,
 };
 
 static const char *const mode_names[] = {
@@ -105,7 +105,7 @@ int event_parse(const char *text, enum event_mode mode, struct event *event, str
     event->code.mode = given ?: mode;
     int r = 0;
     for (size_t i = 0; r == 0 && i < ARRAY_SIZE(families); i++)
-        r = families[i]->parse(name, event, error);
+        r = families[i]->parse ? families[i]->parse(name, event, error) : 0;
     if (r == 0) {
         error_set(error, ERROR_EVENT, "unknown event '%s'", name);
         return -ENOMSG;

@@ -1,5 +1,7 @@
-/* What one item of a list adds to it: an event, pcm-raw's fixed events, or a set with its metrics.
- */
+/* What one item of a list adds to it: an event, several events, or a set with its metrics.
+ *
+ * What an item means can depend on files that change, so the list keeps each meaning among its
+ * definitions, and a restored list takes it from there. */
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
@@ -7,6 +9,7 @@
 #include "pmu/family.h"
 #include "pmu/list.h"
 #include "pmu/pcm.h"
+#include "pmu/table_event.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -56,21 +59,23 @@ static void note_definition(struct event_list *list, const struct event_set *set
         buffer_add(&list->definitions, text.data, text.size);
 }
 
-/* A spelling that is unknown when a watch starts must stay so when the watch is restored, or a
- * count of part of its life would pass for the whole. So it leaves this name in the definitions. */
-static struct label stand_in_for(const char *text)
+/* The name under which the definitions keep something of that sort about a spelling. */
+static struct label stand_in_for(const char *sort, const char *text)
 {
     uint64_t hash = 0xcbf29ce484222325;
     while (*text)
         hash = (hash ^ (unsigned char)*text++) * 0x100000001b3;
-    return label_printf("unknown.%016jx", (uintmax_t)hash);
+    return label_printf("%s.%016jx", sort, (uintmax_t)hash);
 }
 
-/* Makes the event unavailable, and keeps the reason in the list. `where` may be NULL. */
+/* Makes the event unavailable, and keeps the reason in the list. `where` may be NULL.
+ *
+ * A spelling that is unknown when a watch starts must stay so when the watch is restored, or a
+ * count of part of its life would pass for the whole. So it leaves a name in the definitions. */
 static void excuse(struct event_list *list, const char *text, const char *where,
                    struct event *event, const struct error *error)
 {
-    struct label stand_in = stand_in_for(text);
+    struct label stand_in = stand_in_for("unknown", text);
     note_definition(list, &(struct event_set){.name = stand_in.text, .is_name = true});
     list->faults = list->faults ?: json_array();
     json_array_append_new(list->faults,
@@ -79,7 +84,8 @@ static void excuse(struct event_list *list, const char *text, const char *where,
     make_absent(event, EVENT_HARDWARE, "this machine knows no such event, set or term");
 }
 
-static int unknown_event(const char *name, const struct sets *sets, struct error *error)
+static int unknown_event(const char *name, const struct tables *tables, const struct sets *sets,
+                         struct error *error)
 {
     struct suggestions nearest = {.typed = name};
     catalog_suggest(&nearest);
@@ -89,9 +95,69 @@ static int unknown_event(const char *name, const struct sets *sets, struct error
                  sets->items[i].name);
         suggestions_offer(&nearest, known);
     }
-    return error_set(
-        error, ERROR_EVENT, "unknown event '%s'%s", name,
-        suggestions_advice(&nearest, "; 'hpcctl events' lists the names that this machine knows"));
+    const char *advice =
+        suggestions_advice(&nearest, "; 'hpcctl events' lists the names that this machine knows");
+    bool lacks_tables = tables->loaded && !tables->directory && strpbrk(name, "._");
+    return error_set(error, ERROR_EVENT, "unknown event '%s'%s%s", name,
+                     lacks_tables ? " (" NO_TABLES ")" : "", advice);
+}
+
+/* Returns 1 and the meaning of a name of the tables, 0 if it is not one, or an error. */
+static int look_up(struct event_list *list, const char *pmu, const char *name,
+                   const struct sets *sets, struct table_meaning *meaning, struct error *error)
+{
+    char key[2 * EVENT_NAME_MAX + 2];
+    snprintf(key, sizeof(key), "%s/%s", pmu, name);
+    struct label stand_in = stand_in_for("table", key);
+    const struct event_set *saved = sets_find(sets, stand_in.text, true);
+    int r = 1;
+    if (saved && saved->n_events > 0)
+        snprintf(meaning->text, sizeof(meaning->text), "%s", saved->events->spelling);
+    else
+        r = table_event_find(&list->tables, pmu, name, meaning, error);
+    struct set_event line = {stand_in.text, meaning->text, 0};
+    if (r > 0)
+        note_definition(
+            list, &(struct event_set){.is_name = true, .rank = 1, .n_events = 1, .events = &line});
+    return r;
+}
+
+/* In PMU/TERMS/, one of the terms may be a name of the tables. Returns as look_up() does. */
+static int parse_table_term(struct event_list *list, const char *name, const struct sets *sets,
+                            enum event_mode mode, struct event *event, struct error *error)
+{
+    char copy[EVENT_NAME_MAX + 1], others[EVENT_NAME_MAX + 2] = "";
+    snprintf(copy, sizeof(copy), "%s", name);
+    char *rest = copy, *pmu = strsep(&rest, "/"), *terms = strsep(&rest, "/");
+    struct table_meaning meaning;
+    int r = 0;
+    for (char *term; r >= 0 && (term = strsep(&terms, ","));) {
+        term = text_trim(term);
+        if (r == 0 && !strchr(term, '=') && (r = look_up(list, pmu, term, sets, &meaning, error)))
+            continue;
+        snprintf(others + strlen(others), sizeof(others) - strlen(others), ",%s", term);
+    }
+    if (r <= 0)
+        return r;
+    event_clear(event);
+    return table_event_parse(&meaning, pmu, others, mode, event, error) ?: 1;
+}
+
+/* Like event_parse(), with the tables ahead of libpfm4. `name` is `text` without its mode. */
+static int parse_spelling(struct event_list *list, const char *text, const char *name,
+                          enum event_mode mode, const struct sets *sets, struct event *event,
+                          struct error *error)
+{
+    struct table_meaning meaning;
+    int found = table_event_may_be(name) ? look_up(list, "", name, sets, &meaning, error) : 0;
+    if (found > 0)
+        found = table_event_parse(&meaning, "", "", mode, event, error) ?: 1;
+    int r = found ? 0 : event_parse(text, mode, event, error);
+    if (r == -ENOENT && strchr(name, '/'))
+        found = parse_table_term(list, name, sets, mode, event, error);
+    if (found > 0 && !event->name)
+        return rename_event(event, text, error);
+    return found ? MIN(found, 0) : r;
 }
 
 static int resolve(struct event_list *list, const char *text, enum event_mode mode,
@@ -141,11 +207,13 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
     snprintf(name, sizeof(name), "%s", text);
     enum event_mode given = event_cut_mode(name);
     const struct event_set *extra = in_name ? NULL : sets_find(sets, name, true);
-    if (!extra && sets_find(sets, stand_in_for(text).text, true))
+    if (!extra && sets_find(sets, stand_in_for("unknown", text).text, true))
         return error_set(error, ERROR_EVENT, "'%s' was unknown when the watch began", name);
     if (!extra) {
-        int r = event_parse(text, mode, event, error);
-        return r == -ENOMSG ? unknown_event(name, in_name ? NULL : sets, error) : r;
+        int r = strlen(text) > EVENT_NAME_MAX
+                    ? event_parse(text, mode, event, error)
+                    : parse_spelling(list, text, name, given ?: mode, sets, event, error);
+        return r == -ENOMSG ? unknown_event(name, &list->tables, in_name ? NULL : sets, error) : r;
     }
     note_definition(list, extra);
     if (extra->n_events == 0)
@@ -164,11 +232,39 @@ int event_list_add_unknown(struct event_list *list, const char *text, struct err
     return rename_event(&event, text, error) ?: take(list, &event, error);
 }
 
+/* Adds the events, a line each, that one item stands for. They are kept as a set. */
+static int add_several(struct event_list *list, const char *text, struct buffer *lines,
+                       enum event_mode mode, const struct sets *sets, struct error *error)
+{
+    AUTO_FREE struct set_event *events = array_new(EVENTS_MAX, sizeof(*events));
+    char *rest = (char *)buffer_text(lines);
+    if (!events || lines->failed)
+        return error_memory(error);
+    struct label name = stand_in_for("several", text);
+    struct event_set set = {.name = name.text, .origin = name.text, .rank = 1, .events = events};
+    for (char *line; *(line = strsep(&rest, "\n"));) {
+        if (set.n_events == EVENTS_MAX)
+            return error_set(error, ERROR_EVENT,
+                             "'%s' is more than %d events; split it over several watches", text,
+                             EVENTS_MAX);
+        events[set.n_events++] = (struct set_event){line, line, 0};
+    }
+    return event_list_add_set(list, &set, mode, sets, error);
+}
+
 int event_list_add(struct event_list *list, const char *text, enum event_mode mode,
                    const struct sets *sets, bool for_any_machine, struct error *error)
 {
+    const struct event_set *saved = sets_find(sets, stand_in_for("several", text).text, false);
+    if (saved)
+        return event_list_add_set(list, saved, mode, sets, error);
     CLEANUP(event_clear) struct event event = {0};
     int r = resolve(list, text, mode, sets, false, &event, error);
+    AUTO_BUFFER struct buffer lines = {0};
+    if (r == -ENOTUNIQ)
+        table_event_list_each_core(&list->tables, text, &lines);
+    if (lines.size > 0)
+        return add_several(list, text, &lines, mode, sets, error);
     if (r < 0 && for_any_machine && error->kind == ERROR_EVENT)
         return event_list_add_unknown(list, text, error);
     if (r < 0 || !event.fixed || event.kind != EVENT_HARDWARE)

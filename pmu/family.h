@@ -17,7 +17,8 @@ typedef void catalog_visitor(const struct catalog_entry *entry, void *context);
 
 struct event_family {
     /* Returns 1 and fills the event, 0 if the name is not this family's, or an error. `name` has
-     * lost its :u or :k, and the event's mode is already set. */
+     * lost its :u or :k, and the event's mode is already set. NULL for the tables, whose names a
+     * list rewrites beforehand: see table_event.h. */
     int (*parse)(const char *name, struct event *event, struct error *error);
     /* NULL where names are made of numbers. */
     void (*list)(catalog_visitor *visit, void *context);
@@ -28,6 +29,7 @@ extern const struct event_family cache_family;
 extern const struct event_family raw_family;
 extern const struct event_family breakpoint_family;
 extern const struct event_family terms_family;
+extern const struct event_family table_family;
 extern const struct event_family pfm_family;
 extern const struct event_family alias_family;
 extern const struct event_family hex_family;
@@ -39,6 +41,9 @@ void catalog_suggest(struct suggestions *nearest);
 
 /* The rule for the software event with that number. */
 enum mode_rule software_mode_rule(uint64_t config);
+
+/* Whether that name before a slash stands for the core's PMU, whatever sysfs calls it. */
+bool means_any_core(const char *name);
 
 /* Whether a raw core code also counts the other hardware thread of its core. */
 bool raw_counts_sibling(uint64_t config);

@@ -165,6 +165,7 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
                 ?: event_list_add_ipc(&parsed, error);
     if (r < 0)
         return r;
+    tables_free(&parsed.tables);
     buffer_text(&parsed.definitions);
     if (parsed.definitions.failed)
         return error_memory(error);
@@ -185,6 +186,7 @@ void event_list_free(struct event_list *list)
     free(list->metrics);
     buffer_free(&list->definitions);
     json_decref(list->faults);
+    tables_free(&list->tables);
     *list = (struct event_list){0};
 }
 

@@ -6,6 +6,7 @@
 
 #include "pmu/event.h"
 #include "pmu/sets.h"
+#include "pmu/tables.h"
 #include "util/json.h"
 
 #define EVENT_LIST_MAX 16384
@@ -17,11 +18,12 @@ struct event_list {
     struct metric *metrics; /* whose inputs are those events */
     size_t n_metrics;
     bool implied_ipc; /* the last metric, which nobody asked for */
-    /* The sets and extra names that it used, from which sets_restore() gives the same list again.
-     */
+    /* The sets, extra names and entries of the tables that it used, from which sets_restore() gives
+     * the same list again. */
     struct buffer definitions;
     /* For each such name, the "reason", and in a set "where" it is. NULL if there is none. */
     json_t *faults;
+    struct tables tables; /* loaded when a name needs them, and held only while it is parsed */
 };
 
 /* `mode` applies to the names that carry none. A name given twice is kept once. `sets` may be NULL.

@@ -10,7 +10,7 @@
 
 #define PCM_FIXED_CODE 0xff
 
-static bool means_any_core(const char *name)
+bool means_any_core(const char *name)
 {
     return !*name || streq(name, "core") || streq(name, "cpu");
 }
@@ -69,15 +69,8 @@ static int unknown_pmu(const char *name, struct error *error)
 /* Leaves the family's name in the event, and the PMU that encodes it first in `found`. */
 static int find_pmus(const char *name, struct event *event, struct pmus *found)
 {
-    if (means_any_core(name)) {
-        int r = sysfs_find(NULL, found);
-        size_t n = 0;
-        for (size_t i = 0; i < found->n; i++)
-            if (found->items[i].role == PMU_CORE)
-                found->items[n++] = found->items[i];
-        found->n = n;
-        return r;
-    }
+    if (means_any_core(name))
+        return sysfs_find_cores(found);
     const struct pcm_pmu *pcm = pcm_find(name);
     char prefixed[PMU_NAME_MAX + 8];
     snprintf(prefixed, sizeof(prefixed), "uncore_%s", name);
@@ -96,8 +89,9 @@ static int find_pmus(const char *name, struct event *event, struct pmus *found)
 
 static size_t count_core_pmus(void)
 {
-    CLEANUP(pmus_free) struct pmus all = sysfs_list();
-    return pmus_count(&all, PMU_CORE);
+    CLEANUP(pmus_free) struct pmus cores = {0};
+    sysfs_find_cores(&cores);
+    return cores.n;
 }
 
 /* The kernel's own PMUs keep their kinds and rules under this spelling too. */

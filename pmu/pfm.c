@@ -1,14 +1,56 @@
 /* Vendors' names for events, through libpfm4: INST_RETIRED:ANY_P, or with perf's dot.
  *
+ * Some of its codes are not the vendors'. Those that are known from Haswell on are corrected here.
+ * A name with a dot promises the vendor's code, so it is taken only for the PMUs that have been
+ * compared with the vendors' tables.
+ *
  * The library is set up on first use, so a daemon that needs no such name never pages in its
  * tables. It is not thread-safe, hence the lock. */
 #include <ctype.h>
+#include <fnmatch.h>
 #include <linux/perf_event.h>
 #include <perfmon/pfmlib_perf_event.h>
 #include <pthread.h>
 #include <stdio.h>
 
 #include "pmu/family.h"
+
+/* Names are matched with a colon before each of their parts and after the last. */
+#define COMPARED_PMUS \
+    "@(hsw|hsw_ep|bdw|bdw_ep|skl|skx|clx|icl|icx|spr|skx_unc_*|*_unc_qpi*|amd64_*|arm_*|perf*)"
+#define DISPUTED_NAMES \
+    ":@(UNC_C_LLC_LOOKUP|UNC_C_TOR_*|UNC_UPI_?xL_BASIC_HDR_MATCH|UNC_Q_RxL_FLITS_G0:IDLE):*"
+/* These are the same on every CPU that has them. */
+#define STABLE_NAMES ":@(INST_RETIRED:ANY_P|L2_RQSTS:MISS|UNC_M_CAS_COUNT:@(RD|WR|ALL)):*"
+
+/* Where libpfm4 4.13 differs from Intel's tables. */
+static const struct correction {
+    const char *pmus;
+    const char *name;
+    uint64_t config, config1;
+} corrections[] = {
+    {"@(hsw|bdw)?(_ep)", "L2_RQSTS:CODE_RD_HIT", 0xc424, 0},
+    {"@(hsw|bdw)?(_ep)", "L2_RQSTS:DEMAND_DATA_RD_HIT", 0xc124, 0},
+    {"@(hsw|bdw)?(_ep)", "L2_RQSTS:L2_PF_HIT", 0xd024, 0},
+    {"@(hsw|bdw)?(_ep)", "L2_RQSTS:L2_PF_MISS", 0x3024, 0},
+    {"@(hsw|bdw)?(_ep)", "L2_RQSTS:RFO_HIT", 0xc224, 0},
+    {"@(hsw|bdw)?(_ep)", "UOPS_RETIRED:TOTAL_CYCLES", 0x108001c2, 0},
+    {"@(skl|skx|clx)", "UOPS_RETIRED:STALL_CYCLES", 0x18002c2, 0},
+    {"@(skl|skx|clx)", "UOPS_RETIRED:TOTAL_CYCLES", 0x108002c2, 0},
+    {"@(icl|icx)", "MEM_LOAD_MISC_RETIRED:UC", 0x4d4, 0},
+    {"@(icl|icx|spr)", "INST_RETIRED:ANY", 0xc0, 0},
+    {"@(icl|icx|spr)", "TOPDOWN:BACKEND_BOUND_SLOTS", 0x2a4, 0},
+    {"@(icl|icx|spr)", "TOPDOWN:BR_MISPREDICT_SLOTS", 0x8a4, 0},
+    {"spr", "TOPDOWN:BAD_SPEC_SLOTS", 0x4a4, 0},
+    {"spr", "TOPDOWN:MEMORY_BOUND_SLOTS", 0x10a4, 0},
+    {"spr", "ARITH:IDIV_ACTIVE", 0x10008b0, 0},
+    {"spr", "ARITH:INT_DIVIDER_ACTIVE", 0x10008b0, 0},
+    {"spr", "CPU_CLK_UNHALTED:THREAD", 0x3c, 0},
+    {"spr", "EXE:AMX_BUSY", 0x2b7, 0},
+    {"spr", "INT_MISC:UNKNOWN_BRANCH_CYCLES", 0x40ad, 7},
+    {"spr", "MEM_TRANS_RETIRED:STORE_SAMPLE", 0x2cd, 0},
+    {"spr", "UOPS_RETIRED:MS", 0x4c2, 8},
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -60,6 +102,51 @@ static void widen_to_family(struct event *event)
     memcpy(event->pmu, pattern, sizeof(pattern));
 }
 
+static bool matches(const char *pattern, const char *text)
+{
+    return fnmatch(pattern, text, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/* A byte that the user's other masks and modifiers have changed stays as it is. */
+static void correct(const struct correction *right, const char *pmu, struct event_code *code)
+{
+    char name[EVENT_NAME_MAX + 1];
+    snprintf(name, sizeof(name), "%s::%s", pmu, right->name);
+    struct perf_event_attr wrong = {.size = sizeof(wrong)};
+    pfm_perf_encode_arg_t arg = {.attr = &wrong, .size = sizeof(arg)};
+    if (pfm_get_os_event_encoding(name, plm_of(code->mode), PFM_OS_PERF_EVENT, &arg) != PFM_SUCCESS)
+        return;
+    for (uint64_t byte = 0xff; byte; byte <<= 8)
+        if ((code->config & byte) == (wrong.config & byte))
+            code->config = (code->config & ~byte) | (right->config & byte);
+    if (code->config1 == wrong.config1)
+        code->config1 = right->config1;
+}
+
+static int hold_to_vendor(const char *name, const char *pmu, struct event_code *code,
+                          struct error *error)
+{
+    const char *prefix_end = strstr(name, "::");
+    char parts[EVENT_NAME_MAX + 3];
+    snprintf(parts, sizeof(parts), ":%s:", prefix_end ? prefix_end + 2 : name);
+    for (char *dot = parts; (dot = strchr(dot, '.'));)
+        *dot = ':';
+    if (strchr(name, '.') && !prefix_end && !matches(STABLE_NAMES, parts) &&
+        (!matches(COMPARED_PMUS, pmu) || matches(DISPUTED_NAMES, parts)))
+        return error_set(error, ERROR_EVENT,
+                         "only libpfm4 knows '%s' here, and its code may not be the vendor's; "
+                         "install hpcd's event tables, or write %.*s for libpfm4's code",
+                         name, (int)strlen(name), parts + 1);
+    for (const struct correction *c = corrections; c < corrections + ARRAY_SIZE(corrections); c++) {
+        char pattern[80];
+        int stem = (int)strcspn(c->name, ":");
+        snprintf(pattern, sizeof(pattern), ":%.*s?(:*)%s:*", stem, c->name, c->name + stem);
+        if (matches(c->pmus, pmu) && matches(pattern, parts))
+            correct(c, pmu, code);
+    }
+    return 0;
+}
+
 static int encode(const char *name, struct event *event, struct error *error)
 {
     struct perf_event_attr attr = {.size = sizeof(attr)};
@@ -90,6 +177,9 @@ static int encode(const char *name, struct event *event, struct error *error)
         (attr.exclude_user ? 0 : MODE_USER) | (attr.exclude_kernel ? 0 : MODE_KERNEL);
     if (!event->code.mode)
         return error_set(error, ERROR_EVENT, "event '%s' excludes every mode; add :u or :k", name);
+    r = hold_to_vendor(name, pmu.name, &event->code, error);
+    if (r < 0)
+        return r;
     event->beyond_core = pmu.type != PFM_PMU_TYPE_UNCORE && raw_counts_sibling(attr.config);
     if (pmu.type == PFM_PMU_TYPE_UNCORE)
         event->kind = EVENT_UNCORE;

@@ -23,10 +23,14 @@ static struct path path_of(const char *folder, const char *a, const char *b, con
     return path;
 }
 
+static bool is_plain_name(const char *name)
+{
+    return *name != '.' && !name[strspn(name, NAME_CHARACTERS)];
+}
+
 static int is_plain(const struct dirent *entry)
 {
-    const char *name = entry->d_name;
-    return *name != '.' && !name[strspn(name, NAME_CHARACTERS)];
+    return is_plain_name(entry->d_name);
 }
 
 static bool has_file(const char *pmu, const char *name)
@@ -61,13 +65,19 @@ static bool belongs(const char *name, const char *family)
         return true;
     if (strpbrk(family, "*?["))
         return fnmatch(family, name, 0) == 0;
-    if (has_file(family, "type"))
-        return streq(name, family);
     return skip_prefix(name, family) && pmu_family_length(name) == strlen(family);
 }
 
 int sysfs_find(const char *family, struct pmus *pmus)
 {
+    struct pmu one;
+    if (family && is_plain_name(family) && read_pmu(family, &one)) {
+        *pmus = (struct pmus){.items = malloc(sizeof(one))};
+        if (!pmus->items)
+            return -ENOMEM;
+        pmus->items[pmus->n++] = one;
+        return 0;
+    }
     struct dirent **entries = NULL;
     int n = scandir(path_of(DEVICES, "", NULL, NULL).text, &entries, is_plain, versionsort);
     if (n < 0 && is_shortage(-errno))
@@ -81,6 +91,18 @@ int sysfs_find(const char *family, struct pmus *pmus)
     }
     free(entries);
     return pmus->items ? 0 : -ENOMEM;
+}
+
+/* A server has hundreds of boxes, which need not be read where there is a PMU called cpu. */
+int sysfs_find_cores(struct pmus *pmus)
+{
+    int r = sysfs_find(has_file("cpu", "type") ? "cpu" : NULL, pmus);
+    size_t n = 0;
+    for (size_t i = 0; r == 0 && i < pmus->n; i++)
+        if (pmus->items[i].role == PMU_CORE)
+            pmus->items[n++] = pmus->items[i];
+    pmus->n = n;
+    return r;
 }
 
 struct pmus sysfs_list(void)
@@ -123,7 +145,7 @@ size_t pmus_count(const struct pmus *pmus, enum pmu_role role)
 const char *sysfs_read(const struct pmu *pmu, const char *folder, const char *name,
                        struct buffer *text)
 {
-    if (*name == '.' || name[strspn(name, NAME_CHARACTERS)] ||
+    if (!is_plain_name(name) ||
         file_read(AT_FDCWD, path_of(DEVICES, pmu->name, folder, name).text, 4096, text) < 0)
         return NULL;
     return text->size > 0 ? text_trim((char *)buffer_text(text)) : "";
@@ -192,7 +214,7 @@ static unsigned long cpuinfo_number(const char *text, const char *key)
 }
 
 /* Only the start of the file: the kernel would ask every CPU for the rest. */
-struct cpu_id sysfs_cpu_id(void)
+static struct cpu_id read_cpu_id(bool as_perf)
 {
     struct cpu_id id = {"unknown"};
     char text[2048] = "";
@@ -200,15 +222,30 @@ struct cpu_id sysfs_cpu_id(void)
     if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
         return id;
     const char *vendor = cpuinfo_field(text, "vendor_id");
+    unsigned long implementer = cpuinfo_number(text, "CPU implementer");
+    unsigned long part = cpuinfo_number(text, "CPU part");
     if (vendor)
-        snprintf(id.text, sizeof(id.text), "%.*s-%lu-%02lX-%lX",
+        snprintf(id.text, sizeof(id.text), "%.*s-%lu-%0*lX-%lX",
                  (int)MIN(strspn(vendor, NAME_CHARACTERS), 16), vendor,
-                 cpuinfo_number(text, "cpu family"), cpuinfo_number(text, "model"),
+                 cpuinfo_number(text, "cpu family"), as_perf ? 1 : 2, cpuinfo_number(text, "model"),
                  cpuinfo_number(text, "stepping"));
+    else if (cpuinfo_field(text, "CPU part") && as_perf)
+        snprintf(id.text, sizeof(id.text), "0x%016lx",
+                 implementer << 24 | cpuinfo_number(text, "CPU variant") << 20 | 0xfUL << 16 |
+                     part << 4 | cpuinfo_number(text, "CPU revision"));
     else if (cpuinfo_field(text, "CPU part"))
-        snprintf(id.text, sizeof(id.text), "ARM-%02lX-%03lX",
-                 cpuinfo_number(text, "CPU implementer"), cpuinfo_number(text, "CPU part"));
+        snprintf(id.text, sizeof(id.text), "ARM-%02lX-%03lX", implementer, part);
     return id;
+}
+
+struct cpu_id sysfs_cpu_id(void)
+{
+    return read_cpu_id(false);
+}
+
+struct cpu_id sysfs_perf_cpu_id(void)
+{
+    return read_cpu_id(true);
 }
 
 bool sysfs_is_amd(void)

@@ -29,6 +29,8 @@ struct pmus sysfs_list(void);
  * those that match it as a pattern. NULL stands for all. With no sysfs there are none, which is no
  * failure. */
 int sysfs_find(const char *family, struct pmus *pmus);
+/* The PMUs of the cores: one, or one for each type of core. */
+int sysfs_find_cores(struct pmus *pmus);
 void pmus_free(struct pmus *pmus);
 /* -1 if it is not among them. */
 int pmus_index(const struct pmus *pmus, const char *name);
@@ -54,6 +56,8 @@ struct cpu_id {
     char text[64]; /* GenuineIntel-6-6A-6, ARM-41-D0C or unknown */
 };
 struct cpu_id sysfs_cpu_id(void);
+/* The same as perf's tables have it: GenuineIntel-6-6A-6 with no leading zero, or Arm's MIDR. */
+struct cpu_id sysfs_perf_cpu_id(void);
 bool sysfs_is_amd(void);
 /* Whether the box gives its whole socket's counts, even if its driver lists several CPUs there. */
 bool sysfs_is_per_socket(const struct pmu *box);

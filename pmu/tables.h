@@ -6,6 +6,7 @@
  * files holds from the next load. */
 #pragma once
 
+#include "pmu/sysfs.h"
 #include "util/error.h"
 #include "util/json.h"
 
@@ -15,14 +16,14 @@
 #define TABLE_ENTRY_MAX 65536 /* bytes */
 
 /* A part of a file's text, with no terminator, and with JSON's escapes still in it. */
-struct span {
+struct table_span {
     const char *text;
     size_t n;
 };
 
 struct table_entry {
-    struct span name, unit, compat, description;
-    struct span whole;
+    struct table_span name, unit, compat, description, standard;
+    struct table_span whole;
     const struct table_file *file;
     enum table_role {
         TABLE_EVENT,
@@ -58,6 +59,22 @@ int tables_metrics(struct tables *tables, json_t **metrics, struct error *error)
 /* An object with the descriptions of the metrics' groups, by their names; or NULL. */
 json_t *tables_metric_groups(const struct tables *tables);
 
+/* The name of the entry's PMU or family of boxes, or a pattern for them; "cpu" for any core. */
+void table_entry_pmu(const struct table_entry *entry, char pmu[PMU_NAME_MAX + 1]);
+/* Puts the entry's file and line in front of the error. */
+void table_entry_blame(const struct table_entry *entry, struct error *error);
+
 /* Whether this CPU is the one meant by the first column of a mapfile.csv, or by the argument of
  * strcmp_cpuid_str(). */
 bool tables_cpu_matches(const char *pattern);
+
+/* For tables.c: table_file.c */
+
+struct table_file {
+    struct table_file *next;
+    char *path;
+    struct buffer text;
+};
+
+/* Appends a struct table_entry for each object of the file that has a name or an ArchStdEvent. */
+int table_file_scan(const struct table_file *file, struct buffer *entries, struct error *error);

@@ -105,6 +105,8 @@ static int apply_term(struct terms *terms, char *term, struct error *error)
         return error_set(error, ERROR_EVENT, "a term is empty; remove the stray comma");
     if (streq(key, "name"))
         return set_name(terms->event, text, error);
+    if (streq(key, "period") && text) /* for sampling; perf stat passes over it too */
+        return 0;
     if (streq(key, "fixed") && !text && terms->takes_fixed) {
         terms->fixed = terms->any = true;
         return 0;
@@ -151,8 +153,7 @@ static void apply_notes(struct terms *terms, const char *alias)
         event->unavailable = "it is a level, and hpcd adds up counts";
 }
 
-/* Whether the user's terms give the key a value. */
-static bool gives(const char *text, const char *key, size_t length)
+bool terms_give(const char *text, const char *key, size_t length)
 {
     for (; text; text = strchr(text, ',')) {
         text += strspn(text, ", \t");
@@ -178,9 +179,9 @@ static int apply_alias(struct terms *terms, char *alias, const char *text, struc
         size_t length = strcspn(term, "=");
         int r = 0;
         bool open = streq(term + length, "=?");
-        if (open && !gives(text, term, length))
+        if (open && !terms_give(text, term, length))
             snprintf(terms->missing, sizeof(terms->missing), "%.*s", (int)length, term);
-        else if (!open && !skip_prefix(term, "period="))
+        else if (!open)
             r = apply_term(terms, term, error);
         if (r != 0)
             return r < 0 ? r : unknown_term(terms, term, true, error);

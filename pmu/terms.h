@@ -18,3 +18,5 @@ struct terms {
 
 /* Set the first three fields, and zero the rest. -ENOENT for a word that is no alias. */
 int terms_apply(struct terms *terms, const char *text, struct error *error);
+/* Whether the terms in `text` give a value to the key of that length. */
+bool terms_give(const char *text, const char *key, size_t length);
