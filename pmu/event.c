@@ -44,7 +44,7 @@ const char *event_kind_name(enum event_kind kind)
 
 bool event_code_equal(const struct event_code *a, const struct event_code *b)
 {
-    return a->type == b->type && a->breakpoint_type == b->breakpoint_type &&
+    return a->type == b->type && a->copy == b->copy && a->breakpoint_type == b->breakpoint_type &&
            a->config == b->config && a->config1 == b->config1 && a->config2 == b->config2 &&
            a->mode == b->mode;
 }

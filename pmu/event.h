@@ -38,6 +38,9 @@ struct event_code {
     uint64_t config1; /* a breakpoint's address */
     uint64_t config2; /* and its length */
     enum event_mode mode;
+    /* Not 0 for the cycles that a set counts beside the event before them. Those share a counter
+     * only within one group. */
+    unsigned copy;
 };
 
 enum mode_rule {

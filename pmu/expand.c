@@ -310,6 +310,13 @@ static int add_metric(struct event_list *list, const struct metric *model, const
     return 0;
 }
 
+/* KEY.cycles, straight after KEY. */
+static bool is_own_cycles(const struct event_set *set, size_t i)
+{
+    const char *rest = i > 0 ? skip_prefix(set->events[i].name, set->events[i - 1].name) : NULL;
+    return rest && streq(rest, ".cycles");
+}
+
 int event_list_add_set(struct event_list *list, const struct event_set *set, enum event_mode mode,
                        const struct sets *sets, struct error *error)
 {
@@ -326,6 +333,7 @@ int event_list_add_set(struct event_list *list, const struct event_set *set, enu
     for (size_t i = 0; r >= 0 && i < set->n_events; i++) {
         const struct set_event *member = &set->events[i];
         r = resolve_first(list, set, i, mode, sets, &event, error);
+        event.code.copy = is_own_cycles(set, i) ? (unsigned)i : 0;
         if (r == 0 && (!event.name || !streq(member->name, member->spelling)))
             r = rename_event(&event, member->name, error);
         r = index_of[i] = r ?: take(list, &event, error);

@@ -216,7 +216,7 @@ static unsigned long cpuinfo_number(const char *text, const char *key)
 /* Only the start of the file: the kernel would ask every CPU for the rest. */
 static struct cpu_id read_cpu_id(bool as_perf)
 {
-    struct cpu_id id = {"unknown"};
+    struct cpu_id id = {"unknown", "unknown"};
     char text[2048] = "";
     AUTO_CLOSE int fd = open(path_of("/proc", "cpuinfo", NULL, NULL).text, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || read(fd, text, sizeof(text) - 1) < 0)
@@ -235,6 +235,15 @@ static struct cpu_id read_cpu_id(bool as_perf)
                      part << 4 | cpuinfo_number(text, "CPU revision"));
     else if (cpuinfo_field(text, "CPU part"))
         snprintf(id.text, sizeof(id.text), "ARM-%02lX-%03lX", implementer, part);
+    int64_t smt = 0;
+    file_read_number(AT_FDCWD, path_of("/sys/devices/system/cpu", "smt", "active", NULL).text,
+                     &smt);
+    if (vendor)
+        snprintf(id.detailed, sizeof(id.detailed), "%s%s", id.text, smt ? "-smt" : "");
+    else
+        snprintf(id.detailed, sizeof(id.detailed), "%s-r%lup%lu", id.text,
+                 cpuinfo_number(text, "CPU variant") % 16,
+                 cpuinfo_number(text, "CPU revision") % 16);
     return id;
 }
 

@@ -53,7 +53,8 @@ int sysfs_present(struct cpuset *cpus);
 bool sysfs_has_watchdog(void);
 
 struct cpu_id {
-    char text[64]; /* GenuineIntel-6-6A-6, ARM-41-D0C or unknown */
+    char text[64];     /* GenuineIntel-6-6A-6, ARM-41-D0C or unknown */
+    char detailed[80]; /* that, and then -smt on x86 while SMT is on, or Arm's revision: -r0p3 */
 };
 struct cpu_id sysfs_cpu_id(void);
 /* The same as perf's tables have it: GenuineIntel-6-6A-6 with no leading zero, or Arm's MIDR. */
