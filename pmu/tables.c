@@ -316,7 +316,7 @@ static const char *beside_daemon(char path[PATH_MAX])
     ssize_t n = readlink("/proc/self/exe", path, PATH_MAX - sizeof("pmu-events"));
     path[MAX(n, 0)] = '\0';
     char *name = strrchr(path, '/');
-    if (!name || fnmatch("/hpcd?( \\(deleted\\))", name, FNM_EXTMATCH) != 0)
+    if (!name || (!streq(name, "/hpcd") && !streq(name, "/hpcd (deleted)")))
         return "";
     memcpy(name + 1, "pmu-events", sizeof("pmu-events"));
     return path;
