@@ -18,7 +18,6 @@ struct counter {
     int leader;
     size_t position; /* in its group */
     size_t members;  /* of the group that it leads */
-    size_t cycles;   /* how many of those count cycles */
     bool enabled;
     bool zeroed; /* the group that it leads */
     struct reading reading;
@@ -51,9 +50,120 @@ static bool is_cycles(const struct perf_event_attr *attr)
     return attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == PERF_COUNT_HW_CPU_CYCLES;
 }
 
-static bool has_room(size_t members, size_t cycles, size_t taken)
+/* The events that are to be on the PMU at once. */
+struct schedule {
+    size_t n;
+    uint64_t masks[FDS_MAX];
+    size_t n_responses;
+    uint64_t responses[FDS_MAX]; /* the different values for the offcore registers */
+};
+
+static uint64_t general_mask(void)
 {
-    return members + taken <= script.counters + (script.cycle_counter && cycles > 0);
+    return (UINT64_C(1) << MIN(script.counters, 32)) - 1;
+}
+
+static void schedule_add(struct schedule *schedule, const struct perf_event_attr *attr)
+{
+    if (!is_hardware(attr))
+        return;
+    require(schedule->n < FDS_MAX);
+    uint64_t any = general_mask() | (script.cycle_counter && is_cycles(attr) ? SCRIPT_FIXED(1) : 0);
+    schedule->masks[schedule->n++] = (script.mask_of ? script.mask_of(attr) : 0) ?: any;
+    bool last_level =
+        attr->type == PERF_TYPE_HW_CACHE && (uint8_t)attr->config == PERF_COUNT_HW_CACHE_LL;
+    if (!script.mask_of || !(last_level || (attr->type == PERF_TYPE_RAW && attr->config == 0x01b7)))
+        return;
+    uint64_t response = last_level ? ~attr->config : attr->config1;
+    for (size_t i = 0; i < schedule->n_responses; i++)
+        if (schedule->responses[i] == response)
+            return;
+    schedule->responses[schedule->n_responses++] = response;
+}
+
+static bool schedule_fits(const struct schedule *schedule)
+{
+    uint64_t used = 0;
+    size_t placed = 0;
+    for (int weight = 0; placed < schedule->n; weight++) {
+        for (size_t i = 0; i < schedule->n; i++) {
+            if (__builtin_popcountll(schedule->masks[i]) != weight)
+                continue;
+            uint64_t spare = schedule->masks[i] & ~used;
+            spare = spare >> 32 << 32 ?: spare; /* a fixed counter first */
+            if (!spare)
+                return false;
+            used |= spare & -spare;
+            placed++;
+        }
+    }
+    return schedule->n_responses <= 2;
+}
+
+static void schedule_group(struct schedule *schedule, int leader)
+{
+    size_t found = 0;
+    for (int fd = 0; fd < FDS_MAX && found < counters[leader].members; fd++) {
+        if (counters[fd].leader != leader || !is_open(fd))
+            continue;
+        schedule_add(schedule, &counters[fd].opened.attr);
+        found++;
+    }
+}
+
+/* The driver's check, which sees no other group. */
+static bool has_room(int leader, const struct perf_event_attr *attr)
+{
+    struct schedule schedule;
+    schedule.n = schedule.n_responses = 0;
+    schedule_group(&schedule, leader);
+    schedule_add(&schedule, attr);
+    return schedule_fits(&schedule);
+}
+
+static int rank_of(int fd)
+{
+    const struct opened *opened = &counters[fd].opened;
+    return (opened->flags & PERF_FLAG_PID_CGROUP ? 1 : opened->pid < 0 ? 0 : 2) * FDS_MAX + fd;
+}
+
+bool script_runs(int fd, int cpu)
+{
+    int leader = counters[fd].leader;
+    struct schedule schedule;
+    schedule.n = schedule.n_responses = 0;
+    if (watchdog)
+        schedule_add(&schedule, &(struct perf_event_attr){.config = PERF_COUNT_HW_CPU_CYCLES});
+    for (size_t i = 0; i < script.taken; i++)
+        schedule.masks[schedule.n++] = general_mask();
+    for (int other = 0; script.competes && other < FDS_MAX; other++) {
+        const struct counter *counter = &counters[other];
+        if (counter->leader == other && counter->enabled && rank_of(other) < rank_of(leader) &&
+            (counter->opened.cpu == cpu || counter->opened.cpu < 0) && is_open(other))
+            schedule_group(&schedule, other);
+    }
+    schedule_group(&schedule, leader);
+    return counters[leader].enabled && schedule_fits(&schedule);
+}
+
+bool script_rival_runs(int cpu, const char *events)
+{
+    struct event_code codes[EVENTS_MAX];
+    size_t n = 0;
+    AUTO_FREE char *copy = strdup(events);
+    for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
+        CLEANUP(event_clear) struct event event;
+        struct error error;
+        assert_ok(event_parse(name, MODE_ALL, &event, &error));
+        codes[n++] = event.code;
+    }
+    int fds[EVENTS_MAX];
+    struct group_place place = {.kind = PLACE_TASK, .id = 1, .cpu = cpu};
+    if (group_open(codes, n, &place, fds, NULL) < 0)
+        return false;
+    bool runs = group_enable(fds) == 0 && script_runs(fds[0], cpu);
+    group_close(fds, n);
+    return runs;
 }
 
 static bool is_event(const struct perf_event_attr *attr, const char *name)
@@ -90,9 +200,10 @@ static int refusal(const struct perf_event_attr *attr, int cpu, int leader)
     if (script.has_topdown && attr->type == PERF_TYPE_RAW && attr->config == 0x8000 &&
         (leader < 0 || counters[leader].opened.attr.config != 0x400))
         return -EINVAL;
-    if (leader >= 0 && is_hardware(attr) && script.checks_group &&
-        !has_room(counters[leader].members + 1, counters[leader].cycles + is_cycles(attr), 0))
+    if (leader >= 0 && is_hardware(attr) && script.checks_group && !has_room(leader, attr))
         return -EINVAL;
+    if (script.has_guest && is_hardware(attr) && !attr->exclude_guest)
+        return -EOPNOTSUPP;
     return 0;
 }
 
@@ -110,18 +221,15 @@ int kernel_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsi
         .enabled = !attr->disabled,
     };
     counters[fd].position = counters[counters[fd].leader].members++;
-    counters[counters[fd].leader].cycles += is_cycles(attr);
     return fd;
 }
 
 static void elapse(struct counter *counter, uint64_t ns, uint64_t hardware_ns)
 {
-    const struct counter *leader = &counters[counter->leader];
-    bool fits = has_room(leader->members + watchdog, leader->cycles + watchdog, script.taken);
     counter->reading.enabled += ns;
     if (!is_hardware(&counter->opened.attr))
         counter->reading.running += ns;
-    else if (fits)
+    else if (script_runs(counter->leader, MAX(counter->opened.cpu, 0)))
         counter->reading.running += hardware_ns;
 }
 
@@ -210,6 +318,48 @@ void script_watchdog(void)
 {
     watchdog = true;
     script_file("proc/sys/kernel/nmi_watchdog", "1");
+}
+
+void script_watchdog_off(void)
+{
+    watchdog = false;
+    script_file("proc/sys/kernel/nmi_watchdog", "0");
+}
+
+static uint64_t ice_lake_mask(const struct perf_event_attr *attr)
+{
+    static const uint16_t generic[PERF_COUNT_HW_MAX] = {0x3c, 0xc0,  0x4f2e, 0x412e, 0xc4,
+                                                        0xc5, 0x13c, 0xc4,   0xc4,   0x300};
+    static const uint8_t low_four[][2] = {{0x03, 0x0a}, {0x1f, 0x28}, {0x48, 0x56}, {0x60, 0x8b},
+                                          {0xa8, 0xb0}, {0xb7, 0xbd}, {0xd0, 0xe6}, {0xef, 0xf4}};
+    uint64_t code = attr->config;
+    if (attr->type == PERF_TYPE_HW_CACHE)
+        return 0xf;
+    if (attr->type == PERF_TYPE_HARDWARE)
+        code = generic[(uint32_t)code % PERF_COUNT_HW_MAX];
+    if (code == 0xc0 || code == 0x3c)
+        return 0xff | SCRIPT_FIXED(code == 0x3c);
+    if (code == 0x300 || code == 0x400)
+        return SCRIPT_FIXED((code >> 8) - 1);
+    if ((code & ~UINT64_C(0x700)) == 0x8000) /* each part of slots is like a counter of its own */
+        return SCRIPT_FIXED(16 + (code >> 8 & 7));
+    for (size_t i = 0; i < ARRAY_SIZE(low_four); i++)
+        if ((uint8_t)code >= low_four[i][0] && (uint8_t)code <= low_four[i][1])
+            return 0xf;
+    return code == 0x04a4 ? 0x1 : 0xff;
+}
+
+void script_ice_lake(void)
+{
+    script.counters = 8;
+    script.checks_group = script.has_topdown = script.competes = true;
+    script.mask_of = ice_lake_mask;
+    script_pmu_file("cpu/type", "4");
+    script_pmu_file("cpu/format/event", "config:0-7");
+    script_pmu_file("cpu/format/umask", "config:8-15");
+    script_pmu_file("cpu/format/offcore_rsp", "config1:0-63");
+    script_pmu_file("cpu/events/slots", "event=0x00,umask=0x4");
+    script_pmu_file("cpu/events/topdown-retiring", "event=0x00,umask=0x80");
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int kind,

@@ -23,9 +23,19 @@ struct script {
     size_t max_open;       /* beyond which opening gives EMFILE, or 0 */
     unsigned failed_reads; /* how many reads are still to give ECHILD */
     unsigned reads;        /* how many were made */
+
+    /* A bit for each counter that an event can use; 0, or no function, for any general one. */
+    uint64_t (*mask_of)(const struct perf_event_attr *attr);
+    /* The enabled groups of a CPU take counters from each other: see script_runs(). Otherwise each
+     * group has the PMU to itself, as those of jobs that take turns do. */
+    bool competes;
+    bool has_guest; /* which holds the PMU, so that only events with exclude_guest open */
 };
 
 extern struct script script;
+
+/* In a mask: Intel's fixed counters for instructions, cycles, ref-cycles and slots. */
+#define SCRIPT_FIXED(n) (UINT64_C(1) << (32 + (n)))
 
 #define SCRIPTED_TEST(name) cmocka_unit_test_setup_teardown(name, script_setup, script_teardown)
 /* A cmocka set-up: four counters that work. */
@@ -41,6 +51,18 @@ void script_file(const char *path, const char *text);
 void script_pmu_file(const char *path, const char *text);
 /* The NMI watchdog comes on, and takes the cycle counter if there is one. */
 void script_watchdog(void);
+void script_watchdog_off(void);
+/* The core PMU becomes an Ice Lake's, on which groups compete: eight general counters, of which
+ * many events can use only the first four, four fixed ones, and two offcore registers. As on
+ * Sapphire Rapids, r04a4 can use only the first counter. */
+void script_ice_lake(void);
+
+/* Whether the group of that descriptor is on the PMU when its target runs on the CPU. As in the
+ * kernel, groups come in the order CPU-wide, cgroup, task, and none comes after one that does not
+ * fit; the events that have the fewest counters to choose from choose first. Nothing rotates. */
+bool script_runs(int fd, int cpu);
+/* The same for a task's group of these events, separated by commas, that another program opens. */
+bool script_rival_runs(int cpu, const char *events);
 
 size_t script_open_counters(void);
 /* The hardware counters on a CPU whose groups are enabled. */
