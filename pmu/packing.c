@@ -71,6 +71,23 @@ static void add_counters(struct packer *packer, bool uncore)
         add_counter(packer, &clock_code, GROUP_SOFTWARE);
 }
 
+/* Within a group, the copies of an event share its counter. */
+static bool are_copies(const struct event_code *a, const struct event_code *b)
+{
+    struct event_code like_b = *a;
+    like_b.copy = b->copy;
+    return event_code_equal(&like_b, b);
+}
+
+static size_t add_once(struct event_code *codes, size_t n, const struct event_code *code)
+{
+    for (size_t i = 0; i < n; i++)
+        if (are_copies(&codes[i], code))
+            return n;
+    codes[n] = *code;
+    return n + 1;
+}
+
 /* Adds what is unplaced of the cluster to the group, which may be a new one, if all would run. */
 static int try_group(struct packer *packer, const struct cluster *cluster, int group)
 {
@@ -81,7 +98,7 @@ static int try_group(struct packer *packer, const struct cluster *cluster, int g
         if (packer->group_of[i] == group && (!competes(packer->kinds[i]) || packer->closed[i]))
             return 0;
         if (packer->group_of[i] == group || (cluster->has[i] && packer->group_of[i] == UNPLACED))
-            codes[n++] = packer->codes[i];
+            n = add_once(codes, n, &packer->codes[i]);
     }
     if (packing->singly && n > 1)
         return 0;
@@ -148,6 +165,14 @@ static int place_all(struct packer *packer)
                 cluster_add(packer, &cluster, e);
         r = try_whole(packer, &cluster, true) ?: place_singly(packer, &cluster);
     }
+    for (size_t e = 1; r >= 0 && e < list->n; e++) {
+        if (!list->events[e].code.copy)
+            continue;
+        struct cluster cluster = {.limit = packer->packing->limit};
+        cluster_add(packer, &cluster, e - 1);
+        cluster_add(packer, &cluster, e);
+        r = try_whole(packer, &cluster, false);
+    }
     for (size_t m = 0; r >= 0 && m < list->n_metrics; m++) {
         struct cluster cluster = {.limit = packer->packing->limit};
         FORMULA_FOREACH_INPUT(step, &list->metrics[m].formula)
@@ -155,6 +180,25 @@ static int place_all(struct packer *packer)
         r = try_whole(packer, &cluster, false);
     }
     return r < 0 ? r : place_singly(packer, NULL);
+}
+
+/* The lowest stays, so that a list with the plain event can still share this part's counters. */
+static void merge_copies(struct packer *packer)
+{
+    for (size_t e = 0; e < packer->packing->list->n; e++) {
+        int *own = &packer->counter_of[e];
+        for (size_t i = 0; *own >= 0 && i < packer->n_counters; i++)
+            if (packer->group_of[i] == packer->group_of[*own] &&
+                packer->codes[i].copy < packer->codes[*own].copy &&
+                are_copies(&packer->codes[i], &packer->codes[*own]))
+                *own = (int)i;
+    }
+    for (size_t i = 0; i < packer->n_counters; i++) {
+        bool used = !packer->codes[i].copy;
+        for (size_t e = 0; e < packer->packing->list->n; e++)
+            used |= packer->counter_of[e] == (int)i;
+        packer->group_of[i] = used ? packer->group_of[i] : UNPLACED;
+    }
 }
 
 static void write_part(const struct packer *packer, struct part *part)
@@ -185,6 +229,7 @@ int packing_run(const struct packing *packing, struct part *part)
     int r = place_all(packer);
     if (r < 0)
         return r;
+    merge_copies(packer);
     part->counters = array_new(packer->n_counters, sizeof(*part->counters));
     part->groups = array_new((size_t)packer->n_groups, sizeof(*part->groups));
     part->counter_of = array_new(packing->list->n, sizeof(*part->counter_of));

@@ -1,5 +1,6 @@
 /* Sorts one part's counters into groups that really run. The events in a pair of braces go
- * together where they fit, then those of each formula, and the rest wherever there is room. */
+ * together where they fit, then each event and its own cycles, then the events of each formula, and
+ * the rest wherever there is room. */
 #pragma once
 
 #include "pmu/plan.h"
