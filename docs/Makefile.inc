@@ -34,6 +34,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/jobs.md \
 	docs/reference/library.md \
 	docs/reference/limits.md \
+	docs/reference/metrics.md \
 	docs/reference/measurements.md \
 	docs/reference/memory.md \
 	docs/reference/metrics.md \

@@ -1,6 +1,7 @@
 libpmu_a_SOURCES += \
 	pmu/bound.h \
 	pmu/capacity.c pmu/capacity.h \
+	pmu/constants.c pmu/constants.h \
 	pmu/describe.c \
 	pmu/event.c pmu/event.h \
 	pmu/expand.c \
@@ -22,6 +23,7 @@ libpmu_a_SOURCES += \
 	pmu/set_file.c \
 	pmu/sets.c pmu/sets.h \
 	pmu/sysfs.c pmu/sysfs.h \
+	pmu/table_metrics.c pmu/table_metrics.h \
 	pmu/table_event.c pmu/table_event.h \
 	pmu/table_file.c \
 	pmu/tables.c pmu/tables.h \

@@ -84,13 +84,20 @@ static void excuse(struct event_list *list, const char *text, const char *where,
     make_absent(event, EVENT_HARDWARE, "this machine knows no such event, set or term");
 }
 
+int event_check_was_known(const struct sets *sets, const char *text, struct error *error)
+{
+    return sets_find(sets, stand_in_for("unknown", text).text, true)
+               ? error_set(error, ERROR_EVENT, "'%s' was unknown when the watch began", text)
+               : 0;
+}
+
 static int unknown_event(const char *name, const struct tables *tables, const struct sets *sets,
                          struct error *error)
 {
     struct suggestions nearest = {.typed = name};
     catalog_suggest(&nearest);
     for (size_t i = 0; sets && i < sets->n; i++) {
-        char known[80];
+        char known[SET_LABEL_MAX + 2];
         snprintf(known, sizeof(known), "%s%s", sets->items[i].is_name ? "" : "@",
                  sets->items[i].name);
         suggestions_offer(&nearest, known);
@@ -122,7 +129,8 @@ static int look_up(struct event_list *list, const char *pmu, const char *name,
     return r;
 }
 
-/* In PMU/TERMS/, one of the terms may be a name of the tables. Returns as look_up() does. */
+/* In PMU/TERMS/, one of the terms may be a name of the tables, and so may what stands for the PMU.
+ * Returns as look_up() does. */
 static int parse_table_term(struct event_list *list, const char *name, const struct sets *sets,
                             enum event_mode mode, struct event *event, struct error *error)
 {
@@ -130,7 +138,9 @@ static int parse_table_term(struct event_list *list, const char *name, const str
     snprintf(copy, sizeof(copy), "%s", name);
     char *rest = copy, *pmu = strsep(&rest, "/"), *terms = strsep(&rest, "/");
     struct table_meaning meaning;
-    int r = 0;
+    int r = table_event_may_be(pmu) ? look_up(list, "", pmu, sets, &meaning, error) : 0;
+    if (r > 0)
+        *pmu = '\0';
     for (char *term; r >= 0 && (term = strsep(&terms, ","));) {
         term = text_trim(term);
         if (r == 0 && !strchr(term, '=') && (r = look_up(list, pmu, term, sets, &meaning, error)))
@@ -178,6 +188,9 @@ static int resolve_first(struct event_list *list, const struct event_set *set, s
         event_clear(event);
         if (streq(text, "none"))
             make_absent(event, EVENT_HARDWARE, "this CPU has no event with that meaning");
+        else if (streq(text, SET_UNKNOWN_CONSTANT))
+            make_absent(event, EVENT_HARDWARE,
+                        "this machine does not give the value of that constant");
         else
             r = resolve(list, text, mode, sets, set->is_name, event, error);
         if (r == -ENOENT) {
@@ -207,8 +220,9 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
     snprintf(name, sizeof(name), "%s", text);
     enum event_mode given = event_cut_mode(name);
     const struct event_set *extra = in_name ? NULL : sets_find(sets, name, true);
-    if (!extra && sets_find(sets, stand_in_for("unknown", text).text, true))
-        return error_set(error, ERROR_EVENT, "'%s' was unknown when the watch began", name);
+    int known = extra ? 0 : event_check_was_known(sets, text, error);
+    if (known < 0)
+        return known;
     if (!extra) {
         int r = strlen(text) > EVENT_NAME_MAX
                     ? event_parse(text, mode, event, error)
@@ -285,7 +299,8 @@ static int add_metric(struct event_list *list, const struct metric *model, const
                       struct error *error)
 {
     CLEANUP(metric_clear)
-    struct metric metric = {strdup(model->name), strdup(model->unit), strdup(model->text), {0}};
+    struct metric metric = {
+        .name = strdup(model->name), .unit = strdup(model->unit), .text = strdup(model->text)};
     if (!metric.name || !metric.unit || !metric.text ||
         formula_copy(&model->formula, &metric.formula) < 0)
         return error_memory(error);
@@ -299,11 +314,11 @@ static int add_metric(struct event_list *list, const struct metric *model, const
                        ? 0
                        : error_set(error, ERROR_EVENT,
                                    "two different metrics are called '%s'; rename one, or count "
-                                   "their sets in separate watches",
+                                   "them in separate watches",
                                    metric.name);
     if (list->n_metrics == METRICS_MAX)
         return error_set(error, ERROR_EVENT,
-                         "the sets have more than %d metrics; split them over several watches",
+                         "the list has more than %d metrics; split them over several watches",
                          METRICS_MAX);
     list->metrics[list->n_metrics++] = metric;
     memset(&metric, 0, sizeof(metric));
@@ -323,7 +338,7 @@ int event_list_add_set(struct event_list *list, const struct event_set *set, enu
     note_definition(list, set);
     CLEANUP(event_clear) struct event event = {0};
     if (set->n_events == 0) {
-        char name[80];
+        char name[SET_LABEL_MAX + 2];
         snprintf(name, sizeof(name), "@%s", set->name);
         make_absent(&event, EVENT_HARDWARE, "the set has no definition for this CPU");
         return rename_event(&event, name, error) ?: take(list, &event, error);
@@ -367,7 +382,10 @@ int event_list_add_ipc(struct event_list *list, struct error *error)
             continue;
         struct formula_step steps[] = {
             {.op = STEP_INPUT, .input = 0}, {.op = STEP_INPUT, .input = 1}, {.op = STEP_DIVIDE}};
-        struct metric ipc = {"ipc", "", "instructions / cycles", {ARRAY_SIZE(steps), steps, false}};
+        struct metric ipc = {.name = "ipc",
+                             .unit = "",
+                             .text = "instructions / cycles",
+                             .formula = {.n = ARRAY_SIZE(steps), .steps = steps}};
         list->implied_ipc = true;
         return add_metric(list, &ipc, inputs, error);
     }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "pmu/table_metrics.h"
 #include "util/text.h"
 
 struct parser {
@@ -44,13 +45,27 @@ static int unknown_set(const struct parser *parser, const char *name)
 {
     struct suggestions nearest = {.typed = name};
     for (size_t i = 0; parser->sets && i < parser->sets->n; i++) {
-        char known[80];
+        char known[SET_LABEL_MAX + 2];
         snprintf(known, sizeof(known), "@%s", parser->sets->items[i].name);
         if (!parser->sets->items[i].is_name)
             suggestions_offer(&nearest, known);
     }
     return error_set(parser->error, ERROR_EVENT, "unknown set '%.80s'%s", name,
                      suggestions_advice(&nearest, "; 'hpcctl events @' lists the sets"));
+}
+
+static int parse_metrics(struct parser *parser, char *item, enum event_mode mode)
+{
+    struct event_list *list = parser->list;
+    size_t defined = list->definitions.size;
+    mode = event_cut_mode(item) ?: mode;
+    int r = event_check_was_known(parser->sets, item, parser->error)
+                ?: event_list_add_metrics(list, item + strlen(METRIC_PREFIX), mode, parser->sets,
+                                          parser->error);
+    /* With no new definition, it has added nothing. */
+    bool excused = r < 0 && parser->for_any_machine && parser->error->kind == ERROR_EVENT &&
+                   list->definitions.size == defined;
+    return excused ? event_list_add_unknown(list, item, parser->error) : r;
 }
 
 static int parse_item(struct parser *parser, char *item, enum event_mode mode, unsigned bundle)
@@ -68,6 +83,8 @@ static int parse_item(struct parser *parser, char *item, enum event_mode mode, u
                 : unknown_set(parser, item);
         if (!set && parser->for_any_machine)
             r = event_list_add_unknown(list, item, parser->error);
+    } else if (skip_prefix(item, METRIC_PREFIX)) {
+        r = parse_metrics(parser, item, mode);
     } else {
         r = event_list_add(list, item, mode, parser->sets, parser->for_any_machine, parser->error);
         if (r >= 0 && !list->events[r].bundle)
@@ -166,6 +183,7 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
     if (r < 0)
         return r;
     tables_free(&parsed.tables);
+    json_decref(TAKE(parsed.table_metrics));
     buffer_text(&parsed.definitions);
     if (parsed.definitions.failed)
         return error_memory(error);
@@ -187,6 +205,7 @@ void event_list_free(struct event_list *list)
     buffer_free(&list->definitions);
     json_decref(list->faults);
     tables_free(&list->tables);
+    json_decref(list->table_metrics);
     *list = (struct event_list){0};
 }
 

@@ -1,4 +1,4 @@
-/* A list of events as -e takes it: names with commas between them, {groups} and @sets.
+/* A list of events as -e takes it: names with commas between them, {groups}, @sets and metrics.
  *
  * A set is for many machines, and so is a list that starts with LIST_FOR_ANY_MACHINE. In those, a
  * name that means nothing here is an unavailable event, and no error. */
@@ -23,7 +23,8 @@ struct event_list {
     struct buffer definitions;
     /* For each such name, the "reason", and in a set "where" it is. NULL if there is none. */
     json_t *faults;
-    struct tables tables; /* loaded when a name needs them, and held only while it is parsed */
+    struct tables tables;  /* loaded when a name needs them, and held only while it is parsed */
+    json_t *table_metrics; /* likewise, from table_metrics_read() */
 };
 
 /* `mode` applies to the names that carry none. A name given twice is kept once. `sets` may be NULL.
@@ -45,5 +46,7 @@ int event_list_add_set(struct event_list *list, const struct event_set *set, enu
                        const struct sets *sets, struct error *error);
 /* Adds an unavailable event in place of one that has just been refused with `error`. */
 int event_list_add_unknown(struct event_list *list, const char *text, struct error *error);
+/* Refuses what was such an event when the list was first parsed. */
+int event_check_was_known(const struct sets *sets, const char *text, struct error *error);
 /* Adds ipc, if the list has its inputs and room, and no metric of that name. */
 int event_list_add_ipc(struct event_list *list, struct error *error);

@@ -8,8 +8,6 @@
 #include "util/statements.h"
 #include "util/text.h"
 
-#define LABEL_MAX 63
-
 enum fit {
     FITS_NOT,
     FITS_ANY,
@@ -24,6 +22,7 @@ struct parser {
     enum fit fit;
     unsigned line; /* where the section began */
     struct event_set section;
+    bool incomplete; /* it includes a set that may lack here the names that its formulas use */
     struct formula_step step; /* what resolve() last meant */
     struct formula input;
 };
@@ -39,12 +38,12 @@ static void *append(void *array, size_t *n, size_t size)
 
 static int check_label(const char *name, struct error *error)
 {
-    if (formula_is_name(name) && strlen(name) <= LABEL_MAX)
+    if (formula_is_name(name) && strlen(name) <= SET_LABEL_MAX)
         return 0;
     return error_set(error, ERROR_EVENT,
                      "'%.80s' cannot be a name; use a letter and then up to %d letters, digits, "
                      "and _ . or -, other than 'seconds'",
-                     name, LABEL_MAX - 1);
+                     name, SET_LABEL_MAX - 1);
 }
 
 /* Finds the entry of that name, or makes one that is for no CPU. */
@@ -128,6 +127,7 @@ static int begin_section(struct parser *parser, char *statement, unsigned line, 
         return r;
     parser->fit = parser->file_fit;
     parser->line = line;
+    parser->incomplete = false;
     parser->section.name = strdup(name);
     return parser->section.name ? 0 : error_memory(error);
 }
@@ -156,7 +156,8 @@ static int read_cpus(struct parser *parser, char *patterns, struct error *error)
                 "'%.80s' can match no CPU; write a whole id such as %s, with no quotes, "
                 "and *, ? or [...] where it may vary",
                 pattern, parser->sets->cpu.text);
-        if (fnmatch(pattern, parser->sets->cpu.text, FNM_CASEFOLD) == 0)
+        if (fnmatch(pattern, parser->sets->cpu.text, FNM_CASEFOLD) == 0 ||
+            fnmatch(pattern, parser->sets->cpu.detailed, FNM_CASEFOLD) == 0)
             fit = MAX(fit, streq(pattern, "*") ? FITS_ANY : FITS_THIS);
     }
     *(parser->section.name ? &parser->fit : &parser->file_fit) = fit;
@@ -192,10 +193,16 @@ static int resolve(const char *name, void *context, const struct formula **meani
                      set->name, suggestions_advice(&nearest, otherwise));
 }
 
-static int check_new(struct parser *parser, const char *name, struct error *error)
+static bool is_defined(struct parser *parser, const char *name)
 {
     const struct formula *meaning;
-    if (resolve(name, parser, &meaning, error) == 0)
+    struct error ignored;
+    return resolve(name, parser, &meaning, &ignored) == 0;
+}
+
+static int check_new(struct parser *parser, const char *name, struct error *error)
+{
+    if (is_defined(parser, name))
         return error_set(error, ERROR_EVENT, "[%s] has '%.80s' already; rename one of them",
                          parser->section.name, name);
     if (parser->section.n_events == EVENTS_MAX || parser->section.n_metrics == METRICS_MAX)
@@ -229,7 +236,7 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
 {
     char *unit = strsep(&text, "="), *name = text_trim(strsep(&unit, "["));
     char *close = unit ? strchr(unit, ']') : NULL;
-    if (!text || (unit && (!close || *text_trim(close + 1) || close - unit > LABEL_MAX)))
+    if (!text || (unit && (!close || *text_trim(close + 1) || close - unit > SET_LABEL_MAX)))
         return error_set(error, ERROR_EVENT,
                          "write 'metric NAME = FORMULA' or 'metric NAME [UNIT] = FORMULA'");
     if (close)
@@ -239,7 +246,7 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
     int r = check_label(name, error) ?: check_new(parser, name, error)
                 ?: formula_parse(text, resolve, parser, &metric.formula, error);
     if (r < 0)
-        return r;
+        return parser->incomplete && error->kind == ERROR_EVENT ? 0 : r;
     metric.name = strdup(name);
     metric.unit = strdup(unit ? text_trim(unit) : "");
     metric.text = strdup(text);
@@ -250,6 +257,39 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
     set->metrics[set->n_metrics - 1] = metric;
     memset(&metric, 0, sizeof(metric));
     return 0;
+}
+
+static int include_event(struct parser *parser, const char *key, const char *spelling,
+                         unsigned line, struct error *error)
+{
+    if (is_defined(parser, key))
+        return 0;
+    AUTO_FREE char *text = NULL;
+    int n = streq(key, spelling) ? asprintf(&text, "%s", key)
+                                 : asprintf(&text, "%s = %s", key, spelling);
+    return n < 0 ? error_memory(error) : read_event(parser, text, line, error);
+}
+
+/* Adds the events and metrics of another set that the section does not have yet. */
+static int read_include(struct parser *parser, const char *name, unsigned line, struct error *error)
+{
+    const struct event_set *set = sets_find(parser->sets, name, false);
+    if (!set)
+        return error_set(error, ERROR_EVENT,
+                         "there is no set '%.80s' to include; define it first, and leave out the @",
+                         name);
+    parser->incomplete |= set->rank == 0 || parser->fit == FITS_NOT;
+    int r = set->rank == 0 ? include_event(parser, set->name, "none", line, error) : 0;
+    for (size_t i = 0; r == 0 && i < set->n_events; i++)
+        r = include_event(parser, set->events[i].name, set->events[i].spelling, line, error);
+    for (const struct metric *m = set->metrics; r == 0 && m < set->metrics + set->n_metrics; m++) {
+        AUTO_FREE char *text = NULL;
+        if (!is_defined(parser, m->name))
+            r = asprintf(&text, "%s [%s] = %s", m->name, m->unit, m->text) < 0
+                    ? error_memory(error)
+                    : read_metric(parser, text, error);
+    }
+    return r;
 }
 
 static int set_description(struct event_set *set, const char *text, struct error *error)
@@ -305,6 +345,8 @@ static int parse_statement(char *statement, unsigned line, void *context, struct
         return describe_name(parser, rest, error);
     if (!in_names(parser) && (rest = after(statement, "metric", false)))
         return read_metric(parser, rest, error);
+    if (!in_names(parser) && (rest = after(statement, "include", false)))
+        return read_include(parser, rest, line, error);
     return error_set(error, ERROR_EVENT,
                      "expected 'event ...', '%s ...', 'description = ...' or 'cpus = ...' and "
                      "found '%.80s'",

@@ -9,12 +9,16 @@
 
 #define SETS_FILE_MAX ((size_t)1 << 20)
 #define SETS_MAX 4096
+#define SET_LABEL_MAX 127 /* a key's, a metric's or a unit's length */
+/* A spelling that, like "none", is an unavailable event. */
+#define SET_UNKNOWN_CONSTANT "unknown-constant"
 
 struct metric {
     char *name;
     char *unit; /* "" for none */
     char *text;
     struct formula formula;
+    bool from_tables;
 };
 
 struct set_event {

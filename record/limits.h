@@ -13,6 +13,8 @@
 
 #define EVENTS_MAX 256
 #define METRICS_MAX 64
+/* In a list of events, it comes before the name of a metric or of a group of them. */
+#define METRIC_PREFIX "metric:"
 
 #define STACK_RATE_MAX 100000
 #define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"

@@ -95,7 +95,7 @@ int metrics_compile(const json_t *record, const char *const *events, size_t n_ev
                       : -ENOMEM;
         if (r == -ENOMEM)
             return r;
-        if (r == 0 && uses_just_its_inputs(&binder))
+        if (r == 0 && !formula->whole_node && uses_just_its_inputs(&binder))
             metrics->names[metrics->n++] = json_get_text(item, "name");
         else if (r == 0)
             formula_free(formula);

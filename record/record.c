@@ -166,7 +166,7 @@ static bool is_comparable(const struct formula *formula, const struct tally *cou
 }
 
 static char *put_metrics(char *out, const struct record_schema *schema, const struct tally *counts,
-                         const bool *omitted, uint64_t span_ns)
+                         const bool *omitted, uint64_t span_ns, bool whole_node)
 {
     double values[EVENTS_MAX];
     for (size_t e = 0; e < schema->n_events; e++)
@@ -178,7 +178,7 @@ static char *put_metrics(char *out, const struct record_schema *schema, const st
         if (!applies(formula, omitted))
             continue;
         out = mempcpy(put(out, any ? "," : ",\"metrics\":{"), key->text, key->size);
-        out = put_real(out, is_comparable(formula, counts)
+        out = put_real(out, is_comparable(formula, counts) && (whole_node || !formula->whole_node)
                                 ? formula_evaluate(formula, values, (double)span_ns / 1e9)
                                 : NAN);
         any = true;
@@ -196,7 +196,14 @@ void record_add_totals(struct buffer *buffer, const struct record_schema *schema
     out = digits_put(put(out, ",\"elapsed_ns\":"), elapsed_ns);
     out =
         put_coverage(put_counts(put(out, ",\"totals\":"), schema, totals, omitted), schema, totals);
-    buffer->size = (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns) - buffer->data);
+    buffer->size =
+        (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns, schema->whole_node) -
+                 buffer->data);
+}
+
+static bool is_whole(const struct record_row *row)
+{
+    return !row || (row->cpu == NO_CPU && row->socket < 0);
 }
 
 static char *put_row(char *out, const struct record_row *row)
@@ -237,7 +244,8 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
         out = put_counts(put(out, counts_key), schema, counts, omitted);
         out = put_coverage(out, schema, counts);
         if (schema->n_metrics > 0)
-            out = put_metrics(out, schema, counts, omitted, place->span_ns);
+            out = put_metrics(out, schema, counts, omitted, place->span_ns,
+                              schema->whole_node && is_whole(place->row));
     }
     buffer->size = (size_t)(out - buffer->data);
     if (more) {

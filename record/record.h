@@ -33,6 +33,7 @@ struct record_schema {
     double *scales; /* by event */
     size_t n_metrics;
     const struct formula **formulas; /* borrowed; their inputs are events */
+    bool whole_node;                 /* the target is all of one node */
 };
 
 /* Which part of the target a sample or gap is for: a CPU, a socket, or a box on a socket. */

@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <limits.h>
 
+#include "record/limits.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -88,6 +89,22 @@ static int read_events(const struct flag *flag, const char *text, struct args *a
         json_object_set_new(args->params, flag->param, json_array());
     json_array_append_new(json_object_get(args->params, flag->param), json_text(text));
     return 0;
+}
+
+/* A metric is an item of the list of events, where it has a prefix. A set has its own. */
+static int read_metrics(const struct flag *flag, const char *text, struct args *args,
+                        struct error *error)
+{
+    AUTO_FREE char *copy = strdup(text);
+    AUTO_BUFFER struct buffer list = {0};
+    for (char *rest = copy, *name; (name = strsep(&rest, ","));) {
+        name = text_trim(name);
+        if (!*name)
+            return error_usage(error, "-M takes names with commas between them, not '%s'", text);
+        bool marked = *name == '@' || skip_prefix(name, METRIC_PREFIX);
+        buffer_printf(&list, "%s%s%s", marked ? "" : METRIC_PREFIX, name, rest ? "," : "");
+    }
+    return read_events(flag, buffer_text(&list), args, error);
 }
 
 /* The daemon has its own working directory, so "." and "../x" are resolved here. */
@@ -219,6 +236,8 @@ static const struct flag flags[] = {
      "show how events would be counted, or why not"},
     {"target", 0, "KIND", TAKES_EXPLAIN, read_text, "target", "for a pid, cgroup, job or system"},
     {"events", 'e', "LIST", TAKES_COUNTING, read_events, "events", "what to count; repeatable"},
+    {"metrics", 'M', "LIST", TAKES_COUNTING | TAKES_EXPLAIN, read_metrics, "events",
+     "perf's metrics, or groups of them; repeatable"},
     {"interval", 'I', "TIME", TAKES_COUNTING, read_interval, "interval_ns",
      "as in 10ms, 1s or 1m; 0 reads once, at the end"},
     {"mode", 0, "MODE", TAKES_COUNTING | TAKES_EXPLAIN, read_text, "mode", "user, kernel or all"},

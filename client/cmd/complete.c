@@ -8,6 +8,7 @@
 #include "client/cmd/shell.h"
 #include "client/top/rows.h"
 #include "client/usage/usage.h"
+#include "record/limits.h"
 #include "record/record.h"
 #include "util/clock.h"
 
@@ -28,6 +29,7 @@ struct completion {
     size_t n_operands;
     bool no_more_options;
     bool explain;
+    bool metrics; /* only those are offered, without their prefix */
 
     const char *stem; /* the part of the last word that is being completed */
     bool is_operand;
@@ -71,8 +73,10 @@ static void offer_listed(struct completion *c, const char *method, json_t *param
         /* Thousands of tracepoints would hide the rest, until something has been typed. */
         if (!*c->stem && streq(json_get_text(item, "kind"), "tracepoint"))
             continue;
-        if (!json_object_get(item, "unavailable") || c->explain)
-            offer(c, "", json_get_text(item, key));
+        const char *name = json_get_text(item, key);
+        name = c->metrics ? skip_prefix(name, METRIC_PREFIX) : name;
+        if (name && (!json_object_get(item, "unavailable") || c->explain))
+            offer(c, "", name);
     }
 }
 
@@ -129,6 +133,7 @@ static void offer_formats(struct completion *c)
 static void offer_values(struct completion *c, const struct flag *option)
 {
     const char *name = option->name, *operand = option->operand;
+    c->metrics = streq(name, "metrics");
     if (streq(operand, "LIST"))
         skip_past_last(c, ",");
     if (streq(operand, "FILE") || streq(operand, "PATH") || streq(operand, "DIR") ||
@@ -140,7 +145,7 @@ static void offer_values(struct completion *c, const struct flag *option)
         offer_jobs(c);
     else if (streq(name, "id"))
         offer_watches(c);
-    else if (streq(name, "events") || streq(name, "event") || streq(name, "stacks"))
+    else if (c->metrics || streq(name, "events") || streq(name, "event") || streq(name, "stacks"))
         offer_events(c);
     else if (streq(name, "format"))
         offer_formats(c);

@@ -3,6 +3,7 @@
 #include "client/cmd/session.h"
 #include "client/cmd/verbs.h"
 #include "client/render/output.h"
+#include "record/limits.h"
 #include "util/text.h"
 
 #define KIND_WIDTH 10 /* "tracepoint" */
@@ -35,12 +36,14 @@ static const struct column columns[] = {
 static json_t *overview(const json_t *events)
 {
     json_t *shown = json_array(), *event;
-    size_t i, tracepoints = 0, unavailable = 0, sets = 0;
+    size_t i, tracepoints = 0, unavailable = 0, sets = 0, metrics = 0;
     json_array_foreach(events, i, event) {
         if (streq(json_get_text(event, "kind"), "tracepoint"))
             tracepoints++;
         else if (json_get_string(event, "unavailable"))
             unavailable++;
+        else if (skip_prefix(json_get_text(event, "name"), METRIC_PREFIX))
+            metrics++;
         else if (streq(json_get_text(event, "kind"), "set"))
             json_array_insert(shown, sets++, event);
         else
@@ -48,6 +51,10 @@ static json_t *overview(const json_t *events)
     }
     if (tracepoints > 0)
         say("left out %zu tracepoints; see 'hpcctl events tracepoint'", tracepoints);
+    if (metrics > 0)
+        say("left out %zu metrics and their groups; see 'hpcctl events metric' and 'hpcctl events "
+            "group'",
+            metrics);
     if (unavailable > 0)
         say("left out %zu events that cannot be counted here; see \"hpcctl events '*'\"",
             unavailable);
@@ -116,7 +123,7 @@ static int show_table(const struct args *args, const json_t *events, struct erro
 
 static int run(const struct args *args, struct error *error)
 {
-    if (args->explain)
+    if (args->explain || json_object_get(args->params, "events"))
         return explain_run(args, error);
     if (json_object_size(args->params) > 0)
         return error_usage(error, "--mode and --target go with --explain");
@@ -145,7 +152,7 @@ static int run(const struct args *args, struct error *error)
 const struct verb verb_events = {
     .name = "events",
     .synopsis = "[PATTERN | --explain EVENT...] [OPTION]...",
-    .purpose = "list, search or explain the events and sets that you can count",
+    .purpose = "list, search or explain the events, sets and metrics that you can count",
     .takes = TAKES_EXPLAIN | TAKES_OUTPUT,
     .max_operands = SIZE_MAX,
     .run = run,

@@ -109,13 +109,36 @@ static void add_event(struct renderer *renderer, const json_t *events, const jso
     add_field(renderer, "a count is", buffer_text(&text));
 }
 
+/* One from the tables gets a paragraph. */
+static void add_table_metric(struct renderer *renderer, const json_t *formula)
+{
+    add_title(renderer, "metric ", json_get_text(formula, "name"));
+    static const char *const fields[][2] = {
+        {"unavailable", "unavailable"}, {"description", "description"},
+        {"groups", "groups"},           {"unit", "unit"},
+        {"in perf", "expression"},      {"notable if", "threshold"}};
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+        add_field(renderer, fields[i][0], json_get_text(formula, fields[i][1]));
+    AUTO_FREE char *copy = strdup(json_get_text(formula, "formula"));
+    for (char *rest = copy, *part; (part = strsep(&rest, ";"));)
+        add_field(renderer, part == copy ? "formula" : "", text_trim(part));
+    AUTO_BUFFER struct buffer events = {0};
+    size_t i;
+    const json_t *input;
+    json_array_foreach(json_object_get(formula, "inputs"), i, input)
+        buffer_printf(&events, "%s%s", i > 0 ? ", " : "", json_string_value(input) ?: "");
+    add_field(renderer, "events", buffer_text(&events));
+}
+
 static void add_formulas(struct renderer *renderer, const json_t *formulas)
 {
-    if (json_array_size(formulas) > 0)
-        add_title(renderer, "metrics", "");
-    size_t i;
+    size_t i, n = 0;
     const json_t *formula;
     json_array_foreach(formulas, i, formula) {
+        if (json_object_get(formula, "expression"))
+            continue;
+        if (n++ == 0)
+            add_title(renderer, "metrics", "");
         AUTO_BUFFER struct buffer raw = {0}, line = {0};
         buffer_printf(&raw, "  %s", json_get_text(formula, "name"));
         if (*json_get_text(formula, "unit"))
@@ -124,6 +147,9 @@ static void add_formulas(struct renderer *renderer, const json_t *formulas)
         text_add_printable(&line, buffer_text(&raw));
         table_add_hanging(renderer, buffer_text(&line), 6);
     }
+    json_array_foreach(formulas, i, formula)
+        if (json_object_get(formula, "expression"))
+            add_table_metric(renderer, formula);
 }
 
 static int show_table(const struct args *args, const json_t *answer, struct error *error)
@@ -167,11 +193,13 @@ static int show_csv(const struct args *args, const json_t *answer, struct error 
 
 int explain_run(const struct args *args, struct error *error)
 {
-    if (args->n_operands == 0)
+    json_t *metrics = json_object_get(args->params, "events");
+    if (args->n_operands == 0 && !metrics)
         return error_usage(error, "say what to explain, as in 'hpcctl events --explain cycles'");
     json_t *lists = json_array();
     for (size_t i = 0; i < args->n_operands; i++)
         json_array_append_new(lists, json_text(args->operands[i]));
+    json_array_extend(lists, metrics);
     json_object_set_new(args->params, "events", lists);
     json_auto_t *answer = NULL;
     int r = session_call(args, FALLBACK_PRIVATE, "events.explain", &answer, error);

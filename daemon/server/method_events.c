@@ -4,6 +4,7 @@
 
 #include "daemon/server/methods.h"
 #include "pmu/family.h"
+#include "pmu/table_metrics.h"
 #include "util/json_write.h"
 
 #define PATTERN_MAX 255
@@ -20,19 +21,16 @@ struct event_listing {
     struct buffer result;
 };
 
-static const char *kind_of(const struct catalog_entry *entry)
-{
-    return *entry->name == '@' ? "set" : event_kind_name(entry->kind);
-}
-
-static bool matches(const char *pattern, const struct catalog_entry *entry)
+static bool matches(const char *pattern, const struct catalog_entry *entry, const char *kind)
 {
     if (*pattern == '@' && *entry->name != '@')
         return false;
     if (strpbrk(pattern, "*?["))
-        return fnmatch(pattern, entry->name, FNM_CASEFOLD) == 0;
+        return fnmatch(pattern, entry->name, FNM_CASEFOLD) == 0 ||
+               fnmatch(pattern, skip_prefix(entry->name, METRIC_PREFIX) ?: entry->name,
+                       FNM_CASEFOLD) == 0;
     return strcasestr(entry->name, pattern) || strcasestr(entry->alias ?: "", pattern) ||
-           strcasestr(entry->description, pattern) || streq(kind_of(entry), pattern);
+           strcasestr(entry->description, pattern) || streq(kind, pattern);
 }
 
 /* A set is unavailable if it has nothing but software left of what it is for. */
@@ -62,16 +60,58 @@ static const char *why_unavailable(const struct event_listing *listing,
     return entry->generic ? try_out(listing, entry->name) : NULL;
 }
 
-static void add_entry(const struct catalog_entry *entry, void *context)
+static void add_entry(struct event_listing *listing, const struct catalog_entry *entry,
+                      const char *kind)
 {
-    struct event_listing *listing = context;
-    if (!(listing->kinds & 1U << entry->kind) || !matches(listing->pattern, entry))
+    if (!(listing->kinds & 1U << entry->kind) || !matches(listing->pattern, entry, kind))
         return;
     json_t *item =
         json_pack("{s:o, s:s*, s:s, s:o, s:s*}", "name", json_text(entry->name), "alias",
-                  entry->alias, "kind", kind_of(entry), "description",
-                  json_text(entry->description), "unavailable", why_unavailable(listing, entry));
+                  entry->alias, "kind", kind, "description", json_text(entry->description),
+                  "unavailable", why_unavailable(listing, entry));
     json_write_value(&listing->result, NULL, item);
+}
+
+static void add_event(const struct catalog_entry *entry, void *context)
+{
+    add_entry(context, entry, event_kind_name(entry->kind));
+}
+
+static void add_metric(struct event_listing *listing, const char *name, const char *description,
+                       const char *kind)
+{
+    AUTO_BUFFER struct buffer spelling = {0};
+    buffer_printf(&spelling, METRIC_PREFIX "%s", name);
+    add_entry(listing,
+              &(struct catalog_entry){.name = buffer_text(&spelling),
+                                      .description = description,
+                                      .kind = EVENT_HARDWARE},
+              kind);
+}
+
+/* They are not tried, which would take seconds. Tables that cannot be read have none. */
+static void add_metrics(struct event_listing *listing)
+{
+    CLEANUP(tables_free) struct tables tables = {0};
+    json_auto_t *entries = NULL;
+    struct error ignored;
+    if (table_metrics_read(&tables, &entries, &ignored) < 0)
+        return;
+    json_auto_t *groups = table_metric_groups(entries), *about = tables_metric_groups(&tables);
+    const char *name;
+    json_t *members, *entry;
+    size_t i;
+    json_object_foreach(groups, name, members) {
+        AUTO_BUFFER struct buffer text = {0};
+        json_array_foreach(members, i, entry)
+            buffer_printf(&text, "%s%s", i > 0 ? ", " : "", table_metric_key(entry).text);
+        if (*json_get_text(about, name))
+            buffer_printf(&text, " (%s)", json_get_text(about, name));
+        add_metric(listing, name, buffer_text(&text), "group");
+    }
+    json_object_foreach(entries, name, entry)
+        add_metric(listing, table_metric_key(entry).text, json_get_text(entry, "BriefDescription"),
+                   "metric");
 }
 
 /* What a set or an extra name counts is found by trying it, as with a generic name. */
@@ -79,12 +119,13 @@ static void add_sets(struct event_listing *listing, bool names)
 {
     for (size_t i = 0; i < listing->sets->n; i++) {
         const struct event_set *set = &listing->sets->items[i];
-        char name[80];
+        char name[SET_LABEL_MAX + 2];
         snprintf(name, sizeof(name), "%s%s", names ? "" : "@", set->name);
         if (set->is_name == names)
-            add_entry(&(struct catalog_entry){name, NULL, set->description ?: "",
+            add_entry(listing,
+                      &(struct catalog_entry){name, NULL, set->description ?: "",
                                               names ? EVENT_HARDWARE : EVENT_SOFTWARE, true},
-                      listing);
+                      names ? event_kind_name(EVENT_HARDWARE) : "set");
     }
 }
 
@@ -94,8 +135,9 @@ static void listing_run(struct task *task)
     json_write_open(&listing->result, NULL, '{');
     json_write_open(&listing->result, "events", '[');
     add_sets(listing, false);
-    catalog_walk(add_entry, listing);
+    catalog_walk(add_event, listing);
     add_sets(listing, true);
+    add_metrics(listing);
     json_write_close(&listing->result, ']');
     json_write_close(&listing->result, '}');
 }

@@ -1,6 +1,7 @@
 /* events.explain: how a list would be counted, without counting it. */
 
 #include "daemon/server/methods.h"
+#include "pmu/table_metrics.h"
 
 /* The worker owns all of it but the request and the reference to the sets. */
 struct explaining {
@@ -81,15 +82,72 @@ static json_t *describe_events(const struct explaining *explaining, const struct
     return events;
 }
 
+static void add_table_fields(json_t *formula, const json_t *entries)
+{
+    static const char *const fields[][2] = {
+        {"description", "BriefDescription"}, {"description", "PublicDescription"},
+        {"groups", "MetricGroup"},           {"expression", "MetricExpr"},
+        {"threshold", "MetricThreshold"},
+    };
+    const json_t *entry = table_metric_find(entries, json_get_text(formula, "name"));
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+        if (*json_get_text(entry, fields[i][1]))
+            json_object_set(formula, fields[i][0], json_object_get(entry, fields[i][1]));
+}
+
+/* Each says what stands in its way, and one from the tables has what they say of it. */
+static json_t *describe_formulas(const struct explaining *explaining, const struct plan *plan,
+                                 const json_t *events)
+{
+    CLEANUP(tables_free) struct tables tables = {0};
+    json_auto_t *entries = NULL;
+    struct error ignored;
+    json_t *formulas = plan_describe_formulas(plan), *formula;
+    size_t i;
+    json_array_foreach(formulas, i, formula) {
+        const struct metric *metric = &plan->list.metrics[i];
+        if (metric->from_tables &&
+            (entries || table_metrics_read(&tables, &entries, &ignored) == 0))
+            add_table_fields(formula, entries);
+        json_t *why = NULL;
+        FORMULA_FOREACH_INPUT(step, &metric->formula) {
+            const json_t *event = json_array_get(events, step->input);
+            const char *reason =
+                json_get_string(event, "unavailable") ?: json_get_string(event, "denied");
+            if (reason && !why)
+                why = json_sprintf("it needs %s: %s", json_get_text(event, "name"), reason);
+        }
+        if (!why && metric->formula.whole_node && explaining->reach != REACH_SYSTEM)
+            why = json_string("it holds only for a whole node; watch the system");
+        if (why)
+            json_object_set_new(formula, "unavailable", why);
+    }
+    return formulas;
+}
+
+/* What is no event may be a metric that was given without its prefix. */
+static int parse(struct explaining *explaining, struct event_list *list)
+{
+    struct counting *counting = &explaining->counting;
+    const struct sets *sets = explaining->setup.sets;
+    const char *text = buffer_text(&counting->events);
+    int r = event_list_parse(text, counting->mode, sets, list, &explaining->error);
+    if (r == 0 || !formula_is_name(text))
+        return r;
+    AUTO_BUFFER struct buffer metric = {0};
+    struct error ignored;
+    buffer_printf(&metric, METRIC_PREFIX "%s", text);
+    return event_list_parse(buffer_text(&metric), counting->mode, sets, list, &ignored) == 0 ? 0
+                                                                                             : r;
+}
+
 static void explaining_run(struct task *task)
 {
     struct explaining *explaining = CONTAINER_OF(task, struct explaining, task);
     const struct cached_plan_setup *setup = &explaining->setup;
-    struct counting *counting = &explaining->counting;
     struct error *error = &explaining->error;
     struct event_list list;
-    explaining->result =
-        event_list_parse(buffer_text(&counting->events), counting->mode, setup->sets, &list, error);
+    explaining->result = parse(explaining, &list);
     if (explaining->result < 0)
         return;
     for (struct event *event = list.events; event < list.events + list.n; event++)
@@ -99,9 +157,10 @@ static void explaining_run(struct task *task)
     explaining->result = plan_build(&plan, &list, explaining->reach, &setup->plan, error);
     if (explaining->result < 0)
         return;
+    json_t *events = describe_events(explaining, &plan);
     explaining->reply =
         json_pack("{s:o, s:o*, s:o}", "cpu", json_text(setup->sets->cpu.text), "formulas",
-                  plan_describe_formulas(&plan), "events", describe_events(explaining, &plan));
+                  describe_formulas(explaining, &plan, events), "events", events);
 }
 
 static void explaining_free(struct explaining *explaining)

@@ -13,7 +13,7 @@ static int resolve(const char *name, UNUSED void *context, const struct formula 
                    struct error *error)
 {
     static struct formula_step step;
-    static const struct formula input = {1, &step, false};
+    static const struct formula input = {.n = 1, .steps = &step};
     *meaning = &input;
     for (step = (struct formula_step){.op = STEP_INPUT}; step.input < ARRAY_SIZE(names);
          step.input++)
@@ -78,6 +78,9 @@ TEST(operators_bind_as_in_arithmetic)
         {"1 if 1 else 2 if 0 else 3", 1},
         {"a / 0 if 0 else 4", 4},
         {"4 if a else unknown", 4},
+        {"let x = a + 1; let y = 2 * x; y - x / 7", 13},
+        {"let a = a + 1; let a = 2 * a; a", 14},
+        {"let ab = unknown; a", 6},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
         if (value_of(cases[i].text) != cases[i].value)
@@ -106,6 +109,9 @@ TEST(a_mistake_is_pointed_at)
     check_refused("2a", "an operator at 'a'");
     check_refused("min(a)", "',' at ')'");
     check_refused("min + 1", "no name 'min'");
+    check_refused("let x = 1 x", "';' at 'x'");
+    check_refused("let x = x; 1", "no name 'x'");
+    check_refused("let + 1", "no name 'let'");
     check_refused("a if a", "'else' at the end");
     check_refused("a iffy a else 1", "an operator at 'iffy");
     check_refused("a ** 2", "at '* 2'");
@@ -127,9 +133,17 @@ TEST(depth_and_length_are_limited)
     buffer_add_text(&sum, "-1");
     for (size_t steps = 2; steps < FORMULA_STEPS_MAX; steps += 2)
         buffer_add_text(&sum, "+1");
-    assert_true(value_of(buffer_text(&sum)) == 126);
+    assert_true(value_of(buffer_text(&sum)) == 2046);
     buffer_add_text(&sum, "+1");
-    check_refused(buffer_text(&sum), "more than 256");
+    check_refused(buffer_text(&sum), "more than 4096");
+
+    buffer_clear(&sum);
+    for (size_t i = 0; i < 254; i++)
+        buffer_add_text(&sum, "let x = a;");
+    buffer_add_text(&sum, "x");
+    assert_true(value_of(buffer_text(&sum)) == 6);
+    buffer_add_text(&sum, "+x");
+    check_refused(buffer_text(&sum), "256 values at once");
 }
 
 TEST(formulas_are_equal_by_meaning_and_know_if_they_are_rates)
@@ -143,6 +157,27 @@ TEST(formulas_are_equal_by_meaning_and_know_if_they_are_rates)
     assert_false(half.uses_time);
 }
 
+TEST(perfs_formulas_are_written_out_with_their_constants_worked_out)
+{
+    static const char *const cases[][2] = {
+        {"a-1", "a - 1"},
+        {"task\\-clock / duration_time", "task-clock / seconds"},
+        {"(a - (1 - a)) / (a * (2 + 1))", "(a - (1 - a)) / (a * 3)"},
+        {"unknown if 1 > 2 else a if 2 | 0 else unknown", "a"},
+        {"(a if a else 1) if a > 1 else -(a + 1)", "(a if a else 1) if a > 1 else -(a + 1)"},
+        {"max(d_ratio(a, 1 / 0), min(0.1, 4))", "max(a / (1 / 0), 0.1)"},
+        {"0 * a + 1 / 3", "0 * a + 0.33333333333333331"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        AUTO_FORMULA struct formula formula = {0};
+        AUTO_BUFFER struct buffer text = {0};
+        struct error error;
+        assert_ok(formula_parse_perf(cases[i][0], resolve, NULL, &formula, &error));
+        formula_write(&formula, names, &text);
+        assert_string_equal(buffer_text(&text), cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -151,6 +186,7 @@ int main(void)
         cmocka_unit_test(a_mistake_is_pointed_at),
         cmocka_unit_test(depth_and_length_are_limited),
         cmocka_unit_test(formulas_are_equal_by_meaning_and_know_if_they_are_rates),
+        cmocka_unit_test(perfs_formulas_are_written_out_with_their_constants_worked_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -28,7 +28,7 @@ static void encoder_init(struct encoder *encoder, size_t n_events)
         (struct encoder){.stream = {&encoder->schema, "0123456789abcdef", TARGET, strlen(TARGET)}};
     static struct formula_step steps[] = {
         {STEP_INPUT, INSTRUCTIONS, 0}, {STEP_INPUT, CYCLES, 0}, {STEP_DIVIDE, 0, 0}};
-    static const struct formula ipc = {ARRAY_SIZE(steps), steps, false};
+    static const struct formula ipc = {.n = ARRAY_SIZE(steps), .steps = steps};
     assert_ok(record_schema_init(&encoder->schema, n_events + 2));
     for (size_t i = 0; i < n_events; i++)
         assert_ok(record_schema_add(&encoder->schema, names[i], i == ODD ? 0.25 : 1));
@@ -185,7 +185,7 @@ TEST(a_rate_is_in_its_events_unit_and_needs_the_whole_stretch)
 {
     static struct formula_step steps[] = {
         {STEP_INPUT, ODD, 0}, {STEP_SECONDS, 0, 0}, {STEP_DIVIDE, 0, 0}};
-    static const struct formula rate = {ARRAY_SIZE(steps), steps, true};
+    static const struct formula rate = {.n = ARRAY_SIZE(steps), .steps = steps, .uses_time = true};
     CLEANUP(encoder_free) struct encoder e;
     encoder_init(&e, EVENTS);
     assert_ok(record_schema_add_metric(&e.schema, "rate", &rate));
