@@ -17,6 +17,10 @@ void source_note_write_part(const struct part *part, struct buffer *note)
         json_write_close(note, ']');
     }
     json_write_close(note, ']');
+    json_write_open(note, "copies", '[');
+    for (size_t i = 0; i < part->n_counters; i++)
+        json_write_u64(note, NULL, part->counters[i].copy);
+    json_write_close(note, ']');
     json_write_open(note, "groups", '[');
     for (size_t i = 0; i < part->n_groups; i++)
         json_write_value(note, NULL,
@@ -87,6 +91,7 @@ static int read_part(struct part *part, const json_t *note)
             .config = hex_at(item, 3),
             .config1 = hex_at(item, 4),
             .config2 = hex_at(item, 5),
+            .copy = (unsigned)json_at(json_object_get(note, "copies"), part->n_counters),
         };
     size_t first = 0;
     json_array_foreach(groups, part->n_groups, item) {

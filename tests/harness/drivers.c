@@ -34,6 +34,9 @@
 #define DRIVERS_MAX 128
 #define FDS_MAX 65536
 #define UNCORE_FIXED 0xff
+#define SLOTS 0x400
+#define TOPDOWN 0x8000
+#define TOPDOWN_KINDS 0x700ULL
 
 enum kind {
     CORE = 'c',
@@ -54,6 +57,7 @@ struct group {
     const struct driver *driver;
     unsigned general;
     unsigned fixed; /* a bit for each that is taken */
+    bool led_by_slots;
     int host_cpu;
 };
 
@@ -177,6 +181,14 @@ static int admit(const struct request *request, const struct driver *driver, str
     if (group->driver && group->driver != driver)
         return EINVAL;
     group->driver = driver;
+    /* From Ice Lake on, slots has a counter of its own, which the topdown events divide up. */
+    bool has_slots = driver->kind == CORE && driver->fixed && driver->general >= 8;
+    if (has_slots && (attr->config & ~TOPDOWN_KINDS) == TOPDOWN)
+        return group->led_by_slots ? 0 : EINVAL;
+    if (has_slots && attr->config == SLOTS && request->leader < 0) {
+        group->led_by_slots = true;
+        return 0;
+    }
     unsigned fixed = fixed_counter(driver, attr) & ~group->fixed;
     group->fixed |= fixed;
     group->general += !fixed;
