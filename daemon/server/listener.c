@@ -49,11 +49,18 @@ static void rest(struct listener *listener)
         sd_event_source_set_enabled(listener->source, SD_EVENT_OFF);
 }
 
+static void keep_spare(struct listener *listener)
+{
+    if (listener->spare_fd < 0)
+        listener->spare_fd = eventfd(0, EFD_CLOEXEC);
+}
+
 /* Returns whether to go on. An admin's request is served before the next connection is taken, so
  * that hooks which have queued up take effect in the order in which they came. */
 static bool take_connection(struct listener *listener, int socket)
 {
     struct error error;
+    keep_spare(listener); /* another thread may have had its number for a moment */
     int fd = accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && (errno == EMFILE || errno == ENFILE)) {
         error_errno(&error, "hpcd cannot take another connection");
@@ -70,8 +77,7 @@ static bool take_connection(struct listener *listener, int socket)
     if (refused)
         refuse(fd, &error);
     fd_close(&fd);
-    if (listener->spare_fd < 0)
-        listener->spare_fd = eventfd(0, EFD_CLOEXEC);
+    keep_spare(listener);
     return refused;
 }
 
