@@ -1,7 +1,7 @@
 """More events than counters, and the half of the counters that hpcd leaves to others."""
 
 import pytest
-from arm_pmu import INSTRUCTIONS, SHIPPED_CONFIG, instructions, perf_stat
+from arm_pmu import SHIPPED_CONFIG, instructions, perf_stat
 from harness import ALICE, MS
 
 pytestmark = [pytest.mark.needs("exact-guest"), pytest.mark.usefixtures("users_may_count")]
@@ -50,25 +50,21 @@ def test_twelve_events_for_a_job_share_the_budget(rig, cgroup, budget, counters)
     assert_estimates(summary, TWELVE, 2 * TURNS, counters / 12)
 
 
-def test_twelve_events_for_the_system_share_the_budget(rig, daemon, undisturbed):
-    # An estimate needs a steady load, so the loop outlasts the watch. The truth is its own count.
+def test_twelve_events_for_the_system_share_the_budget(rig, daemon):
+    # A CPU that is never idle executes one instruction a nanosecond, whoever runs and in any mode.
+    events = [event.removesuffix(":u") for event in TWELVE]
     workload = rig.workload("gate", f"loop={100 * TURNS}")
-    truth = daemon.watch(pid=workload.pid, events=INSTRUCTIONS, interval_ns=200 * MS)
-    truth.take(1)
     workload.release()
-    watch = daemon.watch(system=True, events=TWELVE, interval_ns=200 * MS, samples=4)
+    watch = daemon.watch(system=True, events=events, interval_ns=200 * MS, samples=4)
     assert daemon.status()["slicing"] == "0"
-    undisturbed(workload, daemon)
     stream = watch.end()
     workload.kill()
-    exact = {sample["time_us"] // 200_000: sample for sample in truth.end().samples[:-1]}
+    # The first may be too short for each group to have a turn.
     samples = stream.samples[1:]
-    references = [exact[sample["time_us"] // 200_000] for sample in samples]
-    assert not any("coverage" in reference for reference in references)
-    expected = sum(reference["counts"][INSTRUCTIONS] for reference in references)
-    sums = {event: sum(sample["counts"][event] for sample in samples) for event in TWELVE}
-    assert sums == dict.fromkeys(TWELVE, pytest.approx(expected, rel=0.01))
-    assert stream.summary["coverage"] == dict.fromkeys(TWELVE, pytest.approx(3 / 12, rel=0.2))
+    assert len(samples) == 3
+    for sample in samples:
+        assert sample["counts"] == dict.fromkeys(events, pytest.approx(sample["dt_ns"], rel=0.01))
+    assert stream.summary["coverage"] == dict.fromkeys(events, pytest.approx(3 / 12, rel=0.2))
     assert stream.summary["complete"]
     assert daemon.status()["slicing"] == ""
 
@@ -115,12 +111,13 @@ def test_a_raised_budget_counts_six_events_exactly_after_a_reload(rig, daemon, c
 def test_slicing_goes_on_after_a_restart(rig, cgroup):
     daemon = rig.daemon(store=True)
     daemon.jobs.start("7", cgroup, events=TWELVE, interval_ns=0)
-    workload = rig.workload("gate", f"loop={BRIEF}", "gate", f"loop={BRIEF}", cgroup=cgroup)
+    # Each loop can begin and end within a group's turn, which must be little beside the whole.
+    workload = rig.workload(*["gate", f"loop={TURNS // 2}"] * 2, cgroup=cgroup)
     workload.advance()
     with daemon.down():
         assert perf_stat(rig, 3, BRIEF // 10) == 100
     workload.finish_quietly()
-    assert_estimates(daemon.jobs.stop("7"), TWELVE, 4 * BRIEF, 3 / 12)
+    assert_estimates(daemon.jobs.stop("7"), TWELVE, 2 * TURNS, 3 / 12)
 
 
 class TestAUsersOwnProfiler:
