@@ -100,7 +100,7 @@ static double tsc_hz(void)
     snprintf(path, sizeof(path), "%s/proc/cpuinfo", kernel_root("/proc"));
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     const char *at = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0 ? strstr(text, " @ ") : NULL;
-    char *unit;
+    char *unit = text;
     double ghz = at ? strtod(at + 3, &unit) : 0;
     if (ghz > 0 && skip_prefix(unit, "GHz"))
         return ghz * 1e9;

@@ -164,23 +164,28 @@ static int read_cpus(struct parser *parser, char *patterns, struct error *error)
     return 0;
 }
 
+static const struct formula *meaning_of(struct parser *parser, const char *name)
+{
+    const struct event_set *set = &parser->section;
+    for (size_t i = 0; i < set->n_events; i++) {
+        parser->step = (struct formula_step){.op = STEP_INPUT, .input = (unsigned)i};
+        parser->input = (struct formula){.n = 1, .steps = &parser->step};
+        if (streq(set->events[i].name, name))
+            return &parser->input;
+    }
+    for (size_t i = 0; i < set->n_metrics; i++)
+        if (streq(set->metrics[i].name, name))
+            return &set->metrics[i].formula;
+    return NULL;
+}
+
 static int resolve(const char *name, void *context, const struct formula **meaning,
                    struct error *error)
 {
     struct parser *parser = context;
     const struct event_set *set = &parser->section;
-    for (size_t i = 0; i < set->n_events; i++) {
-        parser->step = (struct formula_step){.op = STEP_INPUT, .input = (unsigned)i};
-        parser->input = (struct formula){.n = 1, .steps = &parser->step};
-        *meaning = &parser->input;
-        if (streq(set->events[i].name, name))
-            return 0;
-    }
-    for (size_t i = 0; i < set->n_metrics; i++) {
-        *meaning = &set->metrics[i].formula;
-        if (streq(set->metrics[i].name, name))
-            return 0;
-    }
+    if ((*meaning = meaning_of(parser, name)))
+        return 0;
     struct suggestions nearest = {.typed = name};
     for (size_t i = 0; i < set->n_events; i++)
         suggestions_offer(&nearest, set->events[i].name);
@@ -193,16 +198,9 @@ static int resolve(const char *name, void *context, const struct formula **meani
                      set->name, suggestions_advice(&nearest, otherwise));
 }
 
-static bool is_defined(struct parser *parser, const char *name)
-{
-    const struct formula *meaning;
-    struct error ignored;
-    return resolve(name, parser, &meaning, &ignored) == 0;
-}
-
 static int check_new(struct parser *parser, const char *name, struct error *error)
 {
-    if (is_defined(parser, name))
+    if (meaning_of(parser, name))
         return error_set(error, ERROR_EVENT, "[%s] has '%.80s' already; rename one of them",
                          parser->section.name, name);
     if (parser->section.n_events == EVENTS_MAX || parser->section.n_metrics == METRICS_MAX)
@@ -262,7 +260,7 @@ static int read_metric(struct parser *parser, char *text, struct error *error)
 static int include_event(struct parser *parser, const char *key, const char *spelling,
                          unsigned line, struct error *error)
 {
-    if (is_defined(parser, key))
+    if (meaning_of(parser, key))
         return 0;
     AUTO_FREE char *text = NULL;
     int n = streq(key, spelling) ? asprintf(&text, "%s", key)
@@ -284,7 +282,7 @@ static int read_include(struct parser *parser, const char *name, unsigned line, 
         r = include_event(parser, set->events[i].name, set->events[i].spelling, line, error);
     for (const struct metric *m = set->metrics; r == 0 && m < set->metrics + set->n_metrics; m++) {
         AUTO_FREE char *text = NULL;
-        if (!is_defined(parser, m->name))
+        if (!meaning_of(parser, m->name))
             r = asprintf(&text, "%s [%s] = %s", m->name, m->unit, m->text) < 0
                     ? error_memory(error)
                     : read_metric(parser, text, error);

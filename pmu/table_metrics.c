@@ -45,8 +45,8 @@ static struct metric_key key_of(const char *prefix, const char *name, const char
 {
     struct metric_key key;
     snprintf(key.text, sizeof(key.text), "%s%s%s%s",
-             *prefix || formula_is_name(name) || isalpha((unsigned char)*name) ? prefix : "_", name,
-             suffix ? "." : "", suffix ?: "");
+             *prefix || isalpha((unsigned char)*name) ? prefix : "_", name, suffix ? "." : "",
+             suffix ?: "");
     for (char *c = key.text; *c; c++)
         if (strchr("@,:", *c))
             *c = c[1] ? '.' : '\0';
@@ -438,7 +438,7 @@ static int unknown_metric(const char *name, json_t *entries, json_t *groups, str
 int event_list_add_metrics(struct event_list *list, const char *name, enum event_mode mode,
                            const struct sets *sets, struct error *error)
 {
-    struct metric_key title = key_of(METRIC_SET_PREFIX, name, NULL);
+    struct metric_key title = in_lower_case(key_of(METRIC_SET_PREFIX, name, NULL).text);
     const struct event_set *set = sets_find(sets, title.text, false);
     if (set)
         return event_list_add_set(list, set, mode, sets, error);
