@@ -1,7 +1,8 @@
 """The sets in etc/sets, as the real hpcd reads them on each CPU that they name.
 
 A raw code has its vendor's name in a comment, which libpfm4 encodes for comparison. Arm's codes
-are compared in the guest, whose libpfm4 has their tables.
+are compared in the guest, whose libpfm4 has their tables. test_topdown.py compares the codes of
+@topdown, @vector and A64FX with perf's tables.
 """
 
 import re
@@ -56,12 +57,13 @@ CPUS = {
     "rome": Cpu("AuthenticAMD-23-31-0", EPYC, 17, "amd64_fam17h_zen2", 30, 19),
     "milan": Cpu("AuthenticAMD-25-01-1", EPYC, 18, "amd64_fam19h_zen3", 31, 23),
     "genoa": Cpu("AuthenticAMD-25-11-1", EPYC, 18, "amd64_fam19h_zen4", 25, 23),
-    "turin": Cpu("AuthenticAMD-26-02-1", EPYC, 18, "amd64_fam1ah_zen5 amd64_fam19h_zen4", 25, 23),
+    "turin": Cpu("AuthenticAMD-26-02-1", XEON, 18, "amd64_fam1ah_zen5 amd64_fam19h_zen4", 29, 23),
     "zen6": Cpu("AuthenticAMD-26-50-0", CORE_ONLY, 15, "amd64_fam19h_zen4", 20, 20),
     "neoverse-n1": Cpu("ARM-41-D0C", GENERIC, 15),
     "neoverse-v1": Cpu("ARM-41-D40", CORE_ONLY, 15),
-    "neoverse-v2": Cpu("ARM-41-D4F", CORE_ONLY, 15),
+    "neoverse-v2": Cpu("ARM-41-D4F", EPYC, 15),
     "neoverse-v3": Cpu("ARM-41-D84", CORE_ONLY, 16),
+    "a64fx": Cpu("ARM-46-001", XEON, 2),
     "other-intel": Cpu("GenuineIntel-6-4F-1", GENERIC, 4),
     "other-amd": Cpu("AuthenticAMD-23-01-2", GENERIC, 2),
     "other-arm": Cpu("ARM-41-D03", GENERIC, 2),
@@ -147,7 +149,13 @@ FROM_PERF = {
     "rome": {**_FABRIC, "ex_ret_cond_misp": 0xD2, "ic_fw32": 0x80, "ic_fw32_miss": 0x81},
     "milan": _FABRIC,
     "genoa": _UMC,
-    "turin": _UMC,
+    "turin": {
+        **_UMC,
+        "fp_ret_sse_avx_ops.scalar_single_flops": 0x4003,
+        "fp_ret_sse_avx_ops.packed_single_flops": 0x6003,
+        "fp_ret_sse_avx_ops.scalar_double_flops": 0x8003,
+        "fp_ret_sse_avx_ops.packed_double_flops": 0xA003,
+    },
 }
 
 
@@ -162,6 +170,8 @@ class Line(NamedTuple):
 
 def shipped_lines():
     for path in sorted(TOP.glob("etc/sets/*.sets")):
+        if path.stem in ("topdown", "roofline"):
+            continue
         default, *sections = re.split(r"^\[", path.read_text().replace("\\\n", ""), flags=re.M)
         for section in sections:
             cpus = re.findall(r"^cpus = (.*)", section + default + "\ncpus = *", re.M)[0]
@@ -382,6 +392,12 @@ KNOWN_ANSWERS = [
     ("sierra-forest flops_sp", {0x02C8: 14}, {"flops_sp": 7}),
     ("milan flops", {0x0F03: 14}, {"flops": 7}),
     ("genoa flops", {0x1F03: 14}, {"flops": 7}),
+    ("turin flops_dp", {0x8F03: 4, 0xAF03: 10}, {"flops_dp": 7}),
+    ("turin flops_sp", {0x4F03: 4, 0x6F03: 10}, {"flops_sp": 7}),
+    ("a64fx flops_dp", {0x80C7: 600, 0x80C6: 20}, {"flops_dp": 340}),
+    ("a64fx flops_sp", {0x80C5: 600, 0x80C4: 20}, {"flops_sp": 340}),
+    ("a64fx branch", {0x12: 2000, 0x10: 80, **INSTRUCTIONS}, BRANCHES),
+    ("a64fx tlb", {0x2D: 30, 0x2E: 5, **INSTRUCTIONS}, WALKS),
     ("neoverse-v2 flops", SVE, {"flops": 310}),
     ("neoverse-v1 flops", SVE, {"flops": 320}),
     ("ice-lake memory", {0x0F04: 6, 0x3004: 2}, traffic(3 * MIB, MIB)),
