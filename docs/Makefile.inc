@@ -53,6 +53,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/stacks.md \
 	docs/reference/time.md \
 	docs/reference/top.md \
+	docs/reference/topdown.md \
 	docs/reference/usage.md \
 	docs/users/instrumenting.md \
 	docs/users/job-report.md \

@@ -34,6 +34,7 @@ hpcctl_SOURCES += \
 	client/report/measures.c client/report/measures.h \
 	client/report/memory.c client/report/memory.h \
 	client/report/node_figures.c client/report/node_figures.h \
+	client/report/node_metric.c client/report/node_metric.h \
 	client/report/nodes.c client/report/nodes.h \
 	client/report/notes.c \
 	client/report/origin.c client/report/origin.h \
@@ -44,6 +45,7 @@ hpcctl_SOURCES += \
 	client/report/programs.c client/report/programs.h \
 	client/report/ranks.c client/report/ranks.h client/report/ranks_json.c \
 	client/report/report.c client/report/report.h \
+	client/report/roofline.c client/report/roofline.h client/report/roofline_chart.c \
 	client/report/runs.c client/report/runs.h \
 	client/report/sandbox.c client/report/sandbox.h \
 	client/report/scheduler.c client/report/scheduler.h \
@@ -57,6 +59,7 @@ hpcctl_SOURCES += \
 	client/report/thresholds.c client/report/thresholds.h \
 	client/report/time_chart.c client/report/time_chart.h \
 	client/report/timeline.c client/report/timeline.h \
+	client/report/topdown.c client/report/topdown.h \
 	client/report/unwind.c client/report/unwind.h
 
 if HAVE_LIBDW

@@ -216,7 +216,7 @@ static bool find_stall(struct checking *checking)
     checking->length_ns = quiet.ns;
     checking->cost_ns = checked_cpus(checking) * quiet.ns;
     checking->explains = IDLENESS " " WAITS " io-wait idle-gpu low-ipc memory-unused "
-                                  "time-unused";
+                                  "memory-bound unvectorised time-unused";
     return true;
 }
 

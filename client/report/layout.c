@@ -229,6 +229,21 @@ void layout_usage(struct layout *layout, const json_t *report)
     show_balance(layout, json_object_get(report, "cpus"), "By CPU", &text);
 }
 
+void layout_basis(struct layout *layout, const json_t *report, const json_t *figures)
+{
+    uint64_t n = json_get_u64(figures, "nodes");
+    AUTO_BUFFER struct buffer text = {0};
+    if (json_get_bool(figures, "estimate"))
+        layout->type->note(layout, "These are estimates, from counters that took turns.");
+    if (!json_get_string(figures, "unknown"))
+        return;
+    if (n > 0)
+        buffer_printf(&text, "This is of %s of %s. Elsewhere, ", label_exact(n).text,
+                      label_many(count_nodes(report), "node").text);
+    buffer_printf(&text, "%s%s.", n > 0 ? "" : "Not known: ", json_get_text(figures, "unknown"));
+    layout->type->note(layout, buffer_text(&text));
+}
+
 static json_t *measure_row(const struct series *series, const json_t *report)
 {
     bool metric = series->kind == SERIES_METRIC;

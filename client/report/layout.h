@@ -44,5 +44,7 @@ void layout_notes(struct layout *layout, const json_t *report);
 void layout_resources(struct layout *layout, const json_t *report);
 void layout_resource_tables(struct layout *layout, const json_t *report);
 void layout_unmeasured(struct layout *layout, const json_t *report);
+/* Notes what a section's figures rest on, from their `nodes`, `estimate` and `unknown`. */
+void layout_basis(struct layout *layout, const json_t *report, const json_t *figures);
 /* Leaves out each column that has nothing but its title, and takes the rows. */
 void layout_table(struct layout *layout, const char *title, json_t *taken, size_t n_left_out);

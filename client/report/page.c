@@ -3,7 +3,9 @@
 #include "client/report/charts.h"
 #include "client/report/figures.h"
 #include "client/report/html.h"
+#include "client/report/roofline.h"
 #include "client/report/time_chart.h"
+#include "client/report/topdown.h"
 
 #define FUNCTIONS_SHOWN 10
 #define GRID_LABELS_MAX 16
@@ -310,6 +312,9 @@ void page_draw(const json_t *report, struct timeline *timeline, struct buffer *o
     layout_findings(layout, report);
     layout_usage(layout, report);
     layout_ranks(layout, report);
+    layout_topdown(layout, report);
+    layout_roofline(layout, report);
+    roofline_draw(report, out);
     draw_timeline(page, timeline, json_get_string(report, "job"));
     draw_stacks(page, &timeline->flame);
     layout_measures(layout, report);

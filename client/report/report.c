@@ -8,8 +8,10 @@
 #include "client/report/node_figures.h"
 #include "client/report/placement.h"
 #include "client/report/programs.h"
+#include "client/report/roofline.h"
 #include "client/report/scheduler.h"
 #include "client/report/spent.h"
+#include "client/report/topdown.h"
 
 /* A mean over the nodes that have the figure. */
 struct mean {
@@ -188,6 +190,8 @@ json_t *report_make(const struct nodes *counted, const struct thresholds *thresh
     measures_add(report, nodes);
     measured_add_to(report, nodes);
     node_figures_add(report, nodes);
+    topdown_add(report, nodes, thresholds);
+    roofline_add(report, nodes, thresholds);
     json_object_set_new(report, "gpus", gpus_describe(nodes));
     parts_add(report, nodes);
     placement_add_map(report, nodes);

@@ -6,6 +6,8 @@
 #include "client/render/table.h"
 #include "client/render/time_bar.h"
 #include "client/report/figures.h"
+#include "client/report/roofline.h"
+#include "client/report/topdown.h"
 #include "util/text.h"
 
 #define WIDTH 80
@@ -195,6 +197,8 @@ void screen_draw(struct renderer *renderer, const json_t *report)
     time_bar_draw(renderer, report);
     layout_usage(layout, report);
     layout_ranks(layout, report);
+    layout_topdown(layout, report);
+    layout_roofline(layout, report);
     layout_measures(layout, report);
     layout_findings(layout, report);
     layout_notes(layout, report);

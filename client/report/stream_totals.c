@@ -57,9 +57,9 @@ static void keep_members(struct stream_totals *stream, const struct log_record *
 static void describe(struct stream_totals *stream, struct catalog *catalog,
                      const struct log_record *record)
 {
-    static const char *const names[] = {TARGET_KEYS,  "host",      "owner",
-                                        "labels",     "start_us",  "filtered",
-                                        "discovered", "allocated", NULL};
+    static const char *const names[] = {TARGET_KEYS, "host",     "owner",      "labels",
+                                        "start_us",  "filtered", "discovered", "allocated",
+                                        "ceilings",  NULL};
     stream->described = true;
     stream->list = catalog_list(catalog, record);
     keep_members(stream, record, names);

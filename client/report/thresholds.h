@@ -12,6 +12,7 @@ struct thresholds {
     double min_elapsed;     /* ns */
     double min_job_elapsed; /* ns */
     double min_coverage;
+    double min_counted; /* ns */
     double unused_nodes;
     double idle_cpus;
     double excess_cpus;
@@ -37,6 +38,10 @@ struct thresholds {
     double small_io_bytes;
     double many_files;
     double low_ipc;
+    double memory_bound;
+    double memory_bound_traffic;
+    double unvectorised;
+    double unvectorised_scalar;
     double idle_gpu;
     double time_unused;
     double time_unused_saving; /* ns */
