@@ -34,13 +34,13 @@ nobase_dist_doc_DATA = \
 	docs/reference/jobs.md \
 	docs/reference/library.md \
 	docs/reference/limits.md \
-	docs/reference/metrics.md \
 	docs/reference/measurements.md \
 	docs/reference/memory.md \
 	docs/reference/metrics.md \
 	docs/reference/network-energy.md \
 	docs/reference/next-time.md \
 	docs/reference/performance.md \
+	docs/reference/perf-metrics.md \
 	docs/reference/protocol.md \
 	docs/reference/ranks.md \
 	docs/reference/records.md \

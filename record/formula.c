@@ -27,7 +27,6 @@ static const struct operation {
     enum level level; /* that of an operand for a function */
 } operators[] = {
     {"|", STEP_OR, LEVEL_OR},
-    {"^", STEP_XOR, LEVEL_XOR},
     {"&", STEP_AND, LEVEL_AND},
     {"<", STEP_LESS, LEVEL_ORDER},
     {">", STEP_GREATER, LEVEL_ORDER},
@@ -39,7 +38,10 @@ static const struct operation {
     {"min", STEP_MIN, LEVEL_OPERAND},
     {"max", STEP_MAX, LEVEL_OPERAND},
     {"whole_node", STEP_WHOLE_NODE, LEVEL_OPERAND},
+    {"xor", STEP_XOR, LEVEL_OPERAND},
+    /* Other spellings, which are never written. */
     {"d_ratio", STEP_DIVIDE, LEVEL_OPERAND},
+    {"^", STEP_XOR, LEVEL_XOR},
 };
 
 /* perf's functions that take a name, and are the resolver's to answer. */
@@ -160,6 +162,9 @@ static bool take(struct parser *parser, const char *token)
 
 static const struct operation *take_operator(struct parser *parser, enum level level)
 {
+    /* Whoever writes ^ in a set most likely means a power. */
+    if (level == LEVEL_XOR && !parser->perf)
+        return NULL;
     for (const struct operation *o = operators; o < operators + ARRAY_SIZE(operators); o++)
         if (o->level == level && take(parser, o->text))
             return o;

@@ -49,7 +49,7 @@ def test_the_configuration(check, most, line):
     ("most", "text", "complaint"),
     [
         (2**20, lambda n: "#" * n, "1 MiB"),
-        (63, lambda n: f"[{'s' * n}]\nevent e = cs\n", "up to 62 letters"),
+        (127, lambda n: f"[{'s' * n}]\nevent e = cs\n", "up to 126 letters"),
         (
             64,
             lambda n: "[s]\nevent e = cs\n" + "".join(f"metric m{i} = e\n" for i in range(n)),

@@ -70,9 +70,9 @@ TEST(operators_bind_as_in_arithmetic)
         {"1 + 1 < a", 1},
         {"a > a", 0},
         {"1 | 0 & 0", 1},
-        {"1 ^ 1 & 0", 1},
-        {"1 | 1 ^ 1", 1},
-        {"2 ^ 3", 0},
+        {"xor(2, 0)", 1},
+        {"0 & 1 < 2", 0},
+        {"xor(2, 3)", 0},
         {"1 + 1 if a > 5 else 3 + 3", 2},
         {"1 if 0 else 2 if 0 else 3", 3},
         {"1 if 1 else 2 if 0 else 3", 1},
@@ -114,6 +114,7 @@ TEST(a_mistake_is_pointed_at)
     check_refused("let + 1", "no name 'let'");
     check_refused("a if a", "'else' at the end");
     check_refused("a iffy a else 1", "an operator at 'iffy");
+    check_refused("a ^ 2", "at '^ 2'");
     check_refused("a ** 2", "at '* 2'");
     check_refused("1,5 * a", "at ',5 * a'");
     check_refused("1e999", "below 1e308");
@@ -161,6 +162,7 @@ TEST(perfs_formulas_are_written_out_with_their_constants_worked_out)
 {
     static const char *const cases[][2] = {
         {"a-1", "a - 1"},
+        {"a | a ^ a & 1", "a | xor(a, a & 1)"},
         {"task\\-clock / duration_time", "task-clock / seconds"},
         {"(a - (1 - a)) / (a * (2 + 1))", "(a - (1 - a)) / (a * 3)"},
         {"unknown if 1 > 2 else a if 2 | 0 else unknown", "a"},
