@@ -100,7 +100,7 @@ tests_unit_test_accounting_cells_SOURCES = tests/unit/test_accounting_cells.c $(
 tests_unit_test_accounting_cells_LDADD = pmu/kernel.$(OBJEXT) $(unit_libs)
 endif
 
-.PHONY: check-programs check-unit check-e2e bench
+.PHONY: check-programs check-unit check-e2e check-names bench
 check-programs: all $(check_PROGRAMS)
 
 check-local:
@@ -121,6 +121,9 @@ check-e2e: all tests/workload tests/regions
 		echo "The end-to-end tests need pytest for $(PYTHON): install python3-pytest" \
 			"and configure again, or run ./quickstart check" >&2; exit 1; }
 	$(TEST_ENVIRONMENT) $(PYTHON) -m pytest -p no:cacheprovider $(srcdir)/tests/e2e $(PYTEST_ARGS)
+
+check-names:
+	HPCD_ALL_NAMES=1 $(MAKE) $(AM_MAKEFLAGS) check-e2e PYTEST_ARGS='-s -k test_perf_names.py'
 
 EXTRA_PROGRAMS = tests/bench/flood tests/bench/region_calls
 tests_bench_region_calls_LDADD = libhpcd.so.1.0.0

@@ -180,6 +180,11 @@ REQUIREMENTS = {
         (tables() / "arch").is_dir,
         "built without perf's tables of events, which come from the kernel's source",
     ),
+    "jevents": Requirement(
+        (tables() / "jevents.py").exists,
+        "these tables are not a build's own, which have perf's reader beside them",
+        after=("tables",),
+    ),
     "cc": Requirement(lambda: shutil.which("cc"), "no C compiler"),
     "nvml": Requirement(
         nvml_folder,
