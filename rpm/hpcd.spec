@@ -1,7 +1,9 @@
 # For RHEL 9.2 or later, with CodeReady Builder: rpmbuild -tb hpcd-VERSION.tar.gz
+# Set KERNEL_SOURCE to the kernel's source RPM for that, or build --without pmu_events.
 # It uses no macros but rpm's own, so that it can also be built and checked on Debian.
 %bcond_without check
 %bcond_without java
+%bcond_without pmu_events
 %{!?_vpath_builddir:%global _vpath_builddir build/rpm}
 %global _configure "$source/configure"
 %global units hpcd.socket hpcd-metrics.socket hpcd.service hpcd-gpu.socket hpcd-gpu.service hpcd-archive.socket hpcd-archive.service
@@ -37,6 +39,7 @@ Requires:       hpcctl%{?_isa} = %{version}-%{release}
 # These are opened with dlopen(), which rpm cannot see.
 Requires:       libbpf.so.1()(64bit)
 Requires:       libmicrohttpd.so.12()(64bit)
+Recommends:     hpcd-pmu-events
 Requires(post): systemd >= 247
 Requires(preun): systemd
 Requires(postun): systemd
@@ -61,6 +64,17 @@ administrators what a cluster's jobs have used and wasted.
 
 This package is all that a login node needs. It has hpcctl, the manual, and the
 files for Prometheus and Grafana, and no daemon.
+
+%if %{with pmu_events}
+%package pmu-events
+Summary:        Perf's tables of hardware events and metrics, for hpcd
+License:        GPL-2.0-only
+BuildArch:      noarch
+
+%description pmu-events
+With these tables, hpcd knows the names of each x86-64 and arm64 processor's
+events and metrics as perf does. They are taken unchanged from Linux's source.
+%endif
 
 %package libs
 Summary:        Library for a program's own performance counters
@@ -94,7 +108,8 @@ mkdir -p %{_vpath_builddir}
 cd %{_vpath_builddir}
 # By name, so that a missing library stops the build and does not just drop a feature.
 %configure --docdir=%{_docdir}/hpcd --with-bpf --with-zstd --with-libdw --with-microhttpd \
-    --with-ncurses --with-sqlite --with-java=%{?with_java:yes}%{!?with_java:no}
+    --with-ncurses --with-sqlite --with-java=%{?with_java:yes}%{!?with_java:no} \
+    --with-pmu-events=%{?with_pmu_events:yes}%{!?with_pmu_events:no}
 %make_build
 
 %install
@@ -174,6 +189,15 @@ fi
 %{_datadir}/hpcd/prometheus
 %{_mandir}/man[15]/*
 
+%if %{with pmu_events}
+%files pmu-events
+%dir %{_datadir}/hpcd
+%dir %{_datadir}/hpcd/pmu-events
+%license %{_datadir}/hpcd/pmu-events/COPYING
+%{_datadir}/hpcd/pmu-events/NOTICE
+%{_datadir}/hpcd/pmu-events/arch
+%endif
+
 %files libs
 %license LICENSE
 %{_libdir}/libhpcd.so.1*
@@ -194,6 +218,7 @@ fi
 * Fri Jan 01 2027 The hpcd authors <hpcd@example.org> - 0.2.0-1
 - See CHANGELOG.md.
 - hpcctl and the manual are in a package of their own, for login nodes.
+- The new package hpcd-pmu-events has perf's tables of events.
 
 * Wed Dec 30 2026 The hpcd authors <hpcd@example.org> - 0.1.0-1
 - First release.

@@ -1,5 +1,5 @@
 # perf's tables of events are not ours, so they come from the kernel's source at each build.
-EXTRA_DIST += etc/tables/unpack
+EXTRA_DIST += etc/tables/unpack debian/hpcd-pmu-events.copyright debian/hpcd-pmu-events.install
 pmu_eventsdir = $(pkgdatadir)/pmu-events
 
 .PHONY: unpack-pmu-events install-pmu-events uninstall-pmu-events
@@ -16,7 +16,7 @@ unpack-pmu-events:
 install-pmu-events: unpack-pmu-events
 	rm -rf "$(DESTDIR)$(pmu_eventsdir)"
 	$(MKDIR_P) "$(DESTDIR)$(pmu_eventsdir)"
-	umask 022 && cp -R pmu-events/. "$(DESTDIR)$(pmu_eventsdir)"
+	umask 022 && cp -R $(addprefix pmu-events/,arch COPYING NOTICE) "$(DESTDIR)$(pmu_eventsdir)"
 
 uninstall-pmu-events:
 	rm -rf "$(DESTDIR)$(pmu_eventsdir)"

@@ -39,6 +39,8 @@ class Builds:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.kernel_source = os.environ.get("KERNEL_SOURCE", "")
+        """Once the clone has unpacked the kernel's tarball, the other builds need not."""
         OUTPUT.mkdir(parents=True, exist_ok=True)
         for log in OUTPUT.glob("*.log"):
             log.unlink()
@@ -51,6 +53,7 @@ class Builds:
             "LC_ALL": "C.UTF-8",
             "CCACHE_BASEDIR": str(self.folder),
             "CCACHE_NOHASHDIR": "1",
+            "KERNEL_SOURCE": self.kernel_source,
         }
         log = OUTPUT / f"{name}.log"
         with log.open("w") as file:
@@ -76,7 +79,9 @@ class Builds:
     @cached_property
     def quickstart(self) -> str:
         """Build the clone by the README's first command, and return what that said."""
-        return self.shell("clone", blocks(self.clone / "README.md")[0][0], self.clone, CFLAGS=QUICK)
+        said = self.shell("clone", blocks(self.clone / "README.md")[0][0], self.clone, CFLAGS=QUICK)
+        self.kernel_source = self.kernel_source or str(self.clone / "build/default/kernel-source")
+        return said
 
     @cached_property
     def tarball(self) -> Path:

@@ -39,8 +39,9 @@ def test_the_tarball_has_all_of_the_source(builds):
 
 
 def test_the_packages_have_the_tarballs_version(builds):
-    assert {"hpcd", "hpcctl", "libhpcd1", "libhpcd-dev", "libhpcd-java"} <= builds.debs.keys()
-    assert {"hpcd", "hpcctl", "hpcd-libs", "hpcd-devel", "hpcd-java"} == builds.rpms.keys()
+    both = {"hpcd", "hpcctl", "hpcd-pmu-events"}
+    assert both | {"libhpcd1", "libhpcd-dev", "libhpcd-java"} <= builds.debs.keys()
+    assert both | {"hpcd-libs", "hpcd-devel", "hpcd-java"} == builds.rpms.keys()
     assert output("dpkg-deb", "-f", builds.debs["hpcd"], "Version").strip() == builds.version
     assert rpm(builds, "--qf", "%{VERSION}") == builds.version
 
@@ -79,6 +80,22 @@ def test_the_login_package_has_nothing_of_the_daemon_and_the_daemons_needs_it(bu
     depends = output("dpkg-deb", "-f", builds.debs["hpcd"], "Depends")
     assert f"hpcctl (= {builds.version})" in depends
     assert re.search(rf"^hpcctl\S* = {builds.version}", rpm(builds, "--requires"), re.M)
+
+
+def test_the_tables_are_a_package_of_their_own_under_their_own_licence(builds):
+    name = "hpcd-pmu-events"
+    assert output("dpkg-deb", "-f", builds.debs["hpcd"], "Recommends").strip() == name
+    assert rpm(builds, "--recommends").strip() == name
+    assert rpm(builds, "--qf", "%{LICENSE} %{ARCH}", package=name) == "GPL-2.0-only noarch"
+    assert "GPL-2" in (builds.deb_root / f"usr/share/doc/{name}/copyright").read_text()
+    theirs = f"{builds.kernel_source}/tools/perf/pmu-events/arch"
+    for root in (builds.deb_root, builds.rpm_root):
+        for arch in ("x86", "arm64"):
+            output("diff", "-r", f"{theirs}/{arch}", root / "usr/share/hpcd/pmu-events/arch" / arch)
+    for package in PROGRAMS:
+        files = output("dpkg-deb", "-c", builds.debs[package]) + rpm(builds, "-l", package=package)
+        assert "pmu-events" not in files
+    assert "mapfile.csv" not in output("tar", "-tf", builds.tarball, "--exclude=tests")
 
 
 def test_an_upgrade_keeps_whatever_a_site_has_edited(builds):

@@ -56,3 +56,21 @@ def test_the_packages_can_do_without_java(builds, java):
     rules = ("debian/rules", "-n", "override_dh_auto_configure", "execute_after_dh_install")
     commands = output(*profile, *rules, cwd=builds.clone)
     assert ("--with-java=no" in commands, ".jar" in commands) == (not java, java)
+
+
+def test_configure_finds_the_kernels_source_package(builds):
+    assert builds.quickstart
+    folder = builds.folder / "plain"
+    folder.mkdir()
+    said = builds.shell("plain", f"{builds.clone}/configure", folder, KERNEL_SOURCE="")
+    assert re.search(r"^  event tables +from /usr/src/linux-", said, re.M)
+
+
+def test_the_packages_can_do_without_the_tables(builds):
+    spec = ("rpmspec", "--without", "pmu_events", builds.clone / "rpm/hpcd.spec")
+    assert "pmu-events" not in output(*spec, "-q")
+    assert "--with-pmu-events=no" in output(*spec, "--parse")
+    profile = ("env", "DEB_BUILD_PROFILES=pkg.hpcd.no-pmu-events")
+    assert "pmu-events" not in output(*profile, "dh_listpackages", cwd=builds.clone)
+    rules = ("debian/rules", "-n", "override_dh_auto_configure")
+    assert "--with-pmu-events=no" in output(*profile, *rules, cwd=builds.clone)

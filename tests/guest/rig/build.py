@@ -27,6 +27,10 @@ def install(guest: Guest, image: Path, work: Path) -> Path:
     run_logged(["make", "-j2", "all", *guest.programs], log, cwd=objects)
     _make_empty(tree)
     run_logged(["make", "install", f"DESTDIR={tree}"], log, cwd=objects)
+    # Another architecture's tables would only slow the boot.
+    for tables in tree.glob("usr/share/hpcd/pmu-events/arch/*"):
+        if tables.name != guest.family:
+            shutil.rmtree(tables)
     _add_programs(guest, objects, tree)
     return tree
 
