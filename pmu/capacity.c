@@ -9,6 +9,7 @@
 #define ARM_EXTENDED 0x4000
 #define AMD_EVENT_BITS UINT64_C(0xf000000ff)
 #define AMD_FLOPS 0x03
+#define INTEL_LOAD_LATENCY 0xcd
 #define INTEL_TOPDOWN 0x8000
 #define INTEL_TOPDOWN_KINDS UINT64_C(0x700)
 
@@ -17,6 +18,25 @@ static const uint64_t dedicated_configs[DEDICATED_KINDS] = {
     [DEDICATED_INSTRUCTIONS] = PERF_COUNT_HW_INSTRUCTIONS,
     [DEDICATED_REF_CYCLES] = PERF_COUNT_HW_REF_CPU_CYCLES,
 };
+
+static const uint64_t intel_dedicated_configs[DEDICATED_KINDS] = {
+    [DEDICATED_CYCLES] = 0x3c,
+    [DEDICATED_INSTRUCTIONS] = 0xc0,
+    [DEDICATED_REF_CYCLES] = 0x300,
+};
+
+static const char *const sole_names[SCARCE_KINDS] = {
+    [SCARCE_FIRST] = "counter-0",
+    [SCARCE_REF_CYCLES] = "ref-cycles",
+    [SCARCE_SLOTS] = "slots",
+    [SCARCE_FRONTEND] = "frontend",
+};
+
+/* No other maker has a counter for ref-cycles. */
+static bool is_intel(const struct core *core)
+{
+    return core->dedicated[DEDICATED_REF_CYCLES];
+}
 
 /* Arm's kernel finds the PMU from the CPU. Intel's must be told, in the config's upper half. */
 struct event_code core_code(const struct core *core, struct event_code code)
@@ -108,7 +128,7 @@ static bool fits(const struct core *core, struct event_code filler, size_t n_fil
     return probe_group(codes, n, &place, by_running) > 0;
 }
 
-void core_measure(struct core *core)
+void core_measure_counters(struct core *core)
 {
     /* An event that any general counter takes, and no other. */
     struct event_code filler = user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES);
@@ -117,13 +137,22 @@ void core_measure(struct core *core)
         filler = user_code(core, PERF_TYPE_RAW, ARM_BRANCH_MISSES);
 
     bool by_running = fits(core, filler, COUNTERS_MAX + 1, NULL, false);
-    core->general = 1;
-    while (core->general < COUNTERS_MAX && fits(core, filler, core->general + 1, NULL, by_running))
-        core->general++;
+    unsigned general = 1;
+    while (general < COUNTERS_MAX && fits(core, filler, general + 1, NULL, by_running))
+        general++;
+    core->general = general;
     for (size_t i = 0; i < DEDICATED_KINDS; i++) {
         struct event_code code = user_code(core, PERF_TYPE_HARDWARE, dedicated_configs[i]);
-        core->dedicated[i] = fits(core, filler, core->general, &code, by_running);
+        core->dedicated[i] = fits(core, filler, general, &code, by_running);
     }
+}
+
+void core_measure(struct core *core)
+{
+    core_measure_counters(core);
+    struct event_code ref_cycles =
+        user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES);
+    core->sole_ref_cycles = is_intel(core) && !fits(core, ref_cycles, 2, NULL, false);
     core->pairs_flops = sysfs_is_amd();
     AUTO_BUFFER struct buffer file = {0};
     core->has_slots = sysfs_read(&core->pmu, "events", "slots", &file);
@@ -132,34 +161,102 @@ void core_measure(struct core *core)
 
 unsigned core_budget(const struct core *core, struct budget budget)
 {
-    unsigned counters = budget.percent ? core->general * budget.amount / 100 : budget.amount;
-    return MAX(MIN(counters, core->general), 1);
+    unsigned all = core->general;
+    unsigned counters = budget.percent ? (all * budget.amount + 50) / 100 : budget.amount;
+    return MAX(MIN(counters, all), 1);
+}
+
+unsigned core_task_limit(const struct core *core, struct budget budget)
+{
+    unsigned taken = core_budget(core, budget), all = core->general;
+    return 2 * taken > all + 1 || taken >= all ? taken : all - taken;
+}
+
+static bool is_raw(const struct event_code *code)
+{
+    return code->type == PERF_TYPE_RAW || code->type >= PERF_TYPE_MAX;
+}
+
+static bool is_slots(const struct core *core, const struct event_code *code)
+{
+    return core->has_slots && is_raw(code) && code->config == INTEL_SLOTS;
+}
+
+/* DEDICATED_KINDS for any other event. */
+static enum dedicated dedicated_kind(const struct core *core, const struct event_code *code)
+{
+    enum dedicated kind = 0;
+    for (; kind < DEDICATED_KINDS; kind++)
+        if (code->type == PERF_TYPE_HARDWARE
+                ? (uint32_t)code->config == dedicated_configs[kind]
+                : is_intel(core) && is_raw(code) && code->config == intel_dedicated_configs[kind])
+            break;
+    return kind;
 }
 
 static unsigned general_weight(const struct core *core, const struct event_code *code)
 {
-    if (code->type == PERF_TYPE_SOFTWARE)
+    if (code->type == PERF_TYPE_SOFTWARE || dedicated_kind(core, code) < DEDICATED_KINDS ||
+        core_needs_slots(core, code) || is_slots(core, code))
         return 0;
-    if (code->type == PERF_TYPE_HARDWARE || code->type == PERF_TYPE_HW_CACHE)
+    if (!is_raw(code))
         return 1;
-    if (core_needs_slots(core, code) || (core->has_slots && code->config == INTEL_SLOTS))
-        return 0;
     bool chained = skip_prefix(core->pmu.name, "arm") && code->config1 & 1; /* the term "long" */
     return 1 + (chained || (core->pairs_flops && (code->config & AMD_EVENT_BITS) == AMD_FLOPS));
+}
+
+/* The driver refuses the first copy for which it has no counter left. */
+int core_measure_code(const struct core *core, struct event_code *code)
+{
+    code->in_slots = core_needs_slots(core, code);
+    if (!is_intel(core) || general_weight(core, code) == 0)
+        return 0;
+    struct event_code copies[COUNTERS_MAX];
+    int fds[COUNTERS_MAX];
+    size_t n = core->general, refused = 0;
+    for (size_t i = 0; i < n; i++)
+        copies[i] = *code;
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core_trial_cpu(core)};
+    int r = group_open(copies, n, &place, fds, &refused);
+    if (r == 0)
+        group_close(fds, n);
+    code->width = r == -EINVAL ? (uint8_t)refused : 0;
+    return is_shortage(r) ? r : 0;
+}
+
+static bool is_offcore(const struct event_code *code)
+{
+    uint8_t number = (uint8_t)code->config;
+    if (code->type == PERF_TYPE_HW_CACHE)
+        return number == PERF_COUNT_HW_CACHE_LL || number == PERF_COUNT_HW_CACHE_NODE;
+    return is_raw(code) && code->config1 &&
+           (number == 0xb7 || number == 0xbb || number == 0x2a || number == 0x2b);
+}
+
+static void add_scarce(const struct core *core, const struct event_code *code, uint16_t *scarce)
+{
+    scarce[SCARCE_SLOTS] += is_slots(core, code);
+    if (!is_intel(core))
+        return;
+    for (size_t n = code->width; n > 0 && SCARCE_FIRST + n <= SCARCE_REF_CYCLES; n++)
+        scarce[SCARCE_FIRST + n - 1]++;
+    if (dedicated_kind(core, code) == DEDICATED_REF_CYCLES)
+        scarce[SCARCE_REF_CYCLES] += core->sole_ref_cycles || is_raw(code);
+    else if (is_offcore(code))
+        scarce[SCARCE_OFFCORE]++;
+    else if (is_raw(code) && code->config1 && (uint8_t)code->config != INTEL_LOAD_LATENCY)
+        scarce[SCARCE_FRONTEND]++;
 }
 
 struct demand demand_of(const struct core *core, const struct event_code *codes, size_t n)
 {
     struct demand demand = {0};
     for (const struct event_code *code = codes; code < codes + n; code++) {
-        size_t i = 0;
-        while (i < DEDICATED_KINDS &&
-               (code->type != PERF_TYPE_HARDWARE || (uint32_t)code->config != dedicated_configs[i]))
-            i++;
-        if (i < DEDICATED_KINDS)
-            demand.dedicated[i]++;
-        else
-            demand.general += general_weight(core, code);
+        enum dedicated kind = dedicated_kind(core, code);
+        if (kind < DEDICATED_KINDS)
+            demand.dedicated[kind]++;
+        demand.general += general_weight(core, code);
+        add_scarce(core, code, demand.scarce);
     }
     return demand;
 }
@@ -169,6 +266,8 @@ struct demand demand_sum(struct demand a, struct demand b)
     a.general += b.general;
     for (size_t i = 0; i < DEDICATED_KINDS; i++)
         a.dedicated[i] += b.dedicated[i];
+    for (size_t i = 0; i < SCARCE_KINDS; i++)
+        a.scarce[i] += b.scarce[i];
     return a;
 }
 
@@ -177,6 +276,8 @@ struct demand demand_max(struct demand a, struct demand b)
     a.general = MAX(a.general, b.general);
     for (size_t i = 0; i < DEDICATED_KINDS; i++)
         a.dedicated[i] = MAX(a.dedicated[i], b.dedicated[i]);
+    for (size_t i = 0; i < SCARCE_KINDS; i++)
+        a.scarce[i] = MAX(a.scarce[i], b.scarce[i]);
     return a;
 }
 
@@ -194,4 +295,27 @@ unsigned demand_total(struct demand demand)
     for (size_t i = 0; i < DEDICATED_KINDS; i++)
         total += demand.dedicated[i];
     return total;
+}
+
+static unsigned supply_of(enum scarce kind)
+{
+    return kind < SCARCE_REF_CYCLES ? kind - SCARCE_FIRST + 1 : kind == SCARCE_OFFCORE ? 2 : 1;
+}
+
+bool demand_fits(const struct core *core, struct demand demand, unsigned counters)
+{
+    unsigned all = core->general;
+    for (enum scarce kind = 0; kind < SCARCE_KINDS; kind++)
+        if (demand.scarce[kind] > 1 &&
+            demand.scarce[kind] * all > supply_of(kind) * MIN(counters, all))
+            return false;
+    return demand_cost(core, demand) <= counters;
+}
+
+const char *demand_sole(struct demand demand, size_t index)
+{
+    for (size_t i = 0; i < SCARCE_KINDS; i++)
+        if (sole_names[i] && demand.scarce[i] > 0 && index-- == 0)
+            return sole_names[i];
+    return NULL;
 }

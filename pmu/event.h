@@ -11,6 +11,7 @@
 #define EVENT_NAME_MAX 255
 /* The type of an unavailable event whose encoding is not known. */
 #define NO_TYPE UINT32_MAX
+#define PRECISE_MOST 4
 #define NO_PMU "this machine exposes no hardware PMU"
 
 enum event_kind {
@@ -41,6 +42,9 @@ struct event_code {
     /* Not 0 for the cycles that a set counts beside the event before them. Those share a counter
      * only within one group. */
     unsigned copy;
+    /* What core_measure_code() has found, which is no part of what it counts. */
+    uint8_t width; /* how many general counters can take it, or 0 for all */
+    bool in_slots; /* it is one of the topdown events, which divide up their leader's count */
 };
 
 enum mode_rule {
@@ -56,6 +60,7 @@ struct event {
     enum event_kind kind;
     struct event_code code;
     enum mode_rule mode_rule;
+    unsigned precise;        /* for stacks: perf's precise_ip, or PRECISE_MOST */
     bool beyond_core;        /* counts more than the target's own hardware thread */
     const char *unavailable; /* a static text, or NULL if it counts here */
     double scale;            /* from counts to the unit */

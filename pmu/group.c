@@ -27,6 +27,17 @@ static void make_trigger(struct perf_event_attr *attr, bool with_tasks)
     attr->wakeup_watermark = TRIGGER_WAKE_BYTES;
 }
 
+int counter_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags)
+{
+    int fd = kernel_open(attr, pid, cpu, leader, flags);
+    if (fd != -EOPNOTSUPP)
+        return fd;
+    struct perf_event_attr on_host = *attr;
+    on_host.exclude_guest = 1;
+    int second = kernel_open(&on_host, pid, cpu, leader, flags);
+    return second >= 0 || is_shortage(second) ? second : fd;
+}
+
 static int open_member(const struct event_code *code, const struct group_place *place, int leader,
                        bool last)
 {
@@ -53,8 +64,8 @@ static int open_member(const struct event_code *code, const struct group_place *
     if (place->trigger && last)
         make_trigger(&attr, place->trigger == TRIGGER_WITH_TASKS);
     int pid = place->kind == PLACE_CPU ? -1 : place->id;
-    return kernel_open(&attr, pid, place->cpu, leader,
-                       place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
+    return counter_open(&attr, pid, place->cpu, leader,
+                        place->kind == PLACE_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 }
 
 int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,

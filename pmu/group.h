@@ -30,6 +30,12 @@ struct group_place {
 /* Counts nothing, and runs whenever its target does. */
 extern const struct event_code clock_code;
 
+/* kernel_open(), for an event that may be the hardware's. While a virtual machine has been given
+ * the PMU itself, the kernel takes only events that leave guests out, so it is tried that way too.
+ */
+struct perf_event_attr;
+int counter_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags);
+
 /* Opens the group disabled: a member that joins an enabled leader can read 0 for ever. All or
  * nothing; on failure `culprit`, if given, is the index of the code that the kernel refused. */
 int group_open(const struct event_code *codes, size_t n, const struct group_place *place, int *fds,

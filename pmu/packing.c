@@ -106,11 +106,12 @@ static int try_group(struct packer *packer, const struct cluster *cluster, int g
     if (packing->core && n > 1) {
         /* A task's group may find the dedicated counters taken by those on its CPU. */
         struct demand demand = demand_of(packing->core, codes, n);
-        unsigned cost = demand_cost(packing->core, demand);
-        if ((packing->for_tasks ? demand_total(demand) : cost) > cluster->limit ||
-            cost > packing->core->general)
+        if (!demand_fits(packing->core, demand, MIN(cluster->limit, packing->core->general)) ||
+            (packing->for_tasks && demand_total(demand) > cluster->limit))
             return 0;
-        run &= demand_total(demand) <= packing->trial_limit;
+        run &= demand_total(demand) <= packing->trial_limit &&
+               demand_fits(packing->core, demand, packing->trial_limit) &&
+               (packing->for_tasks || !demand_sole(demand, 0));
     }
     int r = n > 1 ? probe_group(codes, n, &packing->trial_place, run) : 1;
     for (size_t i = 0; r > 0 && i < packer->n_counters; i++)

@@ -2,13 +2,11 @@
 
 #include "pmu/packing.h"
 
-/* A task's groups are no larger than what the budget leaves, so that they run whatever else hpcd
- * counts; unless the site has given the larger share to the budget. */
 static void set_limits(struct packing *packing, enum reach reach, const struct plan_setup *setup)
 {
     unsigned budget = core_budget(packing->core, setup->budget), all = packing->core->general;
     packing->for_tasks = reach == REACH_PROCESS;
-    packing->limit = packing->for_tasks ? MAX(all - budget, budget) : budget;
+    packing->limit = packing->for_tasks ? core_task_limit(packing->core, setup->budget) : budget;
     packing->braces_limit = packing->for_tasks ? all + DEDICATED_KINDS : budget;
     /* A task's group will meet those groups itself, so for it a failed trial is the truth. */
     packing->trial_limit = packing->for_tasks ? packing->braces_limit : all - budget;
@@ -36,6 +34,9 @@ static int add_cpu_part(struct plan *plan, size_t core, enum reach reach,
         if (hardware)
             packing.core = &setup->machine->cores[core];
         codes[e] = hardware ? core_code(packing.core, event->code) : event->code;
+        int r = hardware ? core_measure_code(packing.core, &codes[e]) : 0;
+        if (r < 0)
+            return r;
         packing.codes[e] = &codes[e];
         any = true;
     }

@@ -46,6 +46,7 @@ void probe_machine(struct machine *machine)
     struct group_place here = {.kind = PLACE_CPU, .cpu = sched_getcpu()};
     machine->counts_cpus = try_open(clock_code, &here) == 0;
     machine->has_pmu = opens(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, MODE_USER);
+    machine->has_watchdog = sysfs_has_watchdog();
     if (machine->has_pmu)
         find_cores(machine);
 }

@@ -9,7 +9,8 @@ struct machine {
     bool counts_kernel; /* and may include kernel mode */
     bool counts_cpus;   /* and whole CPUs and cgroups */
     bool has_pmu;
-    size_t n_cores; /* types of core; 0 with no PMU */
+    bool has_watchdog; /* when the cores were measured */
+    size_t n_cores;    /* types of core; 0 with no PMU */
     struct core cores[CORE_PMUS_MAX];
 };
 

@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_bound \
 	tests/unit/test_buffer \
 	tests/unit/test_config \
+	tests/unit/test_constraints \
 	tests/unit/test_cpuset \
 	tests/unit/test_sums \
 	tests/unit/test_event \
@@ -63,6 +64,7 @@ unit_libs = tests/unit/libunit.a libdaemon.a libhpcd.a libpmu.a libcommon.a \
 tests_unit_test_bound_LDADD = $(unit_libs)
 tests_unit_test_buffer_LDADD = $(unit_libs)
 tests_unit_test_config_LDADD = $(unit_libs)
+tests_unit_test_constraints_LDADD = $(unit_libs)
 tests_unit_test_cpuset_LDADD = $(unit_libs)
 tests_unit_test_sums_LDADD = $(unit_libs)
 tests_unit_test_event_LDADD = $(unit_libs)

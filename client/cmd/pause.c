@@ -28,11 +28,14 @@ static int start_pause(const struct args *args, struct error *error)
     }
     json_auto_t *pause = NULL;
     r = r ?: session_request(&session, "pause.start", args->params, &pause, error);
-    if (r < 0)
+    if (r < 0) {
         error_prefix(error, "%s was not started", args->operands[0]);
-    else
-        announce(pause);
-    return r;
+        return r;
+    }
+    announce(pause);
+    /* A counter that is off keeps its event's code, for which LIKWID would refuse it as in use. */
+    setenv("LIKWID_FORCE", "1", false);
+    return 0;
 }
 
 static int run(const struct args *args, struct error *error)

@@ -50,6 +50,11 @@ static void counters(const json_t *status, bool human, struct buffer *out)
                           name, general, budget);
         else
             buffer_printf(out, "%s%s=%ju/%ju", i > 0 ? " " : "", name, budget, general);
+        size_t h;
+        const json_t *held;
+        json_array_foreach(human ? json_object_get(pmu, "holds") : NULL, h, held)
+            buffer_printf(out, "%s%s", h > 0 ? ", " : ", and hpcd holds the only one for ",
+                          json_string_value(held) ?: "");
     }
 }
 

@@ -22,14 +22,29 @@ struct cpuset tenancy_own(const struct tenancy *tenancy, const struct job *job)
 void tenancy_survey(struct tenancy *tenancy, struct jobs *jobs)
 {
     *tenancy = (struct tenancy){.online = scheduler_online(jobs->watches->scheduler)};
-    struct cpuset taken = {0};
     const struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link) {
         struct cpuset given = tenancy_given(tenancy, job), again = given;
-        cpuset_intersect(&again, &taken);
+        cpuset_intersect(&again, &tenancy->taken);
         cpuset_unite(&tenancy->contested, &again);
-        cpuset_unite(&taken, &given);
+        cpuset_unite(&tenancy->taken, &given);
     }
+}
+
+/* Sites keep some cores for the system, so a quarter of a socket may be nobody's. */
+static bool has_socket(const struct tenancy *tenancy, const struct topology *topology,
+                       const struct cpuset *own, int socket)
+{
+    size_t all = 0, owned = 0;
+    CPUSET_FOREACH(cpu, tenancy->online) {
+        if (topology->socket_of[cpu] != socket)
+            continue;
+        if (cpuset_has(&tenancy->taken, cpu) && !cpuset_has(own, cpu))
+            return false;
+        all++;
+        owned += cpuset_has(own, cpu);
+    }
+    return 4 * owned >= 3 * all;
 }
 
 /* With a part of some socket, the job's whole figure is unknown, so none of its sockets is
@@ -40,14 +55,13 @@ static void give_sockets(const struct tenancy *tenancy, const struct job *job, s
         return;
     const struct topology *topology = &watch->watches->scheduler->topology;
     struct cpuset given = tenancy_given(tenancy, job), own = tenancy_own(tenancy, job);
-    struct cpuset others = *tenancy->online;
-    cpuset_subtract(&others, &own);
     if (watch->options.cpus)
         cpuset_intersect(&given, watch->options.cpus);
     struct cpuset sockets = topology_sockets(topology, &given);
-    struct cpuset shared = topology_sockets(topology, &others);
-    cpuset_intersect(&shared, &sockets);
-    watch_set_sockets(watch, cpuset_count(&shared) > 0 ? NULL : &sockets);
+    bool whole = true;
+    CPUSET_FOREACH(socket, &sockets)
+        whole = whole && has_socket(tenancy, topology, &own, socket);
+    watch_set_sockets(watch, whole ? &sockets : NULL);
 }
 
 /* It is looked for only while there is one job, since it matters only then. */

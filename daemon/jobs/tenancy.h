@@ -14,6 +14,7 @@ struct tenants {
 
 struct tenancy {
     const struct cpuset *online;
+    struct cpuset taken;
     struct cpuset contested;
 };
 

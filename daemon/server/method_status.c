@@ -46,15 +46,55 @@ static size_t count_unsized_jobs(const struct jobs *jobs)
     return n;
 }
 
-static json_t *describe_counters(const struct scheduler *scheduler)
+static bool is_on_some_cpu(const struct source *source)
 {
-    const struct machine *machine = &scheduler->plan_cache.machine;
+    for (size_t row = 0; source_is_on_cpus(source) && !source->opening && row < source->n_rows;
+         row++)
+        if (!source->rows[row].ended && !source->rows[row].paused)
+            return true;
+    return false;
+}
+
+/* What the groups within the budget take of which there is only one. An ordinary user is not told
+ * of other users' watches. */
+static json_t *describe_held(const struct multiplexer *mux, const struct core *core,
+                             const struct user *user)
+{
+    struct demand demand = {0};
+    const struct source *source;
+    LIST_FOREACH(source, &mux->sources, multiplexer_link) {
+        const struct part *part = source->part;
+        if (&mux->machine->cores[part->core] != core || !is_on_some_cpu(source) ||
+            !(user->admin || source->user.admin || source->user.uid == user->uid))
+            continue;
+        for (size_t g = 0; g < part->n_groups; g++) {
+            const struct part_group *group = &part->groups[g];
+            if (group->kind == GROUP_CORE && source->takers[g] > 0)
+                demand =
+                    demand_max(demand, demand_of(core, &part->counters[group->first], group->n));
+        }
+    }
+    const struct sampling_group *group;
+    LIST_FOREACH(group, &mux->sampling_groups, link)
+        if (group->core == core && !group->on_tasks)
+            demand = demand_max(demand, group->demand);
+    json_t *names = json_array();
+    for (const char *name; (name = demand_sole(demand, json_array_size(names)));)
+        json_array_append_new(names, json_string(name));
+    return names;
+}
+
+static json_t *describe_counters(struct scheduler *scheduler, const struct user *user)
+{
+    const struct multiplexer *mux = &scheduler->multiplexer;
+    const struct machine *machine = mux->machine;
+    plan_cache_follow_watchdog(scheduler);
     json_t *list = json_array();
     for (const struct core *core = machine->cores; core < machine->cores + machine->n_cores; core++)
-        json_array_append_new(
-            list,
-            json_pack("{s:s, s:o, s:o}", "pmu", core->pmu.name, "general", json_u64(core->general),
-                      "budget", json_u64(core_budget(core, scheduler->multiplexer.budget))));
+        json_array_append_new(list, json_pack("{s:s, s:o, s:o, s:o}", "pmu", core->pmu.name,
+                                              "general", json_u64(core->general), "budget",
+                                              json_u64(core_budget(core, mux->budget)), "holds",
+                                              describe_held(mux, core, user)));
     return list;
 }
 
@@ -158,7 +198,7 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
                         json_boolean(daemon->scheduler.plan_cache.machine.counts_cpus));
     const struct engine *engine = &daemon->scheduler.engine;
     json_object_update_new(status, engine->ops->describe(engine, !quota));
-    json_object_set_new(status, "counters", describe_counters(&daemon->scheduler));
+    json_object_set_new(status, "counters", describe_counters(&daemon->scheduler, &request->user));
     json_object_set_new(status, "collectors", describe_collectors(&daemon->scheduler));
     if (!quota) {
         json_object_update_new(status, describe_setup(daemon));

@@ -63,14 +63,19 @@ static int check_counters(const struct stacks_start *start, struct error *error)
         if (!part_has(part, GROUP_CORE))
             continue;
         const struct core *core = &scheduler->plan_cache.machine.cores[part->core];
-        unsigned budget = core_budget(core, scheduler->multiplexer.budget);
-        unsigned limit = on_tasks ? MAX(core->general - budget, budget) : budget;
-        unsigned cost = demand_cost(core, sampling_demand(&start->sampling, part, core));
+        struct budget budget = scheduler->multiplexer.budget;
+        unsigned limit = on_tasks ? core_task_limit(core, budget) : core_budget(core, budget);
+        struct demand demand = sampling_demand(&start->sampling, part, core);
+        unsigned cost = demand_cost(core, demand);
         if (cost > limit)
             return error_set(error, ERROR_UNAVAILABLE,
                              "these stacks need %u hardware counters, and counter_budget allows "
                              "them %u; sample fewer events",
                              cost, limit);
+        if (!demand_fits(core, demand, limit))
+            return error_set(error, ERROR_UNAVAILABLE,
+                             "these stacks' events fit only certain hardware counters, and need "
+                             "more of those than counter_budget allows; sample fewer events");
     }
     return 0;
 }

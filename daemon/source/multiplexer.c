@@ -315,6 +315,7 @@ static int on_check(UNUSED sd_event_source *timer, UNUSED uint64_t now_us, void 
 {
     struct multiplexer *mux = data;
     struct source *source;
+    plan_cache_follow_watchdog(CONTAINER_OF(mux, struct scheduler, multiplexer));
     LIST_FOREACH(source, &mux->sources, multiplexer_link)
         if (!mux->frozen && !source->opening && source->read_ns < mux->checked_ns)
             source_refresh(source, source->scheduler->round);
@@ -385,8 +386,8 @@ bool multiplexer_is_oversized(const struct multiplexer *mux, const struct source
     const struct core *core = core_of(mux, source);
     for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++)
         if (g->kind == GROUP_CORE && g->n > 1 && is_wide(source) &&
-            demand_cost(core, demand_of(core, &part->counters[g->first], g->n)) >
-                core_budget(core, mux->budget))
+            !demand_fits(core, demand_of(core, &part->counters[g->first], g->n),
+                         core_budget(core, mux->budget)))
             return true;
     return false;
 }

@@ -17,7 +17,7 @@ struct phase_table {
 
 static bool fits(const struct phase_table *table, size_t phase, struct demand more)
 {
-    return demand_cost(table->core, demand_sum(table->phases[phase], more)) <= table->budget;
+    return demand_fits(table->core, demand_sum(table->phases[phase], more), table->budget);
 }
 
 /* Leaves each placement's lane in its `phase`. */

@@ -1,5 +1,6 @@
 #include "daemon/source/plan_cache.h"
 
+#include "daemon/base/journal.h"
 #include "daemon/source/scheduler.h"
 
 struct cached_plan *cached_plan_ref(struct cached_plan *cached_plan)
@@ -45,15 +46,34 @@ void plan_cache_init(struct plan_cache *plan_cache)
     plan_cache->setup.plan = (struct plan_setup){&plan_cache->machine, BUDGET_DEFAULT, false};
 }
 
+static void unlist_all(struct plan_cache *plan_cache)
+{
+    struct cached_plan *cached_plan;
+    LIST_FOREACH_SAFE(cached_plan, &plan_cache->list, link)
+        unlist(cached_plan);
+}
+
 void plan_cache_configure(struct plan_cache *plan_cache, struct budget budget, struct sets *sets)
 {
     sets_ref(sets);
     sets_unref(plan_cache->setup.sets);
     plan_cache->setup.sets = sets;
     plan_cache->setup.plan.budget = budget;
-    struct cached_plan *cached_plan;
-    LIST_FOREACH_SAFE(cached_plan, &plan_cache->list, link)
-        unlist(cached_plan);
+    unlist_all(plan_cache);
+}
+
+void plan_cache_follow_watchdog(struct scheduler *scheduler)
+{
+    struct plan_cache *plan_cache = &scheduler->plan_cache;
+    struct machine *machine = &plan_cache->machine;
+    if (!machine->has_pmu || machine->has_watchdog == sysfs_has_watchdog())
+        return;
+    machine->has_watchdog = !machine->has_watchdog;
+    journal_info("the NMI watchdog is now %s", machine->has_watchdog ? "on" : "off");
+    for (size_t i = 0; i < machine->n_cores; i++)
+        core_measure_counters(&machine->cores[i]);
+    unlist_all(plan_cache);
+    multiplexer_set_budget(&scheduler->multiplexer, scheduler->multiplexer.budget);
 }
 
 static void build_schema(struct record_schema *schema, const struct event_list *list)
@@ -77,6 +97,7 @@ static int build(struct cached_plan *cached_plan, const struct cached_plan_setup
                 ?: plan_check_useful(&cached_plan->plan, error);
     if (r == 0)
         build_schema(&cached_plan->schema, &cached_plan->plan.list);
+    cached_plan->schema.whole_node = key->reach == REACH_SYSTEM;
     return r;
 }
 
@@ -193,6 +214,7 @@ void plan_cache_request(struct scheduler *scheduler, const struct user *user,
                         cached_plan_callback *callback, void *context)
 {
     struct plan_cache *plan_cache = &scheduler->plan_cache;
+    plan_cache_follow_watchdog(scheduler);
     struct plan_request *request = malloc(sizeof(*request));
     struct cached_plan *known = plan_cache_find(plan_cache, key);
     struct cached_plan *cached_plan = known ? cached_plan_ref(known) : cached_plan_new(key);

@@ -47,6 +47,9 @@ void plan_cache_configure(struct plan_cache *plan_cache, struct budget budget, s
 struct scheduler;
 struct user;
 
+/* If the NMI watchdog has come or gone, measures the counters again and applies the budget anew. */
+void plan_cache_follow_watchdog(struct scheduler *scheduler);
+
 /* `cached_plan` is borrowed, and NULL if there is an error. */
 typedef void cached_plan_callback(struct cached_plan *cached_plan, const struct error *error,
                                   void *context);

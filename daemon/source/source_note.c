@@ -1,5 +1,6 @@
 #include "daemon/source/source_note.h"
 
+#include "daemon/source/scheduler.h"
 #include "util/json_write.h"
 
 #define SOURCE_NOTE_FORMAT 2
@@ -102,13 +103,18 @@ static int read_part(struct part *part, const json_t *note)
     return first > 0 && first <= COUNTERS_OF_PART_MAX && first == part->n_counters ? 0 : -EBADMSG;
 }
 
-int source_note_read_cached_plan(const json_t *note, struct cached_plan **result)
+int source_note_read_cached_plan(const json_t *note, const struct machine *machine,
+                                 struct cached_plan **result)
 {
     struct cached_plan *cached_plan = malloc(sizeof(*cached_plan));
     *cached_plan = (struct cached_plan){.key.text = strdup(""), .references = 1};
     struct plan *plan = &cached_plan->plan;
     plan->parts = calloc(1, sizeof(*plan->parts));
-    int r = read_part(&plan->parts[plan->n_parts++], note);
+    struct part *part = &plan->parts[plan->n_parts++];
+    int r = read_part(part, note);
+    for (size_t i = 0; r == 0 && i < part->n_counters; i++)
+        if (part->groups[part_group_of(part, i)].kind == GROUP_CORE)
+            core_measure_code(&machine->cores[part->core], &part->counters[i]);
     if (r < 0)
         cached_plan_unref(cached_plan);
     else
@@ -156,7 +162,9 @@ int source_note_read(struct source *source, struct scopes *scopes, const json_t 
     source->exclusive = json_get_bool(note, "exclusive");
     source->flaws = flaws_restore(json_object_get(note, "flaws"));
     source->scope = scope_restore(scopes, json_object_get(note, "scope"), true);
-    int r = source->scope ? source_note_read_cached_plan(note, &source->cached_plan) : -EBADMSG;
+    int r = source->scope ? source_note_read_cached_plan(
+                                note, &source->scheduler->plan_cache.machine, &source->cached_plan)
+                          : -EBADMSG;
     if (r == 0)
         source->part = source->cached_plan->plan.parts;
     return r ?: read_rows(source, json_object_get(note, "rows"), fds + extra, n_fds - extra);

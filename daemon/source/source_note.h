@@ -16,4 +16,5 @@ int source_note_read(struct source *source, struct scopes *scopes, const json_t 
 /* The part alone, as members that each follow a comma. */
 void source_note_write_part(const struct part *part, struct buffer *note);
 /* A plan that has that part and nothing else. */
-int source_note_read_cached_plan(const json_t *note, struct cached_plan **result);
+int source_note_read_cached_plan(const json_t *note, const struct machine *machine,
+                                 struct cached_plan **result);

@@ -98,7 +98,7 @@ static int add_event(struct sampler *sampler, struct sampler_cpu *percpu,
     attr->enable_on_exec = !held && sampler->from_exec;
     attr->read_format = sampler->counts_losses ? FORMAT_LOST : 0;
     AUTO_CLOSE int fd =
-        kernel_open(attr, target, percpu->cpu, -1, cgroup ? PERF_FLAG_PID_CGROUP : 0);
+        counter_open(attr, target, percpu->cpu, -1, cgroup ? PERF_FLAG_PID_CGROUP : 0);
     if (fd < 0)
         return fd;
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, percpu->fd) < 0 ||

@@ -26,6 +26,14 @@ def test_the_command_waits_for_the_answer_and_then_is_the_process_that_asked(rig
     assert daemon.ctl.err == said
 
 
+@pytest.mark.parametrize(("given", "seen"), [("-uLIKWID_FORCE", "1"), ("LIKWID_FORCE=0", "0")])
+def test_likwid_is_told_to_take_the_counters_that_hpcd_has_switched_off(rig, given, seen):
+    with replay(rig, "pause", "printenv", "LIKWID_FORCE", wrapper=["env", given]) as daemon:
+        daemon.answer({"cpus": "0"})
+        assert daemon.ctl.wait() == 0
+    assert daemon.ctl.out.strip() == seen
+
+
 def test_a_refusal_keeps_the_command_from_starting(rig):
     with replay(rig, "pause", "--", *TOUCH) as daemon:
         daemon.refuse("denied", "you are in no job")

@@ -238,8 +238,8 @@ def test_each_of_two_jobs_has_its_own_socket(rig):
 
 @pytest.mark.parametrize(
     ("cpus", "neighbour"),
-    [(EVEN, [6]), ([0, 2], [4, 6]), ([0, 2], ODD), ([*EVEN, 1], [3])],
-    ids=["overlap", "side-by-side", "half-a-socket", "a-socket-and-a-bit"],
+    [(EVEN, [6]), ([0, 2], [4, 6]), ([0, 2], ODD), ([*EVEN, 1], [3]), ([0, 2, 4], [6])],
+    ids=["overlap", "side-by-side", "half-a-socket", "a-socket-and-a-bit", "all-but-one"],
 )
 def test_a_job_that_never_has_whole_sockets_to_itself_gets_null(rig, cpus, neighbour):
     machine = Machine(rig, INTEL)
@@ -250,6 +250,18 @@ def test_a_job_that_never_has_whole_sockets_to_itself_gets_null(rig, cpus, neigh
     assert summary["totals"].pop("r00c0") >= 100
     assert set(summary["totals"].values()) == set(summary["metrics"].values()) == {None}
     assert summary["incomplete"] == ["shared-socket"]
+
+
+def test_a_core_that_is_kept_for_the_system_does_not_make_a_socket_shared(rig):
+    machine = Machine(rig, INTEL)
+    daemon, stopwatch = machine.daemon, Stopwatch()
+    with stopwatch.outside():
+        machine.job("7", [0, 2, 4], events=READS)
+        await_counts(daemon, "7", READS)
+        with stopwatch.inside():
+            pass
+        summary = daemon.control.call("job.stop", job="7")
+    assert summary["complete"] and 6 in stopwatch.clocks(summary["totals"][READS])
 
 
 def test_the_time_for_which_a_neighbour_stays_is_left_out(rig):

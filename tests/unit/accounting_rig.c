@@ -39,9 +39,11 @@ void prepare(void)
     rig_begin();
     codes[CLOCK] = software(PERF_COUNT_SW_TASK_CLOCK);
     codes[CALLS] = codes[SLICED_CALLS] = tracepoint("syscalls/sys_enter_getppid/id");
-    codes[WRITES] =
-        (struct event_code){PERF_TYPE_BREAKPOINT, HW_BREAKPOINT_W, 0, (uintptr_t)&watched,
-                            sizeof(watched),      MODE_USER,       0};
+    codes[WRITES] = (struct event_code){.type = PERF_TYPE_BREAKPOINT,
+                                        .breakpoint_type = HW_BREAKPOINT_W,
+                                        .config1 = (uintptr_t)&watched,
+                                        .config2 = sizeof(watched),
+                                        .mode = MODE_USER};
     codes[FAULTS] = software(PERF_COUNT_SW_PAGE_FAULTS);
     codes[SWITCHES] = software(PERF_COUNT_SW_CONTEXT_SWITCHES);
     codes[CGROUP_SWITCHES] = software(PERF_COUNT_SW_CGROUP_SWITCHES);

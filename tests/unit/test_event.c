@@ -93,13 +93,23 @@ TEST(raw_codes)
     check_refused("r12g", "unknown event");
 }
 
+static void check_breakpoint(const char *text, uint32_t access, uint64_t address, uint64_t length,
+                             enum event_mode mode)
+{
+    check_code(text, EVENT_BREAKPOINT,
+               (struct event_code){.type = 5,
+                                   .breakpoint_type = access,
+                                   .config1 = address,
+                                   .config2 = length,
+                                   .mode = mode});
+}
+
 TEST(breakpoints)
 {
-    check_code("mem:0x404028:w", EVENT_BREAKPOINT, (struct event_code){5, 2, 0, 0x404028, 4, 0, 0});
-    check_code("mem:4096/8", EVENT_BREAKPOINT, (struct event_code){5, 3, 0, 4096, 8, 0, 0});
-    check_code("mem:0x11/1:r:u", EVENT_BREAKPOINT,
-               (struct event_code){5, 1, 0, 17, 1, MODE_USER, 0});
-    check_code("mem:0x401001:x", EVENT_BREAKPOINT, (struct event_code){5, 4, 0, 0x401001, 8, 0, 0});
+    check_breakpoint("mem:0x404028:w", 2, 0x404028, 4, 0);
+    check_breakpoint("mem:4096/8", 3, 4096, 8, 0);
+    check_breakpoint("mem:0x11/1:r:u", 1, 17, 1, MODE_USER);
+    check_breakpoint("mem:0x401001:x", 4, 0x401001, 8, 0);
     check_refused("mem:0x1002:w", "not a multiple of its length");
     static const char *const malformed[] = {"mem:",      "mem:-8",   "mem:8/3",
                                             "mem:16/16", "mem:8:wx", "mem:0x10000000000000000"};

@@ -156,8 +156,8 @@ static void check_plan(const char *events, enum reach reach, const char *expecte
 TEST(groups_keep_to_the_budget_or_to_what_it_leaves)
 {
     script.counters = 5;
-    check_plan("r1,r2,r3,r4,r5", REACH_JOB, "{r1,r2}{r3,r4}{r5}");
-    check_plan("r1,r2,r3,r4,r5", REACH_PROCESS, "{r1,r2,r3}{r4,r5}");
+    check_plan("r1,r2,r3,r4,r5", REACH_JOB, "{r1,r2,r3}{r4,r5}");
+    check_plan("r1,r2,r3,r4,r5", REACH_PROCESS, "{r1,r2}{r3,r4}{r5}");
 }
 
 TEST(braces_hold_where_they_fit_and_are_split_where_not)
@@ -213,13 +213,14 @@ TEST(braces_leave_room_for_the_watchdog_even_with_no_trial)
     struct event_list list;
     struct error error;
     AUTO_PLAN struct plan plan = {0};
+    script.counters = 5;
     script.checks_group = true;
     script_watchdog();
     probe_machine(&machine);
-    assert_ok(event_list_parse("{r1,r2,r3,r4}", MODE_ALL, NULL, &list, &error));
+    assert_ok(event_list_parse("{r1,r2,r3,r4,r5}", MODE_ALL, NULL, &list, &error));
     struct plan_setup setup = {&machine, BUDGET_DEFAULT, true};
     assert_ok(plan_build(&plan, &list, REACH_PROCESS, &setup, &error));
-    check_groups(&plan, "{r1,r2}{r3,r4}");
+    check_groups(&plan, "{r1,r2}{r3,r4}{r5}");
 }
 
 int main(void)

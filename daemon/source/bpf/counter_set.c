@@ -429,7 +429,7 @@ struct counter_set *counter_set_adopt(struct scheduler *scheduler, const struct 
 {
     struct cached_plan *cached_plan;
     if (json_get_u64(note, "bank") != COUNTER_SET_FORMAT ||
-        source_note_read_cached_plan(note, &cached_plan) < 0)
+        source_note_read_cached_plan(note, &scheduler->plan_cache.machine, &cached_plan) < 0)
         return NULL;
     struct counter_set *set = create(scheduler, cached_plan, cached_plan->plan.parts, *name);
     struct error error;
