@@ -114,6 +114,7 @@ include client/gather/Makefile.inc
 include client/lib/Makefile.inc
 include client/render/Makefile.inc
 include client/report/Makefile.inc
+include client/selftest/Makefile.inc
 include client/slurm/Makefile.inc
 include client/threads/Makefile.inc
 include client/top/Makefile.inc

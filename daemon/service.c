@@ -18,6 +18,7 @@
 #include "daemon/source/bpf/engine.h"
 #include "daemon/source/perf/perf_source.h"
 #include "daemon/state/resume.h"
+#include "record/ceilings.h"
 #include "util/clock.h"
 
 /* How long a stop waits for subscribers to take their summaries. */
@@ -210,6 +211,58 @@ static json_t *describe_metrics(const struct listener *listener)
     return endpoint_describe(&CONTAINER_OF(listener, struct service, listener)->endpoint);
 }
 
+/* Returns 1 if other events have failed than before. */
+static int take_selftest(struct service *service, const json_t *results, struct error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    AUTO_FREE struct failed_events *failed = malloc(sizeof(*failed));
+    int r = failed_events_read(results, failed, error);
+    if (r < 0)
+        return r;
+    struct ceilings ceilings;
+    buffer_clear(&daemon->watches.ceilings);
+    if (ceilings_read(results, &ceilings)) {
+        json_auto_t *member = json_pack("{s:o}", "ceilings", ceilings_describe(&ceilings));
+        json_add_members(&daemon->watches.ceilings, member);
+    }
+    if (failed_events_equal(failed, service->failed))
+        return 0;
+    failed->earlier = service->failed;
+    daemon->scheduler.plan_cache.machine.failed = service->failed = TAKE(failed);
+    return 1;
+}
+
+static void load_selftest(struct service *service)
+{
+    struct error error;
+    json_auto_t *results = NULL;
+    int r = selftest_load(&results, &error) ?: take_selftest(service, results, &error);
+    if (r < 0 && service->flags->private_fd < 0)
+        journal_warning("ignoring %s; run 'hpcctl selftest' again", error.text);
+}
+
+/* The loop waits for the new plans, since only an event's failure or return brings that about. */
+static int apply_selftest(struct listener *listener, const json_t *results, struct error *error)
+{
+    struct service *service = CONTAINER_OF(listener, struct service, listener);
+    struct daemon *daemon = &service->daemon;
+    const struct plan_setup *setup = &daemon->scheduler.plan_cache.setup.plan;
+    int r = take_selftest(service, results, error);
+    if (r <= 0)
+        return r;
+    journal_info("events that the self-test has made unavailable: %zu", service->failed->n);
+    struct watch *watch;
+    TAILQ_FOREACH(watch, &daemon->watches.list, link)
+        watch_heed_selftest(watch);
+    plan_cache_configure(&daemon->scheduler.plan_cache, setup->budget, daemon->config->sets);
+    service->reload.again |= service->reload.running;
+    CLEANUP(standing_plans_release) struct standing_plans plans = {0};
+    r = standing_plans_make(*setup, daemon->config, &plans, error);
+    if (r == 0)
+        start_counting(service, &plans);
+    return r;
+}
+
 int service_init(struct service *service, const struct flags *flags, struct config *config,
                  struct error *error)
 {
@@ -228,6 +281,7 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         .private_fd = flags->private_fd,
         .programs = &service->programs,
         .describe_metrics = describe_metrics,
+        .apply_selftest = apply_selftest,
     };
     logfile_init(&daemon->log, &daemon->unflushed);
     /* The workers allocate little, and an arena for each would cost more than it saves. */
@@ -270,11 +324,13 @@ int service_init(struct service *service, const struct flags *flags, struct conf
     jobs_prepare(&daemon->jobs, config);
     if (fdstore_count_passed() <= 1)
         uncounted_prepare(&daemon->jobs);
+    load_selftest(service);
     /* With no trial run: the last daemon's counters may be in the way, or be lent out. */
     struct plan_setup setup = {.machine = &daemon->scheduler.plan_cache.machine, .hands_off = true};
     r = standing_plans_make(setup, config, &plans, error)
             ?: engine_choose(&daemon->scheduler.engine,
-                             flags->private_fd >= 0 ? ENGINE_PERF : config->engine,
+                             flags->private_fd >= 0 && !flags->engine ? ENGINE_PERF
+                                                                      : config->engine,
                              config->bpf_cells, error);
     if (r < 0)
         return r;
@@ -464,6 +520,8 @@ void service_destroy(struct service *service)
     programs_destroy(&service->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
+    for (struct failed_events *failed; (failed = service->failed); free(failed))
+        service->failed = failed->earlier;
     quota_table_destroy(&daemon->quota_table);
     config_free(daemon->config);
     sd_event_unref(daemon->loop);

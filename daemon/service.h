@@ -16,6 +16,7 @@ struct service {
     struct endpoint endpoint;
     struct archive_wake archive_wake;
     struct reload reload;
+    struct failed_events *failed; /* or NULL */
 
     /* Called once, at the end of a turn, when all that is configured is being counted. Or NULL. */
     void (*when_ready)(struct service *service);

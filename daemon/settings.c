@@ -110,11 +110,11 @@ static int make_plan(const struct cached_plan_setup *setup, struct config *confi
     const char *key = node ? "node_events" : "job_events";
     char **events = node ? &config->node_events : &config->jobs.events;
     enum event_mode mode = machine_mode(setup->plan.machine);
-    int r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, result, error);
+    int r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach, false}, result, error);
     if (r < 0 && error->kind == ERROR_UNAVAILABLE) {
         config_add_unmet(config, key, error->text);
         config_extend_events(events, "", node ? ",context-switches" : ",task-clock");
-        r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach}, result, error);
+        r = cached_plan_make(setup, &(struct plan_key){*events, mode, reach, false}, result, error);
     }
     if (r < 0 && error->kind == ERROR_KERNEL_DENIED) {
         config_add_unmet(config, key, error->text);

@@ -47,6 +47,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/regions.md \
 	docs/reference/repeat.md \
 	docs/reference/report.md \
+	docs/reference/selftest.md \
 	docs/reference/series.md \
 	docs/reference/service.md \
 	docs/reference/sets.md \

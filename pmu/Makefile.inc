@@ -5,6 +5,7 @@ libpmu_a_SOURCES += \
 	pmu/describe.c \
 	pmu/event.c pmu/event.h \
 	pmu/expand.c \
+	pmu/failed.c pmu/failed.h \
 	pmu/family.h \
 	pmu/generic.c \
 	pmu/group.c pmu/group.h \

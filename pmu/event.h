@@ -63,6 +63,7 @@ struct event {
     unsigned precise;        /* for stacks: perf's precise_ip, or PRECISE_MOST */
     bool beyond_core;        /* counts more than the target's own hardware thread */
     const char *unavailable; /* a static text, or NULL if it counts here */
+    bool failed;             /* the self-test, while it was being counted */
     double scale;            /* from counts to the unit */
     char unit[32];           /* "" for a plain count */
     /* For a hardware event, the one type of core that has it, or "" for any. For an uncore event,

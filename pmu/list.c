@@ -165,6 +165,13 @@ static void *shrink(void *array, size_t size)
 int event_list_parse(const char *text, enum event_mode mode, const struct sets *sets,
                      struct event_list *list, struct error *error)
 {
+    CLEANUP(tables_free) struct tables tables = {0};
+    return event_list_parse_with(&tables, text, mode, sets, list, error);
+}
+
+int event_list_parse_with(struct tables *tables, const char *text, enum event_mode mode,
+                          const struct sets *sets, struct event_list *list, struct error *error)
+{
     /* As records and the saved state will have it, so that names and limits hold there too. */
     AUTO_BUFFER struct buffer valid = {0};
     const char *marked = skip_prefix(text, LIST_FOR_ANY_MACHINE);
@@ -178,11 +185,13 @@ int event_list_parse(const char *text, enum event_mode mode, const struct sets *
                          EVENT_LIST_MAX);
     CLEANUP(event_list_free) struct event_list parsed;
     struct parser parser = {&parsed, sets, error, marked != NULL, 0};
-    int r = list_init(&parsed, error) ?: parse_list(&parser, text, mode)
-                ?: event_list_add_ipc(&parsed, error);
+    int r = list_init(&parsed, error);
+    parsed.tables = *tables;
+    r = r ?: parse_list(&parser, text, mode) ?: event_list_add_ipc(&parsed, error);
+    *tables = parsed.tables;
+    parsed.tables = (struct tables){0};
     if (r < 0)
         return r;
-    tables_free(&parsed.tables);
     json_decref(TAKE(parsed.table_metrics));
     buffer_text(&parsed.definitions);
     if (parsed.definitions.failed)

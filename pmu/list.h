@@ -31,6 +31,9 @@ struct event_list {
  */
 int event_list_parse(const char *text, enum event_mode mode, const struct sets *sets,
                      struct event_list *list, struct error *error);
+/* The same for one of many lists, which then load the tables only once. */
+int event_list_parse_with(struct tables *tables, const char *text, enum event_mode mode,
+                          const struct sets *sets, struct event_list *list, struct error *error);
 void event_list_free(struct event_list *list);
 
 /* Adds the faults of the site's own sets and names to an array, as a list would have them. */

@@ -131,6 +131,8 @@ int probe_event(const struct machine *machine, struct event *event, struct error
         return probe_explain_denial("count any event", error);
     if (event->kind == EVENT_HARDWARE && !machine->has_pmu)
         event->unavailable = NO_PMU;
+    if (!event->unavailable && failed_events_has(machine->failed, event))
+        event->unavailable = FAILED_SELFTEST;
     if (event->unavailable)
         return 0;
     if (event->code.mode & MODE_KERNEL && !machine->counts_kernel) {

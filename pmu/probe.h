@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pmu/capacity.h"
+#include "pmu/failed.h"
 #include "pmu/group.h"
 
 struct machine {
@@ -12,6 +13,8 @@ struct machine {
     bool has_watchdog; /* when the cores were measured */
     size_t n_cores;    /* types of core; 0 with no PMU */
     struct core cores[CORE_PMUS_MAX];
+    /* Or NULL. It comes last, since its owner may replace it while other threads probe. */
+    const struct failed_events *_Atomic failed;
 };
 
 void probe_machine(struct machine *machine);

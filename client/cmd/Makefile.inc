@@ -23,6 +23,7 @@ hpcctl_SOURCES += \
 	client/cmd/run_cpus.c client/cmd/run_cpus.h \
 	client/cmd/run_memory.c client/cmd/run_memory.h \
 	client/cmd/run_repeat.c client/cmd/run_repeat.h \
+	client/cmd/selftest.c \
 	client/cmd/session.c client/cmd/session.h \
 	client/cmd/shell.c client/cmd/shell.h \
 	client/cmd/status.c \

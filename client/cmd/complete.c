@@ -6,6 +6,7 @@
 #include "client/archive/search.h"
 #include "client/cmd/session.h"
 #include "client/cmd/shell.h"
+#include "client/selftest/checks.h"
 #include "client/top/rows.h"
 #include "client/usage/usage.h"
 #include "record/limits.h"
@@ -199,6 +200,9 @@ static void offer_operands(struct completion *c)
         offer_options(c);
     } else if (c->verb == &verb_events) {
         offer_events(c);
+    } else if (c->verb == &verb_selftest) {
+        for (size_t row = 0; *checks_topic(row).text; row++)
+            offer(c, "", checks_topic(row).text);
     } else if (skip_prefix(first, "WATCH")) {
         offer_watches(c);
     } else if (!skip_prefix(first, "ID") &&

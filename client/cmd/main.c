@@ -16,8 +16,8 @@ static const struct verb *const verbs[] = {
     &verb_watch,    &verb_run,      &verb_list,     &verb_stop,        &verb_job_start,
     &verb_job_stop, &verb_job_show, &verb_job_list, &verb_job_history, &verb_job_records,
     &verb_top,      &verb_threads,  &verb_events,   &verb_pause,       &verb_status,
-    &verb_doctor,   &verb_filter,   &verb_report,   &verb_compare,     &verb_usage,
-    &verb_archive,
+    &verb_doctor,   &verb_selftest, &verb_filter,   &verb_report,      &verb_compare,
+    &verb_usage,    &verb_archive,
 };
 
 static int show_help(const struct verb *verb)

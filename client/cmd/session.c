@@ -60,7 +60,7 @@ static int listen_for_programs(struct session *session)
     return fcntl(fd, F_DUPFD_CLOEXEC, PRIVATE_FD + 2);
 }
 
-static int start_private(struct session *session, const char *path, uint64_t timeout_ns,
+static int start_private(struct session *session, const char *path, uint64_t timeout_ns, bool bpf,
                          struct error *error)
 {
     int pair[2];
@@ -96,8 +96,8 @@ static int start_private(struct session *session, const char *path, uint64_t tim
     char option[32];
     snprintf(option, sizeof(option), "--private=%d", PRIVATE_FD);
     pid_t pid;
-    int r =
-        posix_spawn(&pid, path, &actions, &attributes, (char *[]){"hpcd", option, NULL}, environ);
+    int r = posix_spawn(&pid, path, &actions, &attributes,
+                        (char *[]){"hpcd", option, bpf ? "--engine=auto" : NULL, NULL}, environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     if (r != 0)
@@ -125,7 +125,17 @@ int session_open(struct session *session, const struct args *args, enum fallback
                          "'srun hpcctl run -- ./program', or have the package hpcd installed here",
                          daemon);
     say("no daemon at " DEFAULT_SOCKET "; using a private one with your rights");
-    return start_private(session, daemon, args->timeout_ns, error);
+    return start_private(session, daemon, args->timeout_ns, false, error);
+}
+
+int session_open_private(struct session *session, const struct args *args, bool bpf,
+                         struct error *error)
+{
+    *session = (struct session){.path = DEFAULT_SOCKET};
+    char daemon[PATH_MAX];
+    return find_daemon(daemon)
+               ? start_private(session, daemon, args->timeout_ns, bpf, error)
+               : error_set(error, ERROR_FAILED, "there is no %s; reinstall hpcd", daemon);
 }
 
 void session_close(struct session *session)

@@ -26,6 +26,9 @@ bool find_daemon(char path[static PATH_MAX]);
 /* Close it even on failure. */
 int session_open(struct session *session, const struct args *args, enum fallback fallback,
                  struct error *error);
+/* A private daemon whether or not there is another. With `bpf` it takes that engine if it can. */
+int session_open_private(struct session *session, const struct args *args, bool bpf,
+                         struct error *error);
 /* A private daemon exits when its connection closes, and this waits for it. */
 void session_close(struct session *session);
 #define AUTO_SESSION CLEANUP(session_close)

@@ -35,6 +35,7 @@ extern const struct verb verb_events;
 extern const struct verb verb_filter;
 extern const struct verb verb_pause;
 extern const struct verb verb_report;
+extern const struct verb verb_selftest;
 extern const struct verb verb_status;
 extern const struct verb verb_threads;
 extern const struct verb verb_top;

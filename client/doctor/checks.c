@@ -28,6 +28,7 @@ static const struct check {
     {"pmu", check_pmu, 0},
     {"nmi-watchdog", check_nmi_watchdog, 0},
     {"counters", check_counters, 0},
+    {"selftest", check_selftest, 0},
     {"cgroups", check_cgroups, 0},
     {"engine", check_engine, 0},
     {"scheduler", check_scheduler, 0},

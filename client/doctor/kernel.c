@@ -4,6 +4,7 @@
 
 #include "client/doctor/topics.h"
 #include "client/render/render.h"
+#include "pmu/failed.h"
 #include "util/file.h"
 
 enum verdict check_paranoid(const struct node_facts *node, struct finding *finding)
@@ -122,6 +123,33 @@ enum verdict check_counters(const struct node_facts *node, struct finding *findi
                                "count fewer events ('hpcctl list' shows the watches), or raise "
                                "counter_budget in hpcd.conf")
                     : VERDICT_OK;
+}
+
+enum verdict check_selftest(const struct node_facts *node, struct finding *finding)
+{
+    static const char rerun[] = "run 'sudo hpcctl selftest' while the node is idle";
+    struct buffer *text = &finding->text;
+    struct error error;
+    json_auto_t *record = NULL;
+    if (selftest_load(&record, &error) < 0) {
+        buffer_printf(text, "hpcd ignores %s", error.text);
+        return conclude(finding, VERDICT_WARNING, rerun);
+    }
+    if (!record) {
+        buffer_add_text(text, "it has not been run on this node");
+        return has_pmu(node) ? conclude(finding, VERDICT_UNKNOWN, rerun) : VERDICT_OK;
+    }
+    size_t i;
+    const json_t *entry;
+    json_array_foreach(json_object_get(record, "failed"), i, entry)
+        buffer_printf(text, "%s %s (in %s)", i > 0 ? "," : "these failed, and are unavailable:",
+                      json_get_text(entry, "event"), json_get_text(entry, "check"));
+    if (i > 0)
+        return conclude(finding, VERDICT_WARNING,
+                        "run 'sudo hpcctl selftest' while the node is idle, and if they fail "
+                        "again, put its '-f json' in a bug report");
+    buffer_printf(text, "no event has failed; the results are in %s", selftest_path());
+    return VERDICT_OK;
 }
 
 enum verdict check_cgroups(const struct node_facts *node, struct finding *finding)

@@ -26,7 +26,7 @@ check_function check_daemon, check_settings, check_engine, check_measurements, c
     check_log_space;
 /* kernel.c */
 check_function check_paranoid, check_capabilities, check_pmu, check_nmi_watchdog, check_counters,
-    check_cgroups, check_pressure;
+    check_selftest, check_cgroups, check_pressure;
 /* scheduler.c */
 check_function check_scheduler, check_allocations, check_slurm, check_prolog_flags,
     check_slurm_cgroups, without_slurm_settings;

@@ -87,6 +87,11 @@ static int open_here(const char *events, const struct own_options *options, stru
                       : !machine.counts_kernel && needs_kernel_mode(&list);
     CLEANUP(plan_free) struct plan plan = {0};
     struct plan_setup setup = {.machine = &machine, .budget = BUDGET_DEFAULT};
+    json_auto_t *selftest = NULL;
+    struct error ignored;
+    struct failed_events failed;
+    if (!(selftest_load(&selftest, &ignored) ?: failed_events_read(selftest, &failed, &ignored)))
+        machine.failed = &failed;
     return r ?: own_plan(&plan, &list, options, &setup, error)
              ?: own_open(&plan, &machine, options, own, error);
 }

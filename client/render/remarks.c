@@ -20,6 +20,8 @@ static const struct {
     {"missed-work", "the kernel accounts for more CPU time than was counted"},
     {"disturbed", "a hardware counter gave an impossible reading, as when another tool resets it, "
                   "and that stretch was left out"},
+    {"failed-selftest", "an event failed the node's self-test meanwhile, so its count and metrics "
+                        "cannot be trusted; see 'hpcctl doctor'"},
     {"privileged-exec", "the process ran a set-uid or privileged program, and the kernel stopped "
                         "its counters; an admin can watch its cgroup instead"},
     {"not-scheduled", "at times an event got no hardware counter; count fewer events, or use a "

@@ -170,8 +170,9 @@ size_t thread_table_report(struct thread_table *table, struct buffer *rows)
         rows->size += thread_table_row_size(table);
         row->id = thread->id;
         for (size_t e = 0; e < list->n; e++) {
-            row->counts[e] =
-                list->events[e].unavailable ? (struct tally){0} : tally_of(&thread->counts[e]);
+            row->counts[e] = list->events[e].unavailable || list->events[e].failed
+                                 ? (struct tally){0}
+                                 : tally_of(&thread->counts[e]);
             thread->counts[e] = (struct thread_count){0};
         }
         if (thread->vanished)

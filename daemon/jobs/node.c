@@ -59,6 +59,17 @@ static bool is_oversized(const struct watch *watch)
     return false;
 }
 
+/* As after a self-test. The two have the same events. */
+static bool lacks_others(const struct watch *watch, const struct cached_plan *cached_plan)
+{
+    const struct event_list *old = &watch->cached_plan->plan.list, *new = &cached_plan->plan.list;
+    bool differ = old->n != new->n;
+    for (size_t e = 0; !differ && e < old->n; e++)
+        differ =
+            old->events[e].failed || !old->events[e].unavailable != !new->events[e].unavailable;
+    return differ;
+}
+
 void node_configure(struct node *node, const struct config *config, struct cached_plan *cached_plan)
 {
     struct watch_options options = {
@@ -71,7 +82,7 @@ void node_configure(struct node *node, const struct config *config, struct cache
         watch_end(current, "reconfigured");
     if (!cached_plan ||
         (current && cached_plan_equal(current->cached_plan, cached_plan) &&
-         !is_oversized(current) &&
+         !is_oversized(current) && !lacks_others(current, cached_plan) &&
          current->cached_plan->plan.parts->n_groups == cached_plan->plan.parts->n_groups &&
          current->options.interval_ns == options.interval_ns &&
          current->options.per_cpu == options.per_cpu))

@@ -14,6 +14,7 @@ libdaemon_a_SOURCES += \
 	daemon/server/method_job_records.c \
 	daemon/server/method_pause.c \
 	daemon/server/method_regions.c \
+	daemon/server/method_selftest.c \
 	daemon/server/method_status.c \
 	daemon/server/method_watch.c \
 	daemon/server/method_watch_start.c \

@@ -5,10 +5,11 @@
 #include "daemon/state/context.h"
 
 struct listener {
-    /* These three are set before it is opened. */
+    /* These four are set before it is opened. */
     int private_fd; /* the one connection of a private daemon, or -1 */
     struct programs *programs;
     json_t *(*describe_metrics)(const struct listener *listener); /* for `status` */
+    int (*apply_selftest)(struct listener *listener, const json_t *results, struct error *error);
 
     struct daemon *daemon;
     sd_event_source *source;

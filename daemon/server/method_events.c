@@ -18,6 +18,7 @@ struct event_listing {
     enum event_mode mode;
     unsigned kinds; /* a bit for each that the caller may count */
     char pattern[PATTERN_MAX + 1];
+    struct tables tables; /* for find_failed() */
     struct buffer result;
 };
 
@@ -49,15 +50,32 @@ static const char *try_out(const struct event_listing *listing, const char *name
     return r < 0 ? "hpcd could not try it just now" : why;
 }
 
+/* It takes every name's code, so it is done only on a node where something has failed. */
+static const char *find_failed(struct event_listing *listing, const char *name)
+{
+    const struct failed_events *failed = listing->machine->failed;
+    CLEANUP(event_list_free) struct event_list list = {0};
+    struct error error;
+    if (!failed || failed->n == 0 ||
+        event_list_parse_with(&listing->tables, name, listing->mode, listing->sets, &list, &error) <
+            0)
+        return NULL;
+    for (size_t e = 0; e < list.n; e++)
+        if (failed_events_has(failed, &list.events[e]))
+            return list.n == 1 ? FAILED_SELFTEST : "an event in it failed this node's self-test";
+    return NULL;
+}
+
 /* Only the generic names are tried: the others are listed because this machine has them. */
-static const char *why_unavailable(const struct event_listing *listing,
-                                   const struct catalog_entry *entry)
+static const char *why_unavailable(struct event_listing *listing, const struct catalog_entry *entry)
 {
     if (!listing->machine->counts)
         return "the kernel does not let hpcd count";
     if (entry->kind == EVENT_HARDWARE && !listing->machine->has_pmu)
         return NO_PMU;
-    return entry->generic ? try_out(listing, entry->name) : NULL;
+    return find_failed(listing, entry->name)
+               ?: entry->generic ? try_out(listing, entry->name)
+                                 : NULL;
 }
 
 static void add_entry(struct event_listing *listing, const struct catalog_entry *entry,
@@ -147,6 +165,7 @@ static void listing_done(struct task *task)
     struct event_listing *listing = CONTAINER_OF(task, struct event_listing, task);
     request_reply_encoded(listing->request, &listing->result);
     buffer_free(&listing->result);
+    tables_free(&listing->tables);
     sets_unref(listing->sets);
     free(listing);
 }

@@ -162,7 +162,8 @@ int method_job_start(struct request *request, const json_t *params, struct error
 
     /* Without a worker where possible: hooks that queued up while the daemon was away then take
      * effect in the order in which they came. */
-    struct plan_key key = {buffer_text(&change->counting.events), change->counting.mode, REACH_JOB};
+    struct plan_key key = {buffer_text(&change->counting.events), change->counting.mode, REACH_JOB,
+                           false};
     struct cached_plan *known = plan_cache_find(&scheduler->plan_cache, &key);
     if (known) {
         on_plan(cached_plan_ref(known), NULL, TAKE(change));

@@ -252,6 +252,9 @@ static int read_options(struct start *start, const json_t *params, const struct 
                          "a number of samples needs an interval; drop it, or give one above 0");
 
     start->detach = json_get_bool(params, "detach");
+    if (json_get_bool(params, "retest") && (!request->user.admin || start->detach))
+        return error_set(error, ERROR_DENIED,
+                         "\"retest\" is for an admin's self-test, and cannot be detached; drop it");
     if (start->detach && !quota_charge_log(request_quota(request), 0, monotonic_ns()))
         return error_set(error, ERROR_QUOTA,
                          "you have used today's share of the log; write a file of your own with "
@@ -264,7 +267,8 @@ static void request_plan(struct start *start)
     struct request *request = start->request;
     struct scheduler *scheduler = &request->daemon->scheduler;
     struct plan_key key = {buffer_text(&start->counting.events), start->counting.mode,
-                           watch_plan_reach(request->rpc.params, &start->counting.options)};
+                           watch_plan_reach(request->rpc.params, &start->counting.options),
+                           json_get_bool(request->rpc.params, "retest")};
     plan_cache_request(scheduler, &request->user, &key, allowed_events(start), on_plan, start);
 }
 

@@ -16,6 +16,7 @@ static const struct param by_watch[] = {{"watch", PARAM_STRING, true}, {0}};
 static const struct param by_job[] = {{"job", PARAM_STRING, true}, {0}};
 static const struct param events_list[] = {{"pattern", PARAM_STRING, false}, {0}};
 static const struct param pause_start[] = {{"job", PARAM_STRING, false}, {0}};
+static const struct param selftest_apply[] = {{"results", PARAM_OBJECT, true}, {0}};
 static const struct param job_counts[] = {{"after", PARAM_STRING, false}, {0}};
 
 static const struct param job_history[] = {
@@ -66,6 +67,7 @@ static const struct param watch_start[] = {
     {"detach", PARAM_BOOL, false},
     {"from_exec", PARAM_BOOL, false},
     {"per_thread", PARAM_BOOL, false},
+    {"retest", PARAM_BOOL, false},
     {0},
 };
 
@@ -115,6 +117,7 @@ static const struct method {
     {"job.list", method_job_list, none, FOR_JOB_WATCHERS},
     {"job.history", method_job_history, job_history, FOR_JOB_WATCHERS},
     {"archive.jobs", method_archive_jobs, none, FOR_ADMINS},
+    {"selftest.apply", method_selftest_apply, selftest_apply, FOR_ADMINS},
     {"events.explain", method_events_explain, events_explain, FOR_ANYONE},
     {"pause.start", method_pause_start, pause_start, FOR_ANYONE},
     {"pause.stop", method_pause_stop, none, FOR_ANYONE},

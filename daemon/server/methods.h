@@ -14,7 +14,7 @@ method_function method_watch_start, method_watch_stop, method_watch_list;
 method_function method_watch_subscribe, method_watch_unsubscribe;
 method_function method_job_start, method_job_stop, method_job_show;
 method_function method_job_list, method_job_history, method_job_counts, method_job_processes;
-method_function method_job_records;
+method_function method_job_records, method_selftest_apply;
 
 /* Among the jobs that the caller may see. */
 int find_running_job(const struct request *request, const char *id, struct job **result,

@@ -173,7 +173,8 @@ int start_stacks(struct request *request, struct scope *scope, const struct coun
 {
     const json_t *params = request->rpc.params;
     struct scheduler *scheduler = &request->daemon->scheduler;
-    struct plan_key key = {json_get_string(params, "stacks"), counting->mode, watch_reach(params)};
+    struct plan_key key = {json_get_string(params, "stacks"), counting->mode, watch_reach(params),
+                           false};
     if (!key.text &&
         (json_object_get(params, "stack_rate") || json_object_get(params, "stack_period")))
         return error_set(error, ERROR_PARAMS,

@@ -7,7 +7,8 @@ static const char *const names[] = {
     "attach-race", "not-permitted", "privileged-exec", "not-scheduled", "unreadable",
     "cpu-added",   "late-attach",   "not-attached",    "no-cgroup",     "restart",
     "paused",      "shared-socket", "map-full",        "lost-switches", "missed-work",
-    "disturbed",   "mixed-slices",  "withdrawn",       "lost-program",  NULL,
+    "disturbed",   "mixed-slices",  "withdrawn",       "lost-program",  "failed-selftest",
+    NULL,
 };
 
 const char *flaw_name(enum flaw flaw)

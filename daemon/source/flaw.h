@@ -23,6 +23,7 @@ enum flaw {
     FLAW_MIXED_SLICES = 1 << 16,
     FLAW_WITHDRAWN = 1 << 17,
     FLAW_LOST_PROGRAM = 1 << 18,
+    FLAW_FAILED_SELFTEST = 1 << 19,
 };
 
 const char *flaw_name(enum flaw flaw);

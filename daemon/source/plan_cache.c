@@ -90,10 +90,16 @@ static int build(struct cached_plan *cached_plan, const struct cached_plan_setup
                  unsigned allowed, struct error *error)
 {
     const struct plan_key *key = &cached_plan->key;
+    struct plan_setup plan_setup = setup->plan;
+    struct machine trusting = {0};
+    if (key->retest) {
+        memcpy(&trusting, plan_setup.machine, offsetof(struct machine, failed));
+        plan_setup.machine = &trusting;
+    }
     CLEANUP(event_list_free) struct event_list list = {0};
     int r = event_list_parse(key->text, key->mode, setup->sets, &list, error)
                 ?: event_permission_check_list(allowed, &list, error)
-                ?: plan_build(&cached_plan->plan, &list, key->reach, &setup->plan, error)
+                ?: plan_build(&cached_plan->plan, &list, key->reach, &plan_setup, error)
                 ?: plan_check_useful(&cached_plan->plan, error);
     if (r == 0)
         build_schema(&cached_plan->schema, &cached_plan->plan.list);
@@ -103,7 +109,8 @@ static int build(struct cached_plan *cached_plan, const struct cached_plan_setup
 
 static bool key_equal(const struct plan_key *a, const struct plan_key *b)
 {
-    return a->mode == b->mode && a->reach == b->reach && streq(a->text, b->text);
+    return a->mode == b->mode && a->reach == b->reach && a->retest == b->retest &&
+           streq(a->text, b->text);
 }
 
 bool cached_plan_equal(const struct cached_plan *a, const struct cached_plan *b)
@@ -132,8 +139,8 @@ struct cached_plan *plan_cache_find(const struct plan_cache *plan_cache, const s
 static struct cached_plan *cached_plan_new(const struct plan_key *key)
 {
     struct cached_plan *cached_plan = malloc(sizeof(*cached_plan));
-    *cached_plan =
-        (struct cached_plan){.key = {strdup(key->text), key->mode, key->reach}, .references = 1};
+    *cached_plan = (struct cached_plan){.key = *key, .references = 1};
+    cached_plan->key.text = strdup(key->text);
     return cached_plan;
 }
 

@@ -11,6 +11,7 @@ struct plan_key {
     const char *text;
     enum event_mode mode;
     enum reach reach;
+    bool retest; /* events that have failed the self-test are counted too */
 };
 
 struct cached_plan {

@@ -77,7 +77,7 @@ static int restore(struct watch *watch, const json_t *saved, struct error *error
         .copy_size = json_get_u64(saved, "copy_bytes") > 0 ? STACK_COPY_MAX : 0,
     };
     json_auto_t *target = watch_get_target(watch);
-    struct plan_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target)};
+    struct plan_key key = {json_get_text(saved, "events"), MODE_USER, watch_reach(target), false};
     if (event_mode_parse(json_get_text(saved, "mode"), &key.mode) < 0 ||
         !sampling.rate == !sampling.period)
         return error_set(error, ERROR_FAILED, "its saved stacks are damaged");

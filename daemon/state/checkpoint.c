@@ -147,8 +147,8 @@ static int create(struct watches *watches, const json_t *saved, struct watch **w
         return error_set(error, ERROR_FAILED, "its saved state is damaged");
 
     struct cached_plan *cached_plan;
-    struct plan_key key = {json_get_text(saved, "events"), mode,
-                           watch_plan_reach(target, &options)};
+    struct plan_key key = {json_get_text(saved, "events"), mode, watch_plan_reach(target, &options),
+                           false};
     int r = plan_cache_build(&watches->scheduler->plan_cache, &key, json_get_text(saved, "sets"),
                              &cached_plan, error);
     if (r < 0)

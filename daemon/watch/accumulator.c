@@ -446,6 +446,7 @@ static void settle_event(struct accumulator *accumulator, struct slot *slots, si
         accumulator->flaws |= accumulator->paused ? FLAW_PAUSED : FLAW_NOT_SCHEDULED;
     if (accumulator->shared && accumulator->plan->list.events[e].kind == EVENT_UNCORE)
         known = false;
+    known &= !accumulator->plan->list.events[e].failed;
 
     for (struct slot *slot = slots; slot < slots + n; slot++) {
         struct pending *pending = &slot->pending[e];
@@ -492,7 +493,7 @@ bool accumulator_has_news(const struct accumulator *accumulator)
 static inline bool settle_plainly(struct accumulator *accumulator, struct slot *slots, size_t n,
                                   size_t e, struct tally *row)
 {
-    if (accumulator->shared || accumulator->prepaid)
+    if (accumulator->shared || accumulator->prepaid || accumulator->plan->list.events[e].failed)
         return false;
     for (const struct slot *slot = slots; slot < slots + n; slot++)
         if (slot->pending[e].starved > 0 || slot->row.omitted)

@@ -15,6 +15,7 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
         ATTACHMENTS_CALL(watch, break_down, accumulator, out);
     json_write_text(out, "host", watch->watches->host);
     json_write_u64(out, "start_us", watch->start_us);
+    buffer_add(out, watch->watches->ceilings.data, watch->watches->ceilings.size);
     cached_plan_describe(watch->cached_plan, out);
 }
 

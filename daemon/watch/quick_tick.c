@@ -28,7 +28,8 @@ void quick_tick_open(struct accumulator *accumulator)
         return;
     cursor->clock = -1;
     for (size_t e = 0; e < plan->list.n; e++) {
-        if ((cursor->counters[e] < 0) != !!plan->list.events[e].unavailable)
+        if ((cursor->counters[e] < 0) != !!plan->list.events[e].unavailable ||
+            plan->list.events[e].failed)
             return;
         if (cursor->clock < 0 && cursor->counters[e] >= 0)
             cursor->clock = (int)e;

@@ -3,6 +3,7 @@
 
 #include "daemon/base/numbers.h"
 #include "daemon/watch/measurements.h"
+#include "daemon/watch/quick_tick.h"
 #include "daemon/watch/tick_driver.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
@@ -22,6 +23,7 @@ void watches_destroy(struct watches *watches)
     looks_destroy(&watches->looks);
     buffer_free(&watches->scratch);
     buffer_free(&watches->stage);
+    buffer_free(&watches->ceilings);
     buffer_free(&watches->ended_ids);
 }
 
@@ -225,9 +227,24 @@ void watch_stop_waiting(struct watch *watch)
         ATTACHMENTS_CALL(watch, begin);
 }
 
+void watch_heed_selftest(struct watch *watch)
+{
+    const struct failed_events *failed = watch->watches->scheduler->plan_cache.machine.failed;
+    const struct event_list *list = &watch->cached_plan->plan.list;
+    for (struct event *event = list->events; event < list->events + list->n; event++) {
+        event->failed |= !event->unavailable && !watch->cached_plan->key.retest &&
+                         failed_events_has(failed, event);
+        if (!event->failed)
+            continue;
+        quick_tick_close(&watch->accumulator);
+        watch->accumulator.flaws |= FLAW_FAILED_SELFTEST;
+    }
+}
+
 void watch_enlist(struct watch *watch)
 {
     struct watches *watches = watch->watches;
+    watch_heed_selftest(watch);
     watch_keep_time(watch);
     map_put(&watches->by_id, TEXT_KEY(watch->stream.identity.watch), watch);
     TAILQ_INSERT_TAIL(&watches->list, watch, link);

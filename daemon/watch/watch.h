@@ -127,6 +127,7 @@ struct watches {
     struct buffer stage;   /* see quick_tick.h */
     uint64_t offset_round; /* in which wall_offset_ns was measured */
     uint64_t wall_offset_ns;
+    struct buffer ceilings; /* the member for headers and summaries, if the node has them */
     char host[HOST_NAME_MAX + 1];
     size_t n;
     size_t n_lengthened;
@@ -146,6 +147,8 @@ struct watches {
 int watches_init(struct watches *watches, struct scheduler *scheduler, sd_event *loop);
 void watches_destroy(struct watches *watches);
 struct watch *watches_find(struct watches *watches, const char *id);
+/* From now on, those of its events that have failed the node's self-test are unknown. */
+void watch_heed_selftest(struct watch *watch);
 uint64_t watches_wall_us(struct watches *watches, uint64_t monotonic);
 
 /* Copies the options and the target, which is as records name it: {"pid":4242}. Refers to the

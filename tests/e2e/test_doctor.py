@@ -12,6 +12,7 @@ pytestmark = pytest.mark.needs("cgroup2")
 
 CHECKS = [
     *("daemon", "settings", "paranoid", "capabilities", "pmu", "nmi-watchdog", "counters"),
+    "selftest",
     *("cgroups", "engine", "scheduler", "slurm", "hooks", "prolog-flags", "slurm-cgroups"),
     *("allocations", "pressure", "memory", "io", "gpu", "network", "energy"),
     *("descriptors", "log-space", "archive", "backlog", "endpoint"),

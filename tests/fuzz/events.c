@@ -78,7 +78,7 @@ static void run(char *text, size_t size)
         return;
 
     struct plan_key key = {text, size % 2 ? MODE_USER : MODE_ALL,
-                           size % 3 ? REACH_SYSTEM : REACH_PROCESS};
+                           size % 3 ? REACH_SYSTEM : REACH_PROCESS, false};
     AUTO_LIST struct event_list list = {0};
     if (!accepted(event_list_parse(text, key.mode, sets, &list, &error), &error))
         return;

@@ -10,6 +10,10 @@
  * Each line of $HPCD_MODEL/offsets has the kernel's id of a group's leader, and a number that reads
  * add to each of its counts. Once that file exists, enabling a group also enables its members.
  *
+ * Each line of $HPCD_MODEL/answers has a process's name, a type, a config and a count. Once that
+ * file exists, a core event on a process reads the count for its code and that process's name, or
+ * 0.
+ *
  * Every modelled CPU lies on one of the host's. The first on each has all that happens there, and
  * the rest are idle. A cgroup's cpuset is $HPCD_MODEL/cpusets/INODE. */
 #undef _FORTIFY_SOURCE
@@ -33,6 +37,7 @@
 #define CPUS_MAX 64
 #define DRIVERS_MAX 128
 #define FDS_MAX 65536
+#define MEMBERS_MAX 16
 #define UNCORE_FIXED 0xff
 #define SLOTS 0x400
 #define TOPDOWN 0x8000
@@ -59,6 +64,12 @@ struct group {
     unsigned fixed; /* a bit for each that is taken */
     bool led_by_slots;
     int host_cpu;
+    int pid;
+    unsigned n;
+    struct {
+        uint32_t type;
+        uint64_t config;
+    } members[MEMBERS_MAX];
 };
 
 struct request {
@@ -270,6 +281,11 @@ static long open_event(const struct request *request)
                            request->leader, request->flags);
     if (fd < 0 || fd >= FDS_MAX)
         return fd;
+    group.pid = request->flags & PERF_FLAG_PID_CGROUP ? -1 : request->pid;
+    if (group.n < MEMBERS_MAX) {
+        group.members[group.n].type = request->attr.type;
+        group.members[group.n++].config = request->attr.config;
+    }
     groups[request->leader >= 0 ? request->leader : fd] = group;
     note(request, fd);
     return fd;
@@ -288,6 +304,31 @@ static void add_offsets(int leader, uint64_t *words)
         uint64_t offset = next_number(&at) == id ? next_number(&at) : 0;
         for (uint64_t i = 0; i < words[0]; i++)
             words[3 + i] += offset;
+    }
+    fclose(file);
+}
+
+static void give_answers(int leader, uint64_t *words)
+{
+    const struct group *group = &groups[leader % FDS_MAX];
+    FILE *file =
+        group->driver && group->pid > 0 ? fdopen(open_in_model("answers", O_RDONLY), "r") : NULL;
+    if (!file)
+        return;
+    char line[128], name[32] = "";
+    snprintf(line, sizeof(line), "/proc/%d/comm", group->pid);
+    long fd = real_syscall(SYS_openat, AT_FDCWD, line, O_RDONLY | O_CLOEXEC);
+    long length = real_syscall(SYS_read, fd, name, sizeof(name)) - 1;
+    real_syscall(SYS_close, fd);
+    memset(&words[3], 0, words[0] * sizeof(*words));
+    while (length > 0 && fgets(line, sizeof(line), file)) {
+        if (strncmp(line, name, (size_t)length) != 0 || line[length] != ' ')
+            continue;
+        char *at = line + length;
+        uint64_t type = next_number(&at), config = next_number(&at), count = next_number(&at);
+        for (uint64_t i = 0; i < words[0] && i < group->n; i++)
+            if (group->members[i].type == type && group->members[i].config == config)
+                words[3 + i] = count;
     }
     fclose(file);
 }
@@ -327,8 +368,11 @@ long syscall(long number, ...)
         for (size_t i = 0; i < 6; i++)
             a[i] = va_arg(list, long);
         result = real_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
-        if (number == SYS_read && result > 0)
-            add_offsets((int)a[0], (uint64_t *)a[1]); /* NOLINT(performance-no-int-to-ptr) */
+        uint64_t *words = (uint64_t *)a[1]; /* NOLINT(performance-no-int-to-ptr) */
+        if (number == SYS_read && result > 0) {
+            give_answers((int)a[0], words);
+            add_offsets((int)a[0], words);
+        }
     }
     va_end(list);
     return result;

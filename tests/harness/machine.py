@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from . import host, preload
 from .cgroup import Cgroup
 from .models import Model, Pmu
+from .process import Process
 from .rig import Rig
 
 _KERNEL_TYPES = {"software": 1, "tracepoint": 2, "breakpoint": 5}
@@ -119,7 +120,7 @@ class Machine:
         self._write_pmus()
         self._write_drivers(stuck or {})
         (self.folder / "cpusets").mkdir()
-        wrapper = [
+        self._wrapper = [
             *options.pop("wrapper", ()),
             "unshare",
             "--mount",
@@ -130,7 +131,21 @@ class Machine:
             self.folder,
             preload.library("drivers"),
         ]
-        self.daemon = rig.daemon(config, wrapper=wrapper, **options)
+        self.daemon = rig.daemon(config, wrapper=self._wrapper, **options)
+
+    def ctl(self, *args: object, **options: Any) -> Process:
+        """As Daemon.ctl(), but hpcctl sees the model too. It empties the list of counters."""
+        hpcctl = [self._rig.binaries.hpcctl, "--socket", self.daemon.socket]
+        return self._rig.run(*self._wrapper, *hpcctl, *args, **options)
+
+    def answer(self, counts: Mapping[str, Mapping[tuple[int, int], int]]) -> None:
+        """What core events read, by the name of their process and then by type and config."""
+        lines = (
+            f"{name} {kind} {config} {count}"
+            for name, codes in counts.items()
+            for (kind, config), count in codes.items()
+        )
+        _write(self.folder / "answers", "\n".join(lines))
 
     def host_cpu(self, cpu: int) -> int:
         """Where a process must run to be on a modelled CPU, if that is the first of its half."""

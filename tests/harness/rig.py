@@ -46,6 +46,9 @@ class Rig:
         self._env["LSAN_OPTIONS"] = "print_suppressions=0:" + self._env.get("LSAN_OPTIONS", "")
         # A named socket keeps hpcctl away from a daemon that the machine may be running.
         self._env |= {"LC_ALL": "C.UTF-8", "HPCD_SOCKET": str(self.folder / "absent.sock")}
+        self.selftest_file = self.folder / "selftest.json"
+        """In place of the node's own."""
+        self._env["HPCD_SELFTEST"] = str(self.selftest_file)
         self._numbers = itertools.count()
         self._processes = ExitStack()
         self._daemons = ExitStack()

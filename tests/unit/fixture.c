@@ -84,7 +84,7 @@ static struct cached_plan *cached_plan_for(const char *events)
     struct cached_plan *cached_plan;
     struct error error;
     assert_ok(plan_cache_build(&fixture.scheduler.plan_cache,
-                               &(struct plan_key){events, MODE_ALL, REACH_SYSTEM}, NULL,
+                               &(struct plan_key){events, MODE_ALL, REACH_SYSTEM, false}, NULL,
                                &cached_plan, &error));
     return cached_plan;
 }
