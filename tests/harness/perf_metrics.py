@@ -98,7 +98,8 @@ class Tables:
             if isinstance(node, ast.Compare):
                 return apply(_OPERATORS[type(node.ops[0])], node.left, *node.comparators)
             if isinstance(node, ast.IfExp):
-                return apply(lambda holds: walk(node.body if holds else node.orelse), node.test)
+                body, otherwise = node.body, node.orelse
+                return apply(lambda holds: walk(body if holds else otherwise), node.test)
             assert isinstance(node, ast.Call) and isinstance(node.func, ast.Name), ast.dump(node)
             if node.func.id in _FUNCTIONS:
                 return apply(_FUNCTIONS[node.func.id], *node.args)
