@@ -214,7 +214,8 @@ static int check_events(struct config *config, const char *key, char **events, s
     bool marked = skip_prefix(*events, LIST_FOR_ANY_MACHINE);
     CLEANUP(event_list_free) struct event_list list = {0};
     config_extend_events(events, marked ? "" : LIST_FOR_ANY_MACHINE, "");
-    int r = event_list_parse(*events, MODE_ALL, config->sets, &list, error);
+    int r = event_list_parse(*events, MODE_ALL, config->sets, &list, error)
+                ?: event_list_check_logged(&list, error);
     if (r < 0)
         error_prefix(error, "%s:%u: %s", place.path, place.line, key);
     else if (!marked && list.faults)

@@ -14,13 +14,13 @@ static bool is_split(const struct plan *plan, size_t index)
     return false;
 }
 
-static json_t *describe_event(const struct plan *plan, size_t index)
+static json_t *describe_event(const struct plan *plan, size_t index, bool with_times)
 {
     const struct event *event = &plan->list.events[index];
     json_t *item = json_pack("{s:o}", "name", json_text(event->name));
     enum event_mode mode = event->mode_rule == MODE_OBEYED ? event->code.mode : MODE_ALL;
     int group = plan_group_of(plan, index);
-    if (event->unavailable)
+    if (event->unavailable && !(with_times && event->time))
         json_object_set_new(item, "unavailable", json_string(event->unavailable));
     else
         json_object_update_new(
@@ -38,11 +38,11 @@ static json_t *describe_event(const struct plan *plan, size_t index)
     return item;
 }
 
-json_t *plan_describe_events(const struct plan *plan)
+json_t *plan_describe_events(const struct plan *plan, bool with_times)
 {
     json_auto_t *events = json_array();
     for (size_t i = 0; i < plan->list.n; i++)
-        if (json_array_append_new(events, describe_event(plan, i)) < 0)
+        if (json_array_append_new(events, describe_event(plan, i, with_times)) < 0)
             return NULL;
     return TAKE(events);
 }

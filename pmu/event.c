@@ -6,8 +6,8 @@
 #include "util/text.h"
 
 static const struct event_family *const families[] = {
-    &generic_family, &cache_family, &raw_family,   &breakpoint_family, &terms_family,
-    &table_family,   &pfm_family,   &alias_family, &hex_family,        &tracepoint_family,
+    &generic_family, &time_family, &cache_family, &raw_family, &breakpoint_family, &terms_family,
+    &table_family,   &pfm_family,  &alias_family, &hex_family, &tracepoint_family,
 };
 
 static const char *const mode_names[] = {
@@ -46,7 +46,7 @@ bool event_code_equal(const struct event_code *a, const struct event_code *b)
 {
     return a->type == b->type && a->copy == b->copy && a->breakpoint_type == b->breakpoint_type &&
            a->config == b->config && a->config1 == b->config1 && a->config2 == b->config2 &&
-           a->mode == b->mode;
+           a->mode == b->mode && a->side == b->side;
 }
 
 void catalog_walk(catalog_visitor *visit, void *context)
@@ -68,25 +68,61 @@ void catalog_suggest(struct suggestions *nearest)
     catalog_walk(offer, nearest);
 }
 
-/* From "u", "k" or "uk"; 0 for any other text. */
+static bool is_made_of(const char *text, const char *letters)
+{
+    return *text && !text[strspn(text, letters)];
+}
+
+/* Cuts off the suffixes that are made of those letters, and collects them. */
+static void cut_suffixes(char *name, const char *letters, char cut[EVENT_NAME_MAX + 1])
+{
+    *cut = '\0';
+    for (char *colon; (colon = strrchr(name, ':')) && is_made_of(colon + 1, letters); *colon = '\0')
+        strncat(cut, colon + 1, EVENT_NAME_MAX - strlen(cut));
+    char *slash = strrchr(name, '/');
+    if (slash && slash != strchr(name, '/') && is_made_of(slash + 1, letters)) {
+        strncat(cut, slash + 1, EVENT_NAME_MAX - strlen(cut));
+        slash[1] = '\0';
+    }
+}
+
 static enum event_mode event_mode_of(const char *letters)
 {
-    if (letters[strspn(letters, "uk")])
-        return 0;
     return (strchr(letters, 'u') ? MODE_USER : 0) | (strchr(letters, 'k') ? MODE_KERNEL : 0);
 }
 
 enum event_mode event_cut_mode(char *name)
 {
-    enum event_mode mode = 0;
-    for (char *colon; (colon = strrchr(name, ':')) && event_mode_of(colon + 1); *colon = '\0')
-        mode |= event_mode_of(colon + 1);
-    char *slash = strrchr(name, '/');
-    if (slash && slash != strchr(name, '/') && event_mode_of(slash + 1)) {
-        mode |= event_mode_of(slash + 1);
-        slash[1] = '\0';
-    }
-    return mode;
+    char cut[EVENT_NAME_MAX + 1];
+    cut_suffixes(name, "uk", cut);
+    return event_mode_of(cut);
+}
+
+/* p, P and b change no count, and every group is as weak as W asks. */
+int event_cut_modifiers(char *name, struct modifiers *modifiers, struct error *error)
+{
+    static const char *const refusals[][2] = {
+        {"D", "pins a counter, and hpcd shares the counters out itself"},
+        {"e", "takes the PMU for one group, and hpcd shares the counters out itself"},
+        {"I", "leaves out the idle task, which no CPU's counters can"},
+        {"S", "is for sampling"},
+        {"R", "needs sampled latencies, which hpcd does not take"},
+    };
+    char cut[EVENT_NAME_MAX + 1];
+    cut_suffixes(name, MODIFIER_LETTERS, cut);
+    bool host = strchr(cut, 'H'), guest = strchr(cut, 'G');
+    *modifiers = (struct modifiers){event_mode_of(cut), host == guest ? SIDE_BOTH
+                                                        : host        ? SIDE_HOST
+                                                                      : SIDE_GUEST};
+    for (size_t i = 0; i < ARRAY_SIZE(refusals); i++)
+        if (strpbrk(cut, refusals[i][0]))
+            return error_set(error, ERROR_EVENT, "the modifier %s %s; leave it out", refusals[i][0],
+                             refusals[i][1]);
+    if (strchr(cut, 'h') && modifiers->mode != MODE_ALL)
+        return error_set(error, ERROR_EVENT,
+                         "hpcd counts the hypervisor only with both other modes; write :ukh, or "
+                         "leave the h out");
+    return 0;
 }
 
 int event_parse(const char *text, enum event_mode mode, struct event *event, struct error *error)

@@ -31,6 +31,13 @@ enum event_mode {
     MODE_ALL = 3,
 };
 
+/* On a machine that runs virtual machines, whose work a hardware event counts. */
+enum event_side {
+    SIDE_BOTH,
+    SIDE_HOST,
+    SIDE_GUEST,
+};
+
 /* Two events with equal codes count the same thing. */
 struct event_code {
     uint32_t type;
@@ -39,6 +46,7 @@ struct event_code {
     uint64_t config1; /* a breakpoint's address */
     uint64_t config2; /* and its length */
     enum event_mode mode;
+    enum event_side side;
     /* Not 0 for the cycles that a set counts beside the event before them. Those share a counter
      * only within one group. */
     unsigned copy;
@@ -55,6 +63,14 @@ enum mode_rule {
     MODE_FORCED,
 };
 
+/* perf's duration_time, user_time and system_time. */
+enum event_time {
+    TIME_NONE,
+    TIME_DURATION,
+    TIME_USER,
+    TIME_SYSTEM,
+};
+
 struct event {
     char *name; /* as the user spelled it, or its name= */
     enum event_kind kind;
@@ -66,6 +82,8 @@ struct event {
     bool failed;             /* the self-test, while it was being counted */
     double scale;            /* from counts to the unit */
     char unit[32];           /* "" for a plain count */
+    /* No counter has a time, so it is also `unavailable`; but a watch can work it out. */
+    enum event_time time;
     /* For a hardware event, the one type of core that has it, or "" for any. For an uncore event,
      * its family of boxes. */
     char pmu[PMU_NAME_MAX + 1];
@@ -75,12 +93,22 @@ struct event {
 };
 
 /* `mode` applies if the text carries none. -ENOENT says that the spelling is sound, and that sysfs
- * lacks the PMU or its alias; -ENOMSG, that no family knows the name. Clear the event even on
- * failure. */
+ * lacks the PMU or its alias; -ENOMSG, that no family knows the name; -ENOTUNIQ, that it stands for
+ * several events. Clear the event even on failure. */
 int event_parse(const char *text, enum event_mode mode, struct event *event, struct error *error);
 void event_clear(struct event *event);
 /* Cuts ":u", ":k", ":uk" or ":u:k" off the end. Returns 0 if there is none. */
 enum event_mode event_cut_mode(char *name);
+
+#define MODIFIER_LETTERS "ukhGHpPWbDeISR"
+
+struct modifiers {
+    enum event_mode mode; /* or 0 */
+    enum event_side side;
+};
+
+/* The same for all of perf's modifiers. It is an error if one asks for what hpcd does not do. */
+int event_cut_modifiers(char *name, struct modifiers *modifiers, struct error *error);
 
 bool event_code_equal(const struct event_code *a, const struct event_code *b);
 const char *event_kind_name(enum event_kind kind);

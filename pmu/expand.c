@@ -13,6 +13,9 @@
 #include "util/text.h"
 #include "util/units.h"
 
+/* Looking through all names takes tens of milliseconds, so only a list's first faults get that. */
+#define SUGGESTED_MAX 4
+
 static int rename_event(struct event *event, const char *name, struct error *error)
 {
     free(event->name);
@@ -91,11 +94,12 @@ int event_check_was_known(const struct sets *sets, const char *text, struct erro
                : 0;
 }
 
-static int unknown_event(const char *name, const struct tables *tables, const struct sets *sets,
+static int unknown_event(const char *name, const struct event_list *list, const struct sets *sets,
                          struct error *error)
 {
     struct suggestions nearest = {.typed = name};
-    catalog_suggest(&nearest);
+    if (json_array_size(list->faults) < SUGGESTED_MAX)
+        catalog_suggest(&nearest);
     for (size_t i = 0; sets && i < sets->n; i++) {
         char known[SET_LABEL_MAX + 2];
         snprintf(known, sizeof(known), "%s%s", sets->items[i].is_name ? "" : "@",
@@ -104,7 +108,7 @@ static int unknown_event(const char *name, const struct tables *tables, const st
     }
     const char *advice =
         suggestions_advice(&nearest, "; 'hpcctl events' lists the names that this machine knows");
-    bool lacks_tables = tables->loaded && !tables->directory && strpbrk(name, "._");
+    bool lacks_tables = list->tables.loaded && !list->tables.directory && strpbrk(name, "._");
     return error_set(error, ERROR_EVENT, "unknown event '%s'%s%s", name,
                      lacks_tables ? " (" NO_TABLES ")" : "", advice);
 }
@@ -213,8 +217,9 @@ static int resolve_first(struct event_list *list, const struct event_set *set, s
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): likewise */
-static int resolve(struct event_list *list, const char *text, enum event_mode mode,
-                   const struct sets *sets, bool in_name, struct event *event, struct error *error)
+static int resolve_plain(struct event_list *list, const char *text, enum event_mode mode,
+                         const struct sets *sets, bool in_name, struct event *event,
+                         struct error *error)
 {
     char name[EVENT_NAME_MAX + 1];
     snprintf(name, sizeof(name), "%s", text);
@@ -227,7 +232,7 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
         int r = strlen(text) > EVENT_NAME_MAX
                     ? event_parse(text, mode, event, error)
                     : parse_spelling(list, text, name, given ?: mode, sets, event, error);
-        return r == -ENOMSG ? unknown_event(name, &list->tables, in_name ? NULL : sets, error) : r;
+        return r == -ENOMSG ? unknown_event(name, list, in_name ? NULL : sets, error) : r;
     }
     note_definition(list, extra);
     if (extra->n_events == 0)
@@ -235,6 +240,43 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
     int r =
         extra->n_events > 0 ? resolve_first(list, extra, 0, given ?: mode, sets, event, error) : 0;
     return r ?: rename_event(event, text, error);
+}
+
+/* libpfm4 has masks and modifiers of one letter too, as in L2_LINES_IN:S. */
+static bool is_for_libpfm(const char *text)
+{
+    CLEANUP(event_clear) struct event event = {.code.mode = MODE_ALL};
+    struct error ignored;
+    return strchr(text, '_') && pfm_family.parse(text, &event, &ignored) > 0;
+}
+
+/* Takes off the modifiers that say more than a mode. */
+/* NOLINTNEXTLINE(misc-no-recursion): likewise */
+static int resolve(struct event_list *list, const char *text, enum event_mode mode,
+                   const struct sets *sets, bool in_name, struct event *event, struct error *error)
+{
+    char name[EVENT_NAME_MAX + 1], plain[EVENT_NAME_MAX + 1];
+    snprintf(name, sizeof(name), "%s", text);
+    memcpy(plain, name, sizeof(plain));
+    event_cut_mode(plain);
+    struct modifiers modifiers;
+    int r = event_cut_modifiers(name, &modifiers, error);
+    if (streq(name, plain) || strlen(text) > EVENT_NAME_MAX || is_for_libpfm(plain))
+        return resolve_plain(list, text, mode, sets, in_name, event, error);
+    if (r < 0)
+        error_prefix(error, "in '%s'", text);
+    static const char *const suffixes[] = {"", ":u", ":k", ":uk"};
+    snprintf(plain, sizeof(plain), "%.252s%s", name, suffixes[modifiers.mode]);
+    r = r ?: event_check_was_known(sets, text, error)
+          ?: resolve_plain(list, plain, mode, sets, in_name, event, error);
+    if (r < 0)
+        return r;
+    if (modifiers.side == SIDE_GUEST && event->kind != EVENT_HARDWARE)
+        return error_set(error, ERROR_EVENT,
+                         "'%s': only a core's events can tell a guest's work; leave the G out",
+                         text);
+    event->code.side = event->kind == EVENT_HARDWARE ? modifiers.side : SIDE_BOTH;
+    return streq(event->name, plain) ? rename_event(event, text, error) : 0;
 }
 
 int event_list_add_unknown(struct event_list *list, const char *text, struct error *error)
@@ -275,8 +317,10 @@ int event_list_add(struct event_list *list, const char *text, enum event_mode mo
     CLEANUP(event_clear) struct event event = {0};
     int r = resolve(list, text, mode, sets, false, &event, error);
     AUTO_BUFFER struct buffer lines = {0};
-    if (r == -ENOTUNIQ)
+    if (r == -ENOTUNIQ) {
         table_event_list_each_core(&list->tables, text, &lines);
+        tracepoints_list_matches(text, &lines);
+    }
     if (lines.size > 0)
         return add_several(list, text, &lines, mode, sets, error);
     if (r < 0 && for_any_machine && error->kind == ERROR_EVENT)

@@ -25,6 +25,7 @@ struct event_family {
 };
 
 extern const struct event_family generic_family;
+extern const struct event_family time_family;
 extern const struct event_family cache_family;
 extern const struct event_family raw_family;
 extern const struct event_family breakpoint_family;
@@ -38,6 +39,10 @@ extern const struct event_family tracepoint_family;
 /* Visits every event that has a name on this machine. */
 void catalog_walk(catalog_visitor *visit, void *context);
 void catalog_suggest(struct suggestions *nearest);
+
+/* Appends a line for each tracepoint that a pattern matches, in order. Does nothing for other text.
+ */
+void tracepoints_list_matches(const char *pattern, struct buffer *lines);
 
 /* The rule for the software event with that number. */
 enum mode_rule software_mode_rule(uint64_t config);

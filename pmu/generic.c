@@ -1,4 +1,5 @@
-/* The names that perf gives to the kernel's generic hardware, software and cache events. */
+/* The names that perf gives to the kernel's generic hardware, software and cache events, and to
+ * three times. */
 #include <linux/perf_event.h>
 #include <stdio.h>
 #include <strings.h>
@@ -78,6 +79,38 @@ static void list_generic(catalog_visitor *visit, void *context)
 }
 
 const struct event_family generic_family = {parse_generic, list_generic};
+
+static const char *const times[][2] = {
+    [TIME_DURATION] = {"duration_time", "time that passed"},
+    [TIME_USER] = {"user_time", "CPU time in user mode, by the kernel's accounting"},
+    [TIME_SYSTEM] = {"system_time", "CPU time in the kernel, by its own accounting"},
+};
+
+static int parse_time(const char *name, struct event *event, UNUSED struct error *error)
+{
+    for (enum event_time time = TIME_DURATION; time < ARRAY_SIZE(times); time++) {
+        if (strcasecmp(name, times[time][0]) != 0)
+            continue;
+        event->kind = EVENT_SOFTWARE;
+        event->code.type = NO_TYPE;
+        event->mode_rule = MODE_IGNORED;
+        event->time = time;
+        event->unavailable =
+            "no counter has it, so only a watch with no rows and no fast series does";
+        snprintf(event->unit, sizeof(event->unit), "ns");
+        return 1;
+    }
+    return 0;
+}
+
+static void list_times(catalog_visitor *visit, void *context)
+{
+    for (enum event_time time = TIME_DURATION; time < ARRAY_SIZE(times); time++)
+        visit(&(struct catalog_entry){times[time][0], NULL, times[time][1], EVENT_SOFTWARE, false},
+              context);
+}
+
+const struct event_family time_family = {parse_time, list_times};
 
 enum {
     LOADS = 1 << PERF_COUNT_HW_CACHE_OP_READ,

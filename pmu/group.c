@@ -56,6 +56,8 @@ static int open_member(const struct event_code *code, const struct group_place *
         .exclude_user = !(code->mode & MODE_USER),
         .exclude_kernel = !(code->mode & MODE_KERNEL),
         .exclude_hv = code->mode != MODE_ALL,
+        .exclude_host = code->side == SIDE_GUEST,
+        .exclude_guest = code->side == SIDE_HOST,
     };
     if (place->trigger) {
         attr.use_clockid = 1;

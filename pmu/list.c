@@ -15,7 +15,7 @@ struct parser {
 
 static bool is_closing_slash(const char *slash)
 {
-    const char *rest = slash + 1 + strspn(slash + 1, "uk: \t");
+    const char *rest = slash + 1 + strspn(slash + 1, MODIFIER_LETTERS ": \t");
     return !*rest || strchr(",}", *rest);
 }
 
@@ -126,13 +126,20 @@ static int parse_group(struct parser *parser, const char **at, enum event_mode m
     char suffix[44];
     snprintf(suffix, sizeof(suffix), "%.*s", (int)n, close + 1);
     char *rest = text_trim(suffix);
-    mode = event_cut_mode(rest) ?: mode;
+    struct modifiers modifiers;
+    int r = event_cut_modifiers(rest, &modifiers, parser->error);
+    if (r < 0)
+        return r;
+    if (modifiers.side)
+        return error_set(parser->error, ERROR_EVENT,
+                         "G and H cannot follow a group; put them after each of its events");
     if (*rest)
         return error_set(parser->error, ERROR_EVENT,
-                         "'%s' follows a group, where only :u, :k or a comma can", rest);
+                         "'%s' follows a group, where only a comma or modifiers such as :u can",
+                         rest);
     const char *inside = open + 1;
     *at = close + 1 + n;
-    return parse_items(parser, &inside, mode, ++parser->bundles);
+    return parse_items(parser, &inside, modifiers.mode ?: mode, ++parser->bundles);
 }
 
 static int parse_list(struct parser *parser, const char *at, enum event_mode mode)
@@ -216,6 +223,16 @@ void event_list_free(struct event_list *list)
     tables_free(&list->tables);
     json_decref(list->table_metrics);
     *list = (struct event_list){0};
+}
+
+int event_list_check_logged(const struct event_list *list, struct error *error)
+{
+    if (list->n <= LOGGED_EVENTS_MAX)
+        return 0;
+    return error_set(error, ERROR_EVENT,
+                     "the list has %zu events, and a job's or one for the daemon's log may have "
+                     "%d; split it over several watches",
+                     list->n, LOGGED_EVENTS_MAX);
 }
 
 int event_sets_check(const struct sets *sets, json_t *faults, struct error *error)

@@ -36,6 +36,9 @@ int event_list_parse_with(struct tables *tables, const char *text, enum event_mo
                           const struct sets *sets, struct event_list *list, struct error *error);
 void event_list_free(struct event_list *list);
 
+/* For the list of a watch that writes to the daemon's log. */
+int event_list_check_logged(const struct event_list *list, struct error *error);
+
 /* Adds the faults of the site's own sets and names to an array, as a list would have them. */
 int event_sets_check(const struct sets *sets, json_t *faults, struct error *error);
 

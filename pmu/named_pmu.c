@@ -206,10 +206,11 @@ static int parse_terms(const char *spelling, struct event *event, struct error *
     char *rest = copy, *name = strsep(&rest, "/"), *text = strsep(&rest, "/");
     if (!text || *name == '.')
         return 0;
-    int r = rest && *rest                 ? error_set(error, ERROR_EVENT,
-                                                      "'%s' follows the last slash, where only u or k can; "
-                                                                      "separate events with commas",
-                                                      rest)
+    int r = rest && *rest
+                ? error_set(error, ERROR_EVENT,
+                            "'%s' follows the last slash, where only modifiers such as u can; "
+                            "separate events with commas",
+                            rest)
             : strlen(name) > PMU_NAME_MAX ? unknown_pmu(name, error)
                                           : encode(name, text, event, error);
     if (r < 0)

@@ -72,6 +72,8 @@ int own_plan(struct plan *plan, struct event_list *list, const struct own_option
 {
     for (size_t e = 0; options->grouping == OWN_TOGETHER && e < list->n; e++)
         list->events[e].bundle = 1;
+    for (size_t e = 0; e < list->n; e++)
+        list->events[e].time = TIME_NONE;
     int r = plan_build(plan, list, REACH_PROCESS, setup, error);
     if (r == 0 && plan->hybrid)
         drop_partial(plan, setup->machine, options->tid);
@@ -190,7 +192,7 @@ int own_open(struct plan *plan, const struct machine *machine, const struct own_
     r = r ?: plan_check_useful(plan, error);
     if (r < 0)
         return r;
-    json_t *events = plan_describe_events(plan), *event;
+    json_t *events = plan_describe_events(plan, false), *event;
     size_t i;
     json_array_foreach(events, i, event)
         json_object_del(event, "group");

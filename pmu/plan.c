@@ -24,7 +24,7 @@ static int add_cpu_part(struct plan *plan, size_t core, enum reach reach,
     if (!codes)
         return -ENOMEM;
     /* A job needs something on its cgroups even if all its events are a socket's. */
-    bool any = reach == REACH_JOB;
+    bool any = reach == REACH_JOB || plan->has_times;
     for (size_t e = 0; e < plan->list.n; e++) {
         const struct event *event = &plan->list.events[e];
         bool hardware = event->kind == EVENT_HARDWARE;
@@ -176,6 +176,12 @@ int plan_build(struct plan *plan, struct event_list *list, enum reach reach,
             (reach == REACH_PROCESS || reach == REACH_CGROUP))
             event->unavailable = "it counts a whole socket; watch the system, or a job that has "
                                  "the socket to itself";
+        if (event->time > TIME_DURATION && reach == REACH_SYSTEM) {
+            event->time = TIME_NONE;
+            event->unavailable =
+                "hpcd has it for a process, a cgroup or a job, and not for the system";
+        }
+        built.has_times |= event->time;
         int r = probe_event(setup->machine, event, error);
         if (r < 0)
             return r;
@@ -193,7 +199,7 @@ int plan_build(struct plan *plan, struct event_list *list, enum reach reach,
 int plan_check_useful(const struct plan *plan, struct error *error)
 {
     for (size_t e = 0; e < plan->list.n; e++)
-        if (!plan->list.events[e].unavailable)
+        if (!plan->list.events[e].unavailable || plan->list.events[e].time)
             return 0;
     return error_set(error, ERROR_UNAVAILABLE,
                      "none of the events can be counted: %s: %s; 'hpcctl events' lists those "

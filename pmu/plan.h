@@ -27,6 +27,7 @@ struct plan {
     struct part *parts;
     size_t n_parts;
     bool hybrid;
+    bool has_times;
     bool has_boxes;
     struct pmus boxes; /* those of all its parts, each once */
 };
@@ -46,6 +47,7 @@ const char *plan_counter_name(const struct plan *plan, const struct part *part, 
 
 /* For headers: describe.c */
 
-json_t *plan_describe_events(const struct plan *plan);
+/* Unless `with_times`, the times are unavailable. */
+json_t *plan_describe_events(const struct plan *plan, bool with_times);
 /* NULL if it has none. */
 json_t *plan_describe_formulas(const struct plan *plan);

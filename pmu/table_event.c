@@ -92,6 +92,17 @@ static int add_register(const json_t *fields, struct buffer *out, struct error *
     return 0;
 }
 
+/* Some of Intel's IIO events repeat their port and FC masks above the unit mask, where the kernel
+ * has no room for them. */
+static uint64_t own_part(const json_t *fields, uint64_t umask)
+{
+    uint64_t port, fc;
+    struct error ignored;
+    read_number(fields, "PortMask", &port, &ignored);
+    read_number(fields, "FCMask", &fc, &ignored);
+    return umask >> 8 == (port << 4 | fc << 16) ? umask & 0xff : umask;
+}
+
 static int add_terms(const json_t *fields, const char *name, struct buffer *out,
                      struct error *error)
 {
@@ -108,6 +119,7 @@ static int add_terms(const json_t *fields, const char *name, struct buffer *out,
         const char *term = term_of_field[i][1];
         uint64_t value;
         r = read_number(fields, term_of_field[i][0], &value, error);
+        value = streq(term, "umask") ? own_part(fields, value) : value;
         if (r == 0 && value && !terms_give(filter, term, strlen(term)))
             buffer_printf(out, ",%s=%#jx", term, (uintmax_t)value);
     }
@@ -185,8 +197,8 @@ bool table_event_may_be(const char *name)
     /* perf's tables for QPI lack a bit of some codes, which libpfm4 and the kernel have. */
     if (!*name || !is_made_of(name, WORD_CHARACTERS) || strncasecmp(name, "UNC_Q_", 6) == 0)
         return false;
-    static const struct event_family *const earlier[] = {&generic_family, &cache_family,
-                                                         &raw_family, &hex_family, &alias_family};
+    static const struct event_family *const earlier[] = {
+        &generic_family, &time_family, &cache_family, &raw_family, &hex_family, &alias_family};
     for (size_t i = 0; !strchr(name, '.') && i < ARRAY_SIZE(earlier); i++) {
         CLEANUP(event_clear) struct event event = {0};
         struct error ignored;

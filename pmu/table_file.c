@@ -50,11 +50,13 @@ static bool is(struct table_span key, const char *text)
     return key.n == strlen(text) && memcmp(key.text, text, key.n) == 0;
 }
 
-static void note_field(struct table_entry *entry, struct table_span key, struct table_span value)
+static void note_field(struct table_entry *entry, struct table_span *metric, struct table_span key,
+                       struct table_span value)
 {
-    if (is(key, "EventName") || is(key, "MetricName")) {
+    if (is(key, "EventName")) {
         entry->name = value;
-        entry->role = *key.text == 'E' ? TABLE_EVENT : TABLE_METRIC;
+    } else if (is(key, "MetricName")) {
+        *metric = value;
     } else if (is(key, "Unit")) {
         entry->unit = value;
     } else if (is(key, "Compat")) {
@@ -69,7 +71,8 @@ static void note_field(struct table_entry *entry, struct table_span key, struct 
 
 /* These two return what they expected and did not find, or NULL. */
 
-static const char *scan_entry(struct scanner *scanner, struct table_entry *entry)
+static const char *scan_entry(struct scanner *scanner, struct table_entry *entry,
+                              struct table_span *metric)
 {
     if (!take(scanner, '{'))
         return "an entry in braces";
@@ -82,7 +85,7 @@ static const char *scan_entry(struct scanner *scanner, struct table_entry *entry
             return "a field's name in quotes, and a colon";
         if (!take_value(scanner, &value))
             return "a value, such as a string that ends on its line";
-        note_field(entry, key, value);
+        note_field(entry, metric, key, value);
     }
     entry->whole.n = (size_t)(scanner->at - entry->whole.text);
     return entry->whole.n > TABLE_ENTRY_MAX ? "an entry of at most 64 KiB" : NULL;
@@ -94,14 +97,19 @@ static const char *scan_array(struct scanner *scanner, const struct table_file *
     if (!take(scanner, '['))
         return "a JSON array";
     for (bool first = true; !take(scanner, ']'); first = false) {
-        struct table_entry entry = {.file = file};
+        struct table_entry entry = {.file = file, .role = TABLE_EVENT};
+        struct table_span metric = {0};
         const char *expected =
-            first || take(scanner, ',') ? scan_entry(scanner, &entry) : "a comma or ]";
+            first || take(scanner, ',') ? scan_entry(scanner, &entry, &metric) : "a comma or ]";
         if (expected)
             return expected;
-        if (entries->size == TABLES_ENTRIES_MAX * sizeof(entry))
+        if (entries->size >= TABLES_ENTRIES_MAX * sizeof(entry))
             return "at most 65,536 entries for one CPU";
-        if (entry.name.n > 0 || entry.standard.n > 0)
+        if (entry.name.n > 0 || (entry.standard.n > 0 && metric.n == 0))
+            buffer_add(entries, &entry, sizeof(entry));
+        entry.name = metric;
+        entry.role = TABLE_METRIC;
+        if (metric.n > 0)
             buffer_add(entries, &entry, sizeof(entry));
     }
     scanner->at += strspn(scanner->at, " \t\r\n");

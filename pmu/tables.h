@@ -76,5 +76,5 @@ struct table_file {
     struct buffer text;
 };
 
-/* Appends a struct table_entry for each object of the file that has a name or an ArchStdEvent. */
+/* Appends a struct table_entry for each event and each metric. One object can be both. */
 int table_file_scan(const struct table_file *file, struct buffer *entries, struct error *error);

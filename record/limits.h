@@ -11,7 +11,9 @@
 #define REQUEST_SIZE_MAX ((size_t)64 << 10)
 #define REPLY_SIZE_MAX ((size_t)64 << 20)
 
-#define EVENTS_MAX 256
+#define EVENTS_MAX 512
+/* What a log that all its readers share may hold in one stream: those of 0.1.0 take no more. */
+#define LOGGED_EVENTS_MAX 256
 #define METRICS_MAX 64
 /* In a list of events, it comes before the name of a metric or of a group of them. */
 #define METRIC_PREFIX "metric:"

@@ -42,6 +42,7 @@ unit_tests = \
 	tests/unit/test_scale \
 	tests/unit/test_sets \
 	tests/unit/test_slices \
+	tests/unit/test_tables \
 	tests/unit/test_terms \
 	tests/unit/test_text \
 	tests/unit/test_ticker \
@@ -85,6 +86,7 @@ tests_unit_test_multiplexer_LDADD = $(unit_libs)
 tests_unit_test_scale_LDADD = $(unit_libs)
 tests_unit_test_sets_LDADD = $(unit_libs)
 tests_unit_test_slices_LDADD = $(unit_libs)
+tests_unit_test_tables_LDADD = $(unit_libs)
 tests_unit_test_terms_LDADD = $(unit_libs)
 tests_unit_test_text_LDADD = $(unit_libs)
 tests_unit_test_ticker_LDADD = $(unit_libs)

@@ -62,7 +62,7 @@ static json_t *describe_encodings(const struct machine *machine, const struct pl
 
 static json_t *describe_events(const struct explaining *explaining, const struct plan *plan)
 {
-    json_t *events = plan_describe_events(plan), *item;
+    json_t *events = plan_describe_events(plan, true), *item;
     size_t i;
     json_array_foreach(events, i, item) {
         const struct event *event = &plan->list.events[i];

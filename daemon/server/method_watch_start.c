@@ -131,6 +131,8 @@ static int create(struct start *start, struct cached_plan *cached_plan, struct w
         return error_code(scope_explain_gone(scope, error));
     int r = daemon_check_running(daemon, error) ?: scope ? 0 : find_job(start, job, error);
     r = r ?: event_permission_check_list(allowed_events(start), &cached_plan->plan.list, error);
+    if (r == 0 && start->detach)
+        r = event_list_check_logged(&cached_plan->plan.list, error);
     if (r != 0)
         return r;
     json_auto_t *target = scope ? watch_target(scope) : watch_get_target((*job)->watch);

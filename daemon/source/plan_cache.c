@@ -28,16 +28,18 @@ void cached_plan_unref(struct cached_plan *cached_plan)
     free(cached_plan);
 }
 
-void cached_plan_describe(struct cached_plan *cached_plan, struct buffer *out)
+void cached_plan_describe(struct cached_plan *cached_plan, bool with_times, struct buffer *out)
 {
-    struct buffer *text = &cached_plan->description;
-    if (text->size == 0) {
+    struct buffer *text =
+        with_times && cached_plan->plan.has_times ? out : &cached_plan->description;
+    if (text == out || text->size == 0) {
         json_auto_t *fields =
-            json_pack("{s:o, s:o*}", "events", plan_describe_events(&cached_plan->plan), "formulas",
-                      plan_describe_formulas(&cached_plan->plan));
+            json_pack("{s:o, s:o*}", "events", plan_describe_events(&cached_plan->plan, with_times),
+                      "formulas", plan_describe_formulas(&cached_plan->plan));
         json_add_members(text, fields);
     }
-    buffer_add(out, text->data, text->size);
+    if (text != out)
+        buffer_add(out, text->data, text->size);
 }
 
 void plan_cache_init(struct plan_cache *plan_cache)
@@ -99,6 +101,7 @@ static int build(struct cached_plan *cached_plan, const struct cached_plan_setup
     CLEANUP(event_list_free) struct event_list list = {0};
     int r = event_list_parse(key->text, key->mode, setup->sets, &list, error)
                 ?: event_permission_check_list(allowed, &list, error)
+                ?: (key->reach == REACH_JOB ? event_list_check_logged(&list, error) : 0)
                 ?: plan_build(&cached_plan->plan, &list, key->reach, &plan_setup, error)
                 ?: plan_check_useful(&cached_plan->plan, error);
     if (r == 0)

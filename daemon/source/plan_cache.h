@@ -27,7 +27,7 @@ struct cached_plan {
 };
 
 /* Appends what headers and summaries say of its events and formulas, each member after a comma. */
-void cached_plan_describe(struct cached_plan *cached_plan, struct buffer *out);
+void cached_plan_describe(struct cached_plan *cached_plan, bool with_times, struct buffer *out);
 
 /* What else decides a plan. */
 struct cached_plan_setup {

@@ -22,6 +22,10 @@ void source_note_write_part(const struct part *part, struct buffer *note)
     for (size_t i = 0; i < part->n_counters; i++)
         json_write_u64(note, NULL, part->counters[i].copy);
     json_write_close(note, ']');
+    json_write_open(note, "sides", '[');
+    for (size_t i = 0; i < part->n_counters; i++)
+        json_write_u64(note, NULL, part->counters[i].side);
+    json_write_close(note, ']');
     json_write_open(note, "groups", '[');
     for (size_t i = 0; i < part->n_groups; i++)
         json_write_value(note, NULL,
@@ -89,6 +93,7 @@ static int read_part(struct part *part, const json_t *note)
             .type = (uint32_t)json_at(item, 0),
             .breakpoint_type = (uint32_t)json_at(item, 1),
             .mode = (enum event_mode)json_at(item, 2),
+            .side = (enum event_side)json_at(json_object_get(note, "sides"), part->n_counters),
             .config = hex_at(item, 3),
             .config1 = hex_at(item, 4),
             .config2 = hex_at(item, 5),

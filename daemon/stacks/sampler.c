@@ -31,7 +31,9 @@ enum event_mode sampling_mode(const struct sampling *sampling, const struct even
         return event->code.mode;
     char name[EVENT_NAME_MAX + 1];
     snprintf(name, sizeof(name), "%s", event->name);
-    return event_cut_mode(name) ?: sampling->cached_plan->key.mode;
+    struct modifiers modifiers;
+    event_cut_modifiers(name, &modifiers, &(struct error){0});
+    return modifiers.mode ?: sampling->cached_plan->key.mode;
 }
 
 struct demand sampling_demand(const struct sampling *sampling, const struct part *part,
@@ -73,6 +75,8 @@ static struct perf_event_attr sampling_attr(const struct sampler *sampler,
     attr.config1 = code->config1;
     attr.config2 = code->config2;
     attr.bp_type = code->breakpoint_type;
+    attr.exclude_host = code->side == SIDE_GUEST;
+    attr.exclude_guest = code->side == SIDE_HOST;
     attr.freq = sampling->rate > 0;
     attr.sample_period = sampling->rate ?: sampling->period;
     /* Asked for its period, a software event with a fixed one would be sampled every time. */

@@ -93,7 +93,8 @@ struct watch *unsaved_job_restore(struct jobs *jobs, const json_t *header,
                                   struct cached_plan *cached_plan, json_t **saved)
 {
     uint64_t start_us = json_get_u64(header, "start_us");
-    json_auto_t *events = cached_plan ? plan_describe_events(&cached_plan->plan) : NULL;
+    bool rows = json_get_bool(header, "per_cpu") || json_get_bool(header, "per_socket");
+    json_auto_t *events = cached_plan ? plan_describe_events(&cached_plan->plan, !rows) : NULL;
     if (!json_equal(events, json_object_get(header, "events")) || monotonic_of(start_us) < 0 ||
         !checkpoint_is_id(json_get_text(header, "watch")) ||
         json_get_u64(header, "interval_ns") > INTERVAL_MAX_NS)

@@ -20,5 +20,6 @@ libdaemon_a_SOURCES += \
 	daemon/watch/target.c \
 	daemon/watch/tick.c \
 	daemon/watch/tick_driver.c daemon/watch/tick_driver.h \
+	daemon/watch/times.c daemon/watch/times.h \
 	daemon/watch/watch.c daemon/watch/watch.h \
 	daemon/watch/watch_private.h

@@ -1,5 +1,6 @@
 /* What a watch's headers and summaries say beyond their counts. */
 #include "daemon/watch/cost.h"
+#include "daemon/watch/times.h"
 #include "daemon/watch/watch.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -16,7 +17,7 @@ static void annotate(const struct watch *watch, const struct accumulator *accumu
     json_write_text(out, "host", watch->watches->host);
     json_write_u64(out, "start_us", watch->start_us);
     buffer_add(out, watch->watches->ceilings.data, watch->watches->ceilings.size);
-    cached_plan_describe(watch->cached_plan, out);
+    cached_plan_describe(watch->cached_plan, times_are_given(watch), out);
 }
 
 /* A job may come to have a slot anywhere. */
@@ -137,6 +138,9 @@ void watch_preview(struct watch *watch, struct buffer *out)
     struct record_place place = watch->stream.place;
     place.time_us = watches_wall_us(watch->watches, now);
     place.span_ns += now - MIN(watch->read_ns, now);
+    struct tally row[EVENTS_MAX];
+    if (times_are_given(watch))
+        times_settle(watch, place.span_ns, copy.totals, row);
     AUTO_BUFFER struct buffer fields = {0};
     watch_conclude(watch, &copy, NULL, &fields);
     record_add_summary(out, &watch->stream.identity, &place, copy.totals, &fields);

@@ -3,6 +3,7 @@
 
 #include "daemon/watch/paused.h"
 #include "daemon/watch/tick_driver.h"
+#include "daemon/watch/times.h"
 #include "daemon/watch/watch_private.h"
 #include "util/clock.h"
 #include "util/json_write.h"
@@ -71,6 +72,8 @@ static void publish(struct watch *watch, uint64_t now, enum flaw flaw, const str
                 accumulator->slots[i].totals[e].known = 0;
             counts[e].holes++;
         }
+        if (times_are_given(watch))
+            times_settle(watch, stream->place.span_ns, accumulator->totals, counts);
         if (flaw || gap)
             stream_gap(stream, dt, row, counts, flaw ? &fields : gap);
         else

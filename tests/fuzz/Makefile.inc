@@ -2,7 +2,7 @@
 FUZZ_DRIVER = tests/fuzz/replay.$(OBJEXT)
 FUZZ_LIBS =
 
-FUZZ_TARGETS = config events formulas logs regions requests state
+FUZZ_TARGETS = config events formulas logs regions requests state tables
 FUZZ_SECONDS = 600
 
 if HAVE_CMOCKA
@@ -23,6 +23,7 @@ tests_fuzz_fuzz_hpcd_SOURCES = \
 	tests/fuzz/schedules.c \
 	tests/fuzz/state.c \
 	tests/fuzz/store.c tests/fuzz/store.h \
+	tests/fuzz/tables.c \
 	tests/fuzz/targets.c tests/fuzz/targets.h
 EXTRA_tests_fuzz_fuzz_hpcd_SOURCES = tests/fuzz/engine.c tests/fuzz/replay.c
 fuzz_wrapped = cgroupfs_open fdatasync fstatfs fsync getgrnam_r getsockopt hotplug_listen \

@@ -6,8 +6,7 @@
 
 #define AUTO_LIST CLEANUP(event_list_free)
 
-/* A restart rebuilds a watch from its list and the definitions that it saved. */
-static void check_restore(const char *text, enum event_mode mode, struct event_list *list)
+void expect_restorable(const char *text, enum event_mode mode, struct event_list *list)
 {
     AUTO_SETS struct sets *sets = NULL;
     AUTO_LIST struct event_list again = {0};
@@ -51,7 +50,7 @@ static void check_cached_plan(const struct plan_key *key, struct sets *sets)
         return;
     AUTO_BUFFER struct buffer header = {0};
     buffer_add_text(&header, "{\"type\":\"header\"");
-    cached_plan_describe(cached_plan, &header);
+    cached_plan_describe(cached_plan, true, &header);
     buffer_add_text(&header, "}\n");
     fuzz_trace(header.data, header.size);
     json_auto_t *described = expect_json(header.data, header.size);
@@ -83,7 +82,7 @@ static void run(char *text, size_t size)
     if (!accepted(event_list_parse(text, key.mode, sets, &list, &error), &error))
         return;
     check_list(&list);
-    check_restore(text, key.mode, &list);
+    expect_restorable(text, key.mode, &list);
     check_cached_plan(&key, sets);
 }
 

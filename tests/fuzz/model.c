@@ -94,6 +94,7 @@ static void build(void)
 {
     model.root = scratch_path("");
     script.root = model.root.text;
+    setenv("HPCD_PMU_EVENTS", scratch_path(MODEL_TABLES).text, 1);
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
         script_file(files[i][0], files[i][1]);
     struct stat one, two;

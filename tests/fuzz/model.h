@@ -12,6 +12,7 @@
 #define MODEL_USER 1000
 /* Those of jobs 1 and 2, with CPUs 0-1 and 2-3. The second is the user's if this is root. */
 #define MODEL_JOB_CGROUP "system.slice/slurmstepd.scope/job_"
+#define MODEL_TABLES "pmu-events" /* in the scratch directory */
 
 /* Before each input. */
 void model_begin(void);

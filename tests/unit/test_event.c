@@ -129,6 +129,24 @@ TEST(modifiers_override_the_mode_where_it_means_something)
     check_refused("cycles:z", "unknown modifier");
 }
 
+TEST(perfs_other_modifiers_are_obeyed_or_refused)
+{
+    AUTO_LIST struct event_list list =
+        parse("cycles:ppp,r1:kH,cpu/config=2/Gu,r3:ukh,{r4,r5:k}:Wu,r6:GH:P,cs:Hb", MODE_ALL);
+    AUTO_BUFFER struct buffer found = {0};
+    for (const struct event *e = list.events; e < list.events + list.n; e++)
+        buffer_printf(&found, "<%s %s %c>", e->name, event_mode_name(e->code.mode),
+                      "-HG"[e->code.side]);
+    assert_string_equal(buffer_text(&found),
+                        "<cycles:ppp all -><r1:kH kernel H><cpu/config=2/Gu user G><r3:ukh all ->"
+                        "<r4 user -><r5:k kernel -><r6:GH:P all -><cs:Hb all ->");
+    check_refused("cycles:uD", "in 'cycles:uD': the modifier D pins a counter");
+    check_refused("{cycles,cs}:S", "the modifier S is for sampling");
+    check_refused("cycles:h", "write :ukh");
+    check_refused("cs:G", "leave the G out");
+    check_refused("{cycles}:H", "put them after each of its events");
+}
+
 TEST(vendor_names)
 {
 #if defined(__x86_64__)
@@ -136,6 +154,8 @@ TEST(vendor_names)
     check_config("l2_rqsts.miss", 4, 0x3f24);
     check_code("L2_RQSTS:MISS:u", EVENT_HARDWARE,
                (struct event_code){.type = 4, .config = 0x3f24, .mode = MODE_USER});
+    check_config("L2_RQSTS:MISS:c=1:e", 4, 0x1043f24);
+    check_config("L2_RQSTS:MISS:p", 4, 0x3f24);
     check_refused("L2_RQSTS:NONSENSE", "'hpcctl events L2_RQSTS' lists its forms");
 #else
     print_message("libpfm4 has Skylake's tables only on x86\n");
@@ -168,7 +188,7 @@ TEST(limits)
     AUTO_LIST struct event_list list = parse(buffer_text(&text), MODE_ALL);
     assert_int_equal(list.n, EVENTS_MAX);
     buffer_add_text(&text, ",cs");
-    check_refused(buffer_text(&text), "more than 256 events");
+    check_refused(buffer_text(&text), "more than 512 events");
 
     buffer_clear(&text);
     buffer_printf(&text, "%0*d", EVENT_NAME_MAX + 1, 0);
@@ -181,12 +201,14 @@ int main(void)
 {
     /* Before libpfm4 starts, so that its names do not depend on this CPU. */
     setenv("LIBPFM_FORCE_PMU", "skl", 1);
+    setenv("HPCD_PMU_EVENTS", "", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(generic_names),
         cmocka_unit_test(cache_names),
         cmocka_unit_test(raw_codes),
         cmocka_unit_test(breakpoints),
         cmocka_unit_test(modifiers_override_the_mode_where_it_means_something),
+        cmocka_unit_test(perfs_other_modifiers_are_obeyed_or_refused),
         cmocka_unit_test(vendor_names),
         cmocka_unit_test(a_list_keeps_its_order_and_drops_repeats),
         cmocka_unit_test(mistakes_are_explained),

@@ -61,6 +61,17 @@ TEST(a_cgroup_is_named_by_its_descriptor)
     group_close(fds, N);
 }
 
+TEST(a_host_or_its_guests_can_be_left_out)
+{
+    for (enum event_side side = SIDE_BOTH; side <= SIDE_GUEST; side++) {
+        AUTO_CLOSE int fd = -1;
+        assert_ok(group_open(&(struct event_code){.mode = MODE_ALL, .side = side}, 1, &on_cpu, &fd,
+                             NULL));
+        assert_int_equal(script_opened(fd)->attr.exclude_guest, side == SIDE_HOST);
+        assert_int_equal(script_opened(fd)->attr.exclude_host, side == SIDE_GUEST);
+    }
+}
+
 TEST(opening_is_all_or_nothing)
 {
     int fds[N];
@@ -122,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRIPTED_TEST(a_task_group_opens_disabled_and_inherited),
         SCRIPTED_TEST(a_cgroup_is_named_by_its_descriptor),
+        SCRIPTED_TEST(a_host_or_its_guests_can_be_left_out),
         SCRIPTED_TEST(opening_is_all_or_nothing),
         SCRIPTED_TEST(a_task_that_exits_between_two_members_is_gone),
         SCRIPTED_TEST(one_read_gives_every_member),

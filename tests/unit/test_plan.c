@@ -171,7 +171,7 @@ TEST(braces_hold_where_they_fit_and_are_split_where_not)
     struct error error;
     assert_ok(
         build_for(&plan, "{r1,r2,r3},{cs,r4,r5}", MODE_ALL, REACH_SYSTEM, BUDGET_DEFAULT, &error));
-    json_auto_t *events = plan_describe_events(&plan);
+    json_auto_t *events = plan_describe_events(&plan, false);
     for (size_t e = 0; e < plan.list.n; e++)
         assert_int_equal(json_get_bool(json_array_get(events, e), "split"), e < 3);
 }

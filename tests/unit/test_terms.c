@@ -96,7 +96,7 @@ TEST(bad_terms_are_pointed_at)
     check_refused("imc/reads,some/", "would be a second event");
     check_refused("imc/name=x/", "nothing says what to count");
     check_refused("imc/event=1,,edge/", "a term is empty");
-    check_refused("imc/event=1/p", "'p' follows the last slash");
+    check_refused("imc/event=1/z", "'z' follows the last slash");
     check_refused("core/fixed,config=0x444/", "bad config for the fixed counters");
 }
 
@@ -106,7 +106,7 @@ TEST(bad_braces_are_pointed_at)
     check_refused("cs,faults}", "closes no group");
     check_refused("{cs,{faults}}", "holds another");
     check_refused("cs{faults}", "a comma is missing before '{faults}'");
-    check_refused("{cs}:p", "':p' follows a group");
+    check_refused("{cs}:z", "':z' follows a group");
     check_refused("{}", "empty name");
 }
 
