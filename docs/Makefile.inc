@@ -37,6 +37,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/measurements.md \
 	docs/reference/memory.md \
 	docs/reference/metrics.md \
+	docs/reference/names.md \
 	docs/reference/network-energy.md \
 	docs/reference/next-time.md \
 	docs/reference/performance.md \

@@ -10,6 +10,7 @@
 #define REMARK_WIDTH_MIN 36
 /* Some descriptions take a dozen lines, so a listing of more than this has only their starts. */
 #define DESCRIBED_IN_FULL 8
+#define UNCORE_SHOWN_MAX 100
 
 static void remark(const json_t *event, UNUSED bool human, struct buffer *out)
 {
@@ -32,11 +33,13 @@ static const struct column columns[] = {
     {0},
 };
 
-/* Unasked for, thousands of tracepoints and the events that cannot count would hide the rest. */
+/* Unasked for, thousands of tracepoints, uncore events and those that cannot count would hide the rest. */
 static json_t *overview(const json_t *events)
 {
     json_t *shown = json_array(), *event;
-    size_t i, tracepoints = 0, unavailable = 0, sets = 0, metrics = 0;
+    size_t i, tracepoints = 0, unavailable = 0, sets = 0, metrics = 0, uncore = 0;
+    json_array_foreach(events, i, event)
+        uncore += streq(json_get_text(event, "kind"), "uncore");
     json_array_foreach(events, i, event) {
         if (streq(json_get_text(event, "kind"), "tracepoint"))
             tracepoints++;
@@ -44,6 +47,8 @@ static json_t *overview(const json_t *events)
             unavailable++;
         else if (skip_prefix(json_get_text(event, "name"), METRIC_PREFIX))
             metrics++;
+        else if (uncore > UNCORE_SHOWN_MAX && streq(json_get_text(event, "kind"), "uncore"))
+            continue;
         else if (streq(json_get_text(event, "kind"), "set"))
             json_array_insert(shown, sets++, event);
         else
@@ -51,6 +56,8 @@ static json_t *overview(const json_t *events)
     }
     if (tracepoints > 0)
         say("left out %zu tracepoints; see 'hpcctl events tracepoint'", tracepoints);
+    if (uncore > UNCORE_SHOWN_MAX)
+        say("left out %zu uncore events; see 'hpcctl events uncore'", uncore);
     if (metrics > 0)
         say("left out %zu metrics and their groups; see 'hpcctl events metric' and 'hpcctl events "
             "group'",
