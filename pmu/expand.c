@@ -94,12 +94,15 @@ int event_check_was_known(const struct sets *sets, const char *text, struct erro
                : 0;
 }
 
-static int unknown_event(const char *name, const struct event_list *list, const struct sets *sets,
+static int unknown_event(const char *name, struct event_list *list, const struct sets *sets,
                          struct error *error)
 {
     struct suggestions nearest = {.typed = name};
-    if (json_array_size(list->faults) < SUGGESTED_MAX)
+    bool lacks_tables = list->tables.loaded && !list->tables.directory && strpbrk(name, "._");
+    if (json_array_size(list->faults) < SUGGESTED_MAX) {
+        tables_free(&list->tables); /* the search loads its own */
         catalog_suggest(&nearest);
+    }
     for (size_t i = 0; sets && i < sets->n; i++) {
         char known[SET_LABEL_MAX + 2];
         snprintf(known, sizeof(known), "%s%s", sets->items[i].is_name ? "" : "@",
@@ -108,7 +111,6 @@ static int unknown_event(const char *name, const struct event_list *list, const 
     }
     const char *advice =
         suggestions_advice(&nearest, "; 'hpcctl events' lists the names that this machine knows");
-    bool lacks_tables = list->tables.loaded && !list->tables.directory && strpbrk(name, "._");
     return error_set(error, ERROR_EVENT, "unknown event '%s'%s%s", name,
                      lacks_tables ? " (" NO_TABLES ")" : "", advice);
 }

@@ -66,6 +66,9 @@ static void add_remark(const struct shown_totals *shown, const struct series *se
                                                               : "");
         return;
     }
+    /* It is no CPU's time, and its rate is always 1. */
+    if (skip_prefix(series->name, "duration_time"))
+        return;
     const json_t *coverage = json_object_get(json_object_get(summary, "coverage"), series->name);
     buffer_printf(text, "%7s %-*s", series_rate(series, summary).text,
                   coverage ? (int)shown->unit_width : 0, series_rate_unit(series).text);
