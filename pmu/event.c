@@ -111,9 +111,13 @@ int event_cut_modifiers(char *name, struct modifiers *modifiers, struct error *e
     char cut[EVENT_NAME_MAX + 1];
     cut_suffixes(name, MODIFIER_LETTERS, cut);
     bool host = strchr(cut, 'H'), guest = strchr(cut, 'G');
-    *modifiers = (struct modifiers){event_mode_of(cut), host == guest ? SIDE_BOTH
-                                                        : host        ? SIDE_HOST
-                                                                      : SIDE_GUEST};
+    *modifiers = (struct modifiers){.mode = event_mode_of(cut)};
+    if (host != guest)
+        modifiers->side = host ? SIDE_HOST : SIDE_GUEST;
+    for (const char *c = cut; *c; c++)
+        modifiers->precise += *c == 'p' && modifiers->precise < 3;
+    if (strchr(cut, 'P'))
+        modifiers->precise = PRECISE_MOST;
     for (size_t i = 0; i < ARRAY_SIZE(refusals); i++)
         if (strpbrk(cut, refusals[i][0]))
             return error_set(error, ERROR_EVENT, "the modifier %s %s; leave it out", refusals[i][0],

@@ -105,6 +105,7 @@ enum event_mode event_cut_mode(char *name);
 struct modifiers {
     enum event_mode mode; /* or 0 */
     enum event_side side;
+    unsigned precise;
 };
 
 /* The same for all of perf's modifiers. It is an error if one asks for what hpcd does not do. */

@@ -277,8 +277,9 @@ static int resolve(struct event_list *list, const char *text, enum event_mode mo
         return error_set(error, ERROR_EVENT,
                          "'%s': only a core's events can tell a guest's work; leave the G out",
                          text);
+    event->precise = modifiers.precise;
     event->code.side = event->kind == EVENT_HARDWARE ? modifiers.side : SIDE_BOTH;
-    return streq(event->name, plain) ? rename_event(event, text, error) : 0;
+    return !event->name || streq(event->name, plain) ? rename_event(event, text, error) : 0;
 }
 
 int event_list_add_unknown(struct event_list *list, const char *text, struct error *error)

@@ -75,7 +75,7 @@ static int add_code(const json_t *fields, struct buffer *out, struct error *erro
 
 static int add_register(const json_t *fields, struct buffer *out, struct error *error)
 {
-    uint64_t index, value;
+    uint64_t index, value = 0;
     int r = read_number(fields, "MSRIndex", &index, error)
                 ?: read_number(fields, "MSRValue", &value, error);
     if (r < 0 || index == 0)

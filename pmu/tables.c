@@ -156,7 +156,7 @@ static int finish(struct loader *loader)
     struct tables *tables = loader->tables;
     size_t n = loader->entries.size / sizeof(*tables->entries);
     tables->entries = (struct table_entry *)TAKE(loader->entries.data);
-    struct table_entry tried = {0};
+    struct table_entry tried = {.unit.text = "", .compat.text = ""};
     bool compatible = false;
     for (size_t i = 0; i < n; i++) {
         struct table_entry entry = tables->entries[i];

@@ -33,7 +33,8 @@ static const struct column columns[] = {
     {0},
 };
 
-/* Unasked for, thousands of tracepoints, uncore events and those that cannot count would hide the rest. */
+/* Unasked for, thousands of tracepoints, uncore events and those that cannot count would hide the
+ * rest. */
 static json_t *overview(const json_t *events)
 {
     json_t *shown = json_array(), *event;

@@ -140,6 +140,8 @@ TEST(perfs_other_modifiers_are_obeyed_or_refused)
     assert_string_equal(buffer_text(&found),
                         "<cycles:ppp all -><r1:kH kernel H><cpu/config=2/Gu user G><r3:ukh all ->"
                         "<r4 user -><r5:k kernel -><r6:GH:P all -><cs:Hb all ->");
+    assert_int_equal(list.events[0].precise, 3);
+    assert_int_equal(list.events[6].precise, PRECISE_MOST);
     check_refused("cycles:uD", "in 'cycles:uD': the modifier D pins a counter");
     check_refused("{cycles,cs}:S", "the modifier S is for sampling");
     check_refused("cycles:h", "write :ukh");
