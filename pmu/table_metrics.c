@@ -252,7 +252,7 @@ static int resolve(const char *name, void *context, const struct formula **meani
     return 0;
 }
 
-/* The tables' formulas are for raw counts, and a set's for counts times their scale. */
+/* The tables' formulas are for raw counts and seconds, and a set's for counts times their scale. */
 static int write_event(struct translation *t, struct symbol *symbol, struct error *error)
 {
     const struct event *event;
@@ -263,8 +263,8 @@ static int write_event(struct translation *t, struct symbol *symbol, struct erro
         return error_set(error, ERROR_EVENT,
                          "with it, the metrics need %d events or more; ask for fewer", EVENTS_MAX);
     buffer_printf(&t->events, "event %s = %s\n", symbol->key.text, symbol->spelling);
-    if (event->scale != 1 &&
-        asprintf(&symbol->operand, "(%s / %.17g)", symbol->key.text, event->scale) < 0) {
+    double divisor = event->time ? 1e9 : event->scale;
+    if (divisor != 1 && asprintf(&symbol->operand, "(%s / %.17g)", symbol->key.text, divisor) < 0) {
         symbol->operand = NULL;
         return error_memory(error);
     }

@@ -36,6 +36,7 @@ METRICS = [
     metric("rate", "doubled / duration_time", ScaleUnit="1e-3calls/ms"),
     metric("lacking", "doubled / no_such_event", MetricGroup="Other"),
     metric("guarded", "nothing / 2 if has_event(nothing) else 7"),
+    metric("in_kernel", "system_time / cs"),
     metric("no_slots", "doubled / (#slots - #slots)"),
     metric("reads_a_box", f"{READS} / (source_count({READS}) * #num_packages)"),
 ]
@@ -107,12 +108,19 @@ def test_metrics_are_listed_completed_and_explained(rig, daemon):
     ]
 
 
+def test_times_are_in_seconds_and_a_mode_reaches_the_events(daemon):
+    plan = daemon.control.call("events.explain", events="metric:in_kernel", target="pid")
+    assert plan["formulas"][0]["formula"] == "(system_time / 1000000000) / cs"
+    plan = daemon.control.call("events.explain", events="metric:ipc:u")
+    assert {e["name"]: e["mode"] for e in plan["events"]}["cycles"] == "user"
+
+
 def chain(n):
     return [metric(f"m{i}", f"m{i + 1} + 1" if i < n else "cs") for i in range(n + 1)]
 
 
 def test_a_bad_formula_is_refused_by_name_and_spoils_no_other(rig, daemon):
-    many = " + ".join(f"r{i:x}" for i in range(1, 257))
+    many = " + ".join(f"r{i:x}" for i in range(1, 513))
     cases = [
         ([metric("m0", "cs +")], "'m0': expected a number, a name or '(' at the end of 'cs +'"),
         ([metric("m0", "b"), metric("b", "(cs")], "'m0': in 'b', which it uses: expected ')'"),
@@ -123,7 +131,7 @@ def test_a_bad_formula_is_refused_by_name_and_spoils_no_other(rig, daemon):
         ([metric("m0", "cs" + " + cs" * 2048)], "'m0': with the metrics that it uses"),
         ([metric("m0", "b + cs"), metric("b", "cs" + " + cs" * 2047)], "'m0': with the met"),
         ([metric("m0", "x" * 256)], "'m0': expected a name of up to 255 bytes"),
-        ([metric("m0", many)], "'m0': with it, the metrics need 256 events or more"),
+        ([metric("m0", many)], "'m0': with it, the metrics need 512 events or more"),
         (chain(33), "'m0': in 'm32', which it uses: metrics may refer to each other only 32 deep"),
         ([metric(f"g{i}", "cs", MetricGroup="m0") for i in range(65)], "'m0' has more than 64"),
     ]
