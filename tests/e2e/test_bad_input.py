@@ -144,10 +144,10 @@ def test_the_limits_on_an_interval(client, pid):
 def test_the_limits_on_events(client, pid):
     longest = "faults:".ljust(255, "u")
     stems = ("faults", "page-faults", "task-clock")
-    many = [f"{stem}:{'u' * n}" for n in range(1, 87) for stem in stems]
+    many = [f"{stem}:{'u' * n}{':u' * m}" for n in range(1, 20) for m in range(9) for stem in stems]
     for limit, at, beyond in [
         ("255", longest, longest + "u"),
-        ("256", many[:256], many[:257]),
+        ("512", many[:512], many[:513]),
         ("16384", "faults".ljust(16384), "faults".ljust(16385)),
     ]:
         assert None not in client.watch(pid=pid, events=at).stop().totals.values()
