@@ -74,7 +74,7 @@ def test_a_package_with_two_dies_has_one_meter_on_amd_and_two_on_intel(rig, mode
     ids=["all", "one"],
 )
 def test_a_vendor_s_name_counts_every_box_unless_it_names_one(rig, name, boxes):
-    machine = Machine(rig, INTEL, env={"LIBPFM_FORCE_PMU": "skx_unc_imc0"})
+    machine = Machine(rig, INTEL, env={"LIBPFM_FORCE_PMU": "skx_unc_imc0", "HPCD_PMU_EVENTS": ""})
     watch = machine.daemon.watch(system=True, events=name, per_cpu=True, interval_ns=20 * MS)
     assert [counter[:3] for counter in machine.counters()] == sorted(
         (INTEL.type(box), 0x304, cpu) for box in boxes for cpu in (0, 1)
