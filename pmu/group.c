@@ -30,7 +30,7 @@ static void make_trigger(struct perf_event_attr *attr, bool with_tasks)
 int counter_open(struct perf_event_attr *attr, int pid, int cpu, int leader, unsigned long flags)
 {
     int fd = kernel_open(attr, pid, cpu, leader, flags);
-    if (fd != -EOPNOTSUPP)
+    if (fd != -EOPNOTSUPP || attr->exclude_host)
         return fd;
     struct perf_event_attr on_host = *attr;
     on_host.exclude_guest = 1;

@@ -66,6 +66,11 @@ enum verdict check_pmu(const struct node_facts *node, struct finding *finding)
     bool present = has_pmu(node);
     buffer_add_text(&finding->text, present ? "hardware events can be counted"
                                             : NO_PMU ", so cycles and instructions will be null");
+    if (present && sysfs_is_amd() && !exists("/sys/bus/event_source/devices/amd_df")) {
+        buffer_add_text(&finding->text, ", but not memory traffic: the kernel has no amd_df PMU");
+        return conclude(finding, VERDICT_WARNING,
+                        "run 'modprobe amd_uncore' and restart hpcd; a virtual machine has none");
+    }
     return present ? VERDICT_OK
                    : conclude(finding, VERDICT_WARNING,
                               "in a virtual machine, have the hypervisor pass the PMU through");
@@ -113,7 +118,7 @@ enum verdict check_counters(const struct node_facts *node, struct finding *findi
     if (*slicing) {
         buffer_add_text(text, "; more is asked for on ");
         render_cpus(slicing, text);
-        buffer_add_text(text, ", so counts there are estimates");
+        buffer_add_text(text, ", so counts there are estimates, and each turn interrupts the CPU");
     }
     if (greedy)
         return conclude(finding, VERDICT_WARNING,

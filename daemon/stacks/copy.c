@@ -28,6 +28,12 @@ void copy_request(struct perf_event_attr *attr, size_t size)
     attr->sample_stack_user = (uint32_t)size;
 }
 
+void copy_request_address(struct perf_event_attr *attr)
+{
+    attr->sample_type |= PERF_SAMPLE_REGS_INTR;
+    attr->sample_regs_intr = UINT64_C(1) << position_of(REGISTER_PC);
+}
+
 static inline char *put_word(char *out, uint64_t word)
 {
     if (may_be_address(word))

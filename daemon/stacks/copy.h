@@ -9,6 +9,8 @@
 
 /* Asks for them after the chain. */
 void copy_request(struct perf_event_attr *attr, size_t size);
+/* The sample's last word is then the address of the instruction that it is for. */
+void copy_request_address(struct perf_event_attr *attr);
 /* Appends the member `copy`, from what follows a sample's chain; or nothing, for a task that has no
  * 64-bit user mode. */
 void copy_encode(struct buffer *out, const uint64_t *word, const uint64_t *end);

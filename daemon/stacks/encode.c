@@ -159,8 +159,12 @@ void encode_exit(struct stacks *stacks, struct cached_task *task)
 }
 
 /* The kernel's frames come first, and a marker before each kind. Where code keeps no frame pointer,
- * the walk takes whatever is on the stack for an address; it is cut where that is plain to see. */
-static char *put_chain(char *out, const uint64_t *chain, size_t length, bool with_kernel)
+ * the walk takes whatever is on the stack for an address; it is cut where that is plain to see.
+ *
+ * The walk begins where the interrupt came, even for a precise event. So its `exact` address,
+ * unless that is 0, replaces the first if both are the kernel's or both the user's. */
+static char *put_chain(char *out, const uint64_t *chain, size_t length, bool with_kernel,
+                       uint64_t exact)
 {
     uint64_t context = PERF_CONTEXT_HV, n_kernel = 0;
     out = put(out, ",\"chain\":[");
@@ -176,7 +180,8 @@ static char *put_chain(char *out, const uint64_t *chain, size_t length, bool wit
         if (context != PERF_CONTEXT_USER && !(context == PERF_CONTEXT_KERNEL && with_kernel))
             continue;
         n_kernel += context == PERF_CONTEXT_KERNEL;
-        out = put(put_address(out, *entry), ",");
+        bool replaced = exact && entry == chain + 1 && (exact > INT64_MAX) == (*entry > INT64_MAX);
+        out = put(put_address(out, replaced ? exact : *entry), ",");
     }
     out -= out[-1] == ',';
     *out++ = ']';
@@ -199,12 +204,13 @@ void encode_stack(struct stacks *stacks, const struct sample_start *sample, int 
         buffer_reserve(record, FRAME_SIZE + strlen(stacks->keys[event]) + length * ADDRESS_SIZE);
     out = put_u64(put(out, ",\"cpu\":"), (uint64_t)cpu);
     out = put_u64(put(out, stacks->keys[event]), period & INT64_MAX);
-    out = put_chain(out, chain, length, stacks->sampling.user.admin);
+    const uint64_t *end = (const uint64_t *)((const char *)sample + sample->header.size);
+    bool precise = sampling_events(&stacks->sampling)->events[event].precise;
+    out = put_chain(out, chain, length, stacks->sampling.user.admin, precise ? end[-1] : 0);
     if (process && process->rank >= 0)
         out = put_u64(put(out, ",\"rank\":"), (uint64_t)process->rank);
     size_t private_at = record->size = (size_t)(out - record->data);
-    copy_encode(record, chain + length,
-                (const uint64_t *)((const char *)sample + sample->header.size));
+    copy_encode(record, chain + length, end);
     buffer_add_text(record, "}");
     stacks->samples++;
     stacks->watch->stream.stacks++;

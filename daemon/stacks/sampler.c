@@ -83,6 +83,10 @@ static struct perf_event_attr sampling_attr(const struct sampler *sampler,
     attr.sample_type |= PERF_SAMPLE_CALLCHAIN | (attr.freq ? PERF_SAMPLE_PERIOD : 0);
     if (sampling->copy_size > 0)
         copy_request(&attr, sampling->copy_size);
+    if (event->precise)
+        copy_request_address(&attr);
+    /* Level 3 would confine the event to one counter. */
+    attr.precise_ip = event->precise == PRECISE_MOST ? 2 : event->precise;
     attr.exclude_user = !(mode & MODE_USER);
     attr.exclude_kernel = !(mode & MODE_KERNEL);
     attr.exclude_hv = mode != MODE_ALL;
@@ -173,8 +177,12 @@ static int attach_cpu(struct sampler *sampler, struct sampler_cpu *percpu, int t
         if (e == follower)
             follow_tasks(sampler, &attr);
         name = event->name;
-        r = add_event(sampler, percpu, &attr, target,
-                      (struct open_event){.event = e, .hardware = event->kind == EVENT_HARDWARE});
+        struct open_event opened = {.event = e, .hardware = event->kind == EVENT_HARDWARE};
+        r = add_event(sampler, percpu, &attr, target, opened);
+        while (r < 0 && event->precise == PRECISE_MOST && attr.precise_ip > 0) {
+            attr.precise_ip--;
+            r = add_event(sampler, percpu, &attr, target, opened);
+        }
     }
     /* The task has exited, or the CPU has just gone offline. */
     return r == 0 || r == -ESRCH || r == -ENODEV ? 0 : explain(sampler, name, r, error);

@@ -181,6 +181,8 @@ static int admit(const struct request *request, const struct driver *driver, str
         return ENOENT;
     if (driver->kind == UNCORE && attr->config == UNCORE_FIXED && !driver->fixed)
         return EINVAL;
+    if (attr->precise_ip > 1) /* the level of the oldest PEBS */
+        return EOPNOTSUPP;
     bool excludes = attr->exclude_user || attr->exclude_kernel || attr->exclude_hv ||
                     attr->exclude_idle || attr->exclude_host || attr->exclude_guest;
     if (driver->kind != CORE && excludes)

@@ -174,6 +174,11 @@ TEST(events_leave_guests_out_only_while_one_has_the_pmu)
         assert_ok(group_open(&cycles, 1, &(struct group_place){.kind = PLACE_CPU}, &fd, NULL));
         assert_int_equal(script_opened(fd)->attr.exclude_guest, guest);
     }
+    /* Without the guests, an event of guests alone would read a false 0. */
+    int fd;
+    cycles.side = SIDE_GUEST;
+    assert_int_equal(group_open(&cycles, 1, &(struct group_place){.kind = PLACE_CPU}, &fd, NULL),
+                     -EOPNOTSUPP);
 }
 
 static const char *const pool[] = {

@@ -71,6 +71,26 @@ struct bpf_iter__task {
     struct task_struct *task;
 } RELOCATED;
 
+struct bpf_array {
+    void *pptrs[1];
+} RELOCATED;
+
+#define ADDRESS(pointer, field) ((__u64)__builtin_preserve_access_index(&(pointer)->field))
+
+static __always_inline __u64 read_u64(__u64 address)
+{
+    __u64 value;
+    bpf_probe_read_kernel(&value, sizeof(value), (void *)address);
+    return value;
+}
+
+/* The verifier allows no sums with a map's pointers, but does once they have been through a map. */
+static __always_inline __u64 as_number(void *pointer, volatile __u64 *scratch)
+{
+    *scratch = (__u64)pointer;
+    return *scratch;
+}
+
 #define MAP(name, kind, n, key, value)     \
     struct {                               \
         __uint(type, kind);                \

@@ -13,6 +13,16 @@
 #define SLOTS 256
 _Static_assert(ACCOUNTING_WORDS_MAX <= SLOTS, "a word's index is a byte");
 
+struct perf_event {
+    struct {
+        __u64 value;
+    } count;
+} RELOCATED;
+
+struct bpf_event_entry {
+    struct perf_event *event;
+} RELOCATED;
+
 struct group_state {
     __u64 enabled;
     __u64 running;
@@ -119,6 +129,24 @@ static __always_inline bool read_member(__u64 event, __u64 *value)
     return *value < (__u64)-4095;
 }
 
+/* Each read of a topdown event stops the PMU and rewrites two registers. The read of slots has done
+ * that already, and brought the counts of its whole group up to date, so they are only fetched. */
+static __always_inline bool fetch_member(struct cpu_local *local, __u64 event, __u64 *value)
+{
+    /* The clock's word is not otherwise used. */
+    struct bpf_array *array = (struct bpf_array *)as_number(&hpcd_events, &local->last[0]);
+    struct bpf_event_entry *entry =
+        (void *)read_u64(ADDRESS(array, pptrs) + sizeof(void *) * event);
+    struct perf_event *member = entry ? BPF_CORE_READ(entry, event) : NULL;
+    return member && !bpf_probe_read_kernel(value, sizeof(*value), (void *)ADDRESS(member, count));
+}
+
+static __always_inline bool is_in_slots(__u32 counter)
+{
+    return settings.has_topdown &&
+           settings.timing[counter % ACCOUNTING_COUNTERS_MAX] == ACCOUNTING_WITH_LEADER;
+}
+
 __noinline int note_value(struct cpu_local *local, __u32 counter, __u64 value)
 {
     if (!local || counter >= ACCOUNTING_COUNTERS_MAX)
@@ -152,7 +180,8 @@ __noinline int read_group(struct cpu_local *local, struct accounting_cpu *cpu, _
     bool read = !bpf_perf_event_read_value(&hpcd_events, events + first, &leader, sizeof(leader));
     __u64 value = leader.counter;
     for (__u32 i = 0; read && i < settings.n_counters && first + i < end; i++) {
-        if (i > 0 && !read_member(events + first + i, &value))
+        if (i > 0 && !(is_in_slots(first + i) ? fetch_member(local, events + first + i, &value)
+                                              : read_member(events + first + i, &value)))
             read = false;
         else
             note_value(local, first + i, value);

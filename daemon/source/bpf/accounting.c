@@ -63,6 +63,8 @@ static size_t cell_size(const struct accounting_settings *settings)
 
 static enum accounting_timing timing(const struct event_code *code)
 {
+    if (code->in_slots)
+        return ACCOUNTING_WITH_LEADER;
     if (code->type != PERF_TYPE_SOFTWARE || !(code->mode & MODE_KERNEL))
         return ACCOUNTING_PROMPT;
     if (code->config == PERF_COUNT_SW_CONTEXT_SWITCHES)
@@ -94,9 +96,10 @@ static int set_shape(struct accounting_settings *settings, const struct part *pa
     settings->n_counters = part->n_counters;
     settings->n_groups = part->n_groups;
     settings->weak_ordering = WEAK_ORDERING;
-    for (size_t i = 0; i < part->groups[0].n; i++) {
+    for (size_t i = 0; i < part->n_counters; i++) {
         settings->timing[i] = timing(&part->counters[i]);
         settings->counts_cgroup_switches |= settings->timing[i] == ACCOUNTING_AFTER_CGROUP_SWITCH;
+        settings->has_topdown |= settings->timing[i] == ACCOUNTING_WITH_LEADER;
     }
     return 0;
 }

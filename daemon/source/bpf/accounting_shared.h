@@ -75,11 +75,12 @@ static inline __u32 accounting_loss_slot(__u64 id, int which)
            (64 - ACCOUNTING_LOSS_BITS);
 }
 
-/* The kernel counts these two just after the tracepoint at which the program reads them. */
 enum accounting_timing {
     ACCOUNTING_PROMPT,
+    /* The kernel counts these two just after the tracepoint at which the program reads them. */
     ACCOUNTING_AFTER_SWITCH,
     ACCOUNTING_AFTER_CGROUP_SWITCH,
+    ACCOUNTING_WITH_LEADER, /* a read of its group's leader updates it */
 };
 
 /* Constant once loaded, so the verifier cuts the program down to this shape. */
@@ -88,7 +89,8 @@ struct accounting_settings {
     __u32 n_counters;
     __u32 n_groups;
     __u32 weak_ordering; /* whether another CPU can see stores out of order */
-    __u32 counts_cgroup_switches;
+    __u16 counts_cgroup_switches;
+    __u16 has_topdown;
     __u8 group_start[ACCOUNTING_GROUPS_MAX + 1];
     __u8 timing[ACCOUNTING_COUNTERS_MAX];
 };

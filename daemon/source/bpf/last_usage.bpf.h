@@ -70,10 +70,6 @@ struct cgroup___usage {
     struct mem_cgroup *subsys[1];
 } RELOCATED;
 
-struct bpf_array {
-    void *pptrs[1];
-} RELOCATED;
-
 const volatile struct cgroup_ring_settings settings;
 
 /* Where a CPU's copy of this lies shows where its copy of anything else does. */
@@ -86,22 +82,6 @@ struct {
 
 /* From Linux 5.19, and so perhaps not in libbpf's header. */
 static void *(*const lookup_on_cpu)(void *map, const void *key, __u32 cpu) = (void *)195;
-
-#define ADDRESS(pointer, field) ((__u64)__builtin_preserve_access_index(&(pointer)->field))
-
-static __always_inline __u64 read_u64(__u64 address)
-{
-    __u64 value;
-    bpf_probe_read_kernel(&value, sizeof(value), (void *)address);
-    return value;
-}
-
-/* The verifier allows no sums with a map's pointers, but does once they have been through a map. */
-static __always_inline __u64 as_number(void *pointer, volatile __u64 *scratch)
-{
-    *scratch = (__u64)pointer;
-    return *scratch;
-}
 
 static __always_inline __u64 stall_since(__u64 group_cpu, __u64 state)
 {
