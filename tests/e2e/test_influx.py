@@ -155,7 +155,7 @@ def test_gaps_unknowns_estimates_and_regions_of_one_instant(rig, influx):
     process = rig.spawn(rig.binaries.hpcctl, "filter", "-f", "influx")
     process.write(lines.encode())
     process.wait_for("\n", len(log))
-    influx.write(process.out, "^w1")
+    influx.write(process.out, "^w1b?$")
 
     first, second, *pauses, gap = influx.points("SELECT * FROM hpcd WHERE watch = 'w1'")
     same = {"host": "n1", "job": "7", "watch": "w1"}
@@ -199,7 +199,7 @@ def test_labels_past_its_limit_are_left_out_with_a_note(rig, influx):
     (rig.folder / "log").write_text("".join(json.dumps(item) + "\n" for item in log))
     process = rig.run(rig.binaries.hpcctl, "filter", "-f", "influx", "log")
     assert process.err.count("labels are too long") == 1
-    influx.write(process.out, "^w2")
+    influx.write(process.out, "^w2$")
 
 
 def test_it_is_only_for_streams(daemon):
