@@ -128,6 +128,7 @@ static int resubscribe(struct follow *follow, struct error *error)
         json_pack("{s:O, s:o, s:O, s:o, s:b}", "watch", json_object_get(so_far, "watch"), "seq",
                   json_u64(received->seq), "totals", json_object_get(so_far, "totals"),
                   "elapsed_ns", json_u64(received->sums.elapsed_ns), "hold", !follow->subscriber);
+    json_object_set_new(position, "samples", json_u64(received->sums.ticks));
     json_object_set(position, "measured", json_object_get(so_far, "measured"));
     json_object_set(position, "measured_ns", json_object_get(so_far, "measured_ns"));
     int r = client_send(&follow->session->client->link, "watch.subscribe", position, error);

@@ -85,10 +85,12 @@ static bool read_position(struct watch *watch, const json_t *params, bool truste
         own->count = totals[e].count;
         own->known += own->known == 0;
     }
-    /* Its first sample was short, and the rest an interval each. */
+    /* Unless it says how many: its first sample was short, and the rest about an interval each. */
     uint64_t interval = watch->options.interval_ns;
+    uint64_t ticks = MIN(json_get_u64(params, "samples"), from->place.seq);
     if (trusted && interval > 0)
-        watch->ticks = MAX(watch->ticks, (from->place.span_ns + interval * 9 / 10) / interval);
+        watch->ticks =
+            MAX(watch->ticks, ticks ?: (from->place.span_ns + interval * 9 / 10) / interval);
     return true;
 }
 

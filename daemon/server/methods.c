@@ -72,10 +72,15 @@ static const struct param watch_start[] = {
 };
 
 static const struct param watch_subscribe[] = {
-    {"watch", PARAM_STRING, true},       {"seq", PARAM_COUNT, false},
-    {"totals", PARAM_OBJECT, false},     {"elapsed_ns", PARAM_COUNT, false},
-    {"hold", PARAM_BOOL, false},         {"measured", PARAM_OBJECT, false},
-    {"measured_ns", PARAM_COUNT, false}, {0},
+    {"watch", PARAM_STRING, true},
+    {"seq", PARAM_COUNT, false},
+    {"totals", PARAM_OBJECT, false},
+    {"elapsed_ns", PARAM_COUNT, false},
+    {"hold", PARAM_BOOL, false},
+    {"measured", PARAM_OBJECT, false},
+    {"measured_ns", PARAM_COUNT, false},
+    {"samples", PARAM_COUNT, false},
+    {0},
 };
 
 static const struct param events_explain[] = {

@@ -144,4 +144,4 @@ def test_samples_from_before_a_crash_count_towards_the_number_asked_for(rig, dae
     until(lambda: len(ctl.records) > 10, "some samples")
     daemon.restart(signal.SIGKILL)
     stream = ctl.stream()
-    assert stream.summary["end"] == "samples" and len(stream.samples) <= 40
+    assert stream.summary["end"] == "samples" and len(stream.samples) == 40
