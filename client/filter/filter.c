@@ -347,6 +347,7 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
 {
     struct selection *selection = filter->selection;
     int r = 0;
+    filter->output->last_read = record;
     if (!selection->anchored && record->time_us != LOG_ABSENT &&
         (r = selection_anchor(selection, record->time_us, error)) < 0)
         return r;

@@ -1,6 +1,7 @@
 #include "client/filter/filter_output.h"
 
 #include "client/filter/titles.h"
+#include "util/json_write.h"
 
 #define FLUSH_SIZE ((size_t)128 << 10)
 
@@ -27,6 +28,8 @@ void filter_output_close(struct filter_output *output)
     packer_free(output->packer);
     buffer_free(&output->packed);
     spool_free(&output->spool);
+    log_parser_free(&output->parser);
+    buffer_free(&output->rows);
     json_decref(output->titles);
     json_decref(output->known);
 }
@@ -150,43 +153,75 @@ static int put_by_stream(struct filter_output *output, struct filter_output_stre
     return draw(output, text, first, error);
 }
 
+static int spool_rows(struct filter_output *output, struct error *error)
+{
+    struct span rows = {output->rows.data, output->rows.size};
+    buffer_clear(&output->rows);
+    return rows.size > 0 ? spool_add(&output->spool, &output->chain, rows, error) : 0;
+}
+
+static int add_titles(struct filter_output *output, struct filter_output_stream *stream,
+                      enum log_type type, struct span text, struct error *error)
+{
+    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
+    stream->begun |= type == LOG_HEADER || json_object_get(record, "counts");
+    if (type == LOG_HEADER && !stream->sockets)
+        stream->sockets = titles_sockets(record);
+    return titles_add(&output->titles, &output->known, record, error);
+}
+
+/* Few of the records that are put have been changed from how they were read. */
+static const struct log_record *parse(struct filter_output *output, struct span text)
+{
+    return output->last_read && output->last_read->text.text == text.text
+               ? output->last_read
+               : log_parse(&output->parser, text.text);
+}
+
+/* The row gets its CPU's socket now, since the header will be gone when it is drawn. */
 static int put_row(struct filter_output *output, struct filter_output_stream *stream,
                    enum log_type type, struct span text, struct error *error)
 {
     bool describes = type == LOG_HEADER || type == LOG_SUMMARY || !stream->begun;
-    if (!describes && !stream->sockets)
-        return spool_add(&output->spool, &output->chain, text, error);
-    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    if (describes) {
-        stream->begun |= type == LOG_HEADER || json_object_get(record, "counts");
-        int r = titles_add(&output->titles, &output->known, record, error);
-        if (r < 0)
-            return r;
-    }
-    if (type == LOG_HEADER && !stream->sockets)
-        stream->sockets = titles_sockets(record);
-    json_t *socket = json_array_get(stream->sockets, json_get_u64(record, "cpu"));
-    if (json_object_get(record, "cpu") && json_is_integer(socket))
-        json_object_set(record, "socket", socket);
-    AUTO_BUFFER struct buffer row = {0};
-    json_add(&row, record);
-    return spool_add(&output->spool, &output->chain, (struct span){row.data, row.size}, error);
+    int r = describes ? add_titles(output, stream, type, text, error) : 0;
+    if (r < 0)
+        return r;
+    const struct log_record *record = stream->sockets ? parse(output, text) : NULL;
+    const json_t *socket = record ? json_array_get(stream->sockets, record->cpu) : NULL;
+    buffer_add(&output->rows, text.text, text.size - 1);
+    if (json_is_integer(socket))
+        json_write_i64(&output->rows, "socket", json_integer_value(socket));
+    buffer_add_text(&output->rows, "}\n");
+    return output->rows.size >= FLUSH_SIZE ? spool_rows(output, error) : 0;
 }
 
-static int draw_row(void *context, struct span text, bool first, struct error *error)
+static int draw_rows(void *context, struct span rows, bool first, struct error *error)
 {
     struct filter_output *output = context;
     if (first)
         output_record(&output->file, output->titles);
-    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    format_csv.record(&output->file.renderer, record);
-    return flush_if_full(output, error);
+    for (const char *row = rows.text, *end; row < rows.text + rows.size; row = end + 1) {
+        end = rawmemchr(row, '\n');
+        const struct log_record *record = log_parse(&output->parser, row);
+        if (!record || !format_csv.scanned(&output->file.renderer, record)) {
+            json_auto_t *tree = json_loadb(row, (size_t)(end - row), 0, NULL);
+            format_csv.record(&output->file.renderer, tree);
+        }
+        int r = flush_if_full(output, error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
 }
 
 static int put_mixed(struct filter_output *output, struct span text, struct error *error)
 {
-    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
-    output_record(&output->file, record);
+    const struct format *format = output->file.format;
+    const struct log_record *record = format->scanned ? parse(output, text) : NULL;
+    if (!record || !format->scanned(&output->file.renderer, record)) {
+        json_auto_t *tree = json_loadb(text.text, text.size, 0, NULL);
+        output_record(&output->file, tree);
+    }
     return flush_if_full(output, error);
 }
 
@@ -214,7 +249,9 @@ int filter_output_finish(struct filter_output *output, bool whole, struct error 
     const struct format *format = output->file.format;
     if (output->failed)
         return 0;
-    int r = spool_replay(&output->spool, format == &format_csv ? draw_row : draw, output, error);
+    int r = spool_rows(output, error)
+                ?: spool_replay(&output->spool, format == &format_csv ? draw_rows : draw, output,
+                                error);
     if (r < 0)
         return r;
     end_stream(output);

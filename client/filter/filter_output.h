@@ -24,7 +24,9 @@ struct filter_output {
     struct buffer packed;
     struct spool spool;
     bool failed;
-    bool live; /* some stream is being drawn as it comes */
+    bool live;                          /* some stream is being drawn as it comes */
+    const struct log_record *last_read; /* set by the caller, so that it is not parsed twice */
+    struct log_parser parser;
 
     /* The stream being drawn. */
     bool headed;
@@ -34,8 +36,9 @@ struct filter_output {
     const char *refusal;
 
     /* CSV's. */
-    json_t *titles; /* a header with all the columns */
-    json_t *known;  /* the events and formulas in it */
+    json_t *titles;     /* a header with all the columns */
+    json_t *known;      /* the events and formulas in it */
+    struct buffer rows; /* lines that will go into the spool together */
     uint64_t chain;
     uint64_t n_stacks;
 };

@@ -7,6 +7,7 @@ hpcctl_SOURCES += \
 	client/render/output.c client/render/output.h \
 	client/render/pcm.c \
 	client/render/pcm_columns.c client/render/pcm_columns.h \
+	client/render/plain_sample.c client/render/plain_sample.h \
 	client/render/regions_csv.c \
 	client/render/remarks.c \
 	client/render/render.c client/render/render.h \

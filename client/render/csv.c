@@ -1,4 +1,5 @@
 /* -f csv: RFC 4180 with plain newlines. An empty cell is unknown, or does not apply. */
+#include "client/render/plain_sample.h"
 #include "client/render/render.h"
 #include "client/render/usage.h"
 #include "util/text.h"
@@ -168,17 +169,56 @@ static void record(struct renderer *renderer, const json_t *record)
     csv_end_row(out);
 }
 
-/* What the rows of one stream's samples have in common. */
+/* The columns of the events, the metrics or the measurements. */
+struct named_columns {
+    size_t n;
+    struct span *names;
+    const struct member **values; /* in the sample that is being drawn, or NULL */
+};
+
+/* What the header says of the rows, in a form that is quick to ask. */
 struct sample_rows {
     json_t *header;
-    struct buffer start; /* the type and the watch */
-    struct buffer target;
-    struct buffer keys; /* of the events and then the metrics, in quotes */
-    size_t n_events;
-    size_t n_measurements;
-    size_t ipc;    /* among the metrics, or SIZE_MAX */
-    bool has_more; /* columns that scanned() does not fill */
+    struct named_columns events, metrics, measurements; /* the first metric is IPC */
+    bool has_sockets, per_step, per_thread;
+    struct buffer text;
 };
+
+static void named_columns_make(struct named_columns *columns, const json_t *items,
+                               const char *first)
+{
+    columns->names = calloc(json_array_size(items) + 1, sizeof(*columns->names));
+    columns->values = calloc(json_array_size(items) + 1, sizeof(const struct member *));
+    if (first)
+        columns->names[columns->n++] = span_of_text(first);
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const char *name = json_get_text(json_array_get(items, i), "name");
+        if (!first || !streq(name, first))
+            columns->names[columns->n++] = span_of_text(name);
+    }
+}
+
+/* Members mostly come in the columns' order, so each search starts after the last find. */
+static void named_columns_fill(struct named_columns *columns, const struct member *object)
+{
+    memset(columns->values, 0, columns->n * sizeof(const struct member *));
+    size_t at = 0;
+    for (size_t i = 1; object && i <= object->n_inner; i++)
+        for (size_t tried = 0; tried < columns->n; tried++) {
+            size_t column = at;
+            at = at + 1 < columns->n ? at + 1 : 0;
+            if (span_equal(object[i].key, columns->names[column])) {
+                columns->values[column] = &object[i];
+                break;
+            }
+        }
+}
+
+static void named_columns_free(struct named_columns *columns)
+{
+    free(columns->names);
+    free(columns->values);
+}
 
 static void release(struct renderer *renderer)
 {
@@ -186,103 +226,132 @@ static void release(struct renderer *renderer)
     if (!rows)
         return;
     json_decref(rows->header);
-    buffer_free(&rows->start);
-    buffer_free(&rows->target);
-    buffer_free(&rows->keys);
+    named_columns_free(&rows->events);
+    named_columns_free(&rows->metrics);
+    named_columns_free(&rows->measurements);
+    buffer_free(&rows->text);
 }
 
-static const struct sample_rows *find_sample_rows(struct renderer *renderer)
+static struct sample_rows *find_sample_rows(struct renderer *renderer)
 {
     struct sample_rows *rows = renderer->state;
     if (rows && rows->header == renderer->header)
         return rows;
     release(renderer);
     renderer->state = rows = calloc(1, sizeof(*rows));
-    rows->header = json_incref(renderer->header);
-    rows->has_more = has_sockets(rows->header) || json_get_bool(rows->header, "per_step") ||
-                     json_get_bool(rows->header, "per_thread");
-    AUTO_BUFFER struct buffer target = {0};
-    render_target(rows->header, false, &target);
-    add_built(&rows->target, &target);
-    csv_add_text(&rows->start, "sample");
-    csv_add_text(&rows->start, json_get_text(rows->header, "watch"));
-    const json_t *events = json_object_get(rows->header, "events");
-    const json_t *formulas = json_object_get(rows->header, "formulas");
-    rows->n_events = json_array_size(events);
-    rows->n_measurements = json_array_size(json_object_get(rows->header, "measurements"));
-    for (size_t i = 0; i < rows->n_events; i++)
-        json_add_text(&rows->keys, json_get_text(json_array_get(events, i), "name"));
-    rows->ipc = SIZE_MAX;
-    for (size_t i = 0; i < json_array_size(formulas); i++) {
-        json_add_text(&rows->keys, json_get_text(json_array_get(formulas, i), "name"));
-        rows->ipc = metric_at(formulas, i) ? rows->ipc : i;
-    }
+    const json_t *header = rows->header = json_incref(renderer->header);
+    rows->has_sockets = has_sockets(header);
+    rows->per_step = json_get_bool(header, "per_step");
+    rows->per_thread = json_get_bool(header, "per_thread");
+    named_columns_make(&rows->events, json_object_get(header, "events"), NULL);
+    named_columns_make(&rows->metrics, json_object_get(header, "formulas"), "ipc");
+    named_columns_make(&rows->measurements, json_object_get(header, "measurements"), NULL);
     return rows;
 }
 
-/* Whether the object's members have the next of the keys, in their order. */
-static bool has_keys(const struct member *object, const struct buffer *keys, size_t *at)
+static inline void add_values(struct buffer *out, const struct named_columns *columns, size_t from,
+                              size_t to)
 {
-    for (size_t i = 1; object && i <= object->n_inner; i++) {
-        struct span key = object[i].key;
-        if (key.size + 2 > keys->size - *at ||
-            memcmp(key.text - 1, keys->data + *at, key.size + 2) != 0)
-            return false;
-        *at += key.size + 2;
+    for (size_t i = from; i < to; i++) {
+        const struct member *m = columns->values[i];
+        if (m && (m->number != NOT_WHOLE || plain_fraction(m->value))) {
+            buffer_add(out, m->value.text, m->value.size);
+        } else if (m && span_is_number(m->value)) {
+            json_auto_t *number = span_json(m->value);
+            json_add(out, number);
+        }
+        buffer_add_text(out, ",");
     }
-    return true;
 }
 
-/* A tree spells these another way. */
-static bool has_exponent(const struct member *object)
-{
-    for (size_t i = 1; object && i <= object->n_inner; i++)
-        if (memchr(object[i].value.text, 'e', object[i].value.size))
-            return true;
-    return false;
-}
-
-static void add_value(struct buffer *out, const struct member *member)
-{
-    if (member && *member->value.text >= '-' && *member->value.text <= '9')
-        buffer_add(out, member->value.text, member->value.size);
-    buffer_add_text(out, ",");
-}
-
-static void add_u64(struct buffer *out, uint64_t number)
+static inline void add_u64(struct buffer *out, uint64_t number)
 {
     if (number != LOG_ABSENT)
         buffer_add_u64(out, number);
     buffer_add_text(out, ",");
 }
 
-/* It takes the exact samples that have the header's events and metrics. */
-static bool scanned(struct renderer *renderer, const struct log_record *sample)
+/* csv_add_text(), for the two joined. */
+static inline void add_span(struct buffer *out, const char *prefix, struct span text)
+{
+    static const bool safe[256] = {
+        ['-' ... ':'] = true, ['A' ... 'Z'] = true, ['_'] = true, ['a' ... 'z'] = true};
+    bool plain = text.size == 0 || *text.text != '-';
+    for (size_t i = 0; i < text.size; i++)
+        plain &= safe[(unsigned char)text.text[i]];
+    AUTO_BUFFER struct buffer joined = {0};
+    buffer_add_text(plain ? out : &joined, prefix);
+    buffer_add(plain ? out : &joined, text.text, text.size);
+    if (plain)
+        buffer_add_text(out, ",");
+    else
+        add_built(out, &joined);
+}
+
+static void add_target(struct buffer *out, const struct log_record *record,
+                       const struct plain_sample *sample)
+{
+    if (record->job.text) {
+        add_span(out, "job:", record->job);
+    } else if (sample->cgroup.text) {
+        add_span(out, "cgroup:", sample->cgroup);
+    } else if (or_zero(record->pid) > 0) {
+        buffer_add_text(out, "pid:");
+        add_u64(out, or_zero(sample->target_pid) ?: record->pid);
+    } else {
+        buffer_add_text(out, "system,");
+    }
+}
+
+static void add_coverage(struct buffer *out, const struct member *coverage, struct buffer *text)
+{
+    INNER_FOREACH(m, coverage)
+        buffer_printf(text, "%s%.*s=%g", text->size > 0 ? " " : "", (int)m->key.size, m->key.text,
+                      span_is_number(m->value) ? strtod(m->value.text, NULL) : 0);
+    add_built(out, text);
+}
+
+static bool scanned(struct renderer *renderer, const struct log_record *record)
 {
     struct buffer *out = &renderer->out;
-    const struct sample_rows *rows = find_sample_rows(renderer);
-    const struct member *metrics = sample->metrics;
-    size_t at = 0;
-    if (rows->has_more || sample->type != LOG_SAMPLE || sample->coverage || sample->measured ||
-        sample->counts->n_inner != rows->n_events || !has_keys(sample->counts, &rows->keys, &at) ||
-        !has_keys(metrics, &rows->keys, &at) || at != rows->keys.size || at == 0 ||
-        has_exponent(metrics))
+    struct sample_rows *rows = find_sample_rows(renderer);
+    struct plain_sample sample;
+    /* Only a tree gets its CPU's socket from the header. */
+    if (!rows->header || !plain_sample_read(record, &sample) ||
+        (rows->has_sockets && record->cpu != LOG_ABSENT && record->socket == LOG_ABSENT))
         return false;
-    buffer_add(out, rows->start.data, rows->start.size);
-    add_u64(out, sample->seq);
-    buffer_add(out, rows->target.data, rows->target.size);
-    add_u64(out, sample->cpu);
-    add_u64(out, sample->time_us);
-    add_u64(out, sample->dt_ns);
-    INNER_FOREACH(count, sample->counts)
-        add_value(out, count);
-    add_value(out, rows->ipc == SIZE_MAX ? NULL : &metrics[1 + rows->ipc]);
-    buffer_add_text(out, ",,,");
-    for (size_t i = 0; metrics && i < metrics->n_inner; i++)
-        if (i != rows->ipc)
-            add_value(out, &metrics[1 + i]);
-    for (size_t i = 0; rows->n_measurements > 0 && i < rows->n_measurements + 2; i++)
+    buffer_add_text(out, record->type == LOG_STEP ? "step," : "sample,");
+    add_span(out, "", record->watch);
+    add_u64(out, record->seq);
+    add_target(out, record, &sample);
+    add_u64(out, record->cpu);
+    add_u64(out, record->time_us);
+    add_u64(out, record->dt_ns);
+    named_columns_fill(&rows->events, record->counts);
+    named_columns_fill(&rows->metrics, record->metrics);
+    add_values(out, &rows->events, 0, rows->events.n);
+    add_values(out, &rows->metrics, 0, 1);
+    if (record->coverage)
+        add_coverage(out, record->coverage, &rows->text);
+    buffer_add_text(out, record->coverage ? ",," : ",,,");
+    if (rows->has_sockets) {
+        add_u64(out, record->socket);
+        add_span(out, "", sample.box);
+    }
+    if (rows->per_step)
+        add_span(out, "", sample.step);
+    if (rows->per_thread) {
+        add_u64(out, record->tid == LOG_ABSENT ? LOG_ABSENT : record->pid);
+        add_u64(out, record->tid);
+        add_span(out, "", record->comm);
+    }
+    add_values(out, &rows->metrics, 1, rows->metrics.n);
+    if (rows->measurements.n > 0) {
+        add_u64(out, sample.measured_ns);
         buffer_add_text(out, ",");
+        named_columns_fill(&rows->measurements, record->measured);
+        add_values(out, &rows->measurements, 0, rows->measurements.n);
+    }
     csv_end_row(out);
     return true;
 }

@@ -3,14 +3,24 @@
  * A database keeps one point for a measurement, tags and time, and one type for a field. So
  * whatever tells rows apart is a tag, a record's seq fills the nanoseconds that time_us leaves
  * free, and each name that a user chose has a prefix for its kind. */
+#include "client/render/plain_sample.h"
 #include "client/render/render.h"
 #include "client/render/statistics.h"
 #include "client/render/usage.h"
 #include "util/clock.h"
+#include "util/map.h"
 #include "util/text.h"
 
 /* InfluxDB takes 64 KiB for a point's tags and a field's name together. */
 #define LABELS_SIZE_MAX ((size_t)32 << 10)
+
+/* The renderer's state is a map of these, by watch. */
+struct stream {
+    char *watch;
+    json_t *header;
+    struct buffer host, run, labels; /* as tags */
+    bool has_scales;
+};
 
 struct point {
     struct renderer *renderer;
@@ -18,6 +28,27 @@ struct point {
     const json_t *header; /* may be NULL */
     bool has_field;
 };
+
+static struct stream *find_stream(const struct renderer *renderer, struct span watch)
+{
+    return renderer->state ? map_get(renderer->state, watch.text, watch.size) : NULL;
+}
+
+static void stream_free(void *taken)
+{
+    AUTO_FREE struct stream *stream = taken;
+    free(stream->watch);
+    json_decref(stream->header);
+    buffer_free(&stream->host);
+    buffer_free(&stream->run);
+    buffer_free(&stream->labels);
+}
+
+static void forget_stream(struct renderer *renderer, const char *watch)
+{
+    if (find_stream(renderer, span_of_text(watch)))
+        stream_free(map_remove(renderer->state, TEXT_KEY(watch)));
+}
 
 /* Parsers disagree on what a backslash means, and none takes a newline. So those are written as in
  * a URL, which also keeps any two names apart. */
@@ -227,12 +258,14 @@ static void add_point(struct renderer *renderer, const char *measurement, const 
         "exit_code",    "exit_signal", "exit_status",  "signal",       "core_dumped",
         "measured_ns",
     };
+    const struct stream *stream =
+        find_stream(renderer, span_of_text(json_get_text(record, "watch")));
     struct point point = {
         .renderer = renderer,
         .out = &renderer->out,
-        .header = json_object_get(record, "events")
-                      ? record
-                      : json_object_get(renderer->state, json_get_text(record, "watch")),
+        .header = json_object_get(record, "events") ? record
+                  : stream                          ? stream->header
+                                                    : NULL,
     };
     uint64_t seq = json_get_u64(record, "seq");
     buffer_add_text(point.out, measurement);
@@ -284,7 +317,25 @@ static void add_summary(struct renderer *renderer, const json_t *record)
     add_point(renderer, "hpcd_summary", summary, summary, 0);
     add_parts(renderer, "hpcd_step_summary", summary, "steps");
     add_parts(renderer, "hpcd_region_summary", summary, "regions");
-    json_object_del(renderer->state, json_get_text(record, "watch"));
+    forget_stream(renderer, json_get_text(record, "watch"));
+}
+
+static void add_stream(struct renderer *renderer, const json_t *header)
+{
+    forget_stream(renderer, json_get_text(header, "watch"));
+    struct stream *stream = calloc(1, sizeof(*stream));
+    stream->watch = strdup(json_get_text(header, "watch"));
+    stream->header = json_deep_copy(header);
+    add_tag(&stream->host, "", "host", json_object_get(header, "host"));
+    add_tag(&stream->run, "", "run", json_object_get(header, "run"));
+    add_labels(&(struct point){renderer, .out = &stream->labels},
+               json_object_get(header, "labels"));
+    size_t i;
+    const json_t *event;
+    json_array_foreach(json_object_get(header, "events"), i, event)
+        stream->has_scales |= (json_number_value(json_object_get(event, "scale")) ?: 1) != 1;
+    renderer->state = renderer->state ?: calloc(1, sizeof(struct map));
+    map_put(renderer->state, TEXT_KEY(stream->watch), stream);
 }
 
 /* `part` is the record or one of its regions. A mean that happens to be whole is a float too. */
@@ -338,11 +389,8 @@ static void record(struct renderer *renderer, const json_t *record)
             add_statistics(renderer, record);
             return;
         }
-    if (streq(type, "header")) {
-        renderer->state = renderer->state ?: json_object();
-        json_object_set_new(renderer->state, json_get_text(record, "watch"),
-                            json_deep_copy(record));
-    }
+    if (streq(type, "header"))
+        add_stream(renderer, record);
     if (streq(type, "summary"))
         add_summary(renderer, record);
     json_auto_t *rest = NULL;
@@ -360,10 +408,156 @@ static void record(struct renderer *renderer, const json_t *record)
             add_point(renderer, measurements[i][1], record, record, 0);
 }
 
+/* From here on, the same points are drawn from a plain sample's text. */
+static inline void add_span(struct buffer *out, struct span text, bool quoted)
+{
+    static const bool safe[256] = {
+        ['-' ... ':'] = true, ['A' ... 'Z'] = true, ['_'] = true, ['a' ... 'z'] = true};
+    bool plain = true;
+    for (size_t i = 0; i < text.size; i++)
+        plain &= safe[(unsigned char)text.text[i]];
+    if (plain) {
+        buffer_add(out, text.text, text.size);
+        return;
+    }
+    AUTO_FREE char *copy = strndup(text.text, text.size);
+    add_escaped(out, copy, quoted);
+}
+
+static inline void add_text_tag(struct buffer *out, const char *start, struct span text)
+{
+    if (text.size == 0)
+        return;
+    buffer_add_text(out, start);
+    add_span(out, text, false);
+}
+
+static inline void add_whole(struct buffer *out, const char *start, uint64_t number,
+                             const char *end)
+{
+    if (number == LOG_ABSENT)
+        return;
+    buffer_add_text(out, start);
+    buffer_add_u64(out, number);
+    buffer_add_text(out, end);
+}
+
+static void begin_point(struct buffer *out, const struct stream *stream,
+                        const struct log_record *record, const struct plain_sample *sample,
+                        struct span step)
+{
+    add_text_tag(out, ",box=", sample->box);
+    add_text_tag(out, ",cgroup=", sample->cgroup);
+    add_text_tag(out, ",comm=", record->comm);
+    add_whole(out, ",cpu=", record->cpu, "");
+    buffer_add(out, stream->host.data, stream->host.size);
+    add_text_tag(out, ",job=", record->job);
+    add_whole(out, ",pid=", record->pid, "");
+    buffer_add(out, stream->run.data, stream->run.size);
+    add_whole(out, ",socket=", record->socket, "");
+    add_text_tag(out, ",step=", step);
+    add_whole(out, ",target_pid=", sample->target_pid, "");
+    add_whole(out, ",tid=", record->tid, "");
+    add_text_tag(out, ",watch=", record->watch);
+    if (sample->system)
+        buffer_add_text(out, ",system=true");
+    buffer_add(out, stream->labels.data, stream->labels.size);
+    add_whole(out, " seq=", or_zero(record->seq), "i");
+}
+
+static void end_point(struct buffer *out, const struct log_record *record)
+{
+    buffer_add_text(out, " ");
+    buffer_add_u64(out, or_zero(record->time_us) * NS_PER_US + or_zero(record->seq) % 1000);
+    buffer_add_text(out, "\n");
+}
+
+static inline void begin_field(struct buffer *out, const char *start, const struct member *member)
+{
+    buffer_add_text(out, start);
+    add_span(out, member->key, false);
+    buffer_add_text(out, "=");
+}
+
+static inline void add_integer_members(struct buffer *out, const char *start,
+                                       const struct member *object)
+{
+    INNER_FOREACH(m, object) {
+        if (m->number == NOT_WHOLE)
+            continue;
+        begin_field(out, start, m);
+        buffer_add(out, m->value.text, m->value.size);
+        buffer_add_text(out, "i");
+    }
+}
+
+static void add_float_members(struct buffer *out, const char *start, const struct member *object)
+{
+    INNER_FOREACH(m, object) {
+        struct span value = m->value;
+        if (!span_is_number(value))
+            continue;
+        begin_field(out, start, m);
+        if (plain_fraction(value) && value.text[value.size - 1] != '0')
+            buffer_add(out, value.text, value.size);
+        else
+            buffer_printf(out, "%.15g", strtod(value.text, NULL));
+    }
+}
+
+static void add_unknown(struct buffer *out, const struct member *counts)
+{
+    bool any = false;
+    INNER_FOREACH(m, counts) {
+        if (m->number != NOT_WHOLE)
+            continue;
+        buffer_add_text(out, any ? " " : ",unknown=\"");
+        add_span(out, m->key, true);
+        any = true;
+    }
+    if (any)
+        buffer_add_text(out, "\"");
+}
+
+/* It leaves the few streams that have events with a scale to record(). */
+static bool scanned(struct renderer *renderer, const struct log_record *record)
+{
+    static const struct stream headless;
+    struct buffer *out = &renderer->out;
+    struct plain_sample sample;
+    if (!plain_sample_read(record, &sample))
+        return false;
+    const struct stream *stream = find_stream(renderer, record->watch) ?: &headless;
+    if (stream->has_scales)
+        return false;
+    if (record->measured) {
+        buffer_add_text(out, "hpcd_measured");
+        begin_point(out, stream, record, &sample, (struct span){0});
+        add_whole(out, ",measured_ns=", sample.measured_ns, "i");
+        add_integer_members(out, ",measured.", record->measured);
+        end_point(out, record);
+    }
+    buffer_add_text(out, record->type == LOG_STEP ? "hpcd_step" : "hpcd");
+    begin_point(out, stream, record, &sample, sample.step);
+    add_whole(out, ",dt_ns=", record->dt_ns, "i");
+    add_integer_members(out, ",count.", record->counts);
+    if (record->coverage)
+        add_float_members(out, ",coverage.", record->coverage);
+    if (record->metrics)
+        add_float_members(out, ",metric.", record->metrics);
+    if (record->coverage && record->coverage->n_inner > 0)
+        buffer_add_text(out, ",estimated=true");
+    add_unknown(out, record->counts);
+    end_point(out, record);
+    return true;
+}
+
 static void release(struct renderer *renderer)
 {
-    json_decref(TAKE(renderer->state));
+    AUTO_FREE struct map *streams = TAKE(renderer->state);
+    if (streams)
+        map_free(streams, stream_free);
 }
 
 const struct format format_influx = {
-    .name = "influx", .record = record, .mixes = true, .release = release};
+    .name = "influx", .record = record, .scanned = scanned, .mixes = true, .release = release};

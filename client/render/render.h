@@ -45,7 +45,7 @@ struct format {
     bool mixes;   /* it takes the records of many streams as they come, and keeps their headers */
     /* Why it cannot draw the stream that has this header, or NULL. */
     const char *(*refuses)(const json_t *header);
-    /* Draws a sample or gap as record() would, with no tree; or returns false to be given one. */
+    /* Draws a record as record() would, with no tree; or returns false to be given one. */
     bool (*scanned)(struct renderer *renderer, const struct log_record *record);
     /* The stream has gone quiet, so the tick that is unsettled has all its rows. */
     void (*settle)(struct renderer *renderer);
