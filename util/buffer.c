@@ -24,13 +24,22 @@ char *buffer_grow(struct buffer *buffer, size_t more)
     return data + buffer->size;
 }
 
+/* Each division waits for the last, so there is one for four digits. */
 char *put_u64(char *out, uint64_t value)
 {
     size_t n = 1;
     for (uint64_t limit = 10; n < U64_DIGITS_MAX && value >= limit; limit *= 10)
         n++;
-    for (size_t i = n; i > 0; value /= 10)
-        out[--i] = (char)('0' + value % 10);
+    char *at = out + n;
+    for (; value >= 10000; value /= 10000) {
+        unsigned high = (unsigned)(value % 10000) / 100, low = (unsigned)(value % 10000) % 100;
+        *--at = (char)('0' + low % 10);
+        *--at = (char)('0' + low / 10);
+        *--at = (char)('0' + high % 10);
+        *--at = (char)('0' + high / 10);
+    }
+    for (; at > out; value /= 10)
+        *--at = (char)('0' + value % 10);
     return out + n;
 }
 

@@ -112,6 +112,13 @@ void text_add_printable_json(struct buffer *out, const char *json)
     }
 }
 
+bool text_is_plain(const char *text)
+{
+    while (*text >= ' ' && *text <= '~')
+        text++;
+    return !*text;
+}
+
 bool text_is_printable(const char *text)
 {
     bool printable = true;

@@ -15,6 +15,9 @@ void text_add_printable(struct buffer *out, const char *text);
 void text_add_ascii(struct buffer *out, const char *text);
 /* Appends JSON that means the same, with those characters as escapes. */
 void text_add_printable_json(struct buffer *out, const char *json);
+/* Whether it is all printable ASCII, so that none of those changes it, and a byte takes a column.
+ */
+bool text_is_plain(const char *text);
 bool text_is_printable(const char *text);
 /* The length of the first character, or 0 if that is not valid UTF-8. */
 size_t text_decode(const char *text, uint32_t *code);

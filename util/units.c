@@ -93,6 +93,27 @@ struct label label_printf(const char *format, ...)
     return label;
 }
 
+struct label label_fixed(double value, int decimals, const char *ending)
+{
+    if (signbit(value) || !(value < 1e15))
+        return label_printf("%.*f%s", decimals, value, ending);
+    /* A long double holds the product exactly, so a tie is seen, and goes to the even digit. */
+    unsigned scale = decimals == 2 ? 100 : decimals == 1 ? 10 : 1;
+    long double scaled = (long double)value * scale;
+    uint64_t whole = (uint64_t)scaled;
+    long double rest = scaled - whole;
+    whole += rest > 0.5L || (rest == 0.5L && whole % 2 == 1);
+    struct label label;
+    char *point = put_u64(label.text, whole / scale), *end = point;
+    if (decimals > 0) {
+        end =
+            put_u64(point, scale + whole % scale); /* its leading 1 keeps the place of the point */
+        *point = '.';
+    }
+    memcpy(end, ending, strlen(ending) + 1);
+    return label;
+}
+
 struct label label_interval(uint64_t ns)
 {
     size_t i = ARRAY_SIZE(durations) - 1;
@@ -109,7 +130,7 @@ static struct label three_digits(double value, double step, const char *const *n
         whole = false;
     }
     int decimals = whole || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-    return label_printf("%.*f%s", decimals, value, *names);
+    return label_fixed(value, decimals, *names);
 }
 
 struct label label_duration(uint64_t ns)

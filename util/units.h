@@ -23,6 +23,8 @@ struct label {
 
 /* Cut short if it does not fit. */
 struct label label_printf(const char *format, ...) PRINTF(1, 2);
+/* As "%.*f%s" gives it, and several times as fast. `decimals` is at most 2, and `ending` short. */
+struct label label_fixed(double value, int decimals, const char *ending);
 /* The largest unit that holds it exactly, so that it reads back: "100ms". */
 struct label label_interval(uint64_t ns);
 /* Three digits or so, for reading: "1.23 s", "2h 05m". */

@@ -201,8 +201,8 @@ static int draw_rows(void *context, struct span rows, bool first, struct error *
     if (first)
         output_record(&output->file, output->titles);
     for (const char *row = rows.text, *end; row < rows.text + rows.size; row = end + 1) {
-        end = rawmemchr(row, '\n');
         const struct log_record *record = log_parse(&output->parser, row);
+        end = output->parser.end ?: rawmemchr(row, '\n');
         if (!record || !format_csv.scanned(&output->file.renderer, record)) {
             json_auto_t *tree = json_loadb(row, (size_t)(end - row), 0, NULL);
             format_csv.record(&output->file.renderer, tree);

@@ -271,21 +271,25 @@ static inline void add_u64(struct buffer *out, uint64_t number)
     buffer_add_text(out, ",");
 }
 
-/* csv_add_text(), for the two joined. */
+static void add_joined(struct buffer *out, const char *prefix, struct span text)
+{
+    AUTO_BUFFER struct buffer joined = {0};
+    buffer_add_text(&joined, prefix);
+    buffer_add(&joined, text.text, text.size);
+    add_built(out, &joined);
+}
+
+/* The same, but quick for most texts. */
 static inline void add_span(struct buffer *out, const char *prefix, struct span text)
 {
-    static const bool safe[256] = {
-        ['-' ... ':'] = true, ['A' ... 'Z'] = true, ['_'] = true, ['a' ... 'z'] = true};
-    bool plain = text.size == 0 || *text.text != '-';
-    for (size_t i = 0; i < text.size; i++)
-        plain &= safe[(unsigned char)text.text[i]];
-    AUTO_BUFFER struct buffer joined = {0};
-    buffer_add_text(plain ? out : &joined, prefix);
-    buffer_add(plain ? out : &joined, text.text, text.size);
-    if (plain)
+    size_t start = out->size;
+    buffer_add_text(out, prefix);
+    if ((text.size == 0 || *text.text != '-') && add_if_word(out, text)) {
         buffer_add_text(out, ",");
-    else
-        add_built(out, &joined);
+        return;
+    }
+    out->size = start;
+    add_joined(out, prefix, text);
 }
 
 static void add_target(struct buffer *out, const struct log_record *record,
@@ -307,7 +311,7 @@ static void add_coverage(struct buffer *out, const struct member *coverage, stru
 {
     INNER_FOREACH(m, coverage)
         buffer_printf(text, "%s%.*s=%g", text->size > 0 ? " " : "", (int)m->key.size, m->key.text,
-                      span_is_number(m->value) ? strtod(m->value.text, NULL) : 0);
+                      span_number(m->value));
     add_built(out, text);
 }
 
@@ -320,7 +324,10 @@ static bool scanned(struct renderer *renderer, const struct log_record *record)
     if (!rows->header || !plain_sample_read(record, &sample) ||
         (rows->has_sockets && record->cpu != LOG_ABSENT && record->socket == LOG_ABSENT))
         return false;
-    buffer_add_text(out, record->type == LOG_STEP ? "step," : "sample,");
+    if (record->type == LOG_STEP)
+        buffer_add_text(out, "step,");
+    else
+        buffer_add_text(out, "sample,");
     add_span(out, "", record->watch);
     add_u64(out, record->seq);
     add_target(out, record, &sample);
@@ -333,7 +340,9 @@ static bool scanned(struct renderer *renderer, const struct log_record *record)
     add_values(out, &rows->metrics, 0, 1);
     if (record->coverage)
         add_coverage(out, record->coverage, &rows->text);
-    buffer_add_text(out, record->coverage ? ",," : ",,,");
+    else
+        buffer_add_text(out, ",");
+    buffer_add_text(out, ",,");
     if (rows->has_sockets) {
         add_u64(out, record->socket);
         add_span(out, "", sample.box);

@@ -411,15 +411,8 @@ static void record(struct renderer *renderer, const json_t *record)
 /* From here on, the same points are drawn from a plain sample's text. */
 static inline void add_span(struct buffer *out, struct span text, bool quoted)
 {
-    static const bool safe[256] = {
-        ['-' ... ':'] = true, ['A' ... 'Z'] = true, ['_'] = true, ['a' ... 'z'] = true};
-    bool plain = true;
-    for (size_t i = 0; i < text.size; i++)
-        plain &= safe[(unsigned char)text.text[i]];
-    if (plain) {
-        buffer_add(out, text.text, text.size);
+    if (add_if_word(out, text))
         return;
-    }
     AUTO_FREE char *copy = strndup(text.text, text.size);
     add_escaped(out, copy, quoted);
 }
@@ -501,7 +494,7 @@ static void add_float_members(struct buffer *out, const char *start, const struc
         if (plain_fraction(value) && value.text[value.size - 1] != '0')
             buffer_add(out, value.text, value.size);
         else
-            buffer_printf(out, "%.15g", strtod(value.text, NULL));
+            buffer_printf(out, "%.15g", span_number(value));
     }
 }
 

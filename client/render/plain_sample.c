@@ -41,6 +41,11 @@ bool plain_sample_read(const struct log_record *r, struct plain_sample *sample)
     return left == 0;
 }
 
+double span_number(struct span value)
+{
+    return span_is_number(value) && !span_equal(value, SPAN("-0")) ? strtod(value.text, NULL) : 0;
+}
+
 bool plain_fraction(struct span value)
 {
     const char *point = memchr(value.text, '.', value.size), *last = value.text + value.size - 1;

@@ -13,9 +13,10 @@ static const char *cell_text(const struct table *table, size_t row,
 static size_t text_width(const struct table *table, const char *raw)
 {
     AUTO_BUFFER struct buffer ascii = {0};
-    if (table->ascii)
-        text_add_ascii(&ascii, raw);
-    return table_text_width(table->ascii ? buffer_text(&ascii) : raw);
+    if (!table->ascii || text_is_plain(raw))
+        return table_text_width(raw);
+    text_add_ascii(&ascii, raw);
+    return table_text_width(buffer_text(&ascii));
 }
 
 /* Gives the column the width that it wants. */

@@ -39,6 +39,8 @@ static size_t fit(const char *text, size_t limit, size_t *used)
 
 size_t table_text_width(const char *text)
 {
+    if (text_is_plain(text))
+        return strlen(text);
     AUTO_BUFFER struct buffer printable = {0};
     text_add_printable(&printable, text);
     size_t used;
@@ -48,6 +50,13 @@ size_t table_text_width(const char *text)
 
 void table_add_cell(struct buffer *out, const char *raw, size_t width, bool right)
 {
+    size_t length = strlen(raw);
+    if (length <= width && text_is_plain(raw)) {
+        char *cell = memset(buffer_reserve(out, width), ' ', width);
+        memcpy(right ? cell + width - length : cell, raw, length);
+        out->size += width;
+        return;
+    }
     AUTO_BUFFER struct buffer printable = {0};
     text_add_printable(&printable, raw);
     const char *text = buffer_text(&printable), *dots = "";

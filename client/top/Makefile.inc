@@ -2,6 +2,7 @@ hpcctl_SOURCES += \
 	client/top/cpus.c client/top/cpus.h \
 	client/top/detail.c \
 	client/top/grid.c client/top/grid.h \
+	client/top/job.c client/top/job.h \
 	client/top/keys.c \
 	client/top/lists.c \
 	client/top/page.c client/top/page.h \

@@ -90,24 +90,33 @@ static double busy_share(const json_t *before, const json_t *after)
 static void add_row(struct top_rows *rows, const char *name, size_t guess)
 {
     for (size_t i = 0; i < rows->n; i++)
-        if (streq(top_row_name(&rows->items[(guess + i) % rows->n]), name))
+        if (streq(rows->items[(guess + i) % rows->n].job.name, name))
             return;
     rows->items = reallocarray(rows->items, rows->n + 1, sizeof(*rows->items));
     rows->items[rows->n++] = (struct top_row){
-        .item = json_pack("{s:s, s:s, s:{}}", "job", name, "watch", name, "totals"),
+        .job = {strdup(name), strdup(name), .state = strdup("")},
         .user = "",
         .figures[BY_GIVEN].value = 1,
     };
 }
 
 /* An event that has once been counted keeps its column. */
-static void note_counted(struct top_row *row, const json_t *sum)
+static void take_counts(struct top_job *cpu, const json_t *sum)
 {
-    const char *event;
-    json_t *count;
-    json_object_foreach(json_object_get(sum, "counts"), event, count)
-        if (json_is_integer(count))
-            json_object_set(json_object_get(row->item, "totals"), event, count);
+    json_t *counts = json_object_get(sum, "counts"), *count;
+    const char *name;
+    json_object_foreach(counts, name, count) {
+        if (!json_is_integer(count) || top_job_event(cpu, name))
+            continue;
+        cpu->events = reallocarray(cpu->events, cpu->n_events + 1, sizeof(*cpu->events));
+        cpu->events[cpu->n_events++] = (struct top_event){.name = strdup(name)};
+    }
+    for (size_t i = 0; i < cpu->n_events; i++) {
+        struct top_event *event = &cpu->events[i];
+        count = json_object_get(counts, event->name);
+        event->count = json_is_integer(count) ? (uint64_t)json_integer_value(count) : NOT_WHOLE;
+        event->estimate = json_object_get(json_object_get(sum, "coverage"), event->name);
+    }
 }
 
 void top_cpus_update(struct top_cpus *cpus)
@@ -122,12 +131,12 @@ void top_cpus_update(struct top_cpus *cpus)
     json_object_foreach(sums, name, sum)
         add_row(&cpus->rows, name, i++);
     for (struct top_row *row = cpus->rows.items; row < cpus->rows.items + cpus->rows.n; row++) {
-        name = top_row_name(row);
+        name = row->job.name;
         sum = json_object_get(sums, name);
-        note_counted(row, sum);
+        take_counts(&row->job, sum);
         row->stale = false;
         top_row_advance(
-            row, json_incref(sum),
+            row, json_get_u64(sum, "dt_ns"),
             busy_share(json_object_get(before, name), json_object_get(cpus->times, name)));
     }
 }

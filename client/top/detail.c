@@ -424,11 +424,10 @@ void view_draw_detail(const struct view *view, struct page *page)
         .clock = top_find_event(totals, "task-clock") ?: top_find_event(totals, "cpu-clock"),
     };
     for (size_t i = 0; i < poller->jobs.n && !json_object_get(detail.summary, "end"); i++)
-        if (json_equal(json_object_get(poller->jobs.items[i].item, "watch"),
-                       json_object_get(detail.summary, "watch")))
+        if (streq(poller->jobs.items[i].job.watch, json_get_text(detail.summary, "watch")))
             detail.row = &poller->jobs.items[i];
     series_list_make(detail.summary, detail.summary, &detail.series);
-    detail.stretch = detail.row ? json_copy(detail.row->stretch) : NULL;
+    detail.stretch = detail.row ? top_row_stretch(detail.row) : NULL;
     add_metrics(&detail);
     drop_unavailable(&detail.series);
 

@@ -26,10 +26,11 @@ static void draw_titles(const struct grid *grid, struct page *page)
 static void draw_row(const struct grid *grid, size_t row, struct page *page)
 {
     bool selected = row == grid->selected;
+    AUTO_BUFFER struct buffer text = {0};
     for (const struct table_column *c = grid->columns; c < grid->columns + grid->n_columns; c++) {
         if (c->width == 0)
             continue;
-        AUTO_BUFFER struct buffer text = {0};
+        buffer_clear(&text);
         struct grid_cell cell = {.text = &text, .style = STYLE_PLAIN, .value = NAN};
         grid->cell(grid->context, row, c->id, &cell);
         selected &= c->kind != TABLE_PICTURE;

@@ -1,7 +1,6 @@
 /* The list of jobs, and that of CPUs. */
 #include <math.h>
 
-#include "client/render/usage.h"
 #include "client/top/grid.h"
 #include "client/top/view.h"
 
@@ -48,29 +47,28 @@ static const struct table_column cpu_columns[] = {
 /* The hooks' label for the user is left out if it says what that column does. */
 static void add_labels(const struct top_row *row, struct buffer *out)
 {
-    const char *key;
-    json_t *value;
-    json_object_foreach(json_object_get(row->item, "labels"), key, value) {
-        const char *text = json_string_value(value) ?: "";
+    const struct buffer *labels = &row->job.labels;
+    for (size_t at = 0; at < labels->size;) {
+        const char *key = labels->data + at, *text = key + strlen(key) + 1;
+        at += strlen(key) + strlen(text) + 2;
         if (!streq(key, "user") || !streq(text, row->user))
             buffer_printf(out, "%s%s=%s", out->size > 0 ? " " : "", key, text);
     }
 }
 
-static const char *note_of(const json_t *job)
+static const char *note_of(const struct top_job *job)
 {
-    if (!streq(json_get_text(job, "state"), "counting"))
-        return json_get_text(job, "state");
-    if (json_object_get(job, "incomplete"))
-        return "incomplete";
-    return json_object_get(job, "confined") && usage_cpus_given(job) == 0 ? "whole node" : "";
+    return !streq(job->state, "counting") ? job->state
+           : job->incomplete              ? "incomplete"
+           : job->whole_node              ? "whole node"
+                                          : "";
 }
 
 static void cell(const void *context, size_t index, int id, struct grid_cell *cell)
 {
     const struct top_row *row = ((const struct top_row *const *)context)[index];
     if (id == BY_NAME || id == BY_USER) {
-        buffer_add_text(cell->text, id == BY_NAME ? top_row_name(row) : row->user);
+        buffer_add_text(cell->text, id == BY_NAME ? row->job.name : row->user);
         cell->style = id == BY_NAME ? STYLE_BOLD : STYLE_PLAIN;
     } else if (id < QUANTITIES) {
         buffer_add_text(cell->text, figure_label(row->figures[id], id).text);
@@ -82,8 +80,8 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
         cell->history = &row->history;
     } else if (id == CELL_NOTE) {
         struct label stall = top_row_stall(row);
-        bool counting = streq(json_get_text(row->item, "state"), "counting");
-        buffer_add_text(cell->text, counting && *stall.text ? stall.text : note_of(row->item));
+        bool counting = streq(row->job.state, "counting");
+        buffer_add_text(cell->text, counting && *stall.text ? stall.text : note_of(&row->job));
         cell->style = STYLE_WARNING;
     } else {
         add_labels(row, cell->text);
@@ -93,7 +91,7 @@ static void cell(const void *context, size_t index, int id, struct grid_cell *ce
 
 static bool matches(const struct top_row *row, const char *search)
 {
-    if (!*search || strcasestr(top_row_name(row), search) || strcasestr(row->user, search))
+    if (!*search || strcasestr(row->job.name, search) || strcasestr(row->user, search))
         return true;
     AUTO_BUFFER struct buffer labels = {0};
     add_labels(row, &labels);
@@ -105,7 +103,7 @@ static void place_cursor(struct top_list *listing, const struct top_row **rows, 
 {
     const char *followed = json_get_text(listing->current, "watch");
     for (size_t i = 0; i < n && listing->steered && !listing->moved; i++)
-        if (streq(json_get_text(rows[i]->item, "watch"), followed))
+        if (streq(rows[i]->job.watch, followed))
             listing->cursor = i;
     listing->moved = false;
     listing->cursor = MIN(listing->cursor, n - MIN(n, 1));
@@ -113,7 +111,8 @@ static void place_cursor(struct top_list *listing, const struct top_row **rows, 
     if (listing->cursor - listing->first >= room)
         listing->first = listing->cursor + 1 - MAX(room, 1);
     json_decref(listing->current);
-    listing->current = n > 0 ? json_incref(rows[listing->cursor]->item) : NULL;
+    const struct top_job *job = n > 0 ? &rows[listing->cursor]->job : NULL;
+    listing->current = job ? json_pack("{s:s, s:s}", "job", job->name, "watch", job->watch) : NULL;
 }
 
 /* A rate that is counted for no row gets no column. */

@@ -20,6 +20,8 @@ static void page_style(struct page *page, enum style style)
 
 static const char *clean(const struct page *page, const char *raw, struct buffer *out)
 {
+    if (text_is_plain(raw))
+        return raw;
     (page->unicode ? text_add_printable : text_add_ascii)(out, raw);
     return buffer_text(out);
 }
@@ -139,18 +141,18 @@ void page_add_plain(struct page *page, struct buffer *out)
 
 struct label figure_label(struct figure figure, enum quantity quantity)
 {
-    const char *mark = figure.estimate ? "~" : figure.at_least ? ">=" : "";
     if (isnan(figure.value))
-        return label_printf("%s", figure.applies ? "?" : "-");
+        return figure.applies ? (struct label){"?"} : (struct label){"-"};
     if (quantity == BY_AGE)
         return label_duration((uint64_t)figure.value);
     if (quantity == BY_GIVEN)
-        return label_printf("%.0f", figure.value);
-    if (quantity == BY_MEMORY || quantity == BY_READ || quantity == BY_WRITE)
-        return label_printf("%s%.20s", mark, label_size(whole_part(figure.value, UINT64_MAX)).text);
-    if (quantity == BY_USE || quantity == BY_GPU)
-        return label_printf("%s%.0f%%", mark, figure.value * 100);
-    if (quantity == BY_CPUS || quantity == BY_IPC)
-        return label_printf("%s%.2f", mark, figure.value);
-    return label_printf("%s%s", mark, label_rounded(figure.value).text);
+        return label_fixed(figure.value, 0, "");
+    bool size = quantity == BY_MEMORY || quantity == BY_READ || quantity == BY_WRITE;
+    struct label label =
+        size ? label_size(whole_part(figure.value, UINT64_MAX))
+        : quantity == BY_USE || quantity == BY_GPU  ? label_fixed(figure.value * 100, 0, "%")
+        : quantity == BY_CPUS || quantity == BY_IPC ? label_fixed(figure.value, 2, "")
+                                                    : label_rounded(figure.value);
+    const char *mark = figure.estimate ? "~" : figure.at_least ? ">=" : NULL;
+    return mark ? label_printf("%s%.40s", mark, label.text) : label;
 }

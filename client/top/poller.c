@@ -14,6 +14,19 @@
 #define SILENCE_NS (3 * NS_PER_S)
 #define CPU_EVENTS "context-switches,cpu-migrations,page-faults"
 
+static size_t n_gathered(const struct poller *poller)
+{
+    return poller->gathered.size / sizeof(struct top_job);
+}
+
+/* Drops all but the first n. */
+static void keep_gathered(struct poller *poller, size_t n)
+{
+    for (size_t i = n; i < n_gathered(poller); i++)
+        top_job_free((struct top_job *)poller->gathered.data + i);
+    poller->gathered.size = n * sizeof(struct top_job);
+}
+
 static void mark_stale(struct poller *poller)
 {
     top_rows_mark_stale(&poller->jobs);
@@ -63,7 +76,6 @@ int poller_start(struct poller *poller, uint64_t timeout_ns, struct error *error
     /* This bounds only connecting and sending, which wait if the daemon stands still. */
     client_init(&poller->client, MIN(timeout_ns, RETRY_NS));
     poller->period_ns = poller->interval_ns;
-    poller->gathered = json_array();
     return connect_again(poller, error);
 }
 
@@ -74,7 +86,8 @@ void poller_free(struct poller *poller)
     top_rows_free(&poller->jobs);
     top_cpus_free(&poller->cpus);
     json_decref(poller->status);
-    json_decref(poller->gathered);
+    keep_gathered(poller, 0);
+    buffer_free(&poller->gathered);
     free(poller->cpu_watch);
     free(poller->orphan);
 }
@@ -92,9 +105,10 @@ void poller_choose(struct poller *poller, const char *job)
 
 static void ask_for_counts(struct poller *poller)
 {
-    const json_t *last = json_array_get(poller->gathered, json_array_size(poller->gathered) - 1);
+    const struct top_job *jobs = (struct top_job *)poller->gathered.data;
+    size_t n = n_gathered(poller);
     ask(poller, ASKED_COUNTS, "job.counts",
-        json_pack("{s:s*}", "after", json_get_string(last, "job")));
+        json_pack("{s:s*}", "after", n > 0 ? jobs[n - 1].name : NULL));
 }
 
 static void ask_for_summary(struct poller *poller)
@@ -128,27 +142,71 @@ static void end_round(struct poller *poller)
     top_cpus_update(&poller->cpus);
 }
 
-static void take_counts(struct poller *poller, const json_t *result, const struct error *error)
+/* Sees each line before the client parses it, and takes an answer to job.counts. */
+static bool read_piece(const char *line, UNUSED size_t size, void *context)
 {
-    size_t n = json_array_size(poller->gathered);
-    if (!result && error->kind == ERROR_NO_JOB && n > 0) {
-        /* The job that the last reply ended with has just finished. */
-        json_array_remove(poller->gathered, n - 1);
-        ask_for_counts(poller);
-        return;
+    struct poller *poller = context;
+    CLEANUP(scan_free) struct scan reply = {0};
+    CLEANUP(scan_free) struct scan job = {0};
+    if (poller->asked != ASKED_COUNTS || !scan_object(&reply, line))
+        return false;
+    const struct member *result = NULL;
+    MEMBER_FOREACH(member, &reply)
+        result = span_equal(member->key, SPAN("result")) ? member : result;
+    if (!result)
+        return false;
+    size_t before = n_gathered(poller);
+    bool more = false;
+    INNER_FOREACH(member, result) {
+        more |= span_equal(member->key, SPAN("more")) && *member->value.text == 't';
+        if (span_equal(member->key, SPAN("cost_ns")) && member->number != NOT_WHOLE)
+            poller->cost_ns += member->number;
+        if (!span_equal(member->key, SPAN("jobs")) || *member->value.text != '[')
+            continue;
+        for (const char *at = scan_blanks(member->value.text + 1); (at = scan_object(&job, at));) {
+            struct top_job item;
+            top_job_read(&job, &item);
+            buffer_add(&poller->gathered, &item, sizeof(item));
+            at = scan_blanks(at);
+            at = scan_blanks(at + (*at == ','));
+        }
     }
-    json_array_extend(poller->gathered, json_object_get(result, "jobs"));
-    poller->cost_ns += json_get_u64(result, "cost_ns");
-    if (json_get_bool(result, "more") && json_array_size(poller->gathered) > n) {
-        ask_for_counts(poller);
-        return;
-    }
+    poller->more = more && n_gathered(poller) > before;
+    poller->has_piece = true;
+    return true;
+}
+
+static void end_counts(struct poller *poller, const struct error *error)
+{
     poller->no_jobs = *error;
-    top_rows_update(&poller->jobs, poller->gathered);
+    top_rows_update(&poller->jobs, (struct top_job *)poller->gathered.data, n_gathered(poller));
+    buffer_clear(&poller->gathered);
     if (poller->chosen)
         ask_for_summary(poller);
     else
         end_round(poller);
+}
+
+static void take_piece(struct poller *poller)
+{
+    poller->has_piece = false;
+    poller->asked = ASKED_NOTHING;
+    *poller->outage.text = '\0';
+    if (poller->more)
+        ask_for_counts(poller);
+    else
+        end_counts(poller, &(struct error){0});
+}
+
+static void take_refusal_of_counts(struct poller *poller, const struct error *error)
+{
+    if (error->kind != ERROR_NO_JOB || n_gathered(poller) == 0) {
+        end_counts(poller, error);
+        return;
+    }
+    /* The job that the last reply ended with has just finished. */
+    keep_gathered(poller, n_gathered(poller) - 1);
+    ask_for_counts(poller);
 }
 
 static void take_processes(struct poller *poller, json_t *result)
@@ -198,7 +256,7 @@ static void take_reply(struct poller *poller, const struct message *message)
         poller->no_cpus = error;
         poller->cpu_watch = result ? strdup(json_get_text(result, "watch")) : NULL;
     } else if (asked == ASKED_COUNTS) {
-        take_counts(poller, result, &error);
+        take_refusal_of_counts(poller, &error);
     } else if (asked == ASKED_SHOW) {
         take_summary(poller, result, &error);
     } else if (asked == ASKED_PROCESSES) {
@@ -225,6 +283,8 @@ static bool receive(struct poller *poller)
     struct error error;
     struct message message;
     bool news = false;
+    poller->client.intercept = read_piece;
+    poller->client.context = poller;
     int r = client_fill(&poller->client, &error);
     while (r >= 0 && poller->client.fd >= 0 &&
            (r = client_next(&poller->client, &message, &error)) > 0) {
@@ -234,6 +294,10 @@ static bool receive(struct poller *poller)
         else
             take_reply(poller, &message);
         news |= message.kind != MESSAGE_RECORD && !poller->in_round;
+    }
+    if (poller->has_piece) {
+        take_piece(poller);
+        news |= !poller->in_round;
     }
     if (r < 0)
         lose(poller, &error);
@@ -248,7 +312,7 @@ static void ask_what_is_due(struct poller *poller)
     } else if (poller->wants_cpus && !poller->cpu_watch && !*poller->no_cpus.text) {
         ask_for_cpus(poller);
     } else if (monotonic_ns() >= poller->due_ns) {
-        json_array_clear(poller->gathered);
+        keep_gathered(poller, 0);
         poller->cost_ns = 0;
         poller->in_round = true;
         ask_for_counts(poller);

@@ -42,8 +42,10 @@ struct poller {
     } asked;
     uint64_t asked_ns;
     uint64_t due_ns;
-    uint64_t cost_ns; /* of this round so far */
-    json_t *gathered; /* its jobs so far */
+    uint64_t cost_ns;       /* of this round so far */
+    struct buffer gathered; /* its jobs so far, each a struct top_job */
+    bool has_piece;         /* a piece of those has been read, and not yet acted on */
+    bool more;              /* pieces will follow that one */
     char *chosen;
     bool choice_is_new;
     bool summary_stale;

@@ -1,6 +1,7 @@
 /* The jobs or the CPUs that top lists, each with its figures for the latest stretch. */
 #pragma once
 
+#include "client/top/job.h"
 #include "util/json.h"
 #include "util/units.h"
 
@@ -38,13 +39,14 @@ struct history {
 };
 
 struct top_row {
-    json_t *item;     /* a job's, from job.counts; for a CPU, only its name as "job" and "watch" */
-    json_t *stretch;  /* like a sample: dt_ns, counts and coverage. NULL if nothing is known */
-    json_t *looks[2]; /* items with the measurements of the last two looks; the first may be NULL */
+    struct top_job job;      /* a CPU has only its name, and the events that it has counted */
+    uint64_t dt_ns;          /* of the latest stretch, or 0 if nothing is known of that */
+    struct top_look earlier; /* the look before the job's, if `has_earlier` */
+    bool has_earlier;
     const char *user;
     struct figure figures[QUANTITIES];
     struct history history; /* of BY_CPUS */
-    bool stale;             /* `item` is from before an outage */
+    bool stale;             /* `job` is from before an outage */
 };
 
 struct top_rows {
@@ -54,17 +56,15 @@ struct top_rows {
 };
 
 void top_rows_free(struct top_rows *rows);
-/* Replaces the jobs with those of a whole round of job.counts. */
-void top_rows_update(struct top_rows *rows, const json_t *jobs);
+/* Replaces the jobs with those of a whole round of job.counts, and takes what they hold. */
+void top_rows_update(struct top_rows *rows, struct top_job *jobs, size_t n_jobs);
 /* The next stretch will not adjoin the last. */
 void top_rows_mark_stale(struct top_rows *rows);
-/* Takes the stretch, and gives the row its rates and a point in its history. */
-void top_row_advance(struct top_row *row, json_t *stretch, double cpus);
-
-static inline const char *top_row_name(const struct top_row *row)
-{
-    return json_get_text(row->item, "job");
-}
+/* Once its events have their counts for a stretch: gives it its rates and a point in its history.
+ */
+void top_row_advance(struct top_row *row, uint64_t dt_ns, double cpus);
+/* That stretch as a new sample, with dt_ns, counts and coverage. NULL if nothing is known. */
+json_t *top_row_stretch(const struct top_row *row);
 
 /* For how long a job has made no progress, and in what; empty if that is not worth a note. */
 struct label top_row_stall(const struct top_row *row);

@@ -25,7 +25,7 @@ static void add_load(const struct view *view, struct page *page)
         bool is_known = !isnan(row->figures[BY_CPUS].value);
         used += is_known ? row->figures[BY_CPUS].value : 0;
         known += is_known;
-        unknown += !is_known && !streq(json_get_text(row->item, "state"), "waiting");
+        unknown += !is_known && !streq(row->job.state, "waiting");
     }
     if (view->screen != SCREEN_CPUS && poller->rounds > 0 && !*poller->no_jobs.text)
         page_printf(page, STYLE_PLAIN, "  %zu job%s%s", rows->n, rows->n == 1 ? "" : "s",

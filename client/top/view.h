@@ -13,7 +13,7 @@ struct top_list {
     size_t first;    /* on the screen */
     bool steered;    /* the cursor has been moved, and so follows its row */
     bool moved;      /* since the last drawing */
-    json_t *current; /* the item under it */
+    json_t *current; /* the `job` and `watch` of the row under it, or NULL */
 };
 
 struct view {

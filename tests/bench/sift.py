@@ -1,4 +1,4 @@
-"""hpcctl filter beside jq, on a log of $BENCH_LOG_MB megabytes, or 1,000."""
+"""hpcctl filter beside jq and in each format, on a log of $BENCH_LOG_MB megabytes, or 1,000."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import random
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -90,6 +91,26 @@ def digest_of_samples(path: Path) -> bytes:
     return digest.digest()
 
 
+def cpu_seconds(command: list[str | Path], out: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    measure(command, out)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def compare_formats(log: Path, out: Path) -> None:
+    """They take turns, so that a change in the machine's load falls on all."""
+    times: dict[str, list[float]] = {"json": [], "csv": [], "influx": []}
+    for _, form in itertools.product(range(ROUNDS), times):
+        times[form].append(cpu_seconds([os.environ["HPCCTL"], "filter", "-f", form, log], out))
+    medians = {form: sorted(each)[ROUNDS // 2] for form, each in times.items()}
+    for form, seconds in medians.items():
+        print(
+            f"  -f {form:7} {log.stat().st_size / 1e6 / seconds:5.0f} MB for a second of CPU time:"
+            f" {medians['json'] / seconds:.2f} of JSON's speed"
+        )
+
+
 def main() -> None:
     if not shutil.which("jq"):
         raise SystemExit("the filter's benchmark needs jq")
@@ -110,3 +131,4 @@ def main() -> None:
                 f"  {options:10} {megabytes * share:5.0f} MB: hpcctl {seconds:5.2f} s in"
                 f" {peak:.1f} MB, jq {jq_seconds:5.1f} s: {jq_seconds / seconds:.0f} times as fast"
             )
+        compare_formats(log, out)

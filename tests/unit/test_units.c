@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "tests/unit/unit.h"
 #include "util/clock.h"
 #include "util/units.h"
@@ -91,6 +93,21 @@ TEST(labels)
     assert_string_equal(label_exact(0).text, "0");
     assert_string_equal(label_exact(100000).text, "100,000");
     assert_string_equal(label_exact(UINT64_MAX).text, "18,446,744,073,709,551,615");
+}
+
+TEST(a_fixed_label_is_what_printf_gives)
+{
+    static const double odd[] = {-0.0, -1.5, 1e15, 1e30, NAN, INFINITY, 0.005, 1.005, 2.675, 9.995};
+    struct rng rng = {1};
+    for (size_t i = 0; i < 30000; i++) {
+        /* Eighths are exact ties, and thousandths are near ones. */
+        double value = i / 3 < ARRAY_SIZE(odd)
+                           ? odd[i / 3]
+                           : (double)rng_magnitude(&rng, 60) / (i % 2 ? 8 : 1000);
+        int decimals = (int)(i % 3);
+        assert_string_equal(label_fixed(value, decimals, " s").text,
+                            label_printf("%.*f s", decimals, value).text);
+    }
 }
 
 TEST(an_interval_reads_back_from_its_label)
