@@ -206,7 +206,7 @@ static const struct flag flags[] = {
     {"pid", 'p', "N", TAKES_WATCH, read_positive, "pid", "a process, its threads and descendants"},
     {"cgroup", 0, "PATH", TAKES_WATCH, read_cgroup, "cgroup", "a cgroup and those below it"},
     {"job", 'j', "ID", TAKES_WATCH, read_text, "job", "a job that is running"},
-    {"system", 0, NULL, TAKES_SYSTEM, read_true, "system", "everything on this machine"},
+    {"system", 'a', NULL, TAKES_SYSTEM, read_true, "system", "everything on this machine"},
     {"id", 0, "WATCH", TAKES_WATCH, read_text, "watch", "a watch that is already running"},
     {"samples", 'n', "N", TAKES_WATCH, read_positive, "samples", "stop after N intervals"},
     {"detach", 0, NULL, TAKES_WATCH, read_true, "detach", "leave it writing to the daemon's log"},
