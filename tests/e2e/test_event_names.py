@@ -89,6 +89,17 @@ def test_a_watch_keeps_a_site_s_event_when_its_tables_have_gone(rig):
     assert stream.totals["new.reads"] > 0
 
 
+@pytest.mark.needs("tables")
+def test_the_names_are_searched_and_the_uncore_s_left_out_of_the_overview(rig):
+    daemon = Machine(rig, INTEL).daemon
+    found = daemon.control.call("events.list", pattern="unc_m_cas_count.rd")["events"]
+    (reads,) = [event for event in found if event["name"] == "UNC_M_CAS_COUNT.RD"]
+    assert (reads["kind"], "CAS" in reads["description"]) == ("uncore", True)
+    overview = daemon.ctl("events")
+    assert "CPU_CLK_UNHALTED.THREAD" in overview.out and "UNC_M_CAS_COUNT.RD" not in overview.out
+    assert "uncore events; see 'hpcctl events uncore'" in overview.err
+
+
 def check_times(summary):
     assert summary["totals"]["duration_time"] == summary["elapsed_ns"]
     for name, measurement in MEASURED.items():

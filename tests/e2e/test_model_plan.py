@@ -292,7 +292,8 @@ def test_explain_tells_what_is_then_opened(rig, model, cpu, events):
 
 
 def test_the_list_has_each_alias_once_for_its_family(rig):
-    listed = Machine(rig, INTEL).daemon.control.call("events.list", pattern="cas_count")["events"]
+    daemon = Machine(rig, INTEL, env={"HPCD_PMU_EVENTS": ""}).daemon
+    listed = daemon.control.call("events.list", pattern="cas_count")["events"]
     assert sorted((event["name"], event["kind"]) for event in listed) == [
         ("uncore_imc/cas_count_read/", "uncore"),
         ("uncore_imc/cas_count_write/", "uncore"),
