@@ -136,13 +136,28 @@ static bool is_for_command(const struct forwarder *forwarder, const struct signa
     return (pid_t)info->ssi_pid != getpid() && (pid_t)info->ssi_pid != forwarder->witness;
 }
 
-static bool add_waiting(const struct forwarder *forwarder, struct signals *got)
+static void note_signal(struct forwarder *forwarder, const struct signalfd_siginfo *info)
+{
+    int number = (int)info->ssi_signo;
+    forwarder->interrupted |= number == SIGINT && info->ssi_code == SI_KERNEL;
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) < 0 || action.sa_handler == SIG_IGN)
+        return;
+    if (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT)
+        forwarder->told_to_end = number;
+    if (number == SIGTSTP || number == SIGCONT)
+        forwarder->told_to_stop = number == SIGTSTP;
+}
+
+static bool add_waiting(struct forwarder *forwarder, struct signals *got)
 {
     size_t before = got->n;
     struct signalfd_siginfo info;
     while (got->n < ROUND_MAX && read(forwarder->signal_fd, &info, sizeof(info)) == sizeof(info))
         if (is_for_command(forwarder, &info))
             got->items[got->n++] = info;
+    for (size_t i = before; i < got->n; i++)
+        note_signal(forwarder, &got->items[i]);
     return got->n > before;
 }
 
@@ -175,13 +190,6 @@ static void gather(struct forwarder *forwarder, struct signals *got, struct sign
     }
 }
 
-static bool tells_to_end(int number)
-{
-    struct sigaction action;
-    return (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT) &&
-           sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
-}
-
 void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *first)
 {
     static struct signals got, seen;
@@ -189,13 +197,9 @@ void forwarder_pass(struct forwarder *forwarder, const struct signalfd_siginfo *
         return;
     got.n = seen.n = 0;
     got.items[got.n++] = *first;
+    note_signal(forwarder, first);
     gather(forwarder, &got, &seen);
     const struct signalfd_siginfo *all = got.items;
-    for (size_t i = 0; i < got.n; i++) {
-        forwarder->interrupted |= all[i].ssi_signo == SIGINT && all[i].ssi_code == SI_KERNEL;
-        if (tells_to_end((int)all[i].ssi_signo))
-            forwarder->told_to_end = (int)all[i].ssi_signo;
-    }
 
     /* A command that has left the group gets nothing by itself. */
     if (getpgid(forwarder->command) == getpgrp() && cross_off(&got, &seen)) {
@@ -226,6 +230,7 @@ void signal_self(int number)
 
 void forwarder_stop(struct forwarder *forwarder, int signal)
 {
+    forwarder->told_to_stop = false;
     ask(forwarder, REQUEST_WAKING);
     signal_self(signal);
     ask(forwarder, REQUEST_NOTHING);

@@ -18,8 +18,9 @@ struct forwarder {
     pid_t command;
     pid_t witness;
     int witness_fd;
-    bool interrupted; /* by the terminal */
-    int told_to_end;  /* by this signal, which hpcctl was not started to ignore; or 0 */
+    bool interrupted;  /* by the terminal */
+    int told_to_end;   /* by this signal, which hpcctl was not started to ignore; or 0 */
+    bool told_to_stop; /* by ^Z, and the command has not stopped since */
 };
 
 /* Blocks every signal. `argv` is the end of main's, whose text the witness overwrites. */

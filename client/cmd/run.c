@@ -403,6 +403,8 @@ static int count_runs(const struct args *args, struct error *error)
     runner.on_child = signal(SIGCHLD, SIG_DFL);
     int status = 0;
     while (r >= 0 && !runner.failed && !child.forwarder.told_to_end && run_repeat_next(repeat)) {
+        if (child.forwarder.told_to_stop) /* too late for the run before */
+            signal_self(SIGTSTP);
         r = count_command(&runner, error);
         status = status ?: MAX(r, 0);
     }

@@ -6,10 +6,12 @@ import os
 import signal
 import socket
 import statistics
+import sys
 import threading
+from pathlib import Path
 
 import pytest
-from harness import check_stream, parse_lines
+from harness import check_stream, parse_lines, until
 
 JSON = ["-f", "json"]
 KINDS = ["mean", "stderr", "stddev", "min", "max", "runs"]
@@ -100,6 +102,25 @@ def test_an_interrupt_ends_the_series_with_the_means_so_far(rig, daemon, trap):
     assert ctl.wait() == 128 + signal.SIGINT
     assert "run 2 of 5 was cut short" in ctl.err
     assert "the mean of 1 run, of 5 asked for" in ctl.err
+
+
+def test_a_stop_that_a_run_does_not_take_stops_hpcctl_before_the_next(rig, daemon):
+    script = 'trap "" TSTP; echo ready; read line; exit 0'
+    # A process group with no parent elsewhere in its session cannot be stopped by this signal.
+    launcher = "import os, subprocess, sys; subprocess.run(sys.argv[1:], preexec_fn=os.setpgrp)"
+    argv = [rig.binaries.hpcctl, "--socket", daemon.socket, "run", "-r", 2, "sh", "-c", script]
+    parent = rig.spawn(sys.executable, "-IS", "-c", launcher, *argv)
+    parent.wait_for("ready")
+    pid = int(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text())
+    os.killpg(pid, signal.SIGTSTP)
+    parent.close_input()
+    try:
+        until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "hpcctl to stop")
+        assert parent.out == "ready\n"
+    finally:
+        os.killpg(pid, signal.SIGCONT)
+    assert parent.wait() == 0
+    assert "the mean of 2 runs" in parent.err
 
 
 def test_each_run_gets_what_the_first_does(rig, daemon):
