@@ -28,6 +28,9 @@ def neoverse(part, revision=0):
 
 MODELS = SERVERS | {
     "skylake-no-smt": replace(SKYLAKE, threads=1),
+    "kaby-lake": replace(SKYLAKE, model=0x9E),
+    "tiger-lake": replace(SERVERS["ice-lake"], model=0x8C),
+    "sierra-forest": replace(SKYLAKE, model=0xAF, threads=1),
     "n1": neoverse(0xD0C),
     "v1": neoverse(0xD40),
     "n2-r0p2": neoverse(0xD49, 2),
@@ -41,6 +44,9 @@ TABLES = {
     "skylake": ("x86/skylakex", 4),
     "skylake-no-smt": ("x86/skylakex", 4),
     "ice-lake": ("x86/icelakex", 5),
+    "kaby-lake": ("x86/skylake", 4),
+    "tiger-lake": ("x86/tigerlake", 5),
+    "sierra-forest": ("x86/sierraforest", 6),
     "sapphire-rapids": ("x86/sapphirerapids", 6),
     "granite-rapids": ("x86/sapphirerapids x86/graniterapids", 6),
     "zen4": ("x86/amdzen4", 6),
@@ -85,6 +91,11 @@ RATES = {
     topdown-heavy-ops=0.19 topdown-br-mispredict=0.31 topdown-fetch-lat=0.59 topdown-mem-bound=1.7
     int_misc.uop_dropping=0.019 int_misc.clears_count=0.0037 idq.ms_uops=0.061 idq.mite_uops=0.43
     uops_decoded.dec0=0.097 uops_decoded.dec0,cmask=0.079
+
+    cpu_clk_unhalted.core=1 topdown_retiring.all_p=1.7 topdown_be_bound.all_p=2.3
+    topdown_fe_bound.all_p=1.3 topdown_fe_bound.frontend_latency=0.89
+    topdown_fe_bound.frontend_bandwidth=0.41 topdown_bad_speculation.all_p=0.7
+    topdown_bad_speculation.mispredict=0.59 topdown_bad_speculation.machine_clears=0.11
 
     ls_not_halted_cyc=1 ex_ret_ops=1.51 de_src_op_disp.all=1.79 ex_ret_ucode_ops=0.13
     de_no_dispatch_per_slot.no_ops_from_frontend=1.09 de_no_dispatch_per_slot.backend_stalls=2.9
@@ -165,6 +176,9 @@ def perf_shares(cpu):
     if folders.startswith("arm64"):
         return {name: evaluate(name, formulas, constants) / 100 for name in LEVEL_1}
     names = {name: f"tma_{name}" for name in [*LEVEL_1, *LEVEL_2]}
+    if cpu == "sierra-forest":
+        names = {name: names[name] for name in [*LEVEL_1, "branch_mispredicts", "machine_clears"]}
+        names |= {name: f"tma_i{name}" for name in ("fetch_latency", "fetch_bandwidth")}
     if cpu.startswith("zen"):
         names = {name: name for name in [*LEVEL_1, "smt_contention"]}
         for ours, ending in LEVEL_2.items():
@@ -179,7 +193,7 @@ def rates_by_code(cpu):
     if cpu.startswith("zen"):
         undelivered = "de_no_dispatch_per_slot.no_ops_from_frontend"
         codes[f"{undelivered},cmask"] = codes[undelivered] | slots << 24
-    if cpu == "ice-lake":
+    if cpu in ("ice-lake", "tiger-lake"):
         codes["uops_decoded.dec0,cmask"] = codes["uops_decoded.dec0"] | 1 << 24
     codes.setdefault("stall_frontend_flush", 0x8162)
     # The kernel's own, from arch/x86/include/asm/perf_event.h.
