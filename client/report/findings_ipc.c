@@ -13,6 +13,8 @@
 #define WAITING_MAX 0.5
 /* Below this share of the ceiling, it is not the amount of traffic that holds a run up. */
 #define LIGHT_TRAFFIC 0.3
+/* The ceiling is for reads, and writes may come on top. Beyond this, it or the count is wrong. */
+#define TRAFFIC_MAX 2
 
 static double named_total(const struct checking *checking, const struct node *node,
                           const char *event)
@@ -128,7 +130,8 @@ static double lost_to_memory(const struct checking *checking, const struct node 
 /* Against a ceiling that may be too low, this could be too high. */
 static double traffic_share(const struct roofline *roofline)
 {
-    return roofline->ceilings_are_low ? NAN : roofline->bandwidth / roofline->max_bandwidth;
+    double share = roofline->bandwidth / roofline->max_bandwidth;
+    return roofline->ceilings_are_low || share > TRAFFIC_MAX ? NAN : share;
 }
 
 /* In units of its threshold, by whichever sign is the stronger. */
@@ -202,7 +205,7 @@ static bool find_memory_bound(struct checking *checking)
                       about(roofline.estimate), label_per_second(roofline.bandwidth, "B").text,
                       isnan(traffic) ? "." : "");
     if (!isnan(traffic))
-        buffer_printf(evidence, ", which is %s of the most that its sockets can move.",
+        buffer_printf(evidence, ", which is %s of the most that its sockets can read.",
                       label_percent(traffic).text);
     if (!(traffic >= checking->thresholds->memory_bound_traffic) &&
         (!node->sampled || json_get_string(counted_end(node)[-1]->about, "time_unchecked")))

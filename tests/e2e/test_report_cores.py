@@ -191,6 +191,11 @@ def test_a_ceiling_from_a_busy_node_proves_nothing(report, job):
     assert "the true ones may be higher" in prose(report(stream))
 
 
+def test_traffic_far_above_the_ceiling_proves_nothing(report, job):
+    assert names(report.json(job(gb_s=65))) == ["memory-bound"]
+    assert names(report.json(job(gb_s=105))) == []
+
+
 def test_level_1_alone_can_pass_but_needs_the_traffic_to_find(report, plan_of):
     def grace(stalled, gb_s):
         counts = {"stalled": stalled * 8e11, "unused": stalled * 8e11, "issued": 9, "retired": 9}
