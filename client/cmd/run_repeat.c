@@ -58,7 +58,8 @@ static void copy_members(json_t *to, const json_t *from, const char *const *keys
         json_object_set(to, *keys, json_object_get(from, *keys));
 }
 
-/* Regions go by name, since their order can differ from run to run. */
+/* Regions go by name, since their order can differ from run to run. The colon before it keeps one
+ * that is called "coverage" from being taken for that member. */
 static json_t *figures_of(const json_t *summary)
 {
     json_t *figures = json_pack("{s:{}}", "regions"), *region;
@@ -66,9 +67,10 @@ static json_t *figures_of(const json_t *summary)
                  (const char *[]){"elapsed_ns", "totals", "coverage", "metrics", "measured_ns",
                                   "measured", NULL});
     size_t i;
-    json_array_foreach(json_object_get(summary, "regions"), i, region)
-        json_object_set(json_object_get(figures, "regions"), json_get_text(region, "region"),
-                        region);
+    json_array_foreach(json_object_get(summary, "regions"), i, region) {
+        json_auto_t *key = json_sprintf(":%s", json_get_text(region, "region"));
+        json_object_set(json_object_get(figures, "regions"), json_string_value(key), region);
+    }
     return figures;
 }
 
@@ -125,7 +127,7 @@ static json_t *make_record(const struct run_repeat *repeat, enum statistic which
     json_auto_t *regions = json_array();
     const char *name;
     json_object_foreach(json_object_get(record, "regions"), name, region) {
-        json_object_set_new(region, "region", json_string(name));
+        json_object_set_new(region, "region", json_string(name + 1));
         json_array_append(regions, region);
     }
     json_object_del(record, "regions");

@@ -207,10 +207,11 @@ def summary(cycles, branches, read, regions, **marks):
     }
 
 
+# One region has the name of a summary's member.
 SUMMARIES = [
-    summary(1000, 10, 1024, [("solve", 1000)]),
-    summary(2000, None, 2048, [("load", 7), ("solve", 2000)], incomplete=["not-scheduled"]),
-    summary(6000, 21, 3072, [("solve", 3000)], coverage={"cycles": 0.5})
+    summary(1000, 10, 1024, [("coverage", 1000)]),
+    summary(2000, None, 2048, [("load", 7), ("coverage", 2000)], incomplete=["not-scheduled"]),
+    summary(6000, 21, 3072, [("coverage", 3000)], coverage={"cycles": 0.5})
     | {"measured_at_least": ["io.read_bytes"]},
 ]
 
@@ -248,7 +249,7 @@ def test_what_is_unknown_estimated_or_short_in_one_run_is_marked_in_the_table(ri
         assert row(table, "starved") == ["?", "starved"]
         assert row(table, "IPC")[:2] == ["~3.33", "43.59%"]
         assert row(table, "Read")[:3] == [">=2.00", "KiB", "28.87%"]
-        assert row(table, "Region solve")[:3] == ["2.00", "us", "28.87%"]
+        assert row(table, "Region coverage")[:3] == ["2.00", "us", "28.87%"]
         assert "incomplete: at times an event got no hardware counter" in table
 
 
@@ -262,7 +263,7 @@ def test_the_formats_for_programs_have_the_statistics_and_their_marks(rig):
 
     rows = csv.DictReader(run_scripted(rig, "regions").out.splitlines())
     times = {(r["type"], r["region"]): r["max_wall_ns"] for r in rows}
-    assert [float(times[kind, "solve"]) for kind in KINDS] == expected([1000, 2000, 3000])
+    assert [float(times[kind, "coverage"]) for kind in KINDS] == expected([1000, 2000, 3000])
     assert (times["mean", "load"], times["runs", "load"]) == ("7", "1")
 
     points = run_scripted(rig, "influx").out.splitlines()
@@ -273,4 +274,4 @@ def test_the_formats_for_programs_have_the_statistics_and_their_marks(rig):
         'measured.io.read_bytes=2048,measured_at_least="io.read_bytes",'
         'incomplete="not-scheduled" 5000'
     ) in points
-    assert f"hpcd_region_repeat,{tags},region=solve runs=3i,calls=1,max_wall_ns=2000 5000" in points
+    assert f"hpcd_region_repeat,{tags},region=coverage runs=3i,calls=1,max_wall_ns=2000 5000" in points
