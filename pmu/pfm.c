@@ -212,6 +212,15 @@ static int parse_pfm(const char *name, struct event *event, struct error *error)
     return r;
 }
 
+/* Without the lock, since the visitor may parse the name. */
+static void visit_unlocked(const char *name, const char *description, catalog_visitor *visit,
+                           void *context)
+{
+    pthread_mutex_unlock(&lock);
+    visit(&(struct catalog_entry){name, NULL, description ?: "", EVENT_HARDWARE, false}, context);
+    pthread_mutex_lock(&lock);
+}
+
 static void list_event(int index, catalog_visitor *visit, void *context)
 {
     pfm_event_info_t info = {.size = sizeof(info)};
@@ -225,12 +234,11 @@ static void list_event(int index, catalog_visitor *visit, void *context)
             continue;
         char name[EVENT_NAME_MAX + 1];
         snprintf(name, sizeof(name), "%s:%s", info.name, mask.name);
-        visit(&(struct catalog_entry){name, NULL, mask.desc ?: "", EVENT_HARDWARE, false}, context);
+        visit_unlocked(name, mask.desc, visit, context);
         has_masks = true;
     }
     if (!has_masks)
-        visit(&(struct catalog_entry){info.name, NULL, info.desc ?: "", EVENT_HARDWARE, false},
-              context);
+        visit_unlocked(info.name, info.desc, visit, context);
 }
 
 static void list_pfm(catalog_visitor *visit, void *context)

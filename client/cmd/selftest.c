@@ -105,8 +105,10 @@ static void show_result(struct renderer *renderer, const json_t *result)
         buffer_add_text(&line, "Reason: ");
         text_add_printable(&line, json_get_text(result, "reason"));
     }
-    if (line.size > empty)
-        table_add_hanging(renderer, buffer_text(&line), empty);
+    if (line.size == empty)
+        return;
+    line.size -= line.data[line.size - 1] == ' ';
+    table_add_hanging(renderer, buffer_text(&line), empty);
 }
 
 /* Its topic stands for a check if all of that topic were skipped for the same reason. */

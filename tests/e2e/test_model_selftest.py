@@ -84,6 +84,9 @@ def test_a_set_with_a_wrong_code_fails_and_its_events_are_listed_so(rig):
     listed = machine.daemon.control.call("events.list", pattern="fp_arith_inst_retired.128b*")
     reasons = {event["name"].lower(): event.get("unavailable") for event in listed["events"]}
     assert reasons[name] == FAILED and reasons[name.replace("double", "single")] is None
+    # This takes in names of libpfm4's, which are parsed while its tables are being walked.
+    listed = machine.daemon.control.call("events.list", pattern="*retired*inst*")
+    assert "unchecked" not in listed
     (listed,) = machine.daemon.control.call("events.list", pattern="@flop[s]")["events"]
     assert "self-test" in listed["unavailable"]
     summary = machine.daemon.watch(pid=os.getpid(), events="task-clock,@flops").stop().summary

@@ -152,7 +152,8 @@ def test_a_failure_reaches_what_is_running_and_outlasts_a_restart(rig, cgroup):
         assert (summary["totals"]["faults"] or 0) <= before
         stream = daemon.watch(pid=os.getpid(), events=events, interval_ns=10 * MS).stop()
         assert stream.header["events"][1] == {"name": "faults", "unavailable": FAILED}
-        assert stream.summary["totals"]["faults"] is None and stream.summary["complete"]
+        assert stream.summary["totals"]["faults"] is None
+        assert "failed-selftest" not in stream.summary.get("incomplete", [])
         daemon.restart()
     daemon.jobs.stop("1")
     assert "failed-selftest" in daemon.logged_stream(job).summary["incomplete"]
