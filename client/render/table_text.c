@@ -52,9 +52,11 @@ void table_add_cell(struct buffer *out, const char *raw, size_t width, bool righ
 {
     size_t length = strlen(raw);
     if (length <= width && text_is_plain(raw)) {
-        char *cell = memset(buffer_reserve(out, width), ' ', width);
-        memcpy(right ? cell + width - length : cell, raw, length);
-        out->size += width;
+        size_t end = out->size + width;
+        memset(buffer_reserve(out, width), ' ', width);
+        out->size += right ? width - length : 0;
+        buffer_add(out, raw, length);
+        out->size = end;
         return;
     }
     AUTO_BUFFER struct buffer printable = {0};

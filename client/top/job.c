@@ -76,8 +76,9 @@ static void read_events(const struct member *totals, const struct member *doubts
                         struct top_job *job)
 {
     job->events = array_new(totals->n_inner, sizeof(*job->events));
-    INNER_FOREACH(m, totals)
-        job->events[job->n_events++] = (struct top_event){key_of(m), .total = m->number};
+    job->n_events = totals->n_inner;
+    for (size_t i = 0; i < job->n_events; i++)
+        job->events[i] = (struct top_event){key_of(&totals[1 + i]), .total = totals[1 + i].number};
     INNER_FOREACH(m, doubts) {
         AUTO_FREE char *name = key_of(m);
         struct top_event *event = top_job_event(job, name);
