@@ -129,6 +129,7 @@ int main(void)
         cmocka_unit_test(sizes),
         cmocka_unit_test(counts),
         cmocka_unit_test(labels),
+        cmocka_unit_test(a_fixed_label_is_what_printf_gives),
         cmocka_unit_test(an_interval_reads_back_from_its_label),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
