@@ -197,8 +197,7 @@ void record_add_totals(struct buffer *buffer, const struct record_schema *schema
     out =
         put_coverage(put_counts(put(out, ",\"totals\":"), schema, totals, omitted), schema, totals);
     buffer->size =
-        (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns, schema->whole_node) -
-                 buffer->data);
+        (size_t)(put_metrics(out, schema, totals, omitted, elapsed_ns, false) - buffer->data);
 }
 
 static bool is_whole(const struct record_row *row)
@@ -245,7 +244,7 @@ add_record(struct buffer *buffer, const struct record_stream *stream,
         out = put_coverage(out, schema, counts);
         if (schema->n_metrics > 0)
             out = put_metrics(out, schema, counts, omitted, place->span_ns,
-                              schema->whole_node && is_whole(place->row));
+                              stream->whole_node && is_whole(place->row));
     }
     buffer->size = (size_t)(out - buffer->data);
     if (more) {

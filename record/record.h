@@ -33,7 +33,6 @@ struct record_schema {
     double *scales; /* by event */
     size_t n_metrics;
     const struct formula **formulas; /* borrowed; their inputs are events */
-    bool whole_node;                 /* the target is all of one node */
 };
 
 /* Which part of the target a sample or gap is for: a CPU, a socket, or a box on a socket. */
@@ -49,6 +48,7 @@ struct record_stream {
     char watch[WATCH_ID_LENGTH + 1];
     char *target; /* `,"pid":4242` */
     size_t target_size;
+    bool whole_node; /* the target is all of one node */
 };
 
 /* Where a record stands in its stream. */

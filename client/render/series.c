@@ -35,6 +35,7 @@ static void add_metric(struct series_list *list, const char *name, const json_t 
         .unit = json_get_text(formula, "unit"),
         .scale = 1,
         .inputs = json_object_get(formula, "inputs"),
+        .whole_node = strstr(json_get_text(formula, "formula"), "whole_node("),
     };
     for (const struct series *s = list->items; s < list->items + list->n; s++) {
         metric.unavailable |= s->unavailable && series_has_input(&metric, s->name);

@@ -17,7 +17,8 @@ struct series {
     double scale;
     const json_t *inputs; /* of a metric; NULL if the header does not say */
     bool unavailable;     /* it is, or one of its inputs is */
-    bool is_short;        /* likewise: the summary's total lacks some counts */
+    bool whole_node;      /* a metric that has a value only for all of one node */
+    bool is_short;        /* it or an input: the summary's total lacks some counts */
 };
 
 struct series_list {

@@ -63,6 +63,7 @@ static void add_remark(const struct shown_totals *shown, const struct series *se
     if (series->kind == SERIES_METRIC || !known) {
         buffer_add_text(text, series->kind != SERIES_METRIC   ? "not counted"
                               : !known && series->unavailable ? "an input is unavailable"
+                              : !known && series->whole_node  ? "it holds only for a whole node"
                                                               : "");
         return;
     }

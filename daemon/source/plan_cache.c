@@ -106,7 +106,6 @@ static int build(struct cached_plan *cached_plan, const struct cached_plan_setup
                 ?: plan_check_useful(&cached_plan->plan, error);
     if (r == 0)
         build_schema(&cached_plan->schema, &cached_plan->plan.list);
-    cached_plan->schema.whole_node = key->reach == REACH_SYSTEM;
     return r;
 }
 

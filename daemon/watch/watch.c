@@ -323,6 +323,7 @@ struct watch *watch_new(struct watches *watches, json_t *target, struct cached_p
     *watch = (struct watch){
         .watches = watches,
         .stream.identity.schema = &cached_plan->schema,
+        .stream.identity.whole_node = cached_plan->key.reach == REACH_SYSTEM && !options->cpus,
         .stream.scratch = &watches->scratch,
         .stream.describe = describe_stream,
         .options = *options,
