@@ -267,11 +267,10 @@ const struct event_family terms_family = {parse_terms, list_terms};
 
 static int parse_alias(const char *name, struct event *event, struct error *error)
 {
-    CLEANUP(pmus_free) struct pmus all = sysfs_list();
-    AUTO_BUFFER struct buffer file = {0};
+    CLEANUP(pmus_free) struct pmus all = sysfs_list_with_alias(name);
     char family[PMU_NAME_MAX + 1], chosen[PMU_NAME_MAX + 1] = "";
     for (size_t i = 0; i < all.n; i++) {
-        if (!listed_as(&all, i, family) || !sysfs_read(&all.items[i], "events", name, &file))
+        if (!listed_as(&all, i, family))
             continue;
         if (*chosen)
             return error_set(error, ERROR_EVENT,

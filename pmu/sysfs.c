@@ -68,16 +68,14 @@ static bool belongs(const char *name, const char *family)
     return skip_prefix(name, family) && pmu_family_length(name) == strlen(family);
 }
 
-int sysfs_find(const char *family, struct pmus *pmus)
+static bool has_alias(const char *name, const char *alias)
 {
-    struct pmu one;
-    if (family && is_plain_name(family) && read_pmu(family, &one)) {
-        *pmus = (struct pmus){.items = malloc(sizeof(one))};
-        if (!pmus->items)
-            return -ENOMEM;
-        pmus->items[pmus->n++] = one;
-        return 0;
-    }
+    return is_plain_name(alias) && access(path_of(DEVICES, name, "events", alias).text, F_OK) == 0;
+}
+
+static int scan(bool (*is_wanted)(const char *name, const char *key), const char *key,
+                struct pmus *pmus)
+{
     struct dirent **entries = NULL;
     int n = scandir(path_of(DEVICES, "", NULL, NULL).text, &entries, is_plain, versionsort);
     if (n < 0 && is_shortage(-errno))
@@ -85,12 +83,31 @@ int sysfs_find(const char *family, struct pmus *pmus)
     *pmus = (struct pmus){.items = array_new((size_t)MAX(n, 0), sizeof(struct pmu))};
     for (int i = 0; i < n; i++) {
         const char *name = entries[i]->d_name;
-        if (pmus->items && belongs(name, family))
+        if (pmus->items && is_wanted(name, key))
             pmus->n += read_pmu(name, &pmus->items[pmus->n]);
         free(entries[i]);
     }
     free(entries);
     return pmus->items ? 0 : -ENOMEM;
+}
+
+int sysfs_find(const char *family, struct pmus *pmus)
+{
+    struct pmu one;
+    if (!family || !is_plain_name(family) || !read_pmu(family, &one))
+        return scan(belongs, family, pmus);
+    *pmus = (struct pmus){.items = malloc(sizeof(one))};
+    if (!pmus->items)
+        return -ENOMEM;
+    pmus->items[pmus->n++] = one;
+    return 0;
+}
+
+struct pmus sysfs_list_with_alias(const char *alias)
+{
+    struct pmus some = {0};
+    scan(has_alias, alias, &some);
+    return some;
 }
 
 /* A server has hundreds of boxes, which need not be read where there is a PMU called cpu. */

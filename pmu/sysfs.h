@@ -25,6 +25,7 @@ struct pmus {
 
 /* All of them; or none, if they cannot be read. */
 struct pmus sysfs_list(void);
+struct pmus sysfs_list_with_alias(const char *alias);
 /* Those that `family` stands for: the one of that name, or else those numbered FAMILY_N, or else
  * those that match it as a pattern. NULL stands for all. With no sysfs there are none, which is no
  * failure. */
