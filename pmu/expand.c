@@ -26,6 +26,11 @@ static int rename_event(struct event *event, const char *name, struct error *err
 /* Moves the event into the list, unless it is there already. */
 static int take(struct event_list *list, struct event *event, struct error *error)
 {
+    if (++list->n_lookups > EVENT_LOOKUPS_MAX)
+        return error_set(error, ERROR_EVENT,
+                         "the list names more than %d events, if those that its patterns, sets and "
+                         "metrics repeat are counted; shorten it",
+                         EVENT_LOOKUPS_MAX);
     for (size_t i = 0; i < list->n; i++) {
         const struct event *other = &list->events[i];
         if (!streq(other->name, event->name))
@@ -99,7 +104,7 @@ static int unknown_event(const char *name, struct event_list *list, const struct
 {
     struct suggestions nearest = {.typed = name};
     bool lacks_tables = list->tables.loaded && !list->tables.directory && strpbrk(name, "._");
-    if (json_array_size(list->faults) < SUGGESTED_MAX) {
+    if (!list->in_tables && json_array_size(list->faults) < SUGGESTED_MAX) {
         tables_free(&list->tables); /* the search loads its own */
         catalog_suggest(&nearest);
     }
@@ -144,7 +149,9 @@ static int parse_table_term(struct event_list *list, const char *name, const str
     snprintf(copy, sizeof(copy), "%s", name);
     char *rest = copy, *pmu = strsep(&rest, "/"), *terms = strsep(&rest, "/");
     struct table_meaning meaning;
-    int r = table_event_may_be(pmu) ? look_up(list, "", pmu, sets, &meaning, error) : 0;
+    int r = !means_any_core(pmu) && table_event_may_be(pmu)
+                ? look_up(list, "", pmu, sets, &meaning, error)
+                : 0;
     if (r > 0)
         *pmu = '\0';
     for (char *term; r >= 0 && (term = strsep(&terms, ","));) {

@@ -57,14 +57,14 @@ static int unknown_set(const struct parser *parser, const char *name)
 static int parse_metrics(struct parser *parser, char *item, enum event_mode mode)
 {
     struct event_list *list = parser->list;
-    size_t defined = list->definitions.size;
+    size_t before = list->n_lookups;
     mode = event_cut_mode(item) ?: mode;
     int r = event_check_was_known(parser->sets, item, parser->error)
                 ?: event_list_add_metrics(list, item + strlen(METRIC_PREFIX), mode, parser->sets,
                                           parser->error);
-    /* With no new definition, it has added nothing. */
+    /* A clash with the rest of the list is a fault on any machine. */
     bool excused = r < 0 && parser->for_any_machine && parser->error->kind == ERROR_EVENT &&
-                   list->definitions.size == defined;
+                   list->n_lookups == before;
     return excused ? event_list_add_unknown(list, item, parser->error) : r;
 }
 

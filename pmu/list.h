@@ -10,6 +10,8 @@
 #include "util/json.h"
 
 #define EVENT_LIST_MAX 16384
+/* With each repeat. A short name can stand for hundreds of events, each of them read from sysfs. */
+#define EVENT_LOOKUPS_MAX 4096
 #define LIST_FOR_ANY_MACHINE "?"
 
 struct event_list {
@@ -17,6 +19,8 @@ struct event_list {
     size_t n;
     struct metric *metrics; /* whose inputs are those events */
     size_t n_metrics;
+    size_t n_lookups;
+    bool in_tables; /* the names being parsed are the tables' own, and so no slips of the user's */
     bool implied_ipc; /* the last metric, which nobody asked for */
     /* The sets, extra names and entries of the tables that it used, from which sets_restore() gives
      * the same list again. */

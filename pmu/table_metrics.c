@@ -11,6 +11,7 @@
 
 #define SYMBOLS_MAX 1024
 #define METRIC_SET_PREFIX "metric."
+#define TSC_EVENT "msr/tsc/"
 
 /* What a name in the tables' formulas stands for: a metric, an event or a constant. */
 struct symbol {
@@ -21,11 +22,13 @@ struct symbol {
     bool begun;             /* a metric that has no formula then is still being parsed */
     unsigned used_by;       /* the number of the last chosen metric that needed it */
     struct metric_key key;
-    char *operand; /* how the set's formulas write it */
+    char *operand;        /* how the set's formulas write it */
+    const char *obstacle; /* see find_obstacle() */
 };
 
 struct translation {
     const struct sets *sets;
+    enum event_mode mode;
     struct event_list *list;
     struct event_list scratch; /* for trying events; it holds the list's tables meanwhile */
     const json_t *parsing;     /* the entry */
@@ -142,7 +145,7 @@ static int enter(struct translation *t, const char *name, const json_t *entry,
 /* The tables write a slash as @. */
 static char *spelling_of(const char *name)
 {
-    char *spelling = strdup(strcasecmp(name, "TSC") == 0 ? "msr/tsc/" : name);
+    char *spelling = strdup(strcasecmp(name, "TSC") == 0 ? TSC_EVENT : name);
     for (char *at = spelling; at && (at = strchr(at, '@'));)
         *at = '/';
     return spelling;
@@ -154,6 +157,7 @@ static int try_event(struct translation *t, const char *spelling, const struct e
 {
     while (t->scratch.n > 0)
         event_clear(&t->scratch.events[--t->scratch.n]);
+    t->scratch.n_lookups = 0;
     int r = spelling ? event_list_add(&t->scratch, spelling, MODE_ALL, t->sets, true, error)
                      : error_memory(error);
     *event = t->scratch.events;
@@ -232,8 +236,15 @@ static int define(struct translation *t, struct symbol *symbol, struct error *er
         return define_metric(t, symbol, error);
     if (strpbrk(symbol->name, "#("))
         return define_constant(t, symbol, error);
-    symbol->spelling = spelling_of(symbol->name);
-    return symbol->spelling ? 0 : error_memory(error);
+    AUTO_FREE char *spelling = spelling_of(symbol->name);
+    if (!spelling)
+        return error_memory(error);
+    /* Whoever is kept to user mode may not open the msr PMU, and the TSC's rate is constant. */
+    if (t->mode == MODE_USER && streq(spelling, TSC_EVENT))
+        return formula_parse_perf("task\\-clock * (#system_tsc_freq / 1e9)", resolve, t,
+                                  &symbol->formula, error);
+    symbol->spelling = TAKE(spelling);
+    return 0;
 }
 
 static int resolve(const char *name, void *context, const struct formula **meaning,
@@ -361,17 +372,28 @@ static void translation_free(struct translation **pointer)
     free(t);
 }
 
-/* Gives one set, called `title`, with the metrics that are `chosen` among the entries. */
-static int translate(struct event_list *list, json_t *chosen, const char *title,
-                     const struct sets *sets, struct sets **result, struct error *error)
+static struct translation *translation_new(struct event_list *list, enum event_mode mode,
+                                           const struct sets *sets)
 {
     CLEANUP(translation_free) struct translation *t = calloc(1, sizeof(*t));
     if (!t)
-        return error_memory(error);
+        return NULL;
     t->sets = sets;
+    t->mode = mode;
     t->list = list;
-    t->scratch.tables = list->tables;
-    if (!(t->scratch.events = array_new(EVENTS_MAX, sizeof(struct event))))
+    t->scratch = (struct event_list){.events = array_new(EVENTS_MAX, sizeof(struct event)),
+                                     .tables = list->tables,
+                                     .in_tables = true};
+    return t->scratch.events ? TAKE(t) : NULL;
+}
+
+/* Gives one set, called `title`, with the metrics that are `chosen` among the entries. */
+static int translate(struct event_list *list, json_t *chosen, const char *title,
+                     enum event_mode mode, const struct sets *sets, struct sets **result,
+                     struct error *error)
+{
+    CLEANUP(translation_free) struct translation *t = translation_new(list, mode, sets);
+    if (!t)
         return error_memory(error);
     buffer_printf(&t->events, "[%s]\n", title);
     const char *key;
@@ -392,6 +414,47 @@ static int translate(struct event_list *list, json_t *chosen, const char *title,
     const char *text = buffer_text(&t->events);
     return t->events.failed || t->metrics.failed ? error_memory(error)
                                                  : sets_restore(text, result, error);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no symbol is visited twice */
+static const char *find_obstacle(struct translation *t, struct symbol *symbol,
+                                 event_obstacle *obstacle_of, void *context)
+{
+    if (symbol->used_by)
+        return symbol->obstacle;
+    symbol->used_by = 1;
+    const struct event *event;
+    struct error ignored;
+    if (symbol->spelling && try_event(t, symbol->spelling, &event, &ignored) == 0)
+        symbol->obstacle = obstacle_of(event, context);
+    FORMULA_FOREACH_INPUT(step, &symbol->formula)
+        if (!symbol->obstacle)
+            symbol->obstacle = find_obstacle(t, &t->symbols[step->input], obstacle_of, context);
+    return symbol->obstacle;
+}
+
+json_t *table_metrics_obstacles(struct tables *tables, json_t *entries, enum event_mode mode,
+                                const struct sets *sets, event_obstacle *obstacle_of, void *context)
+{
+    struct event_list list = {.tables = *tables, .table_metrics = entries};
+    struct translation *t = translation_new(&list, mode, sets);
+    json_t *obstacles = json_object(), *entry;
+    const char *key;
+    json_object_foreach(t ? entries : NULL, key, entry) {
+        struct symbol *symbol;
+        struct error ignored;
+        t->parsing = entry;
+        if (enter(t, json_get_text(entry, "MetricName"), entry, &symbol, &ignored) < 0 ||
+            define(t, symbol, &ignored) < 0)
+            continue;
+        if (find_obstacle(t, symbol, obstacle_of, context))
+            json_object_set_new(obstacles, symbol->key.text, json_string(symbol->obstacle));
+        else if (symbol->formula.n == 1 && symbol->formula.steps->op == STEP_NUMBER)
+            json_object_set(obstacles, symbol->key.text, json_null());
+    }
+    translation_free(&t);
+    *tables = list.tables;
+    return obstacles;
 }
 
 /* As in perf, a name means both the metric and the groups that have it in any letter case. */
@@ -455,7 +518,7 @@ int event_list_add_metrics(struct event_list *list, const char *name, enum event
                          METRICS_MAX);
     AUTO_SETS struct sets *made = NULL;
     if (json_object_size(chosen) > 0 &&
-        (r = translate(list, chosen, title.text, sets, &made, error)) < 0)
+        (r = translate(list, chosen, title.text, mode, sets, &made, error)) < 0)
         return r;
     set = made ? made->items : find_set(sets, name);
     if (!set)
@@ -464,7 +527,9 @@ int event_list_add_metrics(struct event_list *list, const char *name, enum event
     struct event_set renamed = *set;
     renamed.name = title.text;
     size_t first = list->n_metrics;
+    list->in_tables = made;
     r = event_list_add_set(list, &renamed, mode, sets, error);
+    list->in_tables = false;
     for (size_t i = first; i < list->n_metrics; i++)
         list->metrics[i].from_tables = made;
     return r;

@@ -27,3 +27,11 @@ json_t *table_metric_find(const json_t *entries, const char *key);
 struct metric_key table_metric_key(const json_t *entry);
 /* An object with the name of each group, and an array of its entries. */
 json_t *table_metric_groups(json_t *entries);
+
+/* Why the event cannot be counted, as a text that lasts; or NULL. */
+typedef const char *event_obstacle(const struct event *event, void *context);
+/* An object with such a text under the key of each metric that has an event with one, and null
+ * for each that is a constant here. It looks up no event twice. */
+json_t *table_metrics_obstacles(struct tables *tables, json_t *entries, enum event_mode mode,
+                                const struct sets *sets, event_obstacle *obstacle_of,
+                                void *context);

@@ -18,7 +18,8 @@ struct event_listing {
     enum event_mode mode;
     unsigned kinds; /* a bit for each that the caller may count */
     char pattern[PATTERN_MAX + 1];
-    struct tables tables; /* for find_failed() */
+    struct tables tables;
+    const char *obstacle; /* of the metric or group that is being added */
     struct buffer result;
 };
 
@@ -71,6 +72,8 @@ static const char *why_unavailable(struct event_listing *listing, const struct c
 {
     if (!listing->machine->counts)
         return "the kernel does not let hpcd count";
+    if (skip_prefix(entry->name, METRIC_PREFIX))
+        return listing->obstacle;
     if (entry->kind == EVENT_HARDWARE && !listing->machine->has_pmu)
         return NO_PMU;
     return find_failed(listing, entry->name)
@@ -107,29 +110,53 @@ static void add_metric(struct event_listing *listing, const char *name, const ch
               kind);
 }
 
-/* They are not tried, which would take seconds. Tables that cannot be read have none. */
+static const char *obstacle_of(const struct event *event, void *context)
+{
+    const struct machine *machine = ((const struct event_listing *)context)->machine;
+    if (failed_events_has(machine->failed, event))
+        return "an event in it failed this node's self-test";
+    if (machine->has_pmu || event->time)
+        return NULL;
+    return event->kind == EVENT_HARDWARE ? NO_PMU : event->unavailable;
+}
+
+/* Their events are looked up only where many may be lacking, and are never opened. A group is
+ * unavailable if none of its metrics counts. Tables that cannot be read have none. */
 static void add_metrics(struct event_listing *listing)
 {
-    CLEANUP(tables_free) struct tables tables = {0};
-    json_auto_t *entries = NULL;
+    const struct machine *machine = listing->machine;
+    struct tables *tables = &listing->tables;
+    json_auto_t *entries = NULL, *obstacles = NULL;
     struct error ignored;
-    if (table_metrics_read(&tables, &entries, &ignored) < 0)
+    if (table_metrics_read(tables, &entries, &ignored) < 0)
         return;
-    json_auto_t *groups = table_metric_groups(entries), *about = tables_metric_groups(&tables);
+    if (!machine->has_pmu || (machine->failed && machine->failed->n > 0))
+        obstacles = table_metrics_obstacles(tables, entries, listing->mode, listing->sets,
+                                            obstacle_of, listing);
+    json_auto_t *groups = table_metric_groups(entries), *about = tables_metric_groups(tables);
     const char *name;
     json_t *members, *entry;
     size_t i;
     json_object_foreach(groups, name, members) {
         AUTO_BUFFER struct buffer text = {0};
-        json_array_foreach(members, i, entry)
-            buffer_printf(&text, "%s%s", i > 0 ? ", " : "", table_metric_key(entry).text);
+        const char *obstacle = NULL;
+        bool counts = false;
+        json_array_foreach(members, i, entry) {
+            struct metric_key key = table_metric_key(entry);
+            buffer_printf(&text, "%s%s", i > 0 ? ", " : "", key.text);
+            obstacle = obstacle ?: json_get_string(obstacles, key.text);
+            counts |= !json_object_get(obstacles, key.text);
+        }
+        listing->obstacle = counts ? NULL : obstacle;
         if (*json_get_text(about, name))
             buffer_printf(&text, " (%s)", json_get_text(about, name));
         add_metric(listing, name, buffer_text(&text), "group");
     }
-    json_object_foreach(entries, name, entry)
-        add_metric(listing, table_metric_key(entry).text, json_get_text(entry, "BriefDescription"),
-                   "metric");
+    json_object_foreach(entries, name, entry) {
+        struct metric_key key = table_metric_key(entry);
+        listing->obstacle = json_get_string(obstacles, key.text);
+        add_metric(listing, key.text, json_get_text(entry, "BriefDescription"), "metric");
+    }
 }
 
 /* What a set or an extra name counts is found by trying it, as with a generic name. */

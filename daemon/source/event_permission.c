@@ -27,6 +27,13 @@ int event_permission_check_list(unsigned allowed, const struct event_list *list,
                                 struct error *error)
 {
     int r = 0;
+    for (const struct metric *m = list->metrics; m < list->metrics + list->n_metrics; m++)
+        FORMULA_FOREACH_INPUT(step, &m->formula)
+            if (m->from_tables &&
+                (r = event_permission_check(allowed, &list->events[step->input], error)) < 0) {
+                error_prefix(error, "the metric '%s'", m->name);
+                return r;
+            }
     for (size_t i = 0; r == 0 && i < list->n; i++)
         r = event_permission_check(allowed, &list->events[i], error);
     return r;

@@ -5,9 +5,10 @@ import io
 import json
 import re
 import signal
+from dataclasses import replace
 
 import pytest
-from harness import HYBRID, INTEL, TRACEPOINT, Machine
+from harness import ALICE, HYBRID, INTEL, TRACEPOINT, Machine
 from harness.cluster import write_log
 from test_upgrade import released  # noqa: F401
 
@@ -38,6 +39,7 @@ METRICS = [
     metric("guarded", "nothing / 2 if has_event(nothing) else 7"),
     metric("in_kernel", "system_time / cs"),
     metric("no_slots", "doubled / (#slots - #slots)"),
+    metric("tsc_seconds", "TSC / #system_tsc_freq"),
     metric("reads_a_box", f"{READS} / (source_count({READS}) * #num_packages)"),
 ]
 
@@ -152,6 +154,43 @@ def test_a_whole_nodes_metric_has_raw_counts_and_no_value_for_a_part(daemon):
     assert {sample["metrics"]["reads_a_box"] for sample in stream.samples} == {None}
     plan = daemon.control.call("events.explain", events="metric:reads_a_box", target="job")
     assert "only for a whole node" in plan["formulas"][0]["unavailable"]
+    table = daemon.ctl("watch", "--system", "-C", "0", "-M", "reads_a_box", "-n", "1", "-I", "10ms")
+    assert re.search(r"\? +reads_a_box +it holds only for a whole node", table.out), table.out
+
+
+def test_an_ordinary_user_gets_the_tsc_from_the_clock_and_learns_which_metric_is_denied(rig):
+    machine = Machine(rig, INTEL, env=write_tables(rig))
+    cpuinfo = machine.folder / "cpuinfo"
+    cpuinfo.write_text(cpuinfo.read_text().replace("modelled CPU", "CPU @ 2.50GHz"))
+    alice, pid = machine.daemon.connect(ALICE), rig.workload("gate", user=ALICE).pid
+    header = alice.watch(pid=pid, events="metric:tsc_seconds").stop().header
+    assert header["formulas"][0]["formula"] == "task-clock * 2.5 / 2500000000"
+    refusal = str(alice.refused("watch.start", pid=pid, events="metric:reads_a_box"))
+    assert "the metric 'reads_a_box': only admins may count uncore events" in refusal
+
+
+def test_with_no_pmu_only_the_metrics_that_need_one_are_listed_as_unavailable(rig):
+    metrics = [
+        metric("soft", "cs / duration_time", MetricGroup="Mixed"),
+        metric("hard", "soft / cycles", MetricGroup="Mixed;Core"),
+        metric("through", "2 * hard", MetricGroup="Core"),
+        metric("constant", "cycles if #num_cpus < 1 else 0", MetricGroup="Core"),
+    ]
+    daemon = Machine(rig, replace(INTEL, pmus=()), env=write_tables(rig, metrics)).daemon
+    listed = daemon.control.call("events.list", pattern="metric:*")["events"]
+    assert len(listed) == 6
+    assert {e["name"]: e["unavailable"] for e in listed if "unavailable" in e} == dict.fromkeys(
+        ["metric:hard", "metric:through", "metric:Core"], "this machine exposes no hardware PMU"
+    )
+
+
+def test_repeats_count_towards_a_limit_and_a_clash_is_never_excused(rig, daemon):
+    write_tables(rig, [metric("m", " + ".join(f"r{i:x}" for i in range(1, 65)))])
+    daemon.control.call("events.explain", events=["metric:m"] * 64)
+    refusal = daemon.control.refused("events.explain", events="?" + "metric:m," * 64 + "metric:m")
+    assert "more than 4096 events" in str(refusal)
+    refusal = daemon.control.refused("events.explain", events="?metric:m:u,metric:m:k")
+    assert "two different" in str(refusal)
 
 
 def test_each_type_of_core_has_its_own_metric(rig):
