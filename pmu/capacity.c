@@ -112,9 +112,10 @@ static struct event_code user_code(const struct core *core, uint32_t type, uint6
 }
 
 /* The driver's check is blind to what else is counting, so hpcd's own groups and other programs' do
- * not change the answer. But it is blind to the watchdog too, which gets a stand-in. */
+ * not change the answer. But it is blind to the watchdog too, which gets a stand-in. A shortage
+ * gives no answer, and is left in `failure`. */
 static bool fits(const struct core *core, struct event_code filler, size_t n_fillers,
-                 const struct event_code *extra, bool by_running)
+                 const struct event_code *extra, bool by_running, int *failure)
 {
     struct event_code codes[COUNTERS_MAX + 3];
     size_t n = 0;
@@ -124,27 +125,36 @@ static bool fits(const struct core *core, struct event_code filler, size_t n_fil
         codes[n++] = *extra;
     if (!by_running && sysfs_has_watchdog())
         codes[n++] = user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES);
-    struct group_place place = {.kind = PLACE_SELF, .cpu = core->cpu};
-    return probe_group(codes, n, &place, by_running) > 0;
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core_trial_cpu(core)};
+    int r = probe_group(codes, n, &place, by_running);
+    *failure = *failure ?: MIN(r, 0);
+    return r > 0;
 }
 
-void core_measure_counters(struct core *core)
+int core_measure_counters(struct core *core)
 {
     /* An event that any general counter takes, and no other. */
     struct event_code filler = user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_BRANCH_MISSES);
-    struct group_place place = {.kind = PLACE_SELF, .cpu = core->cpu};
-    if (probe_group(&filler, 1, &place, false) <= 0)
+    struct group_place place = {.kind = PLACE_SELF, .cpu = core_trial_cpu(core)};
+    int r = probe_group(&filler, 1, &place, false), failure = MIN(r, 0);
+    if (r == 0)
         filler = user_code(core, PERF_TYPE_RAW, ARM_BRANCH_MISSES);
 
-    bool by_running = fits(core, filler, COUNTERS_MAX + 1, NULL, false);
+    bool by_running = fits(core, filler, COUNTERS_MAX + 1, NULL, false, &failure);
     unsigned general = 1;
-    while (general < COUNTERS_MAX && fits(core, filler, general + 1, NULL, by_running))
+    while (general < COUNTERS_MAX && fits(core, filler, general + 1, NULL, by_running, &failure))
         general++;
-    core->general = general;
+    bool dedicated[DEDICATED_KINDS];
     for (size_t i = 0; i < DEDICATED_KINDS; i++) {
         struct event_code code = user_code(core, PERF_TYPE_HARDWARE, dedicated_configs[i]);
-        core->dedicated[i] = fits(core, filler, general, &code, by_running);
+        dedicated[i] = fits(core, filler, general, &code, by_running, &failure);
     }
+    if (failure && core->general > 0)
+        return failure;
+    core->general = general;
+    for (size_t i = 0; i < DEDICATED_KINDS; i++)
+        core->dedicated[i] = dedicated[i];
+    return 0;
 }
 
 void core_measure(struct core *core)
@@ -152,7 +162,7 @@ void core_measure(struct core *core)
     core_measure_counters(core);
     struct event_code ref_cycles =
         user_code(core, PERF_TYPE_HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES);
-    core->sole_ref_cycles = is_intel(core) && !fits(core, ref_cycles, 2, NULL, false);
+    core->sole_ref_cycles = is_intel(core) && !fits(core, ref_cycles, 2, NULL, false, &(int){0});
     core->pairs_flops = sysfs_is_amd();
     AUTO_BUFFER struct buffer file = {0};
     core->has_slots = sysfs_read(&core->pmu, "events", "slots", &file);

@@ -50,8 +50,8 @@ struct demand {
 
 /* Fills in all but the first two fields. Where the driver checks groups, no counter runs. */
 void core_measure(struct core *core);
-/* Measures again what the watchdog leaves. */
-void core_measure_counters(struct core *core);
+/* Measures again what the watchdog leaves. Fails only for a shortage, and then changes nothing. */
+int core_measure_counters(struct core *core);
 /* Fills in the code's last fields, by opening copies of it that never run. Fails only for a
  * shortage. */
 int core_measure_code(const struct core *core, struct event_code *code);

@@ -70,10 +70,12 @@ void plan_cache_follow_watchdog(struct scheduler *scheduler)
     struct machine *machine = &plan_cache->machine;
     if (!machine->has_pmu || machine->has_watchdog == sysfs_has_watchdog())
         return;
+    /* Without a descriptor to spare the watchdog seems to be off, but then this fails too. */
+    for (size_t i = 0; i < machine->n_cores; i++)
+        if (core_measure_counters(&machine->cores[i]) < 0)
+            return;
     machine->has_watchdog = !machine->has_watchdog;
     journal_info("the NMI watchdog is now %s", machine->has_watchdog ? "on" : "off");
-    for (size_t i = 0; i < machine->n_cores; i++)
-        core_measure_counters(&machine->cores[i]);
     unlist_all(plan_cache);
     multiplexer_set_budget(&scheduler->multiplexer, scheduler->multiplexer.budget);
 }

@@ -151,6 +151,18 @@ TEST(the_budget_follows_the_watchdog)
     assert_false(is_sliced());
 }
 
+TEST(a_lack_of_descriptors_is_not_taken_for_a_lack_of_counters)
+{
+    const struct core *core = ice_lake();
+    script_watchdog();
+    script.max_open = 3;
+    plan_cache_follow_watchdog(fixture_scheduler());
+    assert_int_equal(core->general, 8);
+    script.max_open = 0;
+    plan_cache_follow_watchdog(fixture_scheduler());
+    assert_true(core->general == 8 && !core->dedicated[DEDICATED_CYCLES]);
+}
+
 TEST(the_watchdog_does_not_shrink_a_budget_of_six_counters)
 {
     script.counters = 6;
@@ -282,6 +294,7 @@ int main(void)
         FIXTURE_TEST(a_held_sole_counter_does_not_split_the_next_plan),
         FIXTURE_TEST(a_group_from_an_earlier_daemon_is_measured_too),
         FIXTURE_TEST(the_budget_follows_the_watchdog),
+        FIXTURE_TEST(a_lack_of_descriptors_is_not_taken_for_a_lack_of_counters),
         FIXTURE_TEST(the_watchdog_does_not_shrink_a_budget_of_six_counters),
         FIXTURE_TEST(events_leave_guests_out_only_while_one_has_the_pmu),
         FIXTURE_TEST(whatever_hpcd_counts_runs_and_leaves_a_rival_its_half),
