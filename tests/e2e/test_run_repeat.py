@@ -274,4 +274,6 @@ def test_the_formats_for_programs_have_the_statistics_and_their_marks(rig):
         'measured.io.read_bytes=2048,measured_at_least="io.read_bytes",'
         'incomplete="not-scheduled" 5000'
     ) in points
-    assert f"hpcd_region_repeat,{tags},region=coverage runs=3i,calls=1,max_wall_ns=2000 5000" in points
+    assert (
+        f"hpcd_region_repeat,{tags},region=coverage runs=3i,calls=1,max_wall_ns=2000 5000" in points
+    )
