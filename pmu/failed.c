@@ -194,6 +194,7 @@ int failed_events_read(const json_t *record, struct failed_events *failed, struc
             return error_set(error, ERROR_TOO_LARGE, "the results list over %d events",
                              FAILED_EVENTS_MAX);
         found.keys[found.n++] = key;
+        found.kinds |= 1U << kind_of_entry(entry);
     }
     *failed = found;
     return 0;

@@ -13,7 +13,8 @@
 #define FAILED_SELFTEST "it failed this node's self-test; see 'hpcctl doctor'"
 
 struct failed_events {
-    char maker; /* of the CPU: 'i' for Intel, 'a' for AMD, 'r' for Arm, or 0 */
+    char maker;     /* of the CPU: 'i' for Intel, 'a' for AMD, 'r' for Arm, or 0 */
+    unsigned kinds; /* a bit for each that has a failure */
     size_t n;
     uint64_t keys[FAILED_EVENTS_MAX];
     struct failed_events *earlier; /* for its owner: one that a thread may still be reading */

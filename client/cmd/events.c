@@ -149,6 +149,10 @@ static int run(const struct args *args, struct error *error)
     if (pattern && json_array_size(events) == 0)
         return error_set(error, ERROR_FAILED, "no event matches '%s'; try a part of the name",
                          pattern);
+    if (json_get_u64(result, "unchecked") > 0)
+        say("some events have failed this node's self-test, and %ju names here were not compared "
+            "with those; give a narrower pattern",
+            (uintmax_t)json_get_u64(result, "unchecked"));
     if (pattern)
         keep_kind(events, pattern);
     if (args->format != &format_table)

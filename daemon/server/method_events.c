@@ -8,6 +8,7 @@
 #include "util/json_write.h"
 
 #define PATTERN_MAX 255
+#define CODES_MAX 1000 /* that one listing looks up */
 
 /* The worker owns all of it but the request. */
 struct event_listing {
@@ -19,7 +20,8 @@ struct event_listing {
     unsigned kinds; /* a bit for each that the caller may count */
     char pattern[PATTERN_MAX + 1];
     struct tables tables;
-    const char *obstacle; /* of the metric or group that is being added */
+    const char *obstacle;        /* of the metric or group that is being added */
+    size_t n_codes, n_unchecked; /* for find_failed() */
     struct buffer result;
 };
 
@@ -51,16 +53,25 @@ static const char *try_out(const struct event_listing *listing, const char *name
     return r < 0 ? "hpcd could not try it just now" : why;
 }
 
-/* It takes every name's code, so it is done only on a node where something has failed. */
-static const char *find_failed(struct event_listing *listing, const char *name)
+/* Finding a code can take milliseconds, so a long listing leaves the later names unchecked. */
+static const char *find_failed(struct event_listing *listing, const struct catalog_entry *entry)
 {
     const struct failed_events *failed = listing->machine->failed;
+    if (!failed || !(failed->kinds & (entry->generic ? ~0U : 1U << entry->kind)))
+        return NULL;
+    if (entry->kind == EVENT_TRACEPOINT) {
+        struct event event = {.name = (char *)entry->name, .kind = EVENT_TRACEPOINT};
+        return failed_events_has(failed, &event) ? FAILED_SELFTEST : NULL;
+    }
+    if (!entry->generic && listing->n_codes >= CODES_MAX) {
+        listing->n_unchecked++;
+        return NULL;
+    }
     CLEANUP(event_list_free) struct event_list list = {0};
     struct error error;
-    if (!failed || failed->n == 0 ||
-        event_list_parse_with(&listing->tables, name, listing->mode, listing->sets, &list, &error) <
-            0)
-        return NULL;
+    event_list_parse_with(&listing->tables, entry->name, listing->mode, listing->sets, &list,
+                          &error);
+    listing->n_codes += !entry->generic;
     for (size_t e = 0; e < list.n; e++)
         if (failed_events_has(failed, &list.events[e]))
             return list.n == 1 ? FAILED_SELFTEST : "an event in it failed this node's self-test";
@@ -76,9 +87,7 @@ static const char *why_unavailable(struct event_listing *listing, const struct c
         return listing->obstacle;
     if (entry->kind == EVENT_HARDWARE && !listing->machine->has_pmu)
         return NO_PMU;
-    return find_failed(listing, entry->name)
-               ?: entry->generic ? try_out(listing, entry->name)
-                                 : NULL;
+    return find_failed(listing, entry) ?: entry->generic ? try_out(listing, entry->name) : NULL;
 }
 
 static void add_entry(struct event_listing *listing, const struct catalog_entry *entry,
@@ -184,6 +193,8 @@ static void listing_run(struct task *task)
     add_sets(listing, true);
     add_metrics(listing);
     json_write_close(&listing->result, ']');
+    if (listing->n_unchecked > 0)
+        json_write_u64(&listing->result, "unchecked", listing->n_unchecked);
     json_write_close(&listing->result, '}');
 }
 
