@@ -27,10 +27,11 @@ hookwrapper: Callable[[Callable[[], Hook]], Callable[[], Hook]] = pytest.hookimp
 
 
 def pytest_configure() -> None:
-    # A shell starts background jobs with SIGINT ignored, as nohup does SIGHUP, and children would
-    # inherit that.
+    # A shell starts background jobs with SIGINT ignored, as nohup does SIGHUP and a command
+    # substitution can SIGTSTP, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
