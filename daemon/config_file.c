@@ -29,6 +29,7 @@ static const struct config_key keys[] = {
     {"bpf_cells", read_count, AT(bpf_cells), "0", .max = ACCOUNTING_CELLS_MAX},
     {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
     {"counter_budget", read_budget, AT(budget), .preset = "50%"},
+    {"give_way", read_bool, AT(give_way), .preset = "yes"},
     {"max_overhead", read_share, AT(max_overhead), .preset = "none"},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},

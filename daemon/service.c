@@ -29,6 +29,41 @@
 #define GRACE_NS (30 * NS_PER_S)
 #define DESCRIPTORS_MIN 96
 
+static int list_foreign_events(void *probe, struct buffer *events)
+{
+    return foreign_probe_list(probe, events);
+}
+
+static int check_giving_way(const struct service *service, struct error *error)
+{
+    const struct daemon *daemon = &service->daemon;
+    if (!daemon->scheduler.plan_cache.machine.has_pmu)
+        return error_set(error, ERROR_UNAVAILABLE, "there is no hardware PMU");
+    if (service->flags->private_fd >= 0)
+        return error_set(error, ERROR_UNAVAILABLE, "a private daemon has no jobs");
+    if (!daemon->config->give_way || daemon->config->user_max_pause_ns == 0)
+        return error_set(error, ERROR_DENIED, "hpcd.conf has %s",
+                         daemon->config->give_way ? "user_max_pause = 0" : "give_way = no");
+    return 0;
+}
+
+static void configure_giving_way(struct service *service)
+{
+    struct daemon *daemon = &service->daemon;
+    struct foreign_probe *probe = &service->foreign_probe;
+    struct error error;
+    int r = check_giving_way(service, &error);
+    if (r == 0) {
+        r = foreign_probe_start(probe, &daemon->scheduler.plan_cache.machine, &error)
+                ?: give_way_start(&daemon->jobs.give_way, probe->fds[FOREIGN_FD_WAKE],
+                                  list_foreign_events, probe, &error);
+        if (r < 0)
+            journal_info("jobs that want every counter will need 'hpcctl pause': %s", error.text);
+    }
+    if (r < 0)
+        give_way_stop(&daemon->jobs.give_way, &error);
+}
+
 static void apply_limits(struct service *service)
 {
     struct daemon *daemon = &service->daemon;
@@ -44,6 +79,7 @@ static void apply_limits(struct service *service)
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);
     archive_wake_configure(&service->archive_wake, daemon->config);
+    configure_giving_way(service);
 }
 
 /* What the old counters alone have seen whole becomes a job with their events. */
@@ -338,6 +374,8 @@ int service_init(struct service *service, const struct flags *flags, struct conf
         tracker_start(daemon->scheduler.engine.bpf, daemon->scheduler.scopes.fs.fd);
     if (flags->private_fd < 0 && !tracker_absence())
         bpf_sampler_start();
+    if (flags->private_fd < 0)
+        foreign_probe_adopt(&service->foreign_probe, config->give_way);
     apply_limits(service);
     CLEANUP(missed_cgroups_free) struct missed_cgroups unseen = {0};
     r = resume(service, plans.jobs, &unseen, error);
@@ -361,6 +399,7 @@ static void flush(struct daemon *daemon)
     uncounted_catch_up(&daemon->jobs);
     engine_tidy(&daemon->scheduler.engine);
     tenancy_settle(&daemon->jobs);
+    give_way_settle(&daemon->jobs.give_way);
     sinks_flush(&daemon->unflushed);
     bool plain = ticker->unsettled && !state_writer_has_changes(&daemon->state_writer);
     logfile_release(&daemon->log, plain ? ticker->next_ns : 0);
@@ -515,6 +554,7 @@ void service_destroy(struct service *service)
     cgroup_removal_destroy(&daemon->cgroup_removal);
     state_writer_destroy(&daemon->state_writer);
     jobs_destroy(&daemon->jobs);
+    foreign_probe_destroy(&service->foreign_probe);
     logfile_close(&daemon->log);
     sd_event_source_disable_unref(service->grace);
     programs_destroy(&service->programs);

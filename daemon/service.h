@@ -6,6 +6,7 @@
 #include "daemon/prometheus/endpoint.h"
 #include "daemon/server/listener.h"
 #include "daemon/settings.h"
+#include "daemon/source/bpf/foreign_probe.h"
 #include "daemon/state/context.h"
 
 struct service {
@@ -15,6 +16,7 @@ struct service {
     struct listener listener;
     struct endpoint endpoint;
     struct archive_wake archive_wake;
+    struct foreign_probe foreign_probe;
     struct reload reload;
     struct failed_events *failed; /* or NULL */
 

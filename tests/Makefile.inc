@@ -25,6 +25,7 @@ unit_tests = \
 	tests/unit/test_fdstore \
 	tests/unit/test_formula \
 	tests/unit/test_frame \
+	tests/unit/test_give_way \
 	tests/unit/test_group \
 	tests/unit/test_accumulator \
 	tests/unit/test_cgroup_monitor \
@@ -72,6 +73,7 @@ tests_unit_test_event_LDADD = $(unit_libs)
 tests_unit_test_fdstore_LDADD = $(unit_libs)
 tests_unit_test_formula_LDADD = $(unit_libs)
 tests_unit_test_frame_LDADD = $(unit_libs)
+tests_unit_test_give_way_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_accumulator_LDADD = $(unit_libs)
 tests_unit_test_json_write_LDADD = $(unit_libs)

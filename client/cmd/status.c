@@ -79,9 +79,22 @@ static void pauses(const json_t *status, bool human, struct buffer *out)
         render_cpus(json_get_text(pause, "cpus"), out);
         if (json_get_string(pause, "job"))
             buffer_printf(out, " (job %s)", json_get_text(pause, "job"));
-        buffer_printf(out, " by uid %ju, for %s so far", (uintmax_t)json_get_u64(pause, "uid"),
+        if (json_get_bool(pause, "automatic"))
+            buffer_add_text(out, " to give way to its own counters");
+        else
+            buffer_printf(out, " by uid %ju", (uintmax_t)json_get_u64(pause, "uid"));
+        buffer_printf(out, ", for %s so far",
                       label_duration(json_get_u64(pause, "elapsed_ns")).text);
     }
+}
+
+static void giving_way(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *give_way = json_object_get(status, "give_way");
+    if (json_get_bool(give_way, "on"))
+        buffer_add_text(out, "yes, to a job's own counters that do not fit beside hpcd's");
+    else if (give_way && json_get_bool(status, "pmu"))
+        buffer_printf(out, "no: %s", json_get_text(give_way, "reason"));
 }
 
 static void log_state(const json_t *status, UNUSED bool human, struct buffer *out)
@@ -184,6 +197,7 @@ static const struct column columns[] = {
     {NULL, "hardware PMU", pmu},
     {NULL, "counters", counters},
     {NULL, "slicing", slicing},
+    {NULL, "gives way", giving_way},
     {NULL, "paused", pauses},
     {"admin", "admin", NULL},
     {"watches", "watches", NULL},

@@ -111,7 +111,10 @@ enum verdict check_counters(const struct node_facts *node, struct finding *findi
     }
     buffer_add_text(text, greedy ? ", which can leave none for users' profilers" : "");
     json_array_foreach(json_object_get(node->status, "pauses"), i, item) {
-        buffer_printf(text, "; uid %ju has paused ", (uintmax_t)json_get_u64(item, "uid"));
+        if (json_get_bool(item, "automatic"))
+            buffer_printf(text, "; it gives way to job %s on ", json_get_text(item, "job"));
+        else
+            buffer_printf(text, "; uid %ju has paused ", (uintmax_t)json_get_u64(item, "uid"));
         render_cpus(json_get_text(item, "cpus"), text);
     }
     const char *slicing = json_get_text(node->status, "slicing");

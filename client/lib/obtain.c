@@ -8,6 +8,7 @@
 #define DAEMON_TIMEOUT_NS (10 * NS_PER_S)
 /* Where it would only add to what the kernel has given. */
 #define EXTRA_TIMEOUT_NS (2 * NS_PER_S)
+#define GIVE_WAY_WAIT_US 20000
 #define PROBE_DESCRIPTORS (COUNTERS_MAX + 4)
 
 /* Every thread of a program may open counters, and these take milliseconds to find out. */
@@ -111,11 +112,27 @@ static int ask_daemon(const char *events, const struct own_options *options, uin
                ?: client_call(&client, "counters.open", params, &own->layout, error);
 }
 
+/* hpcd gives way to events that are open, and not to a trial. So the events of a group that has
+ * failed its trial are held open in smaller ones, while it gets a second. */
+static int open_group_again(const char *events, const struct own_options *options, struct own *own,
+                            bool *hindered, struct error *error)
+{
+    struct own_options apart = *options;
+    apart.grouping = OWN_PACKED;
+    CLEANUP(own_free) struct own held = {0};
+    own_free(own);
+    if (open_here(events, &apart, &held, hindered, error) == 0)
+        usleep(GIVE_WAY_WAIT_US);
+    return open_here(events, options, own, hindered, error);
+}
+
 int obtain_counters(const char *events, const struct own_options *options, struct own *own,
                     struct error *error)
 {
     bool hindered;
     int here = open_here(events, options, own, &hindered, error);
+    if (here < 0 && error->kind == ERROR_RESOURCES && options->grouping == OWN_TOGETHER)
+        here = open_group_again(events, options, own, &hindered, error);
     if (!hindered)
         return here;
 

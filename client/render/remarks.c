@@ -32,8 +32,8 @@ static const struct {
     {"not-attached", "a cgroup or process could not be counted; see 'journalctl -u hpcd'"},
     {"no-cgroup", "no cgroup of the job has been seen; 'hpcctl doctor' may say why"},
     {"restart", "hpcd was restarted, and something may have run that it did not count"},
-    {"paused", "hardware events were not counted while 'hpcctl pause' had lent the counters to "
-               "another tool"},
+    {"paused", "hardware events were not counted while another tool had the counters: a job's "
+               "own program, or one under 'hpcctl pause'"},
     {"shared-socket", "a socket's events, such as memory traffic and energy, are a job's only "
                       "while it has its sockets to itself; at times it had not"},
     {"map-full",
@@ -236,7 +236,9 @@ static void note_pause(struct renderer *renderer, const json_t *gap, struct buff
     AUTO_BUFFER struct buffer who = {0}, text = {0};
     buffer_add_text(&who, "on ");
     render_cpus(json_get_text(gap, "cpus"), &who);
-    if (json_is_integer(json_object_get(gap, "uid")))
+    if (json_get_bool(gap, "automatic"))
+        buffer_add_text(&who, " for a job's own counters");
+    else if (json_is_integer(json_object_get(gap, "uid")))
         buffer_printf(&who, " by uid %ju", (uintmax_t)json_get_u64(gap, "uid"));
     renderer->pauses = renderer->pauses ?: json_object();
     bool known = json_object_get(renderer->pauses, buffer_text(&who));

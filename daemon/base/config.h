@@ -99,6 +99,7 @@ struct config {
     char *sets_dir;
     struct sets *sets;
     struct budget budget;
+    bool give_way;
     double max_overhead; /* a share of one CPU, or 0 for no limit */
 
     bool node_watch;

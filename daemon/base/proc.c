@@ -15,6 +15,7 @@
 #include "util/units.h"
 
 #define STATUS_SIZE_MAX ((size_t)1 << 20) /* the list of groups can be long */
+#define FIRST_PID_NAMESPACE 0xeffffffcU
 
 static struct label path_of(pid_t pid, const char *file)
 {
@@ -202,6 +203,12 @@ int proc_shares_pids(pid_t pid)
         return is_shortage(r) ? r : 0;
     const char *pids = file_field(buffer_text(&status), "NSpid:");
     return !pids || pids[strspn(pids, "0123456789")] == '\n';
+}
+
+bool proc_in_first_pid_namespace(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/pid", &namespace) < 0 || namespace.st_ino == FIRST_PID_NAMESPACE;
 }
 
 struct tree_walk {

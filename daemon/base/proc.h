@@ -116,3 +116,5 @@ int proc_leader(pid_t tid);
 int proc_cgroup(pid_t pid, struct buffer *name);
 /* Whether pids mean to that process what they mean here; or a negative errno. */
 int proc_shares_pids(pid_t pid);
+/* Whether pids mean here what they mean to the kernel, and so to a BPF program. */
+bool proc_in_first_pid_namespace(void);

@@ -2,6 +2,7 @@ libdaemon_a_SOURCES += \
 	daemon/jobs/archive_wake.c daemon/jobs/archive_wake.h \
 	daemon/jobs/cgroup_monitor.c daemon/jobs/cgroup_monitor.h \
 	daemon/jobs/discovery.c \
+	daemon/jobs/give_way.c daemon/jobs/give_way.h \
 	daemon/jobs/history.c daemon/jobs/history.h \
 	daemon/jobs/job.c daemon/jobs/job.h \
 	daemon/jobs/job_cgroup.c \

@@ -22,7 +22,8 @@ struct pause {
     char *job; /* or NULL */
     uint64_t run;
     uint64_t since_ns;
-    uint64_t deadline_ns; /* 0 for an admin's */
+    uint64_t deadline_ns; /* 0 for an admin's, and for an automatic one */
+    bool needed;          /* an automatic one, in this review */
     sd_event_source *timer;
     size_t n_holders;
     LIST_HEAD(, holder) holders;
@@ -56,8 +57,11 @@ static void pause_free(struct pause *pause)
     free(pause);
 }
 
+/* Automatic pauses have no quota that would keep them from filling the journal. */
 static void announce(const struct pause *pause, const char *what)
 {
+    if (pause->paused.automatic)
+        return;
     AUTO_BUFFER struct buffer cpus = {0};
     cpuset_format(&pause->paused.cpus, &cpus);
     journal_info("the pause of CPUs %s for uid %u %s", buffer_text(&cpus),
@@ -72,6 +76,7 @@ static void pause_end(struct pause *pause, const char *why)
         watch_touch(job->watch);
     }
     announce(pause, why);
+    pause->pauses->unsaved = true;
     watches_unpause(pause->pauses->jobs->watches, &pause->paused);
     pause_free(pause);
 }
@@ -137,11 +142,14 @@ static struct pause *pause_new(const struct pause *model)
 static json_t *describe(const struct pause *pause)
 {
     uint64_t now = monotonic_ns();
-    return json_pack(
-        "{s:o, s:o, s:o*, s:o, s:o*}", "cpus", json_cpuset(&pause->paused.cpus), "uid",
-        json_u64(pause->paused.uid), "job", pause->job ? json_text(pause->job) : NULL, "elapsed_ns",
-        json_u64(now - pause->since_ns), "limit_ns",
-        pause->deadline_ns ? json_u64(pause->deadline_ns - MIN(now, pause->deadline_ns)) : NULL);
+    json_t *description = paused_describe(&pause->paused);
+    json_object_update_new(
+        description,
+        json_pack("{s:o*, s:o, s:o*}", "job", pause->job ? json_text(pause->job) : NULL,
+                  "elapsed_ns", json_u64(now - pause->since_ns), "limit_ns",
+                  pause->deadline_ns ? json_u64(pause->deadline_ns - MIN(now, pause->deadline_ns))
+                                     : NULL));
+    return description;
 }
 
 static int choose_cpus(struct pause *model, const struct job *job, bool admin, struct error *error)
@@ -197,7 +205,8 @@ int pauses_hold(struct pauses *pauses, struct scope *holder, const struct user *
         return r;
     struct pause *pause;
     LIST_FOREACH(pause, &pauses->list, link)
-        if (pause->paused.uid == user->uid && !pause->job == !job && job_of(pause) == job)
+        if (!pause->paused.automatic && pause->paused.uid == user->uid && !pause->job == !job &&
+            job_of(pause) == job)
             break;
     bool is_new = !pause;
     pause = pause ?: pause_new(&model);
@@ -229,6 +238,47 @@ bool pauses_release(struct pauses *pauses, pid_t holder, uid_t uid)
     return any;
 }
 
+void pauses_give_way(struct pauses *pauses, const struct job *job, const struct cpuset *cpus)
+{
+    struct pause *old;
+    LIST_FOREACH(old, &pauses->list, link)
+        if (old->paused.automatic && old->run == job->run && job_of(old) == job)
+            break;
+    if (old && memcmp(&old->paused.cpus, cpus, sizeof(*cpus)) == 0) {
+        old->needed = true;
+        return;
+    }
+    struct pause *pause = pause_new(&(struct pause){
+        .pauses = pauses,
+        .paused = {.cpus = *cpus, .automatic = true},
+        .job = job->id,
+        .run = job->run,
+        .since_ns = old ? old->since_ns : monotonic_ns(),
+        .needed = true,
+    });
+    watches_pause(pauses->jobs->watches, &pause->paused);
+    pauses->unsaved = true;
+    /* Only now, so that the CPUs that both have stay free. */
+    if (old)
+        pause_end(old, "is over");
+}
+
+uint64_t pauses_come_back(struct pauses *pauses)
+{
+    uint64_t now = monotonic_ns(), next = 0;
+    struct pause *pause;
+    LIST_FOREACH_SAFE(pause, &pauses->list, link) {
+        uint64_t earliest = pause->since_ns + CHARGE_MIN_NS;
+        bool spare = pause->paused.automatic && !pause->needed;
+        pause->needed = false;
+        if (spare && now >= earliest)
+            pause_end(pause, "is over");
+        else if (spare)
+            next = MIN(next ?: earliest, earliest);
+    }
+    return next;
+}
+
 void pauses_confine(struct pauses *pauses, const struct tenancy *tenancy)
 {
     struct pause *pause;
@@ -236,7 +286,8 @@ void pauses_confine(struct pauses *pauses, const struct tenancy *tenancy)
         const struct job *job = job_of(pause);
         struct cpuset kept = job ? tenancy_own(tenancy, job) : (struct cpuset){0};
         cpuset_intersect(&kept, &pause->paused.cpus);
-        if (!pause->deadline_ns || cpuset_count(&kept) == cpuset_count(&pause->paused.cpus))
+        bool confined = pause->deadline_ns || pause->paused.automatic;
+        if (!confined || cpuset_count(&kept) == cpuset_count(&pause->paused.cpus))
             continue;
         if (cpuset_count(&kept) == 0) {
             pause_end(pause, "is over: the job no longer has them to itself");
@@ -283,6 +334,7 @@ void pauses_restore(struct pauses *pauses, const json_t *saved)
         struct pause model = {
             .pauses = pauses,
             .paused.uid = (uid_t)json_get_u64(item, "uid"),
+            .paused.automatic = json_get_bool(item, "automatic"),
             .job = (char *)json_get_string(item, "job"),
             .run = json_get_u64(item, "run"),
             .since_ns = MIN(json_get_u64(item, "since_ns"), monotonic_ns()),
@@ -308,7 +360,7 @@ void pauses_reap(struct pauses *pauses)
 {
     struct pause *pause;
     LIST_FOREACH_SAFE(pause, &pauses->list, link)
-        if (pause->n_holders == 0)
+        if (pause->n_holders == 0 && !pause->paused.automatic)
             pause_end(pause, "is over");
 }
 

@@ -86,6 +86,7 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
         .engine_ref = standing_engine_ref(false),
         .next_engine_ref = standing_engine_ref(true),
         .pauses.jobs = jobs,
+        .give_way.jobs = jobs,
         .searches.scopes = &watches->scheduler->scopes,
         .searches.listener = {discovery_appeared, discovery_vanished, discovery_blinded,
                               discovery_added, discovery_unsearched},
@@ -238,6 +239,7 @@ void jobs_destroy(struct jobs *jobs)
     drop_current(jobs);
     uncounted_destroy(&jobs->uncounted);
     jobs_forget_dismissed(jobs);
+    give_way_destroy(&jobs->give_way);
     pauses_destroy(&jobs->pauses);
     history_destroy(&jobs->history);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/config.h"
+#include "daemon/jobs/give_way.h"
 #include "daemon/jobs/pause.h"
 #include "daemon/jobs/uncounted.h"
 #include "daemon/sink/logfile.h"
@@ -30,6 +31,7 @@ struct jobs {
     bool tenancy_changed;
     struct tenants tenants;
     struct pauses pauses;
+    struct give_way give_way;
 
     size_t n;
     struct map by_id;

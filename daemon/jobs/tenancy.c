@@ -142,6 +142,7 @@ void tenancy_settle(struct jobs *jobs)
     if (!jobs->tenancy_changed)
         return;
     jobs->tenancy_changed = false;
+    jobs->give_way.stale |= jobs->give_way.any_events;
     /* A survey at each change would be dear with thousands of jobs. */
     bool was_crowded = jobs->tenants.crowded;
     jobs->tenants.crowded =

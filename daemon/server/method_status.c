@@ -199,6 +199,7 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
     const struct engine *engine = &daemon->scheduler.engine;
     json_object_update_new(status, engine->ops->describe(engine, !quota));
     json_object_set_new(status, "counters", describe_counters(&daemon->scheduler, &request->user));
+    json_object_set_new(status, "give_way", give_way_describe(&daemon->jobs.give_way));
     json_object_set_new(status, "collectors", describe_collectors(&daemon->scheduler));
     if (!quota) {
         json_object_update_new(status, describe_setup(daemon));

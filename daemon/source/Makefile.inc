@@ -6,6 +6,8 @@ libdaemon_a_SOURCES += \
 	daemon/source/event_permission.c daemon/source/event_permission.h \
 	daemon/source/execs.c daemon/source/execs.h \
 	daemon/source/flaw.c daemon/source/flaw.h \
+	daemon/source/foreign.c daemon/source/foreign.h \
+	daemon/source/foreign_event.h \
 	daemon/source/hotplug.c daemon/source/hotplug.h \
 	daemon/source/multiplexer.c daemon/source/multiplexer.h \
 	daemon/source/mux_state.c daemon/source/mux_state.h \

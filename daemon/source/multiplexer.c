@@ -13,11 +13,6 @@
 #define KERNEL_SLICE_MAX_NS (10 * NS_PER_MS)
 #define LEVELS_MAX 1024
 
-static bool is_wide(const struct source *source)
-{
-    return source_is_on_cpus(source) && !part_is_uncore(source->part);
-}
-
 static bool is_wanted(const struct source *source, size_t group)
 {
     return source->pinned || source->takers[group] > 0;
@@ -43,6 +38,8 @@ static bool is_process_paused(const struct multiplexer *mux, const struct scope 
 static struct cpuset paused_for(const struct multiplexer *mux, const struct source *source)
 {
     struct cpuset paused = {0};
+    if (source_is_wide(source))
+        return mux->yielded;
     if (cpuset_next(&mux->paused, -1) < 0)
         return paused;
     if (source->follows_tasks) {
@@ -73,10 +70,10 @@ static void switch_unplaced(const struct multiplexer *mux, struct source *source
             bool on = !off && is_wanted(source, g);
             if (!on)
                 source->ops->switch_group(source, row, g, false, false);
-            else if (!is_wide(source))
+            else if (!source_is_wide(source))
                 source->ops->switch_group(source, row, g, true, true);
             source_mux_state(source, row, g)->rotation_ns =
-                on && !is_wide(source) ? part->n_groups * KERNEL_SLICE_MAX_NS : 0;
+                on && !source_is_wide(source) ? part->n_groups * KERNEL_SLICE_MAX_NS : 0;
         }
     }
 }
@@ -161,6 +158,12 @@ static void place_sources(const struct multiplexer *mux, struct source **sources
     }
 }
 
+const struct cpuset *multiplexer_paused_for(const struct multiplexer *mux,
+                                            const struct sampling_group *sampling_group)
+{
+    return sampling_group->on_tasks ? &mux->paused : &mux->yielded;
+}
+
 /* A sampling group is taken to compete with everybody, so each has a level of its own above the
  * sources. */
 static void place_sampling_groups(const struct multiplexer *mux, struct buffer *places)
@@ -175,10 +178,10 @@ static void place_sampling_groups(const struct multiplexer *mux, struct buffer *
                                   .sampling_group = sampling_group};
         level += !sampling_group->on_tasks;
         for (place.cpu = -1; (place.cpu = cpuset_next(&sampling_group->cpus, place.cpu)) >= 0;) {
-            bool paused = cpuset_has(&mux->paused, place.cpu);
+            bool paused = cpuset_has(multiplexer_paused_for(mux, sampling_group), place.cpu);
             if (paused || sampling_group->on_tasks)
                 sampling_group->switched(sampling_group, place.cpu, !paused);
-            else
+            if (!sampling_group->on_tasks && !cpuset_has(&mux->paused, place.cpu))
                 buffer_add(places, &place, sizeof(place));
         }
     }
@@ -232,7 +235,7 @@ static void assign_all(struct multiplexer *mux)
     LIST_FOREACH(source, &mux->sources, multiplexer_link) {
         if (!source->opening)
             switch_unplaced(mux, source);
-        if (is_wide(source))
+        if (source_is_wide(source))
             buffer_add(&wide, &source, sizeof(struct source *));
     }
     if (wide.size > 0)
@@ -244,15 +247,24 @@ static void assign_all(struct multiplexer *mux)
         return;
 
     qsort(places, n, sizeof(*places), compare_placements);
+    size_t kept = 0;
     for (size_t first = 0, end = 0; first < n; first = end) {
         while (end < n && places[end].cpu == places[first].cpu)
             end++;
         const struct core *core = places[first].sampling_group ? places[first].sampling_group->core
                                                                : core_of(mux, places[first].source);
-        phases_assign(places + first, end - first, core, core_budget(core, mux->budget));
+        int cpu = places[first].cpu;
+        int n_phases =
+            phases_assign(places + first, end - first, core, core_budget(core, mux->budget));
+        for (int phase = 0; phase < n_phases; phase++) {
+            struct holding holding = {cpu, core, phases_peak(places + first, end - first, phase)};
+            buffer_add(&mux->holdings, &holding, sizeof(holding));
+        }
+        for (size_t i = first; i < end && !cpuset_has(&mux->yielded, cpu); i++)
+            places[kept++] = places[i];
     }
-    keep_sliced(mux, places, n);
-    switch_placed(mux, places, n);
+    keep_sliced(mux, places, kept);
+    switch_placed(mux, places, kept);
 }
 
 static void wake_at(struct multiplexer *mux, uint64_t ns)
@@ -279,6 +291,8 @@ void multiplexer_settle(struct multiplexer *mux)
     if (!mux->stale || mux->frozen)
         return;
     buffer_clear(&mux->places);
+    buffer_clear(&mux->holdings);
+    mux->generation++;
     mux->sliced = (struct cpuset){0};
     mux->longest_ns = UINT64_MAX;
     assign_all(mux);
@@ -385,16 +399,18 @@ bool multiplexer_is_oversized(const struct multiplexer *mux, const struct source
     const struct part *part = source->part;
     const struct core *core = core_of(mux, source);
     for (const struct part_group *g = part->groups; g < part->groups + part->n_groups; g++)
-        if (g->kind == GROUP_CORE && g->n > 1 && is_wide(source) &&
+        if (g->kind == GROUP_CORE && g->n > 1 && source_is_wide(source) &&
             !demand_fits(core, demand_of(core, &part->counters[g->first], g->n),
                          core_budget(core, mux->budget)))
             return true;
     return false;
 }
 
-void multiplexer_set_paused(struct multiplexer *mux, const struct cpuset *cpus)
+void multiplexer_set_paused(struct multiplexer *mux, const struct cpuset *paused,
+                            const struct cpuset *yielded)
 {
-    mux->paused = *cpus;
+    mux->paused = mux->yielded = *paused;
+    cpuset_unite(&mux->yielded, yielded);
     mux->stale = true;
     multiplexer_settle(mux);
 }
@@ -414,4 +430,5 @@ void multiplexer_destroy(struct multiplexer *mux)
     sd_event_source_disable_unref(mux->timer);
     sd_event_source_disable_unref(mux->check_timer);
     buffer_free(&mux->places);
+    buffer_free(&mux->holdings);
 }

@@ -2,7 +2,8 @@
  * its CPU is paused, and out of its turn where the CPU-wide and cgroup groups together are over the
  * budget.
  *
- * A task's groups are outside the budget, and the kernel gives them turns on what is left.
+ * A task's groups are outside the budget, and the kernel gives them turns on what is left. On a CPU
+ * that has been yielded they stay on, as uncore boxes do, and only those within the budget go off.
  *
  * The multiplexer also reads the groups that nobody else has read for a while, to see whether
  * another tool has disturbed them: see pmu/bound.h. */
@@ -23,17 +24,27 @@ struct sampling_group {
     LIST_ENTRY(sampling_group) link;
 };
 
+/* What the groups within the budget take of a CPU in one phase, or would if it were not yielded. */
+struct holding {
+    int cpu;
+    const struct core *core;
+    struct demand demand;
+};
+
 struct multiplexer {
     const struct machine *machine;
     const struct topology *topology;
     const struct cpuset *online;
     struct budget budget;
     struct cpuset paused;
+    struct cpuset yielded; /* the paused ones too */
     struct cpuset sliced;
     bool stale;
     bool frozen; /* the groups are left as they are, for the next daemon */
     LIST_HEAD(, source) sources;
     LIST_HEAD(, sampling_group) sampling_groups;
+    struct buffer holdings;
+    uint64_t generation; /* how often it has settled */
 
     struct buffer places; /* those that take turns */
     uint64_t slice;       /* how many have begun */
@@ -45,6 +56,12 @@ struct multiplexer {
     uint64_t checked_ns;
     sd_event_source *check_timer;
 };
+
+/* Whether the source's hardware groups are within the budget. */
+static inline bool source_is_wide(const struct source *source)
+{
+    return source_is_on_cpus(source) && !part_is_uncore(source->part);
+}
 
 /* Set the first three fields, and zero the rest. */
 int multiplexer_init(struct multiplexer *mux, sd_event *loop);
@@ -65,4 +82,8 @@ void multiplexer_set_budget(struct multiplexer *mux, struct budget budget);
 /* Whether it has a group that was formed for a higher budget, and that no slicing can help. */
 bool multiplexer_is_oversized(const struct multiplexer *mux, const struct source *source);
 /* The groups on those CPUs are off when this returns, but for sources that are with a worker. */
-void multiplexer_set_paused(struct multiplexer *mux, const struct cpuset *cpus);
+void multiplexer_set_paused(struct multiplexer *mux, const struct cpuset *paused,
+                            const struct cpuset *yielded);
+/* The CPUs on which a sampling group is off for another program's sake. */
+const struct cpuset *multiplexer_paused_for(const struct multiplexer *mux,
+                                            const struct sampling_group *sampling_group);

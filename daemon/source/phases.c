@@ -97,3 +97,18 @@ int phases_assign(struct placement *places, size_t n, const struct core *core, u
         spare_modest(&table, places, n);
     return (int)table.n_phases;
 }
+
+struct demand phases_peak(const struct placement *places, size_t n, int phase)
+{
+    struct demand above = {0}, scope = {0}, peak = {0};
+    for (size_t i = 0; i < n; i++) {
+        if (i > 0 && places[i].level != places[i - 1].level)
+            above = peak;
+        if (i > 0 && places[i].scope != places[i - 1].scope)
+            scope = above;
+        if (places[i].phase == PHASE_ALWAYS || places[i].phase == phase)
+            scope = demand_sum(scope, places[i].demand);
+        peak = demand_max(peak, scope);
+    }
+    return peak;
+}

@@ -31,3 +31,5 @@ struct placement {
 /* The placements are one CPU's, sorted by level and then by scope. A group that is over the budget
  * by itself gets a phase of its own. Returns the number of phases. */
 int phases_assign(struct placement *places, size_t n, const struct core *core, unsigned budget);
+/* After that: the most that they take at any moment of a phase. */
+struct demand phases_peak(const struct placement *places, size_t n, int phase);

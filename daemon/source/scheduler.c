@@ -87,11 +87,12 @@ void scheduler_suspend(struct scheduler *scheduler)
     notifier_suspend(scheduler->scopes.notifier);
 }
 
-void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus)
+void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus,
+                     const struct cpuset *yielded)
 {
     scheduler->plan_cache.setup.plan.hands_off = cpuset_count(cpus) > 0;
     scheduler_online(scheduler);
-    multiplexer_set_paused(&scheduler->multiplexer, cpus);
+    multiplexer_set_paused(&scheduler->multiplexer, cpus, yielded);
 }
 
 /* The closer comes last, since the others can give it work. */

@@ -46,8 +46,10 @@ void scheduler_submit(struct scheduler *scheduler, const struct user *user, stru
 void scheduler_configure(struct scheduler *scheduler, struct budget budget, struct sets *sets);
 /* From now on sources are left open and as they are, in their store entries. */
 void scheduler_suspend(struct scheduler *scheduler);
-/* Leaves the hardware counters of these CPUs, and of no others, to somebody else. */
-void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus);
+/* Leaves the hardware counters of these CPUs, and of no others, to somebody else. For `yielded`,
+ * see multiplexer.h. */
+void scheduler_pause(struct scheduler *scheduler, const struct cpuset *cpus,
+                     const struct cpuset *yielded);
 
 /* Set `done`, which is called once the workers have finished all that they had been given. */
 struct drain {

@@ -62,6 +62,11 @@ static void extend(struct stretch *stretch, int cpu)
     cpuset_add(&stretch->cpus, cpu);
 }
 
+static const struct cpuset *paused_for(struct stacks *stacks, const struct sampling_group *group)
+{
+    return multiplexer_paused_for(&scheduler_of(stacks)->multiplexer, group);
+}
+
 static void on_switched(struct sampling_group *sampling_group, int cpu, bool on)
 {
     struct active_sampler *active = sampling_group->owner;
@@ -73,7 +78,7 @@ static void on_switched(struct sampling_group *sampling_group, int cpu, bool on)
     sampler_cpu_switch(percpu, on);
     /* The loop may be in the middle of a tick, so the gaps wait for the next report. */
     struct stacks *stacks = active->stacks;
-    if (cpuset_has(on ? &stacks->paused.cpus : &scheduler_of(stacks)->multiplexer.paused, cpu))
+    if (cpuset_has(on ? &stacks->paused.cpus : paused_for(stacks, sampling_group), cpu))
         extend(&stacks->paused, cpu);
     else if (!on)
         extend(&stacks->sliced, cpu);
@@ -82,9 +87,8 @@ static void on_switched(struct sampling_group *sampling_group, int cpu, bool on)
 /* Called again after each report, for those that go on. */
 static void note_pauses(struct stacks *stacks)
 {
-    const struct cpuset *paused = &scheduler_of(stacks)->multiplexer.paused;
     for (size_t g = 0; stacks->active && g < stacks->active->n_sampling_groups; g++)
-        CPUSET_FOREACH(cpu, paused)
+        CPUSET_FOREACH(cpu, paused_for(stacks, &stacks->active->sampling_groups[g]))
             if (cpuset_has(&stacks->active->sampling_groups[g].cpus, cpu))
                 extend(&stacks->paused, cpu);
 }

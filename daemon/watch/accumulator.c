@@ -398,7 +398,8 @@ int accumulator_collect(struct accumulator *accumulator, uint64_t round, uint64_
 
     int result = 0;
     uint64_t latest = 0;
-    accumulator->paused = false;
+    /* An earlier collection may have left something for the same sample. */
+    accumulator->paused = accumulator->paused && accumulator_is_starved(accumulator);
     struct cursor *cursor;
     LIST_FOREACH_SAFE(cursor, &accumulator->cursors, link) {
         struct source *source = cursor->source;

@@ -146,6 +146,9 @@ class Rig:
         folder.mkdir()
         folder.chmod(0o755)
         daemon = Daemon(self, folder, **options)
+        # Under emulation, loading its probes would add seconds to every test.
+        if os.environ.get("HPCD_GUEST") == "arm64" and "give_way" not in config:
+            config += "\ngive_way = no\n"
         daemon.config.write_text(config)
         self._daemons.callback(daemon.close)
         if start:

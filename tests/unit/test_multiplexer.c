@@ -133,7 +133,7 @@ TEST(a_few_paused_cpus_are_estimated_at_the_others_rate)
     struct accumulator *accumulator = fixture_accumulator("r1", false);
     struct cpuset paused = {{1}};
     struct tally row;
-    scheduler_pause(fixture_scheduler(), &paused);
+    scheduler_pause(fixture_scheduler(), &paused, &(struct cpuset){0});
     fixture_attach("0-3");
     assert_int_equal(script_enabled_counters(0), 0);
     for (int cpu = 0; cpu < 4; cpu++)

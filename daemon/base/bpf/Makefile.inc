@@ -3,7 +3,8 @@ EXTRA_DIST += daemon/base/bpf/kernel.bpf.h
 
 # The BPF programs are compiled by clang, and loader.c embeds them.
 bpf_objects = daemon/collect/tasks/tracker.bpf.o daemon/collect/time/bpf_sampler.bpf.o \
-	daemon/source/bpf/accounting.bpf.o daemon/source/bpf/cgroup_ring.bpf.o
+	daemon/source/bpf/accounting.bpf.o daemon/source/bpf/cgroup_ring.bpf.o \
+	daemon/source/bpf/foreign_probe.bpf.o
 CLEANFILES += $(bpf_objects)
 
 if HAVE_BPF

@@ -20,6 +20,7 @@
 
 EMBED("source/bpf", accounting);
 EMBED("source/bpf", cgroup_ring);
+EMBED("source/bpf", foreign_probe);
 EMBED("collect/tasks", tracker);
 EMBED("collect/time", bpf_sampler);
 
@@ -29,6 +30,7 @@ static const struct {
 } images[] = {
     [OBJECT_ACCOUNTING] = {accounting_image, accounting_end},
     [OBJECT_CGROUP_RING] = {cgroup_ring_image, cgroup_ring_end},
+    [OBJECT_FOREIGN_PROBE] = {foreign_probe_image, foreign_probe_end},
     [OBJECT_TRACKER] = {tracker_image, tracker_end},
     [OBJECT_SAMPLER] = {bpf_sampler_image, bpf_sampler_end},
 };

@@ -25,6 +25,7 @@ struct object {
     enum {
         OBJECT_ACCOUNTING,
         OBJECT_CGROUP_RING,
+        OBJECT_FOREIGN_PROBE,
         OBJECT_TRACKER,
         OBJECT_SAMPLER
     } image;

@@ -8,10 +8,10 @@
 #include "daemon/base/cgroup_files.h"
 #include "daemon/base/fdstore.h"
 #include "daemon/base/journal.h"
+#include "daemon/base/proc.h"
 #include "util/clock.h"
 #include "util/file.h"
 
-#define FIRST_PID_NAMESPACE 0xeffffffcU
 #define THREADS_MIN 32768
 #define THREADS_PER_CPU 512
 #define EXIT_BYTES_MIN ((uint64_t)4 << 20)
@@ -78,8 +78,7 @@ static bool walk(void (*take)(struct buffer *input, void *context))
 
 static int load(struct error *error)
 {
-    struct stat namespace;
-    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != FIRST_PID_NAMESPACE)
+    if (!proc_in_first_pid_namespace())
         return error_set(error, ERROR_UNAVAILABLE, "hpcd is in a pid namespace");
     int loaded[FD_WALK + 1];
     struct object_program programs[ARRAY_SIZE(loaded)];

@@ -10,9 +10,12 @@ libdaemon_a_SOURCES += \
 	daemon/source/bpf/cgroup_ring_shared.h \
 	daemon/source/bpf/counter_set.c daemon/source/bpf/counter_set.h \
 	daemon/source/bpf/engine.c daemon/source/bpf/engine.h \
+	daemon/source/bpf/foreign_probe.c daemon/source/bpf/foreign_probe.h \
+	daemon/source/bpf/foreign_probe_shared.h \
 	daemon/source/bpf/self_check.c
 
 EXTRA_DIST += daemon/source/bpf/cgroup_ring.bpf.c daemon/source/bpf/accounting.bpf.c \
-	daemon/source/bpf/last_usage.bpf.h
+	daemon/source/bpf/foreign_probe.bpf.c daemon/source/bpf/last_usage.bpf.h
 
 daemon/source/bpf/cgroup_ring.bpf.o: daemon/source/bpf/last_usage.bpf.h daemon/base/last_usage.h
+daemon/source/bpf/foreign_probe.bpf.o: daemon/source/foreign_event.h

@@ -168,7 +168,7 @@ static void restart(struct source *source, size_t row)
 
 static bool is_paused(const struct source *source, size_t row)
 {
-    return cpuset_has(&source->scheduler->multiplexer.paused, source->rows[row].cpu);
+    return cpuset_has(&source->scheduler->multiplexer.yielded, source->rows[row].cpu);
 }
 
 static uint64_t rotation_ns(const struct source *source, size_t row, size_t counter)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
-from harness import ALICE, Cgroup, Rig, host
+from harness import ALICE, Cgroup, Daemon, Rig, Workload, host
 
 SHIPPED_CONFIG = Path("/etc/hpcd/hpcd.conf")
 INSTRUCTIONS = "instructions:u"
@@ -16,6 +18,22 @@ def instructions(n: int) -> list[str]:
     The driver reads only the low 16 bits of a code, and hpcd cannot know that.
     """
     return [f"r{i:x}0008:u" for i in range(1, n + 1)]
+
+
+def go_first(daemon: Daemon) -> None:
+    """From now on no other process runs while the daemon has work, so it is never late."""
+    for task in map(int, os.listdir(f"/proc/{daemon.process.pid}/task")):
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(task, os.SCHED_FIFO, os.sched_param(1))
+
+
+def hold_six(rig: Rig, cgroup: Cgroup) -> Workload:
+    """Alice's perf with all six counters. Its command waits at a gate."""
+    group = "{" + ",".join(instructions(6)) + "}"
+    perf = ["perf", "stat", "-x,", "-e", group, rig.binaries.workload, "gate", "loop=1000000"]
+    process = rig.workload("gate", "exec", *perf, user=ALICE, cgroup=cgroup)
+    process.advance()
+    return process
 
 
 def perf_stat(rig: Rig, n: int, turns: int, cgroup: Cgroup | None = None, cpu: int = 0) -> float:

@@ -123,8 +123,8 @@ def test_slicing_goes_on_after_a_restart(rig, cgroup):
 class TestAUsersOwnProfiler:
     @pytest.fixture
     def daemon(self, rig, cgroup):
-        """As shipped, with Alice's job running."""
-        daemon = rig.daemon(SHIPPED_CONFIG.read_text())
+        """With Alice's job running, and as shipped but that the budget alone makes room."""
+        daemon = rig.daemon(SHIPPED_CONFIG.read_text() + "give_way = no\n")
         daemon.node_watch()
         daemon.jobs.start("7", cgroup, uid=ALICE.uid)
         return daemon
@@ -159,7 +159,7 @@ class TestAUsersOwnProfiler:
         assert daemon.ctl("pause", "--", *command).err.count(",100.00,") == 6
 
     def test_a_raised_budget_is_at_its_expense(self, rig, daemon, cgroup):
-        daemon.reload(SHIPPED_CONFIG.read_text() + "counter_budget = 100%\n")
+        daemon.reload(daemon.config.read_text() + "counter_budget = 100%\n")
         daemon.watch(system=True, events=TWELVE[:3])
         assert daemon.status()["slicing"] == ""
         assert perf_stat(rig, 3, BRIEF // 10, cgroup) == 0

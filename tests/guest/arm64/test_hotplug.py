@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 import pytest
-from arm_pmu import INSTRUCTIONS, instructions, perf_stat
+from arm_pmu import INSTRUCTIONS, hold_six, instructions, perf_stat
 from harness import ALICE, BOB, MS, TRACEPOINT, until
 
 pytestmark = pytest.mark.needs("hotplug-guest")
@@ -205,6 +205,34 @@ def test_a_user_pauses_the_cpus_of_their_job_and_no_others(rig, daemon):
     assert {(gap["reason"], gap["cpus"], gap["uid"]) for gap in gaps} == {
         ("paused", "1", ALICE.uid)
     }
+
+
+@pytest.mark.usefixtures("users_may_count")
+@pytest.mark.engines
+def test_hpcd_gives_way_on_the_cpus_that_a_job_has_to_itself_and_no_others(rig):
+    daemon = rig.daemon("give_way = yes\n")
+
+    def paused():
+        return [(pause["job"], pause["cpus"]) for pause in daemon.status()["pauses"]]
+
+    hers, watch = start_job(rig, daemon, "a", "0-1", uid=ALICE.uid, events=INSTRUCTIONS)
+    his, _ = start_job(rig, daemon, "b", "0-1", uid=BOB.uid, events=INSTRUCTIONS)
+    rig.workload("gate", cgroup=his).finish()
+    until(lambda: daemon.jobs.show("b")["usage"]["cpu_ns"], "hpcd to see that Bob's job has run")
+    perf = hold_six(rig, hers)
+    assert paused() == []
+    (his.path / "cpuset.cpus").write_text("0")
+    until(lambda: paused() == [("a", "1")], "hpcd to give way where Bob's job no longer is")
+    rig.workload("gate", f"loop={TURNS}", cgroup=his).finish_quietly()
+    spared = daemon.jobs.stop("b")
+    assert spared["totals"][INSTRUCTIONS] >= 2 * TURNS
+    assert "paused" not in spared.get("incomplete", [])
+    until(lambda: paused() == [("a", "0-1")], "hpcd to give way on the CPU that Bob has left")
+    perf.kill()
+    daemon.wait_for_no_pause()
+    assert "paused" in daemon.jobs.stop("a")["incomplete"]
+    gaps = [gap for gap in daemon.logged_stream(watch).gaps if gap["reason"] == "paused"]
+    assert {(gap["cpus"], gap["automatic"]) for gap in gaps} == {("1", True), ("0-1", True)}
 
 
 def test_rows_by_thread_follow_it_too(rig, daemon, set_online):
