@@ -115,7 +115,7 @@ static int classify(const char *name, const struct pmus *found, struct event *ev
         event->kind = EVENT_HARDWARE;
         if (found->n > 1)
             event->code.type = PERF_TYPE_RAW;
-        bool one_of_several = found->n == 1 && count_core_pmus() > 1;
+        bool one_of_several = found->n == 1 && !streq(pmu->name, "cpu") && count_core_pmus() > 1;
         snprintf(event->pmu, sizeof(event->pmu), "%s", one_of_several ? pmu->name : "");
     } else if (pmu->role == PMU_UNCORE) {
         event->kind = EVENT_UNCORE;

@@ -74,8 +74,12 @@ static bool is_copy(const char *name)
 /* A vendor's code is for one box, or one type of core. */
 static void name_pmu(struct event *event)
 {
-    CLEANUP(pmus_free) struct pmus all = sysfs_list();
+    CLEANUP(pmus_free) struct pmus all = {0};
     bool uncore = event->kind == EVENT_UNCORE;
+    if (uncore)
+        all = sysfs_list();
+    else
+        sysfs_find_cores(&all);
     for (const struct pmu *pmu = all.items; pmu < all.items + all.n; pmu++)
         if (pmu->type == event->code.type && pmu->role == (uncore ? PMU_UNCORE : PMU_CORE) &&
             (uncore || pmus_count(&all, PMU_CORE) > 1))

@@ -263,11 +263,22 @@ static int resolve(const char *name, void *context, const struct formula **meani
     return 0;
 }
 
+/* It is true of most, and costs far less than to encode the event. */
+static bool is_surely_unscaled(const struct translation *t, const char *spelling)
+{
+    const struct tables *tables = &t->scratch.tables;
+    const struct table_entry *entry = tables_find(tables, TABLE_EVENT, spelling, NULL);
+    return entry && strchr(spelling, '.') && entry->unit.n == 0 && entry->standard.n == 0 &&
+           !memmem(entry->whole.text, entry->whole.n, "ScaleUnit", strlen("ScaleUnit")) &&
+           !sets_find(t->sets, spelling, true);
+}
+
 /* The tables' formulas are for raw counts and seconds, and a set's for counts times their scale. */
 static int write_event(struct translation *t, struct symbol *symbol, struct error *error)
 {
-    const struct event *event;
-    int r = try_event(t, symbol->spelling, &event, error);
+    const struct event *event = &(struct event){.scale = 1};
+    int r =
+        is_surely_unscaled(t, symbol->spelling) ? 0 : try_event(t, symbol->spelling, &event, error);
     if (r < 0)
         return r;
     if (++t->n_events >= EVENTS_MAX)
@@ -425,8 +436,10 @@ static const char *find_obstacle(struct translation *t, struct symbol *symbol,
     symbol->used_by = 1;
     const struct event *event;
     struct error ignored;
-    if (symbol->spelling && try_event(t, symbol->spelling, &event, &ignored) == 0)
-        symbol->obstacle = obstacle_of(event, context);
+    if (symbol->spelling)
+        return symbol->obstacle = try_event(t, symbol->spelling, &event, &ignored) == 0
+                                      ? obstacle_of(event, context)
+                                      : NULL;
     FORMULA_FOREACH_INPUT(step, &symbol->formula)
         if (!symbol->obstacle)
             symbol->obstacle = find_obstacle(t, &t->symbols[step->input], obstacle_of, context);

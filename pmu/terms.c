@@ -68,8 +68,10 @@ static int unknown_term(const struct terms *terms, const char *key, bool has_val
                         struct error *error)
 {
     struct suggestions nearest = {.typed = key};
-    sysfs_walk(terms->pmu, "format", offer, &nearest);
-    if (!has_value)
+    /* A name with a dot is a vendor's, which the caller looks for next. */
+    if (!strchr(key, '.'))
+        sysfs_walk(terms->pmu, "format", offer, &nearest);
+    if (!strchr(key, '.') && !has_value)
         sysfs_walk(terms->pmu, "events", offer, &nearest);
     AUTO_BUFFER struct buffer known = {0};
     buffer_add_text(&known, has_value ? "; it takes " : "; 'hpcctl events' lists its events");

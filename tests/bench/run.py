@@ -17,6 +17,7 @@ import growth
 import idle
 import merge
 import micro
+import names
 import peers
 import prolog
 import regions
@@ -43,6 +44,7 @@ BENCHMARKS = {
     "idle": idle.main,
     "prolog": prolog.main,
     "micro": micro.main,
+    "names": names.main,
     "regions": regions.main,
     "read": counter_read.main,
     "filter": sift.main,

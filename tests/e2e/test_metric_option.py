@@ -117,6 +117,14 @@ def test_times_are_in_seconds_and_a_mode_reaches_the_events(daemon):
     assert {e["name"]: e["mode"] for e in plan["events"]}["cycles"] == "user"
 
 
+def test_an_events_scale_in_the_tables_does_not_reach_a_formula(rig, daemon):
+    lines = {"EventName": "L2.LINES", "EventCode": "0x25", "ScaleUnit": "64Bytes"}
+    misses = {"EventName": "L2.MISS", "EventCode": "0x24"}
+    write_tables(rig, [lines, misses, metric("m", "L2.LINES / L2.MISS")])
+    plan = daemon.control.call("events.explain", events="metric:m")
+    assert plan["formulas"][0]["formula"] == "(L2.LINES / 64) / L2.MISS"
+
+
 def chain(n):
     return [metric(f"m{i}", f"m{i + 1} + 1" if i < n else "cs") for i in range(n + 1)]
 
