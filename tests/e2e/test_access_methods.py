@@ -50,6 +50,7 @@ def test_no_method_shows_or_changes_what_is_anothers(rig, daemon):
         ("job.start", {"job": "mine", "cgroup": cgroup.name, "uid": BOB.uid}, "denied"),
         ("job.stop", {"job": "secret-job"}, "denied"),
         ("archive.jobs", {}, "denied"),
+        ("selftest.apply", {}, "denied"),
         ("pause.start", {}, "denied"),
         ("counters.open", {"events": "faults", "tid": pid}, "denied"),
         # The process that connected is the test's, which is root's again by now.

@@ -143,4 +143,6 @@ def test_listed_software_events_can_be_counted(rig, daemon):
     listed = daemon.control.call("events.list", pattern="software")["events"]
     names = [e["name"] for e in listed if e["kind"] == "software" and "unavailable" not in e]
     assert {"task-clock", "page-faults"} <= set(names)
-    assert None not in count(rig, daemon, events=names).totals.values()
+    # It outlives the watch: user_time is unknown if the last look comes after the process has gone.
+    watch = daemon.watch(pid=rig.workload("gate").pid, events=names)
+    assert None not in watch.stop().totals.values()
