@@ -26,6 +26,8 @@ enum {
     EACH_SINGLE = 1 << 5,
     EACH_SCALAR = 1 << 6,
     EACH_VECTOR = 1 << 7,
+    /* A sound counter may miss the range, so only a result that is far beyond it fails. */
+    ROUGH = 1 << 8,
 };
 
 struct check {

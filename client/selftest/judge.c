@@ -11,6 +11,7 @@
 #define ESTIMATE_SLACK 0.15
 #define ESTIMATE_NS (500 * NS_PER_MS)
 #define COVERAGE_MIN 0.1
+#define ROUGH_FACTOR 10
 
 struct subject {
     struct label name;
@@ -174,9 +175,12 @@ static json_t *judge_trial(const struct check *check, struct subject *subject,
     bool dead = isnan(value) || (value == 0 && subject->kind != SUBJECT_RATIO);
     bool may_be_load =
         estimate || check->flags & LOAD_SKEWS || (check->flags & LOAD_ADDS && value > range.high);
+    bool may_be_sound = check->flags & ROUGH && value >= range.low / ROUGH_FACTOR &&
+                        value <= range.high * ROUGH_FACTOR;
     json_t *result = value >= range.low && value <= range.high ? result_new(check, PASS, NULL)
                      : dead                ? result_new(check, FAIL, "an event counted nothing")
                      : busy && may_be_load ? result_new(check, INCONCLUSIVE, "the node is busy")
+                     : may_be_sound        ? result_new(check, INCONCLUSIVE, "CPUs differ in this")
                                            : result_new(check, FAIL, NULL);
     json_object_update_new(
         result,

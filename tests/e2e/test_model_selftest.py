@@ -14,7 +14,8 @@ pytestmark = pytest.mark.needs("x86")
 FAILED = "it failed this node's self-test; see 'hpcctl doctor'"
 INSTRUCTIONS, BRANCHES, BRANCH_MISSES = (0, 1), (0, 4), (0, 5)
 PACKED_DOUBLE_128, PACKED_SINGLE_128 = (4, 0x04C7), (4, 0x08C7)
-LOOP_TURNS, FLOP_TURNS = 25_000_000, 20_000_000
+ALL_LOADS = (4, 0x81D0)
+LOOP_TURNS, FLOP_TURNS, CHASE_LOADS = 25_000_000, 20_000_000, 64_000_000
 SOUND = {
     "loop": {INSTRUCTIONS: 4 * LOOP_TURNS + 300, BRANCHES: LOOP_TURNS + 60, BRANCH_MISSES: 12},
     "dp-128": {PACKED_DOUBLE_128: 12 * FLOP_TURNS},
@@ -70,6 +71,16 @@ def test_a_wrong_counter_fails_and_is_null_by_any_name_until_it_passes(rig, coun
     machine.answer(SOUND)
     selftest(machine, "instructions/pid", status=0)
     assert unavailable(machine, names) == {}
+
+
+def test_where_cpus_differ_only_a_count_that_is_far_out_fails(rig):
+    machine = Machine(rig, INTEL)
+    machine.answer({"chase_l1": {ALL_LOADS: CHASE_LOADS // 2}})
+    assert verdicts(selftest(machine, "cache/loads", status=3)) == {"cache/loads": "inconclusive"}
+    assert unavailable(machine, "r81d0") == {}
+    machine.answer({"chase_l1": {ALL_LOADS: CHASE_LOADS // 20}})
+    assert verdicts(selftest(machine, "cache/loads", status=1)) == {"cache/loads": "fail"}
+    assert unavailable(machine, "r81d0") == {"r81d0": FAILED}
 
 
 @pytest.mark.needs("tables")
