@@ -80,13 +80,13 @@ static struct figures *figures_of_watch(const struct watch *watch, const char *j
     for (size_t e = 0; e < list->n; e++) {
         const struct event *event = &list->events[e];
         const struct tally *total = &accumulator->totals[e];
+        bool available = !event->unavailable && !event->failed;
         figures->events[e] = (struct figure){
             .event = event->name,
             .count = total->count,
             .coverage = coverage_of(total),
-            .available = !event->unavailable,
-            .known =
-                !event->unavailable && !watch_lacks_counters(watch) && (total->known > 0 || fresh),
+            .available = available,
+            .known = available && !watch_lacks_counters(watch) && (total->known > 0 || fresh),
         };
         set_unit(&figures->events[e], event->unit, event->scale);
     }

@@ -154,8 +154,9 @@ static struct step_child *enter_child(struct steps *steps, const struct accumula
 }
 
 static void advance(struct step *step, struct step_child *child, const struct cursor *cursor,
-                    const struct reading *sums, size_t n_events, enum reading_use use)
+                    const struct reading *sums, const struct event_list *list, enum reading_use use)
 {
+    size_t n_events = list->n;
     for (size_t e = 0; use == USE_COUNT && cursor->bounds && e < n_events; e++)
         if (cursor->counters[e] >= 0 &&
             bound_is_broken(cursor->bounds[e], &child->positions[e], &sums[cursor->counters[e]]))
@@ -171,7 +172,8 @@ static void advance(struct step *step, struct step_child *child, const struct cu
         if (skip || !unknown)
             child->positions[e] = position;
         struct tally *total = &step->totals[e];
-        if (use == USE_DISTRUST && cursor->bounds[e].shift &&
+        bool distrusted = use == USE_DISTRUST && cursor->bounds[e].shift;
+        if ((distrusted || (!skip && list->events[e].failed)) &&
             (delta.running > 0 || delta.count > 0))
             tally_add(total, &(struct tally){.enabled = delta.enabled, .holes = HOLE_DISTURBED});
         else if (!skip && !unknown)
@@ -220,7 +222,7 @@ static void collect(struct steps *steps, const struct accumulator *accumulator,
         struct reading sums[COUNTER_SET_EVENTS_MAX];
         steps->items[child->step].lost |=
             source->ops->read_child(source, entry, accumulator->cpus, sums) > accumulator->since_ns;
-        advance(&steps->items[child->step], child, cursor, sums, accumulator->plan->list.n, use);
+        advance(&steps->items[child->step], child, cursor, sums, &accumulator->plan->list, use);
     }
     note_ends(steps, table);
 }
@@ -281,15 +283,16 @@ static void break_down(const struct watch *watch, const struct accumulator *accu
 }
 
 /* Gives what a step has counted since the last call; false if it is gone and has nothing new. */
-static bool take_news(struct step *step, size_t n_events, struct tally *counts)
+static bool take_news(struct step *step, const struct event_list *list, struct tally *counts)
 {
     bool news = step->start_ns && !step->end_ns;
-    for (size_t e = 0; e < n_events; e++) {
+    for (size_t e = 0; e < list->n; e++) {
         const struct tally *total = &step->totals[e];
         /* After a crash the log can be ahead, until the step's cgroup has been found again. */
         uint64_t reported = MAX(step->reported[e].count, total->count);
         counts[e] = tally_since(total, &step->reported[e]);
-        counts[e].holes = total->holes & HOLE_WAITING ||
+        counts[e].holes = list->events[e].failed || list->events[e].unavailable ||
+                          total->holes & HOLE_WAITING ||
                           total->holes / HOLE_DISTURBED > step->reported[e].holes / HOLE_DISTURBED;
         counts[e].known = total->known && !counts[e].holes;
         /* What a null cannot carry goes into the next record. */
@@ -311,7 +314,7 @@ static void tick(struct watch *watch, uint64_t dt_ns)
     find_omitted(watch->accumulator.plan, omitted);
     accumulator_collect_steps(&watch->accumulator);
     for (struct step *step = steps->items; step < steps->items + steps->n; step++)
-        if (take_news(step, watch->accumulator.plan->list.n, counts))
+        if (take_news(step, &watch->accumulator.plan->list, counts))
             stream_step(&watch->stream, dt_ns, step->name, counts, omitted);
 }
 

@@ -12,6 +12,7 @@ import signal
 import pytest
 from harness import ALICE, MS, host, until
 from harness.library import Caller
+from harness.metrics import Endpoint
 
 FAILED = "it failed this node's self-test; see 'hpcctl doctor'"
 FAULTS = {"event": "page-faults", "kind": "software", "type": 1, "config": "0x2", "check": "x/y"}
@@ -115,8 +116,6 @@ def test_an_unknown_check_is_refused(daemon):
 
 @pytest.mark.needs("root")
 def test_the_ceilings_reach_every_later_header(rig, daemon):
-    if len(host.usable_cpus()) < os.sysconf("SC_NPROCESSORS_ONLN"):
-        pytest.skip("the tests may not use every CPU")
     assert "ceilings" not in daemon.watch(pid=os.getpid()).stop().summary
     (report,) = daemon.ctl("selftest", "-f", "json", "ceilings").records
     ceilings = report["ceilings"]
@@ -124,9 +123,10 @@ def test_the_ceilings_reach_every_later_header(rig, daemon):
     # Load only lowers them, and no core does a TFLOP/s or reads a TB/s.
     for name in ("flops_dp", "flops_sp", "memory_bandwidth"):
         assert 0 < ceilings[name] < 1e12 * ceilings["cores"]
+    kept = ceilings if len(host.usable_cpus()) == len(host.online_cpus()) else None
     for _ in range(2):
         stream = daemon.watch(pid=os.getpid()).stop()
-        assert stream.header["ceilings"] == stream.summary["ceilings"] == ceilings
+        assert stream.header.get("ceilings") == stream.summary.get("ceilings") == kept
         daemon.ctl("selftest", "page-faults/pid")
         daemon.restart()
 
@@ -158,6 +158,39 @@ def test_a_failure_reaches_what_is_running_and_outlasts_a_restart(rig, cgroup):
     daemon.jobs.stop("1")
     assert "failed-selftest" in daemon.logged_stream(job).summary["incomplete"]
     assert "failed the node's self-test" in daemon.ctl("job", "show", "1").out
+
+
+@pytest.mark.engines("bpf")
+@pytest.mark.needs("metrics")
+def test_a_failure_reaches_a_running_jobs_steps_and_its_series(rig, cgroup):
+    endpoint = Endpoint()
+    daemon = rig.daemon(endpoint.with_jobs + "job_events = task-clock,faults\n", store=True)
+    job = daemon.jobs.start("1", cgroup, per_step=True, interval_ns=20 * MS)["watch"]
+    step = cgroup.child("step_0")
+
+    def counts():
+        return [r["counts"]["faults"] for r in daemon.log(job) if r["type"] == "step"]
+
+    def total():
+        return daemon.jobs.show("1")["steps"][0]["totals"]["faults"]
+
+    rig.workload("gate", "faults=100", cgroup=step).finish_quietly()
+    until(lambda: sum(filter(None, counts())) >= 100, "the step's records")
+    until(lambda: endpoint.scrape().value("hpcd_job_events_total", event="faults"), "a series")
+
+    keep(rig, record(daemon, FAULTS))
+    daemon.control.call("selftest.apply", results=record(daemon, FAULTS))
+    before = total()
+    page = endpoint.wait_for("hpcd_job_events_total", None, event="faults")
+    assert page.select("hpcd_job_info")
+    rig.workload("gate", "faults=100", cgroup=step).finish_quietly()
+    until(lambda: counts()[-1] is None, "a null")
+    for _ in range(2):
+        seen = len(counts())
+        rig.workload("gate", "faults=100", cgroup=step).finish_quietly()
+        assert set(until(lambda seen=seen: counts()[seen:], "another record")) == {None}
+        assert total() == before
+        daemon.restart()
 
 
 @pytest.mark.needs("root")
