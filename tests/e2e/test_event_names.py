@@ -5,7 +5,7 @@ import signal
 from dataclasses import replace
 
 import pytest
-from harness import INTEL, MS, TRACEPOINT, Machine, host, libpfm, models, until
+from harness import ALICE, INTEL, MS, TRACEPOINT, Machine, host, libpfm, models, until
 
 TIMES = ["duration_time", "user_time", "system_time"]
 MEASURED = {"user_time": "cpu.user_ns", "system_time": "cpu.system_ns"}
@@ -154,3 +154,11 @@ def test_a_pattern_counts_each_tracepoint_that_it_matches(rig, daemon):
     assert len(every) > 256
     error = daemon.control.refused("job.start", job="7", events="syscalls:sys_enter_*")
     assert "may have 256" in error.message
+
+
+@pytest.mark.needs("tables")
+def test_a_user_is_offered_the_tables_of_the_cores_and_not_of_the_uncore(rig):
+    listed = Machine(rig, INTEL).daemon.connect(ALICE).call("events.list")["events"]
+    kinds = {event["kind"] for event in listed}
+    assert {"metric", "group"} <= kinds and not kinds & {"uncore", "tracepoint"}
+    assert "CPU_CLK_UNHALTED.THREAD" in {event["name"] for event in listed}

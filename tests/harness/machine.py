@@ -131,12 +131,14 @@ class Machine:
             self.folder,
             preload.library("drivers"),
         ]
-        self.daemon = rig.daemon(config, wrapper=self._wrapper, **options)
+        self._env = {"HPCD_PMU_EVENTS": str(host.tables()), **options.pop("env", {})}
+        self.daemon = rig.daemon(config, wrapper=self._wrapper, env=self._env, **options)
 
     def ctl(self, *args: object, **options: Any) -> Process:
         """As Daemon.ctl(), but hpcctl sees the model too. It empties the list of counters."""
         hpcctl = [self._rig.binaries.hpcctl, "--socket", self.daemon.socket]
-        return self._rig.run(*self._wrapper, *hpcctl, *args, **options)
+        env = {"HPCD_PMU_EVENTS": self._env["HPCD_PMU_EVENTS"], **options.pop("env", {})}
+        return self._rig.run(*self._wrapper, *hpcctl, *args, env=env, **options)
 
     def answer(self, counts: Mapping[str, Mapping[tuple[int, int], int]]) -> None:
         """What core events read, by the name of their process and then by type and config."""

@@ -23,7 +23,7 @@ from .process import Process, User, Workload, kill_session
 P = TypeVar("P", bound=Process)
 
 _SANITIZERS = ("ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS")
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "HPCD_PMU_EVENTS", *_SANITIZERS)
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", *_SANITIZERS)
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class Rig:
         self._env["LSAN_OPTIONS"] = "print_suppressions=0:" + self._env.get("LSAN_OPTIONS", "")
         # A named socket keeps hpcctl away from a daemon that the machine may be running.
         self._env |= {"LC_ALL": "C.UTF-8", "HPCD_SOCKET": str(self.folder / "absent.sock")}
+        # The host's CPU would choose among the tables, so a test that wants them says so.
+        if "HPCD_PMU_EVENTS" in os.environ:
+            self._env["HPCD_PMU_EVENTS"] = ""
         self.selftest_file = self.folder / "selftest.json"
         """In place of the node's own."""
         self._env["HPCD_SELFTEST"] = str(self.selftest_file)
