@@ -93,16 +93,17 @@ def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
 
 
 def test_a_brief_peak_is_found_under_cache_that_fills_the_limit(rig, service, top):
-    cgroup = limited(top.child("job"), 36)
+    # The programs themselves and the kernel need about 1 MiB more, whatever the size.
+    cgroup = limited(top.child("job"), 64)
     service.call("job.start", job="peak", cgroup=cgroup.name)
-    fill = "dd if=/dev/zero of=/var/tmp/big bs=1M count=40"
-    script = f"{fill}; {WORKLOAD} hold=24; {fill}"
+    fill = "dd if=/dev/zero of=/var/tmp/big bs=1M count=68"
+    script = f"{fill}; {WORKLOAD} hold=52; {fill}"
     assert run_unseen(service, rig.workload("gate", "exec", "sh", "-c", script, cgroup=cgroup)) == 0
-    wait_for_need(service, "peak", 0.95 * 24)
+    wait_for_need(service, "peak", 0.95 * 52)
     measured = service.call("job.stop", job="peak")["measured"]
     Path("/var/tmp/big").unlink()
-    assert measured[NEEDED] == pytest.approx(24 * MIB, rel=0.05)
-    assert (measured[LIMIT], measured[KILLS]) == (36 * MIB, 0)
+    assert measured[NEEDED] == pytest.approx(52 * MIB, rel=0.05)
+    assert (measured[LIMIT], measured[KILLS]) == (64 * MIB, 0)
 
 
 @pytest.mark.parametrize("where", ["own", "above", "below", "uncontrolled"])
