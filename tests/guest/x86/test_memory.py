@@ -85,6 +85,7 @@ def test_shared_pages_count_once_and_cache_not_at_all(rig, service, top):
     workload = rig.workload("gate", "exec", "sh", "-c", script, "sh", *steps, cgroup=cgroup)
     workload.advance()
     peak = int((cgroup.path / "memory.peak").read_text())
+    wait_for_need(service, "held", 0.95 * 50)
     measured = service.call("job.stop", job="held")["measured"]
     Path("/var/tmp/big").unlink()
     assert measured[NEEDED] == pytest.approx(50 * MIB, rel=0.05)
