@@ -60,12 +60,23 @@ def measure_hpcd(engine: str, windows: int = 1) -> tuple[float, float]:
         return ms_a_minute(hpcd.pid, windows=windows), rig.resident_mb(hpcd.pid, "VmHWM")
 
 
-def measure_node_exporter(program: str) -> float:
+def find_node_exporter() -> str | None:
+    return shutil.which("prometheus-node-exporter") or shutil.which("node_exporter")
+
+
+@contextlib.contextmanager
+def node_exporter(program: str) -> Iterator[tuple[int, int]]:
+    """Yields its pid and its port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with rig.running(program, f"--web.listen-address=127.0.0.1:{port}") as exporter:
         rig.wait_for("node_exporter to listen", lambda: scrape(port))
-        return ms_a_minute(exporter.pid, port)
+        yield exporter.pid, port
+
+
+def measure_node_exporter(program: str) -> float:
+    with node_exporter(program) as (pid, port):
+        return ms_a_minute(pid, port)
 
 
 def measure_pidstat(program: str) -> float:
@@ -89,7 +100,7 @@ def main() -> None:
     print(f"\nCPU time with {JOBS} jobs and the shipped configuration, in ms a minute")
     peers = {
         "node_exporter, scraped every 10 s (goal: hpcd takes less)": (
-            shutil.which("prometheus-node-exporter") or shutil.which("node_exporter"),
+            find_node_exporter(),
             measure_node_exporter,
         ),
         "pidstat -t -u -r -d -w 1 (goal: hpcd takes under 1/25)": (

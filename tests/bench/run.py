@@ -18,6 +18,7 @@ import idle
 import merge
 import micro
 import names
+import noise
 import peers
 import prolog
 import regions
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "scrape": scrape.main,
     "top": screen.main,
     "switch": switch.main,
+    "noise": noise.main,
     "slowdown": slowdown.main,
     "footprint": footprint.main,
     "peers": peers.main,

@@ -1,6 +1,7 @@
 /* An MPI program that runs for the seconds in its second argument, in the way that its first names.
  */
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,10 +48,14 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     memset(cells, 1, sizeof(cells));
-    for (double start = MPI_Wtime(), progress = 0; progress < 1;) {
+    long steps = 0;
+    double start = MPI_Wtime();
+    for (double progress = 0; progress < 1; steps++) {
         work(argv[1], rank, size, progress);
         progress = (MPI_Wtime() - start) / strtod(argv[2], NULL);
         MPI_Allreduce(MPI_IN_PLACE, &progress, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     }
+    if (rank == 0) /* in LAMMPS's words, for slowdown.py */
+        printf("Loop time of %f on %d procs for %ld steps\n", MPI_Wtime() - start, size, steps);
     return MPI_Finalize();
 }
