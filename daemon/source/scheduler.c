@@ -51,6 +51,7 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
     if (r < 0)
         return error_system(error, r, "cannot list the CPUs in /sys/devices/system/cpu");
     r = scopes_init(&scheduler->scopes, loop);
+    scheduler->scopes.round = &scheduler->round;
     if (r < 0)
         return error_system(error, r, "cannot list the mounts in /proc");
     r = multiplexer_init(&scheduler->multiplexer, loop);

@@ -70,6 +70,9 @@ void scope_end(struct scope *scope)
 {
     scope_ref(scope);
     unlist(scope);
+    /* It may have been read in this iteration already, and have run on since. */
+    if (scope->scopes->round)
+        ++*scope->scopes->round;
     for (struct scope_observer *observer; (observer = LIST_FIRST(&scope->observers));) {
         scope_unobserve(observer);
         observer->ended(observer);

@@ -52,6 +52,7 @@ struct scopes {
     struct cgroupfs fs;
     struct notifier *notifier;
     struct map by_id[SCOPE_CGROUP + 1]; /* by kind: the scopes that are not gone */
+    uint64_t *round;                    /* the scheduler's, or NULL */
     /* May be NULL. A cgroup that was `before`'s has another owner. */
     void (*owner_changed)(struct scopes *scopes, struct scope *scope, uid_t before);
 };

@@ -1,5 +1,6 @@
 /* A watch and its stream, seen only through the records that sinks get. */
 #include "daemon/source/scheduler.h"
+#include "daemon/watch/watch.h"
 #include "tests/unit/fixture.h"
 #include "tests/unit/unit.h"
 
@@ -142,6 +143,19 @@ TEST(a_last_read_that_fails_is_on_the_record)
     assert_fields(recorder_at(sink, 3), "{'complete':false,'totals':{'faults':1}}");
 }
 
+TEST(a_scope_that_ends_is_read_again_in_the_same_iteration)
+{
+    struct recorder *sink = recorder_new();
+    struct watch *watch = fixture_watch("faults", sink);
+    watch->outlives_scopes = true; /* as a job's does */
+    tick(watch, 5);
+    count(2);
+    AUTO_SCOPE struct scope *scope = scope_of_system(&fixture_scheduler()->scopes);
+    scope_end(scope);
+    fixture_end(watch);
+    assert_int_equal(audit(sink), 7);
+}
+
 TEST(a_rate_is_unknown_once_a_stretch_has_been_cut_short)
 {
     AUTO_SETS struct sets *sets = NULL;
@@ -219,6 +233,7 @@ int main(void)
         FIXTURE_TEST(a_sink_that_never_has_room_still_gets_its_summary),
         FIXTURE_TEST(a_tick_that_cannot_read_leaves_its_counts_to_the_next),
         FIXTURE_TEST(a_last_read_that_fails_is_on_the_record),
+        FIXTURE_TEST(a_scope_that_ends_is_read_again_in_the_same_iteration),
         FIXTURE_TEST(a_rate_is_unknown_once_a_stretch_has_been_cut_short),
         FIXTURE_TEST(counts_are_conserved_however_sinks_stall),
         FIXTURE_TEST(a_watch_starts_anew_before_its_total_overflows),
