@@ -409,12 +409,14 @@ static void flush(struct daemon *daemon)
 /* A turn with a tick in it is that tick's, from the wake-up to the last write. */
 static void charge_turn(struct service *service, uint64_t writer_cpu_ns)
 {
-    uint64_t before = service->loop_cpu_ns;
-    service->loop_cpu_ns = thread_cpu_ns();
-    if (!service->daemon.watches.ticker.unsettled)
+    struct watches *watches = &service->daemon.watches;
+    uint64_t turn_ns = thread_cpu_ns() - watches->loop_cpu_ns;
+    watches->loop_cpu_ns += turn_ns;
+    if (watches->payer)
+        TAKE(watches->payer)->tick_timer.cost_ns += turn_ns;
+    if (!watches->ticker.unsettled)
         return;
-    ticker_settle(&service->daemon.watches.ticker, service->loop_cpu_ns - before,
-                  writer_cpu_ns - service->writer_cpu_ns);
+    ticker_settle(&watches->ticker, turn_ns, writer_cpu_ns - service->writer_cpu_ns);
     service->writer_cpu_ns = writer_cpu_ns;
 }
 
@@ -560,6 +562,7 @@ void service_destroy(struct service *service)
     programs_destroy(&service->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
+    engine_destroy(&daemon->scheduler.engine);
     for (struct failed_events *failed; (failed = service->failed); free(failed))
         service->failed = failed->earlier;
     quota_table_destroy(&daemon->quota_table);

@@ -22,7 +22,6 @@ struct service {
 
     /* Called once, at the end of a turn, when all that is configured is being counted. Or NULL. */
     void (*when_ready)(struct service *service);
-    uint64_t loop_cpu_ns;   /* at the end of the last turn */
     uint64_t writer_cpu_ns; /* as last charged */
     sd_event_source *grace; /* ends the wait for the previous daemon's clients */
 };

@@ -151,6 +151,7 @@ int jobs_start(struct jobs *jobs, const struct job_request *request, struct job_
     r = is_new ? jobs_create(jobs, request, &job, error) : 0;
     if (r < 0)
         return r;
+    jobs->watches->payer = job->watch;
     describe(job, request);
     job->named = request->pattern != NULL;
     search_list_move(&job->searches, &searches);

@@ -62,6 +62,8 @@ static void on_started(struct job_waiter *waiter, struct job *job, const struct 
         fail(change, error);
         return;
     }
+    if (job)
+        job->watch->watches->payer = job->watch;
     json_auto_t *result = json_pack(
         "{s:O, s:o*, s:s*}", "job", json_object_get(change->request->rpc.params, "job"), "run",
         job ? json_u64(job->run) : NULL, "watch", job ? job->watch->stream.identity.watch : NULL);
@@ -179,8 +181,10 @@ static void finish_stop(struct watch *watch, void *context)
 {
     struct change *change = context;
     const char *id = json_get_text(change->request->rpc.params, "job");
-    if (watch)
+    if (watch) {
+        watch->watches->payer = watch;
         watch_end(watch, "stopped");
+    }
     const struct past_run *run =
         history_latest(&change->request->daemon->jobs.history, id, NO_OWNER);
     struct error error;
@@ -214,6 +218,8 @@ int method_job_stop(struct request *request, const json_t *params, struct error 
     struct change *change = calloc(1, sizeof(*change));
     change->request = request;
     change->was_running = job;
+    if (job)
+        request->daemon->watches.payer = job->watch;
     if (!job || !measurements_await(job->watch, finish_stop, change))
         finish_stop(job ? job->watch : NULL, change);
     return 0;

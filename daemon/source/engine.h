@@ -32,6 +32,7 @@ struct engine_ref {
     bool pending;
     bool standing;     /* it lasts as long as the configuration */
     bool needs_shares; /* it takes no counter set in which one user could use up all the cells */
+    uint64_t cost_ns;  /* CPU time in starting the counter sets that it was the first to get */
     LIST_ENTRY(engine_ref) link;
 };
 
@@ -88,6 +89,10 @@ struct engine {
     size_t n_cells;
     size_t n_sources;
     LIST_HEAD(, counter_set) counter_sets;
+    /* What was last in use stays loaded for the next counter set. Only tasks on the admins' worker
+     * touch these, so a start finds what the end before it has left. */
+    struct accounting *spare_accounting[CORE_PMUS_MAX]; /* by type of core; detached */
+    struct cgroup_ring *spare_ring;                     /* attached, but nobody waits for it */
 };
 
 /* It does nothing to a reference that has been taken. */

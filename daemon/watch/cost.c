@@ -3,6 +3,8 @@
 void cost_add_watch(struct cost *cost, const struct watch *watch)
 {
     cost->cpu_ns += tick_timer_cost(&watch->tick_timer);
+    if (watch->watches->payer == watch)
+        cost->cpu_ns += thread_cpu_ns() - watch->watches->loop_cpu_ns;
     cost->ticks += watch->ticks;
     cost->late_ticks +=
         watch->late_ticks + (watch->tick_driver ? 0 : tick_timer_missed(&watch->tick_timer));

@@ -1,7 +1,8 @@
 /* What observation has cost, for summaries and the status.
  *
  * A watch is charged the opening of its counters, and its share of each iteration of the loop in
- * which it ticked and of the writing of what that logged: see ticker.h. */
+ * which it ticked and of the writing of what that logged: see ticker.h. A job is also charged
+ * the iterations that start and stop it. */
 #pragma once
 
 #include "daemon/watch/watch.h"

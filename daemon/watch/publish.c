@@ -130,5 +130,6 @@ void watch_flush(struct watch *watch)
     uint64_t cpu_before = thread_cpu_ns(), now = 0;
     enum flaw flaw = watch->state == WATCH_CLOSING ? 0 : watch_collect(watch, &now);
     publish(watch, watch->until_ns ? MAX(watch->until_ns, watch->read_ns) : now, flaw, NULL);
-    watch->tick_timer.cost_ns += thread_cpu_ns() - cpu_before;
+    if (watch->watches->payer != watch)
+        watch->tick_timer.cost_ns += thread_cpu_ns() - cpu_before;
 }

@@ -265,6 +265,7 @@ static void finish_starting(struct watch *watch)
 static void on_engine_ref(struct engine_ref *engine_ref)
 {
     struct watch *watch = CONTAINER_OF(engine_ref, struct watch, engine_ref);
+    watch->tick_timer.cost_ns += engine_ref->cost_ns;
     watch->settling.starting = true;
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)

@@ -357,6 +357,8 @@ void watch_free(struct watch *watch)
         return;
     if (watch->unsaved)
         LIST_REMOVE(watch, unsaved_link);
+    if (watch->watches->payer == watch)
+        watch->watches->payer = NULL;
     ticker_remove(&watch->watches->ticker, &watch->tick_timer);
     struct binding *binding;
     LIST_FOREACH_SAFE(binding, &watch->bindings, link)

@@ -129,6 +129,8 @@ struct watches {
     uint64_t wall_offset_ns;
     struct buffer ceilings; /* the member for headers and summaries, if the node has them */
     char host[HOST_NAME_MAX + 1];
+    struct watch *payer;  /* of this whole turn of the loop, which starts or stops it; or NULL */
+    uint64_t loop_cpu_ns; /* at the end of the last turn */
     size_t n;
     size_t n_lengthened;
     uint64_t late_ticks; /* beyond those that the ticker has missed */

@@ -15,6 +15,7 @@ import floods
 import footprint
 import growth
 import idle
+import lone
 import merge
 import micro
 import names
@@ -45,6 +46,7 @@ BENCHMARKS = {
     "peers": peers.main,
     "idle": idle.main,
     "prolog": prolog.main,
+    "lone": lone.main,
     "micro": micro.main,
     "names": names.main,
     "regions": regions.main,

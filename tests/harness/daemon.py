@@ -22,6 +22,10 @@ from .wait import until
 if TYPE_CHECKING:
     from .rig import Rig
 
+# What the BPF engine keeps loaded for the next job: one accounting program, and the ring of cgroups
+# with its two links.
+SPARE_BPF = Counter({"anon_inode:bpf-map": 7, "anon_inode:bpf-prog": 3, "anon_inode:bpf_link": 2})
+
 
 class Daemon:
     """It can be stopped and started again on the same paths.
@@ -251,6 +255,7 @@ class Daemon:
             # These are opened on first use, and then kept.
             kept = ["anon_inode:inotify", str(self.state_file), str(self.log_dir / "hpcd.jsonl")]
             allowed = Counter(before.values()) | Counter(kept)
+            allowed += SPARE_BPF if self.engine == "bpf" else Counter()
             return Counter(self.descriptors().values()) - allowed
 
         try:

@@ -227,8 +227,6 @@ static int attach(struct accounting *accounting, struct error *error)
                             name ?: "sched_switch");
     }
     accounting->n_links = n;
-    fd_close(&accounting->switch_program);
-    fd_close(&accounting->move_program);
     return 0;
 }
 
@@ -354,6 +352,53 @@ int accounting_release(struct accounting *accounting, uint32_t cell)
     accounting_drop_cpu(accounting, cpu);
     r = give_order(accounting, cpu, ACCOUNTING_RELEASE, cell);
     return r == -ENXIO ? give_order(accounting, -1, ACCOUNTING_RELEASE, cell) : r;
+}
+
+bool accounting_reset(struct accounting *accounting)
+{
+    if (accounting->switch_program < 0)
+        return false;
+    /* The order waits for any program that is at work there. No other then touches anything. */
+    for (int cpu = 0; (size_t)cpu < accounting->n_cpus; cpu++) {
+        if (accounting_has_cpu(accounting, cpu) &&
+            give_order(accounting, cpu, ACCOUNTING_STOP, 0) < 0)
+            return false;
+        accounting_drop_cpu(accounting, cpu);
+    }
+    while (accounting->n_links > 0)
+        fd_close(&accounting->fds[FD_LINKS + --accounting->n_links]);
+
+    /* Cells are first taken in the order of their numbers. */
+    struct accounting_pool *pool = accounting->pool.start;
+    uint32_t n_cells = accounting->settings.n_cells;
+    for (uint32_t i = 0; i < MIN(pool->taken, n_cells); i++) {
+        const struct accounting_cell *cell = accounting_cell(accounting, i);
+        if (cell->id != 0 && !(cell->flags & ACCOUNTING_CELL_RELEASED) &&
+            give_order(accounting, -1, ACCOUNTING_RELEASE, i) < 0)
+            return false;
+    }
+    if (pool->available != n_cells)
+        return false;
+    memset(accounting->cpus.start, 0, accounting->cpus.size);
+    memset(pool, 0, sizeof(*pool));
+    fill_pool(accounting);
+    accounting->reported = accounting->complete = 0;
+    return true;
+}
+
+bool accounting_fits(const struct accounting *accounting, const struct part *part)
+{
+    /* The store lets go of the old links in its own time, and until then they would come before a
+     * counter on sched_switch: see attach(). */
+    for (size_t i = 0; i < part->n_counters; i++)
+        if (part->counters[i].type == PERF_TYPE_TRACEPOINT)
+            return false;
+    const struct accounting_settings *has = &accounting->settings;
+    struct accounting_settings wanted = {0};
+    struct error error;
+    return set_shape(&wanted, part, &error) == 0 &&
+           memcmp(wanted.group_start, has->group_start, sizeof(has->group_start)) == 0 &&
+           memcmp(wanted.timing, has->timing, sizeof(has->timing)) == 0;
 }
 
 bool accounting_has_shares(const struct accounting *accounting)

@@ -43,6 +43,12 @@ int accounting_new(const struct part *part, size_t n_cells, struct accounting **
 void accounting_free(struct accounting *accounting);
 DEFINE_CLEANUP(struct accounting *, accounting_free)
 
+/* Detaches it and lets go of its counters, and leaves it as accounting_new() gave it. Blocks. If it
+ * returns false, as it does for an adopted one, the accounting program can only be freed. */
+bool accounting_reset(struct accounting *accounting);
+/* Whether one that has been reset can serve that part. */
+bool accounting_fits(const struct accounting *accounting, const struct part *part);
+
 /* Proves on a small accounting program of its own that this kernel and these privileges give right
  * counts. Blocks, and meanwhile pins the calling thread to its CPU. */
 int accounting_self_check(struct error *error);

@@ -24,7 +24,7 @@ struct accounting {
 
     int fds[ACCOUNTING_FDS_MAX];
     size_t n_links;
-    int switch_program; /* these two only until they are attached */
+    int switch_program; /* an adopted one lacks these two */
     int move_program;
 
     struct mapping cells;

@@ -23,6 +23,8 @@ struct cgroup_ring {
     struct mapping consumer; /* a page that starts with the acknowledged position */
     struct mapping producer; /* one with the written position, then the data, twice in a row */
     uint64_t next;
+    uint64_t lost_before; /* the last cgroup_ring_restart() */
+    bool adopted;
 };
 
 static struct cgroup_ring *cgroup_ring_allocate(void)
@@ -174,7 +176,20 @@ void cgroup_ring_acknowledge(struct cgroup_ring *ring, uint64_t position)
 uint64_t cgroup_ring_lost(const struct cgroup_ring *ring)
 {
     const struct cgroup_ring_state *state = ring->state.start;
-    return __atomic_load_n(&state->lost, __ATOMIC_RELAXED);
+    return __atomic_load_n(&state->lost, __ATOMIC_RELAXED) - ring->lost_before;
+}
+
+void cgroup_ring_restart(struct cgroup_ring *ring)
+{
+    for (struct cgroup_change change; cgroup_ring_next(ring, &change);)
+        continue;
+    cgroup_ring_acknowledge(ring, ring->next);
+    ring->lost_before += cgroup_ring_lost(ring);
+}
+
+bool cgroup_ring_is_adopted(const struct cgroup_ring *ring)
+{
+    return ring->adopted;
 }
 
 size_t cgroup_ring_bytes(const struct cgroup_ring *ring)
@@ -185,7 +200,8 @@ size_t cgroup_ring_bytes(const struct cgroup_ring *ring)
 json_t *cgroup_ring_descriptors(const struct cgroup_ring *ring, int fds[static CGROUP_RING_FDS])
 {
     memcpy(fds, ring->fds, sizeof(ring->fds));
-    return json_pack("{si}", "layout", CGROUP_RING_LAYOUT);
+    return json_pack("{si so}", "layout", CGROUP_RING_LAYOUT, "lost_before",
+                     json_u64(ring->lost_before));
 }
 
 int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring **ring,
@@ -198,6 +214,8 @@ int cgroup_ring_adopt(const json_t *note, int *fds, size_t n, struct cgroup_ring
     int r = n == CGROUP_RING_FDS ? map_ring(made, fds) : -EINVAL;
     if (r < 0)
         return error_system(error, r, "cannot take over the stored log of cgroups");
+    made->adopted = true;
+    made->lost_before = json_get_u64(note, "lost_before");
     for (size_t i = 0; i < n; i++)
         made->fds[i] = fd_take(&fds[i]);
     *ring = TAKE(made);

@@ -35,7 +35,11 @@ bool cgroup_ring_next(struct cgroup_ring *ring, struct cgroup_change *change);
 /* Frees the entry with that position, and all before it. */
 void cgroup_ring_acknowledge(struct cgroup_ring *ring, uint64_t position);
 
-/* Entries lost since the ring was made. */
+/* Forgets all entries and losses so far. Serials go on. */
+void cgroup_ring_restart(struct cgroup_ring *ring);
+bool cgroup_ring_is_adopted(const struct cgroup_ring *ring);
+
+/* Entries lost since the ring was made or restarted. */
 uint64_t cgroup_ring_lost(const struct cgroup_ring *ring);
 /* Of kernel memory. */
 size_t cgroup_ring_bytes(const struct cgroup_ring *ring);

@@ -129,19 +129,23 @@ struct storing {
     struct task task;
     struct counter_set *set;
     struct fdstore_entry ring, accounting;
+    uint64_t cost_ns;
 };
 
 static void storing_run(struct task *task)
 {
     struct storing *storing = CONTAINER_OF(task, struct storing, task);
+    uint64_t before = thread_cpu_ns();
     scheduler_keep(&storing->ring);
     scheduler_keep(&storing->accounting);
+    storing->cost_ns = thread_cpu_ns() - before;
 }
 
 static void storing_done(struct task *task)
 {
     AUTO_FREE struct storing *storing = CONTAINER_OF(task, struct storing, task);
     struct counter_set *set = storing->set;
+    set->cost_ns += storing->cost_ns;
     set->unstored = false;
     engine_check_refs(&set->scheduler->engine);
     counter_set_unref(set);
@@ -194,23 +198,50 @@ struct loading {
     bool needs_cgroup_ring;
     struct cgroup_ring *ring;
     struct accounting *accounting;
+    uint64_t cost_ns;
     int result;
     struct error error;
 };
+
+static int get_cgroup_ring(struct engine *engine, struct cgroup_ring **ring, struct error *error)
+{
+    *ring = TAKE(engine->spare_ring);
+    if (!*ring)
+        return cgroup_ring_new(0, ring, error);
+    cgroup_ring_restart(*ring);
+    return 0;
+}
+
+static int start_accounting(struct engine *engine, struct loading *loading)
+{
+    const struct part *part = loading->set->part;
+    struct error *error = &loading->error;
+    struct accounting **spare = &engine->spare_accounting[part->core];
+    if (*spare && accounting_fits(*spare, part)) {
+        loading->accounting = TAKE(*spare);
+        if (add_cpus(loading->accounting, &loading->ints, part->n_counters, error) == 0)
+            return 0;
+        /* An older kernel attaches no program twice, and the store may still hold its links. */
+        accounting_free(TAKE(loading->accounting));
+    }
+    return accounting_new(part, loading->n_cells, &loading->accounting, error)
+               ?: add_cpus(loading->accounting, &loading->ints, part->n_counters, error);
+}
 
 /* The ring comes first, so that it tells of every cgroup that the accounting program has seen
  * whole. */
 static void loading_run(struct task *task)
 {
     struct loading *loading = CONTAINER_OF(task, struct loading, task);
-    const struct part *part = loading->set->part;
-    struct error *error = &loading->error;
-    int r = loading->needs_cgroup_ring ? cgroup_ring_new(0, &loading->ring, error) : 0;
-    r = r ?: accounting_new(part, loading->n_cells, &loading->accounting, error)
-            ?: add_cpus(loading->accounting, &loading->ints, part->n_counters, error);
+    struct engine *engine = &loading->set->scheduler->engine;
+    uint64_t before = thread_cpu_ns();
+    int r =
+        loading->needs_cgroup_ring ? get_cgroup_ring(engine, &loading->ring, &loading->error) : 0;
+    r = r ?: start_accounting(engine, loading);
     if (r < 0)
         accounting_free(TAKE(loading->accounting));
     loading->result = r;
+    loading->cost_ns = thread_cpu_ns() - before;
 }
 
 static void loading_done(struct task *task)
@@ -220,6 +251,7 @@ static void loading_done(struct task *task)
     struct engine *engine = &set->scheduler->engine;
     buffer_free(&loading->ints);
     set->accounting = loading->accounting;
+    set->cost_ns += loading->cost_ns;
     if (loading->result < 0) {
         fail(set, &loading->error);
     } else {
@@ -244,6 +276,8 @@ static void load(struct counter_set *set, const struct bpf_input *input)
         .needs_cgroup_ring = !cgroup_table_of(set)->cgroup_ring,
     };
     bpf_input_list(input, &loading->ints);
+    set->cost_ns += input->source->opening_cost_ns;
+    input->source->opening_cost_ns = 0;
     set->references++;
     worker_submit(set->scheduler->admin_worker, &loading->task);
 }
@@ -347,8 +381,11 @@ static void on_cpus_changed(struct cpu_observer *observer, int offline)
     counter_set_reconcile(set);
 }
 
+/* An accounting program on its way to being the spare one. What is left over goes to the closer. */
 struct unloading {
     struct task task;
+    struct scheduler *scheduler;
+    size_t core;
     struct accounting *accounting;
     struct fdstore_name name;
     bool stays;
@@ -357,9 +394,26 @@ struct unloading {
 static void unloading_run(struct task *task)
 {
     struct unloading *unloading = CONTAINER_OF(task, struct unloading, task);
-    if (!unloading->stays)
-        fdstore_remove(&unloading->name);
-    accounting_free(unloading->accounting);
+    if (unloading->stays)
+        return;
+    fdstore_remove(&unloading->name);
+    if (!accounting_reset(unloading->accounting))
+        return;
+    struct accounting **spare = &unloading->scheduler->engine.spare_accounting[unloading->core];
+    struct accounting *older = *spare;
+    *spare = unloading->accounting;
+    unloading->accounting = older;
+}
+
+static void unloading_close(struct task *task)
+{
+    accounting_free(CONTAINER_OF(task, struct unloading, task)->accounting);
+}
+
+static void unloading_done(struct task *task)
+{
+    *task = (struct task){.run = unloading_close, .done = task_free};
+    worker_submit(CONTAINER_OF(task, struct unloading, task)->scheduler->closer, task);
 }
 
 static void close_accounting(struct counter_set *set)
@@ -367,11 +421,15 @@ static void close_accounting(struct counter_set *set)
     struct scheduler *scheduler = set->scheduler;
     cgroup_feed_forget_accounting(cgroup_table_of(set), set->accounting);
     struct unloading *unloading = malloc(sizeof(*unloading));
-    *unloading = (struct unloading){{.run = unloading_run, .done = task_free},
-                                    set->accounting,
-                                    set->name,
-                                    scheduler->suspended};
-    worker_submit(scheduler->closer, &unloading->task);
+    *unloading = (struct unloading){
+        .task = {.run = unloading_run, .done = unloading_done},
+        .scheduler = scheduler,
+        .core = set->part->core,
+        .accounting = set->accounting,
+        .name = set->name,
+        .stays = scheduler->suspended,
+    };
+    worker_submit(scheduler->admin_worker, &unloading->task);
 }
 
 void counter_set_unref(struct counter_set *set)

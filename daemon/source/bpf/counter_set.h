@@ -25,6 +25,7 @@ struct counter_set {
         COUNTER_SET_FAILED,
     } state;
     uint64_t since_ns; /* it has counted every cgroup made since */
+    uint64_t cost_ns;  /* CPU time in starting it, until an engine reference takes that over */
     bool unstored;     /* ready, but a crash would lose it, so engine references still wait */
     bool lacks_cpus;   /* some CPU could not be claimed */
     bool lost_sources; /* the store lost some of its sources, which are yet to be replaced */

@@ -29,7 +29,7 @@ int engine_check_bpf(const struct cgroupfs *fs, struct error *error)
 /* A ring leaves the store by way of the worker that stores the next, so that it never holds two. */
 struct retiring {
     struct task task;
-    struct worker *closer;
+    struct engine *engine;
     struct cgroup_ring *ring;
     struct fdstore_name name; /* to be removed from the store, unless it is empty */
 };
@@ -39,6 +39,9 @@ static void retiring_unstore(struct task *task)
     struct retiring *retiring = CONTAINER_OF(task, struct retiring, task);
     if (*retiring->name.text)
         fdstore_remove(&retiring->name);
+    /* One that was adopted may have an older release's programs. */
+    if (!retiring->engine->spare_ring && !cgroup_ring_is_adopted(retiring->ring))
+        retiring->engine->spare_ring = TAKE(retiring->ring);
 }
 
 static void retiring_close(struct task *task)
@@ -49,17 +52,22 @@ static void retiring_close(struct task *task)
 static void retiring_unstored(struct task *task)
 {
     *task = (struct task){.run = retiring_close, .done = task_free};
-    worker_submit(CONTAINER_OF(task, struct retiring, task)->closer, task);
+    worker_submit(CONTAINER_OF(task, struct retiring, task)->engine->scheduler->closer, task);
 }
 
 static void retire(struct engine *engine, struct cgroup_ring *ring, struct fdstore_name name)
 {
     struct retiring *retiring = malloc(sizeof(*retiring));
-    *retiring = (struct retiring){{.run = retiring_unstore, .done = retiring_unstored},
-                                  engine->scheduler->closer,
-                                  ring,
-                                  name};
+    *retiring =
+        (struct retiring){{.run = retiring_unstore, .done = retiring_unstored}, engine, ring, name};
     worker_submit(engine->scheduler->admin_worker, &retiring->task);
+}
+
+void engine_destroy(struct engine *engine)
+{
+    for (size_t i = 0; i < CORE_PMUS_MAX; i++)
+        accounting_free(TAKE(engine->spare_accounting[i]));
+    cgroup_ring_free(TAKE(engine->spare_ring));
 }
 
 void engine_tidy(struct engine *engine)
@@ -161,6 +169,10 @@ void engine_check_refs(struct engine *engine)
         }
         ref->pending = false;
         LIST_REMOVE(ref, link);
+        for (size_t p = 0; p < CORE_PMUS_MAX && ref->counter_sets[p]; p++) {
+            ref->cost_ns += ref->counter_sets[p]->cost_ns;
+            ref->counter_sets[p]->cost_ns = 0;
+        }
         if (ref->ready)
             ref->ready(ref);
         ref = LIST_FIRST(&engine->pending);

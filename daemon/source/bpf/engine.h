@@ -13,6 +13,8 @@ int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cel
 void engine_end_adoption(struct engine *engine);
 /* Lets go of what no counter set needs any more. Not for use during a walk of the cgroup table. */
 void engine_tidy(struct engine *engine);
+/* Once the workers are idle. */
+void engine_destroy(struct engine *engine);
 
 /* For counter sets. If the cgroup table takes up that ring, `entry` gets what is to be stored. */
 void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring,
