@@ -28,7 +28,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def test_every_link_resolves_and_every_page_is_linked():
+def test_every_link_resolves_and_the_readme_has_every_page():
     linked, broken = {TOP / "README.md"}, []
     for page in PAGES:
         for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)):
@@ -36,7 +36,7 @@ def test_every_link_resolves_and_every_page_is_linked():
             target = (page.parent / path).resolve() if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.relative_to(TOP)}: {link}")
-            elif target != page:
+            elif page == TOP / "README.md":
                 linked.add(target)
     assert broken == []
     assert len(PAGES) > 20 and set(PAGES) - linked == set()
