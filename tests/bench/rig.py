@@ -164,13 +164,13 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def daemon(folder: Path, config: str = "") -> Iterator[Daemon]:
+def daemon(folder: Path, config: str = "", launcher: tuple[str, ...] = ()) -> Iterator[Daemon]:
     path = folder / "hpcd.sock"
     (folder / "hpcd.conf").write_text(config)
     flags = [f"--{name}={folder / file}" for name, file in _FILES.items()]
     with (
         (folder / "journal").open("wb") as journal,
-        running(os.environ["HPCD"], *flags, errors=journal.fileno()) as process,
+        running(*launcher, os.environ["HPCD"], *flags, errors=journal.fileno()) as process,
         socket.socket(socket.AF_UNIX) as connection,
     ):
 
