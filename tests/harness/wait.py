@@ -1,4 +1,4 @@
-"""Polling with a deadline, which is the only way that tests wait."""
+"""Polling with a deadline."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-PATIENCE_S = 120.0 if os.environ.get("HPCD_GUEST", "").startswith("debian") else 30.0
-"""Only a failing test waits this long, so it is sized for a machine under load. The x86-64 guests
-are emulated in real time."""
+_EMULATED = os.environ.get("HPCD_GUEST", "").startswith("debian")
+"""The x86-64 guests are emulated in real time, so all is slow there, and a probe costly."""
+
+PATIENCE_S = 120.0 if _EMULATED else 30.0
+"""Only a failing test waits this long, so it is sized for a machine under load."""
 
 
 def until(probe: Callable[[], T | None], what: str, patience_s: float = PATIENCE_S) -> T:
@@ -25,4 +27,4 @@ def until(probe: Callable[[], T | None], what: str, patience_s: float = PATIENCE
         if expired:
             raise AssertionError(f"waited {patience_s:g} s in vain for {what}")
         time.sleep(pause)
-        pause = min(pause * 1.3, 0.025)
+        pause = min(pause * 1.3, 0.1 if _EMULATED else 0.025)

@@ -15,6 +15,7 @@ class Guest:
     cross: str | None  # the GNU triplet, where the host's own binaries will not run
     qemu: tuple[str, ...]  # the first serial port is the console; "output" is the other one
     console: str
+    kernel_arguments: str
     cpus: int
 
 
@@ -51,6 +52,8 @@ def _x86(name: str, suite: str) -> Guest:
             *("-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,romfile="),
         ),
         console="ttyS0",
+        # At random addresses, QEMU has to translate each of the many brief processes anew.
+        kernel_arguments="norandmaps",
         cpus=2,
     )
 
@@ -83,6 +86,8 @@ def _arm64() -> Guest:
             *("-device", "pci-serial,chardev=output"),
         ),
         console="ttyAMA0",
+        # Page table isolation makes QEMU empty its TLB at every system call.
+        kernel_arguments="kpti=0",
         cpus=1,
     )
 

@@ -88,10 +88,9 @@ def _wiring(cluster: bool) -> list[tuple[str, list[socket.socket]]]:
 def _qemu_command(guest: Guest, image: Path, cpus: int, host: str) -> list[str]:
     kernel_arguments = (
         f"console={guest.console} quiet panic=-1 root=/dev/nvme0n1 rootwait rw init=/init"
+        f" mitigations=off cryptomgr.notests init_on_alloc=0 {guest.kernel_arguments}"
     )
     if host:
-        # At random addresses, QEMU has to translate each of Slurm's many brief processes anew.
-        kernel_arguments += " norandmaps mitigations=off cryptomgr.notests"
         # The kernel puts what it does not know in the environment of the first process.
         kernel_arguments += f" cluster_host={host}"
     return [
