@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import time
 from itertools import product
 
@@ -46,20 +45,12 @@ def columns(panel, results):
     return labels | set(values if len(values) > 1 else ["Value"])
 
 
-@pytest.fixture
-def dead():
-    """Its port is held, lest another test's daemon come to answer there."""
-    endpoint = Endpoint()
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", endpoint.port))
-        yield endpoint
-
-
 @pytest.mark.needs("metrics", "prometheus", "cgroup2")
-def test_every_query_gives_data(rig, dead):
+def test_every_query_gives_data(rig):
     node, endpoint = GpuNode(rig), Endpoint()
     node.add(0, use=50)
     daemon = node.daemon(endpoint.with_jobs + CONFIG, engine="perf")
+    dead = Endpoint()
     prometheus = Prometheus(rig, [endpoint, dead])
     cgroup = rig.cgroup("job")
     given = {"allocated_cpus": 2, "allocated_nodes": 2, "allocated_memory_bytes": GIB}

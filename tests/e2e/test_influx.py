@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlencode
@@ -10,6 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from harness import MS, Rig, host, until
+from harness.metrics import free_port
 
 NASTY = "=1+1 <b>,a=\"x\" 'y' %41\n\x1b[2J\u202eé\\"
 CONFIG = """
@@ -30,8 +30,7 @@ bind-address = "127.0.0.1:{port}"
 
 class Influx:
     def __init__(self, rig):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         (rig.folder / "influxdb.conf").write_text(CONFIG.format(port=self.port))
         rig.spawn("influxd", "-config", "influxdb.conf", env={"HOME": str(rig.folder)})
         until(self._create, "InfluxDB to start")

@@ -23,7 +23,7 @@ REQUEST = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 _LABEL = r'(\w+)="((?:[^"\\\x00-\x1f\x7f-\x9f]|\\[\\"n])*)"'
 _SAMPLE = re.compile(rf"(?P<name>\w+)(?P<labels>\{{{_LABEL}(?:,{_LABEL})*\}})? (?P<value>\S+)")
-_chosen: set[int] = set()
+_held: list[socket.socket] = []
 
 
 def measurement_series(descriptor: dict[str, Any]) -> tuple[str, int]:
@@ -36,14 +36,15 @@ def measurement_series(descriptor: dict[str, Any]) -> tuple[str, int]:
 
 
 def free_port() -> int:
-    """One on loopback that nothing has, and that no earlier call gave."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port: int = probe.getsockname()[1]
-        if port not in _chosen:
-            _chosen.add(port)
-            return port
+    """One on loopback that refuses connections until a server listens there.
+
+    It stays bound, so the kernel gives it to nobody else. The server needs SO_REUSEADDR.
+    """
+    holder = socket.socket()
+    _held.append(holder)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return int(holder.getsockname()[1])
 
 
 def fetch(port: int, path: str, method: str = "GET", **options: Any) -> tuple[int, bytes]:
