@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from .idle import thread_files
 from .records import Record, Stream, check_stream, parse_lines
-from .wait import until
+from .wait import PATIENCE_S, until
 
 _SANITIZER_REPORT = re.compile(r"[A-Za-z]+Sanitizer|runtime error:")
 
@@ -111,7 +112,11 @@ class Process:
         self._child.send_signal(number)
 
     def wait(self) -> int:
-        until(lambda: self.status is not None, f"{self.argv} to exit")
+        if self.status is None:
+            with open(os.pidfd_open(self.pid), "rb", buffering=0) as pidfd:
+                exits = select.poll()
+                exits.register(pidfd, select.POLLIN)
+                assert exits.poll(PATIENCE_S * 1000), f"waited in vain for {self.argv} to exit"
         return self._child.wait()
 
     def wait_for(self, text: str, times: int = 1, *, stderr: bool = False) -> None:
@@ -154,7 +159,7 @@ class Workload(Process):
         until(lambda: self.states() == {"S"}, "the workload to sleep at its gate")
 
     def finish_quietly(self) -> None:
-        """As finish(), but with no polling, which a count of the whole system would include."""
+        """As finish(), but in the same steps every time, since a count of the system has them."""
         self.close_input()
         os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         assert self.wait() == 0, self
