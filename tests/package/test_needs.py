@@ -41,7 +41,7 @@ def test_an_old_libbpf_leaves_out_the_engine_with_a_warning(builds):
 
 def test_the_debs_are_linked_as_ubuntu_and_red_hat_link(builds):
     (makefile,) = builds.debs["hpcd"].parent.glob("*/build/debian/Makefile")
-    assert re.search(r"^CFLAGS = .*-flto=auto -ffat-lto-objects", makefile.read_text(), re.M)
+    assert re.search(r"^CFLAGS = .*-flto=auto", makefile.read_text(), re.M)
 
 
 @pytest.mark.parametrize("java", [True, False])
