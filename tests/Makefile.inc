@@ -109,9 +109,11 @@ endif
 .PHONY: check-programs check-unit check-e2e check-names bench
 check-programs: all $(check_PROGRAMS)
 
+# Runs of "make check" that name the same file in CHECK_LOCK take turns on the kernel.
+in_turn = $(if $(CHECK_LOCK),flock --close "$(CHECK_LOCK)")
 check-local:
-	@$(MAKE) $(AM_MAKEFLAGS) check-unit
-	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
+	@$(in_turn) $(MAKE) $(AM_MAKEFLAGS) check-unit
+	@$(in_turn) $(MAKE) $(AM_MAKEFLAGS) check-e2e
 
 check-unit: $(unit_tests)
 	@test -n "$(unit_tests)" || { \

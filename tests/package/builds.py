@@ -1,7 +1,7 @@
 """The chain of builds: a clone, its tarball, and from that an installation and the packages.
 
 Only the Debian packages are optimised. The other builds all have their objects in build/default
-below their source, so that ccache compiles them once between them.
+below their source, so that ccache compiles them once between them and CI's minimal build.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 OUTPUT = CHECKOUT / "build/package"
 JOBS = len(os.sched_getaffinity(0))
-QUICK = "-O0 -g"
+QUICK = "-O0 -g -Werror"
 
 
 def blocks(page: Path) -> list[list[str]]:
@@ -46,19 +46,23 @@ class Builds:
             log.unlink()
 
     def shell(self, name: str, script: str, cwd: Path, **variables: str) -> str:
-        """Run commands that must succeed, and return what they said. That is kept as NAME.log."""
+        """Run commands that must succeed, and return what they said. That is kept as NAME.log.
+
+        They give way to the tests that CI runs meanwhile.
+        """
         env = {
             "PATH": "/usr/lib/ccache:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(Path.home()),
             "LC_ALL": "C.UTF-8",
             "CCACHE_BASEDIR": str(self.folder),
             "CCACHE_NOHASHDIR": "1",
+            "CCACHE_SLOPPINESS": "locale",
             "KERNEL_SOURCE": self.kernel_source,
         }
         log = OUTPUT / f"{name}.log"
         with log.open("w") as file:
             status = subprocess.call(
-                ["bash", "-exc", script],
+                ["nice", "bash", "-exc", script],
                 cwd=cwd,
                 env=env | variables,
                 stdin=subprocess.DEVNULL,
@@ -106,7 +110,8 @@ class Builds:
         """By name. They stay, with their objects, for the guest."""
         source = self.unpack(OUTPUT / "deb")
         options = f"nocheck terse parallel={JOBS}"
-        self.shell("deb", "dpkg-buildpackage -us -uc -z1", source, DEB_BUILD_OPTIONS=options)
+        script = "DPKG_DEB_COMPRESSOR_LEVEL=1 dpkg-buildpackage -us -uc -z1"
+        self.shell("deb", script, source, DEB_BUILD_OPTIONS=options)
         return {path.name.partition("_")[0]: path for path in source.parent.glob("*.deb")}
 
     @cached_property

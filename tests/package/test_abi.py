@@ -65,7 +65,8 @@ def edited(builds, edits):
         text, n = re.subn(old, new, (copy / name).read_text())
         assert n > 0, f"{name} no longer has {old}"
         (copy / name).write_text(text)
-    builds.shell("edited", f"make -j{JOBS} -C build/default libhpcd.so hpcd.jar", copy)
+    # The edits may cause warnings.
+    builds.shell("edited", f"make -j{JOBS} -C build/default CPPFLAGS=-w libhpcd.so hpcd.jar", copy)
     return copy
 
 
