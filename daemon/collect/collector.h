@@ -167,7 +167,10 @@ struct collector {
     void (*give_up)(void *state);
     /* Appends members to a summary, each after a comma. */
     void (*conclude)(const void *state, struct buffer *out);
-    /* Likewise to the object that restore() gets after a restart, where it may be damaged. */
+    /* The same for the member `memory`, unless an earlier collector has given it. */
+    void (*conclude_memory)(const void *state, struct buffer *out);
+    /* Appends members to the object that restore() gets after a restart, where it may be damaged.
+     */
     void (*save)(const void *state, struct buffer *out);
     void (*restore)(void *state, const json_t *saved);
 };

@@ -251,7 +251,7 @@ const struct collector collector_memory = {
     .prompt = true,
     .limitation = limitation,
     .size = sizeof(struct state),
-    .conclude = conclude,
+    .conclude_memory = conclude,
     .save = save,
     .restore = restore,
 };

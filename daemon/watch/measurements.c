@@ -457,6 +457,10 @@ static void conclude(const struct watch *watch, struct buffer *out)
             json_write_text(&reasons, known & rows ? table->rows[row]->name : group.text,
                             subject->why[row] ?: "it was never read, or not after anything ran");
     }
+    size_t before = out->size;
+    MASK_FOREACH(c, subject->collectors)
+        if (collectors.rows[c]->conclude_memory && out->size == before)
+            collectors.rows[c]->conclude_memory(subject->states[c], out);
     MASK_FOREACH(c, subject->collectors)
         if (collectors.rows[c]->conclude)
             collectors.rows[c]->conclude(subject->states[c], out);

@@ -159,6 +159,11 @@ static void conclude(const void *data, struct buffer *out)
 {
     const struct state *state = data;
     program_table_conclude(&state->programs, out);
+}
+
+static void conclude_memory(const void *data, struct buffer *out)
+{
+    const struct state *state = data;
     memory_of_tasks_conclude(&state->memory, out);
 }
 
@@ -180,10 +185,11 @@ static void restore(void *data, const json_t *saved)
     memory_of_tasks_restore(&state->memory, saved);
 }
 
-#define COLLECTOR(name)                                               \
-    name, measurements, ARRAY_SIZE(measurements),                     \
-        .read_all = read_all, .assists = assists, .prepare = prepare, \
-        .size = sizeof(struct state), .conclude = conclude, .save = save, .restore = restore
+#define COLLECTOR(name)                                                                         \
+    name, measurements, ARRAY_SIZE(measurements),                                               \
+        .read_all = read_all, .assists = assists, .prepare = prepare,                           \
+        .size = sizeof(struct state), .conclude = conclude, .conclude_memory = conclude_memory, \
+        .save = save, .restore = restore
 
 const struct collector collector_tasks = {COLLECTOR("tasks"), .limitation = limitation};
 const struct collector collector_tree = {COLLECTOR("tree"), .of_processes = true,
