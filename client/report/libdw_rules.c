@@ -10,6 +10,9 @@
 /* The dynamic loader starts with this much code at most, which it does not describe. */
 #define ENTRY_CODE_SIZE 128
 
+DEFINE_CLEANUP(Elf *, elf_end)
+DEFINE_CLEANUP(Dwarf_CFI *, dwarf_cfi_end)
+
 const bool frame_rules_available = true;
 
 static bool is_op(const Dwarf_Op *op, unsigned first)
@@ -111,7 +114,7 @@ static struct frame_rule find_rule(Elf *elf, Dwarf_CFI *cfi, uint64_t offset)
     return rule;
 }
 
-/* Its table of sections comes last. */
+/* Its table of sections comes last. The copy lasts as long as the process. */
 static Elf *open_vdso(void)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
@@ -120,11 +123,11 @@ static Elf *open_vdso(void)
     return size > 0 ? elf_memory(memcpy(malloc(size), header, size), size) : NULL;
 }
 
-/* The process ends after this, so nothing is freed. */
 void frame_rules_serve(int socket, int file, const char *path)
 {
     struct stat status = {0};
     elf_version(EV_CURRENT);
+    CLEANUP(elf_end_indirect)
     Elf *elf = !path                      ? open_vdso()
                : fstat(file, &status) < 0 ? NULL
                                           : elf_begin(file, ELF_C_READ_MMAP, NULL);
@@ -134,7 +137,7 @@ void frame_rules_serve(int socket, int file, const char *path)
     const void *id = NULL;
     ssize_t id_size = dwelf_elf_gnu_build_id(elf, &id);
     build_id_spell(greeting.build_id, id, (size_t)MAX(id_size, 0));
-    Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
+    CLEANUP(dwarf_cfi_end_indirect) Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
     bool heard = sandbox_send(socket, &greeting, sizeof(greeting));
     for (uint64_t offset; heard && sandbox_receive(socket, &offset, sizeof(offset));) {
         struct frame_rule rule = find_rule(elf, cfi, offset);

@@ -1,5 +1,6 @@
-/* One text as hpcd.conf and as report.conf. Its first lines also go to the parsers of single
- * values: CPU lists, numbers with units, patterns of cgroups, and text that is to be shown. */
+/* One text as hpcd.conf, as a drop-in and as report.conf. Its first lines also go to the parsers of
+ * single values: CPU lists, numbers with units, patterns of cgroups, and text that is to be shown.
+ */
 #include "client/report/thresholds.h"
 #include "daemon/config_file.h"
 #include "daemon/jobs/pattern.h"
@@ -11,13 +12,13 @@
 
 #define VALUES_MAX 4
 
-static void check_daemons(const char *path)
+static bool check_daemons(const char *path)
 {
     AUTO_CONFIG struct config *config = NULL;
     struct error error = {0};
     if (!accepted(config_load(path, &config, &error), &error)) {
         expect(!config && strstr(error.text, path));
-        return;
+        return false;
     }
     expect(*config->socket && strlen(config->socket) <= 107 && *config->state_dir &&
            *config->log_dir);
@@ -26,6 +27,7 @@ static void check_daemons(const char *path)
     expect(config->max_overhead >= 0 && config->max_overhead <= 1);
     for (char **pattern = config->jobs.cgroups; *pattern; pattern++)
         expect(pattern_check(*pattern, &error) == 0);
+    return true;
 }
 
 /* What --show-thresholds prints is a file that means the same. */
@@ -98,7 +100,10 @@ static void run(char *text, size_t size)
 {
     model_begin();
     scratch_write("any.conf", text, size);
-    check_daemons(scratch_path("any.conf").text);
+    scratch_write("empty.conf", "", 0);
+    scratch_write("empty.conf.d/any.conf", text, size);
+    expect(check_daemons(scratch_path("any.conf").text) ==
+           check_daemons(scratch_path("empty.conf").text));
     check_reports(scratch_path("any.conf").text);
     const char *end = text + size, *before = "", *line;
     for (size_t i = 0; i < VALUES_MAX && (line = next_line(&text, end, &size)); i++) {

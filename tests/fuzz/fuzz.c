@@ -64,8 +64,9 @@ const struct target *fuzz_begin(const char *name)
     snprintf(scratch, sizeof(scratch), "%s/hpcd-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
     expect(mkdtemp(scratch));
     atexit(clean_up);
-    static const char *const unwanted[] = {"NOTIFY_SOCKET", "JOURNAL_STREAM", "LISTEN_FDS",
-                                           "WATCHDOG_USEC", "COLUMNS"};
+    static const char *const unwanted[] = {"NOTIFY_SOCKET",      "JOURNAL_STREAM", "LISTEN_FDS",
+                                           "WATCHDOG_USEC",      "COLUMNS",        "SLURM_CLUSTERS",
+                                           "SLURM_CLUSTER_NAME", "SLURM_JOB_ID"};
     for (size_t i = 0; i < ARRAY_SIZE(unwanted); i++)
         unsetenv(unwanted[i]);
     setenv("TMPDIR", scratch, true);
