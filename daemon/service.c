@@ -99,7 +99,8 @@ static void change_over(struct daemon *daemon)
 /* Whether the node is being counted, and a job would be. */
 static bool is_ready(const struct daemon *daemon)
 {
-    return !daemon->node.next && LIST_EMPTY(&daemon->scheduler.engine.pending);
+    const struct engine *engine = &daemon->scheduler.engine;
+    return !daemon->node.next && LIST_EMPTY(&engine->pending) && engine->spares.preloading == 0;
 }
 
 static void start_counting(struct service *service, const struct standing_plans *plans)
@@ -109,6 +110,8 @@ static void start_counting(struct service *service, const struct standing_plans 
         plan_cache_share(&daemon->scheduler.plan_cache, plans->jobs);
     /* The jobs' counters come first, so that the node can share them. */
     jobs_stand_by(&daemon->jobs, plans->jobs);
+    if (plans->hooks)
+        spares_preload(&daemon->scheduler.engine, plans->hooks);
     rights_recheck(&service->listener);
     change_over(daemon);
     cgroup_removal_catch_up(&daemon->cgroup_removal);
@@ -562,7 +565,7 @@ void service_destroy(struct service *service)
     programs_destroy(&service->programs);
     watches_destroy(&daemon->watches);
     scheduler_destroy(&daemon->scheduler);
-    engine_destroy(&daemon->scheduler.engine);
+    spares_destroy(&daemon->scheduler.engine.spares);
     for (struct failed_events *failed; (failed = service->failed); free(failed))
         service->failed = failed->earlier;
     quota_table_destroy(&daemon->quota_table);

@@ -76,6 +76,14 @@ struct engine_ops {
     json_t *(*describe)(const struct engine *engine, bool admin);
 };
 
+/* Programs that are loaded and out of use: see bpf/spares.h. */
+struct spares {
+    struct accounting *accounting[CORE_PMUS_MAX]; /* by type of core */
+    struct cgroup_ring *ring;
+    _Atomic size_t bytes; /* of their maps */
+    unsigned preloading;  /* the loop's count of tasks that are loading them */
+};
+
 struct engine {
     const struct engine_ops *ops;
     struct scheduler *scheduler;
@@ -89,10 +97,7 @@ struct engine {
     size_t n_cells;
     size_t n_sources;
     LIST_HEAD(, counter_set) counter_sets;
-    /* What was last in use stays loaded for the next counter set. Only tasks on the admins' worker
-     * touch these, so a start finds what the end before it has left. */
-    struct accounting *spare_accounting[CORE_PMUS_MAX]; /* by type of core; detached */
-    struct cgroup_ring *spare_ring;                     /* attached, but nobody waits for it */
+    struct spares spares;
 };
 
 /* It does nothing to a reference that has been taken. */

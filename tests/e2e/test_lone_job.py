@@ -43,22 +43,28 @@ def stop(daemon, job):
     return summary
 
 
-def test_no_program_is_loaded_for_a_later_job_and_nothing_runs_between(rig, daemon):
-    resting, programs = len(held(daemon, "link")), []
+def test_no_program_is_loaded_for_a_job_and_nothing_runs_between(rig, daemon):
+    links, programs = len(held(daemon, "link")), held(daemon, "prog")
+    idle_bytes = daemon.status()["bpf"]["bytes"]
+    assert idle_bytes > 0
     for job, faults in (("1", 400), ("2", 30), ("3", 2)):
         workload = start(rig, daemon, job, faults)
-        programs.append(held(daemon, "prog"))
+        assert held(daemon, "prog") == programs
         workload.advance()
         summary = stop(daemon, job)
         assert (summary["totals"], summary["engine"]) == ({FAULTS: faults}, "bpf")
-        # The two more are on the making and the removal of cgroups.
-        until(lambda: len(held(daemon, "link")) == resting + 2, "the program to be detached")
+        until(lambda: len(held(daemon, "link")) == links, "the program to be detached")
+        until(lambda: daemon.status()["bpf"]["bytes"] == idle_bytes, "its maps to be listed")
         until(
             lambda: "anon_inode:[perf_event]" not in daemon.descriptors().values(),
             "the counters to be closed",
         )
-    assert programs == [programs[0]] * 3
     idle.wait_until_asleep(daemon.process.pid)
+
+
+def test_the_default_events_are_ready_too_where_discovery_is_turned_off(rig):
+    daemon = rig.daemon("job_discovery = no\n")
+    assert daemon.status()["bpf"]["bytes"] > 0
 
 
 def test_another_list_counts_right_whether_or_not_it_fits_the_program(rig, daemon):
@@ -72,28 +78,29 @@ def test_another_list_counts_right_whether_or_not_it_fits_the_program(rig, daemo
 def test_a_later_job_has_nothing_of_the_time_before_it_and_survives_a_crash(rig, daemon):
     start(rig, daemon, "1", 400).advance()
     stop(daemon, "1")
-    # The ring overflows unread: each time takes 2 kB of its megabyte.
-    parent = (rig.subtree / "/".join(["x" * 240] * 4)).path
-    parent.mkdir(parents=True)
-    for _ in range(600):
-        (parent / "x").mkdir()
-        (parent / "x").rmdir()
+    rig.cgroup("between").remove()
     workload = start(rig, daemon, "2", 30)
-    assert daemon.status()["bpf"]["lost_notices"] == 0
     with daemon.down(signal.SIGKILL):
         workload.advance()
-    assert daemon.status()["bpf"]["lost_notices"] == 0
     assert stop(daemon, "2")["totals"] == {FAULTS: 30}
     start(rig, daemon, "3", 2).advance()
     assert stop(daemon, "3")["totals"] == {FAULTS: 2}
 
 
-def test_the_cost_includes_loading_the_program(rig, daemon):
-    costs, before = [], daemon.status()["cost"]["cpu_ns"]
-    for job in "123":
-        daemon.jobs.start(job, rig.cgroup(job))
-        costs.append(stop(daemon, job)["cost"]["cpu_ns"])
-    assert sum(costs) < daemon.status()["cost"]["cpu_ns"] - before
-    # This is CPU time, and the load is some twenty times the rest. Only noise in both of the later
-    # jobs could hide that.
-    assert costs[0] > 2 * min(costs[1:])
+@pytest.mark.needs("tracepoints")
+def test_a_list_with_a_tracepoint_keeps_its_program_too(rig):
+    daemon = rig.daemon(f"job_events = {FAULTS},syscalls:sys_enter_getppid\n", store=True)
+    programs = held(daemon, "prog")
+    for job in "12":
+        start(rig, daemon, job, 5).advance()
+        assert held(daemon, "prog") == programs
+        assert stop(daemon, job)["totals"] == {FAULTS: 5, "syscalls:sys_enter_getppid": 0}
+
+
+def test_the_cost_includes_loading_a_program(rig):
+    daemon = rig.daemon()
+    before = daemon.status()["cost"]["cpu_ns"]
+    daemon.jobs.start("1", rig.cgroup("1"))
+    cost = daemon.jobs.stop("1")["cost"]["cpu_ns"]
+    # Two loads read all the kernel's types, which takes ten times this. Noise can only add.
+    assert 10_000_000 < cost < daemon.status()["cost"]["cpu_ns"] - before

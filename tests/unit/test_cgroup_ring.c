@@ -137,6 +137,44 @@ TEST(a_full_ring_counts_its_losses_and_recovers)
     }
 }
 
+/* As a new daemon would find it in the store. */
+static json_t *hand_over(int stored[static CGROUP_RING_FDS])
+{
+    json_t *note = cgroup_ring_descriptors(cgroup_ring, stored);
+    for (int i = 0; i < CGROUP_RING_FDS; i++)
+        stored[i] = dup(stored[i]);
+    cgroup_ring_free(TAKE(cgroup_ring));
+    return note;
+}
+
+static void adopt_again(bool with_all_losses)
+{
+    int stored[CGROUP_RING_FDS];
+    json_t *note = hand_over(stored);
+    if (with_all_losses)
+        json_object_del(note, "lost_before");
+    int r = cgroup_ring_adopt(note, stored, CGROUP_RING_FDS, &cgroup_ring, &error);
+    json_decref(note);
+    assert_done(r, error);
+}
+
+TEST(a_restarted_ring_has_forgotten_its_entries_and_losses)
+{
+    begin(1);
+    for (size_t made = 0; cgroup_ring_lost(cgroup_ring) < 10; made++) {
+        require(made < 10000);
+        rig_mkdir("a");
+        rig_rmdir("a");
+    }
+    cgroup_ring_restart(cgroup_ring);
+    adopt_again(false);
+    assert_false(next_of_ours(&(struct cgroup_change){0}));
+    /* Others may have filled it again by now. */
+    uint64_t lost_since = cgroup_ring_lost(cgroup_ring);
+    adopt_again(true);
+    assert_true(cgroup_ring_lost(cgroup_ring) >= lost_since + 10);
+}
+
 TEST(an_adopted_ring_gives_all_that_was_not_acknowledged)
 {
     begin(0);
@@ -146,10 +184,7 @@ TEST(an_adopted_ring_gives_all_that_was_not_acknowledged)
 
     int stored[CGROUP_RING_FDS];
     json_auto_t *note = NULL;
-    note = cgroup_ring_descriptors(cgroup_ring, stored);
-    for (int i = 0; i < CGROUP_RING_FDS; i++)
-        stored[i] = dup(stored[i]);
-    cgroup_ring_free(TAKE(cgroup_ring));
+    note = hand_over(stored);
     uint64_t brief = rig_mkdir("brief");
     rig_rmdir("brief");
 
@@ -172,6 +207,7 @@ int main(void)
         CGROUP_RING_TEST(a_long_path_is_marked_as_cut),
         CGROUP_RING_TEST(each_entry_wakes_a_reader_that_has_acknowledged_nothing),
         CGROUP_RING_TEST(a_full_ring_counts_its_losses_and_recovers),
+        CGROUP_RING_TEST(a_restarted_ring_has_forgotten_its_entries_and_losses),
         CGROUP_RING_TEST(an_adopted_ring_gives_all_that_was_not_acknowledged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,7 +12,8 @@ libdaemon_a_SOURCES += \
 	daemon/source/bpf/engine.c daemon/source/bpf/engine.h \
 	daemon/source/bpf/foreign_probe.c daemon/source/bpf/foreign_probe.h \
 	daemon/source/bpf/foreign_probe_shared.h \
-	daemon/source/bpf/self_check.c
+	daemon/source/bpf/self_check.c \
+	daemon/source/bpf/spares.c daemon/source/bpf/spares.h
 
 EXTRA_DIST += daemon/source/bpf/cgroup_ring.bpf.c daemon/source/bpf/accounting.bpf.c \
 	daemon/source/bpf/foreign_probe.bpf.c daemon/source/bpf/last_usage.bpf.h

@@ -386,12 +386,24 @@ bool accounting_reset(struct accounting *accounting)
     return true;
 }
 
+static bool may_be_on_sched_switch(const struct event_code *code)
+{
+    if (code->type != PERF_TYPE_TRACEPOINT)
+        return false;
+    struct event event = {0};
+    struct error error;
+    int r = event_parse("sched:sched_switch", MODE_ALL, &event, &error);
+    bool same = r < 0 || event.code.config == code->config;
+    event_clear(&event);
+    return same;
+}
+
 bool accounting_fits(const struct accounting *accounting, const struct part *part)
 {
     /* The store lets go of the old links in its own time, and until then they would come before a
      * counter on sched_switch: see attach(). */
     for (size_t i = 0; i < part->n_counters; i++)
-        if (part->counters[i].type == PERF_TYPE_TRACEPOINT)
+        if (may_be_on_sched_switch(&part->counters[i]))
             return false;
     const struct accounting_settings *has = &accounting->settings;
     struct accounting_settings wanted = {0};

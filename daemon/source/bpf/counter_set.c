@@ -203,22 +203,12 @@ struct loading {
     struct error error;
 };
 
-static int get_cgroup_ring(struct engine *engine, struct cgroup_ring **ring, struct error *error)
-{
-    *ring = TAKE(engine->spare_ring);
-    if (!*ring)
-        return cgroup_ring_new(0, ring, error);
-    cgroup_ring_restart(*ring);
-    return 0;
-}
-
 static int start_accounting(struct engine *engine, struct loading *loading)
 {
     const struct part *part = loading->set->part;
     struct error *error = &loading->error;
-    struct accounting **spare = &engine->spare_accounting[part->core];
-    if (*spare && accounting_fits(*spare, part)) {
-        loading->accounting = TAKE(*spare);
+    loading->accounting = spares_take_accounting(&engine->spares, part);
+    if (loading->accounting) {
         if (add_cpus(loading->accounting, &loading->ints, part->n_counters, error) == 0)
             return 0;
         /* An older kernel attaches no program twice, and the store may still hold its links. */
@@ -235,8 +225,9 @@ static void loading_run(struct task *task)
     struct loading *loading = CONTAINER_OF(task, struct loading, task);
     struct engine *engine = &loading->set->scheduler->engine;
     uint64_t before = thread_cpu_ns();
-    int r =
-        loading->needs_cgroup_ring ? get_cgroup_ring(engine, &loading->ring, &loading->error) : 0;
+    int r = loading->needs_cgroup_ring
+                ? spares_take_ring(&engine->spares, &loading->ring, &loading->error)
+                : 0;
     r = r ?: start_accounting(engine, loading);
     if (r < 0)
         accounting_free(TAKE(loading->accounting));
@@ -397,12 +388,8 @@ static void unloading_run(struct task *task)
     if (unloading->stays)
         return;
     fdstore_remove(&unloading->name);
-    if (!accounting_reset(unloading->accounting))
-        return;
-    struct accounting **spare = &unloading->scheduler->engine.spare_accounting[unloading->core];
-    struct accounting *older = *spare;
-    *spare = unloading->accounting;
-    unloading->accounting = older;
+    unloading->accounting = spares_keep_accounting(&unloading->scheduler->engine.spares,
+                                                   unloading->core, unloading->accounting);
 }
 
 static void unloading_close(struct task *task)

@@ -39,9 +39,7 @@ static void retiring_unstore(struct task *task)
     struct retiring *retiring = CONTAINER_OF(task, struct retiring, task);
     if (*retiring->name.text)
         fdstore_remove(&retiring->name);
-    /* One that was adopted may have an older release's programs. */
-    if (!retiring->engine->spare_ring && !cgroup_ring_is_adopted(retiring->ring))
-        retiring->engine->spare_ring = TAKE(retiring->ring);
+    retiring->ring = spares_keep_ring(&retiring->engine->spares, retiring->ring);
 }
 
 static void retiring_close(struct task *task)
@@ -61,13 +59,6 @@ static void retire(struct engine *engine, struct cgroup_ring *ring, struct fdsto
     *retiring =
         (struct retiring){{.run = retiring_unstore, .done = retiring_unstored}, engine, ring, name};
     worker_submit(engine->scheduler->admin_worker, &retiring->task);
-}
-
-void engine_destroy(struct engine *engine)
-{
-    for (size_t i = 0; i < CORE_PMUS_MAX; i++)
-        accounting_free(TAKE(engine->spare_accounting[i]));
-    cgroup_ring_free(TAKE(engine->spare_ring));
 }
 
 void engine_tidy(struct engine *engine)
@@ -341,8 +332,8 @@ static bool catch_up(struct engine *engine)
 static json_t *describe_counter_sets(const struct engine *engine)
 {
     const struct cgroup_ring *ring = engine->cgroup_table.cgroup_ring;
-    uint64_t programs = 0, cells = 0, used = 0, bytes = ring ? cgroup_ring_bytes(ring) : 0,
-             lost_ns = 0;
+    uint64_t programs = 0, cells = 0, used = 0, lost_ns = 0;
+    uint64_t bytes = engine->spares.bytes + (ring ? cgroup_ring_bytes(ring) : 0);
     const struct counter_set *set;
     LIST_FOREACH(set, &engine->counter_sets, link) {
         struct accounting_usage usage = {0};

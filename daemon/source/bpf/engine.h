@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/source/bpf/counter_set.h"
+#include "daemon/source/bpf/spares.h"
 
 /* Whether the BPF engine can run here. Blocks. */
 int engine_check_bpf(const struct cgroupfs *fs, struct error *error);
@@ -13,8 +14,6 @@ int engine_choose(struct engine *engine, enum engine_choice choice, size_t n_cel
 void engine_end_adoption(struct engine *engine);
 /* Lets go of what no counter set needs any more. Not for use during a walk of the cgroup table. */
 void engine_tidy(struct engine *engine);
-/* Once the workers are idle. */
-void engine_destroy(struct engine *engine);
 
 /* For counter sets. If the cgroup table takes up that ring, `entry` gets what is to be stored. */
 void engine_take_cgroup_ring(struct engine *engine, struct cgroup_ring *ring,
