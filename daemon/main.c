@@ -118,6 +118,8 @@ static int serve(const struct flags *flags, struct error *error)
     if (r == 0 && service.daemon.scheduler.engine.fell_back &&
         config_has(service.daemon.config, "engine"))
         journal_warning("the engine is perf, because %s", service.daemon.scheduler.engine.why.text);
+    if (r == 0 && flags->private_fd < 0)
+        affinity_start(&service.daemon.jobs);
     r = r ?: service_run(&service, error);
     if (r < 0 && service_is_stuck(&service)) {
         journal_error("%s", error->text);

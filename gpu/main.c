@@ -12,6 +12,7 @@
 
 #include "gpu/watches.h"
 #include "proto/frame.h"
+#include "util/cpuset.h"
 #include "util/file.h"
 #include "util/json_write.h"
 #include "util/units.h"
@@ -36,7 +37,9 @@ struct helper {
     uint64_t begun_ns;
     bool attaching, attached;
     bool leaving;
-    int stuck_fd; /* listens while a call hangs */
+    int stuck_fd;     /* listens while a call hangs */
+    pthread_t thread; /* that makes the rounds */
+    struct cpuset allowed;
 };
 
 /* Returns false at the deadline. */
@@ -200,6 +203,20 @@ static int answer(struct helper *helper, const char *line, size_t size, struct b
     return out->failed ? -ENOMEM : 0;
 }
 
+/* hpcd keeps out of the jobs' way, so this goes where that is. A unit that is kept to some CPUs
+ * stays there. */
+static void follow_daemon(const struct helper *helper, int fd)
+{
+    struct ucred peer;
+    struct cpuset cpus = {0};
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
+        sched_getaffinity(peer.pid, sizeof(cpus), (cpu_set_t *)&cpus) < 0)
+        return;
+    cpuset_intersect(&cpus, &helper->allowed);
+    sched_setaffinity(0, sizeof(cpus), (cpu_set_t *)&cpus);
+    pthread_setaffinity_np(helper->thread, sizeof(cpus), (cpu_set_t *)&cpus);
+}
+
 /* Returns false if the connection is over. */
 static bool receive(struct helper *helper, int fd, struct frame_reader *reader)
 {
@@ -208,6 +225,7 @@ static bool receive(struct helper *helper, int fd, struct frame_reader *reader)
     int r = frame_receive(reader, fd);
     if (r <= 0)
         return false;
+    follow_daemon(helper, fd);
     while ((r = frame_next(reader, &line, &size)) > 0) {
         AUTO_BUFFER struct buffer out = {0};
         pthread_mutex_lock(&helper->lock);
@@ -275,14 +293,17 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     /* Without it, a cgroup is taken to be there for as long as hpcd says. */
     cgroupfs_open(&helper.watches.cgroupfs);
-    pthread_t thread;
-    int r = pthread_create(&thread, NULL, make_rounds, &helper);
+    /* One that hpcd has started has inherited only that one's choice of the moment. */
+    memset(&helper.allowed, 0xff, sizeof(helper.allowed));
+    if (listener >= 0)
+        sched_getaffinity(0, sizeof(helper.allowed), (cpu_set_t *)&helper.allowed);
+    int r = pthread_create(&helper.thread, NULL, make_rounds, &helper);
     if (r != 0) {
         fprintf(stderr, "hpcd-gpu: cannot start a thread: %s\n", strerror(r));
         return EXIT_FAILURE;
     }
     serve(&helper, listener);
     leave(&helper);
-    pthread_join(thread, NULL);
+    pthread_join(helper.thread, NULL);
     return EXIT_SUCCESS;
 }

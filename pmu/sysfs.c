@@ -207,6 +207,17 @@ int sysfs_present(struct cpuset *cpus)
                        cpus);
 }
 
+struct cpuset sysfs_isolated(void)
+{
+    static const char *const files[] = {"isolated", "nohz_full"};
+    struct cpuset all = {0}, cpus;
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+        if (cpuset_read(AT_FDCWD, path_of("/sys/devices/system/cpu", files[i], NULL, NULL).text,
+                        &cpus) == 0)
+            cpuset_unite(&all, &cpus);
+    return all;
+}
+
 bool sysfs_has_watchdog(void)
 {
     int64_t on = 0;

@@ -51,6 +51,8 @@ int sysfs_cpus(const struct pmu *pmu, struct cpuset *cpus);
 
 int sysfs_online(struct cpuset *cpus);
 int sysfs_present(struct cpuset *cpus);
+/* Those that the kernel was told at boot to keep quiet, by isolcpus or nohz_full. */
+struct cpuset sysfs_isolated(void);
 bool sysfs_has_watchdog(void);
 
 struct cpu_id {

@@ -14,6 +14,7 @@ TEST_ENVIRONMENT = PYTHONDONTWRITEBYTECODE=1 HPCD="$(abs_builddir)/hpcd" \
 
 if HAVE_CMOCKA
 unit_tests = \
+	tests/unit/test_affinity \
 	tests/unit/test_cgroup_ring \
 	tests/unit/test_bound \
 	tests/unit/test_buffer \
@@ -63,6 +64,7 @@ tests_unit_libunit_a_SOURCES = \
 # libunit.a comes first, so that its scripted PMU takes the place of pmu/kernel.c.
 unit_libs = tests/unit/libunit.a libdaemon.a libhpcd.a libpmu.a libcommon.a \
 	$(CMOCKA_LIBS) $(SYSTEMD_LIBS) $(PFM_LIBS) $(JANSSON_LIBS)
+tests_unit_test_affinity_LDADD = $(unit_libs)
 tests_unit_test_bound_LDADD = $(unit_libs)
 tests_unit_test_buffer_LDADD = $(unit_libs)
 tests_unit_test_config_LDADD = $(unit_libs)

@@ -33,6 +33,18 @@ static void bpf_programs(const json_t *status, UNUSED bool human, struct buffer 
                       label_duration(json_get_u64(bpf, "lost_ns")).text);
 }
 
+static void affinity(const json_t *status, UNUSED bool human, struct buffer *out)
+{
+    const json_t *affinity = json_object_get(status, "affinity");
+    const char *reason = json_get_text(affinity, "reason");
+    if (!affinity)
+        return;
+    render_cpus(json_get_text(affinity, "cpus"), out);
+    buffer_add_text(out, streq(reason, "set-aside") ? ", which the site has set aside"
+                         : streq(reason, "free")    ? ", which no job has"
+                                                    : ", since jobs have every CPU");
+}
+
 static void pmu(const json_t *status, UNUSED bool human, struct buffer *out)
 {
     buffer_add_text(out, json_get_bool(status, "pmu") ? "yes" : "none; software events only");
@@ -193,6 +205,7 @@ static const struct column columns[] = {
     {"engine", "engine", engine},
     {NULL, "BPF programs", bpf_programs},
     {"cpus", "CPUs", NULL},
+    {NULL, "runs on", affinity},
     {"pmu", NULL, NULL},
     {NULL, "hardware PMU", pmu},
     {NULL, "counters", counters},

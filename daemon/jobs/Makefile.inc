@@ -1,4 +1,5 @@
 libdaemon_a_SOURCES += \
+	daemon/jobs/affinity.c daemon/jobs/affinity.h \
 	daemon/jobs/archive_wake.c daemon/jobs/archive_wake.h \
 	daemon/jobs/cgroup_monitor.c daemon/jobs/cgroup_monitor.h \
 	daemon/jobs/discovery.c \

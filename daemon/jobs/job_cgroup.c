@@ -198,8 +198,10 @@ void job_read_affinity(struct job *job)
     LIST_FOREACH(cgroup, &job->cgroups, link)
         if (cgroup_read_affinity(cgroup->scope->fd, &cpus) < 0)
             return;
-    if (cpuset_count(&cpus) > 0)
-        cpuset_assign(&job->affinity, &cpus);
+    if (cpuset_count(&cpus) == (job->affinity ? cpuset_count(job->affinity) : 0))
+        return;
+    cpuset_assign(&job->affinity, &cpus);
+    job->jobs->tenancy_changed |= !job->confined;
 }
 
 void job_bind(struct job *job, struct watch *watch)

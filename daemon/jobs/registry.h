@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/config.h"
+#include "daemon/jobs/affinity.h"
 #include "daemon/jobs/give_way.h"
 #include "daemon/jobs/pause.h"
 #include "daemon/jobs/uncounted.h"
@@ -32,6 +33,7 @@ struct jobs {
     struct tenants tenants;
     struct pauses pauses;
     struct give_way give_way;
+    struct affinity affinity;
 
     size_t n;
     struct map by_id;

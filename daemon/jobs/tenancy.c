@@ -139,6 +139,7 @@ void tenancy_note(struct job *job)
 
 void tenancy_settle(struct jobs *jobs)
 {
+    affinity_settle(jobs);
     if (!jobs->tenancy_changed)
         return;
     jobs->tenancy_changed = false;

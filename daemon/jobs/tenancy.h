@@ -26,5 +26,6 @@ struct cpuset tenancy_own(const struct tenancy *tenancy, const struct job *job);
 void tenancy_init(struct jobs *jobs);
 /* The job has gained or lost a cgroup, or may have had one unseen. */
 void tenancy_note(struct job *job);
-/* Brings uncore counters, collectors and users' pauses into line with this iteration's changes. */
+/* Brings uncore counters, collectors, users' pauses and hpcd's affinity into line with this
+ * iteration's changes. */
 void tenancy_settle(struct jobs *jobs);

@@ -204,6 +204,7 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
     if (!quota) {
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
+        json_object_set_new(status, "affinity", affinity_describe(&daemon->jobs.affinity));
         json_object_set_new(status, "unmet", config_unmet(daemon->config));
         json_object_set_new(status, "metrics", listener->describe_metrics(listener));
     } else {

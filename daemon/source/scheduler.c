@@ -33,6 +33,7 @@ static void on_hotplug(struct hotplug *hotplug, int offline)
 {
     struct scheduler *scheduler = CONTAINER_OF(hotplug, struct scheduler, hotplug);
     read_online(scheduler);
+    scheduler->hotplugs++;
     struct cpu_observer *observer;
     LIST_FOREACH_SAFE(observer, &scheduler->cpu_observers, link)
         observer->changed(observer, offline);

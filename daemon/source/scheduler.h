@@ -13,6 +13,7 @@ struct scheduler {
     struct plan_cache plan_cache;
     /* An iteration of the loop. A source is read at most once in each. */
     uint64_t round;
+    uint64_t hotplugs; /* that it has heard of */
     size_t n_sources;
     size_t n_descriptors;
     bool suspended; /* sources are left in their store entries, for the next daemon */
