@@ -137,6 +137,14 @@ check-names:
 
 EXTRA_PROGRAMS = tests/bench/flood tests/bench/gaps tests/bench/region_calls
 tests_bench_region_calls_LDADD = libhpcd.so.1.0.0
+EXTRA_PROGRAMS += tests/bench/hpcd-wide
+tests_bench_hpcd_wide_SOURCES = tests/bench/wide_kernel.c $(hpcd_SOURCES)
+tests_bench_hpcd_wide_LDADD = $(hpcd_LDADD)
+wide_wrapped = accounting_new accounting_self_check cgroup_read_cpuset cpuset_read get_nprocs \
+	get_nprocs_conf hotplug_listen ioctl kernel_disable kernel_enable kernel_open kernel_read \
+	kernel_root object_call sd_event_run
+tests_bench_hpcd_wide_LDFLAGS = $(AM_LDFLAGS) $(addprefix $(wrap_flag),$(wide_wrapped))
+wrap_flag = -Wl,--wrap=
 CLEANFILES += $(EXTRA_PROGRAMS)
 
 bench: all tests/workload $(EXTRA_PROGRAMS)

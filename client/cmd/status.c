@@ -148,6 +148,9 @@ static void cost(const json_t *status, UNUSED bool human, struct buffer *out)
     buffer_printf(out, "%s of CPU time", label_duration(json_get_u64(spent, "cpu_ns")).text);
     if (json_is_integer(json_object_get(spent, "resident_bytes")))
         buffer_printf(out, ", %s resident", label_size(json_get_u64(spent, "resident_bytes")).text);
+    if (json_get_u64(spent, "map_bytes") > 0)
+        buffer_printf(out, ", about %s of BPF maps",
+                      label_size(json_get_u64(spent, "map_bytes")).text);
     render_cost(spent, out);
 }
 

@@ -1,4 +1,5 @@
 /* status: the daemon's health and cost for admins, and their own quotas for anyone else. */
+#include "daemon/base/bpf/object.h"
 #include "daemon/base/proc.h"
 #include "daemon/collect/collector.h"
 #include "daemon/server/methods.h"
@@ -202,6 +203,9 @@ int method_status(struct request *request, UNUSED const json_t *params, UNUSED s
     json_object_set_new(status, "give_way", give_way_describe(&daemon->jobs.give_way));
     json_object_set_new(status, "collectors", describe_collectors(&daemon->scheduler));
     if (!quota) {
+        uint64_t map_bytes =
+            object_counted_bytes() + json_get_u64(json_object_get(status, "bpf"), "bytes");
+        json_object_set_new(json_object_get(status, "cost"), "map_bytes", json_u64(map_bytes));
         json_object_update_new(status, describe_setup(daemon));
         json_object_set_new(status, "jobs_unsized", json_u64(count_unsized_jobs(&daemon->jobs)));
         json_object_set_new(status, "affinity", affinity_describe(&daemon->jobs.affinity));

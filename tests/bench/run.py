@@ -32,11 +32,13 @@ import slowdown
 import soak
 import switch
 import tick
+import wide
 
 BENCHMARKS = {
     "tick": tick.main,
     "shares": shares.main,
     "scale": scale.main,
+    "wide": wide.main,
     "scrape": scrape.main,
     "top": screen.main,
     "switch": switch.main,

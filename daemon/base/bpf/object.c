@@ -4,6 +4,11 @@
 #include <sys/syscall.h>
 
 #define READ_SIZE ((size_t)32 << 10)
+/* What the kernel adds to each entry of a hash, and its size of a bucket. */
+#define HASH_ENTRY_BYTES 48
+#define HASH_BUCKET_BYTES 16
+
+static _Atomic size_t counted_bytes;
 
 int object_call(enum bpf_cmd command, union bpf_attr *attr)
 {
@@ -56,6 +61,22 @@ int object_map_info(int map, enum bpf_map_type type, struct bpf_map_info *info)
     attr.info.info = (uintptr_t)info;
     int r = object_call(BPF_OBJ_GET_INFO_BY_FD, &attr);
     return r < 0 ? r : info->type == type ? 0 : -EINVAL;
+}
+
+void object_count_map(int map)
+{
+    struct bpf_map_info info;
+    bool is_hash = object_map_info(map, BPF_MAP_TYPE_HASH, &info) == 0;
+    size_t buckets = is_hash, each = info.value_size;
+    while (is_hash && buckets < info.max_entries)
+        buckets *= 2;
+    each += is_hash ? HASH_ENTRY_BYTES + info.key_size : 0;
+    counted_bytes += info.max_entries * each + buckets * HASH_BUCKET_BYTES;
+}
+
+size_t object_counted_bytes(void)
+{
+    return counted_bytes;
 }
 
 int mapping_open(struct mapping *mapping, int map, size_t offset, size_t size, bool writable)

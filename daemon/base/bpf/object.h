@@ -52,6 +52,11 @@ bool object_iterate(int link, void (*take)(struct buffer *input, void *context),
 /* -EINVAL unless the descriptor is a map of that type. */
 int object_map_info(int map, enum bpf_map_type type, struct bpf_map_info *info);
 
+/* Adds a hash or an array that stays for as long as the daemon does to the sum that follows. */
+void object_count_map(int map);
+/* An estimate of their kernel memory, from their shapes. */
+size_t object_counted_bytes(void);
+
 struct mapping {
     void *start;
     size_t size;

@@ -7,4 +7,8 @@ libdaemon_a_SOURCES += \
 	daemon/collect/tasks/tracker.c daemon/collect/tasks/tracker.h \
 	daemon/collect/tasks/tracker_shared.h
 
-EXTRA_DIST += daemon/collect/tasks/tracker.bpf.c
+tracker_headers = daemon/collect/tasks/tracker_kernel.bpf.h \
+	daemon/collect/tasks/tracker_totals.bpf.h
+EXTRA_DIST += daemon/collect/tasks/tracker.bpf.c $(tracker_headers)
+
+daemon/collect/tasks/tracker.bpf.o: $(tracker_headers)

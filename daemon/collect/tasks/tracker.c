@@ -13,9 +13,8 @@
 #include "util/file.h"
 
 #define THREADS_MIN 32768
-#define THREADS_PER_CPU 512
+#define THREADS_PER_CPU 128
 #define EXIT_BYTES_MIN ((uint64_t)4 << 20)
-#define EXPECTED_PER_CPU 256 /* each CPU sets half of that aside */
 
 /* In the order of attaching, so that nothing is seen to begin and then ends unseen. */
 static const struct {
@@ -34,6 +33,7 @@ enum {
     FD_CGROUPS,
     FD_PROGRAMS,
     FD_EXPECTED,
+    FD_TASKS,
     N_FDS
 };
 
@@ -65,7 +65,7 @@ static int call_on_element(enum bpf_cmd command, int map, const void *key, void 
     attr.map_fd = (uint32_t)tracker.fds[map];
     attr.key = (uintptr_t)key;
     attr.value = (uintptr_t)value;
-    attr.flags = command == BPF_MAP_UPDATE_ELEM ? BPF_NOEXIST : 0;
+    attr.flags = command == BPF_MAP_UPDATE_ELEM && map == FD_CGROUPS ? BPF_NOEXIST : 0;
     return object_call(command, &attr);
 }
 
@@ -89,8 +89,8 @@ static int load(struct error *error)
     }
     const struct tracker_settings settings = {EXIT_BYTES_MIN / (uint64_t)getpagesize()};
     const struct object_map maps[] = {
-        {"hpcd_tasks", MAX(THREADS_MIN, THREADS_PER_CPU * get_nprocs()), 0, NULL},
-        {"hpcd_expected", EXPECTED_PER_CPU * get_nprocs_conf(), 0, &tracker.fds[FD_EXPECTED]},
+        {"hpcd_tasks", MAX(THREADS_MIN, THREADS_PER_CPU * get_nprocs()), 0, &tracker.fds[FD_TASKS]},
+        {"hpcd_expected", 0, 0, &tracker.fds[FD_EXPECTED]},
         {"hpcd_cgroups", 0, 0, &tracker.fds[FD_CGROUPS]},
         {"hpcd_programs", 0, 0, &tracker.fds[FD_PROGRAMS]},
     };
@@ -129,6 +129,13 @@ static void enter_cgroups(int parent_fd, const char *name, uint64_t parent, size
             enter_cgroups(dirfd(directory), entry->d_name, id, depth + 1, room);
 }
 
+static void set_running(void)
+{
+    tracker.running = true;
+    for (size_t i = FD_CGROUPS; i < N_FDS; i++)
+        object_count_map(tracker.fds[i]);
+}
+
 static bool adopt(UNUSED const struct fdstore_name *name, const char *note, int *fds, size_t n,
                   void *wanted)
 {
@@ -142,7 +149,8 @@ static bool adopt(UNUSED const struct fdstore_name *name, const char *note, int 
         return false;
     for (size_t i = 0; i < N_FDS; i++)
         tracker.fds[i] = fd_take(&fds[i]);
-    return tracker.running = true;
+    set_running();
+    return true;
 }
 
 void tracker_start(bool wanted, int cgroup_root)
@@ -158,7 +166,7 @@ void tracker_start(bool wanted, int cgroup_root)
             fd_close(&tracker.fds[i]);
         return;
     }
-    tracker.running = true;
+    set_running();
     enter_cgroups(cgroup_root, ".", TRACKER_NO_PARENT, 0, &(size_t){TRACKER_CGROUPS_MAX / 8});
     /* A task that moves before it is known takes its past along. */
     walk(NULL);
@@ -355,8 +363,9 @@ static void read_programs(struct task_reading *reading, uint64_t id,
 void tracker_expect_tree(pid_t pid, uint64_t start_ticks)
 {
     uint64_t id = TRACKER_TREE_ID((uint64_t)pid, start_ticks);
+    uint32_t slot = (uint32_t)pid % TRACKER_EXPECTED_MAX;
     if (tracker.running)
-        call_on_element(BPF_MAP_UPDATE_ELEM, FD_EXPECTED, &id, &id);
+        call_on_element(BPF_MAP_UPDATE_ELEM, FD_EXPECTED, &slot, &id);
 }
 
 bool tracker_read_tree(struct task_reading *reading)

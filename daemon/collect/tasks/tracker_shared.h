@@ -4,13 +4,14 @@
 
 #include <linux/types.h>
 
-#define TRACKER_LAYOUT 1
+#define TRACKER_LAYOUT 2
 
 #define TRACKER_CGROUPS_MAX 8192
 #define TRACKER_PROGRAMS_MAX 16384 /* each name in each cgroup that it has run in or below */
 #define TRACKER_DEPTH_MAX 32       /* a deeper cgroup counts as its ancestor. The root is at 0 */
 #define TRACKER_NAMES_MAX 40       /* in one cgroup */
 #define TRACKER_EXITS_MAX 8
+#define TRACKER_EXPECTED_MAX 16384
 #define TRACKER_NO_PARENT (~(__u64)0)
 #define TASK_NAME_SIZE 16
 

@@ -63,6 +63,8 @@ static bool adopt(UNUSED const struct fdstore_name *name, const char *note, int 
 void foreign_probe_adopt(struct foreign_probe *probe, bool wanted)
 {
     fdstore_open_marked(*store_name.text, adopt, wanted ? probe : NULL);
+    if (probe->running)
+        object_count_map(probe->fds[FOREIGN_FD_EVENTS]);
 }
 
 /* The program runs on every CPU, whichever the event is on and although that is disabled. */
@@ -127,6 +129,7 @@ int foreign_probe_start(struct foreign_probe *probe, const struct machine *machi
         foreign_probe_destroy(probe);
         return r;
     }
+    object_count_map(probe->fds[FOREIGN_FD_EVENTS]);
     AUTO_BUFFER struct buffer note = {0}, fds = {0};
     buffer_printf(&note, "{\"layout\":%d}", FOREIGN_PROBE_LAYOUT);
     buffer_add(&fds, probe->fds, sizeof(probe->fds));
