@@ -184,7 +184,7 @@ enum verdict check_pressure(UNUSED const struct node_facts *node, struct finding
     bool on = file_read(AT_FDCWD, "/proc/pressure/cpu", 4096, &file) == 0;
     buffer_add_text(&finding->text, on ? "the kernel keeps stall times (PSI)"
                                        : "the kernel keeps no stall times (PSI), so reports cannot "
-                                         "check for oversubscription or contention");
+                                         "show waits for memory, and only sample those for a CPU");
     return on ? VERDICT_OK
               : conclude(finding, VERDICT_WARNING,
                          "boot with psi=1, on a kernel built with CONFIG_PSI");

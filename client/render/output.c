@@ -104,10 +104,10 @@ int output_open(struct output *output, const struct format *format, const char *
     return open_named(output, format, path, STDOUT_FILENO, error);
 }
 
-/* Slurm's comes last, since mpirun inside a job passes it to all ranks. */
+/* Those that srun sets come last, since mpirun inside a job passes them on to all ranks. */
 const char *const rank_variables[] = {
-    "OMPI_COMM_WORLD_RANK", "PMIX_RANK",    "PMI_RANK", "PALS_RANKID",
-    "FLUX_TASK_RANK",       "SLURM_PROCID", NULL};
+    "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "PMIX_RANK",
+    "SLURM_PROCID",         NULL};
 
 const char *output_rank(void)
 {

@@ -221,8 +221,13 @@ def summaries(folder, pattern):
 
 
 def test_the_files_name_takes_the_rank_the_host_and_the_pid(rig, daemon):
-    for variable in ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
-        env = {"SLURM_PROCID": "0", variable: "3"}
+    of_mpiruns_agent = {"SLURM_PROCID": "0", "PMIX_RANK": "0"}
+    for env in (
+        of_mpiruns_agent | {"OMPI_COMM_WORLD_RANK": "3"},
+        of_mpiruns_agent | {"PMI_RANK": "3"},
+        {"SLURM_PROCID": "0", "PMIX_RANK": "3"},
+        {"SLURM_PROCID": "3"},
+    ):
         ctl = daemon.ctl("run", *JSON, "-o", "%r,%h,%p,%%r,%x", "sh", "-c", "echo $$", env=env)
         (summary,) = summaries(rig.folder, f"3,{socket.gethostname()},{ctl.out.strip()},%r,%x")
         assert summary["pid"] == int(ctl.out)
