@@ -199,7 +199,7 @@ static json_t *describe_run(const struct side *side, const char *name)
 {
     static const char *const keys[] = {
         "job",     "pid",       "cgroup",      "command", "run",      "start_us", "state",
-        "outcome", "exit_code", "exit_status", "signal",  "complete", "notes"};
+        "outcome", "exit_code", "exit_status", "signal",  "complete", "notes",    "unchecked"};
     json_t *run =
         json_pack("{s:o, s:o}", "source", json_text(name), "runs", json_u64(side->n_runs));
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++)

@@ -121,8 +121,13 @@ static void show_findings(struct layout *layout, const json_t *comparison)
                                                          : "Gone in B",
                            json_string_value(text));
     }
+    size_t unchecked =
+        json_array_size(json_object_get(json_object_get(comparison, "a"), "unchecked")) +
+        json_array_size(json_object_get(json_object_get(comparison, "b"), "unchecked"));
     if (i == 0)
-        layout->type->note(layout, "Nothing was found in either.");
+        layout->type->note(layout, unchecked == 0 ? "Nothing was found in either."
+                                                  : "Nothing was found, but not every check could "
+                                                    "be made. 'hpcctl report' says why.");
 }
 
 /* A part has many figures, so only the times and what has changed get a row. */

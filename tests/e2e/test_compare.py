@@ -70,6 +70,11 @@ def test_the_biggest_changes_lead_and_findings_come_and_go(compare):
     assert "'=solve" in compare("-fcsv", a, b).out
 
 
+def test_runs_too_brief_to_check_are_not_called_sound(compare):
+    brief = part(ticks=1, interval_s=1)
+    assert "not every check could be made" in compare(brief, brief).out
+
+
 def test_a_share_changes_only_beyond_its_sampling_error(compare):
     assert changes(compare("-fjson", sampled(96, 50), sampled(120, 50)))["mpi"] == "none"
     sure = sampled(96, 5000), sampled(120, 5000)
