@@ -132,8 +132,7 @@ enum verdict check_backlog(const struct node_facts *node, struct finding *findin
         return conclude(finding, VERDICT_UNKNOWN, USE_SUDO);
     }
     if (backlog->parts == 0) {
-        buffer_add_text(text, node->status ? "no finished job waits for the archive"
-                                           : "no daemon answers that has jobs for the archive");
+        buffer_add_text(text, node->status ? "no finished job waits for the archive" : NOT_CHECKED);
         return VERDICT_OK;
     }
     uint64_t now_ns = wall_ns(), waited_ns = now_ns - MIN(backlog->since_us * NS_PER_US, now_ns);

@@ -8,6 +8,8 @@
 #include "util/cgroupfs.h"
 #include "util/json.h"
 
+#define NOT_CHECKED "not checked, since no daemon answers"
+
 struct node_facts {
     struct machine machine;
     struct cgroupfs cgroups;

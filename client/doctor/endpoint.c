@@ -41,7 +41,7 @@ enum verdict check_endpoint(const struct node_facts *node, struct finding *findi
         return conclude(finding, VERDICT_WARNING, "mend that, or set metrics = no in hpcd.conf");
     }
     if (!listen) {
-        buffer_add_text(text, node->status ? "off" : "no daemon answers that could serve metrics");
+        buffer_add_text(text, node->status ? "off" : NOT_CHECKED);
         if (!node->status || !exists("/etc/systemd/system/hpcd.service.wants/hpcd-metrics.socket"))
             return VERDICT_OK;
         buffer_add_text(text, ", though hpcd-metrics.socket is enabled");

@@ -96,8 +96,8 @@ enum verdict check_counters(const struct node_facts *node, struct finding *findi
     struct buffer *text = &finding->text;
     const json_t *pmus = json_object_get(node->status, "counters"), *item;
     if (json_array_size(pmus) == 0) {
-        buffer_add_text(text, node->status ? "hpcd has no hardware counters to share out"
-                                           : "no daemon answers that could hold any");
+        buffer_add_text(text,
+                        node->status ? "hpcd has no hardware counters to share out" : NOT_CHECKED);
         return VERDICT_OK;
     }
     size_t i;

@@ -73,7 +73,7 @@ enum verdict check_engine(const struct node_facts *node, struct finding *finding
 {
     const json_t *status = node->status, *bpf = json_object_get(status, "bpf");
     if (!status) {
-        buffer_add_text(&finding->text, "no daemon answers that has chosen one");
+        buffer_add_text(&finding->text, NOT_CHECKED);
         return VERDICT_OK;
     }
     buffer_printf(&finding->text, "%s: %s", json_get_text(status, "engine"),
@@ -110,7 +110,7 @@ enum verdict check_measurements(const struct node_facts *node, struct finding *f
         finding->remedy = finding->remedy ?: json_get_string(item, "remedy");
     }
     if (n == 0)
-        buffer_add_text(text, "no daemon answers that measures it");
+        buffer_add_text(text, NOT_CHECKED);
     else if (json_array_size(reasons) == 0)
         buffer_add_text(text, "measured in full");
     else if (json_array_size(measured) > 0 && !finding->remedy)

@@ -56,7 +56,7 @@ static void draw_identity(const struct detail *detail, struct page *page)
     buffer_clear(&text);
     buffer_printf(&text, "run %ju", (uintmax_t)json_get_u64(summary, "run"));
     if (detail->row && *detail->row->user)
-        buffer_printf(&text, " of %s", detail->row->user);
+        buffer_printf(&text, ", user %s", detail->row->user);
     buffer_add_text(&text, ", started ");
     render_time(json_get_u64(summary, "start_us"), true, &text);
     const char *end = json_get_string(summary, "end"), *key;
