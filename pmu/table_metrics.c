@@ -208,6 +208,15 @@ static int define_constant(struct translation *t, struct symbol *symbol, struct 
 
 static formula_resolver resolve;
 
+/* Intel's formula for the frequency adds up the rates of all the threads that are counted. */
+static const char *formula_of(const json_t *entry)
+{
+    const char *formula = json_get_text(entry, "MetricExpr");
+    return streq(formula, "tma_info_system_turbo_utilization * TSC / 1e9 / duration_time")
+               ? "tma_info_system_turbo_utilization * #system_tsc_freq / 1e9"
+               : formula;
+}
+
 static int define_metric(struct translation *t, struct symbol *symbol, struct error *error)
 {
     if (symbol->begun)
@@ -220,8 +229,7 @@ static int define_metric(struct translation *t, struct symbol *symbol, struct er
     symbol->begun = true;
     t->parsing = symbol->entry;
     t->depth++;
-    int r = formula_parse_perf(json_get_text(symbol->entry, "MetricExpr"), resolve, t,
-                               &symbol->formula, error);
+    int r = formula_parse_perf(formula_of(symbol->entry), resolve, t, &symbol->formula, error);
     t->depth--;
     /* After a failure it stays at the entry that is at fault. */
     t->parsing = r < 0 ? t->parsing : outer;

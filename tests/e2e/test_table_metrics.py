@@ -85,3 +85,21 @@ def test_the_metrics_plan_and_agree_with_a_second_evaluation(rig, cpu):
     print(f"{cpu}: {len(agreed | for_a_node)} of {len(names)} agree; unavailable: {refused}")
     assert len(agreed | for_a_node) + len(refused) == len(names)
     assert len(refused) <= 0.05 * len(names), refused
+
+
+@pytest.mark.needs("tables")
+def test_the_frequency_is_that_of_one_core_however_many_are_counted(rig):
+    machine = Machine(rig, models.INTEL)
+    cpuinfo = machine.folder / "cpuinfo"
+    cpuinfo.write_text(cpuinfo.read_text().replace("modelled CPU", "CPU @ 2.5GHz"))
+    name = "tma_info_system_core_frequency"
+    plan = machine.daemon.control.call("events.explain", events=f"metric:{name}", target="system")
+    records, _ = made_up_job(plan, "7", random.Random(0))
+    # On each node, 64 threads run at 3 GHz.
+    rates = {"CPU_CLK_UNHALTED.THREAD": 3_000_000_000}
+    for summary in records[1::2]:
+        summary["totals"] = {
+            event: 64 * SECONDS * rates.get(key_of(event), 2_500_000_000)
+            for event in summary["totals"]
+        }
+    assert Reporter(rig).json(records)["metrics"][name] == pytest.approx(3)

@@ -118,7 +118,10 @@ class Tables:
             return word[0] if word[0] in _KEYWORDS else repr(word[0].replace("\\", ""))
 
         if name not in self._trees:
-            text = _WORD.sub(quote, self.metrics[name]["MetricExpr"])
+            text = self.metrics[name]["MetricExpr"]
+            if name == "tma_info_system_core_frequency":  # the manual's one correction
+                text = text.replace("TSC / 1e9 / duration_time", "#system_tsc_freq / 1e9")
+            text = _WORD.sub(quote, text)
             self._trees[name] = ast.parse(text.strip(), mode="eval").body
         return self._trees[name]
 
