@@ -52,8 +52,8 @@ int client_connect(struct client *client, const char *path, struct error *error)
         if (r == -EAGAIN)
             return timed_out(client, error);
         error_set(error, ERROR_FAILED,
-                  "cannot reach hpcd at %s: %s; start it (systemctl start hpcd), or name its "
-                  "socket in HPCD_SOCKET",
+                  "cannot reach hpcd at %s: %s; go to a node that runs it, start it (systemctl "
+                  "start hpcd), or name its socket in HPCD_SOCKET",
                   path, strerror(-r));
         return r;
     }
