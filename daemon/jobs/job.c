@@ -111,24 +111,40 @@ void job_check_idle(struct job *job)
                                    on_first_look, job);
 }
 
+static void add_cpu_total(const struct job *job, int cpu, const struct slot *slot,
+                          struct buffer *out)
+{
+    json_write_open(out, NULL, '{');
+    json_write_i64(out, "cpu", cpu);
+    json_write_raw(out, "counts", "");
+    record_add_counts(out, &job->watch->cached_plan->schema, slot->totals, slot->row.omitted);
+    json_write_close(out, '}');
+}
+
 static void add_cpu_totals(const struct job *job, const struct accumulator *accumulator,
                            const struct cpuset *given, struct buffer *out)
 {
     quick_tick_close(accumulator);
+    const struct slot *slots = accumulator->slots;
+    struct cpuset counted = {0};
+    if (accumulator->n_slots > 0 && slots->key == NO_CPU)
+        counted = *given;
+    if (job->watch->options.cpus)
+        cpuset_intersect(&counted, job->watch->options.cpus);
+    int next = cpuset_next(&counted, -1);
     json_write_open(out, "cpu_totals", '[');
-    for (const struct slot *slot = accumulator->slots;
-         slot < accumulator->slots + accumulator->n_slots; slot++) {
+    for (const struct slot *slot = slots; slot < slots + accumulator->n_slots; slot++) {
+        for (; next >= 0 && next <= slot->key; next = cpuset_next(&counted, next))
+            if (next < slot->key)
+                add_cpu_total(job, next, slots, out);
         bool ran = false;
         for (size_t e = 0; e < accumulator->plan->list.n; e++)
             ran |= slot->totals[e].enabled > 0 || slot->totals[e].count > 0;
-        if (slot->row.box || (!ran && !cpuset_has(given, slot->row.cpu)))
-            continue;
-        json_write_open(out, NULL, '{');
-        json_write_i64(out, "cpu", slot->row.cpu);
-        json_write_raw(out, "counts", "");
-        record_add_counts(out, &job->watch->cached_plan->schema, slot->totals, slot->row.omitted);
-        json_write_close(out, '}');
+        if (!slot->row.box && (ran || cpuset_has(given, slot->row.cpu)))
+            add_cpu_total(job, slot->row.cpu, slot, out);
     }
+    for (; next >= 0; next = cpuset_next(&counted, next))
+        add_cpu_total(job, next, slots, out);
     json_write_close(out, ']');
 }
 

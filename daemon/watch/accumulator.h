@@ -16,8 +16,8 @@ struct pending {
     uint64_t starved; /* the part of `enabled` on rows whose counter never ran, or was disturbed */
 };
 
-/* The share of one CPU, or of all if the accumulator is not kept by CPU; or of one box on one
- * socket. */
+/* The share of one CPU, or of one box on one socket. A slot of NO_CPU comes first, and stands for
+ * all the CPUs that have none of their own. */
 struct slot {
     int key; /* the CPU, NO_CPU, or from accumulator_box_key() */
     bool collected;
@@ -31,6 +31,8 @@ struct slot {
 struct accumulator {
     const struct plan *plan;
     bool by_cpu;
+    /* A sparse source gives it a slot only on the CPUs where its cgroup has run. */
+    bool few_slots;
     bool idles;   /* with no cursor its target is doing nothing, as a job between cgroups is */
     bool shared;  /* its target shares a socket, so its uncore counts are unknown */
     bool paused;  /* that is why some of the last collection is unknown */
@@ -127,6 +129,7 @@ bool accumulator_restore_sources(struct accumulator *accumulator, struct engine 
 int accumulator_box_key(int socket, size_t box);
 /* Finds or makes the slot, and returns its index; -EBADMSG for a key that cannot be. */
 int accumulator_slot(struct accumulator *accumulator, int key);
+/* For CPUs that count a true 0 until a sparse source has a row there. */
 void accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus);
 /* Frees what only a collection needs, until the next wakes it. Nothing may be pending. */
 void accumulator_rest(struct accumulator *accumulator);

@@ -26,7 +26,7 @@ static bool touches(const struct paused *paused, const struct watch *watch)
             continue;
         struct cpuset both =
             source->sparse ? paused_of(paused, watch, source->scope) : paused->cpus;
-        /* A sparse source could gain a row on any CPU, but a job has slots only on its own. */
+        /* A sparse source could gain a row on any CPU, but only the job's own concern it. */
         for (size_t i = 0; source->sparse && i < watch->accumulator.n_slots; i++) {
             const struct record_row *row = &watch->accumulator.slots[i].row;
             if (!row->box &&

@@ -81,8 +81,12 @@ int accumulator_slot(struct accumulator *accumulator, int key)
 
 void accumulator_add_slots(struct accumulator *accumulator, const struct cpuset *cpus)
 {
-    CPUSET_FOREACH(cpu, cpus)
-        accumulator_slot(accumulator, cpu);
+    if (!accumulator->few_slots) {
+        CPUSET_FOREACH(cpu, cpus)
+            accumulator_slot(accumulator, cpu);
+    } else if (cpuset_next(cpus, -1) >= 0) {
+        accumulator_slot(accumulator, NO_CPU);
+    }
 }
 
 void accumulator_rest(struct accumulator *accumulator)

@@ -335,9 +335,10 @@ struct watch *watch_new(struct watches *watches, json_t *target, struct cached_p
     watches->n_on_sockets += watch->outlives_scopes && cached_plan->plan.has_boxes;
     /* On a hybrid machine, only a task's time on each CPU tells how long a group should have run.
      */
-    bool by_cpu = options->per_cpu || options->per_socket || options->per_thread ||
-                  watch->outlives_scopes || cached_plan->plan.hybrid;
-    accumulator_init(&watch->accumulator, &cached_plan->plan, by_cpu);
+    bool every_cpu =
+        options->per_cpu || options->per_socket || options->per_thread || cached_plan->plan.hybrid;
+    accumulator_init(&watch->accumulator, &cached_plan->plan, every_cpu || watch->outlives_scopes);
+    watch->accumulator.few_slots = !every_cpu;
     cpuset_assign(&watch->options.cpus, options->cpus);
     watch_set_target(watch, target);
     watch->accumulator.idles = watch->outlives_scopes;
