@@ -152,9 +152,12 @@ struct collector {
     size_t scratch_size;
     void (*free_scratch)(void *scratch);
 
-    /* It has this much state for each watch, which starts as zeros and holds no pointer. A look has
-     * a copy, which then takes the place of the original. These hooks run on the loop. */
+    /* It has this much state for each watch, which starts as zeros. A look has a copy, which then
+     * takes the place of the original. These hooks run on the loop. */
     size_t size;
+    /* If it holds pointers: gives a copy its own of what they point to, and frees that. */
+    void (*copy)(void *state);
+    void (*discard)(void *state);
     size_t loop_size;             /* so much more follows, which is in no look's copy */
     void (*release)(void *state); /* what that part points to, before it is cleared or freed */
     /* The copy has come back. `look` is the watch's first in that batch, and is yet to be added. */

@@ -250,6 +250,20 @@ static void drop_if_joined(const struct subject *subject, const struct collector
                 LOOK_UNKNOWN, .why = "another job was on the node", .at_least = true};
 }
 
+static void *copy_state(const struct collector *collector, void *to, const void *from)
+{
+    memcpy(to, from, collector->size);
+    if (collector->copy)
+        collector->copy(to);
+    return to;
+}
+
+static void discard_state(const struct collector *collector, void *state)
+{
+    if (collector->discard)
+        collector->discard(state);
+}
+
 static void take_result(const struct batch *batch, size_t index)
 {
     struct subject *subject = batch->origins[index].subject;
@@ -266,7 +280,8 @@ static void take_result(const struct batch *batch, size_t index)
     const struct collector *collector = collectors.rows[batch->collector];
     struct look *look = &batch->looks[index];
     if (look->state && (index == 0 || look[-1].state != look->state)) {
-        memcpy(subject->states[batch->collector], look->state, collector->size);
+        discard_state(collector, subject->states[batch->collector]);
+        copy_state(collector, subject->states[batch->collector], look->state);
         if (collector->take)
             collector->take(subject->states[batch->collector], look, &subject->totals);
     }
@@ -348,8 +363,10 @@ static void on_done(struct task *task)
             free_scratch(batch->collector, batch->looks[i].scratch);
         free((void *)batch->looks[i].job.cpus);
         free((void *)batch->looks[i].job.gpus);
-        if (i + 1 == batch->n || batch->looks[i + 1].state != batch->looks[i].state)
+        if (i + 1 == batch->n || batch->looks[i + 1].state != batch->looks[i].state) {
+            discard_state(collectors.rows[batch->collector], batch->looks[i].state);
             free(batch->looks[i].state);
+        }
         if (!subject || (i + 1 < batch->n && batch->origins[i + 1].subject == subject))
             continue;
         subject->looking &= ~ROW_BIT(batch->collector);
@@ -364,6 +381,15 @@ static void on_done(struct task *task)
     start_batch(queue);
     settle_pause(queue->looks);
     ticker_note_routine(&CONTAINER_OF(queue->looks, struct watches, looks)->ticker);
+}
+
+static size_t count_waiting(const struct look_queue *queue)
+{
+    size_t n = 0;
+    const struct queue_place *place;
+    TAILQ_FOREACH(place, &queue->waiting, link)
+        n++;
+    return n;
 }
 
 static void start_batch(struct look_queue *queue)
@@ -384,8 +410,10 @@ static void start_batch(struct look_queue *queue)
             if (!needs_look(target, c) || looks_skip(target, c))
                 continue;
             if (!state && subject->states[c])
-                state = memcpy(malloc(size), subject->states[c], size);
-            prepare_look((struct look *)buffer_reserve(&looks, sizeof(struct look)), subject,
+                state = copy_state(collectors.rows[c], malloc(size), subject->states[c]);
+            /* A look is large, so an array of thousands must not grow by steps. */
+            size_t room = looks.size > 0 ? 1 : 1 + count_waiting(queue);
+            prepare_look((struct look *)buffer_reserve(&looks, room * sizeof(struct look)), subject,
                          target, c, state);
             looks.size += sizeof(struct look);
             buffer_add(

@@ -480,8 +480,11 @@ static void free_subject(struct watch *watch)
     struct subject *subject = subject_of(watch);
     looks_forget(subject);
     release_states(subject);
-    MASK_FOREACH(c, subject->collectors)
+    MASK_FOREACH(c, subject->collectors) {
+        if (collectors.rows[c]->discard)
+            collectors.rows[c]->discard(subject->states[c]);
         free(subject->states[c]);
+    }
     while (!LIST_EMPTY(&subject->targets))
         drop_target(subject, LIST_FIRST(&subject->targets));
 }

@@ -19,6 +19,7 @@ struct rig {
 
 static void rig_free(struct rig *rig)
 {
+    stretches_free(&rig->timeline.stretches);
     free(rig->pasts.threads);
     buffer_free(&rig->threads);
 }
@@ -188,6 +189,7 @@ TEST(phases_tell_when_it_hung_and_survive_a_restart)
     struct timeline restored = {0};
     timeline_restore(&restored, saved);
     json_auto_t *again = written(timeline_conclude, &restored);
+    stretches_free(&restored.stretches);
     assert_true(json_equal(again, summary));
 }
 

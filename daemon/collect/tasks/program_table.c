@@ -56,7 +56,8 @@ static int compare_rows(const void *a, const void *b)
 /* A full table gives up the row with the least CPU time. */
 static void admit(struct program_table *table, const struct program_row *row)
 {
-    if (table->n < ARRAY_SIZE(table->rows)) {
+    if (table->n <= TRACKER_NAMES_MAX) {
+        table->rows = reallocarray(table->rows, table->n + 1, sizeof(*row));
         table->rows[table->n++] = *row;
         return;
     }
@@ -71,7 +72,8 @@ static void admit(struct program_table *table, const struct program_row *row)
 
 void program_table_add(struct program_table *table, struct map *round, bool whole)
 {
-    for (struct program_row *row = table->rows; row < table->rows + table->n; row++) {
+    for (size_t i = 0; i < table->n; i++) {
+        struct program_row *row = &table->rows[i];
         AUTO_FREE struct program_reading *reading = map_remove(round, OBJECT_KEY(row->name));
         update(row, reading ?: &(struct program_reading){0});
     }
@@ -87,7 +89,8 @@ void program_table_add(struct program_table *table, struct map *round, bool whol
         admit(table, &row);
     }
     map_free(round, free);
-    qsort(table->rows, table->n, sizeof(*table->rows), compare_rows);
+    if (table->n > 1)
+        qsort(table->rows, table->n, sizeof(*table->rows), compare_rows);
 }
 
 void program_table_restart(struct program_table *table, const struct map *round)
@@ -99,6 +102,17 @@ void program_table_restart(struct program_table *table, const struct map *round)
     }
     table->sampled = table->overflowed = false;
     table->n = 0;
+}
+
+void program_table_copy(struct program_table *table)
+{
+    size_t size = table->n * sizeof(*table->rows);
+    table->rows = size > 0 ? memcpy(malloc(size), table->rows, size) : NULL;
+}
+
+void program_table_free(struct program_table *table)
+{
+    free(table->rows);
 }
 
 static void write_counts(struct buffer *out, const uint64_t *counts)
@@ -166,7 +180,8 @@ void program_table_save(const struct program_table *table, struct buffer *out)
     json_write_bool(out, "sampled", table->sampled);
     json_write_bool(out, "overflowed", table->overflowed);
     json_write_open(out, "programs", '[');
-    for (const struct program_row *row = table->rows; row < table->rows + table->n; row++) {
+    for (size_t at = 0; at < table->n; at++) {
+        const struct program_row *row = &table->rows[at];
         char name[2 * TASK_NAME_SIZE] = "";
         for (size_t i = 0; row->name[i]; i++)
             snprintf(name + 2 * i, 3, "%02x", (unsigned char)row->name[i]);

@@ -10,6 +10,7 @@
 
 #define PROGRAMS_SHOWN 12
 
+/* All zeros is empty. */
 struct program_table {
     bool sampled;    /* a process may be missing, or be under another name */
     bool overflowed; /* a name has lost its row, or got none */
@@ -19,7 +20,7 @@ struct program_table {
         uint64_t counts[PROGRAM_COUNTS];
         uint64_t read[PROGRAM_COUNTS]; /* the last round's `staying` */
         uint64_t memory_bytes;
-    } rows[TRACKER_NAMES_MAX + 1];
+    } * rows; /* at most TRACKER_NAMES_MAX, and that of all processes */
 };
 
 /* One name's part of a round. Each is the sum over the processes or cgroups that it applies to. */
@@ -43,6 +44,8 @@ void program_table_add(struct program_table *table, struct map *round, bool whol
 void program_table_restart(struct program_table *table, const struct map *round);
 
 /* As the hooks of a collector. */
+void program_table_copy(struct program_table *table);
+void program_table_free(struct program_table *table);
 void program_table_conclude(const struct program_table *table, struct buffer *out);
 void program_table_save(const struct program_table *table, struct buffer *out);
 void program_table_restore(struct program_table *table, const json_t *saved);

@@ -155,6 +155,16 @@ static const char *limitation(UNUSED int cgroups, const char **remedy)
     return "without BPF, a job's programs are sampled, and its I/O is a lower bound";
 }
 
+static void copy(void *data)
+{
+    program_table_copy(&((struct state *)data)->programs);
+}
+
+static void discard(void *data)
+{
+    program_table_free(&((struct state *)data)->programs);
+}
+
 static void conclude(const void *data, struct buffer *out)
 {
     const struct state *state = data;
@@ -185,11 +195,11 @@ static void restore(void *data, const json_t *saved)
     memory_of_tasks_restore(&state->memory, saved);
 }
 
-#define COLLECTOR(name)                                                                         \
-    name, measurements, ARRAY_SIZE(measurements),                                               \
-        .read_all = read_all, .assists = assists, .prepare = prepare,                           \
-        .size = sizeof(struct state), .conclude = conclude, .conclude_memory = conclude_memory, \
-        .save = save, .restore = restore
+#define COLLECTOR(name)                                                                       \
+    name, measurements, ARRAY_SIZE(measurements),                                             \
+        .read_all = read_all, .assists = assists, .prepare = prepare,                         \
+        .size = sizeof(struct state), .copy = copy, .discard = discard, .conclude = conclude, \
+        .conclude_memory = conclude_memory, .save = save, .restore = restore
 
 const struct collector collector_tasks = {COLLECTOR("tasks"), .limitation = limitation};
 const struct collector collector_tree = {COLLECTOR("tree"), .of_processes = true,

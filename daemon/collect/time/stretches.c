@@ -36,20 +36,34 @@ static void extend(struct stretches *all, uint64_t to_ns)
     all->span_ns = MAX(all->span_ns, MIN(to_ns, SPAN_MAX_NS));
     for (; count_of(all) > STRETCHES_MAX; all->n_doublings++) {
         for (size_t i = 0; i < COLUMNS; i++) {
-            halve(all->columns[i].settled);
-            halve(all->columns[i].pending);
+            if (!all->columns[i].amounts)
+                continue;
+            halve(all->columns[i].amounts->settled);
+            halve(all->columns[i].amounts->pending);
         }
         halve(all->changing_ns);
     }
 }
 
+static struct stretch_amounts *amounts_of(struct stretch_column *column)
+{
+    return column->amounts = column->amounts ?: calloc(1, sizeof(*column->amounts));
+}
+
+void stretches_free(struct stretches *all)
+{
+    for (size_t i = 0; i < COLUMNS; i++)
+        free(TAKE(all->columns[i].amounts));
+}
+
+/* `values` may be NULL if there is no amount. */
 static void spread(struct stretches *all, float *values, double amount, uint64_t from_ns,
                    uint64_t to_ns, bool by_change)
 {
     to_ns = MIN(MAX(to_ns, 1), SPAN_MAX_NS);
     from_ns = MIN(from_ns, to_ns - 1);
     extend(all, to_ns);
-    if (amount <= 0)
+    if (!values || amount <= 0)
         return;
     uint64_t length_ns = length_of(all);
     size_t first = from_ns / length_ns, last = (to_ns - 1) / length_ns;
@@ -68,7 +82,8 @@ static void spread(struct stretches *all, float *values, double amount, uint64_t
 void stretches_add(struct stretches *all, enum column column, double amount, uint64_t from_ns,
                    uint64_t to_ns)
 {
-    spread(all, all->columns[column].pending, amount, from_ns, to_ns, false);
+    spread(all, amount > 0 ? amounts_of(&all->columns[column])->pending : NULL, amount, from_ns,
+           to_ns, false);
 }
 
 void stretches_note_change(struct stretches *all, uint64_t from_ns, uint64_t to_ns)
@@ -81,13 +96,14 @@ void stretches_settle(struct stretches *all, enum column column, uint64_t total,
     struct stretch_column *own = &all->columns[column];
     size_t n = count_of(all);
     double gain = (double)(total - MIN(own->total, total)), pending = 0;
-    for (size_t i = 0; i < n; i++)
-        pending += (double)own->pending[i];
+    struct stretch_amounts *amounts = gain > 0 ? amounts_of(own) : own->amounts;
+    for (size_t i = 0; amounts && i < n; i++)
+        pending += (double)amounts->pending[i];
     for (size_t i = 0; pending > 0 && i < n; i++) {
-        own->settled[i] += own->pending[i] * (float)MIN(gain / pending, 1);
-        own->pending[i] = 0;
+        amounts->settled[i] += amounts->pending[i] * (float)MIN(gain / pending, 1);
+        amounts->pending[i] = 0;
     }
-    spread(all, own->settled, gain - pending, own->settled_ns, now_ns, true);
+    spread(all, amounts ? amounts->settled : NULL, gain - pending, own->settled_ns, now_ns, true);
     own->total = MAX(own->total, total);
     own->settled_ns = now_ns;
 }
@@ -96,8 +112,9 @@ static void write_column(const struct stretch_column *column, const char *name, 
                          bool to_save, struct buffer *out)
 {
     double values[STRETCHES_MAX], highest = 0;
-    for (size_t i = 0; i < n; i++) {
-        values[i] = (double)column->settled[i] + (to_save ? 0 : (double)column->pending[i]);
+    const struct stretch_amounts *amounts = column->amounts;
+    for (size_t i = 0; amounts && i < n; i++) {
+        values[i] = (double)amounts->settled[i] + (to_save ? 0 : (double)amounts->pending[i]);
         highest = MAX(highest, values[i]);
     }
     if (highest <= 0)
@@ -141,8 +158,9 @@ void stretches_restore(struct stretches *all, const json_t *saved)
             json_object_get(json_object_get(phases, "measured"), column_names[c]);
         all->columns[c].total = json_get_u64(column, "total");
         all->columns[c].settled_ns = json_get_u64(phases, "settled_ns");
-        for (size_t i = 0; i < count_of(all); i++)
-            all->columns[c].settled[i] = (float)json_at(json_object_get(column, "values"), i) *
-                                         (float)json_get_u64(column, "unit");
+        for (size_t i = 0; column && i < count_of(all); i++)
+            amounts_of(&all->columns[c])->settled[i] =
+                (float)json_at(json_object_get(column, "values"), i) *
+                (float)json_get_u64(column, "unit");
     }
 }

@@ -29,13 +29,17 @@ struct stretches {
     unsigned n_doublings;
     uint64_t span_ns;
     struct stretch_column {
-        float settled[STRETCHES_MAX];
-        float pending[STRETCHES_MAX];
+        struct stretch_amounts {
+            float settled[STRETCHES_MAX];
+            float pending[STRETCHES_MAX];
+        } * amounts;         /* NULL until it has one */
         uint64_t total;      /* that it was last settled with, */
         uint64_t settled_ns; /* and when */
     } columns[COLUMNS];
     float changing_ns[STRETCHES_MAX]; /* the time in which threads came and went */
 };
+
+void stretches_free(struct stretches *all);
 
 /* These two spread it evenly over that time. */
 void stretches_add(struct stretches *all, enum column column, double amount, uint64_t from_ns,

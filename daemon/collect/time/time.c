@@ -236,7 +236,9 @@ static void take(void *data, struct look *look, struct measured *totals)
 
 static void release(void *data)
 {
-    launches_free(&((struct state *)data)->launches);
+    struct state *state = data;
+    stretches_free(&state->timeline.stretches);
+    launches_free(&state->launches);
 }
 
 static uint64_t derive(void *data, struct measured *totals, uint64_t age_ns, bool after_round)
