@@ -1,6 +1,7 @@
 libdaemon_a_SOURCES += \
 	daemon/base/cgroup_files.c daemon/base/cgroup_files.h \
 	daemon/base/config.c daemon/base/config.h \
+	daemon/base/dense.c daemon/base/dense.h \
 	daemon/base/directory_check.c daemon/base/directory_check.h \
 	daemon/base/fdstore.c daemon/base/fdstore.h \
 	daemon/base/group_lookup.c daemon/base/group_lookup.h \

@@ -4,6 +4,8 @@
 #include "util/clock.h"
 
 #define HELD_UP_NS (10 * NS_PER_MS)
+/* So many timers tick while one level of a later one is on its way from memory. */
+#define LEVEL_LEAD 3
 
 /* The timers that share an interval. */
 struct interval_group {
@@ -22,10 +24,13 @@ struct interval_group {
     uint64_t n_settled;
     double usual_ns; /* a tick's cost for each unit of weight */
     /* During a tick. */
-    struct tick_timer *next; /* to be ticked */
     uint64_t cpu_before;
     size_t weight; /* of the timers so far; otherwise 0 */
-    TAILQ_HEAD(, tick_timer) timers;
+    /* In the order of their ticks, with NULL where one has gone. In a list, each would be a cache
+     * miss that waits for the one before. */
+    struct tick_timer **timers;
+    size_t n_places;
+    size_t n_timers;
     LIST_ENTRY(interval_group) link;
 };
 
@@ -40,6 +45,19 @@ static void schedule(struct interval_group *group, uint64_t not_before)
     group->deadline_ns = ticker_align(MAX(now, not_before), group->interval_ns, wall_ns() - now);
 }
 
+static void close_up(struct interval_group *group)
+{
+    size_t n = 0;
+    for (size_t i = 0; i < group->n_places; i++) {
+        if (!group->timers[i])
+            continue;
+        group->timers[n] = group->timers[i];
+        group->timers[n]->index = n;
+        n++;
+    }
+    group->n_places = n;
+}
+
 /* Also drops the groups that have emptied. */
 static void arm(struct ticker *ticker)
 {
@@ -48,11 +66,14 @@ static void arm(struct ticker *ticker)
     uint64_t first = UINT64_MAX;
     struct interval_group *group;
     LIST_FOREACH_SAFE(group, &ticker->groups, link) {
-        if (!TAILQ_EMPTY(&group->timers)) {
+        if (group->n_places > group->n_timers + group->n_timers / 4)
+            close_up(group);
+        if (group->n_timers > 0) {
             first = MIN(first, group->deadline_ns);
             continue;
         }
         LIST_REMOVE(group, link);
+        free(group->timers);
         free(group);
     }
     ticker->next_ns = MAX(first, ticker->rest_until_ns);
@@ -132,13 +153,30 @@ void ticker_settle(struct ticker *ticker, uint64_t turn_ns, uint64_t writer_ns)
     ticker->unsettled = false;
 }
 
+/* The timer at `front` is fetched, and those behind it get the later levels. */
+static void prefetch_timers(const struct interval_group *group, size_t front)
+{
+    if (front < group->n_places)
+        prefetch(group->timers[front], sizeof(struct tick_timer));
+#pragma GCC unroll 4
+    for (int level = 0; level < TICKER_LEVELS; level++) {
+        front -= LEVEL_LEAD;
+        const struct tick_timer *timer = front < group->n_places ? group->timers[front] : NULL;
+        if (timer && timer->prefetch)
+            timer->prefetch(timer, level);
+    }
+}
+
 static void run_group(struct ticker *ticker, struct interval_group *group)
 {
-    struct tick_timer *timer;
+    const size_t lead = (size_t)(TICKER_LEVELS + 1) * LEVEL_LEAD;
     uint64_t logged = ticker->logged ? *ticker->logged : 0;
     group->cpu_before = thread_cpu_ns();
-    for (group->next = TAILQ_FIRST(&group->timers); (timer = group->next);) {
-        group->next = TAILQ_NEXT(timer, link);
+    for (size_t front = 0; front < group->n_places + lead; front++) {
+        prefetch_timers(group, front);
+        struct tick_timer *timer = front < lead ? NULL : group->timers[front - lead];
+        if (!timer)
+            continue;
         group->weight += timer->weight;
         timer->cost_ns += debt(timer);
         timer->paid_ns = group->cost_ns;
@@ -207,7 +245,6 @@ static struct interval_group *group_for(struct ticker *ticker, uint64_t interval
             return group;
     group = calloc(1, sizeof(*group));
     group->interval_ns = interval_ns;
-    TAILQ_INIT(&group->timers);
     schedule(group, 0);
     LIST_INSERT_HEAD(&ticker->groups, group, link);
     return group;
@@ -218,9 +255,8 @@ static void detach(struct tick_timer *timer)
     timer->cost_ns += debt(timer);
     struct interval_group *group = TAKE(timer->interval_group);
     timer->missed += group->missed;
-    if (group->next == timer)
-        group->next = TAILQ_NEXT(timer, link);
-    TAILQ_REMOVE(&group->timers, timer, link);
+    group->timers[timer->index] = NULL;
+    group->n_timers--;
 }
 
 void ticker_add(struct ticker *ticker, uint64_t interval_ns, struct tick_timer *timer)
@@ -233,7 +269,10 @@ void ticker_add(struct ticker *ticker, uint64_t interval_ns, struct tick_timer *
     timer->interval_group = group;
     timer->paid_ns = group->cost_ns;
     timer->missed -= group->missed;
-    TAILQ_INSERT_TAIL(&group->timers, timer, link);
+    timer->index = group->n_places++;
+    group->timers = reallocarray(group->timers, group->n_places, sizeof(struct tick_timer *));
+    group->timers[timer->index] = timer;
+    group->n_timers++;
     arm(ticker);
 }
 

@@ -13,16 +13,21 @@
 
 #include "util/macro.h"
 
-/* Set `tick`; zero the rest. */
+#define TICKER_LEVELS 4
+
+/* Set `tick`, and perhaps `prefetch`; zero the rest. */
 struct tick_timer {
     /* May remove any timer. */
     void (*tick)(struct tick_timer *timer);
+    /* Between ticks everything falls out of the caches. This is called for each level in turn, from
+     * 0, while earlier timers tick. A level can follow pointers in what the one before fetched. */
+    void (*prefetch)(const struct tick_timer *timer, int level);
     size_t weight;    /* its share of a tick's cost, against the others' */
     uint64_t cost_ns; /* CPU time charged to it; tick_timer_cost() adds what is outstanding */
     uint64_t paid_ns; /* how much of its group's cost that covers */
     uint64_t missed;  /* less its group's count, while it has one */
     struct interval_group *interval_group;
-    TAILQ_ENTRY(tick_timer) link;
+    size_t index; /* in that */
 };
 
 struct ticker {

@@ -1,5 +1,6 @@
 #include "daemon/sink/stream.h"
 
+#include "daemon/base/dense.h"
 #include "record/limits.h"
 #include "util/json_write.h"
 #include "util/random.h"
@@ -17,7 +18,7 @@ void stream_destroy(struct stream *stream)
     struct feed *feed;
     LIST_FOREACH_SAFE(feed, &stream->feeds, stream_link)
         feed_free(feed);
-    free(stream->identity.target);
+    dense_free(stream->identity.target);
 }
 
 static size_t n_events(const struct stream *stream)
@@ -60,7 +61,7 @@ void feed_restate(struct feed *feed)
 
 struct feed *feed_continue(struct stream *stream, struct sink *sink)
 {
-    struct feed *feed = calloc(1, sizeof(*feed));
+    struct feed *feed = dense_alloc(sizeof(*feed));
     feed->stream = stream;
     feed->sink = sink;
     LIST_INSERT_HEAD(&stream->feeds, feed, stream_link);
@@ -82,7 +83,7 @@ void feed_free(struct feed *feed)
     sink_touch(feed->sink); /* it may have been waiting for its last feed to end */
     free(feed->marked);
     free(feed->marked_measured);
-    free(feed);
+    dense_free(feed);
 }
 
 /* It is on both lists or on neither, so the shorter is enough. */

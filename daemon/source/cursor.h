@@ -49,19 +49,21 @@ static inline bool stage_add_row(struct buffer *stage, const struct cursor *curs
     struct stage_move *move = (struct stage_move *)(stage->data + stage->size);
     stage->size += stage_move_size(n_events);
     move->row = row;
+    const struct reading *positions = &cursor->positions[row * n_events];
+    const int *counters = cursor->counters;
+    const struct bound *bounds = cursor->bounds;
     for (size_t e = 0; e < n_events; e++) {
-        struct reading position = cursor->positions[row * n_events + e];
-        if (cursor->counters[e] >= 0) {
-            const struct reading *now = &readings[cursor->counters[e]];
-            if (cursor->bounds && bound_is_broken(cursor->bounds[e], &position, now))
-                return false;
-            struct delta delta = scale_advance(&position, now);
-            if (delta.state != DELTA_EXACT)
-                return false;
-            sums[e].count += delta.count;
-            sums[e].enabled += delta.enabled;
-        }
-        move->positions[e] = position;
+        struct reading before = positions[e];
+        struct reading now = counters[e] >= 0 ? readings[counters[e]] : before;
+        uint64_t count = now.value - before.value, enabled = now.enabled - before.enabled;
+        uint64_t running = now.running - before.running;
+        /* A step back is left to scale_advance(). */
+        if ((count | enabled | running) >> 60 || running < enabled ||
+            (bounds && bound_is_broken(bounds[e], &positions[e], &now)))
+            return false;
+        sums[e].count += count;
+        sums[e].enabled += enabled;
+        move->positions[e] = now;
     }
     return true;
 }

@@ -1,5 +1,6 @@
 #include "daemon/watch/accumulator.h"
 
+#include "daemon/base/dense.h"
 #include "daemon/source/scheduler.h"
 #include "daemon/watch/quick_tick.h"
 #include "daemon/watch/steps.h"
@@ -12,7 +13,7 @@ void accumulator_init(struct accumulator *accumulator, const struct plan *plan, 
     *accumulator = (struct accumulator){
         .plan = plan,
         .by_cpu = by_cpu,
-        .totals = array_new(plan->list.n, sizeof(struct tally)),
+        .totals = dense_alloc(plan->list.n * sizeof(struct tally)),
     };
 }
 
@@ -30,7 +31,7 @@ static void cursor_free(struct accumulator *accumulator, struct cursor *cursor)
         release_row(accumulator, cursor, row);
     LIST_REMOVE(cursor, link);
     source_unref(cursor->source);
-    free(cursor);
+    dense_free(cursor);
 }
 
 void accumulator_destroy(struct accumulator *accumulator)
@@ -39,7 +40,7 @@ void accumulator_destroy(struct accumulator *accumulator)
     LIST_FOREACH_SAFE(cursor, &accumulator->cursors, link)
         cursor_free(accumulator, cursor);
     accumulator_free_slots(accumulator);
-    free(accumulator->totals);
+    dense_free(accumulator->totals);
     free(accumulator->prepaid);
 }
 
@@ -56,9 +57,9 @@ static int slot_of(struct accumulator *accumulator, const struct source *source,
 static struct cursor *cursor_new(struct source *source, const struct part *part, size_t n_events)
 {
     size_t n_rows = source->n_rows;
-    struct cursor *cursor = calloc(
-        1, sizeof(*cursor) + n_rows * n_events * sizeof(struct reading) + n_rows * sizeof(void *) +
-               (n_events + n_rows) * sizeof(int) + n_events * sizeof(struct bound));
+    struct cursor *cursor = dense_alloc(
+        sizeof(*cursor) + n_rows * n_events * sizeof(struct reading) + n_rows * sizeof(void *) +
+        (n_events + n_rows) * sizeof(int) + n_events * sizeof(struct bound));
     *cursor = (struct cursor){
         .source = source, .n_rows = n_rows, .part = part, .since_ns = source->origin_ns};
     cursor->memory = (const void **)(cursor + 1);
@@ -132,7 +133,7 @@ static int refresh(struct accumulator *accumulator, struct cursor **cursor, uint
     grown->since_ns = old->since_ns;
     LIST_INSERT_BEFORE(old, grown, link);
     LIST_REMOVE(old, link);
-    free(old);
+    dense_free(old);
     *cursor = grown;
     if (use_rows(accumulator, grown, known, accumulator->cpus) < 0)
         accumulator->flaws |= FLAW_UNREADABLE;
@@ -215,10 +216,6 @@ size_t accumulator_descriptors(const struct accumulator *accumulator)
 
 void accumulator_prefetch(const struct accumulator *accumulator, int level)
 {
-    if (accumulator->quick) {
-        quick_tick_prefetch(accumulator, level);
-        return;
-    }
     const struct cursor *cursor = LIST_FIRST(&accumulator->cursors);
     size_t n_events = accumulator->plan->list.n, row_size = n_events * sizeof(struct reading);
     if (!cursor || accumulator->n_slots == 0)
@@ -239,7 +236,6 @@ void accumulator_prefetch(const struct accumulator *accumulator, int level)
         prefetch(source->fds, source->n_rows * n_events * sizeof(int));
         prefetch(source->readings, source->n_rows * row_size);
         __builtin_prefetch(&source->scope->gone);
-    } else {
         for (size_t i = 0; i < MIN(cursor->n_rows, PREFETCH_ROWS); i++)
             prefetch(cursor->memory[i], (SOURCE_ROW_HEAD_WORDS + n_events) * sizeof(uint64_t));
     }

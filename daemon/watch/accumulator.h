@@ -81,8 +81,8 @@ void accumulator_drop_counted(const struct accumulator *accumulator, const struc
                               struct cpuset *cpus);
 size_t accumulator_descriptors(const struct accumulator *accumulator);
 
-/* Fetches what a collection will touch. Each level, from 0, follows pointers in the one before. */
-#define ACCUMULATOR_LEVELS 4
+/* Fetches what a collection will touch. Each level, from 0 to 2, follows pointers in the one
+ * before. */
 void accumulator_prefetch(const struct accumulator *accumulator, int level);
 /* Reads the sources, and lets go of those that can count no more. `read_ns` is when. After a
  * failure nothing is lost: what could not be read comes with the next collection. */

@@ -115,11 +115,10 @@ void quick_tick_prefetch(const struct accumulator *accumulator, int level)
     if (!cursor)
         return;
     if (level == 0) {
-        prefetch(cursor, sizeof(*cursor) + 2 * row_size + 32);
+        prefetch(cursor, sizeof(*cursor) + 2 * row_size + 40);
         prefetch(accumulator->totals, n_events * sizeof(struct tally));
     } else if (level == 1) {
-        __builtin_prefetch(&cursor->source->ops);
-        __builtin_prefetch(&cursor->source->fds);
+        __builtin_prefetch(cursor->source);
         for (size_t row = 0; row < MIN(cursor->n_rows, PREFETCH_ROWS) && cursor->memory[row];
              row++) {
             __builtin_prefetch(cursor->memory[row]);
@@ -128,7 +127,7 @@ void quick_tick_prefetch(const struct accumulator *accumulator, int level)
         }
         if (cursor->n_rows > 0 && !cursor->memory[0])
             prefetch(cursor->source, offsetof(struct source, opening_cost_ns));
-    } else if (level == 2 && cursor->source->fds) {
+    } else if (cursor->n_rows > 0 && !cursor->memory[0]) {
         const struct source *source = cursor->source;
         prefetch(source->rows, source->n_rows * sizeof(*source->rows));
         prefetch(source->fds, source->n_rows * n_events * sizeof(int));

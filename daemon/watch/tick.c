@@ -83,23 +83,21 @@ static bool is_due(struct watch *watch, uint64_t now)
     return !resting;
 }
 
-/* Between ticks everything falls out of the caches, and waiting for it is most of what a tick costs
- * beyond its system calls. So the watches that come next are on their way in: the further ahead one
- * is, the earlier the level of its pointers that is fetched. */
-static void prefetch_following(const struct tick_timer *tick_timer)
+void watch_prefetch(const struct tick_timer *tick_timer, int level)
 {
-    for (int level = ACCUMULATOR_LEVELS - 1; level >= 0; level--) {
-        tick_timer = tick_timer->interval_group ? TAILQ_NEXT(tick_timer, link) : NULL;
-        if (!tick_timer || tick_timer->tick != watch_on_tick)
-            return;
-        const struct watch *next = CONTAINER_OF(tick_timer, struct watch, tick_timer);
-        accumulator_prefetch(&next->accumulator, level);
-        if (level > 0)
-            continue;
-        __builtin_prefetch(next->stream.identity.target);
-        prefetch(LIST_FIRST(&next->stream.feeds), offsetof(struct feed, sink_link));
-        prefetch(TAILQ_NEXT(tick_timer, link), offsetof(struct watch, cached_plan));
+    const struct watch *watch = CONTAINER_OF(tick_timer, struct watch, tick_timer);
+    if (level == 0) {
+        prefetch(watch, offsetof(struct watch, stream.measured));
+        return;
     }
+    if (watch->accumulator.quick)
+        quick_tick_prefetch(&watch->accumulator, level - 1);
+    else
+        accumulator_prefetch(&watch->accumulator, level - 1);
+    if (level > 1)
+        return;
+    __builtin_prefetch(watch->stream.identity.target);
+    __builtin_prefetch(LIST_FIRST(&watch->stream.feeds));
 }
 
 /* Takes the result of a reading, and returns whether to give up. */
@@ -127,7 +125,6 @@ void watch_on_tick(struct tick_timer *tick_timer)
     uint64_t now, started = watch->quota ? monotonic_ns() : 0;
     if (!is_due(watch, started))
         return;
-    prefetch_following(tick_timer);
     uint64_t round = watch->watches->scheduler->round;
     bool last = watch->ticks + 1 == watch->options.samples;
     bool plain = !last && !watch_lacks_counters(watch) &&

@@ -1,6 +1,7 @@
 /* A watch's life, from its making to its end, and the list of them all. */
 #include "daemon/watch/watch.h"
 
+#include "daemon/base/dense.h"
 #include "daemon/base/numbers.h"
 #include "daemon/watch/measurements.h"
 #include "daemon/watch/quick_tick.h"
@@ -299,8 +300,9 @@ void watch_set_target(struct watch *watch, json_t *target)
 {
     AUTO_BUFFER struct buffer members = {0};
     json_add_members(&members, target);
-    free(watch->stream.identity.target);
-    watch->stream.identity.target = strdup(buffer_text(&members));
+    dense_free(watch->stream.identity.target);
+    watch->stream.identity.target =
+        memcpy(dense_alloc(members.size + 1), buffer_text(&members), members.size);
     watch->stream.identity.target_size = members.size;
 }
 
@@ -319,7 +321,7 @@ static void describe_stream(const struct stream *stream, struct buffer *out)
 struct watch *watch_new(struct watches *watches, json_t *target, struct cached_plan *cached_plan,
                         const struct watch_options *options, const struct user *user)
 {
-    struct watch *watch = malloc(sizeof(*watch));
+    struct watch *watch = dense_alloc(sizeof(*watch));
     *watch = (struct watch){
         .watches = watches,
         .stream.identity.schema = &cached_plan->schema,
@@ -349,6 +351,7 @@ struct watch *watch_new(struct watches *watches, json_t *target, struct cached_p
     stream_rename(&watch->stream);
     attachments_attach(watch, watch_reach(target));
     watch->tick_timer.tick = watch->tick_driver ? watch_on_batch : watch_on_tick;
+    watch->tick_timer.prefetch = watch_prefetch;
     return watch;
 }
 
@@ -373,5 +376,5 @@ void watch_free(struct watch *watch)
     cached_plan_unref(watch->cached_plan);
     free(watch->settling.failure);
     free(watch->options.cpus);
-    free(watch);
+    dense_free(watch);
 }

@@ -60,13 +60,13 @@ enum watch_state {
 };
 
 struct watch {
-    /* What a tick touches comes first. */
+    /* What a tick touches comes first, and ends within the stream. */
     struct tick_timer tick_timer;
     struct watches *watches;
     struct accumulator accumulator;
-    struct stream stream;
     struct watch_options options;
-    uint64_t read_ns; /* the monotonic time that the stream has reached */
+    uint64_t read_ns;  /* the monotonic time that the stream has reached */
+    uint64_t until_us; /* unless 0, the time of the tick whose sample is waiting */
     uint64_t ticks;
     uint64_t failing_ns;  /* since when reads have failed, or 0 */
     uint64_t save_due_ns; /* when a tick is next to save the state */
@@ -79,6 +79,7 @@ struct watch {
     unsigned short_by;
     bool has_tick_hooks; /* among its attachments' */
     bool waited_for_groups;
+    struct stream stream;
 
     struct cached_plan *cached_plan;
     void *attached[ATTACHMENTS_MAX]; /* by row of the table: an attachment's state, or NULL */
@@ -106,7 +107,6 @@ struct watch {
     uint64_t job_run;       /* that it follows */
     uint64_t missed_cpu_ns; /* used by cgroups before they were attached */
     uint64_t until_ns;      /* unless 0, its target did nothing after this */
-    uint64_t until_us;      /* unless 0, the time of the tick whose sample is waiting */
     /* The watch of the job that its target lies within, as of that turnover of jobs. */
     char enclosing[WATCH_ID_LENGTH + 1];
     uint64_t enclosing_turnover;

@@ -18,7 +18,8 @@ void watch_finish(struct watch *watch, const char *reason);
 /* tick.c */
 
 void watch_on_tick(struct tick_timer *tick_timer);
-/* In place of that, for a watch with a tick driver. */
+void watch_prefetch(const struct tick_timer *tick_timer, int level);
+/* In place of watch_on_tick(), for a watch with a tick driver. */
 void watch_on_batch(struct tick_timer *tick_timer);
 /* Gives it a tick timer for the interval that it has now. */
 void watch_keep_time(struct watch *watch);

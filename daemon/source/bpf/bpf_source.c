@@ -1,5 +1,6 @@
 #include "daemon/source/bpf/bpf_source.h"
 
+#include "daemon/base/dense.h"
 #include "daemon/source/bpf/bpf_input.h"
 #include "daemon/source/cursor.h"
 #include "daemon/source/scheduler.h"
@@ -200,7 +201,7 @@ static void release(struct source *source)
     counter_set_unref(source->data);
     scope_unref(source->scope);
     source_free_rows(source);
-    free(bpf_source_of(source));
+    dense_free(bpf_source_of(source));
 }
 
 static const struct source_ops ops = {
@@ -226,7 +227,7 @@ struct source *bpf_source_open(struct counter_set *set, struct scope *scope, uin
     counter_set_learn(set);
     struct cgroup_entry *entry = cgroup_feed_enter(&engine->cgroup_table, scope->id);
     *whole = entry->born_ns >= MAX(since_ns, set->since_ns);
-    struct bpf_source *own = malloc(sizeof(*own));
+    struct bpf_source *own = dense_alloc(sizeof(*own));
     struct source *source = &own->source;
     own->since_ns = *whole ? 0 : monotonic_ns();
     *source = (struct source){
