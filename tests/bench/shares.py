@@ -11,7 +11,11 @@ import tick
 
 WINDOW_S = 2 * tick.HPCD_WINDOW_S
 HERTZ = 20_000
-THREADS = {"hpcd-log": "the log's thread", "hpcd-state": "the state's thread"}
+THREADS = {
+    "hpcd-log": "the log's thread",
+    "hpcd-state": "the state's thread",
+    "hpcd-collect": "the collectors' threads",
+}
 
 
 def component(thread: str, library: str) -> str:
@@ -40,7 +44,7 @@ def main() -> None:
             rig.daemon(Path(folder), config) as hpcd,
         ):
             hpcd.wait_for_jobs(count)
-            time.sleep(tick.SETTLE_S)
+            time.sleep(tick.SETTLE_S + tick.AGE_S)
             samples = sample(hpcd.pid, Path(folder))
         print(f"\nA tick of {count} jobs on the BPF engine, from {samples.total():,} samples")
         for name, n in samples.most_common():

@@ -1,5 +1,6 @@
 """The CPU time of one tick over many jobs: both engines beside perf stat, all writing to a file."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -9,17 +10,23 @@ from pathlib import Path
 
 import rig
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
 SETTLE_S = 2.0  # past the first look that each job gets
 PERF_WINDOW_S = 4.0
 # Jobs are polled and saved on a beat of 10 s: all of them on the perf engine, and an equal share
 # at each beat on BPF. So this window holds a fair part of that work, wherever it begins.
-HPCD_WINDOW_S = 10.0
+HPCD_WINDOW_S = float(os.environ.get("BENCH_WINDOW_S", "10"))
+# New jobs are measured and sampled far more often than those that are a minute old.
+AGE_S = float(os.environ.get("BENCH_AGE_S", "0"))
 NO_ROTATION = "log_rotate_size = 10G\n"  # perf neither rotates nor compresses its file
-# perf reads only the events. What the measurements cost is a benchmark of its own.
-EVENTS_ONLY = "measure_interval = 1h\n"
-ENGINES = ("perf", "bpf")
-COUNTS = (100, 1000)
+# perf reads only the events. This ends the rounds of measurements, but not the sampling of time.
+NO_ROUNDS = "measure_interval = 1h\n"
+CONFIGS = {
+    "hpcd, perf, no rounds": rig.jobs_config("perf") + NO_ROUNDS,
+    "hpcd, bpf, no rounds": rig.jobs_config("bpf") + NO_ROUNDS,
+    "hpcd, bpf": rig.jobs_config("bpf"),
+}
+COUNTS = [int(count) for count in os.environ.get("BENCH_JOBS", "100 1000").split()]
 
 
 @dataclass(frozen=True)
@@ -80,9 +87,10 @@ def measure_perf(names: list[str], folder: Path) -> Result:
         return observe(perf.pid, ticks, tick, PERF_WINDOW_S)
 
 
-def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
-    with rig.daemon(folder, rig.jobs_config(engine) + NO_ROTATION + EVENTS_ONLY) as hpcd:
+def measure_hpcd(config: str, count: int, folder: Path) -> Result:
+    with rig.daemon(folder, config + NO_ROTATION) as hpcd:
         hpcd.wait_for_jobs(count)
+        time.sleep(AGE_S)
         ticks = counter(folder / "log" / "hpcd.jsonl", b'"type":"sample"', count)
 
         def tick() -> None:
@@ -97,28 +105,28 @@ def measure_hpcd(engine: str, count: int, folder: Path) -> Result:
 
 def compare(count: int) -> None:
     theirs: list[Result] = []
-    ours: dict[str, list[Result]] = {engine: [] for engine in ENGINES}
+    ours: dict[str, list[Result]] = {name: [] for name in CONFIGS}
     with rig.crowd(count) as names:
         for _ in range(ROUNDS):
             with tempfile.TemporaryDirectory() as folder:
                 theirs.append(measure_perf(names, Path(folder)))
-            for engine, rounds in ours.items():
+            for name, rounds in ours.items():
                 with tempfile.TemporaryDirectory() as folder:
-                    rounds.append(measure_hpcd(engine, count, Path(folder)))
+                    rounds.append(measure_hpcd(CONFIGS[name], count, Path(folder)))
 
     def describe(name: str, rounds: list[Result]) -> str:
         return (
-            f"  {name:10} {statistics.median(r.tick_ms for r in rounds):7.3f} ms a tick,"
+            f"  {name:21} {statistics.median(r.tick_ms for r in rounds):7.3f} ms a tick,"
             f" {sum(r.missed for r in rounds):2} ticks missed,"
             f" {max(r.resident_mb for r in rounds):4.1f} MB resident"
         )
 
     print(f"\n{count} jobs, four software events every {rig.INTERVAL_MS} ms, {ROUNDS} rounds")
     print(describe("perf stat", theirs))
-    for engine, rounds in ours.items():
+    for name, rounds in ours.items():
         parts = sorted(a.tick_ms / b.tick_ms for a, b in zip(theirs, rounds, strict=True))
         print(
-            f"{describe(f'hpcd, {engine}', rounds)}: 1/{statistics.median(parts):.1f} of perf stat"
+            f"{describe(name, rounds)}: 1/{statistics.median(parts):.1f} of perf stat"
             f" (1/{parts[0]:.1f} to 1/{parts[-1]:.1f})"
         )
 
