@@ -33,6 +33,7 @@ struct batch {
     struct task task;
     struct look_queue *queue;
     size_t collector;
+    uint64_t waking_ns; /* the thread's, from the end of its last batch */
     uint64_t prepare_ns;
     uint64_t job_ns; /* for each look at a job */
     bool partial;    /* it has left some in the queue */
@@ -179,7 +180,9 @@ void looks_take_prompt(struct subject *subject, struct subject_target *only)
 static void run(struct task *task)
 {
     struct batch *batch = CONTAINER_OF(task, struct batch, task);
+    static _Thread_local uint64_t after_ns;
     uint64_t before_ns = thread_cpu_ns();
+    batch->waking_ns = before_ns - after_ns;
     const struct collector *collector = collectors.rows[batch->collector];
     if (collector->prepare)
         collector->prepare(batch->looks, batch->n);
@@ -198,7 +201,8 @@ static void run(struct task *task)
         others_ns += origin->cpu_ns;
         jobs += origin->is_job;
     }
-    batch->job_ns = (thread_cpu_ns() - before_ns - batch->prepare_ns - others_ns) / MAX(jobs, 1);
+    after_ns = thread_cpu_ns();
+    batch->job_ns = (after_ns - before_ns - batch->prepare_ns - others_ns) / MAX(jobs, 1);
 }
 
 /* The watch has gone when this returns. */
@@ -268,7 +272,8 @@ static void take_result(const struct batch *batch, size_t index)
 {
     struct subject *subject = batch->origins[index].subject;
     uint64_t cpu_ns = batch->origins[index].is_job ? batch->job_ns : batch->origins[index].cpu_ns;
-    subject->watch->tick_timer.cost_ns += cpu_ns + batch->prepare_ns / batch->n;
+    subject->watch->tick_timer.cost_ns +=
+        cpu_ns + (batch->waking_ns + batch->prepare_ns) / batch->n;
     subject->places[batch->collector].cost_ns += cpu_ns + batch->prepare_ns / batch->n;
     subject->places[batch->collector].wall_ns += batch->origins[index].wall_ns + 1;
     /* What was read on the loop meanwhile is newer. */
@@ -354,6 +359,9 @@ static void on_done(struct task *task)
         MIN(queue->begun_ns - MIN(queue->rested_ns, queue->begun_ns), PACED_SAVING_NS);
     queue->rested_ns =
         queue->begun_ns - saved_ns + (uint64_t)((double)batch->prepare_ns / PACED_SHARE);
+    const struct subject *first = batch->origins[0].subject;
+    if (first && first == batch->origins[batch->n - 1].subject)
+        first->watch->watches->payer = first->watch;
     for (size_t i = 0; i < batch->n; i++) {
         struct subject *subject = batch->origins[i].subject;
         if (subject)
