@@ -18,7 +18,7 @@
 #define THREADS_SIZE_MAX 16384
 #define CGROUPS_MAX 10000
 #define DEPTH_MAX 32
-#define AFFINITY_READS_MAX 512
+#define AFFINITY_READS_MAX 2048
 
 /* The open files of one cgroup. */
 struct kept {

@@ -3,6 +3,7 @@
  * The files go with the directory, which a scheduler removes moments after the last task exits. So
  * they are read whenever anything changes in the cgroup or the two levels below it, where the steps
  * end first, and at each poll in case nothing does. */
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "daemon/jobs/job.h"
@@ -187,21 +188,61 @@ void job_poll(struct job *job, bool bind)
     note_frozen(job);
 }
 
+/* A job of hundreds of ranks takes longer to ask than a tick can wait. */
+struct affinity_reading {
+    struct task task;
+    struct watches *watches;
+    char watch[WATCH_ID_LENGTH + 1]; /* the job's */
+    struct buffer fds; /* of its cgroups */
+    struct cpuset cpus;
+    int result;
+};
+
+static void affinity_reading_run(struct task *task)
+{
+    struct affinity_reading *reading = CONTAINER_OF(task, struct affinity_reading, task);
+    for (size_t at = 0; at < reading->fds.size; at += sizeof(int)) {
+        AUTO_CLOSE int fd = *(int *)(reading->fds.data + at);
+        reading->result = reading->result ?: cgroup_read_affinity(fd, &reading->cpus);
+    }
+    buffer_free(&reading->fds);
+}
+
+static void affinity_reading_done(struct task *task)
+{
+    AUTO_FREE struct affinity_reading *reading = CONTAINER_OF(task, struct affinity_reading, task);
+    const struct watch *watch = watches_find(reading->watches, reading->watch);
+    struct job *job = watch ? watch->owner : NULL;
+    if (!job || reading->result < 0)
+        return;
+    struct cpuset known = job->affinity ? *job->affinity : (struct cpuset){0};
+    cpuset_unite(&reading->cpus, &known);
+    if (memcmp(&reading->cpus, &known, sizeof(known)) == 0)
+        return;
+    cpuset_assign(&job->affinity, &reading->cpus);
+    job->jobs->tenancy_changed |= !job->confined;
+}
+
 void job_read_affinity(struct job *job)
 {
+    struct scheduler *scheduler = job->watch->watches->scheduler;
     struct cpuset cpus = job->affinity ? *job->affinity : (struct cpuset){0};
-    struct cpuset unseen = *(job->cpus ?: scheduler_online(job->watch->watches->scheduler));
+    struct cpuset unseen = *(job->cpus ?: scheduler_online(scheduler));
     cpuset_subtract(&unseen, &cpus);
     if (cpuset_count(&unseen) == 0)
         return;
+    struct affinity_reading *reading = malloc(sizeof(*reading));
+    *reading = (struct affinity_reading){
+        .task = {.run = affinity_reading_run, .done = affinity_reading_done},
+        .watches = job->watch->watches,
+        .cpus = cpus,
+    };
+    memcpy(reading->watch, job->watch->stream.identity.watch, WATCH_ID_LENGTH);
     const struct job_cgroup *cgroup;
     LIST_FOREACH(cgroup, &job->cgroups, link)
-        if (cgroup_read_affinity(cgroup->scope->fd, &cpus) < 0)
-            return;
-    if (cpuset_count(&cpus) == (job->affinity ? cpuset_count(job->affinity) : 0))
-        return;
-    cpuset_assign(&job->affinity, &cpus);
-    job->jobs->tenancy_changed |= !job->confined;
+        buffer_add(&reading->fds, &(int){fcntl(cgroup->scope->fd, F_DUPFD_CLOEXEC, 0)},
+                   sizeof(int));
+    worker_submit_for(scheduler->user_worker, &reading->task, job->owner);
 }
 
 void job_bind(struct job *job, struct watch *watch)

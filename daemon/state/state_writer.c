@@ -13,7 +13,7 @@
 #define PATIENCE_NS (200 * NS_PER_MS)
 #define OVERDUE_NS NS_PER_S /* for a save that nobody waits for */
 #define RETRY_NS NS_PER_S
-#define PART_SIZE ((size_t)64 << 10) /* of a snapshot, in one turn of the loop */
+#define PART_SIZE ((size_t)64 << 10) /* of watches, in one turn of the loop */
 
 struct batch {
     struct task task;
@@ -179,8 +179,10 @@ static void add_line(struct buffer *out, json_t *line)
     json_decref(line);
 }
 
-/* Finished runs come before the lines that end their watches: one may be cut off between them. */
-static void add_changes(struct state_writer *writer, bool everything, struct buffer *out)
+/* Finished runs come before the lines that end their watches: one may be cut off between them.
+ * Watches stay unsaved once `out` has reached the limit. */
+static void add_changes(struct state_writer *writer, bool everything, size_t limit,
+                        struct buffer *out)
 {
     struct jobs *jobs = writer->jobs;
     struct watches *watches = jobs->watches;
@@ -234,7 +236,7 @@ static void add_changes(struct state_writer *writer, bool everything, struct buf
     writer->cgroup_table_unsaved = false;
 
     struct watch *watch;
-    for (; (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
+    for (; out->size < limit && (watch = LIST_FIRST(&watches->unsaved)); watch->unsaved = false) {
         LIST_REMOVE(watch, unsaved_link);
         if (!everything)
             checkpoint_write(watch, out);
@@ -246,7 +248,7 @@ static void add_snapshot_start(struct state_writer *writer, struct buffer *out)
 {
     buffer_printf(out, "{\"type\":\"state\",\"format\":%d,\"boot\":\"%s\"}\n", STATE_FORMAT,
                   writer->boot);
-    add_changes(writer, true, out);
+    add_changes(writer, true, SIZE_MAX, out);
 }
 
 /* Thousands of watches take longer to encode than a tick can wait. */
@@ -275,7 +277,7 @@ static bool spill_changes(struct state_writer *writer)
     if (writer->jobs->log->writer)
         logwriter_spill(writer->jobs->log->writer);
     AUTO_BUFFER struct buffer lines = {0};
-    add_changes(writer, false, &lines);
+    add_changes(writer, false, SIZE_MAX, &lines);
     bool fits = writer->spill.fd >= 0 && lines.size < writer->spill_room;
     writer->needs_snapshot |= !fits;
     if (writer->needs_snapshot)
@@ -319,7 +321,7 @@ static void submit(struct state_writer *writer)
     if (writer->needs_snapshot)
         buffer_free(&batch->changes);
     else
-        add_changes(writer, false, &batch->changes);
+        add_changes(writer, false, SIZE_MAX, &batch->changes);
     writer->appended_size += batch->changes.size;
     if (batch->first_part || writer->in_snapshot)
         add_snapshot_part(writer, batch);
@@ -366,11 +368,34 @@ static bool is_overdue(const struct state_writer *writer)
     return writer->writing && monotonic_ns() >= writer->writing->due_ns;
 }
 
+static bool has_impatient_waiter(const struct state_writer *writer)
+{
+    const struct state_writer_waiter *first = TAILQ_FIRST(&writer->waiters);
+    return first && first->due_ns <= monotonic_ns();
+}
+
+/* A pause or a hotplug changes every job at once. Their lines are gathered over several turns, and
+ * still go in one batch. Returns whether some are left for the next turn. */
+static bool gather_changes(struct state_writer *writer)
+{
+    if (writer->needs_snapshot || writer->spill.fd >= 0 ||
+        writer->deferred.size > STATE_SLACK_SIZE || has_impatient_waiter(writer))
+        return false;
+    add_changes(writer, false, writer->deferred.size + PART_SIZE, &writer->deferred);
+    if (LIST_EMPTY(&writer->jobs->watches->unsaved))
+        return false;
+    sd_event_source_set_time(writer->timer, 0);
+    sd_event_source_set_enabled(writer->timer, SD_EVENT_ONESHOT);
+    return true;
+}
+
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
 {
     struct state_writer *writer = data;
-    const struct state_writer_waiter *first = TAILQ_FIRST(&writer->waiters);
-    if (is_overdue(writer) || (writer->writing && first && first->due_ns <= monotonic_ns()))
+    bool impatient = has_impatient_waiter(writer);
+    if (impatient && !writer->writing)
+        state_writer_flush(writer);
+    if (is_overdue(writer) || (writer->writing && impatient))
         save_in_spill(writer);
     release_waiters(writer, writer->batches_done);
     return 0;
@@ -387,7 +412,8 @@ void state_writer_flush(struct state_writer *writer)
         buffer_clear(&writer->jobs->watches->ended_ids);
         fdstore_remove_all(spent_of(writer));
     } else if (monotonic_ns() >= writer->retry_ns) {
-        submit(writer);
+        if (!gather_changes(writer))
+            submit(writer);
     } else {
         save_in_spill(writer);
     }

@@ -27,7 +27,7 @@ WINDOW_S = float(os.environ.get("BENCH_WINDOW_S", "20"))
 INTERVAL_S = 10
 # Each CPU has a task with a step of its own, so that the same processes are one job or many.
 SHAPES = {"one job": "job_%j", "a job on each": "job_all/step_0/task_%j"}
-ENGINES = ("bpf", "perf")
+ENGINES = os.environ.get("BENCH_ENGINES", "bpf perf").split()
 SCRIPTED = 'exec "${0%/*}/tests/bench/hpcd-wide" "$@"'
 SLICED = ",".join(f"r{code:02x}" for code in range(1, 9))
 # In the order of struct shared.

@@ -241,3 +241,20 @@ def test_a_state_that_is_rewritten_in_parts_keeps_what_changed_meanwhile(daemon,
     daemon.restart(signal.SIGKILL)
     found = {w["job"]: (w["watch"], w["labels"]["turn"]) for w in daemon.watches().values()}
     assert found == running
+
+
+@pytest.mark.engines("perf")
+def test_a_change_to_many_jobs_is_saved_whole_with_no_further_event(rig):
+    """Their lines take several turns of the loop to gather."""
+    daemon = rig.daemon()
+    labels = {f"k{n}": "v" * 200 for n in range(16)}
+    watches = [
+        daemon.jobs.start(str(n), rig.subtree / f"job{n}", events="task-clock", labels=labels)
+        for n in range(40)
+    ]
+    daemon.wait_until_saved()
+    before = len(daemon.saved())
+    daemon.reload("")
+    lines = [f'{{"type":"watch","watch":"{started["watch"]}"' for started in watches]
+    until(lambda: all(line in daemon.saved()[before:] for line in lines), "every job's line")
+    assert len(daemon.saved()) - before > 2 * 64 * 1024

@@ -6,7 +6,7 @@
 #include "util/clock.h"
 #include "util/file.h"
 
-#define RELEASES_MAX 512 /* in one sweep; each costs an interrupt */
+#define RELEASES_MAX 128 /* and then the rest of a cgroup's, in one sweep; each costs an interrupt */
 
 static int compare(const void *a, const void *b)
 {
