@@ -11,16 +11,16 @@ static bool has_huge_number(const char *text)
 
 /* A stream that starts again at an earlier place can have what no output can show: a hole in a
  * piece with no header, so that what fills it seems a repeat; or a sum that is over 2^63. */
-static bool cannot_settle(const char *said_first, const char *once)
+static bool cannot_settle(const char *said_first, const char *log)
 {
     const char *said_next = buffer_text(fuzz_messages());
     return strstr(said_first, "in pieces") &&
-           (has_huge_number(once) ||
+           (has_huge_number(log) ||
             (strstr(said_first, "lack their header") && strstr(said_next, "came twice")));
 }
 
 /* What the filter writes is a log, and one that it leaves as it is. */
-static void check_filter_settles(const char *command)
+static void check_filter_settles(const char *command, const char *log)
 {
     AUTO_BUFFER struct buffer once = {0}, twice = {0};
     if (!run_command(command, LOG, &once) || once.size == 0)
@@ -30,8 +30,7 @@ static void check_filter_settles(const char *command)
     buffer_clear(fuzz_messages());
     scratch_write(LOG, once.data, once.size);
     expect(run_command("filter", LOG, &twice));
-    expect(streq(buffer_text(&once), buffer_text(&twice)) ||
-           cannot_settle(said, buffer_text(&once)));
+    expect(streq(buffer_text(&once), buffer_text(&twice)) || cannot_settle(said, log));
 }
 
 static void run(char *text, size_t size)
@@ -57,7 +56,7 @@ static void run(char *text, size_t size)
     for (size_t i = 0; i < (command ? 1 : ARRAY_SIZE(commands)); i++) {
         const char *one = command ?: commands[i];
         if (skip_prefix(one, "filter") && !strstr(one, " -f") && !strstr(one, " --f"))
-            check_filter_settles(one);
+            check_filter_settles(one, rest < end ? rest : "");
         else
             run_command(one, LOG, &out);
     }
