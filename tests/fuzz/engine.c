@@ -176,11 +176,14 @@ static size_t mutate_json(uint8_t *data, size_t size, size_t room, struct rng *r
     return replace(data, size, room, line, &new);
 }
 
+/* A long input is slow to run, so it gets several changes at once. */
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
 {
     struct rng rng = {seed};
-    size_t n =
-        target->json_lines && rng_below(&rng, 8) > 0 ? mutate_json(data, size, room, &rng) : 0;
+    size_t n = 0;
+    if (target->json_lines && rng_below(&rng, 8) > 0)
+        for (uint64_t left = 1 + rng_below(&rng, 1 + size / 1024); left > 0; left--)
+            n = mutate_json(data, n ?: size, room, &rng) ?: n;
     return n ?: LLVMFuzzerMutate(data, size, room);
 }
 
