@@ -30,6 +30,7 @@ static const struct config_key keys[] = {
     {"sets_dir", read_path, AT(sets_dir), SYSCONFDIR "/hpcd/sets", .max = 3800},
     {"counter_budget", read_budget, AT(budget), .preset = "50%"},
     {"give_way", read_bool, AT(give_way), .preset = "yes"},
+    {"read_quiet_cpus", read_bool, AT(read_quiet_cpus), .preset = "no"},
     {"max_overhead", read_share, AT(max_overhead), .preset = "none"},
 
     {"node_watch", read_bool, AT(node_watch), .preset = "no"},

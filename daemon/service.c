@@ -75,6 +75,7 @@ static void apply_limits(struct service *service)
     libraries_extend(TIME_OPENMP, daemon->config->libraries.openmp);
     libraries_extend(TIME_GPU, daemon->config->libraries.gpu);
     tickless_allow_sampling(daemon->config->sample_tickless);
+    quiet_cpus_configure(&daemon->scheduler.quiet_cpus, daemon->config);
     scheduler_configure(&daemon->scheduler, daemon->config->budget, daemon->config->sets);
     logfile_set_limits(&daemon->log, &daemon->config->log);
     endpoint_configure(&service->endpoint);

@@ -39,6 +39,7 @@ unit_tests = \
 	tests/unit/test_phases \
 	tests/unit/test_notifier \
 	tests/unit/test_plan \
+	tests/unit/test_quiet_cpus \
 	tests/unit/test_record \
 	tests/unit/test_multiplexer \
 	tests/unit/test_scale \
@@ -85,6 +86,7 @@ tests_unit_test_machines_LDADD = $(unit_libs)
 tests_unit_test_notifier_LDADD = $(unit_libs)
 tests_unit_test_phases_LDADD = $(unit_libs)
 tests_unit_test_plan_LDADD = $(unit_libs)
+tests_unit_test_quiet_cpus_LDADD = $(unit_libs)
 tests_unit_test_record_LDADD = $(unit_libs)
 tests_unit_test_multiplexer_LDADD = $(unit_libs)
 tests_unit_test_scale_LDADD = $(unit_libs)

@@ -113,6 +113,7 @@ struct config {
         char *computing, *mpi, *openmp, *gpu;
     } libraries;
     bool sample_tickless;
+    bool read_quiet_cpus;
     struct log_limits log;
     uint64_t subscriber_queue;
     struct metrics_options metrics;

@@ -331,6 +331,7 @@ static void on_ended(struct watch *watch, const struct buffer *summary)
 struct job *job_new(struct jobs *jobs, const char *id, struct watch *watch)
 {
     static const struct watch_hooks hooks = {
+        .spares_cpus = true,
         .bound = on_bound,
         .failed = on_failed,
         .annotate = annotate,

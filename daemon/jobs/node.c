@@ -36,7 +36,8 @@ static void save(UNUSED const struct watch *watch, json_t *state)
     json_object_set(state, "node", json_true());
 }
 
-static const struct watch_hooks hooks = {.bound = on_bound, .save = save, .ended = on_ended};
+static const struct watch_hooks hooks = {
+    .spares_cpus = true, .bound = on_bound, .save = save, .ended = on_ended};
 
 void node_adopt(struct node *node, struct watch *watch)
 {

@@ -13,6 +13,7 @@ libdaemon_a_SOURCES += \
 	daemon/source/mux_state.c daemon/source/mux_state.h \
 	daemon/source/phases.c daemon/source/phases.h \
 	daemon/source/plan_cache.c daemon/source/plan_cache.h \
+	daemon/source/quiet_cpus.c daemon/source/quiet_cpus.h \
 	daemon/source/scheduler.c daemon/source/scheduler.h \
 	daemon/source/scope.c daemon/source/scope.h \
 	daemon/source/source.c daemon/source/source.h \

@@ -330,9 +330,14 @@ static int on_check(UNUSED sd_event_source *timer, UNUSED uint64_t now_us, void 
     struct multiplexer *mux = data;
     struct source *source;
     plan_cache_follow_watchdog(CONTAINER_OF(mux, struct scheduler, multiplexer));
-    LIST_FOREACH(source, &mux->sources, multiplexer_link)
-        if (!mux->frozen && !source->opening && source->read_ns < mux->checked_ns)
+    LIST_FOREACH(source, &mux->sources, multiplexer_link) {
+        if (mux->frozen || source->opening || source->read_ns >= mux->checked_ns)
+            continue;
+        if (source_is_wide(source) && !source->switches)
+            quiet_cpus_check(&source->scheduler->quiet_cpus, source);
+        else
             source_refresh(source, source->scheduler->round);
+    }
     if (!LIST_EMPTY(&mux->sources))
         plan_check(mux);
     return 0;

@@ -45,6 +45,7 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
     scheduler->engine.scheduler = scheduler;
     scheduler->hotplug.changed = on_hotplug;
     plan_cache_init(&scheduler->plan_cache);
+    quiet_cpus_init(&scheduler->quiet_cpus);
     scheduler->multiplexer = (struct multiplexer){.machine = &scheduler->plan_cache.machine,
                                                   .topology = &scheduler->topology,
                                                   .online = &scheduler->online};
@@ -67,6 +68,7 @@ int scheduler_init(struct scheduler *scheduler, sd_event *loop, struct error *er
 void scheduler_destroy(struct scheduler *scheduler)
 {
     buffer_free(&scheduler->spent);
+    quiet_cpus_destroy(&scheduler->quiet_cpus);
     worker_free(scheduler->admin_worker);
     worker_free(scheduler->user_worker);
     worker_free(scheduler->closer);

@@ -6,6 +6,7 @@
 #include "daemon/source/engine.h"
 #include "daemon/source/hotplug.h"
 #include "daemon/source/multiplexer.h"
+#include "daemon/source/quiet_cpus.h"
 
 struct scheduler {
     const struct source_ops *source_ops; /* of the sources that it opens */
@@ -31,6 +32,7 @@ struct scheduler {
 
     struct engine engine;
     struct multiplexer multiplexer;
+    struct quiet_cpus quiet_cpus;
     struct cpuset online;
     struct topology topology;
     struct hotplug hotplug;

@@ -54,6 +54,7 @@ void source_free_rows(struct source *source)
     free(TAKE(source->fds));
     free(TAKE(source->readings));
     free(TAKE(source->mux_states));
+    free(TAKE(source->quiet_rows));
 }
 
 void source_close(struct source *source)

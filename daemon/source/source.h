@@ -52,6 +52,8 @@ struct source_row {
 /* Somebody who must know of a group before it goes off, and once it is on. */
 struct group_observer {
     void (*switching)(struct group_observer *observer, size_t row, size_t group, bool on);
+    /* Brings the row's readings up to date in a way of its own, or returns false. */
+    bool (*read)(struct group_observer *observer, size_t row);
     LIST_ENTRY(group_observer) link;
 };
 
@@ -144,8 +146,9 @@ struct source {
     bool exclusive;
     bool accounted; /* so its counters can outlast its descriptors */
     LIST_HEAD(, group_observer) observers;
-    bool pinned; /* its rows and its store entry stay, even with no user */
-    bool spent;  /* it is being closed, and its store entry stays until the next save */
+    struct quiet_row *quiet_rows; /* see quiet_cpus.h; NULL until they are needed */
+    bool pinned;                  /* its rows and its store entry stay, even with no user */
+    bool spent; /* it is being closed, and its store entry stays until the next save */
     struct fdstore_name name;
     unsigned references;
     struct task closing;

@@ -12,6 +12,10 @@
 /* The log holds the totals between saves. */
 #define SAVE_PERIOD_NS (60 * NS_PER_S)
 #define SAVE_RECORDS 16384 /* which a restart reads back */
+/* A shorter interval asks for every CPU to be read. */
+#define SPARING_MIN_NS NS_PER_S
+/* Counts that are in no record would go with a node that crashes. */
+#define HELD_BACK_MAX_NS (1200 * NS_PER_S)
 
 bool watch_count_tick(struct watch *watch)
 {
@@ -119,11 +123,37 @@ static void after_ticks(struct watch *watch)
         renew(watch);
 }
 
+/* Readies its sources so that the tick leaves quiet CPUs alone. Returns false if the whole tick is
+ * to be skipped for them, and then sends its measurements. */
+static bool spare_quiet_cpus(struct watch *watch)
+{
+    const struct watch_options *options = &watch->options;
+    if (options->interval_given || options->per_cpu || options->per_socket || options->steps ||
+        !watch->hooks || !watch->hooks->spares_cpus || watch->short_by)
+        return true;
+    struct quiet_cpus *quiet = &watch->watches->scheduler->quiet_cpus;
+    const struct cursor *cursor;
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link) {
+        if (!quiet_cpus_hold_back(quiet, cursor->source) ||
+            monotonic_ns() - watch->read_ns > HELD_BACK_MAX_NS)
+            continue;
+        stream_prepare(&watch->stream);
+        stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
+        stream_send_measured(&watch->stream);
+        return false;
+    }
+    LIST_FOREACH(cursor, &watch->accumulator.cursors, link)
+        if (!watch->outlives_scopes)
+            quiet_cpus_refresh(quiet, cursor, watch->accumulator.plan->list.n);
+    return true;
+}
+
 void watch_on_tick(struct tick_timer *tick_timer)
 {
     struct watch *watch = CONTAINER_OF(tick_timer, struct watch, tick_timer);
     uint64_t now, started = watch->quota ? monotonic_ns() : 0;
-    if (!is_due(watch, started))
+    if (!is_due(watch, started) ||
+        (watch->options.interval_ns >= SPARING_MIN_NS && !spare_quiet_cpus(watch)))
         return;
     uint64_t round = watch->watches->scheduler->round;
     bool last = watch->ticks + 1 == watch->options.samples;

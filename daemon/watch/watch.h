@@ -32,6 +32,8 @@ struct watch;
 
 /* For whoever owns the watch. Any of them may be NULL. */
 struct watch_hooks {
+    /* Nobody has asked for this watch in particular: see quiet_cpus.h. */
+    bool spares_cpus;
     /* The outcome of watch_settle(). */
     void (*bound)(struct watch *watch, const struct error *error);
     /* A scope could not be counted. */

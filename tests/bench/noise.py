@@ -26,9 +26,10 @@ import peers
 import rig
 
 US, MS, S = 10**3, 10**6, 10**9
-LENGTH_S = int(os.environ.get("BENCH_NOISE_S", "1200"))
+LENGTH_S = int(os.environ.get("BENCH_NOISE_S", "300"))
 INTERVAL_S = int(os.environ.get("BENCH_INTERVAL_S", "1"))
 INTERVAL = INTERVAL_S * S
+SHIPPED_INTERVAL = 10 * S
 BUSY_TICKS = 3
 JOB = f"{rig.top()}/job_1"
 KNOWN = 50 * US
@@ -162,7 +163,7 @@ class Recorder:
         return Block(began, ended, gaps, interrupts)
 
     def idle(self) -> Interrupts:
-        time.sleep(0.02)  # for the CPU to stop its tick
+        time.sleep(INTERVAL_S + 0.02)  # for a tick to read what the CPU last did
         before = self._interrupts()
         time.sleep(INTERVAL_S)
         return self._since(before, 1)
@@ -292,7 +293,7 @@ def measure(recorder: Recorder, found: dict[str, Monitor]) -> dict[str, list[Tur
     for n_rounds in itertools.count(1):
         for name in random.sample(list(found), len(found)):
             with found[name].start() as ticks:
-                time.sleep(0.3)  # for its start to be over
+                recorder.busy(1)  # for its start and its first tick to be over
                 block, idle = recorder.busy(BUSY_TICKS), recorder.idle()
             time.sleep(0.15)  # for the kernel to take down what it had attached
             before, after = after, recorder.busy(1)
@@ -312,13 +313,15 @@ def times(turns: list[Turn]) -> dict[str, str]:
     tick = confidence.median(excess for turn in turns for excess in turn.excesses())
     kernel = added(turns, Block.kernel_tick_length)
     rest = confidence.mean(map(Turn.added_elsewhere, turns))
-    share = confidence.total(tick.times(1 / INTERVAL), kernel.times(1 / KERNEL_TICK), rest)
+    shipped = tick.times(1 / SHIPPED_INTERVAL)
+    derived = confidence.total(shipped, kernel.times(1 / KERNEL_TICK), rest)
     return {
         "its tick, us": f"{tick.times(1 / US):.1f}",
         "kernel tick, us": f"{kernel.times(1 / US):.2f}",
         "elsewhere, ppm": f"{rest.times(1e6):.0f}",
-        "sum, ppm": f"{share.times(1e6):.0f}",
         "unfolded, ppm": f"{added(turns, Block.share).times(1e6):.0f}",
+        "*its ticks, ppm": f"{shipped.times(1e6):.1f}",
+        "*sum, ppm": f"{derived.times(1e6):.0f}",
     }
 
 
@@ -359,7 +362,8 @@ def report(turns: dict[str, list[Turn]]) -> None:
         f"  'known': two signals a tick, one on its phase, of {KNOWN // US} us plus delivery."
     )
     table(
-        f"Time added, over {len(bare)} rounds, with 95% intervals (goal: under 2 ppm at 10 s)",
+        f"Time added, over {len(bare)} rounds, with 95% intervals. * is derived from the first"
+        " three, for a tick every 10 s (goal: under 2 ppm)",
         {name: times(its) for name, its in turns.items()},
     )
     table(

@@ -43,8 +43,10 @@ void bpf_sampler_start(void)
 {
     sampler.walks[0] = sampler.walks[1] = sampler.targets = -1;
     sampler.running = load(&sampler.error) == 0;
-    if (sampler.running)
+    if (sampler.running) {
+        object_count_map(sampler.targets);
         return;
+    }
     journal_warning("BPF cannot sample where a job's time goes: %s", sampler.error.text);
     fd_close(&sampler.walks[0]);
     fd_close(&sampler.walks[1]);

@@ -34,6 +34,69 @@ static void on_switch(struct group_observer *observer, size_t row, size_t group,
     sync_row(CONTAINER_OF(observer, struct bpf_input, observer), row, on ? SIZE_MAX : group);
 }
 
+static const struct accounting_cell *root_of(const struct counter_set *set,
+                                             const struct accounting_cell *cell)
+{
+    while (cell->parent != ACCOUNTING_NO_CELL)
+        cell = accounting_cell(set->accounting, cell->parent);
+    return cell;
+}
+
+/* Adds what the root has gained to the source's readings, if that is all exact and possible. */
+static bool advance(struct bpf_input *input, size_t row, const struct accounting_cell *root)
+{
+    struct counter_set *set = input->set;
+    const struct part *part = input->source->part;
+    struct reading *readings = &input->source->readings[row * part->n_counters];
+    struct reading *marks = &input->marks[row * set->part->n_counters];
+    if (input->marked_ns[row] == 0 || input->marked_ns[row] != readings->enabled)
+        return false;
+    counter_set_refresh(set, set->scheduler->round);
+    counter_set_flush(set, (int)root->cpu);
+    struct reading now[ACCOUNTING_COUNTERS_MAX];
+    accounting_read(set->accounting, root, now);
+    uint64_t ns = now->enabled - marks->enabled;
+    for (size_t i = 0; i < set->part->n_counters; i++)
+        if (ns == 0 || now[i].running - marks[i].running != ns ||
+            bound_is_broken(part_bound(set->part, i), &marks[i], &now[i]))
+            return false;
+    for (size_t c = 0; c < part->n_counters; c++) {
+        int i = part_find(set->part, &part->counters[c]);
+        readings[c].value += i < 0 ? 0 : now[i].value - marks[i].value;
+        readings[c].enabled += ns;
+        readings[c].running += ns;
+    }
+    memcpy(marks, now, set->part->n_counters * sizeof(*now));
+    input->marked_ns[row] = readings->enabled;
+    return true;
+}
+
+/* The mark is taken after the kernel's own reading, so the sums are never ahead of the next one. */
+static bool on_read(struct group_observer *observer, size_t row)
+{
+    struct bpf_input *input = CONTAINER_OF(observer, struct bpf_input, observer);
+    struct source *source = input->source;
+    const struct counter_set *set = input->set;
+    int cpu = source->rows[row].cpu;
+    if (set->state != COUNTER_SET_READY || !uses_row(input, row) || source->rows[row].ended ||
+        !part_covers(set->part, source->part) || accounting_is_disturbed(set->accounting, cpu))
+        return false;
+    uint32_t owner = accounting_owner(set->accounting, cpu);
+    if (owner == ACCOUNTING_NO_CELL)
+        return false;
+    const struct accounting_cell *root = root_of(set, accounting_cell(set->accounting, owner));
+    if (advance(input, row, root))
+        return true;
+    source->ops->check_row(source, row);
+    struct reading *marks = &input->marks[row * set->part->n_counters];
+    uint64_t before_ns = accounting_cell_time(root);
+    accounting_flush(set->accounting, cpu);
+    accounting_read(set->accounting, root, marks);
+    input->marked_ns[row] =
+        marks->enabled > before_ns ? source->readings[row * source->part->n_counters].enabled : 0;
+    return true;
+}
+
 void bpf_input_sync(struct bpf_input *input)
 {
     for (size_t row = 0; row < input->source->n_rows; row++)
@@ -46,9 +109,12 @@ struct bpf_input *bpf_input_new(struct counter_set *set, struct source *source,
     const struct part *part = set->part;
     struct bpf_input *input = calloc(1, sizeof(*input) + part->n_counters * sizeof(int));
     input->roots = array_new(source->n_rows * part->n_counters, sizeof(struct reading));
+    input->marks = array_new(source->n_rows * part->n_counters, sizeof(struct reading));
+    input->marked_ns = array_new(source->n_rows, sizeof(uint64_t));
     input->set = set;
     input->source = source;
     input->observer.switching = on_switch;
+    input->observer.read = on_read;
     /* Only a dummy clock can be missing, and any software event serves as one. */
     for (size_t i = 0; i < part->n_counters; i++)
         input->counters[i] = MAX(part_find(source->part, &part->counters[i]), 0);
@@ -75,6 +141,8 @@ void bpf_input_free(struct bpf_input *input)
     source_take(source, input->counters, input->set->part->n_counters, false);
     source_unref(source);
     free(input->roots);
+    free(input->marks);
+    free(input->marked_ns);
     free(input);
 }
 
@@ -143,11 +211,9 @@ void bpf_inputs_check(struct counter_set *set, const struct accounting_cell *cel
     if (!input || cpuset_has(&input->checked, cpu))
         return;
     cpuset_add(&input->checked, cpu);
-    while (cell->parent != ACCOUNTING_NO_CELL)
-        cell = accounting_cell(set->accounting, cell->parent);
     size_t row = row_on(input, cpu), width = set->part->n_counters;
     struct reading now[ACCOUNTING_COUNTERS_MAX], *before = &input->roots[row * width];
-    accounting_read(set->accounting, cell, now);
+    accounting_read(set->accounting, root_of(set, cell), now);
     bool suspect = now->enabled - before->enabled > BOUND_STRETCH_NS ||
                    input->source->rows[row].disturbed_ns == UINT64_MAX;
     for (size_t i = set->part->groups->n; i < width; i++)

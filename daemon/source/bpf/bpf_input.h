@@ -1,6 +1,9 @@
 /* A BPF input joins a CPU-wide source to a counter set's accounting program. It keeps the rows and
  * groups that the accounting program reads in use, and tells the accounting program when the
- * multiplexer switches one of them off or on. */
+ * multiplexer switches one of them off or on.
+ *
+ * The root cgroup's cell gains all that a CPU counts. So the input can also read a row for its
+ * source, by the flush that the CPU's cgroups need anyway and with no second interrupt. */
 #pragma once
 
 #include "daemon/source/bpf/counter_set.h"
@@ -11,6 +14,10 @@ struct bpf_input {
     struct group_observer observer;
     struct cpuset cpus;
     LIST_ENTRY(bpf_input) link;
+    /* By row, then the counter set's counter: the root's cell, no earlier than the source's
+     * readings. It holds while the source's clock stands at `marked_ns`, which is by row. */
+    struct reading *marks;
+    uint64_t *marked_ns;
     /* For bpf_inputs_check(). */
     struct reading *roots; /* by row, then the counter set's counter */
     struct cpuset checked; /* since the counter set was read at `checked_ns` */
