@@ -19,6 +19,7 @@ from harness import INTEL, LONG_QUEUE, MS, Machine, host, until
 from harness.library import Caller, counts, finish
 from harness.machine import JUMP, borrowed
 
+ARRAY = r"map_type:\s*2\n.*\nvalue_size:\s*(\d+)\nmax_entries:\s*(\d+)"
 HARDWARE = "r1a2"
 EVENTS = f"faults,{{r1a1,{HARDWARE}}}"
 
@@ -28,7 +29,7 @@ def add_to_cells(pid, amount, running):
     changed = 0
     for info in Path(f"/proc/{pid}/fdinfo").iterdir():
         try:
-            found = re.search(r"value_size:\s*(\d+)\nmax_entries:\s*(\d+)", info.read_text())
+            found = re.search(ARRAY, info.read_text())
         except FileNotFoundError:  # a look had it open
             continue
         size, n = map(int, found.groups()) if found else (0, 0)

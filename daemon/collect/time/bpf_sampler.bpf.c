@@ -97,10 +97,14 @@ struct tick {
 
 struct history {
     __u64 utime, stime;
+    __u32 n_to_skip;
+    __u32 stride; /* the mean number of ticks from one sample to the next, or 0 for 1 */
+    __u64 walked_ns, walked_cpu_ns;
+    __u64 busy_ns; /* between the last two walks, if it ran for nearly all of that; or 0 */
     __u64 yield_address;
     __u64 asleep_ns; /* its CPU time when `awaits_fuse` was found */
     __u32 awaits_fuse;
-    __u32 call_mark; /* at the last tick */
+    __u32 call_mark; /* at the last sample */
     __u32 n_ticks;
     struct tick ticks[TICKS_KEPT];
 };
@@ -207,6 +211,13 @@ static __always_inline void note_registers(struct task_struct *task, struct hist
         note_caller(tick, words[i], stack, i < CALLER_WORDS);
 }
 
+/* At random, lest a program's rhythm lock onto the samples. */
+static __always_inline void draw_skip(struct history *history)
+{
+    __u32 stride = history->stride;
+    history->n_to_skip = stride > 1 ? bpf_get_prandom_u32() % (2 * stride - 1) : 0;
+}
+
 /* After each timer of the kernel's. The tick is the one that has charged the task. */
 SEC("raw_tp")
 int hpcd_tick(void *context __attribute__((unused)))
@@ -221,8 +232,14 @@ int hpcd_tick(void *context __attribute__((unused)))
     bool in_user = utime != history->utime, in_kernel = stime != history->stime;
     history->utime = utime;
     history->stime = stime;
+    __u32 n_to_skip = history->n_to_skip;
     if (in_user == in_kernel)
         return 0;
+    if (n_to_skip > 0) {
+        history->n_to_skip = n_to_skip - 1;
+        return 0;
+    }
+    draw_skip(history);
     struct tick *tick = &history->ticks[history->n_ticks % TICKS_KEPT];
     tick->ns = bpf_ktime_get_ns();
     tick->mode = in_user ? CPU_USER : CPU_SYSTEM;
@@ -333,6 +350,21 @@ static __always_inline bool is_blocked(struct task_struct *task, struct history 
     return history->awaits_fuse;
 }
 
+/* Spreads the samples that can be kept over the ticks that a busy thread is likely to meet before
+ * the next walk. One walk that is late does not count. A thread that sleeps gets every tick, since
+ * the last one tells where it does. */
+static __always_inline void set_stride(struct history *history, __u64 cpu_ns)
+{
+    __u64 now = bpf_ktime_get_ns(), gap_ns = now - history->walked_ns;
+    __u64 busy_ns = cpu_ns - history->walked_cpu_ns > gap_ns - gap_ns / 8 ? gap_ns : 0;
+    __u64 usual_ns = busy_ns < history->busy_ns ? busy_ns : history->busy_ns;
+    history->walked_ns = now;
+    history->walked_cpu_ns = cpu_ns;
+    history->busy_ns = busy_ns;
+    history->stride = usual_ns / (settings.tick_ns * (__u64)(TICKS_KEPT - 1));
+    draw_skip(history);
+}
+
 struct ancestry {
     struct seq_file *out;
     __u64 cgroup; /* kernel addresses, or 0 past the root */
@@ -406,6 +438,7 @@ static __always_inline int walk(struct bpf_iter__task *context, bool of_trees)
     bpf_seq_write(context->meta->seq, &thread, sizeof(thread));
     if (!history)
         return 0;
+    set_stride(history, thread.cpu_ns);
     /* The oldest place is the next to be written. */
     struct writer writer = {context->meta->seq, task, history, ancestry.after_ns,
                             history->n_ticks + 1};

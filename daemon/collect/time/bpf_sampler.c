@@ -2,6 +2,7 @@
 
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <time.h>
 
 #include "daemon/base/bpf/object.h"
 #include "daemon/base/journal.h"
@@ -23,7 +24,10 @@ static struct {
 static int load(struct error *error)
 {
     AUTO_CLOSE int tick = -1, of_cgroups = -1, of_trees = -1;
-    const struct sampler_settings settings = {(uint32_t)getpagesize(), SYS_sched_yield, "%ps"};
+    struct timespec period;
+    clock_getres(CLOCK_MONOTONIC_COARSE, &period);
+    const struct sampler_settings settings = {(uint32_t)getpagesize(), (uint32_t)period.tv_nsec,
+                                              SYS_sched_yield, "%ps"};
     const struct object_map maps[] = {{"hpcd_targets", 0, 0, &sampler.targets}};
     const struct object_program programs[] = {
         {"hpcd_tick", &tick}, {"hpcd_of_cgroups", &of_cgroups}, {"hpcd_of_trees", &of_trees}};

@@ -1,8 +1,9 @@
 /* Samples threads with no interrupt of its own.
  *
- * A BPF program notes where a thread is at each timer tick that the kernel takes anyway, and keeps
- * the last few beside the thread. A look walks over the node's threads, and finds the files in
- * which those addresses lie. Nothing here needs to outlive the daemon. */
+ * A BPF program notes where a thread is at the timer ticks that the kernel takes anyway, and keeps
+ * the last few beside the thread. For a busy thread it skips all but about that many between two
+ * looks. A look walks over the node's threads, and finds the files in which those addresses lie.
+ * Nothing here needs to outlive the daemon. */
 #pragma once
 
 #include "daemon/collect/time/reading.h"

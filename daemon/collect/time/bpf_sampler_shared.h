@@ -8,6 +8,7 @@
 
 struct sampler_settings {
     __u32 page_size;
+    __u32 tick_ns;
     __s32 yield_call; /* the number of sched_yield */
     char symbol_format[4];
 };
@@ -40,6 +41,6 @@ struct sampler_sample {
     __u64 kind;
     __u64 ns;
     __u16 mode, yields;
-    __s32 new_call; /* the system call that it was in, unless the last tick was in it too; or -1 */
+    __s32 new_call; /* the system call that it was in, unless the last sample was too; or -1 */
     struct code_place place; /* its device is still in the kernel's own form */
 };
