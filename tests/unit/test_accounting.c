@@ -71,6 +71,37 @@ TEST(the_largest_shape_counts)
         assert_int_equal(total(id, i).value, 77);
 }
 
+/* The program takes the time enabled for a clock, and reads that from another counter if any. */
+static void check_clocks(size_t n_counters)
+{
+    prepare();
+    codes[2] = codes[CALLS];
+    codes[1] = software(PERF_COUNT_SW_CPU_CLOCK);
+    groups[0].n = n_counters;
+    shape = (struct part){codes, n_counters, groups, .n_groups = 1};
+    start_accounting(N_CELLS);
+    uint64_t id = rig_mkdir("a");
+    run("a", roam, 5);
+    for (size_t c = 0; c < n_cpus; c++)
+        accounting_drop_cpu(accounting, cpus[c]);
+    struct reading task_clock = charged(id, 0);
+    assert_int_equal(charged(id, 1).value, task_clock.value);
+    /* A turn in which the clock stood still is given a nanosecond. */
+    assert_in_range(task_clock.value, task_clock.enabled / 2 + 1, task_clock.enabled);
+    if (n_counters > 2)
+        assert_int_equal(charged(id, 2).value, 15);
+}
+
+TEST(clocks_alone_count_the_time_on_the_cpu)
+{
+    check_clocks(2);
+}
+
+TEST(clocks_before_another_counter_count_the_time_on_the_cpu)
+{
+    check_clocks(3);
+}
+
 TEST(a_cgroup_has_its_own_counts_and_its_descendants)
 {
     begin();
@@ -403,6 +434,8 @@ int main(int argc, char **argv)
         ACCOUNTING_TEST(the_self_check_needs_its_capabilities_and_no_more),
         ACCOUNTING_TEST(a_bad_shape_is_refused),
         ACCOUNTING_TEST(the_largest_shape_counts),
+        ACCOUNTING_TEST(clocks_alone_count_the_time_on_the_cpu),
+        ACCOUNTING_TEST(clocks_before_another_counter_count_the_time_on_the_cpu),
         ACCOUNTING_TEST(a_cgroup_has_its_own_counts_and_its_descendants),
         ACCOUNTING_TEST(counts_equal_those_of_the_kernels_cgroup_events),
         ACCOUNTING_TEST(a_switch_is_counted_for_the_task_that_leaves),

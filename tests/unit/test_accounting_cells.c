@@ -91,6 +91,22 @@ TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell)
     assert_int_equal(accounting_release(accounting, N_CELLS - 1), -EINVAL);
 }
 
+/* One CPU releases the cells of all, so the others must not go by those that they remember. */
+TEST(a_reset_accounting_counts_from_zero)
+{
+    begin();
+    uint64_t id = rig_mkdir("a");
+    for (long naps = 4; naps <= 6; naps++) {
+        run("a", roam, naps);
+        assert_hits(id, 3 * naps);
+        assert_true(accounting_reset(accounting));
+        assert_int_equal(usage().n_used, 0);
+        memset(reported, 0, sizeof(reported));
+        for (size_t c = 0; c < n_cpus; c++)
+            assert_done(accounting_add_cpu(accounting, cpus[c], fds[c], &error), error);
+    }
+}
+
 TEST(a_full_accounting_charges_ancestors_and_says_who_lost)
 {
     prepare();
@@ -218,6 +234,7 @@ int main(void)
         ACCOUNTING_TEST(released_cells_are_used_again_from_zero),
         ACCOUNTING_TEST(nothing_is_lost_or_leaked_under_churn),
         ACCOUNTING_TEST(a_cgroup_that_runs_on_after_its_release_gets_a_new_cell),
+        ACCOUNTING_TEST(a_reset_accounting_counts_from_zero),
         ACCOUNTING_TEST(a_full_accounting_charges_ancestors_and_says_who_lost),
         ACCOUNTING_TEST(a_user_gets_as_many_cells_as_are_left_and_gets_them_again),
         ACCOUNTING_TEST(a_stored_accounting_counts_on_and_is_adopted),

@@ -5,7 +5,8 @@
  * daemon runs. A CPU touches only its own cells, so they need no locks; the pool is all it shares.
  *
  * Functions that are not static are verified once, and not again for each pass of a loop. The
- * verifier takes their pointers to be possibly NULL. */
+ * verifier takes their pointers to be possibly NULL. But where returns are guarded against
+ * speculation, calls are most of a switch's cost, so its usual path makes only one. */
 #include "daemon/base/bpf/kernel.bpf.h"
 #include "daemon/source/bpf/accounting_shared.h"
 
@@ -29,6 +30,14 @@ struct group_state {
     bool known; /* whether these and the group's last values are those of the previous reading */
 };
 
+#define RECENT_BITS 6
+
+/* What the index gave for a cgroup. The id is 0 in an empty one. */
+struct recent_cell {
+    __u64 id;
+    __u32 cell;
+};
+
 /* What a CPU keeps to itself. */
 struct cpu_local {
     __u64 cgroup; /* the address of the incoming cgroup */
@@ -36,12 +45,13 @@ struct cpu_local {
     __u32 n_refused;
     __u32 share; /* of the ancestors so far */
     bool busy;
-    __u8 due[4]; /* by enum accounting_timing: events that the kernel is about to count */
+    __u8 due[8]; /* by enum accounting_timing: events that the kernel is about to count */
     __u64 change[SLOTS];
     __u64 last[SLOTS];
     struct group_state groups[ACCOUNTING_GROUPS_MAX];
     /* The owner and those of its ancestors that have no cell. */
     __u64 refused[ACCOUNTING_DEPTH_MAX + 1];
+    struct recent_cell recent[1 << RECENT_BITS];
 };
 
 const volatile struct accounting_settings settings;
@@ -141,21 +151,18 @@ static __always_inline bool fetch_member(struct cpu_local *local, __u64 event, _
     return member && !bpf_probe_read_kernel(value, sizeof(*value), (void *)ADDRESS(member, count));
 }
 
-static __always_inline bool is_in_slots(__u32 counter)
+static __always_inline enum accounting_timing timing_of(__u32 counter)
 {
-    return settings.has_topdown &&
-           settings.timing[counter % ACCOUNTING_COUNTERS_MAX] == ACCOUNTING_WITH_LEADER;
+    return settings.timing[counter % ACCOUNTING_COUNTERS_MAX] & 7;
 }
 
-__noinline int note_value(struct cpu_local *local, __u32 counter, __u64 value)
+static __always_inline void note_value(struct cpu_local *local, __u32 counter, __u64 value)
 {
-    if (!local || counter >= ACCOUNTING_COUNTERS_MAX)
-        return 0;
-    value += local->due[settings.timing[counter] & 3];
+    value += local->due[timing_of(counter)];
     __u8 word = settings.n_groups + counter;
-    local->change[word] = growth(value, local->last[word]);
-    local->last[word] += local->change[word];
-    return 0;
+    __u64 change = growth(value, local->last[word]);
+    local->change[word] = change;
+    local->last[word] += change;
 }
 
 static __always_inline __u64 time_missed(__u64 clock, __u64 enabled, __u64 running, bool disturbed)
@@ -166,62 +173,80 @@ static __always_inline __u64 time_missed(__u64 clock, __u64 enabled, __u64 runni
     return missed < clock ? missed : clock;
 }
 
-/* Fills in the group's words of `change`. Group 0 comes first, for its clock. */
-__noinline int read_group(struct cpu_local *local, struct accounting_cpu *cpu, __u32 number,
-                          __u64 group)
+__noinline int clear_change(struct cpu_local *local, __u32 first, __u32 end)
 {
-    if (!local || !cpu || group >= ACCOUNTING_GROUPS_MAX)
-        return 0;
+    for (__u32 i = 0; local && i < settings.n_counters && first + i < end; i++)
+        local->change[(__u8)(settings.n_groups + first + i)] = 0;
+    return 0;
+}
+
+/* Fills in the group's words of `change`. `events` is where the CPU's counters begin, and `timed`
+ * is the place in the group of the one that is read with the group's times. */
+static __always_inline bool read_group(struct cpu_local *local, struct accounting_cpu *cpu,
+                                       __u64 events, __u64 group, __u32 timed)
+{
     struct group_state *state = &local->groups[group];
     __u32 first = settings.group_start[group], end = settings.group_start[group + 1];
-    __u64 events = (__u64)number * settings.n_counters;
 
-    struct bpf_perf_event_value leader;
-    bool read = !bpf_perf_event_read_value(&hpcd_events, events + first, &leader, sizeof(leader));
-    __u64 value = leader.counter;
+    struct bpf_perf_event_value times;
+    bool read =
+        !bpf_perf_event_read_value(&hpcd_events, events + first + timed, &times, sizeof(times));
     for (__u32 i = 0; read && i < settings.n_counters && first + i < end; i++) {
-        if (i > 0 && !(is_in_slots(first + i) ? fetch_member(local, events + first + i, &value)
-                                              : read_member(events + first + i, &value)))
-            read = false;
-        else
-            note_value(local, first + i, value);
+        __u32 counter = first + i;
+        __u64 value = times.counter;
+        if (group == 0 && timing_of(counter) == ACCOUNTING_CLOCK)
+            value = times.enabled;
+        else if (i != timed)
+            read = settings.has_topdown && timing_of(counter) == ACCOUNTING_WITH_LEADER
+                       ? fetch_member(local, events + counter, &value)
+                       : read_member(events + counter, &value);
+        if (read)
+            note_value(local, counter, value);
     }
 
-    __u64 enabled = growth(leader.enabled, state->enabled);
-    __u64 running = growth(leader.running, state->running);
+    __u64 enabled = growth(times.enabled, state->enabled);
+    __u64 running = growth(times.running, state->running);
     if (!read || !state->known) {
         enabled = running = 0;
-        for (__u32 i = 0; i < settings.n_counters && first + i < end; i++)
-            local->change[(__u8)(settings.n_groups + first + i)] = 0;
+        clear_change(local, first, end);
     }
     local->change[group] =
         group == 0 ? enabled : time_missed(local->change[0], enabled, running, cpu->disturbed);
-    *state = (struct group_state){leader.enabled, leader.running, read};
+    *state = (struct group_state){times.enabled, times.running, read};
     cpu->failed_reads += !read;
     return read;
 }
 
-/* Returns whether every group could be read. */
+__noinline int read_later_group(struct cpu_local *local, struct accounting_cpu *cpu, __u64 events,
+                                __u64 group)
+{
+    return local && cpu && group > 0 && group < ACCOUNTING_GROUPS_MAX &&
+           read_group(local, cpu, events, group, 0);
+}
+
+/* Returns whether every group could be read. Group 0 comes first, for its clock. */
 static __always_inline bool read_groups(struct cpu_local *local, struct accounting_cpu *cpu)
 {
-    __u32 number = bpf_get_smp_processor_id(), n_read = 0;
-    for (__u32 group = 0; group < settings.n_groups; group++)
-        n_read += read_group(local, cpu, number, group);
+    __u64 events = (__u64)bpf_get_smp_processor_id() * settings.n_counters;
+    __u32 n_read = read_group(local, cpu, events, 0, settings.timed);
+    for (__u32 group = 1; group < settings.n_groups; group++)
+        n_read += read_later_group(local, cpu, events, group);
     return n_read == settings.n_groups;
 }
 
 /* Charging */
 
-/* Returns the cell's parent. */
-__noinline int charge_cell(struct cpu_local *local, __u32 number)
+static __always_inline void charge_cells(const struct cpu_local *local)
 {
-    struct accounting_cell *cell = element(&hpcd_cells, number);
-    if (!local || !cell)
-        return (int)ACCOUNTING_NO_CELL;
-    __u32 n_words = settings.n_groups + settings.n_counters;
-    for (__u32 i = 0; i < n_words; i++)
-        cell->words[i] += local->change[i];
-    return (int)cell->parent;
+    __u32 number = local->cell, n_words = settings.n_groups + settings.n_counters;
+    for (int depth = 0; depth <= ACCOUNTING_DEPTH_MAX; depth++) {
+        struct accounting_cell *cell = element(&hpcd_cells, number);
+        if (!cell)
+            return;
+        for (__u32 i = 0; i < n_words; i++)
+            cell->words[i] += local->change[i];
+        number = cell->parent;
+    }
 }
 
 __noinline int note_loss(struct cpu_local *local, struct accounting_cpu *cpu)
@@ -273,9 +298,7 @@ __noinline int settle(struct cpu_local *local, struct accounting_cpu *cpu)
     if (local->n_refused > 0)
         note_loss(local, cpu);
     step_sequence(cpu);
-    __u32 cell = local->cell;
-    for (int depth = 0; depth <= ACCOUNTING_DEPTH_MAX && cell != ACCOUNTING_NO_CELL; depth++)
-        cell = charge_cell(local, cell);
+    charge_cells(local);
     step_sequence(cpu);
     return 0;
 }
@@ -287,6 +310,24 @@ static __always_inline __u32 find_cell(__u64 id)
     __u64 key = index_key(id, bpf_get_smp_processor_id());
     struct index_entry *entry = bpf_map_lookup_elem(&hpcd_index, &key);
     return entry ? entry->cell : ACCOUNTING_NO_CELL;
+}
+
+static __always_inline __u32 find_recent_cell(struct cpu_local *local, __u64 id)
+{
+    struct recent_cell *recent = &local->recent[id * 0x9e3779b97f4a7c15ULL >> (64 - RECENT_BITS)];
+    if (recent->id == id)
+        return recent->cell;
+    __u32 cell = find_cell(id);
+    if (cell != ACCOUNTING_NO_CELL)
+        *recent = (struct recent_cell){id, cell};
+    return cell;
+}
+
+__noinline int forget_recent_cells(struct cpu_local *local)
+{
+    for (int i = 0; local && i < 1 << RECENT_BITS; i++)
+        local->recent[i].id = 0;
+    return 0;
 }
 
 /* `first` is for a user's cgroup in one of root's, which as a rule only root can make. */
@@ -431,7 +472,7 @@ static __always_inline void set_owner(struct cpu_local *local, struct accounting
 {
     cpu->owner_id = cgroup->kn->id;
     local->n_refused = 0;
-    local->cell = find_cell(cpu->owner_id);
+    local->cell = find_recent_cell(local, cpu->owner_id);
     if (local->cell == ACCOUNTING_NO_CELL) {
         local->cgroup = (__u64)cgroup;
         local->share = 0;
@@ -559,6 +600,9 @@ int hpcd_order(__u64 *arguments)
     int answer = ACCOUNTING_DONE;
     if (cpu->active)
         settle(local, cpu);
+    /* While a CPU is stopped, another may release its cells. */
+    if (order == ACCOUNTING_RELEASE || order == ACCOUNTING_START)
+        forget_recent_cells(local);
     if (order == ACCOUNTING_START)
         answer = start(local, cpu);
     else if (order == ACCOUNTING_STOP)

@@ -13,7 +13,7 @@
 /* Kernel memory that the daemon cannot see: a cell's entry in the index, with up to two buckets,
  * and a CPU's private state. */
 #define INDEX_ENTRY_BYTES 96
-#define CPU_LOCAL_BYTES 6144
+#define CPU_LOCAL_BYTES 7168
 
 /* Either x86 interrupt empties the same queue of calls. */
 #if defined(__x86_64__)
@@ -65,7 +65,11 @@ static enum accounting_timing timing(const struct event_code *code)
 {
     if (code->in_slots)
         return ACCOUNTING_WITH_LEADER;
-    if (code->type != PERF_TYPE_SOFTWARE || !(code->mode & MODE_KERNEL))
+    if (code->type != PERF_TYPE_SOFTWARE)
+        return ACCOUNTING_PROMPT;
+    if (code->config == PERF_COUNT_SW_TASK_CLOCK || code->config == PERF_COUNT_SW_CPU_CLOCK)
+        return ACCOUNTING_CLOCK;
+    if (!(code->mode & MODE_KERNEL))
         return ACCOUNTING_PROMPT;
     if (code->config == PERF_COUNT_SW_CONTEXT_SWITCHES)
         return ACCOUNTING_AFTER_SWITCH;
@@ -101,6 +105,9 @@ static int set_shape(struct accounting_settings *settings, const struct part *pa
         settings->counts_cgroup_switches |= settings->timing[i] == ACCOUNTING_AFTER_CGROUP_SWITCH;
         settings->has_topdown |= settings->timing[i] == ACCOUNTING_WITH_LEADER;
     }
+    while (settings->timing[settings->timed] == ACCOUNTING_CLOCK &&
+           settings->timed + 1 < part->groups[0].n)
+        settings->timed++;
     return 0;
 }
 

@@ -81,6 +81,8 @@ enum accounting_timing {
     ACCOUNTING_AFTER_SWITCH,
     ACCOUNTING_AFTER_CGROUP_SWITCH,
     ACCOUNTING_WITH_LEADER, /* a read of its group's leader updates it */
+    /* A clock of a whole CPU counts its group's time enabled, so it needs no read of its own. */
+    ACCOUNTING_CLOCK,
 };
 
 /* Constant once loaded, so the verifier cuts the program down to this shape. */
@@ -89,6 +91,7 @@ struct accounting_settings {
     __u32 n_counters;
     __u32 n_groups;
     __u32 weak_ordering; /* whether another CPU can see stores out of order */
+    __u32 timed;         /* the counter that is read for group 0's times: if possible, no clock */
     __u16 counts_cgroup_switches;
     __u16 has_topdown;
     __u8 group_start[ACCOUNTING_GROUPS_MAX + 1];
