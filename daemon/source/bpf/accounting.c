@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 
-#define CELLS_PER_CPU 512
+#define CELLS_PER_CPU 256
 #define DEFAULT_CELLS_MIN 32768
 #define DEFAULT_BYTES_MAX ((size_t)32 << 20)
 #define CACHE_LINE 64
