@@ -55,20 +55,32 @@ TEST(a_bad_shape_is_refused)
     assert_null(none);
 }
 
-TEST(the_largest_shape_counts)
+static void check_largest(size_t n_groups)
 {
     prepare();
+    size_t n = ACCOUNTING_COUNTERS_MAX / n_groups;
     for (size_t i = 0; i < ACCOUNTING_COUNTERS_MAX; i++)
         codes[i] = codes[CALLS];
-    for (size_t g = 0; g < ACCOUNTING_GROUPS_MAX; g++)
-        groups[g] = (struct part_group){2 * g, 2, g > 0 ? GROUP_CORE : GROUP_SOFTWARE};
-    shape =
-        (struct part){codes, ACCOUNTING_COUNTERS_MAX, groups, .n_groups = ACCOUNTING_GROUPS_MAX};
+    /* As for topdown, which gives the verifier the most to do. */
+    codes[ACCOUNTING_COUNTERS_MAX - 1].in_slots = true;
+    for (size_t g = 0; g < n_groups; g++)
+        groups[g] = (struct part_group){n * g, n, g > 0 ? GROUP_CORE : GROUP_SOFTWARE};
+    shape = (struct part){codes, ACCOUNTING_COUNTERS_MAX, groups, .n_groups = n_groups};
     start_accounting(N_CELLS);
     uint64_t id = rig_mkdir("a");
     run("a", hit, 77);
     for (size_t i = 0; i < ACCOUNTING_COUNTERS_MAX; i++)
         assert_int_equal(total(id, i).value, 77);
+}
+
+TEST(the_largest_shape_counts)
+{
+    check_largest(ACCOUNTING_GROUPS_MAX);
+}
+
+TEST(the_largest_group_counts)
+{
+    check_largest(1);
 }
 
 /* The program takes the time enabled for a clock, and reads that from another counter if any. */
@@ -434,6 +446,7 @@ int main(int argc, char **argv)
         ACCOUNTING_TEST(the_self_check_needs_its_capabilities_and_no_more),
         ACCOUNTING_TEST(a_bad_shape_is_refused),
         ACCOUNTING_TEST(the_largest_shape_counts),
+        ACCOUNTING_TEST(the_largest_group_counts),
         ACCOUNTING_TEST(clocks_alone_count_the_time_on_the_cpu),
         ACCOUNTING_TEST(clocks_before_another_counter_count_the_time_on_the_cpu),
         ACCOUNTING_TEST(a_cgroup_has_its_own_counts_and_its_descendants),
