@@ -1,4 +1,4 @@
-"""What counting adds to a context switch between two jobs, which pass a byte to and fro."""
+"""What counting adds to a context switch between two processes that pass a byte to and fro."""
 
 import contextlib
 import os
@@ -6,75 +6,103 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import confidence
 import rig
 
-ROUNDS = 9
-PASSES = 20_000
-# Tasks run at the job's top, or as deep in it as Slurm puts them.
-PLACES = {"in the job's cgroup": "", "three levels below": "step_0/user/task_0"}
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "20"))
+BLOCKS = 40  # of about a millisecond, for each pair of processes in each turn
+GOAL = 0.4
+# Tasks run at a job's top, or as deep in it as Slurm puts them.
+DEEP = "step_0/user/task_0"
+PLACES = {
+    "between jobs": ("job_a", "job_b"),
+    "between jobs, three levels down": (f"job_a/{DEEP}", f"job_b/{DEEP}"),
+    "within a job": (f"job_a/{DEEP}", f"job_a/{DEEP}"),
+}
+# A second after the last counter of a cgroup has closed, the kernel takes perf's hook out of the
+# scheduler.
+HOOK_STAYS_S = 1.1
 
-
-def switch_us(cgroups: list[Path]) -> float:
-    """The CPU time of one read, one write and one switch."""
-    with contextlib.ExitStack() as stack:
-        pipes = [os.pipe(), os.pipe()]
-        for end in (*pipes[0], *pipes[1]):
-            stack.callback(os.close, end)
-        players = []
-        for index, path in enumerate(cgroups):
-            command = ["dd", "bs=1", f"count={PASSES}", "status=none"]
-            player = subprocess.Popen(command, stdin=pipes[index][0], stdout=pipes[1 - index][1])
-            players.append(stack.enter_context(player))
-            stack.callback(player.kill)
-            rig.place(player.pid, path, max(os.sched_getaffinity(0)))
-        time.sleep(0.05)  # for both to reach their first read
-        before = sum(rig.cpu_ns(player.pid) for player in players)
-        os.write(pipes[0][1], b"x")
-        for player in players:
-            # Unreaped, so that its times can still be read.
-            ended = os.waitid(os.P_PID, player.pid, os.WEXITED | os.WNOWAIT)
-            if ended is None or ended.si_status != 0:
-                raise SystemExit("dd failed")
-        spent_ns = sum(rig.cpu_ns(player.pid) for player in players) - before
-    return spent_ns / (2 * PASSES) / 1000
+Pair = Callable[[], float]
+Turn = dict[str, float]
 
 
 @contextlib.contextmanager
-def collector(name: str, jobs: list[str]) -> Iterator[None]:
+def pair(cgroups: list[Path]) -> Iterator[Pair]:
+    """Yields a function that times one block of passes, and gives the nanoseconds for each."""
+    program = Path(os.environ["HPCD_WORKLOAD"]).parent / "bench" / "passes"
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as one:
+        orders, answers = one.stdin, one.stdout
+        assert orders
+        assert answers
+        for pid, path in zip((one.pid, int(answers.read(100))), cgroups, strict=True):
+            rig.place(pid, path, max(os.sched_getaffinity(0)))
+
+        def block() -> float:
+            orders.write(b"\n")
+            return float(answers.read(100))
+
+        yield block
+
+
+def take_turn(pairs: dict[str, Pair]) -> Turn:
+    """Interrupts and a hypervisor only ever add to a block, so the lower quartile is taken."""
+    blocks = [{place: block() for place, block in pairs.items()} for _ in range(BLOCKS)]
+    return {place: statistics.quantiles(b[place] for b in blocks)[0] for place in pairs}
+
+
+@contextlib.contextmanager
+def collector(name: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         if name == "perf stat":
             output = Path(folder, "perf.csv")
+            jobs = ",".join(f"{rig.top()}/job_{job}" for job in "ab")
             options = ["-a", f"-I{rig.INTERVAL_MS}", "-e", rig.EVENTS, "-o", str(output)]
-            stack.enter_context(
-                rig.running("perf", "stat", *options, "--for-each-cgroup", ",".join(jobs))
-            )
+            stack.enter_context(rig.running("perf", "stat", *options, "--for-each-cgroup", jobs))
             rig.wait_for("perf", lambda: output.exists() and "page-faults" in output.read_text())
-        elif name != "bare":
-            config = rig.jobs_config(name.removeprefix("hpcd, "))
-            stack.enter_context(rig.daemon(Path(folder), config)).wait_for_jobs(len(jobs))
+        else:
+            config = f"{rig.shipped_config()}engine = {name.removeprefix('hpcd, ')}\n"
+            stack.enter_context(rig.daemon(Path(folder), config)).wait_for_jobs(2)
         yield
 
 
-def main() -> None:
-    jobs = [f"{rig.top()}/job_{name}" for name in "ab"]
-    names = ("bare", "perf stat", "hpcd, perf", "hpcd, bpf")
-    times: dict[tuple[str, str], list[float]] = {(n, p): [] for n in names for p in PLACES}
-    with contextlib.ExitStack() as stack:
-        cgroups = {
-            place: [stack.enter_context(rig.cgroup(f"{job}/{below}")) for job in jobs]
-            for place, below in PLACES.items()
-        }
-        for _ in range(ROUNDS):
-            for name in names:
-                with collector(name, jobs):
-                    for place in PLACES:
-                        times[name, place].append(switch_us(cgroups[place]))
+def take_round(pairs: dict[str, Pair]) -> dict[str, Turn]:
+    """The first two collectors' turns lie on either side of the bare one."""
+    turns = {}
+    with collector("hpcd, bpf"):
+        turns["hpcd, bpf"] = take_turn(pairs)
+    time.sleep(0.1)  # for the kernel to detach its programs
+    turns["bare"] = take_turn(pairs)
+    for name in ("perf stat", "hpcd, perf"):
+        with collector(name):
+            turns[name] = take_turn(pairs)
+    time.sleep(HOOK_STAYS_S)
+    return turns
 
-    print(f"\nA switch between two jobs, median (least) of {ROUNDS} rounds (goal: perf stat's)")
-    for name in names:
-        rounds = {place: times[name, place] for place in PLACES}
-        figures = (f"{statistics.median(r):.2f} ({min(r):.2f}) us {p}" for p, r in rounds.items())
-        print(f"  {name:10} {', '.join(figures)}")
+
+def report(place: str, rounds: list[dict[str, Turn]]) -> None:
+    def added(name: str) -> list[float]:
+        return [turns[name][place] - turns["bare"][place] for turns in rounds]
+
+    bare = confidence.median(turns["bare"][place] for turns in rounds)
+    print(f"  {place}: {bare:.0f} ns with no collector")
+    print(f"    perf stat  adds {confidence.median(added('perf stat')):5.0f} ns")
+    for name in ("hpcd, perf", "hpcd, bpf"):
+        shares = (a / b for a, b in zip(added(name), added("perf stat"), strict=True) if b)
+        share = f", or {confidence.median(shares):.2f} of that" if "between" in place else ""
+        print(f"    {name:10} adds {confidence.median(added(name)):5.0f} ns{share}")
+
+
+def main() -> None:
+    with contextlib.ExitStack() as stack:
+        pairs = {}
+        for place, names in PLACES.items():
+            cgroups = [stack.enter_context(rig.cgroup(f"{rig.top()}/{name}")) for name in names]
+            pairs[place] = stack.enter_context(pair(cgroups))
+        rounds = [take_round(pairs) for _ in range(ROUNDS)]
+    print(f"\nA context switch, medians of {ROUNDS} rounds (goal: {GOAL} of perf stat's cost)")
+    for place in PLACES:
+        report(place, rounds)
