@@ -111,8 +111,9 @@ static void start_counting(struct service *service, const struct standing_plans 
         plan_cache_share(&daemon->scheduler.plan_cache, plans->jobs);
     /* The jobs' counters come first, so that the node can share them. */
     jobs_stand_by(&daemon->jobs, plans->jobs);
-    if (plans->hooks)
-        spares_preload(&daemon->scheduler.engine, plans->hooks);
+    bool for_hooks = !plans->jobs && (config_has(daemon->config, "job_events") ||
+                                      config_has(daemon->config, "job_discovery"));
+    spares_prepare(&daemon->scheduler.engine, for_hooks ? daemon->config->jobs.events : NULL);
     rights_recheck(&service->listener);
     change_over(daemon);
     cgroup_removal_catch_up(&daemon->cgroup_removal);

@@ -125,16 +125,6 @@ static int make_plan(const struct cached_plan_setup *setup, struct config *confi
     return r;
 }
 
-/* The file does not ask for these events, so it is no fault of the file if there is no plan. */
-static void make_default_plan(const struct cached_plan_setup *setup, const struct config *config,
-                              struct cached_plan **result)
-{
-    struct plan_key key = {config->jobs.events, machine_mode(setup->plan.machine), REACH_JOB,
-                           false};
-    struct error ignored;
-    cached_plan_make(setup, &key, result, &ignored);
-}
-
 int standing_plans_make(struct plan_setup setup, struct config *config,
                         struct standing_plans *plans, struct error *error)
 {
@@ -145,10 +135,8 @@ int standing_plans_make(struct plan_setup setup, struct config *config,
     /* Hooks use the list too. */
     if (r == 0 && (config->jobs.discovery || config_has(config, "job_events")))
         r = make_plan(&whole, config, REACH_JOB, &plans->jobs, error);
-    else if (r == 0 && config_has(config, "job_discovery"))
-        make_default_plan(&whole, config, &plans->jobs);
     if (!config->jobs.discovery)
-        plans->hooks = TAKE(plans->jobs);
+        cached_plan_unref(TAKE(plans->jobs));
     config->jobs.discovery = plans->jobs != NULL;
     return r;
 }
@@ -157,7 +145,6 @@ void standing_plans_release(struct standing_plans *plans)
 {
     cached_plan_unref(TAKE(plans->node));
     cached_plan_unref(TAKE(plans->jobs));
-    cached_plan_unref(TAKE(plans->hooks));
 }
 
 static int check_bpf(struct error *error)

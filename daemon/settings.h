@@ -32,7 +32,6 @@ void settings_report_unmet(const struct config *config);
 struct standing_plans {
     struct cached_plan *node;
     struct cached_plan *jobs;
-    struct cached_plan *hooks; /* with discovery off: what `job start` is likely to ask for */
 };
 
 /* Blocks, and is safe on any thread. Release them even on failure. It adds to what is unmet. */

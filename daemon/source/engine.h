@@ -81,7 +81,9 @@ struct spares {
     struct accounting *accounting[CORE_PMUS_MAX]; /* by type of core */
     struct cgroup_ring *ring;
     _Atomic size_t bytes; /* of their maps */
-    unsigned preloading;  /* the loop's count of tasks that are loading them */
+    /* These two are the loop's. */
+    struct cached_plan *cached_plan; /* which spares_prepare() has made */
+    unsigned preloading;             /* its calls that are not finished */
 };
 
 struct engine {

@@ -46,16 +46,34 @@ static void preloading_done(struct task *task)
     cached_plan_unref(preloading->cached_plan);
 }
 
-void spares_preload(struct engine *engine, struct cached_plan *cached_plan)
+static void on_plan(struct cached_plan *cached_plan, UNUSED const struct error *error,
+                    void *context)
 {
+    struct engine *engine = context;
+    struct cached_plan *older = engine->spares.cached_plan;
+    engine->spares.cached_plan = cached_plan ? cached_plan_ref(cached_plan) : NULL;
+    cached_plan_unref(older);
     /* Programs that are in use will be the spare ones. */
-    if (!engine->bpf || engine->cgroup_table.cgroup_ring || !LIST_EMPTY(&engine->counter_sets))
+    if (!cached_plan || engine->cgroup_table.cgroup_ring || !LIST_EMPTY(&engine->counter_sets)) {
+        engine->spares.preloading--;
         return;
+    }
     struct preloading *preloading = malloc(sizeof(*preloading));
     *preloading = (struct preloading){
         {.run = preloading_run, .done = preloading_done}, engine, cached_plan_ref(cached_plan)};
-    engine->spares.preloading++;
     worker_submit(engine->scheduler->admin_worker, &preloading->task);
+}
+
+void spares_prepare(struct engine *engine, const char *events)
+{
+    cached_plan_unref(TAKE(engine->spares.cached_plan));
+    if (!events || !engine->bpf)
+        return;
+    struct scheduler *scheduler = engine->scheduler;
+    struct plan_key key = {events, machine_mode(&scheduler->plan_cache.machine), REACH_JOB, false};
+    struct user self = user_self();
+    engine->spares.preloading++;
+    plan_cache_request(scheduler, &self, &key, ALLOW_ANY_EVENT, on_plan, engine);
 }
 
 int spares_take_ring(struct spares *spares, struct cgroup_ring **ring, struct error *error)
@@ -101,4 +119,5 @@ void spares_destroy(struct spares *spares)
     for (size_t core = 0; core < CORE_PMUS_MAX; core++)
         accounting_free(TAKE(spares->accounting[core]));
     cgroup_ring_free(TAKE(spares->ring));
+    cached_plan_unref(TAKE(spares->cached_plan));
 }

@@ -8,8 +8,10 @@
 
 #include "daemon/source/bpf/cgroup_feed.h"
 
-/* Has the worker load what a counter set of that plan would need. */
-void spares_preload(struct engine *engine, struct cached_plan *cached_plan);
+/* Makes ready for a job with those events, or for none if that is NULL: it loads the programs, and
+ * keeps the plan in the cache. Planning opens a counter on a task, which waits for a grace period
+ * if the node has no other. */
+void spares_prepare(struct engine *engine, const char *events);
 
 /* The spare one, with its past forgotten, or else a new one. */
 int spares_take_ring(struct spares *spares, struct cgroup_ring **ring, struct error *error);
