@@ -17,9 +17,15 @@
 #define CHECK_NS (10 * NS_PER_MS)
 #define CREDIT_NS (100 * NS_PER_MS)
 #define SLICE_NS (100 * NS_PER_US)
+#define TICKS_PER_MISS                                                        \
+    1000 /* with more misses, an admin's thread asks for a real-time priority \
+          */
+
+/* Held by the one thread that has asked. So real-time work is at most that thread's share. */
+static atomic_flag real_time_taken = ATOMIC_FLAG_INIT;
 
 /* From Linux 6.12 a short slice lets a waking thread go first, with no privilege and no larger
- * share. A real-time priority would also keep it on its target's CPU, and slow that down more. */
+ * share. */
 static void ask_for_punctuality(bool admin)
 {
     struct {
@@ -36,6 +42,21 @@ static void ask_for_punctuality(bool admin)
         return;
     attr.runtime = SLICE_NS;
     syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
+/* A nice value counts for nothing against the work of another cgroup or session. But a real-time
+ * thread preempts its target even beside an idle CPU, so it is first left to be placed as usual.
+ * Returns whether it has taken the flag, which it keeps even if the kernel refuses. */
+static bool ask_for_real_time(const struct tick_thread *tick_thread, uint64_t now, uint64_t made)
+{
+    if (tick_thread->share != ADMIN_SHARE || tick_thread->on_readable)
+        return false;
+    uint64_t due = (now - tick_thread->started_ns) / tick_thread->interval_ns;
+    if (made + due / TICKS_PER_MISS + 1 >= due || atomic_flag_test_and_set(&real_time_taken))
+        return false;
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+    return true;
 }
 
 /* Returns whether `fd` is readable. */
@@ -59,7 +80,8 @@ static void *run(void *argument)
     struct tick_thread *tick_thread = argument;
     ask_for_punctuality(tick_thread->share == ADMIN_SHARE);
     uint64_t now = monotonic_ns(), due = next_tick(tick_thread, now), checked = now, rested = 0;
-    bool throttled = false;
+    uint64_t made = 0;
+    bool throttled = false, real_time = false;
     while (!tick_thread->stopping) {
         /* The cheapest way to sleep, and short enough to need no waking. */
         if (!tick_thread->on_readable)
@@ -69,6 +91,7 @@ static void *run(void *argument)
             tick_thread->on_readable(tick_thread);
         if (monotonic_ns() >= due) {
             tick_thread->tick(tick_thread, throttled);
+            made++;
             throttled = false;
             due = next_tick(tick_thread, now = monotonic_ns());
         } else {
@@ -77,6 +100,7 @@ static void *run(void *argument)
         if (now - checked < CHECK_NS)
             continue;
 
+        real_time = real_time || ask_for_real_time(tick_thread, now, made);
         uint64_t cpu_ns = thread_cpu_ns();
         rested = MAX(rested, checked - MIN(checked, CREDIT_NS)) +
                  (cpu_ns - tick_thread->cpu_ns) * tick_thread->share;
@@ -88,6 +112,8 @@ static void *run(void *argument)
         }
         checked = now;
     }
+    if (real_time)
+        atomic_flag_clear(&real_time_taken);
     return NULL;
 }
 

@@ -4,6 +4,7 @@ The target is one busy thread. Its slowdown is the time that a fixed loop takes,
 it takes unwatched.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,34 +12,66 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import rig
 
 ROUNDS = 3
 WINDOW_S = 1.0
-SERIES_MS = 10_000
+SERIES_S = float(os.environ.get("BENCH_SERIES_S", "5"))
 LOOP = "loop=400000000"
+UNPRIVILEGED = ("prlimit", "--nice=0", "--rtprio=0", "setpriv", "--bounding-set=-sys_nice")
 
 
 def _watch(daemon: rig.Daemon, *words: str | Path) -> list[str | Path]:
     return [os.environ["HPCCTL"], f"--socket={daemon.path}", *words]
 
 
-def _series(daemon: rig.Daemon, out: Path, interval_us: int) -> None:
+@contextlib.contextmanager
+def _busy(own_session: bool) -> Iterator[None]:
+    """A session is scheduled as a group, like a job's cgroup, if the kernel has autogroups."""
+    with contextlib.ExitStack() as stack:
+        for cpu in os.sched_getaffinity(0):
+            command = [*(["setsid"] if own_session else []), os.environ["HPCD_WORKLOAD"]]
+            os.sched_setaffinity(
+                stack.enter_context(rig.running(*command, "spin=600000")).pid, {cpu}
+            )
+        yield
+
+
+def _series(daemon: rig.Daemon, out: Path, interval_us: int, title: str) -> None:
     options = ["-e", rig.EVENTS, "-I", f"{interval_us}us", "-f", "json", "-o", str(out)]
-    command = [os.environ["HPCD_WORKLOAD"], f"spin={SERIES_MS}"]
-    subprocess.run(_watch(daemon, "run", *options, "--", *command), check=True)
+    command = ["timeout", str(SERIES_S), os.environ["HPCD_WORKLOAD"], "spin=600000"]
+    if subprocess.call(_watch(daemon, "run", *options, "--", *command)) != 124:
+        raise SystemExit("the target did not run until its time was up")
     *records, summary = map(json.loads, out.read_text().splitlines()[1:])
     records = [record for record in records if record["type"] in ("sample", "gap")]
     samples = sum(record["type"] == "sample" for record in records)
+    longest_ms = max(record["dt_ns"] for record in records) / 1e6
     sums = {name: sum(record["counts"][name] for record in records) for name in summary["totals"]}
     exact = sums == summary["totals"] and summary["complete"]
     print(
-        f"  {interval_us:4} us: {samples * interval_us * 1e5 / summary['elapsed_ns']:6.2f}% of the"
-        f" samples, {len(records) - samples} gaps, totals {'exact' if exact else 'WRONG'},"
+        f"  {interval_us:4} us, {title:39}"
+        f" {samples * interval_us * 1e5 / summary['elapsed_ns']:6.2f}% of the samples,"
+        f" {len(records) - samples} gaps of up to {longest_ms:.1f} ms,"
+        f" totals {'exact' if exact else 'WRONG'},"
         f" hpcd {100 * summary['cost']['cpu_ns'] / summary['elapsed_ns']:.1f}% of a CPU"
     )
+
+
+def _all_series(who: str, launcher: tuple[str, ...]) -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        rig.daemon(Path(folder), launcher=("setsid", *launcher)) as daemon,
+    ):
+        out = Path(folder) / "out"
+        print(f"micro: a busy thread for {SERIES_S:g} s, with {who}")
+        for interval_us in (100, 50):
+            _series(daemon, out, interval_us, "nothing else running:")
+        for own_session, whose in ((False, "the target's"), (True, "another")):
+            with _busy(own_session):
+                _series(daemon, out, 100, f"all CPUs busy in {whose} session:")
 
 
 def _cpu_share(command: list[str | Path], out: Path, *others: int) -> float:
@@ -119,12 +152,10 @@ def _switches(daemon: rig.Daemon) -> None:
 
 
 def main() -> None:
+    _all_series("root's priorities", ())
+    _all_series("an ordinary user's priorities", UNPRIVILEGED)
     with tempfile.TemporaryDirectory() as folder, rig.daemon(Path(folder)) as daemon:
         out = Path(folder) / "out"
-        print(f"micro: a busy thread for {SERIES_MS // 1000} s")
-        for interval_us in (100, 50):
-            _series(daemon, out, interval_us)
-
         print(f"micro: at 1 ms, the median of {ROUNDS} rounds")
         if shutil.which("perf"):
             with rig.running(os.environ["HPCD_WORKLOAD"], "spin=600000") as busy:

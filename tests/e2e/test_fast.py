@@ -3,7 +3,9 @@
 import csv
 import io
 import itertools
+import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -34,9 +36,14 @@ def check_times(stream):
 
 
 def tick_threads(daemon):
+    """The scheduling policy of each."""
     names = Path(f"/proc/{daemon.process.pid}/task").glob("*/comm")
     try:
-        return [name.read_text() for name in names].count("hpcd-pace\n")
+        return [
+            os.sched_getscheduler(int(n.parent.name))
+            for n in names
+            if n.read_text() == "hpcd-pace\n"
+        ]
     except OSError:
         return tick_threads(daemon)
 
@@ -53,7 +60,7 @@ def test_threads_and_children_are_counted_exactly(rig, daemon, hit, interval_us)
     assert not any("coverage" in record for record in stream.records)
     watch.client.close()
     daemon.settle(before)
-    assert tick_threads(daemon) == 0
+    assert tick_threads(daemon) == []
 
 
 def test_every_stretch_has_its_true_length(rig, daemon):
@@ -140,6 +147,27 @@ def test_a_users_watch_that_costs_too_much_is_throttled(rig):
     assert stream.totals["task-clock"] and stream.summary["complete"]
 
 
+@pytest.mark.needs("root")
+def test_only_one_admins_watch_gets_a_real_time_priority(rig):
+    daemon = rig.daemon(LONG_QUEUE + "user_min_interval = 1ms")
+    target = {"pid": rig.workload("gate", user=ALICE).pid, "interval_ns": MS}
+    allowed = subprocess.call(["chrt", "--fifo", "1", "true"]) == 0
+
+    def real_time_after_a_stall(*watches):
+        for watch in watches:
+            watch.take(2)
+        with daemon.frozen():
+            time.sleep(0.2)
+            until_us = time.time_ns() // US
+        for watch in watches:
+            watch.wait_for(lambda record: record["time_us"] > until_us, "a tick after the stall")
+            watch.take(3)
+        return tick_threads(daemon).count(os.SCHED_FIFO)
+
+    assert real_time_after_a_stall(daemon.watch(ALICE, **target)) == 0
+    assert real_time_after_a_stall(daemon.watch(**target), daemon.watch(**target)) == allowed
+
+
 @pytest.mark.parametrize("exits", [False, True])
 def test_it_ends_after_exactly_so_many_ticks(rig, daemon, exits):
     workload = rig.workload("gate")
@@ -188,7 +216,7 @@ def test_a_logged_watch_goes_on_after_a_restart(rig, hit, number):
     daemon.wait_for_logged(watch, hit, 20)
     with daemon.down(number):
         workload.advance()
-    until(lambda: tick_threads(daemon) == 1, "the ticks to go on")
+    until(lambda: len(tick_threads(daemon)) == 1, "the ticks to go on")
     workload.finish()
     stream = daemon.logged_stream(watch)
     assert (stream.totals, stream.summary["complete"]) == ({hit: 47}, True)
