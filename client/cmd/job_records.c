@@ -26,7 +26,7 @@ static int show(const struct args *args, int fd, struct error *error)
                                       args->output, error);
     const struct log_record *record;
     while (r == 0 && (r = log_reader_next(reader, &record, error)) > 0)
-        r = filter_output_put(&output, &stream, record->type, record->text, error);
+        r = filter_output_put(&output, &stream, record->type, record->text, NULL, error);
     return r ?: filter_output_finish(&output, true, error);
 }
 

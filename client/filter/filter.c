@@ -25,21 +25,22 @@ static int too_many_events(const struct filter *filter, const struct log_record 
                      log_reader_name(filter->reader), (uintmax_t)record->line, EVENTS_MAX);
 }
 
-/* Lets the stream's header out, if it was held back. */
-static int put_header(struct filter *filter, struct log_stream *stream, struct error *error)
+/* Lets the stream's header out, if it was held back. `tree` may be NULL. */
+static int put_header(struct filter *filter, struct log_stream *stream, const json_t *tree,
+                      struct error *error)
 {
     if (!stream->header_due)
         return 0;
     stream->header_due = false;
     int r = filter_output_put(filter->output, &stream->output, LOG_HEADER, span_of(&stream->header),
-                              error);
+                              tree, error);
     if (stream->ever.n == 0)
         buffer_free(&stream->header);
     return r;
 }
 
 static int put(struct filter *filter, struct log_stream *stream, enum log_type type,
-               struct span text, struct error *error)
+               struct span text, const json_t *tree, struct error *error)
 {
     filter->n_headless += !stream->shown && !stream->has_header && stream->ever.n == 0;
     stream->shown = true;
@@ -48,8 +49,8 @@ static int put(struct filter *filter, struct log_stream *stream, enum log_type t
         filter->n_repeats++;
         return 0;
     }
-    return put_header(filter, stream, error)
-               ?: filter_output_put(filter->output, &stream->output, type, text, error);
+    return put_header(filter, stream, NULL, error)
+               ?: filter_output_put(filter->output, &stream->output, type, text, tree, error);
 }
 
 /* What follows records that were skipped needs a header with their totals, to add up. */
@@ -173,7 +174,9 @@ static int take_header(struct filter *filter, struct log_stream *stream,
      */
     bool waits = filter->selection->timed && stream->match != VERDICT_NO && !stream->kept.any;
     stream->shown |= stream->possible && !waits;
-    return stream->shown && stream->ever.n == 0 ? put_header(filter, stream, error) : 0;
+    return stream->shown && stream->ever.n == 0
+               ? put_header(filter, stream, changed ? NULL : header, error)
+               : 0;
 }
 
 static int take_summary(struct filter *filter, struct log_stream *stream,
@@ -213,7 +216,8 @@ static int take_summary(struct filter *filter, struct log_stream *stream,
     buffer_clear(&filter->text);
     if (changed)
         json_add(&filter->text, summary);
-    return put(filter, stream, LOG_SUMMARY, changed ? span_of(&filter->text) : record->text, error);
+    return changed ? put(filter, stream, LOG_SUMMARY, span_of(&filter->text), NULL, error)
+                   : put(filter, stream, LOG_SUMMARY, record->text, summary, error);
 }
 
 static int take_stack(struct filter *filter, struct log_stream *stream,
@@ -227,7 +231,7 @@ static int take_stack(struct filter *filter, struct log_stream *stream,
     }
     stream->stacks_kept++;
     filter->n_kept++;
-    return put(filter, stream, LOG_STACK, record->text, error);
+    return put(filter, stream, LOG_STACK, record->text, NULL, error);
 }
 
 static int put_restated(struct filter *filter, struct log_stream *stream,
@@ -236,7 +240,7 @@ static int put_restated(struct filter *filter, struct log_stream *stream,
 {
     buffer_clear(&filter->text);
     restate_counts(filter->selection, stream, record, decision, &filter->text);
-    return put(filter, stream, record->type, span_of(&filter->text), error);
+    return put(filter, stream, record->type, span_of(&filter->text), NULL, error);
 }
 
 /* It overlaps the samples, so it is in no sum, and nothing is lost if it cannot be divided. */
@@ -257,7 +261,7 @@ static int take_step(struct filter *filter, struct log_stream *stream,
     if (all > 0 ? kept == 0 : !decision.keep[true])
         return 0;
     filter->n_kept++;
-    return kept == all ? put(filter, stream, LOG_STEP, record->text, error)
+    return kept == all ? put(filter, stream, LOG_STEP, record->text, NULL, error)
                        : put_restated(filter, stream, record, decision, error);
 }
 
@@ -296,7 +300,7 @@ static int take_counts(struct filter *filter, struct log_stream *stream,
     stream->stacks_cut |= record->lacks_stacks && !tells_loss;
     filter->n_kept++;
     return outcome.dropped + outcome.nulled == 0
-               ? put(filter, stream, record->type, record->text, error)
+               ? put(filter, stream, record->type, record->text, NULL, error)
                : put_restated(filter, stream, record, decision, error);
 }
 
@@ -325,7 +329,7 @@ static int take_suspension(struct filter *filter, struct log_stream *stream,
         return 0;
     buffer_clear(&filter->text);
     json_add(&filter->text, object);
-    return put(filter, stream, LOG_OTHER, span_of(&filter->text), error);
+    return put(filter, stream, LOG_OTHER, span_of(&filter->text), NULL, error);
 }
 
 /* One that is from no stream that is open, such as one of a later release. */
@@ -340,7 +344,7 @@ static int take_stray(struct filter *filter, const struct log_record *record, st
         if (named && !selection_keeps(selection, match_identity(selection, record)))
             return 0;
     }
-    return filter_output_put(filter->output, NULL, LOG_OTHER, record->text, error);
+    return filter_output_put(filter->output, NULL, LOG_OTHER, record->text, NULL, error);
 }
 
 int filter_take(struct filter *filter, const struct log_record *record, struct error *error)
@@ -384,7 +388,7 @@ int filter_take(struct filter *filter, const struct log_record *record, struct e
         }
         return selection->timed && record_has_type(record, SPAN("suspended"))
                    ? take_suspension(filter, stream, record, error)
-                   : put(filter, stream, record->type, record->text, error);
+                   : put(filter, stream, record->type, record->text, NULL, error);
     }
 
     filter->n_read++;

@@ -29,7 +29,10 @@ void filter_output_close(struct filter_output *output)
     buffer_free(&output->packed);
     spool_free(&output->spool);
     log_parser_free(&output->parser);
-    buffer_free(&output->rows);
+    format_csv.release(&output->early);
+    json_decref(output->early.header);
+    buffer_free(&output->early.out);
+    buffer_free(&output->early.notes);
     json_decref(output->titles);
     json_decref(output->known);
 }
@@ -153,21 +156,37 @@ static int put_by_stream(struct filter_output *output, struct filter_output_stre
     return draw(output, text, first, error);
 }
 
+/* An entry is lines, and then the shape of those that are CSV. */
 static int spool_rows(struct filter_output *output, struct error *error)
 {
-    struct span rows = {output->rows.data, output->rows.size};
-    buffer_clear(&output->rows);
-    return rows.size > 0 ? spool_add(&output->spool, &output->chain, rows, error) : 0;
+    struct buffer *rows = &output->early.out;
+    if (rows->size == 0)
+        return 0;
+    buffer_add(rows, &output->shape, sizeof(output->shape));
+    struct span entry = {rows->data, rows->size};
+    buffer_clear(rows);
+    return spool_add(&output->spool, &output->chain, entry, error);
 }
 
 static int add_titles(struct filter_output *output, struct filter_output_stream *stream,
-                      enum log_type type, struct span text, struct error *error)
+                      enum log_type type, const json_t *record, struct error *error)
 {
-    json_auto_t *record = json_loadb(text.text, text.size, 0, NULL);
     stream->begun |= type == LOG_HEADER || json_object_get(record, "counts");
     if (type == LOG_HEADER && !stream->sockets)
         stream->sockets = titles_sockets(record);
-    return titles_add(&output->titles, &output->known, record, error);
+    int r = titles_add(&output->titles, &output->known, record, error);
+    if (r < 0)
+        return r;
+    json_decref(output->early.header);
+    output->early.header = json_copy(output->titles);
+    /* A CPU's row keeps its socket, in case a later stream brings that column. */
+    output->any_sockets |= stream->sockets != NULL;
+    if (output->any_sockets)
+        json_object_set_new(output->early.header, "rows", json_pack("[{}]"));
+    struct csv_shape shape = csv_shape(&output->early);
+    r = memcmp(&shape, &output->shape, sizeof(shape)) != 0 ? spool_rows(output, error) : 0;
+    output->shape = shape;
+    return r;
 }
 
 /* Few of the records that are put have been changed from how they were read. */
@@ -178,35 +197,58 @@ static const struct log_record *parse(struct filter_output *output, struct span 
                : log_parse(&output->parser, text.text);
 }
 
-/* The row gets its CPU's socket now, since the header will be gone when it is drawn. */
-static int put_row(struct filter_output *output, struct filter_output_stream *stream,
-                   enum log_type type, struct span text, struct error *error)
+/* The row gets its CPU's socket now, since the header may be gone when it is drawn. */
+static void add_row(struct filter_output *output, const struct filter_output_stream *stream,
+                    const struct log_record *record, struct span text)
 {
-    bool describes = type == LOG_HEADER || type == LOG_SUMMARY || !stream->begun;
-    int r = describes ? add_titles(output, stream, type, text, error) : 0;
-    if (r < 0)
-        return r;
-    const struct log_record *record = stream->sockets ? parse(output, text) : NULL;
-    const json_t *socket = record ? json_array_get(stream->sockets, record->cpu) : NULL;
-    buffer_add(&output->rows, text.text, text.size - 1);
-    if (json_is_integer(socket))
-        json_write_i64(&output->rows, "socket", json_integer_value(socket));
-    buffer_add_text(&output->rows, "}\n");
-    return output->rows.size >= FLUSH_SIZE ? spool_rows(output, error) : 0;
+    const json_t *found = record ? json_array_get(stream->sockets, record->cpu) : NULL;
+    json_int_t socket = json_is_integer(found) ? json_integer_value(found) : -1;
+    if (record && csv_add_sample(&output->early, record,
+                                 socket < 0 ? record->socket : (uint64_t)socket, true))
+        return;
+    struct buffer *rows = &output->early.out;
+    buffer_add(rows, text.text, text.size - 1);
+    if (socket >= 0)
+        json_write_i64(rows, "socket", socket);
+    buffer_add_text(rows, "}\n");
 }
 
-static int draw_rows(void *context, struct span rows, bool first, struct error *error)
+static int put_row(struct filter_output *output, struct filter_output_stream *stream,
+                   enum log_type type, struct span text, const json_t *tree, struct error *error)
+{
+    bool describes = type == LOG_HEADER || type == LOG_SUMMARY;
+    json_auto_t *own = !tree && (describes || !stream->begun) ? span_json(text) : NULL;
+    tree = tree ?: own;
+    int r = tree ? add_titles(output, stream, type, tree, error) : 0;
+    if (r < 0)
+        return r;
+    if (!describes || !csv_add_if_whole(&output->early, tree))
+        add_row(output, stream, parse(output, text), text);
+    return output->early.out.size >= FLUSH_SIZE ? spool_rows(output, error) : 0;
+}
+
+static void draw_late(struct filter_output *output, struct span text)
+{
+    const struct log_record *record = log_parse(&output->parser, text.text);
+    if (!record || !format_csv.scanned(&output->file.renderer, record)) {
+        json_auto_t *tree = json_loadb(text.text, text.size, 0, NULL);
+        format_csv.record(&output->file.renderer, tree);
+    }
+}
+
+static int draw_rows(void *context, struct span entry, UNUSED bool first, struct error *error)
 {
     struct filter_output *output = context;
-    if (first)
-        output_record(&output->file, output->titles);
-    for (const char *row = rows.text, *end; row < rows.text + rows.size; row = end + 1) {
-        const struct log_record *record = log_parse(&output->parser, row);
-        end = output->parser.end ?: rawmemchr(row, '\n');
-        if (!record || !format_csv.scanned(&output->file.renderer, record)) {
-            json_auto_t *tree = json_loadb(row, (size_t)(end - row), 0, NULL);
-            format_csv.record(&output->file.renderer, tree);
-        }
+    struct renderer *renderer = &output->file.renderer;
+    struct csv_shape from, to = csv_shape(renderer);
+    const char *end = entry.text + entry.size - sizeof(from);
+    memcpy(&from, end, sizeof(from));
+    for (struct span row = {entry.text, 0}; (row.text += row.size) < end;) {
+        row.size = (size_t)((const char *)rawmemchr(row.text, '\n') + 1 - row.text);
+        if (*row.text == '{')
+            draw_late(output, row);
+        else
+            csv_add_reshaped(&renderer->out, row, &from, &to);
         int r = flush_if_full(output, error);
         if (r < 0)
             return r;
@@ -214,19 +256,22 @@ static int draw_rows(void *context, struct span rows, bool first, struct error *
     return 0;
 }
 
-static int put_mixed(struct filter_output *output, struct span text, struct error *error)
+static int put_mixed(struct filter_output *output, struct span text, const json_t *tree,
+                     struct error *error)
 {
     const struct format *format = output->file.format;
-    const struct log_record *record = format->scanned ? parse(output, text) : NULL;
-    if (!record || !format->scanned(&output->file.renderer, record)) {
-        json_auto_t *tree = json_loadb(text.text, text.size, 0, NULL);
-        output_record(&output->file, tree);
+    const struct log_record *record = format->scanned && !tree ? parse(output, text) : NULL;
+    if (tree) {
+        format->record(&output->file.renderer, tree);
+    } else if (!record || !format->scanned(&output->file.renderer, record)) {
+        json_auto_t *own = span_json(text);
+        output_record(&output->file, own);
     }
     return flush_if_full(output, error);
 }
 
 int filter_output_put(struct filter_output *output, struct filter_output_stream *stream,
-                      enum log_type type, struct span text, struct error *error)
+                      enum log_type type, struct span text, const json_t *tree, struct error *error)
 {
     const struct format *format = output->file.format;
     if (format == &format_json) {
@@ -236,10 +281,11 @@ int filter_output_put(struct filter_output *output, struct filter_output_stream 
     }
     output->n_stacks += type == LOG_STACK;
     if (format->mixes && type < LOG_STACK)
-        return put_mixed(output, text, error);
+        return put_mixed(output, text, tree, error);
     if (!stream || type >= LOG_STACK)
         return 0;
-    int r = (format == &format_csv ? put_row : put_by_stream)(output, stream, type, text, error);
+    int r = format == &format_csv ? put_row(output, stream, type, text, tree, error)
+                                  : put_by_stream(output, stream, type, text, error);
     output->failed |= r < 0;
     return r;
 }
@@ -249,6 +295,8 @@ int filter_output_finish(struct filter_output *output, bool whole, struct error 
     const struct format *format = output->file.format;
     if (output->failed)
         return 0;
+    if (output->titles)
+        output_record(&output->file, output->titles);
     int r = spool_rows(output, error)
                 ?: spool_replay(&output->spool, format == &format_csv ? draw_rows : draw, output,
                                 error);

@@ -2,10 +2,13 @@
  *
  * - JSON goes out as it comes.
  * - CSV has one row of titles, for the events of all streams. Rows wait in a spool for the end.
+ *   Most are drawn at once with the columns so far, and get the missing cells at the end. The
+ *   others wait as JSON.
  * - Any other format draws one stream as it comes, and then each of the others from the spool. */
 #pragma once
 
 #include "client/filter/spool.h"
+#include "client/render/csv.h"
 #include "client/render/output.h"
 #include "record/reader.h"
 #include "util/zstd/zstd.h"
@@ -36,9 +39,12 @@ struct filter_output {
     const char *refusal;
 
     /* CSV's. */
-    json_t *titles;     /* a header with all the columns */
-    json_t *known;      /* the events and formulas in it */
-    struct buffer rows; /* lines that will go into the spool together */
+    json_t *titles; /* a header with all the columns */
+    json_t *known;  /* the events and formulas in it */
+    /* Its header has the columns so far, and its text will go into the spool together. */
+    struct renderer early;
+    struct csv_shape shape; /* of the rows in that text */
+    bool any_sockets;
     uint64_t chain;
     uint64_t n_stacks;
 };
@@ -48,9 +54,11 @@ int filter_output_open(struct filter_output *output, const struct format *format
                        struct error *error);
 void filter_output_close(struct filter_output *output);
 
-/* `stream` is NULL for a record that belongs to none. */
+/* `stream` is NULL for a record that belongs to none. `tree` is NULL, or for a header or a
+ * summary what the text would be parsed into; it must not change afterwards. */
 int filter_output_put(struct filter_output *output, struct filter_output_stream *stream,
-                      enum log_type type, struct span text, struct error *error);
+                      enum log_type type, struct span text, const json_t *tree,
+                      struct error *error);
 /* Writes what is ready. */
 int filter_output_flush(struct filter_output *output, struct error *error);
 /* Writes the rest. After a failure to read, an output that has nothing is left as it was. */

@@ -1,5 +1,5 @@
 hpcctl_SOURCES += \
-	client/render/csv.c \
+	client/render/csv.c client/render/csv.h \
 	client/render/influx.c \
 	client/render/json.c \
 	client/render/live_layout.c client/render/live_layout.h \

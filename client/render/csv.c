@@ -1,6 +1,7 @@
 /* -f csv: RFC 4180 with plain newlines. An empty cell is unknown, or does not apply. */
+#include "client/render/csv.h"
+
 #include "client/render/plain_sample.h"
-#include "client/render/render.h"
 #include "client/render/usage.h"
 #include "util/text.h"
 
@@ -198,20 +199,23 @@ static void named_columns_make(struct named_columns *columns, const json_t *item
     }
 }
 
-/* Members mostly come in the columns' order, so each search starts after the last find. */
-static void named_columns_fill(struct named_columns *columns, const struct member *object)
+/* Members mostly come in the columns' order, so each search starts after the last find. Returns
+ * whether each has a column. */
+static bool named_columns_fill(struct named_columns *columns, const struct member *object)
 {
     memset(columns->values, 0, columns->n * sizeof(const struct member *));
-    size_t at = 0;
+    size_t at = 0, found = 0;
     for (size_t i = 1; object && i <= object->n_inner; i++)
         for (size_t tried = 0; tried < columns->n; tried++) {
             size_t column = at;
             at = at + 1 < columns->n ? at + 1 : 0;
             if (span_equal(object[i].key, columns->names[column])) {
                 columns->values[column] = &object[i];
+                found++;
                 break;
             }
         }
+    return !object || found == object->n_inner;
 }
 
 static void named_columns_free(struct named_columns *columns)
@@ -315,14 +319,22 @@ static void add_coverage(struct buffer *out, const struct member *coverage, stru
     add_built(out, text);
 }
 
-static bool scanned(struct renderer *renderer, const struct log_record *record)
+bool csv_add_sample(struct renderer *renderer, const struct log_record *record, uint64_t socket,
+                    bool only_whole)
 {
     struct buffer *out = &renderer->out;
     struct sample_rows *rows = find_sample_rows(renderer);
     struct plain_sample sample;
-    /* Only a tree gets its CPU's socket from the header. */
-    if (!rows->header || !plain_sample_read(record, &sample) ||
-        (rows->has_sockets && record->cpu != LOG_ABSENT && record->socket == LOG_ABSENT))
+    if (!rows->header || !plain_sample_read(record, &sample))
+        return false;
+    bool whole = (rows->has_sockets || (socket == LOG_ABSENT && !sample.box.text)) &&
+                 (rows->per_step || !sample.step.text) &&
+                 (rows->per_thread || (record->tid == LOG_ABSENT && !record->comm.text)) &&
+                 (rows->measurements.n > 0 || !record->measured);
+    whole &= named_columns_fill(&rows->events, record->counts);
+    whole &= named_columns_fill(&rows->metrics, record->metrics);
+    whole &= named_columns_fill(&rows->measurements, record->measured);
+    if (only_whole && !whole)
         return false;
     if (record->type == LOG_STEP)
         buffer_add_text(out, "step,");
@@ -334,8 +346,6 @@ static bool scanned(struct renderer *renderer, const struct log_record *record)
     add_u64(out, record->cpu);
     add_u64(out, record->time_us);
     add_u64(out, record->dt_ns);
-    named_columns_fill(&rows->events, record->counts);
-    named_columns_fill(&rows->metrics, record->metrics);
     add_values(out, &rows->events, 0, rows->events.n);
     add_values(out, &rows->metrics, 0, 1);
     if (record->coverage)
@@ -344,7 +354,7 @@ static bool scanned(struct renderer *renderer, const struct log_record *record)
         buffer_add_text(out, ",");
     buffer_add_text(out, ",,");
     if (rows->has_sockets) {
-        add_u64(out, record->socket);
+        add_u64(out, socket);
         add_span(out, "", sample.box);
     }
     if (rows->per_step)
@@ -358,11 +368,83 @@ static bool scanned(struct renderer *renderer, const struct log_record *record)
     if (rows->measurements.n > 0) {
         add_u64(out, sample.measured_ns);
         buffer_add_text(out, ",");
-        named_columns_fill(&rows->measurements, record->measured);
         add_values(out, &rows->measurements, 0, rows->measurements.n);
     }
     csv_end_row(out);
     return true;
+}
+
+/* Only a tree gets its CPU's socket from the header. */
+static bool scanned(struct renderer *renderer, const struct log_record *record)
+{
+    bool lacks_socket = find_sample_rows(renderer)->has_sockets && record->cpu != LOG_ABSENT &&
+                        record->socket == LOG_ABSENT;
+    return !lacks_socket && csv_add_sample(renderer, record, record->socket, false);
+}
+
+static bool has_columns(const struct named_columns *columns, const json_t *object)
+{
+    size_t left = json_object_size(object);
+    for (size_t i = 0; left > 0 && i < columns->n; i++)
+        left -= json_object_get(object, columns->names[i].text) != NULL;
+    return left == 0;
+}
+
+bool csv_add_if_whole(struct renderer *renderer, const json_t *tree)
+{
+    static const char *const of_rows[] = {"counts", "cpu", "socket", "box", "step", "tid", "comm"};
+    for (size_t i = 0; i < ARRAY_SIZE(of_rows); i++)
+        if (json_object_get(tree, of_rows[i]))
+            return false;
+    const struct sample_rows *rows = find_sample_rows(renderer);
+    buffer_clear(&renderer->notes);
+    render_interval_change(renderer, tree, &renderer->notes);
+    bool measures = json_object_get(tree, "measured") || json_object_get(tree, "measured_ns");
+    if (renderer->notes.size > 0 || (measures && rows->measurements.n == 0) ||
+        !has_columns(&rows->events, json_object_get(tree, "totals")) ||
+        !has_columns(&rows->metrics, json_object_get(tree, "metrics")) ||
+        !has_columns(&rows->measurements, json_object_get(tree, "measured")))
+        return false;
+    renderer->lines = 1;
+    record(renderer, tree);
+    return true;
+}
+
+struct csv_shape csv_shape(struct renderer *renderer)
+{
+    const struct sample_rows *rows = find_sample_rows(renderer);
+    size_t measurements = rows->measurements.n;
+    return (struct csv_shape){{7 + rows->events.n, rows->has_sockets ? 6 : 4, rows->per_step,
+                               rows->per_thread ? 3 : 0, rows->metrics.n - 1,
+                               measurements > 0 ? 2 + measurements : 0}};
+}
+
+static const char *skip_cells(const char *at, size_t n)
+{
+    for (bool quoted = false; n > 0; at++) {
+        quoted ^= *at == '"';
+        n -= !quoted && (*at == ',' || *at == '\n');
+    }
+    return at;
+}
+
+void csv_add_reshaped(struct buffer *out, struct span row, const struct csv_shape *from,
+                      const struct csv_shape *to)
+{
+    if (memcmp(from, to, sizeof(*to)) == 0) {
+        buffer_add(out, row.text, row.size);
+        return;
+    }
+    const char *at = row.text;
+    for (size_t part = 0; part < ARRAY_SIZE(to->cells); part++) {
+        size_t kept = MIN(from->cells[part], to->cells[part]), added = to->cells[part] - kept;
+        const char *end = skip_cells(at, kept);
+        buffer_add(out, at, (size_t)(end - at));
+        memset(buffer_reserve(out, added) - 1, ',', 1 + added); /* from the last cell's end */
+        out->size += added;
+        at = skip_cells(end, from->cells[part] - kept);
+    }
+    csv_end_row(out);
 }
 
 static void list(struct renderer *renderer, const struct column *columns, const json_t *items)

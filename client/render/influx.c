@@ -17,7 +17,7 @@
 /* The renderer's state is a map of these, by watch. */
 struct stream {
     char *watch;
-    json_t *header;
+    json_t *header;                  /* the members that other records' points take from it */
     struct buffer host, run, labels; /* as tags */
     bool has_scales;
 };
@@ -325,7 +325,10 @@ static void add_stream(struct renderer *renderer, const json_t *header)
     forget_stream(renderer, json_get_text(header, "watch"));
     struct stream *stream = calloc(1, sizeof(*stream));
     stream->watch = strdup(json_get_text(header, "watch"));
-    stream->header = json_deep_copy(header);
+    stream->header = json_object();
+    for (const char *const *key = (const char *const[]){"events", "host", "labels", "run", NULL};
+         *key; key++)
+        json_object_set_new(stream->header, *key, json_deep_copy(json_object_get(header, *key)));
     add_tag(&stream->host, "", "host", json_object_get(header, "host"));
     add_tag(&stream->run, "", "run", json_object_get(header, "run"));
     add_labels(&(struct point){renderer, .out = &stream->labels},

@@ -1,4 +1,7 @@
-"""hpcctl filter beside jq and in each format, on a log of $BENCH_LOG_MB megabytes, or 1,000."""
+"""hpcctl filter beside jq and in each format, on a log of $BENCH_LOG_MB megabytes, or 1,000.
+
+The formats are also compared on $BENCH_LOG, if that names a log.
+"""
 
 import contextlib
 import hashlib
@@ -132,3 +135,6 @@ def main() -> None:
                 f" {peak:.1f} MB, jq {jq_seconds:5.1f} s: {jq_seconds / seconds:.0f} times as fast"
             )
         compare_formats(log, out)
+        if own := os.environ.get("BENCH_LOG"):
+            print(f"  of {own}:")
+            compare_formats(Path(own), out)

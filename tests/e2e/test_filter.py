@@ -408,6 +408,35 @@ def test_csv_has_one_row_of_titles_for_all_streams(sift):
         assert row["socket"] == (str(record["cpu"] // 2) if "cpu" in record else "")
 
 
+@pytest.mark.parametrize("boxes", [False, True])
+def test_csv_rows_get_the_columns_that_later_streams_bring(sift, boxes):
+    """Some have a value for such a column, though their own header does not tell of it."""
+    unforeseen = [
+        {"counts": {"z": 1}},
+        {"metrics": {"m": 0.5}},
+        {"measured": {"io.n": 2}, "measured_ns": 3},
+        {"pid": 4, "tid": 5},
+        {"step": "s"},
+    ]
+    early = stream("a", ["x"], 7, job="a,b") + stream("b", ["x"], cpus=(2,))
+    for i, members in enumerate(unforeseen, 2):
+        early[i] |= members
+    header, *late = stream("c", ["z"], cpus=(0,))
+    header |= {"per_step": True, "per_thread": True, "formulas": [{"name": "m"}]}
+    header |= {"measurements": [{"name": "io.n"}]}
+    header["rows"] += [{"socket": 0, "box": "imc"}] * boxes
+
+    def rows(log):
+        return list(csv.DictReader(io.StringIO(sift(log, "-f", "csv").out)))
+
+    got = rows([*early, header, *late])
+    assert got == rows([header, *early, *late])
+    assert all(None not in (*row, *row.values()) for row in got)
+    assert (got[0]["target"], got[0]["x"]) == ("job:a,b", "10")
+    cells = [row[key] for row, key in zip(got[1:], ("z", "m", "io.n", "tid", "step"), strict=False)]
+    assert (cells, got[8].get("socket")) == (["1", "0.5", "2", "5", "s"], "1" if boxes else None)
+
+
 def test_steps_have_their_column_and_are_in_no_sum(sift):
     step = ONE[5] | {"type": "step", "seq": 6, "step": "batch"}
     job = [ONE[0] | {"per_step": True}, *ONE[1:-1], step, ONE[-1] | {"seq": 7}]
