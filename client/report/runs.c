@@ -131,19 +131,24 @@ static const json_t *own_identity(const struct stream_totals *stream, enum ident
     return json_is_string(label) ? label : NULL;
 }
 
+/* A stream that has the identity which is being shared. */
+struct kin {
+    const struct stream_totals *stream;
+    const char *host;
+};
+
 /* How likely it is that two streams of one job id share this identity; 0 if nothing says so. */
-static int kinship(const struct stream_totals *a, const struct stream_totals *b,
+static int kinship(const struct stream_totals *a, const char *host, const struct kin *kin,
                    enum identity which)
 {
-    /* The hook that names the cluster leaves out the restarts only where there were none. */
-    if (which == IDENTITY_RESTARTS && own_identity(a, IDENTITY_CLUSTER))
+    const struct stream_totals *b = kin->stream;
+    bool overlap = a->start_us <= b->end_us && b->start_us <= a->end_us;
+    if (!overlap && which != IDENTITY_CLUSTER)
         return 0;
     for (enum identity other = 0; other < IDENTITIES; other++)
         if (a->identity[other] && b->identity[other] && compare_identities(a, b, other) != 0)
             return 0;
-    bool overlap = a->start_us <= b->end_us && b->start_us <= a->end_us;
-    bool same_host = streq(json_get_text(a->about, "host"), json_get_text(b->about, "host"));
-    return overlap || which == IDENTITY_CLUSTER ? 1 + overlap + 2 * same_host : 0;
+    return 1 + overlap + 2 * streq(host, kin->host);
 }
 
 /* A watch of a job has no labels or owner, and a node with older hooks has fewer. Each takes what
@@ -151,20 +156,27 @@ static int kinship(const struct stream_totals *a, const struct stream_totals *b,
  */
 static void share_identity(struct stream_totals **streams, size_t n, enum identity which)
 {
-    bool any = false;
+    AUTO_FREE struct kin *kin = array_new(n, sizeof(*kin));
+    size_t n_kin = 0;
     for (size_t i = 0; i < n; i++)
-        any |= streams[i]->identity[which] != NULL;
-    for (size_t i = 0; any && i < n; i++) {
+        if (streams[i]->identity[which])
+            kin[n_kin++] = (struct kin){streams[i], json_get_text(streams[i]->about, "host")};
+    for (size_t i = 0; i < n; i++) {
+        /* The hook that names the cluster leaves out the restarts only where there were none. */
+        if (streams[i]->identity[which] ||
+            (which == IDENTITY_RESTARTS && own_identity(streams[i], IDENTITY_CLUSTER)))
+            continue;
+        const char *host = json_get_text(streams[i]->about, "host");
         const json_t *chosen = NULL;
         int best = 0;
-        for (size_t k = 0; !streams[i]->identity[which] && k < n; k++) {
-            const json_t *value = own_identity(streams[k], which);
-            int score = value ? kinship(streams[i], streams[k], which) : 0;
+        for (size_t k = 0; k < n_kin; k++) {
+            const json_t *value = kin[k].stream->identity[which];
+            int score = kinship(streams[i], host, &kin[k], which);
             if (score > best || (score == best && !json_equal(value, chosen)))
                 chosen = score > best ? value : NULL;
             best = MAX(best, score);
         }
-        streams[i]->identity[which] = streams[i]->identity[which] ?: chosen;
+        streams[i]->identity[which] = chosen;
     }
 }
 
