@@ -77,30 +77,38 @@ static struct label label_memory(double bytes)
                                                       : label_printf("%.0fM", ceil(bytes / MIB));
 }
 
-/* sbatch's options for those figures. */
+static void add_option(json_t *options, const struct request *request, const char *start,
+                       struct label figure, const char *words)
+{
+    json_array_append_new(options, request->is_slurms ? json_sprintf("%s%s", start, figure.text)
+                                                      : json_sprintf("%s: %s", words, figure.text));
+}
+
+/* sbatch's options for those figures, or words where the job is another scheduler's. */
 static json_t *list_options(const struct request *request, unsigned mask)
 {
     const double *ask = request->ask;
     json_t *options = json_array();
     mask &= mask_of(ask);
     if (mask & (BIT(ASK_NODES) | BIT(ASK_TASKS)))
-        json_array_append_new(
-            options, json_sprintf("--nodes=%.0f", fmin(ask[ASK_NODES], request->had[ASK_NODES])));
+        add_option(options, request,
+                   "--nodes=", label_printf("%.0f", fmin(ask[ASK_NODES], request->had[ASK_NODES])),
+                   "nodes");
     if (mask & BIT(ASK_TASKS)) {
-        json_array_append_new(options, json_sprintf("--ntasks=%.0f", ask[ASK_TASKS]));
-        json_array_append_new(options,
-                              json_sprintf("--cpus-per-task=%.0f", ask[ASK_CPUS_PER_TASK]));
+        add_option(options, request, "--ntasks=", label_printf("%.0f", ask[ASK_TASKS]), "tasks");
+        add_option(options, request,
+                   "--cpus-per-task=", label_printf("%.0f", ask[ASK_CPUS_PER_TASK]),
+                   "CPUs per task");
     }
     if (mask & BIT(ASK_GPUS) && ask[ASK_GPUS] > 0)
-        json_array_append_new(options, json_sprintf("--gres=gpu:%.0f", ask[ASK_GPUS]));
+        add_option(options, request, "--gres=gpu:", label_printf("%.0f", ask[ASK_GPUS]),
+                   "GPUs per node");
     if (mask & BIT(ASK_MEMORY))
-        json_array_append_new(options,
-                              json_sprintf("--mem=%s", label_memory(ask[ASK_MEMORY]).text));
-    uint64_t minutes = whole_part(ceil(ask[ASK_TIME] / 60), INT64_MAX);
+        add_option(options, request, "--mem=", label_memory(ask[ASK_MEMORY]), "memory per node");
+    uintmax_t minutes = whole_part(ceil(ask[ASK_TIME] / 60), INT64_MAX);
     if (mask & BIT(ASK_TIME))
-        json_array_append_new(options,
-                              json_sprintf("--time=%ju:%02ju:00", (uintmax_t)(minutes / 60),
-                                           (uintmax_t)(minutes % 60)));
+        add_option(options, request,
+                   "--time=", label_printf("%ju:%02ju:00", minutes / 60, minutes % 60), "time");
     return options;
 }
 
@@ -113,9 +121,9 @@ static void add_line(json_t *lines, const char *text)
 static void add_start(json_t *lines, const struct request *request)
 {
     const double *ask = request->ask;
-    bool threaded = ask[ASK_THREADS] > 1;
+    bool threaded = ask[ASK_THREADS] > 1, has_srun = request->is_job && request->is_slurms;
     /* From 22.05, some releases of srun do not take it from sbatch. */
-    if (request->is_job && ask[ASK_CPUS_PER_TASK] > 1)
+    if (has_srun && ask[ASK_CPUS_PER_TASK] > 1)
         json_array_append_new(
             lines, json_sprintf("export SRUN_CPUS_PER_TASK=%.0f", ask[ASK_CPUS_PER_TASK]));
     if (!isnan(ask[ASK_THREADS]) && (request->is_job || isnan(ask[ASK_CPUS])))
@@ -127,12 +135,12 @@ static void add_start(json_t *lines, const struct request *request)
     if (ask[ASK_BINDING] == BIND_RANKS)
         json_array_append_new(lines,
                               json_sprintf("# Start it with %smpirun --bind-to %s, and no taskset.",
-                                           request->is_job ? "srun --cpu-bind=cores or " : "",
+                                           has_srun ? "srun --cpu-bind=cores or " : "",
                                            threaded ? "none" : "core"));
     if (!isnan(ask[ASK_TASKS]) && isnan(ask[ASK_CPUS]))
         json_array_append_new(lines,
                               json_sprintf("# Start it with mpirun -np %.0f%s.", ask[ASK_TASKS],
-                                           request->is_job ? ", or srun with no -n" : ""));
+                                           has_srun ? ", or srun with no -n" : ""));
 }
 
 static json_t *list_lines(const struct request *request)
@@ -141,9 +149,13 @@ static json_t *list_lines(const struct request *request)
     json_t *lines = json_array(), *option;
     size_t i;
     json_array_foreach(options, i, option)
-        json_array_append_new(lines, json_sprintf("#SBATCH %s", json_string_value(option)));
+        json_array_append_new(lines,
+                              json_sprintf("%s %s", request->is_slurms ? "#SBATCH" : "# Ask for",
+                                           json_string_value(option)));
     if (request->is_job && request->ask[ASK_GPUS] == 0)
-        add_line(lines, "# Take out --gpus or --gres=gpu, if the program has no use for one.");
+        add_line(lines, request->is_slurms
+                            ? "# Take out --gpus or --gres=gpu, if the program has no use for one."
+                            : "# Ask for no GPU, if the program has no use for one.");
     add_start(lines, request);
     return lines;
 }
@@ -165,8 +177,12 @@ static void reword(json_t *finding, const struct request *request)
     json_auto_t *options = list_options(request, mask);
     AUTO_BUFFER struct buffer text = {0};
     buffer_add(&text, next, (size_t)(start - next));
+    const char *first = request->is_slurms ? " (sbatch " : " (";
     for (size_t i = 0; i < json_array_size(options); i++)
-        buffer_printf(&text, "%s %s", i == 0 ? " (sbatch" : "",
+        buffer_printf(&text, "%s%s",
+                      i == 0               ? first
+                      : request->is_slurms ? " "
+                                           : ", ",
                       json_string_value(json_array_get(options, i)));
     buffer_printf(&text, "%s%s", json_array_size(options) > 0 ? ")" : "", strchr(start, ')') + 1);
     json_object_set_new(finding, "next", json_string(buffer_text(&text)));
@@ -298,10 +314,19 @@ static double fit_memory(const json_t *report, const struct nodes *nodes)
     return is_short ? NAN : size_memory(need);
 }
 
+/* Slurm's ids are numbers, or "s" and 13 digits in base 32. A command is taken to be Slurm's. */
+static bool is_slurms(const json_t *report)
+{
+    const char *id = json_get_text(report, "job");
+    return !id[strspn(id, "0123456789")] || (*id == 's' && strlen(id) == 14) ||
+           json_get_string(report, "cluster");
+}
+
 void suggest_add(json_t *report, const struct nodes *nodes, const struct nodes *used)
 {
     struct request request = {.why = why_not_lower(report, used),
                               .is_job = json_get_string(report, "job"),
+                              .is_slurms = is_slurms(report),
                               .cured_hours = cured_hours(report)};
     double *ask = request.ask, *had = request.had;
     asks_clear(ask);
@@ -336,7 +361,7 @@ void suggest_add(json_t *report, const struct nodes *nodes, const struct nodes *
 
 void shared_request_begin(struct shared_request *shared)
 {
-    *shared = (struct shared_request){.request.is_job = true};
+    *shared = (struct shared_request){.request = {.is_job = true, .is_slurms = true}};
     asks_clear(shared->request.ask);
     asks_clear(shared->request.had);
     asks_clear(shared->cure);

@@ -26,7 +26,7 @@ struct request {
     unsigned advised; /* a bit for each that a finding or a limit calls for */
     const char *why;  /* nothing is lowered; or NULL */
     bool withheld;    /* something, for that reason */
-    bool is_job;
+    bool is_job, is_slurms;
     double cured_hours; /* that a queue for its CPUs cost */
 };
 

@@ -61,6 +61,13 @@ def test_a_wasteful_job_gets_lines_to_paste(report):
     assert f"<pre>{block}</pre>" in report("--html", "-", stream()).out
 
 
+def test_another_schedulers_job_gets_the_figures_in_words(report):
+    found = report.json(stream(job="f2Ab"))
+    asks = ["nodes: 1", "tasks: 1", "CPUs per task: 1", "memory per node: 1300M", "time: 1:35:00"]
+    assert advice(found) == [f"# Ask for {ask}" for ask in asks]
+    assert any("(memory per node: 1300M)" in finding["next"] for finding in found["findings"])
+
+
 def test_a_job_that_fits_gets_figures_and_no_lines(report):
     fits = stream(working=4, need=5 * GIB, hours=2)
     found = report.json(fits)
