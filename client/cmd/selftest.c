@@ -217,18 +217,37 @@ static int run_all(struct selftest *test, json_t *report, struct error *error)
     return 0;
 }
 
+/* A new list of the checks, and after them the ceilings in the same form. */
+static json_t *list_rows(const json_t *report)
+{
+    static const char *const names[] = {"flops_dp", "flops_sp", "memory_bandwidth"};
+    json_t *rows = json_copy(json_object_get(report, "checks"));
+    const json_t *ceilings = json_object_get(report, "ceilings");
+    for (size_t i = 0; ceilings && i < ARRAY_SIZE(names); i++)
+        json_array_append_new(
+            rows, json_pack("{s:s+, s:s, s:O}", "check", "ceilings/", names[i], "verdict",
+                            json_get_bool(ceilings, "at_least") ? "at-least" : "measured",
+                            "measured", json_object_get(ceilings, names[i])));
+    if (json_object_get(report, "no_ceilings"))
+        json_array_append_new(rows,
+                              json_pack("{s:s, s:s, s:O}", "check", "ceilings", "verdict", SKIPPED,
+                                        "reason", json_object_get(report, "no_ceilings")));
+    return rows;
+}
+
 static int show(struct selftest *test, const json_t *report, struct error *error)
 {
     static const struct column columns[] = {
         {.name = "check"}, {.name = "verdict"},  {.name = "expected"}, {.name = "low"},
         {.name = "high"},  {.name = "measured"}, {.name = "reason"},   {0}};
     struct output *output = &test->output;
+    json_auto_t *rows = list_rows(report);
     if (test->table)
         show_end(&output->renderer, report);
     else if (output->format == &format_json)
         output->format->item(&output->renderer, NULL, report);
     else
-        output->format->list(&output->renderer, columns, json_object_get(report, "checks"));
+        output->format->list(&output->renderer, columns, rows);
     return output_flush(output, error);
 }
 
