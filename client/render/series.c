@@ -151,7 +151,7 @@ struct label series_rate_unit(const struct series *series)
     if (series->kind == SERIES_QUANTITY && streq(series->unit, "Joules"))
         return (struct label){"W"};
     if (series->kind == SERIES_TIME)
-        return (struct label){"CPUs"};
+        return label_printf("%s", skip_prefix(series->name, "duration_time") ? "s/s" : "CPUs");
     return label_printf("%.20s%s", series->unit, series->kind == SERIES_METRIC ? "" : "/s");
 }
 
