@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import rig
@@ -11,12 +12,15 @@ import rig
 JOBS = 1000
 FRAMES = 9
 WAKE_MS = 1000
+FIRST_LOOKS_S = 5
 
 
 def measure(engine: str) -> None:
     config = rig.jobs_config(engine).replace(f"{rig.INTERVAL_MS}ms", "1d")
+    config += "measure_interval = 1h\n"  # or measuring the jobs would be charged to top
     with tempfile.TemporaryDirectory() as folder, rig.daemon(Path(folder), config) as hpcd:
         hpcd.wait_for_jobs(JOBS)
+        time.sleep(FIRST_LOOKS_S)
         argv = [os.environ["HPCCTL"], "--socket", str(hpcd.path), "top", "-n", str(FRAMES)]
         daemon_ns, before = rig.cpu_ns(hpcd.pid), resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
