@@ -12,6 +12,9 @@
 #define SLICE_MIN_NS NS_PER_MS
 #define KERNEL_SLICE_MAX_NS (10 * NS_PER_MS)
 #define LEVELS_MAX 1024
+/* Switching a group can be a call to its CPU, so a wide node changes slices over several turns. */
+#define SWITCHES_A_TURN 128
+#define BETWEEN_TURNS_NS (50 * NS_PER_US)
 
 static bool is_wanted(const struct source *source, size_t group)
 {
@@ -293,11 +296,30 @@ void multiplexer_settle(struct multiplexer *mux)
     buffer_clear(&mux->places);
     buffer_clear(&mux->holdings);
     mux->generation++;
+    mux->changed = 0;
     mux->sliced = (struct cpuset){0};
     mux->longest_ns = UINT64_MAX;
     assign_all(mux);
     mux->stale = false;
     wait_for_slice(mux);
+}
+
+/* Takes some more CPUs to the next slice. Returns whether that was all of them. */
+static bool change_slice(struct multiplexer *mux)
+{
+    const struct placement *places = (const struct placement *)mux->places.data;
+    size_t n = mux->places.size / sizeof(*places), first = mux->changed;
+    size_t end = MIN(first + SWITCHES_A_TURN, n);
+    while (end < n && places[end].cpu == places[end - 1].cpu)
+        end++;
+    uint64_t before = thread_cpu_ns();
+    mux->slice += first == 0;
+    switch_placed(mux, places + first, end - first);
+    mux->changing_ns = (first > 0 ? mux->changing_ns : 0) + thread_cpu_ns() - before;
+    mux->changed = end < n ? end : 0;
+    if (end == n)
+        mux->cost_ns = (7 * mux->cost_ns + mux->changing_ns) / 8;
+    return end == n;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
@@ -306,14 +328,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
     multiplexer_settle(mux);
     if (mux->frozen)
         return 0;
-    if (mux->due_ns && monotonic_ns() + NS_PER_US >= mux->due_ns) {
-        uint64_t before = thread_cpu_ns();
-        mux->slice++;
-        mux->due_ns = 0;
-        switch_placed(mux, (struct placement *)mux->places.data,
-                      mux->places.size / sizeof(struct placement));
-        mux->cost_ns = (7 * mux->cost_ns + thread_cpu_ns() - before) / 8;
-    }
+    if (mux->due_ns && monotonic_ns() + NS_PER_US >= mux->due_ns)
+        mux->due_ns = change_slice(mux) ? 0 : monotonic_ns() + BETWEEN_TURNS_NS;
     wait_for_slice(mux);
     return 0;
 }

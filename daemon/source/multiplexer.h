@@ -50,6 +50,8 @@ struct multiplexer {
     uint64_t slice;       /* how many have begun */
     uint64_t longest_ns;  /* that a slice may last, for all to have a turn in each sample */
     uint64_t cost_ns;     /* of one change of slice, on average */
+    size_t changed;       /* places, in a change that is under way */
+    uint64_t changing_ns; /* its cost so far */
     uint64_t due_ns;
     sd_event_source *timer;
 

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import mmap
 import os
+import re
 import resource
 import signal
 import struct
@@ -168,6 +169,13 @@ def check_counted(each: Node) -> None:
             sys.exit(f"{each.name}: job {job} is not being counted: {summary}")
 
 
+def own_mb(pid: int) -> float:
+    """Resident, but for shared mappings, which are pages of the maps."""
+    smaps = Path(f"/proc/{pid}/smaps").read_text()
+    sizes = re.findall(r"^\S+ ...p .*?^Rss: +(\d+)", smaps, re.MULTILINE | re.DOTALL)
+    return sum(map(int, sizes)) * 1024 / 1e6
+
+
 def steady_costs(nodes: list[Node], call_ns: int) -> dict[str, list[str]]:
     """Over whole intervals, after the first tick."""
     time.sleep(INTERVAL_S - time.time() % INTERVAL_S + 0.5)
@@ -180,11 +188,9 @@ def steady_costs(nodes: list[Node], call_ns: int) -> dict[str, list[str]]:
         calls_a_s = (each.calls() - calls) / WINDOW_S
         whole = f" ({own + calls_a_s * call_ns / 1e7:.3f})" if each.script else ""
         maps = each.daemon.call("status")["cost"]["map_bytes"] / 1e6
-        # The maps' pages that the daemon has touched are resident too, as shared memory.
-        resident = sum(rig.resident_mb(each.daemon.pid, kind) for kind in ("RssAnon", "RssFile"))
         rows["CPU, % of a core"].append(f"{own:.3f}{whole}")
         rows["calls a tick"].append(f"{calls_a_s * INTERVAL_S:.0f}" if each.script else "")
-        rows["MB, own + maps"].append(f"{resident:.1f} + {maps:.1f}")
+        rows["MB, own + maps"].append(f"{own_mb(each.daemon.pid):.1f} + {maps:.1f}")
     return rows
 
 

@@ -92,6 +92,31 @@ TEST(watches_share_the_budget_and_get_it_back)
     assert_null(json_object_get(sample, "coverage"));
 }
 
+static void finish_change(const struct scheduler *scheduler)
+{
+    while (scheduler->multiplexer.changed > 0)
+        require(sd_event_run(scheduler->scopes.loop, UINT64_MAX) > 0);
+}
+
+TEST(a_wide_node_changes_slices_over_several_turns)
+{
+    const struct scheduler *scheduler = fixture_scheduler();
+    fixture_accumulator("r1,r2,r3,r4", false);
+    fixture_attach("0-99");
+    finish_change(scheduler);
+    const struct source *source = LIST_FIRST(&scheduler->multiplexer.sources);
+    for (size_t slice = 0; slice < 2; slice++) {
+        enum mux_position before = source_mux_state(source, 0, 1)->state;
+        fixture_next_slice();
+        assert_int_equal(source_mux_state(source, 99, 1)->state, before);
+        finish_change(scheduler);
+        for (size_t row = 0; row < 100; row++) {
+            assert_int_not_equal(source_mux_state(source, row, 1)->state, before);
+            assert_int_equal(source_mux_state(source, row, 2)->state, before);
+        }
+    }
+}
+
 TEST(a_group_that_nobody_reads_goes_off)
 {
     struct recorder *sink = recorder_new();
@@ -201,6 +226,7 @@ int main(void)
         FIXTURE_TEST(sliced_groups_are_scaled_by_a_clock_that_stays_on),
         FIXTURE_TEST(watches_share_the_budget_and_get_it_back),
         FIXTURE_TEST(a_first_tick_before_every_group_has_had_a_turn_is_left_to_the_next),
+        FIXTURE_TEST(a_wide_node_changes_slices_over_several_turns),
         FIXTURE_TEST(a_group_that_nobody_reads_goes_off),
         FIXTURE_TEST(a_paused_stretch_is_unknown_and_spoils_neither_side),
         FIXTURE_TEST(a_few_paused_cpus_are_estimated_at_the_others_rate),
