@@ -9,7 +9,7 @@ import rig
 JOBS = 100
 GOAL_MB = 10
 MANY_CPUS = 256
-CELLS_PER_CPU = 512  # the default
+CELLS_PER_CPU = 256  # the default
 MAPS_GOAL_MB = 64
 
 
