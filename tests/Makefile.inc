@@ -137,7 +137,7 @@ check-e2e: all tests/workload tests/regions
 check-names:
 	HPCD_ALL_NAMES=1 $(MAKE) $(AM_MAKEFLAGS) check-e2e PYTEST_ARGS='-s -k test_perf_names.py'
 
-EXTRA_PROGRAMS = tests/bench/flood tests/bench/gaps tests/bench/region_calls
+EXTRA_PROGRAMS = tests/bench/flood tests/bench/gaps tests/bench/passes tests/bench/region_calls
 tests_bench_region_calls_LDADD = libhpcd.so.1.0.0
 EXTRA_PROGRAMS += tests/bench/hpcd-wide
 tests_bench_hpcd_wide_SOURCES = tests/bench/wide_kernel.c $(hpcd_SOURCES)

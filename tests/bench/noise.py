@@ -76,7 +76,7 @@ class Block:
     began: int
     ended: int
     gaps: list[Gap]
-    interrupts: Interrupts
+    interrupts: list[Interrupts]
 
     def per_tick(self, amount: float) -> float:
         return amount * INTERVAL / (self.ended - self.began)
@@ -91,11 +91,11 @@ class Block:
 
         return [gap for gap in self.gaps if not recurs(gap)]
 
-    def excess(self, start: int, end: int) -> float:
-        """What a window lost beyond the usual loss of such windows around it."""
+    def excess(self, start: int, end: int, weight: Callable[[Gap], int]) -> float:
+        """What a window's gaps weigh beyond those of such windows around it."""
 
         def lost(shift: int) -> int:
-            return sum(gap.length for gap in within(self.irregular, start + shift, end + shift))
+            return sum(map(weight, within(self.irregular, start + shift, end + shift)))
 
         return lost(0) - statistics.median(
             lost(shift)
@@ -127,9 +127,6 @@ class Block:
         inside = sum(max(min(b, self.ended) - max(a, self.began), 0) for a, b in windows)
         return lost / (self.ended - self.began - inside)
 
-    def long_gaps(self) -> float:
-        return self.per_tick(sum(gap.length >= LONG_GAP for gap in self.gaps))
-
     def share(self) -> float:
         return sum(gap.length for gap in self.gaps) / (self.ended - self.began)
 
@@ -147,26 +144,26 @@ class Recorder:
         sent = (n for name, n in counts.items() if name.startswith(("RES", "CAL", "TLB", "IPI")))
         return sum(counts.values()), sum(sent)
 
-    def _since(self, before: tuple[int, int], ticks: int) -> Interrupts:
-        return Interrupts(
-            *((b - a) / ticks for a, b in zip(before, self._interrupts(), strict=True))
-        )
+    def _count(self, ticks: int) -> list[Interrupts]:
+        began, counts = time.monotonic(), [self._interrupts()]
+        for tick in range(1, ticks + 1):
+            time.sleep(max(began + tick * INTERVAL_S - time.monotonic(), 0))
+            counts.append(self._interrupts())
+        return [Interrupts(b[0] - a[0], b[1] - a[1]) for a, b in itertools.pairwise(counts)]
 
     def busy(self, ticks: int) -> Block:
-        print(ticks * INTERVAL, file=self._orders, flush=True)
-        before = self._interrupts()
+        print(ticks * INTERVAL + 2 * CYCLE, file=self._orders, flush=True)
+        time.sleep(CYCLE / S)  # for the interrupt that wakes it
+        interrupts = self._count(ticks)
         if not (head := self._results.readline()):
             raise SystemExit("the gap recorder failed")
-        interrupts = self._since(before, ticks)
         began, ended, n = map(int, head.split())
         gaps = [Gap(*map(int, line.split())) for line in itertools.islice(self._results, n)]
         return Block(began, ended, gaps, interrupts)
 
     def idle(self) -> Interrupts:
-        time.sleep(INTERVAL_S + 0.02)  # for a tick to read what the CPU last did
-        before = self._interrupts()
-        time.sleep(INTERVAL_S)
-        return self._since(before, 1)
+        time.sleep(INTERVAL_S)  # for a tick to read what the CPU last did
+        return self._count(1)[0]
 
 
 @contextlib.contextmanager
@@ -281,9 +278,10 @@ class Turn:
     def added_elsewhere(self) -> float:
         return self.added(lambda block: block.elsewhere(self.windows))
 
-    def excesses(self) -> list[float]:
+    def excesses(self, weight: Callable[[Gap], int] = lambda gap: gap.length) -> list[float]:
         block = self.block
-        return [block.excess(a, b) for a, b in self.windows if block.began <= a < b <= block.ended]
+        inside = ((a, b) for a, b in self.windows if block.began <= a < b <= block.ended)
+        return [block.excess(a, b, weight) for a, b in inside]
 
 
 def measure(recorder: Recorder, found: dict[str, Monitor]) -> dict[str, list[Turn]]:
@@ -325,17 +323,17 @@ def times(turns: list[Turn]) -> dict[str, str]:
     }
 
 
-def counts(turns: list[Turn], bare: list[Turn]) -> dict[str, str]:
-    idle = [(turn.idle, other.idle) for turn, other in zip(turns, bare, strict=True)]
+def counts(turns: list[Turn]) -> dict[str, str]:
+    """Medians, since anything else on the machine interrupts in bursts."""
+    busy = [each for turn in turns for each in turn.block.interrupts]
     found = {
-        "busy: gaps": added(turns, lambda block: block.per_tick(len(block.irregular))),
-        "long gaps": added(turns, Block.long_gaps),
-        "interrupts": added(turns, lambda block: block.interrupts.all),
-        "from CPUs": added(turns, lambda block: block.interrupts.from_cpus),
-        "idle: interrupts": confidence.mean(a.all - b.all for a, b in idle),
-        "idle: from CPUs": confidence.mean(a.from_cpus - b.from_cpus for a, b in idle),
+        "gaps at its tick": [n for turn in turns for n in turn.excesses(lambda gap: 1)],
+        "busy: interrupts": [each.all for each in busy],
+        "busy: from CPUs": [each.from_cpus for each in busy],
+        "idle: interrupts": [turn.idle.all for turn in turns],
+        "idle: from CPUs": [turn.idle.from_cpus for turn in turns],
     }
-    return {name: f"{estimate:.1f}" for name, estimate in found.items()}
+    return {name: f"{statistics.median(values):.1f}" for name, values in found.items()}
 
 
 def table(title: str, rows: dict[str, dict[str, str]]) -> None:
@@ -354,12 +352,11 @@ def report(turns: dict[str, list[Turn]]) -> None:
     print(
         f"  With no monitor, a busy CPU loses {usual(Block.share) * 1e6:.0f} ppm. In an interval it"
         f" has {usual(lambda b: b.per_tick(len(b.gaps))):.0f} gaps for"
-        f" {usual(lambda b: b.interrupts.all):.0f} interrupts.\n "
+        f" {usual(lambda b: b.interrupts[0].all):.0f} interrupts.\n "
         f" {usual(lambda b: b.per_tick(len(b.irregular))):.0f} gaps are irregular, and"
         f" {usual(lambda b: b.per_tick(len(b.kernel_ticks))):.0f} are the kernel's"
         f" {INTERVAL / KERNEL_TICK:.0f} ticks, of {usual(Block.kernel_tick_length) / US:.2f} us."
-        f"\n  An idle CPU has {statistics.median(turn.idle.all for turn in bare):.0f} interrupts.\n"
-        f"  'known': two signals a tick, one on its phase, of {KNOWN // US} us plus delivery."
+        f"\n  'known': two signals a tick, one on its phase, of {KNOWN // US} us plus delivery."
     )
     table(
         f"Time added, over {len(bare)} rounds, with 95% intervals. * is derived from the first"
@@ -367,8 +364,8 @@ def report(turns: dict[str, list[Turn]]) -> None:
         {name: times(its) for name, its in turns.items()},
     )
     table(
-        "Added in each interval (goal: at most 1 interrupt to a busy CPU, and none to an idle one)",
-        {name: counts(its, bare) for name, its in turns.items()},
+        "In an interval (goal: at most 1 more interrupt on a busy CPU, and none on an idle one)",
+        {name: counts(its) for name, its in turns.items()},
     )
 
 

@@ -16,6 +16,7 @@ __attribute__((constructor)) static void begin(void)
     tally = open(getenv("HPCD_READS") ?: "", O_WRONLY | O_APPEND | O_CLOEXEC);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's */
 long syscall(long number, ...)
 {
     va_list list;
