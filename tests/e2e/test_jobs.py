@@ -166,6 +166,13 @@ def test_totals_by_cpu_add_up_across_cgroups(rig, jobs, hit, per_cpu):
     assert summary["totals"] == {hit: 642}
 
 
+def test_cpus_that_a_job_has_not_used_have_totals_of_zero(rig, jobs, hit):
+    cgroup = jobs.make(rig.subtree / "job")
+    jobs.start("7", cgroup)
+    rows = [{"cpu": cpu, "counts": {hit: 0}} for cpu in sorted(host.online_cpus())]
+    assert jobs.stop("7")["cpu_totals"] == rows
+
+
 def test_usage_is_the_sum_of_what_the_cgroups_said(rig, jobs):
     cgroup = rig.subtree / "job"
     jobs.start("7", cgroup)
