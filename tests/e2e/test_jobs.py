@@ -167,8 +167,8 @@ def test_totals_by_cpu_add_up_across_cgroups(rig, jobs, hit, per_cpu):
 
 
 def test_cpus_that_a_job_has_not_used_have_totals_of_zero(rig, jobs, hit):
-    cgroup = jobs.make(rig.subtree / "job")
-    jobs.start("7", cgroup)
+    jobs.start("7", rig.subtree / "job")
+    jobs.make(rig.subtree / "job")
     rows = [{"cpu": cpu, "counts": {hit: 0}} for cpu in sorted(host.online_cpus())]
     assert jobs.stop("7")["cpu_totals"] == rows
 
