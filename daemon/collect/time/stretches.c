@@ -99,7 +99,7 @@ void stretches_settle(struct stretches *all, enum column column, uint64_t total,
     struct stretch_amounts *amounts = gain > 0 ? amounts_of(own) : own->amounts;
     for (size_t i = 0; amounts && i < n; i++)
         pending += (double)amounts->pending[i];
-    for (size_t i = 0; pending > 0 && i < n; i++) {
+    for (size_t i = 0; amounts && pending > 0 && i < n; i++) {
         amounts->settled[i] += amounts->pending[i] * (float)MIN(gain / pending, 1);
         amounts->pending[i] = 0;
     }
@@ -113,7 +113,9 @@ static void write_column(const struct stretch_column *column, const char *name, 
 {
     double values[STRETCHES_MAX], highest = 0;
     const struct stretch_amounts *amounts = column->amounts;
-    for (size_t i = 0; amounts && i < n; i++) {
+    if (!amounts)
+        return;
+    for (size_t i = 0; i < n; i++) {
         values[i] = (double)amounts->settled[i] + (to_save ? 0 : (double)amounts->pending[i]);
         highest = MAX(highest, values[i]);
     }
