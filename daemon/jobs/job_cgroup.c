@@ -193,7 +193,7 @@ struct affinity_reading {
     struct task task;
     struct watches *watches;
     char watch[WATCH_ID_LENGTH + 1]; /* the job's */
-    struct buffer fds; /* of its cgroups */
+    struct buffer fds;               /* of its cgroups */
     struct cpuset cpus;
     int result;
 };

@@ -205,6 +205,7 @@ WRAPPED(object_call);
 int __wrap_object_call(enum bpf_cmd command, union bpf_attr *attr)
 {
     if (command == BPF_PROG_TEST_RUN) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): as the kernel is given it */
         const uint64_t *arguments = (const uint64_t *)(uintptr_t)attr->test.ctx_in;
         follow_order((int)attr->test.cpu, (enum accounting_order)arguments[0], arguments[1]);
         attr->test.retval = ACCOUNTING_DONE;

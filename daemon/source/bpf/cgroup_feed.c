@@ -6,7 +6,8 @@
 #include "util/clock.h"
 #include "util/file.h"
 
-#define RELEASES_MAX 128 /* and then the rest of a cgroup's, in one sweep; each costs an interrupt */
+/* In one sweep, and then the rest of that cgroup's. Each costs an interrupt. */
+#define RELEASES_MAX 128
 
 static int compare(const void *a, const void *b)
 {
