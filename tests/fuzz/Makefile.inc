@@ -29,7 +29,7 @@ tests_fuzz_fuzz_hpcd_SOURCES = \
 EXTRA_tests_fuzz_fuzz_hpcd_SOURCES = tests/fuzz/engine.c tests/fuzz/replay.c
 fuzz_wrapped = cgroupfs_open fdatasync fstatfs fsync getgrnam_r getsockopt hotplug_listen \
 	inotify_init1 ioctl journal_write kernel_open proc_leader sets_load syscall fdstore_available \
-	fdstore_open_all fdstore_remove fdstore_add file_read gpu_helper_ask node_root
+	fdstore_open_all fdstore_remove fdstore_add file_read gpu_helper_ask looks_busy node_root
 fuzz_wrap = -Wl,--wrap=
 tests_fuzz_fuzz_hpcd_LDFLAGS = $(AM_LDFLAGS) $(addprefix $(fuzz_wrap),$(fuzz_wrapped))
 tests_fuzz_fuzz_hpcd_LDADD = $(FUZZ_DRIVER) client/report/thresholds.$(OBJEXT) $(unit_libs) \

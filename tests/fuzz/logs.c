@@ -9,14 +9,14 @@ static bool has_huge_number(const char *text)
     return *text;
 }
 
-/* A stream that starts again at an earlier place can have what no output can show: a hole in a
- * piece with no header, so that what fills it seems a repeat; or a sum that is over 2^63. */
+/* A stream that is out of order can have what no output can show. With no header, that is a hole
+ * which only a repeat marked, so that what fills it seems a repeat too. In pieces, it is a sum that
+ * is over 2^63. */
 static bool cannot_settle(const char *said_first, const char *log)
 {
-    const char *said_next = buffer_text(fuzz_messages());
-    return strstr(said_first, "in pieces") &&
-           (has_huge_number(log) ||
-            (strstr(said_first, "lack their header") && strstr(said_next, "came twice")));
+    if (strstr(buffer_text(fuzz_messages()), "came twice"))
+        return strstr(said_first, "came twice") && strstr(said_first, "lack their header");
+    return strstr(said_first, "in pieces") && has_huge_number(log);
 }
 
 /* What the filter writes is a log, and one that it leaves as it is. */

@@ -139,6 +139,19 @@ void rig_count(struct rig *rig)
     rig_wait(rig, 3 * NS_PER_MS / 2);
 }
 
+/* A daemon that stops leaves a look behind after a second, with its counters. Here none hangs, but
+ * a busy machine can hold one up for that long. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+WRAPPED(looks_busy);
+bool __wrap_looks_busy(const struct looks *looks)
+{
+    for (size_t c = 0; c < collectors.n; c++)
+        if (looks->queues[c].batch)
+            return true;
+    return false;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 static bool is_busy(const struct rig *rig)
 {
     const struct connection *connection;
