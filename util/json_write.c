@@ -29,10 +29,11 @@ void json_write_key(struct buffer *out, const char *key)
     buffer_add_text(out, ":");
 }
 
+/* It stops at INT64_MAX, as sums do. jansson would refuse the whole line for a larger number. */
 void json_write_u64(struct buffer *out, const char *key, uint64_t value)
 {
     begin(out, key);
-    buffer_add_u64(out, value);
+    buffer_add_u64(out, MIN(value, INT64_MAX));
 }
 
 void json_write_i64(struct buffer *out, const char *key, int64_t value)
