@@ -152,6 +152,13 @@ static void look_once(const struct collector *collector, struct look *look)
         expect(look->values[i].how != LOOK_UNKNOWN || look->values[i].why);
 }
 
+static void clear_state(const struct collector *collector, void *state)
+{
+    if (collector->discard)
+        collector->discard(state);
+    memset(state, 0, collector->size);
+}
+
 /* Files that stay the same give no traffic, and the summary and the state are JSON. */
 static void finish(const struct collector *collector, struct look *look)
 {
@@ -165,9 +172,10 @@ static void finish(const struct collector *collector, struct look *look)
     json_decref(members_of(collector->conclude, look->state));
     json_decref(members_of(collector->conclude_memory, look->state));
     json_auto_t *saved = members_of(collector->save, look->state);
-    memset(look->state, 0, collector->size);
+    clear_state(collector, look->state);
     collector->restore(look->state, saved);
     json_decref(members_of(collector->save, look->state));
+    clear_state(collector, look->state);
 }
 
 static void take_section(char *name, char *end, struct look *looks)
