@@ -180,13 +180,14 @@ __noinline int clear_change(struct cpu_local *local, __u32 first, __u32 end)
     return 0;
 }
 
-/* Fills in the group's words of `change`. `events` is where the CPU's counters begin, and `timed`
- * is the place in the group of the one that is read with the group's times. */
+/* Fills in the group's words of `change`. `events` is where the CPU's counters begin. `software`
+ * says that it is group 0, which the compiler then knows. */
 static __always_inline bool read_group(struct cpu_local *local, struct accounting_cpu *cpu,
-                                       __u64 events, __u64 group, __u32 timed)
+                                       __u64 events, __u64 group, bool software)
 {
     struct group_state *state = &local->groups[group];
     __u32 first = settings.group_start[group], end = settings.group_start[group + 1];
+    __u32 timed = software ? settings.timed : 0;
 
     struct bpf_perf_event_value times;
     bool read =
@@ -194,7 +195,7 @@ static __always_inline bool read_group(struct cpu_local *local, struct accountin
     for (__u32 i = 0; read && i < settings.n_counters && first + i < end; i++) {
         __u32 counter = first + i;
         __u64 value = times.counter;
-        if (group == 0 && timing_of(counter) == ACCOUNTING_CLOCK)
+        if (software && timing_of(counter) == ACCOUNTING_CLOCK)
             value = times.enabled;
         else if (i != timed)
             read = settings.has_topdown && timing_of(counter) == ACCOUNTING_WITH_LEADER
@@ -211,24 +212,26 @@ static __always_inline bool read_group(struct cpu_local *local, struct accountin
         clear_change(local, first, end);
     }
     local->change[group] =
-        group == 0 ? enabled : time_missed(local->change[0], enabled, running, cpu->disturbed);
+        software ? enabled : time_missed(local->change[0], enabled, running, cpu->disturbed);
     *state = (struct group_state){times.enabled, times.running, read};
     cpu->failed_reads += !read;
     return read;
 }
 
+/* The compiler would test a lower bound too on a copy of `group`, and Linux 6.1 cannot follow that.
+ */
 __noinline int read_later_group(struct cpu_local *local, struct accounting_cpu *cpu, __u64 events,
                                 __u64 group)
 {
-    return local && cpu && group > 0 && group < ACCOUNTING_GROUPS_MAX &&
-           read_group(local, cpu, events, group, 0);
+    return local && cpu && group < ACCOUNTING_GROUPS_MAX &&
+           read_group(local, cpu, events, group, false);
 }
 
 /* Returns whether every group could be read. Group 0 comes first, for its clock. */
 static __always_inline bool read_groups(struct cpu_local *local, struct accounting_cpu *cpu)
 {
     __u64 events = (__u64)bpf_get_smp_processor_id() * settings.n_counters;
-    __u32 n_read = read_group(local, cpu, events, 0, settings.timed);
+    __u32 n_read = read_group(local, cpu, events, 0, true);
     for (__u32 group = 1; group < settings.n_groups; group++)
         n_read += read_later_group(local, cpu, events, group);
     return n_read == settings.n_groups;
