@@ -3,7 +3,8 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 
-#define CELLS_PER_CPU 256
+/* Unbound ranks, one for each CPU and each in its own cgroup, take as many as there are CPUs. */
+#define CELLS_PER_CPU 512
 #define DEFAULT_CELLS_MIN 32768
 #define DEFAULT_BYTES_MAX ((size_t)32 << 20)
 #define CACHE_LINE 64

@@ -34,7 +34,7 @@ struct accounting;
 
 /* Blocks. The part's group 0 is software and is never disabled: its time enabled is the clock. It
  * has at most ACCOUNTING_COUNTERS_MAX counters and ACCOUNTING_GROUPS_MAX groups, with no gaps.
- * `n_cells` is at most ACCOUNTING_CELLS_MAX, or 0 for 256 a CPU: at least 32,768, but no more than
+ * `n_cells` is at most ACCOUNTING_CELLS_MAX, or 0 for 512 a CPU: at least 32,768, but no more than
  * fit in 32 MiB. */
 int accounting_new(const struct part *part, size_t n_cells, struct accounting **accounting,
                    struct error *error);
