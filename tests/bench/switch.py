@@ -35,9 +35,9 @@ def pair(cgroups: list[Path]) -> Iterator[Pair]:
     """Yields a function that times one block of passes, and gives the nanoseconds for each."""
     program = Path(os.environ["HPCD_WORKLOAD"]).parent / "bench" / "passes"
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as one:
+        assert one.stdin
+        assert one.stdout
         orders, answers = one.stdin, one.stdout
-        assert orders
-        assert answers
         for pid, path in zip((one.pid, int(answers.read(100))), cgroups, strict=True):
             rig.place(pid, path, max(os.sched_getaffinity(0)))
 
