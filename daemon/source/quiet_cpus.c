@@ -104,14 +104,15 @@ static struct quiet_row *quiet_row_of(struct source *source, size_t row)
     return &source->quiet_rows[row];
 }
 
-/* BOUND_STRETCH_NS is for the counters that can count the most. */
+/* BOUND_STRETCH_NS is for the counters that can count the most. None waits longer than one of
+ * instructions does, since /proc/stat can miss brief work for good. */
 static bool is_overdue(struct source *source, size_t row)
 {
-    unsigned shift = 0;
+    unsigned shift = BOUND_INSTRUCTIONS;
     for (size_t i = 0; i < source->part->n_counters; i++)
         shift = MAX(shift, part_bound(source->part, i).shift);
     uint64_t stretch_ns = monotonic_ns() - quiet_row_of(source, row)->read_ns;
-    return shift > 0 && stretch_ns > BOUND_STRETCH_NS << (BOUND_BOX - shift);
+    return stretch_ns > BOUND_STRETCH_NS << (BOUND_BOX - shift);
 }
 
 static bool has_idled(struct quiet_cpus *quiet, struct source *source, size_t row)

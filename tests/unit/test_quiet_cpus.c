@@ -136,6 +136,20 @@ TEST(the_check_for_disturbances_leaves_a_tickless_cpu_alone)
     }
 }
 
+/* Work that falls between the kernel's ticks never shows in /proc/stat. */
+TEST(no_cpu_is_left_unread_for_good)
+{
+    struct source *source = begin("cs")->source;
+    script_file("sys/devices/system/cpu/nohz_full", "8000-8001");
+    quiet_cpus_init(quiet);
+    source->read_ns = monotonic_ns() - 1300 * NS_PER_S;
+    for (unsigned i = 0; i < 2; i++) {
+        unsigned before = script.reads;
+        quiet_cpus_check(quiet, source);
+        assert_int_equal(script.reads - before, i == 0 ? 2 : 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -145,6 +159,7 @@ int main(void)
         FIXTURE_TEST(a_cpu_that_is_paused_while_it_is_idle_is_read),
         FIXTURE_TEST(only_work_on_a_tickless_cpu_holds_a_reading_back),
         FIXTURE_TEST(the_check_for_disturbances_leaves_a_tickless_cpu_alone),
+        FIXTURE_TEST(no_cpu_is_left_unread_for_good),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
