@@ -148,14 +148,19 @@ static void add_usage(struct node *node, const struct stream_totals *stream,
     node->faults_are_stale |= stale;
 }
 
-/* With no summary yet, a job's samples have its stall times and faults so far. */
+/* With no summary yet, a job's samples have its stall times and faults so far. Where ticks were
+ * skipped, the measurements cover more time than the counts do. */
 static void add_sampled_usage(struct node *node, const struct catalog *catalog)
 {
-    double some = node_measured(node, catalog, "pressure.cpu_some_ns").value;
-    double full = node_measured(node, catalog, "pressure.cpu_full_ns").value;
+    double measured_ns = 0;
+    for (struct stream_totals **at = node->streams; at < counted_end(node); at++)
+        measured_ns += (double)(*at)->measured.elapsed_ns;
+    double share = measured_ns > node->elapsed_ns ? node->elapsed_ns / measured_ns : 1;
+    double some = share * node_measured(node, catalog, "pressure.cpu_some_ns").value;
+    double full = share * node_measured(node, catalog, "pressure.cpu_full_ns").value;
     node->wait_own = some < full ? 0 : some - full;
     node->wait_others = full;
-    node->wait_memory = node_measured(node, catalog, "pressure.memory_some_ns").value;
+    node->wait_memory = share * node_measured(node, catalog, "pressure.memory_some_ns").value;
     if (isnan(node->major_faults))
         node->major_faults = node_measured(node, catalog, "memory.major_faults").value;
 }

@@ -217,3 +217,15 @@ def test_a_running_jobs_samples_tell_of_its_waits_and_of_a_hang(report):
     hung = {"busy": lambda tick, _: tick < 6, "faults": lambda _: 0}
     assert findings(0, **hung, ticks=30) == []
     assert findings(0, **hung, ticks=100) == ["idle-cpus"]
+
+
+def test_waits_are_a_share_of_the_time_that_was_measured_where_ticks_were_skipped(report):
+    waits = {f"pressure.cpu_{kind}_ns": SECOND for kind in ("some", "full")}
+    header, *samples, _ = stream(measured=waits)
+    more = {"measured": waits, "measured_ns": 10 * SECOND}
+    last = samples[-1]
+    later = {"type": "measured", "watch": last["watch"], "job": last["job"], "seq": last["seq"] + 1}
+    later |= {"time_us": last["time_us"] + 1000 * 1000000, "measured_ns": 1000 * SECOND}
+    later |= {"measured": dict.fromkeys(waits, 100 * SECOND)}
+    log = [header, *(sample | more for sample in samples), later]
+    assert "at least 10% of the time for CPUs that other work had" in report(log).out
