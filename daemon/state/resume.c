@@ -1,6 +1,7 @@
 #include "daemon/state/resume.h"
 
 #include "daemon/base/journal.h"
+#include "daemon/base/numbers.h"
 #include "daemon/state/checkpoint.h"
 #include "daemon/state/replay.h"
 #include "daemon/state/unsaved_jobs.h"
@@ -80,7 +81,11 @@ static void catch_up(struct watch *watch, const struct replayed *log, bool same_
     uint64_t outage = same_boot ? now - MIN(watch->read_ns, now) : 0;
     uint64_t elapsed = MAX(log->place.span_ns, stream->place.span_ns + (dormant ? 0 : outage));
     stream->place = log->place;
-    stream->place.span_ns = elapsed;
+    /* Measurements go on while ticks are skipped, and so tell how long it ran before a reboot. */
+    uint64_t skipped_ns =
+        !same_boot && stream->measured ? excess(stream->measured->span_ns, elapsed) : 0;
+    stream->place.span_ns = elapsed + skipped_ns;
+    stream->place.time_us += skipped_ns / NS_PER_US;
     if (!dormant || !same_boot)
         stream->place.seq += seq_margin(watch, outage);
     if (!dormant && same_boot)

@@ -124,7 +124,7 @@ static void after_ticks(struct watch *watch)
 }
 
 /* Readies its sources so that the tick leaves quiet CPUs alone. Returns false if the whole tick is
- * to be skipped for them, and then sends its measurements. */
+ * to be skipped for them, and then sends its measurements and regions. */
 static bool spare_quiet_cpus(struct watch *watch)
 {
     const struct watch_options *options = &watch->options;
@@ -140,6 +140,7 @@ static bool spare_quiet_cpus(struct watch *watch)
         stream_prepare(&watch->stream);
         stream_advance(&watch->stream, watches_wall_us(watch->watches, monotonic_ns()), 0);
         stream_send_measured(&watch->stream);
+        ATTACHMENTS_CALL(watch, tick, 0);
         return false;
     }
     LIST_FOREACH(cursor, &watch->accumulator.cursors, link)

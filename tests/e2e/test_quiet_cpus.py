@@ -1,9 +1,11 @@
 """The ticks that nobody asked for interrupt a CPU once at most, and a tickless one not at all."""
 
+import json
 import signal
 
 import pytest
-from harness import preload, tracepoint, until
+from harness import preload, regions, tracepoint, until
+from harness.state import resealed
 
 COUNT_READS = """
 export LD_PRELOAD="$0" HPCD_READS="$1" ASAN_OPTIONS="${ASAN_OPTIONS:-}:verify_asan_link_order=0"
@@ -13,9 +15,9 @@ exec "$@"
 # With nothing in /proc/stat, no CPU is ever taken to be idle.
 ALL_AT_WORK = 'mount --bind /dev/null /proc/stat; exec "$@"'
 TICKLESS = """
-mkdir "$0" "$0/real" "$0/shown"
+mkdir -p "$0" "$0/real" "$0/shown"
 mount --bind /sys/devices/system/cpu "$0/real"
-ln -s "$0"/real/* "$0/shown"
+ln -sfn "$0"/real/* "$0/shown"
 cp --remove-destination "$0/real/possible" "$0/shown/nohz_full"
 mount --bind "$0/shown" /sys/devices/system/cpu
 """
@@ -90,3 +92,26 @@ def test_a_job_on_tickless_cpus_is_read_only_if_the_site_asks(rig, cgroup, hit):
     daemon.reload(config + "read_quiet_cpus = yes")
     daemon.wait_for_logged(watch, hit, 120)
     assert daemon.jobs.stop("7")["totals"] == {hit: 120}
+
+
+@pytest.mark.needs("root", "namespaces")
+def test_skipped_ticks_leave_the_time_and_the_regions_in_the_log(rig, cgroup):
+    wrapper = ["unshare", "--mount", "sh", "-ec", TICKLESS + ALL_AT_WORK, rig.new_path("cpus")]
+    config = "job_events = cs\njob_interval = 1s\nmeasure_interval = 200ms\nlog_delay = 0\n"
+    daemon = rig.daemon(config + "read_quiet_cpus = yes", engine="perf", wrapper=wrapper)
+    watch = daemon.jobs.start("7", cgroup)["watch"]
+    until(lambda: records(daemon, watch, "sample"), "a first sample")
+    daemon.reload(config)
+    regions.start(rig, daemon, "begin=a end=a", cgroup=cgroup).finish()
+    until(lambda: records(daemon, watch, "region"), "the region")
+    until(lambda: records(daemon, watch, "measured"), "measurements on their own")
+    until(lambda: watch in daemon.saved(), "a save")
+    with daemon.down(signal.SIGKILL):
+        logged = records(daemon, watch, "sample") + records(daemon, watch, "measured")
+        first, rest = daemon.saved().split("\n", 1)
+        first = json.dumps(json.loads(first) | {"boot": "another"})
+        daemon.state_file.write_text(resealed(f"{first}\n{rest}"))
+    summary = daemon.jobs.stop("7")
+    assert summary["end"] == "reboot"
+    assert summary["elapsed_ns"] >= sum(record.get("measured_ns", 0) for record in logged)
+    assert regions.by_name(summary)["a"]["calls"] == 1
