@@ -103,7 +103,7 @@ def test_skipped_ticks_leave_the_time_and_the_regions_in_the_log(rig, cgroup):
     until(lambda: records(daemon, watch, "sample"), "a first sample")
     daemon.reload(config)
     regions.start(rig, daemon, "begin=a end=a", cgroup=cgroup).finish()
-    until(lambda: records(daemon, watch, "region"), "the region")
+    until(lambda: any(r["calls"] for r in records(daemon, watch, "region")), "the region")
     until(lambda: records(daemon, watch, "measured"), "measurements on their own")
     until(lambda: watch in daemon.saved(), "a save")
     with daemon.down(signal.SIGKILL):
