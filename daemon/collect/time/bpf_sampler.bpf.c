@@ -128,13 +128,12 @@ static __always_inline struct history *history_of(struct task_struct *task)
     return bpf_task_storage_get(&hpcd_histories, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
-/* The system call that it is in, or -1. */
-static __always_inline __s32 call_of(struct task_struct *task, __u32 *mark)
+/* The system call that it is in, or -1. `words` is room for its registers. */
+static __always_inline __s32 call_of(struct task_struct *task, __u64 *words, __u32 *mark)
 {
     struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs(task);
     struct pt_regs___arm64 *arm64 = (void *)x86;
-    __u64 words[REGISTER_WORDS];
-    bpf_probe_read_kernel(words, sizeof(words), x86);
+    bpf_probe_read_kernel(words, REGISTER_WORDS * sizeof(*words), x86);
     *mark = mark_of(words, REGISTER_WORDS);
     if (bpf_core_field_exists(x86->orig_ax))
         return is_native_stack(x86->sp) ? x86->orig_ax : -1;
@@ -200,9 +199,10 @@ static __always_inline void note_registers(struct task_struct *task, struct hist
     tick->in_call = call >= 0;
     tick->yields = tick->address - history->yield_address + YIELD_SIZE < 2 * YIELD_SIZE &&
                    (call < 0 || call == settings.yield_call);
-    bpf_probe_read_user(words, sizeof(words), (void *)(stack | 8));
+    /* One array serves twice. Linux 6.1 rounds each frame up to 32 bytes, and allows 512 in all. */
     __u32 mark = 0;
-    call = tick->mode == CPU_SYSTEM ? call_of(task, &mark) : -1;
+    call = tick->mode == CPU_SYSTEM ? call_of(task, words, &mark) : -1;
+    bpf_probe_read_user(words, sizeof(words), (void *)(stack | 8));
     mark += call >= 0 ? mark_of(words, CALLER_WORDS_DEEP) : 0;
     tick->new_call = mark != history->call_mark ? call : -1;
     history->call_mark = mark;
@@ -350,6 +350,13 @@ static __always_inline bool is_blocked(struct task_struct *task, struct history 
     return history->awaits_fuse;
 }
 
+/* Its frame is apart from the walk's, which has its callbacks' on top. */
+static __noinline __s32 blocked_call_of(struct task_struct *task, __u32 *mark)
+{
+    __u64 words[REGISTER_WORDS];
+    return call_of(task, words, mark);
+}
+
 /* Spreads the samples that can be kept over the ticks that a busy thread is likely to meet before
  * the next walk. One walk that is late does not count. A thread that sleeps gets every tick, since
  * the last one tells where it does. */
@@ -426,7 +433,7 @@ static __always_inline int walk(struct bpf_iter__task *context, bool of_trees)
         .runnable = TASK(task)->__state == 0,
         .blocked = is_blocked(task, history),
     };
-    thread.call = thread.blocked ? call_of(task, &thread.call_mark) : -1;
+    thread.call = thread.blocked ? blocked_call_of(task, &thread.call_mark) : -1;
     if (bpf_core_field_exists(TASK(task)->sched_info.run_delay))
         thread.queued_ns = TASK(task)->sched_info.run_delay;
     if (bpf_core_field_exists(TASK(task)->ioac.rchar)) {
