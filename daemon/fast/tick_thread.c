@@ -17,9 +17,8 @@
 #define CHECK_NS (10 * NS_PER_MS)
 #define CREDIT_NS (100 * NS_PER_MS)
 #define SLICE_NS (100 * NS_PER_US)
-#define TICKS_PER_MISS                                                        \
-    1000 /* with more misses, an admin's thread asks for a real-time priority \
-          */
+/* With more misses, an admin's thread asks for a real-time priority. */
+#define TICKS_PER_MISS 1000
 
 /* Held by the one thread that has asked. So real-time work is at most that thread's share. */
 static atomic_flag real_time_taken = ATOMIC_FLAG_INIT;
