@@ -113,7 +113,10 @@ def test_it_takes_no_hardware_counter_and_a_pause_is_unknown(rig):
     top = daemon.spawn_ctl(*FAST)
 
     def ipc():
-        return rows(top.out.rpartition("\n\n")[0].rpartition("\n\n")[2]).get("7", [""] * 5)[4]
+        """By its title, since other columns appear once the job has been measured."""
+        frame = top.out.rpartition("\n\n")[0].rpartition("\n\n")[2]
+        found = re.search(r"^(JOB .* IPC).*\n(7 .*)", frame, re.MULTILINE)
+        return found and found[2][: len(found[1])].split()[-1]
 
     until(lambda: ipc() == "1.00", "an IPC")
     daemon.pause()
