@@ -7,7 +7,9 @@ libdaemon_a_SOURCES += \
 	daemon/watch/cost.c daemon/watch/cost.h \
 	daemon/watch/describe.c \
 	daemon/watch/governor.c daemon/watch/governor.h \
-	daemon/watch/looks.c daemon/watch/looks.h \
+	daemon/watch/look_plan.c \
+	daemon/watch/look_queue.c \
+	daemon/watch/looks.c daemon/watch/looks.h daemon/watch/looks_private.h \
 	daemon/watch/lost.c daemon/watch/lost.h \
 	daemon/watch/measurements.c daemon/watch/measurements.h \
 	daemon/watch/measurements_state.c \

@@ -1,4 +1,4 @@
-/* What measurements.c, measurements_state.c and looks.c share: one watch's measurements. */
+/* What measurements.c, measurements_state.c and the looks share: one watch's measurements. */
 #pragma once
 
 #include "daemon/watch/measurements.h"
@@ -46,7 +46,7 @@ struct subject {
     bool ending; /* the looks that it waits for are its last */
     bool closed; /* it has had its last look */
 
-    /* looks.c's */
+    /* The looks'. */
     uint64_t waiting; /* in their queues */
     uint64_t looking;
     uint64_t asked_ns; /* when the round that is under way began, or 0 */
@@ -85,7 +85,7 @@ void subject_save(const struct watch *watch, struct buffer *out);
 int subject_restore(struct watch *watch, const json_t *saved, struct error *error);
 bool subject_replay(struct watch *watch, const json_t *record);
 
-/* looks.c */
+/* looks.c and look_queue.c */
 
 /* For a subject that has gained a target: a first look now, and rounds from then on. */
 void looks_begin(struct subject *subject);
