@@ -110,11 +110,10 @@ static uint64_t enqueue_paced(struct looks *looks, size_t collector, uint64_t no
     return queue->due_ns;
 }
 
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+/* Drops the subjects that will have no more rounds, and adds up what the others want. */
+static void take_stock(struct looks *looks)
 {
-    struct looks *looks = data;
-    uint64_t now = monotonic_ns(), next_ns = looks->due_ns = UINT64_MAX;
-    struct look_demand demands[2] = {0};
+    memset(looks->demands, 0, sizeof(looks->demands));
     struct subject *subject;
     LIST_FOREACH_SAFE(subject, &looks->subjects, link) {
         if (LIST_EMPTY(&subject->targets) || !may_look(subject)) {
@@ -122,28 +121,54 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
             subject->due_ns = 0;
             continue;
         }
-        if (subject->due_ns <= now + NS_PER_MS && !subject->done) {
-            /* A collector that is always late would otherwise hold back the others for good. */
-            if (subject->asked_ns &&
-                !((subject->waiting | subject->looking) & ~looks_slow_collectors(subject)))
-                subject_release(subject, subject->asked_ns);
-            subject->asked_ns = now;
-            /* One with a pace is among them if it has planned no look, as after a hang. */
-            MASK_FOREACH(c, subject->collectors)
-                if (!subject->places[c].due_ns)
-                    look_queues_add(subject, ROW_BIT(c));
-            plan_look(subject, now, false);
-            subject->rounds++;
-        }
-        demands[is_job(subject)].share += share_wanted(subject);
-        demands[is_job(subject)].n++;
-        next_ns = subject->done ? next_ns : MIN(next_ns, subject->due_ns);
+        struct look_demand *all = &looks->demands[is_job(subject)];
+        all->share += share_wanted(subject);
+        all->n++;
     }
+}
+
+static void begin_round(struct subject *subject, uint64_t now)
+{
+    /* A collector that is always late would otherwise hold back the others for good. */
+    if (subject->asked_ns &&
+        !((subject->waiting | subject->looking) & ~looks_slow_collectors(subject)))
+        subject_release(subject, subject->asked_ns);
+    subject->asked_ns = now;
+    /* One with a pace is among them if it has planned no look, as after a hang. */
+    MASK_FOREACH(c, subject->collectors)
+        if (!subject->places[c].due_ns)
+            look_queues_add(subject, ROW_BIT(c));
+    plan_look(subject, now, false);
+    subject->rounds++;
+}
+
+/* Returns when the next is due. */
+static uint64_t begin_rounds(struct looks *looks, uint64_t now)
+{
+    if (looks->round_ns > now + NS_PER_MS)
+        return looks->round_ns;
+    take_stock(looks);
+    looks->round_ns = UINT64_MAX;
+    struct subject *subject;
+    LIST_FOREACH(subject, &looks->subjects, link) {
+        if (subject->done)
+            continue;
+        if (subject->due_ns <= now + NS_PER_MS)
+            begin_round(subject, now);
+        looks->round_ns = MIN(looks->round_ns, subject->due_ns);
+    }
+    return looks->round_ns;
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void *data)
+{
+    struct looks *looks = data;
+    looks->due_ns = UINT64_MAX;
+    uint64_t now = monotonic_ns(), next_ns = begin_rounds(looks, now);
     for (size_t c = 0; c < collectors.n; c++) {
         uint64_t due_ns = enqueue_paced(looks, c, now);
         next_ns = MIN(next_ns, due_ns);
     }
-    memcpy(looks->demands, demands, sizeof(demands));
     look_queues_start(looks);
     arm(looks, next_ns);
     ticker_note_routine(&CONTAINER_OF(looks, struct watches, looks)->ticker);
@@ -152,10 +177,12 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now_us, void
 
 void look_plan_begin(struct subject *subject)
 {
+    struct looks *looks = looks_of(subject);
     if (!subject->due_ns)
-        LIST_INSERT_HEAD(&looks_of(subject)->subjects, subject, link);
+        LIST_INSERT_HEAD(&looks->subjects, subject, link);
     plan_look(subject, monotonic_ns(), true);
-    arm(looks_of(subject), subject->due_ns);
+    looks->round_ns = MIN(looks->round_ns, subject->due_ns);
+    arm(looks, subject->due_ns);
     MASK_FOREACH(c, looks_paced_collectors(subject))
         look_plan_paced(subject, c, monotonic_ns(), 0);
 }
@@ -167,7 +194,8 @@ void look_plan_forget(struct subject *subject)
         LIST_REMOVE(subject, link);
     if (LIST_EMPTY(&looks->subjects)) {
         sd_event_source_set_enabled(looks->timer, SD_EVENT_OFF);
-        looks->due_ns = UINT64_MAX;
+        looks->due_ns = looks->round_ns = UINT64_MAX;
+        memset(looks->demands, 0, sizeof(looks->demands));
     }
 }
 

@@ -363,7 +363,7 @@ void look_queues_forget(struct subject *subject)
 
 int looks_init(struct looks *looks, sd_event *loop)
 {
-    *looks = (struct looks){.loop = loop, .due_ns = UINT64_MAX};
+    *looks = (struct looks){.loop = loop, .due_ns = UINT64_MAX, .round_ns = UINT64_MAX};
     collectors_init();
     int r = look_plan_init(looks);
     struct worker *shared = NULL;

@@ -26,6 +26,7 @@ struct looks {
     sd_event_source *timer;
     uint64_t period_ns; /* for jobs, and the longest for any watch */
     uint64_t due_ns;    /* of the timer, or UINT64_MAX */
+    uint64_t round_ns;  /* no watch has a round before this */
     uint64_t pause_ns;  /* when a pause last began or ended */
     struct look_demand {
         double share; /* of a CPU */
