@@ -3,6 +3,11 @@
 #include "daemon/base/cgroup_files.h"
 #include "daemon/collect/collector.h"
 #include "util/clock.h"
+#include "util/file.h"
+
+#define FILE_SIZE_MAX 65536
+/* Fewer than these cost little to search. */
+#define SIBLINGS_MIN 32
 
 enum {
     USER,
@@ -44,5 +49,16 @@ static void read_cpu(struct look *look)
     }
 }
 
-const struct collector collector_cpu = {"cpu",    measurements,         ARRAY_SIZE(measurements),
-                                        read_cpu, .of_processes = true, .prompt = true};
+/* To bring a cgroup's figures up to date, the kernel searches a list of its siblings that have run
+ * on each CPU. A reading of their parent empties those lists in one pass. */
+static void prepare(const struct look *looks, size_t n)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    if (n >= SIBLINGS_MIN && !looks->target.is_process)
+        file_read(looks->target.fd, "../cpu.stat", FILE_SIZE_MAX, &text);
+}
+
+const struct collector collector_cpu = {
+    "cpu",          measurements,       ARRAY_SIZE(measurements), read_cpu, .of_processes = true,
+    .prompt = true, .prepare = prepare,
+};
