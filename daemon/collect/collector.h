@@ -80,6 +80,7 @@ struct look {
     bool paused;        /* for a collector that `pauses` */
     uint64_t period_ns; /* between its regular looks */
     uint64_t age_ns;    /* of the watch, by the time that its records cover */
+    uint64_t batch_ns;  /* when it went to the thread, with the others that have this time; or 0 */
     void *state;        /* see `size`. The looks at one job's cgroups share it, */
     void *scratch;      /* and this: see `scratch_size` */
     /* In the order of `measurements`, and then of `assists`. */
@@ -121,7 +122,7 @@ struct collector {
     uint64_t estimates;
     /* It stands in, for processes alone, for the one before it, and has the same measurements. */
     bool stands_in;
-    /* It reads only files that never block and that go with the cgroup, and keeps no static data.
+    /* It reads only files that never block and that go with the cgroup, and shares no static data.
      * It is then also called on the loop, at the moments when those may be about to go. */
     bool prompt;
     /* Its figures are the node's or a device's, so of a job's cgroups it looks only at the oldest.

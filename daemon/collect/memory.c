@@ -119,7 +119,7 @@ static void give_ooms(struct look *look, struct state *state)
                  (cgroup_read(target->fd, "memory.events", &text) &&
                   cgroup_field(&text, "oom_kill", &kills) && cgroup_field(&text, "oom", &ooms));
     uint64_t new_kills = known ? excess(kills, look->values[MEMORY_OOM_KILLS].before) : 0;
-    if (memory_limit_update(&state->facts.limit, target->fd, false, new_kills > 0 || look->last))
+    if (memory_limit_update(&state->facts.limit, look, target->fd, new_kills > 0 || look->last))
         state->above_kills += new_kills;
     if (!known)
         return;

@@ -55,10 +55,11 @@ struct memory_limit {
     uint64_t first_ns, due_ns;
 };
 
-/* The lowest that applies to a cgroup, or with `within` to a part of its processes. It is sought
+/* The lowest that applies to a cgroup, or to the tree of processes that lies in it. It is sought
  * less often as time passes, unless `fresh` is set. Returns whether it is a limit above the cgroup
  * that has been the cause of an OOM since it was last sought. */
-bool memory_limit_update(struct memory_limit *limit, int cgroup_fd, bool within, bool fresh);
+bool memory_limit_update(struct memory_limit *limit, const struct look *look, int cgroup_fd,
+                         bool fresh);
 /* Takes that, or the job's allocation if that is lower, for the look's value. */
 void memory_limit_give(struct memory_limit *limit, struct look *look, size_t index);
 

@@ -1,6 +1,7 @@
 /* Finds a target's limit on memory. Slurm sets it on the job's cgroup and again below each step,
  * and systemd or a container may set it on a cgroup above. */
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "daemon/base/cgroup_files.h"
 #include "daemon/collect/memory.h"
@@ -45,7 +46,50 @@ static uint64_t sum_below(int fd, int levels, int *budget, uint64_t *unbound)
     return sum;
 }
 
-static void search(struct memory_limit *limit, int fd, bool within)
+/* The lowest of a cgroup and its ancestors. */
+struct limit_above {
+    uint64_t bytes, ooms;
+    bool controllable, has_ooms;
+};
+
+static struct limit_above read_above(int fd, const char *path)
+{
+    struct limit_above found = {.bytes = UNLIMITED};
+    AUTO_BUFFER struct buffer text = {0};
+    AUTO_CLOSE int above = openat(fd, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    /* The root has no cgroup.events either. */
+    for (int level = 0; level < LEVELS_ABOVE_MAX && !cgroup_is_removed(above); level++) {
+        uint64_t most = read_max(above, &found.controllable);
+        if (most < found.bytes) {
+            found.bytes = most;
+            cgroup_read(above, "memory.events.local", &text);
+            found.has_ooms = cgroup_field(&text, "oom", &found.ooms);
+        }
+        AUTO_CLOSE int below = above;
+        above = openat(below, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    }
+    return found;
+}
+
+/* The jobs in a batch mostly have one parent, and one reading serves them all. */
+static struct limit_above find_above(int fd, const char *path, uint64_t batch_ns)
+{
+    static _Thread_local struct {
+        uint64_t batch_ns, id;
+        struct limit_above found;
+    } last;
+    struct stat status;
+    if (!batch_ns || fstatat(fd, path, &status, 0) < 0)
+        return read_above(fd, path);
+    if (last.batch_ns != batch_ns || last.id != status.st_ino) {
+        last.batch_ns = batch_ns;
+        last.id = status.st_ino;
+        last.found = read_above(fd, path);
+    }
+    return last.found;
+}
+
+static void search(struct memory_limit *limit, int fd, bool within, uint64_t batch_ns)
 {
     uint64_t lowest = within ? UNLIMITED : read_max(fd, &limit->controllable);
     enum limit_origin origin = LIMIT_CGROUP;
@@ -59,19 +103,12 @@ static void search(struct memory_limit *limit, int fd, bool within)
         lowest = sum > 0 && budget >= 0 && unbound <= sum / 4 ? sum : UNLIMITED;
     }
 
-    AUTO_BUFFER struct buffer text = {0};
-    AUTO_CLOSE int above = openat(fd, within ? "." : "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    /* The root has no cgroup.events either. */
-    for (int level = 0; level < LEVELS_ABOVE_MAX && !cgroup_is_removed(above); level++) {
-        uint64_t most = read_max(above, &limit->controllable);
-        if (most < lowest) {
-            lowest = most;
-            origin = LIMIT_ABOVE;
-            cgroup_read(above, "memory.events.local", &text);
-            cgroup_field(&text, "oom", &limit->above_ooms);
-        }
-        AUTO_CLOSE int below = above;
-        above = openat(below, "..", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct limit_above above = find_above(fd, within ? "." : "..", batch_ns);
+    limit->controllable |= above.controllable;
+    if (above.bytes < lowest) {
+        lowest = above.bytes;
+        origin = LIMIT_ABOVE;
+        limit->above_ooms = above.has_ooms ? above.ooms : limit->above_ooms;
     }
     /* What has gone with the cgroup was its limit all the same. */
     if (origin != LIMIT_ABOVE || limit->origin != LIMIT_ABOVE)
@@ -81,13 +118,14 @@ static void search(struct memory_limit *limit, int fd, bool within)
     limit->origin = lowest == UNLIMITED ? LIMIT_NONE : origin;
 }
 
-bool memory_limit_update(struct memory_limit *limit, int cgroup_fd, bool within, bool fresh)
+bool memory_limit_update(struct memory_limit *limit, const struct look *look, int cgroup_fd,
+                         bool fresh)
 {
     uint64_t now = monotonic_ns();
     if (cgroup_fd < 0 || (!fresh && now < limit->due_ns))
         return false;
     struct memory_limit before = *limit;
-    search(limit, cgroup_fd, within);
+    search(limit, cgroup_fd, look->target.is_process, fresh ? 0 : look->batch_ns);
     limit->first_ns = limit->first_ns ?: now;
     limit->due_ns = now + MIN(now - limit->first_ns, SEARCH_PERIOD_NS);
     return before.origin == LIMIT_ABOVE && limit->origin == LIMIT_ABOVE &&

@@ -398,8 +398,7 @@ static void give_ooms(struct look *look, size_t first, struct memory_of_tasks *s
     bool fresh = kills > 0 || !sure;
     bool due = fresh || monotonic_ns() >= limit->due_ns;
     AUTO_CLOSE int own = target->is_process && due ? open_cgroup_of((pid_t)target->id) : -1;
-    bool at_limit = memory_limit_update(limit, target->is_process ? own : target->fd,
-                                        target->is_process, fresh);
+    bool at_limit = memory_limit_update(limit, look, target->is_process ? own : target->fd, fresh);
     memory_limit_give(limit, look, first + MEMORY_LIMIT);
 
     /* A victim takes a while to end, so the kill may have been noticed at an earlier look. */

@@ -317,6 +317,8 @@ static void start_batch(struct look_queue *queue)
         .origins = (struct origin *)origins.data,
     };
     queue->begun_ns = monotonic_ns();
+    for (size_t i = 0; i < queue->batch->n; i++)
+        queue->batch->looks[i].batch_ns = queue->begun_ns;
     worker_submit(queue->worker, &queue->batch->task);
 }
 

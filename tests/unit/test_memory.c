@@ -1,3 +1,8 @@
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
 #include "daemon/collect/memory_of_tasks.h"
 #include "tests/unit/unit.h"
 #include "util/clock.h"
@@ -131,6 +136,49 @@ TEST(a_victim_of_unknown_size_makes_the_need_a_bound)
     }
 }
 
+static void make_cgroup(int top, const char *name, const char *max)
+{
+    mkdirat(top, name, 0700);
+    AUTO_CLOSE int fd = openat(top, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int events = openat(fd, "cgroup.events", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_CLOSE int file = openat(fd, "memory.max", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    require(events >= 0 && dprintf(file, "%s\n", max) > 0);
+}
+
+static uint64_t limit_of(int top, const char *name, uint64_t batch_ns, bool fresh)
+{
+    AUTO_CLOSE int fd = openat(top, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct memory_limit limit = {0};
+    memory_limit_update(&limit, &(struct look){.batch_ns = batch_ns}, fd, fresh);
+    return limit.bytes;
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,
+                        UNUSED struct FTW *place)
+{
+    return remove(path);
+}
+
+TEST(a_reading_of_the_limit_above_serves_only_one_parent_and_one_batch)
+{
+    char path[] = "/tmp/hpcd-memory-XXXXXX";
+    require(mkdtemp(path));
+    AUTO_CLOSE int top = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    make_cgroup(top, "a", "3000");
+    make_cgroup(top, "a/low", "1000");
+    make_cgroup(top, "a/high", "5000");
+    make_cgroup(top, "a/b", "2000");
+    make_cgroup(top, "a/b/free", "max");
+    assert_int_equal(limit_of(top, "a/low", 1, false), 1000);
+    assert_int_equal(limit_of(top, "a/b/free", 1, false), 2000);
+    assert_int_equal(limit_of(top, "a/high", 1, false), 3000);
+    make_cgroup(top, "a", "4000");
+    assert_int_equal(limit_of(top, "a/high", 1, false), 3000);
+    assert_int_equal(limit_of(top, "a/high", 1, true), 4000);
+    assert_int_equal(limit_of(top, "a/high", 2, false), 4000);
+    assert_ok(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +187,7 @@ int main(void)
         cmocka_unit_test(processes_too_large_to_walk_give_a_bound_from_their_faults),
         cmocka_unit_test(memory_that_passes_from_one_process_to_another_counts_once),
         cmocka_unit_test(a_victim_of_unknown_size_makes_the_need_a_bound),
+        cmocka_unit_test(a_reading_of_the_limit_above_serves_only_one_parent_and_one_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
