@@ -13,7 +13,7 @@
 #include "record/record.h"
 
 #define COLLECTORS_MAX 16
-#define COLLECTOR_MEASUREMENTS_MAX 16
+#define COLLECTOR_MEASUREMENTS_MAX 13
 #define GPU_LIST_MAX 1024
 
 struct look_target {
@@ -38,12 +38,12 @@ struct look_value {
         LOOK_ADDED,
         LOOK_UNKNOWN,
     } how;
+    bool at_least; /* these two mark the total for good */
+    bool estimate;
     uint64_t value;
     uint64_t highest; /* of a level that is set: the most that it has been since the last look */
     const char *why;  /* it is unknown */
-    bool at_least;    /* these two mark the total for good */
-    bool estimate;
-    uint64_t before; /* given: what was last set for this target, or 0 */
+    uint64_t before;  /* given: what was last set for this target, or 0 */
 };
 
 /* What is known of the job that the target is a cgroup of, as of this look. */

@@ -12,6 +12,8 @@
 /* What users' watches may add to a batch, behind which a job's last look may have to wait. One
  * whose cost is not yet known counts for half. */
 #define USERS_BATCH_NS (50 * NS_PER_MS)
+/* A prompt collector saves nothing by a larger batch, and one of this size stays in the cache. */
+#define PROMPT_BATCH_MAX 128
 
 struct batch {
     struct task task;
@@ -260,11 +262,11 @@ static void on_done(struct task *task)
     ticker_note_routine(&CONTAINER_OF(queue->looks, struct watches, looks)->ticker);
 }
 
-static size_t count_waiting(const struct look_queue *queue)
+static size_t count_waiting(const struct look_queue *queue, size_t most)
 {
     size_t n = 0;
-    const struct queue_place *place;
-    TAILQ_FOREACH(place, &queue->waiting, link)
+    for (const struct queue_place *place = TAILQ_FIRST(&queue->waiting); place && n < most;
+         place = TAILQ_NEXT(place, link))
         n++;
     return n;
 }
@@ -274,8 +276,10 @@ static void start_batch(struct look_queue *queue)
     size_t c = (size_t)(queue - queue->looks->queues), size = collectors.rows[c]->size;
     struct buffer looks = {0}, origins = {0};
     uint64_t users_ns = 0;
-    for (struct queue_place *place;
-         !queue->batch && users_ns < USERS_BATCH_NS && (place = TAILQ_FIRST(&queue->waiting));) {
+    size_t most = collectors.rows[c]->prompt ? PROMPT_BATCH_MAX : SIZE_MAX;
+    for (struct queue_place *place; !queue->batch && users_ns < USERS_BATCH_NS &&
+                                    looks.size / sizeof(struct look) < most &&
+                                    (place = TAILQ_FIRST(&queue->waiting));) {
         struct subject *subject = place->subject;
         TAILQ_REMOVE(&queue->waiting, place, link);
         subject->waiting &= ~ROW_BIT(c);
@@ -289,7 +293,7 @@ static void start_batch(struct look_queue *queue)
             if (!state && subject->states[c])
                 state = copy_state(collectors.rows[c], malloc(size), subject->states[c]);
             /* A look is large, so an array of thousands must not grow by steps. */
-            size_t room = looks.size > 0 ? 1 : 1 + count_waiting(queue);
+            size_t room = looks.size > 0 ? 1 : 1 + count_waiting(queue, most - 1);
             prepare_look((struct look *)buffer_reserve(&looks, room * sizeof(struct look)), subject,
                          target, c, state);
             looks.size += sizeof(struct look);
