@@ -133,6 +133,8 @@ struct collector {
     const char *const *assists;
     /* It also gets a look at a job that is left alone on the node, or whose own CPUs change. */
     bool needs_tenancy;
+    /* With that: the rounds leave out a job that it has found not to be alone. */
+    bool only_alone;
     bool needs_lists; /* of the job's CPUs and GPUs. Not for one that is prompt */
     /* Why this node has none of its measurements, or NULL. It is called on the loop for each new
      * watch, so it may look for a file but not read one. */

@@ -65,6 +65,7 @@ void traffic_read(const struct traffic *traffic, struct look *look, bool timed);
                                                .of_processes = true,                  \
                                                .once = true,                          \
                                                .needs_tenancy = true,                 \
+                                               .only_alone = true,                    \
                                                .prepare = name##_prepare,             \
                                                .size = sizeof(struct traffic_window), \
                                                __VA_ARGS__}

@@ -23,7 +23,7 @@ static uint64_t period_of(const struct subject *subject)
 static double share_wanted(const struct subject *subject)
 {
     uint64_t cost_ns = 0;
-    MASK_FOREACH(c, subject->collectors)
+    MASK_FOREACH(c, subject->collectors & ~subject->excused)
         cost_ns += collectors.rows[c]->pace ? 0 : subject->places[c].cost_ns;
     return (double)cost_ns / (double)period_of(subject);
 }
@@ -135,7 +135,7 @@ static void begin_round(struct subject *subject, uint64_t now)
         subject_release(subject, subject->asked_ns);
     subject->asked_ns = now;
     /* One with a pace is among them if it has planned no look, as after a hang. */
-    MASK_FOREACH(c, subject->collectors)
+    MASK_FOREACH(c, subject->collectors & ~subject->excused)
         if (!subject->places[c].due_ns)
             look_queues_add(subject, ROW_BIT(c));
     plan_look(subject, now, false);

@@ -172,9 +172,14 @@ static void take_result(const struct batch *batch, size_t index)
         collectors.rows[batch->collector]->prompt && subject->read_ns >= batch->queue->begun_ns;
     if (outdated || !may_look(subject))
         return;
-    drop_if_joined(subject, collectors.rows[batch->collector], &batch->looks[index]);
     const struct collector *collector = collectors.rows[batch->collector];
     struct look *look = &batch->looks[index];
+    /* A first look covers no time, so it has marked nothing as missing. */
+    subject->excused &= ~ROW_BIT(batch->collector);
+    if (collector->only_alone && is_job(subject) && !look->tenancy.alone && !look->first &&
+        !look->last)
+        subject->excused |= ROW_BIT(batch->collector);
+    drop_if_joined(subject, collector, look);
     if (look->state && (index == 0 || look[-1].state != look->state)) {
         discard_state(collector, subject->states[batch->collector]);
         copy_state(collector, subject->states[batch->collector], look->state);

@@ -362,7 +362,7 @@ static void renew(struct watch *watch)
     struct subject *subject = subject_of(watch);
     release_states(subject);
     subject->totals = subject->sent = (struct measured){0};
-    subject->at_least = subject->estimates = 0;
+    subject->at_least = subject->estimates = subject->excused = 0;
     subject->closed = subject->ending = false;
     MASK_FOREACH(c, subject->collectors)
         if (collectors.rows[c]->loop_size > 0)

@@ -49,6 +49,7 @@ struct subject {
     /* The looks'. */
     uint64_t waiting; /* in their queues */
     uint64_t looking;
+    uint64_t excused;  /* from the rounds: see `only_alone` */
     uint64_t asked_ns; /* when the round that is under way began, or 0 */
     uint64_t read_ns;  /* when the prompt ones last looked on the loop */
     uint64_t due_ns;
