@@ -33,6 +33,7 @@ unit_tests = \
 	tests/unit/test_accounting \
 	tests/unit/test_accounting_cells \
 	tests/unit/test_json_write \
+	tests/unit/test_looks \
 	tests/unit/test_machines \
 	tests/unit/test_map \
 	tests/unit/test_memory \
@@ -80,6 +81,7 @@ tests_unit_test_give_way_LDADD = $(unit_libs)
 tests_unit_test_group_LDADD = $(unit_libs)
 tests_unit_test_accumulator_LDADD = $(unit_libs)
 tests_unit_test_json_write_LDADD = $(unit_libs)
+tests_unit_test_looks_LDADD = $(unit_libs)
 tests_unit_test_map_LDADD = $(unit_libs)
 tests_unit_test_memory_LDADD = $(unit_libs)
 tests_unit_test_machines_LDADD = $(unit_libs)

@@ -11,6 +11,15 @@
 #define PACED_SHARE 0.01
 /* It can save up its share of this time, for the costly first looks at new processes. */
 #define PACED_SAVING_NS (2 * NS_PER_S)
+/* So many jobs of like age get all the looks of youth. Each doubling halves those, down to a
+ * quarter. */
+#define CROWD_JOBS 32
+#define THINNINGS_MAX 2
+
+/* How many jobs there are of each age, by its doublings from one second. */
+struct ages {
+    size_t n[64];
+};
 
 static uint64_t period_of(const struct subject *subject)
 {
@@ -45,6 +54,28 @@ uint64_t look_plan_period(const struct subject *subject)
     return period_of(subject) * stretch_of(subject);
 }
 
+static uint64_t age_of(const struct subject *subject, uint64_t now)
+{
+    return now - MIN(subject->watch->accumulator.since_ns, now);
+}
+
+static size_t doublings_of(const struct subject *subject, uint64_t now)
+{
+    return 63 - (size_t)__builtin_clzll(age_of(subject, now) / NS_PER_S | 1);
+}
+
+/* Jobs that are much older do not count, so a lone young one loses nothing on a full node. */
+static unsigned thinnings_of(const struct subject *subject, const struct ages *ages, uint64_t now)
+{
+    size_t n = 0;
+    for (size_t i = 0, last = doublings_of(subject, now) + 1; i <= last; i++)
+        n += ages->n[i];
+    unsigned thinnings = 0;
+    while (thinnings < THINNINGS_MAX && n > (size_t)CROWD_JOBS << thinnings)
+        thinnings++;
+    return thinnings;
+}
+
 static void arm(struct looks *looks, uint64_t due_ns)
 {
     if (due_ns >= looks->due_ns)
@@ -61,7 +92,7 @@ void look_plan_paced(struct subject *subject, size_t collector, uint64_t now, do
     struct queue_place *place = &subject->places[collector];
     uint64_t pace_ns =
         collectors.rows[collector]->pace(subject->states[collector], subject_age(subject, now));
-    place->pace_ns = MIN(pace_ns, looks->period_ns);
+    place->pace_ns = MIN(pace_ns << subject->thinnings, looks->period_ns);
     place->due_ns = now + (uint64_t)((0.5 + chance) * (double)place->pace_ns);
     queue->due_ns = MIN(queue->due_ns, place->due_ns);
     arm(looks, MAX(queue->due_ns, queue->rested_ns));
@@ -79,13 +110,15 @@ static void plan_look(struct subject *subject, uint64_t now, bool first)
 {
     uint64_t stretch = stretch_of(subject), period_ns = period_of(subject) * stretch;
     uint64_t lead_ns = MIN(period_of(subject) / 10, LEAD_MAX_NS), offset_ns = wall_ns() - now;
-    uint64_t age_ns = now - MIN(subject->watch->accumulator.since_ns, now);
+    uint64_t age_ns = age_of(subject, now);
     subject->due_ns = ticker_align(now + lead_ns * 3 / 2, period_ns, offset_ns) - lead_ns;
     if (is_job(subject) && first)
         subject->due_ns =
             MIN(subject->due_ns, ticker_align(now + NS_PER_S / 2, NS_PER_S, offset_ns));
     else if (is_job(subject) && age_ns < 2 * period_of(subject) && period_ns >= 4 * NS_PER_S)
-        subject->due_ns = ticker_align(now + lead_ns * 3 / 2, period_ns / 4, offset_ns) - lead_ns;
+        subject->due_ns =
+            ticker_align(now + lead_ns * 3 / 2, (period_ns << subject->thinnings) / 4, offset_ns) -
+            lead_ns;
     else if (!is_job(subject) && age_ns < period_of(subject))
         subject->due_ns = MIN(subject->due_ns, now + MAX(age_ns / 2, YOUNG_MIN_NS) * stretch);
 }
@@ -111,7 +144,7 @@ static uint64_t enqueue_paced(struct looks *looks, size_t collector, uint64_t no
 }
 
 /* Drops the subjects that will have no more rounds, and adds up what the others want. */
-static void take_stock(struct looks *looks)
+static void take_stock(struct looks *looks, struct ages *ages, uint64_t now)
 {
     memset(looks->demands, 0, sizeof(looks->demands));
     struct subject *subject;
@@ -124,10 +157,11 @@ static void take_stock(struct looks *looks)
         struct look_demand *all = &looks->demands[is_job(subject)];
         all->share += share_wanted(subject);
         all->n++;
+        ages->n[doublings_of(subject, now)] += is_job(subject);
     }
 }
 
-static void begin_round(struct subject *subject, uint64_t now)
+static void begin_round(struct subject *subject, const struct ages *ages, uint64_t now)
 {
     /* A collector that is always late would otherwise hold back the others for good. */
     if (subject->asked_ns &&
@@ -138,6 +172,7 @@ static void begin_round(struct subject *subject, uint64_t now)
     MASK_FOREACH(c, subject->collectors & ~subject->excused)
         if (!subject->places[c].due_ns)
             look_queues_add(subject, ROW_BIT(c));
+    subject->thinnings = is_job(subject) ? thinnings_of(subject, ages, now) : 0;
     plan_look(subject, now, false);
     subject->rounds++;
 }
@@ -147,14 +182,15 @@ static uint64_t begin_rounds(struct looks *looks, uint64_t now)
 {
     if (looks->round_ns > now + NS_PER_MS)
         return looks->round_ns;
-    take_stock(looks);
+    struct ages ages = {0};
+    take_stock(looks, &ages, now);
     looks->round_ns = UINT64_MAX;
     struct subject *subject;
     LIST_FOREACH(subject, &looks->subjects, link) {
         if (subject->done)
             continue;
         if (subject->due_ns <= now + NS_PER_MS)
-            begin_round(subject, now);
+            begin_round(subject, &ages, now);
         looks->round_ns = MIN(looks->round_ns, subject->due_ns);
     }
     return looks->round_ns;

@@ -54,6 +54,7 @@ struct subject {
     uint64_t read_ns;  /* when the prompt ones last looked on the loop */
     uint64_t due_ns;
     uint64_t rounds;
+    unsigned thinnings; /* how often the looks of its youth are halved, as of its last round */
     sd_event_source *deadline; /* of measurements_await() */
     void (*done)(struct watch *watch, void *context);
     void *context;
