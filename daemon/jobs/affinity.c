@@ -4,7 +4,10 @@
 #include <sched.h>
 
 #include "daemon/jobs/registry.h"
+#include "util/clock.h"
 #include "util/file.h"
+
+#define GOING_OFFLINE_NS (5 * NS_PER_S)
 
 static struct cpuset affinity_of(pid_t tid)
 {
@@ -43,6 +46,25 @@ const char *affinity_choose(const struct affinity *affinity, const struct cpuset
     if (!all_taken)
         cpuset_subtract(cpus, taken);
     return set_aside ? "set-aside" : all_taken ? "shared" : "free";
+}
+
+void affinity_follow(struct affinity *affinity, const struct cpuset *now, uint64_t ns)
+{
+    affinity->changed_ns = ns;
+    affinity->allowed_before = affinity->allowed;
+    affinity->lost = affinity->given;
+    cpuset_subtract(&affinity->lost, now);
+    affinity->allowed = *now;
+}
+
+void affinity_set_online(struct affinity *affinity, const struct cpuset *online, uint64_t ns)
+{
+    struct cpuset gone = affinity->online;
+    cpuset_subtract(&gone, online);
+    if (ns - affinity->changed_ns < GOING_OFFLINE_NS && cpuset_count(&affinity->lost) > 0 &&
+        covers(&gone, affinity->lost))
+        affinity->allowed = affinity->allowed_before;
+    affinity->online = *online;
 }
 
 /* A job with no cpuset of its own may have been bound by its launcher. */
@@ -85,9 +107,9 @@ static void settle(struct jobs *jobs)
     if (!is_same(&now, &affinity->given) && !covers(&now, *online) &&
         affinity->hotplugs == scheduler->hotplugs && sysfs_online(&cpus) == 0 &&
         is_same(&cpus, &affinity->online))
-        affinity->allowed = now;
+        affinity_follow(affinity, &now, monotonic_ns());
     affinity->hotplugs = scheduler->hotplugs;
-    affinity->online = *online;
+    affinity_set_online(affinity, online, monotonic_ns());
 
     struct cpuset taken = find_taken(jobs);
     affinity->reason = affinity_choose(affinity, &taken, &cpus);
