@@ -73,9 +73,10 @@ static struct cpuset find_taken(const struct jobs *jobs)
     struct cpuset site = sites_cpus(&jobs->affinity), taken = {0};
     const struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link) {
+        if (!job_has_run(job))
+            continue;
         const struct cpuset *cpus = job->confined ? job->cpus : job->affinity ?: job->cpus;
-        if (job_has_run(job))
-            cpuset_unite(&taken, cpus ?: &site);
+        cpuset_unite(&taken, cpus ?: &site);
         if (covers(&taken, site))
             break;
     }
