@@ -202,6 +202,21 @@ TEST(work_that_only_the_totals_show_is_progress)
     assert_int_equal(timeline_stalled_ns(&rig.timeline, 51 * NS_PER_S), 0);
 }
 
+TEST(a_restart_makes_no_stall_and_hides_none)
+{
+    for (int hung = 0; hung <= 1; hung++) {
+        CLEANUP(rig_free) struct rig before = {0}, rig = {0};
+        hang(&before);
+        json_auto_t *saved = written(timeline_save, &before.timeline);
+        timeline_restore(&rig.timeline, saved);
+        end_round(&rig, 600000, 0, 0);
+        assert_int_equal(timeline_stalled_ns(&rig.timeline, 601 * NS_PER_S), 0);
+        end_round(&rig, 610000, hung ? 0 : 10000, 0);
+        assert_int_equal(timeline_stalled_ns(&rig.timeline, 611 * NS_PER_S),
+                         hung ? 603 * NS_PER_S : 0);
+    }
+}
+
 TEST(one_that_is_starved_of_cpu_time_has_not_stalled)
 {
     for (uint32_t computing = 0; computing <= 1; computing++) {
@@ -261,6 +276,7 @@ int main(void)
         cmocka_unit_test(time_with_no_sample_is_unknown),
         cmocka_unit_test(phases_tell_when_it_hung_and_survive_a_restart),
         cmocka_unit_test(work_that_only_the_totals_show_is_progress),
+        cmocka_unit_test(a_restart_makes_no_stall_and_hides_none),
         cmocka_unit_test(one_that_is_starved_of_cpu_time_has_not_stalled),
         cmocka_unit_test(the_costliest_launches_are_kept_and_the_rest_is_accounted_for),
     };

@@ -92,8 +92,8 @@ static void note_progress_of_look(struct timeline *timeline, const struct time_g
 uint64_t timeline_stalled_ns(const struct timeline *timeline, uint64_t now_ns)
 {
     /* Until a round has confirmed it, the work may be going on where no look sees it. */
-    return timeline->progress_ns < timeline->round.ns ? now_ns - MIN(timeline->progress_ns, now_ns)
-                                                      : 0;
+    bool confirmed = !timeline->restored && timeline->progress_ns < timeline->round.ns;
+    return confirmed ? now_ns - MIN(timeline->progress_ns, now_ns) : 0;
 }
 
 void timeline_add(struct timeline *timeline, const struct time_gains *gains, uint64_t now_ns)
@@ -201,6 +201,7 @@ static void note_progress_of_round(struct timeline *timeline, const uint64_t *to
     /* After a restart there is no round to compare with. */
     if (before.ns > 0 && timeline->progress_ns <= before.ns && is_progress(gain))
         timeline->progress_ns = now_ns;
+    timeline->restored &= before.ns == 0;
     timeline->round = now;
 }
 
@@ -246,4 +247,5 @@ void timeline_restore(struct timeline *timeline, const json_t *saved)
     timeline->sampled_ns = MAX(json_number_value(json_object_get(saved, "sampled_ns")), 0);
     timeline->variance = MAX(json_number_value(json_object_get(saved, "variance")), 0);
     timeline->progress_ns = json_get_u64(saved, "progress_ns");
+    timeline->restored = true;
 }

@@ -26,7 +26,8 @@ struct timeline {
     uint64_t system_ns; /* the total, as last divided */
     struct progress {
         uint64_t ns, working_ns, waiting_ns, bytes;
-    } round; /* the totals as of the latest */
+    } round;       /* the totals as of the latest */
+    bool restored; /* and no two rounds have been compared since, so `progress_ns` may be stale */
 };
 
 void timeline_add(struct timeline *timeline, const struct time_gains *gains, uint64_t now_ns);
