@@ -220,6 +220,7 @@ def test_counters_go_on_across_a_reload_and_a_restart(rig, endpoint, config, cgr
     daemon.jobs.start("7", cgroup)
     daemon.jobs.work(cgroup, 1000)
     daemon.jobs.stop("ended")
+    endpoint.wait_for("hpcd_job_time_mpi_seconds_total", 0, jobid="7")
     daemon.wait_until_saved()
     pages = [endpoint.wait_for(EVENTS, 1000, jobid="7")]
     daemon.reload(config + "metrics_job_keep = 1h\n")
