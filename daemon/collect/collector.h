@@ -117,9 +117,6 @@ struct collector {
 
     /* The rest is optional. */
     bool of_processes; /* as well as of cgroups */
-    /* A bit for each measurement that is always an estimate. One that a look marks so has the
-     * watch saved. */
-    uint64_t estimates;
     /* It stands in, for processes alone, for the one before it, and has the same measurements. */
     bool stands_in;
     /* It reads only files that never block and that go with the cgroup, and shares no static data.

@@ -377,8 +377,6 @@ static struct measured_now totals_of(const struct subject *subject)
 {
     struct measured_now now = {subject->totals, subject->at_least,
                                subject->estimates | subject->derived};
-    MASK_FOREACH(c, subject->collectors)
-        now.estimates |= collectors.rows[c]->estimates << collectors.first[c] & collector_rows(c);
     MASK_FOREACH(row, subject->sent.known)
         raise_to(&now.measured, row, subject->sent.values[row]);
     const struct subject_target *target;

@@ -161,6 +161,7 @@ static void take_reading(struct look *look, struct time_reading *reading)
             look_set(look, i, 0);
         else
             look_add(look, i, 0);
+        look->values[i].estimate = i != SAMPLES;
     }
     buffer_free(&reading->threads);
     if (look->last)
@@ -284,8 +285,7 @@ static void restore(void *data, const json_t *saved)
 
 #define COLLECTOR(name)                                                                           \
     name, measurements, ARRAY_SIZE(measurements),                                                 \
-        .read_all = read_all, .pace = pace, .estimates = ~ROW_BIT(SAMPLES),                       \
-        .size = offsetof(struct state, timeline),                                                 \
+        .read_all = read_all, .pace = pace, .size = offsetof(struct state, timeline),             \
         .loop_size = sizeof(struct state) - offsetof(struct state, timeline), .release = release, \
         .take = take, .derive = derive, .scratch_size = sizeof(struct scratch),                   \
         .free_scratch = free_scratch, .conclude = conclude, .save = save, .restore = restore
