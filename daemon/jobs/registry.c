@@ -201,12 +201,9 @@ void jobs_look(struct jobs *jobs)
 {
     struct job *job;
     TAILQ_FOREACH(job, &jobs->list, link) {
-        if (jobs->looked && !LIST_EMPTY(&job->cgroups))
-            continue;
         search_list_report(&job->searches);
         job_check_idle(job);
     }
-    jobs->looked = true;
     search_list_report(&jobs->discovery);
 }
 
@@ -221,7 +218,6 @@ static int on_second_look(UNUSED sd_event_source *source, UNUSED uint64_t now_us
     }
     close(probe);
     searches_reread(&jobs->searches);
-    jobs->looked = false;
     jobs_look(jobs);
     return 0;
 }

@@ -29,7 +29,6 @@ struct jobs {
     /* Cgroups that outlive their job, and are not to be discovered again. */
     LIST_HEAD(, dismissal) dismissed; /* the newest first */
     sd_event_source *second_look;     /* after a shortage of descriptors */
-    bool looked; /* for every job's cgroups, so their searches tell of any others */
     bool tenancy_changed;
     struct tenants tenants;
     struct pauses pauses;
@@ -47,8 +46,8 @@ void jobs_init(struct jobs *jobs, struct watches *watches, struct logfile *log,
 /* No job may be left. It can be called twice. */
 void jobs_destroy(struct jobs *jobs);
 /* A configuration is applied in these three steps, and saved state is restored after the first.
- * `cached_plan` is NULL for no discovery. The last looks for new jobs, and for the cgroups of
- * every job the first time, and later of those that have none. */
+ * `cached_plan` is NULL for no discovery. The last looks for every job's cgroups and for new
+ * jobs. */
 void jobs_prepare(struct jobs *jobs, const struct config *config);
 void jobs_stand_by(struct jobs *jobs, struct cached_plan *cached_plan);
 void jobs_look(struct jobs *jobs);

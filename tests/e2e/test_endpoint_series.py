@@ -225,6 +225,7 @@ def test_counters_go_on_across_a_reload_and_a_restart(rig, endpoint, config, cgr
     pages = [endpoint.wait_for(EVENTS, 1000, jobid="7")]
     daemon.reload(config + "metrics_job_keep = 1h\n")
     pages.append(endpoint.scrape())
+    daemon.wait_until_saved()
     with daemon.down(number):
         daemon.jobs.work(cgroup, 234)
     pages.append(endpoint.scrape())
